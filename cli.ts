@@ -1,0 +1,80 @@
+#!/usr/bin/env node
+import { createRequire } from "node:module";
+import { Command, CommanderError, Option } from "commander";
+import { address, wholeNumber } from "./proto/flags.ts";
+import { InputError, messageOf } from "./proto/input-error.ts";
+
+const EXIT_ERROR = 1;
+const EXIT_BAD_INPUT = 2;
+const SOURCE_HELP = "a hub name, a local folder, or tiny (default: SmolLM2-135M-Instruct)";
+
+const { version, description } = createRequire(import.meta.url)("kvfence/package.json");
+const program = new Command("kvfence").description(description).version(version).exitOverride();
+
+program
+  .command("serve")
+  .description("run the gateway; without a config, a demo on an embedded model")
+  .option("-c, --config <file>", "the config file")
+  .addOption(new Option("--source <model>", `the demo's model: ${SOURCE_HELP}`).conflicts("config"))
+  .option("--listen <host:port>", "overrides the config (default: 127.0.0.1:8080)", address)
+  .action(async (flags) => (await import("./gateway/commands/serve.ts")).runServe(flags));
+
+program
+  .command("worker")
+  .description("run a stand-alone model server for `engine: worker`")
+  .option("--source <model>", SOURCE_HELP)
+  .addOption(
+    new Option("--listen <host:port>", "where to listen")
+      .argParser(address)
+      .default(address("127.0.0.1:50051"), "127.0.0.1:50051"),
+  )
+  .addOption(new Option("--token <text>", "what gateways must present").env("KVFENCE_WORKER_TOKEN"))
+  .option("--tls-cert <file>", "a PEM certificate chain")
+  .option("--tls-key <file>", "its PEM private key")
+  .option("--cache-tokens <n>", "the prefix cache's size (default: 32768)", wholeNumber(0))
+  .addOption(new Option("--eviction <kind>", "(default: fenced)").choices(["fenced", "pooled"]))
+  .option("--idle-ttl-ms <n>", "how long unused blocks stay (default: 600000)", wholeNumber(1))
+  .option("--context-tokens <n>", "(default: the model's, at most 32768)", wholeNumber(16))
+  .option("--max-running-requests <n>", "requests run at once (default: 8)", wholeNumber(1))
+  .option("--threads <n>", "(default: the cores, at most 8)", wholeNumber(1, 1024))
+  .option("--execution-provider <name>", "ONNX Runtime's provider (default: cpu)")
+  .action(async (flags) => (await import("./workers/command.ts")).runWorker(flags));
+
+program
+  .command("keys")
+  .description("manage API keys")
+  .command("new")
+  .description("make a key, and the config line that admits it")
+  .option("--tenant <name>", "the caller's tenant", "default")
+  .option("--user <name>", "the caller (default: a new random name)")
+  .option("--session <name>", "ties the key to one session")
+  .option("--role <name>", "roles never share private state")
+  .option("--policy <name>", "an entry of `policies`")
+  .option("--json", "print JSON")
+  .action(async (flags) => (await import("./gateway/commands/keys.ts")).runKeysNew(flags));
+
+const bench = program.command("bench").description("measurements");
+
+bench
+  .command("worker")
+  .description("measure the embedded worker: a hit against a miss, prefill and decode")
+  .option("--source <model>", SOURCE_HELP)
+  .option("--prompt-tokens <n>", "the prompt's length", wholeNumber(128), 2048)
+  .option("--output-tokens <n>", "tokens decoded each time", wholeNumber(2, 4096), 32)
+  .option("--rounds <n>", "measurements of each kind", wholeNumber(1, 100), 5)
+  .option("--threads <n>", "(default: the cores, at most 8)", wholeNumber(1, 1024))
+  .option("--python <path>", "a Python with torch and transformers, to compare with")
+  .option("--json", "print JSON")
+  .option("--out <folder>", "also write worker.json there")
+  .action(async (flags) => (await import("./bench/worker/command.ts")).runWorkerBench(flags));
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  if (error instanceof CommanderError) {
+    process.exitCode = error.exitCode === 0 ? 0 : EXIT_BAD_INPUT;
+  } else {
+    console.error(`kvfence: ${messageOf(error)}`);
+    process.exitCode = error instanceof InputError ? EXIT_BAD_INPUT : EXIT_ERROR;
+  }
+}

@@ -1,0 +1,23 @@
+import type { Limits } from "../../proto/config/limits.ts";
+import type { GatewayError } from "../errors.ts";
+import type { GenerationEvent } from "../events.ts";
+import type { InferenceRequest, JsonObject } from "../request.ts";
+
+/** A client API is a parser and a renderer. It never sees a domain or an engine. */
+export type ParseRequest = (body: JsonObject, limits: Limits) => ParsedRequest;
+
+export interface ParsedRequest {
+  readonly request: InferenceRequest;
+  readonly isStreamed: boolean;
+  readonly renderer: Renderer;
+}
+
+/** Renders one reply. */
+export interface Renderer {
+  /** The server-sent events for one event of a streamed reply. */
+  frames(event: GenerationEvent): string;
+  /** Ends a streamed reply so that clients raise an error and do not take it for a success. */
+  errorFrame(error: GatewayError): string;
+  /** The body of a reply that is not streamed. */
+  whole(events: readonly GenerationEvent[]): object;
+}

@@ -1,0 +1,99 @@
+import { z } from "zod";
+import { unsupported } from "../../errors.ts";
+import type { InferenceRequest, JsonObject } from "../../request.ts";
+import { invalid, optional } from "../fields.ts";
+
+const MAX_STOP_STRINGS = 16;
+const MAX_STOP_LENGTH = 256;
+const MAX_NAME_LENGTH = 1024;
+const MAX_BIASED_TOKENS = 1024;
+
+const outputLimit = optional(z.int().min(1));
+const penalty = optional(z.number().min(-2).max(2));
+const callerName = optional(z.string().max(MAX_NAME_LENGTH));
+
+/** The fields that chat and text completions share. */
+export const commonFields = z.object({
+  model: z.string(),
+  stream: optional(z.boolean()),
+  stream_options: optional(z.object({ include_usage: optional(z.boolean()) })),
+  max_tokens: outputLimit,
+  max_completion_tokens: outputLimit,
+  max_output_tokens: outputLimit,
+  max_new_tokens: outputLimit,
+  // llama.cpp's spelling, where -1 means no limit.
+  n_predict: optional(z.union([z.literal(-1), z.int().min(1)], "expected -1, or at least 1")),
+  temperature: optional(z.number().min(0).max(2)),
+  top_p: optional(z.number().min(0).max(1)),
+  // Seeds are 64 bits wide, which is past the range that z.int() accepts.
+  seed: optional(z.number().refine(Number.isInteger, "expected a whole number")),
+  presence_penalty: penalty,
+  frequency_penalty: penalty,
+  logit_bias: optional(
+    z
+      .record(
+        z.string().regex(/^\d{1,9}$/),
+        z.number().min(-100).max(100),
+        "expected token ids as keys",
+      )
+      .refine((biases) => Object.keys(biases).length <= MAX_BIASED_TOKENS, "too many tokens"),
+  ),
+  stop: z
+    .preprocess(
+      (stop) => (typeof stop === "string" ? [stop] : stop),
+      optional(z.array(z.string().max(MAX_STOP_LENGTH)).max(MAX_STOP_STRINGS)),
+    )
+    .optional(),
+  n: optional(z.int().min(1)),
+  user: callerName,
+  safety_identifier: callerName,
+  cache_salt: callerName,
+});
+
+type CommonFields = z.output<typeof commonFields>;
+
+/** Everything in a request but its input. `known` is the schema that `fields` came from. */
+export function commonRequest(
+  fields: CommonFields,
+  body: JsonObject,
+  known: z.ZodObject,
+): Omit<InferenceRequest, "input"> {
+  if ((fields.n ?? 1) > 1) throw unsupported("n", "must be 1; send one request for each choice");
+  const extras = Object.entries(body).filter(([name]) => !Object.hasOwn(known.shape, name));
+  return {
+    model: fields.model,
+    sampling: {
+      temperature: fields.temperature,
+      topP: fields.top_p,
+      seed: fields.seed,
+      presencePenalty: fields.presence_penalty,
+      frequencyPenalty: fields.frequency_penalty,
+      logitBias: fields.logit_bias,
+    },
+    stop: (fields.stop ?? []).filter((stop) => stop !== "").map((stop) => stop.toWellFormed()),
+    maxOutputTokens: smallestLimit(fields),
+    narrowing: {
+      salt: fields.cache_salt,
+      endUsers: [fields.user, fields.safety_identifier].filter((name) => name !== undefined),
+    },
+    extraFields: Object.fromEntries(extras),
+  };
+}
+
+/** Checked before a list's items are, since each bad item costs an error object. */
+export function checkCount(body: JsonObject, name: string, max: number): void {
+  const list = body[name];
+  if (Array.isArray(list) && list.length > max)
+    throw invalid(name, `expected at most ${max} items`);
+}
+
+function smallestLimit(fields: CommonFields): number | undefined {
+  const limits = [
+    fields.max_tokens,
+    fields.max_completion_tokens,
+    fields.max_output_tokens,
+    fields.max_new_tokens,
+    fields.n_predict,
+  ].filter((limit): limit is number => limit !== undefined && limit > 0);
+  return limits.length > 0 ? Math.min(...limits) : undefined;
+}

@@ -1,0 +1,37 @@
+import { z } from "zod";
+import { unsupported } from "../../errors.ts";
+import type { JsonObject } from "../../request.ts";
+import type { ParsedRequest } from "../api.ts";
+import { optional, parseFields } from "../fields.ts";
+import { commonFields, commonRequest } from "./common-fields.ts";
+import { CompletionRenderer } from "./completion-reply.ts";
+
+/** The limit that OpenAI documents for a text completion that names none. */
+const DEFAULT_OUTPUT_TOKENS = 16;
+
+const completionSchema = commonFields.extend({
+  prompt: z.string().min(1, "expected some text"),
+  logprobs: optional(z.int().min(0).max(20)),
+});
+
+/** `POST /v1/completions`. */
+export function parseCompletion(body: JsonObject): ParsedRequest {
+  const fields = parseFields(completionSchema, { ...body, prompt: onePrompt(body.prompt) });
+  const request = commonRequest(fields, body, completionSchema);
+  return {
+    request: {
+      ...request,
+      input: { kind: "text", text: fields.prompt },
+      maxOutputTokens: request.maxOutputTokens ?? DEFAULT_OUTPUT_TOKENS,
+      topLogprobs: fields.logprobs,
+    },
+    isStreamed: fields.stream ?? false,
+    renderer: new CompletionRenderer(fields.model, fields.stream_options?.include_usage ?? false),
+  };
+}
+
+function onePrompt(prompt: unknown): unknown {
+  if (!Array.isArray(prompt)) return prompt;
+  if (prompt.length === 1 && typeof prompt[0] === "string") return prompt[0];
+  throw unsupported("prompt", "must be one text, not a batch or token ids");
+}

@@ -1,0 +1,86 @@
+import { randomUUID } from "node:crypto";
+import type { GatewayError } from "../../errors.ts";
+import type { FinishEvent, GenerationEvent, Usage } from "../../events.ts";
+import type { Renderer } from "../api.ts";
+
+export function errorBody({ status, code, message, param }: GatewayError): object {
+  const type =
+    status >= 500
+      ? "server_error"
+      : status === 401
+        ? "authentication_error"
+        : "invalid_request_error";
+  return { error: { message, type, param: param ?? null, code } };
+}
+
+interface Names {
+  readonly idPrefix: string;
+  readonly chunkObject: string;
+  readonly wholeObject: string;
+}
+
+/** The envelope that chat and text completions share. Subclasses write the choices. */
+export abstract class OpenAiRenderer implements Renderer {
+  readonly #id: string;
+  readonly #created = Math.floor(Date.now() / 1000);
+  readonly #names: Names;
+  readonly #model: string;
+  readonly #streamsUsage: boolean;
+
+  constructor(names: Names, model: string, streamsUsage: boolean) {
+    this.#id = `${names.idPrefix}-${randomUUID().replaceAll("-", "")}`;
+    this.#names = names;
+    this.#model = model;
+    this.#streamsUsage = streamsUsage;
+  }
+
+  /** A choice for each chunk that this event gives. */
+  protected abstract chunkChoices(event: GenerationEvent): object[];
+
+  protected abstract wholeChoice(events: readonly GenerationEvent[], finish: FinishEvent): object;
+
+  frames(event: GenerationEvent): string {
+    const { chunkObject } = this.#names;
+    const frames = this.chunkChoices(event).map((choice) =>
+      frame(this.#body(chunkObject, [choice])),
+    );
+    if (event.kind === "finish") {
+      if (this.#streamsUsage && event.usage)
+        frames.push(frame(this.#body(chunkObject, [], event.usage)));
+      frames.push("data: [DONE]\n\n");
+    }
+    return frames.join("");
+  }
+
+  errorFrame(error: GatewayError): string {
+    return frame(errorBody(error));
+  }
+
+  whole(events: readonly GenerationEvent[]): object {
+    const finish = events.at(-1);
+    if (finish?.kind !== "finish") throw new Error("a whole reply ends with its finish");
+    return this.#body(this.#names.wholeObject, [this.wholeChoice(events, finish)], finish.usage);
+  }
+
+  #body(object: string, choices: readonly object[], usage?: Usage): object {
+    const envelope = { id: this.#id, object, created: this.#created, model: this.#model };
+    return { ...envelope, choices, usage: usage && usageBody(usage) };
+  }
+}
+
+export function textIn(events: readonly GenerationEvent[]): string {
+  return events.map((event) => (event.kind === "text" ? event.text : "")).join("");
+}
+
+function frame(body: object): string {
+  return `data: ${JSON.stringify(body)}\n\n`;
+}
+
+function usageBody({ promptTokens, outputTokens, cachedTokens }: Usage): object {
+  return {
+    prompt_tokens: promptTokens,
+    completion_tokens: outputTokens,
+    total_tokens: promptTokens + outputTokens,
+    prompt_tokens_details: cachedTokens === undefined ? undefined : { cached_tokens: cachedTokens },
+  };
+}

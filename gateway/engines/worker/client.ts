@@ -1,0 +1,102 @@
+import {
+  type CallOptions,
+  type ClientUnaryCall,
+  credentials,
+  Metadata,
+  type ServiceError,
+} from "@grpc/grpc-js";
+import type { GenerateEvent__Output as GenerateEvent } from "../../../proto/generated/kvfence/v1/GenerateEvent.ts";
+import type { GenerateRequest } from "../../../proto/generated/kvfence/v1/GenerateRequest.ts";
+import type { ModelFacts__Output as ModelFacts } from "../../../proto/generated/kvfence/v1/ModelFacts.ts";
+import type { PublicPrompt } from "../../../proto/generated/kvfence/v1/PublicPrompt.ts";
+import type { Registration__Output as Registration } from "../../../proto/generated/kvfence/v1/Registration.ts";
+import type { Reserve } from "../../../proto/generated/kvfence/v1/Reserve.ts";
+import type { Stats__Output as Stats } from "../../../proto/generated/kvfence/v1/Stats.ts";
+import type { WorkerClient as Stub } from "../../../proto/generated/kvfence/v1/Worker.ts";
+import { WorkerService } from "../../../proto/worker-service.ts";
+
+export interface WorkerAddress {
+  /** `grpc://host:port`, or `grpcs://` for TLS. */
+  readonly url: string;
+  readonly token: string;
+  readonly certificateAuthority?: Buffer;
+}
+
+const QUICK_CALL_MS = 5000;
+/** A registration computes the whole prompt, in turn with callers' requests. */
+const REGISTRATION_MS = 600_000;
+
+type Unary<Reply> = (
+  metadata: Metadata,
+  options: CallOptions,
+  done: (error: ServiceError | null, reply?: Reply) => void,
+) => ClientUnaryCall;
+
+/** The worker's gRPC contract as promises. Failures are gRPC service errors. */
+export class WorkerClient {
+  readonly #stub: Stub;
+  readonly #metadata = new Metadata();
+
+  constructor({ url, token, certificateAuthority }: WorkerAddress) {
+    const [scheme, target = ""] = url.split("://");
+    const security =
+      scheme === "grpcs"
+        ? credentials.createSsl(certificateAuthority)
+        : credentials.createInsecure();
+    this.#stub = new WorkerService(target, security, {
+      // Prompts go to the worker and nowhere else, whatever proxy the environment names.
+      "grpc.enable_http_proxy": 0,
+      "grpc.enable_retries": 0,
+      "grpc.enable_channelz": 0,
+      "grpc.initial_reconnect_backoff_ms": 200,
+      "grpc.max_reconnect_backoff_ms": 2000,
+      "grpc.keepalive_time_ms": 15_000,
+    });
+    this.#metadata.set("authorization", `Bearer ${token}`);
+  }
+
+  /** Reading slowly pauses the worker. */
+  generate(request: GenerateRequest, signal: AbortSignal): AsyncIterable<GenerateEvent> {
+    const call = this.#stub.Generate(request, this.#metadata);
+    // A cancellation is reported as an error, perhaps after the reader has gone.
+    call.on("error", () => {});
+    signal.addEventListener("abort", () => call.cancel(), { once: true });
+    return call;
+  }
+
+  describe(signal?: AbortSignal): Promise<ModelFacts> {
+    return this.#call((...rest) => this.#stub.Describe({}, ...rest), QUICK_CALL_MS, signal);
+  }
+
+  stats(): Promise<Stats> {
+    return this.#call((...rest) => this.#stub.GetStats({}, ...rest), QUICK_CALL_MS);
+  }
+
+  async setReserves(reserves: readonly Reserve[], signal?: AbortSignal): Promise<void> {
+    const request = { reserves: [...reserves] };
+    await this.#call((...rest) => this.#stub.SetReserves(request, ...rest), QUICK_CALL_MS, signal);
+  }
+
+  register(prompt: PublicPrompt, signal?: AbortSignal): Promise<Registration> {
+    const start: Unary<Registration> = (...rest) =>
+      this.#stub.RegisterPublicPrompt(prompt, ...rest);
+    return this.#call(start, REGISTRATION_MS, signal);
+  }
+
+  close(): void {
+    this.#stub.close();
+  }
+
+  #call<Reply>(start: Unary<Reply>, timeoutMs: number, signal?: AbortSignal): Promise<Reply> {
+    return new Promise((resolve, reject) => {
+      signal?.throwIfAborted();
+      const cancel = (): void => call.cancel();
+      const call = start(this.#metadata, { deadline: Date.now() + timeoutMs }, (error, reply) => {
+        signal?.removeEventListener("abort", cancel);
+        if (reply === undefined) reject(error);
+        else resolve(reply);
+      });
+      signal?.addEventListener("abort", cancel);
+    });
+  }
+}

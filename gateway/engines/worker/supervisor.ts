@@ -1,0 +1,100 @@
+import { type ChildProcess, fork } from "node:child_process";
+import { randomBytes } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
+import { InputError, messageOf } from "../../../proto/input-error.ts";
+import { packageFile } from "../../../proto/package-files.ts";
+import type {
+  EmbeddedOutcome,
+  EmbeddedStart,
+  WorkerSettings,
+} from "../../../proto/worker-settings.ts";
+import type { Logger } from "../../log.ts";
+import { WorkerClient } from "./client.ts";
+import type { WorkerConnection } from "./connection.ts";
+
+const FIRST_RESTART_DELAY_MS = 100;
+const MAX_RESTART_DELAY_MS = 10_000;
+/** A worker that served for this long did not die of starting. */
+const STABLE_AFTER_MS = 10_000;
+
+/** Runs the embedded worker as a child process, and starts it again when it dies. */
+export class Supervisor implements WorkerConnection {
+  readonly name = "embedded";
+  client: WorkerClient | undefined;
+  readonly #settings: WorkerSettings;
+  readonly #log: Logger;
+  readonly #closing = new AbortController();
+  #child: ChildProcess | undefined;
+  #exit: Promise<string> = Promise.resolve("not started");
+
+  constructor(settings: WorkerSettings, log: Logger) {
+    this.#settings = settings;
+    this.#log = log;
+  }
+
+  /** Rejects if the first start fails: a model that never loaded will not load by trying again. */
+  async open(onChange: () => void): Promise<void> {
+    await this.#launch();
+    void this.#keepAlive(onChange);
+  }
+
+  reportHung(): void {
+    if (this.client !== undefined) this.#child?.kill("SIGKILL");
+  }
+
+  async close(): Promise<void> {
+    this.#closing.abort();
+    this.#child?.kill("SIGKILL");
+    await this.#exit;
+  }
+
+  async #keepAlive(onChange: () => void): Promise<void> {
+    const { signal } = this.#closing;
+    let delayMs = FIRST_RESTART_DELAY_MS;
+    for (;;) {
+      const servingSinceMs = performance.now();
+      const cause = await this.#exit;
+      this.client?.close();
+      this.client = undefined;
+      if (signal.aborted) return;
+      onChange();
+
+      if (performance.now() - servingSinceMs > STABLE_AFTER_MS) delayMs = FIRST_RESTART_DELAY_MS;
+      this.#log.error({ cause, delayMs }, "the embedded worker ended; starting it again");
+      await sleep(delayMs, undefined, { signal }).catch(() => {});
+      if (signal.aborted) return;
+      delayMs = Math.min(2 * delayMs, MAX_RESTART_DELAY_MS);
+      await this.#launch().then(onChange, (error) => this.#log.error(messageOf(error)));
+    }
+  }
+
+  async #launch(): Promise<void> {
+    const child = fork(packageFile("#embedded-worker"), {
+      stdio: ["ignore", "ignore", "inherit", "ipc"],
+      execArgv: [],
+    });
+    this.#child = child;
+    this.#exit = new Promise((resolve) => {
+      child.once("exit", (code, signal) => resolve(signal ?? `exit status ${code}`));
+      child.on("error", (error) => resolve(messageOf(error)));
+    });
+
+    // Sent over the channel, where other processes cannot read it as they could an argument.
+    const token = randomBytes(32).toString("base64url");
+    child.send({ settings: this.#settings, token } satisfies EmbeddedStart);
+    const outcome = await new Promise<EmbeddedOutcome>((resolve) => {
+      child.once("message", resolve);
+      void this.#exit.then((cause) => {
+        const message = `the embedded worker ended while loading (${cause})`;
+        resolve({ kind: "failed", message, isInputError: false });
+      });
+    });
+
+    if (outcome.kind === "failed") {
+      child.kill("SIGKILL");
+      throw outcome.isInputError ? new InputError(outcome.message) : new Error(outcome.message);
+    }
+    this.client = new WorkerClient({ url: `grpc://127.0.0.1:${outcome.port}`, token });
+    this.#log.info({ workerPid: child.pid }, "the embedded worker has loaded its model");
+  }
+}

@@ -1,0 +1,85 @@
+import { type ServiceError, status } from "@grpc/grpc-js";
+import { z } from "zod";
+import type { GenerateEvent__Output as GenerateEvent } from "../../../proto/generated/kvfence/v1/GenerateEvent.ts";
+import type { GenerateRequest } from "../../../proto/generated/kvfence/v1/GenerateRequest.ts";
+import type { Sampling } from "../../../proto/generated/kvfence/v1/Sampling.ts";
+import { REFUSAL_TRAILER, WORKER_REFUSAL_CODES } from "../../../proto/worker-service.ts";
+import { parseFields } from "../../apis/fields.ts";
+import { GatewayError, unsupported } from "../../errors.ts";
+import type { GenerationEvent } from "../../events.ts";
+import type { Job } from "../../fleet/replica.ts";
+import { hasImages, type InferenceRequest, textOf } from "../../request.ts";
+
+const extraSamplingSchema = z.object({
+  top_k: z.int32().min(-1).optional(),
+  min_p: z.number().min(0).max(1).optional(),
+  repetition_penalty: z.number().min(0.01).max(100).optional(),
+  ignore_eos: z.boolean().optional(),
+});
+
+export const WORKER_EXTRA_FIELDS: ReadonlySet<string> = new Set(
+  Object.keys(extraSamplingSchema.shape),
+);
+
+export function checkWorkerSupport(request: InferenceRequest): void {
+  const reason = "is not supported by this model's engine";
+  const { input } = request;
+  parseFields(extraSamplingSchema, request.extraFields);
+  if (request.topLogprobs !== undefined) throw unsupported("logprobs", reason);
+  if (input.kind === "text") return;
+  if (input.tools.length > 0 && input.toolChoice !== "none") throw unsupported("tools", reason);
+  if (input.responseFormat !== undefined) throw unsupported("response_format", reason);
+  if (input.reasoningEffort !== undefined) throw unsupported("reasoning_effort", reason);
+  if (hasImages(input)) throw unsupported("image_url", reason);
+}
+
+/** The part of a worker request that says what to generate, as opposed to for whom. */
+export function generationFields({ request }: Job): GenerateRequest {
+  const { input, stop, maxOutputTokens } = request;
+  const common = { sampling: samplingOf(request), stop: [...stop], maxOutputTokens };
+  if (input.kind === "text") return { ...common, text: input.text.toWellFormed() };
+  const messages = input.messages.map((message) => ({
+    role: message.role,
+    content: textOf(message).toWellFormed(),
+    name: message.name,
+    toolCalls: [...(message.toolCalls ?? [])],
+    toolCallId: message.toolCallId,
+  }));
+  return { ...common, chat: { messages } };
+}
+
+function samplingOf({ sampling, extraFields }: InferenceRequest): Sampling {
+  const { seed, logitBias = {}, ...common } = sampling;
+  const extra = extraSamplingSchema.parse(extraFields);
+  return {
+    ...common,
+    seed: seed?.toString(),
+    biases: Object.entries(logitBias).map(([token, bias]) => ({ token: Number(token), bias })),
+    topK: Math.max(0, extra.top_k ?? 0),
+    minP: extra.min_p,
+    repetitionPenalty: extra.repetition_penalty,
+    ignoreEos: extra.ignore_eos,
+  };
+}
+
+export function eventOf({ text = "", finish }: GenerateEvent): GenerationEvent {
+  if (!finish) return { kind: "text", text };
+  const { reason, ...usage } = finish;
+  return { kind: "finish", reason: reason === "LENGTH" ? "length" : "stop", usage };
+}
+
+/** The worker's own refusal, whose words are safe to pass on, if that is what `error` is. */
+export function refusalIn(error: unknown): GatewayError | undefined {
+  const { metadata, details = "" } = error as Partial<ServiceError>;
+  const code = WORKER_REFUSAL_CODES.find((known) => known === metadata?.get(REFUSAL_TRAILER)[0]);
+  return code && new GatewayError(code, details, { isRetryable: code === "overloaded" });
+}
+
+export function errorOf(error: unknown): GatewayError {
+  const refusal = refusalIn(error);
+  if (refusal !== undefined) return refusal;
+  if ((error as Partial<ServiceError>).code === status.FAILED_PRECONDITION) {
+    return new GatewayError("model_unavailable", "The model is restarting.", { isRetryable: true });
+  }
+  return new GatewayError("engine_failed", "The model server failed.", { isRetryable: true });
+}

@@ -1,0 +1,56 @@
+/** Every error that a caller can get, with its HTTP status. These codes are part of the API. */
+const STATUS_BY_CODE = {
+  invalid_json: 400,
+  invalid_body: 400,
+  invalid_request: 400,
+  unsupported_parameter: 400,
+  context_length_exceeded: 400,
+  template_rejected: 400,
+  invalid_api_key: 401,
+  not_found: 404,
+  model_not_found: 404,
+  method_not_allowed: 405,
+  body_timeout: 408,
+  body_too_large: 413,
+  unsupported_encoding: 415,
+  client_closed: 499,
+  internal_error: 500,
+  engine_failed: 502,
+  reply_too_large: 502,
+  model_unavailable: 503,
+  overloaded: 503,
+  shutting_down: 503,
+  engine_timeout: 504,
+} as const;
+
+export type ErrorCode = keyof typeof STATUS_BY_CODE;
+
+interface Details {
+  /** The request field at fault. */
+  readonly param?: string;
+  /** The fault lies with one replica, so another may succeed. */
+  readonly isRetryable?: boolean;
+}
+
+/** The message goes to the caller and may be logged, so it never holds prompt text or a secret. */
+export class GatewayError extends Error {
+  override readonly name = "GatewayError";
+  readonly code: ErrorCode;
+  readonly param: string | undefined;
+  readonly isRetryable: boolean;
+
+  constructor(code: ErrorCode, message: string, details: Details = {}) {
+    super(message);
+    this.code = code;
+    this.param = details.param;
+    this.isRetryable = details.isRetryable ?? false;
+  }
+
+  get status(): number {
+    return STATUS_BY_CODE[this.code];
+  }
+}
+
+export function unsupported(param: string, reason: string): GatewayError {
+  return new GatewayError("unsupported_parameter", `${param} ${reason}.`, { param });
+}

@@ -1,0 +1,89 @@
+import type { IncomingMessage, ServerResponse } from "node:http";
+import type { ParseRequest, Renderer } from "./apis/api.ts";
+import { errorBody } from "./apis/openai/reply.ts";
+import type { Deployment } from "./deployment.ts";
+import { GatewayError } from "./errors.ts";
+import type { EventStream, GenerationEvent, Usage } from "./events.ts";
+import { readJsonBody } from "./http/body.ts";
+import { placementHeaders, sessionOf } from "./http/headers.ts";
+import { errorHeaders, ReplyWriter } from "./http/reply-writer.ts";
+import { asGatewayError } from "./log.ts";
+import { admit, place } from "./placement.ts";
+
+/** Roughly what holding one event costs besides its text. */
+const EVENT_OVERHEAD_BYTES = 64;
+
+/** One request for a generation, from its first byte to its last. */
+export class Exchange {
+  readonly #deployment: Deployment;
+  readonly #incoming: IncomingMessage;
+  readonly #outgoing: ServerResponse;
+  readonly #reply: ReplyWriter;
+  #renderer: Renderer | undefined;
+  #modelName = "";
+  #usage: Usage | undefined;
+
+  constructor(deployment: Deployment, incoming: IncomingMessage, outgoing: ServerResponse) {
+    this.#deployment = deployment;
+    this.#incoming = incoming;
+    this.#outgoing = outgoing;
+    this.#reply = new ReplyWriter(outgoing, deployment.limits.slowReaderTimeoutMs);
+  }
+
+  /** Always answers, and never rejects. */
+  async run(parse: ParseRequest): Promise<void> {
+    const { metrics, log } = this.#deployment;
+    let outcome = "ok";
+    try {
+      await this.#serve(parse);
+    } catch (thrown) {
+      const error = asGatewayError(thrown, log);
+      outcome = error.code;
+      if (this.#reply.hasStarted) this.#reply.end(this.#renderer?.errorFrame(error));
+      else this.#reply.json(error.status, errorBody(error), errorHeaders(error));
+    }
+    metrics.countRequest(this.#modelName, outcome, this.#usage);
+  }
+
+  async #serve(parse: ParseRequest): Promise<void> {
+    const { keyring, openRequests, limits, fleet } = this.#deployment;
+    const caller = keyring.authenticate(this.#incoming.headers.authorization);
+    const signal = openRequests.track(this.#outgoing);
+    const parsed = parse(await readJsonBody(this.#incoming, limits), limits);
+    const model = fleet.model(parsed.request.model);
+    this.#modelName = parsed.request.model;
+    this.#renderer = parsed.renderer;
+
+    const { request, ignoredFields } = admit(parsed.request, caller, model.engine);
+    const job = place(request, caller, sessionOf(this.#incoming), this.#deployment);
+    Object.assign(this.#reply.headers, placementHeaders(job, ignoredFields));
+
+    const { events, publicUse } = await model.generate(job, signal);
+    this.#reply.headers["kvfence-public"] = publicUse;
+    if (parsed.isStreamed) await this.#sendStream(events, parsed.renderer);
+    else await this.#sendWhole(events, parsed.renderer);
+  }
+
+  async #sendStream(events: EventStream, renderer: Renderer): Promise<void> {
+    for await (const event of events) {
+      if (event.kind === "finish") this.#usage = event.usage;
+      await this.#reply.stream(renderer.frames(event));
+    }
+    this.#reply.end();
+  }
+
+  async #sendWhole(events: EventStream, renderer: Renderer): Promise<void> {
+    const { maxReplyBytes } = this.#deployment.limits;
+    const held: GenerationEvent[] = [];
+    let heldBytes = 0;
+    for await (const event of events) {
+      if (event.kind === "finish") this.#usage = event.usage;
+      else heldBytes += event.text.length + EVENT_OVERHEAD_BYTES;
+      if (heldBytes > maxReplyBytes) {
+        throw new GatewayError("reply_too_large", `The reply passed ${maxReplyBytes} bytes.`);
+      }
+      held.push(event);
+    }
+    this.#reply.json(200, renderer.whole(held));
+  }
+}

@@ -1,0 +1,77 @@
+import { pickByAffinity } from "../../kvcache/affinity.ts";
+import { derive } from "../../kvcache/derive.ts";
+import type { Limits } from "../../proto/config/limits.ts";
+import { GatewayError } from "../errors.ts";
+import { textOf } from "../request.ts";
+import { attempt, type Seat } from "./attempt.ts";
+import type { Engine, Generation, Job } from "./replica.ts";
+import { RetryBudget } from "./retry-budget.ts";
+
+const MAX_ATTEMPTS = 3;
+/** Requests that open with the same document share a replica, whatever they go on to ask. */
+const CONVERSATION_KEY_CHARACTERS = 1024;
+
+/** One entry of `models`: routes each job to a replica that may take it. */
+export class Model {
+  readonly engine: Engine;
+  readonly #seats: readonly Seat[];
+  readonly #secret: string;
+  readonly #limits: Limits;
+  readonly #retries = new RetryBudget();
+
+  constructor(engine: Engine, secret: string, limits: Limits) {
+    this.engine = engine;
+    this.#seats = engine.replicas.map((replica) => ({
+      name: replica.name,
+      replica,
+      activeRequests: 0,
+    }));
+    this.#secret = secret;
+    this.#limits = limits;
+  }
+
+  get canServe(): boolean {
+    return this.engine.replicas.some((replica) => replica.isReady);
+  }
+
+  /** Resolves at the first event. Until then the client has nothing, so a retry is safe. */
+  async generate(job: Job, signal: AbortSignal): Promise<Generation> {
+    this.#retries.countRequest();
+    let seats = this.#seats;
+    for (let attempts = 1; ; attempts++) {
+      const seat = this.#pick(seats, job);
+      try {
+        return await attempt(seat, job, this.#limits, signal);
+      } catch (error) {
+        seats = seats.filter((other) => other !== seat && !this.#refusalOf(other, job));
+        const isWorthRetrying =
+          error instanceof GatewayError && error.isRetryable && attempts < MAX_ATTEMPTS;
+        if (!isWorthRetrying || seats.length === 0 || !this.#retries.trySpend()) throw error;
+      }
+    }
+  }
+
+  #pick(seats: readonly Seat[], job: Job): Seat {
+    const refusals = seats.map((seat) => this.#refusalOf(seat, job));
+    const eligible = seats.filter((_, index) => refusals[index] === undefined);
+    const seat =
+      eligible.length > 1 ? pickByAffinity(eligible, this.#routingKeyOf(job)) : eligible[0];
+    if (seat !== undefined) return seat;
+    // A replica that is up and says why it refuses tells the caller more than one that is down.
+    throw refusals.find((refusal) => refusal?.code !== "model_unavailable") ?? refusals[0];
+  }
+
+  #refusalOf({ replica, activeRequests }: Seat, job: Job): GatewayError | undefined {
+    if (activeRequests < this.#limits.maxRequestsPerReplica) return replica.refusalOf(job);
+    return new GatewayError("overloaded", "The model is at its limit. Try again shortly.");
+  }
+
+  /** A conversation is known by its first turn, so those on one public prompt still spread out. */
+  #routingKeyOf({ request: { input }, placement }: Job): string {
+    const firstTurn =
+      input.kind === "chat" ? input.messages.find(({ role }) => role !== "system") : undefined;
+    const opening = input.kind === "text" ? input.text : firstTurn && textOf(firstTurn);
+    const fields = [placement.domain, opening?.slice(0, CONVERSATION_KEY_CHARACTERS)];
+    return derive(this.#secret, "routing", fields);
+  }
+}

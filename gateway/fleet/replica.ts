@@ -1,0 +1,56 @@
+import type { Claim, Placement } from "../../kvcache/domain.ts";
+import type { Stats__Output as Stats } from "../../proto/generated/kvfence/v1/Stats.ts";
+import { GatewayError } from "../errors.ts";
+import type { EventStream } from "../events.ts";
+import type { PublicPrompt } from "../isolation/public-prompts.ts";
+import type { InferenceRequest } from "../request.ts";
+
+/** A request that has been admitted and placed in a domain. No engine is given anything less. */
+export interface Job {
+  /** With only the extra fields that its model allows, and an output limit within its policy. */
+  readonly request: InferenceRequest & { readonly maxOutputTokens: number };
+  readonly claim: Claim;
+  readonly placement: Placement;
+  readonly publicPrompt: PublicPrompt | undefined;
+}
+
+/**
+ * What a request got from the public partition: `shared` with other domains, a private `copy` of a
+ * registered prompt, or `none` because no prompt matched.
+ */
+export type PublicUse = "shared" | "copy" | "none";
+
+export interface Generation {
+  readonly publicUse: PublicUse;
+  readonly events: EventStream;
+}
+
+/** One model server, behind its engine's adapter. */
+export interface Replica {
+  /** The same on every gateway. Never shown to callers. */
+  readonly name: string;
+  /** It has been checked and warmed, and can serve at least some jobs. */
+  readonly isReady: boolean;
+  /** Resolves after the first check, whatever it found. Rejects if trying again would not help. */
+  start(): Promise<void>;
+  /** Why this replica must not take the job now, if it must not. */
+  refusalOf(job: Job): GatewayError | undefined;
+  /** Nothing is sent until the events are read. Aborting `signal` stops the engine's work. */
+  generate(job: Job, signal: AbortSignal): Generation;
+  /** Only our own workers have these. */
+  stats?(): Promise<Stats | undefined>;
+  close(): Promise<void>;
+}
+
+/** A model's servers, and what they can do. */
+export interface Engine {
+  readonly replicas: readonly Replica[];
+  /** The fields beyond the client API's own that may reach it. */
+  readonly allowedFields: ReadonlySet<string>;
+  /** Throws the 400 for a request that asks for something this engine lacks. */
+  checkSupport(request: InferenceRequest): void;
+}
+
+export function notReady(): GatewayError {
+  return new GatewayError("model_unavailable", "The model is starting or down. Try again shortly.");
+}

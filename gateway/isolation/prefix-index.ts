@@ -1,0 +1,38 @@
+interface Entry<Value> {
+  readonly text: string;
+  readonly value: Value;
+  /** The longest other entry that this one starts with. */
+  readonly parent: Entry<Value> | undefined;
+}
+
+/** Finds the longest of many texts that a query starts with, by binary search. */
+export class PrefixIndex<Value> {
+  readonly #entries: Entry<Value>[] = [];
+
+  constructor(values: ReadonlyMap<string, Value>) {
+    for (const [text, value] of [...values].sort(([left], [right]) => (left < right ? -1 : 1))) {
+      this.#entries.push({ text, value, parent: longestPrefix(this.#entries.at(-1), text) });
+    }
+  }
+
+  /** Whatever a query starts with, the last entry that sorts before it starts with that too. */
+  longestPrefixOf(query: string): Value | undefined {
+    let low = 0;
+    let high = this.#entries.length;
+    while (low < high) {
+      const middle = (low + high) >>> 1;
+      if ((this.#entries[middle]?.text ?? "") <= query) low = middle + 1;
+      else high = middle;
+    }
+    return longestPrefix(this.#entries[low - 1], query)?.value;
+  }
+}
+
+function longestPrefix<Value>(
+  from: Entry<Value> | undefined,
+  text: string,
+): Entry<Value> | undefined {
+  let entry = from;
+  while (entry !== undefined && !text.startsWith(entry.text)) entry = entry.parent;
+  return entry;
+}

@@ -1,0 +1,52 @@
+import { derive } from "../../kvcache/derive.ts";
+import type { PublicPromptConfig } from "../../proto/config/config.ts";
+import { PrefixIndex } from "./prefix-index.ts";
+
+/** One spelling of a registered prompt, for one audience. */
+export interface PublicPrompt {
+  readonly name: string;
+  readonly text: string;
+  /** Set where only this tenant's users share it. */
+  readonly tenant?: string;
+  /** Names its public partition. */
+  readonly partition: string;
+}
+
+/** The operator's registered prompts. Nothing else ever becomes public. */
+export class PublicPrompts {
+  readonly all: readonly PublicPrompt[];
+  /** An index for each audience, so that a match takes no longer for another tenant's prompts. */
+  readonly #indexes = new Map<string | undefined, PrefixIndex<PublicPrompt>>();
+
+  constructor(secret: string, configs: readonly PublicPromptConfig[]) {
+    const byAudience = new Map<string | undefined, Map<string, PublicPrompt>>();
+    for (const prompt of configs.flatMap((config) => expand(secret, config))) {
+      const prompts = byAudience.get(prompt.tenant) ?? new Map<string, PublicPrompt>();
+      if (!prompts.has(prompt.text)) prompts.set(prompt.text, prompt);
+      byAudience.set(prompt.tenant, prompts);
+    }
+    this.all = [...byAudience.values()].flatMap((prompts) => [...prompts.values()]);
+    for (const [tenant, prompts] of byAudience) this.#indexes.set(tenant, new PrefixIndex(prompts));
+  }
+
+  /** The longest registered text that `systemText` starts with, among those this tenant may share. */
+  match(tenant: string, systemText: string | undefined): PublicPrompt | undefined {
+    if (systemText === undefined) return undefined;
+    const common = this.#indexes.get(undefined)?.longestPrefixOf(systemText);
+    const own = this.#indexes.get(tenant)?.longestPrefixOf(systemText);
+    return own !== undefined && own.text.length > (common?.text.length ?? 0) ? own : common;
+  }
+}
+
+function expand(secret: string, { name, text, tenants }: PublicPromptConfig): PublicPrompt[] {
+  // A file saved on Windows matches clients that send it as saved, and clients that send line feeds.
+  const spellings = new Set([text.replace(/\r\n?/g, "\n"), text]);
+  return (tenants ?? [undefined]).flatMap((tenant) =>
+    Array.from(spellings, (spelling) => ({
+      name,
+      text: spelling,
+      tenant,
+      partition: derive(secret, "public partition", [tenant, spelling]),
+    })),
+  );
+}

@@ -1,0 +1,33 @@
+import type { Config } from "../proto/config/config.ts";
+import { TINY_NOTICE, TINY_SOURCE } from "../proto/worker-settings.ts";
+
+const MIN_STRONG_KEY_LENGTH = 16;
+
+/** Settings that are allowed, but that an operator should know the price of. */
+export function* configWarnings({
+  keys,
+  policies,
+  models,
+  publicPrompts,
+}: Config): Generator<string> {
+  for (const [name, { scope }] of Object.entries(policies)) {
+    const holders = keys.filter(({ policy }) => policy === name);
+    if (scope === "shared" && holders.length > 0) {
+      yield `the policy ${name} has scope shared: its callers can time each other's prompts`;
+    }
+    if ((scope === "user" || scope === "session") && holders.some(({ user }) => !user)) {
+      yield `the policy ${name} has scope ${scope}, so its keys that name no user get no private reuse`;
+    }
+  }
+  if (keys.some(({ key }) => key !== undefined && key.length < MIN_STRONG_KEY_LENGTH)) {
+    yield "some keys are short enough to guess; `kvfence keys new` makes strong ones";
+  }
+  for (const { name, tenants = [] } of publicPrompts) {
+    for (const tenant of tenants.filter((listed) => !keys.some((key) => key.tenant === listed))) {
+      yield `the public prompt ${name} lists the tenant ${tenant}, which has no key`;
+    }
+  }
+  if (Object.values(models).some((model) => "source" in model && model.source === TINY_SOURCE)) {
+    yield TINY_NOTICE;
+  }
+}

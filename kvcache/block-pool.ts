@@ -1,0 +1,150 @@
+import type { BlockKey } from "./block-keys.ts";
+import { IdleQueue } from "./idle-queue.ts";
+import { type AccountCap, Ledger, type Reserve } from "./ledger.ts";
+
+/** The callers whose blocks may evict each other, and the caps that they live under. */
+export interface Party {
+  readonly id: string;
+  /** Outermost first. */
+  readonly accounts: readonly AccountCap[];
+}
+
+export interface PoolOptions<Payload> {
+  readonly capacityBlocks: number;
+  readonly idleTtlMs: number;
+  /** `fenced`: a party evicts only its own blocks. `pooled`: one LRU, with no caps or reserves. */
+  readonly eviction: "fenced" | "pooled";
+  /** Called when a block leaves the cache, before anything takes its place. */
+  readonly onDrop?: (payload: Payload) => void;
+}
+
+export interface PoolStats {
+  readonly capacityBlocks: number;
+  readonly freeBlocks: number;
+  readonly idleBlocks: number;
+  readonly pinnedBlocks: number;
+  readonly parties: number;
+  readonly accounts: number;
+}
+
+export interface Block<Payload> {
+  readonly key: BlockKey;
+  readonly payload: Payload;
+  readonly holding: Holding<Payload>;
+  pins: number;
+  idleSinceMs: number;
+}
+
+/** What one party has in the pool. It exists only while that is something. */
+interface Holding<Payload> {
+  readonly partyId: string;
+  readonly accountPath: readonly string[];
+  readonly idle: IdleQueue<Block<Payload>>;
+  blockCount: number;
+}
+
+/** Holds blocks by key, and decides which may enter and which must leave. */
+export class BlockPool<Payload> {
+  readonly #options: PoolOptions<Payload>;
+  readonly #blocks = new Map<BlockKey, Block<Payload>>();
+  readonly #holdings = new Map<string, Holding<Payload>>();
+  readonly #idle = new IdleQueue<Block<Payload>>();
+  readonly #ledger: Ledger;
+  #pinnedBlocks = 0;
+
+  constructor(options: PoolOptions<Payload>) {
+    this.#options = options;
+    this.#ledger = new Ledger(options.capacityBlocks);
+  }
+
+  /** Pins the block with this key, if there is one. */
+  pin(key: BlockKey): Block<Payload> | undefined {
+    const block = this.#blocks.get(key);
+    if (block !== undefined && block.pins++ === 0) {
+      this.#pinnedBlocks++;
+      this.#leaveIdleQueues(block);
+    }
+    return block;
+  }
+
+  unpin(block: Block<Payload>, nowMs: number): void {
+    if (--block.pins > 0) return;
+    this.#pinnedBlocks--;
+    block.idleSinceMs = nowMs;
+    this.#idle.add(block);
+    block.holding.idle.add(block);
+  }
+
+  /** Adds a pinned block, unless the party has no room and nothing of its own to give up. */
+  add(key: BlockKey, party: Party, makePayload: () => Payload): Block<Payload> | undefined {
+    if (!this.#makeRoom(party)) return undefined;
+    const payload = makePayload();
+    const holding = this.#holdingOf(party);
+    const block = { key, payload, holding, pins: 1, idleSinceMs: 0 };
+    holding.blockCount++;
+    this.#ledger.charge(holding.accountPath, 1);
+    this.#blocks.set(key, block);
+    this.#pinnedBlocks++;
+    return block;
+  }
+
+  expire(nowMs: number): void {
+    for (let block = this.#idle.oldest(); block !== undefined; block = this.#idle.oldest()) {
+      if (nowMs - block.idleSinceMs < this.#options.idleTtlMs) return;
+      this.#drop(block);
+    }
+  }
+
+  setReserves(reserves: readonly Reserve[]): void {
+    if (this.#options.eviction === "pooled" && reserves.length > 0) {
+      throw new RangeError("pooled eviction cannot keep reserves");
+    }
+    this.#ledger.setReserves(reserves);
+  }
+
+  stats(): PoolStats {
+    return {
+      capacityBlocks: this.#options.capacityBlocks,
+      freeBlocks: this.#options.capacityBlocks - this.#blocks.size,
+      idleBlocks: this.#idle.size,
+      pinnedBlocks: this.#pinnedBlocks,
+      parties: this.#holdings.size,
+      accounts: this.#ledger.accountCount,
+    };
+  }
+
+  #makeRoom(party: Party): boolean {
+    const isPooled = this.#options.eviction === "pooled";
+    const hasFreeBlock = this.#blocks.size < this.#options.capacityBlocks;
+    if (hasFreeBlock && (isPooled || this.#ledger.hasRoom(party.accounts))) return true;
+
+    const candidates = isPooled ? this.#idle : this.#holdings.get(party.id)?.idle;
+    const victim = candidates?.oldest();
+    if (victim !== undefined) this.#drop(victim);
+    return victim !== undefined;
+  }
+
+  #holdingOf(party: Party): Holding<Payload> {
+    let holding = this.#holdings.get(party.id);
+    if (holding === undefined) {
+      const accountPath = party.accounts.map((account) => account.id);
+      holding = { partyId: party.id, accountPath, idle: new IdleQueue(), blockCount: 0 };
+      this.#holdings.set(party.id, holding);
+    }
+    return holding;
+  }
+
+  #drop(block: Block<Payload>): void {
+    const { holding } = block;
+    this.#leaveIdleQueues(block);
+    this.#blocks.delete(block.key);
+    this.#ledger.charge(holding.accountPath, -1);
+    if (--holding.blockCount === 0) this.#holdings.delete(holding.partyId);
+    this.#options.onDrop?.(block.payload);
+  }
+
+  #leaveIdleQueues(block: Block<Payload>): void {
+    this.#idle.remove(block);
+    block.holding.idle.remove(block);
+  }
+}

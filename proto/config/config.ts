@@ -1,0 +1,101 @@
+import { existsSync } from "node:fs";
+import { homedir } from "node:os";
+import { join, resolve } from "node:path";
+import { messageOf } from "../input-error.ts";
+import { readTextFile } from "../text-file.ts";
+import { isHubName, TINY_SOURCE } from "../worker-settings.ts";
+import { crossCheck } from "./cross-checks.ts";
+import { type KeyPath, type Mistake, mistakesOf } from "./mistake.ts";
+import type { ModelEntry } from "./models.ts";
+import {
+  type ConfigFile,
+  configSchema,
+  DEFAULT_POLICY,
+  type PublicPromptEntry,
+  policySchema,
+} from "./schema.ts";
+
+export interface PublicPromptConfig extends Pick<PublicPromptEntry, "tools" | "tenants"> {
+  readonly name: string;
+  readonly text: string;
+}
+
+/** A checked config, with its paths absolute and its prompt files read. */
+export interface Config extends Omit<ConfigFile, "publicPrompts"> {
+  readonly publicPrompts: readonly PublicPromptConfig[];
+}
+
+export type Checked = { readonly config: Config } | { readonly mistakes: readonly Mistake[] };
+
+/** Checks a parsed config. Relative paths in it start from `folder`. */
+export function checkConfig(input: unknown, folder: string): Checked {
+  const parsed = configSchema.safeParse(input, { reportInput: true });
+  if (!parsed.success) return { mistakes: parsed.error.issues.flatMap(mistakesOf) };
+
+  const file = parsed.data;
+  const paths = new PathResolver(folder);
+  const models = Object.entries(file.models).map(([name, model]) => [
+    name,
+    paths.model(name, model),
+  ]);
+  const config: Config = {
+    ...file,
+    state: paths.absolute(file.state),
+    policies: { [DEFAULT_POLICY]: policySchema.parse({}), ...file.policies },
+    models: Object.fromEntries(models),
+    publicPrompts: Object.entries(file.publicPrompts).map((entry) => paths.prompt(...entry)),
+  };
+  const mistakes = [...crossCheck(file), ...paths.mistakes];
+  return mistakes.length > 0 ? { mistakes } : { config };
+}
+
+/** Follows the paths in a config, and notes those that lead nowhere. */
+class PathResolver {
+  readonly mistakes: Mistake[] = [];
+  readonly #folder: string;
+
+  constructor(folder: string) {
+    this.#folder = folder;
+  }
+
+  absolute(path: string): string {
+    return /^~[/\\]/.test(path) ? join(homedir(), path.slice(2)) : resolve(this.#folder, path);
+  }
+
+  model(name: string, model: ModelEntry): ModelEntry {
+    if (model.engine === "embedded") {
+      return { ...model, source: this.#source(model.source, ["models", name, "source"]) };
+    }
+    if (model.caFile === undefined) return model;
+    this.#read(model.caFile, ["models", name, "caFile"]);
+    return { ...model, caFile: this.absolute(model.caFile) };
+  }
+
+  prompt(name: string, { text, file, tools, tenants }: PublicPromptEntry): PublicPromptConfig {
+    const path = ["publicPrompts", name, file === undefined ? "text" : "file"];
+    // Editors add a final line break that clients do not send. A match is a prefix, so a shorter
+    // text still matches clients that do.
+    const trimmed = (file === undefined ? text : this.#read(file, path))?.trimEnd();
+    if (trimmed === "") this.mistakes.push({ path, message: "the prompt is empty" });
+    return { name, text: trimmed ?? "", tools, tenants };
+  }
+
+  #source(source: string, path: KeyPath): string {
+    if (source === TINY_SOURCE) return source;
+    if (existsSync(this.absolute(source))) return this.absolute(source);
+    if (!isHubName(source)) {
+      const message = "expected a folder that exists, a hub name such as owner/model, or tiny";
+      this.mistakes.push({ path, message });
+    }
+    return source;
+  }
+
+  #read(file: string, path: KeyPath): string | undefined {
+    try {
+      return readTextFile(this.absolute(file));
+    } catch (error) {
+      this.mistakes.push({ path, message: messageOf(error) });
+      return undefined;
+    }
+  }
+}

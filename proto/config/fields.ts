@@ -1,0 +1,44 @@
+import { z } from "zod";
+import { ADDRESS_FORMS, parseAddress } from "../address.ts";
+
+/** A tenant, user, session, role, policy or prompt. */
+export const name = z.string().min(1).max(256);
+
+export const credential = z
+  .string()
+  .regex(/^[!-~]+$/, "expected visible ASCII characters with no spaces");
+
+export const listenAddress = z.string(`expected ${ADDRESS_FORMS}`).transform((text, context) => {
+  const address = parseAddress(text);
+  if (address === undefined) context.addIssue(`expected ${ADDRESS_FORMS}`);
+  return address ?? z.NEVER;
+});
+
+/** One server behind a model. With a `pool`, it serves that pool's tenants alone. */
+export interface ReplicaAddress {
+  readonly url: string;
+  readonly pool?: string;
+}
+
+/** A list of `url` or `{ url }`, where `normalise` gives each address its one spelling. */
+export function replicaList(
+  normalise: (text: string) => string | undefined,
+  expected: string,
+): z.ZodType<ReplicaAddress[]> {
+  const url = z.string(expected).transform((text, context) => {
+    const normalised = normalise(text);
+    if (normalised === undefined) context.addIssue(expected);
+    return normalised ?? z.NEVER;
+  });
+  const replica = z.preprocess(
+    (entry) => (typeof entry === "string" ? { url: entry } : entry),
+    z.strictObject({ url }),
+  );
+  return z
+    .array(replica)
+    .min(1)
+    .refine(
+      (replicas) => new Set(replicas.map((entry) => entry.url)).size === replicas.length,
+      "the same server is listed twice",
+    );
+}

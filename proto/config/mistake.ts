@@ -1,0 +1,33 @@
+import type { z } from "zod";
+
+export type KeyPath = readonly PropertyKey[];
+
+/** Something wrong at one place in a config. The message never repeats a value: it may be secret. */
+export interface Mistake {
+  readonly path: KeyPath;
+  readonly message: string;
+}
+
+/** Writes a path as `keys[0].tenant`. */
+export function formatPath(path: KeyPath): string {
+  return path
+    .map((step) => (typeof step === "number" ? `[${step}]` : `.${String(step)}`))
+    .join("")
+    .replace(/^\./, "");
+}
+
+/** Needs issues that were parsed with `reportInput`. */
+export function mistakesOf(issue: z.core.$ZodIssue): Mistake[] {
+  if (issue.code === "unrecognized_keys") {
+    return issue.keys.map((key) => ({ path: [...issue.path, key], message: "unknown key" }));
+  }
+  let message = issue.message.replace(/^Invalid (input|option): /, "");
+  if (issue.code === "invalid_type" && issue.input === undefined) {
+    message = "this key is required";
+  } else if (issue.code === "invalid_type" && issue.input === null) {
+    message = "this key has no value";
+  } else if (/^expected string, received (number|boolean)/.test(message)) {
+    message = "expected text; put the value in quotes";
+  }
+  return [{ path: issue.path, message }];
+}

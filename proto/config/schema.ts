@@ -1,0 +1,72 @@
+import { z } from "zod";
+import { positiveInt } from "../worker-settings.ts";
+import { credential, listenAddress, name } from "./fields.ts";
+import { limitsSchema } from "./limits.ts";
+import { modelSchema } from "./models.ts";
+
+export const DEFAULT_POLICY = "default";
+export const MIN_SECRET_LENGTH = 32;
+
+export const policySchema = z.strictObject({
+  scope: z.enum(["shared", "tenant", "user", "session", "request"]).default("user"),
+  maxOutputTokens: positiveInt.default(4096),
+});
+
+const publicPromptSchema = z
+  .strictObject({
+    text: z.string().optional(),
+    file: z.string().min(1).optional(),
+    tools: z.array(z.record(z.string(), z.unknown())).optional(),
+    tenants: z.array(name).min(1).optional(),
+  })
+  .refine(({ text, file }) => (text === undefined) !== (file === undefined), {
+    error: "expected either text or file",
+  });
+
+const keySchema = z
+  .strictObject({
+    key: credential.optional(),
+    sha256: z
+      .string()
+      .regex(/^[0-9a-f]{64}$/i, "expected 64 hexadecimal digits")
+      .toLowerCase()
+      .optional(),
+    tenant: name,
+    user: name.optional(),
+    session: name.optional(),
+    role: name.optional(),
+    policy: name.default(DEFAULT_POLICY),
+  })
+  .refine(({ key, sha256 }) => (key === undefined) !== (sha256 === undefined), {
+    error: "expected either key or sha256",
+  });
+
+export const configSchema = z.strictObject({
+  listen: listenAddress.prefault("127.0.0.1:8080"),
+  admin: z
+    .strictObject({ listen: listenAddress.prefault("127.0.0.1:8081"), key: credential })
+    .optional(),
+  secret: z
+    .string()
+    .min(MIN_SECRET_LENGTH, `expected at least ${MIN_SECRET_LENGTH} characters`)
+    .optional(),
+  state: z
+    .string()
+    .min(1)
+    .refine((text) => !text.includes("://"), "expected a folder")
+    .default("./state"),
+  logLevel: z.enum(["debug", "info", "warn", "error", "silent"]).default("info"),
+  limits: limitsSchema.prefault({}),
+  models: z
+    .record(name, modelSchema)
+    .refine((models) => Object.keys(models).length > 0, "expected at least one model"),
+  publicPrompts: z.record(name, publicPromptSchema).default({}),
+  policies: z.record(name, policySchema).default({}),
+  keys: z.array(keySchema).min(1, "expected at least one key; `kvfence keys new` makes one"),
+});
+
+/** A config file as written, with defaults filled in. */
+export type ConfigFile = z.output<typeof configSchema>;
+export type Policy = z.output<typeof policySchema>;
+export type KeyEntry = z.output<typeof keySchema>;
+export type PublicPromptEntry = z.output<typeof publicPromptSchema>;

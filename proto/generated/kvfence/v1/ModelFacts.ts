@@ -1,0 +1,24 @@
+// Original file: proto/worker.proto
+
+
+export interface ModelFacts {
+  'instanceId'?: (string);
+  'source'?: (string);
+  'architecture'?: (string);
+  'contextTokens'?: (number);
+  'blockTokens'?: (number);
+  'cacheTokens'?: (number);
+  'kvBytesPerToken'?: (number);
+  'eviction'?: (string);
+}
+
+export interface ModelFacts__Output {
+  'instanceId': (string);
+  'source': (string);
+  'architecture': (string);
+  'contextTokens': (number);
+  'blockTokens': (number);
+  'cacheTokens': (number);
+  'kvBytesPerToken': (number);
+  'eviction': (string);
+}

@@ -1,0 +1,51 @@
+import { readFileSync, statSync } from "node:fs";
+import { InputError, messageOf, systemCodeOf } from "./input-error.ts";
+
+const DEFAULT_MAX_BYTES = 64 * 1024 * 1024;
+
+const READ_FAILURES: Record<string, string> = {
+  ENOENT: "no such file",
+  EACCES: "permission denied",
+  EISDIR: "this is a folder, not a file",
+};
+
+/** Reads text as editors save it: UTF-8 or UTF-16, with or without a byte-order mark. */
+export function readTextFile(path: string, maxBytes: number = DEFAULT_MAX_BYTES): string {
+  const bytes = readBounded(path, maxBytes);
+  try {
+    const text = new TextDecoder(encodingOf(bytes), { fatal: true }).decode(bytes);
+    if (!text.includes("\0")) return text;
+  } catch {
+    // Reported below, like any other file that is not text.
+  }
+  throw new InputError(`${path}: this is not UTF-8 text; save it as UTF-8`);
+}
+
+export function readJsonFile(path: string, maxBytes?: number): unknown {
+  const text = readTextFile(path, maxBytes);
+  try {
+    return JSON.parse(text);
+  } catch (error) {
+    // The parser's own message quotes the file, which may hold a secret.
+    const position = /at position (\d+)/.exec(messageOf(error))?.[1];
+    const line = position && `:${text.slice(0, Number(position)).split("\n").length}`;
+    const problem = text.trim() === "" ? "the file is empty" : "not valid JSON, or cut short";
+    throw new InputError(`${path}${line ?? ""}: ${problem}`);
+  }
+}
+
+function readBounded(path: string, maxBytes: number): Buffer {
+  try {
+    if (statSync(path).size > maxBytes) throw new Error(`larger than ${maxBytes} bytes`);
+    return readFileSync(path);
+  } catch (error) {
+    const reason = READ_FAILURES[systemCodeOf(error) ?? ""] ?? messageOf(error);
+    throw new InputError(`${path}: ${reason}`);
+  }
+}
+
+function encodingOf(bytes: Buffer): string {
+  if (bytes[0] === 0xff && bytes[1] === 0xfe) return "utf-16le";
+  if (bytes[0] === 0xfe && bytes[1] === 0xff) return "utf-16be";
+  return "utf-8";
+}

@@ -1,0 +1,51 @@
+import { availableParallelism } from "node:os";
+import { z } from "zod";
+
+export const DEFAULT_SOURCE = "HuggingFaceTB/SmolLM2-135M-Instruct";
+export const TINY_SOURCE = "tiny";
+export const TINY_NOTICE = "The model `tiny` has random weights: its words mean nothing.";
+export const BLOCK_TOKENS = 16;
+
+/** Token counts and times cross gRPC as 32-bit numbers, and timers overflow above this. */
+export const MAX_INT32 = 2 ** 31 - 1;
+export const positiveInt = z.int().positive().max(MAX_INT32);
+
+/** What a worker is started with, from an `embedded` model entry or from `kvfence worker`'s flags. */
+export const workerSettingsSchema = z.strictObject({
+  source: z.string().min(1).default(DEFAULT_SOURCE),
+  cacheTokens: z.int().nonnegative().max(MAX_INT32).default(32_768),
+  eviction: z.enum(["fenced", "pooled"]).default("fenced"),
+  idleTtlMs: positiveInt.default(600_000),
+  contextTokens: positiveInt.min(BLOCK_TOKENS).optional(),
+  maxRunningRequests: positiveInt.default(8),
+  threads: positiveInt.max(1024).optional(),
+  executionProvider: z.string().min(1).default("cpu"),
+});
+
+export type WorkerSettings = z.output<typeof workerSettingsSchema>;
+
+export const workerTokenSchema = z
+  .string()
+  .regex(/^[!-~]{16,}$/, "expected at least 16 visible ASCII characters");
+
+/** The gateway's one message to its embedded worker. */
+export interface EmbeddedStart {
+  readonly settings: WorkerSettings;
+  readonly token: string;
+}
+
+/** The embedded worker's one answer. */
+export type EmbeddedOutcome =
+  | { readonly kind: "listening"; readonly port: number }
+  | { readonly kind: "failed"; readonly message: string; readonly isInputError: boolean };
+
+export function isHubName(source: string): boolean {
+  return /^\w[\w.-]*\/\w[\w.-]*$/.test(source);
+}
+
+/** A small model's steps are bound by memory speed, and more threads only add waiting. */
+const DEFAULT_MAX_THREADS = 8;
+
+export function defaultThreads(): number {
+  return Math.min(availableParallelism(), DEFAULT_MAX_THREADS);
+}

@@ -1,0 +1,62 @@
+import { InputError } from "../proto/input-error.ts";
+import { defaultThreads, type WorkerSettings } from "../proto/worker-settings.ts";
+import { type Architecture, readArchitecture } from "./model/architecture.ts";
+import { readGenerationConfig } from "./model/generation-config.ts";
+import { withModelFolder } from "./model/source.ts";
+import { type ModelRunner, startModelRunner } from "./onnx/model-runner.ts";
+import { startTextRunner, type TextRunner } from "./text/text-runner.ts";
+
+/** Every running request may need working memory for a whole context. */
+const DEFAULT_MAX_CONTEXT_TOKENS = 32_768;
+
+export interface LoadedModel {
+  readonly architecture: Architecture;
+  readonly contextTokens: number;
+  readonly endTokens: ReadonlySet<number>;
+  readonly suppressedTokens: readonly number[];
+  readonly text: TextRunner;
+  readonly runner: ModelRunner;
+}
+
+export function loadModel(settings: WorkerSettings): Promise<LoadedModel> {
+  return withModelFolder(settings.source, async (folder) => {
+    const architecture = readArchitecture(folder);
+    const contextTokens = contextTokensOf(architecture, settings);
+    const { endTokens, suppressedTokens } = readGenerationConfig(folder);
+    const text = await startTextRunner({ folder, contextTokens });
+    try {
+      if (text.facts.tokenBytes.length > architecture.vocabularySize) {
+        throw new InputError(
+          `${folder}: the tokenizer has more tokens than the model's vocab_size`,
+        );
+      }
+      const runner = await startModelRunner({
+        folder,
+        architecture,
+        contextTokens,
+        threads: settings.threads ?? defaultThreads(),
+        executionProvider: settings.executionProvider,
+      });
+      const allEndTokens = new Set([...endTokens, ...text.facts.endTokens]);
+      return {
+        architecture,
+        contextTokens,
+        endTokens: allEndTokens,
+        suppressedTokens,
+        text,
+        runner,
+      };
+    } catch (error) {
+      await text.destroy();
+      throw error;
+    }
+  });
+}
+
+function contextTokensOf({ maxContextTokens }: Architecture, settings: WorkerSettings): number {
+  const { contextTokens = Math.min(maxContextTokens, DEFAULT_MAX_CONTEXT_TOKENS) } = settings;
+  if (contextTokens <= maxContextTokens) return contextTokens;
+  throw new InputError(
+    `a context of ${contextTokens} tokens is past the model's ${maxContextTokens}`,
+  );
+}

@@ -1,0 +1,146 @@
+import { existsSync } from "node:fs";
+import { mkdir, readFile, rename, writeFile } from "node:fs/promises";
+import { homedir } from "node:os";
+import { join } from "node:path";
+import { EnvHttpProxyAgent, fetch, type RequestInit, type Response } from "undici";
+import { InputError, messageOf, systemCodeOf } from "../../proto/input-error.ts";
+import { readArchitecture } from "./architecture.ts";
+import { download } from "./download.ts";
+import { progressLine } from "./progress.ts";
+import { WEIGHTS_INDEX_FILE, weightFileNames } from "./safetensors.ts";
+
+const OPTIONAL_FILES = [
+  "tokenizer_config.json",
+  "generation_config.json",
+  "chat_template.jinja",
+  WEIGHTS_INDEX_FILE,
+];
+const COMMIT = /^[0-9a-f]{40}$/;
+const TINY_HINT =
+  "To start with no download, use the built-in test model: kvfence serve --source tiny " +
+  "(in a config file, source: tiny).";
+
+/**
+ * The local folder of a hub model, downloading it first if need be. Once a model is whole in the
+ * cache, the hub is not asked again.
+ */
+export async function hubFolder(name: string, env: NodeJS.ProcessEnv): Promise<string> {
+  const cacheFolder =
+    env.KVFENCE_CACHE || join(env.XDG_CACHE_HOME || join(homedir(), ".cache"), "kvfence");
+  const modelFolder = join(cacheFolder, "models-v1", name.replace("/", "--"));
+  const pointerPath = join(modelFolder, "complete");
+  const cached = await readFile(pointerPath, "utf8").catch(() => "");
+  if (COMMIT.test(cached) && existsSync(join(modelFolder, cached))) {
+    return join(modelFolder, cached);
+  }
+
+  const repository = new HubRepository(name, env);
+  try {
+    const commit = await repository.downloadInto(modelFolder);
+    await writeFile(`${pointerPath}.${process.pid}`, commit);
+    await rename(`${pointerPath}.${process.pid}`, pointerPath);
+    return join(modelFolder, commit);
+  } catch (error) {
+    if (error instanceof InputError) throw error;
+    throw new Error(`${name} could not be downloaded: ${messageOf(error)}.\n${TINY_HINT}`);
+  } finally {
+    await repository.close();
+  }
+}
+
+class HubRepository {
+  readonly #name: string;
+  readonly #env: NodeJS.ProcessEnv;
+  readonly #dispatcher = new EnvHttpProxyAgent({ headersTimeout: 60_000, bodyTimeout: 60_000 });
+
+  constructor(name: string, env: NodeJS.ProcessEnv) {
+    this.#name = name;
+    this.#env = env;
+  }
+
+  /** Fetches the newest commit's files into a subfolder named after it, and returns that name. */
+  async downloadInto(modelFolder: string): Promise<string> {
+    const commit = await this.#newestCommit();
+    const folder = join(modelFolder, commit);
+    await mkdir(folder, { recursive: true });
+
+    await this.#fetchRequired(commit, "config.json", folder);
+    // Refuses an unsupported architecture before its weights are fetched.
+    readArchitecture(folder);
+    for (const fileName of OPTIONAL_FILES) await this.#fetchIfPresent(commit, fileName, folder);
+    for (const fileName of ["tokenizer.json", ...weightFileNames(folder)]) {
+      await this.#fetchRequired(commit, fileName, folder);
+    }
+    return commit;
+  }
+
+  close(): Promise<void> {
+    return this.#dispatcher.destroy();
+  }
+
+  async #newestCommit(): Promise<string> {
+    if (/^(1|true|yes|on)$/i.test(this.#env.HF_HUB_OFFLINE ?? "")) {
+      throw new Error("the hub cannot be reached while HF_HUB_OFFLINE is set");
+    }
+    const head = await this.#head("main", "config.json");
+    const commit = head?.get("x-repo-commit") ?? "";
+    if (COMMIT.test(commit)) return commit;
+    throw new InputError(
+      `${this.#name} is neither a local folder nor a model that the hub will serve. ` +
+        `Check the name; a gated or private model needs HF_TOKEN.\n${TINY_HINT}`,
+    );
+  }
+
+  async #fetchRequired(commit: string, fileName: string, folder: string): Promise<void> {
+    if (await this.#fetchIfPresent(commit, fileName, folder)) return;
+    throw new InputError(`${this.#name} has no ${fileName}, which the worker needs`);
+  }
+
+  async #fetchIfPresent(commit: string, fileName: string, folder: string): Promise<boolean> {
+    const path = join(folder, fileName);
+    if (existsSync(path)) return true;
+    const head = await this.#head(commit, fileName);
+    if (head === undefined) return false;
+
+    const size = head.get("x-linked-size") ?? head.get("content-length");
+    const remote = {
+      sizeBytes: size === null ? undefined : Number(size),
+      etag: (head.get("x-linked-etag") ?? head.get("etag") ?? "").replace(/^W\/|"/g, ""),
+      get: (headers: Record<string, string>) => this.#send(this.#urlOf(commit, fileName), headers),
+    };
+    await download(remote, path, progressLine(`${this.#name} ${fileName}`, remote.sizeBytes));
+    return true;
+  }
+
+  /** A file's headers, or nothing if the hub does not offer it. */
+  async #head(revision: string, fileName: string): Promise<Response["headers"] | undefined> {
+    const init = { method: "HEAD", redirect: "manual" } as const;
+    let url = this.#urlOf(revision, fileName);
+    let response = await this.#send(url, {}, init);
+    // A redirect to storage carries the file's facts. One within the hub must be followed.
+    for (let hops = 0; hops < 3 && response.headers.get("location")?.startsWith("/"); hops++) {
+      url = new URL(response.headers.get("location") ?? "", url).href;
+      response = await this.#send(url, {}, init);
+    }
+    if ([401, 403, 404].includes(response.status)) return undefined;
+    if (response.status >= 400) throw new Error(`the hub answered ${response.status}`);
+    return response.headers;
+  }
+
+  #urlOf(revision: string, fileName: string): string {
+    const endpoint = (this.#env.HF_ENDPOINT || "https://huggingface.co").replace(/\/+$/, "");
+    return `${endpoint}/${this.#name}/resolve/${revision}/${fileName}`;
+  }
+
+  async #send(url: string, extra: Record<string, string>, init?: RequestInit): Promise<Response> {
+    const headers: Record<string, string> = { "accept-encoding": "identity", ...extra };
+    // fetch drops this header when a redirect leaves the hub.
+    if (this.#env.HF_TOKEN) headers.authorization = `Bearer ${this.#env.HF_TOKEN.trim()}`;
+    try {
+      return await fetch(url, { ...init, headers, dispatcher: this.#dispatcher });
+    } catch (error) {
+      const reason = systemCodeOf((error as Error).cause) ?? "no connection";
+      throw new Error(`the hub cannot be reached (${reason})`);
+    }
+  }
+}

@@ -1,0 +1,30 @@
+import { existsSync, statSync } from "node:fs";
+import { mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+import { InputError } from "../../proto/input-error.ts";
+import { isHubName, TINY_SOURCE } from "../../proto/worker-settings.ts";
+import { hubFolder } from "./hub.ts";
+import { writeTinyModel } from "./tiny.ts";
+
+/** Calls `load` with the folder of `source`: `tiny`, a local folder, or a hub name. */
+export async function withModelFolder<Loaded>(
+  source: string,
+  load: (folder: string) => Promise<Loaded>,
+): Promise<Loaded> {
+  if (source === TINY_SOURCE) return withTinyFolder(load);
+  if (existsSync(source) && statSync(source).isDirectory()) return load(resolve(source));
+  if (isHubName(source)) return load(await hubFolder(source, process.env));
+  throw new InputError(`${source} is not a folder, a hub name such as owner/model, or tiny`);
+}
+
+async function withTinyFolder<Loaded>(load: (folder: string) => Promise<Loaded>): Promise<Loaded> {
+  const folder = await mkdtemp(join(tmpdir(), "kvfence-tiny-"));
+  try {
+    await writeTinyModel(folder);
+    return await load(folder);
+  } finally {
+    // Windows keeps mapped files in place; they are small.
+    await rm(folder, { recursive: true, force: true }).catch(() => {});
+  }
+}

@@ -1,0 +1,12 @@
+import type { WorkerRefusalCode } from "../proto/worker-service.ts";
+
+/** A request that the worker will not run. The message is safe to show: it holds no prompt text. */
+export class Refusal extends Error {
+  override readonly name = "Refusal";
+  readonly code: WorkerRefusalCode;
+
+  constructor(code: WorkerRefusalCode, message: string) {
+    super(message);
+    this.code = code;
+  }
+}

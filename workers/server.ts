@@ -1,0 +1,69 @@
+import { promisify } from "node:util";
+import { Server, ServerCredentials } from "@grpc/grpc-js";
+import { HealthImplementation } from "grpc-health-check";
+import { type Address, formatAddress } from "../proto/address.ts";
+import { messageOf } from "../proto/input-error.ts";
+import { MAX_MESSAGE_BYTES, WORKER_SERVICE_NAME, WorkerService } from "../proto/worker-service.ts";
+import type { WorkerSettings } from "../proto/worker-settings.ts";
+import { grpcHandlers } from "./grpc-handlers.ts";
+import { loadModel } from "./loaded-model.ts";
+import { Worker } from "./worker.ts";
+
+export interface ServerOptions {
+  readonly settings: WorkerSettings;
+  readonly listen: Address;
+  readonly token: string;
+  readonly tls?: { readonly certificate: Buffer; readonly key: Buffer };
+}
+
+export interface RunningWorker {
+  readonly address: Address;
+  /** Lets accepted requests finish for up to `drainMs`, then cancels the rest. */
+  close(drainMs: number): Promise<void>;
+}
+
+/** Loads the model, then listens. */
+export async function startWorker(options: ServerOptions): Promise<RunningWorker> {
+  const { settings, listen, token, tls } = options;
+  const worker = new Worker(await loadModel(settings), settings);
+  const inFlight = new Set<Promise<unknown>>();
+  const health = new HealthImplementation({ "": "SERVING", [WORKER_SERVICE_NAME]: "SERVING" });
+  const server = new Server({
+    "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
+    // Finds gateways that vanished without closing, and frees their requests.
+    "grpc.keepalive_time_ms": 30_000,
+  });
+  server.addService(
+    WorkerService.service,
+    grpcHandlers({ worker, token, inFlight, onBroken: halt }),
+  );
+  health.addToServer(server);
+
+  const credentials = tls
+    ? ServerCredentials.createSsl(null, [{ cert_chain: tls.certificate, private_key: tls.key }])
+    : ServerCredentials.createInsecure();
+  const bind = promisify(server.bindAsync.bind(server));
+  const port = await bind(formatAddress(listen), credentials).catch(async (error) => {
+    await worker.close();
+    throw new Error(`cannot listen on ${formatAddress(listen)}: ${messageOf(error)}`);
+  });
+
+  return {
+    address: { host: listen.host, port },
+    async close(drainMs) {
+      for (const service of ["", WORKER_SERVICE_NAME]) health.setStatus(service, "NOT_SERVING");
+      const deadline = setTimeout(() => server.forceShutdown(), drainMs);
+      await new Promise((resolve) => server.tryShutdown(resolve));
+      clearTimeout(deadline);
+      await Promise.all(inFlight);
+      await worker.close();
+    },
+  };
+}
+
+/** Serving on from an unknown state could mix callers' blocks, so the process ends instead. */
+function halt(error: unknown): void {
+  process.stderr.write(`kvfence worker: stopping after an internal error: ${messageOf(error)}\n`);
+  // process.exit() aborts if the model thread is inside ONNX Runtime.
+  process.kill(process.pid, "SIGKILL");
+}

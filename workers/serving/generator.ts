@@ -1,0 +1,132 @@
+import type { Partition } from "../../kvcache/prefix-cache.ts";
+import type { Finish } from "../../proto/generated/kvfence/v1/Finish.ts";
+import type { Sampling__Output as Sampling } from "../../proto/generated/kvfence/v1/Sampling.ts";
+import type { LoadedModel } from "../loaded-model.ts";
+import type { Slot } from "../onnx/model-host.ts";
+import { Refusal } from "../refusal.ts";
+import { OutputText } from "../text/output-text.ts";
+import type { Prompt } from "../text/prompt-encoder.ts";
+import { Admission } from "./admission.ts";
+import type { BlockStore } from "./block-store.ts";
+import type { Lane } from "./fair-share.ts";
+import { Scheduler } from "./scheduler.ts";
+import { Sequence, type SequenceSpec } from "./sequence.ts";
+
+export interface Job {
+  readonly lane: Lane;
+  readonly prompt: Prompt;
+  readonly partition: Partition<Slot>;
+  readonly sampling: Sampling;
+  readonly stop: readonly string[];
+  readonly maxOutputTokens: number;
+  readonly signal: AbortSignal;
+  /** The job takes no further step until this resolves, which is how backpressure works. */
+  onText(text: string): Promise<void> | void;
+}
+
+type NextToken = () => Promise<number>;
+
+export const DEFAULT_SAMPLING: Sampling = { biases: [], ignoreEos: false };
+
+/** Takes requests through admission, the tokenizer and the model. */
+export class Generator {
+  readonly admission: Admission;
+  readonly #model: LoadedModel;
+  readonly #store: BlockStore;
+  readonly #textTurns = new Scheduler(() => performance.now());
+  readonly #modelTurns = new Scheduler(() => performance.now());
+  #computedTokens = 0;
+
+  constructor(model: LoadedModel, store: BlockStore, maxRunningRequests: number) {
+    this.#model = model;
+    this.#store = store;
+    this.admission = new Admission(maxRunningRequests);
+  }
+
+  /** Positions that the model has run so far, prompt and output together. */
+  get computedTokens(): number {
+    return this.#computedTokens;
+  }
+
+  async generate(job: Job): Promise<Finish> {
+    const { lane, partition, sampling, signal } = job;
+    if (sampling.biases.some(({ token }) => token >= this.#model.architecture.vocabularySize)) {
+      throw new Refusal("invalid_request", "logit_bias names a token that this model lacks.");
+    }
+    return this.admission.run(lane, signal, async () => {
+      const prompt = await this.encode(lane, job.prompt);
+      const spec = { prompt, partition, sampling, bannedTokens: this.#model.suppressedTokens };
+      return this.#withSequence(lane, spec, signal, async (nextToken, sequence) => ({
+        ...(await this.#writeReply(job, prompt.length, nextToken)),
+        promptTokens: prompt.length,
+        cachedTokens: sequence.cachedTokens,
+      }));
+    });
+  }
+
+  /** Computes `prompt` into `partition`, and calls `whilePinned` before letting go of its blocks. */
+  prefill<Result>(
+    lane: Lane,
+    { prompt, partition }: Pick<SequenceSpec, "prompt" | "partition">,
+    signal: AbortSignal,
+    whilePinned: () => Result,
+  ): Promise<Result> {
+    const spec = { prompt, partition, sampling: DEFAULT_SAMPLING, bannedTokens: [] };
+    return this.admission.run(lane, signal, () =>
+      this.#withSequence(lane, spec, signal, (nextToken) => nextToken().then(whilePinned)),
+    );
+  }
+
+  async encode(lane: Lane, prompt: Prompt): Promise<number[]> {
+    const turns = this.#textTurns.join(lane);
+    try {
+      return await turns.take(() => this.#model.text.encode(prompt));
+    } finally {
+      turns.leave();
+    }
+  }
+
+  async #withSequence<Result>(
+    lane: Lane,
+    spec: SequenceSpec,
+    signal: AbortSignal,
+    use: (nextToken: NextToken, sequence: Sequence) => Promise<Result>,
+  ): Promise<Result> {
+    const sequence = new Sequence(this.#model.runner, this.#store, spec);
+    const turns = this.#modelTurns.join(lane);
+    const nextToken = async (): Promise<number> => {
+      for (;;) {
+        const token = await turns.take(() => {
+          signal.throwIfAborted();
+          return sequence.advance();
+        });
+        if (token !== undefined) return token;
+      }
+    };
+    try {
+      return await use(nextToken, sequence);
+    } finally {
+      turns.leave();
+      this.#computedTokens += sequence.computedTokens;
+      await sequence.close();
+    }
+  }
+
+  async #writeReply(job: Job, promptTokens: number, nextToken: NextToken): Promise<Finish> {
+    const { text, endTokens, contextTokens } = this.#model;
+    const opensWithSpace = text.facts.opensWithSpace && job.prompt.kind === "chat";
+    const output = new OutputText({ tokenBytes: text.facts.tokenBytes, opensWithSpace }, job.stop);
+    const limit = Math.min(job.maxOutputTokens, contextTokens - promptTokens);
+
+    for (let outputTokens = 1; ; outputTokens++) {
+      const token = await nextToken();
+      const isEndToken = endTokens.has(token) && !job.sampling.ignoreEos;
+      let released = isEndToken ? "" : output.push(token);
+      const hasStopped = isEndToken || output.hasStopped;
+      const isLast = hasStopped || outputTokens >= limit;
+      if (isLast) released += output.flush();
+      if (released !== "" || outputTokens === 1) await job.onText(released);
+      if (isLast) return { reason: hasStopped ? "STOP" : "LENGTH", outputTokens };
+    }
+  }
+}

@@ -1,0 +1,46 @@
+import type { Lease } from "../../kvcache/lease.ts";
+import type { PrefixCache, PublicPrefix } from "../../kvcache/prefix-cache.ts";
+import type { Slot } from "../onnx/model-host.ts";
+
+interface Registration {
+  readonly prefix: PublicPrefix;
+  readonly lease: Lease<Slot>;
+  readonly lapsesAtMs: number;
+}
+
+/** The registered prompts. They stay pinned, so being warm says nothing about who used them. */
+export class PublicPrompts {
+  readonly #cache: PrefixCache<Slot>;
+  readonly #registrations = new Map<string, Registration>();
+
+  constructor(cache: PrefixCache<Slot>) {
+    this.#cache = cache;
+  }
+
+  get pinnedBlocks(): number {
+    let tokenCount = 0;
+    for (const { lease } of this.#registrations.values()) tokenCount += lease.tokenCount;
+    return tokenCount / this.#cache.blockTokens;
+  }
+
+  prefixOf(partition: string): PublicPrefix | undefined {
+    return this.#registrations.get(partition)?.prefix;
+  }
+
+  /** Pins as much of `tokens` as is cached, in place of any earlier registration. */
+  pin(partition: string, tokens: readonly number[], nowMs: number, ttlMs: number): number {
+    const lease = this.#cache.publicPartition(partition).acquire(tokens, nowMs);
+    this.#registrations.get(partition)?.lease.release(nowMs);
+    const prefix = { partition, tokens: tokens.slice(0, lease.tokenCount) };
+    this.#registrations.set(partition, { prefix, lease, lapsesAtMs: nowMs + ttlMs });
+    return lease.tokenCount;
+  }
+
+  dropLapsed(nowMs: number): void {
+    for (const [partition, { lease, lapsesAtMs }] of this.#registrations) {
+      if (nowMs < lapsesAtMs) continue;
+      lease.release(nowMs);
+      this.#registrations.delete(partition);
+    }
+  }
+}

@@ -1,0 +1,93 @@
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { Template } from "@huggingface/jinja";
+import { z } from "zod";
+import type { Message__Output as Message } from "../../proto/generated/kvfence/v1/Message.ts";
+import { InputError, messageOf } from "../../proto/input-error.ts";
+import { readTextFile } from "../../proto/text-file.ts";
+import { readModelJson } from "../model/json-file.ts";
+import { Refusal } from "../refusal.ts";
+
+const namedToken = z
+  .union([z.string(), z.object({ content: z.string() }).transform((token) => token.content)])
+  .nullish();
+
+const namedTemplates = z
+  .array(z.object({ name: z.string(), template: z.string() }))
+  .transform((templates) => templates.find(({ name }) => name === "default")?.template);
+
+const configSchema = z.object({
+  chat_template: z.union([z.string(), namedTemplates]).nullish(),
+  bos_token: namedToken,
+  eos_token: namedToken,
+});
+
+/** A model's own way of writing a conversation as one text. */
+export class ChatTemplate {
+  readonly endToken: string;
+  readonly #startToken: string;
+  readonly #template: Template | undefined;
+
+  constructor(folder: string) {
+    const configPath = join(folder, "tokenizer_config.json");
+    const templatePath = join(folder, "chat_template.jinja");
+    const config = existsSync(configPath) ? readModelJson(configPath, configSchema) : undefined;
+    const source = existsSync(templatePath) ? readTextFile(templatePath) : config?.chat_template;
+    this.#startToken = config?.bos_token ?? "";
+    this.endToken = config?.eos_token ?? "";
+    try {
+      // Python's Jinja reads every line ending as a line feed.
+      this.#template = source ? new Template(source.replace(/\r\n?/g, "\n")) : undefined;
+    } catch (error) {
+      throw new InputError(`${folder}: the chat template does not parse: ${messageOf(error)}`);
+    }
+  }
+
+  render(messages: readonly Message[]): string {
+    if (this.#template === undefined) {
+      throw new Refusal(
+        "template_rejected",
+        "This model has no chat template. Use /v1/completions.",
+      );
+    }
+    try {
+      return this.#template.render({
+        messages: messages.map(templateMessage),
+        add_generation_prompt: true,
+        bos_token: this.#startToken,
+        eos_token: this.endToken,
+      });
+    } catch {
+      // A template's own message may quote the conversation.
+      throw new Refusal(
+        "template_rejected",
+        "The model's chat template refused these messages. Some templates take no system " +
+          "message, or need user and assistant turns to alternate.",
+      );
+    }
+  }
+}
+
+/** Templates test for keys, so an absent field must have none. */
+function templateMessage({ role, content, name, toolCalls, toolCallId }: Message): object {
+  const calls = toolCalls.map((call) => ({
+    id: call.id,
+    type: "function",
+    function: { name: call.name, arguments: parsedOrText(call.arguments) },
+  }));
+  return {
+    role,
+    content,
+    ...(name !== undefined && { name }),
+    ...(calls.length > 0 && { tool_calls: calls }),
+    ...(toolCallId !== undefined && { tool_call_id: toolCallId }),
+  };
+}
+
+function parsedOrText(json: string): unknown {
+  try {
+    return JSON.parse(json);
+  } catch {
+    return json;
+  }
+}

@@ -1,0 +1,89 @@
+import { commonLength } from "../../kvcache/prefix-cache.ts";
+import type { Message__Output as Message } from "../../proto/generated/kvfence/v1/Message.ts";
+import { Refusal } from "../refusal.ts";
+import { ChatTemplate } from "./chat-template.ts";
+import { Tokenizer, type Vocabulary } from "./tokenizer.ts";
+
+export type Prompt =
+  | { readonly kind: "chat"; readonly messages: readonly Message[] }
+  | { readonly kind: "text"; readonly text: string }
+  /** What every conversation that has this system text starts with. */
+  | { readonly kind: "opening"; readonly systemText: string };
+
+export interface TextFacts extends Vocabulary {
+  /** The token that the chat template ends a turn with. */
+  readonly endTokens: readonly number[];
+}
+
+/** Prose has about four characters a token. A text this many times the context is sampled first. */
+const SAMPLE_CHARACTERS_PER_TOKEN = 6;
+/** A text denser than this is refused unread, which bounds the work on one prompt. */
+const MAX_CHARACTERS_PER_TOKEN = 12;
+/** Cutting a text can change the tokens next to the cut. */
+const CUT_MARGIN_TOKENS = 64;
+
+/** Turns prompts into tokens, and refuses those that leave no room for a reply. */
+export class PromptEncoder {
+  readonly #template: ChatTemplate;
+  readonly #tokenizer: Tokenizer;
+  readonly #contextTokens: number;
+
+  constructor(folder: string, contextTokens: number) {
+    this.#template = new ChatTemplate(folder);
+    this.#tokenizer = new Tokenizer(folder);
+    this.#contextTokens = contextTokens;
+  }
+
+  facts(): TextFacts {
+    const endToken = this.#tokenizer.idOf(this.#template.endToken);
+    return { ...this.#tokenizer.vocabulary(), endTokens: endToken === undefined ? [] : [endToken] };
+  }
+
+  encode(prompt: Prompt): number[] {
+    switch (prompt.kind) {
+      case "text":
+        return this.#encodeWithinContext(prompt.text, true);
+      case "chat":
+        return this.#encodeWithinContext(this.#template.render(prompt.messages), false);
+      case "opening":
+        return this.#encodeOpening(prompt.systemText);
+    }
+  }
+
+  /** Two conversations that differ from their first user character share exactly the opening. */
+  #encodeOpening(systemText: string): number[] {
+    const encodeWith = (userText: string): number[] => {
+      const messages = [
+        { role: "system", content: systemText, toolCalls: [] },
+        { role: "user", content: userText, toolCalls: [] },
+      ];
+      return this.encode({ kind: "chat", messages });
+    };
+    const tokens = encodeWith("A");
+    return tokens.slice(0, commonLength(tokens, encodeWith("7")));
+  }
+
+  #encodeWithinContext(text: string, addsSpecialTokens: boolean): number[] {
+    const limit = this.#contextTokens;
+    const sample = text.slice(0, limit * SAMPLE_CHARACTERS_PER_TOKEN);
+    if (text.length > limit * MAX_CHARACTERS_PER_TOKEN) {
+      throw this.#tooLong(`${text.length} characters`);
+    }
+    let tokens = this.#tokenizer.encode(sample, addsSpecialTokens);
+    if (sample.length < text.length) {
+      if (tokens.length > limit + CUT_MARGIN_TOKENS) throw this.#tooLong(`over ${limit} tokens`);
+      tokens = this.#tokenizer.encode(text, addsSpecialTokens);
+    }
+    if (tokens.length >= limit) throw this.#tooLong(`${tokens.length} tokens`);
+    if (tokens.length === 0) throw new Refusal("invalid_request", "The prompt is empty.");
+    return tokens;
+  }
+
+  #tooLong(size: string): Refusal {
+    return new Refusal(
+      "context_length_exceeded",
+      `The prompt has ${size}, and this model's context of ${this.#contextTokens} tokens must ` +
+        "hold it and the reply. Shorten the prompt.",
+    );
+  }
+}

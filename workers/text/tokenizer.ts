@@ -1,0 +1,71 @@
+import { join } from "node:path";
+import { Tokenizer as LibraryTokenizer } from "@huggingface/tokenizers";
+import { z } from "zod";
+import { InputError, messageOf } from "../../proto/input-error.ts";
+import { readModelJson } from "../model/json-file.ts";
+import { byteLevelBytes, sentencePieceBytes } from "./token-bytes.ts";
+
+/** What turning tokens back into text needs. */
+export interface Vocabulary {
+  /** Each token's bytes, one Latin-1 character per byte. Control tokens have none. */
+  readonly tokenBytes: readonly string[];
+  /** SentencePiece models open a reply with a space that is not part of its text. */
+  readonly opensWithSpace: boolean;
+}
+
+/** The part of the library that we use. Its own declarations do not resolve under Node's rules. */
+interface Library {
+  encode(text: string, options: { add_special_tokens: boolean }): { ids: (number | undefined)[] };
+  token_to_id(token: string): number | undefined;
+  readonly model: { readonly vocab: (string | undefined)[]; clear_cache(): void };
+}
+
+const tokenizerSchema = z.looseObject({
+  model: z.looseObject({ type: z.literal("BPE", "only BPE tokenizers are supported") }),
+  decoder: z.looseObject({}),
+  added_tokens: z
+    .array(z.looseObject({ id: z.int(), content: z.string(), special: z.boolean().optional() }))
+    .default([]),
+});
+
+export class Tokenizer {
+  readonly #definition: z.output<typeof tokenizerSchema>;
+  readonly #library: Library;
+
+  constructor(folder: string) {
+    const path = join(folder, "tokenizer.json");
+    this.#definition = readModelJson(path, tokenizerSchema);
+    try {
+      this.#library = new LibraryTokenizer(this.#definition, {});
+    } catch (error) {
+      throw new InputError(`${path}: ${messageOf(error)}`);
+    }
+  }
+
+  encode(text: string, addsSpecialTokens: boolean): number[] {
+    try {
+      const { ids } = this.#library.encode(text, { add_special_tokens: addsSpecialTokens });
+      // Some vocabularies lack a few bytes. The reference tokenizer drops those too.
+      return ids.filter((id) => id !== undefined);
+    } finally {
+      // The library remembers the words it has split, which would time one caller's for the next.
+      this.#library.model.clear_cache();
+    }
+  }
+
+  idOf(token: string): number | undefined {
+    return this.#library.token_to_id(token);
+  }
+
+  vocabulary(): Vocabulary {
+    const isByteLevel = JSON.stringify(this.#definition.decoder).includes('"ByteLevel"');
+    const bytesOf = isByteLevel ? byteLevelBytes : sentencePieceBytes;
+    const tokenBytes = Array.from(this.#library.model.vocab, (token) =>
+      bytesOf(token ?? "").toString("latin1"),
+    );
+    for (const { id, content, special } of this.#definition.added_tokens) {
+      tokenBytes[id] = special ? "" : Buffer.from(content).toString("latin1");
+    }
+    return { tokenBytes, opensWithSpace: !isByteLevel };
+  }
+}

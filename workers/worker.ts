@@ -1,0 +1,127 @@
+import { randomUUID } from "node:crypto";
+import type { DomainId } from "../kvcache/domain.ts";
+import type { Owner } from "../kvcache/prefix-cache.ts";
+import type { Finish } from "../proto/generated/kvfence/v1/Finish.ts";
+import type { GenerateRequest__Output as GenerateRequest } from "../proto/generated/kvfence/v1/GenerateRequest.ts";
+import type { ModelFacts__Output as ModelFacts } from "../proto/generated/kvfence/v1/ModelFacts.ts";
+import type { PublicPrompt__Output as PublicPrompt } from "../proto/generated/kvfence/v1/PublicPrompt.ts";
+import type { Registration } from "../proto/generated/kvfence/v1/Registration.ts";
+import type { Reserves__Output as Reserves } from "../proto/generated/kvfence/v1/Reserves.ts";
+import type { Stats } from "../proto/generated/kvfence/v1/Stats.ts";
+import { BLOCK_TOKENS, type WorkerSettings } from "../proto/worker-settings.ts";
+import type { LoadedModel } from "./loaded-model.ts";
+import { kvFloatsPerToken } from "./onnx/kv-buffer.ts";
+import { Refusal } from "./refusal.ts";
+import { BlockStore } from "./serving/block-store.ts";
+import { DEFAULT_SAMPLING, Generator, type Job } from "./serving/generator.ts";
+import { PublicPrompts } from "./serving/public-prompts.ts";
+
+const SWEEP_INTERVAL_MS = 1000;
+const OPERATOR_LANE = ["operator"];
+
+/** The worker's operations, in the contract's own types but free of gRPC. */
+export class Worker {
+  readonly facts: ModelFacts;
+  readonly #model: LoadedModel;
+  readonly #store: BlockStore;
+  readonly #publicPrompts: PublicPrompts;
+  readonly #generator: Generator;
+  readonly #sweeper: NodeJS.Timeout;
+
+  constructor(model: LoadedModel, settings: WorkerSettings) {
+    this.#model = model;
+    this.#store = new BlockStore(settings);
+    this.#publicPrompts = new PublicPrompts(this.#store.cache);
+    this.#generator = new Generator(model, this.#store, settings.maxRunningRequests);
+    this.#sweeper = setInterval(() => this.#sweep(), SWEEP_INTERVAL_MS).unref();
+    this.facts = {
+      instanceId: randomUUID(),
+      source: settings.source,
+      architecture: model.architecture.name,
+      contextTokens: model.contextTokens,
+      blockTokens: BLOCK_TOKENS,
+      cacheTokens: this.#store.cache.stats().capacityBlocks * BLOCK_TOKENS,
+      kvBytesPerToken: kvFloatsPerToken(model.architecture) * Float32Array.BYTES_PER_ELEMENT,
+      eviction: settings.eviction,
+    };
+  }
+
+  generate(request: GenerateRequest, signal: AbortSignal, onText: Job["onText"]): Promise<Finish> {
+    const shared = this.#publicPrompts.prefixOf(request.publicPartition);
+    return this.#generator.generate({
+      lane: request.lane,
+      prompt: request.chat
+        ? { kind: "chat", messages: request.chat.messages }
+        : { kind: "text", text: request.text ?? "" },
+      partition: this.#store.cache.partition(ownerOf(request), shared),
+      sampling: request.sampling ?? DEFAULT_SAMPLING,
+      stop: request.stop,
+      maxOutputTokens: request.maxOutputTokens || this.#model.contextTokens,
+      signal,
+      onText,
+    });
+  }
+
+  async registerPublicPrompt(request: PublicPrompt, signal: AbortSignal): Promise<Registration> {
+    const { partition, systemText, ttlMs } = request;
+    if (partition === "")
+      throw new Refusal("invalid_request", "A public prompt needs a partition.");
+    const opening = await this.#generator.encode(OPERATOR_LANE, { kind: "opening", systemText });
+    const prompt = opening.slice(0, opening.length - (opening.length % BLOCK_TOKENS));
+    const pin = (): number => this.#publicPrompts.pin(partition, prompt, performance.now(), ttlMs);
+
+    let pinnedTokens = pin();
+    if (pinnedTokens < prompt.length) {
+      const work = { prompt, partition: this.#store.cache.publicPartition(partition) };
+      pinnedTokens = await this.#generator.prefill(OPERATOR_LANE, work, signal, pin);
+    }
+    return { shareableTokens: prompt.length, pinnedTokens };
+  }
+
+  setReserves({ reserves }: Reserves): void {
+    try {
+      this.#store.cache.setReserves(
+        reserves.map(({ path, tokens }) => ({ path, blocks: Math.ceil(tokens / BLOCK_TOKENS) })),
+      );
+    } catch (error) {
+      throw error instanceof RangeError ? new Refusal("invalid_request", error.message) : error;
+    }
+  }
+
+  stats(): Stats {
+    const { freeBlocks, idleBlocks, pinnedBlocks, parties } = this.#store.cache.stats();
+    const publicBlocks = this.#publicPrompts.pinnedBlocks;
+    return {
+      freeBlocks,
+      idleBlocks,
+      pinnedBlocks: pinnedBlocks - publicBlocks,
+      publicBlocks,
+      parties,
+      runningRequests: this.#generator.admission.runningCount,
+      waitingRequests: this.#generator.admission.waitingCount,
+      computedTokens: this.#generator.computedTokens,
+      residentBytes: process.memoryUsage.rss(),
+    };
+  }
+
+  /** Only once every request has ended. */
+  async close(): Promise<void> {
+    clearInterval(this.#sweeper);
+    await Promise.all([this.#model.text.destroy(), this.#model.runner.destroy()]);
+  }
+
+  #sweep(): void {
+    this.#publicPrompts.dropLapsed(performance.now());
+    this.#store.cache.expire(performance.now());
+  }
+}
+
+function ownerOf({ owner }: GenerateRequest): Owner | undefined {
+  if (!owner?.domain || !owner.party) return undefined;
+  const accounts = owner.accounts.map(({ id, capTokens }) => ({
+    id,
+    capBlocks: Math.floor(capTokens / BLOCK_TOKENS),
+  }));
+  // The call carried the gateway's token, so this id came from its authentication.
+  return { domain: owner.domain as DomainId, party: { id: owner.party, accounts } };
+}
