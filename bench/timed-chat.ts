@@ -37,7 +37,8 @@ export async function timedChat(url: string, key: string, fields: object): Promi
       };
     },
   });
-  for await (const text of response.body.setEncoding("utf8")) parser.feed(text);
+  const decoder = new TextDecoder();
+  for await (const chunk of response.body) parser.feed(decoder.decode(chunk, { stream: true }));
   if (reply === undefined) throw new Error("the reply ended without its usage");
   return reply;
 }

@@ -1,5 +1,5 @@
 import { existsSync } from "node:fs";
-import { mkdir, readFile, rename, writeFile } from "node:fs/promises";
+import { mkdir, readFile, writeFile } from "node:fs/promises";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { EnvHttpProxyAgent, fetch, type RequestInit, type Response } from "undici";
@@ -37,8 +37,8 @@ export async function hubFolder(name: string, env: NodeJS.ProcessEnv): Promise<s
   const repository = new HubRepository(name, env);
   try {
     const commit = await repository.downloadInto(modelFolder);
-    await writeFile(`${pointerPath}.${process.pid}`, commit);
-    await rename(`${pointerPath}.${process.pid}`, pointerPath);
+    // A pointer cut short by a crash is not a commit, and is written again at the next start.
+    await writeFile(pointerPath, commit);
     return join(modelFolder, commit);
   } catch (error) {
     if (error instanceof InputError) throw error;

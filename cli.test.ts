@@ -1,0 +1,88 @@
+import { execFileSync } from "node:child_process";
+import { join } from "node:path";
+import OpenAI from "openai";
+import { expect, test } from "vitest";
+import { runCli, startCli } from "./testing/cli.ts";
+import { freePort } from "./testing/http-server.ts";
+import { needProgram, needRealModel } from "./testing/prerequisites.ts";
+import { scratchFolder } from "./testing/scratch.ts";
+
+const SERVE = ["serve", "--listen", "127.0.0.1:0"];
+
+test("the demo's printed lines show a miss, a hit and a neighbour's miss", async (context) => {
+  needProgram(context, "curl");
+  const gateway = startCli([...SERVE, "--source", "tiny"]);
+  const [script] = await gateway.waitFor(/ALICE=.*\$BOB.*?\n/s);
+  expect(gateway.output.stdout).toContain("its words mean nothing");
+  const replies = execFileSync("sh", ["-c", script], { encoding: "utf8" }).trim().split("\n");
+  const cached = replies.map(
+    (reply) => JSON.parse(reply).usage.prompt_tokens_details.cached_tokens,
+  );
+  expect(cached).toEqual([0, 192, 0]);
+
+  gateway.child.kill("SIGINT");
+  expect((await gateway.result).status).toBe(0);
+});
+
+test("the default model gives the official client a sensible answer", async (context) => {
+  await needRealModel(context);
+  const [, url, apiKey] = await startCli(SERVE).waitFor(/on (http\S+).*ALICE=(\S+)\n/s);
+  const { completions } = new OpenAI({ baseURL: `${url}/v1`, apiKey }).chat;
+  const messages = [{ role: "user", content: "What is the capital of France?" }];
+  const request = { model: "smol", messages, temperature: 0 };
+  for (const reply of [
+    await completions.create(request),
+    await completions.stream(request).finalChatCompletion(),
+  ]) {
+    expect(reply.choices[0]).toMatchObject({
+      message: { content: expect.stringContaining("Paris") },
+      finish_reason: "stop",
+    });
+  }
+});
+
+test("with no hub, the demo says how to start on tiny", async () => {
+  const env = {
+    HF_ENDPOINT: `http://127.0.0.1:${await freePort()}`,
+    KVFENCE_CACHE: scratchFolder(),
+  };
+  const { status, stderr } = await runCli(SERVE, env);
+  expect(status).toBe(1);
+  expect(stderr).toMatch(/the hub cannot be reached.*kvfence serve --source tiny/s);
+});
+
+test("the line from `keys new` admits its key", async () => {
+  const { stdout } = await runCli(["keys", "new", "--tenant", 'a: "b"', "--user", "007"]);
+  const [, apiKey, line] = /(kvf_\S+).*\n( {2}- .*)/s.exec(stdout);
+  const folder = scratchFolder({
+    "c.yaml": `models: { m: { engine: embedded, source: tiny } }\nkeys:\n${line}`,
+  });
+  const [, url] = await startCli([...SERVE, "--config", join(folder, "c.yaml")]).waitFor(
+    /on (http\S+).*Ready/s,
+  );
+  const reply = await new OpenAI({ baseURL: `${url}/v1`, apiKey }).completions.create({
+    model: "m",
+    prompt: "a",
+  });
+  expect(reply.usage.completion_tokens).toBe(16);
+});
+
+test.each([
+  [["serve", "--config", "no-such.yaml"], "no-such.yaml: no such file"],
+  [["serve", "--config", "package.json"], "package.json:2: name: unknown key"],
+  [["serve", "--listen", "nowhere"], "Expected host:port"],
+  [["serve", "--source", "./no-such"], "--source: expected a folder"],
+  [["worker", "--source", "tiny"], "KVFENCE_WORKER_TOKEN"],
+  [["bench", "worker", "--rounds", "0"], "Expected a whole number"],
+  [["frobnicate"], "unknown command"],
+])("%j exits 2", async (args, message) => {
+  expect(await runCli(args)).toMatchObject({ status: 2, stderr: expect.stringContaining(message) });
+});
+
+test("bench worker measures a real miss and a real hit", async () => {
+  const flags = "bench worker --source tiny --prompt-tokens 512 --rounds 1 --threads 1 --json";
+  const result = JSON.parse((await runCli(flags.split(" "))).stdout);
+  expect(result).toMatchObject({ schemaVersion: 1, promptTokens: expect.closeTo(512, -1) });
+  expect(result.promptTokens - result.cachedTokens).toBeLessThanOrEqual(16);
+  expect(result.worker.decodeTps).toBeGreaterThan(0);
+});

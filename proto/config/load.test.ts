@@ -1,0 +1,89 @@
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { scratchFolder } from "../../testing/scratch.ts";
+import { InputError } from "../input-error.ts";
+import { loadConfig } from "./load.ts";
+
+const variable = (name) => `\${${name}}`;
+const GOOD = `models:
+  m:
+    engine: embedded
+    source: tiny
+keys:
+  - { key: "${variable("KEY")}", tenant: acme, user: alice }
+`;
+
+function load(text, files = {}) {
+  const folder = scratchFolder({ "kvfence.yaml": text, ...files });
+  return loadConfig(join(folder, "kvfence.yaml"), { KEY: "very-secret-key\n" });
+}
+
+function mistakeIn(text, files) {
+  try {
+    load(text, files);
+  } catch (error) {
+    expect(error).toBeInstanceOf(InputError);
+    return error.message;
+  }
+  throw new Error("the config was accepted");
+}
+
+const inModel = (line) => GOOD.replace("keys:", `    ${line}\nkeys:`);
+
+test("fills in defaults and variables", () => {
+  expect(load(GOOD)).toMatchObject({
+    listen: { host: "127.0.0.1", port: 8080 },
+    models: { m: { cacheTokens: 32768, eviction: "fenced" } },
+    policies: { default: { scope: "user" } },
+    keys: [{ key: "very-secret-key", policy: "default" }],
+  });
+});
+
+test.each([
+  [inModel("cachetokens: 5"), "kvfence.yaml:5: models.m.cachetokens: unknown key"],
+  [inModel("cacheTokens: lots"), "kvfence.yaml:5: models.m.cacheTokens: expected number"],
+  [inModel("source: tiny"), "kvfence.yaml:5: source: this key is given twice"],
+  [
+    inModel("budgets: [{ tenant: acme, reserveTokens: 99999 }]"),
+    ":5: models.m.budgets: the reserves",
+  ],
+  [inModel("budgets: [{ tenant: acne, capTokens: 5 }]"), ":5: models.m.budgets[0]: no key belongs"],
+  [GOOD.replace("embedded", "magic"), ":3: models.m.engine: expected an engine"],
+  [GOOD.replace("tiny", "./nowhere"), ":4: models.m.source: expected a folder"],
+  [GOOD.replace("tenant: acme, ", ""), ":6: keys[0].tenant: this key is required"],
+  [GOOD.replace("alice", "007"), ":6: keys[0].user: expected text; put the value in quotes"],
+  [GOOD.replace("alice", "a, policy: toString"), ":6: keys[0].policy: no policy has this name"],
+  [GOOD.replace("KEY", "UNSET"), ":6: keys[0].key: the environment variable UNSET is not set"],
+  [GOOD.replaceAll('"', ""), ":6: inside { } or [ ], a variable must be in double quotes"],
+  [`${GOOD}  - { key: very-secret-key, tenant: b }`, ":7: keys[1]: the same key as keys[0]"],
+  [`${GOOD}  - { key: "very-secret-key, tenant: b }`, ":7: not valid YAML"],
+  [`${GOOD}secret: very-secret-key`, ":7: secret: expected at least 32 characters"],
+  [`${GOOD}listen: 8080`, ":7: listen: expected host:port"],
+  [`${GOOD}policies: { p: { scope: team } }`, ":7: policies.p.scope: expected one of"],
+  [`${GOOD}publicPrompts:\n  p: { file: gone.txt }`, ":8: publicPrompts.p.file: "],
+  [`${GOOD}publicPrompts:\n  p: { text: " " }`, ":8: publicPrompts.p.text: the prompt is empty"],
+  [`${GOOD}x: &x [*x]`, "aliases cannot be resolved"],
+  ["", "kvfence.yaml:1: expected a config"],
+])("names the file, line and key of mistake %#, and no secret", (text, expected) => {
+  const message = mistakeIn(text);
+  expect(message).toContain(expected);
+  expect(message).not.toContain("very-secret-key");
+});
+
+test.each([
+  ["CRLF and a byte-order mark", `\ufeff${GOOD.replaceAll("\n", "\r\n")}`],
+  ["UTF-16", Buffer.from(`\ufeff${GOOD}`, "utf16le")],
+])("reads a config saved with %s", (_, saved) => {
+  expect({ ...load(saved), state: "" }).toEqual({ ...load(GOOD), state: "" });
+});
+
+test("reads prompt files beside the config, and expands nothing in them", () => {
+  const config = load(
+    `${GOOD}publicPrompts:\n  a: { file: p.txt }\n  b: { text: "$${variable("KEY")}" }`,
+    { "p.txt": `\ufeffHello ${variable("KEY")}\r\n` },
+  );
+  expect(config.publicPrompts.map(({ text }) => text)).toEqual([
+    `Hello ${variable("KEY")}`,
+    variable("KEY"),
+  ]);
+});

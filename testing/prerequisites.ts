@@ -1,0 +1,25 @@
+import { spawnSync } from "node:child_process";
+import { DEFAULT_SOURCE } from "../proto/worker-settings.ts";
+import { hubFolder } from "../workers/model/hub.ts";
+
+/** Skips the test with a reason, or fails it where nothing may be missing, as in CI. */
+export function missing(context, reason) {
+  if (process.env.KVFENCE_TEST_STRICT) throw new Error(`This test may not skip here: ${reason}`);
+  return context.skip(reason);
+}
+
+let download;
+
+/** The default model's folder, downloaded once. */
+export async function needRealModel(context) {
+  download ??= hubFolder(DEFAULT_SOURCE, process.env);
+  return download.catch((error) => missing(context, error.message.split("\n")[0]));
+}
+
+export function hasProgram(program) {
+  return spawnSync(program, ["--version"]).error === undefined;
+}
+
+export function needProgram(context, program) {
+  if (!hasProgram(program)) missing(context, `${program} is not on the PATH`);
+}

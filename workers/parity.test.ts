@@ -1,0 +1,64 @@
+import { readFileSync } from "node:fs";
+import { expect, onTestFinished, test } from "vitest";
+import { DEFAULT_SOURCE, workerSettingsSchema } from "../proto/worker-settings.ts";
+import { needRealModel } from "../testing/prerequisites.ts";
+import { scratchFolder } from "../testing/scratch.ts";
+import { loadModel } from "./loaded-model.ts";
+import { writeTinyModel } from "./model/tiny.ts";
+import { BlockStore } from "./serving/block-store.ts";
+import { Sequence } from "./serving/sequence.ts";
+
+const readJson = (path) => JSON.parse(readFileSync(new URL(path, import.meta.url), "utf8"));
+const REFERENCE = readJson("./fixtures/transformers-greedy.json").cases;
+const VARIANTS = readJson("./testing/tiny-variants.json");
+const OWNER = { domain: "d", party: { id: "p", accounts: [] } };
+
+async function greedy(model, store, prompt, count) {
+  const sampling = { temperature: 0, biases: [] };
+  const partition = store.cache.partition(OWNER);
+  const sequence = new Sequence(model.runner, store, {
+    prompt,
+    partition,
+    sampling,
+    bannedTokens: [],
+  });
+  const output = [];
+  while (output.length < count) {
+    const token = await sequence.advance();
+    if (token !== undefined) output.push(token);
+  }
+  await sequence.close();
+  return { output, cachedTokens: sequence.cachedTokens };
+}
+
+async function expectParity(source, cases) {
+  const settings = workerSettingsSchema.parse({ source, threads: 1 });
+  const model = await loadModel(settings);
+  onTestFinished(() => Promise.all([model.text.destroy(), model.runner.destroy()]));
+
+  for (const { messages, prompt, output } of cases) {
+    const chat = messages.map((message) => ({ ...message, toolCalls: [] }));
+    expect(await model.text.encode({ kind: "chat", messages: chat })).toEqual(prompt);
+
+    const store = new BlockStore(settings);
+    expect(await greedy(model, store, prompt, 32)).toEqual({ output, cachedTokens: 0 });
+    const cachedTokens = 16 * Math.floor((prompt.length - 1) / 16);
+    expect(await greedy(model, store, prompt, 32)).toEqual({ output, cachedTokens });
+
+    // This prompt also hits on blocks that decode steps made.
+    const resumed = await greedy(model, store, [...prompt, ...output.slice(0, 24)], 8);
+    expect(resumed.output).toEqual(output.slice(24));
+    expect(resumed.cachedTokens).toBeGreaterThan(prompt.length);
+  }
+}
+
+test("the default model's greedy tokens equal those of transformers, cold and cached", async (context) => {
+  expect(REFERENCE[DEFAULT_SOURCE]).toHaveLength(10);
+  await expectParity(await needRealModel(context), REFERENCE[DEFAULT_SOURCE]);
+}, 300_000);
+
+test.each(Object.keys(VARIANTS))("so do those of a seeded %s model", async (name) => {
+  const folder = scratchFolder();
+  await writeTinyModel(folder, VARIANTS[name]);
+  await expectParity(folder, REFERENCE[name]);
+});

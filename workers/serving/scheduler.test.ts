@@ -1,0 +1,59 @@
+import { expect, test } from "vitest";
+import { Admission } from "./admission.ts";
+import { Scheduler } from "./scheduler.ts";
+
+/** Runs requests whose steps take simulated time, and returns each user's share of it. */
+async function sharesOf(requests) {
+  let nowMs = 0;
+  const scheduler = new Scheduler(() => nowMs);
+  const usedMs = {};
+  const work = requests.map(async ({ lane, stepMs }) => {
+    const turns = scheduler.join(lane);
+    while (nowMs < 20_000) {
+      await turns.take(async () => {
+        nowMs += stepMs;
+        usedMs[lane[1]] = (usedMs[lane[1]] ?? 0) + stepMs;
+      });
+    }
+    turns.leave();
+  });
+  await Promise.all(work);
+  return Object.fromEntries(Object.entries(usedMs).map(([user, ms]) => [user, ms / nowMs]));
+}
+
+const about = (share) => expect.closeTo(share, 1);
+
+test("short decode steps get as much time as a neighbour's long prefill chunks", async () => {
+  const requests = [
+    { lane: ["t", "bob"], stepMs: 250 },
+    { lane: ["t", "alice"], stepMs: 10 },
+  ];
+  expect(await sharesOf(requests)).toEqual({ alice: about(0.5), bob: about(0.5) });
+});
+
+test("more requests, end users or users gain no time", async () => {
+  const lanes = [
+    ["t", "alice", "p"],
+    ["u", "zoe", "p"],
+    ...[1, 2, 3, 4].map((n) => ["t", "bob", `p${n}`]),
+  ];
+  const shares = await sharesOf(lanes.map((lane) => ({ lane, stepMs: 20 })));
+  expect(shares).toEqual({ zoe: about(0.5), alice: about(0.25), bob: about(0.25) });
+});
+
+test("one caller's flood neither takes every place nor fills the queue", async () => {
+  const admission = new Admission(4);
+  const cancel = new AbortController();
+  const flood = Array.from({ length: 300 }, () => {
+    const signal = AbortSignal.any([cancel.signal]);
+    const hold = () => new Promise((resolve) => signal.addEventListener("abort", resolve));
+    return admission.run(["t", "bob"], signal, hold).catch((error) => error.code);
+  });
+  expect([admission.runningCount, admission.waitingCount]).toEqual([2, 256]);
+  expect(await admission.run(["t", "alice"], cancel.signal, async () => "served")).toBe("served");
+  expect(await flood.at(-1)).toBe("overloaded");
+
+  cancel.abort();
+  await Promise.all(flood);
+  expect([admission.runningCount, admission.waitingCount]).toEqual([0, 0]);
+});
