@@ -1,0 +1,236 @@
+"""Runs vLLM's OpenAI server on a CPU from the PyPI wheel, which has kernels only for CUDA.
+
+    python vllm_without_kernels.py MODEL [vllm serve flags]
+
+Real: the HTTP server, request models, chat renderer, tokenizer, tool parsers, scheduler, block
+hashing, KV cache manager, CPU worker, model code and weights. Attention reads the blocks that the
+scheduler assigns, so a cache hit skips real work and a wrong hit gives wrong text.
+
+Replaced, in memory only:
+- The native operators marked @operator below, by plain PyTorch. A seed repeats its own output,
+  but not that of a native build.
+- The demand for Triton on x86. The model runner is the one vLLM uses on CPUs without Triton.
+- The CPU kernel's rule that a block is a multiple of 32 tokens, so that blocks can hold 16.
+- The defaults in ENVIRONMENT and FLAGS, which the caller can override.
+
+Written for vLLM 0.35.0 and unquantized Llama-style models. There is no speculative decoding,
+sliding window or tensor parallelism, and the timings say little about a real deployment.
+"""
+
+import os
+import sys
+from unittest.mock import patch
+
+ENVIRONMENT = {
+    "VLLM_TARGET_DEVICE": "cpu",
+    # Contact nothing but loopback.
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_OFFLINE": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    # Keep the worker inside the engine's process, on one thread.
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+    "OMP_NUM_THREADS": "1",
+}
+FLAGS = [
+    "--host=127.0.0.1",
+    "--enforce-eager",
+    "--dtype=float32",
+    "--block-size=16",
+    f"--kv-cache-memory-bytes={2**30}",
+    # Use vLLM's own PyTorch versions of the norm, rotary and activation layers.
+    '--compilation-config={"custom_ops": ["none"]}',
+]
+
+# vLLM spawns its engine process, which imports this file again. Everything outside the last
+# block therefore applies to both processes. The environment has to be set before the imports.
+for name, value in ENVIRONMENT.items():
+    os.environ.setdefault(name, value)
+
+import torch
+from vllm.platforms import current_platform
+
+
+def operator(function):
+    """Puts a function where vLLM looks for the native operator of that name."""
+    setattr(torch.ops._C, function.__name__, function)
+    return function
+
+
+def spans(requests, starts):
+    """Yields each request's row in the runner's state, and its range in the batch's tokens."""
+    starts = starts.tolist()
+    return zip(requests.tolist(), starts, starts[1:])
+
+
+@operator
+def init_cpu_memory_env(nodes):
+    """NUMA placement affects only speed."""
+
+
+@operator
+def get_scheduler_metadata(*_):
+    """This divides attention among native threads. It is unrelated to the request scheduler."""
+
+
+@operator
+def prepare_prefill_inputs_cpu(inputs, _lookahead, requests, starts, tokens, prompt_len, computed):
+    for request, start, end in spans(requests, starts):
+        done = int(computed[request])
+        if done < prompt_len[request]:
+            inputs[start:end] = tokens[request, done : done + end - start]
+
+
+@operator
+def prepare_pos_seq_lens_cpu(requests, starts, computed, positions, lengths):
+    lengths.zero_()
+    for row, (request, start, end) in enumerate(spans(requests, starts)):
+        done = int(computed[request])
+        positions[start:end] = torch.arange(done, done + end - start)
+        lengths[row] = done + end - start
+
+
+@operator
+def combine_sampled_and_draft_tokens_cpu(
+    inputs, requests, latest, starts, lengths, prompt_len, _drafts, _offsets, logit_count, _new
+):
+    assert logit_count == len(requests), "speculative decoding is not supported"
+    last = starts[1 : len(requests) + 1].long() - 1
+    decoding = lengths[: len(requests)] > prompt_len[requests]
+    inputs[last[decoding]] = latest[requests[decoding]].flatten().to(inputs.dtype)
+    return last
+
+
+@operator
+def gather_block_table_cpu(table, output, requests, block_counts, _rows):
+    for row, request in enumerate(requests.tolist()):
+        count = int(block_counts[request])
+        output[row, :count] = table[request, :count]
+
+
+@operator
+def compute_slot_mapping_cpu(table, slots, requests, starts, positions, block_size, enabled, pad):
+    slots.fill_(pad)
+    if enabled:
+        for request, start, end in spans(requests, starts):
+            at = positions[start:end]
+            slots[start:end] = table[request, at // block_size] * block_size + at % block_size
+
+
+@operator
+def cpu_attn_reshape_and_cache(keys, values, key_cache, value_cache, slots, *_):
+    """Both caches have the shape [block, head, token in block, channel]."""
+    (rows,) = torch.where(slots >= 0)
+    block_size = key_cache.shape[2]
+    blocks, offsets = slots[rows] // block_size, slots[rows] % block_size
+    key_cache[blocks, :, offsets] = keys[rows]
+    value_cache[blocks, :, offsets] = values[rows]
+
+
+@operator
+def cpu_attention_with_kv_cache(
+    queries, key_cache, value_cache, output, starts, lengths, scale, causal, alibi, window, table,
+    softcap, _metadata, sinks, *_,
+):
+    plain = causal and alibi is None and window == -1 and not softcap and sinks is None
+    assert plain, "only plain causal attention is supported"
+    block_size = key_cache.shape[2]
+    for row, (length, start, end) in enumerate(spans(lengths, starts)):
+        blocks = table[row, : (length + block_size - 1) // block_size]
+        keys, values = (
+            cache[blocks].transpose(0, 1).flatten(1, 2)[None, :, :length]
+            for cache in (key_cache, value_cache)
+        )
+        query = queries[start:end].transpose(0, 1)[None]
+        visible = torch.ones(end - start, length, dtype=torch.bool).tril(length - (end - start))
+        result = torch.nn.functional.scaled_dot_product_attention(
+            query, keys, values, attn_mask=visible, scale=scale, enable_gqa=True
+        )
+        output[start:end] = result[0].transpose(0, 1)
+
+
+@operator
+def apply_logit_bias_cpu(
+    logits, requests, positions, allowed_count, allowed, bias_count, biased, biases, min_length,
+    stop_count, may_stop_if_stuck, stops, _check,
+):
+    """Applies allowed_token_ids, logit_bias and min_tokens."""
+    for scores, request, position in zip(logits, requests.tolist(), positions.tolist()):
+        if allowed_count[request]:
+            banned = torch.ones_like(scores, dtype=torch.bool)
+            banned[allowed[request, : allowed_count[request]]] = False
+            scores[banned] = -torch.inf
+        scores[biased[request, : bias_count[request]]] += biases[request, : bias_count[request]]
+        if position + 1 < min_length[request]:
+            going_on = scores.clone()
+            going_on[stops[request, : stop_count[request]]] = -torch.inf
+            if going_on.isfinite().any() or not may_stop_if_stuck[request]:
+                scores.copy_(going_on)
+
+
+@operator
+def gumbel_sample_cpu(logits, requests, temperatures, seeds, positions, apply_temperature, *_):
+    chosen = logits.argmax(dim=-1)
+    for row, request in enumerate(requests.tolist()):
+        if temperature := float(temperatures[request]):
+            scores = logits[row].float() / (temperature if apply_temperature else 1)
+            seed = hash((int(seeds[request]), int(positions[row])))
+            generator = torch.Generator().manual_seed(seed)
+            chosen[row] = torch.multinomial(scores.softmax(0), 1, generator=generator).item()
+    return chosen
+
+
+@operator
+def post_update_cpu(
+    requests, computed, latest, histogram, sampled, sampled_count, _rejected, starts, tokens, total
+):
+    """Records a step: the tokens now in the cache, and the one sampled, if any."""
+    for row, (request, start, end) in enumerate(spans(requests, starts)):
+        if request < 0:
+            continue
+        computed[request] += end - start
+        if sampled_count[row]:
+            token = int(sampled[row, 0])
+            latest[request] = tokens[request, total[request]] = token
+            total[request] += 1
+            if histogram is not None:
+                histogram[request, token] += 1
+
+
+@operator
+def get_prompt_logprobs_token_ids_cpu(count, starts, requests, computed, tokens):
+    following = torch.zeros(count, dtype=torch.int64)
+    for request, start, end in spans(requests, starts):
+        rest = tokens[request, int(computed[request]) + 1 :][: end - start]
+        following[start : start + len(rest)] = rest
+    return following
+
+
+def relax_platform_checks():
+    from vllm.v1.attention.backend import MultipleOf
+    from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackend
+
+    platform = type(current_platform)
+    check_config = platform.check_and_update_config
+
+    def check_as_if_triton_worked(config):
+        with patch("vllm.triton_utils.HAS_TRITON", True):
+            check_config(config)
+
+    platform.check_and_update_config = staticmethod(check_as_if_triton_worked)
+    platform.uses_standalone_cpu_model_runner = staticmethod(lambda: True)
+    CPUAttentionBackend.get_supported_kernel_block_sizes = staticmethod(
+        lambda kv_cache_spec=None: [MultipleOf(16)]
+    )
+
+
+relax_platform_checks()
+
+if __name__ == "__main__":
+    from vllm.entrypoints.cli.main import main
+
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    sys.argv[1:] = ["serve", sys.argv[1], *FLAGS, *sys.argv[2:]]
+    main()
