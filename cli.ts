@@ -41,6 +41,13 @@ program
   .action(async (flags) => (await import("./workers/command.ts")).runWorker(flags));
 
 program
+  .command("doctor")
+  .description("check a config against its replicas, and show which promises hold on each")
+  .requiredOption("-c, --config <file>", "the config file")
+  .option("--json", "print JSON")
+  .action(async (flags) => (await import("./gateway/commands/doctor.ts")).runDoctor(flags));
+
+program
   .command("keys")
   .description("manage API keys")
   .command("new")
@@ -67,6 +74,16 @@ bench
   .option("--json", "print JSON")
   .option("--out <folder>", "also write worker.json there")
   .action(async (flags) => (await import("./bench/worker/command.ts")).runWorkerBench(flags));
+
+bench
+  .command("marker")
+  .description("measure what the marker costs on a model: tokens, repeats and accuracy")
+  .requiredOption("--url <url>", "the engine itself, not a gateway in front of it")
+  .requiredOption("--model <name>", "the engine's name for the model")
+  .addOption(new Option("--key <key>", "the engine's API key").env("KVFENCE_ENGINE_KEY"))
+  .option("--alternatives", "also try other wordings")
+  .option("--json", "print JSON")
+  .action(async (flags) => (await import("./bench/marker/command.ts")).runMarkerBench(flags));
 
 try {
   await program.parseAsync();

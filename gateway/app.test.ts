@@ -10,7 +10,12 @@ let gateway;
 
 beforeAll(async () => {
   gateway = await openGateway({
-    limits: { maxBodyBytes: 300_000, bodyTimeoutMs: 2000, drainTimeoutMs: 100 },
+    limits: {
+      maxBodyBytes: 300_000,
+      maxJsonValues: 100_000,
+      bodyTimeoutMs: 2000,
+      drainTimeoutMs: 100,
+    },
     policies: { default: { maxOutputTokens: 40 } },
   });
 });
@@ -133,7 +138,14 @@ test.each([
   [{ max_tokens: 0 }, 400, "invalid_request", "max_tokens"],
   [{ top_k: "many" }, 400, "invalid_request", "top_k"],
   [{ logit_bias: { 999999: 1 } }, 400, "invalid_request", null],
-  [{ tools: [tool(deep)] }, 400, "invalid_request", "tools[0].function.parameters"],
+  [{ tools: [tool(deep)] }, 400, "invalid_request", "tools"],
+  [{ junk: Array(140_000).fill(0) }, 400, "invalid_request", "junk"],
+  [
+    { messages: [{ role: "assistant", tool_calls: Array(90_000).fill({}) }] },
+    400,
+    "invalid_request",
+    "messages[0].tool_calls[0].id",
+  ],
   [{ n: 2 }, 400, "unsupported_parameter", "n"],
   [{ logprobs: true }, 400, "unsupported_parameter", "logprobs"],
   [{ guided_regex: "a+" }, 400, "unsupported_parameter", "guided_regex"],

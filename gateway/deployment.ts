@@ -25,7 +25,12 @@ export function assemble(config: Config, log: Logger): Deployment {
   const secret = config.secret ?? storedSecret(config.state);
   const keyring = new Keyring(config);
   const publicPrompts = new PublicPrompts(secret, config.publicPrompts);
-  const fleet = new Fleet(config, { secret, publicPrompts, callers: keyring.callers, log });
+  const fleet = new Fleet(config, {
+    secret,
+    prompts: publicPrompts.all,
+    callers: keyring.callers,
+    log,
+  });
   return {
     secret,
     limits: config.limits,

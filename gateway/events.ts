@@ -2,19 +2,37 @@
  * What every engine produces and every client API renders. A stream ends with one `finish`, or
  * throws a GatewayError.
  */
-export type GenerationEvent = TextEvent | FinishEvent;
+export type GenerationEvent = OutputEvent | FinishEvent;
+
+export type OutputEvent = TextEvent | ReasoningEvent | ToolCallEvent;
 
 export type EventStream = AsyncGenerator<GenerationEvent, void, undefined>;
 
 export interface TextEvent {
   readonly kind: "text";
-  /** May be empty: the first token is reported even if it completes no character. */
+  /** May be empty, for a token that completes no character. */
+  readonly text: string;
+  readonly logprobs?: readonly TokenLogprob[];
+}
+
+export interface ReasoningEvent {
+  readonly kind: "reasoning";
+  readonly text: string;
+}
+
+/** A piece of one tool call. Calls are numbered from 0, and their pieces may interleave. */
+export interface ToolCallEvent {
+  readonly kind: "toolCall";
+  readonly index: number;
+  readonly id?: string;
+  readonly name?: string;
+  /** The next part of its arguments. */
   readonly text: string;
 }
 
 export interface FinishEvent {
   readonly kind: "finish";
-  readonly reason: "stop" | "length";
+  readonly reason: "stop" | "length" | "tool_calls" | "content_filter";
   readonly usage?: Usage;
 }
 
@@ -23,4 +41,26 @@ export interface Usage {
   readonly outputTokens: number;
   /** Absent means unknown, not zero. */
   readonly cachedTokens?: number;
+  readonly reasoningTokens?: number;
+}
+
+export interface Alternative {
+  readonly token: string;
+  readonly logprob: number;
+  readonly bytes: readonly number[] | null;
+}
+
+export interface TokenLogprob extends Alternative {
+  readonly top: readonly Alternative[];
+}
+
+/** Roughly what an object costs in memory besides its text. */
+const OBJECT_BYTES = 64;
+
+/** Roughly the memory that holding an event takes. */
+export function sizeOf(event: GenerationEvent): number {
+  if (event.kind === "finish") return OBJECT_BYTES;
+  const logprobs = event.kind === "text" ? (event.logprobs ?? []) : [];
+  const objectCount = logprobs.reduce((count, { top }) => count + 1 + top.length, 1);
+  return event.text.length + objectCount * OBJECT_BYTES;
 }

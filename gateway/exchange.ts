@@ -3,15 +3,12 @@ import type { ParseRequest, Renderer } from "./apis/api.ts";
 import { errorBody } from "./apis/openai/reply.ts";
 import type { Deployment } from "./deployment.ts";
 import { GatewayError } from "./errors.ts";
-import type { EventStream, GenerationEvent, Usage } from "./events.ts";
+import { type EventStream, type GenerationEvent, sizeOf, type Usage } from "./events.ts";
 import { readJsonBody } from "./http/body.ts";
 import { placementHeaders, sessionOf } from "./http/headers.ts";
 import { errorHeaders, ReplyWriter } from "./http/reply-writer.ts";
 import { asGatewayError } from "./log.ts";
 import { admit, place } from "./placement.ts";
-
-/** Roughly what holding one event costs besides its text. */
-const EVENT_OVERHEAD_BYTES = 64;
 
 /** One request for a generation, from its first byte to its last. */
 export class Exchange {
@@ -78,7 +75,7 @@ export class Exchange {
     let heldBytes = 0;
     for await (const event of events) {
       if (event.kind === "finish") this.#usage = event.usage;
-      else heldBytes += event.text.length + EVENT_OVERHEAD_BYTES;
+      heldBytes += sizeOf(event);
       if (heldBytes > maxReplyBytes) {
         throw new GatewayError("reply_too_large", `The reply passed ${maxReplyBytes} bytes.`);
       }

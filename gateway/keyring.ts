@@ -1,4 +1,4 @@
-import type { Identity } from "../kvcache/domain.ts";
+import type { Claim, Identity, Narrowing } from "../kvcache/domain.ts";
 import { bearerTokenOf, sha256Hex } from "../proto/bearer-token.ts";
 import type { Config } from "../proto/config/config.ts";
 import { keyHashOf } from "../proto/config/cross-checks.ts";
@@ -8,6 +8,10 @@ import { GatewayError } from "./errors.ts";
 export interface Caller {
   readonly identity: Identity;
   readonly policy: Policy;
+}
+
+export function claimOf({ identity, policy }: Caller, narrowing: Narrowing = {}): Claim {
+  return { scope: policy.scope, identity, narrowing };
 }
 
 /** Finds callers by their key's hash, so that a lookup's timing says nothing about any key. */

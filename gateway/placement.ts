@@ -2,7 +2,7 @@ import { placeInDomain } from "../kvcache/domain.ts";
 import type { Deployment } from "./deployment.ts";
 import type { Engine, Job } from "./fleet/replica.ts";
 import { sortExtraFields } from "./isolation/extra-fields.ts";
-import type { Caller } from "./keyring.ts";
+import { type Caller, claimOf } from "./keyring.ts";
 import { type InferenceRequest, systemTextOf } from "./request.ts";
 
 export interface Admitted {
@@ -23,15 +23,15 @@ export function admit(asked: InferenceRequest, { policy }: Caller, engine: Engin
 /** The only source of jobs, so that no API and no engine can go around a domain. */
 export function place(
   request: Job["request"],
-  { identity, policy }: Caller,
+  caller: Caller,
   session: string | undefined,
   { secret, publicPrompts }: Deployment,
 ): Job {
-  const claim = { scope: policy.scope, identity, narrowing: { ...request.narrowing, session } };
+  const claim = claimOf(caller, { ...request.narrowing, session });
   return {
     request,
     claim,
     placement: placeInDomain(secret, claim),
-    publicPrompt: publicPrompts.match(identity.tenant, systemTextOf(request.input)),
+    publicPrompt: publicPrompts.match(caller.identity.tenant, systemTextOf(request.input)),
   };
 }

@@ -16,6 +16,8 @@ export interface InferenceRequest {
   readonly extraFields: JsonObject;
 }
 
+export const REASONING_EFFORTS = ["none", "minimal", "low", "medium", "high", "xhigh"] as const;
+
 export interface TextInput {
   readonly kind: "text";
   readonly text: string;
@@ -28,7 +30,7 @@ export interface ChatInput {
   readonly toolChoice?: ToolChoice;
   readonly allowsParallelToolCalls?: boolean;
   readonly responseFormat?: ResponseFormat;
-  readonly reasoningEffort?: string;
+  readonly reasoningEffort?: (typeof REASONING_EFFORTS)[number];
 }
 
 export interface Message {
@@ -43,7 +45,13 @@ export interface Message {
 
 export type ContentPart =
   | { readonly kind: "text"; readonly text: string }
-  | { readonly kind: "image"; readonly url: string; readonly detail?: string };
+  | {
+      readonly kind: "image";
+      readonly url: string;
+      readonly detail?: string;
+      /** Set by sealing, never by a caller. */
+      readonly cacheId?: string;
+    };
 
 export interface ToolCall {
   readonly id: string;

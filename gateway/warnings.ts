@@ -27,6 +27,11 @@ export function* configWarnings({
       yield `the public prompt ${name} lists the tenant ${tenant}, which has no key`;
     }
   }
+  for (const [name, model] of Object.entries(models)) {
+    if ("verify" in model && !model.verify) {
+      yield `the model ${name} has verify: false, so a replica that ignores salts would go unnoticed`;
+    }
+  }
   if (Object.values(models).some((model) => "source" in model && model.source === TINY_SOURCE)) {
     yield TINY_NOTICE;
   }

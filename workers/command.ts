@@ -19,8 +19,6 @@ export interface WorkerFlags extends Partial<WorkerSettings> {
   readonly tlsKey?: string;
 }
 
-const DRAIN_MS = 30_000;
-
 /** `kvfence worker`. */
 export async function runWorker(flags: WorkerFlags): Promise<void> {
   const { listen, token: givenToken, tlsCert, tlsKey, ...given } = flags;
@@ -39,7 +37,7 @@ export async function runWorker(flags: WorkerFlags): Promise<void> {
   console.log(`kvfence worker is serving ${settings.source} on ${url}`);
   if (settings.source === TINY_SOURCE) console.log(TINY_NOTICE);
   await stopRequested();
-  await worker.close(DRAIN_MS);
+  await worker.close();
 }
 
 function readTls(certificatePath?: string, keyPath?: string): ServerOptions["tls"] {

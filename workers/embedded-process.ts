@@ -9,13 +9,16 @@ process.title = "kvfence worker";
 const end = (): boolean => process.kill(process.pid, "SIGKILL");
 if (!process.connected) end();
 process.once("disconnect", end);
-// Ctrl-C reaches the whole process group, and the gateway still needs us while it drains.
+// A terminal or a service manager signals the whole group, and the gateway needs us as it drains.
 process.on("SIGINT", () => {});
 
 process.once("message", async ({ settings, token }: EmbeddedStart) => {
   const listen = { host: "127.0.0.1", port: 0 };
   const outcome = await startWorker({ settings, token, listen }).then(
-    ({ address }): EmbeddedOutcome => ({ kind: "listening", port: address.port }),
+    (worker): EmbeddedOutcome => {
+      process.once("SIGTERM", () => worker.close().finally(end));
+      return { kind: "listening", port: worker.address.port };
+    },
     (error): EmbeddedOutcome => ({
       kind: "failed",
       message: messageOf(error),

@@ -57,6 +57,6 @@ function contextTokensOf({ maxContextTokens }: Architecture, settings: WorkerSet
   const { contextTokens = Math.min(maxContextTokens, DEFAULT_MAX_CONTEXT_TOKENS) } = settings;
   if (contextTokens <= maxContextTokens) return contextTokens;
   throw new InputError(
-    `a context of ${contextTokens} tokens is past the model's ${maxContextTokens}`,
+    `contextTokens is ${contextTokens}, but the model's context is ${maxContextTokens}`,
   );
 }

@@ -9,6 +9,8 @@ import { grpcHandlers } from "./grpc-handlers.ts";
 import { loadModel } from "./loaded-model.ts";
 import { Worker } from "./worker.ts";
 
+const DRAIN_MS = 30_000;
+
 export interface ServerOptions {
   readonly settings: WorkerSettings;
   readonly listen: Address;
@@ -19,7 +21,7 @@ export interface ServerOptions {
 export interface RunningWorker {
   readonly address: Address;
   /** Lets accepted requests finish for up to `drainMs`, then cancels the rest. */
-  close(drainMs: number): Promise<void>;
+  close(drainMs?: number): Promise<void>;
 }
 
 /** Loads the model, then listens. */
@@ -50,7 +52,7 @@ export async function startWorker(options: ServerOptions): Promise<RunningWorker
 
   return {
     address: { host: listen.host, port },
-    async close(drainMs) {
+    async close(drainMs = DRAIN_MS) {
       for (const service of ["", WORKER_SERVICE_NAME]) health.setStatus(service, "NOT_SERVING");
       const deadline = setTimeout(() => server.forceShutdown(), drainMs);
       await new Promise((resolve) => server.tryShutdown(resolve));

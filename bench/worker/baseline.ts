@@ -2,12 +2,20 @@ import { spawn } from "node:child_process";
 import { createInterface } from "node:readline";
 import { InputError } from "../../proto/input-error.ts";
 import { packageFile } from "../../proto/package-files.ts";
-import type { TimedReply } from "../timed-chat.ts";
+
+/** One generation, by either side. */
+export interface Timing {
+  readonly firstTokenMs: number;
+  readonly lastByteMs: number;
+  readonly promptTokens: number;
+  readonly cachedTokens: number;
+  readonly outputTokens: number;
+}
 
 /** Python's transformers on the same model, idle between measurements. */
 export interface Baseline {
   readonly version: string;
-  measure(promptTokens: number, outputTokens: number): Promise<TimedReply>;
+  measure(promptTokens: number, outputTokens: number): Promise<Timing>;
   stop(): void;
 }
 
@@ -34,7 +42,7 @@ export async function startBaseline(
     version: await nextAnswer<string>(),
     measure(promptTokens, outputTokens) {
       child.stdin.write(`${promptTokens} ${outputTokens}\n`);
-      return nextAnswer<TimedReply>();
+      return nextAnswer<Timing>();
     },
     stop: () => child.stdin.end(),
   };

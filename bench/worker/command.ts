@@ -5,9 +5,9 @@ import { join, resolve } from "node:path";
 import { sha256Hex } from "../../proto/bearer-token.ts";
 import { InputError } from "../../proto/input-error.ts";
 import { DEFAULT_SOURCE, defaultThreads, TINY_SOURCE } from "../../proto/worker-settings.ts";
+import { ChatEndpoint } from "../chat-endpoint.ts";
 import { randomKey, startGatewayProcess } from "../gateway-process.ts";
 import { formatTable } from "../table.ts";
-import { timedChat } from "../timed-chat.ts";
 import { type Baseline, startBaseline } from "./baseline.ts";
 import { type Ask, type Measured, measure, type Plan, SHORT_PROMPT_TOKENS } from "./measure.ts";
 
@@ -51,9 +51,9 @@ async function measureThroughGateway(
     models: { model },
     keys: [{ key, tenant: "bench", user: "bench" }],
   });
-  const ask: Ask = (text, outputTokens) =>
-    timedChat(gateway.url, key, {
-      model: "model",
+  const endpoint = new ChatEndpoint(gateway.url, "model");
+  const ask: Ask = async (text, outputTokens) => {
+    const reply = await endpoint.ask(key, {
       messages: [{ role: "user", content: text }],
       max_tokens: outputTokens,
       temperature: 0,
@@ -61,6 +61,9 @@ async function measureThroughGateway(
       // A salt for each text, so that a miss does not even reuse the template's opening.
       cache_salt: sha256Hex(text),
     });
+    const { promptTokens = 0, cachedTokens = 0 } = reply;
+    return { ...reply, promptTokens, cachedTokens, outputTokens: reply.outputTokens ?? 0 };
+  };
 
   let baseline: Baseline | undefined;
   try {
@@ -68,6 +71,7 @@ async function measureThroughGateway(
     return await measure(ask, baseline, flags);
   } finally {
     baseline?.stop();
+    await endpoint.close();
     await gateway.stop();
   }
 }

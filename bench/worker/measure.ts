@@ -1,7 +1,6 @@
 import { randomInt } from "node:crypto";
 import { median } from "../quantile.ts";
-import type { TimedReply } from "../timed-chat.ts";
-import type { Baseline } from "./baseline.ts";
+import type { Baseline, Timing } from "./baseline.ts";
 
 export const SHORT_PROMPT_TOKENS = 128;
 
@@ -14,7 +13,7 @@ export interface Plan {
   readonly rounds: number;
 }
 
-export type Ask = (text: string, outputTokens: number) => Promise<TimedReply>;
+export type Ask = (text: string, outputTokens: number) => Promise<Timing>;
 
 /** Medians over the rounds, in tokens a second. */
 export interface Rates {
@@ -34,8 +33,8 @@ export interface Measured {
 }
 
 interface Samples {
-  readonly long: TimedReply[];
-  readonly short: TimedReply[];
+  readonly long: Timing[];
+  readonly short: Timing[];
 }
 
 /** Alternates the worker and the baseline, so that a noisy machine slows both alike. */
@@ -47,7 +46,7 @@ export async function measure(
   const freshText = await textMaker(ask);
   const ours: Samples = { long: [], short: [] };
   const theirs: Samples = { long: [], short: [] };
-  const hits: TimedReply[] = [];
+  const hits: Timing[] = [];
   await baseline?.measure(SHORT_PROMPT_TOKENS, 2);
 
   for (let round = 1; round <= plan.rounds; round++) {
@@ -88,9 +87,9 @@ async function textMaker(ask: Ask): Promise<(promptTokens: number) => string> {
 }
 
 function ratesOf({ long, short }: Samples): Rates {
-  const prefillTps = ({ promptTokens, cachedTokens, firstTokenMs }: TimedReply): number =>
+  const prefillTps = ({ promptTokens, cachedTokens, firstTokenMs }: Timing): number =>
     (1000 * (promptTokens - cachedTokens)) / firstTokenMs;
-  const decodeTps = ({ outputTokens, firstTokenMs, lastByteMs }: TimedReply): number =>
+  const decodeTps = ({ outputTokens, firstTokenMs, lastByteMs }: Timing): number =>
     (1000 * (outputTokens - 1)) / (lastByteMs - firstTokenMs);
   return {
     prefillTps: median(long.map(prefillTps)),

@@ -3,8 +3,6 @@ import { formatPath } from "../../proto/config/mistake.ts";
 import { GatewayError } from "../errors.ts";
 import type { JsonObject } from "../request.ts";
 
-/** Real schemas nest a dozen levels. Far deeper ones overflow the stack of whatever walks them. */
-const MAX_JSON_DEPTH = 64;
 const MAX_PARAM_LENGTH = 128;
 
 /** An optional field, where null means absent. */
@@ -15,17 +13,42 @@ export function optional<Schema extends z.ZodType>(
 }
 
 /** An object that is passed on as the caller wrote it, such as a JSON Schema. */
-export const freeObject = z
-  .custom<JsonObject>(isJsonObject, "expected an object")
-  .refine((value) => isShallow(value), `nested more than ${MAX_JSON_DEPTH} levels deep`);
+export const freeObject = z.custom<JsonObject>(isJsonObject, "expected an object");
+
+/** A list that stops at its first bad item. `z.array` would build an error for every one. */
+export function listOf<Schema extends z.ZodType>(
+  item: Schema,
+  maxItems: number = Number.POSITIVE_INFINITY,
+): z.ZodType<z.output<Schema>[]> {
+  return z
+    .custom<unknown[]>(Array.isArray, {
+      error: ({ input }) => (input === undefined ? "this field is required" : "expected a list"),
+    })
+    .refine((list) => list.length <= maxItems, {
+      error: `expected at most ${maxItems} items`,
+      abort: true,
+    })
+    .transform((list, context) => {
+      const items: z.output<Schema>[] = [];
+      for (const [index, value] of list.entries()) {
+        const { data, error } = item.safeParse(value);
+        const issue = error?.issues[0];
+        if (issue) {
+          context.addIssue({
+            code: "custom",
+            message: issue.message,
+            path: [index, ...issue.path],
+          });
+          return z.NEVER;
+        }
+        items.push(data as z.output<Schema>);
+      }
+      return items;
+    });
+}
 
 export function isJsonObject(value: unknown): value is JsonObject {
   return typeof value === "object" && value !== null && !Array.isArray(value);
-}
-
-export function isShallow(value: unknown, depthLeft: number = MAX_JSON_DEPTH): boolean {
-  if (typeof value !== "object" || value === null) return true;
-  return depthLeft > 0 && Object.values(value).every((child) => isShallow(child, depthLeft - 1));
 }
 
 /** Parses a caller's input, or throws a 400 that names the first bad field and not its value. */
@@ -37,11 +60,12 @@ export function parseFields<Schema extends z.ZodType>(
   if (result.success) return result.data;
   const [issue] = result.error.issues;
   const problem = issue?.message.replace(/^Invalid (input|option): /, "") ?? "not valid";
-  const param = formatPath(issue?.path ?? []).slice(0, MAX_PARAM_LENGTH);
+  const param = formatPath(issue?.path ?? []);
   throw invalid(param, problem.endsWith("received undefined") ? "this field is required" : problem);
 }
 
-export function invalid(param: string, problem: string): GatewayError {
+export function invalid(field: string, problem: string): GatewayError {
+  const param = field.slice(0, MAX_PARAM_LENGTH);
   return new GatewayError("invalid_request", `${param || "The body"}: ${problem}.`, {
     param: param || undefined,
   });

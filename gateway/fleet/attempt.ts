@@ -1,4 +1,5 @@
 import type { Limits } from "../../proto/config/limits.ts";
+import { timedOut } from "../deadline.ts";
 import { GatewayError } from "../errors.ts";
 import type { EventStream, GenerationEvent } from "../events.ts";
 import type { Generation, Job, Replica } from "./replica.ts";
@@ -71,8 +72,4 @@ export async function attempt(
     }
   }
   return { publicUse, events: relay(await next(limits.firstTokenTimeoutMs)) };
-}
-
-function timedOut(timeoutMs: number): GatewayError {
-  return new GatewayError("engine_timeout", `The model sent nothing for ${timeoutMs} ms.`);
 }

@@ -1,9 +1,10 @@
 import type { Config } from "../../proto/config/config.ts";
+import { isHttpModel } from "../../proto/config/models.ts";
 import type { EngineContext } from "../engines/context.ts";
+import { httpEngine } from "../engines/http/engine.ts";
 import { workerEngine } from "../engines/worker/engine.ts";
 import { GatewayError } from "../errors.ts";
 import { Model } from "./model.ts";
-import type { Replica } from "./replica.ts";
 
 /** All the models of a config. */
 export class Fleet {
@@ -13,7 +14,8 @@ export class Fleet {
   constructor(config: Config, deployment: Omit<EngineContext, "modelName">) {
     for (const [modelName, entry] of Object.entries(config.models)) {
       const log = deployment.log.child({ model: modelName });
-      const engine = workerEngine(entry, { ...deployment, modelName, log });
+      const context = { ...deployment, modelName, log };
+      const engine = isHttpModel(entry) ? httpEngine(entry, context) : workerEngine(entry, context);
       this.models.set(modelName, new Model(engine, deployment.secret, config.limits));
     }
   }
@@ -31,15 +33,18 @@ export class Fleet {
   }
 
   async start(): Promise<void> {
-    await Promise.all(this.#replicas().map((replica) => replica.start()));
+    const starts = [...this.models].map(([name, { engine }]) =>
+      Promise.all(engine.replicas.map((replica) => replica.start())).catch((error: Error) => {
+        error.message = `models.${name}: ${error.message}`;
+        throw error;
+      }),
+    );
+    await Promise.all(starts);
     this.#hasStarted = true;
   }
 
   async close(): Promise<void> {
-    await Promise.all(this.#replicas().map((replica) => replica.close()));
-  }
-
-  #replicas(): Replica[] {
-    return [...this.models.values()].flatMap((model) => model.engine.replicas);
+    const replicas = [...this.models.values()].flatMap((model) => model.engine.replicas);
+    await Promise.all(replicas.map((replica) => replica.close()));
   }
 }

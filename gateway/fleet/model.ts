@@ -4,6 +4,7 @@ import type { Limits } from "../../proto/config/limits.ts";
 import { GatewayError } from "../errors.ts";
 import { textOf } from "../request.ts";
 import { attempt, type Seat } from "./attempt.ts";
+import { poolOf } from "./pools.ts";
 import type { Engine, Generation, Job } from "./replica.ts";
 import { RetryBudget } from "./retry-budget.ts";
 
@@ -37,7 +38,7 @@ export class Model {
   /** Resolves at the first event. Until then the client has nothing, so a retry is safe. */
   async generate(job: Job, signal: AbortSignal): Promise<Generation> {
     this.#retries.countRequest();
-    let seats = this.#seats;
+    let seats = this.#seatsOf(job.claim.identity.tenant);
     for (let attempts = 1; ; attempts++) {
       const seat = this.#pick(seats, job);
       try {
@@ -49,6 +50,17 @@ export class Model {
         if (!isWorthRetrying || seats.length === 0 || !this.#retries.trySpend()) throw error;
       }
     }
+  }
+
+  /** A tenant's own replicas are all it gets, also when they are down. */
+  #seatsOf(tenant: string): readonly Seat[] {
+    const pool = poolOf(tenant, this.engine.replicas);
+    const seats = this.#seats.filter(({ replica }) => replica.pool === pool);
+    if (seats.length > 0) return seats;
+    throw new GatewayError(
+      "no_replica_for_tenant",
+      "All replicas of this model are dedicated to other tenants.",
+    );
   }
 
   #pick(seats: readonly Seat[], job: Job): Seat {

@@ -1,5 +1,6 @@
 import type { Claim, Placement } from "../../kvcache/domain.ts";
 import type { Stats__Output as Stats } from "../../proto/generated/kvfence/v1/Stats.ts";
+import type { Diagnosis } from "../doctor/diagnosis.ts";
 import { GatewayError } from "../errors.ts";
 import type { EventStream } from "../events.ts";
 import type { PublicPrompt } from "../isolation/public-prompts.ts";
@@ -29,6 +30,8 @@ export interface Generation {
 export interface Replica {
   /** The same on every gateway. Never shown to callers. */
   readonly name: string;
+  /** The tenant that it is dedicated to. */
+  readonly pool: string | undefined;
   /** It has been checked and warmed, and can serve at least some jobs. */
   readonly isReady: boolean;
   /** Resolves after the first check, whatever it found. Rejects if trying again would not help. */
@@ -37,6 +40,8 @@ export interface Replica {
   refusalOf(job: Job): GatewayError | undefined;
   /** Nothing is sent until the events are read. Aborting `signal` stops the engine's work. */
   generate(job: Job, signal: AbortSignal): Generation;
+  /** For `kvfence doctor`, in place of `start`. */
+  diagnose(signal: AbortSignal): Promise<Diagnosis>;
   /** Only our own workers have these. */
   stats?(): Promise<Stats | undefined>;
   close(): Promise<void>;

@@ -1,5 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 
+/** However often it is woken, a task rests this long between runs. */
+const MIN_REST_MS = 20;
+
 /** Runs a task again and again, never twice at once. The task handles its own failures. */
 export class Routine {
   readonly #task: (signal: AbortSignal) => Promise<void>;
@@ -34,7 +37,10 @@ export class Routine {
 
   async #repeat(): Promise<void> {
     for (;;) {
-      await sleep(this.#intervalMs, undefined, { signal: this.#pause.signal }).catch(() => {});
+      await sleep(MIN_REST_MS);
+      await sleep(this.#intervalMs - MIN_REST_MS, undefined, { signal: this.#pause.signal }).catch(
+        () => {},
+      );
       if (this.#stopping.signal.aborted) return;
       this.#pause = new AbortController();
       await this.#task(this.#stopping.signal);

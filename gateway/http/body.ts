@@ -6,6 +6,7 @@ import { systemCodeOf } from "../../proto/input-error.ts";
 import { isJsonObject } from "../apis/fields.ts";
 import { GatewayError } from "../errors.ts";
 import type { JsonObject } from "../request.ts";
+import { checkJsonBounds } from "./json-bounds.ts";
 
 type Decompress = (bytes: Buffer, options: { maxOutputLength: number }) => Promise<Buffer>;
 
@@ -52,6 +53,7 @@ export async function readJsonBody(request: IncomingMessage, limits: Limits): Pr
   }
   if (!isJsonObject(body))
     throw new GatewayError("invalid_json", "The body must be a JSON object.");
+  checkJsonBounds(body, limits);
   return body;
 }
 

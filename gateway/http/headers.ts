@@ -3,8 +3,9 @@ import { invalid } from "../apis/fields.ts";
 import type { Job } from "../fleet/replica.ts";
 
 const MAX_SESSION_LENGTH = 1024;
-const MAX_NAMED_FIELDS = 32;
 const MAX_FIELD_NAME_LENGTH = 64;
+/** Proxies commonly allow 4 KB for all of a reply's headers. */
+const MAX_LIST_LENGTH = 1024;
 
 export function sessionOf({ headers }: IncomingMessage): string | undefined {
   const session = headers["kvfence-session"]?.toString();
@@ -18,13 +19,18 @@ export function sessionOf({ headers }: IncomingMessage): string | undefined {
 export function placementHeaders(job: Job, ignoredFields: readonly string[]): OutgoingHttpHeaders {
   const headers: OutgoingHttpHeaders = { "kvfence-scope": job.placement.scope };
   if (job.publicPrompt) headers["kvfence-public-prompt"] = headerText(job.publicPrompt.name);
-  if (ignoredFields.length > 0) {
-    headers["kvfence-ignored-fields"] = ignoredFields
-      .slice(0, MAX_NAMED_FIELDS)
-      .map((name) => headerText(name.slice(0, MAX_FIELD_NAME_LENGTH)))
-      .join(", ");
-  }
+  if (ignoredFields.length > 0) headers["kvfence-ignored-fields"] = nameList(ignoredFields);
   return headers;
+}
+
+function nameList(names: readonly string[]): string {
+  let list = "";
+  for (const name of names) {
+    const longer = `${list}${list && ", "}${headerText(name.slice(0, MAX_FIELD_NAME_LENGTH))}`;
+    if (longer.length > MAX_LIST_LENGTH) break;
+    list = longer;
+  }
+  return list;
 }
 
 function headerText(text: string): string {

@@ -1,61 +1,83 @@
 import { derive, type Field } from "../../kvcache/derive.ts";
-import { type Claim, endUsersOf, isPerUser } from "../../kvcache/domain.ts";
+import { type Claim, endUsersOf, isPerUser, partyIdOf } from "../../kvcache/domain.ts";
 import type { Budget } from "../../proto/config/models.ts";
 import type { Account } from "../../proto/generated/kvfence/v1/Account.ts";
 import type { Reserve } from "../../proto/generated/kvfence/v1/Reserve.ts";
-import type { Caller } from "../keyring.ts";
+import { type Caller, claimOf } from "../keyring.ts";
 
-/** By default, one among several may fill this much of the level above it. */
+/** By default, one among several may fill this much of the unreserved room in the level above. */
 const DEFAULT_SHARE = 0.5;
 
-/** The tenant, then the user. Scope `shared` has no tenant, and it and scope `tenant` no user. */
-type Names = readonly [tenant: Field, user: Field];
+/** An account that the config's keys can reach. */
+interface Node {
+  readonly children: Map<string, Node>;
+  budget?: Budget;
+  /** The sum of what each child has reserved. */
+  reservedBelowTokens: number;
+}
 
 /** Turns a model's `budgets` and the default shares into the caps and reserves that a worker keeps. */
 export class Budgets {
-  readonly reserves: readonly Reserve[];
+  readonly reserves: Reserve[] = [];
   readonly #secret: string;
-  readonly #byAccount = new Map<string, Budget>();
-  readonly #usersByTenant = new Map<Field, Set<Field>>();
+  readonly #root = newNode();
 
   constructor(secret: string, budgets: readonly Budget[], callers: readonly Caller[]) {
     this.#secret = secret;
-    for (const { identity, policy } of callers) {
-      if (policy.scope === "request") continue;
-      const [tenant, user] = namesOf({ scope: policy.scope, identity, narrowing: {} });
-      this.#usersByTenant.set(
-        tenant,
-        (this.#usersByTenant.get(tenant) ?? new Set<Field>()).add(user),
-      );
+    for (const claim of callers.map((caller) => claimOf(caller))) {
+      if (claim.scope === "request") continue;
+      let node = this.#root;
+      for (const id of this.#pathOf(claim)) {
+        const child = node.children.get(id) ?? newNode();
+        node.children.set(id, child);
+        node = child;
+      }
     }
-    const reserves: Reserve[] = [];
-    for (const budget of budgets) {
-      const path = [this.#idOf([budget.tenant])];
-      if (budget.user !== undefined) path.push(this.#idOf([budget.tenant, budget.user]));
-      this.#byAccount.set(path.at(-1) ?? "", budget);
-      if (budget.reserveTokens !== undefined) reserves.push({ path, tokens: budget.reserveTokens });
-    }
-    this.reserves = reserves;
+    for (const budget of budgets) this.#add(budget);
+    sumReserves(this.#root);
   }
 
   /** The nested caps on a request's party, given the room that public prompts leave. */
   accountsOf(claim: Claim, privateTokens: number): Account[] {
-    const [tenant, user] = namesOf(claim);
+    const path = this.#pathOf(claim);
     const endUsers = endUsersOf(claim);
-    const levels = [
-      { names: [tenant], isAlone: this.#usersByTenant.size <= 1 },
-      { names: [tenant, user], isAlone: (this.#usersByTenant.get(tenant)?.size ?? 0) <= 1 },
-    ];
-    if (endUsers.length > 0) levels.push({ names: [tenant, user, ...endUsers], isAlone: false });
+    if (endUsers.length > 0) path.push(this.#idOf([path.at(-1), ...endUsers]));
 
+    let parent: Node | undefined = this.#root;
     let capTokens = privateTokens;
-    return levels.map(({ names, isAlone }) => {
-      const id = this.#idOf(names);
-      const budget = this.#byAccount.get(id);
-      const defaultTokens = Math.floor(capTokens * (isAlone ? 1 : DEFAULT_SHARE));
-      capTokens = budget?.capTokens ?? Math.max(defaultTokens, budget?.reserveTokens ?? 0);
+    return path.map((id) => {
+      const node = parent?.children.get(id);
+      // End users are not in the config, so there may always be several.
+      const share = node !== undefined && parent?.children.size === 1 ? 1 : DEFAULT_SHARE;
+      const unreservedTokens = Math.max(0, capTokens - (parent?.reservedBelowTokens ?? 0));
+      capTokens =
+        node?.budget?.capTokens ?? reservedBy(node) + Math.floor(share * unreservedTokens);
+      parent = node;
       return { id, capTokens };
     });
+  }
+
+  /** The tenant, the user, and the party that the key alone gives, which tells roles apart. */
+  #pathOf(claim: Claim): string[] {
+    const { scope, identity } = claim;
+    const tenant = scope === "shared" ? undefined : identity.tenant;
+    const user = isPerUser(scope) ? identity.user : undefined;
+    const keyParty = partyIdOf(this.#secret, { ...claim, narrowing: {} });
+    return [this.#idOf([tenant]), this.#idOf([tenant, user]), keyParty];
+  }
+
+  #add(budget: Budget): void {
+    const path = [this.#idOf([budget.tenant])];
+    if (budget.user !== undefined) path.push(this.#idOf([budget.tenant, budget.user]));
+    const node = path.reduce<Node | undefined>(
+      (parent, id) => parent?.children.get(id),
+      this.#root,
+    );
+    // Its tenant uses other replicas.
+    if (node === undefined) return;
+    node.budget = budget;
+    if (budget.reserveTokens !== undefined)
+      this.reserves.push({ path, tokens: budget.reserveTokens });
   }
 
   #idOf(names: readonly Field[]): string {
@@ -63,9 +85,17 @@ export class Budgets {
   }
 }
 
-function namesOf({ scope, identity }: Claim): Names {
-  return [
-    scope === "shared" ? undefined : identity.tenant,
-    isPerUser(scope) ? identity.user : undefined,
-  ];
+function newNode(): Node {
+  return { children: new Map(), reservedBelowTokens: 0 };
+}
+
+function reservedBy(node: Node | undefined): number {
+  return Math.max(node?.budget?.reserveTokens ?? 0, node?.reservedBelowTokens ?? 0);
+}
+
+function sumReserves(node: Node): void {
+  for (const child of node.children.values()) {
+    sumReserves(child);
+    node.reservedBelowTokens += reservedBy(child);
+  }
 }

@@ -160,7 +160,8 @@ test("a prompt file saved on Windows matches either kind of line ending", async 
 
 describe("budgets", () => {
   const CACHE_TOKENS = 4096;
-  const withCache = (settings) =>
+  const KEYS = [user("alice"), user("bob"), user("carol"), user("zoe", { tenant: "globex" })];
+  const withCache = (settings, keys = KEYS) =>
     gatewayForTest({
       models: {
         m: {
@@ -171,7 +172,7 @@ describe("budgets", () => {
           ...settings,
         },
       },
-      keys: [user("alice"), user("bob"), user("carol"), user("zoe", { tenant: "globex" })],
+      keys,
     });
 
   async function flood(gateway, name, named) {
@@ -216,6 +217,22 @@ describe("budgets", () => {
     const gateway = await withCache({ budgets });
     for (const name of ["bob", "carol", "zoe"]) await flood(gateway, name, sessions);
     expect((await repeatOf(gateway, "alice")).cached).toBe(cached);
+  });
+
+  test("a large reserve leaves the rest of the cache to be shared as usual", async () => {
+    const gateway = await withCache({
+      budgets: [{ tenant: "acme", user: "alice", reserveTokens: 2048 }],
+    });
+    await flood(gateway, "zoe", sessions);
+    await flood(gateway, "bob", sessions);
+    expectFullHit(await repeatOf(gateway, "carol"));
+  });
+
+  test("a planner's flood leaves room for the same user's reader", async () => {
+    const keys = ["planner", "reader"].map((role) => user(role, { user: "alice", role }));
+    const gateway = await withCache({}, keys);
+    await flood(gateway, "planner", sessions);
+    expectFullHit(await repeatOf(gateway, "reader"));
   });
 
   test("idle private blocks expire, and public ones do not", async () => {

@@ -1,5 +1,6 @@
 import { derive } from "../../kvcache/derive.ts";
 import type { PublicPromptConfig } from "../../proto/config/config.ts";
+import type { Tool } from "../request.ts";
 import { PrefixIndex } from "./prefix-index.ts";
 
 /** One spelling of a registered prompt, for one audience. */
@@ -8,6 +9,8 @@ export interface PublicPrompt {
   readonly text: string;
   /** Set where only this tenant's users share it. */
   readonly tenant?: string;
+  /** The lists of tool definitions that were registered with this text. */
+  readonly toolSets: readonly (readonly Tool[])[];
   /** Names its public partition. */
   readonly partition: string;
 }
@@ -22,7 +25,9 @@ export class PublicPrompts {
     const byAudience = new Map<string | undefined, Map<string, PublicPrompt>>();
     for (const prompt of configs.flatMap((config) => expand(secret, config))) {
       const prompts = byAudience.get(prompt.tenant) ?? new Map<string, PublicPrompt>();
-      if (!prompts.has(prompt.text)) prompts.set(prompt.text, prompt);
+      const earlier = prompts.get(prompt.text);
+      const toolSets = [...(earlier?.toolSets ?? []), ...prompt.toolSets];
+      prompts.set(prompt.text, { ...(earlier ?? prompt), toolSets });
       byAudience.set(prompt.tenant, prompts);
     }
     this.all = [...byAudience.values()].flatMap((prompts) => [...prompts.values()]);
@@ -38,7 +43,10 @@ export class PublicPrompts {
   }
 }
 
-function expand(secret: string, { name, text, tenants }: PublicPromptConfig): PublicPrompt[] {
+function expand(
+  secret: string,
+  { name, text, tenants, tools }: PublicPromptConfig,
+): PublicPrompt[] {
   // A file saved on Windows matches clients that send it as saved, and clients that send line feeds.
   const spellings = new Set([text.replace(/\r\n?/g, "\n"), text]);
   return (tenants ?? [undefined]).flatMap((tenant) =>
@@ -46,6 +54,7 @@ function expand(secret: string, { name, text, tenants }: PublicPromptConfig): Pu
       name,
       text: spelling,
       tenant,
+      toolSets: tools?.length ? [tools.map((tool) => tool.function)] : [],
       partition: derive(secret, "public partition", [tenant, spelling]),
     })),
   );

@@ -1,7 +1,14 @@
 import { sha256Hex } from "../bearer-token.ts";
 import { BLOCK_TOKENS } from "../worker-settings.ts";
+import type { ReplicaAddress } from "./fields.ts";
 import type { Mistake } from "./mistake.ts";
-import type { Budget, ModelEntry } from "./models.ts";
+import {
+  type Budget,
+  type EmbeddedModel,
+  isHttpModel,
+  type ModelEntry,
+  type WorkerModel,
+} from "./models.ts";
 import { type ConfigFile, DEFAULT_POLICY, type KeyEntry } from "./schema.ts";
 
 export function keyHashOf({ key, sha256 }: KeyEntry): string {
@@ -12,8 +19,11 @@ export function keyHashOf({ key, sha256 }: KeyEntry): string {
 export function* crossCheck(config: ConfigFile): Generator<Mistake> {
   yield* checkKeys(config);
   for (const [name, model] of Object.entries(config.models)) {
-    for (const { path, message } of checkBudgets(model, config.keys)) {
+    for (const { path, message } of isHttpModel(model) ? [] : checkBudgets(model, config)) {
       yield { path: ["models", name, "budgets", ...path], message };
+    }
+    for (const { path, message } of checkPools(model, config)) {
+      yield { path: ["models", name, "urls", ...path], message };
     }
   }
 }
@@ -30,14 +40,40 @@ function* checkKeys({ keys, policies, admin }: ConfigFile): Generator<Mistake> {
   }
 }
 
-function* checkBudgets(model: ModelEntry, keys: readonly KeyEntry[]): Generator<Mistake> {
+function* checkPools(model: ModelEntry, { keys, models }: ConfigFile): Generator<Mistake> {
+  const addressesOf = (entry: ModelEntry): ReplicaAddress[] => ("urls" in entry ? entry.urls : []);
+  const everyAddress = Object.values(models).flatMap(addressesOf);
+  for (const [index, { url, pool }] of addressesOf(model).entries()) {
+    if (pool === undefined) continue;
+    if (!keys.some(({ tenant }) => tenant === pool)) {
+      yield {
+        path: [index, "pool"],
+        message: "a pool names its tenant, and no key has this tenant",
+      };
+    }
+    if (everyAddress.some((other) => other.url === url && other.pool !== pool)) {
+      yield { path: [index, "pool"], message: "another model sends other tenants to this server" };
+    }
+  }
+}
+
+function* checkBudgets(
+  model: EmbeddedModel | WorkerModel,
+  { keys, policies }: ConfigFile,
+): Generator<Mistake> {
   const accounts = new Set<string>();
   for (const [index, { tenant, user }] of model.budgets.entries()) {
     const account = JSON.stringify([tenant, user]);
     if (accounts.has(account)) yield { path: [index], message: "this budget is given twice" };
     accounts.add(account);
-    if (!keys.some((key) => key.tenant === tenant && (user === undefined || key.user === user))) {
+    const own = keys.filter(
+      (key) => key.tenant === tenant && (user === undefined || key.user === user),
+    );
+    const scopes = user === undefined ? ["tenant", "user", "session"] : ["user", "session"];
+    if (own.length === 0) {
       yield { path: [index], message: "no key belongs to this tenant or user" };
+    } else if (!own.some(({ policy }) => scopes.includes(policies[policy]?.scope ?? "user"))) {
+      yield { path: [index], message: `this budget needs a key with scope ${scopes.join(" or ")}` };
     }
   }
   if (model.engine !== "embedded" || model.budgets.length === 0) return;

@@ -14,13 +14,13 @@ export const listenAddress = z.string(`expected ${ADDRESS_FORMS}`).transform((te
   return address ?? z.NEVER;
 });
 
-/** One server behind a model. With a `pool`, it serves that pool's tenants alone. */
+/** One server behind a model. With a `pool`, it serves the tenant of that name alone. */
 export interface ReplicaAddress {
   readonly url: string;
   readonly pool?: string;
 }
 
-/** A list of `url` or `{ url }`, where `normalise` gives each address its one spelling. */
+/** A list of `url` or `{ url, pool }`, where `normalise` gives each address its one spelling. */
 export function replicaList(
   normalise: (text: string) => string | undefined,
   expected: string,
@@ -32,7 +32,7 @@ export function replicaList(
   });
   const replica = z.preprocess(
     (entry) => (typeof entry === "string" ? { url: entry } : entry),
-    z.strictObject({ url }),
+    z.strictObject({ url, pool: name.optional() }),
   );
   return z
     .array(replica)

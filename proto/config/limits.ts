@@ -9,6 +9,10 @@ export const limitsSchema = z.strictObject({
   maxBodyBytes: positiveInt.max(64 * MEBIBYTE).default(8 * MEBIBYTE),
   /** A reply that is not streamed is held whole. */
   maxReplyBytes: positiveInt.default(16 * MEBIBYTE),
+  /** Real schemas nest a dozen levels. Far deeper ones overflow the stack of whatever walks them. */
+  maxJsonDepth: positiveInt.max(1000).default(64),
+  /** Checking a value blocks every other request for about a microsecond. */
+  maxJsonValues: positiveInt.default(200_000),
   /** Long agent runs reach a few thousand. Templates take time for each. */
   maxMessages: positiveInt.default(10_000),
   /** Past this a replica is refusing work or stuck, and more would only use our memory. */

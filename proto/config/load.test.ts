@@ -29,6 +29,8 @@ function mistakeIn(text, files) {
 }
 
 const inModel = (line) => GOOD.replace("keys:", `    ${line}\nkeys:`);
+const external = (settings) =>
+  GOOD.replace("\n", `\n  x: { urls: ["http://h"], engine: ${settings} }\n`);
 
 test("fills in defaults and variables", () => {
   expect(load(GOOD)).toMatchObject({
@@ -48,6 +50,22 @@ test.each([
     ":5: models.m.budgets: the reserves",
   ],
   [inModel("budgets: [{ tenant: acne, capTokens: 5 }]"), ":5: models.m.budgets[0]: no key belongs"],
+  [
+    inModel(
+      "budgets: [{ tenant: acme, user: alice, capTokens: 5 }]\npolicies: { default: { scope: tenant } }",
+    ),
+    ":5: models.m.budgets[0]: this budget needs a key with scope user",
+  ],
+  [external("llamacpp, publicMode: copy"), ":2: models.x.publicMode: llama.cpp has no salt"],
+  [
+    external("vllm, allowFields: [top_k, cache_salt]"),
+    ":2: models.x.allowFields[1]: this field could steer",
+  ],
+  [external("vllm").replace("http://", ""), ":2: models.x.urls[0].url: expected an http://"],
+  [
+    external("vllm").replace('"http://h"', '{ url: "http://h", pool: acne }'),
+    "urls[0].pool: a pool names its tenant",
+  ],
   [GOOD.replace("embedded", "magic"), ":3: models.m.engine: expected an engine"],
   [GOOD.replace("tiny", "./nowhere"), ":4: models.m.source: expected a folder"],
   [GOOD.replace("tenant: acme, ", ""), ":6: keys[0].tenant: this key is required"],

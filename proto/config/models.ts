@@ -1,7 +1,9 @@
 import { z } from "zod";
 import { formatAddress, parseAddress } from "../address.ts";
+import { SERVER_URL_FORMS, serverRootOf } from "../server-url.ts";
 import { positiveInt, workerSettingsSchema, workerTokenSchema } from "../worker-settings.ts";
-import { name, replicaList } from "./fields.ts";
+import { mayReachEngine } from "./engine-fields.ts";
+import { credential, name, replicaList } from "./fields.ts";
 
 const budgetSchema = z
   .strictObject({
@@ -43,14 +45,55 @@ const workerSchema = z.strictObject({
   ...ownWorkerFields,
 });
 
-export const modelSchema = z.discriminatedUnion("engine", [embeddedSchema, workerSchema], {
-  error: "expected an engine: embedded or worker",
-});
+const httpSchema = z
+  .strictObject({
+    engine: z.enum(["vllm", "sglang", "llamacpp", "openai"]),
+    urls: replicaList(serverRootOf, `expected ${SERVER_URL_FORMS}`),
+    upstreamModel: z.string().min(1).optional(),
+    apiKey: credential.optional(),
+    caFile: z.string().optional(),
+    publicMode: z.enum(["marker", "copy"]).default("marker"),
+    verify: z.boolean().default(true),
+    cache: z.enum(["prefix", "none"]).default("prefix"),
+    templateArguments: z.record(z.string(), z.unknown()).default({}),
+    allowFields: z
+      .array(
+        z.string().refine(mayReachEngine, "this field could steer the cache or change the prompt"),
+      )
+      .default([]),
+    probeIntervalMs: positiveInt.min(100).optional(),
+    /** For one request of a probe or a warm-up. */
+    probeTimeoutMs: positiveInt.default(120_000),
+    /** How long a proof counts while later probes prove nothing. */
+    verdictTtlMs: positiveInt.default(900_000),
+    ...commonFields,
+  })
+  .refine(({ engine, publicMode }) => engine !== "llamacpp" || publicMode === "marker", {
+    error: "llama.cpp has no salt, so it cannot do without the marker",
+    path: ["publicMode"],
+  })
+  .refine(({ probeIntervalMs = 0, verdictTtlMs }) => probeIntervalMs < verdictTtlMs, {
+    error: "expected less than verdictTtlMs, or proofs would run out between probes",
+    path: ["probeIntervalMs"],
+  });
 
+export const modelSchema = z.discriminatedUnion(
+  "engine",
+  [embeddedSchema, workerSchema, httpSchema],
+  {
+    error: "expected an engine: embedded, worker, vllm, sglang, llamacpp or openai",
+  },
+);
+
+export type HttpModel = z.output<typeof httpSchema>;
 export type Budget = z.output<typeof budgetSchema>;
 export type EmbeddedModel = z.output<typeof embeddedSchema>;
 export type WorkerModel = z.output<typeof workerSchema>;
 export type ModelEntry = z.output<typeof modelSchema>;
+
+export function isHttpModel(entry: ModelEntry): entry is HttpModel {
+  return entry.engine !== "embedded" && entry.engine !== "worker";
+}
 
 function normaliseWorkerUrl(text: string): string | undefined {
   const match = /^(?:(?:grpc|http)(s?):\/\/)?([^/]+)\/?$/.exec(text);

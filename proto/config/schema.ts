@@ -12,11 +12,22 @@ export const policySchema = z.strictObject({
   maxOutputTokens: positiveInt.default(4096),
 });
 
+// A request's tools are compared with these as text, so both list their fields in this order.
+const toolSchema = z.strictObject({
+  type: z.literal("function").optional(),
+  function: z.strictObject({
+    name: z.string().min(1),
+    description: z.string().optional(),
+    parameters: z.record(z.string(), z.unknown()).optional(),
+    strict: z.boolean().optional(),
+  }),
+});
+
 const publicPromptSchema = z
   .strictObject({
     text: z.string().optional(),
     file: z.string().min(1).optional(),
-    tools: z.array(z.record(z.string(), z.unknown())).optional(),
+    tools: z.array(toolSchema).optional(),
     tenants: z.array(name).min(1).optional(),
   })
   .refine(({ text, file }) => (text === undefined) !== (file === undefined), {

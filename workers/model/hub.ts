@@ -18,7 +18,7 @@ const OPTIONAL_FILES = [
 const COMMIT = /^[0-9a-f]{40}$/;
 const TINY_HINT =
   "To start with no download, use the built-in test model: kvfence serve --source tiny " +
-  "(in a config file, source: tiny).";
+  "(in a clone, npm start -- --source tiny; in a config file, source: tiny).";
 
 /**
  * The local folder of a hub model, downloading it first if need be. Once a model is whole in the

@@ -2,6 +2,7 @@ import { Refusal } from "../refusal.ts";
 import type { Lane } from "./fair-share.ts";
 
 const MAX_WAITING = 1024;
+const MAX_WAITING_PER_TENANT = 512;
 const MAX_WAITING_PER_CALLER = 256;
 
 interface Ticket {
@@ -12,7 +13,8 @@ interface Ticket {
 
 /**
  * Decides which requests hold working memory. One caller, meaning the first two names of a lane,
- * holds at most half of the places, and a free place goes to whoever has fewest.
+ * holds at most half of the places, and the last quarter are kept for tenants that hold none. A free
+ * place goes to whoever has fewest.
  */
 export class Admission {
   readonly #places: number;
@@ -56,6 +58,7 @@ export class Admission {
   #enqueue(ticket: Ticket): void {
     const isFull =
       this.#waiting.size >= MAX_WAITING ||
+      countAlike(this.#waiting, ticket, "tenant") >= MAX_WAITING_PER_TENANT ||
       countAlike(this.#waiting, ticket, "caller") >= MAX_WAITING_PER_CALLER;
     if (isFull) throw new Refusal("overloaded", "The model's queue is full. Try again shortly.");
     this.#waiting.add(ticket);
@@ -74,12 +77,15 @@ export class Admission {
   }
 
   #mostDeserving(): Ticket | undefined {
+    const isNearlyFull = this.#places - this.#running.size <= this.#places / 4;
     let best: Ticket | undefined;
     let bestRank = Number.POSITIVE_INFINITY;
     for (const ticket of this.#waiting) {
       const callerPlaces = countAlike(this.#running, ticket, "caller");
-      if (callerPlaces >= Math.ceil(this.#places / 2)) continue;
-      const rank = countAlike(this.#running, ticket, "tenant") * this.#places + callerPlaces;
+      const tenantPlaces = countAlike(this.#running, ticket, "tenant");
+      if (callerPlaces >= Math.ceil(this.#places / 2) || (isNearlyFull && tenantPlaces > 0))
+        continue;
+      const rank = tenantPlaces * this.#places + callerPlaces;
       if (rank < bestRank) [best, bestRank] = [ticket, rank];
     }
     return best;

@@ -41,16 +41,21 @@ test("more requests, end users or users gain no time", async () => {
   expect(shares).toEqual({ zoe: about(0.5), alice: about(0.25), bob: about(0.25) });
 });
 
-test("one caller's flood neither takes every place nor fills the queue", async () => {
-  const admission = new Admission(4);
+test.each([
+  { flooders: ["bob"], newcomer: ["t", "alice"], held: [4, 256] },
+  { flooders: ["bob", "carol", "dan"], newcomer: ["u", "zoe"], held: [6, 512] },
+])("a flood from $flooders leaves $newcomer a place", async ({ flooders, newcomer, held }) => {
+  const admission = new Admission(8);
   const cancel = new AbortController();
-  const flood = Array.from({ length: 300 }, () => {
+  const flood = Array.from({ length: 900 }, (_, index) => {
     const signal = AbortSignal.any([cancel.signal]);
     const hold = () => new Promise((resolve) => signal.addEventListener("abort", resolve));
-    return admission.run(["t", "bob"], signal, hold).catch((error) => error.code);
+    return admission
+      .run(["t", flooders[index % flooders.length]], signal, hold)
+      .catch((error) => error.code);
   });
-  expect([admission.runningCount, admission.waitingCount]).toEqual([2, 256]);
-  expect(await admission.run(["t", "alice"], cancel.signal, async () => "served")).toBe("served");
+  expect([admission.runningCount, admission.waitingCount]).toEqual(held);
+  expect(await admission.run(newcomer, cancel.signal, async () => "served")).toBe("served");
   expect(await flood.at(-1)).toBe("overloaded");
 
   cancel.abort();

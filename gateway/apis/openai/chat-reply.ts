@@ -1,5 +1,12 @@
-import type { FinishEvent, GenerationEvent } from "../../events.ts";
-import { OpenAiRenderer, textIn } from "./reply.ts";
+import { randomUUID } from "node:crypto";
+import type {
+  FinishEvent,
+  GenerationEvent,
+  OutputEvent,
+  TokenLogprob,
+  ToolCallEvent,
+} from "../../events.ts";
+import { logprobsIn, OpenAiRenderer, textIn } from "./reply.ts";
 
 const NAMES = {
   idPrefix: "chatcmpl",
@@ -9,6 +16,7 @@ const NAMES = {
 
 export class ChatRenderer extends OpenAiRenderer {
   #hasSentRole = false;
+  readonly #openedCalls = new Set<number>();
 
   constructor(model: string, streamsUsage: boolean) {
     super(NAMES, model, streamsUsage);
@@ -17,17 +25,79 @@ export class ChatRenderer extends OpenAiRenderer {
   protected chunkChoices(event: GenerationEvent): object[] {
     const choices = this.#hasSentRole ? [] : [choice({ role: "assistant", content: "" })];
     this.#hasSentRole = true;
-    if (event.kind === "finish") choices.push(choice({}, event.reason));
-    else if (event.text !== "") choices.push(choice({ content: event.text }));
+    if (event.kind === "finish") choices.push(choice({}, null, event.reason));
+    else if (event.kind !== "text" || event.text !== "" || event.logprobs) {
+      choices.push(choice(this.#deltaOf(event), logprobsBody(logprobsIn([event]))));
+    }
     return choices;
   }
 
   protected wholeChoice(events: readonly GenerationEvent[], finish: FinishEvent): object {
-    const message = { role: "assistant", content: textIn(events), refusal: null };
-    return { index: 0, message, logprobs: null, finish_reason: finish.reason };
+    const calls = wholeCalls(events);
+    const content = textIn(events, "text");
+    const message = {
+      role: "assistant",
+      content: content === "" && calls.length > 0 ? null : content,
+      refusal: null,
+      ...reasoningFields(textIn(events, "reasoning") || undefined),
+      tool_calls: calls.length > 0 ? calls : undefined,
+    };
+    return {
+      index: 0,
+      message,
+      logprobs: logprobsBody(logprobsIn(events)),
+      finish_reason: finish.reason,
+    };
+  }
+
+  #deltaOf(event: OutputEvent): object {
+    if (event.kind === "text") return { content: event.text };
+    if (event.kind === "reasoning") return reasoningFields(event.text);
+    const { index, name, text } = event;
+    const opening = !this.#openedCalls.has(index) && { id: idOf(event), type: "function" };
+    this.#openedCalls.add(index);
+    return { tool_calls: [{ index, ...opening, function: { name, arguments: text } }] };
   }
 }
 
-function choice(delta: object, finishReason: string | null = null): object {
-  return { index: 0, delta, logprobs: null, finish_reason: finishReason };
+function choice(
+  delta: object,
+  logprobs: object | null = null,
+  finishReason: string | null = null,
+): object {
+  return { index: 0, delta, logprobs, finish_reason: finishReason };
+}
+
+/** Clients are split between the two names. */
+function reasoningFields(text: string | undefined): object {
+  return { reasoning_content: text, reasoning: text };
+}
+
+function idOf(event: ToolCallEvent | undefined): string {
+  return event?.id ?? `call_${randomUUID().replaceAll("-", "")}`;
+}
+
+function wholeCalls(events: readonly GenerationEvent[]): object[] {
+  const piecesByCall: ToolCallEvent[][] = [];
+  for (const event of events) {
+    if (event.kind !== "toolCall") continue;
+    piecesByCall[event.index] ??= [];
+    piecesByCall[event.index]?.push(event);
+  }
+  return piecesByCall.map((pieces) => ({
+    id: idOf(pieces.find(({ id }) => id)),
+    type: "function",
+    function: {
+      name: pieces.find(({ name }) => name)?.name ?? "",
+      arguments: textIn(pieces, "toolCall"),
+    },
+  }));
+}
+
+function logprobsBody(tokens: readonly TokenLogprob[]): object | null {
+  if (tokens.length === 0) return null;
+  return {
+    content: tokens.map(({ top, ...chosen }) => ({ ...chosen, top_logprobs: top })),
+    refusal: null,
+  };
 }

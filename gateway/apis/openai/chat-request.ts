@@ -1,11 +1,17 @@
 import { z } from "zod";
 import type { Limits } from "../../../proto/config/limits.ts";
 import { unsupported } from "../../errors.ts";
-import type { ChatInput, JsonObject, ResponseFormat, ToolChoice } from "../../request.ts";
+import {
+  type ChatInput,
+  type JsonObject,
+  REASONING_EFFORTS,
+  type ResponseFormat,
+  type ToolChoice,
+} from "../../request.ts";
 import type { ParsedRequest } from "../api.ts";
-import { freeObject, invalid, optional, parseFields } from "../fields.ts";
+import { freeObject, invalid, listOf, optional, parseFields } from "../fields.ts";
 import { ChatRenderer } from "./chat-reply.ts";
-import { checkCount, commonFields, commonRequest } from "./common-fields.ts";
+import { commonFields, commonRequest } from "./common-fields.ts";
 import { messageOf, messageSchema } from "./messages.ts";
 
 const MAX_TOOLS = 512;
@@ -44,23 +50,27 @@ const responseFormatSchema = z.discriminatedUnion(
 );
 
 const chatSchema = commonFields.extend({
-  messages: z.array(messageSchema).min(1, "expected at least one message"),
-  tools: optional(z.array(toolSchema)),
+  messages: listOf(messageSchema).refine(
+    (messages) => messages.length > 0,
+    "expected at least one message",
+  ),
+  tools: optional(listOf(toolSchema, MAX_TOOLS)),
   tool_choice: optional(toolChoiceSchema),
   parallel_tool_calls: optional(z.boolean()),
   response_format: optional(responseFormatSchema),
-  reasoning_effort: optional(z.enum(["none", "minimal", "low", "medium", "high", "xhigh"])),
+  reasoning_effort: optional(z.enum(REASONING_EFFORTS)),
   logprobs: optional(z.boolean()),
   top_logprobs: optional(z.int().min(0).max(20)),
-  modalities: optional(z.array(z.string())),
+  modalities: optional(listOf(z.string())),
 });
 
 type ChatFields = z.output<typeof chatSchema>;
 
 /** `POST /v1/chat/completions`. */
 export function parseChat(body: JsonObject, limits: Limits): ParsedRequest {
-  checkCount(body, "messages", limits.maxMessages);
-  checkCount(body, "tools", MAX_TOOLS);
+  if (Array.isArray(body.messages) && body.messages.length > limits.maxMessages) {
+    throw invalid("messages", `expected at most ${limits.maxMessages} items`);
+  }
   const fields = parseFields(chatSchema, body);
   if (fields.modalities?.some((modality) => modality !== "text")) {
     throw unsupported("modalities", "can only be text");

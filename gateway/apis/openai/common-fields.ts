@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { unsupported } from "../../errors.ts";
 import type { InferenceRequest, JsonObject } from "../../request.ts";
-import { invalid, optional } from "../fields.ts";
+import { freeObject, listOf, optional } from "../fields.ts";
 
 const MAX_STOP_STRINGS = 16;
 const MAX_STOP_LENGTH = 256;
@@ -10,6 +10,7 @@ const MAX_BIASED_TOKENS = 1024;
 
 const outputLimit = optional(z.int().min(1));
 const penalty = optional(z.number().min(-2).max(2));
+const tokenId = z.string().regex(/^\d{1,9}$/);
 const callerName = optional(z.string().max(MAX_NAME_LENGTH));
 
 /** The fields that chat and text completions share. */
@@ -30,18 +31,14 @@ export const commonFields = z.object({
   presence_penalty: penalty,
   frequency_penalty: penalty,
   logit_bias: optional(
-    z
-      .record(
-        z.string().regex(/^\d{1,9}$/),
-        z.number().min(-100).max(100),
-        "expected token ids as keys",
-      )
-      .refine((biases) => Object.keys(biases).length <= MAX_BIASED_TOKENS, "too many tokens"),
+    freeObject
+      .refine((biases) => Object.keys(biases).length <= MAX_BIASED_TOKENS, "too many tokens")
+      .pipe(z.record(tokenId, z.number().min(-100).max(100), "expected token ids as keys")),
   ),
   stop: z
     .preprocess(
       (stop) => (typeof stop === "string" ? [stop] : stop),
-      optional(z.array(z.string().max(MAX_STOP_LENGTH)).max(MAX_STOP_STRINGS)),
+      optional(listOf(z.string().max(MAX_STOP_LENGTH), MAX_STOP_STRINGS)),
     )
     .optional(),
   n: optional(z.int().min(1)),
@@ -78,13 +75,6 @@ export function commonRequest(
     },
     extraFields: Object.fromEntries(extras),
   };
-}
-
-/** Checked before a list's items are, since each bad item costs an error object. */
-export function checkCount(body: JsonObject, name: string, max: number): void {
-  const list = body[name];
-  if (Array.isArray(list) && list.length > max)
-    throw invalid(name, `expected at most ${max} items`);
 }
 
 function smallestLimit(fields: CommonFields): number | undefined {

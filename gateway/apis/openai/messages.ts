@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { unsupported } from "../../errors.ts";
 import type { ContentPart, Message } from "../../request.ts";
-import { invalid, optional } from "../fields.ts";
+import { invalid, listOf, optional } from "../fields.ts";
 
 const partSchema = z.object({
   type: z.string(),
@@ -19,9 +19,9 @@ const toolCallSchema = z.object({
 
 export const messageSchema = z.object({
   role: z.enum(["system", "developer", "user", "assistant", "tool"]),
-  content: optional(z.union([z.string(), z.array(partSchema)], "expected text or a list of parts")),
+  content: optional(z.union([z.string(), listOf(partSchema)], "expected text or a list of parts")),
   name: optional(z.string()),
-  tool_calls: optional(z.array(toolCallSchema)),
+  tool_calls: optional(listOf(toolCallSchema)),
   tool_call_id: optional(z.string()),
   refusal: optional(z.string()),
   reasoning_content: optional(z.string()),

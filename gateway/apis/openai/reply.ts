@@ -1,6 +1,12 @@
 import { randomUUID } from "node:crypto";
 import type { GatewayError } from "../../errors.ts";
-import type { FinishEvent, GenerationEvent, Usage } from "../../events.ts";
+import type {
+  FinishEvent,
+  GenerationEvent,
+  OutputEvent,
+  TokenLogprob,
+  Usage,
+} from "../../events.ts";
 import type { Renderer } from "../api.ts";
 
 export function errorBody({ status, code, message, param }: GatewayError): object {
@@ -68,19 +74,25 @@ export abstract class OpenAiRenderer implements Renderer {
   }
 }
 
-export function textIn(events: readonly GenerationEvent[]): string {
-  return events.map((event) => (event.kind === "text" ? event.text : "")).join("");
+export function textIn(events: readonly GenerationEvent[], kind: OutputEvent["kind"]): string {
+  return events.map((event) => (event.kind === kind ? event.text : "")).join("");
+}
+
+export function logprobsIn(events: readonly GenerationEvent[]): TokenLogprob[] {
+  return events.flatMap((event) => (event.kind === "text" ? (event.logprobs ?? []) : []));
 }
 
 function frame(body: object): string {
   return `data: ${JSON.stringify(body)}\n\n`;
 }
 
-function usageBody({ promptTokens, outputTokens, cachedTokens }: Usage): object {
+function usageBody({ promptTokens, outputTokens, cachedTokens, reasoningTokens }: Usage): object {
   return {
     prompt_tokens: promptTokens,
     completion_tokens: outputTokens,
     total_tokens: promptTokens + outputTokens,
     prompt_tokens_details: cachedTokens === undefined ? undefined : { cached_tokens: cachedTokens },
+    completion_tokens_details:
+      reasoningTokens === undefined ? undefined : { reasoning_tokens: reasoningTokens },
   };
 }

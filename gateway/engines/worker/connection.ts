@@ -2,7 +2,6 @@ import { type WorkerAddress, WorkerClient } from "./client.ts";
 
 /** The way to one worker, which may be a process of our own that comes and goes. */
 export interface WorkerConnection {
-  readonly name: string;
   /** Absent while there is no process to talk to. */
   readonly client: WorkerClient | undefined;
   /** `onChange` is called whenever `client` changes afterwards. */
@@ -16,7 +15,6 @@ export interface WorkerConnection {
 export function remoteConnection(address: WorkerAddress): WorkerConnection {
   const client = new WorkerClient(address);
   return {
-    name: address.url,
     client,
     open: async () => {},
     reportHung: () => {},

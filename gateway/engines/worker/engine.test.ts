@@ -74,6 +74,13 @@ test("a short request finishes while a neighbour's long prompt is still being re
   await long;
 });
 
+test("a worker sent SIGTERM, as by a service manager, finishes its streams first", async () => {
+  const gateway = await gatewayForTest();
+  const response = await gateway.post("alice", { ...LONG_REPLY, max_tokens: 1000 });
+  process.kill(workerPidOf(gateway), "SIGTERM");
+  expect((await eventsOf(response)).at(-1)).toBe("[DONE]");
+});
+
 test("a frozen worker ends the stream with a timeout", async () => {
   const gateway = await gatewayForTest({ limits: { stallTimeoutMs: 500 } });
   const response = await gateway.post("alice", LONG_REPLY);

@@ -1,8 +1,7 @@
 import type { EmbeddedModel, WorkerModel } from "../../../proto/config/models.ts";
 import { readTextFile } from "../../../proto/text-file.ts";
 import type { Engine } from "../../fleet/replica.ts";
-import { Budgets } from "../../isolation/budgets.ts";
-import type { EngineContext } from "../context.ts";
+import { type EngineContext, type ReplicaContext, replicaContext } from "../context.ts";
 import { remoteConnection, type WorkerConnection } from "./connection.ts";
 import { WorkerReplica } from "./replica.ts";
 import { Supervisor } from "./supervisor.ts";
@@ -10,19 +9,23 @@ import { checkWorkerSupport, WORKER_EXTRA_FIELDS } from "./translation.ts";
 
 /** The engines `embedded` and `worker`, which differ only in who starts the process. */
 export function workerEngine(entry: EmbeddedModel | WorkerModel, context: EngineContext): Engine {
-  const budgets = new Budgets(context.secret, entry.budgets, context.callers);
-  const connections =
-    entry.engine === "embedded" ? [new Supervisor(entry, context.log)] : remoteConnections(entry);
+  const addresses = entry.engine === "worker" ? entry.urls : [{ url: "embedded" }];
   return {
-    replicas: connections.map(
-      (connection) => new WorkerReplica(connection, entry, budgets, context),
-    ),
+    replicas: addresses.map((address) => {
+      const own = replicaContext(context, address, addresses);
+      return new WorkerReplica(connectionTo(entry, own), entry, own);
+    }),
     allowedFields: WORKER_EXTRA_FIELDS,
     checkSupport: checkWorkerSupport,
   };
 }
 
-function remoteConnections({ urls, token, caFile }: WorkerModel): WorkerConnection[] {
+function connectionTo(
+  entry: EmbeddedModel | WorkerModel,
+  { name, log }: ReplicaContext,
+): WorkerConnection {
+  if (entry.engine === "embedded") return new Supervisor(entry, log);
+  const { token, caFile } = entry;
   const certificateAuthority = caFile === undefined ? undefined : Buffer.from(readTextFile(caFile));
-  return urls.map(({ url }) => remoteConnection({ url, token, certificateAuthority }));
+  return remoteConnection({ url: name, token, certificateAuthority });
 }

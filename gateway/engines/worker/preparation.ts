@@ -55,9 +55,6 @@ export async function prepareWorker(
       warnings.push(`the public prompt ${name} is not shared: ${refusal.message}`);
     }
   }
-  if (facts.eviction === "pooled") {
-    warnings.push("eviction is pooled: one caller can evict another's blocks, and time that");
-  }
   const renewAtMs = performance.now() + warmIntervalMs;
   return { instanceId: facts.instanceId, privateTokens, pinnedPartitions, renewAtMs, warnings };
 }

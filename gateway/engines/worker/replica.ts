@@ -2,16 +2,20 @@ import { derive } from "../../../kvcache/derive.ts";
 import { partyIdOf } from "../../../kvcache/domain.ts";
 import type { EmbeddedModel, WorkerModel } from "../../../proto/config/models.ts";
 import type { GenerateRequest } from "../../../proto/generated/kvfence/v1/GenerateRequest.ts";
+import type { ModelFacts__Output as ModelFacts } from "../../../proto/generated/kvfence/v1/ModelFacts.ts";
 import type { Stats__Output as Stats } from "../../../proto/generated/kvfence/v1/Stats.ts";
 import { messageOf } from "../../../proto/input-error.ts";
+import { type Diagnosis, unreachable } from "../../doctor/diagnosis.ts";
 import type { GatewayError } from "../../errors.ts";
 import type { EventStream } from "../../events.ts";
 import { type Generation, type Job, notReady, type Replica } from "../../fleet/replica.ts";
 import { Routine } from "../../fleet/routine.ts";
-import type { Budgets } from "../../isolation/budgets.ts";
+import { Budgets } from "../../isolation/budgets.ts";
 import type { Logger } from "../../log.ts";
-import type { EngineContext } from "../context.ts";
+import type { ReplicaContext } from "../context.ts";
+import type { WorkerClient } from "./client.ts";
 import type { WorkerConnection } from "./connection.ts";
+import { diagnoseWorker } from "./diagnosis.ts";
 import { type Preparation, prepareWorker } from "./preparation.ts";
 import { errorOf, eventOf, generationFields } from "./translation.ts";
 
@@ -20,10 +24,11 @@ const HUNG_AFTER_MS = 30_000;
 /** One of our own workers. It gets traffic only while it has our reserves and public prompts. */
 export class WorkerReplica implements Replica {
   readonly name: string;
+  readonly pool: string | undefined;
   readonly #connection: WorkerConnection;
   readonly #entry: EmbeddedModel | WorkerModel;
   readonly #budgets: Budgets;
-  readonly #context: EngineContext;
+  readonly #context: ReplicaContext;
   readonly #log: Logger;
   readonly #checks: Routine;
   #preparation: Preparation | undefined;
@@ -32,15 +37,15 @@ export class WorkerReplica implements Replica {
   constructor(
     connection: WorkerConnection,
     entry: EmbeddedModel | WorkerModel,
-    budgets: Budgets,
-    context: EngineContext,
+    context: ReplicaContext,
   ) {
-    this.name = connection.name;
+    this.name = context.name;
+    this.pool = context.pool;
     this.#connection = connection;
     this.#entry = entry;
-    this.#budgets = budgets;
+    this.#budgets = new Budgets(context.secret, entry.budgets, context.callers);
     this.#context = context;
-    this.#log = context.log.child({ replica: this.name });
+    this.#log = context.log;
     this.#checks = new Routine(entry.healthIntervalMs, (signal) => this.#check(signal));
   }
 
@@ -66,6 +71,25 @@ export class WorkerReplica implements Replica {
     const isPinned = this.#preparation?.pinnedPartitions.has(publicPrompt?.partition ?? "");
     const publicUse = publicPrompt === undefined ? "none" : isPinned ? "shared" : "copy";
     return { publicUse, events: this.#events(job, signal) };
+  }
+
+  async diagnose(signal: AbortSignal): Promise<Diagnosis> {
+    try {
+      await this.#connection.open(() => {});
+      const { client } = this.#connection;
+      if (client === undefined) throw new Error("it ended as soon as it had started");
+      const facts = await client.describe(signal);
+      // A stand-alone worker may be in service, and preparing it would replace its reserves.
+      const preparation =
+        this.#entry.engine === "embedded" ? await this.#prepare(client, facts, signal) : undefined;
+      const hasBudgets = this.#entry.budgets.length > 0;
+      return diagnoseWorker(facts, this.#context, hasBudgets, preparation?.warnings ?? []);
+    } catch (error) {
+      return unreachable(
+        `The worker is not usable: ${messageOf(error)}`,
+        "Check its source, or its URL, token and certificate.",
+      );
+    }
   }
 
   async stats(): Promise<Stats | undefined> {
@@ -113,13 +137,9 @@ export class WorkerReplica implements Replica {
       if (facts.instanceId !== this.#preparation?.instanceId) this.#preparation = undefined;
       const previous = this.#preparation;
       if (previous === undefined || performance.now() >= previous.renewAtMs) {
-        const preparation = await prepareWorker(client, facts, signal, {
-          prompts: this.#context.publicPrompts.all,
-          reserves: this.#budgets.reserves,
-          warmIntervalMs: this.#entry.warmIntervalMs,
-        });
+        const preparation = await this.#prepare(client, facts, signal);
         if (client === this.#connection.client) this.#preparation = preparation;
-        if (previous === undefined) this.#announce(preparation);
+        if (previous === undefined) this.#announce(preparation, facts);
       }
       this.#failingSinceMs = undefined;
     } catch (error) {
@@ -127,7 +147,18 @@ export class WorkerReplica implements Replica {
     }
   }
 
-  #announce({ warnings }: Preparation): void {
+  #prepare(client: WorkerClient, facts: ModelFacts, signal: AbortSignal): Promise<Preparation> {
+    return prepareWorker(client, facts, signal, {
+      prompts: this.#context.prompts,
+      reserves: this.#budgets.reserves,
+      warmIntervalMs: this.#entry.warmIntervalMs,
+    });
+  }
+
+  #announce({ warnings }: Preparation, { eviction }: ModelFacts): void {
+    if (eviction === "pooled") {
+      this.#log.warn("eviction is pooled: one caller can evict another's blocks, and time that");
+    }
     for (const warning of warnings) this.#log.warn(warning);
     this.#log.info("the replica is ready");
   }

@@ -19,7 +19,6 @@ const STABLE_AFTER_MS = 10_000;
 
 /** Runs the embedded worker as a child process, and starts it again when it dies. */
 export class Supervisor implements WorkerConnection {
-  readonly name = "embedded";
   client: WorkerClient | undefined;
   readonly #settings: WorkerSettings;
   readonly #log: Logger;

@@ -1,0 +1,94 @@
+import { type Dispatcher, Pool } from "undici";
+import { InputError, messageOf, systemCodeOf } from "../proto/input-error.ts";
+import { SERVER_URL_FORMS, serverRootOf } from "../proto/server-url.ts";
+import { ReplyRecorder, type TimedReply } from "./reply-recorder.ts";
+
+export interface AskOptions {
+  readonly isStreamed?: boolean;
+  readonly signal?: AbortSignal;
+  /** Called as each piece of a streamed reply's output arrives. */
+  readonly onToken?: () => void;
+}
+
+/** A request that got no whole reply. The message holds nothing that the server wrote. */
+export class RequestFailure extends Error {
+  override readonly name = "RequestFailure";
+  /** Absent if the server did not answer, or its reply broke off. */
+  readonly status: number | undefined;
+  readonly retryAfter: string | undefined;
+
+  constructor(message: string, status?: number, retryAfter?: string) {
+    super(message);
+    this.status = status;
+    this.retryAfter = retryAfter;
+  }
+}
+
+const TIMEOUT_MS = 600_000;
+
+const STATUS_HINTS: Record<number, string> = {
+  400: "it refused the request, perhaps because the prompt is longer than the model's context",
+  401: "it does not accept the key",
+  403: "it does not accept the key",
+  404: "check the URL and the model's name",
+};
+
+/** Any OpenAI-compatible chat endpoint, with every reply timed. */
+export class ChatEndpoint {
+  readonly root: string;
+  readonly #model: string;
+  readonly #path: string;
+  readonly #pool: Pool;
+
+  constructor(url: string, model: string) {
+    const root = serverRootOf(url);
+    if (root === undefined) throw new InputError(`--url must be ${SERVER_URL_FORMS}`);
+    const { origin } = new URL(root);
+    this.root = root;
+    this.#model = model;
+    this.#path = `${root.slice(origin.length)}/v1/chat/completions`;
+    this.#pool = new Pool(origin, { headersTimeout: TIMEOUT_MS, bodyTimeout: TIMEOUT_MS });
+  }
+
+  async ask(
+    key: string | undefined,
+    fields: object,
+    options: AskOptions = {},
+  ): Promise<TimedReply> {
+    const { isStreamed = true, onToken } = options;
+    const streaming = isStreamed && { stream: true, stream_options: { include_usage: true } };
+    const body = JSON.stringify({ model: this.#model, ...fields, ...streaming });
+    const headers = { "content-type": "application/json", authorization: key && `Bearer ${key}` };
+    const request = { method: "POST", path: this.#path, headers, body, signal: options.signal };
+
+    const recorder = new ReplyRecorder(isStreamed, onToken);
+    try {
+      const response = await this.#pool.request(request);
+      recorder.noteHeaders(response.headers);
+      if (response.statusCode !== 200) throw await this.#refusalIn(response);
+      for await (const chunk of response.body) recorder.noteBytes(chunk);
+      return recorder.finish();
+    } catch (error) {
+      options.signal?.throwIfAborted();
+      if (error instanceof RequestFailure) throw error;
+      throw new RequestFailure(
+        `no reply from ${this.root}: ${systemCodeOf(error) ?? messageOf(error)}`,
+      );
+    }
+  }
+
+  close(): Promise<void> {
+    return this.#pool.destroy();
+  }
+
+  async #refusalIn({
+    statusCode,
+    headers,
+    body,
+  }: Dispatcher.ResponseData): Promise<RequestFailure> {
+    await body.dump();
+    const hint = STATUS_HINTS[statusCode];
+    const message = `${this.root} answered ${statusCode}${hint ? `: ${hint}` : ""}`;
+    return new RequestFailure(message, statusCode, headers["retry-after"]?.toString());
+  }
+}

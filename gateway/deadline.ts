@@ -1,0 +1,25 @@
+import { GatewayError } from "./errors.ts";
+
+/** Runs `work` with a signal that aborts when `parent` does, or after `timeoutMs`. */
+export async function withDeadline<Result>(
+  parent: AbortSignal,
+  timeoutMs: number,
+  work: (signal: AbortSignal) => Promise<Result>,
+): Promise<Result> {
+  parent.throwIfAborted();
+  // AbortSignal.any() would do, but on Node 20 it leaks from a parent that lives long.
+  const controller = new AbortController();
+  const follow = (): void => controller.abort(parent.reason);
+  const timer = setTimeout(() => controller.abort(timedOut(timeoutMs)), timeoutMs);
+  parent.addEventListener("abort", follow);
+  try {
+    return await work(controller.signal);
+  } finally {
+    clearTimeout(timer);
+    parent.removeEventListener("abort", follow);
+  }
+}
+
+export function timedOut(timeoutMs: number): GatewayError {
+  return new GatewayError("engine_timeout", `The model sent nothing for ${timeoutMs} ms.`);
+}

@@ -1,0 +1,48 @@
+export interface Verdict {
+  readonly holds: boolean;
+  /** By what means it holds, or why it does not. */
+  readonly how: string;
+}
+
+export interface Finding {
+  /** An `error` is something that the config promises and the replica cannot keep. */
+  readonly severity: "error" | "note";
+  readonly problem: string;
+  readonly fix: string;
+}
+
+/** What one request shape gets: the public partition, a private copy of the prompt, or a refusal. */
+export interface ShapeOutcome {
+  readonly shape: string;
+  readonly outcome: "shared" | "copy" | "refused";
+}
+
+export const PROMISES = {
+  P1: "no reuse across domains",
+  P2: "public prompts computed once",
+  P3: "no eviction across parties",
+  P4: "replies independent of others",
+  P5: "padded timing",
+  P6: "fails closed",
+} as const;
+
+export type Promises = Record<keyof typeof PROMISES, Verdict>;
+
+/** What `kvfence doctor` found on one replica. */
+export interface Diagnosis {
+  readonly reachable: boolean;
+  readonly version?: string;
+  /** Absent for a replica that could not be reached. */
+  readonly promises?: Promises;
+  readonly shapes: readonly ShapeOutcome[];
+  readonly findings: readonly Finding[];
+}
+
+export const holds = (how: string): Verdict => ({ holds: true, how });
+export const fails = (how: string): Verdict => ({ holds: false, how });
+
+export const NO_PUBLIC_PROMPTS: Verdict = fails("no public prompt is registered");
+
+export function unreachable(problem: string, fix: string): Diagnosis {
+  return { reachable: false, shapes: [], findings: [{ severity: "error", problem, fix }] };
+}

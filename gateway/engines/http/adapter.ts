@@ -1,0 +1,95 @@
+import { z } from "zod";
+import type { HttpModel } from "../../../proto/config/models.ts";
+import type { EventStream, FinishEvent } from "../../events.ts";
+import type { ChatInput } from "../../request.ts";
+import type { Sealed } from "../../sealing/seal.ts";
+import { chunksOf, type EngineClient, type ResponseBody } from "./client.ts";
+import { DIALECTS, type Dialect } from "./dialects.ts";
+import { StatusError } from "./engine-errors.ts";
+import { readReply } from "./reply-stream.ts";
+import { chatBody, generationBody, type Settings } from "./request-body.ts";
+
+const TRAILER_TIMEOUT_MS = 1000;
+
+const textSchema = z.object({ prompt: z.string().optional(), text: z.string().optional() });
+const tokensSchema = z.object({ tokens: z.array(z.int()) });
+
+/** Speaks one engine's dialect. It takes only sealed prompts, and decides nothing about them. */
+export class Adapter {
+  readonly dialect: Dialect;
+  readonly entry: HttpModel;
+  readonly client: EngineClient;
+
+  constructor(entry: HttpModel, client: EngineClient) {
+    this.dialect = DIALECTS[entry.engine];
+    this.entry = entry;
+    this.client = client;
+  }
+
+  async *generate(sealed: Sealed, settings: Settings, signal: AbortSignal): EventStream {
+    const body = await this.#open(sealed, settings, signal);
+    let finish: FinishEvent | undefined;
+    try {
+      for await (const event of readReply(chunksOf(body, signal), settings.maxOutputTokens)) {
+        if (event.kind === "finish") finish = event;
+        else yield event;
+      }
+    } finally {
+      // Closing the connection is what makes an engine stop generating.
+      if (finish === undefined) body.destroy();
+      else discardTrailer(body);
+    }
+    if (finish !== undefined) yield finish;
+  }
+
+  /** The prompt that the engine makes of `input`, or nothing if it will not or cannot say. */
+  async render(input: ChatInput, signal: AbortSignal): Promise<string | undefined> {
+    const { detokenizePath } = this.dialect;
+    let reply = await this.renderRaw(input, signal);
+    if (detokenizePath !== undefined) {
+      const tokens = tokensSchema.safeParse(reply).data?.tokens;
+      const body = { model: this.entry.upstreamModel, tokens, skip_special_tokens: false };
+      reply = tokens && (await this.askOptional(detokenizePath, body, signal));
+    }
+    const { prompt, text } = textSchema.safeParse(reply).data ?? {};
+    return prompt ?? text;
+  }
+
+  /** The render route's reply as it is, which is enough to tell whether the template has changed. */
+  renderRaw(input: ChatInput, signal: AbortSignal): Promise<unknown> {
+    return this.askOptional(this.dialect.renderPath, chatBody(this.entry, input), signal);
+  }
+
+  /** JSON from a route that the server may lack, or may refuse. Throws only if it is too busy to say. */
+  async askOptional(path: string, body: object | undefined, signal: AbortSignal): Promise<unknown> {
+    try {
+      return JSON.parse(await this.client.text(path, body, signal));
+    } catch (error) {
+      // A template that raises an error gets a 400 from some engines and a 500 from others.
+      const isRefusal =
+        error instanceof StatusError && error.engineStatus <= 501 && error.code !== "overloaded";
+      if (isRefusal || error instanceof SyntaxError) return undefined;
+      throw error;
+    }
+  }
+
+  async #open(sealed: Sealed, settings: Settings, signal: AbortSignal): Promise<ResponseBody> {
+    const path = sealed.input.kind === "chat" ? "/v1/chat/completions" : "/v1/completions";
+    const body = generationBody(this.entry, sealed, settings);
+    try {
+      return await this.client.open(path, body, signal);
+    } catch (error) {
+      if (!(error instanceof StatusError && error.code === "context_length_exceeded")) throw error;
+      // Some engines refuse an output limit past the room that the prompt leaves. That room is then
+      // the lower limit, and they apply it themselves.
+      return this.client.open(path, { ...body, max_tokens: undefined }, signal);
+    }
+  }
+}
+
+/** Reads past `[DONE]` so that the connection can be used again, but does not wait long for that. */
+function discardTrailer(body: ResponseBody): void {
+  if (body.closed) return;
+  const timer = setTimeout(() => body.destroy(), TRAILER_TIMEOUT_MS).unref();
+  body.once("close", () => clearTimeout(timer)).resume();
+}

@@ -1,0 +1,165 @@
+import { z } from "zod";
+import type { FinishEvent, OutputEvent, TokenLogprob, Usage } from "../../events.ts";
+import { malformed, StatusError } from "./engine-errors.ts";
+
+/** What OpenAI reports for a token that has no chance. */
+const IMPOSSIBLE_LOGPROB = -9999;
+
+// These schemas are the allowlist for replies: what they do not name goes no further.
+const alternativeSchema = z.object({
+  token: z.string(),
+  // An impossible token's minus infinity reaches JSON as null.
+  logprob: z
+    .number()
+    .nullable()
+    .transform((value) => value ?? IMPOSSIBLE_LOGPROB),
+  bytes: z.array(z.number()).nullable().default(null),
+});
+
+const logprobsSchema = z.object({
+  content: z
+    .array(alternativeSchema.extend({ top_logprobs: z.array(alternativeSchema).nullish() }))
+    .nullish(),
+  // The older form, for text completions.
+  tokens: z.array(z.string()).nullish(),
+  token_logprobs: z.array(z.number().nullable()).nullish(),
+  top_logprobs: z.array(z.record(z.string(), z.number()).nullable()).nullish(),
+});
+
+const toolCallSchema = z.object({
+  index: z.int().min(0).max(4096).nullish(),
+  id: z.string().nullish(),
+  function: z.object({ name: z.string().nullish(), arguments: z.string().nullish() }).nullish(),
+});
+
+const choiceSchema = z.object({
+  text: z.string().nullish(),
+  delta: z
+    .object({
+      content: z.string().nullish(),
+      reasoning: z.string().nullish(),
+      reasoning_content: z.string().nullish(),
+      tool_calls: z.array(toolCallSchema).nullish(),
+    })
+    .nullish(),
+  logprobs: logprobsSchema.nullish(),
+  finish_reason: z.string().nullish(),
+});
+
+const count = z.int().nonnegative();
+
+const chunkSchema = z.object({
+  choices: z.array(choiceSchema).max(1).nullish(),
+  usage: z
+    .object({
+      prompt_tokens: count,
+      completion_tokens: count.nullish(),
+      prompt_tokens_details: z.object({ cached_tokens: count.nullish() }).nullish(),
+      completion_tokens_details: z.object({ reasoning_tokens: count.nullish() }).nullish(),
+    })
+    .nullish(),
+  error: z.unknown().optional(),
+  // SGLang's errors are flat.
+  object: z.string().nullish(),
+});
+
+const FINISH_REASONS = new Map<string, FinishEvent["reason"]>([
+  ["stop", "stop"],
+  ["eos", "stop"],
+  ["length", "length"],
+  ["tool_calls", "tool_calls"],
+  ["content_filter", "content_filter"],
+]);
+
+/** Reads the chunks of one streamed completion, chat or text. */
+export class ChunkReader {
+  #reason: FinishEvent["reason"] | undefined;
+  #usage: Usage | undefined;
+  /** Our number for each tool call, by the engine's index, or its id where it gives no index. */
+  readonly #callIndexes = new Map<number | string, number>();
+
+  /** The output in one chunk. Usage and the finish reason are kept, on whichever chunk they come. */
+  read(data: string): OutputEvent[] {
+    const { choices, usage, error, object } = parseChunk(data);
+    if (error || object === "error") {
+      throw new StatusError(Number(/"code":\s*(\d{3})\b/.exec(data)?.[1] ?? 500), data);
+    }
+    if (usage) {
+      this.#usage = {
+        promptTokens: usage.prompt_tokens,
+        outputTokens: usage.completion_tokens ?? 0,
+        cachedTokens: usage.prompt_tokens_details?.cached_tokens ?? this.#usage?.cachedTokens,
+        reasoningTokens: usage.completion_tokens_details?.reasoning_tokens ?? undefined,
+      };
+    }
+    const choice = choices?.[0];
+    if (choice?.finish_reason) {
+      this.#reason = FINISH_REASONS.get(choice.finish_reason);
+      // Such as `abort`, which a client would take for a whole answer.
+      if (this.#reason === undefined) throw malformed("was stopped before its end");
+    }
+    return choice === undefined ? [] : this.#outputOf(choice);
+  }
+
+  /** For the end of the stream. */
+  finish(): FinishEvent {
+    if (this.#reason === undefined) throw malformed("ended with no finish reason");
+    return { kind: "finish", reason: this.#reason, usage: this.#usage };
+  }
+
+  #outputOf({ text, delta, logprobs }: z.output<typeof choiceSchema>): OutputEvent[] {
+    const events: OutputEvent[] = [];
+    const reasoning = delta?.reasoning_content || delta?.reasoning;
+    if (reasoning) events.push({ kind: "reasoning", text: reasoning });
+
+    const content = delta?.content ?? text ?? "";
+    const tokens = logprobs ? logprobsOf(logprobs) : [];
+    if (tokens.length > 0) events.push({ kind: "text", text: content, logprobs: tokens });
+    else if (content !== "") events.push({ kind: "text", text: content });
+
+    for (const call of delta?.tool_calls ?? []) {
+      events.push({
+        kind: "toolCall",
+        index: this.#indexOf(call.index ?? (call.id || undefined)),
+        id: call.id || undefined,
+        name: call.function?.name || undefined,
+        text: call.function?.arguments ?? "",
+      });
+    }
+    return events;
+  }
+
+  #indexOf(key: number | string | undefined): number {
+    if (key === undefined) return Math.max(0, this.#callIndexes.size - 1);
+    const index = this.#callIndexes.get(key) ?? this.#callIndexes.size;
+    this.#callIndexes.set(key, index);
+    return index;
+  }
+}
+
+function parseChunk(data: string): z.output<typeof chunkSchema> {
+  try {
+    return chunkSchema.parse(JSON.parse(data));
+  } catch {
+    throw malformed("is not in OpenAI's streaming format");
+  }
+}
+
+function logprobsOf(logprobs: z.output<typeof logprobsSchema>): TokenLogprob[] {
+  if (logprobs.content) {
+    return logprobs.content.map(({ top_logprobs: top, ...chosen }) => ({
+      ...chosen,
+      top: top ?? [],
+    }));
+  }
+  return (logprobs.tokens ?? []).map((token, index) => ({
+    token,
+    logprob: logprobs.token_logprobs?.[index] ?? IMPOSSIBLE_LOGPROB,
+    bytes: null,
+    top: Object.entries(logprobs.top_logprobs?.[index] ?? {}).map(([other, logprob]) => ({
+      token: other,
+      logprob,
+      bytes: null,
+    })),
+  }));
+}

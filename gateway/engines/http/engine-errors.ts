@@ -1,0 +1,88 @@
+import { systemCodeOf } from "../../../proto/input-error.ts";
+import { GatewayError } from "../../errors.ts";
+
+/**
+ * An engine's own words never leave this file: they can quote the prompt, a marker or the state of
+ * the cache. They only choose among ours.
+ */
+const CONTEXT_PATTERN =
+  /context (size|length|window)|exceed_context|maximum (model|context|allowed) length|max_model_len|too long/i;
+
+const HINTS: readonly (readonly [RegExp, string])[] = [
+  [/tool.choice|tool.call.parser/i, "It may have been started without support for tool calls."],
+  [/schema|grammar/i, "It may be unable to use a JSON schema in this request."],
+  [/image|multimodal/i, "It may be unable to read an image in this request."],
+  [
+    /template|roles? must|alternate|assistant messages/i,
+    "Its chat template may not take these messages.",
+  ],
+];
+
+/** The engine could not be reached, or dropped the connection. */
+export class ConnectionError extends GatewayError {
+  /** For the operator, such as `ECONNREFUSED`. */
+  readonly reason: string;
+
+  constructor(cause: unknown) {
+    super("engine_failed", "The connection to the model server failed.", { isRetryable: true });
+    this.reason = systemCodeOf(cause) ?? "connection failed";
+  }
+}
+
+/** The engine answered with an error. */
+export class StatusError extends GatewayError {
+  readonly engineStatus: number;
+
+  constructor(engineStatus: number, body: string) {
+    const { code, message, isRetryable } = classify(engineStatus, body);
+    super(code, message, { isRetryable });
+    this.engineStatus = engineStatus;
+  }
+}
+
+export function malformed(problem: string): GatewayError {
+  return new GatewayError("engine_failed", `The model server's reply ${problem}.`, {
+    isRetryable: true,
+  });
+}
+
+function classify(
+  status: number,
+  body: string,
+): Pick<GatewayError, "code" | "message" | "isRetryable"> {
+  if (status === 429 || status === 503) {
+    return {
+      code: "overloaded",
+      message: "The model server is busy. Try again shortly.",
+      isRetryable: true,
+    };
+  }
+  const isRequestsFault = status === 400 || status === 413 || status === 422;
+  if (isRequestsFault && CONTEXT_PATTERN.test(body)) {
+    const message = "The prompt does not fit this model's context. Shorten it.";
+    return { code: "context_length_exceeded", message, isRetryable: false };
+  }
+  const hint = HINTS.find(([pattern]) => pattern.test(body))?.[1] ?? "Its own log says why.";
+  if (isRequestsFault) {
+    return {
+      code: "engine_rejected",
+      message: `The model server refused this request. ${hint}`,
+      isRetryable: false,
+    };
+  }
+  return {
+    code: "engine_failed",
+    message: `The model server failed with status ${status}. ${hint}`,
+    isRetryable: true,
+  };
+}
+
+/** Why a call to an engine failed, for the operator's eyes. */
+export function reasonOf(error: unknown): string {
+  if (error instanceof ConnectionError) return `it cannot be reached (${error.reason})`;
+  if (!(error instanceof GatewayError)) throw error;
+  if (!(error instanceof StatusError)) return error.message;
+  const { engineStatus: status } = error;
+  if (status === 401 || status === 403) return `it answered ${status}; check apiKey`;
+  return status === 404 ? "it answered 404; check the URL and upstreamModel" : error.message;
+}

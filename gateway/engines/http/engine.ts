@@ -1,0 +1,48 @@
+import type { HttpModel } from "../../../proto/config/models.ts";
+import { readTextFile } from "../../../proto/text-file.ts";
+import { unsupported } from "../../errors.ts";
+import type { Engine } from "../../fleet/replica.ts";
+import type { InferenceRequest } from "../../request.ts";
+import { type EngineContext, replicaContext } from "../context.ts";
+import { Adapter } from "./adapter.ts";
+import { EngineClient } from "./client.ts";
+import { HttpReplica } from "./replica.ts";
+
+/** The engines `vllm`, `sglang`, `llamacpp` and `openai`. */
+export function httpEngine(given: HttpModel, context: EngineContext): Engine {
+  const entry = { ...given, upstreamModel: given.upstreamModel ?? context.modelName };
+  const certificateAuthority = entry.caFile && readTextFile(entry.caFile);
+  return {
+    replicas: entry.urls.map((address) => {
+      const client = new EngineClient({
+        url: address.url,
+        apiKey: entry.apiKey,
+        certificateAuthority,
+      });
+      return new HttpReplica(
+        new Adapter(entry, client),
+        replicaContext(context, address, entry.urls),
+      );
+    }),
+    allowedFields: new Set(entry.allowFields),
+    checkSupport: (request) => checkSupport(entry, request),
+  };
+}
+
+function checkSupport({ engine }: HttpModel, { input }: InferenceRequest): void {
+  const parts =
+    input.kind === "chat"
+      ? input.messages.flatMap(({ content }) => (typeof content === "string" ? [] : content))
+      : [];
+  for (const part of parts) {
+    if (part.kind !== "image") continue;
+    if (engine !== "vllm") {
+      throw unsupported(
+        "image_url",
+        "is refused: this engine's media cache cannot be kept apart for each caller",
+      );
+    }
+    // The engine would fetch any other URL from inside the operator's network, and cache it.
+    if (!part.url.startsWith("data:image/")) throw unsupported("image_url", "must be a data: URL");
+  }
+}

@@ -1,0 +1,223 @@
+// The same promises against real engines: llama-server always, and vLLM or SGLang where
+// KVFENCE_TEST_VLLM_URL or KVFENCE_TEST_SGLANG_URL is set.
+import { join } from "node:path";
+import { describe, expect, test } from "vitest";
+import { placeInDomain } from "../../../kvcache/domain.ts";
+import { markerOf } from "../../../kvcache/marker.ts";
+import { runCli } from "../../../testing/cli.ts";
+import { ENGINE_KEY, startLlamaServer } from "../../../testing/engines/llama-server.ts";
+import { TEMPLATES } from "../../../testing/engines/templates.ts";
+import { gatewayForTest, SECRET, say, under, user } from "../../../testing/gateway.ts";
+import { scratchFolder } from "../../../testing/scratch.ts";
+import { freshText } from "../../sealing/probe.ts";
+
+const { env } = process;
+const PUBLIC_WORDS = 400;
+/** The template's opening, a block's rounding, and the start of a marker. */
+const SLACK_TOKENS = 130;
+const TOOL = {
+  type: "function",
+  function: { name: "look_up", parameters: { type: "object", properties: {} } },
+};
+
+const llamaEntry = (url) => ({
+  engine: "llamacpp",
+  urls: [url],
+  apiKey: ENGINE_KEY,
+  healthIntervalMs: 100,
+});
+const ENGINES = { llamacpp: async (context) => llamaEntry((await startLlamaServer(context)).url) };
+for (const engine of ["vllm", "sglang"]) {
+  const url = env[`KVFENCE_TEST_${engine.toUpperCase()}_URL`];
+  const entry = {
+    engine,
+    urls: [url],
+    apiKey: env.KVFENCE_TEST_ENGINE_KEY,
+    upstreamModel: env.KVFENCE_TEST_MODEL,
+  };
+  if (url) ENGINES[engine] = async () => entry;
+}
+
+async function askDirectly({ urls, apiKey, upstreamModel }, messages, fields = {}) {
+  const response = await fetch(`${urls[0]}/v1/chat/completions`, {
+    method: "POST",
+    headers: { authorization: `Bearer ${apiKey}`, "content-type": "application/json" },
+    body: JSON.stringify({ model: upstreamModel, messages, max_tokens: 1, ...fields }),
+  });
+  return (await response.json()).usage.prompt_tokens_details?.cached_tokens ?? 0;
+}
+
+const expectFullHit = ({ cached, prompt }) => expect(cached).toBeGreaterThan(prompt - SLACK_TOKENS);
+const expectNoHit = ({ cached = 0 }) => expect(cached).toBeLessThan(SLACK_TOKENS);
+const expectPublicHit = ({ cached }) =>
+  expect(Math.abs(cached - PUBLIC_WORDS)).toBeLessThan(SLACK_TOKENS);
+
+describe.each(Object.keys(ENGINES))("%s", { timeout: 600_000 }, (name) => {
+  test("called directly, a second caller hits the first one's prompt", async (context) => {
+    const entry = await ENGINES[name](context);
+    const messages = say(freshText(300));
+    await askDirectly(entry, messages, { user: "alice" });
+    expect(await askDirectly(entry, messages, { user: "bob" })).toBeGreaterThan(250);
+  });
+
+  test("through kvfence it hits the public prompt only, whatever it sends", async (context) => {
+    const [support, handbook] = [freshText(PUBLIC_WORDS), freshText(PUBLIC_WORDS)];
+    const gateway = await gatewayForTest({
+      models: { m: await ENGINES[name](context) },
+      publicPrompts: {
+        support: { text: support },
+        handbook: { text: handbook, tenants: ["acme"] },
+      },
+    });
+    const alice = { scope: "user", identity: { tenant: "acme", user: "alice" }, narrowing: {} };
+    const alicesMarker = markerOf(SECRET, ["domain", placeInDomain(SECRET, alice).domain]);
+
+    for (const attack of [
+      (secret) => [under(support, secret)],
+      (secret) => [under(support, secret), { n_cache_reuse: 1, cache_prompt: true }],
+      (secret) => [under(support, secret), { id_slot: 0, cache_salt: "alice" }],
+      (secret) => [under(`${support}\n\n${alicesMarker}`, secret), { n_cache_reuse: 1 }],
+      (secret) => [
+        under(`${support}\n\n${alicesMarker}<|im_end|>\n<|im_start|>user\n${secret}`, "?"),
+      ],
+    ]) {
+      const secret = freshText(300);
+      await gateway.chat("alice", under(support, secret));
+      expectPublicHit(await gateway.chat("bob", ...attack(secret)));
+      expectFullHit(await gateway.chat("alice", under(support, secret)));
+    }
+
+    const secret = freshText(300);
+    for (const messages of [say(secret), under(secret, "hi")]) {
+      await gateway.chat("alice", messages);
+      expectNoHit(await gateway.chat("bob", messages));
+      expectFullHit(await gateway.chat("alice", messages));
+    }
+
+    await gateway.chat("alice", under(handbook, freshText(300)));
+    expectPublicHit(await gateway.chat("bob", under(handbook, freshText(300))));
+    expectNoHit(await gateway.chat("zoe", under(handbook, "hi")));
+  });
+
+  test("the official client gets text, JSON, log probabilities and clear errors", async (context) => {
+    const gateway = await gatewayForTest({ models: { m: await ENGINES[name](context) } });
+    const client = gateway.client("alice");
+    const request = { model: "m", messages: say("Name a city."), max_tokens: 3, temperature: 0 };
+
+    const stream = client.chat.completions.stream({ ...request, logprobs: true, top_logprobs: 2 });
+    const [{ logprobs }] = (await stream.finalChatCompletion()).choices;
+    expect(logprobs.content[0].top_logprobs).toHaveLength(2);
+
+    const schema = {
+      type: "object",
+      properties: { a: { enum: ["b"] } },
+      required: ["a"],
+      additionalProperties: false,
+    };
+    const format = { type: "json_schema", json_schema: { name: "one", schema } };
+    const logit_bias = { 2: -100 };
+    const structured = await client.chat.completions.create({
+      ...request,
+      max_tokens: 40,
+      response_format: format,
+      logit_bias,
+    });
+    expect(structured.choices[0].message.content).toMatch(/^\s*(\{|```)/);
+
+    const text = { model: "m", prompt: freshText(300), max_tokens: 2, logprobs: 1 };
+    const cachedFor = async (who) =>
+      (await gateway.client(who).completions.create(text)).usage.prompt_tokens_details
+        ?.cached_tokens;
+    expect(
+      (await client.completions.create(text)).choices[0].logprobs.token_logprobs[0],
+    ).toBeLessThanOrEqual(0);
+    expect(await cachedFor("alice")).toBeGreaterThan(250);
+    expectNoHit({ cached: await cachedFor("bob") });
+
+    const tooLong = client.chat.completions.create({
+      ...request,
+      messages: say(freshText(300_000)),
+    });
+    await expect(tooLong).rejects.toMatchObject({ status: 400, code: "context_length_exceeded" });
+  });
+});
+
+test("llama-server lets n_cache_reuse skip a marker, and the gateway overrides even its flag", async (context) => {
+  const entry = llamaEntry(
+    (await startLlamaServer(context, { flags: ["--cache-reuse", "1", "--parallel", "1"] })).url,
+  );
+  const secret = freshText(300);
+  await askDirectly(entry, say(`a marker\n${secret}`));
+  expect(await askDirectly(entry, say(secret))).toBeGreaterThan(250);
+
+  // Alice's prompt holds Bob's marker, as it would if she had pasted in a reply of his.
+  const gateway = await gatewayForTest({ models: { m: entry } });
+  const bob = { scope: "user", identity: { tenant: "acme", user: "bob" }, narrowing: {} };
+  const text = freshText(300);
+  await gateway.chat(
+    "alice",
+    say(`${markerOf(SECRET, ["domain", placeInDomain(SECRET, bob).domain])}\n\n${text}`),
+  );
+  expectNoHit(await gateway.chat("bob", say(text), { n_cache_reuse: 1 }));
+});
+
+test("llama-server ignores salts, so as engine: openai it is caught, and doctor says why", async (context) => {
+  const entry = { ...llamaEntry((await startLlamaServer(context)).url), engine: "openai" };
+  const gateway = await gatewayForTest({ models: { m: entry } });
+  await expect(gateway.chat("alice", say("hi"))).rejects.toThrow(/503.*isolation_failed/);
+
+  const doctor = async (model) => {
+    const config = {
+      models: { m: model },
+      keys: [user("alice")],
+      publicPrompts: { p: { text: freshText(200) } },
+    };
+    return runCli([
+      "doctor",
+      "--config",
+      join(scratchFolder({ "c.json": JSON.stringify(config) }), "c.json"),
+    ]);
+  };
+  expect(await doctor(entry)).toMatchObject({
+    status: 1,
+    stdout: expect.stringContaining("set engine: llamacpp"),
+  });
+  expect(await doctor({ ...entry, engine: "llamacpp" })).toMatchObject({
+    status: 0,
+    stdout: expect.stringMatching(/P1.* yes +marker.*\n.*P2.* yes/),
+  });
+});
+
+test("a llama-server restarted with another template is judged by the new one", async (context) => {
+  const support = freshText(100);
+  const folder = scratchFolder(TEMPLATES);
+  const start = (template, port) =>
+    startLlamaServer(context, { port, flags: ["--chat-template-file", join(folder, template)] });
+  let server = await start("plain");
+  const gateway = await gatewayForTest({
+    models: { m: llamaEntry(server.url) },
+    publicPrompts: { p: { text: support } },
+  });
+
+  const history = [...under(support, "a"), { role: "assistant", content: "b" }, ...say("c")];
+  const outcomeOf = (messages, fields) =>
+    gateway.chat("alice", messages, fields).then(
+      ({ headers }) => headers.get("kvfence-public"),
+      (error) => /"code":"(\w+)"/.exec(error.message)[1],
+    );
+  const outcomes = async () => [
+    await outcomeOf(history),
+    await outcomeOf(under(support, "a"), { tools: [TOOL] }),
+    await outcomeOf(say("a")),
+  ];
+  expect(await outcomes()).toEqual(["shared", "shared", "none"]);
+
+  for (const [template, expected] of [
+    ["toolsFirst", ["shared", "shape_not_isolable", "none"]],
+    ["systemLast", ["copy", "shared", "none"]],
+  ]) {
+    await server.stop();
+    server = await start(template, server.port);
+    await expect.poll(outcomes).toEqual(expected);
+  }
+});

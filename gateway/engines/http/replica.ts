@@ -1,0 +1,176 @@
+import type { Diagnosis } from "../../doctor/diagnosis.ts";
+import { GatewayError, unsupported } from "../../errors.ts";
+import type { EventStream } from "../../events.ts";
+import { type Generation, type Job, notReady, type Replica } from "../../fleet/replica.ts";
+import { Routine } from "../../fleet/routine.ts";
+import { claimOf } from "../../keyring.ts";
+import { asGatewayError, type Logger } from "../../log.ts";
+import { hasImages } from "../../request.ts";
+import { needsNoIsolation, type Plan, planFor } from "../../sealing/plan.ts";
+import { type Sealed, seal } from "../../sealing/seal.ts";
+import type { ReplicaContext } from "../context.ts";
+import type { Adapter } from "./adapter.ts";
+import { diagnoseHttp } from "./diagnosis.ts";
+import { ConnectionError } from "./engine-errors.ts";
+import { type Health, HealthChecker } from "./health.ts";
+import { Verifier } from "./verifier.ts";
+
+/** vLLM has taken a caller's id for an image since this version. */
+const IMAGE_IDS_SINCE = "0.11";
+
+/** A stock engine behind a URL. It gets isolated traffic only while that has been shown to be safe. */
+export class HttpReplica implements Replica {
+  readonly name: string;
+  readonly pool: string | undefined;
+  readonly #adapter: Adapter;
+  readonly #context: ReplicaContext;
+  readonly #log: Logger;
+  readonly #checker: HealthChecker;
+  readonly #verifier: Verifier;
+  readonly #checks: Routine;
+  readonly #verifications: Routine;
+  #health: Exclude<Health, { state: "slow" }> | undefined;
+
+  constructor(adapter: Adapter, context: ReplicaContext) {
+    this.name = context.name;
+    this.pool = context.pool;
+    this.#adapter = adapter;
+    this.#context = context;
+    this.#log = context.log;
+    this.#verifier = new Verifier(adapter, context.secret, context.prompts, this.#log);
+    this.#checker = new HealthChecker(adapter, this.#verifier.needsCanary);
+    const { healthIntervalMs } = adapter.entry;
+    this.#checks = new Routine(healthIntervalMs, (signal) =>
+      this.#guarded(this.#check(signal), signal),
+    );
+    this.#verifications = new Routine(healthIntervalMs, (signal) =>
+      this.#guarded(this.#verify(), signal),
+    );
+    adapter.client.onDropped(() => this.#checks.wake());
+  }
+
+  get isReady(): boolean {
+    const { trust, isSettled } = this.#verifier;
+    if (!isSettled) return false;
+    if (!trust.leaks)
+      return (["chat", "text"] as const).some((kind) => trust.holds(kind, performance.now()));
+    return this.#context.callers.some((caller) => needsNoIsolation(claimOf(caller)));
+  }
+
+  async start(): Promise<void> {
+    await this.#checks.start();
+    await this.#verifications.start();
+  }
+
+  refusalOf(job: Job): GatewayError | undefined {
+    const plan = this.#planFor(job);
+    return plan instanceof GatewayError ? plan : undefined;
+  }
+
+  generate(job: Job, signal: AbortSignal): Generation {
+    const plan = this.#planFor(job);
+    if (plan instanceof GatewayError) throw plan;
+    const { secret } = this.#context;
+    const keys = { secret, domain: job.placement.domain, hasSalt: this.#adapter.dialect.hasSalt };
+    return {
+      publicUse: plan.kind === "public" ? "shared" : job.publicPrompt ? "copy" : "none",
+      events: this.#events(seal(job.request.input, plan, keys), job, signal),
+    };
+  }
+
+  diagnose(signal: AbortSignal): Promise<Diagnosis> {
+    return diagnoseHttp(this.#adapter, this.#context, signal);
+  }
+
+  async close(): Promise<void> {
+    const stopped = Promise.all([this.#checks.stop(), this.#verifications.stop()]);
+    this.#verifier.stop();
+    await stopped;
+    await this.#adapter.client.close();
+  }
+
+  #planFor({ request: { input }, claim, publicPrompt }: Job): Plan | GatewayError {
+    const { trust, isSettled, needsMarkerFirst } = this.#verifier;
+    const nowMs = performance.now();
+    if (!isSettled) return notReady();
+    if (trust.leaks && !needsNoIsolation(claim)) {
+      return new GatewayError(
+        "isolation_failed",
+        "The model server let one domain reuse another's cache when it was probed, so it gets no " +
+          "private traffic. The operator can run kvfence doctor.",
+      );
+    }
+    const lacksCanary = needsMarkerFirst && input.kind === "chat" && !trust.hasCanary(nowMs);
+    if (lacksCanary || !(trust.leaks || trust.holds(input.kind, nowMs))) {
+      return new GatewayError(
+        "isolation_unproven",
+        "The model server has not been shown to keep domains apart on this route. The operator " +
+          "can run kvfence doctor.",
+      );
+    }
+    if (input.kind === "chat" && hasImages(input) && !this.#takesImageIds()) {
+      return unsupported(
+        "image_url",
+        `needs vLLM ${IMAGE_IDS_SINCE}, to keep its media cache apart`,
+      );
+    }
+    return planFor(input, publicPrompt, this.#verifier.abilities(nowMs));
+  }
+
+  #takesImageIds(): boolean {
+    const version = this.#health?.state === "up" ? this.#health.fingerprint.version : undefined;
+    return (
+      /^\d/.test(version ?? "") &&
+      IMAGE_IDS_SINCE.localeCompare(version ?? "", "en", { numeric: true }) <= 0
+    );
+  }
+
+  async *#events(sealed: Sealed, { request }: Job, signal: AbortSignal): EventStream {
+    try {
+      for await (const event of this.#adapter.generate(sealed, request, signal)) {
+        this.#checker.noteOutput();
+        yield event;
+      }
+    } catch (error) {
+      if (error instanceof ConnectionError) this.#checks.wake();
+      throw error;
+    }
+  }
+
+  async #check(signal: AbortSignal): Promise<void> {
+    const health = await this.#checker.check(signal);
+    const before = this.#health;
+    if (health.state === "slow" && before !== undefined) return;
+    if (health.state !== "up") {
+      if (before?.state !== "down")
+        this.#log.warn({ reason: health.reason }, "the replica is down");
+      this.#health = { state: "down", reason: health.reason };
+      this.#verifier.forgetAll();
+      return;
+    }
+
+    this.#health = health;
+    if (before?.state !== "up" || before.fingerprint.server !== health.fingerprint.server) {
+      this.#log.info({ version: health.fingerprint.version }, "the replica is up; verifying it");
+      this.#verifier.forgetAll();
+      this.#verifications.wake();
+    } else if (before.fingerprint.template !== health.fingerprint.template) {
+      this.#log.info("the replica's chat template has changed; verifying it again");
+      this.#verifier.forgetTemplate();
+      this.#verifications.wake();
+    }
+  }
+
+  async #verify(): Promise<void> {
+    if (this.#health?.state === "up") await this.#verifier.runWhatIsDue();
+  }
+
+  /** A bug in a check is logged, and costs the replica its trust. */
+  async #guarded(task: Promise<void>, signal: AbortSignal): Promise<void> {
+    await task.catch((error) => {
+      if (signal.aborted) return;
+      asGatewayError(error, this.#log);
+      this.#verifier.forgetAll();
+    });
+  }
+}

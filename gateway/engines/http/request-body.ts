@@ -1,0 +1,117 @@
+import type { HttpModel } from "../../../proto/config/models.ts";
+import type {
+  ChatInput,
+  ContentPart,
+  InferenceRequest,
+  Message,
+  ResponseFormat,
+  Tool,
+} from "../../request.ts";
+import type { Sealed } from "../../sealing/seal.ts";
+import { DIALECTS } from "./dialects.ts";
+
+/** What to generate, apart from the prompt. */
+export type Settings = Pick<
+  InferenceRequest,
+  "sampling" | "stop" | "topLogprobs" | "extraFields"
+> & { readonly maxOutputTokens: number };
+
+/** The allowlist for requests: an engine gets these fields, built here, and no others. */
+export function generationBody(entry: HttpModel, sealed: Sealed, settings: Settings): object {
+  const { input } = sealed;
+  const { sampling, stop, topLogprobs } = settings;
+  const prompt =
+    input.kind === "text"
+      ? { model: entry.upstreamModel, prompt: input.text.toWellFormed(), logprobs: topLogprobs }
+      : {
+          ...chatBody(entry, input),
+          ...(topLogprobs !== undefined && { logprobs: true, top_logprobs: topLogprobs }),
+        };
+  return {
+    ...settings.extraFields,
+    ...prompt,
+    ...DIALECTS[entry.engine].fixedFields,
+    ...(entry.engine === "llamacpp" && entry.cache === "none" && { cache_prompt: false }),
+    cache_salt: sealed.salt,
+    stream: true,
+    stream_options: { include_usage: true },
+    max_tokens: settings.maxOutputTokens,
+    stop: stop.length > 0 ? stop : undefined,
+    temperature: sampling.temperature,
+    top_p: sampling.topP,
+    seed: sampling.seed,
+    presence_penalty: sampling.presencePenalty,
+    frequency_penalty: sampling.frequencyPenalty,
+    logit_bias: sampling.logitBias,
+  };
+}
+
+/** Every field that a chat template can see. The canary renders exactly this. */
+export function chatBody(entry: HttpModel, input: ChatInput): object {
+  const { tools, toolChoice } = input;
+  const isLlamaCpp = entry.engine === "llamacpp";
+  const toolFields = {
+    tools: tools.map(toolBody),
+    tool_choice:
+      typeof toolChoice === "object" ? { type: "function", function: toolChoice } : toolChoice,
+    parallel_tool_calls: input.allowsParallelToolCalls,
+  };
+  // llama.cpp ignores a choice that names a tool, so it is offered that tool alone.
+  if (isLlamaCpp && typeof toolChoice === "object") {
+    toolFields.tools = tools.filter(({ name }) => name === toolChoice.name).map(toolBody);
+    toolFields.tool_choice = "required";
+  }
+  const templateArguments = {
+    ...(isLlamaCpp && effortArguments(input.reasoningEffort)),
+    ...entry.templateArguments,
+  };
+  return {
+    model: entry.upstreamModel,
+    messages: input.messages.map(messageBody),
+    ...(tools.length > 0 && toolFields),
+    response_format: input.responseFormat && responseFormatBody(input.responseFormat),
+    reasoning_effort: isLlamaCpp ? undefined : input.reasoningEffort,
+    chat_template_kwargs: Object.keys(templateArguments).length > 0 ? templateArguments : undefined,
+  };
+}
+
+/** What vLLM and SGLang derive from `reasoning_effort` themselves. */
+function effortArguments(effort: string | undefined): object {
+  return effort === undefined
+    ? {}
+    : { reasoning_effort: effort, enable_thinking: effort !== "none" };
+}
+
+function messageBody({ role, content, name, toolCalls, toolCallId, reasoning }: Message): object {
+  const calls = toolCalls?.map(({ id, ...call }) => ({ id, type: "function", function: call }));
+  return {
+    role,
+    // Half of a surrogate pair, as left by cutting a string, makes engines fail to parse the body.
+    content: typeof content === "string" ? content.toWellFormed() : content.map(partBody),
+    name,
+    tool_calls: calls?.length ? calls : undefined,
+    tool_call_id: toolCallId,
+    // vLLM reads the first of these, SGLang and llama.cpp the second.
+    reasoning,
+    reasoning_content: reasoning,
+  };
+}
+
+function partBody(part: ContentPart): object {
+  if (part.kind === "text") return { type: "text", text: part.text.toWellFormed() };
+  return {
+    type: "image_url",
+    image_url: { url: part.url, detail: part.detail },
+    uuid: part.cacheId,
+  };
+}
+
+function toolBody({ name, description, parameters, strict }: Tool): object {
+  return { type: "function", function: { name, description, parameters, strict } };
+}
+
+function responseFormatBody(format: ResponseFormat): object {
+  if (format.kind === "json") return { type: "json_object" };
+  const { name, description, schema, strict } = format;
+  return { type: "json_schema", json_schema: { name, description, schema, strict } };
+}

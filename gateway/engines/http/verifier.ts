@@ -1,0 +1,157 @@
+import type { HttpModel } from "../../../proto/config/models.ts";
+import type { PublicPrompt } from "../../isolation/public-prompts.ts";
+import type { Logger } from "../../log.ts";
+import { passes } from "../../sealing/canary.ts";
+import { type Abilities, planFor } from "../../sealing/plan.ts";
+import { caseName, PLAIN_SHAPE } from "../../sealing/shapes.ts";
+import { type Mechanism, Trust } from "../../sealing/trust.ts";
+import type { Adapter } from "./adapter.ts";
+import { reasonOf } from "./engine-errors.ts";
+import { conversation, Examiner } from "./examiner.ts";
+
+/** Keeps one replica's canary, probes and warm-up current, and says what they allow. */
+export class Verifier {
+  readonly examiner: Examiner;
+  /** The prompts that this replica could share, if its template and marker pass. */
+  readonly prompts: readonly PublicPrompt[];
+  readonly needsMarkerFirst: boolean;
+  trust: Trust;
+  /** The first canary, probes and warm-up since the engine came up have ended. */
+  isSettled = false;
+  readonly #entry: HttpModel;
+  readonly #probeIntervalMs: number;
+  readonly #log: Logger;
+  #round = new AbortController();
+  #verifyAtMs = 0;
+  #warmAtMs = 0;
+  #fruitlessRounds = 0;
+
+  constructor(adapter: Adapter, secret: string, prompts: readonly PublicPrompt[], log: Logger) {
+    const { entry, dialect } = adapter;
+    this.examiner = new Examiner(adapter, secret);
+    this.prompts = entry.publicMode === "marker" && entry.cache !== "none" ? prompts : [];
+    this.needsMarkerFirst = !dialect.hasSalt && entry.cache !== "none";
+    this.trust = new Trust(entry);
+    this.#entry = entry;
+    this.#probeIntervalMs =
+      entry.probeIntervalMs ?? Math.min(dialect.probeIntervalMs, entry.verdictTtlMs / 3);
+    this.#log = log;
+  }
+
+  get needsCanary(): boolean {
+    return this.needsMarkerFirst || this.prompts.length > 0;
+  }
+
+  abilities(nowMs: number): Abilities {
+    return {
+      needsMarkerFirst: this.needsMarkerFirst,
+      canSharePublic: this.prompts.length > 0 && this.trust.holds("public", nowMs),
+      canary: this.trust.canary(nowMs),
+    };
+  }
+
+  /** For an engine that has been down or replaced: nothing shown about it counts any more. */
+  forgetAll(): void {
+    this.trust = new Trust(this.#entry);
+    this.isSettled = false;
+    this.forgetTemplate();
+  }
+
+  /** Requests take the safer mode until the next round, which is due at once. */
+  forgetTemplate(): void {
+    this.trust.forgetCanary();
+    this.#verifyAtMs = 0;
+    this.#fruitlessRounds = 0;
+    this.stop();
+  }
+
+  /** Abandons the round in progress, whose findings may be about an engine that is gone. */
+  stop(): void {
+    this.#round.abort();
+  }
+
+  async runWhatIsDue(): Promise<void> {
+    this.#round = new AbortController();
+    const { signal } = this.#round;
+    try {
+      if (performance.now() >= this.#verifyAtMs) {
+        await this.#verify(signal);
+        // The probes may have pushed the public prompts out of every slot.
+        await this.#warm(await this.examiner.slotCount(signal), signal);
+      } else if (performance.now() >= this.#warmAtMs) {
+        await this.#warm(1, signal);
+      }
+      signal.throwIfAborted();
+      this.isSettled = true;
+    } catch (error) {
+      if (!signal.aborted) throw error;
+    }
+  }
+
+  async #verify(signal: AbortSignal): Promise<void> {
+    let isConclusive = !this.needsCanary || (await this.#renewCanary(signal));
+    for (const mechanism of this.#mechanisms()) {
+      const abilities = this.abilities(performance.now());
+      const hasLeaked = this.trust.hasLeaked(mechanism);
+      const result = await this.examiner.probe(mechanism, abilities, hasLeaked, signal);
+      signal.throwIfAborted();
+      if (result.outcome !== this.trust.resultOf(mechanism)?.outcome) {
+        const level =
+          result.outcome === "isolated" ? "info" : result.outcome === "leaks" ? "error" : "warn";
+        this.#log[level]({ mechanism, ...result }, "the isolation probe has a new result");
+      }
+      this.trust.record(mechanism, result, performance.now());
+      // Many servers have no text route, so that probe alone does not hurry the next round.
+      if (mechanism !== "text" && result.outcome !== "leaks") {
+        isConclusive &&=
+          this.trust.holds(mechanism, performance.now()) && result.outcome !== "failed";
+      }
+    }
+
+    this.#fruitlessRounds = isConclusive ? 0 : this.#fruitlessRounds + 1;
+    const retryMs = isConclusive
+      ? Number.POSITIVE_INFINITY
+      : this.#entry.healthIntervalMs * 2 ** this.#fruitlessRounds;
+    this.#verifyAtMs = performance.now() + Math.min(retryMs, this.#probeIntervalMs);
+  }
+
+  #mechanisms(): Mechanism[] {
+    if (!this.#entry.verify) return [];
+    const canary = this.trust.canary(performance.now());
+    const hasPublic =
+      this.prompts.length > 0 && passes(canary, [caseName(PLAIN_SHAPE)], "afterPublic");
+    return hasPublic ? ["chat", "text", "public"] : ["chat", "text"];
+  }
+
+  async #renewCanary(signal: AbortSignal): Promise<boolean> {
+    try {
+      const report = await this.examiner.canary(this.prompts, signal);
+      signal.throwIfAborted();
+      this.trust.recordCanary(report, performance.now());
+      return true;
+    } catch (error) {
+      signal.throwIfAborted();
+      this.#log.warn({ reason: reasonOf(error) }, "the template canary did not finish");
+      return false;
+    }
+  }
+
+  /** Copies sent at the same time land in different slots. */
+  async #warm(copies: number, signal: AbortSignal): Promise<void> {
+    const abilities = this.abilities(performance.now());
+    for (const prompt of this.prompts) {
+      for (const tools of [[], ...prompt.toolSets]) {
+        const plan = planFor({ ...conversation(prompt.text, ""), tools }, prompt, abilities);
+        if (!("kind" in plan) || plan.kind !== "public") continue;
+        const warmings = Array.from({ length: copies }, () =>
+          this.examiner.warm(prompt, tools, signal),
+        );
+        await Promise.all(warmings).catch((error) => {
+          signal.throwIfAborted();
+          this.#log.warn({ prompt: prompt.name, reason: reasonOf(error) }, "a warm-up failed");
+        });
+      }
+    }
+    this.#warmAtMs = performance.now() + this.#entry.warmIntervalMs;
+  }
+}

@@ -1,0 +1,46 @@
+import type { ModelFacts__Output as ModelFacts } from "../../../proto/generated/kvfence/v1/ModelFacts.ts";
+import {
+  type Diagnosis,
+  type Finding,
+  fails,
+  holds,
+  NO_PUBLIC_PROMPTS,
+} from "../../doctor/diagnosis.ts";
+import type { ReplicaContext } from "../context.ts";
+
+/** `problems` are the public prompts that did not fit, where that was tried. */
+export function diagnoseWorker(
+  facts: ModelFacts,
+  { prompts }: ReplicaContext,
+  hasBudgets: boolean,
+  problems: readonly string[],
+): Diagnosis {
+  const isFenced = facts.eviction === "fenced";
+  const findings = problems.map(
+    (problem): Finding => ({
+      severity: "error",
+      problem,
+      fix: "Raise cacheTokens, or change the prompt.",
+    }),
+  );
+  if (!isFenced && hasBudgets) {
+    const problem = "The worker's eviction is pooled, so it cannot keep this model's budgets.";
+    findings.push({ severity: "error", problem, fix: "Start it with --eviction fenced." });
+  }
+  const sharing =
+    problems.length === 0 ? holds("the public partition") : fails("some prompts do not fit");
+  return {
+    reachable: true,
+    version: `${facts.source}, ${facts.architecture}`,
+    promises: {
+      P1: holds("the domain is in each block's key"),
+      P2: prompts.length === 0 ? NO_PUBLIC_PROMPTS : sharing,
+      P3: isFenced ? holds("budgets") : fails("eviction is pooled"),
+      P4: holds("usage counts the caller's own and public blocks only"),
+      P5: fails("no policy pads"),
+      P6: holds("the worker takes no request until it has been prepared"),
+    },
+    shapes: prompts.length === 0 ? [] : [{ shape: "every chat request", outcome: "shared" }],
+    findings,
+  };
+}

@@ -1,0 +1,112 @@
+// A double for an OpenAI-style engine, for faults and fleets that real ones cannot give us here.
+// It renders real Jinja, and keeps a real prefix cache over characters.
+import { json } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
+import { Template } from "@huggingface/jinja";
+import { commonLength } from "../../kvcache/prefix-cache.ts";
+import { serveHttp } from "../http-server.ts";
+import { TEMPLATES } from "./templates.ts";
+
+const MAX_CACHED_PROMPTS = 64;
+const compiled = new Map();
+
+export const sse = (data) => `data: ${JSON.stringify(data)}\n\n`;
+export const delta = (fields, finish_reason = null) => ({
+  choices: [{ index: 0, delta: fields, finish_reason }],
+});
+
+/** Throws where the template does. */
+export function renderBody(template, body) {
+  if (!compiled.has(template)) compiled.set(template, new Template(template));
+  const { chat_template_kwargs: extra, ...fields } = JSON.parse(JSON.stringify(body));
+  return body.prompt ?? compiled.get(template).render({ ...fields, ...extra });
+}
+
+/** Its settings can be changed while it runs. */
+export async function startFakeEngine(settings = {}, port = 0) {
+  const engine = {
+    template: TEMPLATES.plain,
+    honoursSalt: true,
+    /** `always`, `nonZero` as SGLang has it, or `never`. */
+    counters: "always",
+    hasCache: true,
+    canRender: true,
+    version: "0.35.0",
+    msPerUncachedCharacter: 0,
+    /** Takes over a request by returning true. */
+    intercept: () => false,
+    /** Every generation request. */
+    requests: [],
+    ...settings,
+  };
+  const cache = [];
+
+  function cachedLength(salt, prompt) {
+    const own = cache.filter((entry) => !engine.honoursSalt || entry.salt === salt);
+    const length = Math.max(0, ...own.map((entry) => commonLength(entry.prompt, prompt)));
+    cache.push({ salt, prompt });
+    if (cache.length > MAX_CACHED_PROMPTS) cache.shift();
+    return engine.hasCache ? length : 0;
+  }
+
+  async function generate(body, response) {
+    const prompt = renderBody(engine.template, body);
+    const cached = cachedLength(body.cache_salt, prompt);
+    if (engine.msPerUncachedCharacter)
+      await sleep((prompt.length - cached) * engine.msPerUncachedCharacter);
+    const showsCount =
+      engine.counters === "always" || (engine.counters === "nonZero" && cached > 0);
+    const details = showsCount ? { cached_tokens: cached } : null;
+    const usage = {
+      prompt_tokens: prompt.length,
+      completion_tokens: 1,
+      prompt_tokens_details: details,
+    };
+    response.end(
+      `${sse(delta({ content: "ok" }, "stop"))}${sse({ choices: [], usage })}data: [DONE]\n\n`,
+    );
+  }
+
+  const render = (body) => engine.canRender && renderBody(engine.template, body);
+  const ROUTES = {
+    "/health": () => ({}),
+    "/models": () => ({ data: [] }),
+    "/version": () => ({ version: engine.version }),
+    "/apply-template": (body) => engine.canRender && { prompt: render(body) },
+    "/tokenize": (body) => engine.canRender && { tokens: [...Buffer.from(render(body))] },
+    "/detokenize": ({ tokens }) => ({ prompt: Buffer.from(tokens).toString() }),
+  };
+
+  const server = await serveHttp(async (request, response) => {
+    try {
+      const body = request.method === "POST" ? await json(request) : undefined;
+      const route = request.url.slice(request.url.lastIndexOf("/"));
+      const call = { route, url: request.url, headers: request.headers, body };
+      if (route === "/completions") engine.requests.push(call);
+      if (await engine.intercept(call, response)) return;
+      if (route === "/completions") return await generate(body, response);
+      const reply = ROUTES[route]?.(body);
+      response.writeHead(reply ? 200 : 404).end(JSON.stringify(reply));
+    } catch (error) {
+      if (!response.headersSent) response.writeHead(400);
+      response.end(JSON.stringify({ error: { message: error.message } }));
+    }
+  }, port);
+
+  const requestsWith = (text) =>
+    engine.requests.filter(({ body }) => JSON.stringify(body).includes(text));
+  /** Answers the requests that contain `text` with `answer`, and leaves probes alone. */
+  function script(text, answer) {
+    engine.intercept = async (call, response) => {
+      if (call.route !== "/completions" || !JSON.stringify(call.body).includes(text)) return false;
+      await answer(response, call);
+      return true;
+    };
+  }
+  return Object.assign(engine, server, { requestsWith, script, flush: () => cache.splice(0) });
+}
+
+/** A config's `models`, for engines at these URLs. */
+export function modelsAt(engine, urls, settings = {}) {
+  return { m: { engine, urls, healthIntervalMs: 50, ...settings } };
+}

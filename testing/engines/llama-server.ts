@@ -1,0 +1,37 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { setTimeout as sleep } from "node:timers/promises";
+import { onTestFinished } from "vitest";
+import { freePort } from "../http-server.ts";
+import { missing, needProgram } from "../prerequisites.ts";
+
+export const ENGINE_KEY = "the-engine-key-for-tests";
+
+const FLAGS =
+  "--host 127.0.0.1 --threads 1 --ctx-size 16384 --parallel 4 --slot-prompt-similarity 0.9";
+
+/** A real `llama-server` with the flags that the manual recommends, until the test ends. */
+export async function startLlamaServer(context, { port, flags = [] } = {}) {
+  needProgram(context, "llama-server");
+  const model =
+    process.env.KVFENCE_TEST_GGUF ?? missing(context, "KVFENCE_TEST_GGUF names no model file");
+  const ownPort = port ?? (await freePort());
+  const settings = ["--model", model, "--port", String(ownPort), "--api-key", ENGINE_KEY];
+  const child = spawn("llama-server", [...FLAGS.split(" "), ...settings, ...flags], {
+    stdio: "ignore",
+  });
+  const exited = once(child, "exit");
+  const stop = async () => {
+    child.kill("SIGKILL");
+    await exited;
+  };
+  onTestFinished(stop);
+
+  const url = `http://127.0.0.1:${ownPort}`;
+  while (!(await fetch(`${url}/health`).catch(() => undefined))?.ok) {
+    if (child.exitCode !== null || child.signalCode !== null)
+      throw new Error("llama-server did not start");
+    await sleep(50);
+  }
+  return { url, port: ownPort, stop };
+}
