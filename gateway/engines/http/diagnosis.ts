@@ -191,6 +191,10 @@ async function checkWarm(
   signal: AbortSignal,
 ): Promise<Finding[]> {
   try {
+    if (!dialect.hasSalt && !(await verifier.examiner.outlivesNeighbour(prompt, signal))) {
+      const problem = `A conversation on ${prompt.name} loses its slot to the next caller.`;
+      return [{ severity: "note", problem, fix: dialect.cacheFix }];
+    }
     const { cachedTokens, promptTokens = 0 } = await verifier.examiner.warm(prompt, [], signal);
     if (cachedTokens === undefined || cachedTokens >= promptTokens / 4) return [];
     const problem = `A new caller hit only ${cachedTokens} of ${promptTokens} tokens on the public prompt ${prompt.name}.`;

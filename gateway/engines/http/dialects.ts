@@ -66,7 +66,7 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     probeIntervalMs: 300_000,
     leakFix: "Start llama-server with --cache-reuse 0, and let nothing else write to it.",
     cacheFix:
-      "Start llama-server with --slot-prompt-similarity 0.9, and leave --cache-ram above 0.",
+      "Start llama-server with --parallel 4 --slot-prompt-similarity 0.9, and leave --cache-ram above 0.",
   },
   openai: {
     ...SALTED,

@@ -16,6 +16,8 @@ import { reasonOf } from "./engine-errors.ts";
 import { readFingerprint } from "./fingerprint.ts";
 
 const MAX_WARMED_SLOTS = 8;
+/** Two markers can start with the same few tokens. */
+const MARKER_NOISE_TOKENS = 4;
 const ONE_TOKEN = { sampling: { temperature: 0 }, stop: [], extraFields: {}, maxOutputTokens: 1 };
 
 /** The gateway's own requests to one engine: canaries, probes and warm-ups. */
@@ -73,6 +75,18 @@ export class Examiner {
     const input = { ...conversation(prompt.text, freshText(1)), tools };
     const sender = { secret: this.#secret, domainName: randomUUID() };
     return this.#send(input, { kind: "public", prompt }, sender, signal);
+  }
+
+  /** Whether a conversation on this prompt is still cached after a neighbour has used the prompt. */
+  async outlivesNeighbour(prompt: PublicPrompt, signal: AbortSignal): Promise<boolean> {
+    const input = conversation(prompt.text, freshText(Math.ceil(prompt.text.length / 16)));
+    const [owner, neighbour] = [randomUUID(), randomUUID()];
+    const sendAs = (domainName: string): Promise<Sample> =>
+      this.#send(input, { kind: "public", prompt }, { secret: this.#secret, domainName }, signal);
+    await sendAs(owner);
+    const { cachedTokens: publicTokens = 0 } = await sendAs(neighbour);
+    const { cachedTokens = Number.POSITIVE_INFINITY } = await sendAs(owner);
+    return cachedTokens > publicTokens + MARKER_NOISE_TOKENS;
   }
 
   #send(

@@ -115,14 +115,12 @@ describe.each(Object.keys(ENGINES))("%s", { timeout: 600_000 }, (name) => {
       additionalProperties: false,
     };
     const format = { type: "json_schema", json_schema: { name: "one", schema } };
-    const logit_bias = { 2: -100 };
     const structured = await client.chat.completions.create({
       ...request,
-      max_tokens: 40,
+      max_tokens: 200,
       response_format: format,
-      logit_bias,
     });
-    expect(structured.choices[0].message.content).toMatch(/^\s*(\{|```)/);
+    expect(JSON.parse(structured.choices[0].message.content)).toEqual({ a: "b" });
 
     const text = { model: "m", prompt: freshText(300), max_tokens: 2, logprobs: 1 };
     const cachedFor = async (who) =>
