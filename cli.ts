@@ -1,12 +1,12 @@
 #!/usr/bin/env node
 import { createRequire } from "node:module";
 import { Command, CommanderError, Option } from "commander";
-import { address, wholeNumber } from "./proto/flags.ts";
+import { addMeasuringCommands } from "./bench/commands.ts";
+import { address, SOURCE_HELP, wholeNumber } from "./proto/flags.ts";
 import { InputError, messageOf } from "./proto/input-error.ts";
 
 const EXIT_ERROR = 1;
 const EXIT_BAD_INPUT = 2;
-const SOURCE_HELP = "a hub name, a local folder, or tiny (default: SmolLM2-135M-Instruct)";
 
 const { version, description } = createRequire(import.meta.url)("kvfence/package.json");
 const program = new Command("kvfence").description(description).version(version).exitOverride();
@@ -60,30 +60,7 @@ program
   .option("--json", "print JSON")
   .action(async (flags) => (await import("./gateway/commands/keys.ts")).runKeysNew(flags));
 
-const bench = program.command("bench").description("measurements");
-
-bench
-  .command("worker")
-  .description("measure the embedded worker: a hit against a miss, prefill and decode")
-  .option("--source <model>", SOURCE_HELP)
-  .option("--prompt-tokens <n>", "the prompt's length", wholeNumber(128), 2048)
-  .option("--output-tokens <n>", "tokens decoded each time", wholeNumber(2, 4096), 32)
-  .option("--rounds <n>", "measurements of each kind", wholeNumber(1, 100), 5)
-  .option("--threads <n>", "(default: the cores, at most 8)", wholeNumber(1, 1024))
-  .option("--python <path>", "a Python with torch and transformers, to compare with")
-  .option("--json", "print JSON")
-  .option("--out <folder>", "also write worker.json there")
-  .action(async (flags) => (await import("./bench/worker/command.ts")).runWorkerBench(flags));
-
-bench
-  .command("marker")
-  .description("measure what the marker costs on a model: tokens, repeats and accuracy")
-  .requiredOption("--url <url>", "the engine itself, not a gateway in front of it")
-  .requiredOption("--model <name>", "the engine's name for the model")
-  .addOption(new Option("--key <key>", "the engine's API key").env("KVFENCE_ENGINE_KEY"))
-  .option("--alternatives", "also try other wordings")
-  .option("--json", "print JSON")
-  .action(async (flags) => (await import("./bench/marker/command.ts")).runMarkerBench(flags));
+addMeasuringCommands(program);
 
 try {
   await program.parseAsync();

@@ -6,6 +6,9 @@ import { ReplyRecorder, type TimedReply } from "./reply-recorder.ts";
 export interface AskOptions {
   readonly isStreamed?: boolean;
   readonly signal?: AbortSignal;
+  readonly headers?: Readonly<Record<string, string>>;
+  /** Ends the connection afterwards, so that the next request has a new one. */
+  readonly closesConnection?: boolean;
   /** Called as each piece of a streamed reply's output arrives. */
   readonly onToken?: () => void;
 }
@@ -58,8 +61,19 @@ export class ChatEndpoint {
     const { isStreamed = true, onToken } = options;
     const streaming = isStreamed && { stream: true, stream_options: { include_usage: true } };
     const body = JSON.stringify({ model: this.#model, ...fields, ...streaming });
-    const headers = { "content-type": "application/json", authorization: key && `Bearer ${key}` };
-    const request = { method: "POST", path: this.#path, headers, body, signal: options.signal };
+    const headers = {
+      ...options.headers,
+      "content-type": "application/json",
+      authorization: key && `Bearer ${key}`,
+    };
+    const request = {
+      method: "POST",
+      path: this.#path,
+      headers,
+      body,
+      signal: options.signal,
+      reset: options.closesConnection,
+    };
 
     const recorder = new ReplyRecorder(isStreamed, onToken);
     try {

@@ -34,6 +34,8 @@ export interface FinishEvent {
   readonly kind: "finish";
   readonly reason: "stop" | "length" | "tool_calls" | "content_filter";
   readonly usage?: Usage;
+  /** The usage with the counters that padding keeps from the caller. For metrics alone. */
+  readonly withheldUsage?: Usage;
 }
 
 export interface Usage {

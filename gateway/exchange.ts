@@ -8,6 +8,7 @@ import { readJsonBody } from "./http/body.ts";
 import { placementHeaders, sessionOf } from "./http/headers.ts";
 import { errorHeaders, ReplyWriter } from "./http/reply-writer.ts";
 import { asGatewayError } from "./log.ts";
+import { PaddedReply } from "./padding/padded-reply.ts";
 import { admit, place } from "./placement.ts";
 
 /** One request for a generation, from its first byte to its last. */
@@ -17,6 +18,7 @@ export class Exchange {
   readonly #outgoing: ServerResponse;
   readonly #reply: ReplyWriter;
   #renderer: Renderer | undefined;
+  #padded: PaddedReply | undefined;
   #modelName = "";
   #usage: Usage | undefined;
 
@@ -39,6 +41,7 @@ export class Exchange {
       if (this.#reply.hasStarted) this.#reply.end(this.#renderer?.errorFrame(error));
       else this.#reply.json(error.status, errorBody(error), errorHeaders(error));
     }
+    this.#padded?.end();
     metrics.countRequest(this.#modelName, outcome, this.#usage);
   }
 
@@ -52,10 +55,14 @@ export class Exchange {
     this.#renderer = parsed.renderer;
 
     const { request, ignoredFields } = admit(parsed.request, caller, model.engine);
-    const job = place(request, caller, sessionOf(this.#incoming), this.#deployment);
+    const placed = place(request, caller, sessionOf(this.#incoming), this.#deployment);
+    const { padding } = caller.policy;
+    this.#padded = padding && new PaddedReply(model, padding, this.#deployment, signal);
+    const job = this.#padded ? await this.#padded.prepare(placed) : placed;
     Object.assign(this.#reply.headers, placementHeaders(job, ignoredFields));
 
-    const { events, publicUse } = await model.generate(job, signal);
+    const { events, publicUse } = await (this.#padded?.generate(job) ??
+      model.generate(job, signal));
     this.#reply.headers["kvfence-public"] = publicUse;
     if (parsed.isStreamed) await this.#sendStream(events, parsed.renderer);
     else await this.#sendWhole(events, parsed.renderer);
@@ -63,7 +70,7 @@ export class Exchange {
 
   async #sendStream(events: EventStream, renderer: Renderer): Promise<void> {
     for await (const event of events) {
-      if (event.kind === "finish") this.#usage = event.usage;
+      if (event.kind === "finish") this.#usage = event.withheldUsage ?? event.usage;
       await this.#reply.stream(renderer.frames(event));
     }
     this.#reply.end();
@@ -74,7 +81,7 @@ export class Exchange {
     const held: GenerationEvent[] = [];
     let heldBytes = 0;
     for await (const event of events) {
-      if (event.kind === "finish") this.#usage = event.usage;
+      if (event.kind === "finish") this.#usage = event.withheldUsage ?? event.usage;
       heldBytes += sizeOf(event);
       if (heldBytes > maxReplyBytes) {
         throw new GatewayError("reply_too_large", `The reply passed ${maxReplyBytes} bytes.`);

@@ -11,7 +11,12 @@ export interface Caller {
 }
 
 export function claimOf({ identity, policy }: Caller, narrowing: Narrowing = {}): Claim {
-  return { scope: policy.scope, identity, narrowing };
+  return {
+    scope: policy.scope,
+    identity,
+    narrowing,
+    padding: policy.padding && JSON.stringify(policy.padding),
+  };
 }
 
 /** Finds callers by their key's hash, so that a lookup's timing says nothing about any key. */

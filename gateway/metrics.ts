@@ -9,6 +9,11 @@ export class Metrics {
   readonly #registry = new Registry();
   readonly #requests = this.#counter("requests_total", "Requests, by ok or error code.", "outcome");
   readonly #tokens = this.#counter("tokens_total", "Tokens of completed requests.", "kind");
+  readonly #padding = this.#counter(
+    "padding_total",
+    "Padded requests, by what befell them.",
+    "outcome",
+  );
   readonly #ready = this.#gauge("replica_ready", "1 if the replica can take traffic.");
   readonly #blocks = this.#gauge("worker_blocks", "A worker's cache blocks.", "state");
   readonly #queue = this.#gauge("worker_requests", "A worker's requests.", "state");
@@ -28,6 +33,10 @@ export class Metrics {
     this.#tokens.inc({ model, kind: "prompt" }, usage.promptTokens);
     this.#tokens.inc({ model, kind: "cached" }, usage.cachedTokens ?? 0);
     this.#tokens.inc({ model, kind: "output" }, usage.outputTokens);
+  }
+
+  countPadding(model: string, outcome: "on_time" | "overrun" | "missed_beat" | "no_reuse"): void {
+    this.#padding.inc({ model, outcome });
   }
 
   async render(): Promise<string> {

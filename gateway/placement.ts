@@ -35,3 +35,9 @@ export function place(
     publicPrompt: publicPrompts.match(caller.identity.tenant, systemTextOf(request.input)),
   };
 }
+
+/** The same job in a domain that no other request is in. */
+export function withoutReuse(job: Job, secret: string): Job {
+  const claim = { ...job.claim, scope: "request" } as const;
+  return { ...job, claim, placement: placeInDomain(secret, claim) };
+}

@@ -10,9 +10,9 @@ export function* configWarnings({
   models,
   publicPrompts,
 }: Config): Generator<string> {
-  for (const [name, { scope }] of Object.entries(policies)) {
+  for (const [name, { scope, padding }] of Object.entries(policies)) {
     const holders = keys.filter(({ policy }) => policy === name);
-    if (scope === "shared" && holders.length > 0) {
+    if (scope === "shared" && padding === undefined && holders.length > 0) {
       yield `the policy ${name} has scope shared: its callers can time each other's prompts`;
     }
     if ((scope === "user" || scope === "session") && holders.some(({ user }) => !user)) {

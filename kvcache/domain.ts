@@ -28,6 +28,8 @@ export interface Claim {
   readonly scope: Scope;
   readonly identity: Identity;
   readonly narrowing: Narrowing;
+  /** The padding settings, as text. Without them an unpadded key could time a padded one. */
+  readonly padding?: string;
 }
 
 export interface Placement {
@@ -72,6 +74,7 @@ function partyFields(claim: Claim): Field[] {
   return [
     scope,
     identity.role,
+    claim.padding,
     scope === "shared" ? undefined : identity.tenant,
     isPerUser(scope) ? identity.user : undefined,
     scope === "session" ? identity.session : undefined,

@@ -15,3 +15,17 @@ export function address(text: string): Address {
   if (parsed === undefined) throw new InvalidArgumentError(`Expected ${ADDRESS_FORMS}.`);
   return parsed;
 }
+
+/** A parser for a flag that takes a number above `min`, up to `max`. */
+export function numberAbove(
+  min: number,
+  max: number = Number.MAX_SAFE_INTEGER,
+): (text: string) => number {
+  return (text) => {
+    const value = text.trim() === "" ? Number.NaN : Number(text);
+    if (value > min && value <= max) return value;
+    throw new InvalidArgumentError(`Expected a number above ${min}, up to ${max}.`);
+  };
+}
+
+export const SOURCE_HELP = "a hub name, a local folder, or tiny (default: SmolLM2-135M-Instruct)";

@@ -49,6 +49,7 @@ export function grpcHandlers(options: HandlerOptions): WorkerHandlers {
 
   return {
     Describe: unary(() => worker.facts),
+    CountTokens: unary((request) => worker.countTokens(request)),
     GetStats: unary(() => worker.stats()),
     RegisterPublicPrompt: unary((request, signal) => worker.registerPublicPrompt(request, signal)),
     SetReserves: unary((request) => {

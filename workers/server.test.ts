@@ -50,7 +50,13 @@ test.each(["", "another-token-of-some-length"])(
   "every method refuses the token %j",
   async (token) => {
     const refused = { code: status.UNAUTHENTICATED };
-    for (const method of ["Describe", "GetStats", "SetReserves", "RegisterPublicPrompt"]) {
+    for (const method of [
+      "CountTokens",
+      "Describe",
+      "GetStats",
+      "SetReserves",
+      "RegisterPublicPrompt",
+    ]) {
       await expect(call(method, {}, token)).rejects.toMatchObject(refused);
     }
     await expect(generate({}, token).toArray()).rejects.toMatchObject(refused);

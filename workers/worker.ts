@@ -8,6 +8,7 @@ import type { PublicPrompt__Output as PublicPrompt } from "../proto/generated/kv
 import type { Registration } from "../proto/generated/kvfence/v1/Registration.ts";
 import type { Reserves__Output as Reserves } from "../proto/generated/kvfence/v1/Reserves.ts";
 import type { Stats } from "../proto/generated/kvfence/v1/Stats.ts";
+import type { TokenCount } from "../proto/generated/kvfence/v1/TokenCount.ts";
 import { BLOCK_TOKENS, type WorkerSettings } from "../proto/worker-settings.ts";
 import type { LoadedModel } from "./loaded-model.ts";
 import { kvFloatsPerToken } from "./onnx/kv-buffer.ts";
@@ -50,9 +51,7 @@ export class Worker {
     const shared = this.#publicPrompts.prefixOf(request.publicPartition);
     return this.#generator.generate({
       lane: request.lane,
-      prompt: request.chat
-        ? { kind: "chat", messages: request.chat.messages }
-        : { kind: "text", text: request.text ?? "" },
+      prompt: promptOf(request),
       partition: this.#store.cache.partition(ownerOf(request), shared),
       sampling: request.sampling ?? DEFAULT_SAMPLING,
       stop: request.stop,
@@ -60,6 +59,10 @@ export class Worker {
       signal,
       onText,
     });
+  }
+
+  async countTokens(request: GenerateRequest): Promise<TokenCount> {
+    return { promptTokens: (await this.#generator.encode(request.lane, promptOf(request))).length };
   }
 
   async registerPublicPrompt(request: PublicPrompt, signal: AbortSignal): Promise<Registration> {
@@ -114,6 +117,10 @@ export class Worker {
     this.#publicPrompts.dropLapsed(performance.now());
     this.#store.cache.expire(performance.now());
   }
+}
+
+function promptOf({ chat, text = "" }: GenerateRequest): Job["prompt"] {
+  return chat ? { kind: "chat", messages: chat.messages } : { kind: "text", text };
 }
 
 function ownerOf({ owner }: GenerateRequest): Owner | undefined {

@@ -6,7 +6,7 @@ import {
   type Wording,
 } from "../../kvcache/marker.ts";
 import { ChatEndpoint } from "../chat-endpoint.ts";
-import { formatTable } from "../table.ts";
+import { formatTable } from "../report/table.ts";
 import { type Question, questions } from "./questions.ts";
 
 export interface MarkerBenchFlags {

@@ -1,5 +1,5 @@
 import { existsSync } from "node:fs";
-import { mkdir, writeFile } from "node:fs/promises";
+import { writeFile } from "node:fs/promises";
 import { cpus } from "node:os";
 import { join, resolve } from "node:path";
 import { sha256Hex } from "../../proto/bearer-token.ts";
@@ -7,7 +7,8 @@ import { InputError } from "../../proto/input-error.ts";
 import { DEFAULT_SOURCE, defaultThreads, TINY_SOURCE } from "../../proto/worker-settings.ts";
 import { ChatEndpoint } from "../chat-endpoint.ts";
 import { randomKey, startGatewayProcess } from "../gateway-process.ts";
-import { formatTable } from "../table.ts";
+import { makeOutputFolder } from "../report/output.ts";
+import { formatTable } from "../report/table.ts";
 import { type Baseline, startBaseline } from "./baseline.ts";
 import { type Ask, type Measured, measure, type Plan, SHORT_PROMPT_TOKENS } from "./measure.ts";
 
@@ -25,7 +26,7 @@ export async function runWorkerBench(flags: WorkerBenchFlags): Promise<void> {
   if (source === TINY_SOURCE && flags.python !== undefined) {
     throw new InputError("--python needs a hub model or a folder, not tiny");
   }
-  if (out !== undefined) await mkdir(out, { recursive: true });
+  if (out !== undefined) makeOutputFolder(out);
 
   const measured = await measureThroughGateway(source, threads, flags);
   const setting = { source, precision: "fp32", threads, cpu: cpus()[0]?.model, rounds };

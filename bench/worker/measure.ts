@@ -1,5 +1,5 @@
 import { randomInt } from "node:crypto";
-import { median } from "../quantile.ts";
+import { median } from "../stats/quantile.ts";
 import type { Baseline, Timing } from "./baseline.ts";
 
 export const SHORT_PROMPT_TOKENS = 128;

@@ -1,3 +1,5 @@
+import type { Caller } from "../keyring.ts";
+
 export interface Verdict {
   readonly holds: boolean;
   /** By what means it holds, or why it does not. */
@@ -45,4 +47,11 @@ export const NO_PUBLIC_PROMPTS: Verdict = fails("no public prompt is registered"
 
 export function unreachable(problem: string, fix: string): Diagnosis {
   return { reachable: false, shapes: [], findings: [{ severity: "error", problem, fix }] };
+}
+
+/** Padding is the gateway's own work, so it holds on every engine alike. */
+export function paddingVerdict(callers: readonly Caller[]): Verdict {
+  const count = callers.filter(({ policy }) => policy.padding !== undefined).length;
+  if (count === 0) return fails("no policy pads");
+  return holds(`for ${count} of ${callers.length} keys, while no request overruns`);
 }

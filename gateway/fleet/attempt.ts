@@ -13,13 +13,15 @@ export interface Seat {
 
 /**
  * Runs a job on one replica, and resolves at its first event, so that a failure before then can
- * still be retried or become an HTTP status. The events must be read, or `signal` aborted.
+ * still be retried or become an HTTP status. The events must be read, or `signal` aborted. The
+ * seat stays taken until the engine is done and `seatHold`, if given, has resolved.
  */
 export async function attempt(
   seat: Seat,
   job: Job,
   limits: Limits,
   signal: AbortSignal,
+  seatHold?: Promise<void>,
 ): Promise<Generation> {
   signal.throwIfAborted();
   const engineWork = new AbortController();
@@ -30,7 +32,8 @@ export async function attempt(
   const release = (): void => {
     if (isOver) return;
     isOver = true;
-    seat.activeRequests--;
+    if (seatHold === undefined) seat.activeRequests--;
+    else void seatHold.then(() => seat.activeRequests--);
     clearTimeout(timer);
     signal.removeEventListener("abort", cancel);
   };

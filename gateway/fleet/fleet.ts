@@ -16,7 +16,7 @@ export class Fleet {
       const log = deployment.log.child({ model: modelName });
       const context = { ...deployment, modelName, log };
       const engine = isHttpModel(entry) ? httpEngine(entry, context) : workerEngine(entry, context);
-      this.models.set(modelName, new Model(engine, deployment.secret, config.limits));
+      this.models.set(modelName, new Model(engine, context, config.limits));
     }
   }
 
@@ -33,8 +33,8 @@ export class Fleet {
   }
 
   async start(): Promise<void> {
-    const starts = [...this.models].map(([name, { engine }]) =>
-      Promise.all(engine.replicas.map((replica) => replica.start())).catch((error: Error) => {
+    const starts = [...this.models].map(([name, model]) =>
+      model.start().catch((error: Error) => {
         error.message = `models.${name}: ${error.message}`;
         throw error;
       }),
@@ -44,7 +44,6 @@ export class Fleet {
   }
 
   async close(): Promise<void> {
-    const replicas = [...this.models.values()].flatMap((model) => model.engine.replicas);
-    await Promise.all(replicas.map((replica) => replica.close()));
+    await Promise.all([...this.models.values()].map((model) => model.close()));
   }
 }

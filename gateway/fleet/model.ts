@@ -1,7 +1,10 @@
 import { pickByAffinity } from "../../kvcache/affinity.ts";
 import { derive } from "../../kvcache/derive.ts";
 import type { Limits } from "../../proto/config/limits.ts";
+import type { EngineContext } from "../engines/context.ts";
 import { GatewayError } from "../errors.ts";
+import { Calibration } from "../padding/calibration.ts";
+import { promptLengthOf } from "../padding/prompt-length.ts";
 import { textOf } from "../request.ts";
 import { attempt, type Seat } from "./attempt.ts";
 import { poolOf } from "./pools.ts";
@@ -15,19 +18,21 @@ const CONVERSATION_KEY_CHARACTERS = 1024;
 /** One entry of `models`: routes each job to a replica that may take it. */
 export class Model {
   readonly engine: Engine;
+  readonly calibration: Calibration;
   readonly #seats: readonly Seat[];
   readonly #secret: string;
   readonly #limits: Limits;
   readonly #retries = new RetryBudget();
 
-  constructor(engine: Engine, secret: string, limits: Limits) {
+  constructor(engine: Engine, context: EngineContext, limits: Limits) {
+    this.calibration = new Calibration(engine.replicas, context);
     this.engine = engine;
     this.#seats = engine.replicas.map((replica) => ({
       name: replica.name,
       replica,
       activeRequests: 0,
     }));
-    this.#secret = secret;
+    this.#secret = context.secret;
     this.#limits = limits;
   }
 
@@ -35,14 +40,41 @@ export class Model {
     return this.engine.replicas.some((replica) => replica.isReady);
   }
 
+  /** Resolves once every replica has had its first check, and cold times are measured if needed. */
+  async start(): Promise<void> {
+    await Promise.all(this.engine.replicas.map((replica) => replica.start()));
+    await this.calibration.start();
+  }
+
+  async close(): Promise<void> {
+    await Promise.all([
+      this.calibration.stop(),
+      ...this.engine.replicas.map((replica) => replica.close()),
+    ]);
+  }
+
+  /** Asks a replica that may see this job. The count takes a place there, so it is bounded too. */
+  async promptLength(job: Job, signal: AbortSignal): Promise<number> {
+    const eligible = this.#seatsOf(job.claim.identity.tenant).filter(
+      (seat) => !this.#refusalOf(seat, job),
+    );
+    const seat = pickByAffinity(eligible, job.placement.domain);
+    if (seat) seat.activeRequests++;
+    try {
+      return await promptLengthOf(seat?.replica, job, signal);
+    } finally {
+      if (seat) seat.activeRequests--;
+    }
+  }
+
   /** Resolves at the first event. Until then the client has nothing, so a retry is safe. */
-  async generate(job: Job, signal: AbortSignal): Promise<Generation> {
+  async generate(job: Job, signal: AbortSignal, seatHold?: Promise<void>): Promise<Generation> {
     this.#retries.countRequest();
     let seats = this.#seatsOf(job.claim.identity.tenant);
     for (let attempts = 1; ; attempts++) {
       const seat = this.#pick(seats, job);
       try {
-        return await attempt(seat, job, this.#limits, signal);
+        return await attempt(seat, job, this.#limits, signal, seatHold);
       } catch (error) {
         seats = seats.filter((other) => other !== seat && !this.#refusalOf(other, job));
         const isWorthRetrying =

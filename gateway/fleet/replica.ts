@@ -40,6 +40,8 @@ export interface Replica {
   refusalOf(job: Job): GatewayError | undefined;
   /** Nothing is sent until the events are read. Aborting `signal` stops the engine's work. */
   generate(job: Job, signal: AbortSignal): Generation;
+  /** The tokens in the job's prompt, if the engine can say without running it. */
+  countTokens(job: Job, signal: AbortSignal): Promise<number | undefined>;
   /** For `kvfence doctor`, in place of `start`. */
   diagnose(signal: AbortSignal): Promise<Diagnosis>;
   /** Only our own workers have these. */

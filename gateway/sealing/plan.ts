@@ -1,6 +1,7 @@
 import type { Claim } from "../../kvcache/domain.ts";
 import { GatewayError } from "../errors.ts";
 import type { PublicPrompt } from "../isolation/public-prompts.ts";
+import { type Caller, claimOf } from "../keyring.ts";
 import { type ChatInput, hasImages, type TextInput } from "../request.ts";
 import { type CanaryReport, passes } from "./canary.ts";
 import { casesOf } from "./shapes.ts";
@@ -73,7 +74,15 @@ function refusal(input: ChatInput): GatewayError {
   );
 }
 
-/** Scope `shared` with nothing that splits it, so that every such request is in one domain. */
-export function needsNoIsolation({ scope, identity, narrowing }: Claim): boolean {
-  return scope === "shared" && (identity.role ?? narrowing.session ?? narrowing.salt) === undefined;
+/**
+ * Whether a claim is in the one domain that a replica with no isolation can serve: scope `shared`
+ * with nothing that splits it. That domain is padded only if all of `callers` in it are padded alike.
+ */
+export function needsNoIsolation(claim: Claim, callers: readonly Caller[]): boolean {
+  const isPlainlyShared = ({ scope, identity, narrowing }: Claim): boolean =>
+    scope === "shared" && (identity.role ?? narrowing.session ?? narrowing.salt) === undefined;
+  if (!isPlainlyShared(claim)) return false;
+  if (claim.padding === undefined) return true;
+  const others = callers.map((caller) => claimOf(caller)).filter(isPlainlyShared);
+  return others.every(({ padding }) => padding === claim.padding);
 }

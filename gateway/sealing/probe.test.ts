@@ -1,6 +1,6 @@
 // The engine is simulated here, so that saturation can be tried thousands of times with no waiting.
 import { expect, test } from "vitest";
-import { seededRandom } from "../../testing/seeded-random.ts";
+import { seededRandom } from "../../proto/seeded-random.ts";
 import { runProbe } from "./probe.ts";
 
 function simulatedEngine({ honoursSalt, hasCounters, evictionRate = 0, meanQueueMs = 0 }, random) {

@@ -1,4 +1,5 @@
 import { randomInt, randomUUID } from "node:crypto";
+import { freshText } from "../../proto/filler-text.ts";
 
 /** One reply to a probe. Counts are absent where the engine gives none. */
 export interface Sample {
@@ -34,18 +35,6 @@ const TIMING_ROUNDS = 10;
 const MIN_SAVING = 0.3;
 /** Markers and text do not always tokenise to the same length. */
 const OVERHEAD_MARGIN_TOKENS = 24;
-
-const WORDS = `time year people way day man thing woman life child world school state family
-  group country problem hand part place case week company system program question work number night
-  point home water room mother area money story fact month lot right study book eye job word side
-  kind head house service friend father power hour game line end member law car city name team`.split(
-  /\s+/,
-);
-
-/** Words that are each one token in common vocabularies, in an order that no cache has seen. */
-export function freshText(wordCount: number): string {
-  return Array.from({ length: wordCount }, () => WORDS[randomInt(WORDS.length)]).join(" ");
-}
 
 /**
  * Shows whether a domain hits its own prompt while another misses it. Engines accept salts and then

@@ -7,7 +7,7 @@ const MEBIBYTE = 1024 * 1024;
 export const limitsSchema = z.strictObject({
   /** After decompression. A million tokens of prose is about 4 MiB. */
   maxBodyBytes: positiveInt.max(64 * MEBIBYTE).default(8 * MEBIBYTE),
-  /** A reply that is not streamed is held whole. */
+  /** A reply that is not streamed is held whole, and padding holds output back. */
   maxReplyBytes: positiveInt.default(16 * MEBIBYTE),
   /** Real schemas nest a dozen levels. Far deeper ones overflow the stack of whatever walks them. */
   maxJsonDepth: positiveInt.max(1000).default(64),

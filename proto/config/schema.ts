@@ -3,6 +3,7 @@ import { positiveInt } from "../worker-settings.ts";
 import { credential, listenAddress, name } from "./fields.ts";
 import { limitsSchema } from "./limits.ts";
 import { modelSchema } from "./models.ts";
+import { paddingSchema } from "./padding.ts";
 
 export const DEFAULT_POLICY = "default";
 export const MIN_SECRET_LENGTH = 32;
@@ -10,6 +11,7 @@ export const MIN_SECRET_LENGTH = 32;
 export const policySchema = z.strictObject({
   scope: z.enum(["shared", "tenant", "user", "session", "request"]).default("user"),
   maxOutputTokens: positiveInt.default(4096),
+  padding: paddingSchema.optional(),
 });
 
 // A request's tools are compared with these as text, so both list their fields in this order.

@@ -67,7 +67,7 @@ export async function startFakeEngine(settings = {}, port = 0) {
     );
   }
 
-  const render = (body) => engine.canRender && renderBody(engine.template, body);
+  const render = (body) => engine.canRender && (body.content ?? renderBody(engine.template, body));
   const ROUTES = {
     "/health": () => ({}),
     "/models": () => ({ data: [] }),

@@ -1,5 +1,6 @@
-import { createHash, randomUUID } from "node:crypto";
+import { randomUUID } from "node:crypto";
 import type { Sampling__Output as Sampling } from "../../proto/generated/kvfence/v1/Sampling.ts";
+import { type Random, seededRandom } from "../../proto/seeded-random.ts";
 
 /** Below this, dividing by the temperature overflows, and the choice is greedy anyway. */
 const MIN_TEMPERATURE = 1e-5;
@@ -12,15 +13,14 @@ interface Candidate {
 /** Chooses one request's tokens. The same seed and logits give the same tokens. */
 export class Sampler {
   readonly #sampling: Sampling;
-  readonly #seed: string;
+  readonly #random: Random;
   readonly #bannedTokens: readonly number[];
   readonly #seenTokens: Set<number>;
   readonly #outputCounts = new Map<number, number>();
-  #drawCount = 0;
 
   constructor(sampling: Sampling, prompt: readonly number[], bannedTokens: readonly number[]) {
     this.#sampling = sampling;
-    this.#seed = sampling.seed ?? randomUUID();
+    this.#random = seededRandom(sampling.seed ?? randomUUID());
     this.#bannedTokens = bannedTokens;
     this.#seenTokens = new Set(prompt);
   }
@@ -57,7 +57,7 @@ export class Sampler {
     const largest = logits[best] ?? 0;
     const weights = logits.map((logit) => Math.exp((logit - largest) / temperature));
     const candidates = this.#candidates(weights);
-    let remaining = this.#uniform() * totalWeight(candidates);
+    let remaining = this.#random() * totalWeight(candidates);
     for (const { token, weight } of candidates) {
       remaining -= weight;
       if (remaining < 0) return token;
@@ -81,13 +81,6 @@ export class Sampler {
       if (weight >= floor) candidates.push({ token, weight });
     });
     return topP < 1 ? nucleus(candidates, topP * total) : candidates;
-  }
-
-  #uniform(): number {
-    const digest = createHash("sha256")
-      .update(`${this.#drawCount++} ${this.#seed}`)
-      .digest();
-    return digest.readUIntBE(0, 6) / 2 ** 48;
   }
 }
 

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import type { HttpModel } from "../../../proto/config/models.ts";
 import type { EventStream, FinishEvent } from "../../events.ts";
-import type { ChatInput } from "../../request.ts";
+import { type ChatInput, hasImages, type TextInput } from "../../request.ts";
 import type { Sealed } from "../../sealing/seal.ts";
 import { chunksOf, type EngineClient, type ResponseBody } from "./client.ts";
 import { DIALECTS, type Dialect } from "./dialects.ts";
@@ -53,6 +53,32 @@ export class Adapter {
     }
     const { prompt, text } = textSchema.safeParse(reply).data ?? {};
     return prompt ?? text;
+  }
+
+  async countTokens(
+    input: ChatInput | TextInput,
+    signal: AbortSignal,
+  ): Promise<number | undefined> {
+    // Counting an image would put it in the engine's media cache, under no domain's id.
+    if (input.kind === "chat" && hasImages(input)) return undefined;
+    const { renderPath, detokenizePath } = this.dialect;
+    const rendersTokens = detokenizePath !== undefined;
+    let reply: unknown;
+    if (input.kind === "chat" && rendersTokens) {
+      reply = await this.renderRaw(input, signal);
+    } else {
+      const text =
+        input.kind === "text" ? input.text.toWellFormed() : await this.render(input, signal);
+      if (text === undefined) return undefined;
+      reply = rendersTokens
+        ? await this.askOptional(
+            renderPath,
+            { model: this.entry.upstreamModel, prompt: text },
+            signal,
+          )
+        : await this.askOptional("/tokenize", { content: text }, signal);
+    }
+    return tokensSchema.safeParse(reply).data?.tokens.length;
   }
 
   /** The render route's reply as it is, which is enough to tell whether the template has changed. */

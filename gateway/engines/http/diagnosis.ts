@@ -4,6 +4,7 @@ import {
   fails,
   holds,
   NO_PUBLIC_PROMPTS,
+  paddingVerdict,
   type ShapeOutcome,
   unreachable,
   type Verdict,
@@ -81,7 +82,7 @@ export async function diagnoseHttp(
       P4: isolation.verdict.holds
         ? holds("replies are rebuilt from an allowlist")
         : fails("it rests on P1"),
-      P5: fails("no policy pads"),
+      P5: paddingVerdict(context.callers),
       P6: inService.entry.verify
         ? holds(
             `${adapter.dialect.title} is probed before it gets traffic, and again on a schedule`,
@@ -102,7 +103,7 @@ function assessIsolation({ adapter, verifier }: Examined, { callers }: ReplicaCo
   const { trust } = verifier;
   const means = dialect.hasSalt ? "salt" : "marker";
   if (trust.leaks) {
-    const isPromised = callers.some((caller) => !needsNoIsolation(claimOf(caller)));
+    const isPromised = callers.some((caller) => !needsNoIsolation(claimOf(caller), callers));
     const route = trust.hasLeaked("chat") ? "chat" : "text";
     const problem = `One domain hit another's prompt in spite of its ${means}, on ${route} completions.`;
     return {

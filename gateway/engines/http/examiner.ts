@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { placeInDomain } from "../../../kvcache/domain.ts";
+import { freshText } from "../../../proto/filler-text.ts";
 import { withDeadline } from "../../deadline.ts";
 import { GatewayError } from "../../errors.ts";
 import type { PublicPrompt } from "../../isolation/public-prompts.ts";
@@ -7,7 +8,7 @@ import type { ChatInput, TextInput, Tool } from "../../request.ts";
 import { type CanaryReport, runCanary } from "../../sealing/canary.ts";
 import { CANARY_PUBLIC_TEXT } from "../../sealing/canary-requests.ts";
 import { type Abilities, type Plan, planFor } from "../../sealing/plan.ts";
-import { freshText, runProbe, type Sample } from "../../sealing/probe.ts";
+import { runProbe, type Sample } from "../../sealing/probe.ts";
 import { seal } from "../../sealing/seal.ts";
 import type { Mechanism, Result } from "../../sealing/trust.ts";
 import type { Adapter } from "./adapter.ts";

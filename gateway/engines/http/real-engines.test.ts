@@ -4,12 +4,12 @@ import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { placeInDomain } from "../../../kvcache/domain.ts";
 import { markerOf } from "../../../kvcache/marker.ts";
+import { freshText } from "../../../proto/filler-text.ts";
 import { runCli } from "../../../testing/cli.ts";
 import { ENGINE_KEY, startLlamaServer } from "../../../testing/engines/llama-server.ts";
 import { TEMPLATES } from "../../../testing/engines/templates.ts";
 import { gatewayForTest, SECRET, say, under, user } from "../../../testing/gateway.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
-import { freshText } from "../../sealing/probe.ts";
 
 const { env } = process;
 const PUBLIC_WORDS = 400;

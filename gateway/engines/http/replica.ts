@@ -54,7 +54,9 @@ export class HttpReplica implements Replica {
     if (!isSettled) return false;
     if (!trust.leaks)
       return (["chat", "text"] as const).some((kind) => trust.holds(kind, performance.now()));
-    return this.#context.callers.some((caller) => needsNoIsolation(claimOf(caller)));
+    return this.#context.callers.some((caller) =>
+      needsNoIsolation(claimOf(caller), this.#context.callers),
+    );
   }
 
   async start(): Promise<void> {
@@ -78,6 +80,10 @@ export class HttpReplica implements Replica {
     };
   }
 
+  countTokens({ request }: Job, signal: AbortSignal): Promise<number | undefined> {
+    return this.#adapter.countTokens(request.input, signal);
+  }
+
   diagnose(signal: AbortSignal): Promise<Diagnosis> {
     return diagnoseHttp(this.#adapter, this.#context, signal);
   }
@@ -93,7 +99,7 @@ export class HttpReplica implements Replica {
     const { trust, isSettled, needsMarkerFirst } = this.#verifier;
     const nowMs = performance.now();
     if (!isSettled) return notReady();
-    if (trust.leaks && !needsNoIsolation(claim)) {
+    if (trust.leaks && !needsNoIsolation(claim, this.#context.callers)) {
       return new GatewayError(
         "isolation_failed",
         "The model server let one domain reuse another's cache when it was probed, so it gets no " +

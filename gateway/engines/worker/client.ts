@@ -64,6 +64,12 @@ export class WorkerClient {
     return call;
   }
 
+  async countTokens(request: GenerateRequest, signal: AbortSignal): Promise<number> {
+    const start: Unary<{ promptTokens: number }> = (...rest) =>
+      this.#stub.CountTokens(request, ...rest);
+    return (await this.#call(start, QUICK_CALL_MS, signal)).promptTokens;
+  }
+
   describe(signal?: AbortSignal): Promise<ModelFacts> {
     return this.#call((...rest) => this.#stub.Describe({}, ...rest), QUICK_CALL_MS, signal);
   }

@@ -5,13 +5,14 @@ import {
   fails,
   holds,
   NO_PUBLIC_PROMPTS,
+  paddingVerdict,
 } from "../../doctor/diagnosis.ts";
 import type { ReplicaContext } from "../context.ts";
 
 /** `problems` are the public prompts that did not fit, where that was tried. */
 export function diagnoseWorker(
   facts: ModelFacts,
-  { prompts }: ReplicaContext,
+  { prompts, callers }: ReplicaContext,
   hasBudgets: boolean,
   problems: readonly string[],
 ): Diagnosis {
@@ -37,7 +38,7 @@ export function diagnoseWorker(
       P2: prompts.length === 0 ? NO_PUBLIC_PROMPTS : sharing,
       P3: isFenced ? holds("budgets") : fails("eviction is pooled"),
       P4: holds("usage counts the caller's own and public blocks only"),
-      P5: fails("no policy pads"),
+      P5: paddingVerdict(callers),
       P6: holds("the worker takes no request until it has been prepared"),
     },
     shapes: prompts.length === 0 ? [] : [{ shape: "every chat request", outcome: "shared" }],

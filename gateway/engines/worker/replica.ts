@@ -73,6 +73,11 @@ export class WorkerReplica implements Replica {
     return { publicUse, events: this.#events(job, signal) };
   }
 
+  async countTokens(job: Job, signal: AbortSignal): Promise<number | undefined> {
+    const ownership = this.#preparation && this.#ownership(job, this.#preparation);
+    return this.#connection.client?.countTokens({ ...generationFields(job), ...ownership }, signal);
+  }
+
   async diagnose(signal: AbortSignal): Promise<Diagnosis> {
     try {
       await this.#connection.open(() => {});

@@ -10,8 +10,18 @@ import type { PublicPrompt as _kvfence_v1_PublicPrompt, PublicPrompt__Output as 
 import type { Registration as _kvfence_v1_Registration, Registration__Output as _kvfence_v1_Registration__Output } from '../../kvfence/v1/Registration.js';
 import type { Reserves as _kvfence_v1_Reserves, Reserves__Output as _kvfence_v1_Reserves__Output } from '../../kvfence/v1/Reserves.js';
 import type { Stats as _kvfence_v1_Stats, Stats__Output as _kvfence_v1_Stats__Output } from '../../kvfence/v1/Stats.js';
+import type { TokenCount as _kvfence_v1_TokenCount, TokenCount__Output as _kvfence_v1_TokenCount__Output } from '../../kvfence/v1/TokenCount.js';
 
 export interface WorkerClient extends grpc.Client {
+  CountTokens(argument: _kvfence_v1_GenerateRequest, metadata: grpc.Metadata, options: grpc.CallOptions, callback: grpc.requestCallback<_kvfence_v1_TokenCount__Output>): grpc.ClientUnaryCall;
+  CountTokens(argument: _kvfence_v1_GenerateRequest, metadata: grpc.Metadata, callback: grpc.requestCallback<_kvfence_v1_TokenCount__Output>): grpc.ClientUnaryCall;
+  CountTokens(argument: _kvfence_v1_GenerateRequest, options: grpc.CallOptions, callback: grpc.requestCallback<_kvfence_v1_TokenCount__Output>): grpc.ClientUnaryCall;
+  CountTokens(argument: _kvfence_v1_GenerateRequest, callback: grpc.requestCallback<_kvfence_v1_TokenCount__Output>): grpc.ClientUnaryCall;
+  countTokens(argument: _kvfence_v1_GenerateRequest, metadata: grpc.Metadata, options: grpc.CallOptions, callback: grpc.requestCallback<_kvfence_v1_TokenCount__Output>): grpc.ClientUnaryCall;
+  countTokens(argument: _kvfence_v1_GenerateRequest, metadata: grpc.Metadata, callback: grpc.requestCallback<_kvfence_v1_TokenCount__Output>): grpc.ClientUnaryCall;
+  countTokens(argument: _kvfence_v1_GenerateRequest, options: grpc.CallOptions, callback: grpc.requestCallback<_kvfence_v1_TokenCount__Output>): grpc.ClientUnaryCall;
+  countTokens(argument: _kvfence_v1_GenerateRequest, callback: grpc.requestCallback<_kvfence_v1_TokenCount__Output>): grpc.ClientUnaryCall;
+  
   Describe(argument: _kvfence_v1_Empty, metadata: grpc.Metadata, options: grpc.CallOptions, callback: grpc.requestCallback<_kvfence_v1_ModelFacts__Output>): grpc.ClientUnaryCall;
   Describe(argument: _kvfence_v1_Empty, metadata: grpc.Metadata, callback: grpc.requestCallback<_kvfence_v1_ModelFacts__Output>): grpc.ClientUnaryCall;
   Describe(argument: _kvfence_v1_Empty, options: grpc.CallOptions, callback: grpc.requestCallback<_kvfence_v1_ModelFacts__Output>): grpc.ClientUnaryCall;
@@ -56,6 +66,8 @@ export interface WorkerClient extends grpc.Client {
 }
 
 export interface WorkerHandlers extends grpc.UntypedServiceImplementation {
+  CountTokens: grpc.handleUnaryCall<_kvfence_v1_GenerateRequest__Output, _kvfence_v1_TokenCount>;
+  
   Describe: grpc.handleUnaryCall<_kvfence_v1_Empty__Output, _kvfence_v1_ModelFacts>;
   
   Generate: grpc.handleServerStreamingCall<_kvfence_v1_GenerateRequest__Output, _kvfence_v1_GenerateEvent>;
@@ -69,6 +81,7 @@ export interface WorkerHandlers extends grpc.UntypedServiceImplementation {
 }
 
 export interface WorkerDefinition extends grpc.ServiceDefinition {
+  CountTokens: MethodDefinition<_kvfence_v1_GenerateRequest, _kvfence_v1_TokenCount, _kvfence_v1_GenerateRequest__Output, _kvfence_v1_TokenCount__Output>
   Describe: MethodDefinition<_kvfence_v1_Empty, _kvfence_v1_ModelFacts, _kvfence_v1_Empty__Output, _kvfence_v1_ModelFacts__Output>
   Generate: MethodDefinition<_kvfence_v1_GenerateRequest, _kvfence_v1_GenerateEvent, _kvfence_v1_GenerateRequest__Output, _kvfence_v1_GenerateEvent__Output>
   GetStats: MethodDefinition<_kvfence_v1_Empty, _kvfence_v1_Stats, _kvfence_v1_Empty__Output, _kvfence_v1_Stats__Output>

@@ -1,0 +1,136 @@
+import { z } from "zod";
+import { formatPath } from "../../proto/config/mistake.ts";
+import { InputError } from "../../proto/input-error.ts";
+import { readTextFile } from "../../proto/text-file.ts";
+import { MIN_TRIALS } from "./judge.ts";
+import { DEFAULT_MARGIN } from "./plan.ts";
+import {
+  headerSchema,
+  SAMPLES_FORMAT,
+  SAMPLES_VERSION,
+  type Samples,
+  type Trial,
+  trialSchema,
+} from "./samples.ts";
+
+const MAX_FILE_BYTES = 256 * 1024 * 1024;
+
+const publishedTimes = z
+  .array(z.object({ client_time: z.number(), server_time: z.number().nullish() }))
+  .default([]);
+
+/** The files that Gu et al. published with "Auditing Prompt Caching in Language Model APIs". */
+const publishedSchema = z.object({
+  cache_hit: publishedTimes,
+  cache_miss: publishedTimes,
+  args: z.object({ model: z.string().optional() }).catch({}),
+});
+
+/** Reads our own samples, or the published format. */
+export function readSamples(path: string): Samples {
+  const text = readTextFile(path, MAX_FILE_BYTES);
+  if (text.trim() === "") throw new InputError(`${path}: the file is empty`);
+  const samples =
+    /"cache_(hit|miss)"\s*:/.test(text) && !text.includes(SAMPLES_FORMAT)
+      ? readPublished(path, text)
+      : readOwn(path, text);
+
+  for (const [index, { kind, boundary }] of samples.header.comparisons.entries()) {
+    for (const arm of kind === "boundary" ? ["hit", "miss"] : []) {
+      const usable = samples.trials.filter(
+        (trial) => trial.comparison === index && trial.arm === arm && trial.values,
+      );
+      if (usable.length >= MIN_TRIALS) continue;
+      throw new InputError(
+        `${path}: the ${arm} arm of "${boundary}" has ${usable.length} usable trials; ` +
+          `an audit compares two arms, and needs at least ${MIN_TRIALS} in each`,
+      );
+    }
+  }
+  return samples;
+}
+
+function readPublished(path: string, text: string): Samples {
+  const file = checked(
+    publishedSchema,
+    parsed(text, `${path}: not valid JSON; the file may be truncated`),
+    path,
+  );
+  const trials = (["hit", "miss"] as const).flatMap((arm) =>
+    file[`cache_${arm}`].map(
+      ({ client_time, server_time }): Trial => ({
+        comparison: 0,
+        arm,
+        values: { client_time, ...(typeof server_time === "number" && { server_time }) },
+      }),
+    ),
+  );
+  const trialsPerArm = Math.min(file.cache_hit.length, file.cache_miss.length);
+  return {
+    header: {
+      format: SAMPLES_FORMAT,
+      version: SAMPLES_VERSION,
+      model: file.args.model,
+      replicas: 1,
+      expectsPadding: false,
+      timeUnit: "s",
+      comparisons: [
+        { kind: "boundary", boundary: "recorded probe", trialsPerArm, margin: DEFAULT_MARGIN },
+      ],
+    },
+    trials,
+  };
+}
+
+function readOwn(path: string, text: string): Samples {
+  const lines = text
+    .split(/\r\n?|\n/)
+    .map((line, index) => ({ line, at: `${path}:${index + 1}` }))
+    .filter(({ line }) => line.trim() !== "");
+  const [first, ...rest] = lines;
+  const opening = parsed(
+    first?.line ?? "",
+    `${first?.at}: not a samples file, or truncated in its first line`,
+  );
+  const { format, version } = z.looseObject({}).catch({}).parse(opening);
+  if (format !== SAMPLES_FORMAT) {
+    throw new InputError(
+      `${path}: expected the samples.jsonl of an audit, or JSON with cache_hit and cache_miss`,
+    );
+  }
+  if (version !== SAMPLES_VERSION)
+    throw new InputError(`${path}: these samples are from a newer kvfence`);
+
+  const header = checked(headerSchema, opening, path);
+  const trials = rest.map(({ line, at }, index) => {
+    const cause =
+      index === rest.length - 1
+        ? "the file is truncated; delete this line to use the rest"
+        : "not valid JSON";
+    const trial = checked(trialSchema, parsed(line, `${at}: ${cause}`), at);
+    if (trial.comparison < header.comparisons.length) return trial;
+    throw new InputError(`${at}: comparison: the first line lists no such comparison`);
+  });
+  if (!header.comparisons.some(({ kind }) => kind === "boundary"))
+    throw new InputError(`${path}: it lists no boundary`);
+  return { header, trials };
+}
+
+function parsed(json: string, complaint: string): unknown {
+  try {
+    return JSON.parse(json);
+  } catch {
+    throw new InputError(complaint);
+  }
+}
+
+function checked<Schema extends z.ZodType>(
+  schema: Schema,
+  input: unknown,
+  at: string,
+): z.output<Schema> {
+  const result = schema.safeParse(input);
+  if (result.success) return result.data;
+  const [issue] = result.error.issues;
+  throw new InputError(`${at}: ${formatPath(issue?.path ?? [])}: ${issue?.message}`);
+}

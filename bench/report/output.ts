@@ -1,0 +1,34 @@
+import { mkdirSync } from "node:fs";
+import { InputError, systemCodeOf } from "../../proto/input-error.ts";
+
+/** Makes the folder for reports before a run, so that a bad path does not waste one. */
+export function makeOutputFolder(folder: string): void {
+  try {
+    mkdirSync(folder, { recursive: true });
+  } catch (error) {
+    throw new InputError(`--out: ${folder} cannot be made a folder (${systemCodeOf(error)})`);
+  }
+}
+
+/** Shows progress on standard error: in place on a terminal, and every tenth in a log. */
+export function progressOf(label: string): (doneCount: number, totalCount: number) => void {
+  const { stderr } = process;
+  const startedMs = performance.now();
+  const stepCount = stderr.isTTY ? 200 : 10;
+  let shownStep = 0;
+  return (doneCount, totalCount) => {
+    const step = Math.floor((stepCount * doneCount) / totalCount);
+    if (step === shownStep) return;
+    shownStep = step;
+    const leftSeconds = Math.round(
+      ((performance.now() - startedMs) / 1000) * (totalCount / doneCount - 1),
+    );
+    const line = `${label}: ${doneCount} of ${totalCount}, about ${leftSeconds} s left`;
+    stderr.write(stderr.isTTY && doneCount < totalCount ? `${line}   \r` : `${line}   \n`);
+  };
+}
+
+/** Names come from files and servers, and must not be able to drive a terminal. */
+export function printable(text: string): string {
+  return text.replace(/[^\P{Cc}\n]/gu, " ");
+}

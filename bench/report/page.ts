@@ -1,0 +1,43 @@
+import { type Content, html, Markup } from "./html.ts";
+
+const STYLE = new Markup(`
+  body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff; margin: 0; }
+  main { max-width: 960px; margin: 0 auto; padding: 24px 20px 64px; overflow-wrap: anywhere; }
+  h1 { font-size: 1.6rem; margin-bottom: 0; }
+  h2 { font-size: 1.25rem; margin-top: 2.5rem; padding-top: 1rem; border-top: 1px solid #d8dde4; }
+  .quiet, figcaption { color: #566173; font-size: 0.9rem; }
+  .banner { border-left: 6px solid; border-radius: 4px; padding: 4px 20px; margin: 20px 0; }
+  .banner strong { font-size: 1.3rem; }
+  .banner p { color: #1c2430; }
+  .badge { border-radius: 4px; padding: 1px 8px; font-weight: 600; white-space: nowrap; }
+  .leak { color: #a11414; background: #fdeceb; }
+  .bounded { color: #14602f; background: #e8f5ec; }
+  .inconclusive { color: #7a4d00; background: #fff4dc; }
+  .scroll { overflow-x: auto; }
+  table { border-collapse: collapse; width: 100%; font-size: 0.9rem; font-variant-numeric: tabular-nums; }
+  th, td { padding: 5px 8px; border-bottom: 1px solid #e4e8ed; text-align: right; overflow-wrap: normal; }
+  td:not(:first-child) { white-space: nowrap; }
+  th:first-child, td:first-child { text-align: left; }
+  .figures { display: flex; flex-wrap: wrap; gap: 8px 32px; }
+  figure { margin: 20px 0 0; max-width: 100%; }
+  figcaption { width: 0; min-width: 100%; }
+  svg { max-width: 100%; height: auto; }
+  dt { font-weight: 600; margin-top: 0.6rem; }
+  dd { margin-left: 0; }
+`);
+
+/** One file that opens offline: it has no script, and may load nothing. */
+export function page(title: string, body: Content): string {
+  return html`<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>${title}</title>
+<style>${STYLE}</style>
+</head>
+<body><main>${body}</main></body>
+</html>
+`.text;
+}

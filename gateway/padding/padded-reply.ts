@@ -1,0 +1,127 @@
+import type { Padding } from "../../proto/config/padding.ts";
+import type { Deployment } from "../deployment.ts";
+import { GatewayError } from "../errors.ts";
+import type { EventStream, GenerationEvent } from "../events.ts";
+import type { Model } from "../fleet/model.ts";
+import type { Generation, Job } from "../fleet/replica.ts";
+import { withoutReuse } from "../placement.ts";
+import { sleepUntil } from "./precise-sleep.ts";
+import { Recording } from "./recording.ts";
+import { ReleaseSchedule } from "./schedule.ts";
+
+/** An `auto` deadline's room for jitter that does not grow with the prompt. */
+const AUTO_SLACK_MS = 20;
+
+/**
+ * Makes a hit and a miss look the same from outside. It stands between the fleet and every client
+ * API, and resolves or rejects no sooner than the deadline, so not even a header can leave early.
+ */
+export class PaddedReply {
+  readonly #startMs = performance.now();
+  readonly #model: Model;
+  readonly #padding: Padding;
+  readonly #deployment: Deployment;
+  readonly #signal: AbortSignal;
+  #deadlineMs = 0;
+  #freeSeat = (): void => {};
+
+  /** The deadline counts from now. */
+  constructor(model: Model, padding: Padding, deployment: Deployment, signal: AbortSignal) {
+    this.#model = model;
+    this.#padding = padding;
+    this.#deployment = deployment;
+    this.#signal = signal;
+  }
+
+  /** Sets the deadline, and returns the job to run: without reuse, if a miss could not meet it. */
+  async prepare(job: Job): Promise<Job> {
+    const promptLength = await this.#model.promptLength(job, this.#signal);
+    const coldMs = this.#model.calibration.coldMs(job.claim.identity.tenant, promptLength);
+    this.#deadlineMs = deadlineMsOf(this.#padding, promptLength, coldMs);
+
+    const { limits, metrics, secret } = this.#deployment;
+    if (this.#deadlineMs > limits.firstTokenTimeoutMs) {
+      throw new GatewayError(
+        "context_length_exceeded",
+        "The prompt is too long to be padded. Shorten it.",
+      );
+    }
+    if (coldMs !== undefined && coldMs <= this.#deadlineMs) return job;
+    metrics.countPadding(job.request.model, "no_reuse");
+    return withoutReuse(job, secret);
+  }
+
+  async generate(job: Job): Promise<Generation> {
+    const schedule = new ReleaseSchedule(
+      this.#startMs,
+      this.#deadlineMs,
+      this.#padding.tokenIntervalMs,
+    );
+    const seatHold = new Promise<void>((resolve) => {
+      this.#freeSeat = resolve;
+    });
+    const generation = this.#model.generate(job, this.#signal, seatHold);
+    const recording = new Recording(generation, this.#deployment.limits.maxReplyBytes);
+    const report = (outcome: "on_time" | "overrun" | "missed_beat"): void => {
+      this.#deployment.metrics.countPadding(job.request.model, outcome);
+      if (outcome !== "overrun") return;
+      const fields = { model: job.request.model, deadlineMs: Math.round(this.#deadlineMs) };
+      this.#deployment.log.warn(fields, "a first token overran its padding deadline");
+    };
+
+    // All work on an event is done before its wait, so that none is left to vary after it.
+    const release = async (onScheduled?: () => void): Promise<GenerationEvent> => {
+      const arrival = await recording.next();
+      const dueMs = schedule.dueAt(arrival.atMs);
+      onScheduled?.();
+      const outcome = "event" in arrival ? { event: withoutCounters(arrival.event) } : arrival;
+      await sleepUntil(dueMs, this.#signal);
+      if ("error" in outcome) throw outcome.error;
+      return outcome.event;
+    };
+
+    async function* events(first: GenerationEvent): EventStream {
+      try {
+        let event = first;
+        while (event.kind !== "finish") {
+          yield event;
+          event = await release();
+        }
+        yield event;
+        if (schedule.hasMissedBeat) report("missed_beat");
+      } finally {
+        recording.stop();
+      }
+    }
+    const first = await release(() => report(schedule.hasOverrun ? "overrun" : "on_time"));
+    return { publicUse: recording.publicUse, events: events(first) };
+  }
+
+  /**
+   * Call when the reply has ended, in whatever way. Only then, and not before the deadline, is its
+   * place on a replica given back, so that a full replica says nothing about a hit.
+   */
+  end(): void {
+    const leftMs = this.#startMs + this.#deadlineMs - performance.now();
+    if (leftMs > 0) setTimeout(this.#freeSeat, leftMs).unref();
+    else this.#freeSeat();
+  }
+}
+
+function deadlineMsOf(padding: Padding, promptLength: number, coldMs: number | undefined): number {
+  if (!padding.auto) return padding.ttftMs + padding.perPromptTokenMs * promptLength;
+  if (coldMs !== undefined) return padding.headroom * coldMs + AUTO_SLACK_MS;
+  throw new GatewayError(
+    "model_unavailable",
+    "The model's cold times are not measured yet. Try again shortly.",
+  );
+}
+
+function withoutCounters(event: GenerationEvent): GenerationEvent {
+  if (event.kind !== "finish" || event.usage === undefined) return event;
+  return {
+    ...event,
+    usage: { ...event.usage, cachedTokens: undefined },
+    withheldUsage: event.usage,
+  };
+}

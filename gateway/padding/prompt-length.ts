@@ -1,0 +1,21 @@
+import { withDeadline } from "../deadline.ts";
+import type { Job, Replica } from "../fleet/replica.ts";
+
+const COUNT_TIMEOUT_MS = 10_000;
+
+/** The engine's count of a prompt's tokens, or else its UTF-8 bytes, which are never fewer. */
+export async function promptLengthOf(
+  replica: Replica | undefined,
+  job: Job,
+  signal: AbortSignal,
+): Promise<number> {
+  const counted =
+    replica &&
+    (await withDeadline(signal, COUNT_TIMEOUT_MS, (limited) =>
+      replica.countTokens(job, limited),
+    ).catch(() => undefined));
+  if (counted !== undefined) return counted;
+  const { input } = job.request;
+  // The JSON's own syntax stands in for the template's text.
+  return Buffer.byteLength(input.kind === "text" ? input.text : JSON.stringify(input));
+}

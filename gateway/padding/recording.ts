@@ -1,0 +1,62 @@
+import { GatewayError } from "../errors.ts";
+import { type GenerationEvent, sizeOf } from "../events.ts";
+import type { Generation, PublicUse } from "../fleet/replica.ts";
+
+/** An event or the failure that ends a reply, with the time that it came from the engine. */
+export type Arrival =
+  | { readonly atMs: number; readonly event: GenerationEvent }
+  | { readonly atMs: number; readonly error: unknown };
+
+/** Reads a generation as fast as the engine writes it, and holds it up to a bound. */
+export class Recording {
+  /** Known once the first arrival is. */
+  publicUse: PublicUse = "none";
+  readonly #maxBytes: number;
+  readonly #held: Arrival[] = [];
+  #heldBytes = 0;
+  #isStopped = false;
+  #onArrival = (): void => {};
+
+  constructor(generation: Promise<Generation>, maxBytes: number) {
+    this.#maxBytes = maxBytes;
+    this.#record(generation).catch((error) => this.#add({ atMs: performance.now(), error }));
+  }
+
+  /** Not to be called again after a finish or an error. */
+  async next(): Promise<Arrival> {
+    for (;;) {
+      const arrival = this.#held.shift();
+      if (arrival !== undefined) {
+        if ("event" in arrival) this.#heldBytes -= sizeOf(arrival.event);
+        return arrival;
+      }
+      await new Promise<void>((resolve) => {
+        this.#onArrival = resolve;
+      });
+    }
+  }
+
+  /** Leaving the events unread is what stops the engine. */
+  stop(): void {
+    this.#isStopped = true;
+  }
+
+  async #record(generation: Promise<Generation>): Promise<void> {
+    const { publicUse, events } = await generation;
+    this.publicUse = publicUse;
+    for await (const event of events) {
+      if (this.#isStopped) return;
+      this.#heldBytes += sizeOf(event);
+      // Pausing the engine instead would stamp later events with the client's pace, not its own.
+      if (this.#heldBytes > this.#maxBytes) {
+        throw new GatewayError("reply_too_large", `Padding held over ${this.#maxBytes} bytes.`);
+      }
+      this.#add({ atMs: performance.now(), event });
+    }
+  }
+
+  #add(arrival: Arrival): void {
+    this.#held.push(arrival);
+    this.#onArrival();
+  }
+}

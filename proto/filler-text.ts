@@ -1,0 +1,12 @@
+import { randomInt } from "node:crypto";
+
+/** Each is one token in common vocabularies, and all are equally long for byte-level ones. */
+const WORDS = `time year life hand part case week work home room area fact book word side kind head
+  game line city name team idea body back face door girl food foot plan town road form rate mind land
+  rain hour size fire cost news test film song tree wall rule bank ball deal risk view star note bill
+  list page race base love step`.split(/\s+/);
+
+/** Text of about this many tokens that no cache has seen, for probes and audits. */
+export function freshText(wordCount: number): string {
+  return Array.from({ length: wordCount }, () => WORDS[randomInt(WORDS.length)]).join(" ");
+}
