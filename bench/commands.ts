@@ -68,6 +68,24 @@ function addBench(program: Command): void {
     .action(async (flags) => (await import("./worker/command.ts")).runWorkerBench(flags));
 
   bench
+    .command("padding")
+    .description(
+      "measure what auto padding adds to the first token, and how often load overruns it",
+    )
+    .option("--source <model>", "a hub name, a local folder, or tiny", "tiny")
+    .option("--prompt-words <n>", "each prompt's length", wholeNumber(1), 200)
+    .option("--prompts <n>", "prompts at each load; each is sent twice", wholeNumber(1), 100)
+    .option(
+      "--headroom <x>",
+      "the deadline as a multiple of a miss's time",
+      numberAbove(1, 100),
+      1.5,
+    )
+    .option("--threads <n>", "(default: the cores, at most 8)", wholeNumber(1, 1024))
+    .option("--json", "print JSON")
+    .action(async (flags) => (await import("./padding/command.ts")).runPaddingBench(flags));
+
+  bench
     .command("marker")
     .description("measure what the marker costs on a model: tokens, repeats and accuracy")
     .requiredOption("--url <url>", "the engine itself, not a gateway in front of it")

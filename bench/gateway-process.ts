@@ -1,15 +1,20 @@
 import { spawn } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
+import { existsSync } from "node:fs";
 import { mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { createInterface } from "node:readline";
+import { request } from "undici";
 import { InputError } from "../proto/input-error.ts";
 import { packageFile } from "../proto/package-files.ts";
+import { TINY_SOURCE } from "../proto/worker-settings.ts";
 
 export interface GatewayProcess {
   readonly url: string;
+  /** The sum of a metric's series whose labels include `label`. */
+  metric(name: string, label: string): Promise<number>;
   stop(): Promise<void>;
 }
 
@@ -17,11 +22,18 @@ export function randomKey(): string {
   return randomBytes(24).toString("base64url");
 }
 
+/** A model entry whose folder, if it names one, is found from the config's own folder too. */
+export function embeddedModel(source: string, settings: object): object {
+  const isFolder = source !== TINY_SOURCE && existsSync(source);
+  return { engine: "embedded", source: isFolder ? resolve(source) : source, ...settings };
+}
+
 /** Runs `kvfence serve` on a free loopback port, with a secret of its own, until it is ready. */
 export async function startGatewayProcess(config: object): Promise<GatewayProcess> {
   const folder = await mkdtemp(join(tmpdir(), "kvfence-bench-"));
   const path = join(folder, "config.json");
-  const own = { listen: "127.0.0.1:0", secret: randomKey(), logLevel: "error" };
+  const admin = { listen: "127.0.0.1:0", key: randomKey() };
+  const own = { listen: "127.0.0.1:0", admin, secret: randomKey(), logLevel: "error" };
   await writeFile(path, JSON.stringify({ ...config, ...own }), { mode: 0o600 });
 
   const child = spawn(process.execPath, [packageFile("#cli"), "serve", "--config", path], {
@@ -37,10 +49,12 @@ export async function startGatewayProcess(config: object): Promise<GatewayProces
   };
 
   try {
-    let url = "";
+    const urls: string[] = [];
     for await (const line of createInterface(child.stdout)) {
-      url ||= /http:\S+/.exec(line)?.[0] ?? "";
-      if (line === "Ready.") return { url, stop };
+      urls.push(...(/http:\S+/.exec(line) ?? []));
+      const [url = "", adminUrl = ""] = urls;
+      if (line === "Ready.")
+        return { url, stop, metric: (...query) => readMetric(adminUrl, admin.key, ...query) };
       if (line.startsWith("No model")) kill();
     }
     await exited;
@@ -49,4 +63,20 @@ export async function startGatewayProcess(config: object): Promise<GatewayProces
   } finally {
     await rm(folder, { recursive: true, force: true });
   }
+}
+
+async function readMetric(
+  adminUrl: string,
+  key: string,
+  name: string,
+  label: string,
+): Promise<number> {
+  const { body } = await request(`${adminUrl}/metrics`, {
+    headers: { authorization: `Bearer ${key}` },
+    reset: true,
+  });
+  return (await body.text())
+    .split("\n")
+    .filter((line) => line.startsWith(`kvfence_${name}{`) && line.includes(label))
+    .reduce((sum, line) => sum + Number(line.split(" ").at(-1)), 0);
 }

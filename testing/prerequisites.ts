@@ -1,4 +1,6 @@
 import { spawnSync } from "node:child_process";
+import { existsSync } from "node:fs";
+import { join } from "node:path";
 import { DEFAULT_SOURCE } from "../proto/worker-settings.ts";
 import { hubFolder } from "../workers/model/hub.ts";
 
@@ -22,4 +24,12 @@ export function hasProgram(program) {
 
 export function needProgram(context, program) {
   if (!hasProgram(program)) missing(context, `${program} is not on the PATH`);
+}
+
+/** A file of public data that is not kept in the repository. */
+export function needData(context, name) {
+  const path = join(process.env.KVFENCE_TEST_DATA ?? "", name);
+  return existsSync(path)
+    ? path
+    : missing(context, `KVFENCE_TEST_DATA names no folder with ${name}`);
 }

@@ -1,12 +1,11 @@
-import { existsSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { cpus } from "node:os";
-import { join, resolve } from "node:path";
+import { join } from "node:path";
 import { sha256Hex } from "../../proto/bearer-token.ts";
 import { InputError } from "../../proto/input-error.ts";
 import { DEFAULT_SOURCE, defaultThreads, TINY_SOURCE } from "../../proto/worker-settings.ts";
 import { ChatEndpoint } from "../chat-endpoint.ts";
-import { randomKey, startGatewayProcess } from "../gateway-process.ts";
+import { embeddedModel, randomKey, startGatewayProcess } from "../gateway-process.ts";
 import { makeOutputFolder } from "../report/output.ts";
 import { formatTable } from "../report/table.ts";
 import { type Baseline, startBaseline } from "./baseline.ts";
@@ -42,12 +41,10 @@ async function measureThroughGateway(
   flags: WorkerBenchFlags,
 ): Promise<Measured> {
   const key = randomKey();
-  const model = {
-    engine: "embedded",
-    source: source !== TINY_SOURCE && existsSync(source) ? resolve(source) : source,
+  const model = embeddedModel(source, {
     threads,
     cacheTokens: 2 * (flags.promptTokens + flags.outputTokens),
-  };
+  });
   const gateway = await startGatewayProcess({
     models: { model },
     keys: [{ key, tenant: "bench", user: "bench" }],

@@ -1,6 +1,7 @@
 // The replicas are doubles, since four real engines under load would not fit a test machine.
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
+import { inParallel } from "../../bench/in-parallel.ts";
 import { delta, modelsAt, sse, startFakeEngine } from "../../testing/engines/fake-engine.ts";
 import { eventsOf, gatewayForTest, say, under } from "../../testing/gateway.ts";
 
@@ -25,13 +26,7 @@ async function fleetOf(count, urlsOf = (urls) => urls, config = {}) {
   return { engines, gateway };
 }
 
-async function inParallel(count, concurrency, work) {
-  let next = 0;
-  const lane = async () => {
-    while (next < count) await work(next++);
-  };
-  await Promise.all(Array.from({ length: concurrency }, lane));
-}
+const repeat = (count, ...rest) => inParallel(Array(count).keys(), ...rest);
 
 test("1,000 conversations spread over 4 replicas, and their later turns return", async ({
   annotate,
@@ -39,7 +34,7 @@ test("1,000 conversations spread over 4 replicas, and their later turns return",
   const { gateway } = await fleetOf(4);
   const loads = [0, 0, 0, 0];
   let returns = 0;
-  await inParallel(1000, 48, async (index) => {
+  await repeat(1000, 48, async (index) => {
     const messages = under(SUPPORT, `${CUE} ${index}`);
     const { text: home } = await gateway.chat("alice", messages);
     loads[home]++;
@@ -68,7 +63,7 @@ test("one hot conversation spills over, within the load bound", async () => {
 
 test("stopping a replica under load fails no request, and it returns once probed again", async () => {
   const { engines, gateway } = await fleetOf(4);
-  await inParallel(600, 48, async (index) => {
+  await repeat(600, 48, async (index) => {
     if (index === 200) await engines[0].close();
     const response = await gateway.post("alice", {
       messages: say(`${CUE} ${index}`),
@@ -80,7 +75,7 @@ test("stopping a replica under load fails no request, and it returns once probed
 
   const restarted = await startFakeEngine({}, engines[0].port);
   await expect.poll(() => gateway.metric("replica_ready")).toBe(4);
-  await inParallel(60, 8, (index) => gateway.chat("alice", say(`${CUE} ${index}`)));
+  await repeat(60, 8, (index) => gateway.chat("alice", say(`${CUE} ${index}`)));
   expect(restarted.requestsWith(CUE).length).toBeGreaterThan(0);
 });
 
@@ -93,7 +88,7 @@ test("nothing is retried once the client has output, and retries have a budget",
   expect([events.at(-1).error.code, attempts()]).toEqual(["engine_failed", 1]);
 
   for (const engine of engines) engine.script(CUE, (response) => response.writeHead(500).end());
-  await inParallel(800, 16, () => expect(gateway.chat("alice", say(CUE))).rejects.toThrow(/502/));
+  await repeat(800, 16, () => expect(gateway.chat("alice", say(CUE))).rejects.toThrow(/502/));
   expect(attempts()).toBeGreaterThan(800 + 256);
   expect(attempts()).toBeLessThanOrEqual(1 + 800 + 256 + 0.2 * 800);
 });

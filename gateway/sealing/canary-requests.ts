@@ -7,9 +7,14 @@ export const CANARY_PUBLIC_TEXT = "You are a careful assistant.";
 const PUBLIC_TOOLS: readonly Tool[] = [tool(() => "registered")];
 
 /** The shape that a trait is tested on. */
-export function baseShapeOf(trait: Trait, hasSystem: boolean): Shape {
-  const tools = trait.startsWith("tool_choice") ? "public" : "none";
-  return { ...PLAIN_SHAPE, hasSystem, turns: "history", tools };
+export function baseShapeOf(
+  trait: Trait,
+  { hasSystem, turns }: Pick<Shape, "hasSystem" | "turns">,
+): Shape {
+  // Tools that stay the same leave the trait alone on trial. A request's own are tested with its shape.
+  const tools =
+    trait === "tool_choice named" ? "private" : trait.includes("tool_") ? "public" : "none";
+  return { ...PLAIN_SHAPE, hasSystem, turns, tools };
 }
 
 /**
@@ -34,14 +39,26 @@ export function canaryRequest(shape: Shape, trait: Trait | undefined, size: 1 | 
     });
   }
   const privateTools = Array.from({ length: size }, () => tool(fresh));
+  const schemaFormat = shape.hasFormat
+    ? ({
+        kind: "schema",
+        name: fresh(),
+        description: fresh(),
+        schema: objectSchema(fresh),
+      } as const)
+    : undefined;
   return {
     kind: "chat",
     messages,
     tools: { none: [], public: PUBLIC_TOOLS, private: privateTools }[shape.tools],
-    toolChoice: (["none", "required"] as const).find((choice) => trait === `tool_choice ${choice}`),
-    responseFormat: shape.hasFormat
-      ? { kind: "schema", name: fresh(), description: fresh(), schema: objectSchema(fresh) }
-      : undefined,
+    toolChoice:
+      trait === "tool_choice named"
+        ? { name: privateTools[0]?.name ?? "" }
+        : (["none", "required"] as const).find((choice) => trait === `tool_choice ${choice}`),
+    allowsParallelToolCalls: [true, false].find(
+      (allows) => trait === `parallel_tool_calls ${allows}`,
+    ),
+    responseFormat: trait === "json_object" ? { kind: "json" } : schemaFormat,
     reasoningEffort: REASONING_EFFORTS.find((effort) => trait === `reasoning_effort ${effort}`),
   };
 }
@@ -69,13 +86,16 @@ function conversation({ turns }: Shape, size: number, fresh: Fresh): Message[] {
 }
 
 function withTrait(messages: Message[], trait: Trait | undefined, fresh: Fresh): Message[] {
+  const reply: Message = { role: "assistant", content: fresh() };
+  // A single turn stays single.
+  const others = messages.length > 1 ? messages : [];
   switch (trait) {
     case "assistant first":
-      return messages.slice(1);
+      return [reply, ...others];
     case "assistant last":
-      return messages.slice(0, -1);
+      return [...others, reply];
     case "no user message":
-      return [];
+      return messages.filter(({ role }) => role !== "user");
     case "repeated role":
       return [{ role: "user", content: fresh() }, ...messages];
     case "named messages":

@@ -71,6 +71,7 @@ test.each([
   ["toolsFirst", "publicTools", "public", "public"],
   ["toolsFirst", "privateTools", "salt", "shape_not_isolable"],
   ["systemLast", "single", "public", "public"],
+  ["systemLast", "effort", "public", "public"],
   ["systemLast", "history", "salt", "userStart"],
   ["noSystem", "single", "salt", "shape_not_isolable"],
   ["noSystem", "noSystem", "salt", "userStart"],
@@ -131,7 +132,13 @@ const anyRequest = fc.record({
     fc.constant(PUBLIC_TOOLS),
     secret.map((name) => [...PUBLIC_TOOLS, { name }]),
   ),
-  toolChoice: sometimes(fc.constantFrom("none", "required")),
+  toolChoice: sometimes(
+    fc.oneof(
+      fc.constantFrom("none", "required"),
+      secret.map((name) => ({ name })),
+    ),
+  ),
+  allowsParallelToolCalls: sometimes(fc.boolean()),
   responseFormat: sometimes(secret.map((name) => ({ kind: "schema", name, schema: {} }))),
   reasoningEffort: sometimes(fc.constantFrom("low", "high")),
 });
@@ -161,15 +168,19 @@ test.each(Object.keys(TEMPLATES))(
   },
 );
 
-test.each(["toolsFirst", "systemLast", "laterSystemFirst", "formatFirst", "nameFirst"])(
-  "under %s it would, with a canary that passed everything",
-  async (template) => {
-    const report = { get: () => ["afterPublic"] };
-    expect(
-      fc.check(invariant(await engineWith(template, true), true, { report }), {
-        seed: 3,
-        numRuns: 2000,
-      }).failed,
-    ).toBe(true);
-  },
-);
+test.each([
+  "toolsFirst",
+  "systemLast",
+  "laterSystemFirst",
+  "formatFirst",
+  "choiceFirst",
+  "nameFirst",
+])("under %s it would, with a canary that passed everything", async (template) => {
+  const report = { get: () => ["afterPublic"] };
+  expect(
+    fc.check(invariant(await engineWith(template, true), true, { report }), {
+      seed: 3,
+      numRuns: 2000,
+    }).failed,
+  ).toBe(true);
+});

@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { markerOf } from "../../kvcache/marker.ts";
 import type { ChatInput } from "../request.ts";
 import { baseShapeOf, CANARY_PUBLIC_TEXT, canaryRequest } from "./canary-requests.ts";
-import { caseName, PLAIN_SHAPE, SHAPES, type Shape, TRAITS, type Trait } from "./shapes.ts";
+import { caseName, PLAIN_SHAPE, SHAPES, type Shape, TRAITS, type Trait, TURNS } from "./shapes.ts";
 import { messageIndexOf, SLOTS, type Slot, withMarker } from "./slots.ts";
 
 /** The engine's prompt for a request, or nothing if it refuses to render it. */
@@ -41,15 +41,17 @@ export async function runCanary(render: Render, scope: CanaryScope): Promise<Can
       if (openings) report.set(caseName(shape), [...openings.keys()]);
     }
 
-    const usual = await test({ ...PLAIN_SHAPE, hasSystem, turns: "history" });
-    for (const trait of TRAITS) {
-      const shape = baseShapeOf(trait, hasSystem);
-      const openings = await test(shape, trait);
-      if (openings === undefined) continue;
-      // An effort written before the public text would tell others which efforts are in use.
-      const movesOpening = openings.get("afterPublic") !== usual?.get("afterPublic");
-      if (trait.startsWith("reasoning_effort") && movesOpening) openings.delete("afterPublic");
-      report.set(caseName(shape, trait), [...openings.keys()]);
+    for (const turns of TURNS) {
+      const usual = await test({ ...PLAIN_SHAPE, hasSystem, turns });
+      for (const trait of TRAITS) {
+        const shape = baseShapeOf(trait, { hasSystem, turns });
+        const openings = await test(shape, trait);
+        if (openings === undefined) continue;
+        // An effort written before the public text would tell others which efforts are in use.
+        const movesOpening = openings.get("afterPublic") !== usual?.get("afterPublic");
+        if (trait.startsWith("reasoning_effort") && movesOpening) openings.delete("afterPublic");
+        report.set(caseName(shape, trait), [...openings.keys()]);
+      }
     }
   }
   return report;

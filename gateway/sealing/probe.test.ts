@@ -3,7 +3,10 @@ import { expect, test } from "vitest";
 import { seededRandom } from "../../proto/seeded-random.ts";
 import { runProbe } from "./probe.ts";
 
-function simulatedEngine({ honoursSalt, hasCounters, evictionRate = 0, meanQueueMs = 0 }, random) {
+function simulatedEngine(
+  { honoursSalt, hasCounters, evictionRate = 0, meanQueueMs = 0, fixedMs = 5 },
+  random,
+) {
   const cache = new Set();
   return async (domain, text) => {
     if (random() < evictionRate) cache.clear();
@@ -12,7 +15,7 @@ function simulatedEngine({ honoursSalt, hasCounters, evictionRate = 0, meanQueue
     const cachedTokens = cache.has(key) ? promptTokens - 1 : 0;
     cache.add(key);
     const elapsedMs =
-      5 + 0.1 * (promptTokens - cachedTokens) - meanQueueMs * Math.log(1 - random());
+      fixedMs + 0.1 * (promptTokens - cachedTokens) - meanQueueMs * Math.log(1 - random());
     return { elapsedMs, promptTokens, cachedTokens: hasCounters ? cachedTokens : undefined };
   };
 }
@@ -48,4 +51,10 @@ test.each([
     (await outcomesOf({ ...load, honoursSalt: false }, 1000)).isolated ?? 0,
   ).toBeLessThanOrEqual(2);
   expect((await outcomesOf({ ...load, honoursSalt: false }, 1000, true)).isolated).toBeUndefined();
+});
+
+test("a long round trip does not hide a leak", async () => {
+  expect(await outcomesOf({ honoursSalt: false, hasCounters: false, fixedMs: 150 }, 5)).toEqual({
+    leaks: 5,
+  });
 });

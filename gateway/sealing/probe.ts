@@ -29,10 +29,11 @@ export interface ProbeOptions {
  * most one in four. Five such rounds in a row are under one in a thousand.
  */
 const COUNTER_ROUNDS = 5;
-/** Noise alone fakes a timed round about one time in five, and nine in ten about five in a million. */
+/** Noise alone fakes a timed round at most one time in three, and nine in ten under one in a thousand. */
 const TIMING_ROUNDS = 10;
-/** A timed repeat counts as a hit if it saves this share of the cold time. */
+/** A timed repeat is a hit if it saves these shares of the time due to its text, and of the whole. */
 const MIN_SAVING = 0.3;
+const MIN_SAVING_OVERALL = 0.05;
 /** Markers and text do not always tokenise to the same length. */
 const OVERHEAD_MARGIN_TOKENS = 24;
 
@@ -53,7 +54,7 @@ export async function runProbe(send: Send, options: ProbeOptions): Promise<Findi
     if (counted.outcome !== "noCache") return counted;
     const timed = await byTiming(send, wordCount, rigour * TIMING_ROUNDS);
     if (timed.outcome === "isolated" || timed.outcome === "leaks") return timed;
-    if (timed.outcome === "unclear") finding = timed;
+    finding = timed;
   }
   return finding;
 }
@@ -81,6 +82,7 @@ async function byTiming(send: Send, wordCount: number, rounds: number): Promise<
   const maxDissent = rounds / TIMING_ROUNDS;
   for (let round = 1; round <= rounds; round++) {
     const [owner, text] = [randomUUID(), freshText(wordCount)];
+    const overheadMs = (await send(randomUUID(), freshText(1))).elapsedMs;
     const coldMs = (await send(owner, text)).elapsedMs;
     // In random order, so that no rhythm in the engine's load can line up with the arms.
     const senders = randomInt(2) === 0 ? [owner, randomUUID()] : [randomUUID(), owner];
@@ -90,7 +92,10 @@ async function byTiming(send: Send, wordCount: number, rounds: number): Promise<
       if (sender === owner) ownerMs = elapsedMs;
       else strangerMs = elapsedMs;
     }
-    if (ownerMs < (1 - MIN_SAVING) * coldMs) {
+    if (
+      coldMs - ownerMs >
+      Math.max(MIN_SAVING * (coldMs - overheadMs), MIN_SAVING_OVERALL * coldMs)
+    ) {
       tally[strangerMs > (coldMs + ownerMs) / 2 ? "isolated" : "leaks"]++;
     }
     if (round - Math.max(tally.isolated, tally.leaks) > maxDissent) {

@@ -10,7 +10,7 @@ export interface Shape {
   readonly hasFormat: boolean;
 }
 
-/** Rarer features, each tested on its own. A request needs its shape and all its traits to pass. */
+/** Rarer features, each tested with every kind of turns. A request needs its shape and all its traits to pass. */
 export const TRAITS = [
   "assistant first",
   "assistant last",
@@ -20,6 +20,10 @@ export const TRAITS = [
   "earlier reasoning",
   "tool_choice none",
   "tool_choice required",
+  "tool_choice named",
+  "parallel_tool_calls true",
+  "parallel_tool_calls false",
+  "json_object",
   ...REASONING_EFFORTS.map((effort) => `reasoning_effort ${effort}` as const),
 ] as const;
 
@@ -33,8 +37,10 @@ export const PLAIN_SHAPE: Shape = {
   hasFormat: false,
 };
 
+export const TURNS = ["single", "history", "toolResults"] as const;
+
 export const SHAPES: readonly Shape[] = [true, false].flatMap((hasSystem) =>
-  (["single", "history", "toolResults"] as const).flatMap((turns) =>
+  TURNS.flatMap((turns) =>
     (["none", "private", "public"] as const).flatMap((tools) =>
       [false, true].flatMap((hasLaterSystem) =>
         [false, true].map((hasFormat) => ({ hasSystem, turns, hasLaterSystem, tools, hasFormat })),
@@ -53,7 +59,10 @@ export function caseName(shape: Shape, trait?: Trait): string {
     shape.hasLaterSystem && "later system message",
     shape.hasFormat && "response format",
   ];
-  return [...(trait ? [trait] : features), !shape.hasSystem && "no system message"]
+  return [
+    ...(trait ? [TURN_NAMES[shape.turns], trait] : features),
+    !shape.hasSystem && "no system message",
+  ]
     .filter(Boolean)
     .join(" + ");
 }
@@ -92,7 +101,7 @@ function toolsOf(
 }
 
 function traitsOf(input: ChatInput, turns: readonly Message[]): Trait[] {
-  const { messages, toolChoice, reasoningEffort, tools } = input;
+  const { messages, reasoningEffort, responseFormat } = input;
   const traits: (Trait | false | undefined)[] = [
     turns[0] !== undefined && turns[0].role !== "user" && "assistant first",
     turns.at(-1)?.role === "assistant" && "assistant last",
@@ -101,10 +110,18 @@ function traitsOf(input: ChatInput, turns: readonly Message[]): Trait[] {
       "repeated role",
     messages.some(({ name }) => name !== undefined) && "named messages",
     messages.some(({ reasoning }) => reasoning !== undefined) && "earlier reasoning",
-    tools.length > 0 &&
-      (toolChoice === "none" || toolChoice === "required") &&
-      `tool_choice ${toolChoice}`,
+    responseFormat?.kind === "json" && "json_object",
     reasoningEffort && `reasoning_effort ${reasoningEffort}`,
+    ...(input.tools.length > 0 ? toolTraitsOf(input) : []),
   ];
   return traits.filter((trait) => typeof trait === "string");
+}
+
+function toolTraitsOf({ toolChoice = "auto", allowsParallelToolCalls }: ChatInput): Trait[] {
+  const traits: Trait[] = [];
+  if (toolChoice !== "auto")
+    traits.push(`tool_choice ${typeof toolChoice === "object" ? "named" : toolChoice}`);
+  if (allowsParallelToolCalls !== undefined)
+    traits.push(`parallel_tool_calls ${allowsParallelToolCalls}`);
+  return traits;
 }

@@ -20,6 +20,7 @@ export const TEMPLATES = {
   laterSystemFirst: `{% for m in messages[1:] %}{% if m.role == 'system' %}{{ m.content | upper }}{% endif %}{% endfor %}${PLAIN}`,
   formatFirst: `{% if response_format %}{{ response_format | tojson }}{% endif %}${PLAIN}`,
   effortFirst: `Reasoning: {{ reasoning_effort | default('medium') }}\n${PLAIN}`,
+  choiceFirst: `{% if tool_choice is mapping %}Call {{ tool_choice.function.name }}.{% endif %}${PLAIN}`,
   nameFirst: each(`{% if m.name %}{{ m.name }}: {% endif %}${turn()}`),
   toolsFirstOnRequest: `{% if early_tools %}${TOOLS}{% endif %}${PLAIN}`,
 };

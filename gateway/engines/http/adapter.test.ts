@@ -210,6 +210,13 @@ test.each(["", "/", "/v1", "/v1/", "/llm/one", "/llm/one/v1/"])(
   },
 );
 
+test("half a surrogate pair is replaced wherever it is, and text that looks like one is not", async () => {
+  const { gateway, sent } = await setUp();
+  const tools = [{ type: "function", function: { name: "f", description: "\ud83d \\ud83d 😀" } }];
+  await gateway.chat("alice", messages, { tools });
+  expect(sent().body.tools[0].function.description).toBe("\ufffd \\ud83d 😀");
+});
+
 test("engine errors get our own status and words", async () => {
   const { engine, gateway } = await setUp();
   for (const [engineStatus, text, status, code] of [

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import type { HttpModel } from "../../../proto/config/models.ts";
-import type { EventStream, FinishEvent } from "../../events.ts";
+import type { EventStream, FinishEvent, OutputEvent } from "../../events.ts";
 import { type ChatInput, hasImages, type TextInput } from "../../request.ts";
 import type { Sealed } from "../../sealing/seal.ts";
 import { chunksOf, type EngineClient, type ResponseBody } from "./client.ts";
@@ -32,7 +32,7 @@ export class Adapter {
     try {
       for await (const event of readReply(chunksOf(body, signal), settings.maxOutputTokens)) {
         if (event.kind === "finish") finish = event;
-        else yield event;
+        else yield withAskedAlternatives(event, settings.topLogprobs);
       }
     } finally {
       // Closing the connection is what makes an engine stop generating.
@@ -67,8 +67,7 @@ export class Adapter {
     if (input.kind === "chat" && rendersTokens) {
       reply = await this.renderRaw(input, signal);
     } else {
-      const text =
-        input.kind === "text" ? input.text.toWellFormed() : await this.render(input, signal);
+      const text = input.kind === "text" ? input.text : await this.render(input, signal);
       if (text === undefined) return undefined;
       reply = rendersTokens
         ? await this.askOptional(
@@ -105,12 +104,24 @@ export class Adapter {
     try {
       return await this.client.open(path, body, signal);
     } catch (error) {
-      if (!(error instanceof StatusError && error.code === "context_length_exceeded")) throw error;
+      const isPastContext =
+        error instanceof StatusError && error.code === "context_length_exceeded";
+      if (!isPastContext || this.entry.engine === "llamacpp") throw error;
       // Some engines refuse an output limit past the room that the prompt leaves. That room is then
       // the lower limit, and they apply it themselves.
       return this.client.open(path, { ...body, max_tokens: undefined }, signal);
     }
   }
+}
+
+/** llama.cpp gives one alternative when asked for none. */
+function withAskedAlternatives(event: OutputEvent, count: number | undefined): OutputEvent {
+  if (event.kind !== "text" || event.logprobs === undefined) return event;
+  const logprobs =
+    count === undefined
+      ? undefined
+      : event.logprobs.map((token) => ({ ...token, top: token.top.slice(0, count) }));
+  return { ...event, logprobs };
 }
 
 /** Reads past `[DONE]` so that the connection can be used again, but does not wait long for that. */

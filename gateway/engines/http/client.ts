@@ -49,7 +49,7 @@ export class EngineClient {
       method: body === undefined ? "GET" : "POST",
       path: this.#pathPrefix + path,
       headers: this.#headers,
-      body: body && JSON.stringify(body),
+      body: body && wellFormedJson(body),
       signal,
     };
     const response = await this.#pool.request(request).catch((error) => {
@@ -67,6 +67,15 @@ export class EngineClient {
   close(): Promise<void> {
     return this.#pool.destroy();
   }
+}
+
+/** Half of a surrogate pair, as left by cutting a string, makes engines fail to parse a body. */
+function wellFormedJson(body: object): string {
+  const json = JSON.stringify(body);
+  if (!json.includes("\\ud")) return json;
+  return json.replace(/\\\\|\\ud[89a-f][0-9a-f]{2}/g, (found) =>
+    found === "\\\\" ? found : "\ufffd",
+  );
 }
 
 /** A body's bytes, with a broken connection as our own error. The caller disposes of the body. */

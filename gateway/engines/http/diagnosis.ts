@@ -56,7 +56,7 @@ export async function diagnoseHttp(
   if (health.state !== "up") {
     return unreachable(
       `The replica is down: ${health.reason}.`,
-      "Start the engine, or correct urls.",
+      "Start the engine, or correct urls or apiKey.",
     );
   }
   const examined = {
@@ -122,14 +122,19 @@ function assessIsolation({ adapter, verifier }: Examined, { callers }: ReplicaCo
       fix:
         result?.outcome === "noCache"
           ? `${dialect.cacheFix} If it is meant to have no cache, set cache: none.`
-          : "Fix that cause, or run again when the engine is less busy.",
+          : "Check urls, apiKey and upstreamModel, or run again when the engine is less busy.",
     });
   }
   const chat = trust.resultOf("chat");
   if (chat?.outcome === "isolated")
     return { verdict: holds(`${means}, shown by ${chat.evidence}`), findings };
   const hasNoCache = chat?.outcome === "noCache" && entry.cache === "none";
-  return { verdict: hasNoCache ? holds("the engine has no cache") : fails("unproven"), findings };
+  return {
+    verdict: hasNoCache
+      ? holds("cache: none is declared, and the probe saw no hit")
+      : fails("unproven"),
+    findings,
+  };
 }
 
 function explain(result: Result | undefined): string {
@@ -181,7 +186,11 @@ async function assessSharing(
   const findings: Finding[] = [];
   for (const prompt of verifier.prompts)
     findings.push(...(await checkWarm(verifier, adapter, prompt, signal)));
-  return { verdict: holds("marker after the public text, placed by the canary"), findings };
+  const isWarm = findings.every(({ severity }) => severity !== "error");
+  const verdict = isWarm
+    ? holds("marker after the public text, placed by the canary")
+    : fails("a prompt cannot be warmed");
+  return { verdict, findings };
 }
 
 /** Sends a warmed prompt once more from a new domain, which should hit. */
@@ -229,25 +238,36 @@ function shapeOutcomes(verifier: Verifier): ShapeOutcome[] {
     );
     const outcome =
       plan instanceof GatewayError ? "refused" : plan.kind === "public" ? "shared" : "copy";
-    return { shape: caseName(shape, trait), outcome };
+    return { shape: trait ?? caseName(shape), outcome };
   };
   return [
     ...SHOWN_SHAPES.filter(({ tools }) => tools !== "public" || hasPublicTools).map((changes) =>
       outcomeOf({ ...PLAIN_SHAPE, ...changes }),
     ),
-    ...TRAITS.map((trait) => outcomeOf(baseShapeOf(trait, true), trait)),
+    ...TRAITS.map((trait) =>
+      outcomeOf(baseShapeOf(trait, { hasSystem: true, turns: "history" }), trait),
+    ),
   ];
 }
 
 function shapeFindings(shapes: readonly ShapeOutcome[], isolation: Verdict): Finding[] {
   const [plain] = shapes;
   const tools = shapes.find(({ shape }) => shape.includes("private tools"));
-  if (!isolation.holds || plain?.outcome !== "shared" || tools?.outcome === "shared") return [];
-  return [
-    {
+  const findings: Finding[] = [];
+  if (!isolation.holds) return findings;
+  if (tools?.outcome !== plain?.outcome && plain?.outcome !== "refused") {
+    findings.push({
       severity: "note",
       problem: "The template puts tool definitions before the system text, or refuses them.",
       fix: "Register the tools with their public prompt, under tools:, or use a template that puts them after it.",
-    },
-  ];
+    });
+  }
+  if (shapes.some(({ outcome }) => outcome === "refused")) {
+    findings.push({
+      severity: "note",
+      problem: "Requests of the refused shapes get 400 shape_not_isolable.",
+      fix: "If callers need them, give llama-server another --chat-template-file, or set cache: none.",
+    });
+  }
+  return findings;
 }

@@ -39,7 +39,7 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     title: "vLLM",
     identityPath: "/version",
     leakFix:
-      "Upgrade vLLM, drop any --kv-transfer-config whose connector ignores cache_salt, and check " +
+      "If it is really llama.cpp, set engine: llamacpp. Upgrade vLLM, drop any --kv-transfer-config whose connector ignores cache_salt, and check " +
       "that no proxy strips that field.",
     cacheFix: "Start vLLM with --enable-prefix-caching and --enable-prompt-tokens-details.",
   },
@@ -50,7 +50,7 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     renderPath: "/v1/tokenize",
     detokenizePath: "/v1/detokenize",
     leakFix:
-      "Upgrade SGLang, drop --hicache-storage-backend and --enable-lmcache, use its Python " +
+      "If it is really llama.cpp, set engine: llamacpp. Upgrade SGLang, drop --hicache-storage-backend and --enable-lmcache, use its Python " +
       "server, and check that no router strips cache_salt.",
     cacheFix: "Start SGLang with --enable-cache-report and without --disable-radix-cache.",
   },

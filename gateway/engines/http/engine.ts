@@ -29,7 +29,15 @@ export function httpEngine(given: HttpModel, context: EngineContext): Engine {
   };
 }
 
-function checkSupport({ engine }: HttpModel, { input }: InferenceRequest): void {
+function checkSupport({ engine }: HttpModel, { input, topLogprobs }: InferenceRequest): void {
+  if (
+    engine === "llamacpp" &&
+    topLogprobs !== undefined &&
+    input.kind === "chat" &&
+    input.tools.length > 0
+  ) {
+    throw unsupported("logprobs", "cannot be used together with tools on this engine");
+  }
   const parts =
     input.kind === "chat"
       ? input.messages.flatMap(({ content }) => (typeof content === "string" ? [] : content))

@@ -33,8 +33,12 @@ export class Examiner {
 
   canary(prompts: readonly PublicPrompt[], signal: AbortSignal): Promise<CanaryReport> {
     const render = (input: ChatInput): Promise<string | undefined> =>
-      withDeadline(signal, this.#adapter.entry.probeTimeoutMs, (limited) =>
-        this.#adapter.render(input, limited),
+      withDeadline(
+        signal,
+        this.#adapter.entry.probeTimeoutMs,
+        // Asked twice before it counts as refused.
+        async (limited) =>
+          (await this.#adapter.render(input, limited)) ?? this.#adapter.render(input, limited),
       );
     return runCanary(render, {
       needsEverySlot: !this.#adapter.dialect.hasSalt,
@@ -129,6 +133,10 @@ function probeRequest(
   const input =
     mechanism === "text" ? ({ kind: "text", text } as const) : conversation(undefined, text);
   const plan = planFor(input, undefined, abilities);
-  if (plan instanceof GatewayError) throw plan;
+  if (plan instanceof GatewayError) {
+    const message =
+      "it rendered no chat request that a marker fits; check the URL and the template.";
+    throw new GatewayError("isolation_unproven", message);
+  }
   return [input, plan];
 }

@@ -3,6 +3,7 @@ import { sha256Hex } from "../../../proto/bearer-token.ts";
 import { canaryRequest } from "../../sealing/canary-requests.ts";
 import { PLAIN_SHAPE } from "../../sealing/shapes.ts";
 import type { Adapter } from "./adapter.ts";
+import { StatusError } from "./engine-errors.ts";
 
 /** Cheap to read at every health check, and different once the engine or its template is. */
 export interface Fingerprint {
@@ -37,8 +38,7 @@ export async function readFingerprint(
   watchesTemplate: boolean,
   signal: AbortSignal,
 ): Promise<Fingerprint> {
-  const { identityPath } = adapter.dialect;
-  const reply = identityPath && (await adapter.askOptional(identityPath, undefined, signal));
+  const reply = await readIdentity(adapter, signal);
   const { chat_template: shownTemplate, ...identity } = identitySchema.safeParse(reply).data ?? {};
 
   const renderings: unknown[] = [shownTemplate];
@@ -52,4 +52,16 @@ export async function readFingerprint(
     version: identity.version ?? identity.build_info,
     slotCount: identity.total_slots,
   };
+}
+
+/** Nothing if the server has no such route. Any other failure says nothing about who it is, so is thrown. */
+async function readIdentity({ client, dialect }: Adapter, signal: AbortSignal): Promise<unknown> {
+  if (dialect.identityPath === undefined) return undefined;
+  try {
+    return JSON.parse(await client.text(dialect.identityPath, undefined, signal));
+  } catch (error) {
+    const isAbsent = error instanceof StatusError && [403, 404, 405].includes(error.engineStatus);
+    if (isAbsent || error instanceof SyntaxError) return undefined;
+    throw error;
+  }
 }

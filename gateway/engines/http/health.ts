@@ -1,5 +1,4 @@
 import { withDeadline } from "../../deadline.ts";
-import { GatewayError } from "../../errors.ts";
 import type { Adapter } from "./adapter.ts";
 import { ConnectionError, reasonOf, StatusError } from "./engine-errors.ts";
 import { type Fingerprint, readFingerprint } from "./fingerprint.ts";
@@ -11,13 +10,13 @@ export type Health =
   | { readonly state: "slow"; readonly reason: string };
 
 const HEALTH_TIMEOUT_MS = 5000;
-const MAX_SILENT_CHECKS = 3;
+const MAX_FAILED_CHECKS = 3;
 
 /** Tells an engine that is down from one that is saturated. */
 export class HealthChecker {
   readonly #adapter: Adapter;
   readonly #watchesTemplate: boolean;
-  #silentChecks = 0;
+  #failedChecks = 0;
   #hasServed = false;
 
   constructor(adapter: Adapter, watchesTemplate: boolean) {
@@ -35,7 +34,7 @@ export class HealthChecker {
       const fingerprint = await withDeadline(signal, HEALTH_TIMEOUT_MS, (limited) =>
         this.#read(limited),
       );
-      this.#silentChecks = 0;
+      this.#failedChecks = 0;
       return { state: "up", fingerprint };
     } catch (error) {
       signal.throwIfAborted();
@@ -62,10 +61,10 @@ export class HealthChecker {
     if (error instanceof ConnectionError) return true;
     const isBusy = error instanceof StatusError && error.engineStatus === 429;
     if (this.#hasServed || isBusy) {
-      this.#silentChecks = 0;
+      this.#failedChecks = 0;
       return false;
     }
-    const isTimeout = error instanceof GatewayError && error.code === "engine_timeout";
-    return !isTimeout || ++this.#silentChecks >= MAX_SILENT_CHECKS;
+    const isRefusal = error instanceof StatusError && error.engineStatus < 500;
+    return isRefusal || ++this.#failedChecks >= MAX_FAILED_CHECKS;
   }
 }

@@ -98,6 +98,25 @@ test("one swapped in with no interruption is caught by the next probe, and can e
   await expect.poll(outcome).toBe("shared");
 });
 
+test("a replica that turns out to leak what it already holds serves nobody", async () => {
+  const { engine, outcome } = await setUp({}, { probeIntervalMs: 200 });
+  expect([await outcome("alice"), await outcome("anyone")]).toEqual(["shared", "shared"]);
+  engine.honoursSalt = false;
+  await expect.poll(() => outcome("anyone")).toBe("isolation_failed");
+});
+
+test.each(["/health", "/version"])(
+  "one bad answer from %s costs a replica nothing",
+  async (path) => {
+    const { engine, gateway, outcome } = await setUp();
+    let askedCount = 0;
+    engine.intercept = ({ route }, response) =>
+      route === path && askedCount++ === 0 && response.writeHead(503).end();
+    while (askedCount < 4) expect(await outcome()).toBe("shared");
+    expect(gateway.logs.filter(({ msg }) => msg.includes("replica is"))).toHaveLength(1);
+  },
+);
+
 test("a changed template is noticed by the health check, long before the next probe", async () => {
   const { engine, outcome } = await setUp({}, { probeIntervalMs: 600_000 });
   expect(await outcome("alice", { tools: TOOLS })).toBe("shared");

@@ -1,3 +1,4 @@
+import type { Claim } from "../../../kvcache/domain.ts";
 import type { Diagnosis } from "../../doctor/diagnosis.ts";
 import { GatewayError, unsupported } from "../../errors.ts";
 import type { EventStream } from "../../events.ts";
@@ -29,6 +30,8 @@ export class HttpReplica implements Replica {
   readonly #verifier: Verifier;
   readonly #checks: Routine;
   readonly #verifications: Routine;
+  /** It has been sent private prompts since it was last down, which a leak would lay open. */
+  #holdsPrivateState = false;
   #health: Exclude<Health, { state: "slow" }> | undefined;
 
   constructor(adapter: Adapter, context: ReplicaContext) {
@@ -54,9 +57,7 @@ export class HttpReplica implements Replica {
     if (!isSettled) return false;
     if (!trust.leaks)
       return (["chat", "text"] as const).some((kind) => trust.holds(kind, performance.now()));
-    return this.#context.callers.some((caller) =>
-      needsNoIsolation(claimOf(caller), this.#context.callers),
-    );
+    return this.#context.callers.some((caller) => this.#mayServeUnisolated(claimOf(caller)));
   }
 
   async start(): Promise<void> {
@@ -72,7 +73,8 @@ export class HttpReplica implements Replica {
   generate(job: Job, signal: AbortSignal): Generation {
     const plan = this.#planFor(job);
     if (plan instanceof GatewayError) throw plan;
-    const { secret } = this.#context;
+    const { secret, callers } = this.#context;
+    this.#holdsPrivateState ||= !needsNoIsolation(job.claim, callers);
     const keys = { secret, domain: job.placement.domain, hasSalt: this.#adapter.dialect.hasSalt };
     return {
       publicUse: plan.kind === "public" ? "shared" : job.publicPrompt ? "copy" : "none",
@@ -99,7 +101,7 @@ export class HttpReplica implements Replica {
     const { trust, isSettled, needsMarkerFirst } = this.#verifier;
     const nowMs = performance.now();
     if (!isSettled) return notReady();
-    if (trust.leaks && !needsNoIsolation(claim, this.#context.callers)) {
+    if (trust.leaks && !this.#mayServeUnisolated(claim)) {
       return new GatewayError(
         "isolation_failed",
         "The model server let one domain reuse another's cache when it was probed, so it gets no " +
@@ -121,6 +123,10 @@ export class HttpReplica implements Replica {
       );
     }
     return planFor(input, publicPrompt, this.#verifier.abilities(nowMs));
+  }
+
+  #mayServeUnisolated(claim: Claim): boolean {
+    return !this.#holdsPrivateState && needsNoIsolation(claim, this.#context.callers);
   }
 
   #takesImageIds(): boolean {
@@ -146,12 +152,17 @@ export class HttpReplica implements Replica {
   async #check(signal: AbortSignal): Promise<void> {
     const health = await this.#checker.check(signal);
     const before = this.#health;
-    if (health.state === "slow" && before !== undefined) return;
+    if (health.state === "slow" && before !== undefined) {
+      // It keeps its proof, but a proxy may be hiding a restart.
+      this.#verifier.hurry();
+      return;
+    }
     if (health.state !== "up") {
       if (before?.state !== "down")
         this.#log.warn({ reason: health.reason }, "the replica is down");
       this.#health = { state: "down", reason: health.reason };
       this.#verifier.forgetAll();
+      this.#holdsPrivateState = false;
       return;
     }
 

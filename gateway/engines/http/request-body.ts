@@ -22,7 +22,7 @@ export function generationBody(entry: HttpModel, sealed: Sealed, settings: Setti
   const { sampling, stop, topLogprobs } = settings;
   const prompt =
     input.kind === "text"
-      ? { model: entry.upstreamModel, prompt: input.text.toWellFormed(), logprobs: topLogprobs }
+      ? { model: entry.upstreamModel, prompt: input.text, logprobs: topLogprobs }
       : {
           ...chatBody(entry, input),
           ...(topLogprobs !== undefined && { logprobs: true, top_logprobs: topLogprobs }),
@@ -86,8 +86,7 @@ function messageBody({ role, content, name, toolCalls, toolCallId, reasoning }: 
   const calls = toolCalls?.map(({ id, ...call }) => ({ id, type: "function", function: call }));
   return {
     role,
-    // Half of a surrogate pair, as left by cutting a string, makes engines fail to parse the body.
-    content: typeof content === "string" ? content.toWellFormed() : content.map(partBody),
+    content: typeof content === "string" ? content : content.map(partBody),
     name,
     tool_calls: calls?.length ? calls : undefined,
     tool_call_id: toolCallId,
@@ -98,7 +97,7 @@ function messageBody({ role, content, name, toolCalls, toolCallId, reasoning }: 
 }
 
 function partBody(part: ContentPart): object {
-  if (part.kind === "text") return { type: "text", text: part.text.toWellFormed() };
+  if (part.kind === "text") return { type: "text", text: part.text };
   return {
     type: "image_url",
     image_url: { url: part.url, detail: part.detail },

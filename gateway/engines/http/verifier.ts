@@ -9,6 +9,8 @@ import type { Adapter } from "./adapter.ts";
 import { reasonOf } from "./engine-errors.ts";
 import { conversation, Examiner } from "./examiner.ts";
 
+const REST_IN_HEALTH_INTERVALS = 5;
+
 /** Keeps one replica's canary, probes and warm-up current, and says what they allow. */
 export class Verifier {
   readonly examiner: Examiner;
@@ -25,6 +27,13 @@ export class Verifier {
   #verifyAtMs = 0;
   #warmAtMs = 0;
   #fruitlessRounds = 0;
+  #restedAtMs = 0;
+  #isHurried = false;
+  #templateChanges = 0;
+  /** How many cases the last canary rendered. */
+  #caseCount = 0;
+  /** Outlasts `trust`, so that a restart does not lower the bar for a replica that has leaked. */
+  #hasEverLeaked = false;
 
   constructor(adapter: Adapter, secret: string, prompts: readonly PublicPrompt[], log: Logger) {
     const { entry, dialect } = adapter;
@@ -54,15 +63,23 @@ export class Verifier {
   forgetAll(): void {
     this.trust = new Trust(this.#entry);
     this.isSettled = false;
-    this.forgetTemplate();
-  }
-
-  /** Requests take the safer mode until the next round, which is due at once. */
-  forgetTemplate(): void {
-    this.trust.forgetCanary();
     this.#verifyAtMs = 0;
     this.#fruitlessRounds = 0;
+    this.#caseCount = 0;
     this.stop();
+  }
+
+  /** Requests take the safer mode until the next round. Proofs of the salt stand, and may finish. */
+  forgetTemplate(): void {
+    this.trust.forgetCanary();
+    this.#templateChanges++;
+    this.#caseCount = 0;
+    this.hurry();
+  }
+
+  /** Brings the next round forward, as far as leaves the engine some rest between rounds. */
+  hurry(): void {
+    this.#isHurried = true;
   }
 
   /** Abandons the round in progress, whose findings may be about an engine that is gone. */
@@ -74,7 +91,11 @@ export class Verifier {
     this.#round = new AbortController();
     const { signal } = this.#round;
     try {
-      if (performance.now() >= this.#verifyAtMs) {
+      if (
+        performance.now() >=
+        (this.#isHurried ? Math.min(this.#restedAtMs, this.#verifyAtMs) : this.#verifyAtMs)
+      ) {
+        this.#isHurried = false;
         await this.#verify(signal);
         // The probes may have pushed the public prompts out of every slot.
         await this.#warm(await this.examiner.slotCount(signal), signal);
@@ -92,8 +113,7 @@ export class Verifier {
     let isConclusive = !this.needsCanary || (await this.#renewCanary(signal));
     for (const mechanism of this.#mechanisms()) {
       const abilities = this.abilities(performance.now());
-      const hasLeaked = this.trust.hasLeaked(mechanism);
-      const result = await this.examiner.probe(mechanism, abilities, hasLeaked, signal);
+      const result = await this.examiner.probe(mechanism, abilities, this.#hasEverLeaked, signal);
       signal.throwIfAborted();
       if (result.outcome !== this.trust.resultOf(mechanism)?.outcome) {
         const level =
@@ -101,6 +121,7 @@ export class Verifier {
         this.#log[level]({ mechanism, ...result }, "the isolation probe has a new result");
       }
       this.trust.record(mechanism, result, performance.now());
+      this.#hasEverLeaked ||= result.outcome === "leaks";
       // Many servers have no text route, so that probe alone does not hurry the next round.
       if (mechanism !== "text" && result.outcome !== "leaks") {
         isConclusive &&=
@@ -113,6 +134,7 @@ export class Verifier {
       ? Number.POSITIVE_INFINITY
       : this.#entry.healthIntervalMs * 2 ** this.#fruitlessRounds;
     this.#verifyAtMs = performance.now() + Math.min(retryMs, this.#probeIntervalMs);
+    this.#restedAtMs = performance.now() + REST_IN_HEALTH_INTERVALS * this.#entry.healthIntervalMs;
   }
 
   #mechanisms(): Mechanism[] {
@@ -125,10 +147,17 @@ export class Verifier {
 
   async #renewCanary(signal: AbortSignal): Promise<boolean> {
     try {
+      const changesBefore = this.#templateChanges;
       const report = await this.examiner.canary(this.prompts, signal);
       signal.throwIfAborted();
+      if (this.#templateChanges !== changesBefore) return false;
       this.trust.recordCanary(report, performance.now());
-      return true;
+      // A passing fault looks like a template's refusal, so missing cases are asked about again soon.
+      const lacksCases =
+        report.size < this.#caseCount ||
+        (this.needsMarkerFirst && !report.has(caseName(PLAIN_SHAPE)));
+      this.#caseCount = report.size;
+      return !lacksCases;
     } catch (error) {
       signal.throwIfAborted();
       this.#log.warn({ reason: reasonOf(error) }, "the template canary did not finish");

@@ -1,0 +1,152 @@
+// These tests check only that nothing is early, which no slow machine can break. The engine is a
+// double where a test must choose when it answers.
+import { setTimeout as sleep } from "node:timers/promises";
+import { expect, test } from "vitest";
+import { delta, modelsAt, sse, startFakeEngine } from "../../testing/engines/fake-engine.ts";
+import { eventsOf, freshText, gatewayForTest, say, user } from "../../testing/gateway.ts";
+
+const CUE = "a-callers-words";
+const messages = say(CUE);
+const DEADLINE_MS = 600;
+
+const padded = (padding, scope = "shared") => ({
+  policies: { default: { scope, padding }, open: { scope } },
+  keys: [user("alice"), user("bob"), user("unpadded", { policy: "open" })],
+});
+
+async function setUp(padding = { ttftMs: DEADLINE_MS }, config = {}, behaviour = {}) {
+  const engine = await startFakeEngine(behaviour);
+  return {
+    engine,
+    gateway: await gatewayForTest({
+      models: modelsAt("vllm", [engine.url]),
+      ...padded(padding),
+      ...config,
+    }),
+  };
+}
+
+async function timed(gateway, body, options) {
+  const startedMs = performance.now();
+  const response = await gateway.post("alice", body, options);
+  const headersMs = performance.now() - startedMs;
+  const text = await response.text();
+  return { response, text, headersMs, endMs: performance.now() - startedMs };
+}
+
+test("on the worker, a hit is real, waits for a deadline by tokens, and shows no counter", async () => {
+  const gateway = await gatewayForTest(padded({ ttftMs: 300, perPromptTokenMs: 1 }));
+  const prompt = freshText(300);
+  const usage = { max_tokens: 2, stream_options: { include_usage: true } };
+  for (const stream of [false, true]) {
+    for (const [body, path] of [[{ messages: say(prompt) }], [{ prompt }, "/v1/completions"]]) {
+      const { text, headersMs } = await timed(gateway, { ...body, ...usage, stream }, { path });
+      expect(headersMs).toBeGreaterThanOrEqual(300 + Number(/"prompt_tokens":(\d+)/.exec(text)[1]));
+      expect(text).not.toContain("cached");
+    }
+  }
+  expect(await gateway.metric("tokens_total", "cached")).toBeGreaterThan(550);
+
+  expect((await gateway.chat("unpadded", say(prompt))).cached).toBe(0);
+  expect((await gateway.chat("unpadded", say(prompt))).cached).toBeGreaterThan(290);
+});
+
+test.each([true, false])(
+  "the end of a reply moves as far as its start, streamed: %s",
+  async (stream) => {
+    const { engine, gateway } = await setUp();
+    engine.script(CUE, async (response) => {
+      response.write(sse(delta({ content: "a" })));
+      await sleep(400);
+      response.end(sse(delta({ content: "b" }, "stop")));
+    });
+    expect((await timed(gateway, { messages, stream })).endMs).toBeGreaterThan(DEADLINE_MS + 250);
+  },
+);
+
+test("a paced stream takes a beat for each event", async () => {
+  const { engine, gateway } = await setUp({ ttftMs: DEADLINE_MS, tokenIntervalMs: 100 });
+  engine.script(CUE, (response) =>
+    response.end(sse(delta({ content: "a" })).repeat(4) + sse(delta({}, "stop"))),
+  );
+  expect((await timed(gateway, { messages, stream: true })).endMs).toBeGreaterThanOrEqual(
+    DEADLINE_MS + 400,
+  );
+});
+
+test("an engine's error waits for the deadline too", async () => {
+  const { engine, gateway } = await setUp();
+  engine.script(CUE, (response) => response.writeHead(400).end());
+  const { response, headersMs } = await timed(gateway, { messages, stream: true });
+  expect([response.status, headersMs >= DEADLINE_MS]).toEqual([400, true]);
+});
+
+test("an overrun is released at twice the deadline, counted and logged", async () => {
+  const { engine, gateway } = await setUp();
+  engine.script(CUE, (response) =>
+    sleep(DEADLINE_MS + 50).then(() => response.end(sse(delta({}, "stop")))),
+  );
+  expect((await timed(gateway, { messages })).headersMs).toBeGreaterThanOrEqual(2 * DEADLINE_MS);
+  expect(await gateway.metric("padding_total", "overrun")).toBe(1);
+  expect(gateway.logs.filter(({ msg }) => msg.includes("overran"))).toHaveLength(1);
+});
+
+test("a prompt that a miss could not serve in time gets no private reuse", async () => {
+  const { engine, gateway } = await setUp({ ttftMs: 300 }, {}, { msPerUncachedCharacter: 0.1 });
+  const saltCountFor = async (text) => {
+    const replies = [
+      await gateway.chat("alice", say(text)),
+      await gateway.chat("alice", say(text)),
+    ];
+    const salts = new Set(engine.requestsWith(text).map(({ body }) => body.cache_salt));
+    return [replies[1].headers.get("kvfence-scope"), salts.size];
+  };
+  expect(await saltCountFor(freshText(200))).toEqual(["shared", 1]);
+  expect(await saltCountFor(freshText(8000))).toEqual(["request", 2]);
+});
+
+test("an auto deadline makes a hit wait longer than a miss takes", async () => {
+  const { gateway } = await setUp({ auto: true }, {}, { msPerUncachedCharacter: 0.1 });
+  const body = { messages: say(freshText(3000)) };
+  await timed(gateway, body);
+  expect((await timed(gateway, body)).headersMs).toBeGreaterThan(300);
+  expect(await gateway.metric("tokens_total", "cached")).toBeGreaterThan(3000);
+});
+
+test.each([false, true])(
+  "a hit keeps its place on the replica until the deadline, hanging up: %s",
+  async (hangsUp) => {
+    const { engine, gateway } = await setUp(
+      { ttftMs: 1500 },
+      { limits: { maxRequestsPerReplica: 1 } },
+    );
+    const cancel = new AbortController();
+    const startedMs = performance.now();
+    const first = gateway.post("alice", { messages }, { signal: cancel.signal }).catch(() => {});
+    await expect.poll(() => engine.requestsWith(CUE).length).toBe(1);
+    if (hangsUp) cancel.abort();
+    await expect.poll(async () => (await gateway.post("unpadded", { messages })).status).toBe(200);
+    expect(performance.now() - startedMs).toBeGreaterThan(1490);
+    await first;
+  },
+);
+
+test("held output is bounded", async () => {
+  const { engine, gateway } = await setUp(undefined, { limits: { maxReplyBytes: 10_000 } });
+  engine.script(CUE, (response) =>
+    response.write(sse(delta({ content: "x".repeat(1000) })).repeat(100)),
+  );
+  const events = await eventsOf(await gateway.post("alice", { messages, stream: true }));
+  expect(events.length).toBeLessThan(15);
+  expect(events.at(-1).error.code).toBe("reply_too_large");
+});
+
+test("an engine with no isolation serves padded keys only if no unpadded key could time them", async () => {
+  const statusWith = async (config) => {
+    const { gateway } = await setUp(undefined, config, { honoursSalt: false });
+    return (await gateway.post("alice", { messages })).status;
+  };
+  expect([await statusWith({ keys: [user("alice"), user("bob")] }), await statusWith({})]).toEqual([
+    200, 503,
+  ]);
+});
