@@ -65,7 +65,8 @@ test("of 1,000 audits with no leak, heavy tails and drift included, few cry leak
 
 test("with a true AUC of 0.65, fewer than 1% are bounded", async ({ annotate }) => {
   const options = { shift: SHIFT_FOR_AUC_065, noise: NOISES[1] };
-  expect(simulate(1, { ...options, trialsPerArm: 10_000 }).observables[0].auc).toBeCloseTo(0.65, 2);
+  const [{ aucLow, aucHigh }] = simulate(1, { ...options, trialsPerArm: 10_000 }).observables;
+  expect([aucLow < 0.65, aucHigh > 0.65]).toEqual([true, true]);
   const counts = verdictsOf(1000, options);
   await annotate(JSON.stringify(counts));
   expect(counts.bounded).toBeLessThan(10);

@@ -112,7 +112,7 @@ test("the shortest detectable prefix on the worker is one that fills a block", a
   });
   expect(result.verdict).toBe("leak");
   expect(result.shortestDetectablePrefix).toEqual([{ boundary: "probe 1", tokens: 32 }]);
-  expect(result.experiments.at(-1).observables.map(({ name }) => name)).toContain(
+  expect(result.experiments[0].observables.map(({ name }) => name)).toContain(
     "bystander_longest_token_gap",
   );
 });
