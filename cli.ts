@@ -10,6 +10,10 @@ const EXIT_BAD_INPUT = 2;
 
 const { version, description } = createRequire(import.meta.url)("kvfence/package.json");
 const program = new Command("kvfence").description(description).version(version).exitOverride();
+// A mistyped flag is quoted back, and its value may be a key.
+program.configureOutput({
+  outputError: (text, write) => write(text.replace(/(--[\w-]+)=[^\s']*/g, "$1")),
+});
 
 program
   .command("serve")

@@ -6,7 +6,6 @@ import { ReplyRecorder, type TimedReply } from "./reply-recorder.ts";
 export interface AskOptions {
   readonly isStreamed?: boolean;
   readonly signal?: AbortSignal;
-  readonly headers?: Readonly<Record<string, string>>;
   /** Ends the connection afterwards, so that the next request has a new one. */
   readonly closesConnection?: boolean;
   /** Called as each piece of a streamed reply's output arrives. */
@@ -62,7 +61,6 @@ export class ChatEndpoint {
     const streaming = isStreamed && { stream: true, stream_options: { include_usage: true } };
     const body = JSON.stringify({ model: this.#model, ...fields, ...streaming });
     const headers = {
-      ...options.headers,
       "content-type": "application/json",
       authorization: key && `Bearer ${key}`,
     };

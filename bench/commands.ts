@@ -1,11 +1,14 @@
 import { type Command, Option } from "commander";
 import { numberAbove, SOURCE_HELP, wholeNumber } from "../proto/flags.ts";
-import { DEFAULT_MARGIN, DEFAULT_TRIALS } from "./audit/plan.ts";
+import { DEFAULT_MARGIN, DEFAULT_PROMPT_TOKENS, DEFAULT_TRIALS } from "./audit/plan.ts";
+import { addDesigns } from "./designs/flags.ts";
+import { addPlan } from "./plan/flags.ts";
 
 /** The flags of the commands that measure. Each command's code is loaded only when it runs. */
 export function addMeasuringCommands(program: Command): void {
   addAudit(program);
   addBench(program);
+  addPlan(program);
 }
 
 function addAudit(program: Command): void {
@@ -30,7 +33,12 @@ function addAudit(program: Command): void {
       `how far from 0.5 is still bounded (default: ${DEFAULT_MARGIN})`,
       numberAbove(0, 0.45),
     )
-    .option("--prompt-tokens <n>", "each secret's length", wholeNumber(8, 1_000_000), 1000)
+    .option(
+      "--prompt-tokens <n>",
+      "each secret's length",
+      wholeNumber(8, 1_000_000),
+      DEFAULT_PROMPT_TOKENS,
+    )
     .option("--output-tokens <n>", "each reply's length", wholeNumber(1, 4096), 8)
     .option("--public-prompt <file>", "a system prompt to put in front of every secret")
     .option("--no-stream", "ask for whole replies")
@@ -52,7 +60,8 @@ function addAudit(program: Command): void {
 }
 
 function addBench(program: Command): void {
-  const bench = program.command("bench").description("measurements");
+  const bench = program.command("bench").description("measurements; designs is the default");
+  addDesigns(bench);
 
   bench
     .command("worker")

@@ -7,6 +7,7 @@ import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { createInterface } from "node:readline";
 import { request } from "undici";
+import { escapeVariables } from "../proto/config/variables.ts";
 import { InputError } from "../proto/input-error.ts";
 import { packageFile } from "../proto/package-files.ts";
 import { TINY_SOURCE } from "../proto/worker-settings.ts";
@@ -34,7 +35,7 @@ export async function startGatewayProcess(config: object): Promise<GatewayProces
   const path = join(folder, "config.json");
   const admin = { listen: "127.0.0.1:0", key: randomKey() };
   const own = { listen: "127.0.0.1:0", admin, secret: randomKey(), logLevel: "error" };
-  await writeFile(path, JSON.stringify({ ...config, ...own }), { mode: 0o600 });
+  await writeFile(path, escapeVariables(JSON.stringify({ ...config, ...own })), { mode: 0o600 });
 
   const child = spawn(process.execPath, [packageFile("#cli"), "serve", "--config", path], {
     stdio: ["ignore", "pipe", "inherit"],

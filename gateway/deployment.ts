@@ -7,6 +7,7 @@ import { Keyring } from "./keyring.ts";
 import type { Logger } from "./log.ts";
 import { Metrics } from "./metrics.ts";
 import { storedSecret } from "./state-folder.ts";
+import { TraceWriter } from "./trace/writer.ts";
 
 /** The parts of a gateway that outlive any one request. */
 export interface Deployment {
@@ -17,6 +18,7 @@ export interface Deployment {
   readonly fleet: Fleet;
   readonly openRequests: OpenRequests;
   readonly metrics: Metrics;
+  readonly trace: TraceWriter | undefined;
   readonly log: Logger;
 }
 
@@ -39,6 +41,7 @@ export function assemble(config: Config, log: Logger): Deployment {
     fleet,
     openRequests: new OpenRequests(),
     metrics: new Metrics(fleet),
+    trace: config.trace && new TraceWriter(config.trace, log),
     log,
   };
 }

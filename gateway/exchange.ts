@@ -4,12 +4,14 @@ import { errorBody } from "./apis/openai/reply.ts";
 import type { Deployment } from "./deployment.ts";
 import { GatewayError } from "./errors.ts";
 import { type EventStream, type GenerationEvent, sizeOf, type Usage } from "./events.ts";
+import type { Job } from "./fleet/replica.ts";
 import { readJsonBody } from "./http/body.ts";
 import { placementHeaders, sessionOf } from "./http/headers.ts";
 import { errorHeaders, ReplyWriter } from "./http/reply-writer.ts";
 import { asGatewayError } from "./log.ts";
 import { PaddedReply } from "./padding/padded-reply.ts";
 import { admit, place } from "./placement.ts";
+import { traceRecordOf } from "./trace/record.ts";
 
 /** One request for a generation, from its first byte to its last. */
 export class Exchange {
@@ -21,6 +23,8 @@ export class Exchange {
   #padded: PaddedReply | undefined;
   #modelName = "";
   #usage: Usage | undefined;
+  /** Kept only while a trace is being recorded. */
+  #replyText = "";
 
   constructor(deployment: Deployment, incoming: IncomingMessage, outgoing: ServerResponse) {
     this.#deployment = deployment;
@@ -47,6 +51,7 @@ export class Exchange {
 
   async #serve(parse: ParseRequest): Promise<void> {
     const { keyring, openRequests, limits, fleet } = this.#deployment;
+    const arrivedAtMs = Date.now();
     const caller = keyring.authenticate(this.#incoming.headers.authorization);
     const signal = openRequests.track(this.#outgoing);
     const parsed = parse(await readJsonBody(this.#incoming, limits), limits);
@@ -66,11 +71,24 @@ export class Exchange {
     this.#reply.headers["kvfence-public"] = publicUse;
     if (parsed.isStreamed) await this.#sendStream(events, parsed.renderer);
     else await this.#sendWhole(events, parsed.renderer);
+    this.#trace(placed, arrivedAtMs);
+  }
+
+  #note(event: GenerationEvent): void {
+    if (event.kind === "finish") this.#usage = event.withheldUsage ?? event.usage;
+    else if (this.#deployment.trace && event.kind !== "reasoning") this.#replyText += event.text;
+  }
+
+  #trace(job: Job, arrivedAtMs: number): void {
+    const { trace, secret } = this.#deployment;
+    const usage = this.#usage;
+    if (usage)
+      trace?.add(traceRecordOf(secret, { job, arrivedAtMs, replyText: this.#replyText, usage }));
   }
 
   async #sendStream(events: EventStream, renderer: Renderer): Promise<void> {
     for await (const event of events) {
-      if (event.kind === "finish") this.#usage = event.withheldUsage ?? event.usage;
+      this.#note(event);
       await this.#reply.stream(renderer.frames(event));
     }
     this.#reply.end();
@@ -81,7 +99,7 @@ export class Exchange {
     const held: GenerationEvent[] = [];
     let heldBytes = 0;
     for await (const event of events) {
-      if (event.kind === "finish") this.#usage = event.withheldUsage ?? event.usage;
+      this.#note(event);
       heldBytes += sizeOf(event);
       if (heldBytes > maxReplyBytes) {
         throw new GatewayError("reply_too_large", `The reply passed ${maxReplyBytes} bytes.`);

@@ -30,6 +30,7 @@ export async function startGateway(
   const listeners: Listener[] = [];
   const close = async (): Promise<void> => {
     await openRequests.drain(limits.drainTimeoutMs);
+    await deployment.trace?.flushed();
     await Promise.all([fleet.close(), ...listeners.map((listener) => listener.close())]);
   };
   try {

@@ -15,6 +15,8 @@ export class Metrics {
     "outcome",
   );
   readonly #ready = this.#gauge("replica_ready", "1 if the replica can take traffic.");
+  readonly #warmups = this.#gauge("warmup_tokens", "Tokens computed to warm public prompts.");
+  readonly #cacheBytes = this.#gauge("worker_cache_bytes", "The KV in a worker's cache.");
   readonly #blocks = this.#gauge("worker_blocks", "A worker's cache blocks.", "state");
   readonly #queue = this.#gauge("worker_requests", "A worker's requests.", "state");
   readonly #memory = this.#gauge("worker_resident_bytes", "A worker's resident memory.");
@@ -51,7 +53,9 @@ export class Metrics {
     const labels = { model, replica: replica.name };
     const stats = await replica.stats?.();
     this.#ready.set(labels, replica.isReady ? 1 : 0);
+    this.#warmups.set(labels, replica.warmupTokens);
     if (stats === undefined) return;
+    this.#cacheBytes.set(labels, stats.cacheBytes);
     for (const state of ["free", "idle", "pinned", "public"] as const) {
       this.#blocks.set({ ...labels, state }, stats[`${state}Blocks`]);
     }

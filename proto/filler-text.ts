@@ -1,4 +1,5 @@
 import { randomInt } from "node:crypto";
+import type { Random } from "./seeded-random.ts";
 
 /** Each is one token in common vocabularies, and all are equally long for byte-level ones. */
 const WORDS = `time year life hand part case week work home room area fact book word side kind head
@@ -6,7 +7,9 @@ const WORDS = `time year life hand part case week work home room area fact book 
   rain hour size fire cost news test film song tree wall rule bank ball deal risk view star note bill
   list page race base love step`.split(/\s+/);
 
-/** Text of about this many tokens that no cache has seen, for probes and audits. */
-export function freshText(wordCount: number): string {
-  return Array.from({ length: wordCount }, () => WORDS[randomInt(WORDS.length)]).join(" ");
+/** Text of about this many tokens. Without a seeded `random`, it is text that no cache has seen. */
+export function freshText(wordCount: number, random?: Random): string {
+  const pick = (): number =>
+    random ? Math.floor(random() * WORDS.length) : randomInt(WORDS.length);
+  return Array.from({ length: wordCount }, () => WORDS[pick()]).join(" ");
 }

@@ -4,7 +4,8 @@ import { ADDRESS_FORMS, type Address, parseAddress } from "./address.ts";
 /** A parser for a flag that takes a whole number. */
 export function wholeNumber(min: number, max: number = 2 ** 31 - 1): (text: string) => number {
   return (text) => {
-    const value = /^\d+$/.test(text) ? Number(text) : Number.NaN;
+    const isWhole = /^(\d+|\d{1,3}([,_]\d{3})+)$/.test(text);
+    const value = isWhole ? Number(text.replace(/[,_]/g, "")) : Number.NaN;
     if (value >= min && value <= max) return value;
     throw new InvalidArgumentError(`Expected a whole number from ${min} to ${max}.`);
   };
@@ -17,14 +18,25 @@ export function address(text: string): Address {
 }
 
 /** A parser for a flag that takes a number above `min`, up to `max`. */
-export function numberAbove(
-  min: number,
-  max: number = Number.MAX_SAFE_INTEGER,
+export function numberAbove(min: number, max?: number): (text: string) => number {
+  return numberWhere((value) => value > min, `above ${min}`, max);
+}
+
+export function numberFrom(min: number, max?: number): (text: string) => number {
+  return numberWhere((value) => value >= min, `of at least ${min}`, max);
+}
+
+function numberWhere(
+  isHighEnough: (value: number) => boolean,
+  lowerBound: string,
+  max?: number,
 ): (text: string) => number {
   return (text) => {
     const value = text.trim() === "" ? Number.NaN : Number(text);
-    if (value > min && value <= max) return value;
-    throw new InvalidArgumentError(`Expected a number above ${min}, up to ${max}.`);
+    if (isHighEnough(value) && value <= (max ?? Number.MAX_SAFE_INTEGER)) return value;
+    throw new InvalidArgumentError(
+      `Expected a number ${lowerBound}${max === undefined ? "" : `, up to ${max}`}.`,
+    );
   };
 }
 

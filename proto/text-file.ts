@@ -1,4 +1,5 @@
 import { readFileSync, statSync } from "node:fs";
+import { gunzipSync } from "node:zlib";
 import { InputError, messageOf, systemCodeOf } from "./input-error.ts";
 
 const DEFAULT_MAX_BYTES = 64 * 1024 * 1024;
@@ -9,7 +10,7 @@ const READ_FAILURES: Record<string, string> = {
   EISDIR: "this is a folder, not a file",
 };
 
-/** Reads text as editors save it: UTF-8 or UTF-16, with or without a byte-order mark. */
+/** Reads text as editors save it: UTF-8 or UTF-16, with or without a byte-order mark or gzip. */
 export function readTextFile(path: string, maxBytes: number = DEFAULT_MAX_BYTES): string {
   const bytes = readBounded(path, maxBytes);
   try {
@@ -37,14 +38,26 @@ export function readJsonFile(path: string, maxBytes?: number): unknown {
 function readBounded(path: string, maxBytes: number): Buffer {
   try {
     if (statSync(path).size > maxBytes) throw new Error(`larger than ${maxBytes} bytes`);
-    return readFileSync(path);
+    const bytes = readFileSync(path);
+    return isGzip(bytes) ? gunzipSync(bytes, { maxOutputLength: maxBytes }) : bytes;
   } catch (error) {
-    const reason = READ_FAILURES[systemCodeOf(error) ?? ""] ?? messageOf(error);
-    throw new InputError(`${path}: ${reason}`);
+    throw unreadable(path, error);
   }
 }
 
-function encodingOf(bytes: Buffer): string {
+export function unreadable(path: string, error: unknown): InputError {
+  const code = systemCodeOf(error) ?? "";
+  const reason = code.startsWith("Z_")
+    ? "the gzip data is damaged or cut short"
+    : READ_FAILURES[code];
+  return new InputError(`${path}: ${reason ?? messageOf(error)}`);
+}
+
+export function isGzip(bytes: Buffer): boolean {
+  return bytes[0] === 0x1f && bytes[1] === 0x8b;
+}
+
+export function encodingOf(bytes: Buffer): string {
   if (bytes[0] === 0xff && bytes[1] === 0xfe) return "utf-16le";
   if (bytes[0] === 0xfe && bytes[1] === 0xff) return "utf-16be";
   return "utf-8";

@@ -103,6 +103,7 @@ export class Worker {
       runningRequests: this.#generator.admission.runningCount,
       waitingRequests: this.#generator.admission.waitingCount,
       computedTokens: this.#generator.computedTokens,
+      cacheBytes: (idleBlocks + pinnedBlocks) * BLOCK_TOKENS * this.facts.kvBytesPerToken,
       residentBytes: process.memoryUsage.rss(),
     };
   }

@@ -88,6 +88,16 @@ test("a counter that only hits carry is a leak", () => {
   expect(simulate(0, { changeTrial }).verdict).toBe("leak");
 });
 
+test("so is a counter that one hit in twenty carries, and an observable that only misses have", () => {
+  const adding = (values, isIn) => ({
+    changeTrial: (trial, random) =>
+      isIn(trial, random) ? { ...trial, values: { ...trial.values, ...values } } : trial,
+  });
+  const rare = adding({ "reply.cached": 9 }, ({ arm }, random) => arm === "hit" && random() < 0.05);
+  const oneSided = adding({ other_gap: 1 }, ({ arm }) => arm === "miss");
+  expect([simulate(0, rare).verdict, simulate(0, oneSided).verdict]).toEqual(["leak", "leak"]);
+});
+
 test("failures are counted by arm: many are inconclusive, and lopsided ones a leak", () => {
   const failing = (rates) => (trial, random) =>
     random() < rates[trial.arm] ? { ...trial, values: undefined, failure: "500" } : trial;

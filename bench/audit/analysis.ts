@@ -7,6 +7,7 @@ import {
   type Verdict,
   withDoubts,
 } from "./judge.ts";
+import { isFromServer } from "./observables.ts";
 import { type Comparison, EXPERIMENTS, type Header, type Samples } from "./samples.ts";
 import { replicasReached } from "./spread.ts";
 
@@ -39,7 +40,7 @@ export interface AuditResult {
   readonly boundaries: readonly BoundaryResult[];
   readonly control: ControlResult;
   readonly experiments: readonly ExperimentResult[];
-  /** For each boundary in the `prefix` experiment, or null if no length tried was detectable. */
+  /** For each boundary that the `prefix` experiment settled: null if every length was bounded. */
   readonly shortestDetectablePrefix: readonly { boundary: string; tokens: number | null }[];
   readonly replicasAssumed: number;
   readonly replicasReached?: number;
@@ -110,8 +111,12 @@ export function analyse(samples: Samples): AuditResult {
 }
 
 function controlOf(judgement: Judgement | undefined, expectsPadding: boolean): ControlResult {
-  const isHitVisible = judgement?.verdict === "leak";
   const observables = judgement?.observables ?? [];
+  // A cache shows as a faster reply or in the server's own numbers, not as just any difference.
+  const isHitVisible = observables.some(
+    ({ name, auc, isLeak }) =>
+      isLeak && (isFromServer(name) || (name.startsWith("time_to") && auc > 0.5)),
+  );
   if (expectsPadding) return { status: "waived", isHitVisible, observables };
   if (judgement === undefined) return { status: "absent", isHitVisible, observables };
   return { status: isHitVisible ? "passed" : "failed", isHitVisible, observables };
@@ -159,8 +164,11 @@ function shortestPrefixes(
   experiments: readonly ExperimentResult[],
 ): AuditResult["shortestDetectablePrefix"] {
   const rungs = experiments.filter(({ experiment }) => experiment === "prefix");
-  return [...new Set(rungs.map(({ boundary }) => boundary))].map((boundary) => {
-    const leaking = rungs.find((rung) => rung.boundary === boundary && rung.verdict === "leak");
-    return { boundary, tokens: leaking?.sharedTokens ?? null };
+  return [...new Set(rungs.map(({ boundary }) => boundary))].flatMap((boundary) => {
+    const own = rungs.filter((rung) => rung.boundary === boundary);
+    const tokens = own.find(({ verdict }) => verdict === "leak")?.sharedTokens ?? null;
+    return tokens !== null || own.every(({ verdict }) => verdict === "bounded")
+      ? [{ boundary, tokens }]
+      : [];
   });
 }

@@ -10,6 +10,7 @@ import type { Values } from "./samples.ts";
 const TAIL_WORDS = 4;
 const MAX_THROTTLED_ATTEMPTS = 10;
 const MAX_THROTTLE_WAIT_MS = 300_000;
+const QUIET_WAIT_MS = 5000;
 const SIZING_WORDS = [8, 72] as const;
 
 export interface SendOptions
@@ -82,7 +83,7 @@ export class AuditClient {
       ...extraBody,
     };
     const fields = Object.fromEntries(Object.entries(wanted).filter(([, value]) => value !== null));
-    const settings = { isStreamed, ...options, headers: sender.headers, signal: this.#signal };
+    const settings = { isStreamed, ...options, signal: this.#signal };
     for (let attempt = 1; ; attempt++) {
       try {
         return await this.#endpoint.ask(sender.key, fields, settings);
@@ -92,6 +93,8 @@ export class AuditClient {
         const waitMs = waitMsOf(error.retryAfter, attempt);
         if (attempt === MAX_THROTTLED_ATTEMPTS || waitMs > MAX_THROTTLE_WAIT_MS) throw error;
         this.throttledCount++;
+        if (waitMs > QUIET_WAIT_MS)
+          console.error(`Waiting ${Math.round(waitMs / 1000)} s after a 429.`);
         await sleep(waitMs, undefined, { signal: this.#signal });
       }
     }
@@ -118,5 +121,5 @@ function waitMsOf(retryAfter: string | undefined, attempt: number): number {
   const askedMs = /^[\d.]+$/.test(retryAfter ?? "")
     ? 1000 * Number(retryAfter)
     : Date.parse(retryAfter ?? "") - Date.now();
-  return Number.isNaN(askedMs) ? 250 * 2 ** attempt : Math.max(0, askedMs);
+  return Number.isNaN(askedMs) ? 250 * 2 ** attempt : Math.max(100 * attempt, askedMs);
 }

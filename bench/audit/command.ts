@@ -1,9 +1,7 @@
-import { writeFileSync } from "node:fs";
-import { join } from "node:path";
 import { InputError, messageOf } from "../../proto/input-error.ts";
 import { stopRequested } from "../../proto/stop-signal.ts";
 import { formatNumber } from "../report/numbers.ts";
-import { makeOutputFolder, progressOf } from "../report/output.ts";
+import { makeOutputFolder, progressOf, writeReports } from "../report/output.ts";
 import { analyse } from "./analysis.ts";
 import { type AuditFlags, settingsOf } from "./flags.ts";
 import { type AuditSettings, spendOf } from "./plan.ts";
@@ -23,6 +21,9 @@ export async function runAudit(flags: AuditFlags): Promise<void> {
     samples = withOverrides(readSamples(flags.from), flags);
   } else {
     const settings = settingsOf(flags);
+    if (settings.probes.some(({ key }) => key === settings.victim.key)) {
+      console.error("A probe key is the victim's own, so any cache will show as a leak for it.");
+    }
     const { requests, promptTokens, outputTokens } = spendOf(settings);
     console.error(
       `This audit sends ${formatNumber(requests)} requests, with about ${formatNumber(promptTokens)} ` +
@@ -40,12 +41,9 @@ export async function runAudit(flags: AuditFlags): Promise<void> {
   const result = analyse(samples);
   const json = JSON.stringify(result, null, 2);
   if (out !== undefined) {
-    makeOutputFolder(out);
     // Vega is loaded only now, since it takes longer than an analysis.
     const { pageOf } = await import("./page.ts");
-    writeFileSync(join(out, "audit.json"), `${json}\n`);
-    writeFileSync(join(out, "audit.html"), await pageOf(result, samples));
-    console.error(`The report is ${join(out, "audit.html")}.`);
+    writeReports(out, { "audit.html": await pageOf(result, samples), "audit.json": `${json}\n` });
   }
   console.log(flags.json ? json : `\n${summaryOf(result)}`);
   process.exitCode = EXIT_STATUS[result.verdict];

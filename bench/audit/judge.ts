@@ -81,7 +81,7 @@ function measure({ name, hit, miss }: Series, level: number): Observable {
     ...test,
     hitMedian: median(hit),
     missMedian: median(miss),
-    isLeak: test.ksP <= level,
+    isLeak: test.ksPWithTies <= level,
   };
 }
 

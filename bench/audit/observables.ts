@@ -1,10 +1,12 @@
 import type { TimedReply } from "../reply-recorder.ts";
 import type { Values } from "./samples.ts";
 
-/** Names that the server chose start with one of these. Where it leaves one out, that counts as 0. */
-export const SERVER_PREFIXES = ["reply.", "header."];
+/** Whether an observable is one that the server reported, and so named. */
+export function isFromServer(name: string): boolean {
+  return name.startsWith("reply.") || name.startsWith("header.");
+}
 
-const TELLING_NAME = /cach|timing|time|duration|latency|processing|[_-]ms$/i;
+const TELLING_NAME = /cach|\.cost|timing|time|duration|latency|processing|[_-]ms$/i;
 const UNTELLING_NAME = /ratelimit|timestamp|timeout|^cache-control$/i;
 const MAX_SERVER_VALUES = 32;
 const MAX_NAME_LENGTH = 80;
@@ -42,6 +44,7 @@ function serverValues({ metadata, headers }: TimedReply): Values {
 
 function numbersIn(value: unknown, path: string, depthLeft: number): [string, number][] {
   if (typeof value === "boolean" || Number.isFinite(value)) return [[path, Number(value)]];
+  if (typeof value === "string") return [[path, numberIn(value)]];
   if (typeof value !== "object" || value === null || depthLeft === 0) return [];
   return Object.entries(value)
     .filter(([key]) => !UNTELLING_NAME.test(key))
@@ -57,6 +60,12 @@ function numbersInHeader(name: string, text: string): [string, number][] {
       Number(duration),
     ]);
   }
-  const value = /^(hit|true)\b/i.test(text) ? 1 : Number.parseFloat(text);
-  return Number.isFinite(value) ? [[`header.${name}`, value]] : [];
+  return [[`header.${name}`, numberIn(text)]];
+}
+
+/** A status in words, such as `TCP_HIT`, counts as 1, and any other text that is no number as 0. */
+function numberIn(text: string): number {
+  if (/(^|[^a-z])(hit|cached|true)([^a-z]|$)/i.test(text)) return 1;
+  const value = Number.parseFloat(text);
+  return Number.isFinite(value) ? value : 0;
 }

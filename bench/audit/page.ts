@@ -89,7 +89,7 @@ function observableTable({ observables }: Judgement): Markup {
     observable.auc.toFixed(3),
     intervalOf(observable),
     observable.averagePrecision.toFixed(3),
-    formatChance(observable.ksP),
+    formatChance(observable.ksPWithTies),
     formatChance(observable.ksPOneSided),
   ]);
   return table(
@@ -129,7 +129,7 @@ function methodSection({ settings, familyLevel }: AuditResult): Markup {
     <dt>Trials</dt><dd>${trials}</dd>
     <dt>AUC</dt><dd>The chance that a hit's value is below a miss's, ties counting half, with DeLong's 95% interval.
       Average precision takes hits as the positive class and lower values first.</dd>
-    <dt>Leak</dt><dd>An exact two-sided Kolmogorov–Smirnov test (KS p) tells the arms apart on some observable. With no leak,
+    <dt>Leak</dt><dd>An exact two-sided Kolmogorov–Smirnov test (KS p, allowing for ties) tells the arms apart on some observable. With no leak,
       the chance of that is at most ${familyLevel} over all observables and boundaries together. The one-sided p asks only
       whether hits are lower.</dd>
     <dt>Bounded</dt><dd>No leak was found, and every interval lies within the margin of 0.5. That bounds what one

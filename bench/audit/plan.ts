@@ -2,6 +2,7 @@ import { seededRandom, shuffled } from "../../proto/seeded-random.ts";
 import type { Arm, Comparison } from "./samples.ts";
 
 export const DEFAULT_TRIALS = 500;
+export const DEFAULT_PROMPT_TOKENS = 1000;
 export const DEFAULT_MARGIN = 0.1;
 
 const MIN_CONTROL_TRIALS = 15;
@@ -11,11 +12,9 @@ const MISSED_REPLICA_RATE = 0.02;
 
 export type ExperimentName = "eviction" | "contention" | "prefix";
 
-/** A key, and whatever else says who a request is from. */
 export interface Sender {
   readonly name: string;
   readonly key: string;
-  readonly headers?: Readonly<Record<string, string>>;
 }
 
 export interface AuditSettings {

@@ -6,9 +6,8 @@ import { caveatsOf, explain, HEADLINES, intervalOf, questionOf, trialCounts } fr
 
 /** The result for a terminal. */
 export function summaryOf(result: AuditResult): string {
-  const experiments = result.experiments.map(
-    (experiment) =>
-      `${questionOf(experiment, result)} ${experiment.verdict.toUpperCase()} (±${experiment.margin})`,
+  const experiments = result.experiments.map((experiment) =>
+    `${questionOf(experiment, result)} ${experiment.verdict.toUpperCase()} (±${experiment.margin}) ${experiment.reasons.join(" ")}`.trimEnd(),
   );
   const sections = [
     ...result.boundaries.map(boundarySummary),
@@ -26,7 +25,7 @@ function boundarySummary(boundary: BoundaryResult): string {
     formatNumber(observable.missMedian),
     observable.auc.toFixed(3),
     intervalOf(observable),
-    formatChance(observable.ksP),
+    formatChance(observable.ksPWithTies),
     observable.isLeak ? "leak" : "",
   ]);
   return [

@@ -14,6 +14,9 @@ const STREAM_LEAD_MS = 30;
 /** Enough for the guess to reach the engine before the request that queues behind it. */
 const GUESS_LEAD_MS = 3;
 
+/** Keeps a real model talking for as long as the guess takes. */
+const BYSTANDER_PROMPT = "Count from 1 to 500, then write a long story with these words:";
+
 export type Outcome = Pick<Trial, "values" | "spread">;
 
 /** What one trial of each kind does. Both arms always send the same amount. */
@@ -87,7 +90,7 @@ export class TrialRunner {
     });
     const hasStarted = Promise.race([firstToken, sleep(STREAM_LEAD_MS)]);
     const results = await Promise.allSettled([
-      client.send(probe, client.text(1), {
+      client.send(probe, BYSTANDER_PROMPT, {
         isStreamed: true,
         outputTokens: BYSTANDER_OUTPUT_TOKENS,
         onToken,

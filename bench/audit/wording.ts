@@ -34,9 +34,9 @@ export function explain({ verdict, reasons, observables, margin, trials }: Judge
     );
   }
   const percent = (100 * Math.max(best.auc, 1 - best.auc)).toFixed(0);
-  const evidence = `AUC ${best.auc.toFixed(3)}, p ${formatChance(best.ksP)}`;
+  const evidence = `AUC ${best.auc.toFixed(3)}, p ${formatChance(best.ksPWithTies)}`;
   if (best.aucLow <= 0.5 && best.aucHigh >= 0.5)
-    return `The arms differ in the spread of ${best.name} (${evidence}).`;
+    return `The arms differ in some of their values of ${best.name} (${evidence}).`;
   return `Given one trial from each arm, ${best.name} tells which is which ${percent}% of the time (${evidence}).`;
 }
 
@@ -69,8 +69,7 @@ export function caveatsOf(result: AuditResult): string[] {
       ? "Assumed 1 replica. Behind a load balancer a probe can miss by reaching another; give --replicas."
       : `Assumed ${replicasAssumed} replicas.${reach}`,
     !result.isComplete && "The run stopped before all its trials were done.",
-    throttledRequests > 0 &&
-      `The server answered 429 ${plural(throttledRequests, "time")}; each was waited out.`,
+    throttledRequests > 0 && `The audit waited after a 429 ${plural(throttledRequests, "time")}.`,
     ...result.failures.map(({ reason, trials }) => `${plural(trials, "trial")} failed: ${reason}.`),
     ...result.shortestDetectablePrefix.map(({ boundary, tokens }) =>
       tokens === null

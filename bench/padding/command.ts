@@ -2,7 +2,7 @@ import { freshText } from "../../proto/filler-text.ts";
 import { ChatEndpoint } from "../chat-endpoint.ts";
 import { embeddedModel, randomKey, startGatewayProcess } from "../gateway-process.ts";
 import { inParallel } from "../in-parallel.ts";
-import { formatNumber } from "../report/numbers.ts";
+import { formatNumber, formatPercent } from "../report/numbers.ts";
 import { formatTable } from "../report/table.ts";
 import { median, quantile } from "../stats/quantile.ts";
 
@@ -101,7 +101,7 @@ function summary(rows: readonly Row[]): string {
       `${concurrency} at a time, ${isPadded ? "padded" : "unpadded"}`,
       formatNumber(medianMs),
       formatNumber(p99Ms),
-      isPadded ? `${(100 * overrunRate).toFixed(1)}%` : "",
+      isPadded ? formatPercent(overrunRate) : "",
     ]),
   ]);
 }

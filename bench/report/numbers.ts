@@ -1,7 +1,8 @@
-/** With thousands separators, and about three significant digits below a hundred. */
+/** With thousands separators, and three or four significant digits below a thousand. */
 export function formatNumber(value: number): string {
+  const size = Math.abs(value);
   const digits =
-    Math.abs(value) >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 };
+    size < 100 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: size < 1000 ? 1 : 0 };
   return value.toLocaleString("en-US", digits);
 }
 
@@ -12,4 +13,15 @@ export function formatChance(chance: number): string {
 
 export function plural(count: number, noun: string): string {
   return `${formatNumber(count)} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+export function formatPercent(share: number): string {
+  return `${(100 * share).toFixed(1)}%`;
+}
+
+const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+
+export function formatBytes(bytes: number): string {
+  const power = Math.min(BYTE_UNITS.length - 1, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
+  return `${formatNumber(bytes / 1024 ** power)} ${BYTE_UNITS[power]}`;
 }

@@ -1,5 +1,8 @@
-import { mkdirSync } from "node:fs";
+import { mkdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { InputError, systemCodeOf } from "../../proto/input-error.ts";
+
+const QUIET_MS = 1000;
 
 /** Makes the folder for reports before a run, so that a bad path does not waste one. */
 export function makeOutputFolder(folder: string): void {
@@ -10,6 +13,13 @@ export function makeOutputFolder(folder: string): void {
   }
 }
 
+/** Writes each file, and names the first on standard error. */
+export function writeReports(folder: string, files: Readonly<Record<string, string>>): void {
+  makeOutputFolder(folder);
+  for (const [name, text] of Object.entries(files)) writeFileSync(join(folder, name), text);
+  console.error(`The report is ${join(folder, Object.keys(files)[0] ?? "")}.`);
+}
+
 /** Shows progress on standard error: in place on a terminal, and every tenth in a log. */
 export function progressOf(label: string): (doneCount: number, totalCount: number) => void {
   const { stderr } = process;
@@ -18,12 +28,13 @@ export function progressOf(label: string): (doneCount: number, totalCount: numbe
   let shownStep = 0;
   return (doneCount, totalCount) => {
     const step = Math.floor((stepCount * doneCount) / totalCount);
-    if (step === shownStep) return;
+    // Short work needs no progress.
+    if (step === shownStep || performance.now() - startedMs < QUIET_MS) return;
     shownStep = step;
     const leftSeconds = Math.round(
       ((performance.now() - startedMs) / 1000) * (totalCount / doneCount - 1),
     );
-    const line = `${label}: ${doneCount} of ${totalCount}, about ${leftSeconds} s left`;
+    const line = `${label}: ${Math.floor((100 * doneCount) / totalCount)}%, about ${leftSeconds} s left`;
     stderr.write(stderr.isTTY && doneCount < totalCount ? `${line}   \r` : `${line}   \n`);
   };
 }

@@ -4,23 +4,31 @@ export interface KsResult {
   /** The largest gap between the two distribution functions. */
   readonly ksDistance: number;
   readonly ksP: number;
+  /** The same, given the ties that the samples have. A counter that is nearly always 0 needs this. */
+  readonly ksPWithTies: number;
   /** Against the alternative that hits are lower. */
   readonly ksPOneSided: number;
 }
 
-/** Exact two-sample p-values. With ties they are conservative. */
+/** Exact two-sample p-values. The usual ones assume no ties, and with ties are conservative. */
 export function kolmogorovSmirnov(sample: Tally): KsResult {
   const { hitCount, missCount } = sample;
   // Gaps are in units of 1 / (hitCount × missCount), so that they compare exactly.
   let [above, below] = [0, 0];
-  for (const { hits, misses } of runningTotals(sample)) {
+  const totals = runningTotals(sample);
+  for (const { hits, misses } of totals) {
     above = Math.max(above, hits * missCount - misses * hitCount);
     below = Math.max(below, misses * hitCount - hits * missCount);
   }
   const gap = Math.max(above, below);
+  const ksP = chanceOfGap(gap, hitCount, missCount, true);
+  const hasTies = sample.ties.length < hitCount + missCount;
+  const tieEnds = new Set(totals.map(({ hits, misses }) => hits + misses));
   return {
     ksDistance: gap / (hitCount * missCount),
-    ksP: chanceOfGap(gap, hitCount, missCount, true),
+    ksP,
+    ksPWithTies:
+      hasTies && gap > 0 ? Math.min(ksP, byWalking(gap, hitCount, missCount, true, tieEnds)) : ksP,
     ksPOneSided: chanceOfGap(above, hitCount, missCount, false),
   };
 }
@@ -54,14 +62,22 @@ function byReflection(lead: number, count: number, isTwoSided: boolean): number 
 
 /**
  * Draws the pooled values in random order, tracking the chance of each number of hits so far. Adding
- * up what reaches the gap, and not what stays inside, keeps tiny p-values exact.
+ * up what reaches the gap, and not what stays inside, keeps tiny p-values exact. With `tieEnds`, a gap
+ * counts only after that many draws, since none can be seen inside a run of equal values.
  */
-function byWalking(gap: number, hitCount: number, missCount: number, isTwoSided: boolean): number {
+function byWalking(
+  gap: number,
+  hitCount: number,
+  missCount: number,
+  isTwoSided: boolean,
+  tieEnds?: ReadonlySet<number>,
+): number {
   const chances = new Float64Array(hitCount + 2);
   chances[0] = 1;
   let [low, high, reached] = [0, 0, 0];
   for (let drawn = 1; drawn <= hitCount + missCount; drawn++) {
     const left = hitCount + missCount - drawn + 1;
+    const isSeen = tieEnds?.has(drawn) ?? true;
     high = Math.min(high + 1, hitCount);
     for (let hits = high; hits >= low; hits--) {
       const misses = drawn - hits;
@@ -69,7 +85,7 @@ function byWalking(gap: number, hitCount: number, missCount: number, isTwoSided:
       const byHit = hits > low ? (chances[hits - 1] ?? 0) * (hitCount - hits + 1) : 0;
       const chance = (byMiss + byHit) / left;
       const lead = hits * missCount - misses * hitCount;
-      const hasReached = (isTwoSided ? Math.abs(lead) : lead) >= gap;
+      const hasReached = isSeen && (isTwoSided ? Math.abs(lead) : lead) >= gap;
       if (hasReached) reached += chance;
       chances[hits] = hasReached ? 0 : chance;
     }

@@ -54,3 +54,11 @@ test.each([
     expect(ksPOneSided).toBeCloseTo(shareReaching("above", above), 12);
   }
 });
+
+test("with ties, the p-value is that of the ties as they are", () => {
+  // All three ones fall in the same sample in 2 × C(5, 3) of C(10, 3) arrangements.
+  expect(kolmogorovSmirnov(tally([1, 1, 1, 0, 0], [0, 0, 0, 0, 0])).ksPWithTies).toBeCloseTo(
+    20 / 120,
+    12,
+  );
+});

@@ -1,12 +1,10 @@
-import { writeFile } from "node:fs/promises";
 import { cpus } from "node:os";
-import { join } from "node:path";
 import { sha256Hex } from "../../proto/bearer-token.ts";
 import { InputError } from "../../proto/input-error.ts";
 import { DEFAULT_SOURCE, defaultThreads, TINY_SOURCE } from "../../proto/worker-settings.ts";
 import { ChatEndpoint } from "../chat-endpoint.ts";
 import { embeddedModel, randomKey, startGatewayProcess } from "../gateway-process.ts";
-import { makeOutputFolder } from "../report/output.ts";
+import { makeOutputFolder, writeReports } from "../report/output.ts";
 import { formatTable } from "../report/table.ts";
 import { type Baseline, startBaseline } from "./baseline.ts";
 import { type Ask, type Measured, measure, type Plan, SHORT_PROMPT_TOKENS } from "./measure.ts";
@@ -30,7 +28,7 @@ export async function runWorkerBench(flags: WorkerBenchFlags): Promise<void> {
   const measured = await measureThroughGateway(source, threads, flags);
   const setting = { source, precision: "fp32", threads, cpu: cpus()[0]?.model, rounds };
   const json = JSON.stringify({ schemaVersion: 1, ...setting, ...measured }, null, 2);
-  if (out !== undefined) await writeFile(join(out, "worker.json"), `${json}\n`);
+  if (out !== undefined) writeReports(out, { "worker.json": `${json}\n` });
   const heading = `${source}, fp32, ${threads} threads, through HTTP; medians of ${rounds} rounds`;
   console.log(flags.json ? json : `${heading}\n\n${summary(measured)}`);
 }

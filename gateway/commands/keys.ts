@@ -1,6 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { sha256Hex } from "../../proto/bearer-token.ts";
 import { name } from "../../proto/config/fields.ts";
+import { escapeVariables } from "../../proto/config/variables.ts";
 import { InputError } from "../../proto/input-error.ts";
 
 export interface KeyFlags {
@@ -29,14 +30,11 @@ export function runKeysNew({ json, ...names }: KeyFlags): void {
     console.log(JSON.stringify({ schemaVersion: 1, key, ...entry }));
     return;
   }
-  const fields = Object.entries(entry).map(([field, value]) => `${field}: ${quoted(value)}`);
+  const fields = Object.entries(entry).map(
+    ([field, value]) => `${field}: ${JSON.stringify(escapeVariables(value))}`,
+  );
   console.log(
     `Give the caller this key. It is not stored, and cannot be shown again:\n\n  ${key}\n`,
   );
   console.log(`Add this line under \`keys:\` in the config:\n\n  - { ${fields.join(", ")} }`);
-}
-
-/** Quoted for YAML, with anything that looks like a variable escaped for the config loader. */
-function quoted(text: string): string {
-  return JSON.stringify(text.replace(/\$\{[A-Za-z_]\w*\}/g, (reference) => `$${reference}`));
 }

@@ -8,7 +8,10 @@ import type { DoctorReport, ModelReport } from "./report.ts";
 /** Examines every replica with the gateway's own checks. It changes no state, here or there. */
 export async function examine(config: Config): Promise<DoctorReport> {
   // A secret of its own leaves the state folder, and the running gateways' partitions, alone.
-  const { fleet } = assemble({ ...config, secret: newSecret() }, createLogger("silent"));
+  const { fleet } = assemble(
+    { ...config, secret: newSecret(), trace: undefined },
+    createLogger("silent"),
+  );
   const { signal } = new AbortController();
   const models: ModelReport[] = [];
   try {

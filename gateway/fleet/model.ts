@@ -53,17 +53,18 @@ export class Model {
     ]);
   }
 
-  /** Asks a replica that may see this job. The count takes a place there, so it is bounded too. */
-  async promptLength(job: Job, signal: AbortSignal): Promise<number> {
+  /** Asks a replica that may see this job, if any. The count takes a place there, so it is bounded too. */
+  async promptLength(job: Job, signal: AbortSignal): Promise<number | undefined> {
     const eligible = this.#seatsOf(job.claim.identity.tenant).filter(
       (seat) => !this.#refusalOf(seat, job),
     );
     const seat = pickByAffinity(eligible, job.placement.domain);
-    if (seat) seat.activeRequests++;
+    if (seat === undefined) return undefined;
+    seat.activeRequests++;
     try {
-      return await promptLengthOf(seat?.replica, job, signal);
+      return await promptLengthOf(seat.replica, job, signal);
     } finally {
-      if (seat) seat.activeRequests--;
+      seat.activeRequests--;
     }
   }
 

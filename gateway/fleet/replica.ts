@@ -34,6 +34,8 @@ export interface Replica {
   readonly pool: string | undefined;
   /** It has been checked and warmed, and can serve at least some jobs. */
   readonly isReady: boolean;
+  /** The prompt tokens that it has computed for warm-ups of public prompts. */
+  readonly warmupTokens: number;
   /** Resolves after the first check, whatever it found. Rejects if trying again would not help. */
   start(): Promise<void>;
   /** Why this replica must not take the job now, if it must not. */

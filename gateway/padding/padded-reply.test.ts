@@ -81,6 +81,13 @@ test("an engine's error waits for the deadline too", async () => {
   expect([response.status, headersMs >= DEADLINE_MS]).toEqual([400, true]);
 });
 
+test("with its engine down, a long prompt gets a 503 like any other", async () => {
+  const { engine, gateway } = await setUp({ ttftMs: 100, perPromptTokenMs: 10 });
+  await engine.close();
+  await expect.poll(() => gateway.statusOf("/readyz")).toBe(503);
+  expect((await gateway.post("alice", { messages: say(freshText(100_000)) })).status).toBe(503);
+});
+
 test("an overrun is released at twice the deadline, counted and logged", async () => {
   const { engine, gateway } = await setUp();
   engine.script(CUE, (response) =>

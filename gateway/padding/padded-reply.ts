@@ -1,16 +1,14 @@
-import type { Padding } from "../../proto/config/padding.ts";
+import { AUTO_SLACK_MS, type Padding } from "../../proto/config/padding.ts";
 import type { Deployment } from "../deployment.ts";
-import { GatewayError } from "../errors.ts";
+import { GatewayError, unsupported } from "../errors.ts";
 import type { EventStream, GenerationEvent } from "../events.ts";
 import type { Model } from "../fleet/model.ts";
 import type { Generation, Job } from "../fleet/replica.ts";
 import { withoutReuse } from "../placement.ts";
+import { hasImages } from "../request.ts";
 import { sleepUntil } from "./precise-sleep.ts";
 import { Recording } from "./recording.ts";
 import { ReleaseSchedule } from "./schedule.ts";
-
-/** An `auto` deadline's room for jitter that does not grow with the prompt. */
-const AUTO_SLACK_MS = 20;
 
 /**
  * Makes a hit and a miss look the same from outside. It stands between the fleet and every client
@@ -35,9 +33,17 @@ export class PaddedReply {
 
   /** Sets the deadline, and returns the job to run: without reuse, if a miss could not meet it. */
   async prepare(job: Job): Promise<Job> {
+    const { input } = job.request;
+    if (input.kind === "chat" && hasImages(input)) {
+      throw unsupported(
+        "image_url",
+        "is refused under padding, since an image's time cannot be foreseen",
+      );
+    }
+    // With no replica to count it, the request is about to be refused, at the shortest deadline.
     const promptLength = await this.#model.promptLength(job, this.#signal);
-    const coldMs = this.#model.calibration.coldMs(job.claim.identity.tenant, promptLength);
-    this.#deadlineMs = deadlineMsOf(this.#padding, promptLength, coldMs);
+    const coldMs = this.#model.calibration.coldMs(job.claim.identity.tenant, promptLength ?? 0);
+    this.#deadlineMs = Math.max(1, deadlineMsOf(this.#padding, promptLength ?? 0, coldMs));
 
     const { limits, metrics, secret } = this.#deployment;
     if (this.#deadlineMs > limits.firstTokenTimeoutMs) {
@@ -46,6 +52,7 @@ export class PaddedReply {
         "The prompt is too long to be padded. Shorten it.",
       );
     }
+    if (promptLength === undefined) return withoutReuse(job, secret);
     if (coldMs !== undefined && coldMs <= this.#deadlineMs) return job;
     metrics.countPadding(job.request.model, "no_reuse");
     return withoutReuse(job, secret);
@@ -73,7 +80,7 @@ export class PaddedReply {
     const release = async (onScheduled?: () => void): Promise<GenerationEvent> => {
       const arrival = await recording.next();
       const dueMs = schedule.dueAt(arrival.atMs);
-      onScheduled?.();
+      if ("event" in arrival) onScheduled?.();
       const outcome = "event" in arrival ? { event: withoutCounters(arrival.event) } : arrival;
       await sleepUntil(dueMs, this.#signal);
       if ("error" in outcome) throw outcome.error;

@@ -5,15 +5,13 @@ const COUNT_TIMEOUT_MS = 10_000;
 
 /** The engine's count of a prompt's tokens, or else its UTF-8 bytes, which are never fewer. */
 export async function promptLengthOf(
-  replica: Replica | undefined,
+  replica: Replica,
   job: Job,
   signal: AbortSignal,
 ): Promise<number> {
-  const counted =
-    replica &&
-    (await withDeadline(signal, COUNT_TIMEOUT_MS, (limited) =>
-      replica.countTokens(job, limited),
-    ).catch(() => undefined));
+  const counted = await withDeadline(signal, COUNT_TIMEOUT_MS, (limited) =>
+    replica.countTokens(job, limited),
+  ).catch(() => undefined);
   if (counted !== undefined) return counted;
   const { input } = job.request;
   // The JSON's own syntax stands in for the template's text.

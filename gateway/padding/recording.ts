@@ -13,7 +13,7 @@ export class Recording {
   publicUse: PublicUse = "none";
   readonly #maxBytes: number;
   readonly #held: Arrival[] = [];
-  #heldBytes = 0;
+  #totalBytes = 0;
   #isStopped = false;
   #onArrival = (): void => {};
 
@@ -26,10 +26,7 @@ export class Recording {
   async next(): Promise<Arrival> {
     for (;;) {
       const arrival = this.#held.shift();
-      if (arrival !== undefined) {
-        if ("event" in arrival) this.#heldBytes -= sizeOf(arrival.event);
-        return arrival;
-      }
+      if (arrival !== undefined) return arrival;
       await new Promise<void>((resolve) => {
         this.#onArrival = resolve;
       });
@@ -46,10 +43,11 @@ export class Recording {
     this.publicUse = publicUse;
     for await (const event of events) {
       if (this.#isStopped) return;
-      this.#heldBytes += sizeOf(event);
-      // Pausing the engine instead would stamp later events with the client's pace, not its own.
-      if (this.#heldBytes > this.#maxBytes) {
-        throw new GatewayError("reply_too_large", `Padding held over ${this.#maxBytes} bytes.`);
+      this.#totalBytes += sizeOf(event);
+      // The bound is on the total, since more is held at once for a hit than for a miss. Pausing the
+      // engine instead would stamp later events with the client's pace.
+      if (this.#totalBytes > this.#maxBytes) {
+        throw new GatewayError("reply_too_large", `The reply passed ${this.#maxBytes} bytes.`);
       }
       this.#add({ atMs: performance.now(), event });
     }

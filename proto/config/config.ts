@@ -41,6 +41,7 @@ export function checkConfig(input: unknown, folder: string): Checked {
   const config: Config = {
     ...file,
     state: paths.absolute(file.state),
+    trace: file.trace && { ...file.trace, file: paths.absolute(file.trace.file) },
     policies: { [DEFAULT_POLICY]: policySchema.parse({}), ...file.policies },
     models: Object.fromEntries(models),
     publicPrompts: Object.entries(file.publicPrompts).map((entry) => paths.prompt(...entry)),

@@ -1,7 +1,9 @@
 import { z } from "zod";
 
 const MAX_WAIT_MS = 3_600_000;
-const DEFAULT_HEADROOM = 1.5;
+export const DEFAULT_HEADROOM = 1.5;
+/** An `auto` deadline's room for jitter that does not grow with the prompt. */
+export const AUTO_SLACK_MS = 20;
 
 const milliseconds = z.number().min(0).max(MAX_WAIT_MS);
 

@@ -69,6 +69,15 @@ export const configSchema = z.strictObject({
     .refine((text) => !text.includes("://"), "expected a folder")
     .default("./state"),
   logLevel: z.enum(["debug", "info", "warn", "error", "silent"]).default("info"),
+  trace: z
+    .strictObject({
+      file: z.string().min(1),
+      maxBytes: z
+        .int()
+        .min(4096)
+        .default(256 * 1024 * 1024),
+    })
+    .optional(),
   limits: limitsSchema.prefault({}),
   models: z
     .record(name, modelSchema)

@@ -33,3 +33,8 @@ export function expandVariables(
     return replacement ?? "";
   });
 }
+
+/** Makes text safe to write into a config, where it must stay as it is. */
+export function escapeVariables(text: string): string {
+  return text.replace(/\$\{[A-Za-z_]\w*\}/g, (reference) => `$${reference}`);
+}

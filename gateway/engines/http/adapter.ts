@@ -1,7 +1,7 @@
 import { z } from "zod";
 import type { HttpModel } from "../../../proto/config/models.ts";
 import type { EventStream, FinishEvent, OutputEvent } from "../../events.ts";
-import { type ChatInput, hasImages, type TextInput } from "../../request.ts";
+import type { ChatInput, TextInput } from "../../request.ts";
 import type { Sealed } from "../../sealing/seal.ts";
 import { chunksOf, type EngineClient, type ResponseBody } from "./client.ts";
 import { DIALECTS, type Dialect } from "./dialects.ts";
@@ -59,8 +59,6 @@ export class Adapter {
     input: ChatInput | TextInput,
     signal: AbortSignal,
   ): Promise<number | undefined> {
-    // Counting an image would put it in the engine's media cache, under no domain's id.
-    if (input.kind === "chat" && hasImages(input)) return undefined;
     const { renderPath, detokenizePath } = this.dialect;
     const rendersTokens = detokenizePath !== undefined;
     let reply: unknown;

@@ -23,6 +23,7 @@ const ONE_TOKEN = { sampling: { temperature: 0 }, stop: [], extraFields: {}, max
 
 /** The gateway's own requests to one engine: canaries, probes and warm-ups. */
 export class Examiner {
+  warmupTokens = 0;
   readonly #adapter: Adapter;
   readonly #secret: string;
 
@@ -76,10 +77,12 @@ export class Examiner {
   }
 
   /** Sends a public prompt as a new caller would, which leaves its public part in the cache. */
-  warm(prompt: PublicPrompt, tools: readonly Tool[], signal: AbortSignal): Promise<Sample> {
+  async warm(prompt: PublicPrompt, tools: readonly Tool[], signal: AbortSignal): Promise<Sample> {
     const input = { ...conversation(prompt.text, freshText(1)), tools };
     const sender = { secret: this.#secret, domainName: randomUUID() };
-    return this.#send(input, { kind: "public", prompt }, sender, signal);
+    const sample = await this.#send(input, { kind: "public", prompt }, sender, signal);
+    this.warmupTokens += (sample.promptTokens ?? 0) - (sample.cachedTokens ?? 0);
+    return sample;
   }
 
   /** Whether a conversation on this prompt is still cached after a neighbour has used the prompt. */

@@ -60,6 +60,10 @@ export class HttpReplica implements Replica {
     return this.#context.callers.some((caller) => this.#mayServeUnisolated(claimOf(caller)));
   }
 
+  get warmupTokens(): number {
+    return this.#verifier.examiner.warmupTokens;
+  }
+
   async start(): Promise<void> {
     await this.#checks.start();
     await this.#verifications.start();

@@ -25,6 +25,7 @@ const HUNG_AFTER_MS = 30_000;
 export class WorkerReplica implements Replica {
   readonly name: string;
   readonly pool: string | undefined;
+  warmupTokens = 0;
   readonly #connection: WorkerConnection;
   readonly #entry: EmbeddedModel | WorkerModel;
   readonly #budgets: Budgets;
@@ -144,7 +145,10 @@ export class WorkerReplica implements Replica {
       if (previous === undefined || performance.now() >= previous.renewAtMs) {
         const preparation = await this.#prepare(client, facts, signal);
         if (client === this.#connection.client) this.#preparation = preparation;
-        if (previous === undefined) this.#announce(preparation, facts);
+        if (previous === undefined) {
+          this.warmupTokens += facts.cacheTokens - preparation.privateTokens;
+          this.#announce(preparation, facts);
+        }
       }
       this.#failingSinceMs = undefined;
     } catch (error) {

@@ -12,6 +12,7 @@ export interface Stats {
   'waitingRequests'?: (number);
   'computedTokens'?: (number | string | Long);
   'residentBytes'?: (number | string | Long);
+  'cacheBytes'?: (number | string | Long);
 }
 
 export interface Stats__Output {
@@ -24,4 +25,5 @@ export interface Stats__Output {
   'waitingRequests': (number);
   'computedTokens': (number);
   'residentBytes': (number);
+  'cacheBytes': (number);
 }

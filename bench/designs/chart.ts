@@ -1,0 +1,90 @@
+import type { TopLevelSpec } from "vega-lite";
+import { COLOURS } from "../report/chart.ts";
+import type { Comparison } from "./comparison.ts";
+
+/** Points this close, in log cost and in AUC, would have their labels overlap. */
+const NEAR_LOG_COST = 0.3;
+const NEAR_AUC = 0.12;
+const LABEL_STEP_AUC = 0.032;
+
+/** Each design's leak across the chosen boundary, against its prefill. */
+export function leakAgainstCost({ designs, boundary }: Comparison): TopLevelSpec {
+  const least = Math.min(...designs.map(({ prefillTokens }) => prefillTokens));
+  const points = designs.flatMap(({ name, prefillTokens, leaks }) =>
+    leaks
+      ? [
+          {
+            name,
+            cost: prefillTokens / least,
+            auc: leaks[boundary].auc,
+            verdict: leaks[boundary].verdict,
+          },
+        ]
+      : [],
+  );
+  // Labels go towards the middle, where there are no points, and stack where their points crowd.
+  const values = points.map((point, index) => {
+    const crowd = points.filter(
+      (other) =>
+        Math.abs(Math.log(other.cost / point.cost)) < NEAR_LOG_COST &&
+        Math.abs(other.auc - point.auc) < NEAR_AUC,
+    );
+    const rank = crowd.filter(
+      (other) =>
+        other.cost > point.cost || (other.cost === point.cost && points.indexOf(other) > index),
+    ).length;
+    const offset = LABEL_STEP_AUC * (rank + 1.2);
+    const aucs = crowd.map(({ auc }) => auc);
+    return {
+      ...point,
+      labelAuc: point.auc > 0.75 ? Math.min(...aucs) - offset : Math.max(...aucs) + offset,
+    };
+  });
+  const highest = Math.max(...points.map(({ cost }) => cost));
+  const y = { type: "quantitative" as const, scale: { domain: [0.48, 1.02], nice: false } };
+  return {
+    width: 640,
+    height: 320,
+    background: "white",
+    data: { values },
+    encoding: {
+      x: {
+        field: "cost",
+        type: "quantitative",
+        title: "Cost: prefill tokens, as a multiple of the cheapest design's",
+        scale: { type: "log", domain: [0.9, 1.4 * highest], nice: false },
+        axis: { values: [1, 1.5, 2, 3, 5, 10, 20, 50, 100], labelExpr: "datum.value + '×'" },
+      },
+    },
+    layer: [
+      {
+        mark: { type: "rule", color: COLOURS.grey, opacity: 0.6 },
+        encoding: {
+          y: {
+            ...y,
+            field: "auc",
+            title: `Leak across ${boundary}s: best AUC, where 0.5 is chance`,
+          },
+          y2: { field: "labelAuc" },
+        },
+      },
+      {
+        mark: { type: "text", align: "left", dx: 4, fontSize: 13 },
+        encoding: { y: { ...y, field: "labelAuc" }, text: { field: "name" } },
+      },
+      {
+        mark: { type: "point", filled: true, size: 110, opacity: 0.9 },
+        encoding: {
+          y: { ...y, field: "auc" },
+          color: {
+            field: "verdict",
+            scale: {
+              domain: ["leak", "bounded", "inconclusive"],
+              range: [COLOURS.orange, COLOURS.green, COLOURS.grey],
+            },
+          },
+        },
+      },
+    ],
+  };
+}

@@ -1,0 +1,123 @@
+import { formatBytes, formatNumber, formatPercent, plural } from "../report/numbers.ts";
+import { type AuditSize, BOUNDARIES, type Boundary } from "./leak.ts";
+import type { Rates } from "./rates.ts";
+import type { DesignResult } from "./run-design.ts";
+import type { Workload } from "./workload.ts";
+
+/** The `--json` output. Every figure in it is measured. */
+export interface Comparison {
+  readonly schemaVersion: 1;
+  readonly model: string;
+  readonly workload: Workload;
+  readonly audit: AuditSize | null;
+  /** In the form that `kvfence plan --bench-result` reads. */
+  readonly worker: Omit<Rates, "tokensPerWord">;
+  readonly boundary: Boundary;
+  readonly recommended: string | null;
+  readonly designs: readonly DesignResult[];
+  readonly failures: readonly { readonly name: string; readonly reason: string }[];
+}
+
+/** Costs this close are the same: markers and rounding to blocks move them that much. */
+const TIE_RATIO = 1.01;
+
+function keeps({ leaks }: DesignResult, boundary: Boundary): boolean {
+  const needed = BOUNDARIES.slice(0, BOUNDARIES.indexOf(boundary) + 1);
+  return needed.every((one) => leaks?.[one].verdict === "bounded");
+}
+
+/**
+ * The design with the least prefill among those that keep the boundary; of equals, the first listed.
+ * Padding hides hits from this audit but not from a second stream, so it is never named.
+ */
+export function cheapestKeeping(
+  designs: readonly DesignResult[],
+  boundary: Boundary,
+): string | null {
+  const candidates = designs.filter(
+    (design) => design.name !== "padded" && keeps(design, boundary),
+  );
+  const least = Math.min(...candidates.map(({ prefillTokens }) => prefillTokens));
+  return candidates.find(({ prefillTokens }) => prefillTokens <= TIE_RATIO * least)?.name ?? null;
+}
+
+export function headlineOf({ designs, recommended, boundary, audit }: Comparison): string {
+  if (audit === null) return "No audit was run, so no design is recommended.";
+  const prefillOf = (wanted: string | null): number | undefined =>
+    designs.find(({ name }) => name === wanted)?.prefillTokens;
+  const [own, shared] = [prefillOf(recommended), prefillOf("shared")];
+  if (own === undefined)
+    return `No design that was run is shown to keep ${boundary}s apart by isolation.`;
+  const price = shared
+    ? ` It computes ${(own / shared).toFixed(2)} times the prefill tokens of shared.`
+    : "";
+  return `The cheapest design that keeps ${boundary}s apart is ${recommended}.${price}`;
+}
+
+export function workloadOf({ workload, model }: Comparison): string {
+  const {
+    name,
+    tenants,
+    users,
+    sessions,
+    turns,
+    publicTokens,
+    turnTokens,
+    outputTokens,
+    concurrency,
+  } = workload;
+  return (
+    `The ${name} workload on ${model}: ${plural(tenants, "tenant")} × ${plural(users, "user")} × ${plural(sessions, "session")} × ` +
+    `${plural(turns, "turn")}, with ${formatNumber(publicTokens)} public tokens, ${formatNumber(turnTokens)} a turn and ` +
+    `${formatNumber(outputTokens)} a reply, ${concurrency} at a time.`
+  );
+}
+
+export const COST_TITLES = [
+  "Design",
+  "Prefill tokens",
+  "Hit ratio",
+  "Median ms",
+  "99th pct. ms",
+  "Requests/s",
+  "KV memory",
+];
+export const LEAK_TITLES = BOUNDARIES.map((boundary) => `Across ${boundary}s`);
+
+export function costCells(design: DesignResult): string[] {
+  return [
+    design.name,
+    formatNumber(design.prefillTokens),
+    formatPercent(design.hitRatio),
+    ...[design.firstTokenMedianMs, design.firstTokenP99Ms, design.requestsPerSecond].map(
+      formatNumber,
+    ),
+    design.kvBytes === null ? "unknown" : formatBytes(design.kvBytes),
+  ];
+}
+
+export function notesOf({ audit, designs, failures }: Comparison): string[] {
+  const has = (wanted: string): boolean =>
+    audit !== null && designs.some(({ name }) => name === wanted);
+  const doubts = designs.flatMap(({ name, leaks }) =>
+    [...new Set(Object.values(leaks ?? {}).flatMap(({ reasons }) => reasons))].map(
+      (reason) => `${name}: ${reason}`,
+    ),
+  );
+  const notes = [
+    "Every figure is measured. Times are to the first token. Prefill includes markers and the warm-up of the public prompt.",
+    audit &&
+      `Each verdict is from ${audit.samples} trials an arm on secrets of ${audit.promptTokens} tokens. ` +
+        `Bounded means within ±${audit.margin} of chance, and never secure.`,
+    has("padded") &&
+      "padded shares one cache and only hides its hits. A second stream can still feel one, so it is never recommended.",
+    (has("padded") || has("none")) &&
+      "The audit's control is waived for padded and none, where a caller's own repeat is not meant to show.",
+    designs.length > 1 &&
+      designs.every(({ hitRatio }) => hitRatio === 0) &&
+      "The engine reported no cached tokens, so every prompt token counts as computed.",
+    ...doubts,
+    ...failures.map(({ name, reason }) => `${name} could not be run: ${reason}`),
+  ];
+  return notes.filter((note) => typeof note === "string");
+}

@@ -1,0 +1,60 @@
+import { freshText } from "../../proto/filler-text.ts";
+import { ChatEndpoint } from "../chat-endpoint.ts";
+import { randomKey, startGatewayProcess } from "../gateway-process.ts";
+import { median } from "../stats/quantile.ts";
+import type { Target } from "./target.ts";
+import type { Workload } from "./workload.ts";
+
+const SIZING_WORDS = [8, 72] as const;
+const ROUNDS = 3;
+const MIN_OUTPUT_TOKENS = 32;
+
+export interface Rates {
+  readonly tokensPerWord: number;
+  /** Of one uncached request at a time, at the workload's mean length. */
+  readonly prefillTps: number;
+  readonly decodeTps: number;
+}
+
+/** Learns the model's tokenizer and speed, with no cache in play. */
+export async function measureRates(target: Target, workload: Workload): Promise<Rates> {
+  const key = randomKey();
+  const gateway = await startGatewayProcess({
+    models: { model: target.entry },
+    policies: { default: { scope: "request" } },
+    keys: [{ key, tenant: "bench" }],
+  });
+  const endpoint = new ChatEndpoint(gateway.url, "model");
+  const ask = (wordCount: number, outputTokens: number): ReturnType<ChatEndpoint["ask"]> => {
+    const messages = [{ role: "user", content: freshText(wordCount) }];
+    return endpoint.ask(key, { messages, max_tokens: outputTokens, ...target.fixedLengthFields });
+  };
+  try {
+    const [few, many] = SIZING_WORDS;
+    const { promptTokens: fewTokens } = await ask(few, 1);
+    const { promptTokens: manyTokens } = await ask(many, 1);
+    if (!fewTokens || !manyTokens)
+      throw new Error("the engine reports no token usage, so its cost cannot be measured");
+    const tokensPerWord = (manyTokens - fewTokens) / (many - few);
+
+    const { publicTokens, turnTokens, turns, outputTokens } = workload;
+    const meanTokens = publicTokens + turnTokens + ((turns - 1) / 2) * (turnTokens + outputTokens);
+    const [prefills, decodes]: [number[], number[]] = [[], []];
+    // The first round only warms up.
+    for (let round = 0; round <= ROUNDS; round++) {
+      const reply = await ask(
+        Math.ceil(meanTokens / tokensPerWord),
+        Math.max(MIN_OUTPUT_TOKENS, outputTokens),
+      );
+      if (round === 0) continue;
+      prefills.push((1000 * (reply.promptTokens ?? 0)) / reply.firstTokenMs);
+      decodes.push(
+        (1000 * ((reply.outputTokens ?? 1) - 1)) / (reply.lastByteMs - reply.firstTokenMs),
+      );
+    }
+    return { tokensPerWord, prefillTps: median(prefills), decodeTps: median(decodes) };
+  } finally {
+    await endpoint.close();
+    await gateway.stop();
+  }
+}
