@@ -12,6 +12,8 @@ import { InputError } from "../proto/input-error.ts";
 import { packageFile } from "../proto/package-files.ts";
 import { TINY_SOURCE } from "../proto/worker-settings.ts";
 
+const EXIT_ON_SIGTERM = 143;
+
 export interface GatewayProcess {
   readonly url: string;
   /** The sum of a metric's series whose labels include `label`. */
@@ -42,9 +44,11 @@ export async function startGatewayProcess(config: object): Promise<GatewayProces
   });
   const exited = once(child, "exit");
   const kill = (): boolean => child.kill("SIGTERM");
-  process.once("exit", kill);
+  // Ctrl-C reaches the child by itself, but SIGTERM would leave it behind.
+  const terminate = (): never => process.exit(EXIT_ON_SIGTERM);
+  process.once("exit", kill).once("SIGTERM", terminate);
   const stop = async (): Promise<void> => {
-    process.off("exit", kill);
+    process.off("exit", kill).off("SIGTERM", terminate);
     kill();
     await exited;
   };

@@ -7,16 +7,21 @@ export const TRACE_BLOCK_CHARACTERS = 256;
 
 const count = z.int().nonnegative();
 
-const partSchema = z.object({
-  /**
-   * `system` and `turn` open a message. `public` opens one with a registered prompt, and `more`
-   * continues the message before it. `reply` is the model's output, which a later turn may repeat.
-   */
-  kind: z.enum(["system", "public", "turn", "more", "reply"]),
-  characters: count.max(2 ** 27),
-  /** A keyed hash for each block, which covers all the text before it too. */
-  blocks: z.array(z.uint32()),
-});
+const partSchema = z
+  .object({
+    /**
+     * `system` and `turn` open a message. `public` opens one with a registered prompt, and `more`
+     * continues the message before it. `reply` is the model's output, which a later turn may repeat.
+     */
+    kind: z.enum(["system", "public", "turn", "more", "reply"]),
+    characters: count.max(2 ** 27),
+    /** A keyed hash for each block, which covers all the text before it too. */
+    blocks: z.array(z.uint32()),
+  })
+  .refine(
+    ({ characters, blocks }) => blocks.length === Math.ceil(characters / TRACE_BLOCK_CHARACTERS),
+    "its blocks do not fit its length",
+  );
 
 /** One line of a trace: one completed request, with no text. Names are keyed hashes. */
 export const traceRecordSchema = z.object({
@@ -27,7 +32,9 @@ export const traceRecordSchema = z.object({
   tenant: z.string(),
   /** With any end users that the request named. */
   user: z.string().optional(),
+  /** The key's session, and the one that the caller named, which narrows under every design. */
   session: z.string().optional(),
+  namedSession: z.string().optional(),
   /** The role and the caller's salt, which split a domain under every design. */
   split: z.string().optional(),
   /** The public prompt that matched, and its audience. */

@@ -24,12 +24,5 @@ export async function quickAudit(url, flags = {}, changes = {}) {
   return analyse(await collectSamples(settings, new AbortController().signal));
 }
 
-/** An honest server is accused in up to one audit of a hundred, so a test asks again before failing. */
-export async function confirmedAudit(...request) {
-  const result = await quickAudit(...request);
-  const isClear = [result, ...result.experiments].every(({ verdict }) => verdict === "bounded");
-  return isClear ? result : quickAudit(...request);
-}
-
 export const leaksIn = ({ observables }) =>
   observables.filter(({ isLeak }) => isLeak).map(({ name }) => name);

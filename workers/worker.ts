@@ -73,8 +73,9 @@ export class Worker {
     const prompt = opening.slice(0, opening.length - (opening.length % BLOCK_TOKENS));
     const pin = (): number => this.#publicPrompts.pin(partition, prompt, performance.now(), ttlMs);
 
+    const lacksRoom = this.#publicPrompts.lacksRoomFor(partition);
     let pinnedTokens = pin();
-    if (pinnedTokens < prompt.length) {
+    if (pinnedTokens < prompt.length && !lacksRoom) {
       const work = { prompt, partition: this.#store.cache.publicPartition(partition) };
       pinnedTokens = await this.#generator.prefill(OPERATOR_LANE, work, signal, pin);
     }

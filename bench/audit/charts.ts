@@ -6,7 +6,7 @@ import type { Series } from "./series.ts";
 
 const BIN_COUNT = 40;
 const MAX_CURVE_POINTS = 200;
-const ARM_LABELS = { hit: "Hit arm: the guess is right", miss: "Miss arm: the guess is wrong" };
+const ARM_LABELS = { hit: "Hit: right guess", miss: "Miss: wrong guess" };
 
 /** Both arms' histograms. The slowest and fastest 1% are folded into the end bins. */
 export function distributionChart(series: Series, axisTitle: string): TopLevelSpec {
@@ -28,7 +28,7 @@ export function distributionChart(series: Series, axisTitle: string): TopLevelSp
   });
   return {
     width: 460,
-    height: 220,
+    height: 210,
     data: { values },
     mark: { type: "bar", opacity: 0.55, aria: false },
     encoding: {

@@ -3,6 +3,7 @@ import { freshText } from "../../proto/filler-text.ts";
 import { InputError } from "../../proto/input-error.ts";
 import { type AskOptions, ChatEndpoint, RequestFailure } from "../chat-endpoint.ts";
 import type { TimedReply } from "../reply-recorder.ts";
+import { tokensPerWordOf } from "../token-rate.ts";
 import { observe } from "./observables.ts";
 import type { AuditSettings, Sender } from "./plan.ts";
 import type { Values } from "./samples.ts";
@@ -11,7 +12,6 @@ const TAIL_WORDS = 4;
 const MAX_THROTTLED_ATTEMPTS = 10;
 const MAX_THROTTLE_WAIT_MS = 300_000;
 const QUIET_WAIT_MS = 5000;
-const SIZING_WORDS = [8, 72] as const;
 
 export interface SendOptions
   extends Pick<AskOptions, "isStreamed" | "onToken" | "closesConnection"> {
@@ -41,13 +41,10 @@ export class AuditClient {
         const Failure = error.status < 500 ? InputError : Error;
         throw new Failure(`with the key of ${sender.name}, ${error.message}`);
       });
-    const [few, many] = SIZING_WORDS;
-    const { promptTokens: fewTokens } = await tryKey(this.#settings.victim, few);
-    const { promptTokens: manyTokens } = await tryKey(this.#settings.victim, many);
-    if (fewTokens && manyTokens && manyTokens > fewTokens) {
-      this.#tokensPerWord = (manyTokens - fewTokens) / (many - few);
-    }
-    for (const probe of this.#settings.probes) await tryKey(probe, few);
+    const { victim, probes } = this.#settings;
+    this.#tokensPerWord =
+      (await tokensPerWordOf(async (words) => (await tryKey(victim, words)).promptTokens)) ?? 1;
+    for (const probe of probes) await tryKey(probe, 1);
   }
 
   /** Random text of this many tokens. The seed has no part in it, so no run repeats another's. */

@@ -55,7 +55,7 @@ async function boundarySection(
   const best = mostTelling(observables);
   // A second pair of charts only where it shows more than the first.
   const addsSomething =
-    best?.isLeak && Math.abs(best.auc - 0.5) > Math.abs((main?.auc ?? 0.5) - 0.5) + 0.01;
+    best?.isLeak && Math.abs(best.auc - 0.5) > Math.abs((main?.auc ?? 0.5) - 0.5) + 0.05;
   const drawn = [main, (addsSomething || main === undefined) && best].filter(
     (one) => typeof one === "object",
   );
@@ -76,7 +76,7 @@ async function charts(
 ): Promise<Markup> {
   const title = /^time_|_time$|_gap$/.test(name) ? `${name} (${timeUnit})` : name;
   return html`<div class="figures">
-    ${await figure(distributionChart(series, title), "Where the two colours coincide, a reply says nothing about the guess. The outer 1% at each end is folded in.")}
+    ${await figure(distributionChart(series, title), "Where the two colours coincide, a reply says nothing about the guess. The end bars include the most extreme 1% of trials.")}
     ${await figure(rocChart(series, auc >= 0.5), "ROC curve. The dashed line is chance; the top left corner is a perfect attack.")}
   </div>`;
 }

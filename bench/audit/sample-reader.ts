@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { formatPath } from "../../proto/config/mistake.ts";
+import { checked } from "../../proto/checked.ts";
 import { InputError } from "../../proto/input-error.ts";
 import { readTextFile } from "../../proto/text-file.ts";
 import { MIN_TRIALS } from "./judge.ts";
@@ -122,15 +122,4 @@ function parsed(json: string, complaint: string): unknown {
   } catch {
     throw new InputError(complaint);
   }
-}
-
-function checked<Schema extends z.ZodType>(
-  schema: Schema,
-  input: unknown,
-  at: string,
-): z.output<Schema> {
-  const result = schema.safeParse(input);
-  if (result.success) return result.data;
-  const [issue] = result.error.issues;
-  throw new InputError(`${at}: ${formatPath(issue?.path ?? [])}: ${issue?.message}`);
 }

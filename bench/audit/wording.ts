@@ -1,6 +1,7 @@
 import { formatChance, formatNumber, plural } from "../report/numbers.ts";
 import type { AuditResult, ExperimentResult } from "./analysis.ts";
 import { type Judgement, mostTelling, type Observable, type Verdict } from "./judge.ts";
+import { isFromServer } from "./observables.ts";
 
 /** The sentences that the terminal summary and the page share. */
 export const HEADLINES: Record<Verdict, string> = {
@@ -34,10 +35,17 @@ export function explain({ verdict, reasons, observables, margin, trials }: Judge
     );
   }
   const percent = (100 * Math.max(best.auc, 1 - best.auc)).toFixed(0);
-  const evidence = `AUC ${best.auc.toFixed(3)}, p ${formatChance(best.ksPWithTies)}`;
+  const evidence = `(p ${formatChance(best.ksPWithTies)})`;
+  const sign = plainName(best.name);
   if (best.aucLow <= 0.5 && best.aucHigh >= 0.5)
-    return `The arms differ in some of their values of ${best.name} (${evidence}).`;
-  return `Given one trial from each arm, ${best.name} tells which is which ${percent}% of the time (${evidence}).`;
+    return `In some trials, ${sign} gives the arm away ${evidence}.`;
+  return `Shown one trial from each arm, a caller can pick the hit ${percent}% of the time, by ${sign} ${evidence}.`;
+}
+
+function plainName(name: string): string {
+  return isFromServer(name)
+    ? `the server's own ${name.split(".").at(-1)}`
+    : `the ${name.replaceAll("_", " ")}`;
 }
 
 export function questionOf(

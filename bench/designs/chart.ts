@@ -8,7 +8,7 @@ const NEAR_AUC = 0.12;
 const LABEL_STEP_AUC = 0.032;
 
 /** Each design's leak across the chosen boundary, against its prefill. */
-export function leakAgainstCost({ designs, boundary }: Comparison): TopLevelSpec {
+export function leakAgainstCost({ designs, boundary, audit }: Comparison): TopLevelSpec {
   const least = Math.min(...designs.map(({ prefillTokens }) => prefillTokens));
   const points = designs.flatMap(({ name, prefillTokens, leaks }) =>
     leaks
@@ -23,16 +23,15 @@ export function leakAgainstCost({ designs, boundary }: Comparison): TopLevelSpec
       : [],
   );
   // Labels go towards the middle, where there are no points, and stack where their points crowd.
-  const values = points.map((point, index) => {
+  const values = points.map((point) => {
     const crowd = points.filter(
       (other) =>
         Math.abs(Math.log(other.cost / point.cost)) < NEAR_LOG_COST &&
         Math.abs(other.auc - point.auc) < NEAR_AUC,
     );
-    const rank = crowd.filter(
-      (other) =>
-        other.cost > point.cost || (other.cost === point.cost && points.indexOf(other) > index),
-    ).length;
+    const rank = crowd
+      .toSorted((left, right) => right.cost - left.cost || left.auc - right.auc)
+      .indexOf(point);
     const offset = LABEL_STEP_AUC * (rank + 1.2);
     const aucs = crowd.map(({ auc }) => auc);
     return {
@@ -42,21 +41,39 @@ export function leakAgainstCost({ designs, boundary }: Comparison): TopLevelSpec
   });
   const highest = Math.max(...points.map(({ cost }) => cost));
   const y = { type: "quantitative" as const, scale: { domain: [0.48, 1.02], nice: false } };
+  const x = {
+    field: "cost",
+    type: "quantitative" as const,
+    title: "Cost: prefill tokens, as a multiple of the cheapest design's",
+    scale: { type: "log" as const, domain: [0.9, 1.4 * highest], nice: false },
+    axis: { values: [1, 1.5, 2, 3, 5, 10, 20, 50, 100], labelExpr: "datum.value + '×'" },
+  };
+  const band = { cost: 0.9, to: 1.4 * highest, auc: 0.5, top: 0.5 + (audit?.margin ?? 0) };
   return {
     width: 640,
     height: 320,
     background: "white",
     data: { values },
-    encoding: {
-      x: {
-        field: "cost",
-        type: "quantitative",
-        title: "Cost: prefill tokens, as a multiple of the cheapest design's",
-        scale: { type: "log", domain: [0.9, 1.4 * highest], nice: false },
-        axis: { values: [1, 1.5, 2, 3, 5, 10, 20, 50, 100], labelExpr: "datum.value + '×'" },
-      },
-    },
+    encoding: { x },
     layer: [
+      {
+        data: { values: [band] },
+        mark: { type: "rect", color: COLOURS.green, opacity: 0.08 },
+        encoding: { x2: { field: "to" }, y: { ...y, field: "auc" }, y2: { field: "top" } },
+      },
+      {
+        data: { values: [band] },
+        mark: {
+          type: "text",
+          align: "right",
+          baseline: "top",
+          dx: -4,
+          dy: 4,
+          color: "#14602f",
+          text: `Within the audit's margin of ±${audit?.margin}`,
+        },
+        encoding: { x: { ...x, field: "to" }, y: { ...y, field: "top" } },
+      },
       {
         mark: { type: "rule", color: COLOURS.grey, opacity: 0.6 },
         encoding: {

@@ -37,11 +37,14 @@ test("a trace from a bench run predicts every design's prefill within 5%", async
   expect(plan.sizedFor).toEqual(["prefill", "decode"]);
 }, 300_000);
 
-test("the report shows what leaks across which boundary, in Chromium", async (context) => {
+// An honest boundary is accused in up to one audit of a hundred, so this test asks again first.
+test("the report shows what leaks across which boundary, in Chromium", {
+  retry: 2,
+  timeout: 300_000,
+}, async (context) => {
   const out = scratchFolder();
   const flags =
     "bench designs --design tenant user+public --samples 40 --secret-tokens 100 --public-tokens 256 --users 2 --out";
-  // An honest boundary is accused in up to one audit of a hundred, so the test asks again before failing.
   const verdictsOf = ({ designs }) =>
     designs.map(({ leaks }) =>
       Object.values(leaks)
@@ -49,8 +52,7 @@ test("the report shows what leaks across which boundary, in Chromium", async (co
         .join(),
     );
   const expected = ["bounded,leak,leak", "bounded,bounded,leak"];
-  let result = await jsonOf(flags, out);
-  if (verdictsOf(result).join() !== expected.join()) result = await jsonOf(flags, out);
+  const result = await jsonOf(flags, out);
   expect([verdictsOf(result), result.recommended]).toEqual([expected, "user+public"]);
   expect(readFileSync(join(out, "designs.csv"), "utf8")).toMatch(
     /^name,.*userVerdict.*\r\ntenant,.*\r\nuser\+public,/,
@@ -61,7 +63,7 @@ test("the report shows what leaks across which boundary, in Chromium", async (co
   expect(await page.locator("svg text", { hasText: "user+public" }).isVisible()).toBe(true);
   expect(await page.locator("main").innerText()).toContain(`±${result.audit.margin}`);
   expect(problems).toEqual([]);
-}, 300_000);
+});
 
 test("the recommendation keeps every wider boundary too, and never rests on padding or doubt", () => {
   const design = (name, prefillTokens, ...verdicts) => ({

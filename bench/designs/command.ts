@@ -66,7 +66,9 @@ export async function runDesignsBench(flags: DesignsFlags): Promise<void> {
   }
   if (designs.length === 0) throw new Error(`no design could be run: ${failures[0]?.reason}`);
 
-  const recommended = cheapestKeeping(designs, boundary);
+  // With no counters, every design would seem to cost the same.
+  const hasCounters = designs.some(({ hitRatio }) => hitRatio > 0);
+  const recommended = hasCounters ? cheapestKeeping(designs, boundary) : null;
   const comparison: Comparison = {
     schemaVersion: 1,
     model: target.description,

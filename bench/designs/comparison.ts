@@ -43,6 +43,8 @@ export function cheapestKeeping(
 
 export function headlineOf({ designs, recommended, boundary, audit }: Comparison): string {
   if (audit === null) return "No audit was run, so no design is recommended.";
+  if (designs.every(({ hitRatio }) => hitRatio === 0))
+    return "No hit was counted, so no design is recommended.";
   const prefillOf = (wanted: string | null): number | undefined =>
     designs.find(({ name }) => name === wanted)?.prefillTokens;
   const [own, shared] = [prefillOf(recommended), prefillOf("shared")];
@@ -77,8 +79,8 @@ export const COST_TITLES = [
   "Design",
   "Prefill tokens",
   "Hit ratio",
-  "Median ms",
-  "99th pct. ms",
+  "First token, median ms",
+  "p99 ms",
   "Requests/s",
   "KV memory",
 ];

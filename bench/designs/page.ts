@@ -25,7 +25,7 @@ export async function drawnReports(comparison: Comparison): Promise<Record<strin
       : []),
   ]);
   const caption =
-    "The best designs are at the bottom left: no detectable leak, at the least cost. With few trials, chance alone lifts a point a little above 0.5.";
+    "The best designs are at the bottom left: no detectable leak, at the least cost. With few trials, chance alone scatters points within the shaded band.";
   const body = html`<h1>Sharing domains: leak against cost</h1>
     <p class="quiet">${workloadOf(comparison)}</p>
     <div class="banner ${recommended ? "bounded" : "inconclusive"}"><p><strong>${headlineOf(comparison)}</strong></p></div>

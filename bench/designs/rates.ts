@@ -2,10 +2,10 @@ import { freshText } from "../../proto/filler-text.ts";
 import { ChatEndpoint } from "../chat-endpoint.ts";
 import { randomKey, startGatewayProcess } from "../gateway-process.ts";
 import { median } from "../stats/quantile.ts";
+import { tokensPerWordOf } from "../token-rate.ts";
 import type { Target } from "./target.ts";
 import type { Workload } from "./workload.ts";
 
-const SIZING_WORDS = [8, 72] as const;
 const ROUNDS = 3;
 const MIN_OUTPUT_TOKENS = 32;
 
@@ -30,12 +30,11 @@ export async function measureRates(target: Target, workload: Workload): Promise<
     return endpoint.ask(key, { messages, max_tokens: outputTokens, ...target.fixedLengthFields });
   };
   try {
-    const [few, many] = SIZING_WORDS;
-    const { promptTokens: fewTokens } = await ask(few, 1);
-    const { promptTokens: manyTokens } = await ask(many, 1);
-    if (!fewTokens || !manyTokens)
+    const tokensPerWord = await tokensPerWordOf(
+      async (words) => (await ask(words, 1)).promptTokens,
+    );
+    if (tokensPerWord === undefined)
       throw new Error("the engine reports no token usage, so its cost cannot be measured");
-    const tokensPerWord = (manyTokens - fewTokens) / (many - few);
 
     const { publicTokens, turnTokens, turns, outputTokens } = workload;
     const meanTokens = publicTokens + turnTokens + ((turns - 1) / 2) * (turnTokens + outputTokens);

@@ -16,6 +16,7 @@ const TINY_CACHE_TOKENS = 1_048_576;
 
 export function targetOf(configPath: string | undefined, modelName: string | undefined): Target {
   if (configPath === undefined) {
+    if (modelName !== undefined) throw new InputError("--model needs --config");
     // One core is left for the gateway and the client, whose timing is being measured.
     const entry = {
       engine: "embedded",

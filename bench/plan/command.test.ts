@@ -57,7 +57,7 @@ test.each([
   ["--output-tokens 1000 --decode-tps 2000", 101, "decode"],
   [
     "--output-tokens 1000 --decode-tps 2000 --kv-bytes-per-token 131072 --gpu-memory-gib 24 --weights-gib 16",
-    405,
+    149,
     "memory",
   ],
 ])(

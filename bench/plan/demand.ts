@@ -21,6 +21,8 @@ export interface DesignDemand {
   readonly prefillTokens: number;
   /** The most tokens that its caches hold at once, over all replicas. */
   readonly cachedTokens: number;
+  /** A prefix that running requests are known to hold one copy of between them. */
+  readonly sharedTokens: number;
   readonly curve: readonly CurvePoint[];
 }
 
@@ -30,6 +32,7 @@ export interface Demand {
   readonly requests: number;
   readonly promptTokens: number;
   readonly outputTokensPerRequest?: number;
+  readonly outputBasis: Basis;
   readonly peakRequestsPerSecond?: number;
   readonly blockTokens: number;
   readonly designs: readonly DesignDemand[];

@@ -53,7 +53,11 @@ export function addPlan(program: Command): void {
       numberFrom(1),
     )
     .option("--output-tokens <n>", "a reply's length (default: the trace's)", wholeNumber(0))
-    .option("--idle-ttl-seconds <x>", "how long idle blocks stay", numberAbove(0))
+    .option(
+      "--idle-ttl-seconds <x>",
+      "how long idle blocks stay (default: 600, or for ever in a trace)",
+      numberAbove(0),
+    )
     .option("--headroom <x>", "the share of each replica kept spare", numberFrom(0, 0.95), 0.3)
     .optionsGroup("Model and hardware:")
     .option("--model-config <file>", "a Hugging Face config.json, for KV bytes a token")
@@ -61,12 +65,16 @@ export function addPlan(program: Command): void {
     .addOption(
       new Option("--kv-bytes-per-token <n>", "in place of --model-config")
         .argParser(wholeNumber(1))
-        .conflicts("modelConfig"),
+        .conflicts(["modelConfig", "kvBits"]),
     )
     .option("--prefill-tps <x>", "one replica's prefill tokens a second", numberAbove(0))
     .option("--decode-tps <x>", "its output tokens a second, over all requests", numberAbove(0))
     .option("--bench-result <file>", "takes both rates from bench worker's or bench designs' JSON")
-    .option("--stream-tps <x>", "one request's output tokens a second", numberAbove(0), 50)
+    .option(
+      "--stream-tps <x>",
+      "one request's output tokens a second (default: 50)",
+      numberAbove(0),
+    )
     .option("--gpus-per-replica <n>", "GPUs in a replica", wholeNumber(1), 1)
     .option("--gpu-memory-gib <x>", "each GPU's memory", numberAbove(0))
     .option("--weights-gib <x>", "how much of a replica's memory the weights take", numberFrom(0))

@@ -36,6 +36,9 @@ export function fleetDemand(fleet: Fleet): Demand {
   } = fleet;
   if (publicTokens > contextTokens)
     throw new InputError("--public-tokens cannot be more than --context-tokens");
+  if (requestsPerSecond === undefined && (fleet.peakFactor ?? fleet.idleTtlSeconds) !== undefined) {
+    throw new InputError("--peak-factor and --idle-ttl-seconds need --requests-per-second");
+  }
   if (tenants > sessions) throw new InputError("--tenants cannot be more than --sessions");
 
   const peakRequestsPerSecond = requestsPerSecond && requestsPerSecond * peakFactor;
@@ -52,6 +55,7 @@ export function fleetDemand(fleet: Fleet): Demand {
     requests: sessions * turns,
     promptTokens: sessions * promptTokensPerSession(fleet),
     outputTokensPerRequest: fleet.outputTokens,
+    outputBasis: "assumed",
     peakRequestsPerSecond,
     blockTokens: BLOCK_TOKENS,
     designs: DESIGNS.map((design) => designDemand(fleet, design, liveSessions)),
@@ -83,6 +87,7 @@ function designDemand(fleet: Fleet, design: Design, liveSessions: number): Desig
       blockHitRatio: 0,
       prefillTokens: sessions * promptTokens,
       cachedTokens: 0,
+      sharedTokens: 0,
       curve: [],
     };
   }
@@ -92,7 +97,8 @@ function designDemand(fleet: Fleet, design: Design, liveSessions: number): Desig
       : design.scope === "tenant"
         ? fleet.tenants
         : 0;
-  const sharedTokens = publicCopies > 0 ? publicTokens : 0;
+  // An engine always computes a prompt's last token.
+  const sharedTokens = publicCopies > 0 ? Math.min(publicTokens, contextTokens - 1) : 0;
   const prefillTokens = contextTokens - sharedTokens + (turns - 1) * turnTokens;
   const residentTokens = publicCopies * publicTokens;
   const privateTokens = liveSessions * (prefillTokens + turns * outputTokens);
@@ -117,6 +123,7 @@ function designDemand(fleet: Fleet, design: Design, liveSessions: number): Desig
     blockHitRatio: 1 - prefillTokens / promptTokens,
     prefillTokens: sessions * prefillTokens,
     cachedTokens: residentTokens + privateTokens,
+    sharedTokens,
     curve: [...new Set(capacities.map(Math.ceil))].filter((tokens) => tokens > 0).map(pointAt),
   };
 }

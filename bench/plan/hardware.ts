@@ -7,6 +7,7 @@ import { type KvSize, readKvSize } from "./kv-size.ts";
 const GIBIBYTE = 2 ** 30;
 /** Roughly an 8B model on one data-centre GPU. */
 const PLACEHOLDER_PREFILL_TPS = 10_000;
+const PLACEHOLDER_STREAM_TPS = 50;
 
 export interface HardwareFlags {
   readonly modelConfig?: string;
@@ -15,7 +16,7 @@ export interface HardwareFlags {
   readonly benchResult?: string;
   readonly prefillTps?: number;
   readonly decodeTps?: number;
-  readonly streamTps: number;
+  readonly streamTps?: number;
   readonly gpusPerReplica: number;
   readonly gpuMemoryGib?: number;
   readonly weightsGib?: number;
@@ -56,17 +57,24 @@ export function hardwareOf(flags: HardwareFlags): Hardware {
   };
   const prefill = rateOf(flags.prefillTps, bench?.prefillTps);
   const kv = kvOf(flags);
+  const assumptions = [
+    !prefill && "The prefill rate is a placeholder. Give --prefill-tps or --bench-result.",
+    bench &&
+      !flags.decodeTps &&
+      "The bench timed one request at a time. An engine that batches decodes far more in all: give --decode-tps.",
+    flags.gpuMemoryGib &&
+      flags.weightsGib === undefined &&
+      "All GPU memory is counted as room for KV. Give --weights-gib.",
+  ];
   return {
     kv,
     prefill: prefill ?? { tokensPerSecond: PLACEHOLDER_PREFILL_TPS, basis: "assumed" },
     decode: rateOf(flags.decodeTps, bench?.decodeTps),
-    streamTps: flags.streamTps,
+    streamTps: flags.streamTps ?? bench?.decodeTps ?? PLACEHOLDER_STREAM_TPS,
     kvRoomBytes: kvRoomOf(flags, kv),
     pricePerHour: flags.gpuPrice && flags.gpuPrice * flags.gpusPerReplica,
     headroom: flags.headroom,
-    assumptions: prefill
-      ? []
-      : ["The prefill rate is a placeholder. Give --prefill-tps or --bench-result."],
+    assumptions: assumptions.filter((text) => typeof text === "string"),
   };
 }
 
@@ -80,7 +88,10 @@ function kvRoomOf(
   { gpuMemoryGib, gpusPerReplica, weightsGib }: HardwareFlags,
   kv: KvSize | undefined,
 ): number | undefined {
-  if (gpuMemoryGib === undefined) return undefined;
+  if (gpuMemoryGib === undefined) {
+    if (weightsGib === undefined) return undefined;
+    throw new InputError("--weights-gib needs --gpu-memory-gib");
+  }
   if (kv === undefined)
     throw new InputError("--gpu-memory-gib needs --model-config or --kv-bytes-per-token");
   const roomGib = gpuMemoryGib * gpusPerReplica - (weightsGib ?? 0);

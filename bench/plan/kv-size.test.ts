@@ -63,6 +63,7 @@ test.each([
   [{ ...LLAMA_8B, mamba_d_state: 16 }, /mamba_d_state/],
   [{ ...LLAMA_8B, attention_chunk_size: 8192 }, /attention_chunk_size/],
   [{ ...LLAMA_8B, num_hidden_layers: "32" }, /num_hidden_layers/],
+  [{ ...LLAMA_8B, model_type: "rwkv", attention_hidden_size: 4096 }, /attention_hidden_size/],
   [[], /num_hidden_layers is missing/],
 ])("what it does not understand is refused, case %#", (config, message) => {
   expect(() => sizeOf(config)).toThrow(message);

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { formatPath } from "../../proto/config/mistake.ts";
+import { checked } from "../../proto/checked.ts";
 import { InputError } from "../../proto/input-error.ts";
 import { readJsonFile } from "../../proto/text-file.ts";
 
@@ -42,9 +42,15 @@ const OTHER_NAMES: Record<string, readonly string[]> = {
   head_dim: ["kv_channels", "attention_head_dim"],
 };
 
+/** In these families every so many layers is a full one, also where the config does not say so. */
+const FULL_LAYER_PERIODS = new Map([
+  ["gemma2", 2],
+  ["gemma3_text", 6],
+]);
+
 /** Keys that mark recurrent, sparse, chunked, shared or cross attention, or layers that differ. */
 const UNKNOWN_ATTENTION =
-  /^(mamba|ssm_|linear_|index_|cross_attention|attn_layer|state_size|hybrid_|layers_block_type|attention_chunk_size|attention_layers|attn_type_list|attn_config|full_attention_interval|full_attn_idxs|num_kv_shared_layers|is_encoder_decoder|block_configs|block_types|global_head_dim|swa_)/;
+  /^(mamba|ssm_|linear_|index_|cross_attention|attn_layer|state_size|hybrid_|layers_block_type|attention_chunk_size|attention_layers|attn_type_list|attention_hidden_size|rescale_every|full_attention_interval|full_attn_idxs|num_kv_shared_layers|is_encoder_decoder|block_configs|block_types|global_head_dim|swa_)/;
 
 /** KV bytes per token from a Hugging Face `config.json`. What it does not understand, it refuses. */
 export function readKvSize(path: string, bits: number): KvSize {
@@ -73,6 +79,10 @@ function readConfig(path: string): ModelConfig {
   const fields = object.parse(file.text_config ?? file.llm_config ?? file);
   const unknown = Object.keys(fields).find((key) => UNKNOWN_ATTENTION.test(key) && fields[key]);
   if (unknown !== undefined) throw refusal(path, unknown);
+  // MPT and DBRX keep these apart.
+  const attention = object.parse(fields.attn_config);
+  fields.num_key_value_heads ??=
+    attention.attn_type === "multiquery_attention" ? 1 : attention.kv_n_heads;
 
   // Falcon's older models list a KV head count that they do not use.
   if (fields.multi_query === true && fields.new_decoder_architecture !== true)
@@ -80,10 +90,7 @@ function readConfig(path: string): ModelConfig {
   for (const [key, others] of Object.entries(OTHER_NAMES)) {
     fields[key] ??= others.map((other) => fields[other]).find((value) => value != null);
   }
-  const result = configSchema.safeParse(fields);
-  if (result.success) return result.data;
-  const [issue] = result.error.issues;
-  throw new InputError(`${path}: ${formatPath(issue?.path ?? [])}: ${issue?.message}`);
+  return checked(configSchema, fields, path);
 }
 
 function valuesPerLayer(
@@ -118,8 +125,7 @@ function windowedLayers(path: string, config: ModelConfig, layers: number): numb
   )
     return 0;
 
-  // Every so many layers is a full one. Gemma 2 alternates without saying so.
-  const period = config.sliding_window_pattern ?? (config.model_type === "gemma2" ? 2 : undefined);
+  const period = config.sliding_window_pattern ?? FULL_LAYER_PERIODS.get(config.model_type ?? "");
   if (period !== undefined) return layers - Math.floor(layers / period);
   return Math.max(0, layers - (config.max_window_layers ?? 0));
 }

@@ -20,7 +20,7 @@ export async function pageOf(plan: Plan, hardware: Hardware): Promise<string> {
       <p class="quiet">${BASIS_KEY}</p>
       <div class="figures">
         ${await figure(hoursChart(plan), "The time that replicas spend on prefill, over the whole workload.")}
-        ${await figure(curveChart(plan), "The share of prompt blocks that hit, as each replica's cache grows. Designs with the same curve share a line.")}
+        ${await figure(curveChart(plan), "The share of prompt blocks that hit, as the cache grows. Designs with the same curve share a line.")}
       </div>
       <h2>What this rests on</h2>
       <ul>${notesOf(plan, hardware).map((note) => html`<li>${note}</li>`)}</ul>`,
@@ -29,7 +29,7 @@ export async function pageOf(plan: Plan, hardware: Hardware): Promise<string> {
 
 function hoursChart({ designs }: Plan): TopLevelSpec {
   return {
-    width: 250,
+    width: 220,
     height: { step: 28 },
     data: {
       values: designs.map(({ name, replicaHours }) => ({
@@ -90,7 +90,7 @@ function curveChart({ designs }: Plan): TopLevelSpec {
         field: "designs",
         type: "nominal",
         sort: null,
-        legend: { orient: "bottom", direction: "vertical", labelLimit: 440 },
+        legend: { orient: "bottom", direction: "vertical", labelLimit: 0 },
       },
     },
   };

@@ -13,9 +13,9 @@ interface Column {
 
 const COLUMNS: readonly Column[] = [
   { figure: "blockHitRatio", title: "Hit ratio", format: formatPercent },
-  { figure: "prefillTokensPerRequest", title: "Prefill a request" },
+  { figure: "prefillTokensPerRequest", title: "Prefill tokens a request" },
   { figure: "replicaHours", title: "Replica-hours" },
-  { figure: "prefillCost", title: "Their cost" },
+  { figure: "prefillCost", title: "Prefill cost" },
   { figure: "saturationRequestsPerSecond", title: "Requests/s a replica" },
   { figure: "replicasAtPeak", title: "Replicas at peak" },
   { figure: "peakCostPerHour", title: "Peak cost an hour" },
@@ -56,7 +56,7 @@ export function notesOf(
       sizedFor.includes("decode") &&
       `A replica decodes ${formatNumber(decode.tokensPerSecond)} tokens a second in all (${decode.basis}).`,
     sizedFor.includes("memory") &&
-      `A request holds its KV while it decodes at ${formatNumber(streamTps)} tokens a second (assumed). Cache KV is not in the count of replicas.`,
+      `A request holds its KV while it decodes at ${formatNumber(streamTps)} tokens a second. Cache KV is not in the count of replicas.`,
     peak === null
       ? "Give --requests-per-second for replicas at peak."
       : `Replicas at peak serve ${formatNumber(peak)} requests a second with ${formatPercent(headroom)} headroom. Beside each is what binds it.`,

@@ -68,7 +68,11 @@ export class Replay {
     // A trace is written as requests end, so its arrival times can step back a little.
     const nowMs = Math.max(this.#nowMs, request.atMs);
     this.#nowMs = nowMs;
-    const claim = { scope: this.design.scope, identity: request.identity, narrowing: {} };
+    const claim = {
+      scope: this.design.scope,
+      identity: request.identity,
+      narrowing: { session: request.namedSession },
+    };
     const { domain, scope } = placeInDomain(SECRET, claim);
     const replica =
       this.#replicas.length > 1

@@ -8,6 +8,7 @@ import type { MooncakeRecord } from "./trace-file.ts";
 export interface Replayable {
   readonly atMs: number;
   readonly identity: Identity;
+  readonly namedSession?: string;
   readonly conversation: string;
   readonly ids: readonly number[];
   /** The ids and then the reply's, which the engine caches too. */
@@ -68,6 +69,7 @@ export function fromOwnTrace(record: TraceRecord, rates: TokenRates): Replayable
   return {
     atMs: record.atMs,
     identity: { tenant, user, session, role: split },
+    namedSession: record.namedSession,
     conversation: String(parts.find(({ kind }) => kind === "turn")?.blocks[0]),
     ids,
     // The last token of a reply is never run, so has no KV.

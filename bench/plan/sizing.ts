@@ -1,4 +1,6 @@
 import { AUTO_SLACK_MS, DEFAULT_HEADROOM } from "../../proto/config/padding.ts";
+import { InputError } from "../../proto/input-error.ts";
+import { formatBytes } from "../report/numbers.ts";
 import { type Basis, type CurvePoint, type Demand, type DesignDemand, weakest } from "./demand.ts";
 import type { Hardware } from "./hardware.ts";
 
@@ -52,7 +54,7 @@ export function sizePlan(demand: Demand, hardware: Hardware): Plan {
   const hasOutput = demand.outputTokensPerRequest !== undefined;
   const sizedFor: Bottleneck[] = ["prefill"];
   if (hasOutput && hardware.decode) sizedFor.push("decode");
-  if (hasOutput && hardware.kvRoomBytes) sizedFor.push("memory");
+  if (hasOutput && hardware.kvRoomBytes && demand.peakRequestsPerSecond) sizedFor.push("memory");
 
   const shared = demand.designs.find(({ design }) => design.name === "shared");
   const msOf = (tokens: number): number =>
@@ -76,30 +78,23 @@ export function sizePlan(demand: Demand, hardware: Hardware): Plan {
 }
 
 function sizeDesign(own: DesignDemand, demand: Demand, hardware: Hardware): DesignPlan {
-  const { prefill, decode, kv, kvRoomBytes, pricePerHour } = hardware;
+  const { prefill, decode, kv, pricePerHour } = hardware;
   const { requests, outputTokensPerRequest: outputTokens, peakRequestsPerSecond: peak } = demand;
   const prefillSeconds = own.prefillTokens / requests / prefill.tokensPerSecond;
   const decodeSeconds = decode && outputTokens ? outputTokens / decode.tokensPerSecond : 0;
   const replicaHours = (requests * prefillSeconds) / SECONDS_PER_HOUR;
 
-  // By Little's law. Each running request is taken to hold all of its own prompt and reply.
-  const runningKvBytes =
-    peak && kv && outputTokens !== undefined
-      ? peak *
-        (prefillSeconds + outputTokens / hardware.streamTps) *
-        (demand.promptTokens / requests + outputTokens) *
-        kv.bytesPerToken
-      : null;
+  const memory = runningMemory(own, demand, hardware, prefillSeconds);
   // Prefill and decoding take turns on the same GPUs, so their times add up.
   const forTime = (peak ?? 0) * (prefillSeconds + decodeSeconds);
-  const forMemory = runningKvBytes && kvRoomBytes ? runningKvBytes / kvRoomBytes : 0;
+  const forMemory = memory?.replicas ?? 0;
   const replicasAtPeak = peak
     ? Math.max(1, Math.ceil(Math.max(forTime, forMemory) / (1 - hardware.headroom)))
     : null;
   const slower = decodeSeconds > prefillSeconds ? "decode" : "prefill";
 
   const timed = weakest(own.basis, prefill.basis);
-  const saturated = weakest(timed, decode?.basis ?? "measured");
+  const saturated = decode ? weakest(timed, decode.basis, demand.outputBasis) : timed;
   return {
     name: own.design.name,
     blockHitRatio: own.blockHitRatio,
@@ -112,7 +107,7 @@ function sizeDesign(own: DesignDemand, demand: Demand, hardware: Hardware): Desi
     bottleneck: peak ? (forMemory > forTime ? "memory" : slower) : null,
     peakCostPerHour: pricePerHour && replicasAtPeak ? pricePerHour * replicasAtPeak : null,
     cacheBytes: kv ? own.cachedTokens * kv.bytesPerToken : null,
-    runningKvBytes,
+    runningKvBytes: memory?.bytes ?? null,
     basis: {
       blockHitRatio: own.basis,
       prefillTokens: own.basis,
@@ -127,5 +122,30 @@ function sizeDesign(own: DesignDemand, demand: Demand, hardware: Hardware): Desi
       runningKvBytes: "assumed",
     },
     curve: own.curve,
+  };
+}
+
+/** By Little's law. Each running request holds its prompt and reply, less the prefix that all share. */
+function runningMemory(
+  own: DesignDemand,
+  demand: Demand,
+  { kv, kvRoomBytes, streamTps }: Hardware,
+  prefillSeconds: number,
+): { bytes: number; replicas: number } | undefined {
+  const { outputTokensPerRequest: outputTokens, peakRequestsPerSecond: peak } = demand;
+  if (!kv || outputTokens === undefined) return undefined;
+  const requestBytes = (demand.promptTokens / demand.requests + outputTokens) * kv.bytesPerToken;
+  if (kvRoomBytes !== undefined && requestBytes > kvRoomBytes) {
+    throw new InputError(
+      `one request needs ${formatBytes(requestBytes)} of KV, and a replica has ${formatBytes(kvRoomBytes)}; raise --gpus-per-replica`,
+    );
+  }
+  if (!peak) return undefined;
+  const sharedBytes = own.sharedTokens * kv.bytesPerToken;
+  const privateBytes =
+    peak * (prefillSeconds + outputTokens / streamTps) * (requestBytes - sharedBytes);
+  return {
+    bytes: privateBytes + sharedBytes,
+    replicas: kvRoomBytes ? privateBytes / (kvRoomBytes - sharedBytes) : 0,
   };
 }

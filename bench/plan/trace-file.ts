@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { formatPath } from "../../proto/config/mistake.ts";
+import { checked } from "../../proto/checked.ts";
 import { InputError } from "../../proto/input-error.ts";
 import { linesOf } from "../../proto/text-lines.ts";
 import { TRACE_VERSION, type TraceRecord, traceRecordSchema } from "../../proto/trace.ts";
@@ -45,15 +45,4 @@ function objectIn(text: string, at: string): Record<string, unknown> {
     );
   }
   throw new InputError(`${at}: expected one JSON object on each line`);
-}
-
-function checked<Schema extends z.ZodType>(
-  schema: Schema,
-  fields: unknown,
-  at: string,
-): z.output<Schema> {
-  const result = schema.safeParse(fields);
-  if (result.success) return result.data;
-  const [issue] = result.error.issues;
-  throw new InputError(`${at}: ${formatPath(issue?.path ?? [])}: ${issue?.message}`);
 }

@@ -1,8 +1,11 @@
 import { InputError } from "../../proto/input-error.ts";
+import { progressOf } from "../report/output.ts";
 import { TokenRateFit, type TokenRates } from "./token-rates.ts";
 import { type Entry, entriesOf, type MooncakeRecord } from "./trace-file.ts";
 
 const PEAK_WINDOW_MS = 60_000;
+/** A trace is written as requests end, so a long one appears after others that arrived later. */
+const MAX_STEP_BACK_MS = 600_000;
 export const MOONCAKE_BLOCK_TOKENS = 512;
 
 export interface TraceChoice {
@@ -23,6 +26,9 @@ export interface Survey {
   readonly peakRequestsPerSecond: number | undefined;
   readonly hasSeveralTenants: boolean;
   readonly hasPublicPrompts: boolean;
+  /** How many requests name no user, and no session. */
+  readonly lacking: { readonly user: number; readonly session: number };
+  readonly isInTimeOrder: boolean;
   readonly rates: TokenRates;
 }
 
@@ -39,15 +45,18 @@ export async function surveyTrace(choice: TraceChoice): Promise<Survey> {
     hasSeveralTenants: false,
     hasPublicPrompts: false,
   };
+  const lacking = { user: 0, session: 0 };
   const clock = new ArrivalClock();
   const fit = new TokenRateFit();
   let first: Entry | undefined;
-  for await (const entry of entriesOf(choice.path)) {
+  for await (const entry of entriesOf(choice.path, progressOf("Reading the trace"))) {
     if (!isChosen(entry, choice)) continue;
     first ??= entry;
     totals.requests++;
     const at = `${choice.path}:${entry.line}`;
     if (entry.format === "mooncake") {
+      if (choice.model !== undefined)
+        throw new InputError("--model is for kvfence traces; this one names no models");
       checkBlockCount(entry.record, choice.blockTokens ?? MOONCAKE_BLOCK_TOKENS, at);
       clock.add(entry.record.timestamp);
       totals.promptTokens += entry.record.input_length;
@@ -58,6 +67,8 @@ export async function surveyTrace(choice: TraceChoice): Promise<Survey> {
         throw new InputError(`${at}: the trace has several models; choose one with --model`);
       clock.add(record.atMs);
       fit.add(record);
+      if (record.user === undefined) lacking.user++;
+      if ((record.session ?? record.namedSession) === undefined) lacking.session++;
       totals.promptTokens += record.promptTokens;
       totals.outputTokens += record.outputTokens;
       totals.hasSeveralTenants ||= record.tenant !== first.record.tenant;
@@ -68,7 +79,13 @@ export async function surveyTrace(choice: TraceChoice): Promise<Survey> {
     throw new InputError(
       `${choice.path}: the trace has no requests${choice.model ? " for that model" : ""}`,
     );
-  return { format: first.format, ...totals, ...clock.summary(totals.requests), rates: fit.rates() };
+  return {
+    format: first.format,
+    ...totals,
+    lacking,
+    ...clock.summary(totals.requests),
+    rates: fit.rates(),
+  };
 }
 
 function checkBlockCount(
@@ -89,8 +106,10 @@ class ArrivalClock {
   #windowStartMs = Number.NEGATIVE_INFINITY;
   #windowCount = 0;
   #peakCount = 0;
+  #isInTimeOrder = true;
 
   add(atMs: number): void {
+    this.#isInTimeOrder &&= atMs > this.#lastMs - MAX_STEP_BACK_MS;
     this.#firstMs = Math.min(this.#firstMs, atMs);
     this.#lastMs = Math.max(this.#lastMs, atMs);
     // Far back in time means that traces were joined, and a new window starts there too.
@@ -99,11 +118,13 @@ class ArrivalClock {
     this.#peakCount = Math.max(this.#peakCount, ++this.#windowCount);
   }
 
-  summary(requests: number): Pick<Survey, "durationSeconds" | "peakRequestsPerSecond"> {
+  summary(
+    requests: number,
+  ): Pick<Survey, "durationSeconds" | "peakRequestsPerSecond" | "isInTimeOrder"> {
     const durationMs = this.#lastMs - this.#firstMs;
-    const perMs =
-      durationMs < PEAK_WINDOW_MS ? requests / durationMs : this.#peakCount / PEAK_WINDOW_MS;
+    const perMs = Math.max(requests / durationMs, this.#peakCount / PEAK_WINDOW_MS);
     return {
+      isInTimeOrder: this.#isInTimeOrder,
       durationSeconds: durationMs / 1000,
       peakRequestsPerSecond: durationMs > 0 ? 1000 * perMs : undefined,
     };

@@ -65,7 +65,7 @@ export async function traceDemand(options: TraceOptions): Promise<Demand> {
   const smaller =
     capacityBlocks === undefined
       ? sweepBelow(fullBlocks)
-      : CURVE_FRACTIONS.map((part) => Math.ceil(part * capacityBlocks));
+      : CURVE_FRACTIONS.map((part) => Math.floor(part * capacityBlocks)).filter(Boolean);
   const others = await replayAt(
     smaller,
     designs.filter(({ scope }) => scope !== "request"),
@@ -73,7 +73,8 @@ export async function traceDemand(options: TraceOptions): Promise<Demand> {
 
   const demandOf = (replay: Replay): DesignDemand => ({
     design: replay.design,
-    basis: isMooncake && replay.design.scope === "user" ? "assumed" : "replayed",
+    basis: lacksIdentities(replay.design, survey) ? "assumed" : "replayed",
+    sharedTokens: 0,
     blockHitRatio: replay.blockHitRatio,
     prefillTokens: replay.prefillTokens,
     cachedTokens: replay.peakBlocks * blockTokens,
@@ -92,6 +93,7 @@ export async function traceDemand(options: TraceOptions): Promise<Demand> {
     requests: survey.requests,
     promptTokens: survey.promptTokens,
     outputTokensPerRequest: options.outputTokens ?? survey.outputTokens / survey.requests,
+    outputBasis: options.outputTokens === undefined ? "replayed" : "assumed",
     peakRequestsPerSecond: peakOf(options, survey),
     blockTokens,
     designs: main.map(demandOf),
@@ -131,6 +133,11 @@ async function replayAll(
   return replays;
 }
 
+function lacksIdentities({ scope }: Design, { format, lacking }: Survey): boolean {
+  if (scope === "user") return format === "mooncake" || lacking.user > 0;
+  return scope === "session" && lacking.user + lacking.session > 0;
+}
+
 /** The last few of 1, 3, 10, 30… that are below `limit`. */
 function sweepBelow(limit: number): number[] {
   const steps = Array.from(
@@ -160,6 +167,21 @@ function assumptionsOf(options: TraceOptions, survey: Survey, blockTokens: numbe
     `Replayed from cold, one request at a time, on ${plural(replicas, "replica")} with ${size}, in blocks of ${blockTokens} tokens.`,
     `Idle blocks ${idleTtlSeconds === undefined ? "never expire" : `expire after ${idleTtlSeconds} s`}, and eviction is ${options.budgets ? "by the default budgets" : "one LRU"}.`,
   ];
+  if (!survey.isInTimeOrder) {
+    assumptions.push(
+      "The trace is not in time order, so its peak and any expiry are unreliable. Sort it by time.",
+    );
+  }
+  if (options.requestsPerSecond !== undefined) {
+    assumptions.push(
+      "The given rate sizes the replicas. Hits and cache KV are those at the trace's own rate.",
+    );
+  }
+  for (const [field, count] of Object.entries(survey.lacking).filter(([, some]) => some > 0)) {
+    assumptions.push(
+      `No ${field} is named in ${plural(count, "request")}. They are assumed to get no private reuse where a design needs one.`,
+    );
+  }
   if (survey.format === "kvfence") {
     if (!survey.hasPublicPrompts)
       assumptions.push(

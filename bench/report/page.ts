@@ -2,20 +2,20 @@ import { type Content, html, Markup } from "./html.ts";
 
 const STYLE = new Markup(`
   body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff; margin: 0; }
-  main { max-width: 960px; margin: 0 auto; padding: 24px 20px 64px; overflow-wrap: anywhere; }
+  main { max-width: 1080px; margin: 0 auto; padding: 24px 20px 64px; overflow-wrap: anywhere; }
   h1 { font-size: 1.6rem; margin-bottom: 0; }
   h2 { font-size: 1.25rem; margin-top: 2.5rem; padding-top: 1rem; border-top: 1px solid #d8dde4; }
   .quiet, figcaption { color: #566173; font-size: 0.9rem; }
   .banner { border-left: 6px solid; border-radius: 4px; padding: 4px 20px; margin: 20px 0; }
   .banner strong { font-size: 1.3rem; }
   .banner p { color: #1c2430; }
-  .badge { border-radius: 4px; padding: 1px 8px; font-weight: 600; white-space: nowrap; }
+  .badge { border: 1px solid; border-radius: 4px; padding: 1px 8px; font-weight: 600; white-space: nowrap; }
   .leak { color: #a11414; background: #fdeceb; }
   .bounded { color: #14602f; background: #e8f5ec; }
   .inconclusive { color: #7a4d00; background: #fff4dc; }
   .scroll { overflow-x: auto; }
-  table { border-collapse: collapse; width: 100%; font-size: 0.9rem; font-variant-numeric: tabular-nums; }
-  th, td { padding: 5px 8px; border-bottom: 1px solid #e4e8ed; text-align: right; overflow-wrap: normal; }
+  table { border-collapse: collapse; width: 100%; font-size: 0.85rem; font-variant-numeric: tabular-nums; }
+  th, td { padding: 5px 6px; border-bottom: 1px solid #e4e8ed; text-align: right; overflow-wrap: normal; }
   td:not(:first-child) { white-space: nowrap; }
   th:first-child, td:first-child { text-align: left; }
   .figures { display: flex; flex-wrap: wrap; gap: 8px 32px; }

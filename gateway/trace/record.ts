@@ -30,14 +30,14 @@ export function traceRecordOf(
   const { endUsers = [], salt, session: namedSession } = job.claim.narrowing;
   const digest = (...fields: Field[]): string =>
     derive(secret, "trace name", fields).slice(0, NAME_DIGITS);
-  const hasSession = (session ?? namedSession) !== undefined;
   return {
     version: TRACE_VERSION,
     atMs: arrivedAtMs,
     model: job.request.model,
     tenant: digest("tenant", tenant),
     user: user && digest("user", tenant, user, ...new Set(endUsers)),
-    session: hasSession ? digest("session", tenant, user, session, namedSession) : undefined,
+    session: session && digest("session", tenant, user, session),
+    namedSession: namedSession && digest("named session", namedSession),
     split: (role ?? salt) === undefined ? undefined : digest("split", role, salt),
     partition: job.publicPrompt && digest("partition", job.publicPrompt.partition),
     promptTokens: usage.promptTokens,

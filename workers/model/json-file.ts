@@ -1,5 +1,5 @@
 import type { z } from "zod";
-import { InputError } from "../../proto/input-error.ts";
+import { checked } from "../../proto/checked.ts";
 import { readJsonFile } from "../../proto/text-file.ts";
 
 const MAX_MODEL_JSON_BYTES = 256 * 1024 * 1024;
@@ -9,8 +9,5 @@ export function readModelJson<Schema extends z.ZodType>(
   path: string,
   schema: Schema,
 ): z.output<Schema> {
-  const result = schema.safeParse(readJsonFile(path, MAX_MODEL_JSON_BYTES));
-  if (result.success) return result.data;
-  const problems = result.error.issues.map((issue) => `${issue.path.join(".")}: ${issue.message}`);
-  throw new InputError(`${path}: ${problems.join("; ")}`);
+  return checked(schema, readJsonFile(path, MAX_MODEL_JSON_BYTES), path);
 }

@@ -6,6 +6,9 @@ interface Registration {
   readonly prefix: PublicPrefix;
   readonly lease: Lease<Slot>;
   readonly lapsesAtMs: number;
+  /** How long the prompt is, and how much room the cache had left after pinning it. */
+  readonly wantedTokens: number;
+  readonly freeBlocks: number;
 }
 
 /** The registered prompts. They stay pinned, so being warm says nothing about who used them. */
@@ -27,12 +30,25 @@ export class PublicPrompts {
     return this.#registrations.get(partition)?.prefix;
   }
 
+  /** Whether this prompt has already been cut short, in a cache that has no more room since. */
+  lacksRoomFor(partition: string): boolean {
+    const earlier = this.#registrations.get(partition);
+    if (earlier === undefined || earlier.lease.tokenCount === earlier.wantedTokens) return false;
+    return this.#cache.stats().freeBlocks <= earlier.freeBlocks;
+  }
+
   /** Pins as much of `tokens` as is cached, in place of any earlier registration. */
   pin(partition: string, tokens: readonly number[], nowMs: number, ttlMs: number): number {
     const lease = this.#cache.publicPartition(partition).acquire(tokens, nowMs);
     this.#registrations.get(partition)?.lease.release(nowMs);
     const prefix = { partition, tokens: tokens.slice(0, lease.tokenCount) };
-    this.#registrations.set(partition, { prefix, lease, lapsesAtMs: nowMs + ttlMs });
+    this.#registrations.set(partition, {
+      prefix,
+      lease,
+      lapsesAtMs: nowMs + ttlMs,
+      wantedTokens: tokens.length,
+      freeBlocks: this.#cache.stats().freeBlocks,
+    });
     return lease.tokenCount;
   }
 
