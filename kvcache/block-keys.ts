@@ -1,4 +1,4 @@
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import { encodeFields } from "./derive.ts";
 
 declare const keyBrand: unique symbol;
@@ -10,19 +10,18 @@ export type Tokens = readonly number[];
 
 /** Keys the blocks of one partition of one model. */
 export class BlockKeys {
-  readonly #namespace: Buffer;
+  readonly #namespace: string;
 
   constructor(model: string, kind: "public" | "private", partition: string) {
-    this.#namespace = createHash("sha256")
-      .update(encodeFields([model, kind, partition]))
-      .digest();
+    this.#namespace = hash("sha256", encodeFields([model, kind, partition]), "base64");
   }
 
   next(parent: BlockKey | undefined, tokens: Tokens): BlockKey {
-    return createHash("sha256")
-      .update(this.#namespace)
-      .update(parent === undefined ? "-" : `+${parent}`)
-      .update(Uint32Array.from(tokens))
-      .digest("base64") as BlockKey;
+    // Digests and numbers hold no spaces, so the three parts cannot run together.
+    return hash(
+      "sha256",
+      `${this.#namespace} ${parent ?? ""} ${tokens.join()}`,
+      "base64",
+    ) as BlockKey;
   }
 }

@@ -98,7 +98,7 @@ function readOwn(path: string, text: string): Samples {
       `${path}: expected the samples.jsonl of an audit, or JSON with cache_hit and cache_miss`,
     );
   }
-  if (version !== SAMPLES_VERSION)
+  if (Number(version) > SAMPLES_VERSION)
     throw new InputError(`${path}: these samples are from a newer kvfence`);
 
   const header = checked(headerSchema, opening, path);

@@ -20,7 +20,6 @@ export interface Replayable {
   readonly lookupLength: number;
 }
 
-const ID_RANGE = 2 ** 32;
 const OPENING_ID = 0;
 
 /**
@@ -32,10 +31,7 @@ export function fromMooncake(
   blockTokens: number,
   publicBlocks: number,
 ): Replayable {
-  // The cache takes 32-bit tokens. Folding can only confuse two ids that follow the same prefix.
-  const ids = record.hash_ids.map((id) =>
-    id < ID_RANGE ? id : (id ^ Math.floor(id / ID_RANGE)) >>> 0,
-  );
+  const ids = record.hash_ids;
   const user = String(ids[publicBlocks]);
   return {
     atMs: record.timestamp,
