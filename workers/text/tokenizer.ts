@@ -20,8 +20,15 @@ interface Library {
   readonly model: { readonly vocab: (string | undefined)[]; clear_cache(): void };
 }
 
+interface PreTokenizer {
+  readonly type?: string;
+  readonly individual_digits?: boolean;
+  readonly pretokenizers?: readonly PreTokenizer[];
+}
+
 const tokenizerSchema = z.looseObject({
   model: z.looseObject({ type: z.literal("BPE", "only BPE tokenizers are supported") }),
+  pre_tokenizer: z.custom<PreTokenizer | null>().default(null),
   decoder: z.looseObject({}),
   added_tokens: z
     .array(z.looseObject({ id: z.int(), content: z.string(), special: z.boolean().optional() }))
@@ -36,7 +43,10 @@ export class Tokenizer {
     const path = join(folder, "tokenizer.json");
     this.#definition = readModelJson(path, tokenizerSchema);
     try {
-      this.#library = new LibraryTokenizer(this.#definition, {});
+      this.#library = new LibraryTokenizer(
+        { ...this.#definition, pre_tokenizer: withUnicodeDigits(this.#definition.pre_tokenizer) },
+        {},
+      );
     } catch (error) {
       throw new InputError(`${path}: ${messageOf(error)}`);
     }
@@ -68,4 +78,13 @@ export class Tokenizer {
     }
     return { tokenBytes, opensWithSpace: !isByteLevel };
   }
+}
+
+/** The library's rule for digits knows only ASCII ones, where the reference takes any numeral. */
+function withUnicodeDigits(step: PreTokenizer | null): object | null {
+  if (step?.pretokenizers)
+    return { ...step, pretokenizers: step.pretokenizers.map(withUnicodeDigits) };
+  if (step?.type !== "Digits") return step;
+  const pattern = { Regex: step.individual_digits ? "\\p{N}" : "\\p{N}+" };
+  return { type: "Split", pattern, behavior: "Isolated", invert: false };
 }

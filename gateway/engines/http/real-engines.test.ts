@@ -99,6 +99,21 @@ describe.each(Object.keys(ENGINES))("%s", { timeout: 600_000 }, (name) => {
     expectNoHit(await gateway.chat("zoe", under(handbook, "hi")));
   });
 
+  test("padding counts a prompt in the engine's tokens, and hides a real hit", async (context) => {
+    const gateway = await gatewayForTest({
+      models: { m: await ENGINES[name](context) },
+      policies: { default: { scope: "shared", padding: { auto: true } } },
+    });
+    // The second cold probe has 64 words, which are over 300 bytes.
+    const { promptLength } = gateway.logs.find(({ points }) => points).points[1];
+    expect([promptLength > 64, promptLength < 200]).toEqual([true, true]);
+
+    const messages = say(freshText(300));
+    await gateway.chat("alice", messages);
+    expect((await gateway.chat("bob", messages)).cached).toBeUndefined();
+    expect(await gateway.metric("tokens_total", "cached")).toBeGreaterThan(250);
+  });
+
   test("the official client gets text, JSON, log probabilities and clear errors", async (context) => {
     const gateway = await gatewayForTest({ models: { m: await ENGINES[name](context) } });
     const client = gateway.client("alice");
