@@ -66,8 +66,8 @@ export class Exchange {
     const job = this.#padded ? await this.#padded.prepare(placed) : placed;
     Object.assign(this.#reply.headers, placementHeaders(job, ignoredFields));
 
-    const { events, publicUse } = await (this.#padded?.generate(job) ??
-      model.generate(job, signal));
+    const generation = this.#padded ? this.#padded.generate(job) : model.generate(job, signal);
+    const { events, publicUse } = await generation;
     this.#reply.headers["kvfence-public"] = publicUse;
     if (parsed.isStreamed) await this.#sendStream(events, parsed.renderer);
     else await this.#sendWhole(events, parsed.renderer);
