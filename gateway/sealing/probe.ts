@@ -26,9 +26,9 @@ export interface ProbeOptions {
 
 /**
  * Eviction at just the right moments can make a leaking engine look sound for a round, at odds of at
- * most one in four. Five such rounds in a row are under one in a thousand.
+ * most one in four. Seven such rounds in a row are under one in ten thousand.
  */
-const COUNTER_ROUNDS = 5;
+const COUNTER_ROUNDS = 7;
 /** Noise alone fakes a timed round at most one time in three, and nine in ten under one in a thousand. */
 const TIMING_ROUNDS = 10;
 /** A timed repeat is a hit if it saves these shares of the time due to its text, and of the whole. */
@@ -53,7 +53,11 @@ export async function runProbe(send: Send, options: ProbeOptions): Promise<Findi
     const counted = await byCounters(send, isHit, freshText(wordCount), rigour * COUNTER_ROUNDS);
     if (counted.outcome !== "noCache") return counted;
     const timed = await byTiming(send, wordCount, rigour * TIMING_ROUNDS);
-    if (timed.outcome === "isolated" || timed.outcome === "leaks") return timed;
+    if (timed.outcome === "isolated" || timed.outcome === "leaks") {
+      // A saturated engine is probed again and again, so one run's odds are not long enough.
+      const again = await byTiming(send, wordCount, TIMING_ROUNDS);
+      return again.outcome === timed.outcome ? timed : { outcome: "unclear" };
+    }
     finding = timed;
   }
   return finding;
