@@ -1,16 +1,9 @@
 import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
-import type { ParseRequest } from "./apis/api.ts";
-import { parseChat } from "./apis/openai/chat-request.ts";
-import { parseCompletion } from "./apis/openai/completion-request.ts";
+import { CLIENT_APIS } from "./apis/routes.ts";
 import type { Deployment } from "./deployment.ts";
 import { Exchange } from "./exchange.ts";
 import { appWithJsonErrors } from "./http/json-errors.ts";
 import type { App } from "./http/listener.ts";
-
-const PARSERS: Record<string, ParseRequest> = {
-  "/v1/chat/completions": parseChat,
-  "/v1/completions": parseCompletion,
-};
 
 /** The routes that callers use. */
 export function callerApp(deployment: Deployment): App {
@@ -24,19 +17,19 @@ export function callerApp(deployment: Deployment): App {
     owned_by: "kvfence",
   });
 
-  for (const [path, parse] of Object.entries(PARSERS)) {
+  for (const [path, api] of CLIENT_APIS) {
     app.post(path, async ({ env }) => {
-      await new Exchange(deployment, env.incoming, env.outgoing).run(parse);
+      await new Exchange(deployment, env.incoming, env.outgoing).run(api);
       return RESPONSE_ALREADY_SENT;
     });
   }
 
   app.get("/v1/models", (context) => {
-    keyring.authenticate(context.req.header("authorization"));
+    keyring.authenticate(context.env.incoming.headers);
     return context.json({ object: "list", data: [...fleet.models.keys()].map(describeModel) });
   });
   app.get("/v1/models/:name{.+}", (context) => {
-    keyring.authenticate(context.req.header("authorization"));
+    keyring.authenticate(context.env.incoming.headers);
     const name = context.req.param("name");
     fleet.model(name);
     return context.json(describeModel(name));

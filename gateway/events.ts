@@ -33,6 +33,8 @@ export interface ToolCallEvent {
 export interface FinishEvent {
   readonly kind: "finish";
   readonly reason: "stop" | "length" | "tool_calls" | "content_filter";
+  /** The stop string that ended the reply, where the engine says. */
+  readonly stopText?: string;
   readonly usage?: Usage;
   /** The usage with the counters that padding keeps from the caller. For metrics alone. */
   readonly withheldUsage?: Usage;

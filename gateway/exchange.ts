@@ -1,6 +1,5 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
-import type { ParseRequest, Renderer } from "./apis/api.ts";
-import { errorBody } from "./apis/openai/reply.ts";
+import type { ClientApi, Renderer } from "./apis/api.ts";
 import type { Deployment } from "./deployment.ts";
 import { GatewayError } from "./errors.ts";
 import { type EventStream, type GenerationEvent, sizeOf, type Usage } from "./events.ts";
@@ -34,27 +33,27 @@ export class Exchange {
   }
 
   /** Always answers, and never rejects. */
-  async run(parse: ParseRequest): Promise<void> {
+  async run(api: ClientApi): Promise<void> {
     const { metrics, log } = this.#deployment;
     let outcome = "ok";
     try {
-      await this.#serve(parse);
+      await this.#serve(api);
     } catch (thrown) {
       const error = asGatewayError(thrown, log);
       outcome = error.code;
       if (this.#reply.hasStarted) this.#reply.end(this.#renderer?.errorFrame(error));
-      else this.#reply.json(error.status, errorBody(error), errorHeaders(error));
+      else this.#reply.json(error.status, api.errorBody(error), errorHeaders(error));
     }
     this.#padded?.end();
     metrics.countRequest(this.#modelName, outcome, this.#usage);
   }
 
-  async #serve(parse: ParseRequest): Promise<void> {
+  async #serve(api: ClientApi): Promise<void> {
     const { keyring, openRequests, limits, fleet } = this.#deployment;
     const arrivedAtMs = Date.now();
-    const caller = keyring.authenticate(this.#incoming.headers.authorization);
+    const caller = keyring.authenticate(this.#incoming.headers);
     const signal = openRequests.track(this.#outgoing);
-    const parsed = parse(await readJsonBody(this.#incoming, limits), limits);
+    const parsed = api.parse(await readJsonBody(this.#incoming, limits), limits);
     const model = fleet.model(parsed.request.model);
     this.#modelName = parsed.request.model;
     this.#renderer = parsed.renderer;

@@ -1,3 +1,4 @@
+import type { IncomingHttpHeaders } from "node:http";
 import type { Claim, Identity, Narrowing } from "../kvcache/domain.ts";
 import { bearerTokenOf, sha256Hex } from "../proto/bearer-token.ts";
 import type { Config } from "../proto/config/config.ts";
@@ -36,8 +37,8 @@ export class Keyring {
     return [...this.#callers.values()];
   }
 
-  authenticate(authorization: string | undefined): Caller {
-    const key = bearerTokenOf(authorization);
+  authenticate(headers: IncomingHttpHeaders): Caller {
+    const key = bearerTokenOf(headers.authorization) ?? headers["x-api-key"]?.toString();
     if (key === undefined) {
       throw new GatewayError("invalid_api_key", "Send an API key as Authorization: Bearer <key>.");
     }
