@@ -2,6 +2,7 @@
 import { createRequire } from "node:module";
 import { Command, CommanderError, Option } from "commander";
 import { addMeasuringCommands } from "./bench/commands.ts";
+import { addAdminCommands } from "./gateway/commands/flags.ts";
 import { address, SOURCE_HELP, wholeNumber } from "./proto/flags.ts";
 import { InputError, messageOf } from "./proto/input-error.ts";
 
@@ -64,6 +65,7 @@ program
   .option("--json", "print JSON")
   .action(async (flags) => (await import("./gateway/commands/keys.ts")).runKeysNew(flags));
 
+addAdminCommands(program);
 addMeasuringCommands(program);
 
 try {

@@ -51,6 +51,7 @@ export async function startGatewayProcess(config: object): Promise<GatewayProces
     process.off("exit", kill).off("SIGTERM", terminate);
     kill();
     await exited;
+    await rm(folder, { recursive: true, force: true });
   };
 
   try {
@@ -65,8 +66,9 @@ export async function startGatewayProcess(config: object): Promise<GatewayProces
     await exited;
     const Failure = child.exitCode === 2 ? InputError : Error;
     throw new Failure("the gateway under test did not start");
-  } finally {
-    await rm(folder, { recursive: true, force: true });
+  } catch (error) {
+    await stop();
+    throw error;
   }
 }
 

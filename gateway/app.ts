@@ -1,13 +1,18 @@
+import { randomUUID } from "node:crypto";
+import type { IncomingMessage } from "node:http";
 import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import { CLIENT_APIS } from "./apis/routes.ts";
+import type { Decision } from "./decision-log.ts";
 import type { Deployment } from "./deployment.ts";
 import { Exchange } from "./exchange.ts";
 import { appWithJsonErrors } from "./http/json-errors.ts";
 import type { App } from "./http/listener.ts";
+import type { Caller } from "./identity/caller.ts";
+import { asGatewayError } from "./log.ts";
 
 /** The routes that callers use. */
 export function callerApp(deployment: Deployment): App {
-  const { fleet, keyring, openRequests } = deployment;
+  const { fleet, openRequests } = deployment;
   const app = appWithJsonErrors(deployment.log);
   const created = Math.floor(Date.now() / 1000);
   const describeModel = (id: string): object => ({
@@ -19,21 +24,23 @@ export function callerApp(deployment: Deployment): App {
 
   for (const [path, api] of CLIENT_APIS) {
     app.post(path, async ({ env }) => {
-      await new Exchange(deployment, env.incoming, env.outgoing).run(api);
+      await new Exchange(deployment, path, env.incoming, env.outgoing).run(api);
       return RESPONSE_ALREADY_SENT;
     });
   }
 
-  app.get("/v1/models", (context) => {
-    keyring.authenticate(context.env.incoming.headers);
-    return context.json({ object: "list", data: [...fleet.models.keys()].map(describeModel) });
-  });
-  app.get("/v1/models/:name{.+}", (context) => {
-    keyring.authenticate(context.env.incoming.headers);
-    const name = context.req.param("name");
-    fleet.model(name);
-    return context.json(describeModel(name));
-  });
+  app.get("/v1/models", ({ env }) =>
+    answerAboutModels(deployment, env.incoming, (caller) => ({
+      object: "list",
+      data: fleet.namesFor(caller).map(describeModel),
+    })),
+  );
+  app.get("/v1/models/:name{.+}", ({ env, req }) =>
+    answerAboutModels(deployment, env.incoming, (caller) => {
+      fleet.modelFor(caller, req.param("name"));
+      return describeModel(req.param("name"));
+    }),
+  );
 
   app.get("/healthz", (context) => context.json({ status: "ok" }));
   app.get("/readyz", (context) =>
@@ -42,4 +49,21 @@ export function callerApp(deployment: Deployment): App {
       : context.json({ status: "not_ready" }, 503),
   );
   return app;
+}
+
+async function answerAboutModels(
+  { keyring, decisions, log }: Deployment,
+  { headers }: IncomingMessage,
+  answer: (caller: Caller) => object,
+): Promise<Response> {
+  const decision: Decision = { id: randomUUID(), route: "/v1/models" };
+  try {
+    decision.caller = await keyring.authenticate(headers);
+    return Response.json(answer(decision.caller), { headers: { "x-request-id": decision.id } });
+  } catch (error) {
+    decision.failure = asGatewayError(error, log);
+    throw decision.failure;
+  } finally {
+    decisions.request(decision);
+  }
 }

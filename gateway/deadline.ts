@@ -23,3 +23,13 @@ export async function withDeadline<Result>(
 export function timedOut(timeoutMs: number): GatewayError {
   return new GatewayError("engine_timeout", `The model sent nothing for ${timeoutMs} ms.`);
 }
+
+/** For work that cannot be cancelled: rejects after `timeoutMs`, and leaves it to end by itself. */
+export function within<Result>(timeoutMs: number, work: Promise<Result>): Promise<Result> {
+  return new Promise((resolve, reject) => {
+    // After a stall of our own, an answer that has already come gets one turn to be read.
+    const giveUp = (): void => void setImmediate(reject, new Error(`no answer in ${timeoutMs} ms`));
+    const timer = setTimeout(giveUp, timeoutMs);
+    work.then(resolve, reject).finally(() => clearTimeout(timer));
+  });
+}

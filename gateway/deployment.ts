@@ -1,12 +1,15 @@
 import type { Config } from "../proto/config/config.ts";
 import type { Limits } from "../proto/config/limits.ts";
+import { DecisionLog } from "./decision-log.ts";
 import { Fleet } from "./fleet/fleet.ts";
 import { OpenRequests } from "./http/open-requests.ts";
+import { Keyring } from "./identity/keyring.ts";
 import { PublicPrompts } from "./isolation/public-prompts.ts";
-import { Keyring } from "./keyring.ts";
-import type { Logger } from "./log.ts";
+import { createLogger, type Logger } from "./log.ts";
 import { Metrics } from "./metrics.ts";
-import { storedSecret } from "./state-folder.ts";
+import { Validation } from "./reader/validation.ts";
+import type { LeasedState } from "./state/leased-state.ts";
+import { storedSecret } from "./state/secret.ts";
 import { TraceWriter } from "./trace/writer.ts";
 
 /** The parts of a gateway that outlive any one request. */
@@ -17,20 +20,23 @@ export interface Deployment {
   readonly publicPrompts: PublicPrompts;
   readonly fleet: Fleet;
   readonly openRequests: OpenRequests;
+  readonly state: LeasedState;
+  readonly validation: Validation;
+  readonly decisions: DecisionLog;
   readonly metrics: Metrics;
   readonly trace: TraceWriter | undefined;
   readonly log: Logger;
 }
 
 /** Builds the parts. Nothing is contacted until the fleet is started. */
-export function assemble(config: Config, log: Logger): Deployment {
+export function assemble(config: Config, state: LeasedState, log: Logger): Deployment {
   const secret = config.secret ?? storedSecret(config.state);
-  const keyring = new Keyring(config);
+  const keyring = new Keyring(config, log);
   const publicPrompts = new PublicPrompts(secret, config.publicPrompts);
   const fleet = new Fleet(config, {
     secret,
     prompts: publicPrompts.all,
-    callers: keyring.callers,
+    callers: keyring.roster,
     log,
   });
   return {
@@ -40,6 +46,9 @@ export function assemble(config: Config, log: Logger): Deployment {
     publicPrompts,
     fleet,
     openRequests: new OpenRequests(),
+    state,
+    validation: new Validation(),
+    decisions: new DecisionLog(config.decisionLog ? createLogger("info", config.decisionLog) : log),
     metrics: new Metrics(fleet),
     trace: config.trace && new TraceWriter(config.trace, log),
     log,

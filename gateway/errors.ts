@@ -8,14 +8,19 @@ const STATUS_BY_CODE = {
   template_rejected: 400,
   engine_rejected: 400,
   shape_not_isolable: 400,
+  reader_request_refused: 400,
   invalid_api_key: 401,
+  invalid_token: 401,
+  model_not_allowed: 403,
   no_replica_for_tenant: 403,
   not_found: 404,
   model_not_found: 404,
   method_not_allowed: 405,
   body_timeout: 408,
+  purge_refused: 409,
   body_too_large: 413,
   unsupported_encoding: 415,
+  reader_output_invalid: 422,
   client_closed: 499,
   internal_error: 500,
   engine_failed: 502,
@@ -23,6 +28,8 @@ const STATUS_BY_CODE = {
   model_unavailable: 503,
   isolation_failed: 503,
   isolation_unproven: 503,
+  issuer_unavailable: 503,
+  state_unavailable: 503,
   overloaded: 503,
   shutting_down: 503,
   engine_timeout: 504,
@@ -33,6 +40,8 @@ export type ErrorCode = keyof typeof STATUS_BY_CODE;
 interface Details {
   /** The request field at fault. */
   readonly param?: string;
+  /** Which of the checks behind the code failed. It is always one of our own names. */
+  readonly rule?: string;
   /** The fault lies with one replica, so another may succeed. */
   readonly isRetryable?: boolean;
 }
@@ -42,12 +51,14 @@ export class GatewayError extends Error {
   override readonly name = "GatewayError";
   readonly code: ErrorCode;
   readonly param: string | undefined;
+  readonly rule: string | undefined;
   readonly isRetryable: boolean;
 
   constructor(code: ErrorCode, message: string, details: Details = {}) {
     super(message);
     this.code = code;
     this.param = details.param;
+    this.rule = details.rule;
     this.isRetryable = details.isRetryable ?? false;
   }
 
@@ -58,4 +69,8 @@ export class GatewayError extends Error {
 
 export function unsupported(param: string, reason: string): GatewayError {
   return new GatewayError("unsupported_parameter", `${param} ${reason}.`, { param });
+}
+
+export function hungUp(): GatewayError {
+  return new GatewayError("client_closed", "The client hung up.");
 }

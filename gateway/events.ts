@@ -36,8 +36,6 @@ export interface FinishEvent {
   /** The stop string that ended the reply, where the engine says. */
   readonly stopText?: string;
   readonly usage?: Usage;
-  /** The usage with the counters that padding keeps from the caller. For metrics alone. */
-  readonly withheldUsage?: Usage;
 }
 
 export interface Usage {

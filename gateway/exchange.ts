@@ -1,15 +1,19 @@
-import type { IncomingMessage, ServerResponse } from "node:http";
+import { randomUUID } from "node:crypto";
+import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from "node:http";
 import type { ClientApi, Renderer } from "./apis/api.ts";
+import type { Decision } from "./decision-log.ts";
 import type { Deployment } from "./deployment.ts";
+import { Dispatch } from "./dispatch.ts";
 import { GatewayError } from "./errors.ts";
-import { type EventStream, type GenerationEvent, sizeOf, type Usage } from "./events.ts";
-import type { Job } from "./fleet/replica.ts";
+import { type EventStream, type GenerationEvent, sizeOf } from "./events.ts";
+import { Tally } from "./fleet/tally.ts";
 import { readJsonBody } from "./http/body.ts";
 import { placementHeaders, sessionOf } from "./http/headers.ts";
 import { errorHeaders, ReplyWriter } from "./http/reply-writer.ts";
+import { withModelRole } from "./identity/caller.ts";
 import { asGatewayError } from "./log.ts";
-import { PaddedReply } from "./padding/padded-reply.ts";
 import { admit, place } from "./placement.ts";
+import { ReaderReply } from "./reader/reader-reply.ts";
 import { traceRecordOf } from "./trace/record.ts";
 
 /** One request for a generation, from its first byte to its last. */
@@ -18,71 +22,99 @@ export class Exchange {
   readonly #incoming: IncomingMessage;
   readonly #outgoing: ServerResponse;
   readonly #reply: ReplyWriter;
+  readonly #decision: Decision;
   #renderer: Renderer | undefined;
-  #padded: PaddedReply | undefined;
-  #modelName = "";
-  #usage: Usage | undefined;
+  #dispatch: Dispatch | undefined;
+  #ignoredFields: readonly string[] = [];
   /** Kept only while a trace is being recorded. */
   #replyText = "";
 
-  constructor(deployment: Deployment, incoming: IncomingMessage, outgoing: ServerResponse) {
+  constructor(
+    deployment: Deployment,
+    route: string,
+    incoming: IncomingMessage,
+    outgoing: ServerResponse,
+  ) {
     this.#deployment = deployment;
     this.#incoming = incoming;
     this.#outgoing = outgoing;
-    this.#reply = new ReplyWriter(outgoing, deployment.limits.slowReaderTimeoutMs);
+    this.#decision = { id: randomUUID(), route };
+    this.#reply = new ReplyWriter(outgoing, deployment.limits, () => this.#headers());
   }
 
   /** Always answers, and never rejects. */
   async run(api: ClientApi): Promise<void> {
-    const { metrics, log } = this.#deployment;
-    let outcome = "ok";
+    const { metrics, decisions, log } = this.#deployment;
+    const decision = this.#decision;
     try {
       await this.#serve(api);
     } catch (thrown) {
       const error = asGatewayError(thrown, log);
-      outcome = error.code;
+      decision.failure = error;
       if (this.#reply.hasStarted) this.#reply.end(this.#renderer?.errorFrame(error));
       else this.#reply.json(error.status, api.errorBody(error), errorHeaders(error));
     }
-    this.#padded?.end();
-    metrics.countRequest(this.#modelName, outcome, this.#usage);
+    this.#dispatch?.end();
+    decision.job = this.#dispatch?.job;
+    metrics.countRequest(decision);
+    decisions.request(decision);
   }
 
   async #serve(api: ClientApi): Promise<void> {
-    const { keyring, openRequests, limits, fleet } = this.#deployment;
+    const deployment = this.#deployment;
+    const { keyring, openRequests, limits, fleet, state, validation } = deployment;
+    const decision = this.#decision;
     const arrivedAtMs = Date.now();
-    const caller = keyring.authenticate(this.#incoming.headers);
     const signal = openRequests.track(this.#outgoing);
-    const parsed = api.parse(await readJsonBody(this.#incoming, limits), limits);
-    const model = fleet.model(parsed.request.model);
-    this.#modelName = parsed.request.model;
-    this.#renderer = parsed.renderer;
+    decision.caller = await keyring.authenticate(this.#incoming.headers);
 
-    const { request, ignoredFields } = admit(parsed.request, caller, model.engine);
-    const placed = place(request, caller, sessionOf(this.#incoming), this.#deployment);
-    const { padding } = caller.policy;
-    this.#padded = padding && new PaddedReply(model, padding, this.#deployment, signal);
-    const job = this.#padded ? await this.#padded.prepare(placed) : placed;
-    Object.assign(this.#reply.headers, placementHeaders(job, ignoredFields));
+    const { body, sizeBytes } = await readJsonBody(this.#incoming, limits);
+    const { request: asked, isStreamed, renderer } = api.parse(body, limits);
+    this.#renderer = renderer;
+    const model = fleet.modelFor(decision.caller, asked.model);
+    const caller = withModelRole(decision.caller, model.role);
+    const tally = new Tally(sizeBytes);
+    Object.assign(decision, { caller, tally, model: asked.model });
 
-    const generation = this.#padded ? this.#padded.generate(job) : model.generate(job, signal);
-    const { events, publicUse } = await generation;
-    this.#reply.headers["kvfence-public"] = publicUse;
-    if (parsed.isStreamed) await this.#sendStream(events, parsed.renderer);
-    else await this.#sendWhole(events, parsed.renderer);
-    this.#trace(placed, arrivedAtMs);
+    const { request, contract, ignoredFields } = admit(asked, caller, model.engine);
+    this.#ignoredFields = ignoredFields;
+    const job = place(
+      request,
+      caller,
+      sessionOf(this.#incoming),
+      await state.current(),
+      deployment,
+    );
+    const dispatch = new Dispatch(model, caller.policy.padding, deployment, { signal, tally });
+    this.#dispatch = dispatch;
+
+    const reader = contract && new ReaderReply(contract, validation, signal);
+    decision.discarded = reader?.discarded;
+    await reader?.checkSchema(job);
+    const events = reader
+      ? reader.events(job, (retry) => dispatch.generate(retry))
+      : await dispatch.generate(job);
+
+    if (isStreamed) await this.#sendStream(events, renderer);
+    else await this.#sendWhole(events, renderer);
+    if (deployment.trace && tally.usage) {
+      const finished = { job, arrivedAtMs, replyText: this.#replyText, usage: tally.usage };
+      deployment.trace.add(traceRecordOf(deployment.secret, finished));
+    }
+  }
+
+  #headers(): OutgoingHttpHeaders {
+    const job = this.#dispatch?.job;
+    const { id, tally } = this.#decision;
+    return {
+      "x-request-id": id,
+      ...(job && placementHeaders(job, tally?.publicUse, this.#ignoredFields)),
+    };
   }
 
   #note(event: GenerationEvent): void {
-    if (event.kind === "finish") this.#usage = event.withheldUsage ?? event.usage;
-    else if (this.#deployment.trace && event.kind !== "reasoning") this.#replyText += event.text;
-  }
-
-  #trace(job: Job, arrivedAtMs: number): void {
-    const { trace, secret } = this.#deployment;
-    const usage = this.#usage;
-    if (usage)
-      trace?.add(traceRecordOf(secret, { job, arrivedAtMs, replyText: this.#replyText, usage }));
+    const isTraced = this.#deployment.trace && (event.kind === "text" || event.kind === "toolCall");
+    if (isTraced) this.#replyText += event.text;
   }
 
   async #sendStream(events: EventStream, renderer: Renderer): Promise<void> {

@@ -1,15 +1,33 @@
+import { mkdirSync, openSync } from "node:fs";
+import { dirname } from "node:path";
 import { destination, type Logger, pino, stdTimeFunctions } from "pino";
+import { InputError, systemCodeOf } from "../proto/input-error.ts";
 import { GatewayError } from "./errors.ts";
 
 export type { Logger };
 
 const STANDARD_ERROR = 2;
+/** Lines are written in batches, and dropped past a bound, so that no disk or pipe can stall us. */
+const BUFFERING = { sync: false, minLength: 8192, periodicFlush: 50, maxLength: 16 * 1024 * 1024 };
 
-/** JSON lines on standard error. */
-export function createLogger(level: string): Logger {
+/** JSON lines, appended to `file`, or else on standard error. */
+export function createLogger(level: string, file?: string): Logger {
   const formatters = { level: (label: string) => ({ level: label }) };
   const options = { level, base: undefined, timestamp: stdTimeFunctions.isoTime, formatters };
-  return pino(options, destination(STANDARD_ERROR));
+  const dest = file === undefined ? STANDARD_ERROR : openForAppending(file);
+  const stream = destination({ dest, ...BUFFERING });
+  // A full disk costs lines, not requests.
+  stream.on("error", () => {});
+  return pino(options, stream);
+}
+
+function openForAppending(file: string): number {
+  try {
+    mkdirSync(dirname(file), { recursive: true });
+    return openSync(file, "a", 0o600);
+  } catch (error) {
+    throw new InputError(`${file} cannot be written (${systemCodeOf(error)})`);
+  }
 }
 
 /** Any error as one that a caller may see. A bug is logged by its stack: its message may quote text. */

@@ -1,5 +1,5 @@
 import { Counter, Gauge, Registry } from "prom-client";
-import type { Usage } from "./events.ts";
+import type { Decision } from "./decision-log.ts";
 import type { Fleet } from "./fleet/fleet.ts";
 import type { Replica } from "./fleet/replica.ts";
 
@@ -29,8 +29,9 @@ export class Metrics {
     return this.#registry.contentType;
   }
 
-  countRequest(model: string, outcome: string, usage: Usage | undefined): void {
-    this.#requests.inc({ model, outcome });
+  countRequest({ model = "", failure, tally }: Decision): void {
+    this.#requests.inc({ model, outcome: failure?.code ?? "ok" });
+    const usage = tally?.usage;
     if (usage === undefined) return;
     this.#tokens.inc({ model, kind: "prompt" }, usage.promptTokens);
     this.#tokens.inc({ model, kind: "cached" }, usage.cachedTokens ?? 0);

@@ -1,37 +1,49 @@
 import { placeInDomain } from "../kvcache/domain.ts";
 import type { Deployment } from "./deployment.ts";
 import type { Engine, Job } from "./fleet/replica.ts";
+import { type Caller, claimOf, isReader } from "./identity/caller.ts";
 import { sortExtraFields } from "./isolation/extra-fields.ts";
-import { type Caller, claimOf } from "./keyring.ts";
+import { bindReader, type Contract } from "./reader/contract.ts";
 import { type InferenceRequest, systemTextOf } from "./request.ts";
+import { epochOf, type Revocations } from "./state/revocations.ts";
 
 export interface Admitted {
   readonly request: Job["request"];
+  /** For a reader. */
+  readonly contract: Contract | undefined;
   readonly ignoredFields: readonly string[];
 }
 
-/** Cuts a request down to what its policy and engine allow, or refuses it. */
-export function admit(asked: InferenceRequest, { policy }: Caller, engine: Engine): Admitted {
+/** Cuts a request down to what its policy, its role and its engine allow, or refuses it. */
+export function admit(given: InferenceRequest, caller: Caller, engine: Engine): Admitted {
+  const { policy } = caller;
+  const bound = isReader(caller) ? bindReader(given, policy.reader) : undefined;
+  const asked = bound?.request ?? given;
   const { allowed, ignored } = sortExtraFields(asked.extraFields, engine.allowedFields);
   const limit = policy.maxOutputTokens;
   const maxOutputTokens = Math.min(asked.maxOutputTokens ?? limit, limit);
   const request = { ...asked, extraFields: allowed, maxOutputTokens };
   engine.checkSupport(request);
-  return { request, ignoredFields: ignored };
+  return { request, contract: bound?.contract, ignoredFields: ignored };
 }
 
-/** The only source of jobs, so that no API and no engine can go around a domain. */
+/**
+ * The only source of jobs, so that no API and no engine can go around a domain. Without the
+ * revocations, any domain may have been purged, so the job gets one of its own.
+ */
 export function place(
   request: Job["request"],
   caller: Caller,
   session: string | undefined,
+  revocations: Revocations | undefined,
   { secret, publicPrompts }: Deployment,
 ): Job {
-  const claim = claimOf(caller, { ...request.narrowing, session });
+  const asked = claimOf(caller, { ...request.narrowing, session });
+  const claim = { ...asked, epoch: revocations && epochOf(revocations, asked) };
   return {
     request,
     claim,
-    placement: placeInDomain(secret, claim),
+    placement: placeInDomain(secret, revocations ? claim : { ...claim, scope: "request" }),
     publicPrompt: publicPrompts.match(caller.identity.tenant, systemTextOf(request.input)),
   };
 }

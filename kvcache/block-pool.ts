@@ -1,6 +1,7 @@
 import type { BlockKey } from "./block-keys.ts";
 import { IdleQueue } from "./idle-queue.ts";
 import { type AccountCap, Ledger, type Reserve } from "./ledger.ts";
+import { type Origin, PurgeList } from "./purge.ts";
 
 /** The callers whose blocks may evict each other, and the caps that they live under. */
 export interface Party {
@@ -31,6 +32,7 @@ export interface Block<Payload> {
   readonly key: BlockKey;
   readonly payload: Payload;
   readonly holding: Holding<Payload>;
+  readonly origin: Origin | undefined;
   pins: number;
   idleSinceMs: number;
 }
@@ -50,6 +52,7 @@ export class BlockPool<Payload> {
   readonly #holdings = new Map<string, Holding<Payload>>();
   readonly #idle = new IdleQueue<Block<Payload>>();
   readonly #ledger: Ledger;
+  readonly #purges = new PurgeList();
   #pinnedBlocks = 0;
 
   constructor(options: PoolOptions<Payload>) {
@@ -73,19 +76,33 @@ export class BlockPool<Payload> {
     block.idleSinceMs = nowMs;
     this.#idle.add(block);
     block.holding.idle.add(block);
+    if (this.#purges.covers(block.origin)) this.#drop(block);
   }
 
   /** Adds a pinned block, unless the party has no room and nothing of its own to give up. */
-  add(key: BlockKey, party: Party, makePayload: () => Payload): Block<Payload> | undefined {
-    if (!this.#makeRoom(party)) return undefined;
+  add(
+    key: BlockKey,
+    party: Party,
+    makePayload: () => Payload,
+    origin?: Origin,
+  ): Block<Payload> | undefined {
+    if (this.#purges.covers(origin) || !this.#makeRoom(party)) return undefined;
     const payload = makePayload();
     const holding = this.#holdingOf(party);
-    const block = { key, payload, holding, pins: 1, idleSinceMs: 0 };
+    const block = { key, payload, holding, origin, pins: 1, idleSinceMs: 0 };
     holding.blockCount++;
     this.#ledger.charge(holding.accountPath, 1);
     this.#blocks.set(key, block);
     this.#pinnedBlocks++;
     return block;
+  }
+
+  /** Drops the purged blocks, pinned ones as they are released, and says how many there are. */
+  purge(tags: readonly string[], revision: number): number {
+    this.#purges.add(tags, revision);
+    const purged = [...this.#blocks.values()].filter(({ origin }) => this.#purges.covers(origin));
+    for (const block of purged) if (block.pins === 0) this.#drop(block);
+    return purged.length;
   }
 
   expire(nowMs: number): void {

@@ -10,10 +10,14 @@ export type Scope = "shared" | "tenant" | "user" | "session" | "request";
 
 /** What authentication established. */
 export interface Identity {
+  /** Who vouched for these names. Absent for an API key. */
+  readonly issuer?: string;
   readonly tenant: string;
   readonly user?: string;
   readonly session?: string;
   readonly role?: string;
+  /** The role of the model entry that was called. */
+  readonly modelRole?: string;
 }
 
 /** What the caller said about itself. It can only make a domain smaller. */
@@ -23,6 +27,12 @@ export interface Narrowing {
   readonly endUsers?: readonly string[];
 }
 
+/** Changes when a domain is purged, and never changes back. */
+export interface Epoch {
+  readonly generation: string;
+  readonly revision: number;
+}
+
 /** Everything that decides a request's domain. */
 export interface Claim {
   readonly scope: Scope;
@@ -30,6 +40,7 @@ export interface Claim {
   readonly narrowing: Narrowing;
   /** The padding settings, as text. Without them an unpadded key could time a padded one. */
   readonly padding?: string;
+  readonly epoch?: Epoch;
 }
 
 export interface Placement {
@@ -42,6 +53,7 @@ export function placeInDomain(secret: string, claim: Claim): Placement {
   const scope = effectiveScope(claim);
   const { session, salt } = claim.narrowing;
   const fields = scope === "request" ? [randomUUID()] : [...partyFields(claim), session, salt];
+  if (claim.epoch) fields.push(claim.epoch.generation, String(claim.epoch.revision));
   return { scope, domain: derive(secret, "domain", fields) as DomainId };
 }
 
@@ -71,7 +83,11 @@ function effectiveScope({ scope, identity, narrowing }: Claim): Scope {
 function partyFields(claim: Claim): Field[] {
   const { scope, identity } = claim;
   const endUsers = endUsersOf(claim);
+  const issuer = scope === "shared" ? undefined : identity.issuer;
+  const { modelRole } = identity;
   return [
+    // Only where they are present, so that an API key's domains stay the same across releases.
+    ...((issuer ?? modelRole) === undefined ? [] : ["vouched", issuer, modelRole]),
     scope,
     identity.role,
     claim.padding,

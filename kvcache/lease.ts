@@ -1,5 +1,6 @@
 import type { BlockKeys, Tokens } from "./block-keys.ts";
 import type { Block, BlockPool, Party } from "./block-pool.ts";
+import type { Origin } from "./purge.ts";
 
 /** A run of a chain's blocks that lie in one partition. */
 export interface Stretch {
@@ -8,6 +9,7 @@ export interface Stretch {
   readonly endBlock: number;
   /** Who pays for new blocks. Without a party the run is read-only. */
   readonly party?: Party;
+  readonly origin?: Origin;
 }
 
 /** Pins the cached blocks of one token sequence, from its start, until it is released. */
@@ -67,6 +69,6 @@ export class Lease<Payload> {
     const key = stretch.keys.next(this.#blocks.at(-1)?.key, blockTokens);
     const cached = this.#pool.pin(key);
     if (cached !== undefined || !stretch.party || !makePayload) return cached;
-    return this.#pool.add(key, stretch.party, () => makePayload(index));
+    return this.#pool.add(key, stretch.party, () => makePayload(index), stretch.origin);
   }
 }

@@ -3,6 +3,7 @@ import { BlockPool, type Party, type PoolOptions, type PoolStats } from "./block
 import type { DomainId } from "./domain.ts";
 import { Lease, type Stretch } from "./lease.ts";
 import type { Reserve } from "./ledger.ts";
+import type { Origin } from "./purge.ts";
 
 export interface CacheOptions<Payload> extends PoolOptions<Payload> {
   readonly model: string;
@@ -12,6 +13,7 @@ export interface CacheOptions<Payload> extends PoolOptions<Payload> {
 export interface Owner {
   readonly domain: DomainId;
   readonly party: Party;
+  readonly origin?: Origin;
 }
 
 /** Tokens that the operator registered, and the public partition that holds their blocks. */
@@ -55,7 +57,7 @@ export class PrefixCache<Payload> {
         }
         if (owner !== undefined) {
           const keys = new BlockKeys(this.#model, "private", owner.domain);
-          stretches.push({ keys, endBlock: UNBOUNDED, party: owner.party });
+          stretches.push({ keys, endBlock: UNBOUNDED, party: owner.party, origin: owner.origin });
         }
         return this.#lease(stretches, tokens, nowMs);
       },
@@ -71,6 +73,11 @@ export class PrefixCache<Payload> {
   /** Drops the blocks that have been idle too long. Lookups do the same first. */
   expire(nowMs: number): void {
     this.#pool.expire(nowMs);
+  }
+
+  /** Frees the blocks of domains that began before `revision` and have one of `tags`. */
+  purge(tags: readonly string[], revision: number): number {
+    return this.#pool.purge(tags, revision);
   }
 
   /** Replaces all reserves. Throws a RangeError if they cannot be kept. */

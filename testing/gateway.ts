@@ -1,4 +1,7 @@
 import { randomBytes } from "node:crypto";
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import OpenAI from "openai";
 import { pino } from "pino";
 import { onTestFinished } from "vitest";
@@ -44,12 +47,20 @@ export function configOf(changes = {}) {
 export async function openGateway(changes) {
   const logs = [];
   const log = pino({ level: "debug" }, { write: (line) => logs.push(JSON.parse(line)) });
-  const gateway = await startGateway(configOf(changes), log);
+  const state = mkdtempSync(join(tmpdir(), "kvfence-state-"));
+  const running = await startGateway(configOf({ state, ...changes }), log);
+  const close = () => running.close().then(() => rmSync(state, { recursive: true, force: true }));
+  const gateway = { ...running, close };
   await gateway.started.catch(async (error) => {
     await gateway.close();
     throw error;
   });
 
+  return { ...gateway, logs, ...callsTo(gateway) };
+}
+
+/** Ways to call the gateway at `url` and `adminUrl`. */
+export function callsTo(gateway) {
   function post(name, body, { path = "/v1/chat/completions", headers, signal } = {}) {
     const isRaw = typeof body === "string" || body instanceof Uint8Array;
     return fetch(gateway.url + path, {
@@ -92,7 +103,14 @@ export async function openGateway(changes) {
   const client = (name) =>
     new OpenAI({ baseURL: `${gateway.url}/v1`, apiKey: keyOf(name), maxRetries: 0 });
   const statusOf = async (path) => (await fetch(gateway.url + path)).status;
-  return { ...gateway, logs, post, chat, metric, client, statusOf };
+
+  async function admin(action, body) {
+    const headers = { authorization: `Bearer ${ADMIN_KEY}` };
+    const options = { method: "POST", headers, body: JSON.stringify(body) };
+    const response = await fetch(`${gateway.adminUrl}/admin/${action}`, options);
+    return { status: response.status, body: await response.json() };
+  }
+  return { post, chat, metric, client, statusOf, admin };
 }
 
 /** The same, closed when the test ends. */

@@ -52,6 +52,7 @@ export function grpcHandlers(options: HandlerOptions): WorkerHandlers {
     CountTokens: unary((request) => worker.countTokens(request)),
     GetStats: unary(() => worker.stats()),
     RegisterPublicPrompt: unary((request, signal) => worker.registerPublicPrompt(request, signal)),
+    Purge: unary((request) => worker.purge(request)),
     SetReserves: unary((request) => {
       worker.setReserves(request);
       return {};

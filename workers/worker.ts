@@ -5,6 +5,8 @@ import type { Finish } from "../proto/generated/kvfence/v1/Finish.ts";
 import type { GenerateRequest__Output as GenerateRequest } from "../proto/generated/kvfence/v1/GenerateRequest.ts";
 import type { ModelFacts__Output as ModelFacts } from "../proto/generated/kvfence/v1/ModelFacts.ts";
 import type { PublicPrompt__Output as PublicPrompt } from "../proto/generated/kvfence/v1/PublicPrompt.ts";
+import type { Purged } from "../proto/generated/kvfence/v1/Purged.ts";
+import type { PurgeRequest__Output as PurgeRequest } from "../proto/generated/kvfence/v1/PurgeRequest.ts";
 import type { Registration } from "../proto/generated/kvfence/v1/Registration.ts";
 import type { Reserves__Output as Reserves } from "../proto/generated/kvfence/v1/Reserves.ts";
 import type { Stats } from "../proto/generated/kvfence/v1/Stats.ts";
@@ -92,6 +94,10 @@ export class Worker {
     }
   }
 
+  purge({ tags, revision }: PurgeRequest): Purged {
+    return { blocks: this.#store.cache.purge(tags, revision) };
+  }
+
   stats(): Stats {
     const { freeBlocks, idleBlocks, pinnedBlocks, parties } = this.#store.cache.stats();
     const publicBlocks = this.#publicPrompts.pinnedBlocks;
@@ -132,5 +138,9 @@ function ownerOf({ owner }: GenerateRequest): Owner | undefined {
     capBlocks: Math.floor(capTokens / BLOCK_TOKENS),
   }));
   // The call carried the gateway's token, so this id came from its authentication.
-  return { domain: owner.domain as DomainId, party: { id: owner.party, accounts } };
+  return {
+    domain: owner.domain as DomainId,
+    party: { id: owner.party, accounts },
+    origin: { tags: owner.purgeTags, revision: owner.revision },
+  };
 }

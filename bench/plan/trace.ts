@@ -1,3 +1,4 @@
+import { DEFAULT_SHARE } from "../../proto/config/models.ts";
 import { InputError } from "../../proto/input-error.ts";
 import { BLOCK_TOKENS } from "../../proto/worker-settings.ts";
 import { DESIGNS, type Design, designsNamed } from "../design.ts";
@@ -29,8 +30,6 @@ export interface TraceOptions extends TraceChoice {
 const UNLIMITED = Number.MAX_SAFE_INTEGER;
 const CURVE_FRACTIONS = [0.25, 0.5];
 const SWEEP_POINTS = 5;
-/** The gateway's default for one among several. */
-const DEFAULT_SHARE = 0.5;
 
 /** Replays a trace through the real cache and routing code, streaming it from disk. */
 export async function traceDemand(options: TraceOptions): Promise<Demand> {

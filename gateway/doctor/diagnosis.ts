@@ -1,4 +1,4 @@
-import type { Caller } from "../keyring.ts";
+import type { Caller } from "../identity/caller.ts";
 
 export interface Verdict {
   readonly holds: boolean;

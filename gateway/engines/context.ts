@@ -1,7 +1,7 @@
 import type { ReplicaAddress } from "../../proto/config/fields.ts";
 import { poolOf } from "../fleet/pools.ts";
+import type { Caller } from "../identity/caller.ts";
 import type { PublicPrompt } from "../isolation/public-prompts.ts";
-import type { Caller } from "../keyring.ts";
 import type { Logger } from "../log.ts";
 
 /** What an engine's adapter knows of the deployment. */

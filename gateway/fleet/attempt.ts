@@ -2,7 +2,16 @@ import type { Limits } from "../../proto/config/limits.ts";
 import { timedOut } from "../deadline.ts";
 import { GatewayError } from "../errors.ts";
 import type { EventStream, GenerationEvent } from "../events.ts";
-import type { Generation, Job, Replica } from "./replica.ts";
+import type { Job, Replica } from "./replica.ts";
+import type { Tally } from "./tally.ts";
+
+/** What goes with a job through all of its attempts. */
+export interface Effort {
+  readonly signal: AbortSignal;
+  readonly tally: Tally;
+  /** Keeps a seat taken after the engine is done. */
+  readonly seatHold?: Promise<void>;
+}
 
 /** A replica, and how many of this gateway's requests it is working on. */
 export interface Seat {
@@ -20,12 +29,12 @@ export async function attempt(
   seat: Seat,
   job: Job,
   limits: Limits,
-  signal: AbortSignal,
-  seatHold?: Promise<void>,
-): Promise<Generation> {
+  { signal, tally, seatHold }: Effort,
+): Promise<EventStream> {
   signal.throwIfAborted();
   const engineWork = new AbortController();
   const { publicUse, events } = seat.replica.generate(job, engineWork.signal);
+  tally.beginAttempt(publicUse);
 
   let timer: NodeJS.Timeout | undefined;
   let isOver = false;
@@ -52,9 +61,11 @@ export async function attempt(
       const { value, done } = await events.next();
       engineWork.signal.throwIfAborted();
       if (done) throw new GatewayError("engine_failed", "The model's reply was cut short.");
+      tally.note(value);
       if (value.kind === "finish") release();
       return value;
     } catch (error) {
+      if (!engineWork.signal.aborted) tally.noteEngineFailure();
       stop(error);
       throw engineWork.signal.reason ?? error;
     } finally {
@@ -74,5 +85,5 @@ export async function attempt(
       stop(undefined);
     }
   }
-  return { publicUse, events: relay(await next(limits.firstTokenTimeoutMs)) };
+  return relay(await next(limits.firstTokenTimeoutMs));
 }

@@ -3,12 +3,13 @@ import { derive } from "../../kvcache/derive.ts";
 import type { Limits } from "../../proto/config/limits.ts";
 import type { EngineContext } from "../engines/context.ts";
 import { GatewayError } from "../errors.ts";
+import type { EventStream } from "../events.ts";
 import { Calibration } from "../padding/calibration.ts";
 import { promptLengthOf } from "../padding/prompt-length.ts";
 import { textOf } from "../request.ts";
-import { attempt, type Seat } from "./attempt.ts";
+import { attempt, type Effort, type Seat } from "./attempt.ts";
 import { poolOf } from "./pools.ts";
-import type { Engine, Generation, Job } from "./replica.ts";
+import type { Engine, Job } from "./replica.ts";
 import { RetryBudget } from "./retry-budget.ts";
 
 const MAX_ATTEMPTS = 3;
@@ -18,15 +19,17 @@ const CONVERSATION_KEY_CHARACTERS = 1024;
 /** One entry of `models`: routes each job to a replica that may take it. */
 export class Model {
   readonly engine: Engine;
+  readonly role: string | undefined;
   readonly calibration: Calibration;
   readonly #seats: readonly Seat[];
   readonly #secret: string;
   readonly #limits: Limits;
   readonly #retries = new RetryBudget();
 
-  constructor(engine: Engine, context: EngineContext, limits: Limits) {
+  constructor(engine: Engine, role: string | undefined, context: EngineContext, limits: Limits) {
     this.calibration = new Calibration(engine.replicas, context);
     this.engine = engine;
+    this.role = role;
     this.#seats = engine.replicas.map((replica) => ({
       name: replica.name,
       replica,
@@ -69,13 +72,13 @@ export class Model {
   }
 
   /** Resolves at the first event. Until then the client has nothing, so a retry is safe. */
-  async generate(job: Job, signal: AbortSignal, seatHold?: Promise<void>): Promise<Generation> {
+  async generate(job: Job, effort: Effort): Promise<EventStream> {
     this.#retries.countRequest();
     let seats = this.#seatsOf(job.claim.identity.tenant);
     for (let attempts = 1; ; attempts++) {
       const seat = this.#pick(seats, job);
       try {
-        return await attempt(seat, job, this.#limits, signal, seatHold);
+        return await attempt(seat, job, this.#limits, effort);
       } catch (error) {
         seats = seats.filter((other) => other !== seat && !this.#refusalOf(other, job));
         const isWorthRetrying =

@@ -26,6 +26,13 @@ export interface Generation {
   readonly events: EventStream;
 }
 
+/** A purge that has been stored, and so has already made its domains unreachable. */
+export interface Purge {
+  readonly tenant: string;
+  readonly tags: readonly string[];
+  readonly revision: number;
+}
+
 /** One model server, behind its engine's adapter. */
 export interface Replica {
   /** The same on every gateway. Never shown to callers. */
@@ -48,6 +55,8 @@ export interface Replica {
   diagnose(signal: AbortSignal): Promise<Diagnosis>;
   /** Only our own workers have these. */
   stats?(): Promise<Stats | undefined>;
+  /** Resolves with the number of blocks freed. */
+  purge?(purge: Purge): Promise<number | undefined>;
   close(): Promise<void>;
 }
 

@@ -4,7 +4,7 @@ import { brotliDecompress, gunzip, inflate, inflateRaw } from "node:zlib";
 import type { Limits } from "../../proto/config/limits.ts";
 import { systemCodeOf } from "../../proto/input-error.ts";
 import { isJsonObject } from "../apis/fields.ts";
-import { GatewayError } from "../errors.ts";
+import { GatewayError, hungUp } from "../errors.ts";
 import type { JsonObject } from "../request.ts";
 import { checkJsonBounds } from "./json-bounds.ts";
 
@@ -31,8 +31,14 @@ const DECOMPRESSORS = new Map<string, Decompress>([
 /** Drops a byte-order mark, and refuses what is not UTF-8. */
 const utf8 = new TextDecoder("utf-8", { fatal: true });
 
+export interface JsonBody {
+  readonly body: JsonObject;
+  /** After decompression. */
+  readonly sizeBytes: number;
+}
+
 /** Reads a JSON object within the limits on size, before and after decompression, and on time. */
-export async function readJsonBody(request: IncomingMessage, limits: Limits): Promise<JsonObject> {
+export async function readJsonBody(request: IncomingMessage, limits: Limits): Promise<JsonBody> {
   const encoding = request.headers["content-encoding"]?.trim().toLowerCase() || "identity";
   const decompress = DECOMPRESSORS.get(encoding);
   if (decompress === undefined) {
@@ -54,11 +60,12 @@ export async function readJsonBody(request: IncomingMessage, limits: Limits): Pr
   if (!isJsonObject(body))
     throw new GatewayError("invalid_json", "The body must be a JSON object.");
   checkJsonBounds(body, limits);
-  return body;
+  return { body, sizeBytes: bytes.length };
 }
 
 function readBytes(request: IncomingMessage, limits: Limits): Promise<Buffer> {
   if (Number(request.headers["content-length"]) > limits.maxBodyBytes) throw tooLarge(limits);
+  if (request.destroyed) throw hungUp();
   return new Promise((resolve, reject) => {
     const chunks: Buffer[] = [];
     let sizeBytes = 0;
@@ -83,7 +90,7 @@ function readBytes(request: IncomingMessage, limits: Limits): Promise<Buffer> {
     }, limits.bodyTimeoutMs);
 
     request.on("data", collect);
-    request.once("error", () => fail(new GatewayError("client_closed", "The client hung up.")));
+    request.once("error", () => fail(hungUp()));
     request.once("end", () => {
       clearTimeout(timer);
       resolve(Buffer.concat(chunks));

@@ -1,6 +1,6 @@
 import type { ServerResponse } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
-import { GatewayError } from "../errors.ts";
+import { GatewayError, hungUp } from "../errors.ts";
 
 const POLL_MS = 20;
 /** Time for the error events of abandoned replies to leave. */
@@ -22,9 +22,7 @@ export class OpenRequests {
     this.#controllers.add(controller);
     response.once("close", () => {
       this.#controllers.delete(controller);
-      if (!response.writableEnded) {
-        controller.abort(new GatewayError("client_closed", "The client hung up."));
-      }
+      if (!response.writableEnded) controller.abort(hungUp());
     });
     return controller.signal;
   }

@@ -1,4 +1,5 @@
 import type { OutgoingHttpHeaders, ServerResponse } from "node:http";
+import type { Limits } from "../../proto/config/limits.ts";
 import type { GatewayError } from "../errors.ts";
 
 const STREAM_HEADERS = {
@@ -9,14 +10,15 @@ const STREAM_HEADERS = {
 
 /** Writes one reply straight to its socket, so that each event leaves at once and errors show. */
 export class ReplyWriter {
-  /** Sent with whatever reply comes, errors included. */
-  readonly headers: OutgoingHttpHeaders = {};
+  readonly #headers: () => OutgoingHttpHeaders;
   readonly #response: ServerResponse;
   readonly #slowReaderTimeoutMs: number;
 
-  constructor(response: ServerResponse, slowReaderTimeoutMs: number) {
+  /** `headers` is asked when the reply starts, whether as an answer or an error. */
+  constructor(response: ServerResponse, limits: Limits, headers: () => OutgoingHttpHeaders) {
+    this.#headers = headers;
     this.#response = response;
-    this.#slowReaderTimeoutMs = slowReaderTimeoutMs;
+    this.#slowReaderTimeoutMs = limits.slowReaderTimeoutMs;
   }
 
   get hasStarted(): boolean {
@@ -26,7 +28,7 @@ export class ReplyWriter {
   json(status: number, body: object, headers: OutgoingHttpHeaders = {}): void {
     const text = JSON.stringify(body);
     this.#response.writeHead(status, {
-      ...this.headers,
+      ...this.#headers(),
       ...headers,
       "content-type": "application/json",
       "content-length": Buffer.byteLength(text),
@@ -38,7 +40,7 @@ export class ReplyWriter {
   /** Resolves when the client can take more, or has gone. */
   async stream(frames: string): Promise<void> {
     const response = this.#response;
-    if (!response.headersSent) response.writeHead(200, { ...this.headers, ...STREAM_HEADERS });
+    if (!response.headersSent) response.writeHead(200, { ...this.#headers(), ...STREAM_HEADERS });
     if (!response.write(frames)) await this.#awaitReader("drain");
   }
 

@@ -1,12 +1,9 @@
 import { derive, type Field } from "../../kvcache/derive.ts";
 import { type Claim, endUsersOf, isPerUser, partyIdOf } from "../../kvcache/domain.ts";
-import type { Budget } from "../../proto/config/models.ts";
+import { type Budget, DEFAULT_SHARE } from "../../proto/config/models.ts";
 import type { Account } from "../../proto/generated/kvfence/v1/Account.ts";
 import type { Reserve } from "../../proto/generated/kvfence/v1/Reserve.ts";
-import { type Caller, claimOf } from "../keyring.ts";
-
-/** By default, one among several may fill this much of the unreserved room in the level above. */
-const DEFAULT_SHARE = 0.5;
+import { type Caller, claimOf } from "../identity/caller.ts";
 
 /** An account that the config's keys can reach. */
 interface Node {
@@ -21,9 +18,12 @@ export class Budgets {
   readonly reserves: Reserve[] = [];
   readonly #secret: string;
   readonly #root = newNode();
+  /** Tokens can name users that the config does not. */
+  readonly #hasUnlistedCallers: boolean;
 
   constructor(secret: string, budgets: readonly Budget[], callers: readonly Caller[]) {
     this.#secret = secret;
+    this.#hasUnlistedCallers = callers.some(({ identity }) => identity.issuer !== undefined);
     for (const claim of callers.map((caller) => claimOf(caller))) {
       if (claim.scope === "request") continue;
       let node = this.#root;
@@ -48,7 +48,9 @@ export class Budgets {
     return path.map((id) => {
       const node = parent?.children.get(id);
       // End users are not in the config, so there may always be several.
-      const share = node !== undefined && parent?.children.size === 1 ? 1 : DEFAULT_SHARE;
+      const isAlone = node !== undefined && parent?.children.size === 1;
+      const share =
+        isAlone && !(this.#hasUnlistedCallers && parent !== this.#root) ? 1 : DEFAULT_SHARE;
       const unreservedTokens = Math.max(0, capTokens - (parent?.reservedBelowTokens ?? 0));
       capTokens =
         node?.budget?.capTokens ?? reservedBy(node) + Math.floor(share * unreservedTokens);
@@ -63,7 +65,8 @@ export class Budgets {
     const tenant = scope === "shared" ? undefined : identity.tenant;
     const user = isPerUser(scope) ? identity.user : undefined;
     const keyParty = partyIdOf(this.#secret, { ...claim, narrowing: {} });
-    return [this.#idOf([tenant]), this.#idOf([tenant, user]), keyParty];
+    const issuer = scope === "shared" || identity.issuer === undefined ? [] : [identity.issuer];
+    return [this.#idOf([tenant]), this.#idOf([tenant, user, ...issuer]), keyParty];
   }
 
   #add(budget: Budget): void {

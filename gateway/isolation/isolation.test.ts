@@ -28,7 +28,7 @@ describe("domains and the public partition", () => {
       ),
       keys: [
         user("alice"),
-        user("alice-reader", { user: "alice", role: "reader" }),
+        user("alice-critic", { user: "alice", role: "critic" }),
         user("bob"),
         user("nobody", { user: undefined }),
         user("zoe", { tenant: "globex" }),
@@ -65,7 +65,7 @@ describe("domains and the public partition", () => {
     ["tenant-1", "tenant-2", true],
     ["tenant-1", "tenant-outsider", false],
     ["tenant-1", "alice", false],
-    ["alice", "alice-reader", false],
+    ["alice", "alice-critic", false],
     ["alice", "zoe", false],
   ])("after %s, %s hits: %s", async (owner, other, hits) => {
     const messages = say(freshText(200));
@@ -228,11 +228,11 @@ describe("budgets", () => {
     expectFullHit(await repeatOf(gateway, "carol"));
   });
 
-  test("a planner's flood leaves room for the same user's reader", async () => {
-    const keys = ["planner", "reader"].map((role) => user(role, { user: "alice", role }));
+  test("a planner's flood leaves room for the same user in another role", async () => {
+    const keys = ["planner", "critic"].map((role) => user(role, { user: "alice", role }));
     const gateway = await withCache({}, keys);
     await flood(gateway, "planner", sessions);
-    expectFullHit(await repeatOf(gateway, "reader"));
+    expectFullHit(await repeatOf(gateway, "critic"));
   });
 
   test("idle private blocks expire, and public ones do not", async () => {

@@ -6,7 +6,7 @@ import { GatewayError } from "../errors.ts";
 import { poolOf } from "../fleet/pools.ts";
 import type { Job, Replica } from "../fleet/replica.ts";
 import { Routine } from "../fleet/routine.ts";
-import { type Caller, claimOf } from "../keyring.ts";
+import { type Caller, claimOf } from "../identity/caller.ts";
 import { asGatewayError } from "../log.ts";
 import type { ChatInput, TextInput } from "../request.ts";
 import { type ColdPoint, coldMsAt } from "./cold-curve.ts";

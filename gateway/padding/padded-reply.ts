@@ -2,8 +2,9 @@ import { AUTO_SLACK_MS, type Padding } from "../../proto/config/padding.ts";
 import type { Deployment } from "../deployment.ts";
 import { GatewayError, unsupported } from "../errors.ts";
 import type { EventStream, GenerationEvent } from "../events.ts";
+import type { Effort } from "../fleet/attempt.ts";
 import type { Model } from "../fleet/model.ts";
-import type { Generation, Job } from "../fleet/replica.ts";
+import type { Job } from "../fleet/replica.ts";
 import { withoutReuse } from "../placement.ts";
 import { hasImages } from "../request.ts";
 import { sleepUntil } from "./precise-sleep.ts";
@@ -19,16 +20,16 @@ export class PaddedReply {
   readonly #model: Model;
   readonly #padding: Padding;
   readonly #deployment: Deployment;
-  readonly #signal: AbortSignal;
+  readonly #effort: Effort;
   #deadlineMs = 0;
   #freeSeat = (): void => {};
 
   /** The deadline counts from now. */
-  constructor(model: Model, padding: Padding, deployment: Deployment, signal: AbortSignal) {
+  constructor(model: Model, padding: Padding, deployment: Deployment, effort: Effort) {
     this.#model = model;
     this.#padding = padding;
     this.#deployment = deployment;
-    this.#signal = signal;
+    this.#effort = effort;
   }
 
   /** Sets the deadline, and returns the job to run: without reuse, if a miss could not meet it. */
@@ -41,7 +42,7 @@ export class PaddedReply {
       );
     }
     // With no replica to count it, the request is about to be refused, at the shortest deadline.
-    const promptLength = await this.#model.promptLength(job, this.#signal);
+    const promptLength = await this.#model.promptLength(job, this.#effort.signal);
     const coldMs = this.#model.calibration.coldMs(job.claim.identity.tenant, promptLength ?? 0);
     this.#deadlineMs = Math.max(1, deadlineMsOf(this.#padding, promptLength ?? 0, coldMs));
 
@@ -58,7 +59,7 @@ export class PaddedReply {
     return withoutReuse(job, secret);
   }
 
-  async generate(job: Job): Promise<Generation> {
+  async generate(job: Job): Promise<EventStream> {
     const schedule = new ReleaseSchedule(
       this.#startMs,
       this.#deadlineMs,
@@ -67,7 +68,7 @@ export class PaddedReply {
     const seatHold = new Promise<void>((resolve) => {
       this.#freeSeat = resolve;
     });
-    const generation = this.#model.generate(job, this.#signal, seatHold);
+    const generation = this.#model.generate(job, { ...this.#effort, seatHold });
     const recording = new Recording(generation, this.#deployment.limits.maxReplyBytes);
     const report = (outcome: "on_time" | "overrun" | "missed_beat"): void => {
       this.#deployment.metrics.countPadding(job.request.model, outcome);
@@ -82,7 +83,7 @@ export class PaddedReply {
       const dueMs = schedule.dueAt(arrival.atMs);
       if ("event" in arrival) onScheduled?.();
       const outcome = "event" in arrival ? { event: withoutCounters(arrival.event) } : arrival;
-      await sleepUntil(dueMs, this.#signal);
+      await sleepUntil(dueMs, this.#effort.signal);
       if ("error" in outcome) throw outcome.error;
       return outcome.event;
     };
@@ -101,7 +102,7 @@ export class PaddedReply {
       }
     }
     const first = await release(() => report(schedule.hasOverrun ? "overrun" : "on_time"));
-    return { publicUse: recording.publicUse, events: events(first) };
+    return events(first);
   }
 
   /**
@@ -126,9 +127,5 @@ function deadlineMsOf(padding: Padding, promptLength: number, coldMs: number | u
 
 function withoutCounters(event: GenerationEvent): GenerationEvent {
   if (event.kind !== "finish" || event.usage === undefined) return event;
-  return {
-    ...event,
-    usage: { ...event.usage, cachedTokens: undefined },
-    withheldUsage: event.usage,
-  };
+  return { ...event, usage: { ...event.usage, cachedTokens: undefined } };
 }

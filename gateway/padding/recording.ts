@@ -1,6 +1,5 @@
 import { GatewayError } from "../errors.ts";
-import { type GenerationEvent, sizeOf } from "../events.ts";
-import type { Generation, PublicUse } from "../fleet/replica.ts";
+import { type EventStream, type GenerationEvent, sizeOf } from "../events.ts";
 
 /** An event or the failure that ends a reply, with the time that it came from the engine. */
 export type Arrival =
@@ -9,15 +8,13 @@ export type Arrival =
 
 /** Reads a generation as fast as the engine writes it, and holds it up to a bound. */
 export class Recording {
-  /** Known once the first arrival is. */
-  publicUse: PublicUse = "none";
   readonly #maxBytes: number;
   readonly #held: Arrival[] = [];
   #totalBytes = 0;
   #isStopped = false;
   #onArrival = (): void => {};
 
-  constructor(generation: Promise<Generation>, maxBytes: number) {
+  constructor(generation: Promise<EventStream>, maxBytes: number) {
     this.#maxBytes = maxBytes;
     this.#record(generation).catch((error) => this.#add({ atMs: performance.now(), error }));
   }
@@ -38,10 +35,8 @@ export class Recording {
     this.#isStopped = true;
   }
 
-  async #record(generation: Promise<Generation>): Promise<void> {
-    const { publicUse, events } = await generation;
-    this.publicUse = publicUse;
-    for await (const event of events) {
+  async #record(generation: Promise<EventStream>): Promise<void> {
+    for await (const event of await generation) {
       if (this.#isStopped) return;
       this.#totalBytes += sizeOf(event);
       // The bound is on the total, since more is held at once for a hit than for a miss. Pausing the

@@ -1,7 +1,7 @@
 import type { Claim } from "../../kvcache/domain.ts";
 import { GatewayError } from "../errors.ts";
+import { type Caller, claimOf } from "../identity/caller.ts";
 import type { PublicPrompt } from "../isolation/public-prompts.ts";
-import { type Caller, claimOf } from "../keyring.ts";
 import { type ChatInput, hasImages, type TextInput } from "../request.ts";
 import { type CanaryReport, passes } from "./canary.ts";
 import { casesOf } from "./shapes.ts";
@@ -80,7 +80,8 @@ function refusal(input: ChatInput): GatewayError {
  */
 export function needsNoIsolation(claim: Claim, callers: readonly Caller[]): boolean {
   const isPlainlyShared = ({ scope, identity, narrowing }: Claim): boolean =>
-    scope === "shared" && (identity.role ?? narrowing.session ?? narrowing.salt) === undefined;
+    scope === "shared" &&
+    (identity.role ?? identity.modelRole ?? narrowing.session ?? narrowing.salt) === undefined;
   if (!isPlainlyShared(claim)) return false;
   if (claim.padding === undefined) return true;
   const others = callers.map((caller) => claimOf(caller)).filter(isPlainlyShared);

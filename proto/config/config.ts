@@ -5,15 +5,11 @@ import { messageOf } from "../input-error.ts";
 import { readTextFile } from "../text-file.ts";
 import { isHubName, TINY_SOURCE } from "../worker-settings.ts";
 import { crossCheck } from "./cross-checks.ts";
+import { type Issuer, isUrl } from "./issuers.ts";
 import { type KeyPath, type Mistake, mistakesOf } from "./mistake.ts";
 import type { ModelEntry } from "./models.ts";
-import {
-  type ConfigFile,
-  configSchema,
-  DEFAULT_POLICY,
-  type PublicPromptEntry,
-  policySchema,
-} from "./schema.ts";
+import { DEFAULT_POLICY, policySchema } from "./policies.ts";
+import { type ConfigFile, configSchema, type PublicPromptEntry } from "./schema.ts";
 
 export interface PublicPromptConfig extends Pick<PublicPromptEntry, "tools" | "tenants"> {
   readonly name: string;
@@ -41,6 +37,10 @@ export function checkConfig(input: unknown, folder: string): Checked {
   const config: Config = {
     ...file,
     state: paths.absolute(file.state),
+    decisionLog: file.decisionLog && paths.absolute(file.decisionLog),
+    issuers: Object.fromEntries(
+      Object.entries(file.issuers).map(([name, issuer]) => [name, paths.issuer(name, issuer)]),
+    ),
     trace: file.trace && { ...file.trace, file: paths.absolute(file.trace.file) },
     policies: { [DEFAULT_POLICY]: policySchema.parse({}), ...file.policies },
     models: Object.fromEntries(models),
@@ -70,6 +70,12 @@ class PathResolver {
     if (model.caFile === undefined) return model;
     this.#read(model.caFile, ["models", name, "caFile"]);
     return { ...model, caFile: this.absolute(model.caFile) };
+  }
+
+  issuer(name: string, issuer: Issuer): Issuer {
+    if (isUrl(issuer.jwks)) return issuer;
+    this.#read(issuer.jwks, ["issuers", name, "jwks"]);
+    return { ...issuer, jwks: this.absolute(issuer.jwks) };
   }
 
   prompt(name: string, { text, file, tools, tenants }: PublicPromptEntry): PublicPromptConfig {

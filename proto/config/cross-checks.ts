@@ -1,7 +1,8 @@
 import { sha256Hex } from "../bearer-token.ts";
 import { BLOCK_TOKENS } from "../worker-settings.ts";
 import type { ReplicaAddress } from "./fields.ts";
-import type { Mistake } from "./mistake.ts";
+import { tenantsOf } from "./issuers.ts";
+import type { KeyPath, Mistake } from "./mistake.ts";
 import {
   type Budget,
   type EmbeddedModel,
@@ -9,7 +10,8 @@ import {
   type ModelEntry,
   type WorkerModel,
 } from "./models.ts";
-import { type ConfigFile, DEFAULT_POLICY, type KeyEntry } from "./schema.ts";
+import { DEFAULT_POLICY } from "./policies.ts";
+import type { ConfigFile, KeyEntry } from "./schema.ts";
 
 export function keyHashOf({ key, sha256 }: KeyEntry): string {
   return sha256 ?? sha256Hex(key ?? "");
@@ -18,6 +20,8 @@ export function keyHashOf({ key, sha256 }: KeyEntry): string {
 /** Mistakes that lie between two parts of a config, each of which is well formed. */
 export function* crossCheck(config: ConfigFile): Generator<Mistake> {
   yield* checkKeys(config);
+  yield* checkIssuers(config);
+  yield* checkPolicies(config);
   for (const [name, model] of Object.entries(config.models)) {
     for (const { path, message } of isHttpModel(model) ? [] : checkBudgets(model, config)) {
       yield { path: ["models", name, "budgets", ...path], message };
@@ -28,24 +32,57 @@ export function* crossCheck(config: ConfigFile): Generator<Mistake> {
   }
 }
 
-function* checkKeys({ keys, policies, admin }: ConfigFile): Generator<Mistake> {
+function* checkKeys(config: ConfigFile): Generator<Mistake> {
+  const { keys, admin } = config;
   const holders = new Map(admin ? [[sha256Hex(admin.key), "admin.key"]] : []);
   for (const [index, entry] of keys.entries()) {
-    if (entry.policy !== DEFAULT_POLICY && !Object.hasOwn(policies, entry.policy)) {
-      yield { path: ["keys", index, "policy"], message: "no policy has this name" };
-    }
+    yield* checkPolicyName(entry.policy, ["keys", index, "policy"], config);
     const holder = holders.get(keyHashOf(entry));
     if (holder !== undefined) yield { path: ["keys", index], message: `the same key as ${holder}` };
     holders.set(keyHashOf(entry), `keys[${index}]`);
   }
 }
 
-function* checkPools(model: ModelEntry, { keys, models }: ConfigFile): Generator<Mistake> {
+function* checkPolicyName(name: string, path: KeyPath, config: ConfigFile): Generator<Mistake> {
+  if (name !== DEFAULT_POLICY && !Object.hasOwn(config.policies, name)) {
+    yield { path, message: "no policy has this name" };
+  }
+}
+
+function* checkIssuers(config: ConfigFile): Generator<Mistake> {
+  const seen = new Set<string>();
+  for (const [name, entry] of Object.entries(config.issuers)) {
+    const path = ["issuers", name];
+    if (seen.has(entry.issuer)) yield { path, message: "another entry has the same issuer" };
+    seen.add(entry.issuer);
+    yield* checkPolicyName(entry.policy, [...path, "policy"], config);
+    for (const table of ["users", "services"] as const) {
+      for (const [subject, policy] of Object.entries(entry[table])) {
+        yield* checkPolicyName(policy, [...path, table, subject], config);
+      }
+    }
+  }
+}
+
+function* checkPolicies({ policies, models }: ConfigFile): Generator<Mistake> {
+  for (const [name, policy] of Object.entries(policies)) {
+    for (const [index, model] of (policy.models ?? []).entries()) {
+      if (Object.hasOwn(models, model)) continue;
+      yield { path: ["policies", name, "models", index], message: "no model has this name" };
+    }
+  }
+}
+
+export function isTokenTenant(tenant: string, { issuers }: Pick<ConfigFile, "issuers">): boolean {
+  return Object.values(issuers).some((issuer) => tenantsOf(issuer)?.includes(tenant) ?? true);
+}
+
+function* checkPools(model: ModelEntry, { keys, models, issuers }: ConfigFile): Generator<Mistake> {
   const addressesOf = (entry: ModelEntry): ReplicaAddress[] => ("urls" in entry ? entry.urls : []);
   const everyAddress = Object.values(models).flatMap(addressesOf);
   for (const [index, { url, pool }] of addressesOf(model).entries()) {
     if (pool === undefined) continue;
-    if (!keys.some(({ tenant }) => tenant === pool)) {
+    if (!keys.some(({ tenant }) => tenant === pool) && !isTokenTenant(pool, { issuers })) {
       yield {
         path: [index, "pool"],
         message: "a pool names its tenant, and no key has this tenant",
@@ -59,13 +96,14 @@ function* checkPools(model: ModelEntry, { keys, models }: ConfigFile): Generator
 
 function* checkBudgets(
   model: EmbeddedModel | WorkerModel,
-  { keys, policies }: ConfigFile,
+  { keys, policies, issuers }: ConfigFile,
 ): Generator<Mistake> {
   const accounts = new Set<string>();
   for (const [index, { tenant, user }] of model.budgets.entries()) {
     const account = JSON.stringify([tenant, user]);
     if (accounts.has(account)) yield { path: [index], message: "this budget is given twice" };
     accounts.add(account);
+    if (user === undefined && isTokenTenant(tenant, { issuers })) continue;
     const own = keys.filter(
       (key) => key.tenant === tenant && (user === undefined || key.user === user),
     );

@@ -5,6 +5,9 @@ import { positiveInt, workerSettingsSchema, workerTokenSchema } from "../worker-
 import { mayReachEngine } from "./engine-fields.ts";
 import { credential, name, replicaList } from "./fields.ts";
 
+/** By default, one among several may fill this much of the unreserved room in the level above. */
+export const DEFAULT_SHARE = 0.5;
+
 const budgetSchema = z
   .strictObject({
     tenant: name,
@@ -24,6 +27,8 @@ const budgetSchema = z
   );
 
 const commonFields = {
+  /** For runtimes that use one key for every role. */
+  role: name.optional(),
   healthIntervalMs: positiveInt.min(50).default(2000),
   /** How often public prompts are warmed again, whether or not anyone used them. */
   warmIntervalMs: positiveInt.min(100).max(86_400_000).default(60_000),

@@ -1,18 +1,11 @@
 import { z } from "zod";
-import { positiveInt } from "../worker-settings.ts";
 import { credential, listenAddress, name } from "./fields.ts";
+import { issuerSchema } from "./issuers.ts";
 import { limitsSchema } from "./limits.ts";
 import { modelSchema } from "./models.ts";
-import { paddingSchema } from "./padding.ts";
+import { DEFAULT_POLICY, policySchema } from "./policies.ts";
 
-export const DEFAULT_POLICY = "default";
 export const MIN_SECRET_LENGTH = 32;
-
-export const policySchema = z.strictObject({
-  scope: z.enum(["shared", "tenant", "user", "session", "request"]).default("user"),
-  maxOutputTokens: positiveInt.default(4096),
-  padding: paddingSchema.optional(),
-});
 
 // A request's tools are compared with these as text, so both list their fields in this order.
 const toolSchema = z.strictObject({
@@ -54,41 +47,47 @@ const keySchema = z
     error: "expected either key or sha256",
   });
 
-export const configSchema = z.strictObject({
-  listen: listenAddress.prefault("127.0.0.1:8080"),
-  admin: z
-    .strictObject({ listen: listenAddress.prefault("127.0.0.1:8081"), key: credential })
-    .optional(),
-  secret: z
-    .string()
-    .min(MIN_SECRET_LENGTH, `expected at least ${MIN_SECRET_LENGTH} characters`)
-    .optional(),
-  state: z
-    .string()
-    .min(1)
-    .refine((text) => !text.includes("://"), "expected a folder")
-    .default("./state"),
-  logLevel: z.enum(["debug", "info", "warn", "error", "silent"]).default("info"),
-  trace: z
-    .strictObject({
-      file: z.string().min(1),
-      maxBytes: z
-        .int()
-        .min(4096)
-        .default(256 * 1024 * 1024),
-    })
-    .optional(),
-  limits: limitsSchema.prefault({}),
-  models: z
-    .record(name, modelSchema)
-    .refine((models) => Object.keys(models).length > 0, "expected at least one model"),
-  publicPrompts: z.record(name, publicPromptSchema).default({}),
-  policies: z.record(name, policySchema).default({}),
-  keys: z.array(keySchema).min(1, "expected at least one key; `kvfence keys new` makes one"),
-});
+export const configSchema = z
+  .strictObject({
+    listen: listenAddress.prefault("127.0.0.1:8080"),
+    admin: z
+      .strictObject({ listen: listenAddress.prefault("127.0.0.1:8081"), key: credential })
+      .optional(),
+    secret: z
+      .string()
+      .min(MIN_SECRET_LENGTH, `expected at least ${MIN_SECRET_LENGTH} characters`)
+      .optional(),
+    state: z
+      .string()
+      .min(1)
+      .refine((text) => !text.includes("://"), "expected a folder")
+      .default("./state"),
+    logLevel: z.enum(["debug", "info", "warn", "error", "silent"]).default("info"),
+    decisionLog: z.string().min(1).optional(),
+    trace: z
+      .strictObject({
+        file: z.string().min(1),
+        maxBytes: z
+          .int()
+          .min(4096)
+          .default(256 * 1024 * 1024),
+      })
+      .optional(),
+    limits: limitsSchema.prefault({}),
+    models: z
+      .record(name, modelSchema)
+      .refine((models) => Object.keys(models).length > 0, "expected at least one model"),
+    publicPrompts: z.record(name, publicPromptSchema).default({}),
+    policies: z.record(name, policySchema).default({}),
+    keys: z.array(keySchema).default([]),
+    issuers: z.record(name, issuerSchema).default({}),
+  })
+  .refine(({ keys, issuers }) => keys.length > 0 || Object.keys(issuers).length > 0, {
+    error: "expected at least one key, or an issuer; `kvfence keys new` makes a key",
+    path: ["keys"],
+  });
 
 /** A config file as written, with defaults filled in. */
 export type ConfigFile = z.output<typeof configSchema>;
-export type Policy = z.output<typeof policySchema>;
 export type KeyEntry = z.output<typeof keySchema>;
 export type PublicPromptEntry = z.output<typeof publicPromptSchema>;

@@ -11,6 +11,8 @@ import type { Message as _kvfence_v1_Message, Message__Output as _kvfence_v1_Mes
 import type { ModelFacts as _kvfence_v1_ModelFacts, ModelFacts__Output as _kvfence_v1_ModelFacts__Output } from './kvfence/v1/ModelFacts.js';
 import type { Owner as _kvfence_v1_Owner, Owner__Output as _kvfence_v1_Owner__Output } from './kvfence/v1/Owner.js';
 import type { PublicPrompt as _kvfence_v1_PublicPrompt, PublicPrompt__Output as _kvfence_v1_PublicPrompt__Output } from './kvfence/v1/PublicPrompt.js';
+import type { PurgeRequest as _kvfence_v1_PurgeRequest, PurgeRequest__Output as _kvfence_v1_PurgeRequest__Output } from './kvfence/v1/PurgeRequest.js';
+import type { Purged as _kvfence_v1_Purged, Purged__Output as _kvfence_v1_Purged__Output } from './kvfence/v1/Purged.js';
 import type { Registration as _kvfence_v1_Registration, Registration__Output as _kvfence_v1_Registration__Output } from './kvfence/v1/Registration.js';
 import type { Reserve as _kvfence_v1_Reserve, Reserve__Output as _kvfence_v1_Reserve__Output } from './kvfence/v1/Reserve.js';
 import type { Reserves as _kvfence_v1_Reserves, Reserves__Output as _kvfence_v1_Reserves__Output } from './kvfence/v1/Reserves.js';
@@ -38,6 +40,8 @@ export interface ProtoGrpcType {
       ModelFacts: MessageTypeDefinition<_kvfence_v1_ModelFacts, _kvfence_v1_ModelFacts__Output>
       Owner: MessageTypeDefinition<_kvfence_v1_Owner, _kvfence_v1_Owner__Output>
       PublicPrompt: MessageTypeDefinition<_kvfence_v1_PublicPrompt, _kvfence_v1_PublicPrompt__Output>
+      PurgeRequest: MessageTypeDefinition<_kvfence_v1_PurgeRequest, _kvfence_v1_PurgeRequest__Output>
+      Purged: MessageTypeDefinition<_kvfence_v1_Purged, _kvfence_v1_Purged__Output>
       Registration: MessageTypeDefinition<_kvfence_v1_Registration, _kvfence_v1_Registration__Output>
       Reserve: MessageTypeDefinition<_kvfence_v1_Reserve, _kvfence_v1_Reserve__Output>
       Reserves: MessageTypeDefinition<_kvfence_v1_Reserves, _kvfence_v1_Reserves__Output>

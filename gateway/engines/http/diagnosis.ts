@@ -10,8 +10,8 @@ import {
   type Verdict,
 } from "../../doctor/diagnosis.ts";
 import { GatewayError } from "../../errors.ts";
+import { claimOf } from "../../identity/caller.ts";
 import type { PublicPrompt } from "../../isolation/public-prompts.ts";
-import { claimOf } from "../../keyring.ts";
 import { baseShapeOf, CANARY_PUBLIC_TEXT, canaryRequest } from "../../sealing/canary-requests.ts";
 import { needsNoIsolation, planFor } from "../../sealing/plan.ts";
 import { caseName, PLAIN_SHAPE, type Shape, TRAITS, type Trait } from "../../sealing/shapes.ts";

@@ -4,7 +4,7 @@ import { GatewayError, unsupported } from "../../errors.ts";
 import type { EventStream } from "../../events.ts";
 import { type Generation, type Job, notReady, type Replica } from "../../fleet/replica.ts";
 import { Routine } from "../../fleet/routine.ts";
-import { claimOf } from "../../keyring.ts";
+import { claimOf } from "../../identity/caller.ts";
 import { asGatewayError, type Logger } from "../../log.ts";
 import { hasImages } from "../../request.ts";
 import { needsNoIsolation, type Plan, planFor } from "../../sealing/plan.ts";

@@ -83,6 +83,13 @@ export class WorkerClient {
     await this.#call((...rest) => this.#stub.SetReserves(request, ...rest), QUICK_CALL_MS, signal);
   }
 
+  /** Resolves with the number of blocks freed. */
+  async purge(tags: string[], revision: number): Promise<number> {
+    const start: Unary<{ blocks: number }> = (...rest) =>
+      this.#stub.Purge({ tags, revision }, ...rest);
+    return (await this.#call(start, QUICK_CALL_MS)).blocks;
+  }
+
   register(prompt: PublicPrompt, signal?: AbortSignal): Promise<Registration> {
     const start: Unary<Registration> = (...rest) =>
       this.#stub.RegisterPublicPrompt(prompt, ...rest);

@@ -1,5 +1,6 @@
 import { derive } from "../../../kvcache/derive.ts";
 import { partyIdOf } from "../../../kvcache/domain.ts";
+import { tagsOf } from "../../../kvcache/purge.ts";
 import type { EmbeddedModel, WorkerModel } from "../../../proto/config/models.ts";
 import type { GenerateRequest } from "../../../proto/generated/kvfence/v1/GenerateRequest.ts";
 import type { ModelFacts__Output as ModelFacts } from "../../../proto/generated/kvfence/v1/ModelFacts.ts";
@@ -8,7 +9,13 @@ import { messageOf } from "../../../proto/input-error.ts";
 import { type Diagnosis, unreachable } from "../../doctor/diagnosis.ts";
 import type { GatewayError } from "../../errors.ts";
 import type { EventStream } from "../../events.ts";
-import { type Generation, type Job, notReady, type Replica } from "../../fleet/replica.ts";
+import {
+  type Generation,
+  type Job,
+  notReady,
+  type Purge,
+  type Replica,
+} from "../../fleet/replica.ts";
 import { Routine } from "../../fleet/routine.ts";
 import { Budgets } from "../../isolation/budgets.ts";
 import type { Logger } from "../../log.ts";
@@ -102,6 +109,10 @@ export class WorkerReplica implements Replica {
     return this.#connection.client?.stats().catch(() => undefined);
   }
 
+  async purge({ tenant, tags, revision }: Purge): Promise<number | undefined> {
+    return this.#connection.client?.purge(this.#keyed(tenant, tags), revision);
+  }
+
   async close(): Promise<void> {
     await Promise.all([this.#checks.stop(), this.#connection.close()]);
   }
@@ -124,15 +135,30 @@ export class WorkerReplica implements Replica {
   /** The worker sees keyed hashes, never a tenant's or user's name. */
   #ownership({ claim, placement, publicPrompt }: Job, preparation: Preparation): GenerateRequest {
     const { secret } = this.#context;
-    const { tenant, user } = claim.identity;
+    const { issuer, tenant, user } = claim.identity;
     const party = partyIdOf(secret, claim);
     const accounts = this.#budgets.accountsOf(claim, preparation.privateTokens);
+    const owner = {
+      domain: placement.domain,
+      party,
+      accounts,
+      purgeTags: this.#keyed(tenant, tagsOf(claim)),
+      revision: claim.epoch?.revision,
+    };
     return {
       instanceId: preparation.instanceId,
-      owner: placement.scope === "request" ? null : { domain: placement.domain, party, accounts },
-      lane: [derive(secret, "lane", [tenant]), derive(secret, "lane", [tenant, user]), party],
+      owner: placement.scope === "request" ? null : owner,
+      lane: [
+        derive(secret, "lane", [tenant]),
+        derive(secret, "lane", [tenant, issuer, user]),
+        party,
+      ],
       publicPartition: publicPrompt?.partition,
     };
+  }
+
+  #keyed(tenant: string, tags: readonly string[]): string[] {
+    return tags.map((tag) => derive(this.#context.secret, "purge", [tenant, tag]).slice(0, 32));
   }
 
   async #check(signal: AbortSignal): Promise<void> {

@@ -1,8 +1,8 @@
 import { readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { scratchFolder } from "../testing/scratch.ts";
-import { storedSecret } from "./state-folder.ts";
+import { scratchFolder } from "../../testing/scratch.ts";
+import { storedSecret } from "./secret.ts";
 
 test("the secret is made once, for its owner's eyes only", () => {
   const folder = join(scratchFolder(), "new", "state");

@@ -2,9 +2,9 @@ import { randomBytes, randomUUID } from "node:crypto";
 import { existsSync, linkSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
-import { MIN_SECRET_LENGTH } from "../proto/config/schema.ts";
-import { InputError, messageOf, systemCodeOf } from "../proto/input-error.ts";
-import { readJsonFile } from "../proto/text-file.ts";
+import { MIN_SECRET_LENGTH } from "../../proto/config/schema.ts";
+import { InputError, messageOf, systemCodeOf } from "../../proto/input-error.ts";
+import { readJsonFile } from "../../proto/text-file.ts";
 
 const SECRET_FILE = "secret.json";
 const SECRET_FORMAT_VERSION = 1;

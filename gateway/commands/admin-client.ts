@@ -1,0 +1,56 @@
+import { request } from "undici";
+import { formatAddress } from "../../proto/address.ts";
+import { loadConfig } from "../../proto/config/load.ts";
+import { InputError, messageOf, systemCodeOf } from "../../proto/input-error.ts";
+import { serverRootOf } from "../../proto/server-url.ts";
+
+const DEFAULT_URL = "http://127.0.0.1:8081";
+const TIMEOUT_MS = 60_000;
+
+/** How a command finds a running gateway's admin listener. */
+export interface AdminFlags {
+  readonly config?: string;
+  readonly url?: string;
+  readonly adminKey?: string;
+  readonly json?: boolean;
+}
+
+export async function callAdmin<Reply>(
+  action: string,
+  body: object,
+  flags: AdminFlags,
+): Promise<Reply> {
+  const { url, key } = endpointOf(flags);
+  const response = await request(`${url}/admin/${action}`, {
+    method: "POST",
+    headers: { authorization: `Bearer ${key}`, "content-type": "application/json" },
+    body: JSON.stringify(body),
+    signal: AbortSignal.timeout(TIMEOUT_MS),
+    reset: true,
+  }).catch((error) => {
+    const reason = systemCodeOf(error) ?? messageOf(error);
+    throw new Error(`no answer from the admin listener at ${url} (${reason}); is it running?`);
+  });
+  const reply = (await response.body.json().catch(() => undefined)) as
+    | { error?: { message?: string } }
+    | undefined;
+  if (reply === undefined || response.statusCode === 404) {
+    throw new InputError(`${url} is not a kvfence admin listener`);
+  }
+  if (response.statusCode === 200) return reply as Reply;
+  const Failure = [400, 401].includes(response.statusCode) ? InputError : Error;
+  throw new Failure(reply.error?.message ?? `status ${response.statusCode}`);
+}
+
+function endpointOf(flags: AdminFlags): { url: string; key: string } {
+  const admin = flags.config === undefined ? undefined : loadConfig(flags.config).admin;
+  if (flags.config !== undefined && admin === undefined) {
+    throw new InputError(`${flags.config}: this needs an admin listener; add \`admin\``);
+  }
+  const key = admin?.key ?? flags.adminKey;
+  if (key === undefined) throw new InputError("give --config, or the key in KVFENCE_ADMIN_KEY");
+  const listening = admin && `http://${formatAddress(admin.listen)}`;
+  const url = serverRootOf(flags.url ?? listening ?? DEFAULT_URL);
+  if (url === undefined) throw new InputError(`--url: expected a URL such as ${DEFAULT_URL}`);
+  return { url: url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:"), key };
+}

@@ -1,0 +1,67 @@
+import type { GatewayError } from "./errors.ts";
+import type { Job } from "./fleet/replica.ts";
+import type { Tally } from "./fleet/tally.ts";
+import type { Caller } from "./identity/caller.ts";
+import type { Logger } from "./log.ts";
+
+const FORMAT_VERSION = 1;
+
+/** What is known about one request. It fills up as the request goes through the gateway. */
+export interface Decision {
+  readonly id: string;
+  readonly route: string;
+  caller?: Caller;
+  /** Only a name from the config. */
+  model?: string;
+  job?: Job;
+  tally?: Tally;
+  /** The rule that each discarded generation of a reader broke. */
+  discarded?: readonly string[];
+  failure?: GatewayError;
+}
+
+/** One JSON line for each request and admin action. No text from a prompt or a model enters it. */
+export class DecisionLog {
+  readonly #log: Logger;
+
+  constructor(log: Logger) {
+    this.#log = log;
+  }
+
+  request({ id, route, caller, model, job, tally, discarded, failure }: Decision): void {
+    const identity = caller?.identity;
+    this.#write({
+      version: FORMAT_VERSION,
+      kind: "request",
+      id,
+      route,
+      issuer: identity?.issuer,
+      tenant: identity?.tenant,
+      user: identity?.user,
+      session: identity?.session,
+      service: caller?.service,
+      role: identity?.role,
+      modelRole: identity?.modelRole,
+      policies: caller?.policyNames,
+      model,
+      scope: job?.placement.scope,
+      public: tally?.publicUse,
+      padded: job && job.claim.padding !== undefined,
+      outcome: failure?.code ?? "ok",
+      rule: failure?.rule,
+      discarded,
+      attempts: tally?.attempts,
+      tokens: tally?.tokens,
+    });
+  }
+
+  admin(action: string, target?: object, from?: string, failure?: GatewayError): void {
+    const outcome = failure?.code ?? "ok";
+    this.#write({ version: FORMAT_VERSION, kind: "admin", action, from, target, outcome });
+    this.#log.flush();
+  }
+
+  #write(fields: object): void {
+    this.#log.info(fields, "decision");
+  }
+}

@@ -1,0 +1,39 @@
+import type { Padding } from "../proto/config/padding.ts";
+import type { Deployment } from "./deployment.ts";
+import type { EventStream } from "./events.ts";
+import type { Effort } from "./fleet/attempt.ts";
+import type { Model } from "./fleet/model.ts";
+import type { Job } from "./fleet/replica.ts";
+import { PaddedReply } from "./padding/padded-reply.ts";
+
+/** One request's way to its model: padded, if its policy says so, each time that it generates. */
+export class Dispatch {
+  /** As it was last sent, which under padding may be without reuse. */
+  job: Job | undefined;
+  readonly #model: Model;
+  readonly #padding: Padding | undefined;
+  readonly #deployment: Deployment;
+  readonly #effort: Effort;
+  #padded: PaddedReply | undefined;
+
+  constructor(model: Model, padding: Padding | undefined, deployment: Deployment, effort: Effort) {
+    this.#model = model;
+    this.#padding = padding;
+    this.#deployment = deployment;
+    this.#effort = effort;
+  }
+
+  /** Resolves at the first event that may leave. */
+  async generate(job: Job): Promise<EventStream> {
+    this.job = job;
+    if (this.#padding === undefined) return this.#model.generate(job, this.#effort);
+    this.#padded?.end();
+    this.#padded = new PaddedReply(this.#model, this.#padding, this.#deployment, this.#effort);
+    this.job = await this.#padded.prepare(job);
+    return this.#padded.generate(this.job);
+  }
+
+  end(): void {
+    this.#padded?.end();
+  }
+}

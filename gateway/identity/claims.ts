@@ -1,0 +1,109 @@
+import type { JWTPayload } from "jose";
+import { name } from "../../proto/config/fields.ts";
+import type { Issuer } from "../../proto/config/issuers.ts";
+import { type Policy, READER_ROLE } from "../../proto/config/policies.ts";
+import { isJsonObject } from "../apis/fields.ts";
+import { GatewayError } from "../errors.ts";
+import type { Caller } from "./caller.ts";
+import { grantSchema, intersect, narrowByGrant } from "./policy.ts";
+
+type ClaimPath = string | readonly string[];
+
+export function badToken(rule: string, problem: string): GatewayError {
+  return new GatewayError("invalid_token", `The token ${problem}.`, { rule });
+}
+
+/** Who a verified token speaks for, and what it may do. */
+export function callerOfToken(
+  payload: JWTPayload,
+  issuerName: string,
+  issuer: Issuer,
+  policies: Readonly<Record<string, Policy>>,
+): Caller {
+  const { claims } = issuer;
+  const tenant = issuer.tenant ?? requiredName(payload, claims.tenant ?? []);
+  if (issuer.tenants?.includes(tenant) === false) {
+    throw badToken("tenant", "names a tenant that its issuer may not speak for");
+  }
+  const user = requiredName(payload, claims.user);
+  const session = claims.session && optionalName(payload, claims.session);
+  const identity = {
+    issuer: issuerName,
+    tenant,
+    user,
+    session,
+    role: roleIn(payload, claims.role),
+  };
+
+  const service = serviceIn(payload);
+  const policyNames = [entryOf(issuer.users, user) ?? issuer.policy];
+  if (service !== undefined) policyNames.push(servicePolicyOf(issuer, service));
+  const grant = grantSchema.safeParse(valueAt(payload, claims.grant) ?? {}).data;
+  if (grant === undefined) {
+    throw badToken("grant", `has a grant other than ${Object.keys(grantSchema.shape).join(", ")}`);
+  }
+  const policy = narrowByGrant(policyOf(policyNames, policies), grant);
+  return { identity, service, policy, policyNames };
+}
+
+/** What all of the named policies allow. */
+export function policyOf(
+  names: readonly string[],
+  policies: Readonly<Record<string, Policy>>,
+): Policy {
+  const named = names.map((policyName) => {
+    const policy = policies[policyName];
+    if (policy === undefined) throw new Error("a checked config names only its own policies");
+    return policy;
+  });
+  return named.reduce(intersect);
+}
+
+/** Under RFC 8693 only the outermost actor counts. Those nested in it are history. */
+function serviceIn(payload: JWTPayload): string | undefined {
+  if (payload.act === undefined) return undefined;
+  const subject = requiredName(payload, ["act", "sub"]);
+  const origin = optionalName(payload, ["act", "iss"]) ?? payload.iss;
+  return origin === payload.iss ? subject : `${origin} ${subject}`;
+}
+
+function servicePolicyOf({ services }: Issuer, service: string): string {
+  const policyName = entryOf(services, service) ?? entryOf(services, "*");
+  if (policyName !== undefined) return policyName;
+  throw badToken("service", "names an acting service that is not among its issuer's services");
+}
+
+/** Of a list of roles, the reader's prevails, since it is the one that restricts. */
+function roleIn(payload: JWTPayload, path: ClaimPath): string | undefined {
+  const roles = valueAt(payload, path);
+  if (!Array.isArray(roles)) return optionalName(payload, path);
+  if (!roles.every((role) => typeof role === "string")) throw badClaim(path);
+  return roles.includes(READER_ROLE) ? READER_ROLE : roles.toSorted().join(" ") || undefined;
+}
+
+function requiredName(payload: JWTPayload, path: ClaimPath): string {
+  const value = optionalName(payload, path);
+  if (value === undefined) throw badClaim(path);
+  return value;
+}
+
+function optionalName(payload: JWTPayload, path: ClaimPath): string | undefined {
+  const value = valueAt(payload, path) ?? undefined;
+  const parsed = name.optional().safeParse(Number.isSafeInteger(value) ? String(value) : value);
+  if (!parsed.success) throw badClaim(path);
+  return parsed.data;
+}
+
+function badClaim(path: ClaimPath): GatewayError {
+  return badToken("claims", `needs a name of 1 to 256 characters in "${[path].flat().join(".")}"`);
+}
+
+function valueAt(payload: JWTPayload, path: ClaimPath): unknown {
+  let value: unknown = payload;
+  for (const step of [path].flat()) value = isJsonObject(value) ? entryOf(value, step) : undefined;
+  return value;
+}
+
+function entryOf<Value>(table: Readonly<Record<string, Value>>, key: string): Value | undefined {
+  return Object.hasOwn(table, key) ? table[key] : undefined;
+}

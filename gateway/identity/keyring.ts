@@ -1,0 +1,54 @@
+import type { IncomingHttpHeaders } from "node:http";
+import { decodeJwt } from "jose";
+import { bearerTokenOf, sha256Hex } from "../../proto/bearer-token.ts";
+import type { Config } from "../../proto/config/config.ts";
+import { keyHashOf } from "../../proto/config/cross-checks.ts";
+import { GatewayError } from "../errors.ts";
+import type { Logger } from "../log.ts";
+import type { Caller } from "./caller.ts";
+import { badToken } from "./claims.ts";
+import { callerOfKey, rosterOf } from "./roster.ts";
+import { TokenIssuer } from "./token-issuer.ts";
+
+/** Finds the caller behind an API key or a token. */
+export class Keyring {
+  readonly roster: readonly Caller[];
+  /** By the key's hash, so that a lookup's timing says nothing about any key. */
+  readonly #holders = new Map<string, Caller>();
+  readonly #issuers = new Map<string, TokenIssuer>();
+
+  constructor(config: Config, log: Logger) {
+    this.roster = rosterOf(config);
+    for (const entry of config.keys)
+      this.#holders.set(keyHashOf(entry), callerOfKey(entry, config));
+    for (const [name, entry] of Object.entries(config.issuers)) {
+      this.#issuers.set(entry.issuer, new TokenIssuer(name, entry, config.policies, log));
+    }
+  }
+
+  async authenticate(headers: IncomingHttpHeaders): Promise<Caller> {
+    const credential = bearerTokenOf(headers.authorization) ?? headers["x-api-key"]?.toString();
+    if (credential === undefined) {
+      throw new GatewayError("invalid_api_key", "Send an API key as Authorization: Bearer <key>.");
+    }
+    return this.#holders.get(sha256Hex(credential)) ?? this.#bearerOf(credential);
+  }
+
+  #bearerOf(token: string): Promise<Caller> {
+    // Unverified, the claim only chooses whose keys the token must verify against.
+    const claimed = this.#issuers.size > 0 ? claimedIssuerOf(token) : undefined;
+    if (claimed === undefined)
+      throw new GatewayError("invalid_api_key", "This API key is not known.");
+    const issuer = this.#issuers.get(claimed);
+    if (issuer === undefined) throw badToken("issuer", "is from an issuer that is not trusted");
+    return issuer.authenticate(token);
+  }
+}
+
+function claimedIssuerOf(token: string): string | undefined {
+  try {
+    return decodeJwt(token).iss ?? "";
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,47 @@
+import type { Config } from "../../proto/config/config.ts";
+import { type Issuer, tenantsOf } from "../../proto/config/issuers.ts";
+import type { KeyEntry } from "../../proto/config/schema.ts";
+import type { Caller } from "./caller.ts";
+import { policyOf } from "./claims.ts";
+
+/** In the roster, stands for whatever name a token gives. No real name is empty. */
+export const ANY = "";
+
+export function callerOfKey(entry: KeyEntry, { policies }: Config): Caller {
+  const { tenant, user, session, role } = entry;
+  const policyNames = [entry.policy];
+  const identity = { tenant, user, session, role };
+  return { identity, policy: policyOf(policyNames, policies), policyNames };
+}
+
+/** Everyone who can call: each key's holder, and a stand-in for each kind of token. */
+export function rosterOf(config: Config): Caller[] {
+  return [
+    ...config.keys.map((entry) => callerOfKey(entry, config)),
+    ...Object.entries(config.issuers).flatMap((entry) => [...standInsOf(...entry, config)]),
+  ];
+}
+
+function* standInsOf(name: string, issuer: Issuer, config: Config): Generator<Caller> {
+  const session = issuer.claims.session && ANY;
+  const servicePolicies = [...new Set(Object.values(issuer.services))];
+  const users = new Map([[ANY, issuer.policy], ...Object.entries(issuer.users)]);
+
+  for (const tenant of tenantsOf(issuer) ?? [ANY, ...tenantsNamedByModels(config)]) {
+    for (const [user, own] of users) {
+      const identity = { issuer: name, tenant, user, session };
+      for (const policyNames of [[own], ...servicePolicies.map((service) => [own, service])]) {
+        yield { identity, policy: policyOf(policyNames, config.policies), policyNames };
+      }
+    }
+  }
+}
+
+function tenantsNamedByModels({ models }: Config): Set<string> {
+  return new Set(
+    Object.values(models).flatMap((model) => [
+      ...("urls" in model ? model.urls.flatMap(({ pool }) => pool ?? []) : []),
+      ...("budgets" in model ? model.budgets.map(({ tenant }) => tenant) : []),
+    ]),
+  );
+}

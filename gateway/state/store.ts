@@ -1,0 +1,65 @@
+import { z } from "zod";
+import { sha256Hex } from "../../proto/bearer-token.ts";
+import { InputError } from "../../proto/input-error.ts";
+import { type Revocations, storedFormOf, storedRevocationsSchema } from "./revocations.ts";
+
+const FORMAT_VERSION = 1;
+
+/** Keeps one text, which several gateways may read and replace. */
+export interface Store {
+  /** Nothing if the text still has the head `knownHead`. */
+  read(knownHead: string | undefined): Promise<Reading | undefined>;
+  /**
+   * Replaces the text, if its head is still `expectedHead`. The text is made from the stamp that
+   * `read` will give for as long as nothing can have been lost.
+   */
+  write(expectedHead: string, textFor: (stamp: string) => string): Promise<boolean>;
+  close(): void;
+}
+
+export interface Reading {
+  /** Changes whenever the text or the stamp does. */
+  readonly head: string;
+  /** Names this very file or server process. A copy, a restart or a failover has another. */
+  readonly stamp: string;
+  readonly text: string | undefined;
+}
+
+export interface Decoded {
+  /** Absent if the text is damaged. */
+  readonly record?: Revocations;
+  /** The record lies where it was written, so no later write can have been lost. */
+  readonly isInPlace: boolean;
+}
+
+const envelopeSchema = z.object({
+  version: z.int(),
+  stamp: z.unknown().optional(),
+  sha256: z.unknown().optional(),
+  record: z.unknown().optional(),
+});
+
+export function encode(record: Revocations, stamp: string): string {
+  const stored = storedFormOf(record);
+  const sha256 = sha256Hex(JSON.stringify(stored));
+  return `${JSON.stringify({ version: FORMAT_VERSION, stamp, sha256, record: stored })}\n`;
+}
+
+/** Throws for the work of a later release, which must not be taken for damage and replaced. */
+export function decode(text: string, stamp: string): Decoded {
+  const envelope = envelopeSchema.safeParse(parsedOrNothing(text)).data;
+  if (envelope !== undefined && envelope.version > FORMAT_VERSION) {
+    throw new InputError("state: its record of purges is from a newer kvfence");
+  }
+  const isWhole = envelope?.sha256 === sha256Hex(JSON.stringify(envelope?.record ?? null));
+  const record = isWhole ? storedRevocationsSchema.safeParse(envelope?.record).data : undefined;
+  return { record, isInPlace: envelope?.stamp === stamp };
+}
+
+function parsedOrNothing(text: string): unknown {
+  try {
+    return JSON.parse(text.trim());
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,30 @@
+import { z } from "zod";
+import { positiveInt } from "../worker-settings.ts";
+import { name } from "./fields.ts";
+import { paddingSchema } from "./padding.ts";
+
+export const DEFAULT_POLICY = "default";
+
+/** The one role that means something to the gateway. Any other only keeps caches apart. */
+export const READER_ROLE = "reader";
+
+/** From the widest to the narrowest. */
+export const SCOPES = ["shared", "tenant", "user", "session", "request"] as const;
+
+const readerSchema = z.strictObject({
+  schemas: z.array(z.record(z.string(), z.unknown())).optional(),
+  maxStringLength: positiveInt.optional(),
+  maxOutputBytes: positiveInt.max(1024 * 1024).default(64 * 1024),
+  retries: z.int().min(0).max(10).default(2),
+});
+
+export const policySchema = z.strictObject({
+  scope: z.enum(SCOPES).default("user"),
+  models: z.array(name).optional(),
+  maxOutputTokens: positiveInt.default(4096),
+  padding: paddingSchema.optional(),
+  reader: readerSchema.prefault({}),
+});
+
+export type Policy = z.output<typeof policySchema>;
+export type ReaderRules = Policy["reader"];

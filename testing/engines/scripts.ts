@@ -1,0 +1,14 @@
+// Replies for the engine double, where a test needs a model that says exactly this.
+import { delta, sse } from "./fake-engine.ts";
+
+const USAGE = { prompt_tokens: 50, completion_tokens: 7 };
+
+export const callPiece = (index, name, text) => ({
+  tool_calls: [{ index, id: name && `call_${index}`, function: { name, arguments: text } }],
+});
+
+/** Sends each delta, then the finish. */
+export function answerWith(response, deltas, reason = "stop") {
+  const frames = [...deltas.map((fields) => delta(fields)), delta({}, reason)];
+  response.end(`${[...frames, { choices: [], usage: USAGE }].map(sse).join("")}data: [DONE]\n\n`);
+}
