@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { formatPath } from "../../proto/config/mistake.ts";
-import { GatewayError } from "../errors.ts";
+import { GatewayError, unsupported } from "../errors.ts";
 import type { JsonObject } from "../request.ts";
 
 const MAX_PARAM_LENGTH = 128;
@@ -69,4 +69,36 @@ export function invalid(field: string, problem: string): GatewayError {
   return new GatewayError("invalid_request", `${param || "The body"}: ${problem}.`, {
     param: param || undefined,
   });
+}
+
+/** A list for which a string may stand, as the one item that `itemOf` makes of it. */
+export function textOrListOf<Schema extends z.ZodType>(
+  item: Schema,
+  itemOf: (text: string) => object,
+): z.ZodType<z.output<Schema>[]> {
+  return z.preprocess(
+    (value) => (typeof value === "string" ? [itemOf(value)] : value),
+    listOf(item),
+  );
+}
+
+/** Refuses the first of these fields that is in use, with its reason. */
+export function refuseFields(body: JsonObject, reasons: Readonly<Record<string, string>>): void {
+  for (const [name, reason] of Object.entries(reasons)) {
+    const value = body[name];
+    const isUsed = Array.isArray(value) ? value.length > 0 : Boolean(value);
+    if (isUsed) throw unsupported(name, reason);
+  }
+}
+
+/** Refuses tools that a server would have to run, before their other fields are looked at. */
+export function refuseOtherTools(tools: unknown, ownType: string): void {
+  if (!Array.isArray(tools)) return;
+  const index = tools.findIndex((tool) => isJsonObject(tool) && (tool.type ?? ownType) !== ownType);
+  if (index === -1) return;
+  throw unsupported(
+    `tools[${index}].type`,
+    `must be ${ownType}. The gateway runs no tools: describe this one with a JSON schema, and ` +
+      "run it in the client",
+  );
 }

@@ -1,4 +1,3 @@
-import { randomUUID } from "node:crypto";
 import type {
   FinishEvent,
   GenerationEvent,
@@ -6,6 +5,7 @@ import type {
   TokenLogprob,
   ToolCallEvent,
 } from "../../events.ts";
+import { freshId } from "../ids.ts";
 import { logprobsIn, OpenAiRenderer, textIn } from "./reply.ts";
 
 const NAMES = {
@@ -74,7 +74,7 @@ function reasoningFields(text: string | undefined): object {
 }
 
 function idOf(event: ToolCallEvent | undefined): string {
-  return event?.id ?? `call_${randomUUID().replaceAll("-", "")}`;
+  return event?.id ?? freshId("call_");
 }
 
 function wholeCalls(events: readonly GenerationEvent[]): object[] {

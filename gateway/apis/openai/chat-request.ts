@@ -6,24 +6,24 @@ import {
   type JsonObject,
   REASONING_EFFORTS,
   type ResponseFormat,
-  type ToolChoice,
 } from "../../request.ts";
 import type { ParsedRequest } from "../api.ts";
-import { freeObject, invalid, listOf, optional, parseFields } from "../fields.ts";
+import { commonFields, commonRequest } from "../common-fields.ts";
+import {
+  chatInput,
+  checkMessageCount,
+  functionSchema,
+  MAX_TOOLS,
+  schemaFormat,
+  schemaFormatFields,
+} from "../conversation.ts";
+import { invalid, listOf, optional, parseFields } from "../fields.ts";
 import { ChatRenderer } from "./chat-reply.ts";
-import { commonFields, commonRequest } from "./common-fields.ts";
 import { messageOf, messageSchema } from "./messages.ts";
-
-const MAX_TOOLS = 512;
 
 const toolSchema = z.object({
   type: z.literal("function", "only function tools are supported"),
-  function: z.object({
-    name: z.string().min(1),
-    description: optional(z.string()),
-    parameters: optional(freeObject),
-    strict: optional(z.boolean()),
-  }),
+  function: functionSchema,
 });
 
 const toolChoiceSchema = z.union(
@@ -38,12 +38,7 @@ const responseFormatSchema = z.discriminatedUnion(
     z.object({ type: z.literal("json_object") }),
     z.object({
       type: z.literal("json_schema"),
-      json_schema: z.object({
-        name: optional(z.string()),
-        description: optional(z.string()),
-        schema: freeObject,
-        strict: optional(z.boolean()),
-      }),
+      json_schema: schemaFormatFields,
     }),
   ],
   "expected text, json_object or json_schema",
@@ -68,9 +63,7 @@ type ChatFields = z.output<typeof chatSchema>;
 
 /** `POST /v1/chat/completions`. */
 export function parseChat(body: JsonObject, limits: Limits): ParsedRequest {
-  if (Array.isArray(body.messages) && body.messages.length > limits.maxMessages) {
-    throw invalid("messages", `expected at most ${limits.maxMessages} items`);
-  }
+  checkMessageCount("messages", body.messages, limits);
   const fields = parseFields(chatSchema, body);
   if (fields.modalities?.some((modality) => modality !== "text")) {
     throw unsupported("modalities", "can only be text");
@@ -90,28 +83,19 @@ export function parseChat(body: JsonObject, limits: Limits): ParsedRequest {
 }
 
 function inputOf(fields: ChatFields): ChatInput {
-  const tools = (fields.tools ?? []).map((tool) => tool.function);
   const choice = fields.tool_choice;
-  const toolChoice: ToolChoice | undefined = typeof choice === "object" ? choice.function : choice;
-  const isMissingTool =
-    typeof toolChoice === "object"
-      ? !tools.some(({ name }) => name === toolChoice.name)
-      : toolChoice === "required" && tools.length === 0;
-  if (isMissingTool) throw invalid("tool_choice", "asks for a tool that is not in tools");
-
-  return {
-    kind: "chat",
+  return chatInput({
     messages: fields.messages.map(messageOf),
-    tools,
-    toolChoice,
+    tools: (fields.tools ?? []).map((tool) => tool.function),
+    toolChoice: typeof choice === "object" ? choice.function : choice,
     allowsParallelToolCalls: fields.parallel_tool_calls,
     responseFormat: responseFormatOf(fields.response_format),
     reasoningEffort: fields.reasoning_effort,
-  };
+  });
 }
 
 function responseFormatOf(format: ChatFields["response_format"]): ResponseFormat | undefined {
   if (format?.type === "json_object") return { kind: "json" };
   if (format?.type !== "json_schema") return undefined;
-  return { kind: "schema", ...format.json_schema, name: format.json_schema.name ?? "response" };
+  return schemaFormat(format.json_schema);
 }

@@ -2,8 +2,8 @@ import { z } from "zod";
 import { unsupported } from "../../errors.ts";
 import type { JsonObject } from "../../request.ts";
 import type { ParsedRequest } from "../api.ts";
+import { commonFields, commonRequest } from "../common-fields.ts";
 import { optional, parseFields } from "../fields.ts";
-import { commonFields, commonRequest } from "./common-fields.ts";
 import { CompletionRenderer } from "./completion-reply.ts";
 
 /** The limit that OpenAI documents for a text completion that names none. */

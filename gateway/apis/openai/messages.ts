@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { unsupported } from "../../errors.ts";
 import type { ContentPart, Message } from "../../request.ts";
+import { joinParts } from "../conversation.ts";
 import { invalid, listOf, optional } from "../fields.ts";
 
 const partSchema = z.object({
@@ -52,7 +53,7 @@ export function messageOf(message: WireMessage, index: number): Message {
       const toolCalls = message.tool_calls?.map(({ id, function: call }) => ({
         id,
         name: call.name,
-        arguments: call.arguments || "{}",
+        arguments: call.arguments ?? "",
       }));
       const reasoning = message.reasoning_content ?? message.reasoning;
       return { role: "assistant", content, name, toolCalls, reasoning };
@@ -60,13 +61,9 @@ export function messageOf(message: WireMessage, index: number): Message {
   }
 }
 
-/** Text parts are joined, so that they mean exactly what the same text means as a string. */
 function contentOf({ role, content, refusal }: WireMessage, param: string): Message["content"] {
   if (!Array.isArray(content)) return content ?? refusal ?? "";
-  const parts = content.map((part, index) => partOf(part, role, `${param}[${index}]`));
-  return parts.every((part) => part.kind === "text")
-    ? parts.map(({ text }) => text).join("")
-    : parts;
+  return joinParts(content.map((part, index) => partOf(part, role, `${param}[${index}]`)));
 }
 
 function partOf(part: z.output<typeof partSchema>, role: string, param: string): ContentPart {

@@ -1,4 +1,3 @@
-import { randomUUID } from "node:crypto";
 import type { GatewayError } from "../../errors.ts";
 import type {
   FinishEvent,
@@ -8,8 +7,9 @@ import type {
   Usage,
 } from "../../events.ts";
 import type { Renderer } from "../api.ts";
+import { freshId } from "../ids.ts";
 
-export function errorBody({ status, code, message, param }: GatewayError): object {
+export function errorBody({ status, code, message, param }: GatewayError): { error: object } {
   const type =
     status >= 500
       ? "server_error"
@@ -34,7 +34,7 @@ export abstract class OpenAiRenderer implements Renderer {
   readonly #streamsUsage: boolean;
 
   constructor(names: Names, model: string, streamsUsage: boolean) {
-    this.#id = `${names.idPrefix}-${randomUUID().replaceAll("-", "")}`;
+    this.#id = freshId(`${names.idPrefix}-`);
     this.#names = names;
     this.#model = model;
     this.#streamsUsage = streamsUsage;

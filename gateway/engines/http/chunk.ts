@@ -44,6 +44,9 @@ const choiceSchema = z.object({
     .nullish(),
   logprobs: logprobsSchema.nullish(),
   finish_reason: z.string().nullish(),
+  // The stop string or token id that ended the reply, as vLLM and SGLang name it.
+  stop_reason: z.unknown().optional(),
+  matched_stop: z.unknown().optional(),
 });
 
 const count = z.int().nonnegative();
@@ -74,6 +77,7 @@ const FINISH_REASONS = new Map<string, FinishEvent["reason"]>([
 /** Reads the chunks of one streamed completion, chat or text. */
 export class ChunkReader {
   #reason: FinishEvent["reason"] | undefined;
+  #stopText: string | undefined;
   #usage: Usage | undefined;
   /** Our number for each tool call, by the engine's index, or its id where it gives no index. */
   readonly #callIndexes = new Map<number | string, number>();
@@ -97,6 +101,8 @@ export class ChunkReader {
       this.#reason = FINISH_REASONS.get(choice.finish_reason);
       // Such as `abort`, which a client would take for a whole answer.
       if (this.#reason === undefined) throw malformed("was stopped before its end");
+      const stop = choice.stop_reason ?? choice.matched_stop;
+      if (typeof stop === "string") this.#stopText = stop;
     }
     return choice === undefined ? [] : this.#outputOf(choice);
   }
@@ -104,7 +110,7 @@ export class ChunkReader {
   /** For the end of the stream. */
   finish(): FinishEvent {
     if (this.#reason === undefined) throw malformed("ended with no finish reason");
-    return { kind: "finish", reason: this.#reason, usage: this.#usage };
+    return { kind: "finish", reason: this.#reason, stopText: this.#stopText, usage: this.#usage };
   }
 
   #outputOf({ text, delta, logprobs }: z.output<typeof choiceSchema>): OutputEvent[] {

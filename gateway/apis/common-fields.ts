@@ -1,7 +1,7 @@
 import { z } from "zod";
-import { unsupported } from "../../errors.ts";
-import type { InferenceRequest, JsonObject } from "../../request.ts";
-import { freeObject, listOf, optional } from "../fields.ts";
+import { unsupported } from "../errors.ts";
+import type { InferenceRequest, JsonObject } from "../request.ts";
+import { freeObject, listOf, optional } from "./fields.ts";
 
 const MAX_STOP_STRINGS = 16;
 const MAX_STOP_LENGTH = 256;
@@ -11,9 +11,10 @@ const MAX_BIASED_TOKENS = 1024;
 const outputLimit = optional(z.int().min(1));
 const penalty = optional(z.number().min(-2).max(2));
 const tokenId = z.string().regex(/^\d{1,9}$/);
-const callerName = optional(z.string().max(MAX_NAME_LENGTH));
+export const callerName = optional(z.string().max(MAX_NAME_LENGTH));
+export const stopList = optional(listOf(z.string().max(MAX_STOP_LENGTH), MAX_STOP_STRINGS));
 
-/** The fields that chat and text completions share. */
+/** The fields that every API takes. */
 export const commonFields = z.object({
   model: z.string(),
   stream: optional(z.boolean()),
@@ -35,12 +36,7 @@ export const commonFields = z.object({
       .refine((biases) => Object.keys(biases).length <= MAX_BIASED_TOKENS, "too many tokens")
       .pipe(z.record(tokenId, z.number().min(-100).max(100), "expected token ids as keys")),
   ),
-  stop: z
-    .preprocess(
-      (stop) => (typeof stop === "string" ? [stop] : stop),
-      optional(listOf(z.string().max(MAX_STOP_LENGTH), MAX_STOP_STRINGS)),
-    )
-    .optional(),
+  stop: z.preprocess((stop) => (typeof stop === "string" ? [stop] : stop), stopList).optional(),
   n: optional(z.int().min(1)),
   user: callerName,
   safety_identifier: callerName,

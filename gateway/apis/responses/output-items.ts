@@ -1,0 +1,86 @@
+import type { Block } from "../block-sequencer.ts";
+import { freshId } from "../ids.ts";
+import type { TypedEvent } from "../named-frame.ts";
+
+/** How one block is written as an output item, and the events between its `added` and `done`. */
+export interface OutputItem {
+  readonly id: string;
+  /** The item's own fields: empty with no `text`, else whole. */
+  fields(text?: string): object;
+  opening(): TypedEvent[];
+  delta(text: string): TypedEvent;
+  closing(text: string): TypedEvent[];
+}
+
+export function outputItemOf(block: Block): OutputItem {
+  switch (block.kind) {
+    case "text":
+      return messageItem();
+    case "reasoning":
+      return reasoningItem();
+    case "toolCall":
+      return functionCallItem(block);
+  }
+}
+
+function messageItem(): OutputItem {
+  const place = { content_index: 0 };
+  const part = (text: string): object => ({
+    type: "output_text",
+    text,
+    annotations: [],
+    logprobs: [],
+  });
+  return {
+    id: freshId("msg_"),
+    fields: (text) => ({
+      type: "message",
+      role: "assistant",
+      content: text === undefined ? [] : [part(text)],
+    }),
+    opening: () => [{ type: "response.content_part.added", ...place, part: part("") }],
+    delta: (delta) => ({ type: "response.output_text.delta", ...place, delta, logprobs: [] }),
+    closing: (text) => [
+      { type: "response.output_text.done", ...place, text, logprobs: [] },
+      { type: "response.content_part.done", ...place, part: part(text) },
+    ],
+  };
+}
+
+/** The whole reasoning goes in the summary, which is the only part that the AI SDK reads. */
+function reasoningItem(): OutputItem {
+  const place = { summary_index: 0 };
+  const part = (text: string): object => ({ type: "summary_text", text });
+  return {
+    id: freshId("rs_"),
+    fields: (text) => ({ type: "reasoning", summary: text === undefined ? [] : [part(text)] }),
+    opening: () => [{ type: "response.reasoning_summary_part.added", ...place, part: part("") }],
+    delta: (delta) => ({ type: "response.reasoning_summary_text.delta", ...place, delta }),
+    closing: (text) => [
+      { type: "response.reasoning_summary_text.done", ...place, text },
+      { type: "response.reasoning_summary_part.done", ...place, part: part(text) },
+    ],
+  };
+}
+
+function functionCallItem({ callId = freshId("call_"), name = "" }: Block): OutputItem {
+  return {
+    id: freshId("fc_"),
+    fields: (text) => ({
+      type: "function_call",
+      call_id: callId,
+      name,
+      arguments: text === undefined ? "" : wholeArguments(text),
+    }),
+    opening: () => [],
+    delta: (delta) => ({ type: "response.function_call_arguments.delta", delta }),
+    closing: (text) => [
+      { type: "response.function_call_arguments.done", name, arguments: wholeArguments(text) },
+    ],
+  };
+}
+
+/** Some engines send nothing for a tool with no parameters, and clients parse this as JSON. */
+function wholeArguments(text: string): string {
+  return text || "{}";
+}
