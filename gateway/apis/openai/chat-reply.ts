@@ -1,10 +1,5 @@
-import type {
-  FinishEvent,
-  GenerationEvent,
-  OutputEvent,
-  TokenLogprob,
-  ToolCallEvent,
-} from "../../events.ts";
+import type { FinishEvent, GenerationEvent, TokenLogprob, ToolCallEvent } from "../../events.ts";
+import { BlockSequencer, type BlockStep } from "../block-sequencer.ts";
 import { freshId } from "../ids.ts";
 import { logprobsIn, OpenAiRenderer, textIn } from "./reply.ts";
 
@@ -16,7 +11,8 @@ const NAMES = {
 
 export class ChatRenderer extends OpenAiRenderer {
   #hasSentRole = false;
-  readonly #openedCalls = new Set<number>();
+  /** OpenAI's stream helpers take a call for whole as soon as another begins. */
+  readonly #calls = new BlockSequencer();
 
   constructor(model: string, streamsUsage: boolean) {
     super(NAMES, model, streamsUsage);
@@ -25,10 +21,14 @@ export class ChatRenderer extends OpenAiRenderer {
   protected chunkChoices(event: GenerationEvent): object[] {
     const choices = this.#hasSentRole ? [] : [choice({ role: "assistant", content: "" })];
     this.#hasSentRole = true;
-    if (event.kind === "finish") choices.push(choice({}, null, event.reason));
-    else if (event.kind !== "text" || event.text !== "" || event.logprobs) {
-      choices.push(choice(this.#deltaOf(event), logprobsBody(logprobsIn([event]))));
+    if (event.kind === "reasoning") {
+      choices.push(choice(reasoningFields(event.text)));
+    } else if (event.kind !== "text") {
+      choices.push(...this.#calls.push(event).flatMap(callChoices));
+    } else if (event.text !== "" || event.logprobs) {
+      choices.push(choice({ content: event.text }, logprobsBody(logprobsIn([event]))));
     }
+    if (event.kind === "finish") choices.push(choice({}, null, event.reason));
     return choices;
   }
 
@@ -49,15 +49,17 @@ export class ChatRenderer extends OpenAiRenderer {
       finish_reason: finish.reason,
     };
   }
+}
 
-  #deltaOf(event: OutputEvent): object {
-    if (event.kind === "text") return { content: event.text };
-    if (event.kind === "reasoning") return reasoningFields(event.text);
-    const { index, name, text } = event;
-    const opening = !this.#openedCalls.has(index) && { id: idOf(event), type: "function" };
-    this.#openedCalls.add(index);
-    return { tool_calls: [{ index, ...opening, function: { name, arguments: text } }] };
+function callChoices(step: BlockStep): object[] {
+  const { block, index } = step;
+  if (block.kind !== "toolCall" || step.kind === "close") return [];
+  if (step.kind === "delta") {
+    return [choice({ tool_calls: [{ index, function: { arguments: step.text } }] })];
   }
+  const id = block.callId ?? freshId("call_");
+  const call = { index, id, type: "function", function: { name: block.name, arguments: "" } };
+  return [choice({ tool_calls: [call] })];
 }
 
 function choice(
