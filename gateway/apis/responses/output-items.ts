@@ -53,7 +53,12 @@ function reasoningItem(): OutputItem {
   const part = (text: string): object => ({ type: "summary_text", text });
   return {
     id: freshId("rs_"),
-    fields: (text) => ({ type: "reasoning", summary: text === undefined ? [] : [part(text)] }),
+    fields: (text) => ({
+      type: "reasoning",
+      summary: text === undefined ? [] : [part(text)],
+      // Without this field, the AI SDK leaves the item out of its next request.
+      encrypted_content: "",
+    }),
     opening: () => [{ type: "response.reasoning_summary_part.added", ...place, part: part("") }],
     delta: (delta) => ({ type: "response.reasoning_summary_text.delta", ...place, delta }),
     closing: (text) => [
