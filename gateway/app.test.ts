@@ -149,8 +149,6 @@ test.each([
   [{ n: 2 }, 400, "unsupported_parameter", "n"],
   [{ logprobs: true }, 400, "unsupported_parameter", "logprobs"],
   [{ guided_regex: "a+" }, 400, "unsupported_parameter", "guided_regex"],
-  [{ tools: [tool({})] }, 400, "unsupported_parameter", "tools"],
-  [{ response_format: { type: "json_object" } }, 400, "unsupported_parameter", "response_format"],
   [{ messages: say([image]) }, 400, "unsupported_parameter", "image_url"],
   [{ messages: say(PRIVATE.repeat(1000)), stream: true }, 400, "context_length_exceeded", null],
   [{ messages: say("x".repeat(150_000)) }, 400, "context_length_exceeded", null],

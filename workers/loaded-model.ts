@@ -1,5 +1,6 @@
 import { InputError } from "../proto/input-error.ts";
 import { defaultThreads, type WorkerSettings } from "../proto/worker-settings.ts";
+import { GrammarRunner } from "./grammar/grammar-runner.ts";
 import { type Architecture, readArchitecture } from "./model/architecture.ts";
 import { readGenerationConfig } from "./model/generation-config.ts";
 import { withModelFolder } from "./model/source.ts";
@@ -16,6 +17,7 @@ export interface LoadedModel {
   readonly suppressedTokens: readonly number[];
   readonly text: TextRunner;
   readonly runner: ModelRunner;
+  readonly grammars: GrammarRunner;
 }
 
 export function loadModel(settings: WorkerSettings): Promise<LoadedModel> {
@@ -45,6 +47,11 @@ export function loadModel(settings: WorkerSettings): Promise<LoadedModel> {
         suppressedTokens,
         text,
         runner,
+        grammars: new GrammarRunner({
+          tokenBytes: text.facts.tokenBytes,
+          endTokens: [...allEndTokens],
+          suppressedTokens,
+        }),
       };
     } catch (error) {
       await text.destroy();

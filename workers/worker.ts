@@ -44,6 +44,7 @@ export class Worker {
       cacheTokens: this.#store.cache.stats().capacityBlocks * BLOCK_TOKENS,
       kvBytesPerToken: kvFloatsPerToken(model.architecture) * Float32Array.BYTES_PER_ELEMENT,
       eviction: settings.eviction,
+      shapesReplies: true,
     };
   }
 
@@ -112,7 +113,8 @@ export class Worker {
   /** Only once every request has ended. */
   async close(): Promise<void> {
     clearInterval(this.#sweeper);
-    await Promise.all([this.#model.text.destroy(), this.#model.runner.destroy()]);
+    const { text, runner, grammars } = this.#model;
+    await Promise.all([text.destroy(), runner.destroy(), grammars.destroy()]);
   }
 
   #sweep(): void {
@@ -122,7 +124,7 @@ export class Worker {
 }
 
 function promptOf({ chat, text = "" }: GenerateRequest): Job["prompt"] {
-  return chat ? { kind: "chat", messages: chat.messages } : { kind: "text", text };
+  return chat ? { kind: "chat", ...chat } : { kind: "text", text };
 }
 
 function ownerOf({ owner }: GenerateRequest): Owner | undefined {

@@ -18,6 +18,7 @@ import type { Sampling as _kvfence_v1_Sampling, Sampling__Output as _kvfence_v1_
 import type { Stats as _kvfence_v1_Stats, Stats__Output as _kvfence_v1_Stats__Output } from './kvfence/v1/Stats.js';
 import type { TokenBias as _kvfence_v1_TokenBias, TokenBias__Output as _kvfence_v1_TokenBias__Output } from './kvfence/v1/TokenBias.js';
 import type { TokenCount as _kvfence_v1_TokenCount, TokenCount__Output as _kvfence_v1_TokenCount__Output } from './kvfence/v1/TokenCount.js';
+import type { Tool as _kvfence_v1_Tool, Tool__Output as _kvfence_v1_Tool__Output } from './kvfence/v1/Tool.js';
 import type { ToolCall as _kvfence_v1_ToolCall, ToolCall__Output as _kvfence_v1_ToolCall__Output } from './kvfence/v1/ToolCall.js';
 import type { WorkerClient as _kvfence_v1_WorkerClient, WorkerDefinition as _kvfence_v1_WorkerDefinition } from './kvfence/v1/Worker.js';
 
@@ -45,6 +46,7 @@ export interface ProtoGrpcType {
       Stats: MessageTypeDefinition<_kvfence_v1_Stats, _kvfence_v1_Stats__Output>
       TokenBias: MessageTypeDefinition<_kvfence_v1_TokenBias, _kvfence_v1_TokenBias__Output>
       TokenCount: MessageTypeDefinition<_kvfence_v1_TokenCount, _kvfence_v1_TokenCount__Output>
+      Tool: MessageTypeDefinition<_kvfence_v1_Tool, _kvfence_v1_Tool__Output>
       ToolCall: MessageTypeDefinition<_kvfence_v1_ToolCall, _kvfence_v1_ToolCall__Output>
       Worker: SubtypeConstructor<typeof grpc.Client, _kvfence_v1_WorkerClient> & { service: _kvfence_v1_WorkerDefinition }
     }

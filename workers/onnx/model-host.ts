@@ -1,5 +1,6 @@
 import type { Sampling__Output as Sampling } from "../../proto/generated/kvfence/v1/Sampling.ts";
 import { BLOCK_TOKENS } from "../../proto/worker-settings.ts";
+import type { TokenMask } from "../grammar/token-mask.ts";
 import { Decoder, type DecoderOptions } from "./decoder.ts";
 import { KvBuffer, type KvShape } from "./kv-buffer.ts";
 import { Sampler } from "./sampler.ts";
@@ -22,6 +23,7 @@ export interface StepTask {
   readonly tokens: readonly number[];
   /** False for a chunk of the prompt that is not its last. */
   readonly wantsToken: boolean;
+  readonly mask?: TokenMask;
 }
 
 export interface SaveTask {
@@ -64,7 +66,7 @@ export class ModelHost {
     this.#sequences.set(id, { kv, tokenCount: slots.length * BLOCK_TOKENS, sampler });
   }
 
-  async step({ id, tokens, wantsToken }: StepTask): Promise<number | undefined> {
+  async step({ id, tokens, wantsToken, mask }: StepTask): Promise<number | undefined> {
     const sequence = this.#sequence(id);
     const totalTokens = sequence.tokenCount + tokens.length;
     if (totalTokens > sequence.kv.capacityTokens) {
@@ -75,7 +77,7 @@ export class ModelHost {
     }
     const logits = await this.#decoder.forward(sequence.kv, sequence.tokenCount, tokens);
     sequence.tokenCount = totalTokens;
-    return wantsToken ? sequence.sampler.next(logits) : undefined;
+    return wantsToken ? sequence.sampler.next(logits, mask) : undefined;
   }
 
   save({ id, blocks }: SaveTask): void {

@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import type { Sampling__Output as Sampling } from "../../proto/generated/kvfence/v1/Sampling.ts";
 import { type Random, seededRandom } from "../../proto/seeded-random.ts";
+import { allows, type TokenMask } from "../grammar/token-mask.ts";
 
 /** Below this, dividing by the temperature overflows, and the choice is greedy anyway. */
 const MIN_TEMPERATURE = 1e-5;
@@ -25,9 +26,10 @@ export class Sampler {
     this.#seenTokens = new Set(prompt);
   }
 
-  /** Overwrites `logits`. */
-  next(logits: Float32Array): number {
+  /** Overwrites `logits`. A mask takes the place of the banned tokens. */
+  next(logits: Float32Array, mask?: TokenMask): number {
     this.#adjust(logits);
+    this.#exclude(logits, mask);
     const best = indexOfLargest(logits);
     const { temperature = 1 } = this.#sampling;
     const token = temperature < MIN_TEMPERATURE ? best : this.#draw(logits, best, temperature);
@@ -50,7 +52,16 @@ export class Sampler {
     for (const { token, bias } of this.#sampling.biases) {
       logits[token] = (logits[token] ?? 0) + bias;
     }
-    for (const token of this.#bannedTokens) logits[token] = Number.NEGATIVE_INFINITY;
+  }
+
+  #exclude(logits: Float32Array, mask: TokenMask | undefined): void {
+    if (mask === undefined) {
+      for (const token of this.#bannedTokens) logits[token] = Number.NEGATIVE_INFINITY;
+      return;
+    }
+    for (let token = 0; token < logits.length; token++) {
+      if (!allows(mask, token)) logits[token] = Number.NEGATIVE_INFINITY;
+    }
   }
 
   #draw(logits: Float32Array, best: number, temperature: number): number {

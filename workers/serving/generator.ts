@@ -1,14 +1,17 @@
 import type { Partition } from "../../kvcache/prefix-cache.ts";
 import type { Finish } from "../../proto/generated/kvfence/v1/Finish.ts";
 import type { Sampling__Output as Sampling } from "../../proto/generated/kvfence/v1/Sampling.ts";
+import { Constraint } from "../grammar/constraint.ts";
+import { replyShapeOf } from "../grammar/reply-shape.ts";
+import type { TokenMask } from "../grammar/token-mask.ts";
 import type { LoadedModel } from "../loaded-model.ts";
 import type { Slot } from "../onnx/model-host.ts";
 import { Refusal } from "../refusal.ts";
-import { OutputText } from "../text/output-text.ts";
 import type { Prompt } from "../text/prompt-encoder.ts";
 import { Admission } from "./admission.ts";
 import type { BlockStore } from "./block-store.ts";
 import type { Lane } from "./fair-share.ts";
+import { Reply } from "./reply.ts";
 import { Scheduler } from "./scheduler.ts";
 import { Sequence, type SequenceSpec } from "./sequence.ts";
 
@@ -24,7 +27,10 @@ export interface Job {
   onText(text: string): Promise<void> | void;
 }
 
-type NextToken = () => Promise<number>;
+type NextToken = (mask?: TokenMask) => Promise<number>;
+
+/** While text is held back, an empty event this often shows that the reply has not stalled. */
+const HEARTBEAT_TOKENS = 8;
 
 export const DEFAULT_SAMPLING: Sampling = { biases: [], ignoreEos: false };
 
@@ -34,6 +40,7 @@ export class Generator {
   readonly #model: LoadedModel;
   readonly #store: BlockStore;
   readonly #textTurns = new Scheduler(() => performance.now());
+  readonly #grammarTurns = new Scheduler(() => performance.now());
   readonly #modelTurns = new Scheduler(() => performance.now());
   #computedTokens = 0;
 
@@ -49,18 +56,21 @@ export class Generator {
   }
 
   async generate(job: Job): Promise<Finish> {
-    const { lane, partition, sampling, signal } = job;
+    const { lane, sampling, signal } = job;
     if (sampling.biases.some(({ token }) => token >= this.#model.architecture.vocabularySize)) {
       throw new Refusal("invalid_request", "logit_bias names a token that this model lacks.");
     }
+    const { text, grammars } = this.#model;
+    const shape =
+      job.prompt.kind === "chat" ? replyShapeOf(job.prompt, text.facts.callSyntax) : undefined;
     return this.admission.run(lane, signal, async () => {
       const prompt = await this.encode(lane, job.prompt);
-      const spec = { prompt, partition, sampling, bannedTokens: this.#model.suppressedTokens };
-      return this.#withSequence(lane, spec, signal, async (nextToken, sequence) => ({
-        ...(await this.#writeReply(job, prompt.length, nextToken)),
-        promptTokens: prompt.length,
-        cachedTokens: sequence.cachedTokens,
-      }));
+      const constraint = shape && new Constraint(grammars, this.#grammarTurns.join(lane), shape);
+      try {
+        return await this.#reply(job, prompt, constraint);
+      } finally {
+        constraint?.close();
+      }
     });
   }
 
@@ -86,6 +96,28 @@ export class Generator {
     }
   }
 
+  #reply(job: Job, prompt: number[], constraint: Constraint | undefined): Promise<Finish> {
+    const { lane, partition, sampling, signal } = job;
+    const { suppressedTokens, contextTokens } = this.#model;
+    const spec = { prompt, partition, sampling, bannedTokens: suppressedTokens };
+    const reply = new Reply(this.#model, {
+      prompt: job.prompt,
+      stop: job.stop,
+      maxTokens: Math.min(job.maxOutputTokens, contextTokens - prompt.length),
+      isConstrained: constraint !== undefined,
+      ignoresEndTokens: sampling.ignoreEos,
+    });
+    return this.#withSequence(lane, spec, signal, async (nextToken, sequence) => {
+      for (let index = 0; reply.finish === undefined; index++) {
+        const token = await nextToken(await constraint?.nextMask(signal));
+        constraint?.accept(token);
+        const text = reply.push(token);
+        if (text !== "" || index % HEARTBEAT_TOKENS === 0) await job.onText(text);
+      }
+      return { ...reply.finish, promptTokens: prompt.length, cachedTokens: sequence.cachedTokens };
+    });
+  }
+
   async #withSequence<Result>(
     lane: Lane,
     spec: SequenceSpec,
@@ -94,11 +126,11 @@ export class Generator {
   ): Promise<Result> {
     const sequence = new Sequence(this.#model.runner, this.#store, spec);
     const turns = this.#modelTurns.join(lane);
-    const nextToken = async (): Promise<number> => {
+    const nextToken = async (mask?: TokenMask): Promise<number> => {
       for (;;) {
         const token = await turns.take(() => {
           signal.throwIfAborted();
-          return sequence.advance();
+          return sequence.advance(mask);
         });
         if (token !== undefined) return token;
       }
@@ -109,24 +141,6 @@ export class Generator {
       turns.leave();
       this.#computedTokens += sequence.computedTokens;
       await sequence.close();
-    }
-  }
-
-  async #writeReply(job: Job, promptTokens: number, nextToken: NextToken): Promise<Finish> {
-    const { text, endTokens, contextTokens } = this.#model;
-    const opensWithSpace = text.facts.opensWithSpace && job.prompt.kind === "chat";
-    const output = new OutputText({ tokenBytes: text.facts.tokenBytes, opensWithSpace }, job.stop);
-    const limit = Math.min(job.maxOutputTokens, contextTokens - promptTokens);
-
-    for (let outputTokens = 1; ; outputTokens++) {
-      const token = await nextToken();
-      const isEndToken = endTokens.has(token) && !job.sampling.ignoreEos;
-      let released = isEndToken ? "" : output.push(token);
-      const hasStopped = isEndToken || output.hasStopped;
-      const isLast = hasStopped || outputTokens >= limit;
-      if (isLast) released += output.flush();
-      if (released !== "" || outputTokens === 1) await job.onText(released);
-      if (isLast) return { reason: hasStopped ? "STOP" : "LENGTH", outputTokens };
     }
   }
 }

@@ -1,5 +1,6 @@
 import type { Lease } from "../../kvcache/lease.ts";
 import type { Partition } from "../../kvcache/prefix-cache.ts";
+import type { TokenMask } from "../grammar/token-mask.ts";
 import type { OpenTask, SaveTask, Slot } from "../onnx/model-host.ts";
 import type { ModelRunner } from "../onnx/model-runner.ts";
 import type { BlockStore } from "./block-store.ts";
@@ -43,11 +44,11 @@ export class Sequence {
   }
 
   /** Runs a chunk of the prompt or one decode step. Returns a new token once the prompt is done. */
-  async advance(): Promise<number | undefined> {
+  async advance(mask?: TokenMask): Promise<number | undefined> {
     const lease = this.#lease ?? (await this.#open());
     const tokens = this.#tokens.slice(this.#doneTokens, this.#doneTokens + PREFILL_CHUNK_TOKENS);
     const wantsToken = this.#doneTokens + tokens.length === this.#tokens.length;
-    const token = await this.#model.step({ id: this.#id, tokens, wantsToken });
+    const token = await this.#model.step({ id: this.#id, tokens, wantsToken, mask });
     this.#doneTokens += tokens.length;
     await this.#cacheNewBlocks(lease);
     if (token !== undefined) this.#tokens.push(token);

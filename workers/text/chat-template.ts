@@ -3,10 +3,19 @@ import { join } from "node:path";
 import { Template } from "@huggingface/jinja";
 import { z } from "zod";
 import type { Message__Output as Message } from "../../proto/generated/kvfence/v1/Message.ts";
+import type { Tool__Output as Tool } from "../../proto/generated/kvfence/v1/Tool.ts";
 import { InputError, messageOf } from "../../proto/input-error.ts";
 import { readTextFile } from "../../proto/text-file.ts";
 import { readModelJson } from "../model/json-file.ts";
 import { Refusal } from "../refusal.ts";
+import { type CallSyntax, callSyntaxIn } from "../tools/call-syntax.ts";
+import { withToolsAsText } from "../tools/tools-as-text.ts";
+
+const PROBE_TOOL: Tool = {
+  name: "kvfence_probe",
+  description: "Shows whether a template writes out its tools.",
+  parameters: '{"type":"object","properties":{}}',
+};
 
 const namedToken = z
   .union([z.string(), z.object({ content: z.string() }).transform((token) => token.content)])
@@ -25,6 +34,8 @@ const configSchema = z.object({
 /** A model's own way of writing a conversation as one text. */
 export class ChatTemplate {
   readonly endToken: string;
+  readonly callSyntax: CallSyntax;
+  readonly #knowsTools: boolean;
   readonly #startToken: string;
   readonly #template: Template | undefined;
 
@@ -41,9 +52,29 @@ export class ChatTemplate {
     } catch (error) {
       throw new InputError(`${folder}: the chat template does not parse: ${messageOf(error)}`);
     }
+    const probe = this.#renderProbe();
+    this.#knowsTools = probe.includes(PROBE_TOOL.name);
+    this.callSyntax = this.#knowsTools ? callSyntaxIn(probe) : "tagged";
   }
 
-  render(messages: readonly Message[]): string {
+  render(messages: readonly Message[], tools: readonly Tool[] = []): string {
+    const functions = tools.map(templateFunction);
+    if (this.#knowsTools) return this.#apply(messages, functions);
+    return this.#apply(withToolsAsText(messages, functions), []);
+  }
+
+  #renderProbe(): string {
+    const messages = [{ role: "user", content: "Hello", toolCalls: [] }];
+    try {
+      return this.#apply(messages, [templateFunction(PROBE_TOOL)]);
+    } catch {
+      // A template that fails on tools is given them as text.
+      return "";
+    }
+  }
+
+  #apply(messages: readonly Message[], functions: readonly object[]): string {
+    const tools = functions.map((definition) => ({ type: "function", function: definition }));
     if (this.#template === undefined) {
       throw new Refusal(
         "template_rejected",
@@ -53,6 +84,7 @@ export class ChatTemplate {
     try {
       return this.#template.render({
         messages: messages.map(templateMessage),
+        ...(tools.length > 0 && { tools }),
         add_generation_prompt: true,
         bos_token: this.#startToken,
         eos_token: this.endToken,
@@ -82,6 +114,12 @@ function templateMessage({ role, content, name, toolCalls, toolCallId }: Message
     ...(calls.length > 0 && { tool_calls: calls }),
     ...(toolCallId !== undefined && { tool_call_id: toolCallId }),
   };
+}
+
+/** Templates join the description to other text, and walk the parameters, without a test. */
+function templateFunction({ name, description = "", parameters }: Tool): object {
+  const none = { type: "object", properties: {} };
+  return { name, description, parameters: parameters ? parsedOrText(parameters) : none };
 }
 
 function parsedOrText(json: string): unknown {

@@ -8,7 +8,7 @@ export class OutputText {
   #dropsLeadingSpace: boolean;
   /** Text that may turn out to be the start of a stop string. */
   #held = "";
-  #hasStopped = false;
+  #stopText: string | undefined;
 
   constructor(vocabulary: Vocabulary, stops: readonly string[]) {
     this.#tokenBytes = vocabulary.tokenBytes;
@@ -17,7 +17,12 @@ export class OutputText {
   }
 
   get hasStopped(): boolean {
-    return this.#hasStopped;
+    return this.#stopText !== undefined;
+  }
+
+  /** The stop string that ended the text. */
+  get stopText(): string | undefined {
+    return this.#stopText;
   }
 
   /** Adds a token, and returns the text that it releases. */
@@ -27,7 +32,7 @@ export class OutputText {
       ...this.#stops.map((stop) => text.indexOf(stop)).filter((at) => at >= 0),
     );
     if (Number.isFinite(stopAt)) {
-      this.#hasStopped = true;
+      this.#stopText = this.#stops.find((stop) => text.startsWith(stop, stopAt));
       this.#held = "";
       return text.slice(0, stopAt);
     }

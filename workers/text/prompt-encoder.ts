@@ -1,11 +1,12 @@
 import { commonLength } from "../../kvcache/prefix-cache.ts";
-import type { Message__Output as Message } from "../../proto/generated/kvfence/v1/Message.ts";
+import type { Chat__Output as Chat } from "../../proto/generated/kvfence/v1/Chat.ts";
 import { Refusal } from "../refusal.ts";
+import type { CallSyntax } from "../tools/call-syntax.ts";
 import { ChatTemplate } from "./chat-template.ts";
 import { Tokenizer, type Vocabulary } from "./tokenizer.ts";
 
 export type Prompt =
-  | { readonly kind: "chat"; readonly messages: readonly Message[] }
+  | ({ readonly kind: "chat" } & Pick<Chat, "messages"> & Partial<Chat>)
   | { readonly kind: "text"; readonly text: string }
   /** What every conversation that has this system text starts with. */
   | { readonly kind: "opening"; readonly systemText: string };
@@ -13,6 +14,7 @@ export type Prompt =
 export interface TextFacts extends Vocabulary {
   /** The token that the chat template ends a turn with. */
   readonly endTokens: readonly number[];
+  readonly callSyntax: CallSyntax;
 }
 
 /** Prose has about four characters a token. A text this many times the context is sampled first. */
@@ -36,7 +38,11 @@ export class PromptEncoder {
 
   facts(): TextFacts {
     const endToken = this.#tokenizer.idOf(this.#template.endToken);
-    return { ...this.#tokenizer.vocabulary(), endTokens: endToken === undefined ? [] : [endToken] };
+    return {
+      ...this.#tokenizer.vocabulary(),
+      endTokens: endToken === undefined ? [] : [endToken],
+      callSyntax: this.#template.callSyntax,
+    };
   }
 
   encode(prompt: Prompt): number[] {
@@ -44,7 +50,10 @@ export class PromptEncoder {
       case "text":
         return this.#encodeWithinContext(prompt.text, true);
       case "chat":
-        return this.#encodeWithinContext(this.#template.render(prompt.messages), false);
+        return this.#encodeWithinContext(
+          this.#template.render(prompt.messages, prompt.tools),
+          false,
+        );
       case "opening":
         return this.#encodeOpening(prompt.systemText);
     }

@@ -6,7 +6,7 @@ import type { ModelFacts__Output as ModelFacts } from "../../../proto/generated/
 import type { Stats__Output as Stats } from "../../../proto/generated/kvfence/v1/Stats.ts";
 import { messageOf } from "../../../proto/input-error.ts";
 import { type Diagnosis, unreachable } from "../../doctor/diagnosis.ts";
-import type { GatewayError } from "../../errors.ts";
+import { type GatewayError, unsupported } from "../../errors.ts";
 import type { EventStream } from "../../events.ts";
 import { type Generation, type Job, notReady, type Replica } from "../../fleet/replica.ts";
 import { Routine } from "../../fleet/routine.ts";
@@ -17,7 +17,7 @@ import type { WorkerClient } from "./client.ts";
 import type { WorkerConnection } from "./connection.ts";
 import { diagnoseWorker } from "./diagnosis.ts";
 import { type Preparation, prepareWorker } from "./preparation.ts";
-import { errorOf, eventOf, generationFields } from "./translation.ts";
+import { errorOf, eventsOf, generationFields, shapingParameterOf } from "./translation.ts";
 
 const HUNG_AFTER_MS = 30_000;
 
@@ -33,6 +33,7 @@ export class WorkerReplica implements Replica {
   readonly #log: Logger;
   readonly #checks: Routine;
   #preparation: Preparation | undefined;
+  #shapesReplies = false;
   #failingSinceMs: number | undefined;
 
   constructor(
@@ -63,8 +64,11 @@ export class WorkerReplica implements Replica {
     await this.#checks.start();
   }
 
-  refusalOf(): GatewayError | undefined {
-    return this.isReady ? undefined : notReady();
+  refusalOf({ request }: Job): GatewayError | undefined {
+    if (!this.isReady) return notReady();
+    // An older worker would skip the fields that it does not know, and reply with free text.
+    const parameter = this.#shapesReplies ? undefined : shapingParameterOf(request);
+    return parameter === undefined ? undefined : unsupported(parameter, "needs a newer worker");
   }
 
   generate(job: Job, signal: AbortSignal): Generation {
@@ -111,7 +115,7 @@ export class WorkerReplica implements Replica {
     if (client === undefined || this.#preparation === undefined) throw notReady();
     const request = { ...generationFields(job), ...this.#ownership(job, this.#preparation) };
     try {
-      for await (const event of client.generate(request, signal)) yield eventOf(event);
+      for await (const event of client.generate(request, signal)) yield* eventsOf(event);
     } catch (error) {
       const failure = errorOf(error);
       if (failure.status >= 500 && failure.code !== "overloaded" && !signal.aborted) {
@@ -141,6 +145,7 @@ export class WorkerReplica implements Replica {
     try {
       const facts = await client.describe(signal);
       if (facts.instanceId !== this.#preparation?.instanceId) this.#preparation = undefined;
+      this.#shapesReplies = facts.shapesReplies;
       const previous = this.#preparation;
       if (previous === undefined || performance.now() >= previous.renewAtMs) {
         const preparation = await this.#prepare(client, facts, signal);

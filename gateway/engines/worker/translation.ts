@@ -1,5 +1,6 @@
 import { type ServiceError, status } from "@grpc/grpc-js";
 import { z } from "zod";
+import type { Chat } from "../../../proto/generated/kvfence/v1/Chat.ts";
 import type { GenerateEvent__Output as GenerateEvent } from "../../../proto/generated/kvfence/v1/GenerateEvent.ts";
 import type { GenerateRequest } from "../../../proto/generated/kvfence/v1/GenerateRequest.ts";
 import type { Sampling } from "../../../proto/generated/kvfence/v1/Sampling.ts";
@@ -8,7 +9,7 @@ import { parseFields } from "../../apis/fields.ts";
 import { GatewayError, unsupported } from "../../errors.ts";
 import type { GenerationEvent } from "../../events.ts";
 import type { Job } from "../../fleet/replica.ts";
-import { hasImages, type InferenceRequest, textOf } from "../../request.ts";
+import { type ChatInput, hasImages, type InferenceRequest, textOf } from "../../request.ts";
 
 const extraSamplingSchema = z.object({
   top_k: z.int32().min(-1).optional(),
@@ -27,10 +28,19 @@ export function checkWorkerSupport(request: InferenceRequest): void {
   parseFields(extraSamplingSchema, request.extraFields);
   if (request.topLogprobs !== undefined) throw unsupported("logprobs", reason);
   if (input.kind === "text") return;
-  if (input.tools.length > 0 && input.toolChoice !== "none") throw unsupported("tools", reason);
-  if (input.responseFormat !== undefined) throw unsupported("response_format", reason);
   if (input.reasoningEffort !== undefined) throw unsupported("reasoning_effort", reason);
   if (hasImages(input)) throw unsupported("image_url", reason);
+}
+
+/** The parameter, if any, that only a worker which shapes replies would honour. */
+export function shapingParameterOf({ input }: InferenceRequest): string | undefined {
+  if (input.kind === "text") return undefined;
+  if (input.responseFormat !== undefined) return "response_format";
+  return offeredTools(input).length > 0 ? "tools" : undefined;
+}
+
+function offeredTools({ tools, toolChoice }: ChatInput): ChatInput["tools"] {
+  return toolChoice === "none" ? [] : tools;
 }
 
 /** The part of a worker request that says what to generate, as opposed to for whom. */
@@ -45,7 +55,24 @@ export function generationFields({ request }: Job): GenerateRequest {
     toolCalls: [...(message.toolCalls ?? [])],
     toolCallId: message.toolCallId,
   }));
-  return { ...common, chat: { messages } };
+  return { ...common, chat: { messages, ...shapingFields(input) } };
+}
+
+function shapingFields(input: ChatInput): Chat {
+  const { toolChoice, responseFormat } = input;
+  const requiredTool = typeof toolChoice === "object" ? toolChoice.name : undefined;
+  const schema = responseFormat?.kind === "json" ? { type: "object" } : responseFormat?.schema;
+  return {
+    tools: offeredTools(input).map(({ name, description, parameters }) => ({
+      name: name.toWellFormed(),
+      description: description?.toWellFormed(),
+      parameters: parameters && JSON.stringify(parameters),
+    })),
+    requiresCall: toolChoice === "required" || requiredTool !== undefined,
+    requiredTool: requiredTool?.toWellFormed(),
+    singleCall: input.allowsParallelToolCalls === false || requiredTool !== undefined,
+    responseSchema: schema && JSON.stringify(schema),
+  };
 }
 
 function samplingOf({ sampling, extraFields }: InferenceRequest): Sampling {
@@ -62,10 +89,16 @@ function samplingOf({ sampling, extraFields }: InferenceRequest): Sampling {
   };
 }
 
-export function eventOf({ text = "", finish }: GenerateEvent): GenerationEvent {
-  if (!finish) return { kind: "text", text };
-  const { reason, ...usage } = finish;
-  return { kind: "finish", reason: reason === "LENGTH" ? "length" : "stop", usage };
+const FINISH_REASONS = { STOP: "stop", LENGTH: "length", TOOL_CALLS: "tool_calls" } as const;
+
+export function eventsOf({ text = "", finish }: GenerateEvent): GenerationEvent[] {
+  if (!finish) return [{ kind: "text", text }];
+  const { reason, toolCalls, stopText, promptTokens, cachedTokens, outputTokens } = finish;
+  const calls = toolCalls.map(({ id, name, arguments: text }, index): GenerationEvent => {
+    return { kind: "toolCall", index, id, name, text };
+  });
+  const usage = { promptTokens, cachedTokens, outputTokens };
+  return [...calls, { kind: "finish", reason: FINISH_REASONS[reason], stopText, usage }];
 }
 
 /** The worker's own refusal, whose words are safe to pass on, if that is what `error` is. */

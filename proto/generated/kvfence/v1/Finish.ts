@@ -1,11 +1,13 @@
 // Original file: proto/worker.proto
 
+import type { ToolCall as _kvfence_v1_ToolCall, ToolCall__Output as _kvfence_v1_ToolCall__Output } from '../../kvfence/v1/ToolCall.js';
 
 // Original file: proto/worker.proto
 
 export const _kvfence_v1_Finish_Reason = {
   STOP: 'STOP',
   LENGTH: 'LENGTH',
+  TOOL_CALLS: 'TOOL_CALLS',
 } as const;
 
 export type _kvfence_v1_Finish_Reason =
@@ -13,6 +15,8 @@ export type _kvfence_v1_Finish_Reason =
   | 0
   | 'LENGTH'
   | 1
+  | 'TOOL_CALLS'
+  | 2
 
 export type _kvfence_v1_Finish_Reason__Output = typeof _kvfence_v1_Finish_Reason[keyof typeof _kvfence_v1_Finish_Reason]
 
@@ -21,6 +25,9 @@ export interface Finish {
   'promptTokens'?: (number);
   'cachedTokens'?: (number);
   'outputTokens'?: (number);
+  'toolCalls'?: (_kvfence_v1_ToolCall)[];
+  'stopText'?: (string);
+  '_stopText'?: "stopText";
 }
 
 export interface Finish__Output {
@@ -28,4 +35,7 @@ export interface Finish__Output {
   'promptTokens': (number);
   'cachedTokens': (number);
   'outputTokens': (number);
+  'toolCalls': (_kvfence_v1_ToolCall__Output)[];
+  'stopText'?: (string);
+  '_stopText'?: "stopText";
 }

@@ -10,6 +10,7 @@ export interface ModelFacts {
   'cacheTokens'?: (number);
   'kvBytesPerToken'?: (number);
   'eviction'?: (string);
+  'shapesReplies'?: (boolean);
 }
 
 export interface ModelFacts__Output {
@@ -21,4 +22,5 @@ export interface ModelFacts__Output {
   'cacheTokens': (number);
   'kvBytesPerToken': (number);
   'eviction': (string);
+  'shapesReplies': (boolean);
 }
