@@ -28,7 +28,8 @@ export function langChain({ url, apiKey }, options = {}) {
         const chunks = await collect(await bound.stream(messages));
         return chunks.reduce((whole, chunk) => whole.concat(chunk));
       }
-      const first = await turn(isForced ? "required" : "auto");
+      // Over Responses, LangChain sends a tool choice only if it names a tool.
+      const first = await turn(isForced ? WEATHER.name : "auto");
       messages.push(first);
       for (const { id, args } of first.tool_calls) {
         messages.push({ role: "tool", tool_call_id: id, content: run(args) });
