@@ -16,6 +16,7 @@ const LISTS = ["anyOf", "oneOf", "allOf", "prefixItems"];
 const SINGLES = ["items", "additionalProperties", "propertyNames"];
 /** The library reads these in place of `type`. */
 const OVERRIDES = ["$ref", "const", "enum", "anyOf", "oneOf", "allOf"];
+const OWN_TYPES = ["string", "integer", "number"];
 const KNOWN_FORMATS = /^(date|time|date-time|duration|email|hostname|ipv[46]|uuid|uri)$/;
 
 /** Checks a schema, and rewrites the parts that the library gets wrong or is slow on. */
@@ -83,7 +84,8 @@ function inLibraryDialect(original: Schema): Schema {
 function withOwnRules(schema: Schema, rules: OwnRules): Schema {
   const { type, minLength, maxLength, $defs, definitions, ...rest } = schema;
   const kept = { $defs, definitions };
-  if (Array.isArray(type)) {
+  // Splitting copies the schema for each type, which would double at every nullable object.
+  if (Array.isArray(type) && type.some((one) => OWN_TYPES.includes(one))) {
     const anyOf = type.map((one) => {
       return withOwnRules({ ...rest, minLength, maxLength, type: String(one) }, rules);
     });
