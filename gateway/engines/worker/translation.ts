@@ -28,7 +28,7 @@ export function checkWorkerSupport(request: InferenceRequest): void {
   parseFields(extraSamplingSchema, request.extraFields);
   if (request.topLogprobs !== undefined) throw unsupported("logprobs", reason);
   if (input.kind === "text") return;
-  if (input.reasoningEffort !== undefined) throw unsupported("reasoning_effort", reason);
+  if ((input.reasoningEffort ?? "none") !== "none") throw unsupported("reasoning_effort", reason);
   if (hasImages(input)) throw unsupported("image_url", reason);
 }
 
