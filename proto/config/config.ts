@@ -1,3 +1,4 @@
+import { createPrivateKey, X509Certificate } from "node:crypto";
 import { existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
@@ -9,7 +10,13 @@ import { type Issuer, isUrl } from "./issuers.ts";
 import { type KeyPath, type Mistake, mistakesOf } from "./mistake.ts";
 import type { ModelEntry } from "./models.ts";
 import { DEFAULT_POLICY, policySchema } from "./policies.ts";
-import { type ConfigFile, configSchema, type PublicPromptEntry } from "./schema.ts";
+import {
+  type ConfigFile,
+  configSchema,
+  isValkeyUrl,
+  type PublicPromptEntry,
+  type TlsFiles,
+} from "./schema.ts";
 
 export interface PublicPromptConfig extends Pick<PublicPromptEntry, "tools" | "tenants"> {
   readonly name: string;
@@ -36,7 +43,9 @@ export function checkConfig(input: unknown, folder: string): Checked {
   ]);
   const config: Config = {
     ...file,
-    state: paths.absolute(file.state),
+    state: isValkeyUrl(file.state) ? file.state : paths.absolute(file.state),
+    tls: paths.tls(file.tls, ["tls"]),
+    admin: file.admin && { ...file.admin, tls: paths.tls(file.admin.tls, ["admin", "tls"]) },
     decisionLog: file.decisionLog && paths.absolute(file.decisionLog),
     issuers: Object.fromEntries(
       Object.entries(file.issuers).map(([name, issuer]) => [name, paths.issuer(name, issuer)]),
@@ -48,6 +57,14 @@ export function checkConfig(input: unknown, folder: string): Checked {
   };
   const mistakes = [...crossCheck(file), ...paths.mistakes];
   return mistakes.length > 0 ? { mistakes } : { config };
+}
+
+function isKeyPair(cert: string, key: string): boolean {
+  try {
+    return new X509Certificate(cert).checkPrivateKey(createPrivateKey(key));
+  } catch {
+    return false;
+  }
 }
 
 /** Follows the paths in a config, and notes those that lead nowhere. */
@@ -70,6 +87,16 @@ class PathResolver {
     if (model.caFile === undefined) return model;
     this.#read(model.caFile, ["models", name, "caFile"]);
     return { ...model, caFile: this.absolute(model.caFile) };
+  }
+
+  tls(files: TlsFiles | undefined, path: KeyPath): TlsFiles | undefined {
+    if (files === undefined) return undefined;
+    const cert = this.#read(files.certFile, [...path, "certFile"]);
+    const key = this.#read(files.keyFile, [...path, "keyFile"]);
+    if (cert !== undefined && key !== undefined && !isKeyPair(cert, key)) {
+      this.mistakes.push({ path, message: "expected a PEM certificate and its unencrypted key" });
+    }
+    return { certFile: this.absolute(files.certFile), keyFile: this.absolute(files.keyFile) };
   }
 
   issuer(name: string, issuer: Issuer): Issuer {

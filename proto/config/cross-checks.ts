@@ -11,7 +11,7 @@ import {
   type WorkerModel,
 } from "./models.ts";
 import { DEFAULT_POLICY } from "./policies.ts";
-import type { ConfigFile, KeyEntry } from "./schema.ts";
+import { type ConfigFile, isValkeyUrl, type KeyEntry } from "./schema.ts";
 
 export function keyHashOf({ key, sha256 }: KeyEntry): string {
   return sha256 ?? sha256Hex(key ?? "");
@@ -19,6 +19,9 @@ export function keyHashOf({ key, sha256 }: KeyEntry): string {
 
 /** Mistakes that lie between two parts of a config, each of which is well formed. */
 export function* crossCheck(config: ConfigFile): Generator<Mistake> {
+  if (isValkeyUrl(config.state) && config.secret === undefined) {
+    yield { path: ["state"], message: "with a state server, set secret too: it is not kept there" };
+  }
   yield* checkKeys(config);
   yield* checkIssuers(config);
   yield* checkPolicies(config);

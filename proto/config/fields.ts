@@ -18,6 +18,8 @@ export const listenAddress = z.string(`expected ${ADDRESS_FORMS}`).transform((te
 export interface ReplicaAddress {
   readonly url: string;
   readonly pool?: string;
+  /** Each address that the URL's host resolves to is a replica. */
+  readonly dns?: boolean;
 }
 
 /** A list of `url` or `{ url, pool }`, where `normalise` gives each address its one spelling. */
@@ -32,7 +34,7 @@ export function replicaList(
   });
   const replica = z.preprocess(
     (entry) => (typeof entry === "string" ? { url: entry } : entry),
-    z.strictObject({ url, pool: name.optional() }),
+    z.strictObject({ url, pool: name.optional(), dns: z.boolean().optional() }),
   );
   return z
     .array(replica)

@@ -1,5 +1,7 @@
 import { z } from "zod";
 import { positiveInt } from "../worker-settings.ts";
+import { name } from "./fields.ts";
+import { rateSchema } from "./rates.ts";
 
 const MEBIBYTE = 1024 * 1024;
 
@@ -15,16 +17,42 @@ export const limitsSchema = z.strictObject({
   maxJsonValues: positiveInt.default(200_000),
   /** Long agent runs reach a few thousand. Templates take time for each. */
   maxMessages: positiveInt.default(10_000),
+  /** Four times what OpenAI's API takes. */
+  maxTools: positiveInt.default(512),
+  /** Each open request takes about 100 KB besides its body. */
+  maxRequests: positiveInt.default(4096),
+  /** One key may be a whole application, so this is high, but it leaves half to everyone else. */
+  maxRequestsPerParty: positiveInt.default(2048),
+  /** A queue absorbs a burst. One longer than the work in progress only adds to every wait. */
+  maxQueuedRequests: z.int().min(0).default(2048),
+  maxQueuedPerParty: z.int().min(0).default(512),
+  /** Past this, a client does better to try another gateway. */
+  maxQueueWaitMs: positiveInt.default(10_000),
+  /** Bodies and held replies together. They take about three times this in memory. */
+  maxBufferedBytes: positiveInt.default(256 * MEBIBYTE),
+  /** Off unless given: only the operator knows what is fair. */
+  keyRate: rateSchema.optional(),
+  tenantRate: rateSchema.optional(),
+  /** In place of `tenantRate`, for the tenants named. */
+  tenantRates: z.record(name, rateSchema).default({}),
   /** Past this a replica is refusing work or stuck, and more would only use our memory. */
   maxRequestsPerReplica: positiveInt.default(2048),
+  /** Headers fit in a few packets. */
+  headersTimeoutMs: positiveInt.max(300_000).default(20_000),
   /** Enough for the largest body on a slow link. */
   bodyTimeoutMs: positiveInt.default(60_000),
+  /** Lets a lost packet be sent again twice. */
+  connectTimeoutMs: positiveInt.default(5000),
   /** Covers the engine's queue and a long prompt on a CPU. */
   firstTokenTimeoutMs: positiveInt.default(300_000),
   /** Between two events from the engine. Others' prefills can pause a stream for seconds. */
   stallTimeoutMs: positiveInt.default(120_000),
   /** A client that reads nothing for this long is holding the engine's memory for no one. */
   slowReaderTimeoutMs: positiveInt.default(30_000),
+  /** Well under the 60 seconds of silence after which proxies commonly close a connection. */
+  keepAliveIntervalMs: positiveInt.default(15_000),
+  /** How long a shutdown still takes new requests, for a load balancer to see `/readyz` fail. */
+  drainDelayMs: z.int().min(0).default(0),
   /** How long a shutdown waits for replies in progress; under Kubernetes' 30 seconds. */
   drainTimeoutMs: positiveInt.default(25_000),
 });

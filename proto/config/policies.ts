@@ -2,6 +2,7 @@ import { z } from "zod";
 import { positiveInt } from "../worker-settings.ts";
 import { name } from "./fields.ts";
 import { paddingSchema } from "./padding.ts";
+import { rateSchema } from "./rates.ts";
 
 export const DEFAULT_POLICY = "default";
 
@@ -23,6 +24,7 @@ export const policySchema = z.strictObject({
   models: z.array(name).optional(),
   maxOutputTokens: positiveInt.default(4096),
   padding: paddingSchema.optional(),
+  rate: rateSchema.optional(),
   reader: readerSchema.prefault({}),
 });
 

@@ -47,11 +47,22 @@ const keySchema = z
     error: "expected either key or sha256",
   });
 
+const tlsSchema = z.strictObject({ certFile: z.string().min(1), keyFile: z.string().min(1) });
+
+export function isValkeyUrl(state: string): boolean {
+  return /^(redis|valkey)s?:\/\//.test(state) && URL.canParse(state);
+}
+
 export const configSchema = z
   .strictObject({
     listen: listenAddress.prefault("127.0.0.1:8080"),
+    tls: tlsSchema.optional(),
     admin: z
-      .strictObject({ listen: listenAddress.prefault("127.0.0.1:8081"), key: credential })
+      .strictObject({
+        listen: listenAddress.prefault("127.0.0.1:8081"),
+        key: credential,
+        tls: tlsSchema.optional(),
+      })
       .optional(),
     secret: z
       .string()
@@ -60,8 +71,17 @@ export const configSchema = z
     state: z
       .string()
       .min(1)
-      .refine((text) => !text.includes("://"), "expected a folder")
+      .refine(
+        (text) => !text.includes("://") || isValkeyUrl(text),
+        "expected a folder, or a redis:// or rediss:// URL",
+      )
       .default("./state"),
+    dns: z
+      .strictObject({
+        intervalMs: positiveInt.min(50).default(2000),
+        servers: z.array(listenAddress).min(1).optional(),
+      })
+      .prefault({}),
     logLevel: z.enum(["debug", "info", "warn", "error", "silent"]).default("info"),
     decisionLog: z.string().min(1).optional(),
     trace: z
@@ -89,5 +109,6 @@ export const configSchema = z
 
 /** A config file as written, with defaults filled in. */
 export type ConfigFile = z.output<typeof configSchema>;
+export type TlsFiles = z.output<typeof tlsSchema>;
 export type KeyEntry = z.output<typeof keySchema>;
 export type PublicPromptEntry = z.output<typeof publicPromptSchema>;
