@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { positiveInt } from "../worker-settings.ts";
 import { credential, listenAddress, name } from "./fields.ts";
 import { issuerSchema } from "./issuers.ts";
 import { limitsSchema } from "./limits.ts";
