@@ -5,6 +5,7 @@ import { type Architecture, readArchitecture } from "./model/architecture.ts";
 import { readGenerationConfig } from "./model/generation-config.ts";
 import { withModelFolder } from "./model/source.ts";
 import { type ModelRunner, startModelRunner } from "./onnx/model-runner.ts";
+import { assertRuntimeInstalled } from "./onnx/runtime.ts";
 import { startTextRunner, type TextRunner } from "./text/text-runner.ts";
 
 /** Every running request may need working memory for a whole context. */
@@ -20,7 +21,9 @@ export interface LoadedModel {
   readonly grammars: GrammarRunner;
 }
 
-export function loadModel(settings: WorkerSettings): Promise<LoadedModel> {
+export async function loadModel(settings: WorkerSettings): Promise<LoadedModel> {
+  // First, so that nobody downloads a model only to learn that it cannot run.
+  assertRuntimeInstalled();
   return withModelFolder(settings.source, async (folder) => {
     const architecture = readArchitecture(folder);
     const contextTokens = contextTokensOf(architecture, settings);

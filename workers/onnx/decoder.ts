@@ -1,11 +1,12 @@
 import { dirname, sep } from "node:path";
 import type * as Ort from "onnxruntime-node";
-import { InputError, messageOf, systemCodeOf } from "../../proto/input-error.ts";
+import { InputError, messageOf } from "../../proto/input-error.ts";
 import type { Architecture } from "../model/architecture.ts";
 import { locateTensors } from "../model/safetensors.ts";
 import { checkedWeights } from "../model/weights.ts";
 import type { KvBuffer } from "./kv-buffer.ts";
 import { buildLlamaGraph, PORTS } from "./llama-graph.ts";
+import { importRuntime } from "./runtime.ts";
 
 export interface DecoderOptions {
   readonly folder: string;
@@ -78,18 +79,6 @@ export class Decoder {
       kv.write(index, position, outputs[PORTS.added(index)]?.data as Float32Array);
     }
     return outputs[PORTS.logits]?.data as Float32Array;
-  }
-}
-
-async function importRuntime(): Promise<typeof Ort> {
-  try {
-    return await import("onnxruntime-node");
-  } catch (error) {
-    if (systemCodeOf(error) !== "ERR_MODULE_NOT_FOUND") throw error;
-    throw new Error(
-      "the optional dependency onnxruntime-node is not installed; " +
-        "install kvfence again with ONNXRUNTIME_NODE_INSTALL=skip in the environment",
-    );
   }
 }
 
