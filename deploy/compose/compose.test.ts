@@ -1,0 +1,71 @@
+import { execFileSync } from "node:child_process";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { beforeEach, expect, test } from "vitest";
+import { parse } from "yaml";
+import { loadConfig } from "../../proto/config/load.ts";
+import { needProgram } from "../../testing/prerequisites.ts";
+import { scratchFolder } from "../../testing/scratch.ts";
+
+const here = (name) => join(import.meta.dirname, name);
+const VARIABLES = "KVFENCE_SECRET KVFENCE_ADMIN_KEY VLLM_API_KEY VALKEY_PASSWORD ALICE_KEY".split(
+  " ",
+);
+const valueOfVariable = (name) => name.padEnd(32, "0");
+
+beforeEach((context) => needProgram(context, "docker-compose"));
+
+function render(variables = VARIABLES) {
+  const lines = variables.map((name) => `${name}=${valueOfVariable(name)}\n`);
+  const envFile = join(scratchFolder({ env: lines.join("") }), "env");
+  const args = ["--file", here("compose.yaml"), "--env-file", envFile, "config"];
+  const options = { encoding: "utf8", stdio: "pipe", env: { PATH: process.env.PATH } };
+  return parse(execFileSync("docker-compose", args, options));
+}
+
+test("the gateway's config loads in its container's environment, and agrees with the others", () => {
+  const { gateway, vllm, valkey } = render().services;
+  const config = loadConfig(join(gateway.volumes[0].source, "kvfence.yaml"), gateway.environment);
+  expect(config.models.chat).toMatchObject({
+    urls: [{ url: "http://vllm:8000", dns: true }],
+    upstreamModel: vllm.command[0],
+    apiKey: vllm.environment.VLLM_API_KEY,
+  });
+  expect(config.state).toBe(`redis://:${valkey.command.at(-1)}@valkey:6379`);
+});
+
+test("only the gateway shares a network with vLLM or Valkey, and ports stay on loopback", () => {
+  const { services } = render();
+  const neighboursOf = (name) =>
+    Object.keys(services).filter(
+      (other) =>
+        other !== name &&
+        Object.keys(services[other].networks).some((network) => network in services[name].networks),
+    );
+  for (const name of ["vllm", "valkey"]) {
+    expect(neighboursOf(name)).toEqual(["gateway"]);
+    expect(services[name].ports).toBeUndefined();
+  }
+  const hosts = Object.values(services).flatMap(({ ports = [] }) =>
+    ports.map((port) => port.host_ip),
+  );
+  expect(new Set(hosts)).toEqual(new Set(["127.0.0.1"]));
+});
+
+test.for(VARIABLES)("%s has no default", (name) => {
+  expect(() => render(VARIABLES.filter((other) => other !== name))).toThrow(name);
+});
+
+test("Prometheus accepts its config, with the files that Compose mounts", (context) => {
+  needProgram(context, "promtool");
+  const { volumes, secrets } = render().services.prometheus;
+  const mounted = (name) =>
+    readFileSync(volumes.find(({ target }) => target === `/etc/prometheus/${name}`).source, "utf8");
+  const folder = scratchFolder({
+    "prometheus.yml": mounted("prometheus.yml").replace("/run/secrets/", ""),
+    "alerts.yaml": mounted("alerts.yaml"),
+    [secrets[0].source]: "the-admin-key",
+  });
+  const report = execFileSync("promtool", ["check", "config", join(folder, "prometheus.yml")]);
+  expect(String(report)).toContain("1 rule files found");
+});

@@ -1,0 +1,176 @@
+import { execFileSync } from "node:child_process";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { beforeEach, expect, test } from "vitest";
+import { parse, parseAllDocuments, stringify } from "yaml";
+import { loadConfig } from "../../proto/config/load.ts";
+import { needProgram } from "../../testing/prerequisites.ts";
+import { scratchFolder } from "../../testing/scratch.ts";
+
+const CHART = join(import.meta.dirname, "kvfence");
+const KEYS = [{ sha256: "a".repeat(64), tenant: "acme", user: "alice" }];
+
+beforeEach((context) => needProgram(context, "helm"));
+
+function helm(args, values) {
+  const folder = scratchFolder({ "values.yaml": stringify({ keys: KEYS, ...values }) });
+  const all = [...args, CHART, "--values", join(folder, "values.yaml")];
+  return execFileSync("helm", all, { encoding: "utf8", stdio: "pipe" });
+}
+
+/** The chart's objects, by `Kind/name`. */
+function render(values) {
+  const text = helm(["template", "kv", "--namespace", "ai"], values);
+  const objects = parseAllDocuments(text).map((document) => {
+    expect(document.errors).toEqual([]);
+    return document.toJS();
+  });
+  return Object.fromEntries(objects.map((one) => [`${one.kind}/${one.metadata.name}`, one]));
+}
+
+const podOf = (objects, component) => objects[`Deployment/kv-${component}`].spec.template;
+const secretEntry = (key) => key.padEnd(32, "0");
+
+/** Loads the config as a gateway pod would, with only that pod's variables. */
+function configIn(objects, { secret = {}, mount = (text) => text } = {}) {
+  const env = podOf(objects, "gateway").spec.containers[0].env.map(({ name, valueFrom }) => {
+    const { key } = valueFrom.secretKeyRef;
+    return [name, secret[key] ?? secretEntry(key)];
+  });
+  const text = mount(objects["ConfigMap/kv-gateway"].data["kvfence.yaml"]);
+  const folder = scratchFolder({ "kvfence.yaml": text });
+  return loadConfig(join(folder, "kvfence.yaml"), Object.fromEntries(env));
+}
+
+test("the chart passes helm lint, and installs the package's version", () => {
+  expect(helm(["lint", "--strict"])).toContain("0 chart(s) failed");
+  const { version } = JSON.parse(readFileSync("package.json", "utf8"));
+  expect(podOf(render(), "gateway").spec.containers[0].image).toBe(`kvfence:${version}`);
+});
+
+test("the gateway finds GPU pods through a headless service, and its state in Valkey", () => {
+  const objects = render();
+  const { models, state } = configIn(objects);
+  expect(models.chat.urls).toEqual([
+    { url: "http://kv-engine.ai.svc.cluster.local:8000", dns: true },
+  ]);
+  expect(state).toBe(
+    `redis://:${secretEntry("valkey-password")}@kv-valkey.ai.svc.cluster.local:6379`,
+  );
+
+  const engine = podOf(objects, "engine");
+  expect(objects["Service/kv-engine"].spec).toMatchObject({
+    clusterIP: "None",
+    selector: engine.metadata.labels,
+  });
+  expect(engine.spec.containers[0].resources.limits).toEqual({ "nvidia.com/gpu": 1 });
+});
+
+test.for(["engine", "valkey"])("only gateway pods may reach the %s", (component) => {
+  const objects = render();
+  const { metadata, spec } = podOf(objects, component);
+  expect(objects[`NetworkPolicy/kv-${component}`].spec).toEqual({
+    podSelector: { matchLabels: metadata.labels },
+    policyTypes: ["Ingress"],
+    ingress: [
+      {
+        ports: [{ port: spec.containers[0].ports[0].containerPort }],
+        from: [{ podSelector: { matchLabels: podOf(objects, "gateway").metadata.labels } }],
+      },
+    ],
+  });
+});
+
+test("an empty adminFrom closes the admin listener, where Kubernetes would open it to all", () => {
+  const portsWith = (networkPolicy) =>
+    render({ networkPolicy })["NetworkPolicy/kv-gateway"].spec.ingress.map(
+      ({ ports }) => ports[0].port,
+    );
+  expect(portsWith({})).toEqual([8080, 8081]);
+  expect(portsWith({ adminFrom: [] })).toEqual([8080]);
+});
+
+test.for(["gateway", "engine", "valkey"])(
+  "the %s is probed, and has no privileges",
+  (component) => {
+    expect(podOf(render(), component).spec).toMatchObject({
+      securityContext: { runAsNonRoot: true },
+      containers: [
+        {
+          securityContext: { readOnlyRootFilesystem: true },
+          livenessProbe: {},
+          readinessProbe: {},
+        },
+      ],
+    });
+  },
+);
+
+test.for(["gateway", "engine"])("a disruption budget covers the %s", (component) => {
+  const objects = render();
+  expect(objects[`PodDisruptionBudget/kv-${component}`].spec).toMatchObject({
+    maxUnavailable: 1,
+    selector: { matchLabels: podOf(objects, component).metadata.labels },
+  });
+});
+
+test("extraConfig merges into the config, replaces the pods and sets their grace period", () => {
+  const limits = { drainDelayMs: 0, drainTimeoutMs: 3_600_000, maxBodyBytes: 16_777_216 };
+  const objects = render({ extraConfig: { limits, models: { chat: { verify: false } } } });
+  expect(configIn(objects)).toMatchObject({
+    limits,
+    models: { chat: { engine: "vllm", verify: false } },
+  });
+  const { metadata, spec } = podOf(objects, "gateway");
+  expect(spec.terminationGracePeriodSeconds).toBe(3610);
+  expect(metadata.annotations).not.toEqual(podOf(render(), "gateway").metadata.annotations);
+});
+
+test("with engines and a state server of your own, only the gateway is installed", () => {
+  const objects = render({
+    engine: { enabled: false },
+    valkey: { enabled: false },
+    extraConfig: { models: { own: { engine: "sglang", urls: ["http://sglang:30000"] } } },
+  });
+  expect(Object.keys(objects).filter((name) => !name.endsWith("-gateway"))).toEqual([]);
+  const config = configIn(objects, { secret: { "state-url": "rediss://store:6380" } });
+  expect(config.state).toBe("rediss://store:6380");
+  expect(Object.keys(config.models)).toEqual(["own"]);
+});
+
+test("a count of zero is kept, and null leaves it to an autoscaler", () => {
+  const countWith = (replicas) =>
+    render({ engine: { replicas } })["Deployment/kv-engine"].spec.replicas;
+  expect([countWith(0), countWith(null)]).toEqual([0, undefined]);
+});
+
+test("a TLS secret reaches the listener and its probes", (context) => {
+  needProgram(context, "openssl");
+  const folder = scratchFolder();
+  const request = "req -x509 -newkey ed25519 -nodes -subj /CN=kv -keyout tls.key -out tls.crt";
+  execFileSync("openssl", request.split(" "), { cwd: folder, stdio: "pipe" });
+
+  const objects = render({ gateway: { tlsSecret: "kv-tls" } });
+  const [{ volumeMounts, readinessProbe }] = podOf(objects, "gateway").spec.containers;
+  const { mountPath } = volumeMounts.find(({ name }) => name === "tls");
+  const { tls } = configIn(objects, { mount: (text) => text.replaceAll(mountPath, folder) });
+  expect(tls.certFile).toBe(join(folder, "tls.crt"));
+  expect(readinessProbe.httpGet.scheme).toBe("HTTPS");
+});
+
+test("the Prometheus Operator gets the admin key by reference, and the rules unchanged", () => {
+  const rules = readFileSync("deploy/monitoring/alerts.yaml", "utf8");
+  const objects = render({ monitoring: { podMonitor: true, rules } });
+  expect(objects["PrometheusRule/kv-alerts"].spec).toEqual(parse(rules));
+  expect(objects["PodMonitor/kv-gateway"].spec.podMetricsEndpoints).toMatchObject([
+    { port: "admin", authorization: { credentials: { name: "kvfence", key: "admin-key" } } },
+  ]);
+});
+
+test.for([
+  [{ keys: [] }, "set keys"],
+  [{ keys: [{ key: "in-the-clear", tenant: "acme" }] }, "readable in a ConfigMap"],
+  [{ engine: { enabled: false } }, "set extraConfig.models"],
+])("the values %j are refused", ([values, message]) => {
+  expect(() => render(values)).toThrow(message);
+});

@@ -1,0 +1,97 @@
+{{- if .Values.engine.enabled }}
+{{- $engine := list . "engine" }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "kvfence.metadata" $engine | nindent 2 }}
+spec:
+  {{- if not (kindIs "invalid" .Values.engine.replicas) }}
+  replicas: {{ .Values.engine.replicas }}
+  {{- end }}
+  progressDeadlineSeconds: {{ add .Values.engine.startupSeconds .Values.engine.drainSeconds 600 }}
+  # A surge would wait for ever where every GPU is taken.
+  strategy:
+    rollingUpdate: { maxUnavailable: 1, maxSurge: 0 }
+  # Lets the gateways probe a new pod before the next old one goes.
+  minReadySeconds: 30
+  selector:
+    matchLabels:
+      {{- include "kvfence.labels" $engine | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "kvfence.labels" $engine | nindent 8 }}
+    spec:
+      {{- include "kvfence.podSettings" . | nindent 6 }}
+      terminationGracePeriodSeconds: {{ add .Values.engine.drainSeconds 30 }}
+      nodeSelector: {{ toJson .Values.engine.nodeSelector }}
+      tolerations: {{ toJson .Values.engine.tolerations }}
+      containers:
+        - name: vllm
+          image: {{ .Values.engine.image | quote }}
+          command: [vllm, serve]
+          args:
+            - {{ .Values.engine.model | quote }}
+            - --port=8000
+            - --enable-prompt-tokens-details
+            {{- range .Values.engine.args }}
+            - {{ quote . }}
+            {{- end }}
+          {{- include "kvfence.containerSecurity" . | nindent 10 }}
+          resources: {{ toJson .Values.engine.resources }}
+          ports:
+            - { name: api, containerPort: 8000 }
+          env:
+            {{- include "kvfence.secretEnv" (list . "VLLM_API_KEY" "engine-key") | nindent 12 }}
+            - name: HF_TOKEN
+              valueFrom:
+                secretKeyRef: { name: {{ quote .Values.existingSecret }}, key: hf-token, optional: true }
+            # Models and compiled kernels are kept under the home folder.
+            - { name: HOME, value: /cache }
+            # PyTorch asks for a user name, and the image may have none for this id.
+            - { name: USER, value: vllm }
+            - { name: VLLM_NO_USAGE_STATS, value: "1" }
+            {{- range .Values.engine.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
+          startupProbe:
+            httpGet: { path: /health, port: api }
+            periodSeconds: 10
+            failureThreshold: {{ add1 (div .Values.engine.startupSeconds 10) }}
+          livenessProbe:
+            httpGet: { path: /health, port: api }
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: { path: /health, port: api }
+            periodSeconds: 5
+            timeoutSeconds: 5
+          # A terminating pod leaves DNS at once. Holding back SIGTERM lets its streams finish.
+          lifecycle:
+            preStop:
+              exec: { command: [sleep, {{ .Values.engine.drainSeconds | int | quote }}] }
+          volumeMounts:
+            - { name: cache, mountPath: /cache }
+            - { name: shm, mountPath: /dev/shm }
+            - { name: tmp, mountPath: /tmp }
+      volumes:
+        {{- with .Values.engine.cacheClaim }}
+        - { name: cache, persistentVolumeClaim: { claimName: {{ quote . }} } }
+        {{- else }}
+        - { name: cache, emptyDir: {} }
+        {{- end }}
+        - { name: shm, emptyDir: { medium: Memory } }
+        - { name: tmp, emptyDir: {} }
+---
+# Headless, because the gateway must choose the pod: each has its own cache and its own probe.
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "kvfence.metadata" $engine | nindent 2 }}
+spec:
+  clusterIP: None
+  selector:
+    {{- include "kvfence.labels" $engine | nindent 4 }}
+  ports:
+    - { name: api, port: 8000, targetPort: api }
+{{- end }}

@@ -1,0 +1,40 @@
+{{- if .Values.networkPolicy.enabled }}
+{{- $gateway := list . "gateway" }}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "kvfence.metadata" $gateway | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "kvfence.labels" $gateway | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{ port: 8080 }]
+      from: {{ toJson .Values.networkPolicy.callersFrom }}
+    {{- with .Values.networkPolicy.adminFrom }}
+    - ports: [{ port: 8081 }]
+      from: {{ toJson . }}
+    {{- end }}
+{{- range $component, $port := dict "engine" 8000 "valkey" 6379 }}
+{{- if (index $.Values $component).enabled }}
+---
+# Whoever else could reach this would be past the gateway's isolation.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "kvfence.metadata" (list $ $component) | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "kvfence.labels" (list $ $component) | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{ port: {{ $port }} }]
+      from:
+        - podSelector:
+            matchLabels:
+              {{- include "kvfence.labels" $gateway | nindent 14 }}
+{{- end }}
+{{- end }}
+{{- end }}

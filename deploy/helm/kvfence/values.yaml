@@ -1,0 +1,80 @@
+# A Secret that you create. Its entries: secret, admin-key, engine-key, and valkey-password (or
+# state-url, with valkey.enabled: false). hf-token is optional.
+existingSecret: kvfence
+
+# The config's `keys`. These go into a ConfigMap, so give each a sha256, or a "${VARIABLE}".
+keys: []
+
+# Merged over the config that the chart writes. Maps merge; lists replace.
+extraConfig: {}
+
+clusterDomain: cluster.local
+imagePullSecrets: []
+
+gateway:
+  # Build it from deploy/Dockerfile, and push it to a registry of yours.
+  image: kvfence:0.1.0
+  replicas: 2
+  maxUnavailable: 1
+  serviceType: ClusterIP
+  # A kubernetes.io/tls Secret for the callers' listener.
+  tlsSecret: ""
+  resources:
+    requests: { cpu: "1", memory: 512Mi }
+    # Covers limits.maxBufferedBytes and limits.maxRequests at their defaults.
+    limits: { memory: 2Gi }
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  nodeSelector: {}
+  tolerations: []
+
+engine:
+  # With false, give the models in extraConfig.
+  enabled: true
+  image: vllm/vllm-openai:v0.35.0
+  # What callers ask for, and what vLLM loads.
+  name: chat
+  model: Qwen/Qwen3-8B
+  args: [--enable-auto-tool-choice, --tool-call-parser=hermes]
+  # null leaves the count to an autoscaler.
+  replicas: 2
+  maxUnavailable: 1
+  # How long a pod may take to download and load its model.
+  startupSeconds: 1800
+  # How long a departing pod keeps running, so that its streams can finish.
+  drainSeconds: 120
+  resources:
+    requests: { cpu: "4", memory: 24Gi }
+    limits: { nvidia.com/gpu: 1 }
+  # A claim that keeps downloaded models. Without one, every new pod downloads its own.
+  cacheClaim: ""
+  extraEnv: []
+  nodeSelector: {}
+  tolerations:
+    - { key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }
+
+valkey:
+  # With false, the Secret's state-url names a server of yours.
+  enabled: true
+  image: valkey/valkey:9.1
+  resources:
+    requests: { cpu: 100m, memory: 128Mi }
+    limits: { memory: 512Mi }
+
+networkPolicy:
+  enabled: true
+  # NetworkPolicy peers that may reach the callers' listener. Empty admits everyone.
+  callersFrom: []
+  # Peers that may reach the admin listener. Empty admits nobody.
+  adminFrom:
+    - namespaceSelector:
+        matchLabels: { kubernetes.io/metadata.name: monitoring }
+
+# Both need the Prometheus Operator.
+monitoring:
+  podMonitor: false
+  # The text of a rules file: --set-file monitoring.rules=deploy/monitoring/alerts.yaml
+  rules: ""
+  # The labels by which your Prometheus selects them.
+  labels: {}

@@ -1,0 +1,178 @@
+# promtool test rules deploy/monitoring/alerts.test.yaml
+rule_files: [alerts.yaml]
+tests:
+  - name: a scrape fails
+    interval: 1m
+    input_series:
+      - series: up{job="kvfence"}
+        values: 1x4 0x10
+    alert_rule_test:
+      - { alertname: KvfenceGatewayDown, eval_time: 6m, exp_alerts: [] }
+      - alertname: KvfenceGatewayDown
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { job: kvfence, severity: critical }
+            exp_annotations:
+              summary: A gateway cannot be scraped. Check that it runs, and the admin key.
+
+  - name: the last gateway vanishes
+    interval: 1m
+    input_series:
+      - series: up{job="kvfence"}
+        values: 1x4 stale
+    alert_rule_test:
+      - { alertname: KvfenceGatewayDown, eval_time: 6m, exp_alerts: [] }
+      - alertname: KvfenceGatewayDown
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { job: kvfence, severity: critical }
+            exp_annotations:
+              summary: A gateway cannot be scraped. Check that it runs, and the admin key.
+
+  - name: a probe finds a leak
+    interval: 1m
+    input_series:
+      - series: kvfence_replica_probe{model="m", replica="r1", state="leaks"}
+        values: 0x4 1x10
+    alert_rule_test:
+      - { alertname: KvfenceReplicaLeaks, eval_time: 4m, exp_alerts: [] }
+      - alertname: KvfenceReplicaLeaks
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { model: m, replica: r1, severity: critical }
+            exp_annotations:
+              summary: r1 shares its cache across domains. Run kvfence doctor.
+
+  - name: a replica stays unproven
+    interval: 1m
+    input_series:
+      - series: kvfence_replica_probe{model="m", replica="r1", state="unproven"}
+        values: 1x20
+    alert_rule_test:
+      - { alertname: KvfenceReplicaUnproven, eval_time: 10m, exp_alerts: [] }
+      - alertname: KvfenceReplicaUnproven
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { model: m, replica: r1, severity: warning }
+            exp_annotations:
+              summary: The probe cannot show that r1 isolates. Run kvfence doctor.
+
+  - name: the second gateway loses its replicas too
+    interval: 1m
+    input_series:
+      - series: kvfence_replicas{model="m", state="ready", instance="a"}
+        values: 0x15
+      - series: kvfence_replicas{model="m", state="ready", instance="b"}
+        values: 2x4 0x10
+    alert_rule_test:
+      - { alertname: KvfenceModelUnavailable, eval_time: 4m, exp_alerts: [] }
+      - alertname: KvfenceModelUnavailable
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { model: m, severity: critical }
+            exp_annotations:
+              summary: No gateway has a ready replica of m.
+
+  - name: a replica stays out
+    interval: 1m
+    input_series:
+      - series: kvfence_replica_ready{model="m", replica="r1"}
+        values: 0x20
+    alert_rule_test:
+      - { alertname: KvfenceReplicaNotReady, eval_time: 10m, exp_alerts: [] }
+      - alertname: KvfenceReplicaNotReady
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { model: m, replica: r1, severity: warning }
+            exp_annotations:
+              summary: r1 takes no traffic. The gateway's log says why.
+
+  - name: the lease runs out
+    interval: 1m
+    input_series:
+      - series: kvfence_state_leased
+        values: 1x4 0x10
+    alert_rule_test:
+      - { alertname: KvfenceStateUnreachable, eval_time: 4m, exp_alerts: [] }
+      - alertname: KvfenceStateUnreachable
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: A gateway has lost its state store, and has stopped private reuse.
+
+  - name: callers' mistakes do not count, and engines' do
+    interval: 1m
+    input_series:
+      - series: kvfence_requests_total{model="m", outcome="invalid_request"}
+        values: 0+100x30
+      - series: kvfence_requests_total{model="m", outcome="engine_failed"}
+        values: 0x14 0+20x15
+    alert_rule_test:
+      - { alertname: KvfenceRequestsFailing, eval_time: 14m, exp_alerts: [] }
+      - alertname: KvfenceRequestsFailing
+        eval_time: 28m
+        exp_alerts:
+          - exp_labels: { model: m, severity: critical }
+            exp_annotations:
+              summary: Over 5% of requests for m fail in an engine or the gateway.
+
+  - name: only overload counts as shedding
+    interval: 1m
+    input_series:
+      - series: kvfence_refusals_total{code="invalid_api_key"}
+        values: 0+100x35
+      - series: kvfence_refusals_total{code="overloaded"}
+        values: 0x14 0+60x20
+    alert_rule_test:
+      - { alertname: KvfenceShedding, eval_time: 14m, exp_alerts: [] }
+      - alertname: KvfenceShedding
+        eval_time: 32m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: Requests are being shed. Add capacity, or raise the limits.
+
+  - name: deadlines are missed
+    interval: 1m
+    input_series:
+      - series: kvfence_padding_total{model="m", outcome="on_time"}
+        values: 0+100x40
+      - series: kvfence_padding_total{model="m", outcome="overrun"}
+        values: 0x14 0+10x25
+    alert_rule_test:
+      - { alertname: KvfencePaddingOverruns, eval_time: 14m, exp_alerts: [] }
+      - alertname: KvfencePaddingOverruns
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { model: m, severity: warning }
+            exp_annotations:
+              summary: Over 1% of padded requests for m miss their deadline.
+
+  - name: the first failed reload fires, and later clears
+    interval: 1m
+    input_series:
+      - series: kvfence_reloads_total{outcome="failed"}
+        values: _x5 1x30
+    alert_rule_test:
+      - { alertname: KvfenceReloadFailed, eval_time: 25m, exp_alerts: [] }
+      - alertname: KvfenceReloadFailed
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { outcome: failed, severity: warning }
+            exp_annotations:
+              summary: A gateway refused a new config and kept its old one. Its log names the mistake.
+
+  - name: a later reload fails
+    interval: 1m
+    input_series:
+      - series: kvfence_reloads_total{outcome="failed"}
+        values: 1x24 2x10
+    alert_rule_test:
+      - { alertname: KvfenceReloadFailed, eval_time: 20m, exp_alerts: [] }
+      - alertname: KvfenceReloadFailed
+        eval_time: 26m
+        exp_alerts:
+          - exp_labels: { outcome: failed, severity: warning }
+            exp_annotations:
+              summary: A gateway refused a new config and kept its old one. Its log names the mistake.

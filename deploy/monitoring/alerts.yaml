@@ -1,0 +1,78 @@
+groups:
+  - name: kvfence
+    rules:
+      - alert: KvfenceGatewayDown
+        expr: up{job="kvfence"} == 0 or absent(up{job="kvfence"})
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: A gateway cannot be scraped. Check that it runs, and the admin key.
+
+      - alert: KvfenceReplicaLeaks
+        expr: max by (model, replica) (kvfence_replica_probe{state="leaks"}) == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.replica }} shares its cache across domains. Run kvfence doctor."
+
+      - alert: KvfenceReplicaUnproven
+        expr: max by (model, replica) (kvfence_replica_probe{state="unproven"}) == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The probe cannot show that {{ $labels.replica }} isolates. Run kvfence doctor."
+
+      - alert: KvfenceModelUnavailable
+        expr: max by (model) (kvfence_replicas{state="ready"}) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "No gateway has a ready replica of {{ $labels.model }}."
+
+      - alert: KvfenceReplicaNotReady
+        expr: min by (model, replica) (kvfence_replica_ready) == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.replica }} takes no traffic. The gateway's log says why."
+
+      - alert: KvfenceStateUnreachable
+        expr: kvfence_state_leased == 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: A gateway has lost its state store, and has stopped private reuse.
+
+      - alert: KvfenceRequestsFailing
+        expr: |
+          sum by (model) (rate(kvfence_requests_total{outcome=~"engine_failed|engine_timeout|internal_error"}[5m]))
+            / sum by (model) (rate(kvfence_requests_total[5m])) > 0.05
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Over 5% of requests for {{ $labels.model }} fail in an engine or the gateway."
+
+      - alert: KvfenceShedding
+        expr: sum(rate(kvfence_refusals_total{code="overloaded"}[5m])) > 0.1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Requests are being shed. Add capacity, or raise the limits.
+
+      - alert: KvfencePaddingOverruns
+        expr: |
+          sum by (model) (rate(kvfence_padding_total{outcome="overrun"}[10m]))
+            / sum by (model) (rate(kvfence_padding_total{outcome=~"on_time|overrun"}[10m])) > 0.01
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Over 1% of padded requests for {{ $labels.model }} miss their deadline."
+
+      # The second half catches a series that begins at 1, which increase() does not count.
+      - alert: KvfenceReloadFailed
+        expr: |
+          increase(kvfence_reloads_total{outcome="failed"}[15m]) > 0
+            or (kvfence_reloads_total{outcome="failed"} > 0
+              unless kvfence_reloads_total{outcome="failed"} offset 15m)
+        labels: { severity: warning }
+        annotations:
+          summary: A gateway refused a new config and kept its old one. Its log names the mistake.
