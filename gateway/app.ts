@@ -1,17 +1,28 @@
 import { randomUUID } from "node:crypto";
-import type { IncomingMessage } from "node:http";
+import type { IncomingMessage, RequestListener } from "node:http";
 import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import { CLIENT_APIS } from "./apis/routes.ts";
 import type { Decision } from "./decision-log.ts";
 import type { Deployment } from "./deployment.ts";
 import { Exchange } from "./exchange.ts";
 import { appWithJsonErrors } from "./http/json-errors.ts";
-import type { App } from "./http/listener.ts";
+import { type App, handlerOf } from "./http/listener.ts";
 import type { Caller } from "./identity/caller.ts";
 import { asGatewayError } from "./log.ts";
 
-/** The routes that callers use. */
-export function callerApp(deployment: Deployment): App {
+/** Serves the callers' listener. */
+export function callerHandler(deployment: Deployment): RequestListener {
+  const route = handlerOf(callerApp(deployment));
+  return (incoming, outgoing) => {
+    // The usual request skips the router, which costs about as much as the rest of its parsing.
+    const path = incoming.url ?? "";
+    const api = incoming.method === "POST" ? CLIENT_APIS.get(path) : undefined;
+    if (api === undefined) route(incoming, outgoing);
+    else void new Exchange(deployment, path, incoming, outgoing).run(api);
+  };
+}
+
+function callerApp(deployment: Deployment): App {
   const { fleet, openRequests } = deployment;
   const app = appWithJsonErrors(deployment.log);
   const created = Math.floor(Date.now() / 1000);

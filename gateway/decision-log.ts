@@ -18,6 +18,9 @@ export interface Decision {
   /** The rule that each discarded generation of a reader broke. */
   discarded?: readonly string[];
   failure?: GatewayError;
+  /** Counted from its arrival. */
+  firstOutputMs?: number;
+  durationMs?: number;
 }
 
 /** One JSON line for each request and admin action. No text from a prompt or a model enters it. */
@@ -28,7 +31,8 @@ export class DecisionLog {
     this.#log = log;
   }
 
-  request({ id, route, caller, model, job, tally, discarded, failure }: Decision): void {
+  request(decision: Decision): void {
+    const { id, route, caller, model, job, tally, discarded, failure, durationMs } = decision;
     const identity = caller?.identity;
     this.#write({
       version: FORMAT_VERSION,
@@ -52,6 +56,7 @@ export class DecisionLog {
       discarded,
       attempts: tally?.attempts,
       tokens: tally?.tokens,
+      durationMs: durationMs && Math.round(durationMs),
     });
   }
 

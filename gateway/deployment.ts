@@ -1,25 +1,33 @@
 import type { Config } from "../proto/config/config.ts";
 import type { Limits } from "../proto/config/limits.ts";
+import { followPurges } from "./admin/purge.ts";
+import { Buffers } from "./admission/buffers.ts";
+import { Gate } from "./admission/gate.ts";
+import { Rates } from "./admission/rates.ts";
+import type { Admission } from "./admission/ticket.ts";
 import { DecisionLog } from "./decision-log.ts";
-import { Fleet } from "./fleet/fleet.ts";
+import { Fleet, type FleetContext } from "./fleet/fleet.ts";
 import { OpenRequests } from "./http/open-requests.ts";
 import { Keyring } from "./identity/keyring.ts";
 import { PublicPrompts } from "./isolation/public-prompts.ts";
 import { createLogger, type Logger } from "./log.ts";
-import { Metrics } from "./metrics.ts";
+import { Metrics } from "./metrics/metrics.ts";
 import { Validation } from "./reader/validation.ts";
-import type { LeasedState } from "./state/leased-state.ts";
+import { LeasedState } from "./state/leased-state.ts";
+import { openStore } from "./state/open-store.ts";
 import { storedSecret } from "./state/secret.ts";
 import { TraceWriter } from "./trace/writer.ts";
 
-/** The parts of a gateway that outlive any one request. */
+/** The parts of a gateway that outlive any one request. A reload replaces the first three. */
 export interface Deployment {
+  keyring: Keyring;
+  publicPrompts: PublicPrompts;
+  adminKey: string | undefined;
   readonly secret: string;
   readonly limits: Limits;
-  readonly keyring: Keyring;
-  readonly publicPrompts: PublicPrompts;
   readonly fleet: Fleet;
   readonly openRequests: OpenRequests;
+  readonly admission: Admission;
   readonly state: LeasedState;
   readonly validation: Validation;
   readonly decisions: DecisionLog;
@@ -28,29 +36,54 @@ export interface Deployment {
   readonly log: Logger;
 }
 
-/** Builds the parts. Nothing is contacted until the fleet is started. */
-export function assemble(config: Config, state: LeasedState, log: Logger): Deployment {
+type Basics = Pick<Deployment, "secret" | "keyring" | "publicPrompts" | "log">;
+
+/** Builds the parts. No engine is contacted until the fleet is started. */
+export async function assemble(config: Config, log: Logger): Promise<Deployment> {
+  const { limits, admin, decisionLog } = config;
   const secret = config.secret ?? storedSecret(config.state);
   const keyring = new Keyring(config, log);
-  const publicPrompts = new PublicPrompts(secret, config.publicPrompts);
-  const fleet = new Fleet(config, {
+  const basics = {
     secret,
-    prompts: publicPrompts.all,
-    callers: keyring.roster,
-    log,
-  });
-  return {
-    secret,
-    limits: config.limits,
     keyring,
-    publicPrompts,
-    fleet,
-    openRequests: new OpenRequests(),
-    state,
-    validation: new Validation(),
-    decisions: new DecisionLog(config.decisionLog ? createLogger("info", config.decisionLog) : log),
-    metrics: new Metrics(fleet),
-    trace: config.trace && new TraceWriter(config.trace, log),
+    publicPrompts: new PublicPrompts(secret, config.publicPrompts),
     log,
   };
+  const fleet = new Fleet(config.models, fleetContextOf(basics, config));
+  const decisions = new DecisionLog(decisionLog ? createLogger("info", decisionLog) : log);
+  const trace = config.trace && new TraceWriter(config.trace, log);
+
+  const store = await openStore(config, log);
+  const state = new LeasedState(store, {
+    canPurge: admin !== undefined,
+    onForeignChange: (record, before) => followPurges(fleet, record, before),
+    log,
+  });
+  const admission = {
+    gate: new Gate(limits),
+    rates: new Rates(limits, store.draw),
+    buffers: new Buffers(limits),
+  };
+  return {
+    ...basics,
+    adminKey: admin?.key,
+    limits,
+    fleet,
+    openRequests: new OpenRequests(),
+    admission,
+    state,
+    validation: new Validation(),
+    decisions,
+    metrics: new Metrics({ fleet, admission, state }),
+    trace,
+  };
+}
+
+export function fleetContextOf(basics: Basics, { limits, dns }: Config): FleetContext {
+  const { secret, keyring, publicPrompts, log } = basics;
+  return { secret, prompts: publicPrompts.all, callers: keyring.roster, limits, dns, log };
+}
+
+export async function dismantle({ fleet, state, validation, trace }: Deployment): Promise<void> {
+  await Promise.all([fleet.close(), state.close(), validation.close(), trace?.flushed()]);
 }

@@ -15,25 +15,36 @@ export class Dispatch {
   readonly #deployment: Deployment;
   readonly #effort: Effort;
   #padded: PaddedReply | undefined;
+  #isRetry = false;
 
   constructor(model: Model, padding: Padding | undefined, deployment: Deployment, effort: Effort) {
     this.#model = model;
     this.#padding = padding;
     this.#deployment = deployment;
     this.#effort = effort;
+    model.openRequests++;
+  }
+
+  /** False until the first padding deadline has passed. */
+  get maySend(): boolean {
+    return this.#padding === undefined || this.#isRetry || this.#padded?.isDue === true;
   }
 
   /** Resolves at the first event that may leave. */
   async generate(job: Job): Promise<EventStream> {
     this.job = job;
     if (this.#padding === undefined) return this.#model.generate(job, this.#effort);
+    this.#isRetry = this.#padded !== undefined;
     this.#padded?.end();
     this.#padded = new PaddedReply(this.#model, this.#padding, this.#deployment, this.#effort);
     this.job = await this.#padded.prepare(job);
     return this.#padded.generate(this.job);
   }
 
-  end(): void {
-    this.#padded?.end();
+  /** Calls `release` when the request's limits may be given back: under padding, on its schedule. */
+  end(release: () => void): void {
+    this.#model.openRequests--;
+    if (this.#padded === undefined) release();
+    else this.#padded.end(release);
   }
 }

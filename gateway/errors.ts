@@ -9,6 +9,7 @@ const STATUS_BY_CODE = {
   engine_rejected: 400,
   shape_not_isolable: 400,
   reader_request_refused: 400,
+  request_exceeds_quota: 400,
   invalid_api_key: 401,
   invalid_token: 401,
   model_not_allowed: 403,
@@ -21,6 +22,8 @@ const STATUS_BY_CODE = {
   body_too_large: 413,
   unsupported_encoding: 415,
   reader_output_invalid: 422,
+  rate_limited: 429,
+  too_many_requests: 429,
   client_closed: 499,
   internal_error: 500,
   engine_failed: 502,
@@ -42,6 +45,7 @@ interface Details {
   readonly param?: string;
   /** Which of the checks behind the code failed. It is always one of our own names. */
   readonly rule?: string;
+  readonly retryAfterMs?: number;
   /** The fault lies with one replica, so another may succeed. */
   readonly isRetryable?: boolean;
 }
@@ -52,13 +56,19 @@ export class GatewayError extends Error {
   readonly code: ErrorCode;
   readonly param: string | undefined;
   readonly rule: string | undefined;
+  readonly retryAfterMs: number | undefined;
   readonly isRetryable: boolean;
 
   constructor(code: ErrorCode, message: string, details: Details = {}) {
+    // A refusal must be cheap under a flood, and nothing reads its stack.
+    const { stackTraceLimit } = Error;
+    Error.stackTraceLimit = 0;
     super(message);
+    Error.stackTraceLimit = stackTraceLimit;
     this.code = code;
     this.param = details.param;
     this.rule = details.rule;
+    this.retryAfterMs = details.retryAfterMs;
     this.isRetryable = details.isRetryable ?? false;
   }
 

@@ -1,12 +1,13 @@
 import { randomUUID } from "node:crypto";
 import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from "node:http";
+import { Ticket } from "./admission/ticket.ts";
 import type { ClientApi, Renderer } from "./apis/api.ts";
 import type { Decision } from "./decision-log.ts";
 import type { Deployment } from "./deployment.ts";
 import { Dispatch } from "./dispatch.ts";
-import { GatewayError } from "./errors.ts";
-import { type EventStream, type GenerationEvent, sizeOf } from "./events.ts";
+import type { EventStream, GenerationEvent } from "./events.ts";
 import { Tally } from "./fleet/tally.ts";
+import { HeldReply } from "./held-reply.ts";
 import { readJsonBody } from "./http/body.ts";
 import { placementHeaders, sessionOf } from "./http/headers.ts";
 import { errorHeaders, ReplyWriter } from "./http/reply-writer.ts";
@@ -23,6 +24,9 @@ export class Exchange {
   readonly #outgoing: ServerResponse;
   readonly #reply: ReplyWriter;
   readonly #decision: Decision;
+  readonly #arrivedAtMs = Date.now();
+  readonly #startedMs = performance.now();
+  #ticket: Ticket | undefined;
   #renderer: Renderer | undefined;
   #dispatch: Dispatch | undefined;
   #ignoredFields: readonly string[] = [];
@@ -54,50 +58,56 @@ export class Exchange {
       if (this.#reply.hasStarted) this.#reply.end(this.#renderer?.errorFrame(error));
       else this.#reply.json(error.status, api.errorBody(error), errorHeaders(error));
     }
-    this.#dispatch?.end();
+    decision.durationMs = performance.now() - this.#startedMs;
     decision.job = this.#dispatch?.job;
+    const release = (): void => this.#ticket?.close(decision.tally, !!decision.failure);
+    if (this.#dispatch === undefined) release();
+    else this.#dispatch.end(release);
     metrics.countRequest(decision);
     decisions.request(decision);
   }
 
   async #serve(api: ClientApi): Promise<void> {
     const deployment = this.#deployment;
-    const { keyring, openRequests, limits, fleet, state, validation } = deployment;
+    const { keyring, openRequests, admission, limits, fleet, state, validation } = deployment;
     const decision = this.#decision;
-    const arrivedAtMs = Date.now();
     const signal = openRequests.track(this.#outgoing);
     decision.caller = await keyring.authenticate(this.#incoming.headers);
+    const ticket = new Ticket(admission, decision.caller);
+    this.#ticket = ticket;
+    await ticket.enter(signal);
 
-    const { body, sizeBytes } = await readJsonBody(this.#incoming, limits);
+    const { body, sizeBytes } = await readJsonBody(this.#incoming, limits, ticket);
     const { request: asked, isStreamed, renderer } = api.parse(body, limits);
     this.#renderer = renderer;
     const model = fleet.modelFor(decision.caller, asked.model);
     const caller = withModelRole(decision.caller, model.role);
     const tally = new Tally(sizeBytes);
     Object.assign(decision, { caller, tally, model: asked.model });
+    const effort = { signal, tally, hold: ticket };
+    const dispatch = new Dispatch(model, caller.policy.padding, deployment, effort);
+    this.#dispatch = dispatch;
 
     const { request, contract, ignoredFields } = admit(asked, caller, model.engine);
     this.#ignoredFields = ignoredFields;
-    const job = place(
-      request,
-      caller,
-      sessionOf(this.#incoming),
-      await state.current(),
-      deployment,
-    );
-    const dispatch = new Dispatch(model, caller.policy.padding, deployment, { signal, tally });
-    this.#dispatch = dispatch;
+    const outputLimit = asked.maxOutputTokens && request.maxOutputTokens;
+    await ticket.reserveTokens(tally.estimatedPromptTokens, outputLimit);
+    const revocations = state.leased ?? (await state.current());
+    const job = place(request, caller, sessionOf(this.#incoming), revocations, deployment);
+    dispatch.job = job;
+    if (isStreamed) this.#reply.keepAlive(() => dispatch.maySend);
 
     const reader = contract && new ReaderReply(contract, validation, signal);
     decision.discarded = reader?.discarded;
-    await reader?.checkSchema(job);
+    if (reader) await reader.checkSchema(job);
     const events = reader
       ? reader.events(job, (retry) => dispatch.generate(retry))
       : await dispatch.generate(job);
 
     if (isStreamed) await this.#sendStream(events, renderer);
-    else await this.#sendWhole(events, renderer);
+    else await this.#sendWhole(events, renderer, new HeldReply(limits, ticket));
     if (deployment.trace && tally.usage) {
+      const arrivedAtMs = this.#arrivedAtMs;
       const finished = { job, arrivedAtMs, replyText: this.#replyText, usage: tally.usage };
       deployment.trace.add(traceRecordOf(deployment.secret, finished));
     }
@@ -106,13 +116,15 @@ export class Exchange {
   #headers(): OutgoingHttpHeaders {
     const job = this.#dispatch?.job;
     const { id, tally } = this.#decision;
-    return {
-      "x-request-id": id,
-      ...(job && placementHeaders(job, tally?.publicUse, this.#ignoredFields)),
-    };
+    const headers = job ? placementHeaders(job, tally?.publicUse, this.#ignoredFields) : {};
+    headers["x-request-id"] = id;
+    // The client's next request then goes through its load balancer afresh.
+    if (this.#deployment.openRequests.isDraining) headers.connection = "close";
+    return headers;
   }
 
   #note(event: GenerationEvent): void {
+    this.#decision.firstOutputMs ??= performance.now() - this.#startedMs;
     const isTraced = this.#deployment.trace && (event.kind === "text" || event.kind === "toolCall");
     if (isTraced) this.#replyText += event.text;
   }
@@ -125,16 +137,11 @@ export class Exchange {
     this.#reply.end();
   }
 
-  async #sendWhole(events: EventStream, renderer: Renderer): Promise<void> {
-    const { maxReplyBytes } = this.#deployment.limits;
+  async #sendWhole(events: EventStream, renderer: Renderer, size: HeldReply): Promise<void> {
     const held: GenerationEvent[] = [];
-    let heldBytes = 0;
     for await (const event of events) {
       this.#note(event);
-      heldBytes += sizeOf(event);
-      if (heldBytes > maxReplyBytes) {
-        throw new GatewayError("reply_too_large", `The reply passed ${maxReplyBytes} bytes.`);
-      }
+      size.count(event);
       held.push(event);
     }
     this.#reply.json(200, renderer.whole(held));

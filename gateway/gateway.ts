@@ -1,11 +1,11 @@
 import type { Config } from "../proto/config/config.ts";
+import { InputError } from "../proto/input-error.ts";
 import { adminApp } from "./admin/app.ts";
-import { followPurges } from "./admin/purge.ts";
-import { callerApp } from "./app.ts";
-import { assemble } from "./deployment.ts";
-import { type Listener, listen } from "./http/listener.ts";
-import { createLogger, type Logger } from "./log.ts";
-import { openState } from "./state/open-state.ts";
+import { callerHandler } from "./app.ts";
+import { assemble, dismantle } from "./deployment.ts";
+import { handlerOf, type Listener, listen } from "./http/listener.ts";
+import { asGatewayError, createLogger, type Logger } from "./log.ts";
+import { reload } from "./reload.ts";
 import { configWarnings } from "./warnings.ts";
 
 export interface Gateway {
@@ -16,6 +16,8 @@ export interface Gateway {
    * serve. Rejects if an embedded model cannot be loaded.
    */
   readonly started: Promise<boolean>;
+  /** Takes up the config that `load` gives. If that throws, it is logged and nothing changes. */
+  reload(load: () => Config): void;
   /** Lets replies in progress finish, within `limits.drainTimeoutMs`. */
   close(): Promise<void>;
 }
@@ -25,32 +27,38 @@ export async function startGateway(
   config: Config,
   log: Logger = createLogger(config.logLevel),
 ): Promise<Gateway> {
-  const state = await openState(config, log);
-  const deployment = assemble(config, state, log);
-  const { fleet, openRequests, limits } = deployment;
-  state.onForeignChange = (record, before) => followPurges(fleet, record, before);
+  const deployment = await assemble(config, log);
+  const { fleet, openRequests, limits, metrics } = deployment;
   for (const warning of configWarnings(config)) log.warn(warning);
 
-  const listeners: Listener[] = [];
+  let main: Listener | undefined;
+  let admin: Listener | undefined;
   const close = async (): Promise<void> => {
-    await openRequests.drain(limits.drainTimeoutMs);
-    await deployment.trace?.flushed();
-    await Promise.all([
-      fleet.close(),
-      state.close(),
-      deployment.validation.close(),
-      ...listeners.map((listener) => listener.close()),
-    ]);
+    await openRequests.drain(limits);
+    await Promise.all([dismantle(deployment), main?.close(), admin?.close()]);
   };
+  const tryReload = (load: () => Config): void => {
+    if (openRequests.isDraining) return;
+    try {
+      const next = load();
+      reload(deployment, config, next);
+      main?.renewCertificate(next.tls);
+      admin?.renewCertificate(next.admin?.tls);
+      metrics.countReload("ok");
+      log.info("the config is reloaded");
+    } catch (error) {
+      const { message } = error instanceof InputError ? error : asGatewayError(error, log);
+      metrics.countReload("failed");
+      log.error({ reason: message }, "the config is not reloaded; the old one stays");
+    }
+  };
+
   try {
-    await state.start();
-    const main = await listen(callerApp(deployment), config.listen);
-    listeners.push(main);
-    const admin =
-      config.admin && (await listen(adminApp(deployment, config.admin.key), config.admin.listen));
-    if (admin) listeners.push(admin);
+    await deployment.state.start();
+    main = await listen(callerHandler(deployment), config, limits);
+    admin = config.admin && (await listen(handlerOf(adminApp(deployment)), config.admin, limits));
     const started = fleet.start().then(() => fleet.isReady);
-    return { url: main.url, adminUrl: admin?.url, started, close };
+    return { url: main.url, adminUrl: admin?.url, started, reload: tryReload, close };
   } catch (error) {
     await close();
     throw error;

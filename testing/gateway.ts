@@ -93,7 +93,7 @@ export function callsTo(gateway) {
   async function metric(name, label = "") {
     const headers = { authorization: `Bearer ${ADMIN_KEY}` };
     const text = await (await fetch(`${gateway.adminUrl}/metrics`, { headers })).text();
-    const lines = text.split("\n").filter((line) => line.startsWith(`kvfence_${name}{`));
+    const lines = text.split("\n").filter((line) => new RegExp(`^kvfence_${name}[{ ]`).test(line));
     const values = lines
       .filter((line) => line.includes(label))
       .map((line) => line.split(" ").at(-1));

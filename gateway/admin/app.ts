@@ -24,11 +24,12 @@ const ACTIONS: Record<string, Action> = {
 };
 
 /** The operator's routes. Hit counters would tell a caller what others sent, so they need the key. */
-export function adminApp(deployment: Deployment, adminKey: string): App {
+export function adminApp(deployment: Deployment): App {
   const { metrics, log } = deployment;
   const app = appWithJsonErrors(log);
   const authenticate = (authorization: string | undefined): void => {
-    if (carriesToken(authorization, adminKey)) return;
+    const { adminKey } = deployment;
+    if (adminKey !== undefined && carriesToken(authorization, adminKey)) return;
     throw new GatewayError("invalid_api_key", "Send the admin key as Authorization: Bearer <key>.");
   };
 

@@ -1,16 +1,15 @@
 import { z } from "zod";
 import type { DomainPattern } from "../../kvcache/purge.ts";
 import { name } from "../../proto/config/fields.ts";
-import { optional } from "../apis/fields.ts";
 import { GatewayError } from "../errors.ts";
 import type { Caller } from "../identity/caller.ts";
 import { ANY } from "../identity/roster.ts";
 
-const callersName = optional(z.string().min(1).max(1024));
+const callersName = z.string().min(1).max(1024).optional();
 
-/** Strict, since a misspelt field would widen a purge to the whole tenant. */
+/** Strict, since a misspelt or null field would widen a purge to the whole tenant. */
 export const purgeTargetSchema = z.strictObject(
-  { tenant: name, user: optional(name), endUser: callersName, session: callersName },
+  { tenant: name, user: name.optional(), endUser: callersName, session: callersName },
   "expected tenant, and any of user, endUser and session",
 );
 

@@ -86,9 +86,15 @@ test("a purge is refused under scope shared, without the key, and with a misspel
   const codeOf = async (body) => (await gateway.admin("purge", body)).body.error.code;
   expect(await codeOf({ tenant: "acme", user: "alice" })).toBe("purge_refused");
   expect(await codeOf({ tenant: "acme", usr: "alice" })).toBe("invalid_request");
+  expect(await codeOf({ tenant: "acme", user: null })).toBe("invalid_request");
   expect((await fetch(`${gateway.adminUrl}/admin/purge`, { method: "POST" })).status).toBe(401);
   const logged = gateway.logs.filter(({ kind }) => kind === "admin").map(({ outcome }) => outcome);
-  expect(logged).toEqual(["purge_refused", "invalid_request", "invalid_api_key"]);
+  expect(logged).toEqual([
+    "purge_refused",
+    "invalid_request",
+    "invalid_request",
+    "invalid_api_key",
+  ]);
 });
 
 // The engine is a double with a real prefix cache, which outlives the gateway as a GPU fleet's does.

@@ -28,6 +28,18 @@ export class FairQueue<Item> {
     if (parties?.size === 0) this.#tenants.delete(tenant);
   }
 
+  /** The last item of the busiest party of the busiest tenant, if that has more than `tenant` would. */
+  newestOfLargerThan(tenant: string): Item | undefined {
+    let largest: Set<Item>[] = [];
+    let sizeToBeat = sizeOfAll(this.#tenants.get(tenant)) + 1;
+    for (const parties of this.#tenants.values()) {
+      const size = sizeOfAll(parties);
+      if (size > sizeToBeat) [largest, sizeToBeat] = [[...parties.values()], size];
+    }
+    const [busiest = []] = largest.sort((left, right) => right.size - left.size);
+    return [...busiest].at(-1);
+  }
+
   /** The oldest item of the next party whose turn it is, among those that `mayRun`. */
   take(mayRun: (party: string) => boolean = () => true): Item | undefined {
     for (const [tenant, parties] of this.#tenants) {
@@ -41,6 +53,12 @@ export class FairQueue<Item> {
     }
     return undefined;
   }
+}
+
+function sizeOfAll(parties: ReadonlyMap<string, ReadonlySet<unknown>> | undefined): number {
+  let size = 0;
+  for (const items of parties?.values() ?? []) size += items.size;
+  return size;
 }
 
 function sendToBack<Value>(queue: Map<string, Value>, key: string): void {

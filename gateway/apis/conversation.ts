@@ -5,14 +5,13 @@ import type { Limits } from "../../proto/config/limits.ts";
 import type {
   ChatInput,
   ContentPart,
+  JsonObject,
   Message,
   ResponseFormat,
   Tool,
   ToolCall,
 } from "../request.ts";
 import { freeObject, invalid, optional } from "./fields.ts";
-
-export const MAX_TOOLS = 512;
 
 export const functionSchema = z.object({
   name: z.string().min(1),
@@ -28,11 +27,16 @@ export const schemaFormatFields = z.object({
   strict: optional(z.boolean()),
 });
 
-/** Takes the list unparsed, so that one that is too long costs no work. */
-export function checkMessageCount(param: string, list: unknown, { maxMessages }: Limits): void {
-  if (Array.isArray(list) && list.length > maxMessages) {
-    throw invalid(param, `expected at most ${maxMessages} items`);
-  }
+/** Takes the body unparsed, so that a list that is too long costs no work. */
+export function checkCounts(body: JsonObject, messagesField: string, limits: Limits): void {
+  const check = (field: string, maxItems: number): void => {
+    const list = body[field];
+    if (Array.isArray(list) && list.length > maxItems) {
+      throw invalid(field, `expected at most ${maxItems} items`);
+    }
+  };
+  check(messagesField, limits.maxMessages);
+  check("tools", limits.maxTools);
 }
 
 export function chatInput(fields: Omit<ChatInput, "kind">): ChatInput {

@@ -49,7 +49,7 @@ function endpointOf(flags: AdminFlags): { url: string; key: string } {
   }
   const key = admin?.key ?? flags.adminKey;
   if (key === undefined) throw new InputError("give --config, or the key in KVFENCE_ADMIN_KEY");
-  const listening = admin && `http://${formatAddress(admin.listen)}`;
+  const listening = admin && `${admin.tls ? "https" : "http"}://${formatAddress(admin.listen)}`;
   const url = serverRootOf(flags.url ?? listening ?? DEFAULT_URL);
   if (url === undefined) throw new InputError(`--url: expected a URL such as ${DEFAULT_URL}`);
   return { url: url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:"), key };

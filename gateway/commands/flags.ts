@@ -1,15 +1,21 @@
-import { type Command, Option } from "commander";
+import { type Command, InvalidArgumentError, Option } from "commander";
 
 /** The flags of the commands that call a running gateway's admin listener. */
 export function addAdminCommands(program: Command): void {
   const purge = program
     .command("purge")
     .description("make a caller's cached state unusable, on every gateway and for good")
-    .requiredOption("--tenant <name>", "the tenant; all of it, unless narrowed")
-    .option("--user <name>", "one user")
-    .option("--end-user <name>", "one end user, as named in requests' `user` field")
-    .option("--session <name>", "one session");
+    .requiredOption("--tenant <name>", "the tenant; all of it, unless narrowed", once)
+    .option("--user <name>", "one user", once)
+    .option("--end-user <name>", "one end user, as named in requests' `user` field", once)
+    .option("--session <name>", "one session", once);
   withAdminFlags(purge).action(async (flags) => (await import("./purge.ts")).runPurge(flags));
+}
+
+/** Keeping only the last would leave the others untouched, and say nothing. */
+function once(value: string, earlier: string | undefined): string {
+  if (earlier !== undefined) throw new InvalidArgumentError("Give this flag once for each run.");
+  return value;
 }
 
 function withAdminFlags(command: Command): Command {

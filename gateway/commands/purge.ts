@@ -8,6 +8,7 @@ import { type AdminFlags, callAdmin } from "./admin-client.ts";
 export async function runPurge(flags: AdminFlags & PurgeTarget): Promise<void> {
   const { tenant, user, endUser, session } = flags;
   const reply = await callAdmin<PurgeReply>("purge", { tenant, user, endUser, session }, flags);
+  if (!reply.isKnown) process.exitCode = 1;
   if (flags.json) {
     console.log(JSON.stringify(reply));
     return;

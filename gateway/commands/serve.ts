@@ -1,7 +1,8 @@
 import type { Address } from "../../proto/address.ts";
+import type { Config } from "../../proto/config/config.ts";
 import { loadConfig } from "../../proto/config/load.ts";
 import { stopRequested } from "../../proto/stop-signal.ts";
-import { startGateway } from "../gateway.ts";
+import { type Gateway, startGateway } from "../gateway.ts";
 import { demo } from "./demo.ts";
 
 export interface ServeFlags {
@@ -17,7 +18,14 @@ export async function runServe(flags: ServeFlags): Promise<void> {
       ? demo(flags.source)
       : { config: loadConfig(flags.config), instructions: undefined };
   const stopped = stopRequested();
-  const gateway = await startGateway({ ...config, listen: flags.listen ?? config.listen });
+  const withFlags = (read: Config): Config => ({ ...read, listen: flags.listen ?? read.listen });
+  const starting = startGateway(withFlags(config));
+  const file = flags.config;
+  if (file !== undefined) {
+    const reload = (started: Gateway): void => started.reload(() => withFlags(loadConfig(file)));
+    process.on("SIGHUP", () => starting.then(reload, () => {}));
+  }
+  const gateway = await starting;
   try {
     console.log(`kvfence is listening on ${gateway.url}`);
     if (gateway.adminUrl) console.log(`Its admin listener is on ${gateway.adminUrl}`);

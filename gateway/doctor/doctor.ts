@@ -1,32 +1,42 @@
 import type { Config } from "../../proto/config/config.ts";
+import { fleetContextOf } from "../deployment.ts";
 import { Fleet } from "../fleet/fleet.ts";
 import { Keyring } from "../identity/keyring.ts";
 import { PublicPrompts } from "../isolation/public-prompts.ts";
 import { createLogger } from "../log.ts";
 import { newSecret } from "../state/secret.ts";
 import { configWarnings } from "../warnings.ts";
+import { unreachable } from "./diagnosis.ts";
 import type { DoctorReport, ModelReport } from "./report.ts";
+
+const NO_REPLICA = {
+  name: "no replica",
+  pool: undefined,
+  ...unreachable("The model's DNS name has no address.", "Check the name, or start a replica."),
+};
 
 /** Examines every replica with the gateway's own checks. It changes no state, here or there. */
 export async function examine(config: Config): Promise<DoctorReport> {
   // A secret of its own leaves the state folder, and the running gateways' partitions, alone.
   const secret = newSecret();
   const log = createLogger("silent");
-  const callers = new Keyring(config, log).roster;
-  const prompts = new PublicPrompts(secret, config.publicPrompts).all;
-  const fleet = new Fleet(config, { secret, prompts, callers, log });
+  const keyring = new Keyring(config, log);
+  const publicPrompts = new PublicPrompts(secret, config.publicPrompts);
+  const context = fleetContextOf({ secret, keyring, publicPrompts, log }, config);
+  const fleet = new Fleet(config.models, context);
   const { signal } = new AbortController();
   const models: ModelReport[] = [];
   try {
     // One model at a time, since two entries may be the same server and disturb each other's probe.
     for (const [name, { engine }] of Object.entries(config.models)) {
-      const replicas = fleet.models.get(name)?.engine.replicas ?? [];
+      const replicas = (await fleet.models.get(name)?.members.discover()) ?? [];
       const examinations = replicas.map(async (replica) => ({
         name: replica.name,
         pool: replica.pool,
         ...(await replica.diagnose(signal)),
       }));
-      models.push({ name, engine, replicas: await Promise.all(examinations) });
+      const found = await Promise.all(examinations);
+      models.push({ name, engine, replicas: found.length > 0 ? found : [NO_REPLICA] });
     }
   } finally {
     await fleet.close();

@@ -1,11 +1,13 @@
+import type { Config } from "../../proto/config/config.ts";
 import type { ReplicaAddress } from "../../proto/config/fields.ts";
+import type { FoundAddress } from "../fleet/discovery.ts";
 import { poolOf } from "../fleet/pools.ts";
 import type { Caller } from "../identity/caller.ts";
 import type { PublicPrompt } from "../isolation/public-prompts.ts";
 import type { Logger } from "../log.ts";
 
 /** What an engine's adapter knows of the deployment. */
-export interface EngineContext {
+export interface EngineContext extends Pick<Config, "limits" | "dns"> {
   readonly modelName: string;
   readonly secret: string;
   readonly prompts: readonly PublicPrompt[];
@@ -17,11 +19,13 @@ export interface EngineContext {
 export interface ReplicaContext extends EngineContext {
   readonly name: string;
   readonly pool: string | undefined;
+  /** Where `name` has an address from DNS, the host that was looked up. */
+  readonly hostname: string | undefined;
 }
 
 export function replicaContext(
   context: EngineContext,
-  { url, pool }: ReplicaAddress,
+  { url, pool, hostname }: FoundAddress,
   all: readonly ReplicaAddress[],
 ): ReplicaContext {
   const serves = (tenant: string): boolean => poolOf(tenant, all) === pool;
@@ -29,6 +33,7 @@ export function replicaContext(
     ...context,
     name: url,
     pool,
+    hostname,
     prompts: context.prompts.filter(({ tenant }) => tenant === undefined || serves(tenant)),
     callers: context.callers.filter(({ identity }) => serves(identity.tenant)),
     log: context.log.child({ replica: url }),

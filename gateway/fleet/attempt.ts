@@ -1,4 +1,5 @@
 import type { Limits } from "../../proto/config/limits.ts";
+import type { Hold } from "../admission/buffers.ts";
 import { timedOut } from "../deadline.ts";
 import { GatewayError } from "../errors.ts";
 import type { EventStream, GenerationEvent } from "../events.ts";
@@ -9,6 +10,7 @@ import type { Tally } from "./tally.ts";
 export interface Effort {
   readonly signal: AbortSignal;
   readonly tally: Tally;
+  readonly hold: Hold;
   /** Keeps a seat taken after the engine is done. */
   readonly seatHold?: Promise<void>;
 }

@@ -1,12 +1,16 @@
-import type { Config } from "../../proto/config/config.ts";
-import { isHttpModel } from "../../proto/config/models.ts";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { ModelEntry } from "../../proto/config/models.ts";
+import { messageOf } from "../../proto/input-error.ts";
 import type { EngineContext } from "../engines/context.ts";
-import { httpEngine } from "../engines/http/engine.ts";
-import { workerEngine } from "../engines/worker/engine.ts";
 import { GatewayError } from "../errors.ts";
 import { type Caller, mayUseModel, withModelRole } from "../identity/caller.ts";
 import { Model } from "./model.ts";
 import type { Purge } from "./replica.ts";
+
+const RETIREMENT_POLL_MS = 1000;
+
+export type FleetContext = Omit<EngineContext, "modelName">;
+type Entries = Readonly<Record<string, ModelEntry>>;
 
 /** What became of purged state on one replica. */
 export interface ReplicaPurge {
@@ -19,15 +23,14 @@ export interface ReplicaPurge {
 /** All the models of a config. */
 export class Fleet {
   readonly models = new Map<string, Model>();
+  /** Models that a reload is starting, each to take its name when it has had its first check. */
+  readonly #successors = new Map<string, Model>();
+  readonly #retiring = new Set<Model>();
   #hasStarted = false;
 
-  constructor(config: Config, deployment: Omit<EngineContext, "modelName">) {
-    for (const [modelName, entry] of Object.entries(config.models)) {
-      const log = deployment.log.child({ model: modelName });
-      const callers = deployment.callers.map((caller) => withModelRole(caller, entry.role));
-      const context = { ...deployment, modelName, callers, log };
-      const engine = isHttpModel(entry) ? httpEngine(entry, context) : workerEngine(entry, context);
-      this.models.set(modelName, new Model(engine, entry.role, context, config.limits));
+  constructor(entries: Entries, context: FleetContext) {
+    for (const [name, entry] of Object.entries(entries)) {
+      this.models.set(name, new Model(entry, modelContext(context, name, entry)));
     }
   }
 
@@ -52,8 +55,8 @@ export class Fleet {
 
   /** Asks each replica that can free blocks to do so. Never rejects. */
   purge(purge: Purge): Promise<ReplicaPurge[]> {
-    const outcomes = [...this.models].flatMap(([model, { engine }]) =>
-      engine.replicas.map(async (replica): Promise<ReplicaPurge> => {
+    const outcomes = [...this.models].flatMap(([model, { members }]) =>
+      members.replicas.map(async (replica): Promise<ReplicaPurge> => {
         const freedBlocks = await replica.purge?.(purge).catch(() => undefined);
         const state = freedBlocks === undefined ? "unreachable" : "freed";
         return { model, replica: replica.name, state, freedBlocks };
@@ -73,7 +76,53 @@ export class Fleet {
     this.#hasStarted = true;
   }
 
-  async close(): Promise<void> {
-    await Promise.all([...this.models.values()].map((model) => model.close()));
+  /** Keeps what still fits, with its proofs and caches. Nothing that is in progress is cut off. */
+  update(entries: Entries, context: FleetContext): void {
+    for (const successor of this.#successors.values()) void successor.close();
+    this.#successors.clear();
+    for (const name of this.models.keys()) {
+      if (!Object.hasOwn(entries, name)) this.#replace(name, undefined);
+    }
+    for (const [name, entry] of Object.entries(entries)) {
+      const own = modelContext(context, name, entry);
+      const isUpToDate = this.models.get(name)?.update(entry, own);
+      if (!isUpToDate) void this.#succeed(name, new Model(entry, own), own);
+    }
   }
+
+  async close(): Promise<void> {
+    const models = [...this.models.values(), ...this.#successors.values(), ...this.#retiring];
+    this.#successors.clear();
+    this.#retiring.clear();
+    await Promise.all(models.map((model) => model.close()));
+  }
+
+  async #succeed(name: string, model: Model, { log }: EngineContext): Promise<void> {
+    this.#successors.set(name, model);
+    const failure = await model.start().catch(messageOf);
+    if (this.#successors.get(name) !== model) return;
+    this.#successors.delete(name);
+    if (failure === undefined) return this.#replace(name, model);
+    log.error({ reason: failure }, "the model's new settings failed, so it stays as it was");
+    await model.close();
+  }
+
+  #replace(name: string, model: Model | undefined): void {
+    const old = this.models.get(name);
+    if (model === undefined) this.models.delete(name);
+    else this.models.set(name, model);
+    if (old !== undefined) void this.#retire(old);
+  }
+
+  async #retire(model: Model): Promise<void> {
+    this.#retiring.add(model);
+    do await sleep(RETIREMENT_POLL_MS, undefined, { ref: false });
+    while (model.openRequests > 0 && this.#retiring.has(model));
+    if (this.#retiring.delete(model)) await model.close();
+  }
+}
+
+function modelContext(context: FleetContext, modelName: string, entry: ModelEntry): EngineContext {
+  const callers = context.callers.map((caller) => withModelRole(caller, entry.role));
+  return { ...context, modelName, callers, log: context.log.child({ model: modelName }) };
 }

@@ -1,15 +1,20 @@
+import { isDeepStrictEqual } from "node:util";
 import { pickByAffinity } from "../../kvcache/affinity.ts";
 import { derive } from "../../kvcache/derive.ts";
+import type { ReplicaAddress } from "../../proto/config/fields.ts";
 import type { Limits } from "../../proto/config/limits.ts";
+import { isHttpModel, type ModelEntry } from "../../proto/config/models.ts";
 import type { EngineContext } from "../engines/context.ts";
+import { httpEngine } from "../engines/http/engine.ts";
+import { workerEngine } from "../engines/worker/engine.ts";
 import { GatewayError } from "../errors.ts";
 import type { EventStream } from "../events.ts";
 import { Calibration } from "../padding/calibration.ts";
 import { promptLengthOf } from "../padding/prompt-length.ts";
 import { textOf } from "../request.ts";
 import { attempt, type Effort, type Seat } from "./attempt.ts";
-import { poolOf } from "./pools.ts";
-import type { Engine, Job } from "./replica.ts";
+import { type Engine, type Job, notReady } from "./replica.ts";
+import { ReplicaSet } from "./replica-set.ts";
 import { RetryBudget } from "./retry-budget.ts";
 
 const MAX_ATTEMPTS = 3;
@@ -19,41 +24,48 @@ const CONVERSATION_KEY_CHARACTERS = 1024;
 /** One entry of `models`: routes each job to a replica that may take it. */
 export class Model {
   readonly engine: Engine;
-  readonly role: string | undefined;
+  readonly members: ReplicaSet;
   readonly calibration: Calibration;
-  readonly #seats: readonly Seat[];
+  role: string | undefined;
+  /** Requests that have been given this model and have not ended. */
+  openRequests = 0;
+  readonly #entry: ModelEntry;
   readonly #secret: string;
   readonly #limits: Limits;
   readonly #retries = new RetryBudget();
 
-  constructor(engine: Engine, role: string | undefined, context: EngineContext, limits: Limits) {
-    this.calibration = new Calibration(engine.replicas, context);
-    this.engine = engine;
-    this.role = role;
-    this.#seats = engine.replicas.map((replica) => ({
-      name: replica.name,
-      replica,
-      activeRequests: 0,
-    }));
+  constructor(entry: ModelEntry, context: EngineContext) {
+    this.engine = isHttpModel(entry) ? httpEngine(entry, context.modelName) : workerEngine(entry);
+    this.members = new ReplicaSet(this.engine, addressesOf(entry), context);
+    this.calibration = new Calibration(this.members, context);
+    this.role = entry.role;
+    this.#entry = entry;
     this.#secret = context.secret;
-    this.#limits = limits;
+    this.#limits = context.limits;
   }
 
   get canServe(): boolean {
-    return this.engine.replicas.some((replica) => replica.isReady);
+    return this.members.seats.some(({ replica }) => replica.isReady);
   }
 
   /** Resolves once every replica has had its first check, and cold times are measured if needed. */
   async start(): Promise<void> {
-    await Promise.all(this.engine.replicas.map((replica) => replica.start()));
+    await this.members.start();
     await this.calibration.start();
   }
 
+  /** Takes what it can from a reloaded entry. False if the rest needs a new model. */
+  update(entry: ModelEntry, context: EngineContext): boolean {
+    const changeable = { urls: undefined, role: undefined };
+    const fits = isDeepStrictEqual({ ...entry, ...changeable }, { ...this.#entry, ...changeable });
+    this.role = entry.role;
+    this.members.update(addressesOf(fits ? entry : this.#entry), context);
+    this.calibration.update(context);
+    return fits;
+  }
+
   async close(): Promise<void> {
-    await Promise.all([
-      this.calibration.stop(),
-      ...this.engine.replicas.map((replica) => replica.close()),
-    ]);
+    await Promise.all([this.calibration.stop(), this.members.close()]);
   }
 
   /** Asks a replica that may see this job, if any. The count takes a place there, so it is bounded too. */
@@ -80,7 +92,10 @@ export class Model {
       try {
         return await attempt(seat, job, this.#limits, effort);
       } catch (error) {
-        seats = seats.filter((other) => other !== seat && !this.#refusalOf(other, job));
+        const present = this.#seatsOf(job.claim.identity.tenant).filter((each) =>
+          seats.includes(each),
+        );
+        seats = present.filter((other) => other !== seat && !this.#refusalOf(other, job));
         const isWorthRetrying =
           error instanceof GatewayError && error.isRetryable && attempts < MAX_ATTEMPTS;
         if (!isWorthRetrying || seats.length === 0 || !this.#retries.trySpend()) throw error;
@@ -90,9 +105,9 @@ export class Model {
 
   /** A tenant's own replicas are all it gets, also when they are down. */
   #seatsOf(tenant: string): readonly Seat[] {
-    const pool = poolOf(tenant, this.engine.replicas);
-    const seats = this.#seats.filter(({ replica }) => replica.pool === pool);
-    if (seats.length > 0) return seats;
+    const { members } = this;
+    const pool = members.poolOf(tenant);
+    if (members.hasPool(pool)) return members.seats.filter(({ replica }) => replica.pool === pool);
     throw new GatewayError(
       "no_replica_for_tenant",
       "All replicas of this model are dedicated to other tenants.",
@@ -106,7 +121,9 @@ export class Model {
       eligible.length > 1 ? pickByAffinity(eligible, this.#routingKeyOf(job)) : eligible[0];
     if (seat !== undefined) return seat;
     // A replica that is up and says why it refuses tells the caller more than one that is down.
-    throw refusals.find((refusal) => refusal?.code !== "model_unavailable") ?? refusals[0];
+    throw (
+      refusals.find((refusal) => refusal?.code !== "model_unavailable") ?? refusals[0] ?? notReady()
+    );
   }
 
   #refusalOf({ replica, activeRequests }: Seat, job: Job): GatewayError | undefined {
@@ -122,4 +139,8 @@ export class Model {
     const fields = [placement.domain, opening?.slice(0, CONVERSATION_KEY_CHARACTERS)];
     return derive(this.#secret, "routing", fields);
   }
+}
+
+function addressesOf(entry: ModelEntry): ReplicaAddress[] {
+  return entry.engine === "embedded" ? [{ url: "embedded" }] : entry.urls;
 }

@@ -1,6 +1,7 @@
 import type { Claim, Placement } from "../../kvcache/domain.ts";
 import type { Stats__Output as Stats } from "../../proto/generated/kvfence/v1/Stats.ts";
 import type { Diagnosis } from "../doctor/diagnosis.ts";
+import type { ReplicaContext } from "../engines/context.ts";
 import { GatewayError } from "../errors.ts";
 import type { EventStream } from "../events.ts";
 import type { PublicPrompt } from "../isolation/public-prompts.ts";
@@ -33,6 +34,8 @@ export interface Purge {
   readonly revision: number;
 }
 
+export const PROBE_STATES = ["isolated", "leaks", "unproven", "unverified"] as const;
+
 /** One model server, behind its engine's adapter. */
 export interface Replica {
   /** The same on every gateway. Never shown to callers. */
@@ -41,10 +44,14 @@ export interface Replica {
   readonly pool: string | undefined;
   /** It has been checked and warmed, and can serve at least some jobs. */
   readonly isReady: boolean;
+  /** Our own workers need no probe, and count as isolated. */
+  readonly probeState: (typeof PROBE_STATES)[number];
   /** The prompt tokens that it has computed for warm-ups of public prompts. */
   readonly warmupTokens: number;
   /** Resolves after the first check, whatever it found. Rejects if trying again would not help. */
   start(): Promise<void>;
+  /** Takes up a reloaded config's callers and prompts. */
+  update(context: ReplicaContext): void;
   /** Why this replica must not take the job now, if it must not. */
   refusalOf(job: Job): GatewayError | undefined;
   /** Nothing is sent until the events are read. Aborting `signal` stops the engine's work. */
@@ -60,9 +67,9 @@ export interface Replica {
   close(): Promise<void>;
 }
 
-/** A model's servers, and what they can do. */
+/** A kind of server, and what it can do. */
 export interface Engine {
-  readonly replicas: readonly Replica[];
+  replicaAt(context: ReplicaContext): Replica;
   /** The fields beyond the client API's own that may reach it. */
   readonly allowedFields: ReadonlySet<string>;
   /** Throws the 400 for a request that asks for something this engine lacks. */

@@ -1,35 +1,13 @@
+import { isAscii } from "node:buffer";
 import type { IncomingMessage } from "node:http";
-import { promisify } from "node:util";
-import { brotliDecompress, gunzip, inflate, inflateRaw } from "node:zlib";
+import type { Readable, Transform } from "node:stream";
+import { createBrotliDecompress, createGunzip, createInflate, createInflateRaw } from "node:zlib";
 import type { Limits } from "../../proto/config/limits.ts";
-import { systemCodeOf } from "../../proto/input-error.ts";
+import type { Hold } from "../admission/buffers.ts";
 import { isJsonObject } from "../apis/fields.ts";
 import { GatewayError, hungUp } from "../errors.ts";
 import type { JsonObject } from "../request.ts";
-import { checkJsonBounds } from "./json-bounds.ts";
-
-type Decompress = (bytes: Buffer, options: { maxOutputLength: number }) => Promise<Buffer>;
-
-const ZLIB_DEFLATE_METHOD = 8;
-
-const DECOMPRESSORS = new Map<string, Decompress>([
-  ["identity", async (bytes) => bytes],
-  ["gzip", promisify(gunzip)],
-  ["x-gzip", promisify(gunzip)],
-  ["br", promisify(brotliDecompress)],
-  [
-    "deflate",
-    // Clients disagree on whether this comes with zlib's header.
-    (bytes, options) =>
-      promisify(((bytes[0] ?? 0) & 0x0f) === ZLIB_DEFLATE_METHOD ? inflate : inflateRaw)(
-        bytes,
-        options,
-      ),
-  ],
-]);
-
-/** Drops a byte-order mark, and refuses what is not UTF-8. */
-const utf8 = new TextDecoder("utf-8", { fatal: true });
+import { checkJsonBounds, checkJsonText } from "./json-bounds.ts";
 
 export interface JsonBody {
   readonly body: JsonObject;
@@ -37,67 +15,111 @@ export interface JsonBody {
   readonly sizeBytes: number;
 }
 
+const ZLIB_DEFLATE_METHOD = 8;
+
+const DECOMPRESSORS = new Map<string, (bytes: Buffer) => Transform>([
+  ["gzip", () => createGunzip()],
+  ["x-gzip", () => createGunzip()],
+  ["br", () => createBrotliDecompress()],
+  [
+    "deflate",
+    // Clients disagree on whether this comes with zlib's header.
+    ([first = 0]) =>
+      (first & 0x0f) === ZLIB_DEFLATE_METHOD ? createInflate() : createInflateRaw(),
+  ],
+]);
+
+/** Drops a byte-order mark, and refuses what is not UTF-8. */
+const utf8 = new TextDecoder("utf-8", { fatal: true });
+
 /** Reads a JSON object within the limits on size, before and after decompression, and on time. */
-export async function readJsonBody(request: IncomingMessage, limits: Limits): Promise<JsonBody> {
+export async function readJsonBody(
+  request: IncomingMessage,
+  limits: Limits,
+  hold?: Hold,
+): Promise<JsonBody> {
   const encoding = request.headers["content-encoding"]?.trim().toLowerCase() || "identity";
-  const decompress = DECOMPRESSORS.get(encoding);
-  if (decompress === undefined) {
+  const decompressorFor = DECOMPRESSORS.get(encoding);
+  if (decompressorFor === undefined && encoding !== "identity") {
     throw new GatewayError("unsupported_encoding", "Content-Encoding must be gzip, deflate or br.");
   }
-  const sent = await readBytes(request, limits);
-  const bytes = await decompress(sent, { maxOutputLength: limits.maxBodyBytes }).catch((error) => {
-    if (systemCodeOf(error) === "ERR_BUFFER_TOO_LARGE") throw tooLarge(limits);
-    throw new GatewayError("invalid_body", `The body is not valid ${encoding} data.`);
-  });
+  if (Number(request.headers["content-length"]) > limits.maxBodyBytes) throw tooLarge(limits);
+  if (request.destroyed) throw hungUp();
 
+  let bytes = await collect(request, limits, hold, hungUp);
+  if (decompressorFor !== undefined) {
+    const damaged = (): GatewayError =>
+      new GatewayError("invalid_body", `The body is not valid ${encoding} data.`);
+    const decompressor = decompressorFor(bytes).end(bytes);
+    bytes = await collect(decompressor, limits, hold, damaged).finally(() =>
+      decompressor.destroy(),
+    );
+  }
+  return { body: parseObject(bytes, limits), sizeBytes: bytes.length };
+}
+
+function parseObject(bytes: Buffer, limits: Limits): JsonObject {
   let body: unknown;
   try {
-    body = JSON.parse(utf8.decode(bytes));
-  } catch {
+    const text = isAscii(bytes) ? bytes.toString("latin1") : utf8.decode(bytes);
+    checkJsonText(text, limits);
+    body = JSON.parse(text);
+  } catch (error) {
+    if (error instanceof GatewayError) throw error;
     // The parser's own message quotes the body.
     throw new GatewayError("invalid_json", "The body is not valid JSON in UTF-8.");
   }
   if (!isJsonObject(body))
     throw new GatewayError("invalid_json", "The body must be a JSON object.");
   checkJsonBounds(body, limits);
-  return { body, sizeBytes: bytes.length };
+  return body;
 }
 
-function readBytes(request: IncomingMessage, limits: Limits): Promise<Buffer> {
-  if (Number(request.headers["content-length"]) > limits.maxBodyBytes) throw tooLarge(limits);
-  if (request.destroyed) throw hungUp();
+function collect(
+  source: Readable,
+  limits: Limits,
+  hold: Hold | undefined,
+  brokenError: () => GatewayError,
+): Promise<Buffer> {
   return new Promise((resolve, reject) => {
     const chunks: Buffer[] = [];
     let sizeBytes = 0;
-    const fail = (error: GatewayError): void => {
+    // The listeners live as long as the request, and must not keep its bytes alive with them.
+    const stop = (): Buffer[] => {
       clearTimeout(timer);
-      chunks.length = 0;
-      request.off("data", collect);
+      source.off("data", add).off("end", finish).off("error", onError).on("error", ignore);
+      return chunks;
+    };
+    const fail = (error: unknown): void => {
+      stop();
       reject(error);
     };
-    const collect = (chunk: Buffer): void => {
-      chunks.push(chunk);
+    const add = (chunk: Buffer): void => {
       sizeBytes += chunk.length;
-      if (sizeBytes > limits.maxBodyBytes) fail(tooLarge(limits));
+      try {
+        if (sizeBytes > limits.maxBodyBytes) throw tooLarge(limits);
+        hold?.add(chunk.length);
+        chunks.push(chunk);
+      } catch (error) {
+        fail(error);
+      }
     };
-    const timer = setTimeout(() => {
-      fail(
-        new GatewayError(
-          "body_timeout",
-          `The body took over ${limits.bodyTimeoutMs} ms to arrive.`,
-        ),
-      );
-    }, limits.bodyTimeoutMs);
-
-    request.on("data", collect);
-    request.once("error", () => fail(hungUp()));
-    request.once("end", () => {
-      clearTimeout(timer);
-      resolve(Buffer.concat(chunks));
-    });
+    const finish = (): void => {
+      const [first, second] = stop();
+      resolve(first && !second ? first : Buffer.concat(chunks, sizeBytes));
+    };
+    const onError = (): void => fail(brokenError());
+    const timer = setTimeout(() => fail(tooSlow(limits)), limits.bodyTimeoutMs);
+    source.on("data", add).on("end", finish).on("error", onError);
   });
 }
 
+function ignore(): void {}
+
 function tooLarge({ maxBodyBytes }: Limits): GatewayError {
   return new GatewayError("body_too_large", `The body is larger than ${maxBodyBytes} bytes.`);
+}
+
+function tooSlow({ bodyTimeoutMs }: Limits): GatewayError {
+  return new GatewayError("body_timeout", `The body took over ${bodyTimeoutMs} ms to arrive.`);
 }

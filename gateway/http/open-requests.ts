@@ -1,5 +1,6 @@
 import type { ServerResponse } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Limits } from "../../proto/config/limits.ts";
 import { GatewayError, hungUp } from "../errors.ts";
 
 const POLL_MS = 20;
@@ -10,6 +11,7 @@ const FAREWELL_MS = 1000;
 export class OpenRequests {
   readonly #controllers = new Set<AbortController>();
   #isDraining = false;
+  #isClosed = false;
 
   get isDraining(): boolean {
     return this.#isDraining;
@@ -17,7 +19,7 @@ export class OpenRequests {
 
   /** The signal aborts if the client hangs up, or a shutdown runs out of time. */
   track(response: ServerResponse): AbortSignal {
-    if (this.#isDraining) throw shuttingDown();
+    if (this.#isClosed) throw shuttingDown();
     const controller = new AbortController();
     this.#controllers.add(controller);
     response.once("close", () => {
@@ -27,10 +29,12 @@ export class OpenRequests {
     return controller.signal;
   }
 
-  /** Refuses new requests, waits for open ones, and at the deadline ends them with an error. */
-  async drain(timeoutMs: number): Promise<void> {
+  /** After the delay, refuses new requests, waits for open ones, and at the deadline ends them with an error. */
+  async drain({ drainDelayMs, drainTimeoutMs }: Limits): Promise<void> {
     this.#isDraining = true;
-    await this.#untilNone(timeoutMs);
+    if (drainDelayMs > 0) await sleep(drainDelayMs);
+    this.#isClosed = true;
+    await this.#untilNone(drainTimeoutMs);
     for (const controller of this.#controllers) controller.abort(shuttingDown());
     await this.#untilNone(FAREWELL_MS);
   }

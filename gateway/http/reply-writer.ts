@@ -12,13 +12,14 @@ const STREAM_HEADERS = {
 export class ReplyWriter {
   readonly #headers: () => OutgoingHttpHeaders;
   readonly #response: ServerResponse;
-  readonly #slowReaderTimeoutMs: number;
+  readonly #limits: Limits;
+  #keepAlives: NodeJS.Timeout | undefined;
 
   /** `headers` is asked when the reply starts, whether as an answer or an error. */
   constructor(response: ServerResponse, limits: Limits, headers: () => OutgoingHttpHeaders) {
     this.#headers = headers;
     this.#response = response;
-    this.#slowReaderTimeoutMs = limits.slowReaderTimeoutMs;
+    this.#limits = limits;
   }
 
   get hasStarted(): boolean {
@@ -44,7 +45,15 @@ export class ReplyWriter {
     if (!response.write(frames)) await this.#awaitReader("drain");
   }
 
+  /** The beat is fixed, and takes no notice of events, so it says nothing about the engine. */
+  keepAlive(maySend: () => boolean): void {
+    this.#keepAlives = setInterval(() => {
+      if (maySend() && !this.#response.writableNeedDrain) void this.stream(": keep-alive\n\n");
+    }, this.#limits.keepAliveIntervalMs);
+  }
+
   end(text?: string): void {
+    clearInterval(this.#keepAlives);
     this.#response.end(text);
     if (!this.#response.writableFinished) void this.#awaitReader("finish");
   }
@@ -53,7 +62,7 @@ export class ReplyWriter {
     const response = this.#response;
     if (response.destroyed) return Promise.resolve();
     return new Promise((resolve) => {
-      const timer = setTimeout(() => response.destroy(), this.#slowReaderTimeoutMs);
+      const timer = setTimeout(() => response.destroy(), this.#limits.slowReaderTimeoutMs);
       const done = (): void => {
         clearTimeout(timer);
         response.off(event, done).off("close", done);
@@ -65,8 +74,13 @@ export class ReplyWriter {
 }
 
 /** The headers that HTTP expects beside an error's status. */
-export function errorHeaders({ status }: GatewayError): Record<string, string> {
+export function errorHeaders({ status, retryAfterMs }: GatewayError): Record<string, string> {
   if (status === 401) return { "www-authenticate": "Bearer" };
   if (status === 408) return { connection: "close" };
+  if (retryAfterMs !== undefined) {
+    // SDKs read the second, and so do not wait a whole second for a few milliseconds.
+    const seconds = Math.ceil(retryAfterMs / 1000);
+    return { "retry-after": `${seconds}`, "retry-after-ms": `${Math.ceil(retryAfterMs)}` };
+  }
   return status === 503 ? { "retry-after": "1" } : {};
 }

@@ -3,11 +3,19 @@ import { type Policy, READER_ROLE } from "../../proto/config/policies.ts";
 
 export interface Caller {
   readonly identity: Identity;
+  /** Whose places and memory its requests use: its user's, or its own if it names none. */
+  readonly party: string;
+  /** Whose rate it uses: the key's, or for a token its user's. */
+  readonly keyId: string;
   /** The service that acts for the user, from a token's `act` claim. */
   readonly service?: string;
   /** What is left when every policy and grant that applies has had its say. */
   readonly policy: Policy;
   readonly policyNames: readonly string[];
+}
+
+export function partyOf({ issuer, tenant, user }: Identity): string {
+  return JSON.stringify([issuer, tenant, user]);
 }
 
 export function claimOf({ identity, policy }: Caller, narrowing: Narrowing = {}): Claim {

@@ -4,7 +4,7 @@ import type { Issuer } from "../../proto/config/issuers.ts";
 import { type Policy, READER_ROLE } from "../../proto/config/policies.ts";
 import { isJsonObject } from "../apis/fields.ts";
 import { GatewayError } from "../errors.ts";
-import type { Caller } from "./caller.ts";
+import { type Caller, partyOf } from "./caller.ts";
 import { grantSchema, intersect, narrowByGrant } from "./policy.ts";
 
 type ClaimPath = string | readonly string[];
@@ -43,7 +43,8 @@ export function callerOfToken(
     throw badToken("grant", `has a grant other than ${Object.keys(grantSchema.shape).join(", ")}`);
   }
   const policy = narrowByGrant(policyOf(policyNames, policies), grant);
-  return { identity, service, policy, policyNames };
+  const party = partyOf(identity);
+  return { identity, party, keyId: party, service, policy, policyNames };
 }
 
 /** What all of the named policies allow. */
@@ -61,7 +62,7 @@ export function policyOf(
 
 /** Under RFC 8693 only the outermost actor counts. Those nested in it are history. */
 function serviceIn(payload: JWTPayload): string | undefined {
-  if (payload.act === undefined) return undefined;
+  if (payload.act === undefined || payload.act === null) return undefined;
   const subject = requiredName(payload, ["act", "sub"]);
   const origin = optionalName(payload, ["act", "iss"]) ?? payload.iss;
   return origin === payload.iss ? subject : `${origin} ${subject}`;
@@ -73,12 +74,13 @@ function servicePolicyOf({ services }: Issuer, service: string): string {
   throw badToken("service", "names an acting service that is not among its issuer's services");
 }
 
-/** Of a list of roles, the reader's prevails, since it is the one that restricts. */
+/** Of several roles, listed or spaced, the reader's prevails, since it is the one that restricts. */
 function roleIn(payload: JWTPayload, path: ClaimPath): string | undefined {
-  const roles = valueAt(payload, path);
-  if (!Array.isArray(roles)) return optionalName(payload, path);
-  if (!roles.every((role) => typeof role === "string")) throw badClaim(path);
-  return roles.includes(READER_ROLE) ? READER_ROLE : roles.toSorted().join(" ") || undefined;
+  const listed = [valueAt(payload, path) ?? []].flat();
+  if (!listed.every((role) => typeof role === "string")) throw badClaim(path);
+  const roles = listed.flatMap((role) => role.match(/[^\s,]+/g) ?? []);
+  if (roles.some((role) => role.toLowerCase() === READER_ROLE)) return READER_ROLE;
+  return roles.sort().join(" ") || undefined;
 }
 
 function requiredName(payload: JWTPayload, path: ClaimPath): string {
@@ -100,7 +102,12 @@ function badClaim(path: ClaimPath): GatewayError {
 
 function valueAt(payload: JWTPayload, path: ClaimPath): unknown {
   let value: unknown = payload;
-  for (const step of [path].flat()) value = isJsonObject(value) ? entryOf(value, step) : undefined;
+  for (const step of [path].flat()) {
+    if (value === undefined || value === null) return undefined;
+    // Taking this for an absent claim would drop whatever restriction it holds.
+    if (!isJsonObject(value)) throw badToken("claims", `has no object around its "${step}" claim`);
+    value = entryOf(value, step);
+  }
   return value;
 }
 

@@ -1,5 +1,7 @@
-import { createLocalJWKSet, errors, type JSONWebKeySet, type JWTVerifyGetKey } from "jose";
+import { createPublicKey, type JsonWebKey } from "node:crypto";
+import { createLocalJWKSet, errors, type JWTVerifyGetKey } from "jose";
 import { request } from "undici";
+import { z } from "zod";
 import { type Issuer, isUrl } from "../../proto/config/issuers.ts";
 import { InputError, systemCodeOf } from "../../proto/input-error.ts";
 import { readJsonFile } from "../../proto/text-file.ts";
@@ -12,6 +14,8 @@ const MAX_BYTES = 1024 * 1024;
 const MIN_REFRESH_GAP_MS = 1000;
 /** Through an outage, known keys keep working for this many refresh intervals. */
 const STALE_AFTER_INTERVALS = 12;
+
+const keySetSchema = z.object({ keys: z.array(z.record(z.string(), z.unknown())) });
 
 /** An issuer's public keys, read again on a schedule and when a token names an unknown one. */
 export class KeySet {
@@ -79,13 +83,22 @@ export class KeySet {
   }
 
   #take(document: unknown): void {
-    try {
-      this.#keys = createLocalJWKSet(document as JSONWebKeySet);
-    } catch {
-      throw new InputError(`${this.#location}: expected a JSON Web Key Set: { "keys": [...] }`);
+    const keys = keySetSchema.safeParse(document).data?.keys.filter(isPublicKey);
+    // An issuer may withdraw every key, but a file with none is a mistake.
+    if (keys === undefined || (keys.length === 0 && !isUrl(this.#location))) {
+      throw new InputError(`${this.#location}: expected { "keys": [...] }, with a public key`);
     }
+    this.#keys = createLocalJWKSet({ keys });
     this.#loadedAtMs = performance.now();
     this.#isFailing = false;
+  }
+}
+
+function isPublicKey(key: JsonWebKey): boolean {
+  try {
+    return key.d === undefined && createPublicKey({ key, format: "jwk" }).type === "public";
+  } catch {
+    return false;
   }
 }
 

@@ -2,11 +2,12 @@ import type { IncomingHttpHeaders } from "node:http";
 import { decodeJwt } from "jose";
 import { bearerTokenOf, sha256Hex } from "../../proto/bearer-token.ts";
 import type { Config } from "../../proto/config/config.ts";
-import { keyHashOf } from "../../proto/config/cross-checks.ts";
+import { isUrl } from "../../proto/config/issuers.ts";
 import { GatewayError } from "../errors.ts";
 import type { Logger } from "../log.ts";
 import type { Caller } from "./caller.ts";
 import { badToken } from "./claims.ts";
+import { KeySet } from "./key-set.ts";
 import { callerOfKey, rosterOf } from "./roster.ts";
 import { TokenIssuer } from "./token-issuer.ts";
 
@@ -17,12 +18,21 @@ export class Keyring {
   readonly #holders = new Map<string, Caller>();
   readonly #issuers = new Map<string, TokenIssuer>();
 
-  constructor(config: Config, log: Logger) {
+  readonly #keySets = new Map<string, KeySet>();
+
+  /** Keys fetched for `earlier` are kept, so that a reload during an outage locks no one out. */
+  constructor(config: Config, log: Logger, earlier?: Keyring) {
     this.roster = rosterOf(config);
-    for (const entry of config.keys)
-      this.#holders.set(keyHashOf(entry), callerOfKey(entry, config));
+    for (const entry of config.keys) {
+      const caller = callerOfKey(entry, config);
+      this.#holders.set(caller.keyId, caller);
+    }
     for (const [name, entry] of Object.entries(config.issuers)) {
-      this.#issuers.set(entry.issuer, new TokenIssuer(name, entry, config.policies, log));
+      const source = `${entry.jwks} ${entry.refreshIntervalMs}`;
+      const fetched = earlier && isUrl(entry.jwks) ? earlier.#keySets.get(source) : undefined;
+      const keys = fetched ?? new KeySet(entry, log.child({ issuer: name }));
+      this.#keySets.set(source, keys);
+      this.#issuers.set(entry.issuer, new TokenIssuer(name, entry, config.policies, keys));
     }
   }
 

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { type Policy, type ReaderRules, SCOPES } from "../../proto/config/policies.ts";
+import type { Rate } from "../../proto/config/rates.ts";
 import { essenceOf } from "../reader/schema-walk.ts";
 
 /** What a token can say about itself. A restriction that we do not know is refused, not ignored. */
@@ -19,6 +20,7 @@ export function intersect(user: Policy, service: Policy): Policy {
     maxOutputTokens: Math.min(user.maxOutputTokens, service.maxOutputTokens),
     // Either schedule hides a hit, and two cannot be kept at once.
     padding: user.padding ?? service.padding,
+    rate: slowerRate(user.rate, service.rate),
     reader: stricterReader(user.reader, service.reader),
   };
 }
@@ -28,6 +30,15 @@ export function narrowByGrant(policy: Policy, grant: Grant): Policy {
     ...policy,
     models: inBoth(policy.models, grant.models),
     maxOutputTokens: Math.min(policy.maxOutputTokens, grant.maxOutputTokens ?? Infinity),
+  };
+}
+
+function slowerRate(left: Rate | undefined, right: Rate | undefined): Rate | undefined {
+  if (left === undefined || right === undefined) return left ?? right;
+  return {
+    requestsPerMinute: smaller(left.requestsPerMinute, right.requestsPerMinute),
+    tokensPerMinute: smaller(left.tokensPerMinute, right.tokensPerMinute),
+    burstSeconds: Math.min(left.burstSeconds, right.burstSeconds),
   };
 }
 

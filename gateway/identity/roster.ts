@@ -1,7 +1,8 @@
 import type { Config } from "../../proto/config/config.ts";
+import { keyHashOf } from "../../proto/config/cross-checks.ts";
 import { type Issuer, tenantsOf } from "../../proto/config/issuers.ts";
 import type { KeyEntry } from "../../proto/config/schema.ts";
-import type { Caller } from "./caller.ts";
+import { type Caller, partyOf } from "./caller.ts";
 import { policyOf } from "./claims.ts";
 
 /** In the roster, stands for whatever name a token gives. No real name is empty. */
@@ -11,7 +12,9 @@ export function callerOfKey(entry: KeyEntry, { policies }: Config): Caller {
   const { tenant, user, session, role } = entry;
   const policyNames = [entry.policy];
   const identity = { tenant, user, session, role };
-  return { identity, policy: policyOf(policyNames, policies), policyNames };
+  const keyId = keyHashOf(entry);
+  const party = user === undefined ? keyId : partyOf(identity);
+  return { identity, party, keyId, policy: policyOf(policyNames, policies), policyNames };
 }
 
 /** Everyone who can call: each key's holder, and a stand-in for each kind of token. */
@@ -31,7 +34,13 @@ function* standInsOf(name: string, issuer: Issuer, config: Config): Generator<Ca
     for (const [user, own] of users) {
       const identity = { issuer: name, tenant, user, session };
       for (const policyNames of [[own], ...servicePolicies.map((service) => [own, service])]) {
-        yield { identity, policy: policyOf(policyNames, config.policies), policyNames };
+        yield {
+          identity,
+          party: ANY,
+          keyId: ANY,
+          policy: policyOf(policyNames, config.policies),
+          policyNames,
+        };
       }
     }
   }

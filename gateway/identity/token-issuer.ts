@@ -2,10 +2,9 @@ import { errors, type JWTPayload, type JWTVerifyOptions, jwtVerify } from "jose"
 import type { Issuer } from "../../proto/config/issuers.ts";
 import type { Policy } from "../../proto/config/policies.ts";
 import { GatewayError } from "../errors.ts";
-import type { Logger } from "../log.ts";
 import type { Caller } from "./caller.ts";
 import { badToken, callerOfToken } from "./claims.ts";
-import { KeySet } from "./key-set.ts";
+import type { KeySet } from "./key-set.ts";
 
 /** For an issuer whose clock runs ahead of ours. Expiry gets no such allowance. */
 const CLOCK_TOLERANCE_SECONDS = 5;
@@ -18,11 +17,11 @@ export class TokenIssuer {
   readonly #keys: KeySet;
   readonly #options: JWTVerifyOptions;
 
-  constructor(name: string, entry: Issuer, policies: Record<string, Policy>, log: Logger) {
+  constructor(name: string, entry: Issuer, policies: Record<string, Policy>, keys: KeySet) {
     this.#name = name;
     this.#entry = entry;
     this.#policies = policies;
-    this.#keys = new KeySet(entry, log.child({ issuer: name }));
+    this.#keys = keys;
     this.#options = {
       issuer: entry.issuer,
       audience: entry.audience,

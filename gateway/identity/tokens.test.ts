@@ -43,6 +43,7 @@ test("a token is refused unless it is whole, current, ours and signed as configu
     ["claims", await issuer.sign({ aud: "billing" })],
     ["claims", await issuer.sign({ sub: "" })],
     ["claims", await issuer.sign({ role: { name: "reader" } })],
+    ["claims", await issuer.sign({ act: '{"sub":"planner"}' })],
     ["issuer", await issuer.sign({ iss: "https://other.test" })],
     ["algorithm", new UnsecuredJWT(unsigned).encode()],
     ["algorithm", await issuer.sign({}, rsa)],
@@ -119,6 +120,14 @@ test("keys rotate, and an outage lets known keys in for a while and unknown ones
   expect(await statusWith(third)).toBe(503);
   issuer.isDown = false;
   await expect.poll(() => statusWith(third)).toBe(200);
+});
+
+test("a token that names the reader among its roles is a reader's", async () => {
+  const { issuer, send } = await setUp();
+  for (const role of ["reader", "planner reader", ["admin", "Reader"]]) {
+    expect((await send(await issuer.sign({ role }))).code).toBe("reader_request_refused");
+  }
+  expect((await send(await issuer.sign({ role: ["planner"] }))).status).toBe(200);
 });
 
 test("tokens with unknown keys do not flood the issuer", async () => {

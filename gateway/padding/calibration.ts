@@ -3,8 +3,8 @@ import { freshText } from "../../proto/filler-text.ts";
 import { withDeadline } from "../deadline.ts";
 import type { EngineContext } from "../engines/context.ts";
 import { GatewayError } from "../errors.ts";
-import { poolOf } from "../fleet/pools.ts";
 import type { Job, Replica } from "../fleet/replica.ts";
+import type { ReplicaSet } from "../fleet/replica-set.ts";
 import { Routine } from "../fleet/routine.ts";
 import { type Caller, claimOf } from "../identity/caller.ts";
 import { asGatewayError } from "../log.ts";
@@ -23,31 +23,37 @@ const LONGEST_PROBE_MS = 400;
 
 /** Measures how long a model's replicas take on uncached prompts. It sees no caller's request. */
 export class Calibration {
-  readonly #replicas: readonly Replica[];
-  readonly #context: EngineContext;
-  readonly #padded: readonly Caller[];
+  readonly #members: ReplicaSet;
+  #context: EngineContext;
+  #padded: readonly Caller[] = [];
   readonly #routine = new Routine(CHECK_INTERVAL_MS, (signal) => this.#renew(signal));
-  readonly #curves = new Map<Replica, readonly ColdPoint[]>();
-  readonly #dueAtMs = new Map<Replica, number>();
+  readonly #curves = new WeakMap<Replica, readonly ColdPoint[]>();
+  readonly #dueAtMs = new WeakMap<Replica, number>();
 
-  constructor(replicas: readonly Replica[], context: EngineContext) {
-    this.#replicas = replicas;
+  constructor(members: ReplicaSet, context: EngineContext) {
+    this.#members = members;
+    this.#context = context;
+    this.update(context);
+  }
+
+  update(context: EngineContext): void {
     this.#context = context;
     this.#padded = context.callers.filter(({ policy }) => policy.padding !== undefined);
   }
 
   /** The slowest time among the replicas that this tenant uses, once any has been measured. */
   coldMs(tenant: string, promptLength: number): number | undefined {
-    const pool = poolOf(tenant, this.#replicas);
-    const curves = [...this.#curves].filter(([replica]) => replica.pool === pool);
-    return curves.length === 0
-      ? undefined
-      : Math.max(...curves.map(([, points]) => coldMsAt(points, promptLength)));
+    const pool = this.#members.poolOf(tenant);
+    const times = this.#members.replicas.flatMap((replica) => {
+      const points = replica.pool === pool ? this.#curves.get(replica) : undefined;
+      return points === undefined ? [] : [coldMsAt(points, promptLength)];
+    });
+    return times.length === 0 ? undefined : Math.max(...times);
   }
 
-  /** Does nothing, now or later, if no key is padded. */
-  async start(): Promise<void> {
-    if (this.#padded.length > 0) await this.#routine.start();
+  /** Measures nothing while no caller is padded. */
+  start(): Promise<void> {
+    return this.#routine.start();
   }
 
   stop(): Promise<void> {
@@ -58,13 +64,13 @@ export class Calibration {
     const isDue = (replica: Replica): boolean =>
       replica.isReady && performance.now() >= (this.#dueAtMs.get(replica) ?? 0);
     await Promise.all(
-      this.#replicas.filter(isDue).map((replica) => this.#calibrate(replica, signal)),
+      this.#members.replicas.filter(isDue).map((replica) => this.#calibrate(replica, signal)),
     );
   }
 
   async #calibrate(replica: Replica, signal: AbortSignal): Promise<void> {
     const caller = this.#padded.find(
-      ({ identity }) => poolOf(identity.tenant, this.#replicas) === replica.pool,
+      ({ identity }) => this.#members.poolOf(identity.tenant) === replica.pool,
     );
     if (caller === undefined) return;
     const log = this.#context.log.child({ replica: replica.name });

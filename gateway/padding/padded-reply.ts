@@ -5,6 +5,7 @@ import type { EventStream, GenerationEvent } from "../events.ts";
 import type { Effort } from "../fleet/attempt.ts";
 import type { Model } from "../fleet/model.ts";
 import type { Job } from "../fleet/replica.ts";
+import { HeldReply } from "../held-reply.ts";
 import { withoutReuse } from "../placement.ts";
 import { hasImages } from "../request.ts";
 import { sleepUntil } from "./precise-sleep.ts";
@@ -30,6 +31,11 @@ export class PaddedReply {
     this.#padding = padding;
     this.#deployment = deployment;
     this.#effort = effort;
+  }
+
+  /** Whether the deadline is known, and has come. */
+  get isDue(): boolean {
+    return this.#deadlineMs > 0 && performance.now() >= this.#startMs + this.#deadlineMs;
   }
 
   /** Sets the deadline, and returns the job to run: without reuse, if a miss could not meet it. */
@@ -69,7 +75,8 @@ export class PaddedReply {
       this.#freeSeat = resolve;
     });
     const generation = this.#model.generate(job, { ...this.#effort, seatHold });
-    const recording = new Recording(generation, this.#deployment.limits.maxReplyBytes);
+    const size = new HeldReply(this.#deployment.limits, this.#effort.hold);
+    const recording = new Recording(generation, size);
     const report = (outcome: "on_time" | "overrun" | "missed_beat"): void => {
       this.#deployment.metrics.countPadding(job.request.model, outcome);
       if (outcome !== "overrun") return;
@@ -107,12 +114,16 @@ export class PaddedReply {
 
   /**
    * Call when the reply has ended, in whatever way. Only then, and not before the deadline, is its
-   * place on a replica given back, so that a full replica says nothing about a hit.
+   * place on a replica and in the gateway given back, so that a limit says nothing about a hit.
    */
-  end(): void {
+  end(alsoRelease?: () => void): void {
+    const release = (): void => {
+      this.#freeSeat();
+      alsoRelease?.();
+    };
     const leftMs = this.#startMs + this.#deadlineMs - performance.now();
-    if (leftMs > 0) setTimeout(this.#freeSeat, leftMs).unref();
-    else this.#freeSeat();
+    if (leftMs > 0) setTimeout(release, leftMs).unref();
+    else release();
   }
 }
 

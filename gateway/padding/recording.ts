@@ -1,5 +1,5 @@
-import { GatewayError } from "../errors.ts";
-import { type EventStream, type GenerationEvent, sizeOf } from "../events.ts";
+import type { EventStream, GenerationEvent } from "../events.ts";
+import type { HeldReply } from "../held-reply.ts";
 
 /** An event or the failure that ends a reply, with the time that it came from the engine. */
 export type Arrival =
@@ -8,14 +8,13 @@ export type Arrival =
 
 /** Reads a generation as fast as the engine writes it, and holds it up to a bound. */
 export class Recording {
-  readonly #maxBytes: number;
+  readonly #size: HeldReply;
   readonly #held: Arrival[] = [];
-  #totalBytes = 0;
   #isStopped = false;
   #onArrival = (): void => {};
 
-  constructor(generation: Promise<EventStream>, maxBytes: number) {
-    this.#maxBytes = maxBytes;
+  constructor(generation: Promise<EventStream>, size: HeldReply) {
+    this.#size = size;
     this.#record(generation).catch((error) => this.#add({ atMs: performance.now(), error }));
   }
 
@@ -38,12 +37,9 @@ export class Recording {
   async #record(generation: Promise<EventStream>): Promise<void> {
     for await (const event of await generation) {
       if (this.#isStopped) return;
-      this.#totalBytes += sizeOf(event);
       // The bound is on the total, since more is held at once for a hit than for a miss. Pausing the
       // engine instead would stamp later events with the client's pace.
-      if (this.#totalBytes > this.#maxBytes) {
-        throw new GatewayError("reply_too_large", `The reply passed ${this.#maxBytes} bytes.`);
-      }
+      this.#size.count(event);
       this.#add({ atMs: performance.now(), event });
     }
   }

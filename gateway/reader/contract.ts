@@ -30,7 +30,7 @@ export function bindReader(
   const input = withOnlyPinnedSchema(request.input, rules);
   const schema = declaredSchemaOf(input);
   const schemaText = JSON.stringify(schema);
-  checkSchema(schema, schemaText);
+  checkSchema(schema, schemaText, rules);
   const essence = rules.schemas && essenceOf(schema);
   if (rules.schemas?.every((pinned) => essenceOf(pinned) !== essence)) {
     throw readerRefusal("schema_not_pinned", "This schema is not one that the policy allows.");
@@ -71,7 +71,7 @@ function schemaRequired(): GatewayError {
   );
 }
 
-function checkSchema(schema: JsonObject, text: string): void {
+function checkSchema(schema: JsonObject, text: string, { maxStringLength }: ReaderRules): void {
   if (text.length > MAX_SCHEMA_CHARACTERS || depthOf(schema) > MAX_SCHEMA_DEPTH) {
     throw readerRefusal(
       "schema_too_large",
@@ -85,10 +85,26 @@ function checkSchema(schema: JsonObject, text: string): void {
     if (node.$ref !== undefined && !String(node.$ref).startsWith("#")) {
       throw readerRefusal("schema_remote_ref", "A $ref must point into the schema itself.");
     }
+    if (isMap(node)) {
+      const problem =
+        "A reader's objects must name their properties. Use a list in place of a map.";
+      throw readerRefusal("schema_invalid", problem);
+    }
+    if (typeof node.minLength === "number" && node.minLength > (maxStringLength ?? Infinity)) {
+      throw readerRefusal("schema_invalid", `The policy caps strings at ${maxStringLength}.`);
+    }
     const keyword = REFUSED_KEYWORDS.find((refused) => refused in node);
     if (keyword) throw readerRefusal("schema_invalid", `A reader's schema cannot use ${keyword}.`);
     return node;
   });
+}
+
+/** An object that declares no property and forbids none, so that only `{}` could ever pass. */
+function isMap(node: JsonObject): boolean {
+  const describesMembers = ["properties", "$ref", "allOf", "anyOf", "oneOf"].some(
+    (key) => key in node,
+  );
+  return node.type === "object" && !describesMembers && node.additionalProperties !== false;
 }
 
 function depthOf(value: unknown): number {

@@ -141,6 +141,7 @@ test("a request that is not a reader's is refused before the engine sees it", as
     ["schema_too_large", withProperty(nested(40))],
     ["schema_invalid", withProperty({ $ref: "#/nowhere" })],
     ["schema_invalid", withProperty({ type: "string", pattern: "(" })],
+    ["schema_invalid", withProperty({ type: "object", additionalProperties: { type: "number" } })],
     ["schema_invalid", withProperty({ patternProperties: { ".*": {} } })],
   ];
   for (const [rule, fields] of cases) {
@@ -156,6 +157,8 @@ test("a pattern that would backtrack for years is stopped, and the next reader i
   const title = { type: "string", pattern: "^(a+)+$" };
   expect((await read(formatOf({ properties: { title } }))).text).toContain("schema_too_costly");
   expect((await read()).status).toBe(200);
+  const pythonic = { type: "string", pattern: "^a+\\!\\-?$" };
+  expect((await read(formatOf({ properties: { title: pythonic } }))).status).toBe(200);
 });
 
 test("a policy can pin the schemas, whatever their annotations", async () => {

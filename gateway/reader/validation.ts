@@ -3,6 +3,7 @@ import { packageFile } from "../../proto/package-files.ts";
 import { FairQueue } from "../admission/fair-queue.ts";
 import { GatewayError } from "../errors.ts";
 import type { Job } from "../fleet/replica.ts";
+import { partyOf } from "../identity/caller.ts";
 import type { Verdict } from "./validator.ts";
 import type { ValidationTask } from "./validator-thread.ts";
 
@@ -18,14 +19,14 @@ export class Validation {
     if (this.#waiting.size >= MAX_WAITING) {
       throw new GatewayError("overloaded", "Too many schemas are waiting. Try again shortly.");
     }
-    const { tenant, user = "" } = job.claim.identity;
+    const { identity } = job.claim;
     return new Promise((resolve, reject) => {
       const check = async (): Promise<Verdict> => {
         signal.throwIfAborted();
         this.#pool ??= startThread();
         return (await this.#pool).run({ ...task, domain: job.placement.domain });
       };
-      this.#waiting.add(tenant, user, () => check().then(resolve, reject));
+      this.#waiting.add(identity.tenant, partyOf(identity), () => check().then(resolve, reject));
       if (!this.#isWorking) void this.#work();
     });
   }

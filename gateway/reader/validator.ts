@@ -11,6 +11,15 @@ export type Verdict = { readonly json: string } | { readonly rule: string };
 /** These would change how the schema is compiled, or admit names that it does not declare. */
 const DROPPED = new Set(["$schema", "$id", "id", "$async", "unevaluatedProperties"]);
 
+/** Patterns written for Python often have escapes, such as `\-`, that Unicode mode refuses. */
+function compilePattern(pattern: string, flags: string): RegExp {
+  try {
+    return new RegExp(pattern, flags);
+  } catch {
+    return new RegExp(pattern);
+  }
+}
+
 /** Judges a reader's output against one schema. It can be slow, so it runs only in its own thread. */
 export class Validator {
   readonly #declaredNames = new Set<string>();
@@ -26,6 +35,7 @@ export class Validator {
       strictNumbers: true,
       ownProperties: true,
       logger: false,
+      code: { regExp: Object.assign(compilePattern, { code: "compilePattern" }) },
     });
     formats.default(ajv);
     this.#validate = ajv.compile(rewriteSchema(schema, (node, at) => this.#closed(node, at)));

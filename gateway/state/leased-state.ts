@@ -21,14 +21,14 @@ export interface StateOptions {
   /** A gateway that cannot purge leaves an empty store empty. */
   readonly canPurge: boolean;
   readonly log: Logger;
+  /** Called with each new record that this gateway did not write itself. */
+  onForeignChange(record: Revocations, before: Revocations): void;
 }
 
 type Change = (record: Revocations) => Revocations;
 
 /** This gateway's copy of the revocations, which counts only while its lease runs. */
 export class LeasedState {
-  /** Called with each new record that this gateway did not write itself. */
-  onForeignChange: (record: Revocations, before: Revocations) => void = () => {};
   readonly #store: Store;
   readonly #options: StateOptions;
   readonly #renewals = new Routine(RENEW_INTERVAL_MS, () => this.#renew());
@@ -157,7 +157,7 @@ export class LeasedState {
     if (record && isSound && upholds(record, before)) {
       this.#record = record;
       this.#head = head;
-      if (record.revision !== this.#ownRevision) this.onForeignChange(record, before);
+      if (record.revision !== this.#ownRevision) this.#options.onForeignChange(record, before);
       return true;
     }
 

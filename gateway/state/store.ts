@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { sha256Hex } from "../../proto/bearer-token.ts";
 import { InputError } from "../../proto/input-error.ts";
+import type { DrawAll } from "../admission/buckets.ts";
 import { type Revocations, storedFormOf, storedRevocationsSchema } from "./revocations.ts";
 
 const FORMAT_VERSION = 1;
@@ -14,6 +15,8 @@ export interface Store {
    * `read` will give for as long as nothing can have been lost.
    */
   write(expectedHead: string, textFor: (stamp: string) => string): Promise<boolean>;
+  /** Rate buckets that gateways share, where the store is quick enough for each request. */
+  readonly draw?: DrawAll<Promise<number>>;
   close(): void;
 }
 
@@ -49,7 +52,10 @@ export function encode(record: Revocations, stamp: string): string {
 export function decode(text: string, stamp: string): Decoded {
   const envelope = envelopeSchema.safeParse(parsedOrNothing(text)).data;
   if (envelope !== undefined && envelope.version > FORMAT_VERSION) {
-    throw new InputError("state: its record of purges is from a newer kvfence");
+    throw new InputError(
+      "state: the record of purges (revocations.json, or kvfence:revocations) is from a newer " +
+        "kvfence. Upgrade, or delete it to start again with cold caches.",
+    );
   }
   const isWhole = envelope?.sha256 === sha256Hex(JSON.stringify(envelope?.record ?? null));
   const record = isWhole ? storedRevocationsSchema.safeParse(envelope?.record).data : undefined;

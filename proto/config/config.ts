@@ -51,12 +51,20 @@ export function checkConfig(input: unknown, folder: string): Checked {
       Object.entries(file.issuers).map(([name, issuer]) => [name, paths.issuer(name, issuer)]),
     ),
     trace: file.trace && { ...file.trace, file: paths.absolute(file.trace.file) },
-    policies: { [DEFAULT_POLICY]: policySchema.parse({}), ...file.policies },
+    policies: policiesOf(file),
     models: Object.fromEntries(models),
     publicPrompts: Object.entries(file.publicPrompts).map((entry) => paths.prompt(...entry)),
   };
   const mistakes = [...crossCheck(file), ...paths.mistakes];
   return mistakes.length > 0 ? { mistakes } : { config };
+}
+
+/** Each has its rate filled in, so that intersecting two never loses the default. */
+function policiesOf({ policies, limits }: ConfigFile): ConfigFile["policies"] {
+  const all = Object.entries({ [DEFAULT_POLICY]: policySchema.parse({}), ...policies });
+  return Object.fromEntries(
+    all.map(([name, policy]) => [name, { ...policy, rate: policy.rate ?? limits.keyRate }]),
+  );
 }
 
 function isKeyPair(cert: string, key: string): boolean {

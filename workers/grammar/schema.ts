@@ -16,6 +16,8 @@ const LISTS = ["anyOf", "oneOf", "allOf", "prefixItems"];
 const SINGLES = ["items", "additionalProperties", "propertyNames"];
 /** The library reads these in place of `type`. */
 const OVERRIDES = ["$ref", "const", "enum", "anyOf", "oneOf", "allOf"];
+const ASSERTIONS = [...NUMBER_BOUNDS, "minLength", "maxLength", "pattern", "enum", "properties"];
+const LOOKAROUND = /\(\?<?[=!]/;
 const OWN_TYPES = ["string", "integer", "number"];
 const KNOWN_FORMATS = /^(date|time|date-time|duration|email|hostname|ipv[46]|uuid|uri)$/;
 
@@ -48,6 +50,9 @@ function checkKeywords(schema: Schema): void {
   if ("$ref" in schema && !/^#(\/|$)/.test(String(schema.$ref))) {
     throw schemaRefusal("a $ref must be a JSON pointer into the same schema");
   }
+  if ("$ref" in schema && ASSERTIONS.some((keyword) => keyword in schema)) {
+    throw schemaRefusal("bounds, patterns and properties cannot stand beside a $ref");
+  }
   if ("not" in schema || "if" in schema) throw schemaRefusal("not and if are not supported");
   if (Array.isArray(schema.allOf) && schema.allOf.length > 1) {
     throw schemaRefusal("allOf is supported with one member only");
@@ -67,6 +72,8 @@ function inLibraryDialect(original: Schema): Schema {
     schema.prefixItems = schema.items;
     schema.items = schema.additionalItems ?? false;
   }
+  // The library reads a format in place of a pattern, which is the stricter where it can be used.
+  if (typeof schema.pattern === "string" && !LOOKAROUND.test(schema.pattern)) delete schema.format;
   // Zod writes this for every record, and it makes the library forget the values' schema.
   if (JSON.stringify(schema.propertyNames) === '{"type":"string"}') delete schema.propertyNames;
 

@@ -4,13 +4,7 @@ import { unsupported } from "../../errors.ts";
 import type { ChatInput, JsonObject, ToolChoice } from "../../request.ts";
 import type { ParsedRequest } from "../api.ts";
 import { callerName, commonFields, commonRequest, stopList } from "../common-fields.ts";
-import {
-  chatInput,
-  checkMessageCount,
-  functionSchema,
-  MAX_TOOLS,
-  schemaFormat,
-} from "../conversation.ts";
+import { chatInput, checkCounts, functionSchema, schemaFormat } from "../conversation.ts";
 import {
   freeObject,
   listOf,
@@ -65,7 +59,7 @@ const messagesSchema = commonFields.omit({ stop: true }).extend({
     "expected at least one message",
   ),
   stop_sequences: stopList,
-  tools: optional(listOf(toolSchema, MAX_TOOLS)),
+  tools: optional(listOf(toolSchema)),
   tool_choice: optional(toolChoiceSchema),
   thinking: optional(thinkingSchema),
   output_config: optional(
@@ -86,7 +80,7 @@ type MessagesFields = z.output<typeof messagesSchema>;
 export function parseMessages(body: JsonObject, limits: Limits): ParsedRequest {
   refuseFields(body, REFUSED_FIELDS);
   refuseOtherTools(body.tools, "custom");
-  checkMessageCount("messages", body.messages, limits);
+  checkCounts(body, "messages", limits);
   const fields = parseFields(messagesSchema, body);
   // This API would continue that message, where an engine would start another.
   if (fields.messages.at(-1)?.role === "assistant") {
@@ -110,7 +104,7 @@ function inputOf(fields: MessagesFields, limits: Limits): ChatInput {
   const messages = fields.messages.flatMap(messagesOf);
   if (fields.system) messages.unshift({ role: "system", content: fields.system });
   // One user message can hold any number of tool results.
-  checkMessageCount("messages", messages, limits);
+  checkCounts({ messages }, "messages", limits);
 
   const format = fields.output_config?.format ?? fields.output_format;
   const isSerial = fields.tool_choice?.disable_parallel_tool_use;

@@ -11,9 +11,8 @@ import type { ParsedRequest } from "../api.ts";
 import { commonFields, commonRequest } from "../common-fields.ts";
 import {
   chatInput,
-  checkMessageCount,
+  checkCounts,
   functionSchema,
-  MAX_TOOLS,
   schemaFormat,
   schemaFormatFields,
 } from "../conversation.ts";
@@ -49,7 +48,7 @@ const chatSchema = commonFields.extend({
     (messages) => messages.length > 0,
     "expected at least one message",
   ),
-  tools: optional(listOf(toolSchema, MAX_TOOLS)),
+  tools: optional(listOf(toolSchema)),
   tool_choice: optional(toolChoiceSchema),
   parallel_tool_calls: optional(z.boolean()),
   response_format: optional(responseFormatSchema),
@@ -63,7 +62,7 @@ type ChatFields = z.output<typeof chatSchema>;
 
 /** `POST /v1/chat/completions`. */
 export function parseChat(body: JsonObject, limits: Limits): ParsedRequest {
-  checkMessageCount("messages", body.messages, limits);
+  checkCounts(body, "messages", limits);
   const fields = parseFields(chatSchema, body);
   if (fields.modalities?.some((modality) => modality !== "text")) {
     throw unsupported("modalities", "can only be text");

@@ -9,13 +9,14 @@ import type {
 import type { Renderer } from "../api.ts";
 import { freshId } from "../ids.ts";
 
+const ERROR_TYPES = new Map([
+  [401, "authentication_error"],
+  [429, "rate_limit_error"],
+]);
+
 export function errorBody({ status, code, message, param }: GatewayError): { error: object } {
   const type =
-    status >= 500
-      ? "server_error"
-      : status === 401
-        ? "authentication_error"
-        : "invalid_request_error";
+    status >= 500 ? "server_error" : (ERROR_TYPES.get(status) ?? "invalid_request_error");
   return { error: { message, type, param: param ?? null, code } };
 }
 

@@ -11,9 +11,8 @@ import type { ParsedRequest } from "../api.ts";
 import { commonFields, commonRequest } from "../common-fields.ts";
 import {
   chatInput,
-  checkMessageCount,
+  checkCounts,
   functionSchema,
-  MAX_TOOLS,
   schemaFormat,
   schemaFormatFields,
 } from "../conversation.ts";
@@ -60,7 +59,7 @@ const formatSchema = z.discriminatedUnion(
 const responsesSchema = commonFields.extend({
   instructions: optional(z.string()),
   input: optional(inputSchema),
-  tools: optional(listOf(functionSchema, MAX_TOOLS)),
+  tools: optional(listOf(functionSchema)),
   tool_choice: optional(toolChoiceSchema),
   parallel_tool_calls: optional(z.boolean()),
   text: optional(z.object({ format: optional(formatSchema), verbosity: optional(z.string()) })),
@@ -74,7 +73,7 @@ type ResponsesFields = z.output<typeof responsesSchema>;
 export function parseResponses(body: JsonObject, limits: Limits): ParsedRequest {
   refuseFields(body, REFUSED_FIELDS);
   refuseOtherTools(body.tools, "function");
-  checkMessageCount("input", body.input, limits);
+  checkCounts(body, "input", limits);
   const fields = parseFields(responsesSchema, body);
   if (fields.include?.includes("message.output_text.logprobs")) {
     throw unsupported("include", `names message.output_text.logprobs, which ${NO_LOGPROBS}`);
@@ -95,7 +94,7 @@ function inputOf(fields: ResponsesFields, limits: Limits): ChatInput {
   const messages = messagesOf(fields.input ?? []);
   if (fields.instructions) messages.unshift({ role: "system", content: fields.instructions });
   if (messages.length === 0) throw invalid("input", "expected at least one message");
-  checkMessageCount("input", messages, limits);
+  checkCounts({ input: messages }, "input", limits);
 
   const choice = fields.tool_choice;
   return chatInput({

@@ -6,11 +6,13 @@ export type ResponseBody = Dispatcher.ResponseData["body"];
 export interface ClientOptions {
   /** With no `/v1` and no final slash. */
   readonly url: string;
+  /** The name that the URL's address was found under. */
+  readonly hostname: string | undefined;
+  readonly connectTimeoutMs: number;
   readonly apiKey: string | undefined;
   readonly certificateAuthority: string | undefined;
 }
 
-const CONNECT_TIMEOUT_MS = 5000;
 /** Under the 5 seconds after which uvicorn and llama.cpp close a connection that we might reuse. */
 const KEEP_ALIVE_MS = 4000;
 const MAX_ERROR_BYTES = 64 * 1024;
@@ -22,12 +24,14 @@ export class EngineClient {
   readonly #pathPrefix: string;
   readonly #headers: Record<string, string> = { "content-type": "application/json" };
 
-  constructor({ url, apiKey, certificateAuthority }: ClientOptions) {
-    const { origin } = new URL(url);
+  constructor({ url, hostname, apiKey, certificateAuthority, connectTimeoutMs }: ClientOptions) {
+    const { origin, port } = new URL(url);
+    // undici takes the name for TLS from this header.
+    if (hostname !== undefined) this.#headers.host = port ? `${hostname}:${port}` : hostname;
     this.#pathPrefix = url.slice(origin.length);
     if (apiKey !== undefined) this.#headers.authorization = `Bearer ${apiKey}`;
     this.#pool = new Pool(origin, {
-      connect: { timeout: CONNECT_TIMEOUT_MS, ca: certificateAuthority },
+      connect: { timeout: connectTimeoutMs, ca: certificateAuthority },
       keepAliveTimeout: KEEP_ALIVE_MS,
       keepAliveMaxTimeout: KEEP_ALIVE_MS,
       // Every call is given a signal, which carries its deadline.

@@ -52,7 +52,7 @@ export async function diagnoseHttp(
 ): Promise<Diagnosis> {
   // Probed even under `verify: false`, which is how an operator learns whether that is safe.
   const adapter = new Adapter({ ...inService.entry, verify: true }, inService.client);
-  const health = await new HealthChecker(adapter, false).check(signal);
+  const health = await new HealthChecker(adapter, () => false).check(signal);
   if (health.state !== "up") {
     return unreachable(
       `The replica is down: ${health.reason}.`,

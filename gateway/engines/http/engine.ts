@@ -3,27 +3,25 @@ import { readTextFile } from "../../../proto/text-file.ts";
 import { unsupported } from "../../errors.ts";
 import type { Engine } from "../../fleet/replica.ts";
 import type { InferenceRequest } from "../../request.ts";
-import { type EngineContext, replicaContext } from "../context.ts";
 import { Adapter } from "./adapter.ts";
 import { EngineClient } from "./client.ts";
 import { HttpReplica } from "./replica.ts";
 
 /** The engines `vllm`, `sglang`, `llamacpp` and `openai`. */
-export function httpEngine(given: HttpModel, context: EngineContext): Engine {
-  const entry = { ...given, upstreamModel: given.upstreamModel ?? context.modelName };
+export function httpEngine(given: HttpModel, modelName: string): Engine {
+  const entry = { ...given, upstreamModel: given.upstreamModel ?? modelName };
   const certificateAuthority = entry.caFile && readTextFile(entry.caFile);
   return {
-    replicas: entry.urls.map((address) => {
+    replicaAt(context) {
       const client = new EngineClient({
-        url: address.url,
+        url: context.name,
+        hostname: context.hostname,
         apiKey: entry.apiKey,
         certificateAuthority,
+        connectTimeoutMs: context.limits.connectTimeoutMs,
       });
-      return new HttpReplica(
-        new Adapter(entry, client),
-        replicaContext(context, address, entry.urls),
-      );
-    }),
+      return new HttpReplica(new Adapter(entry, client), context);
+    },
     allowedFields: new Set(entry.allowFields),
     checkSupport: (request) => checkSupport(entry, request),
   };

@@ -15,11 +15,11 @@ const MAX_FAILED_CHECKS = 3;
 /** Tells an engine that is down from one that is saturated. */
 export class HealthChecker {
   readonly #adapter: Adapter;
-  readonly #watchesTemplate: boolean;
+  readonly #watchesTemplate: () => boolean;
   #failedChecks = 0;
   #hasServed = false;
 
-  constructor(adapter: Adapter, watchesTemplate: boolean) {
+  constructor(adapter: Adapter, watchesTemplate: () => boolean) {
     this.#adapter = adapter;
     this.#watchesTemplate = watchesTemplate;
   }
@@ -54,7 +54,7 @@ export class HealthChecker {
         // A server with no such route has still answered.
         if (!(error instanceof StatusError && error.engineStatus === 404)) throw error;
       });
-    return readFingerprint(this.#adapter, this.#watchesTemplate, signal);
+    return readFingerprint(this.#adapter, this.#watchesTemplate(), signal);
   }
 
   #isDown(error: unknown): boolean {

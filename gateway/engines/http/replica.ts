@@ -24,7 +24,7 @@ export class HttpReplica implements Replica {
   readonly name: string;
   readonly pool: string | undefined;
   readonly #adapter: Adapter;
-  readonly #context: ReplicaContext;
+  #context: ReplicaContext;
   readonly #log: Logger;
   readonly #checker: HealthChecker;
   readonly #verifier: Verifier;
@@ -41,7 +41,7 @@ export class HttpReplica implements Replica {
     this.#context = context;
     this.#log = context.log;
     this.#verifier = new Verifier(adapter, context.secret, context.prompts, this.#log);
-    this.#checker = new HealthChecker(adapter, this.#verifier.needsCanary);
+    this.#checker = new HealthChecker(adapter, () => this.#verifier.needsCanary);
     const { healthIntervalMs } = adapter.entry;
     this.#checks = new Routine(healthIntervalMs, (signal) =>
       this.#guarded(this.#check(signal), signal),
@@ -60,6 +60,13 @@ export class HttpReplica implements Replica {
     return this.#context.callers.some((caller) => this.#mayServeUnisolated(claimOf(caller)));
   }
 
+  get probeState(): Replica["probeState"] {
+    const { trust } = this.#verifier;
+    if (!this.#adapter.entry.verify) return "unverified";
+    if (trust.leaks) return "leaks";
+    return trust.holds("chat", performance.now()) ? "isolated" : "unproven";
+  }
+
   get warmupTokens(): number {
     return this.#verifier.examiner.warmupTokens;
   }
@@ -67,6 +74,11 @@ export class HttpReplica implements Replica {
   async start(): Promise<void> {
     await this.#checks.start();
     await this.#verifications.start();
+  }
+
+  update(context: ReplicaContext): void {
+    this.#context = context;
+    this.#verifier.setPrompts(context.prompts);
   }
 
   refusalOf(job: Job): GatewayError | undefined {
@@ -126,7 +138,7 @@ export class HttpReplica implements Replica {
         `needs vLLM ${IMAGE_IDS_SINCE}, to keep its media cache apart`,
       );
     }
-    return planFor(input, publicPrompt, this.#verifier.abilities(nowMs));
+    return planFor(input, publicPrompt, this.#verifier.abilities(nowMs, publicPrompt));
   }
 
   #mayServeUnisolated(claim: Claim): boolean {

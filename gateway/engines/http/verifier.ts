@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import type { HttpModel } from "../../../proto/config/models.ts";
 import type { PublicPrompt } from "../../isolation/public-prompts.ts";
 import type { Logger } from "../../log.ts";
@@ -15,7 +16,7 @@ const REST_IN_HEALTH_INTERVALS = 5;
 export class Verifier {
   readonly examiner: Examiner;
   /** The prompts that this replica could share, if its template and marker pass. */
-  readonly prompts: readonly PublicPrompt[];
+  prompts: readonly PublicPrompt[] = [];
   readonly needsMarkerFirst: boolean;
   trust: Trust;
   /** The first canary, probes and warm-up since the engine came up have ended. */
@@ -23,6 +24,8 @@ export class Verifier {
   readonly #entry: HttpModel;
   readonly #probeIntervalMs: number;
   readonly #log: Logger;
+  /** The prompts that were wanted at the last warm-up. */
+  #warmedPartitions = new Set<string>();
   #round = new AbortController();
   #verifyAtMs = 0;
   #warmAtMs = 0;
@@ -38,23 +41,32 @@ export class Verifier {
   constructor(adapter: Adapter, secret: string, prompts: readonly PublicPrompt[], log: Logger) {
     const { entry, dialect } = adapter;
     this.examiner = new Examiner(adapter, secret);
-    this.prompts = entry.publicMode === "marker" && entry.cache !== "none" ? prompts : [];
     this.needsMarkerFirst = !dialect.hasSalt && entry.cache !== "none";
     this.trust = new Trust(entry);
     this.#entry = entry;
     this.#probeIntervalMs =
       entry.probeIntervalMs ?? Math.min(dialect.probeIntervalMs, entry.verdictTtlMs / 3);
     this.#log = log;
+    this.setPrompts(prompts);
+  }
+
+  setPrompts(prompts: readonly PublicPrompt[]): void {
+    const { publicMode, cache } = this.#entry;
+    const shareable = publicMode === "marker" && cache !== "none" ? prompts : [];
+    if (!isDeepStrictEqual(shareable, this.prompts)) this.hurry();
+    this.prompts = shareable;
   }
 
   get needsCanary(): boolean {
     return this.needsMarkerFirst || this.prompts.length > 0;
   }
 
-  abilities(nowMs: number): Abilities {
+  /** A prompt is shared only once it is warm, or its first user could be told from the next. */
+  abilities(nowMs: number, prompt?: PublicPrompt): Abilities {
+    const isWarm = prompt === undefined || this.#warmedPartitions.has(prompt.partition);
     return {
       needsMarkerFirst: this.needsMarkerFirst,
-      canSharePublic: this.prompts.length > 0 && this.trust.holds("public", nowMs),
+      canSharePublic: isWarm && this.prompts.length > 0 && this.trust.holds("public", nowMs),
       canary: this.trust.canary(nowMs),
     };
   }
@@ -168,7 +180,8 @@ export class Verifier {
   /** Copies sent at the same time land in different slots. */
   async #warm(copies: number, signal: AbortSignal): Promise<void> {
     const abilities = this.abilities(performance.now());
-    for (const prompt of this.prompts) {
+    const { prompts } = this;
+    for (const prompt of prompts) {
       for (const tools of [[], ...prompt.toolSets]) {
         const plan = planFor({ ...conversation(prompt.text, ""), tools }, prompt, abilities);
         if (!("kind" in plan) || plan.kind !== "public") continue;
@@ -181,6 +194,7 @@ export class Verifier {
         });
       }
     }
+    this.#warmedPartitions = new Set(prompts.map(({ partition }) => partition));
     this.#warmAtMs = performance.now() + this.#entry.warmIntervalMs;
   }
 }

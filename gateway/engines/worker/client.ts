@@ -18,6 +18,8 @@ import { WorkerService } from "../../../proto/worker-service.ts";
 export interface WorkerAddress {
   /** `grpc://host:port`, or `grpcs://` for TLS. */
   readonly url: string;
+  /** The name that the URL's address was found under. */
+  readonly hostname?: string;
   readonly token: string;
   readonly certificateAuthority?: Buffer;
 }
@@ -37,7 +39,7 @@ export class WorkerClient {
   readonly #stub: Stub;
   readonly #metadata = new Metadata();
 
-  constructor({ url, token, certificateAuthority }: WorkerAddress) {
+  constructor({ url, hostname, token, certificateAuthority }: WorkerAddress) {
     const [scheme, target = ""] = url.split("://");
     const security =
       scheme === "grpcs"
@@ -46,6 +48,7 @@ export class WorkerClient {
     this.#stub = new WorkerService(target, security, {
       // Prompts go to the worker and nowhere else, whatever proxy the environment names.
       "grpc.enable_http_proxy": 0,
+      ...(hostname && { "grpc.ssl_target_name_override": hostname }),
       "grpc.enable_retries": 0,
       "grpc.enable_channelz": 0,
       "grpc.initial_reconnect_backoff_ms": 200,

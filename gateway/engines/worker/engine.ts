@@ -1,20 +1,16 @@
 import type { EmbeddedModel, WorkerModel } from "../../../proto/config/models.ts";
 import { readTextFile } from "../../../proto/text-file.ts";
 import type { Engine } from "../../fleet/replica.ts";
-import { type EngineContext, type ReplicaContext, replicaContext } from "../context.ts";
+import type { ReplicaContext } from "../context.ts";
 import { remoteConnection, type WorkerConnection } from "./connection.ts";
 import { WorkerReplica } from "./replica.ts";
 import { Supervisor } from "./supervisor.ts";
 import { checkWorkerSupport, WORKER_EXTRA_FIELDS } from "./translation.ts";
 
 /** The engines `embedded` and `worker`, which differ only in who starts the process. */
-export function workerEngine(entry: EmbeddedModel | WorkerModel, context: EngineContext): Engine {
-  const addresses = entry.engine === "worker" ? entry.urls : [{ url: "embedded" }];
+export function workerEngine(entry: EmbeddedModel | WorkerModel): Engine {
   return {
-    replicas: addresses.map((address) => {
-      const own = replicaContext(context, address, addresses);
-      return new WorkerReplica(connectionTo(entry, own), entry, own);
-    }),
+    replicaAt: (context) => new WorkerReplica(connectionTo(entry, context), entry, context),
     allowedFields: WORKER_EXTRA_FIELDS,
     checkSupport: checkWorkerSupport,
   };
@@ -22,10 +18,10 @@ export function workerEngine(entry: EmbeddedModel | WorkerModel, context: Engine
 
 function connectionTo(
   entry: EmbeddedModel | WorkerModel,
-  { name, log }: ReplicaContext,
+  { name, hostname, log }: ReplicaContext,
 ): WorkerConnection {
   if (entry.engine === "embedded") return new Supervisor(entry, log);
   const { token, caFile } = entry;
   const certificateAuthority = caFile === undefined ? undefined : Buffer.from(readTextFile(caFile));
-  return remoteConnection({ url: name, token, certificateAuthority });
+  return remoteConnection({ url: name, hostname, token, certificateAuthority });
 }

@@ -32,15 +32,18 @@ const HUNG_AFTER_MS = 30_000;
 export class WorkerReplica implements Replica {
   readonly name: string;
   readonly pool: string | undefined;
+  readonly probeState = "isolated";
   warmupTokens = 0;
   readonly #connection: WorkerConnection;
   readonly #entry: EmbeddedModel | WorkerModel;
-  readonly #budgets: Budgets;
-  readonly #context: ReplicaContext;
+  #budgets: Budgets;
+  #context: ReplicaContext;
   readonly #log: Logger;
   readonly #checks: Routine;
   #preparation: Preparation | undefined;
   #shapesReplies = false;
+  /** The context that the last preparation began with. */
+  #preparedFor: ReplicaContext | undefined;
   #failingSinceMs: number | undefined;
 
   constructor(
@@ -69,6 +72,12 @@ export class WorkerReplica implements Replica {
       this.#checks.wake();
     });
     await this.#checks.start();
+  }
+
+  update(context: ReplicaContext): void {
+    this.#context = context;
+    this.#budgets = new Budgets(context.secret, this.#entry.budgets, context.callers);
+    this.#checks.wake();
   }
 
   refusalOf({ request }: Job): GatewayError | undefined {
@@ -173,7 +182,9 @@ export class WorkerReplica implements Replica {
       if (facts.instanceId !== this.#preparation?.instanceId) this.#preparation = undefined;
       this.#shapesReplies = facts.shapesReplies;
       const previous = this.#preparation;
-      if (previous === undefined || performance.now() >= previous.renewAtMs) {
+      const isStale = this.#preparedFor !== this.#context;
+      if (previous === undefined || isStale || performance.now() >= previous.renewAtMs) {
+        this.#preparedFor = this.#context;
         const preparation = await this.#prepare(client, facts, signal);
         if (client === this.#connection.client) this.#preparation = preparation;
         if (previous === undefined) {

@@ -1,0 +1,107 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { ReplicaAddress } from "../../proto/config/fields.ts";
+import { type EngineContext, replicaContext } from "../engines/context.ts";
+import type { Seat } from "./attempt.ts";
+import { Discovery, type FoundAddress } from "./discovery.ts";
+import { poolOf } from "./pools.ts";
+import type { Engine, Replica } from "./replica.ts";
+import { Routine } from "./routine.ts";
+
+const DEPARTURE_POLL_MS = 100;
+
+interface Member extends Seat {
+  readonly address: FoundAddress;
+}
+
+/** A model's replicas as they come and go. One that leaves first finishes what it is working on. */
+export class ReplicaSet {
+  /** Those that may be given new work, once their own checks allow it. */
+  seats: readonly Member[] = [];
+  readonly #engine: Engine;
+  readonly #discovery: Discovery;
+  readonly #lookups: Routine;
+  readonly #departing = new Set<Seat>();
+  #addresses: readonly ReplicaAddress[];
+  #context: EngineContext;
+  #isClosed = false;
+
+  constructor(engine: Engine, addresses: readonly ReplicaAddress[], context: EngineContext) {
+    this.#engine = engine;
+    this.#addresses = addresses;
+    this.#context = context;
+    this.#discovery = new Discovery(context.dns, context.log);
+    this.#lookups = new Routine(context.dns.intervalMs, () => this.#followChanges());
+  }
+
+  get replicas(): Replica[] {
+    return this.seats.map(({ replica }) => replica);
+  }
+
+  /** Pools are taken from the config, so that a tenant whose replicas are all gone gets no others. */
+  poolOf(tenant: string): string | undefined {
+    return poolOf(tenant, this.#addresses);
+  }
+
+  hasPool(pool: string | undefined): boolean {
+    return this.#addresses.some((address) => address.pool === pool);
+  }
+
+  /** Brings the set in line with the addresses, and returns the new replicas, not yet started. */
+  async discover(): Promise<Replica[]> {
+    const addresses = this.#addresses;
+    const found = await this.#discovery.find(addresses);
+    if (this.#isClosed || addresses !== this.#addresses) return [];
+    const wanted = new Map(found.map((address) => [keyOf(address), address]));
+    const staying: Member[] = [];
+    for (const seat of this.seats) {
+      if (wanted.delete(keyOf(seat.address))) staying.push(seat);
+      else void this.#seeOff(seat);
+    }
+    const arriving = Array.from(wanted.values(), (address) => {
+      const replica = this.#engine.replicaAt(replicaContext(this.#context, address, addresses));
+      return { name: address.url, address, replica, activeRequests: 0 };
+    });
+    this.seats = [...staying, ...arriving];
+    return arriving.map(({ replica }) => replica);
+  }
+
+  /** Resolves once the first replicas have had their first check. */
+  async start(): Promise<void> {
+    const starts = (await this.discover()).map((replica) => replica.start());
+    await Promise.all([...starts, this.#lookups.start()]);
+  }
+
+  update(addresses: readonly ReplicaAddress[], context: EngineContext): void {
+    const isSameList = JSON.stringify(addresses) === JSON.stringify(this.#addresses);
+    if (!isSameList) this.#addresses = addresses;
+    this.#context = context;
+    for (const { replica, address } of this.seats) {
+      replica.update(replicaContext(context, address, addresses));
+    }
+    this.#lookups.wake();
+  }
+
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    const seats = [...this.seats, ...this.#departing];
+    this.#departing.clear();
+    await Promise.all([this.#lookups.stop(), ...seats.map(({ replica }) => replica.close())]);
+  }
+
+  async #followChanges(): Promise<void> {
+    const fail = (error: unknown): void =>
+      this.#context.log.error({ reason: String(error) }, "a new replica could not be started");
+    for (const replica of (await this.discover().catch(fail)) ?? []) replica.start().catch(fail);
+  }
+
+  async #seeOff(seat: Seat): Promise<void> {
+    this.#context.log.info({ replica: seat.name }, "the replica is leaving");
+    this.#departing.add(seat);
+    while (seat.activeRequests > 0 && !this.#isClosed) await sleep(DEPARTURE_POLL_MS);
+    if (this.#departing.delete(seat)) await seat.replica.close();
+  }
+}
+
+function keyOf({ url, pool }: FoundAddress): string {
+  return JSON.stringify([url, pool]);
+}

@@ -1,0 +1,15 @@
+import type { Config } from "../../proto/config/config.ts";
+import { isValkeyUrl } from "../../proto/config/schema.ts";
+import type { Logger } from "../log.ts";
+import { FolderStore } from "./folder-store.ts";
+import { MemoryStore } from "./memory-store.ts";
+import type { Store } from "./store.ts";
+
+/** The store that `state` names. */
+export async function openStore({ state, admin }: Config, log: Logger): Promise<Store> {
+  if (isValkeyUrl(state)) return (await import("./valkey-store.ts")).ValkeyStore.open(state);
+  const store = new FolderStore(state);
+  if (admin === undefined || (await store.isWritable())) return store;
+  log.warn("the state folder cannot be written, so every private cache starts cold at each start");
+  return new MemoryStore();
+}

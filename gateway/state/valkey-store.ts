@@ -1,0 +1,105 @@
+import { randomUUID } from "node:crypto";
+import { once } from "node:events";
+import { Valkey } from "iovalkey";
+import { sha256Hex } from "../../proto/bearer-token.ts";
+import type { DrawAll } from "../admission/buckets.ts";
+import { within } from "../deadline.ts";
+import { STORE_DEADLINE_MS } from "./leased-state.ts";
+import type { Reading, Store } from "./store.ts";
+
+const RECORD_KEY = "kvfence:revocations";
+const RECONNECT_DELAY_MS = 250;
+/** A connection that has been silent for this long after a command is replaced. */
+const SOCKET_TIMEOUT_MS = 5000;
+
+/** A server's run id is new after a restart and differs after a failover. A replica may lag. */
+const FIND_HEAD = `
+  if not string.find(redis.call('INFO', 'replication'), 'role:master', 1, true) then
+    return redis.error_reply('READONLY this server is a replica')
+  end
+  local stamp = string.match(redis.call('INFO', 'server'), 'run_id:(%w+)')
+  local head = stamp .. ' ' .. (redis.call('HGET', KEYS[1], 'write') or '')`;
+
+const READ = `${FIND_HEAD}
+  if head == ARGV[1] then return false end
+  return { head, redis.call('HGET', KEYS[1], 'text') }`;
+
+const WRITE = `${FIND_HEAD}
+  if head ~= ARGV[1] then return 0 end
+  redis.call('HSET', KEYS[1], 'write', ARGV[2], 'text', ARGV[3])
+  return 1`;
+
+/** The same rule as LocalBuckets, on the server's clock. */
+const DRAW = `
+  local time = redis.call('TIME')
+  local now = time[1] * 1000 + time[2] / 1000
+  local owed, wait = {}, 0
+  for i, key in ipairs(KEYS) do
+    owed[i] = math.max(0, (tonumber(redis.call('GET', key)) or 0) - now) + ARGV[2 * i]
+    wait = math.max(wait, owed[i] - ARGV[2 * i + 1])
+  end
+  if wait > 0 and ARGV[1] == '0' then return math.ceil(wait) end
+  for i, key in ipairs(KEYS) do
+    redis.call('SET', key, string.format('%.3f', now + owed[i]), 'PX', math.max(1, math.ceil(owed[i])))
+  end
+  return 0`;
+
+/** Valkey or Redis, shared by several gateways. Each operation is one script, and so atomic. */
+export class ValkeyStore implements Store {
+  readonly #client: Valkey;
+  #connectionError: Error | undefined;
+
+  private constructor(url: string) {
+    this.#client = new Valkey(url.replace(/^valkey/, "redis"), {
+      // A command fails at once while the server is away, and none is ever sent twice.
+      enableOfflineQueue: false,
+      maxRetriesPerRequest: 0,
+      autoResendUnfulfilledCommands: false,
+      connectTimeout: SOCKET_TIMEOUT_MS,
+      socketTimeout: SOCKET_TIMEOUT_MS,
+      retryStrategy: () => RECONNECT_DELAY_MS,
+      reconnectOnError: ({ message }) => message.includes("READONLY"),
+    });
+    this.#client.on("error", (error) => {
+      this.#connectionError = error;
+    });
+  }
+
+  /** Resolves also if the server is away, and then keeps trying. */
+  static async open(url: string): Promise<ValkeyStore> {
+    const store = new ValkeyStore(url);
+    await within(STORE_DEADLINE_MS, once(store.#client, "ready")).catch(() => {});
+    return store;
+  }
+
+  async read(knownHead: string | undefined): Promise<Reading | undefined> {
+    const reply = await this.#run(READ, [RECORD_KEY], [knownHead ?? ""]);
+    if (reply === null) return undefined;
+    const [head, text] = reply as [string, string | null];
+    return { head, stamp: stampIn(head), text: text ?? undefined };
+  }
+
+  async write(expectedHead: string, textFor: (stamp: string) => string): Promise<boolean> {
+    const values = [expectedHead, randomUUID(), textFor(stampIn(expectedHead))];
+    return (await this.#run(WRITE, [RECORD_KEY], values)) === 1;
+  }
+
+  readonly draw: DrawAll<Promise<number>> = async (draws, mayOverdraw) => {
+    const keys = draws.map(({ bucket }) => `kvfence:rate:${sha256Hex(bucket).slice(0, 32)}`);
+    const values = draws.flatMap(({ costMs, burstMs }) => [costMs, burstMs]);
+    return Number(await this.#run(DRAW, keys, [mayOverdraw ? 1 : 0, ...values]));
+  };
+
+  close(): void {
+    this.#client.disconnect();
+  }
+
+  #run(script: string, keys: string[], values: (string | number)[]): Promise<unknown> {
+    if (this.#client.status !== "ready") throw this.#connectionError ?? new Error("not connected");
+    return this.#client.eval(script, keys.length, ...keys, ...values);
+  }
+}
+
+function stampIn(head: string): string {
+  return head.slice(0, head.indexOf(" "));
+}
