@@ -2,6 +2,7 @@ import { type Command, Option } from "commander";
 import { numberAbove, SOURCE_HELP, wholeNumber } from "../proto/flags.ts";
 import { DEFAULT_MARGIN, DEFAULT_PROMPT_TOKENS, DEFAULT_TRIALS } from "./audit/plan.ts";
 import { addDesigns } from "./designs/flags.ts";
+import { addOverhead } from "./overhead/flags.ts";
 import { addPlan } from "./plan/flags.ts";
 
 /** The flags of the commands that measure. Each command's code is loaded only when it runs. */
@@ -62,6 +63,7 @@ function addAudit(program: Command): void {
 function addBench(program: Command): void {
   const bench = program.command("bench").description("measurements; designs is the default");
   addDesigns(bench);
+  addOverhead(bench);
 
   bench
     .command("worker")

@@ -1,7 +1,7 @@
 import { spawn } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { existsSync } from "node:fs";
+import { existsSync, rmSync } from "node:fs";
 import { mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
@@ -12,13 +12,21 @@ import { InputError } from "../proto/input-error.ts";
 import { packageFile } from "../proto/package-files.ts";
 import { TINY_SOURCE } from "../proto/worker-settings.ts";
 
+const EXIT_ON_SIGINT = 130;
 const EXIT_ON_SIGTERM = 143;
 
 export interface GatewayProcess {
   readonly url: string;
+  readonly pid: number;
   /** The sum of a metric's series whose labels include `label`. */
   metric(name: string, label: string): Promise<number>;
   stop(): Promise<void>;
+}
+
+export interface GatewayOptions {
+  /** Writes the decision log to a file that is deleted with the gateway. */
+  readonly logsDecisions?: boolean;
+  readonly nodeFlags?: readonly string[];
 }
 
 export function randomKey(): string {
@@ -32,23 +40,38 @@ export function embeddedModel(source: string, settings: object): object {
 }
 
 /** Runs `kvfence serve` on a free loopback port, with a secret of its own, until it is ready. */
-export async function startGatewayProcess(config: object): Promise<GatewayProcess> {
+export async function startGatewayProcess(
+  config: object,
+  { logsDecisions = false, nodeFlags = [] }: GatewayOptions = {},
+): Promise<GatewayProcess> {
   const folder = await mkdtemp(join(tmpdir(), "kvfence-bench-"));
   const path = join(folder, "config.json");
   const admin = { listen: "127.0.0.1:0", key: randomKey() };
-  const own = { listen: "127.0.0.1:0", admin, secret: randomKey(), logLevel: "error" };
+  const own = {
+    listen: "127.0.0.1:0",
+    admin,
+    secret: randomKey(),
+    logLevel: "error",
+    ...(logsDecisions && { decisionLog: join(folder, "decisions.jsonl") }),
+  };
   await writeFile(path, escapeVariables(JSON.stringify({ ...config, ...own })), { mode: 0o600 });
 
-  const child = spawn(process.execPath, [packageFile("#cli"), "serve", "--config", path], {
+  const args = [...nodeFlags, packageFile("#cli"), "serve", "--config", path];
+  const child = spawn(process.execPath, args, {
     stdio: ["ignore", "pipe", "inherit"],
   });
   const exited = once(child, "exit");
   const kill = (): boolean => child.kill("SIGTERM");
-  // Ctrl-C reaches the child by itself, but SIGTERM would leave it behind.
+  const abandon = (): void => {
+    kill();
+    rmSync(folder, { recursive: true, force: true });
+  };
+  // Dying of a signal skips the exit handlers, which would leave the child and its folder behind.
+  const interrupt = (): never => process.exit(EXIT_ON_SIGINT);
   const terminate = (): never => process.exit(EXIT_ON_SIGTERM);
-  process.once("exit", kill).once("SIGTERM", terminate);
+  process.once("exit", abandon).once("SIGINT", interrupt).once("SIGTERM", terminate);
   const stop = async (): Promise<void> => {
-    process.off("exit", kill).off("SIGTERM", terminate);
+    process.off("exit", abandon).off("SIGINT", interrupt).off("SIGTERM", terminate);
     kill();
     await exited;
     await rm(folder, { recursive: true, force: true });
@@ -60,7 +83,12 @@ export async function startGatewayProcess(config: object): Promise<GatewayProces
       urls.push(...(/http:\S+/.exec(line) ?? []));
       const [url = "", adminUrl = ""] = urls;
       if (line === "Ready.")
-        return { url, stop, metric: (...query) => readMetric(adminUrl, admin.key, ...query) };
+        return {
+          url,
+          pid: Number(child.pid),
+          stop,
+          metric: (...query) => readMetric(adminUrl, admin.key, ...query),
+        };
       if (line.startsWith("No model")) kill();
     }
     await exited;

@@ -1,0 +1,70 @@
+import { makeOutputFolder } from "../report/output.ts";
+import type { Target } from "./burst.ts";
+import { BARE_PROXY, DIRECT, figuresOf, GATEWAY } from "./figures.ts";
+import type { MODES } from "./flags.ts";
+import { replyText } from "./mock/reply.ts";
+import { type PeerFlags, peersOf } from "./peers.ts";
+import { type OutputFlags, publish } from "./publish.ts";
+import { Rig } from "./rig.ts";
+import { runRounds, type Schedule } from "./rounds.ts";
+import { type Case, summaryOf } from "./summary.ts";
+import { chatBody, userKeys } from "./workload.ts";
+
+const USER_COUNT = 8;
+const TENANT_COUNT = 4;
+
+export interface OverheadFlags extends Schedule, PeerFlags, OutputFlags {
+  readonly sizes: readonly number[];
+  readonly modes: readonly (typeof MODES)[number][];
+  readonly replyTokens: number;
+  readonly profile?: string;
+}
+
+/** `kvfence bench overhead`. It exits 1 if a request failed, unless that was a peer's doing. */
+export async function runOverheadBench(flags: OverheadFlags): Promise<void> {
+  const peers = peersOf(flags);
+  if (flags.out !== undefined) makeOutputFolder(flags.out);
+
+  const cases = await Rig.run(async (rig) => {
+    const ownTargets = await startTargets(rig, flags);
+    return measureCases([...ownTargets, ...peers], flags);
+  });
+  const { rounds, seconds, connections, replyTokens } = flags;
+  const settings = { rounds, seconds, connections, replyTokens };
+  publish("overhead", { settings, cases }, summaryOf(cases), flags);
+
+  const hasOwnFailure = cases
+    .flatMap(({ targets }) => targets)
+    .filter(({ target }) => !peers.some(({ name }) => name === target))
+    .some(({ failures }) => Object.keys(failures).length > 0);
+  if (hasOwnFailure) process.exitCode = 1;
+}
+
+async function startTargets(rig: Rig, flags: OverheadFlags): Promise<Target[]> {
+  const keys = userKeys(USER_COUNT, TENANT_COUNT);
+  const headerSets = keys.map(({ key }) => ({ authorization: `Bearer ${key}` }));
+  const nodeFlags = flags.profile ? ["--cpu-prof", `--cpu-prof-dir=${flags.profile}`] : [];
+
+  const mock = await rig.startMock({ port: flags.mockPort, replyTokens: flags.replyTokens });
+  const bareProxy = await rig.startBareProxy(mock);
+  const gateway = await rig.startGateway(mock, { keys }, nodeFlags);
+  return [
+    { name: DIRECT, url: mock.url, headerSets },
+    { name: BARE_PROXY, url: bareProxy.url, pid: bareProxy.pid, headerSets },
+    { name: GATEWAY, url: gateway.url, pid: gateway.pid, headerSets, sharesPublicPrompt: true },
+  ];
+}
+
+async function measureCases(targets: readonly Target[], flags: OverheadFlags): Promise<Case[]> {
+  const cases: Case[] = [];
+  for (const sizeKb of flags.sizes) {
+    for (const mode of flags.modes) {
+      console.error(`${sizeKb} KB, ${mode}`);
+      const isStreamed = mode === "streamed";
+      const body = chatBody({ sizeKb, isStreamed });
+      const exchange = { body, isStreamed, replyText: replyText(flags.replyTokens) };
+      cases.push({ sizeKb, mode, targets: figuresOf(await runRounds(targets, exchange, flags)) });
+    }
+  }
+  return cases;
+}

@@ -1,0 +1,65 @@
+import { addOutcome, type Outcomes } from "./reply-check.ts";
+import type { Series } from "./rounds.ts";
+import { ratioOf, type Spread, spreadOf } from "./spread.ts";
+
+export const DIRECT = "direct";
+export const BARE_PROXY = "bare-proxy";
+export const GATEWAY = "kvfence";
+
+export interface Figures {
+  readonly target: string;
+  readonly cpuUsPerRequest: Spread | null;
+  readonly cpuOverBareProxy: Spread | null;
+  readonly requestsPerSecond: Spread | null;
+  readonly requestsOverBareProxy: Spread | null;
+  readonly addedLatencyMs: Spread | null;
+  readonly residentBytes: Spread | null;
+  readonly okCount: number;
+  /** Those of the warm-up too. */
+  readonly failures: Outcomes;
+}
+
+export function figuresOf(allSeries: readonly Series[]): Figures[] {
+  const named = (name: string): Series => {
+    const series = allSeries.find(({ target }) => target.name === name);
+    if (series === undefined) throw new Error(`${name} was not measured`);
+    return series;
+  };
+  const bareProxy = named(BARE_PROXY);
+  const direct = named(DIRECT);
+
+  return allSeries.map((series) => ({
+    target: series.target.name,
+    cpuUsPerRequest: spreadOf(cpuPerRequest(series)),
+    cpuOverBareProxy: ratioOf(cpuPerRequest(series), cpuPerRequest(bareProxy)),
+    requestsPerSecond: spreadOf(requestRates(series)),
+    requestsOverBareProxy: ratioOf(requestRates(series), requestRates(bareProxy)),
+    addedLatencyMs: spreadOf(addedLatencies(series, direct)),
+    residentBytes: spreadOf(series.rounds.map(({ loaded }) => loaded.residentBytes ?? Number.NaN)),
+    okCount: series.rounds.reduce((sum, { loaded }) => sum + loaded.okCount, 0),
+    failures: failuresOf(series),
+  }));
+}
+
+function cpuPerRequest({ rounds }: Series): number[] {
+  return rounds.map(({ loaded }) => (loaded.cpuUs ?? Number.NaN) / loaded.okCount);
+}
+
+function requestRates({ rounds }: Series): number[] {
+  return rounds.map(({ loaded }) => loaded.okCount / loaded.seconds);
+}
+
+function addedLatencies({ rounds }: Series, direct: Series): number[] {
+  return rounds.map(
+    ({ single }, index) => single.medianMs - (direct.rounds[index]?.single.medianMs ?? Number.NaN),
+  );
+}
+
+function failuresOf({ warmUp, rounds }: Series): Outcomes {
+  const bursts = [warmUp, ...rounds.flatMap(({ loaded, single }) => [loaded, single])];
+  const total: Outcomes = {};
+  for (const { failures } of bursts) {
+    for (const [outcome, count] of Object.entries(failures)) addOutcome(total, outcome, count);
+  }
+  return total;
+}

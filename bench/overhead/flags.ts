@@ -1,0 +1,29 @@
+import { type Command, Option } from "commander";
+import { numberAbove, wholeNumber } from "../../proto/flags.ts";
+
+export const MODES = ["whole", "streamed"] as const;
+const DEFAULT_SIZES_KB = [1, 32, 400];
+
+export function addOverhead(bench: Command): void {
+  const addSize = (text: string, sizes: number[]): number[] => [
+    ...(sizes === DEFAULT_SIZES_KB ? [] : sizes),
+    wholeNumber(1, 4096)(text),
+  ];
+  bench
+    .command("overhead")
+    .description("measure the gateway's cost per request against a bare proxy, and any peers")
+    .option("--sizes <kb...>", "the request bodies' sizes", addSize, DEFAULT_SIZES_KB)
+    .addOption(new Option("--modes <mode...>", "kinds of reply").choices(MODES).default(MODES))
+    .option("--rounds <n>", "turns that each target gets in each case", wholeNumber(1, 100), 5)
+    .option("--seconds <x>", "the length of a turn, and of the warm-up", numberAbove(0, 600), 2)
+    .option("--connections <n>", "requests in progress at once", wholeNumber(1, 1024), 16)
+    .option("--reply-tokens <n>", "each reply's length", wholeNumber(1, 1024), 8)
+    .option("--mock-port <port>", "(default: any free port)", wholeNumber(1, 65_535))
+    .option("--peer <name=url...>", "a gateway of yours that forwards to the mock's port")
+    .option("--peer-header <name=header...>", 'such as "litellm=Authorization: Bearer key"')
+    .option("--peer-pid <name=pid...>", "a peer's process, to read its CPU time and memory")
+    .option("--profile <folder>", "write the gateway's CPU profile there, which slows it")
+    .option("--json", "print JSON")
+    .option("--out <folder>", "also write overhead.json there")
+    .action(async (flags) => (await import("./command.ts")).runOverheadBench(flags));
+}

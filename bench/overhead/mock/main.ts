@@ -1,0 +1,46 @@
+// The mock engine's process. It shares cores with what is measured, so it does as little as it can.
+import type { ServerResponse } from "node:http";
+import { serveParent } from "../child-server.ts";
+import { Examination } from "./examination.ts";
+import { Pacer } from "./pacer.ts";
+import { streamedReply, wholeReply } from "./reply.ts";
+import type { MockSettings } from "./settings.ts";
+
+const STREAM_HEADERS = { "content-type": "text/event-stream" };
+const JSON_HEADERS = { "content-type": "application/json" };
+const FIELD_VALUE_BYTES = 16;
+
+const { port, replyTokens, pace }: MockSettings = JSON.parse(process.argv[2] ?? "");
+const counts = { promptTokens: 256, cachedTokens: 0, replyTokens };
+const pieces = streamedReply(counts);
+const streamed = Buffer.from(pieces.join(""));
+const whole = Buffer.from(wholeReply(counts));
+const pacer = pace && new Pacer(pace);
+const examination = new Examination();
+
+serveParent(port ?? 0, (path, body, response) => {
+  // Only the gateway's own requests ask for a single token.
+  const isLoad = path.endsWith("/chat/completions") && scalarField(body, "max_tokens") !== "1";
+  if (isLoad) {
+    generate(body, response);
+    return;
+  }
+  const reply = examination.answer(path, body.toString());
+  response.writeHead(reply === undefined ? 404 : 200).end(reply);
+});
+
+function generate(body: Buffer, response: ServerResponse): void {
+  const isStreamed = scalarField(body, "stream") === "true";
+  response.writeHead(200, isStreamed ? STREAM_HEADERS : JSON_HEADERS);
+  if (pacer && isStreamed) pacer.send(response, pieces);
+  else response.end(isStreamed ? streamed : whole);
+}
+
+/** Reads a field without parsing the body. A quote inside a string is escaped, so cannot match. */
+function scalarField(body: Buffer, name: string): string | undefined {
+  const key = `"${name}":`;
+  const keyAt = body.lastIndexOf(key);
+  if (keyAt < 0) return undefined;
+  const valueAt = keyAt + key.length;
+  return /\w+/.exec(body.toString("latin1", valueAt, valueAt + FIELD_VALUE_BYTES))?.[0];
+}

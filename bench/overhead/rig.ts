@@ -1,0 +1,46 @@
+import { type GatewayProcess, startGatewayProcess } from "../gateway-process.ts";
+import { type ChildServer, startChildServer } from "./child-server.ts";
+import { MODEL, type MockSettings } from "./mock/settings.ts";
+import { PUBLIC_PROMPT } from "./workload.ts";
+
+/** The processes of one run. */
+export class Rig {
+  readonly #started: { stop(): Promise<void> }[] = [];
+
+  /** Whatever `work` starts has ended by the time this settles. */
+  static async run<Result>(work: (rig: Rig) => Promise<Result>): Promise<Result> {
+    const rig = new Rig();
+    try {
+      return await work(rig);
+    } finally {
+      for (const part of rig.#started.toReversed()) await part.stop();
+    }
+  }
+
+  own<Part extends { stop(): Promise<void> }>(part: Part): Part {
+    this.#started.push(part);
+    return part;
+  }
+
+  async startMock(settings: MockSettings): Promise<ChildServer> {
+    return this.own(await startChildServer("#mock-engine", JSON.stringify(settings)));
+  }
+
+  async startBareProxy(mock: ChildServer): Promise<ChildServer> {
+    return this.own(await startChildServer("#bare-proxy", mock.url));
+  }
+
+  /** A gateway as an operator would run it: probes, metrics and the decision log are all on. */
+  async startGateway(
+    mock: ChildServer,
+    config: object,
+    nodeFlags: readonly string[] = [],
+  ): Promise<GatewayProcess> {
+    const common = {
+      models: { [MODEL]: { engine: "vllm", urls: [mock.url] } },
+      publicPrompts: { assistant: { text: PUBLIC_PROMPT } },
+    };
+    const options = { logsDecisions: true, nodeFlags };
+    return this.own(await startGatewayProcess({ ...common, ...config }, options));
+  }
+}

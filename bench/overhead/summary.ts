@@ -1,0 +1,38 @@
+import { formatBytes } from "../report/numbers.ts";
+import { formatTable } from "../report/table.ts";
+import type { Figures } from "./figures.ts";
+import { describeOutcomes } from "./reply-check.ts";
+import { formatMedian, formatSpread } from "./spread.ts";
+
+const COLUMNS = ["CPU µs", "× bare proxy", "Requests/s", "× bare proxy", "Added ms", "Memory"];
+
+export interface Case {
+  readonly sizeKb: number;
+  readonly mode: string;
+  readonly targets: readonly Figures[];
+}
+
+export function summaryOf(cases: readonly Case[]): string {
+  const note = "Medians over the rounds, with the lowest and highest round in brackets.";
+  return [...cases.map(section), note].join("\n\n");
+}
+
+function section({ sizeKb, mode, targets }: Case): string {
+  const table = formatTable([[`${sizeKb} KB, ${mode}`, ...COLUMNS], ...targets.map(row)]);
+  const warnings = targets
+    .filter(({ failures }) => Object.keys(failures).length > 0)
+    .map(({ target, failures }) => `${target} failed requests (${describeOutcomes(failures)})`);
+  return [table, ...warnings].join("\n");
+}
+
+function row(figures: Figures): string[] {
+  return [
+    figures.target,
+    formatMedian(figures.cpuUsPerRequest),
+    formatSpread(figures.cpuOverBareProxy),
+    formatMedian(figures.requestsPerSecond),
+    formatSpread(figures.requestsOverBareProxy),
+    formatMedian(figures.addedLatencyMs),
+    figures.residentBytes ? formatBytes(figures.residentBytes.median) : "-",
+  ];
+}
