@@ -1,8 +1,9 @@
+import type { Signal } from "./cancellation.ts";
 import { GatewayError } from "./errors.ts";
 
 /** Runs `work` with a signal that aborts when `parent` does, or after `timeoutMs`. */
 export async function withDeadline<Result>(
-  parent: AbortSignal,
+  parent: Signal,
   timeoutMs: number,
   work: (signal: AbortSignal) => Promise<Result>,
 ): Promise<Result> {

@@ -6,7 +6,7 @@ export type GenerationEvent = OutputEvent | FinishEvent;
 
 export type OutputEvent = TextEvent | ReasoningEvent | ToolCallEvent;
 
-export type EventStream = AsyncGenerator<GenerationEvent, void, undefined>;
+export type EventStream = AsyncIterableIterator<GenerationEvent, undefined, undefined>;
 
 export interface TextEvent {
   readonly kind: "text";

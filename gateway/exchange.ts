@@ -83,7 +83,9 @@ export class Exchange {
     const model = fleet.modelFor(decision.caller, asked.model);
     const caller = withModelRole(decision.caller, model.role);
     const tally = new Tally(sizeBytes);
-    Object.assign(decision, { caller, tally, model: asked.model });
+    decision.caller = caller;
+    decision.tally = tally;
+    decision.model = asked.model;
     const effort = { signal, tally, hold: ticket };
     const dispatch = new Dispatch(model, caller.policy.padding, deployment, effort);
     this.#dispatch = dispatch;
@@ -132,7 +134,8 @@ export class Exchange {
   async #sendStream(events: EventStream, renderer: Renderer): Promise<void> {
     for await (const event of events) {
       this.#note(event);
-      await this.#reply.stream(renderer.frames(event));
+      const backlog = this.#reply.stream(renderer.frames(event));
+      if (backlog) await backlog;
     }
     this.#reply.end();
   }

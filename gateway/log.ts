@@ -1,6 +1,6 @@
 import { mkdirSync, openSync } from "node:fs";
 import { dirname } from "node:path";
-import { destination, type Logger, pino, stdTimeFunctions } from "pino";
+import { destination, type Logger, pino } from "pino";
 import { InputError, systemCodeOf } from "../proto/input-error.ts";
 import { GatewayError } from "./errors.ts";
 
@@ -10,10 +10,22 @@ const STANDARD_ERROR = 2;
 /** Lines are written in batches, and dropped past a bound, so that no disk or pipe can stall us. */
 const BUFFERING = { sync: false, minLength: 8192, periodicFlush: 50, maxLength: 16 * 1024 * 1024 };
 
+let second = { startMs: 0, opening: "" };
+
+/** ISO 8601. Formatting a date for each line was 1% of a request, so it is done once a second. */
+function timestamp(): string {
+  const nowMs = Date.now();
+  const startMs = nowMs - (nowMs % 1000);
+  if (startMs !== second.startMs) {
+    second = { startMs, opening: `,"time":"${new Date(startMs).toISOString().slice(0, -4)}` };
+  }
+  return `${second.opening}${String(nowMs - startMs).padStart(3, "0")}Z"`;
+}
+
 /** JSON lines, appended to `file`, or else on standard error. */
 export function createLogger(level: string, file?: string): Logger {
   const formatters = { level: (label: string) => ({ level: label }) };
-  const options = { level, base: undefined, timestamp: stdTimeFunctions.isoTime, formatters };
+  const options = { level, base: undefined, timestamp, formatters };
   const dest = file === undefined ? STANDARD_ERROR : openForAppending(file);
   const stream = destination({ dest, ...BUFFERING });
   // A full disk costs lines, not requests.

@@ -22,7 +22,7 @@ export function admit(given: InferenceRequest, caller: Caller, engine: Engine): 
   const { allowed, ignored } = sortExtraFields(asked.extraFields, engine.allowedFields);
   const limit = policy.maxOutputTokens;
   const maxOutputTokens = Math.min(asked.maxOutputTokens ?? limit, limit);
-  const request = { ...asked, extraFields: allowed, maxOutputTokens };
+  const request = Object.assign({}, asked, { extraFields: allowed, maxOutputTokens });
   engine.checkSupport(request);
   return { request, contract: bound?.contract, ignoredFields: ignored };
 }
@@ -38,8 +38,10 @@ export function place(
   revocations: Revocations | undefined,
   { secret, publicPrompts }: Deployment,
 ): Job {
-  const asked = claimOf(caller, { ...request.narrowing, session });
-  const claim = { ...asked, epoch: revocations && epochOf(revocations, asked) };
+  const { salt, endUsers } = request.narrowing;
+  const narrowing = { session, salt, endUsers };
+  const epoch = revocations && epochOf(revocations, claimOf(caller, narrowing));
+  const claim = claimOf(caller, narrowing, epoch);
   return {
     request,
     claim,

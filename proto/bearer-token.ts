@@ -1,4 +1,4 @@
-import { createHash, timingSafeEqual } from "node:crypto";
+import { hash, timingSafeEqual } from "node:crypto";
 
 /** The token in an `Authorization` header. */
 export function bearerTokenOf(header: string | undefined): string | undefined {
@@ -6,7 +6,7 @@ export function bearerTokenOf(header: string | undefined): string | undefined {
 }
 
 export function sha256Hex(text: string): string {
-  return createHash("sha256").update(text).digest("hex");
+  return hash("sha256", text);
 }
 
 /** Compares digests, so that the time taken says nothing about the expected token. */

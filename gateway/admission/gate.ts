@@ -1,4 +1,5 @@
 import type { Limits } from "../../proto/config/limits.ts";
+import type { Signal } from "../cancellation.ts";
 import { GatewayError } from "../errors.ts";
 import type { Caller } from "../identity/caller.ts";
 import { FairQueue } from "./fair-queue.ts";
@@ -28,7 +29,7 @@ export class Gate {
   }
 
   /** Takes a place, at once or when the promise resolves. It must then be given back with `leave`. */
-  enter(caller: Caller, signal: AbortSignal): Promise<void> | undefined {
+  enter(caller: Caller, signal: Signal): Promise<void> | undefined {
     // Places are handed on as they come free, so room here means that nobody could have used it.
     if (this.#runningCount < this.#limits.maxRequests && this.#hasRoom(caller.party)) {
       this.#occupy(caller.party);
@@ -70,7 +71,7 @@ export class Gate {
     displaced.settle(shed("queue_full"));
   }
 
-  #wait({ identity: { tenant }, party }: Caller, signal: AbortSignal): Promise<void> {
+  #wait({ identity: { tenant }, party }: Caller, signal: Signal): Promise<void> {
     return new Promise((resolve, reject) => {
       const waiter: Waiter = {
         settle: (error) => {

@@ -1,3 +1,4 @@
+import type { Signal } from "../cancellation.ts";
 import { GatewayError } from "../errors.ts";
 import type { Tally } from "../fleet/tally.ts";
 import type { Caller } from "../identity/caller.ts";
@@ -30,7 +31,7 @@ export class Ticket implements Hold {
   }
 
   /** Comes before the body is read, so that a refusal or a wait costs almost nothing. */
-  async enter(signal: AbortSignal): Promise<void> {
+  async enter(signal: Signal): Promise<void> {
     const { rates, gate } = this.#admission;
     const quotas = rates.quotasOf(this.#caller, "requests");
     if (quotas.length > 0) await rates.take(quotas, 1);

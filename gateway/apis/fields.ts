@@ -2,6 +2,7 @@ import { z } from "zod";
 import { formatPath } from "../../proto/config/mistake.ts";
 import { GatewayError, unsupported } from "../errors.ts";
 import type { JsonObject } from "../request.ts";
+import { parseSparse } from "./sparse-parse.ts";
 
 const MAX_PARAM_LENGTH = 128;
 
@@ -31,7 +32,7 @@ export function listOf<Schema extends z.ZodType>(
     .transform((list, context) => {
       const items: z.output<Schema>[] = [];
       for (const [index, value] of list.entries()) {
-        const { data, error } = item.safeParse(value);
+        const { data, error } = parseSparse(item, value);
         const issue = error?.issues[0];
         if (issue) {
           context.addIssue({
@@ -56,7 +57,7 @@ export function parseFields<Schema extends z.ZodType>(
   schema: Schema,
   input: unknown,
 ): z.output<Schema> {
-  const result = schema.safeParse(input);
+  const result = parseSparse(schema, input);
   if (result.success) return result.data;
   const [issue] = result.error.issues;
   const problem = issue?.message.replace(/^Invalid (input|option): /, "") ?? "not valid";

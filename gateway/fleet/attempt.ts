@@ -1,14 +1,17 @@
 import type { Limits } from "../../proto/config/limits.ts";
 import type { Hold } from "../admission/buffers.ts";
+import { Cancellation, type Signal } from "../cancellation.ts";
 import { timedOut } from "../deadline.ts";
-import { GatewayError } from "../errors.ts";
+import { GatewayError, hungUp } from "../errors.ts";
 import type { EventStream, GenerationEvent } from "../events.ts";
 import type { Job, Replica } from "./replica.ts";
 import type { Tally } from "./tally.ts";
 
+type Result = IteratorResult<GenerationEvent, undefined>;
+
 /** What goes with a job through all of its attempts. */
 export interface Effort {
-  readonly signal: AbortSignal;
+  readonly signal: Signal;
   readonly tally: Tally;
   readonly hold: Hold;
   /** Keeps a seat taken after the engine is done. */
@@ -22,70 +25,97 @@ export interface Seat {
   activeRequests: number;
 }
 
-/**
- * Runs a job on one replica, and resolves at its first event, so that a failure before then can
- * still be retried or become an HTTP status. The events must be read, or `signal` aborted. The
- * seat stays taken until the engine is done and `seatHold`, if given, has resolved.
- */
-export async function attempt(
-  seat: Seat,
-  job: Job,
-  limits: Limits,
-  { signal, tally, seatHold }: Effort,
-): Promise<EventStream> {
-  signal.throwIfAborted();
-  const engineWork = new AbortController();
-  const { publicUse, events } = seat.replica.generate(job, engineWork.signal);
-  tally.beginAttempt(publicUse);
+/** One job on one replica. Its events must be read, or the effort's signal aborted. */
+export class Attempt implements EventStream {
+  readonly #seat: Seat;
+  readonly #limits: Limits;
+  readonly #effort: Effort;
+  readonly #engineWork = new Cancellation();
+  readonly #events: EventStream;
+  #first: Result | undefined;
+  #timer: NodeJS.Timeout | undefined;
+  #timeoutMs: number;
+  /** Time that the client takes to read is not the engine's, so only waits for events are timed. */
+  #waitingSinceMs: number | undefined;
+  #isOver = false;
 
-  let timer: NodeJS.Timeout | undefined;
-  let isOver = false;
-  const release = (): void => {
-    if (isOver) return;
-    isOver = true;
-    if (seatHold === undefined) seat.activeRequests--;
-    else void seatHold.then(() => seat.activeRequests--);
-    clearTimeout(timer);
-    signal.removeEventListener("abort", cancel);
-  };
-  const stop = (reason: unknown): void => {
-    if (!isOver) engineWork.abort(reason);
-    release();
-  };
-  const cancel = (): void => stop(signal.reason);
-  seat.activeRequests++;
-  signal.addEventListener("abort", cancel);
-
-  // Time that the client takes to read is not the engine's, so only waits here are timed.
-  const next = async (timeoutMs: number): Promise<GenerationEvent> => {
-    timer = setTimeout(() => stop(timedOut(timeoutMs)), timeoutMs);
-    try {
-      const { value, done } = await events.next();
-      engineWork.signal.throwIfAborted();
-      if (done) throw new GatewayError("engine_failed", "The model's reply was cut short.");
-      tally.note(value);
-      if (value.kind === "finish") release();
-      return value;
-    } catch (error) {
-      if (!engineWork.signal.aborted) tally.noteEngineFailure();
-      stop(error);
-      throw engineWork.signal.reason ?? error;
-    } finally {
-      clearTimeout(timer);
-    }
-  };
-
-  async function* relay(first: GenerationEvent): EventStream {
-    try {
-      let event = first;
-      while (event.kind !== "finish") {
-        yield event;
-        event = await next(limits.stallTimeoutMs);
-      }
-      yield event;
-    } finally {
-      stop(undefined);
-    }
+  constructor(seat: Seat, job: Job, limits: Limits, effort: Effort) {
+    effort.signal.throwIfAborted();
+    const { publicUse, events } = seat.replica.generate(job, this.#engineWork);
+    this.#seat = seat;
+    this.#limits = limits;
+    this.#effort = effort;
+    this.#events = events;
+    this.#timeoutMs = limits.firstTokenTimeoutMs;
+    seat.activeRequests++;
+    effort.tally.beginAttempt(publicUse);
+    effort.signal.addEventListener("abort", this.#cancel);
+    this.#timer = setTimeout(this.#checkWait, Math.min(this.#timeoutMs, limits.stallTimeoutMs));
   }
-  return relay(await next(limits.firstTokenTimeoutMs));
+
+  /** Resolves at the first event, so that a failure before then can still be retried. */
+  async begin(): Promise<void> {
+    this.#first = await this.next();
+    this.#timeoutMs = this.#limits.stallTimeoutMs;
+  }
+
+  next(): Promise<Result> {
+    const first = this.#first;
+    this.#first = undefined;
+    if (this.#engineWork.aborted) return Promise.reject(this.#engineWork.reason);
+    if (first || this.#isOver) return Promise.resolve(first ?? { done: true, value: undefined });
+    this.#waitingSinceMs = performance.now();
+    return this.#events.next().then(this.#onResult, this.#onFailure);
+  }
+
+  async return(): Promise<Result> {
+    this.#stop(hungUp());
+    return { done: true, value: undefined };
+  }
+
+  [Symbol.asyncIterator](): this {
+    return this;
+  }
+
+  readonly #onResult = (result: Result): Result => {
+    this.#waitingSinceMs = undefined;
+    this.#engineWork.throwIfAborted();
+    if (result.done) {
+      return this.#onFailure(new GatewayError("engine_failed", "The model's reply was cut short."));
+    }
+    this.#effort.tally.note(result.value);
+    if (result.value.kind === "finish") this.#release();
+    return result;
+  };
+
+  readonly #onFailure = (error: unknown): never => {
+    if (!this.#engineWork.aborted) this.#effort.tally.noteEngineFailure();
+    this.#stop(error);
+    throw this.#engineWork.reason;
+  };
+
+  /** One timer that looks now and then costs far less than one for each event. */
+  readonly #checkWait = (): void => {
+    const waitedMs = performance.now() - (this.#waitingSinceMs ?? performance.now());
+    const leftMs = this.#timeoutMs - waitedMs;
+    if (leftMs <= 0) this.#stop(timedOut(this.#timeoutMs));
+    else this.#timer = setTimeout(this.#checkWait, Math.min(leftMs, this.#limits.stallTimeoutMs));
+  };
+
+  readonly #cancel = (): void => this.#stop(this.#effort.signal.reason);
+
+  #stop(reason: unknown): void {
+    if (this.#isOver) return;
+    this.#engineWork.abort(reason);
+    this.#release();
+  }
+
+  #release(): void {
+    const { signal, seatHold } = this.#effort;
+    this.#isOver = true;
+    clearTimeout(this.#timer);
+    signal.removeEventListener("abort", this.#cancel);
+    if (seatHold === undefined) this.#seat.activeRequests--;
+    else void seatHold.then(() => this.#seat.activeRequests--);
+  }
 }

@@ -4,6 +4,7 @@ import { derive } from "../../kvcache/derive.ts";
 import type { ReplicaAddress } from "../../proto/config/fields.ts";
 import type { Limits } from "../../proto/config/limits.ts";
 import { isHttpModel, type ModelEntry } from "../../proto/config/models.ts";
+import type { Signal } from "../cancellation.ts";
 import type { EngineContext } from "../engines/context.ts";
 import { httpEngine } from "../engines/http/engine.ts";
 import { workerEngine } from "../engines/worker/engine.ts";
@@ -12,7 +13,7 @@ import type { EventStream } from "../events.ts";
 import { Calibration } from "../padding/calibration.ts";
 import { promptLengthOf } from "../padding/prompt-length.ts";
 import { textOf } from "../request.ts";
-import { attempt, type Effort, type Seat } from "./attempt.ts";
+import { Attempt, type Effort, type Seat } from "./attempt.ts";
 import { type Engine, type Job, notReady } from "./replica.ts";
 import { ReplicaSet } from "./replica-set.ts";
 import { RetryBudget } from "./retry-budget.ts";
@@ -69,7 +70,7 @@ export class Model {
   }
 
   /** Asks a replica that may see this job, if any. The count takes a place there, so it is bounded too. */
-  async promptLength(job: Job, signal: AbortSignal): Promise<number | undefined> {
+  async promptLength(job: Job, signal: Signal): Promise<number | undefined> {
     const eligible = this.#seatsOf(job.claim.identity.tenant).filter(
       (seat) => !this.#refusalOf(seat, job),
     );
@@ -90,7 +91,9 @@ export class Model {
     for (let attempts = 1; ; attempts++) {
       const seat = this.#pick(seats, job);
       try {
-        return await attempt(seat, job, this.#limits, effort);
+        const attempt = new Attempt(seat, job, this.#limits, effort);
+        await attempt.begin();
+        return attempt;
       } catch (error) {
         const present = this.#seatsOf(job.claim.identity.tenant).filter((each) =>
           seats.includes(each),

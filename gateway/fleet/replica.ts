@@ -1,5 +1,6 @@
 import type { Claim, Placement } from "../../kvcache/domain.ts";
 import type { Stats__Output as Stats } from "../../proto/generated/kvfence/v1/Stats.ts";
+import type { Signal } from "../cancellation.ts";
 import type { Diagnosis } from "../doctor/diagnosis.ts";
 import type { ReplicaContext } from "../engines/context.ts";
 import { GatewayError } from "../errors.ts";
@@ -55,7 +56,7 @@ export interface Replica {
   /** Why this replica must not take the job now, if it must not. */
   refusalOf(job: Job): GatewayError | undefined;
   /** Nothing is sent until the events are read. Aborting `signal` stops the engine's work. */
-  generate(job: Job, signal: AbortSignal): Generation;
+  generate(job: Job, signal: Signal): Generation;
   /** The tokens in the job's prompt, if the engine can say without running it. */
   countTokens(job: Job, signal: AbortSignal): Promise<number | undefined>;
   /** For `kvfence doctor`, in place of `start`. */

@@ -1,6 +1,7 @@
 import type { ServerResponse } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Limits } from "../../proto/config/limits.ts";
+import { Cancellation, type Signal } from "../cancellation.ts";
 import { GatewayError, hungUp } from "../errors.ts";
 
 const POLL_MS = 20;
@@ -9,7 +10,7 @@ const FAREWELL_MS = 1000;
 
 /** The requests in progress, each with the signal that stops its work. */
 export class OpenRequests {
-  readonly #controllers = new Set<AbortController>();
+  readonly #controllers = new Set<Cancellation>();
   #isDraining = false;
   #isClosed = false;
 
@@ -18,15 +19,15 @@ export class OpenRequests {
   }
 
   /** The signal aborts if the client hangs up, or a shutdown runs out of time. */
-  track(response: ServerResponse): AbortSignal {
+  track(response: ServerResponse): Signal {
     if (this.#isClosed) throw shuttingDown();
-    const controller = new AbortController();
+    const controller = new Cancellation();
     this.#controllers.add(controller);
-    response.once("close", () => {
+    response.on("close", () => {
       this.#controllers.delete(controller);
       if (!response.writableEnded) controller.abort(hungUp());
     });
-    return controller.signal;
+    return controller;
   }
 
   /** After the delay, refuses new requests, waits for open ones, and at the deadline ends them with an error. */

@@ -8,11 +8,15 @@ const STREAM_HEADERS = {
   "x-accel-buffering": "no",
 };
 
+const JSON_HEADERS = { "content-type": "application/json", "cache-control": "no-store" };
+const MAX_UNSENT_CHARACTERS = 16 * 1024;
+
 /** Writes one reply straight to its socket, so that each event leaves at once and errors show. */
 export class ReplyWriter {
   readonly #headers: () => OutgoingHttpHeaders;
   readonly #response: ServerResponse;
   readonly #limits: Limits;
+  #unsent: string | undefined;
   #keepAlives: NodeJS.Timeout | undefined;
 
   /** `headers` is asked when the reply starts, whether as an answer or an error. */
@@ -26,23 +30,26 @@ export class ReplyWriter {
     return this.#response.headersSent;
   }
 
-  json(status: number, body: object, headers: OutgoingHttpHeaders = {}): void {
+  json(status: number, body: object, extraHeaders?: OutgoingHttpHeaders): void {
     const text = JSON.stringify(body);
-    this.#response.writeHead(status, {
-      ...this.#headers(),
-      ...headers,
-      "content-type": "application/json",
-      "content-length": Buffer.byteLength(text),
-      "cache-control": "no-store",
-    });
+    const headers = Object.assign(this.#headers(), extraHeaders, JSON_HEADERS);
+    headers["content-length"] = Buffer.byteLength(text);
+    this.#response.writeHead(status, headers);
     this.end(text);
   }
 
-  /** Resolves when the client can take more, or has gone. */
-  async stream(frames: string): Promise<void> {
+  /**
+   * Frames that are ready in the same turn of the event loop leave in one write, at its end. If the
+   * client has fallen behind, the promise resolves when it can take more, or has gone.
+   */
+  stream(frames: string): Promise<void> | undefined {
     const response = this.#response;
-    if (!response.headersSent) response.writeHead(200, { ...this.#headers(), ...STREAM_HEADERS });
-    if (!response.write(frames)) await this.#awaitReader("drain");
+    if (!response.headersSent)
+      response.writeHead(200, Object.assign(this.#headers(), STREAM_HEADERS));
+    if (this.#unsent === undefined) process.nextTick(() => this.#flush());
+    this.#unsent = (this.#unsent ?? "") + frames;
+    if (this.#unsent.length > MAX_UNSENT_CHARACTERS) this.#flush();
+    return response.writableNeedDrain ? this.#awaitReader("drain") : undefined;
   }
 
   /** The beat is fixed, and takes no notice of events, so it says nothing about the engine. */
@@ -52,10 +59,16 @@ export class ReplyWriter {
     }, this.#limits.keepAliveIntervalMs);
   }
 
-  end(text?: string): void {
+  end(text = ""): void {
     clearInterval(this.#keepAlives);
-    this.#response.end(text);
+    this.#response.end((this.#unsent ?? "") + text);
+    this.#unsent = undefined;
     if (!this.#response.writableFinished) void this.#awaitReader("finish");
+  }
+
+  #flush(): void {
+    if (this.#unsent !== undefined) this.#response.write(this.#unsent);
+    this.#unsent = undefined;
   }
 
   #awaitReader(event: "drain" | "finish"): Promise<void> {

@@ -1,4 +1,4 @@
-import type { Claim, Identity, Narrowing } from "../../kvcache/domain.ts";
+import type { Claim, Epoch, Identity, Narrowing } from "../../kvcache/domain.ts";
 import { type Policy, READER_ROLE } from "../../proto/config/policies.ts";
 
 export interface Caller {
@@ -18,12 +18,17 @@ export function partyOf({ issuer, tenant, user }: Identity): string {
   return JSON.stringify([issuer, tenant, user]);
 }
 
-export function claimOf({ identity, policy }: Caller, narrowing: Narrowing = {}): Claim {
+export function claimOf(
+  { identity, policy }: Caller,
+  narrowing: Narrowing = {},
+  epoch?: Epoch,
+): Claim {
   return {
     scope: policy.scope,
     identity,
     narrowing,
     padding: policy.padding && JSON.stringify(policy.padding),
+    epoch,
   };
 }
 

@@ -1,4 +1,5 @@
-import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
+import { setImmediate as nextTurn } from "node:timers/promises";
+import type { Signal } from "../cancellation.ts";
 
 /** A timer fires up to 1.4 ms early, by an amount that depends on when it was set. */
 const WAKE_EARLY_MS = 2;
@@ -7,9 +8,21 @@ const WAKE_EARLY_MS = 2;
  * Resolves within microseconds after `atMs` on the monotonic clock, however long before then it was
  * called. A timer alone would show how early the engine had answered.
  */
-export async function sleepUntil(atMs: number, signal: AbortSignal): Promise<void> {
+export async function sleepUntil(atMs: number, signal: Signal): Promise<void> {
   const coarseMs = atMs - performance.now() - WAKE_EARLY_MS;
-  if (coarseMs >= 1) await sleep(coarseMs, undefined, { signal }).catch(() => {});
+  if (coarseMs >= 1 && !signal.aborted) await sleep(coarseMs, signal);
   while (performance.now() < atMs && !signal.aborted) await nextTurn();
   signal.throwIfAborted();
+}
+
+function sleep(durationMs: number, signal: Signal): Promise<void> {
+  return new Promise((resolve) => {
+    const wake = (): void => {
+      clearTimeout(timer);
+      signal.removeEventListener("abort", wake);
+      resolve();
+    };
+    const timer = setTimeout(wake, durationMs);
+    signal.addEventListener("abort", wake);
+  });
 }

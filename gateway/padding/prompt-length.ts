@@ -1,14 +1,11 @@
+import type { Signal } from "../cancellation.ts";
 import { withDeadline } from "../deadline.ts";
 import type { Job, Replica } from "../fleet/replica.ts";
 
 const COUNT_TIMEOUT_MS = 10_000;
 
 /** The engine's count of a prompt's tokens, or else its UTF-8 bytes, which are never fewer. */
-export async function promptLengthOf(
-  replica: Replica,
-  job: Job,
-  signal: AbortSignal,
-): Promise<number> {
+export async function promptLengthOf(replica: Replica, job: Job, signal: Signal): Promise<number> {
   const counted = await withDeadline(signal, COUNT_TIMEOUT_MS, (limited) =>
     replica.countTokens(job, limited),
   ).catch(() => undefined);

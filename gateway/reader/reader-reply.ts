@@ -1,3 +1,4 @@
+import type { Signal } from "../cancellation.ts";
 import { GatewayError } from "../errors.ts";
 import type { EventStream, FinishEvent, OutputEvent, Usage } from "../events.ts";
 import type { Job } from "../fleet/replica.ts";
@@ -20,9 +21,9 @@ export class ReaderReply {
   readonly discarded: string[] = [];
   readonly #contract: Contract;
   readonly #validation: Validation;
-  readonly #signal: AbortSignal;
+  readonly #signal: Signal;
 
-  constructor(contract: Contract, validation: Validation, signal: AbortSignal) {
+  constructor(contract: Contract, validation: Validation, signal: Signal) {
     this.#contract = contract;
     this.#validation = validation;
     this.#signal = signal;

@@ -1,6 +1,7 @@
 import type { Piscina } from "piscina";
 import { packageFile } from "../../proto/package-files.ts";
 import { FairQueue } from "../admission/fair-queue.ts";
+import type { Signal } from "../cancellation.ts";
 import { GatewayError } from "../errors.ts";
 import type { Job } from "../fleet/replica.ts";
 import { partyOf } from "../identity/caller.ts";
@@ -15,7 +16,7 @@ export class Validation {
   #pool: Promise<Piscina> | undefined;
   #isWorking = false;
 
-  run(job: Job, task: Omit<ValidationTask, "domain">, signal: AbortSignal): Promise<Verdict> {
+  run(job: Job, task: Omit<ValidationTask, "domain">, signal: Signal): Promise<Verdict> {
     if (this.#waiting.size >= MAX_WAITING) {
       throw new GatewayError("overloaded", "Too many schemas are waiting. Try again shortly.");
     }

@@ -26,5 +26,6 @@ export function withMarker(
   const text = textOf(message);
   const content =
     slot === "afterPublic" ? markAfter(marker, text, publicLength) : markFirst(marker, text);
-  return { ...input, messages: input.messages.with(index, { ...message, content }) };
+  const messages = input.messages.with(index, Object.assign({}, message, { content }));
+  return Object.assign({}, input, { messages });
 }

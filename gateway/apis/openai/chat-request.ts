@@ -71,11 +71,10 @@ export function parseChat(body: JsonObject, limits: Limits): ParsedRequest {
     throw invalid("top_logprobs", "needs logprobs: true");
 
   return {
-    request: {
-      ...commonRequest(fields, body, chatSchema),
+    request: Object.assign(commonRequest(fields, body, chatSchema), {
       input: inputOf(fields),
       topLogprobs: fields.logprobs ? (fields.top_logprobs ?? 0) : undefined,
-    },
+    }),
     isStreamed: fields.stream ?? false,
     renderer: new ChatRenderer(fields.model, fields.stream_options?.include_usage ?? false),
   };

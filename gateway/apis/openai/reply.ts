@@ -33,6 +33,7 @@ export abstract class OpenAiRenderer implements Renderer {
   readonly #names: Names;
   readonly #model: string;
   readonly #streamsUsage: boolean;
+  #chunkOpening: string | undefined;
 
   constructor(names: Names, model: string, streamsUsage: boolean) {
     this.#id = freshId(`${names.idPrefix}-`);
@@ -47,16 +48,17 @@ export abstract class OpenAiRenderer implements Renderer {
   protected abstract wholeChoice(events: readonly GenerationEvent[], finish: FinishEvent): object;
 
   frames(event: GenerationEvent): string {
-    const { chunkObject } = this.#names;
-    const frames = this.chunkChoices(event).map((choice) =>
-      frame(this.#body(chunkObject, [choice])),
-    );
-    if (event.kind === "finish") {
-      if (this.#streamsUsage && event.usage)
-        frames.push(frame(this.#body(chunkObject, [], event.usage)));
-      frames.push("data: [DONE]\n\n");
+    // The envelope is the same for every chunk, so it is serialised once.
+    this.#chunkOpening ??= `data: ${JSON.stringify(this.#body(this.#names.chunkObject)).slice(0, -1)}`;
+    let frames = "";
+    for (const choice of this.chunkChoices(event)) {
+      frames += `${this.#chunkOpening},"choices":[${JSON.stringify(choice)}]}\n\n`;
     }
-    return frames.join("");
+    if (event.kind !== "finish") return frames;
+    if (this.#streamsUsage && event.usage) {
+      frames += frame(this.#body(this.#names.chunkObject, [], event.usage));
+    }
+    return `${frames}data: [DONE]\n\n`;
   }
 
   errorFrame(error: GatewayError): string {
@@ -69,9 +71,15 @@ export abstract class OpenAiRenderer implements Renderer {
     return this.#body(this.#names.wholeObject, [this.wholeChoice(events, finish)], finish.usage);
   }
 
-  #body(object: string, choices: readonly object[], usage?: Usage): object {
-    const envelope = { id: this.#id, object, created: this.#created, model: this.#model };
-    return { ...envelope, choices, usage: usage && usageBody(usage) };
+  #body(object: string, choices?: readonly object[], usage?: Usage): object {
+    return {
+      id: this.#id,
+      object,
+      created: this.#created,
+      model: this.#model,
+      choices,
+      usage: usage && usageBody(usage),
+    };
   }
 }
 
@@ -80,7 +88,11 @@ export function textIn(events: readonly GenerationEvent[], kind: OutputEvent["ki
 }
 
 export function logprobsIn(events: readonly GenerationEvent[]): TokenLogprob[] {
-  return events.flatMap((event) => (event.kind === "text" ? (event.logprobs ?? []) : []));
+  const tokens: TokenLogprob[] = [];
+  for (const event of events) {
+    if (event.kind === "text") for (const token of event.logprobs ?? []) tokens.push(token);
+  }
+  return tokens;
 }
 
 function frame(body: object): string {

@@ -1,15 +1,14 @@
 import { z } from "zod";
 import type { HttpModel } from "../../../proto/config/models.ts";
-import type { EventStream, FinishEvent, OutputEvent } from "../../events.ts";
+import type { Signal } from "../../cancellation.ts";
+import type { EventStream } from "../../events.ts";
 import type { ChatInput, TextInput } from "../../request.ts";
 import type { Sealed } from "../../sealing/seal.ts";
-import { chunksOf, type EngineClient, type ResponseBody } from "./client.ts";
+import type { EngineClient } from "./client.ts";
 import { DIALECTS, type Dialect } from "./dialects.ts";
 import { StatusError } from "./engine-errors.ts";
-import { readReply } from "./reply-stream.ts";
+import { GenerationCall, type Witness } from "./generation-call.ts";
 import { chatBody, generationBody, type Settings } from "./request-body.ts";
-
-const TRAILER_TIMEOUT_MS = 1000;
 
 const textSchema = z.object({ prompt: z.string().optional(), text: z.string().optional() });
 const tokensSchema = z.object({ tokens: z.array(z.int()) });
@@ -26,20 +25,14 @@ export class Adapter {
     this.client = client;
   }
 
-  async *generate(sealed: Sealed, settings: Settings, signal: AbortSignal): EventStream {
-    const body = await this.#open(sealed, settings, signal);
-    let finish: FinishEvent | undefined;
-    try {
-      for await (const event of readReply(chunksOf(body, signal), settings.maxOutputTokens)) {
-        if (event.kind === "finish") finish = event;
-        else yield withAskedAlternatives(event, settings.topLogprobs);
-      }
-    } finally {
-      // Closing the connection is what makes an engine stop generating.
-      if (finish === undefined) body.destroy();
-      else discardTrailer(body);
-    }
-    if (finish !== undefined) yield finish;
+  generate(sealed: Sealed, settings: Settings, signal: Signal, witness?: Witness): EventStream {
+    const call = {
+      path: sealed.input.kind === "chat" ? "/v1/chat/completions" : "/v1/completions",
+      body: generationBody(this.entry, sealed, settings),
+      settings,
+      mayRefuseLimit: this.entry.engine !== "llamacpp",
+    };
+    return new GenerationCall(this.client, call, signal, witness).events;
   }
 
   /** The prompt that the engine makes of `input`, or nothing if it will not or cannot say. */
@@ -95,36 +88,4 @@ export class Adapter {
       throw error;
     }
   }
-
-  async #open(sealed: Sealed, settings: Settings, signal: AbortSignal): Promise<ResponseBody> {
-    const path = sealed.input.kind === "chat" ? "/v1/chat/completions" : "/v1/completions";
-    const body = generationBody(this.entry, sealed, settings);
-    try {
-      return await this.client.open(path, body, signal);
-    } catch (error) {
-      const isPastContext =
-        error instanceof StatusError && error.code === "context_length_exceeded";
-      if (!isPastContext || this.entry.engine === "llamacpp") throw error;
-      // Some engines refuse an output limit past the room that the prompt leaves. That room is then
-      // the lower limit, and they apply it themselves.
-      return this.client.open(path, { ...body, max_tokens: undefined }, signal);
-    }
-  }
-}
-
-/** llama.cpp gives one alternative when asked for none. */
-function withAskedAlternatives(event: OutputEvent, count: number | undefined): OutputEvent {
-  if (event.kind !== "text" || event.logprobs === undefined) return event;
-  const logprobs =
-    count === undefined
-      ? undefined
-      : event.logprobs.map((token) => ({ ...token, top: token.top.slice(0, count) }));
-  return { ...event, logprobs };
-}
-
-/** Reads past `[DONE]` so that the connection can be used again, but does not wait long for that. */
-function discardTrailer(body: ResponseBody): void {
-  if (body.closed) return;
-  const timer = setTimeout(() => body.destroy(), TRAILER_TIMEOUT_MS).unref();
-  body.once("close", () => clearTimeout(timer)).resume();
 }

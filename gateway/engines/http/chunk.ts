@@ -66,6 +66,8 @@ const chunkSchema = z.object({
   object: z.string().nullish(),
 });
 
+type Chunk = z.output<typeof chunkSchema>;
+
 const FINISH_REASONS = new Map<string, FinishEvent["reason"]>([
   ["stop", "stop"],
   ["eos", "stop"],
@@ -84,7 +86,11 @@ export class ChunkReader {
 
   /** The output in one chunk. Usage and the finish reason are kept, on whichever chunk they come. */
   read(data: string): OutputEvent[] {
-    const { choices, usage, error, object } = parseChunk(data);
+    const chunk = parseJson(data);
+    const text = plainTextOf(chunk);
+    if (text !== undefined) return text === "" ? [] : [{ kind: "text", text }];
+
+    const { choices, usage, error, object } = checked(chunk);
     if (error || object === "error") {
       throw new StatusError(Number(/"code":\s*(\d{3})\b/.exec(data)?.[1] ?? 500), data);
     }
@@ -143,12 +149,31 @@ export class ChunkReader {
   }
 }
 
-function parseChunk(data: string): z.output<typeof chunkSchema> {
+function parseJson(data: string): unknown {
   try {
-    return chunkSchema.parse(JSON.parse(data));
+    return JSON.parse(data);
   } catch {
-    throw malformed("is not in OpenAI's streaming format");
+    return undefined;
   }
+}
+
+/** The text of a chunk that holds nothing else. Nearly all are such, and need no more checking. */
+function plainTextOf(json: unknown): string | undefined {
+  const chunk = json as Partial<Chunk> | null | undefined;
+  const choices = chunk?.choices;
+  if (!Array.isArray(choices) || choices.length !== 1) return undefined;
+  if (chunk?.usage || chunk?.error || chunk?.object === "error") return undefined;
+  const [choice] = choices;
+  const delta = choice?.delta;
+  const hasMore = choice?.finish_reason || choice?.logprobs || delta?.tool_calls;
+  const hasReasoning = delta?.reasoning || delta?.reasoning_content;
+  return hasMore || hasReasoning || typeof delta?.content !== "string" ? undefined : delta.content;
+}
+
+function checked(json: unknown): Chunk {
+  const chunk = chunkSchema.safeParse(json).data;
+  if (chunk === undefined) throw malformed("is not in OpenAI's streaming format");
+  return chunk;
 }
 
 function logprobsOf(logprobs: z.output<typeof logprobsSchema>): TokenLogprob[] {

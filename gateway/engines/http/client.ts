@@ -1,7 +1,7 @@
 import { type Dispatcher, Pool } from "undici";
 import { ConnectionError, malformed, StatusError } from "./engine-errors.ts";
 
-export type ResponseBody = Dispatcher.ResponseData["body"];
+type ResponseBody = Dispatcher.ResponseData["body"];
 
 export interface ClientOptions {
   /** With no `/v1` and no final slash. */
@@ -15,7 +15,7 @@ export interface ClientOptions {
 
 /** Under the 5 seconds after which uvicorn and llama.cpp close a connection that we might reuse. */
 const KEEP_ALIVE_MS = 4000;
-const MAX_ERROR_BYTES = 64 * 1024;
+export const MAX_ERROR_BYTES = 64 * 1024;
 const MAX_TEXT_BYTES = 4 * 1024 * 1024;
 
 /** HTTP to one engine. It sends only its own headers, and shows its callers none of the engine's. */
@@ -47,29 +47,33 @@ export class EngineClient {
     });
   }
 
+  /** POSTs `body`, and gives the reply to `handler` as it comes. */
+  dispatch(path: string, body: object, handler: Dispatcher.DispatchHandler): void {
+    this.#pool.dispatch(this.#requestOf(path, body), handler);
+  }
+
   /** POSTs `body`, or GETs without one. Anything but a 200 is thrown. */
-  async open(path: string, body: object | undefined, signal: AbortSignal): Promise<ResponseBody> {
-    const request = {
-      method: body === undefined ? "GET" : "POST",
-      path: this.#pathPrefix + path,
-      headers: this.#headers,
-      body: body && wellFormedJson(body),
-      signal,
-    };
+  async text(path: string, body: object | undefined, signal: AbortSignal): Promise<string> {
+    const request = { ...this.#requestOf(path, body), signal };
     const response = await this.#pool.request(request).catch((error) => {
       throw signal.reason ?? new ConnectionError(error);
     });
-    if (response.statusCode === 200) return response.body;
+    if (response.statusCode === 200) return readText(response.body, MAX_TEXT_BYTES, signal);
     const text = await readText(response.body, MAX_ERROR_BYTES, signal).catch(() => "");
     throw new StatusError(response.statusCode, text);
   }
 
-  async text(path: string, body: object | undefined, signal: AbortSignal): Promise<string> {
-    return readText(await this.open(path, body, signal), MAX_TEXT_BYTES, signal);
-  }
-
   close(): Promise<void> {
     return this.#pool.destroy();
+  }
+
+  #requestOf(path: string, body: object | undefined): Dispatcher.DispatchOptions {
+    return {
+      method: body === undefined ? "GET" : "POST",
+      path: this.#pathPrefix + path,
+      headers: this.#headers,
+      body: body && wellFormedJson(body),
+    };
   }
 }
 
@@ -82,16 +86,6 @@ function wellFormedJson(body: object): string {
   );
 }
 
-/** A body's bytes, with a broken connection as our own error. The caller disposes of the body. */
-export async function* chunksOf(body: ResponseBody, signal: AbortSignal): AsyncGenerator<Buffer> {
-  body.on("error", () => {});
-  try {
-    yield* body.iterator({ destroyOnReturn: false });
-  } catch (error) {
-    throw signal.reason ?? new ConnectionError(error);
-  }
-}
-
 async function readText(
   body: ResponseBody,
   maxBytes: number,
@@ -99,12 +93,15 @@ async function readText(
 ): Promise<string> {
   const chunks: Buffer[] = [];
   let sizeBytes = 0;
-  for await (const chunk of chunksOf(body, signal)) {
-    chunks.push(chunk);
-    sizeBytes += chunk.length;
-    if (sizeBytes <= maxBytes) continue;
-    body.destroy();
-    throw malformed("is too large");
+  try {
+    for await (const chunk of body.on("error", () => {})) {
+      chunks.push(chunk);
+      sizeBytes += chunk.length;
+      if (sizeBytes > maxBytes) break;
+    }
+  } catch (error) {
+    throw signal.reason ?? new ConnectionError(error);
   }
+  if (sizeBytes > maxBytes) throw malformed("is too large");
   return Buffer.concat(chunks).toString();
 }

@@ -1,18 +1,18 @@
 import type { Claim } from "../../../kvcache/domain.ts";
+import type { Signal } from "../../cancellation.ts";
 import type { Diagnosis } from "../../doctor/diagnosis.ts";
 import { GatewayError, unsupported } from "../../errors.ts";
-import type { EventStream } from "../../events.ts";
 import { type Generation, type Job, notReady, type Replica } from "../../fleet/replica.ts";
 import { Routine } from "../../fleet/routine.ts";
 import { claimOf } from "../../identity/caller.ts";
 import { asGatewayError, type Logger } from "../../log.ts";
 import { hasImages } from "../../request.ts";
 import { needsNoIsolation, type Plan, planFor } from "../../sealing/plan.ts";
-import { type Sealed, seal } from "../../sealing/seal.ts";
+import { seal } from "../../sealing/seal.ts";
 import type { ReplicaContext } from "../context.ts";
 import type { Adapter } from "./adapter.ts";
 import { diagnoseHttp } from "./diagnosis.ts";
-import { ConnectionError } from "./engine-errors.ts";
+import type { Witness } from "./generation-call.ts";
 import { type Health, HealthChecker } from "./health.ts";
 import { Verifier } from "./verifier.ts";
 
@@ -30,6 +30,10 @@ export class HttpReplica implements Replica {
   readonly #verifier: Verifier;
   readonly #checks: Routine;
   readonly #verifications: Routine;
+  readonly #witness: Witness = {
+    noteOutput: () => this.#checker.noteOutput(),
+    noteConnectionFailure: () => this.#checks.wake(),
+  };
   /** It has been sent private prompts since it was last down, which a leak would lay open. */
   #holdsPrivateState = false;
   #health: Exclude<Health, { state: "slow" }> | undefined;
@@ -86,15 +90,16 @@ export class HttpReplica implements Replica {
     return plan instanceof GatewayError ? plan : undefined;
   }
 
-  generate(job: Job, signal: AbortSignal): Generation {
+  generate(job: Job, signal: Signal): Generation {
     const plan = this.#planFor(job);
     if (plan instanceof GatewayError) throw plan;
     const { secret, callers } = this.#context;
     this.#holdsPrivateState ||= !needsNoIsolation(job.claim, callers);
     const keys = { secret, domain: job.placement.domain, hasSalt: this.#adapter.dialect.hasSalt };
+    const sealed = seal(job.request.input, plan, keys);
     return {
       publicUse: plan.kind === "public" ? "shared" : job.publicPrompt ? "copy" : "none",
-      events: this.#events(seal(job.request.input, plan, keys), job, signal),
+      events: this.#adapter.generate(sealed, job.request, signal, this.#witness),
     };
   }
 
@@ -151,18 +156,6 @@ export class HttpReplica implements Replica {
       /^\d/.test(version ?? "") &&
       IMAGE_IDS_SINCE.localeCompare(version ?? "", "en", { numeric: true }) <= 0
     );
-  }
-
-  async *#events(sealed: Sealed, { request }: Job, signal: AbortSignal): EventStream {
-    try {
-      for await (const event of this.#adapter.generate(sealed, request, signal)) {
-        this.#checker.noteOutput();
-        yield event;
-      }
-    } catch (error) {
-      if (error instanceof ConnectionError) this.#checks.wake();
-      throw error;
-    }
   }
 
   async #check(signal: AbortSignal): Promise<void> {

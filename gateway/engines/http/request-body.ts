@@ -23,15 +23,10 @@ export function generationBody(entry: HttpModel, sealed: Sealed, settings: Setti
   const prompt =
     input.kind === "text"
       ? { model: entry.upstreamModel, prompt: input.text, logprobs: topLogprobs }
-      : {
-          ...chatBody(entry, input),
-          ...(topLogprobs !== undefined && { logprobs: true, top_logprobs: topLogprobs }),
-        };
-  return {
-    ...settings.extraFields,
-    ...prompt,
-    ...DIALECTS[entry.engine].fixedFields,
-    ...(entry.engine === "llamacpp" && entry.cache === "none" && { cache_prompt: false }),
+      : chatBody(entry, input);
+  const wantsLogprobs = input.kind === "chat" && topLogprobs !== undefined;
+  const own = {
+    top_logprobs: wantsLogprobs ? topLogprobs : undefined,
     cache_salt: sealed.salt,
     stream: true,
     stream_options: { include_usage: true },
@@ -44,17 +39,27 @@ export function generationBody(entry: HttpModel, sealed: Sealed, settings: Setti
     frequency_penalty: sampling.frequencyPenalty,
     logit_bias: sampling.logitBias,
   };
+  // Not spread syntax, which V8 runs many times more slowly where it adds keys.
+  return Object.assign(
+    {},
+    settings.extraFields,
+    prompt,
+    wantsLogprobs && { logprobs: true },
+    DIALECTS[entry.engine].fixedFields,
+    entry.engine === "llamacpp" && entry.cache === "none" && { cache_prompt: false },
+    own,
+  );
 }
 
 /** Every field that a chat template can see. The canary renders exactly this. */
 export function chatBody(entry: HttpModel, input: ChatInput): object {
   const { tools, toolChoice } = input;
+  const hasTools = tools.length > 0;
   const isLlamaCpp = entry.engine === "llamacpp";
   const toolFields = {
     tools: tools.map(toolBody),
     tool_choice:
       typeof toolChoice === "object" ? { type: "function", function: toolChoice } : toolChoice,
-    parallel_tool_calls: input.allowsParallelToolCalls,
   };
   // llama.cpp ignores a choice that names a tool, so it is offered that tool alone.
   if (isLlamaCpp && typeof toolChoice === "object") {
@@ -68,7 +73,9 @@ export function chatBody(entry: HttpModel, input: ChatInput): object {
   return {
     model: entry.upstreamModel,
     messages: input.messages.map(messageBody),
-    ...(tools.length > 0 && toolFields),
+    tools: hasTools ? toolFields.tools : undefined,
+    tool_choice: hasTools ? toolFields.tool_choice : undefined,
+    parallel_tool_calls: hasTools ? input.allowsParallelToolCalls : undefined,
     response_format: input.responseFormat && responseFormatBody(input.responseFormat),
     reasoning_effort: isLlamaCpp ? undefined : input.reasoningEffort,
     chat_template_kwargs: Object.keys(templateArguments).length > 0 ? templateArguments : undefined,

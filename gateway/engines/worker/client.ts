@@ -14,6 +14,7 @@ import type { Reserve } from "../../../proto/generated/kvfence/v1/Reserve.ts";
 import type { Stats__Output as Stats } from "../../../proto/generated/kvfence/v1/Stats.ts";
 import type { WorkerClient as Stub } from "../../../proto/generated/kvfence/v1/Worker.ts";
 import { WorkerService } from "../../../proto/worker-service.ts";
+import type { Signal } from "../../cancellation.ts";
 
 export interface WorkerAddress {
   /** `grpc://host:port`, or `grpcs://` for TLS. */
@@ -59,11 +60,11 @@ export class WorkerClient {
   }
 
   /** Reading slowly pauses the worker. */
-  generate(request: GenerateRequest, signal: AbortSignal): AsyncIterable<GenerateEvent> {
+  generate(request: GenerateRequest, signal: Signal): AsyncIterable<GenerateEvent> {
     const call = this.#stub.Generate(request, this.#metadata);
     // A cancellation is reported as an error, perhaps after the reader has gone.
     call.on("error", () => {});
-    signal.addEventListener("abort", () => call.cancel(), { once: true });
+    signal.addEventListener("abort", () => call.cancel());
     return call;
   }
 

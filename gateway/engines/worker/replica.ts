@@ -6,6 +6,7 @@ import type { GenerateRequest } from "../../../proto/generated/kvfence/v1/Genera
 import type { ModelFacts__Output as ModelFacts } from "../../../proto/generated/kvfence/v1/ModelFacts.ts";
 import type { Stats__Output as Stats } from "../../../proto/generated/kvfence/v1/Stats.ts";
 import { messageOf } from "../../../proto/input-error.ts";
+import type { Signal } from "../../cancellation.ts";
 import { type Diagnosis, unreachable } from "../../doctor/diagnosis.ts";
 import { type GatewayError, unsupported } from "../../errors.ts";
 import type { EventStream } from "../../events.ts";
@@ -87,7 +88,7 @@ export class WorkerReplica implements Replica {
     return parameter === undefined ? undefined : unsupported(parameter, "needs a newer worker");
   }
 
-  generate(job: Job, signal: AbortSignal): Generation {
+  generate(job: Job, signal: Signal): Generation {
     const { publicPrompt } = job;
     const isPinned = this.#preparation?.pinnedPartitions.has(publicPrompt?.partition ?? "");
     const publicUse = publicPrompt === undefined ? "none" : isPinned ? "shared" : "copy";
@@ -130,7 +131,7 @@ export class WorkerReplica implements Replica {
     await Promise.all([this.#checks.stop(), this.#connection.close()]);
   }
 
-  async *#events(job: Job, signal: AbortSignal): EventStream {
+  async *#events(job: Job, signal: Signal): EventStream {
     const { client } = this.#connection;
     if (client === undefined || this.#preparation === undefined) throw notReady();
     const request = { ...generationFields(job), ...this.#ownership(job, this.#preparation) };

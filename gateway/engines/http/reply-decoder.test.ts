@@ -1,10 +1,12 @@
 import { expect, test } from "vitest";
 import { delta, sse } from "../../../testing/engines/fake-engine.ts";
-import { readReply } from "./reply-stream.ts";
+import { ReplyDecoder } from "./reply-decoder.ts";
 
 async function read(chunks, maxOutputTokens = 100) {
   const events = [];
-  for await (const event of readReply(chunks, maxOutputTokens)) events.push(event);
+  const decoder = new ReplyDecoder(maxOutputTokens, (event) => events.push(event));
+  for (const chunk of chunks) decoder.push(chunk);
+  decoder.end();
   return events;
 }
 

@@ -1,0 +1,170 @@
+import type { Dispatcher } from "undici";
+import type { Signal } from "../../cancellation.ts";
+import { hungUp } from "../../errors.ts";
+import type { GenerationEvent } from "../../events.ts";
+import { type EngineClient, MAX_ERROR_BYTES } from "./client.ts";
+import { ConnectionError, StatusError } from "./engine-errors.ts";
+import { EventQueue, type Source } from "./event-queue.ts";
+import { ReplyDecoder } from "./reply-decoder.ts";
+import type { Settings } from "./request-body.ts";
+
+type Controller = Dispatcher.DispatchController;
+
+export interface Call {
+  readonly path: string;
+  readonly body: object;
+  readonly settings: Settings;
+  /** The engine refuses an output limit past the room that the prompt leaves. */
+  readonly mayRefuseLimit: boolean;
+}
+
+/** What a generation shows about its engine's health. */
+export interface Witness {
+  noteOutput(): void;
+  noteConnectionFailure(): void;
+}
+
+/** With this many events unread, the engine's socket is no longer read either. */
+const PAUSE_AT_EVENTS = 64;
+const TRAILER_TIMEOUT_MS = 1000;
+
+/** One streamed completion, from undici's callbacks to our events. It is sent when first read. */
+export class GenerationCall implements Dispatcher.DispatchHandler, Source {
+  readonly events = new EventQueue(this);
+  readonly #client: EngineClient;
+  readonly #signal: Signal;
+  readonly #witness: Witness | undefined;
+  readonly #decoder: ReplyDecoder;
+  readonly #topLogprobs: number | undefined;
+  /** Dropped once the engine has accepted it, so that a long stream does not keep a second prompt. */
+  #call: Call | undefined;
+  #controller: Controller | undefined;
+  #state: "unsent" | "open" | "closed" = "unsent";
+  #status = 0;
+  #errorText = "";
+  #trailerTimer: NodeJS.Timeout | undefined;
+
+  constructor(client: EngineClient, call: Call, signal: Signal, witness?: Witness) {
+    this.#client = client;
+    this.#call = call;
+    this.#signal = signal;
+    this.#witness = witness;
+    this.#topLogprobs = call.settings.topLogprobs;
+    this.#decoder = new ReplyDecoder(call.settings.maxOutputTokens, (event) => this.#emit(event));
+  }
+
+  pull(): void {
+    if (this.#state !== "unsent") {
+      this.#controller?.resume();
+    } else if (this.#signal.aborted) {
+      this.#onAbort();
+    } else {
+      this.#state = "open";
+      this.#signal.addEventListener("abort", this.#onAbort);
+      this.#send();
+    }
+  }
+
+  cancel(): void {
+    this.#fail(hungUp());
+  }
+
+  onRequestStart(controller: Controller): void {
+    this.#controller = controller;
+    if (this.#state === "closed") controller.abort(hungUp());
+  }
+
+  onResponseStart(_controller: Controller, status: number): void {
+    this.#status = status;
+    if (status === 200) this.#call = undefined;
+  }
+
+  onResponseData(controller: Controller, chunk: Buffer): void {
+    if (this.#status !== 200) {
+      this.#errorText += chunk;
+      if (this.#errorText.length > MAX_ERROR_BYTES) this.#fail(new StatusError(this.#status, ""));
+      return;
+    }
+    if (this.#decoder.hasFinished) return;
+    try {
+      this.#decoder.push(chunk);
+    } catch (error) {
+      this.#fail(error);
+      return;
+    }
+    if (this.#decoder.hasFinished) this.#awaitTrailer();
+    else if (this.events.length >= PAUSE_AT_EVENTS) controller.pause();
+  }
+
+  onResponseEnd(): void {
+    this.#controller = undefined;
+    try {
+      if (this.#status === 200) this.#decoder.end();
+      else if (this.#retryWithoutLimit(new StatusError(this.#status, this.#errorText))) return;
+      this.#close();
+    } catch (error) {
+      this.#fail(error);
+    }
+  }
+
+  onResponseError(_controller: Controller, error: Error): void {
+    this.#controller = undefined;
+    if (this.#state === "open" && !this.#decoder.hasFinished)
+      this.#witness?.noteConnectionFailure();
+    this.#fail(new ConnectionError(error));
+  }
+
+  readonly #onAbort = (): void => this.#fail(this.#signal.reason);
+
+  #send(): void {
+    if (this.#call) this.#client.dispatch(this.#call.path, this.#call.body, this);
+  }
+
+  /** The room that is left is then the lower limit, and the engine applies it itself. */
+  #retryWithoutLimit(error: StatusError): true {
+    const call = this.#call;
+    if (!call?.mayRefuseLimit || error.code !== "context_length_exceeded") throw error;
+    this.#call = { ...call, body: { ...call.body, max_tokens: undefined }, mayRefuseLimit: false };
+    this.#errorText = "";
+    queueMicrotask(() => this.#send());
+    return true;
+  }
+
+  #emit(event: GenerationEvent): void {
+    this.#witness?.noteOutput();
+    this.events.push(withAskedAlternatives(event, this.#topLogprobs));
+  }
+
+  /** Reads past `[DONE]` so that the connection can be used again, but does not wait long for that. */
+  #awaitTrailer(): void {
+    // The end nearly always comes in the same packet, and then no timer is needed.
+    queueMicrotask(() => {
+      if (this.#state === "closed") return;
+      this.#trailerTimer = setTimeout(() => this.cancel(), TRAILER_TIMEOUT_MS).unref();
+    });
+  }
+
+  #fail(error: unknown): void {
+    if (this.#state === "closed") return;
+    this.#close();
+    this.events.fail(error);
+    // Closing the connection is what makes an engine stop generating.
+    this.#controller?.abort(hungUp());
+  }
+
+  #close(): void {
+    this.#state = "closed";
+    clearTimeout(this.#trailerTimer);
+    this.#signal.removeEventListener("abort", this.#onAbort);
+  }
+}
+
+/** llama.cpp gives one alternative when asked for none. */
+function withAskedAlternatives(event: GenerationEvent, count: number | undefined): GenerationEvent {
+  if (event.kind !== "text" || event.logprobs === undefined) return event;
+  const logprobs =
+    count === undefined
+      ? undefined
+      : event.logprobs.map((token) => ({ ...token, top: token.top.slice(0, count) }));
+  return { ...event, logprobs };
+}

@@ -1,0 +1,63 @@
+import { StringDecoder } from "node:string_decoder";
+import { createParser, type EventSourceParser } from "eventsource-parser";
+import type { GenerationEvent } from "../../events.ts";
+import { ChunkReader } from "./chunk.ts";
+import { malformed } from "./engine-errors.ts";
+
+/** A token with twenty alternatives takes about 3 KB. Past this, the engine is not keeping its limit. */
+const MAX_BYTES_PER_TOKEN = 8 * 1024;
+const MAX_EVENTS_PER_TOKEN = 4;
+const SLACK_TOKENS = 128;
+const MAX_EVENT_CHARACTERS = 4 * 1024 * 1024;
+const BYTE_ORDER_MARK = "\ufeff";
+
+/** Turns an engine's server-sent events into ours, however its bytes are cut. Throws on a fault. */
+export class ReplyDecoder {
+  hasFinished = false;
+  readonly #emit: (event: GenerationEvent) => void;
+  readonly #reader = new ChunkReader();
+  readonly #text = new StringDecoder();
+  readonly #parser: EventSourceParser;
+  #eventsLeft: number;
+  #bytesLeft: number;
+  #hasText = false;
+
+  constructor(maxOutputTokens: number, emit: (event: GenerationEvent) => void) {
+    this.#emit = emit;
+    this.#eventsLeft = (maxOutputTokens + SLACK_TOKENS) * MAX_EVENTS_PER_TOKEN;
+    this.#bytesLeft = (maxOutputTokens + SLACK_TOKENS) * MAX_BYTES_PER_TOKEN;
+    this.#parser = createParser({
+      maxBufferSize: MAX_EVENT_CHARACTERS,
+      onEvent: ({ data }) => this.#read(data.trim()),
+      onError({ type }) {
+        if (type === "max-buffer-size-exceeded") throw malformed("has an event that does not end");
+      },
+    });
+  }
+
+  push(chunk: Buffer): void {
+    this.#bytesLeft -= chunk.length;
+    if (this.#bytesLeft < 0) throw malformed("went on past the output limit");
+    const text = this.#text.write(chunk);
+    this.#parser.feed(!this.#hasText && text.startsWith(BYTE_ORDER_MARK) ? text.slice(1) : text);
+    this.#hasText ||= text !== "";
+  }
+
+  end(): void {
+    // Some servers close without the blank line that ends their last event.
+    if (!this.hasFinished) this.#parser.feed("\n\n");
+    this.#read("[DONE]");
+  }
+
+  #read(data: string): void {
+    if (data === "" || this.hasFinished) return;
+    if (data === "[DONE]") {
+      const finish = this.#reader.finish();
+      this.hasFinished = true;
+      this.#emit(finish);
+      return;
+    }
+    if (--this.#eventsLeft < 0) throw malformed("went on past the output limit");
+    for (const event of this.#reader.read(data)) this.#emit(event);
+  }
+}
