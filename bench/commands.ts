@@ -2,6 +2,7 @@ import { type Command, Option } from "commander";
 import { numberAbove, SOURCE_HELP, wholeNumber } from "../proto/flags.ts";
 import { DEFAULT_MARGIN, DEFAULT_PROMPT_TOKENS, DEFAULT_TRIALS } from "./audit/plan.ts";
 import { addDesigns } from "./designs/flags.ts";
+import { addLoad } from "./load/flags.ts";
 import { addOverhead } from "./overhead/flags.ts";
 import { addPlan } from "./plan/flags.ts";
 
@@ -64,6 +65,7 @@ function addBench(program: Command): void {
   const bench = program.command("bench").description("measurements; designs is the default");
   addDesigns(bench);
   addOverhead(bench);
+  addLoad(bench);
 
   bench
     .command("worker")

@@ -1,0 +1,33 @@
+import { Argument, type Command } from "commander";
+import { numberAbove, wholeNumber } from "../../proto/flags.ts";
+
+export const SCENARIO_NAMES = [
+  "streams",
+  "domains",
+  "prompts",
+  "soak",
+  "neighbour",
+  "overload",
+] as const;
+
+export function addLoad(bench: Command): void {
+  bench
+    .command("load")
+    .description("measure the gateway at scale and under abuse, against a loopback mock")
+    .addArgument(new Argument("<scenario...>", "what to run").choices(SCENARIO_NAMES))
+    .option("--streams <n>", "streams: how many are open at once", wholeNumber(1, 2048), 2000)
+    .option("--domains <n>", "domains: compared with a tenth", wholeNumber(10, 200_000), 100_000)
+    .option("--prompts <n>", "prompts: compared with a hundredth", wholeNumber(100, 10_000), 1000)
+    .option("--requests <n>", "domains, prompts: in each round", wholeNumber(1, 1_000_000), 20_000)
+    .option("--rounds <n>", "domains, prompts, neighbour: turns each", wholeNumber(1, 100), 5)
+    .option(
+      "--seconds <n>",
+      "streams, neighbour, overload: the length of a phase",
+      wholeNumber(1, 300),
+      20,
+    )
+    .option("--minutes <x>", "soak: its length", numberAbove(0, 1440), 10)
+    .option("--json", "print JSON")
+    .option("--out <folder>", "also write load.json there")
+    .action(async (names, flags) => (await import("./command.ts")).runLoadBench(names, flags));
+}

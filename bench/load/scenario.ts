@@ -1,0 +1,20 @@
+import type { Rig } from "../overhead/rig.ts";
+
+export interface ScenarioFlags {
+  readonly streams: number;
+  readonly domains: number;
+  readonly prompts: number;
+  readonly requests: number;
+  readonly rounds: number;
+  readonly seconds: number;
+  readonly minutes: number;
+}
+
+export interface Finding {
+  readonly figures: object;
+  readonly summary: string;
+  /** Some request ended in a way that the scenario does not provoke, so distrust its figures. */
+  readonly hasFailures: boolean;
+}
+
+export type Scenario = (rig: Rig, flags: ScenarioFlags) => Promise<Finding>;

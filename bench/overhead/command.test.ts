@@ -1,0 +1,56 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { runCli, startCli } from "../../testing/cli.ts";
+import { freePort, serveHttp } from "../../testing/http-server.ts";
+import { scratchFolder } from "../../testing/scratch.ts";
+import { chatBody } from "./workload.ts";
+
+const BRIEFLY = "bench overhead --sizes 1 --rounds 1 --seconds 0.2 --connections 2".split(" ");
+
+test("a body has exactly the size asked for", () => {
+  for (const sizeKb of [1, 32, 400]) {
+    expect(Buffer.byteLength(chatBody({ sizeKb, isStreamed: true }))).toBe(1024 * sizeKb);
+  }
+});
+
+test("each target is measured, and a peer's wrong replies are not throughput", async () => {
+  const peer = await serveHttp((request, response) => {
+    response.writeHead(request.headers["x-key"] === "k" ? 200 : 401).end("{}");
+  });
+  const out = scratchFolder();
+  const { status, stdout, stderr } = await runCli([
+    ...BRIEFLY,
+    ...["--mock-port", String(await freePort()), "--json", "--out", out],
+    ...["--peer", `wrong=${peer.url}`, "--peer-header", "wrong=X-Key: k"],
+  ]);
+  expect(status, stderr).toBe(0);
+  expect(readFileSync(join(out, "overhead.json"), "utf8")).toBe(stdout);
+
+  const { cases } = JSON.parse(stdout);
+  expect(cases.map(({ mode }) => mode)).toEqual(["whole", "streamed"]);
+  for (const { targets } of cases) {
+    const [, , gateway, wrong] = targets;
+    expect(targets.slice(0, 3).map(({ failures }) => failures)).toEqual([{}, {}, {}]);
+    expect(gateway.okCount).toBeGreaterThan(0);
+    expect(gateway.residentBytes.median).toBeGreaterThan(0);
+    expect(wrong.requestsPerSecond.median).toBe(0);
+    expect(Object.keys(wrong.failures)).toEqual(["wrong reply"]);
+  }
+});
+
+test("an interrupted run leaves no mock behind", async () => {
+  const port = String(await freePort());
+  const bench = startCli(["bench", "overhead", "--mock-port", port]);
+  await bench.waitFor(/1 KB, whole/);
+  bench.child.kill("SIGINT");
+  // The children share its standard error, so the result waits for all of them.
+  expect((await bench.result).status).toBe(130);
+  await expect(fetch(`http://127.0.0.1:${port}/health`)).rejects.toThrow();
+});
+
+test("a header for an unknown peer is refused", async () => {
+  const { status, stderr } = await runCli([...BRIEFLY, "--peer-header", "other=X-Key: k"]);
+  expect(status).toBe(2);
+  expect(stderr).toContain("no --peer is called other");
+});
