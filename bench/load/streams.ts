@@ -16,7 +16,7 @@ const TENANT_COUNT = 40;
 const OPENING_AT_ONCE = 64;
 const SAMPLE_INTERVAL_MS = 100;
 /** At this pace a reply outlasts the longest hold. */
-const TOKEN_INTERVAL_MS = 500;
+const TOKEN_INTERVAL_MS = 1000;
 
 /** The gateway's memory while many streams are open, each from its own user and getting tokens. */
 export async function streams(rig: Rig, flags: ScenarioFlags): Promise<Finding> {
