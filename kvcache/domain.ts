@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { derive, type Field } from "./derive.ts";
+import { derive, deriveOften, type Field } from "./derive.ts";
 
 declare const domainBrand: unique symbol;
 
@@ -54,7 +54,7 @@ export function placeInDomain(secret: string, claim: Claim): Placement {
   const { session, salt } = claim.narrowing;
   const fields = scope === "request" ? [randomUUID()] : [...partyFields(claim), session, salt];
   if (claim.epoch) fields.push(claim.epoch.generation, String(claim.epoch.revision));
-  return { scope, domain: derive(secret, "domain", fields) as DomainId };
+  return { scope, domain: deriveOften(secret, "domain", fields) as DomainId };
 }
 
 /** A party is a domain less the sessions and salts that its caller named. */

@@ -1,4 +1,4 @@
-import { derive, type Field } from "./derive.ts";
+import { deriveOften, type Field } from "./derive.ts";
 
 const MARKER_BYTES = 16;
 
@@ -13,7 +13,9 @@ export function markerOf(
   owner: readonly Field[],
   wording: Wording = MARKER_WORDING,
 ): string {
-  return wording(Buffer.from(derive(secret, "marker", owner), "hex").subarray(0, MARKER_BYTES));
+  return wording(
+    Buffer.from(deriveOften(secret, "marker", owner), "hex").subarray(0, MARKER_BYTES),
+  );
 }
 
 export function markFirst(marker: string, text: string): string {

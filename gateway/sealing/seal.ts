@@ -1,4 +1,4 @@
-import { derive } from "../../kvcache/derive.ts";
+import { derive, deriveOften } from "../../kvcache/derive.ts";
 import type { DomainId } from "../../kvcache/domain.ts";
 import { markerOf, markFirst } from "../../kvcache/marker.ts";
 import { type ChatInput, hasImages, type TextInput } from "../request.ts";
@@ -23,7 +23,7 @@ export interface Keys {
 export function seal(input: ChatInput | TextInput, plan: Plan, keys: Keys): Sealed {
   const { secret, domain, hasSalt } = keys;
   const saltOwner = plan.kind === "public" ? ["public", plan.prompt.tenant] : ["domain", domain];
-  const salt = hasSalt ? derive(secret, "salt", saltOwner) : undefined;
+  const salt = hasSalt ? deriveOften(secret, "salt", saltOwner) : undefined;
   return { input: sealInput(input, plan, keys), salt } as Sealed;
 }
 

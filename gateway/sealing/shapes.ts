@@ -53,18 +53,15 @@ const TURN_NAMES = { single: "one turn", history: "history", toolResults: "tool 
 
 /** Names a case of the canary, for looking it up and for showing it. */
 export function caseName(shape: Shape, trait?: Trait): string {
-  const features = [
-    TURN_NAMES[shape.turns],
-    shape.tools !== "none" && `${shape.tools} tools`,
-    shape.hasLaterSystem && "later system message",
-    shape.hasFormat && "response format",
-  ];
-  return [
-    ...(trait ? [TURN_NAMES[shape.turns], trait] : features),
-    !shape.hasSystem && "no system message",
-  ]
-    .filter(Boolean)
-    .join(" + ");
+  let name: string = TURN_NAMES[shape.turns];
+  if (trait) {
+    name += ` + ${trait}`;
+  } else {
+    if (shape.tools !== "none") name += ` + ${shape.tools} tools`;
+    if (shape.hasLaterSystem) name += " + later system message";
+    if (shape.hasFormat) name += " + response format";
+  }
+  return shape.hasSystem ? name : `${name} + no system message`;
 }
 
 /** The canary's cases that speak for this request. */

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import type { FinishEvent, OutputEvent, TokenLogprob, Usage } from "../../events.ts";
 import { malformed, StatusError } from "./engine-errors.ts";
+import { parseJson, plainTextOf, TextChunkForm } from "./text-chunk.ts";
 
 /** What OpenAI reports for a token that has no chance. */
 const IMPOSSIBLE_LOGPROB = -9999;
@@ -78,6 +79,7 @@ const FINISH_REASONS = new Map<string, FinishEvent["reason"]>([
 
 /** Reads the chunks of one streamed completion, chat or text. */
 export class ChunkReader {
+  readonly #textForm = new TextChunkForm();
   #reason: FinishEvent["reason"] | undefined;
   #stopText: string | undefined;
   #usage: Usage | undefined;
@@ -86,8 +88,10 @@ export class ChunkReader {
 
   /** The output in one chunk. Usage and the finish reason are kept, on whichever chunk they come. */
   read(data: string): OutputEvent[] {
-    const chunk = parseJson(data);
-    const text = plainTextOf(chunk);
+    const known = this.#textForm.textOf(data);
+    const chunk = known === undefined ? parseJson(data) : undefined;
+    const text = known ?? plainTextOf(chunk);
+    if (known === undefined && text !== undefined) this.#textForm.learn(data, text);
     if (text !== undefined) return text === "" ? [] : [{ kind: "text", text }];
 
     const { choices, usage, error, object } = checked(chunk);
@@ -147,27 +151,6 @@ export class ChunkReader {
     this.#callIndexes.set(key, index);
     return index;
   }
-}
-
-function parseJson(data: string): unknown {
-  try {
-    return JSON.parse(data);
-  } catch {
-    return undefined;
-  }
-}
-
-/** The text of a chunk that holds nothing else. Nearly all are such, and need no more checking. */
-function plainTextOf(json: unknown): string | undefined {
-  const chunk = json as Partial<Chunk> | null | undefined;
-  const choices = chunk?.choices;
-  if (!Array.isArray(choices) || choices.length !== 1) return undefined;
-  if (chunk?.usage || chunk?.error || chunk?.object === "error") return undefined;
-  const [choice] = choices;
-  const delta = choice?.delta;
-  const hasMore = choice?.finish_reason || choice?.logprobs || delta?.tool_calls;
-  const hasReasoning = delta?.reasoning || delta?.reasoning_content;
-  return hasMore || hasReasoning || typeof delta?.content !== "string" ? undefined : delta.content;
 }
 
 function checked(json: unknown): Chunk {

@@ -77,3 +77,25 @@ test.each([
     /past the output limit|does not end/,
   );
 });
+
+test("chunks that look like the first are read exactly as they would be alone", async () => {
+  const pieces = [
+    '"a"',
+    '"\\"}"',
+    "null",
+    '"b","reasoning":"r"',
+    '"c"},"finish_reason":"stop","x":{"y":"d"',
+  ];
+  const forms = [
+    (piece) => `{"choices":[{"delta":{"content":${piece}}}]}`,
+    (piece) => `{"x":{"content":${piece}},"choices":[{"delta":{"content":"fixed"}}]}`,
+    (piece) => `{"x":{"content":${piece}},"choices":[{"delta":{"c\\u006fntent":"fixed"}}]}`,
+    (piece) => `{"choices":[{"delta":{"content":${piece},"content":"last"}}]}`,
+  ];
+  for (const form of forms) {
+    const frames = pieces.map((piece) => `data: ${form(piece)}\n\n`);
+    const alone = await Promise.all(frames.map((frame) => readText(frame, STOP)));
+    const together = await readText(...frames, STOP);
+    expect(together.slice(0, -1)).toEqual(alone.flatMap((events) => events.slice(0, -1)));
+  }
+});

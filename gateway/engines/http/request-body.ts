@@ -5,6 +5,7 @@ import type {
   InferenceRequest,
   Message,
   ResponseFormat,
+  TextInput,
   Tool,
 } from "../../request.ts";
 import type { Sealed } from "../../sealing/seal.ts";
@@ -20,39 +21,38 @@ export type Settings = Pick<
 export function generationBody(entry: HttpModel, sealed: Sealed, settings: Settings): object {
   const { input } = sealed;
   const { sampling, stop, topLogprobs } = settings;
-  const prompt =
-    input.kind === "text"
-      ? { model: entry.upstreamModel, prompt: input.text, logprobs: topLogprobs }
-      : chatBody(entry, input);
-  const wantsLogprobs = input.kind === "chat" && topLogprobs !== undefined;
-  const own = {
-    top_logprobs: wantsLogprobs ? topLogprobs : undefined,
-    cache_salt: sealed.salt,
-    stream: true,
-    stream_options: { include_usage: true },
-    max_tokens: settings.maxOutputTokens,
-    stop: stop.length > 0 ? stop : undefined,
-    temperature: sampling.temperature,
-    top_p: sampling.topP,
-    seed: sampling.seed,
-    presence_penalty: sampling.presencePenalty,
-    frequency_penalty: sampling.frequencyPenalty,
-    logit_bias: sampling.logitBias,
+  const isChat = input.kind === "chat";
+  const fields = isChat ? chatBody(entry, input) : textBody(entry, input);
+  // Only what is set is added: an object of thirty keys is far slower to build and to serialise.
+  const set = (name: string, value: unknown): void => {
+    if (value !== undefined) fields[name] = value;
   };
-  // Not spread syntax, which V8 runs many times more slowly where it adds keys.
-  return Object.assign(
-    {},
-    settings.extraFields,
-    prompt,
-    wantsLogprobs && { logprobs: true },
-    DIALECTS[entry.engine].fixedFields,
-    entry.engine === "llamacpp" && entry.cache === "none" && { cache_prompt: false },
-    own,
-  );
+  for (const [name, value] of Object.entries(settings.extraFields))
+    set(name, fields[name] ?? value);
+  Object.assign(fields, DIALECTS[entry.engine].fixedFields);
+  if (entry.engine === "llamacpp" && entry.cache === "none") set("cache_prompt", false);
+  set("cache_salt", sealed.salt);
+  set("stream", true);
+  set("stream_options", { include_usage: true });
+  set("max_tokens", settings.maxOutputTokens);
+  set("stop", stop.length > 0 ? stop : undefined);
+  set("temperature", sampling.temperature);
+  set("top_p", sampling.topP);
+  set("seed", sampling.seed);
+  set("presence_penalty", sampling.presencePenalty);
+  set("frequency_penalty", sampling.frequencyPenalty);
+  set("logit_bias", sampling.logitBias);
+  if (topLogprobs !== undefined) set("logprobs", isChat ? true : topLogprobs);
+  if (isChat) set("top_logprobs", topLogprobs);
+  return fields;
+}
+
+function textBody(entry: HttpModel, { text }: TextInput): Record<string, unknown> {
+  return { model: entry.upstreamModel, prompt: text };
 }
 
 /** Every field that a chat template can see. The canary renders exactly this. */
-export function chatBody(entry: HttpModel, input: ChatInput): object {
+export function chatBody(entry: HttpModel, input: ChatInput): Record<string, unknown> {
   const { tools, toolChoice } = input;
   const hasTools = tools.length > 0;
   const isLlamaCpp = entry.engine === "llamacpp";
