@@ -23,7 +23,7 @@ export function renderBody(template, body) {
 }
 
 /** Its settings can be changed while it runs. */
-export async function startFakeEngine(settings = {}, port = 0) {
+export async function startFakeEngine(settings = {}, port = 0, host = undefined) {
   const engine = {
     template: TEMPLATES.plain,
     honoursSalt: true,
@@ -77,21 +77,25 @@ export async function startFakeEngine(settings = {}, port = 0) {
     "/detokenize": ({ tokens }) => ({ prompt: Buffer.from(tokens).toString() }),
   };
 
-  const server = await serveHttp(async (request, response) => {
-    try {
-      const body = request.method === "POST" ? await json(request) : undefined;
-      const route = request.url.slice(request.url.lastIndexOf("/"));
-      const call = { route, url: request.url, headers: request.headers, body };
-      if (route === "/completions") engine.requests.push(call);
-      if (await engine.intercept(call, response)) return;
-      if (route === "/completions") return await generate(body, response);
-      const reply = ROUTES[route]?.(body);
-      response.writeHead(reply ? 200 : 404).end(JSON.stringify(reply));
-    } catch (error) {
-      if (!response.headersSent) response.writeHead(400);
-      response.end(JSON.stringify({ error: { message: error.message } }));
-    }
-  }, port);
+  const server = await serveHttp(
+    async (request, response) => {
+      try {
+        const body = request.method === "POST" ? await json(request) : undefined;
+        const route = request.url.slice(request.url.lastIndexOf("/"));
+        const call = { route, url: request.url, headers: request.headers, body };
+        if (route === "/completions") engine.requests.push(call);
+        if (await engine.intercept(call, response)) return;
+        if (route === "/completions") return await generate(body, response);
+        const reply = ROUTES[route]?.(body);
+        response.writeHead(reply ? 200 : 404).end(JSON.stringify(reply));
+      } catch (error) {
+        if (!response.headersSent) response.writeHead(400);
+        response.end(JSON.stringify({ error: { message: error.message } }));
+      }
+    },
+    port,
+    host,
+  );
 
   const requestsWith = (text) =>
     engine.requests.filter(({ body }) => JSON.stringify(body).includes(text));
