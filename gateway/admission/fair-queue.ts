@@ -28,16 +28,16 @@ export class FairQueue<Item> {
     if (parties?.size === 0) this.#tenants.delete(tenant);
   }
 
-  /** The last item of the busiest party of the busiest tenant, if that has more than `tenant` would. */
-  newestOfLargerThan(tenant: string): Item | undefined {
-    let largest: Set<Item>[] = [];
-    let sizeToBeat = sizeOfAll(this.#tenants.get(tenant)) + 1;
-    for (const parties of this.#tenants.values()) {
-      const size = sizeOfAll(parties);
-      if (size > sizeToBeat) [largest, sizeToBeat] = [[...parties.values()], size];
-    }
-    const [busiest = []] = largest.sort((left, right) => right.size - left.size);
-    return [...busiest].at(-1);
+  /**
+   * The item that should give way to one more from `party`: the newest of a tenant that would still
+   * have more than its own, or else of such a party within its tenant.
+   */
+  displacedBy(tenant: string, party: string): Item | undefined {
+    const own = this.#tenants.get(tenant);
+    const larger = largestOf(this.#tenants.values(), sizeOfAll, sizeOfAll(own) + 1);
+    const sizeToBeat = larger ? 0 : this.sizeOf(tenant, party) + 1;
+    const busiest = largestOf((larger ?? own)?.values() ?? [], ({ size }) => size, sizeToBeat);
+    return busiest && [...busiest].at(-1);
   }
 
   /** The oldest item of the next party whose turn it is, among those that `mayRun`. */
@@ -53,6 +53,20 @@ export class FairQueue<Item> {
     }
     return undefined;
   }
+}
+
+function largestOf<Group>(
+  groups: Iterable<Group>,
+  sizeOf: (group: Group) => number,
+  sizeToBeat: number,
+): Group | undefined {
+  let largest: Group | undefined;
+  let largestSize = sizeToBeat;
+  for (const group of groups) {
+    const size = sizeOf(group);
+    if (size > largestSize) [largest, largestSize] = [group, size];
+  }
+  return largest;
 }
 
 function sizeOfAll(parties: ReadonlyMap<string, ReadonlySet<unknown>> | undefined): number {

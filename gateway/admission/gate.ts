@@ -56,7 +56,7 @@ export class Gate {
     this.#runningCount++;
   }
 
-  /** A full queue sheds from the tenant that has most in it, so a flood cannot lock others out. */
+  /** A full queue sheds from whoever has most in it, so a flood cannot lock others out. */
   #makeRoomInQueue({ identity: { tenant }, party }: Caller): void {
     const { maxQueuedPerParty, maxQueuedRequests, maxRequestsPerParty } = this.#limits;
     if (this.#queue.sizeOf(tenant, party) >= maxQueuedPerParty) {
@@ -65,7 +65,7 @@ export class Gate {
       throw new GatewayError("too_many_requests", message, { retryAfterMs: 1000 });
     }
     if (this.#queue.size < maxQueuedRequests) return;
-    const displaced = this.#queue.newestOfLargerThan(tenant);
+    const displaced = this.#queue.displacedBy(tenant, party);
     if (displaced === undefined) throw shed("queue_full");
     displaced.settle(shed("queue_full"));
   }
