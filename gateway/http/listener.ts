@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { createServer, type RequestListener } from "node:http";
 import { createServer as createTlsServer, Server as TlsServer } from "node:https";
-import type { AddressInfo } from "node:net";
+import type { AddressInfo, Server, Socket } from "node:net";
 import { getRequestListener, type HttpBindings } from "@hono/node-server";
 import type { Hono } from "hono";
 import { type Address, formatAddress } from "../../proto/address.ts";
@@ -55,6 +55,7 @@ export async function listen(
       )
     : createServer(options, handler);
   server.maxConnections = limits.maxRequests + limits.maxQueuedRequests + SPARE_CONNECTIONS;
+  const sockets = socketsOf(server);
 
   await once(server.listen({ ...address, backlog: BACKLOG }), "listening").catch((error) => {
     const reason = systemCodeOf(error) === "EADDRINUSE" ? "the port is in use" : messageOf(error);
@@ -69,9 +70,18 @@ export async function listen(
     close: () =>
       new Promise((resolve) => {
         server.close(() => resolve());
-        server.closeAllConnections();
+        for (const socket of sockets) socket.destroy();
       }),
   };
+}
+
+/** `closeAllConnections` misses those still in a TLS handshake, which would hold up a shutdown. */
+function socketsOf(server: Server): ReadonlySet<Socket> {
+  const sockets = new Set<Socket>();
+  server.on("connection", (socket) => {
+    sockets.add(socket.on("close", () => sockets.delete(socket)));
+  });
+  return sockets;
 }
 
 function keyPairOf({ certFile, keyFile }: TlsFiles): { cert: string; key: string } {
