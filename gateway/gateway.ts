@@ -41,9 +41,10 @@ export async function startGateway(
     if (openRequests.isDraining) return;
     try {
       const next = load();
-      reload(deployment, config, next);
+      // These read their files again, and so can still fail.
       main?.renewCertificate(next.tls);
       admin?.renewCertificate(next.admin?.tls);
+      reload(deployment, config, next);
       metrics.countReload("ok");
       log.info("the config is reloaded");
     } catch (error) {

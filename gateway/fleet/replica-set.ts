@@ -21,6 +21,8 @@ export class ReplicaSet {
   readonly #discovery: Discovery;
   readonly #lookups: Routine;
   readonly #departing = new Set<Seat>();
+  /** New replicas whose first check has not ended. */
+  readonly #starting = new Set<Replica>();
   #addresses: readonly ReplicaAddress[];
   #context: EngineContext;
   #isClosed = false;
@@ -53,21 +55,26 @@ export class ReplicaSet {
     if (this.#isClosed || addresses !== this.#addresses) return [];
     const wanted = new Map(found.map((address) => [keyOf(address), address]));
     const staying: Member[] = [];
+    const unwanted: Member[] = [];
     for (const seat of this.seats) {
-      if (wanted.delete(keyOf(seat.address))) staying.push(seat);
-      else void this.#seeOff(seat);
+      (wanted.delete(keyOf(seat.address)) ? staying : unwanted).push(seat);
     }
     const arriving = Array.from(wanted.values(), (address) => {
       const replica = this.#engine.replicaAt(replicaContext(this.#context, address, addresses));
+      this.#starting.add(replica);
       return { name: address.url, address, replica, activeRequests: 0 };
     });
-    this.seats = [...staying, ...arriving];
+
+    const successors = [...staying, ...arriving];
+    const standIns = unwanted.filter((seat) => this.#mustStandIn(seat, successors));
+    for (const seat of unwanted) if (!standIns.includes(seat)) void this.#seeOff(seat);
+    this.seats = [...successors, ...standIns];
     return arriving.map(({ replica }) => replica);
   }
 
   /** Resolves once the first replicas have had their first check. */
   async start(): Promise<void> {
-    const starts = (await this.discover()).map((replica) => replica.start());
+    const starts = (await this.discover()).map((replica) => this.#start(replica));
     await Promise.all([...starts, this.#lookups.start()]);
   }
 
@@ -91,7 +98,33 @@ export class ReplicaSet {
   async #followChanges(): Promise<void> {
     const fail = (error: unknown): void =>
       this.#context.log.error({ reason: String(error) }, "a new replica could not be started");
-    for (const replica of (await this.discover().catch(fail)) ?? []) replica.start().catch(fail);
+    const arriving = (await this.discover().catch(fail)) ?? [];
+    for (const replica of arriving) this.#start(replica).catch(fail);
+  }
+
+  async #start(replica: Replica): Promise<void> {
+    try {
+      await replica.start();
+    } finally {
+      this.#starting.delete(replica);
+      this.#lookups.wake();
+    }
+  }
+
+  /**
+   * A reload that swaps all of a pool's replicas would leave it with none until the first probe ends.
+   * An address that DNS has dropped never stays, since it may already be another server's.
+   */
+  #mustStandIn({ address }: Member, successors: readonly Member[]): boolean {
+    const isDroppedByDns = this.#addresses.some(
+      ({ url, dns }) => dns && new URL(url).hostname === address.hostname,
+    );
+    if (isDroppedByDns || successors.some(({ name }) => name === address.url)) return false;
+    const peers = successors.filter(({ replica }) => replica.pool === address.pool);
+    return (
+      peers.some(({ replica }) => this.#starting.has(replica)) &&
+      !peers.some(({ replica }) => replica.isReady)
+    );
   }
 
   async #seeOff(seat: Seat): Promise<void> {
