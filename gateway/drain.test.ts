@@ -34,7 +34,11 @@ test("SIGTERM fails /readyz while still serving, then refuses, and cuts off no s
 });
 
 test("at the deadline, a stream ends with an error event, and a waiting request with a 503", async () => {
-  const { engine, gateway } = await setUp({ drainTimeoutMs: 200, maxRequests: 2 });
+  const { engine, gateway } = await setUp({
+    drainTimeoutMs: 200,
+    maxRequestsPerParty: 2,
+    maxRequests: 2,
+  });
   const stream = await gateway.post("alice", { messages: say("<hold>"), stream: true });
   const waiting = times(2, () => gateway.post("alice", { messages: say("<mute>") }));
   await expect.poll(() => gateway.metric("open_requests")).toBe(3);

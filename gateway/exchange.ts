@@ -60,11 +60,14 @@ export class Exchange {
     }
     decision.durationMs = performance.now() - this.#startedMs;
     decision.job = this.#dispatch?.job;
+    metrics.countRequest(decision);
+    decisions.request(decision);
+
+    // A reply that the client has not taken is still in our memory.
+    if (this.#reply.backlog) await this.#reply.backlog;
     const release = (): void => this.#ticket?.close(decision.tally, !!decision.failure);
     if (this.#dispatch === undefined) release();
     else this.#dispatch.end(release);
-    metrics.countRequest(decision);
-    decisions.request(decision);
   }
 
   async #serve(api: ClientApi): Promise<void> {
@@ -77,7 +80,10 @@ export class Exchange {
     this.#ticket = ticket;
     await ticket.enter(signal);
 
-    const { body, sizeBytes } = await readJsonBody(this.#incoming, limits, ticket);
+    const { body, sizeBytes } = await readJsonBody(this.#incoming, limits, {
+      hold: ticket,
+      signal,
+    });
     const { request: asked, isStreamed, renderer } = api.parse(body, limits);
     this.#renderer = renderer;
     const model = fleet.modelFor(decision.caller, asked.model);
@@ -86,7 +92,7 @@ export class Exchange {
     decision.caller = caller;
     decision.tally = tally;
     decision.model = asked.model;
-    const effort = { signal, tally, hold: ticket };
+    const effort = { signal, tally };
     const dispatch = new Dispatch(model, caller.policy.padding, deployment, effort);
     this.#dispatch = dispatch;
 

@@ -6,10 +6,10 @@ import { type GenerationEvent, sizeOf } from "./events.ts";
 /** The size of output that is kept back, against the bound on one reply and on all together. */
 export class HeldReply {
   readonly #maxBytes: number;
-  readonly #hold: Hold;
+  readonly #hold: Hold | undefined;
   #sizeBytes = 0;
 
-  constructor({ maxReplyBytes }: Limits, hold: Hold) {
+  constructor({ maxReplyBytes }: Limits, hold?: Hold) {
     this.#maxBytes = maxReplyBytes;
     this.#hold = hold;
   }
@@ -20,6 +20,6 @@ export class HeldReply {
     if (this.#sizeBytes > this.#maxBytes) {
       throw new GatewayError("reply_too_large", `The reply passed ${this.#maxBytes} bytes.`);
     }
-    this.#hold.add(bytes);
+    this.#hold?.add(bytes);
   }
 }

@@ -96,8 +96,23 @@ test("a reload that swaps every replica serves from the old until the new are pr
   expect(new Set(load.outcomes)).toEqual(new Set(["ok"]));
 });
 
-// Model.update falls back on the addresses that the model started with, not on its latest.
-test.fails("a replica that a reload removed stays away while later settings start up", async () => {
+test("new settings that cannot serve count as a failure, and wait behind the old ones", async () => {
+  const { engines, gateway, reload } = await setUp();
+  const { intercept } = engines[1];
+  engines[1].intercept = (_call, response) => Boolean(response.writeHead(401).end());
+  await reload({ models: modelsAt("vllm", [engines[1].url], { apiKey: "not-yet" }) });
+  await expect.poll(() => gateway.metric("reloads_total", "failed")).toBe(1);
+  expect(await streamOutcome(gateway, "alice", "<slow>")).toBe("ok");
+
+  engines[1].intercept = intercept;
+  const servedByNew = async () => {
+    expect(await streamOutcome(gateway, "alice", "<slow>")).toBe("ok");
+    return engines[1].requestsWith("<slow>").length;
+  };
+  await expect.poll(servedByNew).toBeGreaterThan(0);
+});
+
+test("a replica that a reload removed stays away while later settings start up", async () => {
   const { engines, gateway, reload } = await setUp();
   const [removed, kept] = engines;
   await reload({ models: modelsAt("vllm", [kept.url]) });

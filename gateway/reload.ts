@@ -25,7 +25,10 @@ export function reload(deployment: Deployment, first: Config, next: Config): voi
   const publicPrompts = new PublicPrompts(secret, next.publicPrompts);
 
   Object.assign(deployment, { keyring, publicPrompts, adminKey: next.admin?.key });
-  deployment.fleet.update(next.models, fleetContextOf(deployment, first));
+  deployment.fleet.update(next.models, fleetContextOf(deployment, first), (model, reason) => {
+    deployment.metrics.countReload("failed");
+    log.error({ model, reason }, "the model's new settings do not work, so it stays as it was");
+  });
 
   const [before, after] = [fixedSettingsOf(first), fixedSettingsOf(next)];
   const keys = Object.keys(before).filter((key) => !isDeepStrictEqual(before[key], after[key]));

@@ -170,6 +170,7 @@ test("the Prometheus Operator gets the admin key by reference, and the rules unc
 test.for([
   [{ keys: [] }, "set keys"],
   [{ keys: [{ key: "in-the-clear", tenant: "acme" }] }, "readable in a ConfigMap"],
+  [{ extraConfig: { secret: "in-the-clear" } }, "readable in a ConfigMap"],
   [{ engine: { enabled: false } }, "set extraConfig.models"],
 ])("the values %j are refused", ([values, message]) => {
   expect(() => render(values)).toThrow(message);

@@ -12,12 +12,14 @@ interface Waiter {
 /** Bounds the requests in progress, for each party and overall, with a fair queue in front. */
 export class Gate {
   readonly #limits: Limits;
+  readonly #maxPerParty: number;
   readonly #queue = new FairQueue<Waiter>();
   readonly #runningByParty = new Map<string, number>();
   #runningCount = 0;
 
   constructor(limits: Limits) {
     this.#limits = limits;
+    this.#maxPerParty = limits.maxRequestsPerParty ?? Math.ceil(limits.maxRequests / 2);
   }
 
   get runningCount(): number {
@@ -49,7 +51,7 @@ export class Gate {
   }
 
   #hasRoom(party: string): boolean {
-    return (this.#runningByParty.get(party) ?? 0) < this.#limits.maxRequestsPerParty;
+    return (this.#runningByParty.get(party) ?? 0) < this.#maxPerParty;
   }
 
   #occupy(party: string): void {
@@ -59,10 +61,10 @@ export class Gate {
 
   /** A full queue sheds from whoever has most in it, so a flood cannot lock others out. */
   #makeRoomInQueue({ identity: { tenant }, party }: Caller): void {
-    const { maxQueuedPerParty, maxQueuedRequests, maxRequestsPerParty } = this.#limits;
+    const { maxQueuedPerParty, maxQueuedRequests } = this.#limits;
     if (this.#queue.sizeOf(tenant, party) >= maxQueuedPerParty) {
       if (this.#hasRoom(party)) throw shed("queue_full");
-      const message = `You have ${maxRequestsPerParty} requests running, and a full queue.`;
+      const message = `You have ${this.#maxPerParty} requests running, and a full queue.`;
       throw new GatewayError("too_many_requests", message, { retryAfterMs: 1000 });
     }
     if (this.#queue.size < maxQueuedRequests) return;

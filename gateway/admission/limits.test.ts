@@ -272,3 +272,36 @@ test("an engine that never connects, never starts or stalls is given up on", asy
   await expect.poll(() => engine.held.length).toBe(0);
   await expectRecovered(gateway);
 });
+
+test("pipelined requests give their places back when their connection closes", async () => {
+  const { gateway, engine } = await cappedGateway({});
+  const text = JSON.stringify({ model: "m", messages: say("<hold>"), stream: true });
+  const { socket } = await rawConnection(gateway.url);
+  socket.write((requestHead("alice", `content-length: ${text.length}`) + text).repeat(12));
+  await expect.poll(() => engine.held.length).toBe(12);
+  socket.resume().destroy();
+  await expect.poll(() => engine.held.length).toBe(0);
+  await expectRecovered(gateway);
+});
+
+test("a reply that is not read stays counted, and one that padding holds is not", async () => {
+  const { gateway, engine } = await cappedGateway(
+    {},
+    {
+      policies: { slow: { padding: { ttftMs: 100_000 } } },
+      keys: [user("alice"), user("zoe"), user("pat", { policy: "slow" })],
+    },
+  );
+  const flood = sse(textChunk("x".repeat(4000))).repeat(3000) + sse(finishChunk("stop"));
+  engine.script("FLOOD", (response) => response.end(flood));
+  const text = JSON.stringify({ model: "m", messages: say("FLOOD") });
+  const [padded, unread] = [await rawConnection(gateway.url), await rawConnection(gateway.url)];
+  padded.socket.write(requestHead("pat", `content-length: ${text.length}`) + text);
+  await expect.poll(() => engine.requestsWith("FLOOD").length).toBe(1);
+  unread.socket.write(requestHead("alice", `content-length: ${text.length}`) + text);
+  await expect.poll(() => gateway.metric("requests_total", '"ok"')).toBe(1);
+  const bufferedBytes = await gateway.metric("buffered_bytes");
+  expect([bufferedBytes > 12_000_000, bufferedBytes < 12_500_000]).toEqual([true, true]);
+  unread.socket.destroy();
+  await expect.poll(() => gateway.metric("buffered_bytes")).toBe(text.length);
+});

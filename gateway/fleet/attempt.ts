@@ -1,5 +1,4 @@
 import type { Limits } from "../../proto/config/limits.ts";
-import type { Hold } from "../admission/buffers.ts";
 import { Cancellation, type Signal } from "../cancellation.ts";
 import { timedOut } from "../deadline.ts";
 import { GatewayError, hungUp } from "../errors.ts";
@@ -13,7 +12,6 @@ type Result = IteratorResult<GenerationEvent, undefined>;
 export interface Effort {
   readonly signal: Signal;
   readonly tally: Tally;
-  readonly hold: Hold;
   /** Keeps a seat taken after the engine is done. */
   readonly seatHold?: Promise<void>;
 }

@@ -7,9 +7,10 @@ import { type Caller, mayUseModel, withModelRole } from "../identity/caller.ts";
 import { Model } from "./model.ts";
 import type { Purge } from "./replica.ts";
 
-const RETIREMENT_POLL_MS = 1000;
+const POLL_MS = 250;
 
 export type FleetContext = Omit<EngineContext, "modelName">;
+type OnFailure = (modelName: string, reason: string) => void;
 type Entries = Readonly<Record<string, ModelEntry>>;
 
 /** What became of purged state on one replica. */
@@ -77,7 +78,7 @@ export class Fleet {
   }
 
   /** Keeps what still fits, with its proofs and caches. Nothing that is in progress is cut off. */
-  update(entries: Entries, context: FleetContext): void {
+  update(entries: Entries, context: FleetContext, onFailure: OnFailure): void {
     for (const successor of this.#successors.values()) void successor.close();
     this.#successors.clear();
     for (const name of this.models.keys()) {
@@ -86,7 +87,7 @@ export class Fleet {
     for (const [name, entry] of Object.entries(entries)) {
       const own = modelContext(context, name, entry);
       const isUpToDate = this.models.get(name)?.update(entry, own);
-      if (!isUpToDate) void this.#succeed(name, new Model(entry, own), own);
+      if (!isUpToDate) void this.#succeed(name, new Model(entry, own), onFailure);
     }
   }
 
@@ -97,14 +98,22 @@ export class Fleet {
     await Promise.all(models.map((model) => model.close()));
   }
 
-  async #succeed(name: string, model: Model, { log }: EngineContext): Promise<void> {
+  /** A model that serves is never replaced by one that cannot. */
+  async #succeed(name: string, model: Model, onFailure: OnFailure): Promise<void> {
     this.#successors.set(name, model);
+    const isWanted = (): boolean => this.#successors.get(name) === model;
+    const mustWait = (): boolean =>
+      isWanted() && !model.canServe && this.models.get(name)?.canServe === true;
+
     const failure = await model.start().catch(messageOf);
-    if (this.#successors.get(name) !== model) return;
+    if (isWanted() && (failure !== undefined || mustWait())) {
+      onFailure(name, failure ?? "no replica can serve yet");
+    }
+    while (failure === undefined && mustWait()) await sleep(POLL_MS, undefined, { ref: false });
+    if (!isWanted()) return;
     this.#successors.delete(name);
-    if (failure === undefined) return this.#replace(name, model);
-    log.error({ reason: failure }, "the model's new settings failed, so it stays as it was");
-    await model.close();
+    if (failure === undefined) this.#replace(name, model);
+    else await model.close();
   }
 
   #replace(name: string, model: Model | undefined): void {
@@ -116,7 +125,7 @@ export class Fleet {
 
   async #retire(model: Model): Promise<void> {
     this.#retiring.add(model);
-    do await sleep(RETIREMENT_POLL_MS, undefined, { ref: false });
+    do await sleep(POLL_MS, undefined, { ref: false });
     while (model.openRequests > 0 && this.#retiring.has(model));
     if (this.#retiring.delete(model)) await model.close();
   }

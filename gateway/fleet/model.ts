@@ -30,7 +30,7 @@ export class Model {
   role: string | undefined;
   /** Requests that have been given this model and have not ended. */
   openRequests = 0;
-  readonly #entry: ModelEntry;
+  #entry: ModelEntry;
   readonly #secret: string;
   readonly #limits: Limits;
   readonly #retries = new RetryBudget();
@@ -60,7 +60,8 @@ export class Model {
     const changeable = { urls: undefined, role: undefined };
     const fits = isDeepStrictEqual({ ...entry, ...changeable }, { ...this.#entry, ...changeable });
     this.role = entry.role;
-    this.members.update(addressesOf(fits ? entry : this.#entry), context);
+    if (fits) this.#entry = entry;
+    this.members.update(addressesOf(this.#entry), context);
     this.calibration.update(context);
     return fits;
   }

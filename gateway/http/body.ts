@@ -5,6 +5,7 @@ import { createBrotliDecompress, createGunzip, createInflate, createInflateRaw }
 import type { Limits } from "../../proto/config/limits.ts";
 import type { Hold } from "../admission/buffers.ts";
 import { isJsonObject } from "../apis/fields.ts";
+import type { Signal } from "../cancellation.ts";
 import { GatewayError, hungUp } from "../errors.ts";
 import type { JsonObject } from "../request.ts";
 import { checkJsonBounds, checkJsonText } from "./json-bounds.ts";
@@ -13,6 +14,12 @@ export interface JsonBody {
   readonly body: JsonObject;
   /** After decompression. */
   readonly sizeBytes: number;
+}
+
+/** The request that a body belongs to. */
+interface Owner {
+  readonly hold: Hold;
+  readonly signal: Signal;
 }
 
 const ZLIB_DEFLATE_METHOD = 8;
@@ -36,7 +43,7 @@ const utf8 = new TextDecoder("utf-8", { fatal: true });
 export async function readJsonBody(
   request: IncomingMessage,
   limits: Limits,
-  hold?: Hold,
+  owner?: Owner,
 ): Promise<JsonBody> {
   const encoding = request.headers["content-encoding"]?.trim().toLowerCase() || "identity";
   const decompressorFor = DECOMPRESSORS.get(encoding);
@@ -46,12 +53,12 @@ export async function readJsonBody(
   if (Number(request.headers["content-length"]) > limits.maxBodyBytes) throw tooLarge(limits);
   if (request.destroyed) throw hungUp();
 
-  let bytes = await collect(request, limits, hold, hungUp);
+  let bytes = await collect(request, limits, owner, hungUp);
   if (decompressorFor !== undefined) {
     const damaged = (): GatewayError =>
       new GatewayError("invalid_body", `The body is not valid ${encoding} data.`);
     const decompressor = decompressorFor(bytes).end(bytes);
-    bytes = await collect(decompressor, limits, hold, damaged).finally(() =>
+    bytes = await collect(decompressor, limits, owner, damaged).finally(() =>
       decompressor.destroy(),
     );
   }
@@ -78,7 +85,7 @@ function parseObject(bytes: Buffer, limits: Limits): JsonObject {
 function collect(
   source: Readable,
   limits: Limits,
-  hold: Hold | undefined,
+  owner: Owner | undefined,
   brokenError: () => GatewayError,
 ): Promise<Buffer> {
   return new Promise((resolve, reject) => {
@@ -87,6 +94,7 @@ function collect(
     // The listeners live as long as the request, and must not keep its bytes alive with them.
     const stop = (): Buffer[] => {
       clearTimeout(timer);
+      owner?.signal.removeEventListener("abort", onAbort);
       source.off("data", add).off("end", finish).off("error", onError).on("error", ignore);
       return chunks;
     };
@@ -98,7 +106,7 @@ function collect(
       sizeBytes += chunk.length;
       try {
         if (sizeBytes > limits.maxBodyBytes) throw tooLarge(limits);
-        hold?.add(chunk.length);
+        owner?.hold.add(chunk.length);
         chunks.push(chunk);
       } catch (error) {
         fail(error);
@@ -109,6 +117,8 @@ function collect(
       resolve(first && !second ? first : Buffer.concat(chunks, sizeBytes));
     };
     const onError = (): void => fail(brokenError());
+    const onAbort = (): void => fail(owner?.signal.reason);
+    owner?.signal.addEventListener("abort", onAbort);
     const timer = setTimeout(() => fail(tooSlow(limits)), limits.bodyTimeoutMs);
     source.on("data", add).on("end", finish).on("error", onError);
   });

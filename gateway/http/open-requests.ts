@@ -27,6 +27,7 @@ export class OpenRequests {
       this.#controllers.delete(controller);
       if (!response.writableEnded) controller.abort(hungUp());
     });
+    if (response.socket === null) closeWithConnection(response);
     return controller;
   }
 
@@ -44,6 +45,14 @@ export class OpenRequests {
     const deadlineMs = performance.now() + timeoutMs;
     while (this.#controllers.size > 0 && performance.now() < deadlineMs) await sleep(POLL_MS);
   }
+}
+
+/** Node tells a pipelined reply nothing if its connection closes while it is waiting its turn. */
+function closeWithConnection(response: ServerResponse): void {
+  const { socket } = response.req;
+  const close = (): void => void response.destroy().emit("close");
+  socket.setMaxListeners(0).once("close", close);
+  response.once("socket", () => socket.off("close", close));
 }
 
 function shuttingDown(): GatewayError {

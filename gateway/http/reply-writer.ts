@@ -13,6 +13,8 @@ const MAX_UNSENT_CHARACTERS = 16 * 1024;
 
 /** Writes one reply straight to its socket, so that each event leaves at once and errors show. */
 export class ReplyWriter {
+  /** Set if the reply has ended with bytes unsent. Resolves when they are sent, or the client is gone. */
+  backlog: Promise<void> | undefined;
   readonly #headers: () => OutgoingHttpHeaders;
   readonly #response: ServerResponse;
   readonly #limits: Limits;
@@ -63,7 +65,7 @@ export class ReplyWriter {
     clearInterval(this.#keepAlives);
     this.#response.end((this.#unsent ?? "") + text);
     this.#unsent = undefined;
-    if (!this.#response.writableFinished) void this.#awaitReader("finish");
+    if (!this.#response.writableFinished) this.backlog = this.#awaitReader("finish");
   }
 
   #flush(): void {
@@ -75,7 +77,10 @@ export class ReplyWriter {
     const response = this.#response;
     if (response.destroyed) return Promise.resolve();
     return new Promise((resolve) => {
-      const timer = setTimeout(() => response.destroy(), this.#limits.slowReaderTimeoutMs);
+      const timer = setTimeout(
+        () => response.req.socket.destroy(),
+        this.#limits.slowReaderTimeoutMs,
+      );
       const done = (): void => {
         clearTimeout(timer);
         response.off(event, done).off("close", done);

@@ -75,7 +75,8 @@ export class PaddedReply {
       this.#freeSeat = resolve;
     });
     const generation = this.#model.generate(job, { ...this.#effort, seatHold });
-    const size = new HeldReply(this.#deployment.limits, this.#effort.hold);
+    // Not counted among the buffered bytes, where a second request could see how early it came.
+    const size = new HeldReply(this.#deployment.limits);
     const recording = new Recording(generation, size);
     const report = (outcome: "on_time" | "overrun" | "missed_beat"): void => {
       this.#deployment.metrics.countPadding(job.request.model, outcome);

@@ -21,8 +21,8 @@ export const limitsSchema = z.strictObject({
   maxTools: positiveInt.default(512),
   /** Each open request takes about 100 KB besides its body. */
   maxRequests: positiveInt.default(4096),
-  /** One key may be a whole application, so this is high, but it leaves half to everyone else. */
-  maxRequestsPerParty: positiveInt.default(2048),
+  /** One key may be a whole application, so by default it may have half of `maxRequests`. */
+  maxRequestsPerParty: positiveInt.optional(),
   /** A queue absorbs a burst. One longer than the work in progress only adds to every wait. */
   maxQueuedRequests: z.int().min(0).default(2048),
   maxQueuedPerParty: z.int().min(0).default(512),

@@ -32,9 +32,19 @@ models:
 {{- if not $config.models }}
   {{- fail "with engine.enabled: false, set extraConfig.models" }}
 {{- end }}
+{{- $secrets := list $config.secret $config.admin.key }}
 {{- range $config.keys }}
-  {{- if and .key (not (contains "${" (toString .key))) }}
-    {{- fail "a key would be readable in a ConfigMap; give its sha256 or a ${VARIABLE}" }}
+  {{- $secrets = append $secrets .key }}
+{{- end }}
+{{- range $config.models }}
+  {{- $secrets = concat $secrets (list .apiKey .token) }}
+{{- end }}
+{{- if contains "@" $config.state }}
+  {{- $secrets = append $secrets $config.state }}
+{{- end }}
+{{- range $secrets }}
+  {{- if and . (not (contains "${" (toString .))) }}
+    {{- fail "a secret would be readable in a ConfigMap; give a ${VARIABLE}, or a key's sha256" }}
   {{- end }}
 {{- end }}
 {{- toYaml $config }}
