@@ -11,6 +11,8 @@ const EXIT_BAD_INPUT = 2;
 
 const { version, description } = createRequire(import.meta.url)("kvfence/package.json");
 const program = new Command("kvfence").description(description).version(version).exitOverride();
+// Otherwise `retract --version 3` would print our version, and retract nothing.
+program.enablePositionalOptions(process.argv[2] === "retract");
 // A mistyped flag is quoted back, and its value may be a key.
 program.configureOutput({
   outputError: (text, write) => write(text.replace(/(--[\w-]+)=[^\s']*/g, "$1")),

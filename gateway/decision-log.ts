@@ -1,6 +1,7 @@
 import type { GatewayError } from "./errors.ts";
 import type { Job } from "./fleet/replica.ts";
 import type { Tally } from "./fleet/tally.ts";
+import type { FlowGuard } from "./flow/guard.ts";
 import type { Caller } from "./identity/caller.ts";
 import type { Logger } from "./log.ts";
 
@@ -17,6 +18,7 @@ export interface Decision {
   tally?: Tally;
   /** The rule that each discarded generation of a reader broke. */
   discarded?: readonly string[];
+  guard?: FlowGuard;
   failure?: GatewayError;
   /** Counted from its arrival. */
   firstOutputMs?: number;
@@ -54,6 +56,7 @@ export class DecisionLog {
       outcome: failure?.code ?? "ok",
       rule: failure?.rule,
       discarded,
+      flow: decision.guard && flowFieldsOf(decision.guard),
       attempts: tally?.attempts,
       tokens: tally?.tokens,
       durationMs: durationMs && Math.round(durationMs),
@@ -69,4 +72,16 @@ export class DecisionLog {
   #write(fields: object): void {
     this.#log.info(fields, "decision");
   }
+}
+
+/** A label's names come from the caller, so only their number is logged. */
+function flowFieldsOf({ label, verdicts }: FlowGuard): object {
+  return {
+    sources: label?.sources.length,
+    readers: label?.readers?.length,
+    calls: verdicts.map((verdict) => ({
+      outcome: verdict.rule ? "rejected" : "admitted",
+      ...verdict,
+    })),
+  };
 }

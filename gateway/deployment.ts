@@ -1,5 +1,6 @@
 import type { Config } from "../proto/config/config.ts";
 import type { Limits } from "../proto/config/limits.ts";
+import { isValkeyUrl } from "../proto/config/schema.ts";
 import { followPurges } from "./admin/purge.ts";
 import { Buffers } from "./admission/buffers.ts";
 import { Gate } from "./admission/gate.ts";
@@ -16,6 +17,7 @@ import { Validation } from "./reader/validation.ts";
 import { LeasedState } from "./state/leased-state.ts";
 import { openStore } from "./state/open-store.ts";
 import { storedSecret } from "./state/secret.ts";
+import { Witness } from "./state/witness.ts";
 import { TraceWriter } from "./trace/writer.ts";
 
 /** The parts of a gateway that outlive any one request. A reload replaces the first three. */
@@ -55,7 +57,8 @@ export async function assemble(config: Config, log: Logger): Promise<Deployment>
 
   const store = await openStore(config, log);
   const state = new LeasedState(store, {
-    canPurge: admin !== undefined,
+    canPurge: admin !== undefined || isValkeyUrl(config.state),
+    witness: new Witness(config.witness, log),
     onForeignChange: (record, before) => followPurges(fleet, record, before),
     log,
   });

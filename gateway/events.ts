@@ -4,7 +4,7 @@
  */
 export type GenerationEvent = OutputEvent | FinishEvent;
 
-export type OutputEvent = TextEvent | ReasoningEvent | ToolCallEvent;
+export type OutputEvent = TextEvent | ReasoningEvent | ToolCallEvent | RefusalEvent;
 
 export type EventStream = AsyncIterableIterator<GenerationEvent, undefined, undefined>;
 
@@ -30,12 +30,24 @@ export interface ToolCallEvent {
   readonly text: string;
 }
 
+/** Stands in place of a tool call that the gateway rejected. No engine produces one. */
+export interface RefusalEvent {
+  readonly kind: "refusal";
+  readonly text: string;
+}
+
 export interface FinishEvent {
   readonly kind: "finish";
   readonly reason: "stop" | "length" | "tool_calls" | "content_filter";
   /** The stop string that ended the reply, where the engine says. */
   readonly stopText?: string;
   readonly usage?: Usage;
+  /** The reply's label and rejected calls, which every API gives as `kvfence`. */
+  readonly flow?: { readonly label: object | undefined; readonly rejected: readonly object[] };
+}
+
+export function isCutOff({ reason }: FinishEvent): boolean {
+  return reason === "length" || reason === "content_filter";
 }
 
 export interface Usage {

@@ -1,19 +1,24 @@
 import { randomUUID } from "node:crypto";
 import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from "node:http";
+import type { Hold } from "./admission/buffers.ts";
 import { Ticket } from "./admission/ticket.ts";
 import type { ClientApi, Renderer } from "./apis/api.ts";
 import type { Decision } from "./decision-log.ts";
+import { sendStream, sendWhole } from "./delivery.ts";
 import type { Deployment } from "./deployment.ts";
 import { Dispatch } from "./dispatch.ts";
 import type { EventStream, GenerationEvent } from "./events.ts";
+import type { Job } from "./fleet/replica.ts";
 import { Tally } from "./fleet/tally.ts";
+import { FlowGuard } from "./flow/guard.ts";
+import { labelHeader, labelOf } from "./flow/wire.ts";
 import { HeldReply } from "./held-reply.ts";
 import { readJsonBody } from "./http/body.ts";
 import { placementHeaders, sessionOf } from "./http/headers.ts";
 import { errorHeaders, ReplyWriter } from "./http/reply-writer.ts";
 import { withModelRole } from "./identity/caller.ts";
 import { asGatewayError } from "./log.ts";
-import { admit, place } from "./placement.ts";
+import { admit, place, withRetractableScope } from "./placement.ts";
 import { ReaderReply } from "./reader/reader-reply.ts";
 import { traceRecordOf } from "./trace/record.ts";
 
@@ -72,10 +77,11 @@ export class Exchange {
 
   async #serve(api: ClientApi): Promise<void> {
     const deployment = this.#deployment;
-    const { keyring, openRequests, admission, limits, fleet, state, validation } = deployment;
+    const { keyring, openRequests, admission, limits, fleet, state } = deployment;
+    const { headers } = this.#incoming;
     const decision = this.#decision;
     const signal = openRequests.track(this.#outgoing);
-    decision.caller = await keyring.authenticate(this.#incoming.headers);
+    decision.caller = await keyring.authenticate(headers);
     const ticket = new Ticket(admission, decision.caller);
     this.#ticket = ticket;
     await ticket.enter(signal);
@@ -85,74 +91,71 @@ export class Exchange {
       signal,
     });
     const { request: asked, isStreamed, renderer } = api.parse(body, limits);
-    this.#renderer = renderer;
+    const label = labelOf(body, headers, limits);
     const model = fleet.modelFor(decision.caller, asked.model);
     const caller = withModelRole(decision.caller, model.role);
     const tally = new Tally(sizeBytes);
+    const dispatch = new Dispatch(model, caller.policy.padding, deployment, { signal, tally });
+    this.#renderer = renderer;
+    this.#dispatch = dispatch;
     decision.caller = caller;
     decision.tally = tally;
     decision.model = asked.model;
-    const effort = { signal, tally };
-    const dispatch = new Dispatch(model, caller.policy.padding, deployment, effort);
-    this.#dispatch = dispatch;
 
     const { request, contract, ignoredFields } = admit(asked, caller, model.engine);
     this.#ignoredFields = ignoredFields;
     const outputLimit = asked.maxOutputTokens && request.maxOutputTokens;
     await ticket.reserveTokens(tally.estimatedPromptTokens, outputLimit);
     const revocations = state.leased ?? (await state.current());
-    const job = place(request, caller, sessionOf(this.#incoming), revocations, deployment);
+    decision.guard = FlowGuard.for(label, caller, state);
+    decision.guard?.admitPrompt(request, model.recipient, revocations);
+    const owner = label ? withRetractableScope(caller) : caller;
+    const job = place(request, owner, sessionOf(this.#incoming), revocations, deployment);
     dispatch.job = job;
+
     if (isStreamed) this.#reply.keepAlive(() => dispatch.maySend);
+    const events = contract
+      ? await this.#read(job, dispatch, new ReaderReply(contract, deployment.validation, signal))
+      : this.#guarded(await dispatch.generate(job), ticket);
+    const destination = { writer: this.#reply, renderer, onEvent: this.#note };
+    if (isStreamed) await sendStream(events, destination);
+    else await sendWhole(events, destination, new HeldReply(limits, ticket));
+    this.#trace(job, tally);
+  }
 
-    const reader = contract && new ReaderReply(contract, validation, signal);
-    decision.discarded = reader?.discarded;
-    if (reader) await reader.checkSchema(job);
-    const events = reader
-      ? reader.events(job, (retry) => dispatch.generate(retry))
-      : await dispatch.generate(job);
+  async #read(job: Job, dispatch: Dispatch, reader: ReaderReply): Promise<EventStream> {
+    this.#decision.discarded = reader.discarded;
+    await reader.checkSchema(job);
+    const events = reader.events(job, (retry) => dispatch.generate(retry));
+    return this.#decision.guard?.readerEvents(events) ?? events;
+  }
 
-    if (isStreamed) await this.#sendStream(events, renderer);
-    else await this.#sendWhole(events, renderer, new HeldReply(limits, ticket));
-    if (deployment.trace && tally.usage) {
-      const arrivedAtMs = this.#arrivedAtMs;
-      const finished = { job, arrivedAtMs, replyText: this.#replyText, usage: tally.usage };
-      deployment.trace.add(traceRecordOf(deployment.secret, finished));
-    }
+  #guarded(events: EventStream, hold: Hold): EventStream {
+    const { limits } = this.#deployment;
+    return this.#decision.guard?.plannerEvents(events, new HeldReply(limits, hold)) ?? events;
   }
 
   #headers(): OutgoingHttpHeaders {
     const job = this.#dispatch?.job;
-    const { id, tally } = this.#decision;
+    const { id, tally, guard } = this.#decision;
     const headers = job ? placementHeaders(job, tally?.publicUse, this.#ignoredFields) : {};
     headers["x-request-id"] = id;
+    if (job && guard?.label) headers["kvfence-label"] = labelHeader(guard.label);
     // The client's next request then goes through its load balancer afresh.
     if (this.#deployment.openRequests.isDraining) headers.connection = "close";
     return headers;
   }
 
-  #note(event: GenerationEvent): void {
+  readonly #note = (event: GenerationEvent): void => {
     this.#decision.firstOutputMs ??= performance.now() - this.#startedMs;
     const isTraced = this.#deployment.trace && (event.kind === "text" || event.kind === "toolCall");
     if (isTraced) this.#replyText += event.text;
-  }
+  };
 
-  async #sendStream(events: EventStream, renderer: Renderer): Promise<void> {
-    for await (const event of events) {
-      this.#note(event);
-      const backlog = this.#reply.stream(renderer.frames(event));
-      if (backlog) await backlog;
-    }
-    this.#reply.end();
-  }
-
-  async #sendWhole(events: EventStream, renderer: Renderer, size: HeldReply): Promise<void> {
-    const held: GenerationEvent[] = [];
-    for await (const event of events) {
-      this.#note(event);
-      size.count(event);
-      held.push(event);
-    }
-    this.#reply.json(200, renderer.whole(held));
+  #trace(job: Job, { usage }: Tally): void {
+    const { trace, secret } = this.#deployment;
+    if (trace === undefined || usage === undefined) return;
+    const finished = { job, arrivedAtMs: this.#arrivedAtMs, replyText: this.#replyText, usage };
+    trace.add(traceRecordOf(secret, finished));
   }
 }

@@ -50,6 +50,12 @@ export function place(
   };
 }
 
+/** State under scope `shared` could not be purged if one of its sources were retracted. */
+export function withRetractableScope(caller: Caller): Caller {
+  if (caller.policy.scope !== "shared") return caller;
+  return { ...caller, policy: { ...caller.policy, scope: "request" } };
+}
+
 /** The same job in a domain that no other request is in. */
 export function withoutReuse(job: Job, secret: string): Job {
   const claim = { ...job.claim, scope: "request" } as const;

@@ -7,14 +7,14 @@ import { configWarnings } from "./warnings.ts";
 
 /** The settings that stay as they were at the start. */
 function fixedSettingsOf(config: Config): Record<string, unknown> {
-  const { listen, secret, state, dns, limits, logLevel, decisionLog, trace } = config;
+  const { listen, secret, state, witness, dns, limits, logLevel, decisionLog, trace } = config;
   const listeners = {
     listen,
     tls: config.tls !== undefined,
     "admin.listen": config.admin?.listen,
     "admin.tls": config.admin?.tls !== undefined,
   };
-  return { ...listeners, secret, state, dns, limits, logLevel, decisionLog, trace };
+  return { ...listeners, secret, state, witness, dns, limits, logLevel, decisionLog, trace };
 }
 
 /** Swaps in new keys, policies, prompts and models. A request in progress keeps those it began with. */

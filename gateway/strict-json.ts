@@ -1,16 +1,18 @@
 import { visit } from "jsonc-parser";
 
-export type StrictJson =
-  { readonly value: unknown } | { readonly fault: "syntax" | "repeated_key" | "inexact_number" };
+export interface StrictJson {
+  /** Absent if the text does not parse. */
+  readonly value?: unknown;
+  readonly fault?: "syntax" | "repeated_key" | "inexact_number";
+}
 
 const MAX_DEPTH = 128;
 
-/** Parses a model's JSON, and refuses what two parsers could read differently. */
+/** Parses JSON, and says if two parsers could read it differently. */
 export function parseStrictly(text: string): StrictJson {
   try {
     const value: unknown = JSON.parse(text);
-    const fault = ambiguityIn(text);
-    return fault === undefined ? { value } : { fault };
+    return { value, fault: ambiguityIn(text) };
   } catch {
     return { fault: "syntax" };
   }

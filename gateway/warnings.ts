@@ -10,8 +10,11 @@ const MIN_STRONG_KEY_LENGTH = 16;
 export function* configWarnings(config: Config): Generator<string> {
   const { keys, issuers, policies, models, publicPrompts } = config;
   const roster = rosterOf(config);
-  for (const [name, { scope, padding }] of Object.entries(policies)) {
+  for (const [name, { scope, padding, requireLabels, tools }] of Object.entries(policies)) {
     const holders = keys.filter(({ policy }) => policy === name);
+    if (requireLabels && tools === undefined) {
+      yield `the policy ${name} requires labels but lists no tools, so no call is checked against them`;
+    }
     const isUsed = roster.some(({ policyNames }) => policyNames.includes(name));
     if (scope === "shared" && padding === undefined && isUsed) {
       yield `the policy ${name} has scope shared: its callers can time each other's prompts`;

@@ -48,7 +48,10 @@ export async function openGateway(changes) {
   const logs = [];
   const log = pino({ level: "debug" }, { write: (line) => logs.push(JSON.parse(line)) });
   const state = mkdtempSync(join(tmpdir(), "kvfence-state-"));
-  const running = await startGateway(configOf({ state, ...changes }), log);
+  const running = await startGateway(
+    configOf({ state, witness: join(state, "witness.json"), ...changes }),
+    log,
+  );
   const close = () => running.close().then(() => rmSync(state, { recursive: true, force: true }));
   const gateway = { ...running, close };
   await gateway.started.catch(async (error) => {

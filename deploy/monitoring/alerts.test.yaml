@@ -133,6 +133,20 @@ tests:
             exp_annotations:
               summary: Requests are being shed. Add capacity, or raise the limits.
 
+  - name: labelled requests are refused
+    interval: 1m
+    input_series:
+      - series: kvfence_refusals_total{code="retractions_unknown"}
+        values: 0x9 0+5x5
+    alert_rule_test:
+      - { alertname: KvfenceRetractionsInDoubt, eval_time: 9m, exp_alerts: [] }
+      - alertname: KvfenceRetractionsInDoubt
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: Labelled requests are refused. Restore any lost retractions, and acknowledge.
+
   - name: deadlines are missed
     interval: 1m
     input_series:

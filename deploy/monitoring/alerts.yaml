@@ -42,6 +42,13 @@ groups:
         annotations:
           summary: A gateway has lost its state store, and has stopped private reuse.
 
+      # Not the gauge, which would also fire where no one uses labels.
+      - alert: KvfenceRetractionsInDoubt
+        expr: sum(rate(kvfence_refusals_total{code="retractions_unknown"}[5m])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: Labelled requests are refused. Restore any lost retractions, and acknowledge.
+
       - alert: KvfenceRequestsFailing
         expr: |
           sum by (model) (rate(kvfence_requests_total{outcome=~"engine_failed|engine_timeout|internal_error"}[5m]))

@@ -1,3 +1,4 @@
+import { z } from "zod";
 import { carriesToken } from "../../proto/bearer-token.ts";
 import { parseFields } from "../apis/fields.ts";
 import type { Deployment } from "../deployment.ts";
@@ -9,6 +10,7 @@ import { asGatewayError } from "../log.ts";
 import type { JsonObject } from "../request.ts";
 import { purge } from "./purge.ts";
 import { purgeTargetSchema } from "./purge-reach.ts";
+import { acknowledge, retract, retractionSchema } from "./retract.ts";
 
 /** Checks an action's body, and says what to log of it and how to carry it out. */
 type Action = (body: JsonObject) => {
@@ -20,6 +22,14 @@ const ACTIONS: Record<string, Action> = {
   purge(body) {
     const target = parseFields(purgeTargetSchema, body);
     return { target, run: (deployment) => purge(target, deployment) };
+  },
+  retract(body) {
+    const target = parseFields(retractionSchema, body);
+    return { target, run: (deployment) => retract(target, deployment) };
+  },
+  acknowledge(body) {
+    const target = parseFields(z.strictObject({}, "expected {}"), body);
+    return { target, run: acknowledge };
   },
 };
 

@@ -1,6 +1,6 @@
-import type { FinishEvent, GenerationEvent, OutputEvent } from "../events.ts";
+import { type FinishEvent, type GenerationEvent, isCutOff, type OutputEvent } from "../events.ts";
 
-/** A run of text or of reasoning, or one tool call. */
+/** A run of text or of reasoning, or one tool call or refusal. */
 export interface Block {
   readonly kind: OutputEvent["kind"];
   /** All of its text so far. It is whole once the block closes. */
@@ -86,11 +86,8 @@ export class BlockSequencer {
   }
 }
 
-export function isCutOff({ reason }: FinishEvent): boolean {
-  return reason === "length" || reason === "content_filter";
-}
-
 function continues(block: Block, event: OutputEvent): boolean {
+  if (event.kind === "refusal") return false;
   return event.kind === "toolCall" ? block.callIndex === event.index : block.kind === event.kind;
 }
 

@@ -41,6 +41,8 @@ export const commonFields = z.object({
   user: callerName,
   safety_identifier: callerName,
   cache_salt: callerName,
+  // Labels are read apart from the request, so that no engine can be given them.
+  kvfence: z.unknown().optional(),
 });
 
 type CommonFields = z.output<typeof commonFields>;

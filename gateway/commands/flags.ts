@@ -10,6 +10,16 @@ export function addAdminCommands(program: Command): void {
     .option("--end-user <name>", "one end user, as named in requests' `user` field", once)
     .option("--session <name>", "one session", once);
   withAdminFlags(purge).action(async (flags) => (await import("./purge.ts")).runPurge(flags));
+
+  const acknowledge = new Option("--acknowledge", "serve labelled requests again after a loss");
+  const retract = program
+    .command("retract")
+    .description("refuse every request and tool call that a source has influenced, for good")
+    .option("--tenant <name>", "the tenant whose labels name it", once)
+    .option("--source <id>", "the source", once)
+    .option("--version <version>", "one version of it (default: all)", once)
+    .addOption(acknowledge.conflicts(["tenant", "source", "version"]));
+  withAdminFlags(retract).action(async (flags) => (await import("./retract.ts")).runRetract(flags));
 }
 
 /** Keeping only the last would leave the others untouched, and say nothing. */

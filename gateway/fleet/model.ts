@@ -27,6 +27,8 @@ export class Model {
   readonly engine: Engine;
   readonly members: ReplicaSet;
   readonly calibration: Calibration;
+  /** It never changes, so that a reload cannot leave the old servers under a new name. */
+  readonly recipient: string;
   role: string | undefined;
   /** Requests that have been given this model and have not ended. */
   openRequests = 0;
@@ -39,6 +41,7 @@ export class Model {
     this.engine = isHttpModel(entry) ? httpEngine(entry, context.modelName) : workerEngine(entry);
     this.members = new ReplicaSet(this.engine, addressesOf(entry), context);
     this.calibration = new Calibration(this.members, context);
+    this.recipient = entry.recipient ?? context.modelName;
     this.role = entry.role;
     this.#entry = entry;
     this.#secret = context.secret;

@@ -1,5 +1,9 @@
 import type { Claim, Epoch, Identity, Narrowing } from "../../kvcache/domain.ts";
 import { type Policy, READER_ROLE } from "../../proto/config/policies.ts";
+import type { ToolRules } from "../labels/call-verdict.ts";
+
+/** Two tables of tools do not merge into one, so they are kept beside it. */
+export type EffectivePolicy = Omit<Policy, "tools">;
 
 export interface Caller {
   readonly identity: Identity;
@@ -10,8 +14,10 @@ export interface Caller {
   /** The service that acts for the user, from a token's `act` claim. */
   readonly service?: string;
   /** What is left when every policy and grant that applies has had its say. */
-  readonly policy: Policy;
+  readonly policy: EffectivePolicy;
   readonly policyNames: readonly string[];
+  /** Absent if no policy or grant limits its tools. */
+  readonly tools?: ToolRules;
 }
 
 export function partyOf({ issuer, tenant, user }: Identity): string {

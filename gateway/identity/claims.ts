@@ -5,7 +5,7 @@ import { type Policy, READER_ROLE } from "../../proto/config/policies.ts";
 import { isJsonObject } from "../apis/fields.ts";
 import { GatewayError } from "../errors.ts";
 import { type Caller, partyOf } from "./caller.ts";
-import { grantSchema, intersect, narrowByGrant } from "./policy.ts";
+import { grantSchema, permissionsOf } from "./policy.ts";
 
 type ClaimPath = string | readonly string[];
 
@@ -42,22 +42,8 @@ export function callerOfToken(
   if (grant === undefined) {
     throw badToken("grant", `has a grant other than ${Object.keys(grantSchema.shape).join(", ")}`);
   }
-  const policy = narrowByGrant(policyOf(policyNames, policies), grant);
   const party = partyOf(identity);
-  return { identity, party, keyId: party, service, policy, policyNames };
-}
-
-/** What all of the named policies allow. */
-export function policyOf(
-  names: readonly string[],
-  policies: Readonly<Record<string, Policy>>,
-): Policy {
-  const named = names.map((policyName) => {
-    const policy = policies[policyName];
-    if (policy === undefined) throw new Error("a checked config names only its own policies");
-    return policy;
-  });
-  return named.reduce(intersect);
+  return { identity, party, keyId: party, service, ...permissionsOf(policyNames, policies, grant) };
 }
 
 /** Under RFC 8693 only the outermost actor counts. Those nested in it are history. */

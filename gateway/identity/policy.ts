@@ -2,17 +2,39 @@ import { z } from "zod";
 import { type Policy, type ReaderRules, SCOPES } from "../../proto/config/policies.ts";
 import type { Rate } from "../../proto/config/rates.ts";
 import { essenceOf } from "../reader/schema-walk.ts";
+import type { Caller, EffectivePolicy } from "./caller.ts";
 
 /** What a token can say about itself. A restriction that we do not know is refused, not ignored. */
 export const grantSchema = z.strictObject({
   models: z.array(z.string()).optional(),
   maxOutputTokens: z.int().min(1).optional(),
+  tools: z.array(z.string()).optional(),
 });
 
-export type Grant = z.output<typeof grantSchema>;
+type Grant = z.output<typeof grantSchema>;
 
-/** The policy that allows only what both allow. */
-export function intersect(user: Policy, service: Policy): Policy {
+/** What the named policies and the grant all allow. */
+export function permissionsOf(
+  policyNames: readonly string[],
+  policies: Readonly<Record<string, Policy>>,
+  grant?: Grant,
+): Pick<Caller, "policy" | "policyNames" | "tools"> {
+  const named = policyNames.map((name) => {
+    const policy = policies[name];
+    if (policy === undefined) throw new Error("a checked config names only its own policies");
+    return policy;
+  });
+  const common = (named as EffectivePolicy[]).reduce(intersect);
+  const tables = named.map(({ tools }) => tools).filter((table) => table !== undefined);
+  const granted = grant?.tools;
+  return {
+    policy: grant ? narrowByGrant(common, grant) : common,
+    policyNames,
+    tools: tables.length > 0 || granted ? { tables, granted } : undefined,
+  };
+}
+
+function intersect(user: EffectivePolicy, service: EffectivePolicy): EffectivePolicy {
   const isUsersScopeNarrower = SCOPES.indexOf(user.scope) > SCOPES.indexOf(service.scope);
   return {
     scope: isUsersScopeNarrower ? user.scope : service.scope,
@@ -20,12 +42,13 @@ export function intersect(user: Policy, service: Policy): Policy {
     maxOutputTokens: Math.min(user.maxOutputTokens, service.maxOutputTokens),
     // Either schedule hides a hit, and two cannot be kept at once.
     padding: user.padding ?? service.padding,
+    requireLabels: user.requireLabels || service.requireLabels,
     rate: slowerRate(user.rate, service.rate),
     reader: stricterReader(user.reader, service.reader),
   };
 }
 
-export function narrowByGrant(policy: Policy, grant: Grant): Policy {
+function narrowByGrant(policy: EffectivePolicy, grant: Grant): EffectivePolicy {
   return {
     ...policy,
     models: inBoth(policy.models, grant.models),

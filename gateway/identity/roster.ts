@@ -3,18 +3,17 @@ import { keyHashOf } from "../../proto/config/cross-checks.ts";
 import { type Issuer, tenantsOf } from "../../proto/config/issuers.ts";
 import type { KeyEntry } from "../../proto/config/schema.ts";
 import { type Caller, partyOf } from "./caller.ts";
-import { policyOf } from "./claims.ts";
+import { permissionsOf } from "./policy.ts";
 
 /** In the roster, stands for whatever name a token gives. No real name is empty. */
 export const ANY = "";
 
 export function callerOfKey(entry: KeyEntry, { policies }: Config): Caller {
   const { tenant, user, session, role } = entry;
-  const policyNames = [entry.policy];
   const identity = { tenant, user, session, role };
   const keyId = keyHashOf(entry);
   const party = user === undefined ? keyId : partyOf(identity);
-  return { identity, party, keyId, policy: policyOf(policyNames, policies), policyNames };
+  return { identity, party, keyId, ...permissionsOf([entry.policy], policies) };
 }
 
 /** Everyone who can call: each key's holder, and a stand-in for each kind of token. */
@@ -38,8 +37,7 @@ function* standInsOf(name: string, issuer: Issuer, config: Config): Generator<Ca
           identity,
           party: ANY,
           keyId: ANY,
-          policy: policyOf(policyNames, config.policies),
-          policyNames,
+          ...permissionsOf(policyNames, config.policies),
         };
       }
     }

@@ -9,6 +9,7 @@ const GAUGES = {
   open_requests: ["Requests in the gateway.", "state"],
   buffered_bytes: ["Bodies and replies held in memory."],
   state_leased: ["1 while purges can be read, and private reuse is on."],
+  retractions_in_doubt: ["1 while labelled requests wait for an operator's acknowledgement."],
   replicas: ["A model's replicas.", "model", "state"],
   replica_ready: ["1 if the replica can take traffic.", "model", "replica"],
   replica_probe: ["1 for what the isolation probe has shown.", "model", "replica", "state"],
@@ -49,6 +50,7 @@ export class Gauges {
     this.#set("open_requests", { state: "queued" }, admission.gate.queuedCount);
     this.#set("buffered_bytes", {}, admission.buffers.totalBytes);
     this.#set("state_leased", {}, state.leased ? 1 : 0);
+    this.#set("retractions_in_doubt", {}, state.leased?.isInDoubt ? 1 : 0);
     for (const [model, { members }] of fleet.models) {
       const readyCount = members.replicas.filter(({ isReady }) => isReady).length;
       this.#set("replicas", { model, state: "ready" }, readyCount);

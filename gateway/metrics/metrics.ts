@@ -19,6 +19,7 @@ export class Metrics {
     "model partition cache",
   );
   readonly #padding = this.#counter("padding", "Padded requests, by outcome.", "model outcome");
+  readonly #toolCalls = this.#counter("tool_calls", "Checked tool calls.", "model outcome");
   readonly #reloads = this.#counter("reloads", "Reloads of the config.", "outcome");
   readonly #firstToken = this.#histogram("first_token", "From arrival to the first output.");
   readonly #duration = this.#histogram("request", "From arrival to the end of a whole answer.");
@@ -33,13 +34,17 @@ export class Metrics {
     return this.#registry.contentType;
   }
 
-  countRequest({ model = "", failure, tally, job, firstOutputMs, durationMs }: Decision): void {
+  countRequest(decision: Decision): void {
+    const { model = "", failure, tally, job, guard, firstOutputMs, durationMs } = decision;
     this.#requests.inc({ model, outcome: failure?.code ?? "ok" });
     if (failure && failure.code !== "client_closed" && !tally?.attempts) {
       this.#refusals.inc({ code: failure.code });
     }
     if (firstOutputMs !== undefined) this.#firstToken.observe({ model }, firstOutputMs / 1000);
     if (!failure && durationMs !== undefined) this.#duration.observe({ model }, durationMs / 1000);
+    for (const { rule } of guard?.verdicts ?? []) {
+      this.#toolCalls.inc({ model, outcome: rule ?? "admitted" });
+    }
     if (tally?.usage === undefined) return;
 
     const { promptTokens, cachedTokens, outputTokens } = tally.usage;

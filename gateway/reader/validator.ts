@@ -43,7 +43,7 @@ export class Validator {
 
   judge(text: string, maxStringLength: number | undefined): Verdict {
     const parsed = parseStrictly(text);
-    if ("fault" in parsed) return { rule: parsed.fault === "syntax" ? "not_json" : parsed.fault };
+    if (parsed.fault) return { rule: parsed.fault === "syntax" ? "not_json" : parsed.fault };
     if (!isJsonObject(parsed.value)) return { rule: "not_an_object" };
     const rule = this.#faultIn(parsed.value, maxStringLength ?? Number.POSITIVE_INFINITY);
     if (rule !== undefined) return { rule };

@@ -1,11 +1,11 @@
-import { type BigIntStats, constants, statSync } from "node:fs";
+import { type BigIntStats, constants, existsSync, statSync } from "node:fs";
 import { access, type FileHandle, mkdir, open, rename, rm, stat } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { systemCodeOf } from "../../proto/input-error.ts";
 import type { Reading, Store } from "./store.ts";
 
-export const REVOCATIONS_FILE = "revocations.json";
+const REVOCATIONS_FILE = "revocations.json";
 const MAX_FILE_BYTES = 64 * 1024 * 1024;
 /** A write takes milliseconds, so a lock this old was left by a process that died. */
 const STALE_LOCK_MS = 2000;
@@ -13,6 +13,7 @@ const NO_FILE = "none";
 
 /** A file in the state folder. Gateways on one machine can share it. */
 export class FolderStore implements Store {
+  readonly isDurable = true;
   readonly #folder: string;
   readonly #path: string;
   readonly #hasBirthTimes = systemHasBirthTimes();
@@ -22,7 +23,9 @@ export class FolderStore implements Store {
     this.#path = join(folder, REVOCATIONS_FILE);
   }
 
-  async isWritable(): Promise<boolean> {
+  /** It has a record, or can be given one. */
+  async isUsable(): Promise<boolean> {
+    if (existsSync(this.#path)) return true;
     try {
       await mkdir(this.#folder, { recursive: true, mode: 0o700 });
       await access(this.#folder, constants.W_OK);

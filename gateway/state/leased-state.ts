@@ -6,6 +6,7 @@ import { Routine } from "../fleet/routine.ts";
 import type { Logger } from "../log.ts";
 import { NOTHING_REVOKED, newGeneration, type Revocations, upholds } from "./revocations.ts";
 import { decode, encode, type Reading, type Store } from "./store.ts";
+import type { Witness } from "./witness.ts";
 
 /** How long a gateway may act on what it last read. It is fixed, since all gateways must agree. */
 export const LEASE_MS = 2000;
@@ -18,8 +19,9 @@ const MAX_WAITING_CHANGES = 256;
 const CONFLICT_PAUSE_MS = 20;
 
 export interface StateOptions {
-  /** A gateway that cannot purge leaves an empty store empty. */
+  /** Where no gateway can purge, an empty store is left empty. */
   readonly canPurge: boolean;
+  readonly witness: Witness;
   readonly log: Logger;
   /** Called with each new record that this gateway did not write itself. */
   onForeignChange(record: Revocations, before: Revocations): void;
@@ -32,7 +34,7 @@ export class LeasedState {
   readonly #store: Store;
   readonly #options: StateOptions;
   readonly #renewals = new Routine(RENEW_INTERVAL_MS, () => this.#renew());
-  #record = NOTHING_REVOKED;
+  #record: Revocations;
   #head: string | undefined;
   #ownRevision = 0;
   #leaseEndsAtMs = 0;
@@ -44,6 +46,11 @@ export class LeasedState {
   constructor(store: Store, options: StateOptions) {
     this.#store = store;
     this.#options = options;
+    this.#record = { ...NOTHING_REVOKED, retractions: options.witness.retractions };
+  }
+
+  get isDurable(): boolean {
+    return this.#store.isDurable;
   }
 
   get leased(): Revocations | undefined {
@@ -101,7 +108,7 @@ export class LeasedState {
         const record = change(this.#record);
         if (!(await this.#put(this.#head ?? "", record))) return undefined;
         // Remembered at once, so that a store that loses it is found out.
-        this.#record = record;
+        this.#remember(record);
         this.#ownRevision = record.revision;
         return record;
       });
@@ -149,25 +156,37 @@ export class LeasedState {
   /** False if the store had to be repaired, and must be read again. */
   async #accept({ head, stamp, text }: Reading): Promise<boolean> {
     const before = this.#record;
-    const isUnused = text === undefined && before.generation === undefined;
+    const { canPurge, witness, log } = this.#options;
+    const isUnused =
+      text === undefined && before.generation === undefined && before.retractions.size === 0;
     const { record, isInPlace } =
       text === undefined ? { record: NOTHING_REVOKED, isInPlace: false } : decode(text, stamp);
 
-    const isSound = isUnused ? !this.#options.canPurge : isInPlace && !!record;
+    const isSound = isUnused ? !canPurge : isInPlace && !!record;
     if (record && isSound && upholds(record, before)) {
-      this.#record = record;
+      if (record.isInDoubt && !before.isInDoubt) {
+        log.warn("labelled requests are refused until `kvfence retract --acknowledge` is run");
+      }
+      this.#remember(record);
       this.#head = head;
       if (record.revision !== this.#ownRevision) this.#options.onForeignChange(record, before);
       return true;
     }
 
     this.#leaseEndsAtMs = 0;
-    const fresh = newGeneration([before, record ?? NOTHING_REVOKED], !isUnused);
+    // A store that keeps nothing was never given a retraction.
+    const isNew = isUnused && (witness.isReliable || !this.isDurable);
+    const fresh = newGeneration([before, record ?? NOTHING_REVOKED], !isNew);
     if (!(await this.#put(head, fresh))) await sleep(CONFLICT_PAUSE_MS);
     else if (!isUnused) {
-      this.#options.log.warn("the state store may have lost writes, so every cache starts cold");
+      log.warn("the state store may have lost writes, so every cache starts cold");
     }
     return false;
+  }
+
+  #remember(record: Revocations): void {
+    this.#record = record;
+    this.#options.witness.note(record.retractions);
   }
 
   #put(expectedHead: string, record: Revocations): Promise<boolean> {

@@ -2,6 +2,7 @@ import type { Reading, Store } from "./store.ts";
 
 /** For a gateway that can write nowhere. Each start is a new generation, so purges still hold. */
 export class MemoryStore implements Store {
+  readonly isDurable = false;
   #reading: Reading = { head: "0", stamp: "memory", text: undefined };
 
   async read(knownHead: string | undefined): Promise<Reading | undefined> {

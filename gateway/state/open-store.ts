@@ -9,7 +9,7 @@ import type { Store } from "./store.ts";
 export async function openStore({ state, admin }: Config, log: Logger): Promise<Store> {
   if (isValkeyUrl(state)) return (await import("./valkey-store.ts")).ValkeyStore.open(state);
   const store = new FolderStore(state);
-  if (admin === undefined || (await store.isWritable())) return store;
+  if (admin === undefined || (await store.isUsable())) return store;
   log.warn("the state folder cannot be written, so every private cache starts cold at each start");
   return new MemoryStore();
 }

@@ -8,6 +8,8 @@ const FORMAT_VERSION = 1;
 
 /** Keeps one text, which several gateways may read and replace. */
 export interface Store {
+  /** What it holds outlasts this process. */
+  readonly isDurable: boolean;
   /** Nothing if the text still has the head `knownHead`. */
   read(knownHead: string | undefined): Promise<Reading | undefined>;
   /**

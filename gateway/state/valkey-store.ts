@@ -46,6 +46,7 @@ const DRAW = `
 
 /** Valkey or Redis, shared by several gateways. Each operation is one script, and so atomic. */
 export class ValkeyStore implements Store {
+  readonly isDurable = true;
   readonly #client: Valkey;
   #connectionError: Error | undefined;
 

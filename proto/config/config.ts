@@ -1,7 +1,8 @@
 import { createPrivateKey, X509Certificate } from "node:crypto";
 import { existsSync } from "node:fs";
 import { homedir } from "node:os";
-import { join, resolve } from "node:path";
+import { join, normalize, resolve } from "node:path";
+import { sha256Hex } from "../bearer-token.ts";
 import { messageOf } from "../input-error.ts";
 import { readTextFile } from "../text-file.ts";
 import { isHubName, TINY_SOURCE } from "../worker-settings.ts";
@@ -24,7 +25,8 @@ export interface PublicPromptConfig extends Pick<PublicPromptEntry, "tools" | "t
 }
 
 /** A checked config, with its paths absolute and its prompt files read. */
-export interface Config extends Omit<ConfigFile, "publicPrompts"> {
+export interface Config extends Omit<ConfigFile, "publicPrompts" | "witness"> {
+  readonly witness: string | false;
   readonly publicPrompts: readonly PublicPromptConfig[];
 }
 
@@ -41,9 +43,11 @@ export function checkConfig(input: unknown, folder: string): Checked {
     name,
     paths.model(name, model),
   ]);
+  const state = isValkeyUrl(file.state) ? file.state : paths.absolute(file.state);
   const config: Config = {
     ...file,
-    state: isValkeyUrl(file.state) ? file.state : paths.absolute(file.state),
+    state,
+    witness: file.witness !== false && paths.absolute(file.witness ?? defaultWitnessOf(file.state)),
     tls: paths.tls(file.tls, ["tls"]),
     admin: file.admin && { ...file.admin, tls: paths.tls(file.admin.tls, ["admin", "tls"]) },
     decisionLog: file.decisionLog && paths.absolute(file.decisionLog),
@@ -65,6 +69,13 @@ function policiesOf({ policies, limits }: ConfigFile): ConfigFile["policies"] {
   return Object.fromEntries(
     all.map(([name, policy]) => [name, { ...policy, rate: policy.rate ?? limits.keyRate }]),
   );
+}
+
+/** Configs in one folder may use different stores. A new password does not make a new store. */
+function defaultWitnessOf(state: string): string {
+  const url = isValkeyUrl(state) ? new URL(state) : undefined;
+  const store = url ? url.host + url.pathname : normalize(state);
+  return `kvfence-witness-${sha256Hex(store).slice(0, 8)}.json`;
 }
 
 function isKeyPair(cert: string, key: string): boolean {

@@ -19,6 +19,10 @@ export const limitsSchema = z.strictObject({
   maxMessages: positiveInt.default(10_000),
   /** Four times what OpenAI's API takes. */
   maxTools: positiveInt.default(512),
+  /** A runtime that has more can join them first. */
+  maxLabels: positiveInt.default(1024),
+  /** Sources, and readers, once labels are joined. Each source is looked up among the retractions. */
+  maxLabelNames: positiveInt.default(1024),
   /** Each open request takes about 100 KB besides its body. */
   maxRequests: positiveInt.default(4096),
   /** One key may be a whole application, so by default it may have half of `maxRequests`. */

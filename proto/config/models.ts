@@ -29,6 +29,8 @@ const budgetSchema = z
 const commonFields = {
   /** For runtimes that use one key for every role. */
   role: name.optional(),
+  /** Its name among the readers of a label. By default, the entry's own. */
+  recipient: name.optional(),
   healthIntervalMs: positiveInt.min(50).default(2000),
   /** How often public prompts are warmed again, whether or not anyone used them. */
   warmIntervalMs: positiveInt.min(100).max(86_400_000).default(60_000),

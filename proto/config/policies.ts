@@ -3,6 +3,7 @@ import { positiveInt } from "../worker-settings.ts";
 import { name } from "./fields.ts";
 import { paddingSchema } from "./padding.ts";
 import { rateSchema } from "./rates.ts";
+import { toolTableSchema } from "./tools.ts";
 
 export const DEFAULT_POLICY = "default";
 
@@ -26,6 +27,8 @@ export const policySchema = z.strictObject({
   padding: paddingSchema.optional(),
   rate: rateSchema.optional(),
   reader: readerSchema.prefault({}),
+  requireLabels: z.boolean().default(false),
+  tools: toolTableSchema.optional(),
 });
 
 export type Policy = z.output<typeof policySchema>;

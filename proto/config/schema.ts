@@ -77,6 +77,7 @@ export const configSchema = z
         "expected a folder, or a redis:// or rediss:// URL",
       )
       .default("./state"),
+    witness: z.union([z.string().min(1), z.literal(false)], "expected a file, or false").optional(),
     dns: z
       .strictObject({
         intervalMs: positiveInt.min(50).default(2000),

@@ -8,6 +8,7 @@ import { freshId } from "../ids.ts";
 export function contentBlock(block: Block, text: string, isCutOff = false): object {
   switch (block.kind) {
     case "text":
+    case "refusal":
       return { type: "text", text, citations: null };
     case "reasoning":
       // Clients require a signature. None is checked when the block comes back.
@@ -26,6 +27,7 @@ export function contentBlock(block: Block, text: string, isCutOff = false): obje
 export function contentDelta({ kind }: Block, text: string): object {
   switch (kind) {
     case "text":
+    case "refusal":
       return { type: "text_delta", text };
     case "reasoning":
       return { type: "thinking_delta", thinking: text };

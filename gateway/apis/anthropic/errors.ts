@@ -12,8 +12,14 @@ const TYPE_BY_STATUS = new Map([
 ]);
 
 /** Anthropic's error, with our own `code` and `param` added. */
-export function anthropicErrorBody({ status, code, message, param }: GatewayError): TypedEvent {
+export function anthropicErrorBody({
+  status,
+  code,
+  message,
+  param,
+  rule,
+}: GatewayError): TypedEvent {
   const fallback = status >= 500 ? "api_error" : "invalid_request_error";
   const type = TYPE_BY_STATUS.get(status) ?? fallback;
-  return { type: "error", error: { type, message, code, param: param ?? null } };
+  return { type: "error", error: { type, message, code, param: param ?? null, rule } };
 }

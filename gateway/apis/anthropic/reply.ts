@@ -33,7 +33,12 @@ export class MessagesRenderer implements Renderer {
     const events = [...this.#opening(), ...this.#advance(event)];
     if (event.kind === "finish") {
       events.push(
-        { type: "message_delta", delta: this.#stopOf(event), usage: usageBody(event.usage) },
+        {
+          type: "message_delta",
+          delta: this.#stopOf(event),
+          usage: usageBody(event.usage),
+          kvfence: event.flow,
+        },
         { type: "message_stop" },
       );
     }
@@ -85,6 +90,7 @@ export class MessagesRenderer implements Renderer {
       content: [...this.#content],
       ...(finish ? this.#stopOf(finish) : stopFor(null)),
       usage: usageBody(finish?.usage),
+      kvfence: finish?.flow,
     };
   }
 

@@ -1,4 +1,10 @@
-import type { FinishEvent, GenerationEvent, TokenLogprob, ToolCallEvent } from "../../events.ts";
+import type {
+  FinishEvent,
+  GenerationEvent,
+  RefusalEvent,
+  TokenLogprob,
+  ToolCallEvent,
+} from "../../events.ts";
 import { BlockSequencer, type BlockStep } from "../block-sequencer.ts";
 import { freshId } from "../ids.ts";
 import { logprobsIn, OpenAiRenderer, textIn } from "./reply.ts";
@@ -23,6 +29,8 @@ export class ChatRenderer extends OpenAiRenderer {
     this.#hasSentRole = true;
     if (event.kind === "reasoning") {
       choices.push(choice(reasoningFields(event.text)));
+    } else if (event.kind === "refusal") {
+      choices.push(choice({ content: lineOf(event), refusal: lineOf(event) }));
     } else if (event.kind !== "text") {
       choices.push(...this.#calls.push(event).flatMap(callChoices));
     } else if (event.text !== "" || event.logprobs) {
@@ -34,11 +42,12 @@ export class ChatRenderer extends OpenAiRenderer {
 
   protected wholeChoice(events: readonly GenerationEvent[], finish: FinishEvent): object {
     const calls = wholeCalls(events);
-    const content = textIn(events, "text");
+    const refusal = events.map((event) => (event.kind === "refusal" ? lineOf(event) : "")).join("");
+    const content = textIn(events, "text") + refusal;
     const message = {
       role: "assistant",
       content: content === "" && calls.length > 0 ? null : content,
-      refusal: null,
+      refusal: refusal || null,
       ...reasoningFields(textIn(events, "reasoning") || undefined),
       tool_calls: calls.length > 0 ? calls : undefined,
     };
@@ -49,6 +58,11 @@ export class ChatRenderer extends OpenAiRenderer {
       finish_reason: finish.reason,
     };
   }
+}
+
+/** It goes in `content` too, since LangChain and some other clients drop `refusal`. */
+function lineOf({ text }: RefusalEvent): string {
+  return `\n${text}`;
 }
 
 function callChoices(step: BlockStep): object[] {

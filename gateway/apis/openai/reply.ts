@@ -14,10 +14,10 @@ const ERROR_TYPES = new Map([
   [429, "rate_limit_error"],
 ]);
 
-export function errorBody({ status, code, message, param }: GatewayError): { error: object } {
+export function errorBody({ status, code, message, param, rule }: GatewayError): { error: object } {
   const type =
     status >= 500 ? "server_error" : (ERROR_TYPES.get(status) ?? "invalid_request_error");
-  return { error: { message, type, param: param ?? null, code } };
+  return { error: { message, type, param: param ?? null, code, rule } };
 }
 
 interface Names {
@@ -51,8 +51,10 @@ export abstract class OpenAiRenderer implements Renderer {
     // The envelope is the same for every chunk, so it is serialised once.
     this.#chunkOpening ??= `data: ${JSON.stringify(this.#body(this.#names.chunkObject)).slice(0, -1)}`;
     let frames = "";
+    const flow = event.kind === "finish" && event.flow;
+    const closing = flow ? `,"kvfence":${JSON.stringify(flow)}}\n\n` : "}\n\n";
     for (const choice of this.chunkChoices(event)) {
-      frames += `${this.#chunkOpening},"choices":[${JSON.stringify(choice)}]}\n\n`;
+      frames += `${this.#chunkOpening},"choices":[${JSON.stringify(choice)}]${closing}`;
     }
     if (event.kind !== "finish") return frames;
     if (this.#streamsUsage && event.usage) {
@@ -68,10 +70,15 @@ export abstract class OpenAiRenderer implements Renderer {
   whole(events: readonly GenerationEvent[]): object {
     const finish = events.at(-1);
     if (finish?.kind !== "finish") throw new Error("a whole reply ends with its finish");
-    return this.#body(this.#names.wholeObject, [this.wholeChoice(events, finish)], finish.usage);
+    return this.#body(
+      this.#names.wholeObject,
+      [this.wholeChoice(events, finish)],
+      finish.usage,
+      finish.flow,
+    );
   }
 
-  #body(object: string, choices?: readonly object[], usage?: Usage): object {
+  #body(object: string, choices?: readonly object[], usage?: Usage, flow?: object): object {
     return {
       id: this.#id,
       object,
@@ -79,6 +86,7 @@ export abstract class OpenAiRenderer implements Renderer {
       model: this.#model,
       choices,
       usage: usage && usageBody(usage),
+      kvfence: flow,
     };
   }
 }

@@ -18,9 +18,15 @@ export function outputItemOf(block: Block): OutputItem {
       return messageItem();
     case "reasoning":
       return reasoningItem();
+    case "refusal":
+      return refusalItem();
     case "toolCall":
       return functionCallItem(block);
   }
+}
+
+function messageFields(content: readonly object[]): object {
+  return { type: "message", role: "assistant", content };
 }
 
 function messageItem(): OutputItem {
@@ -33,16 +39,27 @@ function messageItem(): OutputItem {
   });
   return {
     id: freshId("msg_"),
-    fields: (text) => ({
-      type: "message",
-      role: "assistant",
-      content: text === undefined ? [] : [part(text)],
-    }),
+    fields: (text) => messageFields(text === undefined ? [] : [part(text)]),
     opening: () => [{ type: "response.content_part.added", ...place, part: part("") }],
     delta: (delta) => ({ type: "response.output_text.delta", ...place, delta, logprobs: [] }),
     closing: (text) => [
       { type: "response.output_text.done", ...place, text, logprobs: [] },
       { type: "response.content_part.done", ...place, part: part(text) },
+    ],
+  };
+}
+
+function refusalItem(): OutputItem {
+  const place = { content_index: 0 };
+  const part = (refusal: string): object => ({ type: "refusal", refusal });
+  return {
+    id: freshId("msg_"),
+    fields: (text) => messageFields(text === undefined ? [] : [part(text)]),
+    opening: () => [{ type: "response.content_part.added", ...place, part: part("") }],
+    delta: (delta) => ({ type: "response.refusal.delta", ...place, delta }),
+    closing: (refusal) => [
+      { type: "response.refusal.done", ...place, refusal },
+      { type: "response.content_part.done", ...place, part: part(refusal) },
     ],
   };
 }

@@ -1,7 +1,7 @@
 import type { GatewayError } from "../../errors.ts";
-import type { FinishEvent, GenerationEvent, Usage } from "../../events.ts";
+import { type FinishEvent, type GenerationEvent, isCutOff, type Usage } from "../../events.ts";
 import type { Renderer } from "../api.ts";
-import { type Block, BlockSequencer, type BlockStep, isCutOff } from "../block-sequencer.ts";
+import { type Block, BlockSequencer, type BlockStep } from "../block-sequencer.ts";
 import { freshId } from "../ids.ts";
 import { namedFrame, type TypedEvent } from "../named-frame.ts";
 import { errorBody } from "../openai/reply.ts";
@@ -96,6 +96,7 @@ export class ResponsesRenderer implements Renderer {
       metadata: null,
       output: [...this.#output],
       usage: finish?.usage ? usageBody(finish.usage) : null,
+      kvfence: finish?.flow,
     };
   }
 
