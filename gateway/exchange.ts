@@ -18,6 +18,7 @@ import { placementHeaders, sessionOf } from "./http/headers.ts";
 import { errorHeaders, ReplyWriter } from "./http/reply-writer.ts";
 import { withModelRole } from "./identity/caller.ts";
 import { asGatewayError } from "./log.ts";
+import { nextTurn } from "./next-turn.ts";
 import { admit, place, withRetractableScope } from "./placement.ts";
 import { ReaderReply } from "./reader/reader-reply.ts";
 import { traceRecordOf } from "./trace/record.ts";
@@ -81,6 +82,7 @@ export class Exchange {
     const { headers } = this.#incoming;
     const decision = this.#decision;
     const signal = openRequests.track(this.#outgoing);
+    await nextTurn();
     decision.caller = await keyring.authenticate(headers);
     const ticket = new Ticket(admission, decision.caller);
     this.#ticket = ticket;

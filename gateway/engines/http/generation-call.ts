@@ -2,6 +2,7 @@ import type { Dispatcher } from "undici";
 import type { Signal } from "../../cancellation.ts";
 import { hungUp } from "../../errors.ts";
 import type { GenerationEvent } from "../../events.ts";
+import { nextTurn } from "../../next-turn.ts";
 import { type EngineClient, MAX_ERROR_BYTES } from "./client.ts";
 import { ConnectionError, StatusError } from "./engine-errors.ts";
 import { EventQueue, type Source } from "./event-queue.ts";
@@ -41,6 +42,8 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
   #controller: Controller | undefined;
   #state: "unsent" | "open" | "closed" = "unsent";
   #status = 0;
+  readonly #undecoded: Buffer[] = [];
+  #hasEnded = false;
   #errorText = "";
   #trailerTimer: NodeJS.Timeout | undefined;
 
@@ -79,40 +82,52 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
     if (status === 200) this.#call = undefined;
   }
 
-  onResponseData(controller: Controller, chunk: Buffer): void {
-    if (this.#status !== 200) {
-      this.#errorText += chunk;
-      if (this.#errorText.length > MAX_ERROR_BYTES) this.#fail(new StatusError(this.#status, ""));
+  onResponseData(_controller: Controller, chunk: Buffer): void {
+    if (this.#status === 200) {
+      if (this.#undecoded.push(chunk) === 1) void nextTurn().then(this.#decode);
       return;
     }
-    if (this.#decoder.hasFinished) return;
-    try {
-      this.#decoder.push(chunk);
-    } catch (error) {
-      this.#fail(error);
-      return;
-    }
-    if (this.#decoder.hasFinished) this.#awaitTrailer();
-    else if (this.events.length >= PAUSE_AT_EVENTS) controller.pause();
+    this.#errorText += chunk;
+    if (this.#errorText.length > MAX_ERROR_BYTES) this.#fail(new StatusError(this.#status, ""));
   }
 
   onResponseEnd(): void {
     this.#controller = undefined;
-    try {
-      if (this.#status === 200) this.#decoder.end();
-      else if (this.#retryWithoutLimit(new StatusError(this.#status, this.#errorText))) return;
-      this.#close();
-    } catch (error) {
-      this.#fail(error);
+    if (this.#status !== 200) {
+      this.#retryOrFail(new StatusError(this.#status, this.#errorText));
+      return;
     }
+    this.#hasEnded = true;
+    if (this.#undecoded.length === 0) this.#decode();
   }
 
   onResponseError(_controller: Controller, error: Error): void {
     this.#controller = undefined;
+    this.#decode();
     if (this.#state === "open" && !this.#decoder.hasFinished)
       this.#witness?.noteConnectionFailure();
     this.#fail(new ConnectionError(error));
   }
+
+  readonly #decode = (): void => {
+    const chunks = this.#undecoded.splice(0);
+    if (this.#state === "closed") return;
+    try {
+      for (const chunk of chunks) if (!this.#decoder.hasFinished) this.#decoder.push(chunk);
+      if (this.#hasEnded) this.#decoder.end();
+    } catch (error) {
+      this.#fail(error);
+      return;
+    }
+    if (this.#hasEnded) {
+      this.#close();
+    } else if (this.#decoder.hasFinished) {
+      // Reading past `[DONE]` lets the connection be used again, but is not worth a long wait.
+      this.#trailerTimer ??= setTimeout(() => this.cancel(), TRAILER_TIMEOUT_MS).unref();
+    } else if (this.events.length >= PAUSE_AT_EVENTS) {
+      this.#controller?.pause();
+    }
+  };
 
   readonly #onAbort = (): void => this.#fail(this.#signal.reason);
 
@@ -120,28 +135,21 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
     if (this.#call) this.#client.dispatch(this.#call.path, this.#call.body, this);
   }
 
-  /** The room that is left is then the lower limit, and the engine applies it itself. */
-  #retryWithoutLimit(error: StatusError): true {
+  #retryOrFail(error: StatusError): void {
     const call = this.#call;
-    if (!call?.mayRefuseLimit || error.code !== "context_length_exceeded") throw error;
+    if (!call?.mayRefuseLimit || error.code !== "context_length_exceeded") {
+      this.#fail(error);
+      return;
+    }
+    // The room that is left is then the lower limit, and the engine applies it itself.
     this.#call = { ...call, body: { ...call.body, max_tokens: undefined }, mayRefuseLimit: false };
     this.#errorText = "";
     queueMicrotask(() => this.#send());
-    return true;
   }
 
   #emit(event: GenerationEvent): void {
     this.#witness?.noteOutput();
     this.events.push(withAskedAlternatives(event, this.#topLogprobs));
-  }
-
-  /** Reads past `[DONE]` so that the connection can be used again, but does not wait long for that. */
-  #awaitTrailer(): void {
-    // The end nearly always comes in the same packet, and then no timer is needed.
-    queueMicrotask(() => {
-      if (this.#state === "closed") return;
-      this.#trailerTimer = setTimeout(() => this.cancel(), TRAILER_TIMEOUT_MS).unref();
-    });
   }
 
   #fail(error: unknown): void {
