@@ -55,10 +55,11 @@ export async function assemble(config: Config, log: Logger): Promise<Deployment>
   const decisions = new DecisionLog(decisionLog ? createLogger("info", decisionLog) : log);
   const trace = config.trace && new TraceWriter(config.trace, log);
 
+  const witness = new Witness(config.witness, log);
   const store = await openStore(config, log);
   const state = new LeasedState(store, {
     canPurge: admin !== undefined || isValkeyUrl(config.state),
-    witness: new Witness(config.witness, log),
+    witness,
     onForeignChange: (record, before) => followPurges(fleet, record, before),
     log,
   });

@@ -8,7 +8,13 @@ export type { Logger };
 
 const STANDARD_ERROR = 2;
 /** Lines are written in batches, and dropped past a bound, so that no disk or pipe can stall us. */
-const BUFFERING = { sync: false, minLength: 8192, periodicFlush: 50, maxLength: 16 * 1024 * 1024 };
+const BUFFERING = {
+  sync: false,
+  minLength: 60_000,
+  maxWrite: 65_536,
+  periodicFlush: 50,
+  maxLength: 16 * 1024 * 1024,
+};
 
 let second = { startMs: 0, opening: "" };
 

@@ -26,6 +26,8 @@ function describePattern(pattern: DomainPattern): string {
 
 export function describeReplica({ model, replica, state, freedBlocks }: ReplicaPurge): string {
   const outcome =
-    state === "freed" ? `${freedBlocks} blocks freed` : "unreachable, and left to be evicted";
+    state === "freed"
+      ? `${freedBlocks} blocks freed`
+      : "the old entries are unreachable, and left to be evicted";
   return `${model} on ${replica}: ${outcome}`;
 }

@@ -72,6 +72,7 @@ test("each other kind of bad call has its own rule, and none of it is passed on 
     proposes([[name, text]], reason);
     const reply = await send(labelled(ALL_READ));
     expect(rulesIn(reply)).toEqual([rule]);
+    expect(reply.json().choices[0].finish_reason).toBe(reason ?? "content_filter");
     expect(reply.text + JSON.stringify(gateway.logs)).not.toContain("EVIL");
   }
   proposes([
@@ -134,6 +135,9 @@ test("labels come from the body and the header alone, and a faulty one is refuse
   for (const pending of [
     inHeader("too-large"),
     inHeader(""),
+    send({ messages: say("hi") }, { headers: { "kvfence-label": JSON.stringify(ISSUE) } }),
+    send({ messages: say("hi"), kvFence: { labels: [ISSUE] } }),
+    send({ messages: say("hi"), extra_body: { kvfence: { labels: [ISSUE] } } }),
     inHeader('[{"sources":[{"id":"café"}]}]'),
     inHeader('[{"sources":[],"readers":["a"],"readers":null}]'),
     send(labelled([{ sources: [], reader: ["inhouse"] }])),

@@ -1,5 +1,5 @@
 import { GatewayError, unsupported } from "../errors.ts";
-import type { EventStream, FinishEvent, GenerationEvent } from "../events.ts";
+import { type EventStream, type FinishEvent, type GenerationEvent, isCutOff } from "../events.ts";
 import type { HeldReply } from "../held-reply.ts";
 import { type Caller, isReader } from "../identity/caller.ts";
 import { failedCheck } from "../labels/admission.ts";
@@ -117,7 +117,8 @@ export class FlowGuard {
       }
     }
     // With no call left, a plain `stop` would look like an answer.
-    const reason = rejected.length > 0 && index === 0 ? "content_filter" : finish.reason;
+    const isRefused = rejected.length > 0 && index === 0 && !isCutOff(finish);
+    const reason = isRefused ? "content_filter" : finish.reason;
     return [...events, { ...finish, reason, flow: { label: this.label, rejected } }];
   }
 

@@ -1,4 +1,4 @@
-import { cpSync, readdirSync, rmSync } from "node:fs";
+import { cpSync, readdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { runCli } from "../../testing/cli.ts";
@@ -67,7 +67,8 @@ test("a call that is being held when its source is retracted is rejected", async
 
 test("in a folder, it survives kill -9, and neither a rollback nor a wipe undoes it", async () => {
   const folder = scratchFolder();
-  const config = writeConfig(folder, { models: modelsAt("vllm", [(await startFakeEngine()).url]) });
+  const models = modelsAt("vllm", [(await startFakeEngine()).url]);
+  const config = writeConfig(folder, { models });
   const [state, backup] = [join(folder, "state"), join(folder, "backup")];
   let gateway = await serveGateway(config);
   cpSync(state, backup, { recursive: true });
@@ -94,11 +95,19 @@ test("in a folder, it survives kill -9, and neither a rollback nor a wipe undoes
     expect(await standing(gateway)).toEqual(RETRACTED);
   }
 
-  // With its own copy gone too, the gateway still sees that the record is not the one it wrote.
   const witness = join(
     folder,
     readdirSync(folder).find((name) => name.includes("witness")),
   );
+  const moved = await restart(() => writeConfig(folder, { models, state: "moved" }));
+  expect(moved).toEqual(["retractions_in_doubt", "retractions_in_doubt", 200]);
+  writeConfig(folder, { models });
+
+  writeFileSync(witness, '{"version":2}');
+  const refused = await runCli(["serve", "--config", config]);
+  expect(refused).toMatchObject({ status: 2, stderr: expect.stringContaining(witness) });
+
+  // With its own copy gone too, the gateway still sees that the record is not the one it wrote.
   const withoutWitness = await restart(() => {
     rmSync(witness);
     cpSync(backup, state, { recursive: true });

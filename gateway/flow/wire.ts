@@ -1,12 +1,13 @@
 import type { IncomingHttpHeaders } from "node:http";
 import { z } from "zod";
 import type { Limits } from "../../proto/config/limits.ts";
-import { invalid, listOf, optional, parseFields } from "../apis/fields.ts";
+import { invalid, isJsonObject, listOf, optional, parseFields } from "../apis/fields.ts";
 import { join, type Label } from "../labels/label.ts";
 import type { JsonObject } from "../request.ts";
 import { parseStrictly } from "../strict-json.ts";
 
 const HEADER = "Kvfence-Labels";
+const NEAR_MISS = /^kv.?fence(.?labels?)?$/i;
 /** Proxies commonly allow 4 KB for all of a reply's headers. */
 const MAX_REPLY_HEADER_LENGTH = 2048;
 
@@ -44,6 +45,7 @@ export function labelOf(
   headers: IncomingHttpHeaders,
   { maxLabels, maxLabelNames }: Limits,
 ): Label | undefined {
+  refuseMisplaced(body, headers);
   const header = headers["kvfence-labels"];
   if (body.kvfence === undefined && header === undefined) return undefined;
 
@@ -60,6 +62,20 @@ export function labelOf(
     );
   }
   return labels.length > 0 ? label : undefined;
+}
+
+/** Labels that were meant and then ignored would leave a request unchecked. */
+function refuseMisplaced(body: JsonObject, headers: IncomingHttpHeaders): void {
+  if (headers["kvfence-label"] !== undefined) {
+    throw invalid("Kvfence-Label", `a request's labels go in ${HEADER}`);
+  }
+  const isInExtraBody = isJsonObject(body.extra_body) && body.extra_body.kvfence !== undefined;
+  if (
+    isInExtraBody ||
+    Object.keys(body).some((field) => field !== "kvfence" && NEAR_MISS.test(field))
+  ) {
+    throw invalid("kvfence", "labels go in a top-level field of exactly this name");
+  }
 }
 
 function labelsInHeader(text: string): Label[] {

@@ -165,7 +165,10 @@ export class LeasedState {
     const isSound = isUnused ? !canPurge : isInPlace && !!record;
     if (record && isSound && upholds(record, before)) {
       if (record.isInDoubt && !before.isInDoubt) {
-        log.warn("labelled requests are refused until `kvfence retract --acknowledge` is run");
+        log.warn(
+          { witness: witness.blindSpot },
+          "labelled requests are refused until `kvfence retract --acknowledge` is run",
+        );
       }
       this.#remember(record);
       this.#head = head;
@@ -175,7 +178,7 @@ export class LeasedState {
 
     this.#leaseEndsAtMs = 0;
     // A store that keeps nothing was never given a retraction.
-    const isNew = isUnused && (witness.isReliable || !this.isDurable);
+    const isNew = isUnused && (witness.blindSpot === undefined || !this.isDurable);
     const fresh = newGeneration([before, record ?? NOTHING_REVOKED], !isNew);
     if (!(await this.#put(head, fresh))) await sleep(CONFLICT_PAUSE_MS);
     else if (!isUnused) {

@@ -1,6 +1,11 @@
+import { readFileSync } from "node:fs";
+import { fileURLToPath } from "node:url";
 import { expect, test } from "vitest";
 import { tagOf } from "../../kvcache/purge.ts";
+import { isRetracted } from "../flow/retractions.ts";
 import { epochOf, newGeneration, upholds, withPurge } from "./revocations.ts";
+import { decode } from "./store.ts";
+import { Witness } from "./witness.ts";
 
 const claimOf = (tenant, user) => ({ scope: "user", identity: { tenant, user }, narrowing: {} });
 
@@ -21,4 +26,21 @@ test("when the record is full, the tenant that filled it loses its caches, and n
     true,
     false,
   ]);
+});
+
+test("a record and a witness saved in format version 1 open whole", () => {
+  const text = readFileSync(new URL("fixtures/revocations-1.json", import.meta.url), "utf8");
+  const { record } = decode(text, "");
+  expect(record.generation).toBe("saved");
+  expect(["alice", "bob"].map((user) => epochOf(record, claimOf("acme", user)).revision)).toEqual([
+    7, 5,
+  ]);
+
+  const witness = new Witness(fileURLToPath(new URL("fixtures/witness-1.json", import.meta.url)));
+  for (const holder of [record, witness]) {
+    const versions = ["3", "4"].map((version) =>
+      isRetracted(holder, "acme", { id: "readme", version }),
+    );
+    expect(versions).toEqual([true, false]);
+  }
 });

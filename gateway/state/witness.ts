@@ -1,11 +1,13 @@
-import { accessSync, constants, existsSync, renameSync, writeFileSync } from "node:fs";
+import { accessSync, constants, existsSync, readdirSync, renameSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { z } from "zod";
-import { systemCodeOf } from "../../proto/input-error.ts";
+import { InputError, systemCodeOf } from "../../proto/input-error.ts";
 import { readJsonFile } from "../../proto/text-file.ts";
 import type { Logger } from "../log.ts";
 
 const FORMAT_VERSION = 1;
+
+const DEFAULT_NAME = /^kvfence-witness-\w+\.json$/;
 
 const witnessSchema = z.object({
   version: z.literal(FORMAT_VERSION),
@@ -15,16 +17,16 @@ const witnessSchema = z.object({
 /** This gateway's own copy of the retractions, without which a wiped store would look like a new one. */
 export class Witness {
   readonly retractions: ReadonlySet<string>;
-  /** It would have shown any earlier retraction, so an empty store can be believed. */
-  readonly isReliable: boolean;
+  /** Why it might not know of an earlier retraction. With none, an empty store can be believed. */
+  readonly blindSpot: string | undefined;
   readonly #path: string | false;
   readonly #log: Logger;
   #savedCount: number;
 
+  /** Throws an InputError for a file that is not a witness, which must not be written over. */
   constructor(path: string | false, log: Logger) {
-    const saved = path === false ? undefined : read(path);
-    this.retractions = new Set(saved);
-    this.isReliable = path !== false && saved !== undefined && isWritable(dirname(path));
+    this.retractions = new Set(path !== false && existsSync(path) ? read(path) : []);
+    this.blindSpot = path === false ? "witness is false" : blindSpotOf(path);
     this.#path = path;
     this.#log = log;
     this.#savedCount = this.retractions.size;
@@ -40,26 +42,31 @@ export class Witness {
       renameSync(draftPath, this.#path);
       this.#savedCount = retractions.size;
     } catch (error) {
-      const fields = { reason: systemCodeOf(error) };
-      if (this.isReliable) this.#log.error(fields, "the witness file cannot be written");
+      const fields = { path: this.#path, reason: systemCodeOf(error) };
+      this.#log.warn(fields, "the witness file cannot be written");
     }
   }
 }
 
-/** Nothing if the file is damaged. */
-function read(path: string): string[] | undefined {
+function read(path: string): string[] {
   try {
-    return existsSync(path) ? witnessSchema.parse(readJsonFile(path)).retractions : [];
+    return witnessSchema.parse(readJsonFile(path)).retractions;
   } catch {
-    return undefined;
+    throw new InputError(
+      `${path}: this witness file is damaged, or from a newer kvfence. Restore it, or check that ` +
+        "the state store has every retraction and then delete it.",
+    );
   }
 }
 
-function isWritable(folder: string): boolean {
+function blindSpotOf(path: string): string | undefined {
+  const folder = dirname(path);
   try {
     accessSync(folder, constants.W_OK);
-    return true;
-  } catch {
-    return false;
+    const hasSibling =
+      !existsSync(path) && readdirSync(folder).some((name) => DEFAULT_NAME.test(name));
+    return hasSibling ? `${folder} has the witness of another store` : undefined;
+  } catch (error) {
+    return `${path} cannot be written (${systemCodeOf(error)})`;
   }
 }
