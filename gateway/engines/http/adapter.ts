@@ -7,7 +7,7 @@ import type { Sealed } from "../../sealing/seal.ts";
 import type { EngineClient } from "./client.ts";
 import { DIALECTS, type Dialect } from "./dialects.ts";
 import { StatusError } from "./engine-errors.ts";
-import { GenerationCall, type Witness } from "./generation-call.ts";
+import { GenerationCall, type HealthWatcher } from "./generation-call.ts";
 import { chatBody, generationBody, type Settings } from "./request-body.ts";
 
 const textSchema = z.object({ prompt: z.string().optional(), text: z.string().optional() });
@@ -25,14 +25,19 @@ export class Adapter {
     this.client = client;
   }
 
-  generate(sealed: Sealed, settings: Settings, signal: Signal, witness?: Witness): EventStream {
+  generate(
+    sealed: Sealed,
+    settings: Settings,
+    signal: Signal,
+    watcher?: HealthWatcher,
+  ): EventStream {
     const call = {
       path: sealed.input.kind === "chat" ? "/v1/chat/completions" : "/v1/completions",
       body: generationBody(this.entry, sealed, settings),
       settings,
       mayRefuseLimit: this.entry.engine !== "llamacpp",
     };
-    return new GenerationCall(this.client, call, signal, witness).events;
+    return new GenerationCall(this.client, call, signal, watcher).events;
   }
 
   /** The prompt that the engine makes of `input`, or nothing if it will not or cannot say. */

@@ -20,7 +20,7 @@ export interface Call {
 }
 
 /** What a generation shows about its engine's health. */
-export interface Witness {
+export interface HealthWatcher {
   noteOutput(): void;
   noteConnectionFailure(): void;
 }
@@ -34,7 +34,7 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
   readonly events = new EventQueue(this);
   readonly #client: EngineClient;
   readonly #signal: Signal;
-  readonly #witness: Witness | undefined;
+  readonly #watcher: HealthWatcher | undefined;
   readonly #decoder: ReplyDecoder;
   readonly #topLogprobs: number | undefined;
   /** Dropped once the engine has accepted it, so that a long stream does not keep a second prompt. */
@@ -47,11 +47,11 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
   #errorText = "";
   #trailerTimer: NodeJS.Timeout | undefined;
 
-  constructor(client: EngineClient, call: Call, signal: Signal, witness?: Witness) {
+  constructor(client: EngineClient, call: Call, signal: Signal, watcher?: HealthWatcher) {
     this.#client = client;
     this.#call = call;
     this.#signal = signal;
-    this.#witness = witness;
+    this.#watcher = watcher;
     this.#topLogprobs = call.settings.topLogprobs;
     this.#decoder = new ReplyDecoder(call.settings.maxOutputTokens, (event) => this.#emit(event));
   }
@@ -105,7 +105,7 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
     this.#controller = undefined;
     this.#decode();
     if (this.#state === "open" && !this.#decoder.hasFinished)
-      this.#witness?.noteConnectionFailure();
+      this.#watcher?.noteConnectionFailure();
     this.#fail(new ConnectionError(error));
   }
 
@@ -148,7 +148,7 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
   }
 
   #emit(event: GenerationEvent): void {
-    this.#witness?.noteOutput();
+    this.#watcher?.noteOutput();
     this.events.push(withAskedAlternatives(event, this.#topLogprobs));
   }
 

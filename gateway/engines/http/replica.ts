@@ -12,7 +12,7 @@ import { seal } from "../../sealing/seal.ts";
 import type { ReplicaContext } from "../context.ts";
 import type { Adapter } from "./adapter.ts";
 import { diagnoseHttp } from "./diagnosis.ts";
-import type { Witness } from "./generation-call.ts";
+import type { HealthWatcher } from "./generation-call.ts";
 import { type Health, HealthChecker } from "./health.ts";
 import { Verifier } from "./verifier.ts";
 
@@ -30,7 +30,7 @@ export class HttpReplica implements Replica {
   readonly #verifier: Verifier;
   readonly #checks: Routine;
   readonly #verifications: Routine;
-  readonly #witness: Witness = {
+  readonly #watcher: HealthWatcher = {
     noteOutput: () => this.#checker.noteOutput(),
     noteConnectionFailure: () => this.#checks.wake(),
   };
@@ -99,7 +99,7 @@ export class HttpReplica implements Replica {
     const sealed = seal(job.request.input, plan, keys);
     return {
       publicUse: plan.kind === "public" ? "shared" : job.publicPrompt ? "copy" : "none",
-      events: this.#adapter.generate(sealed, job.request, signal, this.#witness),
+      events: this.#adapter.generate(sealed, job.request, signal, this.#watcher),
     };
   }
 
