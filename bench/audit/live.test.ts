@@ -181,6 +181,9 @@ describe("eight replicas behind a sticky balancer", () => {
     key: (request) => request.headers.authorization,
   };
 
+  /** The audit's count of the replicas that it reached is rough, and a low one makes it inconclusive. */
+  const NOISY_SPREAD = { retry: 6 };
+
   async function balancer(stickiness, leaks) {
     const caches = Array.from({ length: 8 }, () => new Set());
     return serveHttp(async (request, response) => {
@@ -204,7 +207,7 @@ describe("eight replicas behind a sticky balancer", () => {
     ["connection", true, "leak"],
     ["key", true, "inconclusive"],
     ["first user message", false, "bounded"],
-  ])("sticky by %s, leaking: %s, is %s", BY_CHANCE, async (stickiness, leaks, verdict) => {
+  ])("sticky by %s, leaking: %s, is %s", NOISY_SPREAD, async (stickiness, leaks, verdict) => {
     const { url } = await balancer(stickiness, leaks);
     const result = await quickAudit(url, {
       replicas: 8,

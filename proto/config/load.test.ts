@@ -92,7 +92,8 @@ test.each([
   ["CRLF and a byte-order mark", `\ufeff${GOOD.replaceAll("\n", "\r\n")}`],
   ["UTF-16", Buffer.from(`\ufeff${GOOD}`, "utf16le")],
 ])("reads a config saved with %s", (_, saved) => {
-  expect({ ...load(saved), state: "" }).toEqual({ ...load(GOOD), state: "" });
+  const paths = { state: "", witness: "" };
+  expect({ ...load(saved), ...paths }).toEqual({ ...load(GOOD), ...paths });
 });
 
 test("reads prompt files beside the config, and expands nothing in them", () => {
