@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { formatPath } from "../../proto/config/mistake.ts";
+import { isJsonObject } from "../../proto/json.ts";
 import { GatewayError, unsupported } from "../errors.ts";
 import type { JsonObject } from "../request.ts";
 import { parseSparse } from "./sparse-parse.ts";
@@ -46,10 +47,6 @@ export function listOf<Schema extends z.ZodType>(
       }
       return items;
     });
-}
-
-export function isJsonObject(value: unknown): value is JsonObject {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
 }
 
 /** Parses a caller's input, or throws a 400 that names the first bad field and not its value. */

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { isJsonObject } from "../../proto/json.ts";
 
 interface Field {
   readonly name: string;
@@ -18,12 +19,11 @@ export function parseSparse<Schema extends z.ZodType>(
   input: unknown,
 ): z.ZodSafeParseResult<z.output<Schema>> {
   const fields = fieldsOf(schema);
-  const isRecord = typeof input === "object" && input !== null && !Array.isArray(input);
-  if (fields.length === 0 || !isRecord) return schema.safeParse(input);
+  if (fields.length === 0 || !isJsonObject(input)) return schema.safeParse(input);
 
   const data: Record<string, unknown> = {};
   for (const field of fields) {
-    const value = (input as Record<string, unknown>)[field.name];
+    const value = input[field.name];
     if (value === undefined && field.isOptional) continue;
     const parsed = field.schema.safeParse(value);
     if (!parsed.success) return schema.safeParse(input);

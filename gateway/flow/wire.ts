@@ -1,7 +1,8 @@
 import type { IncomingHttpHeaders } from "node:http";
 import { z } from "zod";
 import type { Limits } from "../../proto/config/limits.ts";
-import { invalid, isJsonObject, listOf, optional, parseFields } from "../apis/fields.ts";
+import { isJsonObject } from "../../proto/json.ts";
+import { invalid, listOf, optional, parseFields } from "../apis/fields.ts";
 import { join, type Label } from "../labels/label.ts";
 import type { JsonObject } from "../request.ts";
 import { parseStrictly } from "../strict-json.ts";

@@ -1,5 +1,5 @@
 import type { ToolTable } from "../../proto/config/tools.ts";
-import { isJsonObject } from "../apis/fields.ts";
+import { isJsonObject } from "../../proto/json.ts";
 import { parseStrictly } from "../strict-json.ts";
 import { failedCheck } from "./admission.ts";
 import type { Label } from "./label.ts";

@@ -1,4 +1,4 @@
-import { isJsonObject } from "../apis/fields.ts";
+import { isJsonObject } from "../../proto/json.ts";
 import type { JsonObject } from "../request.ts";
 
 /** `value`: it alone describes a value. `part`: it describes one together with its parent. */

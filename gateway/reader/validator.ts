@@ -1,6 +1,6 @@
 import { Ajv2020, type ValidateFunction } from "ajv/dist/2020.js";
 import formats from "ajv-formats";
-import { isJsonObject } from "../apis/fields.ts";
+import { isJsonObject } from "../../proto/json.ts";
 import type { JsonObject } from "../request.ts";
 import { parseStrictly } from "../strict-json.ts";
 import { type Position, rewriteSchema, without } from "./schema-walk.ts";

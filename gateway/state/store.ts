@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { sha256Hex } from "../../proto/bearer-token.ts";
 import { InputError } from "../../proto/input-error.ts";
+import { parseJson } from "../../proto/json.ts";
 import type { DrawAll } from "../admission/buckets.ts";
 import { type Revocations, storedFormOf, storedRevocationsSchema } from "./revocations.ts";
 
@@ -52,7 +53,7 @@ export function encode(record: Revocations, stamp: string): string {
 
 /** Throws for the work of a later release, which must not be taken for damage and replaced. */
 export function decode(text: string, stamp: string): Decoded {
-  const envelope = envelopeSchema.safeParse(parsedOrNothing(text)).data;
+  const envelope = envelopeSchema.safeParse(parseJson(text.trim())).data;
   if (envelope !== undefined && envelope.version > FORMAT_VERSION) {
     throw new InputError(
       "state: the record of purges (revocations.json, or kvfence:revocations) is from a newer " +
@@ -62,12 +63,4 @@ export function decode(text: string, stamp: string): Decoded {
   const isWhole = envelope?.sha256 === sha256Hex(JSON.stringify(envelope?.record ?? null));
   const record = isWhole ? storedRevocationsSchema.safeParse(envelope?.record).data : undefined;
   return { record, isInPlace: envelope?.stamp === stamp };
-}
-
-function parsedOrNothing(text: string): unknown {
-  try {
-    return JSON.parse(text.trim());
-  } catch {
-    return undefined;
-  }
 }

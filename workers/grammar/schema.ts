@@ -1,3 +1,4 @@
+import { isJsonObject } from "../../proto/json.ts";
 import { NUMBER_BOUNDS, type NumberBounds } from "./number-range.ts";
 import { schemaRefusal } from "./schema-refusal.ts";
 import type { LengthBounds } from "./string-lengths.ts";
@@ -23,7 +24,7 @@ const KNOWN_FORMATS = /^(date|time|date-time|duration|email|hostname|ipv[46]|uui
 
 /** Checks a schema, and rewrites the parts that the library gets wrong or is slow on. */
 export function prepareSchema(value: unknown, rules: OwnRules, depth = 0): unknown {
-  if (!isObject(value)) return value;
+  if (!isJsonObject(value)) return value;
   if (depth > MAX_DEPTH) throw schemaRefusal(`it is nested more than ${MAX_DEPTH} deep`);
   checkKeywords(value);
 
@@ -32,17 +33,13 @@ export function prepareSchema(value: unknown, rules: OwnRules, depth = 0): unkno
   for (const [keyword, child] of Object.entries(schema)) {
     if (SINGLES.includes(keyword)) schema[keyword] = prepare(child);
     if (LISTS.includes(keyword) && Array.isArray(child)) schema[keyword] = child.map(prepare);
-    if (MAPS.includes(keyword) && isObject(child)) {
+    if (MAPS.includes(keyword) && isJsonObject(child)) {
       const entries = Object.entries(child).map(([name, member]) => [name, prepare(member)]);
       schema[keyword] = Object.fromEntries(entries);
     }
   }
-  if (isObject(schema.properties)) checkPropertyNames(Object.keys(schema.properties));
+  if (isJsonObject(schema.properties)) checkPropertyNames(Object.keys(schema.properties));
   return OVERRIDES.some((keyword) => keyword in schema) ? schema : withOwnRules(schema, rules);
-}
-
-function isObject(value: unknown): value is Schema {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
 }
 
 /** The library would take each of these to mean "anything". */
@@ -79,7 +76,7 @@ function inLibraryDialect(original: Schema): Schema {
 
   // The library leaves out a required property that has no schema.
   if (Array.isArray(schema.required) && schema.required.length > 0) {
-    const properties = isObject(schema.properties) ? schema.properties : {};
+    const properties = isJsonObject(schema.properties) ? schema.properties : {};
     const undeclared = schema.required
       .filter((name) => !Object.hasOwn(properties, String(name)))
       .map((name) => [name, schema.additionalProperties || {}]);

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { isJsonObject } from "../../proto/json.ts";
 import { CLOSE_TAG, OPEN_TAG } from "./call-syntax.ts";
 import { JsonEnd } from "./json-end.ts";
 
@@ -17,9 +18,7 @@ type State =
 const MARKERS = [OPEN_TAG, "[TOOL_CALLS]"];
 const AFTER_CALL = new RegExp(`^(?:[\\s;]|${CLOSE_TAG})+`);
 
-const argumentsSchema = z.custom<object>(
-  (value) => typeof value === "object" && value !== null && !Array.isArray(value),
-);
+const argumentsSchema = z.custom<object>(isJsonObject);
 const callSchema = z.object({
   name: z.string(),
   arguments: argumentsSchema.optional(),

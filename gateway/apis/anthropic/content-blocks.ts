@@ -1,7 +1,7 @@
+import { isJsonObject, parseJson } from "../../../proto/json.ts";
 import { GatewayError } from "../../errors.ts";
 import type { JsonObject } from "../../request.ts";
 import type { Block } from "../block-sequencer.ts";
-import { isJsonObject } from "../fields.ts";
 import { freshId } from "../ids.ts";
 
 /** A block with this much of its text. */
@@ -38,16 +38,8 @@ export function contentDelta({ kind }: Block, text: string): object {
 
 /** This API has no way to pass on broken arguments, and a tool must not run on made-up ones. */
 function inputOf(text: string, isCutOff: boolean): JsonObject {
-  const input = text.trim() === "" ? {} : parsedJson(text);
+  const input = text.trim() === "" ? {} : parseJson(text);
   if (isJsonObject(input)) return input;
   if (isCutOff) return {};
   throw new GatewayError("engine_failed", "The model's tool arguments are not a JSON object.");
-}
-
-function parsedJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
 }

@@ -1,8 +1,9 @@
 import { z } from "zod";
+import { isJsonObject } from "../../../proto/json.ts";
 import { unsupported } from "../../errors.ts";
 import type { ContentPart, Message } from "../../request.ts";
 import { AssistantTurn, joinParts } from "../conversation.ts";
-import { isJsonObject, listOf, optional, textOrListOf } from "../fields.ts";
+import { listOf, optional, textOrListOf } from "../fields.ts";
 
 const partSchema = z.discriminatedUnion(
   "type",

@@ -1,7 +1,8 @@
 import { z } from "zod";
+import { parseJson } from "../../../proto/json.ts";
 import type { FinishEvent, OutputEvent, TokenLogprob, Usage } from "../../events.ts";
 import { malformed, StatusError } from "./engine-errors.ts";
-import { parseJson, plainTextOf, TextChunkForm } from "./text-chunk.ts";
+import { plainTextOf, TextChunkForm } from "./text-chunk.ts";
 
 /** What OpenAI reports for a token that has no chance. */
 const IMPOSSIBLE_LOGPROB = -9999;

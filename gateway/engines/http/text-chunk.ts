@@ -1,3 +1,5 @@
+import { parseJson } from "../../../proto/json.ts";
+
 /** A chunk, as far as telling that it holds only text needs. Nothing in it has been checked. */
 interface LooseChunk {
   readonly usage?: unknown;
@@ -13,14 +15,6 @@ interface LooseChunk {
 const CONTENT = /"content":\s*("(?:[^"\\]|\\.)*")/;
 const MAX_LEARNT_CHARACTERS = 4096;
 const MAX_LESSONS = 3;
-
-export function parseJson(data: string): unknown {
-  try {
-    return JSON.parse(data);
-  } catch {
-    return undefined;
-  }
-}
 
 /** The text of a chunk that holds nothing else. Nearly all are such, and need no more checking. */
 export function plainTextOf(json: unknown): string | undefined {
