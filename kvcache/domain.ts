@@ -54,7 +54,9 @@ export function placeInDomain(secret: string, claim: Claim): Placement {
   const { session, salt } = claim.narrowing;
   const fields = scope === "request" ? [randomUUID()] : [...partyFields(claim), session, salt];
   if (claim.epoch) fields.push(claim.epoch.generation, String(claim.epoch.revision));
-  return { scope, domain: deriveOften(secret, "domain", fields) as DomainId };
+  // This comes before padding's clock starts, so its speed must not show who named a salt or session.
+  const deriveId = claim.padding === undefined ? deriveOften : derive;
+  return { scope, domain: deriveId(secret, "domain", fields) as DomainId };
 }
 
 /** A party is a domain less the sessions and salts that its caller named. */

@@ -21,11 +21,13 @@ export class Validation {
       throw new GatewayError("overloaded", "Too many schemas are waiting. Try again shortly.");
     }
     const { identity } = job.claim;
+    // Padding hides what others in the domain have sent, and its clock does not cover this work.
+    const domain = job.claim.padding === undefined ? job.placement.domain : undefined;
     return new Promise((resolve, reject) => {
       const check = async (): Promise<Verdict> => {
         signal.throwIfAborted();
         this.#pool ??= startThread();
-        return (await this.#pool).run({ ...task, domain: job.placement.domain });
+        return (await this.#pool).run({ ...task, domain });
       };
       this.#waiting.add(identity.tenant, partyOf(identity), () => check().then(resolve, reject));
       if (!this.#isWorking) void this.#work();

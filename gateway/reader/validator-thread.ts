@@ -5,8 +5,8 @@ import { Validator, type Verdict } from "./validator.ts";
 
 export interface ValidationTask {
   readonly schemaText: string;
-  /** A compiled schema is kept for this domain alone, or else its speed would tell another. */
-  readonly domain: string;
+  /** A compiled schema is kept for this domain alone, and without one it is not kept. */
+  readonly domain: string | undefined;
   /** Without this, the schema is only compiled. */
   readonly output?: { readonly text: string; readonly maxStringLength: number | undefined };
 }
@@ -36,7 +36,7 @@ export default function validate({ schemaText, domain, output }: ValidationTask)
     validators.get(key) ??
     runWithin(COMPILE_TIMEOUT_MS, () => new Validator(JSON.parse(schemaText)));
   if (validator === undefined) return { rule: "schema_invalid" };
-  validators.set(key, validator, { size: schemaText.length });
+  if (domain !== undefined) validators.set(key, validator, { size: schemaText.length });
   if (output === undefined) return { json: "" };
   const judge = (): Verdict => validator.judge(output.text, output.maxStringLength);
   return runWithin(JUDGE_TIMEOUT_MS, judge) ?? { rule: "schema_too_costly" };
