@@ -45,6 +45,8 @@ export function planFor(
   return (isTestable && markerFirst(input, prompt, canary)) || refusal(input);
 }
 
+const MESSAGE_STARTS = ["systemStart", "userStart"] as const;
+
 export function withEmptySystem(input: ChatInput): ChatInput {
   return { ...input, messages: [{ role: "system", content: "" }, ...input.messages] };
 }
@@ -55,7 +57,9 @@ function markerFirst(
   canary: CanaryReport,
 ): Plan | undefined {
   const cases = casesOf(input, prompt?.toolSets ?? []);
-  for (const slot of ["systemStart", "userStart"] as const) {
+  // Mistral's templates write tools before the last user message, which may also be the first.
+  const slots = input.tools.length > 0 ? (["systemStart"] as const) : MESSAGE_STARTS;
+  for (const slot of slots) {
     if (messageIndexOf(input, slot) >= 0 && passes(canary, cases, slot))
       return { kind: "first", slot };
   }

@@ -9,6 +9,7 @@ import { runCli } from "../../../testing/cli.ts";
 import { ENGINE_KEY, startLlamaServer } from "../../../testing/engines/llama-server.ts";
 import { TEMPLATES } from "../../../testing/engines/templates.ts";
 import { gatewayForTest, SECRET, say, under, user } from "../../../testing/gateway.ts";
+import { needData } from "../../../testing/prerequisites.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
 
 const { env } = process;
@@ -237,4 +238,15 @@ test("a llama-server restarted with another template is judged by the new one", 
     server = await start(template, server.port);
     await expect.poll(outcomes).toEqual(expected);
   }
+});
+
+test("Mistral Small writes tools before a lone user message, and they stay private", async (context) => {
+  const template = needData(context, "chat-templates/Mistral-Small-3.2-24B-Instruct-2506.jinja");
+  const server = await startLlamaServer(context, { flags: ["--chat-template-file", template] });
+  const gateway = await gatewayForTest({ models: { m: llamaEntry(server.url) } });
+  const tools = [{ type: "function", function: { ...TOOL.function, description: freshText(300) } }];
+  const messages = [...say("hi"), { role: "assistant", content: "Well," }];
+  await gateway.chat("alice", messages, { tools });
+  expectNoHit(await gateway.chat("zoe", messages, { tools }));
+  expectFullHit(await gateway.chat("alice", messages, { tools }));
 });
