@@ -1,0 +1,64 @@
+"""Downloads a Llama-style model into a folder, optionally keeping only its first layers."""
+
+import argparse
+import json
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+from safetensors.torch import load_file, save_file
+
+WEIGHTS = "model.safetensors"
+FILES = [
+    WEIGHTS,
+    "config.json",
+    "generation_config.json",
+    "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+]
+
+
+def is_kept(tensor_name: str, layer_count: int) -> bool:
+    layer = re.match(r"model\.layers\.(\d+)\.", tensor_name)
+    return layer is None or int(layer[1]) < layer_count
+
+
+def keep_first_layers(folder: Path, layer_count: int) -> None:
+    config_path = folder / "config.json"
+    config = json.loads(config_path.read_text())
+    if not 1 <= layer_count <= config["num_hidden_layers"]:
+        raise SystemExit(f"The layer count must be from 1 to {config['num_hidden_layers']}.")
+    config["num_hidden_layers"] = layer_count
+    config_path.write_text(json.dumps(config, indent=2))
+
+    tensors = load_file(folder / WEIGHTS)
+    kept = {name: tensor for name, tensor in tensors.items() if is_kept(name, layer_count)}
+    # The tensors are mapped from the old file, so it must not be overwritten in place.
+    (folder / WEIGHTS).unlink()
+    save_file(kept, folder / WEIGHTS, metadata={"format": "pt"})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--layers", type=int)
+    arguments = parser.parse_args()
+    if arguments.folder.exists():
+        return
+
+    download = snapshot_download(arguments.model, allow_patterns=FILES)
+    # The folder appears only when whole, because callers take its presence as proof of that.
+    with tempfile.TemporaryDirectory(dir=arguments.folder.parent) as scratch:
+        draft = Path(scratch, "model")
+        shutil.copytree(download, draft, copy_function=shutil.copyfile)
+        if arguments.layers is not None:
+            keep_first_layers(draft, arguments.layers)
+        draft.rename(arguments.folder)
+
+
+if __name__ == "__main__":
+    main()
