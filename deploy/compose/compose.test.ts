@@ -34,6 +34,12 @@ test("the gateway's config loads in its container's environment, and agrees with
   expect(config.state).toBe(`redis://:${valkey.command.at(-1)}@valkey:6379`);
 });
 
+test("vLLM is told how to tell the default model's reasoning from its answer", () => {
+  const { command } = render().services.vllm;
+  expect(command[0]).toMatch(/^Qwen\/Qwen3-/);
+  expect(command).toContain("--reasoning-parser=qwen3");
+});
+
 test("only the gateway shares a network with vLLM or Valkey, and ports stay on loopback", () => {
   const { services } = render();
   const neighboursOf = (name) =>

@@ -47,6 +47,8 @@ services:
       - --enable-prompt-tokens-details
       - --enable-auto-tool-choice
       - --tool-call-parser=${TOOL_CALL_PARSER:-hermes}
+      # Without it, the reasoning arrives as part of the answer. "none" switches it off.
+      - --reasoning-parser=${REASONING_PARSER:-qwen3}
     environment:
       VLLM_API_KEY: ${VLLM_API_KEY:?set it in .env}
       HF_TOKEN: ${HF_TOKEN:-}

@@ -66,6 +66,12 @@ test("the gateway finds GPU pods through a headless service, and its state in Va
   expect(engine.spec.containers[0].resources.limits).toEqual({ "nvidia.com/gpu": 1 });
 });
 
+test("vLLM is told how to tell the default model's reasoning from its answer", () => {
+  const { args } = podOf(render(), "engine").spec.containers[0];
+  expect(args[0]).toMatch(/^Qwen\/Qwen3-/);
+  expect(args).toContain("--reasoning-parser=qwen3");
+});
+
 test.for(["engine", "valkey"])("only gateway pods may reach the %s", (component) => {
   const objects = render();
   const { metadata, spec } = podOf(objects, component);

@@ -36,7 +36,8 @@ engine:
   # What callers ask for, and what vLLM loads.
   name: chat
   model: Qwen/Qwen3-8B
-  args: [--enable-auto-tool-choice, --tool-call-parser=hermes]
+  # Both parsers depend on the model. Without the second, reasoning arrives as part of the answer.
+  args: [--enable-auto-tool-choice, --tool-call-parser=hermes, --reasoning-parser=qwen3]
   # null leaves the count to an autoscaler.
   replicas: 2
   maxUnavailable: 1
