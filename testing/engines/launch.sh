@@ -54,7 +54,8 @@ stop_group() {
 install_packages() {
   local venv=$1
   shift
-  # Test files start engines at the same time.
+  [ -e "$venv/.installed" ] && return
+  # Test files start engines at the same time, so another may finish the install while this waits.
   exec 9>"$tools/install.lock"
   flock 9
   # Written last, so that an interrupted install is taken up again.
