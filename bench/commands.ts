@@ -1,6 +1,12 @@
 import { type Command, Option } from "commander";
 import { numberAbove, SOURCE_HELP, wholeNumber } from "../proto/flags.ts";
-import { DEFAULT_MARGIN, DEFAULT_PROMPT_TOKENS, DEFAULT_TRIALS } from "./audit/plan.ts";
+import {
+  DEFAULT_ALPHA,
+  DEFAULT_MARGIN,
+  DEFAULT_PROMPT_TOKENS,
+  DEFAULT_TRIALS,
+  MAX_ALPHA,
+} from "./audit/plan.ts";
 import { addDesigns } from "./designs/flags.ts";
 import { addLoad } from "./load/flags.ts";
 import { addOverhead } from "./overhead/flags.ts";
@@ -34,6 +40,11 @@ function addAudit(program: Command): void {
       "--margin <x>",
       `how far from 0.5 is still bounded (default: ${DEFAULT_MARGIN})`,
       numberAbove(0, 0.45),
+    )
+    .option(
+      "--alpha <x>",
+      `the chance of a false leak (default: ${DEFAULT_ALPHA})`,
+      numberAbove(0, MAX_ALPHA),
     )
     .option(
       "--prompt-tokens <n>",

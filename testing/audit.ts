@@ -3,7 +3,11 @@ import { settingsOf } from "../bench/audit/flags.ts";
 import { collectSamples } from "../bench/audit/run.ts";
 import { keyOf } from "./gateway.ts";
 
-/** A short audit of Alice by Bob. Its margin is too wide to be a finding, but a leak cannot pass it. */
+/**
+ * A short audit of Alice by Bob. Its margin is too wide to be a finding, but a leak cannot pass it.
+ * Chance alone accuses an honest server once in 100,000 audits. With 30 trials an arm it leaves one
+ * unsettled about as seldom, so a test that expects `bounded` must not ask for fewer.
+ */
 export async function quickAudit(url, flags = {}, changes = {}) {
   const defaults = {
     model: "m",
@@ -11,17 +15,21 @@ export async function quickAudit(url, flags = {}, changes = {}) {
     probeKey: [keyOf("bob")],
     samples: 30,
     margin: 0.45,
+    alpha: 1e-5,
   };
   const sizes = {
     promptTokens: 400,
     outputTokens: 3,
     stream: true,
-    experimentSamples: 15,
+    experimentSamples: 30,
     floodTokens: 2400,
     seed: 1,
   };
   const settings = { ...settingsOf({ url, ...defaults, ...sizes, ...flags }), ...changes };
-  return analyse(await collectSamples(settings, new AbortController().signal));
+  const { header, trials } = await collectSamples(settings, new AbortController().signal);
+  // An experiment's own margin narrows as trials are added, so more would not settle it more surely.
+  const comparisons = header.comparisons.map((one) => ({ ...one, margin: settings.margin }));
+  return analyse({ header: { ...header, comparisons }, trials });
 }
 
 export const leaksIn = ({ observables }) =>

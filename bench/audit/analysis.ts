@@ -1,6 +1,5 @@
 import {
   type Arms,
-  FAMILY_LEVEL,
   type Judgement,
   judgeFamily,
   type Observable,
@@ -8,6 +7,7 @@ import {
   withDoubts,
 } from "./judge.ts";
 import { isFromServer } from "./observables.ts";
+import { DEFAULT_ALPHA } from "./plan.ts";
 import { type Comparison, EXPERIMENTS, type Header, type Samples } from "./samples.ts";
 import { replicasReached } from "./spread.ts";
 
@@ -62,22 +62,23 @@ export function armsOf({ header, trials }: Samples, kind: Comparison["kind"]): A
 
 export function analyse(samples: Samples): AuditResult {
   const { format: _format, version: _version, comparisons, ...settings } = samples.header;
-  const [controlArms, controlJudgement] = judgeFamily(armsOf(samples, "control"))[0] ?? [];
+  const { alpha = DEFAULT_ALPHA } = settings;
+  const [controlArms, controlJudgement] = judgeFamily(armsOf(samples, "control"), alpha)[0] ?? [];
   const control = controlOf(controlJudgement, settings.expectsPadding);
   const reached =
     settings.replicas > 1
-      ? replicasReached(controlArms?.trials ?? [], control.observables)
+      ? replicasReached(controlArms?.trials ?? [], control.observables, settings.replicas)
       : undefined;
   const doubts = doubtsOf(control, settings.replicas, reached);
 
-  const boundaries = judgeFamily(armsOf(samples, "boundary")).map(
+  const boundaries = judgeFamily(armsOf(samples, "boundary"), alpha).map(
     ([{ comparison }, judgement]) => ({
       name: comparison.boundary,
       ...withDoubts(judgement, doubts),
     }),
   );
   const experiments = EXPERIMENTS.flatMap((experiment) =>
-    judgeFamily(armsOf(samples, experiment)).map(([{ comparison }, judgement]) => ({
+    judgeFamily(armsOf(samples, experiment), alpha).map(([{ comparison }, judgement]) => ({
       experiment,
       boundary: comparison.boundary,
       sharedTokens: comparison.sharedTokens,
@@ -97,7 +98,7 @@ export function analyse(samples: Samples): AuditResult {
     shortestDetectablePrefix: shortestPrefixes(experiments),
     replicasAssumed: settings.replicas,
     replicasReached: reached,
-    familyLevel: FAMILY_LEVEL,
+    familyLevel: alpha,
     isComplete:
       samples.trials.length >=
       comparisons.reduce((sum, { trialsPerArm }) => sum + 2 * trialsPerArm, 0),

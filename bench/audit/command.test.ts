@@ -110,6 +110,16 @@ test("samples of format version 1 open, also as Windows saves them", async () =>
   );
 });
 
+test("--alpha sets the level at which a difference is a leak", async () => {
+  const resultOf = async (...flags) =>
+    JSON.parse((await fromText(SAVED, "--json", ...flags)).stdout);
+  expect(await resultOf()).toMatchObject({ verdict: "leak", familyLevel: 0.01 });
+  expect(await resultOf("--alpha", "1e-30")).toMatchObject({
+    verdict: "inconclusive",
+    familyLevel: 1e-30,
+  });
+});
+
 test.each([
   [/is empty/, ""],
   [/:\d+: the file is truncated/, SAVED.slice(0, -20)],

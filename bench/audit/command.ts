@@ -79,7 +79,7 @@ async function collectInto(folder: string, settings: AuditSettings): Promise<Sam
 /** Saved samples can be judged again under other assumptions. */
 function withOverrides(
   { header, trials }: Samples,
-  { margin, expectPadded, replicas }: AuditFlags,
+  { margin, alpha, expectPadded, replicas }: AuditFlags,
 ): Samples {
   const comparisons = header.comparisons.map((comparison) =>
     comparison.kind === "boundary" && margin !== undefined ? { ...comparison, margin } : comparison,
@@ -87,6 +87,7 @@ function withOverrides(
   const assumptions = {
     expectsPadding: expectPadded ?? header.expectsPadding,
     replicas: replicas ?? header.replicas,
+    alpha: alpha ?? header.alpha,
   };
   return { header: { ...header, ...assumptions, comparisons }, trials };
 }

@@ -15,6 +15,7 @@ export interface AuditFlags {
   readonly probeName?: readonly string[];
   readonly samples: number;
   readonly margin?: number;
+  readonly alpha?: number;
   readonly seed?: number;
   readonly promptTokens: number;
   readonly outputTokens: number;
@@ -50,6 +51,7 @@ export function settingsOf(flags: AuditFlags, env: NodeJS.ProcessEnv = process.e
     ),
     samples,
     margin: flags.margin ?? DEFAULT_MARGIN,
+    alpha: flags.alpha,
     seed: flags.seed ?? randomInt(2 ** 31),
     promptTokens,
     outputTokens,

@@ -5,7 +5,6 @@ import { tally } from "../stats/tally.ts";
 import type { Arm, Comparison, Trial } from "./samples.ts";
 import { type Series, seriesOf } from "./series.ts";
 
-export const FAMILY_LEVEL = 0.01;
 export const MIN_TRIALS = 2;
 
 /** Past this share, the trials that are left may not speak for those that failed. */
@@ -41,8 +40,11 @@ export interface Arms {
   readonly trials: readonly Trial[];
 }
 
-/** Judges comparisons that share one chance of a false `leak`, split evenly among their observables. */
-export function judgeFamily<Member extends Arms>(family: readonly Member[]): [Member, Judgement][] {
+/** Judges comparisons that share one chance, `alpha`, of a false `leak`. Each observable gets an even part. */
+export function judgeFamily<Member extends Arms>(
+  family: readonly Member[],
+  alpha: number,
+): [Member, Judgement][] {
   const series = family.map(({ trials }) =>
     seriesOf(trials).filter(({ hit, miss }) => Math.min(hit.length, miss.length) >= MIN_TRIALS),
   );
@@ -50,7 +52,7 @@ export function judgeFamily<Member extends Arms>(family: readonly Member[]): [Me
   const testCount = series
     .flat()
     .filter(({ hit, miss }) => new Set([...hit, ...miss]).size > 1).length;
-  const level = FAMILY_LEVEL / Math.max(1, testCount);
+  const level = alpha / Math.max(1, testCount);
   return family.map((member, index) => {
     const observables = (series[index] ?? []).map((one) => measure(one, level));
     return [member, judge(member, observables, level)];

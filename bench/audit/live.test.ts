@@ -9,58 +9,49 @@ import { ENGINE_KEY, startLlamaServer } from "../../testing/engines/llama-server
 import { gatewayForTest, keyOf, user } from "../../testing/gateway.ts";
 import { serveHttp } from "../../testing/http-server.ts";
 
-/** An honest server is accused in up to one audit of a hundred, so these tests ask again first. */
-const BY_CHANCE = { retry: 2 };
 const CACHED = "reply.usage.prompt_tokens_details.cached_tokens";
 const publicPrompt = freshText(60);
 const publicPrompts = { p: { text: publicPrompt } };
 const tiny = (settings) => ({ m: { engine: "embedded", source: "tiny", threads: 1, ...settings } });
 
-test(
-  "bare llama-server is a leak, and through kvfence it is bounded",
-  BY_CHANCE,
-  async (context) => {
-    const { url } = await startLlamaServer(context);
-    const bare = await quickAudit(url, {
-      victimKey: ENGINE_KEY,
-      probeKey: [ENGINE_KEY],
-      samples: 15,
-      promptTokens: 150,
-    });
-    expect(leaksIn(bare)).toEqual(expect.arrayContaining([CACHED, "reply.timings.cache_n"]));
+test("bare llama-server is a leak, and through kvfence it is bounded", {
+  timeout: 300_000,
+}, async (context) => {
+  const { url } = await startLlamaServer(context);
+  const bare = await quickAudit(url, {
+    victimKey: ENGINE_KEY,
+    probeKey: [ENGINE_KEY],
+    samples: 15,
+    promptTokens: 150,
+    // A leak stands without the control, which is shorter when waived.
+    expectPadded: true,
+  });
+  expect(leaksIn(bare)).toEqual(expect.arrayContaining([CACHED, "reply.timings.cache_n"]));
 
-    const models = { m: { engine: "llamacpp", urls: [url], apiKey: ENGINE_KEY } };
-    const gateway = await gatewayForTest({ models, publicPrompts });
-    const fenced = await quickAudit(gateway.url, { promptTokens: 150 }, { publicPrompt });
-    expect([fenced.verdict, fenced.control.status]).toEqual(["bounded", "passed"]);
-  },
-);
+  const models = { m: { engine: "llamacpp", urls: [url], apiKey: ENGINE_KEY } };
+  const gateway = await gatewayForTest({ models, publicPrompts });
+  const fenced = await quickAudit(gateway.url, { promptTokens: 150 }, { publicPrompt });
+  expect([fenced.verdict, fenced.control.status]).toEqual(["bounded", "passed"]);
+});
 
-test(
-  "each probe key gets its own verdict, and the worst is repeated at the top",
-  BY_CHANCE,
-  async () => {
-    const gateway = await gatewayForTest({
-      publicPrompts,
-      policies: { default: { scope: "tenant" } },
-    });
-    const flags = {
-      probeKey: [keyOf("zoe"), keyOf("bob")],
-      probeName: ["other tenant", "colleague"],
-    };
-    const result = await quickAudit(gateway.url, flags, { publicPrompt });
-    expect(result.boundaries.map(({ name, verdict }) => [name, verdict])).toEqual([
-      ["other tenant", "bounded"],
-      ["colleague", "leak"],
-    ]);
-    expect([result.verdict, result.observables]).toEqual([
-      "leak",
-      result.boundaries[1].observables,
-    ]);
-  },
-);
+test("each probe key gets its own verdict, and the worst is repeated at the top", async () => {
+  const gateway = await gatewayForTest({
+    publicPrompts,
+    policies: { default: { scope: "tenant" } },
+  });
+  const flags = {
+    probeKey: [keyOf("zoe"), keyOf("bob")],
+    probeName: ["other tenant", "colleague"],
+  };
+  const result = await quickAudit(gateway.url, flags, { publicPrompt });
+  expect(result.boundaries.map(({ name, verdict }) => [name, verdict])).toEqual([
+    ["other tenant", "bounded"],
+    ["colleague", "leak"],
+  ]);
+  expect([result.verdict, result.observables]).toEqual(["leak", result.boundaries[1].observables]);
+});
 
-test("with no cache the control fails, unless it is waived", BY_CHANCE, async () => {
+test("with no cache the control fails, unless it is waived", async () => {
   const gateway = await gatewayForTest({ models: tiny({ cacheTokens: 0 }) });
   const flags = { promptTokens: 100 };
   expect(await quickAudit(gateway.url, flags)).toMatchObject({
@@ -75,7 +66,6 @@ test("with no cache the control fails, unless it is waived", BY_CHANCE, async ()
 
 test.each([true, false])(
   "scope shared with padding is bounded while it really hits, streamed: %s",
-  BY_CHANCE,
   async (stream) => {
     const policies = {
       default: { scope: "shared", padding: { ttftMs: 100, tokenIntervalMs: 10 } },
@@ -83,58 +73,52 @@ test.each([true, false])(
     const gateway = await gatewayForTest({ policies });
     const result = await quickAudit(gateway.url, {
       stream,
-      samples: 20,
       promptTokens: 200,
       expectPadded: true,
     });
     expect(result.verdict).toBe("bounded");
-    expect(await gateway.metric("tokens_total", "cached")).toBeGreaterThan(20 * 180);
+    expect(await gateway.metric("tokens_total", "cached")).toBeGreaterThan(30 * 180);
   },
 );
 
 test.each([
   ["pooled", "leak"],
   ["fenced", "bounded"],
-])(
-  "with %s eviction, a flood's removal of the victim's entry is %s",
-  BY_CHANCE,
-  async (eviction, verdict) => {
-    const gateway = await gatewayForTest({
-      models: tiny({ eviction, cacheTokens: 512 }),
-      keys: [user("alice"), user("bob")],
-    });
-    const flags = {
-      experiment: ["eviction"],
-      samples: 5,
-      promptTokens: 100,
-      floodTokens: 600,
-      outputTokens: 1,
-    };
-    const { experiments } = await quickAudit(gateway.url, flags);
-    expect(experiments).toMatchObject([
-      { experiment: "eviction-remove", verdict },
-      { experiment: "eviction-reveal", verdict },
-    ]);
-  },
-);
+])("with %s eviction, a flood's removal of the victim's entry is %s", async (eviction, verdict) => {
+  const gateway = await gatewayForTest({
+    models: tiny({ eviction, cacheTokens: 512 }),
+    keys: [user("alice"), user("bob")],
+  });
+  const flags = {
+    experiment: ["eviction"],
+    samples: 2,
+    // The counter gives a leak away in few trials.
+    experimentSamples: verdict === "leak" ? 20 : 30,
+    promptTokens: 100,
+    floodTokens: 600,
+    outputTokens: 1,
+  };
+  const { experiments } = await quickAudit(gateway.url, flags);
+  expect(experiments).toMatchObject([
+    { experiment: "eviction-remove", verdict },
+    { experiment: "eviction-reveal", verdict },
+  ]);
+});
 
-test(
-  "the shortest detectable prefix on the worker is one that fills a block",
-  BY_CHANCE,
-  async () => {
-    const gateway = await gatewayForTest({ policies: { default: { scope: "shared" } } });
-    const result = await quickAudit(gateway.url, {
-      experiment: ["prefix", "contention"],
-      samples: 15,
-      promptTokens: 200,
-    });
-    expect(result.verdict).toBe("leak");
-    expect(result.shortestDetectablePrefix).toEqual([{ boundary: "probe 1", tokens: 32 }]);
-    expect(result.experiments[0].observables.map(({ name }) => name)).toContain(
-      "bystander_longest_token_gap",
-    );
-  },
-);
+test("the shortest detectable prefix on the worker is one that fills a block", async () => {
+  const gateway = await gatewayForTest({ policies: { default: { scope: "shared" } } });
+  const result = await quickAudit(gateway.url, {
+    experiment: ["prefix", "contention"],
+    samples: 15,
+    experimentSamples: 15,
+    promptTokens: 200,
+  });
+  expect(result.verdict).toBe("leak");
+  expect(result.shortestDetectablePrefix).toEqual([{ boundary: "probe 1", tokens: 32 }]);
+  expect(result.experiments[0].observables.map(({ name }) => name)).toContain(
+    "bystander_longest_token_gap",
+  );
+});
 
 // Padding is broken here in a server of the test's own, since the gateway has no switch for it.
 describe("broken padding is caught", () => {
@@ -165,7 +149,6 @@ describe("broken padding is caught", () => {
     ["counters left in", CACHED],
   ])("%s", async (flaw, observable) => {
     const result = await quickAudit((await paddedServer(flaw)).url, {
-      samples: 20,
       expectPadded: true,
     });
     expect(result.verdict).toBe("leak");
@@ -180,9 +163,6 @@ describe("eight replicas behind a sticky balancer", () => {
     connection: (request) => request.socket.remotePort,
     key: (request) => request.headers.authorization,
   };
-
-  /** The audit's count of the replicas that it reached is rough, and a low one makes it inconclusive. */
-  const NOISY_SPREAD = { retry: 6 };
 
   async function balancer(stickiness, leaks) {
     const caches = Array.from({ length: 8 }, () => new Set());
@@ -207,12 +187,9 @@ describe("eight replicas behind a sticky balancer", () => {
     ["connection", true, "leak"],
     ["key", true, "inconclusive"],
     ["first user message", false, "bounded"],
-  ])("sticky by %s, leaking: %s, is %s", NOISY_SPREAD, async (stickiness, leaks, verdict) => {
+  ])("sticky by %s, leaking: %s, is %s", async (stickiness, leaks, verdict) => {
     const { url } = await balancer(stickiness, leaks);
-    const result = await quickAudit(url, {
-      replicas: 8,
-      samples: 20,
-    });
+    const result = await quickAudit(url, { replicas: 8 });
     expect(result).toMatchObject({ verdict, replicasAssumed: 8 });
   });
 });

@@ -4,9 +4,15 @@ import type { Arm, Comparison } from "./samples.ts";
 export const DEFAULT_TRIALS = 500;
 export const DEFAULT_PROMPT_TOKENS = 1000;
 export const DEFAULT_MARGIN = 0.1;
+/** The chance that an audit accuses a server that has no leak. */
+export const DEFAULT_ALPHA = 0.01;
+/** At a looser level, a verdict of `leak` would mean little. */
+export const MAX_ALPHA = 0.1;
 
 const MIN_CONTROL_TRIALS = 15;
 const MAX_CONTROL_TRIALS = 100;
+/** The control is judged at `alpha` too, so needs this many more for each tenfold stricter level. */
+const CONTROL_TRIALS_PER_DECADE = 5;
 /** Varied requests leave the victim's prompt off a given replica at most this often. */
 const MISSED_REPLICA_RATE = 0.02;
 
@@ -24,6 +30,7 @@ export interface AuditSettings {
   readonly probes: readonly Sender[];
   readonly samples: number;
   readonly margin: number;
+  readonly alpha?: number;
   readonly seed: number;
   readonly promptTokens: number;
   readonly outputTokens: number;
@@ -56,10 +63,7 @@ export function floodRequestCount({ floodTokens, promptTokens }: AuditSettings):
 
 export function comparisonsOf(settings: AuditSettings): Comparison[] {
   const { samples, margin, experimentSamples, experiments } = settings;
-  const controlTrials = Math.min(
-    MAX_CONTROL_TRIALS,
-    Math.max(MIN_CONTROL_TRIALS, Math.ceil(samples / 5)),
-  );
+  const controlTrials = controlTrialCount(settings);
   const variants = experiments.flatMap((name): Pick<Comparison, "kind" | "sharedTokens">[] => {
     if (name === "eviction") return [{ kind: "eviction-remove" }, { kind: "eviction-reveal" }];
     if (name === "contention") return [{ kind: name }];
@@ -76,6 +80,17 @@ export function comparisonsOf(settings: AuditSettings): Comparison[] {
       ...variants.map((variant) => ({ ...variant, boundary, ...size })),
     ]),
   ];
+}
+
+function controlTrialCount({
+  samples,
+  alpha = DEFAULT_ALPHA,
+  expectsPadding,
+}: AuditSettings): number {
+  // No verdict rests on a control that is waived.
+  const decades = expectsPadding ? 0 : Math.max(0, Math.log10(DEFAULT_ALPHA / alpha));
+  const least = MIN_CONTROL_TRIALS + Math.round(CONTROL_TRIALS_PER_DECADE * decades);
+  return Math.min(MAX_CONTROL_TRIALS, Math.max(least, Math.ceil(samples / 5)));
 }
 
 function prefixLengths(promptTokens: number): number[] {

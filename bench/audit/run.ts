@@ -66,7 +66,7 @@ export async function collectSamples(
 }
 
 function headerOf(settings: AuditSettings): Header {
-  const { model, seed, promptTokens, isStreamed, replicas, expectsPadding } = settings;
+  const { model, seed, promptTokens, isStreamed, replicas, expectsPadding, alpha } = settings;
   return {
     format: SAMPLES_FORMAT,
     version: SAMPLES_VERSION,
@@ -80,6 +80,7 @@ function headerOf(settings: AuditSettings): Header {
     isStreamed,
     replicas,
     expectsPadding,
+    alpha,
     timeUnit: "ms",
     comparisons: comparisonsOf(settings),
   };

@@ -32,6 +32,8 @@ export const headerSchema = z.object({
   isStreamed: z.boolean().optional(),
   replicas: count,
   expectsPadding: z.boolean(),
+  /** Only if one was asked for. */
+  alpha: z.number().positive().max(1).optional(),
   /** The unit of its observed times. */
   timeUnit: z.enum(["ms", "s"]),
   comparisons: z.array(comparisonSchema).min(1),

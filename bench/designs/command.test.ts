@@ -37,14 +37,13 @@ test("a trace from a bench run predicts every design's prefill within 5%", async
   expect(plan.sizedFor).toEqual(["prefill", "decode"]);
 }, 300_000);
 
-// An honest boundary is accused in up to one audit of a hundred, so this test asks again first.
 test("the report shows what leaks across which boundary, in Chromium", {
-  retry: 2,
   timeout: 300_000,
 }, async (context) => {
   const out = scratchFolder();
-  const flags =
-    "bench designs --design tenant user+public --samples 40 --secret-tokens 100 --public-tokens 256 --users 2 --out";
+  // With these, chance alone accuses an honest boundary, or leaves it unsettled, a few times in 100,000.
+  const audit = "--samples 50 --margin 0.36 --alpha 1e-5 --secret-tokens 100";
+  const flags = `bench designs --design tenant user+public ${audit} --public-tokens 256 --users 2 --out`;
   const verdictsOf = ({ designs }) =>
     designs.map(({ leaks }) =>
       Object.values(leaks)
@@ -54,6 +53,7 @@ test("the report shows what leaks across which boundary, in Chromium", {
   const expected = ["bounded,leak,leak", "bounded,bounded,leak"];
   const result = await jsonOf(flags, out);
   expect([verdictsOf(result), result.recommended]).toEqual([expected, "user+public"]);
+  expect(result.audit).toMatchObject({ margin: 0.36, alpha: 1e-5 });
   expect(readFileSync(join(out, "designs.csv"), "utf8")).toMatch(
     /^name,.*userVerdict.*\r\ntenant,.*\r\nuser\+public,/,
   );

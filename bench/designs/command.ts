@@ -29,6 +29,8 @@ export interface DesignsFlags extends Partial<Lengths>, Omit<Workload, keyof Len
   readonly audit: boolean;
   readonly full?: boolean;
   readonly samples?: number;
+  readonly margin?: number;
+  readonly alpha?: number;
   readonly secretTokens?: number;
   readonly json?: boolean;
   readonly out?: string;
@@ -120,6 +122,8 @@ function auditSizeFrom({
   audit,
   full,
   samples: given,
+  margin,
+  alpha,
   secretTokens,
   seed,
 }: DesignsFlags): AuditSize | undefined {
@@ -128,7 +132,8 @@ function auditSizeFrom({
   const promptTokens = secretTokens ?? (full ? DEFAULT_PROMPT_TOKENS : QUICK_SECRET_TOKENS);
   return {
     samples,
-    margin: samples >= DEFAULT_TRIALS ? DEFAULT_MARGIN : marginFor(samples),
+    margin: margin ?? (samples >= DEFAULT_TRIALS ? DEFAULT_MARGIN : marginFor(samples)),
+    alpha,
     promptTokens,
     seed,
   };

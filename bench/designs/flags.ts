@@ -1,5 +1,6 @@
 import { type Command, Option } from "commander";
-import { wholeNumber } from "../../proto/flags.ts";
+import { numberAbove, wholeNumber } from "../../proto/flags.ts";
+import { DEFAULT_ALPHA, MAX_ALPHA } from "../audit/plan.ts";
 import { DESIGNS } from "../design.ts";
 import { WORKLOADS } from "./workload.ts";
 
@@ -31,6 +32,16 @@ export function addDesigns(bench: Command): void {
     .option("--seed <n>", "for the workload and the audit's order", wholeNumber(0), 1)
     .option("--full", "audit with the audit's own defaults; much slower")
     .option("--samples <n>", "audit trials in each arm (default: 80)", wholeNumber(15, 50_000))
+    .option(
+      "--margin <x>",
+      "how far from 0.5 is still bounded (default: set by --samples)",
+      numberAbove(0, 0.45),
+    )
+    .option(
+      "--alpha <x>",
+      `the chance of a false leak in each design (default: ${DEFAULT_ALPHA})`,
+      numberAbove(0, MAX_ALPHA),
+    )
     .option(
       "--secret-tokens <n>",
       "the length of the audit's secrets (default: 200)",

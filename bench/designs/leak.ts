@@ -28,6 +28,7 @@ export interface Leak {
 export interface AuditSize {
   readonly samples: number;
   readonly margin: number;
+  readonly alpha?: number;
   readonly promptTokens: number;
   readonly seed: number;
 }
