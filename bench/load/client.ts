@@ -65,7 +65,7 @@ export class Client {
       }
       outcome = outcomeOf(
         { status: reply.statusCode, body: text, publicUse: reply.headers["kvfence-public"] },
-        { text: this.#replyText, isStreamed, isShared: true },
+        { text: this.#replyText, isStreamed, publicUse: "shared" },
       );
     } catch {
       outcome = signal?.aborted ? HUNG_UP : "connection error or timeout";

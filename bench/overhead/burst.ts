@@ -1,7 +1,7 @@
 import autocannon from "autocannon";
 import { median } from "../stats/quantile.ts";
 import { usageOf } from "./process-usage.ts";
-import { addOutcome, OK, type Outcomes, outcomeOf } from "./reply-check.ts";
+import { addOutcome, type Expectation, OK, type Outcomes, outcomeOf } from "./reply-check.ts";
 import { CHAT_PATH } from "./workload.ts";
 
 /** autocannon notices that it has finished only when it samples. */
@@ -13,7 +13,7 @@ export interface Target {
   readonly pid?: number;
   /** Each connection sends these in turn. */
   readonly headerSets: readonly Readonly<Record<string, string>>[];
-  readonly sharesPublicPrompt?: boolean;
+  readonly publicUse?: Expectation["publicUse"];
 }
 
 export interface Exchange {
@@ -43,7 +43,7 @@ export async function fire(target: Target, exchange: Exchange, extent: Extent): 
   const expected = {
     text: exchange.replyText,
     isStreamed: exchange.isStreamed,
-    isShared: target.sharesPublicPrompt ?? false,
+    publicUse: target.publicUse,
   };
   const failures: Outcomes = {};
   const latenciesMs: number[] = [];

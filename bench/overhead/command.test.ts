@@ -29,9 +29,16 @@ test("each target is measured, and a peer's wrong replies are not throughput", a
 
   const { cases } = JSON.parse(stdout);
   expect(cases.map(({ mode }) => mode)).toEqual(["whole", "streamed"]);
-  for (const { targets } of cases) {
-    const [, , gateway, wrong] = targets;
-    expect(targets.slice(0, 3).map(({ failures }) => failures)).toEqual([{}, {}, {}]);
+  for (const { targets, proof } of cases) {
+    const [, , gateway, salted, wrong] = targets;
+    expect(targets.slice(0, 4).map(({ failures }) => failures)).toEqual([{}, {}, {}, {}]);
+    expect([gateway.target, salted.target]).toEqual(["kvfence", "kvfence-salted"]);
+    expect(proof.cpuOverSalted.median).toBeCloseTo(
+      gateway.cpuUsPerRequest.median / salted.cpuUsPerRequest.median,
+    );
+    expect(proof.addedLatencyMs.median).toBeCloseTo(
+      gateway.addedLatencyMs.median - salted.addedLatencyMs.median,
+    );
     expect(gateway.okCount).toBeGreaterThan(0);
     expect(gateway.residentBytes.median).toBeGreaterThan(0);
     expect(wrong.requestsPerSecond.median).toBe(0);

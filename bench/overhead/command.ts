@@ -1,6 +1,6 @@
 import { makeOutputFolder } from "../report/output.ts";
 import type { Target } from "./burst.ts";
-import { BARE_PROXY, DIRECT, figuresOf, GATEWAY } from "./figures.ts";
+import { BARE_PROXY, DIRECT, figuresOf, GATEWAY, proofPriceOf, SALTED_GATEWAY } from "./figures.ts";
 import type { MODES } from "./flags.ts";
 import { replyText } from "./mock/reply.ts";
 import { type PeerFlags, peersOf } from "./peers.ts";
@@ -47,11 +47,13 @@ async function startTargets(rig: Rig, flags: OverheadFlags): Promise<Target[]> {
 
   const mock = await rig.startMock({ port: flags.mockPort, replyTokens: flags.replyTokens });
   const bareProxy = await rig.startBareProxy(mock);
-  const gateway = await rig.startGateway(mock, { keys }, nodeFlags);
+  const gateway = await rig.startGateway(mock, { keys }, { nodeFlags });
+  const salted = await rig.startGateway(mock, { keys }, { publicMode: "copy" });
   return [
     { name: DIRECT, url: mock.url, headerSets },
     { name: BARE_PROXY, url: bareProxy.url, pid: bareProxy.pid, headerSets },
-    { name: GATEWAY, url: gateway.url, pid: gateway.pid, headerSets, sharesPublicPrompt: true },
+    { name: GATEWAY, url: gateway.url, pid: gateway.pid, headerSets, publicUse: "shared" },
+    { name: SALTED_GATEWAY, url: salted.url, pid: salted.pid, headerSets, publicUse: "copy" },
   ];
 }
 
@@ -63,7 +65,8 @@ async function measureCases(targets: readonly Target[], flags: OverheadFlags): P
       const isStreamed = mode === "streamed";
       const body = chatBody({ sizeKb, isStreamed });
       const exchange = { body, isStreamed, replyText: replyText(flags.replyTokens) };
-      cases.push({ sizeKb, mode, targets: figuresOf(await runRounds(targets, exchange, flags)) });
+      const allSeries = await runRounds(targets, exchange, flags);
+      cases.push({ sizeKb, mode, targets: figuresOf(allSeries), proof: proofPriceOf(allSeries) });
     }
   }
   return cases;

@@ -5,6 +5,8 @@ import { ratioOf, type Spread, spreadOf } from "./spread.ts";
 export const DIRECT = "direct";
 export const BARE_PROXY = "bare-proxy";
 export const GATEWAY = "kvfence";
+/** The same gateway with `publicMode: copy`, which has nothing to prove. */
+export const SALTED_GATEWAY = "kvfence-salted";
 
 export interface Figures {
   readonly target: string;
@@ -19,14 +21,15 @@ export interface Figures {
   readonly failures: Outcomes;
 }
 
+/** What it costs the gateway to prove each request on a public prompt. */
+export interface ProofPrice {
+  readonly cpuOverSalted: Spread | null;
+  readonly addedLatencyMs: Spread | null;
+}
+
 export function figuresOf(allSeries: readonly Series[]): Figures[] {
-  const named = (name: string): Series => {
-    const series = allSeries.find(({ target }) => target.name === name);
-    if (series === undefined) throw new Error(`${name} was not measured`);
-    return series;
-  };
-  const bareProxy = named(BARE_PROXY);
-  const direct = named(DIRECT);
+  const bareProxy = seriesNamed(allSeries, BARE_PROXY);
+  const direct = seriesNamed(allSeries, DIRECT);
 
   return allSeries.map((series) => ({
     target: series.target.name,
@@ -41,6 +44,21 @@ export function figuresOf(allSeries: readonly Series[]): Figures[] {
   }));
 }
 
+export function proofPriceOf(allSeries: readonly Series[]): ProofPrice {
+  const proving = seriesNamed(allSeries, GATEWAY);
+  const salted = seriesNamed(allSeries, SALTED_GATEWAY);
+  return {
+    cpuOverSalted: ratioOf(cpuPerRequest(proving), cpuPerRequest(salted)),
+    addedLatencyMs: spreadOf(addedLatencies(proving, salted)),
+  };
+}
+
+function seriesNamed(allSeries: readonly Series[], name: string): Series {
+  const series = allSeries.find(({ target }) => target.name === name);
+  if (series === undefined) throw new Error(`${name} was not measured`);
+  return series;
+}
+
 function cpuPerRequest({ rounds }: Series): number[] {
   return rounds.map(({ loaded }) => (loaded.cpuUs ?? Number.NaN) / loaded.okCount);
 }
@@ -49,9 +67,10 @@ function requestRates({ rounds }: Series): number[] {
   return rounds.map(({ loaded }) => loaded.okCount / loaded.seconds);
 }
 
-function addedLatencies({ rounds }: Series, direct: Series): number[] {
+function addedLatencies({ rounds }: Series, baseline: Series): number[] {
   return rounds.map(
-    ({ single }, index) => single.medianMs - (direct.rounds[index]?.single.medianMs ?? Number.NaN),
+    ({ single }, index) =>
+      single.medianMs - (baseline.rounds[index]?.single.medianMs ?? Number.NaN),
   );
 }
 

@@ -3,8 +3,8 @@ import { DONE_FRAME } from "./mock/reply.ts";
 export interface Expectation {
   readonly text: string;
   readonly isStreamed: boolean;
-  /** The gateway must say that the public prompt was shared, or it has skipped work. */
-  readonly isShared: boolean;
+  /** What a gateway must say it did with the public prompt, or it has done other work. */
+  readonly publicUse?: "shared" | "copy";
 }
 
 export interface Reply {
@@ -32,7 +32,8 @@ export function describeOutcomes(outcomes: Outcomes): string {
 export function outcomeOf({ status, body, publicUse }: Reply, expected: Expectation): string {
   if (status !== 200) return `${status} ${errorCodeOf(body)}`.trimEnd();
   if (textOf(body, expected.isStreamed) !== expected.text) return "wrong reply";
-  return expected.isShared && publicUse !== "shared" ? "public prompt not shared" : OK;
+  if (expected.publicUse === undefined || publicUse === expected.publicUse) return OK;
+  return expected.publicUse === "shared" ? "public prompt not shared" : "public prompt not copied";
 }
 
 function errorCodeOf(body: string): string {

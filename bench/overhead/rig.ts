@@ -3,6 +3,11 @@ import { type ChildServer, startChildServer } from "./child-server.ts";
 import { MODEL, type MockSettings } from "./mock/settings.ts";
 import { PUBLIC_PROMPT } from "./workload.ts";
 
+interface GatewayVariant {
+  readonly nodeFlags?: readonly string[];
+  readonly publicMode?: "marker" | "copy";
+}
+
 /** The processes of one run. */
 export class Rig {
   readonly #started: { stop(): Promise<void> }[] = [];
@@ -34,10 +39,10 @@ export class Rig {
   async startGateway(
     mock: ChildServer,
     config: object,
-    nodeFlags: readonly string[] = [],
+    { nodeFlags, publicMode }: GatewayVariant = {},
   ): Promise<GatewayProcess> {
     const common = {
-      models: { [MODEL]: { engine: "vllm", urls: [mock.url] } },
+      models: { [MODEL]: { engine: "vllm", urls: [mock.url], publicMode } },
       publicPrompts: { assistant: { text: PUBLIC_PROMPT } },
     };
     const options = { logsDecisions: true, nodeFlags };

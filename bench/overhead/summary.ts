@@ -1,6 +1,6 @@
 import { formatBytes } from "../report/numbers.ts";
 import { formatTable } from "../report/table.ts";
-import type { Figures } from "./figures.ts";
+import { type Figures, GATEWAY, type ProofPrice, SALTED_GATEWAY } from "./figures.ts";
 import { describeOutcomes } from "./reply-check.ts";
 import { formatMedian, formatSpread } from "./spread.ts";
 
@@ -10,6 +10,7 @@ export interface Case {
   readonly sizeKb: number;
   readonly mode: string;
   readonly targets: readonly Figures[];
+  readonly proof: ProofPrice;
 }
 
 export function summaryOf(cases: readonly Case[]): string {
@@ -17,12 +18,15 @@ export function summaryOf(cases: readonly Case[]): string {
   return [...cases.map(section), note].join("\n\n");
 }
 
-function section({ sizeKb, mode, targets }: Case): string {
+function section({ sizeKb, mode, targets, proof }: Case): string {
   const table = formatTable([[`${sizeKb} KB, ${mode}`, ...COLUMNS], ...targets.map(row)]);
   const warnings = targets
     .filter(({ failures }) => Object.keys(failures).length > 0)
     .map(({ target, failures }) => `${target} failed requests (${describeOutcomes(failures)})`);
-  return [table, ...warnings].join("\n");
+  const price =
+    `The proof (${GATEWAY} against ${SALTED_GATEWAY}): CPU × ${formatSpread(proof.cpuOverSalted)}, ` +
+    `added ms ${formatSpread(proof.addedLatencyMs)}`;
+  return [table, price, ...warnings].join("\n");
 }
 
 function row(figures: Figures): string[] {

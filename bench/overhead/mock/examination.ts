@@ -1,19 +1,14 @@
 import { commonLength } from "../../../kvcache/prefix-cache.ts";
+import { type Prompt, tokensOf } from "./prompt.ts";
 import { streamedReply } from "./reply.ts";
 
 const MAX_CACHED_PROMPTS = 64;
 
-interface Body {
-  readonly prompt?: string;
-  readonly messages?: readonly { readonly role: string; readonly content: unknown }[];
+interface Body extends Prompt {
   readonly cache_salt?: string;
-  readonly tokens?: readonly number[];
 }
 
-/**
- * Answers the gateway's canaries, probes and warm-ups as vLLM would, with a chat template and a
- * salted prefix cache in which a token is a byte.
- */
+/** Answers the gateway's checks, probes and warm-ups as vLLM would, with a salted prefix cache. */
 export class Examination {
   readonly #cache: { readonly salt: string | undefined; readonly tokens: number[] }[] = [];
 
@@ -25,10 +20,10 @@ export class Examination {
         return "{}";
       case "/version":
         return JSON.stringify({ version: "0.35.0" });
-      case "/tokenize":
-        return JSON.stringify({ tokens: tokensOf(body) });
-      case "/detokenize":
-        return JSON.stringify({ prompt: Buffer.from(body.tokens ?? []).toString() });
+      case "/tokenize": {
+        const tokens = tokensOf(body);
+        return JSON.stringify({ count: tokens.length, tokens });
+      }
       case "/v1/completions":
       case "/v1/chat/completions":
         return this.#generate(body);
@@ -48,12 +43,4 @@ export class Examination {
     const cachedTokens = Math.max(0, ...matches);
     return streamedReply({ promptTokens: tokens.length, cachedTokens, replyTokens: 1 }).join("");
   }
-}
-
-function tokensOf({ prompt, messages = [] }: Body): number[] {
-  const turns = messages.map(({ role, content }) => {
-    const text = typeof content === "string" ? content : JSON.stringify(content);
-    return `<|im_start|>${role}\n${text}<|im_end|>\n`;
-  });
-  return [...Buffer.from(prompt ?? `${turns.join("")}<|im_start|>assistant\n`)];
 }

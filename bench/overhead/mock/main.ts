@@ -3,6 +3,7 @@ import type { ServerResponse } from "node:http";
 import { serveParent } from "../child-server.ts";
 import { Examination } from "./examination.ts";
 import { Pacer } from "./pacer.ts";
+import { Renderings } from "./renderings.ts";
 import { streamedReply, wholeReply } from "./reply.ts";
 import type { MockSettings } from "./settings.ts";
 
@@ -17,8 +18,14 @@ const streamed = Buffer.from(pieces.join(""));
 const whole = Buffer.from(wholeReply(counts));
 const pacer = pace && new Pacer(pace);
 const examination = new Examination();
+const renderings = new Renderings();
 
 serveParent(port ?? 0, (path, body, response) => {
+  if (path === "/v1/chat/completions/render") {
+    const rendering = renderings.replyTo(body);
+    response.writeHead(200, { ...JSON_HEADERS, "content-length": rendering.length }).end(rendering);
+    return;
+  }
   // Only the gateway's own requests ask for a single token.
   const isLoad = path.endsWith("/chat/completions") && scalarField(body, "max_tokens") !== "1";
   if (isLoad) {
