@@ -51,7 +51,7 @@ export class DecisionLog {
       policies: caller?.policyNames,
       model,
       scope: job?.placement.scope,
-      public: tally?.publicUse,
+      public: tally?.sharing?.publicUse,
       padded: job && job.claim.padding !== undefined,
       outcome: failure?.code ?? "ok",
       rule: failure?.rule,

@@ -14,6 +14,7 @@ import { PublicPrompts } from "./isolation/public-prompts.ts";
 import { createLogger, type Logger } from "./log.ts";
 import { Metrics } from "./metrics/metrics.ts";
 import { Validation } from "./reader/validation.ts";
+import { ServerHistories } from "./sealing/server-history.ts";
 import { LeasedState } from "./state/leased-state.ts";
 import { openStore } from "./state/open-store.ts";
 import { storedSecret } from "./state/secret.ts";
@@ -28,6 +29,7 @@ export interface Deployment {
   readonly secret: string;
   readonly limits: Limits;
   readonly fleet: Fleet;
+  readonly histories: ServerHistories;
   readonly openRequests: OpenRequests;
   readonly admission: Admission;
   readonly state: LeasedState;
@@ -38,7 +40,7 @@ export interface Deployment {
   readonly log: Logger;
 }
 
-type Basics = Pick<Deployment, "secret" | "keyring" | "publicPrompts" | "log">;
+type Basics = Pick<Deployment, "secret" | "keyring" | "publicPrompts" | "histories" | "log">;
 
 /** Builds the parts. No engine is contacted until the fleet is started. */
 export async function assemble(config: Config, log: Logger): Promise<Deployment> {
@@ -49,6 +51,7 @@ export async function assemble(config: Config, log: Logger): Promise<Deployment>
     secret,
     keyring,
     publicPrompts: new PublicPrompts(secret, config.publicPrompts),
+    histories: new ServerHistories(),
     log,
   };
   const fleet = new Fleet(config.models, fleetContextOf(basics, config));
@@ -84,8 +87,9 @@ export async function assemble(config: Config, log: Logger): Promise<Deployment>
 }
 
 export function fleetContextOf(basics: Basics, { limits, dns }: Config): FleetContext {
-  const { secret, keyring, publicPrompts, log } = basics;
-  return { secret, prompts: publicPrompts.all, callers: keyring.roster, limits, dns, log };
+  const { secret, keyring, publicPrompts, histories, log } = basics;
+  const callers = keyring.roster;
+  return { secret, prompts: publicPrompts.all, callers, histories, limits, dns, log };
 }
 
 export async function dismantle({ fleet, state, validation, trace }: Deployment): Promise<void> {

@@ -140,7 +140,7 @@ export class Exchange {
   #headers(): OutgoingHttpHeaders {
     const job = this.#dispatch?.job;
     const { id, tally, guard } = this.#decision;
-    const headers = job ? placementHeaders(job, tally?.publicUse, this.#ignoredFields) : {};
+    const headers = job ? placementHeaders(job, tally?.sharing, this.#ignoredFields) : {};
     headers["x-request-id"] = id;
     if (job && guard?.label) headers["kvfence-label"] = labelHeader(guard.label);
     // The client's next request then goes through its load balancer afresh.

@@ -1,4 +1,5 @@
 import type { Narrowing } from "../kvcache/domain.ts";
+import type { ReasoningEffort } from "../proto/reasoning-efforts.ts";
 
 export type JsonObject = Readonly<Record<string, unknown>>;
 
@@ -16,8 +17,6 @@ export interface InferenceRequest {
   readonly extraFields: JsonObject;
 }
 
-export const REASONING_EFFORTS = ["none", "minimal", "low", "medium", "high", "xhigh"] as const;
-
 export interface TextInput {
   readonly kind: "text";
   readonly text: string;
@@ -30,7 +29,7 @@ export interface ChatInput {
   readonly toolChoice?: ToolChoice;
   readonly allowsParallelToolCalls?: boolean;
   readonly responseFormat?: ResponseFormat;
-  readonly reasoningEffort?: (typeof REASONING_EFFORTS)[number];
+  readonly reasoningEffort?: ReasoningEffort;
 }
 
 export interface Message {
@@ -97,6 +96,19 @@ export function systemTextOf(input: ChatInput | TextInput): string | undefined {
 export function textOf({ content }: Message): string {
   if (typeof content === "string") return content;
   return content.map((part) => (part.kind === "text" ? part.text : "")).join("");
+}
+
+/** A message like `model` that holds the content of all of `messages`, a blank line apart. */
+export function joinMessages(model: Message, messages: readonly Message[]): Message {
+  const contents = messages.map(({ content }) => content);
+  if (contents.every((content) => typeof content === "string")) {
+    return { ...model, content: contents.join("\n\n") };
+  }
+  const parts = contents.flatMap((content, index): readonly ContentPart[] => [
+    ...(index > 0 ? [{ kind: "text", text: "\n\n" } as const] : []),
+    ...(typeof content === "string" ? [{ kind: "text", text: content } as const] : content),
+  ]);
+  return { ...model, content: parts };
 }
 
 export function hasImages({ messages }: ChatInput): boolean {

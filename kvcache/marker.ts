@@ -5,7 +5,15 @@ const MARKER_BYTES = 16;
 /** Writes 128 bits as one line of fixed length. It has no outer white space for a template to trim. */
 export type Wording = (bits: Buffer) => string;
 
-export const MARKER_WORDING: Wording = (bits) => `[ref ${bits.toString("base64url")}]`;
+/** What every marker starts with. */
+export const MARKER_LEAD = "[ref";
+
+export const MARKER_WORDING: Wording = (bits) => `${MARKER_LEAD} ${bits.toString("base64url")}]`;
+
+/** The part of a marker that differs from one owner to the next. */
+export function bitsOf(marker: string): string {
+  return marker.slice(MARKER_LEAD.length + 1, -1);
+}
 
 /** Text that splits a token sequence from every other owner's. A model may repeat it: it is no key. */
 export function markerOf(

@@ -69,10 +69,14 @@ export class Worker {
   }
 
   async registerPublicPrompt(request: PublicPrompt, signal: AbortSignal): Promise<Registration> {
-    const { partition, systemText, ttlMs } = request;
+    const { partition, systemText, tools, ttlMs } = request;
     if (partition === "")
       throw new Refusal("invalid_request", "A public prompt needs a partition.");
-    const opening = await this.#generator.encode(OPERATOR_LANE, { kind: "opening", systemText });
+    const opening = await this.#generator.encode(OPERATOR_LANE, {
+      kind: "opening",
+      systemText,
+      tools,
+    });
     const prompt = opening.slice(0, opening.length - (opening.length % BLOCK_TOKENS));
     const pin = (): number => this.#publicPrompts.pin(partition, prompt, performance.now(), ttlMs);
 

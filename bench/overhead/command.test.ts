@@ -30,7 +30,7 @@ test("each target is measured, and a peer's wrong replies are not throughput", a
   const { cases } = JSON.parse(stdout);
   expect(cases.map(({ mode }) => mode)).toEqual(["whole", "streamed"]);
   for (const { targets, proof } of cases) {
-    const [, , gateway, salted, wrong] = targets;
+    const [, , gateway, wrong, salted] = targets;
     expect(targets.slice(0, 4).map(({ failures }) => failures)).toEqual([{}, {}, {}, {}]);
     expect([gateway.target, salted.target]).toEqual(["kvfence", "kvfence-salted"]);
     expect(proof.cpuOverSalted.median).toBeCloseTo(

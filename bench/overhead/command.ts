@@ -27,7 +27,8 @@ export async function runOverheadBench(flags: OverheadFlags): Promise<void> {
 
   const cases = await Rig.run(async (rig) => {
     const ownTargets = await startTargets(rig, flags);
-    return measureCases([...ownTargets, ...peers], flags);
+    // The salted gateway comes last, so that each peer keeps its index in the JSON.
+    return measureCases(ownTargets.toSpliced(-1, 0, ...peers), flags);
   });
   const { rounds, seconds, connections, replyTokens } = flags;
   const settings = { rounds, seconds, connections, replyTokens };

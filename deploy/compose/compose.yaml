@@ -45,6 +45,7 @@ services:
       - ${MODEL:-Qwen/Qwen3-8B}
       - --port=8000
       - --enable-prompt-tokens-details
+      - --enable-scale-out
       - --enable-auto-tool-choice
       - --tool-call-parser=${TOOL_CALL_PARSER:-hermes}
       # Without it, the reasoning arrives as part of the answer. "none" switches it off.

@@ -10,6 +10,7 @@ import { asGatewayError } from "../log.ts";
 import type { JsonObject } from "../request.ts";
 import { purge } from "./purge.ts";
 import { purgeTargetSchema } from "./purge-reach.ts";
+import { reopen, reopeningSchema } from "./reopen.ts";
 import { acknowledge, retract, retractionSchema } from "./retract.ts";
 
 /** Checks an action's body, and says what to log of it and how to carry it out. */
@@ -26,6 +27,10 @@ const ACTIONS: Record<string, Action> = {
   retract(body) {
     const target = parseFields(retractionSchema, body);
     return { target, run: (deployment) => retract(target, deployment) };
+  },
+  reopen(body) {
+    const target = parseFields(reopeningSchema, body);
+    return { target, run: async ({ histories }) => reopen(target, histories) };
   },
   acknowledge(body) {
     const target = parseFields(z.strictObject({}, "expected {}"), body);

@@ -11,6 +11,7 @@ import type {
   Tool,
   ToolCall,
 } from "../request.ts";
+import { joinMessages } from "../request.ts";
 import { freeObject, invalid, optional } from "./fields.ts";
 
 export const functionSchema = z.object({
@@ -49,7 +50,7 @@ export function chatInput(fields: Omit<ChatInput, "kind">): ChatInput {
 
   return {
     kind: "chat",
-    messages: fields.messages.map(orderedMessage),
+    messages: withOneOpeningSystem(fields.messages).map(orderedMessage),
     tools: tools.map(orderedTool),
     toolChoice,
     allowsParallelToolCalls: fields.allowsParallelToolCalls,
@@ -79,6 +80,15 @@ export class AssistantTurn implements Message {
   content = "";
   reasoning = "";
   readonly toolCalls: ToolCall[] = [];
+}
+
+/** Many templates take a single system message, and refuse or drop a second. */
+function withOneOpeningSystem(messages: readonly Message[]): readonly Message[] {
+  const [first, second] = messages;
+  if (first?.role !== "system" || second?.role !== "system") return messages;
+  const firstTurn = messages.findIndex(({ role }) => role !== "system");
+  const opening = firstTurn < 0 ? messages : messages.slice(0, firstTurn);
+  return [joinMessages(first, opening), ...messages.slice(opening.length)];
 }
 
 function orderedMessage(message: Message): Message {

@@ -20,6 +20,12 @@ export function addAdminCommands(program: Command): void {
     .option("--version <version>", "one version of it (default: all)", once)
     .addOption(acknowledge.conflicts(["tenant", "source", "version"]));
   withAdminFlags(retract).action(async (flags) => (await import("./retract.ts")).runRetract(flags));
+
+  const reopen = program
+    .command("reopen")
+    .description("let a replica that leaked be probed again, once its cache has been emptied")
+    .requiredOption("--replica <url>", "its URL, as the log names it", once);
+  withAdminFlags(reopen).action(async (flags) => (await import("./reopen.ts")).runReopen(flags));
 }
 
 /** Keeping only the last would leave the others untouched, and say nothing. */

@@ -19,6 +19,18 @@ export interface ShapeOutcome {
   readonly outcome: "shared" | "copy" | "refused";
 }
 
+/** How much of a first turn on one public prompt is computed once for all. */
+export interface PromptShare {
+  readonly prompt: string;
+  readonly tenant?: string;
+  /** Of its registered tools. */
+  readonly toolCount: number;
+  readonly effort?: string;
+  readonly sharedTokens: number;
+  /** With a one-word question, and no marker. */
+  readonly promptTokens?: number;
+}
+
 export const PROMISES = {
   P1: "no reuse across domains",
   P2: "public prompts computed once",
@@ -37,6 +49,8 @@ export interface Diagnosis {
   /** Absent for a replica that could not be reached. */
   readonly promises?: Promises;
   readonly shapes: readonly ShapeOutcome[];
+  /** On stock engines. */
+  readonly shares?: readonly PromptShare[];
   readonly findings: readonly Finding[];
 }
 

@@ -4,10 +4,11 @@ import { Fleet } from "../fleet/fleet.ts";
 import { Keyring } from "../identity/keyring.ts";
 import { PublicPrompts } from "../isolation/public-prompts.ts";
 import { createLogger } from "../log.ts";
+import { ServerHistories } from "../sealing/server-history.ts";
 import { newSecret } from "../state/secret.ts";
 import { configWarnings } from "../warnings.ts";
 import { unreachable } from "./diagnosis.ts";
-import type { DoctorReport, ModelReport } from "./report.ts";
+import type { DoctorReport, ModelReport, ReplicaReport } from "./report.ts";
 
 const NO_REPLICA = {
   name: "no replica",
@@ -22,20 +23,25 @@ export async function examine(config: Config): Promise<DoctorReport> {
   const log = createLogger("silent");
   const keyring = new Keyring(config, log);
   const publicPrompts = new PublicPrompts(secret, config.publicPrompts);
-  const context = fleetContextOf({ secret, keyring, publicPrompts, log }, config);
+  const histories = new ServerHistories();
+  const context = fleetContextOf({ secret, keyring, publicPrompts, histories, log }, config);
   const fleet = new Fleet(config.models, context);
   const { signal } = new AbortController();
   const models: ModelReport[] = [];
   try {
     // One model at a time, since two entries may be the same server and disturb each other's probe.
     for (const [name, { engine }] of Object.entries(config.models)) {
-      const replicas = (await fleet.models.get(name)?.members.discover()) ?? [];
-      const examinations = replicas.map(async (replica) => ({
-        name: replica.name,
-        pool: replica.pool,
-        ...(await replica.diagnose(signal)),
-      }));
-      const found = await Promise.all(examinations);
+      const examineNew = async (): Promise<ReplicaReport[]> => {
+        const replicas = (await fleet.models.get(name)?.members.discover()) ?? [];
+        const examinations = replicas.map(async (replica) => ({
+          name: replica.name,
+          pool: replica.pool,
+          ...(await replica.diagnose(signal)),
+        }));
+        return Promise.all(examinations);
+      };
+      // After the first pass, each server has said how many ranks it has.
+      const found = [...(await examineNew()), ...(await examineNew())];
       models.push({ name, engine, replicas: found.length > 0 ? found : [NO_REPLICA] });
     }
   } finally {

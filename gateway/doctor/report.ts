@@ -1,4 +1,4 @@
-import { type Diagnosis, PROMISES, type ShapeOutcome } from "./diagnosis.ts";
+import { type Diagnosis, PROMISES, type PromptShare, type ShapeOutcome } from "./diagnosis.ts";
 
 export interface ReplicaReport extends Diagnosis {
   readonly name: string;
@@ -41,13 +41,14 @@ function heading({ name, pool, reachable, version }: ReplicaReport): string {
   return `${name}: ${facts.filter(Boolean).join(", ")}`;
 }
 
-function bodyOf({ promises, shapes, findings }: ReplicaReport): string[] {
+function bodyOf({ promises, shapes, shares = [], findings }: ReplicaReport): string[] {
   const lines: string[] = [];
   for (const [id, title] of Object.entries(PROMISES)) {
     const verdict = promises?.[id as keyof typeof PROMISES];
     if (verdict)
       lines.push(`  ${id} ${title.padEnd(30)} ${verdict.holds ? "yes" : "no "}  ${verdict.how}`);
   }
+  if (shares.length > 0) lines.push("  Shared of a first turn:", ...shares.map(shareLine));
   for (const [outcome, title] of Object.entries(OUTCOME_TITLES)) {
     const names = shapes.filter((shape) => shape.outcome === outcome).map(({ shape }) => shape);
     if (names.length > 0) lines.push(`  ${title}:`, ...wrapped(names));
@@ -56,6 +57,17 @@ function bodyOf({ promises, shapes, findings }: ReplicaReport): string[] {
     lines.push(`  ${severity.toUpperCase()}: ${problem}`, `    Fix: ${fix}`);
   }
   return lines;
+}
+
+function shareLine(share: PromptShare): string {
+  const { prompt, tenant, toolCount, effort, sharedTokens, promptTokens } = share;
+  const details = [
+    tenant && `for ${tenant}`,
+    toolCount > 0 && `with ${toolCount} ${toolCount === 1 ? "tool" : "tools"}`,
+    effort && `at effort ${effort}`,
+  ];
+  const whole = promptTokens && ` of ${promptTokens}`;
+  return `    ${[prompt, ...details].filter(Boolean).join(" ")}: ${sharedTokens}${whole || ""} tokens`;
 }
 
 const LINE_WIDTH = 96;

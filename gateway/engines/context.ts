@@ -1,10 +1,11 @@
 import type { Config } from "../../proto/config/config.ts";
 import type { ReplicaAddress } from "../../proto/config/fields.ts";
-import type { FoundAddress } from "../fleet/discovery.ts";
+import { type FoundAddress, replicaNameOf } from "../fleet/discovery.ts";
 import { poolOf } from "../fleet/pools.ts";
 import type { Caller } from "../identity/caller.ts";
 import type { PublicPrompt } from "../isolation/public-prompts.ts";
 import type { Logger } from "../log.ts";
+import type { ServerHistories } from "../sealing/server-history.ts";
 
 /** What an engine's adapter knows of the deployment. */
 export interface EngineContext extends Pick<Config, "limits" | "dns"> {
@@ -12,30 +13,38 @@ export interface EngineContext extends Pick<Config, "limits" | "dns"> {
   readonly secret: string;
   readonly prompts: readonly PublicPrompt[];
   readonly callers: readonly Caller[];
+  readonly histories: ServerHistories;
   readonly log: Logger;
 }
 
 /** The same, cut down to the callers and prompts that can reach one replica. */
 export interface ReplicaContext extends EngineContext {
   readonly name: string;
+  readonly url: string;
+  /** Its data-parallel rank. Every URL has a rank 0. */
+  readonly rank: number;
   readonly pool: string | undefined;
-  /** Where `name` has an address from DNS, the host that was looked up. */
+  /** Where `url` has an address from DNS, the host that was looked up. */
   readonly hostname: string | undefined;
 }
 
 export function replicaContext(
   context: EngineContext,
-  { url, pool, hostname }: FoundAddress,
+  address: FoundAddress,
   all: readonly ReplicaAddress[],
 ): ReplicaContext {
+  const { url, rank = 0, pool, hostname } = address;
+  const name = replicaNameOf(address);
   const serves = (tenant: string): boolean => poolOf(tenant, all) === pool;
   return {
     ...context,
-    name: url,
+    name,
+    url,
+    rank,
     pool,
     hostname,
     prompts: context.prompts.filter(({ tenant }) => tenant === undefined || serves(tenant)),
     callers: context.callers.filter(({ identity }) => serves(identity.tenant)),
-    log: context.log.child({ replica: url }),
+    log: context.log.child({ replica: name }),
   };
 }

@@ -29,7 +29,7 @@ export class Attempt implements EventStream {
   readonly #limits: Limits;
   readonly #effort: Effort;
   readonly #engineWork = new Cancellation();
-  readonly #events: EventStream;
+  #events!: EventStream;
   #first: Result | undefined;
   #timer: NodeJS.Timeout | undefined;
   #timeoutMs: number;
@@ -37,23 +37,28 @@ export class Attempt implements EventStream {
   #waitingSinceMs: number | undefined;
   #isOver = false;
 
-  constructor(seat: Seat, job: Job, limits: Limits, effort: Effort) {
+  constructor(seat: Seat, limits: Limits, effort: Effort) {
     effort.signal.throwIfAborted();
-    const { publicUse, events } = seat.replica.generate(job, this.#engineWork);
     this.#seat = seat;
     this.#limits = limits;
     this.#effort = effort;
-    this.#events = events;
     this.#timeoutMs = limits.firstTokenTimeoutMs;
     seat.activeRequests++;
-    effort.tally.beginAttempt(publicUse);
+    effort.tally.beginAttempt();
     effort.signal.addEventListener("abort", this.#cancel);
     this.#timer = setTimeout(this.#checkWait, Math.min(this.#timeoutMs, limits.stallTimeoutMs));
   }
 
   /** Resolves at the first event, so that a failure before then can still be retried. */
-  async begin(): Promise<void> {
-    this.#first = await this.next();
+  async begin(job: Job): Promise<void> {
+    this.#waitingSinceMs = performance.now();
+    const { sharing, events } = await this.#seat.replica
+      .generate(job, this.#engineWork)
+      .catch(this.#onFailure);
+    this.#events = events;
+    this.#effort.tally.sharing = sharing;
+    // Read even if it was cancelled meanwhile, which is what gives back all that it holds.
+    this.#first = await events.next().then(this.#onResult, this.#onFailure);
     this.#timeoutMs = this.#limits.stallTimeoutMs;
   }
 

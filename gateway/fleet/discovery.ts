@@ -10,6 +10,12 @@ import type { Logger } from "../log.ts";
 /** One server. `hostname` is the name that it was found under, which its certificate must have. */
 export interface FoundAddress extends Pick<ReplicaAddress, "url" | "pool"> {
   readonly hostname?: string;
+  /** One of the server's data-parallel ranks, after its first. */
+  readonly rank?: number;
+}
+
+export function replicaNameOf({ url, rank }: FoundAddress): string {
+  return rank ? `${url}#${rank}` : url;
 }
 
 const LOOKUP_TIMEOUT_MS = 3000;

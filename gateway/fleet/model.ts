@@ -95,8 +95,8 @@ export class Model {
     for (let attempts = 1; ; attempts++) {
       const seat = this.#pick(seats, job);
       try {
-        const attempt = new Attempt(seat, job, this.#limits, effort);
-        await attempt.begin();
+        const attempt = new Attempt(seat, this.#limits, effort);
+        await attempt.begin(job);
         return attempt;
       } catch (error) {
         const present = this.#seatsOf(job.claim.identity.tenant).filter((each) =>

@@ -53,7 +53,8 @@ export class ReplicaSet {
     const addresses = this.#addresses;
     const found = await this.#discovery.find(addresses);
     if (this.#isClosed || addresses !== this.#addresses) return [];
-    const wanted = new Map(found.map((address) => [keyOf(address), address]));
+    const ranks = found.flatMap((address) => this.#ranksAt(address));
+    const wanted = new Map(ranks.map((address) => [keyOf(address), address]));
     const staying: Member[] = [];
     const unwanted: Member[] = [];
     for (const seat of this.seats) {
@@ -62,7 +63,7 @@ export class ReplicaSet {
     const arriving = Array.from(wanted.values(), (address) => {
       const replica = this.#engine.replicaAt(replicaContext(this.#context, address, addresses));
       this.#starting.add(replica);
-      return { name: address.url, address, replica, activeRequests: 0 };
+      return { name: replica.name, address, replica, activeRequests: 0 };
     });
 
     const successors = [...staying, ...arriving];
@@ -74,8 +75,12 @@ export class ReplicaSet {
 
   /** Resolves once the first replicas have had their first check. */
   async start(): Promise<void> {
-    const starts = (await this.discover()).map((replica) => this.#start(replica));
-    await Promise.all([...starts, this.#lookups.start()]);
+    const startNew = async (): Promise<unknown> =>
+      Promise.all((await this.discover()).map((replica) => this.#start(replica)));
+    await startNew();
+    // Each server has now said how many ranks it has.
+    await startNew();
+    await this.#lookups.start();
   }
 
   update(addresses: readonly ReplicaAddress[], context: EngineContext): void {
@@ -93,6 +98,11 @@ export class ReplicaSet {
     const seats = [...this.seats, ...this.#departing];
     this.#departing.clear();
     await Promise.all([this.#lookups.stop(), ...seats.map(({ replica }) => replica.close())]);
+  }
+
+  #ranksAt(address: FoundAddress): FoundAddress[] {
+    const first = this.seats.find(({ name }) => name === address.url)?.replica;
+    return Array.from({ length: first?.rankCount ?? 1 }, (_, rank) => ({ ...address, rank }));
   }
 
   async #followChanges(): Promise<void> {
@@ -135,6 +145,6 @@ export class ReplicaSet {
   }
 }
 
-function keyOf({ url, pool }: FoundAddress): string {
-  return JSON.stringify([url, pool]);
+function keyOf({ url, rank, pool }: FoundAddress): string {
+  return JSON.stringify([url, rank, pool]);
 }

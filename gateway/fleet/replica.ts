@@ -23,8 +23,14 @@ export interface Job {
  */
 export type PublicUse = "shared" | "copy" | "none";
 
-export interface Generation {
+export interface Sharing {
   readonly publicUse: PublicUse;
+  /** How many tokens at its start are public, where that was shown for this very request. */
+  readonly publicTokens?: number;
+}
+
+export interface Generation {
+  readonly sharing: Sharing;
   readonly events: EventStream;
 }
 
@@ -49,14 +55,16 @@ export interface Replica {
   readonly probeState: (typeof PROBE_STATES)[number];
   /** The prompt tokens that it has computed for warm-ups of public prompts. */
   readonly warmupTokens: number;
+  /** How many data-parallel ranks its server has, each of them a replica. */
+  readonly rankCount?: number;
   /** Resolves after the first check, whatever it found. Rejects if trying again would not help. */
   start(): Promise<void>;
   /** Takes up a reloaded config's callers and prompts. */
   update(context: ReplicaContext): void;
   /** Why this replica must not take the job now, if it must not. */
   refusalOf(job: Job): GatewayError | undefined;
-  /** Nothing is sent until the events are read. Aborting `signal` stops the engine's work. */
-  generate(job: Job, signal: Signal): Generation;
+  /** Seals the job, which runs once its events are read. Aborting `signal` stops the engine's work. */
+  generate(job: Job, signal: Signal): Promise<Generation>;
   /** The tokens in the job's prompt, if the engine can say without running it. */
   countTokens(job: Job, signal: AbortSignal): Promise<number | undefined>;
   /** For `kvfence doctor`, in place of `start`. */

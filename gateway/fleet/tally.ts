@@ -1,5 +1,5 @@
 import type { GenerationEvent, Usage } from "../events.ts";
-import type { PublicUse } from "./replica.ts";
+import type { Sharing } from "./replica.ts";
 
 /** About right for English. It counts only until the engine says better. */
 const BYTES_PER_TOKEN = 4;
@@ -16,7 +16,7 @@ export interface TokenCounts {
 export class Tally {
   attempts = 0;
   /** Of the latest attempt. */
-  publicUse: PublicUse | undefined;
+  sharing: Sharing | undefined;
   /** What the engines reported, summed. */
   usage: Usage | undefined;
   readonly estimatedPromptTokens: number;
@@ -38,9 +38,8 @@ export class Tally {
     };
   }
 
-  beginAttempt(publicUse: PublicUse): void {
+  beginAttempt(): void {
     this.attempts++;
-    this.publicUse = publicUse;
     this.#unreportedPrompts++;
     this.#attemptEvents = 0;
   }

@@ -1,6 +1,6 @@
 import type { IncomingMessage, OutgoingHttpHeaders } from "node:http";
 import { invalid } from "../apis/fields.ts";
-import type { Job, PublicUse } from "../fleet/replica.ts";
+import type { Job, Sharing } from "../fleet/replica.ts";
 
 const MAX_SESSION_LENGTH = 1024;
 const MAX_FIELD_NAME_LENGTH = 64;
@@ -18,11 +18,12 @@ export function sessionOf({ headers }: IncomingMessage): string | undefined {
 /** Tells the caller how its request was placed. None of it depends on any other caller. */
 export function placementHeaders(
   job: Job,
-  publicUse: PublicUse | undefined,
+  sharing: Sharing | undefined,
   ignoredFields: readonly string[],
 ): OutgoingHttpHeaders {
   const headers: OutgoingHttpHeaders = { "kvfence-scope": job.placement.scope };
-  if (publicUse) headers["kvfence-public"] = publicUse;
+  if (sharing) headers["kvfence-public"] = sharing.publicUse;
+  if (sharing?.publicTokens) headers["kvfence-public-tokens"] = sharing.publicTokens;
   if (job.publicPrompt) headers["kvfence-public-prompt"] = headerText(job.publicPrompt.name);
   if (ignoredFields.length > 0) headers["kvfence-ignored-fields"] = nameList(ignoredFields);
   return headers;

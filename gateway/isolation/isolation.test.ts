@@ -246,3 +246,20 @@ describe("budgets", () => {
     expect((await gateway.chat("alice", messages)).cached).toBe(PUBLIC_TOKENS);
   });
 });
+
+test("on the worker, registered tools are shared with their prompt, and no others", async () => {
+  const text = freshText(100);
+  const toolsOf = (name) => [
+    { type: "function", function: { name, description: "d".repeat(300) } },
+  ];
+  const gateway = await gatewayForTest({
+    publicPrompts: { p: { text, tools: toolsOf("listed") } },
+  });
+  const listed = await gateway.chat("alice", under(text, "hi"), { tools: toolsOf("listed") });
+  expect(listed.cached).toBeGreaterThan(400);
+
+  const own = { tools: toolsOf("mine") };
+  await gateway.chat("alice", under(text, "hi"), own);
+  expect((await gateway.chat("alice", under(text, "hi"), own)).cached).toBeGreaterThan(400);
+  expect((await gateway.chat("bob", under(text, "hi"), own)).cached).toBeLessThan(130);
+});

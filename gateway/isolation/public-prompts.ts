@@ -1,5 +1,6 @@
 import { derive } from "../../kvcache/derive.ts";
 import type { PublicPromptConfig } from "../../proto/config/config.ts";
+import type { ReasoningEffort } from "../../proto/reasoning-efforts.ts";
 import type { Tool } from "../request.ts";
 import { PrefixIndex } from "./prefix-index.ts";
 
@@ -11,6 +12,8 @@ export interface PublicPrompt {
   readonly tenant?: string;
   /** The lists of tool definitions that were registered with this text. */
   readonly toolSets: readonly (readonly Tool[])[];
+  /** Besides none at all, the reasoning efforts that it is shared for. */
+  readonly efforts: readonly ReasoningEffort[];
   /** Names its public partition. */
   readonly partition: string;
 }
@@ -27,7 +30,8 @@ export class PublicPrompts {
       const prompts = byAudience.get(prompt.tenant) ?? new Map<string, PublicPrompt>();
       const earlier = prompts.get(prompt.text);
       const toolSets = [...(earlier?.toolSets ?? []), ...prompt.toolSets];
-      prompts.set(prompt.text, { ...(earlier ?? prompt), toolSets });
+      const efforts = [...(earlier?.efforts ?? []), ...prompt.efforts];
+      prompts.set(prompt.text, { ...(earlier ?? prompt), toolSets, efforts });
       byAudience.set(prompt.tenant, prompts);
     }
     this.all = [...byAudience.values()].flatMap((prompts) => [...prompts.values()]);
@@ -43,9 +47,17 @@ export class PublicPrompts {
   }
 }
 
+/** Which of a prompt's registered lists these tools are, if any. */
+export function toolSetIndexOf(prompt: PublicPrompt, tools: readonly Tool[]): number | undefined {
+  if (tools.length === 0 || prompt.toolSets.length === 0) return undefined;
+  const text = JSON.stringify(tools);
+  const index = prompt.toolSets.findIndex((set) => JSON.stringify(set) === text);
+  return index < 0 ? undefined : index;
+}
+
 function expand(
   secret: string,
-  { name, text, tenants, tools }: PublicPromptConfig,
+  { name, text, tenants, tools, efforts = [] }: PublicPromptConfig,
 ): PublicPrompt[] {
   // A file saved on Windows matches clients that send it as saved, and clients that send line feeds.
   const spellings = new Set([text.replace(/\r\n?/g, "\n"), text]);
@@ -55,6 +67,7 @@ function expand(
       text: spelling,
       tenant,
       toolSets: tools?.length ? [tools.map((tool) => tool.function)] : [],
+      efforts,
       partition: derive(secret, "public partition", [tenant, spelling]),
     })),
   );

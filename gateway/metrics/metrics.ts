@@ -51,7 +51,10 @@ export class Metrics {
     this.#tokens.inc({ model, kind: "prompt" }, promptTokens);
     this.#tokens.inc({ model, kind: "cached" }, cachedTokens ?? 0);
     this.#tokens.inc({ model, kind: "output" }, outputTokens);
-    const partition = partitionOf(tally.publicUse === "shared", job?.placement.scope !== "request");
+    const partition = partitionOf(
+      tally.sharing?.publicUse === "shared",
+      job?.placement.scope !== "request",
+    );
     const hits = Math.min(cachedTokens ?? 0, promptTokens);
     this.#promptTokens.inc({ model, partition, cache: "hit" }, hits);
     this.#promptTokens.inc({ model, partition, cache: "miss" }, promptTokens - hits);

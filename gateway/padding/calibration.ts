@@ -103,7 +103,7 @@ export class Calibration {
           const job = this.#jobOf(caller, inputOf(kind, freshText(wordCount)));
           samples.push(
             await withDeadline(signal, PROBE_TIMEOUT_MS, (limited) =>
-              timeCold(replica, job, limited),
+              timeCold(replica, job, this.#context.prompts.length > 0, limited),
             ),
           );
         }
@@ -147,13 +147,22 @@ function inputOf(kind: "chat" | "text", text: string): ChatInput | TextInput {
     : { kind, messages: [{ role: "user", content: text }], tools: [] };
 }
 
-/** Includes counting the tokens, as a padded request's wait does. */
-async function timeCold(replica: Replica, job: Job, signal: AbortSignal): Promise<ColdPoint> {
+/**
+ * Includes counting the tokens, as a padded request's wait does. A request on a public prompt may be
+ * rendered again for its proof, which takes about as long.
+ */
+async function timeCold(
+  replica: Replica,
+  job: Job,
+  hasPublicPrompts: boolean,
+  signal: AbortSignal,
+): Promise<ColdPoint> {
   const startedMs = performance.now();
   const promptLength = await promptLengthOf(replica, job, signal);
+  const proofMs = hasPublicPrompts ? performance.now() - startedMs : 0;
   let firstTokenMs: number | undefined;
-  for await (const _event of replica.generate(job, signal).events) {
+  for await (const _event of (await replica.generate(job, signal)).events) {
     firstTokenMs ??= performance.now() - startedMs;
   }
-  return { promptLength, firstTokenMs: firstTokenMs ?? 0 };
+  return { promptLength, firstTokenMs: (firstTokenMs ?? 0) + proofMs };
 }

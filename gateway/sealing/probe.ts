@@ -22,7 +22,18 @@ export interface ProbeOptions {
   readonly lengthsInWords: readonly number[];
   /** A replica that has leaked must show twice as much to be trusted again. */
   readonly hasLeaked: boolean;
+  readonly breadth?: Breadth;
 }
+
+/** How many further texts to try, for how long. A router may send each to another server. */
+export interface Breadth {
+  readonly textCount: number;
+  readonly timeMs: number;
+}
+
+type IsHit = (sample: Sample) => boolean;
+
+const LEAKS: Finding = { outcome: "leaks", evidence: "counters" };
 
 /**
  * Eviction at just the right moments can make a leaking engine look sound for a round, at odds of at
@@ -34,6 +45,8 @@ const TIMING_ROUNDS = 10;
 /** A timed repeat is a hit if it saves these shares of the time due to its text, and of the whole. */
 const MIN_SAVING = 0.3;
 const MIN_SAVING_OVERALL = 0.05;
+/** Among this many requests, two reach the same cache if one URL hides up to 32 of them. */
+const CROWD_SIZE = 33;
 /** Markers and text do not always tokenise to the same length. */
 const OVERHEAD_MARGIN_TOKENS = 24;
 
@@ -51,6 +64,9 @@ export async function runProbe(send: Send, options: ProbeOptions): Promise<Findi
   let finding: Finding = { outcome: "noCache" };
   for (const wordCount of options.lengthsInWords) {
     const counted = await byCounters(send, isHit, freshText(wordCount), rigour * COUNTER_ROUNDS);
+    if (counted.outcome === "isolated" && options.breadth) {
+      return (await findsLeakInBreadth(send, isHit, wordCount, options.breadth)) ? LEAKS : counted;
+    }
     if (counted.outcome !== "noCache") return counted;
     const timed = await byTiming(send, wordCount, rigour * TIMING_ROUNDS);
     if (timed.outcome === "isolated" || timed.outcome === "leaks") {
@@ -60,19 +76,83 @@ export async function runProbe(send: Send, options: ProbeOptions): Promise<Findi
     }
     finding = timed;
   }
-  return finding;
+  return finding.outcome === "noCache" ? amongHiddenCaches(send, isHit, options) : finding;
+}
+
+/** Shows whether a repeat is computed whole when the engine is asked to. It needs counters. */
+export async function probeUncached(
+  send: Send,
+  { lengthsInWords }: ProbeOptions,
+): Promise<Finding> {
+  const text = freshText(lengthsInWords[0] ?? 0);
+  await send(randomUUID(), text);
+  const { cachedTokens } = await send(randomUUID(), text);
+  if (cachedTokens === undefined) return { outcome: "unclear" };
+  return cachedTokens > 0 ? LEAKS : { outcome: "isolated", evidence: "counters" };
+}
+
+async function findsLeakInBreadth(
+  send: Send,
+  isHit: IsHit,
+  wordCount: number,
+  { textCount, timeMs }: Breadth,
+): Promise<boolean> {
+  let elapsedMs = 0;
+  for (let tried = 0; tried < textCount && elapsedMs < timeMs; tried++) {
+    const text = freshText(wordCount);
+    const first = await send(randomUUID(), text);
+    const second = await send(randomUUID(), text);
+    if (isHit(second)) return true;
+    elapsedMs += first.elapsedMs + second.elapsedMs;
+  }
+  return false;
+}
+
+/** A repeat also misses when a balancer has sent it to another cache, so one miss shows nothing. */
+async function amongHiddenCaches(
+  send: Send,
+  isHit: IsHit,
+  { lengthsInWords: [wordCount = 0] }: ProbeOptions,
+): Promise<Finding> {
+  const text = freshText(wordCount);
+  for (let sent = 0; sent < CROWD_SIZE; sent++) {
+    if (isHit(await send(randomUUID(), text))) return LEAKS;
+  }
+  // With no counters, all of those caches now hold the text, and a stranger is quick on every one.
+  let quickRounds = 0;
+  while (quickRounds < 2 * TIMING_ROUNDS && (await isQuickForStranger(send, text, wordCount))) {
+    quickRounds++;
+  }
+  if (quickRounds === 2 * TIMING_ROUNDS) return { outcome: "leaks", evidence: "timing" };
+
+  const owner = randomUUID();
+  for (let sent = 0; sent < CROWD_SIZE; sent++) {
+    if (isHit(await send(owner, text))) return { outcome: "unclear" };
+  }
+  return { outcome: "noCache" };
+}
+
+async function isQuickForStranger(send: Send, text: string, wordCount: number): Promise<boolean> {
+  const overheadMs = (await send(randomUUID(), freshText(1))).elapsedMs;
+  const coldMs = (await send(randomUUID(), freshText(wordCount))).elapsedMs;
+  return savesEnough((await send(randomUUID(), text)).elapsedMs, coldMs, overheadMs);
+}
+
+function savesEnough(repeatMs: number, coldMs: number, overheadMs: number): boolean {
+  const dueMs = Math.max(MIN_SAVING * (coldMs - overheadMs), MIN_SAVING_OVERALL * coldMs);
+  return coldMs - repeatMs > dueMs;
 }
 
 /** One text passes from domain to domain. Each must miss it, though the one before has just hit. */
 async function byCounters(
   send: Send,
-  isHit: (sample: Sample) => boolean,
+  isHit: IsHit,
   text: string,
   rounds: number,
 ): Promise<Finding> {
   for (let round = 0; round <= rounds; round++) {
     const domainName = randomUUID();
-    if (isHit(await send(domainName, text))) return { outcome: "leaks", evidence: "counters" };
+    if (isHit(await send(domainName, text))) return LEAKS;
     if (round < rounds && !isHit(await send(domainName, text))) {
       return { outcome: round === 0 ? "noCache" : "unclear" };
     }
@@ -96,10 +176,7 @@ async function byTiming(send: Send, wordCount: number, rounds: number): Promise<
       if (sender === owner) ownerMs = elapsedMs;
       else strangerMs = elapsedMs;
     }
-    if (
-      coldMs - ownerMs >
-      Math.max(MIN_SAVING * (coldMs - overheadMs), MIN_SAVING_OVERALL * coldMs)
-    ) {
+    if (savesEnough(ownerMs, coldMs, overheadMs)) {
       tally[strangerMs > (coldMs + ownerMs) / 2 ? "isolated" : "leaks"]++;
     }
     if (round - Math.max(tally.isolated, tally.leaks) > maxDissent) {

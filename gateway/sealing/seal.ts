@@ -1,61 +1,231 @@
 import { derive, deriveOften } from "../../kvcache/derive.ts";
 import type { DomainId } from "../../kvcache/domain.ts";
 import { markerOf, markFirst } from "../../kvcache/marker.ts";
-import { type ChatInput, hasImages, type TextInput } from "../request.ts";
-import { type Plan, withEmptySystem } from "./plan.ts";
-import { withMarker } from "./slots.ts";
+import type { Signal } from "../cancellation.ts";
+import { GatewayError } from "../errors.ts";
+import { type PublicPrompt, toolSetIndexOf } from "../isolation/public-prompts.ts";
+import {
+  type ChatInput,
+  hasImages,
+  type InferenceRequest,
+  type JsonObject,
+  systemTextOf,
+  type TextInput,
+} from "../request.ts";
+import { formOf, type Opening, provenOpening } from "./openings.ts";
+import type { EncodedPrompt, Renderer } from "./renderer.ts";
+import { hasSlot, type MarkerPlace, markedAt, toolPrefixOf } from "./slots.ts";
+import type { Survey } from "./survey.ts";
+import { fitToTemplate, nearestEffort } from "./template-rules.ts";
 
 declare const sealedBrand: unique symbol;
 
-/** A prompt that carries its domain. An adapter sends nothing else, and only `seal` makes one. */
-export interface Sealed {
-  readonly input: ChatInput | TextInput;
-  readonly salt: string | undefined;
-  readonly [sealedBrand]: true;
+interface Contents {
+  readonly prompt: EncodedPrompt;
+  readonly salt?: string;
+  /** The engine must compute it whole, and look for nothing like it in its cache. */
+  readonly skipsCache?: boolean;
+  /** What it was shown to open with, where other domains use the same namespace. */
+  readonly opening?: Opening;
+  /** Added to a tool's name, and to be taken off the model's calls. */
+  readonly toolPrefix?: string;
 }
 
-export interface Keys {
+/** A prompt that carries its domain. An adapter sends nothing else, and only a Sealer makes one. */
+export type Sealed = Contents & { readonly [sealedBrand]: true };
+
+export interface SealingRules {
   readonly secret: string;
-  readonly domain: DomainId;
+  /** The engine takes a salt. Without one, all domains are in one namespace. */
   readonly hasSalt: boolean;
+  /** The operator has turned the cache off. */
+  readonly isCacheOff: boolean;
 }
 
-export function seal(input: ChatInput | TextInput, plan: Plan, keys: Keys): Sealed {
-  const { secret, domain, hasSalt } = keys;
-  const saltOwner = plan.kind === "public" ? ["public", plan.prompt.tenant] : ["domain", domain];
-  const salt = hasSalt ? deriveOften(secret, "salt", saltOwner) : undefined;
-  return { input: sealInput(input, plan, keys), salt } as Sealed;
+/** What has been shown about a replica, at the time of one request. */
+export interface Evidence {
+  readonly survey: Survey;
+  readonly canSharePublic: boolean;
+  readonly canSkipCache: boolean;
+  readonly nowMs: number;
 }
 
-function sealInput(input: ChatInput | TextInput, plan: Plan, keys: Keys): ChatInput | TextInput {
-  const { secret, domain, hasSalt } = keys;
-  if (plan.kind === "salt") return input.kind === "chat" ? withImageIds(input, keys) : input;
+export interface Unsealed extends Pick<InferenceRequest, "input" | "extraFields"> {
+  readonly domain: DomainId;
+  readonly publicPrompt: PublicPrompt | undefined;
+}
 
-  const marker = markerOf(secret, ["domain", domain]);
-  if (input.kind === "text") return { kind: "text", text: markFirst(marker, input.text) };
-  if (plan.kind === "first") {
-    if (plan.slot === "newSystem") return withMarker(withEmptySystem(input), "systemStart", marker);
-    return withMarker(input, plan.slot === "userStart" ? "userStart" : "systemStart", marker);
+/** A place for the marker, and the openings that may precede it there. */
+interface Candidate extends MarkerPlace {
+  readonly approved: readonly Opening[];
+}
+
+/** No spelling of a marker is longer. */
+const MAX_SPELLING_LENGTH = 256;
+
+/**
+ * Keeps domains apart on one stock engine. A caller's request enters a namespace that other domains
+ * use only once the engine has rendered those very bytes, and the rendering has passed the proof.
+ */
+export class Sealer {
+  readonly #renderer: Renderer;
+  readonly #rules: SealingRules;
+
+  constructor(renderer: Renderer, rules: SealingRules) {
+    this.#renderer = renderer;
+    this.#rules = rules;
   }
 
-  const { text, tenant } = plan.prompt;
-  const marked = withMarker(input, "afterPublic", marker, text.length);
-  // With no salt to give a tenant's prompt a partition of its own, a second marker does.
-  if (hasSalt || tenant === undefined) return marked;
-  return withMarker(marked, "systemStart", markerOf(secret, ["tenant", tenant]));
+  async seal(request: Unsealed, evidence: Evidence, signal: Signal): Promise<Sealed> {
+    const { input, extraFields, domain } = request;
+    if (input.kind === "text") return this.#sealText(input, extraFields, domain);
+
+    const candidates = this.#candidatesFor(input, request.publicPrompt, evidence);
+    const proven =
+      candidates.length > 0 &&
+      // An engine that is too busy to render gets the safer mode, and no further questions.
+      (await this.#firstProven({ ...request, input }, candidates, evidence.survey, signal).catch(
+        (error) => {
+          if (signal.aborted || !(error instanceof GatewayError)) throw error;
+        },
+      ));
+    if (proven) return proven;
+
+    const fitted = fitToTemplate(input, evidence.survey.rules);
+    if (this.#rules.hasSalt) {
+      const prompt = this.#renderer.encode(this.#withImageIds(fitted, domain), extraFields);
+      return sealed({ prompt, salt: this.#saltOf(domain, undefined) });
+    }
+    const prompt = this.#renderer.encode(fitted, extraFields);
+    if (!this.#rules.isCacheOff) await this.#checkUncached(prompt, evidence, signal);
+    return sealed({ prompt, skipsCache: true });
+  }
+
+  /** For the gateway's own requests alone. They hold no caller's text, and so need no proof. */
+  sealOwn(
+    input: ChatInput,
+    place: MarkerPlace | "uncached",
+    domain: DomainId,
+    { rules }: Survey,
+  ): Sealed {
+    if (place === "uncached") {
+      return sealed({ prompt: this.#renderer.encode(input), skipsCache: true });
+    }
+    const marked = markedAt(input, place, this.#markerOf(domain), this.#rules);
+    const prompt = this.#renderer.encode(fitToTemplate(marked, rules));
+    return sealed({ prompt, salt: this.#saltOf(domain, place.prompt) });
+  }
+
+  /** No template stands between this text and the cache, so a marker in front is first. */
+  #sealText({ text }: TextInput, extraFields: JsonObject, domain: DomainId): Sealed {
+    const { hasSalt, isCacheOff } = this.#rules;
+    const sent = hasSalt || isCacheOff ? text : markFirst(this.#markerOf(domain), text);
+    return sealed({
+      prompt: this.#renderer.encode({ kind: "text", text: sent }, extraFields),
+      salt: this.#saltOf(domain, undefined),
+      skipsCache: !hasSalt && isCacheOff,
+    });
+  }
+
+  /** In order of how much each would share. There are at most six. */
+  #candidatesFor(
+    input: ChatInput,
+    publicPrompt: PublicPrompt | undefined,
+    { survey, canSharePublic, nowMs }: Evidence,
+  ): Candidate[] {
+    const candidates: Candidate[] = [];
+    for (const prompt of canSharePublic && publicPrompt ? [publicPrompt, undefined] : [undefined]) {
+      const set = prompt ? survey.publicOpenings.get(prompt.partition) : survey.templateOpenings;
+      // Rendering an image would decode it twice, and put it in a cache that has no salt.
+      if (set === undefined || hasImages(input) || !this.#renderer.canRender(input)) continue;
+      const openings = set.byEffort.get(nearestEffort(input.reasoningEffort, survey.rules)) ?? [];
+      const approved = openings.filter(({ warmUntilMs }) => nowMs < warmUntilMs);
+      if (approved.length === 0) continue;
+
+      const unregistered = input.tools.length > 0 ? "private" : "none";
+      const tools = (prompt && toolSetIndexOf(prompt, input.tools)) ?? unregistered;
+      const form = formOf(hasSlot(input, "systemStart"), tools);
+      for (const slot of set.slots.get(form) ?? []) {
+        const followsPrivateText = prompt && slot === "userStart" && hasPrivateEnd(input, prompt);
+        if (hasSlot(input, slot) && !followsPrivateText)
+          candidates.push({ slot, prompt, approved });
+      }
+    }
+    return candidates;
+  }
+
+  async #firstProven(
+    { input, extraFields, domain }: Unsealed & { readonly input: ChatInput },
+    candidates: readonly Candidate[],
+    { rules }: Survey,
+    signal: Signal,
+  ): Promise<Sealed | undefined> {
+    const marker = this.#markerOf(domain);
+    const spelling = await this.#renderer.spell(marker, signal);
+    if (spelling === undefined) return undefined;
+    for (const candidate of candidates) {
+      const { slot, approved } = candidate;
+      const marked = fitToTemplate(markedAt(input, candidate, marker, this.#rules), rules);
+      const prompt = this.#renderer.encode(marked, extraFields);
+      const longest = Math.max(...approved.map(({ rendering }) => rendering.length));
+      const rendering = await this.#renderer.render(prompt, longest + MAX_SPELLING_LENGTH, signal);
+      const opening = provenOpening(rendering ?? "", approved, spelling);
+      if (opening === undefined) continue;
+      const toolPrefix = slot === "toolName" ? toolPrefixOf(marker) : undefined;
+      return sealed({ prompt, salt: this.#saltOf(domain, candidate.prompt), opening, toolPrefix });
+    }
+    return undefined;
+  }
+
+  async #checkUncached(prompt: EncodedPrompt, evidence: Evidence, signal: Signal): Promise<void> {
+    if (!evidence.canSkipCache) {
+      throw new GatewayError(
+        "shape_not_isolable",
+        "This model's chat template puts part of this request where it cannot be kept from other " +
+          "callers, and the model server has not been shown to leave its cache out when asked.",
+      );
+    }
+    // llama.cpp reports a template's refusal as its own failure, which clients would retry.
+    if ((await this.#renderer.render(prompt, 0, signal).catch(() => "")) === undefined) {
+      throw new GatewayError(
+        "shape_not_isolable",
+        "This model's chat template refuses this request. Check the order of its messages, its " +
+          "tool calls and its schemas.",
+      );
+    }
+  }
+
+  #markerOf(domain: DomainId): string {
+    return markerOf(this.#rules.secret, ["domain", domain]);
+  }
+
+  /** A public prompt's whole audience has one salt. */
+  #saltOf(domain: DomainId, prompt: MarkerPlace["prompt"]): string | undefined {
+    const owner = prompt ? ["public", prompt.tenant] : ["domain", domain];
+    return this.#rules.hasSalt ? deriveOften(this.#rules.secret, "salt", owner) : undefined;
+  }
+
+  /** vLLM's media cache has no salt, and takes an image's id in place of a hash of its content. */
+  #withImageIds(input: ChatInput, domain: DomainId): ChatInput {
+    if (!hasImages(input)) return input;
+    const { secret } = this.#rules;
+    const messages = input.messages.map((message) => {
+      if (typeof message.content === "string") return message;
+      const content = message.content.map((part) =>
+        part.kind === "image"
+          ? { ...part, cacheId: derive(secret, "image", [domain, part.detail, part.url]) }
+          : part,
+      );
+      return { ...message, content };
+    });
+    return { ...input, messages };
+  }
 }
 
-/** vLLM's media cache has no salt, and takes an image's id in place of a hash of its content. */
-function withImageIds(input: ChatInput, { secret, domain }: Keys): ChatInput {
-  if (!hasImages(input)) return input;
-  const messages = input.messages.map((message) => {
-    if (typeof message.content === "string") return message;
-    const content = message.content.map((part) =>
-      part.kind === "image"
-        ? { ...part, cacheId: derive(secret, "image", [domain, part.detail, part.url]) }
-        : part,
-    );
-    return { ...message, content };
-  });
-  return { ...input, messages };
+function sealed(contents: Contents): Sealed {
+  return contents as Sealed;
+}
+
+function hasPrivateEnd(input: ChatInput, prompt: PublicPrompt): boolean {
+  return systemTextOf(input)?.trimEnd() !== prompt.text;
 }

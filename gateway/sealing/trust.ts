@@ -1,40 +1,38 @@
 import type { HttpModel } from "../../proto/config/models.ts";
-import type { CanaryReport } from "./canary.ts";
 import type { Finding } from "./probe.ts";
-
-/**
- * What the probe tests, each on its own: the seal on private chat requests, the seal on text
- * completions, and the marker after a public prompt.
- */
-export type Mechanism = "chat" | "text" | "public";
+import type { Mechanism, ServerHistory } from "./server-history.ts";
 
 /** A probe's finding, or why it could not be made. */
 export type Result = Finding | { readonly outcome: "failed"; readonly reason: string };
 
 type Rules = Pick<HttpModel, "verify" | "cache" | "verdictTtlMs">;
 
-const NO_CASES: CanaryReport = new Map();
-
-/** What has been shown about one run of one engine, and until when it counts. */
+/** What the probes have shown about one run of one engine, and until when it counts. */
 export class Trust {
   readonly #rules: Rules;
+  readonly #history: ServerHistory;
+  readonly #run: number;
   readonly #results = new Map<Mechanism, Result>();
   readonly #provenAtMs = new Map<Mechanism, number>();
-  /** A leak stands until a probe disproves it. One that proves nothing does not. */
-  readonly #leaking = new Set<Mechanism>();
-  #canary: { readonly report: CanaryReport; readonly atMs: number } | undefined;
 
-  constructor(rules: Rules) {
+  constructor(rules: Rules, history: ServerHistory) {
     this.#rules = rules;
+    this.#history = history;
+    this.#run = history.run;
   }
 
-  /** Private state has been seen to cross domains. The public marker has a fallback, so is apart. */
+  /** The engine has restarted or been reopened since this began. */
+  get isStale(): boolean {
+    return this.#run !== this.#history.run;
+  }
+
+  /** Private state has been seen to cross domains. The other mechanisms have fallbacks. */
   get leaks(): boolean {
-    return this.#leaking.has("chat") || this.#leaking.has("text");
+    return this.hasLeaked("chat") || this.hasLeaked("text");
   }
 
   hasLeaked(mechanism: Mechanism): boolean {
-    return this.#leaking.has(mechanism);
+    return this.#history.leaking.has(mechanism);
   }
 
   resultOf(mechanism: Mechanism): Result | undefined {
@@ -46,36 +44,16 @@ export class Trust {
     this.#results.set(mechanism, result);
     const isAsDeclared = result.outcome === "noCache" && this.#rules.cache === "none";
     if (result.outcome === "leaks") {
-      this.#leaking.add(mechanism);
-      this.#provenAtMs.delete(mechanism);
+      this.#history.leaking.add(mechanism);
+      this.#history.hasEverLeaked = true;
     } else if (result.outcome === "isolated" || isAsDeclared) {
-      this.#leaking.delete(mechanism);
       this.#provenAtMs.set(mechanism, nowMs);
     }
   }
 
   holds(mechanism: Mechanism, nowMs: number): boolean {
-    if (this.leaks || this.#leaking.has(mechanism)) return false;
-    return !this.#rules.verify || this.#isFresh(this.#provenAtMs.get(mechanism), nowMs);
-  }
-
-  recordCanary(report: CanaryReport, nowMs: number): void {
-    this.#canary = { report, atMs: nowMs };
-  }
-
-  forgetCanary(): void {
-    this.#canary = undefined;
-  }
-
-  hasCanary(nowMs: number): boolean {
-    return this.#isFresh(this.#canary?.atMs, nowMs);
-  }
-
-  canary(nowMs: number): CanaryReport {
-    return (this.hasCanary(nowMs) && this.#canary?.report) || NO_CASES;
-  }
-
-  #isFresh(atMs: number | undefined, nowMs: number): boolean {
-    return atMs !== undefined && nowMs - atMs < this.#rules.verdictTtlMs;
+    if (this.isStale || this.leaks || this.hasLeaked(mechanism)) return false;
+    const provenAtMs = this.#provenAtMs.get(mechanism) ?? Number.NEGATIVE_INFINITY;
+    return !this.#rules.verify || nowMs - provenAtMs < this.#rules.verdictTtlMs;
   }
 }

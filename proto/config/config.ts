@@ -19,7 +19,8 @@ import {
   type TlsFiles,
 } from "./schema.ts";
 
-export interface PublicPromptConfig extends Pick<PublicPromptEntry, "tools" | "tenants"> {
+export interface PublicPromptConfig
+  extends Pick<PublicPromptEntry, "tools" | "efforts" | "tenants"> {
   readonly name: string;
   readonly text: string;
 }
@@ -124,13 +125,13 @@ class PathResolver {
     return { ...issuer, jwks: this.absolute(issuer.jwks) };
   }
 
-  prompt(name: string, { text, file, tools, tenants }: PublicPromptEntry): PublicPromptConfig {
+  prompt(name: string, { text, file, ...settings }: PublicPromptEntry): PublicPromptConfig {
     const path = ["publicPrompts", name, file === undefined ? "text" : "file"];
     // Editors add a final line break that clients do not send. A match is a prefix, so a shorter
     // text still matches clients that do.
     const trimmed = (file === undefined ? text : this.#read(file, path))?.trimEnd();
     if (trimmed === "") this.mistakes.push({ path, message: "the prompt is empty" });
-    return { name, text: trimmed ?? "", tools, tenants };
+    return { name, text: trimmed ?? "", ...settings };
   }
 
   #source(source: string, path: KeyPath): string {

@@ -59,6 +59,8 @@ const httpSchema = z
     upstreamModel: z.string().min(1).optional(),
     apiKey: credential.optional(),
     caFile: z.string().optional(),
+    /** The data-parallel ranks behind each URL, where the engine does not say. */
+    dataParallel: positiveInt.max(1024).optional(),
     publicMode: z.enum(["marker", "copy"]).default("marker"),
     verify: z.boolean().default(true),
     cache: z.enum(["prefix", "none"]).default("prefix"),
@@ -78,6 +80,10 @@ const httpSchema = z
   .refine(({ engine, publicMode }) => engine !== "llamacpp" || publicMode === "marker", {
     error: "llama.cpp has no salt, so it cannot do without the marker",
     path: ["publicMode"],
+  })
+  .refine(({ engine, dataParallel = 1 }) => engine !== "llamacpp" || dataParallel === 1, {
+    error: "llama.cpp has no data-parallel ranks; list each server's URL",
+    path: ["dataParallel"],
   })
   .refine(({ probeIntervalMs = 0, verdictTtlMs }) => probeIntervalMs < verdictTtlMs, {
     error: "expected less than verdictTtlMs, or proofs would run out between probes",

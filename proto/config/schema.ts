@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { REASONING_EFFORTS } from "../reasoning-efforts.ts";
 import { positiveInt } from "../worker-settings.ts";
 import { credential, listenAddress, name } from "./fields.ts";
 import { issuerSchema } from "./issuers.ts";
@@ -24,6 +25,8 @@ const publicPromptSchema = z
     text: z.string().optional(),
     file: z.string().min(1).optional(),
     tools: z.array(toolSchema).optional(),
+    /** Besides none at all, the reasoning efforts that it is shared for. */
+    efforts: z.array(z.enum(REASONING_EFFORTS)).optional(),
     tenants: z.array(name).min(1).optional(),
   })
   .refine(({ text, file }) => (text === undefined) !== (file === undefined), {

@@ -1,5 +1,6 @@
 // A double for an OpenAI-style engine, for faults and fleets that real ones cannot give us here.
 // It renders real Jinja, and keeps a real prefix cache over characters.
+import { randomUUID } from "node:crypto";
 import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Template } from "@huggingface/jinja";
@@ -7,7 +8,7 @@ import { commonLength } from "../../kvcache/prefix-cache.ts";
 import { serveHttp } from "../http-server.ts";
 import { TEMPLATES } from "./templates.ts";
 
-const MAX_CACHED_PROMPTS = 64;
+const MAX_CACHED_PROMPTS = 256;
 const compiled = new Map();
 
 export const sse = (data) => `data: ${JSON.stringify(data)}\n\n`;
@@ -27,10 +28,16 @@ export async function startFakeEngine(settings = {}, port = 0, host = undefined)
   const engine = {
     template: TEMPLATES.plain,
     honoursSalt: true,
+    honoursCachePrompt: true,
     /** `always`, `nonZero` as SGLang has it, or `never`. */
     counters: "always",
     hasCache: true,
     canRender: true,
+    /** It has vLLM's route that renders a whole request, beside the one that drops some fields. */
+    rendersWhole: true,
+    /** Each has its own cache, and they take turns at requests that name none. */
+    rankCount: 1,
+    startedAt: randomUUID(),
     version: "0.35.0",
     msPerUncachedCharacter: 0,
     /** Takes over a request by returning true. */
@@ -41,17 +48,26 @@ export async function startFakeEngine(settings = {}, port = 0, host = undefined)
   };
   const cache = [];
 
-  function cachedLength(salt, prompt) {
-    const own = cache.filter((entry) => !engine.honoursSalt || entry.salt === salt);
+  let unrankedCount = 0;
+
+  function cachedLength(salt, prompt, rank) {
+    const own = cache.filter(
+      (entry) => entry.rank === rank && (!engine.honoursSalt || entry.salt === salt),
+    );
     const length = Math.max(0, ...own.map((entry) => commonLength(entry.prompt, prompt)));
-    cache.push({ salt, prompt });
+    cache.push({ salt, prompt, rank });
     if (cache.length > MAX_CACHED_PROMPTS) cache.shift();
     return engine.hasCache ? length : 0;
   }
 
-  async function generate(body, response) {
+  async function generate({ body, headers }, response) {
+    const rank = Number(headers["x-data-parallel-rank"] ?? unrankedCount++ % engine.rankCount);
+    if (rank >= engine.rankCount) {
+      throw new Error(`data_parallel_rank ${rank} is out of range [0, ${engine.rankCount}).`);
+    }
     const prompt = renderBody(engine.template, body);
-    const cached = cachedLength(body.cache_salt, prompt);
+    const held = cachedLength(body.cache_salt, prompt, rank);
+    const cached = body.cache_prompt === false && engine.honoursCachePrompt ? 0 : held;
     if (engine.msPerUncachedCharacter)
       await sleep((prompt.length - cached) * engine.msPerUncachedCharacter);
     const showsCount =
@@ -68,13 +84,16 @@ export async function startFakeEngine(settings = {}, port = 0, host = undefined)
   }
 
   const render = (body) => engine.canRender && (body.content ?? renderBody(engine.template, body));
+  const tokensOf = (body) => [...Buffer.from(render(body))];
   const ROUTES = {
     "/health": () => ({}),
     "/models": () => ({ data: [] }),
     "/version": () => ({ version: engine.version }),
     "/apply-template": (body) => engine.canRender && { prompt: render(body) },
-    "/tokenize": (body) => engine.canRender && { tokens: [...Buffer.from(render(body))] },
+    "/props": () => ({ media_marker: engine.startedAt }),
+    "/tokenize": (body) => engine.canRender && { tokens: tokensOf(body) },
     "/detokenize": ({ tokens }) => ({ prompt: Buffer.from(tokens).toString() }),
+    "/render": (body) => engine.canRender && engine.rendersWhole && { token_ids: tokensOf(body) },
   };
 
   const server = await serveHttp(
@@ -85,7 +104,10 @@ export async function startFakeEngine(settings = {}, port = 0, host = undefined)
         const call = { route, url: request.url, headers: request.headers, body };
         if (route === "/completions") engine.requests.push(call);
         if (await engine.intercept(call, response)) return;
-        if (route === "/completions") return await generate(body, response);
+        if (route === "/completions") return await generate(call, response);
+        if (route === "/metrics") {
+          return response.end(`process_start_time_seconds ${engine.startedAt}\n`);
+        }
         const reply = ROUTES[route]?.(body);
         response.writeHead(reply ? 200 : 404).end(JSON.stringify(reply));
       } catch (error) {

@@ -22,5 +22,17 @@ export const TEMPLATES = {
   effortFirst: `Reasoning: {{ reasoning_effort | default('medium') }}\n${PLAIN}`,
   choiceFirst: `{% if tool_choice is mapping %}Call {{ tool_choice.function.name }}.{% endif %}${PLAIN}`,
   nameFirst: each(`{% if m.name %}{{ m.name }}: {% endif %}${turn()}`),
-  toolsFirstOnRequest: `{% if early_tools %}${TOOLS}{% endif %}${PLAIN}`,
+  threeEfforts: `{% if reasoning_effort and reasoning_effort not in ['low', 'medium', 'high'] %}{{ raise_exception('No such effort') }}{% endif %}${PLAIN}`,
+  oneSystem: each(
+    `{% if m.role == 'system' and not loop.first %}{{ raise_exception('Too late') }}{% endif %}${turn()}`,
+  ),
+};
+
+const lastTextFirstIf = (condition) =>
+  `{% set last = messages[-1].content or '' %}{% if ${condition} %}{{ last }}{% endif %}${PLAIN}`;
+
+/** They put caller text first so rarely that no sample of requests would show it. */
+export const MISBEHAVING = {
+  oneWord: lastTextFirstIf("'URGENT' in last"),
+  oneLength: lastTextFirstIf("last | length == 10"),
 };

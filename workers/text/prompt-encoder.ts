@@ -8,8 +8,8 @@ import { Tokenizer, type Vocabulary } from "./tokenizer.ts";
 export type Prompt =
   | ({ readonly kind: "chat" } & Pick<Chat, "messages"> & Partial<Chat>)
   | { readonly kind: "text"; readonly text: string }
-  /** What every conversation that has this system text starts with. */
-  | { readonly kind: "opening"; readonly systemText: string };
+  /** What every conversation that has this system text and these tools starts with. */
+  | { readonly kind: "opening"; readonly systemText: string; readonly tools?: Chat["tools"] };
 
 export interface TextFacts extends Vocabulary {
   /** The token that the chat template ends a turn with. */
@@ -55,18 +55,18 @@ export class PromptEncoder {
           false,
         );
       case "opening":
-        return this.#encodeOpening(prompt.systemText);
+        return this.#encodeOpening(prompt.systemText, prompt.tools);
     }
   }
 
   /** Two conversations that differ from their first user character share exactly the opening. */
-  #encodeOpening(systemText: string): number[] {
+  #encodeOpening(systemText: string, tools: Chat["tools"] | undefined): number[] {
     const encodeWith = (userText: string): number[] => {
       const messages = [
         { role: "system", content: systemText, toolCalls: [] },
         { role: "user", content: userText, toolCalls: [] },
       ];
-      return this.encode({ kind: "chat", messages });
+      return this.encode({ kind: "chat", messages, tools });
     };
     const tokens = encodeWith("A");
     return tokens.slice(0, commonLength(tokens, encodeWith("7")));

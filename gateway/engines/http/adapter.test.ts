@@ -152,10 +152,9 @@ test("tools registered with a prompt are warmed with it, and publicMode: copy ch
   const tools = [{ type: "function", function: { name: "f", description: "d".repeat(200) } }];
   const publicPrompts = { p: { text: "The registered text.", tools } };
   const { engine } = await setUp("vllm", {}, { publicPrompts });
-  expect(engine.requestsWith("The registered text.").map(({ body }) => body.tools)).toEqual([
-    undefined,
-    tools,
-  ]);
+  // Twice each, since a model with sliding-window layers keeps a prefix only where prompts fork.
+  const warmedTools = engine.requestsWith("The registered text.").map(({ body }) => body.tools);
+  expect(warmedTools).toEqual([undefined, undefined, tools, tools]);
 
   const { gateway, sent } = await setUp("vllm", { publicMode: "copy" }, { publicPrompts });
   const reply = await gateway.chat("alice", under("The registered text.", CUE));

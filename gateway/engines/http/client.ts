@@ -1,7 +1,7 @@
 import { type Dispatcher, Pool } from "undici";
-import { ConnectionError, malformed, StatusError } from "./engine-errors.ts";
-
-type ResponseBody = Dispatcher.ResponseData["body"];
+import type { Signal } from "../../cancellation.ts";
+import { BoundedReply, type ReplyBounds } from "./bounded-reply.ts";
+import { StatusError } from "./engine-errors.ts";
 
 export interface ClientOptions {
   /** With no `/v1` and no final slash. */
@@ -15,11 +15,22 @@ export interface ClientOptions {
 
 /** Under the 5 seconds after which uvicorn and llama.cpp close a connection that we might reuse. */
 const KEEP_ALIVE_MS = 4000;
-export const MAX_ERROR_BYTES = 64 * 1024;
-const MAX_TEXT_BYTES = 4 * 1024 * 1024;
+
+/** A POST if it has a body, and otherwise a GET. */
+export interface Request {
+  readonly path: string;
+  readonly body?: Buffer;
+  /** In place of the client's own. */
+  readonly rank?: number;
+  readonly closesConnection?: boolean;
+}
+
+export type Read = Request & ReplyBounds;
 
 /** HTTP to one engine. It sends only its own headers, and shows its callers none of the engine's. */
 export class EngineClient {
+  /** Set where the server has several data-parallel ranks, each with a cache of its own. */
+  rank: number | undefined;
   readonly #pool: Pool;
   readonly #pathPrefix: string;
   readonly #headers: Record<string, string> = { "content-type": "application/json" };
@@ -47,61 +58,39 @@ export class EngineClient {
     });
   }
 
-  /** POSTs `body`, and gives the reply to `handler` as it comes. */
-  dispatch(path: string, body: object, handler: Dispatcher.DispatchHandler): void {
-    this.#pool.dispatch(this.#requestOf(path, body), handler);
+  /** Gives the reply to `handler` as it comes. */
+  dispatch(request: Request, handler: Dispatcher.DispatchHandler): void {
+    const { path, body, rank = this.rank, closesConnection } = request;
+    const headers =
+      rank === undefined ? this.#headers : { ...this.#headers, "x-data-parallel-rank": `${rank}` };
+    const method = body === undefined ? "GET" : "POST";
+    const options = {
+      method,
+      path: this.#pathPrefix + path,
+      headers,
+      body,
+      reset: closesConnection,
+    };
+    this.#pool.dispatch(options, handler);
   }
 
-  /** POSTs `body`, or GETs without one. Anything but a 200 is thrown. */
-  async text(path: string, body: object | undefined, signal: AbortSignal): Promise<string> {
-    const request = { ...this.#requestOf(path, body), signal };
-    const response = await this.#pool.request(request).catch((error) => {
-      throw signal.reason ?? new ConnectionError(error);
+  /** Anything but a 200 is thrown. */
+  async read(read: Read, signal: Signal): Promise<string> {
+    signal.throwIfAborted();
+    const reply = new BoundedReply(read, signal);
+    this.dispatch(read, reply);
+    return reply.text;
+  }
+
+  /** For a route that the server may lack, or may refuse. Throws only if it is too busy to say. */
+  readUnlessRefused(read: Read, signal: Signal): Promise<string | undefined> {
+    return this.read(read, signal).catch((error) => {
+      if (error instanceof StatusError && error.isRefusal) return undefined;
+      throw error;
     });
-    if (response.statusCode === 200) return readText(response.body, MAX_TEXT_BYTES, signal);
-    const text = await readText(response.body, MAX_ERROR_BYTES, signal).catch(() => "");
-    throw new StatusError(response.statusCode, text);
   }
 
   close(): Promise<void> {
     return this.#pool.destroy();
   }
-
-  #requestOf(path: string, body: object | undefined): Dispatcher.DispatchOptions {
-    return {
-      method: body === undefined ? "GET" : "POST",
-      path: this.#pathPrefix + path,
-      headers: this.#headers,
-      body: body && wellFormedJson(body),
-    };
-  }
-}
-
-/** Half of a surrogate pair, as left by cutting a string, makes engines fail to parse a body. */
-function wellFormedJson(body: object): string {
-  const json = JSON.stringify(body);
-  if (!json.includes("\\ud")) return json;
-  return json.replace(/\\\\|\\ud[89a-f][0-9a-f]{2}/g, (found) =>
-    found === "\\\\" ? found : "\ufffd",
-  );
-}
-
-async function readText(
-  body: ResponseBody,
-  maxBytes: number,
-  signal: AbortSignal,
-): Promise<string> {
-  const chunks: Buffer[] = [];
-  let sizeBytes = 0;
-  try {
-    for await (const chunk of body.on("error", () => {})) {
-      chunks.push(chunk);
-      sizeBytes += chunk.length;
-      if (sizeBytes > maxBytes) break;
-    }
-  } catch (error) {
-    throw signal.reason ?? new ConnectionError(error);
-  }
-  if (sizeBytes > maxBytes) throw malformed("is too large");
-  return Buffer.concat(chunks).toString();
 }

@@ -8,11 +8,25 @@ export interface Dialect {
   readonly healthPath: string;
   /** Changes when the server behind a URL is replaced, as far as it will say. */
   readonly identityPath?: string;
-  /** Renders a chat request: to text, or to tokens that `detokenizePath` turns into text. */
+  /** Where to read something that differs each time the server starts. */
+  readonly startMark: { readonly path: string; readonly pattern: RegExp };
+  /** Renders a chat request, though it may drop some of its fields. */
   readonly renderPath: string;
-  readonly detokenizePath?: string;
+  /** Renders one exactly as the chat route does, on servers that have it. */
+  readonly wholeRenderPath: string;
+  /** Its renderings are text, not token ids. */
+  readonly rendersText: boolean;
+  readonly tokenizePath: string;
+  /** One URL can have several data-parallel ranks, and says how many. */
+  readonly hasRanks: boolean;
+  /** Each of its slots has a cache of its own. */
+  readonly hasSlots: boolean;
+  /** It refuses an output limit past the room that the prompt leaves. */
+  readonly refusesLongLimits: boolean;
   /** Sent with every request, to override what the server's own flags may have turned on. */
   readonly fixedFields: object;
+  /** For the gateway's own requests, whose one token of output nobody reads. */
+  readonly ownStops: readonly string[];
   /** The probe tries each length in turn, until a hit is long enough to see. */
   readonly probeWords: readonly number[];
   /** A probe pushes conversations out of a small cache, so it runs less often there. */
@@ -25,9 +39,16 @@ export interface Dialect {
 const SALTED = {
   hasSalt: true,
   healthPath: "/health",
+  startMark: { path: "/metrics", pattern: /^process_start_time_seconds (\S+)/m },
   renderPath: "/tokenize",
-  detokenizePath: "/detokenize",
+  wholeRenderPath: "/v1/chat/completions/render",
+  rendersText: false,
+  tokenizePath: "/tokenize",
+  hasRanks: true,
+  hasSlots: false,
+  refusesLongLimits: true,
   fixedFields: {},
+  ownStops: [],
   // Blocks hold 16 tokens on a GPU, 128 on a CPU, and about 1,024 in hybrid models.
   probeWords: [256, 1280, 5120],
   probeIntervalMs: 60_000,
@@ -47,8 +68,10 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     ...SALTED,
     title: "SGLang",
     identityPath: "/model_info",
+    startMark: { path: "/v1/loads", pattern: /"process_start_time":\s*([^,}]+)/ },
     renderPath: "/v1/tokenize",
-    detokenizePath: "/v1/detokenize",
+    wholeRenderPath: "/v1/tokenize",
+    tokenizePath: "/v1/tokenize",
     leakFix:
       "If it is really llama.cpp, set engine: llamacpp. Upgrade SGLang, drop --hicache-storage-backend and --enable-lmcache, use its Python " +
       "server, and check that no router strips cache_salt.",
@@ -59,9 +82,18 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     hasSalt: false,
     healthPath: "/health",
     identityPath: "/props",
+    startMark: { path: "/props", pattern: /"media_marker":\s*"([^"]+)/ },
     renderPath: "/apply-template",
+    wholeRenderPath: "/apply-template",
+    rendersText: true,
+    tokenizePath: "/tokenize",
+    hasRanks: false,
+    hasSlots: true,
+    refusesLongLimits: false,
     // Reusing chunks from further along a cached prompt would skip over a marker.
     fixedFields: { n_cache_reuse: 0, cache_prompt: true },
+    // This drops the token, which llama.cpp would fail on if it did not fit the model's format.
+    ownStops: [""],
     probeWords: [96, 1280],
     probeIntervalMs: 300_000,
     leakFix: "Start llama-server with --cache-reuse 0, and let nothing else write to it.",
@@ -72,6 +104,7 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     ...SALTED,
     title: "the server",
     healthPath: "/v1/models",
+    hasRanks: false,
     leakFix:
       "The server ignores cache_salt. If it is llama.cpp, set engine: llamacpp. Otherwise turn " +
       "off its prefix cache and set cache: none.",

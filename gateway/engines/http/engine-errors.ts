@@ -8,6 +8,10 @@ import { GatewayError } from "../../errors.ts";
 const CONTEXT_PATTERN =
   /context (size|length|window)|exceed_context|maximum (model|context|allowed) length|max_model_len|too long/i;
 
+export const MAX_ERROR_BYTES = 64 * 1024;
+
+const RANKS_PATTERN = /rank\b.{0,20} out of range \[0, (\d{1,4})\)/;
+
 const HINTS: readonly (readonly [RegExp, string])[] = [
   [/tool.choice|tool.call.parser/i, "It may have been started without support for tool calls."],
   [/schema|grammar/i, "It may be unable to use a JSON schema in this request."],
@@ -32,11 +36,19 @@ export class ConnectionError extends GatewayError {
 /** The engine answered with an error. */
 export class StatusError extends GatewayError {
   readonly engineStatus: number;
+  /** How many data-parallel ranks it has, if it refused one that it lacks. */
+  readonly rankCount: number | undefined;
 
   constructor(engineStatus: number, body: string) {
     const { code, message, isRetryable } = classify(engineStatus, body);
     super(code, message, { isRetryable });
     this.engineStatus = engineStatus;
+    this.rankCount = Number(RANKS_PATTERN.exec(body)?.[1]) || undefined;
+  }
+
+  /** It would say the same again. A template that raises an error gets a 500 from some engines. */
+  get isRefusal(): boolean {
+    return this.engineStatus <= 501 && this.code !== "overloaded";
   }
 }
 

@@ -14,7 +14,7 @@ export function httpEngine(given: HttpModel, modelName: string): Engine {
   return {
     replicaAt(context) {
       const client = new EngineClient({
-        url: context.name,
+        url: context.url,
         hostname: context.hostname,
         apiKey: entry.apiKey,
         certificateAuthority,

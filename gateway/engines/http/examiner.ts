@@ -1,116 +1,108 @@
 import { randomUUID } from "node:crypto";
-import { placeInDomain } from "../../../kvcache/domain.ts";
+import { type DomainId, placeInDomain } from "../../../kvcache/domain.ts";
 import { freshText } from "../../../proto/filler-text.ts";
 import { withDeadline } from "../../deadline.ts";
 import { GatewayError } from "../../errors.ts";
-import type { PublicPrompt } from "../../isolation/public-prompts.ts";
-import type { ChatInput, TextInput, Tool } from "../../request.ts";
-import { type CanaryReport, runCanary } from "../../sealing/canary.ts";
-import { CANARY_PUBLIC_TEXT } from "../../sealing/canary-requests.ts";
-import { type Abilities, type Plan, planFor } from "../../sealing/plan.ts";
-import { runProbe, type Sample } from "../../sealing/probe.ts";
-import { seal } from "../../sealing/seal.ts";
-import type { Mechanism, Result } from "../../sealing/trust.ts";
-import type { Adapter } from "./adapter.ts";
+import type { ChatInput } from "../../request.ts";
+import type { Opening } from "../../sealing/openings.ts";
+import { conversation, STAND_IN_PROMPT } from "../../sealing/own-requests.ts";
+import { type ProbeOptions, probeUncached, runProbe, type Sample } from "../../sealing/probe.ts";
+import { type Evidence, type Sealed, Sealer, type SealingRules } from "../../sealing/seal.ts";
+import type { Mechanism } from "../../sealing/server-history.ts";
+import type { Survey } from "../../sealing/survey.ts";
+import type { Result } from "../../sealing/trust.ts";
+import { type Adapter, MARKER_NOISE_TOKENS } from "./adapter.ts";
 import { reasonOf } from "./engine-errors.ts";
 
-import { readFingerprint } from "./fingerprint.ts";
-
 const MAX_WARMED_SLOTS = 8;
-/** Two markers can start with the same few tokens. */
-const MARKER_NOISE_TOKENS = 4;
-const ONE_TOKEN = { sampling: { temperature: 0 }, stop: [], extraFields: {}, maxOutputTokens: 1 };
+/** A model with sliding-window layers keeps a prefix only once two prompts have forked there. */
+const MIN_WARMINGS = 2;
+/** Keeps a warm-up's likeness to the last one under the 0.9 at which llama.cpp reuses its slot. */
+const SLOT_SPREADING_SHARE = 1 / 6;
 
-/** The gateway's own requests to one engine: canaries, probes and warm-ups. */
+/** The gateway's own generations on one engine: probes and warm-ups. */
 export class Examiner {
   warmupTokens = 0;
   readonly #adapter: Adapter;
-  readonly #secret: string;
+  readonly #rules: SealingRules;
+  readonly #sealer: Sealer;
 
-  constructor(adapter: Adapter, secret: string) {
+  constructor(adapter: Adapter, rules: SealingRules) {
     this.#adapter = adapter;
-    this.#secret = secret;
-  }
-
-  canary(prompts: readonly PublicPrompt[], signal: AbortSignal): Promise<CanaryReport> {
-    const render = (input: ChatInput): Promise<string | undefined> =>
-      withDeadline(
-        signal,
-        this.#adapter.entry.probeTimeoutMs,
-        // Asked twice before it counts as refused.
-        async (limited) =>
-          (await this.#adapter.render(input, limited)) ?? this.#adapter.render(input, limited),
-      );
-    return runCanary(render, {
-      needsEverySlot: !this.#adapter.dialect.hasSalt,
-      hasPublicTools: prompts.some(({ toolSets }) => toolSets.length > 0),
-    });
+    this.#rules = rules;
+    this.#sealer = new Sealer(adapter.renderer, rules);
   }
 
   /** Never rejects, unless `signal` aborts. */
   async probe(
     mechanism: Mechanism,
-    abilities: Abilities,
-    hasLeaked: boolean,
+    survey: Survey,
+    options: Omit<ProbeOptions, "lengthsInWords">,
     signal: AbortSignal,
   ): Promise<Result> {
     // Its own secret, so that a probe's salts and markers have nothing to do with any caller's.
-    const secret = randomUUID();
-    const send = (domainName: string, text: string): Promise<Sample> => {
-      const [input, plan] = probeRequest(mechanism, text, abilities);
-      return this.#send(input, plan, { secret, domainName }, signal);
+    const sealer = new Sealer(this.#adapter.renderer, { ...this.#rules, secret: randomUUID() });
+    const send = async (domainName: string, text: string): Promise<Sample> => {
+      const request = { mechanism, text, domain: domainNamed(domainName) };
+      return this.#send(await sealProbe(sealer, request, survey, signal), signal);
     };
+    const lengthsInWords = this.#adapter.dialect.probeWords;
     try {
-      return await runProbe(send, { lengthsInWords: this.#adapter.dialect.probeWords, hasLeaked });
+      const probe = mechanism === "uncached" ? probeUncached : runProbe;
+      return await probe(send, { ...options, lengthsInWords });
     } catch (error) {
       signal.throwIfAborted();
       return { outcome: "failed", reason: reasonOf(error) };
     }
   }
 
-  /** How many caches to warm. llama.cpp has one in each slot, and no slot reads another's. */
-  async slotCount(signal: AbortSignal): Promise<number> {
-    const fingerprint = await withDeadline(signal, this.#adapter.entry.probeTimeoutMs, (limited) =>
-      readFingerprint(this.#adapter, false, limited),
-    ).catch(() => undefined);
-    return Math.min(fingerprint?.slotCount ?? 1, MAX_WARMED_SLOTS);
+  /**
+   * Leaves an opening in the cache. On llama.cpp a new conversation takes a copy for itself, and can
+   * find none that another slot holds. So there must be as many copies as slots.
+   */
+  async warm(opening: Opening, survey: Survey, signal: AbortSignal): Promise<void> {
+    const { slots } = this.#adapter;
+    const isPublic = opening.prompt !== undefined;
+    const copies = isPublic
+      ? Math.max(MIN_WARMINGS, Math.min(slots.slotCount, MAX_WARMED_SLOTS))
+      : 1;
+    const spreads = isPublic && slots.slotCount > 1;
+    for (let copy = 0; copy < copies; copy++) {
+      const privateWords = spreads ? Math.ceil(opening.tokenCount * SLOT_SPREADING_SHARE) : 1;
+      const sample = await this.sendAsNewCaller(opening, freshText(privateWords), survey, signal);
+      this.warmupTokens += (sample.promptTokens ?? 0) - (sample.cachedTokens ?? 0);
+    }
   }
 
-  /** Sends a public prompt as a new caller would, which leaves its public part in the cache. */
-  async warm(prompt: PublicPrompt, tools: readonly Tool[], signal: AbortSignal): Promise<Sample> {
-    const input = { ...conversation(prompt.text, freshText(1)), tools };
-    const sender = { secret: this.#secret, domainName: randomUUID() };
-    const sample = await this.#send(input, { kind: "public", prompt }, sender, signal);
-    this.warmupTokens += (sample.promptTokens ?? 0) - (sample.cachedTokens ?? 0);
-    return sample;
-  }
-
-  /** Whether a conversation on this prompt is still cached after a neighbour has used the prompt. */
-  async outlivesNeighbour(prompt: PublicPrompt, signal: AbortSignal): Promise<boolean> {
-    const input = conversation(prompt.text, freshText(Math.ceil(prompt.text.length / 16)));
-    const [owner, neighbour] = [randomUUID(), randomUUID()];
-    const sendAs = (domainName: string): Promise<Sample> =>
-      this.#send(input, { kind: "public", prompt }, { secret: this.#secret, domainName }, signal);
-    await sendAs(owner);
-    const { cachedTokens: publicTokens = 0 } = await sendAs(neighbour);
-    const { cachedTokens = Number.POSITIVE_INFINITY } = await sendAs(owner);
-    return cachedTokens > publicTokens + MARKER_NOISE_TOKENS;
-  }
-
-  #send(
-    input: ChatInput | TextInput,
-    plan: Plan,
-    { secret, domainName }: { readonly secret: string; readonly domainName: string },
+  sendAsNewCaller(
+    opening: Opening,
+    text: string,
+    survey: Survey,
     signal: AbortSignal,
+    domain = domainNamed(randomUUID()),
   ): Promise<Sample> {
-    const claim = { scope: "tenant", identity: { tenant: domainName }, narrowing: {} } as const;
-    const { domain } = placeInDomain(secret, claim);
-    const sealed = seal(input, plan, { secret, domain, hasSalt: this.#adapter.dialect.hasSalt });
+    const input = withLastText(opening.request, text);
+    return this.#send(this.#sealer.sealOwn(input, opening, domain, survey), signal);
+  }
 
+  /** Whether a conversation on this opening is still cached after a neighbour has used it. */
+  async outlivesNeighbour(opening: Opening, survey: Survey, signal: AbortSignal): Promise<boolean> {
+    const text = freshText(Math.ceil(opening.tokenCount / 4));
+    const owner = domainNamed(randomUUID());
+    await this.sendAsNewCaller(opening, text, survey, signal, owner);
+    await this.sendAsNewCaller(opening, text, survey, signal);
+    const again = await this.sendAsNewCaller(opening, text, survey, signal, owner);
+    const { cachedTokens = Number.POSITIVE_INFINITY } = again;
+    return cachedTokens > opening.tokenCount + MARKER_NOISE_TOKENS;
+  }
+
+  #send(sealed: Sealed, signal: AbortSignal): Promise<Sample> {
+    const stop = this.#adapter.dialect.ownStops;
+    const oneToken = { sampling: { temperature: 0 }, stop, maxOutputTokens: 1 };
     return withDeadline(signal, this.#adapter.entry.probeTimeoutMs, async (limited) => {
       const startedMs = performance.now();
       let sample: Sample = { elapsedMs: 0 };
-      for await (const event of this.#adapter.generate(sealed, ONE_TOKEN, limited)) {
+      for await (const event of this.#adapter.generate(sealed, oneToken, limited)) {
         if (event.kind === "finish")
           sample = { ...event.usage, elapsedMs: performance.now() - startedMs };
       }
@@ -119,27 +111,43 @@ export class Examiner {
   }
 }
 
-export function conversation(systemText: string | undefined, userText: string): ChatInput {
-  const system = systemText === undefined ? [] : [{ role: "system", content: systemText } as const];
-  return { kind: "chat", messages: [...system, { role: "user", content: userText }], tools: [] };
+export function domainNamed(name: string): DomainId {
+  const claim = { scope: "tenant", identity: { tenant: name }, narrowing: {} } as const;
+  return placeInDomain("the gateway's own", claim).domain;
 }
 
-function probeRequest(
-  mechanism: Mechanism,
-  text: string,
-  abilities: Abilities,
-): [ChatInput | TextInput, Plan] {
+function withLastText(input: ChatInput, content: string): ChatInput {
+  const last = input.messages.at(-1);
+  return last ? { ...input, messages: input.messages.with(-1, { ...last, content }) } : input;
+}
+
+interface ProbeRequest {
+  readonly mechanism: Mechanism;
+  readonly text: string;
+  readonly domain: DomainId;
+}
+
+async function sealProbe(
+  sealer: Sealer,
+  { mechanism, text, domain }: ProbeRequest,
+  survey: Survey,
+  signal: AbortSignal,
+): Promise<Sealed> {
+  if (mechanism === "uncached") {
+    return sealer.sealOwn(conversation(undefined, text), "uncached", domain, survey);
+  }
   if (mechanism === "public") {
-    const plan = { kind: "public", prompt: { text: CANARY_PUBLIC_TEXT } } as const;
-    return [conversation(CANARY_PUBLIC_TEXT, text), plan];
+    const place = { slot: "afterPublic", prompt: STAND_IN_PROMPT } as const;
+    return sealer.sealOwn(conversation(STAND_IN_PROMPT.text, text), place, domain, survey);
   }
   const input =
     mechanism === "text" ? ({ kind: "text", text } as const) : conversation(undefined, text);
-  const plan = planFor(input, undefined, abilities);
-  if (plan instanceof GatewayError) {
+  const request = { input, extraFields: {}, domain, publicPrompt: undefined };
+  const nowMs = performance.now();
+  const evidence: Evidence = { survey, canSharePublic: false, canSkipCache: false, nowMs };
+  return sealer.seal(request, evidence, signal).catch(() => {
     const message =
       "it rendered no chat request that a marker fits; check the URL and the template.";
     throw new GatewayError("isolation_unproven", message);
-  }
-  return [input, plan];
+  });
 }

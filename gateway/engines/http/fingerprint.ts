@@ -1,67 +1,76 @@
 import { z } from "zod";
 import { sha256Hex } from "../../../proto/bearer-token.ts";
-import { canaryRequest } from "../../sealing/canary-requests.ts";
-import { PLAIN_SHAPE } from "../../sealing/shapes.ts";
+import { parseJson } from "../../../proto/json.ts";
+import type { Signal } from "../../cancellation.ts";
+import { ownRequest } from "../../sealing/own-requests.ts";
 import type { Adapter } from "./adapter.ts";
+import type { Read } from "./client.ts";
 import { StatusError } from "./engine-errors.ts";
 
-/** Cheap to read at every health check, and different once the engine or its template is. */
-export interface Fingerprint {
+export interface Identity {
+  /** Different once the engine is, as far as it will say. */
   readonly server: string;
-  readonly template: string;
   readonly version: string | undefined;
   readonly slotCount: number | undefined;
 }
+
+/** Cheap to read at every health check. */
+export interface Fingerprint extends Identity {
+  /** Changes with the template, and with any date that it writes. */
+  readonly template: string;
+}
+
+const IDENTITY_TIMEOUT_MS = 10_000;
 
 const identitySchema = z.object({
   version: z.string().optional(),
   build_info: z.string().optional(),
   total_slots: z.int().positive().optional(),
   model_path: z.string().optional(),
-  chat_template: z.string().optional(),
   // llama.cpp draws this at random each time it starts.
   media_marker: z.string().optional(),
 });
 
 const SAMPLE_REQUESTS = [
-  canaryRequest({ ...PLAIN_SHAPE, turns: "history" }, undefined, 1),
-  canaryRequest(
-    { ...PLAIN_SHAPE, turns: "toolResults", tools: "private", hasFormat: true },
-    undefined,
-    1,
-  ),
+  // Some templates write the date only in the system message that they supply themselves.
+  ownRequest({ stage: "history", hasPrivateSystem: false, tools: [] }),
+  ownRequest({ stage: "toolResult", hasPrivateSystem: true, tools: "private" }),
 ];
 
-/** `watchesTemplate` asks for renderings too, where the engine does not show its template. */
 export async function readFingerprint(
   adapter: Adapter,
   watchesTemplate: boolean,
-  signal: AbortSignal,
+  signal: Signal,
 ): Promise<Fingerprint> {
-  const reply = await readIdentity(adapter, signal);
-  const { chat_template: shownTemplate, ...identity } = identitySchema.safeParse(reply).data ?? {};
-
-  const renderings: unknown[] = [shownTemplate];
-  if (watchesTemplate && shownTemplate === undefined) {
-    for (const request of SAMPLE_REQUESTS)
-      renderings.push(await adapter.renderRaw(request, signal));
+  const { renderer } = adapter;
+  const identity = await readIdentity(adapter, signal);
+  const renderings: (string | undefined)[] = [];
+  for (const request of watchesTemplate ? SAMPLE_REQUESTS : []) {
+    const prompt = renderer.encode(request);
+    renderings.push(await renderer.render(prompt, Number.POSITIVE_INFINITY, signal));
   }
+  return { ...identity, template: sha256Hex(JSON.stringify(renderings)) };
+}
+
+/** A server may have no such route. Any other failure says nothing about who it is, so is thrown. */
+export async function readIdentity(
+  { client, dialect }: Adapter,
+  signal: Signal,
+  options?: Pick<Read, "closesConnection">,
+): Promise<Identity> {
+  const path = dialect.identityPath;
+  const reply =
+    path &&
+    (await client
+      .read({ path, timeoutMs: IDENTITY_TIMEOUT_MS, ...options }, signal)
+      .catch((error) => {
+        if (error instanceof StatusError && [403, 404, 405].includes(error.engineStatus)) return "";
+        throw error;
+      }));
+  const identity = identitySchema.safeParse(parseJson(reply ?? "")).data ?? {};
   return {
     server: JSON.stringify(identity),
-    template: sha256Hex(JSON.stringify(renderings)),
     version: identity.version ?? identity.build_info,
     slotCount: identity.total_slots,
   };
-}
-
-/** Nothing if the server has no such route. Any other failure says nothing about who it is, so is thrown. */
-async function readIdentity({ client, dialect }: Adapter, signal: AbortSignal): Promise<unknown> {
-  if (dialect.identityPath === undefined) return undefined;
-  try {
-    return JSON.parse(await client.text(dialect.identityPath, undefined, signal));
-  } catch (error) {
-    const isAbsent = error instanceof StatusError && [403, 404, 405].includes(error.engineStatus);
-    if (isAbsent || error instanceof SyntaxError) return undefined;
-    throw error;
-  }
 }

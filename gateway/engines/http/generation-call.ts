@@ -3,20 +3,23 @@ import type { Signal } from "../../cancellation.ts";
 import { hungUp } from "../../errors.ts";
 import type { GenerationEvent } from "../../events.ts";
 import { nextTurn } from "../../next-turn.ts";
-import { type EngineClient, MAX_ERROR_BYTES } from "./client.ts";
-import { ConnectionError, StatusError } from "./engine-errors.ts";
+import type { EncodedPrompt } from "../../sealing/renderer.ts";
+import type { EngineClient } from "./client.ts";
+import { ConnectionError, MAX_ERROR_BYTES, StatusError } from "./engine-errors.ts";
 import { EventQueue, type Source } from "./event-queue.ts";
 import { ReplyDecoder } from "./reply-decoder.ts";
-import type { Settings } from "./request-body.ts";
+import { type Settings, withFields } from "./request-body.ts";
 
 type Controller = Dispatcher.DispatchController;
 
 export interface Call {
-  readonly path: string;
-  readonly body: object;
+  readonly prompt: EncodedPrompt;
+  readonly fields: object;
   readonly settings: Settings;
   /** The engine refuses an output limit past the room that the prompt leaves. */
   readonly mayRefuseLimit: boolean;
+  readonly amend?: (event: GenerationEvent) => GenerationEvent;
+  readonly onClose?: () => void;
 }
 
 /** What a generation shows about its engine's health. */
@@ -37,6 +40,8 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
   readonly #watcher: HealthWatcher | undefined;
   readonly #decoder: ReplyDecoder;
   readonly #topLogprobs: number | undefined;
+  readonly #amend: Call["amend"];
+  #onClose: Call["onClose"];
   /** Dropped once the engine has accepted it, so that a long stream does not keep a second prompt. */
   #call: Call | undefined;
   #controller: Controller | undefined;
@@ -53,6 +58,8 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
     this.#signal = signal;
     this.#watcher = watcher;
     this.#topLogprobs = call.settings.topLogprobs;
+    this.#amend = call.amend;
+    this.#onClose = call.onClose;
     this.#decoder = new ReplyDecoder(call.settings.maxOutputTokens, (event) => this.#emit(event));
   }
 
@@ -132,7 +139,10 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
   readonly #onAbort = (): void => this.#fail(this.#signal.reason);
 
   #send(): void {
-    if (this.#call) this.#client.dispatch(this.#call.path, this.#call.body, this);
+    if (this.#call === undefined) return;
+    const { prompt, fields } = this.#call;
+    const path = prompt.kind === "chat" ? "/v1/chat/completions" : "/v1/completions";
+    this.#client.dispatch({ path, body: withFields(prompt.json, fields) }, this);
   }
 
   #retryOrFail(error: StatusError): void {
@@ -142,14 +152,18 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
       return;
     }
     // The room that is left is then the lower limit, and the engine applies it itself.
-    this.#call = { ...call, body: { ...call.body, max_tokens: undefined }, mayRefuseLimit: false };
+    this.#call = {
+      ...call,
+      fields: { ...call.fields, max_tokens: undefined },
+      mayRefuseLimit: false,
+    };
     this.#errorText = "";
     queueMicrotask(() => this.#send());
   }
 
   #emit(event: GenerationEvent): void {
     this.#watcher?.noteOutput();
-    this.events.push(withAskedAlternatives(event, this.#topLogprobs));
+    this.events.push(withAskedAlternatives(this.#amend?.(event) ?? event, this.#topLogprobs));
   }
 
   #fail(error: unknown): void {
@@ -162,6 +176,8 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
 
   #close(): void {
     this.#state = "closed";
+    this.#onClose?.();
+    this.#onClose = undefined;
     clearTimeout(this.#trailerTimer);
     this.#signal.removeEventListener("abort", this.#onAbort);
   }

@@ -46,7 +46,8 @@ export class HealthChecker {
 
   async #read(signal: AbortSignal): Promise<Fingerprint> {
     const { client, dialect } = this.#adapter;
-    const ask = (): Promise<unknown> => client.text(dialect.healthPath, undefined, signal);
+    const ask = (): Promise<unknown> =>
+      client.read({ path: dialect.healthPath, timeoutMs: HEALTH_TIMEOUT_MS }, signal);
     await ask()
       // A kept connection can close just as it is reused. A new one tells whether the engine has.
       .catch((error) => (error instanceof ConnectionError ? ask() : Promise.reject(error)))

@@ -1,16 +1,19 @@
-// The same promises against real engines: llama-server always, and vLLM or SGLang where
-// KVFENCE_TEST_VLLM_URL or KVFENCE_TEST_SGLANG_URL is set.
+// The same promises against real engines: llama-server, and those in KVFENCE_TEST_ENGINES. To use
+// a server of your own instead, set KVFENCE_TEST_VLLM_URL or KVFENCE_TEST_SGLANG_URL.
 import { join } from "node:path";
-import { describe, expect, test } from "vitest";
+import { afterAll, describe, expect, test } from "vitest";
 import { placeInDomain } from "../../../kvcache/domain.ts";
 import { markerOf } from "../../../kvcache/marker.ts";
 import { freshText } from "../../../proto/filler-text.ts";
+import { seededRandom } from "../../../proto/seeded-random.ts";
+import { quickAudit } from "../../../testing/audit.ts";
 import { runCli } from "../../../testing/cli.ts";
 import { ENGINE_KEY, startLlamaServer } from "../../../testing/engines/llama-server.ts";
+import { isEngineWanted, sharedEngine } from "../../../testing/engines/python-engine.ts";
 import { TEMPLATES } from "../../../testing/engines/templates.ts";
-import { gatewayForTest, SECRET, say, under, user } from "../../../testing/gateway.ts";
-import { needData } from "../../../testing/prerequisites.ts";
+import { configOf, gatewayForTest, SECRET, say, under, user } from "../../../testing/gateway.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
+import { examine } from "../../doctor/doctor.ts";
 
 const { env } = process;
 const PUBLIC_WORDS = 400;
@@ -36,13 +39,24 @@ for (const engine of ["vllm", "sglang"]) {
     apiKey: env.KVFENCE_TEST_ENGINE_KEY,
     upstreamModel: env.KVFENCE_TEST_MODEL,
   };
+  // Two ranks, so that every promise is also tested across them.
+  const shared = sharedEngine(engine, [
+    engine === "vllm" ? "--data-parallel-size" : "--dp-size",
+    "2",
+  ]);
+  afterAll(() => shared.stop());
   if (url) ENGINES[engine] = async () => entry;
+  else if (isEngineWanted(engine)) ENGINES[engine] = shared.entry;
 }
 
 async function askDirectly({ urls, apiKey, upstreamModel }, messages, fields = {}) {
   const response = await fetch(`${urls[0]}/v1/chat/completions`, {
     method: "POST",
-    headers: { authorization: `Bearer ${apiKey}`, "content-type": "application/json" },
+    headers: {
+      authorization: `Bearer ${apiKey}`,
+      "content-type": "application/json",
+      "x-data-parallel-rank": "0",
+    },
     body: JSON.stringify({ model: upstreamModel, messages, max_tokens: 1, ...fields }),
   });
   return (await response.json()).usage.prompt_tokens_details?.cached_tokens ?? 0;
@@ -61,11 +75,7 @@ describe.each(Object.keys(ENGINES))("%s", { timeout: 600_000 }, (name) => {
     expect(await askDirectly(entry, messages, { user: "bob" })).toBeGreaterThan(250);
   });
 
-  // With two public prompts, llama.cpp now and then gives a caller a slot that holds the other one.
-  // That is a miss, and passes on another try. A leak would fail every time.
-  test("through kvfence it hits the public prompt only, whatever it sends", {
-    retry: 3,
-  }, async (context) => {
+  test("through kvfence it hits the public prompt only, whatever it sends", async (context) => {
     const [support, handbook] = [freshText(PUBLIC_WORDS), freshText(PUBLIC_WORDS)];
     const gateway = await gatewayForTest({
       models: { m: await ENGINES[name](context) },
@@ -102,6 +112,24 @@ describe.each(Object.keys(ENGINES))("%s", { timeout: 600_000 }, (name) => {
     await gateway.chat("alice", under(handbook, freshText(300)));
     expectPublicHit(await gateway.chat("bob", under(handbook, freshText(300))));
     expectNoHit(await gateway.chat("zoe", under(handbook, "hi")));
+  });
+
+  test("an audit with a public prompt is bounded, and doctor agrees", async (context) => {
+    const entry = await ENGINES[name](context);
+    const publicPrompt = freshText(60);
+    const config = { models: { m: entry }, publicPrompts: { p: { text: publicPrompt } } };
+    const gateway = await gatewayForTest(config);
+    const { verdict, control } = await quickAudit(
+      gateway.url,
+      { promptTokens: 150 },
+      { publicPrompt },
+    );
+    expect([verdict, control.status]).toEqual(["bounded", "passed"]);
+
+    const { ok, models } = await examine(configOf(config));
+    const readyCount = await gateway.metric("replicas", '"ready"');
+    expect([ok, models[0].replicas.length]).toEqual([true, readyCount]);
+    if (entry.apiKey === ENGINE_KEY) expect(readyCount).toBe(name === "llamacpp" ? 1 : 2);
   });
 
   test("padding counts a prompt in the engine's tokens, and hides a real hit", async (context) => {
@@ -231,7 +259,7 @@ test("a llama-server restarted with another template is judged by the new one", 
   expect(await outcomes()).toEqual(["shared", "shared", "none"]);
 
   for (const [template, expected] of [
-    ["toolsFirst", ["shared", "shape_not_isolable", "none"]],
+    ["toolsFirst", ["shared", "copy", "none"]],
     ["systemLast", ["copy", "shared", "none"]],
   ]) {
     await server.stop();
@@ -240,13 +268,17 @@ test("a llama-server restarted with another template is judged by the new one", 
   }
 });
 
-test("Mistral Small writes tools before a lone user message, and they stay private", async (context) => {
-  const template = needData(context, "chat-templates/Mistral-Small-3.2-24B-Instruct-2506.jinja");
-  const server = await startLlamaServer(context, { flags: ["--chat-template-file", template] });
-  const gateway = await gatewayForTest({ models: { m: llamaEntry(server.url) } });
-  const tools = [{ type: "function", function: { ...TOOL.function, description: freshText(300) } }];
-  const messages = [...say("hi"), { role: "assistant", content: "Well," }];
-  await gateway.chat("alice", messages, { tools });
-  expectNoHit(await gateway.chat("zoe", messages, { tools }));
-  expectFullHit(await gateway.chat("alice", messages, { tools }));
+test("on llama.cpp, new callers who alternate between public prompts always hit", async (context) => {
+  const texts = Array.from({ length: 3 }, () => freshText(PUBLIC_WORDS));
+  const gateway = await gatewayForTest({
+    models: { m: llamaEntry((await startLlamaServer(context)).url) },
+    publicPrompts: Object.fromEntries(texts.map((text, index) => [`p${index}`, { text }])),
+  });
+  const random = seededRandom(1);
+  for (let caller = 0; caller < 40; caller++) {
+    const text = texts[Math.floor(random() * texts.length)];
+    expectPublicHit(
+      await gateway.chat("alice", under(text, freshText(100)), { user: `${caller}` }),
+    );
+  }
 });

@@ -5,6 +5,7 @@ import { modelsAt, startFakeEngine } from "../../../testing/engines/fake-engine.
 import { TEMPLATES } from "../../../testing/engines/templates.ts";
 import { configOf, freshText, gatewayForTest, say, under, user } from "../../../testing/gateway.ts";
 import { examine } from "../../doctor/doctor.ts";
+import { formatReport } from "../../doctor/report.ts";
 
 const SUPPORT = freshText(300);
 const TOOLS = [{ type: "function", function: { name: "mine" } }];
@@ -90,12 +91,10 @@ test("a leaking engine restarted behind the same URL gets no request at all", as
   expect(swapped.requestsWith(SUPPORT)).toEqual([]);
 });
 
-test("one swapped in with no interruption is caught by the next probe, and can earn its way back", async () => {
+test("one swapped in with no interruption is caught by the next probe", async () => {
   const { engine, outcome } = await setUp({}, { probeIntervalMs: 200 });
   engine.honoursSalt = false;
   await expect.poll(outcome).toBe("isolation_failed");
-  engine.honoursSalt = true;
-  await expect.poll(outcome).toBe("shared");
 });
 
 test("a replica that turns out to leak what it already holds serves nobody", async () => {
@@ -127,13 +126,15 @@ test("a changed template is noticed by the health check, long before the next pr
 });
 
 /** Callers' requests are served, while probes and health checks wait for ever. */
-const saturated = ({ body }) => !JSON.stringify(body ?? "").includes(SUPPORT);
+const saturated = ({ route, body }) =>
+  !["/render", "/tokenize", "/version"].includes(route) &&
+  !JSON.stringify(body ?? "").includes(SUPPORT);
 
 test("saturation does not eject a verified replica, until its proof is too old", async () => {
   const settings = { probeIntervalMs: 100, probeTimeoutMs: 1000, verdictTtlMs: 8000 };
   const { engine, gateway, outcome } = await setUp({}, settings);
+  const outcomes = new Set([await outcome()]);
   engine.intercept = saturated;
-  const outcomes = new Set();
   while (!gateway.logs.some((line) => line.outcome === "failed")) outcomes.add(await outcome());
   expect([...outcomes, await outcome()]).toEqual(["shared", "shared"]);
   await expect.poll(outcome).toBe("isolation_unproven");
@@ -165,8 +166,11 @@ test.each([
   [{}, {}, true, undefined],
   [{ template: TEMPLATES.toolsFirst }, {}, true, /Register the tools/],
   [{ honoursSalt: false }, { verify: false }, false, /Upgrade vLLM/],
-  [{ template: TEMPLATES.noSystem }, {}, false, /publicMode: copy/],
-  [{ template: TEMPLATES.noSystem }, { publicMode: "copy" }, true, undefined],
+  [{ canRender: false }, {}, false, /publicMode: copy/],
+  [{ template: TEMPLATES.noSystem }, {}, true, undefined],
+  [{ rendersWhole: false }, {}, true, /--enable-scale-out/],
+  [{ template: TEMPLATES.effortFirst }, {}, true, /under efforts:/],
+  [{ canRender: false }, { publicMode: "copy" }, true, undefined],
   [{ intercept: (_, response) => response.writeHead(401).end() }, {}, false, /check apiKey/],
 ])(
   "doctor, case %#, says whether the config can be kept, and the fix",
@@ -182,6 +186,23 @@ test.each([
     );
   },
 );
+
+test("doctor says how much of each prompt is shared", async () => {
+  const engine = await startFakeEngine({ template: TEMPLATES.effortFirst });
+  const publicPrompts = { support: { text: SUPPORT, tools: TOOLS, efforts: ["low"] } };
+  const report = await examine(configOf({ publicPrompts, models: modelsAt("vllm", [engine.url]) }));
+  const { shares } = report.models[0].replicas[0];
+  expect(shares.map(({ toolCount, effort }) => [toolCount, effort])).toEqual([
+    [0, undefined],
+    [0, "low"],
+    [1, undefined],
+    [1, "low"],
+  ]);
+  for (const { sharedTokens, promptTokens } of shares) {
+    expect(sharedTokens / promptTokens).toBeGreaterThan(0.8);
+  }
+  expect(formatReport(report)).toMatch(/support with 1 tool at effort low: \d+ of \d+ tokens/);
+});
 
 test("doctor examines the embedded worker too", async () => {
   const models = { m: { engine: "embedded", source: "tiny", cacheTokens: 64 } };

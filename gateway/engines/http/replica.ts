@@ -2,18 +2,25 @@ import type { Claim } from "../../../kvcache/domain.ts";
 import type { Signal } from "../../cancellation.ts";
 import type { Diagnosis } from "../../doctor/diagnosis.ts";
 import { GatewayError, unsupported } from "../../errors.ts";
-import { type Generation, type Job, notReady, type Replica } from "../../fleet/replica.ts";
+import {
+  type Generation,
+  type Job,
+  notReady,
+  type Replica,
+  type Sharing,
+} from "../../fleet/replica.ts";
 import { Routine } from "../../fleet/routine.ts";
 import { claimOf } from "../../identity/caller.ts";
 import { asGatewayError, type Logger } from "../../log.ts";
 import { hasImages } from "../../request.ts";
-import { needsNoIsolation, type Plan, planFor } from "../../sealing/plan.ts";
-import { seal } from "../../sealing/seal.ts";
+import { Sealer } from "../../sealing/seal.ts";
+import { needsNoIsolation } from "../../sealing/unisolated.ts";
 import type { ReplicaContext } from "../context.ts";
 import type { Adapter } from "./adapter.ts";
 import { diagnoseHttp } from "./diagnosis.ts";
 import type { HealthWatcher } from "./generation-call.ts";
 import { type Health, HealthChecker } from "./health.ts";
+import { countRanks } from "./server-facts.ts";
 import { Verifier } from "./verifier.ts";
 
 /** vLLM has taken a caller's id for an image since this version. */
@@ -23,7 +30,9 @@ const IMAGE_IDS_SINCE = "0.11";
 export class HttpReplica implements Replica {
   readonly name: string;
   readonly pool: string | undefined;
+  rankCount: number | undefined;
   readonly #adapter: Adapter;
+  readonly #sealer: Sealer;
   #context: ReplicaContext;
   readonly #log: Logger;
   readonly #checker: HealthChecker;
@@ -34,8 +43,7 @@ export class HttpReplica implements Replica {
     noteOutput: () => this.#checker.noteOutput(),
     noteConnectionFailure: () => this.#checks.wake(),
   };
-  /** It has been sent private prompts since it was last down, which a leak would lay open. */
-  #holdsPrivateState = false;
+  #mustCountRanks = true;
   #health: Exclude<Health, { state: "slow" }> | undefined;
 
   constructor(adapter: Adapter, context: ReplicaContext) {
@@ -44,14 +52,15 @@ export class HttpReplica implements Replica {
     this.#adapter = adapter;
     this.#context = context;
     this.#log = context.log;
-    this.#verifier = new Verifier(adapter, context.secret, context.prompts, this.#log);
-    this.#checker = new HealthChecker(adapter, () => this.#verifier.needsCanary);
+    this.#verifier = new Verifier(adapter, context);
+    this.#sealer = new Sealer(adapter.renderer, this.#verifier.rules);
+    this.#checker = new HealthChecker(adapter, () => this.#verifier.needsOpenings);
     const { healthIntervalMs } = adapter.entry;
     this.#checks = new Routine(healthIntervalMs, (signal) =>
       this.#guarded(this.#check(signal), signal),
     );
     this.#verifications = new Routine(healthIntervalMs, (signal) =>
-      this.#guarded(this.#verify(), signal),
+      this.#guarded(this.#verify(signal), signal),
     );
     adapter.client.onDropped(() => this.#checks.wake());
   }
@@ -65,9 +74,9 @@ export class HttpReplica implements Replica {
   }
 
   get probeState(): Replica["probeState"] {
-    const { trust } = this.#verifier;
-    if (!this.#adapter.entry.verify) return "unverified";
+    const { trust, signOfSeveral } = this.#verifier;
     if (trust.leaks) return "leaks";
+    if (!this.#adapter.entry.verify || signOfSeveral !== undefined) return "unverified";
     return trust.holds("chat", performance.now()) ? "isolated" : "unproven";
   }
 
@@ -85,43 +94,9 @@ export class HttpReplica implements Replica {
     this.#verifier.setPrompts(context.prompts);
   }
 
-  refusalOf(job: Job): GatewayError | undefined {
-    const plan = this.#planFor(job);
-    return plan instanceof GatewayError ? plan : undefined;
-  }
-
-  generate(job: Job, signal: Signal): Generation {
-    const plan = this.#planFor(job);
-    if (plan instanceof GatewayError) throw plan;
-    const { secret, callers } = this.#context;
-    this.#holdsPrivateState ||= !needsNoIsolation(job.claim, callers);
-    const keys = { secret, domain: job.placement.domain, hasSalt: this.#adapter.dialect.hasSalt };
-    const sealed = seal(job.request.input, plan, keys);
-    return {
-      publicUse: plan.kind === "public" ? "shared" : job.publicPrompt ? "copy" : "none",
-      events: this.#adapter.generate(sealed, job.request, signal, this.#watcher),
-    };
-  }
-
-  countTokens({ request }: Job, signal: AbortSignal): Promise<number | undefined> {
-    return this.#adapter.countTokens(request.input, signal);
-  }
-
-  diagnose(signal: AbortSignal): Promise<Diagnosis> {
-    return diagnoseHttp(this.#adapter, this.#context, signal);
-  }
-
-  async close(): Promise<void> {
-    const stopped = Promise.all([this.#checks.stop(), this.#verifications.stop()]);
-    this.#verifier.stop();
-    await stopped;
-    await this.#adapter.client.close();
-  }
-
-  #planFor({ request: { input }, claim, publicPrompt }: Job): Plan | GatewayError {
-    const { trust, isSettled, needsMarkerFirst } = this.#verifier;
-    const nowMs = performance.now();
-    if (!isSettled) return notReady();
+  refusalOf({ request: { input }, claim }: Job): GatewayError | undefined {
+    const { trust, isSettled } = this.#verifier;
+    if (!isSettled || trust.isStale) return notReady();
     if (trust.leaks && !this.#mayServeUnisolated(claim)) {
       return new GatewayError(
         "isolation_failed",
@@ -129,8 +104,7 @@ export class HttpReplica implements Replica {
           "private traffic. The operator can run kvfence doctor.",
       );
     }
-    const lacksCanary = needsMarkerFirst && input.kind === "chat" && !trust.hasCanary(nowMs);
-    if (lacksCanary || !(trust.leaks || trust.holds(input.kind, nowMs))) {
+    if (!(trust.leaks || trust.holds(input.kind, performance.now()))) {
       return new GatewayError(
         "isolation_unproven",
         "The model server has not been shown to keep domains apart on this route. The operator " +
@@ -143,11 +117,45 @@ export class HttpReplica implements Replica {
         `needs vLLM ${IMAGE_IDS_SINCE}, to keep its media cache apart`,
       );
     }
-    return planFor(input, publicPrompt, this.#verifier.abilities(nowMs, publicPrompt));
+    return undefined;
+  }
+
+  async generate(job: Job, signal: Signal): Promise<Generation> {
+    const { request, claim, placement, publicPrompt } = job;
+    const { input, extraFields } = request;
+    const evidence = this.#verifier.evidence(performance.now());
+    const unsealed = { input, extraFields, domain: placement.domain, publicPrompt };
+    const sealed = await this.#sealer.seal(unsealed, evidence, signal);
+
+    // Asked only now, since a probe may have found a leak while the engine was rendering.
+    const refusal = this.refusalOf(job);
+    if (refusal) throw new GatewayError(refusal.code, refusal.message, { isRetryable: true });
+    this.#verifier.history.holdsPrivateState ||= !needsNoIsolation(claim, this.#context.callers);
+    const sharing: Sharing = sealed.opening?.prompt
+      ? { publicUse: "shared", publicTokens: sealed.opening.tokenCount }
+      : { publicUse: publicPrompt ? "copy" : "none" };
+    return { sharing, events: this.#adapter.generate(sealed, request, signal, this.#watcher) };
+  }
+
+  countTokens({ request }: Job, signal: AbortSignal): Promise<number | undefined> {
+    return this.#adapter.renderer.countTokens(request.input, signal);
+  }
+
+  diagnose(signal: AbortSignal): Promise<Diagnosis> {
+    return diagnoseHttp(this.#adapter, this.#context, () => this.#countRanks(signal), signal);
+  }
+
+  async close(): Promise<void> {
+    const stopped = Promise.all([this.#checks.stop(), this.#verifications.stop()]);
+    this.#verifier.stop();
+    await stopped;
+    await this.#adapter.client.close();
   }
 
   #mayServeUnisolated(claim: Claim): boolean {
-    return !this.#holdsPrivateState && needsNoIsolation(claim, this.#context.callers);
+    return (
+      !this.#verifier.history.holdsPrivateState && needsNoIsolation(claim, this.#context.callers)
+    );
   }
 
   #takesImageIds(): boolean {
@@ -171,24 +179,36 @@ export class HttpReplica implements Replica {
         this.#log.warn({ reason: health.reason }, "the replica is down");
       this.#health = { state: "down", reason: health.reason };
       this.#verifier.forgetAll();
-      this.#holdsPrivateState = false;
       return;
     }
 
     this.#health = health;
+    this.#adapter.slots.slotCount = health.fingerprint.slotCount ?? 1;
     if (before?.state !== "up" || before.fingerprint.server !== health.fingerprint.server) {
       this.#log.info({ version: health.fingerprint.version }, "the replica is up; verifying it");
       this.#verifier.forgetAll();
       this.#verifications.wake();
     } else if (before.fingerprint.template !== health.fingerprint.template) {
-      this.#log.info("the replica's chat template has changed; verifying it again");
-      this.#verifier.forgetTemplate();
+      this.#log.info("the replica's chat template or its date has changed; renewing its openings");
+      this.#verifier.hurry();
       this.#verifications.wake();
     }
   }
 
-  async #verify(): Promise<void> {
-    if (this.#health?.state === "up") await this.#verifier.runWhatIsDue();
+  async #verify(signal: AbortSignal): Promise<void> {
+    if (this.#health?.state !== "up") return;
+    if (!this.#verifier.isSettled || this.#mustCountRanks) await this.#countRanks(signal);
+    signal.throwIfAborted();
+    if (this.#health.state === "up") await this.#verifier.runWhatIsDue();
+  }
+
+  /** Until it is known, a server with several ranks fails the probe, so a failure here is safe. */
+  async #countRanks(signal: AbortSignal): Promise<void> {
+    const { rank } = this.#context;
+    const count = rank === 0 ? await countRanks(this.#adapter, signal).catch(() => undefined) : 0;
+    this.#mustCountRanks = count === undefined;
+    this.rankCount = count ?? this.rankCount;
+    this.#adapter.client.rank = rank > 0 || (this.rankCount ?? 1) > 1 ? rank : undefined;
   }
 
   /** A bug in a check is logged, and costs the replica its trust. */

@@ -3,34 +3,51 @@ import type {
   ChatInput,
   ContentPart,
   InferenceRequest,
+  JsonObject,
   Message,
   ResponseFormat,
   TextInput,
   Tool,
 } from "../../request.ts";
+import type { EncodedPrompt } from "../../sealing/renderer.ts";
 import type { Sealed } from "../../sealing/seal.ts";
-import { DIALECTS } from "./dialects.ts";
+import type { Dialect } from "./dialects.ts";
 
 /** What to generate, apart from the prompt. */
-export type Settings = Pick<
-  InferenceRequest,
-  "sampling" | "stop" | "topLogprobs" | "extraFields"
-> & { readonly maxOutputTokens: number };
+export type Settings = Pick<InferenceRequest, "sampling" | "stop" | "topLogprobs"> & {
+  readonly maxOutputTokens: number;
+};
 
-/** The allowlist for requests: an engine gets these fields, built here, and no others. */
-export function generationBody(entry: HttpModel, sealed: Sealed, settings: Settings): object {
-  const { input } = sealed;
+const COMMA = 0x2c;
+
+// An engine gets the fields that this file writes, and no others.
+
+export function encodePrompt(
+  entry: HttpModel,
+  input: ChatInput | TextInput,
+  allowedFields: JsonObject,
+): EncodedPrompt {
+  const fields = input.kind === "chat" ? chatBody(entry, input) : textBody(entry, input);
+  for (const [name, value] of Object.entries(allowedFields)) fields[name] ??= value;
+  return { kind: input.kind, json: jsonBytes(fields) };
+}
+
+/** The rest of a request to generate. None of it reaches a template. */
+export function generationFields(
+  { fixedFields }: Dialect,
+  sealed: Sealed,
+  settings: Settings,
+  uncachedSlot: number | undefined,
+): Record<string, unknown> {
   const { sampling, stop, topLogprobs } = settings;
-  const isChat = input.kind === "chat";
-  const fields = isChat ? chatBody(entry, input) : textBody(entry, input);
+  const isChat = sealed.prompt.kind === "chat";
+  const fields = Object.assign<Record<string, unknown>, object>({}, fixedFields);
   // Only what is set is added: an object of thirty keys is far slower to build and to serialise.
   const set = (name: string, value: unknown): void => {
     if (value !== undefined) fields[name] = value;
   };
-  for (const [name, value] of Object.entries(settings.extraFields))
-    set(name, fields[name] ?? value);
-  Object.assign(fields, DIALECTS[entry.engine].fixedFields);
-  if (entry.engine === "llamacpp" && entry.cache === "none") set("cache_prompt", false);
+  if (uncachedSlot !== undefined) set("cache_prompt", false);
+  set("id_slot", uncachedSlot);
   set("cache_salt", sealed.salt);
   set("stream", true);
   set("stream_options", { include_usage: true });
@@ -47,12 +64,27 @@ export function generationBody(entry: HttpModel, sealed: Sealed, settings: Setti
   return fields;
 }
 
+/** Joins two JSON objects, neither empty, so that a prompt is sent as the very bytes that were proved. */
+export function withFields(json: Buffer, fields: object): Buffer {
+  const joined = Buffer.concat([json.subarray(0, -1), jsonBytes(fields)]);
+  joined[json.length - 1] = COMMA;
+  return joined;
+}
+
+/** Half of a surrogate pair, as left by cutting a string, makes engines fail to parse a body. */
+export function jsonBytes(body: object): Buffer {
+  const json = JSON.stringify(body);
+  if (!json.includes("\\ud")) return Buffer.from(json);
+  return Buffer.from(
+    json.replace(/\\\\|\\ud[89a-f][0-9a-f]{2}/g, (found) => (found === "\\\\" ? found : "\ufffd")),
+  );
+}
+
 function textBody(entry: HttpModel, { text }: TextInput): Record<string, unknown> {
   return { model: entry.upstreamModel, prompt: text };
 }
 
-/** Every field that a chat template can see. The canary renders exactly this. */
-export function chatBody(entry: HttpModel, input: ChatInput): Record<string, unknown> {
+function chatBody(entry: HttpModel, input: ChatInput): Record<string, unknown> {
   const { tools, toolChoice } = input;
   const hasTools = tools.length > 0;
   const isLlamaCpp = entry.engine === "llamacpp";

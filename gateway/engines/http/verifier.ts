@@ -1,49 +1,56 @@
 import { isDeepStrictEqual } from "node:util";
-import type { HttpModel } from "../../../proto/config/models.ts";
 import type { PublicPrompt } from "../../isolation/public-prompts.ts";
 import type { Logger } from "../../log.ts";
-import { passes } from "../../sealing/canary.ts";
-import { type Abilities, planFor } from "../../sealing/plan.ts";
-import { caseName, PLAIN_SHAPE } from "../../sealing/shapes.ts";
-import { type Mechanism, Trust } from "../../sealing/trust.ts";
+import type { Opening } from "../../sealing/openings.ts";
+import type { Breadth } from "../../sealing/probe.ts";
+import type { Evidence, SealingRules } from "../../sealing/seal.ts";
+import type { Mechanism, ServerHistory } from "../../sealing/server-history.ts";
+import { allOpeningsOf, EMPTY_SURVEY, runSurvey, type Survey } from "../../sealing/survey.ts";
+import { Trust } from "../../sealing/trust.ts";
+import type { ReplicaContext } from "../context.ts";
 import type { Adapter } from "./adapter.ts";
 import { reasonOf } from "./engine-errors.ts";
-import { conversation, Examiner } from "./examiner.ts";
+import { Examiner } from "./examiner.ts";
+import { readOccupancy } from "./server-facts.ts";
 
 const REST_IN_HEALTH_INTERVALS = 5;
+/** Each round tries a few more texts, and a leak is never forgotten, so coverage adds up. */
+const ROUTINE_BREADTH: Breadth = { textCount: 4, timeMs: 5000 };
 
-/** Keeps one replica's canary, probes and warm-up current, and says what they allow. */
+/** Keeps one replica's approved openings, probes and warm-ups current, and says what they allow. */
 export class Verifier {
   readonly examiner: Examiner;
+  readonly rules: SealingRules;
+  readonly history: ServerHistory;
   /** The prompts that this replica could share, if its template and marker pass. */
   prompts: readonly PublicPrompt[] = [];
-  readonly needsMarkerFirst: boolean;
+  survey: Survey = EMPTY_SURVEY;
   trust: Trust;
-  /** The first canary, probes and warm-up since the engine came up have ended. */
+  /** Why its URL seems to lead to several servers, if it does. */
+  signOfSeveral: string | undefined;
+  /** The first survey, probes and warm-up since the engine came up have ended. */
   isSettled = false;
-  readonly #entry: HttpModel;
+  readonly #adapter: Adapter;
+  readonly #breadth: Breadth;
   readonly #probeIntervalMs: number;
   readonly #log: Logger;
-  /** The prompts that were wanted at the last warm-up. */
-  #warmedPartitions = new Set<string>();
   #round = new AbortController();
   #verifyAtMs = 0;
   #warmAtMs = 0;
   #fruitlessRounds = 0;
+  #fruitlessWarmups = 0;
   #restedAtMs = 0;
   #isHurried = false;
-  #templateChanges = 0;
-  /** How many cases the last canary rendered. */
-  #caseCount = 0;
-  /** Outlasts `trust`, so that a restart does not lower the bar for a replica that has leaked. */
-  #hasEverLeaked = false;
 
-  constructor(adapter: Adapter, secret: string, prompts: readonly PublicPrompt[], log: Logger) {
+  constructor(adapter: Adapter, context: ReplicaContext, breadth = ROUTINE_BREADTH) {
     const { entry, dialect } = adapter;
-    this.examiner = new Examiner(adapter, secret);
-    this.needsMarkerFirst = !dialect.hasSalt && entry.cache !== "none";
-    this.trust = new Trust(entry);
-    this.#entry = entry;
+    const { secret, histories, name, prompts, log } = context;
+    this.rules = { secret, hasSalt: dialect.hasSalt, isCacheOff: entry.cache === "none" };
+    this.examiner = new Examiner(adapter, this.rules);
+    this.history = histories.of(name, entry.engine);
+    this.trust = new Trust(entry, this.history);
+    this.#adapter = adapter;
+    this.#breadth = breadth;
     this.#probeIntervalMs =
       entry.probeIntervalMs ?? Math.min(dialect.probeIntervalMs, entry.verdictTtlMs / 3);
     this.#log = log;
@@ -51,42 +58,37 @@ export class Verifier {
   }
 
   setPrompts(prompts: readonly PublicPrompt[]): void {
-    const { publicMode, cache } = this.#entry;
+    const { publicMode, cache } = this.#adapter.entry;
     const shareable = publicMode === "marker" && cache !== "none" ? prompts : [];
     if (!isDeepStrictEqual(shareable, this.prompts)) this.hurry();
     this.prompts = shareable;
   }
 
-  get needsCanary(): boolean {
-    return this.needsMarkerFirst || this.prompts.length > 0;
+  /** With no salt, even a request on no public prompt enters a namespace that others use. */
+  get marksEveryRequest(): boolean {
+    return !this.rules.hasSalt && !this.rules.isCacheOff;
   }
 
-  /** A prompt is shared only once it is warm, or its first user could be told from the next. */
-  abilities(nowMs: number, prompt?: PublicPrompt): Abilities {
-    const isWarm = prompt === undefined || this.#warmedPartitions.has(prompt.partition);
+  get needsOpenings(): boolean {
+    return this.marksEveryRequest || this.prompts.length > 0;
+  }
+
+  evidence(nowMs: number): Evidence {
+    // One server's rendering proves nothing about another's.
+    const isOneServer = this.signOfSeveral === undefined;
+    const { rules } = this.survey;
     return {
-      needsMarkerFirst: this.needsMarkerFirst,
-      canSharePublic: isWarm && this.prompts.length > 0 && this.trust.holds("public", nowMs),
-      canary: this.trust.canary(nowMs),
+      survey: isOneServer ? this.survey : { ...EMPTY_SURVEY, rules },
+      canSharePublic: this.trust.holds("public", nowMs),
+      canSkipCache: this.marksEveryRequest && this.trust.holds("uncached", nowMs),
+      nowMs,
     };
   }
 
-  /** For an engine that has been down or replaced: nothing shown about it counts any more. */
+  /** For an engine that has been down or replaced. Only a leak is held against it still. */
   forgetAll(): void {
-    this.trust = new Trust(this.#entry);
-    this.isSettled = false;
-    this.#verifyAtMs = 0;
-    this.#fruitlessRounds = 0;
-    this.#caseCount = 0;
+    this.#forget();
     this.stop();
-  }
-
-  /** Requests take the safer mode until the next round. Proofs of the salt stand, and may finish. */
-  forgetTemplate(): void {
-    this.trust.forgetCanary();
-    this.#templateChanges++;
-    this.#caseCount = 0;
-    this.hurry();
   }
 
   /** Brings the next round forward, as far as leaves the engine some rest between rounds. */
@@ -102,18 +104,16 @@ export class Verifier {
   async runWhatIsDue(): Promise<void> {
     this.#round = new AbortController();
     const { signal } = this.#round;
+    if (this.trust.isStale) this.#forget();
+    const dueAtMs = Math.min(this.#verifyAtMs, this.#isHurried ? this.#restedAtMs : Infinity);
     try {
-      if (
-        performance.now() >=
-        (this.#isHurried ? Math.min(this.#restedAtMs, this.#verifyAtMs) : this.#verifyAtMs)
-      ) {
+      if (performance.now() >= dueAtMs) {
         this.#isHurried = false;
         await this.#verify(signal);
-        // The probes may have pushed the public prompts out of every slot.
-        await this.#warm(await this.examiner.slotCount(signal), signal);
-      } else if (performance.now() >= this.#warmAtMs) {
-        await this.#warm(1, signal);
+        // The probes may have pushed the openings out of a small cache.
+        this.#warmAtMs = 0;
       }
+      if (performance.now() >= this.#warmAtMs) await this.#warmAll(signal);
       signal.throwIfAborted();
       this.isSettled = true;
     } catch (error) {
@@ -121,80 +121,138 @@ export class Verifier {
     }
   }
 
+  #forget(): void {
+    this.trust = new Trust(this.#adapter.entry, this.history);
+    this.survey = EMPTY_SURVEY;
+    this.isSettled = false;
+    this.#verifyAtMs = 0;
+    this.#fruitlessRounds = 0;
+    this.#adapter.renderer.forgetSpellings();
+  }
+
   async #verify(signal: AbortSignal): Promise<void> {
-    let isConclusive = !this.needsCanary || (await this.#renewCanary(signal));
+    const knowsServer = await this.#tried("identifying the server", signal, () =>
+      this.#identify(signal),
+    );
+    const knowsTemplate = await this.#tried("surveying the chat template", signal, () =>
+      this.#renewSurvey(signal),
+    );
+    await this.#warm(({ warmUntilMs }) => warmUntilMs === 0, signal);
+
+    let isConclusive = knowsServer && knowsTemplate;
     for (const mechanism of this.#mechanisms()) {
-      const abilities = this.abilities(performance.now());
-      const result = await this.examiner.probe(mechanism, abilities, this.#hasEverLeaked, signal);
-      signal.throwIfAborted();
-      if (result.outcome !== this.trust.resultOf(mechanism)?.outcome) {
-        const level =
-          result.outcome === "isolated" ? "info" : result.outcome === "leaks" ? "error" : "warn";
-        this.#log[level]({ mechanism, ...result }, "the isolation probe has a new result");
-      }
-      this.trust.record(mechanism, result, performance.now());
-      this.#hasEverLeaked ||= result.outcome === "leaks";
+      const isSettled = await this.#probe(mechanism, signal);
       // Many servers have no text route, so that probe alone does not hurry the next round.
-      if (mechanism !== "text" && result.outcome !== "leaks") {
-        isConclusive &&=
-          this.trust.holds(mechanism, performance.now()) && result.outcome !== "failed";
-      }
+      isConclusive &&= isSettled || mechanism === "text";
     }
 
     this.#fruitlessRounds = isConclusive ? 0 : this.#fruitlessRounds + 1;
-    const retryMs = isConclusive
-      ? Number.POSITIVE_INFINITY
-      : this.#entry.healthIntervalMs * 2 ** this.#fruitlessRounds;
-    this.#verifyAtMs = performance.now() + Math.min(retryMs, this.#probeIntervalMs);
-    this.#restedAtMs = performance.now() + REST_IN_HEALTH_INTERVALS * this.#entry.healthIntervalMs;
+    this.#verifyAtMs = this.#nextTryAtMs(this.#fruitlessRounds, this.#probeIntervalMs);
+    const restMs = REST_IN_HEALTH_INTERVALS * this.#adapter.entry.healthIntervalMs;
+    this.#restedAtMs = performance.now() + restMs;
+  }
+
+  async #identify(signal: AbortSignal): Promise<void> {
+    const isThorough = !this.isSettled || this.signOfSeveral !== undefined;
+    const occupancy = await readOccupancy(this.#adapter, isThorough, signal);
+    if (occupancy.isSeveral && this.signOfSeveral === undefined) {
+      this.#log.error(
+        { sign: occupancy.sign },
+        "the URL leads to several servers, so isolation is not proved; list each one's own URL",
+      );
+    }
+    this.signOfSeveral = occupancy.isSeveral ? occupancy.sign : undefined;
+    if (occupancy.isSeveral) return;
+    this.history.noteProcess(occupancy.process, this.isSettled && !this.trust.leaks);
+    if (this.trust.isStale) this.#forget();
+  }
+
+  /** An opening that has not changed stays warm. One with a new date starts cold. */
+  async #renewSurvey(signal: AbortSignal): Promise<void> {
+    const { renderer } = this.#adapter;
+    await renderer.discover(signal);
+    const { prompts, marksEveryRequest: needsTemplateOpenings } = this;
+    const survey = await runSurvey(
+      renderer,
+      { ...this.rules, prompts, needsTemplateOpenings },
+      signal,
+    );
+    signal.throwIfAborted();
+
+    const keyOf = ({ prompt, rendering }: Opening): string =>
+      JSON.stringify([prompt?.tenant, rendering]);
+    const earlier = new Map(allOpeningsOf(this.survey).map((opening) => [keyOf(opening), opening]));
+    for (const opening of allOpeningsOf(survey)) {
+      opening.warmUntilMs = earlier.get(keyOf(opening))?.warmUntilMs ?? 0;
+    }
+    this.survey = survey;
   }
 
   #mechanisms(): Mechanism[] {
-    if (!this.#entry.verify) return [];
-    const canary = this.trust.canary(performance.now());
-    const hasPublic =
-      this.prompts.length > 0 && passes(canary, [caseName(PLAIN_SHAPE)], "afterPublic");
-    return hasPublic ? ["chat", "text", "public"] : ["chat", "text"];
+    if (!this.#adapter.entry.verify) return [];
+    const mechanisms: Mechanism[] = ["chat", "text"];
+    if (allOpeningsOf(this.survey).some(({ prompt }) => prompt)) mechanisms.push("public");
+    if (this.marksEveryRequest) mechanisms.push("uncached");
+    return mechanisms;
   }
 
-  async #renewCanary(signal: AbortSignal): Promise<boolean> {
+  /** False if it is worth trying again soon. */
+  async #probe(mechanism: Mechanism, signal: AbortSignal): Promise<boolean> {
+    const breadth = mechanism === "chat" ? this.#breadth : undefined;
+    const options = { hasLeaked: this.history.hasEverLeaked, breadth };
+    const result = await this.examiner.probe(mechanism, this.survey, options, signal);
+    signal.throwIfAborted();
+    if (result.outcome !== this.trust.resultOf(mechanism)?.outcome) {
+      const level =
+        result.outcome === "isolated" ? "info" : result.outcome === "leaks" ? "error" : "warn";
+      this.#log[level]({ mechanism, ...result }, "the isolation probe has a new result");
+    }
+    this.trust.record(mechanism, result, performance.now());
+    if (this.trust.leaks || this.trust.hasLeaked(mechanism)) return true;
+    return this.trust.holds(mechanism, performance.now()) && result.outcome !== "failed";
+  }
+
+  async #warmAll(signal: AbortSignal): Promise<void> {
+    const isWarm = await this.#warm(() => true, signal);
+    this.#fruitlessWarmups = isWarm ? 0 : this.#fruitlessWarmups + 1;
+    this.#warmAtMs = this.#nextTryAtMs(this.#fruitlessWarmups, this.#adapter.entry.warmIntervalMs);
+  }
+
+  /** Shortest first, since llama.cpp may cut a longer one's copy down to make a shorter one's. */
+  async #warm(isWanted: (opening: Opening) => boolean, signal: AbortSignal): Promise<boolean> {
+    const { survey, trust } = this;
+    const { verdictTtlMs, warmIntervalMs } = this.#adapter.entry;
+    // A tenant's own prompt must not reach an engine before its namespaces are known to hold.
+    const mayBeSent = ({ prompt }: Opening): boolean =>
+      prompt === undefined || trust.holds("public", performance.now());
+    const openings = allOpeningsOf(survey).filter((each) => isWanted(each) && mayBeSent(each));
+
+    let isWarm = true;
+    for (const opening of openings.sort((left, right) => left.tokenCount - right.tokenCount)) {
+      const task = `warming ${opening.prompt?.name ?? "the template's opening"}`;
+      if (await this.#tried(task, signal, () => this.examiner.warm(opening, survey, signal))) {
+        // A warm-up that fails later, as under load, does not send every caller back to a cold copy.
+        opening.warmUntilMs = performance.now() + warmIntervalMs + verdictTtlMs;
+      } else {
+        isWarm = false;
+      }
+    }
+    return isWarm;
+  }
+
+  async #tried(task: string, signal: AbortSignal, run: () => Promise<void>): Promise<boolean> {
     try {
-      const changesBefore = this.#templateChanges;
-      const report = await this.examiner.canary(this.prompts, signal);
-      signal.throwIfAborted();
-      if (this.#templateChanges !== changesBefore) return false;
-      this.trust.recordCanary(report, performance.now());
-      // A passing fault looks like a template's refusal, so missing cases are asked about again soon.
-      const lacksCases =
-        report.size < this.#caseCount ||
-        (this.needsMarkerFirst && !report.has(caseName(PLAIN_SHAPE)));
-      this.#caseCount = report.size;
-      return !lacksCases;
+      await run();
+      return true;
     } catch (error) {
       signal.throwIfAborted();
-      this.#log.warn({ reason: reasonOf(error) }, "the template canary did not finish");
+      this.#log.warn({ task, reason: reasonOf(error) }, "a check of the replica did not finish");
       return false;
     }
   }
 
-  /** Copies sent at the same time land in different slots. */
-  async #warm(copies: number, signal: AbortSignal): Promise<void> {
-    const abilities = this.abilities(performance.now());
-    const { prompts } = this;
-    for (const prompt of prompts) {
-      for (const tools of [[], ...prompt.toolSets]) {
-        const plan = planFor({ ...conversation(prompt.text, ""), tools }, prompt, abilities);
-        if (!("kind" in plan) || plan.kind !== "public") continue;
-        const warmings = Array.from({ length: copies }, () =>
-          this.examiner.warm(prompt, tools, signal),
-        );
-        await Promise.all(warmings).catch((error) => {
-          signal.throwIfAborted();
-          this.#log.warn({ prompt: prompt.name, reason: reasonOf(error) }, "a warm-up failed");
-        });
-      }
-    }
-    this.#warmedPartitions = new Set(prompts.map(({ partition }) => partition));
-    this.#warmAtMs = performance.now() + this.#entry.warmIntervalMs;
+  #nextTryAtMs(failureCount: number, intervalMs: number): number {
+    const retryMs = this.#adapter.entry.healthIntervalMs * 2 ** failureCount;
+    return performance.now() + (failureCount === 0 ? intervalMs : Math.min(retryMs, intervalMs));
   }
 }

@@ -1,8 +1,10 @@
+import { sha256Hex } from "../../../proto/bearer-token.ts";
 import type { ModelFacts__Output as ModelFacts } from "../../../proto/generated/kvfence/v1/ModelFacts.ts";
 import type { Reserve } from "../../../proto/generated/kvfence/v1/Reserve.ts";
 import type { PublicPrompt } from "../../isolation/public-prompts.ts";
+import type { Tool } from "../../request.ts";
 import type { WorkerClient } from "./client.ts";
-import { refusalIn } from "./translation.ts";
+import { refusalIn, toolFields } from "./translation.ts";
 
 /** A registration outlives a slow round of renewals, and lapses once no gateway wants it. */
 const REGISTRATION_GRACE_MS = 600_000;
@@ -23,6 +25,11 @@ export interface Preparation {
   readonly warnings: readonly string[];
 }
 
+/** A worker holds one token sequence in each partition, so registered tools get one of their own. */
+export function partitionOf({ partition }: PublicPrompt, tools: readonly Tool[]): string {
+  return tools.length === 0 ? partition : sha256Hex(partition + JSON.stringify(tools));
+}
+
 /** Sets a worker's reserves, then computes and pins each public prompt, or renews it. */
 export async function prepareWorker(
   client: WorkerClient,
@@ -36,10 +43,17 @@ export async function prepareWorker(
   const pinnedPartitions = new Set<string>();
   const ttlMs = warmIntervalMs + REGISTRATION_GRACE_MS;
   let privateTokens = facts.cacheTokens;
-  for (const { name, text, partition } of prompts) {
+  // Every text comes before any list of tools, so that a small cache still holds all the texts.
+  const openings = [
+    ...prompts.map((prompt) => ({ prompt, tools: [] })),
+    ...prompts.flatMap((prompt) => prompt.toolSets.map((tools) => ({ prompt, tools }))),
+  ];
+  for (const { prompt, tools } of openings) {
+    const name = tools.length > 0 ? `${prompt.name} with its tools` : prompt.name;
+    const partition = partitionOf(prompt, tools);
     try {
-      const registration = await client.register({ partition, systemText: text, ttlMs }, signal);
-      const { pinnedTokens, shareableTokens } = registration;
+      const opening = { partition, systemText: prompt.text, tools: tools.map(toolFields), ttlMs };
+      const { pinnedTokens, shareableTokens } = await client.register(opening, signal);
       privateTokens -= pinnedTokens;
       if (pinnedTokens > 0) pinnedPartitions.add(partition);
       if (pinnedTokens < shareableTokens) {

@@ -19,13 +19,20 @@ import {
 } from "../../fleet/replica.ts";
 import { Routine } from "../../fleet/routine.ts";
 import { Budgets } from "../../isolation/budgets.ts";
+import { toolSetIndexOf } from "../../isolation/public-prompts.ts";
 import type { Logger } from "../../log.ts";
 import type { ReplicaContext } from "../context.ts";
 import type { WorkerClient } from "./client.ts";
 import type { WorkerConnection } from "./connection.ts";
 import { diagnoseWorker } from "./diagnosis.ts";
-import { type Preparation, prepareWorker } from "./preparation.ts";
-import { errorOf, eventsOf, generationFields, shapingParameterOf } from "./translation.ts";
+import { type Preparation, partitionOf, prepareWorker } from "./preparation.ts";
+import {
+  errorOf,
+  eventsOf,
+  generationFields,
+  offeredTools,
+  shapingParameterOf,
+} from "./translation.ts";
 
 const HUNG_AFTER_MS = 30_000;
 
@@ -88,11 +95,11 @@ export class WorkerReplica implements Replica {
     return parameter === undefined ? undefined : unsupported(parameter, "needs a newer worker");
   }
 
-  generate(job: Job, signal: Signal): Generation {
+  async generate(job: Job, signal: Signal): Promise<Generation> {
     const { publicPrompt } = job;
     const isPinned = this.#preparation?.pinnedPartitions.has(publicPrompt?.partition ?? "");
     const publicUse = publicPrompt === undefined ? "none" : isPinned ? "shared" : "copy";
-    return { publicUse, events: this.#events(job, signal) };
+    return { sharing: { publicUse }, events: this.#events(job, signal) };
   }
 
   async countTokens(job: Job, signal: AbortSignal): Promise<number | undefined> {
@@ -147,7 +154,8 @@ export class WorkerReplica implements Replica {
   }
 
   /** The worker sees keyed hashes, never a tenant's or user's name. */
-  #ownership({ claim, placement, publicPrompt }: Job, preparation: Preparation): GenerateRequest {
+  #ownership(job: Job, preparation: Preparation): GenerateRequest {
+    const { claim, placement } = job;
     const { secret } = this.#context;
     const { issuer, tenant, user } = claim.identity;
     const party = partyIdOf(secret, claim);
@@ -167,7 +175,7 @@ export class WorkerReplica implements Replica {
         derive(secret, "lane", [tenant, issuer, user]),
         party,
       ],
-      publicPartition: publicPrompt?.partition,
+      publicPartition: publicPartitionOf(job, preparation),
     };
   }
 
@@ -223,4 +231,14 @@ export class WorkerReplica implements Replica {
     this.#failingSinceMs ??= performance.now();
     if (performance.now() - this.#failingSinceMs > HUNG_AFTER_MS) this.#connection.reportHung();
   }
+}
+
+function publicPartitionOf(
+  { publicPrompt, request }: Job,
+  preparation: Preparation,
+): string | undefined {
+  const tools = request.input.kind === "chat" ? offeredTools(request.input) : [];
+  const isRegistered = publicPrompt && toolSetIndexOf(publicPrompt, tools) !== undefined;
+  const withTools = isRegistered ? partitionOf(publicPrompt, tools) : "";
+  return preparation.pinnedPartitions.has(withTools) ? withTools : publicPrompt?.partition;
 }

@@ -4,12 +4,19 @@ import type { Chat } from "../../../proto/generated/kvfence/v1/Chat.ts";
 import type { GenerateEvent__Output as GenerateEvent } from "../../../proto/generated/kvfence/v1/GenerateEvent.ts";
 import type { GenerateRequest } from "../../../proto/generated/kvfence/v1/GenerateRequest.ts";
 import type { Sampling } from "../../../proto/generated/kvfence/v1/Sampling.ts";
+import type { Tool as WorkerTool } from "../../../proto/generated/kvfence/v1/Tool.ts";
 import { REFUSAL_TRAILER, WORKER_REFUSAL_CODES } from "../../../proto/worker-service.ts";
 import { parseFields } from "../../apis/fields.ts";
 import { GatewayError, unsupported } from "../../errors.ts";
 import type { GenerationEvent } from "../../events.ts";
 import type { Job } from "../../fleet/replica.ts";
-import { type ChatInput, hasImages, type InferenceRequest, textOf } from "../../request.ts";
+import {
+  type ChatInput,
+  hasImages,
+  type InferenceRequest,
+  type Tool,
+  textOf,
+} from "../../request.ts";
 
 const extraSamplingSchema = z.object({
   top_k: z.int32().min(-1).optional(),
@@ -39,7 +46,7 @@ export function shapingParameterOf({ input }: InferenceRequest): string | undefi
   return offeredTools(input).length > 0 ? "tools" : undefined;
 }
 
-function offeredTools({ tools, toolChoice }: ChatInput): ChatInput["tools"] {
+export function offeredTools({ tools, toolChoice }: ChatInput): ChatInput["tools"] {
   return toolChoice === "none" ? [] : tools;
 }
 
@@ -63,15 +70,19 @@ function shapingFields(input: ChatInput): Chat {
   const requiredTool = typeof toolChoice === "object" ? toolChoice.name : undefined;
   const schema = responseFormat?.kind === "json" ? { type: "object" } : responseFormat?.schema;
   return {
-    tools: offeredTools(input).map(({ name, description, parameters }) => ({
-      name: name.toWellFormed(),
-      description: description?.toWellFormed(),
-      parameters: parameters && JSON.stringify(parameters),
-    })),
+    tools: offeredTools(input).map(toolFields),
     requiresCall: toolChoice === "required" || requiredTool !== undefined,
     requiredTool: requiredTool?.toWellFormed(),
     singleCall: input.allowsParallelToolCalls === false || requiredTool !== undefined,
     responseSchema: schema && JSON.stringify(schema),
+  };
+}
+
+export function toolFields({ name, description, parameters }: Tool): WorkerTool {
+  return {
+    name: name.toWellFormed(),
+    description: description?.toWellFormed(),
+    parameters: parameters && JSON.stringify(parameters),
   };
 }
 

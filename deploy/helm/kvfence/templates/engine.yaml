@@ -34,6 +34,7 @@ spec:
             - {{ .Values.engine.model | quote }}
             - --port=8000
             - --enable-prompt-tokens-details
+            - --enable-scale-out
             {{- range .Values.engine.args }}
             - {{ quote . }}
             {{- end }}

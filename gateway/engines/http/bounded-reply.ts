@@ -1,0 +1,86 @@
+import type { Dispatcher } from "undici";
+import type { Signal } from "../../cancellation.ts";
+import { timedOut } from "../../deadline.ts";
+import { ConnectionError, MAX_ERROR_BYTES, malformed, StatusError } from "./engine-errors.ts";
+
+type Controller = Dispatcher.DispatchController;
+
+export interface ReplyBounds {
+  /** Only this much of a longer reply is kept. By default, a reply must be whole. */
+  readonly keptBytes?: number;
+  readonly timeoutMs: number;
+}
+
+/** The token ids of the longest prompt that a gateway takes. */
+const MAX_REPLY_BYTES = 64 * 1024 * 1024;
+
+/** Reads one reply into text. It uses undici's callbacks, since its streams cost more than a proof. */
+export class BoundedReply implements Dispatcher.DispatchHandler {
+  /** Anything but a 200 rejects. */
+  readonly text: Promise<string>;
+  #resolve!: (text: string) => void;
+  #reject!: (error: unknown) => void;
+  readonly #signal: Signal;
+  readonly #timer: NodeJS.Timeout;
+  readonly #chunks: Buffer[] = [];
+  #keptBytes: number;
+  #sizeBytes = 0;
+  #status = 0;
+  #controller: Controller | undefined;
+  #failure: Error | undefined;
+
+  constructor({ keptBytes = MAX_REPLY_BYTES, timeoutMs }: ReplyBounds, signal: Signal) {
+    this.text = new Promise((resolve, reject) => {
+      this.#resolve = resolve;
+      this.#reject = reject;
+    });
+    this.#keptBytes = keptBytes;
+    this.#signal = signal;
+    this.#timer = setTimeout(() => this.#fail(timedOut(timeoutMs)), timeoutMs);
+    signal.addEventListener("abort", this.#onAbort);
+  }
+
+  onRequestStart(controller: Controller): void {
+    this.#controller = controller;
+    if (this.#failure) controller.abort(this.#failure);
+  }
+
+  onResponseStart(_controller: Controller, status: number): void {
+    this.#status = status;
+    if (status !== 200) this.#keptBytes = MAX_ERROR_BYTES;
+  }
+
+  onResponseData(_controller: Controller, chunk: Buffer): void {
+    const room = this.#keptBytes - this.#sizeBytes;
+    if (room > 0) this.#chunks.push(room < chunk.length ? chunk.subarray(0, room) : chunk);
+    this.#sizeBytes += chunk.length;
+    if (this.#sizeBytes > MAX_REPLY_BYTES) this.#fail(malformed("is too large"));
+  }
+
+  onResponseEnd(): void {
+    this.#stopWaiting();
+    const text = Buffer.concat(this.#chunks).toString();
+    if (this.#status === 200) this.#resolve(text);
+    else this.#reject(new StatusError(this.#status, text));
+  }
+
+  onResponseError(_controller: Controller, error: Error): void {
+    this.#controller = undefined;
+    this.#fail(new ConnectionError(error));
+  }
+
+  readonly #onAbort = (): void => this.#fail(this.#signal.reason as Error);
+
+  #fail(error: Error): void {
+    if (this.#failure) return;
+    this.#failure = error;
+    this.#stopWaiting();
+    this.#reject(error);
+    this.#controller?.abort(error);
+  }
+
+  #stopWaiting(): void {
+    clearTimeout(this.#timer);
+    this.#signal.removeEventListener("abort", this.#onAbort);
+  }
+}

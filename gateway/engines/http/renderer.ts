@@ -1,0 +1,157 @@
+import { LRUCache } from "lru-cache";
+import { z } from "zod";
+import { bitsOf, MARKER_LEAD } from "../../../kvcache/marker.ts";
+import { commonLength } from "../../../kvcache/prefix-cache.ts";
+import type { HttpModel } from "../../../proto/config/models.ts";
+import { parseJson } from "../../../proto/json.ts";
+import type { Signal } from "../../cancellation.ts";
+import type { ChatInput, JsonObject, TextInput } from "../../request.ts";
+import { ownRequest } from "../../sealing/own-requests.ts";
+import type { EncodedPrompt, Renderer } from "../../sealing/renderer.ts";
+import type { EngineClient } from "./client.ts";
+import { DIALECTS, type Dialect } from "./dialects.ts";
+import { encodePrompt, jsonBytes, withFields } from "./request-body.ts";
+
+/** Far longer than an engine takes to tokenise a full context. */
+const RENDER_TIMEOUT_MS = 10_000;
+/** Room for the fields that come before the rendering in a reply. */
+const ENVELOPE_BYTES = 1024;
+const MAX_SPELLINGS = 16_384;
+/** No vocabulary has tokens of more than a few random characters. */
+const MIN_SPELLING_TOKENS = 4;
+
+// Only the start of a reply is kept, since parsing all of a long prompt's would double the cost of
+// its request. Both patterns stay at the top level, so no text in a request can pose as the field.
+const TOKENS_FIELD = /^\s*\{[^{[]*?"(?:tokens|token_ids)":\s*\[([\d,\s]*)/;
+const TEXT_FIELD = /^\s*\{\s*"prompt":\s*"/;
+
+const tokensSchema = z.object({ tokens: z.array(z.int()) });
+
+/** Fields that can change a prompt, and that some versions of vLLM's `/tokenize` drop. */
+const DOUBTFUL_FIELDS = {
+  tool_choice: ({ tools, toolChoice = "auto" }) => tools.length > 0 && toolChoice !== "auto",
+  parallel_tool_calls: (input) => input.tools.length > 0 && input.allowsParallelToolCalls === false,
+  response_format: ({ responseFormat }) => responseFormat !== undefined,
+  reasoning_effort: ({ reasoningEffort }) => reasoningEffort !== undefined,
+} satisfies Record<string, (input: ChatInput) => boolean>;
+
+type DoubtfulField = keyof typeof DOUBTFUL_FIELDS;
+
+const PLAIN_REQUEST = ownRequest({ stage: "firstTurn", hasPrivateSystem: false, tools: [] });
+
+/** Has an engine render chat requests, with the same code and template that it generates from. */
+export class EngineRenderer implements Renderer {
+  /** Those that its render route drops. */
+  unreadFields = Object.keys(DOUBTFUL_FIELDS) as DoubtfulField[];
+  #path: string;
+  readonly #entry: HttpModel;
+  readonly #dialect: Dialect;
+  readonly #client: EngineClient;
+  readonly #timeoutMs: number;
+  readonly #spellings = new LRUCache<string, string>({ max: MAX_SPELLINGS });
+
+  constructor(entry: HttpModel, client: EngineClient) {
+    this.#entry = entry;
+    this.#dialect = DIALECTS[entry.engine];
+    this.#client = client;
+    this.#timeoutMs = Math.min(entry.probeTimeoutMs, RENDER_TIMEOUT_MS);
+    this.#path = this.#dialect.renderPath;
+  }
+
+  /** Chooses the best route that this server has, and finds out what it drops. */
+  async discover(signal: Signal): Promise<void> {
+    const { wholeRenderPath, renderPath } = this.#dialect;
+    const { json } = this.encode(PLAIN_REQUEST);
+    const isWhole =
+      wholeRenderPath === renderPath ||
+      (await this.#renderAt(wholeRenderPath, json, 0, signal)) !== undefined;
+
+    const unread: DoubtfulField[] = [];
+    for (const field of isWhole ? [] : (Object.keys(DOUBTFUL_FIELDS) as DoubtfulField[])) {
+      // A route that takes nonsense in a field has not read it.
+      const nonsense = withFields(json, { [field]: [0] });
+      if ((await this.#renderAt(renderPath, nonsense, 0, signal)) !== undefined) unread.push(field);
+    }
+    this.#path = isWhole ? wholeRenderPath : renderPath;
+    this.unreadFields = unread;
+  }
+
+  /** For an engine that may now have another vocabulary. */
+  forgetSpellings(): void {
+    this.#spellings.clear();
+  }
+
+  encode(input: ChatInput | TextInput, extraFields: JsonObject = {}): EncodedPrompt {
+    return encodePrompt(this.#entry, input, extraFields);
+  }
+
+  canRender(input: ChatInput): boolean {
+    return !this.unreadFields.some((field) => DOUBTFUL_FIELDS[field](input));
+  }
+
+  render({ json }: EncodedPrompt, length: number, signal: Signal): Promise<string | undefined> {
+    return this.#renderAt(this.#path, json, length, signal);
+  }
+
+  async spell(marker: string, signal: Signal): Promise<string | undefined> {
+    if (this.#dialect.rendersText) return bitsOf(marker);
+    const known = this.#spellings.get(marker);
+    if (known !== undefined) return known;
+
+    const [whole, lead] = await Promise.all([
+      this.#tokenize(marker, signal),
+      this.#tokenize(MARKER_LEAD, signal),
+    ]);
+    // The last token holds the closing bracket, which can merge with whatever follows the marker.
+    const tokens = whole && lead && whole.slice(commonLength(whole, lead), -1);
+    if (tokens === undefined || tokens.length < MIN_SPELLING_TOKENS) return undefined;
+    const spelling = `,${tokens.join()},`;
+    this.#spellings.set(marker, spelling);
+    return spelling;
+  }
+
+  async tokensIn(rendering: string, signal: Signal): Promise<number> {
+    if (!this.#dialect.rendersText) return rendering.match(/\d+/g)?.length ?? 0;
+    return (await this.#tokenize(String(parseJson(`"${rendering}"`)), signal))?.length ?? 0;
+  }
+
+  /** The tokens in a prompt, if the engine will say. */
+  async countTokens(input: ChatInput | TextInput, signal: Signal): Promise<number | undefined> {
+    if (input.kind === "text") return (await this.#tokenize(input.text, signal))?.length;
+    const { renderPath } = this.#dialect;
+    const { json } = this.encode(input);
+    const rendering = await this.#renderAt(renderPath, json, Number.POSITIVE_INFINITY, signal);
+    if (rendering === undefined) return undefined;
+    return (await this.tokensIn(rendering, signal)) || undefined;
+  }
+
+  /** Text stays as JSON escapes it. Token ids have a comma on each side. */
+  async #renderAt(
+    path: string,
+    body: Buffer,
+    length: number,
+    signal: Signal,
+  ): Promise<string | undefined> {
+    // A character of text takes up to three bytes, and some servers put a space after each comma.
+    const keptBytes = 3 * length + ENVELOPE_BYTES;
+    const call = { path, body, keptBytes, timeoutMs: this.#timeoutMs };
+    const reply = (await this.#client.readUnlessRefused(call, signal)) ?? "";
+    if (this.#dialect.rendersText) {
+      const start = TEXT_FIELD.exec(reply)?.[0].length;
+      return start === undefined ? undefined : reply.slice(start).replace(/"\s*\}\s*$/, "");
+    }
+    const tokens = TOKENS_FIELD.exec(reply)?.[1]?.replace(/\s/g, "");
+    // A cut may have fallen inside the last id, but that is far past what any caller compares.
+    return tokens ? `,${tokens},` : undefined;
+  }
+
+  async #tokenize(text: string, signal: Signal): Promise<number[] | undefined> {
+    const { tokenizePath: path, rendersText } = this.#dialect;
+    const body = rendersText
+      ? { content: text }
+      : { model: this.#entry.upstreamModel, prompt: text, add_special_tokens: false };
+    const call = { path, body: jsonBytes(body), timeoutMs: this.#timeoutMs };
+    const reply = await this.#client.readUnlessRefused(call, signal);
+    return tokensSchema.safeParse(parseJson(reply ?? "")).data?.tokens;
+  }
+}
