@@ -10,6 +10,7 @@ export async function runReopen(flags: AdminFlags & { readonly replica: string }
   } else if (reply.reopened.length === 0) {
     console.log("This gateway has closed no replica at that URL. Check its spelling.");
   } else {
-    for (const name of reply.reopened) console.log(`${name} will serve once it passes the probe.`);
+    for (const name of reply.reopened)
+      console.log(`${name} is taken to be empty, and will be probed as new.`);
   }
 }

@@ -67,6 +67,9 @@ export async function runProbe(send: Send, options: ProbeOptions): Promise<Findi
     if (counted.outcome === "isolated" && options.breadth) {
       return (await findsLeakInBreadth(send, isHit, wordCount, options.breadth)) ? LEAKS : counted;
     }
+    if (counted.outcome === "unclear") {
+      return (await findsLeakInCrowd(send, isHit, freshText(wordCount))) ? LEAKS : counted;
+    }
     if (counted.outcome !== "noCache") return counted;
     const timed = await byTiming(send, wordCount, rigour * TIMING_ROUNDS);
     if (timed.outcome === "isolated" || timed.outcome === "leaks") {
@@ -108,6 +111,13 @@ async function findsLeakInBreadth(
   return false;
 }
 
+async function findsLeakInCrowd(send: Send, isHit: IsHit, text: string): Promise<boolean> {
+  for (let sent = 0; sent < CROWD_SIZE; sent++) {
+    if (isHit(await send(randomUUID(), text))) return true;
+  }
+  return false;
+}
+
 /** A repeat also misses when a balancer has sent it to another cache, so one miss shows nothing. */
 async function amongHiddenCaches(
   send: Send,
@@ -115,9 +125,7 @@ async function amongHiddenCaches(
   { lengthsInWords: [wordCount = 0] }: ProbeOptions,
 ): Promise<Finding> {
   const text = freshText(wordCount);
-  for (let sent = 0; sent < CROWD_SIZE; sent++) {
-    if (isHit(await send(randomUUID(), text))) return LEAKS;
-  }
+  if (await findsLeakInCrowd(send, isHit, text)) return LEAKS;
   // With no counters, all of those caches now hold the text, and a stranger is quick on every one.
   let quickRounds = 0;
   while (quickRounds < 2 * TIMING_ROUNDS && (await isQuickForStranger(send, text, wordCount))) {

@@ -132,6 +132,20 @@ test("a field that the render route drops cannot be proved, so it takes the salt
   expect(await (await setUp({})).useOf(HISTORY, required)).toBe("shared");
 });
 
+test.each([
+  [400, "shared"],
+  [500, "copy"],
+  [200, "copy"],
+])(
+  "a render route that answers %i to nonsense in response_format gives %s",
+  async (status, use) => {
+    const intercept = ({ body }, response) =>
+      Array.isArray(body?.response_format) && response.writeHead(status).end("{}");
+    const { useOf } = await setUp({ rendersWhole: false, intercept });
+    expect(await useOf(HISTORY, { response_format: { type: "json_object" } })).toBe(use);
+  },
+);
+
 test("the bytes that were proved are the bytes that are sent, and a salt alone needs no proof", async () => {
   const { engine, useOf, lastSent } = await setUp({});
   const rendered = [];

@@ -81,23 +81,34 @@ export class Sealer {
     if (input.kind === "text") return this.#sealText(input, extraFields, domain);
 
     const candidates = this.#candidatesFor(input, request.publicPrompt, evidence);
-    const proven =
-      candidates.length > 0 &&
-      // An engine that is too busy to render gets the safer mode, and no further questions.
-      (await this.#firstProven({ ...request, input }, candidates, evidence.survey, signal).catch(
-        (error) => {
-          if (signal.aborted || !(error instanceof GatewayError)) throw error;
-        },
-      ));
-    if (proven) return proven;
+    // An engine that is too busy to render gets the safer mode, and no further questions.
+    let wasBusy = false;
+    if (candidates.length > 0) {
+      try {
+        const chat = { input, extraFields, domain };
+        const proven = await this.#firstProven(chat, candidates, evidence.survey, signal);
+        if (proven !== undefined) return proven;
+      } catch (error) {
+        if (signal.aborted || !(error instanceof GatewayError)) throw error;
+        wasBusy = true;
+      }
+    }
 
-    const fitted = fitToTemplate(input, evidence.survey.rules);
+    const encode = (chat: ChatInput): EncodedPrompt =>
+      this.#renderer.encode(fitToTemplate(chat, evidence.survey.rules), extraFields);
     if (this.#rules.hasSalt) {
-      const prompt = this.#renderer.encode(this.#withImageIds(fitted, domain), extraFields);
+      const prompt = encode(this.#withImageIds(input, domain));
       return sealed({ prompt, salt: this.#saltOf(domain, undefined) });
     }
-    const prompt = this.#renderer.encode(fitted, extraFields);
-    if (!this.#rules.isCacheOff) await this.#checkUncached(prompt, evidence, signal);
+    if (this.#rules.isCacheOff) return sealed({ prompt: encode(input), skipsCache: true });
+    if (!evidence.canSkipCache) throw wasBusy || candidates.length === 0 ? notYet() : notIsolable();
+
+    // It reads nothing, but what it leaves in its slot should not pass for another domain's.
+    const slot = (["systemStart", "userStart"] as const).find((each) => hasSlot(input, each));
+    const prompt = encode(
+      slot ? markedAt(input, { slot }, this.#markerOf(domain), this.#rules) : input,
+    );
+    if (!wasBusy) await this.#checkRenders(prompt, signal);
     return sealed({ prompt, skipsCache: true });
   }
 
@@ -127,7 +138,7 @@ export class Sealer {
     });
   }
 
-  /** In order of how much each would share. There are at most six. */
+  /** In order of how much each would share. There are at most five. */
   #candidatesFor(
     input: ChatInput,
     publicPrompt: PublicPrompt | undefined,
@@ -155,7 +166,7 @@ export class Sealer {
   }
 
   async #firstProven(
-    { input, extraFields, domain }: Unsealed & { readonly input: ChatInput },
+    { input, extraFields, domain }: Omit<Unsealed, "publicPrompt"> & { readonly input: ChatInput },
     candidates: readonly Candidate[],
     { rules }: Survey,
     signal: Signal,
@@ -177,22 +188,17 @@ export class Sealer {
     return undefined;
   }
 
-  async #checkUncached(prompt: EncodedPrompt, evidence: Evidence, signal: Signal): Promise<void> {
-    if (!evidence.canSkipCache) {
-      throw new GatewayError(
-        "shape_not_isolable",
-        "This model's chat template puts part of this request where it cannot be kept from other " +
-          "callers, and the model server has not been shown to leave its cache out when asked.",
-      );
-    }
-    // llama.cpp reports a template's refusal as its own failure, which clients would retry.
-    if ((await this.#renderer.render(prompt, 0, signal).catch(() => "")) === undefined) {
-      throw new GatewayError(
-        "shape_not_isolable",
-        "This model's chat template refuses this request. Check the order of its messages, its " +
-          "tool calls and its schemas.",
-      );
-    }
+  /** llama.cpp reports a template's refusal as its own failure, which clients would retry. */
+  async #checkRenders(prompt: EncodedPrompt, signal: Signal): Promise<void> {
+    const render = (): Promise<string | undefined> =>
+      this.#renderer.render(prompt, 0, signal).catch(() => "");
+    // A passing fault looks like a refusal, so it takes two to count as one.
+    if (((await render()) ?? (await render())) !== undefined) return;
+    throw new GatewayError(
+      "shape_not_isolable",
+      "This model's chat template refuses this request. Check the order of its messages, its " +
+        "tool calls and its schemas.",
+    );
   }
 
   #markerOf(domain: DomainId): string {
@@ -220,6 +226,28 @@ export class Sealer {
     });
     return { ...input, messages };
   }
+}
+
+/** Whether a replica has lost something that a request may have been sealed on. */
+export function isWeaker(now: Evidence, before: Evidence): boolean {
+  return (
+    (before.canSharePublic && !now.canSharePublic) ||
+    (before.canSkipCache && !now.canSkipCache) ||
+    (before.survey.publicOpenings.size > 0 && now.survey.publicOpenings.size === 0)
+  );
+}
+
+function notYet(): GatewayError {
+  const message = "The model server cannot prove this request's isolation now. Try again shortly.";
+  return new GatewayError("isolation_unproven", message, { isRetryable: true });
+}
+
+function notIsolable(): GatewayError {
+  return new GatewayError(
+    "shape_not_isolable",
+    "This model's chat template puts part of this request where it cannot be kept from other " +
+      "callers, and the model server has not been shown to leave its cache out when asked.",
+  );
 }
 
 function sealed(contents: Contents): Sealed {

@@ -24,60 +24,66 @@ export function isAnotherProcess(before: ProcessFacts, after: ProcessFacts): boo
 
 /** What one server's cache may hold. Being unreachable does not empty a cache, so this outlasts that. */
 export class ServerHistory {
-  /** Changes when the server restarts or is reopened. No proof from an earlier run counts. */
+  /** Changes when the server restarts or is reopened. No verdict from an earlier run counts. */
   run = 0;
-  /** It has been sent private prompts, which a leak would lay open. */
+  /**
+   * It has been sent private prompts, which a leak would lay open. A restart does not clear this,
+   * since the tiers that ignore salts are those outside the engine's process.
+   */
   holdsPrivateState = false;
   /** A restart does not lower the bar again. */
   hasEverLeaked = false;
-  /** No later probe takes anything out of this. */
-  readonly leaking = new Set<Mechanism>();
+  readonly #leaksByEngine = new Map<string, Set<Mechanism>>();
   #process: ProcessFacts = {};
 
-  /** `mayHaveServed` is true if callers' requests could already have reached this process. */
-  noteProcess(process: ProcessFacts, mayHaveServed: boolean): void {
+  get isClosed(): boolean {
+    return [...this.#leaksByEngine.values()].some(({ size }) => size > 0);
+  }
+
+  /** No later probe takes anything out. A server given the wrong `engine` leaks under that one alone. */
+  leaksAs(engine: string): Set<Mechanism> {
+    const leaks = this.#leaksByEngine.get(engine) ?? new Set();
+    this.#leaksByEngine.set(engine, leaks);
+    return leaks;
+  }
+
+  noteProcess(process: ProcessFacts): void {
     if (isAnotherProcess(this.#process, process)) {
-      const holdsPrivateState = mayHaveServed && this.holdsPrivateState;
-      this.reopen();
-      this.holdsPrivateState = holdsPrivateState;
+      this.#startNewRun();
       this.#process = {};
     }
     const { version = this.#process.version, start = this.#process.start } = process;
     this.#process = { version, start };
   }
 
+  /** The operator vouches that its cache has been emptied. */
   reopen(): void {
-    this.run++;
+    this.#startNewRun();
     this.holdsPrivateState = false;
-    this.leaking.clear();
+  }
+
+  #startNewRun(): void {
+    this.run++;
+    for (const leaks of this.#leaksByEngine.values()) leaks.clear();
   }
 }
 
 /** One for each gateway, so that neither a reload nor a lapse in DNS forgets a leak. */
 export class ServerHistories {
-  readonly #byName = new LRUCache<string, Map<string, ServerHistory>>({
-    max: MAX_REMEMBERED_SERVERS,
-  });
+  readonly #byName = new LRUCache<string, ServerHistory>({ max: MAX_REMEMBERED_SERVERS });
 
-  /** A server that was given the wrong `engine` leaks under that one alone. */
-  of(replicaName: string, engine: string): ServerHistory {
-    const byEngine = this.#byName.get(replicaName) ?? new Map<string, ServerHistory>();
-    const history = byEngine.get(engine) ?? new ServerHistory();
-    this.#byName.set(replicaName, byEngine.set(engine, history));
+  of(replicaName: string): ServerHistory {
+    const history = this.#byName.get(replicaName) ?? new ServerHistory();
+    this.#byName.set(replicaName, history);
     return history;
   }
 
   /** Forgets the leaks of the server at `url`, on all its ranks. Returns the replicas that had one. */
   reopen(url: string): string[] {
-    const reopened = new Set<string>();
-    for (const [name, byEngine] of this.#byName) {
-      if (name !== url && !name.startsWith(`${url}#`)) continue;
-      for (const history of byEngine.values()) {
-        if (history.leaking.size === 0) continue;
-        history.reopen();
-        reopened.add(name);
-      }
-    }
-    return [...reopened].sort();
+    const closed = [...this.#byName].filter(
+      ([name, history]) => history.isClosed && (name === url || name.startsWith(`${url}#`)),
+    );
+    for (const [, history] of closed) history.reopen();
+    return closed.map(([name]) => name).sort();
   }
 }

@@ -5,12 +5,13 @@ import type { Mechanism, ServerHistory } from "./server-history.ts";
 /** A probe's finding, or why it could not be made. */
 export type Result = Finding | { readonly outcome: "failed"; readonly reason: string };
 
-type Rules = Pick<HttpModel, "verify" | "cache" | "verdictTtlMs">;
+type Rules = Pick<HttpModel, "engine" | "verify" | "cache" | "verdictTtlMs">;
 
 /** What the probes have shown about one run of one engine, and until when it counts. */
 export class Trust {
   readonly #rules: Rules;
   readonly #history: ServerHistory;
+  readonly #leaks: Set<Mechanism>;
   readonly #run: number;
   readonly #results = new Map<Mechanism, Result>();
   readonly #provenAtMs = new Map<Mechanism, number>();
@@ -18,6 +19,7 @@ export class Trust {
   constructor(rules: Rules, history: ServerHistory) {
     this.#rules = rules;
     this.#history = history;
+    this.#leaks = history.leaksAs(rules.engine);
     this.#run = history.run;
   }
 
@@ -32,19 +34,19 @@ export class Trust {
   }
 
   hasLeaked(mechanism: Mechanism): boolean {
-    return this.#history.leaking.has(mechanism);
+    return this.#leaks.has(mechanism);
   }
 
   resultOf(mechanism: Mechanism): Result | undefined {
     return this.#results.get(mechanism);
   }
 
-  /** A result that proves nothing leaves an earlier proof to run its time, so load ejects no one. */
+  /** A result that proves nothing leaves an earlier verdict to run its time, so load ejects no one. */
   record(mechanism: Mechanism, result: Result, nowMs: number): void {
     this.#results.set(mechanism, result);
     const isAsDeclared = result.outcome === "noCache" && this.#rules.cache === "none";
     if (result.outcome === "leaks") {
-      this.#history.leaking.add(mechanism);
+      this.#leaks.add(mechanism);
       this.#history.hasEverLeaked = true;
     } else if (result.outcome === "isolated" || isAsDeclared) {
       this.#provenAtMs.set(mechanism, nowMs);

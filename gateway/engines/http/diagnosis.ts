@@ -15,7 +15,7 @@ import type { ReplicaContext } from "../context.ts";
 import { Adapter } from "./adapter.ts";
 import { HealthChecker } from "./health.ts";
 import { SharingExamination } from "./sharing-diagnosis.ts";
-import { Verifier } from "./verifier.ts";
+import { REOPENING_ADVICE, Verifier } from "./verifier.ts";
 
 /** A replica whose survey, probes and warm-up have just run. */
 interface Examined {
@@ -35,20 +35,16 @@ const DOCTORS_BREADTH: Breadth = { textCount: 128, timeMs: 20_000 };
 export async function diagnoseHttp(
   inService: Adapter,
   context: ReplicaContext,
-  findRank: () => Promise<void>,
   signal: AbortSignal,
-): Promise<Diagnosis> {
+): Promise<{ readonly diagnosis: Diagnosis; readonly rankCount?: number }> {
   // Probed even under `verify: false`, which is how an operator learns whether that is safe.
   const adapter = new Adapter({ ...inService.entry, verify: true }, inService.client);
   const health = await new HealthChecker(adapter, () => false).check(signal);
   if (health.state !== "up") {
-    return unreachable(
-      `The replica is down: ${health.reason}.`,
-      "Start the engine, or correct urls or apiKey.",
-    );
+    const fix = "Start the engine, or correct urls or apiKey.";
+    return { diagnosis: unreachable(`The replica is down: ${health.reason}.`, fix) };
   }
   adapter.slots.slotCount = health.fingerprint.slotCount ?? 1;
-  await findRank();
   const verifier = new Verifier(adapter, context, DOCTORS_BREADTH);
   await verifier.runWhatIsDue();
 
@@ -58,7 +54,7 @@ export async function diagnoseHttp(
     isolation.verdict.holds,
   );
   const { pool } = context;
-  return {
+  const diagnosis = {
     reachable: true,
     version: health.fingerprint.version,
     promises: {
@@ -78,6 +74,7 @@ export async function diagnoseHttp(
     shares: sharing.shares,
     findings: [...isolation.findings, ...sharing.findings],
   };
+  return { diagnosis, rankCount: verifier.rankCount };
 }
 
 function assessFailingClosed({ entry, dialect }: Adapter, verifier: Verifier): Verdict {
@@ -96,7 +93,13 @@ function assessIsolation({ adapter, verifier }: Examined, { callers }: ReplicaCo
     const problem = `One domain hit another's prompt in spite of its ${means}, on ${route} completions.`;
     return {
       verdict: fails(`the probe found a leak; the replica serves scope shared only`),
-      findings: [{ severity: isPromised ? "error" : "note", problem, fix: dialect.leakFix }],
+      findings: [
+        {
+          severity: isPromised ? "error" : "note",
+          problem,
+          fix: `${dialect.leakFix} ${REOPENING_ADVICE}`,
+        },
+      ],
     };
   }
 

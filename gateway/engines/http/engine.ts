@@ -20,6 +20,7 @@ export function httpEngine(given: HttpModel, modelName: string): Engine {
         certificateAuthority,
         connectTimeoutMs: context.limits.connectTimeoutMs,
       });
+      client.rank = context.rank || undefined;
       return new HttpReplica(new Adapter(entry, client), context);
     },
     allowedFields: new Set(entry.allowFields),

@@ -109,6 +109,21 @@ test.each([
   expect(await outcomeOf(gateway, "alice")).toBe("copy");
 });
 
+test("a router that gains servers later loses its claim then", async () => {
+  const engine = await startFakeEngine();
+  const gateway = await gatewayTo(engine.url, { probeIntervalMs: 100 });
+  expect(await outcomeOf(gateway, "alice")).toBe("shared");
+  engine.intercept = listsWorkers;
+  await expect.poll(() => outcomeOf(gateway, "alice")).toBe("copy");
+});
+
+test("ranks are counted again after a restart that no health check saw", async () => {
+  const engine = await startFakeEngine();
+  const gateway = await gatewayTo(engine.url, { probeIntervalMs: 100 });
+  Object.assign(engine, { rankCount: 2, startedAt: "later" });
+  await expect.poll(() => gateway.metric("replicas", '"ready"')).toBe(2);
+});
+
 function takingTurnsAtGets() {
   let count = 0;
   // Each reading is two requests.
@@ -146,7 +161,15 @@ test("a replica that leaked stays closed through an outage, a reload and a passe
   await expect.poll(() => outcomeOf(gateway, "alice")).not.toBe("model_unavailable");
   expect(await outcomeOf(gateway, "alice")).toBe("isolation_failed");
 
-  back.startedAt = "later";
+  // A tier outside the process may have kept what it held.
+  Object.assign(back, { startedAt: "later", honoursSalt: false });
+  const leakCount = () => gateway.logs.filter(({ outcome }) => outcome === "leaks").length;
+  const leakedBefore = leakCount();
+  await expect.poll(leakCount).toBeGreaterThan(leakedBefore);
+  await expect.poll(() => outcomeOf(gateway, "anyone")).not.toBe("model_unavailable");
+  expect(await outcomeOf(gateway, "anyone")).toBe("isolation_failed");
+
+  Object.assign(back, { startedAt: "latest", honoursSalt: true });
   await expect.poll(() => outcomeOf(gateway, "alice")).toBe("shared");
 });
 

@@ -24,6 +24,13 @@ const TOOL = {
   function: { name: "look_up", parameters: { type: "object", properties: {} } },
 };
 
+// Two ranks, so that every promise is tested across them too. Two layers of a model would write
+// white space for ever, if a schema let them.
+const FLAGS = {
+  vllm: '--data-parallel-size 2 --structured-outputs-config {"backend":"xgrammar","disable_any_whitespace":true}',
+  sglang: "--dp-size 2 --constrained-json-disable-any-whitespace",
+};
+
 const llamaEntry = (url) => ({
   engine: "llamacpp",
   urls: [url],
@@ -39,11 +46,7 @@ for (const engine of ["vllm", "sglang"]) {
     apiKey: env.KVFENCE_TEST_ENGINE_KEY,
     upstreamModel: env.KVFENCE_TEST_MODEL,
   };
-  // Two ranks, so that every promise is also tested across them.
-  const shared = sharedEngine(engine, [
-    engine === "vllm" ? "--data-parallel-size" : "--dp-size",
-    "2",
-  ]);
+  const shared = sharedEngine(engine, FLAGS[engine].split(" "));
   afterAll(() => shared.stop());
   if (url) ENGINES[engine] = async () => entry;
   else if (isEngineWanted(engine)) ENGINES[engine] = shared.entry;
@@ -119,9 +122,10 @@ describe.each(Object.keys(ENGINES))("%s", { timeout: 600_000 }, (name) => {
     const publicPrompt = freshText(60);
     const config = { models: { m: entry }, publicPrompts: { p: { text: publicPrompt } } };
     const gateway = await gatewayForTest(config);
+    // A secret must fill the start of a turn that routing looks at, or its repeat may change rank.
     const { verdict, control } = await quickAudit(
       gateway.url,
-      { promptTokens: 150 },
+      { promptTokens: name === "llamacpp" ? 150 : 260 },
       { publicPrompt },
     );
     expect([verdict, control.status]).toEqual(["bounded", "passed"]);

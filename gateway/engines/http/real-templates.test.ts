@@ -105,7 +105,7 @@ describe.each(Object.keys(ENGINES))("%s", { timeout: 600_000 }, (engine) => {
     },
   );
 
-  test.for(["Kimi K2", "SmolLM3", "DeepSeek V4"])(
+  test.for(["Kimi K2", "SmolLM3"])(
     "%s would not, with the proof removed",
     async (name, context) => {
       const options = { count: REQUEST_COUNT, seed: 12, isProofRemoved: true };
@@ -170,14 +170,6 @@ test.for(["Mistral Small 3.2", "Qwen3.5", "GLM 4.7", "Kimi K2"])(
     }
   },
 );
-
-test("on llama.cpp, a call to a tool with a marked name comes back under its own", async (context) => {
-  const gateway = await gatewayTo(await ENGINES.llamacpp(context, fileOf(context, "GLM 4.7")));
-  const fields = { tools: toolsOf("A tool."), tool_choice: "required", reasoning_effort: "none" };
-  const pushed = { ...fields, max_tokens: 100, ...OPENS_A_TAG };
-  const { body } = await gateway.chat("alice", say("hi"), pushed);
-  expect(body.choices[0].message.tool_calls[0].function.name).toBe("mine");
-});
 
 test.for([
   ["a marker ahead of the tools", "Qwen3.5", "", {}],

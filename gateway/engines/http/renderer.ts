@@ -10,6 +10,7 @@ import { ownRequest } from "../../sealing/own-requests.ts";
 import type { EncodedPrompt, Renderer } from "../../sealing/renderer.ts";
 import type { EngineClient } from "./client.ts";
 import { DIALECTS, type Dialect } from "./dialects.ts";
+import { StatusError } from "./engine-errors.ts";
 import { encodePrompt, jsonBytes, withFields } from "./request-body.ts";
 
 /** Far longer than an engine takes to tokenise a full context. */
@@ -27,7 +28,7 @@ const TEXT_FIELD = /^\s*\{\s*"prompt":\s*"/;
 
 const tokensSchema = z.object({ tokens: z.array(z.int()) });
 
-/** Fields that can change a prompt, and that some versions of vLLM's `/tokenize` drop. */
+/** Fields that can change a prompt, and that vLLM's `/tokenize` drops: the last two only in older versions. */
 const DOUBTFUL_FIELDS = {
   tool_choice: ({ tools, toolChoice = "auto" }) => tools.length > 0 && toolChoice !== "auto",
   parallel_tool_calls: (input) => input.tools.length > 0 && input.allowsParallelToolCalls === false,
@@ -44,6 +45,7 @@ export class EngineRenderer implements Renderer {
   /** Those that its render route drops. */
   unreadFields = Object.keys(DOUBTFUL_FIELDS) as DoubtfulField[];
   #path: string;
+  #leadTokens: number[] | undefined;
   readonly #entry: HttpModel;
   readonly #dialect: Dialect;
   readonly #client: EngineClient;
@@ -66,19 +68,31 @@ export class EngineRenderer implements Renderer {
       wholeRenderPath === renderPath ||
       (await this.#renderAt(wholeRenderPath, json, 0, signal)) !== undefined;
 
-    const unread: DoubtfulField[] = [];
-    for (const field of isWhole ? [] : (Object.keys(DOUBTFUL_FIELDS) as DoubtfulField[])) {
-      // A route that takes nonsense in a field has not read it.
-      const nonsense = withFields(json, { [field]: [0] });
-      if ((await this.#renderAt(renderPath, nonsense, 0, signal)) !== undefined) unread.push(field);
+    const unread: DoubtfulField[] = isWhole ? [] : ["tool_choice", "parallel_tool_calls"];
+    for (const field of isWhole ? [] : (["response_format", "reasoning_effort"] as const)) {
+      if (!(await this.#refusesNonsenseIn(field, json, signal))) unread.push(field);
     }
     this.#path = isWhole ? wholeRenderPath : renderPath;
     this.unreadFields = unread;
   }
 
+  /** A route that takes nonsense in a field has not read it. Any other failure shows nothing. */
+  async #refusesNonsenseIn(field: string, json: Buffer, signal: Signal): Promise<boolean> {
+    const read = (body: Buffer): Promise<number> =>
+      this.#client
+        .read({ path: this.#dialect.renderPath, body, timeoutMs: this.#timeoutMs }, signal)
+        .then(
+          () => 200,
+          (error) => (error instanceof StatusError ? error.engineStatus : 0),
+        );
+    const statuses = [await read(json), await read(withFields(json, { [field]: [0] }))];
+    return statuses[0] === 200 && (statuses[1] === 400 || statuses[1] === 422);
+  }
+
   /** For an engine that may now have another vocabulary. */
   forgetSpellings(): void {
     this.#spellings.clear();
+    this.#leadTokens = undefined;
   }
 
   encode(input: ChatInput | TextInput, extraFields: JsonObject = {}): EncodedPrompt {
@@ -98,10 +112,9 @@ export class EngineRenderer implements Renderer {
     const known = this.#spellings.get(marker);
     if (known !== undefined) return known;
 
-    const [whole, lead] = await Promise.all([
-      this.#tokenize(marker, signal),
-      this.#tokenize(MARKER_LEAD, signal),
-    ]);
+    const lead = this.#leadTokens ?? (await this.#tokenize(MARKER_LEAD, signal));
+    this.#leadTokens = lead;
+    const whole = await this.#tokenize(marker, signal);
     // The last token holds the closing bracket, which can merge with whatever follows the marker.
     const tokens = whole && lead && whole.slice(commonLength(whole, lead), -1);
     if (tokens === undefined || tokens.length < MIN_SPELLING_TOKENS) return undefined;

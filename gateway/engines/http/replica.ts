@@ -13,14 +13,14 @@ import { Routine } from "../../fleet/routine.ts";
 import { claimOf } from "../../identity/caller.ts";
 import { asGatewayError, type Logger } from "../../log.ts";
 import { hasImages } from "../../request.ts";
-import { Sealer } from "../../sealing/seal.ts";
+import { isWeaker, Sealer } from "../../sealing/seal.ts";
+import { fitToTemplate } from "../../sealing/template-rules.ts";
 import { needsNoIsolation } from "../../sealing/unisolated.ts";
 import type { ReplicaContext } from "../context.ts";
 import type { Adapter } from "./adapter.ts";
 import { diagnoseHttp } from "./diagnosis.ts";
 import type { HealthWatcher } from "./generation-call.ts";
 import { type Health, HealthChecker } from "./health.ts";
-import { countRanks } from "./server-facts.ts";
 import { Verifier } from "./verifier.ts";
 
 /** vLLM has taken a caller's id for an image since this version. */
@@ -30,7 +30,6 @@ const IMAGE_IDS_SINCE = "0.11";
 export class HttpReplica implements Replica {
   readonly name: string;
   readonly pool: string | undefined;
-  rankCount: number | undefined;
   readonly #adapter: Adapter;
   readonly #sealer: Sealer;
   #context: ReplicaContext;
@@ -43,7 +42,6 @@ export class HttpReplica implements Replica {
     noteOutput: () => this.#checker.noteOutput(),
     noteConnectionFailure: () => this.#checks.wake(),
   };
-  #mustCountRanks = true;
   #health: Exclude<Health, { state: "slow" }> | undefined;
 
   constructor(adapter: Adapter, context: ReplicaContext) {
@@ -60,7 +58,7 @@ export class HttpReplica implements Replica {
       this.#guarded(this.#check(signal), signal),
     );
     this.#verifications = new Routine(healthIntervalMs, (signal) =>
-      this.#guarded(this.#verify(signal), signal),
+      this.#guarded(this.#verify(), signal),
     );
     adapter.client.onDropped(() => this.#checks.wake());
   }
@@ -78,6 +76,10 @@ export class HttpReplica implements Replica {
     if (trust.leaks) return "leaks";
     if (!this.#adapter.entry.verify || signOfSeveral !== undefined) return "unverified";
     return trust.holds("chat", performance.now()) ? "isolated" : "unproven";
+  }
+
+  get rankCount(): number | undefined {
+    return this.#verifier.rankCount;
   }
 
   get warmupTokens(): number {
@@ -128,7 +130,10 @@ export class HttpReplica implements Replica {
     const sealed = await this.#sealer.seal(unsealed, evidence, signal);
 
     // Asked only now, since a probe may have found a leak while the engine was rendering.
-    const refusal = this.refusalOf(job);
+    const hasLostEvidence =
+      (sealed.opening ?? sealed.skipsCache) &&
+      isWeaker(this.#verifier.evidence(performance.now()), evidence);
+    const refusal = hasLostEvidence ? notReady() : this.refusalOf(job);
     if (refusal) throw new GatewayError(refusal.code, refusal.message, { isRetryable: true });
     this.#verifier.history.holdsPrivateState ||= !needsNoIsolation(claim, this.#context.callers);
     const sharing: Sharing = sealed.opening?.prompt
@@ -138,11 +143,16 @@ export class HttpReplica implements Replica {
   }
 
   countTokens({ request }: Job, signal: AbortSignal): Promise<number | undefined> {
-    return this.#adapter.renderer.countTokens(request.input, signal);
+    const { input } = request;
+    const fitted =
+      input.kind === "chat" ? fitToTemplate(input, this.#verifier.survey.rules) : input;
+    return this.#adapter.renderer.countTokens(fitted, signal);
   }
 
-  diagnose(signal: AbortSignal): Promise<Diagnosis> {
-    return diagnoseHttp(this.#adapter, this.#context, () => this.#countRanks(signal), signal);
+  async diagnose(signal: AbortSignal): Promise<Diagnosis> {
+    const { diagnosis, rankCount } = await diagnoseHttp(this.#adapter, this.#context, signal);
+    this.#verifier.rankCount = rankCount;
+    return diagnosis;
   }
 
   async close(): Promise<void> {
@@ -195,20 +205,8 @@ export class HttpReplica implements Replica {
     }
   }
 
-  async #verify(signal: AbortSignal): Promise<void> {
-    if (this.#health?.state !== "up") return;
-    if (!this.#verifier.isSettled || this.#mustCountRanks) await this.#countRanks(signal);
-    signal.throwIfAborted();
-    if (this.#health.state === "up") await this.#verifier.runWhatIsDue();
-  }
-
-  /** Until it is known, a server with several ranks fails the probe, so a failure here is safe. */
-  async #countRanks(signal: AbortSignal): Promise<void> {
-    const { rank } = this.#context;
-    const count = rank === 0 ? await countRanks(this.#adapter, signal).catch(() => undefined) : 0;
-    this.#mustCountRanks = count === undefined;
-    this.rankCount = count ?? this.rankCount;
-    this.#adapter.client.rank = rank > 0 || (this.rankCount ?? 1) > 1 ? rank : undefined;
+  async #verify(): Promise<void> {
+    if (this.#health?.state === "up") await this.#verifier.runWhatIsDue();
   }
 
   /** A bug in a check is logged, and costs the replica its trust. */

@@ -31,7 +31,7 @@ export async function readOccupancy(
   isThorough: boolean,
   signal: Signal,
 ): Promise<Occupancy> {
-  for (const path of isThorough ? ROUTER_PATHS : []) {
+  for (const path of ROUTER_PATHS) {
     const reply = await adapter.client.readUnlessRefused(
       { path, timeoutMs: timeoutOf(adapter) },
       signal,

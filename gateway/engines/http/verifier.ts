@@ -11,7 +11,10 @@ import type { ReplicaContext } from "../context.ts";
 import type { Adapter } from "./adapter.ts";
 import { reasonOf } from "./engine-errors.ts";
 import { Examiner } from "./examiner.ts";
-import { readOccupancy } from "./server-facts.ts";
+import { countRanks, readOccupancy } from "./server-facts.ts";
+
+export const REOPENING_ADVICE =
+  "A running gateway keeps it closed until it sees it restart, or is told by kvfence reopen.";
 
 const REST_IN_HEALTH_INTERVALS = 5;
 /** Each round tries a few more texts, and a leak is never forgotten, so coverage adds up. */
@@ -30,6 +33,8 @@ export class Verifier {
   signOfSeveral: string | undefined;
   /** The first survey, probes and warm-up since the engine came up have ended. */
   isSettled = false;
+  /** How many data-parallel ranks its server has. Only the first rank asks. */
+  rankCount: number | undefined;
   readonly #adapter: Adapter;
   readonly #breadth: Breadth;
   readonly #probeIntervalMs: number;
@@ -41,15 +46,19 @@ export class Verifier {
   #fruitlessWarmups = 0;
   #restedAtMs = 0;
   #isHurried = false;
+  #isOneServer = false;
+  #knowsRanks = false;
+  readonly #rank: number;
 
   constructor(adapter: Adapter, context: ReplicaContext, breadth = ROUTINE_BREADTH) {
     const { entry, dialect } = adapter;
     const { secret, histories, name, prompts, log } = context;
     this.rules = { secret, hasSalt: dialect.hasSalt, isCacheOff: entry.cache === "none" };
     this.examiner = new Examiner(adapter, this.rules);
-    this.history = histories.of(name, entry.engine);
+    this.history = histories.of(name);
     this.trust = new Trust(entry, this.history);
     this.#adapter = adapter;
+    this.#rank = context.rank;
     this.#breadth = breadth;
     this.#probeIntervalMs =
       entry.probeIntervalMs ?? Math.min(dialect.probeIntervalMs, entry.verdictTtlMs / 3);
@@ -75,10 +84,9 @@ export class Verifier {
 
   evidence(nowMs: number): Evidence {
     // One server's rendering proves nothing about another's.
-    const isOneServer = this.signOfSeveral === undefined;
     const { rules } = this.survey;
     return {
-      survey: isOneServer ? this.survey : { ...EMPTY_SURVEY, rules },
+      survey: this.#isOneServer ? this.survey : { ...EMPTY_SURVEY, rules },
       canSharePublic: this.trust.holds("public", nowMs),
       canSkipCache: this.marksEveryRequest && this.trust.holds("uncached", nowMs),
       nowMs,
@@ -125,6 +133,8 @@ export class Verifier {
     this.trust = new Trust(this.#adapter.entry, this.history);
     this.survey = EMPTY_SURVEY;
     this.isSettled = false;
+    this.#isOneServer = false;
+    this.#knowsRanks = false;
     this.#verifyAtMs = 0;
     this.#fruitlessRounds = 0;
     this.#adapter.renderer.forgetSpellings();
@@ -134,12 +144,18 @@ export class Verifier {
     const knowsServer = await this.#tried("identifying the server", signal, () =>
       this.#identify(signal),
     );
+    // A server that has gained ranks fails the probe, since its requests now take turns among them.
+    if (!this.#knowsRanks || this.trust.resultOf("chat")?.outcome === "unclear") {
+      this.#knowsRanks = await this.#tried("counting ranks", signal, () =>
+        this.#countRanks(signal),
+      );
+    }
     const knowsTemplate = await this.#tried("surveying the chat template", signal, () =>
       this.#renewSurvey(signal),
     );
     await this.#warm(({ warmUntilMs }) => warmUntilMs === 0, signal);
 
-    let isConclusive = knowsServer && knowsTemplate;
+    let isConclusive = knowsServer && this.#knowsRanks && knowsTemplate;
     for (const mechanism of this.#mechanisms()) {
       const isSettled = await this.#probe(mechanism, signal);
       // Many servers have no text route, so that probe alone does not hurry the next round.
@@ -153,7 +169,7 @@ export class Verifier {
   }
 
   async #identify(signal: AbortSignal): Promise<void> {
-    const isThorough = !this.isSettled || this.signOfSeveral !== undefined;
+    const isThorough = !this.#isOneServer;
     const occupancy = await readOccupancy(this.#adapter, isThorough, signal);
     if (occupancy.isSeveral && this.signOfSeveral === undefined) {
       this.#log.error(
@@ -162,9 +178,15 @@ export class Verifier {
       );
     }
     this.signOfSeveral = occupancy.isSeveral ? occupancy.sign : undefined;
-    if (occupancy.isSeveral) return;
-    this.history.noteProcess(occupancy.process, this.isSettled && !this.trust.leaks);
+    if (!occupancy.isSeveral) this.history.noteProcess(occupancy.process);
     if (this.trust.isStale) this.#forget();
+    this.#isOneServer = !occupancy.isSeveral;
+  }
+
+  async #countRanks(signal: AbortSignal): Promise<void> {
+    if (this.#rank > 0) return;
+    this.rankCount = await countRanks(this.#adapter, signal);
+    this.#adapter.client.rank = this.rankCount > 1 ? 0 : undefined;
   }
 
   /** An opening that has not changed stays warm. One with a new date starts cold. */
@@ -205,7 +227,8 @@ export class Verifier {
     if (result.outcome !== this.trust.resultOf(mechanism)?.outcome) {
       const level =
         result.outcome === "isolated" ? "info" : result.outcome === "leaks" ? "error" : "warn";
-      this.#log[level]({ mechanism, ...result }, "the isolation probe has a new result");
+      const advice = result.outcome === "leaks" ? REOPENING_ADVICE : undefined;
+      this.#log[level]({ mechanism, ...result, advice }, "the isolation probe has a new result");
     }
     this.trust.record(mechanism, result, performance.now());
     if (this.trust.leaks || this.trust.hasLeaked(mechanism)) return true;
