@@ -3,8 +3,8 @@ import { createRequire } from "node:module";
 import { Command, CommanderError, Option } from "commander";
 import { addMeasuringCommands } from "./bench/commands.ts";
 import { addAdminCommands } from "./gateway/commands/flags.ts";
-import { address, SOURCE_HELP, wholeNumber } from "./proto/flags.ts";
-import { InputError, messageOf } from "./proto/input-error.ts";
+import { address, SOURCE_HELP, wholeNumber } from "./proto/input/flags.ts";
+import { InputError, messageOf } from "./proto/input/input-error.ts";
 
 const EXIT_ERROR = 1;
 const EXIT_BAD_INPUT = 2;
@@ -52,7 +52,7 @@ program
   .description("check a config against its replicas, and show which promises hold on each")
   .requiredOption("-c, --config <file>", "the config file")
   .option("--json", "print JSON")
-  .action(async (flags) => (await import("./gateway/commands/doctor.ts")).runDoctor(flags));
+  .action(async (flags) => (await import("./gateway/commands/doctor/command.ts")).runDoctor(flags));
 
 program
   .command("keys")

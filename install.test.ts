@@ -113,7 +113,13 @@ test("the package holds the built program, its data files and the manual", () =>
   const paths = packed.files.map(({ path }) => path);
   expect(
     paths.filter((path) => !/^(dist\/.*\.js|docs\/.*|bench\/.*\.py)$/.test(path)).sort(),
-  ).toEqual(["LICENSE", "README.md", "kvfence.schema.json", "package.json", "proto/worker.proto"]);
+  ).toEqual([
+    "LICENSE",
+    "README.md",
+    "kvfence.schema.json",
+    "package.json",
+    "proto/worker/worker.proto",
+  ]);
   expect(paths.filter((path) => /\.test\.|testing\/|fixtures\/|stale/.test(path))).toEqual([]);
 });
 

@@ -1,6 +1,6 @@
 import { type Dispatcher, Pool } from "undici";
-import { InputError, messageOf, systemCodeOf } from "../proto/input-error.ts";
-import { SERVER_URL_FORMS, serverRootOf } from "../proto/server-url.ts";
+import { InputError, messageOf, systemCodeOf } from "../proto/input/input-error.ts";
+import { SERVER_URL_FORMS, serverRootOf } from "../proto/input/server-url.ts";
 import { ReplyRecorder, type TimedReply } from "./reply-recorder.ts";
 
 export interface AskOptions {

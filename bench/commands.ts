@@ -1,5 +1,5 @@
 import { type Command, Option } from "commander";
-import { numberAbove, SOURCE_HELP, wholeNumber } from "../proto/flags.ts";
+import { numberAbove, SOURCE_HELP, wholeNumber } from "../proto/input/flags.ts";
 import {
   DEFAULT_ALPHA,
   DEFAULT_MARGIN,

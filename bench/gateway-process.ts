@@ -8,9 +8,9 @@ import { join, resolve } from "node:path";
 import { createInterface } from "node:readline";
 import { request } from "undici";
 import { escapeVariables } from "../proto/config/variables.ts";
-import { InputError } from "../proto/input-error.ts";
-import { packageFile } from "../proto/package-files.ts";
-import { TINY_SOURCE } from "../proto/worker-settings.ts";
+import { InputError } from "../proto/input/input-error.ts";
+import { packageFile } from "../proto/support/package-files.ts";
+import { TINY_SOURCE } from "../proto/worker/settings.ts";
 
 const EXIT_ON_SIGINT = 130;
 const EXIT_ON_SIGTERM = 143;

@@ -15,7 +15,7 @@ FROM ${NODE_IMAGE}
 WORKDIR /app
 COPY --from=build /app/node_modules node_modules
 COPY --from=build /app/dist dist
-COPY --from=build /app/proto/worker.proto proto/
+COPY --from=build /app/proto/worker/worker.proto proto/worker/
 COPY --from=build /app/bench/worker/transformers_baseline.py bench/worker/
 COPY --from=build /app/package.json /app/LICENSE ./
 RUN chmod +x dist/cli.js \

@@ -1,7 +1,7 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { expect, onTestFinished } from "vitest";
-import { packageFile } from "../proto/package-files.ts";
+import { packageFile } from "../proto/support/package-files.ts";
 
 /** Starts the built `kvfence` command. It is killed when the test ends. */
 export function startCli(args, env = {}) {

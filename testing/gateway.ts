@@ -5,7 +5,7 @@ import { join } from "node:path";
 import OpenAI from "openai";
 import { pino } from "pino";
 import { onTestFinished } from "vitest";
-import { startGateway } from "../gateway/gateway.ts";
+import { startGateway } from "../gateway/server/gateway.ts";
 import { checkConfig } from "../proto/config/config.ts";
 
 export const SECRET = "a-secret-for-tests-0123456789-0123456789";

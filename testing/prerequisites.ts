@@ -1,7 +1,7 @@
 import { spawnSync } from "node:child_process";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { DEFAULT_SOURCE } from "../proto/worker-settings.ts";
+import { DEFAULT_SOURCE } from "../proto/worker/settings.ts";
 import { hubFolder } from "../workers/model/hub.ts";
 
 /** Skips the test with a reason, or fails it where nothing may be missing, as in CI. */

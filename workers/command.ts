@@ -1,15 +1,15 @@
 import { createSecureContext } from "node:tls";
-import { type Address, formatAddress } from "../proto/address.ts";
-import { InputError } from "../proto/input-error.ts";
-import { stopRequested } from "../proto/stop-signal.ts";
-import { readTextFile } from "../proto/text-file.ts";
+import { type Address, formatAddress } from "../proto/input/address.ts";
+import { InputError } from "../proto/input/input-error.ts";
+import { readTextFile } from "../proto/input/text-file.ts";
+import { stopRequested } from "../proto/support/stop-signal.ts";
 import {
   TINY_NOTICE,
   TINY_SOURCE,
   type WorkerSettings,
   workerSettingsSchema,
   workerTokenSchema,
-} from "../proto/worker-settings.ts";
+} from "../proto/worker/settings.ts";
 import { type ServerOptions, startWorker } from "./server.ts";
 
 export interface WorkerFlags extends Partial<WorkerSettings> {

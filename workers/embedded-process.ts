@@ -1,6 +1,6 @@
 // The child process behind `engine: embedded`. It lives as long as its channel to the gateway.
-import { InputError, messageOf } from "../proto/input-error.ts";
-import type { EmbeddedOutcome, EmbeddedStart } from "../proto/worker-settings.ts";
+import { InputError, messageOf } from "../proto/input/input-error.ts";
+import type { EmbeddedOutcome, EmbeddedStart } from "../proto/worker/settings.ts";
 import { startWorker } from "./server.ts";
 
 process.title = "kvfence worker";

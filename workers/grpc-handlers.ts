@@ -7,9 +7,9 @@ import {
   type ServerWritableStream,
   status,
 } from "@grpc/grpc-js";
-import { carriesToken } from "../proto/bearer-token.ts";
-import type { WorkerHandlers } from "../proto/generated/kvfence/v1/Worker.ts";
-import { REFUSAL_TRAILER } from "../proto/worker-service.ts";
+import { carriesToken } from "../proto/support/bearer-token.ts";
+import type { WorkerHandlers } from "../proto/worker/generated/kvfence/v1/Worker.ts";
+import { REFUSAL_TRAILER } from "../proto/worker/service.ts";
 import { Refusal } from "./refusal.ts";
 import type { Worker } from "./worker.ts";
 

@@ -1,7 +1,7 @@
 import { readFileSync, rmSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { workerSettingsSchema } from "../proto/worker-settings.ts";
+import { workerSettingsSchema } from "../proto/worker/settings.ts";
 import { scratchFolder } from "../testing/scratch.ts";
 import { loadModel } from "./loaded-model.ts";
 import { writeTinyModel } from "./model/tiny.ts";

@@ -1,5 +1,5 @@
-import { InputError } from "../proto/input-error.ts";
-import { defaultThreads, type WorkerSettings } from "../proto/worker-settings.ts";
+import { InputError } from "../proto/input/input-error.ts";
+import { defaultThreads, type WorkerSettings } from "../proto/worker/settings.ts";
 import { GrammarRunner } from "./grammar/grammar-runner.ts";
 import { type Architecture, readArchitecture } from "./model/architecture.ts";
 import { readGenerationConfig } from "./model/generation-config.ts";

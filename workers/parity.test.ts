@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { expect, onTestFinished, test } from "vitest";
-import { DEFAULT_SOURCE, workerSettingsSchema } from "../proto/worker-settings.ts";
+import { DEFAULT_SOURCE, workerSettingsSchema } from "../proto/worker/settings.ts";
 import { needRealModel } from "../testing/prerequisites.ts";
 import { scratchFolder } from "../testing/scratch.ts";
 import { loadModel } from "./loaded-model.ts";

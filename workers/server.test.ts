@@ -3,8 +3,8 @@ import { promisify } from "node:util";
 import { credentials, Metadata, makeClientConstructor, status } from "@grpc/grpc-js";
 import { service as healthService } from "grpc-health-check";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { WORKER_SERVICE_NAME, WorkerService } from "../proto/worker-service.ts";
-import { workerSettingsSchema } from "../proto/worker-settings.ts";
+import { WORKER_SERVICE_NAME, WorkerService } from "../proto/worker/service.ts";
+import { workerSettingsSchema } from "../proto/worker/settings.ts";
 import { startWorker } from "./server.ts";
 
 const TOKEN = "the-worker-token-for-tests";

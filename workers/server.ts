@@ -1,10 +1,10 @@
 import { promisify } from "node:util";
 import { Server, ServerCredentials } from "@grpc/grpc-js";
 import { HealthImplementation } from "grpc-health-check";
-import { type Address, formatAddress } from "../proto/address.ts";
-import { messageOf } from "../proto/input-error.ts";
-import { MAX_MESSAGE_BYTES, WORKER_SERVICE_NAME, WorkerService } from "../proto/worker-service.ts";
-import type { WorkerSettings } from "../proto/worker-settings.ts";
+import { type Address, formatAddress } from "../proto/input/address.ts";
+import { messageOf } from "../proto/input/input-error.ts";
+import { MAX_MESSAGE_BYTES, WORKER_SERVICE_NAME, WorkerService } from "../proto/worker/service.ts";
+import type { WorkerSettings } from "../proto/worker/settings.ts";
 import { grpcHandlers } from "./grpc-handlers.ts";
 import { loadModel } from "./loaded-model.ts";
 import { Worker } from "./worker.ts";

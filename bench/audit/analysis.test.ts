@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { seededRandom } from "../../proto/seeded-random.ts";
+import { seededRandom } from "../../proto/support/seeded-random.ts";
 import { analyse } from "./analysis.ts";
 import { scheduleOf } from "./plan.ts";
 

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { freshText } from "../../proto/filler-text.ts";
-import { InputError } from "../../proto/input-error.ts";
+import { InputError } from "../../proto/input/input-error.ts";
+import { freshText } from "../../proto/support/filler-text.ts";
 import { type AskOptions, ChatEndpoint, RequestFailure } from "../chat-endpoint.ts";
 import type { TimedReply } from "../reply-recorder.ts";
 import { tokensPerWordOf } from "../token-rate.ts";

@@ -1,5 +1,5 @@
-import { InputError, messageOf } from "../../proto/input-error.ts";
-import { stopRequested } from "../../proto/stop-signal.ts";
+import { InputError, messageOf } from "../../proto/input/input-error.ts";
+import { stopRequested } from "../../proto/support/stop-signal.ts";
 import { formatNumber } from "../report/numbers.ts";
 import { makeOutputFolder, progressOf, writeReports } from "../report/output.ts";
 import { analyse } from "./analysis.ts";

@@ -1,9 +1,9 @@
 import { randomInt } from "node:crypto";
 import { z } from "zod";
 import { credential } from "../../proto/config/fields.ts";
-import { InputError } from "../../proto/input-error.ts";
-import { SERVER_URL_FORMS, serverRootOf } from "../../proto/server-url.ts";
-import { readTextFile } from "../../proto/text-file.ts";
+import { InputError } from "../../proto/input/input-error.ts";
+import { SERVER_URL_FORMS, serverRootOf } from "../../proto/input/server-url.ts";
+import { readTextFile } from "../../proto/input/text-file.ts";
 import { type AuditSettings, DEFAULT_MARGIN, type ExperimentName, type Sender } from "./plan.ts";
 
 export interface AuditFlags {

@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
-import { freshText } from "../../proto/filler-text.ts";
+import { freshText } from "../../proto/support/filler-text.ts";
 import { leaksIn, quickAudit } from "../../testing/audit.ts";
 import { delta, sse, startFakeEngine } from "../../testing/engines/fake-engine.ts";
 import { ENGINE_KEY, startLlamaServer } from "../../testing/engines/llama-server.ts";

@@ -1,4 +1,4 @@
-import { seededRandom, shuffled } from "../../proto/seeded-random.ts";
+import { seededRandom, shuffled } from "../../proto/support/seeded-random.ts";
 import type { Arm, Comparison } from "./samples.ts";
 
 export const DEFAULT_TRIALS = 500;

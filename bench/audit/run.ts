@@ -1,4 +1,4 @@
-import { serverRootOf } from "../../proto/server-url.ts";
+import { serverRootOf } from "../../proto/input/server-url.ts";
 import { RequestFailure } from "../chat-endpoint.ts";
 import { AuditClient } from "./client.ts";
 import { type AuditSettings, comparisonsOf, scheduleOf } from "./plan.ts";

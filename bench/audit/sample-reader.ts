@@ -1,7 +1,7 @@
 import { z } from "zod";
-import { checked } from "../../proto/checked.ts";
-import { InputError } from "../../proto/input-error.ts";
-import { readTextFile } from "../../proto/text-file.ts";
+import { checked } from "../../proto/input/checked.ts";
+import { InputError } from "../../proto/input/input-error.ts";
+import { readTextFile } from "../../proto/input/text-file.ts";
 import { MIN_TRIALS } from "./judge.ts";
 import { DEFAULT_MARGIN } from "./plan.ts";
 import {

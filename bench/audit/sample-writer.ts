@@ -1,6 +1,6 @@
 import { appendFileSync, closeSync, openSync } from "node:fs";
 import { join } from "node:path";
-import { systemCodeOf } from "../../proto/input-error.ts";
+import { systemCodeOf } from "../../proto/input/input-error.ts";
 import type { Header, Trial } from "./samples.ts";
 
 /** Saves each trial as one line the moment it ends, so that an interruption loses none. */

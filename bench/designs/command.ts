@@ -1,4 +1,4 @@
-import { InputError, messageOf } from "../../proto/input-error.ts";
+import { InputError, messageOf } from "../../proto/input/input-error.ts";
 import { DEFAULT_MARGIN, DEFAULT_PROMPT_TOKENS, DEFAULT_TRIALS, marginFor } from "../audit/plan.ts";
 import { DESIGNS, designsNamed } from "../design.ts";
 import { csvOf } from "../report/csv.ts";

@@ -1,5 +1,5 @@
 import { type Command, Option } from "commander";
-import { numberAbove, wholeNumber } from "../../proto/flags.ts";
+import { numberAbove, wholeNumber } from "../../proto/input/flags.ts";
 import { DEFAULT_ALPHA, MAX_ALPHA } from "../audit/plan.ts";
 import { DESIGNS } from "../design.ts";
 import { WORKLOADS } from "./workload.ts";

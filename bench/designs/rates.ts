@@ -1,4 +1,4 @@
-import { freshText } from "../../proto/filler-text.ts";
+import { freshText } from "../../proto/support/filler-text.ts";
 import { ChatEndpoint } from "../chat-endpoint.ts";
 import { randomKey, startGatewayProcess } from "../gateway-process.ts";
 import { median } from "../stats/quantile.ts";

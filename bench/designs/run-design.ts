@@ -1,7 +1,7 @@
 import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { linesOf } from "../../proto/text-lines.ts";
+import { linesOf } from "../../proto/input/text-lines.ts";
 import type { Design } from "../design.ts";
 import { randomKey, startGatewayProcess } from "../gateway-process.ts";
 import { type Cost, measureCost } from "./cost.ts";

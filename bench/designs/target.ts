@@ -1,7 +1,7 @@
 import { loadConfig } from "../../proto/config/load.ts";
 import { isHttpModel, type ModelEntry } from "../../proto/config/models.ts";
-import { InputError } from "../../proto/input-error.ts";
-import { defaultThreads, TINY_SOURCE } from "../../proto/worker-settings.ts";
+import { InputError } from "../../proto/input/input-error.ts";
+import { defaultThreads, TINY_SOURCE } from "../../proto/worker/settings.ts";
 
 /** The model that the designs are run on. */
 export interface Target {

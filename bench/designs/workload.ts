@@ -1,5 +1,5 @@
-import { freshText } from "../../proto/filler-text.ts";
-import { seededRandom, shuffled } from "../../proto/seeded-random.ts";
+import { freshText } from "../../proto/support/filler-text.ts";
+import { seededRandom, shuffled } from "../../proto/support/seeded-random.ts";
 
 export interface Lengths {
   readonly publicTokens: number;

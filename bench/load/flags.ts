@@ -1,5 +1,5 @@
 import { Argument, type Command } from "commander";
-import { numberAbove, wholeNumber } from "../../proto/flags.ts";
+import { numberAbove, wholeNumber } from "../../proto/input/flags.ts";
 
 export const SCENARIO_NAMES = [
   "streams",

@@ -1,4 +1,4 @@
-import { freshText } from "../../proto/filler-text.ts";
+import { freshText } from "../../proto/support/filler-text.ts";
 import { inParallel } from "../in-parallel.ts";
 import type { ChildServer } from "../overhead/child-server.ts";
 import { usageOf } from "../overhead/process-usage.ts";

@@ -3,8 +3,8 @@ import { once } from "node:events";
 import { createServer, type ServerResponse } from "node:http";
 import type { AddressInfo } from "node:net";
 import { createInterface } from "node:readline";
-import { messageOf } from "../../proto/input-error.ts";
-import { packageFile } from "../../proto/package-files.ts";
+import { messageOf } from "../../proto/input/input-error.ts";
+import { packageFile } from "../../proto/support/package-files.ts";
 
 /** Longer than any pause in a run, so that no connection closes just as it is reused. */
 const KEEP_ALIVE_MS = 600_000;

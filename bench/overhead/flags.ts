@@ -1,5 +1,5 @@
 import { type Command, Option } from "commander";
-import { numberAbove, wholeNumber } from "../../proto/flags.ts";
+import { numberAbove, wholeNumber } from "../../proto/input/flags.ts";
 
 export const MODES = ["whole", "streamed"] as const;
 const DEFAULT_SIZES_KB = [1, 32, 400];

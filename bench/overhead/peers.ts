@@ -1,5 +1,5 @@
-import { InputError } from "../../proto/input-error.ts";
-import { serverRootOf } from "../../proto/server-url.ts";
+import { InputError } from "../../proto/input/input-error.ts";
+import { serverRootOf } from "../../proto/input/server-url.ts";
 import type { Target } from "./burst.ts";
 import { BARE_PROXY, DIRECT, GATEWAY, SALTED_GATEWAY } from "./figures.ts";
 import { usageOf } from "./process-usage.ts";

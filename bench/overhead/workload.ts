@@ -1,4 +1,4 @@
-import { freshText } from "../../proto/filler-text.ts";
+import { freshText } from "../../proto/support/filler-text.ts";
 import { randomKey } from "../gateway-process.ts";
 import { MODEL } from "./mock/settings.ts";
 

@@ -1,4 +1,4 @@
-import { InputError } from "../../proto/input-error.ts";
+import { InputError } from "../../proto/input/input-error.ts";
 import { makeOutputFolder, writeReports } from "../report/output.ts";
 import type { Demand } from "./demand.ts";
 import { type Fleet, fleetDemand } from "./fleet.ts";

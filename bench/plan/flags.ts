@@ -1,5 +1,5 @@
 import { type Command, Option } from "commander";
-import { numberAbove, numberFrom, wholeNumber } from "../../proto/flags.ts";
+import { numberAbove, numberFrom, wholeNumber } from "../../proto/input/flags.ts";
 
 const TRACE_ONLY = [
   "trace",

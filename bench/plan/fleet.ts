@@ -1,5 +1,5 @@
-import { InputError } from "../../proto/input-error.ts";
-import { BLOCK_TOKENS } from "../../proto/worker-settings.ts";
+import { InputError } from "../../proto/input/input-error.ts";
+import { BLOCK_TOKENS } from "../../proto/worker/settings.ts";
 import { DESIGNS, type Design } from "../design.ts";
 import { formatNumber, plural } from "../report/numbers.ts";
 import type { CurvePoint, Demand, DesignDemand } from "./demand.ts";

@@ -1,6 +1,6 @@
 import { z } from "zod";
-import { InputError } from "../../proto/input-error.ts";
-import { readJsonFile } from "../../proto/text-file.ts";
+import { InputError } from "../../proto/input/input-error.ts";
+import { readJsonFile } from "../../proto/input/text-file.ts";
 import type { Basis } from "./demand.ts";
 import { type KvSize, readKvSize } from "./kv-size.ts";
 

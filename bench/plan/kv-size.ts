@@ -1,7 +1,7 @@
 import { z } from "zod";
-import { checked } from "../../proto/checked.ts";
-import { InputError } from "../../proto/input-error.ts";
-import { readJsonFile } from "../../proto/text-file.ts";
+import { checked } from "../../proto/input/checked.ts";
+import { InputError } from "../../proto/input/input-error.ts";
+import { readJsonFile } from "../../proto/input/text-file.ts";
 
 export interface KvSize {
   /** With every layer keeping every token, as a prefix cache needs. */

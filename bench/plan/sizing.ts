@@ -1,5 +1,5 @@
 import { AUTO_SLACK_MS, DEFAULT_HEADROOM } from "../../proto/config/padding.ts";
-import { InputError } from "../../proto/input-error.ts";
+import { InputError } from "../../proto/input/input-error.ts";
 import { formatBytes } from "../report/numbers.ts";
 import { type Basis, type CurvePoint, type Demand, type DesignDemand, weakest } from "./demand.ts";
 import type { Hardware } from "./hardware.ts";

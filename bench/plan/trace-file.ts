@@ -1,7 +1,7 @@
 import { z } from "zod";
-import { checked } from "../../proto/checked.ts";
-import { InputError } from "../../proto/input-error.ts";
-import { linesOf } from "../../proto/text-lines.ts";
+import { checked } from "../../proto/input/checked.ts";
+import { InputError } from "../../proto/input/input-error.ts";
+import { linesOf } from "../../proto/input/text-lines.ts";
 import { TRACE_VERSION, type TraceRecord, traceRecordSchema } from "../../proto/trace.ts";
 
 const mooncakeSchema = z.object({

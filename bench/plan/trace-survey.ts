@@ -1,4 +1,4 @@
-import { InputError } from "../../proto/input-error.ts";
+import { InputError } from "../../proto/input/input-error.ts";
 import { progressOf } from "../report/output.ts";
 import { TokenRateFit, type TokenRates } from "./token-rates.ts";
 import { type Entry, entriesOf, type MooncakeRecord } from "./trace-file.ts";

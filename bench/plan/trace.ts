@@ -1,6 +1,6 @@
 import { DEFAULT_SHARE } from "../../proto/config/models.ts";
-import { InputError } from "../../proto/input-error.ts";
-import { BLOCK_TOKENS } from "../../proto/worker-settings.ts";
+import { InputError } from "../../proto/input/input-error.ts";
+import { BLOCK_TOKENS } from "../../proto/worker/settings.ts";
 import { DESIGNS, type Design, designsNamed } from "../design.ts";
 import { formatNumber, plural } from "../report/numbers.ts";
 import { progressOf } from "../report/output.ts";

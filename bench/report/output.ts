@@ -1,6 +1,6 @@
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { InputError, systemCodeOf } from "../../proto/input-error.ts";
+import { InputError, systemCodeOf } from "../../proto/input/input-error.ts";
 
 const QUIET_MS = 1000;
 

@@ -1,7 +1,7 @@
 import { spawn } from "node:child_process";
 import { createInterface } from "node:readline";
-import { InputError } from "../../proto/input-error.ts";
-import { packageFile } from "../../proto/package-files.ts";
+import { InputError } from "../../proto/input/input-error.ts";
+import { packageFile } from "../../proto/support/package-files.ts";
 
 /** One generation, by either side. */
 export interface Timing {

@@ -1,7 +1,7 @@
 import { cpus } from "node:os";
-import { sha256Hex } from "../../proto/bearer-token.ts";
-import { InputError } from "../../proto/input-error.ts";
-import { DEFAULT_SOURCE, defaultThreads, TINY_SOURCE } from "../../proto/worker-settings.ts";
+import { InputError } from "../../proto/input/input-error.ts";
+import { sha256Hex } from "../../proto/support/bearer-token.ts";
+import { DEFAULT_SOURCE, defaultThreads, TINY_SOURCE } from "../../proto/worker/settings.ts";
 import { ChatEndpoint } from "../chat-endpoint.ts";
 import { embeddedModel, randomKey, startGatewayProcess } from "../gateway-process.ts";
 import { makeOutputFolder, writeReports } from "../report/output.ts";

@@ -1,7 +1,7 @@
 import type { Limits } from "../../proto/config/limits.ts";
-import type { GatewayError } from "../errors.ts";
-import type { GenerationEvent } from "../events.ts";
-import type { InferenceRequest, JsonObject } from "../request.ts";
+import type { GatewayError } from "../core/errors.ts";
+import type { GenerationEvent } from "../core/events.ts";
+import type { InferenceRequest, JsonObject } from "../core/request.ts";
 
 /** A client API is a parser and a renderer. It never sees a domain or an engine. */
 export interface ClientApi {

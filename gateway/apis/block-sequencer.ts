@@ -1,4 +1,9 @@
-import { type FinishEvent, type GenerationEvent, isCutOff, type OutputEvent } from "../events.ts";
+import {
+  type FinishEvent,
+  type GenerationEvent,
+  isCutOff,
+  type OutputEvent,
+} from "../core/events.ts";
 
 /** A run of text or of reasoning, or one tool call or refusal. */
 export interface Block {

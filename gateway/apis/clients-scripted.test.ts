@@ -13,7 +13,7 @@ import {
   textChunk,
 } from "../../testing/engines/scripted-gateway.ts";
 import { serveHttp } from "../../testing/http-server.ts";
-import { GatewayError } from "../errors.ts";
+import { GatewayError } from "../core/errors.ts";
 import { CLIENT_APIS } from "./routes.ts";
 
 const CALLS = [

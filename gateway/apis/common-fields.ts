@@ -1,6 +1,6 @@
 import { z } from "zod";
-import { unsupported } from "../errors.ts";
-import type { InferenceRequest, JsonObject } from "../request.ts";
+import { unsupported } from "../core/errors.ts";
+import type { InferenceRequest, JsonObject } from "../core/request.ts";
 import { freeObject, listOf, optional } from "./fields.ts";
 
 const MAX_STOP_STRINGS = 16;

@@ -10,8 +10,8 @@ import type {
   ResponseFormat,
   Tool,
   ToolCall,
-} from "../request.ts";
-import { joinMessages } from "../request.ts";
+} from "../core/request.ts";
+import { joinMessages } from "../core/request.ts";
 import { freeObject, invalid, optional } from "./fields.ts";
 
 export const functionSchema = z.object({

@@ -1,8 +1,8 @@
 import { z } from "zod";
 import { formatPath } from "../../proto/config/mistake.ts";
-import { isJsonObject } from "../../proto/json.ts";
-import { GatewayError, unsupported } from "../errors.ts";
-import type { JsonObject } from "../request.ts";
+import { isJsonObject } from "../../proto/support/json.ts";
+import { GatewayError, unsupported } from "../core/errors.ts";
+import type { JsonObject } from "../core/request.ts";
 import { parseSparse } from "./sparse-parse.ts";
 
 const MAX_PARAM_LENGTH = 128;

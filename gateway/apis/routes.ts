@@ -1,4 +1,4 @@
-import type { GatewayError } from "../errors.ts";
+import type { GatewayError } from "../core/errors.ts";
 import { anthropicErrorBody } from "./anthropic/errors.ts";
 import { parseMessages } from "./anthropic/request.ts";
 import type { ClientApi } from "./api.ts";

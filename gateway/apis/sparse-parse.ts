@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { isJsonObject } from "../../proto/json.ts";
+import { isJsonObject } from "../../proto/support/json.ts";
 
 interface Field {
   readonly name: string;

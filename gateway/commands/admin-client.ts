@@ -1,8 +1,8 @@
 import { request } from "undici";
-import { formatAddress } from "../../proto/address.ts";
 import { loadConfig } from "../../proto/config/load.ts";
-import { InputError, messageOf, systemCodeOf } from "../../proto/input-error.ts";
-import { serverRootOf } from "../../proto/server-url.ts";
+import { formatAddress } from "../../proto/input/address.ts";
+import { InputError, messageOf, systemCodeOf } from "../../proto/input/input-error.ts";
+import { serverRootOf } from "../../proto/input/server-url.ts";
 
 const DEFAULT_URL = "http://127.0.0.1:8081";
 const TIMEOUT_MS = 60_000;

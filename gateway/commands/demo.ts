@@ -1,6 +1,6 @@
 import { type Config, checkConfig } from "../../proto/config/config.ts";
-import { InputError } from "../../proto/input-error.ts";
-import { DEFAULT_SOURCE, TINY_NOTICE, TINY_SOURCE } from "../../proto/worker-settings.ts";
+import { InputError } from "../../proto/input/input-error.ts";
+import { DEFAULT_SOURCE, TINY_NOTICE, TINY_SOURCE } from "../../proto/worker/settings.ts";
 import { newSecret } from "../state/secret.ts";
 import { newKey } from "./keys.ts";
 

@@ -1,8 +1,8 @@
 import { randomBytes } from "node:crypto";
-import { sha256Hex } from "../../proto/bearer-token.ts";
 import { name } from "../../proto/config/fields.ts";
 import { escapeVariables } from "../../proto/config/variables.ts";
-import { InputError } from "../../proto/input-error.ts";
+import { InputError } from "../../proto/input/input-error.ts";
+import { sha256Hex } from "../../proto/support/bearer-token.ts";
 
 export interface KeyFlags {
   readonly tenant: string;

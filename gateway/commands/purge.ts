@@ -1,7 +1,7 @@
 import type { DomainPattern } from "../../kvcache/purge.ts";
-import type { PurgeReply } from "../admin/purge.ts";
-import type { PurgeTarget } from "../admin/purge-reach.ts";
 import type { ReplicaPurge } from "../fleet/fleet.ts";
+import type { PurgeReply } from "../server/admin/purge.ts";
+import type { PurgeTarget } from "../server/admin/purge-reach.ts";
 import { type AdminFlags, callAdmin } from "./admin-client.ts";
 
 /** `kvfence purge`. */

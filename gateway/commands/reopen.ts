@@ -1,4 +1,4 @@
-import type { ReopenReply } from "../admin/reopen.ts";
+import type { ReopenReply } from "../server/admin/reopen.ts";
 import { type AdminFlags, callAdmin } from "./admin-client.ts";
 
 /** `kvfence reopen`. */

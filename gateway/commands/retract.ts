@@ -1,5 +1,5 @@
-import { InputError } from "../../proto/input-error.ts";
-import type { Retraction, RetractReply } from "../admin/retract.ts";
+import { InputError } from "../../proto/input/input-error.ts";
+import type { Retraction, RetractReply } from "../server/admin/retract.ts";
 import { type AdminFlags, callAdmin } from "./admin-client.ts";
 import { describeReplica } from "./purge.ts";
 

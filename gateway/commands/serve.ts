@@ -1,8 +1,8 @@
-import type { Address } from "../../proto/address.ts";
 import type { Config } from "../../proto/config/config.ts";
 import { loadConfig } from "../../proto/config/load.ts";
-import { stopRequested } from "../../proto/stop-signal.ts";
-import { type Gateway, startGateway } from "../gateway.ts";
+import type { Address } from "../../proto/input/address.ts";
+import { stopRequested } from "../../proto/support/stop-signal.ts";
+import { type Gateway, startGateway } from "../server/gateway.ts";
 import { demo } from "./demo.ts";
 
 export interface ServeFlags {

@@ -1,11 +1,11 @@
 import type { Config } from "../../proto/config/config.ts";
 import type { ReplicaAddress } from "../../proto/config/fields.ts";
+import type { Logger } from "../core/log.ts";
 import { type FoundAddress, replicaNameOf } from "../fleet/discovery.ts";
 import { poolOf } from "../fleet/pools.ts";
 import type { Caller } from "../identity/caller.ts";
 import type { PublicPrompt } from "../isolation/public-prompts.ts";
-import type { Logger } from "../log.ts";
-import type { ServerHistories } from "../sealing/server-history.ts";
+import type { ServerHistories } from "../isolation/sealing/server-history.ts";
 
 /** What an engine's adapter knows of the deployment. */
 export interface EngineContext extends Pick<Config, "limits" | "dns"> {

@@ -1,10 +1,10 @@
 import type { Limits } from "../../proto/config/limits.ts";
-import { Cancellation, type Signal } from "../cancellation.ts";
-import { timedOut } from "../deadline.ts";
-import { GatewayError, hungUp } from "../errors.ts";
-import type { EventStream, GenerationEvent } from "../events.ts";
-import type { Job, Replica } from "./replica.ts";
-import type { Tally } from "./tally.ts";
+import { Cancellation, type Signal } from "../core/cancellation.ts";
+import { timedOut } from "../core/deadline.ts";
+import { GatewayError, hungUp } from "../core/errors.ts";
+import type { EventStream, GenerationEvent } from "../core/events.ts";
+import type { Job, Replica } from "../engines/replica.ts";
+import type { Tally } from "../limits/usage-meter.ts";
 
 type Result = IteratorResult<GenerationEvent, undefined>;
 

@@ -1,11 +1,11 @@
 import { lookup, Resolver } from "node:dns/promises";
 import { isIP } from "node:net";
-import { formatAddress } from "../../proto/address.ts";
 import type { Config } from "../../proto/config/config.ts";
 import type { ReplicaAddress } from "../../proto/config/fields.ts";
-import { systemCodeOf } from "../../proto/input-error.ts";
-import { within } from "../deadline.ts";
-import type { Logger } from "../log.ts";
+import { formatAddress } from "../../proto/input/address.ts";
+import { systemCodeOf } from "../../proto/input/input-error.ts";
+import { within } from "../core/deadline.ts";
+import type { Logger } from "../core/log.ts";
 
 /** One server. `hostname` is the name that it was found under, which its certificate must have. */
 export interface FoundAddress extends Pick<ReplicaAddress, "url" | "pool"> {

@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ModelEntry } from "../../proto/config/models.ts";
-import { messageOf } from "../../proto/input-error.ts";
+import { messageOf } from "../../proto/input/input-error.ts";
+import { GatewayError } from "../core/errors.ts";
 import type { EngineContext } from "../engines/context.ts";
-import { GatewayError } from "../errors.ts";
+import type { Purge } from "../engines/replica.ts";
 import { type Caller, mayUseModel, withModelRole } from "../identity/caller.ts";
 import { Model } from "./model.ts";
-import type { Purge } from "./replica.ts";
 
 const POLL_MS = 250;
 

@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ReplicaAddress } from "../../proto/config/fields.ts";
+import { Routine } from "../core/routine.ts";
 import { type EngineContext, replicaContext } from "../engines/context.ts";
+import type { Engine, Replica } from "../engines/replica.ts";
 import type { Seat } from "./attempt.ts";
 import { Discovery, type FoundAddress } from "./discovery.ts";
 import { poolOf } from "./pools.ts";
-import type { Engine, Replica } from "./replica.ts";
-import { Routine } from "./routine.ts";
 
 const DEPARTURE_POLL_MS = 100;
 

@@ -1,6 +1,6 @@
 import type { Claim, Epoch, Identity, Narrowing } from "../../kvcache/domain.ts";
 import { type Policy, READER_ROLE } from "../../proto/config/policies.ts";
-import type { ToolRules } from "../labels/call-verdict.ts";
+import type { ToolRules } from "../guards/labels/call-verdict.ts";
 
 /** Two tables of tools do not merge into one, so they are kept beside it. */
 export type EffectivePolicy = Omit<Policy, "tools">;

@@ -2,8 +2,8 @@ import type { JWTPayload } from "jose";
 import { name } from "../../proto/config/fields.ts";
 import type { Issuer } from "../../proto/config/issuers.ts";
 import { type Policy, READER_ROLE } from "../../proto/config/policies.ts";
-import { isJsonObject } from "../../proto/json.ts";
-import { GatewayError } from "../errors.ts";
+import { isJsonObject } from "../../proto/support/json.ts";
+import { GatewayError } from "../core/errors.ts";
 import { type Caller, partyOf } from "./caller.ts";
 import { grantSchema, permissionsOf } from "./policy.ts";
 

@@ -3,10 +3,10 @@ import { createLocalJWKSet, errors, type JWTVerifyGetKey } from "jose";
 import { request } from "undici";
 import { z } from "zod";
 import { type Issuer, isUrl } from "../../proto/config/issuers.ts";
-import { InputError, systemCodeOf } from "../../proto/input-error.ts";
-import { readJsonFile } from "../../proto/text-file.ts";
-import { GatewayError } from "../errors.ts";
-import type { Logger } from "../log.ts";
+import { InputError, systemCodeOf } from "../../proto/input/input-error.ts";
+import { readJsonFile } from "../../proto/input/text-file.ts";
+import { GatewayError } from "../core/errors.ts";
+import type { Logger } from "../core/log.ts";
 
 const FETCH_TIMEOUT_MS = 3000;
 const MAX_BYTES = 1024 * 1024;

@@ -1,10 +1,10 @@
 import type { IncomingHttpHeaders } from "node:http";
 import { decodeJwt } from "jose";
-import { bearerTokenOf, sha256Hex } from "../../proto/bearer-token.ts";
 import type { Config } from "../../proto/config/config.ts";
 import { isUrl } from "../../proto/config/issuers.ts";
-import { GatewayError } from "../errors.ts";
-import type { Logger } from "../log.ts";
+import { bearerTokenOf, sha256Hex } from "../../proto/support/bearer-token.ts";
+import { GatewayError } from "../core/errors.ts";
+import type { Logger } from "../core/log.ts";
 import type { Caller } from "./caller.ts";
 import { badToken } from "./claims.ts";
 import { KeySet } from "./key-set.ts";

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { type Policy, type ReaderRules, SCOPES } from "../../proto/config/policies.ts";
 import type { Rate } from "../../proto/config/rates.ts";
-import { essenceOf } from "../reader/schema-walk.ts";
+import { essenceOf } from "../core/schema-walk.ts";
 import type { Caller, EffectivePolicy } from "./caller.ts";
 
 /** What a token can say about itself. A restriction that we do not know is refused, not ignored. */

@@ -1,7 +1,7 @@
 import { errors, type JWTPayload, type JWTVerifyOptions, jwtVerify } from "jose";
 import type { Issuer } from "../../proto/config/issuers.ts";
 import type { Policy } from "../../proto/config/policies.ts";
-import { GatewayError } from "../errors.ts";
+import { GatewayError } from "../core/errors.ts";
 import type { Caller } from "./caller.ts";
 import { badToken, callerOfToken } from "./claims.ts";
 import type { KeySet } from "./key-set.ts";

@@ -1,8 +1,8 @@
 import { derive, type Field } from "../../kvcache/derive.ts";
 import { type Claim, endUsersOf, isPerUser, partyIdOf } from "../../kvcache/domain.ts";
 import { type Budget, DEFAULT_SHARE } from "../../proto/config/models.ts";
-import type { Account } from "../../proto/generated/kvfence/v1/Account.ts";
-import type { Reserve } from "../../proto/generated/kvfence/v1/Reserve.ts";
+import type { Account } from "../../proto/worker/generated/kvfence/v1/Account.ts";
+import type { Reserve } from "../../proto/worker/generated/kvfence/v1/Reserve.ts";
 import { type Caller, claimOf } from "../identity/caller.ts";
 
 /** An account that the config's keys can reach. */

@@ -1,7 +1,7 @@
 import { derive } from "../../kvcache/derive.ts";
 import type { PublicPromptConfig } from "../../proto/config/config.ts";
-import type { ReasoningEffort } from "../../proto/reasoning-efforts.ts";
-import type { Tool } from "../request.ts";
+import type { ReasoningEffort } from "../../proto/config/reasoning-efforts.ts";
+import type { Tool } from "../core/request.ts";
 import { PrefixIndex } from "./prefix-index.ts";
 
 /** One spelling of a registered prompt, for one audience. */

@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
-import type { Signal } from "../cancellation.ts";
+import type { Signal } from "../core/cancellation.ts";
 
 /** A timer fires up to 1.4 ms early, by an amount that depends on when it was set. */
 const WAKE_EARLY_MS = 2;

@@ -1,5 +1,5 @@
-import type { EventStream, GenerationEvent } from "../events.ts";
-import type { HeldReply } from "../held-reply.ts";
+import type { EventStream, GenerationEvent } from "../core/events.ts";
+import type { HeldReply } from "../limits/held-reply.ts";
 
 /** An event or the failure that ends a reply, with the time that it came from the engine. */
 export type Arrival =

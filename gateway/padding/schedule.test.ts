@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { coldMsAt } from "./cold-curve.ts";
+import { coldMsAt } from "../fleet/cold-curve.ts";
 import { sleepUntil } from "./precise-sleep.ts";
 import { ReleaseSchedule } from "./schedule.ts";
 

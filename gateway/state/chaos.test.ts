@@ -2,7 +2,7 @@
 // and names the request that each hit came from. KVFENCE_CHAOS_SEED and KVFENCE_CHAOS_ROUNDS vary it.
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
-import { seededRandom, shuffled } from "../../proto/seeded-random.ts";
+import { seededRandom, shuffled } from "../../proto/support/seeded-random.ts";
 import { modelsAt, sse, startFakeEngine } from "../../testing/engines/fake-engine.ts";
 import { finishChunk, textChunk } from "../../testing/engines/scripted-gateway.ts";
 import { say, user } from "../../testing/gateway.ts";

@@ -2,7 +2,7 @@ import { type BigIntStats, constants, existsSync, statSync } from "node:fs";
 import { access, type FileHandle, mkdir, open, rename, rm, stat } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { systemCodeOf } from "../../proto/input-error.ts";
+import { systemCodeOf } from "../../proto/input/input-error.ts";
 import type { Reading, Store } from "./store.ts";
 
 const REVOCATIONS_FILE = "revocations.json";

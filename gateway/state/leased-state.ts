@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { InputError, messageOf, systemCodeOf } from "../../proto/input-error.ts";
-import { within } from "../deadline.ts";
-import { GatewayError } from "../errors.ts";
-import { Routine } from "../fleet/routine.ts";
-import type { Logger } from "../log.ts";
+import { InputError, messageOf, systemCodeOf } from "../../proto/input/input-error.ts";
+import { within } from "../core/deadline.ts";
+import { GatewayError } from "../core/errors.ts";
+import type { Logger } from "../core/log.ts";
+import { Routine } from "../core/routine.ts";
 import { NOTHING_REVOKED, newGeneration, type Revocations, upholds } from "./revocations.ts";
 import { decode, encode, type Reading, type Store } from "./store.ts";
 import type { Witness } from "./witness.ts";

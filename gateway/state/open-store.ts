@@ -1,6 +1,6 @@
 import type { Config } from "../../proto/config/config.ts";
 import { isValkeyUrl } from "../../proto/config/schema.ts";
-import type { Logger } from "../log.ts";
+import type { Logger } from "../core/log.ts";
 import { FolderStore } from "./folder-store.ts";
 import { MemoryStore } from "./memory-store.ts";
 import type { Store } from "./store.ts";

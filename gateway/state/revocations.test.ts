@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { expect, test } from "vitest";
 import { tagOf } from "../../kvcache/purge.ts";
-import { isRetracted } from "../flow/retractions.ts";
+import { isRetracted } from "./retractions.ts";
 import { epochOf, newGeneration, upholds, withPurge } from "./revocations.ts";
 import { decode } from "./store.ts";
 import { Witness } from "./witness.ts";

@@ -3,8 +3,8 @@ import { existsSync, linkSync, mkdirSync, rmSync, writeFileSync } from "node:fs"
 import { join } from "node:path";
 import { z } from "zod";
 import { MIN_SECRET_LENGTH } from "../../proto/config/schema.ts";
-import { InputError, messageOf, systemCodeOf } from "../../proto/input-error.ts";
-import { readJsonFile } from "../../proto/text-file.ts";
+import { InputError, messageOf, systemCodeOf } from "../../proto/input/input-error.ts";
+import { readJsonFile } from "../../proto/input/text-file.ts";
 
 const SECRET_FILE = "secret.json";
 const SECRET_FORMAT_VERSION = 1;

@@ -1,8 +1,8 @@
 import { z } from "zod";
-import { sha256Hex } from "../../proto/bearer-token.ts";
-import { InputError } from "../../proto/input-error.ts";
-import { parseJson } from "../../proto/json.ts";
-import type { DrawAll } from "../admission/buckets.ts";
+import { InputError } from "../../proto/input/input-error.ts";
+import { sha256Hex } from "../../proto/support/bearer-token.ts";
+import { parseJson } from "../../proto/support/json.ts";
+import type { DrawAll } from "../limits/buckets.ts";
 import { type Revocations, storedFormOf, storedRevocationsSchema } from "./revocations.ts";
 
 const FORMAT_VERSION = 1;

@@ -1,9 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { Valkey } from "iovalkey";
-import { sha256Hex } from "../../proto/bearer-token.ts";
-import type { DrawAll } from "../admission/buckets.ts";
-import { within } from "../deadline.ts";
+import { sha256Hex } from "../../proto/support/bearer-token.ts";
+import { within } from "../core/deadline.ts";
+import type { DrawAll } from "../limits/buckets.ts";
 import { STORE_DEADLINE_MS } from "./leased-state.ts";
 import type { Reading, Store } from "./store.ts";
 

@@ -1,9 +1,9 @@
 import { accessSync, constants, existsSync, readdirSync, renameSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { z } from "zod";
-import { InputError, systemCodeOf } from "../../proto/input-error.ts";
-import { readJsonFile } from "../../proto/text-file.ts";
-import type { Logger } from "../log.ts";
+import { InputError, systemCodeOf } from "../../proto/input/input-error.ts";
+import { readJsonFile } from "../../proto/input/text-file.ts";
+import type { Logger } from "../core/log.ts";
 
 const FORMAT_VERSION = 1;
 

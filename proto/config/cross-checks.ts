@@ -1,5 +1,5 @@
-import { sha256Hex } from "../bearer-token.ts";
-import { BLOCK_TOKENS } from "../worker-settings.ts";
+import { sha256Hex } from "../support/bearer-token.ts";
+import { BLOCK_TOKENS } from "../worker/settings.ts";
 import type { ReplicaAddress } from "./fields.ts";
 import { tenantsOf } from "./issuers.ts";
 import type { KeyPath, Mistake } from "./mistake.ts";

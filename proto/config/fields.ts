@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { ADDRESS_FORMS, parseAddress } from "../address.ts";
+import { ADDRESS_FORMS, parseAddress } from "../input/address.ts";
 
 /** A tenant, user, session, role, policy or prompt. */
 export const name = z.string().min(1).max(256);

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { positiveInt } from "../worker-settings.ts";
+import { positiveInt } from "../worker/settings.ts";
 import { name } from "./fields.ts";
 import { DEFAULT_POLICY } from "./policies.ts";
 

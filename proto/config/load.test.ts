@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { scratchFolder } from "../../testing/scratch.ts";
-import { InputError } from "../input-error.ts";
+import { InputError } from "../input/input-error.ts";
 import { loadConfig } from "./load.ts";
 
 const variable = (name) => `\${${name}}`;

@@ -10,8 +10,8 @@ import {
   parseDocument,
   type YAMLError,
 } from "yaml";
-import { InputError, messageOf } from "../input-error.ts";
-import { readTextFile } from "../text-file.ts";
+import { InputError, messageOf } from "../input/input-error.ts";
+import { readTextFile } from "../input/text-file.ts";
 import { type Config, checkConfig } from "./config.ts";
 import { formatPath, type KeyPath, type Mistake } from "./mistake.ts";
 import { expandVariables } from "./variables.ts";

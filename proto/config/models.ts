@@ -1,7 +1,7 @@
 import { z } from "zod";
-import { formatAddress, parseAddress } from "../address.ts";
-import { SERVER_URL_FORMS, serverRootOf } from "../server-url.ts";
-import { positiveInt, workerSettingsSchema, workerTokenSchema } from "../worker-settings.ts";
+import { formatAddress, parseAddress } from "../input/address.ts";
+import { SERVER_URL_FORMS, serverRootOf } from "../input/server-url.ts";
+import { positiveInt, workerSettingsSchema, workerTokenSchema } from "../worker/settings.ts";
 import { mayReachEngine } from "./engine-fields.ts";
 import { credential, name, replicaList } from "./fields.ts";
 

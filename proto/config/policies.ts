@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { positiveInt } from "../worker-settings.ts";
+import { positiveInt } from "../worker/settings.ts";
 import { name } from "./fields.ts";
 import { paddingSchema } from "./padding.ts";
 import { rateSchema } from "./rates.ts";

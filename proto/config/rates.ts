@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { positiveInt } from "../worker-settings.ts";
+import { positiveInt } from "../worker/settings.ts";
 
 /** Each rate is a bucket that refills evenly, and holds `burstSeconds` of its rate. */
 export const rateSchema = z.strictObject({

@@ -1,11 +1,11 @@
 import { z } from "zod";
-import { REASONING_EFFORTS } from "../reasoning-efforts.ts";
-import { positiveInt } from "../worker-settings.ts";
+import { positiveInt } from "../worker/settings.ts";
 import { credential, listenAddress, name } from "./fields.ts";
 import { issuerSchema } from "./issuers.ts";
 import { limitsSchema } from "./limits.ts";
 import { modelSchema } from "./models.ts";
 import { DEFAULT_POLICY, policySchema } from "./policies.ts";
+import { REASONING_EFFORTS } from "./reasoning-efforts.ts";
 
 export const MIN_SECRET_LENGTH = 32;
 

@@ -1,4 +1,4 @@
-import { freshText } from "../../proto/filler-text.ts";
+import { freshText } from "../../proto/support/filler-text.ts";
 
 /** A public prompt of 8,000 characters with 15 tools, about the size of a coding agent's. */
 export function agentPrompt() {

@@ -1,10 +1,10 @@
 import fc from "fast-check";
 import { onTestFinished } from "vitest";
+import { systemTextOf } from "../../gateway/core/request.ts";
 import { Adapter } from "../../gateway/engines/http/adapter.ts";
 import { EngineClient } from "../../gateway/engines/http/client.ts";
-import { systemTextOf } from "../../gateway/request.ts";
-import { Sealer } from "../../gateway/sealing/seal.ts";
-import { allOpeningsOf, runSurvey } from "../../gateway/sealing/survey.ts";
+import { Sealer } from "../../gateway/isolation/sealing/seal.ts";
+import { allOpeningsOf, runSurvey } from "../../gateway/isolation/sealing/survey.ts";
 import { bitsOf, markerOf } from "../../kvcache/marker.ts";
 import { configOf, SECRET } from "../gateway.ts";
 import {

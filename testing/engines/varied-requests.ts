@@ -1,7 +1,7 @@
 // Chat requests in which everything that a caller could choose can be found, and swapped, afterwards.
 import fc from "fast-check";
 import { chatInput } from "../../gateway/apis/conversation.ts";
-import { REASONING_EFFORTS } from "../../proto/reasoning-efforts.ts";
+import { REASONING_EFFORTS } from "../../proto/config/reasoning-efforts.ts";
 
 const parameters = { type: "object", properties: { query: { type: "string" } } };
 

@@ -1,5 +1,5 @@
 import { Piscina } from "piscina";
-import { packageFile } from "../../proto/package-files.ts";
+import { packageFile } from "../../proto/support/package-files.ts";
 import { Refusal } from "../refusal.ts";
 import type { GrammarVocabulary, MaskTask } from "./grammar-host.ts";
 import type { Masked } from "./grammar-thread.ts";

@@ -1,4 +1,4 @@
-import type { Chat__Output as Chat } from "../../proto/generated/kvfence/v1/Chat.ts";
+import type { Chat__Output as Chat } from "../../proto/worker/generated/kvfence/v1/Chat.ts";
 import type { CallSyntax } from "../tools/call-syntax.ts";
 import { schemaRefusal } from "./schema-refusal.ts";
 

@@ -1,4 +1,4 @@
-import { isJsonObject } from "../../proto/json.ts";
+import { isJsonObject } from "../../proto/support/json.ts";
 import { NUMBER_BOUNDS, type NumberBounds } from "./number-range.ts";
 import { schemaRefusal } from "./schema-refusal.ts";
 import type { LengthBounds } from "./string-lengths.ts";

@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { z } from "zod";
-import { InputError } from "../../proto/input-error.ts";
+import { InputError } from "../../proto/input/input-error.ts";
 import { readModelJson } from "./json-file.ts";
 import { rotaryFrequencies, rotarySchema } from "./rotary.ts";
 

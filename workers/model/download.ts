@@ -3,7 +3,7 @@ import { constants, createReadStream, existsSync } from "node:fs";
 import { type FileHandle, open, rename, rm } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Response } from "undici";
-import { messageOf, systemCodeOf } from "../../proto/input-error.ts";
+import { messageOf, systemCodeOf } from "../../proto/input/input-error.ts";
 
 export interface RemoteFile {
   readonly sizeBytes?: number;

@@ -3,7 +3,7 @@ import { mkdir, readFile, writeFile } from "node:fs/promises";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { EnvHttpProxyAgent, fetch, type RequestInit, type Response } from "undici";
-import { InputError, messageOf, systemCodeOf } from "../../proto/input-error.ts";
+import { InputError, messageOf, systemCodeOf } from "../../proto/input/input-error.ts";
 import { readArchitecture } from "./architecture.ts";
 import { download } from "./download.ts";
 import { progressLine } from "./progress.ts";

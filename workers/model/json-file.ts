@@ -1,6 +1,6 @@
 import type { z } from "zod";
-import { checked } from "../../proto/checked.ts";
-import { readJsonFile } from "../../proto/text-file.ts";
+import { checked } from "../../proto/input/checked.ts";
+import { readJsonFile } from "../../proto/input/text-file.ts";
 
 const MAX_MODEL_JSON_BYTES = 256 * 1024 * 1024;
 

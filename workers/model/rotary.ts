@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { InputError } from "../../proto/input-error.ts";
+import { InputError } from "../../proto/input/input-error.ts";
 
 export const rotarySchema = z.object({
   rope_type: z.string().optional(),

@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { open, realpath, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
-import { InputError } from "../../proto/input-error.ts";
+import { InputError } from "../../proto/input/input-error.ts";
 import { readModelJson } from "./json-file.ts";
 
 export const WEIGHTS_FILE = "model.safetensors";

@@ -2,8 +2,8 @@ import { existsSync, statSync } from "node:fs";
 import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
-import { InputError } from "../../proto/input-error.ts";
-import { isHubName, TINY_SOURCE } from "../../proto/worker-settings.ts";
+import { InputError } from "../../proto/input/input-error.ts";
+import { isHubName, TINY_SOURCE } from "../../proto/worker/settings.ts";
 import { hubFolder } from "./hub.ts";
 import { writeTinyModel } from "./tiny.ts";
 

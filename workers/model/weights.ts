@@ -1,4 +1,4 @@
-import { InputError } from "../../proto/input-error.ts";
+import { InputError } from "../../proto/input/input-error.ts";
 import type { Architecture } from "./architecture.ts";
 import type { StoredTensor, StoredTensors } from "./safetensors.ts";
 

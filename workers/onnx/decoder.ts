@@ -1,6 +1,6 @@
 import { dirname, sep } from "node:path";
 import type * as Ort from "onnxruntime-node";
-import { InputError, messageOf } from "../../proto/input-error.ts";
+import { InputError, messageOf } from "../../proto/input/input-error.ts";
 import type { Architecture } from "../model/architecture.ts";
 import { locateTensors } from "../model/safetensors.ts";
 import { checkedWeights } from "../model/weights.ts";

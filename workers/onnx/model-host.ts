@@ -1,5 +1,5 @@
-import type { Sampling__Output as Sampling } from "../../proto/generated/kvfence/v1/Sampling.ts";
-import { BLOCK_TOKENS } from "../../proto/worker-settings.ts";
+import type { Sampling__Output as Sampling } from "../../proto/worker/generated/kvfence/v1/Sampling.ts";
+import { BLOCK_TOKENS } from "../../proto/worker/settings.ts";
 import type { TokenMask } from "../grammar/token-mask.ts";
 import { Decoder, type DecoderOptions } from "./decoder.ts";
 import { KvBuffer, type KvShape } from "./kv-buffer.ts";

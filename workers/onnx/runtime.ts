@@ -1,6 +1,6 @@
 import { createRequire } from "node:module";
 import type * as Ort from "onnxruntime-node";
-import { systemCodeOf } from "../../proto/input-error.ts";
+import { systemCodeOf } from "../../proto/input/input-error.ts";
 
 const NOT_INSTALLED = `the built-in worker needs onnxruntime-node, which is not installed.
 npm leaves it out under --omit=optional, and drops it silently when its download of CUDA libraries

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
-import type { Sampling__Output as Sampling } from "../../proto/generated/kvfence/v1/Sampling.ts";
-import { type Random, seededRandom } from "../../proto/seeded-random.ts";
+import { type Random, seededRandom } from "../../proto/support/seeded-random.ts";
+import type { Sampling__Output as Sampling } from "../../proto/worker/generated/kvfence/v1/Sampling.ts";
 import { allows, type TokenMask } from "../grammar/token-mask.ts";
 
 /** Below this, dividing by the temperature overflows, and the choice is greedy anyway. */

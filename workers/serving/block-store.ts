@@ -1,5 +1,5 @@
 import { PrefixCache } from "../../kvcache/prefix-cache.ts";
-import { BLOCK_TOKENS, type WorkerSettings } from "../../proto/worker-settings.ts";
+import { BLOCK_TOKENS, type WorkerSettings } from "../../proto/worker/settings.ts";
 import type { Slot } from "../onnx/model-host.ts";
 
 /** The prefix cache, and the numbering of the tensor slots that its blocks stand for. */

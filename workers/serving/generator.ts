@@ -1,6 +1,6 @@
 import type { Partition } from "../../kvcache/prefix-cache.ts";
-import type { Finish } from "../../proto/generated/kvfence/v1/Finish.ts";
-import type { Sampling__Output as Sampling } from "../../proto/generated/kvfence/v1/Sampling.ts";
+import type { Finish } from "../../proto/worker/generated/kvfence/v1/Finish.ts";
+import type { Sampling__Output as Sampling } from "../../proto/worker/generated/kvfence/v1/Sampling.ts";
 import { Constraint } from "../grammar/constraint.ts";
 import { replyShapeOf } from "../grammar/reply-shape.ts";
 import type { TokenMask } from "../grammar/token-mask.ts";

@@ -1,5 +1,5 @@
 import { randomInt } from "node:crypto";
-import type { Finish } from "../../proto/generated/kvfence/v1/Finish.ts";
+import type { Finish } from "../../proto/worker/generated/kvfence/v1/Finish.ts";
 import { schemaRefusal } from "../grammar/schema-refusal.ts";
 import type { LoadedModel } from "../loaded-model.ts";
 import { OutputText } from "../text/output-text.ts";

@@ -1,5 +1,5 @@
 import { commonLength } from "../../kvcache/prefix-cache.ts";
-import type { Chat__Output as Chat } from "../../proto/generated/kvfence/v1/Chat.ts";
+import type { Chat__Output as Chat } from "../../proto/worker/generated/kvfence/v1/Chat.ts";
 import { Refusal } from "../refusal.ts";
 import type { CallSyntax } from "../tools/call-syntax.ts";
 import { ChatTemplate } from "./chat-template.ts";

@@ -1,5 +1,5 @@
 import { Piscina } from "piscina";
-import { packageFile } from "../../proto/package-files.ts";
+import { packageFile } from "../../proto/support/package-files.ts";
 import { Refusal } from "../refusal.ts";
 import { loadInThread } from "../thread-call.ts";
 import type { Prompt, TextFacts } from "./prompt-encoder.ts";

@@ -1,4 +1,4 @@
-import type { WorkerRefusalCode } from "../../proto/worker-service.ts";
+import type { WorkerRefusalCode } from "../../proto/worker/service.ts";
 import { Refusal } from "../refusal.ts";
 import { type Loaded, reportInputErrors } from "../thread-call.ts";
 import { type Prompt, PromptEncoder, type TextFacts } from "./prompt-encoder.ts";

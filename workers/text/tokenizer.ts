@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { Tokenizer as LibraryTokenizer } from "@huggingface/tokenizers";
 import { z } from "zod";
-import { InputError, messageOf } from "../../proto/input-error.ts";
+import { InputError, messageOf } from "../../proto/input/input-error.ts";
 import { readModelJson } from "../model/json-file.ts";
 import { byteLevelBytes, sentencePieceBytes } from "./token-bytes.ts";
 

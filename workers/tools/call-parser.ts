@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { isJsonObject } from "../../proto/json.ts";
+import { isJsonObject } from "../../proto/support/json.ts";
 import { CLOSE_TAG, OPEN_TAG } from "./call-syntax.ts";
 import { JsonEnd } from "./json-end.ts";
 

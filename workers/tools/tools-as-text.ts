@@ -1,4 +1,4 @@
-import type { Message__Output as Message } from "../../proto/generated/kvfence/v1/Message.ts";
+import type { Message__Output as Message } from "../../proto/worker/generated/kvfence/v1/Message.ts";
 import { CLOSE_TAG, OPEN_TAG } from "./call-syntax.ts";
 
 /** Writes tools, calls and results into plain messages, for a template that knows none of them. */

@@ -1,6 +1,6 @@
-import { isJsonObject, parseJson } from "../../../proto/json.ts";
-import { GatewayError } from "../../errors.ts";
-import type { JsonObject } from "../../request.ts";
+import { isJsonObject, parseJson } from "../../../proto/support/json.ts";
+import { GatewayError } from "../../core/errors.ts";
+import type { JsonObject } from "../../core/request.ts";
 import type { Block } from "../block-sequencer.ts";
 import { freshId } from "../ids.ts";
 

@@ -1,4 +1,4 @@
-import type { GatewayError } from "../../errors.ts";
+import type { GatewayError } from "../../core/errors.ts";
 import type { TypedEvent } from "../named-frame.ts";
 
 const TYPE_BY_STATUS = new Map([

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import type { ContentPart, Message } from "../../request.ts";
+import type { ContentPart, Message } from "../../core/request.ts";
 import { AssistantTurn, joinParts } from "../conversation.ts";
 import { freeObject, optional, textOrListOf } from "../fields.ts";
 

@@ -1,5 +1,5 @@
-import type { GatewayError } from "../../errors.ts";
-import type { FinishEvent, GenerationEvent, Usage } from "../../events.ts";
+import type { GatewayError } from "../../core/errors.ts";
+import type { FinishEvent, GenerationEvent, Usage } from "../../core/events.ts";
 import type { Renderer } from "../api.ts";
 import { BlockSequencer, type BlockStep } from "../block-sequencer.ts";
 import { freshId } from "../ids.ts";

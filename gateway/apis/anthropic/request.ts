@@ -1,7 +1,7 @@
 import { z } from "zod";
 import type { Limits } from "../../../proto/config/limits.ts";
-import { unsupported } from "../../errors.ts";
-import type { ChatInput, JsonObject, ToolChoice } from "../../request.ts";
+import { unsupported } from "../../core/errors.ts";
+import type { ChatInput, JsonObject, ToolChoice } from "../../core/request.ts";
 import type { ParsedRequest } from "../api.ts";
 import { callerName, commonFields, commonRequest, stopList } from "../common-fields.ts";
 import { chatInput, checkCounts, functionSchema, schemaFormat } from "../conversation.ts";

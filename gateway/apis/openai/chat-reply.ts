@@ -4,7 +4,7 @@ import type {
   RefusalEvent,
   TokenLogprob,
   ToolCallEvent,
-} from "../../events.ts";
+} from "../../core/events.ts";
 import { BlockSequencer, type BlockStep } from "../block-sequencer.ts";
 import { freshId } from "../ids.ts";
 import { logprobsIn, OpenAiRenderer, textIn } from "./reply.ts";

@@ -1,4 +1,4 @@
-import type { FinishEvent, GenerationEvent, TokenLogprob } from "../../events.ts";
+import type { FinishEvent, GenerationEvent, TokenLogprob } from "../../core/events.ts";
 import { logprobsIn, OpenAiRenderer, textIn } from "./reply.ts";
 
 const NAMES = { idPrefix: "cmpl", chunkObject: "text_completion", wholeObject: "text_completion" };

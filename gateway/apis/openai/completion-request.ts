@@ -1,6 +1,6 @@
 import { z } from "zod";
-import { unsupported } from "../../errors.ts";
-import type { JsonObject } from "../../request.ts";
+import { unsupported } from "../../core/errors.ts";
+import type { JsonObject } from "../../core/request.ts";
 import type { ParsedRequest } from "../api.ts";
 import { commonFields, commonRequest } from "../common-fields.ts";
 import { optional, parseFields } from "../fields.ts";

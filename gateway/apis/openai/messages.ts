@@ -1,6 +1,6 @@
 import { z } from "zod";
-import { unsupported } from "../../errors.ts";
-import type { ContentPart, Message } from "../../request.ts";
+import { unsupported } from "../../core/errors.ts";
+import type { ContentPart, Message } from "../../core/request.ts";
 import { joinParts } from "../conversation.ts";
 import { invalid, listOf, optional } from "../fields.ts";
 

@@ -1,11 +1,11 @@
-import type { GatewayError } from "../../errors.ts";
+import type { GatewayError } from "../../core/errors.ts";
 import type {
   FinishEvent,
   GenerationEvent,
   OutputEvent,
   TokenLogprob,
   Usage,
-} from "../../events.ts";
+} from "../../core/events.ts";
 import type { Renderer } from "../api.ts";
 import { freshId } from "../ids.ts";
 

@@ -1,7 +1,7 @@
 import { z } from "zod";
-import { isJsonObject } from "../../../proto/json.ts";
-import { unsupported } from "../../errors.ts";
-import type { ContentPart, Message } from "../../request.ts";
+import { isJsonObject } from "../../../proto/support/json.ts";
+import { unsupported } from "../../core/errors.ts";
+import type { ContentPart, Message } from "../../core/request.ts";
 import { AssistantTurn, joinParts } from "../conversation.ts";
 import { listOf, optional, textOrListOf } from "../fields.ts";
 

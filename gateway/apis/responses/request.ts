@@ -1,8 +1,8 @@
 import { z } from "zod";
 import type { Limits } from "../../../proto/config/limits.ts";
-import { REASONING_EFFORTS } from "../../../proto/reasoning-efforts.ts";
-import { unsupported } from "../../errors.ts";
-import type { ChatInput, JsonObject, ResponseFormat } from "../../request.ts";
+import { REASONING_EFFORTS } from "../../../proto/config/reasoning-efforts.ts";
+import { unsupported } from "../../core/errors.ts";
+import type { ChatInput, JsonObject, ResponseFormat } from "../../core/request.ts";
 import type { ParsedRequest } from "../api.ts";
 import { commonFields, commonRequest } from "../common-fields.ts";
 import {

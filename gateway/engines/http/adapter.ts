@@ -1,7 +1,7 @@
 import type { HttpModel } from "../../../proto/config/models.ts";
-import type { Signal } from "../../cancellation.ts";
-import type { EventStream, GenerationEvent } from "../../events.ts";
-import type { Sealed } from "../../sealing/seal.ts";
+import type { Signal } from "../../core/cancellation.ts";
+import type { EventStream, GenerationEvent } from "../../core/events.ts";
+import type { Sealed } from "../../isolation/sealing/seal.ts";
 import type { EngineClient } from "./client.ts";
 import { DIALECTS, type Dialect } from "./dialects.ts";
 import { type Call, GenerationCall, type HealthWatcher } from "./generation-call.ts";

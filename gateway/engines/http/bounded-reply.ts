@@ -1,6 +1,6 @@
 import type { Dispatcher } from "undici";
-import type { Signal } from "../../cancellation.ts";
-import { timedOut } from "../../deadline.ts";
+import type { Signal } from "../../core/cancellation.ts";
+import { timedOut } from "../../core/deadline.ts";
 import { ConnectionError, MAX_ERROR_BYTES, malformed, StatusError } from "./engine-errors.ts";
 
 type Controller = Dispatcher.DispatchController;

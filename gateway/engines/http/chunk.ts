@@ -1,6 +1,6 @@
 import { z } from "zod";
-import { parseJson } from "../../../proto/json.ts";
-import type { FinishEvent, OutputEvent, TokenLogprob, Usage } from "../../events.ts";
+import { parseJson } from "../../../proto/support/json.ts";
+import type { FinishEvent, OutputEvent, TokenLogprob, Usage } from "../../core/events.ts";
 import { malformed, StatusError } from "./engine-errors.ts";
 import { plainTextOf, TextChunkForm } from "./text-chunk.ts";
 

@@ -1,5 +1,5 @@
 import { type Dispatcher, Pool } from "undici";
-import type { Signal } from "../../cancellation.ts";
+import type { Signal } from "../../core/cancellation.ts";
 import { BoundedReply, type ReplyBounds } from "./bounded-reply.ts";
 import { StatusError } from "./engine-errors.ts";
 

@@ -1,3 +1,8 @@
+import { claimOf } from "../../identity/caller.ts";
+import type { Breadth } from "../../isolation/sealing/probe.ts";
+import type { Result } from "../../isolation/sealing/trust.ts";
+import { needsNoIsolation } from "../../isolation/sealing/unisolated.ts";
+import type { ReplicaContext } from "../context.ts";
 import {
   type Diagnosis,
   type Finding,
@@ -6,12 +11,7 @@ import {
   paddingVerdict,
   unreachable,
   type Verdict,
-} from "../../doctor/diagnosis.ts";
-import { claimOf } from "../../identity/caller.ts";
-import type { Breadth } from "../../sealing/probe.ts";
-import type { Result } from "../../sealing/trust.ts";
-import { needsNoIsolation } from "../../sealing/unisolated.ts";
-import type { ReplicaContext } from "../context.ts";
+} from "../diagnosis.ts";
 import { Adapter } from "./adapter.ts";
 import { HealthChecker } from "./health.ts";
 import { SharingExamination } from "./sharing-diagnosis.ts";

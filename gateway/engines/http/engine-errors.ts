@@ -1,5 +1,5 @@
-import { systemCodeOf } from "../../../proto/input-error.ts";
-import { GatewayError } from "../../errors.ts";
+import { systemCodeOf } from "../../../proto/input/input-error.ts";
+import { GatewayError } from "../../core/errors.ts";
 
 /**
  * An engine's own words never leave this file: they can quote the prompt, a marker or the state of

@@ -1,8 +1,8 @@
 import type { HttpModel } from "../../../proto/config/models.ts";
-import { readTextFile } from "../../../proto/text-file.ts";
-import { unsupported } from "../../errors.ts";
-import type { Engine } from "../../fleet/replica.ts";
-import type { InferenceRequest } from "../../request.ts";
+import { readTextFile } from "../../../proto/input/text-file.ts";
+import { unsupported } from "../../core/errors.ts";
+import type { InferenceRequest } from "../../core/request.ts";
+import type { Engine } from "../replica.ts";
 import { Adapter } from "./adapter.ts";
 import { EngineClient } from "./client.ts";
 import { HttpReplica } from "./replica.ts";

@@ -1,4 +1,4 @@
-import type { EventStream, GenerationEvent } from "../../events.ts";
+import type { EventStream, GenerationEvent } from "../../core/events.ts";
 
 type Result = IteratorResult<GenerationEvent, undefined>;
 

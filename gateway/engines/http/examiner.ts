@@ -1,16 +1,26 @@
 import { randomUUID } from "node:crypto";
 import { type DomainId, placeInDomain } from "../../../kvcache/domain.ts";
-import { freshText } from "../../../proto/filler-text.ts";
-import { withDeadline } from "../../deadline.ts";
-import { GatewayError } from "../../errors.ts";
-import type { ChatInput } from "../../request.ts";
-import type { Opening } from "../../sealing/openings.ts";
-import { conversation, STAND_IN_PROMPT } from "../../sealing/own-requests.ts";
-import { type ProbeOptions, probeUncached, runProbe, type Sample } from "../../sealing/probe.ts";
-import { type Evidence, type Sealed, Sealer, type SealingRules } from "../../sealing/seal.ts";
-import type { Mechanism } from "../../sealing/server-history.ts";
-import type { Survey } from "../../sealing/survey.ts";
-import type { Result } from "../../sealing/trust.ts";
+import { freshText } from "../../../proto/support/filler-text.ts";
+import { withDeadline } from "../../core/deadline.ts";
+import { GatewayError } from "../../core/errors.ts";
+import type { ChatInput } from "../../core/request.ts";
+import type { Opening } from "../../isolation/sealing/openings.ts";
+import { conversation, STAND_IN_PROMPT } from "../../isolation/sealing/own-requests.ts";
+import {
+  type ProbeOptions,
+  probeUncached,
+  runProbe,
+  type Sample,
+} from "../../isolation/sealing/probe.ts";
+import {
+  type Evidence,
+  type Sealed,
+  Sealer,
+  type SealingRules,
+} from "../../isolation/sealing/seal.ts";
+import type { Mechanism } from "../../isolation/sealing/server-history.ts";
+import type { Survey } from "../../isolation/sealing/survey.ts";
+import type { Result } from "../../isolation/sealing/trust.ts";
 import { type Adapter, MARKER_NOISE_TOKENS } from "./adapter.ts";
 import { reasonOf } from "./engine-errors.ts";
 

@@ -1,8 +1,8 @@
 import { z } from "zod";
-import { sha256Hex } from "../../../proto/bearer-token.ts";
-import { parseJson } from "../../../proto/json.ts";
-import type { Signal } from "../../cancellation.ts";
-import { ownRequest } from "../../sealing/own-requests.ts";
+import { sha256Hex } from "../../../proto/support/bearer-token.ts";
+import { parseJson } from "../../../proto/support/json.ts";
+import type { Signal } from "../../core/cancellation.ts";
+import { ownRequest } from "../../isolation/sealing/own-requests.ts";
 import type { Adapter } from "./adapter.ts";
 import type { Read } from "./client.ts";
 import { StatusError } from "./engine-errors.ts";

@@ -1,9 +1,9 @@
 import type { Dispatcher } from "undici";
-import type { Signal } from "../../cancellation.ts";
-import { hungUp } from "../../errors.ts";
-import type { GenerationEvent } from "../../events.ts";
-import { nextTurn } from "../../next-turn.ts";
-import type { EncodedPrompt } from "../../sealing/renderer.ts";
+import type { Signal } from "../../core/cancellation.ts";
+import { hungUp } from "../../core/errors.ts";
+import type { GenerationEvent } from "../../core/events.ts";
+import { nextTurn } from "../../core/next-turn.ts";
+import type { EncodedPrompt } from "../../isolation/sealing/renderer.ts";
 import type { EngineClient } from "./client.ts";
 import { ConnectionError, MAX_ERROR_BYTES, StatusError } from "./engine-errors.ts";
 import { EventQueue, type Source } from "./event-queue.ts";

@@ -1,4 +1,4 @@
-import { withDeadline } from "../../deadline.ts";
+import { withDeadline } from "../../core/deadline.ts";
 import type { Adapter } from "./adapter.ts";
 import { ConnectionError, reasonOf, StatusError } from "./engine-errors.ts";
 import { type Fingerprint, readFingerprint } from "./fingerprint.ts";

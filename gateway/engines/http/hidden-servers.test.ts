@@ -14,7 +14,7 @@ import {
   user,
 } from "../../../testing/gateway.ts";
 import { serveHttp } from "../../../testing/http-server.ts";
-import { examine } from "../../doctor/doctor.ts";
+import { examine } from "../../commands/doctor/doctor.ts";
 
 const SUPPORT = freshText(300);
 const CONFIG = {

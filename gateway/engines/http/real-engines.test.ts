@@ -4,8 +4,8 @@ import { join } from "node:path";
 import { afterAll, describe, expect, test } from "vitest";
 import { placeInDomain } from "../../../kvcache/domain.ts";
 import { markerOf } from "../../../kvcache/marker.ts";
-import { freshText } from "../../../proto/filler-text.ts";
-import { seededRandom } from "../../../proto/seeded-random.ts";
+import { freshText } from "../../../proto/support/filler-text.ts";
+import { seededRandom } from "../../../proto/support/seeded-random.ts";
 import { quickAudit } from "../../../testing/audit.ts";
 import { runCli } from "../../../testing/cli.ts";
 import { ENGINE_KEY, startLlamaServer } from "../../../testing/engines/llama-server.ts";
@@ -13,7 +13,7 @@ import { isEngineWanted, sharedEngine } from "../../../testing/engines/python-en
 import { TEMPLATES } from "../../../testing/engines/templates.ts";
 import { configOf, gatewayForTest, SECRET, say, under, user } from "../../../testing/gateway.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
-import { examine } from "../../doctor/doctor.ts";
+import { examine } from "../../commands/doctor/doctor.ts";
 
 const { env } = process;
 const PUBLIC_WORDS = 400;

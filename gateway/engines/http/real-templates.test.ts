@@ -2,7 +2,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, describe, expect, test } from "vitest";
-import { freshText } from "../../../proto/filler-text.ts";
+import { freshText } from "../../../proto/support/filler-text.ts";
 import { quickAudit } from "../../../testing/audit.ts";
 import { agentPrompt } from "../../../testing/engines/agent-prompt.ts";
 import { ENGINE_KEY, startLlamaServer } from "../../../testing/engines/llama-server.ts";

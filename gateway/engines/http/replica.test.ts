@@ -4,8 +4,8 @@ import { expect, test } from "vitest";
 import { modelsAt, startFakeEngine } from "../../../testing/engines/fake-engine.ts";
 import { TEMPLATES } from "../../../testing/engines/templates.ts";
 import { configOf, freshText, gatewayForTest, say, under, user } from "../../../testing/gateway.ts";
-import { examine } from "../../doctor/doctor.ts";
-import { formatReport } from "../../doctor/report.ts";
+import { examine } from "../../commands/doctor/doctor.ts";
+import { formatReport } from "../../commands/doctor/report.ts";
 
 const SUPPORT = freshText(300);
 const TOOLS = [{ type: "function", function: { name: "mine" } }];

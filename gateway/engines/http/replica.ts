@@ -1,22 +1,16 @@
 import type { Claim } from "../../../kvcache/domain.ts";
-import type { Signal } from "../../cancellation.ts";
-import type { Diagnosis } from "../../doctor/diagnosis.ts";
-import { GatewayError, unsupported } from "../../errors.ts";
-import {
-  type Generation,
-  type Job,
-  notReady,
-  type Replica,
-  type Sharing,
-} from "../../fleet/replica.ts";
-import { Routine } from "../../fleet/routine.ts";
+import type { Signal } from "../../core/cancellation.ts";
+import { GatewayError, unsupported } from "../../core/errors.ts";
+import { asGatewayError, type Logger } from "../../core/log.ts";
+import { hasImages } from "../../core/request.ts";
+import { Routine } from "../../core/routine.ts";
 import { claimOf } from "../../identity/caller.ts";
-import { asGatewayError, type Logger } from "../../log.ts";
-import { hasImages } from "../../request.ts";
-import { isWeaker, Sealer } from "../../sealing/seal.ts";
-import { fitToTemplate } from "../../sealing/template-rules.ts";
-import { needsNoIsolation } from "../../sealing/unisolated.ts";
+import { isWeaker, Sealer } from "../../isolation/sealing/seal.ts";
+import { fitToTemplate } from "../../isolation/sealing/template-rules.ts";
+import { needsNoIsolation } from "../../isolation/sealing/unisolated.ts";
 import type { ReplicaContext } from "../context.ts";
+import type { Diagnosis } from "../diagnosis.ts";
+import { type Generation, type Job, notReady, type Replica, type Sharing } from "../replica.ts";
 import type { Adapter } from "./adapter.ts";
 import { diagnoseHttp } from "./diagnosis.ts";
 import type { HealthWatcher } from "./generation-call.ts";

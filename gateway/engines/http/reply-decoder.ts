@@ -1,6 +1,6 @@
 import { StringDecoder } from "node:string_decoder";
 import { createParser, type EventSourceParser } from "eventsource-parser";
-import type { GenerationEvent } from "../../events.ts";
+import type { GenerationEvent } from "../../core/events.ts";
 import { ChunkReader } from "./chunk.ts";
 import { malformed } from "./engine-errors.ts";
 

@@ -8,9 +8,9 @@ import type {
   ResponseFormat,
   TextInput,
   Tool,
-} from "../../request.ts";
-import type { EncodedPrompt } from "../../sealing/renderer.ts";
-import type { Sealed } from "../../sealing/seal.ts";
+} from "../../core/request.ts";
+import type { EncodedPrompt } from "../../isolation/sealing/renderer.ts";
+import type { Sealed } from "../../isolation/sealing/seal.ts";
 import type { Dialect } from "./dialects.ts";
 
 /** What to generate, apart from the prompt. */

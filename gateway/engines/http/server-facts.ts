@@ -1,7 +1,7 @@
 import { z } from "zod";
-import { parseJson } from "../../../proto/json.ts";
-import type { Signal } from "../../cancellation.ts";
-import { isAnotherProcess, type ProcessFacts } from "../../sealing/server-history.ts";
+import { parseJson } from "../../../proto/support/json.ts";
+import type { Signal } from "../../core/cancellation.ts";
+import { isAnotherProcess, type ProcessFacts } from "../../isolation/sealing/server-history.ts";
 import type { Adapter } from "./adapter.ts";
 import { StatusError } from "./engine-errors.ts";
 import { readIdentity } from "./fingerprint.ts";

@@ -1,4 +1,12 @@
 import { randomUUID } from "node:crypto";
+import { GatewayError } from "../../core/errors.ts";
+import type { ChatInput } from "../../core/request.ts";
+import type { PublicPrompt } from "../../isolation/public-prompts.ts";
+import { type Opening, openingsIn } from "../../isolation/sealing/openings.ts";
+import { ownRequest } from "../../isolation/sealing/own-requests.ts";
+import { type Sealed, Sealer } from "../../isolation/sealing/seal.ts";
+import { allOpeningsOf } from "../../isolation/sealing/survey.ts";
+import { fitToTemplate } from "../../isolation/sealing/template-rules.ts";
 import {
   type Finding,
   fails,
@@ -7,19 +15,11 @@ import {
   type PromptShare,
   type ShapeOutcome,
   type Verdict,
-} from "../../doctor/diagnosis.ts";
-import { exampleRequests } from "../../doctor/shapes.ts";
-import { GatewayError } from "../../errors.ts";
-import type { PublicPrompt } from "../../isolation/public-prompts.ts";
-import type { ChatInput } from "../../request.ts";
-import { type Opening, openingsIn } from "../../sealing/openings.ts";
-import { ownRequest } from "../../sealing/own-requests.ts";
-import { type Sealed, Sealer } from "../../sealing/seal.ts";
-import { allOpeningsOf } from "../../sealing/survey.ts";
-import { fitToTemplate } from "../../sealing/template-rules.ts";
+} from "../diagnosis.ts";
 import type { Adapter } from "./adapter.ts";
 import { reasonOf } from "./engine-errors.ts";
 import { domainNamed } from "./examiner.ts";
+import { exampleRequests } from "./example-requests.ts";
 import type { Verifier } from "./verifier.ts";
 
 export interface SharingDiagnosis {

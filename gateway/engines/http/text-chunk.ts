@@ -1,4 +1,4 @@
-import { parseJson } from "../../../proto/json.ts";
+import { parseJson } from "../../../proto/support/json.ts";
 
 /** A chunk, as far as telling that it holds only text needs. Nothing in it has been checked. */
 interface LooseChunk {

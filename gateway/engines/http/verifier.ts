@@ -1,12 +1,17 @@
 import { isDeepStrictEqual } from "node:util";
+import type { Logger } from "../../core/log.ts";
 import type { PublicPrompt } from "../../isolation/public-prompts.ts";
-import type { Logger } from "../../log.ts";
-import type { Opening } from "../../sealing/openings.ts";
-import type { Breadth } from "../../sealing/probe.ts";
-import type { Evidence, SealingRules } from "../../sealing/seal.ts";
-import type { Mechanism, ServerHistory } from "../../sealing/server-history.ts";
-import { allOpeningsOf, EMPTY_SURVEY, runSurvey, type Survey } from "../../sealing/survey.ts";
-import { Trust } from "../../sealing/trust.ts";
+import type { Opening } from "../../isolation/sealing/openings.ts";
+import type { Breadth } from "../../isolation/sealing/probe.ts";
+import type { Evidence, SealingRules } from "../../isolation/sealing/seal.ts";
+import type { Mechanism, ServerHistory } from "../../isolation/sealing/server-history.ts";
+import {
+  allOpeningsOf,
+  EMPTY_SURVEY,
+  runSurvey,
+  type Survey,
+} from "../../isolation/sealing/survey.ts";
+import { Trust } from "../../isolation/sealing/trust.ts";
 import type { ReplicaContext } from "../context.ts";
 import type { Adapter } from "./adapter.ts";
 import { reasonOf } from "./engine-errors.ts";

@@ -5,16 +5,16 @@ import {
   Metadata,
   type ServiceError,
 } from "@grpc/grpc-js";
-import type { GenerateEvent__Output as GenerateEvent } from "../../../proto/generated/kvfence/v1/GenerateEvent.ts";
-import type { GenerateRequest } from "../../../proto/generated/kvfence/v1/GenerateRequest.ts";
-import type { ModelFacts__Output as ModelFacts } from "../../../proto/generated/kvfence/v1/ModelFacts.ts";
-import type { PublicPrompt } from "../../../proto/generated/kvfence/v1/PublicPrompt.ts";
-import type { Registration__Output as Registration } from "../../../proto/generated/kvfence/v1/Registration.ts";
-import type { Reserve } from "../../../proto/generated/kvfence/v1/Reserve.ts";
-import type { Stats__Output as Stats } from "../../../proto/generated/kvfence/v1/Stats.ts";
-import type { WorkerClient as Stub } from "../../../proto/generated/kvfence/v1/Worker.ts";
-import { WorkerService } from "../../../proto/worker-service.ts";
-import type { Signal } from "../../cancellation.ts";
+import type { GenerateEvent__Output as GenerateEvent } from "../../../proto/worker/generated/kvfence/v1/GenerateEvent.ts";
+import type { GenerateRequest } from "../../../proto/worker/generated/kvfence/v1/GenerateRequest.ts";
+import type { ModelFacts__Output as ModelFacts } from "../../../proto/worker/generated/kvfence/v1/ModelFacts.ts";
+import type { PublicPrompt } from "../../../proto/worker/generated/kvfence/v1/PublicPrompt.ts";
+import type { Registration__Output as Registration } from "../../../proto/worker/generated/kvfence/v1/Registration.ts";
+import type { Reserve } from "../../../proto/worker/generated/kvfence/v1/Reserve.ts";
+import type { Stats__Output as Stats } from "../../../proto/worker/generated/kvfence/v1/Stats.ts";
+import type { WorkerClient as Stub } from "../../../proto/worker/generated/kvfence/v1/Worker.ts";
+import { WorkerService } from "../../../proto/worker/service.ts";
+import type { Signal } from "../../core/cancellation.ts";
 
 export interface WorkerAddress {
   /** `grpc://host:port`, or `grpcs://` for TLS. */

@@ -1,4 +1,5 @@
-import type { ModelFacts__Output as ModelFacts } from "../../../proto/generated/kvfence/v1/ModelFacts.ts";
+import type { ModelFacts__Output as ModelFacts } from "../../../proto/worker/generated/kvfence/v1/ModelFacts.ts";
+import type { ReplicaContext } from "../context.ts";
 import {
   type Diagnosis,
   type Finding,
@@ -6,8 +7,7 @@ import {
   holds,
   NO_PUBLIC_PROMPTS,
   paddingVerdict,
-} from "../../doctor/diagnosis.ts";
-import type { ReplicaContext } from "../context.ts";
+} from "../diagnosis.ts";
 
 /** `problems` are the public prompts that did not fit, where that was tried. */
 export function diagnoseWorker(

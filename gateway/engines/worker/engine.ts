@@ -1,7 +1,7 @@
 import type { EmbeddedModel, WorkerModel } from "../../../proto/config/models.ts";
-import { readTextFile } from "../../../proto/text-file.ts";
-import type { Engine } from "../../fleet/replica.ts";
+import { readTextFile } from "../../../proto/input/text-file.ts";
 import type { ReplicaContext } from "../context.ts";
+import type { Engine } from "../replica.ts";
 import { remoteConnection, type WorkerConnection } from "./connection.ts";
 import { WorkerReplica } from "./replica.ts";
 import { Supervisor } from "./supervisor.ts";

@@ -1,8 +1,8 @@
-import { sha256Hex } from "../../../proto/bearer-token.ts";
-import type { ModelFacts__Output as ModelFacts } from "../../../proto/generated/kvfence/v1/ModelFacts.ts";
-import type { Reserve } from "../../../proto/generated/kvfence/v1/Reserve.ts";
+import { sha256Hex } from "../../../proto/support/bearer-token.ts";
+import type { ModelFacts__Output as ModelFacts } from "../../../proto/worker/generated/kvfence/v1/ModelFacts.ts";
+import type { Reserve } from "../../../proto/worker/generated/kvfence/v1/Reserve.ts";
+import type { Tool } from "../../core/request.ts";
 import type { PublicPrompt } from "../../isolation/public-prompts.ts";
-import type { Tool } from "../../request.ts";
 import type { WorkerClient } from "./client.ts";
 import { refusalIn, toolFields } from "./translation.ts";
 

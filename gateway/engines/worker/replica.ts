@@ -2,26 +2,20 @@ import { derive } from "../../../kvcache/derive.ts";
 import { partyIdOf } from "../../../kvcache/domain.ts";
 import { tagsOf } from "../../../kvcache/purge.ts";
 import type { EmbeddedModel, WorkerModel } from "../../../proto/config/models.ts";
-import type { GenerateRequest } from "../../../proto/generated/kvfence/v1/GenerateRequest.ts";
-import type { ModelFacts__Output as ModelFacts } from "../../../proto/generated/kvfence/v1/ModelFacts.ts";
-import type { Stats__Output as Stats } from "../../../proto/generated/kvfence/v1/Stats.ts";
-import { messageOf } from "../../../proto/input-error.ts";
-import type { Signal } from "../../cancellation.ts";
-import { type Diagnosis, unreachable } from "../../doctor/diagnosis.ts";
-import { type GatewayError, unsupported } from "../../errors.ts";
-import type { EventStream } from "../../events.ts";
-import {
-  type Generation,
-  type Job,
-  notReady,
-  type Purge,
-  type Replica,
-} from "../../fleet/replica.ts";
-import { Routine } from "../../fleet/routine.ts";
+import { messageOf } from "../../../proto/input/input-error.ts";
+import type { GenerateRequest } from "../../../proto/worker/generated/kvfence/v1/GenerateRequest.ts";
+import type { ModelFacts__Output as ModelFacts } from "../../../proto/worker/generated/kvfence/v1/ModelFacts.ts";
+import type { Stats__Output as Stats } from "../../../proto/worker/generated/kvfence/v1/Stats.ts";
+import type { Signal } from "../../core/cancellation.ts";
+import { type GatewayError, unsupported } from "../../core/errors.ts";
+import type { EventStream } from "../../core/events.ts";
+import type { Logger } from "../../core/log.ts";
+import { Routine } from "../../core/routine.ts";
 import { Budgets } from "../../isolation/budgets.ts";
 import { toolSetIndexOf } from "../../isolation/public-prompts.ts";
-import type { Logger } from "../../log.ts";
 import type { ReplicaContext } from "../context.ts";
+import { type Diagnosis, unreachable } from "../diagnosis.ts";
+import { type Generation, type Job, notReady, type Purge, type Replica } from "../replica.ts";
 import type { WorkerClient } from "./client.ts";
 import type { WorkerConnection } from "./connection.ts";
 import { diagnoseWorker } from "./diagnosis.ts";

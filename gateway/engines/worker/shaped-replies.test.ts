@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { zodResponseFormat } from "openai/helpers/zod";
 import { afterAll, beforeAll, expect, onTestFinished, test, vi } from "vitest";
 import { z } from "zod";
-import { packageFile } from "../../../proto/package-files.ts";
+import { packageFile } from "../../../proto/support/package-files.ts";
 import { gatewayForTest, openGateway, say } from "../../../testing/gateway.ts";
 import { needRealModel } from "../../../testing/prerequisites.ts";
 import { WorkerClient } from "./client.ts";

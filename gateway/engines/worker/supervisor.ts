@@ -1,14 +1,14 @@
 import { type ChildProcess, fork } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import { InputError, messageOf } from "../../../proto/input-error.ts";
-import { packageFile } from "../../../proto/package-files.ts";
+import { InputError, messageOf } from "../../../proto/input/input-error.ts";
+import { packageFile } from "../../../proto/support/package-files.ts";
 import type {
   EmbeddedOutcome,
   EmbeddedStart,
   WorkerSettings,
-} from "../../../proto/worker-settings.ts";
-import type { Logger } from "../../log.ts";
+} from "../../../proto/worker/settings.ts";
+import type { Logger } from "../../core/log.ts";
 import { WorkerClient } from "./client.ts";
 import type { WorkerConnection } from "./connection.ts";
 

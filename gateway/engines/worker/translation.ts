@@ -1,22 +1,22 @@
 import { type ServiceError, status } from "@grpc/grpc-js";
 import { z } from "zod";
-import type { Chat } from "../../../proto/generated/kvfence/v1/Chat.ts";
-import type { GenerateEvent__Output as GenerateEvent } from "../../../proto/generated/kvfence/v1/GenerateEvent.ts";
-import type { GenerateRequest } from "../../../proto/generated/kvfence/v1/GenerateRequest.ts";
-import type { Sampling } from "../../../proto/generated/kvfence/v1/Sampling.ts";
-import type { Tool as WorkerTool } from "../../../proto/generated/kvfence/v1/Tool.ts";
-import { REFUSAL_TRAILER, WORKER_REFUSAL_CODES } from "../../../proto/worker-service.ts";
+import type { Chat } from "../../../proto/worker/generated/kvfence/v1/Chat.ts";
+import type { GenerateEvent__Output as GenerateEvent } from "../../../proto/worker/generated/kvfence/v1/GenerateEvent.ts";
+import type { GenerateRequest } from "../../../proto/worker/generated/kvfence/v1/GenerateRequest.ts";
+import type { Sampling } from "../../../proto/worker/generated/kvfence/v1/Sampling.ts";
+import type { Tool as WorkerTool } from "../../../proto/worker/generated/kvfence/v1/Tool.ts";
+import { REFUSAL_TRAILER, WORKER_REFUSAL_CODES } from "../../../proto/worker/service.ts";
 import { parseFields } from "../../apis/fields.ts";
-import { GatewayError, unsupported } from "../../errors.ts";
-import type { GenerationEvent } from "../../events.ts";
-import type { Job } from "../../fleet/replica.ts";
+import { GatewayError, unsupported } from "../../core/errors.ts";
+import type { GenerationEvent } from "../../core/events.ts";
 import {
   type ChatInput,
   hasImages,
   type InferenceRequest,
   type Tool,
   textOf,
-} from "../../request.ts";
+} from "../../core/request.ts";
+import type { Job } from "../replica.ts";
 
 const extraSamplingSchema = z.object({
   top_k: z.int32().min(-1).optional(),

@@ -1,0 +1,55 @@
+import type { Config } from "../../../proto/config/config.ts";
+import { createLogger } from "../../core/log.ts";
+import { unreachable } from "../../engines/diagnosis.ts";
+import { Fleet } from "../../fleet/fleet.ts";
+import { Keyring } from "../../identity/keyring.ts";
+import { PublicPrompts } from "../../isolation/public-prompts.ts";
+import { ServerHistories } from "../../isolation/sealing/server-history.ts";
+import { fleetContextOf } from "../../server/deployment.ts";
+import { configWarnings } from "../../server/warnings.ts";
+import { newSecret } from "../../state/secret.ts";
+import type { DoctorReport, ModelReport, ReplicaReport } from "./report.ts";
+
+const NO_REPLICA = {
+  name: "no replica",
+  pool: undefined,
+  ...unreachable("The model's DNS name has no address.", "Check the name, or start a replica."),
+};
+
+/** Examines every replica with the gateway's own checks. It changes no state, here or there. */
+export async function examine(config: Config): Promise<DoctorReport> {
+  // A secret of its own leaves the state folder, and the running gateways' partitions, alone.
+  const secret = newSecret();
+  const log = createLogger("silent");
+  const keyring = new Keyring(config, log);
+  const publicPrompts = new PublicPrompts(secret, config.publicPrompts);
+  const histories = new ServerHistories();
+  const context = fleetContextOf({ secret, keyring, publicPrompts, histories, log }, config);
+  const fleet = new Fleet(config.models, context);
+  const { signal } = new AbortController();
+  const models: ModelReport[] = [];
+  try {
+    // One model at a time, since two entries may be the same server and disturb each other's probe.
+    for (const [name, { engine }] of Object.entries(config.models)) {
+      const examineNew = async (): Promise<ReplicaReport[]> => {
+        const replicas = (await fleet.models.get(name)?.members.discover()) ?? [];
+        const examinations = replicas.map(async (replica) => ({
+          name: replica.name,
+          pool: replica.pool,
+          ...(await replica.diagnose(signal)),
+        }));
+        return Promise.all(examinations);
+      };
+      // After the first pass, each server has said how many ranks it has.
+      const found = [...(await examineNew()), ...(await examineNew())];
+      models.push({ name, engine, replicas: found.length > 0 ? found : [NO_REPLICA] });
+    }
+  } finally {
+    await fleet.close();
+  }
+  const findings = models.flatMap(({ replicas }) =>
+    replicas.flatMap((replica) => replica.findings),
+  );
+  const ok = findings.every(({ severity }) => severity !== "error");
+  return { schemaVersion: 1, ok, warnings: [...configWarnings(config)], models };
+}

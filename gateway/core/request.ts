@@ -1,0 +1,116 @@
+import type { Narrowing } from "../../kvcache/domain.ts";
+import type { ReasoningEffort } from "../../proto/config/reasoning-efforts.ts";
+
+export type JsonObject = Readonly<Record<string, unknown>>;
+
+/** What every client API is parsed into, and every engine is driven from. */
+export interface InferenceRequest {
+  readonly model: string;
+  readonly input: ChatInput | TextInput;
+  readonly sampling: Sampling;
+  readonly stop: readonly string[];
+  readonly maxOutputTokens?: number;
+  /** How many alternatives to report with each token's log probability, if those are wanted. */
+  readonly topLogprobs?: number;
+  readonly narrowing: Narrowing;
+  /** Fields that the client API does not define. None reaches an engine unless its model allows. */
+  readonly extraFields: JsonObject;
+}
+
+export interface TextInput {
+  readonly kind: "text";
+  readonly text: string;
+}
+
+export interface ChatInput {
+  readonly kind: "chat";
+  readonly messages: readonly Message[];
+  readonly tools: readonly Tool[];
+  readonly toolChoice?: ToolChoice;
+  readonly allowsParallelToolCalls?: boolean;
+  readonly responseFormat?: ResponseFormat;
+  readonly reasoningEffort?: ReasoningEffort;
+}
+
+export interface Message {
+  readonly role: "system" | "user" | "assistant" | "tool";
+  /** Parts only where there is an image. */
+  readonly content: string | readonly ContentPart[];
+  readonly name?: string;
+  readonly toolCalls?: readonly ToolCall[];
+  readonly toolCallId?: string;
+  readonly reasoning?: string;
+}
+
+export type ContentPart =
+  | { readonly kind: "text"; readonly text: string }
+  | {
+      readonly kind: "image";
+      readonly url: string;
+      readonly detail?: string;
+      /** Set by sealing, never by a caller. */
+      readonly cacheId?: string;
+    };
+
+export interface ToolCall {
+  readonly id: string;
+  readonly name: string;
+  readonly arguments: string;
+}
+
+export interface Tool {
+  readonly name: string;
+  readonly description?: string;
+  readonly parameters?: JsonObject;
+  readonly strict?: boolean;
+}
+
+export type ToolChoice = "auto" | "none" | "required" | { readonly name: string };
+
+export type ResponseFormat =
+  | { readonly kind: "json" }
+  | {
+      readonly kind: "schema";
+      readonly name: string;
+      readonly description?: string;
+      readonly schema: JsonObject;
+      readonly strict?: boolean;
+    };
+
+export interface Sampling {
+  readonly temperature?: number;
+  readonly topP?: number;
+  readonly seed?: number;
+  readonly presencePenalty?: number;
+  readonly frequencyPenalty?: number;
+  /** By token id. */
+  readonly logitBias?: Readonly<Record<string, number>>;
+}
+
+/** The text of the opening system message, which alone can match a public prompt. */
+export function systemTextOf(input: ChatInput | TextInput): string | undefined {
+  const first = input.kind === "chat" ? input.messages[0] : undefined;
+  return first?.role === "system" ? textOf(first) : undefined;
+}
+
+export function textOf({ content }: Message): string {
+  if (typeof content === "string") return content;
+  return content.map((part) => (part.kind === "text" ? part.text : "")).join("");
+}
+
+/** A message like `model` that holds the content of all of `messages`, a blank line apart. */
+export function joinMessages(model: Message, messages: readonly Message[]): Message {
+  const contents = messages.map(({ content }) => content);
+  if (contents.every((content) => typeof content === "string")) {
+    return { ...model, content: contents.join("\n\n") };
+  }
+  const parts = contents.flatMap((content, index): readonly ContentPart[] => [
+    ...(index > 0 ? [{ kind: "text", text: "\n\n" } as const] : []),
+    ...(typeof content === "string" ? [{ kind: "text", text: content } as const] : content),
+  ]);
+  return { ...model, content: parts };
+}
+
+export function hasImages({ messages }: ChatInput): boolean {
+  return messages.some(({ content }) => typeof content !== "string");
+}

@@ -1,0 +1,90 @@
+import type { Claim, Placement } from "../../kvcache/domain.ts";
+import type { Stats__Output as Stats } from "../../proto/worker/generated/kvfence/v1/Stats.ts";
+import type { Signal } from "../core/cancellation.ts";
+import { GatewayError } from "../core/errors.ts";
+import type { EventStream } from "../core/events.ts";
+import type { InferenceRequest } from "../core/request.ts";
+import type { PublicPrompt } from "../isolation/public-prompts.ts";
+import type { ReplicaContext } from "./context.ts";
+import type { Diagnosis } from "./diagnosis.ts";
+
+/** A request that has been admitted and placed in a domain. No engine is given anything less. */
+export interface Job {
+  /** With only the extra fields that its model allows, and an output limit within its policy. */
+  readonly request: InferenceRequest & { readonly maxOutputTokens: number };
+  readonly claim: Claim;
+  readonly placement: Placement;
+  readonly publicPrompt: PublicPrompt | undefined;
+}
+
+/**
+ * What a request got from the public partition: `shared` with other domains, a private `copy` of a
+ * registered prompt, or `none` because no prompt matched.
+ */
+export type PublicUse = "shared" | "copy" | "none";
+
+export interface Sharing {
+  readonly publicUse: PublicUse;
+  /** How many tokens at its start are public, where that was shown for this very request. */
+  readonly publicTokens?: number;
+}
+
+export interface Generation {
+  readonly sharing: Sharing;
+  readonly events: EventStream;
+}
+
+/** A purge that has been stored, and so has already made its domains unreachable. */
+export interface Purge {
+  readonly tenant: string;
+  readonly tags: readonly string[];
+  readonly revision: number;
+}
+
+export const PROBE_STATES = ["isolated", "leaks", "unproven", "unverified"] as const;
+
+/** One model server, behind its engine's adapter. */
+export interface Replica {
+  /** The same on every gateway. Never shown to callers. */
+  readonly name: string;
+  /** The tenant that it is dedicated to. */
+  readonly pool: string | undefined;
+  /** It has been checked and warmed, and can serve at least some jobs. */
+  readonly isReady: boolean;
+  /** Our own workers need no probe, and count as isolated. */
+  readonly probeState: (typeof PROBE_STATES)[number];
+  /** The prompt tokens that it has computed for warm-ups of public prompts. */
+  readonly warmupTokens: number;
+  /** How many data-parallel ranks its server has, each of them a replica. */
+  readonly rankCount?: number;
+  /** Resolves after the first check, whatever it found. Rejects if trying again would not help. */
+  start(): Promise<void>;
+  /** Takes up a reloaded config's callers and prompts. */
+  update(context: ReplicaContext): void;
+  /** Why this replica must not take the job now, if it must not. */
+  refusalOf(job: Job): GatewayError | undefined;
+  /** Seals the job, which runs once its events are read. Aborting `signal` stops the engine's work. */
+  generate(job: Job, signal: Signal): Promise<Generation>;
+  /** The tokens in the job's prompt, if the engine can say without running it. */
+  countTokens(job: Job, signal: AbortSignal): Promise<number | undefined>;
+  /** For `kvfence doctor`, in place of `start`. */
+  diagnose(signal: AbortSignal): Promise<Diagnosis>;
+  /** Only our own workers have these. */
+  stats?(): Promise<Stats | undefined>;
+  /** Resolves with the number of blocks freed. */
+  purge?(purge: Purge): Promise<number | undefined>;
+  close(): Promise<void>;
+}
+
+/** A kind of server, and what it can do. */
+export interface Engine {
+  replicaAt(context: ReplicaContext): Replica;
+  /** The fields beyond the client API's own that may reach it. */
+  readonly allowedFields: ReadonlySet<string>;
+  /** Throws the 400 for a request that asks for something this engine lacks. */
+  checkSupport(request: InferenceRequest): void;
+}
+
+export function notReady(): GatewayError {
+  return new GatewayError("model_unavailable", "The model is starting or down. Try again shortly.");
+}

@@ -1,0 +1,43 @@
+import { createContext, Script } from "node:vm";
+import { LRUCache } from "lru-cache";
+import { sha256Hex } from "../../../proto/support/bearer-token.ts";
+import { Validator, type Verdict } from "./validator.ts";
+
+export interface ValidationTask {
+  readonly schemaText: string;
+  /** A compiled schema is kept for this domain alone, and without one it is not kept. */
+  readonly domain: string | undefined;
+  /** Without this, the schema is only compiled. */
+  readonly output?: { readonly text: string; readonly maxStringLength: number | undefined };
+}
+
+const COMPILE_TIMEOUT_MS = 2000;
+const JUDGE_TIMEOUT_MS = 250;
+
+const validators = new LRUCache<string, Validator>({ max: 512, maxSize: 2 * 1024 * 1024 });
+const context = createContext({});
+const callWork = new Script("work()");
+
+/** A script's timeout is the one thing that can stop a regular expression and keep the thread. */
+function runWithin<Result>(timeoutMs: number, work: () => Result): Result | undefined {
+  try {
+    context.work = work;
+    return callWork.runInContext(context, { timeout: timeoutMs });
+  } catch {
+    return undefined;
+  } finally {
+    context.work = undefined;
+  }
+}
+
+export default function validate({ schemaText, domain, output }: ValidationTask): Verdict {
+  const key = sha256Hex(`${domain} ${schemaText}`);
+  const validator =
+    validators.get(key) ??
+    runWithin(COMPILE_TIMEOUT_MS, () => new Validator(JSON.parse(schemaText)));
+  if (validator === undefined) return { rule: "schema_invalid" };
+  if (domain !== undefined) validators.set(key, validator, { size: schemaText.length });
+  if (output === undefined) return { json: "" };
+  const judge = (): Verdict => validator.judge(output.text, output.maxStringLength);
+  return runWithin(JUDGE_TIMEOUT_MS, judge) ?? { rule: "schema_too_costly" };
+}

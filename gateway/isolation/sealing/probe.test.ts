@@ -1,0 +1,60 @@
+// The engine is simulated here, so that saturation can be tried thousands of times with no waiting.
+import { expect, test } from "vitest";
+import { seededRandom } from "../../../proto/support/seeded-random.ts";
+import { runProbe } from "./probe.ts";
+
+function simulatedEngine(
+  { honoursSalt, hasCounters, evictionRate = 0, meanQueueMs = 0, fixedMs = 5 },
+  random,
+) {
+  const cache = new Set();
+  return async (domain, text) => {
+    if (random() < evictionRate) cache.clear();
+    const key = honoursSalt ? domain + text : text;
+    const promptTokens = 30 + text.split(" ").length;
+    const cachedTokens = cache.has(key) ? promptTokens - 1 : 0;
+    cache.add(key);
+    const elapsedMs =
+      fixedMs + 0.1 * (promptTokens - cachedTokens) - meanQueueMs * Math.log(1 - random());
+    return { elapsedMs, promptTokens, cachedTokens: hasCounters ? cachedTokens : undefined };
+  };
+}
+
+async function outcomesOf(engine, count, hasLeaked = false) {
+  const random = seededRandom(1);
+  const tally = {};
+  for (let run = 0; run < count; run++) {
+    const options = { lengthsInWords: [64, 256], hasLeaked };
+    const { outcome } = await runProbe(simulatedEngine(engine, random), options);
+    tally[outcome] = (tally[outcome] ?? 0) + 1;
+  }
+  return tally;
+}
+
+test.each([true, false])(
+  "on a quiet engine it is always right, with counters: %s",
+  async (hasCounters) => {
+    expect(await outcomesOf({ honoursSalt: true, hasCounters }, 50)).toEqual({ isolated: 50 });
+    expect(await outcomesOf({ honoursSalt: false, hasCounters }, 50)).toEqual({ leaks: 50 });
+  },
+);
+
+test.each([
+  { hasCounters: true, evictionRate: 0.2, meanQueueMs: 50 },
+  { hasCounters: true, evictionRate: 0.5, meanQueueMs: 50 },
+  { hasCounters: true, evictionRate: 0.9, meanQueueMs: 50 },
+  { hasCounters: false, evictionRate: 0, meanQueueMs: 10 },
+  { hasCounters: false, evictionRate: 0.5, meanQueueMs: 200 },
+])("saturation %j accuses no honest engine, and seldom clears a leaking one", async (load) => {
+  expect((await outcomesOf({ ...load, honoursSalt: true }, 1000)).leaks).toBeUndefined();
+  expect(
+    (await outcomesOf({ ...load, honoursSalt: false }, 1000)).isolated ?? 0,
+  ).toBeLessThanOrEqual(2);
+  expect((await outcomesOf({ ...load, honoursSalt: false }, 1000, true)).isolated).toBeUndefined();
+});
+
+test("a long round trip does not hide a leak", async () => {
+  expect(await outcomesOf({ honoursSalt: false, hasCounters: false, fixedMs: 150 }, 5)).toEqual({
+    leaks: 5,
+  });
+});

@@ -1,0 +1,61 @@
+import type { HttpModel } from "../../../proto/config/models.ts";
+import type { Finding } from "./probe.ts";
+import type { Mechanism, ServerHistory } from "./server-history.ts";
+
+/** A probe's finding, or why it could not be made. */
+export type Result = Finding | { readonly outcome: "failed"; readonly reason: string };
+
+type Rules = Pick<HttpModel, "engine" | "verify" | "cache" | "verdictTtlMs">;
+
+/** What the probes have shown about one run of one engine, and until when it counts. */
+export class Trust {
+  readonly #rules: Rules;
+  readonly #history: ServerHistory;
+  readonly #leaks: Set<Mechanism>;
+  readonly #run: number;
+  readonly #results = new Map<Mechanism, Result>();
+  readonly #provenAtMs = new Map<Mechanism, number>();
+
+  constructor(rules: Rules, history: ServerHistory) {
+    this.#rules = rules;
+    this.#history = history;
+    this.#leaks = history.leaksAs(rules.engine);
+    this.#run = history.run;
+  }
+
+  /** The engine has restarted or been reopened since this began. */
+  get isStale(): boolean {
+    return this.#run !== this.#history.run;
+  }
+
+  /** Private state has been seen to cross domains. The other mechanisms have fallbacks. */
+  get leaks(): boolean {
+    return this.hasLeaked("chat") || this.hasLeaked("text");
+  }
+
+  hasLeaked(mechanism: Mechanism): boolean {
+    return this.#leaks.has(mechanism);
+  }
+
+  resultOf(mechanism: Mechanism): Result | undefined {
+    return this.#results.get(mechanism);
+  }
+
+  /** A result that proves nothing leaves an earlier verdict to run its time, so load ejects no one. */
+  record(mechanism: Mechanism, result: Result, nowMs: number): void {
+    this.#results.set(mechanism, result);
+    const isAsDeclared = result.outcome === "noCache" && this.#rules.cache === "none";
+    if (result.outcome === "leaks") {
+      this.#leaks.add(mechanism);
+      this.#history.hasEverLeaked = true;
+    } else if (result.outcome === "isolated" || isAsDeclared) {
+      this.#provenAtMs.set(mechanism, nowMs);
+    }
+  }
+
+  holds(mechanism: Mechanism, nowMs: number): boolean {
+    if (this.isStale || this.leaks || this.hasLeaked(mechanism)) return false;
+    const provenAtMs = this.#provenAtMs.get(mechanism) ?? Number.NEGATIVE_INFINITY;
+    return !this.#rules.verify || nowMs - provenAtMs < this.#rules.verdictTtlMs;
+  }
+}

@@ -1,0 +1,25 @@
+import type { Limits } from "../../proto/config/limits.ts";
+import { GatewayError } from "../core/errors.ts";
+import { type GenerationEvent, sizeOf } from "../core/events.ts";
+import type { Hold } from "./buffers.ts";
+
+/** The size of output that is kept back, against the bound on one reply and on all together. */
+export class HeldReply {
+  readonly #maxBytes: number;
+  readonly #hold: Hold | undefined;
+  #sizeBytes = 0;
+
+  constructor({ maxReplyBytes }: Limits, hold?: Hold) {
+    this.#maxBytes = maxReplyBytes;
+    this.#hold = hold;
+  }
+
+  count(event: GenerationEvent): void {
+    const bytes = sizeOf(event);
+    this.#sizeBytes += bytes;
+    if (this.#sizeBytes > this.#maxBytes) {
+      throw new GatewayError("reply_too_large", `The reply passed ${this.#maxBytes} bytes.`);
+    }
+    this.#hold?.add(bytes);
+  }
+}

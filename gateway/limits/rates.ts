@@ -1,0 +1,94 @@
+import type { Limits } from "../../proto/config/limits.ts";
+import type { Rate } from "../../proto/config/rates.ts";
+import { within } from "../core/deadline.ts";
+import { GatewayError } from "../core/errors.ts";
+import type { Caller } from "../identity/caller.ts";
+import { type Draw, type DrawAll, LocalBuckets } from "./buckets.ts";
+
+export type Unit = "requests" | "tokens";
+
+/** One rate that applies to a caller. */
+export interface Quota {
+  readonly rule: `${"key" | "tenant"}_${Unit}`;
+  readonly bucket: string;
+  readonly perMinute: number;
+  /** The most that its bucket holds. */
+  readonly capacity: number;
+}
+
+const MINUTE_MS = 60_000;
+/** Every limited request waits for this, so it is far shorter than for other calls to the store. */
+const SHARED_DEADLINE_MS = 250;
+const REST_AFTER_FAILURE_MS = 3000;
+
+/** Request and token rates. While the shared buckets fail, each gateway counts by itself. */
+export class Rates {
+  readonly #limits: Limits;
+  readonly #tenantRates: ReadonlyMap<string, Rate>;
+  readonly #local = new LocalBuckets();
+  readonly #shared: DrawAll<Promise<number>> | undefined;
+  #sharedRestsUntilMs = 0;
+
+  constructor(limits: Limits, shared: DrawAll<Promise<number>> | undefined) {
+    this.#limits = limits;
+    this.#tenantRates = new Map(Object.entries(limits.tenantRates));
+    this.#shared = shared;
+  }
+
+  quotasOf({ identity: { tenant }, policy, keyId }: Caller, unit: Unit): Quota[] {
+    const tenantRate = this.#tenantRates.get(tenant) ?? this.#limits.tenantRate;
+    return [
+      ...quotaOf("key", keyId, policy.rate, unit),
+      ...quotaOf("tenant", tenant, tenantRate, unit),
+    ];
+  }
+
+  /** Throws a 429 if any of the quotas lacks `amount` now, and takes from none of them then. */
+  async take(quotas: readonly Quota[], amount: number): Promise<void> {
+    const retryAfterMs = await this.#draw(drawsOf(quotas, amount), false);
+    if (retryAfterMs === 0) return;
+    const limits = quotas.map(({ rule, perMinute }) => `${rule}: ${perMinute} a minute`).join(", ");
+    const rule = quotas.map((quota) => quota.rule).join(" ");
+    throw new GatewayError("rate_limited", `A rate limit is used up (${limits}).`, {
+      rule,
+      retryAfterMs,
+    });
+  }
+
+  /** Corrects an earlier `take`, up or down. A bucket can be left in debt. */
+  correct(quotas: readonly Quota[], amount: number): void {
+    if (amount !== 0) void this.#draw(drawsOf(quotas, amount), true);
+  }
+
+  async #draw(draws: readonly Draw[], mayOverdraw: boolean): Promise<number> {
+    if (this.#shared !== undefined && performance.now() >= this.#sharedRestsUntilMs) {
+      try {
+        return await within(SHARED_DEADLINE_MS, this.#shared(draws, mayOverdraw));
+      } catch {
+        this.#sharedRestsUntilMs = performance.now() + REST_AFTER_FAILURE_MS;
+      }
+    }
+    return this.#local.draw(draws, mayOverdraw);
+  }
+}
+
+function quotaOf(
+  holder: "key" | "tenant",
+  name: string,
+  rate: Rate | undefined,
+  unit: Unit,
+): Quota[] {
+  const perMinute = rate?.[`${unit}PerMinute`];
+  if (rate === undefined || perMinute === undefined) return [];
+  const rule = `${holder}_${unit}` as const;
+  const capacity = Math.max(1, (perMinute * rate.burstSeconds) / 60);
+  return [{ rule, bucket: `${rule}:${name}`, perMinute, capacity }];
+}
+
+function drawsOf(quotas: readonly Quota[], amount: number): Draw[] {
+  return quotas.map(({ bucket, perMinute, capacity }) => ({
+    bucket,
+    costMs: (amount * MINUTE_MS) / perMinute,
+    burstMs: (capacity * MINUTE_MS) / perMinute,
+  }));
+}

@@ -1,0 +1,47 @@
+import { unsupported } from "../core/errors.ts";
+import type { JsonObject } from "../core/request.ts";
+
+/** Fields that some server gives a meaning, where dropping one would silently change the answer. */
+const CHANGES_THE_ANSWER = new Set(
+  `audio bad_words best_of continue_final_message dry_multiplier dynatemp_range ebnf echo
+   function_call functions grammar guided_choice guided_grammar guided_json guided_regex ignore_eos
+   include_stop_str_in_output json_schema length_penalty min_p min_tokens mirostat n
+   prompt_logprobs regex repeat_penalty repetition_penalty stop_token_ids structured_outputs suffix
+   top_k typical_p use_beam_search verbosity web_search_options xtc_probability`.split(/\s+/),
+);
+
+/** Values at which such a field does nothing, as many clients send by default. */
+const NEUTRAL_VALUES = new Map<string, readonly unknown[]>([
+  ["n", [1]],
+  ["best_of", [1]],
+  ["top_k", [-1]],
+  ["length_penalty", [1]],
+  ["repeat_penalty", [1]],
+  ["repetition_penalty", [1]],
+  ["typical_p", [1]],
+  ["verbosity", ["medium"]],
+]);
+
+export interface SortedFields {
+  readonly allowed: JsonObject;
+  /** Named to the caller in a response header. */
+  readonly ignored: readonly string[];
+}
+
+/** Keeps what the model allows, refuses what would change the answer, and drops the rest. */
+export function sortExtraFields(fields: JsonObject, allowed: ReadonlySet<string>): SortedFields {
+  const kept: [string, unknown][] = [];
+  const ignored: string[] = [];
+  for (const [name, value] of Object.entries(fields)) {
+    if (value === null) continue;
+    if (allowed.has(name)) kept.push([name, value]);
+    else if (!CHANGES_THE_ANSWER.has(name)) ignored.push(name);
+    else if (!isNeutral(name, value)) throw unsupported(name, "is not supported for this model");
+  }
+  return { allowed: Object.fromEntries(kept), ignored };
+}
+
+function isNeutral(name: string, value: unknown): boolean {
+  const isEmpty = Array.isArray(value) ? value.length === 0 : !value;
+  return (isEmpty && name !== "n") || (NEUTRAL_VALUES.get(name)?.includes(value) ?? false);
+}

@@ -1,0 +1,36 @@
+import { type DomainPattern, tagOf } from "../../../kvcache/purge.ts";
+import type { Fleet, ReplicaPurge } from "../../fleet/fleet.ts";
+import { type Revocations, withPurge } from "../../state/revocations.ts";
+import type { Deployment } from "../deployment.ts";
+import { type PurgeTarget, reachOf, writersOf } from "./purge-reach.ts";
+
+export interface PurgeReply {
+  readonly schemaVersion: 1;
+  readonly tenant: string;
+  /** False if no key or issuer can speak for the target: it was removed, or is misspelt. */
+  readonly isKnown: boolean;
+  readonly rotated: readonly DomainPattern[];
+  readonly replicas: readonly ReplicaPurge[];
+}
+
+/** Resolves once no request on any gateway can be placed in the purged domains. */
+export async function purge(target: PurgeTarget, deployment: Deployment): Promise<PurgeReply> {
+  const { keyring, state, fleet } = deployment;
+  const { tenant } = target;
+  const writers = writersOf(target, keyring.roster);
+  const rotated = reachOf(target, writers);
+  const tags = rotated.map(tagOf);
+  const { revision } = await state.commit((record) => withPurge(record, tenant, tags));
+  const replicas = await fleet.purge({ tenant, tags, revision });
+  return { schemaVersion: 1, tenant, isKnown: writers.length > 0, rotated, replicas };
+}
+
+/** Frees what another gateway has purged, since only this one can reach its embedded workers. */
+export function followPurges(fleet: Fleet, record: Revocations, before: Revocations): void {
+  if (before.generation === undefined) return;
+  for (const [tenant, tags] of record.purges) {
+    for (const [tag, revision] of tags) {
+      if (revision > before.revision) void fleet.purge({ tenant, tags: [tag], revision });
+    }
+  }
+}

@@ -1,0 +1,67 @@
+import type { Config } from "../../proto/config/config.ts";
+import { InputError } from "../../proto/input/input-error.ts";
+import { asGatewayError, createLogger, type Logger } from "../core/log.ts";
+import { adminApp } from "./admin/app.ts";
+import { callerHandler } from "./app.ts";
+import { assemble, dismantle } from "./deployment.ts";
+import { handlerOf, type Listener, listen } from "./http/listener.ts";
+import { reload } from "./reload.ts";
+import { configWarnings } from "./warnings.ts";
+
+export interface Gateway {
+  readonly url: string;
+  readonly adminUrl: string | undefined;
+  /**
+   * Resolves once every replica has had its first check and warm-up, with whether some model can
+   * serve. Rejects if an embedded model cannot be loaded.
+   */
+  readonly started: Promise<boolean>;
+  /** Takes up the config that `load` gives. If that throws, it is logged and nothing changes. */
+  reload(load: () => Config): void;
+  /** Lets replies in progress finish, within `limits.drainTimeoutMs`. */
+  close(): Promise<void>;
+}
+
+/** Listens at once, so that `/healthz` answers while models load. */
+export async function startGateway(
+  config: Config,
+  log: Logger = createLogger(config.logLevel),
+): Promise<Gateway> {
+  const deployment = await assemble(config, log);
+  const { fleet, openRequests, limits, metrics } = deployment;
+  for (const warning of configWarnings(config)) log.warn(warning);
+
+  let main: Listener | undefined;
+  let admin: Listener | undefined;
+  const close = async (): Promise<void> => {
+    await openRequests.drain(limits);
+    await Promise.all([dismantle(deployment), main?.close(), admin?.close()]);
+  };
+  const tryReload = (load: () => Config): void => {
+    if (openRequests.isDraining) return;
+    try {
+      const next = load();
+      // These read their files again, and so can still fail.
+      main?.renewCertificate(next.tls);
+      admin?.renewCertificate(next.admin?.tls);
+      reload(deployment, config, next);
+      metrics.countReload("ok");
+      log.info("the config is reloaded");
+    } catch (error) {
+      const { message } = error instanceof InputError ? error : asGatewayError(error, log);
+      metrics.countReload("failed");
+      log.error({ reason: message }, "the config is not reloaded; the old one stays");
+    }
+  };
+
+  try {
+    await deployment.state.start();
+    main = await listen(callerHandler(deployment), config, limits);
+    admin = config.admin && (await listen(handlerOf(adminApp(deployment)), config.admin, limits));
+    const started = fleet.start().then(() => fleet.isReady);
+    return { url: main.url, adminUrl: admin?.url, started, reload: tryReload, close };
+  } catch (error) {
+    await close();
+    throw error;
+  }
+}

@@ -1,0 +1,135 @@
+import { isAscii } from "node:buffer";
+import type { IncomingMessage } from "node:http";
+import type { Readable, Transform } from "node:stream";
+import { createBrotliDecompress, createGunzip, createInflate, createInflateRaw } from "node:zlib";
+import type { Limits } from "../../../proto/config/limits.ts";
+import { isJsonObject } from "../../../proto/support/json.ts";
+import type { Signal } from "../../core/cancellation.ts";
+import { GatewayError, hungUp } from "../../core/errors.ts";
+import type { JsonObject } from "../../core/request.ts";
+import type { Hold } from "../../limits/buffers.ts";
+import { checkJsonBounds, checkJsonText } from "./json-bounds.ts";
+
+export interface JsonBody {
+  readonly body: JsonObject;
+  /** After decompression. */
+  readonly sizeBytes: number;
+}
+
+/** The request that a body belongs to. */
+interface Owner {
+  readonly hold: Hold;
+  readonly signal: Signal;
+}
+
+const ZLIB_DEFLATE_METHOD = 8;
+
+const DECOMPRESSORS = new Map<string, (bytes: Buffer) => Transform>([
+  ["gzip", () => createGunzip()],
+  ["x-gzip", () => createGunzip()],
+  ["br", () => createBrotliDecompress()],
+  [
+    "deflate",
+    // Clients disagree on whether this comes with zlib's header.
+    ([first = 0]) =>
+      (first & 0x0f) === ZLIB_DEFLATE_METHOD ? createInflate() : createInflateRaw(),
+  ],
+]);
+
+/** Drops a byte-order mark, and refuses what is not UTF-8. */
+const utf8 = new TextDecoder("utf-8", { fatal: true });
+
+/** Reads a JSON object within the limits on size, before and after decompression, and on time. */
+export async function readJsonBody(
+  request: IncomingMessage,
+  limits: Limits,
+  owner?: Owner,
+): Promise<JsonBody> {
+  const encoding = request.headers["content-encoding"]?.trim().toLowerCase() || "identity";
+  const decompressorFor = DECOMPRESSORS.get(encoding);
+  if (decompressorFor === undefined && encoding !== "identity") {
+    throw new GatewayError("unsupported_encoding", "Content-Encoding must be gzip, deflate or br.");
+  }
+  if (Number(request.headers["content-length"]) > limits.maxBodyBytes) throw tooLarge(limits);
+  if (request.destroyed) throw hungUp();
+
+  let bytes = await collect(request, limits, owner, hungUp);
+  if (decompressorFor !== undefined) {
+    const damaged = (): GatewayError =>
+      new GatewayError("invalid_body", `The body is not valid ${encoding} data.`);
+    const decompressor = decompressorFor(bytes).end(bytes);
+    bytes = await collect(decompressor, limits, owner, damaged).finally(() =>
+      decompressor.destroy(),
+    );
+  }
+  return { body: parseObject(bytes, limits), sizeBytes: bytes.length };
+}
+
+function parseObject(bytes: Buffer, limits: Limits): JsonObject {
+  let body: unknown;
+  try {
+    const text = isAscii(bytes) ? bytes.toString("latin1") : utf8.decode(bytes);
+    checkJsonText(text, limits);
+    body = JSON.parse(text);
+  } catch (error) {
+    if (error instanceof GatewayError) throw error;
+    // The parser's own message quotes the body.
+    throw new GatewayError("invalid_json", "The body is not valid JSON in UTF-8.");
+  }
+  if (!isJsonObject(body))
+    throw new GatewayError("invalid_json", "The body must be a JSON object.");
+  checkJsonBounds(body, limits);
+  return body;
+}
+
+function collect(
+  source: Readable,
+  limits: Limits,
+  owner: Owner | undefined,
+  brokenError: () => GatewayError,
+): Promise<Buffer> {
+  return new Promise((resolve, reject) => {
+    const chunks: Buffer[] = [];
+    let sizeBytes = 0;
+    // The listeners live as long as the request, and must not keep its bytes alive with them.
+    const stop = (): Buffer[] => {
+      clearTimeout(timer);
+      owner?.signal.removeEventListener("abort", onAbort);
+      source.off("data", add).off("end", finish).off("error", onError).on("error", ignore);
+      return chunks;
+    };
+    const fail = (error: unknown): void => {
+      stop();
+      reject(error);
+    };
+    const add = (chunk: Buffer): void => {
+      sizeBytes += chunk.length;
+      try {
+        if (sizeBytes > limits.maxBodyBytes) throw tooLarge(limits);
+        owner?.hold.add(chunk.length);
+        chunks.push(chunk);
+      } catch (error) {
+        fail(error);
+      }
+    };
+    const finish = (): void => {
+      const [first, second] = stop();
+      resolve(first && !second ? first : Buffer.concat(chunks, sizeBytes));
+    };
+    const onError = (): void => fail(brokenError());
+    const onAbort = (): void => fail(owner?.signal.reason);
+    owner?.signal.addEventListener("abort", onAbort);
+    const timer = setTimeout(() => fail(tooSlow(limits)), limits.bodyTimeoutMs);
+    source.on("data", add).on("end", finish).on("error", onError);
+  });
+}
+
+function ignore(): void {}
+
+function tooLarge({ maxBodyBytes }: Limits): GatewayError {
+  return new GatewayError("body_too_large", `The body is larger than ${maxBodyBytes} bytes.`);
+}
+
+function tooSlow({ bodyTimeoutMs }: Limits): GatewayError {
+  return new GatewayError("body_timeout", `The body took over ${bodyTimeoutMs} ms to arrive.`);
+}

@@ -1,0 +1,89 @@
+import { once } from "node:events";
+import { createServer, type RequestListener } from "node:http";
+import { createServer as createTlsServer, Server as TlsServer } from "node:https";
+import type { AddressInfo, Server, Socket } from "node:net";
+import { getRequestListener, type HttpBindings } from "@hono/node-server";
+import type { Hono } from "hono";
+import type { Limits } from "../../../proto/config/limits.ts";
+import type { TlsFiles } from "../../../proto/config/schema.ts";
+import { type Address, formatAddress } from "../../../proto/input/address.ts";
+import { messageOf, systemCodeOf } from "../../../proto/input/input-error.ts";
+import { readTextFile } from "../../../proto/input/text-file.ts";
+
+export type App = Hono<{ Bindings: HttpBindings }>;
+
+export interface Endpoint {
+  readonly listen: Address;
+  readonly tls?: TlsFiles;
+}
+
+export interface Listener {
+  readonly url: string;
+  /** For new connections. It does nothing on a listener that started without TLS. */
+  renewCertificate(files: TlsFiles | undefined): void;
+  /** Ends every connection, so let replies in progress finish first. */
+  close(): Promise<void>;
+}
+
+/** Longer than the 60 seconds for which load balancers commonly keep an idle connection. */
+const KEEP_ALIVE_MS = 65_000;
+const BACKLOG = 4096;
+/** Connections beyond those of the requests that can be running or queued. */
+const SPARE_CONNECTIONS = 16_384;
+
+export function handlerOf(app: App): RequestListener {
+  return getRequestListener(app.fetch, { overrideGlobalObjects: false });
+}
+
+export async function listen(
+  handler: RequestListener,
+  { listen: address, tls }: Endpoint,
+  limits: Limits,
+): Promise<Listener> {
+  const { headersTimeoutMs, maxQueueWaitMs, bodyTimeoutMs } = limits;
+  const options = {
+    keepAliveTimeout: KEEP_ALIVE_MS,
+    headersTimeout: headersTimeoutMs,
+    // Ends the upload of a request that has already been refused.
+    requestTimeout: 2 * (headersTimeoutMs + maxQueueWaitMs + bodyTimeoutMs),
+    connectionsCheckingInterval: Math.ceil(headersTimeoutMs / 4),
+  };
+  const server = tls
+    ? createTlsServer(
+        { ...options, ...keyPairOf(tls), handshakeTimeout: headersTimeoutMs },
+        handler,
+      )
+    : createServer(options, handler);
+  server.maxConnections = limits.maxRequests + limits.maxQueuedRequests + SPARE_CONNECTIONS;
+  const sockets = socketsOf(server);
+
+  await once(server.listen({ ...address, backlog: BACKLOG }), "listening").catch((error) => {
+    const reason = systemCodeOf(error) === "EADDRINUSE" ? "the port is in use" : messageOf(error);
+    throw new Error(`cannot listen on ${formatAddress(address)}: ${reason}`);
+  });
+  const { port } = server.address() as AddressInfo;
+  return {
+    url: `${tls ? "https" : "http"}://${formatAddress({ host: address.host, port })}`,
+    renewCertificate(files) {
+      if (files && server instanceof TlsServer) server.setSecureContext(keyPairOf(files));
+    },
+    close: () =>
+      new Promise((resolve) => {
+        server.close(() => resolve());
+        for (const socket of sockets) socket.destroy();
+      }),
+  };
+}
+
+/** `closeAllConnections` misses those still in a TLS handshake, which would hold up a shutdown. */
+function socketsOf(server: Server): ReadonlySet<Socket> {
+  const sockets = new Set<Socket>();
+  server.on("connection", (socket) => {
+    sockets.add(socket.on("close", () => sockets.delete(socket)));
+  });
+  return sockets;
+}
+
+function keyPairOf({ certFile, keyFile }: TlsFiles): { cert: string; key: string } {
+  return { cert: readTextFile(certFile), key: readTextFile(keyFile) };
+}

@@ -1,0 +1,83 @@
+import { Gauge, type Registry } from "prom-client";
+import type { Stats__Output as Stats } from "../../proto/worker/generated/kvfence/v1/Stats.ts";
+import { PROBE_STATES, type Replica } from "../engines/replica.ts";
+import type { Deployment } from "../server/deployment.ts";
+
+export type Observed = Pick<Deployment, "fleet" | "admission" | "state">;
+
+const GAUGES = {
+  open_requests: ["Requests in the gateway.", "state"],
+  buffered_bytes: ["Bodies and replies held in memory."],
+  state_leased: ["1 while purges can be read, and private reuse is on."],
+  retractions_in_doubt: ["1 while labelled requests wait for an operator's acknowledgement."],
+  replicas: ["A model's replicas.", "model", "state"],
+  replica_ready: ["1 if the replica can take traffic.", "model", "replica"],
+  replica_probe: ["1 for what the isolation probe has shown.", "model", "replica", "state"],
+  warmup_tokens: ["Tokens computed to warm public prompts.", "model", "replica"],
+  worker_cache_bytes: ["The KV in a worker's cache.", "model", "replica"],
+  worker_blocks: ["A worker's cache blocks.", "model", "replica", "state"],
+  worker_requests: ["A worker's requests.", "model", "replica", "state"],
+  worker_resident_bytes: ["A worker's resident memory.", "model", "replica"],
+} as const;
+
+/** The metrics that are read at each scrape. A replica that has left takes its series with it. */
+export class Gauges {
+  readonly #observed: Observed;
+  readonly #gauges = new Map<string, Gauge>();
+
+  constructor(registry: Registry, observed: Observed) {
+    this.#observed = observed;
+    for (const [name, [help, ...labelNames]] of Object.entries(GAUGES)) {
+      const settings = { help, labelNames, registers: [registry] };
+      this.#gauges.set(name, new Gauge<string>({ name: `kvfence_${name}`, ...settings }));
+    }
+  }
+
+  async read(): Promise<void> {
+    const { fleet, admission, state } = this.#observed;
+    const readings = await Promise.all(
+      [...fleet.models].flatMap(([model, { members }]) =>
+        members.replicas.map(async (replica) => ({
+          model,
+          replica,
+          stats: await replica.stats?.(),
+        })),
+      ),
+    );
+    for (const gauge of this.#gauges.values()) gauge.reset();
+
+    this.#set("open_requests", { state: "running" }, admission.gate.runningCount);
+    this.#set("open_requests", { state: "queued" }, admission.gate.queuedCount);
+    this.#set("buffered_bytes", {}, admission.buffers.totalBytes);
+    this.#set("state_leased", {}, state.leased ? 1 : 0);
+    this.#set("retractions_in_doubt", {}, state.leased?.isInDoubt ? 1 : 0);
+    for (const [model, { members }] of fleet.models) {
+      const readyCount = members.replicas.filter(({ isReady }) => isReady).length;
+      this.#set("replicas", { model, state: "ready" }, readyCount);
+      this.#set("replicas", { model, state: "not_ready" }, members.seats.length - readyCount);
+    }
+    for (const { model, replica, stats } of readings) this.#setReplica(model, replica, stats);
+  }
+
+  #setReplica(model: string, replica: Replica, stats: Stats | undefined): void {
+    const labels = { model, replica: replica.name };
+    this.#set("replica_ready", labels, replica.isReady ? 1 : 0);
+    this.#set("warmup_tokens", labels, replica.warmupTokens);
+    for (const state of PROBE_STATES) {
+      this.#set("replica_probe", { ...labels, state }, replica.probeState === state ? 1 : 0);
+    }
+    if (stats === undefined) return;
+    this.#set("worker_cache_bytes", labels, stats.cacheBytes);
+    this.#set("worker_resident_bytes", labels, stats.residentBytes);
+    for (const state of ["free", "idle", "pinned", "public"] as const) {
+      this.#set("worker_blocks", { ...labels, state }, stats[`${state}Blocks`]);
+    }
+    for (const state of ["running", "waiting"] as const) {
+      this.#set("worker_requests", { ...labels, state }, stats[`${state}Requests`]);
+    }
+  }
+
+  #set(name: keyof typeof GAUGES, labels: Record<string, string>, value: number): void {
+    this.#gauges.get(name)?.set(labels, value);
+  }
+}

@@ -1,0 +1,103 @@
+import { Counter, collectDefaultMetrics, Histogram, Registry } from "prom-client";
+import type { Decision } from "./decision-log.ts";
+import { Gauges, type Observed } from "./gauges.ts";
+
+const LATENCY_BUCKETS = [0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300];
+
+let processRegistry: Registry | undefined;
+
+/** Prometheus metrics. Every label comes from the config or a fixed list, never from a caller. */
+export class Metrics {
+  readonly #registry = new Registry();
+  readonly #gauges: Gauges;
+  readonly #requests = this.#counter("requests", "Requests, by ok or error code.", "model outcome");
+  readonly #refusals = this.#counter("refusals", "Errors given before any engine worked.", "code");
+  readonly #tokens = this.#counter("tokens", "Tokens that engines reported.", "model kind");
+  readonly #promptTokens = this.#counter(
+    "prompt_tokens",
+    "Prompt tokens, by the partitions that their request could read.",
+    "model partition cache",
+  );
+  readonly #padding = this.#counter("padding", "Padded requests, by outcome.", "model outcome");
+  readonly #toolCalls = this.#counter("tool_calls", "Checked tool calls.", "model outcome");
+  readonly #reloads = this.#counter("reloads", "Reloads of the config.", "outcome");
+  readonly #firstToken = this.#histogram("first_token", "From arrival to the first output.");
+  readonly #duration = this.#histogram("request", "From arrival to the end of a whole answer.");
+
+  constructor(observed: Observed) {
+    this.#gauges = new Gauges(this.#registry, observed);
+    // A series that first appears at 1 shows no increase.
+    for (const outcome of ["ok", "failed"]) this.#reloads.inc({ outcome }, 0);
+  }
+
+  get contentType(): string {
+    return this.#registry.contentType;
+  }
+
+  countRequest(decision: Decision): void {
+    const { model = "", failure, tally, job, guard, firstOutputMs, durationMs } = decision;
+    this.#requests.inc({ model, outcome: failure?.code ?? "ok" });
+    if (failure && failure.code !== "client_closed" && !tally?.attempts) {
+      this.#refusals.inc({ code: failure.code });
+    }
+    if (firstOutputMs !== undefined) this.#firstToken.observe({ model }, firstOutputMs / 1000);
+    if (!failure && durationMs !== undefined) this.#duration.observe({ model }, durationMs / 1000);
+    for (const { rule } of guard?.verdicts ?? []) {
+      this.#toolCalls.inc({ model, outcome: rule ?? "admitted" });
+    }
+    if (tally?.usage === undefined) return;
+
+    const { promptTokens, cachedTokens, outputTokens } = tally.usage;
+    this.#tokens.inc({ model, kind: "prompt" }, promptTokens);
+    this.#tokens.inc({ model, kind: "cached" }, cachedTokens ?? 0);
+    this.#tokens.inc({ model, kind: "output" }, outputTokens);
+    const partition = partitionOf(
+      tally.sharing?.publicUse === "shared",
+      job?.placement.scope !== "request",
+    );
+    const hits = Math.min(cachedTokens ?? 0, promptTokens);
+    this.#promptTokens.inc({ model, partition, cache: "hit" }, hits);
+    this.#promptTokens.inc({ model, partition, cache: "miss" }, promptTokens - hits);
+  }
+
+  countPadding(model: string, outcome: "on_time" | "overrun" | "missed_beat" | "no_reuse"): void {
+    this.#padding.inc({ model, outcome });
+  }
+
+  countReload(outcome: "ok" | "failed"): void {
+    this.#reloads.inc({ outcome });
+  }
+
+  async render(): Promise<string> {
+    await this.#gauges.read();
+    return Registry.merge([this.#registry, processMetrics()]).metrics();
+  }
+
+  #counter(name: string, help: string, labels: string): Counter {
+    const settings = { help, labelNames: labels.split(" "), registers: [this.#registry] };
+    return new Counter({ name: `kvfence_${name}_total`, ...settings });
+  }
+
+  #histogram(name: string, help: string): Histogram {
+    const settings = { help, labelNames: ["model"], registers: [this.#registry] };
+    return new Histogram({
+      name: `kvfence_${name}_seconds`,
+      buckets: LATENCY_BUCKETS,
+      ...settings,
+    });
+  }
+}
+
+function partitionOf(readsPublic: boolean, readsPrivate: boolean): string {
+  if (readsPublic) return readsPrivate ? "public+private" : "public";
+  return readsPrivate ? "private" : "none";
+}
+
+/** Their observers cannot be stopped and cost a little, so they start once, at the first scrape. */
+function processMetrics(): Registry {
+  if (processRegistry === undefined) {
+    processRegistry = new Registry();
+    collectDefaultMetrics({ register: processRegistry, eventLoopMonitoringPrecision: 50 });
+  }
+  return processRegistry;
+}

@@ -1,0 +1,77 @@
+import { appendFileSync, mkdirSync, statSync } from "node:fs";
+import { appendFile, rename } from "node:fs/promises";
+import { dirname } from "node:path";
+import { InputError, systemCodeOf } from "../../proto/input/input-error.ts";
+import type { TraceRecord } from "../../proto/trace.ts";
+import type { Logger } from "../core/log.ts";
+
+const MAX_QUEUED_BYTES = 4 * 1024 * 1024;
+const OWNER_ONLY = { mode: 0o600 };
+
+/**
+ * Appends records to a file, which becomes `<file>.1` when it holds half of the bound. A slow or
+ * full disk costs records, never requests.
+ */
+export class TraceWriter {
+  readonly #path: string;
+  readonly #maxFileBytes: number;
+  readonly #log: Logger;
+  #fileBytes: number;
+  #queuedBytes = 0;
+  #writing = Promise.resolve();
+  #isLosing = false;
+
+  constructor(
+    { file, maxBytes }: { readonly file: string; readonly maxBytes: number },
+    log: Logger,
+  ) {
+    this.#path = file;
+    this.#maxFileBytes = maxBytes / 2;
+    this.#log = log;
+    try {
+      mkdirSync(dirname(file), { recursive: true });
+      appendFileSync(file, "", OWNER_ONLY);
+      this.#fileBytes = statSync(file).size;
+    } catch (error) {
+      throw new InputError(`trace.file: ${file} cannot be written (${systemCodeOf(error)})`);
+    }
+  }
+
+  add(record: TraceRecord): void {
+    const line = Buffer.from(`${JSON.stringify(record)}\n`);
+    if (line.length > this.#maxFileBytes || this.#queuedBytes + line.length > MAX_QUEUED_BYTES) {
+      this.#lose("no room");
+      return;
+    }
+    this.#queuedBytes += line.length;
+    this.#writing = this.#writing.then(() => this.#write(line));
+  }
+
+  flushed(): Promise<void> {
+    return this.#writing;
+  }
+
+  async #write(line: Buffer): Promise<void> {
+    try {
+      if (this.#fileBytes + line.length > this.#maxFileBytes) {
+        await rename(this.#path, `${this.#path}.1`).catch((error) => {
+          // The operator has taken the file away, which makes room too.
+          if (systemCodeOf(error) !== "ENOENT") throw error;
+        });
+        this.#fileBytes = 0;
+      }
+      this.#fileBytes += line.length;
+      await appendFile(this.#path, line, OWNER_ONLY);
+      this.#isLosing = false;
+    } catch (error) {
+      this.#lose(systemCodeOf(error));
+    } finally {
+      this.#queuedBytes -= line.length;
+    }
+  }
+
+  #lose(reason: string | undefined): void {
+    if (!this.#isLosing) this.#log.warn({ reason }, "the trace is losing records");
+    this.#isLosing = true;
+  }
+}

@@ -1,0 +1,15 @@
+// Original file: proto/worker/worker.proto
+
+import type { Finish as _kvfence_v1_Finish, Finish__Output as _kvfence_v1_Finish__Output } from '../../kvfence/v1/Finish.js';
+
+export interface GenerateEvent {
+  'text'?: (string);
+  'finish'?: (_kvfence_v1_Finish | null);
+  'event'?: "text"|"finish";
+}
+
+export interface GenerateEvent__Output {
+  'text'?: (string);
+  'finish'?: (_kvfence_v1_Finish__Output | null);
+  'event'?: "text"|"finish";
+}

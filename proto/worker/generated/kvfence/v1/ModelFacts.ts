@@ -1,0 +1,26 @@
+// Original file: proto/worker/worker.proto
+
+
+export interface ModelFacts {
+  'instanceId'?: (string);
+  'source'?: (string);
+  'architecture'?: (string);
+  'contextTokens'?: (number);
+  'blockTokens'?: (number);
+  'cacheTokens'?: (number);
+  'kvBytesPerToken'?: (number);
+  'eviction'?: (string);
+  'shapesReplies'?: (boolean);
+}
+
+export interface ModelFacts__Output {
+  'instanceId': (string);
+  'source': (string);
+  'architecture': (string);
+  'contextTokens': (number);
+  'blockTokens': (number);
+  'cacheTokens': (number);
+  'kvBytesPerToken': (number);
+  'eviction': (string);
+  'shapesReplies': (boolean);
+}

@@ -1,0 +1,12 @@
+// Original file: proto/worker/worker.proto
+
+
+export interface Registration {
+  'shareableTokens'?: (number);
+  'pinnedTokens'?: (number);
+}
+
+export interface Registration__Output {
+  'shareableTokens': (number);
+  'pinnedTokens': (number);
+}
