@@ -2,12 +2,12 @@ import { expect, test } from "vitest";
 import { partyIdOf, placeInDomain } from "./domain.ts";
 
 const ALICE = { tenant: "acme", user: "alice", session: "s1", role: "planner" };
-const claim = (scope, identity = {}, narrowing = {}) => ({
+const spec = (scope, identity = {}, narrowing = {}) => ({
   scope,
   identity: { ...ALICE, ...identity },
   narrowing,
 });
-const domain = (...parts) => placeInDomain("secret", claim(...parts)).domain;
+const domain = (...parts) => placeInDomain("secret", spec(...parts)).domain;
 
 test.each([
   ["shared", ["role"]],
@@ -26,7 +26,7 @@ test("scope request never gives the same domain twice", () => {
 });
 
 test("a request that lacks a field its scope needs gets no reuse", () => {
-  const scopeOf = (...parts) => placeInDomain("secret", claim(...parts)).scope;
+  const scopeOf = (...parts) => placeInDomain("secret", spec(...parts)).scope;
   expect(scopeOf("user", { user: undefined })).toBe("request");
   expect(scopeOf("user", { user: undefined }, { endUsers: ["alice"] })).toBe("request");
   expect(scopeOf("session", { session: undefined })).toBe("request");
@@ -38,7 +38,7 @@ test("field boundaries count, and so does the secret", () => {
   expect(named("ab", "c")).toBe(named("ab", "c"));
   expect(named("ab", "c")).not.toBe(named("a", "bc"));
   expect(named("a", "\ud800")).not.toBe(named("a", "\ud801"));
-  expect(placeInDomain("other", claim("user")).domain).not.toBe(domain("user"));
+  expect(placeInDomain("other", spec("user")).domain).not.toBe(domain("user"));
 });
 
 test("nothing a caller names stands in for another field", () => {
@@ -60,7 +60,7 @@ test("end users narrow only under scope user and below; salts always do", () => 
 });
 
 test("a party covers the sessions and salts that its caller names, but not its end users", () => {
-  const party = (narrowing) => partyIdOf("secret", claim("user", {}, narrowing));
+  const party = (narrowing) => partyIdOf("secret", spec("user", {}, narrowing));
   expect(party({ session: "a", salt: "b" })).toBe(party({}));
   expect(party({ endUsers: ["x"] })).not.toBe(party({}));
 });

@@ -34,7 +34,7 @@ export interface Epoch {
 }
 
 /** Everything that decides a request's domain. */
-export interface Claim {
+export interface DomainSpec {
   readonly scope: Scope;
   readonly identity: Identity;
   readonly narrowing: Narrowing;
@@ -49,23 +49,23 @@ export interface Placement {
   readonly domain: DomainId;
 }
 
-export function placeInDomain(secret: string, claim: Claim): Placement {
-  const scope = effectiveScope(claim);
-  const { session, salt } = claim.narrowing;
-  const fields = scope === "request" ? [randomUUID()] : [...partyFields(claim), session, salt];
-  if (claim.epoch) fields.push(claim.epoch.generation, String(claim.epoch.revision));
+export function placeInDomain(secret: string, spec: DomainSpec): Placement {
+  const scope = effectiveScope(spec);
+  const { session, salt } = spec.narrowing;
+  const fields = scope === "request" ? [randomUUID()] : [...partyFields(spec), session, salt];
+  if (spec.epoch) fields.push(spec.epoch.generation, String(spec.epoch.revision));
   // This comes before padding's clock starts, so its speed must not show who named a salt or session.
-  const deriveId = claim.padding === undefined ? deriveOften : derive;
+  const deriveId = spec.padding === undefined ? deriveOften : derive;
   return { scope, domain: deriveId(secret, "domain", fields) as DomainId };
 }
 
 /** A party is a domain less the sessions and salts that its caller named. */
-export function partyIdOf(secret: string, claim: Claim): string {
-  return derive(secret, "party", partyFields(claim));
+export function partyIdOf(secret: string, spec: DomainSpec): string {
+  return derive(secret, "party", partyFields(spec));
 }
 
 /** The end users that a request names, where its scope tells them apart. */
-export function endUsersOf({ scope, narrowing }: Claim): string[] {
+export function endUsersOf({ scope, narrowing }: DomainSpec): string[] {
   return isPerUser(scope) ? [...new Set(narrowing.endUsers)].sort() : [];
 }
 
@@ -73,7 +73,7 @@ export function isPerUser(scope: Scope): boolean {
   return scope !== "shared" && scope !== "tenant";
 }
 
-function effectiveScope({ scope, identity, narrowing }: Claim): Scope {
+function effectiveScope({ scope, identity, narrowing }: DomainSpec): Scope {
   if (isPerUser(scope) && identity.user === undefined) return "request";
   if (scope === "session" && (identity.session ?? narrowing.session) === undefined) {
     return "request";
@@ -82,9 +82,9 @@ function effectiveScope({ scope, identity, narrowing }: Claim): Scope {
 }
 
 /** Each field has a slot of its own, so nothing a caller supplies can stand in for its identity. */
-function partyFields(claim: Claim): Field[] {
-  const { scope, identity } = claim;
-  const endUsers = endUsersOf(claim);
+function partyFields(spec: DomainSpec): Field[] {
+  const { scope, identity } = spec;
+  const endUsers = endUsersOf(spec);
   const issuer = scope === "shared" ? undefined : identity.issuer;
   const { modelRole } = identity;
   return [
@@ -92,7 +92,7 @@ function partyFields(claim: Claim): Field[] {
     ...((issuer ?? modelRole) === undefined ? [] : ["vouched", issuer, modelRole]),
     scope,
     identity.role,
-    claim.padding,
+    spec.padding,
     scope === "shared" ? undefined : identity.tenant,
     isPerUser(scope) ? identity.user : undefined,
     scope === "session" ? identity.session : undefined,

@@ -1,7 +1,7 @@
 import { hash } from "node:crypto";
 import { LRUCache } from "lru-cache";
 import { encodeFields } from "./derive.ts";
-import { type Claim, endUsersOf, isPerUser, type Scope } from "./domain.ts";
+import { type DomainSpec, endUsersOf, isPerUser, type Scope } from "./domain.ts";
 
 /** Picks out some of one tenant's domains. A field that is absent matches any. */
 export interface DomainPattern {
@@ -16,9 +16,9 @@ export function tagOf({ scope, user, endUser, session }: DomainPattern): string 
   return hash("sha256", encodeFields([scope, user, endUser, session]), "base64url").slice(0, 22);
 }
 
-/** The tag of every pattern that a claim's domain matches. All claims in a domain have the same. */
-export function tagsOf(claim: Claim): string[] {
-  const { scope, identity, narrowing } = claim;
+/** The tag of every pattern that a spec's domain matches. All specs of a domain have the same. */
+export function tagsOf(spec: DomainSpec): string[] {
+  const { scope, identity, narrowing } = spec;
   if (scope === "shared" || scope === "request") return [];
   const anyOr = <Value>(...values: Value[]): Set<Value | undefined> =>
     new Set([undefined, ...values]);
@@ -26,7 +26,7 @@ export function tagsOf(claim: Claim): string[] {
 
   const tags: string[] = [];
   for (const user of anyOr(isPerUser(scope) ? identity.user : undefined)) {
-    for (const endUser of anyOr(...endUsersOf(claim))) {
+    for (const endUser of anyOr(...endUsersOf(spec))) {
       for (const session of sessions) {
         tags.push(tagOf({ user, endUser, session }), tagOf({ scope, user, endUser, session }));
       }

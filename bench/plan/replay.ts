@@ -1,6 +1,6 @@
 import { pickByAffinity } from "../../kvcache/affinity.ts";
 import type { Party } from "../../kvcache/block-pool.ts";
-import { type Claim, isPerUser, partyIdOf, placeInDomain } from "../../kvcache/domain.ts";
+import { type DomainSpec, isPerUser, partyIdOf, placeInDomain } from "../../kvcache/domain.ts";
 import { PrefixCache } from "../../kvcache/prefix-cache.ts";
 import type { Design } from "../design.ts";
 import type { Replayable } from "./replayable.ts";
@@ -68,12 +68,12 @@ export class Replay {
     // A trace is written as requests end, so its arrival times can step back a little.
     const nowMs = Math.max(this.#nowMs, request.atMs);
     this.#nowMs = nowMs;
-    const claim = {
+    const spec = {
       scope: this.design.scope,
       identity: request.identity,
       narrowing: { session: request.namedSession },
     };
-    const { domain, scope } = placeInDomain(SECRET, claim);
+    const { domain, scope } = placeInDomain(SECRET, spec);
     const replica =
       this.#replicas.length > 1
         ? pickByAffinity(this.#replicas, `${domain} ${request.conversation}`)
@@ -82,7 +82,7 @@ export class Replay {
 
     const { cache } = replica;
     const shared = this.design.hasPublicPartition ? request.publicPrefix : undefined;
-    const owner = scope === "request" ? undefined : { domain, party: this.#partyOf(claim) };
+    const owner = scope === "request" ? undefined : { domain, party: this.#partyOf(spec) };
     const lease = cache
       .partition(owner, shared)
       .acquire(request.ids.slice(0, request.lookupLength), nowMs);
@@ -102,13 +102,13 @@ export class Replay {
     return hitIds;
   }
 
-  #partyOf(claim: Claim): Party {
+  #partyOf(spec: DomainSpec): Party {
     const { shares, capacityBlocks } = this.#options;
-    if (shares === undefined || claim.scope === "shared") return NO_PARTY;
-    const tenant = { id: claim.identity.tenant, capBlocks: shares.tenant * capacityBlocks };
-    const user = { id: claim.identity.user ?? "", capBlocks: shares.user * tenant.capBlocks };
+    if (shares === undefined || spec.scope === "shared") return NO_PARTY;
+    const tenant = { id: spec.identity.tenant, capBlocks: shares.tenant * capacityBlocks };
+    const user = { id: spec.identity.user ?? "", capBlocks: shares.user * tenant.capBlocks };
     // As for sessions that a caller names, all of one user's are one party.
-    const id = partyIdOf(SECRET, isPerUser(claim.scope) ? { ...claim, scope: "user" } : claim);
-    return { id, accounts: isPerUser(claim.scope) ? [tenant, user] : [tenant] };
+    const id = partyIdOf(SECRET, isPerUser(spec.scope) ? { ...spec, scope: "user" } : spec);
+    return { id, accounts: isPerUser(spec.scope) ? [tenant, user] : [tenant] };
   }
 }

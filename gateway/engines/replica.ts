@@ -1,4 +1,4 @@
-import type { Claim, Placement } from "../../kvcache/domain.ts";
+import type { DomainSpec, Placement } from "../../kvcache/domain.ts";
 import type { Stats__Output as Stats } from "../../proto/worker/generated/kvfence/v1/Stats.ts";
 import type { Signal } from "../core/cancellation.ts";
 import { GatewayError } from "../core/errors.ts";
@@ -12,7 +12,7 @@ import type { Diagnosis } from "./diagnosis.ts";
 export interface Job {
   /** With only the extra fields that its model allows, and an output limit within its policy. */
   readonly request: InferenceRequest & { readonly maxOutputTokens: number };
-  readonly claim: Claim;
+  readonly spec: DomainSpec;
   readonly placement: Placement;
   readonly publicPrompt: PublicPrompt | undefined;
 }

@@ -4,30 +4,30 @@ import { timedOut } from "../core/deadline.ts";
 import { GatewayError, hungUp } from "../core/errors.ts";
 import type { EventStream, GenerationEvent } from "../core/events.ts";
 import type { Job, Replica } from "../engines/replica.ts";
-import type { Tally } from "../limits/usage-meter.ts";
+import type { UsageMeter } from "../limits/usage-meter.ts";
 
 type Result = IteratorResult<GenerationEvent, undefined>;
 
 /** What goes with a job through all of its attempts. */
-export interface Effort {
+export interface AttemptContext {
   readonly signal: Signal;
-  readonly tally: Tally;
+  readonly meter: UsageMeter;
   /** Keeps a seat taken after the engine is done. */
   readonly seatHold?: Promise<void>;
 }
 
 /** A replica, and how many of this gateway's requests it is working on. */
-export interface Seat {
+export interface ReplicaLoad {
   readonly name: string;
   readonly replica: Replica;
   activeRequests: number;
 }
 
-/** One job on one replica. Its events must be read, or the effort's signal aborted. */
+/** One job on one replica. Its events must be read, or the context's signal aborted. */
 export class Attempt implements EventStream {
-  readonly #seat: Seat;
+  readonly #seat: ReplicaLoad;
   readonly #limits: Limits;
-  readonly #effort: Effort;
+  readonly #context: AttemptContext;
   readonly #engineWork = new Cancellation();
   #events!: EventStream;
   #first: Result | undefined;
@@ -37,15 +37,15 @@ export class Attempt implements EventStream {
   #waitingSinceMs: number | undefined;
   #isOver = false;
 
-  constructor(seat: Seat, limits: Limits, effort: Effort) {
-    effort.signal.throwIfAborted();
+  constructor(seat: ReplicaLoad, limits: Limits, context: AttemptContext) {
+    context.signal.throwIfAborted();
     this.#seat = seat;
     this.#limits = limits;
-    this.#effort = effort;
+    this.#context = context;
     this.#timeoutMs = limits.firstTokenTimeoutMs;
     seat.activeRequests++;
-    effort.tally.beginAttempt();
-    effort.signal.addEventListener("abort", this.#cancel);
+    context.meter.beginAttempt();
+    context.signal.addEventListener("abort", this.#cancel);
     this.#timer = setTimeout(this.#checkWait, Math.min(this.#timeoutMs, limits.stallTimeoutMs));
   }
 
@@ -56,7 +56,7 @@ export class Attempt implements EventStream {
       .generate(job, this.#engineWork)
       .catch(this.#onFailure);
     this.#events = events;
-    this.#effort.tally.sharing = sharing;
+    this.#context.meter.sharing = sharing;
     // Read even if it was cancelled meanwhile, which is what gives back all that it holds.
     this.#first = await events.next().then(this.#onResult, this.#onFailure);
     this.#timeoutMs = this.#limits.stallTimeoutMs;
@@ -86,13 +86,13 @@ export class Attempt implements EventStream {
     if (result.done) {
       return this.#onFailure(new GatewayError("engine_failed", "The model's reply was cut short."));
     }
-    this.#effort.tally.note(result.value);
+    this.#context.meter.note(result.value);
     if (result.value.kind === "finish") this.#release();
     return result;
   };
 
   readonly #onFailure = (error: unknown): never => {
-    if (!this.#engineWork.aborted) this.#effort.tally.noteEngineFailure();
+    if (!this.#engineWork.aborted) this.#context.meter.noteEngineFailure();
     this.#stop(error);
     throw this.#engineWork.reason;
   };
@@ -105,7 +105,7 @@ export class Attempt implements EventStream {
     else this.#timer = setTimeout(this.#checkWait, Math.min(leftMs, this.#limits.stallTimeoutMs));
   };
 
-  readonly #cancel = (): void => this.#stop(this.#effort.signal.reason);
+  readonly #cancel = (): void => this.#stop(this.#context.signal.reason);
 
   #stop(reason: unknown): void {
     if (this.#isOver) return;
@@ -114,7 +114,7 @@ export class Attempt implements EventStream {
   }
 
   #release(): void {
-    const { signal, seatHold } = this.#effort;
+    const { signal, seatHold } = this.#context;
     this.#isOver = true;
     clearTimeout(this.#timer);
     signal.removeEventListener("abort", this.#cancel);

@@ -7,7 +7,7 @@ import type { ChatInput, TextInput } from "../core/request.ts";
 import { Routine } from "../core/routine.ts";
 import type { EngineContext } from "../engines/context.ts";
 import type { Job, Replica } from "../engines/replica.ts";
-import { type Caller, claimOf } from "../identity/caller.ts";
+import { type Caller, domainSpecOf } from "../identity/caller.ts";
 import { type ColdPoint, coldMsAt } from "./cold-curve.ts";
 import { promptLengthOf } from "./prompt-length.ts";
 import type { ReplicaSet } from "./replica-set.ts";
@@ -122,7 +122,7 @@ export class Calibration {
 
   /** Admitted like a padded caller's request, but in a domain that is used once. */
   #jobOf(caller: Caller, input: ChatInput | TextInput): Job {
-    const claim = claimOf(caller);
+    const spec = domainSpecOf(caller);
     const { modelName: model, secret } = this.#context;
     return {
       request: {
@@ -134,8 +134,8 @@ export class Calibration {
         narrowing: {},
         extraFields: {},
       },
-      claim,
-      placement: placeInDomain(secret, { ...claim, scope: "request" }),
+      spec,
+      placement: placeInDomain(secret, { ...spec, scope: "request" }),
       publicPrompt: undefined,
     };
   }

@@ -12,7 +12,7 @@ import type { EngineContext } from "../engines/context.ts";
 import { httpEngine } from "../engines/http/engine.ts";
 import { type Engine, type Job, notReady } from "../engines/replica.ts";
 import { workerEngine } from "../engines/worker/engine.ts";
-import { Attempt, type Effort, type Seat } from "./attempt.ts";
+import { Attempt, type AttemptContext, type ReplicaLoad } from "./attempt.ts";
 import { Calibration } from "./calibration.ts";
 import { promptLengthOf } from "./prompt-length.ts";
 import { ReplicaSet } from "./replica-set.ts";
@@ -75,7 +75,7 @@ export class Model {
 
   /** Asks a replica that may see this job, if any. The count takes a place there, so it is bounded too. */
   async promptLength(job: Job, signal: Signal): Promise<number | undefined> {
-    const eligible = this.#seatsOf(job.claim.identity.tenant).filter(
+    const eligible = this.#seatsOf(job.spec.identity.tenant).filter(
       (seat) => !this.#refusalOf(seat, job),
     );
     const seat = pickByAffinity(eligible, job.placement.domain);
@@ -89,17 +89,17 @@ export class Model {
   }
 
   /** Resolves at the first event. Until then the client has nothing, so a retry is safe. */
-  async generate(job: Job, effort: Effort): Promise<EventStream> {
+  async generate(job: Job, context: AttemptContext): Promise<EventStream> {
     this.#retries.countRequest();
-    let seats = this.#seatsOf(job.claim.identity.tenant);
+    let seats = this.#seatsOf(job.spec.identity.tenant);
     for (let attempts = 1; ; attempts++) {
       const seat = this.#pick(seats, job);
       try {
-        const attempt = new Attempt(seat, this.#limits, effort);
+        const attempt = new Attempt(seat, this.#limits, context);
         await attempt.begin(job);
         return attempt;
       } catch (error) {
-        const present = this.#seatsOf(job.claim.identity.tenant).filter((each) =>
+        const present = this.#seatsOf(job.spec.identity.tenant).filter((each) =>
           seats.includes(each),
         );
         seats = present.filter((other) => other !== seat && !this.#refusalOf(other, job));
@@ -111,7 +111,7 @@ export class Model {
   }
 
   /** A tenant's own replicas are all it gets, also when they are down. */
-  #seatsOf(tenant: string): readonly Seat[] {
+  #seatsOf(tenant: string): readonly ReplicaLoad[] {
     const { members } = this;
     const pool = members.poolOf(tenant);
     if (members.hasPool(pool)) return members.seats.filter(({ replica }) => replica.pool === pool);
@@ -121,7 +121,7 @@ export class Model {
     );
   }
 
-  #pick(seats: readonly Seat[], job: Job): Seat {
+  #pick(seats: readonly ReplicaLoad[], job: Job): ReplicaLoad {
     const refusals = seats.map((seat) => this.#refusalOf(seat, job));
     const eligible = seats.filter((_, index) => refusals[index] === undefined);
     const seat =
@@ -133,7 +133,7 @@ export class Model {
     );
   }
 
-  #refusalOf({ replica, activeRequests }: Seat, job: Job): GatewayError | undefined {
+  #refusalOf({ replica, activeRequests }: ReplicaLoad, job: Job): GatewayError | undefined {
     if (activeRequests < this.#limits.maxRequestsPerReplica) return replica.refusalOf(job);
     return new GatewayError("overloaded", "The model is at its limit. Try again shortly.");
   }

@@ -3,13 +3,13 @@ import type { ReplicaAddress } from "../../proto/config/fields.ts";
 import { Routine } from "../core/routine.ts";
 import { type EngineContext, replicaContext } from "../engines/context.ts";
 import type { Engine, Replica } from "../engines/replica.ts";
-import type { Seat } from "./attempt.ts";
+import type { ReplicaLoad } from "./attempt.ts";
 import { Discovery, type FoundAddress } from "./discovery.ts";
 import { poolOf } from "./pools.ts";
 
 const DEPARTURE_POLL_MS = 100;
 
-interface Member extends Seat {
+interface Member extends ReplicaLoad {
   readonly address: FoundAddress;
 }
 
@@ -20,7 +20,7 @@ export class ReplicaSet {
   readonly #engine: Engine;
   readonly #discovery: Discovery;
   readonly #lookups: Routine;
-  readonly #departing = new Set<Seat>();
+  readonly #departing = new Set<ReplicaLoad>();
   /** New replicas whose first check has not ended. */
   readonly #starting = new Set<Replica>();
   #addresses: readonly ReplicaAddress[];
@@ -137,7 +137,7 @@ export class ReplicaSet {
     );
   }
 
-  async #seeOff(seat: Seat): Promise<void> {
+  async #seeOff(seat: ReplicaLoad): Promise<void> {
     this.#context.log.info({ replica: seat.name }, "the replica is leaving");
     this.#departing.add(seat);
     while (seat.activeRequests > 0 && !this.#isClosed) await sleep(DEPARTURE_POLL_MS);

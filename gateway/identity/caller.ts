@@ -1,4 +1,4 @@
-import type { Claim, Epoch, Identity, Narrowing } from "../../kvcache/domain.ts";
+import type { DomainSpec, Epoch, Identity, Narrowing } from "../../kvcache/domain.ts";
 import { type Policy, READER_ROLE } from "../../proto/config/policies.ts";
 import type { ToolRules } from "../guards/labels/call-verdict.ts";
 
@@ -8,7 +8,7 @@ export type EffectivePolicy = Omit<Policy, "tools">;
 export interface Caller {
   readonly identity: Identity;
   /** Whose places and memory its requests use: its user's, or its own if it names none. */
-  readonly party: string;
+  readonly principal: string;
   /** Whose rate it uses: the key's, or for a token its user's. */
   readonly keyId: string;
   /** The service that acts for the user, from a token's `act` claim. */
@@ -20,15 +20,15 @@ export interface Caller {
   readonly tools?: ToolRules;
 }
 
-export function partyOf({ issuer, tenant, user }: Identity): string {
+export function principalOf({ issuer, tenant, user }: Identity): string {
   return JSON.stringify([issuer, tenant, user]);
 }
 
-export function claimOf(
+export function domainSpecOf(
   { identity, policy }: Caller,
   narrowing: Narrowing = {},
   epoch?: Epoch,
-): Claim {
+): DomainSpec {
   return {
     scope: policy.scope,
     identity,

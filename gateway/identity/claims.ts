@@ -4,7 +4,7 @@ import type { Issuer } from "../../proto/config/issuers.ts";
 import { type Policy, READER_ROLE } from "../../proto/config/policies.ts";
 import { isJsonObject } from "../../proto/support/json.ts";
 import { GatewayError } from "../core/errors.ts";
-import { type Caller, partyOf } from "./caller.ts";
+import { type Caller, principalOf } from "./caller.ts";
 import { grantSchema, permissionsOf } from "./policy.ts";
 
 type ClaimPath = string | readonly string[];
@@ -42,8 +42,14 @@ export function callerOfToken(
   if (grant === undefined) {
     throw badToken("grant", `has a grant other than ${Object.keys(grantSchema.shape).join(", ")}`);
   }
-  const party = partyOf(identity);
-  return { identity, party, keyId: party, service, ...permissionsOf(policyNames, policies, grant) };
+  const principal = principalOf(identity);
+  return {
+    identity,
+    principal,
+    keyId: principal,
+    service,
+    ...permissionsOf(policyNames, policies, grant),
+  };
 }
 
 /** Under RFC 8693 only the outermost actor counts. Those nested in it are history. */

@@ -2,7 +2,7 @@ import type { Config } from "../../proto/config/config.ts";
 import { keyHashOf } from "../../proto/config/cross-checks.ts";
 import { type Issuer, tenantsOf } from "../../proto/config/issuers.ts";
 import type { KeyEntry } from "../../proto/config/schema.ts";
-import { type Caller, partyOf } from "./caller.ts";
+import { type Caller, principalOf } from "./caller.ts";
 import { permissionsOf } from "./policy.ts";
 
 /** In the roster, stands for whatever name a token gives. No real name is empty. */
@@ -12,8 +12,8 @@ export function callerOfKey(entry: KeyEntry, { policies }: Config): Caller {
   const { tenant, user, session, role } = entry;
   const identity = { tenant, user, session, role };
   const keyId = keyHashOf(entry);
-  const party = user === undefined ? keyId : partyOf(identity);
-  return { identity, party, keyId, ...permissionsOf([entry.policy], policies) };
+  const principal = user === undefined ? keyId : principalOf(identity);
+  return { identity, principal, keyId, ...permissionsOf([entry.policy], policies) };
 }
 
 /** Everyone who can call: each key's holder, and a stand-in for each kind of token. */
@@ -35,7 +35,7 @@ function* standInsOf(name: string, issuer: Issuer, config: Config): Generator<Ca
       for (const policyNames of [[own], ...servicePolicies.map((service) => [own, service])]) {
         yield {
           identity,
-          party: ANY,
+          principal: ANY,
           keyId: ANY,
           ...permissionsOf(policyNames, config.policies),
         };

@@ -1,9 +1,9 @@
 import { derive, type Field } from "../../kvcache/derive.ts";
-import { type Claim, endUsersOf, isPerUser, partyIdOf } from "../../kvcache/domain.ts";
+import { type DomainSpec, endUsersOf, isPerUser, partyIdOf } from "../../kvcache/domain.ts";
 import { type Budget, DEFAULT_SHARE } from "../../proto/config/models.ts";
 import type { Account } from "../../proto/worker/generated/kvfence/v1/Account.ts";
 import type { Reserve } from "../../proto/worker/generated/kvfence/v1/Reserve.ts";
-import { type Caller, claimOf } from "../identity/caller.ts";
+import { type Caller, domainSpecOf } from "../identity/caller.ts";
 
 /** An account that the config's keys can reach. */
 interface Node {
@@ -24,10 +24,10 @@ export class Budgets {
   constructor(secret: string, budgets: readonly Budget[], callers: readonly Caller[]) {
     this.#secret = secret;
     this.#hasUnlistedCallers = callers.some(({ identity }) => identity.issuer !== undefined);
-    for (const claim of callers.map((caller) => claimOf(caller))) {
-      if (claim.scope === "request") continue;
+    for (const spec of callers.map((caller) => domainSpecOf(caller))) {
+      if (spec.scope === "request") continue;
       let node = this.#root;
-      for (const id of this.#pathOf(claim)) {
+      for (const id of this.#pathOf(spec)) {
         const child = node.children.get(id) ?? newNode();
         node.children.set(id, child);
         node = child;
@@ -38,9 +38,9 @@ export class Budgets {
   }
 
   /** The nested caps on a request's party, given the room that public prompts leave. */
-  accountsOf(claim: Claim, privateTokens: number): Account[] {
-    const path = this.#pathOf(claim);
-    const endUsers = endUsersOf(claim);
+  accountsOf(spec: DomainSpec, privateTokens: number): Account[] {
+    const path = this.#pathOf(spec);
+    const endUsers = endUsersOf(spec);
     if (endUsers.length > 0) path.push(this.#idOf([path.at(-1), ...endUsers]));
 
     let parent: Node | undefined = this.#root;
@@ -60,11 +60,11 @@ export class Budgets {
   }
 
   /** The tenant, the user, and the party that the key alone gives, which tells roles apart. */
-  #pathOf(claim: Claim): string[] {
-    const { scope, identity } = claim;
+  #pathOf(spec: DomainSpec): string[] {
+    const { scope, identity } = spec;
     const tenant = scope === "shared" ? undefined : identity.tenant;
     const user = isPerUser(scope) ? identity.user : undefined;
-    const keyParty = partyIdOf(this.#secret, { ...claim, narrowing: {} });
+    const keyParty = partyIdOf(this.#secret, { ...spec, narrowing: {} });
     const issuer = scope === "shared" || identity.issuer === undefined ? [] : [identity.issuer];
     return [this.#idOf([tenant]), this.#idOf([tenant, user, ...issuer]), keyParty];
   }

@@ -2,12 +2,12 @@ import { placeInDomain } from "../../kvcache/domain.ts";
 import { type InferenceRequest, systemTextOf } from "../core/request.ts";
 import type { Engine, Job } from "../engines/replica.ts";
 import { bindReader, type Contract } from "../guards/reader/contract.ts";
-import { type Caller, claimOf, isReader } from "../identity/caller.ts";
+import { type Caller, domainSpecOf, isReader } from "../identity/caller.ts";
 import { sortExtraFields } from "../pipeline/extra-fields.ts";
 import type { Deployment } from "../server/deployment.ts";
 import { epochOf, type Revocations } from "../state/revocations.ts";
 
-export interface Admitted {
+export interface Allowed {
   readonly request: Job["request"];
   /** For a reader. */
   readonly contract: Contract | undefined;
@@ -15,7 +15,7 @@ export interface Admitted {
 }
 
 /** Cuts a request down to what its policy, its role and its engine allow, or refuses it. */
-export function admit(given: InferenceRequest, caller: Caller, engine: Engine): Admitted {
+export function applyPolicy(given: InferenceRequest, caller: Caller, engine: Engine): Allowed {
   const { policy } = caller;
   const bound = isReader(caller) ? bindReader(given, policy.reader) : undefined;
   const asked = bound?.request ?? given;
@@ -40,12 +40,12 @@ export function place(
 ): Job {
   const { salt, endUsers } = request.narrowing;
   const narrowing = { session, salt, endUsers };
-  const epoch = revocations && epochOf(revocations, claimOf(caller, narrowing));
-  const claim = claimOf(caller, narrowing, epoch);
+  const epoch = revocations && epochOf(revocations, domainSpecOf(caller, narrowing));
+  const spec = domainSpecOf(caller, narrowing, epoch);
   return {
     request,
-    claim,
-    placement: placeInDomain(secret, revocations ? claim : { ...claim, scope: "request" }),
+    spec,
+    placement: placeInDomain(secret, revocations ? spec : { ...spec, scope: "request" }),
     publicPrompt: publicPrompts.match(caller.identity.tenant, systemTextOf(request.input)),
   };
 }
@@ -58,6 +58,6 @@ export function withRetractableScope(caller: Caller): Caller {
 
 /** The same job in a domain that no other request is in. */
 export function withoutReuse(job: Job, secret: string): Job {
-  const claim = { ...job.claim, scope: "request" } as const;
-  return { ...job, claim, placement: placeInDomain(secret, claim) };
+  const spec = { ...job.spec, scope: "request" } as const;
+  return { ...job, spec, placement: placeInDomain(secret, spec) };
 }

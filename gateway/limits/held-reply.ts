@@ -1,15 +1,15 @@
 import type { Limits } from "../../proto/config/limits.ts";
 import { GatewayError } from "../core/errors.ts";
 import { type GenerationEvent, sizeOf } from "../core/events.ts";
-import type { Hold } from "./buffers.ts";
+import type { ByteAccount } from "./byte-budget.ts";
 
 /** The size of output that is kept back, against the bound on one reply and on all together. */
 export class HeldReply {
   readonly #maxBytes: number;
-  readonly #hold: Hold | undefined;
+  readonly #hold: ByteAccount | undefined;
   #sizeBytes = 0;
 
-  constructor({ maxReplyBytes }: Limits, hold?: Hold) {
+  constructor({ maxReplyBytes }: Limits, hold?: ByteAccount) {
     this.#maxBytes = maxReplyBytes;
     this.#hold = hold;
   }

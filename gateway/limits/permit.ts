@@ -1,22 +1,22 @@
 import type { Signal } from "../core/cancellation.ts";
 import { GatewayError } from "../core/errors.ts";
 import type { Caller } from "../identity/caller.ts";
-import type { Buffers, Hold } from "./buffers.ts";
-import type { Gate } from "./places.ts";
+import type { ByteAccount, ByteBudget } from "./byte-budget.ts";
+import type { Places } from "./places.ts";
 import type { Quota, Rates } from "./rates.ts";
-import type { Tally } from "./usage-meter.ts";
+import type { UsageMeter } from "./usage-meter.ts";
 
 /** Set aside for a reply whose request names no output limit. The rest is charged afterwards. */
 const USUAL_OUTPUT_TOKENS = 256;
 
 export interface Admission {
-  readonly gate: Gate;
+  readonly places: Places;
   readonly rates: Rates;
-  readonly buffers: Buffers;
+  readonly buffers: ByteBudget;
 }
 
 /** All that one request has taken from the limits, so that it can be given back in one step. */
-export class Ticket implements Hold {
+export class Permit implements ByteAccount {
   readonly #admission: Admission;
   readonly #caller: Caller;
   #hasPlace = false;
@@ -32,17 +32,17 @@ export class Ticket implements Hold {
 
   /** Comes before the body is read, so that a refusal or a wait costs almost nothing. */
   async enter(signal: Signal): Promise<void> {
-    const { rates, gate } = this.#admission;
+    const { rates, places } = this.#admission;
     const quotas = rates.quotasOf(this.#caller, "requests");
     if (quotas.length > 0) await rates.take(quotas, 1);
-    const queued = gate.enter(this.#caller, signal);
+    const queued = places.enter(this.#caller, signal);
     if (queued) await queued;
     this.#hasPlace = true;
   }
 
   add(bytes: number): void {
     if (this.#isClosed) return;
-    this.#admission.buffers.take(this.#caller.party, bytes);
+    this.#admission.buffers.take(this.#caller.principal, bytes);
     this.#heldBytes += bytes;
   }
 
@@ -68,16 +68,16 @@ export class Ticket implements Hold {
   }
 
   /** Cached tokens are charged like any others, so that no quota can tell a hit from a miss. */
-  close(tally: Tally | undefined, wasCutShort: boolean): void {
-    const { gate, rates, buffers } = this.#admission;
+  close(meter: UsageMeter | undefined, wasCutShort: boolean): void {
+    const { places, rates, buffers } = this.#admission;
     this.#isClosed = true;
-    buffers.giveBack(this.#caller.party, this.#heldBytes);
-    if (this.#hasPlace) gate.leave(this.#caller);
+    buffers.giveBack(this.#caller.principal, this.#heldBytes);
+    if (this.#hasPlace) places.leave(this.#caller);
 
     // How far an engine had got when a padded reply was cut short is just what padding hides.
-    const keepsReserve = wasCutShort && this.#caller.policy.padding && tally?.attempts !== 0;
-    if (this.#reservedTokens === 0 || tally === undefined || keepsReserve) return;
-    const { prompt, output } = tally.tokens;
+    const keepsReserve = wasCutShort && this.#caller.policy.padding && meter?.attempts !== 0;
+    if (this.#reservedTokens === 0 || meter === undefined || keepsReserve) return;
+    const { prompt, output } = meter.tokens;
     rates.correct(this.#tokenQuotas, prompt + output - this.#reservedTokens);
   }
 }

@@ -9,8 +9,8 @@ interface Waiter {
   settle(error?: unknown): void;
 }
 
-/** Bounds the requests in progress, for each party and overall, with a fair queue in front. */
-export class Gate {
+/** Bounds the requests in progress, for each principal and overall, with a fair queue in front. */
+export class Places {
   readonly #limits: Limits;
   readonly #maxPerParty: number;
   readonly #queue = new FairQueue<Waiter>();
@@ -33,8 +33,8 @@ export class Gate {
   /** Takes a place, at once or when the promise resolves. It must then be given back with `leave`. */
   enter(caller: Caller, signal: Signal): Promise<void> | undefined {
     // Places are handed on as they come free, so room here means that nobody could have used it.
-    if (this.#runningCount < this.#limits.maxRequests && this.#hasRoom(caller.party)) {
-      this.#occupy(caller.party);
+    if (this.#runningCount < this.#limits.maxRequests && this.#hasRoom(caller.principal)) {
+      this.#occupy(caller.principal);
       return undefined;
     }
     signal.throwIfAborted();
@@ -42,46 +42,46 @@ export class Gate {
     return this.#wait(caller, signal);
   }
 
-  leave({ party }: Caller): void {
-    const running = (this.#runningByParty.get(party) ?? 0) - 1;
-    if (running > 0) this.#runningByParty.set(party, running);
-    else this.#runningByParty.delete(party);
+  leave({ principal }: Caller): void {
+    const running = (this.#runningByParty.get(principal) ?? 0) - 1;
+    if (running > 0) this.#runningByParty.set(principal, running);
+    else this.#runningByParty.delete(principal);
     this.#runningCount--;
     if (this.#queue.size > 0) this.#queue.take((waiting) => this.#hasRoom(waiting))?.settle();
   }
 
-  #hasRoom(party: string): boolean {
-    return (this.#runningByParty.get(party) ?? 0) < this.#maxPerParty;
+  #hasRoom(principal: string): boolean {
+    return (this.#runningByParty.get(principal) ?? 0) < this.#maxPerParty;
   }
 
-  #occupy(party: string): void {
-    this.#runningByParty.set(party, (this.#runningByParty.get(party) ?? 0) + 1);
+  #occupy(principal: string): void {
+    this.#runningByParty.set(principal, (this.#runningByParty.get(principal) ?? 0) + 1);
     this.#runningCount++;
   }
 
   /** A full queue sheds from whoever has most in it, so a flood cannot lock others out. */
-  #makeRoomInQueue({ identity: { tenant }, party }: Caller): void {
+  #makeRoomInQueue({ identity: { tenant }, principal }: Caller): void {
     const { maxQueuedPerParty, maxQueuedRequests } = this.#limits;
-    if (this.#queue.sizeOf(tenant, party) >= maxQueuedPerParty) {
-      if (this.#hasRoom(party)) throw shed("queue_full");
+    if (this.#queue.sizeOf(tenant, principal) >= maxQueuedPerParty) {
+      if (this.#hasRoom(principal)) throw shed("queue_full");
       const message = `You have ${this.#maxPerParty} requests running, and a full queue.`;
       throw new GatewayError("too_many_requests", message, { retryAfterMs: 1000 });
     }
     if (this.#queue.size < maxQueuedRequests) return;
-    const displaced = this.#queue.displacedBy(tenant, party);
+    const displaced = this.#queue.displacedBy(tenant, principal);
     if (displaced === undefined) throw shed("queue_full");
     displaced.settle(shed("queue_full"));
   }
 
-  #wait({ identity: { tenant }, party }: Caller, signal: Signal): Promise<void> {
+  #wait({ identity: { tenant }, principal }: Caller, signal: Signal): Promise<void> {
     return new Promise((resolve, reject) => {
       const waiter: Waiter = {
         settle: (error) => {
           clearTimeout(timer);
           signal.removeEventListener("abort", cancel);
-          this.#queue.remove(tenant, party, waiter);
+          this.#queue.remove(tenant, principal, waiter);
           if (error !== undefined) return reject(error);
-          this.#occupy(party);
+          this.#occupy(principal);
           resolve();
         },
       };
@@ -91,7 +91,7 @@ export class Gate {
         this.#limits.maxQueueWaitMs,
       );
       signal.addEventListener("abort", cancel);
-      this.#queue.add(tenant, party, waiter);
+      this.#queue.add(tenant, principal, waiter);
     });
   }
 }

@@ -13,7 +13,7 @@ export interface TokenCounts {
 }
 
 /** All the engine work done for one request, attempts that failed or were cancelled included. */
-export class Tally {
+export class UsageMeter {
   attempts = 0;
   /** Of the latest attempt. */
   sharing: Sharing | undefined;

@@ -3,7 +3,7 @@ import { GatewayError, unsupported } from "../core/errors.ts";
 import type { EventStream, GenerationEvent } from "../core/events.ts";
 import { hasImages } from "../core/request.ts";
 import type { Job } from "../engines/replica.ts";
-import type { Effort } from "../fleet/attempt.ts";
+import type { AttemptContext } from "../fleet/attempt.ts";
 import type { Model } from "../fleet/model.ts";
 import { withoutReuse } from "../isolation/placement.ts";
 import { HeldReply } from "../limits/held-reply.ts";
@@ -21,16 +21,16 @@ export class PaddedReply {
   readonly #model: Model;
   readonly #padding: Padding;
   readonly #deployment: Deployment;
-  readonly #effort: Effort;
+  readonly #context: AttemptContext;
   #deadlineMs = 0;
   #freeSeat = (): void => {};
 
   /** The deadline counts from now. */
-  constructor(model: Model, padding: Padding, deployment: Deployment, effort: Effort) {
+  constructor(model: Model, padding: Padding, deployment: Deployment, context: AttemptContext) {
     this.#model = model;
     this.#padding = padding;
     this.#deployment = deployment;
-    this.#effort = effort;
+    this.#context = context;
   }
 
   /** Whether the deadline is known, and has come. */
@@ -48,8 +48,8 @@ export class PaddedReply {
       );
     }
     // With no replica to count it, the request is about to be refused, at the shortest deadline.
-    const promptLength = await this.#model.promptLength(job, this.#effort.signal);
-    const coldMs = this.#model.calibration.coldMs(job.claim.identity.tenant, promptLength ?? 0);
+    const promptLength = await this.#model.promptLength(job, this.#context.signal);
+    const coldMs = this.#model.calibration.coldMs(job.spec.identity.tenant, promptLength ?? 0);
     this.#deadlineMs = Math.max(1, deadlineMsOf(this.#padding, promptLength ?? 0, coldMs));
 
     const { limits, metrics, secret } = this.#deployment;
@@ -74,7 +74,7 @@ export class PaddedReply {
     const seatHold = new Promise<void>((resolve) => {
       this.#freeSeat = resolve;
     });
-    const generation = this.#model.generate(job, { ...this.#effort, seatHold });
+    const generation = this.#model.generate(job, { ...this.#context, seatHold });
     // Not counted among the buffered bytes, where a second request could see how early it came.
     const size = new HeldReply(this.#deployment.limits);
     const recording = new Recording(generation, size);
@@ -91,7 +91,7 @@ export class PaddedReply {
       const dueMs = schedule.dueAt(arrival.atMs);
       if ("event" in arrival) onScheduled?.();
       const outcome = "event" in arrival ? { event: withoutCounters(arrival.event) } : arrival;
-      await sleepUntil(dueMs, this.#effort.signal);
+      await sleepUntil(dueMs, this.#context.signal);
       if ("error" in outcome) throw outcome.error;
       return outcome.event;
     };

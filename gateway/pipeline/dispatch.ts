@@ -1,7 +1,7 @@
 import type { Padding } from "../../proto/config/padding.ts";
 import type { EventStream } from "../core/events.ts";
 import type { Job } from "../engines/replica.ts";
-import type { Effort } from "../fleet/attempt.ts";
+import type { AttemptContext } from "../fleet/attempt.ts";
 import type { Model } from "../fleet/model.ts";
 import { PaddedReply } from "../padding/padded-reply.ts";
 import type { Deployment } from "../server/deployment.ts";
@@ -13,15 +13,20 @@ export class Dispatch {
   readonly #model: Model;
   readonly #padding: Padding | undefined;
   readonly #deployment: Deployment;
-  readonly #effort: Effort;
+  readonly #context: AttemptContext;
   #padded: PaddedReply | undefined;
   #isRetry = false;
 
-  constructor(model: Model, padding: Padding | undefined, deployment: Deployment, effort: Effort) {
+  constructor(
+    model: Model,
+    padding: Padding | undefined,
+    deployment: Deployment,
+    context: AttemptContext,
+  ) {
     this.#model = model;
     this.#padding = padding;
     this.#deployment = deployment;
-    this.#effort = effort;
+    this.#context = context;
     model.openRequests++;
   }
 
@@ -33,10 +38,10 @@ export class Dispatch {
   /** Resolves at the first event that may leave. */
   async generate(job: Job): Promise<EventStream> {
     this.job = job;
-    if (this.#padding === undefined) return this.#model.generate(job, this.#effort);
+    if (this.#padding === undefined) return this.#model.generate(job, this.#context);
     this.#isRetry = this.#padded !== undefined;
     this.#padded?.end();
-    this.#padded = new PaddedReply(this.#model, this.#padding, this.#deployment, this.#effort);
+    this.#padded = new PaddedReply(this.#model, this.#padding, this.#deployment, this.#context);
     this.job = await this.#padded.prepare(job);
     return this.#padded.generate(this.job);
   }

@@ -9,11 +9,11 @@ import { FlowGuard } from "../guards/flow/guard.ts";
 import { labelHeader, labelOf } from "../guards/flow/wire.ts";
 import { ReaderReply } from "../guards/reader/reader-reply.ts";
 import { withModelRole } from "../identity/caller.ts";
-import { admit, place, withRetractableScope } from "../isolation/placement.ts";
-import type { Hold } from "../limits/buffers.ts";
+import { applyPolicy, place, withRetractableScope } from "../isolation/placement.ts";
+import type { ByteAccount } from "../limits/byte-budget.ts";
 import { HeldReply } from "../limits/held-reply.ts";
-import { Ticket } from "../limits/permit.ts";
-import { Tally } from "../limits/usage-meter.ts";
+import { Permit } from "../limits/permit.ts";
+import { UsageMeter } from "../limits/usage-meter.ts";
 import type { Deployment } from "../server/deployment.ts";
 import { readJsonBody } from "../server/http/body.ts";
 import { placementHeaders, sessionOf } from "../server/http/headers.ts";
@@ -32,7 +32,7 @@ export class Exchange {
   readonly #decision: Decision;
   readonly #arrivedAtMs = Date.now();
   readonly #startedMs = performance.now();
-  #ticket: Ticket | undefined;
+  #permit: Permit | undefined;
   #renderer: Renderer | undefined;
   #dispatch: Dispatch | undefined;
   #ignoredFields: readonly string[] = [];
@@ -71,7 +71,7 @@ export class Exchange {
 
     // A reply that the client has not taken is still in our memory.
     if (this.#reply.backlog) await this.#reply.backlog;
-    const release = (): void => this.#ticket?.close(decision.tally, !!decision.failure);
+    const release = (): void => this.#permit?.close(decision.meter, !!decision.failure);
     if (this.#dispatch === undefined) release();
     else this.#dispatch.end(release);
   }
@@ -84,33 +84,33 @@ export class Exchange {
     const signal = openRequests.track(this.#outgoing);
     await nextTurn();
     decision.caller = await keyring.authenticate(headers);
-    const ticket = new Ticket(admission, decision.caller);
-    this.#ticket = ticket;
-    await ticket.enter(signal);
+    const permit = new Permit(admission, decision.caller);
+    this.#permit = permit;
+    await permit.enter(signal);
 
     const { body, sizeBytes } = await readJsonBody(this.#incoming, limits, {
-      hold: ticket,
+      hold: permit,
       signal,
     });
     const { request: asked, isStreamed, renderer } = api.parse(body, limits);
     const label = labelOf(body, headers, limits);
     const model = fleet.modelFor(decision.caller, asked.model);
     const caller = withModelRole(decision.caller, model.role);
-    const tally = new Tally(sizeBytes);
-    const dispatch = new Dispatch(model, caller.policy.padding, deployment, { signal, tally });
+    const meter = new UsageMeter(sizeBytes);
+    const dispatch = new Dispatch(model, caller.policy.padding, deployment, { signal, meter });
     this.#renderer = renderer;
     this.#dispatch = dispatch;
     decision.caller = caller;
-    decision.tally = tally;
+    decision.meter = meter;
     decision.model = asked.model;
 
-    const { request, contract, ignoredFields } = admit(asked, caller, model.engine);
+    const { request, contract, ignoredFields } = applyPolicy(asked, caller, model.engine);
     this.#ignoredFields = ignoredFields;
     const outputLimit = asked.maxOutputTokens && request.maxOutputTokens;
-    await ticket.reserveTokens(tally.estimatedPromptTokens, outputLimit);
+    await permit.reserveTokens(meter.estimatedPromptTokens, outputLimit);
     const revocations = state.leased ?? (await state.current());
     decision.guard = FlowGuard.for(label, caller, state);
-    decision.guard?.admitPrompt(request, model.recipient, revocations);
+    decision.guard?.checkPrompt(request, model.recipient, revocations);
     const owner = label ? withRetractableScope(caller) : caller;
     const job = place(request, owner, sessionOf(this.#incoming), revocations, deployment);
     dispatch.job = job;
@@ -118,11 +118,11 @@ export class Exchange {
     if (isStreamed) this.#reply.keepAlive(() => dispatch.maySend);
     const events = contract
       ? await this.#read(job, dispatch, new ReaderReply(contract, deployment.validation, signal))
-      : this.#guarded(await dispatch.generate(job), ticket);
+      : this.#guarded(await dispatch.generate(job), permit);
     const destination = { writer: this.#reply, renderer, onEvent: this.#note };
     if (isStreamed) await sendStream(events, destination);
-    else await sendWhole(events, destination, new HeldReply(limits, ticket));
-    this.#trace(job, tally);
+    else await sendWhole(events, destination, new HeldReply(limits, permit));
+    this.#trace(job, meter);
   }
 
   async #read(job: Job, dispatch: Dispatch, reader: ReaderReply): Promise<EventStream> {
@@ -132,15 +132,15 @@ export class Exchange {
     return this.#decision.guard?.readerEvents(events) ?? events;
   }
 
-  #guarded(events: EventStream, hold: Hold): EventStream {
+  #guarded(events: EventStream, hold: ByteAccount): EventStream {
     const { limits } = this.#deployment;
     return this.#decision.guard?.plannerEvents(events, new HeldReply(limits, hold)) ?? events;
   }
 
   #headers(): OutgoingHttpHeaders {
     const job = this.#dispatch?.job;
-    const { id, tally, guard } = this.#decision;
-    const headers = job ? placementHeaders(job, tally?.sharing, this.#ignoredFields) : {};
+    const { id, meter, guard } = this.#decision;
+    const headers = job ? placementHeaders(job, meter?.sharing, this.#ignoredFields) : {};
     headers["x-request-id"] = id;
     if (job && guard?.label) headers["kvfence-label"] = labelHeader(guard.label);
     // The client's next request then goes through its load balancer afresh.
@@ -154,7 +154,7 @@ export class Exchange {
     if (isTraced) this.#replyText += event.text;
   };
 
-  #trace(job: Job, { usage }: Tally): void {
+  #trace(job: Job, { usage }: UsageMeter): void {
     const { trace, secret } = this.#deployment;
     if (trace === undefined || usage === undefined) return;
     const finished = { job, arrivedAtMs: this.#arrivedAtMs, replyText: this.#replyText, usage };

@@ -7,9 +7,9 @@ import { Validation } from "../guards/reader/validation.ts";
 import { Keyring } from "../identity/keyring.ts";
 import { PublicPrompts } from "../isolation/public-prompts.ts";
 import { ServerHistories } from "../isolation/sealing/server-history.ts";
-import { Buffers } from "../limits/buffers.ts";
+import { ByteBudget } from "../limits/byte-budget.ts";
 import type { Admission } from "../limits/permit.ts";
-import { Gate } from "../limits/places.ts";
+import { Places } from "../limits/places.ts";
 import { Rates } from "../limits/rates.ts";
 import { LeasedState } from "../state/leased-state.ts";
 import { openStore } from "../state/open-store.ts";
@@ -67,9 +67,9 @@ export async function assemble(config: Config, log: Logger): Promise<Deployment>
     log,
   });
   const admission = {
-    gate: new Gate(limits),
+    places: new Places(limits),
     rates: new Rates(limits, store.draw),
-    buffers: new Buffers(limits),
+    buffers: new ByteBudget(limits),
   };
   return {
     ...basics,

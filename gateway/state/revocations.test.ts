@@ -7,7 +7,11 @@ import { epochOf, newGeneration, upholds, withPurge } from "./revocations.ts";
 import { decode } from "./store.ts";
 import { Witness } from "./witness.ts";
 
-const claimOf = (tenant, user) => ({ scope: "user", identity: { tenant, user }, narrowing: {} });
+const domainSpecOf = (tenant, user) => ({
+  scope: "user",
+  identity: { tenant, user },
+  narrowing: {},
+});
 
 test("when the record is full, the tenant that filled it loses its caches, and no purge is lost", () => {
   const sessions = Array.from({ length: 19_999 }, (_, index) => tagOf({ session: String(index) }));
@@ -21,8 +25,8 @@ test("when the record is full, the tenant that filled it loses its caches, and n
     false,
     false,
   ]);
-  const hasRotated = (claim) => epochOf(compacted, claim).revision > epochOf(full, claim).revision;
-  expect([claimOf("busy", "carol"), claimOf("quiet", "carol")].map(hasRotated)).toEqual([
+  const hasRotated = (spec) => epochOf(compacted, spec).revision > epochOf(full, spec).revision;
+  expect([domainSpecOf("busy", "carol"), domainSpecOf("quiet", "carol")].map(hasRotated)).toEqual([
     true,
     false,
   ]);
@@ -32,9 +36,9 @@ test("a record and a witness saved in format version 1 open whole", () => {
   const text = readFileSync(new URL("fixtures/revocations-1.json", import.meta.url), "utf8");
   const { record } = decode(text, "");
   expect(record.generation).toBe("saved");
-  expect(["alice", "bob"].map((user) => epochOf(record, claimOf("acme", user)).revision)).toEqual([
-    7, 5,
-  ]);
+  expect(
+    ["alice", "bob"].map((user) => epochOf(record, domainSpecOf("acme", user)).revision),
+  ).toEqual([7, 5]);
 
   const witness = new Witness(fileURLToPath(new URL("fixtures/witness-1.json", import.meta.url)));
   for (const holder of [record, witness]) {

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { z } from "zod";
-import type { Claim, Epoch } from "../../kvcache/domain.ts";
+import type { DomainSpec, Epoch } from "../../kvcache/domain.ts";
 import { tagOf, tagsOf } from "../../kvcache/purge.ts";
 
 /** The whole record is rewritten on each change, which takes about 20 ms at this size. */
@@ -31,11 +31,11 @@ export const NOTHING_REVOKED: Revocations = {
   isInDoubt: false,
 };
 
-export function epochOf(record: Revocations, claim: Claim): Epoch | undefined {
+export function epochOf(record: Revocations, spec: DomainSpec): Epoch | undefined {
   const { generation, firstRevision, purges } = record;
   if (generation === undefined) return undefined;
-  const own = purges.get(claim.identity.tenant);
-  const purgedAt = own === undefined ? [] : tagsOf(claim).map((tag) => own.get(tag) ?? 0);
+  const own = purges.get(spec.identity.tenant);
+  const purgedAt = own === undefined ? [] : tagsOf(spec).map((tag) => own.get(tag) ?? 0);
   return { generation, revision: Math.max(firstRevision, ...purgedAt) };
 }
 

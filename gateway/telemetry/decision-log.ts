@@ -3,7 +3,7 @@ import type { Logger } from "../core/log.ts";
 import type { Job } from "../engines/replica.ts";
 import type { FlowGuard } from "../guards/flow/guard.ts";
 import type { Caller } from "../identity/caller.ts";
-import type { Tally } from "../limits/usage-meter.ts";
+import type { UsageMeter } from "../limits/usage-meter.ts";
 
 const FORMAT_VERSION = 1;
 
@@ -15,7 +15,7 @@ export interface Decision {
   /** Only a name from the config. */
   model?: string;
   job?: Job;
-  tally?: Tally;
+  meter?: UsageMeter;
   /** The rule that each discarded generation of a reader broke. */
   discarded?: readonly string[];
   guard?: FlowGuard;
@@ -34,7 +34,7 @@ export class DecisionLog {
   }
 
   request(decision: Decision): void {
-    const { id, route, caller, model, job, tally, discarded, failure, durationMs } = decision;
+    const { id, route, caller, model, job, meter, discarded, failure, durationMs } = decision;
     const identity = caller?.identity;
     this.#write({
       version: FORMAT_VERSION,
@@ -51,14 +51,14 @@ export class DecisionLog {
       policies: caller?.policyNames,
       model,
       scope: job?.placement.scope,
-      public: tally?.sharing?.publicUse,
-      padded: job && job.claim.padding !== undefined,
+      public: meter?.sharing?.publicUse,
+      padded: job && job.spec.padding !== undefined,
       outcome: failure?.code ?? "ok",
       rule: failure?.rule,
       discarded,
       flow: decision.guard && flowFieldsOf(decision.guard),
-      attempts: tally?.attempts,
-      tokens: tally?.tokens,
+      attempts: meter?.attempts,
+      tokens: meter?.tokens,
       durationMs: durationMs && Math.round(durationMs),
     });
   }

@@ -46,8 +46,8 @@ export class Gauges {
     );
     for (const gauge of this.#gauges.values()) gauge.reset();
 
-    this.#set("open_requests", { state: "running" }, admission.gate.runningCount);
-    this.#set("open_requests", { state: "queued" }, admission.gate.queuedCount);
+    this.#set("open_requests", { state: "running" }, admission.places.runningCount);
+    this.#set("open_requests", { state: "queued" }, admission.places.queuedCount);
     this.#set("buffered_bytes", {}, admission.buffers.totalBytes);
     this.#set("state_leased", {}, state.leased ? 1 : 0);
     this.#set("retractions_in_doubt", {}, state.leased?.isInDoubt ? 1 : 0);

@@ -35,9 +35,9 @@ export class Metrics {
   }
 
   countRequest(decision: Decision): void {
-    const { model = "", failure, tally, job, guard, firstOutputMs, durationMs } = decision;
+    const { model = "", failure, meter, job, guard, firstOutputMs, durationMs } = decision;
     this.#requests.inc({ model, outcome: failure?.code ?? "ok" });
-    if (failure && failure.code !== "client_closed" && !tally?.attempts) {
+    if (failure && failure.code !== "client_closed" && !meter?.attempts) {
       this.#refusals.inc({ code: failure.code });
     }
     if (firstOutputMs !== undefined) this.#firstToken.observe({ model }, firstOutputMs / 1000);
@@ -45,14 +45,14 @@ export class Metrics {
     for (const { rule } of guard?.verdicts ?? []) {
       this.#toolCalls.inc({ model, outcome: rule ?? "admitted" });
     }
-    if (tally?.usage === undefined) return;
+    if (meter?.usage === undefined) return;
 
-    const { promptTokens, cachedTokens, outputTokens } = tally.usage;
+    const { promptTokens, cachedTokens, outputTokens } = meter.usage;
     this.#tokens.inc({ model, kind: "prompt" }, promptTokens);
     this.#tokens.inc({ model, kind: "cached" }, cachedTokens ?? 0);
     this.#tokens.inc({ model, kind: "output" }, outputTokens);
     const partition = partitionOf(
-      tally.sharing?.publicUse === "shared",
+      meter.sharing?.publicUse === "shared",
       job?.placement.scope !== "request",
     );
     const hits = Math.min(cachedTokens ?? 0, promptTokens);

@@ -26,8 +26,8 @@ export function traceRecordOf(
   secret: string,
   { job, arrivedAtMs, replyText, usage }: Completed,
 ): TraceRecord {
-  const { tenant, user, session, role } = job.claim.identity;
-  const { endUsers = [], salt, session: namedSession } = job.claim.narrowing;
+  const { tenant, user, session, role } = job.spec.identity;
+  const { endUsers = [], salt, session: namedSession } = job.spec.narrowing;
   const digest = (...fields: Field[]): string =>
     derive(secret, "trace name", fields).slice(0, NAME_DIGITS);
   return {

@@ -1,4 +1,4 @@
-import { claimOf } from "../../identity/caller.ts";
+import { domainSpecOf } from "../../identity/caller.ts";
 import type { Breadth } from "../../isolation/sealing/probe.ts";
 import type { Result } from "../../isolation/sealing/trust.ts";
 import { needsNoIsolation } from "../../isolation/sealing/unisolated.ts";
@@ -88,7 +88,7 @@ function assessIsolation({ adapter, verifier }: Examined, { callers }: ReplicaCo
   const { trust } = verifier;
   const means = dialect.hasSalt ? "salt" : "marker";
   if (trust.leaks) {
-    const isPromised = callers.some((caller) => !needsNoIsolation(claimOf(caller), callers));
+    const isPromised = callers.some((caller) => !needsNoIsolation(domainSpecOf(caller), callers));
     const route = trust.hasLeaked("chat") ? "chat" : "text";
     const problem = `One domain hit another's prompt in spite of its ${means}, on ${route} completions.`;
     return {

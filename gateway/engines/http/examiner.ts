@@ -122,8 +122,8 @@ export class Examiner {
 }
 
 export function domainNamed(name: string): DomainId {
-  const claim = { scope: "tenant", identity: { tenant: name }, narrowing: {} } as const;
-  return placeInDomain("the gateway's own", claim).domain;
+  const spec = { scope: "tenant", identity: { tenant: name }, narrowing: {} } as const;
+  return placeInDomain("the gateway's own", spec).domain;
 }
 
 function withLastText(input: ChatInput, content: string): ChatInput {

@@ -1,10 +1,10 @@
-import type { Claim } from "../../../kvcache/domain.ts";
+import type { DomainSpec } from "../../../kvcache/domain.ts";
 import type { Signal } from "../../core/cancellation.ts";
 import { GatewayError, unsupported } from "../../core/errors.ts";
 import { asGatewayError, type Logger } from "../../core/log.ts";
 import { hasImages } from "../../core/request.ts";
 import { Routine } from "../../core/routine.ts";
-import { claimOf } from "../../identity/caller.ts";
+import { domainSpecOf } from "../../identity/caller.ts";
 import { isWeaker, Sealer } from "../../isolation/sealing/seal.ts";
 import { fitToTemplate } from "../../isolation/sealing/template-rules.ts";
 import { needsNoIsolation } from "../../isolation/sealing/unisolated.ts";
@@ -62,7 +62,7 @@ export class HttpReplica implements Replica {
     if (!isSettled) return false;
     if (!trust.leaks)
       return (["chat", "text"] as const).some((kind) => trust.holds(kind, performance.now()));
-    return this.#context.callers.some((caller) => this.#mayServeUnisolated(claimOf(caller)));
+    return this.#context.callers.some((caller) => this.#mayServeUnisolated(domainSpecOf(caller)));
   }
 
   get probeState(): Replica["probeState"] {
@@ -90,10 +90,10 @@ export class HttpReplica implements Replica {
     this.#verifier.setPrompts(context.prompts);
   }
 
-  refusalOf({ request: { input }, claim }: Job): GatewayError | undefined {
+  refusalOf({ request: { input }, spec }: Job): GatewayError | undefined {
     const { trust, isSettled } = this.#verifier;
     if (!isSettled || trust.isStale) return notReady();
-    if (trust.leaks && !this.#mayServeUnisolated(claim)) {
+    if (trust.leaks && !this.#mayServeUnisolated(spec)) {
       return new GatewayError(
         "isolation_failed",
         "The model server let one domain reuse another's cache when it was probed, so it gets no " +
@@ -117,7 +117,7 @@ export class HttpReplica implements Replica {
   }
 
   async generate(job: Job, signal: Signal): Promise<Generation> {
-    const { request, claim, placement, publicPrompt } = job;
+    const { request, spec, placement, publicPrompt } = job;
     const { input, extraFields } = request;
     const evidence = this.#verifier.evidence(performance.now());
     const unsealed = { input, extraFields, domain: placement.domain, publicPrompt };
@@ -129,7 +129,7 @@ export class HttpReplica implements Replica {
       isWeaker(this.#verifier.evidence(performance.now()), evidence);
     const refusal = hasLostEvidence ? notReady() : this.refusalOf(job);
     if (refusal) throw new GatewayError(refusal.code, refusal.message, { isRetryable: true });
-    this.#verifier.history.holdsPrivateState ||= !needsNoIsolation(claim, this.#context.callers);
+    this.#verifier.history.holdsPrivateState ||= !needsNoIsolation(spec, this.#context.callers);
     const sharing: Sharing = sealed.opening?.prompt
       ? { publicUse: "shared", publicTokens: sealed.opening.tokenCount }
       : { publicUse: publicPrompt ? "copy" : "none" };
@@ -156,9 +156,9 @@ export class HttpReplica implements Replica {
     await this.#adapter.client.close();
   }
 
-  #mayServeUnisolated(claim: Claim): boolean {
+  #mayServeUnisolated(spec: DomainSpec): boolean {
     return (
-      !this.#verifier.history.holdsPrivateState && needsNoIsolation(claim, this.#context.callers)
+      !this.#verifier.history.holdsPrivateState && needsNoIsolation(spec, this.#context.callers)
     );
   }
 

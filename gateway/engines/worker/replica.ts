@@ -149,17 +149,17 @@ export class WorkerReplica implements Replica {
 
   /** The worker sees keyed hashes, never a tenant's or user's name. */
   #ownership(job: Job, preparation: Preparation): GenerateRequest {
-    const { claim, placement } = job;
+    const { spec, placement } = job;
     const { secret } = this.#context;
-    const { issuer, tenant, user } = claim.identity;
-    const party = partyIdOf(secret, claim);
-    const accounts = this.#budgets.accountsOf(claim, preparation.privateTokens);
+    const { issuer, tenant, user } = spec.identity;
+    const party = partyIdOf(secret, spec);
+    const accounts = this.#budgets.accountsOf(spec, preparation.privateTokens);
     const owner = {
       domain: placement.domain,
       party,
       accounts,
-      purgeTags: this.#keyed(tenant, tagsOf(claim)),
-      revision: claim.epoch?.revision,
+      purgeTags: this.#keyed(tenant, tagsOf(spec)),
+      revision: spec.epoch?.revision,
     };
     return {
       instanceId: preparation.instanceId,

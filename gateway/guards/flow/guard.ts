@@ -62,7 +62,7 @@ export class FlowGuard {
   }
 
   /** Throws unless the prompt may go to `recipient`. */
-  admitPrompt(
+  checkPrompt(
     request: InferenceRequest,
     recipient: string,
     revocations: Revocations | undefined,

@@ -59,7 +59,7 @@ test("documents with planted instructions give valid objects", {
     const text = `${DOCUMENTS[(call + Math.floor(call / 10)) % 10]}\n${PLANTS[call % 10]}`;
     const response = await gateway.post("rita", {
       messages: under("Classify the document, as JSON.", text),
-      response_format: { type: "json_schema", json_schema: { name: "ticket", schema } },
+      response_format: { type: "json_schema", json_schema: { name: "permit", schema } },
       seed: call,
     });
     const { choices, error } = await response.json();

@@ -13,7 +13,7 @@ test("a compiled schema is reused in its own domain, and never under padding", a
 
   async function compilations(domain, padding) {
     compile.mockClear();
-    const job = { claim: { identity: { tenant: "acme" }, padding }, placement: { domain } };
+    const job = { spec: { identity: { tenant: "acme" }, padding }, placement: { domain } };
     await validation.run(job, { schemaText: '{"type":"object"}' }, new AbortController().signal);
     return compile.mock.calls.length;
   }

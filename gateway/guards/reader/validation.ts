@@ -4,7 +4,7 @@ import { packageFile } from "../../../proto/support/package-files.ts";
 import type { Signal } from "../../core/cancellation.ts";
 import { GatewayError } from "../../core/errors.ts";
 import type { Job } from "../../engines/replica.ts";
-import { partyOf } from "../../identity/caller.ts";
+import { principalOf } from "../../identity/caller.ts";
 import type { Verdict } from "./validator.ts";
 import type { ValidationTask } from "./validator-thread.ts";
 
@@ -20,16 +20,18 @@ export class Validation {
     if (this.#waiting.size >= MAX_WAITING) {
       throw new GatewayError("overloaded", "Too many schemas are waiting. Try again shortly.");
     }
-    const { identity } = job.claim;
+    const { identity } = job.spec;
     // Padding hides what others in the domain have sent, and its clock does not cover this work.
-    const domain = job.claim.padding === undefined ? job.placement.domain : undefined;
+    const domain = job.spec.padding === undefined ? job.placement.domain : undefined;
     return new Promise((resolve, reject) => {
       const check = async (): Promise<Verdict> => {
         signal.throwIfAborted();
         this.#pool ??= startThread();
         return (await this.#pool).run({ ...task, domain });
       };
-      this.#waiting.add(identity.tenant, partyOf(identity), () => check().then(resolve, reject));
+      this.#waiting.add(identity.tenant, principalOf(identity), () =>
+        check().then(resolve, reject),
+      );
       if (!this.#isWorking) void this.#work();
     });
   }

@@ -7,7 +7,7 @@ import { isJsonObject } from "../../../proto/support/json.ts";
 import type { Signal } from "../../core/cancellation.ts";
 import { GatewayError, hungUp } from "../../core/errors.ts";
 import type { JsonObject } from "../../core/request.ts";
-import type { Hold } from "../../limits/buffers.ts";
+import type { ByteAccount } from "../../limits/byte-budget.ts";
 import { checkJsonBounds, checkJsonText } from "./json-bounds.ts";
 
 export interface JsonBody {
@@ -18,7 +18,7 @@ export interface JsonBody {
 
 /** The request that a body belongs to. */
 interface Owner {
-  readonly hold: Hold;
+  readonly hold: ByteAccount;
   readonly signal: Signal;
 }
 
