@@ -1,8 +1,8 @@
 import type { Limits } from "../../proto/config/limits.ts";
-import { FairQueue } from "../../proto/support/fair-queue.ts";
 import type { Signal } from "../core/cancellation.ts";
 import { GatewayError } from "../core/errors.ts";
 import type { Caller } from "../identity/caller.ts";
+import { FairQueue } from "./turn-queue.ts";
 
 interface Waiter {
   /** With an error, it gives up its place in the queue. */

@@ -1,83 +1,164 @@
-/** Serves tenants in turn, and each tenant's parties in turn, however much any one has queued. */
-export class FairQueue<Item> {
+/** Names from the outermost group inwards, such as a tenant and one of its users. */
+export type Lane = readonly string[];
+
+/** A group that has been idle this long starts afresh. */
+const MEMORY_MS = 60_000;
+
+class Group<Item> {
   /** A map keeps its order of insertion, so going to the back is deleting and setting again. */
-  readonly #tenants = new Map<string, Map<string, Set<Item>>>();
-  #size = 0;
+  readonly waitingChildren = new Map<string, Group<Item>>();
+  readonly children = new Map<string, Group<Item>>();
+  readonly items = new Set<Item>();
+  waitingCount = 0;
+  runningCount = 0;
+  usedMs = 0;
+  /** The `usedMs` that its children have reached. One that was away gets no credit below this. */
+  floorMs = 0;
+  endedAtMs = 0;
+}
 
-  get size(): number {
-    return this.#size;
+/**
+ * Shares a resource among the groups at each level of their lanes, so that nobody gains by sending
+ * more requests or naming more users. The turn goes to whoever holds least, and then to whoever has
+ * used least time. That time is remembered between requests.
+ */
+export class FairQueue<Item> {
+  readonly #root = new Group<Item>();
+  readonly #nowMs: () => number;
+  #sweptAtMs: number;
+
+  constructor(nowMs: () => number) {
+    this.#nowMs = nowMs;
+    this.#sweptAtMs = nowMs();
   }
 
-  sizeOf(tenant: string, party: string): number {
-    return this.#tenants.get(tenant)?.get(party)?.size ?? 0;
+  /** Of a whole lane, of its first names, or with none, of everyone. */
+  waitingIn(lane: Lane = []): number {
+    return this.#find(lane)?.waitingCount ?? 0;
   }
 
-  add(tenant: string, party: string, item: Item): void {
-    const parties = this.#tenants.get(tenant) ?? new Map<string, Set<Item>>();
-    const items = parties.get(party) ?? new Set();
-    this.#tenants.set(tenant, parties.set(party, items.add(item)));
-    this.#size++;
+  runningIn(lane: Lane = []): number {
+    return this.#find(lane)?.runningCount ?? 0;
   }
 
-  remove(tenant: string, party: string, item: Item): void {
-    const parties = this.#tenants.get(tenant);
-    const items = parties?.get(party);
-    if (!items?.delete(item)) return;
-    this.#size--;
-    if (items.size === 0) parties?.delete(party);
-    if (parties?.size === 0) this.#tenants.delete(tenant);
+  /** Counts the lane as holding one share of the resource, until the function returned is called. */
+  start(lane: Lane): () => void {
+    const startedMs = this.#nowMs();
+    if (startedMs - this.#sweptAtMs > MEMORY_MS) {
+      forgetIdle(this.#root, startedMs - MEMORY_MS);
+      this.#sweptAtMs = startedMs;
+    }
+    const groups = this.#groupsOn(lane);
+    for (const [level, group] of groups.entries()) {
+      group.runningCount++;
+      group.floorMs = Math.max(group.floorMs, leastUsedMs(group, groups[level + 1]));
+    }
+    return () => {
+      const nowMs = this.#nowMs();
+      for (const group of groups) {
+        group.runningCount--;
+        group.usedMs += nowMs - startedMs;
+        group.endedAtMs = nowMs;
+      }
+    };
   }
 
-  /**
-   * The item that should give way to one more from `party`: the newest of a tenant that would still
-   * have more than its own, or else of such a party within its tenant.
-   */
-  displacedBy(tenant: string, party: string): Item | undefined {
-    const own = this.#tenants.get(tenant);
-    const larger = largestOf(this.#tenants.values(), sizeOfAll, sizeOfAll(own) + 1);
-    const sizeToBeat = larger ? 0 : this.sizeOf(tenant, party) + 1;
-    const busiest = largestOf((larger ?? own)?.values() ?? [], ({ size }) => size, sizeToBeat);
-    return busiest && [...busiest].at(-1);
+  add(lane: Lane, item: Item): void {
+    const groups = this.#groupsOn(lane);
+    for (const [level, group] of groups.entries()) {
+      group.waitingCount++;
+      const [name, child] = [lane[level], groups[level + 1]];
+      if (name !== undefined && child !== undefined) group.waitingChildren.set(name, child);
+      else group.items.add(item);
+    }
   }
 
-  /** The oldest item of the next party whose turn it is, among those that `mayRun`. */
-  take(mayRun: (party: string) => boolean = () => true): Item | undefined {
-    for (const [tenant, parties] of this.#tenants) {
-      for (const [party, [item]] of parties) {
-        if (item === undefined || !mayRun(party)) continue;
-        this.remove(tenant, party, item);
-        sendToBack(parties, party);
-        sendToBack(this.#tenants, tenant);
+  remove(lane: Lane, item: Item): void {
+    if (!this.#find(lane)?.items.delete(item)) return;
+    const groups = this.#groupsOn(lane);
+    for (const [level, group] of groups.entries()) {
+      if (--group.waitingCount === 0)
+        groups[level - 1]?.waitingChildren.delete(lane[level - 1] ?? "");
+    }
+  }
+
+  /** Removes the oldest item of the lane whose turn it is, among those that `mayRun`. */
+  take(mayRun: (lane: Lane) => boolean = () => true): Item | undefined {
+    const search = (group: Group<Item>, lane: Lane): Item | undefined => {
+      const [oldest] = group.items;
+      if (oldest !== undefined && mayRun(lane)) {
+        this.remove(lane, oldest);
+        return oldest;
+      }
+      for (const [name, child] of [...group.waitingChildren].sort(byTurn)) {
+        const item = search(child, [...lane, name]);
+        if (item === undefined) continue;
+        if (group.waitingChildren.delete(name)) group.waitingChildren.set(name, child);
         return item;
       }
+      return undefined;
+    };
+    return search(this.#root, []);
+  }
+
+  /** The item that should give way to one more from `lane`: the newest of whoever would still have more. */
+  displacedBy(lane: Lane): Item | undefined {
+    for (const level of lane.keys()) {
+      let largest = longestQueueIn(this.#find(lane.slice(0, level)));
+      if ((largest?.waitingCount ?? 0) <= this.waitingIn(lane.slice(0, level + 1)) + 1) continue;
+      while (largest?.items.size === 0) largest = longestQueueIn(largest);
+      return largest && [...largest.items].at(-1);
     }
     return undefined;
   }
-}
 
-function largestOf<Group>(
-  groups: Iterable<Group>,
-  sizeOf: (group: Group) => number,
-  sizeToBeat: number,
-): Group | undefined {
-  let largest: Group | undefined;
-  let largestSize = sizeToBeat;
-  for (const group of groups) {
-    const size = sizeOf(group);
-    if (size > largestSize) [largest, largestSize] = [group, size];
+  #find(lane: Lane): Group<Item> | undefined {
+    let group: Group<Item> | undefined = this.#root;
+    for (const name of lane) group = group?.children.get(name);
+    return group;
   }
-  return largest;
+
+  /** The root, and then a group for each name. */
+  #groupsOn(lane: Lane): Group<Item>[] {
+    const groups = [this.#root];
+    let parent = this.#root;
+    for (const name of lane) {
+      const group = parent.children.get(name) ?? new Group<Item>();
+      parent.children.set(name, group);
+      if (isIdle(group)) group.usedMs = Math.max(group.usedMs, parent.floorMs);
+      groups.push(group);
+      parent = group;
+    }
+    return groups;
+  }
 }
 
-function sizeOfAll(parties: ReadonlyMap<string, ReadonlySet<unknown>> | undefined): number {
-  let size = 0;
-  for (const items of parties?.values() ?? []) size += items.size;
-  return size;
+function byTurn<Item>([, left]: [string, Group<Item>], [, right]: [string, Group<Item>]): number {
+  return left.runningCount - right.runningCount || left.usedMs - right.usedMs;
 }
 
-function sendToBack<Value>(queue: Map<string, Value>, key: string): void {
-  const value = queue.get(key);
-  if (value === undefined) return;
-  queue.delete(key);
-  queue.set(key, value);
+/** Among the child that is starting and those that wait. */
+function leastUsedMs<Item>(parent: Group<Item>, starting: Group<Item> | undefined): number {
+  let leastMs = starting?.usedMs ?? 0;
+  for (const { usedMs } of parent.waitingChildren.values()) leastMs = Math.min(leastMs, usedMs);
+  return leastMs;
+}
+
+function isIdle<Item>({ waitingCount, runningCount }: Group<Item>): boolean {
+  return waitingCount === 0 && runningCount === 0;
+}
+
+function longestQueueIn<Item>(parent: Group<Item> | undefined): Group<Item> | undefined {
+  let longest: Group<Item> | undefined;
+  for (const child of parent?.waitingChildren.values() ?? []) {
+    if (child.waitingCount > (longest?.waitingCount ?? 0)) longest = child;
+  }
+  return longest;
+}
+
+function forgetIdle<Item>(parent: Group<Item>, beforeMs: number): void {
+  for (const [name, child] of parent.children) {
+    if (isIdle(child) && child.endedAtMs < beforeMs) parent.children.delete(name);
+    else forgetIdle(child, beforeMs);
+  }
 }

@@ -1,10 +1,10 @@
 import type { Piscina } from "piscina";
-import { FairQueue } from "../../../proto/support/fair-queue.ts";
 import { packageFile } from "../../../proto/support/package-files.ts";
 import type { Signal } from "../../core/cancellation.ts";
 import { GatewayError } from "../../core/errors.ts";
 import type { Job } from "../../engines/replica.ts";
 import { principalOf } from "../../identity/caller.ts";
+import { FairQueue } from "../../limits/turn-queue.ts";
 import type { Verdict } from "./validator.ts";
 import type { ValidationTask } from "./validator-thread.ts";
 
