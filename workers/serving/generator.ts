@@ -8,9 +8,9 @@ import type { LoadedModel } from "../loaded-model.ts";
 import type { Slot } from "../onnx/model-host.ts";
 import { Refusal } from "../refusal.ts";
 import type { Prompt } from "../text/prompt-encoder.ts";
-import { Admission } from "./admission.ts";
 import type { BlockStore } from "./block-store.ts";
 import type { Lane } from "./fair-share.ts";
+import { MemoryPlaces } from "./memory-places.ts";
 import { Reply } from "./reply.ts";
 import { Scheduler } from "./scheduler.ts";
 import { Sequence, type SequenceSpec } from "./sequence.ts";
@@ -34,9 +34,9 @@ const HEARTBEAT_TOKENS = 8;
 
 export const DEFAULT_SAMPLING: Sampling = { biases: [], ignoreEos: false };
 
-/** Takes requests through admission, the tokenizer and the model. */
+/** Takes requests through the wait for a place, the tokenizer and the model. */
 export class Generator {
-  readonly admission: Admission;
+  readonly places: MemoryPlaces;
   readonly #model: LoadedModel;
   readonly #store: BlockStore;
   readonly #textTurns = new Scheduler(() => performance.now());
@@ -47,7 +47,7 @@ export class Generator {
   constructor(model: LoadedModel, store: BlockStore, maxRunningRequests: number) {
     this.#model = model;
     this.#store = store;
-    this.admission = new Admission(maxRunningRequests);
+    this.places = new MemoryPlaces(maxRunningRequests);
   }
 
   /** Positions that the model has run so far, prompt and output together. */
@@ -63,7 +63,7 @@ export class Generator {
     const { text, grammars } = this.#model;
     const shape =
       job.prompt.kind === "chat" ? replyShapeOf(job.prompt, text.facts.callSyntax) : undefined;
-    return this.admission.run(lane, signal, async () => {
+    return this.places.run(lane, signal, async () => {
       const prompt = await this.encode(lane, job.prompt);
       const constraint = shape && new Constraint(grammars, this.#grammarTurns.join(lane), shape);
       try {
@@ -82,7 +82,7 @@ export class Generator {
     whilePinned: () => Result,
   ): Promise<Result> {
     const spec = { prompt, partition, sampling: DEFAULT_SAMPLING, bannedTokens: [] };
-    return this.admission.run(lane, signal, () =>
+    return this.places.run(lane, signal, () =>
       this.#withSequence(lane, spec, signal, (nextToken) => nextToken().then(whilePinned)),
     );
   }

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { Admission } from "./admission.ts";
+import { MemoryPlaces } from "./memory-places.ts";
 import { Scheduler } from "./scheduler.ts";
 
 /** Runs requests whose steps take simulated time, and returns each user's share of it. */
@@ -45,20 +45,20 @@ test.each([
   { flooders: ["bob"], newcomer: ["t", "alice"], held: [4, 256] },
   { flooders: ["bob", "carol", "dan"], newcomer: ["u", "zoe"], held: [6, 512] },
 ])("a flood from $flooders leaves $newcomer a place", async ({ flooders, newcomer, held }) => {
-  const admission = new Admission(8);
+  const places = new MemoryPlaces(8);
   const cancel = new AbortController();
   const flood = Array.from({ length: 900 }, (_, index) => {
     const signal = AbortSignal.any([cancel.signal]);
     const hold = () => new Promise((resolve) => signal.addEventListener("abort", resolve));
-    return admission
+    return places
       .run(["t", flooders[index % flooders.length]], signal, hold)
       .catch((error) => error.code);
   });
-  expect([admission.runningCount, admission.waitingCount]).toEqual(held);
-  expect(await admission.run(newcomer, cancel.signal, async () => "served")).toBe("served");
+  expect([places.runningCount, places.waitingCount]).toEqual(held);
+  expect(await places.run(newcomer, cancel.signal, async () => "served")).toBe("served");
   expect(await flood.at(-1)).toBe("overloaded");
 
   cancel.abort();
   await Promise.all(flood);
-  expect([admission.runningCount, admission.waitingCount]).toEqual([0, 0]);
+  expect([places.runningCount, places.waitingCount]).toEqual([0, 0]);
 });

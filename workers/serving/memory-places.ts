@@ -16,7 +16,7 @@ interface Ticket {
  * holds at most half of the places, and the last quarter are kept for tenants that hold none. A free
  * place goes to whoever has fewest.
  */
-export class Admission {
+export class MemoryPlaces {
   readonly #places: number;
   readonly #waiting = new Set<Ticket>();
   readonly #running = new Set<Ticket>();
