@@ -49,7 +49,7 @@ export function grpcHandlers(options: HandlerOptions): WorkerHandlers {
 
   return {
     Describe: unary(() => worker.facts),
-    CountTokens: unary((request) => worker.countTokens(request)),
+    CountTokens: unary((request, signal) => worker.countTokens(request, signal)),
     GetStats: unary(() => worker.stats()),
     RegisterPublicPrompt: unary((request, signal) => worker.registerPublicPrompt(request, signal)),
     Purge: unary((request) => worker.purge(request)),

@@ -64,19 +64,17 @@ export class Worker {
     });
   }
 
-  async countTokens(request: GenerateRequest): Promise<TokenCount> {
-    return { promptTokens: (await this.#generator.encode(request.lane, promptOf(request))).length };
+  async countTokens(request: GenerateRequest, signal: AbortSignal): Promise<TokenCount> {
+    const prompt = await this.#generator.encode(request.lane, promptOf(request), signal);
+    return { promptTokens: prompt.length };
   }
 
   async registerPublicPrompt(request: PublicPrompt, signal: AbortSignal): Promise<Registration> {
     const { partition, systemText, tools, ttlMs } = request;
     if (partition === "")
       throw new Refusal("invalid_request", "A public prompt needs a partition.");
-    const opening = await this.#generator.encode(OPERATOR_LANE, {
-      kind: "opening",
-      systemText,
-      tools,
-    });
+    const source = { kind: "opening", systemText, tools } as const;
+    const opening = await this.#generator.encode(OPERATOR_LANE, source, signal);
     const prompt = opening.slice(0, opening.length - (opening.length % BLOCK_TOKENS));
     const pin = (): number => this.#publicPrompts.pin(partition, prompt, performance.now(), ttlMs);
 

@@ -1,4 +1,5 @@
 import type { Partition } from "../../kvcache/prefix-cache.ts";
+import type { Lane } from "../../proto/support/fair-queue.ts";
 import type { Finish } from "../../proto/worker/generated/kvfence/v1/Finish.ts";
 import type { Sampling__Output as Sampling } from "../../proto/worker/generated/kvfence/v1/Sampling.ts";
 import { Constraint } from "../grammar/constraint.ts";
@@ -9,7 +10,6 @@ import type { Slot } from "../onnx/model-host.ts";
 import { Refusal } from "../refusal.ts";
 import type { Prompt } from "../text/prompt-encoder.ts";
 import type { BlockStore } from "./block-store.ts";
-import type { Lane } from "./fair-share.ts";
 import { MemoryPlaces } from "./memory-places.ts";
 import { Reply } from "./reply.ts";
 import { Scheduler } from "./scheduler.ts";
@@ -32,6 +32,8 @@ type NextToken = (mask?: TokenMask) => Promise<number>;
 /** While text is held back, an empty event this often shows that the reply has not stalled. */
 const HEARTBEAT_TOKENS = 8;
 
+const nowMs = (): number => performance.now();
+
 export const DEFAULT_SAMPLING: Sampling = { biases: [], ignoreEos: false };
 
 /** Takes requests through the wait for a place, the tokenizer and the model. */
@@ -39,15 +41,15 @@ export class Generator {
   readonly places: MemoryPlaces;
   readonly #model: LoadedModel;
   readonly #store: BlockStore;
-  readonly #textTurns = new Scheduler(() => performance.now());
-  readonly #grammarTurns = new Scheduler(() => performance.now());
-  readonly #modelTurns = new Scheduler(() => performance.now());
+  readonly #textTurns = new Scheduler(nowMs);
+  readonly #grammarTurns = new Scheduler(nowMs);
+  readonly #modelTurns = new Scheduler(nowMs);
   #computedTokens = 0;
 
   constructor(model: LoadedModel, store: BlockStore, maxRunningRequests: number) {
     this.#model = model;
     this.#store = store;
-    this.places = new MemoryPlaces(maxRunningRequests);
+    this.places = new MemoryPlaces(maxRunningRequests, nowMs);
   }
 
   /** Positions that the model has run so far, prompt and output together. */
@@ -64,8 +66,8 @@ export class Generator {
     const shape =
       job.prompt.kind === "chat" ? replyShapeOf(job.prompt, text.facts.callSyntax) : undefined;
     return this.places.run(lane, signal, async () => {
-      const prompt = await this.encode(lane, job.prompt);
-      const constraint = shape && new Constraint(grammars, this.#grammarTurns.join(lane), shape);
+      const prompt = await this.encode(lane, job.prompt, signal);
+      const constraint = shape && new Constraint(grammars, this.#grammarTurns, lane, shape);
       try {
         return await this.#reply(job, prompt, constraint);
       } finally {
@@ -87,13 +89,8 @@ export class Generator {
     );
   }
 
-  async encode(lane: Lane, prompt: Prompt): Promise<number[]> {
-    const turns = this.#textTurns.join(lane);
-    try {
-      return await turns.take(() => this.#model.text.encode(prompt));
-    } finally {
-      turns.leave();
-    }
+  encode(lane: Lane, prompt: Prompt, signal: AbortSignal): Promise<number[]> {
+    return this.#textTurns.run(lane, signal, () => this.#model.text.encode(prompt));
   }
 
   #reply(job: Job, prompt: number[], constraint: Constraint | undefined): Promise<Finish> {
@@ -125,20 +122,15 @@ export class Generator {
     use: (nextToken: NextToken, sequence: Sequence) => Promise<Result>,
   ): Promise<Result> {
     const sequence = new Sequence(this.#model.runner, this.#store, spec);
-    const turns = this.#modelTurns.join(lane);
     const nextToken = async (mask?: TokenMask): Promise<number> => {
       for (;;) {
-        const token = await turns.take(() => {
-          signal.throwIfAborted();
-          return sequence.advance(mask);
-        });
+        const token = await this.#modelTurns.run(lane, signal, () => sequence.advance(mask));
         if (token !== undefined) return token;
       }
     };
     try {
       return await use(nextToken, sequence);
     } finally {
-      turns.leave();
       this.#computedTokens += sequence.computedTokens;
       await sequence.close();
     }

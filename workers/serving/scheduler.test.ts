@@ -8,14 +8,13 @@ async function sharesOf(requests) {
   const scheduler = new Scheduler(() => nowMs);
   const usedMs = {};
   const work = requests.map(async ({ lane, stepMs }) => {
-    const turns = scheduler.join(lane);
+    const { signal } = new AbortController();
     while (nowMs < 20_000) {
-      await turns.take(async () => {
+      await scheduler.run(lane, signal, async () => {
         nowMs += stepMs;
         usedMs[lane[1]] = (usedMs[lane[1]] ?? 0) + stepMs;
       });
     }
-    turns.leave();
   });
   await Promise.all(work);
   return Object.fromEntries(Object.entries(usedMs).map(([user, ms]) => [user, ms / nowMs]));
@@ -41,11 +40,35 @@ test("more requests, end users or users gain no time", async () => {
   expect(shares).toEqual({ zoe: about(0.5), alice: about(0.25), bob: about(0.25) });
 });
 
+test("time used by one request counts against its tenant's next", async () => {
+  let nowMs = 0;
+  const scheduler = new Scheduler(() => nowMs);
+  const order = [];
+  const run = (lane, ms) =>
+    scheduler.run(lane, new AbortController().signal, async () => {
+      nowMs += ms;
+      order.push(lane[0]);
+    });
+  await run(["heavy", "first user"], 1500);
+  await Promise.all([run(["heavy", "second user"], 1), run(["light", "a"], 1)]);
+  expect(order).toEqual(["heavy", "light", "heavy"]);
+});
+
+test("a request that is cancelled stops waiting at once", async () => {
+  const scheduler = new Scheduler(() => 0);
+  void scheduler.run(["t"], new AbortController().signal, () => new Promise(() => {}));
+  const cancel = new AbortController();
+  const waiting = scheduler.run(["u"], cancel.signal, async () => "ran");
+  cancel.abort();
+  await expect(waiting).rejects.toBe(cancel.signal.reason);
+  expect(scheduler.queue.waitingIn()).toBe(0);
+});
+
 test.each([
   { flooders: ["bob"], newcomer: ["t", "alice"], held: [4, 256] },
   { flooders: ["bob", "carol", "dan"], newcomer: ["u", "zoe"], held: [6, 512] },
 ])("a flood from $flooders leaves $newcomer a place", async ({ flooders, newcomer, held }) => {
-  const places = new MemoryPlaces(8);
+  const places = new MemoryPlaces(8, () => 0);
   const cancel = new AbortController();
   const flood = Array.from({ length: 900 }, (_, index) => {
     const signal = AbortSignal.any([cancel.signal]);

@@ -1,56 +1,63 @@
-import { FairShare, type Lane } from "./fair-share.ts";
+import { FairQueue, type Lane } from "../../proto/support/fair-queue.ts";
 
-interface Waiter {
-  readonly lane: Lane;
-  readonly start: () => void;
-}
-
-/** One request's access to a thread that runs one thing at a time. */
-export interface Turns {
-  /** Waits for this request's turn, runs `work` alone, and charges it the time taken. */
-  take<Result>(work: () => Promise<Result>): Promise<Result>;
-  leave(): void;
-}
-
-/** Interleaves requests' steps on one thread, fairly by time used. */
+/**
+ * Runs work on something that callers share, in the order of a fair queue, and charges each lane
+ * the time that its work takes. A lane names a tenant, one of its users, and a party.
+ */
 export class Scheduler {
-  readonly #shares = new FairShare();
-  readonly #waiters = new Set<Waiter>();
-  readonly #nowMs: () => number;
-  #isBusy = false;
+  readonly queue: FairQueue<() => void>;
+  readonly #mayStart: (lane: Lane) => boolean;
+  #isHandingOver = false;
 
-  constructor(nowMs: () => number) {
-    this.#nowMs = nowMs;
+  /** Unless `mayStart` says otherwise, one piece of work runs at a time. */
+  constructor(nowMs: () => number, mayStart?: (lane: Lane) => boolean) {
+    this.queue = new FairQueue(nowMs);
+    this.#mayStart = mayStart ?? (() => this.queue.runningIn() === 0);
   }
 
-  join(lane: Lane): Turns {
-    this.#shares.join(lane);
-    return {
-      take: (work) => this.#take(lane, work),
-      leave: () => this.#shares.leave(lane),
-    };
-  }
-
-  async #take<Result>(lane: Lane, work: () => Promise<Result>): Promise<Result> {
-    if (this.#isBusy) await new Promise<void>((start) => this.#waiters.add({ lane, start }));
-    this.#isBusy = true;
-    const startedMs = this.#nowMs();
+  /** Waits for the lane's turn, and runs `work`. `signal` ends the wait, but not the work. */
+  async run<Result>(lane: Lane, signal: AbortSignal, work: () => Promise<Result>): Promise<Result> {
+    signal.throwIfAborted();
+    const endTurn = await this.#turnOf(lane, signal);
     try {
+      signal.throwIfAborted();
       return await work();
     } finally {
-      this.#shares.charge(lane, this.#nowMs() - startedMs);
+      endTurn();
       // Deferred, so that the request which just ran can ask again and be weighed with the rest.
-      setImmediate(() => this.#handOver());
+      this.#isHandingOver = true;
+      setImmediate(() => {
+        this.#isHandingOver = false;
+        this.startWaiting();
+      });
     }
   }
 
-  #handOver(): void {
-    const next = this.#shares.pick(this.#waiters);
-    if (next === undefined) {
-      this.#isBusy = false;
-      return;
+  /** Starts whatever may start. Call it when `mayStart` may have a new answer. */
+  startWaiting(): void {
+    while (!this.#isHandingOver) {
+      const start = this.queue.take(this.#mayStart);
+      if (start === undefined) return;
+      start();
     }
-    this.#waiters.delete(next);
-    next.start();
+  }
+
+  #turnOf(lane: Lane, signal: AbortSignal): Promise<() => void> {
+    return new Promise((resolve, reject) => {
+      const start = (): void => {
+        signal.removeEventListener("abort", giveUp);
+        resolve(this.queue.start(lane));
+      };
+      const giveUp = (): void => {
+        this.queue.remove(lane, start);
+        reject(signal.reason);
+      };
+      signal.addEventListener("abort", giveUp);
+      this.queue.add(lane, start);
+      this.startWaiting();
+    });
   }
 }
+
+export const tenantOf = (lane: Lane): Lane => lane.slice(0, 1);
+export const userOf = (lane: Lane): Lane => lane.slice(0, 2);
