@@ -1,7 +1,7 @@
 /** Names from the outermost group inwards, such as a tenant and one of its users. */
 export type Lane = readonly string[];
 
-/** A group that has been idle this long starts afresh. */
+/** A group that has held nothing for this long starts afresh. */
 const MEMORY_MS = 60_000;
 
 class Group<Item> {
@@ -45,7 +45,7 @@ export class FairQueue<Item> {
   start(lane: Lane): () => void {
     const startedMs = this.#nowMs();
     if (startedMs - this.#sweptAtMs > MEMORY_MS) {
-      forgetIdle(this.#root, startedMs - MEMORY_MS);
+      forgetOldUse(this.#root, startedMs - MEMORY_MS);
       this.#sweptAtMs = startedMs;
     }
     const groups = this.#groupsOn(lane);
@@ -156,9 +156,12 @@ function longestQueueIn<Item>(parent: Group<Item> | undefined): Group<Item> | un
   return longest;
 }
 
-function forgetIdle<Item>(parent: Group<Item>, beforeMs: number): void {
+function forgetOldUse<Item>(parent: Group<Item>, beforeMs: number): void {
   for (const [name, child] of parent.children) {
-    if (isIdle(child) && child.endedAtMs < beforeMs) parent.children.delete(name);
-    else forgetIdle(child, beforeMs);
+    const isForgiven = child.runningCount === 0 && child.endedAtMs < beforeMs;
+    // Newcomers start at the floor, so a steady line of them would starve one who waits above it.
+    if (isForgiven) child.usedMs = Math.min(child.usedMs, parent.floorMs);
+    if (isForgiven && child.waitingCount === 0) parent.children.delete(name);
+    else forgetOldUse(child, beforeMs);
   }
 }
