@@ -1,6 +1,7 @@
 import { InputError } from "../proto/input/input-error.ts";
 import { defaultThreads, type WorkerSettings } from "../proto/worker/settings.ts";
 import { GrammarRunner } from "./grammar/grammar-runner.ts";
+import { GrammarThreads } from "./grammar/grammar-threads.ts";
 import { type Architecture, readArchitecture } from "./model/architecture.ts";
 import { readGenerationConfig } from "./model/generation-config.ts";
 import { withModelFolder } from "./model/source.ts";
@@ -18,7 +19,7 @@ export interface LoadedModel {
   readonly suppressedTokens: readonly number[];
   readonly text: TextRunner;
   readonly runner: ModelRunner;
-  readonly grammars: GrammarRunner;
+  readonly grammars: GrammarThreads;
 }
 
 export async function loadModel(settings: WorkerSettings): Promise<LoadedModel> {
@@ -43,6 +44,11 @@ export async function loadModel(settings: WorkerSettings): Promise<LoadedModel> 
         executionProvider: settings.executionProvider,
       });
       const allEndTokens = new Set([...endTokens, ...text.facts.endTokens]);
+      const vocabulary = {
+        tokenBytes: text.facts.tokenBytes,
+        endTokens: [...allEndTokens],
+        suppressedTokens,
+      };
       return {
         architecture,
         contextTokens,
@@ -50,11 +56,10 @@ export async function loadModel(settings: WorkerSettings): Promise<LoadedModel> 
         suppressedTokens,
         text,
         runner,
-        grammars: new GrammarRunner({
-          tokenBytes: text.facts.tokenBytes,
-          endTokens: [...allEndTokens],
-          suppressedTokens,
-        }),
+        grammars: new GrammarThreads(
+          () => new GrammarRunner(vocabulary),
+          () => performance.now(),
+        ),
       };
     } catch (error) {
       await text.destroy();

@@ -2,7 +2,7 @@ import type { Partition } from "../../kvcache/prefix-cache.ts";
 import type { Lane } from "../../proto/support/fair-queue.ts";
 import type { Finish } from "../../proto/worker/generated/kvfence/v1/Finish.ts";
 import type { Sampling__Output as Sampling } from "../../proto/worker/generated/kvfence/v1/Sampling.ts";
-import { Constraint } from "../grammar/constraint.ts";
+import type { Constraint } from "../grammar/grammar-threads.ts";
 import { replyShapeOf } from "../grammar/reply-shape.ts";
 import type { TokenMask } from "../grammar/token-mask.ts";
 import type { LoadedModel } from "../loaded-model.ts";
@@ -42,7 +42,6 @@ export class Generator {
   readonly #model: LoadedModel;
   readonly #store: BlockStore;
   readonly #textTurns = new Scheduler(nowMs);
-  readonly #grammarTurns = new Scheduler(nowMs);
   readonly #modelTurns = new Scheduler(nowMs);
   #computedTokens = 0;
 
@@ -67,7 +66,7 @@ export class Generator {
       job.prompt.kind === "chat" ? replyShapeOf(job.prompt, text.facts.callSyntax) : undefined;
     return this.places.run(lane, signal, async () => {
       const prompt = await this.encode(lane, job.prompt, signal);
-      const constraint = shape && new Constraint(grammars, this.#grammarTurns, lane, shape);
+      const constraint = shape && grammars.constrain(lane, shape);
       try {
         return await this.#reply(job, prompt, constraint);
       } finally {
