@@ -38,7 +38,8 @@ async function expectParity(source, cases) {
 
   for (const { messages, prompt, output } of cases) {
     const chat = messages.map((message) => ({ ...message, toolCalls: [] }));
-    expect(await model.text.encode({ kind: "chat", messages: chat })).toEqual(prompt);
+    const { signal } = new AbortController();
+    expect(await model.text.encode([], { kind: "chat", messages: chat }, signal)).toEqual(prompt);
 
     const store = new BlockStore(settings);
     expect(await greedy(model, store, prompt, 32)).toEqual({ output, cachedTokens: 0 });

@@ -65,7 +65,7 @@ export class Worker {
   }
 
   async countTokens(request: GenerateRequest, signal: AbortSignal): Promise<TokenCount> {
-    const prompt = await this.#generator.encode(request.lane, promptOf(request), signal);
+    const prompt = await this.#model.text.encode(request.lane, promptOf(request), signal);
     return { promptTokens: prompt.length };
   }
 
@@ -74,7 +74,7 @@ export class Worker {
     if (partition === "")
       throw new Refusal("invalid_request", "A public prompt needs a partition.");
     const source = { kind: "opening", systemText, tools } as const;
-    const opening = await this.#generator.encode(OPERATOR_LANE, source, signal);
+    const opening = await this.#model.text.encode(OPERATOR_LANE, source, signal);
     const prompt = opening.slice(0, opening.length - (opening.length % BLOCK_TOKENS));
     const pin = (): number => this.#publicPrompts.pin(partition, prompt, performance.now(), ttlMs);
 

@@ -4,7 +4,6 @@ import { GrammarThreads } from "./grammar-threads.ts";
 beforeEach(() => vi.useFakeTimers());
 afterEach(() => vi.useRealTimers());
 
-const { signal } = new AbortController();
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 /** Threads on simulated time, where a shape says how long each of its masks takes. */
@@ -14,6 +13,7 @@ function simulated() {
   const startedMs = Date.now();
   /** Resolves with the time at which the reply ended. Each token takes the model 10 ms. */
   async function reply(lane, maskMs, tokenCount) {
+    const { signal } = new AbortController();
     const constraint = threads.constrain(lane, { maskMs });
     for (let token = 0; token < tokenCount; token++) {
       await constraint.nextMask(signal);

@@ -41,7 +41,6 @@ export class Generator {
   readonly places: MemoryPlaces;
   readonly #model: LoadedModel;
   readonly #store: BlockStore;
-  readonly #textTurns = new Scheduler(nowMs);
   readonly #modelTurns = new Scheduler(nowMs);
   #computedTokens = 0;
 
@@ -65,7 +64,7 @@ export class Generator {
     const shape =
       job.prompt.kind === "chat" ? replyShapeOf(job.prompt, text.facts.callSyntax) : undefined;
     return this.places.run(lane, signal, async () => {
-      const prompt = await this.encode(lane, job.prompt, signal);
+      const prompt = await text.encode(lane, job.prompt, signal);
       const constraint = shape && grammars.constrain(lane, shape);
       try {
         return await this.#reply(job, prompt, constraint);
@@ -86,10 +85,6 @@ export class Generator {
     return this.places.run(lane, signal, () =>
       this.#withSequence(lane, spec, signal, (nextToken) => nextToken().then(whilePinned)),
     );
-  }
-
-  encode(lane: Lane, prompt: Prompt, signal: AbortSignal): Promise<number[]> {
-    return this.#textTurns.run(lane, signal, () => this.#model.text.encode(prompt));
   }
 
   #reply(job: Job, prompt: number[], constraint: Constraint | undefined): Promise<Finish> {

@@ -59,6 +59,11 @@ export class PromptEncoder {
     }
   }
 
+  /** Call this if `encode` was stopped from outside. */
+  forgetWords(): void {
+    this.#tokenizer.forgetWords();
+  }
+
   /** Two conversations that differ from their first user character share exactly the opening. */
   #encodeOpening(systemText: string, tools: Chat["tools"] | undefined): number[] {
     const encodeWith = (userText: string): number[] => {

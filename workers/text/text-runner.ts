@@ -1,27 +1,73 @@
 import { Piscina } from "piscina";
+import type { Lane } from "../../proto/support/fair-queue.ts";
 import { packageFile } from "../../proto/support/package-files.ts";
 import { Refusal } from "../refusal.ts";
+import { Scheduler } from "../serving/scheduler.ts";
 import { loadInThread } from "../thread-call.ts";
 import type { Prompt, TextFacts } from "./prompt-encoder.ts";
-import type { Encoded, TextOptions } from "./tokenizer-thread.ts";
+import type { Encoded, EncodeTask, TextOptions } from "./tokenizer-thread.ts";
 
-/** The tokenizer thread, which keeps templates and long prompts off the main loop. */
+/** The longest that one prompt holds up the rest. Enough for about 20,000 tokens of prose. */
+const QUICK_TIMEOUT_MS = 100;
+/** Many times what the prose of a whole context takes on a busy machine. */
+const SLOW_TIMEOUT_MS = 30_000;
+
+/**
+ * The tokenizer's two threads, which keep templates and long prompts off the main loop. Every prompt
+ * is tried on the quick one. One that overruns there starts again on the slow one, where it delays
+ * only other slow prompts. Length alone cannot tell them apart: spaces cost ten times what prose does.
+ */
 export interface TextRunner {
   readonly facts: TextFacts;
-  encode(prompt: Prompt): Promise<number[]>;
+  encode(lane: Lane, prompt: Prompt, signal: AbortSignal): Promise<number[]>;
   destroy(): Promise<void>;
 }
 
 export async function startTextRunner(options: TextOptions): Promise<TextRunner> {
-  const filename = packageFile("#tokenizer-thread");
-  const pool = new Piscina({ filename, minThreads: 1, maxThreads: 1 });
-  return {
-    facts: await loadInThread<TextFacts>(pool, options),
-    async encode(prompt) {
-      const encoded: Encoded = await pool.run(prompt);
-      if ("tokens" in encoded) return encoded.tokens;
-      throw new Refusal(encoded.code, encoded.message);
-    },
-    destroy: () => pool.destroy(),
+  const quick = new TokenizerThread(QUICK_TIMEOUT_MS);
+  const slow = new TokenizerThread(SLOW_TIMEOUT_MS);
+  const destroy = async (): Promise<void> => {
+    await Promise.all([quick.pool.destroy(), slow.pool.destroy()]);
   };
+  // Both load now, because the model's folder may be gone by the time that the slow one is needed.
+  const loads = [quick.load(options), slow.load(options)] as const;
+  const results = await Promise.allSettled(loads);
+  if (results.some(({ status }) => status === "rejected")) await destroy();
+  const [facts] = await Promise.all(loads);
+  return {
+    facts,
+    async encode(lane, prompt, signal) {
+      const tokens =
+        (await quick.encode(lane, prompt, signal)) ?? (await slow.encode(lane, prompt, signal));
+      if (tokens !== undefined) return tokens;
+      throw new Refusal("invalid_request", "The prompt takes too long to tokenise. Shorten it.");
+    },
+    destroy,
+  };
+}
+
+class TokenizerThread {
+  readonly pool = new Piscina({
+    filename: packageFile("#tokenizer-thread"),
+    minThreads: 1,
+    maxThreads: 1,
+  });
+  readonly #scheduler = new Scheduler(() => performance.now());
+  readonly #timeoutMs: number;
+
+  constructor(timeoutMs: number) {
+    this.#timeoutMs = timeoutMs;
+  }
+
+  load(options: TextOptions): Promise<TextFacts> {
+    return loadInThread(this.pool, options);
+  }
+
+  /** Undefined if the prompt ran out of time. Its lane is charged either way. */
+  async encode(lane: Lane, prompt: Prompt, signal: AbortSignal): Promise<number[] | undefined> {
+    const task: EncodeTask = { prompt, timeoutMs: this.#timeoutMs };
+    const encoded: Encoded = await this.#scheduler.run(lane, signal, () => this.pool.run(task));
+    if ("code" in encoded) throw new Refusal(encoded.code, encoded.message);
+    return encoded.tokens;
+  }
 }

@@ -58,9 +58,13 @@ export class Tokenizer {
       // Some vocabularies lack a few bytes. The reference tokenizer drops those too.
       return ids.filter((id) => id !== undefined);
     } finally {
-      // The library remembers the words it has split, which would time one caller's for the next.
-      this.#library.model.clear_cache();
+      this.forgetWords();
     }
+  }
+
+  /** The library remembers the words it has split, so one caller could time another's words. */
+  forgetWords(): void {
+    this.#library.model.clear_cache();
   }
 
   idOf(token: string): number | undefined {
