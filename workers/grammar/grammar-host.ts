@@ -14,7 +14,7 @@ export interface GrammarVocabulary {
   readonly suppressedTokens: readonly number[];
 }
 
-/** Holds all that is needed to build the matcher again, should it have been lost. */
+/** Carries the whole reply so far, so that a thread that has restarted can rebuild its matcher. */
 export interface MaskTask {
   readonly id: number;
   readonly shape: ReplyShape;
@@ -39,7 +39,7 @@ interface Matching {
 export class GrammarHost {
   readonly #vocabulary: GrammarVocabulary;
   readonly #replies = new Map<number, Reply>();
-  /** Schemas are read in an instance apart, so that a bad one aborts nobody's matcher. */
+  /** A bad schema crashes the XGrammar instance that reads it, so that one holds no matchers. */
   #reading: Library | undefined;
   #matching: Matching | undefined;
 
@@ -104,7 +104,7 @@ export class GrammarHost {
       reply.acceptedCount++;
     }
     const mask = await reply.matcher.getNextTokenBitmask();
-    // A model may have more logits than tokens, so the spare bits of the last word matter.
+    // The mask's last word has bits past the vocabulary, and a model may have logits for those.
     const { tokenBytes } = this.#vocabulary;
     for (let token = tokenBytes.length; token < mask.length * 32; token++) forbid(mask, token);
     reply.lengths?.narrow(mask);
@@ -127,7 +127,7 @@ async function startMatching({ tokenBytes, endTokens }: GrammarVocabulary): Prom
   const library = loadLibrary();
   const tokens = Array.from(tokenBytes, (bytes = "") => {
     const codes = [...Buffer.from(bytes, "latin1")];
-    // The library never offers an empty token. JSON of fixed spacing has no control characters.
+    // Our JSON has no control characters. Tokens with one are made empty, which XGrammar never allows.
     if (codes.some((code) => code < 0x20)) return "";
     return codes.map((code) => BYTE_CHARACTERS[code]).join("");
   });

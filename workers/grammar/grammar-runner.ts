@@ -11,7 +11,7 @@ const CALL_TIMEOUT_MS = 10_000;
 /** WebAssembly memory never shrinks, so an unused thread is ended. */
 const IDLE_TIMEOUT_MS = 600_000;
 
-/** The grammar thread. It starts at the first call, and again after a call that ran too long. */
+/** One grammar thread. It starts at the first call, and again after a call that ran too long. */
 export class GrammarRunner {
   readonly #pool: Piscina;
   readonly #timeoutMs: number;
@@ -24,12 +24,12 @@ export class GrammarRunner {
       minThreads: 0,
       maxThreads: 1,
       idleTimeout: IDLE_TIMEOUT_MS,
-      // A thread asleep in Atomics.wait runs no finalisers, and those free aborted instances.
+      // A thread asleep in Atomics.wait runs no finalisers, which free crashed XGrammar instances.
       atomics: "disabled",
     });
   }
 
-  /** One call at a time, or the wait for another counts against the deadline. */
+  /** Make one call at a time: the deadline starts now, even if the thread is still busy. */
   async nextMask(task: MaskTask): Promise<TokenMask> {
     const deadline = new AbortController();
     const timer = setTimeout(() => deadline.abort(), this.#timeoutMs);

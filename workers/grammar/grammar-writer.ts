@@ -29,7 +29,10 @@ export class GrammarWriter implements OwnRules {
   readonly #library: Library;
   readonly #rules = new Set<string>();
   readonly #lengths: LengthBounds[] = [];
-  /** Our own rules' names, by the literal that the library writes for their stand-in. */
+  /**
+   * A schema cannot name a rule of ours, so it holds a unique constant in the rule's place. This maps
+   * the literal that the library writes for that constant back to the rule's name.
+   */
   readonly #standIns = new Map<string, string>();
   readonly #nonce = randomUUID();
   readonly #numberRules = new Map<string, string>();
@@ -57,7 +60,7 @@ export class GrammarWriter implements OwnRules {
       literal(lengthMarker(index)),
     ];
     const choices = [literal('"'), ...steps.map((step) => `${step} ${rest}`)];
-    // Saying what may follow lets the library settle most tokens as it compiles.
+    // The lookahead lets the library judge most tokens once, as it compiles, not at every step.
     this.#rules.add(String.raw`${rest} ::= (${choices.join(" | ")}) (= [,}\]:])`);
     return this.#standIn(`text_${index}`, `${literal('"')} ${rest}`);
   }

@@ -30,12 +30,12 @@ export function numberRange(bounds: NumberBounds, isInteger: boolean): string {
 
 const larger = (left: bigint, right: bigint): bigint => (left > right ? left : right);
 
-/** The least count of units in the last decimal place that is not below `bound`. */
+/** `bound` times 10 to the power of `places`, rounded up. */
 function lowest(bound: number, places: number): bigint {
   if (Math.abs(bound) >= 10 ** WHOLE_DIGITS) {
     return BigInt(Math.sign(bound)) * 10n ** BigInt(WHOLE_DIGITS + places);
   }
-  // Through text, because 0.29 * 100 is not 29.
+  // Scaled as text, because in floating point 0.29 * 100 is not 29.
   const nearest = bound.toFixed(places);
   return BigInt(nearest.replace(".", "")) + (Number(nearest) < bound ? 1n : 0n);
 }
@@ -52,7 +52,7 @@ function magnitudes(low: bigint, high: bigint, places: number): string {
   return `(${choices.join(" | ")})`;
 }
 
-/** The digit strings between two of one length, whose last `places` digits follow the point. */
+/** EBNF for `from` to `to`, which are equally long. Their last `places` digits follow the point. */
 function digits(from: string, to: string, places: number): string {
   if (from === "") return '""';
   const [first, last] = [Number(from[0]), Number(to[0])];

@@ -3,7 +3,7 @@ import type { CallSyntax } from "../tools/call-syntax.ts";
 import { schemaRefusal } from "./schema-refusal.ts";
 
 const MAX_SCHEMA_CHARACTERS = 131_072;
-/** A small model that may go on calling often does. */
+/** Without a limit, a small model that must call a tool often repeats calls without end. */
 const MAX_FORCED_CALLS = 8;
 const NO_PARAMETERS = '{"const":{}}';
 

@@ -5,7 +5,7 @@ import type { LengthBounds } from "./string-lengths.ts";
 
 type Schema = Record<string, unknown>;
 
-/** Writes rules of our own, and gives for each a constant that stands for it in a schema. */
+/** Each method writes a grammar rule, and returns a `const` value that stands for it in a schema. */
 export interface OwnRules {
   forString(bounds: LengthBounds): string;
   forNumber(bounds: NumberBounds, isInteger: boolean): string;
@@ -42,7 +42,7 @@ export function prepareSchema(value: unknown, rules: OwnRules, depth = 0): unkno
   return OVERRIDES.some((keyword) => keyword in schema) ? schema : withOwnRules(schema, rules);
 }
 
-/** The library would take each of these to mean "anything". */
+/** Refuses keywords that the library would silently read as "any value". */
 function checkKeywords(schema: Schema): void {
   if ("$ref" in schema && !/^#(\/|$)/.test(String(schema.$ref))) {
     throw schemaRefusal("a $ref must be a JSON pointer into the same schema");
@@ -69,7 +69,7 @@ function inLibraryDialect(original: Schema): Schema {
     schema.prefixItems = schema.items;
     schema.items = schema.additionalItems ?? false;
   }
-  // The library reads a format in place of a pattern, which is the stricter where it can be used.
+  // Given both, the library obeys only the format. The pattern is stricter, so keep it if it is usable.
   if (typeof schema.pattern === "string" && !LOOKAROUND.test(schema.pattern)) delete schema.format;
   // Zod writes this for every record, and it makes the library forget the values' schema.
   if (JSON.stringify(schema.propertyNames) === '{"type":"string"}') delete schema.propertyNames;
@@ -88,7 +88,7 @@ function inLibraryDialect(original: Schema): Schema {
 function withOwnRules(schema: Schema, rules: OwnRules): Schema {
   const { type, minLength, maxLength, $defs, definitions, ...rest } = schema;
   const kept = { $defs, definitions };
-  // Splitting copies the schema for each type, which would double at every nullable object.
+  // Split a list of types only if we must: each gets a copy, so nested nullable objects would double.
   if (Array.isArray(type) && type.some((one) => OWN_TYPES.includes(one))) {
     const anyOf = type.map((one) => {
       return withOwnRules({ ...rest, minLength, maxLength, type: String(one) }, rules);

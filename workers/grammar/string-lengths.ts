@@ -19,13 +19,14 @@ const QUOTE = 0x22;
 const BACKSLASH = 0x5c;
 const LETTER_U = 0x75;
 
-/** Text that only the strings with these bounds accept. No token can write it. */
+/** Text that the grammar accepts only inside a string with the bounds `index`. No token has it. */
 export const lengthMarker = (index: number): string => `\u0001${index};`;
 
 /**
  * Enforces minLength and maxLength beside the grammar. In the grammar, each permitted length is a
  * state that is compiled against the whole vocabulary, and one string costs seconds. So the grammar
- * has such strings unbounded, and its matcher is asked which marker it would take.
+ * leaves such strings unbounded, and characters are counted here. To learn which bounds a string has,
+ * we offer the matcher each `lengthMarker` as the string opens, and see which it accepts.
  */
 export class StringLengths {
   readonly #matcher: GrammarMatcher;

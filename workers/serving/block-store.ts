@@ -2,7 +2,7 @@ import { PrefixCache } from "../../kvcache/prefix-cache.ts";
 import { BLOCK_TOKENS, type WorkerSettings } from "../../proto/worker/settings.ts";
 import type { Slot } from "../onnx/model-host.ts";
 
-/** The prefix cache, and the numbering of the tensor slots that its blocks stand for. */
+/** The prefix cache. Its blocks hold only slot numbers, which name tensors in the model thread. */
 export class BlockStore {
   readonly cache: PrefixCache<Slot>;
   readonly #freeSlots: Slot[] = [];

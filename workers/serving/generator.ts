@@ -23,20 +23,23 @@ export interface Job {
   readonly stop: readonly string[];
   readonly maxOutputTokens: number;
   readonly signal: AbortSignal;
-  /** The job takes no further step until this resolves, which is how backpressure works. */
+  /** The job takes no further step until this resolves, so a slow reader pauses its own reply. */
   onText(text: string): Promise<void> | void;
 }
 
 type NextToken = (mask?: TokenMask) => Promise<number>;
 
-/** While text is held back, an empty event this often shows that the reply has not stalled. */
+/**
+ * Text is held back while it may be a tool call or a stop string. An empty event this often tells the
+ * gateway that the reply has not stalled.
+ */
 const HEARTBEAT_TOKENS = 8;
 
 const nowMs = (): number => performance.now();
 
 export const DEFAULT_SAMPLING: Sampling = { biases: [], ignoreEos: false };
 
-/** Takes requests through the wait for a place, the tokenizer and the model. */
+/** Runs a request: it waits for a place in memory, is tokenised, and takes turns on the model. */
 export class Generator {
   readonly places: MemoryPlaces;
   readonly #model: LoadedModel;

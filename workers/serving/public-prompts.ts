@@ -6,12 +6,13 @@ interface Registration {
   readonly prefix: PublicPrefix;
   readonly lease: Lease<Slot>;
   readonly lapsesAtMs: number;
-  /** How long the prompt is, and how much room the cache had left after pinning it. */
+  /** The prompt's whole length. The lease is shorter if the cache had no room for it all. */
   readonly wantedTokens: number;
+  /** The room that the cache had left after pinning it. */
   readonly freeBlocks: number;
 }
 
-/** The registered prompts. They stay pinned, so being warm says nothing about who used them. */
+/** The registered prompts. They are never evicted, so a hit says nothing about who else used one. */
 export class PublicPrompts {
   readonly #cache: PrefixCache<Slot>;
   readonly #registrations = new Map<string, Registration>();
@@ -30,7 +31,7 @@ export class PublicPrompts {
     return this.#registrations.get(partition)?.prefix;
   }
 
-  /** Whether this prompt has already been cut short, in a cache that has no more room since. */
+  /** Whether only part of this prompt fitted last time, and the cache has gained no room since. */
   lacksRoomFor(partition: string): boolean {
     const earlier = this.#registrations.get(partition);
     if (earlier === undefined || earlier.lease.tokenCount === earlier.wantedTokens) return false;

@@ -33,7 +33,7 @@ export class Reply {
     const names = chat?.tools?.map((tool) => tool.name) ?? [];
     const opensWithSpace = text.facts.opensWithSpace && chat !== undefined;
     this.#spec = spec;
-    // Nothing can follow the end of a grammar.
+    // A constrained reply ends even under `ignore_eos`, since its grammar allows nothing more.
     this.#endTokens = spec.ignoresEndTokens && !spec.isConstrained ? new Set() : endTokens;
     this.#output = new OutputText({ tokenBytes: text.facts.tokenBytes, opensWithSpace }, spec.stop);
     this.#parser = names.length > 0 ? new CallParser(names, spec.isConstrained) : undefined;
@@ -63,7 +63,7 @@ export class Reply {
     return text;
   }
 
-  /** A pattern that names a quote or a backslash can lead the grammar out of JSON. */
+  /** If a schema's pattern allows a bare quote or backslash, the grammar admits invalid JSON. */
   #checkJson(text: string, isWhole: boolean): void {
     this.#constrainedText += text;
     if (!isWhole || this.#constrainedText === "") return;

@@ -15,8 +15,8 @@ export interface SequenceSpec extends Pick<OpenTask, "prompt" | "sampling" | "ba
 let nextId = 0;
 
 /**
- * One request's tokens, its working memory and its lease on the cache. Each method must run in a
- * turn of its own on the model thread: a block is then written before anyone can look it up.
+ * One request's tokens, its working memory and its lease on the cache. `advance` must run in a
+ * turn on the model thread, so that nobody can look up a new block before its tensors are saved.
  */
 export class Sequence {
   readonly #id = nextId++;
@@ -55,7 +55,7 @@ export class Sequence {
     return token;
   }
 
-  /** Needs no turn. */
+  /** Gives back the lease and the working memory. Unlike `advance`, it may be called at any time. */
   async close(): Promise<void> {
     if (this.#lease === undefined) return;
     this.#lease.release(performance.now());
