@@ -4,6 +4,7 @@ import {
   isCutOff,
   type OutputEvent,
 } from "../core/events.ts";
+import { CallAssembler } from "../core/tool-calls.ts";
 
 /** A run of text or of reasoning, or one tool call or refusal. */
 export interface Block {
@@ -33,6 +34,7 @@ export class BlockSequencer {
   #closedCount = 0;
   readonly #held: Block[] = [];
   readonly #heldCalls = new Map<number, Block>();
+  readonly #assembler = new CallAssembler();
 
   push(event: GenerationEvent): BlockStep[] {
     if (event.kind === "finish") return this.#finish(event);
@@ -49,17 +51,14 @@ export class BlockSequencer {
   }
 
   #hold(event: OutputEvent): void {
-    const block = event.kind === "toolCall" ? this.#heldCalls.get(event.index) : this.#held.at(-1);
-    if (block === undefined || !continues(block, event)) {
-      const fresh = blockOf(event);
-      this.#held.push(fresh);
-      if (event.kind === "toolCall") this.#heldCalls.set(event.index, fresh);
-      return;
-    }
-    block.text += event.text;
+    const last = event.kind === "toolCall" ? this.#heldCalls.get(event.index) : this.#held.at(-1);
+    const block = last && continues(last, event) ? last : { ...blockOf(event), text: "" };
+    if (block !== last) this.#held.push(block);
     if (event.kind === "toolCall") {
-      block.callId ??= event.id;
-      block.name ??= event.name;
+      const { id, name, arguments: text } = this.#assembler.add(event);
+      this.#heldCalls.set(event.index, Object.assign(block, { callId: id, name, text }));
+    } else {
+      block.text += event.text;
     }
   }
 

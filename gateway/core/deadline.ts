@@ -1,3 +1,4 @@
+import { type Clock, SYSTEM_CLOCK } from "../core/clock.ts";
 import type { Signal } from "./cancellation.ts";
 import { GatewayError } from "./errors.ts";
 
@@ -6,17 +7,18 @@ export async function withDeadline<Result>(
   parent: Signal,
   timeoutMs: number,
   work: (signal: AbortSignal) => Promise<Result>,
+  clock: Clock = SYSTEM_CLOCK,
 ): Promise<Result> {
   parent.throwIfAborted();
   // AbortSignal.any() would do, but on Node 20 it leaks from a parent that lives long.
   const controller = new AbortController();
   const follow = (): void => controller.abort(parent.reason);
-  const timer = setTimeout(() => controller.abort(timedOut(timeoutMs)), timeoutMs);
+  const cancelTimer = clock.after(timeoutMs, () => controller.abort(timedOut(timeoutMs)));
   parent.addEventListener("abort", follow);
   try {
     return await work(controller.signal);
   } finally {
-    clearTimeout(timer);
+    cancelTimer();
     parent.removeEventListener("abort", follow);
   }
 }
@@ -26,11 +28,14 @@ export function timedOut(timeoutMs: number): GatewayError {
 }
 
 /** For work that cannot be cancelled: rejects after `timeoutMs`, and leaves it to end by itself. */
-export function within<Result>(timeoutMs: number, work: Promise<Result>): Promise<Result> {
+export function within<Result>(
+  timeoutMs: number,
+  work: Promise<Result>,
+  clock: Clock = SYSTEM_CLOCK,
+): Promise<Result> {
   return new Promise((resolve, reject) => {
     // After a stall of our own, an answer that has already come gets one turn to be read.
     const giveUp = (): void => void setImmediate(reject, new Error(`no answer in ${timeoutMs} ms`));
-    const timer = setTimeout(giveUp, timeoutMs);
-    work.then(resolve, reject).finally(() => clearTimeout(timer));
+    work.then(resolve, reject).finally(clock.after(timeoutMs, giveUp));
   });
 }

@@ -49,6 +49,8 @@ interface Details {
   /** Which of the checks behind the code failed. It is always one of our own names. */
   readonly rule?: string;
   readonly retryAfterMs?: number;
+  /** The method that the route does take. */
+  readonly allow?: string;
   /** The fault lies with one replica, so another may succeed. */
   readonly isRetryable?: boolean;
 }
@@ -60,6 +62,7 @@ export class GatewayError extends Error {
   readonly param: string | undefined;
   readonly rule: string | undefined;
   readonly retryAfterMs: number | undefined;
+  readonly allow: string | undefined;
   readonly isRetryable: boolean;
 
   constructor(code: ErrorCode, message: string, details: Details = {}) {
@@ -72,6 +75,7 @@ export class GatewayError extends Error {
     this.param = details.param;
     this.rule = details.rule;
     this.retryAfterMs = details.retryAfterMs;
+    this.allow = details.allow;
     this.isRetryable = details.isRetryable ?? false;
   }
 

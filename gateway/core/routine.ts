@@ -1,4 +1,4 @@
-import { setTimeout as sleep } from "node:timers/promises";
+import { type Clock, sleep } from "./clock.ts";
 
 /** However often it is woken, a task rests this long between runs. */
 const MIN_REST_MS = 20;
@@ -6,12 +6,14 @@ const MIN_REST_MS = 20;
 /** Runs a task again and again, never twice at once. The task handles its own failures. */
 export class Routine {
   readonly #task: (signal: AbortSignal) => Promise<void>;
+  readonly #clock: Clock;
   readonly #intervalMs: number;
   readonly #stopping = new AbortController();
   #pause = new AbortController();
   #loop: Promise<void> | undefined;
 
-  constructor(intervalMs: number, task: (signal: AbortSignal) => Promise<void>) {
+  constructor(clock: Clock, intervalMs: number, task: (signal: AbortSignal) => Promise<void>) {
+    this.#clock = clock;
     this.#intervalMs = intervalMs;
     this.#task = task;
   }
@@ -37,10 +39,8 @@ export class Routine {
 
   async #repeat(): Promise<void> {
     for (;;) {
-      await sleep(MIN_REST_MS);
-      await sleep(this.#intervalMs - MIN_REST_MS, undefined, { signal: this.#pause.signal }).catch(
-        () => {},
-      );
+      await sleep(this.#clock, MIN_REST_MS, this.#stopping.signal);
+      await sleep(this.#clock, this.#intervalMs - MIN_REST_MS, this.#pause.signal);
       if (this.#stopping.signal.aborted) return;
       this.#pause = new AbortController();
       await this.#task(this.#stopping.signal);

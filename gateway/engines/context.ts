@@ -1,8 +1,6 @@
 import type { Config } from "../../proto/config/config.ts";
-import type { ReplicaAddress } from "../../proto/config/fields.ts";
+import type { Clock } from "../core/clock.ts";
 import type { Logger } from "../core/log.ts";
-import { type FoundAddress, replicaNameOf } from "../fleet/discovery.ts";
-import { poolOf } from "../fleet/pools.ts";
 import type { Caller } from "../identity/caller.ts";
 import type { PublicPrompt } from "../isolation/public-prompts.ts";
 import type { ServerHistories } from "../isolation/sealing/server-history.ts";
@@ -14,6 +12,7 @@ export interface EngineContext extends Pick<Config, "limits" | "dns"> {
   readonly prompts: readonly PublicPrompt[];
   readonly callers: readonly Caller[];
   readonly histories: ServerHistories;
+  readonly clock: Clock;
   readonly log: Logger;
 }
 
@@ -26,25 +25,4 @@ export interface ReplicaContext extends EngineContext {
   readonly pool: string | undefined;
   /** Where `url` has an address from DNS, the host that was looked up. */
   readonly hostname: string | undefined;
-}
-
-export function replicaContext(
-  context: EngineContext,
-  address: FoundAddress,
-  all: readonly ReplicaAddress[],
-): ReplicaContext {
-  const { url, rank = 0, pool, hostname } = address;
-  const name = replicaNameOf(address);
-  const serves = (tenant: string): boolean => poolOf(tenant, all) === pool;
-  return {
-    ...context,
-    name,
-    url,
-    rank,
-    pool,
-    hostname,
-    prompts: context.prompts.filter(({ tenant }) => tenant === undefined || serves(tenant)),
-    callers: context.callers.filter(({ identity }) => serves(identity.tenant)),
-    log: context.log.child({ replica: name }),
-  };
 }

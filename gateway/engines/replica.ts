@@ -1,21 +1,11 @@
-import type { DomainSpec, Placement } from "../../kvcache/domain.ts";
 import type { Stats__Output as Stats } from "../../proto/worker/generated/kvfence/v1/Stats.ts";
 import type { Signal } from "../core/cancellation.ts";
 import { GatewayError } from "../core/errors.ts";
 import type { EventStream } from "../core/events.ts";
 import type { InferenceRequest } from "../core/request.ts";
-import type { PublicPrompt } from "../isolation/public-prompts.ts";
+import type { Job } from "../isolation/placement.ts";
 import type { ReplicaContext } from "./context.ts";
 import type { Diagnosis } from "./diagnosis.ts";
-
-/** A request that has been admitted and placed in a domain. No engine is given anything less. */
-export interface Job {
-  /** With only the extra fields that its model allows, and an output limit within its policy. */
-  readonly request: InferenceRequest & { readonly maxOutputTokens: number };
-  readonly spec: DomainSpec;
-  readonly placement: Placement;
-  readonly publicPrompt: PublicPrompt | undefined;
-}
 
 /**
  * What a request got from the public partition: `shared` with other domains, a private `copy` of a

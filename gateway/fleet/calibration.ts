@@ -1,4 +1,3 @@
-import { placeInDomain } from "../../kvcache/domain.ts";
 import { freshText } from "../../proto/support/filler-text.ts";
 import { withDeadline } from "../core/deadline.ts";
 import { GatewayError } from "../core/errors.ts";
@@ -6,8 +5,9 @@ import { asGatewayError } from "../core/log.ts";
 import type { ChatInput, TextInput } from "../core/request.ts";
 import { Routine } from "../core/routine.ts";
 import type { EngineContext } from "../engines/context.ts";
-import type { Job, Replica } from "../engines/replica.ts";
-import { type Caller, domainSpecOf } from "../identity/caller.ts";
+import type { Replica } from "../engines/replica.ts";
+import type { Caller } from "../identity/caller.ts";
+import { type Job, placeOnce } from "../isolation/placement.ts";
 import { type ColdPoint, coldMsAt } from "./cold-curve.ts";
 import { promptLengthOf } from "./prompt-length.ts";
 import type { ReplicaSet } from "./replica-set.ts";
@@ -26,13 +26,14 @@ export class Calibration {
   readonly #members: ReplicaSet;
   #context: EngineContext;
   #padded: readonly Caller[] = [];
-  readonly #routine = new Routine(CHECK_INTERVAL_MS, (signal) => this.#renew(signal));
+  readonly #routine: Routine;
   readonly #curves = new WeakMap<Replica, readonly ColdPoint[]>();
   readonly #dueAtMs = new WeakMap<Replica, number>();
 
   constructor(members: ReplicaSet, context: EngineContext) {
     this.#members = members;
     this.#context = context;
+    this.#routine = new Routine(context.clock, CHECK_INTERVAL_MS, (signal) => this.#renew(signal));
     this.update(context);
   }
 
@@ -62,7 +63,7 @@ export class Calibration {
 
   async #renew(signal: AbortSignal): Promise<void> {
     const isDue = (replica: Replica): boolean =>
-      replica.isReady && performance.now() >= (this.#dueAtMs.get(replica) ?? 0);
+      replica.isReady && this.#context.clock.nowMs() >= (this.#dueAtMs.get(replica) ?? 0);
     await Promise.all(
       this.#members.replicas.filter(isDue).map((replica) => this.#calibrate(replica, signal)),
     );
@@ -80,11 +81,11 @@ export class Calibration {
         this.#curveOf(replica, caller, "text", signal),
       );
       this.#curves.set(replica, points);
-      this.#dueAtMs.set(replica, performance.now() + RENEW_AFTER_MS);
+      this.#dueAtMs.set(replica, this.#context.clock.nowMs() + RENEW_AFTER_MS);
       log.info({ points }, "measured cold times for padding");
     } catch (error) {
       if (signal.aborted) return;
-      this.#dueAtMs.set(replica, performance.now() + RETRY_AFTER_MS);
+      this.#dueAtMs.set(replica, this.#context.clock.nowMs() + RETRY_AFTER_MS);
       log.warn({ code: asGatewayError(error, log).code }, "cold times could not be measured");
     }
   }
@@ -103,7 +104,7 @@ export class Calibration {
           const job = this.#jobOf(caller, inputOf(kind, freshText(wordCount)));
           samples.push(
             await withDeadline(signal, PROBE_TIMEOUT_MS, (limited) =>
-              timeCold(replica, job, this.#context.prompts.length > 0, limited),
+              timeCold(replica, job, this.#context, limited),
             ),
           );
         }
@@ -120,24 +121,11 @@ export class Calibration {
     return points;
   }
 
-  /** Admitted like a padded caller's request, but in a domain that is used once. */
+  /** Treated like a padded caller's request, but in a domain that is used once. */
   #jobOf(caller: Caller, input: ChatInput | TextInput): Job {
-    const spec = domainSpecOf(caller);
     const { modelName: model, secret } = this.#context;
-    return {
-      request: {
-        model,
-        input,
-        sampling: {},
-        stop: [],
-        maxOutputTokens: 1,
-        narrowing: {},
-        extraFields: {},
-      },
-      spec,
-      placement: placeInDomain(secret, { ...spec, scope: "request" }),
-      publicPrompt: undefined,
-    };
+    const settings = { sampling: {}, stop: [], maxOutputTokens: 1, narrowing: {}, extraFields: {} };
+    return placeOnce({ model, input, ...settings }, caller, secret);
   }
 }
 
@@ -154,15 +142,15 @@ function inputOf(kind: "chat" | "text", text: string): ChatInput | TextInput {
 async function timeCold(
   replica: Replica,
   job: Job,
-  hasPublicPrompts: boolean,
+  { prompts, clock }: EngineContext,
   signal: AbortSignal,
 ): Promise<ColdPoint> {
-  const startedMs = performance.now();
-  const promptLength = await promptLengthOf(replica, job, signal);
-  const proofMs = hasPublicPrompts ? performance.now() - startedMs : 0;
+  const startedMs = clock.nowMs();
+  const promptLength = await promptLengthOf(replica, job, signal, clock);
+  const proofMs = prompts.length > 0 ? clock.nowMs() - startedMs : 0;
   let firstTokenMs: number | undefined;
   for await (const _event of (await replica.generate(job, signal)).events) {
-    firstTokenMs ??= performance.now() - startedMs;
+    firstTokenMs ??= clock.nowMs() - startedMs;
   }
   return { promptLength, firstTokenMs: (firstTokenMs ?? 0) + proofMs };
 }

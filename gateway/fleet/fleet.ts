@@ -1,15 +1,17 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import type { ModelEntry } from "../../proto/config/models.ts";
 import { messageOf } from "../../proto/input/input-error.ts";
+import { type Clock, sleep } from "../core/clock.ts";
 import { GatewayError } from "../core/errors.ts";
 import type { EngineContext } from "../engines/context.ts";
-import type { Purge } from "../engines/replica.ts";
+import type { Engine, Purge } from "../engines/replica.ts";
 import { type Caller, mayUseModel, withModelRole } from "../identity/caller.ts";
+import type { Revocations } from "../state/revocations.ts";
 import { Model } from "./model.ts";
 
 const POLL_MS = 250;
 
 export type FleetContext = Omit<EngineContext, "modelName">;
+export type EngineFactory = (entry: ModelEntry, modelName: string) => Engine;
 type OnFailure = (modelName: string, reason: string) => void;
 type Entries = Readonly<Record<string, ModelEntry>>;
 
@@ -27,11 +29,16 @@ export class Fleet {
   /** Models that a reload is starting, each to take its name when it has had its first check. */
   readonly #successors = new Map<string, Model>();
   readonly #retiring = new Set<Model>();
+  readonly #engineFor: EngineFactory;
+  readonly #clock: Clock;
   #hasStarted = false;
 
-  constructor(entries: Entries, context: FleetContext) {
+  constructor(entries: Entries, context: FleetContext, engineFor: EngineFactory) {
+    this.#clock = context.clock;
+    this.#engineFor = engineFor;
     for (const [name, entry] of Object.entries(entries)) {
-      this.models.set(name, new Model(entry, modelContext(context, name, entry)));
+      const own = modelContext(context, name, entry);
+      this.models.set(name, new Model(engineFor(entry, name), entry, own));
     }
   }
 
@@ -66,6 +73,16 @@ export class Fleet {
     return Promise.all(outcomes);
   }
 
+  /** Frees what another gateway has purged, since only this one can reach its embedded workers. */
+  followPurges(record: Revocations, before: Revocations): void {
+    if (before.generation === undefined) return;
+    for (const [tenant, tags] of record.purges) {
+      for (const [tag, revision] of tags) {
+        if (revision > before.revision) void this.purge({ tenant, tags: [tag], revision });
+      }
+    }
+  }
+
   async start(): Promise<void> {
     const starts = [...this.models].map(([name, model]) =>
       model.start().catch((error: Error) => {
@@ -86,8 +103,8 @@ export class Fleet {
     }
     for (const [name, entry] of Object.entries(entries)) {
       const own = modelContext(context, name, entry);
-      const isUpToDate = this.models.get(name)?.update(entry, own);
-      if (!isUpToDate) void this.#succeed(name, new Model(entry, own), onFailure);
+      if (this.models.get(name)?.update(entry, own)) continue;
+      void this.#succeed(name, new Model(this.#engineFor(entry, name), entry, own), onFailure);
     }
   }
 
@@ -109,7 +126,7 @@ export class Fleet {
     if (isWanted() && (failure !== undefined || mustWait())) {
       onFailure(name, failure ?? "no replica can serve yet");
     }
-    while (failure === undefined && mustWait()) await sleep(POLL_MS, undefined, { ref: false });
+    while (failure === undefined && mustWait()) await sleep(this.#clock, POLL_MS);
     if (!isWanted()) return;
     this.#successors.delete(name);
     if (failure === undefined) this.#replace(name, model);
@@ -125,7 +142,7 @@ export class Fleet {
 
   async #retire(model: Model): Promise<void> {
     this.#retiring.add(model);
-    do await sleep(POLL_MS, undefined, { ref: false });
+    do await sleep(this.#clock, POLL_MS);
     while (model.openRequests > 0 && this.#retiring.has(model));
     if (this.#retiring.delete(model)) await model.close();
   }

@@ -1,22 +1,18 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import type { ReplicaAddress } from "../../proto/config/fields.ts";
+import { sleep } from "../core/clock.ts";
+import { GatewayError } from "../core/errors.ts";
 import { Routine } from "../core/routine.ts";
-import { type EngineContext, replicaContext } from "../engines/context.ts";
+import type { EngineContext, ReplicaContext } from "../engines/context.ts";
 import type { Engine, Replica } from "../engines/replica.ts";
-import type { ReplicaLoad } from "./attempt.ts";
-import { Discovery, type FoundAddress } from "./discovery.ts";
-import { poolOf } from "./pools.ts";
+import { Discovery, type FoundAddress, replicaNameOf } from "./discovery.ts";
+import { ReplicaLoad } from "./replica-load.ts";
 
 const DEPARTURE_POLL_MS = 100;
-
-interface Member extends ReplicaLoad {
-  readonly address: FoundAddress;
-}
 
 /** A model's replicas as they come and go. One that leaves first finishes what it is working on. */
 export class ReplicaSet {
   /** Those that may be given new work, once their own checks allow it. */
-  seats: readonly Member[] = [];
+  loads: readonly ReplicaLoad[] = [];
   readonly #engine: Engine;
   readonly #discovery: Discovery;
   readonly #lookups: Routine;
@@ -32,11 +28,11 @@ export class ReplicaSet {
     this.#addresses = addresses;
     this.#context = context;
     this.#discovery = new Discovery(context.dns, context.log);
-    this.#lookups = new Routine(context.dns.intervalMs, () => this.#followChanges());
+    this.#lookups = new Routine(context.clock, context.dns.intervalMs, () => this.#followChanges());
   }
 
   get replicas(): Replica[] {
-    return this.seats.map(({ replica }) => replica);
+    return this.loads.map(({ replica }) => replica);
   }
 
   /** Pools are taken from the config, so that a tenant whose replicas are all gone gets no others. */
@@ -44,8 +40,14 @@ export class ReplicaSet {
     return poolOf(tenant, this.#addresses);
   }
 
-  hasPool(pool: string | undefined): boolean {
-    return this.#addresses.some((address) => address.pool === pool);
+  /** A tenant's own replicas are all it gets, also when they are down. */
+  loadsFor(tenant: string): ReplicaLoad[] {
+    const pool = this.poolOf(tenant);
+    if (this.#addresses.some((address) => address.pool === pool)) {
+      return this.loads.filter(({ replica }) => replica.pool === pool);
+    }
+    const message = "All replicas of this model are dedicated to other tenants.";
+    throw new GatewayError("no_replica_for_tenant", message);
   }
 
   /** Brings the set in line with the addresses, and returns the new replicas, not yet started. */
@@ -55,21 +57,21 @@ export class ReplicaSet {
     if (this.#isClosed || addresses !== this.#addresses) return [];
     const ranks = found.flatMap((address) => this.#ranksAt(address));
     const wanted = new Map(ranks.map((address) => [keyOf(address), address]));
-    const staying: Member[] = [];
-    const unwanted: Member[] = [];
-    for (const seat of this.seats) {
-      (wanted.delete(keyOf(seat.address)) ? staying : unwanted).push(seat);
+    const staying: ReplicaLoad[] = [];
+    const unwanted: ReplicaLoad[] = [];
+    for (const load of this.loads) {
+      (wanted.delete(keyOf(load.address)) ? staying : unwanted).push(load);
     }
     const arriving = Array.from(wanted.values(), (address) => {
       const replica = this.#engine.replicaAt(replicaContext(this.#context, address, addresses));
       this.#starting.add(replica);
-      return { name: replica.name, address, replica, activeRequests: 0 };
+      return new ReplicaLoad(replica, address);
     });
 
     const successors = [...staying, ...arriving];
-    const standIns = unwanted.filter((seat) => this.#mustStandIn(seat, successors));
-    for (const seat of unwanted) if (!standIns.includes(seat)) void this.#seeOff(seat);
-    this.seats = [...successors, ...standIns];
+    const standIns = unwanted.filter((load) => this.#mustStandIn(load, successors));
+    for (const load of unwanted) if (!standIns.includes(load)) void this.#seeOff(load);
+    this.loads = [...successors, ...standIns];
     return arriving.map(({ replica }) => replica);
   }
 
@@ -87,7 +89,7 @@ export class ReplicaSet {
     const isSameList = JSON.stringify(addresses) === JSON.stringify(this.#addresses);
     if (!isSameList) this.#addresses = addresses;
     this.#context = context;
-    for (const { replica, address } of this.seats) {
+    for (const { replica, address } of this.loads) {
       replica.update(replicaContext(context, address, addresses));
     }
     this.#lookups.wake();
@@ -95,13 +97,13 @@ export class ReplicaSet {
 
   async close(): Promise<void> {
     this.#isClosed = true;
-    const seats = [...this.seats, ...this.#departing];
+    const loads = [...this.loads, ...this.#departing];
     this.#departing.clear();
-    await Promise.all([this.#lookups.stop(), ...seats.map(({ replica }) => replica.close())]);
+    await Promise.all([this.#lookups.stop(), ...loads.map(({ replica }) => replica.close())]);
   }
 
   #ranksAt(address: FoundAddress): FoundAddress[] {
-    const first = this.seats.find(({ name }) => name === address.url)?.replica;
+    const first = this.loads.find(({ name }) => name === address.url)?.replica;
     return Array.from({ length: first?.rankCount ?? 1 }, (_, rank) => ({ ...address, rank }));
   }
 
@@ -125,7 +127,7 @@ export class ReplicaSet {
    * A reload that swaps all of a pool's replicas would leave it with none until the first probe ends.
    * An address that DNS has dropped never stays, since it may already be another server's.
    */
-  #mustStandIn({ address }: Member, successors: readonly Member[]): boolean {
+  #mustStandIn({ address }: ReplicaLoad, successors: readonly ReplicaLoad[]): boolean {
     const isDroppedByDns = this.#addresses.some(
       ({ url, dns }) => dns && new URL(url).hostname === address.hostname,
     );
@@ -137,14 +139,45 @@ export class ReplicaSet {
     );
   }
 
-  async #seeOff(seat: ReplicaLoad): Promise<void> {
-    this.#context.log.info({ replica: seat.name }, "the replica is leaving");
-    this.#departing.add(seat);
-    while (seat.activeRequests > 0 && !this.#isClosed) await sleep(DEPARTURE_POLL_MS);
-    if (this.#departing.delete(seat)) await seat.replica.close();
+  async #seeOff(load: ReplicaLoad): Promise<void> {
+    this.#context.log.info({ replica: load.name }, "the replica is leaving");
+    this.#departing.add(load);
+    while (load.activeRequests > 0 && !this.#isClosed)
+      await sleep(this.#context.clock, DEPARTURE_POLL_MS);
+    if (this.#departing.delete(load)) await load.replica.close();
   }
 }
 
 function keyOf({ url, rank, pool }: FoundAddress): string {
   return JSON.stringify([url, rank, pool]);
+}
+
+/** Cuts the model's callers and prompts down to those that can reach this replica. */
+function replicaContext(
+  context: EngineContext,
+  address: FoundAddress,
+  all: readonly ReplicaAddress[],
+): ReplicaContext {
+  const { url, rank = 0, pool, hostname } = address;
+  const name = replicaNameOf(address);
+  const serves = (tenant: string): boolean => poolOf(tenant, all) === pool;
+  return {
+    ...context,
+    name,
+    url,
+    rank,
+    pool,
+    hostname,
+    prompts: context.prompts.filter(({ tenant }) => tenant === undefined || serves(tenant)),
+    callers: context.callers.filter(({ identity }) => serves(identity.tenant)),
+    log: context.log.child({ replica: name }),
+  };
+}
+
+/** A tenant that has dedicated replicas uses those alone. Everyone else uses those with no pool. */
+function poolOf(
+  tenant: string,
+  replicas: readonly { readonly pool?: string }[],
+): string | undefined {
+  return replicas.some(({ pool }) => pool === tenant) ? tenant : undefined;
 }

@@ -1,14 +1,32 @@
 import type { DomainSpec, Epoch, Identity, Narrowing } from "../../kvcache/domain.ts";
 import { type Policy, READER_ROLE } from "../../proto/config/policies.ts";
-import type { ToolRules } from "../guards/labels/call-verdict.ts";
+import type { ToolTable } from "../../proto/config/tools.ts";
+import type { Lane } from "../../proto/support/fair-queue.ts";
 
 /** Two tables of tools do not merge into one, so they are kept beside it. */
 export type EffectivePolicy = Omit<Policy, "tools">;
 
+/** What a caller's policies and grant say about tools. */
+export interface ToolRules {
+  /** One for each policy that has tools. A call must pass them all. */
+  readonly tables: readonly ToolTable[];
+  readonly granted: readonly string[] | undefined;
+}
+
+/** Who else the config lets in, which decides how much of each limit a caller may hold. */
+export interface Neighbours {
+  readonly hasOtherTenants: boolean;
+  /** In its own tenant. */
+  readonly hasOtherUsers: boolean;
+}
+
+export const ANY_NEIGHBOURS: Neighbours = { hasOtherTenants: true, hasOtherUsers: true };
+
 export interface Caller {
   readonly identity: Identity;
-  /** Whose places and memory its requests use: its user's, or its own if it names none. */
+  /** Who the limits count it as: its user, or its key if that names none. */
   readonly principal: string;
+  readonly neighbours: Neighbours;
   /** Whose rate it uses: the key's, or for a token its user's. */
   readonly keyId: string;
   /** The service that acts for the user, from a token's `act` claim. */
@@ -22,6 +40,10 @@ export interface Caller {
 
 export function principalOf({ issuer, tenant, user }: Identity): string {
   return JSON.stringify([issuer, tenant, user]);
+}
+
+export function laneOf({ identity, principal }: Caller): Lane {
+  return [identity.tenant, principal];
 }
 
 export function domainSpecOf(
@@ -46,7 +68,17 @@ export function withModelRole(caller: Caller, modelRole: string | undefined): Ca
 }
 
 export function isReader({ identity }: Caller): boolean {
-  return identity.role === READER_ROLE || identity.modelRole === READER_ROLE;
+  return namesReader(identity.role) || namesReader(identity.modelRole);
+}
+
+/** Wherever a role is given, it may list several, in any case. The reader's prevails, since it restricts. */
+export function namesReader(role: string | undefined): boolean {
+  return (
+    role
+      ?.toLowerCase()
+      .split(/[\s,]+/)
+      .includes(READER_ROLE) ?? false
+  );
 }
 
 export function mayUseModel({ policy }: Caller, modelName: string): boolean {

@@ -4,7 +4,7 @@ import type { Issuer } from "../../proto/config/issuers.ts";
 import { type Policy, READER_ROLE } from "../../proto/config/policies.ts";
 import { isJsonObject } from "../../proto/support/json.ts";
 import { GatewayError } from "../core/errors.ts";
-import { type Caller, principalOf } from "./caller.ts";
+import { ANY_NEIGHBOURS, type Caller, namesReader, principalOf } from "./caller.ts";
 import { grantSchema, permissionsOf } from "./policy.ts";
 
 type ClaimPath = string | readonly string[];
@@ -46,6 +46,7 @@ export function callerOfToken(
   return {
     identity,
     principal,
+    neighbours: ANY_NEIGHBOURS,
     keyId: principal,
     service,
     ...permissionsOf(policyNames, policies, grant),
@@ -66,12 +67,11 @@ function servicePolicyOf({ services }: Issuer, service: string): string {
   throw badToken("service", "names an acting service that is not among its issuer's services");
 }
 
-/** Of several roles, listed or spaced, the reader's prevails, since it is the one that restricts. */
 function roleIn(payload: JWTPayload, path: ClaimPath): string | undefined {
   const listed = [valueAt(payload, path) ?? []].flat();
   if (!listed.every((role) => typeof role === "string")) throw badClaim(path);
   const roles = listed.flatMap((role) => role.match(/[^\s,]+/g) ?? []);
-  if (roles.some((role) => role.toLowerCase() === READER_ROLE)) return READER_ROLE;
+  if (roles.some(namesReader)) return READER_ROLE;
   return roles.sort().join(" ") || undefined;
 }
 

@@ -1,14 +1,14 @@
-import type { IncomingHttpHeaders } from "node:http";
 import { decodeJwt } from "jose";
 import type { Config } from "../../proto/config/config.ts";
 import { isUrl } from "../../proto/config/issuers.ts";
 import { bearerTokenOf, sha256Hex } from "../../proto/support/bearer-token.ts";
 import { GatewayError } from "../core/errors.ts";
+import type { RequestHeaders } from "../core/headers.ts";
 import type { Logger } from "../core/log.ts";
-import type { Caller } from "./caller.ts";
+import type { Caller, Neighbours } from "./caller.ts";
 import { badToken } from "./claims.ts";
 import { KeySet } from "./key-set.ts";
-import { callerOfKey, rosterOf } from "./roster.ts";
+import { ANY, neighboursIn, rosterOf } from "./roster.ts";
 import { TokenIssuer } from "./token-issuer.ts";
 
 /** Finds the caller behind an API key or a token. */
@@ -17,15 +17,15 @@ export class Keyring {
   /** By the key's hash, so that a lookup's timing says nothing about any key. */
   readonly #holders = new Map<string, Caller>();
   readonly #issuers = new Map<string, TokenIssuer>();
-
+  readonly #neighbours: ReadonlyMap<string, Neighbours>;
   readonly #keySets = new Map<string, KeySet>();
 
   /** Keys fetched for `earlier` are kept, so that a reload during an outage locks no one out. */
   constructor(config: Config, log: Logger, earlier?: Keyring) {
     this.roster = rosterOf(config);
-    for (const entry of config.keys) {
-      const caller = callerOfKey(entry, config);
-      this.#holders.set(caller.keyId, caller);
+    this.#neighbours = neighboursIn(this.roster);
+    for (const caller of this.roster) {
+      if (caller.keyId !== ANY) this.#holders.set(caller.keyId, this.#amongNeighbours(caller));
     }
     for (const [name, entry] of Object.entries(config.issuers)) {
       const source = `${entry.jwks} ${entry.refreshIntervalMs}`;
@@ -36,8 +36,9 @@ export class Keyring {
     }
   }
 
-  async authenticate(headers: IncomingHttpHeaders): Promise<Caller> {
-    const credential = bearerTokenOf(headers.authorization) ?? headers["x-api-key"]?.toString();
+  async authenticate(headers: RequestHeaders): Promise<Caller> {
+    const credential =
+      bearerTokenOf(headers.authorization?.toString()) ?? headers["x-api-key"]?.toString();
     if (credential === undefined) {
       throw new GatewayError("invalid_api_key", "Send an API key as Authorization: Bearer <key>.");
     }
@@ -51,7 +52,14 @@ export class Keyring {
       throw new GatewayError("invalid_api_key", "This API key is not known.");
     const issuer = this.#issuers.get(claimed);
     if (issuer === undefined) throw badToken("issuer", "is from an issuer that is not trusted");
-    return issuer.authenticate(token);
+    return issuer.authenticate(token).then((caller) => this.#amongNeighbours(caller));
+  }
+
+  #amongNeighbours(caller: Caller): Caller {
+    return {
+      ...caller,
+      neighbours: this.#neighbours.get(caller.identity.tenant) ?? caller.neighbours,
+    };
   }
 }
 

@@ -2,18 +2,24 @@ import type { Config } from "../../proto/config/config.ts";
 import { keyHashOf } from "../../proto/config/cross-checks.ts";
 import { type Issuer, tenantsOf } from "../../proto/config/issuers.ts";
 import type { KeyEntry } from "../../proto/config/schema.ts";
-import { type Caller, principalOf } from "./caller.ts";
+import { ANY_NEIGHBOURS, type Caller, type Neighbours, principalOf } from "./caller.ts";
 import { permissionsOf } from "./policy.ts";
 
 /** In the roster, stands for whatever name a token gives. No real name is empty. */
 export const ANY = "";
 
-export function callerOfKey(entry: KeyEntry, { policies }: Config): Caller {
+function callerOfKey(entry: KeyEntry, { policies }: Config): Caller {
   const { tenant, user, session, role } = entry;
   const identity = { tenant, user, session, role };
   const keyId = keyHashOf(entry);
   const principal = user === undefined ? keyId : principalOf(identity);
-  return { identity, principal, keyId, ...permissionsOf([entry.policy], policies) };
+  return {
+    identity,
+    principal,
+    neighbours: ANY_NEIGHBOURS,
+    keyId,
+    ...permissionsOf([entry.policy], policies),
+  };
 }
 
 /** Everyone who can call: each key's holder, and a stand-in for each kind of token. */
@@ -22,6 +28,24 @@ export function rosterOf(config: Config): Caller[] {
     ...config.keys.map((entry) => callerOfKey(entry, config)),
     ...Object.entries(config.issuers).flatMap((entry) => [...standInsOf(...entry, config)]),
   ];
+}
+
+/** For each tenant in the roster. One that is not there can only have come by a token. */
+export function neighboursIn(roster: readonly Caller[]): Map<string, Neighbours> {
+  const principals = new Map<string, Set<string>>();
+  for (const { identity, principal } of roster) {
+    principals.set(identity.tenant, (principals.get(identity.tenant) ?? new Set()).add(principal));
+  }
+  const isOpen = principals.has(ANY);
+  return new Map(
+    Array.from(principals, ([tenant, own]) => [
+      tenant,
+      {
+        hasOtherTenants: isOpen || principals.size > 1,
+        hasOtherUsers: isOpen || own.size > 1 || own.has(ANY),
+      },
+    ]),
+  );
 }
 
 function* standInsOf(name: string, issuer: Issuer, config: Config): Generator<Caller> {
@@ -36,6 +60,7 @@ function* standInsOf(name: string, issuer: Issuer, config: Config): Generator<Ca
         yield {
           identity,
           principal: ANY,
+          neighbours: ANY_NEIGHBOURS,
           keyId: ANY,
           ...permissionsOf(policyNames, config.policies),
         };

@@ -1,63 +1,84 @@
-import { placeInDomain } from "../../kvcache/domain.ts";
+import { type DomainSpec, type Placement, placeInDomain } from "../../kvcache/domain.ts";
 import { type InferenceRequest, systemTextOf } from "../core/request.ts";
-import type { Engine, Job } from "../engines/replica.ts";
-import { bindReader, type Contract } from "../guards/reader/contract.ts";
-import { type Caller, domainSpecOf, isReader } from "../identity/caller.ts";
-import { sortExtraFields } from "../pipeline/extra-fields.ts";
-import type { Deployment } from "../server/deployment.ts";
+import { type Caller, domainSpecOf } from "../identity/caller.ts";
 import { epochOf, type Revocations } from "../state/revocations.ts";
+import type { PublicPrompt, PublicPrompts } from "./public-prompts.ts";
 
-export interface Allowed {
-  readonly request: Job["request"];
-  /** For a reader. */
-  readonly contract: Contract | undefined;
-  readonly ignoredFields: readonly string[];
-}
-
-/** Cuts a request down to what its policy, its role and its engine allow, or refuses it. */
-export function applyPolicy(given: InferenceRequest, caller: Caller, engine: Engine): Allowed {
-  const { policy } = caller;
-  const bound = isReader(caller) ? bindReader(given, policy.reader) : undefined;
-  const asked = bound?.request ?? given;
-  const { allowed, ignored } = sortExtraFields(asked.extraFields, engine.allowedFields);
-  const limit = policy.maxOutputTokens;
-  const maxOutputTokens = Math.min(asked.maxOutputTokens ?? limit, limit);
-  const request = Object.assign({}, asked, { extraFields: allowed, maxOutputTokens });
-  engine.checkSupport(request);
-  return { request, contract: bound?.contract, ignoredFields: ignored };
-}
+/** With only the extra fields that its model allows, and an output limit within its policy. */
+export type AllowedRequest = InferenceRequest & { readonly maxOutputTokens: number };
 
 /**
- * The only source of jobs, so that no API and no engine can go around a domain. Without the
- * revocations, any domain may have been purged, so the job gets one of its own.
+ * A request in its domain. No engine takes anything less. Only its type leaves this file, and its
+ * private field stops a copy from passing for one, so nothing can go around placement.
  */
-export function place(
-  request: Job["request"],
-  caller: Caller,
-  session: string | undefined,
-  revocations: Revocations | undefined,
-  { secret, publicPrompts }: Deployment,
-): Job {
-  const { salt, endUsers } = request.narrowing;
-  const narrowing = { session, salt, endUsers };
-  const epoch = revocations && epochOf(revocations, domainSpecOf(caller, narrowing));
-  const spec = domainSpecOf(caller, narrowing, epoch);
-  return {
-    request,
-    spec,
-    placement: placeInDomain(secret, revocations ? spec : { ...spec, scope: "request" }),
-    publicPrompt: publicPrompts.match(caller.identity.tenant, systemTextOf(request.input)),
-  };
+class Job {
+  readonly placement: Placement;
+  readonly #secret: string;
+
+  constructor(
+    readonly request: AllowedRequest,
+    readonly spec: DomainSpec,
+    readonly publicPrompt: PublicPrompt | undefined,
+    secret: string,
+    isReusable: boolean,
+  ) {
+    this.placement = placeInDomain(secret, isReusable ? spec : { ...spec, scope: "request" });
+    this.#secret = secret;
+  }
+
+  /** The same job in a domain that no other request is in. */
+  withoutReuse(): Job {
+    const spec = { ...this.spec, scope: "request" } as const;
+    return new Job(this.request, spec, this.publicPrompt, this.#secret, false);
+  }
+
+  withSeed(seed: number): Job {
+    const request = { ...this.request, sampling: { ...this.request.sampling, seed } };
+    const isReusable = this.placement.scope !== "request";
+    return new Job(request, this.spec, this.publicPrompt, this.#secret, isReusable);
+  }
+}
+
+export type { Job };
+
+/** What decides a request's domain, besides its caller and its own fields. */
+export interface Circumstances {
+  readonly session: string | undefined;
+  /** Without them any domain may have been purged, so the job gets one of its own. */
+  readonly revocations: Revocations | undefined;
+  readonly isLabelled: boolean;
+}
+
+/** Puts callers' requests in their domains. */
+export class Placer {
+  /** A reload replaces them. */
+  prompts: PublicPrompts;
+  readonly #secret: string;
+
+  constructor(secret: string, prompts: PublicPrompts) {
+    this.#secret = secret;
+    this.prompts = prompts;
+  }
+
+  place(request: AllowedRequest, given: Caller, circumstances: Circumstances): Job {
+    const { session, revocations, isLabelled } = circumstances;
+    const caller = isLabelled ? withRetractableScope(given) : given;
+    const { salt, endUsers } = request.narrowing;
+    const narrowing = { session, salt, endUsers };
+    const epoch = revocations && epochOf(revocations, domainSpecOf(caller, narrowing));
+    const prompt = this.prompts.match(caller.identity.tenant, systemTextOf(request.input));
+    const spec = domainSpecOf(caller, narrowing, epoch);
+    return new Job(request, spec, prompt, this.#secret, revocations !== undefined);
+  }
+}
+
+/** A request of the gateway's own, treated like one of `caller`'s but in a domain that is used once. */
+export function placeOnce(request: AllowedRequest, caller: Caller, secret: string): Job {
+  return new Job(request, domainSpecOf(caller), undefined, secret, false);
 }
 
 /** State under scope `shared` could not be purged if one of its sources were retracted. */
-export function withRetractableScope(caller: Caller): Caller {
+function withRetractableScope(caller: Caller): Caller {
   if (caller.policy.scope !== "shared") return caller;
   return { ...caller, policy: { ...caller.policy, scope: "request" } };
-}
-
-/** The same job in a domain that no other request is in. */
-export function withoutReuse(job: Job, secret: string): Job {
-  const spec = { ...job.spec, scope: "request" } as const;
-  return { ...job, spec, placement: placeInDomain(secret, spec) };
 }

@@ -22,13 +22,12 @@ export class LocalBuckets {
     sizeCalculation: () => 1,
   });
 
-  readonly draw: DrawAll<number> = (draws, mayOverdraw) => {
-    const nowMs = performance.now();
+  draw(draws: readonly Draw[], mayOverdraw: boolean, nowMs: number): number {
     const owedMs = ({ bucket, costMs }: Draw): number =>
       Math.max(0, (this.#fullAtMs.get(bucket) ?? 0) - nowMs) + costMs;
     const waitMs = Math.max(0, ...draws.map((draw) => owedMs(draw) - draw.burstMs));
     if (waitMs > 0 && !mayOverdraw) return waitMs;
     for (const draw of draws) this.#fullAtMs.set(draw.bucket, nowMs + owedMs(draw));
     return 0;
-  };
+  }
 }

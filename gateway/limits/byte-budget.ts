@@ -1,5 +1,7 @@
 import type { Limits } from "../../proto/config/limits.ts";
 import { GatewayError } from "../core/errors.ts";
+import type { Caller } from "../identity/caller.ts";
+import { capsOf, Holdings } from "./shares.ts";
 
 /** Where a request declares the bytes that it keeps in memory. */
 export interface ByteAccount {
@@ -7,36 +9,33 @@ export interface ByteAccount {
   add(bytes: number): void;
 }
 
-/** Bounds the bytes that all requests hold together. One principal gets at most half. */
+/** Bounds the bytes that all requests hold together, and each tenant's and principal's part. */
 export class ByteBudget {
-  readonly #maxBytes: number;
-  readonly #maxPartyBytes: number;
-  readonly #bytesByParty = new Map<string, number>();
-  #totalBytes = 0;
+  readonly #limits: Limits;
+  readonly #held = new Holdings();
 
-  constructor({ maxBufferedBytes, maxBodyBytes }: Limits) {
-    this.#maxBytes = maxBufferedBytes;
-    this.#maxPartyBytes = Math.max(maxBufferedBytes / 2, 2 * maxBodyBytes);
+  constructor(limits: Limits) {
+    this.#limits = limits;
   }
 
   get totalBytes(): number {
-    return this.#totalBytes;
+    return this.#held.total;
   }
 
-  take(principal: string, bytes: number): void {
-    const partyBytes = (this.#bytesByParty.get(principal) ?? 0) + bytes;
-    if (this.#totalBytes + bytes > this.#maxBytes || partyBytes > this.#maxPartyBytes) {
+  take(caller: Caller, bytes: number): void {
+    const { maxBufferedBytes, maxBodyBytes } = this.#limits;
+    const shares = capsOf(caller.neighbours, this.#limits, maxBufferedBytes, maxBufferedBytes / 2);
+    // No share is too small for the largest body, both as it was sent and decompressed.
+    const principal = Math.max(shares.principal, 2 * maxBodyBytes);
+    const caps = { tenant: Math.max(shares.tenant, principal), principal };
+    if (this.#held.total + bytes > maxBufferedBytes || !this.#held.allows(caller, caps, bytes)) {
       const message = "The gateway has no memory for this request now. Try again shortly.";
       throw new GatewayError("overloaded", message, { rule: "buffered_bytes" });
     }
-    this.#bytesByParty.set(principal, partyBytes);
-    this.#totalBytes += bytes;
+    this.#held.add(caller, bytes);
   }
 
-  giveBack(principal: string, bytes: number): void {
-    const partyBytes = (this.#bytesByParty.get(principal) ?? 0) - bytes;
-    if (partyBytes > 0) this.#bytesByParty.set(principal, partyBytes);
-    else this.#bytesByParty.delete(principal);
-    this.#totalBytes -= bytes;
+  giveBack(caller: Caller, bytes: number): void {
+    this.#held.add(caller, -bytes);
   }
 }

@@ -6,12 +6,12 @@ import type { ByteAccount } from "./byte-budget.ts";
 /** The size of output that is kept back, against the bound on one reply and on all together. */
 export class HeldReply {
   readonly #maxBytes: number;
-  readonly #hold: ByteAccount | undefined;
+  readonly #account: ByteAccount | undefined;
   #sizeBytes = 0;
 
-  constructor({ maxReplyBytes }: Limits, hold?: ByteAccount) {
+  constructor({ maxReplyBytes }: Limits, account?: ByteAccount) {
     this.#maxBytes = maxReplyBytes;
-    this.#hold = hold;
+    this.#account = account;
   }
 
   count(event: GenerationEvent): void {
@@ -20,6 +20,6 @@ export class HeldReply {
     if (this.#sizeBytes > this.#maxBytes) {
       throw new GatewayError("reply_too_large", `The reply passed ${this.#maxBytes} bytes.`);
     }
-    this.#hold?.add(bytes);
+    this.#account?.add(bytes);
   }
 }

@@ -1,58 +1,60 @@
 import type { Signal } from "../core/cancellation.ts";
+import type { Clock } from "../core/clock.ts";
 import { GatewayError } from "../core/errors.ts";
 import type { Caller } from "../identity/caller.ts";
 import type { ByteAccount, ByteBudget } from "./byte-budget.ts";
 import type { Places } from "./places.ts";
-import type { Quota, Rates } from "./rates.ts";
+import type { Rates } from "./rates.ts";
 import type { UsageMeter } from "./usage-meter.ts";
 
 /** Set aside for a reply whose request names no output limit. The rest is charged afterwards. */
 const USUAL_OUTPUT_TOKENS = 256;
 
-export interface Admission {
+/** What all of a gateway's callers draw on. */
+export interface Resources {
   readonly places: Places;
   readonly rates: Rates;
-  readonly buffers: ByteBudget;
+  readonly bytes: ByteBudget;
 }
 
-/** All that one request has taken from the limits, so that it can be given back in one step. */
+/** All that one request holds. Whichever way the request ends, `close` gives it all back. */
 export class Permit implements ByteAccount {
-  readonly #admission: Admission;
-  readonly #caller: Caller;
-  #hasPlace = false;
-  #isClosed = false;
+  readonly #resources: Resources;
+  readonly #clock: Clock;
+  readonly #releases: (() => void)[] = [];
+  #caller: Caller | undefined;
   #heldBytes = 0;
-  #tokenQuotas: readonly Quota[] = [];
-  #reservedTokens = 0;
+  #heldUntilMs = 0;
 
-  constructor(admission: Admission, caller: Caller) {
-    this.#admission = admission;
-    this.#caller = caller;
+  constructor(resources: Resources, clock: Clock) {
+    this.#resources = resources;
+    this.#clock = clock;
   }
 
   /** Comes before the body is read, so that a refusal or a wait costs almost nothing. */
-  async enter(signal: Signal): Promise<void> {
-    const { rates, places } = this.#admission;
-    const quotas = rates.quotasOf(this.#caller, "requests");
+  async enter(caller: Caller, signal: Signal): Promise<void> {
+    const { rates, places, bytes } = this.#resources;
+    const quotas = rates.quotasOf(caller, "requests");
     if (quotas.length > 0) await rates.take(quotas, 1);
-    const queued = places.enter(this.#caller, signal);
-    if (queued) await queued;
-    this.#hasPlace = true;
+    const leave = places.enter(caller, signal);
+    this.onRelease(leave instanceof Promise ? await leave : leave);
+    this.onRelease(() => bytes.giveBack(caller, this.#heldBytes));
+    this.#caller = caller;
   }
 
   add(bytes: number): void {
-    if (this.#isClosed) return;
-    this.#admission.buffers.take(this.#caller.principal, bytes);
+    if (this.#caller === undefined) return;
+    this.#resources.bytes.take(this.#caller, bytes);
     this.#heldBytes += bytes;
   }
 
-  /** Nothing to wait for where no token rate applies. */
-  reserveTokens(promptTokens: number, outputLimit: number | undefined): Promise<void> | undefined {
-    const { rates } = this.#admission;
-    const quotas = rates.quotasOf(this.#caller, "tokens");
+  /** Sets tokens aside, to be corrected by `meter` at the end. With no token rate, there is no wait. */
+  reserveTokens(meter: UsageMeter, outputLimit: number | undefined): Promise<void> | undefined {
+    const { rates } = this.#resources;
+    const quotas = this.#caller ? rates.quotasOf(this.#caller, "tokens") : [];
     if (quotas.length === 0) return undefined;
     const capacity = Math.floor(Math.min(...quotas.map((quota) => quota.capacity)));
-    const neededTokens = promptTokens + (outputLimit ?? 1);
+    const neededTokens = meter.estimatedPromptTokens + (outputLimit ?? 1);
     if (neededTokens > capacity) {
       throw new GatewayError(
         "request_exceeds_quota",
@@ -60,24 +62,31 @@ export class Permit implements ByteAccount {
           `${capacity}. Shorten the prompt, or lower the output limit.`,
       );
     }
-    const tokens = Math.min(capacity, promptTokens + (outputLimit ?? USUAL_OUTPUT_TOKENS));
+    const wantedTokens = meter.estimatedPromptTokens + (outputLimit ?? USUAL_OUTPUT_TOKENS);
+    const tokens = Math.min(capacity, wantedTokens);
     return rates.take(quotas, tokens).then(() => {
-      this.#tokenQuotas = quotas;
-      this.#reservedTokens = tokens;
+      this.onRelease(() => rates.correct(quotas, meter.chargeFor(tokens) - tokens));
     });
   }
 
-  /** Cached tokens are charged like any others, so that no quota can tell a hit from a miss. */
-  close(meter: UsageMeter | undefined, wasCutShort: boolean): void {
-    const { places, rates, buffers } = this.#admission;
-    this.#isClosed = true;
-    buffers.giveBack(this.#caller.principal, this.#heldBytes);
-    if (this.#hasPlace) places.leave(this.#caller);
+  onRelease(release: () => void): void {
+    this.#releases.push(release);
+  }
 
-    // How far an engine had got when a padded reply was cut short is just what padding hides.
-    const keepsReserve = wasCutShort && this.#caller.policy.padding && meter?.attempts !== 0;
-    if (this.#reservedTokens === 0 || meter === undefined || keepsReserve) return;
-    const { prompt, output } = meter.tokens;
-    rates.correct(this.#tokenQuotas, prompt + output - this.#reservedTokens);
+  /** Padding keeps all of this until its deadline, so that no limit can show a hit. */
+  holdUntil(atMs: number): void {
+    this.#heldUntilMs = atMs;
+  }
+
+  close(): void {
+    this.#caller = undefined;
+    const leftMs = this.#heldUntilMs === 0 ? 0 : this.#heldUntilMs - this.#clock.nowMs();
+    if (leftMs > 0) this.#clock.after(leftMs, () => this.#release(), true);
+    else this.#release();
+  }
+
+  /** The place was taken first and goes last, so that whoever gets it finds the rest free. */
+  #release(): void {
+    for (const release of this.#releases.splice(0).reverse()) release();
   }
 }

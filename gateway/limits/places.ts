@@ -1,103 +1,110 @@
 import type { Limits } from "../../proto/config/limits.ts";
+import { FairQueue } from "../../proto/support/fair-queue.ts";
 import type { Signal } from "../core/cancellation.ts";
+import type { Clock } from "../core/clock.ts";
 import { GatewayError } from "../core/errors.ts";
-import type { Caller } from "../identity/caller.ts";
-import { FairQueue } from "./turn-queue.ts";
+import { type Caller, laneOf } from "../identity/caller.ts";
+import { type Caps, capsOf } from "./shares.ts";
+
+type Leave = () => void;
 
 interface Waiter {
+  readonly caller: Caller;
   /** With an error, it gives up its place in the queue. */
   settle(error?: unknown): void;
 }
 
-/** Bounds the requests in progress, for each principal and overall, with a fair queue in front. */
+/** Bounds the requests in progress, overall and for each tenant and principal, behind a fair queue. */
 export class Places {
   readonly #limits: Limits;
-  readonly #maxPerParty: number;
-  readonly #queue = new FairQueue<Waiter>();
-  readonly #runningByParty = new Map<string, number>();
-  #runningCount = 0;
+  readonly #clock: Clock;
+  readonly #queue: FairQueue<Waiter>;
 
-  constructor(limits: Limits) {
+  constructor(limits: Limits, clock: Clock) {
     this.#limits = limits;
-    this.#maxPerParty = limits.maxRequestsPerParty ?? Math.ceil(limits.maxRequests / 2);
+    this.#clock = clock;
+    this.#queue = new FairQueue(() => clock.nowMs());
   }
 
   get runningCount(): number {
-    return this.#runningCount;
+    return this.#queue.runningIn();
   }
 
   get queuedCount(): number {
-    return this.#queue.size;
+    return this.#queue.waitingIn();
   }
 
-  /** Takes a place, at once or when the promise resolves. It must then be given back with `leave`. */
-  enter(caller: Caller, signal: Signal): Promise<void> | undefined {
+  /** Takes a place, at once or after a wait, and gives the function that frees it again. */
+  enter(caller: Caller, signal: Signal): Leave | Promise<Leave> {
     // Places are handed on as they come free, so room here means that nobody could have used it.
-    if (this.#runningCount < this.#limits.maxRequests && this.#hasRoom(caller.principal)) {
-      this.#occupy(caller.principal);
-      return undefined;
+    if (this.runningCount < this.#limits.maxRequests && this.#isWithinShare(caller)) {
+      return this.#occupy(caller);
     }
     signal.throwIfAborted();
     this.#makeRoomInQueue(caller);
     return this.#wait(caller, signal);
   }
 
-  leave({ principal }: Caller): void {
-    const running = (this.#runningByParty.get(principal) ?? 0) - 1;
-    if (running > 0) this.#runningByParty.set(principal, running);
-    else this.#runningByParty.delete(principal);
-    this.#runningCount--;
-    if (this.#queue.size > 0) this.#queue.take((waiting) => this.#hasRoom(waiting))?.settle();
+  #capsOf({ neighbours }: Caller): Caps {
+    const { maxRequests, maxRequestsPerParty: principal } = this.#limits;
+    const caps = capsOf(neighbours, this.#limits, maxRequests, Math.ceil(maxRequests / 2));
+    return principal === undefined ? caps : { tenant: Math.max(caps.tenant, principal), principal };
   }
 
-  #hasRoom(principal: string): boolean {
-    return (this.#runningByParty.get(principal) ?? 0) < this.#maxPerParty;
+  #isWithinShare(caller: Caller): boolean {
+    const caps = this.#capsOf(caller);
+    return (
+      this.#queue.runningIn([caller.identity.tenant]) < caps.tenant &&
+      this.#queue.runningIn(laneOf(caller)) < caps.principal
+    );
   }
 
-  #occupy(principal: string): void {
-    this.#runningByParty.set(principal, (this.#runningByParty.get(principal) ?? 0) + 1);
-    this.#runningCount++;
+  #occupy(caller: Caller): Leave {
+    const stop = this.#queue.start(laneOf(caller));
+    return () => {
+      stop();
+      if (this.queuedCount === 0) return;
+      this.#queue.take((_lane, waiter) => this.#isWithinShare(waiter.caller))?.settle();
+    };
   }
 
   /** A full queue sheds from whoever has most in it, so a flood cannot lock others out. */
-  #makeRoomInQueue({ identity: { tenant }, principal }: Caller): void {
+  #makeRoomInQueue(caller: Caller): void {
     const { maxQueuedPerParty, maxQueuedRequests } = this.#limits;
-    if (this.#queue.sizeOf(tenant, principal) >= maxQueuedPerParty) {
-      if (this.#hasRoom(principal)) throw shed("queue_full");
-      const message = `You have ${this.#maxPerParty} requests running, and a full queue.`;
+    const lane = laneOf(caller);
+    if (this.#queue.waitingIn(lane) >= maxQueuedPerParty) {
+      if (this.#isWithinShare(caller)) throw shed("queue_full");
+      const message = `You have ${this.#queue.runningIn(lane)} requests running, and a full queue.`;
       throw new GatewayError("too_many_requests", message, { retryAfterMs: 1000 });
     }
-    if (this.#queue.size < maxQueuedRequests) return;
-    const displaced = this.#queue.displacedBy(tenant, principal);
+    if (this.queuedCount < maxQueuedRequests) return;
+    const displaced = this.#queue.displacedBy(lane);
     if (displaced === undefined) throw shed("queue_full");
     displaced.settle(shed("queue_full"));
   }
 
-  #wait({ identity: { tenant }, principal }: Caller, signal: Signal): Promise<void> {
+  #wait(caller: Caller, signal: Signal): Promise<Leave> {
     return new Promise((resolve, reject) => {
       const waiter: Waiter = {
+        caller,
         settle: (error) => {
-          clearTimeout(timer);
-          signal.removeEventListener("abort", cancel);
-          this.#queue.remove(tenant, principal, waiter);
-          if (error !== undefined) return reject(error);
-          this.#occupy(principal);
-          resolve();
+          cancelTimer();
+          signal.removeEventListener("abort", onAbort);
+          this.#queue.remove(laneOf(caller), waiter);
+          if (error === undefined) resolve(this.#occupy(caller));
+          else reject(error);
         },
       };
-      const cancel = (): void => waiter.settle(signal.reason);
-      const timer = setTimeout(
-        () => waiter.settle(shed("queue_wait")),
-        this.#limits.maxQueueWaitMs,
-      );
-      signal.addEventListener("abort", cancel);
-      this.#queue.add(tenant, principal, waiter);
+      const onAbort = (): void => waiter.settle(signal.reason);
+      const giveUp = (): void => waiter.settle(shed("queue_wait"));
+      const cancelTimer = this.#clock.after(this.#limits.maxQueueWaitMs, giveUp);
+      signal.addEventListener("abort", onAbort);
+      this.#queue.add(laneOf(caller), waiter);
     });
   }
 }
 
 function shed(rule: string): GatewayError {
-  return new GatewayError("overloaded", "The gateway is at its limit. Try again shortly.", {
-    rule,
-  });
+  const message = "The gateway is at its limit. Try again shortly.";
+  return new GatewayError("overloaded", message, { rule });
 }

@@ -1,5 +1,6 @@
 import type { Limits } from "../../proto/config/limits.ts";
 import type { Rate } from "../../proto/config/rates.ts";
+import type { Clock } from "../core/clock.ts";
 import { within } from "../core/deadline.ts";
 import { GatewayError } from "../core/errors.ts";
 import type { Caller } from "../identity/caller.ts";
@@ -25,11 +26,13 @@ const REST_AFTER_FAILURE_MS = 3000;
 export class Rates {
   readonly #limits: Limits;
   readonly #tenantRates: ReadonlyMap<string, Rate>;
+  readonly #clock: Clock;
   readonly #local = new LocalBuckets();
   readonly #shared: DrawAll<Promise<number>> | undefined;
   #sharedRestsUntilMs = 0;
 
-  constructor(limits: Limits, shared: DrawAll<Promise<number>> | undefined) {
+  constructor(limits: Limits, shared: DrawAll<Promise<number>> | undefined, clock: Clock) {
+    this.#clock = clock;
     this.#limits = limits;
     this.#tenantRates = new Map(Object.entries(limits.tenantRates));
     this.#shared = shared;
@@ -61,14 +64,14 @@ export class Rates {
   }
 
   async #draw(draws: readonly Draw[], mayOverdraw: boolean): Promise<number> {
-    if (this.#shared !== undefined && performance.now() >= this.#sharedRestsUntilMs) {
+    if (this.#shared !== undefined && this.#clock.nowMs() >= this.#sharedRestsUntilMs) {
       try {
-        return await within(SHARED_DEADLINE_MS, this.#shared(draws, mayOverdraw));
+        return await within(SHARED_DEADLINE_MS, this.#shared(draws, mayOverdraw), this.#clock);
       } catch {
-        this.#sharedRestsUntilMs = performance.now() + REST_AFTER_FAILURE_MS;
+        this.#sharedRestsUntilMs = this.#clock.nowMs() + REST_AFTER_FAILURE_MS;
       }
     }
-    return this.#local.draw(draws, mayOverdraw);
+    return this.#local.draw(draws, mayOverdraw, this.#clock.nowMs());
   }
 }
 

@@ -1,5 +1,4 @@
-import type { GenerationEvent, Usage } from "../core/events.ts";
-import type { Sharing } from "../engines/replica.ts";
+import type { GenerationEvent, OutputEvent, Usage } from "../core/events.ts";
 
 /** About right for English. It counts only until the engine says better. */
 const BYTES_PER_TOKEN = 4;
@@ -15,14 +14,14 @@ export interface TokenCounts {
 /** All the engine work done for one request, attempts that failed or were cancelled included. */
 export class UsageMeter {
   attempts = 0;
-  /** Of the latest attempt. */
-  sharing: Sharing | undefined;
   /** What the engines reported, summed. */
   usage: Usage | undefined;
   readonly estimatedPromptTokens: number;
   #unreportedPrompts = 0;
   #unreportedOutputTokens = 0;
-  #attemptEvents = 0;
+  #attemptTokens = 0;
+  /** Under padding: the prompts sent and the output let out, and whether the last reply was whole. */
+  #padded: { tokens: number; isWhole: boolean } | undefined;
 
   constructor(bodyBytes: number) {
     this.estimatedPromptTokens = Math.ceil(bodyBytes / BYTES_PER_TOKEN);
@@ -41,24 +40,53 @@ export class UsageMeter {
   beginAttempt(): void {
     this.attempts++;
     this.#unreportedPrompts++;
-    this.#attemptEvents = 0;
+    this.#attemptTokens = 0;
   }
 
   /** An engine that failed before any output is taken to have done no work. */
   noteEngineFailure(): void {
-    if (this.#attemptEvents === 0) this.#unreportedPrompts--;
+    if (this.#attemptTokens === 0) this.#unreportedPrompts--;
   }
 
   note(event: GenerationEvent): void {
     if (event.kind !== "finish") {
-      this.#attemptEvents++;
-      this.#unreportedOutputTokens++;
+      this.#attemptTokens += estimatedTokensIn(event);
+      this.#unreportedOutputTokens += estimatedTokensIn(event);
     } else if (event.usage !== undefined) {
       this.#unreportedPrompts--;
-      this.#unreportedOutputTokens -= this.#attemptEvents;
+      this.#unreportedOutputTokens -= this.#attemptTokens;
       this.usage = sumOf(this.usage, event.usage);
     }
   }
+
+  beginPadded(): void {
+    const tokens = (this.#padded?.tokens ?? 0) + this.estimatedPromptTokens;
+    this.#padded = { tokens, isWhole: false };
+  }
+
+  noteReleased(event: GenerationEvent): void {
+    if (this.#padded === undefined) return;
+    if (event.kind === "finish") this.#padded.isWhole = true;
+    else this.#padded.tokens += estimatedTokensIn(event);
+  }
+
+  /**
+   * What a quota is charged. Cached tokens count like any others, so that no quota can tell a hit. How
+   * far an engine had got with a padded reply that was cut short is just what padding hides, so that
+   * is charged for what was let out, and never less than was set aside.
+   */
+  chargeFor(reservedTokens: number): number {
+    if (this.#padded?.isWhole === false && this.attempts > 0) {
+      return Math.max(reservedTokens, this.#padded.tokens);
+    }
+    const { prompt, output } = this.tokens;
+    return prompt + output;
+  }
+}
+
+/** Engines may send several tokens in one event. */
+function estimatedTokensIn({ text }: OutputEvent): number {
+  return Math.max(1, Math.floor(text.length / BYTES_PER_TOKEN));
 }
 
 /** A count that is unknown in either is unknown in the sum. */

@@ -1,98 +1,116 @@
+import type { Limits } from "../../proto/config/limits.ts";
 import { AUTO_SLACK_MS, type Padding } from "../../proto/config/padding.ts";
+import type { Clock } from "../core/clock.ts";
 import { GatewayError, unsupported } from "../core/errors.ts";
 import type { EventStream, GenerationEvent } from "../core/events.ts";
 import { hasImages } from "../core/request.ts";
-import type { Job } from "../engines/replica.ts";
-import type { AttemptContext } from "../fleet/attempt.ts";
 import type { Model } from "../fleet/model.ts";
-import { withoutReuse } from "../isolation/placement.ts";
+import type { Route, Sender } from "../fleet/route.ts";
+import type { Job } from "../isolation/placement.ts";
 import { HeldReply } from "../limits/held-reply.ts";
-import type { Deployment } from "../server/deployment.ts";
-import { sleepUntil } from "./precise-sleep.ts";
 import { Recording } from "./recording.ts";
 import { ReleaseSchedule } from "./schedule.ts";
+
+export type PaddingOutcome = "on_time" | "overrun" | "missed_beat" | "no_reuse";
+
+export interface PaddingContext {
+  readonly limits: Limits;
+  readonly clock: Clock;
+  /** Told of the job as it is sent, which may be without reuse. */
+  onJob(job: Job): void;
+  onOutcome(outcome: PaddingOutcome, deadlineMs: number): void;
+}
 
 /**
  * Makes a hit and a miss look the same from outside. It stands between the fleet and every client
  * API, and resolves or rejects no sooner than the deadline, so not even a header can leave early.
  */
 export class PaddedReply {
-  readonly #startMs = performance.now();
-  readonly #model: Model;
   readonly #padding: Padding;
-  readonly #deployment: Deployment;
-  readonly #context: AttemptContext;
-  #deadlineMs = 0;
-  #freeSeat = (): void => {};
+  readonly #sender: Sender;
+  readonly #context: PaddingContext;
+  #firstDueAtMs: number | undefined;
 
-  /** The deadline counts from now. */
-  constructor(model: Model, padding: Padding, deployment: Deployment, context: AttemptContext) {
-    this.#model = model;
+  constructor(padding: Padding, sender: Sender, context: PaddingContext) {
     this.#padding = padding;
-    this.#deployment = deployment;
+    this.#sender = sender;
     this.#context = context;
   }
 
-  /** Whether the deadline is known, and has come. */
+  /** Whether the first deadline is known, and has come. */
   get isDue(): boolean {
-    return this.#deadlineMs > 0 && performance.now() >= this.#startMs + this.#deadlineMs;
+    return this.#context.clock.nowMs() >= (this.#firstDueAtMs ?? Number.POSITIVE_INFINITY);
   }
 
-  /** Sets the deadline, and returns the job to run: without reuse, if a miss could not meet it. */
-  async prepare(job: Job): Promise<Job> {
-    const { input } = job.request;
+  /** The deadline counts from this call. A reader that tries again calls it again. */
+  async generate(given: Job, model: Pick<Model, "route" | "calibration">): Promise<EventStream> {
+    const { clock, onJob, onOutcome } = this.#context;
+    const startMs = clock.nowMs();
+    const { input } = given.request;
     if (input.kind === "chat" && hasImages(input)) {
-      throw unsupported(
-        "image_url",
-        "is refused under padding, since an image's time cannot be foreseen",
-      );
+      const reason = "is refused under padding, since an image's time cannot be foreseen";
+      throw unsupported("image_url", reason);
     }
-    // With no replica to count it, the request is about to be refused, at the shortest deadline.
-    const promptLength = await this.#model.promptLength(job, this.#context.signal);
-    const coldMs = this.#model.calibration.coldMs(job.spec.identity.tenant, promptLength ?? 0);
-    this.#deadlineMs = Math.max(1, deadlineMsOf(this.#padding, promptLength ?? 0, coldMs));
 
-    const { limits, metrics, secret } = this.#deployment;
-    if (this.#deadlineMs > limits.firstTokenTimeoutMs) {
-      throw new GatewayError(
-        "context_length_exceeded",
-        "The prompt is too long to be padded. Shorten it.",
-      );
+    const coldMsAt = (length: number): number | undefined =>
+      model.calibration.coldMs(given.spec.identity.tenant, length);
+    let route: Route;
+    try {
+      route = model.route(given, this.#sender);
+    } catch (refusal) {
+      // With no replica to count the prompt, the refusal leaves at the shortest deadline.
+      const dueAtMs = startMs + this.#fixDeadline(startMs, 0, coldMsAt(0));
+      await clock.sleepUntil(dueAtMs, this.#sender.signal);
+      throw refusal;
     }
-    if (promptLength === undefined) return withoutReuse(job, secret);
-    if (coldMs !== undefined && coldMs <= this.#deadlineMs) return job;
-    metrics.countPadding(job.request.model, "no_reuse");
-    return withoutReuse(job, secret);
+
+    const promptLength = await route.promptLength(given);
+    const coldMs = coldMsAt(promptLength);
+    const deadlineMs = this.#fixDeadline(startMs, promptLength, coldMs);
+    // If a miss could not meet the deadline, only a request that cannot hit has nothing to hide.
+    const mayReuse = coldMs !== undefined && coldMs <= deadlineMs;
+    if (!mayReuse) onOutcome("no_reuse", deadlineMs);
+    const job = mayReuse ? given : given.withoutReuse();
+    onJob(job);
+    return this.#released(route, job, startMs, deadlineMs);
   }
 
-  async generate(job: Job): Promise<EventStream> {
-    const schedule = new ReleaseSchedule(
-      this.#startMs,
-      this.#deadlineMs,
-      this.#padding.tokenIntervalMs,
-    );
-    const seatHold = new Promise<void>((resolve) => {
-      this.#freeSeat = resolve;
-    });
-    const generation = this.#model.generate(job, { ...this.#context, seatHold });
+  /** A request that is refused here has hidden nothing, so it keeps nothing until a deadline. */
+  #fixDeadline(startMs: number, promptLength: number, coldMs: number | undefined): number {
+    const deadlineMs = Math.max(1, deadlineMsOf(this.#padding, promptLength, coldMs));
+    if (deadlineMs > this.#context.limits.firstTokenTimeoutMs) {
+      const message = "The prompt is too long to be padded. Shorten it.";
+      throw new GatewayError("context_length_exceeded", message);
+    }
+    this.#firstDueAtMs ??= startMs + deadlineMs;
+    this.#sender.permit.holdUntil(startMs + deadlineMs);
+    return deadlineMs;
+  }
+
+  async #released(
+    route: Route,
+    job: Job,
+    startMs: number,
+    deadlineMs: number,
+  ): Promise<EventStream> {
+    const { clock, limits, onOutcome } = this.#context;
+    const { signal, meter } = this.#sender;
+    const schedule = new ReleaseSchedule(startMs, deadlineMs, this.#padding.tokenIntervalMs);
+    meter.beginPadded();
     // Not counted among the buffered bytes, where a second request could see how early it came.
-    const size = new HeldReply(this.#deployment.limits);
-    const recording = new Recording(generation, size);
-    const report = (outcome: "on_time" | "overrun" | "missed_beat"): void => {
-      this.#deployment.metrics.countPadding(job.request.model, outcome);
-      if (outcome !== "overrun") return;
-      const fields = { model: job.request.model, deadlineMs: Math.round(this.#deadlineMs) };
-      this.#deployment.log.warn(fields, "a first token overran its padding deadline");
-    };
+    const recording = new Recording(route.send(job, true), new HeldReply(limits), clock);
 
     // All work on an event is done before its wait, so that none is left to vary after it.
-    const release = async (onScheduled?: () => void): Promise<GenerationEvent> => {
+    const release = async (isFirst: boolean): Promise<GenerationEvent> => {
       const arrival = await recording.next();
       const dueMs = schedule.dueAt(arrival.atMs);
-      if ("event" in arrival) onScheduled?.();
+      if (isFirst && "event" in arrival) {
+        onOutcome(schedule.hasOverrun ? "overrun" : "on_time", deadlineMs);
+      }
       const outcome = "event" in arrival ? { event: withoutCounters(arrival.event) } : arrival;
-      await sleepUntil(dueMs, this.#context.signal);
+      await clock.sleepUntil(dueMs, signal);
       if ("error" in outcome) throw outcome.error;
+      meter.noteReleased(outcome.event);
       return outcome.event;
     };
 
@@ -101,30 +119,16 @@ export class PaddedReply {
         let event = first;
         while (event.kind !== "finish") {
           yield event;
-          event = await release();
+          event = await release(false);
         }
         yield event;
-        if (schedule.hasMissedBeat) report("missed_beat");
+        if (schedule.hasMissedBeat) onOutcome("missed_beat", deadlineMs);
       } finally {
         recording.stop();
+        route.freeSeat();
       }
     }
-    const first = await release(() => report(schedule.hasOverrun ? "overrun" : "on_time"));
-    return events(first);
-  }
-
-  /**
-   * Call when the reply has ended, in whatever way. Only then, and not before the deadline, is its
-   * place on a replica and in the gateway given back, so that a limit says nothing about a hit.
-   */
-  end(alsoRelease?: () => void): void {
-    const release = (): void => {
-      this.#freeSeat();
-      alsoRelease?.();
-    };
-    const leftMs = this.#startMs + this.#deadlineMs - performance.now();
-    if (leftMs > 0) setTimeout(release, leftMs).unref();
-    else release();
+    return events(await release(true));
   }
 }
 

@@ -1,3 +1,4 @@
+import type { Clock } from "../core/clock.ts";
 import type { EventStream, GenerationEvent } from "../core/events.ts";
 import type { HeldReply } from "../limits/held-reply.ts";
 
@@ -9,20 +10,27 @@ export type Arrival =
 /** Reads a generation as fast as the engine writes it, and holds it up to a bound. */
 export class Recording {
   readonly #size: HeldReply;
-  readonly #held: Arrival[] = [];
+  readonly #clock: Clock;
+  /** Read by index, since taking from the front of a long array moves all the rest. */
+  readonly #held: (Arrival | undefined)[] = [];
+  #readCount = 0;
   #isStopped = false;
   #onArrival = (): void => {};
 
-  constructor(generation: Promise<EventStream>, size: HeldReply) {
+  constructor(generation: Promise<EventStream>, size: HeldReply, clock: Clock) {
+    this.#clock = clock;
     this.#size = size;
-    this.#record(generation).catch((error) => this.#add({ atMs: performance.now(), error }));
+    this.#record(generation).catch((error) => this.#add({ atMs: this.#clock.nowMs(), error }));
   }
 
   /** Not to be called again after a finish or an error. */
   async next(): Promise<Arrival> {
     for (;;) {
-      const arrival = this.#held.shift();
-      if (arrival !== undefined) return arrival;
+      const arrival = this.#held[this.#readCount];
+      if (arrival !== undefined) {
+        this.#held[this.#readCount++] = undefined;
+        return arrival;
+      }
       await new Promise<void>((resolve) => {
         this.#onArrival = resolve;
       });
@@ -40,7 +48,7 @@ export class Recording {
       // The bound is on the total, since more is held at once for a hit than for a miss. Pausing the
       // engine instead would stamp later events with the client's pace.
       this.#size.count(event);
-      this.#add({ atMs: performance.now(), event });
+      this.#add({ atMs: this.#clock.nowMs(), event });
     }
   }
 

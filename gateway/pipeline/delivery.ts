@@ -1,34 +1,39 @@
 import type { Renderer } from "../apis/api.ts";
+import type { Clock } from "../core/clock.ts";
 import type { EventStream, GenerationEvent } from "../core/events.ts";
 import type { HeldReply } from "../limits/held-reply.ts";
-import type { ReplyWriter } from "../server/http/reply-writer.ts";
+import type { RequestRecord } from "../telemetry/request-record.ts";
+import type { Reply } from "./call.ts";
 
 /** Where a reply's events go, once nothing is left to check. */
 export interface Destination {
-  readonly writer: ReplyWriter;
+  readonly reply: Reply;
   readonly renderer: Renderer;
-  onEvent(event: GenerationEvent): void;
+  readonly record: RequestRecord;
+  readonly clock: Clock;
 }
 
-export async function sendStream(events: EventStream, to: Destination): Promise<void> {
-  for await (const event of events) {
-    to.onEvent(event);
-    const backlog = to.writer.stream(to.renderer.frames(event));
-    if (backlog) await backlog;
-  }
-  to.writer.end();
-}
-
-export async function sendWhole(
+/** Streams the events or, given `held`, gathers them within its bounds and sends them as one body. */
+export async function deliver(
   events: EventStream,
-  to: Destination,
-  size: HeldReply,
+  { reply, renderer, record, clock }: Destination,
+  held: HeldReply | undefined,
 ): Promise<void> {
-  const held: GenerationEvent[] = [];
+  const gathered: GenerationEvent[] = [];
   for await (const event of events) {
-    to.onEvent(event);
-    size.count(event);
-    held.push(event);
+    record.firstOutputMs ??= clock.nowMs() - record.startedMs;
+    const isTraced = record.replyText !== undefined;
+    if (isTraced && (event.kind === "text" || event.kind === "toolCall")) {
+      record.replyText += event.text;
+    }
+    if (held) {
+      held.count(event);
+      gathered.push(event);
+    } else {
+      const backlog = reply.stream(renderer.frames(event));
+      if (backlog) await backlog;
+    }
   }
-  to.writer.json(200, to.renderer.whole(held));
+  if (held) reply.send(200, JSON.stringify(renderer.whole(gathered)));
+  else reply.end();
 }

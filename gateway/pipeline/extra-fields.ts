@@ -3,11 +3,12 @@ import type { JsonObject } from "../core/request.ts";
 
 /** Fields that some server gives a meaning, where dropping one would silently change the answer. */
 const CHANGES_THE_ANSWER = new Set(
-  `audio bad_words best_of continue_final_message dry_multiplier dynatemp_range ebnf echo
-   function_call functions grammar guided_choice guided_grammar guided_json guided_regex ignore_eos
-   include_stop_str_in_output json_schema length_penalty min_p min_tokens mirostat n
-   prompt_logprobs regex repeat_penalty repetition_penalty stop_token_ids structured_outputs suffix
-   top_k typical_p use_beam_search verbosity web_search_options xtc_probability`.split(/\s+/),
+  `allowed_token_ids audio bad_words best_of continue_final_message dry_multiplier dynatemp_range
+   ebnf echo function_call functions grammar guided_choice guided_grammar guided_json guided_regex
+   ignore_eos include_stop_str_in_output json_schema length_penalty lora lora_path lora_request
+   min_p min_tokens mirostat n prompt_logprobs regex repeat_penalty repetition_penalty samplers
+   stop_regex stop_token_ids structural_tag structured_outputs suffix top_k top_n_sigma typical_p
+   use_beam_search verbosity web_search_options xtc_probability`.split(/\s+/),
 );
 
 /** Values at which such a field does nothing, as many clients send by default. */
@@ -15,6 +16,7 @@ const NEUTRAL_VALUES = new Map<string, readonly unknown[]>([
   ["n", [1]],
   ["best_of", [1]],
   ["top_k", [-1]],
+  ["top_n_sigma", [-1]],
   ["length_penalty", [1]],
   ["repeat_penalty", [1]],
   ["repetition_penalty", [1]],

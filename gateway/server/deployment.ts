@@ -1,75 +1,90 @@
 import type { Config } from "../../proto/config/config.ts";
 import type { Limits } from "../../proto/config/limits.ts";
+import { isHttpModel } from "../../proto/config/models.ts";
 import { isValkeyUrl } from "../../proto/config/schema.ts";
+import { type Clock, SYSTEM_CLOCK } from "../core/clock.ts";
 import { createLogger, type Logger } from "../core/log.ts";
-import { Fleet, type FleetContext } from "../fleet/fleet.ts";
+import { httpEngine } from "../engines/http/engine.ts";
+import { workerEngine } from "../engines/worker/engine.ts";
+import { type EngineFactory, Fleet, type FleetContext } from "../fleet/fleet.ts";
 import { Validation } from "../guards/reader/validation.ts";
 import { Keyring } from "../identity/keyring.ts";
+import { Placer } from "../isolation/placement.ts";
 import { PublicPrompts } from "../isolation/public-prompts.ts";
 import { ServerHistories } from "../isolation/sealing/server-history.ts";
 import { ByteBudget } from "../limits/byte-budget.ts";
-import type { Admission } from "../limits/permit.ts";
+import type { Resources } from "../limits/permit.ts";
 import { Places } from "../limits/places.ts";
 import { Rates } from "../limits/rates.ts";
 import { LeasedState } from "../state/leased-state.ts";
 import { openStore } from "../state/open-store.ts";
 import { storedSecret } from "../state/secret.ts";
+import type { Store } from "../state/store.ts";
 import { Witness } from "../state/witness.ts";
 import { DecisionLog } from "../telemetry/decision-log.ts";
 import { Metrics } from "../telemetry/metrics.ts";
 import { TraceWriter } from "../telemetry/trace-writer.ts";
-import { followPurges } from "./admin/purge.ts";
 import { OpenRequests } from "./http/open-requests.ts";
 
-/** The parts of a gateway that outlive any one request. A reload replaces the first three. */
-export interface Deployment {
+/** What it takes to know a fleet's callers and prompts. A reload replaces the keyring. */
+export interface Basics {
   keyring: Keyring;
-  publicPrompts: PublicPrompts;
-  adminKey: string | undefined;
+  readonly placer: Placer;
   readonly secret: string;
+  readonly histories: ServerHistories;
+  readonly clock: Clock;
+  readonly log: Logger;
+}
+
+/** The parts of a gateway that outlive any one request. Nothing outside `server/` is given it whole. */
+export interface Deployment extends Basics {
+  adminKey: string | undefined;
   readonly limits: Limits;
   readonly fleet: Fleet;
-  readonly histories: ServerHistories;
   readonly openRequests: OpenRequests;
-  readonly admission: Admission;
+  readonly resources: Resources;
   readonly state: LeasedState;
   readonly validation: Validation;
   readonly decisions: DecisionLog;
   readonly metrics: Metrics;
   readonly trace: TraceWriter | undefined;
-  readonly log: Logger;
 }
 
-type Basics = Pick<Deployment, "secret" | "keyring" | "publicPrompts" | "histories" | "log">;
+/** What a simulation puts in place of the real world. */
+export interface Substitutes {
+  readonly clock?: Clock;
+  readonly engineFor?: EngineFactory;
+  readonly store?: Store;
+}
+
+export const realEngineFor: EngineFactory = (entry, modelName) =>
+  isHttpModel(entry) ? httpEngine(entry, modelName) : workerEngine(entry);
 
 /** Builds the parts. No engine is contacted until the fleet is started. */
-export async function assemble(config: Config, log: Logger): Promise<Deployment> {
+export async function assemble(
+  config: Config,
+  log: Logger,
+  { clock = SYSTEM_CLOCK, engineFor = realEngineFor, store: given }: Substitutes = {},
+): Promise<Deployment> {
   const { limits, admin, decisionLog } = config;
-  const secret = config.secret ?? storedSecret(config.state);
-  const keyring = new Keyring(config, log);
-  const basics = {
-    secret,
-    keyring,
-    publicPrompts: new PublicPrompts(secret, config.publicPrompts),
-    histories: new ServerHistories(),
-    log,
-  };
-  const fleet = new Fleet(config.models, fleetContextOf(basics, config));
+  const basics = basicsOf(config, config.secret ?? storedSecret(config.state), log, clock);
+  const fleet = new Fleet(config.models, fleetContextOf(basics, config), engineFor);
   const decisions = new DecisionLog(decisionLog ? createLogger("info", decisionLog) : log);
-  const trace = config.trace && new TraceWriter(config.trace, log);
+  const trace = config.trace && new TraceWriter(config.trace, basics.secret, log);
 
   const witness = new Witness(config.witness, log);
-  const store = await openStore(config, log);
+  const store = given ?? (await openStore(config, log));
   const state = new LeasedState(store, {
     canPurge: admin !== undefined || isValkeyUrl(config.state),
     witness,
-    onForeignChange: (record, before) => followPurges(fleet, record, before),
+    onForeignChange: (record, before) => fleet.followPurges(record, before),
+    clock,
     log,
   });
-  const admission = {
-    places: new Places(limits),
-    rates: new Rates(limits, store.draw),
-    buffers: new ByteBudget(limits),
+  const resources = {
+    places: new Places(limits, clock),
+    rates: new Rates(limits, store.draw, clock),
+    bytes: new ByteBudget(limits),
   };
   return {
     ...basics,
@@ -77,21 +92,28 @@ export async function assemble(config: Config, log: Logger): Promise<Deployment>
     limits,
     fleet,
     openRequests: new OpenRequests(),
-    admission,
+    resources,
     state,
-    validation: new Validation(),
+    validation: new Validation(clock),
     decisions,
-    metrics: new Metrics({ fleet, admission, state }),
+    metrics: new Metrics({ fleet, resources, state }),
     trace,
   };
 }
 
+export function basicsOf(config: Config, secret: string, log: Logger, clock: Clock): Basics {
+  const placer = new Placer(secret, new PublicPrompts(secret, config.publicPrompts));
+  const keyring = new Keyring(config, log);
+  return { keyring, placer, secret, histories: new ServerHistories(), clock, log };
+}
+
 export function fleetContextOf(basics: Basics, { limits, dns }: Config): FleetContext {
-  const { secret, keyring, publicPrompts, histories, log } = basics;
-  const callers = keyring.roster;
-  return { secret, prompts: publicPrompts.all, callers, histories, limits, dns, log };
+  const { secret, keyring, placer, histories, clock, log } = basics;
+  const [prompts, callers] = [placer.prompts.all, keyring.roster];
+  return { secret, prompts, callers, histories, limits, dns, clock, log };
 }
 
 export async function dismantle({ fleet, state, validation, trace }: Deployment): Promise<void> {
-  await Promise.all([fleet.close(), state.close(), validation.close(), trace?.flushed()]);
+  validation.close();
+  await Promise.all([fleet.close(), state.close(), trace?.flushed()]);
 }

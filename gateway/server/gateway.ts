@@ -1,11 +1,14 @@
+import type { RequestListener } from "node:http";
 import type { Config } from "../../proto/config/config.ts";
 import { InputError } from "../../proto/input/input-error.ts";
 import { asGatewayError, createLogger, type Logger } from "../core/log.ts";
-import { adminApp } from "./admin/app.ts";
-import { callerHandler } from "./app.ts";
+import { adminRoutes } from "./admin/routes.ts";
+import { callerRoutes } from "./caller-routes.ts";
 import { assemble, dismantle } from "./deployment.ts";
-import { handlerOf, type Listener, listen } from "./http/listener.ts";
+import { handlerOf } from "./http/handler.ts";
+import { type Listener, listen } from "./http/listener.ts";
 import { reload } from "./reload.ts";
+import { type Route, routerOf } from "./router.ts";
 import { configWarnings } from "./warnings.ts";
 
 export interface Gateway {
@@ -28,9 +31,11 @@ export async function startGateway(
   log: Logger = createLogger(config.logLevel),
 ): Promise<Gateway> {
   const deployment = await assemble(config, log);
-  const { fleet, openRequests, limits, metrics } = deployment;
+  const { fleet, openRequests, limits, metrics, resources, clock } = deployment;
   for (const warning of configWarnings(config)) log.warn(warning);
 
+  const handlerFor = (routes: Route[]): RequestListener =>
+    handlerOf(routerOf(routes), { resources, clock, log, limits, openRequests });
   let main: Listener | undefined;
   let admin: Listener | undefined;
   const close = async (): Promise<void> => {
@@ -56,8 +61,9 @@ export async function startGateway(
 
   try {
     await deployment.state.start();
-    main = await listen(callerHandler(deployment), config, limits);
-    admin = config.admin && (await listen(handlerOf(adminApp(deployment)), config.admin, limits));
+    main = await listen(handlerFor(callerRoutes(deployment)), config, limits);
+    admin =
+      config.admin && (await listen(handlerFor(adminRoutes(deployment)), config.admin, limits));
     const started = fleet.start().then(() => fleet.isReady);
     return { url: main.url, adminUrl: admin?.url, started, reload: tryReload, close };
   } catch (error) {

@@ -24,7 +24,8 @@ export function reload(deployment: Deployment, first: Config, next: Config): voi
   const keyring = new Keyring(next, log, deployment.keyring);
   const publicPrompts = new PublicPrompts(secret, next.publicPrompts);
 
-  Object.assign(deployment, { keyring, publicPrompts, adminKey: next.admin?.key });
+  Object.assign(deployment, { keyring, adminKey: next.admin?.key });
+  deployment.placer.prompts = publicPrompts;
   deployment.fleet.update(next.models, fleetContextOf(deployment, first), (model, reason) => {
     deployment.metrics.countReload("failed");
     log.error({ model, reason }, "the model's new settings do not work, so it stays as it was");

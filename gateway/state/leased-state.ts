@@ -1,5 +1,5 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { InputError, messageOf, systemCodeOf } from "../../proto/input/input-error.ts";
+import { type Clock, sleep } from "../core/clock.ts";
 import { within } from "../core/deadline.ts";
 import { GatewayError } from "../core/errors.ts";
 import type { Logger } from "../core/log.ts";
@@ -22,6 +22,7 @@ export interface StateOptions {
   /** Where no gateway can purge, an empty store is left empty. */
   readonly canPurge: boolean;
   readonly witness: Witness;
+  readonly clock: Clock;
   readonly log: Logger;
   /** Called with each new record that this gateway did not write itself. */
   onForeignChange(record: Revocations, before: Revocations): void;
@@ -33,7 +34,8 @@ type Change = (record: Revocations) => Revocations;
 export class LeasedState {
   readonly #store: Store;
   readonly #options: StateOptions;
-  readonly #renewals = new Routine(RENEW_INTERVAL_MS, () => this.#renew());
+  readonly #clock: Clock;
+  readonly #renewals: Routine;
   #record: Revocations;
   #head: string | undefined;
   #ownRevision = 0;
@@ -46,6 +48,8 @@ export class LeasedState {
   constructor(store: Store, options: StateOptions) {
     this.#store = store;
     this.#options = options;
+    this.#clock = options.clock;
+    this.#renewals = new Routine(options.clock, RENEW_INTERVAL_MS, () => this.#renew());
     this.#record = { ...NOTHING_REVOKED, retractions: options.witness.retractions };
   }
 
@@ -54,7 +58,7 @@ export class LeasedState {
   }
 
   get leased(): Revocations | undefined {
-    return performance.now() < this.#leaseEndsAtMs ? this.#record : undefined;
+    return this.#clock.nowMs() < this.#leaseEndsAtMs ? this.#record : undefined;
   }
 
   get isFailing(): boolean {
@@ -86,7 +90,7 @@ export class LeasedState {
     this.#waitingChanges++;
     try {
       const record = await this.#write(change);
-      await sleep(LEASE_MS + LEASE_MARGIN_MS);
+      await sleep(this.#clock, LEASE_MS + LEASE_MARGIN_MS);
       return record;
     } catch (error) {
       if (error instanceof GatewayError) throw error;
@@ -100,10 +104,10 @@ export class LeasedState {
   }
 
   async #write(change: Change): Promise<Revocations> {
-    const deadlineMs = performance.now() + CHANGE_DEADLINE_MS;
+    const deadlineMs = this.#clock.nowMs() + CHANGE_DEADLINE_MS;
     for (;;) {
       const written = await this.#inTurn(async () => {
-        if (performance.now() > deadlineMs) throw new Error("the store stayed busy");
+        if (this.#clock.nowMs() > deadlineMs) throw new Error("the store stayed busy");
         await this.#sync();
         const record = change(this.#record);
         if (!(await this.#put(this.#head ?? "", record))) return undefined;
@@ -113,7 +117,7 @@ export class LeasedState {
         return record;
       });
       if (written !== undefined) return written;
-      await sleep(CONFLICT_PAUSE_MS * (1 + Math.random()));
+      await sleep(this.#clock, CONFLICT_PAUSE_MS * (1 + Math.random()));
     }
   }
 
@@ -140,11 +144,11 @@ export class LeasedState {
 
   /** Reads the store, repairs it if it may have lost writes, and takes a new lease. */
   async #sync(): Promise<void> {
-    const deadlineMs = performance.now() + 2 * LEASE_MS;
-    while (performance.now() < deadlineMs) {
+    const deadlineMs = this.#clock.nowMs() + 2 * LEASE_MS;
+    while (this.#clock.nowMs() < deadlineMs) {
       // The lease counts from before the read, since the answer may be as old as that.
-      const askedAtMs = performance.now();
-      const reading = await within(STORE_DEADLINE_MS, this.#store.read(this.#head));
+      const askedAtMs = this.#clock.nowMs();
+      const reading = await within(STORE_DEADLINE_MS, this.#store.read(this.#head), this.#clock);
       if (reading === undefined || (await this.#accept(reading))) {
         this.#leaseEndsAtMs = askedAtMs + LEASE_MS;
         return;
@@ -180,7 +184,7 @@ export class LeasedState {
     // A store that keeps nothing was never given a retraction.
     const isNew = isUnused && (witness.blindSpot === undefined || !this.isDurable);
     const fresh = newGeneration([before, record ?? NOTHING_REVOKED], !isNew);
-    if (!(await this.#put(head, fresh))) await sleep(CONFLICT_PAUSE_MS);
+    if (!(await this.#put(head, fresh))) await sleep(this.#clock, CONFLICT_PAUSE_MS);
     else if (!isUnused) {
       log.warn("the state store may have lost writes, so every cache starts cold");
     }
@@ -194,7 +198,7 @@ export class LeasedState {
 
   #put(expectedHead: string, record: Revocations): Promise<boolean> {
     const written = this.#store.write(expectedHead, (stamp) => encode(record, stamp));
-    return within(STORE_DEADLINE_MS, written);
+    return within(STORE_DEADLINE_MS, written, this.#clock);
   }
 
   /** One conversation with the store at a time, so that an old reading never follows a new one. */

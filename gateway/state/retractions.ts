@@ -1,8 +1,13 @@
 import { hash } from "node:crypto";
 import { encodeFields, type Field } from "../../kvcache/derive.ts";
 import { GatewayError } from "../core/errors.ts";
-import type { Source } from "../guards/labels/label.ts";
 import type { Revocations } from "./revocations.ts";
+
+/** A document or system that has influenced a value. */
+export interface Source {
+  readonly id: string;
+  readonly version?: string;
+}
 
 /** The record is rewritten whole on each change. A retraction of one version takes two entries. */
 const MAX_ENTRIES = 100_000;

@@ -1,29 +1,8 @@
-import type { GatewayError } from "../core/errors.ts";
 import type { Logger } from "../core/log.ts";
-import type { Job } from "../engines/replica.ts";
 import type { FlowGuard } from "../guards/flow/guard.ts";
-import type { Caller } from "../identity/caller.ts";
-import type { UsageMeter } from "../limits/usage-meter.ts";
+import type { RequestRecord } from "./request-record.ts";
 
 const FORMAT_VERSION = 1;
-
-/** What is known about one request. It fills up as the request goes through the gateway. */
-export interface Decision {
-  readonly id: string;
-  readonly route: string;
-  caller?: Caller;
-  /** Only a name from the config. */
-  model?: string;
-  job?: Job;
-  meter?: UsageMeter;
-  /** The rule that each discarded generation of a reader broke. */
-  discarded?: readonly string[];
-  guard?: FlowGuard;
-  failure?: GatewayError;
-  /** Counted from its arrival. */
-  firstOutputMs?: number;
-  durationMs?: number;
-}
 
 /** One JSON line for each request and admin action. No text from a prompt or a model enters it. */
 export class DecisionLog {
@@ -33,8 +12,8 @@ export class DecisionLog {
     this.#log = log;
   }
 
-  request(decision: Decision): void {
-    const { id, route, caller, model, job, meter, discarded, failure, durationMs } = decision;
+  request(record: RequestRecord): void {
+    const { id, route, caller, model, job, meter, discarded, failure, durationMs } = record;
     const identity = caller?.identity;
     this.#write({
       version: FORMAT_VERSION,
@@ -51,19 +30,19 @@ export class DecisionLog {
       policies: caller?.policyNames,
       model,
       scope: job?.placement.scope,
-      public: meter?.sharing?.publicUse,
+      public: record.sharing?.publicUse,
       padded: job && job.spec.padding !== undefined,
       outcome: failure?.code ?? "ok",
       rule: failure?.rule,
       discarded,
-      flow: decision.guard && flowFieldsOf(decision.guard),
+      flow: record.guard && flowFieldsOf(record.guard),
       attempts: meter?.attempts,
       tokens: meter?.tokens,
       durationMs: durationMs && Math.round(durationMs),
     });
   }
 
-  admin(action: string, target?: object, from?: string, failure?: GatewayError): void {
+  admin({ route: action, target, from, failure }: RequestRecord): void {
     const outcome = failure?.code ?? "ok";
     this.#write({ version: FORMAT_VERSION, kind: "admin", action, from, target, outcome });
     this.#log.flush();

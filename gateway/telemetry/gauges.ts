@@ -1,9 +1,15 @@
 import { Gauge, type Registry } from "prom-client";
 import type { Stats__Output as Stats } from "../../proto/worker/generated/kvfence/v1/Stats.ts";
 import { PROBE_STATES, type Replica } from "../engines/replica.ts";
-import type { Deployment } from "../server/deployment.ts";
+import type { Fleet } from "../fleet/fleet.ts";
+import type { Resources } from "../limits/permit.ts";
+import type { LeasedState } from "../state/leased-state.ts";
 
-export type Observed = Pick<Deployment, "fleet" | "admission" | "state">;
+export interface Observed {
+  readonly fleet: Pick<Fleet, "models">;
+  readonly resources: Resources;
+  readonly state: Pick<LeasedState, "leased">;
+}
 
 const GAUGES = {
   open_requests: ["Requests in the gateway.", "state"],
@@ -34,7 +40,7 @@ export class Gauges {
   }
 
   async read(): Promise<void> {
-    const { fleet, admission, state } = this.#observed;
+    const { fleet, resources, state } = this.#observed;
     const readings = await Promise.all(
       [...fleet.models].flatMap(([model, { members }]) =>
         members.replicas.map(async (replica) => ({
@@ -46,15 +52,15 @@ export class Gauges {
     );
     for (const gauge of this.#gauges.values()) gauge.reset();
 
-    this.#set("open_requests", { state: "running" }, admission.places.runningCount);
-    this.#set("open_requests", { state: "queued" }, admission.places.queuedCount);
-    this.#set("buffered_bytes", {}, admission.buffers.totalBytes);
+    this.#set("open_requests", { state: "running" }, resources.places.runningCount);
+    this.#set("open_requests", { state: "queued" }, resources.places.queuedCount);
+    this.#set("buffered_bytes", {}, resources.bytes.totalBytes);
     this.#set("state_leased", {}, state.leased ? 1 : 0);
     this.#set("retractions_in_doubt", {}, state.leased?.isInDoubt ? 1 : 0);
     for (const [model, { members }] of fleet.models) {
       const readyCount = members.replicas.filter(({ isReady }) => isReady).length;
       this.#set("replicas", { model, state: "ready" }, readyCount);
-      this.#set("replicas", { model, state: "not_ready" }, members.seats.length - readyCount);
+      this.#set("replicas", { model, state: "not_ready" }, members.loads.length - readyCount);
     }
     for (const { model, replica, stats } of readings) this.#setReplica(model, replica, stats);
   }

@@ -1,6 +1,7 @@
 import { Counter, collectDefaultMetrics, Histogram, Registry } from "prom-client";
-import type { Decision } from "./decision-log.ts";
+import type { PaddingOutcome } from "../padding/padded-reply.ts";
 import { Gauges, type Observed } from "./gauges.ts";
+import type { RequestRecord } from "./request-record.ts";
 
 const LATENCY_BUCKETS = [0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300];
 
@@ -34,8 +35,8 @@ export class Metrics {
     return this.#registry.contentType;
   }
 
-  countRequest(decision: Decision): void {
-    const { model = "", failure, meter, job, guard, firstOutputMs, durationMs } = decision;
+  countRequest(record: RequestRecord): void {
+    const { model = "", failure, meter, job, guard, firstOutputMs, durationMs } = record;
     this.#requests.inc({ model, outcome: failure?.code ?? "ok" });
     if (failure && failure.code !== "client_closed" && !meter?.attempts) {
       this.#refusals.inc({ code: failure.code });
@@ -52,7 +53,7 @@ export class Metrics {
     this.#tokens.inc({ model, kind: "cached" }, cachedTokens ?? 0);
     this.#tokens.inc({ model, kind: "output" }, outputTokens);
     const partition = partitionOf(
-      meter.sharing?.publicUse === "shared",
+      record.sharing?.publicUse === "shared",
       job?.placement.scope !== "request",
     );
     const hits = Math.min(cachedTokens ?? 0, promptTokens);
@@ -60,7 +61,7 @@ export class Metrics {
     this.#promptTokens.inc({ model, partition, cache: "miss" }, promptTokens - hits);
   }
 
-  countPadding(model: string, outcome: "on_time" | "overrun" | "missed_beat" | "no_reuse"): void {
+  countPadding(model: string, outcome: PaddingOutcome): void {
     this.#padding.inc({ model, outcome });
   }
 

@@ -2,8 +2,9 @@ import { appendFileSync, mkdirSync, statSync } from "node:fs";
 import { appendFile, rename } from "node:fs/promises";
 import { dirname } from "node:path";
 import { InputError, systemCodeOf } from "../../proto/input/input-error.ts";
-import type { TraceRecord } from "../../proto/trace.ts";
 import type { Logger } from "../core/log.ts";
+import type { RequestRecord } from "./request-record.ts";
+import { traceRecordOf } from "./trace-record.ts";
 
 const MAX_QUEUED_BYTES = 4 * 1024 * 1024;
 const OWNER_ONLY = { mode: 0o600 };
@@ -15,6 +16,7 @@ const OWNER_ONLY = { mode: 0o600 };
 export class TraceWriter {
   readonly #path: string;
   readonly #maxFileBytes: number;
+  readonly #secret: string;
   readonly #log: Logger;
   #fileBytes: number;
   #queuedBytes = 0;
@@ -23,8 +25,10 @@ export class TraceWriter {
 
   constructor(
     { file, maxBytes }: { readonly file: string; readonly maxBytes: number },
+    secret: string,
     log: Logger,
   ) {
+    this.#secret = secret;
     this.#path = file;
     this.#maxFileBytes = maxBytes / 2;
     this.#log = log;
@@ -37,7 +41,11 @@ export class TraceWriter {
     }
   }
 
-  add(record: TraceRecord): void {
+  /** Only requests that were answered in full, with their usage, are traced. */
+  add({ job, meter, failure, replyText = "", durationMs = 0 }: RequestRecord): void {
+    if (failure || job === undefined || meter?.usage === undefined) return;
+    const arrivedAtMs = Math.round(Date.now() - durationMs);
+    const record = traceRecordOf(this.#secret, { job, arrivedAtMs, replyText, usage: meter.usage });
     const line = Buffer.from(`${JSON.stringify(record)}\n`);
     if (line.length > this.#maxFileBytes || this.#queuedBytes + line.length > MAX_QUEUED_BYTES) {
       this.#lose("no room");

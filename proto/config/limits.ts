@@ -15,6 +15,8 @@ export const limitsSchema = z.strictObject({
   maxJsonDepth: positiveInt.max(1000).default(64),
   /** Checking a value blocks every other request for about a microsecond. */
   maxJsonValues: positiveInt.default(200_000),
+  /** An object of many more distinct keys is slow to build, and again to write out. */
+  maxJsonKeys: positiveInt.default(10_000),
   /** Long agent runs reach a few thousand. Templates take time for each. */
   maxMessages: positiveInt.default(10_000),
   /** Four times what OpenAI's API takes. */
@@ -25,6 +27,8 @@ export const limitsSchema = z.strictObject({
   maxLabelNames: positiveInt.default(1024),
   /** Each open request takes about 100 KB besides its body. */
   maxRequests: positiveInt.default(4096),
+  /** Of places, a replica's seats and buffered bytes, what one tenant may hold if there are others. */
+  tenantShare: z.number().gt(0).max(1).default(0.5),
   /** One key may be a whole application, so by default it may have half of `maxRequests`. */
   maxRequestsPerParty: positiveInt.optional(),
   /** A queue absorbs a burst. One longer than the work in progress only adds to every wait. */

@@ -83,10 +83,10 @@ export class FairQueue<Item> {
   }
 
   /** Removes the oldest item of the lane whose turn it is, among those that `mayRun`. */
-  take(mayRun: (lane: Lane) => boolean = () => true): Item | undefined {
+  take(mayRun: (lane: Lane, oldest: Item) => boolean = () => true): Item | undefined {
     const search = (group: Group<Item>, lane: Lane): Item | undefined => {
       const [oldest] = group.items;
-      if (oldest !== undefined && mayRun(lane)) {
+      if (oldest !== undefined && mayRun(lane, oldest)) {
         this.remove(lane, oldest);
         return oldest;
       }

@@ -3,8 +3,8 @@ import type {
   GenerationEvent,
   RefusalEvent,
   TokenLogprob,
-  ToolCallEvent,
 } from "../../core/events.ts";
+import { CallAssembler } from "../../core/tool-calls.ts";
 import { BlockSequencer, type BlockStep } from "../block-sequencer.ts";
 import { freshId } from "../ids.ts";
 import { logprobsIn, OpenAiRenderer, textIn } from "./reply.ts";
@@ -41,7 +41,7 @@ export class ChatRenderer extends OpenAiRenderer {
   }
 
   protected wholeChoice(events: readonly GenerationEvent[], finish: FinishEvent): object {
-    const calls = wholeCalls(events);
+    const calls = wholeCalls(events, finish);
     const refusal = events.map((event) => (event.kind === "refusal" ? lineOf(event) : "")).join("");
     const content = textIn(events, "text") + refusal;
     const message = {
@@ -89,24 +89,13 @@ function reasoningFields(text: string | undefined): object {
   return { reasoning_content: text, reasoning: text };
 }
 
-function idOf(event: ToolCallEvent | undefined): string {
-  return event?.id ?? freshId("call_");
-}
-
-function wholeCalls(events: readonly GenerationEvent[]): object[] {
-  const piecesByCall: ToolCallEvent[][] = [];
-  for (const event of events) {
-    if (event.kind !== "toolCall") continue;
-    piecesByCall[event.index] ??= [];
-    piecesByCall[event.index]?.push(event);
-  }
-  return piecesByCall.map((pieces) => ({
-    id: idOf(pieces.find(({ id }) => id)),
+function wholeCalls(events: readonly GenerationEvent[], finish: FinishEvent): object[] {
+  const calls = new CallAssembler();
+  for (const event of events) if (event.kind === "toolCall") calls.add(event);
+  return calls.wholeAt(finish).map(({ id = freshId("call_"), ...call }) => ({
+    id,
     type: "function",
-    function: {
-      name: pieces.find(({ name }) => name)?.name ?? "",
-      arguments: textIn(pieces, "toolCall"),
-    },
+    function: call,
   }));
 }
 

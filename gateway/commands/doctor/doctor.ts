@@ -1,11 +1,9 @@
 import type { Config } from "../../../proto/config/config.ts";
+import { SYSTEM_CLOCK } from "../../core/clock.ts";
 import { createLogger } from "../../core/log.ts";
 import { unreachable } from "../../engines/diagnosis.ts";
 import { Fleet } from "../../fleet/fleet.ts";
-import { Keyring } from "../../identity/keyring.ts";
-import { PublicPrompts } from "../../isolation/public-prompts.ts";
-import { ServerHistories } from "../../isolation/sealing/server-history.ts";
-import { fleetContextOf } from "../../server/deployment.ts";
+import { basicsOf, fleetContextOf, realEngineFor } from "../../server/deployment.ts";
 import { configWarnings } from "../../server/warnings.ts";
 import { newSecret } from "../../state/secret.ts";
 import type { DoctorReport, ModelReport, ReplicaReport } from "./report.ts";
@@ -19,13 +17,8 @@ const NO_REPLICA = {
 /** Examines every replica with the gateway's own checks. It changes no state, here or there. */
 export async function examine(config: Config): Promise<DoctorReport> {
   // A secret of its own leaves the state folder, and the running gateways' partitions, alone.
-  const secret = newSecret();
-  const log = createLogger("silent");
-  const keyring = new Keyring(config, log);
-  const publicPrompts = new PublicPrompts(secret, config.publicPrompts);
-  const histories = new ServerHistories();
-  const context = fleetContextOf({ secret, keyring, publicPrompts, histories, log }, config);
-  const fleet = new Fleet(config.models, context);
+  const basics = basicsOf(config, newSecret(), createLogger("silent"), SYSTEM_CLOCK);
+  const fleet = new Fleet(config.models, fleetContextOf(basics, config), realEngineFor);
   const { signal } = new AbortController();
   const models: ModelReport[] = [];
   try {

@@ -21,8 +21,8 @@ const STEERING =
   `kv_transfer_params ec_transfer_params vllm_xargs chat_template chat_template_kwargs
   documents add_special_tokens add_generation_prompt truncate_prompt_tokens truncation_side
   prompt_embeds mm_processor_kwargs priority request_id session_id return_token_ids extra_key
-  input_ids rid session_params lora_path custom_params bootstrap_host routed_dp_rank mm_hashes
-  id_slot cache_prompt n_cache_reuse n_keep n_discard lora verbose timings_per_token return_progress
+  input_ids rid session_params custom_params bootstrap_host routed_dp_rank mm_hashes
+  id_slot cache_prompt n_cache_reuse n_keep n_discard verbose timings_per_token return_progress
   response_fields speculative.n_max cache_salt user prompt_cache_key`.split(/\s+/);
 
 test.each(["vllm", "sglang", "llamacpp", "openai"])(

@@ -115,7 +115,7 @@ function assessIsolation({ adapter, verifier }: Examined, { callers }: ReplicaCo
 
   const findings: Finding[] = [];
   for (const route of ["chat", "text"] as const) {
-    if (trust.holds(route, performance.now())) continue;
+    if (trust.holds(route, verifier.evidence().nowMs)) continue;
     const result = trust.resultOf(route);
     findings.push({
       severity: route === "chat" ? "error" : "note",

@@ -23,6 +23,12 @@ export interface Dialect {
   readonly hasSlots: boolean;
   /** It refuses an output limit past the room that the prompt leaves. */
   readonly refusesLongLimits: boolean;
+  /** It acts on a `tool_choice` that names a tool, and on `reasoning_effort`. */
+  readonly takesNamedTool: boolean;
+  readonly takesEffort: boolean;
+  readonly takesLogprobsWithTools: boolean;
+  /** The version since which it takes an id for an image, which keeps its media cache apart. */
+  readonly imageIdsSince?: string;
   /** Sent with every request, to override what the server's own flags may have turned on. */
   readonly fixedFields: object;
   /** For the gateway's own requests, whose one token of output nobody reads. */
@@ -47,6 +53,9 @@ const SALTED = {
   hasRanks: true,
   hasSlots: false,
   refusesLongLimits: true,
+  takesNamedTool: true,
+  takesEffort: true,
+  takesLogprobsWithTools: true,
   fixedFields: {},
   ownStops: [],
   // Blocks hold 16 tokens on a GPU, 128 on a CPU, and about 1,024 in hybrid models.
@@ -59,6 +68,7 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     ...SALTED,
     title: "vLLM",
     identityPath: "/version",
+    imageIdsSince: "0.11",
     leakFix:
       "If it is really llama.cpp, set engine: llamacpp. Upgrade vLLM, drop any --kv-transfer-config whose connector ignores cache_salt, and check " +
       "that no proxy strips that field.",
@@ -90,6 +100,9 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     hasRanks: false,
     hasSlots: true,
     refusesLongLimits: false,
+    takesNamedTool: false,
+    takesEffort: false,
+    takesLogprobsWithTools: false,
     // Reusing chunks from further along a cached prompt would skip over a marker.
     fixedFields: { n_cache_reuse: 0, cache_prompt: true },
     // This drops the token, which llama.cpp would fail on if it did not fit the model's format.

@@ -5,6 +5,7 @@ import type { InferenceRequest } from "../../core/request.ts";
 import type { Engine } from "../replica.ts";
 import { Adapter } from "./adapter.ts";
 import { EngineClient } from "./client.ts";
+import { DIALECTS, type Dialect } from "./dialects.ts";
 import { HttpReplica } from "./replica.ts";
 
 /** The engines `vllm`, `sglang`, `llamacpp` and `openai`. */
@@ -24,17 +25,13 @@ export function httpEngine(given: HttpModel, modelName: string): Engine {
       return new HttpReplica(new Adapter(entry, client), context);
     },
     allowedFields: new Set(entry.allowFields),
-    checkSupport: (request) => checkSupport(entry, request),
+    checkSupport: (request) => checkSupport(DIALECTS[entry.engine], request),
   };
 }
 
-function checkSupport({ engine }: HttpModel, { input, topLogprobs }: InferenceRequest): void {
-  if (
-    engine === "llamacpp" &&
-    topLogprobs !== undefined &&
-    input.kind === "chat" &&
-    input.tools.length > 0
-  ) {
+function checkSupport(dialect: Dialect, { input, topLogprobs }: InferenceRequest): void {
+  const hasTools = input.kind === "chat" && input.tools.length > 0;
+  if (hasTools && topLogprobs !== undefined && !dialect.takesLogprobsWithTools) {
     throw unsupported("logprobs", "cannot be used together with tools on this engine");
   }
   const parts =
@@ -43,7 +40,7 @@ function checkSupport({ engine }: HttpModel, { input, topLogprobs }: InferenceRe
       : [];
   for (const part of parts) {
     if (part.kind !== "image") continue;
-    if (engine !== "vllm") {
+    if (dialect.imageIdsSince === undefined) {
       throw unsupported(
         "image_url",
         "is refused: this engine's media cache cannot be kept apart for each caller",

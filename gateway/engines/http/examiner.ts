@@ -46,7 +46,7 @@ export class Examiner {
   /** Never rejects, unless `signal` aborts. */
   async probe(
     mechanism: Mechanism,
-    survey: Survey,
+    evidence: Evidence,
     options: Omit<ProbeOptions, "lengthsInWords">,
     signal: AbortSignal,
   ): Promise<Result> {
@@ -54,7 +54,7 @@ export class Examiner {
     const sealer = new Sealer(this.#adapter.renderer, { ...this.#rules, secret: randomUUID() });
     const send = async (domainName: string, text: string): Promise<Sample> => {
       const request = { mechanism, text, domain: domainNamed(domainName) };
-      return this.#send(await sealProbe(sealer, request, survey, signal), signal);
+      return this.#send(await sealProbe(sealer, request, evidence, signal), signal);
     };
     const lengthsInWords = this.#adapter.dialect.probeWords;
     try {
@@ -140,7 +140,7 @@ interface ProbeRequest {
 async function sealProbe(
   sealer: Sealer,
   { mechanism, text, domain }: ProbeRequest,
-  survey: Survey,
+  { survey, nowMs }: Evidence,
   signal: AbortSignal,
 ): Promise<Sealed> {
   if (mechanism === "uncached") {
@@ -153,7 +153,6 @@ async function sealProbe(
   const input =
     mechanism === "text" ? ({ kind: "text", text } as const) : conversation(undefined, text);
   const request = { input, extraFields: {}, domain, publicPrompt: undefined };
-  const nowMs = performance.now();
   const evidence: Evidence = { survey, canSharePublic: false, canSkipCache: false, nowMs };
   return sealer.seal(request, evidence, signal).catch(() => {
     const message =

@@ -5,20 +5,18 @@ import { asGatewayError, type Logger } from "../../core/log.ts";
 import { hasImages } from "../../core/request.ts";
 import { Routine } from "../../core/routine.ts";
 import { domainSpecOf } from "../../identity/caller.ts";
+import type { Job } from "../../isolation/placement.ts";
 import { isWeaker, Sealer } from "../../isolation/sealing/seal.ts";
 import { fitToTemplate } from "../../isolation/sealing/template-rules.ts";
 import { needsNoIsolation } from "../../isolation/sealing/unisolated.ts";
 import type { ReplicaContext } from "../context.ts";
 import type { Diagnosis } from "../diagnosis.ts";
-import { type Generation, type Job, notReady, type Replica, type Sharing } from "../replica.ts";
+import { type Generation, notReady, type Replica, type Sharing } from "../replica.ts";
 import type { Adapter } from "./adapter.ts";
 import { diagnoseHttp } from "./diagnosis.ts";
 import type { HealthWatcher } from "./generation-call.ts";
 import { type Health, HealthChecker } from "./health.ts";
 import { Verifier } from "./verifier.ts";
-
-/** vLLM has taken a caller's id for an image since this version. */
-const IMAGE_IDS_SINCE = "0.11";
 
 /** A stock engine behind a URL. It gets isolated traffic only while that has been shown to be safe. */
 export class HttpReplica implements Replica {
@@ -48,10 +46,10 @@ export class HttpReplica implements Replica {
     this.#sealer = new Sealer(adapter.renderer, this.#verifier.rules);
     this.#checker = new HealthChecker(adapter, () => this.#verifier.needsOpenings);
     const { healthIntervalMs } = adapter.entry;
-    this.#checks = new Routine(healthIntervalMs, (signal) =>
+    this.#checks = new Routine(context.clock, healthIntervalMs, (signal) =>
       this.#guarded(this.#check(signal), signal),
     );
-    this.#verifications = new Routine(healthIntervalMs, (signal) =>
+    this.#verifications = new Routine(context.clock, healthIntervalMs, (signal) =>
       this.#guarded(this.#verify(), signal),
     );
     adapter.client.onDropped(() => this.#checks.wake());
@@ -61,7 +59,9 @@ export class HttpReplica implements Replica {
     const { trust, isSettled } = this.#verifier;
     if (!isSettled) return false;
     if (!trust.leaks)
-      return (["chat", "text"] as const).some((kind) => trust.holds(kind, performance.now()));
+      return (["chat", "text"] as const).some((kind) =>
+        trust.holds(kind, this.#context.clock.nowMs()),
+      );
     return this.#context.callers.some((caller) => this.#mayServeUnisolated(domainSpecOf(caller)));
   }
 
@@ -69,7 +69,7 @@ export class HttpReplica implements Replica {
     const { trust, signOfSeveral } = this.#verifier;
     if (trust.leaks) return "leaks";
     if (!this.#adapter.entry.verify || signOfSeveral !== undefined) return "unverified";
-    return trust.holds("chat", performance.now()) ? "isolated" : "unproven";
+    return trust.holds("chat", this.#context.clock.nowMs()) ? "isolated" : "unproven";
   }
 
   get rankCount(): number | undefined {
@@ -100,7 +100,7 @@ export class HttpReplica implements Replica {
           "private traffic. The operator can run kvfence doctor.",
       );
     }
-    if (!(trust.leaks || trust.holds(input.kind, performance.now()))) {
+    if (!(trust.leaks || trust.holds(input.kind, this.#context.clock.nowMs()))) {
       return new GatewayError(
         "isolation_unproven",
         "The model server has not been shown to keep domains apart on this route. The operator " +
@@ -108,9 +108,10 @@ export class HttpReplica implements Replica {
       );
     }
     if (input.kind === "chat" && hasImages(input) && !this.#takesImageIds()) {
+      const { title, imageIdsSince } = this.#adapter.dialect;
       return unsupported(
         "image_url",
-        `needs vLLM ${IMAGE_IDS_SINCE}, to keep its media cache apart`,
+        `needs ${title} ${imageIdsSince}, to keep its media cache apart`,
       );
     }
     return undefined;
@@ -119,14 +120,13 @@ export class HttpReplica implements Replica {
   async generate(job: Job, signal: Signal): Promise<Generation> {
     const { request, spec, placement, publicPrompt } = job;
     const { input, extraFields } = request;
-    const evidence = this.#verifier.evidence(performance.now());
+    const evidence = this.#verifier.evidence();
     const unsealed = { input, extraFields, domain: placement.domain, publicPrompt };
     const sealed = await this.#sealer.seal(unsealed, evidence, signal);
 
     // Asked only now, since a probe may have found a leak while the engine was rendering.
     const hasLostEvidence =
-      (sealed.opening ?? sealed.skipsCache) &&
-      isWeaker(this.#verifier.evidence(performance.now()), evidence);
+      (sealed.opening ?? sealed.skipsCache) && isWeaker(this.#verifier.evidence(), evidence);
     const refusal = hasLostEvidence ? notReady() : this.refusalOf(job);
     if (refusal) throw new GatewayError(refusal.code, refusal.message, { isRetryable: true });
     this.#verifier.history.holdsPrivateState ||= !needsNoIsolation(spec, this.#context.callers);
@@ -164,10 +164,9 @@ export class HttpReplica implements Replica {
 
   #takesImageIds(): boolean {
     const version = this.#health?.state === "up" ? this.#health.fingerprint.version : undefined;
-    return (
-      /^\d/.test(version ?? "") &&
-      IMAGE_IDS_SINCE.localeCompare(version ?? "", "en", { numeric: true }) <= 0
-    );
+    const since = this.#adapter.dialect.imageIdsSince;
+    if (since === undefined || version === undefined || !/^\d/.test(version)) return false;
+    return since.localeCompare(version, "en", { numeric: true }) <= 0;
   }
 
   async #check(signal: AbortSignal): Promise<void> {

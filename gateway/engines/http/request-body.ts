@@ -11,14 +11,15 @@ import type {
 } from "../../core/request.ts";
 import type { EncodedPrompt } from "../../isolation/sealing/renderer.ts";
 import type { Sealed } from "../../isolation/sealing/seal.ts";
-import type { Dialect } from "./dialects.ts";
+import { DIALECTS, type Dialect } from "./dialects.ts";
 
 /** What to generate, apart from the prompt. */
 export type Settings = Pick<InferenceRequest, "sampling" | "stop" | "topLogprobs"> & {
   readonly maxOutputTokens: number;
 };
 
-const COMMA = 0x2c;
+const [COMMA, BACKSLASH, LETTER_U, LETTER_D] = [0x2c, 0x5c, 0x75, 0x64];
+const REPLACEMENT_DIGITS = [...Buffer.from("fffd")];
 
 // An engine gets the fields that this file writes, and no others.
 
@@ -73,11 +74,16 @@ export function withFields(json: Buffer, fields: object): Buffer {
 
 /** Half of a surrogate pair, as left by cutting a string, makes engines fail to parse a body. */
 export function jsonBytes(body: object): Buffer {
-  const json = JSON.stringify(body);
-  if (!json.includes("\\ud")) return Buffer.from(json);
-  return Buffer.from(
-    json.replace(/\\\\|\\ud[89a-f][0-9a-f]{2}/g, (found) => (found === "\\\\" ? found : "\ufffd")),
-  );
+  const bytes = Buffer.from(JSON.stringify(body));
+  // JSON.stringify escapes a surrogate only if it is alone. Its replacement is just as long.
+  for (let at = bytes.includes("\\ud") ? 0 : bytes.length; at < bytes.length; at++) {
+    if (bytes[at] !== BACKSLASH) continue;
+    at++;
+    if (bytes[at] === LETTER_U && bytes[at + 1] === LETTER_D) {
+      for (const [offset, byte] of REPLACEMENT_DIGITS.entries()) bytes[at + 1 + offset] = byte;
+    }
+  }
+  return bytes;
 }
 
 function textBody(entry: HttpModel, { text }: TextInput): Record<string, unknown> {
@@ -87,19 +93,19 @@ function textBody(entry: HttpModel, { text }: TextInput): Record<string, unknown
 function chatBody(entry: HttpModel, input: ChatInput): Record<string, unknown> {
   const { tools, toolChoice } = input;
   const hasTools = tools.length > 0;
-  const isLlamaCpp = entry.engine === "llamacpp";
+  const { takesNamedTool, takesEffort } = DIALECTS[entry.engine];
   const toolFields = {
     tools: tools.map(toolBody),
     tool_choice:
       typeof toolChoice === "object" ? { type: "function", function: toolChoice } : toolChoice,
   };
-  // llama.cpp ignores a choice that names a tool, so it is offered that tool alone.
-  if (isLlamaCpp && typeof toolChoice === "object") {
+  // An engine that would ignore the name is offered that tool alone.
+  if (!takesNamedTool && typeof toolChoice === "object") {
     toolFields.tools = tools.filter(({ name }) => name === toolChoice.name).map(toolBody);
     toolFields.tool_choice = "required";
   }
   const templateArguments = {
-    ...(isLlamaCpp && effortArguments(input.reasoningEffort)),
+    ...(!takesEffort && effortArguments(input.reasoningEffort)),
     ...entry.templateArguments,
   };
   return {
@@ -109,7 +115,7 @@ function chatBody(entry: HttpModel, input: ChatInput): Record<string, unknown> {
     tool_choice: hasTools ? toolFields.tool_choice : undefined,
     parallel_tool_calls: hasTools ? input.allowsParallelToolCalls : undefined,
     response_format: input.responseFormat && responseFormatBody(input.responseFormat),
-    reasoning_effort: isLlamaCpp ? undefined : input.reasoningEffort,
+    reasoning_effort: takesEffort ? input.reasoningEffort : undefined,
     chat_template_kwargs: Object.keys(templateArguments).length > 0 ? templateArguments : undefined,
   };
 }

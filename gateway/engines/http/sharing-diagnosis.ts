@@ -83,7 +83,7 @@ export class SharingExamination {
         fix: `Let the gateway reach ${dialect.renderPath}, and use a template that writes the system text first${orCopy}.`,
       };
     }
-    if (trust.holds("public", performance.now())) return undefined;
+    if (this.#verifier.evidence().canSharePublic) return undefined;
     return {
       how: `the marker did not pass its probe (${trust.resultOf("public")?.outcome})`,
       fix: `Turn off any reuse of cached chunks by position${orCopy}.`,
@@ -199,7 +199,7 @@ export class SharingExamination {
   /** Nothing if it is refused. */
   #seal(input: ChatInput, publicPrompt: PublicPrompt | undefined): Promise<Sealed | undefined> {
     const request = { input, extraFields: {}, domain: domainNamed(randomUUID()), publicPrompt };
-    const evidence = this.#verifier.evidence(performance.now());
+    const evidence = this.#verifier.evidence();
     return this.#sealer.seal(request, evidence, this.#signal).catch((error) => {
       if (!(error instanceof GatewayError)) throw error;
       return undefined;

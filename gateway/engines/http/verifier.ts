@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
+import type { Clock } from "../../core/clock.ts";
 import type { Logger } from "../../core/log.ts";
 import type { PublicPrompt } from "../../isolation/public-prompts.ts";
 import type { Opening } from "../../isolation/sealing/openings.ts";
@@ -43,6 +44,7 @@ export class Verifier {
   readonly #adapter: Adapter;
   readonly #breadth: Breadth;
   readonly #probeIntervalMs: number;
+  readonly #clock: Clock;
   readonly #log: Logger;
   #round = new AbortController();
   #verifyAtMs = 0;
@@ -67,6 +69,7 @@ export class Verifier {
     this.#breadth = breadth;
     this.#probeIntervalMs =
       entry.probeIntervalMs ?? Math.min(dialect.probeIntervalMs, entry.verdictTtlMs / 3);
+    this.#clock = context.clock;
     this.#log = log;
     this.setPrompts(prompts);
   }
@@ -87,7 +90,8 @@ export class Verifier {
     return this.marksEveryRequest || this.prompts.length > 0;
   }
 
-  evidence(nowMs: number): Evidence {
+  evidence(): Evidence {
+    const nowMs = this.#clock.nowMs();
     // One server's rendering proves nothing about another's.
     const { rules } = this.survey;
     return {
@@ -120,13 +124,13 @@ export class Verifier {
     if (this.trust.isStale) this.#forget();
     const dueAtMs = Math.min(this.#verifyAtMs, this.#isHurried ? this.#restedAtMs : Infinity);
     try {
-      if (performance.now() >= dueAtMs) {
+      if (this.#clock.nowMs() >= dueAtMs) {
         this.#isHurried = false;
         await this.#verify(signal);
         // The probes may have pushed the openings out of a small cache.
         this.#warmAtMs = 0;
       }
-      if (performance.now() >= this.#warmAtMs) await this.#warmAll(signal);
+      if (this.#clock.nowMs() >= this.#warmAtMs) await this.#warmAll(signal);
       signal.throwIfAborted();
       this.isSettled = true;
     } catch (error) {
@@ -170,7 +174,7 @@ export class Verifier {
     this.#fruitlessRounds = isConclusive ? 0 : this.#fruitlessRounds + 1;
     this.#verifyAtMs = this.#nextTryAtMs(this.#fruitlessRounds, this.#probeIntervalMs);
     const restMs = REST_IN_HEALTH_INTERVALS * this.#adapter.entry.healthIntervalMs;
-    this.#restedAtMs = performance.now() + restMs;
+    this.#restedAtMs = this.#clock.nowMs() + restMs;
   }
 
   async #identify(signal: AbortSignal): Promise<void> {
@@ -227,7 +231,7 @@ export class Verifier {
   async #probe(mechanism: Mechanism, signal: AbortSignal): Promise<boolean> {
     const breadth = mechanism === "chat" ? this.#breadth : undefined;
     const options = { hasLeaked: this.history.hasEverLeaked, breadth };
-    const result = await this.examiner.probe(mechanism, this.survey, options, signal);
+    const result = await this.examiner.probe(mechanism, this.evidence(), options, signal);
     signal.throwIfAborted();
     if (result.outcome !== this.trust.resultOf(mechanism)?.outcome) {
       const level =
@@ -235,9 +239,9 @@ export class Verifier {
       const advice = result.outcome === "leaks" ? REOPENING_ADVICE : undefined;
       this.#log[level]({ mechanism, ...result, advice }, "the isolation probe has a new result");
     }
-    this.trust.record(mechanism, result, performance.now());
+    this.trust.record(mechanism, result, this.#clock.nowMs());
     if (this.trust.leaks || this.trust.hasLeaked(mechanism)) return true;
-    return this.trust.holds(mechanism, performance.now()) && result.outcome !== "failed";
+    return this.trust.holds(mechanism, this.#clock.nowMs()) && result.outcome !== "failed";
   }
 
   async #warmAll(signal: AbortSignal): Promise<void> {
@@ -252,7 +256,7 @@ export class Verifier {
     const { verdictTtlMs, warmIntervalMs } = this.#adapter.entry;
     // A tenant's own prompt must not reach an engine before its namespaces are known to hold.
     const mayBeSent = ({ prompt }: Opening): boolean =>
-      prompt === undefined || trust.holds("public", performance.now());
+      prompt === undefined || trust.holds("public", this.#clock.nowMs());
     const openings = allOpeningsOf(survey).filter((each) => isWanted(each) && mayBeSent(each));
 
     let isWarm = true;
@@ -260,7 +264,7 @@ export class Verifier {
       const task = `warming ${opening.prompt?.name ?? "the template's opening"}`;
       if (await this.#tried(task, signal, () => this.examiner.warm(opening, survey, signal))) {
         // A warm-up that fails later, as under load, does not send every caller back to a cold copy.
-        opening.warmUntilMs = performance.now() + warmIntervalMs + verdictTtlMs;
+        opening.warmUntilMs = this.#clock.nowMs() + warmIntervalMs + verdictTtlMs;
       } else {
         isWarm = false;
       }
@@ -281,6 +285,6 @@ export class Verifier {
 
   #nextTryAtMs(failureCount: number, intervalMs: number): number {
     const retryMs = this.#adapter.entry.healthIntervalMs * 2 ** failureCount;
-    return performance.now() + (failureCount === 0 ? intervalMs : Math.min(retryMs, intervalMs));
+    return this.#clock.nowMs() + (failureCount === 0 ? intervalMs : Math.min(retryMs, intervalMs));
   }
 }

@@ -25,6 +25,11 @@ export interface WorkerAddress {
   readonly certificateAuthority?: Buffer;
 }
 
+declare const sealedBrand: unique symbol;
+
+/** A request that names its job's domain and budgets. Only the replica makes one. */
+export type SealedRequest = GenerateRequest & { readonly [sealedBrand]: true };
+
 const QUICK_CALL_MS = 5000;
 /** A registration computes the whole prompt, in turn with callers' requests. */
 const REGISTRATION_MS = 600_000;
@@ -60,7 +65,7 @@ export class WorkerClient {
   }
 
   /** Reading slowly pauses the worker. */
-  generate(request: GenerateRequest, signal: Signal): AsyncIterable<GenerateEvent> {
+  generate(request: SealedRequest, signal: Signal): AsyncIterable<GenerateEvent> {
     const call = this.#stub.Generate(request, this.#metadata);
     // A cancellation is reported as an error, perhaps after the reader has gone.
     call.on("error", () => {});
@@ -68,7 +73,7 @@ export class WorkerClient {
     return call;
   }
 
-  async countTokens(request: GenerateRequest, signal: AbortSignal): Promise<number> {
+  async countTokens(request: SealedRequest, signal: AbortSignal): Promise<number> {
     const start: Unary<{ promptTokens: number }> = (...rest) =>
       this.#stub.CountTokens(request, ...rest);
     return (await this.#call(start, QUICK_CALL_MS, signal)).promptTokens;

@@ -13,6 +13,7 @@ export interface Wanted {
   readonly prompts: readonly PublicPrompt[];
   readonly reserves: readonly Reserve[];
   readonly warmIntervalMs: number;
+  readonly nowMs: number;
 }
 
 /** What one run of a worker has been given. */
@@ -35,7 +36,7 @@ export async function prepareWorker(
   client: WorkerClient,
   facts: ModelFacts,
   signal: AbortSignal,
-  { prompts, reserves, warmIntervalMs }: Wanted,
+  { prompts, reserves, warmIntervalMs, nowMs }: Wanted,
 ): Promise<Preparation> {
   await client.setReserves(reserves, signal);
 
@@ -69,6 +70,6 @@ export async function prepareWorker(
       warnings.push(`the public prompt ${name} is not shared: ${refusal.message}`);
     }
   }
-  const renewAtMs = performance.now() + warmIntervalMs;
+  const renewAtMs = nowMs + warmIntervalMs;
   return { instanceId: facts.instanceId, privateTokens, pinnedPartitions, renewAtMs, warnings };
 }

@@ -12,11 +12,12 @@ import type { EventStream } from "../../core/events.ts";
 import type { Logger } from "../../core/log.ts";
 import { Routine } from "../../core/routine.ts";
 import { Budgets } from "../../isolation/budgets.ts";
+import type { Job } from "../../isolation/placement.ts";
 import { toolSetIndexOf } from "../../isolation/public-prompts.ts";
 import type { ReplicaContext } from "../context.ts";
 import { type Diagnosis, unreachable } from "../diagnosis.ts";
-import { type Generation, type Job, notReady, type Purge, type Replica } from "../replica.ts";
-import type { WorkerClient } from "./client.ts";
+import { type Generation, notReady, type Purge, type Replica } from "../replica.ts";
+import type { SealedRequest, WorkerClient } from "./client.ts";
 import type { WorkerConnection } from "./connection.ts";
 import { diagnoseWorker } from "./diagnosis.ts";
 import { type Preparation, partitionOf, prepareWorker } from "./preparation.ts";
@@ -60,7 +61,9 @@ export class WorkerReplica implements Replica {
     this.#budgets = new Budgets(context.secret, entry.budgets, context.callers);
     this.#context = context;
     this.#log = context.log;
-    this.#checks = new Routine(entry.healthIntervalMs, (signal) => this.#check(signal));
+    this.#checks = new Routine(context.clock, entry.healthIntervalMs, (signal) =>
+      this.#check(signal),
+    );
   }
 
   get isReady(): boolean {
@@ -97,8 +100,8 @@ export class WorkerReplica implements Replica {
   }
 
   async countTokens(job: Job, signal: AbortSignal): Promise<number | undefined> {
-    const ownership = this.#preparation && this.#ownership(job, this.#preparation);
-    return this.#connection.client?.countTokens({ ...generationFields(job), ...ownership }, signal);
+    const request = this.#preparation && this.#sealed(job, this.#preparation);
+    return request && this.#connection.client?.countTokens(request, signal);
   }
 
   async diagnose(signal: AbortSignal): Promise<Diagnosis> {
@@ -135,7 +138,7 @@ export class WorkerReplica implements Replica {
   async *#events(job: Job, signal: Signal): EventStream {
     const { client } = this.#connection;
     if (client === undefined || this.#preparation === undefined) throw notReady();
-    const request = { ...generationFields(job), ...this.#ownership(job, this.#preparation) };
+    const request = this.#sealed(job, this.#preparation);
     try {
       for await (const event of client.generate(request, signal)) yield* eventsOf(event);
     } catch (error) {
@@ -148,7 +151,7 @@ export class WorkerReplica implements Replica {
   }
 
   /** The worker sees keyed hashes, never a tenant's or user's name. */
-  #ownership(job: Job, preparation: Preparation): GenerateRequest {
+  #sealed(job: Job, preparation: Preparation): SealedRequest {
     const { spec, placement } = job;
     const { secret } = this.#context;
     const { issuer, tenant, user } = spec.identity;
@@ -161,7 +164,8 @@ export class WorkerReplica implements Replica {
       purgeTags: this.#keyed(tenant, tagsOf(spec)),
       revision: spec.epoch?.revision,
     };
-    return {
+    const request: GenerateRequest = {
+      ...generationFields(job),
       instanceId: preparation.instanceId,
       owner: placement.scope === "request" ? null : owner,
       lane: [
@@ -171,6 +175,7 @@ export class WorkerReplica implements Replica {
       ],
       publicPartition: publicPartitionOf(job, preparation),
     };
+    return request as SealedRequest;
   }
 
   #keyed(tenant: string, tags: readonly string[]): string[] {
@@ -186,7 +191,7 @@ export class WorkerReplica implements Replica {
       this.#shapesReplies = facts.shapesReplies;
       const previous = this.#preparation;
       const isStale = this.#preparedFor !== this.#context;
-      if (previous === undefined || isStale || performance.now() >= previous.renewAtMs) {
+      if (previous === undefined || isStale || this.#context.clock.nowMs() >= previous.renewAtMs) {
         this.#preparedFor = this.#context;
         const preparation = await this.#prepare(client, facts, signal);
         if (client === this.#connection.client) this.#preparation = preparation;
@@ -203,6 +208,7 @@ export class WorkerReplica implements Replica {
 
   #prepare(client: WorkerClient, facts: ModelFacts, signal: AbortSignal): Promise<Preparation> {
     return prepareWorker(client, facts, signal, {
+      nowMs: this.#context.clock.nowMs(),
       prompts: this.#context.prompts,
       reserves: this.#budgets.reserves,
       warmIntervalMs: this.#entry.warmIntervalMs,
@@ -222,8 +228,9 @@ export class WorkerReplica implements Replica {
       this.#log.warn({ reason: messageOf(error) }, "the replica is not usable");
     }
     this.#preparation = undefined;
-    this.#failingSinceMs ??= performance.now();
-    if (performance.now() - this.#failingSinceMs > HUNG_AFTER_MS) this.#connection.reportHung();
+    this.#failingSinceMs ??= this.#context.clock.nowMs();
+    if (this.#context.clock.nowMs() - this.#failingSinceMs > HUNG_AFTER_MS)
+      this.#connection.reportHung();
   }
 }
 

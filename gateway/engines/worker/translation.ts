@@ -16,7 +16,7 @@ import {
   type Tool,
   textOf,
 } from "../../core/request.ts";
-import type { Job } from "../replica.ts";
+import type { Job } from "../../isolation/placement.ts";
 
 const extraSamplingSchema = z.object({
   top_k: z.int32().min(-1).optional(),

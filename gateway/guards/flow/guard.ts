@@ -6,7 +6,7 @@ import {
   isCutOff,
 } from "../../core/events.ts";
 import type { InferenceRequest } from "../../core/request.ts";
-import { type HeldCall, HeldCalls } from "../../core/tool-calls.ts";
+import { CallAssembler, type WholeCall } from "../../core/tool-calls.ts";
 import { type Caller, isReader } from "../../identity/caller.ts";
 import type { HeldReply } from "../../limits/held-reply.ts";
 import type { LeasedState } from "../../state/leased-state.ts";
@@ -81,7 +81,7 @@ export class FlowGuard {
 
   /** Text passes at once. An engine may add to any call until the reply ends, so calls wait for that. */
   async *plannerEvents(events: EventStream, size: HeldReply): EventStream {
-    const held = new HeldCalls();
+    const held = new CallAssembler();
     for await (const event of events) {
       if (event.kind === "toolCall") {
         size.count(event);
@@ -104,7 +104,7 @@ export class FlowGuard {
     }
   }
 
-  async #ending(calls: readonly HeldCall[], finish: FinishEvent): Promise<GenerationEvent[]> {
+  async #ending(calls: readonly WholeCall[], finish: FinishEvent): Promise<GenerationEvent[]> {
     const standingRule = calls.length > 0 ? this.#ruleFrom(await this.#state.current()) : undefined;
     const events: GenerationEvent[] = [];
     const rejected: object[] = [];

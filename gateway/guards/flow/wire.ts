@@ -1,8 +1,8 @@
-import type { IncomingHttpHeaders } from "node:http";
 import { z } from "zod";
 import type { Limits } from "../../../proto/config/limits.ts";
 import { isJsonObject } from "../../../proto/support/json.ts";
 import { invalid, listOf, optional, parseFields } from "../../apis/fields.ts";
+import type { RequestHeaders } from "../../core/headers.ts";
 import type { JsonObject } from "../../core/request.ts";
 import { parseStrictly } from "../../core/strict-json.ts";
 import { join, type Label } from "../labels/label.ts";
@@ -43,7 +43,7 @@ const headerSchema = z.object({ [HEADER]: listOf(labelsSchema) });
 /** The join of a request's labels, from its body and its header. Nothing if it has none. */
 export function labelOf(
   body: JsonObject,
-  headers: IncomingHttpHeaders,
+  headers: RequestHeaders,
   { maxLabels, maxLabelNames }: Limits,
 ): Label | undefined {
   refuseMisplaced(body, headers);
@@ -66,7 +66,7 @@ export function labelOf(
 }
 
 /** Labels that were meant and then ignored would leave a request unchecked. */
-function refuseMisplaced(body: JsonObject, headers: IncomingHttpHeaders): void {
+function refuseMisplaced(body: JsonObject, headers: RequestHeaders): void {
   if (headers["kvfence-label"] !== undefined) {
     throw invalid("Kvfence-Label", `a request's labels go in ${HEADER}`);
   }

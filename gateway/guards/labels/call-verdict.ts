@@ -1,16 +1,9 @@
-import type { ToolTable } from "../../../proto/config/tools.ts";
 import { isJsonObject } from "../../../proto/support/json.ts";
 import { parseStrictly } from "../../core/strict-json.ts";
+import type { ToolRules } from "../../identity/caller.ts";
 import type { Label } from "./label.ts";
 import { recipientsOf } from "./recipients.ts";
 import { failedCheck } from "./release-check.ts";
-
-/** What a caller's policies and grant say about tools. */
-export interface ToolRules {
-  /** One for each policy that has tools. A call must pass them all. */
-  readonly tables: readonly ToolTable[];
-  readonly granted: readonly string[] | undefined;
-}
 
 export interface ProposedCall {
   readonly name: string;

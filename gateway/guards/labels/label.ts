@@ -1,8 +1,4 @@
-/** Something that may have influenced a value. */
-export interface Source {
-  readonly id: string;
-  readonly version?: string;
-}
+import type { Source } from "../../state/retractions.ts";
 
 export interface Label {
   readonly sources: readonly Source[];

@@ -82,7 +82,7 @@ function checkSchema(schema: JsonObject, text: string, { maxStringLength }: Read
     throw readerRefusal("schema_invalid", "A reader's schema must describe an object.");
   }
   rewriteSchema(schema, (node) => {
-    if (node.$ref !== undefined && !String(node.$ref).startsWith("#")) {
+    if (node.$ref !== undefined && !(typeof node.$ref === "string" && node.$ref.startsWith("#"))) {
       throw readerRefusal("schema_remote_ref", "A $ref must point into the schema itself.");
     }
     if (isMap(node)) {

@@ -1,24 +1,50 @@
 import { Ajv2020 } from "ajv/dist/2020.js";
-import { Piscina } from "piscina";
 import { expect, onTestFinished, test, vi } from "vitest";
+import { SYSTEM_CLOCK } from "../../core/clock.ts";
+import { ANY_NEIGHBOURS } from "../../identity/caller.ts";
+import { readerEvents } from "./reader-reply.ts";
 import { Validation } from "./validation.ts";
-import validate from "./validator-thread.ts";
+import { validate } from "./validator-process.ts";
+
+const { signal } = new AbortController();
+const PLAIN = '{"type":"object"}';
 
 test("a compiled schema is reused in its own domain, and never under padding", async () => {
-  // The thread's work is done here, where its compilations can be counted.
-  vi.spyOn(Piscina.prototype, "run").mockImplementation(async (task) => validate(task));
+  // The process's work is done here, where its compilations can be counted.
+  const validation = { run: async (_caller, task) => validate(task) };
   const compile = vi.spyOn(Ajv2020.prototype, "compile");
-  const validation = new Validation();
-  onTestFinished(() => validation.close());
 
   async function compilations(domain, padding) {
     compile.mockClear();
-    const job = { spec: { identity: { tenant: "acme" }, padding }, placement: { domain } };
-    await validation.run(job, { schemaText: '{"type":"object"}' }, new AbortController().signal);
+    const job = { spec: { padding }, placement: { domain } };
+    await readerEvents(job, { schemaText: PLAIN }, { validation, record: {} });
     return compile.mock.calls.length;
   }
   expect([await compilations("a"), await compilations("a"), await compilations("b")]).toEqual([
     1, 0, 1,
   ]);
   expect([await compilations("c", "padded"), await compilations("c", "padded")]).toEqual([1, 1]);
+});
+
+test("a pattern that V8 takes minutes to compile is ended, and holds up no other tenant", async () => {
+  const validation = new Validation(SYSTEM_CLOCK);
+  onTestFinished(() => validation.close());
+  const ended = [];
+  async function check(tenant, principal, schemaText) {
+    const caller = { identity: { tenant }, principal, neighbours: ANY_NEIGHBOURS };
+    const verdict = await validation.run(caller, { schemaText }, signal);
+    ended.push(principal);
+    return verdict;
+  }
+  await Promise.all([check("acme", "warm", PLAIN), check("globex", "warm", PLAIN)]);
+
+  const pattern = `${"(".repeat(10_000)}a${")*".repeat(10_000)}`;
+  const costly = JSON.stringify({ properties: { a: { type: "string", pattern } } });
+  const verdicts = await Promise.all([
+    check("acme", "alice", costly),
+    check("acme", "bob", PLAIN),
+    check("globex", "zoe", PLAIN),
+  ]);
+  expect(verdicts).toEqual([{ rule: expect.any(String) }, { json: "" }, { json: "" }]);
+  expect(ended.slice(2)).toEqual(["zoe", "alice", "bob"]);
 });

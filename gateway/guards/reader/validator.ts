@@ -13,14 +13,18 @@ const DROPPED = new Set(["$schema", "$id", "id", "$async", "unevaluatedPropertie
 
 /** Patterns written for Python often have escapes, such as `\-`, that Unicode mode refuses. */
 function compilePattern(pattern: string, flags: string): RegExp {
+  let compiled: RegExp;
   try {
-    return new RegExp(pattern, flags);
+    compiled = new RegExp(pattern, flags);
   } catch {
-    return new RegExp(pattern);
+    compiled = new RegExp(pattern);
   }
+  // V8 compiles a pattern at its first use. This makes a costly one fail before any engine works.
+  compiled.test("");
+  return compiled;
 }
 
-/** Judges a reader's output against one schema. It can be slow, so it runs only in its own thread. */
+/** Judges a reader's output against one schema. It can be slow, so it runs only in its own process. */
 export class Validator {
   readonly #declaredNames = new Set<string>();
   readonly #validate: ValidateFunction;

@@ -1,6 +1,6 @@
 import { type DomainPattern, tagOf } from "../../../kvcache/purge.ts";
-import type { Fleet, ReplicaPurge } from "../../fleet/fleet.ts";
-import { type Revocations, withPurge } from "../../state/revocations.ts";
+import type { ReplicaPurge } from "../../fleet/fleet.ts";
+import { withPurge } from "../../state/revocations.ts";
 import type { Deployment } from "../deployment.ts";
 import { type PurgeTarget, reachOf, writersOf } from "./purge-reach.ts";
 
@@ -23,14 +23,4 @@ export async function purge(target: PurgeTarget, deployment: Deployment): Promis
   const { revision } = await state.commit((record) => withPurge(record, tenant, tags));
   const replicas = await fleet.purge({ tenant, tags, revision });
   return { schemaVersion: 1, tenant, isKnown: writers.length > 0, rotated, replicas };
-}
-
-/** Frees what another gateway has purged, since only this one can reach its embedded workers. */
-export function followPurges(fleet: Fleet, record: Revocations, before: Revocations): void {
-  if (before.generation === undefined) return;
-  for (const [tenant, tags] of record.purges) {
-    for (const [tag, revision] of tags) {
-      if (revision > before.revision) void fleet.purge({ tenant, tags: [tag], revision });
-    }
-  }
 }

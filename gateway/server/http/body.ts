@@ -1,4 +1,3 @@
-import { isAscii } from "node:buffer";
 import type { IncomingMessage } from "node:http";
 import type { Readable, Transform } from "node:stream";
 import { createBrotliDecompress, createGunzip, createInflate, createInflateRaw } from "node:zlib";
@@ -8,17 +7,12 @@ import type { Signal } from "../../core/cancellation.ts";
 import { GatewayError, hungUp } from "../../core/errors.ts";
 import type { JsonObject } from "../../core/request.ts";
 import type { ByteAccount } from "../../limits/byte-budget.ts";
+import type { JsonBody } from "../../pipeline/call.ts";
 import { checkJsonBounds, checkJsonText } from "./json-bounds.ts";
-
-export interface JsonBody {
-  readonly body: JsonObject;
-  /** After decompression. */
-  readonly sizeBytes: number;
-}
 
 /** The request that a body belongs to. */
 interface Owner {
-  readonly hold: ByteAccount;
+  readonly account: ByteAccount;
   readonly signal: Signal;
 }
 
@@ -43,7 +37,7 @@ const utf8 = new TextDecoder("utf-8", { fatal: true });
 export async function readJsonBody(
   request: IncomingMessage,
   limits: Limits,
-  owner?: Owner,
+  owner: Owner,
 ): Promise<JsonBody> {
   const encoding = request.headers["content-encoding"]?.trim().toLowerCase() || "identity";
   const decompressorFor = DECOMPRESSORS.get(encoding);
@@ -68,7 +62,7 @@ export async function readJsonBody(
 function parseObject(bytes: Buffer, limits: Limits): JsonObject {
   let body: unknown;
   try {
-    const text = isAscii(bytes) ? bytes.toString("latin1") : utf8.decode(bytes);
+    const text = utf8.decode(bytes);
     checkJsonText(text, limits);
     body = JSON.parse(text);
   } catch (error) {
@@ -85,7 +79,7 @@ function parseObject(bytes: Buffer, limits: Limits): JsonObject {
 function collect(
   source: Readable,
   limits: Limits,
-  owner: Owner | undefined,
+  owner: Owner,
   brokenError: () => GatewayError,
 ): Promise<Buffer> {
   return new Promise((resolve, reject) => {
@@ -94,7 +88,7 @@ function collect(
     // The listeners live as long as the request, and must not keep its bytes alive with them.
     const stop = (): Buffer[] => {
       clearTimeout(timer);
-      owner?.signal.removeEventListener("abort", onAbort);
+      owner.signal.removeEventListener("abort", onAbort);
       source.off("data", add).off("end", finish).off("error", onError).on("error", ignore);
       return chunks;
     };
@@ -106,7 +100,7 @@ function collect(
       sizeBytes += chunk.length;
       try {
         if (sizeBytes > limits.maxBodyBytes) throw tooLarge(limits);
-        owner?.hold.add(chunk.length);
+        owner.account.add(chunk.length);
         chunks.push(chunk);
       } catch (error) {
         fail(error);
@@ -117,8 +111,8 @@ function collect(
       resolve(first && !second ? first : Buffer.concat(chunks, sizeBytes));
     };
     const onError = (): void => fail(brokenError());
-    const onAbort = (): void => fail(owner?.signal.reason);
-    owner?.signal.addEventListener("abort", onAbort);
+    const onAbort = (): void => fail(owner.signal.reason);
+    owner.signal.addEventListener("abort", onAbort);
     const timer = setTimeout(() => fail(tooSlow(limits)), limits.bodyTimeoutMs);
     source.on("data", add).on("end", finish).on("error", onError);
   });

@@ -2,17 +2,13 @@ import { once } from "node:events";
 import { createServer, type RequestListener } from "node:http";
 import { createServer as createTlsServer, Server as TlsServer } from "node:https";
 import type { AddressInfo, Server, Socket } from "node:net";
-import { getRequestListener, type HttpBindings } from "@hono/node-server";
-import type { Hono } from "hono";
 import type { Limits } from "../../../proto/config/limits.ts";
 import type { TlsFiles } from "../../../proto/config/schema.ts";
 import { type Address, formatAddress } from "../../../proto/input/address.ts";
 import { messageOf, systemCodeOf } from "../../../proto/input/input-error.ts";
 import { readTextFile } from "../../../proto/input/text-file.ts";
 
-export type App = Hono<{ Bindings: HttpBindings }>;
-
-export interface Endpoint {
+interface Binding {
   readonly listen: Address;
   readonly tls?: TlsFiles;
 }
@@ -31,13 +27,9 @@ const BACKLOG = 4096;
 /** Connections beyond those of the requests that can be running or queued. */
 const SPARE_CONNECTIONS = 16_384;
 
-export function handlerOf(app: App): RequestListener {
-  return getRequestListener(app.fetch, { overrideGlobalObjects: false });
-}
-
 export async function listen(
   handler: RequestListener,
-  { listen: address, tls }: Endpoint,
+  { listen: address, tls }: Binding,
   limits: Limits,
 ): Promise<Listener> {
   const { headersTimeoutMs, maxQueueWaitMs, bodyTimeoutMs } = limits;

@@ -1,7 +1,7 @@
 import type { ServerResponse } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Limits } from "../../../proto/config/limits.ts";
-import { Cancellation, type Signal } from "../../core/cancellation.ts";
+import { Cancellation } from "../../core/cancellation.ts";
 import { GatewayError, hungUp } from "../../core/errors.ts";
 
 const POLL_MS = 20;
@@ -19,9 +19,9 @@ export class OpenRequests {
   }
 
   /** The signal aborts if the client hangs up, or a shutdown runs out of time. */
-  track(response: ServerResponse): Signal {
-    if (this.#isClosed) throw shuttingDown();
+  track(response: ServerResponse): Cancellation {
     const controller = new Cancellation();
+    if (this.#isClosed) controller.abort(shuttingDown());
     this.#controllers.add(controller);
     response.on("close", () => {
       this.#controllers.delete(controller);

@@ -1,6 +1,8 @@
-import type { OutgoingHttpHeaders, ServerResponse } from "node:http";
+import type { ServerResponse } from "node:http";
 import type { Limits } from "../../../proto/config/limits.ts";
-import type { GatewayError } from "../../core/errors.ts";
+import type { ReplyHeaders } from "../../core/headers.ts";
+import type { Reply } from "../../pipeline/call.ts";
+import type { OpenRequests } from "./open-requests.ts";
 
 const STREAM_HEADERS = {
   "content-type": "text/event-stream; charset=utf-8",
@@ -12,42 +14,39 @@ const JSON_HEADERS = { "content-type": "application/json", "cache-control": "no-
 const MAX_UNSENT_CHARACTERS = 16 * 1024;
 
 /** Writes one reply straight to its socket, so that each event leaves at once and errors show. */
-export class ReplyWriter {
-  /** Set if the reply has ended with bytes unsent. Resolves when they are sent, or the client is gone. */
+export class ReplyWriter implements Reply {
+  headers = (): ReplyHeaders => ({});
   backlog: Promise<void> | undefined;
-  readonly #headers: () => OutgoingHttpHeaders;
   readonly #response: ServerResponse;
   readonly #limits: Limits;
+  readonly #listener: Pick<OpenRequests, "isDraining">;
   #unsent: string | undefined;
   #keepAlives: NodeJS.Timeout | undefined;
 
-  /** `headers` is asked when the reply starts, whether as an answer or an error. */
-  constructor(response: ServerResponse, limits: Limits, headers: () => OutgoingHttpHeaders) {
-    this.#headers = headers;
+  constructor(
+    response: ServerResponse,
+    limits: Limits,
+    listener: Pick<OpenRequests, "isDraining">,
+  ) {
     this.#response = response;
     this.#limits = limits;
+    this.#listener = listener;
   }
 
   get hasStarted(): boolean {
     return this.#response.headersSent;
   }
 
-  json(status: number, body: object, extraHeaders?: OutgoingHttpHeaders): void {
-    const text = JSON.stringify(body);
-    const headers = Object.assign(this.#headers(), extraHeaders, JSON_HEADERS);
-    headers["content-length"] = Buffer.byteLength(text);
-    this.#response.writeHead(status, headers);
+  send(status: number, text: string, extraHeaders?: ReplyHeaders): void {
+    const length = { "content-length": Buffer.byteLength(text) };
+    this.#start(status, Object.assign(length, JSON_HEADERS, extraHeaders));
     this.end(text);
   }
 
-  /**
-   * Frames that are ready in the same turn of the event loop leave in one write, at its end. If the
-   * client has fallen behind, the promise resolves when it can take more, or has gone.
-   */
+  /** Frames that are ready in the same turn of the event loop leave in one write, at its end. */
   stream(frames: string): Promise<void> | undefined {
     const response = this.#response;
-    if (!response.headersSent)
-      response.writeHead(200, Object.assign(this.#headers(), STREAM_HEADERS));
+    if (!response.headersSent) this.#start(200, STREAM_HEADERS);
     if (this.#unsent === undefined) process.nextTick(() => this.#flush());
     this.#unsent = (this.#unsent ?? "") + frames;
     if (this.#unsent.length > MAX_UNSENT_CHARACTERS) this.#flush();
@@ -66,6 +65,13 @@ export class ReplyWriter {
     this.#response.end((this.#unsent ?? "") + text);
     this.#unsent = undefined;
     if (!this.#response.writableFinished) this.backlog = this.#awaitReader("finish");
+  }
+
+  #start(status: number, own: ReplyHeaders): void {
+    const headers = Object.assign(this.headers(), own);
+    // The client's next request then goes through its load balancer afresh.
+    if (this.#listener.isDraining) headers.connection = "close";
+    this.#response.writeHead(status, headers);
   }
 
   #flush(): void {
@@ -89,16 +95,4 @@ export class ReplyWriter {
       response.on(event, done).on("close", done);
     });
   }
-}
-
-/** The headers that HTTP expects beside an error's status. */
-export function errorHeaders({ status, retryAfterMs }: GatewayError): Record<string, string> {
-  if (status === 401) return { "www-authenticate": "Bearer" };
-  if (status === 408) return { connection: "close" };
-  if (retryAfterMs !== undefined) {
-    // SDKs read the second, and so do not wait a whole second for a few milliseconds.
-    const seconds = Math.ceil(retryAfterMs / 1000);
-    return { "retry-after": `${seconds}`, "retry-after-ms": `${Math.ceil(retryAfterMs)}` };
-  }
-  return status === 503 ? { "retry-after": "1" } : {};
 }

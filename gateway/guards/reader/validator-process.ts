@@ -1,3 +1,4 @@
+import { fileURLToPath } from "node:url";
 import { createContext, Script } from "node:vm";
 import { LRUCache } from "lru-cache";
 import { sha256Hex } from "../../../proto/support/bearer-token.ts";
@@ -18,7 +19,7 @@ const validators = new LRUCache<string, Validator>({ max: 512, maxSize: 2 * 1024
 const context = createContext({});
 const callWork = new Script("work()");
 
-/** A script's timeout is the one thing that can stop a regular expression and keep the thread. */
+/** A script's timeout can stop a running regular expression, and costs less than a new process. */
 function runWithin<Result>(timeoutMs: number, work: () => Result): Result | undefined {
   try {
     context.work = work;
@@ -30,7 +31,7 @@ function runWithin<Result>(timeoutMs: number, work: () => Result): Result | unde
   }
 }
 
-export default function validate({ schemaText, domain, output }: ValidationTask): Verdict {
+export function validate({ schemaText, domain, output }: ValidationTask): Verdict {
   const key = sha256Hex(`${domain} ${schemaText}`);
   const validator =
     validators.get(key) ??
@@ -40,4 +41,9 @@ export default function validate({ schemaText, domain, output }: ValidationTask)
   if (output === undefined) return { json: "" };
   const judge = (): Verdict => validator.judge(output.text, output.maxStringLength);
   return runWithin(JUDGE_TIMEOUT_MS, judge) ?? { rule: "schema_too_costly" };
+}
+
+if (process.argv[1] === fileURLToPath(import.meta.url)) {
+  process.on("message", (task: ValidationTask) => process.send?.(validate(task)));
+  process.send?.("ready");
 }

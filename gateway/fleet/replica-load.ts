@@ -1,0 +1,40 @@
+import type { Limits } from "../../proto/config/limits.ts";
+import type { Replica } from "../engines/replica.ts";
+import type { Caller } from "../identity/caller.ts";
+import { capsOf, Holdings } from "../limits/shares.ts";
+import type { FoundAddress } from "./discovery.ts";
+
+/** A replica, and its seats: the requests of this gateway's that it is working on. */
+export class ReplicaLoad {
+  readonly name: string;
+  readonly #seats = new Holdings();
+
+  constructor(
+    readonly replica: Replica,
+    readonly address: FoundAddress,
+  ) {
+    this.name = replica.name;
+  }
+
+  get activeRequests(): number {
+    return this.#seats.total;
+  }
+
+  hasSeatFor(caller: Caller, limits: Limits): boolean {
+    const { maxRequestsPerReplica: capacity } = limits;
+    // A dedicated replica has no other tenant.
+    const isDedicated = this.replica.pool !== undefined;
+    const caps = capsOf(caller.neighbours, isDedicated ? { tenantShare: 1 } : limits, capacity);
+    return this.#seats.total < capacity && this.#seats.allows(caller, caps, 1);
+  }
+
+  /** The function returned frees the seat, however often it is called. */
+  takeSeat(caller: Caller): () => void {
+    let heldCount = 1;
+    this.#seats.add(caller, 1);
+    return () => {
+      this.#seats.add(caller, -heldCount);
+      heldCount = 0;
+    };
+  }
+}

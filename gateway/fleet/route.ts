@@ -1,0 +1,126 @@
+import { pickByAffinity } from "../../kvcache/affinity.ts";
+import { derive } from "../../kvcache/derive.ts";
+import type { Limits } from "../../proto/config/limits.ts";
+import type { Signal } from "../core/cancellation.ts";
+import type { Clock } from "../core/clock.ts";
+import { GatewayError } from "../core/errors.ts";
+import type { EventStream } from "../core/events.ts";
+import { textOf } from "../core/request.ts";
+import { notReady, type Sharing } from "../engines/replica.ts";
+import type { Caller } from "../identity/caller.ts";
+import type { Job } from "../isolation/placement.ts";
+import type { Permit } from "../limits/permit.ts";
+import type { UsageMeter } from "../limits/usage-meter.ts";
+import { Attempt } from "./attempt.ts";
+import { promptLengthOf } from "./prompt-length.ts";
+import type { ReplicaLoad } from "./replica-load.ts";
+import type { RetryBudget } from "./retry-budget.ts";
+
+const MAX_ATTEMPTS = 3;
+/** Requests that open with the same document share a replica, whatever they go on to ask. */
+const CONVERSATION_KEY_CHARACTERS = 1024;
+
+/** The request that a job belongs to. */
+export interface Sender {
+  readonly caller: Caller;
+  readonly signal: Signal;
+  readonly permit: Permit;
+  readonly meter: UsageMeter;
+  onSharing(sharing: Sharing): void;
+}
+
+/** What a route needs of its model. */
+export interface Routing {
+  readonly secret: string;
+  readonly limits: Limits;
+  readonly clock: Clock;
+  readonly retries: RetryBudget;
+  /** Those that the tenant may use now. */
+  replicasOf(tenant: string): readonly ReplicaLoad[];
+}
+
+/** The choice of a replica for one job, with a seat on it. It is made again only if that replica fails. */
+export class Route {
+  readonly #routing: Routing;
+  readonly #sender: Sender;
+  readonly #tried: ReplicaLoad[] = [];
+  #load: ReplicaLoad;
+  #freeSeat: () => void = () => {};
+
+  /** Throws if no replica may take the job. */
+  constructor(job: Job, sender: Sender, routing: Routing) {
+    this.#routing = routing;
+    this.#sender = sender;
+    const chosen = this.#choose(job);
+    if (chosen instanceof GatewayError) throw chosen;
+    this.#load = this.#seatedAt(chosen);
+    sender.permit.onRelease(() => this.freeSeat());
+    routing.retries.countRequest();
+  }
+
+  promptLength(job: Job): Promise<number> {
+    return promptLengthOf(this.#load.replica, job, this.#sender.signal, this.#routing.clock);
+  }
+
+  /**
+   * Resolves at the first event. Until then the client has nothing, so a retry is safe. The seat is
+   * freed when the engine is done, unless `keepsSeat`, since under padding that would reveal a hit.
+   */
+  async send(job: Job, keepsSeat = false): Promise<EventStream> {
+    const { limits, clock, retries } = this.#routing;
+    const onEnd = keepsSeat ? undefined : () => this.freeSeat();
+    for (;;) {
+      try {
+        const attempt = new Attempt({ sender: this.#sender, limits, clock, onEnd });
+        await attempt.begin(this.#load.replica, job);
+        return attempt;
+      } catch (error) {
+        const isWorthRetrying =
+          error instanceof GatewayError && error.isRetryable && this.#tried.length < MAX_ATTEMPTS;
+        const next = isWorthRetrying && !this.#sender.signal.aborted && this.#choose(job);
+        if (!next || next instanceof GatewayError || !retries.trySpend()) throw error;
+        this.#load = this.#seatedAt(next);
+      }
+    }
+  }
+
+  freeSeat(): void {
+    this.#freeSeat();
+  }
+
+  #seatedAt(load: ReplicaLoad): ReplicaLoad {
+    this.#freeSeat();
+    this.#freeSeat = load.takeSeat(this.#sender.caller);
+    this.#tried.push(load);
+    return load;
+  }
+
+  /** Filters before it ranks, so that no preference can outvote isolation. */
+  #choose(job: Job): ReplicaLoad | GatewayError {
+    const { caller } = this.#sender;
+    const { limits } = this.#routing;
+    const untried = this.#routing
+      .replicasOf(caller.identity.tenant)
+      .filter((load) => !this.#tried.includes(load));
+    const refusals = untried.map((load) =>
+      load.hasSeatFor(caller, limits) ? load.replica.refusalOf(job) : noSeat(),
+    );
+    const eligible = untried.filter((_, index) => refusals[index] === undefined);
+    const chosen = eligible.length > 1 ? pickByAffinity(eligible, this.#keyOf(job)) : eligible[0];
+    // A replica that is up and says why it refuses tells the caller more than one that is down.
+    return chosen ?? refusals.find((each) => each?.code !== "model_unavailable") ?? notReady();
+  }
+
+  /** A conversation is known by its first turn, so those on one public prompt still spread out. */
+  #keyOf({ request: { input }, placement }: Job): string {
+    const firstTurn =
+      input.kind === "chat" ? input.messages.find(({ role }) => role !== "system") : undefined;
+    const opening = input.kind === "text" ? input.text : firstTurn && textOf(firstTurn);
+    const fields = [placement.domain, opening?.slice(0, CONVERSATION_KEY_CHARACTERS)];
+    return derive(this.#routing.secret, "routing", fields);
+  }
+}
+
+function noSeat(): GatewayError {
+  return new GatewayError("overloaded", "The model is at its limit. Try again shortly.");
+}

@@ -1,0 +1,64 @@
+import { isUtf8 } from "node:buffer";
+import { invalid } from "../apis/fields.ts";
+import type { GatewayError } from "../core/errors.ts";
+import type { ReplyHeaders, RequestHeaders } from "../core/headers.ts";
+import { labelHeader } from "../guards/flow/wire.ts";
+import type { RequestRecord } from "../telemetry/request-record.ts";
+
+const MAX_SESSION_LENGTH = 1024;
+const MAX_FIELD_NAME_LENGTH = 64;
+/** Proxies commonly allow 4 KB for all of a reply's headers. */
+const MAX_LIST_LENGTH = 1024;
+
+/** Most clients send a header's text as UTF-8, but browsers and Node send Latin-1. Both name one session. */
+export function sessionOf(headers: RequestHeaders): string | undefined {
+  const sent = headers["kvfence-session"]?.toString();
+  if (!sent) return undefined;
+  const bytes = Buffer.from(sent, "latin1");
+  const session = isUtf8(bytes) ? bytes.toString() : sent;
+  if (session.length > MAX_SESSION_LENGTH) {
+    throw invalid("Kvfence-Session", `expected at most ${MAX_SESSION_LENGTH} characters`);
+  }
+  return session;
+}
+
+/** Tells the caller how its request was placed. None of it depends on any other caller. */
+export function replyHeaders(record: RequestRecord): ReplyHeaders {
+  const { id, job, sharing, ignoredFields, guard } = record;
+  const headers: ReplyHeaders = { "x-request-id": id };
+  if (job === undefined) return headers;
+  headers["kvfence-scope"] = job.placement.scope;
+  if (sharing) headers["kvfence-public"] = sharing.publicUse;
+  if (sharing?.publicTokens) headers["kvfence-public-tokens"] = sharing.publicTokens;
+  if (job.publicPrompt) headers["kvfence-public-prompt"] = headerText(job.publicPrompt.name);
+  if (ignoredFields?.length) headers["kvfence-ignored-fields"] = nameList(ignoredFields);
+  if (guard?.label) headers["kvfence-label"] = labelHeader(guard.label);
+  return headers;
+}
+
+/** The headers that HTTP expects beside an error's status. */
+export function errorHeaders({ status, retryAfterMs, allow }: GatewayError): ReplyHeaders {
+  if (allow !== undefined) return { allow };
+  if (status === 401) return { "www-authenticate": "Bearer" };
+  if (status === 408) return { connection: "close" };
+  if (retryAfterMs !== undefined) {
+    // SDKs read the second, and so do not wait a whole second for a few milliseconds.
+    const seconds = Math.ceil(retryAfterMs / 1000);
+    return { "retry-after": `${seconds}`, "retry-after-ms": `${Math.ceil(retryAfterMs)}` };
+  }
+  return status === 503 ? { "retry-after": "1" } : {};
+}
+
+function nameList(names: readonly string[]): string {
+  let list = "";
+  for (const name of names) {
+    const longer = `${list}${list && ", "}${headerText(name.slice(0, MAX_FIELD_NAME_LENGTH))}`;
+    if (longer.length > MAX_LIST_LENGTH) break;
+    list = longer;
+  }
+  return list;
+}
+
+function headerText(text: string): string {
+  return encodeURIComponent(text.toWellFormed());
+}

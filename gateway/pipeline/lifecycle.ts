@@ -1,0 +1,79 @@
+import { randomUUID } from "node:crypto";
+import type { Clock } from "../core/clock.ts";
+import { type GatewayError, hungUp } from "../core/errors.ts";
+import type { RequestHeaders } from "../core/headers.ts";
+import { asGatewayError, type Logger } from "../core/log.ts";
+import type { Caller } from "../identity/caller.ts";
+import { Permit, type Resources } from "../limits/permit.ts";
+import type { RequestRecord } from "../telemetry/request-record.ts";
+import type { Call } from "./call.ts";
+import { errorHeaders, replyHeaders } from "./headers.ts";
+
+/** `Who` is a caller, or nothing on routes that are open or take the admin key. */
+export interface Endpoint<Who extends Caller | undefined = Caller | undefined> {
+  readonly name: string;
+  /** It counts against its caller's rates and places, and a shutdown waits for it. */
+  readonly isLimited?: boolean;
+  authenticate(headers: RequestHeaders): Who | Promise<Who>;
+  answer(exchange: Exchange<Who>): void | Promise<void>;
+  errorBody(error: GatewayError): object;
+  /** Hands the finished record to whatever logs or counts it. */
+  record?(record: RequestRecord): void;
+}
+
+export interface Exchange<Who> {
+  readonly call: Call;
+  readonly caller: Who;
+  readonly permit: Permit;
+  readonly record: RequestRecord;
+  /** How to end a stream that has begun, so that the client sees an error. */
+  errorFrame?: (error: GatewayError) => string;
+}
+
+export interface Surroundings {
+  readonly resources: Resources;
+  readonly clock: Clock;
+  readonly log: Logger;
+}
+
+const REQUEST_ENDED = hungUp();
+
+/** What every route goes through. It always answers, gives back all that was taken, and never rejects. */
+export async function serve(
+  call: Call,
+  endpoint: Endpoint,
+  { resources, clock, log }: Surroundings,
+): Promise<void> {
+  const { reply, signal } = call;
+  const record: RequestRecord = {
+    id: randomUUID(),
+    route: endpoint.name,
+    startedMs: clock.nowMs(),
+  };
+  const permit = new Permit(resources, clock);
+  let exchange: Exchange<Caller | undefined> | undefined;
+  reply.headers = () => replyHeaders(record);
+  record.from = call.peerAddress;
+
+  try {
+    signal.throwIfAborted();
+    const caller = await endpoint.authenticate(call.headers);
+    record.caller = caller;
+    if (caller && endpoint.isLimited) await permit.enter(caller, signal);
+    exchange = { call, caller, permit, record };
+    await endpoint.answer(exchange);
+  } catch (thrown) {
+    const error = asGatewayError(thrown, log);
+    record.failure = error;
+    if (reply.hasStarted) reply.end(exchange?.errorFrame?.(error));
+    else reply.send(error.status, JSON.stringify(endpoint.errorBody(error)), errorHeaders(error));
+  }
+
+  // Stops any engine that is still working for it.
+  signal.abort(REQUEST_ENDED);
+  record.durationMs = clock.nowMs() - record.startedMs;
+  endpoint.record?.(record);
+  // A reply that the client has not taken is still in our memory.
+  if (reply.backlog) await reply.backlog;
+  permit.close();
+}

@@ -1,0 +1,32 @@
+import type { RequestListener } from "node:http";
+import type { Limits } from "../../../proto/config/limits.ts";
+import { Cancellation } from "../../core/cancellation.ts";
+import { nextTurn } from "../../core/next-turn.ts";
+import type { Call } from "../../pipeline/call.ts";
+import { type Surroundings, serve } from "../../pipeline/lifecycle.ts";
+import type { Router } from "../router.ts";
+import { readJsonBody } from "./body.ts";
+import type { OpenRequests } from "./open-requests.ts";
+import { ReplyWriter } from "./reply-writer.ts";
+
+export interface HandlerParts extends Surroundings {
+  readonly limits: Limits;
+  readonly openRequests: OpenRequests;
+}
+
+/** The one way in: turns Node's request and response into a call, and serves that. */
+export function handlerOf(router: Router, parts: HandlerParts): RequestListener {
+  const { limits, openRequests } = parts;
+  return (incoming, outgoing) => {
+    const endpoint = router(incoming.method ?? "", incoming.url ?? "");
+    const signal = endpoint.isLimited ? openRequests.track(outgoing) : new Cancellation();
+    const call: Call = {
+      headers: incoming.headers,
+      peerAddress: incoming.socket.remoteAddress,
+      signal,
+      reply: new ReplyWriter(outgoing, limits, openRequests),
+      readBody: (account) => readJsonBody(incoming, limits, { account, signal }),
+    };
+    void nextTurn().then(() => serve(call, endpoint, parts));
+  };
+}

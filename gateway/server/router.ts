@@ -1,0 +1,53 @@
+import { unescape as unescapePath } from "node:querystring";
+import { errorBodyAt } from "../apis/routes.ts";
+import { GatewayError } from "../core/errors.ts";
+import type { Endpoint } from "../pipeline/lifecycle.ts";
+
+export interface Route {
+  readonly method: "GET" | "POST";
+  readonly path: string;
+  /** For a path that ends in `/`, it is made from the rest of the URL's path. */
+  readonly endpoint: Endpoint | ((rest: string) => Endpoint);
+}
+
+export type Router = (method: string, url: string) => Endpoint;
+
+/** Finds each request's endpoint. An unknown route gets one too, that refuses in its API's own shape. */
+export function routerOf(routes: readonly Route[]): Router {
+  return (method, url) => {
+    const path = pathOf(url);
+    const route = routes.find((each) =>
+      each.path.endsWith("/") ? path.startsWith(each.path) : path === each.path,
+    );
+    if (route?.method === (method === "HEAD" ? "GET" : method)) {
+      const { endpoint } = route;
+      return typeof endpoint === "function" ? endpoint(path.slice(route.path.length)) : endpoint;
+    }
+    if (route?.path === path) {
+      const { method: allow } = route;
+      return refusing(
+        path,
+        new GatewayError("method_not_allowed", `Use ${allow} here.`, { allow }),
+      );
+    }
+    const paths = routes.map((each) => each.path).filter((each) => !each.endsWith("/"));
+    return refusing(path, new GatewayError("not_found", `The routes are: ${paths.join(", ")}.`));
+  };
+}
+
+/** Decoded, with no query and no final slash. */
+function pathOf(url: string): string {
+  // Parsing costs as much as the rest of a small request's routing, and most URLs need none.
+  if (/^(\/[\w-]+)+$/.test(url)) return url;
+  const whole = url.startsWith("/") ? `http://gateway${url}` : url;
+  return URL.canParse(whole) ? unescapePath(new URL(whole).pathname).replace(/\/$/, "") : "";
+}
+
+function refusing(path: string, error: GatewayError): Endpoint {
+  return {
+    name: "unknown",
+    authenticate: () => undefined,
+    answer: () => Promise.reject(error),
+    errorBody: (failure) => errorBodyAt(path, failure),
+  };
+}

@@ -1,0 +1,34 @@
+import type { GatewayError } from "../core/errors.ts";
+import type { Sharing } from "../engines/replica.ts";
+import type { FlowGuard } from "../guards/flow/guard.ts";
+import type { Caller } from "../identity/caller.ts";
+import type { Job } from "../isolation/placement.ts";
+import type { UsageMeter } from "../limits/usage-meter.ts";
+
+/** What is known about one request. It fills up on the way, and the log, metrics and trace all read it. */
+export interface RequestRecord {
+  readonly id: string;
+  readonly route: string;
+  /** On the gateway's monotonic clock. */
+  readonly startedMs: number;
+  caller?: Caller;
+  /** Only a name from the config. */
+  model?: string;
+  ignoredFields?: readonly string[];
+  job?: Job;
+  /** Of the latest attempt. */
+  sharing?: Sharing;
+  meter?: UsageMeter;
+  /** The rule that each discarded generation of a reader broke. */
+  discarded?: readonly string[];
+  guard?: FlowGuard;
+  /** Kept only while a trace is being recorded, which hashes it. */
+  replyText?: string;
+  /** Of an admin action: what it was to act on, and the address that it came from. */
+  target?: object;
+  from?: string;
+  failure?: GatewayError;
+  /** Counted from its arrival. */
+  firstOutputMs?: number;
+  durationMs?: number;
+}
