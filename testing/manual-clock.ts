@@ -1,0 +1,59 @@
+import type { Signal } from "../gateway/core/cancellation.ts";
+import { type Clock, sleep } from "../gateway/core/clock.ts";
+
+interface Timer {
+  readonly atMs: number;
+  readonly task: () => void;
+}
+
+/** A clock that moves only when it is told to. Timers due at the same moment run in the order set. */
+export class ManualClock implements Clock {
+  #nowMs = 0;
+  /** The next one due comes first. */
+  readonly #timers: Timer[] = [];
+
+  /** Timers that have neither run nor been cancelled. */
+  get pendingCount(): number {
+    return this.#timers.length;
+  }
+
+  nowMs(): number {
+    return this.#nowMs;
+  }
+
+  after(delayMs: number, task: () => void): () => void {
+    const timer = { atMs: this.#nowMs + Math.max(0, delayMs), task };
+    const position = this.#timers.findLastIndex(({ atMs }) => atMs <= timer.atMs) + 1;
+    this.#timers.splice(position, 0, timer);
+    return () => {
+      const index = this.#timers.indexOf(timer);
+      if (index >= 0) this.#timers.splice(index, 1);
+    };
+  }
+
+  async sleepUntil(atMs: number, signal: Signal): Promise<void> {
+    if (atMs > this.#nowMs) await sleep(this, atMs - this.#nowMs, signal);
+    signal.throwIfAborted();
+  }
+
+  /** Runs the timers that fall due, those set meanwhile included, and lets promises settle after each. */
+  async advance(durationMs: number): Promise<void> {
+    const endMs = this.#nowMs + durationMs;
+    await this.advanceUntil(() => false, durationMs);
+    this.#nowMs = endMs;
+  }
+
+  /** The same, but it stops as soon as `isDone`, and says whether that came within `limitMs`. */
+  async advanceUntil(isDone: () => boolean, limitMs: number): Promise<boolean> {
+    const endMs = this.#nowMs + limitMs;
+    for (;;) {
+      await new Promise((resolve) => setImmediate(resolve));
+      if (isDone()) return true;
+      const [next] = this.#timers;
+      if (next === undefined || next.atMs > endMs) return false;
+      this.#timers.shift();
+      this.#nowMs = next.atMs;
+      next.task();
+    }
+  }
+}
