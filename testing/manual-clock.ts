@@ -1,6 +1,9 @@
 import type { Signal } from "../gateway/core/cancellation.ts";
 import { type Clock, sleep } from "../gateway/core/clock.ts";
 
+/** A delay that rounding loses would let a timer that sets itself again run for ever at one moment. */
+const SHORTEST_DELAY_MS = 0.001;
+
 interface Timer {
   readonly atMs: number;
   readonly task: () => void;
@@ -22,7 +25,8 @@ export class ManualClock implements Clock {
   }
 
   after(delayMs: number, task: () => void): () => void {
-    const timer = { atMs: this.#nowMs + Math.max(0, delayMs), task };
+    const waitMs = delayMs > 0 ? Math.max(SHORTEST_DELAY_MS, delayMs) : 0;
+    const timer = { atMs: this.#nowMs + waitMs, task };
     const position = this.#timers.findLastIndex(({ atMs }) => atMs <= timer.atMs) + 1;
     this.#timers.splice(position, 0, timer);
     return () => {

@@ -1,0 +1,103 @@
+import { Cancellation } from "../../gateway/core/cancellation.ts";
+
+function wrap(owner, method, wrapper) {
+  const real = owner[method].bind(owner);
+  owner[method] = (...parameters) => wrapper(real, ...parameters);
+}
+
+/** Calls `tamper` with the exchange and the error whenever a generation fails. */
+function onFailure(routes, tamper) {
+  for (const { endpoint } of routes.filter((route) => route.endpoint.isLimited)) {
+    wrap(endpoint, "answer", (answer, exchange) =>
+      answer(exchange).catch((error) => {
+        tamper(exchange, error);
+        throw error;
+      }),
+    );
+  }
+}
+
+/** Bugs put into a gateway from outside, each with what the simulation must say of it. */
+export const PLANTED_FAULTS = [
+  {
+    name: "a permit that is not closed after an engine's timeout",
+    report: "places are not back",
+    plant: ({ routes }) =>
+      onFailure(routes, ({ permit }, { code }) => {
+        if (code === "engine_timeout") permit.close = () => {};
+      }),
+  },
+  {
+    name: "a byte that is kept from a large request",
+    report: "bytes are not back",
+    plant: ({ resources }) =>
+      wrap(resources.bytes, "giveBack", (giveBack, caller, bytes) =>
+        giveBack(caller, bytes > 500 ? bytes - 1 : bytes),
+      ),
+  },
+  {
+    name: "a seat that is freed only by the engine's end",
+    report: "seats are not back",
+    plant: ({ fleet }) =>
+      wrap(fleet.models.get("m"), "route", (route, job, sender) =>
+        route(job, { ...sender, permit: { onRelease() {} } }),
+      ),
+  },
+  {
+    name: "a hang-up that does not reach the engine",
+    report: "an engine was left working",
+    plant: ({ fleet }) =>
+      wrap(fleet.models.get("m").engine, "replicaAt", (replicaAt, context) => {
+        const replica = replicaAt(context);
+        wrap(replica, "generate", (generate, job) => generate(job, new Cancellation()));
+        return replica;
+      }),
+  },
+  {
+    name: "a queue's timer that is not cancelled",
+    report: "timers are left",
+    plant: ({ clock, limits }) =>
+      wrap(clock, "after", (after, delayMs, task) => {
+        const cancel = after(delayMs, task);
+        return () => {
+          cancel();
+          if (delayMs === limits.maxQueueWaitMs) after(delayMs, () => {});
+        };
+      }),
+  },
+  {
+    name: "a stream that fails without an error frame",
+    report: "a reply was cut off silently",
+    plant: ({ routes }) =>
+      onFailure(routes, (exchange) => {
+        exchange.errorFrame = undefined;
+      }),
+  },
+  {
+    name: "a reload that does not wait for a model's requests",
+    report: "a replica was closed under request",
+    plant: ({ fleet }) => {
+      for (const model of fleet.models.values()) model.retain = () => () => {};
+    },
+  },
+  {
+    name: "a purge that does not change the domain",
+    report: "a hit crossed a purge",
+    plant: ({ state }) => wrap(state, "commit", (commit) => commit((record) => record)),
+  },
+  {
+    name: "a domain that leaves out the user",
+    report: "a hit crossed a domain",
+    plant: ({ placer }) =>
+      wrap(placer, "place", (place, request, caller, circumstances) => {
+        const identity = { ...caller.identity, user: caller.identity.user && "anyone" };
+        return place(request, { ...caller, identity }, circumstances);
+      }),
+  },
+  {
+    name: "a cache that never hits",
+    report: "an owner missed",
+    plant: ({ placer }) =>
+      wrap(placer, "place", (place, ...parameters) => place(...parameters).withoutReuse()),
+  },
+];
