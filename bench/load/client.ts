@@ -1,11 +1,12 @@
 import { Pool } from "undici";
 import { replyText } from "../overhead/mock/reply.ts";
-import { OK, type Outcomes, outcomeOf } from "../overhead/reply-check.ts";
+import { type Expectation, OK, type Outcomes, outcomeOf } from "../overhead/reply-check.ts";
 import { CHAT_PATH } from "../overhead/workload.ts";
 
 export const HUNG_UP = "hung up";
+export const BROKEN = "connection error or timeout";
 
-const FIRST_TOKEN = replyText(1);
+const FIRST_TOKEN = /"content":"[^"]/;
 /** Far past the longest that the gateway lets a request queue. */
 const SILENCE_TIMEOUT_MS = 60_000;
 
@@ -13,6 +14,8 @@ export interface Question {
   readonly key: string;
   readonly body: string;
   readonly isStreamed: boolean;
+  /** In place of the mock's words, behind a shared public prompt. */
+  readonly expected?: Omit<Expectation, "isStreamed">;
   readonly session?: string;
   readonly signal?: AbortSignal;
   readonly onFirstToken?: () => void;
@@ -39,7 +42,9 @@ export class Client {
   }
 
   /** Never rejects: a failure is an outcome. */
-  async ask({ key, body, isStreamed, session, signal, onFirstToken }: Question): Promise<Answer> {
+  async ask(question: Question): Promise<Answer> {
+    const { key, body, isStreamed, session, signal, onFirstToken } = question;
+    const { expected = { text: this.#replyText, publicUse: "shared" } } = question;
     const headers = {
       "content-type": "application/json",
       authorization: `Bearer ${key}`,
@@ -58,17 +63,17 @@ export class Client {
       let text = "";
       for await (const chunk of reply.body) {
         text += chunk;
-        if (Number.isNaN(firstTokenAtMs) && text.includes(FIRST_TOKEN)) {
+        if (Number.isNaN(firstTokenAtMs) && FIRST_TOKEN.test(text)) {
           firstTokenAtMs = performance.now();
           onFirstToken?.();
         }
       }
       outcome = outcomeOf(
         { status: reply.statusCode, body: text, publicUse: reply.headers["kvfence-public"] },
-        { text: this.#replyText, isStreamed, publicUse: "shared" },
+        { ...expected, isStreamed },
       );
     } catch {
-      outcome = signal?.aborted ? HUNG_UP : "connection error or timeout";
+      outcome = signal?.aborted ? HUNG_UP : BROKEN;
     }
     return { outcome, firstTokenAtMs, endedAtMs: performance.now() };
   }

@@ -37,6 +37,12 @@ test("neighbour serves the polite caller in every condition", async () => {
   expect(conditions[0].p99OverAlone).toBe(1);
 });
 
+test("lockout serves the neighbour beside each trick", async () => {
+  const { tricks } = await run("lockout", "--seconds 1 --rounds 1");
+  expect(tricks.map(({ beside }) => Object.keys(beside.outcomes))).toEqual(Array(9).fill(["ok"]));
+  for (const { beside } of tricks) expect(beside.noisyOutcomes).not.toEqual({});
+}, 300_000);
+
 test("overload accounts for each phase", async () => {
   const { phases } = await run("overload", "--seconds 1");
   expect(phases.map(({ load }) => load)).toEqual([1, 3, 1, 0.5]);

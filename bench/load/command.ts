@@ -3,6 +3,7 @@ import { Rig } from "../overhead/rig.ts";
 import { makeOutputFolder } from "../report/output.ts";
 import type { SCENARIO_NAMES } from "./flags.ts";
 import { domains, prompts } from "./growth.ts";
+import { lockout } from "./lockout/lockout.ts";
 import { neighbour } from "./neighbour.ts";
 import { overload } from "./overload.ts";
 import type { Scenario, ScenarioFlags } from "./scenario.ts";
@@ -17,6 +18,7 @@ const SCENARIOS: Record<ScenarioName, Scenario> = {
   prompts,
   soak,
   neighbour,
+  lockout,
   overload,
 };
 

@@ -7,6 +7,7 @@ export const SCENARIO_NAMES = [
   "prompts",
   "soak",
   "neighbour",
+  "lockout",
   "overload",
 ] as const;
 
@@ -19,10 +20,15 @@ export function addLoad(bench: Command): void {
     .option("--domains <n>", "domains: compared with a tenth", wholeNumber(10, 200_000), 100_000)
     .option("--prompts <n>", "prompts: compared with a hundredth", wholeNumber(100, 10_000), 1000)
     .option("--requests <n>", "domains, prompts: in each round", wholeNumber(1, 1_000_000), 20_000)
-    .option("--rounds <n>", "domains, prompts, neighbour: turns each", wholeNumber(1, 100), 5)
+    .option(
+      "--rounds <n>",
+      "domains, prompts, neighbour, lockout: turns each",
+      wholeNumber(1, 100),
+      5,
+    )
     .option(
       "--seconds <n>",
-      "streams, neighbour, overload: the length of a phase",
+      "streams, neighbour, lockout, overload: the length of a phase",
       wholeNumber(1, 300),
       20,
     )

@@ -1,14 +1,11 @@
 import { randomKey } from "../gateway-process.ts";
-import { addOutcome, describeOutcomes, type Outcomes } from "../overhead/reply-check.ts";
 import type { Rig } from "../overhead/rig.ts";
 import { chatBody } from "../overhead/workload.ts";
-import { formatNumber } from "../report/numbers.ts";
-import { formatTable } from "../report/table.ts";
-import { median, quantile } from "../stats/quantile.ts";
-import { type Answer, Client, hasOtherThan } from "./client.ts";
+import { Client, hasOtherThan } from "./client.ts";
+import { type Ask, type Condition, compare, formatComparison } from "./comparison.ts";
 import { FINITE_ENGINE } from "./finite-engine.ts";
 import type { Finding, ScenarioFlags } from "./scenario.ts";
-import { closedLoop, firstTokenTimesMs, openLoop, outcomesOf, type Visit } from "./traffic.ts";
+import { closedLoop, openLoop, outcomesOf } from "./traffic.ts";
 
 const EXCESS = 20;
 const RATE_LIMIT_PER_SECOND = 20;
@@ -16,40 +13,15 @@ const CONCURRENCY_LIMIT = 16;
 const NEIGHBOUR_PER_SECOND = 40;
 const REFUSALS = ["429 rate_limited", "429 too_many_requests", "503 overloaded"];
 
-type Ask = () => Promise<Answer>;
-
-interface Condition {
-  readonly name: string;
-  readonly askAsNeighbour: Ask;
-  disturb(seconds: number): Promise<Outcomes>;
-}
-
-interface Tally {
-  readonly condition: Condition;
-  visits: Visit[];
-  readonly noisyOutcomes: Outcomes;
-}
-
 /** A polite caller's time to first token, alone and beside a caller far past each limit. */
 export async function neighbour(rig: Rig, { rounds, seconds }: ScenarioFlags): Promise<Finding> {
-  const tallies = (await startConditions(rig)).map(
-    (condition): Tally => ({ condition, visits: [], noisyOutcomes: {} }),
+  const schedule = { rounds, seconds, perSecond: NEIGHBOUR_PER_SECOND };
+  const conditions = await compare(await startConditions(rig), schedule);
+  const hasFailures = conditions.some(
+    ({ outcomes, noisyOutcomes }) =>
+      hasOtherThan(outcomes) || hasOtherThan(noisyOutcomes, REFUSALS),
   );
-  // The rounds share out the phase's length. One more goes first, as a warm-up.
-  const turnSeconds = seconds / rounds;
-  for (let round = 0; round <= rounds; round++) {
-    for (const tally of tallies) {
-      const [visits, noise] = await Promise.all([
-        openLoop(NEIGHBOUR_PER_SECOND, turnSeconds, tally.condition.askAsNeighbour),
-        tally.condition.disturb(turnSeconds),
-      ]);
-      if (round === 0) continue;
-      tally.visits = tally.visits.concat(visits);
-      for (const [outcome, count] of Object.entries(noise))
-        addOutcome(tally.noisyOutcomes, outcome, count);
-    }
-  }
-  return findingOf(tallies);
+  return { figures: { conditions }, summary: formatComparison(conditions), hasFailures };
 }
 
 async function startConditions(rig: Rig): Promise<Condition[]> {
@@ -93,33 +65,4 @@ async function startConditions(rig: Rig): Promise<Condition[]> {
       disturb: (seconds) => closedLoop(EXCESS * CONCURRENCY_LIMIT, seconds, unlimited(wide)),
     },
   ];
-}
-
-function findingOf(tallies: readonly Tally[]): Finding {
-  const aloneP99Ms = quantile(firstTokenTimesMs(tallies[0]?.visits ?? []), 0.99);
-  const conditions = tallies.map(({ condition, visits, noisyOutcomes }) => {
-    const timesMs = firstTokenTimesMs(visits);
-    const p99Ms = quantile(timesMs, 0.99);
-    return {
-      name: condition.name,
-      medianMs: median(timesMs),
-      p99Ms,
-      p99OverAlone: p99Ms / aloneP99Ms,
-      outcomes: outcomesOf(visits),
-      noisyOutcomes,
-    };
-  });
-  const summary = formatTable([
-    ["Neighbour's first token", "Median ms", "p99 ms", "× alone", "Neighbour", "Noisy caller"],
-    ...conditions.map((row) => [
-      row.name,
-      ...[row.medianMs, row.p99Ms, row.p99OverAlone].map(formatNumber),
-      ...[row.outcomes, row.noisyOutcomes].map(describeOutcomes),
-    ]),
-  ]);
-  const hasFailures = conditions.some(
-    ({ outcomes, noisyOutcomes }) =>
-      hasOtherThan(outcomes) || hasOtherThan(noisyOutcomes, REFUSALS),
-  );
-  return { figures: { conditions }, summary, hasFailures };
 }

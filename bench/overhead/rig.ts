@@ -35,17 +35,20 @@ export class Rig {
     return this.own(await startChildServer("#bare-proxy", mock.url));
   }
 
-  /** A gateway as an operator would run it: probes, metrics and the decision log are all on. */
-  async startGateway(
+  /** A gateway in front of one mock. */
+  startGateway(
     mock: ChildServer,
     config: object,
     { nodeFlags, publicMode }: GatewayVariant = {},
   ): Promise<GatewayProcess> {
-    const common = {
-      models: { [MODEL]: { engine: "vllm", urls: [mock.url], publicMode } },
-      publicPrompts: { assistant: { text: PUBLIC_PROMPT } },
-    };
+    const models = { [MODEL]: { engine: "vllm", urls: [mock.url], publicMode } };
+    return this.startGatewayWith({ models, ...config }, nodeFlags);
+  }
+
+  /** A gateway as an operator would run it: probes, metrics and the decision log are all on. */
+  async startGatewayWith(config: object, nodeFlags?: readonly string[]): Promise<GatewayProcess> {
+    const publicPrompts = { assistant: { text: PUBLIC_PROMPT } };
     const options = { logsDecisions: true, nodeFlags };
-    return this.own(await startGatewayProcess({ ...common, ...config }, options));
+    return this.own(await startGatewayProcess({ publicPrompts, ...config }, options));
   }
 }

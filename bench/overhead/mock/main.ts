@@ -11,8 +11,10 @@ const STREAM_HEADERS = { "content-type": "text/event-stream" };
 const JSON_HEADERS = { "content-type": "application/json" };
 const FIELD_VALUE_BYTES = 16;
 
-const { port, replyTokens, pace }: MockSettings = JSON.parse(process.argv[2] ?? "");
-const counts = { promptTokens: 256, cachedTokens: 0, replyTokens };
+const { port, replyTokens, token, heldMaxTokens, pace }: MockSettings = JSON.parse(
+  process.argv[2] ?? "",
+);
+const counts = { promptTokens: 256, cachedTokens: 0, replyTokens, token };
 const pieces = streamedReply(counts);
 const streamed = Buffer.from(pieces.join(""));
 const whole = Buffer.from(wholeReply(counts));
@@ -39,7 +41,9 @@ serveParent(port ?? 0, (path, body, response) => {
 function generate(body: Buffer, response: ServerResponse): void {
   const isStreamed = scalarField(body, "stream") === "true";
   response.writeHead(200, isStreamed ? STREAM_HEADERS : JSON_HEADERS);
-  if (pacer && isStreamed) pacer.send(response, pieces);
+  const isHeld = heldMaxTokens && scalarField(body, "max_tokens") === String(heldMaxTokens);
+  if (isHeld) response.write(pieces[0]);
+  else if (pacer && isStreamed) pacer.send(response, pieces);
   else response.end(isStreamed ? streamed : whole);
 }
 

@@ -9,14 +9,15 @@ export interface Counts {
   readonly promptTokens: number;
   readonly cachedTokens: number;
   readonly replyTokens: number;
+  readonly token?: string;
 }
 
-export function replyText(replyTokens: number): string {
-  return TOKEN.repeat(replyTokens);
+export function replyText(replyTokens: number, token = TOKEN): string {
+  return token.repeat(replyTokens);
 }
 
 export function wholeReply(counts: Counts): string {
-  const message = { role: "assistant", content: replyText(counts.replyTokens) };
+  const message = { role: "assistant", content: replyText(counts.replyTokens, counts.token) };
   const choices = [{ index: 0, message, finish_reason: "stop" }];
   return JSON.stringify({ ...HEAD, object: "chat.completion", choices, usage: usageOf(counts) });
 }
@@ -24,7 +25,7 @@ export function wholeReply(counts: Counts): string {
 /** One piece for each token. The last also carries the finish, the usage and `[DONE]`. */
 export function streamedReply(counts: Counts): string[] {
   const pieces = Array.from({ length: counts.replyTokens }, (_, index) => {
-    const delta = { ...(index === 0 && { role: "assistant" }), content: TOKEN };
+    const delta = { ...(index === 0 && { role: "assistant" }), content: counts.token ?? TOKEN };
     return frame({ choices: [{ index: 0, delta, finish_reason: null }] });
   });
   const finish = frame({ choices: [{ index: 0, delta: {}, finish_reason: "stop" }] });

@@ -3,6 +3,10 @@ export const MODEL = "mock";
 export interface MockSettings {
   readonly port?: number;
   readonly replyTokens: number;
+  /** The text of each token, in place of a word. */
+  readonly token?: string;
+  /** A stream that asks for exactly this many tokens gets one, and then stays open. */
+  readonly heldMaxTokens?: number;
   /** Without it, every reply is sent at once. */
   readonly pace?: Pace;
 }
