@@ -3,7 +3,9 @@ import { createLocalJWKSet, errors, type JWTVerifyGetKey } from "jose";
 import { request } from "undici";
 import { z } from "zod";
 import { type Issuer, isUrl } from "../../proto/config/issuers.ts";
+import { readBounded } from "../../proto/input/bounded-read.ts";
 import { InputError, systemCodeOf } from "../../proto/input/input-error.ts";
+import { decoderFor } from "../../proto/input/text-decoder.ts";
 import { readJsonFile } from "../../proto/input/text-file.ts";
 import { GatewayError } from "../core/errors.ts";
 import type { Logger } from "../core/log.ts";
@@ -108,13 +110,9 @@ async function download(url: string): Promise<unknown> {
     signal: AbortSignal.timeout(FETCH_TIMEOUT_MS),
     reset: true,
   });
-  const chunks: Buffer[] = [];
-  let sizeBytes = 0;
-  for await (const chunk of body) {
-    chunks.push(chunk);
-    sizeBytes += chunk.length;
-    if (sizeBytes > MAX_BYTES) throw new InputError(`the reply is over ${MAX_BYTES} bytes`);
-  }
+  const tooLarge = (): Error => new InputError(`the reply is over ${MAX_BYTES} bytes`);
+  const read = readBounded(body, { maxBytes: MAX_BYTES, tooLarge });
+  const bytes = await read.bytes.finally(() => body.destroy());
   if (statusCode !== 200) throw new InputError(`the reply's status is ${statusCode}`);
-  return JSON.parse(new TextDecoder().decode(Buffer.concat(chunks)));
+  return JSON.parse(decoderFor(bytes).decode(bytes));
 }

@@ -1,6 +1,7 @@
-import { readFileSync, statSync } from "node:fs";
 import { gunzipSync } from "node:zlib";
+import { readBoundedSync } from "./bounded-read.ts";
 import { InputError, messageOf, systemCodeOf } from "./input-error.ts";
+import { decoderFor } from "./text-decoder.ts";
 
 const DEFAULT_MAX_BYTES = 64 * 1024 * 1024;
 
@@ -12,9 +13,9 @@ const READ_FAILURES: Record<string, string> = {
 
 /** Reads text as editors save it: UTF-8 or UTF-16, with or without a byte-order mark or gzip. */
 export function readTextFile(path: string, maxBytes: number = DEFAULT_MAX_BYTES): string {
-  const bytes = readBounded(path, maxBytes);
+  const bytes = readUnzipped(path, maxBytes);
   try {
-    const text = new TextDecoder(encodingOf(bytes), { fatal: true }).decode(bytes);
+    const text = decoderFor(bytes, { fatal: true }).decode(bytes);
     if (!text.includes("\0")) return text;
   } catch {
     // Reported below, like any other file that is not text.
@@ -35,10 +36,9 @@ export function readJsonFile(path: string, maxBytes?: number): unknown {
   }
 }
 
-function readBounded(path: string, maxBytes: number): Buffer {
+function readUnzipped(path: string, maxBytes: number): Buffer {
   try {
-    if (statSync(path).size > maxBytes) throw new Error(`larger than ${maxBytes} bytes`);
-    const bytes = readFileSync(path);
+    const bytes = readBoundedSync(path, maxBytes);
     return isGzip(bytes) ? gunzipSync(bytes, { maxOutputLength: maxBytes }) : bytes;
   } catch (error) {
     throw unreadable(path, error);
@@ -55,10 +55,4 @@ export function unreadable(path: string, error: unknown): InputError {
 
 export function isGzip(bytes: Buffer): boolean {
   return bytes[0] === 0x1f && bytes[1] === 0x8b;
-}
-
-export function encodingOf(bytes: Buffer): string {
-  if (bytes[0] === 0xff && bytes[1] === 0xfe) return "utf-16le";
-  if (bytes[0] === 0xfe && bytes[1] === 0xff) return "utf-16be";
-  return "utf-8";
 }

@@ -3,7 +3,8 @@ import { open, stat } from "node:fs/promises";
 import { pipeline, type Readable } from "node:stream";
 import { createGunzip } from "node:zlib";
 import { InputError } from "./input-error.ts";
-import { encodingOf, isGzip, unreadable } from "./text-file.ts";
+import { decoderFor } from "./text-decoder.ts";
+import { isGzip, unreadable } from "./text-file.ts";
 
 const MAX_LINE_CHARACTERS = 16 * 1024 * 1024;
 
@@ -43,9 +44,9 @@ async function* textOf(
     const isCompressed = isGzip(await firstBytesOf(path));
     const file = createReadStream(path);
     const bytes: Readable = isCompressed ? pipeline(file, createGunzip(), () => {}) : file;
-    let decoder: InstanceType<typeof TextDecoder> | undefined;
+    let decoder: ReturnType<typeof decoderFor> | undefined;
     for await (const chunk of bytes) {
-      decoder ??= new TextDecoder(encodingOf(chunk));
+      decoder ??= decoderFor(chunk);
       yield decoder.decode(chunk, { stream: true });
       onProgress?.(file.bytesRead, facts.size);
     }

@@ -1,5 +1,5 @@
 import { existsSync } from "node:fs";
-import { open, realpath, writeFile } from "node:fs/promises";
+import { constants, open, realpath, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
 import { InputError } from "../../proto/input/input-error.ts";
@@ -55,7 +55,8 @@ export async function locateTensors(folder: string): Promise<StoredTensors> {
 }
 
 async function readHeader(path: string): Promise<[string, StoredTensor][]> {
-  const file = await open(path);
+  // Opening a named pipe would otherwise wait for a writer.
+  const file = await open(path, constants.O_RDONLY | constants.O_NONBLOCK);
   try {
     const { size: fileBytes } = await file.stat();
     const prefix = await file.read(Buffer.alloc(LENGTH_BYTES), 0, LENGTH_BYTES, 0);
