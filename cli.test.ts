@@ -1,7 +1,8 @@
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
 import { join } from "node:path";
 import OpenAI from "openai";
 import { expect, test } from "vitest";
+import { packageFile } from "./proto/support/package-files.ts";
 import { runCli, startCli } from "./testing/cli.ts";
 import { freePort } from "./testing/http-server.ts";
 import { needProgram, needRealModel } from "./testing/prerequisites.ts";
@@ -45,6 +46,7 @@ test("with no hub, the demo says how to start on tiny", async () => {
   const env = {
     HF_ENDPOINT: `http://127.0.0.1:${await freePort()}`,
     KVFENCE_CACHE: scratchFolder(),
+    HF_HOME: scratchFolder(),
   };
   const { status, stderr } = await runCli(SERVE, env);
   expect(status).toBe(1);
@@ -74,9 +76,41 @@ test.each([
   [["serve", "--source", "./no-such"], "--source: expected a folder"],
   [["worker", "--source", "tiny"], "KVFENCE_WORKER_TOKEN"],
   [["bench", "worker", "--rounds", "0"], "Expected a whole number"],
+  [["plan", "--prefill-tps", "1e-320"], "Too small to compute with"],
+  [["plan", "--stream-tps", "1e-305"], "Too small to compute with"],
   [["frobnicate"], "unknown command"],
 ])("%j exits 2", async (args, message) => {
   expect(await runCli(args)).toMatchObject({ status: 2, stderr: expect.stringContaining(message) });
+});
+
+const PLAN = "plan --sessions 9 --context-tokens 64 --public-tokens 32";
+
+/** Runs a line of bash in a new folder. The limit on memory stops a read that has no bound. */
+function runInShell(line) {
+  const script = `ulimit -d 2000000; kvfence() { exec "$NODE" "$CLI" "$@"; }; ${line}`;
+  const env = { PATH: process.env.PATH, NODE: process.execPath, CLI: packageFile("#cli") };
+  const options = { env, cwd: scratchFolder(), encoding: "utf8", timeout: 60_000 };
+  return spawnSync("bash", ["--norc", "-c", script], { ...options, killSignal: "SIGKILL" });
+}
+
+const benchResult = (prefillTps) =>
+  `echo '{"schemaVersion":1,"worker":{"prefillTps":${prefillTps},"decodeTps":1}}'`;
+
+test.each([
+  ["kvfence serve --config /dev/zero", "/dev/zero: larger than"],
+  ["kvfence doctor --config <(yes)", "larger than"],
+  [`kvfence ${PLAN} --model-config /dev/urandom`, "/dev/urandom: larger than"],
+  ["mkfifo pipe; kvfence serve --config pipe", "pipe: nothing writes to this pipe"],
+  [`kvfence ${PLAN} --bench-result <(${benchResult("1e-320")})`, "expected the JSON of"],
+])("`%s` exits 2", (line, message) => {
+  expect(runInShell(line)).toMatchObject({ status: 2, stderr: expect.stringContaining(message) });
+});
+
+test.each([
+  `kvfence ${PLAN} --bench-result <(sleep 1; ${benchResult(5)})`,
+  `mkfifo pipe; (sleep 1; ${benchResult(5)}) > pipe & kvfence ${PLAN} --bench-result pipe`,
+])("`%s` reads its pipe", (line) => {
+  expect(runInShell(line)).toMatchObject({ status: 0, stderr: "" });
 });
 
 test("bench worker measures a real miss and a real hit", async () => {

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { SMALLEST_POSITIVE } from "../../proto/input/flags.ts";
 import { InputError } from "../../proto/input/input-error.ts";
 import { readJsonFile } from "../../proto/input/text-file.ts";
 import type { Basis } from "./demand.ts";
@@ -43,7 +44,7 @@ export interface Hardware {
   readonly assumptions: readonly string[];
 }
 
-const rate = z.number().positive();
+const rate = z.number().min(SMALLEST_POSITIVE).max(Number.MAX_SAFE_INTEGER);
 const benchSchema = z.object({
   schemaVersion: z.literal(1),
   worker: z.object({ prefillTps: rate, decodeTps: rate }),

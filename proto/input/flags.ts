@@ -1,6 +1,9 @@
 import { InvalidArgumentError } from "commander";
 import { ADDRESS_FORMS, type Address, parseAddress } from "./address.ts";
 
+/** With a smaller divisor or factor, a result could overflow to Infinity or round to zero. */
+export const SMALLEST_POSITIVE = 1e-100;
+
 /** A parser for a flag that takes a whole number. */
 export function wholeNumber(min: number, max: number = 2 ** 31 - 1): (text: string) => number {
   return (text) => {
@@ -33,6 +36,11 @@ function numberWhere(
 ): (text: string) => number {
   return (text) => {
     const value = text.trim() === "" ? Number.NaN : Number(text);
+    if (value > 0 && value < SMALLEST_POSITIVE && isHighEnough(value)) {
+      throw new InvalidArgumentError(
+        `Too small to compute with; use ${SMALLEST_POSITIVE} or more.`,
+      );
+    }
     if (isHighEnough(value) && value <= (max ?? Number.MAX_SAFE_INTEGER)) return value;
     throw new InvalidArgumentError(
       `Expected a number ${lowerBound}${max === undefined ? "" : `, up to ${max}`}.`,
@@ -40,4 +48,5 @@ function numberWhere(
   };
 }
 
-export const SOURCE_HELP = "a hub name, a local folder, or tiny (default: SmolLM2-135M-Instruct)";
+export const SOURCE_HELP =
+  "a hub name (owner/model[@revision]), a local folder, or tiny (default: SmolLM2-135M-Instruct)";
