@@ -1,5 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
+import { isIP } from "node:net";
+import type { ConnectionOptions } from "node:tls";
 import { Valkey } from "iovalkey";
 import { sha256Hex } from "../../proto/support/bearer-token.ts";
 import { within } from "../core/deadline.ts";
@@ -52,6 +54,7 @@ export class ValkeyStore implements Store {
 
   private constructor(url: string) {
     this.#client = new Valkey(url.replace(/^valkey/, "redis"), {
+      tls: tlsOptionsFor(url),
       // A command fails at once while the server is away, and none is ever sent twice.
       enableOfflineQueue: false,
       maxRetriesPerRequest: 0,
@@ -99,6 +102,15 @@ export class ValkeyStore implements Store {
     if (this.#client.status !== "ready") throw this.#connectionError ?? new Error("not connected");
     return this.#client.eval(script, keys.length, ...keys, ...values);
   }
+}
+
+/** Node sends no server name unless told to, and hosted services route by it. */
+function tlsOptionsFor(url: string): ConnectionOptions | undefined {
+  const { protocol, hostname } = new URL(url);
+  if (protocol !== "rediss:" && protocol !== "valkeys:") return undefined;
+  // RFC 6066 allows neither an address nor a final dot.
+  const isAddress = hostname.startsWith("[") || isIP(hostname) !== 0;
+  return isAddress ? {} : { servername: hostname.replace(/\.$/, "") };
 }
 
 function stampIn(head: string): string {
