@@ -39,8 +39,9 @@ export type EmbeddedOutcome =
   | { readonly kind: "listening"; readonly port: number }
   | { readonly kind: "failed"; readonly message: string; readonly isInputError: boolean };
 
+/** `owner/model`, or `owner/model@revision` with a commit, a tag or a branch. */
 export function isHubName(source: string): boolean {
-  return /^\w[\w.-]*\/\w[\w.-]*$/.test(source);
+  return /^\w[\w.-]*\/\w[\w.-]*(@\w[\w./+-]*)?$/.test(source);
 }
 
 /** A small model's steps are bound by memory speed, and more threads only add waiting. */

@@ -1,11 +1,13 @@
 import { existsSync } from "node:fs";
-import { mkdir, readFile, writeFile } from "node:fs/promises";
+import { mkdir, writeFile } from "node:fs/promises";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { EnvHttpProxyAgent, fetch, type RequestInit, type Response } from "undici";
 import { InputError, messageOf, systemCodeOf } from "../../proto/input/input-error.ts";
+import { readTextFile } from "../../proto/input/text-file.ts";
 import { readArchitecture } from "./architecture.ts";
 import { download } from "./download.ts";
+import { isSwitchedOn, savedToken } from "./hub-token.ts";
 import { progressLine } from "./progress.ts";
 import { WEIGHTS_INDEX_FILE, weightFileNames } from "./safetensors.ts";
 
@@ -15,52 +17,76 @@ const OPTIONAL_FILES = [
   "chat_template.jinja",
   WEIGHTS_INDEX_FILE,
 ];
+const DEFAULT_REVISION = "main";
 const COMMIT = /^[0-9a-f]{40}$/;
+/** `//host/path` names another host, which must not get the token. */
+const PATH_ONLY = /^\/(?![/\\])/;
 const TINY_HINT =
   "To start with no download, use the built-in test model: kvfence serve --source tiny " +
   "(in a clone, npm start -- --source tiny; in a config file, source: tiny).";
 
 /**
- * The local folder of a hub model, downloading it first if need be. Once a model is whole in the
- * cache, the hub is not asked again.
+ * The local folder of `owner/model` or `owner/model@revision`, downloading it first if need be.
+ * Once that is whole in the cache, the hub is not asked again.
  */
-export async function hubFolder(name: string, env: NodeJS.ProcessEnv): Promise<string> {
+export async function hubFolder(source: string, env: NodeJS.ProcessEnv): Promise<string> {
+  const [name = source, revision = DEFAULT_REVISION] = source.split("@");
   const cacheFolder =
     env.KVFENCE_CACHE || join(env.XDG_CACHE_HOME || join(homedir(), ".cache"), "kvfence");
   const modelFolder = join(cacheFolder, "models-v1", name.replace("/", "--"));
-  const pointerPath = join(modelFolder, "complete");
-  const cached = await readFile(pointerPath, "utf8").catch(() => "");
-  if (COMMIT.test(cached) && existsSync(join(modelFolder, cached))) {
-    return join(modelFolder, cached);
-  }
+  const cached = cachedCommit(modelFolder, revision);
+  if (cached !== undefined) return join(modelFolder, cached);
 
   const repository = new HubRepository(name, env);
   try {
-    const commit = await repository.downloadInto(modelFolder);
+    const commit = await repository.downloadInto(modelFolder, revision);
     // A pointer cut short by a crash is not a commit, and is written again at the next start.
-    await writeFile(pointerPath, commit);
+    await writeFile(pointerPath(modelFolder, revision), commit);
     return join(modelFolder, commit);
   } catch (error) {
     if (error instanceof InputError) throw error;
-    throw new Error(`${name} could not be downloaded: ${messageOf(error)}.\n${TINY_HINT}`);
+    throw new Error(`${source} could not be downloaded: ${messageOf(error)}.\n${TINY_HINT}`);
   } finally {
     await repository.close();
   }
+}
+
+/** The file that names a revision's commit, once all of that commit is downloaded. */
+function pointerPath(modelFolder: string, revision: string): string {
+  const suffix = revision === DEFAULT_REVISION ? "" : `@${encodeURIComponent(revision)}`;
+  return join(modelFolder, `complete${suffix}`);
+}
+
+function cachedCommit(modelFolder: string, revision: string): string | undefined {
+  const commitOf = (pointed: string): string | undefined => {
+    try {
+      const commit = readTextFile(pointerPath(modelFolder, pointed));
+      return COMMIT.test(commit) && existsSync(join(modelFolder, commit)) ? commit : undefined;
+    } catch {
+      return undefined;
+    }
+  };
+  // Pinning the commit that is already in use needs no download.
+  return commitOf(DEFAULT_REVISION) === revision ? revision : commitOf(revision);
 }
 
 class HubRepository {
   readonly #name: string;
   readonly #env: NodeJS.ProcessEnv;
   readonly #dispatcher = new EnvHttpProxyAgent({ headersTimeout: 60_000, bodyTimeout: 60_000 });
+  readonly #givenToken: string | undefined;
+  #savedToken: string | undefined;
 
   constructor(name: string, env: NodeJS.ProcessEnv) {
     this.#name = name;
     this.#env = env;
+    this.#givenToken = (env.HF_TOKEN || env.HUGGING_FACE_HUB_TOKEN)?.trim() || undefined;
+    this.#savedToken = this.#givenToken === undefined ? savedToken(env) : undefined;
   }
 
-  /** Fetches the newest commit's files into a subfolder named after it, and returns that name. */
-  async downloadInto(modelFolder: string): Promise<string> {
-    const commit = await this.#newestCommit();
+  /** Fetches a revision's files into a subfolder named after its commit, and returns that name. */
+  async downloadInto(modelFolder: string, revision: string): Promise<string> {
+    const commit = await this.#commitOf(revision);
     const folder = join(modelFolder, commit);
     await mkdir(folder, { recursive: true });
 
@@ -78,16 +104,23 @@ class HubRepository {
     return this.#dispatcher.destroy();
   }
 
-  async #newestCommit(): Promise<string> {
-    if (/^(1|true|yes|on)$/i.test(this.#env.HF_HUB_OFFLINE ?? "")) {
+  async #commitOf(revision: string): Promise<string> {
+    if (isSwitchedOn(this.#env.HF_HUB_OFFLINE)) {
       throw new Error("the hub cannot be reached while HF_HUB_OFFLINE is set");
     }
-    const head = await this.#head("main", "config.json");
+    let head = await this.#head(revision, "config.json");
+    if (head === undefined && this.#savedToken !== undefined) {
+      // A login expires, and that must not keep a public model away.
+      this.#savedToken = undefined;
+      head = await this.#head(revision, "config.json");
+    }
     const commit = head?.get("x-repo-commit") ?? "";
-    if (COMMIT.test(commit)) return commit;
+    if (COMMIT.test(commit) && (commit === revision || !COMMIT.test(revision))) return commit;
+    const pin = revision === DEFAULT_REVISION ? "" : `@${revision}`;
     throw new InputError(
-      `${this.#name} is neither a local folder nor a model that the hub will serve. ` +
-        `Check the name; a gated or private model needs HF_TOKEN.\n${TINY_HINT}`,
+      `${this.#name}${pin} is neither a local folder nor a model that the hub will serve. ` +
+        `Check the name${pin && " and the revision"}; a gated or private model needs HF_TOKEN, ` +
+        `or a fresh \`hf auth login\`.\n${TINY_HINT}`,
     );
   }
 
@@ -118,7 +151,7 @@ class HubRepository {
     let url = this.#urlOf(revision, fileName);
     let response = await this.#send(url, {}, init);
     // A redirect to storage carries the file's facts. One within the hub must be followed.
-    for (let hops = 0; hops < 3 && response.headers.get("location")?.startsWith("/"); hops++) {
+    for (let hops = 0; hops < 3 && PATH_ONLY.test(response.headers.get("location") ?? ""); hops++) {
       url = new URL(response.headers.get("location") ?? "", url).href;
       response = await this.#send(url, {}, init);
     }
@@ -129,13 +162,14 @@ class HubRepository {
 
   #urlOf(revision: string, fileName: string): string {
     const endpoint = (this.#env.HF_ENDPOINT || "https://huggingface.co").replace(/\/+$/, "");
-    return `${endpoint}/${this.#name}/resolve/${revision}/${fileName}`;
+    return `${endpoint}/${this.#name}/resolve/${encodeURIComponent(revision)}/${fileName}`;
   }
 
   async #send(url: string, extra: Record<string, string>, init?: RequestInit): Promise<Response> {
     const headers: Record<string, string> = { "accept-encoding": "identity", ...extra };
+    const token = this.#givenToken ?? this.#savedToken;
     // fetch drops this header when a redirect leaves the hub.
-    if (this.#env.HF_TOKEN) headers.authorization = `Bearer ${this.#env.HF_TOKEN.trim()}`;
+    if (token !== undefined) headers.authorization = `Bearer ${token}`;
     try {
       return await fetch(url, { ...init, headers, dispatcher: this.#dispatcher });
     } catch (error) {
