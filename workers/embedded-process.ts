@@ -9,16 +9,17 @@ process.title = "kvfence worker";
 const end = (): boolean => process.kill(process.pid, "SIGKILL");
 if (!process.connected) end();
 process.once("disconnect", end);
-// A terminal or a service manager signals the whole group, and the gateway needs us as it drains.
-process.on("SIGINT", () => {});
+// A service manager signals all of a service's processes. The gateway needs us as it drains or
+// reloads, and ends us itself.
+for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(signal, () => {});
+// Starting us made the standard error that we share blocking, which could hold up the gateway's
+// exit. Node undoes that for a pipe when the stream is first used.
+process.stderr.on("error", () => {});
 
 process.once("message", async ({ settings, token }: EmbeddedStart) => {
   const listen = { host: "127.0.0.1", port: 0 };
   const outcome = await startWorker({ settings, token, listen }).then(
-    (worker): EmbeddedOutcome => {
-      process.once("SIGTERM", () => worker.close().finally(end));
-      return { kind: "listening", port: worker.address.port };
-    },
+    (worker): EmbeddedOutcome => ({ kind: "listening", port: worker.address.port }),
     (error): EmbeddedOutcome => ({
       kind: "failed",
       message: messageOf(error),

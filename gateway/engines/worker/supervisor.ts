@@ -71,6 +71,9 @@ export class Supervisor implements WorkerConnection {
     const child = fork(packageFile("#embedded-worker"), {
       stdio: ["ignore", "ignore", "inherit", "ipc"],
       execArgv: [],
+      // Outside our process group, its signals cannot end a worker that has no handlers yet.
+      // Windows would open a console for it.
+      detached: process.platform !== "win32",
     });
     this.#child = child;
     this.#exit = new Promise((resolve) => {
