@@ -1,7 +1,8 @@
 import type { Config } from "../../proto/config/config.ts";
 import { loadConfig } from "../../proto/config/load.ts";
 import type { Address } from "../../proto/input/address.ts";
-import { stopRequested } from "../../proto/support/stop-signal.ts";
+import { forceExitSoon, stopRequested } from "../../proto/support/stop-signal.ts";
+import { closeLogs } from "../core/log.ts";
 import { type Gateway, startGateway } from "../server/gateway.ts";
 import { demo } from "./demo.ts";
 
@@ -25,8 +26,9 @@ export async function runServe(flags: ServeFlags): Promise<void> {
     const reload = (started: Gateway): void => started.reload(() => withFlags(loadConfig(file)));
     process.on("SIGHUP", () => starting.then(reload, () => {}));
   }
-  const gateway = await starting;
+  let gateway: Gateway | undefined;
   try {
+    gateway = await starting;
     console.log(`kvfence is listening on ${gateway.url}`);
     if (gateway.adminUrl) console.log(`Its admin listener is on ${gateway.adminUrl}`);
 
@@ -36,6 +38,9 @@ export async function runServe(flags: ServeFlags): Promise<void> {
     if (instructions) console.log(instructions(gateway.url));
     await stopped;
   } finally {
-    await gateway.close();
+    const { drainDelayMs, drainTimeoutMs } = config.limits;
+    const deadlineMs = performance.now() + drainDelayMs + drainTimeoutMs;
+    await gateway?.close();
+    if (!(await closeLogs(deadlineMs))) forceExitSoon();
   }
 }

@@ -1,12 +1,18 @@
+import { once } from "node:events";
 import { mkdirSync, openSync } from "node:fs";
 import { dirname } from "node:path";
 import { destination, type Logger, pino } from "pino";
 import { InputError, systemCodeOf } from "../../proto/input/input-error.ts";
+import { MAX_INT32 } from "../../proto/worker/settings.ts";
 import { GatewayError } from "./errors.ts";
 
 export type { Logger };
 
+const STANDARD_OUTPUT = 1;
 const STANDARD_ERROR = 2;
+const WARNING_INTERVAL_MS = 60_000;
+/** What each log gets for its last lines, even if the drain has used up all the time. */
+const MIN_CLOSING_MS = 1000;
 /** Lines are written in batches, and dropped past a bound, so that no disk or pipe can stall us. */
 const BUFFERING = {
   sync: false,
@@ -30,13 +36,98 @@ function timestamp(): string {
 
 /** JSON lines, appended to `file`, or else on standard error. */
 export function createLogger(level: string, file?: string): Logger {
+  const output =
+    file === undefined
+      ? outputTo(STANDARD_ERROR, "standard error")
+      : outputTo(openForAppending(file), file);
+  return loggerOn(output, level);
+}
+
+/**
+ * Writes the last lines of every log, waiting until `deadlineMs` on `performance.now()`. Says
+ * whether all were written. If not, a write may still be blocked, and keep the process alive.
+ */
+export async function closeLogs(deadlineMs: number): Promise<boolean> {
+  let isComplete = true;
+  while (outputs.size > 0) {
+    // Files first, then standard error, then standard output: each warns on the next.
+    const descriptor = Math.max(...outputs.keys());
+    const timeoutMs = Math.max(MIN_CLOSING_MS, deadlineMs - performance.now());
+    if (!(await outputs.get(descriptor)?.close(timeoutMs))) isComplete = false;
+    outputs.delete(descriptor);
+  }
+  return isComplete;
+}
+
+function loggerOn(output: Output, level: string): Logger {
   const formatters = { level: (label: string) => ({ level: label }) };
-  const options = { level, base: undefined, timestamp, formatters };
-  const dest = file === undefined ? STANDARD_ERROR : openForAppending(file);
-  const stream = destination({ dest, ...BUFFERING });
-  // A full disk costs lines, not requests.
-  stream.on("error", () => {});
-  return pino(options, stream);
+  return pino({ level, base: undefined, timestamp, formatters }, output);
+}
+
+/** By file descriptor. Loggers share one, so that their batches cannot interleave. */
+const outputs = new Map<number, Output>();
+
+function outputTo(descriptor: number, name: string): Output {
+  const output = outputs.get(descriptor) ?? new Output(descriptor, name);
+  outputs.set(descriptor, output);
+  return output;
+}
+
+/** Where a log's lines go. A full disk or an unread pipe costs lines, not requests. */
+class Output {
+  readonly #descriptor: number;
+  readonly #name: string;
+  readonly #stream: ReturnType<typeof destination>;
+  #state: "open" | "closing" | "closed" = "open";
+  #warnedAtMs = Number.NEGATIVE_INFINITY;
+
+  constructor(descriptor: number, name: string) {
+    this.#descriptor = descriptor;
+    this.#name = name;
+    const retryEAGAIN = (): boolean => this.#state !== "closed";
+    this.#stream = destination({ dest: descriptor, ...BUFFERING, retryEAGAIN });
+    this.#stream.on("error", (error) => this.#warn(systemCodeOf(error)));
+    this.#stream.on("drop", () => this.#warn("it is too far behind"));
+  }
+
+  write(line: string): void {
+    if (this.#state === "open") this.#stream.write(line);
+  }
+
+  flush(onFlushed?: () => void): void {
+    if (this.#state === "open") this.#stream.flush(onFlushed);
+  }
+
+  async close(timeoutMs: number): Promise<boolean> {
+    this.#state = "closing";
+    const timeout = new AbortController();
+    const timer = setTimeout(() => timeout.abort(), Math.min(timeoutMs, MAX_INT32));
+    try {
+      const closed = once(this.#stream, "close", { signal: timeout.signal });
+      this.#stream.end();
+      await closed;
+      return true;
+    } catch {
+      this.#warn("it did not take the last lines in time");
+      // Otherwise pino tries again as the process exits, and for ever.
+      this.#stream.destroy();
+      return false;
+    } finally {
+      clearTimeout(timer);
+      this.#state = "closed";
+    }
+  }
+
+  #warn(reason: string | undefined): void {
+    if (this.#descriptor === STANDARD_OUTPUT || this.#state === "closed") return;
+    if (performance.now() - this.#warnedAtMs < WARNING_INTERVAL_MS) return;
+    this.#warnedAtMs = performance.now();
+    const other =
+      this.#descriptor === STANDARD_ERROR
+        ? outputTo(STANDARD_OUTPUT, "standard output")
+        : outputTo(STANDARD_ERROR, "standard error");
+    loggerOn(other, "warn").warn({ log: this.#name, reason }, "log lines are being lost");
+  }
 }
 
 function openForAppending(file: string): number {

@@ -1,3 +1,5 @@
+const EXIT_GRACE_MS = 1000;
+
 /** Resolves at the first SIGINT or SIGTERM. A second one ends the process at once, as usual. */
 export function stopRequested(): Promise<void> {
   const signals = ["SIGINT", "SIGTERM"] as const;
@@ -8,4 +10,16 @@ export function stopRequested(): Promise<void> {
     };
     for (const signal of signals) process.on(signal, stop);
   });
+}
+
+/**
+ * Ends the process by SIGTERM unless it exits by itself soon. `process.exit()` would not do: it
+ * waits for a write that is blocked in the kernel.
+ */
+export function forceExitSoon(): void {
+  const terminate = (): void => {
+    process.removeAllListeners("SIGTERM");
+    process.kill(process.pid, "SIGTERM");
+  };
+  setTimeout(terminate, EXIT_GRACE_MS).unref();
 }
