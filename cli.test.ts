@@ -5,27 +5,31 @@ import { expect, test } from "vitest";
 import { packageFile } from "./proto/support/package-files.ts";
 import { runCli, startCli } from "./testing/cli.ts";
 import { freePort } from "./testing/http-server.ts";
-import { needProgram, needRealModel } from "./testing/prerequisites.ts";
+import { needProgram, needRealModel, OUTSIDE } from "./testing/prerequisites.ts";
 import { scratchFolder } from "./testing/scratch.ts";
 
 const SERVE = ["serve", "--listen", "127.0.0.1:0"];
 
-test("the demo's printed lines show a miss, a hit and a neighbour's miss", async (context) => {
-  needProgram(context, "curl");
-  const gateway = startCli([...SERVE, "--source", "tiny"]);
-  const [script] = await gateway.waitFor(/ALICE=.*\$BOB.*?\n/s);
-  expect(gateway.output.stdout).toContain("its words mean nothing");
-  const replies = execFileSync("sh", ["-c", script], { encoding: "utf8" }).trim().split("\n");
-  const cached = replies.map(
-    (reply) => JSON.parse(reply).usage.prompt_tokens_details.cached_tokens,
-  );
-  expect(cached).toEqual([0, 192, 0]);
+test(
+  "the demo's printed lines show a miss, a hit and a neighbour's miss",
+  OUTSIDE,
+  async (context) => {
+    needProgram(context, "curl");
+    const gateway = startCli([...SERVE, "--source", "tiny"]);
+    const [script] = await gateway.waitFor(/ALICE=.*\$BOB.*?\n/s);
+    expect(gateway.output.stdout).toContain("its words mean nothing");
+    const replies = execFileSync("sh", ["-c", script], { encoding: "utf8" }).trim().split("\n");
+    const cached = replies.map(
+      (reply) => JSON.parse(reply).usage.prompt_tokens_details.cached_tokens,
+    );
+    expect(cached).toEqual([0, 192, 0]);
 
-  gateway.child.kill("SIGINT");
-  expect((await gateway.result).status).toBe(0);
-});
+    gateway.child.kill("SIGINT");
+    expect((await gateway.result).status).toBe(0);
+  },
+);
 
-test("the default model gives the official client a sensible answer", async (context) => {
+test("the default model gives the official client a sensible answer", OUTSIDE, async (context) => {
   await needRealModel(context);
   const [, url, apiKey] = await startCli(SERVE).waitFor(/on (http\S+).*ALICE=(\S+)\n/s);
   const { completions } = new OpenAI({ baseURL: `${url}/v1`, apiKey }).chat;

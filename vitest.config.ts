@@ -1,13 +1,38 @@
+import { readdirSync, readFileSync } from "node:fs";
 import { defineConfig } from "vitest/config";
+
+const FOLDERS = ["bench", "deploy", "examples", "gateway", "kvcache", "proto", "workers"];
+
+const files = [
+  ...readdirSync("."),
+  ...FOLDERS.flatMap((folder) =>
+    readdirSync(folder, { recursive: true }).map((path) => `${folder}/${path}`),
+  ),
+].filter((path) => path.endsWith(".test.ts"));
+
+const filesWith = (pattern: RegExp): string[] =>
+  files.filter((path) => pattern.test(readFileSync(path, "utf8")));
 
 export default defineConfig({
   test: {
-    include: ["**/*.test.ts"],
-    exclude: ["node_modules", "dist", ".ci"],
+    tags: [{ name: "outside", description: "Needs a program, a download or data from outside." }],
     // Tests start real servers and run real models. None of them asserts on speed.
     testTimeout: 120_000,
     hookTimeout: 300_000,
     expect: { poll: { timeout: 30_000, interval: 25 } },
     maxWorkers: 2,
+    // Loading the gateway and the clients afresh for each file would take longer than most tests.
+    isolate: false,
+    restoreMocks: true,
+    projects: [
+      {
+        extends: true,
+        test: { name: "self-contained", include: files, exclude: filesWith(/@module-tag outside/) },
+      },
+      {
+        extends: true,
+        test: { name: "outside", include: filesWith(/@module-tag outside|\bOUTSIDE\b/) },
+      },
+    ],
   },
 });

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { expect, onTestFinished, test } from "vitest";
 import { DEFAULT_SOURCE, workerSettingsSchema } from "../proto/worker/settings.ts";
-import { needRealModel } from "../testing/prerequisites.ts";
+import { needRealModel, OUTSIDE } from "../testing/prerequisites.ts";
 import { scratchFolder } from "../testing/scratch.ts";
 import { loadModel } from "./loaded-model.ts";
 import { writeTinyModel } from "./model/tiny.ts";
@@ -53,10 +53,15 @@ async function expectParity(source, cases) {
   }
 }
 
-test("the default model's greedy tokens equal those of transformers, cold and cached", async (context) => {
-  expect(REFERENCE[DEFAULT_SOURCE]).toHaveLength(10);
-  await expectParity(await needRealModel(context), REFERENCE[DEFAULT_SOURCE]);
-}, 300_000);
+test(
+  "the default model's greedy tokens equal those of transformers, cold and cached",
+  OUTSIDE,
+  async (context) => {
+    expect(REFERENCE[DEFAULT_SOURCE]).toHaveLength(10);
+    await expectParity(await needRealModel(context), REFERENCE[DEFAULT_SOURCE]);
+  },
+  300_000,
+);
 
 test.each(Object.keys(VARIANTS))("so do those of a seeded %s model", async (name) => {
   const folder = scratchFolder();

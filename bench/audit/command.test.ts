@@ -6,7 +6,7 @@ import { runCli, startCli } from "../../testing/cli.ts";
 import { startFakeEngine } from "../../testing/engines/fake-engine.ts";
 import { gatewayForTest, keyOf } from "../../testing/gateway.ts";
 import { freePort } from "../../testing/http-server.ts";
-import { needData } from "../../testing/prerequisites.ts";
+import { needData, OUTSIDE } from "../../testing/prerequisites.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
 
 const KEYS = { KVFENCE_VICTIM_KEY: keyOf("alice"), KVFENCE_PROBE_KEYS: keyOf("bob") };
@@ -34,6 +34,7 @@ test.for([
   ["ties.json", "server_time", 5.213e-32, 0.7941, 0.7246, 4],
 ])(
   "the published figures of %s, %s, reproduce",
+  OUTSIDE,
   async ([file, name, p, precision, auc, status], context) => {
     const run = await runCli([
       "audit",
@@ -137,26 +138,30 @@ test.each([
   });
 });
 
-test("the page opens offline in Chromium, with its verdict, its charts, and names as text", async (context) => {
-  const name = "<img src=x onerror=alert(1)>";
-  const out = scratchFolder();
-  await fromText(
-    SAVED.replaceAll("probe 1", name).replace('"model":"', '"model":"</title><script>'),
-    "--out",
-    out,
-  );
-  const { page, problems } = await openPage(context, join(out, "audit.html"));
-  expect(await page.locator(".banner").innerText()).toMatch(
-    /one caller can tell what another sent/,
-  );
-  expect(await page.locator("h2").allInnerTexts()).toEqual([`Boundary: ${name} leak`, "Method"]);
-  expect(await page.locator("img, script").count()).toBe(0);
-  for (const title of ["Trials", "Right guesses recognised"]) {
-    expect(
-      (await page.locator("svg", { hasText: title }).first().boundingBox()).height,
-    ).toBeGreaterThan(200);
-  }
-  await page.setViewportSize({ width: 375, height: 700 });
-  expect(await page.evaluate("document.documentElement.scrollWidth")).toBeLessThanOrEqual(375);
-  expect(problems).toEqual([]);
-});
+test(
+  "the page opens offline in Chromium, with its verdict, its charts, and names as text",
+  OUTSIDE,
+  async (context) => {
+    const name = "<img src=x onerror=alert(1)>";
+    const out = scratchFolder();
+    await fromText(
+      SAVED.replaceAll("probe 1", name).replace('"model":"', '"model":"</title><script>'),
+      "--out",
+      out,
+    );
+    const { page, problems } = await openPage(context, join(out, "audit.html"));
+    expect(await page.locator(".banner").innerText()).toMatch(
+      /one caller can tell what another sent/,
+    );
+    expect(await page.locator("h2").allInnerTexts()).toEqual([`Boundary: ${name} leak`, "Method"]);
+    expect(await page.locator("img, script").count()).toBe(0);
+    for (const title of ["Trials", "Right guesses recognised"]) {
+      expect(
+        (await page.locator("svg", { hasText: title }).first().boundingBox()).height,
+      ).toBeGreaterThan(200);
+    }
+    await page.setViewportSize({ width: 375, height: 700 });
+    expect(await page.evaluate("document.documentElement.scrollWidth")).toBeLessThanOrEqual(375);
+    expect(problems).toEqual([]);
+  },
+);

@@ -8,6 +8,7 @@ import { delta, sse, startFakeEngine } from "../../testing/engines/fake-engine.t
 import { ENGINE_KEY, startLlamaServer } from "../../testing/engines/llama-server.ts";
 import { gatewayForTest, keyOf, user } from "../../testing/gateway.ts";
 import { serveHttp } from "../../testing/http-server.ts";
+import { OUTSIDE } from "../../testing/prerequisites.ts";
 
 const CACHED = "reply.usage.prompt_tokens_details.cached_tokens";
 const publicPrompt = freshText(60);
@@ -16,6 +17,7 @@ const tiny = (settings) => ({ m: { engine: "embedded", source: "tiny", threads: 
 
 test("bare llama-server is a leak, and through kvfence it is bounded", {
   timeout: 300_000,
+  ...OUTSIDE,
 }, async (context) => {
   const { url } = await startLlamaServer(context);
   const bare = await quickAudit(url, {

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { openPage } from "../../testing/browser.ts";
 import { runCli } from "../../testing/cli.ts";
+import { OUTSIDE } from "../../testing/prerequisites.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
 import { cheapestKeeping } from "./comparison.ts";
 
@@ -39,6 +40,7 @@ test("a trace from a bench run predicts every design's prefill within 5%", async
 
 test("the report shows what leaks across which boundary, in Chromium", {
   timeout: 300_000,
+  ...OUTSIDE,
 }, async (context) => {
   const out = scratchFolder();
   // With these, chance alone accuses an honest boundary, or leaves it unsettled, a few times in 100,000.

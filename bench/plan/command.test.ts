@@ -4,7 +4,7 @@ import { gzipSync } from "node:zlib";
 import { expect, test } from "vitest";
 import { openPage } from "../../testing/browser.ts";
 import { runCli } from "../../testing/cli.ts";
-import { needData } from "../../testing/prerequisites.ts";
+import { needData, OUTSIDE } from "../../testing/prerequisites.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
 
 const FLEET = "--sessions 1000000 --context-tokens 8192 --public-tokens 6144 --prefill-tps 10000";
@@ -74,36 +74,41 @@ test.each([
   },
 );
 
-test("the Mooncake hit ratios reproduce", async (context) => {
-  const trace = needData(context, "mooncake/conversation_trace.jsonl");
-  const near = (ratio) => expect.toSatisfy((value) => Math.abs(value - ratio) <= 0.002);
-  const swept = await planOf("--trace", trace);
-  expect(Object.keys(swept.named)).toEqual(["shared", "none"]);
-  expect(
-    Object.fromEntries(
-      swept.named.shared.curve.map((point) => [point.capacityTokens / 512, point.blockHitRatio]),
-    ),
-  ).toMatchObject({
-    1000: near(0.0445),
-    10000: near(0.2116),
-    30000: near(0.3257),
-    100000: near(0.3637),
-  });
-  expect(swept.named.shared.blockHitRatio).toEqual(near(0.3664));
-  expect(
-    (await planOf("--capacity-blocks 50000 --trace", trace)).named.shared.blockHitRatio,
-  ).toEqual(near(0.3546));
+test(
+  "the Mooncake hit ratios reproduce",
+  OUTSIDE,
+  async (context) => {
+    const trace = needData(context, "mooncake/conversation_trace.jsonl");
+    const near = (ratio) => expect.toSatisfy((value) => Math.abs(value - ratio) <= 0.002);
+    const swept = await planOf("--trace", trace);
+    expect(Object.keys(swept.named)).toEqual(["shared", "none"]);
+    expect(
+      Object.fromEntries(
+        swept.named.shared.curve.map((point) => [point.capacityTokens / 512, point.blockHitRatio]),
+      ),
+    ).toMatchObject({
+      1000: near(0.0445),
+      10000: near(0.2116),
+      30000: near(0.3257),
+      100000: near(0.3637),
+    });
+    expect(swept.named.shared.blockHitRatio).toEqual(near(0.3664));
+    expect(
+      (await planOf("--capacity-blocks 50000 --trace", trace)).named.shared.blockHitRatio,
+    ).toEqual(near(0.3546));
 
-  const { named } = await planOf(
-    "--assume-public-blocks 1 --capacity-blocks 2000000 --trace",
-    trace,
-  );
-  expect(named.user).toMatchObject({
-    blockHitRatio: near(0.3409),
-    basis: { blockHitRatio: "assumed" },
-  });
-  expect(named["user+public"].blockHitRatio).toEqual(near(0.3664));
-}, 300_000);
+    const { named } = await planOf(
+      "--assume-public-blocks 1 --capacity-blocks 2000000 --trace",
+      trace,
+    );
+    expect(named.user).toMatchObject({
+      blockHitRatio: near(0.3409),
+      basis: { blockHitRatio: "assumed" },
+    });
+    expect(named["user+public"].blockHitRatio).toEqual(near(0.3664));
+  },
+  300_000,
+);
 
 test("expiry and more replicas apply only when asked for", async () => {
   const hitsWith = async (flags) =>
@@ -154,16 +159,23 @@ test.each([
   expect(result).toMatchObject({ status: 2, stdout: "", stderr: expect.stringMatching(message) });
 });
 
-test("the report opens offline in Chromium, with every figure marked, and the CSV has every design", async (context) => {
-  const out = scratchFolder();
-  await run(`${FLEET} --requests-per-second 10 --kv-bytes-per-token 1000 --gpu-price 2 --out`, out);
-  expect(readFileSync(join(out, "plan.csv"), "utf8").trim().split("\r\n")).toHaveLength(10);
+test(
+  "the report opens offline in Chromium, with every figure marked, and the CSV has every design",
+  OUTSIDE,
+  async (context) => {
+    const out = scratchFolder();
+    await run(
+      `${FLEET} --requests-per-second 10 --kv-bytes-per-token 1000 --gpu-price 2 --out`,
+      out,
+    );
+    expect(readFileSync(join(out, "plan.csv"), "utf8").trim().split("\r\n")).toHaveLength(10);
 
-  const { page, problems } = await openPage(context, join(out, "plan.html"));
-  const cells = await page.locator("td:not(:first-child)").allInnerTexts();
-  expect(cells).toContain("227.6 (a)");
-  expect(cells.filter((cell) => !/\([mra]\)$/.test(cell))).toEqual([]);
-  expect(await page.locator("svg", { hasText: "Cache size in tokens" }).isVisible()).toBe(true);
-  expect(await page.locator("main").innerText()).toContain("Sized for prefill only");
-  expect(problems).toEqual([]);
-});
+    const { page, problems } = await openPage(context, join(out, "plan.html"));
+    const cells = await page.locator("td:not(:first-child)").allInnerTexts();
+    expect(cells).toContain("227.6 (a)");
+    expect(cells.filter((cell) => !/\([mra]\)$/.test(cell))).toEqual([]);
+    expect(await page.locator("svg", { hasText: "Cache size in tokens" }).isVisible()).toBe(true);
+    expect(await page.locator("main").innerText()).toContain("Sized for prefill only");
+    expect(problems).toEqual([]);
+  },
+);

@@ -5,7 +5,7 @@ import { expect, test } from "vitest";
 import { parse, stringify } from "yaml";
 import { modelsAt, startFakeEngine } from "../../testing/engines/fake-engine.ts";
 import { ADMIN_KEY, gatewayForTest, say } from "../../testing/gateway.ts";
-import { needProgram } from "../../testing/prerequisites.ts";
+import { needProgram, OUTSIDE } from "../../testing/prerequisites.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
 
 const here = (name) => join(import.meta.dirname, name);
@@ -17,7 +17,7 @@ const panelQueries = read("dashboard.json")
   .panels.flatMap(({ targets }) => targets)
   .map(({ expr }) => expr.replaceAll("$__rate_interval", "1m").replaceAll("$model", ".*"));
 
-test("every alert fires when it should, and not before", (context) => {
+test("every alert fires when it should, and not before", OUTSIDE, (context) => {
   needProgram(context, "promtool");
   expect(promtool("check", "rules", here("alerts.yaml"))).toContain(`${rules.length} rules found`);
   expect(promtool("test", "rules", here("alerts.test.yaml"))).toContain("SUCCESS");
@@ -28,7 +28,7 @@ test("every alert fires when it should, and not before", (context) => {
   );
 });
 
-test("the dashboard's queries are valid PromQL", (context) => {
+test("the dashboard's queries are valid PromQL", OUTSIDE, (context) => {
   needProgram(context, "promtool");
   const recorded = panelQueries.map((expr, index) => ({ record: `query_${index}`, expr }));
   const folder = scratchFolder({

@@ -14,27 +14,30 @@ beforeAll(async () => {
 });
 afterAll(() => gateway.close());
 
-describe.each(DRIVERS)("%s", (_, driverFor) => {
-  test("streams", async (context) => {
-    expect((await driverFor(target, context).stream()).length).toBeGreaterThan(1);
-  });
+// Python's client is tagged OUTSIDE.
+for (const [name, driverFor, options] of DRIVERS) {
+  describe(name, options, () => {
+    test("streams", async (context) => {
+      expect((await driverFor(target, context).stream()).length).toBeGreaterThan(1);
+    });
 
-  test("gets structured output", async (context) => {
-    const verdict = await driverFor(target, context).structured();
-    expect(verdict).toEqual(VERDICT.parse(verdict));
-  });
+    test("gets structured output", async (context) => {
+      const verdict = await driverFor(target, context).structured();
+      expect(verdict).toEqual(VERDICT.parse(verdict));
+    });
 
-  test.for([false, true])(
-    "answers a forced tool call, streamed: %s",
-    async (isStreamed, context) => {
-      const run = vi.fn(({ city }) => `${city} is fine`);
-      const text = await driverFor(target, context).useTool({ run, isForced: true, isStreamed });
-      const [place] = run.mock.calls[0];
-      expect(place).toEqual(PLACE.parse(place));
-      expect(text.length).toBeGreaterThan(0);
-    },
-  );
-});
+    test.for([false, true])(
+      "answers a forced tool call, streamed: %s",
+      async (isStreamed, context) => {
+        const run = vi.fn(({ city }) => `${city} is fine`);
+        const text = await driverFor(target, context).useTool({ run, isForced: true, isStreamed });
+        const [place] = run.mock.calls[0];
+        expect(place).toEqual(PLACE.parse(place));
+        expect(text.length).toBeGreaterThan(0);
+      },
+    );
+  });
+}
 
 test("Anthropic's client learns which stop sequence ended a reply", async () => {
   const { messages } = anthropicClient(target);

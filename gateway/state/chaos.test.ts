@@ -1,3 +1,4 @@
+// @module-tag outside
 // Two gateway processes and a real Valkey. The engines are doubles, whose one cache forgets nothing
 // and names the request that each hit came from. KVFENCE_CHAOS_SEED and KVFENCE_CHAOS_ROUNDS vary it.
 import { setTimeout as sleep } from "node:timers/promises";

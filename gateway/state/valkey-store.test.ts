@@ -1,3 +1,4 @@
+// @module-tag outside
 // Valkey is real. The engine is a double, since only its count of cached characters matters here.
 import { expect, test } from "vitest";
 import { modelsAt, startFakeEngine } from "../../testing/engines/fake-engine.ts";

@@ -1,4 +1,4 @@
-import { randomInt } from "node:crypto";
+import { randomBytes } from "node:crypto";
 import type { Random } from "./seeded-random.ts";
 
 /** Each is one token in common vocabularies, and all are equally long for byte-level ones. */
@@ -9,7 +9,8 @@ const WORDS = `time year life hand part case week work home room area fact book 
 
 /** Text of about this many tokens. Without a seeded `random`, it is text that no cache has seen. */
 export function freshText(wordCount: number, random?: Random): string {
-  const pick = (): number =>
-    random ? Math.floor(random() * WORDS.length) : randomInt(WORDS.length);
-  return Array.from({ length: wordCount }, () => WORDS[pick()]).join(" ");
+  const bytes = random ? undefined : randomBytes(wordCount);
+  const pick = (index: number): number =>
+    random ? Math.floor(random() * WORDS.length) : (bytes?.[index] ?? 0) % WORDS.length;
+  return Array.from({ length: wordCount }, (_, index) => WORDS[pick(index)]).join(" ");
 }

@@ -1,3 +1,4 @@
+import { OUTSIDE } from "../prerequisites.ts";
 import { agents } from "./agents.ts";
 import { aiSdkCompatible, aiSdkOpenAi } from "./ai-sdk.ts";
 import { anthropic } from "./anthropic.ts";
@@ -6,7 +7,7 @@ import { openAiChat, openAiResponses } from "./openai.ts";
 import { python } from "./python.ts";
 
 /** Each real client, as a function of its target and the test's context. See task.ts. */
-export const DRIVERS = Object.entries({
+const ALL = Object.entries({
   "openai, chat": openAiChat,
   "openai, responses": openAiResponses,
   "@anthropic-ai/sdk": anthropic,
@@ -18,3 +19,10 @@ export const DRIVERS = Object.entries({
   "Python's openai, chat": (target, context) => python(target, "chat", context),
   "Python's openai, responses": (target, context) => python(target, "responses", context),
 });
+
+/** With the options of each one's tests. */
+export const DRIVERS = ALL.map(([name, driverFor]) => [
+  name,
+  driverFor,
+  name.startsWith("Python") ? OUTSIDE : {},
+]);

@@ -1,3 +1,4 @@
+// @module-tag outside
 // The same promises against real engines: llama-server, and those in KVFENCE_TEST_ENGINES. To use
 // a server of your own instead, set KVFENCE_TEST_VLLM_URL or KVFENCE_TEST_SGLANG_URL.
 import { join } from "node:path";

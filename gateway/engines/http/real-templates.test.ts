@@ -1,3 +1,4 @@
+// @module-tag outside
 // Real models' chat templates, on real engines. Any weights can be served under any template.
 import { readFileSync } from "node:fs";
 import { join } from "node:path";

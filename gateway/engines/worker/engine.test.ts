@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { startCli } from "../../../testing/cli.ts";
 import { eventsOf, freshText, gatewayForTest, say, under } from "../../../testing/gateway.ts";
 import { freePort } from "../../../testing/http-server.ts";
-import { needProgram } from "../../../testing/prerequisites.ts";
+import { needProgram, OUTSIDE } from "../../../testing/prerequisites.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
 
 const TOKEN = "the-worker-token-for-tests";
@@ -111,7 +111,7 @@ test("a stand-alone worker gets traffic only once it is prepared, also after a r
   }
 });
 
-test("TLS works with the right authority and token, and only then", async (context) => {
+test("TLS works with the right authority and token, and only then", OUTSIDE, async (context) => {
   needProgram(context, "openssl");
   const folder = scratchFolder();
   const [key, caFile] = [join(folder, "key.pem"), join(folder, "cert.pem")];

@@ -6,6 +6,7 @@ import { delta, modelsAt, sse, startFakeEngine } from "../../../testing/engines/
 import { callPiece } from "../../../testing/engines/scripts.ts";
 import { CONFIG, CUE, flowGateway, ISSUE, labelled } from "../../../testing/flow.ts";
 import { ADMIN_KEY, freshText, gatewayForTest, say } from "../../../testing/gateway.ts";
+import { OUTSIDE } from "../../../testing/prerequisites.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
 import { serveGateway, writeConfig } from "../../../testing/served-gateway.ts";
 import { startValkey } from "../../../testing/valkey.ts";
@@ -115,40 +116,47 @@ test("in a folder, it survives kill -9, and neither a rollback nor a wipe undoes
   expect(withoutWitness).toEqual(["retractions_in_doubt", "retractions_in_doubt", 200]);
 });
 
-test("on Valkey, it reaches a second gateway, and neither a wipe nor an old snapshot undoes it", async (context) => {
-  const valkey = await startValkey(context);
-  const changes = { state: valkey.url, models: modelsAt("vllm", [(await startFakeEngine()).url]) };
-  const first = await serveGateway(writeConfig(scratchFolder(), changes));
-  const second = await serveGateway(writeConfig(scratchFolder(), changes));
-  expect(await standing(second)).toEqual([200, 200, 200]);
-  const snapshot = await valkey.snapshot();
-  const fields = await valkey.command("HGETALL", "kvfence:revocations");
-  await first.admin("retract", THE_ISSUE);
-  await first.kill();
-  expect(await standing(second)).toEqual(RETRACTED);
-
-  async function restoreSnapshot() {
-    await valkey.kill();
-    await expect
-      .poll(() => standing(second))
-      .toEqual(["retractions_unreadable", "retractions_unreadable", 200]);
-    await valkey.start(snapshot);
-  }
-  const restoreInPlace = () => valkey.command("HSET", "kvfence:revocations", ...fields);
-  for (const lose of [() => valkey.command("FLUSHALL"), restoreInPlace, restoreSnapshot]) {
-    await lose();
-    await expect.poll(() => standing(second)).toEqual(IN_DOUBT);
-    expect(await second.metric("retractions_in_doubt")).toBe(1);
-    await second.admin("acknowledge", {});
+test(
+  "on Valkey, it reaches a second gateway, and neither a wipe nor an old snapshot undoes it",
+  OUTSIDE,
+  async (context) => {
+    const valkey = await startValkey(context);
+    const changes = {
+      state: valkey.url,
+      models: modelsAt("vllm", [(await startFakeEngine()).url]),
+    };
+    const first = await serveGateway(writeConfig(scratchFolder(), changes));
+    const second = await serveGateway(writeConfig(scratchFolder(), changes));
+    expect(await standing(second)).toEqual([200, 200, 200]);
+    const snapshot = await valkey.snapshot();
+    const fields = await valkey.command("HGETALL", "kvfence:revocations");
+    await first.admin("retract", THE_ISSUE);
+    await first.kill();
     expect(await standing(second)).toEqual(RETRACTED);
-  }
 
-  // A gateway with no disk cannot tell a wiped store from a new one, so it believes neither.
-  await second.kill();
-  await valkey.command("FLUSHALL");
-  const third = await gatewayForTest({ ...changes, witness: false });
-  expect(await standing(third)).toEqual(["retractions_in_doubt", "retractions_in_doubt", 200]);
-  expect((await third.admin("retract", THE_ISSUE)).body.isInDoubt).toBe(true);
-  await third.admin("acknowledge", {});
-  expect(await standing(third)).toEqual(RETRACTED);
-});
+    async function restoreSnapshot() {
+      await valkey.kill();
+      await expect
+        .poll(() => standing(second))
+        .toEqual(["retractions_unreadable", "retractions_unreadable", 200]);
+      await valkey.start(snapshot);
+    }
+    const restoreInPlace = () => valkey.command("HSET", "kvfence:revocations", ...fields);
+    for (const lose of [() => valkey.command("FLUSHALL"), restoreInPlace, restoreSnapshot]) {
+      await lose();
+      await expect.poll(() => standing(second)).toEqual(IN_DOUBT);
+      expect(await second.metric("retractions_in_doubt")).toBe(1);
+      await second.admin("acknowledge", {});
+      expect(await standing(second)).toEqual(RETRACTED);
+    }
+
+    // A gateway with no disk cannot tell a wiped store from a new one, so it believes neither.
+    await second.kill();
+    await valkey.command("FLUSHALL");
+    const third = await gatewayForTest({ ...changes, witness: false });
+    expect(await standing(third)).toEqual(["retractions_in_doubt", "retractions_in_doubt", 200]);
+    expect((await third.admin("retract", THE_ISSUE)).body.isInDoubt).toBe(true);
+    await third.admin("acknowledge", {});
+    expect(await standing(third)).toEqual(RETRACTED);
+  },
+);

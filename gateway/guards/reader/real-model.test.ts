@@ -1,3 +1,4 @@
+// @module-tag outside
 import { execFile } from "node:child_process";
 import { cpSync } from "node:fs";
 import { join } from "node:path";

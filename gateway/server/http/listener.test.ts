@@ -7,7 +7,7 @@ import { modelsAt } from "../../../testing/engines/fake-engine.ts";
 import { startPacedEngine } from "../../../testing/engines/paced-engine.ts";
 import { ADMIN_KEY, keyOf, say } from "../../../testing/gateway.ts";
 import { endingOf } from "../../../testing/load.ts";
-import { needProgram } from "../../../testing/prerequisites.ts";
+import { needProgram, OUTSIDE } from "../../../testing/prerequisites.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
 import { serveGateway, writeConfig } from "../../../testing/served-gateway.ts";
 import { rawConnection } from "../../../testing/tcp.ts";
@@ -39,40 +39,44 @@ async function setUp(context, limits) {
   return { engine, folder, client, gateway };
 }
 
-test("both listeners speak TLS, and a reload renews the certificate under an open stream", async (context) => {
-  const { engine, folder, client, gateway } = await setUp(context);
-  const statusesFor = (get) =>
-    Promise.all(
-      [`${gateway.url}/readyz`, `${gateway.adminUrl}/metrics`].map((url) =>
-        get(url, ADMIN_KEY).then(
-          ({ status }) => status,
-          () => "refused",
+test(
+  "both listeners speak TLS, and a reload renews the certificate under an open stream",
+  OUTSIDE,
+  async (context) => {
+    const { engine, folder, client, gateway } = await setUp(context);
+    const statusesFor = (get) =>
+      Promise.all(
+        [`${gateway.url}/readyz`, `${gateway.adminUrl}/metrics`].map((url) =>
+          get(url, ADMIN_KEY).then(
+            ({ status }) => status,
+            () => "refused",
+          ),
         ),
-      ),
-    );
-  expect(await statusesFor(client)).toEqual([200, 200]);
-  const body = JSON.stringify({ model: "m", messages: say("<hold>"), stream: true });
-  const stream = await client(`${gateway.url}/v1/chat/completions`, keyOf("alice"), {
-    method: "POST",
-    body,
-  });
+      );
+    expect(await statusesFor(client)).toEqual([200, 200]);
+    const body = JSON.stringify({ model: "m", messages: say("<hold>"), stream: true });
+    const stream = await client(`${gateway.url}/v1/chat/completions`, keyOf("alice"), {
+      method: "POST",
+      body,
+    });
 
-  const renewed = issueCertificate(folder);
-  expect(await statusesFor(renewed)).toEqual(["refused", "refused"]);
-  gateway.child.kill("SIGHUP");
-  await gateway.waitFor(/the config is reloaded/);
-  expect(await statusesFor(renewed)).toEqual([200, 200]);
-  expect(await statusesFor(client)).toEqual(["refused", "refused"]);
+    const renewed = issueCertificate(folder);
+    expect(await statusesFor(renewed)).toEqual(["refused", "refused"]);
+    gateway.child.kill("SIGHUP");
+    await gateway.waitFor(/the config is reloaded/);
+    expect(await statusesFor(renewed)).toEqual([200, 200]);
+    expect(await statusesFor(client)).toEqual(["refused", "refused"]);
 
-  writeFileSync(join(folder, tls.keyFile), "half written");
-  gateway.child.kill("SIGHUP");
-  await gateway.waitFor(/the config is not reloaded/);
-  expect(await statusesFor(renewed)).toEqual([200, 200]);
-  engine.releaseAll();
-  expect((await endingOf(stream)).outcome).toBe("ok");
-});
+    writeFileSync(join(folder, tls.keyFile), "half written");
+    gateway.child.kill("SIGHUP");
+    await gateway.waitFor(/the config is not reloaded/);
+    expect(await statusesFor(renewed)).toEqual([200, 200]);
+    engine.releaseAll();
+    expect((await endingOf(stream)).outcome).toBe("ok");
+  },
+);
 
-test("a handshake that never starts does not hold up a shutdown", async (context) => {
+test("a handshake that never starts does not hold up a shutdown", OUTSIDE, async (context) => {
   const { client, gateway } = await setUp(context, { headersTimeoutMs: 300_000 });
   await rawConnection(gateway.url);
   // Connections are accepted in order, so the gateway now has the silent one.
