@@ -89,7 +89,7 @@ test("a prompt that is too long to be padded gives back what it held at once", a
 });
 
 test("a padded stream that is dropped before its end is charged for what it was given", async () => {
-  const rate = { tokensPerMinute: 1, burstSeconds: 5000 * 60 };
+  const rate = { tokensPerMinute: 5, burstSeconds: 60_000 };
   const { engine, gateway } = await setUp({
     policies: { default: { rate, padding: { ttftMs: 50 } } },
   });

@@ -1,5 +1,6 @@
 import type { Clock } from "../core/clock.ts";
 import type { EventStream, GenerationEvent } from "../core/events.ts";
+import { Fifo } from "../core/fifo.ts";
 import type { HeldReply } from "../limits/held-reply.ts";
 
 /** An event or the failure that ends a reply, with the time that it came from the engine. */
@@ -11,9 +12,7 @@ export type Arrival =
 export class Recording {
   readonly #size: HeldReply;
   readonly #clock: Clock;
-  /** Read by index, since taking from the front of a long array moves all the rest. */
-  readonly #held: (Arrival | undefined)[] = [];
-  #readCount = 0;
+  readonly #held = new Fifo<Arrival>();
   #isStopped = false;
   #onArrival = (): void => {};
 
@@ -26,11 +25,8 @@ export class Recording {
   /** Not to be called again after a finish or an error. */
   async next(): Promise<Arrival> {
     for (;;) {
-      const arrival = this.#held[this.#readCount];
-      if (arrival !== undefined) {
-        this.#held[this.#readCount++] = undefined;
-        return arrival;
-      }
+      const arrival = this.#held.take();
+      if (arrival !== undefined) return arrival;
       await new Promise<void>((resolve) => {
         this.#onArrival = resolve;
       });

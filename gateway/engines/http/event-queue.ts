@@ -1,4 +1,5 @@
 import type { EventStream, GenerationEvent } from "../../core/events.ts";
+import { Fifo } from "../../core/fifo.ts";
 
 type Result = IteratorResult<GenerationEvent, undefined>;
 
@@ -14,7 +15,7 @@ const DONE: Result = { done: true, value: undefined };
 /** Events that are pushed in and read as a stream. A chain of generators costs five times as much. */
 export class EventQueue implements EventStream {
   readonly #source: Source;
-  readonly #events: GenerationEvent[] = [];
+  readonly #events = new Fifo<GenerationEvent>();
   #failure: { readonly error: unknown } | undefined;
   #isOver = false;
   #reader: { resolve(result: Result): void; reject(error: unknown): void } | undefined;
@@ -45,7 +46,7 @@ export class EventQueue implements EventStream {
   }
 
   next(): Promise<Result> {
-    const value = this.#events.shift();
+    const value = this.#events.take();
     if (value !== undefined) return Promise.resolve({ done: false, value });
     if (this.#failure) return Promise.reject(this.#failure.error);
     if (this.#isOver) return Promise.resolve(DONE);
