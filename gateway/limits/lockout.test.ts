@@ -116,12 +116,12 @@ test.each([
     "in a schema",
     (keys) => ({ tools: [{ type: "function", function: { name: "f", parameters: keys } }] }),
   ],
-])("an object of too many keys %s is refused by a stated limit", async (_, bodyWith) => {
+])("too many keys %s are refused by a stated limit", async (_, bodyWith) => {
   const { gateway } = await setUp();
-  for (const count of [10_001, 199_000]) {
+  for (const count of [20_001, 199_000]) {
     const keys = Object.fromEntries(times(count, (index) => [`k${index}`, 0]));
     const response = await gateway.post("alice", { messages: say("hi"), ...bodyWith(keys) });
-    expect((await response.json()).error?.message).toContain("more than 10000 keys");
+    expect((await response.json()).error?.message).toContain("at most 20000 different keys");
   }
 });
 

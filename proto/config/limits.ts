@@ -15,8 +15,8 @@ export const limitsSchema = z.strictObject({
   maxJsonDepth: positiveInt.max(1000).default(64),
   /** Checking a value blocks every other request for about a microsecond. */
   maxJsonValues: positiveInt.default(200_000),
-  /** An object of many more distinct keys is slow to build, and again to write out. */
-  maxJsonKeys: positiveInt.default(10_000),
+  /** Different names in one body. Each new one takes microseconds to parse, and again to write. */
+  maxJsonKeys: positiveInt.default(20_000),
   /** Long agent runs reach a few thousand. Templates take time for each. */
   maxMessages: positiveInt.default(10_000),
   /** Four times what OpenAI's API takes. */

@@ -19,7 +19,7 @@ export type Settings = Pick<InferenceRequest, "sampling" | "stop" | "topLogprobs
 };
 
 const [COMMA, BACKSLASH, LETTER_U, LETTER_D] = [0x2c, 0x5c, 0x75, 0x64];
-const REPLACEMENT_DIGITS = [...Buffer.from("fffd")];
+const FFFD_DIGITS = Buffer.from("fffd").readUInt32BE();
 
 // An engine gets the fields that this file writes, and no others.
 
@@ -74,14 +74,15 @@ export function withFields(json: Buffer, fields: object): Buffer {
 
 /** Half of a surrogate pair, as left by cutting a string, makes engines fail to parse a body. */
 export function jsonBytes(body: object): Buffer {
-  const bytes = Buffer.from(JSON.stringify(body));
+  const json = JSON.stringify(body);
+  const bytes = Buffer.from(json);
+  if (!json.includes("\\ud")) return bytes;
   // JSON.stringify escapes a surrogate only if it is alone. Its replacement is just as long.
-  for (let at = bytes.includes("\\ud") ? 0 : bytes.length; at < bytes.length; at++) {
+  const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+  for (let at = 0; at < bytes.length; at++) {
     if (bytes[at] !== BACKSLASH) continue;
     at++;
-    if (bytes[at] === LETTER_U && bytes[at + 1] === LETTER_D) {
-      for (const [offset, byte] of REPLACEMENT_DIGITS.entries()) bytes[at + 1 + offset] = byte;
-    }
+    if (bytes[at] === LETTER_U && bytes[at + 1] === LETTER_D) view.setUint32(at + 1, FFFD_DIGITS);
   }
   return bytes;
 }
