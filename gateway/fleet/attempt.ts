@@ -95,7 +95,7 @@ export class Attempt implements EventStream {
   /** One timer that looks now and then costs far less than one for each event. */
   #checkWaitWithin(leftMs: number): () => void {
     const { clock, limits } = this.#context;
-    return clock.after(Math.min(leftMs, limits.stallTimeoutMs), () => {
+    return clock.after(Math.ceil(Math.min(leftMs, limits.stallTimeoutMs)), () => {
       const waitedMs = clock.nowMs() - (this.#waitingSinceMs ?? clock.nowMs());
       if (waitedMs >= this.#timeoutMs) this.#stop(timedOut(this.#timeoutMs));
       else this.#cancelTimer = this.#checkWaitWithin(this.#timeoutMs - waitedMs);

@@ -103,8 +103,11 @@ export class Calibration {
         while (samples.length < REPEATS) {
           const job = this.#jobOf(caller, inputOf(kind, freshText(wordCount)));
           samples.push(
-            await withDeadline(signal, PROBE_TIMEOUT_MS, (limited) =>
-              timeCold(replica, job, this.#context, limited),
+            await withDeadline(
+              signal,
+              PROBE_TIMEOUT_MS,
+              (limited) => timeCold(replica, job, this.#context, limited),
+              this.#context.clock,
             ),
           );
         }
