@@ -2,8 +2,12 @@
 import { expect, test } from "vitest";
 import { modelsAt } from "../../testing/engines/fake-engine.ts";
 import { startPacedEngine } from "../../testing/engines/paced-engine.ts";
-import { gatewayForTest, say } from "../../testing/gateway.ts";
+import { configOf, gatewayForTest, say } from "../../testing/gateway.ts";
 import { countsOf, endingOf, streamOutcome, times } from "../../testing/load.ts";
+import { ManualClock } from "../../testing/manual-clock.ts";
+import { Cancellation } from "../core/cancellation.ts";
+import { ANY_NEIGHBOURS } from "../identity/caller.ts";
+import { Places } from "./places.ts";
 
 const DEADLINE_MS = 1000;
 const padding = { ttftMs: DEADLINE_MS };
@@ -49,10 +53,33 @@ test("by default, a party runs 64 requests at once", async () => {
   expect(countsOf(await Promise.all(outcomes))).toEqual({ ok: 64 });
 });
 
-test("tenants take turns, and so do a tenant's parties, whoever came first", async () => {
-  const { send, serveInTurn } = await setUp({ maxRequests: 1 });
-  await send("alice", "alice", "alice", "alice", "bob", "bob", "zoe", "zoe", "zoe");
-  expect(await serveInTurn(9)).toBe("alice alice zoe bob zoe alice zoe bob alice");
+/** Queues requests for one place, holds each for its sender's time, and gives the order served. */
+async function orderOf(names, holdMs = {}) {
+  const clock = new ManualClock();
+  const places = new Places(configOf({ limits: { maxRequests: 1 } }).limits, clock);
+  const order = [];
+  for (const name of names.split(" ")) {
+    const tenant = name === "zoe" ? "globex" : "acme";
+    const caller = { identity: { tenant }, principal: name, neighbours: ANY_NEIGHBOURS };
+    Promise.resolve(places.enter(caller, new Cancellation())).then((leave) => {
+      order.push(name);
+      clock.after(holdMs[name] ?? 10, leave);
+    });
+  }
+  await clock.advance(1000);
+  return order.join(" ");
+}
+
+test("tenants take turns, and so do a tenant's users, whoever came first", async () => {
+  expect(await orderOf("alice alice alice alice bob bob zoe zoe zoe")).toBe(
+    "alice zoe bob zoe alice zoe bob alice alice",
+  );
+});
+
+test("a tenant that holds its places for long waits until others have had as much time", async () => {
+  expect(await orderOf("alice alice zoe zoe zoe zoe", { alice: 25 })).toBe(
+    "alice zoe zoe zoe alice zoe",
+  );
 });
 
 test.each([
@@ -61,7 +88,7 @@ test.each([
 ])("a flood that fills the queue gives way to %s", async (_, name) => {
   const { send, serveInTurn, outcomes } = await setUp({ maxRequests: 1, maxQueuedRequests: 3 });
   await send("alice", "alice", "alice", "alice", name, "alice");
-  expect(await serveInTurn(4)).toBe(`alice alice ${name} alice`);
+  expect(await serveInTurn(4)).toBe(`alice ${name} alice alice`);
   expect(await Promise.all(outcomes)).toEqual(["ok", "ok", "ok", "overloaded", "ok", "overloaded"]);
 });
 

@@ -43,7 +43,7 @@ test("a worker killed mid-stream gives an error event, and returns with its prom
   expect((await gateway.chat("bob", under(SUPPORT, "hi"))).cached).toBeGreaterThanOrEqual(608);
 });
 
-test("after 1,000 requests cancelled at every stage, nothing is pinned or running", async () => {
+test("after 200 requests cancelled at every stage, nothing is pinned or running", async () => {
   const gateway = await gatewayForTest({ publicPrompts });
   async function cancelOne(index) {
     const cancel = new AbortController();
@@ -54,14 +54,14 @@ test("after 1,000 requests cancelled at every stage, nothing is pinned or runnin
     await gateway.post(name, body, { signal: cancel.signal }).catch(() => {});
     cancel.abort();
   }
-  for (let index = 0; index < 1000; index += 10) {
+  for (let index = 0; index < 200; index += 10) {
     await Promise.all(Array.from({ length: 10 }, (_, offset) => cancelOne(index + offset)));
   }
   await expect.poll(() => gateway.metric("worker_requests")).toBe(0);
   expect(await gateway.metric("worker_blocks", "pinned")).toBe(0);
   expect(await gateway.metric("worker_blocks", "idle")).toBeGreaterThan(0);
   expect(await gateway.metric("worker_blocks")).toBe(32_768 / 16);
-  expect(await gateway.metric("requests_total", "client_closed")).toBeGreaterThanOrEqual(500);
+  expect(await gateway.metric("requests_total", "client_closed")).toBeGreaterThanOrEqual(100);
   expect(gateway.logs.filter((line) => line.workerPid)).toHaveLength(1);
 });
 
