@@ -1,9 +1,13 @@
 import type { Renderer } from "../apis/api.ts";
 import type { Clock } from "../core/clock.ts";
 import type { EventStream, GenerationEvent } from "../core/events.ts";
+import { nextTurn } from "../core/next-turn.ts";
 import type { HeldReply } from "../limits/held-reply.ts";
 import type { RequestRecord } from "../telemetry/request-record.ts";
 import type { Reply } from "./call.ts";
+
+/** Events that are all ready would otherwise keep the event loop until the last had left. */
+const EVENTS_PER_TURN = 256;
 
 /** Where a reply's events go, once nothing is left to check. */
 export interface Destination {
@@ -20,7 +24,9 @@ export async function deliver(
   held: HeldReply | undefined,
 ): Promise<void> {
   const gathered: GenerationEvent[] = [];
+  let eventCount = 0;
   for await (const event of events) {
+    if (++eventCount % EVENTS_PER_TURN === 0) await nextTurn();
     record.firstOutputMs ??= clock.nowMs() - record.startedMs;
     const isTraced = record.replyText !== undefined;
     if (isTraced && (event.kind === "text" || event.kind === "toolCall")) {

@@ -1,4 +1,5 @@
 import type { ClientApi } from "../apis/api.ts";
+import { nextTurn } from "../core/next-turn.ts";
 import type { Fleet } from "../fleet/fleet.ts";
 import { FlowGuard } from "../guards/flow/guard.ts";
 import { labelOf } from "../guards/flow/wire.ts";
@@ -14,6 +15,8 @@ import { type DispatchParts, dispatcherFor } from "./dispatch.ts";
 import { sessionOf } from "./headers.ts";
 import type { Exchange } from "./lifecycle.ts";
 import { applyPolicy } from "./policy.ts";
+
+const LARGE_BODY_BYTES = 1024 * 1024;
 
 export interface GenerationParts extends DispatchParts {
   readonly fleet: Pick<Fleet, "modelFor">;
@@ -33,6 +36,8 @@ export async function generate(
   const { limits, clock, fleet, state, placer, validation } = parts;
 
   const { body, sizeBytes } = await call.readBody(permit);
+  // Parsing a large body was one long step, and writing it out for the engine will be another.
+  if (sizeBytes > LARGE_BODY_BYTES) await nextTurn();
   const { request: asked, isStreamed, renderer } = api.parse(body, limits);
   const label = labelOf(body, call.headers, limits);
   exchange.errorFrame = (error) => renderer.errorFrame(error);

@@ -30,6 +30,8 @@ export interface HealthWatcher {
 
 /** With this many events unread, the engine's socket is no longer read either. */
 const PAUSE_AT_EVENTS = 64;
+/** A burst is decoded a piece at a time, so that other requests get their turns in between. */
+const BYTES_PER_TURN = 32 * 1024;
 const TRAILER_TIMEOUT_MS = 1000;
 
 /** One streamed completion, from undici's callbacks to our events. It is sent when first read. */
@@ -48,6 +50,7 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
   #state: "unsent" | "open" | "closed" = "unsent";
   #status = 0;
   readonly #undecoded: Buffer[] = [];
+  #undecodedBytes = 0;
   #hasEnded = false;
   #errorText = "";
   #trailerTimer: NodeJS.Timeout | undefined;
@@ -65,7 +68,7 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
 
   pull(): void {
     if (this.#state !== "unsent") {
-      this.#controller?.resume();
+      if (this.#undecodedBytes <= BYTES_PER_TURN) this.#controller?.resume();
     } else if (this.#signal.aborted) {
       this.#onAbort();
     } else {
@@ -89,9 +92,11 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
     if (status === 200) this.#call = undefined;
   }
 
-  onResponseData(_controller: Controller, chunk: Buffer): void {
+  onResponseData(controller: Controller, chunk: Buffer): void {
     if (this.#status === 200) {
       if (this.#undecoded.push(chunk) === 1) void nextTurn().then(this.#decode);
+      this.#undecodedBytes += chunk.length;
+      if (this.#undecodedBytes > BYTES_PER_TURN) controller.pause();
       return;
     }
     this.#errorText += chunk;
@@ -118,6 +123,7 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
 
   readonly #decode = (): void => {
     const chunks = this.#undecoded.splice(0);
+    this.#undecodedBytes = 0;
     if (this.#state === "closed") return;
     try {
       for (const chunk of chunks) if (!this.#decoder.hasFinished) this.#decoder.push(chunk);
@@ -131,8 +137,11 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
     } else if (this.#decoder.hasFinished) {
       // Reading past `[DONE]` lets the connection be used again, but is not worth a long wait.
       this.#trailerTimer ??= setTimeout(() => this.cancel(), TRAILER_TIMEOUT_MS).unref();
+      this.#controller?.resume();
     } else if (this.events.length >= PAUSE_AT_EVENTS) {
       this.#controller?.pause();
+    } else {
+      this.#controller?.resume();
     }
   };
 

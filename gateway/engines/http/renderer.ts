@@ -24,6 +24,7 @@ const MIN_SPELLING_TOKENS = 4;
 // Only the start of a reply is kept, since parsing all of a long prompt's would double the cost of
 // its request. Both patterns stay at the top level, so no text in a request can pose as the field.
 const TOKENS_FIELD = /^\s*\{[^{[]*?"(?:tokens|token_ids)":\s*\[([\d,\s]*)/;
+const COUNT_FIELD = /"count":\s*(\d+)/;
 const TEXT_FIELD = /^\s*\{\s*"prompt":\s*"/;
 
 const tokensSchema = z.object({ tokens: z.array(z.int()) });
@@ -131,11 +132,17 @@ export class EngineRenderer implements Renderer {
   /** The tokens in a prompt, if the engine will say. */
   async countTokens(input: ChatInput | TextInput, signal: Signal): Promise<number | undefined> {
     if (input.kind === "text") return (await this.#tokenize(input.text, signal))?.length;
-    const { renderPath } = this.#dialect;
-    const { json } = this.encode(input);
-    const rendering = await this.#renderAt(renderPath, json, Number.POSITIVE_INFINITY, signal);
-    if (rendering === undefined) return undefined;
-    return (await this.tokensIn(rendering, signal)) || undefined;
+    const { renderPath: path, rendersText } = this.#dialect;
+    const { json: body } = this.encode(input);
+    if (rendersText) {
+      const rendering = await this.#renderAt(path, body, Number.POSITIVE_INFINITY, signal);
+      return (await this.tokensIn(rendering ?? "", signal)) || undefined;
+    }
+    // Reading millions of ids would hold up every other request, so only their number is looked for.
+    const read = { path, body, timeoutMs: this.#timeoutMs };
+    const reply = (await this.#client.readUnlessRefused(read, signal)) ?? "";
+    const count = Number(COUNT_FIELD.exec(reply)?.[1]);
+    return count || (await this.tokensIn(TOKENS_FIELD.exec(reply)?.[1] ?? "", signal)) || undefined;
   }
 
   /** Text stays as JSON escapes it. Token ids have a comma on each side. */

@@ -76,7 +76,7 @@ export function withFields(json: Buffer, fields: object): Buffer {
 export function jsonBytes(body: object): Buffer {
   const json = JSON.stringify(body);
   const bytes = Buffer.from(json);
-  if (!json.includes("\\ud")) return bytes;
+  if (!/\\ud/.test(json)) return bytes;
   // JSON.stringify escapes a surrogate only if it is alone. Its replacement is just as long.
   const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
   for (let at = 0; at < bytes.length; at++) {
