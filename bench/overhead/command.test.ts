@@ -31,7 +31,12 @@ test("each target is measured, and a peer's wrong replies are not throughput", a
   expect(cases.map(({ mode }) => mode)).toEqual(["whole", "streamed"]);
   for (const { targets, proof } of cases) {
     const [, , gateway, wrong, salted] = targets;
-    expect(targets.slice(0, 4).map(({ failures }) => failures)).toEqual([{}, {}, {}, {}]);
+    expect([...targets.slice(0, 3), salted].map(({ failures }) => failures)).toEqual([
+      {},
+      {},
+      {},
+      {},
+    ]);
     expect([gateway.target, salted.target]).toEqual(["kvfence", "kvfence-salted"]);
     expect(proof.cpuOverSalted.median).toBeCloseTo(
       gateway.cpuUsPerRequest.median / salted.cpuUsPerRequest.median,

@@ -79,6 +79,7 @@ export class Route {
           error instanceof GatewayError && error.isRetryable && this.#tried.length < MAX_ATTEMPTS;
         const next = isWorthRetrying && !this.#sender.signal.aborted && this.#choose(job);
         if (!next || next instanceof GatewayError || !retries.trySpend()) throw error;
+        if (keepsSeat) this.#sender.permit.onRelease(this.#freeSeat);
         this.#load = this.#seatedAt(next);
       }
     }
@@ -89,7 +90,6 @@ export class Route {
   }
 
   #seatedAt(load: ReplicaLoad): ReplicaLoad {
-    this.#freeSeat();
     this.#freeSeat = load.takeSeat(this.#sender.caller);
     this.#tried.push(load);
     return load;

@@ -42,7 +42,7 @@ class Job {
 export type { Job };
 
 /** What decides a request's domain, besides its caller and its own fields. */
-export interface Circumstances {
+export interface PlacementFacts {
   readonly session: string | undefined;
   /** Without them any domain may have been purged, so the job gets one of its own. */
   readonly revocations: Revocations | undefined;
@@ -60,7 +60,7 @@ export class Placer {
     this.prompts = prompts;
   }
 
-  place(request: AllowedRequest, given: Caller, circumstances: Circumstances): Job {
+  place(request: AllowedRequest, given: Caller, circumstances: PlacementFacts): Job {
     const { session, revocations, isLabelled } = circumstances;
     const caller = isLabelled ? withRetractableScope(given) : given;
     const { salt, endUsers } = request.narrowing;

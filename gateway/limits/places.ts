@@ -62,9 +62,11 @@ export class Places {
   #occupy(caller: Caller): Leave {
     const stop = this.#queue.start(laneOf(caller));
     return () => {
+      // Unless every place was taken, only this tenant's waiters can have gained room.
+      const within = this.runningCount < this.#limits.maxRequests ? [caller.identity.tenant] : [];
       stop();
       if (this.queuedCount === 0) return;
-      this.#queue.take((_lane, waiter) => this.#isWithinShare(waiter.caller))?.settle();
+      this.#queue.take((_lane, waiter) => this.#isWithinShare(waiter.caller), within)?.settle();
     };
   }
 

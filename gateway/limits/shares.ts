@@ -9,7 +9,7 @@ export interface Caps {
 
 /**
  * One rule for every resource. A tenant that has neighbours gets its share of `capacity`, and one of
- * several users gets half of that. `principalMost` holds for a tenant that is alone too.
+ * several users gets half of that. No user gets more than `principalMost`, even in a tenant that is alone.
  */
 export function capsOf(
   { hasOtherTenants, hasOtherUsers }: Caller["neighbours"],

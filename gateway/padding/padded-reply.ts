@@ -54,25 +54,36 @@ export class PaddedReply {
 
     const coldMsAt = (length: number): number | undefined =>
       model.calibration.coldMs(given.spec.identity.tenant, length);
-    let route: Route;
-    try {
-      route = model.route(given, this.#sender);
-    } catch (refusal) {
-      // With no replica to count the prompt, the refusal leaves at the shortest deadline.
-      const dueAtMs = startMs + this.#fixDeadline(startMs, 0, coldMsAt(0));
-      await clock.sleepUntil(dueAtMs, this.#sender.signal);
-      throw refusal;
-    }
-
+    // With no replica to count the prompt, a refusal leaves at the shortest deadline.
+    const soonest = (): number => startMs + this.#fixDeadline(startMs, 0, coldMsAt(0));
+    const route = await this.#routeOrWait(given, model, soonest);
     const promptLength = await route.promptLength(given);
+    this.#sender.signal.throwIfAborted();
     const coldMs = coldMsAt(promptLength);
     const deadlineMs = this.#fixDeadline(startMs, promptLength, coldMs);
     // If a miss could not meet the deadline, only a request that cannot hit has nothing to hide.
     const mayReuse = coldMs !== undefined && coldMs <= deadlineMs;
-    if (!mayReuse) onOutcome("no_reuse", deadlineMs);
-    const job = mayReuse ? given : given.withoutReuse();
+    if (mayReuse) return this.#released(route, given, startMs, deadlineMs);
+
+    // That makes it another job, which other replicas may be fit to take.
+    const job = given.withoutReuse();
+    onOutcome("no_reuse", deadlineMs);
     onJob(job);
-    return this.#released(route, job, startMs, deadlineMs);
+    route.freeSeat();
+    const rerouted = await this.#routeOrWait(job, model, () => startMs + deadlineMs);
+    return this.#released(rerouted, job, startMs, deadlineMs);
+  }
+
+  /** A refusal that depends on the replicas' state leaves no sooner than `dueAtMs`. */
+  async #routeOrWait(job: Job, model: Pick<Model, "route">, dueAtMs: () => number): Promise<Route> {
+    try {
+      return model.route(job, this.#sender);
+    } catch (refusal) {
+      if (refusal instanceof GatewayError && refusal.code === "no_replica_for_tenant")
+        throw refusal;
+      await this.#context.clock.sleepUntil(dueAtMs(), this.#sender.signal);
+      throw refusal;
+    }
   }
 
   /** A request that is refused here has hidden nothing, so it keeps nothing until a deadline. */

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { SYSTEM_CLOCK } from "../core/clock.ts";
 import { coldMsAt } from "../fleet/cold-curve.ts";
-import { sleepUntil } from "./precise-sleep.ts";
 import { ReleaseSchedule } from "./schedule.ts";
 
 function duesOf(arrivals, intervalMs) {
@@ -39,10 +39,12 @@ test("a paced stream keeps its beat, and a stall that it cannot absorb costs who
 test("a sleep never ends early, and ends at once when aborted", async () => {
   for (let index = 0; index < 50; index++) {
     const atMs = performance.now() + index / 7;
-    await sleepUntil(atMs, new AbortController().signal);
+    await SYSTEM_CLOCK.sleepUntil(atMs, new AbortController().signal);
     expect(performance.now()).toBeGreaterThanOrEqual(atMs);
   }
-  await expect(sleepUntil(performance.now() + 1e9, AbortSignal.abort("gone"))).rejects.toBe("gone");
+  await expect(
+    SYSTEM_CLOCK.sleepUntil(performance.now() + 1e9, AbortSignal.abort("gone")),
+  ).rejects.toBe("gone");
 });
 
 test("cold times are interpolated, and grow faster than length past the last point", () => {

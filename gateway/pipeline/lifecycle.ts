@@ -30,7 +30,7 @@ export interface Exchange<Who> {
   errorFrame?: (error: GatewayError) => string;
 }
 
-export interface Surroundings {
+export interface LifecycleParts {
   readonly resources: Resources;
   readonly clock: Clock;
   readonly log: Logger;
@@ -42,7 +42,7 @@ const REQUEST_ENDED = hungUp();
 export async function serve(
   call: Call,
   endpoint: Endpoint,
-  { resources, clock, log }: Surroundings,
+  { resources, clock, log }: LifecycleParts,
 ): Promise<void> {
   const { reply, signal } = call;
   const record: RequestRecord = {
@@ -56,9 +56,9 @@ export async function serve(
   record.from = call.peerAddress;
 
   try {
-    signal.throwIfAborted();
     const caller = await endpoint.authenticate(call.headers);
     record.caller = caller;
+    signal.throwIfAborted();
     if (caller && endpoint.isLimited) await permit.enter(caller, signal);
     exchange = { call, caller, permit, record };
     await endpoint.answer(exchange);
@@ -72,7 +72,11 @@ export async function serve(
   // Stops any engine that is still working for it.
   signal.abort(REQUEST_ENDED);
   record.durationMs = clock.nowMs() - record.startedMs;
-  endpoint.record?.(record);
+  try {
+    endpoint.record?.(record);
+  } catch (thrown) {
+    asGatewayError(thrown, log);
+  }
   // A reply that the client has not taken is still in our memory.
   if (reply.backlog) await reply.backlog;
   permit.close();

@@ -69,6 +69,7 @@ test("a route is the same with a query, a final slash or an escape", async () =>
   }
   expect(await gateway.metric("requests_total", '"ok"')).toBe(3);
 
+  expect((await gateway.post("alice", {}, { path: "/v1%2Fchat/completions" })).status).toBe(404);
   const headers = { authorization: `Bearer ${keyOf("alice")}` };
   expect((await fetch(`${gateway.url}/v1/models/%6d?x`, { headers })).status).toBe(200);
   expect((await fetch(`${gateway.url}/healthz?x`, { method: "HEAD" })).status).toBe(200);

@@ -6,10 +6,10 @@ import { type GenerationParts, generate } from "../pipeline/generate.ts";
 import type { Endpoint } from "../pipeline/lifecycle.ts";
 import type { RequestRecord } from "../telemetry/request-record.ts";
 import type { Deployment } from "./deployment.ts";
-import type { Route } from "./router.ts";
+import type { HttpRoute } from "./router.ts";
 
 /** The routes of the callers' listener. */
-export function callerRoutes(deployment: Deployment): Route[] {
+export function callerRoutes(deployment: Deployment): HttpRoute[] {
   const { fleet, openRequests, decisions } = deployment;
   const created = Math.floor(Date.now() / 1000);
   const describe = (id: string): object => ({ id, object: "model", created, owned_by: "kvfence" });
@@ -38,7 +38,7 @@ export function callerRoutes(deployment: Deployment): Route[] {
   ];
 }
 
-function generationRoutes(deployment: Deployment): Route[] {
+function generationRoutes(deployment: Deployment): HttpRoute[] {
   const { limits, clock, fleet, state, placer, validation, metrics, decisions, trace, log } =
     deployment;
   const onPadding: GenerationParts["onPadding"] = (model, outcome, deadlineMs) => {
@@ -70,7 +70,7 @@ function generationRoutes(deployment: Deployment): Route[] {
   });
 }
 
-function statusRoute(path: string, read: () => [code: number, status: string]): Route {
+function statusRoute(path: string, read: () => [code: number, status: string]): HttpRoute {
   const answer: Endpoint["answer"] = ({ call }) => {
     const [code, status] = read();
     call.reply.send(code, JSON.stringify({ status }));

@@ -27,7 +27,7 @@ import { TraceWriter } from "../telemetry/trace-writer.ts";
 import { OpenRequests } from "./http/open-requests.ts";
 
 /** What it takes to know a fleet's callers and prompts. A reload replaces the keyring. */
-export interface Basics {
+export interface FleetInputs {
   keyring: Keyring;
   readonly placer: Placer;
   readonly secret: string;
@@ -37,7 +37,7 @@ export interface Basics {
 }
 
 /** The parts of a gateway that outlive any one request. Nothing outside `server/` is given it whole. */
-export interface Deployment extends Basics {
+export interface Deployment extends FleetInputs {
   adminKey: string | undefined;
   readonly limits: Limits;
   readonly fleet: Fleet;
@@ -67,10 +67,10 @@ export async function assemble(
   { clock = SYSTEM_CLOCK, engineFor = realEngineFor, store: given }: Substitutes = {},
 ): Promise<Deployment> {
   const { limits, admin, decisionLog } = config;
-  const basics = basicsOf(config, config.secret ?? storedSecret(config.state), log, clock);
-  const fleet = new Fleet(config.models, fleetContextOf(basics, config), engineFor);
+  const inputs = fleetInputsOf(config, config.secret ?? storedSecret(config.state), log, clock);
+  const fleet = new Fleet(config.models, fleetContextOf(inputs, config), engineFor);
   const decisions = new DecisionLog(decisionLog ? createLogger("info", decisionLog) : log);
-  const trace = config.trace && new TraceWriter(config.trace, basics.secret, log);
+  const trace = config.trace && new TraceWriter(config.trace, inputs.secret, log);
 
   const witness = new Witness(config.witness, log);
   const store = given ?? (await openStore(config, log));
@@ -87,7 +87,7 @@ export async function assemble(
     bytes: new ByteBudget(limits),
   };
   return {
-    ...basics,
+    ...inputs,
     adminKey: admin?.key,
     limits,
     fleet,
@@ -101,14 +101,19 @@ export async function assemble(
   };
 }
 
-export function basicsOf(config: Config, secret: string, log: Logger, clock: Clock): Basics {
+export function fleetInputsOf(
+  config: Config,
+  secret: string,
+  log: Logger,
+  clock: Clock,
+): FleetInputs {
   const placer = new Placer(secret, new PublicPrompts(secret, config.publicPrompts));
   const keyring = new Keyring(config, log);
   return { keyring, placer, secret, histories: new ServerHistories(), clock, log };
 }
 
-export function fleetContextOf(basics: Basics, { limits, dns }: Config): FleetContext {
-  const { secret, keyring, placer, histories, clock, log } = basics;
+export function fleetContextOf(inputs: FleetInputs, { limits, dns }: Config): FleetContext {
+  const { secret, keyring, placer, histories, clock, log } = inputs;
   const [prompts, callers] = [placer.prompts.all, keyring.roster];
   return { secret, prompts, callers, histories, limits, dns, clock, log };
 }

@@ -8,7 +8,7 @@ import { assemble, dismantle } from "./deployment.ts";
 import { handlerOf } from "./http/handler.ts";
 import { type Listener, listen } from "./http/listener.ts";
 import { reload } from "./reload.ts";
-import { type Route, routerOf } from "./router.ts";
+import { type HttpRoute, routerOf } from "./router.ts";
 import { configWarnings } from "./warnings.ts";
 
 export interface Gateway {
@@ -34,7 +34,7 @@ export async function startGateway(
   const { fleet, openRequests, limits, metrics, resources, clock } = deployment;
   for (const warning of configWarnings(config)) log.warn(warning);
 
-  const handlerFor = (routes: Route[]): RequestListener =>
+  const handlerFor = (routes: HttpRoute[]): RequestListener =>
     handlerOf(routerOf(routes), { resources, clock, log, limits, openRequests });
   let main: Listener | undefined;
   let admin: Listener | undefined;

@@ -1,9 +1,9 @@
-import { unescape as unescapePath } from "node:querystring";
+import { unescape as decode } from "node:querystring";
 import { errorBodyAt } from "../apis/routes.ts";
 import { GatewayError } from "../core/errors.ts";
 import type { Endpoint } from "../pipeline/lifecycle.ts";
 
-export interface Route {
+export interface HttpRoute {
   readonly method: "GET" | "POST";
   readonly path: string;
   /** For a path that ends in `/`, it is made from the rest of the URL's path. */
@@ -13,7 +13,7 @@ export interface Route {
 export type Router = (method: string, url: string) => Endpoint;
 
 /** Finds each request's endpoint. An unknown route gets one too, that refuses in its API's own shape. */
-export function routerOf(routes: readonly Route[]): Router {
+export function routerOf(routes: readonly HttpRoute[]): Router {
   return (method, url) => {
     const path = pathOf(url);
     const route = routes.find((each) =>
@@ -21,7 +21,9 @@ export function routerOf(routes: readonly Route[]): Router {
     );
     if (route?.method === (method === "HEAD" ? "GET" : method)) {
       const { endpoint } = route;
-      return typeof endpoint === "function" ? endpoint(path.slice(route.path.length)) : endpoint;
+      return typeof endpoint === "function"
+        ? endpoint(decode(path.slice(route.path.length)))
+        : endpoint;
     }
     if (route?.path === path) {
       const { method: allow } = route;
@@ -35,12 +37,14 @@ export function routerOf(routes: readonly Route[]): Router {
   };
 }
 
-/** Decoded, with no query and no final slash. */
+/** With no query and no final slash. */
 function pathOf(url: string): string {
   // Parsing costs as much as the rest of a small request's routing, and most URLs need none.
   if (/^(\/[\w-]+)+$/.test(url)) return url;
   const whole = url.startsWith("/") ? `http://gateway${url}` : url;
-  return URL.canParse(whole) ? unescapePath(new URL(whole).pathname).replace(/\/$/, "") : "";
+  const path = URL.canParse(whole) ? new URL(whole).pathname : "";
+  // An escaped slash stays as it is, or it would get past a proxy's rules for paths.
+  return path.replace(/%(?!2f|25)[0-7][0-9a-f]/gi, (escaped) => decode(escaped)).replace(/\/$/, "");
 }
 
 function refusing(path: string, error: GatewayError): Endpoint {

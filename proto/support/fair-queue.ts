@@ -82,8 +82,11 @@ export class FairQueue<Item> {
     }
   }
 
-  /** Removes the oldest item of the lane whose turn it is, among those that `mayRun`. */
-  take(mayRun: (lane: Lane, oldest: Item) => boolean = () => true): Item | undefined {
+  /** Removes the oldest item of the lane whose turn it is, among those `within` a group that `mayRun`. */
+  take(
+    mayRun: (lane: Lane, oldest: Item) => boolean = () => true,
+    within: Lane = [],
+  ): Item | undefined {
     const search = (group: Group<Item>, lane: Lane): Item | undefined => {
       const [oldest] = group.items;
       if (oldest !== undefined && mayRun(lane, oldest)) {
@@ -98,10 +101,11 @@ export class FairQueue<Item> {
       }
       return undefined;
     };
-    return search(this.#root, []);
+    const group = this.#find(within);
+    return group && search(group, within);
   }
 
-  /** The item that should give way to one more from `lane`: the newest of whoever would still have more. */
+  /** In a full queue, the item to drop for one from `lane`: the newest of a group that has more waiting. */
   displacedBy(lane: Lane): Item | undefined {
     for (const level of lane.keys()) {
       let largest = longestQueueIn(this.#find(lane.slice(0, level)));

@@ -3,7 +3,7 @@ import { SYSTEM_CLOCK } from "../../core/clock.ts";
 import { createLogger } from "../../core/log.ts";
 import { unreachable } from "../../engines/diagnosis.ts";
 import { Fleet } from "../../fleet/fleet.ts";
-import { basicsOf, fleetContextOf, realEngineFor } from "../../server/deployment.ts";
+import { fleetContextOf, fleetInputsOf, realEngineFor } from "../../server/deployment.ts";
 import { configWarnings } from "../../server/warnings.ts";
 import { newSecret } from "../../state/secret.ts";
 import type { DoctorReport, ModelReport, ReplicaReport } from "./report.ts";
@@ -17,8 +17,8 @@ const NO_REPLICA = {
 /** Examines every replica with the gateway's own checks. It changes no state, here or there. */
 export async function examine(config: Config): Promise<DoctorReport> {
   // A secret of its own leaves the state folder, and the running gateways' partitions, alone.
-  const basics = basicsOf(config, newSecret(), createLogger("silent"), SYSTEM_CLOCK);
-  const fleet = new Fleet(config.models, fleetContextOf(basics, config), realEngineFor);
+  const inputs = fleetInputsOf(config, newSecret(), createLogger("silent"), SYSTEM_CLOCK);
+  const fleet = new Fleet(config.models, fleetContextOf(inputs, config), realEngineFor);
   const { signal } = new AbortController();
   const models: ModelReport[] = [];
   try {

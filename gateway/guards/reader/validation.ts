@@ -1,5 +1,4 @@
 import { type ChildProcess, fork } from "node:child_process";
-import { once } from "node:events";
 import { FairQueue, type Lane } from "../../../proto/support/fair-queue.ts";
 import { packageFile } from "../../../proto/support/package-files.ts";
 import type { Signal } from "../../core/cancellation.ts";
@@ -12,8 +11,8 @@ import type { ValidationTask } from "./validator-process.ts";
 
 /** A tenant holds at most one, so its slowest schema never keeps another tenant waiting. */
 const PROCESS_COUNT = 2;
-const MAX_WAITING_PER_TENANT = 2048;
-const START_TIMEOUT_MS = 30_000;
+/** For a turn, and for a process to start. */
+const MAX_WAIT_MS = 30_000;
 /** Past the limits that the process keeps by itself, which cannot stop V8 compiling a pattern. */
 const KILL_AFTER_MS = 3000;
 
@@ -25,27 +24,39 @@ interface Waiter {
 /** Runs callers' schemas outside the gateway's process, where a runaway one can be ended. */
 export class Validation {
   readonly #queue: FairQueue<Waiter>;
+  readonly #clock: Clock;
   readonly #all = Array.from({ length: PROCESS_COUNT }, () => new ValidatorProcess());
   readonly #idle = [...this.#all];
 
   constructor(clock: Clock) {
+    this.#clock = clock;
     this.#queue = new FairQueue(() => clock.nowMs());
   }
 
+  /** The queue is bounded by the gateway's places, since each waiter holds one. */
   run(caller: Caller, task: ValidationTask, signal: Signal): Promise<Verdict> {
-    if (this.#queue.waitingIn([caller.identity.tenant]) >= MAX_WAITING_PER_TENANT) {
-      throw new GatewayError("overloaded", "Too many schemas are waiting. Try again shortly.");
-    }
-    // Only a gateway that serves readers pays for these, and only one with neighbours for both.
+    signal.throwIfAborted();
+    // With several tenants, the second process is started before anyone has to wait for it.
     if (caller.neighbours.hasOtherTenants) for (const process of this.#all) void process.ready();
     return new Promise((resolve, reject) => {
+      const lane = laneOf(caller);
+      const leave = (error?: unknown): void => {
+        cancelTimer();
+        signal.removeEventListener("abort", onAbort);
+        this.#queue.remove(lane, waiter);
+        if (error !== undefined) reject(error);
+      };
       const run = async (process: ValidatorProcess): Promise<void> => {
-        if (signal.aborted) return reject(signal.reason);
+        leave();
         await process.judge(task).then(resolve, reject);
         // Whoever got a process killed also waits for the next to start.
         await process.ready();
       };
-      this.#queue.add(laneOf(caller), { lane: laneOf(caller), run });
+      const waiter = { lane, run };
+      const onAbort = (): void => leave(signal.reason);
+      const cancelTimer = this.#clock.after(MAX_WAIT_MS, () => leave(unavailable()));
+      signal.addEventListener("abort", onAbort);
+      this.#queue.add(lane, waiter);
       void this.#work();
     });
   }
@@ -74,31 +85,18 @@ class ValidatorProcess {
   /** Never rejects: a process that did not start fails its next task. */
   ready(): Promise<unknown> {
     if (this.#child?.connected || this.#isClosed) return this.#started;
-    this.#child = fork(packageFile("#validator-process"), {
-      execArgv: ["--max-old-space-size=256"],
-      stdio: ["ignore", "ignore", "ignore", "ipc"],
-      // A signal to the gateway's process group must not end it while the gateway drains.
-      detached: true,
-    });
-    this.#child.on("error", () => {});
-    this.#started = within(START_TIMEOUT_MS, once(this.#child, "message")).catch(() =>
-      this.#kill(),
-    );
+    this.#started = this.#start().catch(() => this.#kill());
     return this.#started;
   }
 
   async judge(task: ValidationTask): Promise<Verdict> {
     await this.ready();
-    const child = this.#child;
-    if (!child?.connected) throw new GatewayError("overloaded", "Schemas cannot be checked now.");
-    child.send(task);
-    try {
-      const [verdict] = await within(KILL_AFTER_MS, once(child, "message"));
-      return verdict;
-    } catch {
+    if (!this.#child?.connected) throw unavailable();
+    this.#child.send(task);
+    return answerOf<Verdict>(this.#child, KILL_AFTER_MS).catch(() => {
       this.#kill();
       return { rule: "schema_too_costly" };
-    }
+    });
   }
 
   close(): void {
@@ -106,8 +104,33 @@ class ValidatorProcess {
     this.#kill();
   }
 
+  async #start(): Promise<void> {
+    this.#child = fork(packageFile("#validator-process"), {
+      execArgv: ["--max-old-space-size=256"],
+      stdio: ["ignore", "ignore", "ignore", "ipc"],
+      // A signal to the gateway's process group must not end it while the gateway drains.
+      detached: true,
+    }).on("error", () => {});
+    await answerOf(this.#child, MAX_WAIT_MS);
+  }
+
   #kill(): void {
     this.#child?.kill("SIGKILL");
     this.#child = undefined;
   }
+}
+
+/** Rejects if the child ends first, or is too slow. */
+function answerOf<Answer>(child: ChildProcess, timeoutMs: number): Promise<Answer> {
+  const answer = new Promise<Answer>((resolve, reject) => {
+    child.once("exit", reject).once("message", (message) => {
+      child.off("exit", reject);
+      resolve(message as Answer);
+    });
+  });
+  return within(timeoutMs, answer);
+}
+
+function unavailable(): GatewayError {
+  return new GatewayError("overloaded", "Schemas cannot be checked now. Try again shortly.");
 }

@@ -6,14 +6,14 @@ import { GatewayError } from "../../core/errors.ts";
 import type { RequestHeaders } from "../../core/headers.ts";
 import type { Endpoint } from "../../pipeline/lifecycle.ts";
 import type { Deployment } from "../deployment.ts";
-import type { Route } from "../router.ts";
+import type { HttpRoute } from "../router.ts";
 import { purge } from "./purge.ts";
 import { purgeTargetSchema } from "./purge-reach.ts";
 import { reopen, reopeningSchema } from "./reopen.ts";
 import { acknowledge, retract, retractionSchema } from "./retract.ts";
 
 /** The operator's routes. Hit counters would tell a caller what others sent, so all need the key. */
-export function adminRoutes(deployment: Deployment): Route[] {
+export function adminRoutes(deployment: Deployment): HttpRoute[] {
   const { metrics, decisions, histories } = deployment;
   const authenticate = ({ authorization }: RequestHeaders): undefined => {
     const { adminKey } = deployment;
@@ -25,7 +25,7 @@ export function adminRoutes(deployment: Deployment): Route[] {
     name: string,
     schema: z.ZodType<Target>,
     run: (target: Target) => object | Promise<object>,
-  ): Route {
+  ): HttpRoute {
     const answer: Endpoint["answer"] = async ({ call, permit, record }) => {
       const target = parseFields(schema, (await call.readBody(permit)).body);
       record.target = target;

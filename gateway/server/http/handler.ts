@@ -3,13 +3,13 @@ import type { Limits } from "../../../proto/config/limits.ts";
 import { Cancellation } from "../../core/cancellation.ts";
 import { nextTurn } from "../../core/next-turn.ts";
 import type { Call } from "../../pipeline/call.ts";
-import { type Surroundings, serve } from "../../pipeline/lifecycle.ts";
+import { type LifecycleParts, serve } from "../../pipeline/lifecycle.ts";
 import type { Router } from "../router.ts";
 import { readJsonBody } from "./body.ts";
 import type { OpenRequests } from "./open-requests.ts";
 import { ReplyWriter } from "./reply-writer.ts";
 
-export interface HandlerParts extends Surroundings {
+export interface HandlerParts extends LifecycleParts {
   readonly limits: Limits;
   readonly openRequests: OpenRequests;
 }

@@ -18,7 +18,7 @@ export function checkJsonBounds(body: JsonObject, { maxJsonDepth, maxJsonValues 
 
 /** Below this, the worst text parses in a few milliseconds. */
 const SCANNED_FROM_CHARACTERS = 64 * 1024;
-/** No body has room for very many keys that are longer. */
+/** Keys are told apart by their first characters, so that long ones cost no more to count. */
 const MAX_COMPARED_CHARACTERS = 256;
 
 /** Refuses a text of very many tiny values or different keys, before parsing does the work. */
