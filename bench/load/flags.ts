@@ -1,5 +1,5 @@
 import { Argument, type Command } from "commander";
-import { numberAbove, wholeNumber } from "../../proto/input/flags.ts";
+import { numberFrom, wholeNumber } from "../../proto/input/flags.ts";
 
 export const SCENARIO_NAMES = [
   "streams",
@@ -32,7 +32,7 @@ export function addLoad(bench: Command): void {
       wholeNumber(1, 300),
       20,
     )
-    .option("--minutes <x>", "soak: its length", numberAbove(0, 1440), 10)
+    .option("--minutes <x>", "soak: its length", numberFrom(0.01, 1440), 10)
     .option("--json", "print JSON")
     .option("--out <folder>", "also write load.json there")
     .action(async (names, flags) => (await import("./command.ts")).runLoadBench(names, flags));

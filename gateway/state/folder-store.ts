@@ -10,6 +10,8 @@ const MAX_FILE_BYTES = 64 * 1024 * 1024;
 /** A write takes milliseconds, so a lock this old was left by a process that died. */
 const STALE_LOCK_MS = 2000;
 const NO_FILE = "none";
+/** Opened in the usual way, a named pipe in the record's place would block for ever. */
+const READ_WITHOUT_WAITING = constants.O_RDONLY | constants.O_NONBLOCK;
 
 /** A file in the state folder. Gateways on one machine can share it. */
 export class FolderStore implements Store {
@@ -36,14 +38,15 @@ export class FolderStore implements Store {
   }
 
   async read(knownHead: string | undefined): Promise<Reading | undefined> {
-    const file = await open(this.#path).catch(ifMissing);
+    const file = await open(this.#path, READ_WITHOUT_WAITING).catch(ifMissing);
     if (file === undefined) {
       return knownHead === NO_FILE ? undefined : { head: NO_FILE, stamp: "", text: undefined };
     }
     return closing(file, async () => {
       const stats = await file.stat({ bigint: true });
       if (headOf(stats) === knownHead) return undefined;
-      const text = stats.size > MAX_FILE_BYTES ? "" : await file.readFile("utf8");
+      const isReadable = stats.isFile() && stats.size <= MAX_FILE_BYTES;
+      const text = isReadable ? await file.readFile("utf8") : "";
       return { head: headOf(stats), stamp: stampOf(stats, this.#hasBirthTimes), text };
     });
   }

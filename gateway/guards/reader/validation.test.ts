@@ -38,7 +38,8 @@ test("a pattern that V8 takes minutes to compile is ended, and holds up no other
   }
   await Promise.all([check("acme", "warm", PLAIN), check("globex", "warm", PLAIN)]);
 
-  const pattern = `${"(".repeat(10_000)}a${")*".repeat(10_000)}`;
+  // Much deeper, and V8 refuses it at once.
+  const pattern = `${"(".repeat(2000)}a${")*".repeat(2000)}`;
   const costly = JSON.stringify({ properties: { a: { type: "string", pattern } } });
   const verdicts = await Promise.all([
     check("acme", "alice", costly),

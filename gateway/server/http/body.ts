@@ -2,6 +2,7 @@ import type { IncomingMessage } from "node:http";
 import type { Readable, Transform } from "node:stream";
 import { createBrotliDecompress, createGunzip, createInflate, createInflateRaw } from "node:zlib";
 import type { Limits } from "../../../proto/config/limits.ts";
+import { readBounded } from "../../../proto/input/bounded-read.ts";
 import { isJsonObject } from "../../../proto/support/json.ts";
 import type { Signal } from "../../core/cancellation.ts";
 import { GatewayError, hungUp } from "../../core/errors.ts";
@@ -76,49 +77,28 @@ function parseObject(bytes: Buffer, limits: Limits): JsonObject {
   return body;
 }
 
-function collect(
+async function collect(
   source: Readable,
   limits: Limits,
-  owner: Owner,
-  brokenError: () => GatewayError,
+  { account, signal }: Owner,
+  broken: () => GatewayError,
 ): Promise<Buffer> {
-  return new Promise((resolve, reject) => {
-    const chunks: Buffer[] = [];
-    let sizeBytes = 0;
-    // The listeners live as long as the request, and must not keep its bytes alive with them.
-    const stop = (): Buffer[] => {
-      clearTimeout(timer);
-      owner.signal.removeEventListener("abort", onAbort);
-      source.off("data", add).off("end", finish).off("error", onError).on("error", ignore);
-      return chunks;
-    };
-    const fail = (error: unknown): void => {
-      stop();
-      reject(error);
-    };
-    const add = (chunk: Buffer): void => {
-      sizeBytes += chunk.length;
-      try {
-        if (sizeBytes > limits.maxBodyBytes) throw tooLarge(limits);
-        owner.account.add(chunk.length);
-        chunks.push(chunk);
-      } catch (error) {
-        fail(error);
-      }
-    };
-    const finish = (): void => {
-      const [first, second] = stop();
-      resolve(first && !second ? first : Buffer.concat(chunks, sizeBytes));
-    };
-    const onError = (): void => fail(brokenError());
-    const onAbort = (): void => fail(owner.signal.reason);
-    owner.signal.addEventListener("abort", onAbort);
-    const timer = setTimeout(() => fail(tooSlow(limits)), limits.bodyTimeoutMs);
-    source.on("data", add).on("end", finish).on("error", onError);
+  const read = readBounded(source, {
+    maxBytes: limits.maxBodyBytes,
+    tooLarge: () => tooLarge(limits),
+    broken,
+    onChunk: (chunk) => account.add(chunk.length),
   });
+  const onAbort = (): void => read.abort(signal.reason);
+  signal.addEventListener("abort", onAbort);
+  const timer = setTimeout(() => read.abort(tooSlow(limits)), limits.bodyTimeoutMs);
+  try {
+    return await read.bytes;
+  } finally {
+    clearTimeout(timer);
+    signal.removeEventListener("abort", onAbort);
+  }
 }
-
-function ignore(): void {}
 
 function tooLarge({ maxBodyBytes }: Limits): GatewayError {
   return new GatewayError("body_too_large", `The body is larger than ${maxBodyBytes} bytes.`);
