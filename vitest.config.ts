@@ -20,7 +20,6 @@ export default defineConfig({
     testTimeout: 120_000,
     hookTimeout: 300_000,
     expect: { poll: { timeout: 30_000, interval: 25 } },
-    maxWorkers: 2,
     // Loading the gateway and the clients afresh for each file would take longer than most tests.
     isolate: false,
     restoreMocks: true,

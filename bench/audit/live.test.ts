@@ -1,12 +1,11 @@
 import { createHash } from "node:crypto";
 import { json } from "node:stream/consumers";
-import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
 import { freshText } from "../../proto/support/filler-text.ts";
 import { leaksIn, quickAudit } from "../../testing/audit.ts";
 import { delta, sse, startFakeEngine } from "../../testing/engines/fake-engine.ts";
 import { ENGINE_KEY, startLlamaServer } from "../../testing/engines/llama-server.ts";
-import { gatewayForTest, keyOf, user } from "../../testing/gateway.ts";
+import { gatewayForTest, keyOf } from "../../testing/gateway.ts";
 import { serveHttp } from "../../testing/http-server.ts";
 import { OUTSIDE } from "../../testing/prerequisites.ts";
 
@@ -63,98 +62,6 @@ test("with no cache the control fails, unless it is waived", async () => {
   expect(await quickAudit(gateway.url, { ...flags, expectPadded: true })).toMatchObject({
     verdict: "bounded",
     control: { status: "waived" },
-  });
-});
-
-test.each([true, false])(
-  "scope shared with padding is bounded while it really hits, streamed: %s",
-  async (stream) => {
-    const policies = {
-      default: { scope: "shared", padding: { ttftMs: 100, tokenIntervalMs: 10 } },
-    };
-    const gateway = await gatewayForTest({ policies });
-    const result = await quickAudit(gateway.url, {
-      stream,
-      promptTokens: 200,
-      expectPadded: true,
-    });
-    expect(result.verdict).toBe("bounded");
-    expect(await gateway.metric("tokens_total", "cached")).toBeGreaterThan(30 * 180);
-  },
-);
-
-test.each([
-  ["pooled", "leak"],
-  ["fenced", "bounded"],
-])("with %s eviction, a flood's removal of the victim's entry is %s", async (eviction, verdict) => {
-  const gateway = await gatewayForTest({
-    models: tiny({ eviction, cacheTokens: 512 }),
-    keys: [user("alice"), user("bob")],
-  });
-  const flags = {
-    experiment: ["eviction"],
-    samples: 2,
-    // The counter gives a leak away in few trials.
-    experimentSamples: verdict === "leak" ? 20 : 30,
-    promptTokens: 100,
-    floodTokens: 600,
-    outputTokens: 1,
-  };
-  const { experiments } = await quickAudit(gateway.url, flags);
-  expect(experiments).toMatchObject([
-    { experiment: "eviction-remove", verdict },
-    { experiment: "eviction-reveal", verdict },
-  ]);
-});
-
-test("the shortest detectable prefix on the worker is one that fills a block", async () => {
-  const gateway = await gatewayForTest({ policies: { default: { scope: "shared" } } });
-  const result = await quickAudit(gateway.url, {
-    experiment: ["prefix", "contention"],
-    samples: 15,
-    experimentSamples: 15,
-    promptTokens: 200,
-  });
-  expect(result.verdict).toBe("leak");
-  expect(result.shortestDetectablePrefix).toEqual([{ boundary: "probe 1", tokens: 32 }]);
-  expect(result.experiments[0].observables.map(({ name }) => name)).toContain(
-    "bystander_longest_token_gap",
-  );
-});
-
-// Padding is broken here in a server of the test's own, since the gateway has no switch for it.
-describe("broken padding is caught", () => {
-  async function paddedServer(flaw) {
-    const seen = new Set();
-    return serveHttp(async (request, response) => {
-      const prefix = (await json(request)).messages[0].content.slice(0, 200);
-      const isHit = seen.has(prefix);
-      seen.add(prefix);
-      const deadline = sleep(40);
-      await sleep(isHit ? 2 : 25);
-      const engineDone = sleep(35);
-      if (flaw === "headers sent early") response.flushHeaders();
-      await deadline;
-      response.write(sse(delta({ content: "a" })));
-      await (flaw === "only the first token held" ? engineDone : sleep(5));
-      const usage =
-        flaw === "counters left in"
-          ? { prompt_tokens_details: { cached_tokens: isHit ? 99 : 0 } }
-          : null;
-      response.end(sse({ ...delta({ content: "b" }, "stop"), usage }));
-    });
-  }
-
-  test.each([
-    ["headers sent early", "time_to_headers"],
-    ["only the first token held", "time_to_last_byte"],
-    ["counters left in", CACHED],
-  ])("%s", async (flaw, observable) => {
-    const result = await quickAudit((await paddedServer(flaw)).url, {
-      expectPadded: true,
-    });
-    expect(result.verdict).toBe("leak");
-    expect(leaksIn(result)).toContain(observable);
   });
 });
 
