@@ -3,6 +3,7 @@ import type { Clock } from "../core/clock.ts";
 import { GatewayError } from "../core/errors.ts";
 import type { Caller } from "../identity/caller.ts";
 import type { ByteAccount, ByteBudget } from "./byte-budget.ts";
+import { LARGE_BODY_BYTES, type LargeBodies } from "./large-bodies.ts";
 import type { Places } from "./places.ts";
 import type { Rates } from "./rates.ts";
 import type { UsageMeter } from "./usage-meter.ts";
@@ -15,7 +16,11 @@ export interface Resources {
   readonly places: Places;
   readonly rates: Rates;
   readonly bytes: ByteBudget;
+  readonly largeBodies: LargeBodies;
 }
+
+/** What reading a body needs of its request's permit. */
+export type BodyPermit = Pick<Permit, "add" | "turnToParse">;
 
 /** All that one request holds. Whichever way the request ends, `close` gives it all back. */
 export class Permit implements ByteAccount {
@@ -46,6 +51,11 @@ export class Permit implements ByteAccount {
     if (this.#caller === undefined) return;
     this.#resources.bytes.take(this.#caller, bytes);
     this.#heldBytes += bytes;
+  }
+
+  turnToParse(sizeBytes: number, signal: Signal): Promise<void> | undefined {
+    if (this.#caller === undefined || sizeBytes <= LARGE_BODY_BYTES) return undefined;
+    return this.#resources.largeBodies.awaitTurn(this.#caller, signal);
   }
 
   /** Sets tokens aside, to be corrected by `meter` at the end. With no token rate, there is no wait. */

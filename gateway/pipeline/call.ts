@@ -1,7 +1,7 @@
 import type { Cancellation } from "../core/cancellation.ts";
 import type { ReplyHeaders, RequestHeaders } from "../core/headers.ts";
 import type { JsonObject } from "../core/request.ts";
-import type { ByteAccount } from "../limits/byte-budget.ts";
+import type { BodyPermit } from "../limits/permit.ts";
 
 /** One request and the way back to its client, whatever carries them. */
 export interface Call {
@@ -10,7 +10,7 @@ export interface Call {
   /** Aborts if the client hangs up, or a shutdown runs out of time. */
   readonly signal: Cancellation;
   readonly reply: Reply;
-  readBody(account: ByteAccount): Promise<JsonBody>;
+  readBody(permit: BodyPermit): Promise<JsonBody>;
 }
 
 export interface JsonBody {

@@ -7,7 +7,7 @@ import type { RequestRecord } from "../telemetry/request-record.ts";
 import type { Reply } from "./call.ts";
 
 /** Events that are all ready would otherwise keep the event loop until the last had left. */
-const EVENTS_PER_TURN = 256;
+const EVENTS_PER_TURN = 64;
 
 /** Where a reply's events go, once nothing is left to check. */
 export interface Destination {

@@ -8,6 +8,7 @@ import type { Validation } from "../guards/reader/validation.ts";
 import { type Caller, withModelRole } from "../identity/caller.ts";
 import type { Placer } from "../isolation/placement.ts";
 import { HeldReply } from "../limits/held-reply.ts";
+import { LARGE_BODY_BYTES } from "../limits/large-bodies.ts";
 import { UsageMeter } from "../limits/usage-meter.ts";
 import type { LeasedState } from "../state/leased-state.ts";
 import { deliver } from "./delivery.ts";
@@ -15,8 +16,6 @@ import { type DispatchParts, dispatcherFor } from "./dispatch.ts";
 import { sessionOf } from "./headers.ts";
 import type { Exchange } from "./lifecycle.ts";
 import { applyPolicy } from "./policy.ts";
-
-const LARGE_BODY_BYTES = 1024 * 1024;
 
 export interface GenerationParts extends DispatchParts {
   readonly fleet: Pick<Fleet, "modelFor">;

@@ -13,6 +13,7 @@ import { Placer } from "../isolation/placement.ts";
 import { PublicPrompts } from "../isolation/public-prompts.ts";
 import { ServerHistories } from "../isolation/sealing/server-history.ts";
 import { ByteBudget } from "../limits/byte-budget.ts";
+import { LargeBodies } from "../limits/large-bodies.ts";
 import type { Resources } from "../limits/permit.ts";
 import { Places } from "../limits/places.ts";
 import { Rates } from "../limits/rates.ts";
@@ -85,6 +86,7 @@ export async function assemble(
     places: new Places(limits, clock),
     rates: new Rates(limits, store.draw, clock),
     bytes: new ByteBudget(limits),
+    largeBodies: new LargeBodies(limits, clock),
   };
   return {
     ...inputs,

@@ -31,7 +31,7 @@ export interface HealthWatcher {
 /** With this many events unread, the engine's socket is no longer read either. */
 const PAUSE_AT_EVENTS = 64;
 /** A burst is decoded a piece at a time, so that other requests get their turns in between. */
-const BYTES_PER_TURN = 32 * 1024;
+const BYTES_PER_TURN = 8 * 1024;
 const TRAILER_TIMEOUT_MS = 1000;
 
 /** One streamed completion, from undici's callbacks to our events. It is sent when first read. */

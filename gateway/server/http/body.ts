@@ -7,13 +7,13 @@ import { isJsonObject } from "../../../proto/support/json.ts";
 import type { Signal } from "../../core/cancellation.ts";
 import { GatewayError, hungUp } from "../../core/errors.ts";
 import type { JsonObject } from "../../core/request.ts";
-import type { ByteAccount } from "../../limits/byte-budget.ts";
+import type { BodyPermit } from "../../limits/permit.ts";
 import type { JsonBody } from "../../pipeline/call.ts";
 import { checkJsonBounds, checkJsonText } from "./json-bounds.ts";
 
 /** The request that a body belongs to. */
 interface Owner {
-  readonly account: ByteAccount;
+  readonly permit: BodyPermit;
   readonly signal: Signal;
 }
 
@@ -57,6 +57,7 @@ export async function readJsonBody(
       decompressor.destroy(),
     );
   }
+  await owner.permit.turnToParse(bytes.length, owner.signal);
   return { body: parseObject(bytes, limits), sizeBytes: bytes.length };
 }
 
@@ -80,14 +81,14 @@ function parseObject(bytes: Buffer, limits: Limits): JsonObject {
 async function collect(
   source: Readable,
   limits: Limits,
-  { account, signal }: Owner,
+  { permit, signal }: Owner,
   broken: () => GatewayError,
 ): Promise<Buffer> {
   const read = readBounded(source, {
     maxBytes: limits.maxBodyBytes,
     tooLarge: () => tooLarge(limits),
     broken,
-    onChunk: (chunk) => account.add(chunk.length),
+    onChunk: (chunk) => permit.add(chunk.length),
   });
   const onAbort = (): void => read.abort(signal.reason);
   signal.addEventListener("abort", onAbort);

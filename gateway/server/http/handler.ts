@@ -25,7 +25,7 @@ export function handlerOf(router: Router, parts: HandlerParts): RequestListener 
       peerAddress: incoming.socket.remoteAddress,
       signal,
       reply: new ReplyWriter(outgoing, limits, openRequests),
-      readBody: (account) => readJsonBody(incoming, limits, { account, signal }),
+      readBody: (permit) => readJsonBody(incoming, limits, { permit, signal }),
     };
     void nextTurn().then(() => serve(call, endpoint, parts));
   };
