@@ -113,14 +113,17 @@ async function answerFrom(project, models, fields) {
 test("the package holds the built program, its data files and the manual", () => {
   const paths = packed.files.map(({ path }) => path);
   expect(
-    paths.filter((path) => !/^(dist\/.*\.js|docs\/.*|bench\/.*\.py)$/.test(path)).sort(),
+    paths.filter((path) => !/^(dist\/.*\.js|docs\/.*|(bench|workers)\/.*\.py)$/.test(path)).sort(),
   ).toEqual([
     "LICENSE",
     "README.md",
     "kvfence.schema.json",
     "package.json",
     "proto/worker/worker.proto",
+    "workers/vllm-plugin/kvfence_vllm/py.typed",
+    "workers/vllm-plugin/pyproject.toml",
   ]);
+  expect(paths).toContain("workers/vllm-plugin/kvfence_vllm/scheduler.py");
   expect(paths.filter((path) => /\.test\.|testing\/|fixtures\/|stale/.test(path))).toEqual([]);
 });
 

@@ -54,18 +54,21 @@ stop_group() {
 install_packages() {
   local venv=$1
   shift
-  [ -e "$venv/.installed" ] && return
+  # Names the packages, so that a change in them is installed too. Flags may hold scratch paths.
+  local wanted="$*"
+  wanted=${wanted%% --*}
+  grep -qxFs -- "$wanted" "$venv/.installed" && return
   # Test files start engines at the same time, so another may finish the install while this waits.
   exec 9>"$tools/install.lock"
   flock 9
   # Written last, so that an interrupted install is taken up again.
-  if [ ! -e "$venv/.installed" ]; then
+  if ! grep -qxFs -- "$wanted" "$venv/.installed"; then
     # uv links packages from its cache, so the engines share one copy of PyTorch.
     python3 -m venv "$tools/uv"
     "$tools/uv/bin/pip" install --quiet 'uv==0.13.15'
     [ -x "$venv/bin/python" ] || python3 -m venv --without-pip "$venv"
     "$tools/uv/bin/uv" pip install --quiet --python "$venv/bin/python" "$@"
-    touch "$venv/.installed"
+    echo "$wanted" >"$venv/.installed"
   fi
   exec 9>&-
 }

@@ -1,0 +1,63 @@
+// Plays the steps of kvcache/scenarios on the prefix cache.
+import { PrefixCache } from "../kvcache/prefix-cache.ts";
+
+const tokensOf = (prompt) => Array.from(prompt, (letter) => letter.charCodeAt(0));
+
+/** Returns a function that plays one step, and says what came of it. */
+export function scenarioPlayer({ blocks, caps = {}, reserves = {} }) {
+  let evicts = [];
+  let nowMs = 0;
+  const inFlight = new Map();
+  const publicTokens = new Map();
+  const cache = new PrefixCache({
+    model: "m",
+    blockTokens: 1,
+    capacityBlocks: blocks,
+    idleTtlMs: 600_000,
+    eviction: "fenced",
+    onDrop: (name) => evicts.push(name),
+  });
+  const pathOf = (party) => party.split("/").map((_, at, all) => all.slice(0, at + 1).join("/"));
+  cache.setReserves(
+    Object.entries(reserves).map(([party, size]) => ({ path: pathOf(party), blocks: size })),
+  );
+
+  function run(partition, domain, prompt) {
+    const lease = partition.acquire(tokensOf(prompt), nowMs);
+    const hits = lease.tokenCount;
+    lease.extend(tokensOf(prompt), nowMs, (at) => `${domain} ${prompt.slice(0, at + 1)}`);
+    return { lease, hits };
+  }
+
+  function start(domain, step) {
+    const [id] = domain.split("#");
+    const path = pathOf(id);
+    const accounts = path.map((account) => ({ id: account, capBlocks: caps[account] ?? blocks }));
+    const origin = { tags: [path[0]], revision: step.revision ?? 0 };
+    const shared = step.public && { partition: step.public, tokens: publicTokens.get(step.public) };
+    const partition = cache.partition({ domain, party: { id, accounts }, origin }, shared);
+    const { lease, hits } = run(partition, domain, step.prompt);
+    if (step.send) lease.release(nowMs);
+    else inFlight.set(domain, lease);
+    return { hits };
+  }
+
+  function play(step) {
+    if (step.send ?? step.start) return start(step.send ?? step.start, step);
+    if (step.purge) return { frees: cache.purge([step.purge], step.revision) };
+    if (step.finish) inFlight.get(step.finish).release(nowMs);
+    if (step.register) {
+      const { lease } = run(cache.publicPartition(step.register), "public", step.prompt);
+      publicTokens.set(step.register, tokensOf(step.prompt).slice(0, lease.tokenCount));
+    }
+    nowMs += 1000 * (step.wait ?? 0);
+    cache.expire(nowMs);
+    return {};
+  }
+
+  return (step) => {
+    evicts = [];
+    const outcome = play(step);
+    return evicts.length > 0 ? { ...outcome, evicts: evicts.sort() } : outcome;
+  };
+}

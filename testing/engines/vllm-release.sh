@@ -1,0 +1,8 @@
+# Sourced after launch.sh: the vLLM release to test with, and how to install it.
+version=${KVFENCE_VLLM_VERSION:-0.35.0}
+venv="$tools/vllm-$version"
+
+# With what it takes to build and test the plugin.
+install_vllm() {
+  install_packages "$venv" "vllm==$version" 'flit_core==3.12.0' 'pytest==9.*'
+}

@@ -1,0 +1,87 @@
+"""Refuses, at start and by name, a vLLM or a setting that the plugin cannot fence."""
+
+import inspect
+import re
+from typing import Any
+
+from vllm.config import VllmConfig
+from vllm.v1.core.block_pool import BlockPool
+from vllm.v1.core.kv_cache_coordinator import KVCacheCoordinator
+from vllm.v1.core.sched.scheduler import Scheduler
+from vllm.v1.engine.core_client import AsyncMPClient
+from vllm.v1.request import Request
+
+from kvfence_vllm.refusal import CannotFence
+
+OLDEST_RELEASE = (0, 30)
+NEWEST_RELEASE = (0, 35)
+
+METHODS: dict[type, dict[str, str]] = {
+    BlockPool: {
+        "cache_full_blocks": "request blocks num_cached_blocks num_full_blocks block_size "
+        "kv_cache_group_id block_mask",
+        "cache_partial_block": "request block num_tokens kv_cache_group_id block_size "
+        "replace_existing_hashes",
+        "move_block_hashes": "src_block dst_block",
+        "touch": "blocks",
+        "free_blocks": "ordered_blocks",
+        "get_cached_block": "block_hash kv_cache_group_ids",
+        "get_usage": "",
+        "reset_prefix_cache": "",
+        "_maybe_evict_cached_block": "block",
+        "_remove_cached_block_hashes": "block",
+    },
+    Scheduler: {
+        "add_request": "request",
+        "_free_blocks": "request",
+        "_get_local_prefix_cache_hit": "request",
+    },
+    KVCacheCoordinator: {"find_longest_cache_hit": "block_hashes max_cache_hit_length"},
+    AsyncMPClient: {"_call_utility_async": "method args engine"},
+    Request: {"update_block_hashes": ""},
+}
+"""Each method that the plugin overrides or calls, and the parameters that it must begin with."""
+
+FENCEABLE_MANAGERS = {"FullAttentionManager", "SlidingWindowManager", "MambaManager"}
+
+
+def check_version(version: str) -> None:
+    release = tuple(int(number) for number in re.findall(r"\d+", version)[:2])
+    if not OLDEST_RELEASE <= release <= NEWEST_RELEASE:
+        oldest, newest = (f"{major}.{minor}" for major, minor in (OLDEST_RELEASE, NEWEST_RELEASE))
+        raise CannotFence(f"it is vLLM {version}, and this plugin knows {oldest} to {newest}")
+
+
+def check_internals() -> None:
+    for owner, methods in METHODS.items():
+        for name, parameters in methods.items():
+            method = getattr(owner, name, None)
+            expected = ["self", *parameters.split()]
+            found = list(inspect.signature(method).parameters) if method else []
+            if found[: len(expected)] != expected:
+                raise CannotFence(f"vLLM's {owner.__name__}.{name} is missing or has changed")
+    if "_block_hasher" not in Request.update_block_hashes.__code__.co_names:
+        raise CannotFence("vLLM's Request._block_hasher is missing")
+
+
+def check_config(config: VllmConfig, allowed_plugins: list[str] | None) -> None:
+    if "kvfence" not in (allowed_plugins or []):
+        raise CannotFence("VLLM_PLUGINS must list kvfence, or the gateway cannot reach the plugin")
+    if not config.cache_config.enable_prefix_caching:
+        raise CannotFence("it needs --enable-prefix-caching")
+    algorithm = config.cache_config.prefix_caching_hash_algo
+    if not algorithm.startswith("sha256"):
+        raise CannotFence(
+            f"with --prefix-caching-hash-algo {algorithm}, two domains' keys could be made to "
+            "collide. Use sha256"
+        )
+    if config.model_config.is_diffusion:
+        raise CannotFence("diffusion models need a scheduler of their own")
+
+
+def check_layers(managers: tuple[Any, ...]) -> None:
+    if not managers:
+        raise CannotFence("its model has no KV cache")
+    for name in (type(manager).__name__ for manager in managers):
+        if name not in FENCEABLE_MANAGERS:
+            raise CannotFence(f"its model or settings need vLLM's {name}")

@@ -1,0 +1,71 @@
+"""Answers the gateway's questions and orders, in the engine's process and between its steps."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from kvfence_vllm.messages import PROTOCOL_VERSION, Purge, Reserves
+
+if TYPE_CHECKING:
+    from kvfence_vllm.scheduler import FencedScheduler
+
+UTILITY_METHOD = "kvfence_control"
+
+Reply = dict[str, Any]
+
+
+def install() -> None:
+    """vLLM's API process can call any method of its `EngineCore`, but none of its scheduler."""
+    from vllm.v1.engine.core import EngineCore
+
+    def control(core: Any, action: str, body: bytes) -> Reply:
+        return answer(core.scheduler, action, body)
+
+    setattr(EngineCore, UTILITY_METHOD, control)
+
+
+def answer(scheduler: "FencedScheduler", action: str, body: bytes) -> Reply:
+    """A reply with `error` refuses the body."""
+    # An idle engine takes no steps, so this is also what expires its blocks.
+    scheduler.fence.expire()
+    try:
+        return ACTIONS[action](scheduler, body)
+    except (msgspec.DecodeError, RecursionError, ValueError) as error:
+        return {"error": {"message": str(error)}}
+
+
+def _status(scheduler: "FencedScheduler", _body: bytes) -> Reply:
+    fence = scheduler.fence
+    sizing, keeper = fence.sizing, fence.pool.keeper
+    return {
+        "protocol": PROTOCOL_VERSION,
+        "instanceId": fence.instance_id,
+        "blockTokens": sizing.block_tokens,
+        "keptTokens": sizing.tokens_in(sizing.kept_blocks),
+        "publicTokens": sizing.tokens_in(keeper.public_blocks),
+        "usedTokens": sizing.tokens_in(len(keeper.batches)),
+        "hasExternalTier": scheduler.has_external_tier,
+    }
+
+
+def _openings(scheduler: "FencedScheduler", _body: bytes) -> Reply:
+    return {"pinnedTokens": {each.name: each.pinned_tokens for each in scheduler.fence.public}}
+
+
+def _set_reserves(scheduler: "FencedScheduler", body: bytes) -> Reply:
+    scheduler.fence.set_reserves(msgspec.json.decode(body, type=Reserves).reserves)
+    return {}
+
+
+def _purge(scheduler: "FencedScheduler", body: bytes) -> Reply:
+    purge = msgspec.json.decode(body, type=Purge)
+    return {"freedBlocks": scheduler.fence.pool.keeper.purge(purge.tags, purge.revision)}
+
+
+ACTIONS: dict[str, Callable[["FencedScheduler", bytes], Reply]] = {
+    "status": _status,
+    "openings": _openings,
+    "reserves": _set_reserves,
+    "purge": _purge,
+}

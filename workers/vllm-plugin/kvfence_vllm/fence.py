@@ -1,0 +1,170 @@
+"""Applies the gateway's terms to each request of one scheduler."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+from vllm.logger import init_logger
+from vllm.v1.core.kv_cache_coordinator import KVCacheCoordinator
+from vllm.v1.core.kv_cache_utils import BlockHash
+from vllm.v1.request import Request
+
+from kvfence_vllm.keeper import OPERATOR, Payer
+from kvfence_vllm.messages import TERMS_FIELD, Owner, Reserve, Terms, Warmup
+from kvfence_vllm.pool import FencedPool, WritePermit
+from kvfence_vllm.public import Opening, PublicPartitions, lend_keys
+from kvfence_vllm.sizing import Sizing
+
+# vLLM prints only what is logged under its own name.
+logger = init_logger(f"vllm.{__name__}")
+
+PROBE_ACCOUNT = ("probe",)
+LAPSE_CHECK_INTERVAL_S = 1
+
+_decode_terms = msgspec.json.Decoder(Terms).decode
+
+
+@dataclass(frozen=True)
+class _RunningWarmup:
+    partition: str
+    warmup: Warmup
+    hashes: list[BlockHash]
+    """Of its prompt alone, without the token that it generates."""
+
+
+class Fence:
+    def __init__(
+        self,
+        coordinator: KVCacheCoordinator,
+        sizing: Sizing,
+        idle_ttl_s: float,
+        now_s: Callable[[], float],
+    ) -> None:
+        self.sizing = sizing
+        self.pool = FencedPool.convert(coordinator.block_pool, sizing, idle_ttl_s, now_s)
+        self.public = PublicPartitions(self.pool.keeper)
+        self.instance_id = secrets.token_hex(16)
+        """Changes whenever the gateway has to register everything again."""
+        self._coordinator = coordinator
+        self._now_s = now_s
+        # One salt serves every partition. Public keys are only ever lent, and none is evicted.
+        self._public_salt = secrets.token_hex(32)
+        self._warmups: dict[str, _RunningWarmup] = {}
+        self._lapse_check_at_s = 0.0
+        self._lookahead_tokens: int = getattr(self.pool, "num_hash_lookahead_tokens", 0)
+        self.set_reserves([])
+
+    def set_reserves(self, reserves: Sequence[Reserve]) -> None:
+        blocks = {each.path: self.sizing.blocks_covering(each.tokens) for each in reserves}
+        self.pool.keeper.ledger.set_reserves({**blocks, PROBE_ACCOUNT: self.sizing.probe_blocks})
+
+    def begin(self, request: Request) -> None:
+        """Never raises, since that would end the engine. Bad terms keep and share nothing."""
+        extra_args = request.sampling_params and request.sampling_params.extra_args
+        if not extra_args or TERMS_FIELD not in extra_args:
+            return
+        self.pool.permits[request.request_id] = WritePermit(payer=None)
+        try:
+            permit = self._apply(_decode_terms(extra_args[TERMS_FIELD]), request)
+        except Exception as error:
+            # The error's own text could quote the request.
+            logger.warning_once("A request has bad kvfence terms (%s).", type(error).__name__)
+        else:
+            self.pool.permits[request.request_id] = permit
+
+    def end(self, request: Request) -> None:
+        """Called once vLLM has released the request's blocks."""
+        self.pool.permits.pop(request.request_id, None)
+        running = self._warmups.pop(request.request_id, None)
+        if running is not None:
+            self._register(running, request.prompt_token_ids or [])
+
+    def expire(self) -> None:
+        now_s = self._now_s()
+        self.pool.keeper.expire(now_s)
+        if now_s >= self._lapse_check_at_s:
+            self._lapse_check_at_s = now_s + LAPSE_CHECK_INTERVAL_S
+            self.public.drop_lapsed(now_s)
+
+    def note_reset(self) -> None:
+        self.public.drop_lapsed(float("inf"))
+        self.instance_id = secrets.token_hex(16)
+
+    def _apply(self, terms: Terms, request: Request) -> WritePermit:
+        payer = self._payer_of(terms.owner) if terms.owner else None
+        if terms.partition is None or not _is_plain_text(request):
+            return WritePermit(payer)
+        if terms.warmup is None:
+            return WritePermit(payer, after_tokens=self._lend_public_part(terms.partition, request))
+
+        request.cache_salt = self._public_salt
+        request.block_hashes.clear()
+        request.update_block_hashes()
+        hashes = list(request.block_hashes)
+        self._warmups[request.request_id] = _RunningWarmup(terms.partition, terms.warmup, hashes)
+        return WritePermit(OPERATOR, until_tokens=len(hashes) * self.pool.hash_block_size)
+
+    def _payer_of(self, owner: Owner) -> Payer:
+        return Payer(
+            party=owner.party,
+            path=tuple(account.id for account in owner.accounts),
+            cap_blocks=tuple(self.sizing.blocks_within(each.cap_tokens) for each in owner.accounts),
+            purge_tags=owner.purge_tags,
+            revision=owner.revision,
+        )
+
+    def _lend_public_part(self, partition: str, request: Request) -> int:
+        """The public part is what the request will really hit. Returns its length in tokens.
+
+        Window and Mamba layers can resume only where a warm-up ended. Anything between that point
+        and the first difference takes private keys, so that its owner can cache it.
+        """
+        best_tokens = 0
+        best_hashes: list[BlockHash] = []
+        matches = self.public.matches(partition, request.prompt_token_ids or [])
+        for equal_tokens, opening in sorted(matches, key=lambda match: -match[0]):
+            # With a drafter, a key also covers some later tokens, which must be public too.
+            limit = min(equal_tokens - self._lookahead_tokens, request.num_tokens - 1)
+            if limit < best_tokens + self.pool.hash_block_size:
+                break
+            hit_tokens = self._hit_length(opening.hashes, limit)
+            if hit_tokens > best_tokens:
+                best_tokens, best_hashes = hit_tokens, opening.hashes
+        if best_tokens > 0:
+            lend_keys(request, best_hashes[: best_tokens // self.pool.hash_block_size])
+        return best_tokens
+
+    def _hit_length(self, hashes: list[BlockHash], limit_tokens: int) -> int:
+        limit_tokens = min(limit_tokens, len(hashes) * self.pool.hash_block_size)
+        return self._coordinator.find_longest_cache_hit(hashes, limit_tokens)[1]
+
+    def _register(self, running: _RunningWarmup, prompt: Sequence[int]) -> None:
+        blocks = {
+            block.block_id
+            for group_id in range(len(self._coordinator.single_type_managers))
+            for block_hash in running.hashes
+            for block in self.pool.get_cached_block(block_hash, [group_id]) or ()
+        }
+        if not blocks:
+            return
+        opening = Opening(
+            name=running.warmup.opening,
+            tokens=np.array(prompt, dtype=np.int32),
+            hashes=running.hashes,
+            blocks=frozenset(blocks),
+            pinned_tokens=self._hit_length(running.hashes, len(prompt)),
+            lapses_at_s=self._now_s() + running.warmup.ttl_ms / 1000,
+        )
+        self.public.register(running.partition, opening)
+
+
+def _is_plain_text(request: Request) -> bool:
+    """Otherwise equal token ids need not mean equal keys and values."""
+    return not (
+        request.lora_request
+        or request.mm_features
+        or request.prompt_embeds is not None
+        or request.resumable
+    )

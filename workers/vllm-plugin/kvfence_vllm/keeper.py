@@ -1,0 +1,196 @@
+"""Decides which blocks are kept and which must leave, by the rules of `kvcache/block-pool.ts`.
+
+It knows blocks only by their numbers, and nothing of vLLM.
+"""
+
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import islice, takewhile
+
+from kvfence_vllm.ledger import Ledger, Path
+from kvfence_vllm.purges import PurgeList
+
+
+@dataclass(frozen=True, slots=True)
+class Payer:
+    """The party that a request's blocks are charged to, and the domain that they belong to."""
+
+    party: str
+    path: Path
+    cap_blocks: tuple[int, ...]
+    """One for each account on the path."""
+    purge_tags: tuple[str, ...] = ()
+    revision: int = 0
+
+
+OPERATOR = Payer(party="", path=(), cap_blocks=())
+"""Pays for public blocks."""
+
+
+@dataclass(eq=False, slots=True)
+class _Holding:
+    """What one party has. It exists only while that is something."""
+
+    party: str
+    path: Path
+    idle: OrderedDict[int, None] = field(default_factory=OrderedDict)
+    block_count: int = 0
+
+
+@dataclass(eq=False, slots=True)
+class _Batch:
+    """What blocks that were added together have in common."""
+
+    payer: Payer
+    holding: _Holding
+    is_purged: bool = False
+
+
+OnDrop = Callable[[Sequence[int], Sequence[int]], None]
+"""Takes the blocks that have left the cache, and those among them that no request is using."""
+
+
+class Keeper:
+    """A kept block is in use by a request, or else withheld from vLLM's free queue.
+
+    A withheld block is idle, and so can be evicted or expire, unless a registration pins it.
+    """
+
+    def __init__(
+        self, ledger: Ledger, ceiling_blocks: int, idle_ttl_s: float, on_drop: OnDrop
+    ) -> None:
+        self.ledger = ledger
+        self.batches: dict[int, _Batch] = {}
+        """Has every kept block."""
+        self.withheld: set[int] = set()
+        self._ceiling_blocks = ceiling_blocks
+        self._idle_ttl_s = idle_ttl_s
+        self._on_drop = on_drop
+        self._holdings: dict[tuple[str, Path], _Holding] = {}
+        self._idle_since_s: OrderedDict[int, float] = OrderedDict()
+        self._pins: dict[int, set[str]] = {}
+        self._purges = PurgeList()
+
+    @property
+    def public_blocks(self) -> int:
+        holding = self._holdings.get((OPERATOR.party, OPERATOR.path))
+        return holding.block_count if holding else 0
+
+    def is_busy(self, block: int) -> bool:
+        """Whether it is kept, and in use or pinned."""
+        return block in self.batches and block not in self._idle_since_s
+
+    def admit(self, blocks: Sequence[int], payer: Payer) -> int:
+        """Keeps as many of these blocks, which are in use, as it can. Returns that number.
+
+        The party takes free room up to its caps, and then gives up its own oldest blocks.
+        """
+        if self._purges.covers(payer.purge_tags, payer.revision):
+            return 0
+        room = self._room_for(payer)
+        holding = self._holdings.get((payer.party, payer.path))
+        if holding is not None and room < len(blocks):
+            victims = list(islice(holding.idle, len(blocks) - room))
+            self.drop(victims)
+            room += len(victims)
+        self._add(blocks[:room], payer)
+        return min(room, len(blocks))
+
+    def move(self, source: int, target: int) -> None:
+        """Keeps `target` in place of `source`. Both are in use."""
+        if source in self.batches:
+            self.batches[target] = self.batches.pop(source)
+
+    def take(self, blocks: Iterable[int]) -> None:
+        """A request has begun to use these withheld blocks."""
+        for block in blocks:
+            self.withheld.remove(block)
+            if self._idle_since_s.pop(block, None) is not None:
+                del self.batches[block].holding.idle[block]
+
+    def release(self, blocks: Sequence[int], now_s: float) -> None:
+        """No request uses these any more. The first is evicted first."""
+        self.withheld.update(blocks)
+        purged = []
+        for block in blocks:
+            batch = self.batches[block]
+            if batch.is_purged:
+                purged.append(block)
+            elif block not in self._pins:
+                self._idle_since_s[block] = now_s
+                batch.holding.idle[block] = None
+        self.drop(purged)
+
+    def pin(self, blocks: Iterable[int], name: str) -> None:
+        for block in blocks:
+            self._pins.setdefault(block, set()).add(name)
+            if self._idle_since_s.pop(block, None) is not None:
+                del self.batches[block].holding.idle[block]
+
+    def unpin(self, blocks: Iterable[int], name: str) -> None:
+        """Drops those that nothing else pins, since no later request could read them."""
+        unpinned = []
+        for block in blocks:
+            names = self._pins.get(block, set())
+            if names == {name}:
+                unpinned.append(block)
+            names.discard(name)
+        self.drop(unpinned)
+
+    def purge(self, tags: Iterable[str], revision: int) -> int:
+        """Drops the purged blocks, those in use as they are released. Returns their number."""
+        self._purges.add(tags, revision)
+        for batch in set(self.batches.values()):
+            batch.is_purged |= self._purges.covers(batch.payer.purge_tags, batch.payer.revision)
+        purged = [block for block, batch in self.batches.items() if batch.is_purged]
+        self.drop([block for block in purged if block in self.withheld])
+        return len(purged)
+
+    def expire(self, now_s: float) -> None:
+        since_s = self._idle_since_s
+        latest_s = now_s - self._idle_ttl_s
+        self.drop(list(takewhile(lambda block: since_s[block] <= latest_s, since_s)))
+
+    def drop(self, blocks: Sequence[int]) -> None:
+        if not blocks:
+            return
+        holdings = [self.batches.pop(block).holding for block in blocks]
+        for block, holding in zip(blocks, holdings, strict=True):
+            if self._idle_since_s.pop(block, None) is None:
+                self._pins.pop(block, None)
+            else:
+                del holding.idle[block]
+        for holding, count in Counter(holdings).items():
+            self._charge(holding, -count)
+
+        unused = [block for block in blocks if block in self.withheld]
+        self.withheld.difference_update(unused)
+        self._on_drop(blocks, unused)
+
+    def _room_for(self, payer: Payer) -> int:
+        ledger = self.ledger
+        if payer is OPERATOR:
+            # Callers may have filled the kept share by the time that a prompt or its date changes.
+            # So public blocks can overdraw it, until callers' blocks expire.
+            unreserved = ledger.capacity_blocks - ledger.reserved_blocks - self.public_blocks
+            room = min(unreserved, self._ceiling_blocks - ledger.charged_blocks)
+        else:
+            room = ledger.room_for(payer.path, payer.cap_blocks)
+        return max(0, min(room, self._ceiling_blocks - len(self.batches)))
+
+    def _add(self, blocks: Sequence[int], payer: Payer) -> None:
+        if not blocks:
+            return
+        key = (payer.party, payer.path)
+        holding = self._holdings.get(key)
+        if holding is None:
+            holding = self._holdings[key] = _Holding(payer.party, payer.path)
+        self.batches.update(dict.fromkeys(blocks, _Batch(payer, holding)))
+        self._charge(holding, len(blocks))
+
+    def _charge(self, holding: _Holding, blocks: int) -> None:
+        self.ledger.charge(holding.path, blocks)
+        holding.block_count += blocks
+        if holding.block_count == 0:
+            del self._holdings[holding.party, holding.path]

@@ -1,0 +1,60 @@
+"""What the gateway sends. Its ids are keyed hashes, so they name nobody."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+PROTOCOL_VERSION = 1
+TERMS_FIELD = "kvfence"
+"""The key in a request's `vllm_xargs` that holds its `Terms`, as JSON text."""
+
+Id = Annotated[str, Meta(min_length=1, max_length=128)]
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+Tags = Annotated[tuple[Id, ...], Meta(max_length=4096)]
+
+
+class Message(Struct, frozen=True, rename="camel"):
+    pass
+
+
+class Account(Message, frozen=True):
+    id: Id
+    cap_tokens: Count
+
+
+class Owner(Message, frozen=True):
+    """Who pays for a request's blocks, and what a purge finds them by."""
+
+    party: Id
+    accounts: Annotated[tuple[Account, ...], Meta(min_length=1, max_length=8)]
+    purge_tags: Tags = ()
+    revision: Count = 0
+
+
+class Warmup(Message, frozen=True):
+    """Registers the request's prompt in its partition, and pins it for this long."""
+
+    opening: Id
+    ttl_ms: Count
+
+
+class Terms(Message, frozen=True):
+    """A request with no owner keeps nothing, and one with no partition reads nothing public."""
+
+    owner: Owner | None = None
+    partition: Id | None = None
+    warmup: Warmup | None = None
+
+
+class Reserve(Message, frozen=True):
+    path: Annotated[tuple[Id, ...], Meta(min_length=1, max_length=8)]
+    tokens: Count
+
+
+class Reserves(Message, frozen=True):
+    reserves: tuple[Reserve, ...]
+
+
+class Purge(Message, frozen=True):
+    tags: Tags
+    revision: Count

@@ -1,0 +1,109 @@
+"""vLLM's own scheduler, with a fence around its cache. Name it with `--scheduler-cls`."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import vllm
+from vllm.config import VllmConfig
+from vllm.v1.core.kv_cache_manager import KVCacheBlocks
+from vllm.v1.core.sched.async_scheduler import AsyncScheduler
+from vllm.v1.core.sched.output import SchedulerOutput
+from vllm.v1.core.sched.scheduler import Scheduler
+from vllm.v1.request import Request
+
+from kvfence_vllm import checks
+from kvfence_vllm.fence import Fence, logger
+from kvfence_vllm.settings import read_settings
+from kvfence_vllm.sizing import size_pool
+
+SPARE_BLOCKS_PER_GROUP = 2
+"""For a drafter's tokens, and for the copy of a block that was hit in part."""
+
+
+class FencedScheduler(Scheduler):
+    now_s: ClassVar[Callable[[], float]] = staticmethod(time.monotonic)
+
+    def __new__(cls, vllm_config: VllmConfig, *args: Any, **kwargs: Any) -> "FencedScheduler":
+        is_async = vllm_config.scheduler_config.async_scheduling
+        return super().__new__(AsyncFencedScheduler if is_async else cls)
+
+    def __init__(self, vllm_config: VllmConfig, *args: Any, **kwargs: Any) -> None:
+        checks.check_version(vllm.__version__)
+        checks.check_internals()
+        checks.check_config(vllm_config, vllm.envs.VLLM_PLUGINS)
+        settings = read_settings(os.environ)
+        super().__init__(vllm_config, *args, **kwargs)
+
+        coordinator = self.kv_cache_manager.coordinator
+        managers = coordinator.single_type_managers
+        checks.check_layers(managers)
+        # One block is vLLM's placeholder.
+        pool_blocks = coordinator.block_pool.num_gpu_blocks - 1
+        sizing = size_pool(
+            pool_blocks,
+            sum(_most_blocks(group, vllm_config) for group in self.kv_cache_config.kv_cache_groups),
+            [manager.block_size for manager in managers],
+            settings.kept_share,
+        )
+        self.fence = Fence(coordinator, sizing, settings.idle_ttl_s, type(self).now_s)
+        logger.info(
+            "kvfence keeps %d of %d blocks, which is %d tokens.",
+            sizing.kept_blocks,
+            pool_blocks,
+            sizing.tokens_in(sizing.kept_blocks),
+        )
+        if sizing.kept_blocks < int(settings.kept_share * pool_blocks):
+            logger.warning("That is under KVFENCE_KEPT_SHARE, so that --max-model-len still fits.")
+
+    @property
+    def has_external_tier(self) -> bool:
+        """Such a tier has one eviction order for all, which no budget or purge reaches."""
+        return (self.connector or getattr(self, "aux_output_connector", None)) is not None
+
+    def add_request(self, request: Request) -> None:
+        # A request with streamed input is added again for each piece.
+        if request.request_id not in self.requests:
+            self.fence.begin(request)
+        super().add_request(request)
+
+    def schedule(self, *args: Any, **kwargs: Any) -> SchedulerOutput:
+        self.fence.expire()
+        return super().schedule(*args, **kwargs)
+
+    def reset_prefix_cache(self, *args: Any, **kwargs: Any) -> bool:
+        is_reset = super().reset_prefix_cache(*args, **kwargs)
+        if not self.fence.pool.keeper.batches:
+            self.fence.note_reset()
+        return is_reset
+
+    def _free_blocks(self, request: Request) -> None:
+        super()._free_blocks(request)
+        self.fence.end(request)
+
+    def _get_local_prefix_cache_hit(
+        self, request: Request, *args: Any, **kwargs: Any
+    ) -> tuple[KVCacheBlocks, int, int, bool]:
+        blocks, hit_tokens, fork_tokens, has_diverged = super()._get_local_prefix_cache_hit(
+            request, *args, **kwargs
+        )
+        if request.num_preemptions > 0:
+            # vLLM would take the place where it was preempted for a fork, and keep a checkpoint
+            # there. Its owner's later hits would then depend on who else was running.
+            fork_tokens = request.shared_prefix_boundary
+        return blocks, hit_tokens, fork_tokens, has_diverged
+
+
+class AsyncFencedScheduler(FencedScheduler, AsyncScheduler):
+    pass
+
+
+def _most_blocks(group: Any, config: VllmConfig) -> int:
+    """What one request can hold at once in a group of layers. Releases differ in who knows it."""
+    if hasattr(group, "max_allocated_blocks_per_request"):
+        blocks = group.max_allocated_blocks_per_request(config)
+    else:
+        spec = group.kv_cache_spec
+        blocks = spec.max_memory_usage_bytes(config) // spec.page_size_bytes
+    return int(blocks) + SPARE_BLOCKS_PER_GROUP

@@ -1,0 +1,203 @@
+"""Drives vLLM's real scheduler with no model. The only stand-in is each sampled token."""
+
+import dataclasses
+import functools
+import itertools
+import json
+import os
+import tempfile
+from collections import deque
+from pathlib import Path
+from unittest.mock import patch
+
+os.environ.update(
+    VLLM_TARGET_DEVICE="cpu",
+    VLLM_PLUGINS="kvfence",
+    VLLM_LOGGING_LEVEL="ERROR",
+    VLLM_NO_USAGE_STATS="1",
+    HF_HUB_OFFLINE="1",
+)
+
+import torch
+from vllm.config import CacheConfig, ModelConfig, SchedulerConfig, VllmConfig
+from vllm.platforms import current_platform
+from vllm.sampling_params import SamplingParams
+from vllm.utils.hashing import sha256
+from vllm.v1 import kv_cache_interface as layers
+from vllm.v1.core import single_type_kv_cache_manager as managers
+from vllm.v1.core.kv_cache_utils import get_request_block_hasher, init_none_hash
+from vllm.v1.core.sched.async_scheduler import AsyncScheduler
+from vllm.v1.core.sched.scheduler import Scheduler
+from vllm.v1.outputs import ModelRunnerOutput
+from vllm.v1.request import Request, RequestStatus
+from vllm.v1.structured_output import StructuredOutputManager
+
+from kvfence_vllm.control import answer
+from kvfence_vllm.scheduler import FencedScheduler
+
+BLOCK = 16
+WINDOW = 48
+WARMUP = "the warm-up"
+MODEL = {
+    "architectures": ["LlamaForCausalLM"],
+    "model_type": "llama",
+    "hidden_size": 64,
+    "num_attention_heads": 1,
+    "num_hidden_layers": 1,
+    "max_position_embeddings": 65536,
+    "vocab_size": 65536,
+}
+
+init_none_hash(sha256)
+
+
+@functools.cache
+def config_of(max_tokens, step_tokens):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "config.json").write_text(json.dumps(MODEL))
+        model = ModelConfig(folder, skip_tokenizer_init=True, max_model_len=max_tokens)
+        scheduler = SchedulerConfig(
+            max_model_len=max_tokens,
+            max_num_batched_tokens=step_tokens,
+            max_num_seqs=min(256, step_tokens),
+            is_encoder_decoder=False,
+            enable_chunked_prefill=True,
+        )
+        # The platform's checks are about kernels, and none runs here.
+        with patch.object(type(current_platform), "check_and_update_config"):
+            cache = CacheConfig(block_size=BLOCK, enable_prefix_caching=True)
+            return VllmConfig(model_config=model, cache_config=cache, scheduler_config=scheduler)
+
+
+def group_of(kind, block_tokens):
+    attention = dict(block_size=block_tokens, num_kv_heads=1, head_size=1, dtype=torch.float32)
+    state = dict(block_size=block_tokens, shapes=((1,),), dtypes=(torch.float32,))
+    if hasattr(layers, "KVCacheGroupSpec"):
+        spec = {
+            "full": lambda: layers.FullAttentionSpec(**attention),
+            "window": lambda: layers.SlidingWindowSpec(**attention, sliding_window=WINDOW),
+            "mamba": lambda: layers.MambaSpec(**state, mamba_cache_mode="align"),
+        }[kind]()
+        return layers.KVCacheGroupSpec([kind], spec)
+
+    manager = {
+        "full": lambda: managers.FullAttentionManager.config(),
+        "window": lambda: managers.SlidingWindowManager.config(sliding_window=WINDOW),
+        "mamba": lambda: managers.MambaManager.config(enable_prefix_caching=True),
+    }[kind]()
+    spec = layers.MambaSpec(**state) if kind == "mamba" else layers.AttentionSpec(**attention)
+    return layers.KVCacheGroup({kind: spec}, manager, block_tokens)
+
+
+def owner(tenant, cap_tokens=10**9, user=None, **fields):
+    accounts = [{"id": name, "capTokens": cap_tokens} for name in filter(None, [tenant, user])]
+    return {"party": user or tenant, "accounts": accounts, "purgeTags": [tenant], **fields}
+
+
+class Engine:
+    def __init__(
+        self,
+        kinds=("full",),
+        *,
+        is_fenced=True,
+        is_async=False,
+        pool_blocks=256,
+        block_tokens=BLOCK,
+        max_tokens=512,
+        step_tokens=128,
+        environment=None,
+    ):
+        config = config_of(max_tokens, step_tokens)
+        config.scheduler_config.async_scheduling = is_async
+        config.cache_config.num_gpu_blocks = pool_blocks + 1
+        config.cache_config.block_size = block_tokens
+        if hasattr(config.cache_config, "mamba_cache_mode"):
+            config.cache_config.mamba_cache_mode = "align" if "mamba" in kinds else "none"
+        cache = layers.KVCacheConfig(
+            num_blocks=pool_blocks + 1,
+            kv_cache_tensors=[],
+            kv_cache_groups=[group_of(kind, block_tokens) for kind in kinds],
+            prefix_cache_retention_interval=config.cache_config.prefix_cache_retention_interval,
+        )
+
+        self.now_s = 0.0
+        stock = AsyncScheduler if is_async else Scheduler
+        with (
+            patch.dict(os.environ, environment or {}),
+            patch.object(FencedScheduler, "now_s", lambda: self.now_s),
+        ):
+            self.scheduler = (FencedScheduler if is_fenced else stock)(
+                vllm_config=config,
+                kv_cache_config=cache,
+                structured_output_manager=StructuredOutputManager(config),
+                block_size=block_tokens,
+                hash_block_size=BLOCK,
+            )
+        self.is_fenced = is_fenced
+        self.pool = self.scheduler.kv_cache_manager.block_pool
+        self.hits = {}
+        """The cached tokens that each request was first scheduled with."""
+        self.on_step = lambda output: None
+        self._hasher = get_request_block_hasher(BLOCK, sha256)
+        self._ids = itertools.count()
+        self._unfinished_steps = deque()
+        self._steps_ahead = int(is_async)
+
+    def add(self, domain, prompt, terms, output_tokens=1, **fields):
+        """`terms` is sent as it is, unless it is a dict. With None, there are none."""
+        text = json.dumps(terms) if isinstance(terms, dict) else terms
+        extra_args = None if terms is None else {"kvfence": text}
+        sampling = SamplingParams(max_tokens=output_tokens, ignore_eos=True, extra_args=extra_args)
+        request = Request(
+            request_id=str(next(self._ids)),
+            prompt_token_ids=list(prompt),
+            sampling_params=sampling,
+            pooling_params=None,
+            cache_salt=domain,
+            block_hasher=self._hasher,
+            **fields,
+        )
+        request.domain = domain
+        self.scheduler.add_request(request)
+        return request
+
+    def step(self):
+        output = self.scheduler.schedule()
+        for new in output.scheduled_new_reqs:
+            self.hits.setdefault(new.req_id, new.num_computed_tokens)
+        self.on_step(output)
+        requests = [self.scheduler.requests[each] for each in output.num_scheduled_tokens]
+        sampled = [[] if request.is_prefill_chunk else [7] for request in requests]
+        self._unfinished_steps.append((output, sampled))
+        while len(self._unfinished_steps) > self._steps_ahead:
+            self._finish(*self._unfinished_steps.popleft())
+
+    def run(self):
+        for _ in range(100_000):
+            if not self.scheduler.has_requests():
+                return
+            self.step()
+        raise AssertionError("the scheduler is stuck")
+
+    def ask(self, domain, prompt, terms, output_tokens=1, **fields):
+        """Runs one request to its end, and returns its cached tokens."""
+        request = self.add(domain, prompt, terms, output_tokens, **fields)
+        self.run()
+        return self.hits[request.request_id]
+
+    def warm(self, partition, prompt, name="opening", ttl_ms=10**9):
+        warmup = {"opening": name, "ttlMs": ttl_ms}
+        return self.ask(WARMUP, prompt, {"partition": partition, "warmup": warmup})
+
+    def abort(self, request):
+        self.scheduler.finish_requests(request.request_id, RequestStatus.FINISHED_ABORTED)
+
+    def control(self, action, **body):
+        return answer(self.scheduler, action, json.dumps(body).encode()) if self.is_fenced else {}
+
+    def _finish(self, output, sampled):
+        ids = list(output.num_scheduled_tokens)
+        fields = {"req_ids": ids, "sampled_token_ids": sampled}
+        if any(field.name == "req_id_to_index" for field in dataclasses.fields(ModelRunnerOutput)):
+            fields["req_id_to_index"] = {each: index for index, each in enumerate(ids)}
+        self.scheduler.update_from_output(output, ModelRunnerOutput(**fields))

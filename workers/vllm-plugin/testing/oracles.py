@@ -1,0 +1,66 @@
+"""What must hold after every step, checked from vLLM's own tables."""
+
+from collections import Counter
+
+from engine import BLOCK, WARMUP
+
+
+def check_conservation(engine):
+    """Each block is free, withheld or in use, and its count of references is exact."""
+    pool, keeper = engine.pool, engine.pool.keeper
+    managers = engine.scheduler.kv_cache_manager.coordinator.single_type_managers
+    uses = Counter(
+        block.block_id
+        for manager in managers
+        for blocks in manager.req_to_blocks.values()
+        for block in blocks
+    )
+    free = {block.block_id for block in pool.free_block_queue.get_all_free_blocks()}
+    for block in pool.blocks[1:]:
+        number = block.block_id
+        is_withheld = number in keeper.withheld
+        assert (number in free) + is_withheld + (number in uses) == 1, "a block is lost or doubled"
+        assert block.ref_cnt == uses[number] + is_withheld
+        assert (block.block_hash is not None) == (number in keeper.batches)
+    assert len(keeper.batches) <= keeper.ledger.charged_blocks
+    assert len(keeper.batches) <= engine.scheduler.fence.sizing.ceiling_blocks
+
+
+class Authorship:
+    """Follows who computed each block, and which domains have held each key."""
+
+    def __init__(self, engine):
+        self._scheduler = engine.scheduler
+        self._authors = {}
+        self._domains_by_key = {}
+
+    def note_step(self, output):
+        for copy in getattr(output, "kv_cache_block_copies", None) or ():
+            self._authors[copy.dst_block_id] = self._authors[copy.src_block_id]
+        resumed = output.scheduled_cached_reqs.resumed_req_ids
+        admitted = {new.req_id for new in output.scheduled_new_reqs} | set(resumed)
+        for request_id, count in output.num_scheduled_tokens.items():
+            request = self._scheduler.requests[request_id]
+            start = request.num_computed_tokens - count
+            for manager in self._scheduler.kv_cache_manager.coordinator.single_type_managers:
+                blocks = manager.req_to_blocks[request_id]
+                hit_count = start // manager.block_size
+                for block in blocks[hit_count:]:
+                    self._authors[block.block_id] = request
+                for index, block in enumerate(blocks[:hit_count] if request_id in admitted else ()):
+                    if not block.is_null:
+                        end = (index + 1) * manager.block_size
+                        self._check_read(request, self._authors[block.block_id], end)
+
+    def check_keys(self, request, public_tokens):
+        """Only a key for nothing but registered tokens may be equal across domains."""
+        tokens = request.all_token_ids[:]
+        for index, key in enumerate(request.block_hashes):
+            end = (index + 1) * BLOCK
+            if tokens[:end] != public_tokens[:end]:
+                holder = self._domains_by_key.setdefault(key, request.domain)
+                assert holder == request.domain, "a private key is equal across domains"
+
+    def _check_read(self, reader, author, end):
+        assert author.domain in (reader.domain, WARMUP), "a hit crossed a domain"
+        assert author.all_token_ids[:end] == reader.all_token_ids[:end], "a hit has other tokens"

@@ -1,0 +1,74 @@
+"""Seeded runs on vLLM's real scheduler. KVFENCE_PLUGIN_RUNS sets how many of each kind."""
+
+import os
+from unittest.mock import patch
+
+import pytest
+from traffic import Layout, Run
+
+from kvfence_vllm import fence
+from kvfence_vllm.pool import FencedPool
+
+SEEDS = range(int(os.environ.get("KVFENCE_PLUGIN_RUNS", "20")))
+STOCK_RUNS = max(5, len(SEEDS) // 10)
+FULL = Layout(("full",))
+WINDOW = Layout(("full", "window"))
+LAYOUTS = {
+    "full": FULL,
+    "full, evicting its own blocks": Layout(("full",), reserve_tokens=128),
+    "window": WINDOW,
+    "mamba": Layout(("full", "mamba")),
+    "mamba, with hits inside a block": Layout(("full", "mamba"), block_tokens=32),
+}
+
+
+def compare(layout, seeds, **options):
+    """The seeds in which others changed the party's hits, and the runs among others."""
+    changed, outcomes = [], []
+    for seed in seeds:
+        run = Run(seed, layout, **options)
+        try:
+            alone, among_others = run.play(has_others=False), run.play(has_others=True)
+        except AssertionError as error:
+            raise AssertionError(f"seed {seed}: {error}") from error
+        outcomes.append(among_others)
+        if alone.hits != among_others.hits:
+            changed.append(seed)
+    return changed, outcomes
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_others_never_change_the_hits_of_a_party_inside_its_reserve(name):
+    changed, outcomes = compare(LAYOUTS[name], SEEDS)
+    preempted_count = sum(outcome.preemptions > 0 for outcome in outcomes)
+    print(f"\n{name}: {len(changed)} of {len(SEEDS)} changed; preempted in {preempted_count}")
+    assert changed == []
+    assert preempted_count > 0
+    # The longest public part is 130 tokens, so these are hits on its own blocks.
+    assert any(max(outcome.hits) > 130 for outcome in outcomes)
+
+
+@pytest.mark.parametrize("layout", [FULL, WINDOW])
+def test_on_stock_vllm_they_do(layout):
+    changed, outcomes = compare(layout, SEEDS[:STOCK_RUNS], is_fenced=False)
+    print(f"\nstock, {layout.kinds}: {len(changed)} of {len(outcomes)} changed")
+    assert len(changed) > len(outcomes) / 2
+
+
+def test_keys_that_chain_from_a_public_one_are_caught():
+    def lend_carelessly(request, public_hashes):
+        request.block_hashes[: len(public_hashes)] = public_hashes
+
+    with (
+        patch.object(fence, "lend_keys", lend_carelessly),
+        pytest.raises(AssertionError, match="domain"),
+    ):
+        compare(FULL, range(20))
+
+
+def test_a_leaked_reference_is_caught():
+    with (
+        patch.object(FencedPool, "_give_back", lambda *_: None),
+        pytest.raises(AssertionError, match="lost or doubled"),
+    ):
+        compare(FULL, range(20))
