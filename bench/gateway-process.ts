@@ -18,6 +18,7 @@ const EXIT_ON_SIGTERM = 143;
 export interface GatewayProcess {
   readonly url: string;
   readonly pid: number;
+  readonly secret: string;
   /** The sum of a metric's series whose labels include `label`. */
   metric(name: string, label: string): Promise<number>;
   stop(): Promise<void>;
@@ -86,6 +87,7 @@ export async function startGatewayProcess(
         return {
           url,
           pid: Number(child.pid),
+          secret: own.secret,
           stop,
           metric: (...query) => readMetric(adminUrl, admin.key, ...query),
         };

@@ -1,6 +1,6 @@
 import { hash } from "node:crypto";
 import { LRUCache } from "lru-cache";
-import { encodeFields } from "./derive.ts";
+import { derive, encodeFields } from "./derive.ts";
 import { type DomainSpec, endUsersOf, isPerUser, type Scope } from "./domain.ts";
 
 /** Picks out some of one tenant's domains. A field that is absent matches any. */
@@ -33,6 +33,11 @@ export function tagsOf(spec: DomainSpec): string[] {
     }
   }
   return tags;
+}
+
+/** A tag that all blocks of gateways with this secret have in the plugin, which may outlive them. */
+export function deploymentTagOf(secret: string): string {
+  return derive(secret, "purge", []).slice(0, 32);
 }
 
 /** What a purge finds a domain's blocks by. */

@@ -64,6 +64,7 @@ export async function runDesign(
       result = { name: design.name, ...cost, leaks };
     } finally {
       await gateway.stop();
+      await target.cleanUp?.(gateway.secret);
     }
     if (trace) onTrace(await firstLinesOf(trace.file, result.requests));
     return result;

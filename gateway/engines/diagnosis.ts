@@ -13,6 +13,12 @@ export interface Finding {
   readonly fix: string;
 }
 
+/** A promise's verdict, and what to do about it. */
+export interface Assessment {
+  readonly verdict: Verdict;
+  readonly findings: readonly Finding[];
+}
+
 /** What one request shape gets: the public partition, a private copy of the prompt, or a refusal. */
 export interface ShapeOutcome {
   readonly shape: string;

@@ -31,6 +31,8 @@ export interface Purge {
   readonly revision: number;
 }
 
+export type KeptTokens = Readonly<Record<"keptTokens" | "publicTokens" | "usedTokens", number>>;
+
 export const PROBE_STATES = ["isolated", "leaks", "unproven", "unverified"] as const;
 
 /** One model server, behind its engine's adapter. */
@@ -43,6 +45,8 @@ export interface Replica {
   readonly isReady: boolean;
   /** Our own workers need no probe, and count as isolated. */
   readonly probeState: (typeof PROBE_STATES)[number];
+  /** For an engine that can take our plugin. It has a `status` while the plugin is in use. */
+  readonly pluginUse?: { readonly status: KeptTokens | undefined };
   /** The prompt tokens that it has computed for warm-ups of public prompts. */
   readonly warmupTokens: number;
   /** How many data-parallel ranks its server has, each of them a replica. */
@@ -61,7 +65,7 @@ export interface Replica {
   diagnose(signal: AbortSignal): Promise<Diagnosis>;
   /** Only our own workers have these. */
   stats?(): Promise<Stats | undefined>;
-  /** Resolves with the number of blocks freed. */
+  /** Resolves with the number of blocks freed, on an engine that can free them. */
   purge?(purge: Purge): Promise<number | undefined>;
   close(): Promise<void>;
 }

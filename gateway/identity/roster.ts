@@ -73,7 +73,7 @@ function tenantsNamedByModels({ models }: Config): Set<string> {
   return new Set(
     Object.values(models).flatMap((model) => [
       ...("urls" in model ? model.urls.flatMap(({ pool }) => pool ?? []) : []),
-      ...("budgets" in model ? model.budgets.map(({ tenant }) => tenant) : []),
+      ...model.budgets.map(({ tenant }) => tenant),
     ]),
   );
 }

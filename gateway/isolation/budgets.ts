@@ -1,6 +1,6 @@
 import { derive, type Field } from "../../kvcache/derive.ts";
 import { type DomainSpec, endUsersOf, isPerUser, partyIdOf } from "../../kvcache/domain.ts";
-import { type Budget, DEFAULT_SHARE } from "../../proto/config/models.ts";
+import { type Budget, DEFAULT_SHARE, reservedTokens } from "../../proto/config/models.ts";
 import type { Account } from "../../proto/worker/generated/kvfence/v1/Account.ts";
 import type { Reserve } from "../../proto/worker/generated/kvfence/v1/Reserve.ts";
 import { type Caller, domainSpecOf } from "../identity/caller.ts";
@@ -13,11 +13,12 @@ interface Node {
   reservedBelowTokens: number;
 }
 
-/** Turns a model's `budgets` and the default shares into the caps and reserves that a worker keeps. */
+/** Turns a model's `budgets` and the default shares into the caps and reserves that an engine keeps. */
 export class Budgets {
   readonly reserves: Reserve[] = [];
   readonly #secret: string;
   readonly #root = newNode();
+  readonly #applied: Budget[] = [];
   /** Tokens can name users that the config does not. */
   readonly #hasUnlistedCallers: boolean;
 
@@ -35,6 +36,11 @@ export class Budgets {
     }
     for (const budget of budgets) this.#add(budget);
     sumReserves(this.#root);
+  }
+
+  /** What the reserves take from a cache, in which each needs whole blocks. */
+  reservedTokens(blockTokens: number): number {
+    return reservedTokens(this.#applied, blockTokens);
   }
 
   /** The nested caps on a request's party, given the room that public prompts leave. */
@@ -79,6 +85,7 @@ export class Budgets {
     // Its tenant uses other replicas.
     if (node === undefined) return;
     node.budget = budget;
+    this.#applied.push(budget);
     if (budget.reserveTokens !== undefined)
       this.reserves.push({ path, tokens: budget.reserveTokens });
   }

@@ -1,6 +1,6 @@
 import { Gauge, type Registry } from "prom-client";
 import type { Stats__Output as Stats } from "../../proto/worker/generated/kvfence/v1/Stats.ts";
-import { PROBE_STATES, type Replica } from "../engines/replica.ts";
+import { type KeptTokens, PROBE_STATES, type Replica } from "../engines/replica.ts";
 import type { Fleet } from "../fleet/fleet.ts";
 import type { Resources } from "../limits/permit.ts";
 import type { LeasedState } from "../state/leased-state.ts";
@@ -20,6 +20,8 @@ const GAUGES = {
   replica_ready: ["1 if the replica can take traffic.", "model", "replica"],
   replica_probe: ["1 for what the isolation probe has shown.", "model", "replica", "state"],
   warmup_tokens: ["Tokens computed to warm public prompts.", "model", "replica"],
+  plugin_in_use: ["1 while the plugin fences a vLLM replica.", "model", "replica"],
+  plugin_tokens: ["The plugin's kept share, and what fills it.", "model", "replica", "kind"],
   worker_cache_bytes: ["The KV in a worker's cache.", "model", "replica"],
   worker_blocks: ["A worker's cache blocks.", "model", "replica", "state"],
   worker_requests: ["A worker's requests.", "model", "replica", "state"],
@@ -72,6 +74,7 @@ export class Gauges {
     for (const state of PROBE_STATES) {
       this.#set("replica_probe", { ...labels, state }, replica.probeState === state ? 1 : 0);
     }
+    if (replica.pluginUse !== undefined) this.#setPlugin(labels, replica.pluginUse.status);
     if (stats === undefined) return;
     this.#set("worker_cache_bytes", labels, stats.cacheBytes);
     this.#set("worker_resident_bytes", labels, stats.residentBytes);
@@ -80,6 +83,14 @@ export class Gauges {
     }
     for (const state of ["running", "waiting"] as const) {
       this.#set("worker_requests", { ...labels, state }, stats[`${state}Requests`]);
+    }
+  }
+
+  #setPlugin(labels: Record<string, string>, status: KeptTokens | undefined): void {
+    this.#set("plugin_in_use", labels, status === undefined ? 0 : 1);
+    if (status === undefined) return;
+    for (const kind of ["kept", "public", "used"] as const) {
+      this.#set("plugin_tokens", { ...labels, kind }, status[`${kind}Tokens`]);
     }
   }
 

@@ -3,13 +3,7 @@ import { BLOCK_TOKENS } from "../worker/settings.ts";
 import type { ReplicaAddress } from "./fields.ts";
 import { tenantsOf } from "./issuers.ts";
 import type { KeyPath, Mistake } from "./mistake.ts";
-import {
-  type Budget,
-  type EmbeddedModel,
-  isHttpModel,
-  type ModelEntry,
-  type WorkerModel,
-} from "./models.ts";
+import { type ModelEntry, reservedTokens } from "./models.ts";
 import { DEFAULT_POLICY } from "./policies.ts";
 import { type ConfigFile, isValkeyUrl, type KeyEntry } from "./schema.ts";
 
@@ -26,7 +20,7 @@ export function* crossCheck(config: ConfigFile): Generator<Mistake> {
   yield* checkIssuers(config);
   yield* checkPolicies(config);
   for (const [name, model] of Object.entries(config.models)) {
-    for (const { path, message } of isHttpModel(model) ? [] : checkBudgets(model, config)) {
+    for (const { path, message } of checkBudgets(model, config)) {
       yield { path: ["models", name, "budgets", ...path], message };
     }
     for (const { path, message } of checkPools(model, config)) {
@@ -98,7 +92,7 @@ function* checkPools(model: ModelEntry, { keys, models, issuers }: ConfigFile): 
 }
 
 function* checkBudgets(
-  model: EmbeddedModel | WorkerModel,
+  model: ModelEntry,
   { keys, policies, issuers }: ConfigFile,
 ): Generator<Mistake> {
   const accounts = new Set<string>();
@@ -120,24 +114,7 @@ function* checkBudgets(
   if (model.engine !== "embedded" || model.budgets.length === 0) return;
   if (model.eviction === "pooled") {
     yield { path: [], message: "eviction: pooled has no caps or reserves" };
-  } else if (reservedTokens(model.budgets) > model.cacheTokens) {
+  } else if (reservedTokens(model.budgets, BLOCK_TOKENS) > model.cacheTokens) {
     yield { path: [], message: "the reserves add up to more than cacheTokens" };
   }
-}
-
-/** Users' reserves lie inside their tenant's, and each takes whole blocks. */
-function reservedTokens(budgets: readonly Budget[]): number {
-  const sum = (some: readonly Budget[]): number =>
-    some.reduce(
-      (total, { reserveTokens = 0 }) => total + Math.ceil(reserveTokens / BLOCK_TOKENS),
-      0,
-    );
-
-  let blocks = 0;
-  for (const tenant of new Set(budgets.map((budget) => budget.tenant))) {
-    const own = budgets.filter((budget) => budget.tenant === tenant);
-    const tenantBlocks = sum(own.filter(({ user }) => user === undefined));
-    blocks += Math.max(tenantBlocks, sum(own) - tenantBlocks);
-  }
-  return blocks * BLOCK_TOKENS;
 }

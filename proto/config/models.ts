@@ -8,6 +8,8 @@ import { credential, name, replicaList } from "./fields.ts";
 /** By default, one among several may fill this much of the unreserved room in the level above. */
 export const DEFAULT_SHARE = 0.5;
 
+export const MAX_RANKS = 1024;
+
 const budgetSchema = z
   .strictObject({
     tenant: name,
@@ -34,13 +36,12 @@ const commonFields = {
   healthIntervalMs: positiveInt.min(50).default(2000),
   /** How often public prompts are warmed again, whether or not anyone used them. */
   warmIntervalMs: positiveInt.min(100).max(86_400_000).default(60_000),
+  budgets: z.array(budgetSchema).default([]),
 };
-
-const ownWorkerFields = { ...commonFields, budgets: z.array(budgetSchema).default([]) };
 
 const embeddedSchema = workerSettingsSchema.extend({
   engine: z.literal("embedded"),
-  ...ownWorkerFields,
+  ...commonFields,
 });
 
 const workerSchema = z.strictObject({
@@ -49,7 +50,7 @@ const workerSchema = z.strictObject({
   token: workerTokenSchema,
   /** The certificate authority for `grpcs://` workers, if the system's do not cover them. */
   caFile: z.string().optional(),
-  ...ownWorkerFields,
+  ...commonFields,
 });
 
 const httpSchema = z
@@ -60,7 +61,9 @@ const httpSchema = z
     apiKey: credential.optional(),
     caFile: z.string().optional(),
     /** The data-parallel ranks behind each URL, where the engine does not say. */
-    dataParallel: positiveInt.max(1024).optional(),
+    dataParallel: positiveInt.max(MAX_RANKS).optional(),
+    /** Whether to use kvfence's plugin in vLLM: where it is found, always, or never. */
+    plugin: z.enum(["auto", "required", "off"]).default("auto"),
     publicMode: z.enum(["marker", "copy"]).default("marker"),
     verify: z.boolean().default(true),
     cache: z.enum(["prefix", "none"]).default("prefix"),
@@ -85,6 +88,14 @@ const httpSchema = z
     error: "llama.cpp has no data-parallel ranks; list each server's URL",
     path: ["dataParallel"],
   })
+  .refine((entry) => entry.plugin !== "required" || canTakePlugin(entry), {
+    error: "the plugin needs engine: vllm, with its prefix cache on",
+    path: ["plugin"],
+  })
+  .refine((entry) => entry.budgets.length === 0 || canTakePlugin(entry), {
+    error: "only the built-in worker and vLLM with the plugin can keep budgets",
+    path: ["budgets"],
+  })
   .refine(({ probeIntervalMs = 0, verdictTtlMs }) => probeIntervalMs < verdictTtlMs, {
     error: "expected less than verdictTtlMs, or proofs would run out between probes",
     path: ["probeIntervalMs"],
@@ -104,8 +115,29 @@ export type EmbeddedModel = z.output<typeof embeddedSchema>;
 export type WorkerModel = z.output<typeof workerSchema>;
 export type ModelEntry = z.output<typeof modelSchema>;
 
+export function canTakePlugin(entry: Record<"engine" | "plugin" | "cache", string>): boolean {
+  return entry.engine === "vllm" && entry.plugin !== "off" && entry.cache !== "none";
+}
+
 export function isHttpModel(entry: ModelEntry): entry is HttpModel {
   return entry.engine !== "embedded" && entry.engine !== "worker";
+}
+
+/** Users' reserves lie inside their tenant's, and each takes whole blocks. */
+export function reservedTokens(budgets: readonly Budget[], blockTokens: number): number {
+  const sum = (some: readonly Budget[]): number =>
+    some.reduce(
+      (total, { reserveTokens = 0 }) => total + Math.ceil(reserveTokens / blockTokens),
+      0,
+    );
+
+  let blocks = 0;
+  for (const tenant of new Set(budgets.map((budget) => budget.tenant))) {
+    const own = budgets.filter((budget) => budget.tenant === tenant);
+    const tenantBlocks = sum(own.filter(({ user }) => user === undefined));
+    blocks += Math.max(tenantBlocks, sum(own) - tenantBlocks);
+  }
+  return blocks * blockTokens;
 }
 
 function normaliseWorkerUrl(text: string): string | undefined {

@@ -10,8 +10,10 @@ import { ENGINE_KEY } from "./llama-server.ts";
 export const isEngineWanted = (engine) =>
   (process.env.KVFENCE_TEST_ENGINES ?? "").split(",").includes(engine);
 
+export const PLUGIN_FLAG = "--scheduler-cls=kvfence_vllm.scheduler.FencedScheduler";
+
 /** A real vLLM or SGLang with two layers of SmolLM2. It takes a minute to start, so tests share it. */
-export function sharedEngine(engine, flags = []) {
+export function sharedEngine(engine, flags = [], env = {}) {
   let started;
   let child;
   let log = "";
@@ -20,7 +22,7 @@ export function sharedEngine(engine, flags = []) {
     const port = await freePort();
     const script = join(import.meta.dirname, `start-${engine}`);
     child = spawn(script, ["--port", String(port), "--api-key", ENGINE_KEY, ...flags], {
-      env: { ...process.env, KVFENCE_ENGINE_LAYERS: "2" },
+      env: { ...process.env, KVFENCE_ENGINE_LAYERS: "2", ...env },
     });
     for (const stream of [child.stdout, child.stderr]) {
       stream.on("data", (text) => {

@@ -1,9 +1,9 @@
 import { domainSpecOf } from "../../identity/caller.ts";
-import type { Breadth } from "../../isolation/sealing/probe.ts";
-import type { Result } from "../../isolation/sealing/trust.ts";
+import { explain } from "../../isolation/sealing/trust.ts";
 import { needsNoIsolation } from "../../isolation/sealing/unisolated.ts";
 import type { ReplicaContext } from "../context.ts";
 import {
+  type Assessment,
   type Diagnosis,
   type Finding,
   fails,
@@ -14,6 +14,7 @@ import {
 } from "../diagnosis.ts";
 import { Adapter } from "./adapter.ts";
 import { HealthChecker } from "./health.ts";
+import { assessEviction, examinePluginSharing } from "./plugin/diagnosis.ts";
 import { SharingExamination } from "./sharing-diagnosis.ts";
 import { REOPENING_ADVICE, Verifier } from "./verifier.ts";
 
@@ -22,15 +23,6 @@ interface Examined {
   readonly adapter: Adapter;
   readonly verifier: Verifier;
 }
-
-/** A promise's verdict, and what to do about it. */
-interface Assessment {
-  readonly verdict: Verdict;
-  readonly findings: readonly Finding[];
-}
-
-/** If one server in sixteen behind a router leaks, this many texts miss it once in 4,000 runs. */
-const DOCTORS_BREADTH: Breadth = { textCount: 128, timeMs: 20_000 };
 
 export async function diagnoseHttp(
   inService: Adapter,
@@ -45,25 +37,22 @@ export async function diagnoseHttp(
     return { diagnosis: unreachable(`The replica is down: ${health.reason}.`, fix) };
   }
   adapter.slots.slotCount = health.fingerprint.slotCount ?? 1;
-  const verifier = new Verifier(adapter, context, DOCTORS_BREADTH);
+  const verifier = new Verifier(adapter, context, "doctor");
   await verifier.runWhatIsDue();
 
   const isolation = assessIsolation({ adapter, verifier }, context);
-  const sharing = await new SharingExamination(adapter, verifier, signal).run(
-    context.prompts.length > 0,
-    isolation.verdict.holds,
-  );
-  const { pool } = context;
+  const eviction = assessEviction(verifier, adapter.entry, context.pool);
+  const hasPrompts = context.prompts.length > 0;
+  const sharing = await (verifier.usesPlugin
+    ? examinePluginSharing(verifier, hasPrompts, signal)
+    : new SharingExamination(adapter, verifier, signal).run(hasPrompts, isolation.verdict.holds));
   const diagnosis = {
     reachable: true,
     version: health.fingerprint.version,
     promises: {
       P1: isolation.verdict,
       P2: sharing.verdict,
-      P3:
-        pool === undefined
-          ? fails("the engine has one cache for all; give a tenant its own replicas with pool")
-          : holds(`between tenants: the replica is dedicated to ${pool}`),
+      P3: eviction.verdict,
       P4: isolation.verdict.holds
         ? holds("replies are rebuilt from an allowlist")
         : fails("it rests on P1"),
@@ -72,7 +61,7 @@ export async function diagnoseHttp(
     },
     shapes: sharing.shapes,
     shares: sharing.shares,
-    findings: [...isolation.findings, ...sharing.findings],
+    findings: [...isolation.findings, ...eviction.findings, ...sharing.findings],
   };
   return { diagnosis, rankCount: verifier.rankCount };
 }
@@ -139,11 +128,4 @@ function assessIsolation({ adapter, verifier }: Examined, { callers }: ReplicaCo
     verdict: hasNoCache ? holds("cache: none, and no repeat of many was a hit") : fails("unproven"),
     findings,
   };
-}
-
-function explain(result: Result | undefined): string {
-  if (result?.outcome === "failed") return result.reason;
-  return result?.outcome === "noCache"
-    ? "a repeated prompt was never a hit."
-    : "hits came and went, as on a saturated engine, behind a load balancer, or among data-parallel ranks.";
 }

@@ -19,7 +19,8 @@ import {
   type SealingRules,
 } from "../../isolation/sealing/seal.ts";
 import type { Mechanism } from "../../isolation/sealing/server-history.ts";
-import type { Survey } from "../../isolation/sealing/survey.ts";
+import { EMPTY_SURVEY, type Survey } from "../../isolation/sealing/survey.ts";
+import type { TemplateRules } from "../../isolation/sealing/template-rules.ts";
 import type { Result } from "../../isolation/sealing/trust.ts";
 import { type Adapter, MARKER_NOISE_TOKENS } from "./adapter.ts";
 import { reasonOf } from "./engine-errors.ts";
@@ -29,6 +30,12 @@ const MAX_WARMED_SLOTS = 8;
 const MIN_WARMINGS = 2;
 /** Keeps a warm-up's likeness to the last one under the 0.9 at which llama.cpp reuses its slot. */
 const SLOT_SPREADING_SHARE = 1 / 6;
+
+interface PluginRequest {
+  readonly domainName: string;
+  readonly terms: string;
+  readonly rules: TemplateRules;
+}
 
 /** The gateway's own generations on one engine: probes and warm-ups. */
 export class Examiner {
@@ -93,6 +100,19 @@ export class Examiner {
   ): Promise<Sample> {
     const input = withLastText(opening.request, text);
     return this.#send(this.#sealer.sealOwn(input, opening, domain, survey), signal);
+  }
+
+  /** Sends a request of our own as a caller's would go to the plugin: salted, and with terms. */
+  async sendWithTerms(
+    input: ChatInput,
+    { domainName, terms: pluginTerms, rules }: PluginRequest,
+    signal: AbortSignal,
+  ): Promise<Sample> {
+    const domain = domainNamed(domainName);
+    const request = { input, extraFields: {}, domain, publicPrompt: undefined, pluginTerms };
+    const survey = { ...EMPTY_SURVEY, rules };
+    const evidence = { survey, canSharePublic: false, canSkipCache: false, nowMs: 0 };
+    return this.#send(await this.#sealer.seal(request, evidence, signal), signal);
   }
 
   /** Whether a conversation on this opening is still cached after a neighbour has used it. */

@@ -36,7 +36,12 @@ const REQUEST_COUNT = 180;
 /** The test model knows no other model's format, so it is pushed towards the "<" that opens one. */
 const OPENS_A_TAG = { logit_bias: { 44: 100 } };
 
-const vllm = sharedEngine("vllm", ["--trust-request-chat-template", "--enable-scale-out"]);
+// The plugin leaves a request alone unless the gateway sends terms, so one server is both kinds.
+const vllm = sharedEngine("vllm", [
+  "--plugin",
+  "--trust-request-chat-template",
+  "--enable-scale-out",
+]);
 afterAll(() => vllm.stop());
 
 const fileOf = (context, name) => needData(context, `chat-templates/${TEMPLATES[name]}.jinja`);
@@ -50,7 +55,7 @@ const ENGINES = {
   // One server takes the template with each request, which saves a minute's start for each.
   async vllm(context, file) {
     const templateArguments = { chat_template: readFileSync(file, "utf8") };
-    return { ...(await vllm.entry(context)), templateArguments };
+    return { ...(await vllm.entry(context)), plugin: "off", templateArguments };
   },
 };
 
@@ -150,6 +155,21 @@ describe.each(Object.keys(ENGINES))("%s", { timeout: 600_000 }, (engine) => {
     },
   );
 });
+
+test.for(Object.keys(TEMPLATES))(
+  "with the plugin, %s shares an agent's prompt and tools",
+  { timeout: 600_000 },
+  async (name, context) => {
+    const agent = agentPrompt();
+    const entry = await ENGINES.vllm(context, fileOf(context, name));
+    const gateway = await gatewayTo({ ...entry, plugin: "required" }, { agent });
+    const messages = under(agent.text, "Please list the files in this folder.");
+    const { cached, prompt, headers } = await gateway.chat("zoe", messages, { tools: agent.tools });
+    await context.annotate(`plugin, ${name}: ${cached} of ${prompt} tokens`);
+    expect(cached / prompt).toBeGreaterThanOrEqual(0.95);
+    expect(headers.get("kvfence-public")).toBe("shared");
+  },
+);
 
 test.for(["Mistral Small 3.2", "Qwen3.5", "GLM 4.7", "Kimi K2"])(
   "on llama.cpp, %s writes tools early, and they are served and stay private",

@@ -6,19 +6,19 @@ import { hasImages } from "../../core/request.ts";
 import { Routine } from "../../core/routine.ts";
 import { domainSpecOf } from "../../identity/caller.ts";
 import type { Job } from "../../isolation/placement.ts";
-import { isWeaker, Sealer } from "../../isolation/sealing/seal.ts";
+import { isWeaker, type Sealed, Sealer } from "../../isolation/sealing/seal.ts";
 import { fitToTemplate } from "../../isolation/sealing/template-rules.ts";
 import { needsNoIsolation } from "../../isolation/sealing/unisolated.ts";
 import type { ReplicaContext } from "../context.ts";
 import type { Diagnosis } from "../diagnosis.ts";
-import { type Generation, notReady, type Replica, type Sharing } from "../replica.ts";
+import { type Generation, notReady, type Purge, type Replica, type Sharing } from "../replica.ts";
 import type { Adapter } from "./adapter.ts";
 import { diagnoseHttp } from "./diagnosis.ts";
 import type { HealthWatcher } from "./generation-call.ts";
 import { type Health, HealthChecker } from "./health.ts";
 import { Verifier } from "./verifier.ts";
 
-/** A stock engine behind a URL. It gets isolated traffic only while that has been shown to be safe. */
+/** An engine behind a URL. It gets isolated traffic only while that has been shown to be safe. */
 export class HttpReplica implements Replica {
   readonly name: string;
   readonly pool: string | undefined;
@@ -42,7 +42,7 @@ export class HttpReplica implements Replica {
     this.#adapter = adapter;
     this.#context = context;
     this.#log = context.log;
-    this.#verifier = new Verifier(adapter, context);
+    this.#verifier = new Verifier(adapter, context, "service");
     this.#sealer = new Sealer(adapter.renderer, this.#verifier.rules);
     this.#checker = new HealthChecker(adapter, () => this.#verifier.needsOpenings);
     const { healthIntervalMs } = adapter.entry;
@@ -57,7 +57,7 @@ export class HttpReplica implements Replica {
 
   get isReady(): boolean {
     const { trust, isSettled } = this.#verifier;
-    if (!isSettled) return false;
+    if (!isSettled || this.#lacksRequiredPlugin) return false;
     if (!trust.leaks)
       return (["chat", "text"] as const).some((kind) =>
         trust.holds(kind, this.#context.clock.nowMs()),
@@ -70,6 +70,11 @@ export class HttpReplica implements Replica {
     if (trust.leaks) return "leaks";
     if (!this.#adapter.entry.verify || signOfSeveral !== undefined) return "unverified";
     return trust.holds("chat", this.#context.clock.nowMs()) ? "isolated" : "unproven";
+  }
+
+  get pluginUse(): Replica["pluginUse"] {
+    const { plugin, usesPlugin } = this.#verifier;
+    return plugin.isWanted ? { status: usesPlugin ? plugin.status : undefined } : undefined;
   }
 
   get rankCount(): number | undefined {
@@ -87,7 +92,7 @@ export class HttpReplica implements Replica {
 
   update(context: ReplicaContext): void {
     this.#context = context;
-    this.#verifier.setPrompts(context.prompts);
+    this.#verifier.update(context);
   }
 
   refusalOf({ request: { input }, spec }: Job): GatewayError | undefined {
@@ -107,6 +112,13 @@ export class HttpReplica implements Replica {
           "can run kvfence doctor.",
       );
     }
+    if (this.#lacksRequiredPlugin) {
+      return new GatewayError(
+        "isolation_unproven",
+        "The model server has not been shown to fence its cache, which this model requires. The " +
+          "operator can run kvfence doctor.",
+      );
+    }
     if (input.kind === "chat" && hasImages(input) && !this.#takesImageIds()) {
       const { title, imageIdsSince } = this.#adapter.dialect;
       return unsupported(
@@ -121,7 +133,9 @@ export class HttpReplica implements Replica {
     const { request, spec, placement, publicPrompt } = job;
     const { input, extraFields } = request;
     const evidence = this.#verifier.evidence();
-    const unsealed = { input, extraFields, domain: placement.domain, publicPrompt };
+    const { plugin, usesPlugin } = this.#verifier;
+    const pluginTerms = usesPlugin ? plugin.termsFor(job) : undefined;
+    const unsealed = { input, extraFields, domain: placement.domain, publicPrompt, pluginTerms };
     const sealed = await this.#sealer.seal(unsealed, evidence, signal);
 
     // Asked only now, since a probe may have found a leak while the engine was rendering.
@@ -130,10 +144,12 @@ export class HttpReplica implements Replica {
     const refusal = hasLostEvidence ? notReady() : this.refusalOf(job);
     if (refusal) throw new GatewayError(refusal.code, refusal.message, { isRetryable: true });
     this.#verifier.history.holdsPrivateState ||= !needsNoIsolation(spec, this.#context.callers);
-    const sharing: Sharing = sealed.opening?.prompt
-      ? { publicUse: "shared", publicTokens: sealed.opening.tokenCount }
-      : { publicUse: publicPrompt ? "copy" : "none" };
-    return { sharing, events: this.#adapter.generate(sealed, request, signal, this.#watcher) };
+    const events = this.#adapter.generate(sealed, request, signal, this.#watcher);
+    return { sharing: this.#sharingOf(job, sealed), events };
+  }
+
+  purge(purge: Purge): Promise<number | undefined> {
+    return this.#verifier.plugin.purge(purge);
   }
 
   countTokens({ request }: Job, signal: AbortSignal): Promise<number | undefined> {
@@ -154,6 +170,18 @@ export class HttpReplica implements Replica {
     this.#verifier.stop();
     await stopped;
     await this.#adapter.client.close();
+  }
+
+  get #lacksRequiredPlugin(): boolean {
+    return this.#adapter.entry.plugin === "required" && !this.#verifier.usesPlugin;
+  }
+
+  #sharingOf({ request: { input }, publicPrompt }: Job, { opening, pluginTerms }: Sealed): Sharing {
+    if (opening?.prompt) return { publicUse: "shared", publicTokens: opening.tokenCount };
+    if (publicPrompt === undefined) return { publicUse: "none" };
+    const isPinned =
+      pluginTerms && input.kind === "chat" && this.#verifier.plugin.shares(publicPrompt, input);
+    return { publicUse: isPinned ? "shared" : "copy" };
   }
 
   #mayServeUnisolated(spec: DomainSpec): boolean {
@@ -195,7 +223,19 @@ export class HttpReplica implements Replica {
       this.#log.info("the replica's chat template or its date has changed; renewing its openings");
       this.#verifier.hurry();
       this.#verifications.wake();
+    } else {
+      await this.#watchPlugin(signal);
     }
+  }
+
+  /** A restart behind a proxy, or a reset of the cache, shows in nothing else. */
+  async #watchPlugin(signal: AbortSignal): Promise<void> {
+    const { plugin } = this.#verifier;
+    // A plugin that is slow to answer may only be busy.
+    if (plugin.status === undefined || !(await plugin.refresh(signal).catch(() => false))) return;
+    this.#log.warn("the plugin has gone, or lost its registrations; verifying the replica again");
+    this.#verifier.forgetAll();
+    this.#verifications.wake();
   }
 
   async #verify(): Promise<void> {

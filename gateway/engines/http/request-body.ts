@@ -50,6 +50,7 @@ export function generationFields(
   if (uncachedSlot !== undefined) set("cache_prompt", false);
   set("id_slot", uncachedSlot);
   set("cache_salt", sealed.salt);
+  set("vllm_xargs", sealed.pluginTerms && { kvfence: sealed.pluginTerms });
   set("stream", true);
   set("stream_options", { include_usage: true });
   set("max_tokens", settings.maxOutputTokens);

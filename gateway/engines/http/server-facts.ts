@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { MAX_RANKS } from "../../../proto/config/models.ts";
 import { parseJson } from "../../../proto/support/json.ts";
 import type { Signal } from "../../core/cancellation.ts";
 import { isAnotherProcess, type ProcessFacts } from "../../isolation/sealing/server-history.ts";
@@ -18,7 +19,6 @@ const THOROUGH_READINGS = 12;
 const QUICK_READINGS = 2;
 /** Where vLLM's production stack and SGLang's gateway list their servers. */
 const ROUTER_PATHS = ["/engines", "/workers"];
-const MAX_RANKS = 1024;
 
 const serverListSchema = z.union([
   z.array(z.unknown()),

@@ -12,23 +12,28 @@ import {
   runSurvey,
   type Survey,
 } from "../../isolation/sealing/survey.ts";
-import { Trust } from "../../isolation/sealing/trust.ts";
+import { explain, Trust } from "../../isolation/sealing/trust.ts";
 import type { ReplicaContext } from "../context.ts";
 import type { Adapter } from "./adapter.ts";
 import { reasonOf } from "./engine-errors.ts";
 import { Examiner } from "./examiner.ts";
+import { PluginLink } from "./plugin/link.ts";
 import { countRanks, readOccupancy } from "./server-facts.ts";
+import { VerificationSchedule } from "./verification-schedule.ts";
 
 export const REOPENING_ADVICE =
   "A running gateway keeps it closed until it sees it restart, or is told by kvfence reopen.";
 
-const REST_IN_HEALTH_INTERVALS = 5;
 /** Each round tries a few more texts, and a leak is never forgotten, so coverage adds up. */
 const ROUTINE_BREADTH: Breadth = { textCount: 4, timeMs: 5000 };
+
+/** If one server in sixteen behind a router leaks, this many texts miss it once in 4,000 runs. */
+const DOCTORS_BREADTH: Breadth = { textCount: 128, timeMs: 20_000 };
 
 /** Keeps one replica's approved openings, probes and warm-ups current, and says what they allow. */
 export class Verifier {
   readonly examiner: Examiner;
+  readonly plugin: PluginLink;
   readonly rules: SealingRules;
   readonly history: ServerHistory;
   /** The prompts that this replica could share, if its template and marker pass. */
@@ -43,38 +48,43 @@ export class Verifier {
   rankCount: number | undefined;
   readonly #adapter: Adapter;
   readonly #breadth: Breadth;
-  readonly #probeIntervalMs: number;
+  readonly #schedule: VerificationSchedule;
   readonly #clock: Clock;
   readonly #log: Logger;
   #round = new AbortController();
-  #verifyAtMs = 0;
-  #warmAtMs = 0;
-  #fruitlessRounds = 0;
-  #fruitlessWarmups = 0;
-  #restedAtMs = 0;
-  #isHurried = false;
+  #pluginProblem: string | undefined;
   #isOneServer = false;
   #knowsRanks = false;
   readonly #rank: number;
 
-  constructor(adapter: Adapter, context: ReplicaContext, breadth = ROUTINE_BREADTH) {
+  constructor(adapter: Adapter, context: ReplicaContext, purpose: "service" | "doctor") {
+    const isDoctor = purpose === "doctor";
     const { entry, dialect } = adapter;
     const { secret, histories, name, prompts, log } = context;
     this.rules = { secret, hasSalt: dialect.hasSalt, isCacheOff: entry.cache === "none" };
     this.examiner = new Examiner(adapter, this.rules);
+    this.plugin = new PluginLink(adapter, this.examiner, context, isDoctor);
     this.history = histories.of(name);
     this.trust = new Trust(entry, this.history);
     this.#adapter = adapter;
     this.#rank = context.rank;
-    this.#breadth = breadth;
-    this.#probeIntervalMs =
+    this.#breadth = isDoctor ? DOCTORS_BREADTH : ROUTINE_BREADTH;
+    const probeIntervalMs =
       entry.probeIntervalMs ?? Math.min(dialect.probeIntervalMs, entry.verdictTtlMs / 3);
+    this.#schedule = new VerificationSchedule(context.clock, { ...entry, probeIntervalMs });
     this.#clock = context.clock;
     this.#log = log;
-    this.setPrompts(prompts);
+    this.#setPrompts(prompts);
   }
 
-  setPrompts(prompts: readonly PublicPrompt[]): void {
+  /** Takes up a reloaded config's prompts, and the callers that reserves are made for. */
+  update(context: ReplicaContext): void {
+    this.#setPrompts(context.prompts);
+    this.plugin.update(context);
+    if (this.plugin.status !== undefined) this.hurry();
+  }
+
+  #setPrompts(prompts: readonly PublicPrompt[]): void {
     const { publicMode, cache } = this.#adapter.entry;
     const shareable = publicMode === "marker" && cache !== "none" ? prompts : [];
     if (!isDeepStrictEqual(shareable, this.prompts)) this.hurry();
@@ -88,6 +98,16 @@ export class Verifier {
 
   get needsOpenings(): boolean {
     return this.marksEveryRequest || this.prompts.length > 0;
+  }
+
+  get usesPlugin(): boolean {
+    return this.plugin.isPrepared && this.trust.holds("plugin", this.#clock.nowMs());
+  }
+
+  /** Why the plugin is not in use, where it is not. */
+  get pluginObstacle(): string {
+    if (this.plugin.status === undefined) return "no kvfence plugin answers there.";
+    return `its plugin is unproven: ${this.#pluginProblem ?? "that rests on P1."}`;
   }
 
   evidence(): Evidence {
@@ -108,9 +128,8 @@ export class Verifier {
     this.stop();
   }
 
-  /** Brings the next round forward, as far as leaves the engine some rest between rounds. */
   hurry(): void {
-    this.#isHurried = true;
+    this.#schedule.hurry();
   }
 
   /** Abandons the round in progress, whose findings may be about an engine that is gone. */
@@ -122,15 +141,9 @@ export class Verifier {
     this.#round = new AbortController();
     const { signal } = this.#round;
     if (this.trust.isStale) this.#forget();
-    const dueAtMs = Math.min(this.#verifyAtMs, this.#isHurried ? this.#restedAtMs : Infinity);
     try {
-      if (this.#clock.nowMs() >= dueAtMs) {
-        this.#isHurried = false;
-        await this.#verify(signal);
-        // The probes may have pushed the openings out of a small cache.
-        this.#warmAtMs = 0;
-      }
-      if (this.#clock.nowMs() >= this.#warmAtMs) await this.#warmAll(signal);
+      if (this.#schedule.takeRound()) this.#schedule.noteRound(await this.#verify(signal));
+      if (this.#schedule.isWarmupDue) this.#schedule.noteWarmup(await this.#warmAll(signal));
       signal.throwIfAborted();
       this.isSettled = true;
     } catch (error) {
@@ -144,12 +157,14 @@ export class Verifier {
     this.isSettled = false;
     this.#isOneServer = false;
     this.#knowsRanks = false;
-    this.#verifyAtMs = 0;
-    this.#fruitlessRounds = 0;
+    this.#schedule.startOver();
+    this.plugin.forget();
+    this.#pluginProblem = undefined;
     this.#adapter.renderer.forgetSpellings();
   }
 
-  async #verify(signal: AbortSignal): Promise<void> {
+  /** False if it is worth trying again soon. */
+  async #verify(signal: AbortSignal): Promise<boolean> {
     const knowsServer = await this.#tried("identifying the server", signal, () =>
       this.#identify(signal),
     );
@@ -159,22 +174,56 @@ export class Verifier {
         this.#countRanks(signal),
       );
     }
+    const knowsPlugin = await this.#tried("looking for the plugin", signal, () =>
+      this.#findPlugin(signal),
+    );
     const knowsTemplate = await this.#tried("surveying the chat template", signal, () =>
       this.#renewSurvey(signal),
     );
     await this.#warm(({ warmUntilMs }) => warmUntilMs === 0, signal);
 
-    let isConclusive = knowsServer && this.#knowsRanks && knowsTemplate;
+    let isConclusive = knowsServer && this.#knowsRanks && knowsPlugin && knowsTemplate;
     for (const mechanism of this.#mechanisms()) {
       const isSettled = await this.#probe(mechanism, signal);
       // Many servers have no text route, so that probe alone does not hurry the next round.
       isConclusive &&= isSettled || mechanism === "text";
     }
+    return (await this.#verifyPlugin(signal)) && isConclusive;
+  }
 
-    this.#fruitlessRounds = isConclusive ? 0 : this.#fruitlessRounds + 1;
-    this.#verifyAtMs = this.#nextTryAtMs(this.#fruitlessRounds, this.#probeIntervalMs);
-    const restMs = REST_IN_HEALTH_INTERVALS * this.#adapter.entry.healthIntervalMs;
-    this.#restedAtMs = this.#clock.nowMs() + restMs;
+  /** Behind one URL, each of several servers would have its own reserves and registrations. */
+  async #findPlugin(signal: AbortSignal): Promise<void> {
+    if (this.plugin.isWanted && this.#isOneServer) await this.plugin.refresh(signal);
+    else this.plugin.forget();
+  }
+
+  /** False if it is worth trying again soon. The next round then prepares markers too. */
+  async #verifyPlugin(signal: AbortSignal): Promise<boolean> {
+    const { plugin, trust } = this;
+    const { entry } = this.#adapter;
+    const [wasInUse, problemBefore] = [this.usesPlugin, this.#pluginProblem];
+    let problem: string | undefined;
+    // A tenant's own prompt must not reach an engine before its salts are known to hold.
+    if (plugin.status !== undefined && trust.holds("chat", this.#clock.nowMs())) {
+      try {
+        await plugin.prepare(this.prompts, this.survey.rules, signal);
+        await plugin.warm("new", signal);
+        if (entry.verify) await this.#probe("plugin", signal);
+        problem = trust.hasLeaked("plugin") ? "it has leaked." : explain(trust.resultOf("plugin"));
+      } catch (error) {
+        signal.throwIfAborted();
+        problem = reasonOf(error);
+      }
+    }
+    this.#pluginProblem = this.usesPlugin ? undefined : problem;
+
+    const isMissed = entry.plugin === "required" || entry.budgets.length > 0 || plugin.status;
+    if (this.usesPlugin) {
+      if (!wasInUse) this.#log.info({ ...plugin.status }, "the plugin fences this replica");
+    } else if (isMissed && (!this.isSettled || wasInUse || problem !== problemBefore)) {
+      this.#log.warn({ reason: this.pluginObstacle }, "eviction is not fenced on this replica");
+    }
+    return this.#pluginProblem === undefined;
   }
 
   async #identify(signal: AbortSignal): Promise<void> {
@@ -202,7 +251,9 @@ export class Verifier {
   async #renewSurvey(signal: AbortSignal): Promise<void> {
     const { renderer } = this.#adapter;
     await renderer.discover(signal);
-    const { prompts, marksEveryRequest: needsTemplateOpenings } = this;
+    const needsTemplateOpenings = this.marksEveryRequest;
+    const expectsPlugin = this.plugin.status !== undefined && this.#pluginProblem === undefined;
+    const prompts = expectsPlugin ? [] : this.prompts;
     const survey = await runSurvey(
       renderer,
       { ...this.rules, prompts, needsTemplateOpenings },
@@ -231,7 +282,9 @@ export class Verifier {
   async #probe(mechanism: Mechanism, signal: AbortSignal): Promise<boolean> {
     const breadth = mechanism === "chat" ? this.#breadth : undefined;
     const options = { hasLeaked: this.history.hasEverLeaked, breadth };
-    const result = await this.examiner.probe(mechanism, this.evidence(), options, signal);
+    const result = await (mechanism === "plugin"
+      ? this.plugin.probe(options.hasLeaked, signal)
+      : this.examiner.probe(mechanism, this.evidence(), options, signal));
     signal.throwIfAborted();
     if (result.outcome !== this.trust.resultOf(mechanism)?.outcome) {
       const level =
@@ -244,10 +297,11 @@ export class Verifier {
     return this.trust.holds(mechanism, this.#clock.nowMs()) && result.outcome !== "failed";
   }
 
-  async #warmAll(signal: AbortSignal): Promise<void> {
-    const isWarm = await this.#warm(() => true, signal);
-    this.#fruitlessWarmups = isWarm ? 0 : this.#fruitlessWarmups + 1;
-    this.#warmAtMs = this.#nextTryAtMs(this.#fruitlessWarmups, this.#adapter.entry.warmIntervalMs);
+  async #warmAll(signal: AbortSignal): Promise<boolean> {
+    const isPinned =
+      !this.usesPlugin ||
+      (await this.#tried("renewing public prompts", signal, () => this.plugin.warm("all", signal)));
+    return (await this.#warm(() => true, signal)) && isPinned;
   }
 
   /** Shortest first, since llama.cpp may cut a longer one's copy down to make a shorter one's. */
@@ -281,10 +335,5 @@ export class Verifier {
       this.#log.warn({ task, reason: reasonOf(error) }, "a check of the replica did not finish");
       return false;
     }
-  }
-
-  #nextTryAtMs(failureCount: number, intervalMs: number): number {
-    const retryMs = this.#adapter.entry.healthIntervalMs * 2 ** failureCount;
-    return this.#clock.nowMs() + (failureCount === 0 ? intervalMs : Math.min(retryMs, intervalMs));
   }
 }

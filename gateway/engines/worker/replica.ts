@@ -1,6 +1,4 @@
 import { derive } from "../../../kvcache/derive.ts";
-import { partyIdOf } from "../../../kvcache/domain.ts";
-import { tagsOf } from "../../../kvcache/purge.ts";
 import type { EmbeddedModel, WorkerModel } from "../../../proto/config/models.ts";
 import { messageOf } from "../../../proto/input/input-error.ts";
 import type { GenerateRequest } from "../../../proto/worker/generated/kvfence/v1/GenerateRequest.ts";
@@ -12,6 +10,7 @@ import type { EventStream } from "../../core/events.ts";
 import type { Logger } from "../../core/log.ts";
 import { Routine } from "../../core/routine.ts";
 import { Budgets } from "../../isolation/budgets.ts";
+import { keyedTags, ownerOf } from "../../isolation/ownership.ts";
 import type { Job } from "../../isolation/placement.ts";
 import { toolSetIndexOf } from "../../isolation/public-prompts.ts";
 import type { ReplicaContext } from "../context.ts";
@@ -128,7 +127,7 @@ export class WorkerReplica implements Replica {
   }
 
   async purge({ tenant, tags, revision }: Purge): Promise<number | undefined> {
-    return this.#connection.client?.purge(this.#keyed(tenant, tags), revision);
+    return this.#connection.client?.purge(keyedTags(this.#context.secret, tenant, tags), revision);
   }
 
   async close(): Promise<void> {
@@ -155,31 +154,19 @@ export class WorkerReplica implements Replica {
     const { spec, placement } = job;
     const { secret } = this.#context;
     const { issuer, tenant, user } = spec.identity;
-    const party = partyIdOf(secret, spec);
-    const accounts = this.#budgets.accountsOf(spec, preparation.privateTokens);
-    const owner = {
-      domain: placement.domain,
-      party,
-      accounts,
-      purgeTags: this.#keyed(tenant, tagsOf(spec)),
-      revision: spec.epoch?.revision,
-    };
+    const owner = ownerOf(job, secret, this.#budgets, preparation.privateTokens);
     const request: GenerateRequest = {
       ...generationFields(job),
       instanceId: preparation.instanceId,
-      owner: placement.scope === "request" ? null : owner,
+      owner: placement.scope === "request" ? null : { ...owner, domain: placement.domain },
       lane: [
         derive(secret, "lane", [tenant]),
         derive(secret, "lane", [tenant, issuer, user]),
-        party,
+        owner.party,
       ],
       publicPartition: publicPartitionOf(job, preparation),
     };
     return request as SealedRequest;
-  }
-
-  #keyed(tenant: string, tags: readonly string[]): string[] {
-    return tags.map((tag) => derive(this.#context.secret, "purge", [tenant, tag]).slice(0, 32));
   }
 
   async #check(signal: AbortSignal): Promise<void> {

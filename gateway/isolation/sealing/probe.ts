@@ -56,10 +56,7 @@ const OVERHEAD_MARGIN_TOKENS = 24;
  */
 export async function runProbe(send: Send, options: ProbeOptions): Promise<Finding> {
   const rigour = options.hasLeaked ? 2 : 1;
-  // All that two domains may share is the template and the public text, which this prompt has too.
-  const { promptTokens: overheadTokens } = await send(randomUUID(), freshText(1));
-  const isHit = ({ cachedTokens = 0 }: Sample): boolean =>
-    overheadTokens !== undefined && cachedTokens > overheadTokens + OVERHEAD_MARGIN_TOKENS;
+  const isHit = await learnHits(send);
 
   let finding: Finding = { outcome: "noCache" };
   for (const wordCount of options.lengthsInWords) {
@@ -82,6 +79,15 @@ export async function runProbe(send: Send, options: ProbeOptions): Promise<Findi
   return finding.outcome === "noCache" ? amongHiddenCaches(send, isHit, options) : finding;
 }
 
+/** The same question on one text, for a cache that has too little room for the other means. */
+export async function probeByCounters(
+  send: Send,
+  text: string,
+  hasLeaked: boolean,
+): Promise<Finding> {
+  return byCounters(send, await learnHits(send), text, (hasLeaked ? 2 : 1) * COUNTER_ROUNDS);
+}
+
 /** Shows whether a repeat is computed whole when the engine is asked to. It needs counters. */
 export async function probeUncached(
   send: Send,
@@ -92,6 +98,13 @@ export async function probeUncached(
   const { cachedTokens } = await send(randomUUID(), text);
   if (cachedTokens === undefined) return { outcome: "unclear" };
   return cachedTokens > 0 ? LEAKS : { outcome: "isolated", evidence: "counters" };
+}
+
+/** All that two domains may share is the template and the public text, which a short prompt has too. */
+async function learnHits(send: Send): Promise<IsHit> {
+  const { promptTokens: overheadTokens } = await send(randomUUID(), freshText(1));
+  return ({ cachedTokens = 0 }) =>
+    overheadTokens !== undefined && cachedTokens > overheadTokens + OVERHEAD_MARGIN_TOKENS;
 }
 
 async function findsLeakInBreadth(

@@ -7,7 +7,6 @@ import {
   type ChatInput,
   hasImages,
   type InferenceRequest,
-  type JsonObject,
   systemTextOf,
   type TextInput,
 } from "../../core/request.ts";
@@ -23,6 +22,7 @@ declare const sealedBrand: unique symbol;
 interface Contents {
   readonly prompt: EncodedPrompt;
   readonly salt?: string;
+  readonly pluginTerms?: string;
   /** The engine must compute it whole, and look for nothing like it in its cache. */
   readonly skipsCache?: boolean;
   /** What it was shown to open with, where other domains use the same namespace. */
@@ -53,6 +53,8 @@ export interface Evidence {
 export interface Unsealed extends Pick<InferenceRequest, "input" | "extraFields"> {
   readonly domain: DomainId;
   readonly publicPrompt: PublicPrompt | undefined;
+  /** For our plugin in vLLM, which finds the public part itself. It only ever adds to a salt. */
+  readonly pluginTerms?: string;
 }
 
 /** A place for the marker, and the openings that may precede it there. */
@@ -77,10 +79,10 @@ export class Sealer {
   }
 
   async seal(request: Unsealed, evidence: Evidence, signal: Signal): Promise<Sealed> {
-    const { input, extraFields, domain } = request;
-    if (input.kind === "text") return this.#sealText(input, extraFields, domain);
+    const { input, extraFields, domain, publicPrompt, pluginTerms } = request;
+    if (input.kind === "text") return this.#sealText(input, request);
 
-    const candidates = this.#candidatesFor(input, request.publicPrompt, evidence);
+    const candidates = pluginTerms ? [] : this.#candidatesFor(input, publicPrompt, evidence);
     // An engine that is too busy to render gets the safer mode, and no further questions.
     let wasBusy = false;
     if (candidates.length > 0) {
@@ -98,7 +100,7 @@ export class Sealer {
       this.#renderer.encode(fitToTemplate(chat, evidence.survey.rules), extraFields);
     if (this.#rules.hasSalt) {
       const prompt = encode(this.#withImageIds(input, domain));
-      return sealed({ prompt, salt: this.#saltOf(domain, undefined) });
+      return sealed({ prompt, salt: this.#saltOf(domain, undefined), pluginTerms });
     }
     if (this.#rules.isCacheOff) return sealed({ prompt: encode(input), skipsCache: true });
     if (!evidence.canSkipCache) throw wasBusy || candidates.length === 0 ? notYet() : notIsolable();
@@ -128,12 +130,13 @@ export class Sealer {
   }
 
   /** No template stands between this text and the cache, so a marker in front is first. */
-  #sealText({ text }: TextInput, extraFields: JsonObject, domain: DomainId): Sealed {
+  #sealText({ text }: TextInput, { extraFields, domain, pluginTerms }: Unsealed): Sealed {
     const { hasSalt, isCacheOff } = this.#rules;
     const sent = hasSalt || isCacheOff ? text : markFirst(this.#markerOf(domain), text);
     return sealed({
       prompt: this.#renderer.encode({ kind: "text", text: sent }, extraFields),
       salt: this.#saltOf(domain, undefined),
+      pluginTerms,
       skipsCache: !hasSalt && isCacheOff,
     });
   }

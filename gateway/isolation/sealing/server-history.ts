@@ -2,9 +2,9 @@ import { LRUCache } from "lru-cache";
 
 /**
  * What the probe tests, each on its own: the seal on private chat requests, the seal on text
- * completions, the marker after a public prompt, and a request to leave the cache out.
+ * completions, the marker after a public prompt, a request to leave the cache out, and our plugin.
  */
-export type Mechanism = "chat" | "text" | "public" | "uncached";
+export type Mechanism = "chat" | "text" | "public" | "uncached" | "plugin";
 
 /** What a server says of its process. Any of it may be unknown. */
 export interface ProcessFacts {

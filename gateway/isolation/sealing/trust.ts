@@ -59,3 +59,11 @@ export class Trust {
     return !this.#rules.verify || nowMs - provenAtMs < this.#rules.verdictTtlMs;
   }
 }
+
+/** Why a result proves nothing. */
+export function explain(result: Result | undefined): string {
+  if (result?.outcome === "failed") return result.reason;
+  return result?.outcome === "noCache"
+    ? "a repeated prompt was never a hit."
+    : "hits came and went, as on a saturated engine, behind a load balancer, or among data-parallel ranks.";
+}

@@ -1,0 +1,193 @@
+import { deploymentTagOf } from "../../../../kvcache/purge.ts";
+import { canTakePlugin } from "../../../../proto/config/models.ts";
+import type { Signal } from "../../../core/cancellation.ts";
+import { GatewayError } from "../../../core/errors.ts";
+import { type ChatInput, hasImages } from "../../../core/request.ts";
+import { Budgets } from "../../../isolation/budgets.ts";
+import { keyedTags, ownerOf } from "../../../isolation/ownership.ts";
+import type { Job } from "../../../isolation/placement.ts";
+import type { PublicPrompt } from "../../../isolation/public-prompts.ts";
+import { NO_RULES, type TemplateRules } from "../../../isolation/sealing/template-rules.ts";
+import type { Result } from "../../../isolation/sealing/trust.ts";
+import type { ReplicaContext } from "../../context.ts";
+import type { Purge } from "../../replica.ts";
+import type { Adapter } from "../adapter.ts";
+import { reasonOf, StatusError } from "../engine-errors.ts";
+import type { Examiner } from "../examiner.ts";
+import { PluginClient, type PluginStatus, type Terms } from "./client.ts";
+import { findOpenings, formOf, type PromptOpenings, type TokenOpening } from "./openings.ts";
+import { probePlugin } from "./probe.ts";
+
+/** A registration outlives a slow round of renewals, and lapses once no gateway wants it. */
+const REGISTRATION_GRACE_MS = 600_000;
+
+/** What the gateway has given to one run of the plugin. */
+interface Preparation {
+  readonly budgets: Budgets;
+  readonly rules: TemplateRules;
+  /** By partition. */
+  readonly prompts: ReadonlyMap<string, PromptOpenings>;
+}
+
+/** One replica's dealings with our plugin in vLLM: reserves, public prompts, terms and purges. */
+export class PluginLink {
+  /** As last read. Absent where the server has no plugin, or the config turns it off. */
+  status: PluginStatus | undefined;
+  readonly #adapter: Adapter;
+  readonly #client: PluginClient;
+  readonly #examiner: Examiner;
+  /** For `doctor`, since the server may be in service under other reserves. */
+  readonly #isVisitor: boolean;
+  readonly #deploymentTag: string;
+  #context: ReplicaContext;
+  #budgets: Budgets | undefined;
+  #preparation: Preparation | undefined;
+  #pinnedTokens: ReadonlyMap<string, number> = new Map();
+
+  constructor(adapter: Adapter, examiner: Examiner, context: ReplicaContext, isVisitor: boolean) {
+    this.#adapter = adapter;
+    this.#client = new PluginClient(adapter.entry, adapter.client);
+    this.#examiner = examiner;
+    this.#context = context;
+    this.#isVisitor = isVisitor;
+    this.#deploymentTag = deploymentTagOf(context.secret);
+  }
+
+  get isWanted(): boolean {
+    return canTakePlugin(this.#adapter.entry);
+  }
+
+  get isPrepared(): boolean {
+    return this.#preparation !== undefined;
+  }
+
+  update(context: ReplicaContext): void {
+    this.#context = context;
+    this.#budgets = undefined;
+  }
+
+  forget(): void {
+    this.status = undefined;
+    this.#preparation = undefined;
+    this.#pinnedTokens = new Map();
+  }
+
+  /** Reads the status again. True if a plugin that we knew has gone, or has lost what it was given. */
+  async refresh(signal: Signal): Promise<boolean> {
+    const status = await this.#client.status(signal);
+    signal.throwIfAborted();
+    const isLost = this.status !== undefined && this.status.instanceId !== status?.instanceId;
+    if (isLost) this.forget();
+    this.status = status;
+    return isLost;
+  }
+
+  /** Sets the reserves, and finds what to register. */
+  async prepare(
+    prompts: readonly PublicPrompt[],
+    rules: TemplateRules,
+    signal: Signal,
+  ): Promise<void> {
+    if (this.status === undefined) return;
+    const { blockTokens, keptTokens } = this.status;
+    const { entry, renderer } = this.#adapter;
+    this.#budgets ??= new Budgets(this.#context.secret, entry.budgets, this.#context.callers);
+    const budgets = this.#budgets;
+    const reservedTokens = budgets.reservedTokens(blockTokens);
+    if (reservedTokens > keptTokens) {
+      this.#preparation = undefined;
+      const message = `the reserves add up to ${reservedTokens} tokens, and it keeps ${keptTokens}.`;
+      throw new GatewayError("isolation_unproven", message);
+    }
+    if (!this.#isVisitor) await this.#client.setReserves(budgets.reserves, signal);
+
+    const found = await findOpenings(prompts, { renderer, rules, blockTokens }, signal);
+    signal.throwIfAborted();
+    const byPartition = new Map(found.map((each) => [each.prompt.partition, each]));
+    this.#preparation = { budgets, rules, prompts: byPartition };
+  }
+
+  /** Pins the openings that are new, or pins and renews them all. */
+  async warm(which: "new" | "all", signal: Signal): Promise<void> {
+    const wanted = [...(this.#preparation?.prompts.values() ?? [])]
+      .flatMap(({ prompt, openings }) => openings.map((opening) => ({ prompt, opening })))
+      .filter(({ opening }) => which === "all" || !this.#pinnedTokens.has(opening.id));
+    if (wanted.length === 0) return;
+    // Shortest first, so that a small cache holds as many as it can.
+    wanted.sort((left, right) => left.opening.tokens.length - right.opening.tokens.length);
+    for (const { prompt, opening } of wanted) await this.#warmOne(prompt, opening, signal);
+
+    const pinnedTokens = await this.#client.pinnedTokens(signal);
+    await this.refresh(signal);
+    this.#pinnedTokens = pinnedTokens;
+    for (const { prompt, opening } of which === "new" ? wanted : []) {
+      if (this.isWhole(opening)) continue;
+      const tokens = { pinned: pinnedTokens.get(opening.id) ?? 0, wanted: opening.tokens.length };
+      this.#context.log.warn(
+        { prompt: prompt.name, ...tokens },
+        "a public prompt does not fit in the plugin's kept share; raise KVFENCE_KEPT_SHARE",
+      );
+    }
+  }
+
+  probe(hasLeaked: boolean, signal: AbortSignal): Promise<Result> {
+    const { rules = NO_RULES, prompts } = this.#preparation ?? {};
+    const [shortest] = [...(prompts?.values() ?? [])]
+      .filter(({ openings }) => openings[0] && this.isWhole(openings[0]))
+      .sort((left, right) => left.prompt.text.length - right.prompt.text.length);
+    const [client, examiner, prompt] = [this.#client, this.#examiner, shortest?.prompt];
+    const blockTokens = this.status?.blockTokens ?? 0;
+    return probePlugin({ client, examiner, rules, blockTokens, prompt, hasLeaked }, signal);
+  }
+
+  openingsOf({ partition }: PublicPrompt): readonly TokenOpening[] {
+    return this.#preparation?.prompts.get(partition)?.openings ?? [];
+  }
+
+  /** A model's last block or two can be beyond pinning, as with a drafter. */
+  isWhole({ id, tokens }: TokenOpening): boolean {
+    const pinned = this.#pinnedTokens.get(id) ?? 0;
+    return pinned > 0 && pinned >= tokens.length - 2 * (this.status?.blockTokens ?? 0);
+  }
+
+  /** Whether the template puts the pinned text of this prompt before all that is private here. */
+  shares(prompt: PublicPrompt, input: ChatInput): boolean {
+    const { prompts, rules = NO_RULES } = this.#preparation ?? {};
+    const opening = prompts?.get(prompt.partition)?.byForm.get(formOf(prompt, input, rules));
+    return !hasImages(input) && (this.#pinnedTokens.get(opening?.id ?? "") ?? 0) > 0;
+  }
+
+  termsFor(job: Job): string | undefined {
+    if (this.status === undefined || this.#preparation === undefined) return undefined;
+    const terms: Terms = { partition: job.publicPrompt?.partition };
+    if (job.placement.scope === "request") return JSON.stringify(terms);
+
+    const { secret } = this.#context;
+    const privateTokens = Math.max(0, this.status.keptTokens - this.status.publicTokens);
+    const owner = ownerOf(job, secret, this.#preparation.budgets, privateTokens);
+    owner.purgeTags.push(this.#deploymentTag);
+    return JSON.stringify({ ...terms, owner });
+  }
+
+  /** Resolves with the number of blocks freed, if there is a plugin to free them. */
+  async purge({ tenant, tags, revision }: Purge): Promise<number | undefined> {
+    if (this.status === undefined) return undefined;
+    const { signal } = new AbortController();
+    return this.#client.purge(keyedTags(this.#context.secret, tenant, tags), revision, signal);
+  }
+
+  async #warmOne(prompt: PublicPrompt, opening: TokenOpening, signal: Signal): Promise<void> {
+    const { warmIntervalMs, probeTimeoutMs } = this.#adapter.entry;
+    const ttlMs = this.#isVisitor ? probeTimeoutMs : warmIntervalMs + REGISTRATION_GRACE_MS;
+    const terms = { partition: prompt.partition, warmup: { opening: opening.id, ttlMs } };
+    try {
+      const computedTokens = await this.#client.warm(opening.tokens, terms, signal);
+      this.#examiner.warmupTokens += computedTokens;
+    } catch (error) {
+      // A prompt that this model cannot take stays private text, which is the safer mode.
+      if (!(error instanceof StatusError && error.isRefusal)) throw error;
+      const facts = { prompt: prompt.name, reason: reasonOf(error) };
+      this.#context.log.warn(facts, "a public prompt is not shared");
+    }
+  }
+}
