@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { beforeEach, expect, test } from "vitest";
 import { parse } from "yaml";
 import { loadConfig } from "../../proto/config/load.ts";
+import { PLUGIN_FLAG } from "../../testing/engines/python-engine.ts";
 import { needProgram } from "../../testing/prerequisites.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
 
@@ -16,10 +17,15 @@ const valueOfVariable = (name) => name.padEnd(32, "0");
 
 beforeEach((context) => needProgram(context, "docker-compose"));
 
-function render(variables = VARIABLES) {
+function render(variables = VARIABLES, files = ["compose.yaml"]) {
   const lines = variables.map((name) => `${name}=${valueOfVariable(name)}\n`);
   const envFile = join(scratchFolder({ env: lines.join("") }), "env");
-  const args = ["--file", here("compose.yaml"), "--env-file", envFile, "config"];
+  const args = [
+    ...files.flatMap((file) => ["--file", here(file)]),
+    "--env-file",
+    envFile,
+    "config",
+  ];
   const options = { encoding: "utf8", stdio: "pipe", env: { PATH: process.env.PATH } };
   return parse(execFileSync("docker-compose", args, options));
 }
@@ -33,6 +39,18 @@ test("the gateway's config loads in its container's environment, and agrees with
     apiKey: vllm.environment.VLLM_API_KEY,
   });
   expect(config.state).toBe(`redis://:${valkey.command.at(-1)}@valkey:6379`);
+});
+
+test("plugin.yaml switches the plugin on in vLLM, and makes the gateway require it", () => {
+  const { gateway, vllm } = render(VARIABLES, ["compose.yaml", "plugin.yaml"]).services;
+  const config = loadConfig(join(gateway.volumes[0].source, "kvfence.yaml"), gateway.environment);
+  expect(config.models.chat.plugin).toBe("required");
+  expect(vllm.environment).toMatchObject({ VLLM_PLUGINS: "kvfence", KVFENCE_KEPT_SHARE: "0.25" });
+  expect(vllm.entrypoint).toContain(PLUGIN_FLAG);
+  expect(vllm.command).toEqual(render().services.vllm.command);
+  expect(readFileSync(join(vllm.build.context, vllm.build.dockerfile), "utf8")).toContain(
+    `VLLM_IMAGE=${render().services.vllm.image}`,
+  );
 });
 
 test("vLLM is told how to tell the default model's reasoning from its answer", () => {

@@ -15,6 +15,7 @@ services:
     tmpfs: [/tmp]
     environment:
       MODEL: ${MODEL:-Qwen/Qwen3-8B}
+      PLUGIN: auto
       KVFENCE_SECRET: ${KVFENCE_SECRET:?set it in .env}
       KVFENCE_ADMIN_KEY: ${KVFENCE_ADMIN_KEY:?set it in .env}
       VLLM_API_KEY: ${VLLM_API_KEY:?set it in .env}

@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { beforeEach, expect, test } from "vitest";
 import { parse, parseAllDocuments, stringify } from "yaml";
 import { loadConfig } from "../../proto/config/load.ts";
+import { PLUGIN_FLAG } from "../../testing/engines/python-engine.ts";
 import { needProgram } from "../../testing/prerequisites.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
 
@@ -65,6 +66,16 @@ test("the gateway finds GPU pods through a headless service, and its state in Va
     selector: engine.metadata.labels,
   });
   expect(engine.spec.containers[0].resources.limits).toEqual({ "nvidia.com/gpu": 1 });
+});
+
+test("one switch turns the plugin on in vLLM, and makes the gateways require it", () => {
+  const objects = render({ engine: { plugin: { enabled: true, keptShare: 0.4 } } });
+  const { image, args, env } = podOf(objects, "engine").spec.containers[0];
+  expect([image, configIn(objects).models.chat.plugin]).toEqual(["kvfence-vllm:0.1.0", "required"]);
+  expect(args).toContain(PLUGIN_FLAG);
+  expect(env).toContainEqual({ name: "VLLM_PLUGINS", value: "kvfence" });
+  expect(env).toContainEqual({ name: "KVFENCE_KEPT_SHARE", value: "0.4" });
+  expect(JSON.stringify(render())).not.toMatch(/plugin|scheduler-cls/i);
 });
 
 test("vLLM is told how to tell the default model's reasoning from its answer", () => {

@@ -190,3 +190,19 @@ tests:
           - exp_labels: { outcome: failed, severity: warning }
             exp_annotations:
               summary: A gateway refused a new config and kept its old one. Its log names the mistake.
+
+  - name: a replica that had the plugin serves without it, beside one that never had it
+    interval: 1m
+    input_series:
+      - { series: 'kvfence_plugin_in_use{replica="a"}', values: 1x10 0x20 }
+      - { series: 'kvfence_plugin_in_use{replica="b"}', values: 0x30 }
+      - { series: 'kvfence_replica_ready{replica="a"}', values: 1x30 }
+      - { series: 'kvfence_replica_ready{replica="b"}', values: 1x30 }
+    alert_rule_test:
+      - { alertname: KvfencePluginLost, eval_time: 12m, exp_alerts: [] }
+      - alertname: KvfencePluginLost
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { replica: a, severity: warning }
+            exp_annotations:
+              summary: a serves without the plugin, so callers can evict each other.

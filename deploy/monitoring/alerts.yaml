@@ -35,6 +35,13 @@ groups:
         annotations:
           summary: "{{ $labels.replica }} takes no traffic. The gateway's log says why."
 
+      - alert: KvfencePluginLost
+        expr: kvfence_plugin_in_use == 0 and max_over_time(kvfence_plugin_in_use[1d]) == 1 and kvfence_replica_ready == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.replica }} serves without the plugin, so callers can evict each other."
+
       - alert: KvfenceStateUnreachable
         expr: kvfence_state_leased == 0
         for: 1m

@@ -7,6 +7,7 @@ models:
   chat:
     engine: vllm
     urls: [{ url: "http://vllm:8000", dns: true }]
+    plugin: ${PLUGIN}
     upstreamModel: ${MODEL}
     apiKey: ${VLLM_API_KEY}
 keys:

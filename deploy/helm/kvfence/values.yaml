@@ -33,6 +33,13 @@ engine:
   # With false, give the models in extraConfig.
   enabled: true
   image: vllm/vllm-openai:v0.35.0
+  # Fences eviction inside vLLM, and makes the gateways require that.
+  plugin:
+    enabled: false
+    # In place of the image above. Build it from deploy/vllm.Dockerfile, and push it to a registry of yours.
+    image: kvfence-vllm:0.1.0
+    # The share of the KV cache that is kept between requests. Running requests have the rest.
+    keptShare: 0.25
   # What callers ask for, and what vLLM loads.
   name: chat
   model: Qwen/Qwen3-8B

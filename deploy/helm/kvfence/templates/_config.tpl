@@ -20,6 +20,9 @@ models:
     urls: [{ url: "http://{{ include "kvfence.host" (list . "engine") }}:8000", dns: true }]
     upstreamModel: {{ .Values.engine.model | quote }}
     apiKey: ${VLLM_API_KEY}
+    {{- if (.Values.engine.plugin).enabled }}
+    plugin: required
+    {{- end }}
 {{- end }}
 {{- end }}
 

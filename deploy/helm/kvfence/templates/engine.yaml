@@ -1,5 +1,7 @@
 {{- if .Values.engine.enabled }}
 {{- $engine := list . "engine" }}
+{{- /* An upgrade with --reuse-values may lack it. */}}
+{{- $plugin := .Values.engine.plugin | default dict }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -28,13 +30,16 @@ spec:
       tolerations: {{ toJson .Values.engine.tolerations }}
       containers:
         - name: vllm
-          image: {{ .Values.engine.image | quote }}
+          image: {{ if $plugin.enabled }}{{ quote $plugin.image }}{{ else }}{{ quote .Values.engine.image }}{{ end }}
           command: [vllm, serve]
           args:
             - {{ .Values.engine.model | quote }}
             - --port=8000
             - --enable-prompt-tokens-details
             - --enable-scale-out
+            {{- if $plugin.enabled }}
+            - --scheduler-cls=kvfence_vllm.scheduler.FencedScheduler
+            {{- end }}
             {{- range .Values.engine.args }}
             - {{ quote . }}
             {{- end }}
@@ -52,6 +57,10 @@ spec:
             # PyTorch asks for a user name, and the image may have none for this id.
             - { name: USER, value: vllm }
             - { name: VLLM_NO_USAGE_STATS, value: "1" }
+            {{- if $plugin.enabled }}
+            - { name: VLLM_PLUGINS, value: kvfence }
+            - { name: KVFENCE_KEPT_SHARE, value: {{ quote $plugin.keptShare }} }
+            {{- end }}
             {{- range .Values.engine.extraEnv }}
             - {{ toJson . }}
             {{- end }}
