@@ -35,7 +35,7 @@ export function tagsOf(spec: DomainSpec): string[] {
   return tags;
 }
 
-/** A tag that all blocks of gateways with this secret have in the plugin, which may outlive them. */
+/** In vLLM's plugin, all of a deployment's blocks have this tag, so that a benchmark can free its own. */
 export function deploymentTagOf(secret: string): string {
   return derive(secret, "purge", []).slice(0, 32);
 }

@@ -13,7 +13,7 @@ Replaced, in memory only:
 - The CPU kernel's rule that a block is a multiple of 32 tokens, so that blocks can hold 16.
 - The defaults in ENVIRONMENT and FLAGS, which the caller can override.
 
-Written for vLLM 0.35.0 and unquantized Llama-style models. There is no speculative decoding,
+Written for vLLM 0.35.0 and 0.30.0, and unquantized Llama-style models. There is no speculative decoding,
 sliding window or tensor parallelism, and the timings say little about a real deployment.
 """
 
@@ -207,6 +207,20 @@ def get_prompt_logprobs_token_ids_cpu(count, starts, requests, computed, tokens)
     return following
 
 
+@operator
+def silu_and_mul(*_):
+    """vLLM 0.30 looks this up, though its own PyTorch version is the one that runs."""
+    raise NotImplementedError
+
+
+@operator
+def compute_slot_mapping_kernel_impl(starts, positions, table, slots, block_size):
+    """For vLLM 0.30, whose model runner needs only this one besides attention."""
+    for row, start, end in spans(torch.arange(len(starts) - 1), starts):
+        at = positions[start:end]
+        slots[start:end] = table[row, at // block_size].long() * block_size + at % block_size
+
+
 def relax_platform_checks():
     from vllm.v1.attention.backend import MultipleOf
     from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackend
@@ -218,8 +232,10 @@ def relax_platform_checks():
         with patch("vllm.triton_utils.HAS_TRITON", True):
             check_config(config)
 
-    platform.check_and_update_config = staticmethod(check_as_if_triton_worked)
-    platform.uses_standalone_cpu_model_runner = staticmethod(lambda: True)
+    # vLLM 0.30 has no such runner, and does without Triton by itself.
+    if hasattr(platform, "uses_standalone_cpu_model_runner"):
+        platform.check_and_update_config = staticmethod(check_as_if_triton_worked)
+        platform.uses_standalone_cpu_model_runner = staticmethod(lambda: True)
     CPUAttentionBackend.get_supported_kernel_block_sizes = staticmethod(
         lambda kv_cache_spec=None: [MultipleOf(16)]
     )

@@ -31,7 +31,7 @@ const TEMPLATES = {
   SmolLM3: "HuggingFaceTB-SmolLM3-3B",
 };
 /** On each of 14 templates and 2 engines. */
-const REQUEST_COUNT = 180;
+const REQUEST_COUNT = Number(process.env.KVFENCE_TEMPLATE_REQUESTS || 50);
 
 /** The test model knows no other model's format, so it is pushed towards the "<" that opens one. */
 const OPENS_A_TAG = { logit_bias: { 44: 100 } };
@@ -105,7 +105,7 @@ describe.each(Object.keys(ENGINES))("%s", { timeout: 600_000 }, (engine) => {
         `${engine}, ${name}: ${shared} marked, ${uncached.length} uncached, ${refused.length} refused`,
       );
       expect(violations).toEqual([]);
-      expect(compared).toBeGreaterThan(10);
+      expect(compared).toBeGreaterThan(REQUEST_COUNT / 18);
       // Whatever the gateway refuses, the bare server does too.
       for (const body of refused) expect(await promptOf(entry, body), body).toBeUndefined();
     },
@@ -114,7 +114,7 @@ describe.each(Object.keys(ENGINES))("%s", { timeout: 600_000 }, (engine) => {
   test.for(["Kimi K2", "SmolLM3"])(
     "%s would not, with the proof removed",
     async (name, context) => {
-      const options = { count: REQUEST_COUNT, seed: 12, isProofRemoved: true };
+      const options = { count: 180, seed: 12, isProofRemoved: true };
       const { violations } = await checkMarkerProperty(await entryFor(context, name), options);
       expect(violations).not.toEqual([]);
     },

@@ -148,8 +148,11 @@ export class HttpReplica implements Replica {
     return { sharing: this.#sharingOf(job, sealed), events };
   }
 
-  purge(purge: Purge): Promise<number | undefined> {
-    return this.#verifier.plugin.purge(purge);
+  /** It counts as freed only where the plugin holds all that the replica has cached. */
+  async purge(purge: Purge): Promise<number | undefined> {
+    const { plugin, usesPlugin } = this.#verifier;
+    const freedBlocks = await plugin.purge(purge);
+    return usesPlugin && !plugin.status?.hasExternalTier ? freedBlocks : undefined;
   }
 
   countTokens({ request }: Job, signal: AbortSignal): Promise<number | undefined> {

@@ -61,7 +61,8 @@ export class VerificationSchedule {
   }
 
   #nextTryAtMs(failureCount: number, intervalMs: number): number {
-    const retryMs = this.#intervals.healthIntervalMs * 2 ** failureCount;
+    // Gateways that probe in step can fail each other, so they must not also retry in step.
+    const retryMs = this.#intervals.healthIntervalMs * 2 ** (failureCount + Math.random() - 0.5);
     return this.#clock.nowMs() + (failureCount === 0 ? intervalMs : Math.min(retryMs, intervalMs));
   }
 }

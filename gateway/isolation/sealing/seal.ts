@@ -100,7 +100,7 @@ export class Sealer {
       this.#renderer.encode(fitToTemplate(chat, evidence.survey.rules), extraFields);
     if (this.#rules.hasSalt) {
       const prompt = encode(this.#withImageIds(input, domain));
-      return sealed({ prompt, salt: this.#saltOf(domain, undefined), pluginTerms });
+      return sealed({ prompt, salt: this.#privateSaltOf(request), pluginTerms });
     }
     if (this.#rules.isCacheOff) return sealed({ prompt: encode(input), skipsCache: true });
     if (!evidence.canSkipCache) throw wasBusy || candidates.length === 0 ? notYet() : notIsolable();
@@ -130,12 +130,13 @@ export class Sealer {
   }
 
   /** No template stands between this text and the cache, so a marker in front is first. */
-  #sealText({ text }: TextInput, { extraFields, domain, pluginTerms }: Unsealed): Sealed {
+  #sealText({ text }: TextInput, request: Unsealed): Sealed {
+    const { extraFields, domain, pluginTerms } = request;
     const { hasSalt, isCacheOff } = this.#rules;
     const sent = hasSalt || isCacheOff ? text : markFirst(this.#markerOf(domain), text);
     return sealed({
       prompt: this.#renderer.encode({ kind: "text", text: sent }, extraFields),
-      salt: this.#saltOf(domain, undefined),
+      salt: this.#privateSaltOf(request),
       pluginTerms,
       skipsCache: !hasSalt && isCacheOff,
     });
@@ -206,6 +207,12 @@ export class Sealer {
 
   #markerOf(domain: DomainId): string {
     return markerOf(this.#rules.secret, ["domain", domain]);
+  }
+
+  /** The plugin has a salt of its own, so that no budget comes to rest on blocks that it does not keep. */
+  #privateSaltOf({ domain, pluginTerms }: Unsealed): string | undefined {
+    if (pluginTerms === undefined) return this.#saltOf(domain, undefined);
+    return deriveOften(this.#rules.secret, "salt", ["fenced", domain]);
   }
 
   /** A public prompt's whole audience has one salt. */

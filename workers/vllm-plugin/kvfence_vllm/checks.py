@@ -2,7 +2,6 @@
 
 import inspect
 import re
-from typing import Any
 
 from vllm.config import VllmConfig
 from vllm.v1.core.block_pool import BlockPool
@@ -22,7 +21,6 @@ METHODS: dict[type, dict[str, str]] = {
         "kv_cache_group_id block_mask",
         "cache_partial_block": "request block num_tokens kv_cache_group_id block_size "
         "replace_existing_hashes",
-        "move_block_hashes": "src_block dst_block",
         "touch": "blocks",
         "free_blocks": "ordered_blocks",
         "get_cached_block": "block_hash kv_cache_group_ids",
@@ -79,9 +77,14 @@ def check_config(config: VllmConfig, allowed_plugins: list[str] | None) -> None:
         raise CannotFence("diffusion models need a scheduler of their own")
 
 
-def check_layers(managers: tuple[Any, ...]) -> None:
+def check_layers(coordinator: KVCacheCoordinator) -> None:
+    managers = coordinator.single_type_managers
     if not managers:
         raise CannotFence("its model has no KV cache")
     for name in (type(manager).__name__ for manager in managers):
         if name not in FENCEABLE_MANAGERS:
             raise CannotFence(f"its model or settings need vLLM's {name}")
+    if coordinator.enable_partial_hash_hits:
+        # Such a hit copies a block, and vLLM may do that in the step that first computes it.
+        # The copy would then hold what the block's last user left there.
+        raise CannotFence("it takes cache hits that end inside a block. Unset --prefix-match-unit")

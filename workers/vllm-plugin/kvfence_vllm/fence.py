@@ -153,11 +153,10 @@ class Fence:
             name=running.warmup.opening,
             tokens=np.array(prompt, dtype=np.int32),
             hashes=running.hashes,
-            blocks=frozenset(blocks),
             pinned_tokens=self._hit_length(running.hashes, len(prompt)),
             lapses_at_s=self._now_s() + running.warmup.ttl_ms / 1000,
         )
-        self.public.register(running.partition, opening)
+        self.public.register(running.partition, opening, blocks)
 
 
 def _is_plain_text(request: Request) -> bool:

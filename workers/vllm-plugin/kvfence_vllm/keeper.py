@@ -70,6 +70,7 @@ class Keeper:
         self._holdings: dict[tuple[str, Path], _Holding] = {}
         self._idle_since_s: OrderedDict[int, float] = OrderedDict()
         self._pins: dict[int, set[str]] = {}
+        self._pinned_by: dict[str, set[int]] = {}
         self._purges = PurgeList()
 
     @property
@@ -97,11 +98,6 @@ class Keeper:
         self._add(blocks[:room], payer)
         return min(room, len(blocks))
 
-    def move(self, source: int, target: int) -> None:
-        """Keeps `target` in place of `source`. Both are in use."""
-        if source in self.batches:
-            self.batches[target] = self.batches.pop(source)
-
     def take(self, blocks: Iterable[int]) -> None:
         """A request has begun to use these withheld blocks."""
         for block in blocks:
@@ -122,21 +118,18 @@ class Keeper:
                 batch.holding.idle[block] = None
         self.drop(purged)
 
-    def pin(self, blocks: Iterable[int], name: str) -> None:
+    def pin(self, name: str, blocks: set[int]) -> None:
+        """Makes these all that `name` pins. A block that loses its last pin is dropped."""
+        unpinned = self._pinned_by.pop(name, set()) - blocks
+        if blocks:
+            self._pinned_by[name] = blocks
         for block in blocks:
             self._pins.setdefault(block, set()).add(name)
             if self._idle_since_s.pop(block, None) is not None:
                 del self.batches[block].holding.idle[block]
-
-    def unpin(self, blocks: Iterable[int], name: str) -> None:
-        """Drops those that nothing else pins, since no later request could read them."""
-        unpinned = []
-        for block in blocks:
-            names = self._pins.get(block, set())
-            if names == {name}:
-                unpinned.append(block)
-            names.discard(name)
-        self.drop(unpinned)
+        for block in unpinned:
+            self._pins[block].remove(name)
+        self.drop([block for block in unpinned if not self._pins[block]])
 
     def purge(self, tags: Iterable[str], revision: int) -> int:
         """Drops the purged blocks, those in use as they are released. Returns their number."""
@@ -158,7 +151,8 @@ class Keeper:
         holdings = [self.batches.pop(block).holding for block in blocks]
         for block, holding in zip(blocks, holdings, strict=True):
             if self._idle_since_s.pop(block, None) is None:
-                self._pins.pop(block, None)
+                for name in self._pins.pop(block, ()):
+                    self._pinned_by[name].remove(block)
             else:
                 del holding.idle[block]
         for holding, count in Counter(holdings).items():

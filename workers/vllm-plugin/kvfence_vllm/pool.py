@@ -127,10 +127,6 @@ class FencedPool(BlockPool):
             return None
         return key
 
-    def move_block_hashes(self, src_block: KVCacheBlock, dst_block: KVCacheBlock) -> None:
-        self.keeper.move(src_block.block_id, dst_block.block_id)
-        super().move_block_hashes(src_block, dst_block)
-
     def touch(self, blocks: Sequence[KVCacheBlock]) -> None:
         super().touch(blocks)
         withheld = self.keeper.withheld

@@ -16,14 +16,13 @@ MAX_OPENINGS_IN_PARTITION = 256
 Tokens = NDArray[np.int32]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Opening:
     """One way in which a template begins a request on a public prompt."""
 
     name: str
     tokens: Tokens
     hashes: list[BlockHash]
-    blocks: frozenset[int]
     pinned_tokens: int
     lapses_at_s: float
 
@@ -39,14 +38,14 @@ class PublicPartitions:
         for openings in self._partitions.values():
             yield from openings.values()
 
-    def register(self, partition: str, opening: Opening) -> None:
+    def register(self, partition: str, opening: Opening, blocks: set[int]) -> None:
         """Pins its blocks, in place of any earlier registration of that name."""
         openings = self._partitions.setdefault(partition, {})
-        earlier = openings.pop(opening.name, None)
-        self._keeper.pin(opening.blocks, partition + opening.name)
-        if earlier is not None:
-            self._keeper.unpin(earlier.blocks - opening.blocks, partition + opening.name)
+        earlier = openings.pop(opening.name, opening)
+        # Another gateway may have asked for longer.
+        opening.lapses_at_s = max(opening.lapses_at_s, earlier.lapses_at_s)
         openings[opening.name] = opening
+        self._keeper.pin(partition + opening.name, blocks)
         if len(openings) > MAX_OPENINGS_IN_PARTITION:
             self._remove(partition, next(iter(openings)))
 
@@ -65,7 +64,8 @@ class PublicPartitions:
 
     def _remove(self, partition: str, name: str) -> None:
         openings = self._partitions[partition]
-        self._keeper.unpin(openings.pop(name).blocks, partition + name)
+        del openings[name]
+        self._keeper.pin(partition + name, set())
         if not openings:
             del self._partitions[partition]
 

@@ -19,7 +19,7 @@ from kvfence_vllm.settings import read_settings
 from kvfence_vllm.sizing import size_pool
 
 SPARE_BLOCKS_PER_GROUP = 2
-"""For a drafter's tokens, and for the copy of a block that was hit in part."""
+"""For a drafter's tokens."""
 
 
 class FencedScheduler(Scheduler):
@@ -37,14 +37,13 @@ class FencedScheduler(Scheduler):
         super().__init__(vllm_config, *args, **kwargs)
 
         coordinator = self.kv_cache_manager.coordinator
-        managers = coordinator.single_type_managers
-        checks.check_layers(managers)
+        checks.check_layers(coordinator)
         # One block is vLLM's placeholder.
         pool_blocks = coordinator.block_pool.num_gpu_blocks - 1
         sizing = size_pool(
             pool_blocks,
             sum(_most_blocks(group, vllm_config) for group in self.kv_cache_config.kv_cache_groups),
-            [manager.block_size for manager in managers],
+            [manager.block_size for manager in coordinator.single_type_managers],
             settings.kept_share,
         )
         self.fence = Fence(coordinator, sizing, settings.idle_ttl_s, type(self).now_s)

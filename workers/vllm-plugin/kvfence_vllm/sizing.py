@@ -11,6 +11,8 @@ MIN_PROBE_TOKENS = 192
 MIN_PROBE_BLOCKS = 4
 PROBE_SHARE = 1 / 256
 """On a large pool, this leaves room for many gateways to probe at once."""
+HEADROOM_SHARE = 1 / 8
+"""Of what could be kept, this much is always left for a new public prompt to overdraw."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,8 @@ def size_pool(
     probe_tokens = max(MIN_PROBE_TOKENS, MIN_PROBE_BLOCKS * block_tokens)
     probe_blocks = max(math.ceil(probe_tokens * blocks_per_token), int(PROBE_SHARE * pool_blocks))
     ceiling_blocks = pool_blocks - request_blocks
-    kept_blocks = min(int(kept_share * pool_blocks), ceiling_blocks - probe_blocks)
+    most_blocks = int((1 - HEADROOM_SHARE) * (ceiling_blocks - probe_blocks))
+    kept_blocks = min(int(kept_share * pool_blocks), most_blocks)
     if kept_blocks <= 0:
         raise CannotFence(
             f"a KV cache of {pool_blocks} blocks has none to keep, after {request_blocks} for a "

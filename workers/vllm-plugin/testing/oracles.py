@@ -32,22 +32,22 @@ class Authorship:
     def __init__(self, engine):
         self._scheduler = engine.scheduler
         self._authors = {}
+        self._admissions = set()
         self._domains_by_key = {}
 
     def note_step(self, output):
-        for copy in getattr(output, "kv_cache_block_copies", None) or ():
-            self._authors[copy.dst_block_id] = self._authors[copy.src_block_id]
-        resumed = output.scheduled_cached_reqs.resumed_req_ids
-        admitted = {new.req_id for new in output.scheduled_new_reqs} | set(resumed)
+        assert not output.kv_cache_block_copies, "a block was copied, which this does not follow"
         for request_id, count in output.num_scheduled_tokens.items():
             request = self._scheduler.requests[request_id]
+            is_admitted = (request_id, request.num_preemptions) not in self._admissions
+            self._admissions.add((request_id, request.num_preemptions))
             start = request.num_computed_tokens - count
             for manager in self._scheduler.kv_cache_manager.coordinator.single_type_managers:
                 blocks = manager.req_to_blocks[request_id]
                 hit_count = start // manager.block_size
                 for block in blocks[hit_count:]:
                     self._authors[block.block_id] = request
-                for index, block in enumerate(blocks[:hit_count] if request_id in admitted else ()):
+                for index, block in enumerate(blocks[:hit_count] if is_admitted else ()):
                     if not block.is_null:
                         end = (index + 1) * manager.block_size
                         self._check_read(request, self._authors[block.block_id], end)

@@ -97,8 +97,17 @@ def test_a_registration_lapses_unless_it_is_renewed_and_a_request_cannot_put_it_
     check_conservation(engine)
 
 
-def test_a_new_public_prompt_fits_although_callers_have_filled_the_kept_share():
+def test_a_shorter_renewal_does_not_cut_a_registration_short():
     engine = Engine()
+    engine.warm("p", PUBLIC, ttl_ms=60_000)
+    engine.warm("p", PUBLIC, ttl_ms=1000)
+    engine.now_s = 59
+    assert engine.ask("a", PUBLIC + QUESTION, {"partition": "p"}) == 64
+
+
+@pytest.mark.parametrize("share", ["0.25", "0.9"])
+def test_a_new_public_prompt_fits_although_callers_have_filled_the_kept_share(share):
+    engine = Engine(environment={"KVFENCE_KEPT_SHARE": share})
     flood(engine, ZOE)
     status = engine.control("status")
     assert status["usedTokens"] == status["keptTokens"]

@@ -67,3 +67,8 @@ def test_a_kind_of_layer():
         pytest.raises(CannotFence, match="SlidingWindowManager"),
     ):
         Engine(("full", "window"))
+
+
+def test_hits_that_end_inside_a_block():
+    with pytest.raises(CannotFence, match="--prefix-match-unit"):
+        Engine(("full", "mamba"), block_tokens=32)

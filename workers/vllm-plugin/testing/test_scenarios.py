@@ -9,8 +9,7 @@ from engine import BLOCK, Engine
 
 FILES = sorted((Path(__file__).parents[3] / "kvcache" / "scenarios").glob("*.yaml"))
 MAX_TOKENS = 256
-UNKEPT_BLOCKS = 30
-"""For a request of full length and the probe's reserve, so that nothing can be overdrawn."""
+POOL_BLOCKS = 128
 
 
 def tokens_of(prompt):
@@ -27,10 +26,10 @@ class Player:
         self._caps = scenario.get("caps", {})
         self._blocks = scenario["blocks"]
         self._engine = Engine(
-            pool_blocks=self._blocks + UNKEPT_BLOCKS,
+            pool_blocks=POOL_BLOCKS,
             max_tokens=MAX_TOKENS,
             step_tokens=MAX_TOKENS,
-            environment={"KVFENCE_KEPT_SHARE": "0.9"},
+            environment={"KVFENCE_KEPT_SHARE": str(self._blocks / POOL_BLOCKS)},
         )
         assert self._engine.control("status")["keptTokens"] == self._blocks * BLOCK
         reserves = [

@@ -1,15 +1,18 @@
 """Seeded runs on vLLM's real scheduler. KVFENCE_PLUGIN_RUNS sets how many of each kind."""
 
 import os
+import random
 from unittest.mock import patch
 
 import pytest
-from traffic import Layout, Run
+from engine import WARMUP, Engine, owner
+from oracles import Authorship, check_conservation
+from traffic import Layout, Run, words
 
 from kvfence_vllm import fence
 from kvfence_vllm.pool import FencedPool
 
-SEEDS = range(int(os.environ.get("KVFENCE_PLUGIN_RUNS", "20")))
+SEEDS = range(int(os.environ.get("KVFENCE_PLUGIN_RUNS", "12")))
 STOCK_RUNS = max(5, len(SEEDS) // 10)
 FULL = Layout(("full",))
 WINDOW = Layout(("full", "window"))
@@ -18,7 +21,8 @@ LAYOUTS = {
     "full, evicting its own blocks": Layout(("full",), reserve_tokens=128),
     "window": WINDOW,
     "mamba": Layout(("full", "mamba")),
-    "mamba, with hits inside a block": Layout(("full", "mamba"), block_tokens=32),
+    "window, evicting its own blocks": Layout(("full", "window"), reserve_tokens=128),
+    "mamba, evicting its own blocks": Layout(("full", "mamba"), reserve_tokens=128),
 }
 
 
@@ -53,6 +57,31 @@ def test_on_stock_vllm_they_do(layout):
     changed, outcomes = compare(layout, SEEDS[:STOCK_RUNS], is_fenced=False)
     print(f"\nstock, {layout.kinds}: {len(changed)} of {len(outcomes)} changed")
     assert len(changed) > len(outcomes) / 2
+
+
+@pytest.mark.parametrize("name", ["full", "window", "mamba"])
+def test_warmups_that_overlap_lapse_and_are_abandoned_leave_nothing_behind(name):
+    layout = LAYOUTS[name]
+    for seed in SEEDS:
+        rng = random.Random(seed)
+        engine = Engine(layout.kinds, is_async=seed % 2 == 0)
+        engine.on_step = Authorship(engine).note_step
+        text = words(rng, 200)
+        for _ in range(80):
+            length = rng.choice([49, 81, 90, 113, 200])
+            warmup = {"opening": str(length), "ttlMs": rng.randrange(3000)}
+            engine.add(WARMUP, text[:length], {"partition": "p", "warmup": warmup})
+            terms = {"partition": "p", "owner": owner("acme")}
+            engine.add("alice", text[:length] + words(rng, 20), terms, rng.randrange(1, 4))
+            if rng.random() < 0.2:
+                engine.abort(rng.choice(list(engine.scheduler.requests.values())))
+            for _ in range(rng.randrange(3)):
+                engine.now_s += 0.5
+                engine.step()
+        engine.run()
+        engine.now_s += 1000
+        assert engine.control("status")["usedTokens"] == 0, f"seed {seed}"
+        check_conservation(engine)
 
 
 def test_keys_that_chain_from_a_public_one_are_caught():

@@ -14,7 +14,6 @@ OTHERS_AT_ONCE = 24
 @dataclass(frozen=True)
 class Layout:
     kinds: tuple[str, ...]
-    block_tokens: int = BLOCK
     reserve_tokens: int = 768
     """By default, room for all that the party ever sends."""
 
@@ -42,17 +41,16 @@ class Run:
 
     def play(self, *, has_others):
         layout = self._layout
-        blocks_per_token = len(layout.kinds) / layout.block_tokens
-        kept_blocks = (layout.reserve_tokens + 384) * blocks_per_token
-        pool_blocks = int(kept_blocks + 544 * blocks_per_token) + 4 * len(layout.kinds)
+        blocks_per_token = len(layout.kinds) / BLOCK
+        # So small that running requests are preempted.
+        pool_blocks = int((layout.reserve_tokens + 1000) * blocks_per_token)
         engine = Engine(
             layout.kinds,
             is_fenced=self._is_fenced,
             is_async=self._is_async,
             pool_blocks=pool_blocks,
-            block_tokens=layout.block_tokens,
             max_tokens=320,
-            environment={"KVFENCE_KEPT_SHARE": str(kept_blocks / pool_blocks)},
+            environment={"KVFENCE_KEPT_SHARE": "0.9"},
         )
         authorship = Authorship(engine)
         engine.on_step = authorship.note_step
@@ -87,10 +85,7 @@ class Run:
         return outcome
 
     def _check(self, engine):
-        if self._is_fenced and self._layout.block_tokens == BLOCK:
-            check_conservation(engine)
-        elif self._is_fenced and not engine.scheduler.has_requests():
-            # Until then, vLLM holds references for copies that it has yet to make.
+        if self._is_fenced:
             check_conservation(engine)
 
     def _plan_turns(self, rng):

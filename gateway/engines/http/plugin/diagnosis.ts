@@ -103,7 +103,8 @@ function findingsOn(prompt: PublicPrompt, { plugin }: Verifier): Finding[] {
   }
   if (openings.every((opening) => plugin.isWhole(opening))) return [];
   const problem = `The public prompt ${prompt.name} does not fit.`;
-  const fix = "Raise KVFENCE_KEPT_SHARE or the engine's context length, or shorten the prompt.";
+  const fix =
+    "Shorten it, or raise KVFENCE_KEPT_SHARE. If vLLM's log says that it kept less, lower --max-model-len.";
   return [{ severity: "error", problem, fix }];
 }
 

@@ -118,14 +118,18 @@ export class PluginLink {
     for (const { prompt, opening } of wanted) await this.#warmOne(prompt, opening, signal);
 
     const pinnedTokens = await this.#client.pinnedTokens(signal);
-    await this.refresh(signal);
+    const status = await this.#client.status(signal);
+    signal.throwIfAborted();
+    // A plugin that has started afresh meanwhile is left for the next health check to find.
+    if (status?.instanceId !== this.status?.instanceId) return;
+    this.status = status;
     this.#pinnedTokens = pinnedTokens;
     for (const { prompt, opening } of which === "new" ? wanted : []) {
       if (this.isWhole(opening)) continue;
       const tokens = { pinned: pinnedTokens.get(opening.id) ?? 0, wanted: opening.tokens.length };
       this.#context.log.warn(
         { prompt: prompt.name, ...tokens },
-        "a public prompt does not fit in the plugin's kept share; raise KVFENCE_KEPT_SHARE",
+        "a public prompt does not fit; raise KVFENCE_KEPT_SHARE, or lower --max-model-len",
       );
     }
   }

@@ -216,6 +216,8 @@ describe("vLLM with the plugin", { timeout: 600_000 }, () => {
     const { gateway } = await oneRank(context, { ...model, plugin: "required" }, {}, faults);
     await expect(gateway.chat("alice", say("hi"))).rejects.toThrow(/503.*isolation_unproven/);
     expect(gateway.logs.find(({ msg }) => /not fenced/.test(msg)).reason).toMatch(reason);
+    const { body } = await gateway.admin("purge", { tenant: "acme" });
+    expect(body.replicas).toMatchObject([{ state: "unreachable" }]);
   });
 
   test("its routes need the key, and no bad request ends the engine", async (context) => {
