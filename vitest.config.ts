@@ -17,9 +17,9 @@ export default defineConfig({
   test: {
     tags: [{ name: "outside", description: "Needs a program, a download or data from outside." }],
     // Tests start real servers and run real models. None of them asserts on speed.
-    testTimeout: 120_000,
-    hookTimeout: 300_000,
-    expect: { poll: { timeout: 30_000, interval: 25 } },
+    testTimeout: 900_000,
+    hookTimeout: 900_000,
+    expect: { poll: { timeout: 90_000, interval: 25 } },
     // Loading the gateway and the clients afresh for each file would take longer than most tests.
     isolate: false,
     restoreMocks: true,

@@ -1,7 +1,10 @@
 import { expect, test } from "vitest";
 import { seededRandom } from "../../proto/support/seeded-random.ts";
+import { runCountOf } from "../../testing/run-count.ts";
 import { analyse } from "./analysis.ts";
 import { scheduleOf } from "./plan.ts";
+
+const AUDITS = runCountOf(1000);
 
 /** Two normal arms this far apart have an AUC of 0.65. */
 const SHIFT_FOR_AUC_065 = 0.545;
@@ -53,23 +56,23 @@ function verdictsOf(count, options) {
   return counts;
 }
 
-test("of 1,000 audits with no leak, heavy tails and drift included, few cry leak and most are bounded", async ({
+test("of many audits with no leak, heavy tails and drift included, few cry leak and most are bounded", async ({
   annotate,
 }) => {
-  const counts = verdictsOf(1000);
+  const counts = verdictsOf(AUDITS);
   await annotate(JSON.stringify(counts));
-  // At the level of 0.01, 18 or fewer happens 99.3% of the time.
-  expect(counts.leak).toBeLessThanOrEqual(18);
-  expect(counts.bounded).toBeGreaterThanOrEqual(900);
+  // At the level of 0.01, 18 or fewer in 1,000 happens 99.3% of the time.
+  expect(counts.leak / AUDITS).toBeLessThanOrEqual(0.018);
+  expect(counts.bounded / AUDITS).toBeGreaterThanOrEqual(0.9);
 });
 
 test("with a true AUC of 0.65, fewer than 1% are bounded", async ({ annotate }) => {
   const options = { shift: SHIFT_FOR_AUC_065, noise: NOISES[1] };
   const [{ aucLow, aucHigh }] = simulate(1, { ...options, trialsPerArm: 10_000 }).observables;
   expect([aucLow < 0.65, aucHigh > 0.65]).toEqual([true, true]);
-  const counts = verdictsOf(1000, options);
+  const counts = verdictsOf(AUDITS, options);
   await annotate(JSON.stringify(counts));
-  expect(counts.bounded).toBeLessThan(10);
+  expect(counts.bounded / AUDITS).toBeLessThan(0.01);
 });
 
 test("a hit that is reliably slower is a leak too", () => {

@@ -14,10 +14,7 @@ const publicPrompt = freshText(60);
 const publicPrompts = { p: { text: publicPrompt } };
 const tiny = (settings) => ({ m: { engine: "embedded", source: "tiny", threads: 1, ...settings } });
 
-test("bare llama-server is a leak, and through kvfence it is bounded", {
-  timeout: 300_000,
-  ...OUTSIDE,
-}, async (context) => {
+test("bare llama-server is a leak, and through kvfence it is bounded", OUTSIDE, async (context) => {
   const { url } = await startLlamaServer(context);
   const bare = await quickAudit(url, {
     victimKey: ENGINE_KEY,

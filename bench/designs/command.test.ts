@@ -36,12 +36,9 @@ test("a trace from a bench run predicts every design's prefill within 5%", async
   );
   expect(costs).toEqual([...new Set(costs)].sort((left, right) => left - right));
   expect(plan.sizedFor).toEqual(["prefill", "decode"]);
-}, 300_000);
+});
 
-test("the report shows what leaks across which boundary, in Chromium", {
-  timeout: 300_000,
-  ...OUTSIDE,
-}, async (context) => {
+test("the report shows what leaks across which boundary, in Chromium", OUTSIDE, async (context) => {
   const out = scratchFolder();
   // With these, chance alone accuses an honest boundary, or leaves it unsettled, a few times in 100,000.
   const audit = "--samples 50 --margin 0.36 --alpha 1e-5 --secret-tokens 100";

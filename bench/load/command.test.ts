@@ -37,11 +37,12 @@ test("neighbour serves the polite caller in every condition", async () => {
   expect(conditions[0].p99OverAlone).toBe(1);
 });
 
-test("lockout serves the neighbour beside each trick", async () => {
-  const { tricks } = await run("lockout", "--seconds 1 --rounds 1");
-  expect(tricks.map(({ beside }) => Object.keys(beside.outcomes))).toEqual(Array(9).fill(["ok"]));
+// gateway/limits/lockout.test.ts has the other tricks, without a gateway process for each.
+test("lockout serves the neighbour beside the tricks that are asked for", async () => {
+  const { tricks } = await run("lockout", "--seconds 1 --rounds 1 --trick streams");
+  expect(tricks.map(({ beside }) => Object.keys(beside.outcomes))).toEqual([["ok"], ["ok"]]);
   for (const { beside } of tricks) expect(beside.noisyOutcomes).not.toEqual({});
-}, 300_000);
+});
 
 test("overload accounts for each phase", async () => {
   const { phases } = await run("overload", "--seconds 1");

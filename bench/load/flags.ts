@@ -32,6 +32,7 @@ export function addLoad(bench: Command): void {
       wholeNumber(1, 300),
       20,
     )
+    .option("--trick <words>", "lockout: only the tricks whose names have these words")
     .option("--minutes <x>", "soak: its length", numberFrom(0.01, 1440), 10)
     .option("--json", "print JSON")
     .option("--out <folder>", "also write load.json there")

@@ -8,6 +8,7 @@ export interface ScenarioFlags {
   readonly rounds: number;
   readonly seconds: number;
   readonly minutes: number;
+  readonly trick?: string;
 }
 
 export interface Finding {

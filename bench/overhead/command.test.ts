@@ -6,7 +6,7 @@ import { freePort, serveHttp } from "../../testing/http-server.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
 import { chatBody } from "./workload.ts";
 
-const BRIEFLY = "bench overhead --sizes 1 --rounds 1 --seconds 0.2 --connections 2".split(" ");
+const BRIEFLY = "bench overhead --sizes 1 --rounds 1 --seconds 0.2 --connections 32".split(" ");
 
 test("a body has exactly the size asked for", () => {
   for (const sizeKb of [1, 32, 400]) {

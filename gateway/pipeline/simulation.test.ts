@@ -32,7 +32,7 @@ test(
     const neverReached = SITUATIONS.filter((name) => counts[name] === undefined);
     expect(neverReached).toEqual([]);
   },
-  120_000 + 100 * runCount,
+  900_000 + 100 * runCount,
 );
 
 test("a seed gives the same run each time", async () => {

@@ -17,7 +17,7 @@ const RUNS = {
   seed: Number(process.env.KVFENCE_FUZZ_SEED ?? 7),
   numRuns: Number(process.env.KVFENCE_FUZZ_RUNS ?? 250),
 };
-const OPTIONS = { timeout: 120_000 + 100 * RUNS.numRuns };
+const OPTIONS = { timeout: 900_000 + 100 * RUNS.numRuns };
 const HANG_MS = 30_000;
 const PATHS = Object.keys(REQUEST_BODIES);
 

@@ -1,3 +1,4 @@
+import { InputError } from "../../../proto/input/input-error.ts";
 import { randomKey } from "../../gateway-process.ts";
 import { MODEL } from "../../overhead/mock/settings.ts";
 import { Rig } from "../../overhead/rig.ts";
@@ -15,9 +16,13 @@ export async function lockout(_rig: Rig, flags: ScenarioFlags): Promise<Finding>
   // Nine tricks take long. Rounds are halved, not turns shortened, so that a trick can play out.
   const rounds = Math.max(1, Math.floor(flags.rounds / 2));
   const seconds = (rounds * flags.seconds) / flags.rounds;
+  const wanted = TRICKS.filter(({ name }) => name.includes(flags.trick ?? ""));
+  if (wanted.length === 0) {
+    throw new InputError(`--trick must be part of: ${TRICKS.map(({ name }) => name).join("; ")}`);
+  }
   const tricks = [];
   let hasFailures = false;
-  for (const trick of TRICKS) {
+  for (const trick of wanted) {
     const schedule = { rounds, seconds, perSecond: trick.stage.perSecond };
     // Processes of its own, so that no trick is blamed for what an earlier one left behind.
     const results = await Rig.run(async (rig) =>

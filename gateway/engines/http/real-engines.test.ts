@@ -71,7 +71,7 @@ const expectNoHit = ({ cached = 0 }) => expect(cached).toBeLessThan(SLACK_TOKENS
 const expectPublicHit = ({ cached }) =>
   expect(Math.abs(cached - PUBLIC_WORDS)).toBeLessThan(SLACK_TOKENS);
 
-describe.each(Object.keys(ENGINES))("%s", { timeout: 600_000 }, (name) => {
+describe.each(Object.keys(ENGINES))("%s", (name) => {
   test("called directly, a second caller hits the first one's prompt", async (context) => {
     const entry = await ENGINES[name](context);
     const messages = say(freshText(300));

@@ -70,7 +70,7 @@ const toolsOf = (description) => [
   },
 ];
 
-describe.each(Object.keys(ENGINES))("%s", { timeout: 600_000 }, (engine) => {
+describe.each(Object.keys(ENGINES))("%s", (engine) => {
   const entryFor = (context, name) => ENGINES[engine](context, fileOf(context, name));
 
   test.for(Object.keys(TEMPLATES))(
@@ -158,7 +158,6 @@ describe.each(Object.keys(ENGINES))("%s", { timeout: 600_000 }, (engine) => {
 
 test.for(Object.keys(TEMPLATES))(
   "with the plugin, %s shares an agent's prompt and tools",
-  { timeout: 600_000 },
   async (name, context) => {
     const agent = agentPrompt();
     const entry = await ENGINES.vllm(context, fileOf(context, name));

@@ -1,7 +1,10 @@
 // The engine is simulated here, so that saturation can be tried thousands of times with no waiting.
 import { expect, test } from "vitest";
 import { seededRandom } from "../../../proto/support/seeded-random.ts";
+import { runCountOf } from "../../../testing/run-count.ts";
 import { runProbe } from "./probe.ts";
+
+const RUNS = runCountOf(1000);
 
 function simulatedEngine(
   { honoursSalt, hasCounters, evictionRate = 0, meanQueueMs = 0, fixedMs = 5 },
@@ -46,11 +49,11 @@ test.each([
   { hasCounters: false, evictionRate: 0, meanQueueMs: 10 },
   { hasCounters: false, evictionRate: 0.5, meanQueueMs: 200 },
 ])("saturation %j accuses no honest engine, and seldom clears a leaking one", async (load) => {
-  expect((await outcomesOf({ ...load, honoursSalt: true }, 1000)).leaks).toBeUndefined();
+  expect((await outcomesOf({ ...load, honoursSalt: true }, RUNS)).leaks).toBeUndefined();
   expect(
-    (await outcomesOf({ ...load, honoursSalt: false }, 1000)).isolated ?? 0,
+    (await outcomesOf({ ...load, honoursSalt: false }, RUNS)).isolated ?? 0,
   ).toBeLessThanOrEqual(2);
-  expect((await outcomesOf({ ...load, honoursSalt: false }, 1000, true)).isolated).toBeUndefined();
+  expect((await outcomesOf({ ...load, honoursSalt: false }, RUNS, true)).isolated).toBeUndefined();
 });
 
 test("a long round trip does not hide a leak", async () => {

@@ -60,7 +60,7 @@ function expectPublicHit({ cached, headers }) {
   expect(Math.abs(cached - 200)).toBeLessThanOrEqual(BLOCK_TOKENS);
 }
 
-describe("vLLM with the plugin", { timeout: 600_000 }, () => {
+describe("vLLM with the plugin", () => {
   test("the prompt is unchanged, and a new domain hits the public part and no more", async (context) => {
     const { gateway, proxy } = await oneRank(context, { plugin: "required" });
     const messages = under(SUPPORT, freshText(100));
