@@ -11,7 +11,8 @@ const TIMEOUT_MS = 30_000;
  */
 export async function freeBlocksOf(secret: string, entry: HttpModel, url: string): Promise<void> {
   const dispatcher = new Agent({ connect: { ca: entry.caFile && readTextFile(entry.caFile) } });
-  const body = JSON.stringify({ tags: [deploymentTagOf(secret)], revision: 2 ** 31 });
+  const purge = { tags: [deploymentTagOf(secret)], revision: Number.MAX_SAFE_INTEGER };
+  const body = JSON.stringify(purge);
   try {
     // The server refuses the first rank that it does not have.
     for (let rank = 0, status = 200; status === 200 && rank < MAX_RANKS; rank++) {

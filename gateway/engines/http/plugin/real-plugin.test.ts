@@ -1,11 +1,14 @@
 // @module-tag outside
 // Real vLLM with the plugin, on two data-parallel ranks. A proxy in front supplies the faults.
+import { join } from "node:path";
 import { afterAll, describe, expect, test } from "vitest";
 import { freshText } from "../../../../proto/support/filler-text.ts";
+import { runCli } from "../../../../testing/cli.ts";
 import { ENGINE_KEY } from "../../../../testing/engines/llama-server.ts";
 import { sharedEngine } from "../../../../testing/engines/python-engine.ts";
 import { startRankProxy } from "../../../../testing/engines/rank-proxy.ts";
 import { configOf, gatewayForTest, say, under, user } from "../../../../testing/gateway.ts";
+import { scratchFolder } from "../../../../testing/scratch.ts";
 import { examine } from "../../../commands/doctor/doctor.ts";
 
 const POOL_TOKENS = 4096;
@@ -20,6 +23,7 @@ const vllm = sharedEngine(
   [
     "--plugin",
     "--data-parallel-size=2",
+    "--api-server-count=1",
     "--max-model-len=1024",
     `--num-gpu-blocks-override=${POOL_TOKENS / BLOCK_TOKENS + 1}`,
   ],
@@ -218,6 +222,20 @@ describe("vLLM with the plugin", () => {
     expect(gateway.logs.find(({ msg }) => /not fenced/.test(msg)).reason).toMatch(reason);
     const { body } = await gateway.admin("purge", { tenant: "acme" });
     expect(body.replicas).toMatchObject([{ state: "unreachable" }]);
+  });
+
+  test("bench designs leaves no private block behind for the next design", async (context) => {
+    const entry = await emptyEngine(context);
+    const { url } = await startRankProxy(entry.urls[0], 0);
+    const config = { models: { m: { ...entry, urls: [url], dataParallel: 1 } }, keys: [user("a")] };
+    const file = join(scratchFolder({ "c.json": JSON.stringify(config) }), "c.json");
+    const flags = "--design shared --no-audit --users 1 --sessions 1 --public-tokens 100 --json";
+    const { stdout } = await runCli(["bench", "designs", "-c", file, ...flags.split(" ")]);
+    expect(JSON.parse(stdout).designs[0].hitRatio).toBeGreaterThan(0.3);
+
+    const headers = { authorization: `Bearer ${ENGINE_KEY}` };
+    const status = await (await fetch(`${url}/v1/kvfence/status`, { headers })).json();
+    expect(status.usedTokens).toBe(0);
   });
 
   test("its routes need the key, and no bad request ends the engine", async (context) => {
