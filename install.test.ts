@@ -14,13 +14,11 @@ import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { pathToFileURL } from "node:url";
 import { promisify } from "node:util";
-import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test, vi } from "vitest";
+import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
 import { modelsAt, startFakeEngine } from "./testing/engines/fake-engine.ts";
 import { callsTo, say, user } from "./testing/gateway.ts";
 import { missing } from "./testing/prerequisites.ts";
 import { scratchFolder } from "./testing/scratch.ts";
-
-vi.setConfig({ testTimeout: 400_000 });
 
 const TINY = { m: { engine: "embedded", source: "tiny", threads: 1 } };
 const INSTALL = ["install", "--no-audit", "--no-fund", "--prefer-offline"];

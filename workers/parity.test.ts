@@ -60,7 +60,6 @@ test(
     expect(REFERENCE[DEFAULT_SOURCE]).toHaveLength(10);
     await expectParity(await needRealModel(context), REFERENCE[DEFAULT_SOURCE]);
   },
-  300_000,
 );
 
 test.each(Object.keys(VARIANTS))("so do those of a seeded %s model", async (name) => {

@@ -74,41 +74,36 @@ test.each([
   },
 );
 
-test(
-  "the Mooncake hit ratios reproduce",
-  OUTSIDE,
-  async (context) => {
-    const trace = needData(context, "mooncake/conversation_trace.jsonl");
-    const near = (ratio) => expect.toSatisfy((value) => Math.abs(value - ratio) <= 0.002);
-    const swept = await planOf("--trace", trace);
-    expect(Object.keys(swept.named)).toEqual(["shared", "none"]);
-    expect(
-      Object.fromEntries(
-        swept.named.shared.curve.map((point) => [point.capacityTokens / 512, point.blockHitRatio]),
-      ),
-    ).toMatchObject({
-      1000: near(0.0445),
-      10000: near(0.2116),
-      30000: near(0.3257),
-      100000: near(0.3637),
-    });
-    expect(swept.named.shared.blockHitRatio).toEqual(near(0.3664));
-    expect(
-      (await planOf("--capacity-blocks 50000 --trace", trace)).named.shared.blockHitRatio,
-    ).toEqual(near(0.3546));
+test("the Mooncake hit ratios reproduce", OUTSIDE, async (context) => {
+  const trace = needData(context, "mooncake/conversation_trace.jsonl");
+  const near = (ratio) => expect.toSatisfy((value) => Math.abs(value - ratio) <= 0.002);
+  const swept = await planOf("--trace", trace);
+  expect(Object.keys(swept.named)).toEqual(["shared", "none"]);
+  expect(
+    Object.fromEntries(
+      swept.named.shared.curve.map((point) => [point.capacityTokens / 512, point.blockHitRatio]),
+    ),
+  ).toMatchObject({
+    1000: near(0.0445),
+    10000: near(0.2116),
+    30000: near(0.3257),
+    100000: near(0.3637),
+  });
+  expect(swept.named.shared.blockHitRatio).toEqual(near(0.3664));
+  expect(
+    (await planOf("--capacity-blocks 50000 --trace", trace)).named.shared.blockHitRatio,
+  ).toEqual(near(0.3546));
 
-    const { named } = await planOf(
-      "--assume-public-blocks 1 --capacity-blocks 2000000 --trace",
-      trace,
-    );
-    expect(named.user).toMatchObject({
-      blockHitRatio: near(0.3409),
-      basis: { blockHitRatio: "assumed" },
-    });
-    expect(named["user+public"].blockHitRatio).toEqual(near(0.3664));
-  },
-  300_000,
-);
+  const { named } = await planOf(
+    "--assume-public-blocks 1 --capacity-blocks 2000000 --trace",
+    trace,
+  );
+  expect(named.user).toMatchObject({
+    blockHitRatio: near(0.3409),
+    basis: { blockHitRatio: "assumed" },
+  });
+  expect(named["user+public"].blockHitRatio).toEqual(near(0.3664));
+});
 
 test("expiry and more replicas apply only when asked for", async () => {
   const hitsWith = async (flags) =>

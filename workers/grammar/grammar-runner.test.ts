@@ -1,4 +1,4 @@
-import { afterAll, expect, onTestFinished, test } from "vitest";
+import { afterAll, expect, onTestFinished, test, vi } from "vitest";
 import { CallParser } from "../tools/call-parser.ts";
 import { GrammarRunner } from "./grammar-runner.ts";
 import { allows } from "./token-mask.ts";
@@ -107,14 +107,19 @@ test.each([
 test("a schema that outlasts the deadline is refused, and another reply goes on", async () => {
   // Enough tokens that each state of a counted repeat is costly.
   const words = Array.from({ length: 50_000 }, (_, index) => `${index.toString(36)} word`);
-  const hurried = new GrammarRunner({ ...vocabulary, tokenBytes: [...BYTES, "", ...words] }, 4000);
+  const hurried = new GrammarRunner({ ...vocabulary, tokenBytes: [...BYTES, "", ...words] });
   onTestFinished(() => hurried.destroy());
+  // So that a busy machine cannot make the short schema late too.
+  vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
+  onTestFinished(() => vi.useRealTimers());
   const fields = Array.from({ length: 1000 }, (_, n) => [n, string({ pattern: `^.{1,99}${n}$` })]);
   const costly = shapeOf(object(Object.fromEntries(fields)));
   const short = shapeOf(string({ maxLength: 2 }));
 
   expect(allows(await maskAfter(short, '"a', 1, hurried), 0x62)).toBe(true);
-  await expect(maskAfter(costly, "", 2, hurried)).rejects.toThrow("too much time");
+  const runaway = maskAfter(costly, "", 2, hurried);
+  vi.advanceTimersByTime(10_000);
+  await expect(runaway).rejects.toThrow("too much time");
   const mask = await maskAfter(short, '"ab', 1, hurried);
   expect([allows(mask, 0x62), allows(mask, 0x22)]).toEqual([false, true]);
 });

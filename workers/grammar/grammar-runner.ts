@@ -14,10 +14,8 @@ const IDLE_TIMEOUT_MS = 600_000;
 /** One grammar thread. It starts at the first call, and again after a call that ran too long. */
 export class GrammarRunner {
   readonly #pool: Piscina;
-  readonly #timeoutMs: number;
 
-  constructor(vocabulary: GrammarVocabulary, timeoutMs = CALL_TIMEOUT_MS) {
-    this.#timeoutMs = timeoutMs;
+  constructor(vocabulary: GrammarVocabulary) {
     this.#pool = new Piscina({
       filename: packageFile("#grammar-thread"),
       workerData: vocabulary,
@@ -32,7 +30,7 @@ export class GrammarRunner {
   /** Make one call at a time: the deadline starts now, even if the thread is still busy. */
   async nextMask(task: MaskTask): Promise<TokenMask> {
     const deadline = new AbortController();
-    const timer = setTimeout(() => deadline.abort(), this.#timeoutMs);
+    const timer = setTimeout(() => deadline.abort(), CALL_TIMEOUT_MS);
     let masked: Masked;
     try {
       masked = await this.#pool.run(task, { signal: deadline.signal });

@@ -202,23 +202,16 @@ test("a worker that does not say it shapes replies is not asked to", async () =>
   expect((await choiceFor({ max_tokens: 3 }, other)).message.content).toHaveLength(3);
 });
 
-test(
-  "the default model fills a schema and calls a tool",
-  OUTSIDE,
-  async (context) => {
-    const source = await needRealModel(context);
-    const real = await gatewayForTest({
-      models: { m: { engine: "embedded", source, threads: 1 } },
-    });
-    const request = { ...base, temperature: 0, max_tokens: 80 };
-    const response_format = zodResponseFormat(Place, "place");
-    const reply = await real
-      .client("alice")
-      .chat.completions.parse({ ...request, response_format });
-    expect(reply.choices[0].message.parsed.city).toContain("Paris");
+test("the default model fills a schema and calls a tool", OUTSIDE, async (context) => {
+  const source = await needRealModel(context);
+  const real = await gatewayForTest({
+    models: { m: { engine: "embedded", source, threads: 1 } },
+  });
+  const request = { ...base, temperature: 0, max_tokens: 80 };
+  const response_format = zodResponseFormat(Place, "place");
+  const reply = await real.client("alice").chat.completions.parse({ ...request, response_format });
+  expect(reply.choices[0].message.parsed.city).toContain("Paris");
 
-    const { message } = await choiceFor({ ...request, tools, tool_choice: named("weather") }, real);
-    expect(JSON.parse(message.tool_calls[0].function.arguments).city).toContain("Paris");
-  },
-  120_000,
-);
+  const { message } = await choiceFor({ ...request, tools, tool_choice: named("weather") }, real);
+  expect(JSON.parse(message.tool_calls[0].function.arguments).city).toContain("Paris");
+});
