@@ -4,6 +4,9 @@ import type { ReasoningEffort } from "../../proto/config/reasoning-efforts.ts";
 import type { Tool } from "../core/request.ts";
 import { PrefixIndex } from "./prefix-index.ts";
 
+/** A registration outlives a slow round of renewals, and lapses once no gateway wants it. */
+export const REGISTRATION_GRACE_MS = 600_000;
+
 /** One spelling of a registered prompt, for one audience. */
 export interface PublicPrompt {
   readonly name: string;

@@ -3,7 +3,6 @@ import { GatewayError } from "../../core/errors.ts";
 import type { ChatInput } from "../../core/request.ts";
 import type { PublicPrompt } from "../../isolation/public-prompts.ts";
 import { type Opening, openingsIn } from "../../isolation/sealing/openings.ts";
-import { ownRequest } from "../../isolation/sealing/own-requests.ts";
 import { type Sealed, Sealer } from "../../isolation/sealing/seal.ts";
 import { allOpeningsOf } from "../../isolation/sealing/survey.ts";
 import { fitToTemplate } from "../../isolation/sealing/template-rules.ts";
@@ -20,6 +19,7 @@ import type { Adapter } from "./adapter.ts";
 import { reasonOf } from "./engine-errors.ts";
 import { domainNamed } from "./examiner.ts";
 import { exampleRequests } from "./example-requests.ts";
+import { measureShares } from "./prompt-shares.ts";
 import type { Verifier } from "./verifier.ts";
 
 export interface SharingDiagnosis {
@@ -90,25 +90,15 @@ export class SharingExamination {
     };
   }
 
-  async #sharesOf(prompt: PublicPrompt): Promise<PromptShare[]> {
-    const shares: PromptShare[] = [];
-    for (const tools of [[], ...prompt.toolSets]) {
-      for (const effort of new Set([undefined, ...prompt.efforts])) {
-        const outline = { publicText: prompt.text, hasPrivateSystem: false, tools, effort };
-        const input = ownRequest({ ...outline, stage: "firstTurn" });
-        const opening = (await this.#seal(input, prompt))?.opening;
-        const fitted = fitToTemplate(input, this.#verifier.survey.rules);
-        shares.push({
-          prompt: prompt.name,
-          tenant: prompt.tenant,
-          toolCount: tools.length,
-          effort,
-          sharedTokens: opening?.prompt ? opening.tokenCount : 0,
-          promptTokens: await this.#adapter.renderer.countTokens(fitted, this.#signal),
-        });
-      }
-    }
-    return shares;
+  #sharesOf(prompt: PublicPrompt): Promise<PromptShare[]> {
+    return measureShares(prompt, async (input) => {
+      const opening = (await this.#seal(input, prompt))?.opening;
+      const fitted = fitToTemplate(input, this.#verifier.survey.rules);
+      return {
+        sharedTokens: opening?.prompt ? opening.tokenCount : 0,
+        promptTokens: await this.#adapter.renderer.countTokens(fitted, this.#signal),
+      };
+    });
   }
 
   /** Sends the prompt's longest opening once more from a new domain, which should hit. */

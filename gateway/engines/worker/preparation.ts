@@ -2,12 +2,9 @@ import { sha256Hex } from "../../../proto/support/bearer-token.ts";
 import type { ModelFacts__Output as ModelFacts } from "../../../proto/worker/generated/kvfence/v1/ModelFacts.ts";
 import type { Reserve } from "../../../proto/worker/generated/kvfence/v1/Reserve.ts";
 import type { Tool } from "../../core/request.ts";
-import type { PublicPrompt } from "../../isolation/public-prompts.ts";
+import { type PublicPrompt, REGISTRATION_GRACE_MS } from "../../isolation/public-prompts.ts";
 import type { WorkerClient } from "./client.ts";
 import { refusalIn, toolFields } from "./translation.ts";
-
-/** A registration outlives a slow round of renewals, and lapses once no gateway wants it. */
-const REGISTRATION_GRACE_MS = 600_000;
 
 export interface Wanted {
   readonly prompts: readonly PublicPrompt[];

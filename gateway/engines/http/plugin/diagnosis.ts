@@ -3,7 +3,6 @@
 import { randomUUID } from "node:crypto";
 import type { HttpModel } from "../../../../proto/config/models.ts";
 import type { PublicPrompt } from "../../../isolation/public-prompts.ts";
-import { ownRequest } from "../../../isolation/sealing/own-requests.ts";
 import {
   type Assessment,
   type Finding,
@@ -14,6 +13,7 @@ import {
   type ShapeOutcome,
 } from "../../diagnosis.ts";
 import { exampleRequests } from "../example-requests.ts";
+import { measureShares } from "../prompt-shares.ts";
 import type { SharingDiagnosis } from "../sharing-diagnosis.ts";
 import type { Verifier } from "../verifier.ts";
 
@@ -108,29 +108,16 @@ function findingsOn(prompt: PublicPrompt, { plugin }: Verifier): Finding[] {
   return [{ severity: "error", problem, fix }];
 }
 
-async function sharesOf(
+function sharesOf(
   prompt: PublicPrompt,
   { examiner, survey: { rules } }: Verifier,
   signal: AbortSignal,
 ): Promise<PromptShare[]> {
   const terms = JSON.stringify({ partition: prompt.partition });
-  const shares: PromptShare[] = [];
-  for (const tools of [[], ...prompt.toolSets]) {
-    for (const effort of new Set([undefined, ...prompt.efforts])) {
-      const outline = { publicText: prompt.text, hasPrivateSystem: false, tools, effort };
-      const input = ownRequest({ ...outline, stage: "firstTurn" });
-      const sample = await examiner
-        .sendWithTerms(input, { domainName: randomUUID(), terms, rules }, signal)
-        .catch(() => undefined);
-      shares.push({
-        prompt: prompt.name,
-        tenant: prompt.tenant,
-        toolCount: tools.length,
-        effort,
-        sharedTokens: sample?.cachedTokens ?? 0,
-        promptTokens: sample?.promptTokens,
-      });
-    }
-  }
-  return shares;
+  return measureShares(prompt, async (input) => {
+    const sample = await examiner
+      .sendWithTerms(input, { domainName: randomUUID(), terms, rules }, signal)
+      .catch(() => undefined);
+    return { sharedTokens: sample?.cachedTokens ?? 0, promptTokens: sample?.promptTokens };
+  });
 }

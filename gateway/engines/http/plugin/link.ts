@@ -6,7 +6,7 @@ import { type ChatInput, hasImages } from "../../../core/request.ts";
 import { Budgets } from "../../../isolation/budgets.ts";
 import { keyedTags, ownerOf } from "../../../isolation/ownership.ts";
 import type { Job } from "../../../isolation/placement.ts";
-import type { PublicPrompt } from "../../../isolation/public-prompts.ts";
+import { type PublicPrompt, REGISTRATION_GRACE_MS } from "../../../isolation/public-prompts.ts";
 import { NO_RULES, type TemplateRules } from "../../../isolation/sealing/template-rules.ts";
 import type { Result } from "../../../isolation/sealing/trust.ts";
 import type { ReplicaContext } from "../../context.ts";
@@ -17,9 +17,6 @@ import type { Examiner } from "../examiner.ts";
 import { PluginClient, type PluginStatus, type Terms } from "./client.ts";
 import { findOpenings, formOf, type PromptOpenings, type TokenOpening } from "./openings.ts";
 import { probePlugin } from "./probe.ts";
-
-/** A registration outlives a slow round of renewals, and lapses once no gateway wants it. */
-const REGISTRATION_GRACE_MS = 600_000;
 
 /** What the gateway has given to one run of the plugin. */
 interface Preparation {
