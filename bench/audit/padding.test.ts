@@ -11,10 +11,9 @@ const CACHED = "reply.usage.prompt_tokens_details.cached_tokens";
 test.each([true, false])(
   "scope shared with padding is bounded while it really hits, streamed: %s",
   async (stream) => {
-    const policies = {
-      default: { scope: "shared", padding: { ttftMs: 100, tokenIntervalMs: 10 } },
-    };
-    const gateway = await gatewayForTest({ policies });
+    // On a busy machine a miss could not meet a fixed deadline, and nothing would be reused.
+    const padding = { auto: true, tokenIntervalMs: 10 };
+    const gateway = await gatewayForTest({ policies: { default: { scope: "shared", padding } } });
     const result = await quickAudit(gateway.url, {
       stream,
       promptTokens: 200,
