@@ -4,7 +4,6 @@ import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { InputError } from "../../proto/input/input-error.ts";
 import { isHubName, TINY_SOURCE } from "../../proto/worker/settings.ts";
-import { hubFolder } from "./hub.ts";
 import { writeTinyModel } from "./tiny.ts";
 
 /** Calls `load` with the folder of `source`: `tiny`, a local folder, or a hub name. */
@@ -14,7 +13,10 @@ export async function withModelFolder<Loaded>(
 ): Promise<Loaded> {
   if (source === TINY_SOURCE) return withTinyFolder(load);
   if (existsSync(source) && statSync(source).isDirectory()) return load(resolve(source));
-  if (isHubName(source)) return load(await hubFolder(source, process.env));
+  if (isHubName(source)) {
+    const { hubFolder } = await import("./hub.ts");
+    return load(await hubFolder(source, process.env));
+  }
   throw new InputError(`${source} is not a folder, a hub name such as owner/model, or tiny`);
 }
 

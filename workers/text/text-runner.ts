@@ -2,13 +2,15 @@ import { Piscina } from "piscina";
 import type { Lane } from "../../proto/support/fair-queue.ts";
 import { packageFile } from "../../proto/support/package-files.ts";
 import { Refusal } from "../refusal.ts";
-import { Scheduler } from "../serving/scheduler.ts";
+import { Scheduler, tenantOf } from "../serving/scheduler.ts";
 import { loadInThread } from "../thread-call.ts";
 import type { Prompt, TextFacts } from "./prompt-encoder.ts";
 import type { Encoded, EncodeTask, TextOptions } from "./tokenizer-thread.ts";
 
 /** The longest that one prompt holds up the rest. Enough for about 20,000 tokens of prose. */
 const QUICK_TIMEOUT_MS = 100;
+/** The same for a tenant that has a prompt on the slow thread, and may have sent many like it. */
+const BRIEF_TIMEOUT_MS = 10;
 /** Many times what the prose of a whole context takes on a busy machine. */
 const SLOW_TIMEOUT_MS = 30_000;
 
@@ -24,8 +26,10 @@ export interface TextRunner {
 }
 
 export async function startTextRunner(options: TextOptions): Promise<TextRunner> {
-  const quick = new TokenizerThread(QUICK_TIMEOUT_MS);
-  const slow = new TokenizerThread(SLOW_TIMEOUT_MS);
+  const slow = new TokenizerThread(() => SLOW_TIMEOUT_MS);
+  const quick = new TokenizerThread((lane) =>
+    slow.hasWorkIn(tenantOf(lane)) ? BRIEF_TIMEOUT_MS : QUICK_TIMEOUT_MS,
+  );
   const destroy = async (): Promise<void> => {
     await Promise.all([quick.pool.destroy(), slow.pool.destroy()]);
   };
@@ -53,10 +57,15 @@ class TokenizerThread {
     maxThreads: 1,
   });
   readonly #scheduler = new Scheduler(() => performance.now());
-  readonly #timeoutMs: number;
+  readonly #timeoutMsFor: (lane: Lane) => number;
 
-  constructor(timeoutMs: number) {
-    this.#timeoutMs = timeoutMs;
+  constructor(timeoutMsFor: (lane: Lane) => number) {
+    this.#timeoutMsFor = timeoutMsFor;
+  }
+
+  hasWorkIn(lane: Lane): boolean {
+    const { queue } = this.#scheduler;
+    return queue.runningIn(lane) + queue.waitingIn(lane) > 0;
   }
 
   load(options: TextOptions): Promise<TextFacts> {
@@ -65,8 +74,9 @@ class TokenizerThread {
 
   /** Undefined if the prompt ran out of time. Its lane is charged either way. */
   async encode(lane: Lane, prompt: Prompt, signal: AbortSignal): Promise<number[] | undefined> {
-    const task: EncodeTask = { prompt, timeoutMs: this.#timeoutMs };
-    const encoded: Encoded = await this.#scheduler.run(lane, signal, () => this.pool.run(task));
+    const encoded: Encoded = await this.#scheduler.run(lane, signal, () =>
+      this.pool.run({ prompt, timeoutMs: this.#timeoutMsFor(lane) } satisfies EncodeTask),
+    );
     if ("code" in encoded) throw new Refusal(encoded.code, encoded.message);
     return encoded.tokens;
   }
