@@ -1,10 +1,14 @@
 import type { Config } from "../../proto/config/config.ts";
 import { loadConfig } from "../../proto/config/load.ts";
 import type { Address } from "../../proto/input/address.ts";
-import { forceExitSoon, stopRequested } from "../../proto/support/stop-signal.ts";
+import { forceExitAfter, stopRequested } from "../../proto/support/stop-signal.ts";
 import { closeLogs } from "../core/log.ts";
 import { type Gateway, startGateway } from "../server/gateway.ts";
 import { demo } from "./demo.ts";
+
+/** Only a write that never returns, as to a trace on a lost network disk, keeps the process this long. */
+const EXIT_GRACE_MS = 20_000;
+const BLOCKED_LOG_GRACE_MS = 1000;
 
 export interface ServeFlags {
   readonly config?: string;
@@ -41,6 +45,6 @@ export async function runServe(flags: ServeFlags): Promise<void> {
     const { drainDelayMs, drainTimeoutMs } = config.limits;
     const deadlineMs = performance.now() + drainDelayMs + drainTimeoutMs;
     await gateway?.close();
-    if (!(await closeLogs(deadlineMs))) forceExitSoon();
+    forceExitAfter((await closeLogs(deadlineMs)) ? EXIT_GRACE_MS : BLOCKED_LOG_GRACE_MS);
   }
 }

@@ -122,5 +122,5 @@ export function fleetContextOf(inputs: FleetInputs, { limits, dns }: Config): Fl
 
 export async function dismantle({ fleet, state, validation, trace }: Deployment): Promise<void> {
   validation.close();
-  await Promise.all([fleet.close(), state.close(), trace?.flushed()]);
+  await Promise.all([fleet.close(), state.close(), trace?.flush()]);
 }

@@ -14,6 +14,8 @@ export const LEASE_MS = 2000;
 const LEASE_MARGIN_MS = 50;
 const RENEW_INTERVAL_MS = 400;
 export const STORE_DEADLINE_MS = 1000;
+/** A write to a folder waits for the disk twice, which takes seconds when the disk is busy. */
+const WRITE_DEADLINE_MS = 5000;
 const CHANGE_DEADLINE_MS = 10_000;
 const MAX_WAITING_CHANGES = 256;
 const CONFLICT_PAUSE_MS = 20;
@@ -198,7 +200,7 @@ export class LeasedState {
 
   #put(expectedHead: string, record: Revocations): Promise<boolean> {
     const written = this.#store.write(expectedHead, (stamp) => encode(record, stamp));
-    return within(STORE_DEADLINE_MS, written, this.#clock);
+    return within(WRITE_DEADLINE_MS, written, this.#clock);
   }
 
   /** One conversation with the store at a time, so that an old reading never follows a new one. */

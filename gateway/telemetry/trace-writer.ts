@@ -2,11 +2,13 @@ import { appendFileSync, mkdirSync, statSync } from "node:fs";
 import { appendFile, rename } from "node:fs/promises";
 import { dirname } from "node:path";
 import { InputError, systemCodeOf } from "../../proto/input/input-error.ts";
+import { within } from "../core/deadline.ts";
 import type { Logger } from "../core/log.ts";
 import type { RequestRecord } from "./request-record.ts";
 import { traceRecordOf } from "./trace-record.ts";
 
 const MAX_QUEUED_BYTES = 4 * 1024 * 1024;
+const FLUSH_DEADLINE_MS = 5000;
 const OWNER_ONLY = { mode: 0o600 };
 
 /**
@@ -55,8 +57,9 @@ export class TraceWriter {
     this.#writing = this.#writing.then(() => this.#write(line));
   }
 
-  flushed(): Promise<void> {
-    return this.#writing;
+  /** Waits for the queued records, but not for a disk that has stopped answering. */
+  flush(): Promise<void> {
+    return within(FLUSH_DEADLINE_MS, this.#writing).catch(() => this.#lose("the disk is too slow"));
   }
 
   async #write(line: Buffer): Promise<void> {

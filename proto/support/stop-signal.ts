@@ -1,5 +1,3 @@
-const EXIT_GRACE_MS = 1000;
-
 /** Resolves at the first SIGINT or SIGTERM. A second one ends the process at once, as usual. */
 export function stopRequested(): Promise<void> {
   const signals = ["SIGINT", "SIGTERM"] as const;
@@ -13,13 +11,13 @@ export function stopRequested(): Promise<void> {
 }
 
 /**
- * Ends the process by SIGTERM unless it exits by itself soon. `process.exit()` would not do: it
+ * Ends the process by SIGTERM unless it exits by itself in time. `process.exit()` would not do: it
  * waits for a write that is blocked in the kernel.
  */
-export function forceExitSoon(): void {
+export function forceExitAfter(graceMs: number): void {
   const terminate = (): void => {
     process.removeAllListeners("SIGTERM");
     process.kill(process.pid, "SIGTERM");
   };
-  setTimeout(terminate, EXIT_GRACE_MS).unref();
+  setTimeout(terminate, graceMs).unref();
 }
