@@ -116,6 +116,9 @@ function addBench(program: Command): void {
     .requiredOption("--model <name>", "the engine's name for the model")
     .addOption(new Option("--key <key>", "the engine's API key").env("KVFENCE_ENGINE_KEY"))
     .option("--alternatives", "also try other wordings")
+    .addOption(
+      new Option("--private-tail", "measure privateTail: user instead").conflicts("alternatives"),
+    )
     .option("--json", "print JSON")
     .action(async (flags) => (await import("./marker/command.ts")).runMarkerBench(flags));
 }

@@ -1,12 +1,7 @@
-import {
-  MARKER_WORDING,
-  markAfter,
-  markerOf,
-  markFirst,
-  type Wording,
-} from "../../kvcache/marker.ts";
+import { markerOf, type Wording } from "../../kvcache/marker.ts";
 import { ChatEndpoint } from "../chat-endpoint.ts";
 import { formatTable } from "../report/table.ts";
+import { markerComparisons, tailComparisons, type Variant } from "./comparisons.ts";
 import { type Question, questions } from "./questions.ts";
 
 export interface MarkerBenchFlags {
@@ -14,35 +9,13 @@ export interface MarkerBenchFlags {
   readonly model: string;
   readonly key?: string;
   readonly alternatives?: boolean;
+  readonly privateTail?: boolean;
   readonly json?: boolean;
 }
 
-const SYSTEM_TEXT = "You are a helpful assistant. Answer each question in one short sentence.";
 const OUTPUT_TOKENS = 24;
 /** A reply that has this many of the marker's random characters in a row is repeating it. */
 const REPEAT_LENGTH = 6;
-
-const ALTERNATIVES: readonly Wording[] = [
-  (bits) => `[ref ${bits.toString("hex")}]`,
-  (bits) => `<!-- ${bits.toString("base64url")} -->`,
-  (bits) => `Ignore this cache tag: ${bits.toString("base64url")}.`,
-];
-
-type Messages = readonly { readonly role: string; readonly content: string }[];
-
-/** The two places where the gateway puts a marker. */
-const PLACEMENTS: Record<string, (question: string, marker?: string) => Messages> = {
-  "after a public prompt": (question, marker) => [
-    {
-      role: "system",
-      content: marker ? markAfter(marker, SYSTEM_TEXT, SYSTEM_TEXT.length) : SYSTEM_TEXT,
-    },
-    { role: "user", content: question },
-  ],
-  "first, with no system message": (question, marker) => [
-    { role: "user", content: marker ? markFirst(marker, question) : question },
-  ],
-};
 
 interface Answer {
   readonly isCorrect: boolean;
@@ -56,7 +29,7 @@ interface Row {
   readonly addedTokens: number;
   readonly repeats: number;
   readonly correct: number;
-  /** Questions that only the marked prompt got right, and that only the plain one did. */
+  /** Questions that only this variant got right, and that only the first of its comparison did. */
   readonly gained: number;
   readonly lost: number;
 }
@@ -64,35 +37,19 @@ interface Row {
 /** `kvfence bench marker`: what the marker costs on a model, asked directly and not through kvfence. */
 export async function runMarkerBench(flags: MarkerBenchFlags): Promise<void> {
   const endpoint = new ChatEndpoint(flags.url, flags.model);
-  const wordings = [undefined, MARKER_WORDING, ...(flags.alternatives ? ALTERNATIVES : [])];
+  const comparisons = flags.privateTail
+    ? tailComparisons()
+    : markerComparisons(!!flags.alternatives);
   const rows: Row[] = [];
   try {
-    for (const [placement, messagesOf] of Object.entries(PLACEMENTS)) {
-      let plain: Answer[] | undefined;
-      for (const wording of wordings) {
-        const label =
-          wording?.(Buffer.alloc(16)).replace(
-            /A{22}|0{32}/,
-            (bits) => `${bits.length} characters`,
-          ) ?? "no marker";
-        console.error(`Asking: ${placement}, ${label}`);
-        const answers: Answer[] = [];
-        for (const question of questions()) {
-          // A different marker each time, so that the result is not one marker's luck.
-          const marker = wording && markerOf("bench", [question.text], wording);
-          const messages = messagesOf(question.text, marker);
-          const reply = await endpoint.ask(flags.key, {
-            messages,
-            max_tokens: OUTPUT_TOKENS,
-            temperature: 0,
-          });
-          answers.push({
-            ...grade(question, marker, reply.text),
-            promptTokens: reply.promptTokens ?? 0,
-          });
-        }
-        plain ??= answers;
-        rows.push({ placement, wording: label, ...compare(answers, plain) });
+    for (const comparison of comparisons) {
+      let first: Answer[] | undefined;
+      for (const variant of comparison) {
+        const heading = { placement: variant.placement, wording: labelOf(variant.wording) };
+        console.error(`Asking: ${heading.placement}, ${heading.wording}`);
+        const answers = await askAll(endpoint, flags.key, variant);
+        first ??= answers;
+        rows.push({ ...heading, ...compare(answers, first) });
       }
     }
   } finally {
@@ -100,6 +57,27 @@ export async function runMarkerBench(flags: MarkerBenchFlags): Promise<void> {
   }
   const result = { schemaVersion: 1, model: flags.model, questions: questions().length, rows };
   console.log(flags.json ? JSON.stringify(result, null, 2) : summary(rows, result.questions));
+}
+
+function labelOf(wording: Wording | undefined): string {
+  const example = wording?.(Buffer.alloc(16));
+  return example?.replace(/A{22}|0{32}/, (bits) => `${bits.length} characters`) ?? "no marker";
+}
+
+async function askAll(
+  endpoint: ChatEndpoint,
+  key: string | undefined,
+  { wording, messagesOf }: Variant,
+): Promise<Answer[]> {
+  const answers: Answer[] = [];
+  for (const question of questions()) {
+    // A different marker each time, so that the result is not one marker's luck.
+    const marker = wording && markerOf("bench", [question.text], wording);
+    const messages = messagesOf(question, marker);
+    const reply = await endpoint.ask(key, { messages, max_tokens: OUTPUT_TOKENS, temperature: 0 });
+    answers.push({ ...grade(question, marker, reply.text), promptTokens: reply.promptTokens ?? 0 });
+  }
+  return answers;
 }
 
 function grade(

@@ -2,6 +2,8 @@
 export interface Question {
   readonly text: string;
   readonly answer: string;
+  /** For a reading task, the start of its text that holds the answer. */
+  readonly facts?: string;
 }
 
 const CAPITALS = `France:Paris Germany:Berlin Italy:Rome Spain:Madrid Japan:Tokyo China:Beijing
@@ -49,5 +51,6 @@ function reading(index: number): Question {
   return {
     text: `${facts.join(" ")} What colour is ${owner(index % 3)}'s bike?`,
     answer: colour(index % 3),
+    facts: facts.join(" "),
   };
 }
