@@ -3,6 +3,7 @@ import { createRequire } from "node:module";
 import { Command, CommanderError, Option } from "commander";
 import { addMeasuringCommands } from "./bench/commands.ts";
 import { addAdminCommands } from "./gateway/commands/flags.ts";
+import { addPromptCommands } from "./gateway/commands/prompts/flags.ts";
 import { address, SOURCE_HELP, wholeNumber } from "./proto/input/flags.ts";
 import { InputError, messageOf } from "./proto/input/input-error.ts";
 
@@ -67,6 +68,7 @@ program
   .option("--json", "print JSON")
   .action(async (flags) => (await import("./gateway/commands/keys.ts")).runKeysNew(flags));
 
+addPromptCommands(program);
 addAdminCommands(program);
 addMeasuringCommands(program);
 

@@ -117,7 +117,7 @@ describe.each(NAMES)("%s", (api) => {
     expect(performance.now() - startedMs).toBeGreaterThanOrEqual(DEADLINE_MS);
     const text = await response.text();
     expect(text).toMatch(new RegExp(`"(prompt|input)_tokens":${total}\\b`));
-    expect(text).not.toMatch(/cache\w*":\d/);
+    expect(text).not.toMatch(/cache\w*":[1-9]/);
     expect(await gateway.metric("tokens_total", "cached")).toBeGreaterThan(cachedBefore + 190);
   });
 });

@@ -1,17 +1,24 @@
 import type { Limits } from "../../proto/config/limits.ts";
 import type { GatewayError } from "../core/errors.ts";
 import type { GenerationEvent } from "../core/events.ts";
-import type { InferenceRequest, JsonObject } from "../core/request.ts";
+import type { Dropped, InferenceRequest, JsonObject } from "../core/request.ts";
 
 /** A client API is a parser and a renderer. It never sees a domain or an engine. */
 export interface ClientApi {
-  parse(body: JsonObject, limits: Limits): ParsedRequest;
+  /** `bodyText` is what `body` was parsed from. */
+  parse(body: JsonObject, limits: Limits, bodyText?: string): ParsedRequest;
   /** The body of an error that comes before any of the reply. */
   errorBody(error: GatewayError): object;
 }
 
+/** One that can also say how long a prompt is. */
+export interface CountingApi extends ClientApi {
+  countBody(tokens: number): object;
+}
+
 export interface ParsedRequest {
   readonly request: InferenceRequest;
+  readonly dropped: Dropped;
   readonly isStreamed: boolean;
   readonly renderer: Renderer;
 }
@@ -25,6 +32,6 @@ export interface Renderer {
    * be a stream's only frame.
    */
   errorFrame(error: GatewayError): string;
-  /** The body of a reply that is not streamed. */
-  whole(events: readonly GenerationEvent[]): object;
+  /** The JSON of a reply that is not streamed. */
+  whole(events: readonly GenerationEvent[]): string;
 }

@@ -2,9 +2,9 @@
 // them, so a prompt hits across APIs only if all of them build exactly the same value.
 import { z } from "zod";
 import type { Limits } from "../../proto/config/limits.ts";
+import { isJsonObject, parseJson } from "../../proto/support/json.ts";
 import type {
   ChatInput,
-  ContentPart,
   JsonObject,
   Message,
   ResponseFormat,
@@ -24,9 +24,15 @@ export const functionSchema = z.object({
 export const schemaFormatFields = z.object({
   name: optional(z.string()),
   description: optional(z.string()),
-  schema: freeObject,
+  schema: optional(freeObject),
   strict: optional(z.boolean()),
 });
+
+export const imageDetail = optional(
+  z
+    .enum(["auto", "low", "high", "original"])
+    .transform((detail) => (detail === "original" ? "high" : detail)),
+);
 
 /** Takes the body unparsed, so that a list that is too long costs no work. */
 export function checkCounts(body: JsonObject, messagesField: string, limits: Limits): void {
@@ -40,8 +46,14 @@ export function checkCounts(body: JsonObject, messagesField: string, limits: Lim
   check("tools", limits.maxTools);
 }
 
-export function chatInput(fields: Omit<ChatInput, "kind">): ChatInput {
-  const { tools, toolChoice } = fields;
+export function chatInput(
+  fields: Omit<ChatInput, "kind">,
+  limits: Limits,
+  messagesField = "messages",
+): ChatInput {
+  const { messages, tools, toolChoice } = fields;
+  // One message can hold any number of tool results, and one namespace any number of tools.
+  checkCounts({ [messagesField]: messages, tools }, messagesField, limits);
   const isMissingTool =
     typeof toolChoice === "object"
       ? !tools.some(({ name }) => name === toolChoice.name)
@@ -50,28 +62,20 @@ export function chatInput(fields: Omit<ChatInput, "kind">): ChatInput {
 
   return {
     kind: "chat",
-    messages: withOneOpeningSystem(fields.messages).map(orderedMessage),
+    messages: withOneOpeningSystem(messages).map(orderedMessage),
     tools: tools.map(orderedTool),
     toolChoice,
     allowsParallelToolCalls: fields.allowsParallelToolCalls,
     responseFormat: fields.responseFormat,
     reasoningEffort: fields.reasoningEffort,
+    continuesLast: fields.continuesLast,
   };
 }
 
-export function schemaFormat(fields: SchemaFormatFields): ResponseFormat {
+export function schemaFormat(fields: Partial<z.output<typeof schemaFormatFields>>): ResponseFormat {
   const { name = "response", description, schema, strict } = fields;
+  if (schema === undefined) return { kind: "json" };
   return { kind: "schema", name, description, schema, strict };
-}
-
-type SchemaFormatFields = Partial<z.output<typeof schemaFormatFields>> &
-  Pick<z.output<typeof schemaFormatFields>, "schema">;
-
-/** Text parts are joined, so that they mean exactly what the same text means as a string. */
-export function joinParts(parts: readonly ContentPart[]): Message["content"] {
-  return parts.every((part) => part.kind === "text")
-    ? parts.map(({ text }) => text).join("")
-    : parts;
 }
 
 /** One assistant message, gathered from the blocks or items that an API splits it into. */
@@ -104,7 +108,13 @@ function orderedMessage(message: Message): Message {
 }
 
 function orderedCall(call: ToolCall): ToolCall {
-  return { id: call.id, name: call.name, arguments: call.arguments || "{}" };
+  return { id: call.id, name: call.name, arguments: objectText(call.arguments) };
+}
+
+/** Engines parse earlier calls, and would refuse every later turn for one that the model had botched. */
+function objectText(text: string): string {
+  if (text.trim() === "") return "{}";
+  return isJsonObject(parseJson(text)) ? text : JSON.stringify({ invalid_arguments: text });
 }
 
 function orderedTool({ name, description, parameters, strict }: Tool): Tool {

@@ -35,14 +35,7 @@ export function listOf<Schema extends z.ZodType>(
       for (const [index, value] of list.entries()) {
         const { data, error } = parseSparse(item, value);
         const issue = error?.issues[0];
-        if (issue) {
-          context.addIssue({
-            code: "custom",
-            message: issue.message,
-            path: [index, ...issue.path],
-          });
-          return z.NEVER;
-        }
+        if (issue) return failWith(context, [index, ...issue.path], issue.message);
         items.push(data as z.output<Schema>);
       }
       return items;
@@ -89,14 +82,39 @@ export function refuseFields(body: JsonObject, reasons: Readonly<Record<string, 
   }
 }
 
-/** Refuses tools that a server would have to run, before their other fields are looked at. */
-export function refuseOtherTools(tools: unknown, ownType: string): void {
-  if (!Array.isArray(tools)) return;
-  const index = tools.findIndex((tool) => isJsonObject(tool) && (tool.type ?? ownType) !== ownType);
-  if (index === -1) return;
-  throw unsupported(
-    `tools[${index}].type`,
-    `must be ${ownType}. The gateway runs no tools: describe this one with a JSON schema, and ` +
-      "run it in the client",
+/** Stands for a value of a type that the gateway does not know. */
+export interface OtherType {
+  readonly type: "other";
+  readonly sentType: string;
+}
+
+type TypedSchema = z.ZodObject<{ type: z.ZodLiteral<string> }>;
+
+/**
+ * Objects that are told apart by `type`. Providers keep adding types, and a refusal would repeat on
+ * every later turn, so an unknown one is no error. A known one must be well formed.
+ */
+export function byType<const Schemas extends readonly TypedSchema[]>(
+  schemas: Schemas,
+  defaultType?: string,
+): z.ZodType<z.output<Schemas[number]> | OtherType> {
+  const known = new Map(
+    schemas.flatMap((schema) => [...schema.shape.type.values].map((type) => [type, schema])),
   );
+  return freeObject.transform((value, context) => {
+    const type = value.type ?? defaultType;
+    if (typeof type !== "string") return failWith(context, ["type"], "expected a type");
+    const schema = known.get(type);
+    if (schema === undefined) return { type: "other", sentType: type } as const;
+    const { data, error } = parseSparse(schema, value.type ? value : { ...value, type });
+    const issue = error?.issues[0];
+    return issue
+      ? failWith(context, issue.path, issue.message)
+      : (data as z.output<Schemas[number]>);
+  });
+}
+
+function failWith(context: z.RefinementCtx, path: PropertyKey[], message: string): never {
+  context.addIssue({ code: "custom", message, path });
+  return z.NEVER;
 }

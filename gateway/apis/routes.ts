@@ -1,19 +1,41 @@
 import type { GatewayError } from "../core/errors.ts";
 import { anthropicErrorBody } from "./anthropic/errors.ts";
 import { parseMessages } from "./anthropic/request.ts";
-import type { ClientApi } from "./api.ts";
+import type { ClientApi, CountingApi } from "./api.ts";
 import { parseChat } from "./openai/chat-request.ts";
 import { parseCompletion } from "./openai/completion-request.ts";
 import { errorBody } from "./openai/reply.ts";
 import { parseResponses } from "./responses/request.ts";
 
+const RESPONSES: CountingApi = {
+  parse: parseResponses,
+  errorBody,
+  countBody: (tokens) => ({ object: "response.input_tokens", input_tokens: tokens }),
+};
+
+const MESSAGES: CountingApi = {
+  parse: parseMessages,
+  errorBody: anthropicErrorBody,
+  countBody: (tokens) => ({ input_tokens: tokens }),
+};
+
 /** The client APIs, by the path that they are posted to. */
-export const CLIENT_APIS: ReadonlyMap<string, ClientApi> = new Map([
+export const CLIENT_APIS: ReadonlyMap<string, ClientApi> = new Map<string, ClientApi>([
   ["/v1/chat/completions", { parse: parseChat, errorBody }],
   ["/v1/completions", { parse: parseCompletion, errorBody }],
-  ["/v1/responses", { parse: parseResponses, errorBody }],
-  ["/v1/messages", { parse: parseMessages, errorBody: anthropicErrorBody }],
+  ["/v1/responses", RESPONSES],
+  ["/v1/messages", MESSAGES],
 ]);
+
+export const COUNTING_APIS: ReadonlyMap<string, CountingApi> = new Map([
+  ["/v1/responses/input_tokens", RESPONSES],
+  ["/v1/messages/count_tokens", MESSAGES],
+]);
+
+/** The path that a client means when its base URL lacks `/v1`, or has one that the client adds again. */
+export function withOneVersion(path: string): string {
+  return `/v1${path.replace(/^(\/v1){1,2}(?=\/)/, "")}`;
+}
 
 /** An error in the shape of the API that `path` is at or under, or else in OpenAI's. */
 export function errorBodyAt(path: string, error: GatewayError): object {

@@ -10,6 +10,7 @@ const STATUS_BY_CODE = {
   shape_not_isolable: 400,
   reader_request_refused: 400,
   request_exceeds_quota: 400,
+  end_user_required: 400,
   invalid_api_key: 401,
   invalid_token: 401,
   model_not_allowed: 403,
@@ -86,6 +87,12 @@ export class GatewayError extends Error {
 
 export function unsupported(param: string, reason: string): GatewayError {
   return new GatewayError("unsupported_parameter", `${param} ${reason}.`, { param });
+}
+
+/** Agents know an overflow by one or another of these very phrases, and then compact their history. */
+export function promptTooLong(advice = "Shorten it."): GatewayError {
+  const phrases = "The prompt is too long: this model's maximum context length is exceeded.";
+  return new GatewayError("context_length_exceeded", `${phrases} ${advice}`);
 }
 
 export function hungUp(): GatewayError {

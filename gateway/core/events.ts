@@ -4,7 +4,10 @@
  */
 export type GenerationEvent = OutputEvent | FinishEvent;
 
-export type OutputEvent = TextEvent | ReasoningEvent | ToolCallEvent | RefusalEvent;
+export type OutputEvent = (TextEvent | ReasoningEvent | ToolCallEvent | RefusalEvent) & {
+  /** On a reply's first event, where the engine has said by then. No cache changes it. */
+  readonly promptTokens?: number;
+};
 
 export type EventStream = AsyncIterableIterator<GenerationEvent, undefined, undefined>;
 

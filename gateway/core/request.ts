@@ -3,6 +3,12 @@ import type { ReasoningEffort } from "../../proto/config/reasoning-efforts.ts";
 
 export type JsonObject = Readonly<Record<string, unknown>>;
 
+/** More than any model writes. It bounds a reply for which neither caller nor policy sets a limit. */
+export const MAX_OUTPUT_TOKENS = 1_048_576;
+
+/** The names of whatever was left out of a request. A header of the reply lists them. */
+export type Dropped = Set<string>;
+
 /** What every client API is parsed into, and every engine is driven from. */
 export interface InferenceRequest {
   readonly model: string;
@@ -12,6 +18,8 @@ export interface InferenceRequest {
   readonly maxOutputTokens?: number;
   /** How many alternatives to report with each token's log probability, if those are wanted. */
   readonly topLogprobs?: number;
+  /** The client API gives the prompt's length at the start of a stream. */
+  readonly wantsEarlyCount?: boolean;
   readonly narrowing: Narrowing;
   /** Fields that the client API does not define. None reaches an engine unless its model allows. */
   readonly extraFields: JsonObject;
@@ -30,6 +38,8 @@ export interface ChatInput {
   readonly allowsParallelToolCalls?: boolean;
   readonly responseFormat?: ResponseFormat;
   readonly reasoningEffort?: ReasoningEffort;
+  /** The last message is the assistant's, and the reply is the rest of it. */
+  readonly continuesLast?: boolean;
 }
 
 export interface Message {

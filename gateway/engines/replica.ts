@@ -49,6 +49,8 @@ export interface Replica {
   readonly pluginUse?: { readonly status: KeptTokens | undefined };
   /** The prompt tokens that it has computed for warm-ups of public prompts. */
   readonly warmupTokens: number;
+  /** The most tokens that a prompt and its reply can have together, if it has said. */
+  readonly contextTokens: number | undefined;
   /** How many data-parallel ranks its server has, each of them a replica. */
   readonly rankCount?: number;
   /** Resolves after the first check, whatever it found. Rejects if trying again would not help. */
@@ -75,9 +77,11 @@ export interface Engine {
   replicaAt(context: ReplicaContext): Replica;
   /** The fields beyond the client API's own that may reach it. */
   readonly allowedFields: ReadonlySet<string>;
-  /** Throws the 400 for a request that asks for something this engine lacks. */
-  checkSupport(request: InferenceRequest): void;
+  /** What it could not do for this request. Throws the 400 for an allowed field that is malformed. */
+  lacks(request: InferenceRequest): Lacks;
 }
+
+export type Lacks = Partial<Record<"images" | "logprobs" | "reasoning" | "continuation", boolean>>;
 
 export function notReady(): GatewayError {
   return new GatewayError("model_unavailable", "The model is starting or down. Try again shortly.");

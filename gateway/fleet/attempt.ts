@@ -14,7 +14,7 @@ export interface AttemptContext {
   readonly sender: {
     readonly signal: Signal;
     readonly meter: UsageMeter;
-    onSharing(sharing: Sharing): void;
+    onSharing(sharing: Sharing, replica: string): void;
   };
   readonly limits: Limits;
   readonly clock: Clock;
@@ -49,7 +49,7 @@ export class Attempt implements EventStream {
   async begin(replica: Replica, job: Job): Promise<void> {
     const generation = await replica.generate(job, this.#engineWork).catch(this.#onFailure);
     this.#events = generation.events;
-    this.#context.sender.onSharing(generation.sharing);
+    this.#context.sender.onSharing(generation.sharing, replica.name);
     // Read even if it was cancelled meanwhile, which is what gives back all that it holds.
     this.#first = await this.#events.next().then(this.#onResult, this.#onFailure);
     this.#timeoutMs = this.#context.limits.stallTimeoutMs;

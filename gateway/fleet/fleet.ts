@@ -6,6 +6,7 @@ import type { EngineContext } from "../engines/context.ts";
 import type { Engine, Purge } from "../engines/replica.ts";
 import { type Caller, mayUseModel, withModelRole } from "../identity/caller.ts";
 import type { Revocations } from "../state/revocations.ts";
+import { findByAlias } from "./aliases.ts";
 import { Model } from "./model.ts";
 
 const POLL_MS = 250;
@@ -52,8 +53,8 @@ export class Fleet {
   }
 
   modelFor(caller: Caller, name: string): Model {
-    const model = this.models.get(name);
-    if (model !== undefined && mayUseModel(caller, name)) return model;
+    const model = this.models.get(name) ?? findByAlias(this.models.values(), name);
+    if (model !== undefined && mayUseModel(caller, model.name)) return model;
     const choices = `The models are: ${this.namesFor(caller).join(", ") || "none"}.`;
     const details = { param: "model" };
     throw model === undefined

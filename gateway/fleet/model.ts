@@ -11,11 +11,13 @@ import { Route, type Routing, type Sender } from "./route.ts";
 
 /** One entry of `models`: its engine, its replicas, and how long they take on a cold prompt. */
 export class Model {
+  readonly name: string;
   readonly members: ReplicaSet;
   readonly calibration: Calibration;
   /** Its name among a label's readers. A reload cannot change that, and leave old servers under it. */
   readonly recipient: string;
   role: string | undefined;
+  aliases: readonly string[];
   /** Requests that have been given this model and have not ended. */
   openRequests = 0;
   #entry: ModelEntry;
@@ -30,7 +32,9 @@ export class Model {
     this.members = new ReplicaSet(engine, addressesOf(entry), context);
     this.calibration = new Calibration(this.members, context);
     this.recipient = entry.recipient ?? context.modelName;
+    this.name = context.modelName;
     this.role = entry.role;
+    this.aliases = entry.aliases;
     this.#entry = entry;
     const replicasOf: Routing["replicasOf"] = (tenant) => this.members.loadsFor(tenant);
     this.#routing = { secret, limits, clock, retries: new RetryBudget(), replicasOf };
@@ -38,6 +42,13 @@ export class Model {
 
   get canServe(): boolean {
     return this.members.replicas.some(({ isReady }) => isReady);
+  }
+
+  /** The config's figure, or else the least that any replica has given. */
+  get contextTokens(): number | undefined {
+    const known = this.members.replicas.flatMap(({ contextTokens }) => contextTokens ?? []);
+    const stated = "contextTokens" in this.#entry ? this.#entry.contextTokens : undefined;
+    return stated ?? (known.length > 0 ? Math.min(...known) : undefined);
   }
 
   /** Resolves once every replica has had its first check, and cold times are measured if needed. */
@@ -48,9 +59,10 @@ export class Model {
 
   /** Takes what it can from a reloaded entry. False if the rest needs a new model. */
   update(entry: ModelEntry, context: EngineContext): boolean {
-    const changeable = { urls: undefined, role: undefined };
+    const changeable = { urls: undefined, role: undefined, aliases: undefined };
     const fits = isDeepStrictEqual({ ...entry, ...changeable }, { ...this.#entry, ...changeable });
     this.role = entry.role;
+    this.aliases = entry.aliases;
     if (fits) this.#entry = entry;
     this.members.update(addressesOf(this.#entry), context);
     this.calibration.update(context);

@@ -6,6 +6,21 @@ import type { Job } from "../isolation/placement.ts";
 
 const COUNT_TIMEOUT_MS = 10_000;
 
+/** Nothing if the engine has no way to say. */
+export function countTokens(
+  replica: Replica,
+  job: Job,
+  signal: Signal,
+  clock: Clock,
+): Promise<number | undefined> {
+  return withDeadline(
+    signal,
+    COUNT_TIMEOUT_MS,
+    (limited) => replica.countTokens(job, limited),
+    clock,
+  );
+}
+
 /** The engine's count of a prompt's tokens, or else its UTF-8 bytes, which are never fewer. */
 export async function promptLengthOf(
   replica: Replica,
@@ -13,9 +28,7 @@ export async function promptLengthOf(
   signal: Signal,
   clock: Clock,
 ): Promise<number> {
-  const count = (limited: AbortSignal): Promise<number | undefined> =>
-    replica.countTokens(job, limited);
-  const counted = await withDeadline(signal, COUNT_TIMEOUT_MS, count, clock).catch(() => undefined);
+  const counted = await countTokens(replica, job, signal, clock).catch(() => undefined);
   if (counted !== undefined) return counted;
   const { input } = job.request;
   // The JSON's own syntax stands in for the template's text.

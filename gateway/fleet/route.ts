@@ -12,7 +12,7 @@ import type { Job } from "../isolation/placement.ts";
 import type { Permit } from "../limits/permit.ts";
 import type { UsageMeter } from "../limits/usage-meter.ts";
 import { Attempt } from "./attempt.ts";
-import { promptLengthOf } from "./prompt-length.ts";
+import { countTokens, promptLengthOf } from "./prompt-length.ts";
 import type { ReplicaLoad } from "./replica-load.ts";
 import type { RetryBudget } from "./retry-budget.ts";
 
@@ -26,7 +26,7 @@ export interface Sender {
   readonly signal: Signal;
   readonly permit: Permit;
   readonly meter: UsageMeter;
-  onSharing(sharing: Sharing): void;
+  onSharing(sharing: Sharing, replica: string): void;
 }
 
 /** What a route needs of its model. */
@@ -60,6 +60,10 @@ export class Route {
 
   promptLength(job: Job): Promise<number> {
     return promptLengthOf(this.#load.replica, job, this.#sender.signal, this.#routing.clock);
+  }
+
+  countTokens(job: Job): Promise<number | undefined> {
+    return countTokens(this.#load.replica, job, this.#sender.signal, this.#routing.clock);
   }
 
   /**

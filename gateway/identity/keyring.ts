@@ -38,7 +38,8 @@ export class Keyring {
 
   async authenticate(headers: RequestHeaders): Promise<Caller> {
     const credential =
-      bearerTokenOf(headers.authorization?.toString()) ?? headers["x-api-key"]?.toString();
+      bearerTokenOf(headers.authorization?.toString()) ??
+      (headers["x-api-key"] ?? headers["api-key"])?.toString();
     if (credential === undefined) {
       throw new GatewayError("invalid_api_key", "Send an API key as Authorization: Bearer <key>.");
     }

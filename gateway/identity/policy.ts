@@ -1,5 +1,10 @@
 import { z } from "zod";
-import { type Policy, type ReaderRules, SCOPES } from "../../proto/config/policies.ts";
+import {
+  END_USER_RULES,
+  type Policy,
+  type ReaderRules,
+  SCOPES,
+} from "../../proto/config/policies.ts";
 import type { Rate } from "../../proto/config/rates.ts";
 import { essenceOf } from "../core/schema-walk.ts";
 import type { Caller, EffectivePolicy } from "./caller.ts";
@@ -39,7 +44,10 @@ function intersect(user: EffectivePolicy, service: EffectivePolicy): EffectivePo
   return {
     scope: isUsersScopeNarrower ? user.scope : service.scope,
     models: inBoth(user.models, service.models),
-    maxOutputTokens: Math.min(user.maxOutputTokens, service.maxOutputTokens),
+    maxOutputTokens: smaller(user.maxOutputTokens, service.maxOutputTokens),
+    endUsers:
+      END_USER_RULES.findLast((rule) => rule === user.endUsers || rule === service.endUsers) ??
+      "require",
     // Either schedule hides a hit, and two cannot be kept at once.
     padding: user.padding ?? service.padding,
     requireLabels: user.requireLabels || service.requireLabels,
@@ -52,7 +60,7 @@ function narrowByGrant(policy: EffectivePolicy, grant: Grant): EffectivePolicy {
   return {
     ...policy,
     models: inBoth(policy.models, grant.models),
-    maxOutputTokens: Math.min(policy.maxOutputTokens, grant.maxOutputTokens ?? Infinity),
+    maxOutputTokens: smaller(policy.maxOutputTokens, grant.maxOutputTokens),
   };
 }
 

@@ -1,11 +1,9 @@
 import { type DomainSpec, type Placement, placeInDomain } from "../../kvcache/domain.ts";
-import { type InferenceRequest, systemTextOf } from "../core/request.ts";
+import { type ChatInput, type InferenceRequest, systemTextOf } from "../core/request.ts";
 import { type Caller, domainSpecOf } from "../identity/caller.ts";
 import { epochOf, type Revocations } from "../state/revocations.ts";
+import { withTailInUserTurn } from "./private-tail.ts";
 import type { PublicPrompt, PublicPrompts } from "./public-prompts.ts";
-
-/** With only the extra fields that its model allows, and an output limit within its policy. */
-export type AllowedRequest = InferenceRequest & { readonly maxOutputTokens: number };
 
 /**
  * A request in its domain. No engine takes anything less. Only its type leaves this file, and its
@@ -16,7 +14,7 @@ class Job {
   readonly #secret: string;
 
   constructor(
-    readonly request: AllowedRequest,
+    readonly request: InferenceRequest,
     readonly spec: DomainSpec,
     readonly publicPrompt: PublicPrompt | undefined,
     secret: string,
@@ -33,7 +31,16 @@ class Job {
   }
 
   withSeed(seed: number): Job {
-    const request = { ...this.request, sampling: { ...this.request.sampling, seed } };
+    return this.#with({ sampling: { ...this.request.sampling, seed } });
+  }
+
+  /** For an input with the same system text, so that the same prompt matches. */
+  withInput(input: ChatInput): Job {
+    return this.#with({ input });
+  }
+
+  #with(changes: Partial<InferenceRequest>): Job {
+    const request = { ...this.request, ...changes };
     const isReusable = this.placement.scope !== "request";
     return new Job(request, this.spec, this.publicPrompt, this.#secret, isReusable);
   }
@@ -60,7 +67,7 @@ export class Placer {
     this.prompts = prompts;
   }
 
-  place(request: AllowedRequest, given: Caller, circumstances: PlacementFacts): Job {
+  place(request: InferenceRequest, given: Caller, circumstances: PlacementFacts): Job {
     const { session, revocations, isLabelled } = circumstances;
     const caller = isLabelled ? withRetractableScope(given) : given;
     const { salt, endUsers } = request.narrowing;
@@ -68,12 +75,17 @@ export class Placer {
     const epoch = revocations && epochOf(revocations, domainSpecOf(caller, narrowing));
     const prompt = this.prompts.match(caller.identity.tenant, systemTextOf(request.input));
     const spec = domainSpecOf(caller, narrowing, epoch);
-    return new Job(request, spec, prompt, this.#secret, revocations !== undefined);
+    const { input } = request;
+    const sent =
+      prompt?.privateTail === "user" && input.kind === "chat"
+        ? { ...request, input: withTailInUserTurn(input, prompt.text) }
+        : request;
+    return new Job(sent, spec, prompt, this.#secret, revocations !== undefined);
   }
 }
 
 /** A request of the gateway's own, treated like one of `caller`'s but in a domain that is used once. */
-export function placeOnce(request: AllowedRequest, caller: Caller, secret: string): Job {
+export function placeOnce(request: InferenceRequest, caller: Caller, secret: string): Job {
   return new Job(request, domainSpecOf(caller), undefined, secret, false);
 }
 

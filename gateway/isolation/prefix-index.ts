@@ -1,3 +1,5 @@
+import { commonLength } from "../../kvcache/prefix-cache.ts";
+
 interface Entry<Value> {
   readonly text: string;
   readonly value: Value;
@@ -17,6 +19,21 @@ export class PrefixIndex<Value> {
 
   /** Whatever a query starts with, the last entry that sorts before it starts with that too. */
   longestPrefixOf(query: string): Value | undefined {
+    return longestPrefix(this.#entries[this.#placeOf(query) - 1], query)?.value;
+  }
+
+  /** The entry that agrees with a query for longest is always one of its two neighbours in order. */
+  closestTo(query: string): { value: Value; commonLength: number } | undefined {
+    const place = this.#placeOf(query);
+    const [closest] = this.#entries
+      .slice(Math.max(0, place - 1), place + 1)
+      .map(({ text, value }) => ({ value, commonLength: commonLength(text, query) }))
+      .sort((left, right) => right.commonLength - left.commonLength);
+    return closest;
+  }
+
+  /** How many entries sort before the query, or equal it. */
+  #placeOf(query: string): number {
     let low = 0;
     let high = this.#entries.length;
     while (low < high) {
@@ -24,7 +41,7 @@ export class PrefixIndex<Value> {
       if ((this.#entries[middle]?.text ?? "") <= query) low = middle + 1;
       else high = middle;
     }
-    return longestPrefix(this.#entries[low - 1], query)?.value;
+    return low;
   }
 }
 

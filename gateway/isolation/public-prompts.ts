@@ -3,6 +3,7 @@ import type { PublicPromptConfig } from "../../proto/config/config.ts";
 import type { ReasoningEffort } from "../../proto/config/reasoning-efforts.ts";
 import type { Tool } from "../core/request.ts";
 import { PrefixIndex } from "./prefix-index.ts";
+import { type Resemblance, ResemblanceIndex } from "./resemblance.ts";
 
 /** A registration outlives a slow round of renewals, and lapses once no gateway wants it. */
 export const REGISTRATION_GRACE_MS = 600_000;
@@ -17,6 +18,8 @@ export interface PublicPrompt {
   readonly toolSets: readonly (readonly Tool[])[];
   /** Besides none at all, the reasoning efforts that it is shared for. */
   readonly efforts: readonly ReasoningEffort[];
+  /** Where the rest of a system message that starts with it is sent. */
+  readonly privateTail: "system" | "user";
   /** Names its public partition. */
   readonly partition: string;
 }
@@ -26,6 +29,7 @@ export class PublicPrompts {
   readonly all: readonly PublicPrompt[];
   /** An index for each audience, so that a match takes no longer for another tenant's prompts. */
   readonly #indexes = new Map<string | undefined, PrefixIndex<PublicPrompt>>();
+  readonly #resemblances = new Map<string | undefined, ResemblanceIndex<PublicPrompt>>();
 
   constructor(secret: string, configs: readonly PublicPromptConfig[]) {
     const byAudience = new Map<string | undefined, Map<string, PublicPrompt>>();
@@ -34,11 +38,15 @@ export class PublicPrompts {
       const earlier = prompts.get(prompt.text);
       const toolSets = [...(earlier?.toolSets ?? []), ...prompt.toolSets];
       const efforts = [...(earlier?.efforts ?? []), ...prompt.efforts];
-      prompts.set(prompt.text, { ...(earlier ?? prompt), toolSets, efforts });
+      const privateTail = earlier?.privateTail === "user" ? "user" : prompt.privateTail;
+      prompts.set(prompt.text, { ...(earlier ?? prompt), toolSets, efforts, privateTail });
       byAudience.set(prompt.tenant, prompts);
     }
     this.all = [...byAudience.values()].flatMap((prompts) => [...prompts.values()]);
-    for (const [tenant, prompts] of byAudience) this.#indexes.set(tenant, new PrefixIndex(prompts));
+    for (const [tenant, prompts] of byAudience) {
+      this.#indexes.set(tenant, new PrefixIndex(prompts));
+      this.#resemblances.set(tenant, new ResemblanceIndex(prompts.values()));
+    }
   }
 
   /** The longest registered text that `systemText` starts with, among those this tenant may share. */
@@ -48,19 +56,39 @@ export class PublicPrompts {
     const own = this.#indexes.get(tenant)?.longestPrefixOf(systemText);
     return own !== undefined && own.text.length > (common?.text.length ?? 0) ? own : common;
   }
+
+  /** For a text that matches none, the one that it is most like among those this tenant may share. */
+  closestTo(tenant: string, systemText: string | undefined): Resemblance<PublicPrompt> | undefined {
+    if (systemText === undefined) return undefined;
+    const common = this.#resemblances.get(undefined)?.closestTo(systemText);
+    const own = this.#resemblances.get(tenant)?.closestTo(systemText);
+    return own !== undefined && own.commonLength > (common?.commonLength ?? -1) ? own : common;
+  }
+}
+
+export function hasPrivateEnd(systemText: string | undefined, prompt: PublicPrompt): boolean {
+  return systemText?.trimEnd() !== prompt.text;
+}
+
+/** An agent's tools are tens of kilobytes, and each list is compared several times. */
+const textsOfTools = new WeakMap<readonly Tool[], string>();
+
+function textOfTools(tools: readonly Tool[]): string {
+  const text = textsOfTools.get(tools) ?? JSON.stringify(tools);
+  textsOfTools.set(tools, text);
+  return text;
 }
 
 /** Which of a prompt's registered lists these tools are, if any. */
 export function toolSetIndexOf(prompt: PublicPrompt, tools: readonly Tool[]): number | undefined {
   if (tools.length === 0 || prompt.toolSets.length === 0) return undefined;
-  const text = JSON.stringify(tools);
-  const index = prompt.toolSets.findIndex((set) => JSON.stringify(set) === text);
+  const index = prompt.toolSets.findIndex((set) => textOfTools(set) === textOfTools(tools));
   return index < 0 ? undefined : index;
 }
 
 function expand(
   secret: string,
-  { name, text, tenants, tools, efforts = [] }: PublicPromptConfig,
+  { name, text, tenants, tools, efforts = [], privateTail = "system" }: PublicPromptConfig,
 ): PublicPrompt[] {
   // A file saved on Windows matches clients that send it as saved, and clients that send line feeds.
   const spellings = new Set([text.replace(/\r\n?/g, "\n"), text]);
@@ -71,6 +99,7 @@ function expand(
       tenant,
       toolSets: tools?.length ? [tools.map((tool) => tool.function)] : [],
       efforts,
+      privateTail,
       partition: derive(secret, "public partition", [tenant, spelling]),
     })),
   );

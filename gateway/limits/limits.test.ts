@@ -89,8 +89,6 @@ test("ten times the nesting, values, messages or tools is refused, and output is
     });
   }
 
-  await gateway.chat("alice", say("LONG"), { max_tokens: 40_960 });
-  expect(engine.requestsWith("LONG")[0].body.max_tokens).toBe(4096);
   engine.script("FLOOD", (response) => response.end(sse(textChunk("x")).repeat(10_000)));
   expect(await streamOutcome(gateway, "alice", "FLOOD", { max_tokens: 1000 })).toBe(
     "engine_failed",

@@ -1,4 +1,6 @@
 import type { GenerationEvent, OutputEvent, Usage } from "../core/events.ts";
+import { imagesIn, TOKENS_PER_IMAGE } from "../core/images.ts";
+import { type ChatInput, hasImages, type TextInput } from "../core/request.ts";
 
 /** About right for English. It counts only until the engine says better. */
 const BYTES_PER_TOKEN = 4;
@@ -23,8 +25,8 @@ export class UsageMeter {
   /** Under padding: the prompts sent and the output let out, and whether the last reply was whole. */
   #padded: { tokens: number; isWhole: boolean } | undefined;
 
-  constructor(bodyBytes: number) {
-    this.estimatedPromptTokens = Math.ceil(bodyBytes / BYTES_PER_TOKEN);
+  constructor(estimatedPromptTokens: number) {
+    this.estimatedPromptTokens = estimatedPromptTokens;
   }
 
   get tokens(): TokenCounts {
@@ -82,6 +84,13 @@ export class UsageMeter {
     const { prompt, output } = this.tokens;
     return prompt + output;
   }
+}
+
+export function estimatePromptTokens(bodyBytes: number, input: ChatInput | TextInput): number {
+  const images = input.kind === "chat" && hasImages(input) ? imagesIn(input) : [];
+  const imageBytes = images.reduce((sum, { url }) => sum + url.length, 0);
+  const textTokens = Math.ceil(Math.max(0, bodyBytes - imageBytes) / BYTES_PER_TOKEN);
+  return textTokens + images.length * TOKENS_PER_IMAGE;
 }
 
 /** Engines may send several tokens in one event. */

@@ -1,9 +1,8 @@
 import type { Limits } from "../../proto/config/limits.ts";
 import { AUTO_SLACK_MS, type Padding } from "../../proto/config/padding.ts";
 import type { Clock } from "../core/clock.ts";
-import { GatewayError, unsupported } from "../core/errors.ts";
+import { GatewayError, promptTooLong } from "../core/errors.ts";
 import type { EventStream, GenerationEvent } from "../core/events.ts";
-import { hasImages } from "../core/request.ts";
 import type { Model } from "../fleet/model.ts";
 import type { Route, Sender } from "../fleet/route.ts";
 import type { Job } from "../isolation/placement.ts";
@@ -46,12 +45,6 @@ export class PaddedReply {
   async generate(given: Job, model: Pick<Model, "route" | "calibration">): Promise<EventStream> {
     const { clock, onJob, onOutcome } = this.#context;
     const startMs = clock.nowMs();
-    const { input } = given.request;
-    if (input.kind === "chat" && hasImages(input)) {
-      const reason = "is refused under padding, since an image's time cannot be foreseen";
-      throw unsupported("image_url", reason);
-    }
-
     const coldMsAt = (length: number): number | undefined =>
       model.calibration.coldMs(given.spec.identity.tenant, length);
     // With no replica to count the prompt, a refusal leaves at the shortest deadline.
@@ -90,8 +83,7 @@ export class PaddedReply {
   #fixDeadline(startMs: number, promptLength: number, coldMs: number | undefined): number {
     const deadlineMs = Math.max(1, deadlineMsOf(this.#padding, promptLength, coldMs));
     if (deadlineMs > this.#context.limits.firstTokenTimeoutMs) {
-      const message = "The prompt is too long to be padded. Shorten it.";
-      throw new GatewayError("context_length_exceeded", message);
+      throw promptTooLong("It is too long to be padded. Shorten it.");
     }
     this.#firstDueAtMs ??= startMs + deadlineMs;
     this.#sender.permit.holdUntil(startMs + deadlineMs);

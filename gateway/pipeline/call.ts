@@ -15,6 +15,7 @@ export interface Call {
 
 export interface JsonBody {
   readonly body: JsonObject;
+  readonly text: string;
   /** After decompression. */
   readonly sizeBytes: number;
 }

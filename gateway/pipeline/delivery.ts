@@ -40,6 +40,6 @@ export async function deliver(
       if (backlog) await backlog;
     }
   }
-  if (held) reply.send(200, JSON.stringify(renderer.whole(gathered)));
+  if (held) reply.send(200, renderer.whole(gathered));
   else reply.end();
 }

@@ -27,8 +27,9 @@ export function dispatcherFor(
   record: RequestRecord,
   { limits, clock, onPadding }: DispatchParts,
 ): Dispatcher {
-  const onSharing: Sender["onSharing"] = (sharing) => {
+  const onSharing: Sender["onSharing"] = (sharing, replica) => {
     record.sharing = sharing;
+    record.replica = replica;
   };
   const sender = { caller, signal, permit, meter, onSharing };
   const { padding } = caller.policy;

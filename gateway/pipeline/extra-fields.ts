@@ -1,5 +1,5 @@
 import { unsupported } from "../core/errors.ts";
-import type { JsonObject } from "../core/request.ts";
+import type { Dropped, JsonObject } from "../core/request.ts";
 
 /** Fields that some server gives a meaning, where dropping one would silently change the answer. */
 const CHANGES_THE_ANSWER = new Set(
@@ -8,7 +8,7 @@ const CHANGES_THE_ANSWER = new Set(
    ignore_eos include_stop_str_in_output json_schema length_penalty lora lora_path lora_request
    min_p min_tokens mirostat n prompt_logprobs regex repeat_penalty repetition_penalty samplers
    stop_regex stop_token_ids structural_tag structured_outputs suffix top_k top_n_sigma typical_p
-   use_beam_search verbosity web_search_options xtc_probability`.split(/\s+/),
+   use_beam_search xtc_probability`.split(/\s+/),
 );
 
 /** Values at which such a field does nothing, as many clients send by default. */
@@ -21,26 +21,22 @@ const NEUTRAL_VALUES = new Map<string, readonly unknown[]>([
   ["repeat_penalty", [1]],
   ["repetition_penalty", [1]],
   ["typical_p", [1]],
-  ["verbosity", ["medium"]],
 ]);
 
-export interface SortedFields {
-  readonly allowed: JsonObject;
-  /** Named to the caller in a response header. */
-  readonly ignored: readonly string[];
-}
-
 /** Keeps what the model allows, refuses what would change the answer, and drops the rest. */
-export function sortExtraFields(fields: JsonObject, allowed: ReadonlySet<string>): SortedFields {
+export function sortExtraFields(
+  fields: JsonObject,
+  allowed: ReadonlySet<string>,
+  dropped: Dropped,
+): JsonObject {
   const kept: [string, unknown][] = [];
-  const ignored: string[] = [];
   for (const [name, value] of Object.entries(fields)) {
     if (value === null) continue;
     if (allowed.has(name)) kept.push([name, value]);
-    else if (!CHANGES_THE_ANSWER.has(name)) ignored.push(name);
+    else if (!CHANGES_THE_ANSWER.has(name)) dropped.add(name);
     else if (!isNeutral(name, value)) throw unsupported(name, "is not supported for this model");
   }
-  return { allowed: Object.fromEntries(kept), ignored };
+  return Object.fromEntries(kept);
 }
 
 function isNeutral(name: string, value: unknown): boolean {

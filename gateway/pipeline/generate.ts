@@ -1,26 +1,16 @@
 import type { ClientApi } from "../apis/api.ts";
-import { nextTurn } from "../core/next-turn.ts";
-import type { Fleet } from "../fleet/fleet.ts";
-import { FlowGuard } from "../guards/flow/guard.ts";
-import { labelOf } from "../guards/flow/wire.ts";
 import { readerEvents } from "../guards/reader/reader-reply.ts";
 import type { Validation } from "../guards/reader/validation.ts";
-import { type Caller, withModelRole } from "../identity/caller.ts";
-import type { Placer } from "../isolation/placement.ts";
+import type { Caller } from "../identity/caller.ts";
 import { HeldReply } from "../limits/held-reply.ts";
-import { LARGE_BODY_BYTES } from "../limits/large-bodies.ts";
-import { UsageMeter } from "../limits/usage-meter.ts";
-import type { LeasedState } from "../state/leased-state.ts";
+import { withImageFallback } from "./degrade.ts";
 import { deliver } from "./delivery.ts";
 import { type DispatchParts, dispatcherFor } from "./dispatch.ts";
-import { sessionOf } from "./headers.ts";
+import { checkAndPlace, type IntakeParts, takeIn } from "./intake.ts";
 import type { Exchange } from "./lifecycle.ts";
-import { applyPolicy } from "./policy.ts";
+import { checkEndUser, outputToReserve } from "./policy.ts";
 
-export interface GenerationParts extends DispatchParts {
-  readonly fleet: Pick<Fleet, "modelFor">;
-  readonly state: Pick<LeasedState, "leased" | "current">;
-  readonly placer: Placer;
+export interface GenerationParts extends IntakeParts, DispatchParts {
   readonly validation: Validation;
   readonly isTraced: boolean;
 }
@@ -32,40 +22,25 @@ export async function generate(
   parts: GenerationParts,
 ): Promise<void> {
   const { call, permit, record } = exchange;
-  const { limits, clock, fleet, state, placer, validation } = parts;
+  const { limits, clock, validation } = parts;
 
-  const { body, sizeBytes } = await call.readBody(permit);
-  // Parsing a large body was one long step, and writing it out for the engine will be another.
-  if (sizeBytes > LARGE_BODY_BYTES) await nextTurn();
-  const { request: asked, isStreamed, renderer } = api.parse(body, limits);
-  const label = labelOf(body, call.headers, limits);
+  const intake = await takeIn(api, exchange, parts);
+  const { model, caller, meter, contract } = intake;
+  const { request: asked, dropped, isStreamed, renderer } = intake.parsed;
   exchange.errorFrame = (error) => renderer.errorFrame(error);
-
-  const model = fleet.modelFor(exchange.caller, asked.model);
-  const caller = withModelRole(exchange.caller, model.role);
-  const meter = new UsageMeter(sizeBytes);
-  permit.onRelease(model.retain());
-  Object.assign(record, { caller, meter, model: asked.model });
-
-  const { request, contract, ignoredFields } = applyPolicy(asked, caller, model.engine);
-  record.ignoredFields = ignoredFields;
-  await permit.reserveTokens(meter, asked.maxOutputTokens && request.maxOutputTokens);
-
-  const revocations = state.leased ?? (await state.current());
-  const guard = FlowGuard.for(label, caller, state);
-  record.guard = guard;
-  guard?.checkPrompt(request, model.recipient, revocations);
-  const session = sessionOf(call.headers);
-  const job = placer.place(request, caller, { session, revocations, isLabelled: !!label });
-  record.job = job;
+  checkEndUser(asked, caller);
+  await permit.reserveTokens(meter, outputToReserve(asked, caller));
+  const job = await checkAndPlace(intake, exchange, parts);
 
   const { signal, reply } = call;
-  const { send, maySend } = dispatcherFor(model, { caller, signal, permit, meter }, record, parts);
-  if (isStreamed) reply.keepAlive(maySend);
+  const dispatcher = dispatcherFor(model, { caller, signal, permit, meter }, record, parts);
+  const send = withImageFallback(dispatcher.send, dropped);
+  if (isStreamed) reply.keepAlive(dispatcher.maySend);
   const held = (): HeldReply => new HeldReply(limits, permit);
   const events = contract
     ? await readerEvents(job, contract, { caller, signal, validation, send, record })
     : await send(job);
+  const { guard } = record;
   const checked = contract ? guard?.readerEvents(events) : guard?.plannerEvents(events, held());
 
   if (parts.isTraced) record.replyText = "";

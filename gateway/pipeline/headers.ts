@@ -24,14 +24,14 @@ export function sessionOf(headers: RequestHeaders): string | undefined {
 
 /** Tells the caller how its request was placed. None of it depends on any other caller. */
 export function replyHeaders(record: RequestRecord): ReplyHeaders {
-  const { id, job, sharing, ignoredFields, guard } = record;
+  const { id, job, sharing, dropped, guard } = record;
   const headers: ReplyHeaders = { "x-request-id": id };
   if (job === undefined) return headers;
   headers["kvfence-scope"] = job.placement.scope;
   if (sharing) headers["kvfence-public"] = sharing.publicUse;
   if (sharing?.publicTokens) headers["kvfence-public-tokens"] = sharing.publicTokens;
   if (job.publicPrompt) headers["kvfence-public-prompt"] = headerText(job.publicPrompt.name);
-  if (ignoredFields?.length) headers["kvfence-ignored-fields"] = nameList(ignoredFields);
+  if (dropped?.size) headers["kvfence-ignored-fields"] = nameList(dropped);
   if (guard?.label) headers["kvfence-label"] = labelHeader(guard.label);
   return headers;
 }
@@ -49,7 +49,7 @@ export function errorHeaders({ status, retryAfterMs, allow }: GatewayError): Rep
   return status === 503 ? { "retry-after": "1" } : {};
 }
 
-function nameList(names: readonly string[]): string {
+function nameList(names: Iterable<string>): string {
   let list = "";
   for (const name of names) {
     const longer = `${list}${list && ", "}${headerText(name.slice(0, MAX_FIELD_NAME_LENGTH))}`;

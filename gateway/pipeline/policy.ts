@@ -1,26 +1,56 @@
-import type { InferenceRequest } from "../core/request.ts";
+import { GatewayError } from "../core/errors.ts";
+import { type Dropped, type InferenceRequest, MAX_OUTPUT_TOKENS } from "../core/request.ts";
 import type { Engine } from "../engines/replica.ts";
 import { bindReader, type Contract } from "../guards/reader/contract.ts";
 import { type Caller, isReader } from "../identity/caller.ts";
-import type { AllowedRequest } from "../isolation/placement.ts";
+import { degrade } from "./degrade.ts";
 import { sortExtraFields } from "./extra-fields.ts";
 
+/** The most output that a quota must have room for, unless a policy sets its own limit. */
+const RESERVED_OUTPUT_TOKENS = 4096;
+
 export interface Allowed {
-  readonly request: AllowedRequest;
+  readonly request: InferenceRequest;
   /** For a reader. */
   readonly contract: Contract | undefined;
-  readonly ignoredFields: readonly string[];
 }
 
 /** Cuts a request down to what its policy, its role and its engine allow, or refuses it. */
-export function applyPolicy(given: InferenceRequest, caller: Caller, engine: Engine): Allowed {
+export function applyPolicy(
+  given: InferenceRequest,
+  caller: Caller,
+  model: { readonly name: string; readonly engine: Engine },
+  dropped: Dropped,
+): Allowed {
   const { policy } = caller;
   const bound = isReader(caller) ? bindReader(given, policy.reader) : undefined;
   const asked = bound?.request ?? given;
-  const { allowed, ignored } = sortExtraFields(asked.extraFields, engine.allowedFields);
-  const limit = policy.maxOutputTokens;
-  const maxOutputTokens = Math.min(asked.maxOutputTokens ?? limit, limit);
-  const request = Object.assign({}, asked, { extraFields: allowed, maxOutputTokens });
-  engine.checkSupport(request);
-  return { request, contract: bound?.contract, ignoredFields: ignored };
+  const { narrowing } = asked;
+  const limit = Math.min(asked.maxOutputTokens ?? Infinity, policy.maxOutputTokens ?? Infinity);
+  const request = Object.assign({}, asked, {
+    model: model.name,
+    extraFields: sortExtraFields(asked.extraFields, model.engine.allowedFields, dropped),
+    maxOutputTokens: limit < MAX_OUTPUT_TOKENS ? limit : undefined,
+    narrowing: policy.endUsers === "ignore" ? { salt: narrowing.salt } : narrowing,
+  });
+  const lacks = model.engine.lacks(request);
+  // An image's time cannot be foreseen, so no deadline could hide a hit.
+  const images = lacks.images || policy.padding !== undefined;
+  return { request: degrade(request, { ...lacks, images }, dropped), contract: bound?.contract };
+}
+
+export function checkEndUser({ narrowing }: InferenceRequest, { policy }: Caller): void {
+  if (policy.endUsers !== "require" || narrowing.endUsers?.some((name) => name.trim())) return;
+  throw new GatewayError(
+    "end_user_required",
+    "This policy needs each request to name its end user, in user, safety_identifier or " +
+      "metadata.user_id.",
+    { param: "user" },
+  );
+}
+
+/** Agents ask for far more output than they use. What they do use is charged afterwards. */
+export function outputToReserve(asked: InferenceRequest, { policy }: Caller): number | undefined {
+  const { maxOutputTokens: limit } = asked;
+  return limit && Math.min(limit, policy.maxOutputTokens ?? RESERVED_OUTPUT_TOKENS);
 }

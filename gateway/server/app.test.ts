@@ -122,7 +122,6 @@ test.each([
   },
 );
 
-const image = { type: "image_url", image_url: { url: "data:image/png;base64,AAAA" } };
 const tool = (parameters) => ({ type: "function", function: { name: "f", parameters } });
 const deep = JSON.parse(`${'{"a":'.repeat(100)}1${"}".repeat(100)}`);
 
@@ -147,9 +146,7 @@ test.each([
     "messages[0].tool_calls[0].id",
   ],
   [{ n: 2 }, 400, "unsupported_parameter", "n"],
-  [{ logprobs: true }, 400, "unsupported_parameter", "logprobs"],
   [{ guided_regex: "a+" }, 400, "unsupported_parameter", "guided_regex"],
-  [{ messages: say([image]) }, 400, "unsupported_parameter", "image_url"],
   [{ messages: say(PRIVATE.repeat(1000)), stream: true }, 400, "context_length_exceeded", null],
   [{ messages: say("x".repeat(150_000)) }, 400, "context_length_exceeded", null],
   [{ messages: say("x".repeat(250_000)) }, 400, "context_length_exceeded", null],

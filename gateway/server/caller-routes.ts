@@ -1,44 +1,30 @@
+import type { ClientApi } from "../apis/api.ts";
 import { errorBody } from "../apis/openai/reply.ts";
-import { CLIENT_APIS } from "../apis/routes.ts";
+import { CLIENT_APIS, COUNTING_APIS } from "../apis/routes.ts";
 import type { RequestHeaders } from "../core/headers.ts";
 import type { Caller } from "../identity/caller.ts";
+import { nearMissOf } from "../isolation/near-miss.ts";
+import { count } from "../pipeline/count.ts";
 import { type GenerationParts, generate } from "../pipeline/generate.ts";
 import type { Endpoint } from "../pipeline/lifecycle.ts";
 import type { RequestRecord } from "../telemetry/request-record.ts";
 import type { Deployment } from "./deployment.ts";
+import { modelRoutes } from "./model-routes.ts";
 import type { HttpRoute } from "./router.ts";
 
 /** The routes of the callers' listener. */
 export function callerRoutes(deployment: Deployment): HttpRoute[] {
-  const { fleet, openRequests, decisions } = deployment;
-  const created = Math.floor(Date.now() / 1000);
-  const describe = (id: string): object => ({ id, object: "model", created, owned_by: "kvfence" });
-
-  const aboutModels = (bodyFor: (caller: Caller) => object): Endpoint<Caller> => ({
-    name: "/v1/models",
-    authenticate: (headers) => deployment.keyring.authenticate(headers),
-    answer: ({ call, caller }) => call.reply.send(200, JSON.stringify(bodyFor(caller))),
-    errorBody,
-    record: (record) => decisions.request(record),
-  });
-  const allModels = aboutModels((caller) => ({
-    object: "list",
-    data: fleet.namesFor(caller).map(describe),
-  }));
-  const oneModel = (name: string): Endpoint<Caller> =>
-    aboutModels((caller) => fleet.modelFor(caller, name) && describe(name));
-
+  const { fleet, openRequests } = deployment;
   const isReady = (): boolean => fleet.isReady && !openRequests.isDraining;
   return [
-    ...generationRoutes(deployment),
-    { method: "GET", path: "/v1/models", endpoint: allModels },
-    { method: "GET", path: "/v1/models/", endpoint: oneModel },
+    ...promptRoutes(deployment),
+    ...modelRoutes(deployment),
     statusRoute("/healthz", () => [200, "ok"]),
     statusRoute("/readyz", () => (isReady() ? [200, "ready"] : [503, "not_ready"])),
   ];
 }
 
-function generationRoutes(deployment: Deployment): HttpRoute[] {
+function promptRoutes(deployment: Deployment): HttpRoute[] {
   const { limits, clock, fleet, state, placer, validation, metrics, decisions, trace, log } =
     deployment;
   const onPadding: GenerationParts["onPadding"] = (model, outcome, deadlineMs) => {
@@ -53,21 +39,30 @@ function generationRoutes(deployment: Deployment): HttpRoute[] {
   const authenticate = (headers: RequestHeaders): Promise<Caller> =>
     deployment.keyring.authenticate(headers);
   const record = (finished: RequestRecord): void => {
+    finished.nearMiss = finished.job && nearMissOf(finished.job, placer.prompts);
     metrics.countRequest(finished);
     decisions.request(finished);
     trace?.add(finished);
   };
-  return Array.from(CLIENT_APIS, ([path, api]) => {
+  const routeTo = (path: string, api: ClientApi, answer: Endpoint<Caller>["answer"]): HttpRoute => {
     const endpoint: Endpoint<Caller> = {
       name: path,
       isLimited: true,
       authenticate,
-      answer: (exchange) => generate(api, exchange, parts),
+      answer,
       errorBody: api.errorBody,
       record,
     };
     return { method: "POST", path, endpoint };
-  });
+  };
+  return [
+    ...Array.from(CLIENT_APIS, ([path, api]) =>
+      routeTo(path, api, (exchange) => generate(api, exchange, parts)),
+    ),
+    ...Array.from(COUNTING_APIS, ([path, api]) =>
+      routeTo(path, api, (exchange) => count(api, exchange, parts)),
+    ),
+  ];
 }
 
 function statusRoute(path: string, read: () => [code: number, status: string]): HttpRoute {

@@ -1,5 +1,5 @@
 import { unescape as decode } from "node:querystring";
-import { errorBodyAt } from "../apis/routes.ts";
+import { errorBodyAt, withOneVersion } from "../apis/routes.ts";
 import { GatewayError } from "../core/errors.ts";
 import type { Endpoint } from "../pipeline/lifecycle.ts";
 
@@ -14,11 +14,14 @@ export type Router = (method: string, url: string) => Endpoint;
 
 /** Finds each request's endpoint. An unknown route gets one too, that refuses in its API's own shape. */
 export function routerOf(routes: readonly HttpRoute[]): Router {
-  return (method, url) => {
-    const path = pathOf(url);
-    const route = routes.find((each) =>
+  const routeAt = (path: string): HttpRoute | undefined =>
+    routes.find((each) =>
       each.path.endsWith("/") ? path.startsWith(each.path) : path === each.path,
     );
+  return (method, url) => {
+    const sent = pathOf(url);
+    const path = routeAt(sent) ? sent : withOneVersion(sent);
+    const route = routeAt(path);
     if (route?.method === (method === "HEAD" ? "GET" : method)) {
       const { endpoint } = route;
       return typeof endpoint === "function"

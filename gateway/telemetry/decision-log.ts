@@ -14,6 +14,7 @@ export class DecisionLog {
 
   request(record: RequestRecord): void {
     const { id, route, caller, model, job, meter, discarded, failure, durationMs } = record;
+    const { nearMiss, firstOutputMs } = record;
     const identity = caller?.identity;
     this.#write({
       version: FORMAT_VERSION,
@@ -31,6 +32,9 @@ export class DecisionLog {
       model,
       scope: job?.placement.scope,
       public: record.sharing?.publicUse,
+      publicPrompt: job?.publicPrompt?.name,
+      nearMiss: nearMiss && { prompt: nearMiss.prompt.name, reason: nearMiss.reason },
+      replica: record.replica,
       padded: job && job.spec.padding !== undefined,
       outcome: failure?.code ?? "ok",
       rule: failure?.rule,
@@ -38,6 +42,7 @@ export class DecisionLog {
       flow: record.guard && flowFieldsOf(record.guard),
       attempts: meter?.attempts,
       tokens: meter?.tokens,
+      firstTokenMs: firstOutputMs && Math.round(firstOutputMs),
       durationMs: durationMs && Math.round(durationMs),
     });
   }

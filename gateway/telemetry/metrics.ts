@@ -11,6 +11,7 @@ let processRegistry: Registry | undefined;
 export class Metrics {
   readonly #registry = new Registry();
   readonly #gauges: Gauges;
+  readonly #fleet: Observed["fleet"];
   readonly #requests = this.#counter("requests", "Requests, by ok or error code.", "model outcome");
   readonly #refusals = this.#counter("refusals", "Errors given before any engine worked.", "code");
   readonly #tokens = this.#counter("tokens", "Tokens that engines reported.", "model kind");
@@ -19,14 +20,30 @@ export class Metrics {
     "Prompt tokens, by the partitions that their request could read.",
     "model partition cache",
   );
+  readonly #promptUses = this.#counter(
+    "public_prompt_requests",
+    "Requests that matched a public prompt, by whether they shared it.",
+    "model prompt use",
+  );
+  readonly #nearMisses = this.#counter(
+    "near_misses",
+    "Requests that came close to sharing more of a public prompt.",
+    "model prompt reason",
+  );
   readonly #padding = this.#counter("padding", "Padded requests, by outcome.", "model outcome");
   readonly #toolCalls = this.#counter("tool_calls", "Checked tool calls.", "model outcome");
   readonly #reloads = this.#counter("reloads", "Reloads of the config.", "outcome");
   readonly #firstToken = this.#histogram("first_token", "From arrival to the first output.");
+  readonly #replicaFirstToken = this.#histogram(
+    "replica_first_token",
+    "From arrival to the first output, by the replica that gave it.",
+    "model replica",
+  );
   readonly #duration = this.#histogram("request", "From arrival to the end of a whole answer.");
 
   constructor(observed: Observed) {
     this.#gauges = new Gauges(this.#registry, observed);
+    this.#fleet = observed.fleet;
     // A series that first appears at 1 shows no increase.
     for (const outcome of ["ok", "failed"]) this.#reloads.inc({ outcome }, 0);
   }
@@ -36,13 +53,18 @@ export class Metrics {
   }
 
   countRequest(record: RequestRecord): void {
-    const { model = "", failure, meter, job, guard, firstOutputMs, durationMs } = record;
+    const { model = "", failure, meter, job, guard, firstOutputMs, durationMs = 0 } = record;
     this.#requests.inc({ model, outcome: failure?.code ?? "ok" });
     if (failure && failure.code !== "client_closed" && !meter?.attempts) {
       this.#refusals.inc({ code: failure.code });
     }
-    if (firstOutputMs !== undefined) this.#firstToken.observe({ model }, firstOutputMs / 1000);
-    if (!failure && durationMs !== undefined) this.#duration.observe({ model }, durationMs / 1000);
+    if (firstOutputMs !== undefined) {
+      const { replica = "" } = record;
+      this.#firstToken.observe({ model }, firstOutputMs / 1000);
+      this.#replicaFirstToken.observe({ model, replica }, firstOutputMs / 1000);
+      if (!failure) this.#duration.observe({ model }, durationMs / 1000);
+      this.#countSharing(model, record);
+    }
     for (const { rule } of guard?.verdicts ?? []) {
       this.#toolCalls.inc({ model, outcome: rule ?? "admitted" });
     }
@@ -71,7 +93,27 @@ export class Metrics {
 
   async render(): Promise<string> {
     await this.#gauges.read();
+    await this.#forgetFormerReplicas();
     return Registry.merge([this.#registry, processMetrics()]).metrics();
+  }
+
+  #countSharing(model: string, { job, sharing, nearMiss }: RequestRecord): void {
+    if (job?.publicPrompt && sharing) {
+      this.#promptUses.inc({ model, prompt: job.publicPrompt.name, use: sharing.publicUse });
+    }
+    if (nearMiss) {
+      this.#nearMisses.inc({ model, prompt: nearMiss.prompt.name, reason: nearMiss.reason });
+    }
+  }
+
+  /** Replicas that are found through DNS come and go without end. */
+  async #forgetFormerReplicas(): Promise<void> {
+    for (const { labels } of (await this.#replicaFirstToken.get()).values) {
+      const [model, replica] = [String(labels.model), String(labels.replica)];
+      const replicas = this.#fleet.models.get(model)?.members.replicas ?? [];
+      if (replicas.some(({ name }) => name === replica)) continue;
+      this.#replicaFirstToken.remove({ model, replica });
+    }
   }
 
   #counter(name: string, help: string, labels: string): Counter {
@@ -79,8 +121,8 @@ export class Metrics {
     return new Counter({ name: `kvfence_${name}_total`, ...settings });
   }
 
-  #histogram(name: string, help: string): Histogram {
-    const settings = { help, labelNames: ["model"], registers: [this.#registry] };
+  #histogram(name: string, help: string, labels = "model"): Histogram {
+    const settings = { help, labelNames: labels.split(" "), registers: [this.#registry] };
     return new Histogram({
       name: `kvfence_${name}_seconds`,
       buckets: LATENCY_BUCKETS,

@@ -1,7 +1,9 @@
 import type { GatewayError } from "../core/errors.ts";
+import type { Dropped } from "../core/request.ts";
 import type { Sharing } from "../engines/replica.ts";
 import type { FlowGuard } from "../guards/flow/guard.ts";
 import type { Caller } from "../identity/caller.ts";
+import type { NearMiss } from "../isolation/near-miss.ts";
 import type { Job } from "../isolation/placement.ts";
 import type { UsageMeter } from "../limits/usage-meter.ts";
 
@@ -14,10 +16,12 @@ export interface RequestRecord {
   caller?: Caller;
   /** Only a name from the config. */
   model?: string;
-  ignoredFields?: readonly string[];
+  dropped?: Dropped;
   job?: Job;
   /** Of the latest attempt. */
   sharing?: Sharing;
+  replica?: string;
+  nearMiss?: NearMiss;
   meter?: UsageMeter;
   /** The rule that each discarded generation of a reader broke. */
   discarded?: readonly string[];

@@ -2,8 +2,9 @@ import { createPrivateKey, X509Certificate } from "node:crypto";
 import { existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { join, normalize, resolve } from "node:path";
+import { checked } from "../input/checked.ts";
 import { messageOf } from "../input/input-error.ts";
-import { readTextFile } from "../input/text-file.ts";
+import { readJsonFile, readTextFile } from "../input/text-file.ts";
 import { sha256Hex } from "../support/bearer-token.ts";
 import { isHubName, TINY_SOURCE } from "../worker/settings.ts";
 import { crossCheck } from "./cross-checks.ts";
@@ -17,10 +18,11 @@ import {
   isValkeyUrl,
   type PublicPromptEntry,
   type TlsFiles,
+  toolListSchema,
 } from "./schema.ts";
 
 export interface PublicPromptConfig
-  extends Pick<PublicPromptEntry, "tools" | "efforts" | "tenants"> {
+  extends Pick<PublicPromptEntry, "tools" | "efforts" | "tenants" | "privateTail"> {
   readonly name: string;
   readonly text: string;
 }
@@ -125,13 +127,28 @@ class PathResolver {
     return { ...issuer, jwks: this.absolute(issuer.jwks) };
   }
 
-  prompt(name: string, { text, file, ...settings }: PublicPromptEntry): PublicPromptConfig {
+  prompt(
+    name: string,
+    { text, file, toolsFile, ...settings }: PublicPromptEntry,
+  ): PublicPromptConfig {
     const path = ["publicPrompts", name, file === undefined ? "text" : "file"];
     // Editors add a final line break that clients do not send. A match is a prefix, so a shorter
     // text still matches clients that do.
     const trimmed = (file === undefined ? text : this.#read(file, path))?.trimEnd();
     if (trimmed === "") this.mistakes.push({ path, message: "the prompt is empty" });
+    if (toolsFile !== undefined) {
+      settings.tools = this.#tools(toolsFile, ["publicPrompts", name, "toolsFile"]);
+    }
     return { name, text: trimmed ?? "", ...settings };
+  }
+
+  #tools(file: string, path: KeyPath): PublicPromptEntry["tools"] {
+    try {
+      return checked(toolListSchema, readJsonFile(this.absolute(file)), file);
+    } catch (error) {
+      this.mistakes.push({ path, message: messageOf(error) });
+      return undefined;
+    }
   }
 
   #source(source: string, path: KeyPath): string {

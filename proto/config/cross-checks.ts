@@ -19,6 +19,7 @@ export function* crossCheck(config: ConfigFile): Generator<Mistake> {
   yield* checkKeys(config);
   yield* checkIssuers(config);
   yield* checkPolicies(config);
+  yield* checkAliases(config);
   for (const [name, model] of Object.entries(config.models)) {
     for (const { path, message } of checkBudgets(model, config)) {
       yield { path: ["models", name, "budgets", ...path], message };
@@ -63,9 +64,27 @@ function* checkIssuers(config: ConfigFile): Generator<Mistake> {
 
 function* checkPolicies({ policies, models }: ConfigFile): Generator<Mistake> {
   for (const [name, policy] of Object.entries(policies)) {
+    if (policy.endUsers === "require" && ["shared", "tenant"].includes(policy.scope)) {
+      const message = `scope ${policy.scope} does not keep end users apart; use user or session`;
+      yield { path: ["policies", name, "endUsers"], message };
+    }
     for (const [index, model] of (policy.models ?? []).entries()) {
       if (Object.hasOwn(models, model)) continue;
       yield { path: ["policies", name, "models", index], message: "no model has this name" };
+    }
+  }
+}
+
+function* checkAliases({ models }: ConfigFile): Generator<Mistake> {
+  const holders = new Map(Object.keys(models).map((name) => [name, name]));
+  for (const [name, { aliases }] of Object.entries(models)) {
+    for (const [index, alias] of aliases.entries()) {
+      const holder = holders.get(alias);
+      if (holder !== undefined) {
+        const message = `this already names the model ${holder}`;
+        yield { path: ["models", name, "aliases", index], message };
+      }
+      holders.set(alias, name);
     }
   }
 }

@@ -29,6 +29,8 @@ const budgetSchema = z
   );
 
 const commonFields = {
+  /** Other names that callers may use for it, where `*` stands for any text. */
+  aliases: z.array(name).default([]),
   /** For runtimes that use one key for every role. */
   role: name.optional(),
   /** Its name among the readers of a label. By default, the entry's own. */
@@ -64,6 +66,10 @@ const httpSchema = z
     dataParallel: positiveInt.max(MAX_RANKS).optional(),
     /** Whether to use kvfence's plugin in vLLM: where it is found, always, or never. */
     plugin: z.enum(["auto", "required", "off"]).default("auto"),
+    /** For `/v1/models`, where the engine does not say. */
+    contextTokens: positiveInt.optional(),
+    /** False spares a model that reads no images a refused attempt at each one. */
+    images: z.boolean().default(true),
     publicMode: z.enum(["marker", "copy"]).default("marker"),
     verify: z.boolean().default(true),
     cache: z.enum(["prefix", "none"]).default("prefix"),

@@ -13,6 +13,9 @@ export const READER_ROLE = "reader";
 /** From the widest to the narrowest. */
 export const SCOPES = ["shared", "tenant", "user", "session", "request"] as const;
 
+/** What to do with the end user that a request names, from the loosest rule to the strictest. */
+export const END_USER_RULES = ["ignore", "narrow", "require"] as const;
+
 const readerSchema = z.strictObject({
   schemas: z.array(z.record(z.string(), z.unknown())).optional(),
   maxStringLength: positiveInt.optional(),
@@ -23,7 +26,8 @@ const readerSchema = z.strictObject({
 export const policySchema = z.strictObject({
   scope: z.enum(SCOPES).default("user"),
   models: z.array(name).optional(),
-  maxOutputTokens: positiveInt.default(4096),
+  maxOutputTokens: positiveInt.optional(),
+  endUsers: z.enum(END_USER_RULES).default("narrow"),
   padding: paddingSchema.optional(),
   rate: rateSchema.optional(),
   reader: readerSchema.prefault({}),

@@ -20,17 +20,26 @@ const toolSchema = z.strictObject({
   }),
 });
 
+export const toolListSchema = z.array(toolSchema);
+
 const publicPromptSchema = z
   .strictObject({
     text: z.string().optional(),
     file: z.string().min(1).optional(),
-    tools: z.array(toolSchema).optional(),
+    tools: toolListSchema.optional(),
+    /** The same list as JSON, which is how `kvfence prompts learn` writes it. */
+    toolsFile: z.string().min(1).optional(),
+    /** Where the rest of a system message that starts with this text is sent. */
+    privateTail: z.enum(["system", "user"]).optional(),
     /** Besides none at all, the reasoning efforts that it is shared for. */
     efforts: z.array(z.enum(REASONING_EFFORTS)).optional(),
     tenants: z.array(name).min(1).optional(),
   })
   .refine(({ text, file }) => (text === undefined) !== (file === undefined), {
     error: "expected either text or file",
+  })
+  .refine(({ tools, toolsFile }) => tools === undefined || toolsFile === undefined, {
+    error: "expected tools or toolsFile, not both",
   });
 
 const keySchema = z

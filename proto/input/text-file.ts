@@ -24,7 +24,10 @@ export function readTextFile(path: string, maxBytes: number = DEFAULT_MAX_BYTES)
 }
 
 export function readJsonFile(path: string, maxBytes?: number): unknown {
-  const text = readTextFile(path, maxBytes);
+  return parseJsonFile(path, readTextFile(path, maxBytes));
+}
+
+export function parseJsonFile(path: string, text: string): unknown {
   try {
     return JSON.parse(text);
   } catch (error) {

@@ -87,7 +87,7 @@ export async function startFakeEngine(settings = {}, port = 0, host = undefined)
   const tokensOf = (body) => [...Buffer.from(render(body))];
   const ROUTES = {
     "/health": () => ({}),
-    "/models": () => ({ data: [] }),
+    "/models": () => ({ data: [{ id: "m", max_model_len: engine.contextTokens }] }),
     "/version": () => ({ version: engine.version }),
     "/apply-template": (body) => engine.canRender && { prompt: render(body) },
     "/props": () => ({ media_marker: engine.startedAt }),

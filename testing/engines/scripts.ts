@@ -12,3 +12,9 @@ export function answerWith(response, deltas, reason = "stop") {
   const frames = [...deltas.map((fields) => delta(fields)), delta({}, reason)];
   response.end(`${[...frames, { choices: [], usage: USAGE }].map(sse).join("")}data: [DONE]\n\n`);
 }
+
+/** In vLLM's words. */
+export function refuseAsTooLong(response) {
+  const message = "This model's maximum context length is 4096 tokens.";
+  response.writeHead(400).end(JSON.stringify({ error: { message } }));
+}

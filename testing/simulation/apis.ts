@@ -49,5 +49,6 @@ export function readReply(path, { status, isStream, received }) {
   );
   const text = events.map((event) => api.deltaText(event) ?? "").join("");
   const last = events.at(-1) ?? {};
-  return { text, ending: last.error ? "error" : api.isLast(last) ? "success" : "silence" };
+  const hasFailed = last.error || last.response?.error;
+  return { text, ending: hasFailed ? "error" : api.isLast(last) ? "success" : "silence" };
 }

@@ -44,7 +44,9 @@ export class SimulatedEngine {
     Object.assign(this, { clock, requests, replicaStartMs });
   }
 
-  checkSupport() {}
+  lacks() {
+    return {};
+  }
 
   replicaAt(context) {
     const replica = new SimulatedReplica(this, this.#serverAt(context.url), context);

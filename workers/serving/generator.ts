@@ -24,7 +24,8 @@ export interface Job {
   readonly maxOutputTokens: number;
   readonly signal: AbortSignal;
   /** The job takes no further step until this resolves, so a slow reader pauses its own reply. */
-  onText(text: string): Promise<void> | void;
+  /** The first call also gives the prompt's length. */
+  onText(text: string, promptTokens?: number): Promise<void> | void;
 }
 
 type NextToken = (mask?: TokenMask) => Promise<number>;
@@ -106,7 +107,8 @@ export class Generator {
         const token = await nextToken(await constraint?.nextMask(signal));
         constraint?.accept(token);
         const text = reply.push(token);
-        if (text !== "" || index % HEARTBEAT_TOKENS === 0) await job.onText(text);
+        if (index === 0) await job.onText(text, prompt.length);
+        else if (text !== "" || index % HEARTBEAT_TOKENS === 0) await job.onText(text);
       }
       return { ...reply.finish, promptTokens: prompt.length, cachedTokens: sequence.cachedTokens };
     });

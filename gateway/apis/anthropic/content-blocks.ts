@@ -1,27 +1,36 @@
 import { isJsonObject, parseJson } from "../../../proto/support/json.ts";
 import { GatewayError } from "../../core/errors.ts";
-import type { JsonObject } from "../../core/request.ts";
 import type { Block } from "../block-sequencer.ts";
 import { freshId } from "../ids.ts";
+import { opaqueReasoning } from "../replayed-reasoning.ts";
 
-/** A block with this much of its text. */
-export function contentBlock(block: Block, text: string, isCutOff = false): object {
+/** A block before any of its text. */
+export function emptyBlock(block: Block): object {
   switch (block.kind) {
     case "text":
     case "refusal":
-      return { type: "text", text, citations: null };
+      return { type: "text", text: "", citations: null };
     case "reasoning":
-      // Clients require a signature. None is checked when the block comes back.
-      return { type: "thinking", thinking: text, signature: "" };
+      return { type: "thinking", thinking: "", signature: "" };
     case "toolCall":
-      block.callId ??= freshId("toolu_");
-      return {
-        type: "tool_use",
-        id: block.callId,
-        name: block.name ?? "",
-        input: inputOf(text, isCutOff),
-      };
+      return { ...callHeading(block), input: {} };
   }
+}
+
+/** A whole block's JSON. Arguments go in as the model wrote them, since parsing rounds long numbers. */
+export function wholeBlock(block: Block, isCutOff: boolean): string {
+  const { kind, text } = block;
+  if (kind === "toolCall") {
+    return `${JSON.stringify(callHeading(block)).slice(0, -1)},"input":${inputOf(text, isCutOff)}}`;
+  }
+  const fields =
+    kind === "reasoning" ? { thinking: text, signature: opaqueReasoning(text) } : { text };
+  return JSON.stringify({ ...emptyBlock(block), ...fields });
+}
+
+function callHeading(block: Block): object {
+  block.callId ??= freshId("toolu_");
+  return { type: "tool_use", id: block.callId, name: block.name ?? "", caller: { type: "direct" } };
 }
 
 export function contentDelta({ kind }: Block, text: string): object {
@@ -37,9 +46,8 @@ export function contentDelta({ kind }: Block, text: string): object {
 }
 
 /** This API has no way to pass on broken arguments, and a tool must not run on made-up ones. */
-function inputOf(text: string, isCutOff: boolean): JsonObject {
-  const input = text.trim() === "" ? {} : parseJson(text);
-  if (isJsonObject(input)) return input;
-  if (isCutOff) return {};
+function inputOf(text: string, isCutOff: boolean): string {
+  if (isJsonObject(parseJson(text))) return text;
+  if (isCutOff || text.trim() === "") return "{}";
   throw new GatewayError("engine_failed", "The model's tool arguments are not a JSON object.");
 }

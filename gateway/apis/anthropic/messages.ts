@@ -1,104 +1,135 @@
-import { z } from "zod";
-import type { ContentPart, Message } from "../../core/request.ts";
-import { AssistantTurn, joinParts } from "../conversation.ts";
-import { freeObject, optional, textOrListOf } from "../fields.ts";
+import type { ReasoningEffort } from "../../../proto/config/reasoning-efforts.ts";
+import { joinParts, omissionNote } from "../../core/images.ts";
+import type { ContentPart, Dropped, Message } from "../../core/request.ts";
+import { AssistantTurn } from "../conversation.ts";
+import { replayedReasoning } from "../replayed-reasoning.ts";
+import type { ToolCatalog } from "../tool-catalog.ts";
+import type { ContentBlock, WireMessage } from "./blocks.ts";
+import type { ToolInputs } from "./tool-inputs.ts";
+import { addTool } from "./tools.ts";
 
-// These schemas drop `cache_control`. Only the operator decides what is shared.
-const textBlock = z.object({
-  type: z.literal("text", "only text is supported here"),
-  text: z.string(),
-});
+type MessageOf<Role> = Extract<WireMessage, { role: Role }>;
 
-const imageBlock = z.object({
-  type: z.literal("image"),
-  source: z.discriminatedUnion(
-    "type",
-    [
-      z.object({
-        type: z.literal("base64"),
-        media_type: z.enum(["image/jpeg", "image/png", "image/gif", "image/webp"]),
-        data: z.string(),
-      }),
-      z.object({ type: z.literal("url"), url: z.string() }),
-    ],
-    "expected base64 or url, since the gateway stores no files",
-  ),
-});
+const text = (content: string): ContentPart => ({ kind: "text", text: content });
 
-const asTextBlock = (text: string): object => ({ type: "text", text });
+/** Reads a conversation in order, with the changes that it makes to the tools and the effort. */
+export class MessagesReader {
+  readonly messages: Message[] = [];
+  /** The latest that a system message has set. */
+  effort: ReasoningEffort | undefined;
+  readonly #catalog: ToolCatalog;
+  readonly #inputs: ToolInputs;
+  readonly #dropped: Dropped;
 
-export const textContent = textOrListOf(textBlock, asTextBlock).transform((blocks) =>
-  blocks.map(({ text }) => text).join(""),
-);
-
-const userBlock = z.discriminatedUnion(
-  "type",
-  [
-    textBlock,
-    imageBlock,
-    z.object({
-      type: z.literal("tool_result"),
-      tool_use_id: z.string(),
-      content: optional(textContent),
-    }),
-  ],
-  "expected text, image or tool_result",
-);
-
-const assistantBlock = z.discriminatedUnion(
-  "type",
-  [
-    textBlock,
-    z.object({ type: z.literal("thinking"), thinking: z.string() }),
-    z.object({ type: z.literal("redacted_thinking") }),
-    z.object({ type: z.literal("tool_use"), id: z.string(), name: z.string(), input: freeObject }),
-  ],
-  "expected text, thinking or tool_use",
-);
-
-export const messageSchema = z.discriminatedUnion(
-  "role",
-  [
-    z.object({ role: z.literal("user"), content: textOrListOf(userBlock, asTextBlock) }),
-    z.object({ role: z.literal("assistant"), content: textOrListOf(assistantBlock, asTextBlock) }),
-    z.object({ role: z.literal("system"), content: textContent }),
-  ],
-  "expected user, assistant or system",
-);
-
-export function messagesOf(message: z.output<typeof messageSchema>): Message[] {
-  if (message.role === "user") return userMessages(message.content);
-  if (message.role === "assistant") return [assistantMessage(message.content)];
-  return [message];
-}
-
-/** Each tool result is a message of its own. They come first, next to the calls that they answer. */
-function userMessages(blocks: readonly z.output<typeof userBlock>[]): Message[] {
-  const results: Message[] = [];
-  const parts: ContentPart[] = [];
-  for (const block of blocks) {
-    if (block.type === "text") parts.push({ kind: "text", text: block.text });
-    else if (block.type === "image") parts.push({ kind: "image", url: urlOf(block) });
-    else
-      results.push({ role: "tool", content: block.content ?? "", toolCallId: block.tool_use_id });
+  constructor(catalog: ToolCatalog, inputs: ToolInputs, dropped: Dropped) {
+    this.#catalog = catalog;
+    this.#inputs = inputs;
+    this.#dropped = dropped;
   }
-  if (results.length > 0 && parts.length === 0) return results;
-  return [...results, { role: "user", content: joinParts(parts) }];
-}
 
-function assistantMessage(blocks: readonly z.output<typeof assistantBlock>[]): Message {
-  const turn = new AssistantTurn();
-  for (const block of blocks) {
-    if (block.type === "text") turn.content += block.text;
-    if (block.type === "thinking") turn.reasoning += block.thinking;
-    if (block.type === "tool_use") {
-      const { id, name, input } = block;
-      turn.toolCalls.push({ id, name, arguments: JSON.stringify(input) });
+  read(message: WireMessage): void {
+    if (message.role === "user") this.#readUser(message);
+    else if (message.role === "assistant") this.#readAssistant(message);
+    else this.#readSystem(message);
+  }
+
+  /** Each tool result is a message of its own. They come first, next to the calls that they answer. */
+  #readUser({ content: blocks }: MessageOf<"user">): void {
+    const others = blocks.filter((block) => block.type !== "tool_result");
+    for (const block of blocks) {
+      if (block.type !== "tool_result") continue;
+      const warning = block.is_error ? [text("[The tool failed.]\n")] : [];
+      const content = joinParts([...warning, ...this.#partsOf(block.content ?? [])]);
+      this.messages.push({ role: "tool", content, toolCallId: block.tool_use_id });
+    }
+    if (others.length > 0 || blocks.length === 0) {
+      this.messages.push({ role: "user", content: joinParts(this.#partsOf(others)) });
     }
   }
-  return turn;
+
+  #readAssistant({ content: blocks }: MessageOf<"assistant">): void {
+    const turn = new AssistantTurn();
+    for (const block of blocks) {
+      if (block.type === "text") {
+        turn.content += block.text;
+      } else if (block.type === "compaction") {
+        turn.content += block.content ?? "";
+      } else if (block.type === "thinking") {
+        turn.reasoning += replayedReasoning(block.thinking, block.signature);
+      } else if (block.type === "tool_use") {
+        const { id, name, input } = block;
+        this.#catalog.load(name);
+        turn.toolCalls.push({ id, name, arguments: this.#inputs.textOf(input) });
+      } else if (block.type === "other") {
+        this.#dropped.add(`content.${block.sentType}`);
+      }
+    }
+    this.messages.push(turn);
+  }
+
+  #readSystem({ content: blocks = [], output_config, clear_at }: MessageOf<"system">): void {
+    this.effort = output_config?.effort ?? this.effort;
+    if (clear_at === "next_user_message") this.#dropped.add("clear_at");
+    let content = "";
+    for (const block of blocks) {
+      if (block.type === "text") {
+        content += block.text;
+      } else if (block.type === "other") {
+        this.#dropped.add(`content.${block.sentType}`);
+      } else if (block.tool.type === "other") {
+        this.#catalog.addHosted(block.tool.sentType);
+      } else if (block.tool.type === "tool_definition") {
+        addTool(block.tool.definition, this.#catalog);
+      } else if (block.type === "tool_addition") {
+        this.#catalog.load(block.tool.name);
+      } else {
+        this.#catalog.withdraw(block.tool.name);
+      }
+    }
+    if (content !== "") this.messages.push({ role: "system", content });
+  }
+
+  #partsOf(blocks: readonly ContentBlock[]): ContentPart[] {
+    return blocks.flatMap((block) => this.#partsIn(block));
+  }
+
+  #partsIn(block: ContentBlock): ContentPart[] {
+    switch (block.type) {
+      case "text":
+        return [text(block.text)];
+      case "image": {
+        const { source } = block;
+        if (source.type === "other") return this.#omitted("images", "An image");
+        const url =
+          source.type === "url" ? source.url : `data:${source.media_type};base64,${source.data}`;
+        return [{ kind: "image", url }];
+      }
+      case "document": {
+        const { title, context, source } = block;
+        if (source.type === "other") return this.#omitted("content.document", "A document");
+        const body = source.type === "text" ? [text(source.data)] : this.#partsOf(source.content);
+        return documentParts([title, context], body);
+      }
+      case "search_result":
+        return documentParts([block.title, block.source], this.#partsOf(block.content));
+      case "tool_reference":
+        this.#catalog.load(block.tool_name);
+        return [text(`The tool ${block.tool_name} is now available.\n`)];
+      case "other":
+        return this.#omitted(`content.${block.sentType}`, "An attachment");
+    }
+  }
+
+  #omitted(name: string, what: string): ContentPart[] {
+    this.#dropped.add(name);
+    return [omissionNote(what)];
+  }
 }
 
-function urlOf({ source }: z.output<typeof imageBlock>): string {
-  return source.type === "url" ? source.url : `data:${source.media_type};base64,${source.data}`;
+function documentParts(
+  headings: readonly (string | undefined)[],
+  body: readonly ContentPart[],
+): ContentPart[] {
+  const opening = ["<document>", ...headings.filter(Boolean), ""].join("\n");
+  return [text(opening), ...body, text("\n</document>\n")];
 }

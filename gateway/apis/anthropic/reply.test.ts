@@ -58,7 +58,7 @@ test("arguments that are not JSON are an error, not an empty input", async () =>
 test.each([
   ["POST", "/v1/messages", 401, "authentication_error", "invalid_api_key"],
   ["GET", "/v1/messages", 405, "invalid_request_error", "method_not_allowed"],
-  ["POST", "/v1/messages/count_tokens", 404, "not_found_error", "not_found"],
+  ["POST", "/v1/messages/batches", 404, "not_found_error", "not_found"],
 ])("an error for %s %s has Anthropic's shape", async (method, path, status, type, code) => {
   const { gateway } = await scriptedGateway(CUE, []);
   const response = await fetch(gateway.url + path, { method });

@@ -4,25 +4,29 @@ import type { Renderer } from "../api.ts";
 import { BlockSequencer, type BlockStep } from "../block-sequencer.ts";
 import { freshId } from "../ids.ts";
 import { namedFrame, type TypedEvent } from "../named-frame.ts";
-import { contentBlock, contentDelta } from "./content-blocks.ts";
+import { opaqueReasoning } from "../replayed-reasoning.ts";
+import { contentDelta, emptyBlock, wholeBlock } from "./content-blocks.ts";
 import { anthropicErrorBody } from "./errors.ts";
 
-/** Clients require numbers, and an engine gives its counts only at the end, if at all. */
+/** Clients require numbers, and some engines give their counts only at the end, or not at all. */
 const NO_USAGE: Usage = { promptTokens: 0, outputTokens: 0 };
 
-interface Stop {
-  readonly stop_reason: string | null;
-  readonly stop_sequence: string | null;
-}
+/** Required by the SDKs' types, for features that the gateway lacks. */
+const UNUSED_USAGE_FIELDS = {
+  cache_creation: null,
+  inference_geo: null,
+  service_tier: null,
+  speed: null,
+};
 
 export class MessagesRenderer implements Renderer {
   readonly #id = freshId("msg_");
   readonly #model: string;
   readonly #stopSequences: readonly string[];
   readonly #sequencer = new BlockSequencer();
-  readonly #content: object[] = [];
+  /** Each block's JSON. */
+  readonly #content: string[] = [];
   #hasStarted = false;
-  #hasCalledTool = false;
 
   constructor(model: string, stopSequences: readonly string[]) {
     this.#model = model;
@@ -30,7 +34,7 @@ export class MessagesRenderer implements Renderer {
   }
 
   frames(event: GenerationEvent): string {
-    const events = [...this.#opening(), ...this.#advance(event)];
+    const events = [...this.#opening(event), ...this.#advance(event)];
     if (event.kind === "finish") {
       events.push(
         {
@@ -49,74 +53,79 @@ export class MessagesRenderer implements Renderer {
     return namedFrame(anthropicErrorBody(error));
   }
 
-  whole(events: readonly GenerationEvent[]): object {
+  whole(events: readonly GenerationEvent[]): string {
     const finish = events.at(-1);
     if (finish?.kind !== "finish") throw new Error("a whole reply ends with its finish");
     for (const event of events) this.#advance(event);
-    return this.#message(finish);
+    const message = { ...this.#message(this.#stopOf(finish), finish.usage), kvfence: finish.flow };
+    return `${JSON.stringify(message).slice(0, -1)},"content":[${this.#content.join()}]}`;
   }
 
-  #opening(): TypedEvent[] {
+  #opening(first: GenerationEvent): TypedEvent[] {
     if (this.#hasStarted) return [];
     this.#hasStarted = true;
-    return [{ type: "message_start", message: this.#message() }];
+    const { promptTokens = 0 } = first.kind === "finish" ? (first.usage ?? {}) : first;
+    const message = this.#message(stopFor(null), { promptTokens, outputTokens: 0 });
+    return [{ type: "message_start", message: { ...message, content: [] } }];
   }
 
   /** Adds the event to the content, and returns the stream events that say so. */
   #advance(event: GenerationEvent): TypedEvent[] {
-    if (event.kind === "toolCall") this.#hasCalledTool = true;
-    return this.#sequencer.push(event).map((step) => this.#eventOf(step));
+    return this.#sequencer.push(event).flatMap((step) => this.#eventsOf(step));
   }
 
-  #eventOf(step: BlockStep): TypedEvent {
+  #eventsOf(step: BlockStep): TypedEvent[] {
     const { block, index } = step;
-    switch (step.kind) {
-      case "open":
-        return { type: "content_block_start", index, content_block: contentBlock(block, "") };
-      case "delta":
-        return { type: "content_block_delta", index, delta: contentDelta(block, step.text) };
-      case "close":
-        this.#content.push(contentBlock(block, block.text, step.isCutOff));
-        return { type: "content_block_stop", index };
+    const adding = (delta: object): TypedEvent => ({ type: "content_block_delta", index, delta });
+    if (step.kind === "delta") return [adding(contentDelta(block, step.text))];
+    if (step.kind === "open") {
+      return [{ type: "content_block_start", index, content_block: emptyBlock(block) }];
     }
+    this.#content.push(wholeBlock(block, step.isCutOff));
+    const stop = { type: "content_block_stop", index };
+    if (block.kind !== "reasoning") return [stop];
+    return [adding({ type: "signature_delta", signature: opaqueReasoning(block.text) }), stop];
   }
 
-  #message(finish?: FinishEvent): object {
+  /** All but its content. */
+  #message(stop: object, usage: Usage | undefined): object {
     return {
       id: this.#id,
       type: "message",
       role: "assistant",
       model: this.#model,
-      content: [...this.#content],
-      ...(finish ? this.#stopOf(finish) : stopFor(null)),
-      usage: usageBody(finish?.usage),
-      kvfence: finish?.flow,
+      diagnostics: null,
+      ...stop,
+      usage: { ...usageBody(usage), ...UNUSED_USAGE_FIELDS },
     };
   }
 
-  #stopOf({ reason, stopText }: FinishEvent): Stop {
+  #stopOf({ reason, stopText }: FinishEvent): object {
     if (reason === "length") return stopFor("max_tokens");
     if (reason === "content_filter") return stopFor("refusal");
-    // vLLM ends a call that tool_choice named with a plain `stop`.
-    if (this.#hasCalledTool) return stopFor("tool_use");
+    if (reason === "tool_calls") return stopFor("tool_use");
     // An engine may also report a stop string of its template's.
     if (stopText !== undefined && this.#stopSequences.includes(stopText)) {
-      return { stop_reason: "stop_sequence", stop_sequence: stopText };
+      return stopFor("stop_sequence", stopText);
     }
     return stopFor("end_turn");
   }
 }
 
-function stopFor(reason: string | null): Stop {
-  return { stop_reason: reason, stop_sequence: null };
+function stopFor(reason: string | null, sequence: string | null = null): object {
+  return { stop_reason: reason, stop_sequence: sequence, stop_details: null, container: null };
 }
 
 /** Where the cached count is unknown or withheld, `input_tokens` is the whole prompt. */
-function usageBody({ promptTokens, outputTokens, cachedTokens }: Usage = NO_USAGE): object {
+function usageBody(usage: Usage = NO_USAGE): object {
+  const { promptTokens, outputTokens, cachedTokens, reasoningTokens } = usage;
   return {
     input_tokens: promptTokens - (cachedTokens ?? 0),
     cache_read_input_tokens: cachedTokens ?? null,
     cache_creation_input_tokens: cachedTokens === undefined ? null : 0,
     output_tokens: outputTokens,
+    output_tokens_details:
+      reasoningTokens === undefined ? null : { thinking_tokens: reasoningTokens },
+    server_tool_use: null,
   };
 }

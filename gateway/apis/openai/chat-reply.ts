@@ -4,9 +4,9 @@ import type {
   RefusalEvent,
   TokenLogprob,
 } from "../../core/events.ts";
-import { CallAssembler } from "../../core/tool-calls.ts";
-import { BlockSequencer, type BlockStep } from "../block-sequencer.ts";
-import { freshId } from "../ids.ts";
+import { CallAssembler, type WholeCall } from "../../core/tool-calls.ts";
+import { BlockSequencer } from "../block-sequencer.ts";
+import { type CallForm, callDelta, callFields } from "./chat-calls.ts";
 import { logprobsIn, OpenAiRenderer, textIn } from "./reply.ts";
 
 const NAMES = {
@@ -19,9 +19,11 @@ export class ChatRenderer extends OpenAiRenderer {
   #hasSentRole = false;
   /** OpenAI's stream helpers take a call for whole as soon as another begins. */
   readonly #calls = new BlockSequencer();
+  readonly #form: CallForm;
 
-  constructor(model: string, streamsUsage: boolean) {
+  constructor(model: string, streamsUsage: boolean, form: CallForm) {
     super(NAMES, model, streamsUsage);
+    this.#form = form;
   }
 
   protected chunkChoices(event: GenerationEvent): object[] {
@@ -32,11 +34,12 @@ export class ChatRenderer extends OpenAiRenderer {
     } else if (event.kind === "refusal") {
       choices.push(choice({ content: lineOf(event), refusal: lineOf(event) }));
     } else if (event.kind !== "text") {
-      choices.push(...this.#calls.push(event).flatMap(callChoices));
+      const deltas = this.#calls.push(event).flatMap((step) => callDelta(step, this.#form) ?? []);
+      choices.push(...deltas.map((delta) => choice(delta)));
     } else if (event.text !== "" || event.logprobs) {
       choices.push(choice({ content: event.text }, logprobsBody(logprobsIn([event]))));
     }
-    if (event.kind === "finish") choices.push(choice({}, null, event.reason));
+    if (event.kind === "finish") choices.push(choice({}, null, this.#reasonOf(event)));
     return choices;
   }
 
@@ -49,31 +52,24 @@ export class ChatRenderer extends OpenAiRenderer {
       content: content === "" && calls.length > 0 ? null : content,
       refusal: refusal || null,
       ...reasoningFields(textIn(events, "reasoning") || undefined),
-      tool_calls: calls.length > 0 ? calls : undefined,
+      ...callFields(calls, this.#form),
     };
     return {
       index: 0,
       message,
       logprobs: logprobsBody(logprobsIn(events)),
-      finish_reason: finish.reason,
+      finish_reason: this.#reasonOf(finish),
     };
+  }
+
+  #reasonOf({ reason }: FinishEvent): string {
+    return reason === "tool_calls" && this.#form.isOlderForm ? "function_call" : reason;
   }
 }
 
 /** It goes in `content` too, since LangChain and some other clients drop `refusal`. */
 function lineOf({ text }: RefusalEvent): string {
   return `\n${text}`;
-}
-
-function callChoices(step: BlockStep): object[] {
-  const { block, index } = step;
-  if (block.kind !== "toolCall" || step.kind === "close") return [];
-  if (step.kind === "delta") {
-    return [choice({ tool_calls: [{ index, function: { arguments: step.text } }] })];
-  }
-  const id = block.callId ?? freshId("call_");
-  const call = { index, id, type: "function", function: { name: block.name, arguments: "" } };
-  return [choice({ tool_calls: [call] })];
 }
 
 function choice(
@@ -89,14 +85,10 @@ function reasoningFields(text: string | undefined): object {
   return { reasoning_content: text, reasoning: text };
 }
 
-function wholeCalls(events: readonly GenerationEvent[], finish: FinishEvent): object[] {
+function wholeCalls(events: readonly GenerationEvent[], finish: FinishEvent): WholeCall[] {
   const calls = new CallAssembler();
   for (const event of events) if (event.kind === "toolCall") calls.add(event);
-  return calls.wholeAt(finish).map(({ id = freshId("call_"), ...call }) => ({
-    id,
-    type: "function",
-    function: call,
-  }));
+  return calls.wholeAt(finish);
 }
 
 function logprobsBody(tokens: readonly TokenLogprob[]): object | null {

@@ -1,30 +1,16 @@
 import { z } from "zod";
 import type { Limits } from "../../../proto/config/limits.ts";
-import { REASONING_EFFORTS } from "../../../proto/config/reasoning-efforts.ts";
 import { unsupported } from "../../core/errors.ts";
-import type { ChatInput, JsonObject, ResponseFormat } from "../../core/request.ts";
+import type { Dropped, JsonObject, ResponseFormat } from "../../core/request.ts";
 import type { ParsedRequest } from "../api.ts";
 import { commonFields, commonRequest } from "../common-fields.ts";
-import {
-  chatInput,
-  checkCounts,
-  functionSchema,
-  schemaFormat,
-  schemaFormatFields,
-} from "../conversation.ts";
+import { chatInput, checkCounts, schemaFormat, schemaFormatFields } from "../conversation.ts";
+import { effortOf, effortSchema, templateFields } from "../effort.ts";
 import { invalid, listOf, optional, parseFields } from "../fields.ts";
+import { ToolCatalog } from "../tool-catalog.ts";
 import { ChatRenderer } from "./chat-reply.ts";
 import { messageOf, messageSchema } from "./messages.ts";
-
-const toolSchema = z.object({
-  type: z.literal("function", "only function tools are supported"),
-  function: functionSchema,
-});
-
-const toolChoiceSchema = z.union(
-  [z.enum(["auto", "none", "required"]), z.object({ function: z.object({ name: z.string() }) })],
-  "expected auto, none, required or a function",
-);
+import { addTools, choiceOf, toolFields, usesOlderForm } from "./tools.ts";
 
 const responseFormatSchema = z.discriminatedUnion(
   "type",
@@ -44,11 +30,10 @@ const chatSchema = commonFields.extend({
     (messages) => messages.length > 0,
     "expected at least one message",
   ),
-  tools: optional(listOf(toolSchema)),
-  tool_choice: optional(toolChoiceSchema),
-  parallel_tool_calls: optional(z.boolean()),
+  ...toolFields.shape,
+  ...templateFields.shape,
   response_format: optional(responseFormatSchema),
-  reasoning_effort: optional(z.enum(REASONING_EFFORTS)),
+  reasoning_effort: effortSchema,
   logprobs: optional(z.boolean()),
   top_logprobs: optional(z.int().min(0).max(20)),
   modalities: optional(listOf(z.string())),
@@ -66,26 +51,31 @@ export function parseChat(body: JsonObject, limits: Limits): ParsedRequest {
   if (fields.top_logprobs && !fields.logprobs)
     throw invalid("top_logprobs", "needs logprobs: true");
 
+  const dropped: Dropped = new Set();
+  const catalog = new ToolCatalog(dropped);
+  addTools(fields, catalog);
+  const isOlderForm = usesOlderForm(fields);
+  const { tools, toolChoice } = catalog.offer(choiceOf(fields));
+  const conversation = {
+    messages: fields.messages.map((message, index) => messageOf(message, index, dropped)),
+    tools,
+    toolChoice,
+    allowsParallelToolCalls: isOlderForm ? false : fields.parallel_tool_calls,
+    responseFormat: responseFormatOf(fields.response_format),
+    reasoningEffort: effortOf(fields.reasoning_effort, fields, dropped),
+  };
   return {
     request: Object.assign(commonRequest(fields, body, chatSchema), {
-      input: inputOf(fields),
+      input: chatInput(conversation, limits),
       topLogprobs: fields.logprobs ? (fields.top_logprobs ?? 0) : undefined,
     }),
+    dropped,
     isStreamed: fields.stream ?? false,
-    renderer: new ChatRenderer(fields.model, fields.stream_options?.include_usage ?? false),
+    renderer: new ChatRenderer(fields.model, fields.stream_options?.include_usage ?? false, {
+      clientTools: catalog.clientTools(),
+      isOlderForm,
+    }),
   };
-}
-
-function inputOf(fields: ChatFields): ChatInput {
-  const choice = fields.tool_choice;
-  return chatInput({
-    messages: fields.messages.map(messageOf),
-    tools: (fields.tools ?? []).map((tool) => tool.function),
-    toolChoice: typeof choice === "object" ? choice.function : choice,
-    allowsParallelToolCalls: fields.parallel_tool_calls,
-    responseFormat: responseFormatOf(fields.response_format),
-    reasoningEffort: fields.reasoning_effort,
-  });
 }
 
 function responseFormatOf(format: ChatFields["response_format"]): ResponseFormat | undefined {

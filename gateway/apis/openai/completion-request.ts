@@ -25,6 +25,7 @@ export function parseCompletion(body: JsonObject): ParsedRequest {
       maxOutputTokens: request.maxOutputTokens ?? DEFAULT_OUTPUT_TOKENS,
       topLogprobs: fields.logprobs,
     },
+    dropped: new Set(),
     isStreamed: fields.stream ?? false,
     renderer: new CompletionRenderer(fields.model, fields.stream_options?.include_usage ?? false),
   };

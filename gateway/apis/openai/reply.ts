@@ -67,15 +67,11 @@ export abstract class OpenAiRenderer implements Renderer {
     return frame(errorBody(error));
   }
 
-  whole(events: readonly GenerationEvent[]): object {
+  whole(events: readonly GenerationEvent[]): string {
     const finish = events.at(-1);
     if (finish?.kind !== "finish") throw new Error("a whole reply ends with its finish");
-    return this.#body(
-      this.#names.wholeObject,
-      [this.wholeChoice(events, finish)],
-      finish.usage,
-      finish.flow,
-    );
+    const choices = [this.wholeChoice(events, finish)];
+    return JSON.stringify(this.#body(this.#names.wholeObject, choices, finish.usage, finish.flow));
   }
 
   #body(object: string, choices?: readonly object[], usage?: Usage, flow?: object): object {

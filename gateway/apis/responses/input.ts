@@ -1,131 +1,138 @@
-import { z } from "zod";
-import { isJsonObject } from "../../../proto/support/json.ts";
+import type { ReasoningEffort } from "../../../proto/config/reasoning-efforts.ts";
 import { unsupported } from "../../core/errors.ts";
-import type { ContentPart, Message } from "../../core/request.ts";
-import { AssistantTurn, joinParts } from "../conversation.ts";
-import { listOf, optional, textOrListOf } from "../fields.ts";
+import { joinParts, omissionNote } from "../../core/images.ts";
+import type { ContentPart, Dropped, Message } from "../../core/request.ts";
+import { AssistantTurn } from "../conversation.ts";
+import { replayedReasoning } from "../replayed-reasoning.ts";
+import { customArguments, flatNameOf, type ToolCatalog } from "../tool-catalog.ts";
+import type { Item, Part } from "./items.ts";
+import { addTools, SEARCH_TOOL } from "./tools.ts";
 
-const partSchema = z.discriminatedUnion(
-  "type",
-  [
-    z.object({ type: z.literal(["input_text", "output_text"]), text: z.string() }),
-    z.object({ type: z.literal("refusal"), refusal: z.string() }),
-    z.object({
-      type: z.literal("input_image"),
-      image_url: z.string("expected a data URL, since the gateway stores no files"),
-      detail: optional(z.enum(["auto", "low", "high"])),
-    }),
-  ],
-  "expected input_text, output_text, refusal or input_image",
-);
+type ItemOf<Type> = Extract<Item, { type: Type }>;
 
-const contentSchema = textOrListOf(partSchema, (text) => ({ type: "input_text", text }));
-const reasoningParts = optional(listOf(z.object({ text: z.string() })));
+/** Reads input items in order. Those of one reply become one assistant message again, as in chat. */
+export class InputReader {
+  readonly messages: Message[] = [];
+  /** The latest that an item has set. */
+  effort: ReasoningEffort | undefined;
+  readonly #catalog: ToolCatalog;
+  readonly #dropped: Dropped;
 
-const itemSchema = z.discriminatedUnion(
-  "type",
-  [
-    z.object({
-      type: z.literal("message"),
-      role: z.enum(["system", "developer", "user", "assistant"]),
-      content: contentSchema,
-    }),
-    z.object({
-      type: z.literal("function_call"),
-      call_id: z.string(),
-      name: z.string(),
-      arguments: optional(z.string()),
-    }),
-    z.object({
-      type: z.literal("function_call_output"),
-      call_id: z.string(),
-      output: contentSchema,
-    }),
-    z.object({ type: z.literal("reasoning"), summary: reasoningParts, content: reasoningParts }),
-    z.object({ type: z.literal("item_reference") }),
-  ],
-  "expected message, function_call, function_call_output or reasoning",
-);
-
-export const inputSchema = textOrListOf(z.preprocess(withType, itemSchema), (content) => ({
-  role: "user",
-  content,
-}));
-
-type Item = z.output<typeof itemSchema>;
-type Part = z.output<typeof partSchema>;
-
-/** Messages and references may leave their type out. */
-function withType(item: unknown): unknown {
-  if (!isJsonObject(item) || item.type) return item;
-  return { ...item, type: item.id && !item.role ? "item_reference" : "message" };
-}
-
-/** The items of one reply become one assistant message again, as chat would have it. */
-export function messagesOf(items: readonly Item[]): Message[] {
-  const messages: Message[] = [];
-
-  function currentTurn(): AssistantTurn {
-    const last = messages.at(-1);
-    return last instanceof AssistantTurn ? last : newTurn();
-  }
-
-  function newTurn(): AssistantTurn {
-    const turn = new AssistantTurn();
-    messages.push(turn);
-    return turn;
-  }
-
-  for (const [index, item] of items.entries()) {
-    const param = `input[${index}]`;
-    switch (item.type) {
-      case "message":
-        if (item.role === "assistant") {
-          // No reply has two messages side by side, so these are two turns.
-          const turn = items[index - 1]?.type === "message" ? newTurn() : currentTurn();
-          turn.content += textOnly(item.content, `${param}.content`);
-        } else if (item.role === "user") {
-          messages.push({ role: "user", content: joinParts(item.content.map(partOf)) });
-        } else {
-          messages.push({ role: "system", content: textOnly(item.content, `${param}.content`) });
-        }
-        break;
-      case "reasoning": {
-        const parts = item.content?.length ? item.content : (item.summary ?? []);
-        const reasoning = parts.map(({ text }) => text).join("");
-        if (reasoning !== "") currentTurn().reasoning += reasoning;
-        break;
-      }
-      case "function_call": {
-        const call = { id: item.call_id, name: item.name, arguments: item.arguments ?? "" };
-        currentTurn().toolCalls.push(call);
-        break;
-      }
-      case "function_call_output": {
-        const content = textOnly(item.output, `${param}.output`);
-        messages.push({ role: "tool", content, toolCallId: item.call_id });
-        break;
-      }
-      case "item_reference":
-        throw unsupported(
-          param,
-          "is an item_reference, and the gateway stores nothing. Send the item itself. With the " +
-            "AI SDK, set providerOptions: { openai: { store: false } }",
-        );
+  constructor(items: readonly Item[], catalog: ToolCatalog, dropped: Dropped) {
+    this.#catalog = catalog;
+    this.#dropped = dropped;
+    for (const [index, item] of items.entries()) {
+      if (item.type === "item_reference") throw referenceRefusal(index);
+      if (item.type === "message") this.#readMessage(item, items[index - 1]?.type === "message");
+      else this.#read(item);
     }
   }
-  return messages;
-}
 
-function textOnly(parts: readonly Part[], param: string): string {
-  const content = joinParts(parts.map(partOf));
-  if (typeof content === "string") return content;
-  throw unsupported(param, "holds an image, which belongs in a user message");
-}
-
-function partOf(part: Part): ContentPart {
-  if (part.type === "input_image") {
-    return { kind: "image", url: part.image_url, detail: part.detail };
+  #readMessage({ role, content }: ItemOf<"message">, followsMessage: boolean): void {
+    if (role === "user") {
+      this.messages.push({ role, content: this.#contentOf(content) });
+    } else if (role === "assistant") {
+      // No reply has two messages side by side, so these are two turns.
+      const turn = followsMessage ? this.#newTurn() : this.#currentTurn();
+      turn.content += this.#contentOf(content, false);
+    } else {
+      this.messages.push({ role: "system", content: this.#contentOf(content) });
+    }
   }
-  return { kind: "text", text: part.type === "refusal" ? part.refusal : part.text };
+
+  #read(item: Exclude<Item, { type: "message" | "item_reference" }>): void {
+    switch (item.type) {
+      case "reasoning":
+        this.#readReasoning(item);
+        break;
+      case "function_call":
+        this.#addCall(item.call_id, flatNameOf(item), item.arguments ?? "");
+        break;
+      case "custom_tool_call":
+        this.#addCall(item.call_id, flatNameOf(item), customArguments(item.input));
+        break;
+      case "function_call_output":
+      case "custom_tool_call_output":
+        this.#addResult(item.call_id, this.#contentOf(item.output));
+        break;
+      case "tool_search_call":
+        if (item.call_id) this.#addCall(item.call_id, SEARCH_TOOL, JSON.stringify(item.arguments));
+        break;
+      case "tool_search_output": {
+        const names = addTools(item.tools, this.#catalog);
+        for (const name of names) this.#catalog.load(name);
+        if (item.call_id) this.#addResult(item.call_id, JSON.stringify({ loaded_tools: names }));
+        break;
+      }
+      case "additional_tools":
+        addTools(item.tools, this.#catalog);
+        break;
+      case "configuration_update":
+        this.effort = item.reasoning?.effort ?? this.effort;
+        if (item.text) this.#dropped.add("input.configuration_update.text");
+        break;
+      case "current_time_reminder":
+        this.messages.push({ role: "system", content: `The time is ${item.current_time}.` });
+        break;
+      case "other":
+        this.#dropped.add(`input.${item.sentType}`);
+    }
+  }
+
+  #readReasoning({ content, summary = [], encrypted_content }: ItemOf<"reasoning">): void {
+    const visible = (content?.length ? content : summary).map(({ text }) => text).join("");
+    const reasoning = replayedReasoning(visible, encrypted_content);
+    if (reasoning !== "") this.#currentTurn().reasoning += reasoning;
+  }
+
+  #addCall(id: string, name: string, text: string): void {
+    this.#catalog.load(name);
+    this.#currentTurn().toolCalls.push({ id, name, arguments: text });
+  }
+
+  /** An output that answers no call is news from outside, and templates refuse it as a result. */
+  #addResult(toolCallId: string | undefined, content: Message["content"]): void {
+    this.messages.push({ role: toolCallId === undefined ? "user" : "tool", content, toolCallId });
+  }
+
+  #contentOf(parts: readonly Part[], takesImages = true): Message["content"] {
+    return joinParts(parts.map((part) => this.#partOf(part, takesImages)));
+  }
+
+  #partOf(part: Part, takesImages: boolean): ContentPart {
+    switch (part.type) {
+      case "refusal":
+        return { kind: "text", text: part.refusal };
+      case "input_image":
+        if (takesImages && part.image_url) {
+          return { kind: "image", url: part.image_url, detail: part.detail };
+        }
+        this.#dropped.add("images");
+        return omissionNote("An image");
+      case "other":
+        this.#dropped.add(`content.${part.sentType}`);
+        return omissionNote("An attachment");
+      default:
+        return { kind: "text", text: part.text };
+    }
+  }
+
+  #currentTurn(): AssistantTurn {
+    const last = this.messages.at(-1);
+    return last instanceof AssistantTurn ? last : this.#newTurn();
+  }
+
+  #newTurn(): AssistantTurn {
+    const turn = new AssistantTurn();
+    this.messages.push(turn);
+    return turn;
+  }
+}
+
+function referenceRefusal(index: number): Error {
+  return unsupported(
+    `input[${index}]`,
+    "is an item_reference, and the gateway stores nothing. Send the item itself. With the " +
+      "AI SDK, set providerOptions: { openai: { store: false } }",
+  );
 }

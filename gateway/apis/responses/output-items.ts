@@ -1,6 +1,6 @@
-import type { Block } from "../block-sequencer.ts";
 import { freshId } from "../ids.ts";
 import type { TypedEvent } from "../named-frame.ts";
+import { opaqueReasoning } from "../replayed-reasoning.ts";
 
 /** How one block is written as an output item, and the events between its `added` and `done`. */
 export interface OutputItem {
@@ -8,22 +8,12 @@ export interface OutputItem {
   /** The item's own fields: empty with no `text`, else whole. */
   fields(text?: string): object;
   opening(): TypedEvent[];
-  delta(text: string): TypedEvent;
+  delta(text: string): TypedEvent[];
   closing(text: string): TypedEvent[];
 }
 
-export function outputItemOf(block: Block): OutputItem {
-  switch (block.kind) {
-    case "text":
-      return messageItem();
-    case "reasoning":
-      return reasoningItem();
-    case "refusal":
-      return refusalItem();
-    case "toolCall":
-      return functionCallItem(block);
-  }
-}
+/** For each kind of block but a call. */
+export const TEXT_ITEMS = { text: messageItem, reasoning: reasoningItem, refusal: refusalItem };
 
 function messageFields(content: readonly object[]): object {
   return { type: "message", role: "assistant", content };
@@ -41,7 +31,7 @@ function messageItem(): OutputItem {
     id: freshId("msg_"),
     fields: (text) => messageFields(text === undefined ? [] : [part(text)]),
     opening: () => [{ type: "response.content_part.added", ...place, part: part("") }],
-    delta: (delta) => ({ type: "response.output_text.delta", ...place, delta, logprobs: [] }),
+    delta: (delta) => [{ type: "response.output_text.delta", ...place, delta, logprobs: [] }],
     closing: (text) => [
       { type: "response.output_text.done", ...place, text, logprobs: [] },
       { type: "response.content_part.done", ...place, part: part(text) },
@@ -56,7 +46,7 @@ function refusalItem(): OutputItem {
     id: freshId("msg_"),
     fields: (text) => messageFields(text === undefined ? [] : [part(text)]),
     opening: () => [{ type: "response.content_part.added", ...place, part: part("") }],
-    delta: (delta) => ({ type: "response.refusal.delta", ...place, delta }),
+    delta: (delta) => [{ type: "response.refusal.delta", ...place, delta }],
     closing: (refusal) => [
       { type: "response.refusal.done", ...place, refusal },
       { type: "response.content_part.done", ...place, part: part(refusal) },
@@ -73,36 +63,13 @@ function reasoningItem(): OutputItem {
     fields: (text) => ({
       type: "reasoning",
       summary: text === undefined ? [] : [part(text)],
-      // Without this field, the AI SDK leaves the item out of its next request.
-      encrypted_content: "",
+      encrypted_content: opaqueReasoning(text ?? ""),
     }),
     opening: () => [{ type: "response.reasoning_summary_part.added", ...place, part: part("") }],
-    delta: (delta) => ({ type: "response.reasoning_summary_text.delta", ...place, delta }),
+    delta: (delta) => [{ type: "response.reasoning_summary_text.delta", ...place, delta }],
     closing: (text) => [
       { type: "response.reasoning_summary_text.done", ...place, text },
       { type: "response.reasoning_summary_part.done", ...place, part: part(text) },
     ],
   };
-}
-
-function functionCallItem({ callId = freshId("call_"), name = "" }: Block): OutputItem {
-  return {
-    id: freshId("fc_"),
-    fields: (text) => ({
-      type: "function_call",
-      call_id: callId,
-      name,
-      arguments: text === undefined ? "" : wholeArguments(text),
-    }),
-    opening: () => [],
-    delta: (delta) => ({ type: "response.function_call_arguments.delta", delta }),
-    closing: (text) => [
-      { type: "response.function_call_arguments.done", name, arguments: wholeArguments(text) },
-    ],
-  };
-}
-
-/** Some engines send nothing for a tool with no parameters, and clients parse this as JSON. */
-function wholeArguments(text: string): string {
-  return text || "{}";
 }

@@ -5,20 +5,24 @@ import { type Block, BlockSequencer, type BlockStep } from "../block-sequencer.t
 import { freshId } from "../ids.ts";
 import { namedFrame, type TypedEvent } from "../named-frame.ts";
 import { errorBody } from "../openai/reply.ts";
-import { type OutputItem, outputItemOf } from "./output-items.ts";
+import type { ClientTools } from "../tool-catalog.ts";
+import { callItemOf } from "./call-items.ts";
+import { type OutputItem, TEXT_ITEMS } from "./output-items.ts";
 
 export class ResponsesRenderer implements Renderer {
   readonly #id = freshId("resp_");
   readonly #createdAt = Math.floor(Date.now() / 1000);
   readonly #echo: object;
+  readonly #clientTools: ClientTools;
   readonly #sequencer = new BlockSequencer();
   readonly #items = new Map<Block, OutputItem>();
   readonly #output: object[] = [];
   #sequenceNumber = 0;
 
   /** `echo` holds the request's settings, which every response object repeats. */
-  constructor(echo: object) {
+  constructor(echo: object, clientTools: ClientTools) {
     this.#echo = echo;
+    this.#clientTools = clientTools;
   }
 
   frames(event: GenerationEvent): string {
@@ -29,17 +33,26 @@ export class ResponsesRenderer implements Renderer {
     return events.map((each) => this.#frame(each)).join("");
   }
 
-  /** The API documents the flat fields, but OpenAI's clients raise only for a nested `error`. */
+  /** The API documents the flat fields, but OpenAI's clients raise only for a nested `error`. Codex reads neither. */
   errorFrame(error: GatewayError): string {
     const { code, message, param = null } = error;
-    return this.#frame({ type: "error", code, message, param, ...errorBody(error) });
+    const failure = { code: failureCodeOf(error), message };
+    const events = [
+      ...this.#opening(),
+      { type: "error", code, message, param, ...errorBody(error) },
+      {
+        type: "response.failed",
+        response: { ...this.#response(), status: "failed", error: failure },
+      },
+    ];
+    return events.map((each) => this.#frame(each)).join("");
   }
 
-  whole(events: readonly GenerationEvent[]): object {
+  whole(events: readonly GenerationEvent[]): string {
     const finish = events.at(-1);
     if (finish?.kind !== "finish") throw new Error("a whole reply ends with its finish");
     for (const event of events) this.#advance(event);
-    return this.#response(finish);
+    return JSON.stringify(this.#response(finish));
   }
 
   #opening(): TypedEvent[] {
@@ -58,7 +71,7 @@ export class ResponsesRenderer implements Renderer {
 
   #eventsOf(step: BlockStep): TypedEvent[] {
     const { block, index } = step;
-    const item = this.#items.get(block) ?? outputItemOf(block);
+    const item = this.#items.get(block) ?? this.#itemOf(block);
     this.#items.set(block, item);
     const placed = (event: TypedEvent): TypedEvent => ({
       ...event,
@@ -66,7 +79,7 @@ export class ResponsesRenderer implements Renderer {
       output_index: index,
     });
 
-    if (step.kind === "delta") return [placed(item.delta(step.text))];
+    if (step.kind === "delta") return item.delta(step.text).map(placed);
     if (step.kind === "open") {
       const empty = { id: item.id, ...item.fields(), status: "in_progress" };
       return [
@@ -83,6 +96,11 @@ export class ResponsesRenderer implements Renderer {
     ];
   }
 
+  #itemOf(block: Block): OutputItem {
+    const { kind } = block;
+    return kind === "toolCall" ? callItemOf(block, this.#clientTools) : TEXT_ITEMS[kind]();
+  }
+
   #response(finish?: FinishEvent): object {
     return {
       id: this.#id,
@@ -94,6 +112,7 @@ export class ResponsesRenderer implements Renderer {
       ...this.#echo,
       store: false,
       metadata: null,
+      access_programs: null,
       output: [...this.#output],
       usage: finish?.usage ? usageBody(finish.usage) : null,
       kvfence: finish?.flow,
@@ -114,13 +133,21 @@ function incompleteDetails(finish: FinishEvent): object | null {
   return { reason: finish.reason === "length" ? "max_output_tokens" : "content_filter" };
 }
 
-function usageBody({ promptTokens, outputTokens, cachedTokens, reasoningTokens }: Usage): object {
+/** A failed response takes only OpenAI's own codes. The `error` event before it has ours. */
+function failureCodeOf({ code, status }: GatewayError): string {
+  if (code === "context_length_exceeded") return code;
+  if (status === 429) return "rate_limit_exceeded";
+  return status < 500 ? "invalid_prompt" : "server_error";
+}
+
+/** This API requires every count, so one that is unknown or withheld is zero. */
+function usageBody(usage: Usage): object {
+  const { promptTokens, outputTokens, cachedTokens = 0, reasoningTokens = 0 } = usage;
   return {
     input_tokens: promptTokens,
-    input_tokens_details: cachedTokens === undefined ? undefined : { cached_tokens: cachedTokens },
+    input_tokens_details: { cached_tokens: cachedTokens, cache_write_tokens: 0 },
     output_tokens: outputTokens,
-    output_tokens_details:
-      reasoningTokens === undefined ? undefined : { reasoning_tokens: reasoningTokens },
+    output_tokens_details: { reasoning_tokens: reasoningTokens },
     total_tokens: promptTokens + outputTokens,
   };
 }

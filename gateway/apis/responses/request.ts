@@ -1,46 +1,24 @@
 import { z } from "zod";
 import type { Limits } from "../../../proto/config/limits.ts";
-import { REASONING_EFFORTS } from "../../../proto/config/reasoning-efforts.ts";
-import { unsupported } from "../../core/errors.ts";
-import type { ChatInput, JsonObject, ResponseFormat } from "../../core/request.ts";
+import type { ChatInput, Dropped, JsonObject, ResponseFormat } from "../../core/request.ts";
 import type { ParsedRequest } from "../api.ts";
 import { commonFields, commonRequest } from "../common-fields.ts";
-import {
-  chatInput,
-  checkCounts,
-  functionSchema,
-  schemaFormat,
-  schemaFormatFields,
-} from "../conversation.ts";
-import {
-  invalid,
-  listOf,
-  optional,
-  parseFields,
-  refuseFields,
-  refuseOtherTools,
-} from "../fields.ts";
-import { inputSchema, messagesOf } from "./input.ts";
+import { chatInput, checkCounts, schemaFormat, schemaFormatFields } from "../conversation.ts";
+import { effortOf, effortSchema, templateFields } from "../effort.ts";
+import { invalid, listOf, optional, parseFields, refuseFields } from "../fields.ts";
+import { ToolCatalog } from "../tool-catalog.ts";
+import { InputReader } from "./input.ts";
+import { inputSchema } from "./items.ts";
 import { ResponsesRenderer } from "./reply.ts";
+import { addTools, choiceOf, SEARCH_TOOL, toolChoiceSchema, toolsSchema } from "./tools.ts";
 
 const NO_STORAGE = "is not supported, since the gateway stores nothing";
-const NO_LOGPROBS = "is not supported here. Use /v1/chat/completions for log probabilities";
 
 const REFUSED_FIELDS = {
   previous_response_id: `${NO_STORAGE}. Send the whole conversation in input`,
   conversation: `${NO_STORAGE}. Send the whole conversation in input`,
   prompt: `${NO_STORAGE}. Send the prompt's text in instructions`,
-  background: `${NO_STORAGE}. Leave it out, and stream a long reply`,
-  top_logprobs: NO_LOGPROBS,
 };
-
-const toolChoiceSchema = z.union(
-  [
-    z.enum(["auto", "none", "required"]),
-    z.object({ type: z.literal("function"), name: z.string() }),
-  ],
-  "expected auto, none, required or a function",
-);
 
 const formatSchema = z.discriminatedUnion(
   "type",
@@ -55,12 +33,13 @@ const formatSchema = z.discriminatedUnion(
 const responsesSchema = commonFields.extend({
   instructions: optional(z.string()),
   input: optional(inputSchema),
-  tools: optional(listOf(functionSchema)),
+  tools: optional(toolsSchema),
   tool_choice: optional(toolChoiceSchema),
   parallel_tool_calls: optional(z.boolean()),
   text: optional(z.object({ format: optional(formatSchema), verbosity: optional(z.string()) })),
-  reasoning: optional(z.object({ effort: optional(z.enum(REASONING_EFFORTS)) })),
+  reasoning: optional(z.object({ effort: effortSchema })),
   include: optional(listOf(z.string())),
+  ...templateFields.shape,
 });
 
 type ResponsesFields = z.output<typeof responsesSchema>;
@@ -68,39 +47,43 @@ type ResponsesFields = z.output<typeof responsesSchema>;
 /** `POST /v1/responses`. */
 export function parseResponses(body: JsonObject, limits: Limits): ParsedRequest {
   refuseFields(body, REFUSED_FIELDS);
-  refuseOtherTools(body.tools, "function");
   checkCounts(body, "input", limits);
   const fields = parseFields(responsesSchema, body);
-  if (fields.include?.includes("message.output_text.logprobs")) {
-    throw unsupported("include", `names message.output_text.logprobs, which ${NO_LOGPROBS}`);
-  }
+  const dropped: Dropped = new Set();
+  if (fields.include?.includes("message.output_text.logprobs")) dropped.add("logprobs");
 
+  const catalog = new ToolCatalog(dropped);
+  const input = chatInput(conversationOf(fields, catalog, dropped), limits, "input");
   const common = commonRequest(fields, body, responsesSchema);
   // Chat has this field at the top level, and it is treated the same way here.
   const verbosity = fields.text?.verbosity;
   const extraFields = { ...common.extraFields, ...(verbosity && { verbosity }) };
   return {
-    request: { ...common, extraFields, input: inputOf(fields, limits) },
+    request: { ...common, extraFields, input },
+    dropped,
     isStreamed: fields.stream ?? false,
-    renderer: new ResponsesRenderer(echoOf(fields)),
+    renderer: new ResponsesRenderer(echoOf(fields, body), catalog.clientTools()),
   };
 }
 
-function inputOf(fields: ResponsesFields, limits: Limits): ChatInput {
-  const messages = messagesOf(fields.input ?? []);
+function conversationOf(
+  fields: ResponsesFields,
+  catalog: ToolCatalog,
+  dropped: Dropped,
+): Omit<ChatInput, "kind"> {
+  addTools(fields.tools ?? [], catalog);
+  const { messages, effort } = new InputReader(fields.input ?? [], catalog, dropped);
   if (fields.instructions) messages.unshift({ role: "system", content: fields.instructions });
   if (messages.length === 0) throw invalid("input", "expected at least one message");
-  checkCounts({ input: messages }, "input", limits);
 
-  const choice = fields.tool_choice;
-  return chatInput({
+  catalog.offersDeferred = !catalog.clientTools().has(SEARCH_TOOL);
+  return {
     messages,
-    tools: fields.tools ?? [],
-    toolChoice: typeof choice === "object" ? { name: choice.name } : choice,
+    ...catalog.offer(choiceOf(fields.tool_choice, catalog)),
     allowsParallelToolCalls: fields.parallel_tool_calls,
     responseFormat: formatOf(fields.text?.format),
-    reasoningEffort: fields.reasoning?.effort,
-  });
+    reasoningEffort: effortOf(effort ?? fields.reasoning?.effort, fields, dropped),
+  };
 }
 
 function formatOf(format: z.output<typeof formatSchema> | undefined): ResponseFormat | undefined {
@@ -108,15 +91,20 @@ function formatOf(format: z.output<typeof formatSchema> | undefined): ResponseFo
   return format?.type === "json_schema" ? schemaFormat(format) : undefined;
 }
 
-/** The settings that a response repeats from its request. */
-function echoOf(fields: ResponsesFields): object {
+/** The settings that a response repeats from its request. A hosted tool may hold a credential. */
+function echoOf(fields: ResponsesFields, body: JsonObject): object {
+  const tools = (fields.tools ?? []).flatMap((tool, index) => {
+    if (tool.type === "other") return [];
+    if (tool.type !== "function") return [(body.tools as readonly object[])[index]];
+    return [{ ...tool, parameters: tool.parameters ?? null, strict: tool.strict ?? null }];
+  });
   return {
     model: fields.model,
     instructions: fields.instructions ?? null,
     max_output_tokens: fields.max_output_tokens ?? null,
     temperature: fields.temperature ?? null,
     top_p: fields.top_p ?? null,
-    tools: (fields.tools ?? []).map((tool) => ({ type: "function", ...tool })),
+    tools,
     tool_choice: fields.tool_choice ?? "auto",
     parallel_tool_calls: fields.parallel_tool_calls ?? true,
     text: { format: fields.text?.format ?? { type: "text" } },

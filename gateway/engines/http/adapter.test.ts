@@ -164,7 +164,7 @@ test("tools registered with a prompt are warmed with it, and publicMode: copy ch
   ]);
 });
 
-test("images get an id for each domain on vLLM, and a 400 where that cannot be done", async () => {
+test("images get an id for each domain on vLLM, and a note stands in where that cannot be done", async () => {
   const picture = (url = "data:image/png;base64,AAAA") =>
     say([
       { type: "text", text: CUE },
@@ -183,16 +183,14 @@ test("images get an id for each domain on vLLM, and a 400 where that cannot be d
     expect.not.stringMatching(ids[0]),
   ]);
 
-  await expect(gateway.chat("alice", picture(`${engine.url}/a.png`))).rejects.toThrow(
-    /400.*data: URL/,
-  );
+  const contentSentFor = async (messages) => {
+    await gateway.chat("alice", messages);
+    return sent().body.messages[0].content;
+  };
+  const note = expect.stringContaining("An image was left out");
+  expect(await contentSentFor(picture(`${engine.url}/a.png`))).toEqual(note);
   engine.version = "0.9.2";
-  await expect
-    .poll(() => gateway.chat("alice", picture()).catch(String))
-    .toMatch(/400.*needs vLLM 0.11/);
-  await expect((await setUp("sglang")).gateway.chat("alice", picture())).rejects.toThrow(
-    /400.*media cache/,
-  );
+  await expect.poll(() => contentSentFor(picture()).catch(String)).toEqual(note);
 });
 
 test.each(["", "/", "/v1", "/v1/", "/llm/one", "/llm/one/v1/"])(

@@ -1,8 +1,16 @@
 import { z } from "zod";
 import { parseJson } from "../../../proto/support/json.ts";
-import type { FinishEvent, OutputEvent, TokenLogprob, Usage } from "../../core/events.ts";
+import type {
+  FinishEvent,
+  GenerationEvent,
+  OutputEvent,
+  TokenLogprob,
+  Usage,
+} from "../../core/events.ts";
+import { objectSourcesIn } from "../../core/json-scan.ts";
 import { malformed, StatusError } from "./engine-errors.ts";
 import { plainTextOf, TextChunkForm } from "./text-chunk.ts";
+import { CallTidier } from "./tidy-calls.ts";
 
 /** What OpenAI reports for a token that has no chance. */
 const IMPOSSIBLE_LOGPROB = -9999;
@@ -31,7 +39,12 @@ const logprobsSchema = z.object({
 const toolCallSchema = z.object({
   index: z.int().min(0).max(4096).nullish(),
   id: z.string().nullish(),
-  function: z.object({ name: z.string().nullish(), arguments: z.string().nullish() }).nullish(),
+  function: z
+    .object({
+      name: z.string().nullish(),
+      arguments: z.union([z.string(), z.looseObject({})]).nullish(),
+    })
+    .nullish(),
 });
 
 const choiceSchema = z.object({
@@ -70,30 +83,60 @@ const chunkSchema = z.object({
 
 type Chunk = z.output<typeof chunkSchema>;
 
-const FINISH_REASONS = new Map<string, FinishEvent["reason"]>([
-  ["stop", "stop"],
-  ["eos", "stop"],
-  ["length", "length"],
-  ["tool_calls", "tool_calls"],
-  ["content_filter", "content_filter"],
-]);
+/** A chunk, its choices, one choice, its delta, its calls, one call and its function. */
+const ARGUMENTS_DEPTH = 7;
+
+/** Any other reason, such as vLLM's `repetition`, counts as `length`: the text stands, but is not whole. */
+const FINISH_REASONS: Readonly<Record<FinishEvent["reason"] | "failed", readonly string[]>> = {
+  stop: ["stop", "eos", "eos_token", "end_turn", "stop_sequence"],
+  tool_calls: ["tool_calls", "tool_call", "tool_use", "function_call"],
+  content_filter: ["content_filter", "refusal", "safety"],
+  length: ["length"],
+  failed: ["abort", "error"],
+};
 
 /** Reads the chunks of one streamed completion, chat or text. */
 export class ChunkReader {
   readonly #textForm = new TextChunkForm();
-  #reason: FinishEvent["reason"] | undefined;
+  readonly #tidier: CallTidier;
+  #reason: keyof typeof FINISH_REASONS | undefined;
   #stopText: string | undefined;
   #usage: Usage | undefined;
-  /** Our number for each tool call, by the engine's index, or its id where it gives no index. */
-  readonly #callIndexes = new Map<number | string, number>();
+  #hasOutput = false;
+
+  constructor(expectsCalls: boolean) {
+    this.#tidier = new CallTidier(expectsCalls);
+  }
 
   /** The output in one chunk. Usage and the finish reason are kept, on whichever chunk they come. */
   read(data: string): OutputEvent[] {
+    const events = this.#outputIn(data);
+    const [first] = events;
+    if (first === undefined || this.#hasOutput) return events;
+    this.#hasOutput = true;
+    const promptTokens = this.#usage?.promptTokens;
+    return promptTokens ? events.with(0, { ...first, promptTokens }) : events;
+  }
+
+  /** For the end of the stream. */
+  finish(): GenerationEvent[] {
+    const reason = this.#reason;
+    if (reason === undefined) throw malformed("ended with no finish reason");
+    if (reason === "failed") throw malformed("was stopped before its end");
+    return this.#tidier.finish({
+      kind: "finish",
+      reason,
+      stopText: this.#stopText,
+      usage: this.#usage,
+    });
+  }
+
+  #outputIn(data: string): OutputEvent[] {
     const known = this.#textForm.textOf(data);
     const chunk = known === undefined ? parseJson(data) : undefined;
     const text = known ?? plainTextOf(chunk);
     if (known === undefined && text !== undefined) this.#textForm.learn(data, text);
-    if (text !== undefined) return text === "" ? [] : [{ kind: "text", text }];
+    if (text !== undefined) return this.#tidier.text(text);
 
     const { choices, usage, error, object } = checked(chunk);
     if (error || object === "error") {
@@ -109,22 +152,14 @@ export class ChunkReader {
     }
     const choice = choices?.[0];
     if (choice?.finish_reason) {
-      this.#reason = FINISH_REASONS.get(choice.finish_reason);
-      // Such as `abort`, which a client would take for a whole answer.
-      if (this.#reason === undefined) throw malformed("was stopped before its end");
+      this.#reason = reasonOf(choice.finish_reason.toLowerCase());
       const stop = choice.stop_reason ?? choice.matched_stop;
       if (typeof stop === "string") this.#stopText = stop;
     }
-    return choice === undefined ? [] : this.#outputOf(choice);
+    return choice === undefined ? [] : this.#outputOf(choice, data);
   }
 
-  /** For the end of the stream. */
-  finish(): FinishEvent {
-    if (this.#reason === undefined) throw malformed("ended with no finish reason");
-    return { kind: "finish", reason: this.#reason, stopText: this.#stopText, usage: this.#usage };
-  }
-
-  #outputOf({ text, delta, logprobs }: z.output<typeof choiceSchema>): OutputEvent[] {
+  #outputOf({ text, delta, logprobs }: z.output<typeof choiceSchema>, data: string): OutputEvent[] {
     const events: OutputEvent[] = [];
     const reasoning = delta?.reasoning_content || delta?.reasoning;
     if (reasoning) events.push({ kind: "reasoning", text: reasoning });
@@ -132,26 +167,29 @@ export class ChunkReader {
     const content = delta?.content ?? text ?? "";
     const tokens = logprobs ? logprobsOf(logprobs) : [];
     if (tokens.length > 0) events.push({ kind: "text", text: content, logprobs: tokens });
-    else if (content !== "") events.push({ kind: "text", text: content });
+    else events.push(...this.#tidier.text(content));
 
-    for (const call of delta?.tool_calls ?? []) {
-      events.push({
-        kind: "toolCall",
-        index: this.#indexOf(call.index ?? (call.id || undefined)),
-        id: call.id || undefined,
-        name: call.function?.name || undefined,
-        text: call.function?.arguments ?? "",
-      });
+    let objectSources: string[] | undefined;
+    for (const { index, id, function: call } of delta?.tool_calls ?? []) {
+      let text = call?.arguments ?? "";
+      if (typeof text !== "string") {
+        objectSources ??= objectSourcesIn(data, "arguments", ARGUMENTS_DEPTH);
+        text = objectSources.shift() ?? JSON.stringify(text);
+      }
+      const heading = {
+        index: index ?? undefined,
+        id: id || undefined,
+        name: call?.name || undefined,
+      };
+      events.push(...this.#tidier.call({ ...heading, text }));
     }
     return events;
   }
+}
 
-  #indexOf(key: number | string | undefined): number {
-    if (key === undefined) return Math.max(0, this.#callIndexes.size - 1);
-    const index = this.#callIndexes.get(key) ?? this.#callIndexes.size;
-    this.#callIndexes.set(key, index);
-    return index;
-  }
+function reasonOf(sent: string): keyof typeof FINISH_REASONS {
+  const reasons = Object.keys(FINISH_REASONS) as (keyof typeof FINISH_REASONS)[];
+  return reasons.find((reason) => FINISH_REASONS[reason].includes(sent)) ?? "length";
 }
 
 function checked(json: unknown): Chunk {

@@ -27,6 +27,12 @@ export interface Dialect {
   readonly takesNamedTool: boolean;
   readonly takesEffort: boolean;
   readonly takesLogprobsWithTools: boolean;
+  /** What makes it continue a final assistant message. Absent if it would begin another. */
+  readonly continuingFields?: object;
+  /** It can give the prompt's length with a stream's first token. */
+  readonly countsEarly: boolean;
+  /** Where it gives the length of its context. */
+  readonly contextPath: string;
   /** The version since which it takes an id for an image, which keeps its media cache apart. */
   readonly imageIdsSince?: string;
   /** Sent with every request, to override what the server's own flags may have turned on. */
@@ -56,6 +62,9 @@ const SALTED = {
   takesNamedTool: true,
   takesEffort: true,
   takesLogprobsWithTools: true,
+  continuingFields: { continue_final_message: true, add_generation_prompt: false },
+  countsEarly: true,
+  contextPath: "/v1/models",
   fixedFields: {},
   ownStops: [],
   // Blocks hold 16 tokens on a GPU, 128 on a CPU, and about 1,024 in hybrid models.
@@ -103,6 +112,9 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     takesNamedTool: false,
     takesEffort: false,
     takesLogprobsWithTools: false,
+    continuingFields: {},
+    countsEarly: false,
+    contextPath: "/props",
     // Reusing chunks from further along a cached prompt would skip over a marker.
     fixedFields: { n_cache_reuse: 0, cache_prompt: true },
     // This drops the token, which llama.cpp would fail on if it did not fit the model's format.
@@ -118,6 +130,8 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     title: "the server",
     healthPath: "/v1/models",
     hasRanks: false,
+    continuingFields: undefined,
+    countsEarly: false,
     leakFix:
       "The server ignores cache_salt. If it is llama.cpp, set engine: llamacpp. Otherwise turn " +
       "off its prefix cache and set cache: none.",

@@ -1,5 +1,6 @@
 import { systemCodeOf } from "../../../proto/input/input-error.ts";
-import { GatewayError } from "../../core/errors.ts";
+import { GatewayError, promptTooLong } from "../../core/errors.ts";
+import type { RequestHeaders } from "../../core/headers.ts";
 
 /**
  * An engine's own words never leave this file: they can quote the prompt, a marker or the state of
@@ -12,10 +13,13 @@ export const MAX_ERROR_BYTES = 64 * 1024;
 
 const RANKS_PATTERN = /rank\b.{0,20} out of range \[0, (\d{1,4})\)/;
 
+const IMAGE_PATTERN = /image|multi-?modal/i;
+const MAX_WAIT_MS = 3_600_000;
+
 const HINTS: readonly (readonly [RegExp, string])[] = [
   [/tool.choice|tool.call.parser/i, "It may have been started without support for tool calls."],
   [/schema|grammar/i, "It may be unable to use a JSON schema in this request."],
-  [/image|multimodal/i, "It may be unable to read an image in this request."],
+  [IMAGE_PATTERN, "It may be unable to read an image in this request."],
   [
     /template|roles? must|alternate|assistant messages/i,
     "Its chat template may not take these messages.",
@@ -39,9 +43,14 @@ export class StatusError extends GatewayError {
   /** How many data-parallel ranks it has, if it refused one that it lacks. */
   readonly rankCount: number | undefined;
 
-  constructor(engineStatus: number, body: string) {
+  constructor(engineStatus: number, body: string, retryAfterMs?: number) {
     const { code, message, isRetryable } = classify(engineStatus, body);
-    super(code, message, { isRetryable });
+    const blamesImage = code === "engine_rejected" && IMAGE_PATTERN.test(body);
+    super(code, message, {
+      isRetryable,
+      retryAfterMs,
+      param: blamesImage ? "image_url" : undefined,
+    });
     this.engineStatus = engineStatus;
     this.rankCount = Number(RANKS_PATTERN.exec(body)?.[1]) || undefined;
   }
@@ -50,6 +59,14 @@ export class StatusError extends GatewayError {
   get isRefusal(): boolean {
     return this.engineStatus <= 501 && this.code !== "overloaded";
   }
+}
+
+/** How long an engine's error asks the caller to wait, if it does. */
+export function askedWaitMs(headers: RequestHeaders): number | undefined {
+  const after = String(headers["retry-after"]);
+  const waitMs =
+    Number(headers["retry-after-ms"]) || Number(after) * 1000 || Date.parse(after) - Date.now();
+  return waitMs > 0 ? Math.min(waitMs, MAX_WAIT_MS) : undefined;
 }
 
 export function malformed(problem: string): GatewayError {
@@ -70,10 +87,7 @@ function classify(
     };
   }
   const isRequestsFault = status === 400 || status === 413 || status === 422;
-  if (isRequestsFault && CONTEXT_PATTERN.test(body)) {
-    const message = "The prompt does not fit this model's context. Shorten it.";
-    return { code: "context_length_exceeded", message, isRetryable: false };
-  }
+  if (isRequestsFault && CONTEXT_PATTERN.test(body)) return promptTooLong();
   const hint = HINTS.find(([pattern]) => pattern.test(body))?.[1] ?? "Its own log says why.";
   if (isRequestsFault) {
     return {

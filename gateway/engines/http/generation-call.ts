@@ -2,10 +2,11 @@ import type { Dispatcher } from "undici";
 import type { Signal } from "../../core/cancellation.ts";
 import { hungUp } from "../../core/errors.ts";
 import type { GenerationEvent } from "../../core/events.ts";
+import type { RequestHeaders } from "../../core/headers.ts";
 import { nextTurn } from "../../core/next-turn.ts";
 import type { EncodedPrompt } from "../../isolation/sealing/renderer.ts";
 import type { EngineClient } from "./client.ts";
-import { ConnectionError, MAX_ERROR_BYTES, StatusError } from "./engine-errors.ts";
+import { askedWaitMs, ConnectionError, MAX_ERROR_BYTES, StatusError } from "./engine-errors.ts";
 import { EventQueue, type Source } from "./event-queue.ts";
 import { ReplyDecoder } from "./reply-decoder.ts";
 import { type Settings, withFields } from "./request-body.ts";
@@ -53,6 +54,7 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
   #undecodedBytes = 0;
   #hasEnded = false;
   #errorText = "";
+  #retryAfterMs: number | undefined;
   #trailerTimer: NodeJS.Timeout | undefined;
 
   constructor(client: EngineClient, call: Call, signal: Signal, watcher?: HealthWatcher) {
@@ -63,7 +65,7 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
     this.#topLogprobs = call.settings.topLogprobs;
     this.#amend = call.amend;
     this.#onClose = call.onClose;
-    this.#decoder = new ReplyDecoder(call.settings.maxOutputTokens, (event) => this.#emit(event));
+    this.#decoder = new ReplyDecoder(call.settings, (event) => this.#emit(event));
   }
 
   pull(): void {
@@ -87,9 +89,10 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
     if (this.#state === "closed") controller.abort(hungUp());
   }
 
-  onResponseStart(_controller: Controller, status: number): void {
+  onResponseStart(_controller: Controller, status: number, headers: RequestHeaders): void {
     this.#status = status;
     if (status === 200) this.#call = undefined;
+    else this.#retryAfterMs = askedWaitMs(headers);
   }
 
   onResponseData(controller: Controller, chunk: Buffer): void {
@@ -106,7 +109,7 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
   onResponseEnd(): void {
     this.#controller = undefined;
     if (this.#status !== 200) {
-      this.#retryOrFail(new StatusError(this.#status, this.#errorText));
+      this.#retryOrFail(new StatusError(this.#status, this.#errorText, this.#retryAfterMs));
       return;
     }
     this.#hasEnded = true;

@@ -9,10 +9,19 @@ import { freshText } from "../../../proto/support/filler-text.ts";
 import { seededRandom } from "../../../proto/support/seeded-random.ts";
 import { quickAudit } from "../../../testing/audit.ts";
 import { runCli } from "../../../testing/cli.ts";
+import { anthropicClient } from "../../../testing/clients/anthropic.ts";
 import { ENGINE_KEY, startLlamaServer } from "../../../testing/engines/llama-server.ts";
 import { isEngineWanted, sharedEngine } from "../../../testing/engines/python-engine.ts";
 import { TEMPLATES } from "../../../testing/engines/templates.ts";
-import { configOf, gatewayForTest, SECRET, say, under, user } from "../../../testing/gateway.ts";
+import {
+  configOf,
+  gatewayForTest,
+  keyOf,
+  SECRET,
+  say,
+  under,
+  user,
+} from "../../../testing/gateway.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
 import { examine } from "../../commands/doctor/doctor.ts";
 
@@ -190,6 +199,34 @@ describe.each(Object.keys(ENGINES))("%s", (name) => {
       messages: say(freshText(300_000)),
     });
     await expect(tooLong).rejects.toMatchObject({ status: 400, code: "context_length_exceeded" });
+  });
+
+  test("an agent gets a context length, a count, a note for an image and a continuation", async (context) => {
+    const gateway = await gatewayForTest({ models: { m: await ENGINES[name](context) } });
+    expect((await gateway.client("alice").models.retrieve("m")).context_length).toBeGreaterThan(
+      1000,
+    );
+
+    const { messages } = anthropicClient({ url: gateway.url, apiKey: keyOf("alice") });
+    const body = { model: "m", max_tokens: 2, temperature: 0, messages: say("Name a city.") };
+    const promptTokensOf = ({ usage }) => usage.input_tokens + usage.cache_read_input_tokens;
+    const { input_tokens: counted } = await messages.countTokens(body);
+    const stream = messages.stream(body);
+    const start = await stream.emitted("streamEvent");
+    const early = start.message.usage.input_tokens;
+    const plain = promptTokensOf(await stream.finalMessage());
+    // llama.cpp's prompt has a marker too, and it gives no early count.
+    if (name === "llamacpp") expect(plain - counted).toBeLessThan(40);
+    else expect([counted, early]).toEqual([plain, plain]);
+
+    const opening = { role: "assistant", content: "The" };
+    const continued = await messages.create({ ...body, messages: [...body.messages, opening] });
+    expect(promptTokensOf(continued)).toBe(plain + 1);
+    expect(continued.content[0].text).not.toMatch(/^The/);
+
+    const source = { type: "base64", media_type: "image/png", data: "AAAA" };
+    const withImage = messages.create({ ...body, messages: say([{ type: "image", source }]) });
+    expect((await withImage.asResponse()).headers.get("kvfence-ignored-fields")).toBe("images");
   });
 });
 

@@ -16,12 +16,15 @@ import type { Adapter } from "./adapter.ts";
 import { diagnoseHttp } from "./diagnosis.ts";
 import type { HealthWatcher } from "./generation-call.ts";
 import { type Health, HealthChecker } from "./health.ts";
+import type { Settings } from "./request-body.ts";
+import { readContextTokens } from "./server-facts.ts";
 import { Verifier } from "./verifier.ts";
 
 /** An engine behind a URL. It gets isolated traffic only while that has been shown to be safe. */
 export class HttpReplica implements Replica {
   readonly name: string;
   readonly pool: string | undefined;
+  contextTokens: number | undefined;
   readonly #adapter: Adapter;
   readonly #sealer: Sealer;
   #context: ReplicaContext;
@@ -144,7 +147,7 @@ export class HttpReplica implements Replica {
     const refusal = hasLostEvidence ? notReady() : this.refusalOf(job);
     if (refusal) throw new GatewayError(refusal.code, refusal.message, { isRetryable: true });
     this.#verifier.history.holdsPrivateState ||= !needsNoIsolation(spec, this.#context.callers);
-    const events = this.#adapter.generate(sealed, request, signal, this.#watcher);
+    const events = this.#adapter.generate(sealed, this.#settingsOf(job), signal, this.#watcher);
     return { sharing: this.#sharingOf(job, sealed), events };
   }
 
@@ -177,6 +180,16 @@ export class HttpReplica implements Replica {
 
   get #lacksRequiredPlugin(): boolean {
     return this.#adapter.entry.plugin === "required" && !this.#verifier.usesPlugin;
+  }
+
+  #settingsOf({ request }: Job): Settings {
+    const { input, sampling, stop, topLogprobs, wantsEarlyCount, maxOutputTokens: limit } = request;
+    // The engine would refuse such a limit, and the request would have to be sent again.
+    const isPastContext = limit !== undefined && limit >= (this.contextTokens ?? Infinity);
+    const maxOutputTokens =
+      isPastContext && this.#adapter.dialect.refusesLongLimits ? undefined : limit;
+    const expectsCalls = input.kind === "chat" && input.tools.length > 0;
+    return { sampling, stop, topLogprobs, wantsEarlyCount, maxOutputTokens, expectsCalls };
   }
 
   #sharingOf({ request: { input }, publicPrompt }: Job, { opening, pluginTerms }: Sealed): Sharing {
@@ -222,6 +235,7 @@ export class HttpReplica implements Replica {
       this.#log.info({ version: health.fingerprint.version }, "the replica is up; verifying it");
       this.#verifier.forgetAll();
       this.#verifications.wake();
+      this.contextTokens = await readContextTokens(this.#adapter, signal);
     } else if (before.fingerprint.template !== health.fingerprint.template) {
       this.#log.info("the replica's chat template or its date has changed; renewing its openings");
       this.#verifier.hurry();

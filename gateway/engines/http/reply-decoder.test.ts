@@ -4,7 +4,7 @@ import { ReplyDecoder } from "./reply-decoder.ts";
 
 async function read(chunks, maxOutputTokens = 100) {
   const events = [];
-  const decoder = new ReplyDecoder(maxOutputTokens, (event) => events.push(event));
+  const decoder = new ReplyDecoder({ maxOutputTokens }, (event) => events.push(event));
   for (const chunk of chunks) decoder.push(chunk);
   decoder.end();
   return events;

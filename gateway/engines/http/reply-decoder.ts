@@ -1,6 +1,7 @@
 import { StringDecoder } from "node:string_decoder";
 import { createParser, type EventSourceParser } from "eventsource-parser";
 import type { GenerationEvent } from "../../core/events.ts";
+import { MAX_OUTPUT_TOKENS } from "../../core/request.ts";
 import { ChunkReader } from "./chunk.ts";
 import { malformed } from "./engine-errors.ts";
 
@@ -11,18 +12,27 @@ const SLACK_TOKENS = 128;
 const MAX_EVENT_CHARACTERS = 4 * 1024 * 1024;
 const BYTE_ORDER_MARK = "\ufeff";
 
+export interface ReplyTerms {
+  readonly maxOutputTokens?: number;
+  readonly expectsCalls?: boolean;
+}
+
 /** Turns an engine's server-sent events into ours, however its bytes are cut. Throws on a fault. */
 export class ReplyDecoder {
   hasFinished = false;
   readonly #emit: (event: GenerationEvent) => void;
-  readonly #reader = new ChunkReader();
+  readonly #reader: ChunkReader;
   readonly #text = new StringDecoder();
   readonly #parser: EventSourceParser;
   #eventsLeft: number;
   #bytesLeft: number;
   #hasText = false;
 
-  constructor(maxOutputTokens: number, emit: (event: GenerationEvent) => void) {
+  constructor(
+    { maxOutputTokens = MAX_OUTPUT_TOKENS, expectsCalls = false }: ReplyTerms,
+    emit: (event: GenerationEvent) => void,
+  ) {
+    this.#reader = new ChunkReader(expectsCalls);
     this.#emit = emit;
     this.#eventsLeft = (maxOutputTokens + SLACK_TOKENS) * MAX_EVENTS_PER_TOKEN;
     this.#bytesLeft = (maxOutputTokens + SLACK_TOKENS) * MAX_BYTES_PER_TOKEN;
@@ -52,9 +62,9 @@ export class ReplyDecoder {
   #read(data: string): void {
     if (data === "" || this.hasFinished) return;
     if (data === "[DONE]") {
-      const finish = this.#reader.finish();
+      const ending = this.#reader.finish();
       this.hasFinished = true;
-      this.#emit(finish);
+      for (const event of ending) this.#emit(event);
       return;
     }
     if (--this.#eventsLeft < 0) throw malformed("went on past the output limit");

@@ -12,11 +12,11 @@ import type {
 import type { EncodedPrompt } from "../../isolation/sealing/renderer.ts";
 import type { Sealed } from "../../isolation/sealing/seal.ts";
 import { DIALECTS, type Dialect } from "./dialects.ts";
+import type { ReplyTerms } from "./reply-decoder.ts";
 
 /** What to generate, apart from the prompt. */
-export type Settings = Pick<InferenceRequest, "sampling" | "stop" | "topLogprobs"> & {
-  readonly maxOutputTokens: number;
-};
+export type Settings = ReplyTerms &
+  Pick<InferenceRequest, "sampling" | "stop" | "topLogprobs" | "wantsEarlyCount">;
 
 const [COMMA, BACKSLASH, LETTER_U, LETTER_D] = [0x2c, 0x5c, 0x75, 0x64];
 const FFFD_DIGITS = Buffer.from("fffd").readUInt32BE();
@@ -35,7 +35,7 @@ export function encodePrompt(
 
 /** The rest of a request to generate. None of it reaches a template. */
 export function generationFields(
-  { fixedFields }: Dialect,
+  { fixedFields, countsEarly }: Dialect,
   sealed: Sealed,
   settings: Settings,
   uncachedSlot: number | undefined,
@@ -52,7 +52,8 @@ export function generationFields(
   set("cache_salt", sealed.salt);
   set("vllm_xargs", sealed.pluginTerms && { kvfence: sealed.pluginTerms });
   set("stream", true);
-  set("stream_options", { include_usage: true });
+  const continuous_usage_stats = (countsEarly && settings.wantsEarlyCount) || undefined;
+  set("stream_options", { include_usage: true, continuous_usage_stats });
   set("max_tokens", settings.maxOutputTokens);
   set("stop", stop.length > 0 ? stop : undefined);
   set("temperature", sampling.temperature);
@@ -95,7 +96,7 @@ function textBody(entry: HttpModel, { text }: TextInput): Record<string, unknown
 function chatBody(entry: HttpModel, input: ChatInput): Record<string, unknown> {
   const { tools, toolChoice } = input;
   const hasTools = tools.length > 0;
-  const { takesNamedTool, takesEffort } = DIALECTS[entry.engine];
+  const { takesNamedTool, takesEffort, continuingFields } = DIALECTS[entry.engine];
   const toolFields = {
     tools: tools.map(toolBody),
     tool_choice:
@@ -119,6 +120,7 @@ function chatBody(entry: HttpModel, input: ChatInput): Record<string, unknown> {
     response_format: input.responseFormat && responseFormatBody(input.responseFormat),
     reasoning_effort: takesEffort ? input.reasoningEffort : undefined,
     chat_template_kwargs: Object.keys(templateArguments).length > 0 ? templateArguments : undefined,
+    ...(input.continuesLast && continuingFields),
   };
 }
 

@@ -83,6 +83,28 @@ export async function countRanks(adapter: Adapter, signal: Signal): Promise<numb
   }
 }
 
+const tokenCount = z.int().positive().nullish();
+
+const contextSchema = z.object({
+  data: z
+    .array(z.object({ id: z.string(), max_model_len: tokenCount, context_length: tokenCount }))
+    .optional(),
+  default_generation_settings: z.object({ n_ctx: tokenCount }).optional(),
+});
+
+/** The most tokens that one request can have, if the server says. Nothing rests on it. */
+export async function readContextTokens(
+  adapter: Adapter,
+  signal: Signal,
+): Promise<number | undefined> {
+  const call = { path: adapter.dialect.contextPath, timeoutMs: timeoutOf(adapter) };
+  const reply = await adapter.client.read(call, signal).catch(() => "");
+  const facts = contextSchema.safeParse(parseJson(reply)).data;
+  const model = facts?.data?.find(({ id }) => id === adapter.entry.upstreamModel);
+  const slotTokens = facts?.default_generation_settings?.n_ctx;
+  return model?.max_model_len ?? model?.context_length ?? slotTokens ?? undefined;
+}
+
 function timeoutOf({ entry }: Adapter): number {
   return Math.min(entry.probeTimeoutMs, MAX_TIMEOUT_MS);
 }

@@ -5,14 +5,14 @@ import type { Engine } from "../replica.ts";
 import { remoteConnection, type WorkerConnection } from "./connection.ts";
 import { WorkerReplica } from "./replica.ts";
 import { Supervisor } from "./supervisor.ts";
-import { checkWorkerSupport, WORKER_EXTRA_FIELDS } from "./translation.ts";
+import { WORKER_EXTRA_FIELDS, workerLacks } from "./translation.ts";
 
 /** The engines `embedded` and `worker`, which differ only in who starts the process. */
 export function workerEngine(entry: EmbeddedModel | WorkerModel): Engine {
   return {
     replicaAt: (context) => new WorkerReplica(connectionTo(entry, context), entry, context),
     allowedFields: WORKER_EXTRA_FIELDS,
-    checkSupport: checkWorkerSupport,
+    lacks: workerLacks,
   };
 }
 

@@ -36,6 +36,7 @@ export class WorkerReplica implements Replica {
   readonly pool: string | undefined;
   readonly probeState = "isolated";
   warmupTokens = 0;
+  contextTokens: number | undefined;
   readonly #connection: WorkerConnection;
   readonly #entry: EmbeddedModel | WorkerModel;
   #budgets: Budgets;
@@ -100,7 +101,8 @@ export class WorkerReplica implements Replica {
 
   async countTokens(job: Job, signal: AbortSignal): Promise<number | undefined> {
     const request = this.#preparation && this.#sealed(job, this.#preparation);
-    return request && this.#connection.client?.countTokens(request, signal);
+    const counted = request && this.#connection.client?.countTokens(request, signal);
+    return counted?.catch((error) => Promise.reject(errorOf(error)));
   }
 
   async diagnose(signal: AbortSignal): Promise<Diagnosis> {
@@ -176,6 +178,7 @@ export class WorkerReplica implements Replica {
       const facts = await client.describe(signal);
       if (facts.instanceId !== this.#preparation?.instanceId) this.#preparation = undefined;
       this.#shapesReplies = facts.shapesReplies;
+      this.contextTokens = facts.contextTokens;
       const previous = this.#preparation;
       const isStale = this.#preparedFor !== this.#context;
       if (previous === undefined || isStale || this.#context.clock.nowMs() >= previous.renewAtMs) {

@@ -7,16 +7,11 @@ import type { Sampling } from "../../../proto/worker/generated/kvfence/v1/Sampli
 import type { Tool as WorkerTool } from "../../../proto/worker/generated/kvfence/v1/Tool.ts";
 import { REFUSAL_TRAILER, WORKER_REFUSAL_CODES } from "../../../proto/worker/service.ts";
 import { parseFields } from "../../apis/fields.ts";
-import { GatewayError, unsupported } from "../../core/errors.ts";
+import { GatewayError, promptTooLong } from "../../core/errors.ts";
 import type { GenerationEvent } from "../../core/events.ts";
-import {
-  type ChatInput,
-  hasImages,
-  type InferenceRequest,
-  type Tool,
-  textOf,
-} from "../../core/request.ts";
+import { type ChatInput, type InferenceRequest, type Tool, textOf } from "../../core/request.ts";
 import type { Job } from "../../isolation/placement.ts";
+import type { Lacks } from "../replica.ts";
 
 const extraSamplingSchema = z.object({
   top_k: z.int32().min(-1).optional(),
@@ -29,14 +24,9 @@ export const WORKER_EXTRA_FIELDS: ReadonlySet<string> = new Set(
   Object.keys(extraSamplingSchema.shape),
 );
 
-export function checkWorkerSupport(request: InferenceRequest): void {
-  const reason = "is not supported by this model's engine";
-  const { input } = request;
-  parseFields(extraSamplingSchema, request.extraFields);
-  if (request.topLogprobs !== undefined) throw unsupported("logprobs", reason);
-  if (input.kind === "text") return;
-  if ((input.reasoningEffort ?? "none") !== "none") throw unsupported("reasoning_effort", reason);
-  if (hasImages(input)) throw unsupported("image_url", reason);
+export function workerLacks({ extraFields }: InferenceRequest): Lacks {
+  parseFields(extraSamplingSchema, extraFields);
+  return { images: true, logprobs: true, reasoning: true, continuation: true };
 }
 
 /** The parameter, if any, that only a worker which shapes replies would honour. */
@@ -102,8 +92,9 @@ function samplingOf({ sampling, extraFields }: InferenceRequest): Sampling {
 
 const FINISH_REASONS = { STOP: "stop", LENGTH: "length", TOOL_CALLS: "tool_calls" } as const;
 
-export function eventsOf({ text = "", finish }: GenerateEvent): GenerationEvent[] {
-  if (!finish) return [{ kind: "text", text }];
+export function eventsOf(event: GenerateEvent): GenerationEvent[] {
+  const { text = "", finish } = event;
+  if (!finish) return [{ kind: "text", text, promptTokens: event.promptTokens || undefined }];
   const { reason, toolCalls, stopText, promptTokens, cachedTokens, outputTokens } = finish;
   const calls = toolCalls.map(({ id, name, arguments: text }, index): GenerationEvent => {
     return { kind: "toolCall", index, id, name, text };
@@ -116,6 +107,7 @@ export function eventsOf({ text = "", finish }: GenerateEvent): GenerationEvent[
 export function refusalIn(error: unknown): GatewayError | undefined {
   const { metadata, details = "" } = error as Partial<ServiceError>;
   const code = WORKER_REFUSAL_CODES.find((known) => known === metadata?.get(REFUSAL_TRAILER)[0]);
+  if (code === "context_length_exceeded") return promptTooLong(details);
   return code && new GatewayError(code, details, { isRetryable: code === "overloaded" });
 }
 

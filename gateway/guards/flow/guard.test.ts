@@ -243,7 +243,7 @@ test("no way of cutting the stream releases a byte of a rejected call", async ()
         if (isStreamed) output += renderer.frames(event);
         else held.push(event);
       }
-      return isStreamed ? output : JSON.stringify(renderer.whole(held));
+      return isStreamed ? output : renderer.whole(held);
     } catch (error) {
       return output + renderer.errorFrame(error);
     }

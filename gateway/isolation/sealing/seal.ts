@@ -10,7 +10,7 @@ import {
   systemTextOf,
   type TextInput,
 } from "../../core/request.ts";
-import { type PublicPrompt, toolSetIndexOf } from "../public-prompts.ts";
+import { hasPrivateEnd, type PublicPrompt, toolSetIndexOf } from "../public-prompts.ts";
 import { formOf, type Opening, provenOpening } from "./openings.ts";
 import type { EncodedPrompt, Renderer } from "./renderer.ts";
 import { hasSlot, type MarkerPlace, markedAt, toolPrefixOf } from "./slots.ts";
@@ -161,7 +161,8 @@ export class Sealer {
       const tools = (prompt && toolSetIndexOf(prompt, input.tools)) ?? unregistered;
       const form = formOf(hasSlot(input, "systemStart"), tools);
       for (const slot of set.slots.get(form) ?? []) {
-        const followsPrivateText = prompt && slot === "userStart" && hasPrivateEnd(input, prompt);
+        const followsPrivateText =
+          prompt && slot === "userStart" && hasPrivateEnd(systemTextOf(input), prompt);
         if (hasSlot(input, slot) && !followsPrivateText)
           candidates.push({ slot, prompt, approved });
       }
@@ -262,8 +263,4 @@ function notIsolable(): GatewayError {
 
 function sealed(contents: Contents): Sealed {
   return contents as Sealed;
-}
-
-function hasPrivateEnd(input: ChatInput, prompt: PublicPrompt): boolean {
-  return systemTextOf(input)?.trimEnd() !== prompt.text;
 }

@@ -2,7 +2,8 @@ import {
   REASONING_EFFORTS,
   type ReasoningEffort,
 } from "../../../proto/config/reasoning-efforts.ts";
-import { type ChatInput, joinMessages, type Message } from "../../core/request.ts";
+import { withResultImagesMoved } from "../../core/images.ts";
+import { type ChatInput, hasImages, joinMessages, type Message } from "../../core/request.ts";
 import { conversation } from "./own-requests.ts";
 
 /** What a chat template refuses or silently drops. Serving depends on these; isolation never does. */
@@ -45,7 +46,10 @@ export async function learnRules(
 }
 
 /** The same request, in a form that the template takes. */
-export function fitToTemplate(input: ChatInput, rules: TemplateRules): ChatInput {
+export function fitToTemplate(given: ChatInput, rules: TemplateRules): ChatInput {
+  const input = hasImages(given)
+    ? { ...given, messages: withResultImagesMoved(given.messages) }
+    : given;
   const isRefused = ({ role }: Message, index: number): boolean =>
     role === "system" && !(index === 0 ? rules.takesSystem : rules.takesLaterSystem);
   const reasoningEffort = nearestEffort(input.reasoningEffort, rules);

@@ -37,13 +37,20 @@ export function reachOf(target: PurgeTarget, writers: readonly Caller[]): Domain
   const patterns: DomainPattern[] = [{ user, endUser, session }];
   // A caller whose key is gone may have had any scope.
   if (writers.length === 0) patterns.push({ scope: "tenant" }, { user, endUser });
+  if (writers.length === 0 && user !== undefined && endUser !== undefined) patterns.push({ user });
   for (const { identity, policy } of writers) {
     // A session that a key or token names enters the domain only under scope session.
     const isBound = session !== undefined && mayBe(identity.session, session);
+    const own = { user: user ?? (identity.user || undefined), endUser };
+    // The end user that its requests name is then no part of their domain.
+    const isBlind = policy.endUsers === "ignore" && endUser !== undefined;
+    if (isBlind) own.endUser = undefined;
     if (policy.scope === "tenant") {
       patterns.push({ scope: "tenant", session: isBound ? undefined : session });
     } else if (policy.scope === "user" && isBound) {
-      patterns.push({ scope: "user", user: user ?? (identity.user || undefined), endUser });
+      patterns.push({ scope: "user", ...own });
+    } else if (isBlind) {
+      patterns.push({ ...own, session });
     }
   }
   return [...new Map(patterns.map((pattern) => [JSON.stringify(pattern), pattern])).values()];

@@ -6,7 +6,6 @@ import { readBounded } from "../../../proto/input/bounded-read.ts";
 import { isJsonObject } from "../../../proto/support/json.ts";
 import type { Signal } from "../../core/cancellation.ts";
 import { GatewayError, hungUp } from "../../core/errors.ts";
-import type { JsonObject } from "../../core/request.ts";
 import type { BodyPermit } from "../../limits/permit.ts";
 import type { JsonBody } from "../../pipeline/call.ts";
 import { checkJsonBounds, checkJsonText } from "./json-bounds.ts";
@@ -58,13 +57,14 @@ export async function readJsonBody(
     );
   }
   await owner.permit.turnToParse(bytes.length, owner.signal);
-  return { body: parseObject(bytes, limits), sizeBytes: bytes.length };
+  return parseBody(bytes, limits);
 }
 
-function parseObject(bytes: Buffer, limits: Limits): JsonObject {
+function parseBody(bytes: Buffer, limits: Limits): JsonBody {
+  let text: string;
   let body: unknown;
   try {
-    const text = utf8.decode(bytes);
+    text = utf8.decode(bytes);
     checkJsonText(text, limits);
     body = JSON.parse(text);
   } catch (error) {
@@ -75,7 +75,7 @@ function parseObject(bytes: Buffer, limits: Limits): JsonObject {
   if (!isJsonObject(body))
     throw new GatewayError("invalid_json", "The body must be a JSON object.");
   checkJsonBounds(body, limits);
-  return body;
+  return { body, text, sizeBytes: bytes.length };
 }
 
 async function collect(

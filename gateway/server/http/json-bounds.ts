@@ -1,5 +1,6 @@
 import type { Limits } from "../../../proto/config/limits.ts";
 import { invalid } from "../../apis/fields.ts";
+import { endOfString } from "../../core/json-scan.ts";
 import type { JsonObject } from "../../core/request.ts";
 
 /** Bounds the work that everything after parsing does on a body, whatever fields it has. */
@@ -42,13 +43,4 @@ export function checkJsonText(text: string, { maxJsonValues, maxJsonKeys }: Limi
         throw invalid("", `expected at most ${maxJsonKeys} different keys`);
     }
   }
-}
-
-function endOfString(text: string, start: number): number {
-  for (let quote = text.indexOf('"', start); quote >= 0; quote = text.indexOf('"', quote + 1)) {
-    let backslashes = 0;
-    while (text[quote - backslashes - 1] === "\\") backslashes++;
-    if (backslashes % 2 === 0) return quote + 1;
-  }
-  return text.length;
 }

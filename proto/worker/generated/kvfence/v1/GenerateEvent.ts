@@ -5,11 +5,13 @@ import type { Finish as _kvfence_v1_Finish, Finish__Output as _kvfence_v1_Finish
 export interface GenerateEvent {
   'text'?: (string);
   'finish'?: (_kvfence_v1_Finish | null);
+  'promptTokens'?: (number);
   'event'?: "text"|"finish";
 }
 
 export interface GenerateEvent__Output {
   'text'?: (string);
   'finish'?: (_kvfence_v1_Finish__Output | null);
+  'promptTokens': (number);
   'event'?: "text"|"finish";
 }

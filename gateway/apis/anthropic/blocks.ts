@@ -1,0 +1,100 @@
+// The blocks of a request. These schemas drop `cache_control`: only the operator decides what is shared.
+import { z } from "zod";
+import { effortSchema } from "../effort.ts";
+import { byType, freeObject, listOf, optional, textOrListOf } from "../fields.ts";
+import { toolSchema } from "./tools.ts";
+
+const asTextBlock = (text: string): object => ({ type: "text", text });
+
+const textBlock = z.object({ type: z.literal("text"), text: z.string() });
+
+const imageBlock = z.object({
+  type: z.literal("image"),
+  source: byType([
+    z.object({
+      type: z.literal("base64"),
+      media_type: z.enum(["image/jpeg", "image/png", "image/gif", "image/webp"]),
+      data: z.string(),
+    }),
+    z.object({ type: z.literal("url"), url: z.string() }),
+  ]),
+});
+
+const documentBlock = z.object({
+  type: z.literal("document"),
+  title: optional(z.string()),
+  context: optional(z.string()),
+  source: byType([
+    z.object({ type: z.literal("text"), data: z.string() }),
+    z.object({
+      type: z.literal("content"),
+      content: textOrListOf(byType([textBlock, imageBlock]), asTextBlock),
+    }),
+  ]),
+});
+
+const toolReference = z.object({ type: z.literal("tool_reference"), tool_name: z.string() });
+
+const contentBlocks = [
+  textBlock,
+  imageBlock,
+  documentBlock,
+  toolReference,
+  z.object({
+    type: z.literal("search_result"),
+    title: z.string(),
+    source: z.string(),
+    content: listOf(textBlock),
+  }),
+] as const;
+
+const contentBlock = byType(contentBlocks);
+
+const userBlock = byType([
+  ...contentBlocks,
+  z.object({
+    type: z.literal("tool_result"),
+    tool_use_id: z.string(),
+    content: optional(textOrListOf(contentBlock, asTextBlock)),
+    is_error: optional(z.boolean()),
+  }),
+]);
+
+const assistantBlock = byType([
+  textBlock,
+  z.object({ type: z.literal("thinking"), thinking: z.string(), signature: optional(z.string()) }),
+  z.object({ type: z.literal("redacted_thinking") }),
+  z.object({ type: z.literal("tool_use"), id: z.string(), name: z.string(), input: freeObject }),
+  z.object({ type: z.literal("compaction"), content: optional(z.string()) }),
+]);
+
+const systemBlock = byType([
+  textBlock,
+  z.object({
+    type: z.literal(["tool_addition", "tool_removal"]),
+    tool: byType([
+      z.object({ type: z.literal("tool_reference"), name: z.string() }),
+      z.object({ type: z.literal("tool_definition"), definition: toolSchema }),
+    ]),
+  }),
+]);
+
+export const systemSchema = textOrListOf(textBlock, asTextBlock);
+
+export const messageSchema = z.discriminatedUnion(
+  "role",
+  [
+    z.object({ role: z.literal("user"), content: textOrListOf(userBlock, asTextBlock) }),
+    z.object({ role: z.literal("assistant"), content: textOrListOf(assistantBlock, asTextBlock) }),
+    z.object({
+      role: z.literal("system"),
+      content: optional(textOrListOf(systemBlock, asTextBlock)),
+      output_config: optional(z.object({ effort: effortSchema })),
+      clear_at: optional(z.string()),
+    }),
+  ],
+  "expected user, assistant or system",
+);
+
+export type WireMessage = z.output<typeof messageSchema>;
+export type ContentBlock = z.output<typeof contentBlock>;

@@ -1,0 +1,44 @@
+import { Fifo } from "../../core/fifo.ts";
+import { objectSourcesIn } from "../../core/json-scan.ts";
+import type { JsonObject } from "../../core/request.ts";
+
+/** The body, its messages, one message, its content and one block. */
+const INPUT_DEPTH = 5;
+const NUMBER = /-?\d[\d.eE+-]*/g;
+/** A number too large for a double comes back out as null. */
+const MAY_HOLD_NUMBER = /[:,[](-?\d|null)/;
+
+/** This API alone sends earlier calls' arguments as objects. Their numbers must not change on the way. */
+export class ToolInputs {
+  readonly #bodyText: string | undefined;
+  /** By what parsing made of them. Two can differ only in digits that it lost. */
+  #sources: Map<string, Fifo<string>> | undefined;
+
+  constructor(bodyText: string | undefined) {
+    this.#bodyText = bodyText;
+  }
+
+  /** To be called in the order of the body. */
+  textOf(input: JsonObject): string {
+    const text = JSON.stringify(input);
+    if (!MAY_HOLD_NUMBER.test(text)) return text;
+    this.#sources ??= sourcesIn(this.#bodyText ?? "");
+    const source = this.#sources.get(text)?.take() ?? text;
+    return numbersIn(source) === numbersIn(text) ? text : source;
+  }
+}
+
+function sourcesIn(bodyText: string): Map<string, Fifo<string>> {
+  const sources = new Map<string, Fifo<string>>();
+  for (const source of objectSourcesIn(bodyText, "input", INPUT_DEPTH)) {
+    const text = JSON.stringify(JSON.parse(source));
+    const alike = sources.get(text) ?? new Fifo<string>();
+    alike.push(source);
+    sources.set(text, alike);
+  }
+  return sources;
+}
+
+function numbersIn(json: string): string | undefined {
+  return json.match(NUMBER)?.join();
+}

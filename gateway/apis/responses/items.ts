@@ -1,0 +1,66 @@
+import { z } from "zod";
+import { isJsonObject } from "../../../proto/support/json.ts";
+import { imageDetail } from "../conversation.ts";
+import { effortSchema } from "../effort.ts";
+import { byType, listOf, optional, textOrListOf } from "../fields.ts";
+import { toolsSchema } from "./tools.ts";
+
+const partSchema = byType([
+  z.object({ type: z.literal(["input_text", "output_text"]), text: z.string() }),
+  z.object({ type: z.literal("refusal"), refusal: z.string() }),
+  z.object({
+    type: z.literal("input_image"),
+    image_url: optional(z.string()),
+    detail: imageDetail,
+  }),
+]);
+
+const contentSchema = textOrListOf(partSchema, (text) => ({ type: "input_text", text }));
+const reasoningParts = optional(listOf(z.object({ text: z.string() })));
+const callFields = { call_id: z.string(), name: z.string(), namespace: optional(z.string()) };
+const searchFields = { call_id: optional(z.string()), execution: optional(z.string()) };
+
+const itemSchema = byType([
+  z.object({
+    type: z.literal("message"),
+    role: z.enum(["system", "developer", "user", "assistant"]),
+    content: contentSchema,
+  }),
+  z.object({ type: z.literal("function_call"), ...callFields, arguments: optional(z.string()) }),
+  z.object({ type: z.literal("custom_tool_call"), ...callFields, input: z.string() }),
+  z.object({
+    type: z.literal(["function_call_output", "custom_tool_call_output"]),
+    call_id: optional(z.string()),
+    output: contentSchema,
+  }),
+  z.object({ type: z.literal("tool_search_call"), ...searchFields, arguments: z.unknown() }),
+  z.object({ type: z.literal("tool_search_output"), ...searchFields, tools: toolsSchema }),
+  z.object({ type: z.literal("additional_tools"), tools: toolsSchema }),
+  z.object({
+    type: z.literal("reasoning"),
+    summary: reasoningParts,
+    content: reasoningParts,
+    encrypted_content: optional(z.string()),
+  }),
+  z.object({
+    type: z.literal("configuration_update"),
+    reasoning: optional(z.object({ effort: effortSchema })),
+    text: z.unknown().optional(),
+  }),
+  z.object({ type: z.literal("current_time_reminder"), current_time: z.string() }),
+  z.object({ type: z.literal("item_reference") }),
+]);
+
+export const inputSchema = textOrListOf(z.preprocess(withType, itemSchema), (content) => ({
+  role: "user",
+  content,
+}));
+
+export type Item = z.output<typeof itemSchema>;
+export type Part = z.output<typeof partSchema>;
+
+/** Messages and references may leave their type out. */
+function withType(item: unknown): unknown {
+  if (!isJsonObject(item) || item.type) return item;
+  return { ...item, type: item.id && !item.role ? "item_reference" : "message" };
+}

@@ -1,0 +1,128 @@
+import { isJsonObject, parseJson } from "../../proto/support/json.ts";
+import { unsupported } from "../core/errors.ts";
+import type { ChatInput, Dropped, Tool, ToolChoice } from "../core/request.ts";
+
+/** A tool as its client knows it. An engine knows only functions, each with one flat name. */
+export interface ClientTool {
+  readonly kind: "function" | "custom" | "search";
+  readonly name: string;
+  readonly namespace?: string;
+}
+
+export interface Definition extends Tool, ClientTool {
+  /** The model is not offered it until the conversation refers to it. */
+  readonly isDeferred?: boolean;
+}
+
+/** A client's `tool_choice`, with flat names. */
+export type WantedChoice =
+  ToolChoice | { readonly mode: "auto" | "required"; readonly among: readonly string[] } | "hosted";
+
+/** One request's tools, from wherever in it they are defined. */
+export class ToolCatalog {
+  /** Set where the client has no way to load a deferred tool. */
+  offersDeferred = false;
+  readonly #definitions = new Map<string, Definition>();
+  /** In the order of their loading, so that a tool keeps its place from turn to turn. */
+  readonly #loaded = new Set<string>();
+  readonly #dropped: Dropped;
+
+  constructor(dropped: Dropped) {
+    this.#dropped = dropped;
+  }
+
+  add(definition: Definition): void {
+    const name = flatNameOf(definition);
+    const earlier = this.#definitions.get(name);
+    // A call could otherwise be checked as one tool, and run as another.
+    if (earlier && earlier.namespace !== definition.namespace) this.#dropped.add(`tools.${name}`);
+    else this.#definitions.set(name, definition);
+  }
+
+  /** For a tool that its provider would run, or whose schema only its provider has. */
+  addHosted(type: string): void {
+    this.#dropped.add(`tools.${type}`);
+  }
+
+  load(flatName: string): void {
+    this.#loaded.add(flatName);
+  }
+
+  /** The tool is not offered, unless it is loaded again later. */
+  withdraw(flatName: string): void {
+    const definition = this.#definitions.get(flatName);
+    if (definition) this.#definitions.set(flatName, { ...definition, isDeferred: true });
+    this.#loaded.delete(flatName);
+  }
+
+  /** The tools to offer, and the choice among them. */
+  offer(choice: WantedChoice | undefined): Pick<ChatInput, "tools" | "toolChoice"> {
+    if (choice === "hosted") {
+      const reason = "forces a tool that the gateway does not run. Run it in the client";
+      throw unsupported("tool_choice", reason);
+    }
+    if (typeof choice !== "object") return { tools: this.#offered(), toolChoice: choice };
+    const named = new Set("among" in choice ? choice.among : [choice.name]);
+    for (const name of named) this.load(name);
+    if ("name" in choice) return { tools: this.#offered(), toolChoice: choice };
+    return {
+      tools: this.#offered().filter(({ name }) => named.has(name)),
+      toolChoice: choice.mode,
+    };
+  }
+
+  /** Only the tools that a client knows as other than plain functions. It holds no schemas. */
+  clientTools(): ClientTools {
+    const tools = new Map<string, ClientTool>();
+    for (const [flatName, { kind, name, namespace }] of this.#definitions) {
+      if (kind !== "function" || namespace) tools.set(flatName, { kind, name, namespace });
+    }
+    return tools;
+  }
+
+  #offered(): Tool[] {
+    const names = new Set<string>();
+    for (const [name, { isDeferred }] of this.#definitions) {
+      if (!isDeferred || this.offersDeferred) names.add(name);
+    }
+    for (const name of this.#loaded) names.add(name);
+    return [...names].flatMap((name) => {
+      const definition = this.#definitions.get(name);
+      return definition ? [{ ...definition, name }] : [];
+    });
+  }
+}
+
+/** By flat name. */
+export type ClientTools = ReadonlyMap<string, ClientTool>;
+
+export function flatNameOf({ name, namespace }: Omit<ClientTool, "kind">): string {
+  if (!namespace) return name;
+  return namespace.endsWith("__") ? namespace + name : `${namespace}__${name}`;
+}
+
+interface CustomFields {
+  readonly name: string;
+  readonly description?: string;
+  readonly grammar?: { readonly syntax?: string; readonly definition?: string };
+}
+
+/** A tool that takes free text becomes a function of one string. Its grammar is shown, not enforced. */
+export function customTool({ name, description, grammar }: CustomFields): Definition {
+  const rule = grammar?.definition
+    ? ` It must match this ${grammar.syntax ?? "lark"} grammar:\n${grammar.definition}`
+    : "";
+  const input = { type: "string", description: `The tool's whole input, as plain text.${rule}` };
+  const parameters = { type: "object", properties: { input }, required: ["input"] };
+  return { kind: "custom", name, description, parameters };
+}
+
+export function customArguments(input: string): string {
+  return JSON.stringify({ input });
+}
+
+/** A model that forgets the wrapping has still written the input. */
+export function customInputOf(argumentsText: string): string {
+  const value = parseJson(argumentsText);
+  return isJsonObject(value) && typeof value.input === "string" ? value.input : argumentsText;
+}

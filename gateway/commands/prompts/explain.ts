@@ -1,0 +1,112 @@
+import { loadConfig } from "../../../proto/config/load.ts";
+import { InputError } from "../../../proto/input/input-error.ts";
+import { SYSTEM_CLOCK } from "../../core/clock.ts";
+import { GatewayError } from "../../core/errors.ts";
+import { createLogger } from "../../core/log.ts";
+import { Fleet } from "../../fleet/fleet.ts";
+import { labelOf } from "../../guards/flow/wire.ts";
+import { type Caller, withModelRole } from "../../identity/caller.ts";
+import { ANY } from "../../identity/roster.ts";
+import { applyPolicy, checkEndUser } from "../../pipeline/policy.ts";
+import { fleetContextOf, fleetInputsOf, realEngineFor } from "../../server/deployment.ts";
+import { NOTHING_REVOKED } from "../../state/revocations.ts";
+import { newSecret } from "../../state/secret.ts";
+import { type Explanation, explain } from "./explanation.ts";
+import { type ApiName, readSavedRequest } from "./saved-request.ts";
+
+export interface ExplainFlags {
+  readonly config: string;
+  readonly tenant?: string;
+  readonly user?: string;
+  readonly policy?: string;
+  readonly session?: string;
+  readonly api?: ApiName;
+  readonly json?: boolean;
+}
+
+interface Report extends Explanation {
+  readonly api: ApiName;
+  readonly model: string;
+  readonly policies: readonly string[];
+  readonly dropped: readonly string[];
+}
+
+const ADVICE: Record<NonNullable<Explanation["miss"]>["reason"], string> = {
+  whitespace: "only white space differs. Register the text exactly as the client sends it",
+  text_before: "other text comes before it. Have the client send that text after the prompt",
+  text_differs:
+    "the text differs. Register only what comes before the difference, or a new version",
+  tools_differ: "the tools differ, so none is shared. Register this list too, under another name",
+  private_tail:
+    "private text follows it, and most templates write the tools after that. Set privateTail: user",
+  unlike: "the request is not much like it",
+};
+
+/** `kvfence explain`. It takes the gateway's own steps up to placement, and contacts nothing. */
+export async function runExplain(file: string, flags: ExplainFlags): Promise<void> {
+  const config = loadConfig(flags.config);
+  const { api, body, request: asked, dropped } = readSavedRequest(file, config.limits, flags.api);
+  const inputs = fleetInputsOf(config, newSecret(), createLogger("silent"), SYSTEM_CLOCK);
+  const fleet = new Fleet(config.models, fleetContextOf(inputs, config), realEngineFor);
+  try {
+    const holder = callerOf(inputs.keyring.roster, flags);
+    const model = fleet.modelFor(holder, asked.model);
+    const caller = withModelRole(holder, model.role);
+    const { request } = applyPolicy(asked, caller, model, dropped);
+    checkEndUser(asked, caller);
+    const isLabelled = labelOf(body, {}, config.limits) !== undefined;
+    const facts = { session: flags.session, revocations: NOTHING_REVOKED, isLabelled };
+    const explanation = explain(inputs.placer.place(request, caller, facts), inputs.placer.prompts);
+
+    const heading = { api, model: model.name, policies: caller.policyNames, dropped: [...dropped] };
+    const report: Report = { ...heading, ...explanation };
+    const json = JSON.stringify({ schemaVersion: 1, ...report }, null, 2);
+    console.log(flags.json ? json : summaryOf(report));
+  } catch (error) {
+    if (!(error instanceof GatewayError)) throw error;
+    throw new InputError(`${file}: the gateway would answer ${error.code}: ${error.message}`);
+  } finally {
+    await fleet.close();
+  }
+}
+
+/** The first that fits the flags. An issuer's entry fits any name, and takes the one given. */
+function callerOf(roster: readonly Caller[], { tenant, user, policy }: ExplainFlags): Caller {
+  const fits = (own: string | undefined, wanted: string | undefined): boolean =>
+    wanted === undefined || own === wanted || own === ANY;
+  const caller = roster.find(
+    ({ identity, policyNames }) =>
+      fits(identity.tenant, tenant) &&
+      fits(identity.user, user) &&
+      (policy === undefined || policyNames.includes(policy)),
+  );
+  if (caller === undefined)
+    throw new InputError("no key or issuer fits --tenant, --user and --policy");
+  const names = { tenant: tenant ?? caller.identity.tenant, user: user ?? caller.identity.user };
+  return { ...caller, identity: { ...caller.identity, ...names } };
+}
+
+/** Whatever comes from the request is quoted, so that its white space shows and it cannot steer a terminal. */
+function summaryOf(report: Report): string {
+  const { api, model, policies, dropped, domain, prompt, shared, miss, notes } = report;
+  const quoted = (value: unknown): string => JSON.stringify(value);
+  const parts = Object.entries(domain).filter(([, value]) => value !== undefined);
+  const percent = Math.floor((100 * (shared.text + shared.tools)) / Math.max(1, shared.of));
+  const lines = [
+    `Request  ${api}, to the model ${model}, under the policy ${policies.join(" and ")}`,
+    `Domain   ${parts.map(([name, value]) => `${name} ${quoted(value)}`).join(", ")}`,
+    `Prompt   ${prompt ?? "none matched"}`,
+    `Shared   ${shared.text} characters of text and ${shared.tools} of tools, ${percent}% of ${shared.of}`,
+  ];
+  if (dropped.length > 0) lines.push(`Dropped  ${dropped.map(quoted).join(", ")}`);
+  if (miss) {
+    lines.push(
+      "",
+      `${prompt ? "It matches" : "The nearest prompt is"} ${miss.prompt}, but ${ADVICE[miss.reason]}.`,
+      `The first difference is in ${miss.difference.where}:`,
+      `  registered  ${quoted(miss.difference.registered)}`,
+      `  sent        ${quoted(miss.difference.sent)}`,
+    );
+  }
+  return [...lines, ...notes.map((note) => `\n${note}`)].join("\n");
+}

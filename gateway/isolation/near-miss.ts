@@ -1,0 +1,49 @@
+import { type ChatInput, systemTextOf } from "../core/request.ts";
+import type { Job } from "./placement.ts";
+import {
+  hasPrivateEnd,
+  type PublicPrompt,
+  type PublicPrompts,
+  toolSetIndexOf,
+} from "./public-prompts.ts";
+import type { Resemblance } from "./resemblance.ts";
+
+/** It holds nothing of a caller's text, and so may be logged. */
+export interface NearMiss {
+  readonly prompt: PublicPrompt;
+  readonly reason: "whitespace" | "text_before" | "text_differs" | "tools_differ" | "private_tail";
+}
+
+/** Enough that no two unrelated prompts share it, as they may share "You are a helpful". */
+const MIN_COMMON_LENGTH = 40;
+
+/** Why a job shares less of a public prompt than its caller probably meant it to. */
+export function nearMissOf(job: Job, prompts: PublicPrompts): NearMiss | undefined {
+  const { input } = job.request;
+  if (input.kind !== "chat") return undefined;
+  if (job.publicPrompt) return missOfMatch(input, job.publicPrompt);
+  const resemblance = prompts.closestTo(job.spec.identity.tenant, systemTextOf(input));
+  return resemblance && missOfResemblance(resemblance, systemTextOf(input) ?? "");
+}
+
+function missOfMatch(input: ChatInput, prompt: PublicPrompt): NearMiss | undefined {
+  if (prompt.toolSets.length === 0 || input.tools.length === 0) return undefined;
+  if (toolSetIndexOf(prompt, input.tools) === undefined) return { prompt, reason: "tools_differ" };
+  return hasPrivateEnd(systemTextOf(input), prompt)
+    ? { prompt, reason: "private_tail" }
+    : undefined;
+}
+
+function missOfResemblance(
+  { prompt, start, commonLength, isWhole }: Resemblance<PublicPrompt>,
+  systemText: string,
+): NearMiss | undefined {
+  const isNear =
+    isWhole ||
+    commonLength >= MIN_COMMON_LENGTH ||
+    systemText.includes(prompt.text.slice(-MIN_COMMON_LENGTH));
+  if (!isNear) return undefined;
+  const startsLater = start > 0 && (isWhole || commonLength >= MIN_COMMON_LENGTH);
+  if (startsLater) return { prompt, reason: "text_before" };
+  return { prompt, reason: isWhole ? "whitespace" : "text_differs" };
+}

@@ -1,0 +1,66 @@
+import { expect, test } from "vitest";
+import { modelsAt, startFakeEngine } from "../../testing/engines/fake-engine.ts";
+import { freshText, gatewayForTest, say, under } from "../../testing/gateway.ts";
+import { withTailInUserTurn } from "./private-tail.ts";
+
+const text = freshText(200);
+const tools = [{ type: "function", function: { name: "f", description: freshText(600) } }];
+
+const MODELS = {
+  "the worker": () => ({ m: { engine: "embedded", source: "tiny", threads: 1 } }),
+  // The double's template writes tools after the system text, as Qwen3's does.
+  "a salted engine": async () => modelsAt("vllm", [(await startFakeEngine()).url]),
+  "an engine with no salt": async () => modelsAt("llamacpp", [(await startFakeEngine()).url]),
+};
+
+test.each(Object.keys(MODELS))(
+  "on %s, moving the tail shares the tools and no more",
+  async (name) => {
+    const publicPrompts = { p: { text, tools, privateTail: "user" } };
+    const gateway = await gatewayForTest({ models: await MODELS[name](), publicPrompts });
+    const cachedFor = async (caller, tail) =>
+      (await gateway.chat(caller, under(`${text}\n${tail}`, "hi"), { tools })).cached;
+    const secret = freshText(300);
+    const first = await cachedFor("alice", secret);
+    expect(first).toBeGreaterThan(800);
+    expect(await cachedFor("alice", secret)).toBeGreaterThan(first + 280);
+    expect(await cachedFor("bob", secret)).toBeLessThan(first + 16);
+  },
+);
+
+test("by default the tail stays, and the log and metrics say what that costs", async () => {
+  const models = await MODELS["a salted engine"]();
+  const gateway = await gatewayForTest({ models, publicPrompts: { p: { text, tools } } });
+  const { cached } = await gateway.chat("alice", under(`${text}\nPRIVATE`, "hi"), { tools });
+  expect(cached).toBeLessThan(300);
+  await gateway.chat("alice", under(`Today is PRIVATE.\n${text}`, "hi"));
+  await gateway.chat("alice", under("Something else altogether.", "hi"));
+
+  await expect
+    .poll(() => gateway.logs.filter(({ kind }) => kind))
+    .toMatchObject([
+      {
+        publicPrompt: "p",
+        replica: models.m.urls[0],
+        firstTokenMs: expect.any(Number),
+        nearMiss: { prompt: "p", reason: "private_tail" },
+      },
+      { nearMiss: { prompt: "p", reason: "text_before" } },
+      expect.not.objectContaining({ nearMiss: expect.anything() }),
+    ]);
+  expect(JSON.stringify(gateway.logs)).not.toContain("PRIVATE");
+  expect([
+    await gateway.metric("near_misses_total", 'prompt="p",reason="text_before"'),
+    await gateway.metric("public_prompt_requests_total", 'prompt="p",use="shared"'),
+    await gateway.metric("replica_first_token_seconds_count", models.m.urls[0]),
+  ]).toEqual([1, 1, 3]);
+});
+
+test("a tail gets a turn of its own where no user speaks first", () => {
+  const [system, greeting] = [
+    { role: "system", content: "Public.\nMine." },
+    { role: "assistant", content: "Hi." },
+  ];
+  const { messages } = withTailInUserTurn({ messages: [system, greeting] }, "Public.");
+  expect(messages).toEqual([{ ...system, content: "Public." }, ...say("Mine."), greeting]);
+});
