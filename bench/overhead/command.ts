@@ -44,12 +44,15 @@ export async function runOverheadBench(flags: OverheadFlags): Promise<void> {
 async function startTargets(rig: Rig, flags: OverheadFlags): Promise<Target[]> {
   const keys = userKeys(USER_COUNT, TENANT_COUNT);
   const headerSets = keys.map(({ key }) => ({ authorization: `Bearer ${key}` }));
-  const nodeFlags = flags.profile ? ["--cpu-prof", `--cpu-prof-dir=${flags.profile}`] : [];
+  const profiledAs = (name: string): { nodeFlags: string[] } => {
+    const place = [`--cpu-prof-dir=${flags.profile}`, `--cpu-prof-name=${name}.cpuprofile`];
+    return { nodeFlags: flags.profile ? ["--cpu-prof", ...place] : [] };
+  };
 
   const mock = await rig.startMock({ port: flags.mockPort, replyTokens: flags.replyTokens });
   const bareProxy = await rig.startBareProxy(mock);
-  const gateway = await rig.startGateway(mock, { keys }, { nodeFlags });
-  const salted = await rig.startGateway(mock, { keys }, { publicMode: "copy" });
+  const gateway = await rig.startGateway(mock, { keys }, profiledAs(GATEWAY));
+  const salted = await rig.startGateway(mock, { keys }, { publicMode: "copy", ...profiledAs(SALTED_GATEWAY) });
   return [
     { name: DIRECT, url: mock.url, headerSets },
     { name: BARE_PROXY, url: bareProxy.url, pid: bareProxy.pid, headerSets },

@@ -22,7 +22,7 @@ export function addOverhead(bench: Command): void {
     .option("--peer <name=url...>", "a gateway of yours that forwards to the mock's port")
     .option("--peer-header <name=header...>", 'such as "litellm=Authorization: Bearer key"')
     .option("--peer-pid <name=pid...>", "a peer's process, to read its CPU time and memory")
-    .option("--profile <folder>", "write the gateway's CPU profile there, which slows it")
+    .option("--profile <folder>", "write the gateways' CPU profiles there, which slows them")
     .option("--json", "print JSON")
     .option("--out <folder>", "also write overhead.json there")
     .action(async (flags) => (await import("./command.ts")).runOverheadBench(flags));
