@@ -52,7 +52,11 @@ async function startTargets(rig: Rig, flags: OverheadFlags): Promise<Target[]> {
   const mock = await rig.startMock({ port: flags.mockPort, replyTokens: flags.replyTokens });
   const bareProxy = await rig.startBareProxy(mock);
   const gateway = await rig.startGateway(mock, { keys }, profiledAs(GATEWAY));
-  const salted = await rig.startGateway(mock, { keys }, { publicMode: "copy", ...profiledAs(SALTED_GATEWAY) });
+  const salted = await rig.startGateway(
+    mock,
+    { keys },
+    { publicMode: "copy", ...profiledAs(SALTED_GATEWAY) },
+  );
   return [
     { name: DIRECT, url: mock.url, headerSets },
     { name: BARE_PROXY, url: bareProxy.url, pid: bareProxy.pid, headerSets },

@@ -97,6 +97,10 @@ test("an engine's sloppy calls come out well formed, and the same on all three A
       [one, two],
     ],
     "a heading on each piece": [[piece(0, "a", "f", '{"n"'), piece(0, "a", "f", ":1}")], [one]],
+    "a cut between braces in a string": [
+      [piece(0, "a", "f", '{"n":"{1}'), piece(0, "a", "f", '{2}"}')],
+      [["f", { n: "{1}{2}" }]],
+    ],
     "a new id on each piece": [[piece(0, "a", "f", '{"n"'), piece(0, "b", "", ":1}")], [one]],
     "empty arguments": [
       [piece(0, "a", "f", ""), piece(1, "b", "f", " null")],

@@ -57,6 +57,12 @@ describe("tools", () => {
     expect([reply.output[0].name, dropped]).toEqual(["a__b", "tools.a__b"]);
   });
 
+  test("a namespace cannot multiply a long name", async () => {
+    const { ask } = await setUp();
+    const tools = [{ type: "namespace", name: "n".repeat(17_000), tools: [fn("a"), fn("b")] }];
+    expect((await ask("responses", { tools })).reply.error.message).toContain("at most 1024");
+  });
+
   test("a custom tool is a function of one string, on Responses and on chat", async () => {
     const { ask } = await setUp({ deltas: [callPiece(0, "patch", '{"input":"+a\\n"}')] });
     const tools = [{ type: "custom", name: "patch" }];
@@ -322,6 +328,8 @@ test("values that the SDKs' types allow are accepted", async () => {
       {},
       "content.file",
     ],
+    ["messages", { max_tokens: 0 }, { max_tokens: 1 }, "max_tokens"],
+    ["responses", { input: [...say(CUE), { type: "tool_search_call", call_id: "c" }] }, {}],
     ["responses", { background: true, top_logprobs: 2 }, {}, "background, top_logprobs"],
     [
       "responses",

@@ -105,7 +105,8 @@ export function byType<const Schemas extends readonly TypedSchema[]>(
     const type = value.type ?? defaultType;
     if (typeof type !== "string") return failWith(context, ["type"], "expected a type");
     const schema = known.get(type);
-    if (schema === undefined) return { type: "other", sentType: type } as const;
+    if (schema === undefined)
+      return { type: "other", sentType: type.slice(0, MAX_PARAM_LENGTH) } as const;
     const { data, error } = parseSparse(schema, value.type ? value : { ...value, type });
     const issue = error?.issues[0];
     return issue

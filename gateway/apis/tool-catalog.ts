@@ -1,6 +1,12 @@
 import { isJsonObject, parseJson } from "../../proto/support/json.ts";
 import { unsupported } from "../core/errors.ts";
 import type { ChatInput, Dropped, Tool, ToolChoice } from "../core/request.ts";
+import { invalid } from "./fields.ts";
+
+/** Far past what any provider takes. A namespace's name is repeated for each of its tools. */
+export const MAX_NAME_LENGTH = 1024;
+/** Deferred tools included. `limits.maxTools` bounds those that are offered. */
+const MAX_DEFINITIONS = 8192;
 
 /** A tool as its client knows it. An engine knows only functions, each with one flat name. */
 export interface ClientTool {
@@ -33,6 +39,12 @@ export class ToolCatalog {
 
   add(definition: Definition): void {
     const name = flatNameOf(definition);
+    if (name.length > MAX_NAME_LENGTH) {
+      throw invalid("tools", `expected names of at most ${MAX_NAME_LENGTH} characters`);
+    }
+    if (this.#definitions.size >= MAX_DEFINITIONS) {
+      throw invalid("tools", `expected at most ${MAX_DEFINITIONS} definitions in all`);
+    }
     const earlier = this.#definitions.get(name);
     // A call could otherwise be checked as one tool, and run as another.
     if (earlier && earlier.namespace !== definition.namespace) this.#dropped.add(`tools.${name}`);
@@ -45,7 +57,7 @@ export class ToolCatalog {
   }
 
   load(flatName: string): void {
-    this.#loaded.add(flatName);
+    if (flatName.length <= MAX_NAME_LENGTH) this.#loaded.add(flatName);
   }
 
   /** The tool is not offered, unless it is loaded again later. */
@@ -62,7 +74,11 @@ export class ToolCatalog {
       throw unsupported("tool_choice", reason);
     }
     if (typeof choice !== "object") return { tools: this.#offered(), toolChoice: choice };
-    const named = new Set("among" in choice ? choice.among : [choice.name]);
+    const named = new Set(
+      "among" in choice
+        ? choice.among.filter(({ length }) => length <= MAX_NAME_LENGTH)
+        : [choice.name],
+    );
     for (const name of named) this.load(name);
     if ("name" in choice) return { tools: this.#offered(), toolChoice: choice };
     return {

@@ -43,7 +43,8 @@ function missOfResemblance(
     commonLength >= MIN_COMMON_LENGTH ||
     systemText.includes(prompt.text.slice(-MIN_COMMON_LENGTH));
   if (!isNear) return undefined;
-  const startsLater = start > 0 && (isWhole || commonLength >= MIN_COMMON_LENGTH);
-  if (startsLater) return { prompt, reason: "text_before" };
-  return { prompt, reason: isWhole ? "whitespace" : "text_differs" };
+  if (isWhole) return { prompt, reason: start > 0 ? "text_before" : "whitespace" };
+  const startsLater =
+    (start > 0 && commonLength >= MIN_COMMON_LENGTH) || systemText.includes(prompt.text);
+  return { prompt, reason: startsLater ? "text_before" : "text_differs" };
 }

@@ -3,7 +3,7 @@ import { type ChatInput, type InferenceRequest, systemTextOf } from "../core/req
 import { type Caller, domainSpecOf } from "../identity/caller.ts";
 import { epochOf, type Revocations } from "../state/revocations.ts";
 import { withTailInUserTurn } from "./private-tail.ts";
-import type { PublicPrompt, PublicPrompts } from "./public-prompts.ts";
+import { type PublicPrompt, type PublicPrompts, toolSetIndexOf } from "./public-prompts.ts";
 
 /**
  * A request in its domain. No engine takes anything less. Only its type leaves this file, and its
@@ -22,6 +22,16 @@ class Job {
   ) {
     this.placement = placeInDomain(secret, isReusable ? spec : { ...spec, scope: "request" });
     this.#secret = secret;
+  }
+
+  /** Entries with one text are one prompt, and are told apart by their tools. */
+  get promptName(): string | undefined {
+    const {
+      publicPrompt: prompt,
+      request: { input },
+    } = this;
+    if (prompt === undefined || input.kind !== "chat") return undefined;
+    return prompt.toolSetNames[toolSetIndexOf(prompt, input.tools) ?? -1] ?? prompt.name;
   }
 
   /** The same job in a domain that no other request is in. */

@@ -56,6 +56,20 @@ test("by default the tail stays, and the log and metrics say what that costs", a
   ]).toEqual([1, 1, 3]);
 });
 
+test("two entries with one text are reported by their tools", async () => {
+  const newTools = [{ type: "function", function: { name: "g" } }];
+  const publicPrompts = { old: { text, tools }, new: { text, tools: newTools } };
+  const gateway = await gatewayForTest({
+    models: await MODELS["a salted engine"](),
+    publicPrompts,
+  });
+  const nameFor = async (sent) =>
+    (await gateway.chat("alice", under(text, "hi"), { tools: sent })).headers.get(
+      "kvfence-public-prompt",
+    );
+  expect([await nameFor(tools), await nameFor(newTools)]).toEqual(["old", "new"]);
+});
+
 test("a tail gets a turn of its own where no user speaks first", () => {
   const [system, greeting] = [
     { role: "system", content: "Public.\nMine." },

@@ -16,6 +16,8 @@ export interface PublicPrompt {
   readonly tenant?: string;
   /** The lists of tool definitions that were registered with this text. */
   readonly toolSets: readonly (readonly Tool[])[];
+  /** For each of those lists, the entry that registered it. */
+  readonly toolSetNames: readonly string[];
   /** Besides none at all, the reasoning efforts that it is shared for. */
   readonly efforts: readonly ReasoningEffort[];
   /** Where the rest of a system message that starts with it is sent. */
@@ -37,9 +39,16 @@ export class PublicPrompts {
       const prompts = byAudience.get(prompt.tenant) ?? new Map<string, PublicPrompt>();
       const earlier = prompts.get(prompt.text);
       const toolSets = [...(earlier?.toolSets ?? []), ...prompt.toolSets];
+      const toolSetNames = [...(earlier?.toolSetNames ?? []), ...prompt.toolSetNames];
       const efforts = [...(earlier?.efforts ?? []), ...prompt.efforts];
       const privateTail = earlier?.privateTail === "user" ? "user" : prompt.privateTail;
-      prompts.set(prompt.text, { ...(earlier ?? prompt), toolSets, efforts, privateTail });
+      prompts.set(prompt.text, {
+        ...(earlier ?? prompt),
+        toolSets,
+        toolSetNames,
+        efforts,
+        privateTail,
+      });
       byAudience.set(prompt.tenant, prompts);
     }
     this.all = [...byAudience.values()].flatMap((prompts) => [...prompts.values()]);
@@ -98,6 +107,7 @@ function expand(
       text: spelling,
       tenant,
       toolSets: tools?.length ? [tools.map((tool) => tool.function)] : [],
+      toolSetNames: tools?.length ? [name] : [],
       efforts,
       privateTail,
       partition: derive(secret, "public partition", [tenant, spelling]),

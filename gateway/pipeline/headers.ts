@@ -30,7 +30,7 @@ export function replyHeaders(record: RequestRecord): ReplyHeaders {
   headers["kvfence-scope"] = job.placement.scope;
   if (sharing) headers["kvfence-public"] = sharing.publicUse;
   if (sharing?.publicTokens) headers["kvfence-public-tokens"] = sharing.publicTokens;
-  if (job.publicPrompt) headers["kvfence-public-prompt"] = headerText(job.publicPrompt.name);
+  if (job.promptName) headers["kvfence-public-prompt"] = headerText(job.promptName);
   if (dropped?.size) headers["kvfence-ignored-fields"] = nameList(dropped);
   if (guard?.label) headers["kvfence-label"] = labelHeader(guard.label);
   return headers;

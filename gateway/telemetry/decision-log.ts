@@ -32,7 +32,7 @@ export class DecisionLog {
       model,
       scope: job?.placement.scope,
       public: record.sharing?.publicUse,
-      publicPrompt: job?.publicPrompt?.name,
+      publicPrompt: job?.promptName,
       nearMiss: nearMiss && { prompt: nearMiss.prompt.name, reason: nearMiss.reason },
       replica: record.replica,
       padded: job && job.spec.padding !== undefined,

@@ -98,8 +98,8 @@ export class Metrics {
   }
 
   #countSharing(model: string, { job, sharing, nearMiss }: RequestRecord): void {
-    if (job?.publicPrompt && sharing) {
-      this.#promptUses.inc({ model, prompt: job.publicPrompt.name, use: sharing.publicUse });
+    if (job?.promptName && sharing) {
+      this.#promptUses.inc({ model, prompt: job.promptName, use: sharing.publicUse });
     }
     if (nearMiss) {
       this.#nearMisses.inc({ model, prompt: nearMiss.prompt.name, reason: nearMiss.reason });

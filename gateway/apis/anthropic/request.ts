@@ -59,8 +59,10 @@ type MessagesFields = z.output<typeof messagesSchema>;
 export function parseMessages(body: JsonObject, limits: Limits, bodyText?: string): ParsedRequest {
   refuseFields(body, REFUSED_FIELDS);
   checkCounts(body, "messages", limits);
-  const fields = parseFields(messagesSchema, body);
-  const dropped: Dropped = new Set();
+  // This API's way to warm a cache. Engines always write a token.
+  const isWarmup = body.max_tokens === 0;
+  const fields = parseFields(messagesSchema, isWarmup ? { ...body, max_tokens: 1 } : body);
+  const dropped: Dropped = new Set(isWarmup ? ["max_tokens"] : []);
   if (fields.thinking?.type === "other") dropped.add("thinking");
   const catalog = new ToolCatalog(dropped);
   for (const tool of fields.tools ?? []) addTool(tool, catalog);

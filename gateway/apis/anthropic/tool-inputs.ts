@@ -1,3 +1,4 @@
+import { sha256Hex } from "../../../proto/support/bearer-token.ts";
 import { Fifo } from "../../core/fifo.ts";
 import { objectSourcesIn } from "../../core/json-scan.ts";
 import type { JsonObject } from "../../core/request.ts";
@@ -23,7 +24,7 @@ export class ToolInputs {
     const text = JSON.stringify(input);
     if (!MAY_HOLD_NUMBER.test(text)) return text;
     this.#sources ??= sourcesIn(this.#bodyText ?? "");
-    const source = this.#sources.get(text)?.take() ?? text;
+    const source = this.#sources.get(sha256Hex(text))?.take() ?? text;
     return numbersIn(source) === numbersIn(text) ? text : source;
   }
 }
@@ -31,12 +32,22 @@ export class ToolInputs {
 function sourcesIn(bodyText: string): Map<string, Fifo<string>> {
   const sources = new Map<string, Fifo<string>>();
   for (const source of objectSourcesIn(bodyText, "input", INPUT_DEPTH)) {
-    const text = JSON.stringify(JSON.parse(source));
-    const alike = sources.get(text) ?? new Fifo<string>();
+    const key = keyOf(source);
+    const alike = sources.get(key) ?? new Fifo<string>();
     alike.push(source);
-    sources.set(text, alike);
+    sources.set(key, alike);
   }
   return sources;
+}
+
+/** A digest, since a Map compares long keys of one length with each other in full. */
+function keyOf(source: string): string {
+  try {
+    return sha256Hex(JSON.stringify(JSON.parse(source)));
+  } catch {
+    // The first value of a repeated key was never checked for depth, and is not in the request.
+    return "";
+  }
 }
 
 function numbersIn(json: string): string | undefined {

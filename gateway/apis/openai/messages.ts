@@ -8,6 +8,8 @@ import { customArguments } from "../tool-catalog.ts";
 /** The older form of calls has no ids. Mistral's templates insist on nine characters. */
 const FUNCTION_CALL_ID = "function0";
 
+const MAX_TYPE_LENGTH = 64;
+
 const partSchema = z.object({
   type: z.string(),
   text: optional(z.string()),
@@ -91,7 +93,7 @@ function partOf(part: z.output<typeof partSchema>, param: string, dropped: Dropp
     return { kind: "text", text };
   }
   if (part.type !== "image_url") {
-    dropped.add(`content.${part.type}`);
+    dropped.add(`content.${part.type.slice(0, MAX_TYPE_LENGTH)}`);
     return omissionNote("An attachment");
   }
   if (!part.image_url) throw invalid(`${param}.image_url`, "this field is required");

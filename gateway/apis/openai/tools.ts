@@ -18,7 +18,10 @@ const toolSchema = byType([
   z.object({ type: z.literal("custom"), custom: customSchema }),
 ]);
 
-const referenceSchema = z.object({ function: optional(named), custom: optional(named) });
+const referenceSchema = z.union(
+  [z.object({ function: named }), z.object({ custom: named }), named],
+  "expected a tool's name",
+);
 
 const toolChoiceSchema = z.union(
   [
@@ -64,5 +67,10 @@ export function choiceOf({ tool_choice, function_call }: ToolFields): WantedChoi
   if ("function" in tool_choice) return tool_choice.function;
   if ("custom" in tool_choice) return tool_choice.custom;
   const { mode, tools } = tool_choice.allowed_tools;
-  return { mode, among: tools.flatMap((tool) => (tool.function ?? tool.custom)?.name ?? []) };
+  return { mode, among: tools.map(nameIn) };
+}
+
+function nameIn(reference: z.output<typeof referenceSchema>): string {
+  if ("function" in reference) return reference.function.name;
+  return "custom" in reference ? reference.custom.name : reference.name;
 }

@@ -56,7 +56,8 @@ export class InputReader {
         this.#addResult(item.call_id, this.#contentOf(item.output));
         break;
       case "tool_search_call":
-        if (item.call_id) this.#addCall(item.call_id, SEARCH_TOOL, JSON.stringify(item.arguments));
+        if (item.call_id)
+          this.#addCall(item.call_id, SEARCH_TOOL, JSON.stringify(item.arguments ?? {}));
         break;
       case "tool_search_output": {
         const names = addTools(item.tools, this.#catalog);

@@ -5,6 +5,7 @@ import {
   customTool,
   type Definition,
   flatNameOf,
+  MAX_NAME_LENGTH,
   type ToolCatalog,
   type WantedChoice,
 } from "../tool-catalog.ts";
@@ -49,7 +50,7 @@ export const toolsSchema = listOf(
 
 const referenceSchema = z.object({
   type: z.string(),
-  name: optional(z.string()),
+  name: optional(z.string().max(MAX_NAME_LENGTH)),
   namespace: optional(z.string()),
 });
 
@@ -103,18 +104,20 @@ export function choiceOf(
   catalog: ToolCatalog,
 ): WantedChoice | undefined {
   if (typeof choice !== "object") return choice;
-  if ("mode" in choice) {
-    return { mode: choice.mode, among: choice.tools.flatMap((tool) => namesIn(tool, catalog)) };
+  if (!("mode" in choice)) {
+    const [name] = nameIn(choice);
+    return name === undefined ? "hosted" : { name };
   }
-  const [name] = namesIn(choice, catalog);
-  return name === undefined ? "hosted" : { name };
+  const spaces = choice.tools.filter(({ type }) => type === "namespace").map(({ name }) => name);
+  const allowedSpaces = new Set(spaces);
+  const members = [...catalog.clientTools()]
+    .filter(([, { namespace }]) => namespace && allowedSpaces.has(namespace))
+    .map(([flatName]) => flatName);
+  return { mode: choice.mode, among: [...choice.tools.flatMap(nameIn), ...members] };
 }
 
-function namesIn(reference: z.output<typeof referenceSchema>, catalog: ToolCatalog): string[] {
-  const { type, name = "", namespace } = reference;
+/** Nothing for a tool that the client does not run. */
+function nameIn({ type, name = "", namespace }: z.output<typeof referenceSchema>): string[] {
   if (type === "function" || type === "custom") return [flatNameOf({ name, namespace })];
-  if (type === "tool_search") return [SEARCH_TOOL];
-  if (type !== "namespace") return [];
-  const members = [...catalog.clientTools()].filter(([, tool]) => tool.namespace === name);
-  return members.map(([flatName]) => flatName);
+  return type === "tool_search" ? [SEARCH_TOOL] : [];
 }

@@ -22,8 +22,9 @@ export function commonPromptOf(inputs: readonly ChatInput[]): CommonPrompt {
   const samples = mainGroupOf(inputs);
   if (samples.length < 2) {
     throw new InputError(
-      "expected at least two requests that open with the same system text. Take them from " +
-        "different users and folders.",
+      `expected at least two requests whose system texts open alike, and found none among ` +
+        `${inputs.length}. If something that varies, such as a date, comes first, have the ` +
+        "client send it last.",
     );
   }
   const texts = samples.map((sample) => systemTextOf(sample) ?? "");
@@ -39,9 +40,11 @@ export function commonPromptOf(inputs: readonly ChatInput[]): CommonPrompt {
         "samples from another user, folder and day.",
     );
   }
+  const exactCount = toolLists.filter((list) => list.length === tools.length).length;
   if (toolLists.some((list) => JSON.stringify(list) !== JSON.stringify(tools))) {
     doubts.push(
-      "The samples' tools differ. Only a request with exactly the common ones will share them.",
+      "The samples' tools differ. Only a request with exactly the common ones, in this order, " +
+        `shares them, and ${toolLists.length - exactCount} of ${toolLists.length} sent others too.`,
     );
   }
   const efforts = [...new Set(samples.flatMap(({ reasoningEffort }) => reasoningEffort ?? []))];

@@ -37,7 +37,7 @@ export function explain(job: Job, prompts: PublicPrompts): Explanation {
     of: input.messages.reduce((sum, message) => sum + textOf(message).length, toolsLength),
   };
   const notes = prompt ? notesOnMatch(input, prompt) : notesOnNoMatch(input, miss !== undefined);
-  return { domain, prompt: prompt?.name, shared, miss, notes };
+  return { domain, prompt: job.promptName, shared, miss, notes };
 }
 
 function domainPartsOf({ spec, placement: { scope } }: Job): Explanation["domain"] {

@@ -101,7 +101,7 @@ function summaryOf(name: string, lesson: Lesson): string {
     ({ file, line, kind, text }) => `  ${file}:${line}: ${kind} ${JSON.stringify(text)}`,
   );
   const paragraphs = [
-    `${samples.used} requests have ${characters} characters of system text and ${toolCount} tools in common.${skipped}`,
+    `${samples.used} requests have ${characters} characters of system text and ${toolCount} tool${toolCount === 1 ? "" : "s"} in common.${skipped}`,
     ...doubts,
     ...(suspects.length > 0 ? [`These look private:\n${suspects.join("\n")}`] : []),
     "Nothing is registered. Any caller can tell whether it has guessed a public prompt, so read " +

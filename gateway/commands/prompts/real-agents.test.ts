@@ -52,7 +52,7 @@ async function learn(context, agent, settings) {
   return JSON.parse((await listener.result).stdout).entry;
 }
 
-/** Gives a function that runs an agent, and returns the token counts of its longest request. */
+/** Gives a function that runs an agent, and returns the token counts of its first main request. */
 async function gatewayWith(engine, policy, publicPrompts) {
   const gateway = await gatewayForTest({
     models: {
@@ -66,8 +66,10 @@ async function gatewayWith(engine, policy, publicPrompts) {
     const { status, stderr } = await place.run(gateway.url, task, { key: keyOf(name) });
     expect(status, stderr).toBe(0);
     const counts = gateway.logs.slice(earlierCount).flatMap(({ tokens }) => tokens ?? []);
-    const [{ prompt, cached }] = counts.sort((left, right) => right.prompt - left.prompt);
-    return { prompt, cached, share: cached / prompt };
+    // A side request is far shorter, and a later one could hit the run's own first.
+    const longest = Math.max(...counts.map(({ prompt }) => prompt));
+    const { prompt, cached } = counts.find((each) => each.prompt > longest / 2);
+    return { prompt, cached, share: cached / prompt, requests: counts.length };
   };
 }
 
@@ -94,7 +96,7 @@ test.for([
     const openSecond = await open(bobs, "Write a changelog.", "bob");
     const openGuess = await open(alices, "Fix the login bug.", "zoe");
 
-    await context.annotate(JSON.stringify({ agent, second, repeat, openSecond }));
+    await context.annotate(JSON.stringify({ agent, second, guess, repeat, openSecond }));
     expect(second.share).toBeGreaterThan(leastShare);
     expect(repeat.share).toBeGreaterThan(0.99);
     // An exact copy of Alice's request gains nothing on Bob's. A marker can start like another by chance.

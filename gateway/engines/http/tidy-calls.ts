@@ -1,3 +1,4 @@
+import { isJsonObject, parseJson } from "../../../proto/support/json.ts";
 import { type FinishEvent, isCutOff, type OutputEvent } from "../../core/events.ts";
 
 /** A piece of a call, as an engine sent it. */
@@ -12,8 +13,7 @@ interface Call {
   readonly index: number;
   id: string | undefined;
   name: string | undefined;
-  /** The last character of its arguments, white space apart. */
-  ending: string | undefined;
+  arguments: string;
 }
 
 /** Makes well-formed calls of what engines send, once for every client API. */
@@ -42,11 +42,11 @@ export class CallTidier {
     const { id, name } = piece;
     const known = this.#continuedBy(piece);
     // Some engines open with a piece that holds nothing, and some spell no arguments as null.
-    const isEmpty = known?.ending === undefined && /^\s*(null\s*)?$/.test(piece.text);
+    const isEmpty = !known?.arguments && /^\s*(null\s*)?$/.test(piece.text);
     const text = isEmpty ? "" : piece.text;
     if (text === "" && id === undefined && name === undefined) return [];
 
-    const call = known ?? { index: this.#calls.length, id, name, ending: undefined };
+    const call = known ?? { index: this.#calls.length, id, name, arguments: "" };
     this.#calls[call.index] = call;
     if (piece.index !== undefined) this.#byEngineIndex.set(piece.index, call);
     // An id that another call has is left out, so that the reply gets a new one.
@@ -54,7 +54,7 @@ export class CallTidier {
     if (id !== undefined) this.#byId.set(id, call);
     call.id ??= id;
     call.name ??= name;
-    call.ending = text.trimEnd().at(-1) ?? call.ending;
+    call.arguments += text;
     this.#blank = "";
     this.#isInText = false;
     return [{ kind: "toolCall", index: call.index, id: ownId, name, text }];
@@ -66,7 +66,7 @@ export class CallTidier {
     const blank = hasCalls ? [] : this.#takeBlank();
     if (isCutOff(finish)) return [...blank, finish];
     const emptyArguments = this.#calls
-      .filter(({ ending }) => ending === undefined)
+      .filter((call) => call.arguments === "")
       .map(({ index }): OutputEvent => ({ kind: "toolCall", index, text: "{}" }));
     return [...blank, ...emptyArguments, { ...finish, reason: hasCalls ? "tool_calls" : "stop" }];
   }
@@ -76,7 +76,8 @@ export class CallTidier {
     const unnumbered = id === undefined ? this.#calls.at(-1) : this.#byId.get(id);
     const call = index === undefined ? unnumbered : this.#byEngineIndex.get(index);
     if (call?.name === undefined || name === undefined) return call;
-    const startsAfresh = call.ending === "}" && text.trimStart().startsWith("{");
+    const startsAfresh =
+      text.trimStart().startsWith("{") && isJsonObject(parseJson(call.arguments));
     const isOther = name !== call.name || (id !== undefined && id !== (call.id ?? id));
     return startsAfresh || isOther ? undefined : call;
   }
