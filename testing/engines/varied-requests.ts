@@ -1,6 +1,7 @@
 // Chat requests in which everything that a caller could choose can be found, and swapped, afterwards.
 import fc from "fast-check";
 import { chatInput } from "../../gateway/apis/conversation.ts";
+import { limitsSchema } from "../../proto/config/limits.ts";
 import { REASONING_EFFORTS } from "../../proto/config/reasoning-efforts.ts";
 
 const parameters = { type: "object", properties: { query: { type: "string" } } };
@@ -106,5 +107,6 @@ export const variedRequest = fc
   .map(({ opening, turns, choice, ...fields }) => {
     const last = fields.tools.at(-1);
     const toolChoice = last && (choice === "named" ? { name: last.name } : choice);
-    return chatInput({ ...fields, toolChoice, messages: [...opening, ...turns] });
+    const messages = [...opening, ...turns];
+    return chatInput({ ...fields, toolChoice, messages }, limitsSchema.parse({}));
   });
