@@ -2,12 +2,12 @@ import { existsSync } from "node:fs";
 import { mkdir, writeFile } from "node:fs/promises";
 import { homedir } from "node:os";
 import { join } from "node:path";
-import { EnvHttpProxyAgent, fetch, type RequestInit, type Response } from "undici";
-import { InputError, messageOf, systemCodeOf } from "../../proto/input/input-error.ts";
+import type { Response } from "undici";
+import { DEFAULT_REVISION, HubClient, NOT_OFFERED_STATUSES } from "../../proto/hub/hub-client.ts";
+import { InputError, messageOf } from "../../proto/input/input-error.ts";
 import { readTextFile } from "../../proto/input/text-file.ts";
 import { readArchitecture } from "./architecture.ts";
 import { download } from "./download.ts";
-import { isSwitchedOn, savedToken } from "./hub-token.ts";
 import { progressLine } from "./progress.ts";
 import { WEIGHTS_INDEX_FILE, weightFileNames } from "./safetensors.ts";
 
@@ -17,7 +17,6 @@ const OPTIONAL_FILES = [
   "chat_template.jinja",
   WEIGHTS_INDEX_FILE,
 ];
-const DEFAULT_REVISION = "main";
 const COMMIT = /^[0-9a-f]{40}$/;
 /** `//host/path` names another host, which must not get the token. */
 const PATH_ONLY = /^\/(?![/\\])/;
@@ -72,16 +71,11 @@ function cachedCommit(modelFolder: string, revision: string): string | undefined
 
 class HubRepository {
   readonly #name: string;
-  readonly #env: NodeJS.ProcessEnv;
-  readonly #dispatcher = new EnvHttpProxyAgent({ headersTimeout: 60_000, bodyTimeout: 60_000 });
-  readonly #givenToken: string | undefined;
-  #savedToken: string | undefined;
+  readonly #hub: HubClient;
 
   constructor(name: string, env: NodeJS.ProcessEnv) {
     this.#name = name;
-    this.#env = env;
-    this.#givenToken = (env.HF_TOKEN || env.HUGGING_FACE_HUB_TOKEN)?.trim() || undefined;
-    this.#savedToken = this.#givenToken === undefined ? savedToken(env) : undefined;
+    this.#hub = new HubClient(name, env);
   }
 
   /** Fetches a revision's files into a subfolder named after its commit, and returns that name. */
@@ -101,19 +95,11 @@ class HubRepository {
   }
 
   close(): Promise<void> {
-    return this.#dispatcher.destroy();
+    return this.#hub.close();
   }
 
   async #commitOf(revision: string): Promise<string> {
-    if (isSwitchedOn(this.#env.HF_HUB_OFFLINE)) {
-      throw new Error("the hub cannot be reached while HF_HUB_OFFLINE is set");
-    }
-    let head = await this.#head(revision, "config.json");
-    if (head === undefined && this.#savedToken !== undefined) {
-      // A login expires, and that must not keep a public model away.
-      this.#savedToken = undefined;
-      head = await this.#head(revision, "config.json");
-    }
+    const head = await this.#hub.despiteExpiredLogin(() => this.#head(revision, "config.json"));
     const commit = head?.get("x-repo-commit") ?? "";
     if (COMMIT.test(commit) && (commit === revision || !COMMIT.test(revision))) return commit;
     const pin = revision === DEFAULT_REVISION ? "" : `@${revision}`;
@@ -139,7 +125,8 @@ class HubRepository {
     const remote = {
       sizeBytes: size === null ? undefined : Number(size),
       etag: (head.get("x-linked-etag") ?? head.get("etag") ?? "").replace(/^W\/|"/g, ""),
-      get: (headers: Record<string, string>) => this.#send(this.#urlOf(commit, fileName), headers),
+      get: (headers: Record<string, string>) =>
+        this.#hub.send(this.#hub.urlOf(commit, fileName), headers),
     };
     await download(remote, path, progressLine(`${this.#name} ${fileName}`, remote.sizeBytes));
     return true;
@@ -148,33 +135,15 @@ class HubRepository {
   /** A file's headers, or nothing if the hub does not offer it. */
   async #head(revision: string, fileName: string): Promise<Response["headers"] | undefined> {
     const init = { method: "HEAD", redirect: "manual" } as const;
-    let url = this.#urlOf(revision, fileName);
-    let response = await this.#send(url, {}, init);
+    let url = this.#hub.urlOf(revision, fileName);
+    let response = await this.#hub.send(url, {}, init);
     // A redirect to storage carries the file's facts. One within the hub must be followed.
     for (let hops = 0; hops < 3 && PATH_ONLY.test(response.headers.get("location") ?? ""); hops++) {
       url = new URL(response.headers.get("location") ?? "", url).href;
-      response = await this.#send(url, {}, init);
+      response = await this.#hub.send(url, {}, init);
     }
-    if ([401, 403, 404].includes(response.status)) return undefined;
+    if (NOT_OFFERED_STATUSES.includes(response.status)) return undefined;
     if (response.status >= 400) throw new Error(`the hub answered ${response.status}`);
     return response.headers;
-  }
-
-  #urlOf(revision: string, fileName: string): string {
-    const endpoint = (this.#env.HF_ENDPOINT || "https://huggingface.co").replace(/\/+$/, "");
-    return `${endpoint}/${this.#name}/resolve/${encodeURIComponent(revision)}/${fileName}`;
-  }
-
-  async #send(url: string, extra: Record<string, string>, init?: RequestInit): Promise<Response> {
-    const headers: Record<string, string> = { "accept-encoding": "identity", ...extra };
-    const token = this.#givenToken ?? this.#savedToken;
-    // fetch drops this header when a redirect leaves the hub.
-    if (token !== undefined) headers.authorization = `Bearer ${token}`;
-    try {
-      return await fetch(url, { ...init, headers, dispatcher: this.#dispatcher });
-    } catch (error) {
-      const reason = systemCodeOf((error as Error).cause) ?? "no connection";
-      throw new Error(`the hub cannot be reached (${reason})`);
-    }
   }
 }

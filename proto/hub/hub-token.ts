@@ -1,6 +1,6 @@
 import { homedir } from "node:os";
 import { join } from "node:path";
-import { readTextFile } from "../../proto/input/text-file.ts";
+import { readTextFile } from "../input/text-file.ts";
 
 const MAX_TOKEN_BYTES = 64 * 1024;
 

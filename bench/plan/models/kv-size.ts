@@ -1,0 +1,57 @@
+import { plural } from "../../report/numbers.ts";
+import { bytesOnGpus, type Cache } from "./cache.ts";
+import { readConfigJson } from "./config-source.ts";
+import { findDecoder } from "./find-decoder.ts";
+import { layerCachesOf } from "./layer-caches.ts";
+
+export interface KvSize {
+  /** Of one copy, with every layer keeping every token, as a prefix cache needs. */
+  readonly bytesPerToken: number;
+  /** With windowed and chunked layers keeping none. */
+  readonly lowBytesPerToken: number;
+  /** Recurrent state and the like, which each running request holds whatever its length. 0 if none. */
+  readonly stateBytesPerRequest: number;
+  readonly derivation: string;
+  /** Summed over a replica's GPUs under tensor parallelism, which copies latent KV and too few KV heads. */
+  onGpus(count: number): { readonly bytesPerToken: number; readonly stateBytesPerRequest: number };
+}
+
+/** A model's KV size, from its Hugging Face `config.json`. What it does not understand, it refuses. */
+export async function readKvSize(fileOrHubName: string, kvBits: number): Promise<KvSize> {
+  const decoder = findDecoder(fileOrHubName, await readConfigJson(fileOrHubName));
+  const layers = layerCachesOf(decoder, kvBits);
+  const bytesPer = (per: Cache["per"], gpuCount: number): number =>
+    layers
+      .flat()
+      .filter((cache) => cache.per === per)
+      .reduce((sum, cache) => sum + bytesOnGpus(cache, gpuCount), 0);
+  const onGpus: KvSize["onGpus"] = (count) => ({
+    bytesPerToken: bytesPer("token", count) + bytesPer("window", count),
+    stateBytesPerRequest: bytesPer("request", count),
+  });
+
+  const oneCopy = onGpus(1);
+  if (oneCopy.bytesPerToken === 0) throw decoder.config.refusal("no layer keeps keys and values");
+  return {
+    ...oneCopy,
+    lowBytesPerToken: bytesPer("token", 1),
+    derivation: `${describe(layers)}; ${kvBits} bits`,
+    onGpus,
+  };
+}
+
+/** Such as `48 layers with Gated DeltaNet state; 16 layers with 4 KV heads of 256`. */
+function describe(layers: readonly (readonly Cache[])[]): string {
+  const layerCounts = new Map<string, number>();
+  for (const caches of layers) {
+    const labels = caches.map(({ shape, per }) =>
+      per === "window" ? `${shape}, windowed` : shape,
+    );
+    for (const label of new Set(labels)) layerCounts.set(label, (layerCounts.get(label) ?? 0) + 1);
+  }
+  const parts = Array.from(
+    layerCounts,
+    ([label, count]) => `${plural(count, "layer")} with ${label}`,
+  );
+  return parts.join("; ");
+}
