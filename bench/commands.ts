@@ -11,6 +11,7 @@ import { addDesigns } from "./designs/flags.ts";
 import { addLoad } from "./load/flags.ts";
 import { addOverhead } from "./overhead/flags.ts";
 import { addPlan } from "./plan/flags.ts";
+import { addRates } from "./rates/flags.ts";
 
 /** The flags of the commands that measure. Each command's code is loaded only when it runs. */
 export function addMeasuringCommands(program: Command): void {
@@ -77,6 +78,7 @@ function addBench(program: Command): void {
   addDesigns(bench);
   addOverhead(bench);
   addLoad(bench);
+  addRates(bench);
 
   bench
     .command("worker")

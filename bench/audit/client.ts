@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { InputError } from "../../proto/input/input-error.ts";
 import { freshText } from "../../proto/support/filler-text.ts";
 import { type AskOptions, ChatEndpoint, RequestFailure } from "../chat-endpoint.ts";
+import { withExtraBody } from "../extra-body.ts";
 import type { TimedReply } from "../reply-recorder.ts";
 import { tokensPerWordOf } from "../token-rate.ts";
 import { observe } from "./observables.ts";
@@ -77,9 +78,8 @@ export class AuditClient {
       messages: this.#messagesOf(text),
       max_tokens: options.outputTokens ?? outputTokens,
       temperature: 0,
-      ...extraBody,
     };
-    const fields = Object.fromEntries(Object.entries(wanted).filter(([, value]) => value !== null));
+    const fields = withExtraBody(wanted, extraBody);
     const settings = { isStreamed, ...options, signal: this.#signal };
     for (let attempt = 1; ; attempt++) {
       try {

@@ -1,9 +1,9 @@
 import { randomInt } from "node:crypto";
-import { z } from "zod";
 import { credential } from "../../proto/config/fields.ts";
 import { InputError } from "../../proto/input/input-error.ts";
 import { SERVER_URL_FORMS, serverRootOf } from "../../proto/input/server-url.ts";
 import { readTextFile } from "../../proto/input/text-file.ts";
+import { extraBodyOf } from "../extra-body.ts";
 import { type AuditSettings, DEFAULT_MARGIN, type ExperimentName, type Sender } from "./plan.ts";
 
 export interface AuditFlags {
@@ -63,7 +63,7 @@ export function settingsOf(flags: AuditFlags, env: NodeJS.ProcessEnv = process.e
     experiments: [...new Set(flags.experiment)],
     experimentSamples,
     floodTokens,
-    extraBody: extraBodyOf(flags.extraBody ?? "{}"),
+    extraBody: extraBodyOf(flags.extraBody),
   };
 }
 
@@ -87,12 +87,4 @@ function readPublicPrompt(path: string): string {
   const text = readTextFile(path).replace(/\r\n?/g, "\n").trimEnd();
   if (text === "") throw new InputError(`${path}: the file is empty`);
   return text;
-}
-
-function extraBodyOf(json: string): Record<string, unknown> {
-  try {
-    return z.record(z.string(), z.unknown()).parse(JSON.parse(json));
-  } catch {
-    throw new InputError("--extra-body must be a JSON object");
-  }
 }

@@ -1,0 +1,46 @@
+import { formatNumber, plural } from "../report/numbers.ts";
+import { makeOutputFolder, printable, writeReports } from "../report/output.ts";
+import { formatTable } from "../report/table.ts";
+import { chooseBatch } from "./choice.ts";
+import type { RatesFlags } from "./flags.ts";
+import { type BatchRates, sweepBatchSizes } from "./sweep.ts";
+
+/** `kvfence bench rates`. */
+export async function runRatesBench(flags: RatesFlags): Promise<void> {
+  const { model, rounds, minStreamTps, out } = flags;
+  if (out !== undefined) makeOutputFolder(out);
+
+  const sweep = await sweepBatchSizes(flags);
+  const { batch, warning } = chooseBatch(sweep, minStreamTps);
+  const { batchSize, prefillTps, decodeTps, streamTps } = batch;
+  const result = {
+    schemaVersion: 1,
+    model,
+    rounds,
+    minStreamTps,
+    batchSize,
+    worker: { prefillTps, decodeTps, streamTps },
+    batches: sweep.batches,
+    warnings: [sweep.stop, warning].filter((text) => text !== undefined),
+  };
+
+  const json = JSON.stringify(result, null, 2);
+  if (out !== undefined) writeReports(out, { "rates.json": `${json}\n` });
+  const text = [headingOf(flags, batch), tableOf(sweep.batches, batch), ...result.warnings];
+  console.log(flags.json ? json : printable(text.join("\n\n")));
+}
+
+function headingOf({ model, rounds }: RatesFlags, chosen: BatchRates): string {
+  const lengths = `${formatNumber(chosen.promptTokens)} tokens in, ${formatNumber(chosen.outputTokens)} out`;
+  return `${model}: ${lengths}. Tokens a second, as medians of ${plural(rounds, "round")}.`;
+}
+
+function tableOf(batches: readonly BatchRates[], chosen: BatchRates): string {
+  return formatTable([
+    ["Batch size", "Prefill", "Decode", "Decode for one request"],
+    ...batches.map((batch) => [
+      batch === chosen ? `${batch.batchSize} (chosen)` : String(batch.batchSize),
+      ...[batch.prefillTps, batch.decodeTps, batch.streamTps].map(formatNumber),
+    ]),
+  ]);
+}
