@@ -34,7 +34,8 @@ export async function* linesOf(
   if (rest.trim() !== "") yield { text: rest.trim(), number: number + 1 };
 }
 
-async function* textOf(
+/** Streams a file's text in pieces of any size. */
+export async function* textOf(
   path: string,
   onProgress?: (readBytes: number, sizeBytes: number) => void,
 ): AsyncGenerator<string> {

@@ -1,0 +1,104 @@
+import { formatNumber, plural } from "../../report/numbers.ts";
+import type { LogOptions } from "./flags.ts";
+import { kvfence } from "./formats/kvfence.ts";
+import { standInFor } from "./requests.ts";
+import { USUAL_CHARACTERS_PER_TOKEN } from "./segments/token-rates.ts";
+import type { Survey } from "./survey.ts";
+
+type Sentence = string | false | undefined;
+
+/** What the plan's reader must know about how the log was understood. */
+export function assumptionsOf(survey: Survey, options: LogOptions, openingCount: number): string[] {
+  const { leftOut, models, timeScale } = survey;
+  const sentences = [
+    timeScale.assumption,
+    ...[...leftOut].map(([reason, count]) => `Left out: ${plural(count, "request")} ${reason}.`),
+    models.length > 1 &&
+      options.model === undefined &&
+      `The log names several models (${models.join(", ")}), which are planned as one. See --model.`,
+    ...aboutLengths(survey, options),
+    ...aboutText(survey, openingCount),
+    ...aboutHashes(survey, options),
+    ...aboutIdentities(survey),
+  ];
+  return sentences.filter((sentence) => typeof sentence === "string");
+}
+
+function aboutLengths(survey: Survey, { assumePublicTokens }: LogOptions): Sentence[] {
+  const { lengthsAlone, session } = survey.counts;
+  if (lengthsAlone === 0) return [];
+  const known = `Only lengths are known for ${plural(lengthsAlone, "request")}`;
+  return [
+    assumePublicTokens === undefined
+      ? `${known}, so they are assumed to share no opening, and isolation looks free. See --assume-public-tokens.`
+      : `${known}. Each is assumed to open with the same ${plural(assumePublicTokens, "public token")}, if it is that long.`,
+    session > 0
+      ? "A prompt of unknown text is assumed to repeat the last of its session if it is longer, and that one's reply if it fits."
+      : "The log has no sessions, so no prompt of unknown text is assumed to repeat an earlier turn.",
+    assumePublicTokens !== undefined &&
+      standInFor(survey) === "prompt" &&
+      "Assumed for the user designs: each request of unknown text is a different user's.",
+  ];
+}
+
+function aboutText(survey: Survey, openingCount: number): Sentence[] {
+  const { format, counts, rates } = survey;
+  if (format === kvfence) {
+    return [
+      counts.partition === 0 &&
+        "No traced request matched a public prompt, so the +public designs gain nothing here.",
+    ];
+  }
+  if (counts.text === 0) return [];
+  return [
+    counts.promptTokens === 0
+      ? `The log has no token counts, so a token is assumed to be ${USUAL_CHARACTERS_PER_TOKEN} characters.`
+      : `Text is measured at ${formatNumber(1 / rates.perCharacter)} characters a token, fitted to the log's counts.`,
+    counts.shortenedText > 0 &&
+      `The logger shortened messages in ${plural(counts.shortenedText, "request")}. Those with the same ends and length are assumed equal.`,
+    openingCount === 0
+      ? "No system text is common to several users, so the +public designs gain nothing from the text."
+      : `The +public designs assume ${plural(openingCount, "common opening")} registered as public.`,
+    standInFor(survey) === "prompt" &&
+      "The log names no users, so each conversation, known by its first message, is assumed to be a different user's.",
+  ];
+}
+
+function aboutHashes(survey: Survey, { assumePublicBlocks }: LogOptions): Sentence[] {
+  const { hashIds, tenant } = survey.counts;
+  if (hashIds === 0) return [];
+  const needsStandIn = standInFor(survey) === "prompt";
+  if (assumePublicBlocks === undefined) {
+    return [
+      needsStandIn && tenant === 0
+        ? "The trace has no identities, so it gives only shared and none. See --assume-public-blocks."
+        : "The trace does not say which text is public, so it gives no +public design. See --assume-public-blocks.",
+    ];
+  }
+  const opening = `each prompt's first ${plural(assumePublicBlocks, "block")} is public`;
+  return [
+    needsStandIn
+      ? `Assumed for the user designs: ${opening}, and each distinct next block is one user.`
+      : `Assumed for the +public designs: ${opening}.`,
+  ];
+}
+
+function aboutIdentities(survey: Survey): Sentence[] {
+  const { format, counts } = survey;
+  const lacking = (field: "tenant" | "user" | "session" | "outputTokens"): string =>
+    plural(counts.requests - counts[field], "request");
+  const isPartial = (field: "tenant" | "user" | "session"): boolean =>
+    counts[field] < counts.requests && (counts[field] > 0 || format === kvfence);
+  return [
+    standInFor(survey) === "session" &&
+      "The log names sessions but no users, so each session is assumed to be a different user's. Users who come back would reuse more.",
+    isPartial("tenant") && `No tenant is named in ${lacking("tenant")}. They count as one tenant.`,
+    ...(["user", "session"] as const).map(
+      (field) =>
+        isPartial(field) &&
+        `No ${field} is named in ${lacking(field)}. They are assumed to get no private reuse where a design needs one.`,
+    ),
+    counts.outputTokens < counts.requests &&
+      `No output count is given for ${lacking("outputTokens")}. It is taken from the reply's text, or as 0 where there is none. See --output-tokens.`,
+  ];
+}

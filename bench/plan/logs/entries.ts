@@ -1,0 +1,59 @@
+import type { Entry } from "./entry.ts";
+import type { LogOptions, Role } from "./flags.ts";
+import type { Format, RowReader } from "./formats/format.ts";
+import type { Row } from "./rows/row.ts";
+
+/** Turns one format's rows into entries, with the columns that the operator named in its place. */
+export class EntryReader {
+  readonly format: Format;
+  readonly columns: Format["columns"];
+  readonly #mapped: NonNullable<LogOptions["columns"]>;
+  readonly #readRest: RowReader | undefined;
+
+  static async open(format: Format, options: LogOptions, first: Row): Promise<EntryReader> {
+    return new EntryReader(format, options, await format.open?.(options, first));
+  }
+
+  constructor(format: Format, { columns = {} }: LogOptions, readRest?: RowReader) {
+    const mapped = Object.entries(columns).map(([role, column]) => [role, [column]]);
+    this.format = format;
+    this.columns = { ...format.columns, ...Object.fromEntries(mapped) };
+    this.#mapped = columns;
+    this.#readRest = readRest;
+  }
+
+  /** The row's entry, or why it is left out. */
+  read(row: Row): Entry | string {
+    const rest = this.#readRest?.(row) ?? {};
+    if (typeof rest === "string") return rest;
+    const name = (role: Role, own?: string): string | undefined => {
+      if (own !== undefined && this.#mapped[role] === undefined) return own;
+      const column = row.firstFilled(this.columns[role]);
+      return column && row.name(column);
+    };
+    const count = (role: Role, own?: number): number | undefined => {
+      if (own !== undefined && this.#mapped[role] === undefined) return own;
+      const column = row.firstFilled(this.columns[role]);
+      return column === undefined ? undefined : row.count(column);
+    };
+    const entry = {
+      line: row.line,
+      model: name("model"),
+      tenant: name("tenant"),
+      user: name("user", rest.user),
+      session: name("session"),
+      promptTokens: count("input", rest.promptTokens),
+      outputTokens: count("output", rest.outputTokens),
+    };
+    const whole = Object.assign({}, rest, entry);
+    if (whole.parts === undefined) {
+      if (entry.promptTokens === undefined) this.#failToFind(row, "input");
+      if (entry.outputTokens === undefined && this.columns.output) this.#failToFind(row, "output");
+    }
+    return whole;
+  }
+
+  #failToFind(row: Row, role: Role): never {
+    return row.fail(`${this.columns[role]?.[0] ?? this.#mapped.messages ?? role}: missing`);
+  }
+}

@@ -1,0 +1,105 @@
+import { InputError } from "../../../../proto/input/input-error.ts";
+
+const MAX_COUNT = 2 ** 27;
+const MAX_NAME_CHARACTERS = 4096;
+/** How databases and data frames write a missing value. */
+const NULLS = new Set(["", "null", "NULL", "None", "NaN", "nan", "NA", "N/A", "\\N"]);
+/** A data frame turns whole numbers into 12.0, but 12.000 may be twelve thousand. */
+const PLAIN_COUNT = /^\+?\d+(?:[.,]00?)?$/;
+const GROUPED_COUNT = /^[1-9]\d{0,2}(?:[,'’\s]\d{3})+(?:\.00?)?$/;
+
+export type Fields = Readonly<Record<string, unknown>>;
+
+/** One record of a log. Its errors name the line and the field, and never quote a value. */
+export class Row {
+  readonly fields: Fields;
+  readonly line: number;
+  readonly #prefix: string;
+  readonly #keyOf: (name: string) => string;
+
+  /** `prefix` and `line` together say where it is. `keyOf` spells a name as `fields` does. */
+  constructor(fields: Fields, prefix: string, line: number, keyOf = (name: string) => name) {
+    this.fields = fields;
+    this.line = line;
+    this.#prefix = prefix;
+    this.#keyOf = keyOf;
+  }
+
+  get at(): string {
+    return `${this.#prefix}${this.line}`;
+  }
+
+  fail(problem: string): never {
+    throw new InputError(`${this.at}: ${problem}`);
+  }
+
+  /** Whether all of these fields exist, even if empty. */
+  has(...paths: string[]): boolean {
+    return paths.every((path) => this.#lookUp(path) !== undefined);
+  }
+
+  /** The first of these fields that holds something. */
+  firstFilled(paths: readonly string[] = []): string | undefined {
+    return paths.find((path) => this.value(path) !== undefined);
+  }
+
+  /** A dot in `path` steps into an object, or into JSON that is kept as text. */
+  value(path: string): unknown {
+    const value = this.#lookUp(path) ?? undefined;
+    return typeof value === "string" && NULLS.has(value.trim()) ? undefined : value;
+  }
+
+  name(path: string): string | undefined {
+    const value = this.value(path);
+    if (value === undefined) return undefined;
+    const name = typeof value === "object" ? JSON.stringify(value) : String(value).trim();
+    return name.length <= MAX_NAME_CHARACTERS ? name : this.fail(`${path}: too long for a name`);
+  }
+
+  count(path: string): number | undefined {
+    const value = this.value(path);
+    if (value === undefined) return undefined;
+    const count = typeof value === "string" ? countIn(value.trim()) : value;
+    if (isWhole(count) && count <= MAX_COUNT) return count;
+    return this.fail(`${path}: expected a whole number up to ${MAX_COUNT}, such as 1234`);
+  }
+
+  ids(path: string): number[] {
+    const ids = unpacked(this.value(path));
+    if (Array.isArray(ids) && ids.every(isWhole)) return ids;
+    return this.fail(`${path}: expected a list of whole numbers`);
+  }
+
+  #lookUp(path: string): unknown {
+    const key = this.#keyOf(path);
+    if (Object.hasOwn(this.fields, key)) return this.fields[key];
+    const dot = path.lastIndexOf(".");
+    if (dot < 0) return undefined;
+    const parent = unpacked(this.#lookUp(path.slice(0, dot)));
+    const name = path.slice(dot + 1);
+    return isObject(parent) && Object.hasOwn(parent, name) ? parent[name] : undefined;
+  }
+}
+
+export function isObject(value: unknown): value is Fields {
+  return typeof value === "object" && value !== null;
+}
+
+/** A CSV cell or a database's text column may hold JSON. */
+export function unpacked(value: unknown): unknown {
+  if (typeof value !== "string" || !/^\s*["[{]/.test(value)) return value;
+  try {
+    return unpacked(JSON.parse(value));
+  } catch {
+    return value;
+  }
+}
+
+function isWhole(value: unknown): value is number {
+  return Number.isInteger(value) && (value as number) >= 0;
+}
+
+function countIn(text: string): number | undefined {
+  if (PLAIN_COUNT.test(text)) return Number.parseInt(text, 10);
+  return GROUPED_COUNT.test(text) ? Number(text.replace(/[^\d.]/g, "")) : undefined;
+}
