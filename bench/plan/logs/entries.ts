@@ -2,6 +2,8 @@ import type { Entry } from "./entry.ts";
 import type { LogOptions, Role } from "./flags.ts";
 import type { Format, RowReader } from "./formats/format.ts";
 import type { Row } from "./rows/row.ts";
+import { messagesIn } from "./text/messages.ts";
+import { partsOf } from "./text/parts.ts";
 
 /** Turns one format's rows into entries, with the columns that the operator named in its place. */
 export class EntryReader {
@@ -26,31 +28,29 @@ export class EntryReader {
   read(row: Row): Entry | string {
     const rest = this.#readRest?.(row) ?? {};
     if (typeof rest === "string") return rest;
-    const name = (role: Role, own?: string): string | undefined => {
-      if (own !== undefined && this.#mapped[role] === undefined) return own;
-      const column = row.firstFilled(this.columns[role]);
-      return column && row.name(column);
-    };
-    const count = (role: Role, own?: number): number | undefined => {
+    const name = (role: "model" | "tenant" | "user" | "session"): string | undefined =>
+      (this.#mapped[role] ? undefined : rest[role]) ?? row.firstName(this.columns[role]);
+    const count = (role: Role, own: number | undefined): number | undefined => {
       if (own !== undefined && this.#mapped[role] === undefined) return own;
       const column = row.firstFilled(this.columns[role]);
       return column === undefined ? undefined : row.count(column);
     };
+    const { messages } = this.#mapped;
     const entry = {
       line: row.line,
       model: name("model"),
       tenant: name("tenant"),
-      user: name("user", rest.user),
+      user: name("user"),
       session: name("session"),
       promptTokens: count("input", rest.promptTokens),
       outputTokens: count("output", rest.outputTokens),
+      parts: messages ? partsOf(messagesIn(row.value(messages)), "") : rest.parts,
     };
-    const whole = Object.assign({}, rest, entry);
-    if (whole.parts === undefined) {
+    if (entry.parts === undefined) {
       if (entry.promptTokens === undefined) this.#failToFind(row, "input");
       if (entry.outputTokens === undefined && this.columns.output) this.#failToFind(row, "output");
     }
-    return whole;
+    return Object.assign(rest, entry);
   }
 
   #failToFind(row: Row, role: Role): never {

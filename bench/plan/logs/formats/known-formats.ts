@@ -2,16 +2,18 @@ import { InputError } from "../../../../proto/input/input-error.ts";
 import { TRACE_VERSION } from "../../../../proto/trace.ts";
 import type { LogOptions } from "../flags.ts";
 import type { Row } from "../rows/row.ts";
+import { apiRequests } from "./api-requests.ts";
 import { azure } from "./azure.ts";
 import { bailian } from "./bailian.ts";
 import { burstGpt } from "./burstgpt.ts";
 import type { Format } from "./format.ts";
 import { kvfence } from "./kvfence.ts";
+import { liteLlm } from "./litellm.ts";
 import { mooncake } from "./mooncake.ts";
 import { ragpulse } from "./ragpulse.ts";
 
 /** A format comes before any other whose fields it also has. */
-const KNOWN_FORMATS = [kvfence, ragpulse, bailian, mooncake, azure, burstGpt];
+const KNOWN_FORMATS = [kvfence, ragpulse, bailian, mooncake, azure, burstGpt, liteLlm, apiRequests];
 
 export function formatOf(first: Row, { columns = {} }: LogOptions): Format | undefined {
   const known = KNOWN_FORMATS.find((format) => format.recognizes(first));

@@ -16,6 +16,7 @@ export class Row {
   readonly line: number;
   readonly #prefix: string;
   readonly #keyOf: (name: string) => string;
+  #parsed: Map<string, unknown> | undefined;
 
   /** `prefix` and `line` together say where it is. `keyOf` spells a name as `fields` does. */
   constructor(fields: Fields, prefix: string, line: number, keyOf = (name: string) => name) {
@@ -56,6 +57,20 @@ export class Row {
     return name.length <= MAX_NAME_CHARACTERS ? name : this.fail(`${path}: too long for a name`);
   }
 
+  firstName(paths?: readonly string[]): string | undefined {
+    const path = this.firstFilled(paths);
+    return path && this.name(path);
+  }
+
+  /** The first of these fields that holds an object with something in it, as a row of its own. */
+  inner(paths: readonly string[]): Row | undefined {
+    for (const path of paths) {
+      const fields = this.#objectAt(path);
+      if (fields && Object.keys(fields).length > 0) return new Row(fields, this.#prefix, this.line);
+    }
+    return undefined;
+  }
+
   count(path: string): number | undefined {
     const value = this.value(path);
     if (value === undefined) return undefined;
@@ -75,9 +90,19 @@ export class Row {
     if (Object.hasOwn(this.fields, key)) return this.fields[key];
     const dot = path.lastIndexOf(".");
     if (dot < 0) return undefined;
-    const parent = unpacked(this.#lookUp(path.slice(0, dot)));
+    const parent = this.#objectAt(path.slice(0, dot));
     const name = path.slice(dot + 1);
-    return isObject(parent) && Object.hasOwn(parent, name) ? parent[name] : undefined;
+    return parent && Object.hasOwn(parent, name) ? parent[name] : undefined;
+  }
+
+  #objectAt(path: string): Fields | undefined {
+    let value = this.#lookUp(path);
+    if (typeof value === "string") {
+      this.#parsed ??= new Map();
+      if (!this.#parsed.has(path)) this.#parsed.set(path, unpacked(value));
+      value = this.#parsed.get(path);
+    }
+    return isObject(value) ? value : undefined;
   }
 }
 

@@ -1,0 +1,83 @@
+import type { Row } from "../rows/row.ts";
+import { promptIn, replyIn } from "../text/messages.ts";
+import { partsOf } from "../text/parts.ts";
+import type { Format } from "./format.ts";
+
+/** Where loggers and batch files keep each body. Failing these, it is the row itself. */
+const REQUEST_FIELDS = ["request.body", "request", "request_body", "body"];
+const RESPONSE_FIELDS = ["response.body", "response", "response_body", "result.message"];
+/** Anthropic's `input_tokens` leaves out what was read from its cache or written to it. */
+const INPUT_FIELDS = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
+const END_USER_FIELDS = ["safety_identifier", "user", "metadata.user_id"];
+const FIRST_ERROR_STATUS = 400;
+
+/** Requests to OpenAI's or Anthropic's APIs, their responses, or both. */
+export const apiRequests: Format = {
+  title: "a log of OpenAI or Anthropic requests",
+  signature: "messages or usage, alone or inside request and response",
+  columns: {
+    time: [
+      ...["timestamp", "@timestamp", "time", "ts", "start_time", "created_at", "created"],
+      ...["request.timestamp", "response.created", "response.created_at"],
+      ...["response.body.created", "response.body.created_at"],
+    ],
+    input: ["prompt_tokens", "input_tokens"],
+    output: ["completion_tokens", "output_tokens"],
+    tenant: ["tenant", "tenant_id", "team_id", "organization_id"],
+    session: ["session", "session_id", "conversation_id"],
+    model: ["model"],
+  },
+  recognizes(first) {
+    const request = requestIn(first);
+    const hasPrompt =
+      Array.isArray(request.value("messages")) ||
+      (request.has("model") && promptIn(request).length > 0);
+    return hasPrompt || usageIn(first, responseIn(first)) !== undefined;
+  },
+  open: () => (row) => {
+    const [request, response] = [requestIn(row), responseIn(row)];
+    if (hasFailed(row, response)) return "that failed";
+    if (isEmbedding(row, response)) return "for something other than text generation";
+    const usage = usageIn(row, response);
+    const users = [row.firstName(["user", "user_id"]), request.firstName(END_USER_FIELDS)];
+    return {
+      model: request.name("model") ?? response.name("model"),
+      user: [...new Set(users)].filter(Boolean).join("\n") || undefined,
+      promptTokens: usage && promptTokensIn(usage),
+      outputTokens: usage?.count("completion_tokens") ?? usage?.count("output_tokens"),
+      parts: partsOf(promptIn(request), replyIn(response)),
+    };
+  },
+};
+
+function requestIn(row: Row): Row {
+  return row.inner(REQUEST_FIELDS) ?? row;
+}
+
+function responseIn(row: Row): Row {
+  return row.inner(RESPONSE_FIELDS) ?? row;
+}
+
+function usageIn(row: Row, response: Row): Row | undefined {
+  const usage = response.inner(["usage"]) ?? row.inner(["usage"]);
+  return usage?.firstFilled(["prompt_tokens", "input_tokens"]) ? usage : undefined;
+}
+
+function promptTokensIn(usage: Row): number {
+  return (
+    usage.count("prompt_tokens") ??
+    INPUT_FIELDS.reduce((sum, field) => sum + (usage.count(field) ?? 0), 0)
+  );
+}
+
+function hasFailed(row: Row, response: Row): boolean {
+  const status = row.firstName(["status_code", "status", "response.status_code"]);
+  return (
+    Number(status) >= FIRST_ERROR_STATUS || Boolean(row.value("error") ?? response.value("error"))
+  );
+}
+
+function isEmbedding(row: Row, response: Row): boolean {
+  const url = row.firstName(["url", "path", "request.url"]);
+  return Boolean(url?.endsWith("/embeddings")) || response.value("object") === "list";
+}

@@ -1,0 +1,72 @@
+import { crc32 } from "node:zlib";
+import type { Entry } from "../entry.ts";
+import type { Row } from "../rows/row.ts";
+import { type Message, messagesIn, promptIn, replyIn } from "../text/messages.ts";
+import { partsOf } from "../text/parts.ts";
+import type { Format } from "./format.ts";
+
+const GENERATING_CALL = /completion|responses|messages|generate_content|pass_?through/;
+const USER_FIELDS = [
+  "user",
+  "metadata.user_api_key_user_id",
+  "api_key",
+  "metadata.user_api_key_hash",
+];
+const REDACTED = "redacted-by-litellm";
+/** Stands where the middle of a long string was. */
+const CUT = /\.\.\. \(litellm_truncated skipped (\d{1,7}) chars(?:\. .{0,500}?)?\) \.\.\./;
+const MAX_RESTORED_CHARACTERS = 32 * 1024 * 1024;
+
+/** Rows of the proxy's `LiteLLM_SpendLogs` table, or the payloads that its loggers write. */
+export const liteLlm: Format = {
+  title: "a LiteLLM spend log",
+  signature: "startTime, prompt_tokens, and call_type, request_id or api_key",
+  columns: {
+    time: ["startTime"],
+    input: ["prompt_tokens"],
+    output: ["completion_tokens"],
+    tenant: ["team_id", "metadata.user_api_key_team_id", "organization_id"],
+    session: ["session_id"],
+    model: ["model_group", "model"],
+  },
+  recognizes: (first) =>
+    first.has("startTime", "prompt_tokens") &&
+    ["call_type", "request_id", "api_key"].some((field) => first.has(field)),
+  open: () => (row) => {
+    const callType = row.name("call_type");
+    if (row.name("status") === "failure") return "that failed";
+    if (callType && !GENERATING_CALL.test(callType))
+      return "for something other than text generation";
+    if (row.name("cache_hit")?.toLowerCase() === "true")
+      return "that LiteLLM answered from its own cache";
+    if (row.count("prompt_tokens") === 0) return "with no prompt tokens";
+    // As in the gateway, an end user narrows the domain of whoever holds the key.
+    const user = [row.firstName(USER_FIELDS), row.name("end_user")].filter(Boolean).join("\n");
+    return { user: user || undefined, ...textIn(row) };
+  },
+};
+
+function textIn(row: Row): Pick<Entry, "parts" | "isShortened"> {
+  const body = row.inner(["proxy_server_request", "metadata.proxy_server_request"]);
+  const prompt = body ? promptIn(body) : messagesIn(row.value("messages"));
+  if (prompt.some(({ text }) => text === REDACTED)) return {};
+  const response = row.inner(["response"]);
+  const reply = { role: "assistant", text: response ? replyIn(response) : "" };
+
+  const cutCharacters = [...prompt, reply].reduce((sum, message) => sum + cutFrom(message), 0);
+  if (cutCharacters > MAX_RESTORED_CHARACTERS) row.fail("its messages are too long");
+  return {
+    parts: partsOf(prompt.map(restored), restored(reply).text),
+    isShortened: cutCharacters > 0 || undefined,
+  };
+}
+
+function cutFrom({ text }: Message): number {
+  return Number(CUT.exec(text)?.[1] ?? 0);
+}
+
+/** Fills the gap to its true length, with text that is equal only where both ends are. */
+function restored({ role, text }: Message): Message {
+  const filled = text.replace(CUT, (_, count) => "".padEnd(Number(count), String(crc32(text))));
+  return { role, text: filled };
+}
