@@ -13,7 +13,12 @@ const UNITS = {
 /** A number is a Unix time if some unit puts it between these. At most one can. */
 const EARLIEST_MS = Date.UTC(2015, 0);
 const LATEST_MS = Date.UTC(2100, 0);
+/** A longer log has a placeholder for a time, or two units. */
+const MAX_YEARS = 5;
+const YEAR_MS = 365 * 24 * 3600 * 1000;
 
+/** With three digits after it, the comma could be marking thousands. */
+const DECIMAL_COMMA = /^(\d+),(?!\d{3}$)(\d+)$/;
 const NUMBER = /^[+-]?\d+(?:\.\d+)?(?:e[+-]?\d+)?$/i;
 const DATE =
   /^(\d{4})[-/](\d\d?)[-/](\d\d?)[T ]\s*(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?\s*(?:Z|UTC|GMT|([+-]\d\d):?(\d\d)?(?: UTC)?)?$/i;
@@ -27,58 +32,78 @@ export interface TimeScale {
 
 /** Reads each row's time as written. Only the whole column can show the unit of its numbers. */
 export class TimeColumn {
-  #kind: Kind | undefined;
+  #firstRow: { readonly kind: Kind; readonly line: number } | undefined;
   #column = "";
   #count = 0;
-  #first = Number.POSITIVE_INFINITY;
-  #last = Number.NEGATIVE_INFINITY;
+  #earliest = { time: Number.POSITIVE_INFINITY, line: 0 };
+  #latest = { time: Number.NEGATIVE_INFINITY, line: 0 };
   #hasFractions = false;
 
   read(row: Row, columns: readonly string[] = []): number {
+    const { line } = row;
     const column = row.firstFilled(columns);
     const [kind, time] = column === undefined ? (["no time", 0] as const) : timeIn(row, column);
-    this.#kind ??= kind;
+    this.#firstRow ??= { kind, line };
     this.#column ||= column ?? "";
-    if (kind !== this.#kind)
-      row.fail(`${this.#column}: this row has ${kind}, and the first has ${this.#kind}`);
+    const first = this.#firstRow;
+    if (kind !== first.kind)
+      row.fail(`${this.#column}: this row has ${kind}, but row ${first.line} has ${first.kind}`);
     this.#count++;
-    this.#first = Math.min(this.#first, time);
-    this.#last = Math.max(this.#last, time);
+    if (time < this.#earliest.time) this.#earliest = { time, line };
+    if (time > this.#latest.time) this.#latest = { time, line };
     this.#hasFractions ||= !Number.isInteger(time);
-    if (unixUnitOf(this.#first) !== unixUnitOf(this.#last) && this.#last > 100 * this.#first)
-      row.fail(`${this.#column}: this time and an earlier row's differ in unit or in origin`);
     return time;
   }
 
   /** `usual` is the format's unit, and `isOftenWrong` says that others write it differently. */
-  scale({ trace, timeUnit }: LogOptions, usual?: TimeUnit, isOftenWrong = false): TimeScale {
-    if (this.#kind === "no time") {
+  scale(options: LogOptions, usual?: TimeUnit, isOftenWrong = false): TimeScale {
+    if (this.#firstRow?.kind === "no time") {
       const assumption =
         "The log has no times, so it is replayed in the order written and gives no rate. See --requests-per-second and --columns.";
       return { msPerUnit: 1, assumption };
     }
-    if (this.#kind === "a date" || this.#first === this.#last) return { msPerUnit: 1 };
-    const certain = timeUnit ?? unixUnitOf(this.#first) ?? unitNamedIn(this.#column);
-    if (certain) return { msPerUnit: UNITS[certain].ms };
-    if (usual === undefined) {
+    const scale =
+      this.#firstRow?.kind === "a date" || this.#span === 0
+        ? { msPerUnit: 1 }
+        : this.#scaleOfNumbers(options, usual, isOftenWrong);
+    if (this.#span * scale.msPerUnit <= MAX_YEARS * YEAR_MS) return scale;
+    throw new InputError(
+      `${options.trace}: ${this.#column}: rows ${this.#earliest.line} and ${this.#latest.line} are over ${MAX_YEARS} years apart; correct one of them, or check --time-unit`,
+    );
+  }
+
+  get #span(): number {
+    return this.#latest.time - this.#earliest.time;
+  }
+
+  #scaleOfNumbers(
+    { trace, timeUnit }: LogOptions,
+    usual: TimeUnit | undefined,
+    isOftenWrong: boolean,
+  ): TimeScale {
+    const stated = timeUnit ?? unitNamedIn(this.#column);
+    if (stated) return { msPerUnit: UNITS[stated].ms };
+    const unix = unixUnitOf(this.#earliest.time);
+    const unit = unix ?? usual;
+    if (unit === undefined) {
       throw new InputError(
-        `${trace}: ${this.#column} holds numbers that are not Unix times, so their unit is unknown; give --time-unit s, ms, us or ns`,
+        `${trace}: ${this.#column} holds numbers that are not Unix times, so their unit is unknown; give --time-unit s, ms, us or ns (or save a spreadsheet's day numbers as dates)`,
       );
     }
-    if (isOftenWrong && this.#looksLikeSeconds()) {
-      const seconds = formatNumber((this.#last - this.#first) / 1000);
+    if (unix === undefined && isOftenWrong && this.#looksLikeSeconds()) {
       throw new InputError(
-        `${trace}: the times look like seconds, but this format has milliseconds, which would put ${plural(this.#count, "request")} in ${seconds} s; give --time-unit s or --time-unit ms`,
+        `${trace}: the times look like seconds, but this format has milliseconds, which would put ${plural(this.#count, "request")} in ${formatNumber(this.#span / 1000)} s; give --time-unit s or --time-unit ms`,
       );
     }
-    const { ms, name } = UNITS[usual];
-    const assumption = `Times are read as ${name}, as the format defines. See --time-unit.`;
-    return { msPerUnit: ms, assumption: isOftenWrong ? assumption : undefined };
+    const { ms, name } = UNITS[unit];
+    const isInDoubt = unix === undefined ? isOftenWrong : unix !== (usual ?? unix);
+    const assumption = `Times are read as ${name}${unix ? " since 1970" : ""}. See --time-unit.`;
+    return { msPerUnit: ms, assumption: isInDoubt ? assumption : undefined };
   }
 
   /** As milliseconds, the log would be very busy, very short, or needlessly precise. */
   #looksLikeSeconds(): boolean {
-    const spanMs = this.#last - this.#first;
+    const spanMs = this.#span;
     const gapMs = spanMs / (this.#count - 1);
     if (this.#hasFractions) return gapMs < 1000;
     return gapMs < 10 || (gapMs < 100 && spanMs < 100_000);
@@ -87,7 +112,7 @@ export class TimeColumn {
 
 function timeIn(row: Row, column: string): readonly [Kind, number] {
   const value = row.value(column);
-  const text = typeof value === "string" ? value.trim() : "";
+  const text = typeof value === "string" ? value.trim().replace(DECIMAL_COMMA, "$1.$2") : "";
   const number = NUMBER.test(text) ? Number(text) : value;
   if (typeof number === "number" && Number.isFinite(number)) return ["a number", number];
   const atMs = dateIn(text);

@@ -29,10 +29,11 @@ export const apiRequests: Format = {
   },
   recognizes(first) {
     const request = requestIn(first);
+    const usage = usageIn(first, responseIn(first));
     const hasPrompt =
       Array.isArray(request.value("messages")) ||
       (request.has("model") && promptIn(request).length > 0);
-    return hasPrompt || usageIn(first, responseIn(first)) !== undefined;
+    return hasPrompt || (usage !== undefined && promptTokensIn(usage) !== undefined);
   },
   open: () => (row) => {
     const [request, response] = [requestIn(row), responseIn(row)];
@@ -59,15 +60,13 @@ function responseIn(row: Row): Row {
 }
 
 function usageIn(row: Row, response: Row): Row | undefined {
-  const usage = response.inner(["usage"]) ?? row.inner(["usage"]);
-  return usage?.firstFilled(["prompt_tokens", "input_tokens"]) ? usage : undefined;
+  return response.inner(["usage"]) ?? row.inner(["usage"]);
 }
 
-function promptTokensIn(usage: Row): number {
-  return (
-    usage.count("prompt_tokens") ??
-    INPUT_FIELDS.reduce((sum, field) => sum + (usage.count(field) ?? 0), 0)
-  );
+function promptTokensIn(usage: Row): number | undefined {
+  const total = usage.count("prompt_tokens");
+  if (total !== undefined || usage.value("input_tokens") === undefined) return total;
+  return INPUT_FIELDS.reduce((sum, field) => sum + (usage.count(field) ?? 0), 0);
 }
 
 function hasFailed(row: Row, response: Row): boolean {

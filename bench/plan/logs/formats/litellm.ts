@@ -5,7 +5,7 @@ import { type Message, messagesIn, promptIn, replyIn } from "../text/messages.ts
 import { partsOf } from "../text/parts.ts";
 import type { Format } from "./format.ts";
 
-const GENERATING_CALL = /completion|responses|messages|generate_content|pass_?through/;
+const OTHER_CALL = /embed|image|video|speech|transcri|moderation|rerank|batch|ocr|mcp/i;
 const USER_FIELDS = [
   "user",
   "metadata.user_api_key_user_id",
@@ -13,8 +13,9 @@ const USER_FIELDS = [
   "metadata.user_api_key_hash",
 ];
 const REDACTED = "redacted-by-litellm";
-/** Stands where the middle of a long string was. */
-const CUT = /\.\.\. \(litellm_truncated skipped (\d{1,7}) chars(?:\. .{0,500}?)?\) \.\.\./;
+/** Stands where the middle of a long string was, or in older releases its end. */
+const CUT =
+  /\.\.\. \((?:litellm_)?truncated (?:skipped )?(\d{1,7}) chars(?:\. .{0,500}?)?\)(?: \.\.\.|$)/;
 const MAX_RESTORED_CHARACTERS = 32 * 1024 * 1024;
 
 /** Rows of the proxy's `LiteLLM_SpendLogs` table, or the payloads that its loggers write. */
@@ -35,8 +36,7 @@ export const liteLlm: Format = {
   open: () => (row) => {
     const callType = row.name("call_type");
     if (row.name("status") === "failure") return "that failed";
-    if (callType && !GENERATING_CALL.test(callType))
-      return "for something other than text generation";
+    if (callType && OTHER_CALL.test(callType)) return "for something other than text generation";
     if (row.name("cache_hit")?.toLowerCase() === "true")
       return "that LiteLLM answered from its own cache";
     if (row.count("prompt_tokens") === 0) return "with no prompt tokens";

@@ -2,7 +2,7 @@ import { InputError } from "../../../../proto/input/input-error.ts";
 import { linesOf, textOf } from "../../../../proto/input/text-lines.ts";
 import { isObject, Row } from "./row.ts";
 
-const MAX_DOCUMENT_CHARACTERS = 128 * 1024 * 1024;
+const MAX_DOCUMENT_CHARACTERS = 64 * 1024 * 1024;
 const TO_JSON_LINES = "jq -c '.[]' turns an array into JSON Lines";
 
 export type Progress = (readBytes: number, sizeBytes: number) => void;

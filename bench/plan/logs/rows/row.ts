@@ -6,6 +6,7 @@ const MAX_NAME_CHARACTERS = 4096;
 const NULLS = new Set(["", "null", "NULL", "None", "NaN", "nan", "NA", "N/A", "\\N"]);
 /** A data frame turns whole numbers into 12.0, but 12.000 may be twelve thousand. */
 const PLAIN_COUNT = /^\+?\d+(?:[.,]00?)?$/;
+const EXPONENT_COUNT = /^\d(?:\.\d+)?e\+?\d+$/i;
 const GROUPED_COUNT = /^[1-9]\d{0,2}(?:[,'’\s]\d{3})+(?:\.00?)?$/;
 
 export type Fields = Readonly<Record<string, unknown>>;
@@ -80,8 +81,10 @@ export class Row {
   }
 
   ids(path: string): number[] {
-    const ids = unpacked(this.value(path));
-    if (Array.isArray(ids) && ids.every(isWhole)) return ids;
+    const list = unpacked(this.value(path));
+    const ids =
+      Array.isArray(list) && list.map((id) => (typeof id === "string" ? countIn(id) : id));
+    if (ids && ids.every(isWhole)) return ids;
     return this.fail(`${path}: expected a list of whole numbers`);
   }
 
@@ -126,5 +129,6 @@ function isWhole(value: unknown): value is number {
 
 function countIn(text: string): number | undefined {
   if (PLAIN_COUNT.test(text)) return Number.parseInt(text, 10);
+  if (EXPONENT_COUNT.test(text)) return Number(text);
   return GROUPED_COUNT.test(text) ? Number(text.replace(/[^\d.]/g, "")) : undefined;
 }
