@@ -30,7 +30,11 @@ export function* requestsOf(
   blockTokens: number,
 ): Generator<SurveyedRequest> {
   const assumedPrompts = new AssumedPrompts(options.assumePublicTokens ?? 0);
-  const sessionOfTurn = new LRUCache<string, string>({ max: MAX_LINKED_TURNS });
+  // With `max`, all of the room would be allocated for logs that need none.
+  const sessionOfTurn = new LRUCache<string, string>({
+    maxSize: MAX_LINKED_TURNS,
+    sizeCalculation: () => 1,
+  });
   const standIn = standInFor(survey);
 
   const sessionOf = ({ session, turn }: Entry): string | undefined => {

@@ -82,9 +82,10 @@ export class Row {
 
   ids(path: string): number[] {
     const list = unpacked(this.value(path));
-    const ids =
-      Array.isArray(list) && list.map((id) => (typeof id === "string" ? countIn(id) : id));
-    if (ids && ids.every(isWhole)) return ids;
+    if (Array.isArray(list)) {
+      const ids = list.map((id) => (typeof id === "string" ? countIn(id) : id));
+      if (ids.every(isWhole)) return ids;
+    }
     return this.fail(`${path}: expected a list of whole numbers`);
   }
 
