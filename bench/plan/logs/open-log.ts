@@ -5,13 +5,21 @@ import { assumptionsOf } from "./assumptions.ts";
 import { designsOf } from "./designs.ts";
 import type { LogOptions } from "./flags.ts";
 import { kvfence } from "./formats/kvfence.ts";
-import type { Log } from "./log.ts";
+import type { Log, Opening } from "./log.ts";
 import { OpeningFinder, withRegistered } from "./openings.ts";
 import { requestsOf, type SurveyedRequest } from "./requests.ts";
 import { type Survey, surveyLog } from "./survey.ts";
 import { LogTotals } from "./totals.ts";
 
 export type { LogOptions };
+
+type ReadAll = (activity: string, visit: (request: SurveyedRequest) => void) => void;
+
+interface Overview {
+  readonly summary: ReturnType<LogTotals["summary"]>;
+  readonly openings: ReadonlyMap<number, Opening>;
+  readonly caveat: string | undefined;
+}
 
 /** Reads the file once. Later reads come from a sorted copy that holds no text. */
 export async function openLog(options: LogOptions): Promise<Log> {
@@ -21,7 +29,7 @@ export async function openLog(options: LogOptions): Promise<Log> {
   const hashedBlockTokens = counts.hashIds > 0 ? format.blockTokens : undefined;
   const blockTokens = options.blockTokens ?? hashedBlockTokens ?? BLOCK_TOKENS;
 
-  const readAll = (activity: string, visit: (request: SurveyedRequest) => void): void => {
+  const readAll: ReadAll = (activity, visit) => {
     const showProgress = progressOf(activity);
     let doneCount = 0;
     for (const request of requestsOf(survey, options, blockTokens)) {
@@ -29,27 +37,31 @@ export async function openLog(options: LogOptions): Promise<Log> {
       showProgress(++doneCount, counts.requests);
     }
   };
-  const totals = new LogTotals();
-  const finder = new OpeningFinder();
-  readAll("Putting it in time order", (request) => {
-    totals.add(request);
-    finder.add(request);
-  });
-  const openings = finder.best(blockTokens);
+  const { summary, openings, caveat } = overviewOf(readAll, blockTokens);
 
   return {
     title: format.title,
-    ...totals.summary(),
+    ...summary,
     blockTokens,
     ...designsOf(survey, options),
     openings: [...openings.values()],
-    assumptions: assumptionsOf(survey, options, openings.size),
+    assumptions: assumptionsOf(survey, options, openings.size).concat(caveat ?? []),
     async read(activity, visit) {
       // A kvfence trace shows what really was registered.
       if (format === kvfence) readAll(activity, visit);
       else readAll(activity, (request) => visit(withRegistered(request, openings)));
     },
   };
+}
+
+function overviewOf(readAll: ReadAll, blockTokens: number): Overview {
+  const totals = new LogTotals();
+  const finder = new OpeningFinder();
+  readAll("Putting it in time order", (request) => {
+    totals.add(request);
+    finder.add(request);
+  });
+  return { summary: totals.summary(), openings: finder.best(blockTokens), caveat: finder.caveat };
 }
 
 function checkAssumptionFlags({ format, counts }: Survey, options: LogOptions): void {

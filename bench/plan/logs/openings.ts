@@ -1,4 +1,5 @@
 import { LRUCache } from "lru-cache";
+import { plural } from "../../report/numbers.ts";
 import type { Opening } from "./log.ts";
 import type { SurveyedRequest } from "./requests.ts";
 
@@ -22,6 +23,12 @@ interface Prefix {
 export class OpeningFinder {
   readonly #prefixes = new Map<number, Prefix>();
   readonly #textsOfUser = new LRUCache<string, Prefix[]>({ max: MAX_USERS });
+
+  /** Why the counts may be too high, if they may. */
+  get caveat(): string | undefined {
+    if (this.#textsOfUser.size < MAX_USERS) return undefined;
+    return `Only the latest ${plural(MAX_USERS, "user")} are remembered, so an opening's users and saving may be overstated.`;
+  }
 
   add({ ids, tokens, systemSegments, line, identity }: SurveyedRequest): void {
     if (this.#prefixes.size >= MAX_PREFIXES) this.#forgetRarest();
