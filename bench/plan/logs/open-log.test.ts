@@ -91,6 +91,7 @@ test.each([
   [/not a known format/, `{"${SECRET}": 1}`, {}],
   [/trace:2: not valid JSON/, `${mooncake(0)}\n{"a": ${SECRET}}`, {}],
   [/trace:1: expected one JSON object/, `[${SECRET}`, {}],
+  [/trace:1: expected one JSON object/, `# ${SECRET}\n${mooncake(0)}`, {}],
   [/trace: item 2: expected a JSON object/, `[${mooncake(0)}, "${SECRET}"]`, {}],
   [/gzip data is damaged/, gzipSync(timed(1, 2)).subarray(0, 30), { columns }],
   [/has no requests/, "\n", {}],

@@ -33,7 +33,7 @@ export const apiRequests: Format = {
     const hasPrompt =
       Array.isArray(request.value("messages")) ||
       (request.has("model") && promptIn(request).length > 0);
-    return hasPrompt || (usage !== undefined && promptTokensIn(usage) !== undefined);
+    return hasPrompt || ["prompt_tokens", "input_tokens"].some((field) => usage?.has(field));
   },
   open: () => (row) => {
     const [request, response] = [requestIn(row), responseIn(row)];

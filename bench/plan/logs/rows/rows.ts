@@ -6,6 +6,7 @@ import type { Row } from "./row.ts";
 const START_CHARACTERS = 16 * 1024;
 /** An array, or an object that is spread over lines. */
 const JSON_DOCUMENT = /^\s*(?:\[|\{[ \t]*[\r\n])/;
+const JSON_BELOW = /^[[{]/m;
 const JSON_LINES = /^\s*(?:\{|$)/;
 
 /** The rows of JSON Lines, JSON or CSV, by content. A CSV needs a header that `isKnown` accepts. */
@@ -18,7 +19,9 @@ export async function rowsOf(
   if (JSON_DOCUMENT.test(start)) return jsonDocumentOf(path);
   if (JSON_LINES.test(start)) return jsonLinesOf(path, onProgress);
   const header = headerIn(start, isKnown);
-  return header && csvRowsOf(path, header, onProgress);
+  if (header) return csvRowsOf(path, header, onProgress);
+  // That reader names the line that does not belong.
+  return JSON_BELOW.test(start) ? jsonLinesOf(path) : undefined;
 }
 
 async function startOf(path: string): Promise<string> {
