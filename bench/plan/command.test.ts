@@ -9,6 +9,21 @@ import { scratchFolder } from "../../testing/scratch.ts";
 
 const FLEET = "--sessions 1000000 --context-tokens 8192 --public-tokens 6144 --prefill-tps 10000";
 
+const EXAMPLE = [
+  "--sessions 3000000 --tenants 40 --context-tokens 5000 --public-tokens 3500 --turns 4",
+  "--turn-tokens 200 --output-tokens 250 --requests-per-second 20 --peak-factor 3",
+  "--kv-bytes-per-token 327680 --prefill-tps 20000 --decode-tps 2500 --gpus-per-replica 4",
+].join(" ");
+const MEMORY = "--gpu-memory-gib 80 --weights-gib 140";
+const ROOM_BYTES = (4 * 80 - 140) * 2 ** 30;
+
+const RELEASED_COLUMNS =
+  `name blockHitRatio prefillTokens prefillTokensPerRequest replicaHours prefillCost saturationRequestsPerSecond
+  replicasAtPeak bottleneck peakCostPerHour cacheBytes runningKvBytes blockHitRatioBasis prefillTokensBasis
+  prefillTokensPerRequestBasis cacheBytesBasis replicaHoursBasis saturationRequestsPerSecondBasis
+  prefillCostBasis replicasAtPeakBasis peakCostPerHourBasis runningKvBytesBasis`.split(/\s+/);
+
+const byName = (rows) => Object.fromEntries(rows.map((row) => [row.name, row]));
 const run = (flags, ...more) => runCli(["plan", ...flags.split(" ").filter(Boolean), ...more]);
 const fileOf = (content) => join(scratchFolder({ trace: content }), "trace");
 
@@ -16,10 +31,7 @@ async function planOf(...args) {
   const { stdout, stderr, status } = await run(...args, "--json");
   expect(status, stderr).toBe(0);
   const plan = JSON.parse(stdout);
-  return {
-    ...plan,
-    named: Object.fromEntries(plan.designs.map((design) => [design.name, design])),
-  };
+  return { ...plan, named: byName(plan.designs), priced: byName(plan.choices) };
 }
 
 const request = (timestamp, ...ids) =>
@@ -74,6 +86,64 @@ test.each([
   },
 );
 
+test("a fleet is credited only with the cache that it holds", async () => {
+  const unlimited = await planOf(EXAMPLE);
+  expect([unlimited.isCacheUnlimited, unlimited.named.user.replicasAtPeak]).toEqual([true, 15]);
+  expect((await run(EXAMPLE)).stdout.split("\n\n")[1]).toMatch(/^The cache is assumed unlimited/);
+
+  const { isCacheUnlimited, named, designs, choices } = await planOf(`${EXAMPLE} ${MEMORY}`);
+  expect([isCacheUnlimited, named.user.replicasAtPeak]).toEqual([false, 29]);
+  for (const { cacheBytes, runningKvBytes, replicasAtPeak } of [...designs, ...choices]) {
+    expect(Math.floor(cacheBytes + runningKvBytes)).toBeLessThanOrEqual(
+      replicasAtPeak * ROOM_BYTES,
+    );
+  }
+});
+
+test("each choice is priced by what sets it apart", async () => {
+  const { priced, recommended } = await planOf(`${EXAMPLE} ${MEMORY} --gpu-price 2`);
+  const { shared, salt, marker, plugin, dedicated } = priced;
+  expect(recommended).toBe("marker");
+  expect(marker.monthlyCost).toBe(marker.gpus * 2 * 730);
+  expect(marker.prefillTokensPerRequest - shared.prefillTokensPerRequest).toBeGreaterThan(22);
+  expect(plugin.cacheBytes / plugin.replicasAtPeak / ROOM_BYTES).toBeCloseTo(0.25);
+  expect([marker.gpus < plugin.gpus, plugin.gpus < salt.gpus]).toEqual([true, true]);
+  expect(dedicated.replicasAtPeak).toBe(40);
+
+  const keepingMore = await planOf(`${EXAMPLE} ${MEMORY} --kept-share 0.7`);
+  expect(keepingMore.priced.plugin.blockHitRatio).toBeGreaterThan(plugin.blockHitRatio);
+});
+
+test("host memory shrinks a fleet, unless loading from it is slower than computing", async () => {
+  const userWith = async (flags) => (await planOf(`${EXAMPLE} ${MEMORY} ${flags}`)).named.user;
+  const tiered = await userWith("--host-cache-gib 1000");
+  expect(tiered.replicasAtPeak).toBeLessThan(20);
+  expect(tiered.hostCacheBytes).toBeLessThanOrEqual(tiered.replicasAtPeak * 1000 * 2 ** 30);
+  expect((await userWith("--host-cache-gib 1000 --host-gib-per-second 1")).replicasAtPeak).toBe(29);
+});
+
+test("a tenant's prompt is shared where it is registered, and its documents only in the tenant", async () => {
+  const parts = "--tenants 10 --tenant-tokens 500 --documents 5 --document-tokens 1000";
+  const { named } = await planOf(`${FLEET} ${parts}`);
+  const names = ["tenant", "user+public", "user"];
+  expect(names.map((name) => named[name].prefillTokensPerRequest)).toEqual([548, 1548, 8192]);
+});
+
+test("latent KV is copied to each of a replica's GPUs", OUTSIDE, async (context) => {
+  const config = needData(context, "model-configs/deepseek-ai--DeepSeek-V3_config.json");
+  const plan = await planOf(`${FLEET} --gpus-per-replica 8 --model-config`, config);
+  expect([plan.kvBytesPerToken, plan.kvBytesPerTokenOnReplica]).toEqual([70_272, 8 * 70_272]);
+});
+
+test("the RAGPulse hit ratios reproduce", OUTSIDE, async (context) => {
+  const trace = needData(context, "ragpulse/0_trace.jsonl");
+  const { named } = await planOf("--assume-public-blocks 1 --trace", trace);
+  const published = { shared: 0.3153, session: 0.1166, "session+public": 0.2261 };
+  for (const [name, ratio] of Object.entries(published)) {
+    expect(Math.abs(named[name].blockHitRatio - ratio)).toBeLessThanOrEqual(0.005);
+  }
+});
+
 test("the Mooncake hit ratios reproduce", OUTSIDE, async (context) => {
   const trace = needData(context, "mooncake/conversation_trace.jsonl");
   const near = (ratio) => expect.toSatisfy((value) => Math.abs(value - ratio) <= 0.002);
@@ -123,6 +193,17 @@ test("a trace saved with CRLF, a byte-order mark, blank lines, gzip or UTF-16 gi
   }
 });
 
+test("times that may be seconds are planned as the format says, with a warning", async () => {
+  const trace = fileOf([0, 30, 60].map((time) => request(time, 0)).join("\n"));
+  const warning = /The times look like seconds.*--time-unit s/;
+  expect((await run("--trace", trace)).stdout.split("\n\n")[1]).toMatch(warning);
+  expect(await run("--json --trace", trace)).toMatchObject({
+    status: 0,
+    stderr: expect.stringMatching(warning),
+  });
+  expect((await run("--time-unit s --trace", trace)).stdout).not.toMatch(warning);
+});
+
 test("a trace of format version 1 opens, and gives every design", async () => {
   const { named } = await planOf(
     "--trace",
@@ -154,23 +235,31 @@ test.each([
   expect(result).toMatchObject({ status: 2, stdout: "", stderr: expect.stringMatching(message) });
 });
 
-test(
-  "the report opens offline in Chromium, with every figure marked, and the CSV has every design",
-  OUTSIDE,
-  async (context) => {
-    const out = scratchFolder();
-    await run(
-      `${FLEET} --requests-per-second 10 --kv-bytes-per-token 1000 --gpu-price 2 --out`,
-      out,
-    );
-    expect(readFileSync(join(out, "plan.csv"), "utf8").trim().split("\r\n")).toHaveLength(10);
+test("the report's first screen says how many GPUs isolation costs", OUTSIDE, async (context) => {
+  const out = scratchFolder();
+  await run(`${EXAMPLE} ${MEMORY} --kept-share 0.2 --marker-tokens 200 --gpu-price 2 --out`, out);
+  const { choices } = JSON.parse(readFileSync(join(out, "plan.json"), "utf8"));
+  const { shared, salt, marker } = byName(choices);
+  expect(marker.gpus).toBeGreaterThan(shared.gpus);
 
-    const { page, problems } = await openPage(context, join(out, "plan.html"));
-    const cells = await page.locator("td:not(:first-child)").allInnerTexts();
-    expect(cells).toContain("227.6 (a)");
-    expect(cells.filter((cell) => !/\([mra]\)$/.test(cell))).toEqual([]);
-    expect(await page.locator("svg", { hasText: "Cache size in tokens" }).isVisible()).toBe(true);
-    expect(await page.locator("main").innerText()).toContain("Sized for prefill only");
-    expect(problems).toEqual([]);
-  },
-);
+  const { page, problems } = await openPage(context, join(out, "plan.html"));
+  await page.setViewportSize({ width: 1280, height: 720 });
+  expect(await page.locator("h1").innerText()).toBe(
+    `Isolating users costs ${marker.gpus - shared.gpus} extra GPUs, in a fleet of ${marker.gpus}.`,
+  );
+  const answer = await page.locator("h1 + p").innerText();
+  expect(answer).toContain(`at ${marker.monthlyCost.toLocaleString("en-US")} a month`);
+  expect(answer).toContain(`A salt alone needs ${salt.gpus - marker.gpus} more GPUs`);
+  const chart = await page.locator("svg", { hasText: "GPUs at the peak" }).boundingBox();
+  expect(chart.y + chart.height).toBeLessThan(720);
+  expect(await page.locator("td:first-child").allInnerTexts()).toContain("user, session");
+  expect(problems).toEqual([]);
+});
+
+test("the CSV has every design, and its released columns come first", async () => {
+  const out = scratchFolder();
+  await run(`${FLEET} --out`, out);
+  const [header, ...rows] = readFileSync(join(out, "plan.csv"), "utf8").trim().split("\r\n");
+  expect(rows).toHaveLength(9);
+  expect(header.split(",").slice(0, RELEASED_COLUMNS.length)).toEqual(RELEASED_COLUMNS);
+});

@@ -1,53 +1,62 @@
 import { InputError } from "../../proto/input/input-error.ts";
 import { makeOutputFolder, writeReports } from "../report/output.ts";
-import type { Demand } from "./demand.ts";
-import { type Fleet, fleetDemand } from "./fleet.ts";
+import type { ChoiceFlags } from "./choices.ts";
 import { type HardwareFlags, hardwareOf } from "./hardware.ts";
-import { curveCsv, designsCsv, summaryOf } from "./presentation.ts";
-import { sizePlan } from "./sizing.ts";
-import { type TraceOptions, traceDemand } from "./trace.ts";
+import type { Opening } from "./logs/log.ts";
+import { type LogOptions, openLog } from "./logs/open-log.ts";
+import { planOf } from "./plan.ts";
+import { choicesCsv, curveCsv, designsCsv } from "./report/csv.ts";
+import { summaryOf } from "./report/summary.ts";
+import { type Description, describedTraffic } from "./traffic/description.ts";
+import { checkCacheOptions, LogStudy } from "./traffic/log-study.ts";
+import { type LoadOptions, loggedTraffic } from "./traffic/logged.ts";
+import type { Traffic } from "./traffic/traffic.ts";
 
-export interface PlanFlags extends HardwareFlags, Partial<Fleet>, Partial<TraceOptions> {
-  readonly trace?: string;
+export interface PlanFlags
+  extends HardwareFlags,
+    ChoiceFlags,
+    LoadOptions,
+    Partial<Description>,
+    Partial<LogOptions> {
   readonly json?: boolean;
   readonly out?: string;
 }
 
-const DEFAULT_TURN_TOKENS = 256;
-
 /** `kvfence plan`. */
 export async function runPlan(flags: PlanFlags): Promise<void> {
-  const hardware = hardwareOf(flags);
+  const hardware = await hardwareOf(flags);
   if (flags.out !== undefined) makeOutputFolder(flags.out);
-  const plan = sizePlan(await demandOf(flags), hardware);
+  const { traffic, openings } = await trafficOf(flags);
+  const plan = planOf(traffic, hardware, flags, openings);
   const json = JSON.stringify(plan, null, 2);
+  const subject = { plan, traffic, hardware, flags };
   if (flags.out !== undefined) {
-    const { pageOf } = await import("./page.ts");
+    const { pageOf } = await import("./report/page.ts");
     writeReports(flags.out, {
-      "plan.html": await pageOf(plan, hardware),
+      "plan.html": await pageOf(subject),
       "plan.json": `${json}\n`,
       "plan.csv": designsCsv(plan),
+      "plan-choices.csv": choicesCsv(plan),
       "plan-curve.csv": curveCsv(plan),
     });
   }
-  console.log(flags.json ? json : summaryOf(plan, hardware));
+  if (flags.json && traffic.warning) console.error(traffic.warning);
+  console.log(flags.json ? json : summaryOf(subject));
 }
 
-async function demandOf(flags: PlanFlags): Promise<Demand> {
+async function trafficOf(
+  flags: PlanFlags,
+): Promise<{ traffic: Traffic; openings?: readonly Opening[] }> {
   const { trace, sessions, contextTokens, publicTokens } = flags;
-  if (trace !== undefined) return traceDemand({ replicas: 1, ...flags, path: trace });
+  if (trace !== undefined) {
+    checkCacheOptions(flags);
+    const log = await openLog({ ...flags, trace });
+    return { traffic: loggedTraffic(await LogStudy.of(log, flags), flags), openings: log.openings };
+  }
   if (sessions === undefined || contextTokens === undefined || publicTokens === undefined) {
     throw new InputError(
       "give --trace, or all of --sessions, --context-tokens and --public-tokens",
     );
   }
-  return fleetDemand({
-    tenants: 1,
-    turns: 1,
-    turnTokens: DEFAULT_TURN_TOKENS,
-    ...flags,
-    sessions,
-    contextTokens,
-    publicTokens,
-  });
+  return { traffic: describedTraffic({ ...flags, sessions, contextTokens, publicTokens }) };
 }

@@ -1,66 +1,85 @@
 import { type Command, Option } from "commander";
 import { numberAbove, numberFrom, wholeNumber } from "../../proto/input/flags.ts";
+import { addLogOptions, LOG_OPTION_NAMES } from "./logs/flags.ts";
 
-const TRACE_ONLY = [
-  "trace",
-  "blockTokens",
-  "capacityBlocks",
-  "replicas",
-  "budgets",
-  "assumePublicBlocks",
-  "model",
-];
+const TRACE_ONLY = [...LOG_OPTION_NAMES, "capacityBlocks", "replicas", "budgets"];
+/** What `kvfence bench marker` measures on SmolLM2. */
+const MARKER_TOKENS = 23;
+/** The plugin's default and its limit. */
+const KEPT_SHARE = 0.25;
+const MAX_KEPT_SHARE = 0.9;
 const MAX_COUNT = 1e12;
 
 export function addPlan(program: Command): void {
   const fleetOption = (flag: string, help: string, min = 1): Option =>
     new Option(flag, help).argParser(wholeNumber(min, MAX_COUNT)).conflicts(TRACE_ONLY);
-  program
+  const plan = program
     .command("plan")
-    .description("project each design's prefill, replicas, memory and cost; needs no model")
+    .description("work out how many GPUs isolation costs, from a description or a log")
     .optionsGroup("From a description:")
     .addOption(fleetOption("--sessions <n>", "each is a different user's only session"))
     .addOption(fleetOption("--context-tokens <n>", "a session's first prompt"))
     .addOption(fleetOption("--public-tokens <n>", "how many of those are the same for everyone", 0))
     .addOption(fleetOption("--tenants <n>", "(default: 1)"))
+    .addOption(fleetOption("--tenant-tokens <n>", "how many are a tenant's own system prompt", 0))
+    .addOption(fleetOption("--documents <n>", "that each tenant's users share"))
+    .addOption(fleetOption("--document-tokens <n>", "how many are one of those documents"))
     .addOption(fleetOption("--turns <n>", "requests in a session (default: 1)"))
     .addOption(fleetOption("--turn-tokens <n>", "new text in each later turn (default: 256)"))
-    .optionsGroup("From a trace:")
-    .option("--trace <file>", "in Mooncake's format or kvfence's; may be gzipped")
-    .option("--block-tokens <n>", "(default: 512 for Mooncake, 16 for kvfence)", wholeNumber(1))
+    .optionsGroup("From a log:");
+  addLogOptions(plan);
+  plan
     .option(
       "--capacity-blocks <n>",
-      "each replica's cache (default: no limit, and a sweep)",
+      "each cache's size (default: what GPU memory leaves, or no limit)",
       wholeNumber(1),
     )
-    .option("--replicas <n>", "route over this many caches (default: 1)", wholeNumber(1, 1024))
-    .option("--budgets", "apply the default caps in place of one LRU")
     .option(
-      "--assume-public-blocks <n>",
-      "adds user designs to a trace with no identities",
-      wholeNumber(0),
+      "--replicas <n>",
+      "route over this many caches, whatever the fleet",
+      wholeNumber(1, 1024),
     )
-    .option("--model <name>", "for a trace of several models")
+    .option("--budgets", "apply the default caps in place of one LRU")
+    .optionsGroup("Isolation:")
+    .addOption(
+      new Option("--scope <scope>", "whom to isolate from each other (default: user)").choices([
+        "tenant",
+        "user",
+        "session",
+      ]),
+    )
+    .option(
+      "--marker-tokens <n>",
+      "what the marker adds to a prompt",
+      wholeNumber(0),
+      MARKER_TOKENS,
+    )
+    .option(
+      "--kept-share <x>",
+      "the share of KV memory that the plugin keeps",
+      numberAbove(0, MAX_KEPT_SHARE),
+      KEPT_SHARE,
+    )
     .optionsGroup("Load:")
     .option(
       "--requests-per-second <x>",
-      "the mean arrival rate (default: the trace's)",
+      "the mean arrival rate (default: the log's)",
       numberAbove(0),
     )
     .option(
       "--peak-factor <x>",
-      "peak over mean (default: 1, or a trace's busiest minute)",
+      "peak over mean (default: 1, or a log's busiest minute)",
       numberFrom(1),
     )
-    .option("--output-tokens <n>", "a reply's length (default: the trace's)", wholeNumber(0))
+    .option("--output-tokens <n>", "a reply's length (default: the log's)", wholeNumber(0))
     .option(
       "--idle-ttl-seconds <x>",
-      "how long idle blocks stay (default: 600, or for ever in a trace)",
+      "how long idle blocks stay (default: 600, or for ever in a log)",
       numberAbove(0),
     )
     .option("--headroom <x>", "the share of each replica kept spare", numberFrom(0, 0.95), 0.3)
     .optionsGroup("Model and hardware:")
-    .option("--model-config <file>", "a Hugging Face config.json, for KV bytes a token")
+    .option("--model-config <source>", "a config.json, its folder or a hub name")
     .option("--kv-bits <n>", "KV precision", wholeNumber(1, 64), 16)
     .addOption(
       new Option("--kv-bytes-per-token <n>", "in place of --model-config")
@@ -69,7 +88,7 @@ export function addPlan(program: Command): void {
     )
     .option("--prefill-tps <x>", "one replica's prefill tokens a second", numberAbove(0))
     .option("--decode-tps <x>", "its output tokens a second, over all requests", numberAbove(0))
-    .option("--bench-result <file>", "takes both rates from bench worker's or bench designs' JSON")
+    .option("--bench-result <file>", "takes the rates that kvfence bench rates saved")
     .option(
       "--stream-tps <x>",
       "one request's output tokens a second (default: 50)",
@@ -78,6 +97,12 @@ export function addPlan(program: Command): void {
     .option("--gpus-per-replica <n>", "GPUs in a replica", wholeNumber(1), 1)
     .option("--gpu-memory-gib <x>", "each GPU's memory", numberAbove(0))
     .option("--weights-gib <x>", "how much of a replica's memory the weights take", numberFrom(0))
+    .option("--host-cache-gib <x>", "each replica's cache in host memory", numberAbove(0))
+    .option(
+      "--host-gib-per-second <x>",
+      "how fast each GPU loads from it (default: 20)",
+      numberAbove(0),
+    )
     .option("--gpu-price <x>", "for one GPU for an hour, in any currency", numberAbove(0))
     .optionsGroup("Output:")
     .option("--json", "print JSON")

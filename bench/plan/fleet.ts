@@ -1,129 +1,163 @@
 import { InputError } from "../../proto/input/input-error.ts";
-import { BLOCK_TOKENS } from "../../proto/worker/settings.ts";
-import { DESIGNS, type Design } from "../design.ts";
-import { formatNumber, plural } from "../report/numbers.ts";
-import type { CurvePoint, Demand, DesignDemand } from "./demand.ts";
+import type { Design } from "../design.ts";
+import { formatBytes } from "../report/numbers.ts";
+import type { Hardware } from "./hardware.ts";
+import { type Caches, type Demand, type Hits, NO_HITS, type Reuse } from "./traffic/traffic.ts";
 
-/** Each session is a different user's only one. */
+export type Bottleneck = "prefill" | "decode" | "memory";
+
+/** A design, and how an engine carries it out. */
+export interface Deployment {
+  readonly design: Design;
+  /** Added to every prompt. */
+  readonly markerTokens?: number;
+  /** The share of KV memory that the plugin keeps between requests. Without it, a stock engine. */
+  readonly keptShare?: number;
+}
+
+/** So many replicas at the peak. Tokens, seconds and bytes are totals. */
 export interface Fleet {
-  readonly sessions: number;
-  /** A session's first prompt, of which `publicTokens` are the same for everyone. */
-  readonly contextTokens: number;
-  readonly publicTokens: number;
-  readonly tenants: number;
-  readonly turns: number;
-  /** New text in each later turn. */
-  readonly turnTokens: number;
-  readonly outputTokens?: number;
-  readonly requestsPerSecond?: number;
-  readonly peakFactor?: number;
-  readonly idleTtlSeconds?: number;
+  readonly replicas: number;
+  /** How many the peak needs, headroom included, at the hit ratio that this many achieve. */
+  readonly neededReplicas: number;
+  readonly bottleneck: Bottleneck;
+  readonly blockHitRatio: number;
+  readonly prefillTokens: number;
+  /** Of prefill, loads from host memory and decoding, which take turns on the same GPUs. */
+  readonly busySeconds: number;
+  readonly cacheBytes: number;
+  readonly hostCacheBytes: number;
+  readonly runningBytes: number;
 }
 
-const DEFAULT_IDLE_TTL_SECONDS = 600;
-const CURVE_SHARES = [0.001, 0.01, 0.1, 0.25, 0.5, 0.75, 1];
+const UNLIMITED = Number.POSITIVE_INFINITY;
+/** Hits shorten requests, which frees memory for more hits. Each round errs on the safe side. */
+const SETTLING_ROUNDS = 3;
 
-/** Works the traffic out by arithmetic, with the public prefix resident where a design permits. */
-export function fleetDemand(fleet: Fleet): Demand {
-  const {
-    sessions,
-    contextTokens,
-    publicTokens,
-    tenants,
-    turns,
-    requestsPerSecond,
-    peakFactor = 1,
-  } = fleet;
-  if (publicTokens > contextTokens)
-    throw new InputError("--public-tokens cannot be more than --context-tokens");
-  if (requestsPerSecond === undefined && (fleet.peakFactor ?? fleet.idleTtlSeconds) !== undefined) {
-    throw new InputError("--peak-factor and --idle-ttl-seconds need --requests-per-second");
+/** Whether a fleet's hits are bounded by its GPU memory. */
+export function isCacheSized(demand: Demand, hardware: Hardware): boolean {
+  return hardware.kvRoomBytes !== undefined && demand.peakRequestsPerSecond !== undefined;
+}
+
+/** Hits depend on memory, memory on replicas, and replicas on hits. This closes the loop. */
+export class FleetSolver {
+  readonly #demand: Demand;
+  readonly #hardware: Hardware;
+  readonly #reuse: Reuse;
+  readonly #promptTokens: number;
+  /** What one running request holds that no other does, and what all on a replica share. */
+  readonly #ownBytes: number;
+  readonly #sharedBytes: number;
+  /** A cached prompt needs a copy of any recurrent state too, which is spread over its tokens. */
+  readonly #bytesPerCachedToken: number;
+  readonly #keptBytes: number | undefined;
+
+  constructor(demand: Demand, hardware: Hardware, deployment: Deployment) {
+    const { kvOnReplica, kvRoomBytes = UNLIMITED } = hardware;
+    const { bytesPerToken = 0, stateBytesPerRequest = 0 } = kvOnReplica ?? {};
+    const { design, markerTokens = 0, keptShare } = deployment;
+    this.#demand = demand;
+    this.#hardware = hardware;
+    this.#reuse = demand.reuseUnder(design);
+    this.#promptTokens = demand.promptTokens + markerTokens * demand.requests;
+
+    const outputTokens = demand.outputTokensPerRequest ?? 0;
+    const requestTokens = this.#promptTokens / demand.requests + outputTokens;
+    const requestBytes = requestTokens * bytesPerToken + stateBytesPerRequest;
+    if (requestBytes > kvRoomBytes) {
+      throw new InputError(
+        `one request needs ${formatBytes(requestBytes)} of KV, and a replica has ${formatBytes(kvRoomBytes)}; raise --gpus-per-replica`,
+      );
+    }
+    this.#sharedBytes = this.#reuse.sharedTokens * bytesPerToken;
+    this.#ownBytes = requestBytes - this.#sharedBytes;
+    this.#bytesPerCachedToken = requestBytes / (requestTokens || 1);
+    // The plugin lowers its share until a request fits beside it.
+    this.#keptBytes = keptShare && Math.min(keptShare * kvRoomBytes, kvRoomBytes - requestBytes);
   }
-  if (tenants > sessions) throw new InputError("--tenants cannot be more than --sessions");
 
-  const peakRequestsPerSecond = requestsPerSecond && requestsPerSecond * peakFactor;
-  const ttlSeconds = fleet.idleTtlSeconds ?? DEFAULT_IDLE_TTL_SECONDS;
-  // With no arrival rate, nothing says that any session has ended.
-  const liveSessions = Math.min(
-    sessions,
-    peakRequestsPerSecond ? Math.ceil((peakRequestsPerSecond / turns) * ttlSeconds) : sessions,
-  );
-  return {
-    description:
-      `${plural(sessions, "session")} of ${plural(turns, "turn")} in ${plural(tenants, "tenant")}, opening with ` +
-      `${formatNumber(contextTokens)} tokens, ${formatNumber(publicTokens)} of them public`,
-    requests: sessions * turns,
-    promptTokens: sessions * promptTokensPerSession(fleet),
-    outputTokensPerRequest: fleet.outputTokens,
-    outputBasis: "assumed",
-    peakRequestsPerSecond,
-    blockTokens: BLOCK_TOKENS,
-    designs: DESIGNS.map((design) => designDemand(fleet, design, liveSessions)),
-    assumptions: [
-      "Each session is a different user's only one, and the public prefix is already resident where the design shares it.",
-      `Cache memory keeps ${plural(liveSessions, "session")} warm${liveSessions < sessions ? `: those begun in ${ttlSeconds} s at the peak` : ": all of them"}.`,
-      "In a smaller cache, shared prefixes come first, and later turns hit in proportion to the sessions that fit.",
-    ],
-  };
-}
+  /** The fewest replicas that serve the peak with the cache that they themselves hold. */
+  smallest(): Fleet {
+    const { givenCaches } = this.#demand;
+    const holdsGivenCaches =
+      isCacheSized(this.#demand, this.#hardware) ||
+      (givenCaches?.capacityTokens ?? UNLIMITED) < UNLIMITED;
+    let tooFew = holdsGivenCaches ? (givenCaches?.count ?? 1) - 1 : 0;
+    const withNoCache = this.#fleetWith(1, NO_HITS, NO_HITS).neededReplicas;
+    let enough = Math.min(Number.MAX_SAFE_INTEGER, Math.max(tooFew + 1, Math.ceil(withNoCache)));
+    while (enough - tooFew > 1) {
+      const middle = tooFew + Math.floor((enough - tooFew) / 2);
+      if (this.of(middle).neededReplicas <= middle) enough = middle;
+      else tooFew = middle;
+    }
+    return this.of(enough);
+  }
 
-/** A turn's prompt is the one before, its reply, and the new text. */
-function promptTokensPerSession({
-  contextTokens,
-  turns,
-  turnTokens,
-  outputTokens = 0,
-}: Fleet): number {
-  return turns * contextTokens + ((turns * (turns - 1)) / 2) * (turnTokens + outputTokens);
-}
+  of(replicas: number): Fleet {
+    let fleet = this.#fleetWith(replicas, NO_HITS, NO_HITS);
+    for (let round = 0; round < SETTLING_ROUNDS; round++) {
+      const caches = this.#cachesOf(fleet);
+      const onGpu =
+        this.#keptBytes === undefined ? this.#reuse.inLru(caches) : this.#reuse.inKeptShare(caches);
+      fleet = this.#fleetWith(replicas, onGpu, this.#hitsOnHost(caches.count));
+    }
+    return fleet;
+  }
 
-function designDemand(fleet: Fleet, design: Design, liveSessions: number): DesignDemand {
-  const { sessions, contextTokens, publicTokens, turns, turnTokens, outputTokens = 0 } = fleet;
-  const promptTokens = promptTokensPerSession(fleet);
-  if (design.scope === "request") {
+  #cachesOf({ replicas, runningBytes }: Fleet): Caches {
+    const { givenCaches } = this.#demand;
+    const { kvRoomBytes } = this.#hardware;
+    if (kvRoomBytes === undefined || !isCacheSized(this.#demand, this.#hardware))
+      return givenCaches ?? { count: 1, capacityTokens: UNLIMITED };
+    const spareBytes = Math.max(0, kvRoomBytes - runningBytes / replicas);
+    const roomTokens =
+      Math.min(spareBytes, this.#keptBytes ?? UNLIMITED) / this.#bytesPerCachedToken;
     return {
-      design,
-      basis: "assumed",
-      blockHitRatio: 0,
-      prefillTokens: sessions * promptTokens,
-      cachedTokens: 0,
-      sharedTokens: 0,
-      curve: [],
+      count: givenCaches?.count ?? replicas,
+      capacityTokens: Math.min(roomTokens, givenCaches?.capacityTokens ?? UNLIMITED),
     };
   }
-  const publicCopies =
-    design.hasPublicPartition || design.scope === "shared"
-      ? 1
-      : design.scope === "tenant"
-        ? fleet.tenants
-        : 0;
-  // An engine always computes a prompt's last token.
-  const sharedTokens = publicCopies > 0 ? Math.min(publicTokens, contextTokens - 1) : 0;
-  const prefillTokens = contextTokens - sharedTokens + (turns - 1) * turnTokens;
-  const residentTokens = publicCopies * publicTokens;
-  const privateTokens = liveSessions * (prefillTokens + turns * outputTokens);
 
-  const pointAt = (capacityTokens: number): CurvePoint => {
-    const sharedHits = turns * sharedTokens * Math.min(1, capacityTokens / (residentTokens || 1));
-    const keptShare = Math.min(
-      1,
-      Math.max(0, capacityTokens - residentTokens) / (privateTokens || 1),
-    );
-    const ownHits = keptShare * (promptTokens - prefillTokens - turns * sharedTokens);
-    return { capacityTokens, blockHitRatio: (sharedHits + ownHits) / promptTokens };
-  };
-  const capacities = [
-    residentTokens / 2,
-    residentTokens,
-    ...CURVE_SHARES.map((share) => residentTokens + share * privateTokens),
-  ];
-  return {
-    design,
-    basis: "assumed",
-    blockHitRatio: 1 - prefillTokens / promptTokens,
-    prefillTokens: sessions * prefillTokens,
-    cachedTokens: residentTokens + privateTokens,
-    sharedTokens,
-    curve: [...new Set(capacities.map(Math.ceil))].filter((tokens) => tokens > 0).map(pointAt),
-  };
+  /** The tier holds a copy of what the GPUs hold, and is of use only if loading beats computing. */
+  #hitsOnHost(count: number): Hits {
+    const { host, prefill } = this.#hardware;
+    const tokenBytes = this.#bytesPerCachedToken;
+    if (!host || host.bytesPerSecond / tokenBytes <= prefill.tokensPerSecond) return NO_HITS;
+    return this.#reuse.inLru({ count, capacityTokens: host.bytes / tokenBytes });
+  }
+
+  #fleetWith(replicas: number, onGpu: Hits, onHost: Hits): Fleet {
+    const { prefill, decode, stream, host, headroom, kvRoomBytes } = this.#hardware;
+    const { requests, outputTokensPerRequest = 0, peakRequestsPerSecond = 0 } = this.#demand;
+    const hits = onHost.savedTokens > onGpu.savedTokens ? onHost : onGpu;
+    const loadedBytes = (hits.savedTokens - onGpu.savedTokens) * this.#bytesPerCachedToken;
+    const prefillTokens = this.#promptTokens - hits.savedTokens;
+    const prefillSeconds =
+      (prefillTokens / prefill.tokensPerSecond + (host ? loadedBytes / host.bytesPerSecond : 0)) /
+      requests;
+    const decodeSeconds = decode ? outputTokensPerRequest / decode.tokensPerSecond : 0;
+    const forTime = peakRequestsPerSecond * (prefillSeconds + decodeSeconds);
+
+    // Little's law.
+    const runningCount =
+      peakRequestsPerSecond * (prefillSeconds + outputTokensPerRequest / stream.tokensPerSecond);
+    const ownBytes = runningCount * this.#ownBytes;
+    const forMemory =
+      kvRoomBytes === undefined
+        ? 0
+        : ownBytes / (kvRoomBytes - (this.#keptBytes ?? 0) - this.#sharedBytes);
+
+    const slower = decodeSeconds > prefillSeconds ? "decode" : "prefill";
+    return {
+      replicas,
+      neededReplicas: Math.max(forTime, forMemory) / (1 - headroom),
+      bottleneck: forMemory > forTime ? "memory" : slower,
+      blockHitRatio: (hits.blockHitRatio * this.#demand.promptTokens) / (this.#promptTokens || 1),
+      prefillTokens,
+      busySeconds: requests * (prefillSeconds + decodeSeconds),
+      cacheBytes: onGpu.heldTokens * this.#bytesPerCachedToken,
+      hostCacheBytes: onHost.heldTokens * this.#bytesPerCachedToken,
+      runningBytes: ownBytes + this.#sharedBytes,
+    };
+  }
 }

@@ -2,13 +2,18 @@ import { z } from "zod";
 import { SMALLEST_POSITIVE } from "../../proto/input/flags.ts";
 import { InputError } from "../../proto/input/input-error.ts";
 import { readJsonFile } from "../../proto/input/text-file.ts";
-import type { Basis } from "./demand.ts";
-import { type KvSize, readKvSize } from "./kv-size.ts";
+import { type KvSize, readKvSize } from "./models/kv-size.ts";
+import type { Basis } from "./traffic/traffic.ts";
 
 const GIBIBYTE = 2 ** 30;
 /** Roughly an 8B model on one data-centre GPU. */
 const PLACEHOLDER_PREFILL_TPS = 10_000;
 const PLACEHOLDER_STREAM_TPS = 50;
+/** Somewhat under what 16 lanes of PCIe 4 carry. */
+const PLACEHOLDER_HOST_GIB_PER_SECOND = 20;
+
+export const PLACEHOLDER_WARNING =
+  "The prefill rate is a placeholder. Give --prefill-tps, or --bench-result from kvfence bench rates.";
 
 export interface HardwareFlags {
   readonly modelConfig?: string;
@@ -21,6 +26,8 @@ export interface HardwareFlags {
   readonly gpusPerReplica: number;
   readonly gpuMemoryGib?: number;
   readonly weightsGib?: number;
+  readonly hostCacheGib?: number;
+  readonly hostGibPerSecond?: number;
   readonly gpuPrice?: number;
   readonly headroom: number;
 }
@@ -28,18 +35,23 @@ export interface HardwareFlags {
 export interface Rate {
   readonly tokensPerSecond: number;
   readonly basis: Basis;
+  readonly isPlaceholder?: boolean;
 }
 
 /** What one replica can do, and what it costs. */
 export interface Hardware {
   readonly kv?: KvSize;
+  readonly kvOnReplica?: ReturnType<KvSize["onGpus"]>;
   readonly prefill: Rate;
   /** Over all of its running requests together. */
   readonly decode?: Rate;
   /** For one request, which says how long it holds memory. */
-  readonly streamTps: number;
+  readonly stream: Rate;
+  readonly gpusPerReplica: number;
   readonly kvRoomBytes?: number;
-  readonly pricePerHour?: number;
+  readonly host?: { readonly bytes: number; readonly bytesPerSecond: number };
+  /** For one GPU for an hour. */
+  readonly gpuPrice?: number;
   readonly headroom: number;
   readonly assumptions: readonly string[];
 }
@@ -47,42 +59,54 @@ export interface Hardware {
 const rate = z.number().min(SMALLEST_POSITIVE).max(Number.MAX_SAFE_INTEGER);
 const benchSchema = z.object({
   schemaVersion: z.literal(1),
-  worker: z.object({ prefillTps: rate, decodeTps: rate }),
+  worker: z.object({ prefillTps: rate, decodeTps: rate, streamTps: rate.optional() }),
 });
 
-export function hardwareOf(flags: HardwareFlags): Hardware {
+export async function hardwareOf(flags: HardwareFlags): Promise<Hardware> {
+  const { gpusPerReplica, gpuPrice, headroom } = flags;
   const bench = flags.benchResult === undefined ? undefined : readBench(flags.benchResult);
-  const rateOf = (given: number | undefined, measured: number | undefined): Rate | undefined => {
-    if (given !== undefined) return { tokensPerSecond: given, basis: "assumed" };
-    return measured === undefined ? undefined : { tokensPerSecond: measured, basis: "measured" };
-  };
   const prefill = rateOf(flags.prefillTps, bench?.prefillTps);
-  const kv = kvOf(flags);
+  const stream = rateOf(flags.streamTps, bench?.streamTps ?? bench?.decodeTps);
+  const kv = await kvOf(flags);
   const assumptions = [
-    !prefill && "The prefill rate is a placeholder. Give --prefill-tps or --bench-result.",
+    !prefill && PLACEHOLDER_WARNING,
     bench &&
-      !flags.decodeTps &&
-      "The bench timed one request at a time. An engine that batches decodes far more in all: give --decode-tps.",
+      !(bench.streamTps ?? flags.decodeTps) &&
+      "The bench timed one request at a time. An engine that batches decodes far more in all: run kvfence bench rates.",
     flags.gpuMemoryGib &&
       flags.weightsGib === undefined &&
       "All GPU memory is counted as room for KV. Give --weights-gib.",
   ];
   return {
     kv,
-    prefill: prefill ?? { tokensPerSecond: PLACEHOLDER_PREFILL_TPS, basis: "assumed" },
+    kvOnReplica: kv?.onGpus(gpusPerReplica),
+    prefill: prefill ?? placeholder(PLACEHOLDER_PREFILL_TPS),
     decode: rateOf(flags.decodeTps, bench?.decodeTps),
-    streamTps: flags.streamTps ?? bench?.decodeTps ?? PLACEHOLDER_STREAM_TPS,
+    stream: stream ?? placeholder(PLACEHOLDER_STREAM_TPS),
+    gpusPerReplica,
     kvRoomBytes: kvRoomOf(flags, kv),
-    pricePerHour: flags.gpuPrice && flags.gpuPrice * flags.gpusPerReplica,
-    headroom: flags.headroom,
+    host: hostOf(flags),
+    gpuPrice,
+    headroom,
     assumptions: assumptions.filter((text) => typeof text === "string"),
   };
 }
 
-function kvOf({ modelConfig, kvBits, kvBytesPerToken: bytes }: HardwareFlags): KvSize | undefined {
-  if (bytes !== undefined)
-    return { bytesPerToken: bytes, lowBytesPerToken: bytes, derivation: "as given" };
-  return modelConfig === undefined ? undefined : readKvSize(modelConfig, kvBits);
+function rateOf(given: number | undefined, measured: number | undefined): Rate | undefined {
+  if (given !== undefined) return { tokensPerSecond: given, basis: "assumed" };
+  return measured === undefined ? undefined : { tokensPerSecond: measured, basis: "measured" };
+}
+
+function placeholder(tokensPerSecond: number): Rate {
+  return { tokensPerSecond, basis: "assumed", isPlaceholder: true };
+}
+
+async function kvOf(flags: HardwareFlags): Promise<KvSize | undefined> {
+  const { modelConfig, kvBits, kvBytesPerToken: bytesPerToken } = flags;
+  if (modelConfig !== undefined) return readKvSize(modelConfig, kvBits);
+  if (bytesPerToken === undefined) return undefined;
+  const size = { bytesPerToken, stateBytesPerRequest: 0 };
+  return { ...size, lowBytesPerToken: bytesPerToken, derivation: "as given", onGpus: () => size };
 }
 
 function kvRoomOf(
@@ -100,9 +124,24 @@ function kvRoomOf(
   return roomGib * GIBIBYTE;
 }
 
+function hostOf(flags: HardwareFlags): Hardware["host"] {
+  const { hostCacheGib, hostGibPerSecond = PLACEHOLDER_HOST_GIB_PER_SECOND } = flags;
+  if (hostCacheGib === undefined) {
+    if (flags.hostGibPerSecond === undefined) return undefined;
+    throw new InputError("--host-gib-per-second needs --host-cache-gib");
+  }
+  if (flags.gpuMemoryGib === undefined)
+    throw new InputError("--host-cache-gib needs --gpu-memory-gib");
+  return {
+    bytes: hostCacheGib * GIBIBYTE,
+    bytesPerSecond: hostGibPerSecond * flags.gpusPerReplica * GIBIBYTE,
+  };
+}
+
 function readBench(path: string): z.output<typeof benchSchema>["worker"] {
   const result = benchSchema.safeParse(readJsonFile(path));
-  if (!result.success)
-    throw new InputError(`${path}: expected the JSON of kvfence bench worker or bench designs`);
-  return result.data.worker;
+  if (result.success) return result.data.worker;
+  throw new InputError(
+    `${path}: expected the JSON of kvfence bench rates, bench worker or bench designs`,
+  );
 }

@@ -55,6 +55,8 @@ export interface Log {
   readonly assumedDesigns: readonly string[];
   readonly openings: readonly Opening[];
   readonly assumptions: readonly string[];
+  /** A doubt that would change the whole plan. */
+  readonly warning?: string;
   /** Gives each request to `visit` in time order, and shows progress under `activity`. */
   read(activity: string, visit: (request: LoggedRequest) => void): Promise<void>;
 }

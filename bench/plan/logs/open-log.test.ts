@@ -73,7 +73,7 @@ test("a long trace's milliseconds are not taken for a Unix time", async () => {
 const SECRET = "marmalade";
 
 test.each([
-  [/look like seconds.*--time-unit s/, mooncake(0, 3, 6, 60), {}],
+  [/look like seconds.*--time-unit s/, mooncake(0, 3, 6, 20), {}],
   [/look like seconds/, mooncake(0, 250.5), {}],
   [/unit is unknown; give --time-unit/, timed(0, 90), { columns }],
   [/trace:2: at: .* year first/, timed("01/02/2025 10:00"), { columns }],

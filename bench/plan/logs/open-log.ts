@@ -45,6 +45,7 @@ export async function openLog(options: LogOptions): Promise<Log> {
     blockTokens,
     ...designsOf(survey, options),
     openings: [...openings.values()],
+    warning: survey.timeScale.warning,
     assumptions: assumptionsOf(survey, options, openings.size).concat(caveat ?? []),
     async read(activity, visit) {
       // A kvfence trace shows what really was registered.

@@ -15,6 +15,8 @@ const EARLIEST_MS = Date.UTC(2015, 0);
 const LATEST_MS = Date.UTC(2100, 0);
 /** A longer log has a placeholder for a time, or two units. */
 const MAX_YEARS = 5;
+/** As seconds, this is nearly two weeks. */
+const SHORT_LOG_MS = 1_000_000;
 const YEAR_MS = 365 * 24 * 3600 * 1000;
 
 /** With three digits after it, the comma could be marking thousands. */
@@ -28,6 +30,7 @@ type Kind = "a date" | "a number" | "no time";
 export interface TimeScale {
   readonly msPerUnit: number;
   readonly assumption?: string;
+  readonly warning?: string;
 }
 
 /** Reads each row's time as written. Only the whole column can show the unit of its numbers. */
@@ -90,23 +93,24 @@ export class TimeColumn {
         `${trace}: ${this.#column} holds numbers that are not Unix times, so their unit is unknown; give --time-unit s, ms, us or ns (or save a spreadsheet's day numbers as dates)`,
       );
     }
-    if (unix === undefined && isOftenWrong && this.#looksLikeSeconds()) {
-      throw new InputError(
-        `${trace}: the times look like seconds, but this format has milliseconds, which would put ${plural(this.#count, "request")} in ${formatNumber(this.#span / 1000)} s; give --time-unit s or --time-unit ms`,
-      );
-    }
     const { ms, name } = UNITS[unit];
     const isInDoubt = unix === undefined ? isOftenWrong : unix !== (usual ?? unix);
     const assumption = `Times are read as ${name}${unix ? " since 1970" : ""}. See --time-unit.`;
-    return { msPerUnit: ms, assumption: isInDoubt ? assumption : undefined };
+    return {
+      msPerUnit: ms,
+      assumption: isInDoubt ? assumption : undefined,
+      warning: unix === undefined && isOftenWrong ? this.#checkMilliseconds(trace) : undefined,
+    };
   }
 
-  /** As milliseconds, the log would be very busy, very short, or needlessly precise. */
-  #looksLikeSeconds(): boolean {
-    const spanMs = this.#span;
-    const gapMs = spanMs / (this.#count - 1);
-    if (this.#hasFractions) return gapMs < 1000;
-    return gapMs < 10 || (gapMs < 100 && spanMs < 100_000);
+  /** Refuses times that are hardly milliseconds, and warns of those that may well be seconds. */
+  #checkMilliseconds(trace: string): string | undefined {
+    const gapMs = this.#span / (this.#count - 1);
+    const doubt = `look like seconds, but this format has milliseconds, which puts ${plural(this.#count, "request")} in ${formatNumber(this.#span / 1000)} s; give --time-unit s or --time-unit ms`;
+    const isBusyAndShort = gapMs < 10 && this.#span < SHORT_LOG_MS;
+    if (this.#hasFractions ? gapMs < 1000 : isBusyAndShort)
+      throw new InputError(`${trace}: the times ${doubt}`);
+    return gapMs < 100 ? `The times ${doubt}.` : undefined;
   }
 }
 

@@ -1,0 +1,76 @@
+import { InputError } from "../../proto/input/input-error.ts";
+import type { Design } from "../design.ts";
+import { type Deployment, type Fleet, FleetSolver } from "./fleet.ts";
+import type { Hardware } from "./hardware.ts";
+import type { Traffic } from "./traffic/traffic.ts";
+
+/** In order of preference, where a log cannot tell all of them apart. */
+export const ISOLATED_SCOPES = ["user", "session", "tenant"] as const;
+export type IsolatedScope = (typeof ISOLATED_SCOPES)[number];
+
+export interface ChoiceFlags {
+  readonly scope?: IsolatedScope;
+  readonly markerTokens: number;
+  readonly keptShare: number;
+}
+
+export type ChoiceName = "shared" | "salt" | "marker" | "plugin" | "dedicated";
+
+/** Something that a team could deploy. */
+export interface Choice extends Deployment {
+  readonly name: ChoiceName;
+}
+
+/** Whom the plan is to isolate. Nothing if the traffic names no one. */
+export function scopeOf(traffic: Traffic, { scope }: ChoiceFlags): IsolatedScope | undefined {
+  const known = ISOLATED_SCOPES.filter((name) => designNamed(traffic, name));
+  if (scope === undefined || known.includes(scope)) return scope ?? known[0];
+  throw new InputError(`--scope ${scope}: the log does not tell ${scope}s apart`);
+}
+
+/** One shared cache, and then the ways to isolate, simplest first. */
+export function choicesOf(traffic: Traffic, flags: ChoiceFlags): Choice[] {
+  const { markerTokens, keptShare } = flags;
+  const scope = scopeOf(traffic, flags);
+  const withPublic = designNamed(traffic, `${scope}+public`);
+  const wanted: (Omit<Choice, "design"> & { design: Design | undefined })[] = [
+    { name: "shared", design: designNamed(traffic, "shared") },
+    { name: "salt", design: designNamed(traffic, `${scope}`) },
+    { name: "marker", design: withPublic, markerTokens },
+    { name: "plugin", design: withPublic, keptShare },
+  ];
+  if (traffic.tenants().length > 0)
+    wanted.push({ name: "dedicated", design: designNamed(traffic, "tenant") });
+  return wanted.flatMap(({ design, ...rest }) => (design ? [{ ...rest, design }] : []));
+}
+
+export function fleetFor(choice: Choice, traffic: Traffic, hardware: Hardware): Fleet {
+  if (choice.name !== "dedicated") return new FleetSolver(traffic, hardware, choice).smallest();
+
+  const parts = traffic.tenants().map(({ demand, count }) => ({
+    count,
+    promptShare: demand.promptTokens / (traffic.promptTokens || 1),
+    fleet: new FleetSolver(demand, hardware, choice).smallest(),
+  }));
+  const sumOf = (figure: Exclude<keyof Fleet, "bottleneck">): number =>
+    parts.reduce((sum, { count, fleet }) => sum + count * fleet[figure], 0);
+  const busiest = parts.reduce((most, part) => (part.promptShare > most.promptShare ? part : most));
+  return {
+    replicas: sumOf("replicas"),
+    neededReplicas: sumOf("neededReplicas"),
+    bottleneck: busiest.fleet.bottleneck,
+    blockHitRatio: parts.reduce(
+      (sum, { count, promptShare, fleet }) => sum + count * promptShare * fleet.blockHitRatio,
+      0,
+    ),
+    prefillTokens: sumOf("prefillTokens"),
+    busySeconds: sumOf("busySeconds"),
+    cacheBytes: sumOf("cacheBytes"),
+    hostCacheBytes: sumOf("hostCacheBytes"),
+    runningBytes: sumOf("runningBytes"),
+  };
+}
+
+function designNamed({ designs }: Traffic, wanted: string): Design | undefined {
+  return designs.find(({ name }) => name === wanted);
+}

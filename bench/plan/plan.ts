@@ -1,0 +1,142 @@
+import { AUTO_SLACK_MS, DEFAULT_HEADROOM } from "../../proto/config/padding.ts";
+import {
+  type Choice,
+  type ChoiceFlags,
+  type ChoiceName,
+  choicesOf,
+  fleetFor,
+  type IsolatedScope,
+  scopeOf,
+} from "./choices.ts";
+import { basesOf, type Figures, figuresOf } from "./figures.ts";
+import { type Bottleneck, FleetSolver, isCacheSized } from "./fleet.ts";
+import type { Hardware } from "./hardware.ts";
+import type { Opening } from "./logs/log.ts";
+import { type Sensitivity, sensitivitiesOf } from "./sensitivity.ts";
+import { type Basis, type CurvePoint, type Traffic, weakest } from "./traffic/traffic.ts";
+
+export interface DesignPlan extends Figures {
+  readonly name: string;
+  readonly basis: ReturnType<typeof basesOf>;
+  readonly curve: readonly CurvePoint[];
+}
+
+export interface ChoicePlan extends Figures {
+  readonly name: ChoiceName;
+  readonly design: string;
+}
+
+/** The `--json` output. */
+export interface Plan {
+  readonly schemaVersion: 1;
+  readonly workload: string;
+  /** Of one copy. */
+  readonly kvBytesPerToken: number | null;
+  /** With windowed layers left out. */
+  readonly kvBytesPerTokenLow: number | null;
+  /** Over a replica's GPUs, with tensor parallelism's copies. */
+  readonly kvBytesPerTokenOnReplica: number | null;
+  readonly stateBytesPerRequest: number | null;
+  readonly blockTokens: number;
+  readonly peakRequestsPerSecond: number | null;
+  /** What `replicasAtPeak` and the saturation rate take into account. */
+  readonly sizedFor: readonly Bottleneck[];
+  readonly isCacheUnlimited: boolean;
+  /** What `auto` padding adds to the mean first token, over `shared`. */
+  readonly paddingAddedMs: number;
+  readonly paddingBasis: Basis;
+  /** Whom the choices isolate. Null for a log that names no one. */
+  readonly scope: IsolatedScope | null;
+  /** The cheapest choice that does so, or the simplest of those that cost the same. */
+  readonly recommended: ChoiceName | null;
+  readonly choices: readonly ChoicePlan[];
+  readonly sensitivities: readonly Sensitivity[];
+  readonly designs: readonly DesignPlan[];
+  readonly openings: readonly Opening[];
+  readonly assumptions: readonly string[];
+}
+
+export function planOf(
+  traffic: Traffic,
+  hardware: Hardware,
+  flags: ChoiceFlags,
+  openings: readonly Opening[] = [],
+): Plan {
+  const { kv, kvOnReplica } = hardware;
+  const scope = scopeOf(traffic, flags);
+  const designs = designPlansOf(traffic, hardware);
+  const choices = choicesOf(traffic, flags).map((choice) => ({
+    choice,
+    figures: figuresOf(fleetFor(choice, traffic, hardware), traffic, hardware),
+  }));
+  const shared = choices[0]?.choice;
+  const best = cheapest(choices.filter(({ choice }) => choice.design.scope === scope));
+  const givenTokens = traffic.givenCaches?.capacityTokens ?? Number.POSITIVE_INFINITY;
+  return {
+    schemaVersion: 1,
+    workload: traffic.description,
+    kvBytesPerToken: kv?.bytesPerToken ?? null,
+    kvBytesPerTokenLow: kv?.lowBytesPerToken ?? null,
+    kvBytesPerTokenOnReplica: kvOnReplica?.bytesPerToken ?? null,
+    stateBytesPerRequest: kvOnReplica?.stateBytesPerRequest ?? null,
+    blockTokens: traffic.blockTokens,
+    peakRequestsPerSecond: traffic.peakRequestsPerSecond ?? null,
+    sizedFor: sizedFor(traffic, hardware),
+    isCacheUnlimited: !isCacheSized(traffic, hardware) && !Number.isFinite(givenTokens),
+    ...paddingOf(traffic, hardware, designs),
+    scope: scope ?? null,
+    recommended: best?.name ?? null,
+    choices: choices.map(({ choice, figures }) => ({
+      name: choice.name,
+      design: choice.design.name,
+      ...figures,
+    })),
+    sensitivities:
+      shared && traffic.peakRequestsPerSecond
+        ? sensitivitiesOf(best ?? shared, shared, traffic, hardware)
+        : [],
+    designs,
+    openings,
+    assumptions: [...traffic.assumptions, ...hardware.assumptions],
+  };
+}
+
+function designPlansOf(traffic: Traffic, hardware: Hardware): DesignPlan[] {
+  return traffic.designs.map((design) => {
+    const reuse = traffic.reuseUnder(design);
+    const fleet = new FleetSolver(traffic, hardware, { design }).smallest();
+    return {
+      name: design.name,
+      ...figuresOf(fleet, traffic, hardware),
+      basis: basesOf(reuse.basis, traffic, hardware),
+      curve: reuse.curve(),
+    };
+  });
+}
+
+function cheapest(choices: readonly { choice: Choice; figures: Figures }[]): Choice | undefined {
+  const costOf = ({ gpus, replicaHours }: Figures): number => gpus ?? replicaHours;
+  return choices.toSorted((left, right) => costOf(left.figures) - costOf(right.figures))[0]?.choice;
+}
+
+function sizedFor(traffic: Traffic, hardware: Hardware): Bottleneck[] {
+  const limits: Bottleneck[] = ["prefill"];
+  if (traffic.outputTokensPerRequest !== undefined && hardware.decode) limits.push("decode");
+  if (isCacheSized(traffic, hardware)) limits.push("memory");
+  return limits;
+}
+
+function paddingOf(
+  traffic: Traffic,
+  { prefill }: Hardware,
+  designs: readonly DesignPlan[],
+): Pick<Plan, "paddingAddedMs" | "paddingBasis"> {
+  const shared = designs.find(({ name }) => name === "shared");
+  const msOf = (tokens: number): number =>
+    (1000 * tokens) / traffic.requests / prefill.tokensPerSecond;
+  const deadlineMs = DEFAULT_HEADROOM * msOf(traffic.promptTokens) + AUTO_SLACK_MS;
+  return {
+    paddingAddedMs: deadlineMs - msOf(shared?.prefillTokens ?? 0),
+    paddingBasis: weakest(shared?.basis.blockHitRatio ?? "assumed", prefill.basis),
+  };
+}

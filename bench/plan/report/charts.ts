@@ -1,0 +1,74 @@
+import type { TopLevelSpec } from "vega-lite";
+import { COLOURS } from "../../report/chart.ts";
+import { formatNumber } from "../../report/numbers.ts";
+import type { Plan } from "../plan.ts";
+import { CHOICE_TITLES } from "./answer.ts";
+
+export function choicesChart({ choices, recommended, peakRequestsPerSecond }: Plan): TopLevelSpec {
+  const values = choices.map(({ name, gpus, replicaHours }) => ({
+    title: CHOICE_TITLES[name],
+    size: gpus ?? replicaHours,
+    label: formatNumber(gpus ?? replicaHours),
+    colour: name === recommended ? COLOURS.blue : COLOURS.grey,
+  }));
+  return {
+    width: 640,
+    height: { step: 26 },
+    data: { values },
+    encoding: {
+      y: { field: "title", type: "nominal", sort: null, title: null, axis: { labelLimit: 0 } },
+      x: {
+        field: "size",
+        type: "quantitative",
+        title: peakRequestsPerSecond === null ? "Replica-hours of prefill" : "GPUs at the peak",
+        axis: { tickCount: 5, tickMinStep: 1 },
+      },
+    },
+    layer: [
+      { mark: "bar", encoding: { color: { field: "colour", type: "nominal", scale: null } } },
+      {
+        mark: { type: "text", align: "left", dx: 4, fontSize: 12 },
+        encoding: { text: { field: "label" } },
+      },
+    ],
+  };
+}
+
+export function curveChart({ designs }: Plan): TopLevelSpec {
+  const namesByCurve = new Map<string, string[]>();
+  for (const { name, curve } of designs) {
+    const key = JSON.stringify(curve);
+    namesByCurve.set(key, [...(namesByCurve.get(key) ?? []), name]);
+  }
+  const values = [...namesByCurve.values()].flatMap((names) => {
+    const curve = designs.find(({ name }) => name === names[0])?.curve ?? [];
+    return curve.map((point) => ({ ...point, designs: names.join(", ") }));
+  });
+  return {
+    width: 640,
+    height: 240,
+    data: { values },
+    mark: { type: "line", point: true, opacity: 0.8 },
+    encoding: {
+      x: {
+        field: "capacityTokens",
+        type: "quantitative",
+        title: "Size of one cache, in tokens",
+        scale: { type: "log" },
+        axis: { format: "~s", tickCount: 5 },
+      },
+      y: {
+        field: "blockHitRatio",
+        type: "quantitative",
+        title: "Hit ratio",
+        axis: { format: "%" },
+      },
+      color: {
+        field: "designs",
+        type: "nominal",
+        sort: null,
+        legend: { orient: "bottom", direction: "vertical", labelLimit: 0 },
+      },
+    },
+  };
+}

@@ -1,0 +1,113 @@
+import { formatBytes, formatNumber, formatPercent, plural } from "../../report/numbers.ts";
+import { HOURS_PER_MONTH } from "../figures.ts";
+import { PLACEHOLDER_WARNING, type Rate } from "../hardware.ts";
+import type { Basis } from "../traffic/traffic.ts";
+import type { Subject } from "./subject.ts";
+
+type Row = [input: string, value: string, source: string];
+
+const SOURCES: Readonly<Record<Basis, string>> = {
+  measured: "measured",
+  replayed: "the log",
+  assumed: "assumed",
+};
+
+/** Each input with where it came from. Nothing else in a report needs such a mark. */
+export function inputsTable(subject: Subject): string[][] {
+  const rows = [...trafficRows(subject), ...hardwareRows(subject)];
+  return [["Input", "Value", "Source"], ...rows.filter((row) => Array.isArray(row))];
+}
+
+function trafficRows({ traffic }: Subject): (Row | undefined)[] {
+  const { peakRequestsPerSecond: peak, outputTokensPerRequest: outputTokens } = traffic;
+  const meanPrompt = Math.round(traffic.promptTokens / traffic.requests);
+  return [
+    rowOf(peak, (rate) => [
+      "Peak",
+      `${formatNumber(rate)} requests a second`,
+      SOURCES[traffic.peakBasis],
+    ]),
+    ["Mean prompt", plural(meanPrompt, "token"), SOURCES[traffic.basis]],
+    rowOf(outputTokens, (tokens) => [
+      "Mean reply",
+      plural(Math.round(tokens), "token"),
+      SOURCES[traffic.outputBasis],
+    ]),
+  ];
+}
+
+function hardwareRows({ plan, hardware, flags }: Subject): (Row | undefined)[] {
+  const { prefill, decode, stream, gpusPerReplica, kvOnReplica, kvRoomBytes, host } = hardware;
+  const kvSource = flags.modelConfig === undefined ? "assumed" : "the model's config";
+  const ifSized = (limit: "decode" | "memory", rate: Rate | undefined): Rate | undefined =>
+    plan.sizedFor.includes(limit) ? rate : undefined;
+  return [
+    ["A replica", plural(gpusPerReplica, "GPU"), "assumed"],
+    rateRow("Its prefill", prefill),
+    rateRow("Its decoding, over all requests", ifSized("decode", decode)),
+    rateRow("One reply's speed", ifSized("memory", stream)),
+    rowOf(kvRoomBytes, (bytes) => ["Its GPU memory for KV", formatBytes(bytes), "assumed"]),
+    rowOf(host, ({ bytes, bytesPerSecond }) => [
+      "Its cache in host memory",
+      `${formatBytes(bytes)}, read at ${formatBytes(bytesPerSecond)} a second`,
+      "assumed",
+    ]),
+    rowOf(kvOnReplica?.bytesPerToken, (bytes) => [
+      "KV for a token, over its GPUs",
+      plural(bytes, "byte"),
+      kvSource,
+    ]),
+    rowOf(kvOnReplica?.stateBytesPerRequest || undefined, (bytes) => [
+      "Recurrent state for a request",
+      formatBytes(bytes),
+      kvSource,
+    ]),
+    ["Headroom", formatPercent(hardware.headroom), "assumed"],
+    rowOf(hardware.gpuPrice, (price) => [
+      "A GPU's price",
+      `${formatNumber(price)} an hour, for ${HOURS_PER_MONTH} hours a month`,
+      "assumed",
+    ]),
+  ];
+}
+
+function rateRow(input: string, given: Rate | undefined): Row | undefined {
+  return rowOf(given, (rate) => [
+    input,
+    `${formatNumber(rate.tokensPerSecond)} tokens a second`,
+    rate.isPlaceholder ? "a placeholder" : SOURCES[rate.basis],
+  ]);
+}
+
+function rowOf<Value>(value: Value | undefined, make: (value: Value) => Row): Row | undefined {
+  return value === undefined ? undefined : make(value);
+}
+
+/** What else the figures rest on, in sentences. */
+export function notesOf({ plan, hardware, flags }: Subject): string[] {
+  const { kv, kvOnReplica } = hardware;
+  const isPriced = (wanted: string): boolean => plan.choices.some(({ name }) => name === wanted);
+  const guessed = plan.designs.filter(({ basis }) => basis.blockHitRatio === "assumed");
+  const notes = [
+    // That one is among the warnings at the top.
+    ...plan.assumptions.filter((text) => text !== PLACEHOLDER_WARNING),
+    guessed.length > 0 &&
+      guessed.length < plan.designs.length &&
+      `The hits of these designs rest on an assumption, and not on the log alone: ${guessed.map(({ name }) => name).join(", ")}.`,
+    isPriced("marker") && `The marker adds ${plural(flags.markerTokens, "token")} to every prompt.`,
+    isPriced("plugin") &&
+      `The plugin keeps ${formatPercent(flags.keptShare)} of KV memory as cache (--kept-share), and no caller reaches its cap.`,
+    kv &&
+      flags.modelConfig !== undefined &&
+      `One copy of a token's KV takes ${plural(kv.bytesPerToken, "byte")}: ${kv.derivation}.`,
+    kv &&
+      kv.lowBytesPerToken < kv.bytesPerToken &&
+      `An engine that drops what is outside a window needs as little as ${plural(kv.lowBytesPerToken, "byte")}. Memory is sized at the larger.`,
+    kv &&
+      kvOnReplica &&
+      kvOnReplica.bytesPerToken > kv.bytesPerToken &&
+      "Tensor parallelism keeps copies of the KV on a replica's GPUs. Data-parallel attention would not.",
+    `Auto padding adds about ${formatNumber(plan.paddingAddedMs)} ms to the mean first token of shared.`,
+  ];
+  return notes.filter((note) => typeof note === "string");
+}

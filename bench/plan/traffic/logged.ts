@@ -1,0 +1,120 @@
+import type { Design } from "../../design.ts";
+import { formatNumber, formatPercent, plural } from "../../report/numbers.ts";
+import type { Totals } from "./log-sample.ts";
+import type { CacheModel, CacheOptions, LogStudy } from "./log-study.ts";
+import {
+  type Caches,
+  type Demand,
+  type Hits,
+  noReuse,
+  RANGE_FACTORS,
+  RANGE_WORDS,
+  type Reuse,
+  type TenantDemand,
+  type Traffic,
+} from "./traffic.ts";
+
+export interface LoadOptions extends CacheOptions {
+  readonly outputTokens?: number;
+  readonly requestsPerSecond?: number;
+  readonly peakFactor?: number;
+}
+
+/** The traffic to plan for, where it is `scale` times what the log and the options say. */
+export function loggedTraffic(study: LogStudy, options: LoadOptions, scale = 1): Traffic {
+  const { log, sample, givenCaches } = study;
+  const ownRate = log.requestCount / log.durationSeconds;
+  const givenGrowth = (options.requestsPerSecond ?? ownRate) / ownRate;
+  const growth = givenCaches || !(givenGrowth > 0) ? 1 : scale * givenGrowth;
+  const peak = peakOf(study, options);
+
+  const demandOf = (totals: Totals, modelOf: (design: Design) => CacheModel): Demand => ({
+    requests: totals.requests,
+    promptTokens: totals.promptTokens,
+    outputTokensPerRequest: options.outputTokens ?? totals.outputTokens / totals.requests,
+    peakRequestsPerSecond:
+      peak && (scale * peak * totals.busiestMinute) / sample.totals.busiestMinute,
+    givenCaches,
+    reuseUnder: (design) => reuseOf(study, design, modelOf(design), growth),
+  });
+  const tenants = (): TenantDemand[] => {
+    const design = study.designs.find(({ name }) => name === "tenant");
+    if (design === undefined || sample.tenants.length < 2) return [];
+    return [...study.tenantModels(design)].map(([totals, model]) => ({
+      demand: demandOf(totals, () => model),
+      count: 1,
+    }));
+  };
+  return {
+    ...demandOf(sample.totals, (design) => study.modelOf(design)),
+    description: `${plural(log.requestCount, "request")} over ${formatNumber(log.durationSeconds)} s, from ${log.title}`,
+    basis: "replayed",
+    peakBasis:
+      (options.requestsPerSecond ?? options.peakFactor) === undefined ? "replayed" : "assumed",
+    outputBasis: options.outputTokens === undefined ? "replayed" : "assumed",
+    blockTokens: log.blockTokens,
+    designs: study.designs,
+    tenants,
+    ranges: () => [
+      {
+        input: `Traffic, ${RANGE_WORDS}`,
+        ends: RANGE_FACTORS.map((factor) => loggedTraffic(study, options, factor)),
+      },
+    ],
+    warning: log.warning,
+    assumptions: [...assumptionsOf(study, options), ...log.assumptions],
+  };
+}
+
+function reuseOf(study: LogStudy, design: Design, model: CacheModel, growth: number): Reuse {
+  const basis = study.log.assumedDesigns.includes(design.name) ? "assumed" : "replayed";
+  if (design.scope === "request") return noReuse(basis);
+  const count = study.givenCaches?.count ?? 1;
+  return {
+    basis,
+    sharedTokens: 0,
+    inLru: (caches) => grown(caches, growth, (share) => model.inLru(share)),
+    inKeptShare: (caches) => grown(caches, growth, (share) => model.inKeptShare(share)),
+    curve: () =>
+      study.curveCapacities().map((capacityTokens) => ({
+        capacityTokens,
+        blockHitRatio: model.inLru({ count, capacityTokens }).blockHitRatio,
+      })),
+  };
+}
+
+/** Ten times the traffic is ten times the users, so the log's own get a tenth of the caches. */
+function grown(caches: Caches, growth: number, hitsIn: (caches: Caches) => Hits): Hits {
+  if (caches.capacityTokens === Number.POSITIVE_INFINITY) return hitsIn(caches);
+  const count = Math.max(1, Math.round(caches.count / growth));
+  const capacityTokens = (caches.count * caches.capacityTokens) / growth / count;
+  const hits = hitsIn({ count, capacityTokens });
+  return { ...hits, heldTokens: growth * hits.heldTokens };
+}
+
+function peakOf({ log }: LogStudy, options: LoadOptions): number | undefined {
+  const { requestsPerSecond, peakFactor } = options;
+  if ((requestsPerSecond ?? peakFactor) === undefined) return log.peakRequestsPerSecond;
+  const mean = requestsPerSecond ?? log.requestCount / log.durationSeconds;
+  return Number.isFinite(mean) ? mean * (peakFactor ?? 1) : undefined;
+}
+
+function assumptionsOf({ log, sample, givenCaches }: LogStudy, options: LoadOptions): string[] {
+  const { capacityBlocks, idleTtlSeconds, requestsPerSecond } = options;
+  const size = capacityBlocks === undefined ? "any size" : plural(capacityBlocks, "block");
+  const expiry =
+    idleTtlSeconds === undefined ? "stay until evicted" : `expire after ${idleTtlSeconds} s`;
+  const assumptions = [
+    `The log is replayed from cold, in blocks of ${plural(log.blockTokens, "token")}, and the peak has its mean request and its mean hit ratio.`,
+    `Idle blocks ${expiry}, and eviction is ${options.budgets ? "by the default budgets" : "one LRU on each replica"}.`,
+    givenCaches &&
+      `Hits are those of ${plural(givenCaches.count, "cache")} of ${size}, as given, at the log's own rate, however large the fleet.`,
+    requestsPerSecond !== undefined &&
+      !givenCaches &&
+      "A rate above the log's means more users of the same kind, who compete for the cache.",
+    sample.rate < 1 &&
+      !options.budgets &&
+      `Misses are estimated from ${formatPercent(sample.rate)} of the distinct prefixes, chosen by hash, so hit ratios within half a point are a tie.`,
+  ];
+  return assumptions.filter((text) => typeof text === "string");
+}
