@@ -185,6 +185,24 @@ test("expiry and more replicas apply only when asked for", async () => {
   ]).toEqual([3, 1, 2]);
 });
 
+test("a log keeps its peak over mean at another rate, unless a factor is given", async () => {
+  const burst = Array.from({ length: 59 }, (_, second) => request(1000 * second, 0));
+  const trace = fileOf([...burst, request(600_000, 0)].join("\n"));
+  const peakWith = async (flags) => (await planOf(`${flags} --trace`, trace)).peakRequestsPerSecond;
+  expect(await peakWith("--requests-per-second 6")).toBeCloseTo(59);
+  expect(await peakWith("--requests-per-second 6 --peak-factor 2")).toBe(12);
+});
+
+test("caches given for the whole log are not given again to each tenant", async () => {
+  const lines = ["shop", "bank"].map((tenant, index) =>
+    JSON.stringify({ ...JSON.parse(request(90_000 * index, 0)), tenant }),
+  );
+  const trace = fileOf(lines.join("\n"));
+  expect((await planOf("--trace", trace)).priced.dedicated.replicasAtPeak).toBe(2);
+  const { priced } = await planOf("--replicas 4 --capacity-blocks 9 --trace", trace);
+  expect(Object.keys(priced)).toEqual(["shared", "salt"]);
+});
+
 test("a trace saved with CRLF, a byte-order mark, blank lines, gzip or UTF-16 gives the same plan", async () => {
   const saved = `\ufeff${TRACE.replaceAll("\n", "\r\n\r\n")}`;
   const clean = await planOf("--trace", fileOf(TRACE));

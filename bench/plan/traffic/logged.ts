@@ -40,6 +40,8 @@ export function loggedTraffic(study: LogStudy, options: LoadOptions, scale = 1):
   const tenants = (): TenantDemand[] => {
     const design = study.designs.find(({ name }) => name === "tenant");
     if (design === undefined || sample.tenants.length < 2) return [];
+    // Every tenant would be given all of them.
+    if (givenCaches && givenCaches.count > 1) return [];
     return [...study.tenantModels(design)].map(([totals, model]) => ({
       demand: demandOf(totals, () => model),
       count: 1,
@@ -95,8 +97,10 @@ function grown(caches: Caches, growth: number, hitsIn: (caches: Caches) => Hits)
 function peakOf({ log }: LogStudy, options: LoadOptions): number | undefined {
   const { requestsPerSecond, peakFactor } = options;
   if ((requestsPerSecond ?? peakFactor) === undefined) return log.peakRequestsPerSecond;
-  const mean = requestsPerSecond ?? log.requestCount / log.durationSeconds;
-  return Number.isFinite(mean) ? mean * (peakFactor ?? 1) : undefined;
+  const ownMean = log.requestCount / log.durationSeconds;
+  const ownFactor = log.peakRequestsPerSecond && log.peakRequestsPerSecond / ownMean;
+  const mean = requestsPerSecond ?? ownMean;
+  return Number.isFinite(mean) ? mean * (peakFactor ?? ownFactor ?? 1) : undefined;
 }
 
 function assumptionsOf({ log, sample, givenCaches }: LogStudy, options: LoadOptions): string[] {
