@@ -42,6 +42,7 @@ export function chatLog({ seed, requests, users, tenants = 1, publicTokens, turn
     assumedDesigns: [],
     openings: [],
     assumptions: [],
+    warnings: [],
     async read(_activity, visit) {
       for (const row of rows) visit(row);
     },

@@ -222,6 +222,30 @@ test("times that may be seconds are planned as the format says, with a warning",
   expect((await run("--time-unit s --trace", trace)).stdout).not.toMatch(warning);
 });
 
+const COLUMNS = "--time-unit s --columns time=at,input=in,output=out,user=who";
+const usageFileOf = (rows) => fileOf(["at,in,out,who", ...rows].join("\n"));
+
+test.each([
+  ["Only lengths are known", "0,900,5,ann 90,900,5,bob", "--assume-public-tokens 600"],
+  ["the same user's", "0,900,5,key 90,900,5,key", "--columns user=at"],
+  ["less than a minute", "0,900,5,ann 1,900,5,bob", "--peak-factor 2"],
+  ["rounded to 3,600 s", "0,900,5,ann 0,900,5,bob 3600,900,5,ann", "--peak-factor 2"],
+  ["decoding is counted as free", "0,900,0,ann 90,900,0,bob", "--output-tokens 9"],
+])("%j is said once, under the answer, until it is remedied", async (words, rows, remedy) => {
+  const trace = usageFileOf(rows.split(" "));
+  const sectionsWith = async (flags) =>
+    (await run(`${COLUMNS} ${flags} --trace`, trace)).stdout.split("\n\n");
+  const sections = await sectionsWith("");
+  expect(sections.filter((text) => text.includes(words))).toEqual([sections[1]]);
+  expect((await sectionsWith(remedy))[1]).not.toContain(words);
+});
+
+test("a log with no reuse and no identities does not bound the cost at nothing", async () => {
+  const trace = usageFileOf(["0,900,5,", "90,900,5,"]);
+  const { stdout } = await run(`${COLUMNS} --trace`, trace);
+  expect(stdout).toMatch(/^This log cannot show what isolation costs/);
+});
+
 test("a trace of format version 1 opens, and gives every design", async () => {
   const { named } = await planOf(
     "--trace",

@@ -40,7 +40,7 @@ export async function runPlan(flags: PlanFlags): Promise<void> {
       "plan-curve.csv": curveCsv(plan),
     });
   }
-  if (flags.json && traffic.warning) console.error(traffic.warning);
+  if (flags.json) for (const warning of traffic.warnings) console.error(warning);
   console.log(flags.json ? json : summaryOf(subject));
 }
 

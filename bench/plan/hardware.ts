@@ -12,9 +12,6 @@ const PLACEHOLDER_STREAM_TPS = 50;
 /** Somewhat under what 16 lanes of PCIe 4 carry. */
 const PLACEHOLDER_HOST_GIB_PER_SECOND = 20;
 
-export const PLACEHOLDER_WARNING =
-  "The prefill rate is a placeholder. Give --prefill-tps, or --bench-result from kvfence bench rates.";
-
 export interface HardwareFlags {
   readonly modelConfig?: string;
   readonly kvBits: number;
@@ -53,7 +50,8 @@ export interface Hardware {
   /** For one GPU for an hour. */
   readonly gpuPrice?: number;
   readonly headroom: number;
-  readonly assumptions: readonly string[];
+  /** Missing inputs that could change the whole plan. */
+  readonly warnings: readonly string[];
 }
 
 const rate = z.number().min(SMALLEST_POSITIVE).max(Number.MAX_SAFE_INTEGER);
@@ -68,8 +66,9 @@ export async function hardwareOf(flags: HardwareFlags): Promise<Hardware> {
   const prefill = rateOf(flags.prefillTps, bench?.prefillTps);
   const stream = rateOf(flags.streamTps, bench?.streamTps ?? bench?.decodeTps);
   const kv = await kvOf(flags);
-  const assumptions = [
-    !prefill && PLACEHOLDER_WARNING,
+  const warnings = [
+    !prefill &&
+      "The prefill rate is a placeholder. Give --prefill-tps, or --bench-result from kvfence bench rates.",
     bench &&
       !(bench.streamTps ?? flags.decodeTps) &&
       "The bench timed one request at a time. An engine that batches decodes far more in all: run kvfence bench rates.",
@@ -88,7 +87,7 @@ export async function hardwareOf(flags: HardwareFlags): Promise<Hardware> {
     host: hostOf(flags),
     gpuPrice,
     headroom,
-    assumptions: assumptions.filter((text) => typeof text === "string"),
+    warnings: warnings.filter((text) => typeof text === "string"),
   };
 }
 

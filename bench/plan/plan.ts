@@ -97,7 +97,7 @@ export function planOf(
         : [],
     designs,
     openings,
-    assumptions: [...traffic.assumptions, ...hardware.assumptions],
+    assumptions: [...traffic.warnings, ...traffic.assumptions, ...hardware.warnings],
   };
 }
 

@@ -9,13 +9,10 @@ type Sentence = string | false | undefined;
 
 /** What the plan's reader must know about how the log was understood. */
 export function assumptionsOf(survey: Survey, options: LogOptions, openingCount: number): string[] {
-  const { leftOut, models, timeScale } = survey;
+  const { leftOut, timeScale } = survey;
   const sentences = [
     timeScale.assumption,
     ...[...leftOut].map(([reason, count]) => `Left out: ${plural(count, "request")} ${reason}.`),
-    models.length > 1 &&
-      options.model === undefined &&
-      `The log names several models (${models.join(", ")}), which are planned as one. See --model.`,
     ...aboutLengths(survey, options),
     ...aboutText(survey, openingCount),
     ...aboutHashes(survey, options),
@@ -27,11 +24,9 @@ export function assumptionsOf(survey: Survey, options: LogOptions, openingCount:
 function aboutLengths(survey: Survey, { assumePublicTokens }: LogOptions): Sentence[] {
   const { lengthsAlone, session } = survey.counts;
   if (lengthsAlone === 0) return [];
-  const known = `Only lengths are known for ${plural(lengthsAlone, "request")}`;
   return [
-    assumePublicTokens === undefined
-      ? `${known}, so they are assumed to share no opening, and isolation looks free. See --assume-public-tokens.`
-      : `${known}. Each is assumed to open with the same ${plural(assumePublicTokens, "public token")}, if it is that long.`,
+    assumePublicTokens !== undefined &&
+      `Only lengths are known for ${plural(lengthsAlone, "request")}. Each is assumed to open with the same ${plural(assumePublicTokens, "public token")}, if it is that long.`,
     session > 0
       ? "A prompt of unknown text is assumed to repeat the last of its session if it is longer, and that one's reply if it fits."
       : "The log has no sessions, so no prompt of unknown text is assumed to repeat an earlier turn.",

@@ -47,6 +47,8 @@ export interface Log {
   readonly durationSeconds: number;
   /** In the busiest minute, or over the whole of a shorter log. */
   readonly peakRequestsPerSecond: number | undefined;
+  /** Why that may be far from the real peak, if it may. */
+  readonly peakWarning?: string;
   /** The cache's block, from `--block-tokens` or the format. A hit is rounded down to these. */
   readonly blockTokens: number;
   /** The names of the designs that it can tell apart. */
@@ -55,8 +57,8 @@ export interface Log {
   readonly assumedDesigns: readonly string[];
   readonly openings: readonly Opening[];
   readonly assumptions: readonly string[];
-  /** A doubt that would change the whole plan. */
-  readonly warning?: string;
+  /** Doubts that could change the whole plan. */
+  readonly warnings: readonly string[];
   /** Gives each request to `visit` in time order, and shows progress under `activity`. */
   read(activity: string, visit: (request: LoggedRequest) => void): Promise<void>;
 }

@@ -10,6 +10,7 @@ import { OpeningFinder, withRegistered } from "./openings.ts";
 import { requestsOf, type SurveyedRequest } from "./requests.ts";
 import { type Survey, surveyLog } from "./survey.ts";
 import { LogTotals } from "./totals.ts";
+import { warningsOf } from "./warnings.ts";
 
 export type { LogOptions };
 
@@ -45,7 +46,7 @@ export async function openLog(options: LogOptions): Promise<Log> {
     blockTokens,
     ...designsOf(survey, options),
     openings: [...openings.values()],
-    warning: survey.timeScale.warning,
+    warnings: warningsOf(survey, options),
     assumptions: assumptionsOf(survey, options, openings.size).concat(caveat ?? []),
     async read(activity, visit) {
       // A kvfence trace shows what really was registered.

@@ -53,6 +53,8 @@ export interface Survey {
   readonly leftOut: ReadonlyMap<string, number>;
   /** The first few, fit to print. */
   readonly models: readonly string[];
+  /** Whether there are several requests, and all name the same user. */
+  readonly hasOneUser: boolean;
   readonly timeScale: TimeScale;
   readonly rates: TokenRates;
 }
@@ -70,6 +72,7 @@ export async function surveyLog(options: LogOptions): Promise<Survey> {
   const times = new TimeColumn();
   const fit = new TokenRateFit();
   const models = new Set<string>();
+  const firstTwoUsers = new Set<string>();
   let unseenColumns = Object.values(options.columns ?? {});
   let reader: EntryReader | undefined;
   for await (const row of rows) {
@@ -90,6 +93,7 @@ export async function surveyLog(options: LogOptions): Promise<Survey> {
       row.fail("the trace has several models; choose one with --model");
     found.spool.add(times.read(row, reader.columns.time), entry);
     found.counts.add(entry);
+    if (firstTwoUsers.size < 2) firstTwoUsers.add(JSON.stringify([entry.tenant, entry.user]));
     if (entry.parts && entry.promptTokens) fit.add(entry.parts, entry.promptTokens);
   }
 
@@ -100,7 +104,8 @@ export async function surveyLog(options: LogOptions): Promise<Survey> {
     throw new InputError(noRequests(options, modelNames, found.leftOut));
   const { format } = reader;
   const timeScale = times.scale(options, format.timeUnit, format === mooncake);
-  return { ...found, format, models: modelNames, timeScale, rates: fit.rates() };
+  const hasOneUser = found.counts.user > 1 && firstTwoUsers.size === 1;
+  return { ...found, format, models: modelNames, hasOneUser, timeScale, rates: fit.rates() };
 }
 
 function noRequests(

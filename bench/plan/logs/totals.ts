@@ -1,3 +1,4 @@
+import { formatNumber } from "../../report/numbers.ts";
 import type { Log, LoggedRequest } from "./log.ts";
 
 const PEAK_WINDOW_MS = 60_000;
@@ -10,6 +11,7 @@ type Summary = Pick<
   | "outputTokens"
   | "durationSeconds"
   | "peakRequestsPerSecond"
+  | "peakWarning"
 >;
 
 /** Sums a log's requests, which it takes in time order. */
@@ -17,6 +19,8 @@ export class LogTotals {
   readonly #sums = { requestCount: 0, segmentCount: 0, promptTokens: 0, outputTokens: 0 };
   #firstMs: number | undefined;
   #durationMs = 0;
+  /** The least time between two requests that did not come at once. */
+  #stepMs = Number.POSITIVE_INFINITY;
   #windowStartMs = Number.NEGATIVE_INFINITY;
   #windowCount = 0;
   #peakCount = 0;
@@ -27,7 +31,10 @@ export class LogTotals {
     this.#sums.promptTokens += promptTokens;
     this.#sums.outputTokens += outputTokens;
     this.#firstMs ??= atMs;
-    this.#durationMs = atMs - this.#firstMs;
+    const sinceFirstMs = atMs - this.#firstMs;
+    if (sinceFirstMs > this.#durationMs)
+      this.#stepMs = Math.min(this.#stepMs, sinceFirstMs - this.#durationMs);
+    this.#durationMs = sinceFirstMs;
     if (atMs - this.#windowStartMs >= PEAK_WINDOW_MS) {
       this.#windowStartMs = atMs;
       this.#windowCount = 0;
@@ -42,6 +49,16 @@ export class LogTotals {
       ...this.#sums,
       durationSeconds: this.#durationMs / 1000,
       peakRequestsPerSecond: this.#durationMs > 0 ? 1000 * peakPerMs : undefined,
+      peakWarning: this.#peakWarning(),
     };
+  }
+
+  #peakWarning(): string | undefined {
+    if (this.#durationMs === 0) return undefined;
+    if (this.#durationMs < PEAK_WINDOW_MS)
+      return "The log covers less than a minute, so it shows no peak. Give a longer one, or --requests-per-second and --peak-factor.";
+    if (this.#stepMs > PEAK_WINDOW_MS && this.#peakCount > 1)
+      return `The log's times look rounded to ${formatNumber(this.#stepMs / 1000)} s, which makes its busiest minute too busy. Give --peak-factor.`;
+    return undefined;
   }
 }

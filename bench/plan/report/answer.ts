@@ -1,7 +1,6 @@
 import { formatNumber, plural } from "../../report/numbers.ts";
 import type { ChoiceName } from "../choices.ts";
 import type { Figures } from "../figures.ts";
-import { PLACEHOLDER_WARNING } from "../hardware.ts";
 import type { ChoicePlan, Plan } from "../plan.ts";
 import { type Range, rangeOf } from "../sensitivity.ts";
 import type { Subject } from "./subject.ts";
@@ -53,12 +52,21 @@ function isolating(
 
 /** With no identities, isolation lies somewhere between one cache for all and none. */
 function bounding(plan: Plan, shared: Figures): Omit<Answer, "warnings"> {
+  if (shared.blockHitRatio === 0) {
+    return {
+      headline: "This log cannot show what isolation costs.",
+      sentences: [
+        "Nothing in it hits even one shared cache, and it does not say who sent each request.",
+        `With no hits, its traffic needs ${needOf(shared)}.`,
+      ],
+    };
+  }
   const none = plan.designs.find(({ name }) => name === "none") ?? shared;
   return {
     headline: `At worst, isolation costs ${extraOf(none, shared)}.`,
     sentences: [
       "The log does not say who sent each request, so this is the cost of losing every hit.",
-      `One shared cache needs ${needOf(shared)}. No cache needs ${needOf(none)}.`,
+      `One shared cache needs ${needOf(shared)}. With no cache, it takes ${needOf(none)}.`,
     ],
   };
 }
@@ -116,13 +124,13 @@ function warningsOf({ plan, traffic, hardware }: Subject): string[] {
       ? "Give --gpu-memory-gib, --weights-gib and --model-config."
       : "Sizing it needs a rate of requests.";
   const warnings = [
-    traffic.warning,
+    ...traffic.warnings,
     plan.isCacheUnlimited &&
       `The cache is assumed unlimited, so a real fleet may need far more. ${remedy}`,
     !hasPeak && "Give --requests-per-second for a count of GPUs.",
-    hardware.prefill.isPlaceholder && PLACEHOLDER_WARNING,
+    ...hardware.warnings,
     !plan.sizedFor.includes("decode") &&
-      `Sized for ${plan.sizedFor.length === 1 ? "prefill only" : "prefill and memory only"}. Decoding counts once there are --decode-tps and a reply's length.`,
+      `Sized for ${plan.sizedFor.length === 1 ? "prefill only" : "prefill and memory only"}. To count decoding, give ${hardware.decode ? "--output-tokens" : "--decode-tps and a reply's length"}.`,
     hasPeak && hardware.gpuPrice === undefined && "Give --gpu-price for the cost a month.",
   ];
   return warnings.filter((text) => typeof text === "string");

@@ -1,7 +1,8 @@
 import { formatBytes, formatNumber, formatPercent, plural } from "../../report/numbers.ts";
 import { HOURS_PER_MONTH } from "../figures.ts";
-import { PLACEHOLDER_WARNING, type Rate } from "../hardware.ts";
+import type { Rate } from "../hardware.ts";
 import type { Basis } from "../traffic/traffic.ts";
+import { answerOf } from "./answer.ts";
 import type { Subject } from "./subject.ts";
 
 type Row = [input: string, value: string, source: string];
@@ -84,13 +85,14 @@ function rowOf<Value>(value: Value | undefined, make: (value: Value) => Row): Ro
 }
 
 /** What else the figures rest on, in sentences. */
-export function notesOf({ plan, hardware, flags }: Subject): string[] {
+export function notesOf(subject: Subject): string[] {
+  const { plan, hardware, flags } = subject;
+  const { warnings } = answerOf(subject);
   const { kv, kvOnReplica } = hardware;
   const isPriced = (wanted: string): boolean => plan.choices.some(({ name }) => name === wanted);
   const guessed = plan.designs.filter(({ basis }) => basis.blockHitRatio === "assumed");
   const notes = [
-    // That one is among the warnings at the top.
-    ...plan.assumptions.filter((text) => text !== PLACEHOLDER_WARNING),
+    ...plan.assumptions.filter((text) => !warnings.includes(text)),
     guessed.length > 0 &&
       guessed.length < plan.designs.length &&
       `The hits of these designs rest on an assumption, and not on the log alone: ${guessed.map(({ name }) => name).join(", ")}.`,

@@ -87,6 +87,7 @@ function trafficOf(sessions: Sessions): Traffic {
     tenants: () => (tenants > 1 ? [{ demand: demandOf(oneTenant), count: tenants }] : []),
     ranges: () => rangesOf(sessions),
     assumptions: assumptionsOf(sessions),
+    warnings: [],
   };
 }
 
@@ -119,7 +120,7 @@ function wordsOf(sessions: Sessions): string {
   const { turns, tenants, contextTokens, publicTokens, tenantTokens, documentTokens } = sessions;
   const parts = [
     `${plural(sessions.sessions, "session")} of ${plural(turns, "turn")} in ${plural(tenants, "tenant")}`,
-    `opening with ${formatNumber(contextTokens)} tokens`,
+    `opening with ${plural(contextTokens, "token")}`,
     `${formatNumber(publicTokens)} of them public`,
     tenantTokens > 0 && `${formatNumber(tenantTokens)} the tenant's prompt`,
     documentTokens > 0 &&

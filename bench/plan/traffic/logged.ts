@@ -1,5 +1,6 @@
 import type { Design } from "../../design.ts";
 import { formatNumber, formatPercent, plural } from "../../report/numbers.ts";
+import type { Log } from "../logs/log.ts";
 import type { Totals } from "./log-sample.ts";
 import type { CacheModel, CacheOptions, LogStudy } from "./log-study.ts";
 import {
@@ -27,6 +28,7 @@ export function loggedTraffic(study: LogStudy, options: LoadOptions, scale = 1):
   const givenGrowth = (options.requestsPerSecond ?? ownRate) / ownRate;
   const growth = givenCaches || !(givenGrowth > 0) ? 1 : scale * givenGrowth;
   const peak = peakOf(study, options);
+  const span = log.durationSeconds > 0 ? ` over ${formatNumber(log.durationSeconds)} s` : "";
 
   const demandOf = (totals: Totals, modelOf: (design: Design) => CacheModel): Demand => ({
     requests: totals.requests,
@@ -49,7 +51,7 @@ export function loggedTraffic(study: LogStudy, options: LoadOptions, scale = 1):
   };
   return {
     ...demandOf(sample.totals, (design) => study.modelOf(design)),
-    description: `${plural(log.requestCount, "request")} over ${formatNumber(log.durationSeconds)} s, from ${log.title}`,
+    description: `${plural(log.requestCount, "request")}${span}, from ${log.title}`,
     basis: "replayed",
     peakBasis:
       (options.requestsPerSecond ?? options.peakFactor) === undefined ? "replayed" : "assumed",
@@ -63,7 +65,7 @@ export function loggedTraffic(study: LogStudy, options: LoadOptions, scale = 1):
         ends: RANGE_FACTORS.map((factor) => loggedTraffic(study, options, factor)),
       },
     ],
-    warning: log.warning,
+    warnings: warningsOf(log, options),
     assumptions: [...assumptionsOf(study, options), ...log.assumptions],
   };
 }
@@ -101,6 +103,17 @@ function peakOf({ log }: LogStudy, options: LoadOptions): number | undefined {
   const ownFactor = log.peakRequestsPerSecond && log.peakRequestsPerSecond / ownMean;
   const mean = requestsPerSecond ?? ownMean;
   return Number.isFinite(mean) ? mean * (peakFactor ?? ownFactor ?? 1) : undefined;
+}
+
+function warningsOf(log: Log, { peakFactor, outputTokens }: LoadOptions): string[] {
+  const warnings = [
+    ...log.warnings,
+    peakFactor === undefined && log.peakWarning,
+    outputTokens === undefined &&
+      log.outputTokens === 0 &&
+      "The log shows no replies, so decoding is counted as free. Give --output-tokens.",
+  ];
+  return warnings.filter((text) => typeof text === "string");
 }
 
 function assumptionsOf({ log, sample, givenCaches }: LogStudy, options: LoadOptions): string[] {

@@ -86,7 +86,8 @@ export interface Traffic extends Demand {
   tenants(): TenantDemand[];
   ranges(): TrafficRange[];
   readonly assumptions: readonly string[];
-  readonly warning?: string;
+  /** Doubts that could change the whole plan. */
+  readonly warnings: readonly string[];
 }
 
 /** How far the plan moves an uncertain rate or size, down and up. */

@@ -49,7 +49,7 @@ describe("Mooncake", () => {
   test("without hash_ids it is a log of lengths", async () => {
     const log = await logOf('{"timestamp": 0, "input_length": 90, "output_length": 4}');
     expect(log).toMatchObject({ promptTokens: 90, blockTokens: 16, assumedDesigns: ["shared"] });
-    expect(log.assumptions.join()).toContain("Only lengths are known");
+    expect(log.warnings.join()).toContain("Only lengths are known");
   });
 });
 
@@ -166,6 +166,7 @@ test("in BurstGPT a growing session repeats itself, and failures are left out", 
   const log = await logOf(trace);
   expect(log.durationSeconds).toBe(40);
   expect(hitTokensOf(log, "session")).toEqual([0, 150, 170, 0, 0]);
-  expect(log.assumptions.join()).toMatch(/Left out: 1 request that failed.*\(GPT-4, ChatGPT\)/);
+  expect(log.assumptions.join()).toContain("Left out: 1 request that failed");
+  expect(log.warnings.join()).toContain("(GPT-4, ChatGPT)");
   expect((await logOf(trace, { model: "ChatGPT" })).promptTokens).toBe(300);
 });

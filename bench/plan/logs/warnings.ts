@@ -1,0 +1,20 @@
+import { plural } from "../../report/numbers.ts";
+import type { LogOptions } from "./flags.ts";
+import type { Survey } from "./survey.ts";
+
+/** What in a log could change the whole plan, and so stands beside the answer. */
+export function warningsOf(survey: Survey, options: LogOptions): string[] {
+  const { counts, models, timeScale, hasOneUser } = survey;
+  const warnings = [
+    timeScale.warning,
+    models.length > 1 &&
+      options.model === undefined &&
+      `The log names several models (${models.join(", ")}), which are planned as one. See --model.`,
+    counts.lengthsAlone > 0 &&
+      options.assumePublicTokens === undefined &&
+      `Only lengths are known for ${plural(counts.lengthsAlone, "request")}, so they are assumed to share no opening, and isolation looks free. Give the system prompt's length as --assume-public-tokens.`,
+    hasOneUser &&
+      "Every request is the same user's, so isolating users looks free. If that is a service or a shared key, name the end user's column with --columns user=NAME.",
+  ];
+  return warnings.filter((text) => typeof text === "string");
+}
