@@ -3,6 +3,7 @@ import { printable, progressOf } from "../../report/output.ts";
 import { EntryReader } from "./entries.ts";
 import type { Entry } from "./entry.ts";
 import type { LogOptions } from "./flags.ts";
+import { hasFailed } from "./formats/api-requests.ts";
 import type { Format } from "./formats/format.ts";
 import { formatOf, unknownFormat } from "./formats/known-formats.ts";
 import { kvfence } from "./formats/kvfence.ts";
@@ -69,6 +70,9 @@ export async function surveyLog(options: LogOptions): Promise<Survey> {
   if (rows === undefined) throw unknownFormat(options);
 
   const found = { spool: new Spool(), counts: new Counts(), leftOut: new Map<string, number>() };
+  const leaveOut = (reason: string): void => {
+    found.leftOut.set(reason, (found.leftOut.get(reason) ?? 0) + 1);
+  };
   const times = new TimeColumn();
   const fit = new TokenRateFit();
   const models = new Set<string>();
@@ -78,13 +82,18 @@ export async function surveyLog(options: LogOptions): Promise<Survey> {
   for await (const row of rows) {
     if (reader === undefined) {
       const format = formatOf(row, options);
+      // A failure may have too few fields to show the format.
+      if (format === undefined && hasFailed(row)) {
+        leaveOut("that failed");
+        continue;
+      }
       if (format === undefined) throw unknownFormat(options);
       reader = await EntryReader.open(format, options, row);
     }
     unseenColumns = unseenColumns.filter((column) => !row.has(column));
     const entry = reader.read(row);
     if (typeof entry === "string") {
-      found.leftOut.set(entry, (found.leftOut.get(entry) ?? 0) + 1);
+      leaveOut(entry);
       continue;
     }
     if (entry.model !== undefined && models.size < MAX_LISTED_MODELS) models.add(entry.model);

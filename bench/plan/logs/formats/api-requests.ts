@@ -10,6 +10,7 @@ const RESPONSE_FIELDS = ["response.body", "response", "response_body", "result.m
 const INPUT_FIELDS = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
 const END_USER_FIELDS = ["safety_identifier", "user", "metadata.user_id"];
 const FIRST_ERROR_STATUS = 400;
+const NO_ERROR = /^(?:false|0|\{\}|\[\])$/i;
 
 /** Requests to OpenAI's or Anthropic's APIs, their responses, or both. */
 export const apiRequests: Format = {
@@ -37,16 +38,21 @@ export const apiRequests: Format = {
   },
   open: () => (row) => {
     const [request, response] = [requestIn(row), responseIn(row)];
-    if (hasFailed(row, response)) return "that failed";
+    if (hasFailed(row)) return "that failed";
     if (isEmbedding(row, response)) return "for something other than text generation";
     const usage = usageIn(row, response);
+    const parts = partsOf(promptIn(request), replyIn(response));
+    // Proxies write zeros for a stream that reported no usage.
+    const isUncounted = usage !== undefined && promptTokensIn(usage) === 0;
+    if (isUncounted && parts === undefined) return "with no prompt tokens";
+    const counts = isUncounted ? undefined : usage;
     const users = [row.firstName(["user", "user_id"]), request.firstName(END_USER_FIELDS)];
     return {
       model: request.name("model") ?? response.name("model"),
       user: [...new Set(users)].filter(Boolean).join("\n") || undefined,
-      promptTokens: usage && promptTokensIn(usage),
-      outputTokens: usage?.count("completion_tokens") ?? usage?.count("output_tokens"),
-      parts: partsOf(promptIn(request), replyIn(response)),
+      promptTokens: counts && promptTokensIn(counts),
+      outputTokens: counts?.count("completion_tokens") ?? counts?.count("output_tokens"),
+      parts,
     };
   },
 };
@@ -69,11 +75,11 @@ function promptTokensIn(usage: Row): number | undefined {
   return INPUT_FIELDS.reduce((sum, field) => sum + (usage.count(field) ?? 0), 0);
 }
 
-function hasFailed(row: Row, response: Row): boolean {
+export function hasFailed(row: Row): boolean {
   const status = row.firstName(["status_code", "status", "response.status_code"]);
-  return (
-    Number(status) >= FIRST_ERROR_STATUS || Boolean(row.value("error") ?? response.value("error"))
-  );
+  const error = row.value("error") ?? responseIn(row).value("error") ?? false;
+  const errorText = typeof error === "string" ? error : JSON.stringify(error);
+  return Number(status) >= FIRST_ERROR_STATUS || !NO_ERROR.test(errorText);
 }
 
 function isEmbedding(row: Row, response: Row): boolean {

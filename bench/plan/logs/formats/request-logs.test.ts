@@ -150,6 +150,20 @@ describe("OpenAI and Anthropic", () => {
     expect(log.requests.map(({ promptTokens }) => promptTokens)).toEqual([900, 900, 900]);
   });
 
+  test("a usage of zeros gives way to the text, or is left out", async () => {
+    const usage = { prompt_tokens: 0, completion_tokens: 0 };
+    const log = await logOf(jsonLines([{ messages: [system()], usage }, { usage }]));
+    expect(log.requests.map(({ promptTokens }) => promptTokens)).toEqual([266]);
+    expect(log.assumptions).toContain("Left out: 1 request with no prompt tokens.");
+  });
+
+  test("a log may open with a failure, and an empty error is none", async () => {
+    const served = [false, "False", {}, null].map((error) => ({ error, messages: [system()] }));
+    const log = await logOf(jsonLines([{ error: { code: "busy" } }, ...served]));
+    expect(log.requestCount).toBe(4);
+    expect(log.assumptions).toContain("Left out: 1 request that failed.");
+  });
+
   test("a batch file has no times or users, and the plan is told so", async () => {
     const rows = ["Pear?", "Lime?"].map((text) => ({
       url: "/v1/chat/completions",
