@@ -270,6 +270,11 @@ test.each([
   [/from a newer kvfence/, "--trace", '{"version": 2}'],
   [/cannot be used with/, "--sessions 1 --trace", TRACE],
   [/--public-tokens cannot be more/, "--sessions 1 --context-tokens 5 --public-tokens 6"],
+  [
+    /worker.prefillTps is missing or invalid/,
+    `${FLEET} --bench-result`,
+    '{"schemaVersion": 1, "worker": {"prefillTps": null}}',
+  ],
   [/give --trace, or all of/, "--sessions 1"],
   [/Expected a number above 0/, `${FLEET} --prefill-tps 0`],
 ])("bad input exits 2 with %s", async (message, flags, content) => {

@@ -140,7 +140,9 @@ function hostOf(flags: HardwareFlags): Hardware["host"] {
 function readBench(path: string): z.output<typeof benchSchema>["worker"] {
   const result = benchSchema.safeParse(readJsonFile(path));
   if (result.success) return result.data.worker;
+  const field = result.error.issues[0]?.path.join(".");
+  const fault = field ? `; ${field} is missing or invalid` : "";
   throw new InputError(
-    `${path}: expected the JSON of kvfence bench rates, bench worker or bench designs`,
+    `${path}: expected the JSON of kvfence bench rates, bench worker or bench designs${fault}`,
   );
 }
