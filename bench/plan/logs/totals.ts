@@ -1,7 +1,6 @@
 import { formatNumber } from "../../report/numbers.ts";
+import { BusiestMinute, MINUTE_MS } from "./busiest-minute.ts";
 import type { Log, LoggedRequest } from "./log.ts";
-
-const PEAK_WINDOW_MS = 60_000;
 
 type Summary = Pick<
   Log,
@@ -21,9 +20,7 @@ export class LogTotals {
   #durationMs = 0;
   /** The least time between two requests that did not come at once. */
   #stepMs = Number.POSITIVE_INFINITY;
-  #windowStartMs = Number.NEGATIVE_INFINITY;
-  #windowCount = 0;
-  #peakCount = 0;
+  readonly #busiestMinute = new BusiestMinute();
 
   add({ atMs, ids, promptTokens, outputTokens }: LoggedRequest): void {
     this.#sums.requestCount++;
@@ -35,16 +32,12 @@ export class LogTotals {
     if (sinceFirstMs > this.#durationMs)
       this.#stepMs = Math.min(this.#stepMs, sinceFirstMs - this.#durationMs);
     this.#durationMs = sinceFirstMs;
-    if (atMs - this.#windowStartMs >= PEAK_WINDOW_MS) {
-      this.#windowStartMs = atMs;
-      this.#windowCount = 0;
-    }
-    this.#peakCount = Math.max(this.#peakCount, ++this.#windowCount);
+    this.#busiestMinute.add(atMs);
   }
 
   summary(): Summary {
     const meanPerMs = this.#sums.requestCount / this.#durationMs;
-    const peakPerMs = Math.max(meanPerMs, this.#peakCount / PEAK_WINDOW_MS);
+    const peakPerMs = Math.max(meanPerMs, this.#busiestMinute.requestCount / MINUTE_MS);
     return {
       ...this.#sums,
       durationSeconds: this.#durationMs / 1000,
@@ -55,9 +48,9 @@ export class LogTotals {
 
   #peakWarning(): string | undefined {
     if (this.#durationMs === 0) return undefined;
-    if (this.#durationMs < PEAK_WINDOW_MS)
+    if (this.#durationMs < MINUTE_MS)
       return "The log covers less than a minute, so it shows no peak. Give a longer one, or --requests-per-second and --peak-factor.";
-    if (this.#stepMs > PEAK_WINDOW_MS && this.#peakCount > 1)
+    if (this.#stepMs > MINUTE_MS && this.#busiestMinute.requestCount > 1)
       return `The log's times look rounded to ${formatNumber(this.#stepMs / 1000)} s, which makes its busiest minute too busy. Give --peak-factor.`;
     return undefined;
   }

@@ -1,12 +1,12 @@
 import { crc32 } from "node:zlib";
 import { placeInDomain, type Scope } from "../../../kvcache/domain.ts";
 import type { Design } from "../../design.ts";
+import { BusiestMinute } from "../logs/busiest-minute.ts";
 import type { Log, LoggedRequest } from "../logs/log.ts";
 
 /** A log with more segments is sampled down to about this many, for each design. */
 const SAMPLE_SEGMENTS = 300_000;
 const MAX_TENANTS = 10_000;
-const MINUTE_MS = 60_000;
 
 export interface Arrival {
   readonly atMs: number;
@@ -42,9 +42,7 @@ export class Totals {
   /** What would be gained if every segment hit, and if only the public ones did. */
   readonly all = { hitTokens: 0, savedTokens: 0 };
   readonly public = { hitTokens: 0, savedTokens: 0 };
-  busiestMinute = 0;
-  #minuteStartMs = Number.NEGATIVE_INFINITY;
-  #minuteCount = 0;
+  readonly busiestMinute = new BusiestMinute();
 
   add(request: LoggedRequest, segments: readonly Segment[]): void {
     this.requests++;
@@ -58,11 +56,7 @@ export class Totals {
       addWorth(this.all, segment);
       if (segment.isPublic) addWorth(this.public, segment);
     }
-    if (request.atMs - this.#minuteStartMs >= MINUTE_MS) {
-      this.#minuteStartMs = request.atMs;
-      this.#minuteCount = 0;
-    }
-    this.busiestMinute = Math.max(this.busiestMinute, ++this.#minuteCount);
+    this.busiestMinute.add(request.atMs);
   }
 }
 

@@ -24,18 +24,17 @@ export interface LoadOptions extends CacheOptions {
 /** The traffic to plan for, where it is `scale` times what the log and the options say. */
 export function loggedTraffic(study: LogStudy, options: LoadOptions, scale = 1): Traffic {
   const { log, sample, givenCaches } = study;
-  const ownRate = log.requestCount / log.durationSeconds;
-  const givenGrowth = (options.requestsPerSecond ?? ownRate) / ownRate;
-  const growth = givenCaches || !(givenGrowth > 0) ? 1 : scale * givenGrowth;
+  const growth = growthOf(study, options, scale);
   const peak = peakOf(study, options);
   const span = log.durationSeconds > 0 ? ` over ${formatNumber(log.durationSeconds)} s` : "";
 
+  const shareOfPeak = ({ busiestMinute }: Totals): number =>
+    busiestMinute.requestCount / sample.totals.busiestMinute.requestCount;
   const demandOf = (totals: Totals, modelOf: (design: Design) => CacheModel): Demand => ({
     requests: totals.requests,
     promptTokens: totals.promptTokens,
     outputTokensPerRequest: options.outputTokens ?? totals.outputTokens / totals.requests,
-    peakRequestsPerSecond:
-      peak && (scale * peak * totals.busiestMinute) / sample.totals.busiestMinute,
+    peakRequestsPerSecond: peak && scale * peak * shareOfPeak(totals),
     givenCaches,
     reuseUnder: (design) => reuseOf(study, design, modelOf(design), growth),
   });
@@ -68,6 +67,13 @@ export function loggedTraffic(study: LogStudy, options: LoadOptions, scale = 1):
     warnings: warningsOf(log, options),
     assumptions: [...assumptionsOf(study, options), ...log.assumptions],
   };
+}
+
+/** How many times the log's own users compete for the caches. */
+function growthOf({ log, givenCaches }: LogStudy, options: LoadOptions, scale: number): number {
+  if (givenCaches || log.durationSeconds === 0) return 1;
+  const ownRate = log.requestCount / log.durationSeconds;
+  return scale * ((options.requestsPerSecond ?? ownRate) / ownRate);
 }
 
 function reuseOf(study: LogStudy, design: Design, model: CacheModel, growth: number): Reuse {
