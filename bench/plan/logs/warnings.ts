@@ -14,7 +14,7 @@ export function warningsOf(survey: Survey, options: LogOptions): string[] {
       options.assumePublicTokens === undefined &&
       `Only lengths are known for ${plural(counts.lengthsAlone, "request")}, so they are assumed to share no opening, and isolation looks free. Give the system prompt's length as --assume-public-tokens.`,
     hasOneUser &&
-      "Every request is the same user's, so isolating users looks free. If that is a service or a shared key, name the end user's column with --columns user=NAME.",
+      "Every request is the same user's, so isolating users looks free. If that is a service or a shared key, plan from a log that names end users; see --columns.",
   ];
   return warnings.filter((text) => typeof text === "string");
 }
