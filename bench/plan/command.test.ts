@@ -303,6 +303,12 @@ test("the report's first screen says how many GPUs isolation costs", OUTSIDE, as
   expect(problems).toEqual([]);
 });
 
+test("a curve with no hits is drawn on an axis up to 100%", async () => {
+  const out = scratchFolder();
+  await run(`${COLUMNS} --out`, out, "--trace", usageFileOf(["0,900,5,ann", "90,900,5,bob"]));
+  expect(readFileSync(join(out, "plan.html"), "utf8")).toContain(">100%</text>");
+});
+
 test("the CSV has every design, and its released columns come first", async () => {
   const out = scratchFolder();
   await run(`${FLEET} --out`, out);

@@ -61,6 +61,7 @@ export function curveChart({ designs }: Plan): TopLevelSpec {
         field: "blockHitRatio",
         type: "quantitative",
         title: "Hit ratio",
+        scale: { domain: [0, 1] },
         axis: { format: "%" },
       },
       color: {
