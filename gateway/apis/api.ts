@@ -20,6 +20,8 @@ export interface ParsedRequest {
   readonly request: InferenceRequest;
   readonly dropped: Dropped;
   readonly isStreamed: boolean;
+  /** The caller asked for frames of one size. Its policy may demand them anyway. */
+  readonly wantsObfuscation: boolean;
   readonly renderer: Renderer;
 }
 

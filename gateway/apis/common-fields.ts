@@ -18,7 +18,9 @@ export const stopList = optional(listOf(z.string().max(MAX_STOP_LENGTH), MAX_STO
 export const commonFields = z.object({
   model: z.string(),
   stream: optional(z.boolean()),
-  stream_options: optional(z.object({ include_usage: optional(z.boolean()) })),
+  stream_options: optional(
+    z.object({ include_usage: optional(z.boolean()), include_obfuscation: optional(z.boolean()) }),
+  ),
   max_tokens: outputLimit,
   max_completion_tokens: outputLimit,
   max_output_tokens: outputLimit,

@@ -50,6 +50,7 @@ function intersect(user: EffectivePolicy, service: EffectivePolicy): EffectivePo
       "require",
     // Either schedule hides a hit, and two cannot be kept at once.
     padding: user.padding ?? service.padding,
+    obfuscation: user.obfuscation || service.obfuscation,
     requireLabels: user.requireLabels || service.requireLabels,
     rate: slowerRate(user.rate, service.rate),
     reader: stricterReader(user.reader, service.reader),

@@ -1,4 +1,5 @@
-import type { ClientApi } from "../apis/api.ts";
+import type { ClientApi, Renderer } from "../apis/api.ts";
+import { bucketBytesOf, obfuscated } from "../apis/obfuscation.ts";
 import { readerEvents } from "../guards/reader/reader-reply.ts";
 import type { Validation } from "../guards/reader/validation.ts";
 import type { Caller } from "../identity/caller.ts";
@@ -6,7 +7,7 @@ import { HeldReply } from "../limits/held-reply.ts";
 import { withImageFallback } from "./degrade.ts";
 import { deliver } from "./delivery.ts";
 import { type DispatchParts, dispatcherFor } from "./dispatch.ts";
-import { checkAndPlace, type IntakeParts, takeIn } from "./intake.ts";
+import { checkAndPlace, type Intake, type IntakeParts, takeIn } from "./intake.ts";
 import type { Exchange } from "./lifecycle.ts";
 import { checkEndUser, outputToReserve } from "./policy.ts";
 
@@ -26,7 +27,8 @@ export async function generate(
 
   const intake = await takeIn(api, exchange, parts);
   const { model, caller, meter, contract } = intake;
-  const { request: asked, dropped, isStreamed, renderer } = intake.parsed;
+  const { request: asked, dropped, isStreamed } = intake.parsed;
+  const renderer = rendererFor(intake);
   exchange.errorFrame = (error) => renderer.errorFrame(error);
   checkEndUser(asked, caller);
   await permit.reserveTokens(meter, outputToReserve(asked, caller));
@@ -49,4 +51,11 @@ export async function generate(
     { reply, renderer, record, clock },
     isStreamed ? undefined : held(),
   );
+}
+
+/** A request can turn obfuscation on, but not off. */
+function rendererFor({ parsed, caller }: Intake): Renderer {
+  const { renderer, request, wantsObfuscation } = parsed;
+  const isObfuscated = wantsObfuscation || caller.policy.obfuscation;
+  return isObfuscated ? obfuscated(renderer, bucketBytesOf(request)) : renderer;
 }

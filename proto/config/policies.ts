@@ -29,6 +29,7 @@ export const policySchema = z.strictObject({
   maxOutputTokens: positiveInt.optional(),
   endUsers: z.enum(END_USER_RULES).default("narrow"),
   padding: paddingSchema.optional(),
+  obfuscation: z.boolean().default(false),
   rate: rateSchema.optional(),
   reader: readerSchema.prefault({}),
   requireLabels: z.boolean().default(false),

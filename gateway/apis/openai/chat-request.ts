@@ -71,6 +71,7 @@ export function parseChat(body: JsonObject, limits: Limits): ParsedRequest {
     }),
     dropped,
     isStreamed: fields.stream ?? false,
+    wantsObfuscation: fields.stream_options?.include_obfuscation ?? false,
     renderer: new ChatRenderer(fields.model, fields.stream_options?.include_usage ?? false, {
       clientTools: catalog.clientTools(),
       isOlderForm,

@@ -27,6 +27,7 @@ export function parseCompletion(body: JsonObject): ParsedRequest {
     },
     dropped: new Set(),
     isStreamed: fields.stream ?? false,
+    wantsObfuscation: fields.stream_options?.include_obfuscation ?? false,
     renderer: new CompletionRenderer(fields.model, fields.stream_options?.include_usage ?? false),
   };
 }

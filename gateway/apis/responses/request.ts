@@ -62,6 +62,7 @@ export function parseResponses(body: JsonObject, limits: Limits): ParsedRequest 
     request: { ...common, extraFields, input },
     dropped,
     isStreamed: fields.stream ?? false,
+    wantsObfuscation: fields.stream_options?.include_obfuscation ?? false,
     renderer: new ResponsesRenderer(echoOf(fields, body), catalog.clientTools()),
   };
 }
