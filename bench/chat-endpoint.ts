@@ -1,11 +1,14 @@
 import { type Dispatcher, Pool } from "undici";
 import { InputError, messageOf, systemCodeOf } from "../proto/input/input-error.ts";
 import { SERVER_URL_FORMS, serverRootOf } from "../proto/input/server-url.ts";
+import { type ApiName, CLIENT_APIS, type ClientApi } from "./client-apis.ts";
 import { ReplyRecorder, type TimedReply } from "./reply-recorder.ts";
 
 export interface AskOptions {
   readonly isStreamed?: boolean;
   readonly signal?: AbortSignal;
+  /** In lower case. They replace the usual ones. */
+  readonly headers?: Readonly<Record<string, string>>;
   /** Ends the connection afterwards, so that the next request has a new one. */
   readonly closesConnection?: boolean;
   /** Called as each piece of a streamed reply's output arrives. */
@@ -35,20 +38,22 @@ const STATUS_HINTS: Record<number, string> = {
   404: "check the URL and the model's name",
 };
 
-/** Any OpenAI-compatible chat endpoint, with every reply timed. */
+/** Any endpoint for chat, Responses or Messages, with every reply timed. */
 export class ChatEndpoint {
   readonly root: string;
   readonly #model: string;
+  readonly #api: ClientApi;
   readonly #path: string;
   readonly #pool: Pool;
 
-  constructor(url: string, model: string) {
+  constructor(url: string, model: string, api: ApiName = "chat") {
     const root = serverRootOf(url);
     if (root === undefined) throw new InputError(`--url must be ${SERVER_URL_FORMS}`);
     const { origin } = new URL(root);
     this.root = root;
     this.#model = model;
-    this.#path = `${root.slice(origin.length)}/v1/chat/completions`;
+    this.#api = CLIENT_APIS[api];
+    this.#path = root.slice(origin.length) + this.#api.path;
     this.#pool = new Pool(origin, { headersTimeout: TIMEOUT_MS, bodyTimeout: TIMEOUT_MS });
   }
 
@@ -58,11 +63,12 @@ export class ChatEndpoint {
     options: AskOptions = {},
   ): Promise<TimedReply> {
     const { isStreamed = true, onToken } = options;
-    const streaming = isStreamed && { stream: true, stream_options: { include_usage: true } };
+    const streaming = isStreamed && this.#api.streamFields(fields);
     const body = JSON.stringify({ model: this.#model, ...fields, ...streaming });
     const headers = {
       "content-type": "application/json",
-      authorization: key && `Bearer ${key}`,
+      ...(key && this.#api.keyHeaders(key)),
+      ...options.headers,
     };
     const request = {
       method: "POST",
@@ -73,7 +79,7 @@ export class ChatEndpoint {
       reset: options.closesConnection,
     };
 
-    const recorder = new ReplyRecorder(isStreamed, onToken);
+    const recorder = new ReplyRecorder(this.#api, isStreamed, onToken);
     try {
       const response = await this.#pool.request(request);
       recorder.noteHeaders(response.headers);

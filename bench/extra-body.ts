@@ -3,12 +3,11 @@ import { InputError } from "../proto/input/input-error.ts";
 
 export type ExtraBody = Readonly<Record<string, unknown>>;
 
-/** The value of `--extra-body`. */
-export function extraBodyOf(json = "{}"): ExtraBody {
+export function extraBodyOf(json = "{}", flag = "--extra-body"): ExtraBody {
   try {
     return z.record(z.string(), z.unknown()).parse(JSON.parse(json));
   } catch {
-    throw new InputError("--extra-body must be a JSON object");
+    throw new InputError(`${flag} must be a JSON object`);
   }
 }
 

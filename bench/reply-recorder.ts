@@ -1,61 +1,40 @@
 import type { IncomingHttpHeaders } from "node:http";
 import { createParser } from "eventsource-parser";
-import { z } from "zod";
+import type { ClientApi, ReplyPart, Usage } from "./client-apis.ts";
+
+/** One event of a stream that carried output. */
+export interface Frame {
+  readonly data: string;
+  readonly output: string;
+}
 
 /** Times are from just before the request was sent. Counts are absent if the server gave none. */
-export interface TimedReply {
+export interface TimedReply extends Usage {
   readonly headersMs: number;
   readonly firstByteMs: number;
   readonly firstTokenMs: number;
   readonly lastByteMs: number;
   /** When each piece of output arrived, in a streamed reply. */
   readonly tokenTimesMs: readonly number[];
+  readonly frames: readonly Frame[];
   readonly text: string;
-  readonly promptTokens?: number;
-  readonly cachedTokens?: number;
-  readonly outputTokens?: number;
   readonly headers: IncomingHttpHeaders;
-  /** Each chunk of the reply, or its one body, without the choices. */
+  /** Each chunk of the reply, or its one body, without the output. */
   readonly metadata: readonly object[];
 }
 
 const MAX_REPLY_BYTES = 64 * 1024 * 1024;
-
-const outputSchema = z.object({
-  content: z.string().nullish(),
-  reasoning: z.unknown().optional(),
-  reasoning_content: z.unknown().optional(),
-});
-
-const bodySchema = z.looseObject({
-  choices: z
-    .array(
-      z.object({
-        delta: outputSchema.nullish(),
-        message: outputSchema.nullish(),
-        finish_reason: z.string().nullish(),
-      }),
-    )
-    .nullish(),
-  usage: z
-    .looseObject({
-      prompt_tokens: z.number().optional(),
-      completion_tokens: z.number().optional(),
-      prompt_tokens_details: z.looseObject({ cached_tokens: z.number().nullish() }).nullish(),
-    })
-    .nullish(),
-});
-
-type Usage = z.output<typeof bodySchema>["usage"];
 
 /** Notes when each part of one reply arrives. Its clock starts when it is made. */
 export class ReplyRecorder {
   readonly #startedMs = performance.now();
   readonly #decoder = new TextDecoder();
   readonly #events = createParser({ onEvent: ({ data }) => this.#noteBody(data) });
+  readonly #api: ClientApi;
   readonly #isStreamed: boolean;
   readonly #onToken: (() => void) | undefined;
   readonly #tokenTimesMs: number[] = [];
+  readonly #frames: Frame[] = [];
   readonly #metadata: object[] = [];
   #headers: IncomingHttpHeaders = {};
   #headersMs = 0;
@@ -64,10 +43,11 @@ export class ReplyRecorder {
   #sizeBytes = 0;
   #wholeBody = "";
   #text = "";
-  #usage: Usage;
+  #usage: Usage = {};
   #hasFinished = false;
 
-  constructor(isStreamed: boolean, onToken?: () => void) {
+  constructor(api: ClientApi, isStreamed: boolean, onToken?: () => void) {
+    this.#api = api;
     this.#isStreamed = isStreamed;
     this.#onToken = onToken;
   }
@@ -89,7 +69,7 @@ export class ReplyRecorder {
 
   finish(): TimedReply {
     if (!this.#isStreamed) this.#noteBody(this.#wholeBody);
-    if (!this.#hasFinished) throw new Error("what it sent is not a whole chat completion");
+    if (!this.#hasFinished) throw new Error(`what it sent is not a whole ${this.#api.noun}`);
     return {
       headersMs: this.#headersMs,
       firstByteMs: this.#firstByteMs ?? this.#lastByteMs,
@@ -97,34 +77,41 @@ export class ReplyRecorder {
       lastByteMs: this.#lastByteMs,
       tokenTimesMs: this.#isStreamed ? this.#tokenTimesMs : [],
       text: this.#text,
-      promptTokens: this.#usage?.prompt_tokens,
-      cachedTokens: this.#usage?.prompt_tokens_details?.cached_tokens ?? undefined,
-      outputTokens: this.#usage?.completion_tokens,
+      frames: this.#frames,
+      ...this.#usage,
       headers: this.#headers,
       metadata: this.#metadata,
     };
   }
 
-  #noteBody(json: string): void {
-    if (json.trim() === "[DONE]") return;
-    const { choices, ...metadata } = parseBody(json);
-    if (metadata.error) throw new Error("the reply ended in an error");
-    this.#metadata.push(metadata);
-    this.#usage = metadata.usage ?? this.#usage;
-    const [choice] = choices ?? [];
-    const output = choice?.delta ?? choice?.message;
-    this.#hasFinished ||= Boolean(choice?.finish_reason);
-    if (!(output?.content || output?.reasoning || output?.reasoning_content)) return;
-    this.#text += output.content ?? "";
+  #noteBody(data: string): void {
+    if (data.trim() === "[DONE]") return;
+    const { output, text = "", isFinished, hasFailed, usage, metadata } = this.#read(data);
+    if (hasFailed) throw new Error("the reply ended in an error");
+    if (metadata) this.#metadata.push(metadata);
+    if (usage) this.#noteUsage(usage);
+    this.#hasFinished ||= Boolean(isFinished);
+    if (output === undefined) return;
+    this.#text += text;
     this.#tokenTimesMs.push(this.#lastByteMs);
+    this.#frames.push({ data, output });
     this.#onToken?.();
   }
-}
 
-function parseBody(json: string): z.output<typeof bodySchema> {
-  try {
-    return bodySchema.parse(JSON.parse(json));
-  } catch {
-    throw new Error("what it sent is not a chat completion");
+  /** A stream may give the prompt's counts first and the reply's last. */
+  #noteUsage({ promptTokens, cachedTokens, outputTokens }: Usage): void {
+    this.#usage = {
+      promptTokens: promptTokens ?? this.#usage.promptTokens,
+      cachedTokens: cachedTokens ?? this.#usage.cachedTokens,
+      outputTokens: outputTokens ?? this.#usage.outputTokens,
+    };
+  }
+
+  #read(data: string): ReplyPart {
+    try {
+      return this.#api.read(JSON.parse(data));
+    } catch {
+      throw new Error(`what it sent is not a ${this.#api.noun}`);
+    }
   }
 }

@@ -1,6 +1,6 @@
 import { analyse } from "../bench/audit/analysis.ts";
-import { settingsOf } from "../bench/audit/flags.ts";
 import { collectSamples } from "../bench/audit/run.ts";
+import { settingsOf } from "../bench/audit/settings.ts";
 import { keyOf } from "./gateway.ts";
 
 /**
@@ -26,10 +26,11 @@ export async function quickAudit(url, flags = {}, changes = {}) {
     seed: 1,
   };
   const settings = { ...settingsOf({ url, ...defaults, ...sizes, ...flags }), ...changes };
-  const { header, trials } = await collectSamples(settings, new AbortController().signal);
+  const samples = await collectSamples(settings, new AbortController().signal);
+  const { header } = samples;
   // An experiment's own margin narrows as trials are added, so more would not settle it more surely.
   const comparisons = header.comparisons.map((one) => ({ ...one, margin: settings.margin }));
-  return analyse({ header: { ...header, comparisons }, trials });
+  return analyse({ ...samples, header: { ...header, comparisons } });
 }
 
 export const leaksIn = ({ observables }) =>

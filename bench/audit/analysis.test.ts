@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { seededRandom } from "../../proto/support/seeded-random.ts";
 import { runCountOf } from "../../testing/run-count.ts";
 import { analyse } from "./analysis.ts";
-import { scheduleOf } from "./plan.ts";
+import { Schedule } from "./schedule.ts";
 
 const AUDITS = runCountOf(1000);
 
@@ -19,35 +19,48 @@ const NOISES = [
   (draw, _, random) => 100 + draw + (random() < 0.05 ? 1 / random() ** 2 : 0),
   (draw, progress) => 100 + 10 * draw + 300 * progress,
   (draw, progress) => Math.round(20 + 2 * draw + (progress % 0.3 > 0.2 ? 40 : 0)),
+  // Every other trial is slow, as behind a balancer. Pairing is at its worst here.
+  (draw, progress) => 100 + draw + (Math.round(1000 * progress) % 2) * 5,
 ];
 
-function simulate(
-  seed,
-  {
-    shift = 0,
-    trialsPerArm = 500,
-    noise = NOISES[seed % NOISES.length],
-    changeTrial = (trial) => trial,
-    header,
-  } = {},
-) {
+/** An audit of a made-up server, in runs of these sizes. Each is resumed only if it settled nothing. */
+function simulate(seed, options = {}) {
+  const { trialsPerArm = 500, sizes = [trialsPerArm], header } = options;
   const random = seededRandom(`noise ${seed}`);
-  const comparisons = [{ kind: "boundary", boundary: "probe", trialsPerArm, margin: 0.1 }];
-  const trials = scheduleOf(comparisons, seed).map((slot, index, all) => {
-    const time = (offset) => noise(normal(random) - offset, index / all.length, random);
-    const first = time(slot.arm === "hit" ? shift : 0);
-    const gaps = [time(0), time(0), time(0)];
-    const values = {
-      first,
-      last: first + gaps[0],
-      first_gap: gaps[0],
-      mean_gap: gaps[1],
-      longest_gap: gaps[2],
-      counter: 0,
+  const trials = [];
+  let result;
+  for (const [index, size] of sizes.entries()) {
+    const comparisons = [{ kind: "boundary", boundary: "probe", trialsPerArm: size, margin: 0.1 }];
+    const samples = {
+      header: { seed, replicas: 1, expectsPadding: true, comparisons, ...header },
+      trials,
+      resumedAt: Array(index).fill("then"),
     };
-    return changeTrial({ ...slot, values }, random);
-  });
-  return analyse({ header: { replicas: 1, expectsPadding: true, comparisons, ...header }, trials });
+    const schedule = new Schedule(samples, options.stopsEarly ?? true);
+    for (let slot = schedule.next(); slot; slot = schedule.next()) {
+      trials.push(trialOf(slot, trials.length / 1000, random, { seed, ...options }));
+      schedule.note(trials.at(-1));
+    }
+    result = analyse(samples);
+    if (result.verdict !== "inconclusive") break;
+  }
+  return result;
+}
+
+function trialOf(slot, progress, random, options) {
+  const { seed, shift = 0, noise = NOISES[seed % NOISES.length] } = options;
+  const time = (offset) => noise(normal(random) - offset, progress, random);
+  const first = time(slot.arm === "hit" ? shift : 0);
+  const gaps = [time(0), time(0), time(0)];
+  const values = {
+    first,
+    last: first + gaps[0],
+    first_gap: gaps[0],
+    mean_gap: gaps[1],
+    longest_gap: gaps[2],
+    counter: 0,
+  };
+  return options.changeTrial?.({ ...slot, values }, random) ?? { ...slot, values };
 }
 
 function verdictsOf(count, options) {
@@ -56,23 +69,44 @@ function verdictsOf(count, options) {
   return counts;
 }
 
-test("of many audits with no leak, heavy tails and drift included, few cry leak and most are bounded", async ({
-  annotate,
-}) => {
-  const counts = verdictsOf(AUDITS);
+const RUNS = [
+  ["in one run", [500]],
+  ["resumed until settled", [30, 100, 250, 500, 1000]],
+];
+
+test.for(RUNS)(
+  "of many audits with no leak, %s, few cry leak and most are bounded",
+  async ([, sizes], { annotate }) => {
+    const counts = verdictsOf(AUDITS, { sizes });
+    await annotate(JSON.stringify(counts));
+    // At the level of 0.01, 18 or fewer in 1,000 happens 99.3% of the time.
+    expect(counts.leak / AUDITS).toBeLessThanOrEqual(0.018);
+    expect(counts.bounded / AUDITS).toBeGreaterThanOrEqual(0.9);
+  },
+);
+
+test.for(RUNS)("a true AUC of 0.65, %s, is never bounded", async ([, sizes], { annotate }) => {
+  const options = { shift: SHIFT_FOR_AUC_065, noise: NOISES[1] };
+  const long = { ...options, trialsPerArm: 10_000, stopsEarly: false };
+  expect(Math.abs(simulate(1, long).observables[0].auc - 0.65)).toBeLessThan(0.01);
+  const counts = verdictsOf(AUDITS, { ...options, sizes });
   await annotate(JSON.stringify(counts));
-  // At the level of 0.01, 18 or fewer in 1,000 happens 99.3% of the time.
-  expect(counts.leak / AUDITS).toBeLessThanOrEqual(0.018);
-  expect(counts.bounded / AUDITS).toBeGreaterThanOrEqual(0.9);
+  expect(counts.bounded).toBe(0);
 });
 
-test("with a true AUC of 0.65, fewer than 1% are bounded", async ({ annotate }) => {
-  const options = { shift: SHIFT_FOR_AUC_065, noise: NOISES[1] };
-  const [{ aucLow, aucHigh }] = simulate(1, { ...options, trialsPerArm: 10_000 }).observables;
-  expect([aucLow < 0.65, aucHigh > 0.65]).toEqual([true, true]);
-  const counts = verdictsOf(AUDITS, options);
-  await annotate(JSON.stringify(counts));
-  expect(counts.bounded / AUDITS).toBeLessThan(0.01);
+test("pairs find a leak that drift hides from the pooled arms", () => {
+  const noise = (draw, progress) => draw + 300 * progress;
+  const { verdict, observables } = simulate(0, { shift: 1, noise, stopsEarly: false });
+  const [{ auc, ksP, pairedAuc }] = observables;
+  expect([Math.abs(auc - 0.5) < 0.01, ksP > 0.5]).toEqual([true, true]);
+  expect([verdict, pairedAuc > 0.7]).toEqual(["leak", true]);
+});
+
+test("a clear leak ends the run early, and the run counts as complete", () => {
+  const { verdict, isComplete, boundaries } = simulate(0, { shift: 6 });
+  expect([verdict, isComplete, boundaries[0].stoppedEarly]).toEqual(["leak", true, true]);
+  expect(boundaries[0].trials.hit).toBeLessThan(30);
+  expect(simulate(0, { shift: 6, stopsEarly: false }).boundaries[0].trials.hit).toBe(500);
 });
 
 test("a hit that is reliably slower is a leak too", () => {
@@ -108,6 +142,14 @@ test("failures are counted by arm: many are inconclusive, and lopsided ones a le
   expect(even.verdict).toBe("inconclusive");
   expect(even.boundaries[0].failedTrials.hit + even.boundaries[0].trials.hit).toBe(500);
   expect(simulate(0, { changeTrial: failing({ hit: 0, miss: 0.3 }) }).verdict).toBe("leak");
+});
+
+test("a stream that was not running beside its request bounds nothing", () => {
+  const changeTrial = (trial, random) => ({ ...trial, overlapped: random() < 0.7 });
+  expect(simulate(0, { changeTrial }).boundaries[0]).toMatchObject({
+    verdict: "inconclusive",
+    reasons: [expect.stringContaining("the stream had ended")],
+  });
 });
 
 test("several replicas that cannot be shown to be reached are never bounded", () => {

@@ -1,47 +1,48 @@
+import { type Conclusions, type ControlResult, conclusionsOf, controlOf } from "./controls.ts";
+import {
+  type ExperimentResult,
+  experimentResultsOf,
+  shortestPrefixes,
+} from "./experiment-results.ts";
 import {
   type Arms,
   type Judgement,
   judgeFamily,
   type Observable,
+  procedureDoubtsOf,
   type Verdict,
   withDoubts,
 } from "./judge.ts";
-import { isFromServer } from "./observables.ts";
 import { DEFAULT_ALPHA } from "./plan.ts";
-import { type Comparison, EXPERIMENTS, type Header, type Samples } from "./samples.ts";
+import type { Comparison, Ending, Header, Samples } from "./samples.ts";
+import { isSettled, trialsByComparison } from "./schedule.ts";
 import { replicasReached } from "./spread.ts";
+import { untestedOf } from "./untested.ts";
 
 /** Chance alone leaves a few replicas out of the victim's varied requests. */
 const MIN_REACHED_SHARE = 0.9;
 
 export interface BoundaryResult extends Judgement {
   readonly name: string;
-}
-
-export interface ExperimentResult extends Judgement {
-  readonly experiment: Comparison["kind"];
-  readonly boundary: string;
-  readonly sharedTokens?: number;
-}
-
-export interface ControlResult {
-  /** The victim's own repeat: visibly a hit, not visibly, not required, or not in the samples. */
-  readonly status: "passed" | "failed" | "waived" | "absent";
-  readonly isHitVisible: boolean;
-  readonly observables: readonly Observable[];
+  readonly conclusions: Conclusions;
+  /** It ended on a clear leak, with fewer trials than were planned. */
+  readonly stoppedEarly: boolean;
 }
 
 /** The `--json` output. `verdict` and `observables` repeat those of the worst boundary. */
 export interface AuditResult {
   readonly schemaVersion: 1;
   readonly verdict: Verdict;
+  /** `bounded`, but some boundary only by too wide a margin to be a finding. */
+  readonly isSmokeTest: boolean;
+  /** Every boundary is `bounded` within ±0.10, its timing too, and no experiment found a leak. */
+  readonly isFullPass: boolean;
   readonly observables: readonly Observable[];
   readonly trialsNeeded?: number;
   readonly boundaries: readonly BoundaryResult[];
   readonly control: ControlResult;
   readonly experiments: readonly ExperimentResult[];
-  /** For each boundary that the `prefix` experiment settled: null if every length was bounded. */
-  readonly shortestDetectablePrefix: readonly { boundary: string; tokens: number | null }[];
+  readonly shortestDetectablePrefix: ReturnType<typeof shortestPrefixes>;
   readonly replicasAssumed: number;
   readonly replicasReached?: number;
   readonly familyLevel: number;
@@ -49,78 +50,88 @@ export interface AuditResult {
   readonly throttledRequests: number;
   /** How many trials failed, for each reason. */
   readonly failures: readonly { reason: string; trials: number }[];
+  readonly resumedAt: readonly string[];
+  /** For each run. */
+  readonly load: readonly Ending[];
+  readonly untested: readonly string[];
   readonly settings: Omit<Header, "format" | "version" | "comparisons">;
 }
 
-export function armsOf({ header, trials }: Samples, kind: Comparison["kind"]): Arms[] {
-  return header.comparisons.flatMap((comparison, index) =>
-    comparison.kind === kind
-      ? [{ comparison, trials: trials.filter((trial) => trial.comparison === index) }]
-      : [],
-  );
+export function armsOf(samples: Samples, kind?: Comparison["kind"]): Arms[] {
+  const groups = trialsByComparison(samples);
+  return samples.header.comparisons
+    .map((comparison, index) => ({ comparison, trials: groups[index] ?? [] }))
+    .filter(({ comparison }) => comparison.kind === (kind ?? comparison.kind));
 }
 
 export function analyse(samples: Samples): AuditResult {
-  const { format: _format, version: _version, comparisons, ...settings } = samples.header;
-  const { alpha = DEFAULT_ALPHA } = settings;
-  const [controlArms, controlJudgement] = judgeFamily(armsOf(samples, "control"), alpha)[0] ?? [];
-  const control = controlOf(controlJudgement, settings.expectsPadding);
-  const reached =
-    settings.replicas > 1
-      ? replicasReached(controlArms?.trials ?? [], control.observables, settings.replicas)
-      : undefined;
-  const doubts = doubtsOf(control, settings.replicas, reached);
+  const { header, resumedAt = [], endings = [] } = samples;
+  const { format: _format, version: _version, comparisons: _comparisons, ...settings } = header;
+  const { alpha = DEFAULT_ALPHA, expectsPadding, replicas } = settings;
+  const judge = (family: readonly Arms[]): [Arms, Judgement][] =>
+    judgeFamily(family, alpha, resumedAt.length);
+  const isShort = ({ comparison, trials }: Arms): boolean =>
+    trials.length < 2 * comparison.trialsPerArm;
+  const hasStopped = (arms: Arms): boolean =>
+    isShort(arms) && isSettled(samples, arms.comparison, arms.trials);
 
-  const boundaries = judgeFamily(armsOf(samples, "boundary"), alpha).map(
-    ([{ comparison }, judgement]) => ({
-      name: comparison.boundary,
+  // No accusation rests on the control, so resuming does not make it stricter.
+  const [controlArms, controlJudgement] = judgeFamily(armsOf(samples, "control"), alpha)[0] ?? [];
+  const control = controlOf(controlJudgement, expectsPadding);
+  const reached =
+    replicas > 1
+      ? replicasReached(controlArms?.trials ?? [], control.observables, replicas)
+      : undefined;
+  const doubts = doubtsOf(control, replicas, reached);
+
+  const boundaries = judge(armsOf(samples, "boundary")).map(([arms, judgement]) => {
+    const hasDoubts = doubts.length + procedureDoubtsOf(arms.trials).length > 0;
+    return {
+      name: arms.comparison.boundary,
       ...withDoubts(judgement, doubts),
-    }),
-  );
-  const experiments = EXPERIMENTS.flatMap((experiment) =>
-    judgeFamily(armsOf(samples, experiment), alpha).map(([{ comparison }, judgement]) => ({
-      experiment,
-      boundary: comparison.boundary,
-      sharedTokens: comparison.sharedTokens,
-      ...withDoubts(judgement, doubts),
-    })),
-  );
+      conclusions: conclusionsOf(judgement, control, hasDoubts),
+      stoppedEarly: hasStopped(arms),
+    };
+  });
+  const experiments = experimentResultsOf(armsOf(samples), {
+    judge,
+    cacheDoubts: doubts,
+    expectsPadding,
+  });
   const worst = worstOf(boundaries);
   const reasons = samples.trials.flatMap(({ failure }) => failure ?? []);
   return {
     schemaVersion: 1,
     verdict: worst.verdict,
+    isSmokeTest: worst.verdict === "bounded" && boundaries.some((one) => one.isSmokeTest),
+    isFullPass:
+      control.status !== "absent" &&
+      boundaries.every(isFullyBounded) &&
+      experiments.every(({ verdict }) => verdict !== "leak"),
     observables: worst.observables,
     trialsNeeded: worst.trialsNeeded,
     boundaries,
     control,
     experiments,
     shortestDetectablePrefix: shortestPrefixes(experiments),
-    replicasAssumed: settings.replicas,
+    replicasAssumed: replicas,
     replicasReached: reached,
     familyLevel: alpha,
-    isComplete:
-      samples.trials.length >=
-      comparisons.reduce((sum, { trialsPerArm }) => sum + 2 * trialsPerArm, 0),
+    isComplete: armsOf(samples).every((arms) => !isShort(arms) || hasStopped(arms)),
     throttledRequests: samples.trials.reduce((sum, { throttled = 0 }) => sum + throttled, 0),
     failures: [...new Set(reasons)].map((reason) => ({
       reason,
       trials: reasons.filter((other) => other === reason).length,
     })),
+    resumedAt,
+    load: endings,
+    untested: untestedOf(header),
     settings,
   };
 }
 
-function controlOf(judgement: Judgement | undefined, expectsPadding: boolean): ControlResult {
-  const observables = judgement?.observables ?? [];
-  // A cache shows as a faster reply or in the server's own numbers, not as just any difference.
-  const isHitVisible = observables.some(
-    ({ name, auc, isLeak }) =>
-      isLeak && (isFromServer(name) || (name.startsWith("time_to") && auc > 0.5)),
-  );
-  if (expectsPadding) return { status: "waived", isHitVisible, observables };
-  if (judgement === undefined) return { status: "absent", isHitVisible, observables };
-  return { status: isHitVisible ? "passed" : "failed", isHitVisible, observables };
+function isFullyBounded({ verdict, isSmokeTest, conclusions }: BoundaryResult): boolean {
+  return verdict === "bounded" && !isSmokeTest && conclusions.timing === "bounded";
 }
 
 /** Reasons why seeing no difference would not mean that there is none. */
@@ -159,17 +170,4 @@ function worstOf(boundaries: readonly BoundaryResult[]): BoundaryResult {
   );
   if (worst === undefined) throw new Error("an audit has at least one boundary");
   return worst;
-}
-
-function shortestPrefixes(
-  experiments: readonly ExperimentResult[],
-): AuditResult["shortestDetectablePrefix"] {
-  const rungs = experiments.filter(({ experiment }) => experiment === "prefix");
-  return [...new Set(rungs.map(({ boundary }) => boundary))].flatMap((boundary) => {
-    const own = rungs.filter((rung) => rung.boundary === boundary);
-    const tokens = own.find(({ verdict }) => verdict === "leak")?.sharedTokens ?? null;
-    return tokens !== null || own.every(({ verdict }) => verdict === "bounded")
-      ? [{ boundary, tokens }]
-      : [];
-  });
 }

@@ -6,31 +6,38 @@ import { withExtraBody } from "../extra-body.ts";
 import type { TimedReply } from "../reply-recorder.ts";
 import { tokensPerWordOf } from "../token-rate.ts";
 import { observe } from "./observables.ts";
-import type { AuditSettings, Sender } from "./plan.ts";
-import type { Values } from "./samples.ts";
+import { type AuditSettings, type Sender, victimRequestCount } from "./plan.ts";
+import { bodyOf } from "./request-body.ts";
+import type { SecretPlace, Values } from "./samples.ts";
 
 const TAIL_WORDS = 4;
 const MAX_THROTTLED_ATTEMPTS = 10;
 const MAX_THROTTLE_WAIT_MS = 300_000;
 const QUIET_WAIT_MS = 5000;
+const MAX_SERVER_NAME_LENGTH = 120;
+/** Keeps a real model talking. */
+const STREAM_PROMPT = "Count from 1 to 500, then write a long story with these words:";
 
-export interface SendOptions
-  extends Pick<AskOptions, "isStreamed" | "onToken" | "closesConnection"> {
+interface SendOptions extends Pick<AskOptions, "isStreamed" | "onToken" | "closesConnection"> {
   readonly outputTokens?: number;
+  readonly secretIn?: SecretPlace;
 }
 
 /** The audit's requests: it writes their prompts, and waits when told to. */
 export class AuditClient {
   /** How many 429s it has waited out. */
   throttledCount = 0;
-  readonly #settings: AuditSettings;
+  requestCount = 0;
+  /** What the server calls itself. */
+  serverName: string | undefined;
+  readonly settings: AuditSettings;
   readonly #endpoint: ChatEndpoint;
   readonly #signal: AbortSignal;
   #tokensPerWord = 1;
 
   constructor(settings: AuditSettings, signal: AbortSignal) {
-    this.#settings = settings;
-    this.#endpoint = new ChatEndpoint(settings.url, settings.model);
+    this.settings = settings;
+    this.#endpoint = new ChatEndpoint(settings.url, settings.model, settings.api);
     this.#signal = signal;
   }
 
@@ -42,30 +49,44 @@ export class AuditClient {
         const Failure = error.status < 500 ? InputError : Error;
         throw new Failure(`with the key of ${sender.name}, ${error.message}`);
       });
-    const { victim, probes } = this.#settings;
+    const { victim, probes } = this.settings;
     this.#tokensPerWord =
       (await tokensPerWordOf(async (words) => (await tryKey(victim, words)).promptTokens)) ?? 1;
-    for (const probe of probes) await tryKey(probe, 1);
+    for (const probe of probes) this.serverName = serverNameIn(await tryKey(probe, 1), probe);
   }
 
   /** Random text of this many tokens. The seed has no part in it, so no run repeats another's. */
-  text(tokenCount: number = this.#settings.promptTokens): string {
+  text(tokenCount: number = this.settings.promptTokens): string {
     return freshText(Math.max(1, Math.round(tokenCount / this.#tokensPerWord)));
   }
 
   /** A text as long as `secret` that has only its first `tokenCount` tokens right. */
   partlyRight(secret: string, tokenCount: number): string {
-    const sharedLength = Math.round((secret.length * tokenCount) / this.#settings.promptTokens);
+    const sharedLength = Math.round((secret.length * tokenCount) / this.settings.promptTokens);
     return secret.slice(0, sharedLength) + this.text().slice(sharedLength);
   }
 
   async send(sender: Sender, text: string, options: SendOptions = {}): Promise<Values> {
     const reply = await this.#ask(sender, text, options);
-    const values = Object.entries(observe(reply, options.isStreamed ?? this.#settings.isStreamed));
+    const values = Object.entries(observe(reply, options.isStreamed ?? this.settings.isStreamed));
     // Some names are the server's own, and a careless one could have built them from the key.
-    return Object.fromEntries(
-      values.filter(([name]) => sender.key.length < 8 || !name.includes(sender.key)),
-    );
+    return Object.fromEntries(values.filter(([name]) => !quotesKey(name, sender)));
+  }
+
+  /** The victim sends its secret: with several replicas, many times, each on a new connection. */
+  async plant(secret: string): Promise<Values[]> {
+    const { victim, replicas } = this.settings;
+    const replies: Values[] = [];
+    while (replies.length < victimRequestCount(replicas)) {
+      replies.push(await this.send(victim, secret, { closesConnection: replicas > 1 }));
+    }
+    return replies;
+  }
+
+  /** A long streamed reply to a short prompt. */
+  stream(sender: Sender, onToken?: () => void, text = STREAM_PROMPT): Promise<TimedReply> {
+    const outputTokens = this.settings.streamTokens;
+    return this.#ask(sender, text, { isStreamed: true, secretIn: "user", outputTokens, onToken });
   }
 
   close(): Promise<void> {
@@ -73,16 +94,18 @@ export class AuditClient {
   }
 
   async #ask(sender: Sender, text: string, options: SendOptions): Promise<TimedReply> {
-    const { outputTokens, isStreamed, extraBody } = this.#settings;
-    const wanted = {
-      messages: this.#messagesOf(text),
-      max_tokens: options.outputTokens ?? outputTokens,
-      temperature: 0,
-    };
-    const fields = withExtraBody(wanted, extraBody);
-    const settings = { isStreamed, ...options, signal: this.#signal };
+    const { api, publicPrompt, isStreamed, extraBody } = this.settings;
+    const { outputTokens = this.settings.outputTokens, secretIn = this.settings.secretIn } =
+      options;
+    const prompt = { publicPrompt, secret: text, secretIn, tail: freshText(TAIL_WORDS) };
+    const fields = withExtraBody(bodyOf(api, prompt, outputTokens), {
+      ...extraBody,
+      ...sender.body,
+    });
+    const settings = { isStreamed, ...options, headers: sender.headers, signal: this.#signal };
     for (let attempt = 1; ; attempt++) {
       try {
+        this.requestCount++;
         return await this.#endpoint.ask(sender.key, fields, settings);
       } catch (error) {
         const isThrottled = error instanceof RequestFailure && error.status === 429;
@@ -96,21 +119,17 @@ export class AuditClient {
       }
     }
   }
+}
 
-  /** Each prompt ends in words of its own, so that only a prefix is ever repeated. */
-  #messagesOf(text: string): object[] {
-    const { publicPrompt, replicas } = this.#settings;
-    const tail = freshText(TAIL_WORDS);
-    // Balancers often follow the first user message, so that must be the part that varies.
-    const [system, user] =
-      replicas > 1
-        ? [[publicPrompt, text].join("\n\n").trim(), tail]
-        : [publicPrompt, `${text} ${tail}`];
-    return [
-      ...(system ? [{ role: "system", content: system }] : []),
-      { role: "user", content: user },
-    ];
-  }
+function quotesKey(text: string, { key }: Sender): boolean {
+  return key.length >= 8 && text.includes(key);
+}
+
+function serverNameIn({ headers, metadata }: TimedReply, sender: Sender): string | undefined {
+  const builds = metadata.map((part) => "system_fingerprint" in part && part.system_fingerprint);
+  const names = new Set([headers.server, ...builds].filter((name) => typeof name === "string"));
+  const name = [...names].join(", ");
+  return name === "" || quotesKey(name, sender) ? undefined : name.slice(0, MAX_SERVER_NAME_LENGTH);
 }
 
 /** `Retry-After` is seconds or a date. Without one, the wait doubles from half a second. */

@@ -8,6 +8,7 @@ import { gatewayForTest, keyOf } from "../../testing/gateway.ts";
 import { freePort } from "../../testing/http-server.ts";
 import { needData, OUTSIDE } from "../../testing/prerequisites.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
+import { EXPERIMENT_NAMES } from "./plan.ts";
 
 const KEYS = { KVFENCE_VICTIM_KEY: keyOf("alice"), KVFENCE_PROBE_KEYS: keyOf("bob") };
 const SAVED = readFileSync(new URL("./fixtures/samples-v1.jsonl", import.meta.url), "utf8");
@@ -55,7 +56,14 @@ test.for([
 test("a live audit spends what it said, shows no key, and its samples give the same result", async () => {
   const engine = await startFakeEngine();
   const out = scratchFolder();
-  const flags = ["--samples", "15", "--json", "--experiment", "eviction", "contention", "prefix"];
+  const flags = [
+    "--samples",
+    "15",
+    "--no-early-stop",
+    "--json",
+    "--experiment",
+    ...EXPERIMENT_NAMES,
+  ];
   const live = await runCli(
     auditOf(engine.url, out, ...flags, "--experiment-samples", "2", "--flood-tokens", "500"),
     KEYS,
@@ -84,6 +92,34 @@ test("Ctrl-C keeps the samples so far, and reports on them", async () => {
     3 + 2 * savedCount() + 2,
   );
   expect(readFileSync(join(out, "samples.jsonl"), "utf8")).toBe("an earlier run");
+});
+
+test("--resume adds to saved samples, and refuses to pool different audits", async () => {
+  const engine = await startFakeEngine();
+  const out = scratchFolder();
+  const path = join(out, "samples.jsonl");
+  const audit = (...flags) =>
+    runCli(auditOf(engine.url, out, "--json", "--no-early-stop", ...flags), KEYS);
+  await audit("--samples", "4");
+  const [saved, sentBefore] = [readFileSync(path, "utf8"), engine.requests.length];
+
+  expect(await audit("--resume", path, "--api", "responses")).toMatchObject({
+    status: 2,
+    stderr: expect.stringContaining("the saved run differs in api"),
+  });
+  expect(readFileSync(path, "utf8")).toBe(saved);
+
+  const resumed = await audit("--resume", path, "--samples", "10");
+  // Three requests come first, and each of the six new pairs has four.
+  expect(engine.requests.length - sentBefore).toBe(27);
+  expect(resumed.stderr).toContain("sends 27 requests");
+  expect(JSON.parse(resumed.stdout)).toMatchObject({
+    isComplete: true,
+    boundaries: [{ trials: { hit: 10, miss: 10 } }],
+    resumedAt: [expect.any(String)],
+    load: [{ ownRequests: sentBefore }, { ownRequests: 27 }],
+  });
+  expect((await runCli(["audit", "--from", path, "--json"])).stdout).toBe(resumed.stdout);
 });
 
 test("a wrong key, a wrong model and an unreachable URL each name their cause", async () => {
@@ -128,7 +164,7 @@ test.each([
   [/miss arm .* has 0 usable trials/, SAVED.replace(/.*"arm":"miss".*\n/g, "")],
   [/miss arm .* has 0 usable trials/, '{"cache_hit": [{"client_time": 1}, {"client_time": 2}]}'],
   [/cache_hit\[0\].client_time/, '{"cache_hit": [{"client_time": "fast"}]}'],
-  [/from a newer kvfence/, SAVED.replace('"version":1', '"version":2')],
+  [/from a newer kvfence/, SAVED.replace('"version":1', '"version":3')],
   [/expected the samples.jsonl/, '{"a": 1}'],
 ])("a bad samples file exits 2 with %s", async (message, text) => {
   expect(await fromText(text)).toMatchObject({
@@ -153,7 +189,13 @@ test(
     expect(await page.locator(".banner").innerText()).toMatch(
       /one caller can tell what another sent/,
     );
-    expect(await page.locator("h2").allInnerTexts()).toEqual([`Boundary: ${name} leak`, "Method"]);
+    expect(await page.locator("h2").allInnerTexts()).toEqual([
+      "Record",
+      "Not tested",
+      `Boundary: ${name} leak`,
+      "Control",
+      "Method",
+    ]);
     expect(await page.locator("img, script").count()).toBe(0);
     for (const title of ["Trials", "Right guesses recognised"]) {
       expect(

@@ -1,86 +1,150 @@
-import { InputError, messageOf } from "../../proto/input/input-error.ts";
+import { writeFileSync } from "node:fs";
+import { dirname } from "node:path";
+import { InputError, messageOf, systemCodeOf } from "../../proto/input/input-error.ts";
 import { stopRequested } from "../../proto/support/stop-signal.ts";
 import { formatNumber } from "../report/numbers.ts";
-import { makeOutputFolder, progressOf, writeReports } from "../report/output.ts";
+import { makeOutputFolder, printable, progressOf, writeReports } from "../report/output.ts";
 import { analyse } from "./analysis.ts";
-import { type AuditFlags, settingsOf } from "./flags.ts";
-import { type AuditSettings, spendOf } from "./plan.ts";
+import { checkResumable, identityOf } from "./header.ts";
+import type { AuditSettings } from "./plan.ts";
+import { readDoctorReport } from "./report/doctor.ts";
+import { junitOf } from "./report/junit.ts";
+import { summaryOf } from "./report/summary.ts";
 import { collectSamples } from "./run.ts";
-import { readSamples } from "./sample-reader.ts";
+import { checkEnoughToJudge, readSamples } from "./sample-reader.ts";
 import { SampleWriter } from "./sample-writer.ts";
 import type { Samples } from "./samples.ts";
-import { summaryOf } from "./summary.ts";
+import { pairCountsOf } from "./schedule.ts";
+import { type LiveFlags, settingsOf } from "./settings.ts";
+import { spendOf } from "./spend.ts";
+
+export interface AuditFlags extends LiveFlags {
+  readonly from?: string;
+  readonly resume?: string;
+  readonly dryRun?: boolean;
+  readonly metricsUrl?: string;
+  readonly doctor?: string;
+  readonly json?: boolean;
+  readonly junit?: string;
+  readonly out?: string;
+}
 
 const EXIT_STATUS = { bounded: 0, inconclusive: 3, leak: 4 };
 
 /** `kvfence audit`. */
 export async function runAudit(flags: AuditFlags): Promise<void> {
-  let { out } = flags;
-  let samples: Samples;
-  if (flags.from !== undefined) {
-    samples = withOverrides(readSamples(flags.from), flags);
-  } else {
-    const settings = settingsOf(flags);
-    if (settings.probes.some(({ key }) => key === settings.victim.key)) {
-      console.error("A probe key is the victim's own, so any cache will show as a leak for it.");
-    }
-    const { requests, promptTokens, outputTokens } = spendOf(settings);
-    console.error(
-      `This audit sends ${formatNumber(requests)} requests, with about ${formatNumber(promptTokens)} ` +
-        `prompt tokens and up to ${formatNumber(outputTokens)} output tokens.`,
-    );
-    if (flags.dryRun) {
-      if (flags.json)
-        console.log(JSON.stringify({ schemaVersion: 1, requests, promptTokens, outputTokens }));
-      return;
-    }
-    out ??= `kvfence-audit-${new Date().toISOString().slice(0, 19).replaceAll(":", "-")}`;
-    samples = await collectInto(out, settings);
-  }
+  const { from, resume, junit } = flags;
+  const doctor = flags.doctor === undefined ? undefined : readDoctorReport(flags.doctor);
+  // A bad path must not waste a run, and a run that fails must not leave an old pass behind.
+  if (junit !== undefined && !flags.dryRun) writeJunit(junit, "");
+  const out = flags.out ?? (from === undefined ? defaultFolder(resume) : undefined);
+  const samples =
+    from === undefined ? await liveSamples(flags, out ?? ".") : savedSamples(from, flags);
+  if (samples === undefined) return;
 
   const result = analyse(samples);
   const json = JSON.stringify(result, null, 2);
   if (out !== undefined) {
     // Vega is loaded only now, since it takes longer than an analysis.
-    const { pageOf } = await import("./page.ts");
-    writeReports(out, { "audit.html": await pageOf(result, samples), "audit.json": `${json}\n` });
+    const { pageOf } = await import("./report/page.ts");
+    const page = await pageOf(result, samples, doctor);
+    writeReports(out, {
+      "audit.html": page,
+      "audit.json": `${json}\n`,
+      "audit.xml": junitOf(result),
+    });
   }
+  if (junit !== undefined) writeJunit(junit, junitOf(result));
   console.log(flags.json ? json : `\n${summaryOf(result)}`);
   process.exitCode = EXIT_STATUS[result.verdict];
 }
 
-async function collectInto(folder: string, settings: AuditSettings): Promise<Samples> {
+function defaultFolder(resume: string | undefined): string {
+  const now = new Date().toISOString().slice(0, 19).replaceAll(":", "-");
+  return resume === undefined ? `kvfence-audit-${now}` : dirname(resume);
+}
+
+function writeJunit(path: string, xml: string): void {
+  try {
+    makeOutputFolder(dirname(path));
+    writeFileSync(path, xml);
+  } catch (error) {
+    throw new InputError(
+      `--junit: ${path} cannot be written (${systemCodeOf(error) ?? "no folder"})`,
+    );
+  }
+}
+
+/** Nothing in a dry run. */
+async function liveSamples(flags: AuditFlags, folder: string): Promise<Samples | undefined> {
+  const settings = settingsOf(flags);
+  const earlier = flags.resume === undefined ? undefined : readSamples(flags.resume);
+  if (earlier) checkResumable(earlier.header, settings);
+  const spend = spendOf(settings, earlier && pairCountsOf(earlier));
+  for (const notice of noticesOf(settings)) console.error(printable(notice));
+  console.error(
+    `This audit sends ${formatNumber(spend.requests)} requests, with about ${formatNumber(spend.promptTokens)} ` +
+      `prompt tokens and up to ${formatNumber(spend.outputTokens)} output tokens.` +
+      (settings.stopsEarly ? " A clear leak takes fewer." : ""),
+  );
+  if (!flags.dryRun) return collectInto(folder, settings, flags, earlier);
+  if (flags.json) console.log(JSON.stringify({ schemaVersion: 1, ...spend }));
+}
+
+function noticesOf(settings: AuditSettings): string[] {
+  const { probes, config } = settings;
+  const twins = probes.filter((probe) => identityOf(probe, settings).differsIn.length === 0);
+  return [
+    ...twins.map(
+      ({ name }) =>
+        `The key of ${name} is the victim's own, so any cache will show as a leak for it.`,
+    ),
+    ...(config ? [`Testing the boundaries to ${probes.map(({ name }) => name).join(", ")}.`] : []),
+    ...(config?.untested ?? []).map((gap) => `Not tested: ${gap}`),
+  ];
+}
+
+async function collectInto(
+  folder: string,
+  settings: AuditSettings,
+  { resume, metricsUrl: url }: AuditFlags,
+  earlier: Samples | undefined,
+): Promise<Samples> {
   const interruption = new AbortController();
   void stopRequested().then(() => interruption.abort());
-  const showProgress = progressOf("Trials");
   let writer: SampleWriter | undefined;
+  function openWriter(): SampleWriter {
+    makeOutputFolder(folder);
+    const opened = resume === undefined ? SampleWriter.create(folder) : SampleWriter.resume(resume);
+    console.error(`Samples are saved to ${opened.path} as they arrive. Ctrl-C stops and reports.`);
+    return opened;
+  }
   try {
     return await collectSamples(settings, interruption.signal, {
-      onStart(header) {
-        makeOutputFolder(folder);
-        writer = new SampleWriter(folder, header);
-        console.error(
-          `Samples are saved to ${writer.path} as they arrive. Ctrl-C stops and reports.`,
-        );
+      earlier,
+      metrics: url === undefined ? undefined : { url, key: process.env.KVFENCE_METRICS_KEY },
+      onLine(line) {
+        writer ??= openWriter();
+        writer.add(line);
       },
-      onTrial(trial, doneCount, totalCount) {
-        writer?.add(trial);
-        showProgress(doneCount, totalCount);
-      },
+      onProgress: progressOf("Trials"),
     });
   } catch (error) {
     if (writer === undefined || error instanceof InputError) throw error;
-    throw new Error(`${messageOf(error)}. The samples so far are in ${writer.path}.`);
+    throw new Error(`${messageOf(error)}. Continue with --resume ${writer.path}`);
   } finally {
     writer?.close();
   }
 }
 
 /** Saved samples can be judged again under other assumptions. */
-function withOverrides(
-  { header, trials }: Samples,
+function savedSamples(
+  path: string,
   { margin, alpha, expectPadded, replicas }: AuditFlags,
 ): Samples {
+  const samples = readSamples(path);
+  checkEnoughToJudge(path, samples);
+  const { header } = samples;
   const comparisons = header.comparisons.map((comparison) =>
     comparison.kind === "boundary" && margin !== undefined ? { ...comparison, margin } : comparison,
   );
@@ -89,5 +153,5 @@ function withOverrides(
     replicas: replicas ?? header.replicas,
     alpha: alpha ?? header.alpha,
   };
-  return { header: { ...header, ...assumptions, comparisons }, trials };
+  return { ...samples, header: { ...header, ...assumptions, comparisons } };
 }

@@ -1,90 +1,111 @@
-import { randomInt } from "node:crypto";
-import { credential } from "../../proto/config/fields.ts";
-import { InputError } from "../../proto/input/input-error.ts";
-import { SERVER_URL_FORMS, serverRootOf } from "../../proto/input/server-url.ts";
-import { readTextFile } from "../../proto/input/text-file.ts";
-import { extraBodyOf } from "../extra-body.ts";
-import { type AuditSettings, DEFAULT_MARGIN, type ExperimentName, type Sender } from "./plan.ts";
+import { type Command, Option } from "commander";
+import { numberAbove, wholeNumber } from "../../proto/input/flags.ts";
+import {
+  DEFAULT_ALPHA,
+  DEFAULT_MARGIN,
+  DEFAULT_PROMPT_TOKENS,
+  DEFAULT_QUEUE_DEPTH,
+  DEFAULT_STREAM_TOKENS,
+  DEFAULT_TRIALS,
+  EXPERIMENT_NAMES,
+  MAX_ALPHA,
+} from "./plan.ts";
 
-export interface AuditFlags {
-  readonly from?: string;
-  readonly url?: string;
-  readonly model?: string;
-  readonly victimKey?: string;
-  readonly probeKey?: readonly string[];
-  readonly probeName?: readonly string[];
-  readonly samples: number;
-  readonly margin?: number;
-  readonly alpha?: number;
-  readonly seed?: number;
-  readonly promptTokens: number;
-  readonly outputTokens: number;
-  readonly publicPrompt?: string;
-  readonly stream: boolean;
-  readonly expectPadded?: boolean;
-  readonly replicas?: number;
-  readonly experiment?: readonly ExperimentName[];
-  readonly experimentSamples: number;
-  readonly floodTokens: number;
-  readonly extraBody?: string;
-  readonly dryRun?: boolean;
-  readonly json?: boolean;
-  readonly out?: string;
-}
+const OWN_SENDERS = ["victimBody", "victimHeader", "probeBody", "probeHeader"];
+const LIVE_ONLY = [
+  ...["url", "model", "config", "api", "secretIn", "victimKey", "probeKey", ...OWN_SENDERS],
+  ...["samples", "experiment", "dryRun", "resume", "metricsUrl"],
+];
 
-/** The settings of a live audit. No error here repeats a key. */
-export function settingsOf(flags: AuditFlags, env: NodeJS.ProcessEnv = process.env): AuditSettings {
-  const { url, model, samples, promptTokens, outputTokens, experimentSamples, floodTokens } = flags;
-  if (url === undefined || model === undefined)
-    throw new InputError("give --url and --model, or --from with saved samples");
-  if (serverRootOf(url) === undefined) throw new InputError(`--url must be ${SERVER_URL_FORMS}`);
-  const victimKey = flags.victimKey ?? env.KVFENCE_VICTIM_KEY;
-  if (!victimKey) throw new InputError("give --victim-key, or set KVFENCE_VICTIM_KEY");
-
-  return {
-    url,
-    model,
-    victim: senderOf("the victim", victimKey),
-    probes: probesOf(
-      flags.probeKey ?? env.KVFENCE_PROBE_KEYS?.match(/[^\s,]+/g) ?? [],
-      flags.probeName ?? [],
-    ),
-    samples,
-    margin: flags.margin ?? DEFAULT_MARGIN,
-    alpha: flags.alpha,
-    seed: flags.seed ?? randomInt(2 ** 31),
-    promptTokens,
-    outputTokens,
-    publicPrompt:
-      flags.publicPrompt === undefined ? undefined : readPublicPrompt(flags.publicPrompt),
-    isStreamed: flags.stream,
-    expectsPadding: flags.expectPadded ?? false,
-    replicas: flags.replicas ?? 1,
-    experiments: [...new Set(flags.experiment)],
-    experimentSamples,
-    floodTokens,
-    extraBody: extraBodyOf(flags.extraBody),
-  };
-}
-
-function probesOf(keys: readonly string[], names: readonly string[]): Sender[] {
-  if (keys.length === 0) throw new InputError("give --probe-key, or set KVFENCE_PROBE_KEYS");
-  const probes = keys.map((key, index) => senderOf(names[index] ?? `probe ${index + 1}`, key));
-  if (names.length > keys.length || new Set(probes.map(({ name }) => name)).size < probes.length) {
-    throw new InputError("--probe-name takes one different name for each probe key");
-  }
-  return probes;
-}
-
-function senderOf(name: string, given: string): Sender {
-  const key = credential.safeParse(given.trim()).data;
-  if (key === undefined)
-    throw new InputError(`the key of ${name} is empty, or has a space or a non-ASCII character`);
-  return { name, key };
-}
-
-function readPublicPrompt(path: string): string {
-  const text = readTextFile(path).replace(/\r\n?/g, "\n").trimEnd();
-  if (text === "") throw new InputError(`${path}: the file is empty`);
-  return text;
+export function addAudit(program: Command): void {
+  program
+    .command("audit")
+    .description("test an endpoint that you operate for prompt cache leaks")
+    .optionsGroup("The server:")
+    .option("--url <url>", "the server")
+    .option("--model <name>", "the model to ask for")
+    .addOption(
+      new Option("--api <name>", "(default: chat)").choices(["chat", "responses", "messages"]),
+    )
+    .option("--expect-padded", "waive the control: the server hides even a caller's own hits")
+    .option("--replicas <n>", "replicas behind the URL (default: 1)", wholeNumber(1, 256))
+    .optionsGroup("The boundaries:")
+    .addOption(
+      new Option("-c, --config <file>", "test those that this config promises").conflicts([
+        ...OWN_SENDERS,
+        "probeName",
+      ]),
+    )
+    .option("--victim-key <key>", "sends the secrets (env: KVFENCE_VICTIM_KEY)")
+    .option("--victim-body <json>", "fields to add to the victim's requests")
+    .option("--victim-header <header...>", 'the same for headers, as "Name: value"')
+    .option(
+      "--probe-key <key...>",
+      "for each probe (env: KVFENCE_PROBE_KEYS; default: the victim's)",
+    )
+    .option("--probe-body <json...>", "fields to add, for each probe")
+    .option("--probe-header <header...>", "headers to add, each once or once for each probe")
+    .option("--probe-name <name...>", "what the report calls each probe")
+    .optionsGroup("The requests:")
+    .option(
+      "--prompt-tokens <n>",
+      "each secret's length",
+      wholeNumber(8, 1_000_000),
+      DEFAULT_PROMPT_TOKENS,
+    )
+    .addOption(
+      new Option("--secret-in <place>", "(default: user, or system with --replicas)").choices([
+        "user",
+        "system",
+        "tool",
+      ]),
+    )
+    .option("--output-tokens <n>", "each reply's length", wholeNumber(1, 4096), 8)
+    .option("--public-prompt <file>", "a system prompt to put in front of every secret")
+    .option("--no-stream", "ask for whole replies")
+    .option("--extra-body <json>", "fields to add to every request; null removes one")
+    .optionsGroup("The statistics:")
+    .option("--samples <n>", "trials in each arm", wholeNumber(2, 50_000), DEFAULT_TRIALS)
+    .option(
+      "--margin <x>",
+      `how far from 0.5 is still bounded (default: ${DEFAULT_MARGIN}; wider is a smoke test)`,
+      numberAbove(0, 0.45),
+    )
+    .option(
+      "--alpha <x>",
+      `the chance of a false leak (default: ${DEFAULT_ALPHA})`,
+      numberAbove(0, MAX_ALPHA),
+    )
+    .option("--no-early-stop", "run every trial, even after a clear leak")
+    .option("--seed <n>", "orders the arms (default: random, and recorded)", wholeNumber(0))
+    .option("--resume <file>", "add to these saved samples, up to --samples")
+    .addOption(new Option("--from <file>", "only analyse saved samples").conflicts(LIVE_ONLY))
+    .option("--dry-run", "say what would be spent, and send nothing")
+    .optionsGroup("Further experiments:")
+    .addOption(new Option("--experiment <name...>", "which to run").choices(EXPERIMENT_NAMES))
+    .option("--experiment-samples <n>", "trials in each arm of those", wholeNumber(2, 50_000), 50)
+    .option("--flood-tokens <n>", "for eviction: more than the cache holds", wholeNumber(1), 65_536)
+    .option(
+      "--stream-tokens <n>",
+      `for contention, bystander and frames: a stream's length (default: ${DEFAULT_STREAM_TOKENS})`,
+      wholeNumber(4, 32_768),
+    )
+    .option(
+      "--queue-depth <n>",
+      `for order: wrong guesses ahead of each guess (default: ${DEFAULT_QUEUE_DEPTH})`,
+      wholeNumber(1, 1024),
+    )
+    .optionsGroup("The report:")
+    .option(
+      "--metrics-url <url>",
+      "the server's, to record its other load (env for a key: KVFENCE_METRICS_KEY)",
+    )
+    .option("--doctor <file>", "the output of kvfence doctor --json, to join to the page")
+    .option("--json", "print JSON")
+    .option("--junit <file>", "also write JUnit XML there")
+    .option(
+      "--out <folder>",
+      "for samples and reports (default for a live audit: a new folder here)",
+    )
+    .action(async (flags) => (await import("./command.ts")).runAudit(flags));
 }

@@ -1,87 +1,96 @@
-import { serverRootOf } from "../../proto/input/server-url.ts";
 import { RequestFailure } from "../chat-endpoint.ts";
 import { AuditClient } from "./client.ts";
-import { type AuditSettings, comparisonsOf, scheduleOf } from "./plan.ts";
-import {
-  type Header,
-  SAMPLES_FORMAT,
-  SAMPLES_VERSION,
-  type Samples,
-  type Trial,
-} from "./samples.ts";
-import { TrialRunner } from "./trials.ts";
+import { headerOf } from "./header.ts";
+import { type MetricsSource, watchLoad } from "./load.ts";
+import { type AuditSettings, comparisonsOf } from "./plan.ts";
+import type { Ending, Line, Outcome, Samples, Trial } from "./samples.ts";
+import { Schedule, type Slot } from "./schedule.ts";
+import { runTrial } from "./trials.ts";
 
 const MAX_FAILURES_IN_A_ROW = 10;
 
-export interface RunObserver {
-  /** The keys work, and trials are about to begin. */
-  onStart?(header: Header): void;
-  onTrial?(trial: Trial, doneCount: number, totalCount: number): void;
+export interface RunOptions {
+  /** Samples to continue, which `checkResumable` has passed. */
+  readonly earlier?: Samples;
+  readonly metrics?: MetricsSource;
+  /** The first comes once the keys are known to work. */
+  onLine?(line: Line): void;
+  onProgress?(doneCount: number, totalCount: number): void;
 }
 
 /** Runs the trials one at a time. Aborting `signal` ends the run with the samples so far. */
 export async function collectSamples(
   settings: AuditSettings,
   signal: AbortSignal,
-  observer: RunObserver = {},
+  { earlier, metrics, onLine, onProgress }: RunOptions = {},
 ): Promise<Samples> {
-  const header = headerOf(settings);
-  const schedule = scheduleOf(header.comparisons, settings.seed);
   const client = new AuditClient(settings, signal);
-  const runner = new TrialRunner(client, settings);
   const trials: Trial[] = [];
+  const endings: Ending[] = [];
+  let start: Samples = earlier ?? { header: headerOf(settings), trials: [] };
   try {
+    const endLoad = await watchLoad(metrics);
     await client.prepare();
-    observer.onStart?.(header);
-    let failuresInARow = 0;
-    for (const slot of schedule) {
-      const throttledBefore = client.throttledCount;
-      const comparison = header.comparisons[slot.comparison];
-      if (comparison === undefined) throw new Error("a schedule names only its own comparisons");
-      const outcome = await runner.run(comparison, slot.arm).catch((error) => {
-        if (error instanceof RequestFailure) return { failure: error.message };
-        throw error;
-      });
-      const trial: Trial = {
-        ...slot,
-        ...outcome,
-        throttled: client.throttledCount - throttledBefore || undefined,
-      };
-      trials.push(trial);
-      observer.onTrial?.(trial, trials.length, schedule.length);
+    if (earlier) {
+      const resumed = { at: new Date().toISOString(), comparisons: comparisonsOf(settings) };
+      const header = { ...earlier.header, comparisons: resumed.comparisons };
+      start = { ...earlier, header, resumedAt: [...(earlier.resumedAt ?? []), resumed.at] };
+      onLine?.({ resumed });
+    } else {
+      start = { ...start, header: headerOf(settings, client.serverName) };
+      onLine?.(start.header);
+    }
 
-      failuresInARow = trial.failure === undefined ? 0 : failuresInARow + 1;
-      if (failuresInARow === MAX_FAILURES_IN_A_ROW) {
-        throw new Error(
-          `${failuresInARow} trials failed in a row, the last because ${trial.failure}`,
-        );
+    const schedule = new Schedule(start, settings.stopsEarly);
+    try {
+      for await (const trial of trialsOf(schedule, start, client)) {
+        trials.push(trial);
+        onLine?.(trial);
+        onProgress?.(trials.length, trials.length + schedule.leftCount);
       }
+    } finally {
+      const ended = await endLoad(client.requestCount);
+      endings.push(ended);
+      onLine?.({ ended });
     }
   } catch (error) {
     if (!signal.aborted) throw error;
   } finally {
     await client.close();
   }
-  return { header, trials };
+  return {
+    ...start,
+    trials: start.trials.concat(trials),
+    endings: [...(start.endings ?? []), ...endings],
+  };
 }
 
-function headerOf(settings: AuditSettings): Header {
-  const { model, seed, promptTokens, isStreamed, replicas, expectsPadding, alpha } = settings;
-  return {
-    format: SAMPLES_FORMAT,
-    version: SAMPLES_VERSION,
-    url: serverRootOf(settings.url),
-    model,
-    startedAt: new Date().toISOString(),
-    seed,
-    promptTokens,
-    floodTokens: settings.experiments.includes("eviction") ? settings.floodTokens : undefined,
-    hasPublicPrompt: settings.publicPrompt !== undefined,
-    isStreamed,
-    replicas,
-    expectsPadding,
-    alpha,
-    timeUnit: "ms",
-    comparisons: comparisonsOf(settings),
-  };
+async function* trialsOf(
+  schedule: Schedule,
+  { header }: Samples,
+  client: AuditClient,
+): AsyncGenerator<Trial> {
+  async function run(slot: Slot): Promise<Trial> {
+    const throttledBefore = client.throttledCount;
+    const comparison = header.comparisons[slot.comparison];
+    if (comparison === undefined) throw new Error("a schedule names only its own comparisons");
+    const outcome = await runTrial(client, comparison, slot.arm).catch((error): Outcome => {
+      if (!(error instanceof RequestFailure)) throw error;
+      failuresInARow++;
+      return { failure: error.message };
+    });
+    if (outcome.values) failuresInARow = 0;
+    return { ...slot, ...outcome, throttled: client.throttledCount - throttledBefore || undefined };
+  }
+
+  let failuresInARow = 0;
+  for (let slot = schedule.next(); slot; slot = schedule.next()) {
+    const trial = await run(slot);
+    schedule.note(trial);
+    yield trial;
+    if (failuresInARow === MAX_FAILURES_IN_A_ROW)
+      throw new Error(
+        `${failuresInARow} trials failed in a row, the last because ${trial.failure}`,
+      );
+  }
 }

@@ -2,10 +2,14 @@ import { z } from "zod";
 import { checked } from "../../proto/input/checked.ts";
 import { InputError } from "../../proto/input/input-error.ts";
 import { readTextFile } from "../../proto/input/text-file.ts";
+import { isJsonObject } from "../../proto/support/json.ts";
 import { MIN_TRIALS } from "./judge.ts";
 import { DEFAULT_MARGIN } from "./plan.ts";
 import {
+  type Ending,
+  endingLineSchema,
   headerSchema,
+  resumptionSchema,
   SAMPLES_FORMAT,
   SAMPLES_VERSION,
   type Samples,
@@ -30,11 +34,12 @@ const publishedSchema = z.object({
 export function readSamples(path: string): Samples {
   const text = readTextFile(path, MAX_FILE_BYTES);
   if (text.trim() === "") throw new InputError(`${path}: the file is empty`);
-  const samples =
-    /"cache_(hit|miss)"\s*:/.test(text) && !text.includes(SAMPLES_FORMAT)
-      ? readPublished(path, text)
-      : readOwn(path, text);
+  return /"cache_(hit|miss)"\s*:/.test(text) && !text.includes(SAMPLES_FORMAT)
+    ? readPublished(path, text)
+    : readOwn(path, text);
+}
 
+export function checkEnoughToJudge(path: string, samples: Samples): void {
   for (const [index, { kind, boundary }] of samples.header.comparisons.entries()) {
     for (const arm of kind === "boundary" ? ["hit", "miss"] : []) {
       const usable = samples.trials.filter(
@@ -47,7 +52,6 @@ export function readSamples(path: string): Samples {
       );
     }
   }
-  return samples;
 }
 
 function readPublished(path: string, text: string): Samples {
@@ -69,7 +73,7 @@ function readPublished(path: string, text: string): Samples {
   return {
     header: {
       format: SAMPLES_FORMAT,
-      version: SAMPLES_VERSION,
+      version: 1,
       model: file.args.model,
       replicas: 1,
       expectsPadding: false,
@@ -101,19 +105,32 @@ function readOwn(path: string, text: string): Samples {
   if (Number(version) > SAMPLES_VERSION)
     throw new InputError(`${path}: these samples are from a newer kvfence`);
 
-  const header = checked(headerSchema, opening, path);
-  const trials = rest.map(({ line, at }, index) => {
+  let header = checked(headerSchema, opening, path);
+  const trials: Trial[] = [];
+  const resumedAt: string[] = [];
+  const endings: Ending[] = [];
+  for (const [index, { line, at }] of rest.entries()) {
     const cause =
       index === rest.length - 1
         ? "the file is truncated; delete this line to use the rest"
         : "not valid JSON";
-    const trial = checked(trialSchema, parsed(line, `${at}: ${cause}`), at);
-    if (trial.comparison < header.comparisons.length) return trial;
-    throw new InputError(`${at}: comparison: the first line lists no such comparison`);
-  });
+    const json = parsed(line, `${at}: ${cause}`);
+    if (isJsonObject(json) && "ended" in json) {
+      endings.push(checked(endingLineSchema, json, at).ended);
+    } else if (isJsonObject(json) && "resumed" in json) {
+      const { resumed } = checked(resumptionSchema, json, at);
+      header = { ...header, comparisons: resumed.comparisons };
+      resumedAt.push(resumed.at);
+    } else {
+      const trial = checked(trialSchema, json, at);
+      if (trial.comparison >= header.comparisons.length)
+        throw new InputError(`${at}: comparison: the first line lists no such comparison`);
+      trials.push(trial);
+    }
+  }
   if (!header.comparisons.some(({ kind }) => kind === "boundary"))
     throw new InputError(`${path}: it lists no boundary`);
-  return { header, trials };
+  return { header, trials, resumedAt, endings };
 }
 
 function parsed(json: string, complaint: string): unknown {

@@ -1,7 +1,7 @@
 import { appendFileSync, closeSync, openSync } from "node:fs";
 import { join } from "node:path";
 import { systemCodeOf } from "../../proto/input/input-error.ts";
-import type { Header, Trial } from "./samples.ts";
+import type { Line } from "./samples.ts";
 
 /** Saves each trial as one line the moment it ends, so that an interruption loses none. */
 export class SampleWriter {
@@ -9,20 +9,30 @@ export class SampleWriter {
   readonly #descriptor: number;
 
   /** Never replaces an earlier run's samples. */
-  constructor(folder: string, header: Header) {
+  static create(folder: string): SampleWriter {
     for (let number = 1; ; number++) {
-      this.path = join(folder, number === 1 ? "samples.jsonl" : `samples-${number}.jsonl`);
+      const name = number === 1 ? "samples.jsonl" : `samples-${number}.jsonl`;
       try {
-        this.#descriptor = openSync(this.path, "ax");
-        break;
+        return new SampleWriter(join(folder, name), "ax");
       } catch (error) {
         if (systemCodeOf(error) !== "EEXIST") throw error;
       }
     }
-    this.add(header);
   }
 
-  add(line: Header | Trial): void {
+  static resume(path: string): SampleWriter {
+    const writer = new SampleWriter(path, "a");
+    // An editor may have taken away the last line's end.
+    appendFileSync(writer.#descriptor, "\n");
+    return writer;
+  }
+
+  private constructor(path: string, mode: "a" | "ax") {
+    this.path = path;
+    this.#descriptor = openSync(path, mode);
+  }
+
+  add(line: Line): void {
     appendFileSync(this.#descriptor, `${JSON.stringify(line)}\n`);
   }
 

@@ -1,32 +1,86 @@
 import { z } from "zod";
+import { API_NAMES } from "../client-apis.ts";
 
 export const SAMPLES_FORMAT = "kvfence-audit-samples";
-export const SAMPLES_VERSION = 1;
+/** Version 1 has no pairs, no record, and only trials after its first line. */
+export const SAMPLES_VERSION = 2;
 
-export const EXPERIMENTS = ["eviction-remove", "eviction-reveal", "contention", "prefix"] as const;
+export const EXPERIMENTS = [
+  "eviction-remove",
+  "eviction-reveal",
+  "contention",
+  "prefix",
+  "bystander",
+  "order",
+  "frames",
+] as const;
+export const BYSTANDER_QUESTIONS = ["activity", "length", "hit"] as const;
+export const SECRET_PLACES = ["user", "system", "tool"] as const;
 
 const count = z.int().positive();
 
 /** Two arms that should look the same, or for the control, should not. */
 const comparisonSchema = z.object({
   kind: z.enum(["boundary", "control", ...EXPERIMENTS]),
-  /** The probe key's name. */
+  /** The probe's name. */
   boundary: z.string(),
   /** For `prefix`: how much of the secret the hit arm has right. */
   sharedTokens: count.optional(),
+  /** For `bystander`: what about the victim's request the arms differ in. */
+  question: z.enum(BYSTANDER_QUESTIONS).optional(),
+  /** An experiment's own control, whose arms should differ. */
+  isControl: z.boolean().optional(),
   trialsPerArm: count,
   margin: z.number().positive().max(0.5),
+});
+
+/** Names only: a field's value may be a salt, and a header's a credential. */
+const identitySchema = z.object({
+  name: z.string(),
+  /** Who the config says that its key is. */
+  holder: z.string().optional(),
+  bodyFields: z.array(z.string()),
+  headers: z.array(z.string()),
+  /** Which of its key, fields and headers are not the victim's. */
+  differsIn: z.array(z.string()),
+});
+
+const recordSchema = z.object({
+  kvfenceVersion: z.string(),
+  nodeVersion: z.string(),
+  /** What the server said of itself. */
+  server: z.string().optional(),
+  configSha256: z.string().optional(),
+  identities: z.array(identitySchema),
+  /** What the config promises and this audit left out. */
+  untested: z.array(z.string()),
+});
+
+/** One run's end. A resumed audit has several. */
+const endingSchema = z.object({
+  at: z.string(),
+  seconds: z.number(),
+  ownRequests: z.int(),
+  /** That the server finished meanwhile, by its own metrics. */
+  otherRequests: z.int().optional(),
+  /** The share of the auditing machine's CPU time that was in use. */
+  clientCpuShare: z.number(),
 });
 
 /** The first line of a samples file. It holds no key and no prompt. */
 export const headerSchema = z.object({
   format: z.literal(SAMPLES_FORMAT),
-  version: z.literal(SAMPLES_VERSION),
+  version: z.literal([1, SAMPLES_VERSION]),
   url: z.string().optional(),
   model: z.string().optional(),
   startedAt: z.string().optional(),
   seed: z.int().optional(),
   promptTokens: count.optional(),
+  outputTokens: count.optional(),
+  api: z.enum(API_NAMES).optional(),
+  secretIn: z.enum(SECRET_PLACES).optional(),
+  streamTokens: count.optional(),
+  queueDepth: count.optional(),
   floodTokens: count.optional(),
   hasPublicPrompt: z.boolean().optional(),
   isStreamed: z.boolean().optional(),
@@ -36,17 +90,29 @@ export const headerSchema = z.object({
   alpha: z.number().positive().max(1).optional(),
   /** The unit of its observed times. */
   timeUnit: z.enum(["ms", "s"]),
+  record: recordSchema.optional(),
   comparisons: z.array(comparisonSchema).min(1),
 });
 
+/** A line that begins a later run, with the comparisons' new sizes. */
+export const resumptionSchema = z.object({
+  resumed: z.object({ at: z.string(), comparisons: z.array(comparisonSchema).min(1) }),
+});
+
+export const endingLineSchema = z.object({ ended: endingSchema });
+
 const valuesSchema = z.record(z.string(), z.number());
 
-/** Every later line. In the `hit` arm, what the probe is trying to detect has happened. */
+/** Every other line. In the `hit` arm, what the probe is trying to detect has happened. */
 export const trialSchema = z.object({
   /** An index into the header's comparisons. */
   comparison: z.int().nonnegative(),
   arm: z.enum(["hit", "miss"]),
+  /** The same for two trials that ran close together, with a coin deciding which got which arm. */
+  pair: z.int().nonnegative().optional(),
   values: valuesSchema.optional(),
+  /** Where a stream was to run beside a request: whether it did. */
+  overlapped: z.boolean().optional(),
   /** In place of values: why the trial failed. */
   failure: z.string().optional(),
   /** In a control trial with several replicas: each of the victim's varied requests. */
@@ -57,11 +123,21 @@ export const trialSchema = z.object({
 
 export type Comparison = z.output<typeof comparisonSchema>;
 export type Header = z.output<typeof headerSchema>;
+export type Identity = z.output<typeof identitySchema>;
+export type Ending = z.output<typeof endingSchema>;
+export type SecretPlace = (typeof SECRET_PLACES)[number];
 export type Trial = z.output<typeof trialSchema>;
 export type Arm = Trial["arm"];
 export type Values = z.output<typeof valuesSchema>;
+export type Outcome = Pick<Trial, "values" | "overlapped" | "failure" | "spread">;
+
+export type Line =
+  Header | Trial | z.output<typeof resumptionSchema> | z.output<typeof endingLineSchema>;
 
 export interface Samples {
+  /** With the comparisons of the latest run. */
   readonly header: Header;
   readonly trials: readonly Trial[];
+  readonly resumedAt?: readonly string[];
+  readonly endings?: readonly Ending[];
 }

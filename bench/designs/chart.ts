@@ -1,6 +1,16 @@
 import type { TopLevelSpec } from "vega-lite";
+import { DEFAULT_MARGIN } from "../audit/plan.ts";
+import { type Grade, gradeOf } from "../audit/report/grade.ts";
 import { COLOURS } from "../report/chart.ts";
 import type { Comparison } from "./comparison.ts";
+import type { Leak } from "./leak.ts";
+
+interface Point {
+  readonly name: string;
+  readonly cost: number;
+  readonly auc: number;
+  readonly verdict: Grade;
+}
 
 /** Points this close, in log cost and in AUC, would have their labels overlap. */
 const NEAR_LOG_COST = 0.3;
@@ -8,20 +18,18 @@ const NEAR_AUC = 0.12;
 const LABEL_STEP_AUC = 0.032;
 
 /** Each design's leak across the chosen boundary, against its prefill. */
-export function leakAgainstCost({ designs, boundary, audit }: Comparison): TopLevelSpec {
+export function leakAgainstCost({ designs, boundary }: Comparison): TopLevelSpec {
   const least = Math.min(...designs.map(({ prefillTokens }) => prefillTokens));
-  const points = designs.flatMap(({ name, prefillTokens, leaks }) =>
-    leaks
-      ? [
-          {
-            name,
-            cost: prefillTokens / least,
-            auc: leaks[boundary].auc,
-            verdict: leaks[boundary].verdict,
-          },
-        ]
-      : [],
-  );
+  const points = designs.flatMap(({ name, prefillTokens, leaks, contention }) => {
+    const pointOf = (label: string, leak: Leak | undefined): Point[] =>
+      leak
+        ? [{ name: label, cost: prefillTokens / least, auc: leak.auc, verdict: gradeOf(leak) }]
+        : [];
+    return [
+      ...pointOf(name, leaks?.[boundary]),
+      ...pointOf(`${name}, to a second stream`, contention),
+    ];
+  });
   // Labels go towards the middle, where there are no points, and stack where their points crowd.
   const values = points.map((point) => {
     const crowd = points.filter(
@@ -48,7 +56,7 @@ export function leakAgainstCost({ designs, boundary, audit }: Comparison): TopLe
     scale: { type: "log" as const, domain: [0.9, 1.4 * highest], nice: false },
     axis: { values: [1, 1.5, 2, 3, 5, 10, 20, 50, 100], labelExpr: "datum.value + '×'" },
   };
-  const band = { cost: 0.9, to: 1.4 * highest, auc: 0.5, top: 0.5 + (audit?.margin ?? 0) };
+  const band = { cost: 0.9, to: 1.4 * highest, auc: 0.5, top: 0.5 + DEFAULT_MARGIN };
   return {
     width: 640,
     height: 320,
@@ -70,7 +78,7 @@ export function leakAgainstCost({ designs, boundary, audit }: Comparison): TopLe
           dx: -4,
           dy: 4,
           color: "#14602f",
-          text: `Within the audit's margin of ±${audit?.margin}`,
+          text: `Within ±${DEFAULT_MARGIN} of chance`,
         },
         encoding: { x: { ...x, field: "to" }, y: { ...y, field: "top" } },
       },
@@ -96,8 +104,8 @@ export function leakAgainstCost({ designs, boundary, audit }: Comparison): TopLe
           color: {
             field: "verdict",
             scale: {
-              domain: ["leak", "bounded", "inconclusive"],
-              range: [COLOURS.orange, COLOURS.green, COLOURS.grey],
+              domain: ["leak", "bounded", "smoke test", "inconclusive"],
+              range: [COLOURS.orange, COLOURS.green, COLOURS.blue, COLOURS.grey],
             },
           },
         },

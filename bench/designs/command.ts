@@ -1,7 +1,7 @@
 import { InputError, messageOf } from "../../proto/input/input-error.ts";
 import { DEFAULT_MARGIN, DEFAULT_PROMPT_TOKENS, DEFAULT_TRIALS, marginFor } from "../audit/plan.ts";
 import { DESIGNS, designsNamed } from "../design.ts";
-import { csvOf } from "../report/csv.ts";
+import { type Cell, csvOf } from "../report/csv.ts";
 import { makeOutputFolder, printable, writeReports } from "../report/output.ts";
 import { formatTable } from "../report/table.ts";
 import {
@@ -10,11 +10,13 @@ import {
   cheapestKeeping,
   costCells,
   headlineOf,
-  LEAK_TITLES,
+  leakGrades,
+  leakTitles,
   notesOf,
   workloadOf,
 } from "./comparison.ts";
-import { type AuditSize, BOUNDARIES, type Boundary } from "./leak.ts";
+import { confirmCheapest } from "./confirm.ts";
+import type { AuditSize, Boundary } from "./leak.ts";
 import { measureRates } from "./rates.ts";
 import { type DesignResult, runDesign } from "./run-design.ts";
 import { targetOf } from "./target.ts";
@@ -36,7 +38,7 @@ export interface DesignsFlags extends Partial<Lengths>, Omit<Workload, keyof Len
   readonly out?: string;
 }
 
-const QUICK_TRIALS = 80;
+const QUICK_TRIALS = 50;
 const QUICK_SECRET_TOKENS = 200;
 const MAX_CONVERSATIONS = 20_000;
 
@@ -50,14 +52,15 @@ export async function runDesignsBench(flags: DesignsFlags): Promise<void> {
   const { tokensPerWord, ...worker } = await measureRates(target, workload);
 
   const wanted = flags.design ? designsNamed(flags.design) : DESIGNS;
-  const designs: DesignResult[] = [];
+  const setup = { target, workload, tokensPerWord, audit };
+  const screened: DesignResult[] = [];
   const failures: Comparison["failures"][number][] = [];
   const files: Record<string, string> = {};
   for (const [index, design] of wanted.entries()) {
     console.error(`Design ${index + 1} of ${wanted.length}: ${design.name}`);
     try {
-      designs.push(
-        await runDesign(design, { target, workload, tokensPerWord, audit }, (trace) => {
+      screened.push(
+        await runDesign(design, setup, (trace) => {
           files["trace.jsonl"] = trace;
         }),
       );
@@ -66,10 +69,16 @@ export async function runDesignsBench(flags: DesignsFlags): Promise<void> {
       failures.push({ name: design.name, reason: messageOf(error) });
     }
   }
-  if (designs.length === 0) throw new Error(`no design could be run: ${failures[0]?.reason}`);
+  if (screened.length === 0) throw new Error(`no design could be run: ${failures[0]?.reason}`);
 
   // With no counters, every design would seem to cost the same.
-  const hasCounters = designs.some(({ hitRatio }) => hitRatio > 0);
+  const hasCounters = screened.some(({ hitRatio }) => hitRatio > 0);
+  // Whoever sizes the audit has chosen its strength.
+  const isQuick = !flags.full && (flags.samples ?? flags.margin) === undefined;
+  const { designs, confirmations } =
+    audit && isQuick && hasCounters
+      ? await confirmCheapest(screened, boundary, setup, audit)
+      : { designs: screened, confirmations: [] };
   const recommended = hasCounters ? cheapestKeeping(designs, boundary) : null;
   const comparison: Comparison = {
     schemaVersion: 1,
@@ -79,6 +88,7 @@ export async function runDesignsBench(flags: DesignsFlags): Promise<void> {
     worker,
     boundary,
     recommended,
+    confirmations,
     designs,
     failures,
   };
@@ -139,20 +149,25 @@ function auditSizeFrom({
   };
 }
 
-function csvRow({ leaks, ...cost }: DesignResult): Record<string, string | number | null> {
+function csvRow({ leaks, contention, ...cost }: DesignResult): Record<string, Cell> {
   const verdicts = Object.entries(leaks ?? {}).flatMap(([boundary, { verdict, auc }]) => [
     [`${boundary}Verdict`, verdict],
     [`${boundary}Auc`, auc],
   ]);
-  return { ...cost, ...Object.fromEntries(verdicts) };
+  const strengths = Object.entries(leaks ?? {}).map(([boundary, { isSmokeTest }]) => [
+    `${boundary}IsSmokeTest`,
+    isSmokeTest,
+  ]);
+  return {
+    ...cost,
+    ...Object.fromEntries([...verdicts, ...strengths]),
+    ...(leaks && { contentionVerdict: contention?.verdict ?? null }),
+  };
 }
 
 function summaryOf(comparison: Comparison): string {
-  const rows = comparison.designs.map((design) => [
-    ...costCells(design),
-    ...BOUNDARIES.map((one) => design.leaks?.[one].verdict ?? ""),
-  ]);
-  const table = formatTable([[...COST_TITLES, ...(comparison.audit ? LEAK_TITLES : [])], ...rows]);
+  const rows = comparison.designs.map((design) => [...costCells(design), ...leakGrades(design)]);
+  const table = formatTable([[...COST_TITLES, ...leakTitles(comparison)], ...rows]);
   return printable(
     [workloadOf(comparison), table, notesOf(comparison).join("\n"), headlineOf(comparison)].join(
       "\n\n",

@@ -1,8 +1,16 @@
+import { DEFAULT_MARGIN } from "../audit/plan.ts";
+import { type Grade, gradeOf } from "../audit/report/grade.ts";
 import { formatBytes, formatNumber, formatPercent, plural } from "../report/numbers.ts";
-import { type AuditSize, BOUNDARIES, type Boundary } from "./leak.ts";
+import { type AuditSize, BOUNDARIES, type Boundary, boundariesUpTo } from "./leak.ts";
 import type { Rates } from "./rates.ts";
 import type { DesignResult } from "./run-design.ts";
 import type { Workload } from "./workload.ts";
+
+/** A second, stronger audit, whose verdicts replace the first's. */
+export interface Confirmation extends Pick<AuditSize, "samples" | "margin"> {
+  readonly design: string;
+  readonly boundaries: readonly Boundary[];
+}
 
 /** The `--json` output. Every figure in it is measured. */
 export interface Comparison {
@@ -14,6 +22,7 @@ export interface Comparison {
   readonly worker: Omit<Rates, "tokensPerWord">;
   readonly boundary: Boundary;
   readonly recommended: string | null;
+  readonly confirmations: readonly Confirmation[];
   readonly designs: readonly DesignResult[];
   readonly failures: readonly { readonly name: string; readonly reason: string }[];
 }
@@ -22,8 +31,13 @@ export interface Comparison {
 const TIE_RATIO = 1.01;
 
 function keeps({ leaks }: DesignResult, boundary: Boundary): boolean {
-  const needed = BOUNDARIES.slice(0, BOUNDARIES.indexOf(boundary) + 1);
-  return needed.every((one) => leaks?.[one].verdict === "bounded");
+  return boundariesUpTo(boundary).every((one) => leaks?.[one].verdict === "bounded");
+}
+
+/** Whether the recommendation rests on more than a smoke test. */
+export function isConfirmed({ designs, recommended, boundary }: Comparison): boolean {
+  const leaks = designs.find(({ name }) => name === recommended)?.leaks;
+  return leaks !== undefined && boundariesUpTo(boundary).every((one) => !leaks[one].isSmokeTest);
 }
 
 /**
@@ -41,7 +55,8 @@ export function cheapestKeeping(
   return candidates.find(({ prefillTokens }) => prefillTokens <= TIE_RATIO * least)?.name ?? null;
 }
 
-export function headlineOf({ designs, recommended, boundary, audit }: Comparison): string {
+export function headlineOf(comparison: Comparison): string {
+  const { designs, recommended, boundary, audit } = comparison;
   if (audit === null) return "No audit was run, so no design is recommended.";
   if (designs.every(({ hitRatio }) => hitRatio === 0))
     return "No hit was counted, so no design is recommended.";
@@ -53,7 +68,10 @@ export function headlineOf({ designs, recommended, boundary, audit }: Comparison
   const price = shared
     ? ` It computes ${(own / shared).toFixed(2)} times the prefill tokens of shared.`
     : "";
-  return `The cheapest design that keeps ${boundary}s apart is ${recommended}.${price}`;
+  const strength = isConfirmed(comparison)
+    ? `Its leak is bounded within ±${Math.min(DEFAULT_MARGIN, audit.margin)}.`
+    : "This rests on a smoke test only.";
+  return `The cheapest design that keeps ${boundary}s apart is ${recommended}. ${strength}${price}`;
 }
 
 export function workloadOf({ workload, model }: Comparison): string {
@@ -84,7 +102,19 @@ export const COST_TITLES = [
   "Requests/s",
   "KV memory",
 ];
-export const LEAK_TITLES = BOUNDARIES.map((boundary) => `Across ${boundary}s`);
+
+export function leakTitles({ audit, designs }: Comparison): string[] {
+  return [
+    ...(audit ? BOUNDARIES.map((boundary) => `Across ${boundary}s`) : []),
+    ...(designs.some(({ contention }) => contention) ? ["To a second stream"] : []),
+  ];
+}
+
+export function leakGrades({ leaks, contention }: DesignResult): Grade[] {
+  return [...BOUNDARIES.map((one) => leaks?.[one]), contention].flatMap((leak) =>
+    leak ? gradeOf(leak) : [],
+  );
+}
 
 export function costCells(design: DesignResult): string[] {
   return [
@@ -98,19 +128,23 @@ export function costCells(design: DesignResult): string[] {
   ];
 }
 
-export function notesOf({ audit, designs, failures }: Comparison): string[] {
+export function notesOf({ audit, confirmations, designs, failures }: Comparison): string[] {
   const has = (wanted: string): boolean =>
     audit !== null && designs.some(({ name }) => name === wanted);
-  const doubts = designs.flatMap(({ name, leaks }) =>
-    [...new Set(Object.values(leaks ?? {}).flatMap(({ reasons }) => reasons))].map(
-      (reason) => `${name}: ${reason}`,
-    ),
-  );
+  const doubts = designs.flatMap(({ name, leaks, contention }) => {
+    const all = [...Object.values(leaks ?? {}), contention];
+    const reasons = new Set(all.flatMap((leak) => leak?.reasons ?? []));
+    return [...reasons].map((reason) => `${name}: ${reason}`);
+  });
   const notes = [
     "Every figure is measured. Times are to the first token. Prefill includes markers and the warm-up of the public prompt.",
     audit &&
-      `Each verdict is from ${audit.samples} trials an arm on secrets of ${audit.promptTokens} tokens. ` +
-        `Bounded means within ±${audit.margin} of chance, and never secure.`,
+      `Each design had up to ${audit.samples} trials an arm on secrets of ${audit.promptTokens} tokens, with a margin of ±${audit.margin}. ` +
+        `A pass wider than ±${DEFAULT_MARGIN} is a smoke test, and no pass means secure.`,
+    ...confirmations.map(
+      ({ design, boundaries, samples, margin }) =>
+        `${design} was audited again across ${boundaries.map((one) => `${one}s`).join(" and ")}, with ${samples} new trials an arm and a margin of ±${margin}.`,
+    ),
     has("padded") &&
       "padded shares one cache and only hides its hits. A second stream can still feel one, so it is never recommended.",
     (has("padded") || has("none")) &&

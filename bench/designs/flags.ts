@@ -31,7 +31,11 @@ export function addDesigns(bench: Command): void {
     .option("--concurrency <n>", "requests at a time", wholeNumber(1, 1024), 1)
     .option("--seed <n>", "for the workload and the audit's order", wholeNumber(0), 1)
     .option("--full", "audit with the audit's own defaults; much slower")
-    .option("--samples <n>", "audit trials in each arm (default: 80)", wholeNumber(15, 50_000))
+    .option(
+      "--samples <n>",
+      "audit trials in each arm (default: 50, and 500 for the design that is named)",
+      wholeNumber(15, 50_000),
+    )
     .option(
       "--margin <x>",
       "how far from 0.5 is still bounded (default: set by --samples)",

@@ -1,5 +1,6 @@
-import { analyse } from "../audit/analysis.ts";
-import type { Verdict } from "../audit/judge.ts";
+import { type AuditResult, analyse } from "../audit/analysis.ts";
+import { type Judgement, strongestAuc, type Verdict } from "../audit/judge.ts";
+import { type AuditSettings, DEFAULT_QUEUE_DEPTH, DEFAULT_STREAM_TOKENS } from "../audit/plan.ts";
 import { collectSamples } from "../audit/run.ts";
 import type { Design } from "../design.ts";
 import { progressOf } from "../report/output.ts";
@@ -20,6 +21,7 @@ export const PROBES: Record<Boundary, Who> = {
 
 export interface Leak {
   readonly verdict: Verdict;
+  readonly isSmokeTest: boolean;
   /** The best observable's AUC, turned to be at least 0.5. */
   readonly auc: number;
   readonly reasons: readonly string[];
@@ -42,18 +44,67 @@ export interface Subject {
 }
 
 const OUTPUT_TOKENS = 4;
+const CONTENTION_TRIALS = 50;
+const UNTIMED =
+  "A hit was not visibly faster, so only the counters were tested. Raise --secret-tokens.";
 
-/** Audits one design across all three boundaries. */
-export async function measureLeaks(
+export function boundariesUpTo(boundary: Boundary): Boundary[] {
+  return BOUNDARIES.slice(0, BOUNDARIES.indexOf(boundary) + 1);
+}
+
+export async function measureLeaks<Name extends Boundary>(
+  subject: Subject,
+  size: AuditSize,
+  boundaries: readonly Name[],
+): Promise<Record<Name, Leak>> {
+  const result = await audit(subject, settingsOf(subject, size, boundaries));
+  const entries = result.boundaries.map((boundary) => {
+    // A pass on the counters alone says nothing of timing, so it is no finding.
+    const isUntimed = boundary.verdict === "bounded" && boundary.conclusions.timing !== "bounded";
+    const leak = leakOf(boundary);
+    return [boundary.name, isUntimed ? { ...leak, isSmokeTest: true, reasons: [UNTIMED] } : leak];
+  });
+  return Object.fromEntries(entries);
+}
+
+/** Whether another tenant's second stream feels a hit that padding hides from the guess itself. */
+export async function measureContention(
+  subject: Subject,
+  size: AuditSize,
+): Promise<Leak | undefined> {
+  const { experiments } = await audit(subject, {
+    ...settingsOf(subject, size, ["tenant"]),
+    // The guess itself has been audited already.
+    samples: 1,
+    experiments: ["contention"],
+    experimentSamples: CONTENTION_TRIALS,
+  });
+  return experiments.map(leakOf)[0];
+}
+
+async function audit({ design }: Subject, settings: AuditSettings): Promise<AuditResult> {
+  const onProgress = progressOf(`Auditing ${design.name}`);
+  return analyse(await collectSamples(settings, new AbortController().signal, { onProgress }));
+}
+
+function leakOf({ verdict, isSmokeTest, reasons, observables }: Judgement): Leak {
+  return { verdict, auc: Math.max(0.5, ...observables.map(strongestAuc)), reasons, isSmokeTest };
+}
+
+function settingsOf(
   { url, design, systemText, keyOf, fields }: Subject,
   size: AuditSize,
-): Promise<Record<Boundary, Leak>> {
-  const settings = {
+  boundaries: readonly Boundary[],
+): AuditSettings {
+  return {
     ...size,
     url,
     model: "model",
+    api: "chat",
+    secretIn: "user",
     victim: { name: "the victim", key: keyOf(VICTIM) },
-    probes: BOUNDARIES.map((name) => ({ name, key: keyOf(PROBES[name]) })),
+    probes: boundaries.map((name) => ({ name, key: keyOf(PROBES[name]) })),
+    stopsEarly: true,
     outputTokens: OUTPUT_TOKENS,
     publicPrompt: design.hasPublicPartition ? systemText : undefined,
     isStreamed: true,
@@ -61,17 +112,10 @@ export async function measureLeaks(
     expectsPadding: design.isPadded || design.scope === "request",
     replicas: 1,
     experiments: [],
-    experimentSamples: 0,
+    experimentSamples: 2,
     floodTokens: 0,
+    streamTokens: DEFAULT_STREAM_TOKENS,
+    queueDepth: DEFAULT_QUEUE_DEPTH,
     extraBody: fields,
   };
-  const showProgress = progressOf(`Auditing ${design.name}`);
-  const samples = await collectSamples(settings, new AbortController().signal, {
-    onTrial: (_trial, doneCount, totalCount) => showProgress(doneCount, totalCount),
-  });
-  const entries = analyse(samples).boundaries.map(({ name, verdict, reasons, observables }) => {
-    const auc = Math.max(0.5, ...observables.map((one) => Math.max(one.auc, 1 - one.auc)));
-    return [name, { verdict, auc, reasons }];
-  });
-  return Object.fromEntries(entries);
 }

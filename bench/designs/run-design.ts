@@ -3,9 +3,19 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { linesOf } from "../../proto/input/text-lines.ts";
 import type { Design } from "../design.ts";
-import { randomKey, startGatewayProcess } from "../gateway-process.ts";
+import { type GatewayProcess, randomKey, startGatewayProcess } from "../gateway-process.ts";
 import { type Cost, measureCost } from "./cost.ts";
-import { type AuditSize, type Boundary, type Leak, measureLeaks, PROBES, VICTIM } from "./leak.ts";
+import {
+  type AuditSize,
+  BOUNDARIES,
+  type Boundary,
+  type Leak,
+  measureContention,
+  measureLeaks,
+  PROBES,
+  type Subject,
+  VICTIM,
+} from "./leak.ts";
 import type { Target } from "./target.ts";
 import { conversationsOf, systemTextOf, type Who, type Workload } from "./workload.ts";
 
@@ -20,56 +30,84 @@ export interface Setup {
 export interface DesignResult extends Cost {
   readonly name: string;
   readonly leaks?: Record<Boundary, Leak>;
+  /** For `padded`: whether a second stream feels a hit. */
+  readonly contention?: Leak;
 }
 
 /** The design whose gateway records a trace: it has a public prompt, so the trace shows where that ends. */
 const TRACED_DESIGN = "user+public";
 
-/** Runs the workload and then the audit, on a gateway of its own with a secret of its own. */
+const AUDITED = [VICTIM, ...Object.values(PROBES)];
+
+/** Runs the workload and then the audit. */
 export async function runDesign(
   design: Design,
   setup: Setup,
   onTrace: (trace: string) => void,
 ): Promise<DesignResult> {
-  const { target, workload, tokensPerWord, audit } = setup;
+  const { workload, tokensPerWord, audit } = setup;
   const conversations = conversationsOf(workload, tokensPerWord);
-  const systemText = systemTextOf(workload, tokensPerWord);
-  const people = [
-    ...conversations.map(({ who }) => who),
-    ...(audit ? [VICTIM, ...Object.values(PROBES)] : []),
-  ];
-  const keys = new Map(people.map((who) => [who, randomKey()]));
-  const keyOf = (who: Who): string => keys.get(who) ?? "";
-  const fields = target.fixedLengthFields;
+  const people = [...conversations.map(({ who }) => who), ...(audit ? AUDITED : [])];
+
+  async function measure(subject: Subject, gateway: GatewayProcess): Promise<DesignResult> {
+    const { systemText, keyOf, fields } = subject;
+    const scripts = conversations.map(({ who, userTexts }) => ({ key: keyOf(who), userTexts }));
+    return {
+      name: design.name,
+      ...(await measureCost(gateway, workload, { systemText, scripts, fields })),
+      leaks: audit && (await measureLeaks(subject, audit, BOUNDARIES)),
+      contention: audit && design.isPadded ? await measureContention(subject, audit) : undefined,
+    };
+  }
 
   const folder = await mkdtemp(join(tmpdir(), "kvfence-trace-"));
   const trace = design.name === TRACED_DESIGN ? { file: join(folder, "trace.jsonl") } : undefined;
   try {
-    const gateway = await startGatewayProcess({
-      models: { model: target.entry },
-      publicPrompts: design.hasPublicPartition ? { system: { text: systemText } } : {},
-      policies: {
-        default: { scope: design.scope, padding: design.isPadded ? { auto: true } : undefined },
-      },
-      keys: people.map((who) => ({ key: keyOf(who), ...who })),
-      trace,
-    });
-    let result: DesignResult;
-    try {
-      const scripts = conversations.map(({ who, userTexts }) => ({ key: keyOf(who), userTexts }));
-      const cost = await measureCost(gateway, workload, { systemText, scripts, fields });
-      const leaks =
-        audit &&
-        (await measureLeaks({ url: gateway.url, design, systemText, keyOf, fields }, audit));
-      result = { name: design.name, ...cost, leaks };
-    } finally {
-      await gateway.stop();
-      await target.cleanUp?.(gateway.secret);
-    }
+    const result = await withGateway(design, setup, { people, trace }, measure);
     if (trace) onTrace(await firstLinesOf(trace.file, result.requests));
     return result;
   } finally {
     await rm(folder, { recursive: true, force: true });
+  }
+}
+
+/** With new trials, since the first ones were used to choose this design. */
+export function auditAgain(
+  design: Design,
+  setup: Setup,
+  size: AuditSize,
+  boundaries: readonly Boundary[],
+): Promise<Partial<Record<Boundary, Leak>>> {
+  return withGateway(design, setup, { people: AUDITED }, (subject) =>
+    measureLeaks(subject, size, boundaries),
+  );
+}
+
+/** Each use has a gateway of its own, with a secret of its own. */
+async function withGateway<Result>(
+  design: Design,
+  { target, workload, tokensPerWord }: Setup,
+  { people, trace }: { people: readonly Who[]; trace?: { file: string } },
+  use: (subject: Subject, gateway: GatewayProcess) => Promise<Result>,
+): Promise<Result> {
+  const systemText = systemTextOf(workload, tokensPerWord);
+  const keys = new Map(people.map((who) => [who, randomKey()]));
+  const keyOf = (who: Who): string => keys.get(who) ?? "";
+  const gateway = await startGatewayProcess({
+    models: { model: target.entry },
+    publicPrompts: design.hasPublicPartition ? { system: { text: systemText } } : {},
+    policies: {
+      default: { scope: design.scope, padding: design.isPadded ? { auto: true } : undefined },
+    },
+    keys: people.map((who) => ({ key: keyOf(who), ...who })),
+    trace,
+  });
+  try {
+    const fields = target.fixedLengthFields;
+    return await use({ url: gateway.url, design, systemText, keyOf, fields }, gateway);
+  } finally {
+    await gateway.stop();
+    await target.cleanUp?.(gateway.secret);
   }
 }
 

@@ -18,6 +18,8 @@ const STYLE = new Markup(`
   th, td { padding: 5px 6px; border-bottom: 1px solid #e4e8ed; text-align: right; overflow-wrap: normal; }
   td:not(:first-child) { white-space: nowrap; }
   th:first-child, td:first-child { text-align: left; }
+  .prose th, .prose tr td { text-align: left; vertical-align: top; white-space: normal; overflow-wrap: anywhere; }
+  .prose td:first-child { white-space: nowrap; }
   .figures { display: flex; flex-wrap: wrap; gap: 8px 32px; }
   figure { margin: 20px 0 0; max-width: 100%; }
   figcaption { width: 0; min-width: 100%; }

@@ -10,8 +10,12 @@ export interface Auc {
   readonly aucHigh: number;
 }
 
-/** The area under the ROC curve, with DeLong's interval. Each sample needs two values or more. */
-export function areaUnderCurve(sample: Tally): Auc {
+/**
+ * The area under the ROC curve, with DeLong's interval. Each sample needs two values or more.
+ * A sample that was looked at and then extended gets a wider interval, so that trying again and
+ * again cannot fit it into a margin.
+ */
+export function areaUnderCurve(sample: Tally, earlierLooks = 0): Auc {
   const { ties, hitCount, missCount } = sample;
   const totals = runningTotals(sample);
   // For each value: the share of misses that a hit there beats, and of hits that beat a miss there.
@@ -28,8 +32,10 @@ export function areaUnderCurve(sample: Tally): Auc {
     variance += (hits * (ofHit - auc) ** 2) / (hitCount * (hitCount - 1));
     variance += (misses * (ofMiss - auc) ** 2) / (missCount * (missCount - 1));
   }
+  // At the n-th look, this divides the chance of missing the truth by at least n².
+  const z = Math.sqrt(Z_95 ** 2 + 4 * Math.log(1 + earlierLooks));
   // Samples that all tie have no variance, yet up to 3 in n could differ unseen and count half.
-  const halfWidth = Math.max(Z_95 * Math.sqrt(variance), 1.5 / Math.min(hitCount, missCount));
+  const halfWidth = Math.max(z * Math.sqrt(variance), 1.5 / Math.min(hitCount, missCount));
   return { auc, aucLow: Math.max(0, auc - halfWidth), aucHigh: Math.min(1, auc + halfWidth) };
 }
 

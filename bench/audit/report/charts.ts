@@ -1,8 +1,8 @@
 import type { TopLevelSpec } from "vega-lite";
-import { COLOURS } from "../report/chart.ts";
-import { quantile } from "../stats/quantile.ts";
-import { runningTotals, tally } from "../stats/tally.ts";
-import type { Series } from "./series.ts";
+import { COLOURS } from "../../report/chart.ts";
+import { quantile } from "../../stats/quantile.ts";
+import { runningTotals, tally } from "../../stats/tally.ts";
+import type { Series } from "../series.ts";
 
 const BIN_COUNT = 40;
 const MAX_CURVE_POINTS = 200;

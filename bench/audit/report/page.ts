@@ -1,23 +1,36 @@
-import { figure } from "../report/chart.ts";
-import { type Content, html, type Markup, table } from "../report/html.ts";
-import { formatChance, formatNumber } from "../report/numbers.ts";
-import { page } from "../report/page.ts";
-import { type AuditResult, armsOf, type BoundaryResult } from "./analysis.ts";
+import { figure } from "../../report/chart.ts";
+import { type Content, html, type Markup, table } from "../../report/html.ts";
+import { formatChance, formatNumber } from "../../report/numbers.ts";
+import { page } from "../../report/page.ts";
+import { type AuditResult, armsOf, type BoundaryResult } from "../analysis.ts";
+import { mostTelling, type Observable } from "../judge.ts";
+import type { Samples } from "../samples.ts";
+import { type Series, seriesOf } from "../series.ts";
 import { distributionChart, rocChart } from "./charts.ts";
-import { type Judgement, mostTelling, type Observable, type Verdict } from "./judge.ts";
-import type { Samples } from "./samples.ts";
-import { type Series, seriesOf } from "./series.ts";
-import { caveatsOf, explain, HEADLINES, intervalOf, questionOf, trialCounts } from "./wording.ts";
+import { type DoctorReport, doctorSection } from "./doctor.ts";
+import { badge, gradeOf } from "./grade.ts";
+import { recordOf } from "./record.ts";
+import {
+  caveatsOf,
+  conclusionsOf,
+  explain,
+  headlineOf,
+  intervalOf,
+  questionOf,
+  trialCounts,
+} from "./wording.ts";
 
 /** What a reader most wants to see, whichever of them the samples have. */
 const MAIN_OBSERVABLES = ["time_to_first_token", "time_to_first_byte", "client_time"];
 
-export function badge(verdict: Verdict): Markup {
-  return html`<span class="badge ${verdict}">${verdict}</span>`;
-}
+const DIFFERS = html`<span class="quiet">(differs)</span>`;
 
 /** The result as one HTML page, for a reader who was not there. */
-export async function pageOf(result: AuditResult, samples: Samples): Promise<string> {
+export async function pageOf(
+  result: AuditResult,
+  samples: Samples,
+  doctor?: DoctorReport,
+): Promise<string> {
   const { model, url, startedAt } = result.settings;
   const arms = armsOf(samples, "boundary");
   const sections = await Promise.all(
@@ -26,19 +39,27 @@ export async function pageOf(result: AuditResult, samples: Samples): Promise<str
     ),
   );
   const subject = [model && `Model ${model}`, url, startedAt && new Date(startedAt).toUTCString()];
-  return page(`Timing audit: ${result.verdict}`, [
+  const isGreen = result.isFullPass && doctor?.ok !== false;
+  const colour = result.verdict === "bounded" && !isGreen ? "inconclusive" : result.verdict;
+  return page(`Timing audit: ${gradeOf(result)}`, [
     html`<h1>Prompt cache timing audit</h1>
       <p class="quiet">${subject.filter(Boolean).join(" · ")}</p>
-      <div class="banner ${result.verdict}">
-        <p><strong>${HEADLINES[result.verdict]}</strong></p>
-        ${result.boundaries.map((boundary) => html`<p>${badge(boundary.verdict)} <b>${boundary.name}.</b> ${explain(boundary)}</p>`)}
+      <div class="banner ${colour}">
+        <p><strong>${headlineOf(result)}</strong></p>
+        ${result.boundaries.map((boundary) => html`<p>${badge(gradeOf(boundary))} <b>${boundary.name}.</b> ${explain(boundary)}</p>`)}
+        ${result.experiments.map((one) => one.verdict === "leak" && html`<p>${badge("leak")} ${questionOf(one, result)} Yes.</p>`)}
+        ${doctor?.ok === false && html`<p>Doctor found a promise that a replica cannot keep.</p>`}
       </div>
       <p>In each trial a victim sends a secret prompt. Another caller then sends a guess, which is the
       same text (the hit arm) or unrelated text (the miss arm). If the two replies can be told apart,
       that caller can test guesses at what the victim sent.</p>
       <ul>${caveatsOf(result).map((caveat) => html`<li>${caveat}</li>`)}</ul>`,
+    html`<h2>Record</h2><div class="prose">${table(["Item", "Value"], recordOf(result))}</div>
+      <h2>Not tested</h2><ul>${result.untested.map((gap) => html`<li>${gap}</li>`)}</ul>`,
     sections,
+    result.control.observables.length > 0 && controlSection(result),
     result.experiments.length > 0 && experimentsSection(result),
+    doctor && doctorSection(doctor),
     methodSection(result),
   ]);
 }
@@ -63,10 +84,11 @@ async function boundarySection(
     const own = series.find(({ name }) => name === observable.name);
     return own && charts(own, observable, result.settings.timeUnit);
   });
-  return html`<h2>Boundary: ${boundary.name} ${badge(boundary.verdict)}</h2>
+  return html`<h2>Boundary: ${boundary.name} ${badge(gradeOf(boundary))}</h2>
     <p class="quiet">${trialCounts(boundary)}. Times are in ${result.settings.timeUnit === "s" ? "seconds" : "milliseconds"}.
     An AUC of 0.5 is chance; 0 and 1 both mean that the arms never overlap.</p>
-    ${observableTable(boundary)}${await Promise.all(figures)}`;
+    ${conclusionsOf(boundary, result).map(({ channel, grade, sentence }) => html`<p><b>${channel}</b> ${badge(grade)} ${sentence}</p>`)}
+    ${observableTable(observables, badge("leak"))}${await Promise.all(figures)}`;
 }
 
 async function charts(
@@ -81,9 +103,16 @@ async function charts(
   </div>`;
 }
 
-function observableTable({ observables }: Judgement): Markup {
+function controlSection({ control }: AuditResult): Markup {
+  return html`<h2>Control</h2>
+    <p>Here the victim guesses its own secret, so the arms should differ.
+    Timing: <b>${control.timing}</b>. Counters: <b>${control.counters}</b>.</p>
+    ${observableTable(control.observables, DIFFERS)}`;
+}
+
+function observableTable(observables: readonly Observable[], mark: Markup): Markup {
   const rows = observables.map((observable): Content[] => [
-    html`${observable.name} ${observable.isLeak && badge("leak")}`,
+    html`${observable.name} ${observable.isLeak && mark}`,
     formatNumber(observable.hitMedian),
     formatNumber(observable.missMedian),
     observable.auc.toFixed(3),
@@ -91,6 +120,8 @@ function observableTable({ observables }: Judgement): Markup {
     observable.averagePrecision.toFixed(3),
     formatChance(observable.ksPWithTies),
     formatChance(observable.ksPOneSided),
+    observable.pairedAuc?.toFixed(3),
+    observable.sequentialP !== undefined && formatChance(observable.sequentialP),
   ]);
   return table(
     [
@@ -102,6 +133,8 @@ function observableTable({ observables }: Judgement): Markup {
       "Average precision",
       "KS p",
       "One-sided p",
+      "Paired AUC",
+      "Paired p",
     ],
     rows,
   );
@@ -109,31 +142,34 @@ function observableTable({ observables }: Judgement): Markup {
 
 function experimentsSection(result: AuditResult): Markup {
   const items = result.experiments.map(
-    (experiment) => html`<dt>${questionOf(experiment, result)} ${badge(experiment.verdict)}</dt>
+    (experiment) => html`<dt>${questionOf(experiment, result)} ${badge(gradeOf(experiment))}</dt>
       <dd>${explain(experiment)}
-      <details><summary class="quiet">${trialCounts(experiment)}</summary>${observableTable(experiment)}</details></dd>`,
+      <details><summary class="quiet">${trialCounts(experiment)}</summary>${observableTable(experiment.observables, badge("leak"))}</details>
+      ${experiment.control && html`<details><summary class="quiet">Its control: ${experiment.control.status}</summary>${observableTable(experiment.control.observables, DIFFERS)}</details>`}</dd>`,
   );
   return html`<h2>Further experiments</h2>
-    <p class="quiet">Each has its own verdict, which does not enter the one above.</p><dl>${items}</dl>`;
+    <p class="quiet">Each has its own verdict, which does not enter the exit status.</p><dl>${items}</dl>`;
 }
 
 function methodSection({ settings, familyLevel }: AuditResult): Markup {
-  const { promptTokens, hasPublicPrompt, isStreamed, seed } = settings;
+  const order = settings.record
+    ? "in pairs, a coin deciding which of a pair got which arm"
+    : "in random order";
   const trials =
-    promptTokens === undefined
+    settings.promptTokens === undefined
       ? "These samples were recorded by another tool, and only analysed here."
-      : `Each secret was ${formatNumber(promptTokens)} tokens of fresh random words` +
-        `${hasPublicPrompt ? ", after a public prompt" : ""}. Replies were ${isStreamed ? "" : "not "}streamed. ` +
-        `Trials ran one at a time, with the arms in random order from seed ${seed}.`;
+      : `Each secret was fresh random words. Trials ran one at a time, ${order}.`;
   return html`<h2>Method</h2><dl>
     <dt>Trials</dt><dd>${trials}</dd>
     <dt>AUC</dt><dd>The chance that a hit's value is below a miss's, ties counting half, with DeLong's 95% interval.
-      Average precision takes hits as the positive class and lower values first.</dd>
-    <dt>Leak</dt><dd>An exact two-sided Kolmogorov–Smirnov test (KS p, allowing for ties) tells the arms apart on some observable. With no leak,
+      Average precision takes hits as the positive class and lower values first. Paired AUC compares each hit only with the miss beside it.</dd>
+    <dt>Leak</dt><dd>An exact two-sided Kolmogorov–Smirnov test (KS p, allowing for ties) or a sequential test of the pairs (paired p)
+      tells the arms apart on some observable. With no leak,
       the chance of that is at most ${familyLevel} over all observables and boundaries together. The one-sided p asks only
       whether hits are lower.</dd>
     <dt>Bounded</dt><dd>No leak was found, and every interval lies within the margin of 0.5. That bounds what one
       request reveals from this client, at this load. It does not mean secure: an attacker who repeats a guess can use a smaller difference.</dd>
+    <dt>Smoke test</dt><dd>The same, with a margin wider than ±0.10. It catches gross mistakes, and is no finding.</dd>
     <dt>Inconclusive</dt><dd>Anything else: too few trials, too many failures, a failed control, or replicas that were not reached.</dd>
   </dl>`;
 }

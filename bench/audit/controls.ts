@@ -1,0 +1,59 @@
+import { isWithin, type Judgement, type Observable, type Verdict } from "./judge.ts";
+import { isFromServer } from "./observables.ts";
+
+/** A hit that is known to be there: visible, not visible, not required, or not in the samples. */
+export type ControlStatus = "passed" | "failed" | "waived" | "absent";
+
+export interface ControlResult {
+  /** Of timing and counters together: either is enough. */
+  readonly status: ControlStatus;
+  readonly isHitVisible: boolean;
+  readonly timing: ControlStatus;
+  readonly counters: ControlStatus;
+  readonly observables: readonly Observable[];
+}
+
+/** A boundary's verdict on each way to see a hit, by that way's own control. */
+export interface Conclusions {
+  readonly timing: Verdict;
+  /** `silent`: the server's numbers do not show even the victim's own hit. */
+  readonly counters: Verdict | "silent";
+}
+
+export function controlOf(judgement: Judgement | undefined, isWaived: boolean): ControlResult {
+  const observables = judgement?.observables ?? [];
+  const leaks = observables.filter(({ isLeak }) => isLeak);
+  // A cache shows as a faster reply or in the server's own numbers, not as just any difference.
+  const isFaster = leaks.some(({ name, auc }) => name.startsWith("time_to") && auc > 0.5);
+  const isCounted = leaks.some(({ name }) => isFromServer(name));
+  const statusOf = (isVisible: boolean): ControlStatus => {
+    if (isWaived) return "waived";
+    if (judgement === undefined) return "absent";
+    return isVisible ? "passed" : "failed";
+  };
+  return {
+    status: statusOf(isFaster || isCounted),
+    isHitVisible: isFaster || isCounted,
+    timing: statusOf(isFaster),
+    counters: statusOf(isCounted),
+    observables,
+  };
+}
+
+/** `hasDoubts`: something other than the intervals stands against `bounded`. */
+export function conclusionsOf(
+  { observables, margin }: Judgement,
+  control: ControlResult,
+  hasDoubts: boolean,
+): Conclusions {
+  const verdictOf = (own: readonly Observable[], status: ControlStatus): Verdict => {
+    if (own.some(({ isLeak }) => isLeak)) return "leak";
+    const isBounded = own.length > 0 && own.every((one) => isWithin(margin, one));
+    return isBounded && !hasDoubts && status !== "failed" ? "bounded" : "inconclusive";
+  };
+  const times = observables.filter(({ name }) => !isFromServer(name));
+  const numbers = observables.filter(({ name }) => isFromServer(name));
+  const counters = verdictOf(numbers, control.counters);
+  const isSilent = counters !== "leak" && (numbers.length === 0 || control.counters === "failed");
+  return { timing: verdictOf(times, control.timing), counters: isSilent ? "silent" : counters };
+}

@@ -1,0 +1,79 @@
+import type { ControlStatus } from "./controls.ts";
+import { type Arms, type Judgement, type Observable, withDoubts } from "./judge.ts";
+import { type Comparison, EXPERIMENTS } from "./samples.ts";
+
+export interface ExperimentResult extends Judgement {
+  readonly experiment: Comparison["kind"];
+  readonly boundary: string;
+  readonly sharedTokens?: number;
+  readonly question?: Comparison["question"];
+  /** For an experiment that has a control of its own. */
+  readonly control?: {
+    readonly status: ControlStatus;
+    readonly observables: readonly Observable[];
+  };
+}
+
+interface Context {
+  judge(family: readonly Arms[]): [Arms, Judgement][];
+  /** Reasons to think that the probe never met a cached secret. */
+  readonly cacheDoubts: readonly string[];
+  readonly expectsPadding: boolean;
+}
+
+const CONTROL_DOUBTS: Partial<Record<Comparison["kind"], string>> = {
+  bystander:
+    "A stream did not feel even its own sender's request, so this could not have seen another's. Try a longer --prompt-tokens.",
+  order:
+    "Even the victim's own repeat overtook nothing: the scheduler ignores the cache, or no queue formed. Try a larger --queue-depth.",
+  frames: "Even without their padding, frames did not follow their tokens' lengths.",
+};
+
+export function experimentResultsOf(arms: readonly Arms[], context: Context): ExperimentResult[] {
+  return EXPERIMENTS.flatMap((experiment) => {
+    const own = arms.filter(({ comparison }) => comparison.kind === experiment);
+    const [, controlJudgement] =
+      context.judge(own.filter(({ comparison }) => comparison.isControl))[0] ?? [];
+    // Padding hides times, and no sizes.
+    const isWaived = context.expectsPadding && experiment !== "frames";
+    const control = controlJudgement && {
+      status: statusOf(controlJudgement, isWaived),
+      observables: controlJudgement.observables,
+    };
+    const ownDoubts = (control?.status === "failed" && CONTROL_DOUBTS[experiment]) || [];
+
+    const family = own.filter(({ comparison }) => !comparison.isControl);
+    return context.judge(family).map(([{ comparison }, judgement]) => {
+      const { boundary, sharedTokens, question } = comparison;
+      const needsHit = experiment !== "frames" && (question ?? "hit") === "hit";
+      const doubts = [ownDoubts, needsHit ? context.cacheDoubts : []].flat();
+      return {
+        experiment,
+        boundary,
+        sharedTokens,
+        question,
+        ...withDoubts(judgement, doubts),
+        control,
+      };
+    });
+  });
+}
+
+function statusOf({ verdict }: Judgement, isWaived: boolean): ControlStatus {
+  if (verdict === "leak") return "passed";
+  return isWaived ? "waived" : "failed";
+}
+
+/** For each boundary that the `prefix` experiment settled: null if every length was bounded. */
+export function shortestPrefixes(
+  experiments: readonly ExperimentResult[],
+): { boundary: string; tokens: number | null }[] {
+  const rungs = experiments.filter(({ experiment }) => experiment === "prefix");
+  return [...new Set(rungs.map(({ boundary }) => boundary))].flatMap((boundary) => {
+    const own = rungs.filter((rung) => rung.boundary === boundary);
+    const tokens = own.find(({ verdict }) => verdict === "leak")?.sharedTokens ?? null;
+    return tokens !== null || own.every(({ verdict }) => verdict === "bounded")
+      ? [{ boundary, tokens }]
+      : [];
+  });
+}

@@ -1,0 +1,83 @@
+import { createRequire } from "node:module";
+import { isDeepStrictEqual } from "node:util";
+import { InputError } from "../../proto/input/input-error.ts";
+import { serverRootOf } from "../../proto/input/server-url.ts";
+import { type AuditSettings, comparisonsOf, type Sender } from "./plan.ts";
+import {
+  type Header,
+  headerSchema,
+  type Identity,
+  SAMPLES_FORMAT,
+  SAMPLES_VERSION,
+} from "./samples.ts";
+
+export function headerOf(settings: AuditSettings, server?: string): Header {
+  const { victim, probes, experiments, config } = settings;
+  const usesStreams = experiments.some((name) =>
+    ["contention", "bystander", "frames"].includes(name),
+  );
+  // Parsing drops the settings that a header does not have, such as the keys.
+  return headerSchema.parse({
+    ...settings,
+    format: SAMPLES_FORMAT,
+    version: SAMPLES_VERSION,
+    url: serverRootOf(settings.url),
+    startedAt: new Date().toISOString(),
+    floodTokens: experiments.includes("eviction") ? settings.floodTokens : undefined,
+    queueDepth: experiments.includes("order") ? settings.queueDepth : undefined,
+    streamTokens: usesStreams ? settings.streamTokens : undefined,
+    hasPublicPrompt: settings.publicPrompt !== undefined,
+    timeUnit: "ms",
+    record: {
+      kvfenceVersion: createRequire(import.meta.url)("kvfence/package.json").version,
+      nodeVersion: process.versions.node,
+      server,
+      configSha256: config?.sha256,
+      identities: [victim, ...probes].map((sender) => identityOf(sender, settings)),
+      untested: config?.untested ?? [],
+    },
+    comparisons: comparisonsOf(settings),
+  });
+}
+
+export function identityOf(sender: Sender, { victim, extraBody }: AuditSettings): Identity {
+  const differing = (own: object = {}, victims: object = {}): string[] =>
+    Object.keys({ ...own, ...victims }).filter(
+      (name) => !isDeepStrictEqual(Reflect.get(own, name), Reflect.get(victims, name)),
+    );
+  return {
+    name: sender.name,
+    holder: sender.holder,
+    bodyFields: Object.keys({ ...extraBody, ...sender.body }),
+    headers: Object.keys(sender.headers ?? {}),
+    differsIn: [
+      ...(sender.key === victim.key ? [] : ["key"]),
+      ...differing(sender.body, victim.body).map((name) => `field ${name}`),
+      ...differing(sender.headers, victim.headers).map((name) => `header ${name}`),
+    ],
+  };
+}
+
+/** Trials can be pooled only if they were made in the same way. Their number and margin may change. */
+export function checkResumable(saved: Header, settings: AuditSettings): void {
+  if (saved.version === 1)
+    throw new InputError("--resume: these samples are not paired; --from can still analyse them");
+  const [before, now] = [factsOf(saved), factsOf(headerOf(settings))];
+  const changed = Object.keys({ ...before, ...now }).filter(
+    (name) => JSON.stringify(before[name]) !== JSON.stringify(now[name]),
+  );
+  if (changed.length === 0) return;
+  throw new InputError(
+    `--resume: the saved run differs in ${changed.join(", ")}; give the same flags, apart from --samples, --experiment-samples and --margin`,
+  );
+}
+
+function factsOf(header: Header): Record<string, unknown> {
+  const { startedAt: _startedAt, seed: _seed, record, comparisons, ...settings } = header;
+  return {
+    ...settings,
+    config: record?.configSha256,
+    identities: record?.identities,
+    experiments: comparisons.flatMap(({ kind }) => (kind === "boundary" ? [] : kind)),
+  };
+}

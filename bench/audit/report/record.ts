@@ -1,0 +1,56 @@
+import { formatNumber, formatPercent, plural } from "../../report/numbers.ts";
+import type { AuditResult } from "../analysis.ts";
+import type { Ending, Identity } from "../samples.ts";
+import { PLACE_WORDS } from "../untested.ts";
+
+/** What was tested, when and with what, as rows of a name and a value. */
+export function recordOf({ settings, resumedAt, load, familyLevel }: AuditResult): string[][] {
+  const { record, startedAt, url, model, api, secretIn, promptTokens, outputTokens } = settings;
+  const requests = [
+    api && `the ${api} API`,
+    promptTokens && `secrets of ${plural(promptTokens, "token")}`,
+    secretIn && `in ${PLACE_WORDS[secretIn]}`,
+    settings.hasPublicPrompt && "after a public prompt",
+    outputTokens && `replies of up to ${plural(outputTokens, "token")}`,
+    promptTokens && (settings.isStreamed ? "streamed" : "not streamed"),
+  ];
+  const rows = [
+    ["Started", startedAt],
+    ["Resumed", resumedAt.join(", ")],
+    ["Server", [url, record?.server].filter(Boolean).join(", ")],
+    ["Model", model],
+    ["Audited with", record && `kvfence ${record.kvfenceVersion}, Node ${record.nodeVersion}`],
+    ["Config's SHA-256", record?.configSha256],
+    ["Requests", requests.filter(Boolean).join(", ")],
+    ...(record?.identities ?? []).map((identity, index) => [
+      index === 0 ? "Victim" : `Probe: ${identity.name}`,
+      identityWords(identity, index === 0),
+    ]),
+    ...load.map((ending) => ["Load", loadWords(ending)]),
+    ["Chance of a false leak", String(familyLevel)],
+    ["Seed", settings.seed?.toString()],
+  ];
+  return rows.flatMap(([name = "", value]) => (value ? [[name, value]] : []));
+}
+
+function identityWords(identity: Identity, isVictim: boolean): string {
+  const { holder, bodyFields, headers, differsIn } = identity;
+  const parts = [
+    holder,
+    !isVictim && `differs from the victim in ${differsIn.join(", ") || "nothing"}`,
+    bodyFields.length > 0 && `sets the fields ${bodyFields.join(", ")}`,
+    headers.length > 0 && `sets the headers ${headers.join(", ")}`,
+  ];
+  return parts.filter(Boolean).join("; ") || "a key alone";
+}
+
+function loadWords({ seconds, ownRequests, otherRequests, clientCpuShare }: Ending): string {
+  const others =
+    otherRequests === undefined
+      ? "The server's other traffic was not recorded (--metrics-url)."
+      : `The server finished ${plural(otherRequests, "other request")}.`;
+  return (
+    `The audit sent ${plural(ownRequests, "request")} in ${formatNumber(seconds)} s. ${others} ` +
+    `The auditing machine's CPU was ${formatPercent(clientCpuShare)} busy.`
+  );
+}

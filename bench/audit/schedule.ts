@@ -1,0 +1,109 @@
+import { seededRandom, shuffled } from "../../proto/support/seeded-random.ts";
+import { isClearLeak } from "./judge.ts";
+import { DEFAULT_ALPHA } from "./plan.ts";
+import type { Arm, Comparison, Samples, Trial } from "./samples.ts";
+import { pairsOf } from "./series.ts";
+
+export interface Slot {
+  readonly comparison: number;
+  readonly arm: Arm;
+  readonly pair: number;
+}
+
+/** A comparison is looked at again once it has grown by this much, so that looking stays cheap. */
+const LOOK_GROWTH = 1.1;
+
+/**
+ * Two pairs are shuffled together. Were a pair always adjacent, a server that is slow on every other
+ * trial would set its arms apart more often than the pooled test allows for.
+ */
+const BLOCK_TRIALS = 4;
+
+export function trialsByComparison({ header, trials }: Samples): Trial[][] {
+  const groups = header.comparisons.map((): Trial[] => []);
+  for (const trial of trials) groups[trial.comparison]?.push(trial);
+  return groups;
+}
+
+export function pairCountsOf(samples: Samples): number[] {
+  return trialsByComparison(samples).map((trials) => pairsOf(trials).length);
+}
+
+/** Whether a comparison has shown its leak, or its control has passed, beyond doubt. */
+export function isSettled(
+  { header }: Samples,
+  comparison: Comparison,
+  trials: readonly Trial[],
+): boolean {
+  // The main control must show timing and counters apart, and the replicas that are reached.
+  if (comparison.kind === "control") return false;
+  const familySize = header.comparisons.filter(({ kind }) => kind === comparison.kind).length;
+  return isClearLeak(trials, header.alpha ?? DEFAULT_ALPHA, familySize);
+}
+
+/** The trials that some samples still lack, in the order to run them. */
+export class Schedule {
+  readonly #samples: Samples;
+  readonly #stopsEarly: boolean;
+  readonly #trials: Trial[][];
+  readonly #lookedAtCounts = new Map<number, number>();
+  readonly #halfDone = new Set<Trial["pair"]>();
+  /** Last first. */
+  #slots: Slot[];
+
+  constructor(samples: Samples, stopsEarly: boolean) {
+    this.#samples = samples;
+    this.#stopsEarly = stopsEarly;
+    this.#trials = trialsByComparison(samples);
+    this.#slots = slotsOf(samples).reverse();
+    for (const index of this.#trials.keys()) this.#dropIfSettled(index);
+  }
+
+  get leftCount(): number {
+    return this.#slots.length;
+  }
+
+  next(): Slot | undefined {
+    return this.#slots.pop();
+  }
+
+  note(trial: Trial): void {
+    this.#trials[trial.comparison]?.push(trial);
+    // Stopping inside a block would leave half a pair.
+    if (!this.#halfDone.delete(trial.pair)) this.#halfDone.add(trial.pair);
+    if (this.#halfDone.size > 0) return;
+    for (const index of this.#trials.keys()) this.#dropIfSettled(index);
+  }
+
+  #dropIfSettled(index: number): void {
+    const comparison = this.#samples.header.comparisons[index];
+    const trials = this.#trials[index] ?? [];
+    const isDue = trials.length > LOOK_GROWTH * (this.#lookedAtCounts.get(index) ?? 0);
+    if (!this.#stopsEarly || !isDue || comparison === undefined) return;
+    this.#lookedAtCounts.set(index, trials.length);
+    if (isSettled(this.#samples, comparison, trials))
+      this.#slots = this.#slots.filter((slot) => slot.comparison !== index);
+  }
+}
+
+/** A pair's trials are close in time, so that drift in the server falls on both. Experiments go last. */
+function slotsOf(samples: Samples): Slot[] {
+  const { header, trials, resumedAt = [] } = samples;
+  const random = seededRandom(`${header.seed} ${resumedAt.length}`);
+  const donePairs = pairCountsOf(samples);
+  const pairs = header.comparisons.flatMap(({ kind, trialsPerArm }, comparison) =>
+    Array.from({ length: trialsPerArm - (donePairs[comparison] ?? 0) }, () => ({
+      comparison,
+      isMain: kind === "boundary" || kind === "control",
+    })),
+  );
+  const firstPair = 1 + trials.reduce((last, { pair = -1 }) => Math.max(last, pair), -1);
+  const slots = shuffled(pairs, random)
+    .sort((left, right) => Number(right.isMain) - Number(left.isMain))
+    .flatMap(({ comparison }, index) =>
+      (["hit", "miss"] as const).map((arm) => ({ comparison, arm, pair: firstPair + index })),
+    );
+  return Array.from({ length: Math.ceil(slots.length / BLOCK_TRIALS) }, (_, block) =>
+    shuffled(slots.slice(block * BLOCK_TRIALS, (block + 1) * BLOCK_TRIALS), random),
+  ).flat();
+}

@@ -1,0 +1,40 @@
+import { API_NAMES } from "../client-apis.ts";
+import { type Comparison, type Header, SECRET_PLACES } from "./samples.ts";
+
+const CHANNELS: Partial<Record<Comparison["kind"], string>> = {
+  "eviction-remove": "Whether callers can evict each other's prompts (--experiment eviction).",
+  contention: "Whether a prober's other requests feel its hit (--experiment contention).",
+  prefix: "How short a right guess shows (--experiment prefix).",
+  bystander: "What a running stream feels of another caller's requests (--experiment bystander).",
+  order: "The order in which queued guesses finish (--experiment order).",
+  frames: "What the sizes of encrypted frames show (--experiment frames).",
+};
+
+export const PLACE_WORDS = {
+  user: "a user turn",
+  system: "the system text",
+  tool: "a tool definition",
+};
+
+/** What a reader might take the verdict to cover, and it does not. */
+export function untestedOf(header: Header): string[] {
+  const { record, comparisons, isStreamed, hasPublicPrompt, promptTokens, replicas } = header;
+  const channels = Object.entries(CHANNELS).flatMap(([channel, words]) =>
+    comparisons.some(({ kind }) => kind === channel) ? [] : words,
+  );
+  // Another tool's samples say nothing of how they were made.
+  if (promptTokens === undefined) return channels;
+
+  const { api = "chat", secretIn = replicas > 1 ? "system" : "user" } = header;
+  const places = SECRET_PLACES.filter((one) => one !== secretIn).map((one) => PLACE_WORDS[one]);
+  return [
+    ...(record?.untested ?? []),
+    ...(record?.configSha256 ? [] : ["Any boundary but those listed (--config)."]),
+    ...channels,
+    `The APIs ${API_NAMES.filter((one) => one !== api).join(" and ")} (--api).`,
+    `A secret in ${places.join(" or ")} (--secret-in), or one longer than ${promptTokens} tokens.`,
+    isStreamed ? "Replies that are not streamed (--no-stream)." : "Streamed replies.",
+    ...(hasPublicPrompt ? [] : ["Secrets that follow a public prompt (--public-prompt)."]),
+    "Any other load, or a client closer to the server.",
+  ];
+}

@@ -1,0 +1,188 @@
+import { z } from "zod";
+
+export const API_NAMES = ["chat", "responses", "messages"] as const;
+export type ApiName = (typeof API_NAMES)[number];
+
+export interface Usage {
+  readonly promptTokens?: number;
+  readonly cachedTokens?: number;
+  readonly outputTokens?: number;
+}
+
+/** What one event of a stream says, or the one body of a whole reply. */
+export interface ReplyPart {
+  /** Present where it carries output of any kind. */
+  readonly output?: string;
+  /** That output, if it is the answer's own text. */
+  readonly text?: string;
+  readonly isFinished?: boolean;
+  readonly hasFailed?: boolean;
+  readonly usage?: Usage;
+  /** The rest of it, without the output. */
+  readonly metadata?: object;
+}
+
+/** What differs between the APIs, for a client that times them. */
+export interface ClientApi {
+  /** What a reply is called. */
+  readonly noun: string;
+  readonly path: string;
+  streamFields(fields: { readonly stream_options?: object }): object;
+  keyHeaders(key: string): Record<string, string>;
+  /** Throws on JSON that is not this API's. */
+  read(json: unknown): ReplyPart;
+}
+
+const count = z.number().nullish();
+const text = z.string().nullish();
+const cacheDetails = z.looseObject({ cached_tokens: count }).nullish();
+const bearer = (key: string): Record<string, string> => ({ authorization: `Bearer ${key}` });
+
+const chatOutput = z
+  .object({ content: text, reasoning: text.catch(null), reasoning_content: text.catch(null) })
+  .nullish();
+
+const chatSchema = z.looseObject({
+  choices: z
+    .array(z.object({ delta: chatOutput, message: chatOutput, finish_reason: text }))
+    .nullish(),
+  usage: z
+    .looseObject({
+      prompt_tokens: count,
+      completion_tokens: count,
+      prompt_tokens_details: cacheDetails,
+    })
+    .nullish(),
+});
+
+function readChat(json: unknown): ReplyPart {
+  const { choices, ...metadata } = chatSchema.parse(json);
+  const { usage } = metadata;
+  const [choice] = choices ?? [];
+  const output = choice?.delta ?? choice?.message;
+  return {
+    output: output?.content || output?.reasoning || output?.reasoning_content || undefined,
+    text: output?.content ?? undefined,
+    isFinished: Boolean(choice?.finish_reason),
+    hasFailed: Boolean(metadata.error),
+    usage: usage
+      ? usageOf(
+          usage.prompt_tokens,
+          usage.prompt_tokens_details?.cached_tokens,
+          usage.completion_tokens,
+        )
+      : undefined,
+    metadata,
+  };
+}
+
+const responseSchema = z.looseObject({
+  status: z.string(),
+  usage: z
+    .looseObject({ input_tokens: count, output_tokens: count, input_tokens_details: cacheDetails })
+    .nullish(),
+});
+
+const responseEventSchema = z.object({
+  type: text,
+  delta: text.catch(null),
+  response: z.unknown().optional(),
+});
+
+function readResponses(json: unknown): ReplyPart {
+  const { type, delta, response } = responseEventSchema.parse(json);
+  if (type && response === undefined) {
+    const output = delta || undefined;
+    const isText = type === "response.output_text.delta";
+    return { output, text: isText ? output : undefined, hasFailed: type === "error" };
+  }
+  // A response repeats the request's own instructions and tools.
+  const {
+    output: _output,
+    instructions: _instructions,
+    tools: _tools,
+    ...metadata
+  } = responseSchema.parse(response ?? json);
+  const { status, usage } = metadata;
+  return {
+    isFinished: status === "completed" || status === "incomplete",
+    hasFailed: status === "failed",
+    usage: usage
+      ? usageOf(usage.input_tokens, usage.input_tokens_details?.cached_tokens, usage.output_tokens)
+      : undefined,
+    metadata,
+  };
+}
+
+const messageSchema = z.looseObject({
+  type: z.string(),
+  message: z.unknown().optional(),
+  stop_reason: text,
+  delta: z.object({ text, thinking: text, partial_json: text, stop_reason: text }).nullish(),
+  usage: z
+    .looseObject({
+      input_tokens: count,
+      output_tokens: count,
+      cache_read_input_tokens: count,
+      cache_creation_input_tokens: count,
+    })
+    .nullish(),
+});
+
+function readMessages(json: unknown): ReplyPart {
+  const { content: _content, delta, message, ...metadata } = messageSchema.parse(json);
+  if (metadata.type === "message_start") return readMessages(message);
+  const { usage } = metadata;
+  const cached = usage?.cache_read_input_tokens;
+  // Here `input_tokens` leaves out what was read from the cache or written to it.
+  const promptTokens =
+    typeof usage?.input_tokens === "number"
+      ? usage.input_tokens + (cached ?? 0) + (usage.cache_creation_input_tokens ?? 0)
+      : undefined;
+  return {
+    output: delta?.text || delta?.thinking || delta?.partial_json || undefined,
+    text: delta?.text ?? undefined,
+    isFinished: Boolean(metadata.stop_reason ?? delta?.stop_reason),
+    hasFailed: metadata.type === "error",
+    usage: usage ? usageOf(promptTokens, cached, usage.output_tokens) : undefined,
+    metadata,
+  };
+}
+
+type Count = z.output<typeof count>;
+
+function usageOf(prompt: Count, cached: Count, output: Count): Usage {
+  return {
+    promptTokens: prompt ?? undefined,
+    cachedTokens: cached ?? undefined,
+    outputTokens: output ?? undefined,
+  };
+}
+
+export const CLIENT_APIS: Readonly<Record<ApiName, ClientApi>> = {
+  chat: {
+    noun: "chat completion",
+    path: "/v1/chat/completions",
+    streamFields: (fields) => ({
+      stream: true,
+      stream_options: { include_usage: true, ...fields.stream_options },
+    }),
+    keyHeaders: bearer,
+    read: readChat,
+  },
+  responses: {
+    noun: "response",
+    path: "/v1/responses",
+    streamFields: () => ({ stream: true }),
+    keyHeaders: bearer,
+    read: readResponses,
+  },
+  messages: {
+    noun: "message",
+    path: "/v1/messages",
+    streamFields: () => ({ stream: true }),
+    // Engines that speak this API check only the bearer token.
+    keyHeaders: (key) => ({ ...bearer(key), "x-api-key": key, "anthropic-version": "2023-06-01" }),
+    read: readMessages,
+  },
+};
