@@ -37,7 +37,7 @@ function addBench(program: Command): void {
   bench
     .command("padding")
     .description(
-      "measure what auto padding adds to the first token, and how often load overruns it",
+      "measure what padding adds to the first token, how often load overruns it, and its CPU time",
     )
     .option("--source <model>", "a hub name, a local folder, or tiny", "tiny")
     .option("--prompt-words <n>", "each prompt's length", wholeNumber(1), 200)
@@ -49,6 +49,10 @@ function addBench(program: Command): void {
       1.5,
     )
     .option("--threads <n>", "(default: the cores, at most 8)", wholeNumber(1, 1024))
+    .option("--streams <n>", "for CPU time: streams open at once", wholeNumber(1, 1000), 500)
+    .option("--stream-tokens <n>", "for CPU time: each stream's length", wholeNumber(2, 1024), 150)
+    .option("--rounds <n>", "for CPU time: measurements of each policy", wholeNumber(1, 100), 3)
+    .addOption(new Option("--only <part>", "measure one part").choices(["first-token", "cpu"]))
     .option("--json", "print JSON")
     .action(async (flags) => (await import("./padding/command.ts")).runPaddingBench(flags));
 

@@ -1,107 +1,19 @@
-import { freshText } from "../../proto/support/filler-text.ts";
-import { ChatEndpoint } from "../chat-endpoint.ts";
-import { embeddedModel, randomKey, startGatewayProcess } from "../gateway-process.ts";
-import { inParallel } from "../in-parallel.ts";
-import { formatNumber, formatPercent } from "../report/numbers.ts";
-import { formatTable } from "../report/table.ts";
-import { median, quantile } from "../stats/quantile.ts";
+import { type FirstTokenFlags, firstTokenSummary, measureFirstTokens } from "./first-token.ts";
+import { measureStreamCpu, type StreamCpuFlags, streamCpuSummary } from "./stream-cpu.ts";
 
-export interface PaddingBenchFlags {
-  readonly source: string;
-  readonly promptWords: number;
-  readonly prompts: number;
-  readonly headroom: number;
-  readonly threads?: number;
+export interface PaddingBenchFlags extends FirstTokenFlags, StreamCpuFlags {
+  readonly only?: "first-token" | "cpu";
   readonly json?: boolean;
 }
 
-const CONCURRENCIES = [1, 2, 4, 8];
-const OUTPUT_TOKENS = 8;
-
-interface Row {
-  readonly concurrency: number;
-  readonly isPadded: boolean;
-  readonly medianMs: number;
-  readonly p99Ms: number;
-  readonly overrunRate: number;
-}
-
-/** `kvfence bench padding`: time to first token with and without `auto` padding, as load grows. */
+/** `kvfence bench padding`: what padding costs a caller in time, and the gateway in CPU. */
 export async function runPaddingBench(flags: PaddingBenchFlags): Promise<void> {
-  const keys = { plain: randomKey(), padded: randomKey() };
-  const gateway = await startGatewayProcess({
-    models: { model: embeddedModel(flags.source, { threads: flags.threads }) },
-    policies: {
-      plain: { scope: "shared" },
-      padded: { scope: "shared", padding: { auto: true, headroom: flags.headroom } },
-    },
-    keys: Object.entries(keys).map(([policy, key]) => ({ key, tenant: "bench", policy })),
-  });
-  const endpoint = new ChatEndpoint(gateway.url, "model");
-  const overrunCount = (): Promise<number> => gateway.metric("padding_total", 'outcome="overrun"');
-
-  const rows: Row[] = [];
-  try {
-    for (const concurrency of CONCURRENCIES) {
-      for (const isPadded of [false, true]) {
-        console.error(`${concurrency} at a time, ${isPadded ? "padded" : "unpadded"}`);
-        const overrunsBefore = await overrunCount();
-        const timesMs = await firstTokenTimes(
-          endpoint,
-          isPadded ? keys.padded : keys.plain,
-          concurrency,
-          flags,
-        );
-        const overrunRate = ((await overrunCount()) - overrunsBefore) / timesMs.length;
-        rows.push({
-          concurrency,
-          isPadded,
-          medianMs: median(timesMs),
-          p99Ms: quantile(timesMs, 0.99),
-          overrunRate,
-        });
-      }
-    }
-  } finally {
-    await endpoint.close();
-    await gateway.stop();
+  const rows = flags.only === "cpu" ? [] : await measureFirstTokens(flags);
+  const cpu = flags.only === "first-token" ? undefined : await measureStreamCpu(flags);
+  if (flags.json) {
+    console.log(JSON.stringify({ schemaVersion: 1, source: flags.source, rows, cpu }, null, 2));
+    return;
   }
-  console.log(
-    flags.json
-      ? JSON.stringify({ schemaVersion: 1, source: flags.source, rows }, null, 2)
-      : summary(rows),
-  );
-}
-
-/** Each prompt is sent twice, so half of the requests are hits. */
-async function firstTokenTimes(
-  endpoint: ChatEndpoint,
-  key: string,
-  concurrency: number,
-  flags: PaddingBenchFlags,
-): Promise<number[]> {
-  const timesMs: number[] = [];
-  const texts = Array.from({ length: flags.prompts }, () => freshText(flags.promptWords));
-  await inParallel(texts, concurrency, async (content) => {
-    const fields = {
-      messages: [{ role: "user", content }],
-      max_tokens: OUTPUT_TOKENS,
-      ignore_eos: true,
-    };
-    for (let repeat = 0; repeat < 2; repeat++)
-      timesMs.push((await endpoint.ask(key, fields)).firstTokenMs);
-  });
-  return timesMs;
-}
-
-function summary(rows: readonly Row[]): string {
-  return formatTable([
-    ["First token", "Median ms", "99th percentile ms", "Overruns"],
-    ...rows.map(({ concurrency, isPadded, medianMs, p99Ms, overrunRate }) => [
-      `${concurrency} at a time, ${isPadded ? "padded" : "unpadded"}`,
-      formatNumber(medianMs),
-      formatNumber(p99Ms),
-      isPadded ? formatPercent(overrunRate) : "",
-    ]),
-  ]);
+  const tables = [rows.length > 0 && firstTokenSummary(rows), cpu && streamCpuSummary(cpu)];
+  console.log(tables.filter(Boolean).join("\n\n"));
 }

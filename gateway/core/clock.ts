@@ -1,20 +1,21 @@
-import { setImmediate as nextTurn } from "node:timers/promises";
+import { ThreadAlarm } from "./alarm.ts";
 import type { Signal } from "./cancellation.ts";
+import { Sleepers } from "./sleepers.ts";
 
 /** Monotonic time. It is passed in, so that tests of leases and padding need not wait. */
 export interface Clock {
   nowMs(): number;
   /** Returns a function that cancels it. A task in the background keeps no process alive. */
   after(delayMs: number, task: () => void, isBackground?: boolean): () => void;
-  /** Resolves as soon after `atMs` as it can, however long before it was called. Rejects on abort. */
+  /** Resolves just after `atMs`, at a time that does not show when it was called. Rejects on abort. */
   sleepUntil(atMs: number, signal: Signal): Promise<void>;
 }
 
-/** A timer fires up to 1.4 ms early, by an amount that depends on when it was set. */
-const WAKE_EARLY_MS = 2;
+const nowMs = (): number => performance.now();
+const sleepers = new Sleepers(nowMs, (ring) => new ThreadAlarm(ring));
 
 export const SYSTEM_CLOCK: Clock = {
-  nowMs: () => performance.now(),
+  nowMs,
 
   after(delayMs, task, isBackground) {
     const timer = setTimeout(task, delayMs);
@@ -22,13 +23,7 @@ export const SYSTEM_CLOCK: Clock = {
     return () => clearTimeout(timer);
   },
 
-  // A timer alone would show how early the engine had answered, so the last stretch is polled.
-  async sleepUntil(atMs, signal) {
-    const coarseMs = atMs - performance.now() - WAKE_EARLY_MS;
-    if (coarseMs >= 1) await sleep(this, coarseMs, signal);
-    while (performance.now() < atMs && !signal.aborted) await nextTurn();
-    signal.throwIfAborted();
-  },
+  sleepUntil: (atMs, signal) => sleepers.sleepUntil(atMs, signal),
 };
 
 /** Resolves early if `signal` aborts. */

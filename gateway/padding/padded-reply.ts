@@ -15,6 +15,8 @@ export type PaddingOutcome = "on_time" | "overrun" | "missed_beat" | "no_reuse";
 export interface PaddingContext {
   readonly limits: Limits;
   readonly clock: Clock;
+  /** From 0 to 1, and not to be foreseen. */
+  random(): number;
   /** Told of the job as it is sent, which may be without reuse. */
   onJob(job: Job): void;
   onOutcome(outcome: PaddingOutcome, deadlineMs: number): void;
@@ -96,14 +98,14 @@ export class PaddedReply {
     startMs: number,
     deadlineMs: number,
   ): Promise<EventStream> {
-    const { clock, limits, onOutcome } = this.#context;
+    const { clock, limits, random, onOutcome } = this.#context;
     const { signal, meter } = this.#sender;
-    const schedule = new ReleaseSchedule(startMs, deadlineMs, this.#padding.tokenIntervalMs);
+    const intervalMs = this.#padding.tokenIntervalMs;
+    const schedule = new ReleaseSchedule({ startMs, deadlineMs, intervalMs, phase: random() });
     meter.beginPadded();
     // Not counted among the buffered bytes, where a second request could see how early it came.
     const recording = new Recording(route.send(job, true), new HeldReply(limits), clock);
 
-    // All work on an event is done before its wait, so that none is left to vary after it.
     const release = async (isFirst: boolean): Promise<GenerationEvent> => {
       const arrival = await recording.next();
       const dueMs = schedule.dueAt(arrival.atMs);
@@ -131,6 +133,8 @@ export class PaddedReply {
         route.freeSeat();
       }
     }
+    // A hit and a miss then take the same steps at the same times, whenever the engine answered.
+    await clock.sleepUntil(startMs + deadlineMs, signal);
     return events(await release(true));
   }
 }

@@ -10,6 +10,7 @@ import type { RequestRecord } from "../telemetry/request-record.ts";
 export interface DispatchParts {
   readonly limits: Limits;
   readonly clock: Clock;
+  random(): number;
   onPadding(model: string, outcome: PaddingOutcome, deadlineMs: number): void;
 }
 
@@ -25,7 +26,7 @@ export function dispatcherFor(
   model: Model,
   { caller, signal, permit, meter }: Omit<Sender, "onSharing">,
   record: RequestRecord,
-  { limits, clock, onPadding }: DispatchParts,
+  { limits, clock, random, onPadding }: DispatchParts,
 ): Dispatcher {
   const onSharing: Sender["onSharing"] = (sharing, replica) => {
     record.sharing = sharing;
@@ -40,6 +41,7 @@ export function dispatcherFor(
   const padded = new PaddedReply(padding, sender, {
     limits,
     clock,
+    random,
     onJob(job) {
       record.job = job;
     },

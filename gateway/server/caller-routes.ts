@@ -25,8 +25,8 @@ export function callerRoutes(deployment: Deployment): HttpRoute[] {
 }
 
 function promptRoutes(deployment: Deployment): HttpRoute[] {
-  const { limits, clock, fleet, state, placer, validation, metrics, decisions, trace, log } =
-    deployment;
+  const { limits, clock, random, fleet, state, placer, validation } = deployment;
+  const { metrics, decisions, trace, log } = deployment;
   const onPadding: GenerationParts["onPadding"] = (model, outcome, deadlineMs) => {
     metrics.countPadding(model, outcome);
     if (outcome !== "overrun") return;
@@ -34,7 +34,7 @@ function promptRoutes(deployment: Deployment): HttpRoute[] {
     log.warn(fields, "a first token overran its padding deadline");
   };
   const isTraced = trace !== undefined;
-  const parts = { limits, clock, fleet, state, placer, validation, isTraced, onPadding };
+  const parts = { limits, clock, random, fleet, state, placer, validation, isTraced, onPadding };
 
   const authenticate = (headers: RequestHeaders): Promise<Caller> =>
     deployment.keyring.authenticate(headers);

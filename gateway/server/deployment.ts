@@ -17,6 +17,7 @@ import { LargeBodies } from "../limits/large-bodies.ts";
 import type { Resources } from "../limits/permit.ts";
 import { Places } from "../limits/places.ts";
 import { Rates } from "../limits/rates.ts";
+import { secureRandom } from "../padding/random.ts";
 import { LeasedState } from "../state/leased-state.ts";
 import { openStore } from "../state/open-store.ts";
 import { storedSecret } from "../state/secret.ts";
@@ -49,6 +50,7 @@ export interface Deployment extends FleetInputs {
   readonly decisions: DecisionLog;
   readonly metrics: Metrics;
   readonly trace: TraceWriter | undefined;
+  readonly random: () => number;
 }
 
 /** What a simulation puts in place of the real world. */
@@ -56,6 +58,7 @@ export interface Substitutes {
   readonly clock?: Clock;
   readonly engineFor?: EngineFactory;
   readonly store?: Store;
+  readonly random?: () => number;
 }
 
 export const realEngineFor: EngineFactory = (entry, modelName) =>
@@ -65,7 +68,12 @@ export const realEngineFor: EngineFactory = (entry, modelName) =>
 export async function assemble(
   config: Config,
   log: Logger,
-  { clock = SYSTEM_CLOCK, engineFor = realEngineFor, store: given }: Substitutes = {},
+  {
+    clock = SYSTEM_CLOCK,
+    engineFor = realEngineFor,
+    store: given,
+    random = secureRandom,
+  }: Substitutes = {},
 ): Promise<Deployment> {
   const { limits, admin, decisionLog } = config;
   const inputs = fleetInputsOf(config, config.secret ?? storedSecret(config.state), log, clock);
@@ -100,6 +108,7 @@ export async function assemble(
     decisions,
     metrics: new Metrics({ fleet, resources, state }),
     trace,
+    random,
   };
 }
 

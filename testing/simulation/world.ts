@@ -44,7 +44,12 @@ export class World {
 
   /** `plant` may tamper with the gateway's parts before they start. */
   async start(plant) {
-    const substitutes = { clock: this.clock, engineFor: () => this.engine, store: this.#store };
+    const substitutes = {
+      clock: this.clock,
+      engineFor: () => this.engine,
+      store: this.#store,
+      random: Math.random,
+    };
     const deployment = await assemble(this.#edition.config, this.#logger(), substitutes);
     const routes = [...callerRoutes(deployment), ...adminRoutes(deployment)];
     this.deployment = deployment;
