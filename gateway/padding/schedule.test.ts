@@ -1,7 +1,8 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { BEAT_MS } from "../../proto/config/padding.ts";
 import { coldMsAt } from "../fleet/cold-curve.ts";
-import { BEAT_MS, ReleaseSchedule } from "./schedule.ts";
+import { ReleaseSchedule } from "./schedule.ts";
 
 function duesOf(arrivals, intervalMs, phase = 0) {
   const schedule = new ReleaseSchedule({ startMs: 1000, deadlineMs: 100, intervalMs, phase });

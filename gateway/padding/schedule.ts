@@ -1,8 +1,4 @@
-/**
- * The beat of a stream that is not paced, and the most that a first event waits past its deadline.
- * A difference of 0.1 ms in an engine's pace moves an event to another beat in one reply of 200.
- */
-export const BEAT_MS = 20;
+import { BEAT_MS } from "../../proto/config/padding.ts";
 
 export interface ScheduleTerms {
   readonly startMs: number;

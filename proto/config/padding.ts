@@ -4,6 +4,11 @@ const MAX_WAIT_MS = 3_600_000;
 export const DEFAULT_HEADROOM = 1.5;
 /** An `auto` deadline's room for jitter that does not grow with the prompt. */
 export const AUTO_SLACK_MS = 20;
+/**
+ * The beat of a stream that is not paced, and the most that a first event waits past its deadline.
+ * A difference of 0.1 ms in an engine's pace moves an event to another beat in one reply of 200.
+ */
+export const BEAT_MS = 20;
 
 const milliseconds = z.number().min(0).max(MAX_WAIT_MS);
 
