@@ -86,7 +86,10 @@ test("Ctrl-C keeps the samples so far, and reports on them", async () => {
     existsSync(path) ? readFileSync(path, "utf8").trim().split("\n").length - 1 : 0;
   await expect.poll(savedCount).toBeGreaterThan(40);
   audit.child.kill("SIGINT");
-  expect(JSON.parse((await audit.result).stdout)).toMatchObject({ isComplete: false });
+  expect(JSON.parse((await audit.result).stdout)).toMatchObject({
+    isComplete: false,
+    control: { status: "passed" },
+  });
   // Three requests come before the trials, and each trial has two.
   expect(await gateway.metric("requests_total", "ok")).toBeLessThanOrEqual(
     3 + 2 * savedCount() + 2,

@@ -13,7 +13,7 @@ export const MAX_ALPHA = 0.1;
 export const DEFAULT_STREAM_TOKENS = 128;
 export const DEFAULT_QUEUE_DEPTH = 8;
 
-const MIN_CONTROL_TRIALS = 15;
+export const MIN_CONTROL_TRIALS = 15;
 const MAX_CONTROL_TRIALS = 100;
 /** The control is judged at `alpha` too, so needs this many more for each tenfold stricter level. */
 const CONTROL_TRIALS_PER_DECADE = 5;

@@ -1,6 +1,6 @@
 import { seededRandom, shuffled } from "../../proto/support/seeded-random.ts";
 import { isClearLeak } from "./judge.ts";
-import { DEFAULT_ALPHA } from "./plan.ts";
+import { DEFAULT_ALPHA, MIN_CONTROL_TRIALS } from "./plan.ts";
 import type { Arm, Comparison, Samples, Trial } from "./samples.ts";
 import { pairsOf } from "./series.ts";
 
@@ -86,24 +86,31 @@ export class Schedule {
   }
 }
 
-/** A pair's trials are close in time, so that drift in the server falls on both. Experiments go last. */
+/** A pair's trials are close in time, so that drift in the server falls on both. */
 function slotsOf(samples: Samples): Slot[] {
   const { header, trials, resumedAt = [] } = samples;
   const random = seededRandom(`${header.seed} ${resumedAt.length}`);
   const donePairs = pairCountsOf(samples);
-  const pairs = header.comparisons.flatMap(({ kind, trialsPerArm }, comparison) =>
-    Array.from({ length: trialsPerArm - (donePairs[comparison] ?? 0) }, () => ({
-      comparison,
-      isMain: kind === "boundary" || kind === "control",
-    })),
-  );
+  const pairs = header.comparisons.flatMap((comparison, index) => {
+    const doneCount = donePairs[index] ?? 0;
+    return Array.from({ length: comparison.trialsPerArm - doneCount }, (_, pair) => ({
+      comparison: index,
+      stage: stageOf(comparison, doneCount + pair),
+    }));
+  });
   const firstPair = 1 + trials.reduce((last, { pair = -1 }) => Math.max(last, pair), -1);
   const slots = shuffled(pairs, random)
-    .sort((left, right) => Number(right.isMain) - Number(left.isMain))
+    .sort((left, right) => left.stage - right.stage)
     .flatMap(({ comparison }, index) =>
       (["hit", "miss"] as const).map((arm) => ({ comparison, arm, pair: firstPair + index })),
     );
   return Array.from({ length: Math.ceil(slots.length / BLOCK_TRIALS) }, (_, block) =>
     shuffled(slots.slice(block * BLOCK_TRIALS, (block + 1) * BLOCK_TRIALS), random),
   ).flat();
+}
+
+/** Enough of the control comes first that a run which is cut short has one. Experiments go last. */
+function stageOf({ kind }: Comparison, pair: number): number {
+  if (kind === "control" && pair < MIN_CONTROL_TRIALS) return 0;
+  return kind === "control" || kind === "boundary" ? 1 : 2;
 }
