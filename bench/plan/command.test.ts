@@ -240,8 +240,11 @@ test.each([
   expect((await sectionsWith(remedy))[1]).not.toContain(words);
 });
 
-test("a log with no reuse and no identities does not bound the cost at nothing", async () => {
-  const trace = usageFileOf(["0,900,5,", "90,900,5,"]);
+test.each([
+  ["no one", ["0,900,5,", "90,900,5,"]],
+  ["users", ["0,900,5,ann", "90,900,5,bob"]],
+])("a log of lengths that names %s does not put the cost at nothing", async (_, rows) => {
+  const trace = usageFileOf(rows);
   const { stdout } = await run(`${COLUMNS} --trace`, trace);
   expect(stdout).toMatch(/^This log cannot show what isolation costs/);
 });

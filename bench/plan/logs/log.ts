@@ -59,6 +59,7 @@ export interface Log {
   readonly assumptions: readonly string[];
   /** Doubts that could change the whole plan. */
   readonly warnings: readonly string[];
+  readonly hidesSharing: boolean;
   /** Gives each request to `visit` in time order, and shows progress under `activity`. */
   read(activity: string, visit: (request: LoggedRequest) => void): Promise<void>;
 }

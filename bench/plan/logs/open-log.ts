@@ -10,7 +10,7 @@ import { OpeningFinder, withRegistered } from "./openings.ts";
 import { requestsOf, type SurveyedRequest } from "./requests.ts";
 import { type Survey, surveyLog } from "./survey.ts";
 import { LogTotals } from "./totals.ts";
-import { warningsOf } from "./warnings.ts";
+import { hidesSharing, warningsOf } from "./warnings.ts";
 
 export type { LogOptions };
 
@@ -47,6 +47,7 @@ export async function openLog(options: LogOptions): Promise<Log> {
     ...designsOf(survey, options),
     openings: [...openings.values()],
     warnings: warningsOf(survey, options),
+    hidesSharing: hidesSharing(survey, options),
     assumptions: assumptionsOf(survey, options, openings.size).concat(caveat ?? []),
     async read(activity, visit) {
       // A kvfence trace shows what really was registered.

@@ -18,3 +18,9 @@ export function warningsOf(survey: Survey, options: LogOptions): string[] {
   ];
   return warnings.filter((text) => typeof text === "string");
 }
+
+/** Whether the log could not show callers sharing a prompt even if they did. */
+export function hidesSharing({ counts, hasOneUser }: Survey, options: LogOptions): boolean {
+  const hasOnlyLengths = counts.lengthsAlone === counts.requests;
+  return hasOneUser || (hasOnlyLengths && options.assumePublicTokens === undefined);
+}

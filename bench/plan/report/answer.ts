@@ -13,6 +13,8 @@ export const CHOICE_TITLES: Readonly<Record<ChoiceName, string>> = {
   dedicated: "Replicas for each tenant",
 };
 
+const UNANSWERED = "This log cannot show what isolation costs.";
+
 /** What a report opens with. */
 export interface Answer {
   readonly headline: string;
@@ -29,7 +31,13 @@ export function answerOf(subject: Subject): Answer {
   if (shared === undefined) throw new Error("every plan prices one shared cache");
   const best = named(plan.recommended);
   const words = best ? isolating(plan, best, shared, named("salt")) : bounding(plan, shared);
-  return { ...words, warnings: warningsOf(subject) };
+  const warnings = warningsOf(subject);
+  if (!best || !subject.traffic.hidesSharing) return { ...words, warnings };
+  return {
+    headline: UNANSWERED,
+    sentences: [`As it stands, its traffic needs ${needOf(best)}.`],
+    warnings,
+  };
 }
 
 function isolating(
@@ -54,7 +62,7 @@ function isolating(
 function bounding(plan: Plan, shared: Figures): Omit<Answer, "warnings"> {
   if (shared.blockHitRatio === 0) {
     return {
-      headline: "This log cannot show what isolation costs.",
+      headline: UNANSWERED,
       sentences: [
         "Nothing in it hits even one shared cache, and it does not say who sent each request.",
         `With no hits, its traffic needs ${needOf(shared)}.`,

@@ -65,6 +65,7 @@ export function loggedTraffic(study: LogStudy, options: LoadOptions, scale = 1):
       },
     ],
     warnings: warningsOf(log, options),
+    hidesSharing: log.hidesSharing,
     assumptions: [...assumptionsOf(study, options), ...log.assumptions],
   };
 }

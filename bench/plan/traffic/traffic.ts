@@ -88,6 +88,8 @@ export interface Traffic extends Demand {
   readonly assumptions: readonly string[];
   /** Doubts that could change the whole plan. */
   readonly warnings: readonly string[];
+  /** Isolation would look free whatever the truth. */
+  readonly hidesSharing?: boolean;
 }
 
 /** How far the plan moves an uncertain rate or size, down and up. */
