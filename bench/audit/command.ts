@@ -6,6 +6,7 @@ import { formatNumber } from "../report/numbers.ts";
 import { makeOutputFolder, printable, progressOf, writeReports } from "../report/output.ts";
 import { analyse } from "./analysis.ts";
 import { checkResumable, identityOf } from "./header.ts";
+import { metricsSourceOf } from "./load.ts";
 import type { AuditSettings } from "./plan.ts";
 import { readDoctorReport } from "./report/doctor.ts";
 import { junitOf } from "./report/junit.ts";
@@ -122,7 +123,8 @@ async function collectInto(
   try {
     return await collectSamples(settings, interruption.signal, {
       earlier,
-      metrics: url === undefined ? undefined : { url, key: process.env.KVFENCE_METRICS_KEY },
+      metrics:
+        url === undefined ? undefined : metricsSourceOf(url, process.env.KVFENCE_METRICS_KEY),
       onLine(line) {
         writer ??= openWriter();
         writer.add(line);

@@ -1,6 +1,8 @@
 import { cpus } from "node:os";
+import { Agent, fetch } from "undici";
 import { InputError, messageOf, systemCodeOf } from "../../proto/input/input-error.ts";
 import type { Ending } from "./samples.ts";
+import { keyOf } from "./senders.ts";
 
 export interface MetricsSource {
   readonly url: string;
@@ -10,6 +12,15 @@ export interface MetricsSource {
 const REQUEST_COUNTER =
   /^(?:kvfence_requests_total|vllm:request_success_total|sglang:num_requests_total)(?:\{.*\})? (\S+)/gm;
 const TIMEOUT_MS = 10_000;
+const MAX_BODY_BYTES = 64 * 1024 * 1024;
+
+/** Checked here, since the errors of `fetch` would quote the password or the key. */
+export function metricsSourceOf(url: string, givenKey = ""): MetricsSource {
+  const parsed = URL.canParse(url) ? new URL(url) : undefined;
+  if (!parsed || !/^https?:$/.test(parsed.protocol) || parsed.username || parsed.password)
+    throw new InputError("--metrics-url must be an http:// or https:// URL with no password");
+  return { url, key: givenKey ? keyOf("--metrics-url", givenKey) : undefined };
+}
 
 /** Call before a run, and call what it returns afterwards. */
 export async function watchLoad(
@@ -45,8 +56,10 @@ function cpuTimes(): { busy: number; all: number } {
 
 async function requestCountAt({ url, key }: MetricsSource): Promise<number> {
   const headers = key ? { authorization: `Bearer ${key}` } : undefined;
+  const dispatcher = new Agent({ maxResponseSize: MAX_BODY_BYTES });
   try {
-    const response = await fetch(url, { headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
+    const signal = AbortSignal.timeout(TIMEOUT_MS);
+    const response = await fetch(url, { headers, dispatcher, signal });
     const text = await response.text();
     if (!response.ok) throw new Error(`it answered ${response.status}`);
     if (!/^(kvfence_|vllm:|sglang:)/m.test(text))
@@ -55,5 +68,7 @@ async function requestCountAt({ url, key }: MetricsSource): Promise<number> {
   } catch (error) {
     const cause = systemCodeOf((error as Error).cause) ?? messageOf(error);
     throw new InputError(`--metrics-url: ${cause}`);
+  } finally {
+    await dispatcher.destroy();
   }
 }
