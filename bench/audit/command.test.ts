@@ -123,6 +123,13 @@ test("--resume adds to saved samples, and refuses to pool different audits", asy
     load: [{ ownRequests: sentBefore }, { ownRequests: 27 }],
   });
   expect((await runCli(["audit", "--from", path, "--json"])).stdout).toBe(resumed.stdout);
+
+  const extended = readFileSync(path, "utf8");
+  expect(await audit("--resume", path, "--samples", "10")).toMatchObject({
+    status: 2,
+    stderr: expect.stringContaining("no trial is left to run"),
+  });
+  expect(readFileSync(path, "utf8")).toBe(extended);
 });
 
 test("a wrong key, a wrong model and an unreachable URL each name their cause", async () => {

@@ -80,7 +80,7 @@ function writeJunit(path: string, xml: string): void {
 async function liveSamples(flags: AuditFlags, folder: string): Promise<Samples | undefined> {
   const settings = settingsOf(flags);
   const earlier = flags.resume === undefined ? undefined : readSamples(flags.resume);
-  if (earlier) checkResumable(earlier.header, settings);
+  if (earlier) checkResumable(earlier, settings);
   const spend = spendOf(settings, earlier && pairCountsOf(earlier));
   for (const notice of noticesOf(settings)) console.error(printable(notice));
   console.error(

@@ -9,7 +9,9 @@ import {
   type Identity,
   SAMPLES_FORMAT,
   SAMPLES_VERSION,
+  type Samples,
 } from "./samples.ts";
+import { Schedule } from "./schedule.ts";
 
 export function headerOf(settings: AuditSettings, server?: string): Header {
   const { victim, probes, experiments, config } = settings;
@@ -59,17 +61,27 @@ export function identityOf(sender: Sender, { victim, extraBody }: AuditSettings)
 }
 
 /** Trials can be pooled only if they were made in the same way. Their number and margin may change. */
-export function checkResumable(saved: Header, settings: AuditSettings): void {
+export function checkResumable(earlier: Samples, settings: AuditSettings): void {
+  const saved = earlier.header;
   if (saved.version === 1)
     throw new InputError("--resume: these samples are not paired; --from can still analyse them");
   const [before, now] = [factsOf(saved), factsOf(headerOf(settings))];
   const changed = Object.keys({ ...before, ...now }).filter(
     (name) => JSON.stringify(before[name]) !== JSON.stringify(now[name]),
   );
-  if (changed.length === 0) return;
-  throw new InputError(
-    `--resume: the saved run differs in ${changed.join(", ")}; give the same flags, apart from --samples, --experiment-samples and --margin`,
-  );
+  if (changed.length > 0) {
+    throw new InputError(
+      `--resume: the saved run differs in ${changed.join(", ")}; give the same flags, apart from --samples, --experiment-samples and --margin`,
+    );
+  }
+
+  // Each resumption makes a test stricter, so one that adds nothing could turn a leak into a pass.
+  const header = { ...saved, comparisons: comparisonsOf(settings) };
+  if (new Schedule({ ...earlier, header }, settings.stopsEarly).leftCount === 0) {
+    throw new InputError(
+      "--resume: no trial is left to run; raise --samples, or only analyse them with --from",
+    );
+  }
 }
 
 function factsOf(header: Header): Record<string, unknown> {
