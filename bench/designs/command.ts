@@ -75,10 +75,12 @@ export async function runDesignsBench(flags: DesignsFlags): Promise<void> {
   const hasCounters = screened.some(({ hitRatio }) => hitRatio > 0);
   // Whoever sizes the audit has chosen its strength.
   const isQuick = !flags.full && (flags.samples ?? flags.margin) === undefined;
-  const { designs, confirmations } =
+  const confirmed =
     audit && isQuick && hasCounters
       ? await confirmCheapest(screened, boundary, setup, audit)
-      : { designs: screened, confirmations: [] };
+      : { designs: screened, confirmations: [], failures: [] };
+  const { designs, confirmations } = confirmed;
+  failures.push(...confirmed.failures);
   const recommended = hasCounters ? cheapestKeeping(designs, boundary) : null;
   const comparison: Comparison = {
     schemaVersion: 1,

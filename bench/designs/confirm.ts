@@ -1,6 +1,7 @@
+import { messageOf } from "../../proto/input/input-error.ts";
 import { DEFAULT_MARGIN, DEFAULT_TRIALS } from "../audit/plan.ts";
 import { designsNamed } from "../design.ts";
-import { type Confirmation, cheapestKeeping } from "./comparison.ts";
+import { type Comparison, type Confirmation, cheapestKeeping } from "./comparison.ts";
 import { type AuditSize, type Boundary, boundariesUpTo } from "./leak.ts";
 import { auditAgain, type DesignResult, type Setup } from "./run-design.ts";
 
@@ -16,7 +17,7 @@ export async function confirmCheapest(
   boundary: Boundary,
   setup: Setup,
   quick: AuditSize,
-): Promise<{ designs: readonly DesignResult[]; confirmations: Confirmation[] }> {
+): Promise<Pick<Comparison, "designs" | "confirmations" | "failures">> {
   const size = { ...quick, samples: DEFAULT_TRIALS, margin: DEFAULT_MARGIN };
   const boundaries = boundariesUpTo(boundary);
   const confirmations: Confirmation[] = [];
@@ -25,10 +26,16 @@ export async function confirmCheapest(
     const [design] = designsNamed([cheapestKeeping(designs, boundary) ?? ""]);
     if (design === undefined || confirmations.some((done) => done.design === design.name)) break;
     console.error(`Confirming ${design.name} within ±${size.margin}`);
-    const leaks = await auditAgain(design, setup, size, boundaries);
-    designs = designs.map((one) =>
-      one.name === design.name && one.leaks ? { ...one, leaks: { ...one.leaks, ...leaks } } : one,
-    );
+    try {
+      const leaks = await auditAgain(design, setup, size, boundaries);
+      designs = designs.map((one) =>
+        one.name === design.name && one.leaks ? { ...one, leaks: { ...one.leaks, ...leaks } } : one,
+      );
+    } catch (error) {
+      // The first pass took minutes, and still stands as a smoke test.
+      const failure = { name: design.name, reason: `in its second audit, ${messageOf(error)}` };
+      return { designs, confirmations, failures: [failure] };
+    }
     confirmations.push({
       design: design.name,
       boundaries,
@@ -36,5 +43,5 @@ export async function confirmCheapest(
       margin: size.margin,
     });
   }
-  return { designs, confirmations };
+  return { designs, confirmations, failures: [] };
 }
