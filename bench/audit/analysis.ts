@@ -35,7 +35,7 @@ export interface AuditResult {
   readonly verdict: Verdict;
   /** `bounded`, but some boundary only by too wide a margin to be a finding. */
   readonly isSmokeTest: boolean;
-  /** Every boundary is `bounded` within ±0.10, its timing too, and no experiment found a leak. */
+  /** Every boundary is `bounded` within ±0.10, its timing too, and every experiment is `bounded`. */
   readonly isFullPass: boolean;
   readonly observables: readonly Observable[];
   readonly trialsNeeded?: number;
@@ -105,9 +105,7 @@ export function analyse(samples: Samples): AuditResult {
     verdict: worst.verdict,
     isSmokeTest: worst.verdict === "bounded" && boundaries.some((one) => one.isSmokeTest),
     isFullPass:
-      control.status !== "absent" &&
-      boundaries.every(isFullyBounded) &&
-      experiments.every(({ verdict }) => verdict !== "leak"),
+      boundaries.every(isFullyBounded) && experiments.every(({ verdict }) => verdict === "bounded"),
     observables: worst.observables,
     trialsNeeded: worst.trialsNeeded,
     boundaries,

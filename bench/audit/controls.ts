@@ -46,14 +46,21 @@ export function conclusionsOf(
   control: ControlResult,
   hasDoubts: boolean,
 ): Conclusions {
+  const areWithin = (own: readonly Observable[]): boolean =>
+    own.every((one) => isWithin(margin, one));
   const verdictOf = (own: readonly Observable[], status: ControlStatus): Verdict => {
     if (own.some(({ isLeak }) => isLeak)) return "leak";
-    const isBounded = own.length > 0 && own.every((one) => isWithin(margin, one));
-    return isBounded && !hasDoubts && status !== "failed" ? "bounded" : "inconclusive";
+    const isControlled = status === "passed" || status === "waived";
+    return own.length > 0 && areWithin(own) && isControlled && !hasDoubts
+      ? "bounded"
+      : "inconclusive";
   };
   const times = observables.filter(({ name }) => !isFromServer(name));
   const numbers = observables.filter(({ name }) => isFromServer(name));
   const counters = verdictOf(numbers, control.counters);
-  const isSilent = counters !== "leak" && (numbers.length === 0 || control.counters === "failed");
+  // A number outside the margin leaves the boundary unsettled, whatever the control made of it.
+  const isSilent =
+    numbers.length === 0 ||
+    (counters !== "leak" && control.counters === "failed" && areWithin(numbers));
   return { timing: verdictOf(times, control.timing), counters: isSilent ? "silent" : counters };
 }

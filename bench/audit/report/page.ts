@@ -8,7 +8,7 @@ import type { Samples } from "../samples.ts";
 import { type Series, seriesOf } from "../series.ts";
 import { distributionChart, rocChart } from "./charts.ts";
 import { type DoctorReport, doctorSection } from "./doctor.ts";
-import { badge, gradeOf } from "./grade.ts";
+import { badge, boundaryGradeOf, gradeOf } from "./grade.ts";
 import { recordOf } from "./record.ts";
 import {
   caveatsOf,
@@ -39,17 +39,11 @@ export async function pageOf(
     ),
   );
   const subject = [model && `Model ${model}`, url, startedAt && new Date(startedAt).toUTCString()];
-  const isGreen = result.isFullPass && doctor?.ok !== false;
-  const colour = result.verdict === "bounded" && !isGreen ? "inconclusive" : result.verdict;
-  return page(`Timing audit: ${gradeOf(result)}`, [
+  const isPartial = gradeOf(result) === "bounded" && !result.isFullPass;
+  return page(`Timing audit: ${isPartial ? "bounded in part" : gradeOf(result)}`, [
     html`<h1>Prompt cache timing audit</h1>
       <p class="quiet">${subject.filter(Boolean).join(" · ")}</p>
-      <div class="banner ${colour}">
-        <p><strong>${headlineOf(result)}</strong></p>
-        ${result.boundaries.map((boundary) => html`<p>${badge(gradeOf(boundary))} <b>${boundary.name}.</b> ${explain(boundary)}</p>`)}
-        ${result.experiments.map((one) => one.verdict === "leak" && html`<p>${badge("leak")} ${questionOf(one, result)} Yes.</p>`)}
-        ${doctor?.ok === false && html`<p>Doctor found a promise that a replica cannot keep.</p>`}
-      </div>
+      ${banner(result, doctor)}
       <p>In each trial a victim sends a secret prompt. Another caller then sends a guess, which is the
       same text (the hit arm) or unrelated text (the miss arm). If the two replies can be told apart,
       that caller can test guesses at what the victim sent.</p>
@@ -62,6 +56,27 @@ export async function pageOf(
     doctor && doctorSection(doctor),
     methodSection(result),
   ]);
+}
+
+function banner(result: AuditResult, doctor: DoctorReport | undefined): Markup {
+  const isGreen = result.isFullPass && doctor?.ok !== false;
+  const colour = result.verdict === "bounded" && !isGreen ? "inconclusive" : result.verdict;
+  const boundaries = result.boundaries.map(
+    (one) => html`<p>${badge(boundaryGradeOf(one))} <b>${one.name}.</b> ${explain(one)}</p>`,
+  );
+  const experiments = result.experiments
+    .filter(({ verdict }) => verdict !== "bounded")
+    .map(
+      (one) =>
+        html`<p>${badge(one.verdict)} ${questionOf(one, result)} ${one.verdict === "leak" && "Yes."}</p>`,
+    );
+  const gaps = result.settings.record?.untested ?? [];
+  return html`<div class="banner ${colour}">
+    <p><strong>${headlineOf(result)}</strong></p>
+    ${boundaries}${experiments}
+    ${gaps.length > 0 && html`<p><b>In the config, but not tested.</b> ${gaps.join(" ")}</p>`}
+    ${doctor?.ok === false && html`<p>Doctor found a promise that a replica cannot keep.</p>`}
+  </div>`;
 }
 
 async function boundarySection(
@@ -84,7 +99,7 @@ async function boundarySection(
     const own = series.find(({ name }) => name === observable.name);
     return own && charts(own, observable, result.settings.timeUnit);
   });
-  return html`<h2>Boundary: ${boundary.name} ${badge(gradeOf(boundary))}</h2>
+  return html`<h2>Boundary: ${boundary.name} ${badge(boundaryGradeOf(boundary))}</h2>
     <p class="quiet">${trialCounts(boundary)}. Times are in ${result.settings.timeUnit === "s" ? "seconds" : "milliseconds"}.
     An AUC of 0.5 is chance; 0 and 1 both mean that the arms never overlap.</p>
     ${conclusionsOf(boundary, result).map(({ channel, grade, sentence }) => html`<p><b>${channel}</b> ${badge(grade)} ${sentence}</p>`)}

@@ -11,19 +11,24 @@ import { scratchFolder } from "../../../testing/scratch.ts";
 
 const NAME = 'a <b> & "c"\u0007';
 
-/** Made-up samples of an honest server, whose own hits are faster by `gainMs`. */
-function samplesFile({ gainMs = 50, margin = 0.1 }) {
+/**
+ * Made-up samples of an honest server, whose own hits are faster by `gainMs`. The comparisons in
+ * `unrun` have no trials.
+ */
+function samplesFile({ gainMs = 50, margin = 0.1, hasControl = true, unrun = [] }) {
   const random = seededRandom(1);
   const comparisons = [
     { kind: "control", boundary: "the victim", trialsPerArm: 100, margin },
     { kind: "boundary", boundary: NAME, trialsPerArm: 500, margin },
-  ];
+    ...unrun.map((kind) => ({ kind, boundary: NAME, trialsPerArm: 50, margin })),
+  ].slice(hasControl ? 0 : 1);
   const header = { format: "kvfence-audit-samples", version: 2, timeUnit: "ms", comparisons };
   const lines = [{ ...header, replicas: 1, expectsPadding: false }];
-  for (let pair = 0; pair < 600; pair++) {
-    const comparison = pair < 100 ? 0 : 1;
+  for (let pair = hasControl ? 0 : 100; pair < 600; pair++) {
+    const isControl = pair < 100;
+    const comparison = Number(hasControl && !isControl);
     for (const arm of ["hit", "miss"]) {
-      const hits = Number(comparison === 0 && arm === "hit");
+      const hits = Number(isControl && arm === "hit");
       const values = { time_to_first_byte: 100 + random() - hits * gainMs, "reply.cached": hits };
       lines.push({ comparison, arm, pair, values });
     }
@@ -36,6 +41,14 @@ const PASSES = [
   ["a full pass", {}, /^Bounded: no leak/, "bounded", ["", ""]],
   ["a wide margin", { margin: 0.3 }, /^Smoke test only/, "inconclusive", ["skipped", "skipped"]],
   ["a control on counters alone", { gainMs: 0 }, /^Bounded in part/, "inconclusive", ["error", ""]],
+  ["no control", { hasControl: false }, /no control to show/, "inconclusive", ["error", "error"]],
+  [
+    "an experiment that never ran",
+    { unrun: ["contention"] },
+    /^Bounded in part.*experiment was inconclusive/,
+    "inconclusive",
+    ["", "", "error"],
+  ],
 ];
 
 test.each(PASSES)(
@@ -65,6 +78,7 @@ test.for(PASSES)(
     const { page, problems } = await openPage(context, join(out, "audit.html"));
     expect(await page.locator(`.banner.${colour}`).innerText()).toMatch(headline);
     if (samples.margin) expect(await page.locator(".bounded").count()).toBe(0);
+    expect(await page.locator(".banner .bounded").count()).toBe(outcomes[0] === "" ? 1 : 0);
 
     const cases = await page.evaluate(
       (xml) => {
@@ -79,6 +93,7 @@ test.for(PASSES)(
     expect(cases).toEqual([
       ['a <b> & "c" : timing', outcomes[0]],
       ['a <b> & "c" : counters', outcomes[1]],
+      ...outcomes.slice(2).map((outcome) => [expect.stringMatching(/^Contention/), outcome]),
     ]);
     expect(problems).toEqual([]);
   },
@@ -116,6 +131,7 @@ test("one page has the record, the load and doctor's table", OUTSIDE, async (con
   ]) {
     expect(text).toContain(fact);
   }
+  expect(await page.locator(".banner").innerText()).toContain("The boundary to another tenant");
   expect(text).toMatch(/P1\tyes/);
   expect(text).not.toContain("key-for-tests");
   await page.setViewportSize({ width: 375, height: 700 });

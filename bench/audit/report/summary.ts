@@ -2,7 +2,7 @@ import { formatChance, formatNumber } from "../../report/numbers.ts";
 import { printable } from "../../report/output.ts";
 import { formatTable } from "../../report/table.ts";
 import type { AuditResult, BoundaryResult } from "../analysis.ts";
-import { gradeOf } from "./grade.ts";
+import { boundaryGradeOf, gradeOf } from "./grade.ts";
 import {
   caveatsOf,
   conclusionsOf,
@@ -41,7 +41,7 @@ function boundarySummary(boundary: BoundaryResult, result: AuditResult): string 
     observable.isLeak ? "leak" : "",
   ]);
   return [
-    `${boundary.name}: ${gradeOf(boundary).toUpperCase()}. ${trialCounts(boundary)}.`,
+    `${boundary.name}: ${boundaryGradeOf(boundary).toUpperCase()}. ${trialCounts(boundary)}.`,
     explain(boundary),
     ...conclusionsOf(boundary, result).map(
       ({ channel, grade, sentence }) => `${channel}: ${grade}. ${sentence}`,

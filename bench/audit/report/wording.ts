@@ -1,5 +1,6 @@
 import { formatChance, formatNumber, plural } from "../../report/numbers.ts";
 import type { AuditResult, BoundaryResult } from "../analysis.ts";
+import type { Conclusions, ControlStatus } from "../controls.ts";
 import type { ExperimentResult } from "../experiment-results.ts";
 import { type Judgement, mostTelling, type Observable, strongestAuc } from "../judge.ts";
 import { isFromServer } from "../observables.ts";
@@ -17,7 +18,7 @@ const BYSTANDER_WORDS = {
 };
 
 export function headlineOf(result: AuditResult): string {
-  const { verdict, isFullPass, isSmokeTest, control, experiments } = result;
+  const { verdict, isFullPass, isSmokeTest, control, boundaries, experiments } = result;
   if (verdict === "leak") return "Leak: one caller can tell what another sent.";
   if (verdict === "inconclusive")
     return "Inconclusive: this audit neither found a leak nor bounded one.";
@@ -27,8 +28,10 @@ export function headlineOf(result: AuditResult): string {
   if (experiments.some((one) => one.verdict === "leak"))
     return `${lead}: a guess's own reply showed nothing, but a further experiment found a leak.`;
   if (isSmokeTest) return `${lead}: no leak was detected, but a large one could have been missed.`;
-  return control.status === "absent"
-    ? `${lead}: no leak was detected, but there is no control to show that one could have been.`
+  if (control.status === "absent")
+    return `${lead}: no leak was detected, but there is no control to show that one could have been.`;
+  return boundaries.every(({ conclusions }) => conclusions.timing === "bounded")
+    ? `${lead}: a guess's own reply showed nothing, but a further experiment was inconclusive.`
     : `${lead}: the server's counters showed no leak, but its timing was not put to the test.`;
 }
 
@@ -37,7 +40,7 @@ const CONTROL_NOTES = {
     "Control passed: the victim's own repeat was visibly a hit, so this audit can see the cache.",
   failed: "Control failed: the victim's own repeat was not visibly a hit.",
   waived:
-    "Control waived by --expect-padded: this audit does not show that the cache was hit at all.",
+    "Control waived, as the server is expected to pad: this audit does not show that the cache was hit at all.",
   absent:
     "No control: these samples do not record the victim's own repeat, so they do not show that a hit is visible.",
 };
@@ -94,10 +97,7 @@ export function conclusionsOf(boundary: BoundaryResult, { control }: AuditResult
       leak: `The arms differ in ${plainName(mostTelling(own)?.name ?? "")}.`,
       bounded: `Every interval lies within ±${margin}.`,
       silent: "The server reported no number that shows a hit, not even the victim's own.",
-      inconclusive:
-        control[way] === "failed"
-          ? "The victim's own hit was not visibly faster, so a leak in timing would have been missed. Try a longer --prompt-tokens."
-          : "These trials did not settle it.",
+      inconclusive: unsettledWords(way, control[way]),
     };
     return {
       channel: way === "timing" ? "Timing" : "Counters",
@@ -105,6 +105,13 @@ export function conclusionsOf(boundary: BoundaryResult, { control }: AuditResult
       sentence: sentences[verdict],
     };
   });
+}
+
+function unsettledWords(way: keyof Conclusions, control: ControlStatus): string {
+  if (control === "absent") return "No control shows that a leak could have been seen.";
+  return way === "timing" && control === "failed"
+    ? "The victim's own hit was not visibly faster, so a leak in timing would have been missed. Try a longer --prompt-tokens."
+    : "These trials did not settle it.";
 }
 
 function plainName(name: string): string {
