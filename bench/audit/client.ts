@@ -70,7 +70,9 @@ export class AuditClient {
     const reply = await this.#ask(sender, text, options);
     const values = Object.entries(observe(reply, options.isStreamed ?? this.settings.isStreamed));
     // Some names are the server's own, and a careless one could have built them from the key.
-    return Object.fromEntries(values.filter(([name]) => !quotesKey(name, sender)));
+    const isSafe = ([name, value]: [string, number]): boolean =>
+      !quotesKey(name, sender) && value !== this.#sentNumber(name, sender);
+    return Object.fromEntries(values.filter(isSafe));
   }
 
   /** The victim sends its secret: with several replicas, many times, each on a new connection. */
@@ -91,6 +93,13 @@ export class AuditClient {
 
   close(): Promise<void> {
     return this.#endpoint.close();
+  }
+
+  /** What an observable would be if it only echoed the request: a salt may start with digits. */
+  #sentNumber(observable: string, { body, headers }: Sender): number {
+    const [, place, name = ""] = /^(reply|header)\.(.+)$/.exec(observable) ?? [];
+    const sent = place === "header" ? headers : { ...this.settings.extraBody, ...body };
+    return Number.parseFloat(String(sent?.[name]));
   }
 
   async #ask(sender: Sender, text: string, options: SendOptions): Promise<TimedReply> {
