@@ -24,6 +24,7 @@ export interface TimedReply extends Usage {
 }
 
 const MAX_REPLY_BYTES = 64 * 1024 * 1024;
+const MAX_REPLY_MS = 3_600_000;
 
 /** Notes when each part of one reply arrives. Its clock starts when it is made. */
 export class ReplyRecorder {
@@ -61,7 +62,8 @@ export class ReplyRecorder {
     this.#lastByteMs = performance.now() - this.#startedMs;
     this.#firstByteMs ??= this.#lastByteMs;
     this.#sizeBytes += chunk.length;
-    if (this.#sizeBytes > MAX_REPLY_BYTES) throw new Error("the reply does not end");
+    if (this.#sizeBytes > MAX_REPLY_BYTES || this.#lastByteMs > MAX_REPLY_MS)
+      throw new Error("the reply does not end");
     const text = this.#decoder.decode(chunk, { stream: true });
     if (this.#isStreamed) this.#events.feed(text);
     else this.#wholeBody += text;

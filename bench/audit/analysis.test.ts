@@ -27,14 +27,14 @@ const NOISES = [
 function simulate(seed, options = {}) {
   const { trialsPerArm = 500, sizes = [trialsPerArm], header } = options;
   const random = seededRandom(`noise ${seed}`);
-  const trials = [];
+  const [trials, resumptions] = [[], []];
   let result;
-  for (const [index, size] of sizes.entries()) {
+  for (const size of sizes) {
     const comparisons = [{ kind: "boundary", boundary: "probe", trialsPerArm: size, margin: 0.1 }];
     const samples = {
       header: { seed, replicas: 1, expectsPadding: true, comparisons, ...header },
       trials,
-      resumedAt: Array(index).fill("then"),
+      resumptions,
     };
     const schedule = new Schedule(samples, options.stopsEarly ?? true);
     for (let slot = schedule.next(); slot; slot = schedule.next()) {
@@ -42,7 +42,8 @@ function simulate(seed, options = {}) {
       schedule.note(trials.at(-1));
     }
     result = analyse(samples);
-    if (result.verdict !== "inconclusive") break;
+    if (result.verdict !== "inconclusive" && !options.alwaysResumes) break;
+    resumptions.push({ at: "then", firstPair: size });
   }
   return result;
 }
@@ -107,6 +108,18 @@ test("a clear leak ends the run early, and the run counts as complete", () => {
   expect([verdict, isComplete, boundaries[0].stoppedEarly]).toEqual(["leak", true, true]);
   expect(boundaries[0].trials.hit).toBeLessThan(30);
   expect(simulate(0, { shift: 6, stopsEarly: false }).boundaries[0].trials.hit).toBe(500);
+});
+
+test("resuming does not take back a leak that was found", () => {
+  // Too few pairs for the sequential test, and then enough without a leak to drown them.
+  const changeTrial = (trial) =>
+    trial.arm === "hit" && trial.pair < 10
+      ? { ...trial, values: { ...trial.values, "reply.cached": 9 } }
+      : trial;
+  const verdictAfter = (...sizes) =>
+    simulate(0, { changeTrial, sizes, alwaysResumes: true }).verdict;
+  expect([verdictAfter(10), verdictAfter(500)]).toEqual(["leak", "bounded"]);
+  expect(verdictAfter(10, 500)).toBe("leak");
 });
 
 test("a hit that is reliably slower is a leak too", () => {

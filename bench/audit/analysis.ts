@@ -65,11 +65,11 @@ export function armsOf(samples: Samples, kind?: Comparison["kind"]): Arms[] {
 }
 
 export function analyse(samples: Samples): AuditResult {
-  const { header, resumedAt = [], endings = [] } = samples;
+  const { header, resumptions = [], endings = [] } = samples;
   const { format: _format, version: _version, comparisons: _comparisons, ...settings } = header;
   const { alpha = DEFAULT_ALPHA, expectsPadding, replicas } = settings;
   const judge = (family: readonly Arms[]): [Arms, Judgement][] =>
-    judgeFamily(family, alpha, resumedAt.length);
+    judgeFamily(family, alpha, resumptions);
   const isShort = ({ comparison, trials }: Arms): boolean =>
     trials.length < 2 * comparison.trialsPerArm;
   const hasStopped = (arms: Arms): boolean =>
@@ -121,7 +121,7 @@ export function analyse(samples: Samples): AuditResult {
       reason,
       trials: reasons.filter((other) => other === reason).length,
     })),
-    resumedAt,
+    resumedAt: resumptions.map(({ at }) => at),
     load: endings,
     untested: untestedOf(header),
     settings,

@@ -26,7 +26,8 @@ const CONTROL_DOUBTS: Partial<Record<Comparison["kind"], string>> = {
     "A stream did not feel even its own sender's request, so this could not have seen another's. Try a longer --prompt-tokens.",
   order:
     "Even the victim's own repeat overtook nothing: the scheduler ignores the cache, or no queue formed. Try a larger --queue-depth.",
-  frames: "Even without their padding, frames did not follow their tokens' lengths.",
+  frames:
+    "Even without their padding, frames did not follow their tokens' lengths, or the tokens were all equally long.",
 };
 
 export function experimentResultsOf(arms: readonly Arms[], context: Context): ExperimentResult[] {

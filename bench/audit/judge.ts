@@ -4,7 +4,7 @@ import { median } from "../stats/quantile.ts";
 import { sequentialP } from "../stats/sequential.ts";
 import { tally } from "../stats/tally.ts";
 import { DEFAULT_MARGIN } from "./plan.ts";
-import type { Arm, Comparison, Trial } from "./samples.ts";
+import type { Arm, Comparison, Resumption, Trial } from "./samples.ts";
 import { MAX_SERIES, type Series, seriesOf } from "./series.ts";
 
 export const MIN_TRIALS = 2;
@@ -56,7 +56,7 @@ export interface Arms {
 export function judgeFamily<Member extends Arms>(
   family: readonly Member[],
   alpha: number,
-  earlierLooks = 0,
+  resumptions: readonly Resumption[] = [],
 ): [Member, Judgement][] {
   const series = family.map(({ trials }) =>
     seriesOf(trials).filter(({ hit, miss }) => Math.min(hit.length, miss.length) >= MIN_TRIALS),
@@ -66,10 +66,30 @@ export function judgeFamily<Member extends Arms>(
     .flat()
     .filter(({ hit, miss }) => new Set([...hit, ...miss]).size > 1).length;
   const level = alpha / Math.max(1, testCount);
+  const earlierLeaks = leaksBeforeResuming(family, alpha, resumptions);
   return family.map((member, index) => {
-    const observables = (series[index] ?? []).map((one) => measure(one, level, earlierLooks));
+    const observables = (series[index] ?? [])
+      .map((one) => measure(one, level, resumptions.length))
+      .map((one) => (earlierLeaks[index]?.includes(one.name) ? { ...one, isLeak: true } : one));
     return [member, judge(member, observables, level)];
   });
+}
+
+/** The observables that leaked at an earlier look. A later, stricter one must not take that back. */
+function leaksBeforeResuming(
+  family: readonly Arms[],
+  alpha: number,
+  resumptions: readonly Resumption[],
+): string[][] {
+  const latest = resumptions.at(-1);
+  if (latest === undefined) return [];
+  const then = family.map(({ comparison, trials }) => ({
+    comparison,
+    trials: trials.filter(({ pair = 0 }) => pair < latest.firstPair),
+  }));
+  return judgeFamily(then, alpha, resumptions.slice(0, -1)).map(([, { observables }]) =>
+    observables.filter(({ isLeak }) => isLeak).map(({ name }) => name),
+  );
 }
 
 /** Ways in which too many trials did not go as planned. */

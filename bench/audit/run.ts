@@ -3,7 +3,14 @@ import { AuditClient } from "./client.ts";
 import { headerOf } from "./header.ts";
 import { type MetricsSource, watchLoad } from "./load.ts";
 import { type AuditSettings, comparisonsOf } from "./plan.ts";
-import type { Ending, Line, Outcome, Samples, Trial } from "./samples.ts";
+import {
+  type Ending,
+  type Line,
+  nextPairAfter,
+  type Outcome,
+  type Samples,
+  type Trial,
+} from "./samples.ts";
 import { Schedule, type Slot } from "./schedule.ts";
 import { runTrial } from "./trials.ts";
 
@@ -34,7 +41,8 @@ export async function collectSamples(
     if (earlier) {
       const resumed = { at: new Date().toISOString(), comparisons: comparisonsOf(settings) };
       const header = { ...earlier.header, comparisons: resumed.comparisons };
-      start = { ...earlier, header, resumedAt: [...(earlier.resumedAt ?? []), resumed.at] };
+      const resumption = { at: resumed.at, firstPair: nextPairAfter(earlier.trials) };
+      start = { ...earlier, header, resumptions: [...(earlier.resumptions ?? []), resumption] };
       onLine?.({ resumed });
     } else {
       start = { ...start, header: headerOf(settings, client.serverName) };

@@ -9,6 +9,8 @@ import {
   type Ending,
   endingLineSchema,
   headerSchema,
+  nextPairAfter,
+  type Resumption,
   resumptionSchema,
   SAMPLES_FORMAT,
   SAMPLES_VERSION,
@@ -107,7 +109,7 @@ function readOwn(path: string, text: string): Samples {
 
   let header = checked(headerSchema, opening, path);
   const trials: Trial[] = [];
-  const resumedAt: string[] = [];
+  const resumptions: Resumption[] = [];
   const endings: Ending[] = [];
   for (const [index, { line, at }] of rest.entries()) {
     const cause =
@@ -120,7 +122,7 @@ function readOwn(path: string, text: string): Samples {
     } else if (isJsonObject(json) && "resumed" in json) {
       const { resumed } = checked(resumptionSchema, json, at);
       header = { ...header, comparisons: resumed.comparisons };
-      resumedAt.push(resumed.at);
+      resumptions.push({ at: resumed.at, firstPair: nextPairAfter(trials) });
     } else {
       const trial = checked(trialSchema, json, at);
       if (trial.comparison >= header.comparisons.length)
@@ -130,7 +132,7 @@ function readOwn(path: string, text: string): Samples {
   }
   if (!header.comparisons.some(({ kind }) => kind === "boundary"))
     throw new InputError(`${path}: it lists no boundary`);
-  return { header, trials, resumedAt, endings };
+  return { header, trials, resumptions, endings };
 }
 
 function parsed(json: string, complaint: string): unknown {

@@ -134,10 +134,20 @@ export type Outcome = Pick<Trial, "values" | "overlapped" | "failure" | "spread"
 export type Line =
   Header | Trial | z.output<typeof resumptionSchema> | z.output<typeof endingLineSchema>;
 
+export interface Resumption {
+  readonly at: string;
+  /** The number of its first pair. */
+  readonly firstPair: number;
+}
+
+export function nextPairAfter(trials: readonly Trial[]): number {
+  return 1 + trials.reduce((last, { pair = -1 }) => Math.max(last, pair), -1);
+}
+
 export interface Samples {
   /** With the comparisons of the latest run. */
   readonly header: Header;
   readonly trials: readonly Trial[];
-  readonly resumedAt?: readonly string[];
+  readonly resumptions?: readonly Resumption[];
   readonly endings?: readonly Ending[];
 }

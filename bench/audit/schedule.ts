@@ -1,7 +1,7 @@
 import { seededRandom, shuffled } from "../../proto/support/seeded-random.ts";
 import { isClearLeak } from "./judge.ts";
 import { DEFAULT_ALPHA, MIN_CONTROL_TRIALS } from "./plan.ts";
-import type { Arm, Comparison, Samples, Trial } from "./samples.ts";
+import { type Arm, type Comparison, nextPairAfter, type Samples, type Trial } from "./samples.ts";
 import { pairsOf } from "./series.ts";
 
 export interface Slot {
@@ -88,8 +88,8 @@ export class Schedule {
 
 /** A pair's trials are close in time, so that drift in the server falls on both. */
 function slotsOf(samples: Samples): Slot[] {
-  const { header, trials, resumedAt = [] } = samples;
-  const random = seededRandom(`${header.seed} ${resumedAt.length}`);
+  const { header, trials, resumptions = [] } = samples;
+  const random = seededRandom(`${header.seed} ${resumptions.length}`);
   const donePairs = pairCountsOf(samples);
   const pairs = header.comparisons.flatMap((comparison, index) => {
     const doneCount = donePairs[index] ?? 0;
@@ -98,7 +98,7 @@ function slotsOf(samples: Samples): Slot[] {
       stage: stageOf(comparison, doneCount + pair),
     }));
   });
-  const firstPair = 1 + trials.reduce((last, { pair = -1 }) => Math.max(last, pair), -1);
+  const firstPair = nextPairAfter(trials);
   const slots = shuffled(pairs, random)
     .sort((left, right) => left.stage - right.stage)
     .flatMap(({ comparison }, index) =>
