@@ -61,3 +61,16 @@ test("a long round trip does not hide a leak", async () => {
     leaks: 5,
   });
 });
+
+test("counters show the leak of two caches that take turns, however unclear their timing is", async () => {
+  const random = seededRandom(1);
+  const outcomes = new Set();
+  for (let run = 0; run < 100; run++) {
+    const load = { honoursSalt: false, hasCounters: true, meanQueueMs: 50 };
+    const ranks = [simulatedEngine(load, random), simulatedEngine(load, random)];
+    let sentCount = 0;
+    const send = (domain, text) => ranks[sentCount++ % 2](domain, text);
+    outcomes.add((await runProbe(send, { lengthsInWords: [64, 256], hasLeaked: false })).outcome);
+  }
+  expect([...outcomes]).toEqual(["leaks"]);
+});

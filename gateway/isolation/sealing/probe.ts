@@ -58,25 +58,29 @@ export async function runProbe(send: Send, options: ProbeOptions): Promise<Findi
   const rigour = options.hasLeaked ? 2 : 1;
   const isHit = await learnHits(send);
 
+  // Hits also come and go when one URL hides several caches, and counters can still show a leak there.
+  const unclearOrLeaks = async (wordCount = 0): Promise<Finding> =>
+    (await findsLeakInCrowd(send, isHit, freshText(wordCount))) ? LEAKS : { outcome: "unclear" };
+
   let finding: Finding = { outcome: "noCache" };
   for (const wordCount of options.lengthsInWords) {
     const counted = await byCounters(send, isHit, freshText(wordCount), rigour * COUNTER_ROUNDS);
     if (counted.outcome === "isolated" && options.breadth) {
       return (await findsLeakInBreadth(send, isHit, wordCount, options.breadth)) ? LEAKS : counted;
     }
-    if (counted.outcome === "unclear") {
-      return (await findsLeakInCrowd(send, isHit, freshText(wordCount))) ? LEAKS : counted;
-    }
+    if (counted.outcome === "unclear") return unclearOrLeaks(wordCount);
     if (counted.outcome !== "noCache") return counted;
     const timed = await byTiming(send, wordCount, rigour * TIMING_ROUNDS);
     if (timed.outcome === "isolated" || timed.outcome === "leaks") {
       // A saturated engine is probed again and again, so one run's odds are not long enough.
       const again = await byTiming(send, wordCount, TIMING_ROUNDS);
-      return again.outcome === timed.outcome ? timed : { outcome: "unclear" };
+      return again.outcome === timed.outcome ? timed : unclearOrLeaks(wordCount);
     }
     finding = timed;
   }
-  return finding.outcome === "noCache" ? amongHiddenCaches(send, isHit, options) : finding;
+  return finding.outcome === "noCache"
+    ? amongHiddenCaches(send, isHit, options)
+    : unclearOrLeaks(options.lengthsInWords[0]);
 }
 
 /** The same question on one text, for a cache that has too little room for the other means. */
