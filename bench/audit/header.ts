@@ -2,7 +2,7 @@ import { createRequire } from "node:module";
 import { isDeepStrictEqual } from "node:util";
 import { InputError } from "../../proto/input/input-error.ts";
 import { serverRootOf } from "../../proto/input/server-url.ts";
-import { type AuditSettings, comparisonsOf, type Sender } from "./plan.ts";
+import { type AuditSettings, comparisonsOf, type Sender, usesStream } from "./plan.ts";
 import {
   type Header,
   headerSchema,
@@ -15,9 +15,6 @@ import { Schedule } from "./schedule.ts";
 
 export function headerOf(settings: AuditSettings, server?: string): Header {
   const { victim, probes, experiments, config } = settings;
-  const usesStreams = experiments.some((name) =>
-    ["contention", "bystander", "frames"].includes(name),
-  );
   // Parsing drops the settings that a header does not have, such as the keys.
   return headerSchema.parse({
     ...settings,
@@ -27,7 +24,7 @@ export function headerOf(settings: AuditSettings, server?: string): Header {
     startedAt: new Date().toISOString(),
     floodTokens: experiments.includes("eviction") ? settings.floodTokens : undefined,
     queueDepth: experiments.includes("order") ? settings.queueDepth : undefined,
-    streamTokens: usesStreams ? settings.streamTokens : undefined,
+    streamTokens: experiments.some(usesStream) ? settings.streamTokens : undefined,
     hasPublicPrompt: settings.publicPrompt !== undefined,
     timeUnit: "ms",
     record: {

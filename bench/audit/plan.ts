@@ -30,6 +30,11 @@ export const EXPERIMENT_NAMES = [
 ] as const;
 export type ExperimentName = (typeof EXPERIMENT_NAMES)[number];
 
+/** Whether each of an experiment's trials has one stream of `streamTokens`. */
+export function usesStream(experiment: ExperimentName | Comparison["kind"]): boolean {
+  return ["contention", "bystander", "frames"].includes(experiment);
+}
+
 export interface Sender {
   readonly name: string;
   readonly key: string;

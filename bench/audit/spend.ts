@@ -2,6 +2,7 @@ import {
   type AuditSettings,
   comparisonsOf,
   floodRequestCount,
+  usesStream,
   victimRequestCount,
 } from "./plan.ts";
 import type { Comparison } from "./samples.ts";
@@ -23,7 +24,7 @@ export function spendOf(settings: AuditSettings, donePairs: readonly number[] = 
   for (const [index, comparison] of comparisonsOf(settings).entries()) {
     const trials = 2 * Math.max(0, comparison.trialsPerArm - (donePairs[index] ?? 0));
     requests += trials * requestsInTrial(comparison, settings);
-    if (["contention", "bystander", "frames"].includes(comparison.kind)) streams += trials;
+    if (usesStream(comparison.kind)) streams += trials;
   }
   const promptTokens = settings.promptTokens + Math.ceil((settings.publicPrompt?.length ?? 0) / 4);
   return {
