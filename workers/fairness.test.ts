@@ -30,10 +30,10 @@ async function startWorker(source) {
 
 test("a tenant that loops on a runaway schema does not hold up a neighbour's reply", async () => {
   const { send, signal } = await startWorker("tiny");
-  const generate = (lane, schema) => {
+  const generate = (path, schema) => {
     const messages = [{ role: "user", content: "Hello", toolCalls: [] }];
     const chat = { messages, tools: [], responseSchema: JSON.stringify(schema) };
-    return send("generate", { lane, chat, maxOutputTokens: 20 });
+    return send("generate", { queuePath: path, chat, maxOutputTokens: 20 });
   };
   const runaway = { type: "string", pattern: "((a{1,999}){1,999}){1,999}" };
   let refusalCount = 0;
@@ -72,8 +72,8 @@ async function modelWithSpaceTokens() {
 test("98,000 spaces are tokenised after a neighbour's later prompt, and in full", async () => {
   const { send } = await startWorker(await modelWithSpaceTokens());
   const counts = [];
-  const count = async (lane, text) => {
-    counts.push((await send("countTokens", { lane, text })).promptTokens);
+  const count = async (path, text) => {
+    counts.push((await send("countTokens", { queuePath: path, text })).promptTokens);
   };
   await Promise.all([
     count(["sender", "bob"], " ".repeat(98_000)),

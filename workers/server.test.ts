@@ -22,7 +22,7 @@ const call = (method, request = {}, token = TOKEN) =>
   promisify(stub[method].bind(stub))(request, bearer(token));
 
 function generate(fields, token = TOKEN) {
-  const request = { instanceId, lane: ["t", "u"], text: "x".repeat(100), maxOutputTokens: 1 };
+  const request = { instanceId, queuePath: ["t", "u"], text: "x".repeat(100), maxOutputTokens: 1 };
   return stub.Generate({ ...request, ...fields }, bearer(token));
 }
 

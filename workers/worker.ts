@@ -20,7 +20,7 @@ import { DEFAULT_SAMPLING, Generator, type Job } from "./serving/generator.ts";
 import { PublicPrompts } from "./serving/public-prompts.ts";
 
 const SWEEP_INTERVAL_MS = 1000;
-const OPERATOR_LANE = ["operator"];
+const OPERATOR_PATH = ["operator"];
 
 /** The worker's operations, in the contract's own types but free of gRPC. */
 export class Worker {
@@ -53,7 +53,7 @@ export class Worker {
   generate(request: GenerateRequest, signal: AbortSignal, onText: Job["onText"]): Promise<Finish> {
     const shared = this.#publicPrompts.prefixOf(request.publicPartition);
     return this.#generator.generate({
-      lane: request.lane,
+      path: request.queuePath,
       prompt: promptOf(request),
       partition: this.#store.cache.partition(ownerOf(request), shared),
       sampling: request.sampling ?? DEFAULT_SAMPLING,
@@ -65,7 +65,7 @@ export class Worker {
   }
 
   async countTokens(request: GenerateRequest, signal: AbortSignal): Promise<TokenCount> {
-    const prompt = await this.#model.text.encode(request.lane, promptOf(request), signal);
+    const prompt = await this.#model.text.encode(request.queuePath, promptOf(request), signal);
     return { promptTokens: prompt.length };
   }
 
@@ -74,7 +74,7 @@ export class Worker {
     if (partition === "")
       throw new Refusal("invalid_request", "A public prompt needs a partition.");
     const source = { kind: "opening", systemText, tools } as const;
-    const opening = await this.#model.text.encode(OPERATOR_LANE, source, signal);
+    const opening = await this.#model.text.encode(OPERATOR_PATH, source, signal);
     const prompt = opening.slice(0, opening.length - (opening.length % BLOCK_TOKENS));
     const pin = (): number => this.#publicPrompts.pin(partition, prompt, performance.now(), ttlMs);
 
@@ -82,7 +82,7 @@ export class Worker {
     let pinnedTokens = pin();
     if (pinnedTokens < prompt.length && !lacksRoom) {
       const work = { prompt, partition: this.#store.cache.publicPartition(partition) };
-      pinnedTokens = await this.#generator.prefill(OPERATOR_LANE, work, signal, pin);
+      pinnedTokens = await this.#generator.prefill(OPERATOR_PATH, work, signal, pin);
     }
     return { shareableTokens: prompt.length, pinnedTokens };
   }

@@ -1,7 +1,7 @@
 import type { DomainSpec, Epoch, Identity, Narrowing } from "../../kvcache/domain.ts";
 import { type Policy, READER_ROLE } from "../../proto/config/policies.ts";
 import type { ToolTable } from "../../proto/config/tools.ts";
-import type { Lane } from "../../proto/support/fair-queue.ts";
+import type { QueuePath } from "../../proto/support/fair-queue.ts";
 
 /** Two tables of tools do not merge into one, so they are kept beside it. */
 export type EffectivePolicy = Omit<Policy, "tools">;
@@ -42,7 +42,7 @@ export function principalOf({ issuer, tenant, user }: Identity): string {
   return JSON.stringify([issuer, tenant, user]);
 }
 
-export function laneOf({ identity, principal }: Caller): Lane {
+export function queuePathOf({ identity, principal }: Caller): QueuePath {
   return [identity.tenant, principal];
 }
 

@@ -3,7 +3,7 @@ import { FairQueue } from "../../proto/support/fair-queue.ts";
 import type { Signal } from "../core/cancellation.ts";
 import type { Clock } from "../core/clock.ts";
 import { nextTurn } from "../core/next-turn.ts";
-import { type Caller, laneOf } from "../identity/caller.ts";
+import { type Caller, queuePathOf } from "../identity/caller.ts";
 
 /** Parsing a body of this size, or writing it out for an engine, holds up every other request. */
 export const LARGE_BODY_BYTES = 1024 * 1024;
@@ -35,16 +35,16 @@ export class LargeBodies {
         resolve();
       };
       const onAbort = (): void => {
-        this.#queue.remove(laneOf(caller), begin);
+        this.#queue.remove(queuePathOf(caller), begin);
         reject(signal.reason);
       };
       signal.addEventListener("abort", onAbort);
-      this.#queue.add(laneOf(caller), begin);
+      this.#queue.add(queuePathOf(caller), begin);
     });
   }
 
   async #occupy(caller: Caller): Promise<void> {
-    const stop = this.#queue.start(laneOf(caller));
+    const stop = this.#queue.start(queuePathOf(caller));
     const startedMs = this.#clock.nowMs();
     // The body is parsed in this turn, and written out in the next.
     await nextTurn();

@@ -3,7 +3,7 @@ import { FairQueue } from "../../proto/support/fair-queue.ts";
 import type { Signal } from "../core/cancellation.ts";
 import type { Clock } from "../core/clock.ts";
 import { GatewayError } from "../core/errors.ts";
-import { type Caller, laneOf } from "../identity/caller.ts";
+import { type Caller, queuePathOf } from "../identity/caller.ts";
 import { type Caps, capsOf } from "./shares.ts";
 
 type Leave = () => void;
@@ -55,32 +55,32 @@ export class Places {
     const caps = this.#capsOf(caller);
     return (
       this.#queue.runningIn([caller.identity.tenant]) < caps.tenant &&
-      this.#queue.runningIn(laneOf(caller)) < caps.principal
+      this.#queue.runningIn(queuePathOf(caller)) < caps.principal
     );
   }
 
   #occupy(caller: Caller): Leave {
-    const stop = this.#queue.start(laneOf(caller));
+    const stop = this.#queue.start(queuePathOf(caller));
     return () => {
       // Unless every place was taken, only this tenant's waiters can have gained room.
       const within = this.runningCount < this.#limits.maxRequests ? [caller.identity.tenant] : [];
       stop();
       if (this.queuedCount === 0) return;
-      this.#queue.take((_lane, waiter) => this.#isWithinShare(waiter.caller), within)?.settle();
+      this.#queue.take((_path, waiter) => this.#isWithinShare(waiter.caller), within)?.settle();
     };
   }
 
   /** A full queue sheds from whoever has most in it, so a flood cannot lock others out. */
   #makeRoomInQueue(caller: Caller): void {
     const { maxQueuedPerParty, maxQueuedRequests } = this.#limits;
-    const lane = laneOf(caller);
-    if (this.#queue.waitingIn(lane) >= maxQueuedPerParty) {
+    const path = queuePathOf(caller);
+    if (this.#queue.waitingIn(path) >= maxQueuedPerParty) {
       if (this.#isWithinShare(caller)) throw shed("queue_full");
-      const message = `You have ${this.#queue.runningIn(lane)} requests running, and a full queue.`;
+      const message = `You have ${this.#queue.runningIn(path)} requests running, and a full queue.`;
       throw new GatewayError("too_many_requests", message, { retryAfterMs: 1000 });
     }
     if (this.queuedCount < maxQueuedRequests) return;
-    const displaced = this.#queue.displacedBy(lane);
+    const displaced = this.#queue.displacedBy(path);
     if (displaced === undefined) throw shed("queue_full");
     displaced.settle(shed("queue_full"));
   }
@@ -92,7 +92,7 @@ export class Places {
         settle: (error) => {
           cancelTimer();
           signal.removeEventListener("abort", onAbort);
-          this.#queue.remove(laneOf(caller), waiter);
+          this.#queue.remove(queuePathOf(caller), waiter);
           if (error === undefined) resolve(this.#occupy(caller));
           else reject(error);
         },
@@ -101,7 +101,7 @@ export class Places {
       const giveUp = (): void => waiter.settle(shed("queue_wait"));
       const cancelTimer = this.#clock.after(this.#limits.maxQueueWaitMs, giveUp);
       signal.addEventListener("abort", onAbort);
-      this.#queue.add(laneOf(caller), waiter);
+      this.#queue.add(queuePathOf(caller), waiter);
     });
   }
 }

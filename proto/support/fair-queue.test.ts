@@ -1,16 +1,16 @@
 import { expect, test } from "vitest";
 import { FairQueue } from "./fair-queue.ts";
 
-/** Items are paths such as "tenant/user#2", where what follows the # is no part of the lane. */
+/** Items are paths such as "tenant/user#2", where what follows the # is no part of the path. */
 function simulated() {
   const clock = { nowMs: 0 };
   const queue = new FairQueue(() => clock.nowMs);
-  const laneOf = (item) => item.split("#")[0].split("/");
+  const queuePathOf = (item) => item.split("#")[0].split("/");
   const add = (...items) => {
-    for (const item of items) queue.add(laneOf(item), item);
+    for (const item of items) queue.add(queuePathOf(item), item);
   };
   const use = (item, ms) => {
-    const end = queue.start(laneOf(item));
+    const end = queue.start(queuePathOf(item));
     clock.nowMs += ms;
     end();
   };
@@ -18,7 +18,7 @@ function simulated() {
   return { clock, queue, add, use, takeAll };
 }
 
-test("equals take turns at each level, and one lane's items keep their order", () => {
+test("equals take turns at each level, and one path's items keep their order", () => {
   const { add, takeAll } = simulated();
   add("t/a#1", "t/a#2", "t/b", "u/z#1", "u/z#2");
   expect(takeAll()).toEqual(["t/a#1", "u/z#1", "t/b", "u/z#2", "t/a#2"]);
@@ -69,10 +69,10 @@ test("an endless line of newcomers cannot starve one who was served before", () 
   expect(queue.waitingIn(["t", "regular"])).toBe(0);
 });
 
-test("a lane that may not run is passed over, and keeps its items", () => {
+test("a path that may not run is passed over, and keeps its items", () => {
   const { queue, add } = simulated();
   add("t/a", "t/b");
-  const mayRun = (lane) => lane[1] !== "a";
+  const mayRun = (path) => path[1] !== "a";
   expect([queue.take(mayRun), queue.take(mayRun), queue.take()]).toEqual(["t/b", undefined, "t/a"]);
 });
 
@@ -81,7 +81,7 @@ test("counts follow items at every level, and removing twice changes nothing", (
   add("t/a", "t/b", "u/z");
   queue.remove(["t", "a"], "t/a");
   queue.remove(["t", "a"], "t/a");
-  expect([[], ["t"], ["t", "a"]].map((lane) => queue.waitingIn(lane))).toEqual([2, 1, 0]);
+  expect([[], ["t"], ["t", "a"]].map((path) => queue.waitingIn(path))).toEqual([2, 1, 0]);
   expect(takeAll()).toEqual(["t/b", "u/z"]);
 });
 

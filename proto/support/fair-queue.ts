@@ -1,5 +1,5 @@
 /** Names from the outermost group inwards, such as a tenant and one of its users. */
-export type Lane = readonly string[];
+export type QueuePath = readonly string[];
 
 /** A group that has held nothing for this long starts afresh. */
 const MEMORY_MS = 60_000;
@@ -18,7 +18,7 @@ class Group<Item> {
 }
 
 /**
- * Shares a resource among the groups at each level of their lanes, so that nobody gains by sending
+ * Shares a resource among the groups at each level of their paths, so that nobody gains by sending
  * more requests or naming more users. The turn goes to whoever holds least, and then to whoever has
  * used least time. That time is remembered between requests.
  */
@@ -32,23 +32,23 @@ export class FairQueue<Item> {
     this.#sweptAtMs = nowMs();
   }
 
-  /** Of a whole lane, of its first names, or with none, of everyone. */
-  waitingIn(lane: Lane = []): number {
-    return this.#find(lane)?.waitingCount ?? 0;
+  /** Of a whole path, of its first names, or with none, of everyone. */
+  waitingIn(path: QueuePath = []): number {
+    return this.#find(path)?.waitingCount ?? 0;
   }
 
-  runningIn(lane: Lane = []): number {
-    return this.#find(lane)?.runningCount ?? 0;
+  runningIn(path: QueuePath = []): number {
+    return this.#find(path)?.runningCount ?? 0;
   }
 
-  /** Counts the lane as holding one share of the resource, until the function returned is called. */
-  start(lane: Lane): () => void {
+  /** Counts the path as holding one share of the resource, until the function returned is called. */
+  start(path: QueuePath): () => void {
     const startedMs = this.#nowMs();
     if (startedMs - this.#sweptAtMs > MEMORY_MS) {
       forgetOldUse(this.#root, startedMs - MEMORY_MS);
       this.#sweptAtMs = startedMs;
     }
-    const groups = this.#groupsOn(lane);
+    const groups = this.#groupsOn(path);
     for (const [level, group] of groups.entries()) {
       group.runningCount++;
       group.floorMs = Math.max(group.floorMs, leastUsedMs(group, groups[level + 1]));
@@ -63,38 +63,38 @@ export class FairQueue<Item> {
     };
   }
 
-  add(lane: Lane, item: Item): void {
-    const groups = this.#groupsOn(lane);
+  add(path: QueuePath, item: Item): void {
+    const groups = this.#groupsOn(path);
     for (const [level, group] of groups.entries()) {
       group.waitingCount++;
-      const [name, child] = [lane[level], groups[level + 1]];
+      const [name, child] = [path[level], groups[level + 1]];
       if (name !== undefined && child !== undefined) group.waitingChildren.set(name, child);
       else group.items.add(item);
     }
   }
 
-  remove(lane: Lane, item: Item): void {
-    if (!this.#find(lane)?.items.delete(item)) return;
-    const groups = this.#groupsOn(lane);
+  remove(path: QueuePath, item: Item): void {
+    if (!this.#find(path)?.items.delete(item)) return;
+    const groups = this.#groupsOn(path);
     for (const [level, group] of groups.entries()) {
       if (--group.waitingCount === 0)
-        groups[level - 1]?.waitingChildren.delete(lane[level - 1] ?? "");
+        groups[level - 1]?.waitingChildren.delete(path[level - 1] ?? "");
     }
   }
 
-  /** Removes the oldest item of the lane whose turn it is, among those `within` a group that `mayRun`. */
+  /** Removes the oldest item of the path whose turn it is, among those `within` a group that `mayRun`. */
   take(
-    mayRun: (lane: Lane, oldest: Item) => boolean = () => true,
-    within: Lane = [],
+    mayRun: (path: QueuePath, oldest: Item) => boolean = () => true,
+    within: QueuePath = [],
   ): Item | undefined {
-    const search = (group: Group<Item>, lane: Lane): Item | undefined => {
+    const search = (group: Group<Item>, path: QueuePath): Item | undefined => {
       const [oldest] = group.items;
-      if (oldest !== undefined && mayRun(lane, oldest)) {
-        this.remove(lane, oldest);
+      if (oldest !== undefined && mayRun(path, oldest)) {
+        this.remove(path, oldest);
         return oldest;
       }
       for (const [name, child] of [...group.waitingChildren].sort(byTurn)) {
-        const item = search(child, [...lane, name]);
+        const item = search(child, [...path, name]);
         if (item === undefined) continue;
         if (group.waitingChildren.delete(name)) group.waitingChildren.set(name, child);
         return item;
@@ -105,28 +105,28 @@ export class FairQueue<Item> {
     return group && search(group, within);
   }
 
-  /** In a full queue, the item to drop for one from `lane`: the newest of a group that has more waiting. */
-  displacedBy(lane: Lane): Item | undefined {
-    for (const level of lane.keys()) {
-      let largest = longestQueueIn(this.#find(lane.slice(0, level)));
-      if ((largest?.waitingCount ?? 0) <= this.waitingIn(lane.slice(0, level + 1)) + 1) continue;
+  /** In a full queue, the item to drop for one from `path`: the newest of a group that has more waiting. */
+  displacedBy(path: QueuePath): Item | undefined {
+    for (const level of path.keys()) {
+      let largest = longestQueueIn(this.#find(path.slice(0, level)));
+      if ((largest?.waitingCount ?? 0) <= this.waitingIn(path.slice(0, level + 1)) + 1) continue;
       while (largest?.items.size === 0) largest = longestQueueIn(largest);
       return largest && [...largest.items].at(-1);
     }
     return undefined;
   }
 
-  #find(lane: Lane): Group<Item> | undefined {
+  #find(path: QueuePath): Group<Item> | undefined {
     let group: Group<Item> | undefined = this.#root;
-    for (const name of lane) group = group?.children.get(name);
+    for (const name of path) group = group?.children.get(name);
     return group;
   }
 
   /** The root, and then a group for each name. */
-  #groupsOn(lane: Lane): Group<Item>[] {
+  #groupsOn(path: QueuePath): Group<Item>[] {
     const groups = [this.#root];
     let parent = this.#root;
-    for (const name of lane) {
+    for (const name of path) {
       const group = parent.children.get(name) ?? new Group<Item>();
       parent.children.set(name, group);
       if (isIdle(group)) group.usedMs = Math.max(group.usedMs, parent.floorMs);

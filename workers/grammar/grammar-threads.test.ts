@@ -12,9 +12,9 @@ function simulated() {
   const threads = new GrammarThreads(newRunner, () => Date.now());
   const startedMs = Date.now();
   /** Resolves with the time at which the reply ended. Each token takes the model 10 ms. */
-  async function reply(lane, maskMs, tokenCount) {
+  async function reply(path, maskMs, tokenCount) {
     const { signal } = new AbortController();
-    const constraint = threads.constrain(lane, { maskMs });
+    const constraint = threads.constrain(path, { maskMs });
     for (let token = 0; token < tokenCount; token++) {
       await constraint.nextMask(signal);
       await sleep(10);

@@ -1,4 +1,4 @@
-import type { Lane } from "../../proto/support/fair-queue.ts";
+import type { QueuePath } from "../../proto/support/fair-queue.ts";
 import { Scheduler, tenantOf, userOf } from "../serving/scheduler.ts";
 import type { MaskTask } from "./grammar-host.ts";
 import type { GrammarRunner } from "./grammar-runner.ts";
@@ -33,13 +33,13 @@ export class GrammarThreads {
     this.#nowMs = nowMs;
   }
 
-  constrain(lane: Lane, shape: ReplyShape): Constraint {
-    const thread = this.#threadFor(keyOf(tenantOf(lane)));
+  constrain(path: QueuePath, shape: ReplyShape): Constraint {
+    const thread = this.#threadFor(keyOf(tenantOf(path)));
     const id = this.#nextReplyId++;
     const outputTokens: number[] = [];
-    thread.open(id, lane);
+    thread.open(id, path);
     return {
-      nextMask: (signal) => thread.nextMask(lane, { id, shape, outputTokens }, signal),
+      nextMask: (signal) => thread.nextMask(path, { id, shape, outputTokens }, signal),
       accept: (token) => outputTokens.push(token),
       close: () => thread.close(id),
     };
@@ -72,53 +72,53 @@ class SharedThread {
   readonly runner: GrammarRunner;
   readonly #nowMs: () => number;
   readonly #scheduler: Scheduler;
-  readonly #lanesByReply = new Map<number, Lane>();
+  readonly #pathsByReply = new Map<number, QueuePath>();
   readonly #sittingOut = new Map<string, NodeJS.Timeout>();
   #lastTenant: string | undefined;
 
   constructor(runner: GrammarRunner, nowMs: () => number) {
     this.runner = runner;
     this.#nowMs = nowMs;
-    this.#scheduler = new Scheduler(nowMs, (lane) => this.#mayStart(lane));
+    this.#scheduler = new Scheduler(nowMs, (path) => this.#mayStart(path));
   }
 
   get replyCount(): number {
-    return this.#lanesByReply.size;
+    return this.#pathsByReply.size;
   }
 
   /** An unused thread stays with its last tenant, who so returns to any sitting out that it owes. */
   belongsTo(tenant: string): boolean {
     if (this.replyCount === 0) return this.#lastTenant === tenant;
-    return [...this.#lanesByReply.values()].some((lane) => keyOf(tenantOf(lane)) === tenant);
+    return [...this.#pathsByReply.values()].some((path) => keyOf(tenantOf(path)) === tenant);
   }
 
-  open(id: number, lane: Lane): void {
-    this.#lanesByReply.set(id, lane);
-    this.#lastTenant = keyOf(tenantOf(lane));
+  open(id: number, path: QueuePath): void {
+    this.#pathsByReply.set(id, path);
+    this.#lastTenant = keyOf(tenantOf(path));
   }
 
-  nextMask(lane: Lane, task: MaskTask, signal: AbortSignal): Promise<TokenMask> {
-    return this.#scheduler.run(lane, signal, async () => {
+  nextMask(path: QueuePath, task: MaskTask, signal: AbortSignal): Promise<TokenMask> {
+    return this.#scheduler.run(path, signal, async () => {
       const startedMs = this.#nowMs();
       try {
         return await this.runner.nextMask(task);
       } finally {
         const elapsedMs = this.#nowMs() - startedMs;
-        if (elapsedMs > LONG_CALL_MS) this.#sitOut(keyOf(userOf(lane)), elapsedMs);
+        if (elapsedMs > LONG_CALL_MS) this.#sitOut(keyOf(userOf(path)), elapsedMs);
       }
     });
   }
 
   close(id: number): void {
-    this.#lanesByReply.delete(id);
+    this.#pathsByReply.delete(id);
     this.runner.close(id);
     this.#scheduler.startWaiting();
   }
 
-  #mayStart(lane: Lane): boolean {
+  #mayStart(path: QueuePath): boolean {
     if (this.#scheduler.queue.runningIn() > 0) return false;
-    const sitsOut = (lane: Lane): boolean => this.#sittingOut.has(keyOf(userOf(lane)));
-    return !sitsOut(lane) || [...this.#lanesByReply.values()].every(sitsOut);
+    const sitsOut = (path: QueuePath): boolean => this.#sittingOut.has(keyOf(userOf(path)));
+    return !sitsOut(path) || [...this.#pathsByReply.values()].every(sitsOut);
   }
 
   #sitOut(user: string, durationMs: number): void {
@@ -131,4 +131,4 @@ class SharedThread {
   }
 }
 
-const keyOf = (lane: Lane): string => JSON.stringify(lane);
+const keyOf = (path: QueuePath): string => JSON.stringify(path);

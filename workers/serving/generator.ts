@@ -1,5 +1,5 @@
 import type { Partition } from "../../kvcache/prefix-cache.ts";
-import type { Lane } from "../../proto/support/fair-queue.ts";
+import type { QueuePath } from "../../proto/support/fair-queue.ts";
 import type { Finish } from "../../proto/worker/generated/kvfence/v1/Finish.ts";
 import type { Sampling__Output as Sampling } from "../../proto/worker/generated/kvfence/v1/Sampling.ts";
 import type { Constraint } from "../grammar/grammar-threads.ts";
@@ -16,7 +16,7 @@ import { Scheduler } from "./scheduler.ts";
 import { Sequence, type SequenceSpec } from "./sequence.ts";
 
 export interface Job {
-  readonly lane: Lane;
+  readonly path: QueuePath;
   readonly prompt: Prompt;
   readonly partition: Partition<Slot>;
   readonly sampling: Sampling;
@@ -60,16 +60,16 @@ export class Generator {
   }
 
   async generate(job: Job): Promise<Finish> {
-    const { lane, sampling, signal } = job;
+    const { path, sampling, signal } = job;
     if (sampling.biases.some(({ token }) => token >= this.#model.architecture.vocabularySize)) {
       throw new Refusal("invalid_request", "logit_bias names a token that this model lacks.");
     }
     const { text, grammars } = this.#model;
     const shape =
       job.prompt.kind === "chat" ? replyShapeOf(job.prompt, text.facts.callSyntax) : undefined;
-    return this.places.run(lane, signal, async () => {
-      const prompt = await text.encode(lane, job.prompt, signal);
-      const constraint = shape && grammars.constrain(lane, shape);
+    return this.places.run(path, signal, async () => {
+      const prompt = await text.encode(path, job.prompt, signal);
+      const constraint = shape && grammars.constrain(path, shape);
       try {
         return await this.#reply(job, prompt, constraint);
       } finally {
@@ -80,19 +80,19 @@ export class Generator {
 
   /** Computes `prompt` into `partition`, and calls `whilePinned` before letting go of its blocks. */
   prefill<Result>(
-    lane: Lane,
+    path: QueuePath,
     { prompt, partition }: Pick<SequenceSpec, "prompt" | "partition">,
     signal: AbortSignal,
     whilePinned: () => Result,
   ): Promise<Result> {
     const spec = { prompt, partition, sampling: DEFAULT_SAMPLING, bannedTokens: [] };
-    return this.places.run(lane, signal, () =>
-      this.#withSequence(lane, spec, signal, (nextToken) => nextToken().then(whilePinned)),
+    return this.places.run(path, signal, () =>
+      this.#withSequence(path, spec, signal, (nextToken) => nextToken().then(whilePinned)),
     );
   }
 
   #reply(job: Job, prompt: number[], constraint: Constraint | undefined): Promise<Finish> {
-    const { lane, partition, sampling, signal } = job;
+    const { path, partition, sampling, signal } = job;
     const { suppressedTokens, contextTokens } = this.#model;
     const spec = { prompt, partition, sampling, bannedTokens: suppressedTokens };
     const reply = new Reply(this.#model, {
@@ -102,7 +102,7 @@ export class Generator {
       isConstrained: constraint !== undefined,
       ignoresEndTokens: sampling.ignoreEos,
     });
-    return this.#withSequence(lane, spec, signal, async (nextToken, sequence) => {
+    return this.#withSequence(path, spec, signal, async (nextToken, sequence) => {
       for (let index = 0; reply.finish === undefined; index++) {
         const token = await nextToken(await constraint?.nextMask(signal));
         constraint?.accept(token);
@@ -115,7 +115,7 @@ export class Generator {
   }
 
   async #withSequence<Result>(
-    lane: Lane,
+    path: QueuePath,
     spec: SequenceSpec,
     signal: AbortSignal,
     use: (nextToken: NextToken, sequence: Sequence) => Promise<Result>,
@@ -123,7 +123,7 @@ export class Generator {
     const sequence = new Sequence(this.#model.runner, this.#store, spec);
     const nextToken = async (mask?: TokenMask): Promise<number> => {
       for (;;) {
-        const token = await this.#modelTurns.run(lane, signal, () => sequence.advance(mask));
+        const token = await this.#modelTurns.run(path, signal, () => sequence.advance(mask));
         if (token !== undefined) return token;
       }
     };

@@ -1,4 +1,4 @@
-import type { Lane } from "../../proto/support/fair-queue.ts";
+import type { QueuePath } from "../../proto/support/fair-queue.ts";
 import { Refusal } from "../refusal.ts";
 import { Scheduler, tenantOf, userOf } from "./scheduler.ts";
 
@@ -16,7 +16,7 @@ export class MemoryPlaces {
 
   constructor(placeCount: number, nowMs: () => number) {
     this.#placeCount = placeCount;
-    this.#scheduler = new Scheduler(nowMs, (lane) => this.#hasPlaceFor(lane));
+    this.#scheduler = new Scheduler(nowMs, (path) => this.#hasPlaceFor(path));
   }
 
   get waitingCount(): number {
@@ -28,20 +28,24 @@ export class MemoryPlaces {
   }
 
   /** Waits for a place, and holds it while `work` runs. */
-  async run<Result>(lane: Lane, signal: AbortSignal, work: () => Promise<Result>): Promise<Result> {
+  async run<Result>(
+    path: QueuePath,
+    signal: AbortSignal,
+    work: () => Promise<Result>,
+  ): Promise<Result> {
     const { queue } = this.#scheduler;
     const isFull =
       queue.waitingIn() >= MAX_WAITING ||
-      queue.waitingIn(tenantOf(lane)) >= MAX_WAITING_PER_TENANT ||
-      queue.waitingIn(userOf(lane)) >= MAX_WAITING_PER_USER;
+      queue.waitingIn(tenantOf(path)) >= MAX_WAITING_PER_TENANT ||
+      queue.waitingIn(userOf(path)) >= MAX_WAITING_PER_USER;
     if (isFull) throw new Refusal("overloaded", "The model's queue is full. Try again shortly.");
-    return this.#scheduler.run(lane, signal, work);
+    return this.#scheduler.run(path, signal, work);
   }
 
-  #hasPlaceFor(lane: Lane): boolean {
+  #hasPlaceFor(path: QueuePath): boolean {
     const { queue } = this.#scheduler;
-    const keptForOthers = queue.runningIn(tenantOf(lane)) > 0 ? this.#placeCount / 4 : 0;
+    const keptForOthers = queue.runningIn(tenantOf(path)) > 0 ? this.#placeCount / 4 : 0;
     const isFree = this.#placeCount - queue.runningIn() > keptForOthers;
-    return isFree && queue.runningIn(userOf(lane)) < this.#placeCount / 2;
+    return isFree && queue.runningIn(userOf(path)) < this.#placeCount / 2;
   }
 }

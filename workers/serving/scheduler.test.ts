@@ -7,12 +7,12 @@ async function sharesOf(requests) {
   let nowMs = 0;
   const scheduler = new Scheduler(() => nowMs);
   const usedMs = {};
-  const work = requests.map(async ({ lane, stepMs }) => {
+  const work = requests.map(async ({ path, stepMs }) => {
     const { signal } = new AbortController();
     while (nowMs < 20_000) {
-      await scheduler.run(lane, signal, async () => {
+      await scheduler.run(path, signal, async () => {
         nowMs += stepMs;
-        usedMs[lane[1]] = (usedMs[lane[1]] ?? 0) + stepMs;
+        usedMs[path[1]] = (usedMs[path[1]] ?? 0) + stepMs;
       });
     }
   });
@@ -24,19 +24,19 @@ const about = (share) => expect.closeTo(share, 1);
 
 test("short decode steps get as much time as a neighbour's long prefill chunks", async () => {
   const requests = [
-    { lane: ["t", "bob"], stepMs: 250 },
-    { lane: ["t", "alice"], stepMs: 10 },
+    { path: ["t", "bob"], stepMs: 250 },
+    { path: ["t", "alice"], stepMs: 10 },
   ];
   expect(await sharesOf(requests)).toEqual({ alice: about(0.5), bob: about(0.5) });
 });
 
 test("more requests, end users or users gain no time", async () => {
-  const lanes = [
+  const paths = [
     ["t", "alice", "p"],
     ["u", "zoe", "p"],
     ...[1, 2, 3, 4].map((n) => ["t", "bob", `p${n}`]),
   ];
-  const shares = await sharesOf(lanes.map((lane) => ({ lane, stepMs: 20 })));
+  const shares = await sharesOf(paths.map((path) => ({ path, stepMs: 20 })));
   expect(shares).toEqual({ zoe: about(0.5), alice: about(0.25), bob: about(0.25) });
 });
 
@@ -44,10 +44,10 @@ test("time used by one request counts against its tenant's next", async () => {
   let nowMs = 0;
   const scheduler = new Scheduler(() => nowMs);
   const order = [];
-  const run = (lane, ms) =>
-    scheduler.run(lane, new AbortController().signal, async () => {
+  const run = (path, ms) =>
+    scheduler.run(path, new AbortController().signal, async () => {
       nowMs += ms;
-      order.push(lane[0]);
+      order.push(path[0]);
     });
   await run(["heavy", "first user"], 1500);
   await Promise.all([run(["heavy", "second user"], 1), run(["light", "a"], 1)]);

@@ -1,24 +1,28 @@
-import { FairQueue, type Lane } from "../../proto/support/fair-queue.ts";
+import { FairQueue, type QueuePath } from "../../proto/support/fair-queue.ts";
 
 /**
- * Runs work on something that callers share, in the order of a fair queue, and charges each lane
- * the time that its work takes. A lane names a tenant, one of its users, and a party.
+ * Runs work on something that callers share, in the order of a fair queue, and charges each path
+ * the time that its work takes. A path names a tenant, one of its users, and a party.
  */
 export class Scheduler {
   readonly queue: FairQueue<() => void>;
-  readonly #mayStart: (lane: Lane) => boolean;
+  readonly #mayStart: (path: QueuePath) => boolean;
   #isHandingOver = false;
 
   /** Unless `mayStart` says otherwise, one piece of work runs at a time. */
-  constructor(nowMs: () => number, mayStart?: (lane: Lane) => boolean) {
+  constructor(nowMs: () => number, mayStart?: (path: QueuePath) => boolean) {
     this.queue = new FairQueue(nowMs);
     this.#mayStart = mayStart ?? (() => this.queue.runningIn() === 0);
   }
 
-  /** Waits for the lane's turn, and runs `work`. `signal` ends the wait, but not the work. */
-  async run<Result>(lane: Lane, signal: AbortSignal, work: () => Promise<Result>): Promise<Result> {
+  /** Waits for the path's turn, and runs `work`. `signal` ends the wait, but not the work. */
+  async run<Result>(
+    path: QueuePath,
+    signal: AbortSignal,
+    work: () => Promise<Result>,
+  ): Promise<Result> {
     signal.throwIfAborted();
-    const endTurn = await this.#turnOf(lane, signal);
+    const endTurn = await this.#turnOf(path, signal);
     try {
       signal.throwIfAborted();
       return await work();
@@ -42,22 +46,22 @@ export class Scheduler {
     }
   }
 
-  #turnOf(lane: Lane, signal: AbortSignal): Promise<() => void> {
+  #turnOf(path: QueuePath, signal: AbortSignal): Promise<() => void> {
     return new Promise((resolve, reject) => {
       const start = (): void => {
         signal.removeEventListener("abort", giveUp);
-        resolve(this.queue.start(lane));
+        resolve(this.queue.start(path));
       };
       const giveUp = (): void => {
-        this.queue.remove(lane, start);
+        this.queue.remove(path, start);
         reject(signal.reason);
       };
       signal.addEventListener("abort", giveUp);
-      this.queue.add(lane, start);
+      this.queue.add(path, start);
       this.startWaiting();
     });
   }
 }
 
-export const tenantOf = (lane: Lane): Lane => lane.slice(0, 1);
-export const userOf = (lane: Lane): Lane => lane.slice(0, 2);
+export const tenantOf = (path: QueuePath): QueuePath => path.slice(0, 1);
+export const userOf = (path: QueuePath): QueuePath => path.slice(0, 2);

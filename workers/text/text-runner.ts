@@ -1,5 +1,5 @@
 import { Piscina } from "piscina";
-import type { Lane } from "../../proto/support/fair-queue.ts";
+import type { QueuePath } from "../../proto/support/fair-queue.ts";
 import { packageFile } from "../../proto/support/package-files.ts";
 import { Refusal } from "../refusal.ts";
 import { Scheduler, tenantOf } from "../serving/scheduler.ts";
@@ -21,14 +21,14 @@ const SLOW_TIMEOUT_MS = 30_000;
  */
 export interface TextRunner {
   readonly facts: TextFacts;
-  encode(lane: Lane, prompt: Prompt, signal: AbortSignal): Promise<number[]>;
+  encode(path: QueuePath, prompt: Prompt, signal: AbortSignal): Promise<number[]>;
   destroy(): Promise<void>;
 }
 
 export async function startTextRunner(options: TextOptions): Promise<TextRunner> {
   const slow = new TokenizerThread(() => SLOW_TIMEOUT_MS);
-  const quick = new TokenizerThread((lane) =>
-    slow.hasWorkIn(tenantOf(lane)) ? BRIEF_TIMEOUT_MS : QUICK_TIMEOUT_MS,
+  const quick = new TokenizerThread((path) =>
+    slow.hasWorkIn(tenantOf(path)) ? BRIEF_TIMEOUT_MS : QUICK_TIMEOUT_MS,
   );
   const destroy = async (): Promise<void> => {
     await Promise.all([quick.pool.destroy(), slow.pool.destroy()]);
@@ -40,9 +40,9 @@ export async function startTextRunner(options: TextOptions): Promise<TextRunner>
   const [facts] = await Promise.all(loads);
   return {
     facts,
-    async encode(lane, prompt, signal) {
+    async encode(path, prompt, signal) {
       const tokens =
-        (await quick.encode(lane, prompt, signal)) ?? (await slow.encode(lane, prompt, signal));
+        (await quick.encode(path, prompt, signal)) ?? (await slow.encode(path, prompt, signal));
       if (tokens !== undefined) return tokens;
       throw new Refusal("invalid_request", "The prompt takes too long to tokenise. Shorten it.");
     },
@@ -57,25 +57,29 @@ class TokenizerThread {
     maxThreads: 1,
   });
   readonly #scheduler = new Scheduler(() => performance.now());
-  readonly #timeoutMsFor: (lane: Lane) => number;
+  readonly #timeoutMsFor: (path: QueuePath) => number;
 
-  constructor(timeoutMsFor: (lane: Lane) => number) {
+  constructor(timeoutMsFor: (path: QueuePath) => number) {
     this.#timeoutMsFor = timeoutMsFor;
   }
 
-  hasWorkIn(lane: Lane): boolean {
+  hasWorkIn(path: QueuePath): boolean {
     const { queue } = this.#scheduler;
-    return queue.runningIn(lane) + queue.waitingIn(lane) > 0;
+    return queue.runningIn(path) + queue.waitingIn(path) > 0;
   }
 
   load(options: TextOptions): Promise<TextFacts> {
     return loadInThread(this.pool, options);
   }
 
-  /** Undefined if the prompt ran out of time. Its lane is charged either way. */
-  async encode(lane: Lane, prompt: Prompt, signal: AbortSignal): Promise<number[] | undefined> {
-    const encoded: Encoded = await this.#scheduler.run(lane, signal, () =>
-      this.pool.run({ prompt, timeoutMs: this.#timeoutMsFor(lane) } satisfies EncodeTask),
+  /** Undefined if the prompt ran out of time. Its path is charged either way. */
+  async encode(
+    path: QueuePath,
+    prompt: Prompt,
+    signal: AbortSignal,
+  ): Promise<number[] | undefined> {
+    const encoded: Encoded = await this.#scheduler.run(path, signal, () =>
+      this.pool.run({ prompt, timeoutMs: this.#timeoutMsFor(path) } satisfies EncodeTask),
     );
     if ("code" in encoded) throw new Refusal(encoded.code, encoded.message);
     return encoded.tokens;

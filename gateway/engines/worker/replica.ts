@@ -161,7 +161,7 @@ export class WorkerReplica implements Replica {
       ...generationFields(job),
       instanceId: preparation.instanceId,
       owner: placement.scope === "request" ? null : { ...owner, domain: placement.domain },
-      lane: [
+      queuePath: [
         derive(secret, "lane", [tenant]),
         derive(secret, "lane", [tenant, issuer, user]),
         owner.party,

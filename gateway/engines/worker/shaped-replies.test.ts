@@ -173,7 +173,7 @@ test("the worker sends empty text while it holds a call, and names the stop stri
   const { instanceId } = await client.describe(signal);
   const eventsFor = async (fields) => {
     const events = [];
-    const request = { instanceId, lane: ["t"], maxOutputTokens: 900, ...fields };
+    const request = { instanceId, queuePath: ["t"], maxOutputTokens: 900, ...fields };
     for await (const event of client.generate(request, signal)) events.push(...eventsOf(event));
     return events;
   };

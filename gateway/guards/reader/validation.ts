@@ -1,11 +1,11 @@
 import { type ChildProcess, fork } from "node:child_process";
-import { FairQueue, type Lane } from "../../../proto/support/fair-queue.ts";
+import { FairQueue, type QueuePath } from "../../../proto/support/fair-queue.ts";
 import { packageFile } from "../../../proto/support/package-files.ts";
 import type { Signal } from "../../core/cancellation.ts";
 import type { Clock } from "../../core/clock.ts";
 import { within } from "../../core/deadline.ts";
 import { GatewayError } from "../../core/errors.ts";
-import { type Caller, laneOf } from "../../identity/caller.ts";
+import { type Caller, queuePathOf } from "../../identity/caller.ts";
 import type { Verdict } from "./validator.ts";
 import type { ValidationTask } from "./validator-process.ts";
 
@@ -17,7 +17,7 @@ const MAX_WAIT_MS = 30_000;
 const KILL_AFTER_MS = 3000;
 
 interface Waiter {
-  readonly lane: Lane;
+  readonly path: QueuePath;
   run(process: ValidatorProcess): Promise<void>;
 }
 
@@ -39,11 +39,11 @@ export class Validation {
     // With several tenants, the second process is started before anyone has to wait for it.
     if (caller.neighbours.hasOtherTenants) for (const process of this.#all) void process.ready();
     return new Promise((resolve, reject) => {
-      const lane = laneOf(caller);
+      const path = queuePathOf(caller);
       const leave = (error?: unknown): void => {
         cancelTimer();
         signal.removeEventListener("abort", onAbort);
-        this.#queue.remove(lane, waiter);
+        this.#queue.remove(path, waiter);
         if (error !== undefined) reject(error);
       };
       const run = async (process: ValidatorProcess): Promise<void> => {
@@ -52,11 +52,11 @@ export class Validation {
         // Whoever got a process killed also waits for the next to start.
         await process.ready();
       };
-      const waiter = { lane, run };
+      const waiter = { path, run };
       const onAbort = (): void => leave(signal.reason);
       const cancelTimer = this.#clock.after(MAX_WAIT_MS, () => leave(unavailable()));
       signal.addEventListener("abort", onAbort);
-      this.#queue.add(lane, waiter);
+      this.#queue.add(path, waiter);
       void this.#work();
     });
   }
@@ -68,9 +68,9 @@ export class Validation {
   async #work(): Promise<void> {
     const process = this.#idle.pop();
     if (process === undefined) return;
-    const mayRun = (lane: Lane): boolean => this.#queue.runningIn(lane.slice(0, 1)) === 0;
+    const mayRun = (path: QueuePath): boolean => this.#queue.runningIn(path.slice(0, 1)) === 0;
     for (let next = this.#queue.take(mayRun); next; next = this.#queue.take(mayRun)) {
-      await next.run(process).finally(this.#queue.start(next.lane));
+      await next.run(process).finally(this.#queue.start(next.path));
     }
     this.#idle.push(process);
   }

@@ -7,7 +7,7 @@ import type { Sampling as _kvfence_v1_Sampling, Sampling__Output as _kvfence_v1_
 export interface GenerateRequest {
   'instanceId'?: (string);
   'owner'?: (_kvfence_v1_Owner | null);
-  'lane'?: (string)[];
+  'queuePath'?: (string)[];
   'publicPartition'?: (string);
   'chat'?: (_kvfence_v1_Chat | null);
   'text'?: (string);
@@ -20,7 +20,7 @@ export interface GenerateRequest {
 export interface GenerateRequest__Output {
   'instanceId': (string);
   'owner': (_kvfence_v1_Owner__Output | null);
-  'lane': (string)[];
+  'queuePath': (string)[];
   'publicPartition': (string);
   'chat'?: (_kvfence_v1_Chat__Output | null);
   'text'?: (string);
