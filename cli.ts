@@ -6,6 +6,7 @@ import { addAdminCommands } from "./gateway/commands/flags.ts";
 import { addPromptCommands } from "./gateway/commands/prompts/flags.ts";
 import { address, SOURCE_HELP, wholeNumber } from "./proto/input/flags.ts";
 import { InputError, messageOf } from "./proto/input/input-error.ts";
+import { MAX_LANES, MAX_SLOT_MS, WEIGHT_FORMATS } from "./proto/worker/settings.ts";
 
 const EXIT_ERROR = 1;
 const EXIT_BAD_INPUT = 2;
@@ -31,6 +32,7 @@ program
   .command("worker")
   .description("run a stand-alone model server for `engine: worker`")
   .option("--source <model>", SOURCE_HELP)
+  .addOption(new Option("--weights <format>", "(default: fp32)").choices(WEIGHT_FORMATS))
   .addOption(
     new Option("--listen <host:port>", "where to listen")
       .argParser(address)
@@ -44,6 +46,8 @@ program
   .option("--idle-ttl-ms <n>", "how long unused blocks stay (default: 600000)", wholeNumber(1))
   .option("--context-tokens <n>", "(default: the model's, at most 32768)", wholeNumber(16))
   .option("--max-running-requests <n>", "requests run at once (default: 8)", wholeNumber(1))
+  .option("--lanes <n>", "how many tenants `lanes` lists (default: 0)", wholeNumber(0, MAX_LANES))
+  .option("--lane-slot-ms <n>", "a slot's length (default: measured)", wholeNumber(1, MAX_SLOT_MS))
   .option("--threads <n>", "(default: the cores, at most 8)", wholeNumber(1, 1024))
   .option("--execution-provider <name>", "ONNX Runtime's provider (default: cpu)")
   .action(async (flags) => (await import("./workers/command.ts")).runWorker(flags));

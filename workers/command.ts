@@ -30,6 +30,9 @@ export async function runWorker(flags: WorkerFlags): Promise<void> {
     );
   }
   const settings = workerSettingsSchema.parse(given);
+  if (settings.lanes === 0 && settings.laneSlotMs !== undefined) {
+    throw new InputError("--lane-slot-ms needs --lanes");
+  }
   const tls = readTls(tlsCert, tlsKey);
   const worker = await startWorker({ settings, listen, token, tls });
 

@@ -1,71 +1,86 @@
 import { InputError } from "../proto/input/input-error.ts";
-import { defaultThreads, type WorkerSettings } from "../proto/worker/settings.ts";
-import { GrammarRunner } from "./grammar/grammar-runner.ts";
-import { GrammarThreads } from "./grammar/grammar-threads.ts";
+import { COMMON_LANE, defaultThreads, type WorkerSettings } from "../proto/worker/settings.ts";
+import { type PausableText, TextProcess } from "./lanes/text-process.ts";
 import { type Architecture, readArchitecture } from "./model/architecture.ts";
 import { readGenerationConfig } from "./model/generation-config.ts";
 import { withModelFolder } from "./model/source.ts";
 import { type ModelRunner, startModelRunner } from "./onnx/model-runner.ts";
 import { assertRuntimeInstalled } from "./onnx/runtime.ts";
-import { startTextRunner, type TextRunner } from "./text/text-runner.ts";
+import {
+  startTextService,
+  type TextService,
+  type TextServiceOptions,
+} from "./text/text-service.ts";
 
 /** Every running request may need working memory for a whole context. */
 const DEFAULT_MAX_CONTEXT_TOKENS = 32_768;
 
-export interface LoadedModel {
+interface Texts {
+  /** With lanes, that of the common lane. */
+  readonly text: TextService;
+  /** One for each lane, if there are lanes. */
+  readonly laneTexts: readonly PausableText[];
+}
+
+export interface LoadedModel extends Texts {
   readonly architecture: Architecture;
   readonly contextTokens: number;
-  readonly endTokens: ReadonlySet<number>;
   readonly suppressedTokens: readonly number[];
-  readonly text: TextRunner;
   readonly runner: ModelRunner;
-  readonly grammars: GrammarThreads;
+  /** Only with no step in flight. */
+  destroy(): Promise<void>;
 }
 
 export async function loadModel(settings: WorkerSettings): Promise<LoadedModel> {
   // First, so that nobody downloads a model only to learn that it cannot run.
   assertRuntimeInstalled();
+  if (settings.lanes > 0 && process.platform === "win32") {
+    throw new InputError("lanes need to pause processes, which Windows cannot do");
+  }
   return withModelFolder(settings.source, async (folder) => {
     const architecture = readArchitecture(folder);
     const contextTokens = contextTokensOf(architecture, settings);
-    const { endTokens, suppressedTokens } = readGenerationConfig(folder);
-    const text = await startTextRunner({ folder, contextTokens });
+    const generation = readGenerationConfig(folder);
+    const started: Pick<TextService, "destroy">[] = [];
+    const destroy = async (): Promise<void> => {
+      await Promise.all(started.map((part) => part.destroy()));
+    };
     try {
-      if (text.facts.tokenBytes.length > architecture.vocabularySize) {
+      const options = { folder, contextTokens, ...generation, timeoutFactor: settings.lanes + 1 };
+      const texts = await startTexts(options, settings.lanes, (text) => started.push(text));
+      if (texts.text.facts.tokenBytes.length > architecture.vocabularySize) {
         throw new InputError(
           `${folder}: the tokenizer has more tokens than the model's vocab_size`,
         );
       }
-      const runner = await startModelRunner({
-        folder,
-        architecture,
-        contextTokens,
-        threads: settings.threads ?? defaultThreads(),
-        executionProvider: settings.executionProvider,
-      });
-      const allEndTokens = new Set([...endTokens, ...text.facts.endTokens]);
-      const vocabulary = {
-        tokenBytes: text.facts.tokenBytes,
-        endTokens: [...allEndTokens],
-        suppressedTokens,
-      };
-      return {
-        architecture,
-        contextTokens,
-        endTokens: allEndTokens,
-        suppressedTokens,
-        text,
-        runner,
-        grammars: new GrammarThreads(
-          () => new GrammarRunner(vocabulary),
-          () => performance.now(),
-        ),
-      };
+      const { weights, executionProvider, threads = defaultThreads() } = settings;
+      const decoder = { folder, architecture, contextTokens, weights, threads, executionProvider };
+      const runner = await startModelRunner(decoder);
+      started.push(runner);
+      const { suppressedTokens } = generation;
+      return { ...texts, architecture, contextTokens, suppressedTokens, runner, destroy };
     } catch (error) {
-      await text.destroy();
+      await destroy();
       throw error;
     }
   });
+}
+
+async function startTexts(
+  options: TextServiceOptions,
+  tenantLanes: number,
+  onStart: (text: TextService) => void,
+): Promise<Texts> {
+  const laneTexts: PausableText[] = [];
+  while (tenantLanes > 0 && laneTexts.length <= tenantLanes) {
+    const text = await TextProcess.start(options);
+    onStart(text);
+    laneTexts.push(text);
+  }
+  if (laneTexts[COMMON_LANE]) return { text: laneTexts[COMMON_LANE], laneTexts };
+  const text = await startTextService(options);
+  onStart(text);
+  return { text, laneTexts };
 }
 
 function contextTokensOf({ maxContextTokens }: Architecture, settings: WorkerSettings): number {

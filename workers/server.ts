@@ -6,7 +6,6 @@ import { messageOf } from "../proto/input/input-error.ts";
 import { MAX_MESSAGE_BYTES, WORKER_SERVICE_NAME, WorkerService } from "../proto/worker/service.ts";
 import type { WorkerSettings } from "../proto/worker/settings.ts";
 import { grpcHandlers } from "./grpc-handlers.ts";
-import { loadModel } from "./loaded-model.ts";
 import { Worker } from "./worker.ts";
 
 const DRAIN_MS = 30_000;
@@ -27,7 +26,7 @@ export interface RunningWorker {
 /** Loads the model, then listens. */
 export async function startWorker(options: ServerOptions): Promise<RunningWorker> {
   const { settings, listen, token, tls } = options;
-  const worker = new Worker(await loadModel(settings), settings);
+  const worker = await Worker.start(settings);
   const inFlight = new Set<Promise<unknown>>();
   const health = new HealthImplementation({ "": "SERVING", [WORKER_SERVICE_NAME]: "SERVING" });
   const server = new Server({

@@ -16,12 +16,15 @@ export async function reportInputErrors<Value>(
   }
 }
 
+export function loadedValue<Value>(loaded: Loaded<Value>): Value {
+  if ("inputError" in loaded) throw new InputError(loaded.inputError);
+  return loaded.value;
+}
+
 /** Runs a thread's `load` export, and ends the pool if that fails. */
 export async function loadInThread<Value>(pool: Piscina, options: unknown): Promise<Value> {
   try {
-    const loaded: Loaded<Value> = await pool.run(options, { name: "load" });
-    if ("inputError" in loaded) throw new InputError(loaded.inputError);
-    return loaded.value;
+    return loadedValue<Value>(await pool.run(options, { name: "load" }));
   } catch (error) {
     await pool.destroy();
     throw error;

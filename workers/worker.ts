@@ -11,13 +11,15 @@ import type { Registration } from "../proto/worker/generated/kvfence/v1/Registra
 import type { Reserves__Output as Reserves } from "../proto/worker/generated/kvfence/v1/Reserves.ts";
 import type { Stats } from "../proto/worker/generated/kvfence/v1/Stats.ts";
 import type { TokenCount } from "../proto/worker/generated/kvfence/v1/TokenCount.ts";
-import { BLOCK_TOKENS, type WorkerSettings } from "../proto/worker/settings.ts";
-import type { LoadedModel } from "./loaded-model.ts";
-import { kvFloatsPerToken } from "./onnx/kv-buffer.ts";
+import { BLOCK_TOKENS, COMMON_LANE, type WorkerSettings } from "../proto/worker/settings.ts";
+import { type LoadedModel, loadModel } from "./loaded-model.ts";
+import { kvBytesPerToken } from "./onnx/kv-pool.ts";
 import { Refusal } from "./refusal.ts";
 import { BlockStore } from "./serving/block-store.ts";
-import { DEFAULT_SAMPLING, Generator, type Job } from "./serving/generator.ts";
+import { DEFAULT_SAMPLING, Generator, type Job, type Sender } from "./serving/generator.ts";
+import type { Lane, SendText, Timetable } from "./serving/lane.ts";
 import { PublicPrompts } from "./serving/public-prompts.ts";
+import { startTimetable } from "./timetable.ts";
 
 const SWEEP_INTERVAL_MS = 1000;
 const OPERATOR_PATH = ["operator"];
@@ -26,16 +28,23 @@ const OPERATOR_PATH = ["operator"];
 export class Worker {
   readonly facts: ModelFacts;
   readonly #model: LoadedModel;
+  readonly #timetable: Timetable;
   readonly #store: BlockStore;
   readonly #publicPrompts: PublicPrompts;
   readonly #generator: Generator;
   readonly #sweeper: NodeJS.Timeout;
 
-  constructor(model: LoadedModel, settings: WorkerSettings) {
+  static async start(settings: WorkerSettings): Promise<Worker> {
+    const model = await loadModel(settings);
+    return new Worker(model, await startTimetable(model, settings), settings);
+  }
+
+  constructor(model: LoadedModel, timetable: Timetable, settings: WorkerSettings) {
     this.#model = model;
+    this.#timetable = timetable;
     this.#store = new BlockStore(settings);
     this.#publicPrompts = new PublicPrompts(this.#store.cache);
-    this.#generator = new Generator(model, this.#store, settings.maxRunningRequests);
+    this.#generator = new Generator(model, this.#store);
     this.#sweeper = setInterval(() => this.#sweep(), SWEEP_INTERVAL_MS).unref();
     this.facts = {
       instanceId: randomUUID(),
@@ -44,50 +53,45 @@ export class Worker {
       contextTokens: model.contextTokens,
       blockTokens: BLOCK_TOKENS,
       cacheTokens: this.#store.cache.stats().capacityBlocks * BLOCK_TOKENS,
-      kvBytesPerToken: kvFloatsPerToken(model.architecture) * Float32Array.BYTES_PER_ELEMENT,
+      kvBytesPerToken: kvBytesPerToken(model.architecture),
       eviction: settings.eviction,
       shapesReplies: true,
+      weights: settings.weights,
+      tenantLanes: settings.lanes,
+      laneSlotMs: timetable.slotMs,
     };
   }
 
-  generate(request: GenerateRequest, signal: AbortSignal, onText: Job["onText"]): Promise<Finish> {
+  async generate(request: GenerateRequest, signal: AbortSignal, send: SendText): Promise<Finish> {
+    const lane = this.#laneOf(request);
     const shared = this.#publicPrompts.prefixOf(request.publicPartition);
-    return this.#generator.generate({
+    const job = {
+      lane,
       path: request.queuePath,
+      signal,
       prompt: promptOf(request),
       partition: this.#store.cache.partition(ownerOf(request), shared),
       sampling: request.sampling ?? DEFAULT_SAMPLING,
       stop: request.stop,
       maxOutputTokens: request.maxOutputTokens || this.#model.contextTokens,
-      signal,
-      onText,
-    });
+    };
+    return lane.deliver((held) => this.#generator.generate({ ...job, send: held }), send);
   }
 
   async countTokens(request: GenerateRequest, signal: AbortSignal): Promise<TokenCount> {
-    const prompt = await this.#model.text.encode(request.queuePath, promptOf(request), signal);
-    return { promptTokens: prompt.length };
+    const lane = this.#laneOf(request);
+    const encode = (): Promise<number[]> =>
+      lane.text.encode(request.queuePath, promptOf(request), signal);
+    return { promptTokens: (await lane.deliver(encode)).length };
   }
 
-  async registerPublicPrompt(request: PublicPrompt, signal: AbortSignal): Promise<Registration> {
-    const { partition, systemText, tools, ttlMs } = request;
-    if (partition === "")
-      throw new Refusal("invalid_request", "A public prompt needs a partition.");
-    const source = { kind: "opening", systemText, tools } as const;
-    const opening = await this.#model.text.encode(OPERATOR_PATH, source, signal);
-    const prompt = opening.slice(0, opening.length - (opening.length % BLOCK_TOKENS));
-    const pin = (): number => this.#publicPrompts.pin(partition, prompt, performance.now(), ttlMs);
-
-    const lacksRoom = this.#publicPrompts.lacksRoomFor(partition);
-    let pinnedTokens = pin();
-    if (pinnedTokens < prompt.length && !lacksRoom) {
-      const work = { prompt, partition: this.#store.cache.publicPartition(partition) };
-      pinnedTokens = await this.#generator.prefill(OPERATOR_PATH, work, signal, pin);
-    }
-    return { shareableTokens: prompt.length, pinnedTokens };
+  registerPublicPrompt(request: PublicPrompt, signal: AbortSignal): Promise<Registration> {
+    const lane = this.#laneNumbered(COMMON_LANE);
+    return lane.deliver(() => this.#register(request, { lane, path: OPERATOR_PATH, signal }));
   }
 
-  setReserves({ reserves }: Reserves): void {
+  setReserves({ reserves, everyCallerHasLane }: Reserves): void {
+    if (!everyCallerHasLane) this.#timetable.openCommonLane();
     try {
       this.#store.cache.setReserves(
         reserves.map(({ path, tokens }) => ({ path, blocks: Math.ceil(tokens / BLOCK_TOKENS) })),
@@ -104,16 +108,19 @@ export class Worker {
   stats(): Stats {
     const { freeBlocks, idleBlocks, pinnedBlocks, parties } = this.#store.cache.stats();
     const publicBlocks = this.#publicPrompts.pinnedBlocks;
+    const { lanes, overruns } = this.#timetable;
     return {
       freeBlocks,
       idleBlocks,
       pinnedBlocks: pinnedBlocks - publicBlocks,
       publicBlocks,
       parties,
-      runningRequests: this.#generator.places.runningCount,
-      waitingRequests: this.#generator.places.waitingCount,
+      runningRequests: lanes.reduce((sum, { places }) => sum + places.runningCount, 0),
+      waitingRequests: lanes.reduce((sum, { places }) => sum + places.waitingCount, 0),
       computedTokens: this.#generator.computedTokens,
       cacheBytes: (idleBlocks + pinnedBlocks) * BLOCK_TOKENS * this.facts.kvBytesPerToken,
+      workingBlocks: this.#store.usedPages - idleBlocks - pinnedBlocks,
+      laneOverruns: [...overruns],
       residentBytes: process.memoryUsage.rss(),
     };
   }
@@ -121,8 +128,37 @@ export class Worker {
   /** Only once every request has ended. */
   async close(): Promise<void> {
     clearInterval(this.#sweeper);
-    const { text, runner, grammars } = this.#model;
-    await Promise.all([text.destroy(), runner.destroy(), grammars.destroy()]);
+    await this.#timetable.stop();
+    await this.#model.destroy();
+  }
+
+  async #register(request: PublicPrompt, operator: Sender): Promise<Registration> {
+    const { partition, systemText, tools, ttlMs } = request;
+    if (partition === "")
+      throw new Refusal("invalid_request", "A public prompt needs a partition.");
+    const source = { kind: "opening", systemText, tools } as const;
+    const opening = await operator.lane.text.encode(operator.path, source, operator.signal);
+    const prompt = opening.slice(0, opening.length - (opening.length % BLOCK_TOKENS));
+    const pin = (): number => this.#publicPrompts.pin(partition, prompt, performance.now(), ttlMs);
+
+    const lacksRoom = this.#publicPrompts.lacksRoomFor(partition);
+    let pinnedTokens = pin();
+    if (pinnedTokens < prompt.length && !lacksRoom) {
+      const work = { prompt, partition: this.#store.cache.publicPartition(partition) };
+      pinnedTokens = await this.#generator.prefill(operator, work, pin);
+    }
+    return { shareableTokens: prompt.length, pinnedTokens };
+  }
+
+  #laneOf({ laneNumber }: GenerateRequest): Lane {
+    if (laneNumber === COMMON_LANE) this.#timetable.openCommonLane();
+    return this.#laneNumbered(laneNumber);
+  }
+
+  #laneNumbered(number: number): Lane {
+    const lane = this.#timetable.lanes[number];
+    if (lane === undefined) throw new Refusal("invalid_request", "The worker has no such lane.");
+    return lane;
   }
 
   #sweep(): void {

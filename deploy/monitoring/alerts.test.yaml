@@ -206,3 +206,23 @@ tests:
           - exp_labels: { replica: a, severity: warning }
             exp_annotations:
               summary: a serves without the plugin, so callers can evict each other.
+
+  - name: one lane overruns often, and another now and then
+    interval: 1m
+    input_series:
+      - {
+          series: 'kvfence_lane_overruns_total{model="m",replica="a",lane="acme"}',
+          values: 0x10 0+5x10,
+        }
+      - {
+          series: 'kvfence_lane_overruns_total{model="m",replica="a",lane="globex"}',
+          values: 0+0.5x20,
+        }
+    alert_rule_test:
+      - { alertname: KvfenceLaneOverruns, eval_time: 10m, exp_alerts: [] }
+      - alertname: KvfenceLaneOverruns
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: { model: m, replica: a, lane: acme, severity: warning }
+            exp_annotations:
+              summary: Work on a overruns its slots, so tenants may feel each other. Give it cores of its own.

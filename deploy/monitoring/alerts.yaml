@@ -81,6 +81,12 @@ groups:
         annotations:
           summary: "Over 1% of padded requests for {{ $labels.model }} miss their deadline."
 
+      - alert: KvfenceLaneOverruns
+        expr: max by (model, replica, lane) (increase(kvfence_lane_overruns_total[10m])) > 10
+        labels: { severity: warning }
+        annotations:
+          summary: "Work on {{ $labels.replica }} overruns its slots, so tenants may feel each other. Give it cores of its own."
+
       # The second half catches a series that begins at 1, which increase() does not count.
       - alert: KvfenceReloadFailed
         expr: |

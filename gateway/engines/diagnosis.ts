@@ -44,6 +44,7 @@ export const PROMISES = {
   P4: "replies independent of others",
   P5: "padded timing",
   P6: "fails closed",
+  P7: "no feeling of others' work",
 } as const;
 
 export type Promises = Record<keyof typeof PROMISES, Verdict>;

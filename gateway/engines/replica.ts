@@ -66,7 +66,7 @@ export interface Replica {
   /** For `kvfence doctor`, in place of `start`. */
   diagnose(signal: AbortSignal): Promise<Diagnosis>;
   /** Only our own workers have these. */
-  stats?(): Promise<Stats | undefined>;
+  stats?(): Promise<WorkerStats | undefined>;
   /** Resolves with the number of blocks freed, on an engine that can free them. */
   purge?(purge: Purge): Promise<number | undefined>;
   close(): Promise<void>;
@@ -85,4 +85,9 @@ export type Lacks = Partial<Record<"images" | "logprobs" | "reasoning" | "contin
 
 export function notReady(): GatewayError {
   return new GatewayError("model_unavailable", "The model is starting or down. Try again shortly.");
+}
+
+export interface WorkerStats extends Stats {
+  /** By tenant. The common lane's name is empty, as no tenant's is. */
+  readonly overrunsByLane: ReadonlyMap<string, number>;
 }

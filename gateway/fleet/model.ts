@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { ReplicaAddress } from "../../proto/config/fields.ts";
-import type { ModelEntry } from "../../proto/config/models.ts";
+import { lanesOf, type ModelEntry } from "../../proto/config/models.ts";
 import type { EngineContext } from "../engines/context.ts";
 import type { Engine } from "../engines/replica.ts";
 import type { Job } from "../isolation/placement.ts";
@@ -37,7 +37,8 @@ export class Model {
     this.aliases = entry.aliases;
     this.#entry = entry;
     const replicasOf: Routing["replicasOf"] = (tenant) => this.members.loadsFor(tenant);
-    this.#routing = { secret, limits, clock, retries: new RetryBudget(), replicasOf };
+    const hasLanes = lanesOf(entry).length > 0;
+    this.#routing = { secret, limits, clock, retries: new RetryBudget(), hasLanes, replicasOf };
   }
 
   get canServe(): boolean {

@@ -20,6 +20,10 @@ export class ReplicaLoad {
     return this.#seats.total;
   }
 
+  requestsOf(tenant: string): number {
+    return this.#seats.ofTenant(tenant);
+  }
+
   hasSeatFor(caller: Caller, limits: Limits): boolean {
     const { maxRequestsPerReplica: capacity } = limits;
     // A dedicated replica has no other tenant.

@@ -35,6 +35,7 @@ export interface Routing {
   readonly limits: Limits;
   readonly clock: Clock;
   readonly retries: RetryBudget;
+  readonly hasLanes: boolean;
   /** Those that the tenant may use now. */
   replicasOf(tenant: string): readonly ReplicaLoad[];
 }
@@ -110,9 +111,21 @@ export class Route {
       load.hasSeatFor(caller, limits) ? load.replica.refusalOf(job) : noSeat(),
     );
     const eligible = untried.filter((_, index) => refusals[index] === undefined);
-    const chosen = eligible.length > 1 ? pickByAffinity(eligible, this.#keyOf(job)) : eligible[0];
+    const chosen = eligible.length > 1 ? this.#pick(eligible, job) : eligible[0];
     // A replica that is up and says why it refuses tells the caller more than one that is down.
     return chosen ?? refusals.find((each) => each?.code !== "model_unavailable") ?? notReady();
+  }
+
+  /** Under lanes, other tenants' requests neither slow a replica nor may move a tenant off it. */
+  #pick(eligible: readonly ReplicaLoad[], job: Job): ReplicaLoad | undefined {
+    if (!this.#routing.hasLanes) return pickByAffinity(eligible, this.#keyOf(job));
+    const { tenant } = this.#sender.caller.identity;
+    const candidates = eligible.map((load) => ({
+      load,
+      name: load.name,
+      activeRequests: load.requestsOf(tenant),
+    }));
+    return pickByAffinity(candidates, this.#keyOf(job))?.load;
   }
 
   /** A conversation is known by its first turn, so those on one public prompt still spread out. */

@@ -1,6 +1,7 @@
 import type { Config } from "../../proto/config/config.ts";
 import { keyHashOf } from "../../proto/config/cross-checks.ts";
 import { type Issuer, tenantsOf } from "../../proto/config/issuers.ts";
+import { lanesOf } from "../../proto/config/models.ts";
 import type { KeyEntry } from "../../proto/config/schema.ts";
 import { ANY_NEIGHBOURS, type Caller, type Neighbours, principalOf } from "./caller.ts";
 import { permissionsOf } from "./policy.ts";
@@ -73,6 +74,7 @@ function tenantsNamedByModels({ models }: Config): Set<string> {
   return new Set(
     Object.values(models).flatMap((model) => [
       ...("urls" in model ? model.urls.flatMap(({ pool }) => pool ?? []) : []),
+      ...lanesOf(model),
       ...model.budgets.map(({ tenant }) => tenant),
     ]),
   );

@@ -17,7 +17,7 @@ export interface Owner {
 export function ownerOf(
   { spec }: Job,
   secret: string,
-  budgets: Budgets,
+  budgets: Pick<Budgets, "accountsOf">,
   privateTokens: number,
 ): Owner {
   return {

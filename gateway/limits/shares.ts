@@ -31,9 +31,13 @@ export class Holdings {
   readonly #byTenant = new Map<string, number>();
   readonly #byPrincipal = new Map<string, number>();
 
+  ofTenant(tenant: string): number {
+    return this.#byTenant.get(tenant) ?? 0;
+  }
+
   allows({ identity, principal }: Caller, caps: Caps, amount: number): boolean {
     return (
-      (this.#byTenant.get(identity.tenant) ?? 0) + amount <= caps.tenant &&
+      this.ofTenant(identity.tenant) + amount <= caps.tenant &&
       (this.#byPrincipal.get(principal) ?? 0) + amount <= caps.principal
     );
   }

@@ -1,6 +1,10 @@
-import { Gauge, type Registry } from "prom-client";
-import type { Stats__Output as Stats } from "../../proto/worker/generated/kvfence/v1/Stats.ts";
-import { type KeptTokens, PROBE_STATES, type Replica } from "../engines/replica.ts";
+import { Counter, Gauge, type Registry } from "prom-client";
+import {
+  type KeptTokens,
+  PROBE_STATES,
+  type Replica,
+  type WorkerStats,
+} from "../engines/replica.ts";
 import type { Fleet } from "../fleet/fleet.ts";
 import type { Resources } from "../limits/permit.ts";
 import type { LeasedState } from "../state/leased-state.ts";
@@ -32,9 +36,17 @@ const GAUGES = {
 export class Gauges {
   readonly #observed: Observed;
   readonly #gauges = new Map<string, Gauge>();
+  /** The worker does the counting, so this too is set afresh at each scrape. */
+  readonly #overruns: Counter;
 
   constructor(registry: Registry, observed: Observed) {
     this.#observed = observed;
+    this.#overruns = new Counter({
+      name: "kvfence_lane_overruns_total",
+      help: "Slots that a lane's work did not fit.",
+      labelNames: ["model", "replica", "lane"],
+      registers: [registry],
+    });
     for (const [name, [help, ...labelNames]] of Object.entries(GAUGES)) {
       const settings = { help, labelNames, registers: [registry] };
       this.#gauges.set(name, new Gauge<string>({ name: `kvfence_${name}`, ...settings }));
@@ -53,6 +65,7 @@ export class Gauges {
       ),
     );
     for (const gauge of this.#gauges.values()) gauge.reset();
+    this.#overruns.reset();
 
     this.#set("open_requests", { state: "running" }, resources.places.runningCount);
     this.#set("open_requests", { state: "queued" }, resources.places.queuedCount);
@@ -67,7 +80,7 @@ export class Gauges {
     for (const { model, replica, stats } of readings) this.#setReplica(model, replica, stats);
   }
 
-  #setReplica(model: string, replica: Replica, stats: Stats | undefined): void {
+  #setReplica(model: string, replica: Replica, stats: WorkerStats | undefined): void {
     const labels = { model, replica: replica.name };
     this.#set("replica_ready", labels, replica.isReady ? 1 : 0);
     this.#set("warmup_tokens", labels, replica.warmupTokens);
@@ -78,6 +91,8 @@ export class Gauges {
     if (stats === undefined) return;
     this.#set("worker_cache_bytes", labels, stats.cacheBytes);
     this.#set("worker_resident_bytes", labels, stats.residentBytes);
+    for (const [lane, count] of stats.overrunsByLane)
+      this.#overruns.inc({ ...labels, lane }, count);
     for (const state of ["free", "idle", "pinned", "public"] as const) {
       this.#set("worker_blocks", { ...labels, state }, stats[`${state}Blocks`]);
     }

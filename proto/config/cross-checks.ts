@@ -3,7 +3,7 @@ import { BLOCK_TOKENS } from "../worker/settings.ts";
 import type { ReplicaAddress } from "./fields.ts";
 import { tenantsOf } from "./issuers.ts";
 import type { KeyPath, Mistake } from "./mistake.ts";
-import { type ModelEntry, reservedTokens } from "./models.ts";
+import { lanesOf, type ModelEntry, reservedTokens } from "./models.ts";
 import { DEFAULT_POLICY } from "./policies.ts";
 import { type ConfigFile, isValkeyUrl, type KeyEntry } from "./schema.ts";
 
@@ -23,6 +23,9 @@ export function* crossCheck(config: ConfigFile): Generator<Mistake> {
   for (const [name, model] of Object.entries(config.models)) {
     for (const { path, message } of checkBudgets(model, config)) {
       yield { path: ["models", name, "budgets", ...path], message };
+    }
+    for (const { path, message } of checkLanes(model, config)) {
+      yield { path: ["models", name, ...path], message };
     }
     for (const { path, message } of checkPools(model, config)) {
       yield { path: ["models", name, "urls", ...path], message };
@@ -107,6 +110,27 @@ function* checkPools(model: ModelEntry, { keys, models, issuers }: ConfigFile): 
     if (everyAddress.some((other) => other.url === url && other.pool !== pool)) {
       yield { path: [index, "pool"], message: "another model sends other tenants to this server" };
     }
+  }
+}
+
+function* checkLanes(model: ModelEntry, config: ConfigFile): Generator<Mistake> {
+  const lanes = lanesOf(model);
+  for (const [index, tenant] of lanes.entries()) {
+    const path = ["lanes", index];
+    if (lanes.indexOf(tenant) < index) yield { path, message: "this tenant is listed twice" };
+    if (!config.keys.some((key) => key.tenant === tenant) && !isTokenTenant(tenant, config)) {
+      yield { path, message: "a lane names its tenant, and no key has this tenant" };
+    }
+  }
+  if (model.engine !== "embedded") return;
+  if (lanes.length > 0 && model.eviction === "pooled") {
+    yield {
+      path: ["lanes"],
+      message: "under eviction: pooled, lanes would share their cache room",
+    };
+  }
+  if (lanes.length === 0 && model.laneSlotMs !== undefined) {
+    yield { path: ["laneSlotMs"], message: "there are no slots unless lanes lists a tenant" };
   }
 }
 

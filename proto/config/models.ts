@@ -1,7 +1,12 @@
 import { z } from "zod";
 import { formatAddress, parseAddress } from "../input/address.ts";
 import { SERVER_URL_FORMS, serverRootOf } from "../input/server-url.ts";
-import { positiveInt, workerSettingsSchema, workerTokenSchema } from "../worker/settings.ts";
+import {
+  MAX_LANES,
+  positiveInt,
+  workerSettingsSchema,
+  workerTokenSchema,
+} from "../worker/settings.ts";
 import { mayReachEngine } from "./engine-fields.ts";
 import { credential, name, replicaList } from "./fields.ts";
 
@@ -41,8 +46,12 @@ const commonFields = {
   budgets: z.array(budgetSchema).default([]),
 };
 
+/** The tenants that get fixed slots of the worker's time. */
+const lanesSchema = z.array(name).max(MAX_LANES).default([]);
+
 const embeddedSchema = workerSettingsSchema.extend({
   engine: z.literal("embedded"),
+  lanes: lanesSchema,
   ...commonFields,
 });
 
@@ -52,6 +61,7 @@ const workerSchema = z.strictObject({
   token: workerTokenSchema,
   /** The certificate authority for `grpcs://` workers, if the system's do not cover them. */
   caFile: z.string().optional(),
+  lanes: lanesSchema,
   ...commonFields,
 });
 
@@ -127,6 +137,10 @@ export function canTakePlugin(entry: Record<"engine" | "plugin" | "cache", strin
 
 export function isHttpModel(entry: ModelEntry): entry is HttpModel {
   return entry.engine !== "embedded" && entry.engine !== "worker";
+}
+
+export function lanesOf(entry: ModelEntry): readonly string[] {
+  return isHttpModel(entry) ? [] : entry.lanes;
 }
 
 /** Users' reserves lie inside their tenant's, and each takes whole blocks. */

@@ -5,6 +5,12 @@ export const DEFAULT_SOURCE = "HuggingFaceTB/SmolLM2-135M-Instruct";
 export const TINY_SOURCE = "tiny";
 export const TINY_NOTICE = "The model `tiny` has random weights: its words mean nothing.";
 export const BLOCK_TOKENS = 16;
+export const WEIGHT_FORMATS = ["fp32", "int8"] as const;
+/** Each lane has a process, and lengthens the cycle for all. */
+export const MAX_LANES = 16;
+export const MAX_SLOT_MS = 10_000;
+/** The lane of callers who have none of their own, and of everyone on a worker without lanes. */
+export const COMMON_LANE = 0;
 
 /** Token counts and times cross gRPC as 32-bit numbers, and timers overflow above this. */
 export const MAX_INT32 = 2 ** 31 - 1;
@@ -13,6 +19,7 @@ export const positiveInt = z.int().positive().max(MAX_INT32);
 /** What a worker is started with, from an `embedded` model entry or from `kvfence worker`'s flags. */
 export const workerSettingsSchema = z.strictObject({
   source: z.string().min(1).default(DEFAULT_SOURCE),
+  weights: z.enum(WEIGHT_FORMATS).default("fp32"),
   cacheTokens: z.int().nonnegative().max(MAX_INT32).default(32_768),
   eviction: z.enum(["fenced", "pooled"]).default("fenced"),
   idleTtlMs: positiveInt.default(600_000),
@@ -20,6 +27,9 @@ export const workerSettingsSchema = z.strictObject({
   maxRunningRequests: positiveInt.default(8),
   threads: positiveInt.max(1024).optional(),
   executionProvider: z.string().min(1).default("cpu"),
+  /** How many tenants have a lane. If any has, the other callers share one more. */
+  lanes: z.int().nonnegative().max(MAX_LANES).default(0),
+  laneSlotMs: positiveInt.max(MAX_SLOT_MS).optional(),
 });
 
 export type WorkerSettings = z.output<typeof workerSettingsSchema>;

@@ -14,8 +14,10 @@ const IDLE_TIMEOUT_MS = 600_000;
 /** One grammar thread. It starts at the first call, and again after a call that ran too long. */
 export class GrammarRunner {
   readonly #pool: Piscina;
+  readonly #timeoutMs: number;
 
-  constructor(vocabulary: GrammarVocabulary) {
+  constructor(vocabulary: GrammarVocabulary, timeoutFactor = 1) {
+    this.#timeoutMs = CALL_TIMEOUT_MS * timeoutFactor;
     this.#pool = new Piscina({
       filename: packageFile("#grammar-thread"),
       workerData: vocabulary,
@@ -30,7 +32,7 @@ export class GrammarRunner {
   /** Make one call at a time: the deadline starts now, even if the thread is still busy. */
   async nextMask(task: MaskTask): Promise<TokenMask> {
     const deadline = new AbortController();
-    const timer = setTimeout(() => deadline.abort(), CALL_TIMEOUT_MS);
+    const timer = setTimeout(() => deadline.abort(), this.#timeoutMs);
     let masked: Masked;
     try {
       masked = await this.#pool.run(task, { signal: deadline.signal });

@@ -17,6 +17,8 @@ export interface Architecture {
   readonly maxContextTokens: number;
   readonly normEpsilon: number;
   readonly tiedEmbeddings: boolean;
+  /** Each head's queries and keys are normalised before they are rotated. */
+  readonly normalisesHeads: boolean;
   /** The linear layers that add a bias, such as `q_proj`. */
   readonly biased: readonly string[];
   /** Radians per position, for each pair of a head's channels. */
@@ -27,11 +29,12 @@ const NAMES_BY_MODEL_TYPE = new Map([
   ["llama", "LlamaForCausalLM"],
   ["mistral", "MistralForCausalLM"],
   ["qwen2", "Qwen2ForCausalLM"],
+  ["qwen3", "Qwen3ForCausalLM"],
 ]);
 const SUPPORTED_NAMES = [...NAMES_BY_MODEL_TYPE.values()];
 
-/** ONNX Runtime's fused attention rotates channels 16 at a time. */
-const HEAD_SIZE_MULTIPLE = 16;
+/** Unlike the others, Qwen3 does not derive a missing `head_dim` from the hidden size. */
+const QWEN3_HEAD_SIZE = 128;
 
 const identitySchema = z.object({
   architectures: z.array(z.string()).nullish(),
@@ -66,10 +69,11 @@ export function readArchitecture(folder: string): Architecture {
   const path = join(folder, "config.json");
   const name = supportedName(path);
   const config = readModelJson(path, shapeSchema);
-  const headSize = config.head_dim ?? config.hidden_size / config.num_attention_heads;
-  if (headSize % HEAD_SIZE_MULTIPLE !== 0) {
-    throw new InputError(`${path}: head size ${headSize} is not a multiple of 16`);
-  }
+  const isQwen3 = name === "Qwen3ForCausalLM";
+  const headSize =
+    config.head_dim ??
+    (isQwen3 ? QWEN3_HEAD_SIZE : config.hidden_size / config.num_attention_heads);
+  if (headSize % 2 !== 0) throw new InputError(`${path}: head size ${headSize} is not even`);
 
   // Up to the window's length, windowed and full attention are the same computation.
   const isWindowed = config.use_sliding_window ?? name === "MistralForCausalLM";
@@ -88,11 +92,12 @@ export function readArchitecture(folder: string): Architecture {
     maxContextTokens: Math.min(config.max_position_embeddings, windowTokens),
     normEpsilon: config.rms_norm_eps,
     tiedEmbeddings: config.tie_word_embeddings,
+    normalisesHeads: isQwen3,
     biased: [
       ...(config.attention_bias || name === "Qwen2ForCausalLM"
         ? ["q_proj", "k_proj", "v_proj"]
         : []),
-      ...(config.attention_bias && name === "LlamaForCausalLM" ? ["o_proj"] : []),
+      ...(config.attention_bias && (name === "LlamaForCausalLM" || isQwen3) ? ["o_proj"] : []),
       ...(config.mlp_bias ? ["gate_proj", "up_proj", "down_proj"] : []),
     ],
     rotaryFrequencies: rotaryFrequencies(rotary, rotary.rope_theta ?? config.rope_theta, headSize),

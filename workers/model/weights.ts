@@ -28,6 +28,9 @@ export function weightShapes(model: Architecture): Map<string, number[]> {
     const prefix = `model.layers.${layer}`;
     shapes.set(`${prefix}.input_layernorm.weight`, [hiddenSize]);
     shapes.set(`${prefix}.post_attention_layernorm.weight`, [hiddenSize]);
+    for (const name of model.normalisesHeads ? ["q_norm", "k_norm"] : []) {
+      shapes.set(`${prefix}.self_attn.${name}.weight`, [model.headSize]);
+    }
     for (const [block, name, outputs, inputs] of linears) {
       shapes.set(`${prefix}.${block}.${name}.weight`, [outputs, inputs]);
       if (model.biased.includes(name)) shapes.set(`${prefix}.${block}.${name}.bias`, [outputs]);

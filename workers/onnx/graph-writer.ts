@@ -4,7 +4,7 @@ import protobuf from "protobufjs";
 const SCHEMA = `
   syntax = "proto2";
   message Attribute { optional string name = 1; optional float f = 2; optional int64 i = 3;
-                      optional int32 type = 20; }
+                      optional Graph g = 6; repeated int64 ints = 8; optional int32 type = 20; }
   message Node { repeated string input = 1; repeated string output = 2; optional string name = 3;
                  optional string opType = 4; repeated Attribute attribute = 5;
                  optional string domain = 7; }
@@ -24,11 +24,14 @@ const SCHEMA = `
                   repeated OperatorSet opsetImport = 8; }
 `;
 
-export const ELEMENT_TYPES = { F32: 1, I32: 6, I64: 7, F16: 10, BF16: 16 } as const;
+const ELEMENT_TYPES = { F32: 1, U8: 2, I32: 6, I64: 7, F16: 10, BF16: 16 } as const;
 export type ElementType = keyof typeof ELEMENT_TYPES;
 
+const MODEL_MESSAGE = protobuf.parse(SCHEMA).root.lookupType("Model");
 const FLOAT_ATTRIBUTE = 1;
 const INTEGER_ATTRIBUTE = 2;
+const GRAPH_ATTRIBUTE = 5;
+const INTEGERS_ATTRIBUTE = 7;
 const EXTERNAL_LOCATION = 1;
 const MICROSOFT = "com.microsoft";
 
@@ -36,16 +39,19 @@ const MICROSOFT = "com.microsoft";
 type Dimension = number | string;
 
 interface NodeOptions {
-  readonly integers?: Record<string, number>;
+  readonly integers?: Record<string, number | readonly number[]>;
   readonly floats?: Record<string, number>;
+  /** The graph that a loop runs. */
+  readonly body?: GraphWriter;
   /** The operator belongs to ONNX Runtime's own set, not the standard one. */
   readonly microsoft?: boolean;
 }
 
 export interface ExternalData {
   readonly location: string;
-  readonly offset: number;
-  readonly length: number;
+  /** Without these, the whole file. */
+  readonly offset?: number;
+  readonly length?: number;
 }
 
 /** Collects an ONNX graph. Values are referred to by the names that these methods return. */
@@ -54,7 +60,13 @@ export class GraphWriter {
   readonly #initializers: object[] = [];
   readonly #inputs: object[] = [];
   readonly #outputs: object[] = [];
+  readonly #namePrefix: string;
   #nameCount = 0;
+
+  /** A loop's body sees the names of the graph around it, so it needs a prefix of its own. */
+  constructor(namePrefix = "value") {
+    this.#namePrefix = namePrefix;
+  }
 
   input(name: string, type: ElementType, shape: readonly Dimension[]): string {
     const dim = shape.map((size) =>
@@ -65,8 +77,9 @@ export class GraphWriter {
     return name;
   }
 
-  output(name: string): void {
-    this.#outputs.push({ name, type: { tensorType: { elemType: ELEMENT_TYPES.F32 } } });
+  output(name: string, value: string, type: ElementType = "F32"): void {
+    this.node("Identity", [value], [name]);
+    this.#outputs.push({ name, type: { tensorType: { elemType: ELEMENT_TYPES[type] } } });
   }
 
   floats(values: Float32Array, dims: readonly number[]): string {
@@ -96,11 +109,30 @@ export class GraphWriter {
     return output;
   }
 
+  cast(value: string, type: ElementType): string {
+    return this.apply("Cast", [value], { integers: { to: ELEMENT_TYPES[type] } });
+  }
+
+  reshape(value: string, shape: readonly number[]): string {
+    return this.apply("Reshape", [value, this.integers(...shape)]);
+  }
+
+  /** Cuts `value` along an axis into parts of the given sizes. */
+  split<const Sizes extends readonly number[]>(
+    value: string,
+    axis: number,
+    sizes: Sizes,
+  ): { [Index in keyof Sizes]: string } {
+    const parts = sizes.map(() => this.newName());
+    this.node("Split", [value, this.integers(...sizes)], parts, { integers: { axis } });
+    return parts as { [Index in keyof Sizes]: string };
+  }
+
   node(
     operator: string,
     inputs: readonly string[],
     outputs: readonly string[],
-    { integers = {}, floats = {}, microsoft = false }: NodeOptions = {},
+    { integers = {}, floats = {}, body, microsoft = false }: NodeOptions = {},
   ): void {
     this.#nodes.push({
       name: `${operator}_${this.#nodes.length}`,
@@ -109,30 +141,37 @@ export class GraphWriter {
       input: inputs,
       output: outputs,
       attribute: [
-        ...Object.entries(integers).map(([name, i]) => ({ name, i, type: INTEGER_ATTRIBUTE })),
+        ...Object.entries(integers).map(([name, value]) =>
+          typeof value === "number"
+            ? { name, i: value, type: INTEGER_ATTRIBUTE }
+            : { name, ints: value, type: INTEGERS_ATTRIBUTE },
+        ),
         ...Object.entries(floats).map(([name, f]) => ({ name, f, type: FLOAT_ATTRIBUTE })),
+        ...(body ? [{ name: "body", g: body.#graph(), type: GRAPH_ATTRIBUTE }] : []),
       ],
     });
   }
 
   newName(): string {
-    return `value_${this.#nameCount++}`;
+    return `${this.#namePrefix}_${this.#nameCount++}`;
   }
 
   encode(): Uint8Array {
-    const graph = {
-      name: "decoder",
+    const opsetImport = [
+      { domain: "", version: 24 },
+      { domain: MICROSOFT, version: 1 },
+    ];
+    return MODEL_MESSAGE.encode({ irVersion: 11, graph: this.#graph(), opsetImport }).finish();
+  }
+
+  #graph(): object {
+    return {
+      name: this.#namePrefix,
       node: this.#nodes,
       initializer: this.#initializers,
       input: this.#inputs,
       output: this.#outputs,
     };
-    const opsetImport = [
-      { domain: "", version: 17 },
-      { domain: MICROSOFT, version: 1 },
-    ];
-    const model = protobuf.parse(SCHEMA).root.lookupType("Model");
-    return model.encode({ irVersion: 8, graph, opsetImport }).finish();
   }
 
   #initializer(tensor: object): string {

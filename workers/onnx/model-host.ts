@@ -1,105 +1,55 @@
-import type { Sampling__Output as Sampling } from "../../proto/worker/generated/kvfence/v1/Sampling.ts";
-import { BLOCK_TOKENS } from "../../proto/worker/settings.ts";
 import type { TokenMask } from "../grammar/token-mask.ts";
 import { Decoder, type DecoderOptions } from "./decoder.ts";
-import { KvBuffer, type KvShape } from "./kv-buffer.ts";
-import { Sampler } from "./sampler.ts";
-import { WorkingMemory } from "./working-memory.ts";
+import type { Chunk } from "./paged-attention.ts";
+import { Sampler, type SamplerSpec } from "./sampler.ts";
 
-/** Where a cached block's tensors lie in the model thread. It is the cache's payload. */
-export type Slot = number;
-
-export interface OpenTask {
+export interface StepPart extends Chunk {
   readonly id: number;
-  readonly prompt: readonly number[];
-  /** The cached blocks that the prompt starts with. */
-  readonly slots: readonly Slot[];
-  readonly sampling: Sampling;
-  readonly bannedTokens: readonly number[];
-}
-
-export interface StepTask {
-  readonly id: number;
-  readonly tokens: readonly number[];
   /** False for a chunk of the prompt that is not its last. */
   readonly wantsToken: boolean;
+  /** Given when a sequence wants its first token. */
+  readonly sampler?: SamplerSpec;
   readonly mask?: TokenMask;
 }
 
-export interface SaveTask {
-  readonly id: number;
-  readonly blocks: readonly { readonly blockIndex: number; readonly slot: Slot }[];
+export interface StepTask {
+  readonly parts: readonly StepPart[];
+  /** The sequences that have ended since the last step. */
+  readonly closedIds: readonly number[];
 }
 
-interface Sequence {
-  kv: KvBuffer;
-  tokenCount: number;
-  readonly sampler: Sampler;
-}
+/** For each part of a step, its next token if it wanted one. */
+export type StepTokens = (number | undefined)[];
 
-const SPARE_BUFFERS = 4;
-
-/** Owns the model and all KV tensors. It makes no decisions: the scheduler says what to do. */
+/** Owns the model and the samplers. It makes no decisions: the batcher says what to run. */
 export class ModelHost {
   readonly #decoder: Decoder;
-  readonly #shape: KvShape;
-  readonly #memory: WorkingMemory;
-  readonly #sequences = new Map<number, Sequence>();
-  readonly #blocks: KvBuffer[] = [];
+  readonly #samplers = new Map<number, Sampler>();
 
-  private constructor(decoder: Decoder, shape: KvShape) {
+  private constructor(decoder: Decoder) {
     this.#decoder = decoder;
-    this.#shape = shape;
-    this.#memory = new WorkingMemory(shape, SPARE_BUFFERS);
   }
 
   static async load(options: DecoderOptions): Promise<ModelHost> {
-    return new ModelHost(await Decoder.load(options), options.architecture);
+    return new ModelHost(await Decoder.load(options));
   }
 
-  open({ id, prompt, slots, sampling, bannedTokens }: OpenTask): void {
-    const kv = this.#memory.take(prompt.length);
-    for (const [blockIndex, slot] of slots.entries()) {
-      kv.copyFrom(this.#blockAt(slot), 0, blockIndex * BLOCK_TOKENS, BLOCK_TOKENS);
-    }
-    const sampler = new Sampler(sampling, prompt, bannedTokens);
-    this.#sequences.set(id, { kv, tokenCount: slots.length * BLOCK_TOKENS, sampler });
+  async step({ parts, closedIds }: StepTask): Promise<StepTokens> {
+    for (const id of closedIds) this.#samplers.delete(id);
+    let tokenCount = 0;
+    const outputRows = parts.flatMap(({ tokens, wantsToken }) => {
+      tokenCount += tokens.length;
+      return wantsToken ? tokenCount - 1 : [];
+    });
+    const logits = await this.#decoder.forward(parts, outputRows);
+    return parts.map((part) => (part.wantsToken ? this.#sample(part, logits.shift()) : undefined));
   }
 
-  async step({ id, tokens, wantsToken, mask }: StepTask): Promise<number | undefined> {
-    const sequence = this.#sequence(id);
-    const totalTokens = sequence.tokenCount + tokens.length;
-    if (totalTokens > sequence.kv.capacityTokens) {
-      const larger = this.#memory.take(totalTokens);
-      larger.copyFrom(sequence.kv, 0, 0, sequence.tokenCount);
-      this.#memory.giveBack(sequence.kv);
-      sequence.kv = larger;
-    }
-    const logits = await this.#decoder.forward(sequence.kv, sequence.tokenCount, tokens);
-    sequence.tokenCount = totalTokens;
-    return wantsToken ? sequence.sampler.next(logits, mask) : undefined;
-  }
-
-  save({ id, blocks }: SaveTask): void {
-    const { kv } = this.#sequence(id);
-    for (const { blockIndex, slot } of blocks) {
-      this.#blockAt(slot).copyFrom(kv, blockIndex * BLOCK_TOKENS, 0, BLOCK_TOKENS);
-    }
-  }
-
-  close(id: number): void {
-    this.#memory.giveBack(this.#sequence(id).kv);
-    this.#sequences.delete(id);
-  }
-
-  #blockAt(slot: Slot): KvBuffer {
-    this.#blocks[slot] ??= new KvBuffer(this.#shape, BLOCK_TOKENS);
-    return this.#blocks[slot];
-  }
-
-  #sequence(id: number): Sequence {
-    const sequence = this.#sequences.get(id);
-    if (sequence === undefined) throw new Error(`sequence ${id} is not open`);
-    return sequence;
+  #sample({ id, sampler: spec, mask }: StepPart, logits: Float32Array | undefined): number {
+    if (spec !== undefined) this.#samplers.set(id, new Sampler(spec));
+    const sampler = this.#samplers.get(id);
+    if (sampler === undefined || logits === undefined)
+      throw new Error(`sequence ${id} is not open`);
+    return sampler.next(logits, mask);
   }
 }

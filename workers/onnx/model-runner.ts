@@ -2,14 +2,14 @@ import { Piscina } from "piscina";
 import { packageFile } from "../../proto/support/package-files.ts";
 import { loadInThread } from "../thread-call.ts";
 import type { DecoderOptions } from "./decoder.ts";
-import type { OpenTask, SaveTask, StepTask } from "./model-host.ts";
+import type { StepPart, StepTask, StepTokens } from "./model-host.ts";
 
-/** The model thread, as the scheduler sees it. Calls run one at a time, in order. */
+/** The model thread, as the batcher sees it. */
 export interface ModelRunner {
-  open(task: OpenTask): Promise<void>;
-  step(task: StepTask): Promise<number | undefined>;
-  save(task: SaveTask): Promise<void>;
-  close(id: number): Promise<void>;
+  /** One at a time. */
+  step(parts: readonly StepPart[]): Promise<StepTokens>;
+  /** The thread hears of it with the next step, so that a hang-up makes no work of its own. */
+  close(id: number): void;
   /** Only with no call in flight: stopping a thread inside ONNX Runtime aborts the process. */
   destroy(): Promise<void>;
 }
@@ -27,11 +27,16 @@ export async function startModelRunner(options: DecoderOptions): Promise<ModelRu
     atomics: "disabled",
   });
   await loadInThread(pool, options);
+  const closedIds: number[] = [];
+  const sampledIds = new Set<number>();
   return {
-    open: (task) => pool.run(task, { name: "open" }),
-    step: (task) => pool.run(task, { name: "step" }),
-    save: (task) => pool.run(task, { name: "save" }),
-    close: (id) => pool.run(id, { name: "close" }),
+    step(parts) {
+      for (const { id, sampler } of parts) if (sampler !== undefined) sampledIds.add(id);
+      return pool.run({ parts, closedIds: closedIds.splice(0) } satisfies StepTask);
+    },
+    close(id) {
+      if (sampledIds.delete(id)) closedIds.push(id);
+    },
     destroy: () => pool.destroy(),
   };
 }

@@ -1,6 +1,6 @@
 import { type Loaded, reportInputErrors } from "../thread-call.ts";
 import type { DecoderOptions } from "./decoder.ts";
-import { ModelHost, type OpenTask, type SaveTask, type StepTask } from "./model-host.ts";
+import { ModelHost, type StepTask, type StepTokens } from "./model-host.ts";
 
 let host: ModelHost;
 
@@ -10,10 +10,6 @@ export function load(options: DecoderOptions): Promise<Loaded<void>> {
   });
 }
 
-export const open = (task: OpenTask): void => host.open(task);
-export const step = (task: StepTask): Promise<number | undefined> => host.step(task);
-export const save = (task: SaveTask): void => host.save(task);
-export const close = (id: number): void => host.close(id);
-
-/** Piscina requires a default export. */
-export default step;
+export default function step(task: StepTask): Promise<StepTokens> {
+  return host.step(task);
+}

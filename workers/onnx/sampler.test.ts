@@ -4,7 +4,11 @@ import { Sampler } from "./sampler.ts";
 const PROBABILITIES = [0.05, 0.5, 0.15, 0.3];
 
 function draw(count, sampling, { prompt = [], banned = [] } = {}) {
-  const sampler = new Sampler({ biases: [], seed: "1", ...sampling }, prompt, banned);
+  const sampler = new Sampler({
+    sampling: { biases: [], seed: "1", ...sampling },
+    prompt,
+    bannedTokens: banned,
+  });
   return Array.from({ length: count }, () =>
     sampler.next(Float32Array.from(PROBABILITIES, Math.log)),
   );

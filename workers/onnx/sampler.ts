@@ -2,13 +2,19 @@ import { randomUUID } from "node:crypto";
 import { type Random, seededRandom } from "../../proto/support/seeded-random.ts";
 import type { Sampling__Output as Sampling } from "../../proto/worker/generated/kvfence/v1/Sampling.ts";
 import { allows, type TokenMask } from "../grammar/token-mask.ts";
+import { lightestOfHeaviest } from "./heaviest.ts";
 
 /** Below this, dividing by the temperature overflows, and the choice is greedy anyway. */
 const MIN_TEMPERATURE = 1e-5;
 
-interface Candidate {
-  readonly token: number;
-  readonly weight: number;
+export interface SamplerSpec {
+  readonly sampling: Sampling;
+  readonly prompt: readonly number[];
+  readonly bannedTokens: readonly number[];
+}
+
+export function isGreedy({ temperature = 1 }: Sampling): boolean {
+  return temperature < MIN_TEMPERATURE;
 }
 
 /** Chooses one request's tokens. The same seed and logits give the same tokens. */
@@ -19,7 +25,7 @@ export class Sampler {
   readonly #seenTokens: Set<number>;
   readonly #outputCounts = new Map<number, number>();
 
-  constructor(sampling: Sampling, prompt: readonly number[], bannedTokens: readonly number[]) {
+  constructor({ sampling, prompt, bannedTokens }: SamplerSpec) {
     this.#sampling = sampling;
     this.#random = seededRandom(sampling.seed ?? randomUUID());
     this.#bannedTokens = bannedTokens;
@@ -31,8 +37,7 @@ export class Sampler {
     this.#adjust(logits);
     this.#exclude(logits, mask);
     const best = indexOfLargest(logits);
-    const { temperature = 1 } = this.#sampling;
-    const token = temperature < MIN_TEMPERATURE ? best : this.#draw(logits, best, temperature);
+    const token = isGreedy(this.#sampling) ? best : this.#draw(logits, best);
     this.#seenTokens.add(token);
     this.#outputCounts.set(token, (this.#outputCounts.get(token) ?? 0) + 1);
     return token;
@@ -64,51 +69,41 @@ export class Sampler {
     }
   }
 
-  #draw(logits: Float32Array, best: number, temperature: number): number {
+  #draw(logits: Float32Array, best: number): number {
+    const { temperature = 1 } = this.#sampling;
     const largest = logits[best] ?? 0;
-    const weights = logits.map((logit) => Math.exp((logit - largest) / temperature));
-    const candidates = this.#candidates(weights);
-    let remaining = this.#random() * totalWeight(candidates);
-    for (const { token, weight } of candidates) {
-      remaining -= weight;
+    const weights = logits;
+    for (let token = 0; token < logits.length; token++) {
+      weights[token] = Math.exp(((logits[token] ?? 0) - largest) / temperature);
+    }
+    const total = this.#keepCandidates(weights);
+    let remaining = this.#random() * total;
+    for (let token = 0; token < weights.length; token++) {
+      remaining -= weights[token] ?? 0;
       if (remaining < 0) return token;
     }
     return best;
   }
 
-  /** Applies top-k, top-p and min-p in that order. The best token's weight is 1. */
-  #candidates(weights: Float32Array): Candidate[] {
+  /** Applies top-k, top-p and min-p in that order, and gives the mass left. The best weight is 1. */
+  #keepCandidates(weights: Float32Array): number {
     const { topK = 0, topP = 1, minP = 0 } = this.#sampling;
-    let floor = Number.MIN_VALUE;
-    if (topK > 0 && topK < weights.length) {
-      floor = Math.max(floor, weights.toSorted().at(-topK) ?? 0);
-    }
-    const total = weights.reduce((sum, weight) => (weight >= floor ? sum + weight : sum), 0);
-    // Tokens below this share cannot add up to the mass that top-p cuts, so need no sorting.
-    floor = Math.max(floor, minP, Math.min(1, ((1 - topP) * total) / weights.length));
-
-    const candidates: Candidate[] = [];
-    weights.forEach((weight, token) => {
-      if (weight >= floor) candidates.push({ token, weight });
-    });
-    return topP < 1 ? nucleus(candidates, topP * total) : candidates;
+    const hasTopK = topK > 0 && topK < weights.length;
+    const mass = dropBelow(weights, hasTopK ? lightestOfHeaviest(weights, "count", topK) : 0);
+    const floor = Math.max(minP, topP < 1 ? lightestOfHeaviest(weights, "mass", topP * mass) : 0);
+    return floor > 0 ? dropBelow(weights, floor) : mass;
   }
 }
 
-/** The fewest heaviest candidates that reach `mass`. */
-function nucleus(candidates: Candidate[], mass: number): Candidate[] {
-  const kept: Candidate[] = [];
-  let keptMass = 0;
-  for (const candidate of candidates.sort((left, right) => right.weight - left.weight)) {
-    kept.push(candidate);
-    keptMass += candidate.weight;
-    if (keptMass >= mass) break;
+/** Gives the mass that is left. */
+function dropBelow(weights: Float32Array, floor: number): number {
+  let mass = 0;
+  for (let token = 0; token < weights.length; token++) {
+    const weight = weights[token] ?? 0;
+    if (weight >= floor) mass += weight;
+    else weights[token] = 0;
   }
-  return kept;
-}
-
-function totalWeight(candidates: readonly Candidate[]): number {
-  return candidates.reduce((sum, { weight }) => sum + weight, 0);
+  return mass;
 }
 
 function indexOfLargest(values: Float32Array): number {

@@ -1,26 +1,34 @@
 import { PrefixCache } from "../../kvcache/prefix-cache.ts";
 import { BLOCK_TOKENS, type WorkerSettings } from "../../proto/worker/settings.ts";
-import type { Slot } from "../onnx/model-host.ts";
+import type { Page } from "../onnx/kv-pool.ts";
 
-/** The prefix cache. Its blocks hold only slot numbers, which name tensors in the model thread. */
+/** The prefix cache, and the pages of the KV pool. Each page in use belongs to a block or a sequence. */
 export class BlockStore {
-  readonly cache: PrefixCache<Slot>;
-  readonly #freeSlots: Slot[] = [];
-  #slotCount = 0;
+  readonly cache: PrefixCache<Page>;
+  readonly #freePages: Page[] = [];
+  #pageCount = 0;
 
   constructor(settings: WorkerSettings) {
-    this.cache = new PrefixCache<Slot>({
+    this.cache = new PrefixCache<Page>({
       model: settings.source,
       blockTokens: BLOCK_TOKENS,
       capacityBlocks: Math.floor(settings.cacheTokens / BLOCK_TOKENS),
       idleTtlMs: settings.idleTtlMs,
       eviction: settings.eviction,
-      onDrop: (slot) => this.#freeSlots.push(slot),
+      onDrop: (page) => this.freePage(page),
     });
   }
 
-  /** The cache drops a block before it adds one too many, so slots never outnumber its capacity. */
-  takeSlot(): Slot {
-    return this.#freeSlots.pop() ?? this.#slotCount++;
+  get usedPages(): number {
+    return this.#pageCount - this.#freePages.length;
+  }
+
+  /** Never fails, so a full cache stops no request. Places and the context bound what sequences take. */
+  takePage(): Page {
+    return this.#freePages.pop() ?? this.#pageCount++;
+  }
+
+  freePage(page: Page): void {
+    this.#freePages.push(page);
   }
 }

@@ -4,31 +4,30 @@ import type { Finish } from "../../proto/worker/generated/kvfence/v1/Finish.ts";
 import type { Sampling__Output as Sampling } from "../../proto/worker/generated/kvfence/v1/Sampling.ts";
 import type { Constraint } from "../grammar/grammar-threads.ts";
 import { replyShapeOf } from "../grammar/reply-shape.ts";
-import type { TokenMask } from "../grammar/token-mask.ts";
 import type { LoadedModel } from "../loaded-model.ts";
-import type { Slot } from "../onnx/model-host.ts";
+import type { Page } from "../onnx/kv-pool.ts";
 import { Refusal } from "../refusal.ts";
 import type { Prompt } from "../text/prompt-encoder.ts";
 import type { BlockStore } from "./block-store.ts";
-import { MemoryPlaces } from "./memory-places.ts";
+import type { Lane, SendText } from "./lane.ts";
 import { Reply } from "./reply.ts";
-import { Scheduler } from "./scheduler.ts";
 import { Sequence, type SequenceSpec } from "./sequence.ts";
 
-export interface Job {
+/** Where a request takes its turns, and what ends it early. */
+export interface Sender {
+  readonly lane: Lane;
   readonly path: QueuePath;
+  readonly signal: AbortSignal;
+}
+
+export interface Job extends Sender {
   readonly prompt: Prompt;
-  readonly partition: Partition<Slot>;
+  readonly partition: Partition<Page>;
   readonly sampling: Sampling;
   readonly stop: readonly string[];
   readonly maxOutputTokens: number;
-  readonly signal: AbortSignal;
-  /** The job takes no further step until this resolves, so a slow reader pauses its own reply. */
-  /** The first call also gives the prompt's length. */
-  onText(text: string, promptTokens?: number): Promise<void> | void;
+  readonly send: SendText;
 }
-
-type NextToken = (mask?: TokenMask) => Promise<number>;
 
 /**
  * Text is held back while it may be a tool call or a stop string. An empty event this often tells the
@@ -36,22 +35,17 @@ type NextToken = (mask?: TokenMask) => Promise<number>;
  */
 const HEARTBEAT_TOKENS = 8;
 
-const nowMs = (): number => performance.now();
-
 export const DEFAULT_SAMPLING: Sampling = { biases: [], ignoreEos: false };
 
-/** Runs a request: it waits for a place in memory, is tokenised, and takes turns on the model. */
+/** Runs a request: it waits for a place in memory, is tokenised, and joins its lane's steps. */
 export class Generator {
-  readonly places: MemoryPlaces;
   readonly #model: LoadedModel;
   readonly #store: BlockStore;
-  readonly #modelTurns = new Scheduler(nowMs);
   #computedTokens = 0;
 
-  constructor(model: LoadedModel, store: BlockStore, maxRunningRequests: number) {
+  constructor(model: LoadedModel, store: BlockStore) {
     this.#model = model;
     this.#store = store;
-    this.places = new MemoryPlaces(maxRunningRequests, nowMs);
   }
 
   /** Positions that the model has run so far, prompt and output together. */
@@ -60,16 +54,16 @@ export class Generator {
   }
 
   async generate(job: Job): Promise<Finish> {
-    const { path, sampling, signal } = job;
+    const { lane, path, sampling, signal } = job;
     if (sampling.biases.some(({ token }) => token >= this.#model.architecture.vocabularySize)) {
       throw new Refusal("invalid_request", "logit_bias names a token that this model lacks.");
     }
-    const { text, grammars } = this.#model;
+    const { text, places } = lane;
     const shape =
       job.prompt.kind === "chat" ? replyShapeOf(job.prompt, text.facts.callSyntax) : undefined;
-    return this.places.run(path, signal, async () => {
+    return places.run(path, signal, async () => {
       const prompt = await text.encode(path, job.prompt, signal);
-      const constraint = shape && grammars.constrain(path, shape);
+      const constraint = shape && text.constrain(path, shape);
       try {
         return await this.#reply(job, prompt, constraint);
       } finally {
@@ -80,58 +74,55 @@ export class Generator {
 
   /** Computes `prompt` into `partition`, and calls `whilePinned` before letting go of its blocks. */
   prefill<Result>(
-    path: QueuePath,
+    { lane, path, signal }: Sender,
     { prompt, partition }: Pick<SequenceSpec, "prompt" | "partition">,
-    signal: AbortSignal,
     whilePinned: () => Result,
   ): Promise<Result> {
     const spec = { prompt, partition, sampling: DEFAULT_SAMPLING, bannedTokens: [] };
-    return this.places.run(path, signal, () =>
-      this.#withSequence(path, spec, signal, (nextToken) => nextToken().then(whilePinned)),
+    return lane.places.run(path, signal, () =>
+      this.#withSequence(spec, (sequence) =>
+        lane.batcher.nextToken(path, sequence, undefined, signal).then(whilePinned),
+      ),
     );
   }
 
   #reply(job: Job, prompt: number[], constraint: Constraint | undefined): Promise<Finish> {
-    const { path, partition, sampling, signal } = job;
+    const { lane, path, partition, sampling, signal } = job;
     const { suppressedTokens, contextTokens } = this.#model;
     const spec = { prompt, partition, sampling, bannedTokens: suppressedTokens };
-    const reply = new Reply(this.#model, {
+    const reply = new Reply(lane.text.facts, {
       prompt: job.prompt,
       stop: job.stop,
       maxTokens: Math.min(job.maxOutputTokens, contextTokens - prompt.length),
       isConstrained: constraint !== undefined,
       ignoresEndTokens: sampling.ignoreEos,
     });
-    return this.#withSequence(path, spec, signal, async (nextToken, sequence) => {
+    return this.#withSequence(spec, async (sequence) => {
       for (let index = 0; reply.finish === undefined; index++) {
-        const token = await nextToken(await constraint?.nextMask(signal));
+        const mask = constraint?.nextMask(signal);
+        // The first mask compiles the grammar, which nobody else should wait for.
+        if (mask !== undefined && index > 0) lane.expect(mask);
+        const token = await lane.batcher.nextToken(path, sequence, await mask, signal);
         constraint?.accept(token);
         const text = reply.push(token);
-        if (index === 0) await job.onText(text, prompt.length);
-        else if (text !== "" || index % HEARTBEAT_TOKENS === 0) await job.onText(text);
+        if (index === 0) await job.send(text, prompt.length);
+        else if (text !== "" || index % HEARTBEAT_TOKENS === 0) await job.send(text);
       }
       return { ...reply.finish, promptTokens: prompt.length, cachedTokens: sequence.cachedTokens };
     });
   }
 
   async #withSequence<Result>(
-    path: QueuePath,
     spec: SequenceSpec,
-    signal: AbortSignal,
-    use: (nextToken: NextToken, sequence: Sequence) => Promise<Result>,
+    use: (sequence: Sequence) => Promise<Result>,
   ): Promise<Result> {
-    const sequence = new Sequence(this.#model.runner, this.#store, spec);
-    const nextToken = async (mask?: TokenMask): Promise<number> => {
-      for (;;) {
-        const token = await this.#modelTurns.run(path, signal, () => sequence.advance(mask));
-        if (token !== undefined) return token;
-      }
-    };
+    const sequence = new Sequence(this.#store, spec);
     try {
-      return await use(nextToken, sequence);
+      return await use(sequence);
     } finally {
       this.#computedTokens += sequence.computedTokens;
-      await sequence.close();
+      sequence.close();
+      this.#model.runner.close(sequence.id);
     }
   }
 }

@@ -1,10 +1,10 @@
 import type { Lease } from "../../kvcache/lease.ts";
 import type { PrefixCache, PublicPrefix } from "../../kvcache/prefix-cache.ts";
-import type { Slot } from "../onnx/model-host.ts";
+import type { Page } from "../onnx/kv-pool.ts";
 
 interface Registration {
   readonly prefix: PublicPrefix;
-  readonly lease: Lease<Slot>;
+  readonly lease: Lease<Page>;
   readonly lapsesAtMs: number;
   /** The prompt's whole length. The lease is shorter if the cache had no room for it all. */
   readonly wantedTokens: number;
@@ -14,10 +14,10 @@ interface Registration {
 
 /** The registered prompts. They are never evicted, so a hit says nothing about who else used one. */
 export class PublicPrompts {
-  readonly #cache: PrefixCache<Slot>;
+  readonly #cache: PrefixCache<Page>;
   readonly #registrations = new Map<string, Registration>();
 
-  constructor(cache: PrefixCache<Slot>) {
+  constructor(cache: PrefixCache<Page>) {
     this.#cache = cache;
   }
 

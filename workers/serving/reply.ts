@@ -1,9 +1,8 @@
 import { randomInt } from "node:crypto";
 import type { Finish } from "../../proto/worker/generated/kvfence/v1/Finish.ts";
 import { schemaRefusal } from "../grammar/schema-refusal.ts";
-import type { LoadedModel } from "../loaded-model.ts";
 import { OutputText } from "../text/output-text.ts";
-import type { Prompt } from "../text/prompt-encoder.ts";
+import type { Prompt, TextFacts } from "../text/prompt-encoder.ts";
 import { CallParser } from "../tools/call-parser.ts";
 
 export interface ReplySpec {
@@ -20,7 +19,7 @@ const CALL_ID_LENGTH = 9;
 /** Turns one request's tokens into text and calls, and says when it has ended. */
 export class Reply {
   readonly #spec: ReplySpec;
-  readonly #endTokens: ReadonlySet<number>;
+  readonly #endTokens: readonly number[];
   readonly #output: OutputText;
   readonly #parser: CallParser | undefined;
   readonly #maxCalls: number;
@@ -28,14 +27,14 @@ export class Reply {
   #tokenCount = 0;
   #finish: Finish | undefined;
 
-  constructor({ text, endTokens }: LoadedModel, spec: ReplySpec) {
+  constructor(facts: TextFacts, spec: ReplySpec) {
     const chat = spec.prompt.kind === "chat" ? spec.prompt : undefined;
     const names = chat?.tools?.map((tool) => tool.name) ?? [];
-    const opensWithSpace = text.facts.opensWithSpace && chat !== undefined;
+    const opensWithSpace = facts.opensWithSpace && chat !== undefined;
     this.#spec = spec;
     // A constrained reply ends even under `ignore_eos`, since its grammar allows nothing more.
-    this.#endTokens = spec.ignoresEndTokens && !spec.isConstrained ? new Set() : endTokens;
-    this.#output = new OutputText({ tokenBytes: text.facts.tokenBytes, opensWithSpace }, spec.stop);
+    this.#endTokens = spec.ignoresEndTokens && !spec.isConstrained ? [] : facts.endTokens;
+    this.#output = new OutputText({ tokenBytes: facts.tokenBytes, opensWithSpace }, spec.stop);
     this.#parser = names.length > 0 ? new CallParser(names, spec.isConstrained) : undefined;
     this.#maxCalls = chat?.singleCall ? 1 : Number.POSITIVE_INFINITY;
   }
@@ -47,7 +46,7 @@ export class Reply {
   /** Adds a token, and returns the text that it releases. */
   push(token: number): string {
     this.#tokenCount++;
-    const isEndToken = this.#endTokens.has(token);
+    const isEndToken = this.#endTokens.includes(token);
     let text = isEndToken ? "" : this.#output.push(token);
     const hasStopped = isEndToken || this.#output.hasStopped;
     const isLast = hasStopped || this.#tokenCount >= this.#spec.maxTokens;

@@ -1,35 +1,33 @@
 import type { Lease } from "../../kvcache/lease.ts";
 import type { Partition } from "../../kvcache/prefix-cache.ts";
+import { BLOCK_TOKENS } from "../../proto/worker/settings.ts";
 import type { TokenMask } from "../grammar/token-mask.ts";
-import type { OpenTask, SaveTask, Slot } from "../onnx/model-host.ts";
-import type { ModelRunner } from "../onnx/model-runner.ts";
+import type { Page } from "../onnx/kv-pool.ts";
+import type { StepPart } from "../onnx/model-host.ts";
+import { isGreedy, type SamplerSpec } from "../onnx/sampler.ts";
 import type { BlockStore } from "./block-store.ts";
+import type { PartShape } from "./step-costs.ts";
 
-/** Small enough that others' decode steps wait a fraction of a second, at no cost in throughput. */
-const PREFILL_CHUNK_TOKENS = 128;
-
-export interface SequenceSpec extends Pick<OpenTask, "prompt" | "sampling" | "bannedTokens"> {
-  readonly partition: Partition<Slot>;
+export interface SequenceSpec extends SamplerSpec {
+  readonly partition: Partition<Page>;
 }
 
 let nextId = 0;
 
-/**
- * One request's tokens, its working memory and its lease on the cache. `advance` must run in a
- * turn on the model thread, so that nobody can look up a new block before its tensors are saved.
- */
+/** One request's tokens, its pages and its lease on the cache. */
 export class Sequence {
-  readonly #id = nextId++;
-  readonly #model: ModelRunner;
+  readonly id = nextId++;
   readonly #store: BlockStore;
   readonly #spec: SequenceSpec;
   readonly #tokens: number[];
-  #lease: Lease<Slot> | undefined;
+  #pages: Page[] = [];
+  /** Those of its pages that the cache has not taken over. */
+  readonly #ownPages = new Set<Page>();
+  #lease: Lease<Page> | undefined;
   #doneTokens = 0;
   #cachedTokens = 0;
 
-  constructor(model: ModelRunner, store: BlockStore, spec: SequenceSpec) {
-    this.#model = model;
+  constructor(store: BlockStore, spec: SequenceSpec) {
     this.#store = store;
     this.#spec = spec;
     this.#tokens = [...spec.prompt];
@@ -43,44 +41,66 @@ export class Sequence {
     return this.#doneTokens - this.#cachedTokens;
   }
 
-  /** Runs a chunk of the prompt or one decode step. Returns a new token once the prompt is done. */
-  async advance(mask?: TokenMask): Promise<number | undefined> {
-    const lease = this.#lease ?? (await this.#open());
-    const tokens = this.#tokens.slice(this.#doneTokens, this.#doneTokens + PREFILL_CHUNK_TOKENS);
-    const wantsToken = this.#doneTokens + tokens.length === this.#tokens.length;
-    const token = await this.#model.step({ id: this.#id, tokens, wantsToken, mask });
-    this.#doneTokens += tokens.length;
-    await this.#cacheNewBlocks(lease);
-    if (token !== undefined) this.#tokens.push(token);
-    return token;
+  get isDecoding(): boolean {
+    return this.#tokens.length > this.#spec.prompt.length;
   }
 
-  /** Gives back the lease and the working memory. Unlike `advance`, it may be called at any time. */
-  async close(): Promise<void> {
-    if (this.#lease === undefined) return;
-    this.#lease.release(performance.now());
-    await this.#model.close(this.#id);
+  /** All that is left before the next token. The first call looks the prompt up in the cache. */
+  pending(): PartShape {
+    this.#lease ??= this.#lookUp();
+    return {
+      position: this.#doneTokens,
+      tokenCount: this.#tokens.length - this.#doneTokens,
+      draws: !isGreedy(this.#spec.sampling),
+    };
   }
 
-  async #open(): Promise<Lease<Slot>> {
-    const { partition, prompt, sampling, bannedTokens } = this.#spec;
+  /** The next `tokenCount` of the pending tokens. Until `complete`, the step may write to the pages. */
+  begin(tokenCount: number, mask: TokenMask | undefined): StepPart {
+    const position = this.#doneTokens;
+    const end = position + tokenCount;
+    while (this.#pages.length * BLOCK_TOKENS < end) {
+      const page = this.#store.takePage();
+      this.#pages.push(page);
+      this.#ownPages.add(page);
+    }
+    const chunk = { id: this.id, tokens: this.#tokens.slice(position, end), position };
+    if (end < this.#tokens.length) return { ...chunk, pages: this.#pages, wantsToken: false };
+    const { prompt, sampling, bannedTokens } = this.#spec;
+    const sampler = this.isDecoding ? undefined : { prompt, sampling, bannedTokens };
+    return { ...chunk, pages: this.#pages, wantsToken: true, sampler, mask };
+  }
+
+  /** Only now do new blocks enter the cache, so nobody finds one before its page is written. */
+  complete(tokenCount: number, nextToken: number | undefined): void {
+    this.#doneTokens += tokenCount;
+    if (this.#lease !== undefined && this.#doneTokens - this.#lease.tokenCount >= BLOCK_TOKENS) {
+      const done = this.#tokens.slice(0, this.#doneTokens);
+      this.#lease.extend(done, performance.now(), (blockIndex) => this.#handOver(blockIndex));
+    }
+    if (nextToken !== undefined) this.#tokens.push(nextToken);
+  }
+
+  /** Not while a step runs it. */
+  close(): void {
+    this.#lease?.release(performance.now());
+    for (const page of this.#ownPages) this.#store.freePage(page);
+    this.#ownPages.clear();
+  }
+
+  #lookUp(): Lease<Page> {
+    const { partition, prompt } = this.#spec;
     // The last token is always computed, since its logits are not cached.
     const lease = partition.acquire(prompt.slice(0, -1), performance.now());
-    this.#lease = lease;
+    this.#pages = lease.payloads;
     this.#cachedTokens = lease.tokenCount;
     this.#doneTokens = lease.tokenCount;
-    await this.#model.open({ id: this.#id, prompt, slots: lease.payloads, sampling, bannedTokens });
     return lease;
   }
 
-  async #cacheNewBlocks(lease: Lease<Slot>): Promise<void> {
-    if (this.#doneTokens - lease.tokenCount < this.#store.cache.blockTokens) return;
-    const blocks: SaveTask["blocks"][number][] = [];
-    lease.extend(this.#tokens.slice(0, this.#doneTokens), performance.now(), (blockIndex) => {
-      const slot = this.#store.takeSlot();
-      blocks.push({ blockIndex, slot });
-      return slot;
-    });
-    if (blocks.length > 0) await this.#model.save({ id: this.#id, blocks });
+  #handOver(blockIndex: number): Page {
+    const page = this.#pages[blockIndex];
+    if (page !== undefined && this.#ownPages.delete(page)) return page;
+    throw new Error(`block ${blockIndex} is not this sequence's to give`);
   }
 }

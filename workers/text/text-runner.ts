@@ -25,8 +25,11 @@ export interface TextRunner {
   destroy(): Promise<void>;
 }
 
-export async function startTextRunner(options: TextOptions): Promise<TextRunner> {
-  const slow = new TokenizerThread(() => SLOW_TIMEOUT_MS);
+export async function startTextRunner(
+  options: TextOptions,
+  timeoutFactor: number,
+): Promise<TextRunner> {
+  const slow = new TokenizerThread(() => SLOW_TIMEOUT_MS * timeoutFactor);
   const quick = new TokenizerThread((path) =>
     slow.hasWorkIn(tenantOf(path)) ? BRIEF_TIMEOUT_MS : QUICK_TIMEOUT_MS,
   );

@@ -58,6 +58,7 @@ export async function diagnoseHttp(
         : fails("it rests on P1"),
       P5: paddingVerdict(context.callers),
       P6: assessFailingClosed(inService, verifier),
+      P7: fails("only the built-in worker has lanes"),
     },
     shapes: sharing.shapes,
     shares: sharing.shares,

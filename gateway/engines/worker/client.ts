@@ -10,7 +10,7 @@ import type { GenerateRequest } from "../../../proto/worker/generated/kvfence/v1
 import type { ModelFacts__Output as ModelFacts } from "../../../proto/worker/generated/kvfence/v1/ModelFacts.ts";
 import type { PublicPrompt } from "../../../proto/worker/generated/kvfence/v1/PublicPrompt.ts";
 import type { Registration__Output as Registration } from "../../../proto/worker/generated/kvfence/v1/Registration.ts";
-import type { Reserve } from "../../../proto/worker/generated/kvfence/v1/Reserve.ts";
+import type { Reserves } from "../../../proto/worker/generated/kvfence/v1/Reserves.ts";
 import type { Stats__Output as Stats } from "../../../proto/worker/generated/kvfence/v1/Stats.ts";
 import type { WorkerClient as Stub } from "../../../proto/worker/generated/kvfence/v1/Worker.ts";
 import { WorkerService } from "../../../proto/worker/service.ts";
@@ -87,8 +87,7 @@ export class WorkerClient {
     return this.#call((...rest) => this.#stub.GetStats({}, ...rest), QUICK_CALL_MS);
   }
 
-  async setReserves(reserves: readonly Reserve[], signal?: AbortSignal): Promise<void> {
-    const request = { reserves: [...reserves] };
+  async setReserves(request: Reserves, signal?: AbortSignal): Promise<void> {
     await this.#call((...rest) => this.#stub.SetReserves(request, ...rest), QUICK_CALL_MS, signal);
   }
 

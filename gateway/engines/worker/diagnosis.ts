@@ -1,3 +1,4 @@
+import type { WorkerModel } from "../../../proto/config/models.ts";
 import type { ModelFacts__Output as ModelFacts } from "../../../proto/worker/generated/kvfence/v1/ModelFacts.ts";
 import type { ReplicaContext } from "../context.ts";
 import {
@@ -8,14 +9,17 @@ import {
   NO_PUBLIC_PROMPTS,
   paddingVerdict,
 } from "../diagnosis.ts";
+import { assessLanes } from "./lanes.ts";
 
 /** `problems` are the public prompts that did not fit, where that was tried. */
 export function diagnoseWorker(
   facts: ModelFacts,
-  { prompts, callers }: ReplicaContext,
-  hasBudgets: boolean,
+  context: ReplicaContext,
+  entry: Pick<WorkerModel, "budgets" | "lanes">,
   problems: readonly string[],
 ): Diagnosis {
+  const { prompts, callers } = context;
+  const lanes = assessLanes(entry.lanes, facts, context);
   const isFenced = facts.eviction === "fenced";
   const findings = problems.map(
     (problem): Finding => ({
@@ -24,7 +28,7 @@ export function diagnoseWorker(
       fix: "Raise cacheTokens, or change the prompt.",
     }),
   );
-  if (!isFenced && hasBudgets) {
+  if (!isFenced && entry.budgets.length > 0) {
     const problem = "The worker's eviction is pooled, so it cannot keep this model's budgets.";
     findings.push({ severity: "error", problem, fix: "Start it with --eviction fenced." });
   }
@@ -40,8 +44,9 @@ export function diagnoseWorker(
       P4: holds("usage counts the caller's own and public blocks only"),
       P5: paddingVerdict(callers),
       P6: holds("the worker takes no request until it has been prepared"),
+      P7: lanes.verdict,
     },
     shapes: prompts.length === 0 ? [] : [{ shape: "every chat request", outcome: "shared" }],
-    findings,
+    findings: [...findings, ...lanes.findings],
   };
 }

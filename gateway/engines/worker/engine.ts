@@ -20,7 +20,8 @@ function connectionTo(
   entry: EmbeddedModel | WorkerModel,
   { name, hostname, log }: ReplicaContext,
 ): WorkerConnection {
-  if (entry.engine === "embedded") return new Supervisor(entry, log);
+  if (entry.engine === "embedded")
+    return new Supervisor({ ...entry, lanes: entry.lanes.length }, log);
   const { token, caFile } = entry;
   const certificateAuthority = caFile === undefined ? undefined : Buffer.from(readTextFile(caFile));
   return remoteConnection({ url: name, hostname, token, certificateAuthority });

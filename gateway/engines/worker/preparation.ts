@@ -1,6 +1,6 @@
 import { sha256Hex } from "../../../proto/support/bearer-token.ts";
 import type { ModelFacts__Output as ModelFacts } from "../../../proto/worker/generated/kvfence/v1/ModelFacts.ts";
-import type { Reserve } from "../../../proto/worker/generated/kvfence/v1/Reserve.ts";
+import type { Reserves } from "../../../proto/worker/generated/kvfence/v1/Reserves.ts";
 import type { Tool } from "../../core/request.ts";
 import { type PublicPrompt, REGISTRATION_GRACE_MS } from "../../isolation/public-prompts.ts";
 import type { WorkerClient } from "./client.ts";
@@ -8,7 +8,7 @@ import { refusalIn, toolFields } from "./translation.ts";
 
 export interface Wanted {
   readonly prompts: readonly PublicPrompt[];
-  readonly reserves: readonly Reserve[];
+  readonly reserves: Reserves;
   readonly warmIntervalMs: number;
   readonly nowMs: number;
 }

@@ -3,22 +3,29 @@ import type { EmbeddedModel, WorkerModel } from "../../../proto/config/models.ts
 import { messageOf } from "../../../proto/input/input-error.ts";
 import type { GenerateRequest } from "../../../proto/worker/generated/kvfence/v1/GenerateRequest.ts";
 import type { ModelFacts__Output as ModelFacts } from "../../../proto/worker/generated/kvfence/v1/ModelFacts.ts";
-import type { Stats__Output as Stats } from "../../../proto/worker/generated/kvfence/v1/Stats.ts";
 import type { Signal } from "../../core/cancellation.ts";
 import { type GatewayError, unsupported } from "../../core/errors.ts";
 import type { EventStream } from "../../core/events.ts";
 import type { Logger } from "../../core/log.ts";
 import { Routine } from "../../core/routine.ts";
 import { Budgets } from "../../isolation/budgets.ts";
+import { hasCommonLane, LaneBudgets, laneNumberOf } from "../../isolation/lanes.ts";
 import { keyedTags, ownerOf } from "../../isolation/ownership.ts";
 import type { Job } from "../../isolation/placement.ts";
 import { toolSetIndexOf } from "../../isolation/public-prompts.ts";
 import type { ReplicaContext } from "../context.ts";
 import { type Diagnosis, unreachable } from "../diagnosis.ts";
-import { type Generation, notReady, type Purge, type Replica } from "../replica.ts";
+import {
+  type Generation,
+  notReady,
+  type Purge,
+  type Replica,
+  type WorkerStats,
+} from "../replica.ts";
 import type { SealedRequest, WorkerClient } from "./client.ts";
 import type { WorkerConnection } from "./connection.ts";
 import { diagnoseWorker } from "./diagnosis.ts";
+import { laneProblem, OverrunLog, overrunsByLane } from "./lanes.ts";
 import { type Preparation, partitionOf, prepareWorker } from "./preparation.ts";
 import {
   errorOf,
@@ -39,9 +46,10 @@ export class WorkerReplica implements Replica {
   contextTokens: number | undefined;
   readonly #connection: WorkerConnection;
   readonly #entry: EmbeddedModel | WorkerModel;
-  #budgets: Budgets;
+  #budgets: Budgets | LaneBudgets;
   #context: ReplicaContext;
   readonly #log: Logger;
+  readonly #overrunLog: OverrunLog;
   readonly #checks: Routine;
   #preparation: Preparation | undefined;
   #shapesReplies = false;
@@ -58,9 +66,10 @@ export class WorkerReplica implements Replica {
     this.pool = context.pool;
     this.#connection = connection;
     this.#entry = entry;
-    this.#budgets = new Budgets(context.secret, entry.budgets, context.callers);
+    this.#budgets = budgetsOf(entry, context);
     this.#context = context;
     this.#log = context.log;
+    this.#overrunLog = new OverrunLog(context.log);
     this.#checks = new Routine(context.clock, entry.healthIntervalMs, (signal) =>
       this.#check(signal),
     );
@@ -81,7 +90,7 @@ export class WorkerReplica implements Replica {
 
   update(context: ReplicaContext): void {
     this.#context = context;
-    this.#budgets = new Budgets(context.secret, this.#entry.budgets, context.callers);
+    this.#budgets = budgetsOf(this.#entry, context);
     this.#checks.wake();
   }
 
@@ -114,8 +123,7 @@ export class WorkerReplica implements Replica {
       // A stand-alone worker may be in service, and preparing it would replace its reserves.
       const preparation =
         this.#entry.engine === "embedded" ? await this.#prepare(client, facts, signal) : undefined;
-      const hasBudgets = this.#entry.budgets.length > 0;
-      return diagnoseWorker(facts, this.#context, hasBudgets, preparation?.warnings ?? []);
+      return diagnoseWorker(facts, this.#context, this.#entry, preparation?.warnings ?? []);
     } catch (error) {
       return unreachable(
         `The worker is not usable: ${messageOf(error)}`,
@@ -124,8 +132,11 @@ export class WorkerReplica implements Replica {
     }
   }
 
-  async stats(): Promise<Stats | undefined> {
-    return this.#connection.client?.stats().catch(() => undefined);
+  async stats(): Promise<WorkerStats | undefined> {
+    const stats = await this.#connection.client?.stats().catch(() => undefined);
+    return (
+      stats && { ...stats, overrunsByLane: overrunsByLane(this.#entry.lanes, stats.laneOverruns) }
+    );
   }
 
   async purge({ tenant, tags, revision }: Purge): Promise<number | undefined> {
@@ -166,6 +177,7 @@ export class WorkerReplica implements Replica {
         derive(secret, "lane", [tenant, issuer, user]),
         owner.party,
       ],
+      laneNumber: laneNumberOf(this.#entry.lanes, tenant),
       publicPartition: publicPartitionOf(job, preparation),
     };
     return request as SealedRequest;
@@ -177,6 +189,8 @@ export class WorkerReplica implements Replica {
     try {
       const facts = await client.describe(signal);
       if (facts.instanceId !== this.#preparation?.instanceId) this.#preparation = undefined;
+      const unkept = laneProblem(this.#entry.lanes, facts);
+      if (unkept !== undefined) throw new Error(`${unkept.problem} ${unkept.fix}`);
       this.#shapesReplies = facts.shapesReplies;
       this.contextTokens = facts.contextTokens;
       const previous = this.#preparation;
@@ -190,27 +204,36 @@ export class WorkerReplica implements Replica {
           this.#announce(preparation, facts);
         }
       }
+      if (this.#entry.lanes.length > 0) await this.#logOverruns();
       this.#failingSinceMs = undefined;
     } catch (error) {
       if (!signal.aborted) this.#fail(error);
     }
   }
 
+  async #logOverruns(): Promise<void> {
+    const stats = await this.stats();
+    if (stats) this.#overrunLog.note(stats.overrunsByLane, this.#context.clock.nowMs());
+  }
+
   #prepare(client: WorkerClient, facts: ModelFacts, signal: AbortSignal): Promise<Preparation> {
     return prepareWorker(client, facts, signal, {
       nowMs: this.#context.clock.nowMs(),
       prompts: this.#context.prompts,
-      reserves: this.#budgets.reserves,
+      reserves: {
+        reserves: this.#budgets.reserves,
+        everyCallerHasLane: !hasCommonLane(this.#entry.lanes, this.#context.callers),
+      },
       warmIntervalMs: this.#entry.warmIntervalMs,
     });
   }
 
-  #announce({ warnings }: Preparation, { eviction }: ModelFacts): void {
+  #announce({ warnings }: Preparation, { eviction, laneSlotMs }: ModelFacts): void {
     if (eviction === "pooled") {
       this.#log.warn("eviction is pooled: one caller can evict another's blocks, and time that");
     }
     for (const warning of warnings) this.#log.warn(warning);
-    this.#log.info("the replica is ready");
+    this.#log.info(laneSlotMs > 0 ? { laneSlotMs } : {}, "the replica is ready");
   }
 
   #fail(error: unknown): void {
@@ -222,6 +245,14 @@ export class WorkerReplica implements Replica {
     if (this.#context.clock.nowMs() - this.#failingSinceMs > HUNG_AFTER_MS)
       this.#connection.reportHung();
   }
+}
+
+function budgetsOf(
+  entry: EmbeddedModel | WorkerModel,
+  { secret, callers }: ReplicaContext,
+): Budgets | LaneBudgets {
+  if (entry.lanes.length > 0) return new LaneBudgets(secret, entry, callers);
+  return new Budgets(secret, entry.budgets, callers);
 }
 
 function publicPartitionOf(

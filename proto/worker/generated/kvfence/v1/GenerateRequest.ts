@@ -14,6 +14,7 @@ export interface GenerateRequest {
   'sampling'?: (_kvfence_v1_Sampling | null);
   'stop'?: (string)[];
   'maxOutputTokens'?: (number);
+  'laneNumber'?: (number);
   'prompt'?: "chat"|"text";
 }
 
@@ -27,5 +28,6 @@ export interface GenerateRequest__Output {
   'sampling': (_kvfence_v1_Sampling__Output | null);
   'stop': (string)[];
   'maxOutputTokens': (number);
+  'laneNumber': (number);
   'prompt'?: "chat"|"text";
 }

@@ -11,6 +11,9 @@ export interface ModelFacts {
   'kvBytesPerToken'?: (number);
   'eviction'?: (string);
   'shapesReplies'?: (boolean);
+  'weights'?: (string);
+  'tenantLanes'?: (number);
+  'laneSlotMs'?: (number);
 }
 
 export interface ModelFacts__Output {
@@ -23,4 +26,7 @@ export interface ModelFacts__Output {
   'kvBytesPerToken': (number);
   'eviction': (string);
   'shapesReplies': (boolean);
+  'weights': (string);
+  'tenantLanes': (number);
+  'laneSlotMs': (number);
 }

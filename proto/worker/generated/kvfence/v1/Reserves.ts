@@ -4,8 +4,10 @@ import type { Reserve as _kvfence_v1_Reserve, Reserve__Output as _kvfence_v1_Res
 
 export interface Reserves {
   'reserves'?: (_kvfence_v1_Reserve)[];
+  'everyCallerHasLane'?: (boolean);
 }
 
 export interface Reserves__Output {
   'reserves': (_kvfence_v1_Reserve__Output)[];
+  'everyCallerHasLane': (boolean);
 }

@@ -13,6 +13,8 @@ export interface Stats {
   'computedTokens'?: (number | string | Long);
   'residentBytes'?: (number | string | Long);
   'cacheBytes'?: (number | string | Long);
+  'workingBlocks'?: (number);
+  'laneOverruns'?: (number | string | Long)[];
 }
 
 export interface Stats__Output {
@@ -26,4 +28,6 @@ export interface Stats__Output {
   'computedTokens': (number);
   'residentBytes': (number);
   'cacheBytes': (number);
+  'workingBlocks': (number);
+  'laneOverruns': (number)[];
 }

@@ -1,0 +1,39 @@
+import type { SendText } from "../serving/lane.ts";
+
+/** Gathers one reply's text during a slot, and sends it as one event at the slot's end. */
+export class HeldText {
+  readonly #send: SendText;
+  readonly #nextBoundary: () => Promise<void>;
+  #held: { text: string; readonly promptTokens: number | undefined } | undefined;
+  /** Resolves once the reader has taken all that was sent. */
+  #taken: Promise<void> = Promise.resolve();
+
+  constructor(send: SendText, nextBoundary: () => Promise<void>) {
+    this.#send = send;
+    this.#nextBoundary = nextBoundary;
+  }
+
+  /** Waits only for a reader who has not yet taken an earlier slot's text. */
+  add(text: string, promptTokens?: number): Promise<void> {
+    if (this.#held === undefined) {
+      this.#held = { text: "", promptTokens };
+      void this.#nextBoundary().then(() => this.#release());
+    }
+    this.#held.text += text;
+    return this.#taken;
+  }
+
+  /** Waits for the slot's end, and for the text that leaves then. */
+  async end(): Promise<void> {
+    await this.#nextBoundary();
+    await this.#taken;
+  }
+
+  #release(): void {
+    const { text = "", promptTokens } = this.#held ?? {};
+    this.#held = undefined;
+    this.#taken = this.#taken.then(() => this.#send(text, promptTokens));
+    // The reply learns of a failure at its next `add` or `end`.
+    this.#taken.catch(() => {});
+  }
+}
