@@ -1,11 +1,13 @@
 import { type Command, Option } from "commander";
-import { numberAbove, SOURCE_HELP, wholeNumber } from "../proto/input/flags.ts";
+import { numberAbove, wholeNumber } from "../proto/input/flags.ts";
 import { addAudit } from "./audit/flags.ts";
 import { addDesigns } from "./designs/flags.ts";
+import { addLanes } from "./lanes/flags.ts";
 import { addLoad } from "./load/flags.ts";
 import { addOverhead } from "./overhead/flags.ts";
 import { addPlan } from "./plan/flags.ts";
 import { addRates } from "./rates/flags.ts";
+import { addWorker } from "./worker/flags.ts";
 
 /** The flags of the commands that measure. Each command's code is loaded only when it runs. */
 export function addMeasuringCommands(program: Command): void {
@@ -20,19 +22,8 @@ function addBench(program: Command): void {
   addOverhead(bench);
   addLoad(bench);
   addRates(bench);
-
-  bench
-    .command("worker")
-    .description("measure the embedded worker: a hit against a miss, prefill and decode")
-    .option("--source <model>", SOURCE_HELP)
-    .option("--prompt-tokens <n>", "the prompt's length", wholeNumber(128), 2048)
-    .option("--output-tokens <n>", "tokens decoded each time", wholeNumber(2, 4096), 32)
-    .option("--rounds <n>", "measurements of each kind", wholeNumber(1, 100), 5)
-    .option("--threads <n>", "(default: the cores, at most 8)", wholeNumber(1, 1024))
-    .option("--python <path>", "a Python with torch and transformers, to compare with")
-    .option("--json", "print JSON")
-    .option("--out <folder>", "also write worker.json there")
-    .action(async (flags) => (await import("./worker/command.ts")).runWorkerBench(flags));
+  addWorker(bench);
+  addLanes(bench);
 
   bench
     .command("padding")

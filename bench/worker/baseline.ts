@@ -2,15 +2,7 @@ import { spawn } from "node:child_process";
 import { createInterface } from "node:readline";
 import { InputError } from "../../proto/input/input-error.ts";
 import { packageFile } from "../../proto/support/package-files.ts";
-
-/** One generation, by either side. */
-export interface Timing {
-  readonly firstTokenMs: number;
-  readonly lastByteMs: number;
-  readonly promptTokens: number;
-  readonly cachedTokens: number;
-  readonly outputTokens: number;
-}
+import type { Timing } from "./asking.ts";
 
 /** Python's transformers on the same model, idle between measurements. */
 export interface Baseline {

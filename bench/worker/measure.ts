@@ -1,25 +1,32 @@
-import { randomInt } from "node:crypto";
 import { median } from "../stats/quantile.ts";
-import type { Baseline, Timing } from "./baseline.ts";
+import { type Ask, type MakeText, rateTogether, type Timing, textMaker } from "./asking.ts";
+import type { Baseline } from "./baseline.ts";
+import type { LlamaServer } from "./llama-server.ts";
 
 export const SHORT_PROMPT_TOKENS = 128;
-
-/** These all cost the same number of tokens, so a prompt of any length can be made from them. */
-const FILLERS = [" a", " b", " c", " d", " e", " f", " g", " h"];
+export const STREAM_PROMPT_TOKENS = 64;
 
 export interface Plan {
   readonly promptTokens: number;
   readonly outputTokens: number;
+  readonly streams: readonly number[];
+  readonly streamTokens: number;
   readonly rounds: number;
 }
 
-export type Ask = (text: string, outputTokens: number) => Promise<Timing>;
+export interface Servers {
+  readonly ask: Ask;
+  readonly transformers?: Baseline;
+  readonly llamaCpp?: LlamaServer;
+}
 
 /** Medians over the rounds, in tokens a second. */
 export interface Rates {
   readonly prefillTps: number;
   readonly decodeTps: number;
   readonly shortDecodeTps: number;
+  /** By the number of streams: their output together, with their prompts' time counted. */
+  readonly streamsTps: Readonly<Record<number, number>>;
 }
 
 export interface Measured {
@@ -30,63 +37,81 @@ export interface Measured {
   readonly hitSpeedup: number;
   readonly worker: Rates;
   readonly transformers?: Rates & { readonly version: string };
+  readonly llamaCpp?: Rates & { readonly version: string };
 }
 
-interface Samples {
-  readonly long: Timing[];
-  readonly short: Timing[];
+class Samples {
+  readonly long: Timing[] = [];
+  readonly short: Timing[] = [];
+  readonly together = new Map<number, number[]>();
 }
 
-/** Alternates the worker and the baseline, so that a noisy machine slows both alike. */
+/** Alternates the servers, so that a noisy machine slows all alike. */
 export async function measure(
-  ask: Ask,
-  baseline: Baseline | undefined,
+  { ask, transformers, llamaCpp }: Servers,
   plan: Plan,
 ): Promise<Measured> {
   const freshText = await textMaker(ask);
-  const ours: Samples = { long: [], short: [] };
-  const theirs: Samples = { long: [], short: [] };
+  const samples = { worker: new Samples(), transformers: new Samples(), llamaCpp: new Samples() };
   const hits: Timing[] = [];
-  await baseline?.measure(SHORT_PROMPT_TOKENS, 2);
+  await transformers?.measure(SHORT_PROMPT_TOKENS, 2);
+  await llamaCpp?.ask(freshText(SHORT_PROMPT_TOKENS), 2);
 
   for (let round = 1; round <= plan.rounds; round++) {
     console.error(`Round ${round} of ${plan.rounds}`);
-    const text = freshText(plan.promptTokens);
-    const long = await ask(text, plan.outputTokens);
-    hits.push(await ask(text, 1));
-    const short = await ask(freshText(SHORT_PROMPT_TOKENS), plan.outputTokens);
-    ours.long.push(long);
-    ours.short.push(short);
-    if (baseline === undefined) continue;
-    theirs.long.push(await baseline.measure(long.promptTokens, plan.outputTokens));
-    theirs.short.push(await baseline.measure(short.promptTokens, plan.outputTokens));
+    const texts = { long: freshText(plan.promptTokens), short: freshText(SHORT_PROMPT_TOKENS) };
+    const long = await ask(texts.long, plan.outputTokens);
+    hits.push(await ask(texts.long, 1));
+    const short = await ask(texts.short, plan.outputTokens);
+    samples.worker.long.push(long);
+    samples.worker.short.push(short);
+    if (transformers) {
+      samples.transformers.long.push(
+        await transformers.measure(long.promptTokens, plan.outputTokens),
+      );
+      samples.transformers.short.push(
+        await transformers.measure(short.promptTokens, plan.outputTokens),
+      );
+    }
+    if (llamaCpp) {
+      samples.llamaCpp.long.push(await llamaCpp.ask(texts.long, plan.outputTokens));
+      samples.llamaCpp.short.push(await llamaCpp.ask(texts.short, plan.outputTokens));
+    }
+    await measureStreams(ask, freshText, plan, samples.worker);
+    if (llamaCpp) await measureStreams(llamaCpp.ask, freshText, plan, samples.llamaCpp);
   }
 
-  const missFirstTokenMs = median(ours.long.map((reply) => reply.firstTokenMs));
+  const missFirstTokenMs = median(samples.worker.long.map((reply) => reply.firstTokenMs));
   const hitFirstTokenMs = median(hits.map((reply) => reply.firstTokenMs));
   return {
-    promptTokens: median(ours.long.map((reply) => reply.promptTokens)),
+    promptTokens: median(samples.worker.long.map((reply) => reply.promptTokens)),
     cachedTokens: median(hits.map((reply) => reply.cachedTokens)),
     missFirstTokenMs,
     hitFirstTokenMs,
     hitSpeedup: missFirstTokenMs / hitFirstTokenMs,
-    worker: ratesOf(ours),
-    transformers: baseline && { ...ratesOf(theirs), version: baseline.version },
+    worker: ratesOf(samples.worker),
+    transformers: transformers && {
+      ...ratesOf(samples.transformers),
+      version: transformers.version,
+    },
+    llamaCpp: llamaCpp && { ...ratesOf(samples.llamaCpp), version: llamaCpp.version },
   };
 }
 
-/** Learns the template's overhead and a filler's cost from two replies, which also warms up. */
-async function textMaker(ask: Ask): Promise<(promptTokens: number) => string> {
-  const fill = (count: number): string =>
-    Array.from({ length: count }, () => FILLERS[randomInt(FILLERS.length)]).join("");
-  const small = await ask(fill(8), 2);
-  const large = await ask(fill(40), 2);
-  const fillerTokens = (large.promptTokens - small.promptTokens) / 32;
-  const overheadTokens = small.promptTokens - 8 * fillerTokens;
-  return (promptTokens) => fill(Math.round((promptTokens - overheadTokens) / fillerTokens));
+async function measureStreams(
+  ask: Ask,
+  freshText: MakeText,
+  { streams, streamTokens }: Plan,
+  { together }: Samples,
+): Promise<void> {
+  const request = (): Promise<Timing> => ask(freshText(STREAM_PROMPT_TOKENS), streamTokens);
+  for (const count of streams) {
+    const rate = await rateTogether(Array(count).fill(request));
+    together.set(count, [...(together.get(count) ?? []), rate]);
+  }
 }
 
-function ratesOf({ long, short }: Samples): Rates {
+function ratesOf({ long, short, together }: Samples): Rates {
   const prefillTps = ({ promptTokens, cachedTokens, firstTokenMs }: Timing): number =>
     (1000 * (promptTokens - cachedTokens)) / firstTokenMs;
   const decodeTps = ({ outputTokens, firstTokenMs, lastByteMs }: Timing): number =>
@@ -95,5 +120,6 @@ function ratesOf({ long, short }: Samples): Rates {
     prefillTps: median(long.map(prefillTps)),
     decodeTps: median(long.map(decodeTps)),
     shortDecodeTps: median(short.map(decodeTps)),
+    streamsTps: Object.fromEntries([...together].map(([count, rates]) => [count, median(rates)])),
   };
 }

@@ -14,6 +14,11 @@ export function wholeNumber(min: number, max: number = 2 ** 31 - 1): (text: stri
   };
 }
 
+/** A parser for a flag that takes whole numbers with commas between them. */
+export function wholeNumbers(min: number, max: number): (text: string) => number[] {
+  return (text) => [...new Set(text.split(",").map(wholeNumber(min, max)))];
+}
+
 export function address(text: string): Address {
   const parsed = parseAddress(text);
   if (parsed === undefined) throw new InvalidArgumentError(`Expected ${ADDRESS_FORMS}.`);

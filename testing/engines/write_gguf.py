@@ -1,8 +1,9 @@
 """Writes a SmolLM2 model folder as a GGUF file, for tests against llama-server.
 
-    python write_gguf.py MODEL_FOLDER OUT.gguf [LAYERS]
+    python write_gguf.py MODEL_FOLDER OUT.gguf [LAYERS [F32]]
 
 With LAYERS, only that many are kept. The result talks nonsense but runs much faster.
+0 keeps all. Matrices are written as Q8_0, unless F32 follows.
 """
 
 import json
@@ -56,10 +57,10 @@ def add_tokenizer(writer, folder):
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer)
 
 
-def main(source, out, layers=None):
+def main(source, out, layers=0, precision="Q8_0"):
     folder = Path(source)
     config = json.loads((folder / "config.json").read_text())
-    layers = int(layers or config["num_hidden_layers"])
+    layers = int(layers) or config["num_hidden_layers"]
     head_size = config["hidden_size"] // config["num_attention_heads"]
     writer = gguf.GGUFWriter(out, "llama")
     add_shape(writer, config, layers)
@@ -75,7 +76,7 @@ def main(source, out, layers=None):
         if values.ndim == 1:
             writer.add_tensor(gguf_name, values)
         else:
-            kind = gguf.GGMLQuantizationType.Q8_0
+            kind = gguf.GGMLQuantizationType[precision]
             writer.add_tensor(gguf_name, gguf.quantize(values, kind), raw_dtype=kind)
 
     writer.write_header_to_file()

@@ -1,7 +1,8 @@
+import { randomInt } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { COMMON_LANE } from "../../proto/worker/settings.ts";
 import type { Timetable } from "../serving/lane.ts";
-import { DELIVERY_MS, type SlotSize } from "./slot-size.ts";
+import { DELIVERY_MS, JITTER_MS, type SlotSize } from "./slot-size.ts";
 import { type SlottedLane, TIMER_SLACK_MS } from "./slotted-lane.ts";
 
 const NEVER_SET = new Int32Array(new SharedArrayBuffer(Int32Array.BYTES_PER_ELEMENT));
@@ -49,8 +50,9 @@ export class LaneCycle implements Timetable {
       // Boundaries move only when an overrun has left this lane less than its budget.
       endMs = Math.max(endMs + slotMs, performance.now() + budgetMs);
       await lane.work(endMs);
-      await this.#sleepUntil(endMs);
-      lane.release(performance.now() - endMs);
+      const releaseMs = endMs + randomInt(1000 * JITTER_MS) / 1000;
+      await this.#sleepUntil(releaseMs);
+      lane.release(performance.now() - releaseMs);
     }
   }
 

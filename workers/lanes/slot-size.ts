@@ -1,8 +1,14 @@
 import { partCostMs, type StepCosts } from "../serving/step-costs.ts";
 import { SMALLEST_CHUNK_TOKENS } from "../serving/step-plan.ts";
 
-/** Nothing runs this long after a boundary, while the last lane's output reaches its clients. */
+/**
+ * Output leaves at a random moment up to this long after its boundary. A neighbour's work still shifts
+ * it by tens of microseconds, through the processor's caches, and the jitter makes that hard to see.
+ */
+export const JITTER_MS = 2;
+/** Nothing runs this long after that, while the last lane's output reaches its clients. */
 export const DELIVERY_MS = 3;
+const GAP_MS = JITTER_MS + DELIVERY_MS;
 /** The share of the rest that is planned. The remainder absorbs steps that run slow. */
 const PLANNED_SHARE = 0.85;
 /** With fewer steps, too much of a slot is the remainder that no step fits into. */
@@ -18,12 +24,11 @@ export interface SlotSize {
 
 /** A slot is lengthened until the smallest step at the end of the context fits, or that would never run. */
 export function slotSizeFor(costs: StepCosts, contextTokens: number, wantedMs?: number): SlotSize {
-  const slotForMs = (workMs: number): number =>
-    Math.floor(DELIVERY_MS + workMs / PLANNED_SHARE) + 1;
+  const slotForMs = (workMs: number): number => Math.floor(GAP_MS + workMs / PLANNED_SHARE) + 1;
   const stepMs = (position: number, tokenCount: number): number =>
     costs.stepMs + partCostMs(costs, { position, tokenCount, draws: true });
   const defaultMs = Math.max(DEFAULT_MIN_SLOT_MS, slotForMs(DEFAULT_SLOT_STEPS * stepMs(0, 1)));
   const neededMs = slotForMs(stepMs(contextTokens, SMALLEST_CHUNK_TOKENS));
   const slotMs = Math.max(wantedMs ?? defaultMs, neededMs);
-  return { costs, slotMs, budgetMs: PLANNED_SHARE * (slotMs - DELIVERY_MS) };
+  return { costs, slotMs, budgetMs: PLANNED_SHARE * (slotMs - GAP_MS) };
 }
