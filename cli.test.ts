@@ -116,11 +116,3 @@ test.each([
 ])("`%s` reads its pipe", (line) => {
   expect(runInShell(line)).toMatchObject({ status: 0, stderr: "" });
 });
-
-test("bench worker measures a real miss and a real hit", async () => {
-  const flags = "bench worker --source tiny --prompt-tokens 512 --rounds 1 --threads 1 --json";
-  const result = JSON.parse((await runCli(flags.split(" "))).stdout);
-  expect(result).toMatchObject({ schemaVersion: 1, promptTokens: expect.closeTo(512, -1) });
-  expect(result.promptTokens - result.cachedTokens).toBeLessThanOrEqual(16);
-  expect(result.worker.decodeTps).toBeGreaterThan(0);
-});

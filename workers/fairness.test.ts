@@ -5,24 +5,25 @@ import { workerSettingsSchema } from "../proto/worker/settings.ts";
 import { scratchFolder } from "../testing/scratch.ts";
 import { loadModel } from "./loaded-model.ts";
 import { writeTinyModel } from "./model/tiny.ts";
+import { FreeRunning } from "./serving/free-running.ts";
 import { Worker } from "./worker.ts";
 
 async function startWorker(source) {
   const settings = workerSettingsSchema.parse({ source, threads: 1 });
   const model = await loadModel(settings);
-  const worker = new Worker(model, settings);
+  const worker = new Worker(model, new FreeRunning(model, settings.maxRunningRequests), settings);
   const cancel = new AbortController();
   const requests = [];
   onTestFinished(async () => {
     cancel.abort();
     // Spares the wait for a runaway schema's deadline.
-    await model.grammars.destroy();
+    await model.text.destroy();
     await Promise.allSettled(requests);
     await worker.close();
   });
   const send = (method, fields) => {
     const signal = AbortSignal.any([cancel.signal]);
-    requests.push(worker[method]({ stop: [], ...fields }, signal, () => {}));
+    requests.push(worker[method]({ stop: [], laneNumber: 0, ...fields }, signal, () => {}));
     return requests.at(-1);
   };
   return { send, signal: cancel.signal };

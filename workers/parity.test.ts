@@ -5,56 +5,43 @@ import { needRealModel, OUTSIDE } from "../testing/prerequisites.ts";
 import { scratchFolder } from "../testing/scratch.ts";
 import { loadModel } from "./loaded-model.ts";
 import { writeTinyModel } from "./model/tiny.ts";
-import { BlockStore } from "./serving/block-store.ts";
-import { Sequence } from "./serving/sequence.ts";
+import { FreeRunning } from "./serving/free-running.ts";
+import { decode, emptyStore } from "./testing/sequences.ts";
 
 const readJson = (path) => JSON.parse(readFileSync(new URL(path, import.meta.url), "utf8"));
 const REFERENCE = readJson("./fixtures/transformers-greedy.json").cases;
 const VARIANTS = readJson("./testing/tiny-variants.json");
-const OWNER = { domain: "d", party: { id: "p", accounts: [] } };
-
-async function greedy(model, store, prompt, count) {
-  const sampling = { temperature: 0, biases: [] };
-  const partition = store.cache.partition(OWNER);
-  const sequence = new Sequence(model.runner, store, {
-    prompt,
-    partition,
-    sampling,
-    bannedTokens: [],
-  });
-  const output = [];
-  while (output.length < count) {
-    const token = await sequence.advance();
-    if (token !== undefined) output.push(token);
-  }
-  await sequence.close();
-  return { output, cachedTokens: sequence.cachedTokens };
-}
 
 async function expectParity(source, cases) {
   const settings = workerSettingsSchema.parse({ source, threads: 1 });
   const model = await loadModel(settings);
-  onTestFinished(() => Promise.all([model.text.destroy(), model.runner.destroy()]));
+  onTestFinished(() => model.destroy());
+  const lane = new FreeRunning(model, cases.length);
+  const greedy = (store, prompt, count) => decode(lane, store, { prompt, count });
 
   for (const { messages, prompt, output } of cases) {
     const chat = messages.map((message) => ({ ...message, toolCalls: [] }));
     const { signal } = new AbortController();
     expect(await model.text.encode([], { kind: "chat", messages: chat }, signal)).toEqual(prompt);
 
-    const store = new BlockStore(settings);
-    expect(await greedy(model, store, prompt, 32)).toEqual({ output, cachedTokens: 0 });
+    const store = emptyStore();
+    expect(await greedy(store, prompt, 32)).toEqual({ output, cachedTokens: 0 });
     const cachedTokens = 16 * Math.floor((prompt.length - 1) / 16);
-    expect(await greedy(model, store, prompt, 32)).toEqual({ output, cachedTokens });
+    expect(await greedy(store, prompt, 32)).toEqual({ output, cachedTokens });
 
     // This prompt also hits on blocks that decode steps made.
-    const resumed = await greedy(model, store, [...prompt, ...output.slice(0, 24)], 8);
+    const resumed = await greedy(store, [...prompt, ...output.slice(0, 24)], 8);
     expect(resumed.output).toEqual(output.slice(24));
     expect(resumed.cachedTokens).toBeGreaterThan(prompt.length);
   }
+
+  const store = emptyStore();
+  const together = await Promise.all(cases.map(({ prompt }) => greedy(store, prompt, 32)));
+  expect(together.map(({ output }) => output)).toEqual(cases.map(({ output }) => output));
 }
 
 test(
-  "the default model's greedy tokens equal those of transformers, cold and cached",
+  "the default model's greedy tokens equal those of transformers, cold, cached and in a batch",
   OUTSIDE,
   async (context) => {
     expect(REFERENCE[DEFAULT_SOURCE]).toHaveLength(10);

@@ -10,7 +10,7 @@ import { type Rig, withRig } from "./rig.ts";
 
 const NAMES = Object.keys(BEHAVIOURS) as BehaviourName[];
 const OBSERVABLES = ["longestGapMs", "durationMs"] as const;
-const STREAM_TOKENS = 24;
+const STREAM_TOKENS = 16;
 const CONTEXT_TOKENS = 512;
 /** Lets the worker notice a hang-up, so that one trial's work does not reach into the next. */
 const SETTLING_MS = 5;
