@@ -1,7 +1,9 @@
 import { InputError } from "../../proto/input/input-error.ts";
+import { MAX_LANES } from "../../proto/worker/settings.ts";
 import type { Design } from "../design.ts";
 import { type Deployment, type Fleet, FleetSolver } from "./fleet.ts";
 import type { Hardware } from "./hardware.ts";
+import { dedicatedFleet, fleetWithLanes, laneCountOf } from "./tenant-fleets.ts";
 import type { Traffic } from "./traffic/traffic.ts";
 
 /** In order of preference, where a log cannot tell all of them apart. */
@@ -12,9 +14,10 @@ export interface ChoiceFlags {
   readonly scope?: IsolatedScope;
   readonly markerTokens: number;
   readonly keptShare: number;
+  readonly lanes?: boolean;
 }
 
-export type ChoiceName = "shared" | "salt" | "marker" | "plugin" | "dedicated";
+export type ChoiceName = "shared" | "salt" | "marker" | "plugin" | "dedicated" | "lanes";
 
 /** Something that a team could deploy. */
 export interface Choice extends Deployment {
@@ -41,34 +44,20 @@ export function choicesOf(traffic: Traffic, flags: ChoiceFlags): Choice[] {
   ];
   if (traffic.tenants().length > 0)
     wanted.push({ name: "dedicated", design: designNamed(traffic, "tenant") });
+  if (flags.lanes) wanted.push({ name: "lanes", design: withLanes(traffic, withPublic) });
   return wanted.flatMap(({ design, ...rest }) => (design ? [{ ...rest, design }] : []));
 }
 
 export function fleetFor(choice: Choice, traffic: Traffic, hardware: Hardware): Fleet {
-  if (choice.name !== "dedicated") return new FleetSolver(traffic, hardware, choice).smallest();
+  if (choice.name === "dedicated") return dedicatedFleet(traffic, hardware, choice);
+  if (choice.name === "lanes") return fleetWithLanes(traffic, hardware, choice);
+  return new FleetSolver(traffic, hardware, choice).smallest();
+}
 
-  const parts = traffic.tenants().map(({ demand, count }) => ({
-    count,
-    promptShare: demand.promptTokens / (traffic.promptTokens || 1),
-    fleet: new FleetSolver(demand, hardware, choice).smallest(),
-  }));
-  const sumOf = (figure: Exclude<keyof Fleet, "bottleneck">): number =>
-    parts.reduce((sum, { count, fleet }) => sum + count * fleet[figure], 0);
-  const busiest = parts.reduce((most, part) => (part.promptShare > most.promptShare ? part : most));
-  return {
-    replicas: sumOf("replicas"),
-    neededReplicas: sumOf("neededReplicas"),
-    bottleneck: busiest.fleet.bottleneck,
-    blockHitRatio: parts.reduce(
-      (sum, { count, promptShare, fleet }) => sum + count * promptShare * fleet.blockHitRatio,
-      0,
-    ),
-    prefillTokens: sumOf("prefillTokens"),
-    busySeconds: sumOf("busySeconds"),
-    cacheBytes: sumOf("cacheBytes"),
-    hostCacheBytes: sumOf("hostCacheBytes"),
-    runningBytes: sumOf("runningBytes"),
-  };
+function withLanes(traffic: Traffic, design: Design | undefined): Design {
+  const fallback = designNamed(traffic, "tenant");
+  if (laneCountOf(traffic) > 0 && fallback) return design ?? fallback;
+  throw new InputError(`--lanes needs from 2 to ${MAX_LANES} tenants, in --tenants or in the log`);
 }
 
 function designNamed({ designs }: Traffic, wanted: string): Design | undefined {

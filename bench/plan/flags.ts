@@ -60,6 +60,7 @@ export function addPlan(program: Command): void {
       numberAbove(0, MAX_KEPT_SHARE),
       KEPT_SHARE,
     )
+    .option("--lanes", "also price the built-in worker's lanes, one for each tenant")
     .optionsGroup("Load:")
     .option(
       "--requests-per-second <x>",

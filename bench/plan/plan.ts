@@ -70,7 +70,9 @@ export function planOf(
     figures: figuresOf(fleetFor(choice, traffic, hardware), traffic, hardware),
   }));
   const shared = choices[0]?.choice;
-  const best = cheapest(choices.filter(({ choice }) => choice.design.scope === scope));
+  const best = cheapest(
+    choices.filter(({ choice }) => choice.design.scope === scope && choice.name !== "lanes"),
+  );
   const givenTokens = traffic.givenCaches?.capacityTokens ?? Number.POSITIVE_INFINITY;
   return {
     schemaVersion: 1,

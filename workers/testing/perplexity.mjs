@@ -49,7 +49,9 @@ async function predict(weights, windows) {
     predictions.push(...tokens.slice(1).map((token, index) => predictionOf(rows[index], token)));
   }
   const meanLoss = predictions.reduce((sum, { loss }) => sum + loss, 0) / predictions.length;
-  console.log(`${weights}: perplexity ${Math.exp(meanLoss).toFixed(3)} over ${predictions.length} tokens`);
+  console.log(
+    `${weights}: perplexity ${Math.exp(meanLoss).toFixed(3)} over ${predictions.length} tokens`,
+  );
   return predictions.map(({ likeliest }) => likeliest);
 }
 

@@ -11,6 +11,7 @@ export const CHOICE_TITLES: Readonly<Record<ChoiceName, string>> = {
   marker: "A stock engine with the marker",
   plugin: "vLLM with the plugin",
   dedicated: "Replicas for each tenant",
+  lanes: "The built-in worker with lanes",
 };
 
 const UNANSWERED = "This log cannot show what isolation costs.";

@@ -1,6 +1,7 @@
 import { formatBytes, formatNumber, formatPercent, plural } from "../../report/numbers.ts";
 import { HOURS_PER_MONTH } from "../figures.ts";
 import type { Rate } from "../hardware.ts";
+import { LANE_EFFICIENCY, laneCountOf } from "../tenant-fleets.ts";
 import type { Basis } from "../traffic/traffic.ts";
 import { answerOf } from "./answer.ts";
 import type { Subject } from "./subject.ts";
@@ -86,7 +87,7 @@ function rowOf<Value>(value: Value | undefined, make: (value: Value) => Row): Ro
 
 /** What else the figures rest on, in sentences. */
 export function notesOf(subject: Subject): string[] {
-  const { plan, hardware, flags } = subject;
+  const { plan, traffic, hardware, flags } = subject;
   const { warnings } = answerOf(subject);
   const { kv, kvOnReplica } = hardware;
   const isPriced = (wanted: string): boolean => plan.choices.some(({ name }) => name === wanted);
@@ -99,6 +100,7 @@ export function notesOf(subject: Subject): string[] {
     isPriced("marker") && `The marker adds ${plural(flags.markerTokens, "token")} to every prompt.`,
     isPriced("plugin") &&
       `The plugin keeps ${formatPercent(flags.keptShare)} of KV memory as cache (--kept-share), and no caller reaches its cap.`,
+    isPriced("lanes") && lanesNote(laneCountOf(traffic)),
     kv &&
       flags.modelConfig !== undefined &&
       `One copy of a token's KV takes ${plural(kv.bytesPerToken, "byte")}: ${kv.derivation}.`,
@@ -112,4 +114,12 @@ export function notesOf(subject: Subject): string[] {
     `Auto padding adds about ${formatNumber(plan.paddingAddedMs)} ms to the mean first token of shared.`,
   ];
   return notes.filter((note) => typeof note === "string");
+}
+
+function lanesNote(laneCount: number): string {
+  return (
+    "Only lanes, and replicas for each tenant, keep a tenant from feeling another's work. " +
+    `Each of ${laneCount} lanes gets ${formatPercent(LANE_EFFICIENCY / laneCount)} of a replica's ` +
+    `rates, if it fills its own batches, and a reply takes about ${formatNumber(laneCount / LANE_EFFICIENCY)} times as long.`
+  );
 }

@@ -1,0 +1,94 @@
+import { MAX_LANES } from "../../proto/worker/settings.ts";
+import { type Deployment, type Fleet, FleetSolver } from "./fleet.ts";
+import type { Hardware, Rate } from "./hardware.ts";
+import type { Traffic } from "./traffic/traffic.ts";
+
+/** What `kvfence bench lanes` finds left of a worker's throughput, with full batches in every lane. */
+export const LANE_EFFICIENCY = 0.75;
+
+/** The fleet of one tenant, or of each of `count` that are alike. */
+interface Part {
+  readonly count: number;
+  readonly promptShare: number;
+  readonly fleet: Fleet;
+}
+
+/** 0 where there is one tenant, or more than a worker has lanes for. */
+export function laneCountOf(traffic: Traffic): number {
+  const tenantCount = traffic.tenants().reduce((sum, { count }) => sum + count, 0);
+  return tenantCount <= MAX_LANES ? tenantCount : 0;
+}
+
+export function dedicatedFleet(
+  traffic: Traffic,
+  hardware: Hardware,
+  deployment: Deployment,
+): Fleet {
+  return sumOf(partsOf(traffic, hardware, deployment, (solver) => solver.smallest()));
+}
+
+/** Every lane has the same part of each replica, so the busiest tenant sizes the fleet for all. */
+export function fleetWithLanes(
+  traffic: Traffic,
+  hardware: Hardware,
+  deployment: Deployment,
+): Fleet {
+  const lane = laneOf(hardware, laneCountOf(traffic));
+  const smallest = partsOf(traffic, lane, deployment, (solver) => solver.smallest());
+  const replicas = Math.max(...smallest.map(({ fleet }) => fleet.replicas));
+  const parts = partsOf(traffic, lane, deployment, (solver) => solver.of(replicas));
+  const total = sumOf(parts);
+  const neededReplicas = Math.max(...parts.map(({ fleet }) => fleet.neededReplicas));
+  const mostSeconds = Math.max(...parts.map(({ fleet }) => fleet.busySeconds));
+  return { ...total, replicas, neededReplicas, busySeconds: mostSeconds };
+}
+
+/** One lane's part of a replica. The built-in worker has no cache in host memory. */
+function laneOf(hardware: Hardware, laneCount: number): Hardware {
+  const slowed = (rate: Rate): Rate => ({
+    ...rate,
+    tokensPerSecond: (rate.tokensPerSecond * LANE_EFFICIENCY) / laneCount,
+  });
+  const { prefill, decode, stream, kvRoomBytes } = hardware;
+  return {
+    ...hardware,
+    prefill: slowed(prefill),
+    decode: decode && slowed(decode),
+    stream: slowed(stream),
+    kvRoomBytes: kvRoomBytes && kvRoomBytes / laneCount,
+    host: undefined,
+  };
+}
+
+function partsOf(
+  traffic: Traffic,
+  hardware: Hardware,
+  deployment: Deployment,
+  solve: (solver: FleetSolver) => Fleet,
+): Part[] {
+  return traffic.tenants().map(({ demand, count }) => ({
+    count,
+    promptShare: demand.promptTokens / (traffic.promptTokens || 1),
+    fleet: solve(new FleetSolver(demand, hardware, deployment)),
+  }));
+}
+
+function sumOf(parts: readonly Part[]): Fleet {
+  const total = (figure: Exclude<keyof Fleet, "bottleneck">): number =>
+    parts.reduce((sum, { count, fleet }) => sum + count * fleet[figure], 0);
+  const busiest = parts.reduce((most, part) => (part.promptShare > most.promptShare ? part : most));
+  return {
+    replicas: total("replicas"),
+    neededReplicas: total("neededReplicas"),
+    bottleneck: busiest.fleet.bottleneck,
+    blockHitRatio: parts.reduce(
+      (sum, { count, promptShare, fleet }) => sum + count * promptShare * fleet.blockHitRatio,
+      0,
+    ),
+    prefillTokens: total("prefillTokens"),
+    busySeconds: total("busySeconds"),
+    cacheBytes: total("cacheBytes"),
+    hostCacheBytes: total("hostCacheBytes"),
+    runningBytes: total("runningBytes"),
+  };
+}
