@@ -6,6 +6,7 @@ import { messageOf } from "../proto/input/input-error.ts";
 import { MAX_MESSAGE_BYTES, WORKER_SERVICE_NAME, WorkerService } from "../proto/worker/service.ts";
 import type { WorkerSettings } from "../proto/worker/settings.ts";
 import { grpcHandlers } from "./grpc-handlers.ts";
+import { halt } from "./halt.ts";
 import { Worker } from "./worker.ts";
 
 const DRAIN_MS = 30_000;
@@ -60,11 +61,4 @@ export async function startWorker(options: ServerOptions): Promise<RunningWorker
       await worker.close();
     },
   };
-}
-
-/** Serving on from an unknown state could mix callers' blocks, so the process ends instead. */
-function halt(error: unknown): void {
-  process.stderr.write(`kvfence worker: stopping after an internal error: ${messageOf(error)}\n`);
-  // process.exit() aborts if the model thread is inside ONNX Runtime.
-  process.kill(process.pid, "SIGKILL");
 }

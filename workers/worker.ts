@@ -18,7 +18,7 @@ import { Refusal } from "./refusal.ts";
 import { BlockStore } from "./serving/block-store.ts";
 import { DEFAULT_SAMPLING, Generator, type Job, type Sender } from "./serving/generator.ts";
 import type { Lane, SendText, Timetable } from "./serving/lane.ts";
-import { PublicPrompts } from "./serving/public-prompts.ts";
+import { type Opening, PublicPrompts } from "./serving/public-prompts.ts";
 import { startTimetable } from "./timetable.ts";
 
 const SWEEP_INTERVAL_MS = 1000;
@@ -85,7 +85,10 @@ export class Worker {
     return { promptTokens: (await lane.deliver(encode)).length };
   }
 
-  registerPublicPrompt(request: PublicPrompt, signal: AbortSignal): Promise<Registration> {
+  async registerPublicPrompt(request: PublicPrompt, signal: AbortSignal): Promise<Registration> {
+    // A renewal computes nothing, so it needs no slot.
+    const renewed = this.#publicPrompts.renew(openingOf(request), performance.now());
+    if (renewed !== undefined) return { shareableTokens: renewed, pinnedTokens: renewed };
     const lane = this.#laneNumbered(COMMON_LANE);
     return lane.deliver(() => this.#register(request, { lane, path: OPERATOR_PATH, signal }));
   }
@@ -133,13 +136,14 @@ export class Worker {
   }
 
   async #register(request: PublicPrompt, operator: Sender): Promise<Registration> {
-    const { partition, systemText, tools, ttlMs } = request;
+    const { partition, systemText, tools } = request;
     if (partition === "")
       throw new Refusal("invalid_request", "A public prompt needs a partition.");
     const source = { kind: "opening", systemText, tools } as const;
     const opening = await operator.lane.text.encode(operator.path, source, operator.signal);
     const prompt = opening.slice(0, opening.length - (opening.length % BLOCK_TOKENS));
-    const pin = (): number => this.#publicPrompts.pin(partition, prompt, performance.now(), ttlMs);
+    const pin = (): number =>
+      this.#publicPrompts.pin(openingOf(request), prompt, performance.now());
 
     const lacksRoom = this.#publicPrompts.lacksRoomFor(partition);
     let pinnedTokens = pin();
@@ -165,6 +169,10 @@ export class Worker {
     this.#publicPrompts.dropLapsed(performance.now());
     this.#store.cache.expire(performance.now());
   }
+}
+
+function openingOf({ partition, systemText, tools, ttlMs }: PublicPrompt): Opening {
+  return { partition, source: JSON.stringify([systemText, tools]), ttlMs };
 }
 
 function promptOf({ chat, text = "" }: GenerateRequest): Job["prompt"] {

@@ -51,6 +51,8 @@ export interface Replica {
   readonly warmupTokens: number;
   /** The most tokens that a prompt and its reply can have together, if it has said. */
   readonly contextTokens: number | undefined;
+  /** The longest that its output waits for a lane's next slot. */
+  readonly laneCycleMs?: number;
   /** How many data-parallel ranks its server has, each of them a replica. */
   readonly rankCount?: number;
   /** Resolves after the first check, whatever it found. Rejects if trying again would not help. */

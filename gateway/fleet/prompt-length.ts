@@ -5,6 +5,8 @@ import type { Replica } from "../engines/replica.ts";
 import type { Job } from "../isolation/placement.ts";
 
 const COUNT_TIMEOUT_MS = 10_000;
+/** Under lanes, a count waits for its slot, and may need more than one. */
+const COUNT_CYCLES = 3;
 
 /** Nothing if the engine has no way to say. */
 export function countTokens(
@@ -15,7 +17,7 @@ export function countTokens(
 ): Promise<number | undefined> {
   return withDeadline(
     signal,
-    COUNT_TIMEOUT_MS,
+    COUNT_TIMEOUT_MS + COUNT_CYCLES * (replica.laneCycleMs ?? 0),
     (limited) => replica.countTokens(job, limited),
     clock,
   );

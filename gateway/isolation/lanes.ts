@@ -1,3 +1,4 @@
+import { derive } from "../../kvcache/derive.ts";
 import type { DomainSpec } from "../../kvcache/domain.ts";
 import type { Budget } from "../../proto/config/models.ts";
 import type { Account } from "../../proto/worker/generated/kvfence/v1/Account.ts";
@@ -5,6 +6,8 @@ import type { Reserve } from "../../proto/worker/generated/kvfence/v1/Reserve.ts
 import { BLOCK_TOKENS, COMMON_LANE } from "../../proto/worker/settings.ts";
 import { type Caller, domainSpecOf } from "../identity/caller.ts";
 import { Budgets } from "./budgets.ts";
+
+const COMMON_ROOM = "common lane";
 
 export function laneNumberOf(lanes: readonly string[], tenant: string): number {
   const index = lanes.indexOf(tenant);
@@ -21,22 +24,23 @@ export function hasCommonLane(lanes: readonly string[], callers: readonly Caller
  */
 export class LaneBudgets {
   readonly reserves: Reserve[];
-  readonly #lanes: readonly string[];
-  readonly #rooms = new Map<number, Budgets>();
+  /** By tenant, not by position: a worker keeps its accounts when the list is reordered. */
+  readonly #roomIds: ReadonlyMap<string, string>;
+  readonly #rooms = new Map<string, Budgets>();
 
   constructor(
     secret: string,
     { lanes, budgets }: { lanes: readonly string[]; budgets: readonly Budget[] },
     callers: readonly Caller[],
   ) {
-    this.#lanes = lanes;
-    const roomOf = (caller: Caller): number => this.#roomOf(domainSpecOf(caller));
+    this.#roomIds = new Map(lanes.map((tenant) => [tenant, derive(secret, "lane room", [tenant])]));
+    const roomOf = (caller: Caller): string => this.#roomOf(domainSpecOf(caller));
     for (const room of new Set(callers.map(roomOf))) {
       const own = callers.filter((caller) => roomOf(caller) === room);
       this.#rooms.set(room, new Budgets(secret, budgets, own));
     }
     this.reserves = [...this.#rooms].flatMap(([room, { reserves }]) =>
-      reserves.map(({ path = [], tokens }) => ({ path: [accountIdOf(room), ...path], tokens })),
+      reserves.map(({ path = [], tokens }) => ({ path: [room, ...path], tokens })),
     );
   }
 
@@ -44,21 +48,17 @@ export class LaneBudgets {
     const room = this.#roomOf(spec);
     const budgets = this.#rooms.get(room);
     // A request that began before a reload may belong to a room that is gone.
-    if (budgets === undefined) return [{ id: accountIdOf(room), capTokens: 0 }];
+    if (budgets === undefined) return [{ id: room, capTokens: 0 }];
 
     let unreservedTokens = privateTokens;
     for (const each of this.#rooms.values()) unreservedTokens -= each.reservedTokens(BLOCK_TOKENS);
     const partTokens = Math.max(0, Math.floor(unreservedTokens / this.#rooms.size));
     const capTokens = budgets.reservedTokens(BLOCK_TOKENS) + partTokens;
-    return [{ id: accountIdOf(room), capTokens }, ...budgets.accountsOf(spec, capTokens)];
+    return [{ id: room, capTokens }, ...budgets.accountsOf(spec, capTokens)];
   }
 
   /** What scope `shared` caches is no one tenant's. */
-  #roomOf({ scope, identity }: DomainSpec): number {
-    return scope === "shared" ? COMMON_LANE : laneNumberOf(this.#lanes, identity.tenant);
+  #roomOf({ scope, identity }: DomainSpec): string {
+    return scope === "shared" ? COMMON_ROOM : (this.#roomIds.get(identity.tenant) ?? COMMON_ROOM);
   }
-}
-
-function accountIdOf(room: number): string {
-  return `lane ${room}`;
 }

@@ -47,7 +47,10 @@ const commonFields = {
 };
 
 /** The tenants that get fixed slots of the worker's time. */
-const lanesSchema = z.array(name).max(MAX_LANES).default([]);
+const lanesSchema = z
+  .array(name, "expected a list of tenants, as in [acme, globex]")
+  .max(MAX_LANES)
+  .default([]);
 
 const embeddedSchema = workerSettingsSchema.extend({
   engine: z.literal("embedded"),

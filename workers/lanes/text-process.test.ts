@@ -42,15 +42,25 @@ function processes() {
     .map(([pid, parent]) => ({ pid, parent }));
 }
 
-test("a worker that is killed leaves no paused process behind", async () => {
+async function startWorker() {
   const flags = "worker --source tiny --lanes 1 --context-tokens 512 --listen 127.0.0.1:0";
   const cli = startCli(flags.split(" "), { KVFENCE_WORKER_TOKEN: "the-worker-token-for-tests" });
   await cli.waitFor(/127\.0\.0\.1:\d+/);
   const children = processes().filter(({ parent }) => parent === String(cli.child.pid));
   expect(children.length).toBeGreaterThanOrEqual(2);
+  return { cli, children };
+}
 
+test("a worker that is killed leaves no paused process behind", async () => {
+  const { cli, children } = await startWorker();
   cli.child.kill("SIGKILL");
   const survivors = () =>
     processes().filter(({ pid }) => children.some((child) => child.pid === pid));
   await expect.poll(survivors).toEqual([]);
+});
+
+test("a worker ends as soon as a lane's process is killed, and says why", async () => {
+  const { cli, children } = await startWorker();
+  process.kill(Number(children[0].pid), "SIGKILL");
+  expect((await cli.result).stderr).toContain("a lane's text process ended (SIGKILL)");
 });

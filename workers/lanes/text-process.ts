@@ -4,6 +4,7 @@ import type { QueuePath } from "../../proto/support/fair-queue.ts";
 import { packageFile } from "../../proto/support/package-files.ts";
 import type { Constraint } from "../grammar/grammar-threads.ts";
 import type { ReplyShape } from "../grammar/reply-shape.ts";
+import { halt } from "../halt.ts";
 import { Refusal } from "../refusal.ts";
 import type { Prompt, TextFacts } from "../text/prompt-encoder.ts";
 import type { TextService, TextServiceOptions } from "../text/text-service.ts";
@@ -42,6 +43,7 @@ export class TextProcess implements PausableText {
     this.#child = child;
     this.facts = facts;
     this.#applyState();
+    child.process.once("exit", haltAtExit);
   }
 
   static async start(options: TextServiceOptions): Promise<TextProcess> {
@@ -81,6 +83,7 @@ export class TextProcess implements PausableText {
   }
 
   destroy(): Promise<void> {
+    this.#child.process.off("exit", haltAtExit);
     return this.#child.end();
   }
 
@@ -114,6 +117,11 @@ export class TextProcess implements PausableText {
     if (shouldRun !== this.#isRunning) this.#child.process.kill(shouldRun ? "SIGCONT" : "SIGSTOP");
     this.#isRunning = shouldRun;
   }
+}
+
+/** At once, since ending at the lane's next request would show other tenants when that came. */
+function haltAtExit(status: number | null, signal: string | null): void {
+  halt(`a lane's text process ended (${signal ?? `exit status ${status}`})`);
 }
 
 interface Child {

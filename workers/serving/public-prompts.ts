@@ -2,7 +2,16 @@ import type { Lease } from "../../kvcache/lease.ts";
 import type { PrefixCache, PublicPrefix } from "../../kvcache/prefix-cache.ts";
 import type { Page } from "../onnx/kv-pool.ts";
 
+/** What a gateway registers. */
+export interface Opening {
+  readonly partition: string;
+  /** Equal only for prompts that have the same tokens. */
+  readonly source: string;
+  readonly ttlMs: number;
+}
+
 interface Registration {
+  readonly source: string;
   readonly prefix: PublicPrefix;
   readonly lease: Lease<Page>;
   readonly lapsesAtMs: number;
@@ -38,12 +47,22 @@ export class PublicPrompts {
     return this.#cache.stats().freeBlocks <= earlier.freeBlocks;
   }
 
+  /** Extends the time of a prompt that is pinned whole, and gives its length. */
+  renew({ partition, source, ttlMs }: Opening, nowMs: number): number | undefined {
+    const earlier = this.#registrations.get(partition);
+    if (earlier?.source !== source || earlier.lease.tokenCount < earlier.wantedTokens)
+      return undefined;
+    this.#registrations.set(partition, { ...earlier, lapsesAtMs: nowMs + ttlMs });
+    return earlier.wantedTokens;
+  }
+
   /** Pins as much of `tokens` as is cached, in place of any earlier registration. */
-  pin(partition: string, tokens: readonly number[], nowMs: number, ttlMs: number): number {
+  pin({ partition, source, ttlMs }: Opening, tokens: readonly number[], nowMs: number): number {
     const lease = this.#cache.publicPartition(partition).acquire(tokens, nowMs);
     this.#registrations.get(partition)?.lease.release(nowMs);
     const prefix = { partition, tokens: tokens.slice(0, lease.tokenCount) };
     this.#registrations.set(partition, {
+      source,
       prefix,
       lease,
       lapsesAtMs: nowMs + ttlMs,

@@ -31,8 +31,8 @@ declare const sealedBrand: unique symbol;
 export type SealedRequest = GenerateRequest & { readonly [sealedBrand]: true };
 
 const QUICK_CALL_MS = 5000;
-/** A registration computes the whole prompt, in turn with callers' requests. */
-const REGISTRATION_MS = 600_000;
+/** For work that takes its turn with callers' requests. A signal may end it sooner. */
+const QUEUED_CALL_MS = 600_000;
 
 type Unary<Reply> = (
   metadata: Metadata,
@@ -76,7 +76,7 @@ export class WorkerClient {
   async countTokens(request: SealedRequest, signal: AbortSignal): Promise<number> {
     const start: Unary<{ promptTokens: number }> = (...rest) =>
       this.#stub.CountTokens(request, ...rest);
-    return (await this.#call(start, QUICK_CALL_MS, signal)).promptTokens;
+    return (await this.#call(start, QUEUED_CALL_MS, signal)).promptTokens;
   }
 
   describe(signal?: AbortSignal): Promise<ModelFacts> {
@@ -101,7 +101,7 @@ export class WorkerClient {
   register(prompt: PublicPrompt, signal?: AbortSignal): Promise<Registration> {
     const start: Unary<Registration> = (...rest) =>
       this.#stub.RegisterPublicPrompt(prompt, ...rest);
-    return this.#call(start, REGISTRATION_MS, signal);
+    return this.#call(start, QUEUED_CALL_MS, signal);
   }
 
   close(): void {

@@ -65,6 +65,18 @@ test("how much a tenant can cache depends on its neighbours only without lanes",
   expect(await keptBeside([], ["zoe", "ian"])).toBeLessThan(await keptBeside([], []));
 });
 
+test("a tenant keeps its own room when the list of lanes is reordered", async () => {
+  const worker = await standAlone({ lanes: 2, cacheTokens: 512 });
+  const start = (lanes) => gatewayForTest({ models: { m: { ...worker, lanes } } });
+  const before = await start(["acme", "globex"]);
+  for (const name of ["alice", "bob"]) await before.chat(name, say(freshText(450)));
+
+  const after = await start(["globex", "acme"]);
+  const messages = say(freshText(200));
+  await after.chat("zoe", messages);
+  expect((await after.chat("zoe", messages)).cached).toBe(208);
+});
+
 test.each([
   [{ lanes: 1 }, "Start it with --lanes 2."],
   [{ lanes: 2, eviction: "pooled" }, "Start it with --eviction fenced."],
@@ -94,6 +106,7 @@ test.each([
   [{ lanes: ["acme", "acme"] }, "listed twice"],
   [{ lanes: ["acne"] }, "no key has this tenant"],
   [{ lanes: ["acme"], eviction: "pooled" }, "share their cache room"],
+  [{ lanes: 2 }, "a list of tenants"],
   [{ laneSlotMs: 50 }, "no slots unless"],
 ])("the config %j is refused", (changes, message) => {
   expect(() => configOf({ models: embedded(changes) })).toThrow(message);

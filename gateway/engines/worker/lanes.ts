@@ -6,6 +6,11 @@ import { type Assessment, type Finding, fails, holds } from "../diagnosis.ts";
 
 const OVERRUN_LOG_INTERVAL_MS = 60_000;
 
+/** With a slot for the common lane. */
+export function longestCycleMs({ tenantLanes, laneSlotMs }: ModelFacts): number {
+  return (tenantLanes + 1) * laneSlotMs;
+}
+
 /** Why a worker cannot keep the lanes that its model lists, if it cannot. It then gets no traffic. */
 export function laneProblem(lanes: readonly string[], facts: ModelFacts): Finding | undefined {
   if (facts.tenantLanes < lanes.length) {
@@ -44,9 +49,17 @@ export function assessLanes(
 
 function* laneNotes(
   lanes: readonly string[],
-  { tenantLanes }: ModelFacts,
+  facts: ModelFacts,
   { callers, limits }: ReplicaContext,
 ): Generator<Finding> {
+  const { tenantLanes } = facts;
+  if (2 * longestCycleMs(facts) > Math.min(limits.stallTimeoutMs, limits.drainTimeoutMs)) {
+    yield {
+      severity: "note",
+      problem: `A cycle takes up to ${longestCycleMs(facts)} ms, so replies may be cut off as stalled, or in a drain.`,
+      fix: "Shorten the slots, or raise limits.stallTimeoutMs and limits.drainTimeoutMs.",
+    };
+  }
   if (tenantLanes > lanes.length) {
     yield {
       severity: "note",

@@ -25,7 +25,7 @@ import {
 import type { SealedRequest, WorkerClient } from "./client.ts";
 import type { WorkerConnection } from "./connection.ts";
 import { diagnoseWorker } from "./diagnosis.ts";
-import { laneProblem, OverrunLog, overrunsByLane } from "./lanes.ts";
+import { laneProblem, longestCycleMs, OverrunLog, overrunsByLane } from "./lanes.ts";
 import { type Preparation, partitionOf, prepareWorker } from "./preparation.ts";
 import {
   errorOf,
@@ -44,6 +44,7 @@ export class WorkerReplica implements Replica {
   readonly probeState = "isolated";
   warmupTokens = 0;
   contextTokens: number | undefined;
+  laneCycleMs = 0;
   readonly #connection: WorkerConnection;
   readonly #entry: EmbeddedModel | WorkerModel;
   #budgets: Budgets | LaneBudgets;
@@ -193,6 +194,7 @@ export class WorkerReplica implements Replica {
       if (unkept !== undefined) throw new Error(`${unkept.problem} ${unkept.fix}`);
       this.#shapesReplies = facts.shapesReplies;
       this.contextTokens = facts.contextTokens;
+      this.laneCycleMs = longestCycleMs(facts);
       const previous = this.#preparation;
       const isStale = this.#preparedFor !== this.#context;
       if (previous === undefined || isStale || this.#context.clock.nowMs() >= previous.renewAtMs) {
