@@ -3,6 +3,7 @@ import { createRequire } from "node:module";
 import { Command, CommanderError, Option } from "commander";
 import { addMeasuringCommands } from "./bench/commands.ts";
 import { addAdminCommands } from "./gateway/commands/flags.ts";
+import { addKeyCommands } from "./gateway/commands/keys/flags.ts";
 import { addPromptCommands } from "./gateway/commands/prompts/flags.ts";
 import { address, SOURCE_HELP, wholeNumber } from "./proto/input/flags.ts";
 import { InputError, messageOf } from "./proto/input/input-error.ts";
@@ -60,18 +61,15 @@ program
   .action(async (flags) => (await import("./gateway/commands/doctor/command.ts")).runDoctor(flags));
 
 program
-  .command("keys")
-  .description("manage API keys")
-  .command("new")
-  .description("make a key, and the config line that admits it")
-  .option("--tenant <name>", "the caller's tenant", "default")
-  .option("--user <name>", "the caller (default: a new random name)")
-  .option("--session <name>", "ties the key to one session")
-  .option("--role <name>", "roles never share private state")
-  .option("--policy <name>", "an entry of `policies`")
+  .command("check")
+  .description("check a config and the files that it names, with no network")
+  .requiredOption("-c, --config <file>", "the config file")
+  .option("--strict", "exit with 1 if there are warnings")
+  .option("--without-secrets", "let a made-up secret stand in for each unset variable")
   .option("--json", "print JSON")
-  .action(async (flags) => (await import("./gateway/commands/keys.ts")).runKeysNew(flags));
+  .action(async (flags) => (await import("./gateway/commands/check.ts")).runCheck(flags));
 
+addKeyCommands(program);
 addPromptCommands(program);
 addAdminCommands(program);
 addMeasuringCommands(program);

@@ -4,7 +4,8 @@ import { dirname, join, relative, sep } from "node:path";
 import { expect, test } from "vitest";
 
 /** Each may import only those before it. */
-const LAYERS = `core apis identity limits state isolation engines fleet guards padding telemetry
+const LAYERS =
+  `core apis identity limits usage state isolation engines fleet guards padding telemetry
   pipeline server commands`.split(/\s+/);
 
 const ROOT = import.meta.dirname;

@@ -82,7 +82,7 @@ function effectiveScope({ scope, identity, narrowing }: DomainSpec): Scope {
 }
 
 /** Each field has a slot of its own, so nothing a caller supplies can stand in for its identity. */
-function partyFields(spec: DomainSpec): Field[] {
+export function partyFields(spec: DomainSpec): Field[] {
   const { scope, identity } = spec;
   const endUsers = endUsersOf(spec);
   const issuer = scope === "shared" ? undefined : identity.issuer;

@@ -113,7 +113,14 @@ export function callsTo(gateway) {
     const response = await fetch(`${gateway.adminUrl}/admin/${action}`, options);
     return { status: response.status, body: await response.json() };
   }
-  return { post, chat, metric, client, statusOf, admin };
+
+  /** The rows of a usage report. */
+  async function usage(query = "") {
+    const headers = { authorization: `Bearer ${ADMIN_KEY}` };
+    return (await (await fetch(`${gateway.adminUrl}/admin/usage?${query}`, { headers })).json())
+      .rows;
+  }
+  return { post, chat, metric, client, statusOf, admin, usage };
 }
 
 /** The same, closed when the test ends. */

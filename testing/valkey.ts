@@ -17,7 +17,7 @@ export const VALKEY_PASSWORD = "hush-hush@/for-tests";
  * A real Valkey until the test ends. It listens on a Unix socket behind a loopback proxy, so its
  * port stays ours through restarts, and `delayMs` can hold back its answers.
  */
-export async function startValkey(context) {
+export async function startValkey(context, changes = {}) {
   needProgram(context, "valkey-server");
   const folder = scratchFolder();
   const path = join(folder, "socket");
@@ -28,6 +28,7 @@ export async function startValkey(context) {
     dir: folder,
     save: "",
     requirepass: VALKEY_PASSWORD,
+    ...changes,
   };
   const flags = Object.entries(settings).flatMap(([name, value]) => [`--${name}`, value]);
   let child;

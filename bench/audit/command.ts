@@ -1,9 +1,10 @@
 import { writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { InputError, messageOf, systemCodeOf } from "../../proto/input/input-error.ts";
+import { formatNumber } from "../../proto/report/numbers.ts";
+import { printable } from "../../proto/report/printable.ts";
 import { stopRequested } from "../../proto/support/stop-signal.ts";
-import { formatNumber } from "../report/numbers.ts";
-import { makeOutputFolder, printable, progressOf, writeReports } from "../report/output.ts";
+import { makeOutputFolder, progressOf, writeReports } from "../report/output.ts";
 import { analyse } from "./analysis.ts";
 import { checkResumable, identityOf } from "./header.ts";
 import { metricsSourceOf } from "./load.ts";

@@ -1,6 +1,6 @@
 import { isPerUser } from "../../kvcache/domain.ts";
 import type { Config } from "../../proto/config/config.ts";
-import { keyHashOf } from "../../proto/config/cross-checks.ts";
+import { keyHashOf } from "../../proto/config/keys.ts";
 import { type Policy, READER_ROLE } from "../../proto/config/policies.ts";
 import { InputError } from "../../proto/input/input-error.ts";
 import { sha256Hex } from "../../proto/support/bearer-token.ts";

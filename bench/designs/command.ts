@@ -1,9 +1,10 @@
 import { InputError, messageOf } from "../../proto/input/input-error.ts";
+import { type Cell, csvOf } from "../../proto/report/csv.ts";
+import { printable } from "../../proto/report/printable.ts";
+import { formatTable } from "../../proto/report/table.ts";
 import { DEFAULT_MARGIN, DEFAULT_PROMPT_TOKENS, DEFAULT_TRIALS, marginFor } from "../audit/plan.ts";
 import { DESIGNS, designsNamed } from "../design.ts";
-import { type Cell, csvOf } from "../report/csv.ts";
-import { makeOutputFolder, printable, writeReports } from "../report/output.ts";
-import { formatTable } from "../report/table.ts";
+import { makeOutputFolder, writeReports } from "../report/output.ts";
 import {
   COST_TITLES,
   type Comparison,

@@ -1,6 +1,6 @@
+import { formatBytes, formatNumber, formatPercent, plural } from "../../proto/report/numbers.ts";
 import { DEFAULT_MARGIN } from "../audit/plan.ts";
 import { type Grade, gradeOf } from "../audit/report/grade.ts";
-import { formatBytes, formatNumber, formatPercent, plural } from "../report/numbers.ts";
 import { type AuditSize, BOUNDARIES, type Boundary, boundariesUpTo } from "./leak.ts";
 import type { Rates } from "./rates.ts";
 import type { DesignResult } from "./run-design.ts";

@@ -1,7 +1,7 @@
+import { html, table } from "../../proto/report/html.ts";
+import { page } from "../../proto/report/page.ts";
 import { badge } from "../audit/report/grade.ts";
 import { figure, svgOf } from "../report/chart.ts";
-import { html, table } from "../report/html.ts";
-import { page } from "../report/page.ts";
 import { leakAgainstCost } from "./chart.ts";
 import {
   COST_TITLES,

@@ -1,5 +1,5 @@
-import { formatNumber, plural } from "../report/numbers.ts";
-import { formatTable } from "../report/table.ts";
+import { formatNumber, plural } from "../../proto/report/numbers.ts";
+import { formatTable } from "../../proto/report/table.ts";
 import type { BehaviourName } from "./behaviours.ts";
 import type { Felt, Neighbour } from "./neighbour.ts";
 import type { Figures, Price } from "./price.ts";

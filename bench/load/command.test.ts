@@ -49,3 +49,10 @@ test("overload accounts for each phase", async () => {
   expect(phases.map(({ load }) => load)).toEqual([1, 3, 1, 0.5]);
   expect(phases[0].outcomes.ok).toBeGreaterThan(0);
 });
+
+test("keys swaps the keys file under streams, and none is cut", async () => {
+  expect(await run("keys", "--keys 200 --rounds 1")).toMatchObject({
+    changedCount: 20,
+    cutStreams: 0,
+  });
+});

@@ -3,6 +3,7 @@ import { Rig } from "../overhead/rig.ts";
 import { makeOutputFolder } from "../report/output.ts";
 import type { SCENARIO_NAMES } from "./flags.ts";
 import { domains, prompts } from "./growth.ts";
+import { keys } from "./keys.ts";
 import { lockout } from "./lockout/lockout.ts";
 import { neighbour } from "./neighbour.ts";
 import { overload } from "./overload.ts";
@@ -16,6 +17,7 @@ const SCENARIOS: Record<ScenarioName, Scenario> = {
   streams,
   domains,
   prompts,
+  keys,
   soak,
   neighbour,
   lockout,

@@ -1,6 +1,6 @@
+import { formatNumber } from "../../proto/report/numbers.ts";
+import { formatTable } from "../../proto/report/table.ts";
 import { addOutcome, describeOutcomes, type Outcomes } from "../overhead/reply-check.ts";
-import { formatNumber } from "../report/numbers.ts";
-import { formatTable } from "../report/table.ts";
 import { median, quantile } from "../stats/quantile.ts";
 import type { Answer } from "./client.ts";
 import { firstTokenTimesMs, openLoop, outcomesOf, type Visit } from "./traffic.ts";

@@ -5,6 +5,7 @@ export const SCENARIO_NAMES = [
   "streams",
   "domains",
   "prompts",
+  "keys",
   "soak",
   "neighbour",
   "lockout",
@@ -19,10 +20,11 @@ export function addLoad(bench: Command): void {
     .option("--streams <n>", "streams: how many are open at once", wholeNumber(1, 2048), 2000)
     .option("--domains <n>", "domains: compared with a tenth", wholeNumber(10, 200_000), 100_000)
     .option("--prompts <n>", "prompts: compared with a hundredth", wholeNumber(100, 10_000), 1000)
+    .option("--keys <n>", "keys: how many the keys file has", wholeNumber(200, 100_000), 10_000)
     .option("--requests <n>", "domains, prompts: in each round", wholeNumber(1, 1_000_000), 20_000)
     .option(
       "--rounds <n>",
-      "domains, prompts, neighbour, lockout: turns each",
+      "domains, prompts, keys, neighbour, lockout: turns each",
       wholeNumber(1, 100),
       5,
     )

@@ -1,3 +1,5 @@
+import { formatBytes, formatNumber } from "../../proto/report/numbers.ts";
+import { formatTable } from "../../proto/report/table.ts";
 import { freshText } from "../../proto/support/filler-text.ts";
 import { inParallel } from "../in-parallel.ts";
 import type { ChildServer } from "../overhead/child-server.ts";
@@ -6,8 +8,6 @@ import { addOutcome, describeOutcomes, OK, type Outcomes } from "../overhead/rep
 import type { Rig } from "../overhead/rig.ts";
 import { formatSpread, ratioOf, spreadOf } from "../overhead/spread.ts";
 import { chatBody, PUBLIC_PROMPT, userKeys } from "../overhead/workload.ts";
-import { formatBytes, formatNumber } from "../report/numbers.ts";
-import { formatTable } from "../report/table.ts";
 import { Client, hasOtherThan, type Question } from "./client.ts";
 import type { Finding, ScenarioFlags } from "./scenario.ts";
 import { rotation } from "./traffic.ts";

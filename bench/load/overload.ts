@@ -1,8 +1,8 @@
+import { formatBytes, formatNumber, formatPercent } from "../../proto/report/numbers.ts";
+import { formatTable } from "../../proto/report/table.ts";
 import { describeOutcomes, OK } from "../overhead/reply-check.ts";
 import type { Rig } from "../overhead/rig.ts";
 import { chatBody, userKeys } from "../overhead/workload.ts";
-import { formatBytes, formatNumber, formatPercent } from "../report/numbers.ts";
-import { formatTable } from "../report/table.ts";
 import { median } from "../stats/quantile.ts";
 import { type Answer, Client, hasOtherThan } from "./client.ts";
 import { CAPACITY_PER_SECOND, FINITE_ENGINE } from "./finite-engine.ts";

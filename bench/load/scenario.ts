@@ -4,6 +4,7 @@ export interface ScenarioFlags {
   readonly streams: number;
   readonly domains: number;
   readonly prompts: number;
+  readonly keys: number;
   readonly requests: number;
   readonly rounds: number;
   readonly seconds: number;

@@ -1,9 +1,9 @@
 import { randomInt, randomUUID } from "node:crypto";
+import { formatBytes, formatNumber } from "../../proto/report/numbers.ts";
+import { formatTable } from "../../proto/report/table.ts";
 import { describeOutcomes } from "../overhead/reply-check.ts";
 import type { Rig } from "../overhead/rig.ts";
 import { chatBody, userKeys } from "../overhead/workload.ts";
-import { formatBytes, formatNumber } from "../report/numbers.ts";
-import { formatTable } from "../report/table.ts";
 import { median } from "../stats/quantile.ts";
 import { Client, HUNG_UP, hasOtherThan, type Question } from "./client.ts";
 import { MemoryWatch } from "./memory-watch.ts";

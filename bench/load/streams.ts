@@ -1,12 +1,12 @@
 import { setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
+import { formatBytes, formatNumber } from "../../proto/report/numbers.ts";
+import { formatTable } from "../../proto/report/table.ts";
 import { inParallel } from "../in-parallel.ts";
 import { usageOf } from "../overhead/process-usage.ts";
 import { describeOutcomes } from "../overhead/reply-check.ts";
 import type { Rig } from "../overhead/rig.ts";
 import { chatBody, MAX_REPLY_TOKENS, userKeys } from "../overhead/workload.ts";
-import { formatBytes, formatNumber } from "../report/numbers.ts";
-import { formatTable } from "../report/table.ts";
 import { type Answer, Client, HUNG_UP } from "./client.ts";
 import { MemoryWatch } from "./memory-watch.ts";
 import type { Finding, ScenarioFlags } from "./scenario.ts";

@@ -1,6 +1,6 @@
 import { markerOf, type Wording } from "../../kvcache/marker.ts";
+import { formatTable } from "../../proto/report/table.ts";
 import { ChatEndpoint } from "../chat-endpoint.ts";
-import { formatTable } from "../report/table.ts";
 import { markerComparisons, tailComparisons, type Variant } from "./comparisons.ts";
 import { type Question, questions } from "./questions.ts";
 

@@ -1,4 +1,4 @@
-import { formatNumber } from "../report/numbers.ts";
+import { formatNumber } from "../../proto/report/numbers.ts";
 import { median } from "../stats/quantile.ts";
 
 /** A figure over the rounds of a run. */

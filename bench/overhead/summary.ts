@@ -1,5 +1,5 @@
-import { formatBytes } from "../report/numbers.ts";
-import { formatTable } from "../report/table.ts";
+import { formatBytes } from "../../proto/report/numbers.ts";
+import { formatTable } from "../../proto/report/table.ts";
 import { type Figures, GATEWAY, type ProofPrice, SALTED_GATEWAY } from "./figures.ts";
 import { describeOutcomes } from "./reply-check.ts";
 import { formatMedian, formatSpread } from "./spread.ts";

@@ -1,9 +1,9 @@
+import { formatNumber, formatPercent } from "../../proto/report/numbers.ts";
+import { formatTable } from "../../proto/report/table.ts";
 import { freshText } from "../../proto/support/filler-text.ts";
 import { ChatEndpoint } from "../chat-endpoint.ts";
 import { embeddedModel, randomKey, startGatewayProcess } from "../gateway-process.ts";
 import { inParallel } from "../in-parallel.ts";
-import { formatNumber, formatPercent } from "../report/numbers.ts";
-import { formatTable } from "../report/table.ts";
 import { median, quantile } from "../stats/quantile.ts";
 
 export interface FirstTokenFlags {

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { formatTable } from "../../proto/report/table.ts";
 import { randomKey } from "../gateway-process.ts";
 import { type Answer, Client, hasOtherThan } from "../load/client.ts";
 import { outcomesOf } from "../load/traffic.ts";
@@ -7,7 +8,6 @@ import { describeOutcomes } from "../overhead/reply-check.ts";
 import { Rig } from "../overhead/rig.ts";
 import { formatSpread, ratioOf, type Spread, spreadOf } from "../overhead/spread.ts";
 import { chatBody } from "../overhead/workload.ts";
-import { formatTable } from "../report/table.ts";
 
 export interface StreamCpuFlags {
   readonly streams: number;

@@ -1,6 +1,6 @@
 import { InputError } from "../../proto/input/input-error.ts";
+import { formatBytes } from "../../proto/report/numbers.ts";
 import type { Design } from "../design.ts";
-import { formatBytes } from "../report/numbers.ts";
 import type { Hardware } from "./hardware.ts";
 import { type Caches, type Demand, type Hits, NO_HITS, type Reuse } from "./traffic/traffic.ts";
 

@@ -1,4 +1,4 @@
-import { formatNumber } from "../report/numbers.ts";
+import { formatNumber } from "../../proto/report/numbers.ts";
 import type { BatchRates, Sweep } from "./sweep.ts";
 
 export interface Choice {

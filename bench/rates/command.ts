@@ -1,6 +1,7 @@
-import { formatNumber, plural } from "../report/numbers.ts";
-import { makeOutputFolder, printable, writeReports } from "../report/output.ts";
-import { formatTable } from "../report/table.ts";
+import { formatNumber, plural } from "../../proto/report/numbers.ts";
+import { printable } from "../../proto/report/printable.ts";
+import { formatTable } from "../../proto/report/table.ts";
+import { makeOutputFolder, writeReports } from "../report/output.ts";
 import { chooseBatch } from "./choice.ts";
 import type { RatesFlags } from "./flags.ts";
 import { type BatchRates, sweepBatchSizes } from "./sweep.ts";

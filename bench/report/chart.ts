@@ -1,6 +1,6 @@
 import { parse, View } from "vega";
 import { compile, type TopLevelSpec } from "vega-lite";
-import { html, Markup } from "./html.ts";
+import { html, Markup } from "../../proto/report/html.ts";
 
 /** Distinct also to colour-blind readers. */
 export const COLOURS = { orange: "#d55e00", blue: "#0072b2", green: "#009e73", grey: "#8a94a3" };

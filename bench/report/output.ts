@@ -38,8 +38,3 @@ export function progressOf(label: string): (doneCount: number, totalCount: numbe
     stderr.write(stderr.isTTY && doneCount < totalCount ? `${line}   \r` : `${line}   \n`);
   };
 }
-
-/** Names come from files and servers, and must not be able to drive a terminal. */
-export function printable(text: string): string {
-  return text.replace(/[^\P{Cc}\n]/gu, " ");
-}

@@ -1,5 +1,5 @@
-import { plural } from "../report/numbers.ts";
-import { formatTable } from "../report/table.ts";
+import { plural } from "../../proto/report/numbers.ts";
+import { formatTable } from "../../proto/report/table.ts";
 import { type Measured, type Rates, SHORT_PROMPT_TOKENS } from "./measure.ts";
 
 type Row = [label: string, rateOf: (rates: Rates) => number | undefined];

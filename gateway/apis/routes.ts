@@ -5,6 +5,7 @@ import type { ClientApi, CountingApi } from "./api.ts";
 import { parseChat } from "./openai/chat-request.ts";
 import { parseCompletion } from "./openai/completion-request.ts";
 import { errorBody } from "./openai/reply.ts";
+import { parseEmbeddings, parseRerank } from "./pooling.ts";
 import { parseResponses } from "./responses/request.ts";
 
 const RESPONSES: CountingApi = {
@@ -25,6 +26,12 @@ export const CLIENT_APIS: ReadonlyMap<string, ClientApi> = new Map<string, Clien
   ["/v1/completions", { parse: parseCompletion, errorBody }],
   ["/v1/responses", RESPONSES],
   ["/v1/messages", MESSAGES],
+]);
+
+/** Those that give a vector or a score for each input. */
+export const POOLING_APIS: ReadonlyMap<string, ClientApi> = new Map<string, ClientApi>([
+  ["/v1/embeddings", { parse: parseEmbeddings, errorBody }],
+  ["/v1/rerank", { parse: parseRerank, errorBody }],
 ]);
 
 export const COUNTING_APIS: ReadonlyMap<string, CountingApi> = new Map([

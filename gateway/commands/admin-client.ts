@@ -1,5 +1,5 @@
 import { request } from "undici";
-import { loadConfig } from "../../proto/config/load.ts";
+import { loadWithoutKeysFile } from "../../proto/config/load.ts";
 import { formatAddress } from "../../proto/input/address.ts";
 import { InputError, messageOf, systemCodeOf } from "../../proto/input/input-error.ts";
 import { serverRootOf } from "../../proto/input/server-url.ts";
@@ -15,16 +15,23 @@ export interface AdminFlags {
   readonly json?: boolean;
 }
 
-export async function callAdmin<Reply>(
+export function callAdmin<Reply>(action: string, body: object, flags: AdminFlags): Promise<Reply> {
+  return send(action, { method: "POST", body: JSON.stringify(body) }, flags);
+}
+
+export function askAdmin<Reply>(question: string, flags: AdminFlags): Promise<Reply> {
+  return send(question, { method: "GET" }, flags);
+}
+
+async function send<Reply>(
   action: string,
-  body: object,
+  call: { method: string; body?: string },
   flags: AdminFlags,
 ): Promise<Reply> {
   const { url, key } = endpointOf(flags);
   const response = await request(`${url}/admin/${action}`, {
-    method: "POST",
+    ...call,
     headers: { authorization: `Bearer ${key}`, "content-type": "application/json" },
-    body: JSON.stringify(body),
     signal: AbortSignal.timeout(TIMEOUT_MS),
     reset: true,
   }).catch((error) => {
@@ -43,7 +50,7 @@ export async function callAdmin<Reply>(
 }
 
 function endpointOf(flags: AdminFlags): { url: string; key: string } {
-  const admin = flags.config === undefined ? undefined : loadConfig(flags.config).admin;
+  const admin = flags.config === undefined ? undefined : loadWithoutKeysFile(flags.config).admin;
   if (flags.config !== undefined && admin === undefined) {
     throw new InputError(`${flags.config}: this needs an admin listener; add \`admin\``);
   }

@@ -2,7 +2,7 @@ import { type Config, checkConfig } from "../../proto/config/config.ts";
 import { InputError } from "../../proto/input/input-error.ts";
 import { DEFAULT_SOURCE, TINY_NOTICE, TINY_SOURCE } from "../../proto/worker/settings.ts";
 import { newSecret } from "../state/secret.ts";
-import { newKey } from "./keys.ts";
+import { newKey } from "./keys/new.ts";
 
 const QUESTION =
   "I am planning a surprise trip for my sister, who has always wanted to see the Eiffel Tower, " +

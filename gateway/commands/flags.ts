@@ -21,6 +21,20 @@ export function addAdminCommands(program: Command): void {
     .addOption(acknowledge.conflicts(["tenant", "source", "version"]));
   withAdminFlags(retract).action(async (flags) => (await import("./retract.ts")).runRetract(flags));
 
+  const usage = program
+    .command("usage")
+    .description("show requests, tokens and costs, by default of each tenant in this month")
+    .option("--by <names>", "any of tenant, user, key, model, day and hour, with commas between")
+    .option(
+      "--period <period>",
+      "a month, a day or an hour in UTC: 2027-06, 2027-06-30, 2027-06-30T18",
+    )
+    .option("--from <period>", "from the start of this one")
+    .option("--to <period>", "to the end of this one")
+    .option("--tenant <name>", "only this tenant's", once)
+    .addOption(new Option("--csv", "print CSV").conflicts("json"));
+  withAdminFlags(usage).action(async (flags) => (await import("./usage.ts")).runUsage(flags));
+
   const reopen = program
     .command("reopen")
     .description("let a replica that leaked be probed again, once its cache has been emptied")

@@ -1,3 +1,4 @@
+import { setFlagsFromString } from "node:v8";
 import type { Config } from "../../proto/config/config.ts";
 import { loadConfig } from "../../proto/config/load.ts";
 import type { Address } from "../../proto/input/address.ts";
@@ -18,6 +19,9 @@ export interface ServeFlags {
 
 /** `kvfence serve`. */
 export async function runServe(flags: ServeFlags): Promise<void> {
+  // After a burst, V8 takes some of a request's objects for long-lived, and makes them in old space
+  // from then on. They keep the whole request from being freed cheaply, which costs a tenth more CPU.
+  setFlagsFromString("--no-allocation-site-pretenuring");
   const { config, instructions } =
     flags.config === undefined
       ? demo(flags.source)

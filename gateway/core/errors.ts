@@ -13,6 +13,7 @@ const STATUS_BY_CODE = {
   end_user_required: 400,
   invalid_api_key: 401,
   invalid_token: 401,
+  budget_exceeded: 402,
   model_not_allowed: 403,
   flow_refused: 403,
   no_replica_for_tenant: 403,
@@ -52,6 +53,8 @@ interface Details {
   readonly retryAfterMs?: number;
   /** The method that the route does take. */
   readonly allow?: string;
+  /** How to authenticate, if not by a bearer token. */
+  readonly challenge?: string;
   /** The fault lies with one replica, so another may succeed. */
   readonly isRetryable?: boolean;
 }
@@ -64,6 +67,7 @@ export class GatewayError extends Error {
   readonly rule: string | undefined;
   readonly retryAfterMs: number | undefined;
   readonly allow: string | undefined;
+  readonly challenge: string | undefined;
   readonly isRetryable: boolean;
 
   constructor(code: ErrorCode, message: string, details: Details = {}) {
@@ -77,6 +81,7 @@ export class GatewayError extends Error {
     this.rule = details.rule;
     this.retryAfterMs = details.retryAfterMs;
     this.allow = details.allow;
+    this.challenge = details.challenge;
     this.isRetryable = details.isRetryable ?? false;
   }
 

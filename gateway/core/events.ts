@@ -45,8 +45,16 @@ export interface FinishEvent {
   /** The stop string that ended the reply, where the engine says. */
   readonly stopText?: string;
   readonly usage?: Usage;
+  /** Of a request for embeddings or scores, whose only event this is. */
+  readonly results?: readonly PooledResult[];
   /** The reply's label and rejected calls, which every API gives as `kvfence`. */
   readonly flow?: { readonly label: object | undefined; readonly rejected: readonly object[] };
+}
+
+/** A vector, as numbers or in base64, or a score. */
+export interface PooledResult {
+  readonly index: number;
+  readonly value: string | number | readonly number[];
 }
 
 export function isCutOff({ reason }: FinishEvent): boolean {
@@ -73,11 +81,17 @@ export interface TokenLogprob extends Alternative {
 
 /** Roughly what an object costs in memory besides its text. */
 const OBJECT_BYTES = 64;
+const NUMBER_BYTES = 8;
 
 /** Roughly the memory that holding an event takes. */
 export function sizeOf(event: GenerationEvent): number {
-  if (event.kind === "finish") return OBJECT_BYTES;
+  if (event.kind === "finish") return (event.results ?? []).reduce(plusSizeOfResult, OBJECT_BYTES);
   const logprobs = event.kind === "text" ? (event.logprobs ?? []) : [];
   const objectCount = logprobs.reduce((count, { top }) => count + 1 + top.length, 1);
   return event.text.length + objectCount * OBJECT_BYTES;
+}
+
+function plusSizeOfResult(sum: number, { value }: PooledResult): number {
+  if (typeof value === "number") return sum + OBJECT_BYTES;
+  return sum + OBJECT_BYTES + value.length * (typeof value === "string" ? 1 : NUMBER_BYTES);
 }

@@ -23,6 +23,27 @@ export interface InferenceRequest {
   readonly narrowing: Narrowing;
   /** Fields that the client API does not define. None reaches an engine unless its model allows. */
   readonly extraFields: JsonObject;
+  /** What to compute in place of a generation. `input` then only stands for its length and its start. */
+  readonly pooling?: Pooling;
+  /** The engine's name for the LoRA adapter that is to answer. */
+  readonly adapter?: string;
+  /** The span that the engine's own should go under. */
+  readonly traceParent?: string;
+}
+
+/** Engines' word for turning each input into one vector or score. */
+export type Pooling =
+  | {
+      readonly task: "embeddings";
+      readonly inputs: readonly (string | readonly number[])[];
+      readonly encoding: "float" | "base64";
+      readonly dimensions?: number;
+    }
+  | { readonly task: "rerank"; readonly query: string; readonly inputs: readonly string[] };
+
+/** What a prompt has besides its body or its `input`: a reranker reads the query again with each document. */
+export function repeatedBytesOf({ pooling }: InferenceRequest): number {
+  return pooling?.task === "rerank" ? Buffer.byteLength(pooling.query) * pooling.inputs.length : 0;
 }
 
 export interface TextInput {

@@ -4,8 +4,9 @@ import { GatewayError } from "../core/errors.ts";
 import type { EventStream } from "../core/events.ts";
 import type { InferenceRequest } from "../core/request.ts";
 import type { Job } from "../isolation/placement.ts";
+import type { LastProbe } from "../isolation/sealing/trust.ts";
 import type { ReplicaContext } from "./context.ts";
-import type { Diagnosis } from "./diagnosis.ts";
+import type { Diagnosis, Promises } from "./diagnosis.ts";
 
 /**
  * What a request got from the public partition: `shared` with other domains, a private `copy` of a
@@ -35,6 +36,12 @@ export type KeptTokens = Readonly<Record<"keptTokens" | "publicTokens" | "usedTo
 
 export const PROBE_STATES = ["isolated", "leaks", "unproven", "unverified"] as const;
 
+/** What is known of a replica in service, without asking it anything. */
+export interface Standing {
+  readonly promises?: Promises;
+  readonly lastProbe?: LastProbe;
+}
+
 /** One model server, behind its engine's adapter. */
 export interface Replica {
   /** The same on every gateway. Never shown to callers. */
@@ -45,6 +52,7 @@ export interface Replica {
   readonly isReady: boolean;
   /** Our own workers need no probe, and count as isolated. */
   readonly probeState: (typeof PROBE_STATES)[number];
+  readonly standing: Standing;
   /** For an engine that can take our plugin. It has a `status` while the plugin is in use. */
   readonly pluginUse?: { readonly status: KeptTokens | undefined };
   /** The prompt tokens that it has computed for warm-ups of public prompts. */
@@ -87,6 +95,22 @@ export type Lacks = Partial<Record<"images" | "logprobs" | "reasoning" | "contin
 
 export function notReady(): GatewayError {
   return new GatewayError("model_unavailable", "The model is starting or down. Try again shortly.");
+}
+
+export function leaking(): GatewayError {
+  return new GatewayError(
+    "isolation_failed",
+    "The model server let one domain reuse another's cache when it was probed, so it gets no " +
+      "private traffic. The operator can run kvfence doctor.",
+  );
+}
+
+export function unproven(): GatewayError {
+  return new GatewayError(
+    "isolation_unproven",
+    "The model server has not been shown to keep domains apart on this route. The operator " +
+      "can run kvfence doctor.",
+  );
 }
 
 export interface WorkerStats extends Stats {

@@ -8,13 +8,13 @@ import { type Caller, mayUseModel, withModelRole } from "../identity/caller.ts";
 import type { Revocations } from "../state/revocations.ts";
 import { findByAlias } from "./aliases.ts";
 import { Model } from "./model.ts";
+import { type Listing, listingsOf, type ModelEntries, type Offer } from "./offer.ts";
 
 const POLL_MS = 250;
 
 export type FleetContext = Omit<EngineContext, "modelName">;
 export type EngineFactory = (entry: ModelEntry, modelName: string) => Engine;
 type OnFailure = (modelName: string, reason: string) => void;
-type Entries = Readonly<Record<string, ModelEntry>>;
 
 /** What became of purged state on one replica. */
 export interface ReplicaPurge {
@@ -32,13 +32,17 @@ export class Fleet {
   readonly #retiring = new Set<Model>();
   readonly #engineFor: EngineFactory;
   readonly #clock: Clock;
+  #listings: ReadonlyMap<string, Listing>;
+  /** Making one for every request would cost a few percent of its time. */
+  readonly #offers = new WeakMap<Listing, Offer>();
   #hasStarted = false;
 
-  constructor(entries: Entries, context: FleetContext, engineFor: EngineFactory) {
+  constructor(entries: ModelEntries, context: FleetContext, engineFor: EngineFactory) {
     this.#clock = context.clock;
     this.#engineFor = engineFor;
-    for (const [name, entry] of Object.entries(entries)) {
-      const own = modelContext(context, name, entry);
+    this.#listings = listingsOf(entries);
+    for (const [name, entry] of Object.entries(entries.models)) {
+      const own = modelContext(context, name, entry.role);
       this.models.set(name, new Model(engineFor(entry, name), entry, own));
     }
   }
@@ -49,15 +53,27 @@ export class Fleet {
   }
 
   namesFor(caller: Caller): string[] {
-    return [...this.models.keys()].filter((name) => mayUseModel(caller, name));
+    const served = [...this.#listings.values()].filter(({ base }) => this.models.has(base));
+    return served.map(({ name }) => name).filter((name) => mayUseModel(caller, name));
   }
 
-  modelFor(caller: Caller, name: string): Model {
-    const model = this.models.get(name) ?? findByAlias(this.models.values(), name);
-    if (model !== undefined && mayUseModel(caller, model.name)) return model;
+  /** Those that the caller may use, and that set its tenant apart if the first one does. */
+  fallbacksFor(caller: Caller, { fallback, model }: Offer): Offer[] {
+    const { tenant } = caller.identity;
+    return fallback
+      .filter((name) => mayUseModel(caller, name))
+      .flatMap((name) => this.#offerOf(this.#listings.get(name)) ?? [])
+      .filter((other) => other.model.setsApart(tenant) || !model.setsApart(tenant));
+  }
+
+  offerFor(caller: Caller, name: string): Offer {
+    const offer = this.#offerOf(
+      this.#listings.get(name) ?? findByAlias(this.#listings.values(), name),
+    );
+    if (offer !== undefined && mayUseModel(caller, offer.name)) return offer;
     const choices = `The models are: ${this.namesFor(caller).join(", ") || "none"}.`;
     const details = { param: "model" };
-    throw model === undefined
+    throw offer === undefined
       ? new GatewayError("model_not_found", `No model has this name. ${choices}`, details)
       : new GatewayError("model_not_allowed", `This caller may not use it. ${choices}`, details);
   }
@@ -96,16 +112,24 @@ export class Fleet {
   }
 
   /** Keeps what still fits, with its proofs and caches. Nothing that is in progress is cut off. */
-  update(entries: Entries, context: FleetContext, onFailure: OnFailure): void {
+  update(entries: ModelEntries, context: FleetContext, onFailure: OnFailure): void {
+    this.#listings = listingsOf(entries);
     for (const successor of this.#successors.values()) void successor.close();
     this.#successors.clear();
     for (const name of this.models.keys()) {
-      if (!Object.hasOwn(entries, name)) this.#replace(name, undefined);
+      if (!Object.hasOwn(entries.models, name)) this.#replace(name, undefined);
     }
-    for (const [name, entry] of Object.entries(entries)) {
-      const own = modelContext(context, name, entry);
+    for (const [name, entry] of Object.entries(entries.models)) {
+      const own = modelContext(context, name, entry.role);
       if (this.models.get(name)?.update(entry, own)) continue;
       void this.#succeed(name, new Model(this.#engineFor(entry, name), entry, own), onFailure);
+    }
+  }
+
+  /** For a change of callers alone, which starts and stops no model. */
+  follow(context: FleetContext): void {
+    for (const model of [...this.models.values(), ...this.#successors.values()]) {
+      model.follow(modelContext(context, model.name, model.role));
     }
   }
 
@@ -114,6 +138,17 @@ export class Fleet {
     this.#successors.clear();
     this.#retiring.clear();
     await Promise.all(models.map((model) => model.close()));
+  }
+
+  /** Nothing while a model that a reload has added is still starting. */
+  #offerOf(listing: Listing | undefined): Offer | undefined {
+    const model = listing && this.models.get(listing.base);
+    if (listing === undefined || model === undefined) return undefined;
+    const known = this.#offers.get(listing);
+    if (known?.model === model) return known;
+    const offer = { ...listing, model };
+    this.#offers.set(listing, offer);
+    return offer;
   }
 
   /** A model that serves is never replaced by one that cannot. */
@@ -149,7 +184,11 @@ export class Fleet {
   }
 }
 
-function modelContext(context: FleetContext, modelName: string, entry: ModelEntry): EngineContext {
-  const callers = context.callers.map((caller) => withModelRole(caller, entry.role));
+function modelContext(
+  context: FleetContext,
+  modelName: string,
+  role: string | undefined,
+): EngineContext {
+  const callers = context.callers.map((caller) => withModelRole(caller, role));
   return { ...context, modelName, callers, log: context.log.child({ model: modelName }) };
 }

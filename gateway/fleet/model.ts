@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { ReplicaAddress } from "../../proto/config/fields.ts";
-import { lanesOf, type ModelEntry } from "../../proto/config/models.ts";
+import { lanesOf, type ModelEntry, type Task } from "../../proto/config/models.ts";
 import type { EngineContext } from "../engines/context.ts";
 import type { Engine } from "../engines/replica.ts";
 import type { Job } from "../isolation/placement.ts";
@@ -17,7 +17,6 @@ export class Model {
   /** Its name among a label's readers. A reload cannot change that, and leave old servers under it. */
   readonly recipient: string;
   role: string | undefined;
-  aliases: readonly string[];
   /** Requests that have been given this model and have not ended. */
   openRequests = 0;
   #entry: ModelEntry;
@@ -34,11 +33,18 @@ export class Model {
     this.recipient = entry.recipient ?? context.modelName;
     this.name = context.modelName;
     this.role = entry.role;
-    this.aliases = entry.aliases;
     this.#entry = entry;
     const replicasOf: Routing["replicasOf"] = (tenant) => this.members.loadsFor(tenant);
     const hasLanes = lanesOf(entry).length > 0;
     this.#routing = { secret, limits, clock, retries: new RetryBudget(), hasLanes, replicasOf };
+  }
+
+  get engineName(): string {
+    return this.#entry.engine;
+  }
+
+  get task(): Task {
+    return "task" in this.#entry ? this.#entry.task : "generate";
   }
 
   get canServe(): boolean {
@@ -60,14 +66,29 @@ export class Model {
 
   /** Takes what it can from a reloaded entry. False if the rest needs a new model. */
   update(entry: ModelEntry, context: EngineContext): boolean {
-    const changeable = { urls: undefined, role: undefined, aliases: undefined };
+    const changeable = {
+      urls: undefined,
+      role: undefined,
+      aliases: undefined,
+      fallback: undefined,
+      prices: undefined,
+    };
     const fits = isDeepStrictEqual({ ...entry, ...changeable }, { ...this.#entry, ...changeable });
     this.role = entry.role;
-    this.aliases = entry.aliases;
     if (fits) this.#entry = entry;
+    this.follow(context);
+    return fits;
+  }
+
+  /** Takes up new callers and prompts. */
+  follow(context: EngineContext): void {
     this.members.update(addressesOf(this.#entry), context);
     this.calibration.update(context);
-    return fits;
+  }
+
+  /** It has replicas or a lane of its own here, and so does not feel other tenants' work. */
+  setsApart(tenant: string): boolean {
+    return this.members.poolOf(tenant) !== undefined || lanesOf(this.#entry).includes(tenant);
   }
 
   async close(): Promise<void> {

@@ -1,6 +1,7 @@
 import type { Signal } from "../core/cancellation.ts";
 import type { Clock } from "../core/clock.ts";
 import { withDeadline } from "../core/deadline.ts";
+import { repeatedBytesOf } from "../core/request.ts";
 import type { Replica } from "../engines/replica.ts";
 import type { Job } from "../isolation/placement.ts";
 
@@ -34,5 +35,6 @@ export async function promptLengthOf(
   if (counted !== undefined) return counted;
   const { input } = job.request;
   // The JSON's own syntax stands in for the template's text.
-  return Buffer.byteLength(input.kind === "text" ? input.text : JSON.stringify(input));
+  const text = input.kind === "text" ? input.text : JSON.stringify(input);
+  return Buffer.byteLength(text) + repeatedBytesOf(job.request);
 }

@@ -29,6 +29,11 @@ export interface Caller {
   readonly neighbours: Neighbours;
   /** Whose rate it uses: the key's, or for a token its user's. */
   readonly keyId: string;
+  /** Absent for a token, and for a key that has none. */
+  readonly keyName?: string;
+  /** On the calendar's clock. */
+  readonly expiresAtMs?: number;
+  readonly isDisabled?: boolean;
   /** The service that acts for the user, from a token's `act` claim. */
   readonly service?: string;
   /** What is left when every policy and grant that applies has had its say. */

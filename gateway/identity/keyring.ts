@@ -11,25 +11,43 @@ import { KeySet } from "./key-set.ts";
 import { ANY, neighboursIn, rosterOf } from "./roster.ts";
 import { TokenIssuer } from "./token-issuer.ts";
 
+/** A key that is known, and no longer admitted. The log says whose it was. */
+export class RetiredKey extends GatewayError {
+  readonly holder: Caller;
+
+  constructor(holder: Caller, rule: "disabled" | "expired") {
+    super("invalid_api_key", `This API key is ${rule}.`, { rule });
+    this.holder = holder;
+  }
+}
+
 /** Finds the caller behind an API key or a token. */
 export class Keyring {
+  /** With the holders of disabled keys, whose state may still be cached. */
+  readonly everyone: readonly Caller[];
   readonly roster: readonly Caller[];
   /** By the key's hash, so that a lookup's timing says nothing about any key. */
   readonly #holders = new Map<string, Caller>();
   readonly #issuers = new Map<string, TokenIssuer>();
   readonly #neighbours: ReadonlyMap<string, Neighbours>;
+  readonly #issuerEntries: Config["issuers"];
   readonly #keySets = new Map<string, KeySet>();
 
   /** Keys fetched for `earlier` are kept, so that a reload during an outage locks no one out. */
   constructor(config: Config, log: Logger, earlier?: Keyring) {
-    this.roster = rosterOf(config);
+    this.#issuerEntries = config.issuers;
+    // A change to the keys file alone reads no other file, and so cannot fail for one.
+    const keepsFiles = earlier !== undefined && earlier.#issuerEntries === config.issuers;
+    this.everyone = rosterOf(config);
+    this.roster = this.everyone.filter(({ isDisabled }) => !isDisabled);
     this.#neighbours = neighboursIn(this.roster);
-    for (const caller of this.roster) {
+    for (const caller of this.everyone) {
       if (caller.keyId !== ANY) this.#holders.set(caller.keyId, this.#amongNeighbours(caller));
     }
     for (const [name, entry] of Object.entries(config.issuers)) {
       const source = `${entry.jwks} ${entry.refreshIntervalMs}`;
-      const fetched = earlier && isUrl(entry.jwks) ? earlier.#keySets.get(source) : undefined;
+      const fetched =
+        earlier && (keepsFiles || isUrl(entry.jwks)) ? earlier.#keySets.get(source) : undefined;
       const keys = fetched ?? new KeySet(entry, log.child({ issuer: name }));
       this.#keySets.set(source, keys);
       this.#issuers.set(entry.issuer, new TokenIssuer(name, entry, config.policies, keys));
@@ -43,7 +61,13 @@ export class Keyring {
     if (credential === undefined) {
       throw new GatewayError("invalid_api_key", "Send an API key as Authorization: Bearer <key>.");
     }
-    return this.#holders.get(sha256Hex(credential)) ?? this.#bearerOf(credential);
+    const holder = this.#holders.get(sha256Hex(credential));
+    if (holder === undefined) return this.#bearerOf(credential);
+    if (holder.isDisabled) throw new RetiredKey(holder, "disabled");
+    if (holder.expiresAtMs !== undefined && Date.now() >= holder.expiresAtMs) {
+      throw new RetiredKey(holder, "expired");
+    }
+    return holder;
   }
 
   #bearerOf(token: string): Promise<Caller> {

@@ -1,15 +1,16 @@
 import type { Config } from "../../proto/config/config.ts";
-import { keyHashOf } from "../../proto/config/cross-checks.ts";
 import { type Issuer, tenantsOf } from "../../proto/config/issuers.ts";
+import { type KeyEntry, keyHashOf } from "../../proto/config/keys.ts";
 import { lanesOf } from "../../proto/config/models.ts";
-import type { KeyEntry } from "../../proto/config/schema.ts";
 import { ANY_NEIGHBOURS, type Caller, type Neighbours, principalOf } from "./caller.ts";
 import { permissionsOf } from "./policy.ts";
 
 /** In the roster, stands for whatever name a token gives. No real name is empty. */
 export const ANY = "";
 
-function callerOfKey(entry: KeyEntry, { policies }: Config): Caller {
+type Permissions = ReturnType<typeof permissionsOf>;
+
+function callerOfKey(entry: KeyEntry, { policy, policyNames, tools }: Permissions): Caller {
   const { tenant, user, session, role } = entry;
   const identity = { tenant, user, session, role };
   const keyId = keyHashOf(entry);
@@ -19,14 +20,25 @@ function callerOfKey(entry: KeyEntry, { policies }: Config): Caller {
     principal,
     neighbours: ANY_NEIGHBOURS,
     keyId,
-    ...permissionsOf([entry.policy], policies),
+    keyName: entry.name,
+    expiresAtMs: entry.expires === undefined ? undefined : Date.parse(entry.expires),
+    isDisabled: entry.disabled,
+    policy,
+    policyNames,
+    tools,
   };
 }
 
-/** Everyone who can call: each key's holder, and a stand-in for each kind of token. */
+/** Each key's holder, also where the key is disabled, and a stand-in for each kind of token. */
 export function rosterOf(config: Config): Caller[] {
+  const known = new Map<string, Permissions>();
+  const permissionsUnder = (name: string): Permissions => {
+    const permissions = known.get(name) ?? permissionsOf([name], config.policies);
+    known.set(name, permissions);
+    return permissions;
+  };
   return [
-    ...config.keys.map((entry) => callerOfKey(entry, config)),
+    ...config.keys.map((entry) => callerOfKey(entry, permissionsUnder(entry.policy))),
     ...Object.entries(config.issuers).flatMap((entry) => [...standInsOf(...entry, config)]),
   ];
 }

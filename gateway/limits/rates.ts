@@ -24,8 +24,8 @@ const REST_AFTER_FAILURE_MS = 3000;
 
 /** Request and token rates. While the shared buckets fail, each gateway counts by itself. */
 export class Rates {
-  readonly #limits: Limits;
-  readonly #tenantRates: ReadonlyMap<string, Rate>;
+  #usualRate: Rate | undefined;
+  #tenantRates: ReadonlyMap<string, Rate> = new Map();
   readonly #clock: Clock;
   readonly #local = new LocalBuckets();
   readonly #shared: DrawAll<Promise<number>> | undefined;
@@ -33,13 +33,17 @@ export class Rates {
 
   constructor(limits: Limits, shared: DrawAll<Promise<number>> | undefined, clock: Clock) {
     this.#clock = clock;
-    this.#limits = limits;
-    this.#tenantRates = new Map(Object.entries(limits.tenantRates));
     this.#shared = shared;
+    this.update(limits);
+  }
+
+  update({ tenantRate, tenantRates }: Limits): void {
+    this.#usualRate = tenantRate;
+    this.#tenantRates = new Map(Object.entries(tenantRates));
   }
 
   quotasOf({ identity: { tenant }, policy, keyId }: Caller, unit: Unit): Quota[] {
-    const tenantRate = this.#tenantRates.get(tenant) ?? this.#limits.tenantRate;
+    const tenantRate = this.#tenantRates.get(tenant) ?? this.#usualRate;
     return [
       ...quotaOf("key", keyId, policy.rate, unit),
       ...quotaOf("tenant", tenant, tenantRate, unit),

@@ -22,8 +22,10 @@ export class UsageMeter {
   #unreportedPrompts = 0;
   #unreportedOutputTokens = 0;
   #attemptTokens = 0;
+  /** As the engine gave it with an attempt's first event. */
+  #earlyPromptTokens: number | undefined;
   /** Under padding: the prompts sent and the output let out, and whether the last reply was whole. */
-  #padded: { tokens: number; isWhole: boolean } | undefined;
+  #padded: { prompt: number; output: number; isWhole: boolean } | undefined;
 
   constructor(estimatedPromptTokens: number) {
     this.estimatedPromptTokens = estimatedPromptTokens;
@@ -32,11 +34,22 @@ export class UsageMeter {
   get tokens(): TokenCounts {
     const { promptTokens = 0, cachedTokens = 0, outputTokens = 0 } = this.usage ?? {};
     return {
-      prompt: promptTokens + this.#unreportedPrompts * this.estimatedPromptTokens,
+      prompt:
+        promptTokens +
+        this.#unreportedPrompts * (this.#earlyPromptTokens ?? this.estimatedPromptTokens),
       cached: cachedTokens,
       output: outputTokens + this.#unreportedOutputTokens,
       isEstimate: this.#unreportedPrompts > 0,
     };
+  }
+
+  /** What a bill or a trace may show. Under padding, that is nothing that a hit could have changed. */
+  get billedTokens(): TokenCounts {
+    if (this.#padded === undefined) return this.tokens;
+    const { prompt, output, isWhole } = this.#padded;
+    return isWhole
+      ? { ...this.tokens, cached: 0 }
+      : { prompt, output, cached: 0, isEstimate: true };
   }
 
   beginAttempt(): void {
@@ -52,6 +65,7 @@ export class UsageMeter {
 
   note(event: GenerationEvent): void {
     if (event.kind !== "finish") {
+      this.#earlyPromptTokens ??= event.promptTokens;
       this.#attemptTokens += estimatedTokensIn(event);
       this.#unreportedOutputTokens += estimatedTokensIn(event);
     } else if (event.usage !== undefined) {
@@ -62,14 +76,14 @@ export class UsageMeter {
   }
 
   beginPadded(): void {
-    const tokens = (this.#padded?.tokens ?? 0) + this.estimatedPromptTokens;
-    this.#padded = { tokens, isWhole: false };
+    const { prompt = 0, output = 0 } = this.#padded ?? {};
+    this.#padded = { prompt: prompt + this.estimatedPromptTokens, output, isWhole: false };
   }
 
   noteReleased(event: GenerationEvent): void {
     if (this.#padded === undefined) return;
     if (event.kind === "finish") this.#padded.isWhole = true;
-    else this.#padded.tokens += estimatedTokensIn(event);
+    else this.#padded.output += estimatedTokensIn(event);
   }
 
   /**
@@ -79,7 +93,7 @@ export class UsageMeter {
    */
   chargeFor(reservedTokens: number): number {
     if (this.#padded?.isWhole === false && this.attempts > 0) {
-      return Math.max(reservedTokens, this.#padded.tokens);
+      return Math.max(reservedTokens, this.#padded.prompt + this.#padded.output);
     }
     const { prompt, output } = this.tokens;
     return prompt + output;

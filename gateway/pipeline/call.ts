@@ -5,6 +5,8 @@ import type { BodyPermit } from "../limits/permit.ts";
 
 /** One request and the way back to its client, whatever carries them. */
 export interface Call {
+  /** Its path and query. */
+  readonly url: string;
   readonly headers: RequestHeaders;
   readonly peerAddress: string | undefined;
   /** Aborts if the client hangs up, or a shutdown runs out of time. */

@@ -12,7 +12,7 @@ export async function count(
 ): Promise<void> {
   const { call, permit } = exchange;
   const intake = await takeIn(api, exchange, parts);
-  const { model, caller, meter } = intake;
+  const { offer, caller, meter } = intake;
   const placed = await checkAndPlace(intake, exchange, parts);
 
   // An engine would put an image in its media cache just to measure it.
@@ -20,7 +20,7 @@ export async function count(
   const imageCount = input.kind === "chat" ? imagesIn(input).length : 0;
   const job = input.kind === "chat" ? placed.withInput(withoutImages(input)) : placed;
   const sender = { caller, signal: call.signal, permit, meter, onSharing: () => {} };
-  const counted = await model.route(job, sender).countTokens(job);
+  const counted = await offer.model.route(job, sender).countTokens(job);
 
   const tokens = counted ? counted + imageCount * TOKENS_PER_IMAGE : meter.estimatedPromptTokens;
   const headers = { "kvfence-count": counted && imageCount === 0 ? "exact" : "estimate" };

@@ -28,6 +28,7 @@ export async function deliver(
   for await (const event of events) {
     if (++eventCount % EVENTS_PER_TURN === 0) await nextTurn();
     record.firstOutputMs ??= clock.nowMs() - record.startedMs;
+    if (event.kind === "finish") record.finishReason = event.reason;
     const isTraced = record.replyText !== undefined;
     if (isTraced && (event.kind === "text" || event.kind === "toolCall")) {
       record.replyText += event.text;

@@ -1,12 +1,16 @@
 import type { ClientApi, Renderer } from "../apis/api.ts";
 import { bucketBytesOf, obfuscated } from "../apis/obfuscation.ts";
+import type { EventStream } from "../core/events.ts";
 import { readerEvents } from "../guards/reader/reader-reply.ts";
 import type { Validation } from "../guards/reader/validation.ts";
 import type { Caller } from "../identity/caller.ts";
 import { HeldReply } from "../limits/held-reply.ts";
+import type { RequestRecord } from "../telemetry/request-record.ts";
+import type { Accounting } from "../usage/accounting.ts";
 import { withImageFallback } from "./degrade.ts";
 import { deliver } from "./delivery.ts";
 import { type DispatchParts, dispatcherFor } from "./dispatch.ts";
+import { startWithFallbacks } from "./fallback.ts";
 import { checkAndPlace, type Intake, type IntakeParts, takeIn } from "./intake.ts";
 import type { Exchange } from "./lifecycle.ts";
 import { checkEndUser, outputToReserve } from "./policy.ts";
@@ -14,6 +18,7 @@ import { checkEndUser, outputToReserve } from "./policy.ts";
 export interface GenerationParts extends IntakeParts, DispatchParts {
   readonly validation: Validation;
   readonly isTraced: boolean;
+  readonly accounting: Accounting | undefined;
 }
 
 /** One request for a generation, from its body to its last event. */
@@ -23,34 +28,63 @@ export async function generate(
   parts: GenerationParts,
 ): Promise<void> {
   const { call, permit, record } = exchange;
-  const { limits, clock, validation } = parts;
+  const { limits, clock, accounting } = parts;
 
   const intake = await takeIn(api, exchange, parts);
-  const { model, caller, meter, contract } = intake;
-  const { request: asked, dropped, isStreamed } = intake.parsed;
+  const { caller, meter } = intake;
+  const { request: asked, isStreamed } = intake.parsed;
   const renderer = rendererFor(intake);
   exchange.errorFrame = (error) => renderer.errorFrame(error);
   checkEndUser(asked, caller);
+  await accounting?.budgets.check(caller);
   await permit.reserveTokens(meter, outputToReserve(asked, caller));
-  const job = await checkAndPlace(intake, exchange, parts);
+  const events = await startWithFallbacks(intake, exchange, parts, (each) =>
+    start(each, exchange, parts),
+  );
+
+  if (parts.isTraced) record.replyText = "";
+  const held = isStreamed ? undefined : new HeldReply(limits, permit);
+  await deliver(events, { reply: call.reply, renderer, record, clock }, held);
+}
+
+/** Sends the request to one model. Resolves at the first event that may leave. */
+async function start(
+  intake: Intake,
+  exchange: Exchange<Caller>,
+  parts: GenerationParts,
+): Promise<EventStream> {
+  const { call, permit, record } = exchange;
+  const { offer, caller, meter, contract, dropped } = intake;
+  const { limits, validation } = parts;
+  const job = await checkAndPlace(observed(intake, record, parts), exchange, parts);
 
   const { signal, reply } = call;
-  const dispatcher = dispatcherFor(model, { caller, signal, permit, meter }, record, parts);
+  const dispatcher = dispatcherFor(offer.model, { caller, signal, permit, meter }, record, parts);
   const send = withImageFallback(dispatcher.send, dropped);
-  if (isStreamed) reply.keepAlive(dispatcher.maySend);
-  const held = (): HeldReply => new HeldReply(limits, permit);
+  if (intake.parsed.isStreamed) reply.keepAlive(dispatcher.maySend);
   const events = contract
     ? await readerEvents(job, contract, { caller, signal, validation, send, record })
     : await send(job);
   const { guard } = record;
-  const checked = contract ? guard?.readerEvents(events) : guard?.plannerEvents(events, held());
+  if (guard === undefined) return events;
+  return contract
+    ? guard.readerEvents(events)
+    : guard.plannerEvents(events, new HeldReply(limits, permit));
+}
 
-  if (parts.isTraced) record.replyText = "";
-  await deliver(
-    checked ?? events,
-    { reply, renderer, record, clock },
-    isStreamed ? undefined : held(),
-  );
+/** Adds what tracing and usage ask of the engine. */
+function observed(
+  intake: Intake,
+  { span }: RequestRecord,
+  { accounting }: GenerationParts,
+): Intake {
+  if (span === undefined && !accounting?.wantsExactPrompts) return intake;
+  const { request, offer, caller } = intake;
+  const ownSpan = span?.beginInference(request, offer.model.engineName);
+  // The engine's span would show the time that padding hides.
+  const traceParent = caller.policy.padding === undefined ? ownSpan : undefined;
+  const wantsEarlyCount = request.wantsEarlyCount || accounting?.wantsExactPrompts;
+  return { ...intake, request: { ...request, traceParent, wantsEarlyCount } };
 }
 
 /** A request can turn obfuscation on, but not off. */

@@ -27,6 +27,7 @@ export function replyHeaders(record: RequestRecord): ReplyHeaders {
   const { id, job, sharing, dropped, guard } = record;
   const headers: ReplyHeaders = { "x-request-id": id };
   if (job === undefined) return headers;
+  if (record.fallbackFrom) headers["kvfence-fallback"] = headerText(record.model ?? "");
   headers["kvfence-scope"] = job.placement.scope;
   if (sharing) headers["kvfence-public"] = sharing.publicUse;
   if (sharing?.publicTokens) headers["kvfence-public-tokens"] = sharing.publicTokens;
@@ -37,9 +38,14 @@ export function replyHeaders(record: RequestRecord): ReplyHeaders {
 }
 
 /** The headers that HTTP expects beside an error's status. */
-export function errorHeaders({ status, retryAfterMs, allow }: GatewayError): ReplyHeaders {
+export function errorHeaders({
+  status,
+  retryAfterMs,
+  allow,
+  challenge = "Bearer",
+}: GatewayError): ReplyHeaders {
   if (allow !== undefined) return { allow };
-  if (status === 401) return { "www-authenticate": "Bearer" };
+  if (status === 401) return { "www-authenticate": challenge };
   if (status === 408) return { connection: "close" };
   if (retryAfterMs !== undefined) {
     // SDKs read the second, and so do not wait a whole second for a few milliseconds.

@@ -1,8 +1,9 @@
 import type { Limits } from "../../proto/config/limits.ts";
 import type { ClientApi, ParsedRequest } from "../apis/api.ts";
 import { nextTurn } from "../core/next-turn.ts";
+import { type Dropped, repeatedBytesOf } from "../core/request.ts";
 import type { Fleet } from "../fleet/fleet.ts";
-import type { Model } from "../fleet/model.ts";
+import type { Offer } from "../fleet/offer.ts";
 import { FlowGuard } from "../guards/flow/guard.ts";
 import { labelOf } from "../guards/flow/wire.ts";
 import type { Label } from "../guards/labels/label.ts";
@@ -17,18 +18,23 @@ import { type Allowed, applyPolicy } from "./policy.ts";
 
 export interface IntakeParts {
   readonly limits: Limits;
-  readonly fleet: Pick<Fleet, "modelFor">;
+  readonly fleet: Pick<Fleet, "offerFor" | "fallbacksFor">;
   readonly state: Pick<LeasedState, "leased" | "current">;
   readonly placer: Placer;
 }
 
-/** A request that has been read, and cut down to what its caller may ask of its model. */
-export interface Intake extends Allowed {
+/** A request that has been read. */
+interface Asked {
   readonly parsed: ParsedRequest;
   readonly label: Label | undefined;
-  readonly model: Model;
-  readonly caller: Caller;
   readonly meter: UsageMeter;
+}
+
+/** The same, cut down to what its caller may ask of one model. */
+export interface Intake extends Asked, Allowed {
+  readonly offer: Offer;
+  readonly caller: Caller;
+  readonly dropped: Dropped;
 }
 
 /** The first steps of every request that has a prompt, whether it is to be answered or counted. */
@@ -44,25 +50,40 @@ export async function takeIn(
   const parsed = api.parse(body, limits, text);
   const label = labelOf(body, call.headers, limits);
 
-  const model = fleet.modelFor(exchange.caller, parsed.request.model);
-  const caller = withModelRole(exchange.caller, model.role);
-  const meter = new UsageMeter(estimatePromptTokens(sizeBytes, parsed.request.input));
-  permit.onRelease(model.retain());
-  Object.assign(record, { caller, meter, model: model.name, dropped: parsed.dropped });
+  const { request } = parsed;
+  const offer = fleet.offerFor(exchange.caller, request.model);
+  const meter = new UsageMeter(
+    estimatePromptTokens(sizeBytes + repeatedBytesOf(request), request.input),
+  );
+  record.meter = meter;
+  return assign({ parsed, label, meter }, offer, exchange);
+}
 
-  const { request, contract } = applyPolicy(parsed.request, caller, model, parsed.dropped);
-  return { request, contract, parsed, label, model, caller, meter };
+export function assign(
+  { parsed, label, meter }: Asked,
+  offer: Offer,
+  exchange: Exchange<Caller>,
+): Intake {
+  const { name, model, prices } = offer;
+  const caller = withModelRole(exchange.caller, model.role);
+  // What one model lacks, its fallback may have.
+  const dropped = new Set(parsed.dropped);
+  exchange.permit.onRelease(model.retain());
+  Object.assign(exchange.record, { caller, model: name, prices, dropped });
+
+  const { request, contract } = applyPolicy(parsed.request, caller, offer, dropped);
+  return { request, contract, parsed, label, offer, caller, meter, dropped };
 }
 
 /** Checks that the prompt may go to its model, and puts it in its domain. */
 export async function checkAndPlace(
-  { request, label, model, caller }: Intake,
+  { request, label, offer, caller }: Intake,
   { call, record }: Exchange<Caller>,
   { state, placer }: IntakeParts,
 ): Promise<Job> {
   const revocations = state.leased ?? (await state.current());
   record.guard = FlowGuard.for(label, caller, state);
-  record.guard?.checkPrompt(request, model.recipient, revocations);
+  record.guard?.checkPrompt(request, offer.model.recipient, revocations);
   const session = sessionOf(call.headers);
   record.job = placer.place(request, caller, { session, revocations, isLabelled: !!label });
   return record.job;

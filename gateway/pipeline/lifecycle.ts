@@ -6,6 +6,7 @@ import { asGatewayError, type Logger } from "../core/log.ts";
 import type { Caller } from "../identity/caller.ts";
 import { Permit, type Resources } from "../limits/permit.ts";
 import type { RequestRecord } from "../telemetry/request-record.ts";
+import type { Tracing } from "../telemetry/tracing.ts";
 import type { Call } from "./call.ts";
 import { errorHeaders, replyHeaders } from "./headers.ts";
 
@@ -34,6 +35,7 @@ export interface LifecycleParts {
   readonly resources: Resources;
   readonly clock: Clock;
   readonly log: Logger;
+  readonly tracing: Tracing | undefined;
 }
 
 const REQUEST_ENDED = hungUp();
@@ -42,7 +44,7 @@ const REQUEST_ENDED = hungUp();
 export async function serve(
   call: Call,
   endpoint: Endpoint,
-  { resources, clock, log }: LifecycleParts,
+  { resources, clock, log, tracing }: LifecycleParts,
 ): Promise<void> {
   const { reply, signal } = call;
   const record: RequestRecord = {
@@ -54,6 +56,7 @@ export async function serve(
   let exchange: Exchange<Caller | undefined> | undefined;
   reply.headers = () => replyHeaders(record);
   record.from = call.peerAddress;
+  if (tracing && endpoint.isLimited) record.span = tracing.begin(record, call.headers);
 
   try {
     const caller = await endpoint.authenticate(call.headers);
@@ -74,6 +77,7 @@ export async function serve(
   record.durationMs = clock.nowMs() - record.startedMs;
   try {
     endpoint.record?.(record);
+    record.span?.end();
   } catch (thrown) {
     asGatewayError(thrown, log);
   }

@@ -1,6 +1,7 @@
+import type { Task } from "../../proto/config/models.ts";
 import { GatewayError } from "../core/errors.ts";
 import { type Dropped, type InferenceRequest, MAX_OUTPUT_TOKENS } from "../core/request.ts";
-import type { Engine } from "../engines/replica.ts";
+import type { Offer } from "../fleet/offer.ts";
 import { bindReader, type Contract } from "../guards/reader/contract.ts";
 import { type Caller, isReader } from "../identity/caller.ts";
 import { degrade } from "./degrade.ts";
@@ -19,16 +20,18 @@ export interface Allowed {
 export function applyPolicy(
   given: InferenceRequest,
   caller: Caller,
-  model: { readonly name: string; readonly engine: Engine },
+  { name, adapter, model }: Offer,
   dropped: Dropped,
 ): Allowed {
+  checkTask(given, model.task);
   const { policy } = caller;
   const bound = isReader(caller) ? bindReader(given, policy.reader) : undefined;
   const asked = bound?.request ?? given;
   const { narrowing } = asked;
   const limit = Math.min(asked.maxOutputTokens ?? Infinity, policy.maxOutputTokens ?? Infinity);
   const request = Object.assign({}, asked, {
-    model: model.name,
+    model: name,
+    adapter,
     extraFields: sortExtraFields(asked.extraFields, model.engine.allowedFields, dropped),
     maxOutputTokens: limit < MAX_OUTPUT_TOKENS ? limit : undefined,
     narrowing: policy.endUsers === "ignore" ? { salt: narrowing.salt } : narrowing,
@@ -37,6 +40,13 @@ export function applyPolicy(
   // An image's time cannot be foreseen, so no deadline could hide a hit.
   const images = lacks.images || policy.padding !== undefined;
   return { request: degrade(request, { ...lacks, images }, dropped), contract: bound?.contract };
+}
+
+function checkTask({ pooling }: InferenceRequest, task: Task): void {
+  if ((pooling?.task ?? "generate") === task) return;
+  const use =
+    task === "generate" ? "generates text, and takes no other requests" : `is for /v1/${task} only`;
+  throw new GatewayError("invalid_request", `This model ${use}.`, { param: "model" });
 }
 
 export function checkEndUser({ narrowing }: InferenceRequest, { policy }: Caller): void {

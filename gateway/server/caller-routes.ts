@@ -1,6 +1,6 @@
 import type { ClientApi } from "../apis/api.ts";
 import { errorBody } from "../apis/openai/reply.ts";
-import { CLIENT_APIS, COUNTING_APIS } from "../apis/routes.ts";
+import { CLIENT_APIS, COUNTING_APIS, POOLING_APIS } from "../apis/routes.ts";
 import type { RequestHeaders } from "../core/headers.ts";
 import type { Caller } from "../identity/caller.ts";
 import { nearMissOf } from "../isolation/near-miss.ts";
@@ -26,7 +26,7 @@ export function callerRoutes(deployment: Deployment): HttpRoute[] {
 
 function promptRoutes(deployment: Deployment): HttpRoute[] {
   const { limits, clock, random, fleet, state, placer, validation } = deployment;
-  const { metrics, decisions, trace, log } = deployment;
+  const { metrics, decisions, trace, log, accounting } = deployment;
   const onPadding: GenerationParts["onPadding"] = (model, outcome, deadlineMs) => {
     metrics.countPadding(model, outcome);
     if (outcome !== "overrun") return;
@@ -34,11 +34,25 @@ function promptRoutes(deployment: Deployment): HttpRoute[] {
     log.warn(fields, "a first token overran its padding deadline");
   };
   const isTraced = trace !== undefined;
-  const parts = { limits, clock, random, fleet, state, placer, validation, isTraced, onPadding };
+  const parts = {
+    limits,
+    clock,
+    random,
+    fleet,
+    state,
+    placer,
+    validation,
+    isTraced,
+    onPadding,
+    accounting,
+  };
 
   const authenticate = (headers: RequestHeaders): Promise<Caller> =>
     deployment.keyring.authenticate(headers);
   const record = (finished: RequestRecord): void => {
+    const { caller, model, meter, prices } = finished;
+    if (caller && model && meter?.attempts)
+      accounting?.charge(caller, model, meter.billedTokens, prices);
     finished.nearMiss = finished.job && nearMissOf(finished.job, placer.prompts);
     metrics.countRequest(finished);
     decisions.request(finished);
@@ -56,7 +70,7 @@ function promptRoutes(deployment: Deployment): HttpRoute[] {
     return { method: "POST", path, endpoint };
   };
   return [
-    ...Array.from(CLIENT_APIS, ([path, api]) =>
+    ...Array.from([...CLIENT_APIS, ...POOLING_APIS], ([path, api]) =>
       routeTo(path, api, (exchange) => generate(api, exchange, parts)),
     ),
     ...Array.from(COUNTING_APIS, ([path, api]) =>

@@ -2,6 +2,7 @@ import type { Config } from "../../proto/config/config.ts";
 import type { Limits } from "../../proto/config/limits.ts";
 import { isHttpModel } from "../../proto/config/models.ts";
 import { isValkeyUrl } from "../../proto/config/schema.ts";
+import { InputError } from "../../proto/input/input-error.ts";
 import { type Clock, SYSTEM_CLOCK } from "../core/clock.ts";
 import { createLogger, type Logger } from "../core/log.ts";
 import { httpEngine } from "../engines/http/engine.ts";
@@ -26,7 +27,10 @@ import { Witness } from "../state/witness.ts";
 import { DecisionLog } from "../telemetry/decision-log.ts";
 import { Metrics } from "../telemetry/metrics.ts";
 import { TraceWriter } from "../telemetry/trace-writer.ts";
+import type { Tracing } from "../telemetry/tracing.ts";
+import { Accounting } from "../usage/accounting.ts";
 import { OpenRequests } from "./http/open-requests.ts";
+import { configWarnings } from "./warnings.ts";
 
 /** What it takes to know a fleet's callers and prompts. A reload replaces the keyring. */
 export interface FleetInputs {
@@ -38,9 +42,20 @@ export interface FleetInputs {
   readonly log: Logger;
 }
 
+/** What is wrong with the files that the operator has written. */
+export interface Troubles {
+  warnings: readonly string[];
+  reload: string | undefined;
+  keysFile: string | undefined;
+}
+
 /** The parts of a gateway that outlive any one request. Nothing outside `server/` is given it whole. */
 export interface Deployment extends FleetInputs {
-  adminKey: string | undefined;
+  /** The latest that was taken up. Some of its settings count only from a restart. */
+  config: Config;
+  readonly troubles: Troubles;
+  readonly accounting: Accounting | undefined;
+  readonly tracing: Tracing | undefined;
   readonly limits: Limits;
   readonly fleet: Fleet;
   readonly openRequests: OpenRequests;
@@ -77,7 +92,7 @@ export async function assemble(
 ): Promise<Deployment> {
   const { limits, admin, decisionLog } = config;
   const inputs = fleetInputsOf(config, config.secret ?? storedSecret(config.state), log, clock);
-  const fleet = new Fleet(config.models, fleetContextOf(inputs, config), engineFor);
+  const fleet = new Fleet(config, fleetContextOf(inputs, config), engineFor);
   const decisions = new DecisionLog(decisionLog ? createLogger("info", decisionLog) : log);
   const trace = config.trace && new TraceWriter(config.trace, inputs.secret, log);
 
@@ -96,9 +111,17 @@ export async function assemble(
     bytes: new ByteBudget(limits),
     largeBodies: new LargeBodies(limits, clock),
   };
+  const accounting = accountingFor(config, store, clock, log);
+  const tracing =
+    config.tracing && new (await import("../telemetry/tracing.ts")).Tracing(config.tracing, log);
+  const warnings = [...configWarnings(config, inputs.keyring.roster)];
+  const troubles = { warnings, reload: undefined, keysFile: undefined };
   return {
     ...inputs,
-    adminKey: admin?.key,
+    config,
+    troubles,
+    accounting,
+    tracing,
     limits,
     fleet,
     openRequests: new OpenRequests(),
@@ -106,10 +129,27 @@ export async function assemble(
     state,
     validation: new Validation(clock),
     decisions,
-    metrics: new Metrics({ fleet, resources, state }),
+    metrics: new Metrics({ fleet, resources, state, accounting, troubles }),
     trace,
     random,
   };
+}
+
+/** Usage is not counted where nobody could read it, and no budget rests on it. */
+function accountingFor(
+  { usage, admin, state }: Config,
+  store: Store,
+  clock: Clock,
+  log: Logger,
+): Accounting | undefined {
+  const hasBudgets = usage.budgets.length > 0;
+  if (store.usage === undefined && hasBudgets) {
+    throw new InputError(
+      "usage.budgets needs a state folder that can be written, or a state server",
+    );
+  }
+  const isWanted = usage.enabled && (admin !== undefined || isValkeyUrl(state) || hasBudgets);
+  return isWanted && store.usage ? new Accounting(store.usage, usage, clock, log) : undefined;
 }
 
 export function fleetInputsOf(
@@ -129,7 +169,10 @@ export function fleetContextOf(inputs: FleetInputs, { limits, dns }: Config): Fl
   return { secret, prompts, callers, histories, limits, dns, clock, log };
 }
 
-export async function dismantle({ fleet, state, validation, trace }: Deployment): Promise<void> {
+export async function dismantle(deployment: Deployment): Promise<void> {
+  const { fleet, state, validation, trace, accounting, tracing } = deployment;
   validation.close();
-  await Promise.all([fleet.close(), state.close(), trace?.flush()]);
+  // The ledger writes through the state's connection.
+  const closeState = accounting?.ledger.close().then(() => state.close()) ?? state.close();
+  await Promise.all([fleet.close(), closeState, trace?.flush(), tracing?.close()]);
 }

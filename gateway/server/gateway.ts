@@ -5,11 +5,11 @@ import { asGatewayError, createLogger, type Logger } from "../core/log.ts";
 import { adminRoutes } from "./admin/routes.ts";
 import { callerRoutes } from "./caller-routes.ts";
 import { assemble, dismantle } from "./deployment.ts";
-import { handlerOf } from "./http/handler.ts";
+import { type HandlerParts, handlerOf } from "./http/handler.ts";
 import { type Listener, listen } from "./http/listener.ts";
+import { KeysWatcher } from "./keys-watcher.ts";
 import { reload } from "./reload.ts";
 import { type HttpRoute, routerOf } from "./router.ts";
-import { configWarnings } from "./warnings.ts";
 
 export interface Gateway {
   readonly url: string;
@@ -31,16 +31,28 @@ export async function startGateway(
   log: Logger = createLogger(config.logLevel),
 ): Promise<Gateway> {
   const deployment = await assemble(config, log);
-  const { fleet, openRequests, limits, metrics, resources, clock } = deployment;
-  for (const warning of configWarnings(config)) log.warn(warning);
+  const { fleet, openRequests, limits, metrics, resources, clock, tracing, troubles } = deployment;
+  const keysWatcher = new KeysWatcher(deployment);
+  for (const warning of troubles.warnings) log.warn(warning);
 
-  const handlerFor = (routes: HttpRoute[]): RequestListener =>
-    handlerOf(routerOf(routes), { resources, clock, log, limits, openRequests });
+  const handlerFor = (
+    routes: HttpRoute[],
+    corsOrigins?: HandlerParts["corsOrigins"],
+  ): RequestListener =>
+    handlerOf(routerOf(routes), {
+      resources,
+      clock,
+      log,
+      tracing,
+      limits,
+      openRequests,
+      corsOrigins,
+    });
   let main: Listener | undefined;
   let admin: Listener | undefined;
   const close = async (): Promise<void> => {
     await openRequests.drain(limits);
-    await Promise.all([dismantle(deployment), main?.close(), admin?.close()]);
+    await Promise.all([dismantle(deployment), keysWatcher.stop(), main?.close(), admin?.close()]);
   };
   const tryReload = (load: () => Config): void => {
     if (openRequests.isDraining) return;
@@ -50,10 +62,12 @@ export async function startGateway(
       main?.renewCertificate(next.tls);
       admin?.renewCertificate(next.admin?.tls);
       reload(deployment, config, next);
+      keysWatcher.follow();
       metrics.countReload("ok");
       log.info("the config is reloaded");
     } catch (error) {
       const { message } = error instanceof InputError ? error : asGatewayError(error, log);
+      troubles.reload = message;
       metrics.countReload("failed");
       log.error({ reason: message }, "the config is not reloaded; the old one stays");
     }
@@ -61,7 +75,10 @@ export async function startGateway(
 
   try {
     await deployment.state.start();
-    main = await listen(handlerFor(callerRoutes(deployment)), config, limits);
+    deployment.accounting?.ledger.start();
+    keysWatcher.follow();
+    const corsOrigins = (): readonly string[] | undefined => deployment.config.cors?.origins;
+    main = await listen(handlerFor(callerRoutes(deployment), corsOrigins), config, limits);
     admin =
       config.admin && (await listen(handlerFor(adminRoutes(deployment)), config.admin, limits));
     const started = fleet.start().then(() => fleet.isReady);

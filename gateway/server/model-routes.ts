@@ -19,7 +19,7 @@ export function modelRoutes(deployment: Deployment): HttpRoute[] {
     created_at: startedAt.toISOString(),
     lifecycle: "active",
     ...{ capabilities: null, deprecated_at: null, retires_at: null, line: null },
-    ...limitsOf(fleet.modelFor(caller, id), caller),
+    ...limitsOf(fleet.offerFor(caller, id).model, caller),
   });
 
   const endpointFor = (bodyFor: (caller: Caller) => object): Endpoint<Caller> => ({

@@ -1,15 +1,15 @@
 import type { Config } from "../../proto/config/config.ts";
-import { isTokenTenant } from "../../proto/config/cross-checks.ts";
 import { tenantsOf } from "../../proto/config/issuers.ts";
+import { formatPath } from "../../proto/config/mistake.ts";
+import { isKnownTenant, unusedReservations } from "../../proto/config/tenant-names.ts";
 import { TINY_NOTICE, TINY_SOURCE } from "../../proto/worker/settings.ts";
-import { rosterOf } from "../identity/roster.ts";
+import type { Caller } from "../identity/caller.ts";
 
 const MIN_STRONG_KEY_LENGTH = 16;
 
 /** Settings that are allowed, but that an operator should know the price of. */
-export function* configWarnings(config: Config): Generator<string> {
-  const { keys, issuers, policies, models, publicPrompts } = config;
-  const roster = rosterOf(config);
+export function* configWarnings(config: Config, roster: readonly Caller[]): Generator<string> {
+  const { keys, issuers, policies, models } = config;
   for (const [name, { scope, padding, requireLabels, tools }] of Object.entries(policies)) {
     const holders = keys.filter(({ policy }) => policy === name);
     if (requireLabels && tools === undefined) {
@@ -31,12 +31,8 @@ export function* configWarnings(config: Config): Generator<string> {
       yield `the issuer ${name} may name any tenant, and so use its replicas and prompts; set tenants`;
     }
   }
-  for (const { name, tenants = [] } of publicPrompts) {
-    for (const tenant of tenants.filter((listed) => !keys.some((key) => key.tenant === listed))) {
-      if (isTokenTenant(tenant, config)) continue;
-      yield `the public prompt ${name} lists the tenant ${tenant}, which has no key`;
-    }
-  }
+  yield* unknownTenantWarnings(config);
+  yield* priceWarnings(config);
   for (const [name, model] of Object.entries(models)) {
     if ("verify" in model && !model.verify) {
       yield `the model ${name} has verify: false, so a replica that ignores salts would go unnoticed`;
@@ -44,5 +40,39 @@ export function* configWarnings(config: Config): Generator<string> {
   }
   if (Object.values(models).some((model) => "source" in model && model.source === TINY_SOURCE)) {
     yield TINY_NOTICE;
+  }
+}
+
+/** A misspelt tenant silently gets no rate, budget or prompt. */
+function* unknownTenantWarnings(config: Config): Generator<string> {
+  const { publicPrompts, limits, usage, keys } = config;
+  for (const { name, tenants = [] } of publicPrompts) {
+    for (const tenant of tenants.filter((listed) => !isKnownTenant(listed, config))) {
+      yield `the public prompt ${name} lists the tenant ${tenant}, which has no key`;
+    }
+  }
+  for (const tenant of Object.keys(limits.tenantRates)) {
+    if (!isKnownTenant(tenant, config))
+      yield `tenantRates lists the tenant ${tenant}, which has no key`;
+  }
+  for (const { tenant, key } of usage.budgets) {
+    if (!isKnownTenant(tenant, config)) {
+      yield `usage.budgets lists the tenant ${tenant}, which has no key`;
+    } else if (
+      key !== undefined &&
+      !keys.some((each) => each.tenant === tenant && each.name === key)
+    ) {
+      yield `usage.budgets lists the key ${key}, which the tenant ${tenant} does not have`;
+    }
+  }
+  for (const { path, message } of unusedReservations(config))
+    yield `${formatPath(path)}: ${message}`;
+}
+
+function* priceWarnings({ usage, models, adapters }: Config): Generator<string> {
+  if (usage.budgets.every(({ monthlyCost }) => monthlyCost === undefined)) return;
+  for (const [name, { prices }] of Object.entries({ ...models, ...adapters })) {
+    if (prices === undefined)
+      yield `the model ${name} has no prices, so no monthlyCost limits its use`;
   }
 }

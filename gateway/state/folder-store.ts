@@ -3,6 +3,7 @@ import { access, type FileHandle, mkdir, open, rename, rm, stat } from "node:fs/
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { systemCodeOf } from "../../proto/input/input-error.ts";
+import { FolderUsage } from "./folder-usage.ts";
 import type { Reading, Store } from "./store.ts";
 
 const REVOCATIONS_FILE = "revocations.json";
@@ -16,11 +17,13 @@ const READ_WITHOUT_WAITING = constants.O_RDONLY | constants.O_NONBLOCK;
 /** A file in the state folder. Gateways on one machine can share it. */
 export class FolderStore implements Store {
   readonly isDurable = true;
+  readonly usage: FolderUsage;
   readonly #folder: string;
   readonly #path: string;
   readonly #hasBirthTimes = systemHasBirthTimes();
 
   constructor(folder: string) {
+    this.usage = new FolderUsage(folder);
     this.#folder = folder;
     this.#path = join(folder, REVOCATIONS_FILE);
   }

@@ -6,10 +6,11 @@ import { MemoryStore } from "./memory-store.ts";
 import type { Store } from "./store.ts";
 
 /** The store that `state` names. */
-export async function openStore({ state, admin }: Config, log: Logger): Promise<Store> {
+export async function openStore({ state, admin, usage }: Config, log: Logger): Promise<Store> {
   if (isValkeyUrl(state)) return (await import("./valkey-store.ts")).ValkeyStore.open(state);
   const store = new FolderStore(state);
-  if (admin === undefined || (await store.isUsable())) return store;
+  const needsWrites = admin !== undefined || usage.budgets.length > 0;
+  if (!needsWrites || (await store.isUsable())) return store;
   log.warn("the state folder cannot be written, so every private cache starts cold at each start");
   return new MemoryStore();
 }

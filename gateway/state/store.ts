@@ -3,6 +3,7 @@ import { InputError } from "../../proto/input/input-error.ts";
 import { sha256Hex } from "../../proto/support/bearer-token.ts";
 import { parseJson } from "../../proto/support/json.ts";
 import type { DrawAll } from "../limits/buckets.ts";
+import type { UsageStore } from "../usage/usage-store.ts";
 import { type Revocations, storedFormOf, storedRevocationsSchema } from "./revocations.ts";
 
 const FORMAT_VERSION = 1;
@@ -20,6 +21,8 @@ export interface Store {
   write(expectedHead: string, textFor: (stamp: string) => string): Promise<boolean>;
   /** Rate buckets that gateways share, where the store is quick enough for each request. */
   readonly draw?: DrawAll<Promise<number>>;
+  /** Absent where nothing can be kept. */
+  readonly usage?: UsageStore;
   close(): void;
 }
 

@@ -8,6 +8,7 @@ import { within } from "../core/deadline.ts";
 import type { DrawAll } from "../limits/buckets.ts";
 import { STORE_DEADLINE_MS } from "./leased-state.ts";
 import type { Reading, Store } from "./store.ts";
+import { ValkeyUsage } from "./valkey-usage.ts";
 
 const RECORD_KEY = "kvfence:revocations";
 const RECONNECT_DELAY_MS = 250;
@@ -49,6 +50,7 @@ const DRAW = `
 /** Valkey or Redis, shared by several gateways. Each operation is one script, and so atomic. */
 export class ValkeyStore implements Store {
   readonly isDurable = true;
+  readonly usage = new ValkeyUsage((...call) => this.#run(...call));
   readonly #client: Valkey;
   #connectionError: Error | undefined;
 

@@ -1,5 +1,6 @@
 import type { Logger } from "../core/log.ts";
 import type { FlowGuard } from "../guards/flow/guard.ts";
+import { RetiredKey } from "../identity/keyring.ts";
 import type { RequestRecord } from "./request-record.ts";
 
 const FORMAT_VERSION = 1;
@@ -13,14 +14,17 @@ export class DecisionLog {
   }
 
   request(record: RequestRecord): void {
-    const { id, route, caller, model, job, meter, discarded, failure, durationMs } = record;
+    const { id, route, model, job, meter, discarded, failure, durationMs } = record;
     const { nearMiss, firstOutputMs } = record;
+    const caller = failure instanceof RetiredKey ? failure.holder : record.caller;
     const identity = caller?.identity;
     this.#write({
       version: FORMAT_VERSION,
       kind: "request",
       id,
+      traceId: record.span?.traceId,
       route,
+      key: caller?.keyName,
       issuer: identity?.issuer,
       tenant: identity?.tenant,
       user: identity?.user,
@@ -30,6 +34,7 @@ export class DecisionLog {
       modelRole: identity?.modelRole,
       policies: caller?.policyNames,
       model,
+      fallbackFrom: record.fallbackFrom,
       scope: job?.placement.scope,
       public: record.sharing?.publicUse,
       publicPrompt: job?.promptName,

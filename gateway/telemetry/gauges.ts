@@ -8,11 +8,14 @@ import {
 import type { Fleet } from "../fleet/fleet.ts";
 import type { Resources } from "../limits/permit.ts";
 import type { LeasedState } from "../state/leased-state.ts";
+import type { Accounting } from "../usage/accounting.ts";
 
 export interface Observed {
   readonly fleet: Pick<Fleet, "models">;
   readonly resources: Resources;
   readonly state: Pick<LeasedState, "leased">;
+  readonly accounting: Accounting | undefined;
+  readonly troubles: { readonly keysFile: string | undefined };
 }
 
 const GAUGES = {
@@ -20,6 +23,9 @@ const GAUGES = {
   buffered_bytes: ["Bodies and replies held in memory."],
   state_leased: ["1 while purges can be read, and private reuse is on."],
   retractions_in_doubt: ["1 while labelled requests wait for an operator's acknowledgement."],
+  keys_file_refused: ["1 while the keys file has a mistake, and its old keys stay."],
+  usage_waiting_rows: ["Rows of usage that the store has failed to take."],
+  usage_lost_requests: ["Requests whose usage was dropped since the start, for lack of room."],
   replicas: ["A model's replicas.", "model", "state"],
   replica_ready: ["1 if the replica can take traffic.", "model", "replica"],
   replica_probe: ["1 for what the isolation probe has shown.", "model", "replica", "state"],
@@ -54,7 +60,7 @@ export class Gauges {
   }
 
   async read(): Promise<void> {
-    const { fleet, resources, state } = this.#observed;
+    const { fleet, resources, state, accounting, troubles } = this.#observed;
     const readings = await Promise.all(
       [...fleet.models].flatMap(([model, { members }]) =>
         members.replicas.map(async (replica) => ({
@@ -72,6 +78,10 @@ export class Gauges {
     this.#set("buffered_bytes", {}, resources.bytes.totalBytes);
     this.#set("state_leased", {}, state.leased ? 1 : 0);
     this.#set("retractions_in_doubt", {}, state.leased?.isInDoubt ? 1 : 0);
+    this.#set("keys_file_refused", {}, troubles.keysFile ? 1 : 0);
+    const ledger = accounting?.ledger;
+    this.#set("usage_waiting_rows", {}, ledger?.isFailing ? ledger.unsentRows : 0);
+    this.#set("usage_lost_requests", {}, ledger?.lostRequests ?? 0);
     for (const [model, { members }] of fleet.models) {
       const readyCount = members.replicas.filter(({ isReady }) => isReady).length;
       this.#set("replicas", { model, state: "ready" }, readyCount);

@@ -1,6 +1,7 @@
 import { Counter, collectDefaultMetrics, Histogram, Registry } from "prom-client";
 import type { PaddingOutcome } from "../padding/padded-reply.ts";
 import { Gauges, type Observed } from "./gauges.ts";
+import { PromptMetrics } from "./prompt-metrics.ts";
 import type { RequestRecord } from "./request-record.ts";
 
 const LATENCY_BUCKETS = [0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300];
@@ -20,15 +21,11 @@ export class Metrics {
     "Prompt tokens, by the partitions that their request could read.",
     "model partition cache",
   );
-  readonly #promptUses = this.#counter(
-    "public_prompt_requests",
-    "Requests that matched a public prompt, by whether they shared it.",
-    "model prompt use",
-  );
-  readonly #nearMisses = this.#counter(
-    "near_misses",
-    "Requests that came close to sharing more of a public prompt.",
-    "model prompt reason",
+  readonly prompts = new PromptMetrics((...settings) => this.#counter(...settings));
+  readonly #fallbacks = this.#counter(
+    "fallbacks",
+    "Requests that a fallback took.",
+    "model fallback",
   );
   readonly #padding = this.#counter("padding", "Padded requests, by outcome.", "model outcome");
   readonly #toolCalls = this.#counter("tool_calls", "Checked tool calls.", "model outcome");
@@ -63,7 +60,8 @@ export class Metrics {
       this.#firstToken.observe({ model }, firstOutputMs / 1000);
       this.#replicaFirstToken.observe({ model, replica }, firstOutputMs / 1000);
       if (!failure) this.#duration.observe({ model }, durationMs / 1000);
-      this.#countSharing(model, record);
+      this.prompts.count(record);
+      if (record.fallbackFrom) this.#fallbacks.inc({ model: record.fallbackFrom, fallback: model });
     }
     for (const { rule } of guard?.verdicts ?? []) {
       this.#toolCalls.inc({ model, outcome: rule ?? "admitted" });
@@ -95,15 +93,6 @@ export class Metrics {
     await this.#gauges.read();
     await this.#forgetFormerReplicas();
     return Registry.merge([this.#registry, processMetrics()]).metrics();
-  }
-
-  #countSharing(model: string, { job, sharing, nearMiss }: RequestRecord): void {
-    if (job?.promptName && sharing) {
-      this.#promptUses.inc({ model, prompt: job.promptName, use: sharing.publicUse });
-    }
-    if (nearMiss) {
-      this.#nearMisses.inc({ model, prompt: nearMiss.prompt.name, reason: nearMiss.reason });
-    }
   }
 
   /** Replicas that are found through DNS come and go without end. */

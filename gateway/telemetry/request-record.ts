@@ -1,11 +1,22 @@
+import type { Prices } from "../../proto/config/usage.ts";
 import type { GatewayError } from "../core/errors.ts";
-import type { Dropped } from "../core/request.ts";
+import type { Dropped, InferenceRequest } from "../core/request.ts";
 import type { Sharing } from "../engines/replica.ts";
 import type { FlowGuard } from "../guards/flow/guard.ts";
 import type { Caller } from "../identity/caller.ts";
 import type { NearMiss } from "../isolation/near-miss.ts";
 import type { Job } from "../isolation/placement.ts";
 import type { UsageMeter } from "../limits/usage-meter.ts";
+
+/** A request's OpenTelemetry spans. */
+export interface RequestSpan {
+  readonly traceId: string;
+  /** Gives the `traceparent` for the engine. */
+  beginInference(request: InferenceRequest, engine: string): string | undefined;
+  endInference(errorCode: string | undefined): void;
+  /** Once the record is whole. */
+  end(): void;
+}
 
 /** What is known about one request. It fills up on the way, and the log, metrics and trace all read it. */
 export interface RequestRecord {
@@ -16,6 +27,11 @@ export interface RequestRecord {
   caller?: Caller;
   /** Only a name from the config. */
   model?: string;
+  /** The model that was asked for, where `model` is a fallback. */
+  fallbackFrom?: string;
+  prices?: Prices;
+  span?: RequestSpan;
+  finishReason?: string;
   dropped?: Dropped;
   job?: Job;
   /** Of the latest attempt. */

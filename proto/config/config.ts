@@ -9,8 +9,9 @@ import { sha256Hex } from "../support/bearer-token.ts";
 import { isHubName, TINY_SOURCE } from "../worker/settings.ts";
 import { crossCheck } from "./cross-checks.ts";
 import { type Issuer, isUrl } from "./issuers.ts";
+import type { KeyEntry } from "./keys.ts";
 import { type KeyPath, type Mistake, mistakesOf } from "./mistake.ts";
-import type { ModelEntry } from "./models.ts";
+import type { LoraModel, ModelEntry } from "./models.ts";
 import { DEFAULT_POLICY, policySchema } from "./policies.ts";
 import {
   type ConfigFile,
@@ -29,6 +30,8 @@ export interface PublicPromptConfig
 
 /** A checked config, with its paths absolute and its prompt files read. */
 export interface Config extends Omit<ConfigFile, "publicPrompts" | "witness"> {
+  /** Those in the config itself. Once the keys file is read, `keys` has its keys too. */
+  readonly ownKeys: readonly KeyEntry[];
   readonly witness: string | false;
   readonly publicPrompts: readonly PublicPromptConfig[];
 }
@@ -40,7 +43,7 @@ export function checkConfig(input: unknown, folder: string): Checked {
   const parsed = configSchema.safeParse(input, { reportInput: true });
   if (!parsed.success) return { mistakes: parsed.error.issues.flatMap(mistakesOf) };
 
-  const file = parsed.data;
+  const file = { ...parsed.data, ...withAdaptersApart(parsed.data.models) };
   const paths = new PathResolver(folder);
   const models = Object.entries(file.models).map(([name, model]) => [
     name,
@@ -50,6 +53,8 @@ export function checkConfig(input: unknown, folder: string): Checked {
   const config: Config = {
     ...file,
     state,
+    ownKeys: file.keys,
+    keysFile: file.keysFile && paths.absolute(file.keysFile),
     witness: file.witness !== false && paths.absolute(file.witness ?? defaultWitnessOf(file.state)),
     tls: paths.tls(file.tls, ["tls"]),
     admin: file.admin && { ...file.admin, tls: paths.tls(file.admin.tls, ["admin", "tls"]) },
@@ -64,6 +69,15 @@ export function checkConfig(input: unknown, folder: string): Checked {
   };
   const mistakes = [...crossCheck(file), ...paths.mistakes];
   return mistakes.length > 0 ? { mistakes } : { config };
+}
+
+function withAdaptersApart(
+  entries: Record<string, ModelEntry | LoraModel>,
+): Pick<ConfigFile, "models" | "adapters"> {
+  const all = Object.entries(entries);
+  const models = all.flatMap(([name, entry]) => (entry.engine === "lora" ? [] : [[name, entry]]));
+  const adapters = all.flatMap(([name, entry]) => (entry.engine === "lora" ? [[name, entry]] : []));
+  return { models: Object.fromEntries(models), adapters: Object.fromEntries(adapters) };
 }
 
 /** Each has its rate filled in, so that intersecting two never loses the default. */

@@ -1,30 +1,34 @@
-import { sha256Hex } from "../support/bearer-token.ts";
 import { BLOCK_TOKENS } from "../worker/settings.ts";
 import type { ReplicaAddress } from "./fields.ts";
-import { tenantsOf } from "./issuers.ts";
+import { checkKeys } from "./keys.ts";
 import type { KeyPath, Mistake } from "./mistake.ts";
+import { checkModelLinks } from "./model-links.ts";
 import { lanesOf, type ModelEntry, reservedTokens } from "./models.ts";
 import { DEFAULT_POLICY } from "./policies.ts";
-import { type ConfigFile, isValkeyUrl, type KeyEntry } from "./schema.ts";
-
-export function keyHashOf({ key, sha256 }: KeyEntry): string {
-  return sha256 ?? sha256Hex(key ?? "");
-}
+import { type ConfigFile, isValkeyUrl } from "./schema.ts";
+import { unusedReservations } from "./tenant-names.ts";
 
 /** Mistakes that lie between two parts of a config, each of which is well formed. */
 export function* crossCheck(config: ConfigFile): Generator<Mistake> {
   if (isValkeyUrl(config.state) && config.secret === undefined) {
     yield { path: ["state"], message: "with a state server, set secret too: it is not kept there" };
   }
-  yield* checkKeys(config);
+  const policyNames = Object.keys(config.policies);
+  yield* checkKeys(config.keys, ["keys"], {
+    policyNames,
+    adminKey: config.admin?.key,
+    otherKeys: [],
+  });
   yield* checkIssuers(config);
   yield* checkPolicies(config);
-  yield* checkAliases(config);
+  yield* checkModelLinks(config);
+  yield* checkMonthlyBudgets(config);
+  if (config.keysFile === undefined) yield* unusedReservations(config);
   for (const [name, model] of Object.entries(config.models)) {
-    for (const { path, message } of checkBudgets(model, config)) {
+    for (const { path, message } of checkBudgets(model)) {
       yield { path: ["models", name, "budgets", ...path], message };
     }
-    for (const { path, message } of checkLanes(model, config)) {
+    for (const { path, message } of checkLanes(model)) {
       yield { path: ["models", name, ...path], message };
     }
     for (const { path, message } of checkPools(model, config)) {
@@ -33,14 +37,21 @@ export function* crossCheck(config: ConfigFile): Generator<Mistake> {
   }
 }
 
-function* checkKeys(config: ConfigFile): Generator<Mistake> {
-  const { keys, admin } = config;
-  const holders = new Map(admin ? [[sha256Hex(admin.key), "admin.key"]] : []);
-  for (const [index, entry] of keys.entries()) {
-    yield* checkPolicyName(entry.policy, ["keys", index, "policy"], config);
-    const holder = holders.get(keyHashOf(entry));
-    if (holder !== undefined) yield { path: ["keys", index], message: `the same key as ${holder}` };
-    holders.set(keyHashOf(entry), `keys[${index}]`);
+function* checkMonthlyBudgets({ usage, models, adapters }: ConfigFile): Generator<Mistake> {
+  const hasPrices = Object.values({ ...models, ...adapters }).some(({ prices }) => prices);
+  const accounts = new Set<string>();
+  for (const [index, { tenant, key, monthlyCost }] of usage.budgets.entries()) {
+    const path = ["usage", "budgets", index];
+    const account = JSON.stringify([tenant, key]);
+    if (accounts.has(account)) yield { path, message: "this budget is given twice" };
+    accounts.add(account);
+    if (!usage.enabled) yield { path, message: "a budget needs usage to be enabled" };
+    if (monthlyCost !== undefined && !hasPrices) {
+      yield {
+        path: [...path, "monthlyCost"],
+        message: "no model has prices, so nothing costs anything",
+      };
+    }
   }
 }
 
@@ -65,62 +76,35 @@ function* checkIssuers(config: ConfigFile): Generator<Mistake> {
   }
 }
 
-function* checkPolicies({ policies, models }: ConfigFile): Generator<Mistake> {
+function* checkPolicies({ policies, models, adapters }: ConfigFile): Generator<Mistake> {
   for (const [name, policy] of Object.entries(policies)) {
     if (policy.endUsers === "require" && ["shared", "tenant"].includes(policy.scope)) {
       const message = `scope ${policy.scope} does not keep end users apart; use user or session`;
       yield { path: ["policies", name, "endUsers"], message };
     }
     for (const [index, model] of (policy.models ?? []).entries()) {
-      if (Object.hasOwn(models, model)) continue;
+      if (Object.hasOwn(models, model) || Object.hasOwn(adapters, model)) continue;
       yield { path: ["policies", name, "models", index], message: "no model has this name" };
     }
   }
 }
 
-function* checkAliases({ models }: ConfigFile): Generator<Mistake> {
-  const holders = new Map(Object.keys(models).map((name) => [name, name]));
-  for (const [name, { aliases }] of Object.entries(models)) {
-    for (const [index, alias] of aliases.entries()) {
-      const holder = holders.get(alias);
-      if (holder !== undefined) {
-        const message = `this already names the model ${holder}`;
-        yield { path: ["models", name, "aliases", index], message };
-      }
-      holders.set(alias, name);
-    }
-  }
-}
-
-export function isTokenTenant(tenant: string, { issuers }: Pick<ConfigFile, "issuers">): boolean {
-  return Object.values(issuers).some((issuer) => tenantsOf(issuer)?.includes(tenant) ?? true);
-}
-
-function* checkPools(model: ModelEntry, { keys, models, issuers }: ConfigFile): Generator<Mistake> {
+function* checkPools(model: ModelEntry, { models }: ConfigFile): Generator<Mistake> {
   const addressesOf = (entry: ModelEntry): ReplicaAddress[] => ("urls" in entry ? entry.urls : []);
   const everyAddress = Object.values(models).flatMap(addressesOf);
   for (const [index, { url, pool }] of addressesOf(model).entries()) {
     if (pool === undefined) continue;
-    if (!keys.some(({ tenant }) => tenant === pool) && !isTokenTenant(pool, { issuers })) {
-      yield {
-        path: [index, "pool"],
-        message: "a pool names its tenant, and no key has this tenant",
-      };
-    }
     if (everyAddress.some((other) => other.url === url && other.pool !== pool)) {
       yield { path: [index, "pool"], message: "another model sends other tenants to this server" };
     }
   }
 }
 
-function* checkLanes(model: ModelEntry, config: ConfigFile): Generator<Mistake> {
+function* checkLanes(model: ModelEntry): Generator<Mistake> {
   const lanes = lanesOf(model);
   for (const [index, tenant] of lanes.entries()) {
     const path = ["lanes", index];
     if (lanes.indexOf(tenant) < index) yield { path, message: "this tenant is listed twice" };
-    if (!config.keys.some((key) => key.tenant === tenant) && !isTokenTenant(tenant, config)) {
-      yield { path, message: "a lane names its tenant, and no key has this tenant" };
-    }
   }
   if (model.engine !== "embedded") return;
   if (lanes.length > 0 && model.eviction === "pooled") {
@@ -134,25 +118,12 @@ function* checkLanes(model: ModelEntry, config: ConfigFile): Generator<Mistake> 
   }
 }
 
-function* checkBudgets(
-  model: ModelEntry,
-  { keys, policies, issuers }: ConfigFile,
-): Generator<Mistake> {
+function* checkBudgets(model: ModelEntry): Generator<Mistake> {
   const accounts = new Set<string>();
   for (const [index, { tenant, user }] of model.budgets.entries()) {
     const account = JSON.stringify([tenant, user]);
     if (accounts.has(account)) yield { path: [index], message: "this budget is given twice" };
     accounts.add(account);
-    if (user === undefined && isTokenTenant(tenant, { issuers })) continue;
-    const own = keys.filter(
-      (key) => key.tenant === tenant && (user === undefined || key.user === user),
-    );
-    const scopes = user === undefined ? ["tenant", "user", "session"] : ["user", "session"];
-    if (own.length === 0) {
-      yield { path: [index], message: "no key belongs to this tenant or user" };
-    } else if (!own.some(({ policy }) => scopes.includes(policies[policy]?.scope ?? "user"))) {
-      yield { path: [index], message: `this budget needs a key with scope ${scopes.join(" or ")}` };
-    }
   }
   if (model.engine !== "embedded" || model.budgets.length === 0) return;
   if (model.eviction === "pooled") {

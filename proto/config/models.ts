@@ -9,6 +9,7 @@ import {
 } from "../worker/settings.ts";
 import { mayReachEngine } from "./engine-fields.ts";
 import { credential, name, replicaList } from "./fields.ts";
+import { pricesSchema } from "./usage.ts";
 
 /** By default, one among several may fill this much of the unreserved room in the level above. */
 export const DEFAULT_SHARE = 0.5;
@@ -33,9 +34,19 @@ const budgetSchema = z
     },
   );
 
-const commonFields = {
+const MAX_FALLBACKS = 4;
+
+/** What callers see of a model. */
+const offerFields = {
   /** Other names that callers may use for it, where `*` stands for any text. */
   aliases: z.array(name).default([]),
+  /** The models to try in turn if this one fails before any output. */
+  fallback: z.array(name).max(MAX_FALLBACKS).default([]),
+  prices: pricesSchema.optional(),
+};
+
+const commonFields = {
+  ...offerFields,
   /** For runtimes that use one key for every role. */
   role: name.optional(),
   /** Its name among the readers of a label. By default, the entry's own. */
@@ -73,6 +84,7 @@ const httpSchema = z
     engine: z.enum(["vllm", "sglang", "llamacpp", "openai"]),
     urls: replicaList(serverRootOf, `expected ${SERVER_URL_FORMS}`),
     upstreamModel: z.string().min(1).optional(),
+    task: z.enum(["generate", "embeddings", "rerank"]).default("generate"),
     apiKey: credential.optional(),
     caFile: z.string().optional(),
     /** The data-parallel ranks behind each URL, where the engine does not say. */
@@ -108,7 +120,7 @@ const httpSchema = z
     path: ["dataParallel"],
   })
   .refine((entry) => entry.plugin !== "required" || canTakePlugin(entry), {
-    error: "the plugin needs engine: vllm, with its prefix cache on",
+    error: "the plugin needs engine: vllm and task: generate, with its prefix cache on",
     path: ["plugin"],
   })
   .refine((entry) => entry.budgets.length === 0 || canTakePlugin(entry), {
@@ -120,11 +132,19 @@ const httpSchema = z
     path: ["probeIntervalMs"],
   });
 
+/** A LoRA adapter that the servers of `base` have loaded. */
+const loraSchema = z.strictObject({
+  engine: z.literal("lora"),
+  base: name,
+  upstreamModel: z.string().min(1).optional(),
+  ...offerFields,
+});
+
 export const modelSchema = z.discriminatedUnion(
   "engine",
-  [embeddedSchema, workerSchema, httpSchema],
+  [embeddedSchema, workerSchema, httpSchema, loraSchema],
   {
-    error: "expected an engine: embedded, worker, vllm, sglang, llamacpp or openai",
+    error: "expected an engine: embedded, worker, vllm, sglang, llamacpp, openai or lora",
   },
 );
 
@@ -132,10 +152,20 @@ export type HttpModel = z.output<typeof httpSchema>;
 export type Budget = z.output<typeof budgetSchema>;
 export type EmbeddedModel = z.output<typeof embeddedSchema>;
 export type WorkerModel = z.output<typeof workerSchema>;
-export type ModelEntry = z.output<typeof modelSchema>;
+export type LoraModel = z.output<typeof loraSchema>;
+/** One that has servers of its own. */
+export type ModelEntry = EmbeddedModel | WorkerModel | HttpModel;
+export type Task = HttpModel["task"];
 
-export function canTakePlugin(entry: Record<"engine" | "plugin" | "cache", string>): boolean {
-  return entry.engine === "vllm" && entry.plugin !== "off" && entry.cache !== "none";
+export function canTakePlugin(
+  entry: Record<"engine" | "plugin" | "cache" | "task", string>,
+): boolean {
+  return (
+    entry.engine === "vllm" &&
+    entry.task === "generate" &&
+    entry.plugin !== "off" &&
+    entry.cache !== "none"
+  );
 }
 
 export function isHttpModel(entry: ModelEntry): entry is HttpModel {

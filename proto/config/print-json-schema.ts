@@ -31,6 +31,8 @@ const { $schema, ...schema } = z.toJSONSchema(configSchema, {
   override({ jsonSchema, path }) {
     // JSON Schema has no flags, so this pattern loses its `i` in the conversion.
     if (jsonSchema.pattern === "^[0-9a-f]{64}$") jsonSchema.pattern = "^[0-9a-fA-F]{64}$";
+    // Each comes with a pattern that says the same, and strict validators refuse formats that they lack.
+    delete jsonSchema.format;
     if (couldRefuseVariable(jsonSchema)) alsoAccept(jsonSchema, TEXT_WITH_VARIABLE);
     else if (isReplica(jsonSchema, path)) alsoAccept(jsonSchema, { type: "string" });
   },

@@ -1,11 +1,14 @@
 import { z } from "zod";
+import { SERVER_URL_FORMS, serverRootOf } from "../input/server-url.ts";
 import { positiveInt } from "../worker/settings.ts";
 import { credential, listenAddress, name } from "./fields.ts";
 import { issuerSchema } from "./issuers.ts";
+import { keySchema } from "./keys.ts";
 import { limitsSchema } from "./limits.ts";
-import { modelSchema } from "./models.ts";
-import { DEFAULT_POLICY, policySchema } from "./policies.ts";
+import { type LoraModel, type ModelEntry, modelSchema } from "./models.ts";
+import { policySchema } from "./policies.ts";
 import { REASONING_EFFORTS } from "./reasoning-efforts.ts";
+import { usageSchema } from "./usage.ts";
 
 export const MIN_SECRET_LENGTH = 32;
 
@@ -42,23 +45,23 @@ const publicPromptSchema = z
     error: "expected tools or toolsFile, not both",
   });
 
-const keySchema = z
-  .strictObject({
-    key: credential.optional(),
-    sha256: z
-      .string()
-      .regex(/^[0-9a-f]{64}$/i, "expected 64 hexadecimal digits")
-      .toLowerCase()
-      .optional(),
-    tenant: name,
-    user: name.optional(),
-    session: name.optional(),
-    role: name.optional(),
-    policy: name.default(DEFAULT_POLICY),
-  })
-  .refine(({ key, sha256 }) => (key === undefined) !== (sha256 === undefined), {
-    error: "expected either key or sha256",
-  });
+const tracingSchema = z.strictObject({
+  /** An OTLP/HTTP receiver, with or without `/v1/traces`. */
+  endpoint: z
+    .string()
+    .refine((text) => serverRootOf(text) !== undefined, `expected ${SERVER_URL_FORMS}`),
+  headers: z.record(z.string().regex(/^[\w-]+$/), z.string().regex(/^[ -~]*$/)).default({}),
+  /** Of the requests that come with no decision of their caller's. */
+  sampleRatio: z.number().min(0).max(1).default(1),
+  serviceName: name.default("kvfence"),
+});
+
+const origin = z
+  .string()
+  .refine(
+    (text) => URL.parse(text)?.origin === text,
+    "expected an origin, as in https://app.example.com",
+  );
 
 const tlsSchema = z.strictObject({ certFile: z.string().min(1), keyFile: z.string().min(1) });
 
@@ -107,6 +110,9 @@ export const configSchema = z
           .default(256 * 1024 * 1024),
       })
       .optional(),
+    tracing: tracingSchema.optional(),
+    usage: usageSchema.prefault({}),
+    cors: z.strictObject({ origins: z.array(origin) }).optional(),
     limits: limitsSchema.prefault({}),
     models: z
       .record(name, modelSchema)
@@ -114,15 +120,23 @@ export const configSchema = z
     publicPrompts: z.record(name, publicPromptSchema).default({}),
     policies: z.record(name, policySchema).default({}),
     keys: z.array(keySchema).default([]),
+    keysFile: z.string().min(1).optional(),
     issuers: z.record(name, issuerSchema).default({}),
   })
-  .refine(({ keys, issuers }) => keys.length > 0 || Object.keys(issuers).length > 0, {
-    error: "expected at least one key, or an issuer; `kvfence keys new` makes a key",
-    path: ["keys"],
-  });
+  .refine(
+    ({ keys, keysFile, issuers }) => keys.length > 0 || keysFile || Object.keys(issuers).length > 0,
+    {
+      error: "expected at least one key, a keysFile or an issuer; `kvfence keys new` makes a key",
+      path: ["keys"],
+    },
+  );
 
-/** A config file as written, with defaults filled in. */
-export type ConfigFile = z.output<typeof configSchema>;
+/** A config file with defaults filled in, and the adapters among its models set apart. */
+export interface ConfigFile extends Omit<z.output<typeof configSchema>, "models"> {
+  readonly models: Record<string, ModelEntry>;
+  readonly adapters: Record<string, LoraModel>;
+}
+
+export type TracingSettings = z.output<typeof tracingSchema>;
 export type TlsFiles = z.output<typeof tlsSchema>;
-export type KeyEntry = z.output<typeof keySchema>;
 export type PublicPromptEntry = z.output<typeof publicPromptSchema>;

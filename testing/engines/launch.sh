@@ -88,7 +88,7 @@ exec_contained() {
   shift 2
   for name in $(compgen -e); do
     case $name in
-      "$prefix"* | KVFENCE_* | PYTHONPATH) inherited+=("$name=${!name}") ;;
+      "$prefix"* | KVFENCE_* | PYTHONPATH | OTEL_EXPORTER_OTLP_TRACES_PROTOCOL) inherited+=("$name=${!name}") ;;
     esac
   done
   # A home that lasts keeps what the engine learns about model classes, which shortens later starts.

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { checked } from "../../../proto/input/checked.ts";
 import { readJsonFile } from "../../../proto/input/text-file.ts";
-import { html, type Markup, table } from "../../report/html.ts";
+import { html, type Markup, table } from "../../../proto/report/html.ts";
 
 const replicaSchema = z.object({
   name: z.string(),

@@ -1,4 +1,4 @@
-import { html, type Markup } from "../../report/html.ts";
+import { html, type Markup } from "../../../proto/report/html.ts";
 import type { BoundaryResult } from "../analysis.ts";
 import type { Verdict } from "../judge.ts";
 

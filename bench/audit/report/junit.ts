@@ -1,4 +1,4 @@
-import { type Markup, html as xml } from "../../report/html.ts";
+import { type Markup, html as xml } from "../../../proto/report/html.ts";
 import type { AuditResult, BoundaryResult } from "../analysis.ts";
 import { type Grade, gradeOf } from "./grade.ts";
 import { conclusionsOf, explain, questionOf } from "./wording.ts";

@@ -1,7 +1,7 @@
+import { type Content, html, type Markup, table } from "../../../proto/report/html.ts";
+import { formatChance, formatNumber } from "../../../proto/report/numbers.ts";
+import { page } from "../../../proto/report/page.ts";
 import { figure } from "../../report/chart.ts";
-import { type Content, html, type Markup, table } from "../../report/html.ts";
-import { formatChance, formatNumber } from "../../report/numbers.ts";
-import { page } from "../../report/page.ts";
 import { type AuditResult, armsOf, type BoundaryResult } from "../analysis.ts";
 import { mostTelling, type Observable } from "../judge.ts";
 import type { Samples } from "../samples.ts";

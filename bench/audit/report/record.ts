@@ -1,4 +1,4 @@
-import { formatNumber, formatPercent, plural } from "../../report/numbers.ts";
+import { formatNumber, formatPercent, plural } from "../../../proto/report/numbers.ts";
 import type { AuditResult } from "../analysis.ts";
 import type { Ending, Identity } from "../samples.ts";
 import { PLACE_WORDS } from "../untested.ts";

@@ -1,6 +1,6 @@
-import { formatChance, formatNumber } from "../../report/numbers.ts";
-import { printable } from "../../report/output.ts";
-import { formatTable } from "../../report/table.ts";
+import { formatChance, formatNumber } from "../../../proto/report/numbers.ts";
+import { printable } from "../../../proto/report/printable.ts";
+import { formatTable } from "../../../proto/report/table.ts";
 import type { AuditResult, BoundaryResult } from "../analysis.ts";
 import { boundaryGradeOf, gradeOf } from "./grade.ts";
 import {

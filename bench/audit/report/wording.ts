@@ -1,4 +1,4 @@
-import { formatChance, formatNumber, plural } from "../../report/numbers.ts";
+import { formatChance, formatNumber, plural } from "../../../proto/report/numbers.ts";
 import type { AuditResult, BoundaryResult } from "../analysis.ts";
 import type { Conclusions, ControlStatus } from "../controls.ts";
 import type { ExperimentResult } from "../experiment-results.ts";

@@ -1,4 +1,4 @@
-import { formatNumber, plural } from "../../report/numbers.ts";
+import { formatNumber, plural } from "../../../proto/report/numbers.ts";
 import type { LogOptions } from "./flags.ts";
 import { kvfence } from "./formats/kvfence.ts";
 import { standInFor } from "./requests.ts";

@@ -1,5 +1,5 @@
 import { LRUCache } from "lru-cache";
-import { plural } from "../../report/numbers.ts";
+import { plural } from "../../../proto/report/numbers.ts";
 import type { Opening } from "./log.ts";
 import type { SurveyedRequest } from "./requests.ts";
 

@@ -1,5 +1,6 @@
 import { InputError } from "../../../proto/input/input-error.ts";
-import { printable, progressOf } from "../../report/output.ts";
+import { printable } from "../../../proto/report/printable.ts";
+import { progressOf } from "../../report/output.ts";
 import { EntryReader } from "./entries.ts";
 import type { Entry } from "./entry.ts";
 import type { LogOptions } from "./flags.ts";

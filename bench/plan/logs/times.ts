@@ -1,5 +1,5 @@
 import { InputError } from "../../../proto/input/input-error.ts";
-import { formatNumber, plural } from "../../report/numbers.ts";
+import { formatNumber, plural } from "../../../proto/report/numbers.ts";
 import type { LogOptions, TimeUnit } from "./flags.ts";
 import type { Row } from "./rows/row.ts";
 

@@ -1,4 +1,4 @@
-import { formatNumber } from "../../report/numbers.ts";
+import { formatNumber } from "../../../proto/report/numbers.ts";
 import { BusiestMinute, MINUTE_MS } from "./busiest-minute.ts";
 import type { Log, LoggedRequest } from "./log.ts";
 

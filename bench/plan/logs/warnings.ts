@@ -1,4 +1,4 @@
-import { plural } from "../../report/numbers.ts";
+import { plural } from "../../../proto/report/numbers.ts";
 import type { LogOptions } from "./flags.ts";
 import type { Survey } from "./survey.ts";
 

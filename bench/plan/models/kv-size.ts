@@ -1,4 +1,4 @@
-import { plural } from "../../report/numbers.ts";
+import { plural } from "../../../proto/report/numbers.ts";
 import { bytesOnGpus, type Cache } from "./cache.ts";
 import { readConfigJson } from "./config-source.ts";
 import { findDecoder } from "./find-decoder.ts";

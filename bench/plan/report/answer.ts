@@ -1,4 +1,4 @@
-import { formatNumber, plural } from "../../report/numbers.ts";
+import { formatNumber, plural } from "../../../proto/report/numbers.ts";
 import type { ChoiceName } from "../choices.ts";
 import type { Figures } from "../figures.ts";
 import type { ChoicePlan, Plan } from "../plan.ts";

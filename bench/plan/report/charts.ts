@@ -1,6 +1,6 @@
 import type { TopLevelSpec } from "vega-lite";
+import { formatNumber } from "../../../proto/report/numbers.ts";
 import { COLOURS } from "../../report/chart.ts";
-import { formatNumber } from "../../report/numbers.ts";
 import type { Plan } from "../plan.ts";
 import { CHOICE_TITLES } from "./answer.ts";
 

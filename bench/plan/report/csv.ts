@@ -1,4 +1,4 @@
-import { csvOf } from "../../report/csv.ts";
+import { csvOf } from "../../../proto/report/csv.ts";
 import type { Plan } from "../plan.ts";
 
 export function designsCsv({ designs }: Plan): string {

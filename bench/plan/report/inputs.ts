@@ -1,4 +1,4 @@
-import { formatBytes, formatNumber, formatPercent, plural } from "../../report/numbers.ts";
+import { formatBytes, formatNumber, formatPercent, plural } from "../../../proto/report/numbers.ts";
 import { HOURS_PER_MONTH } from "../figures.ts";
 import type { Rate } from "../hardware.ts";
 import { LANE_EFFICIENCY, laneCountOf } from "../tenant-fleets.ts";

@@ -1,6 +1,6 @@
+import { html, type Markup, table } from "../../../proto/report/html.ts";
+import { page } from "../../../proto/report/page.ts";
 import { figure } from "../../report/chart.ts";
-import { html, type Markup, table } from "../../report/html.ts";
-import { page } from "../../report/page.ts";
 import { answerOf } from "./answer.ts";
 import { choicesChart, curveChart } from "./charts.ts";
 import { inputsTable, notesOf } from "./inputs.ts";

@@ -1,5 +1,5 @@
-import { printable } from "../../report/output.ts";
-import { formatTable } from "../../report/table.ts";
+import { printable } from "../../../proto/report/printable.ts";
+import { formatTable } from "../../../proto/report/table.ts";
 import { answerOf } from "./answer.ts";
 import { inputsTable, notesOf } from "./inputs.ts";
 import type { Subject } from "./subject.ts";

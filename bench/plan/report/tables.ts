@@ -1,4 +1,4 @@
-import { formatBytes, formatNumber, formatPercent } from "../../report/numbers.ts";
+import { formatBytes, formatNumber, formatPercent } from "../../../proto/report/numbers.ts";
 import type { Figures } from "../figures.ts";
 import type { Plan } from "../plan.ts";
 import { CHOICE_TITLES, formatRange } from "./answer.ts";

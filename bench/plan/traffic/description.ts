@@ -1,7 +1,7 @@
 import { InputError } from "../../../proto/input/input-error.ts";
+import { formatNumber, plural } from "../../../proto/report/numbers.ts";
 import { BLOCK_TOKENS } from "../../../proto/worker/settings.ts";
 import { DESIGNS } from "../../design.ts";
-import { formatNumber, plural } from "../../report/numbers.ts";
 import { promptTokensPerSession, type Sessions, sessionReuse } from "./session-reuse.ts";
 import {
   DEFAULT_IDLE_TTL_SECONDS,

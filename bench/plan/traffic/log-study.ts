@@ -1,6 +1,6 @@
 import { InputError } from "../../../proto/input/input-error.ts";
+import { plural } from "../../../proto/report/numbers.ts";
 import { type Design, designsNamed } from "../../design.ts";
-import { plural } from "../../report/numbers.ts";
 import type { Log } from "../logs/log.ts";
 import { BudgetReplay, inBlocks } from "./budget-replay.ts";
 import { LogHits } from "./log-hits.ts";

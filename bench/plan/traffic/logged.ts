@@ -1,5 +1,5 @@
+import { formatNumber, formatPercent, plural } from "../../../proto/report/numbers.ts";
 import type { Design } from "../../design.ts";
-import { formatNumber, formatPercent, plural } from "../../report/numbers.ts";
 import type { Log } from "../logs/log.ts";
 import type { Totals } from "./log-sample.ts";
 import type { CacheModel, CacheOptions, LogStudy } from "./log-study.ts";

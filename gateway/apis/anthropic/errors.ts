@@ -3,6 +3,7 @@ import type { TypedEvent } from "../named-frame.ts";
 
 const TYPE_BY_STATUS = new Map([
   [401, "authentication_error"],
+  [402, "billing_error"],
   [403, "permission_error"],
   [404, "not_found_error"],
   [413, "request_too_large"],

@@ -11,6 +11,7 @@ import { freshId } from "../ids.ts";
 
 const ERROR_TYPES = new Map([
   [401, "authentication_error"],
+  [402, "insufficient_quota"],
   [429, "rate_limit_error"],
 ]);
 

@@ -18,7 +18,7 @@ const NO_REPLICA = {
 export async function examine(config: Config): Promise<DoctorReport> {
   // A secret of its own leaves the state folder, and the running gateways' partitions, alone.
   const inputs = fleetInputsOf(config, newSecret(), createLogger("silent"), SYSTEM_CLOCK);
-  const fleet = new Fleet(config.models, fleetContextOf(inputs, config), realEngineFor);
+  const fleet = new Fleet(config, fleetContextOf(inputs, config), realEngineFor);
   const { signal } = new AbortController();
   const models: ModelReport[] = [];
   try {
@@ -44,5 +44,10 @@ export async function examine(config: Config): Promise<DoctorReport> {
     replicas.flatMap((replica) => replica.findings),
   );
   const ok = findings.every(({ severity }) => severity !== "error");
-  return { schemaVersion: 1, ok, warnings: [...configWarnings(config)], models };
+  return {
+    schemaVersion: 1,
+    ok,
+    warnings: [...configWarnings(config, inputs.keyring.roster)],
+    models,
+  };
 }

@@ -47,18 +47,18 @@ export async function runExplain(file: string, flags: ExplainFlags): Promise<voi
   const config = loadConfig(flags.config);
   const { api, body, request: asked, dropped } = readSavedRequest(file, config.limits, flags.api);
   const inputs = fleetInputsOf(config, newSecret(), createLogger("silent"), SYSTEM_CLOCK);
-  const fleet = new Fleet(config.models, fleetContextOf(inputs, config), realEngineFor);
+  const fleet = new Fleet(config, fleetContextOf(inputs, config), realEngineFor);
   try {
     const holder = callerOf(inputs.keyring.roster, flags);
-    const model = fleet.modelFor(holder, asked.model);
-    const caller = withModelRole(holder, model.role);
-    const { request } = applyPolicy(asked, caller, model, dropped);
+    const offer = fleet.offerFor(holder, asked.model);
+    const caller = withModelRole(holder, offer.model.role);
+    const { request } = applyPolicy(asked, caller, offer, dropped);
     checkEndUser(asked, caller);
     const isLabelled = labelOf(body, {}, config.limits) !== undefined;
     const facts = { session: flags.session, revocations: NOTHING_REVOKED, isLabelled };
     const explanation = explain(inputs.placer.place(request, caller, facts), inputs.placer.prompts);
 
-    const heading = { api, model: model.name, policies: caller.policyNames, dropped: [...dropped] };
+    const heading = { api, model: offer.name, policies: caller.policyNames, dropped: [...dropped] };
     const report: Report = { ...heading, ...explanation };
     const json = JSON.stringify({ schemaVersion: 1, ...report }, null, 2);
     console.log(flags.json ? json : summaryOf(report));

@@ -23,6 +23,7 @@ export interface Request {
   /** In place of the client's own. */
   readonly rank?: number;
   readonly closesConnection?: boolean;
+  readonly traceParent?: string;
 }
 
 export type Read = Request & ReplyBounds;
@@ -60,9 +61,10 @@ export class EngineClient {
 
   /** Gives the reply to `handler` as it comes. */
   dispatch(request: Request, handler: Dispatcher.DispatchHandler): void {
-    const { path, body, rank = this.rank, closesConnection } = request;
-    const headers =
-      rank === undefined ? this.#headers : { ...this.#headers, "x-data-parallel-rank": `${rank}` };
+    const { path, body, rank = this.rank, closesConnection, traceParent } = request;
+    let headers = this.#headers;
+    if (rank !== undefined) headers = { ...headers, "x-data-parallel-rank": `${rank}` };
+    if (traceParent !== undefined) headers = { ...headers, traceparent: traceParent };
     const method = body === undefined ? "GET" : "POST";
     const options = {
       method,

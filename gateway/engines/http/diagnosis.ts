@@ -1,4 +1,4 @@
-import { domainSpecOf } from "../../identity/caller.ts";
+import { type Caller, domainSpecOf } from "../../identity/caller.ts";
 import { explain } from "../../isolation/sealing/trust.ts";
 import { needsNoIsolation } from "../../isolation/sealing/unisolated.ts";
 import type { ReplicaContext } from "../context.ts";
@@ -8,6 +8,8 @@ import {
   type Finding,
   fails,
   holds,
+  NO_PUBLIC_PROMPTS,
+  type Promises,
   paddingVerdict,
   unreachable,
   type Verdict,
@@ -49,17 +51,12 @@ export async function diagnoseHttp(
   const diagnosis = {
     reachable: true,
     version: health.fingerprint.version,
-    promises: {
-      P1: isolation.verdict,
-      P2: sharing.verdict,
-      P3: eviction.verdict,
-      P4: isolation.verdict.holds
-        ? holds("replies are rebuilt from an allowlist")
-        : fails("it rests on P1"),
-      P5: paddingVerdict(context.callers),
-      P6: assessFailingClosed(inService, verifier),
-      P7: fails("only the built-in worker has lanes"),
-    },
+    promises: stockPromises(
+      { P1: isolation.verdict, P2: sharing.verdict, P3: eviction.verdict },
+      inService,
+      verifier.signOfSeveral,
+      context.callers,
+    ),
     shapes: sharing.shapes,
     shares: sharing.shares,
     findings: [...isolation.findings, ...eviction.findings, ...sharing.findings],
@@ -67,9 +64,45 @@ export async function diagnoseHttp(
   return { diagnosis, rankCount: verifier.rankCount };
 }
 
-function assessFailingClosed({ entry, dialect }: Adapter, verifier: Verifier): Verdict {
+/** From what the running gateway's own checks have shown. */
+export function promisesInService(examined: Examined, context: ReplicaContext): Promises {
+  const { adapter, verifier } = examined;
+  const isSharing = verifier.usesPlugin || verifier.evidence().canSharePublic;
+  const sharing = isSharing
+    ? holds(verifier.usesPlugin ? "the plugin" : "a marker")
+    : fails("each caller has a copy");
+  const verdicts = {
+    P1: assessIsolation(examined, context).verdict,
+    P2: context.prompts.length === 0 ? NO_PUBLIC_PROMPTS : sharing,
+    P3: assessEviction(verifier, adapter.entry, context.pool).verdict,
+  };
+  return stockPromises(verdicts, adapter, verifier.signOfSeveral, context.callers);
+}
+
+/** Adds those that follow alike on every stock engine. */
+export function stockPromises(
+  verdicts: Pick<Promises, "P1" | "P2" | "P3">,
+  adapter: Adapter,
+  signOfSeveral: string | undefined,
+  callers: readonly Caller[],
+): Promises {
+  return {
+    ...verdicts,
+    P4: verdicts.P1.holds
+      ? holds("replies are rebuilt from an allowlist")
+      : fails("it rests on P1"),
+    P5: paddingVerdict(callers),
+    P6: assessFailingClosed(adapter, signOfSeveral),
+    P7: fails("only the built-in worker has lanes"),
+  };
+}
+
+function assessFailingClosed(
+  { entry, dialect }: Adapter,
+  signOfSeveral: string | undefined,
+): Verdict {
   if (!entry.verify) return fails("verify: false turns the probe off");
-  if (verifier.signOfSeveral) return fails("servers that were not probed get traffic");
+  if (signOfSeveral) return fails("servers that were not probed get traffic");
   return holds(`${dialect.title} is probed before it gets traffic, and again on a schedule`);
 }
 

@@ -5,6 +5,7 @@ import type { Engine, Lacks } from "../replica.ts";
 import { Adapter } from "./adapter.ts";
 import { EngineClient } from "./client.ts";
 import { DIALECTS } from "./dialects.ts";
+import { PoolingReplica } from "./pooling/replica.ts";
 import { HttpReplica } from "./replica.ts";
 
 /** The engines `vllm`, `sglang`, `llamacpp` and `openai`. */
@@ -21,7 +22,8 @@ export function httpEngine(given: HttpModel, modelName: string): Engine {
         connectTimeoutMs: context.limits.connectTimeoutMs,
       });
       client.rank = context.rank || undefined;
-      return new HttpReplica(new Adapter(entry, client), context);
+      const Kind = entry.task === "generate" ? HttpReplica : PoolingReplica;
+      return new Kind(new Adapter(entry, client), context);
     },
     allowedFields: new Set(entry.allowFields),
     lacks: (request) => lacksOf(entry, request),

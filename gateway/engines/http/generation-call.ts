@@ -152,9 +152,12 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
 
   #send(): void {
     if (this.#call === undefined) return;
-    const { prompt, fields } = this.#call;
+    const { prompt, fields, settings } = this.#call;
     const path = prompt.kind === "chat" ? "/v1/chat/completions" : "/v1/completions";
-    this.#client.dispatch({ path, body: withFields(prompt.json, fields) }, this);
+    this.#client.dispatch(
+      { path, body: withFields(prompt.json, fields), traceParent: settings.traceParent },
+      this,
+    );
   }
 
   #retryOrFail(error: StatusError): void {

@@ -96,8 +96,13 @@ export class EngineRenderer implements Renderer {
     this.#leadTokens = undefined;
   }
 
-  encode(input: ChatInput | TextInput, extraFields: JsonObject = {}): EncodedPrompt {
-    return encodePrompt(this.#entry, input, extraFields);
+  encode(
+    input: ChatInput | TextInput,
+    extraFields: JsonObject = {},
+    adapter?: string,
+  ): EncodedPrompt {
+    const entry = adapter === undefined ? this.#entry : { ...this.#entry, upstreamModel: adapter };
+    return encodePrompt(entry, input, extraFields);
   }
 
   canRender(input: ChatInput): boolean {

@@ -11,9 +11,18 @@ import { fitToTemplate } from "../../isolation/sealing/template-rules.ts";
 import { needsNoIsolation } from "../../isolation/sealing/unisolated.ts";
 import type { ReplicaContext } from "../context.ts";
 import type { Diagnosis } from "../diagnosis.ts";
-import { type Generation, notReady, type Purge, type Replica, type Sharing } from "../replica.ts";
+import {
+  type Generation,
+  leaking,
+  notReady,
+  type Purge,
+  type Replica,
+  type Sharing,
+  type Standing,
+  unproven,
+} from "../replica.ts";
 import type { Adapter } from "./adapter.ts";
-import { diagnoseHttp } from "./diagnosis.ts";
+import { diagnoseHttp, promisesInService } from "./diagnosis.ts";
 import type { HealthWatcher } from "./generation-call.ts";
 import { type Health, HealthChecker } from "./health.ts";
 import type { Settings } from "./request-body.ts";
@@ -75,6 +84,14 @@ export class HttpReplica implements Replica {
     return trust.holds("chat", this.#context.clock.nowMs()) ? "isolated" : "unproven";
   }
 
+  get standing(): Standing {
+    const examined = { adapter: this.#adapter, verifier: this.#verifier };
+    return {
+      promises: promisesInService(examined, this.#context),
+      lastProbe: this.#verifier.trust.lastProbe,
+    };
+  }
+
   get pluginUse(): Replica["pluginUse"] {
     const { plugin, usesPlugin } = this.#verifier;
     return plugin.isWanted ? { status: usesPlugin ? plugin.status : undefined } : undefined;
@@ -101,20 +118,8 @@ export class HttpReplica implements Replica {
   refusalOf({ request: { input }, spec }: Job): GatewayError | undefined {
     const { trust, isSettled } = this.#verifier;
     if (!isSettled || trust.isStale) return notReady();
-    if (trust.leaks && !this.#mayServeUnisolated(spec)) {
-      return new GatewayError(
-        "isolation_failed",
-        "The model server let one domain reuse another's cache when it was probed, so it gets no " +
-          "private traffic. The operator can run kvfence doctor.",
-      );
-    }
-    if (!(trust.leaks || trust.holds(input.kind, this.#context.clock.nowMs()))) {
-      return new GatewayError(
-        "isolation_unproven",
-        "The model server has not been shown to keep domains apart on this route. The operator " +
-          "can run kvfence doctor.",
-      );
-    }
+    if (trust.leaks && !this.#mayServeUnisolated(spec)) return leaking();
+    if (!(trust.leaks || trust.holds(input.kind, this.#context.clock.nowMs()))) return unproven();
     if (this.#lacksRequiredPlugin) {
       return new GatewayError(
         "isolation_unproven",
@@ -134,11 +139,18 @@ export class HttpReplica implements Replica {
 
   async generate(job: Job, signal: Signal): Promise<Generation> {
     const { request, spec, placement, publicPrompt } = job;
-    const { input, extraFields } = request;
+    const { input, extraFields, adapter } = request;
     const evidence = this.#verifier.evidence();
     const { plugin, usesPlugin } = this.#verifier;
     const pluginTerms = usesPlugin ? plugin.termsFor(job) : undefined;
-    const unsealed = { input, extraFields, domain: placement.domain, publicPrompt, pluginTerms };
+    const unsealed = {
+      input,
+      extraFields,
+      adapter,
+      domain: placement.domain,
+      publicPrompt,
+      pluginTerms,
+    };
     const sealed = await this.#sealer.seal(unsealed, evidence, signal);
 
     // Asked only now, since a probe may have found a leak while the engine was rendering.
@@ -189,7 +201,15 @@ export class HttpReplica implements Replica {
     const maxOutputTokens =
       isPastContext && this.#adapter.dialect.refusesLongLimits ? undefined : limit;
     const expectsCalls = input.kind === "chat" && input.tools.length > 0;
-    return { sampling, stop, topLogprobs, wantsEarlyCount, maxOutputTokens, expectsCalls };
+    return {
+      sampling,
+      stop,
+      topLogprobs,
+      wantsEarlyCount,
+      maxOutputTokens,
+      expectsCalls,
+      traceParent: request.traceParent,
+    };
   }
 
   #sharingOf({ request: { input }, publicPrompt }: Job, { opening, pluginTerms }: Sealed): Sharing {

@@ -16,7 +16,7 @@ import type { ReplyTerms } from "./reply-decoder.ts";
 
 /** What to generate, apart from the prompt. */
 export type Settings = ReplyTerms &
-  Pick<InferenceRequest, "sampling" | "stop" | "topLogprobs" | "wantsEarlyCount">;
+  Pick<InferenceRequest, "sampling" | "stop" | "topLogprobs" | "wantsEarlyCount" | "traceParent">;
 
 const [COMMA, BACKSLASH, LETTER_U, LETTER_D] = [0x2c, 0x5c, 0x75, 0x64];
 const FFFD_DIGITS = Buffer.from("fffd").readUInt32BE();

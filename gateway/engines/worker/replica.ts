@@ -20,6 +20,7 @@ import {
   notReady,
   type Purge,
   type Replica,
+  type Standing,
   type WorkerStats,
 } from "../replica.ts";
 import type { SealedRequest, WorkerClient } from "./client.ts";
@@ -47,13 +48,13 @@ export class WorkerReplica implements Replica {
   laneCycleMs = 0;
   readonly #connection: WorkerConnection;
   readonly #entry: EmbeddedModel | WorkerModel;
-  #budgets: Budgets | LaneBudgets;
+  #knownBudgets: Budgets | LaneBudgets | undefined;
+  #facts: ModelFacts | undefined;
   #context: ReplicaContext;
   readonly #log: Logger;
   readonly #overrunLog: OverrunLog;
   readonly #checks: Routine;
   #preparation: Preparation | undefined;
-  #shapesReplies = false;
   /** The context that the last preparation began with. */
   #preparedFor: ReplicaContext | undefined;
   #failingSinceMs: number | undefined;
@@ -67,7 +68,6 @@ export class WorkerReplica implements Replica {
     this.pool = context.pool;
     this.#connection = connection;
     this.#entry = entry;
-    this.#budgets = budgetsOf(entry, context);
     this.#context = context;
     this.#log = context.log;
     this.#overrunLog = new OverrunLog(context.log);
@@ -78,6 +78,18 @@ export class WorkerReplica implements Replica {
 
   get isReady(): boolean {
     return this.#preparation !== undefined;
+  }
+
+  get standing(): Standing {
+    if (this.#facts === undefined || this.#preparation === undefined) return {};
+    const { warnings } = this.#preparation;
+    return { promises: diagnoseWorker(this.#facts, this.#context, this.#entry, warnings).promises };
+  }
+
+  /** Worked out when first needed, so that a reload does not do it for every replica in one step. */
+  get #budgets(): Budgets | LaneBudgets {
+    this.#knownBudgets ??= budgetsOf(this.#entry, this.#context);
+    return this.#knownBudgets;
   }
 
   async start(): Promise<void> {
@@ -91,14 +103,14 @@ export class WorkerReplica implements Replica {
 
   update(context: ReplicaContext): void {
     this.#context = context;
-    this.#budgets = budgetsOf(this.#entry, context);
+    this.#knownBudgets = undefined;
     this.#checks.wake();
   }
 
   refusalOf({ request }: Job): GatewayError | undefined {
     if (!this.isReady) return notReady();
     // An older worker would skip the fields that it does not know, and reply with free text.
-    const parameter = this.#shapesReplies ? undefined : shapingParameterOf(request);
+    const parameter = this.#facts?.shapesReplies ? undefined : shapingParameterOf(request);
     return parameter === undefined ? undefined : unsupported(parameter, "needs a newer worker");
   }
 
@@ -192,7 +204,7 @@ export class WorkerReplica implements Replica {
       if (facts.instanceId !== this.#preparation?.instanceId) this.#preparation = undefined;
       const unkept = laneProblem(this.#entry.lanes, facts);
       if (unkept !== undefined) throw new Error(`${unkept.problem} ${unkept.fix}`);
-      this.#shapesReplies = facts.shapesReplies;
+      this.#facts = facts;
       this.contextTokens = facts.contextTokens;
       this.laneCycleMs = longestCycleMs(facts);
       const previous = this.#preparation;

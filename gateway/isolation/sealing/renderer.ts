@@ -12,7 +12,7 @@ export interface EncodedPrompt {
  * is text on one engine and token ids on another. Renderings are only searched and compared.
  */
 export interface Renderer {
-  encode(input: ChatInput | TextInput, extraFields?: JsonObject): EncodedPrompt;
+  encode(input: ChatInput | TextInput, extraFields?: JsonObject, adapter?: string): EncodedPrompt;
   /** False if the request has a field that the engine would use to generate but not to render. */
   canRender(input: ChatInput): boolean;
   /** At least the first `length` characters of the rendering, or nothing if the engine refuses. */

@@ -50,7 +50,7 @@ export interface Evidence {
   readonly nowMs: number;
 }
 
-export interface Unsealed extends Pick<InferenceRequest, "input" | "extraFields"> {
+export interface Unsealed extends Pick<InferenceRequest, "input" | "extraFields" | "adapter"> {
   readonly domain: DomainId;
   readonly publicPrompt: PublicPrompt | undefined;
   /** For our plugin in vLLM, which finds the public part itself. It only ever adds to a salt. */
@@ -97,7 +97,11 @@ export class Sealer {
     }
 
     const encode = (chat: ChatInput): EncodedPrompt =>
-      this.#renderer.encode(fitToTemplate(chat, evidence.survey.rules), extraFields);
+      this.#renderer.encode(
+        fitToTemplate(chat, evidence.survey.rules),
+        extraFields,
+        request.adapter,
+      );
     if (this.#rules.hasSalt) {
       const prompt = encode(this.#withImageIds(input, domain));
       return sealed({ prompt, salt: this.#privateSaltOf(request), pluginTerms });
@@ -135,7 +139,7 @@ export class Sealer {
     const { hasSalt, isCacheOff } = this.#rules;
     const sent = hasSalt || isCacheOff ? text : markFirst(this.#markerOf(domain), text);
     return sealed({
-      prompt: this.#renderer.encode({ kind: "text", text: sent }, extraFields),
+      prompt: this.#renderer.encode({ kind: "text", text: sent }, extraFields, request.adapter),
       salt: this.#privateSaltOf(request),
       pluginTerms,
       skipsCache: !hasSalt && isCacheOff,

@@ -3,8 +3,10 @@ import { LRUCache } from "lru-cache";
 /**
  * What the probe tests, each on its own: the seal on private chat requests, the seal on text
  * completions, the marker after a public prompt, a request to leave the cache out, and our plugin.
+ * On a server that embeds or reranks: the salt on a request's first text, and on those after it.
  */
-export type Mechanism = "chat" | "text" | "public" | "uncached" | "plugin";
+export type Mechanism =
+  "chat" | "text" | "public" | "uncached" | "plugin" | "firstInput" | "laterInput";
 
 /** What a server says of its process. Any of it may be unknown. */
 export interface ProcessFacts {

@@ -5,10 +5,20 @@ import type { Mechanism, ServerHistory } from "./server-history.ts";
 /** A probe's finding, or why it could not be made. */
 export type Result = Finding | { readonly outcome: "failed"; readonly reason: string };
 
+/** Those that keep private state apart. The others have fallbacks. */
+const PRIVATE_MECHANISMS = ["chat", "text", "firstInput", "laterInput"] as const;
+
+export interface LastProbe {
+  readonly outcome: Result["outcome"];
+  readonly atMs: number;
+}
+
 type Rules = Pick<HttpModel, "engine" | "verify" | "cache" | "verdictTtlMs">;
 
 /** What the probes have shown about one run of one engine, and until when it counts. */
 export class Trust {
+  /** Of the route that most requests take. */
+  lastProbe: LastProbe | undefined;
   readonly #rules: Rules;
   readonly #history: ServerHistory;
   readonly #leaks: Set<Mechanism>;
@@ -28,9 +38,9 @@ export class Trust {
     return this.#run !== this.#history.run;
   }
 
-  /** Private state has been seen to cross domains. The other mechanisms have fallbacks. */
+  /** Private state has been seen to cross domains. */
   get leaks(): boolean {
-    return this.hasLeaked("chat") || this.hasLeaked("text");
+    return PRIVATE_MECHANISMS.some((mechanism) => this.#leaks.has(mechanism));
   }
 
   hasLeaked(mechanism: Mechanism): boolean {
@@ -44,6 +54,8 @@ export class Trust {
   /** A result that proves nothing leaves an earlier verdict to run its time, so load ejects no one. */
   record(mechanism: Mechanism, result: Result, nowMs: number): void {
     this.#results.set(mechanism, result);
+    if (mechanism === "chat" || mechanism === "firstInput")
+      this.lastProbe = { outcome: result.outcome, atMs: nowMs };
     const isAsDeclared = result.outcome === "noCache" && this.#rules.cache === "none";
     if (result.outcome === "leaks") {
       this.#leaks.add(mechanism);

@@ -17,7 +17,7 @@ export interface PurgeReply {
 export async function purge(target: PurgeTarget, deployment: Deployment): Promise<PurgeReply> {
   const { keyring, state, fleet } = deployment;
   const { tenant } = target;
-  const writers = writersOf(target, keyring.roster);
+  const writers = writersOf(target, keyring.everyone);
   const rotated = reachOf(target, writers);
   const tags = rotated.map(tagOf);
   const { revision } = await state.commit((record) => withPurge(record, tenant, tags));

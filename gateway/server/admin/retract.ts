@@ -42,7 +42,7 @@ export async function retract(target: Retraction, deployment: Deployment): Promi
     withPurge(withRetraction(record, tenant, { id: source, version }), tenant, tags),
   );
   const replicas = await fleet.purge({ tenant, tags, revision });
-  const isKnown = writersOf({ tenant }, keyring.roster).length > 0;
+  const isKnown = writersOf({ tenant }, keyring.everyone).length > 0;
   return { schemaVersion: 1, ...target, isKnown, isInDoubt, purged: "tenant", replicas };
 }
 

@@ -1,25 +1,29 @@
 import { z } from "zod";
-import { carriesToken } from "../../../proto/support/bearer-token.ts";
 import { parseFields } from "../../apis/fields.ts";
 import { errorBody } from "../../apis/openai/reply.ts";
-import { GatewayError } from "../../core/errors.ts";
 import type { RequestHeaders } from "../../core/headers.ts";
+import type { Call } from "../../pipeline/call.ts";
 import type { Endpoint } from "../../pipeline/lifecycle.ts";
 import type { Deployment } from "../deployment.ts";
 import type { HttpRoute } from "../router.ts";
+import { requireAdminKey, requireAdminKeyOrPassword } from "./authentication.ts";
 import { purge } from "./purge.ts";
 import { purgeTargetSchema } from "./purge-reach.ts";
 import { reopen, reopeningSchema } from "./reopen.ts";
 import { acknowledge, retract, retractionSchema } from "./retract.ts";
+import { statusPage } from "./status/page.ts";
+import { answerUsage } from "./usage.ts";
+
+const PAGE_HEADERS = {
+  "content-type": "text/html; charset=utf-8",
+  "content-security-policy": "frame-ancestors 'none'",
+};
 
 /** The operator's routes. Hit counters would tell a caller what others sent, so all need the key. */
 export function adminRoutes(deployment: Deployment): HttpRoute[] {
   const { metrics, decisions, histories } = deployment;
-  const authenticate = ({ authorization }: RequestHeaders): undefined => {
-    const { adminKey } = deployment;
-    if (adminKey !== undefined && carriesToken(authorization?.toString(), adminKey)) return;
-    throw new GatewayError("invalid_api_key", "Send the admin key as Authorization: Bearer <key>.");
-  };
+  const authenticate = (headers: RequestHeaders): undefined =>
+    requireAdminKey(headers, deployment.config.admin?.key);
 
   function action<Target extends object>(
     name: string,
@@ -36,11 +40,28 @@ export function adminRoutes(deployment: Deployment): HttpRoute[] {
     return { method: "POST", path: `/admin/${name}`, endpoint };
   }
 
-  const scrape: Endpoint["answer"] = async ({ call }) =>
-    call.reply.send(200, await metrics.render(), { "content-type": metrics.contentType });
-  const endpoint = { name: "/metrics", authenticate, answer: scrape, errorBody };
+  function view(
+    path: string,
+    show: (call: Call) => Promise<void>,
+    check = requireAdminKey,
+  ): HttpRoute {
+    const endpoint: Endpoint = {
+      name: path,
+      authenticate: (headers) => check(headers, deployment.config.admin?.key),
+      answer: ({ call }) => show(call),
+      errorBody,
+    };
+    return { method: "GET", path, endpoint };
+  }
+
+  const showMetrics = async ({ reply }: Call): Promise<void> =>
+    reply.send(200, await metrics.render(), { "content-type": metrics.contentType });
+  const showStatus = async ({ reply }: Call): Promise<void> =>
+    reply.send(200, await statusPage(deployment), PAGE_HEADERS);
   return [
-    { method: "GET", path: "/metrics", endpoint },
+    view("/metrics", showMetrics),
+    view("/status", showStatus, requireAdminKeyOrPassword),
+    view("/admin/usage", (call) => answerUsage(call, deployment)),
     action("purge", purgeTargetSchema, (target) => purge(target, deployment)),
     action("retract", retractionSchema, (target) => retract(target, deployment)),
     action("reopen", reopeningSchema, (target) => reopen(target, histories)),

@@ -55,6 +55,7 @@ export class ReplyWriter implements Reply {
 
   /** The beat is fixed, and takes no notice of events, so it says nothing about the engine. */
   keepAlive(maySend: () => boolean): void {
+    clearInterval(this.#keepAlives);
     this.#keepAlives = setInterval(() => {
       if (maySend() && !this.#response.writableNeedDrain) void this.stream(": keep-alive\n\n");
     }, this.#limits.keepAliveIntervalMs);

@@ -1,0 +1,129 @@
+import { z } from "zod";
+import type { GenerationEvent, PooledResult } from "../core/events.ts";
+import type { JsonObject, Pooling } from "../core/request.ts";
+import type { ParsedRequest } from "./api.ts";
+import { commonFields } from "./common-fields.ts";
+import { listOf, optional, parseFields } from "./fields.ts";
+import { freshId } from "./ids.ts";
+
+/** OpenAI's limit. */
+const MAX_INPUTS = 2048;
+
+const text = z.string().min(1, "expected some text");
+const tokenIds = z.custom<number[]>(isTokenIds);
+const callerFields = commonFields.pick({
+  model: true,
+  user: true,
+  safety_identifier: true,
+  cache_salt: true,
+  kvfence: true,
+});
+
+function someOf<Schema extends z.ZodType>(item: Schema): z.ZodType<z.output<Schema>[]> {
+  return listOf(item, MAX_INPUTS).refine((list) => list.length > 0, "expected at least one");
+}
+
+const embeddingsSchema = callerFields.extend({
+  input: z.preprocess(
+    (input) => (typeof input === "string" || isTokenIds(input) ? [input] : input),
+    someOf(z.union([text, tokenIds], "expected some text, or token ids")),
+  ),
+  encoding_format: optional(z.enum(["float", "base64"])),
+  dimensions: optional(z.int().min(1)),
+});
+
+const rerankSchema = callerFields.extend({
+  query: text,
+  documents: someOf(
+    z.union(
+      [text, z.object({ text }).transform((document) => document.text)],
+      "expected some text",
+    ),
+  ),
+  top_n: optional(z.int().min(0)),
+  return_documents: optional(z.boolean()),
+});
+
+/** `POST /v1/embeddings`. */
+export function parseEmbeddings(body: JsonObject): ParsedRequest {
+  const fields = parseFields(embeddingsSchema, body);
+  const { model, input: inputs, encoding_format: encoding = "float", dimensions } = fields;
+  const pooling = { task: "embeddings", inputs, encoding, dimensions } as const;
+  return parsed(fields, extrasOf(body, embeddingsSchema), pooling, (results, usage) => ({
+    object: "list",
+    model,
+    data: results.map(({ index, value }) => ({ object: "embedding", index, embedding: value })),
+    usage,
+  }));
+}
+
+/** `POST /v1/rerank`, as Jina and Cohere have it. */
+export function parseRerank(body: JsonObject): ParsedRequest {
+  const fields = parseFields(rerankSchema, body);
+  const {
+    model,
+    query,
+    documents,
+    top_n: count,
+    return_documents: returnsDocuments = true,
+  } = fields;
+  const pooling = { task: "rerank", query, inputs: documents } as const;
+  return parsed(fields, extrasOf(body, rerankSchema), pooling, (results, usage) => ({
+    id: freshId("rerank-"),
+    model,
+    results: results
+      .toSorted((left, right) => Number(right.value) - Number(left.value))
+      .slice(0, count || undefined)
+      .map(({ index, value }) => ({
+        index,
+        relevance_score: value,
+        document: returnsDocuments ? { text: documents[index] } : undefined,
+      })),
+    usage,
+  }));
+}
+
+function parsed(
+  fields: z.output<typeof callerFields>,
+  extras: readonly string[],
+  pooling: Pooling,
+  bodyOf: (results: readonly PooledResult[], usage: object) => object,
+): ParsedRequest {
+  const whole = ([finish]: readonly GenerationEvent[]): string => {
+    if (finish?.kind !== "finish") throw new Error("a pooled reply is one finish event");
+    const tokenCount = finish.usage?.promptTokens ?? 0;
+    return JSON.stringify(
+      bodyOf(finish.results ?? [], { prompt_tokens: tokenCount, total_tokens: tokenCount }),
+    );
+  };
+  const endUsers = [fields.user, fields.safety_identifier].filter((name) => name !== undefined);
+  return {
+    request: {
+      model: fields.model,
+      // For all that needs only the prompt's length or its start.
+      input: { kind: "text", text: pooling.inputs.join("\n") },
+      pooling,
+      sampling: {},
+      stop: [],
+      maxOutputTokens: 1,
+      narrowing: { salt: fields.cache_salt, endUsers },
+      extraFields: {},
+    },
+    dropped: new Set(extras),
+    isStreamed: false,
+    wantsObfuscation: false,
+    renderer: { whole, frames: () => "", errorFrame: () => "" },
+  };
+}
+
+function extrasOf(body: JsonObject, known: z.ZodObject): string[] {
+  return Object.keys(body).filter((name) => !Object.hasOwn(known.shape, name));
+}
+
+function isTokenIds(value: unknown): boolean {
+  return (
+    Array.isArray(value) &&
+    value.length > 0 &&
+    value.every((id) => Number.isSafeInteger(id) && id >= 0)
+  );
+}

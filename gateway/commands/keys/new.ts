@@ -1,0 +1,62 @@
+import { randomBytes } from "node:crypto";
+import { name } from "../../../proto/config/fields.ts";
+import { expirySchema } from "../../../proto/config/keys.ts";
+import { escapeVariables } from "../../../proto/config/variables.ts";
+import { InputError } from "../../../proto/input/input-error.ts";
+import { sha256Hex } from "../../../proto/support/bearer-token.ts";
+import { editKeysFile, type FileFlags, targetOf } from "./keys-editor.ts";
+
+export interface NewKeyFlags extends FileFlags {
+  readonly name?: string;
+  readonly tenant: string;
+  readonly user?: string;
+  readonly session?: string;
+  readonly role?: string;
+  readonly policy?: string;
+  readonly expires?: string;
+}
+
+export function newKey(): string {
+  return `kvf_${randomBytes(24).toString("base64url")}`;
+}
+
+/** `kvfence keys new`. Only the key's hash is written down, so it can be kept in version control. */
+export async function runKeysNew({ json, config, file, ...fields }: NewKeyFlags): Promise<void> {
+  checkFields(fields);
+  const key = newKey();
+  // Under the default scope, a key that names no user would get no private reuse.
+  const user = fields.user ?? `user-${randomBytes(6).toString("hex")}`;
+  const entry = { sha256: sha256Hex(key), ...fields, user };
+  const written = Object.entries(entry).map(([field, value]) => [field, escapeVariables(value)]);
+
+  const target = targetOf({ config, file });
+  if (target.path !== undefined) {
+    await editKeysFile(target, (list, _keys, document) => {
+      list.flow = false;
+      list.add(document.createNode(Object.fromEntries(written), { flow: true }));
+    });
+  }
+  if (json) {
+    console.log(JSON.stringify({ schemaVersion: 1, key, ...entry }));
+    return;
+  }
+  const line = written.map(([field, value]) => `${field}: ${JSON.stringify(value)}`).join(", ");
+  console.log(
+    `Give the caller this key. It is not stored, and cannot be shown again:\n\n  ${key}\n`,
+  );
+  console.log(
+    target.path === undefined
+      ? `Add this line under \`keys:\` in the config:\n\n  - { ${line} }`
+      : `It is added to ${target.path}.`,
+  );
+}
+
+function checkFields({ expires, ...names }: NewKeyFlags): void {
+  for (const [flag, value] of Object.entries(names)) {
+    if (!name.safeParse(value).success) throw new InputError(`--${flag} takes 1 to 256 characters`);
+  }
+  if (expires === undefined) return;
+  const [issue] = expirySchema.safeParse(expires).error?.issues ?? [];
+  if (issue) throw new InputError(`--expires: ${issue.message}`);
+  if (Date.parse(expires) <= Date.now()) throw new InputError("--expires: that has already passed");
+}

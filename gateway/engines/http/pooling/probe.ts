@@ -1,0 +1,55 @@
+import type { Pooling } from "../../../core/request.ts";
+import { runProbe, type Sample } from "../../../isolation/sealing/probe.ts";
+import type { Result } from "../../../isolation/sealing/trust.ts";
+import type { Adapter } from "../adapter.ts";
+import { reasonOf } from "../engine-errors.ts";
+import { sendPooling } from "./call.ts";
+
+/** An engine may salt a request's first text or its query, and forget the rest. */
+export const POOLING_MECHANISMS = ["firstInput", "laterInput"] as const;
+export type PoolingMechanism = (typeof POOLING_MECHANISMS)[number];
+
+const SHORT_TEXT = "a";
+/** Leaves room for words that take several tokens. */
+const WORDS_PER_CONTEXT_TOKEN = 0.6;
+
+interface Target {
+  readonly adapter: Adapter;
+  readonly contextTokens: number | undefined;
+  readonly hasLeaked: boolean;
+}
+
+/** A request of the gateway's own, with `text` in one of the two places. */
+export function poolingOf({ entry }: Adapter, text: string, place: PoolingMechanism): Pooling {
+  const [first, later] = place === "firstInput" ? [text, SHORT_TEXT] : [SHORT_TEXT, text];
+  if (entry.task === "rerank") return { task: "rerank", query: first, inputs: [later] };
+  return { task: "embeddings", inputs: [first, later], encoding: "float" };
+}
+
+/** Never rejects, unless `signal` aborts. */
+export async function probePooling(
+  { adapter, contextTokens = Number.POSITIVE_INFINITY, hasLeaked }: Target,
+  mechanism: PoolingMechanism,
+  signal: AbortSignal,
+): Promise<Result> {
+  const send = async (salt: string, text: string): Promise<Sample> => {
+    const call = {
+      pooling: poolingOf(adapter, text, mechanism),
+      salt,
+      timeoutMs: adapter.entry.probeTimeoutMs,
+    };
+    const startedMs = performance.now();
+    const { usage } = await sendPooling(adapter, call, signal);
+    return { ...usage, elapsedMs: performance.now() - startedMs };
+  };
+  const mostWords = Math.floor(WORDS_PER_CONTEXT_TOKEN * contextTokens);
+  const lengthsInWords = [
+    ...new Set(adapter.dialect.probeWords.map((count) => Math.min(count, mostWords))),
+  ];
+  try {
+    return await runProbe(send, { lengthsInWords, hasLeaked });
+  } catch (error) {
+    signal.throwIfAborted();
+    return { outcome: "failed", reason: reasonOf(error) };
+  }
+}

@@ -1,0 +1,32 @@
+import type { Config } from "../../proto/config/config.ts";
+import type { Prices } from "../../proto/config/usage.ts";
+import type { Model } from "./model.ts";
+
+export type ModelEntries = Pick<Config, "models" | "adapters">;
+
+/** What the config says of a name that callers can ask for. */
+export interface Listing {
+  readonly name: string;
+  /** The entry whose servers it runs on: its own, unless it is an adapter. */
+  readonly base: string;
+  /** The engine's name for its LoRA adapter. */
+  readonly adapter: string | undefined;
+  readonly aliases: readonly string[];
+  readonly fallback: readonly string[];
+  readonly prices: Prices | undefined;
+}
+
+/** A listing, and the model that serves it now. */
+export interface Offer extends Listing {
+  readonly model: Model;
+}
+
+export function listingsOf({ models, adapters }: ModelEntries): Map<string, Listing> {
+  const listings = Object.entries({ ...models, ...adapters }).map(([name, entry]): Listing => {
+    const { aliases, fallback, prices } = entry;
+    const [base, adapter] =
+      entry.engine === "lora" ? [entry.base, entry.upstreamModel ?? name] : [name];
+    return { name, base, adapter, aliases, fallback, prices };
+  });
+  return new Map(listings.map((listing) => [listing.name, listing]));
+}

@@ -1,0 +1,80 @@
+import { formatPercent, plural } from "../../../../proto/report/numbers.ts";
+import { DAY_MS } from "../../../usage/periods.ts";
+import type { Deployment } from "../../deployment.ts";
+import type { StatusFacts } from "./facts.ts";
+
+const EXPIRY_NOTICE_DAYS = 14;
+const NOTICED_BUDGET_SHARE = 0.9;
+const MAX_NAMED_KEYS = 5;
+
+/** `urgent` means that callers are refused, or that something is being lost. */
+export interface Attention {
+  readonly urgent: readonly string[];
+  readonly notes: readonly string[];
+}
+
+export function attentionOf(facts: StatusFacts, deployment: Deployment): Attention {
+  return {
+    urgent: [...urgentOnReplicas(facts, deployment), ...urgentInGateway(deployment)],
+    notes: [
+      ...notesOn(facts),
+      ...expiringKeys(deployment),
+      ...deployment.troubles.warnings.map(asSentence),
+    ],
+  };
+}
+
+function* urgentOnReplicas({ replicas }: StatusFacts, { fleet }: Deployment): Generator<string> {
+  for (const { model, replica } of replicas) {
+    if (replica.probeState !== "leaks") continue;
+    yield `${replica.name}, a replica of ${model}, let one domain hit another's prompt. It gets no private traffic. Run kvfence doctor.`;
+  }
+  for (const [name, { canServe }] of fleet.models)
+    if (!canServe) yield `No replica of ${name} can serve.`;
+}
+
+function* urgentInGateway({ state, accounting, troubles }: Deployment): Generator<string> {
+  if (state.leased === undefined) yield "The state store cannot be read, so private reuse is off.";
+  if (state.leased?.isInDoubt) {
+    yield "Labelled requests are refused until kvfence retract --acknowledge is run.";
+  }
+  if (troubles.keysFile)
+    yield `The keys file has a mistake, so its old keys stay: ${troubles.keysFile}`;
+  if (troubles.reload) yield `The last reload failed, so the old config stays: ${troubles.reload}`;
+  if (accounting?.ledger.isFailing) yield "Usage cannot be stored, and waits in memory.";
+  if (accounting?.ledger.lostRequests) {
+    yield `The usage of ${plural(accounting.ledger.lostRequests, "request")} was lost while the store was away.`;
+  }
+}
+
+function* notesOn({ replicas, usage }: StatusFacts): Generator<string> {
+  for (const { model, replica } of replicas) {
+    if (!replica.isReady && replica.probeState !== "leaks") {
+      yield `${replica.name}, a replica of ${model}, is down or has not passed its probe.`;
+    }
+  }
+  for (const { tenant, key, usedShare } of typeof usage === "string" ? [] : usage.budgets) {
+    const holder = key === undefined ? `The tenant ${tenant}` : `The key ${key} of ${tenant}`;
+    if (usedShare >= 1) yield `${holder} has used up its monthly budget, and is refused.`;
+    else if (usedShare >= NOTICED_BUDGET_SHARE)
+      yield `${holder} has used ${formatPercent(usedShare)} of its monthly budget.`;
+  }
+}
+
+function* expiringKeys({ keyring }: Deployment): Generator<string> {
+  const nowMs = Date.now();
+  const expiring = keyring.roster.filter(
+    ({ expiresAtMs = 0 }) =>
+      expiresAtMs > nowMs && expiresAtMs < nowMs + EXPIRY_NOTICE_DAYS * DAY_MS,
+  );
+  if (expiring.length === 0) return;
+  const names = expiring
+    .slice(0, MAX_NAMED_KEYS)
+    .map(({ keyName = "a key", identity }) => `${keyName} of ${identity.tenant}`);
+  if (expiring.length > MAX_NAMED_KEYS) names.push(`and ${expiring.length - MAX_NAMED_KEYS} more`);
+  yield `Within ${EXPIRY_NOTICE_DAYS} days, ${plural(expiring.length, "key")} will expire: ${names.join(", ")}.`;
+}
+
+function asSentence(warning: string): string {
+  return `Config: ${warning.replace(/\.?$/, ".")}`;
+}

@@ -1,0 +1,92 @@
+import { mkdirSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { stringify } from "yaml";
+import { runCli } from "../../testing/cli.ts";
+import { modelsAt, startFakeEngine } from "../../testing/engines/fake-engine.ts";
+import { ADMIN_KEY, configOf, gatewayForTest, say, user } from "../../testing/gateway.ts";
+import { scratchFolder } from "../../testing/scratch.ts";
+
+/** Laid out as Kubernetes mounts a Secret: the file is a link through `..data`, which is swapped. */
+function mountedSecret() {
+  const folder = scratchFolder();
+  let version = 0;
+  const swap = (text) => {
+    mkdirSync(join(folder, `..${++version}`));
+    writeFileSync(join(folder, `..${version}`, "keys.yaml"), text);
+    symlinkSync(`..${version}`, join(folder, "..data_tmp"));
+    renameSync(join(folder, "..data_tmp"), join(folder, "..data"));
+  };
+  symlinkSync("..data/keys.yaml", join(folder, "keys.yaml"));
+  return { path: join(folder, "keys.yaml"), swap };
+}
+
+async function gatewayWith(keys, modelSettings = {}) {
+  const secret = mountedSecret();
+  secret.swap(stringify(keys));
+  const engine = await startFakeEngine();
+  const settings = {
+    keys: [],
+    keysFile: secret.path,
+    models: modelsAt("vllm", [engine.url], modelSettings),
+  };
+  const gateway = await gatewayForTest(settings);
+  const statusFor = async (name) => (await gateway.post(name, { messages: say("Hello") })).status;
+  await expect.poll(() => statusFor("alice")).toBe(200);
+  return { ...gateway, ...secret, settings, statusFor };
+}
+
+test("a swapped Secret changes the keys, and a bad or blank one leaves them and is reported", async () => {
+  const gateway = await gatewayWith([user("alice")]);
+  for (const bad of ["- { key: k, tenant: [", ""]) {
+    gateway.swap(bad);
+    await expect.poll(() => gateway.metric("keys_file_refused")).toBe(1);
+    expect(await gateway.statusFor("alice")).toBe(200);
+    gateway.swap(stringify([user("alice")]));
+    await expect.poll(() => gateway.metric("keys_file_refused")).toBe(0);
+  }
+  gateway.swap(stringify([user("bob")]));
+  await expect.poll(() => gateway.statusFor("bob")).toBe(200);
+  expect(await gateway.statusFor("alice")).toBe(401);
+});
+
+test("expired and disabled keys are refused, and the log names each key", async () => {
+  const gateway = await gatewayWith([
+    user("alice", { name: "current", expires: "2999-01-01" }),
+    user("bob", { name: "old", expires: "2020-01-01T12:00:00+02:00" }),
+    user("carol", { name: "revoked", disabled: true }),
+  ]);
+  expect([await gateway.statusFor("bob"), await gateway.statusFor("carol")]).toEqual([401, 401]);
+  expect(gateway.logs.filter(({ key }) => key).slice(-3)).toMatchObject([
+    { key: "current", outcome: "ok" },
+    { key: "old", outcome: "invalid_api_key", rule: "expired" },
+    { key: "revoked", outcome: "invalid_api_key", rule: "disabled" },
+  ]);
+});
+
+test("a tenant can be revoked and then purged", async () => {
+  const gateway = await gatewayWith([user("alice"), user("zoe", { tenant: "globex" })]);
+  expect(
+    (await runCli(["keys", "revoke", "--tenant", "acme", "--file", gateway.path])).status,
+  ).toBe(0);
+  await expect.poll(() => gateway.statusFor("alice")).toBe(401);
+  const purge = ["purge", "--tenant", "acme", "--url", gateway.adminUrl, "--admin-key", ADMIN_KEY];
+  expect((await runCli(purge)).status).toBe(0);
+  expect(await gateway.statusFor("zoe")).toBe(200);
+});
+
+test("a tenant's rate changes with a reload", async () => {
+  const engine = await startFakeEngine();
+  const models = modelsAt("vllm", [engine.url]);
+  const gateway = await gatewayForTest({ models });
+  const statuses = async () => [
+    (await gateway.post("alice", { messages: say("Hello") })).status,
+    (await gateway.post("alice", { messages: say("Hello") })).status,
+  ];
+  expect(await statuses()).toEqual([200, 200]);
+  const rate = { requestsPerMinute: 1, burstSeconds: 1 };
+  gateway.reload(() =>
+    configOf({ models, limits: { drainTimeoutMs: 100, tenantRates: { acme: rate } } }),
+  );
+  expect(await statuses()).toEqual([200, 429]);
+});
