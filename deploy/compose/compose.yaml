@@ -63,13 +63,22 @@ services:
         reservations:
           devices: [{ driver: nvidia, count: 1, capabilities: [gpu] }]
 
-  # Nothing is saved, since a restart makes private caches cold with or without a snapshot.
   valkey:
     <<: *service
     image: valkey/valkey:9.1
     user: valkey
     read_only: true
-    command: [valkey-server, --save, "", --requirepass, "${VALKEY_PASSWORD:?set it in .env}"]
+    command:
+      [
+        valkey-server,
+        --appendonly,
+        "yes",
+        --save,
+        "",
+        --requirepass,
+        "${VALKEY_PASSWORD:?set it in .env}",
+      ]
+    volumes: ["state:/data"]
     networks: [state]
 
   # Its pages need no key, and hit counts tell what callers sent, so it stays on loopback.
@@ -91,6 +100,7 @@ networks:
 volumes:
   models: {}
   metrics: {}
+  state: {}
 
 secrets:
   admin_key: { environment: KVFENCE_ADMIN_KEY }

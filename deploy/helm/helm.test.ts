@@ -1,5 +1,5 @@
 // @module-tag outside
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeEach, expect, test } from "vitest";
@@ -185,11 +185,110 @@ test("the Prometheus Operator gets the admin key by reference, and the rules unc
   ]);
 });
 
+const affinity = {
+  nodeAffinity: {
+    requiredDuringSchedulingIgnoredDuringExecution: {
+      nodeSelectorTerms: [{ matchExpressions: [{ key: "zone", operator: "In", values: ["a"] }] }],
+    },
+  },
+};
+const podValues = { affinity, podAnnotations: { team: "ai" } };
+const EVERYTHING = {
+  serviceAccount: { create: true, annotations: { role: "inference" } },
+  ingress: { enabled: true, host: "ai.example.com", className: "nginx", tlsSecret: "tls" },
+  gateway: { ...podValues, serviceAnnotations: { internal: "true" } },
+  engine: {
+    ...podValues,
+    plugin: { enabled: true },
+    extraVolumes: [{ name: "adapters", emptyDir: {} }],
+    extraVolumeMounts: [{ name: "adapters", mountPath: "/adapters" }],
+  },
+  valkey: podValues,
+  extraEngines: {
+    small: { model: "Qwen/Qwen3-0.6B", plugin: { enabled: false }, replicas: 0 },
+    acme: { name: "chat", pool: "acme", replicas: 1 },
+    embed: { model: "Qwen/Qwen3-Embedding-0.6B", task: "embeddings" },
+  },
+};
+
+test("further engines are further models or a tenant's pool, each fenced and budgeted", () => {
+  const objects = render(EVERYTHING);
+  const urlOf = (component) => `http://kv-${component}.ai.svc.cluster.local:8000`;
+  expect(configIn(objects).models).toMatchObject({
+    chat: {
+      plugin: "required",
+      urls: [{ url: urlOf("engine") }, { url: urlOf("engine-acme"), pool: "acme" }],
+    },
+    small: {
+      plugin: "auto",
+      upstreamModel: "Qwen/Qwen3-0.6B",
+      urls: [{ url: urlOf("engine-small") }],
+    },
+    embed: { task: "embeddings" },
+  });
+  for (const component of ["engine-small", "engine-acme", "engine-embed"]) {
+    const matchLabels = podOf(objects, component).metadata.labels;
+    expect(objects[`Service/kv-${component}`].spec.selector).toEqual(matchLabels);
+    expect(objects[`NetworkPolicy/kv-${component}`].spec.podSelector).toEqual({ matchLabels });
+    expect(objects[`PodDisruptionBudget/kv-${component}`].spec.selector).toEqual({ matchLabels });
+  }
+  expect(objects["Deployment/kv-engine-small"].spec.replicas).toBe(0);
+  expect(podOf(objects, "engine-embed").spec.containers[0].args.slice(2)).toEqual([
+    "--runner=pooling",
+  ]);
+});
+
+test.for(["gateway", "engine", "engine-acme", "valkey"])(
+  "the %s takes the pod's values",
+  (component) => {
+    expect(podOf(render(EVERYTHING), component)).toMatchObject({
+      metadata: { annotations: { team: "ai" } },
+      spec: { affinity, serviceAccountName: "kv" },
+    });
+  },
+);
+
+test("keys in a Secret reach the gateway as a file, and Valkey keeps its data on a claim", () => {
+  const objects = render({ keys: [], keysSecret: "kv-keys" });
+  const { containers, volumes } = podOf(objects, "gateway").spec;
+  expect(volumes).toContainEqual({ name: "keys", secret: { secretName: "kv-keys" } });
+  const { mountPath } = containers[0].volumeMounts.find(({ name }) => name === "keys");
+  const folder = scratchFolder({ "keys.yaml": stringify(KEYS) });
+  expect(
+    configIn(objects, { mount: (text) => text.replace(mountPath, folder) }).keys,
+  ).toMatchObject(KEYS);
+
+  const valkey = podOf(objects, "valkey").spec;
+  expect(valkey.containers[0].args.join(" ")).toContain("--dir /data --appendonly yes");
+  expect(
+    objects[`PersistentVolumeClaim/${valkey.volumes[0].persistentVolumeClaim.claimName}`],
+  ).toBeDefined();
+});
+
+test("the output fits Kubernetes' own schemas, which refuse a misspelt field", (context) => {
+  needProgram(context, "kubernetes-validate");
+  const validate = (values) => {
+    const folder = scratchFolder({ "all.yaml": helm(["template", "kv"], values) });
+    return spawnSync("kubernetes-validate", ["--strict", join(folder, "all.yaml")], {
+      encoding: "utf8",
+    });
+  };
+  const whole = validate({ ...EVERYTHING, keysSecret: "kv-keys" });
+  expect(whole.stdout).toMatch(/Validated.*ingress/i);
+  expect(whole.status).toBe(0);
+  expect(validate({ gateway: { affinity: { nodeAfinity: {} } } }).status).not.toBe(0);
+});
+
 test.for([
   [{ keys: [] }, "set keys"],
   [{ keys: [{ key: "in-the-clear", tenant: "acme" }] }, "readable in a ConfigMap"],
   [{ extraConfig: { secret: "in-the-clear" } }, "readable in a ConfigMap"],
   [{ engine: { enabled: false } }, "set extraConfig.models"],
+  [{ gateway: { replica: 3 } }, "replica"],
+  [{ extraEngines: { small: { modle: "a/b" } } }, "modle"],
+  [{ ingres: {} }, "ingres"],
+  [{ ingress: { enabled: true } }, "set ingress.host"],
+  [{ extraEngines: { acme: { name: "chat", model: "a/b" } } }, "the same model"],
 ])("the values %j are refused", ([values, message]) => {
   expect(() => render(values)).toThrow(message);
 });

@@ -226,3 +226,24 @@ tests:
           - exp_labels: { model: m, replica: a, lane: acme, severity: warning }
             exp_annotations:
               summary: Work on a overruns its slots, so tenants may feel each other. Give it cores of its own.
+
+  - name: a bad keys file, and a store that stays away
+    interval: 1m
+    input_series:
+      - { series: kvfence_keys_file_refused, values: 0x5 1x15 }
+      - { series: kvfence_usage_waiting_rows, values: 0 3 0x5 7x15 }
+    alert_rule_test:
+      - { alertname: KvfenceKeysFileRefused, eval_time: 5m, exp_alerts: [] }
+      - alertname: KvfenceKeysFileRefused
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: The keys file has a mistake, so revoked keys may still work. The gateway's log names it.
+      - { alertname: KvfenceUsageNotStored, eval_time: 10m, exp_alerts: [] }
+      - alertname: KvfenceUsageNotStored
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: A gateway holds usage that the store has not taken. Stopping it now would lose that.

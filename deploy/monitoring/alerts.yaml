@@ -96,3 +96,17 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: A gateway refused a new config and kept its old one. Its log names the mistake.
+
+      - alert: KvfenceKeysFileRefused
+        expr: kvfence_keys_file_refused == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: The keys file has a mistake, so revoked keys may still work. The gateway's log names it.
+
+      - alert: KvfenceUsageNotStored
+        expr: kvfence_usage_waiting_rows > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: A gateway holds usage that the store has not taken. Stopping it now would lose that.

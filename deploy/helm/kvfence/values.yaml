@@ -4,6 +4,8 @@ existingSecret: kvfence
 
 # The config's `keys`. These go into a ConfigMap, so give each a sha256, or a "${VARIABLE}".
 keys: []
+# A Secret of yours whose keys.yaml is a keys file. A change to it restarts nothing.
+keysSecret: ""
 
 # Merged over the config that the chart writes. Maps merge; lists replace.
 extraConfig: {}
@@ -11,12 +13,28 @@ extraConfig: {}
 clusterDomain: cluster.local
 imagePullSecrets: []
 
+# For every pod. None calls the Kubernetes API, so none gets its token.
+serviceAccount:
+  create: false
+  # By default the release's name, or without `create` the namespace's default account.
+  name: ""
+  annotations: {}
+
+# For the callers' listener. Have your controller pass streams on unbuffered, and wait minutes for them.
+ingress:
+  enabled: false
+  host: ""
+  className: ""
+  tlsSecret: ""
+  annotations: {}
+
 gateway:
   # Build it from deploy/Dockerfile, and push it to a registry of yours.
   image: kvfence:0.1.0
   replicas: 2
   maxUnavailable: 1
   serviceType: ClusterIP
+  serviceAnnotations: {}
   # A kubernetes.io/tls Secret for the callers' listener.
   tlsSecret: ""
   resources:
@@ -26,6 +44,8 @@ gateway:
   extraEnv: []
   extraVolumes: []
   extraVolumeMounts: []
+  podAnnotations: {}
+  affinity: {}
   nodeSelector: {}
   tolerations: []
 
@@ -58,9 +78,19 @@ engine:
   # A claim that keeps downloaded models. Without one, every new pod downloads its own.
   cacheClaim: ""
   extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  podAnnotations: {}
+  affinity: {}
   nodeSelector: {}
   tolerations:
     - { key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }
+
+# Further deployments of vLLM. Each takes the values that it leaves out from `engine`.
+#   small: { model: Qwen/Qwen3-0.6B }                 another model, named small
+#   acme: { name: chat, pool: acme, replicas: 1 }     replicas of chat for one tenant alone
+#   embed: { model: Qwen/Qwen3-Embedding-0.6B, task: embeddings }
+extraEngines: {}
 
 valkey:
   # With false, the Secret's state-url names a server of yours.
@@ -69,6 +99,16 @@ valkey:
   resources:
     requests: { cpu: 100m, memory: 128Mi }
     limits: { memory: 512Mi }
+  # Without it, usage lasts only as long as the pod.
+  persistence:
+    enabled: true
+    size: 4Gi
+    # By default, the cluster's.
+    storageClass: ""
+  podAnnotations: {}
+  affinity: {}
+  nodeSelector: {}
+  tolerations: []
 
 networkPolicy:
   enabled: true

@@ -13,24 +13,17 @@ tls: { certFile: /etc/kvfence-tls/tls.crt, keyFile: /etc/kvfence-tls/tls.key }
 # Services go on sending to a pod for a few seconds after it is told to stop.
 limits: { drainDelayMs: 5000, drainTimeoutMs: 120000 }
 keys: {{ toJson .Values.keys }}
-{{- if .Values.engine.enabled }}
-models:
-  {{ .Values.engine.name | quote }}:
-    engine: vllm
-    urls: [{ url: "http://{{ include "kvfence.host" (list . "engine") }}:8000", dns: true }]
-    upstreamModel: {{ .Values.engine.model | quote }}
-    apiKey: ${VLLM_API_KEY}
-    {{- if (.Values.engine.plugin).enabled }}
-    plugin: required
-    {{- end }}
+{{- if .Values.keysSecret }}
+keysFile: /etc/kvfence-keys/keys.yaml
 {{- end }}
+models: {{ include "kvfence.models" . }}
 {{- end }}
 
 {{/* kvfence.yaml. Mistakes that would otherwise show as a crashing pod stop the install. */}}
 {{- define "kvfence.config" -}}
 {{- $config := mustMergeOverwrite (include "kvfence.baseConfig" . | fromYaml) .Values.extraConfig }}
-{{- if not (or $config.keys $config.issuers) }}
-  {{- fail "set keys, or extraConfig.issuers; `kvfence keys new` makes a key" }}
+{{- if not (or $config.keys $config.keysFile $config.issuers) }}
+  {{- fail "set keys, keysSecret or extraConfig.issuers; `kvfence keys new` makes a key" }}
 {{- end }}
 {{- if not $config.models }}
   {{- fail "with engine.enabled: false, set extraConfig.models" }}
@@ -42,6 +35,7 @@ models:
 {{- range $config.models }}
   {{- $secrets = concat $secrets (list .apiKey .token) }}
 {{- end }}
+{{- $secrets = concat $secrets (values (($config.tracing).headers | default dict)) }}
 {{- if contains "@" $config.state }}
   {{- $secrets = append $secrets $config.state }}
 {{- end }}

@@ -31,7 +31,25 @@ labels:
     secretKeyRef: { name: {{ (first .).Values.existingSecret | quote }}, key: {{ last . }} }
 {{- end }}
 
+{{/* Empty for the namespace's default. */}}
+{{- define "kvfence.serviceAccount" -}}
+{{- $account := .Values.serviceAccount | default dict }}
+{{- $account.name | default (ternary (include "kvfence.name" .) "" (not (empty $account.create))) }}
+{{- end }}
+
+{{/* Where a component's pods may run. Takes its values. */}}
+{{- define "kvfence.placement" -}}
+nodeSelector: {{ toJson (.nodeSelector | default dict) }}
+tolerations: {{ toJson (.tolerations | default list) }}
+{{- with .affinity }}
+affinity: {{ toJson . }}
+{{- end }}
+{{- end }}
+
 {{- define "kvfence.podSettings" -}}
+{{- with include "kvfence.serviceAccount" . }}
+serviceAccountName: {{ quote . }}
+{{- end }}
 automountServiceAccountToken: false
 # A release named vllm would otherwise give its pods VLLM_* variables, which vLLM reads.
 enableServiceLinks: false

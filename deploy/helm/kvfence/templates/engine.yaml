@@ -1,16 +1,17 @@
-{{- if .Values.engine.enabled }}
-{{- $engine := list . "engine" }}
+{{- range $component, $values := include "kvfence.engines" . | fromYaml }}
+{{- $engine := list $ $component }}
 {{- /* An upgrade with --reuse-values may lack it. */}}
-{{- $plugin := .Values.engine.plugin | default dict }}
+{{- $plugin := $values.plugin | default dict }}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "kvfence.metadata" $engine | nindent 2 }}
 spec:
-  {{- if not (kindIs "invalid" .Values.engine.replicas) }}
-  replicas: {{ .Values.engine.replicas }}
+  {{- if not (kindIs "invalid" $values.replicas) }}
+  replicas: {{ $values.replicas }}
   {{- end }}
-  progressDeadlineSeconds: {{ add .Values.engine.startupSeconds .Values.engine.drainSeconds 600 }}
+  progressDeadlineSeconds: {{ add $values.startupSeconds $values.drainSeconds 600 }}
   # A surge would wait for ever where every GPU is taken.
   strategy:
     rollingUpdate: { maxUnavailable: 1, maxSurge: 0 }
@@ -23,35 +24,39 @@ spec:
     metadata:
       labels:
         {{- include "kvfence.labels" $engine | nindent 8 }}
+      annotations: {{ toJson ($values.podAnnotations | default dict) }}
     spec:
-      {{- include "kvfence.podSettings" . | nindent 6 }}
-      terminationGracePeriodSeconds: {{ add .Values.engine.drainSeconds 30 }}
-      nodeSelector: {{ toJson .Values.engine.nodeSelector }}
-      tolerations: {{ toJson .Values.engine.tolerations }}
+      {{- include "kvfence.podSettings" $ | nindent 6 }}
+      terminationGracePeriodSeconds: {{ add $values.drainSeconds 30 }}
+      {{- include "kvfence.placement" $values | nindent 6 }}
       containers:
         - name: vllm
-          image: {{ if $plugin.enabled }}{{ quote $plugin.image }}{{ else }}{{ quote .Values.engine.image }}{{ end }}
+          image: {{ if $plugin.enabled }}{{ quote $plugin.image }}{{ else }}{{ quote $values.image }}{{ end }}
           command: [vllm, serve]
           args:
-            - {{ .Values.engine.model | quote }}
+            - {{ $values.model | quote }}
             - --port=8000
+            {{- if eq ($values.task | default "generate") "generate" }}
             - --enable-prompt-tokens-details
             - --enable-scale-out
+            {{- else }}
+            - --runner=pooling
+            {{- end }}
             {{- if $plugin.enabled }}
             - --scheduler-cls=kvfence_vllm.scheduler.FencedScheduler
             {{- end }}
-            {{- range .Values.engine.args }}
+            {{- range $values.args }}
             - {{ quote . }}
             {{- end }}
           {{- include "kvfence.containerSecurity" . | nindent 10 }}
-          resources: {{ toJson .Values.engine.resources }}
+          resources: {{ toJson $values.resources }}
           ports:
             - { name: api, containerPort: 8000 }
           env:
-            {{- include "kvfence.secretEnv" (list . "VLLM_API_KEY" "engine-key") | nindent 12 }}
+            {{- include "kvfence.secretEnv" (list $ "VLLM_API_KEY" "engine-key") | nindent 12 }}
             - name: HF_TOKEN
               valueFrom:
-                secretKeyRef: { name: {{ quote .Values.existingSecret }}, key: hf-token, optional: true }
+                secretKeyRef: { name: {{ quote $.Values.existingSecret }}, key: hf-token, optional: true }
             # Models and compiled kernels are kept under the home folder.
             - { name: HOME, value: /cache }
             # PyTorch asks for a user name, and the image may have none for this id.
@@ -61,13 +66,13 @@ spec:
             - { name: VLLM_PLUGINS, value: kvfence }
             - { name: KVFENCE_KEPT_SHARE, value: {{ quote $plugin.keptShare }} }
             {{- end }}
-            {{- range .Values.engine.extraEnv }}
+            {{- range $values.extraEnv }}
             - {{ toJson . }}
             {{- end }}
           startupProbe:
             httpGet: { path: /health, port: api }
             periodSeconds: 10
-            failureThreshold: {{ add1 (div .Values.engine.startupSeconds 10) }}
+            failureThreshold: {{ add1 (div $values.startupSeconds 10) }}
           livenessProbe:
             httpGet: { path: /health, port: api }
             timeoutSeconds: 10
@@ -79,19 +84,25 @@ spec:
           # A terminating pod leaves DNS at once. Holding back SIGTERM lets its streams finish.
           lifecycle:
             preStop:
-              exec: { command: [sleep, {{ .Values.engine.drainSeconds | int | quote }}] }
+              exec: { command: [sleep, {{ $values.drainSeconds | int | quote }}] }
           volumeMounts:
             - { name: cache, mountPath: /cache }
             - { name: shm, mountPath: /dev/shm }
             - { name: tmp, mountPath: /tmp }
+            {{- range $values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
-        {{- with .Values.engine.cacheClaim }}
+        {{- with $values.cacheClaim }}
         - { name: cache, persistentVolumeClaim: { claimName: {{ quote . }} } }
         {{- else }}
         - { name: cache, emptyDir: {} }
         {{- end }}
         - { name: shm, emptyDir: { medium: Memory } }
         - { name: tmp, emptyDir: {} }
+        {{- range $values.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}
 ---
 # Headless, because the gateway must choose the pod: each has its own cache and its own probe.
 apiVersion: v1

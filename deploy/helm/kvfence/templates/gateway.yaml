@@ -31,11 +31,13 @@ spec:
       annotations:
         # A changed config replaces the pods one by one, so a bad one never takes the old ones down.
         checksum/config: {{ sha256sum $configText | quote }}
+        {{- with .Values.gateway.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
     spec:
       {{- include "kvfence.podSettings" . | nindent 6 }}
       terminationGracePeriodSeconds: {{ add (div $drainMs 1000) 10 }}
-      nodeSelector: {{ toJson .Values.gateway.nodeSelector }}
-      tolerations: {{ toJson .Values.gateway.tolerations }}
+      {{- include "kvfence.placement" .Values.gateway | nindent 6 }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -55,7 +57,7 @@ spec:
           env:
             {{- include "kvfence.secretEnv" (list . "KVFENCE_SECRET" "secret") | nindent 12 }}
             {{- include "kvfence.secretEnv" (list . "KVFENCE_ADMIN_KEY" "admin-key") | nindent 12 }}
-            {{- if .Values.engine.enabled }}
+            {{- if or .Values.engine.enabled .Values.extraEngines }}
             {{- include "kvfence.secretEnv" (list . "VLLM_API_KEY" "engine-key") | nindent 12 }}
             {{- end }}
             {{- if .Values.valkey.enabled }}
@@ -87,6 +89,10 @@ spec:
             {{- if .Values.gateway.tlsSecret }}
             - { name: tls, mountPath: /etc/kvfence-tls, readOnly: true }
             {{- end }}
+            {{- if .Values.keysSecret }}
+            # The whole Secret, since a file mounted by subPath never changes.
+            - { name: keys, mountPath: /etc/kvfence-keys, readOnly: true }
+            {{- end }}
             {{- range .Values.gateway.extraVolumeMounts }}
             - {{ toJson . }}
             {{- end }}
@@ -97,6 +103,9 @@ spec:
         {{- with .Values.gateway.tlsSecret }}
         - { name: tls, secret: { secretName: {{ quote . }} } }
         {{- end }}
+        {{- with .Values.keysSecret }}
+        - { name: keys, secret: { secretName: {{ quote . }} } }
+        {{- end }}
         {{- range .Values.gateway.extraVolumes }}
         - {{ toJson . }}
         {{- end }}
@@ -106,6 +115,7 @@ apiVersion: v1
 kind: Service
 metadata:
   {{- include "kvfence.metadata" $gateway | nindent 2 }}
+  annotations: {{ toJson (.Values.gateway.serviceAnnotations | default dict) }}
 spec:
   type: {{ .Values.gateway.serviceType }}
   selector:

@@ -16,8 +16,14 @@ spec:
     - ports: [{ port: 8081 }]
       from: {{ toJson . }}
     {{- end }}
-{{- range $component, $port := dict "engine" 8000 "valkey" 6379 }}
-{{- if (index $.Values $component).enabled }}
+{{- $ports := dict }}
+{{- range $component, $values := include "kvfence.engines" . | fromYaml }}
+  {{- $_ := set $ports $component 8000 }}
+{{- end }}
+{{- if .Values.valkey.enabled }}
+  {{- $_ := set $ports "valkey" 6379 }}
+{{- end }}
+{{- range $component, $port := $ports }}
 ---
 # Whoever else could reach this would be past the gateway's isolation.
 apiVersion: networking.k8s.io/v1
@@ -35,6 +41,5 @@ spec:
         - podSelector:
             matchLabels:
               {{- include "kvfence.labels" $gateway | nindent 14 }}
-{{- end }}
 {{- end }}
 {{- end }}

@@ -1,5 +1,22 @@
 {{- if .Values.valkey.enabled }}
 {{- $valkey := list . "valkey" }}
+{{- $persistence := .Values.valkey.persistence | default dict }}
+{{- if $persistence.enabled }}
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  {{- include "kvfence.metadata" $valkey | nindent 2 }}
+  # It holds the usage that bills rest on.
+  annotations: { helm.sh/resource-policy: keep }
+spec:
+  accessModes: [ReadWriteOnce]
+  {{- with $persistence.storageClass }}
+  storageClassName: {{ quote . }}
+  {{- end }}
+  resources:
+    requests: { storage: {{ $persistence.size | default "4Gi" | quote }} }
+---
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -15,14 +32,15 @@ spec:
     metadata:
       labels:
         {{- include "kvfence.labels" $valkey | nindent 8 }}
+      annotations: {{ toJson (.Values.valkey.podAnnotations | default dict) }}
     spec:
       {{- include "kvfence.podSettings" . | nindent 6 }}
+      {{- include "kvfence.placement" .Values.valkey | nindent 6 }}
       containers:
         - name: valkey
           image: {{ .Values.valkey.image | quote }}
           command: [valkey-server]
-          # Nothing is saved, since a restart makes private caches cold with or without a snapshot.
-          args: [--save, "", --requirepass, $(VALKEY_PASSWORD)]
+          args: [--dir, /data, --appendonly, "yes", --save, "", --requirepass, $(VALKEY_PASSWORD)]
           {{- include "kvfence.containerSecurity" . | nindent 10 }}
           resources: {{ toJson .Values.valkey.resources }}
           ports:
@@ -34,6 +52,14 @@ spec:
           readinessProbe:
             tcpSocket: { port: valkey }
             periodSeconds: 2
+          volumeMounts:
+            - { name: data, mountPath: /data }
+      volumes:
+        {{- if $persistence.enabled }}
+        - { name: data, persistentVolumeClaim: { claimName: {{ include "kvfence.name" . }}-valkey } }
+        {{- else }}
+        - { name: data, emptyDir: {} }
+        {{- end }}
 ---
 apiVersion: v1
 kind: Service

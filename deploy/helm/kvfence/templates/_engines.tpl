@@ -1,0 +1,52 @@
+{{/* Each deployment of vLLM by its component's name, as YAML. An extra one takes what it leaves out from `engine`. */}}
+{{- define "kvfence.engines" -}}
+{{- $engines := dict }}
+{{- if .Values.engine.enabled }}
+  {{- $_ := set $engines "engine" .Values.engine }}
+{{- end }}
+{{- range $key, $own := .Values.extraEngines }}
+  {{- $settings := set (deepCopy $.Values.engine) "name" $key }}
+  {{- if ne ($own.task | default "generate") "generate" }}
+    {{- $_ := set $settings "args" list }}
+    {{- $_ := set $settings "plugin" dict }}
+  {{- end }}
+  {{- $plugin := deepCopy ($settings.plugin | default dict) }}
+  {{- range $field, $value := $own.plugin }}
+    {{- $_ := set $plugin $field $value }}
+  {{- end }}
+  {{- range $field, $value := $own }}
+    {{- $_ := set $settings $field $value }}
+  {{- end }}
+  {{- $_ := set $settings "plugin" $plugin }}
+  {{- $component := print "engine-" $key }}
+  {{- if gt (len (print (include "kvfence.name" $) "-" $component)) 63 }}
+    {{- fail (print "extraEngines." $key ": with the release's name, this name is too long") }}
+  {{- end }}
+  {{- $_ := set $engines $component $settings }}
+{{- end }}
+{{- toYaml $engines }}
+{{- end }}
+
+{{/* The config's `models`. Deployments of one name are the pools of one model. */}}
+{{- define "kvfence.models" -}}
+{{- $models := dict }}
+{{- range $component, $engine := include "kvfence.engines" . | fromYaml }}
+  {{- $url := dict "url" (print "http://" (include "kvfence.host" (list $ $component)) ":8000") "dns" true }}
+  {{- with $engine.pool }}
+    {{- $_ := set $url "pool" . }}
+  {{- end }}
+  {{- $entry := dict "engine" "vllm" "upstreamModel" $engine.model "apiKey" "${VLLM_API_KEY}" }}
+  {{- if ($engine.plugin).enabled }}
+    {{- $_ := set $entry "plugin" "required" }}
+  {{- end }}
+  {{- with $engine.task }}
+    {{- $_ := set $entry "task" . }}
+  {{- end }}
+  {{- $earlier := get $models $engine.name | default $entry }}
+  {{- if not (deepEqual (omit $earlier "urls") $entry) }}
+    {{- fail (print "the engines named " $engine.name " must have the same model, task and plugin") }}
+  {{- end }}
+  {{- $_ := set $models $engine.name (set $earlier "urls" (append ($earlier.urls | default list) $url)) }}
+{{- end }}
+{{- toJson $models }}
+{{- end }}
