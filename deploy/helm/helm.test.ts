@@ -274,7 +274,7 @@ test("the output fits Kubernetes' own schemas, which refuse a misspelt field", (
     });
   };
   const whole = validate({ ...EVERYTHING, keysSecret: "kv-keys" });
-  expect(whole.stdout).toMatch(/Validated.*ingress/i);
+  expect(whole.stdout).toMatch("passed for resource ingress/");
   expect(whole.status).toBe(0);
   expect(validate({ gateway: { affinity: { nodeAfinity: {} } } }).status).not.toBe(0);
 });

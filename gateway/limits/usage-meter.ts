@@ -80,6 +80,11 @@ export class UsageMeter {
     this.#padded = { prompt: prompt + this.estimatedPromptTokens, output, isWhole: false };
   }
 
+  /** The caller is shown this failure, so not charging for it shows nothing more. */
+  noteFailureReleased(): void {
+    if (this.#padded !== undefined) this.#padded.prompt -= this.estimatedPromptTokens;
+  }
+
   noteReleased(event: GenerationEvent): void {
     if (this.#padded === undefined) return;
     if (event.kind === "finish") this.#padded.isWhole = true;

@@ -114,7 +114,10 @@ export class PaddedReply {
       }
       const outcome = "event" in arrival ? { event: withoutCounters(arrival.event) } : arrival;
       await clock.sleepUntil(dueMs, signal);
-      if ("error" in outcome) throw outcome.error;
+      if ("error" in outcome) {
+        if (isFirst && isEnginesFault(outcome.error)) meter.noteFailureReleased();
+        throw outcome.error;
+      }
       meter.noteReleased(outcome.event);
       return outcome.event;
     };
@@ -146,6 +149,10 @@ function deadlineMsOf(padding: Padding, promptLength: number, coldMs: number | u
     "model_unavailable",
     "The model's cold times are not measured yet. Try again shortly.",
   );
+}
+
+function isEnginesFault(error: unknown): boolean {
+  return error instanceof GatewayError && error.status >= 500 && error.code !== "engine_timeout";
 }
 
 function withoutCounters(event: GenerationEvent): GenerationEvent {

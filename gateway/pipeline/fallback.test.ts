@@ -91,6 +91,11 @@ const VLLM = { engine: "vllm", urls: ["http://127.0.0.1:1"] };
 
 test.each([
   [{ m: { ...VLLM, fallback: ["m"] } }, "another model"],
+  [{ m: { ...VLLM, fallback: ["n"] }, n: { ...VLLM, verify: false } }, "verify: false"],
+  [
+    { m: { ...VLLM, task: "embeddings", fallback: ["n"] }, n: { ...VLLM, task: "embeddings" } },
+    "its vectors",
+  ],
   [{ m: { ...VLLM, role: "reader", fallback: ["n"] }, n: VLLM }, "the same role"],
   [{ m: { ...VLLM, fallback: ["n"] }, n: { ...VLLM, task: "rerank" } }, "the same task"],
   [

@@ -14,6 +14,8 @@ import { configWarnings } from "./warnings.ts";
 
 const POLL_INTERVAL_MS = 250;
 const READ_DEADLINE_MS = 60_000;
+/** A refusal may be for a passing fault, such as a lack of file descriptors. */
+const RETRY_AFTER_MS = 10_000;
 
 /**
  * Takes up changes to the keys file. It polls, because Kubernetes swaps a link above a mounted Secret,
@@ -24,6 +26,7 @@ export class KeysWatcher {
   readonly #polls: Routine;
   #seenStamp: string | undefined;
   #readStamp: string | undefined;
+  #retryAtMs = Number.POSITIVE_INFINITY;
   #isStarted = false;
 
   constructor(deployment: Deployment) {
@@ -43,18 +46,20 @@ export class KeysWatcher {
   }
 
   async #poll(): Promise<void> {
-    const { config } = this.#deployment;
+    const { config, clock } = this.#deployment;
     const path = config.keysFile;
     if (path === undefined) return;
     const stamp = await stampOf(path);
     // A file that is still being written may end between two keys, and so look whole.
     const hasSettled = stamp === this.#seenStamp;
     this.#seenStamp = stamp;
-    if (!hasSettled || stamp === this.#readStamp) return;
+    const isDue = stamp !== this.#readStamp || clock.nowMs() >= this.#retryAtMs;
+    if (!hasSettled || !isDue) return;
 
     const outcome = await readInThread({ path, rules: keyRulesOf(config) });
     if (stamp !== (await stampOf(path)) || config !== this.#deployment.config) return;
     this.#readStamp = stamp;
+    this.#retryAtMs = "keys" in outcome ? Number.POSITIVE_INFINITY : clock.nowMs() + RETRY_AFTER_MS;
     if ("keys" in outcome) await this.#accept(outcome.keys);
     else this.#refuse(outcome.problem);
   }
@@ -73,8 +78,12 @@ export class KeysWatcher {
   }
 
   #refuse(reason: string): void {
+    if (reason === this.#deployment.troubles.keysFile) return;
     this.#deployment.troubles.keysFile = reason;
-    this.#deployment.log.error({ reason }, "the keys file has a mistake; the old keys stay");
+    this.#deployment.log.error(
+      { reason },
+      "the keys file cannot be read, or does not fit the running config; the old keys stay",
+    );
   }
 }
 

@@ -16,7 +16,7 @@ export class Accounting {
 
   constructor(store: UsageStore, settings: UsageSettings, clock: Clock, log: Logger) {
     this.ledger = new Ledger(store, settings.retentionDays, clock, log);
-    this.budgets = new MonthlyBudgets(this.ledger, clock);
+    this.budgets = new MonthlyBudgets(this.ledger, clock, log);
     this.update(settings);
   }
 

@@ -1,7 +1,9 @@
 import type { MonthlyBudget } from "../../proto/config/usage.ts";
+import { messageOf, systemCodeOf } from "../../proto/input/input-error.ts";
 import type { Clock } from "../core/clock.ts";
 import { within } from "../core/deadline.ts";
 import { GatewayError } from "../core/errors.ts";
+import type { Logger } from "../core/log.ts";
 import type { Caller } from "../identity/caller.ts";
 import { addTo, type Counts, NO_COUNTS, named } from "./counts.ts";
 import type { Ledger } from "./ledger.ts";
@@ -14,6 +16,9 @@ const REST_AFTER_FAILURE_MS = 1000;
 
 /** Refuses callers who have used up a month's budget. While the store is away, it counts on from its last reading. */
 export class MonthlyBudgets {
+  /** Why the last reading of the store failed, if it did. */
+  problem: string | undefined;
+  readonly #log: Logger;
   readonly #ledger: Ledger;
   readonly #clock: Clock;
   #budgets = new Map<string, MonthlyBudget>();
@@ -21,7 +26,8 @@ export class MonthlyBudgets {
   #spent = new Map<string, Counts>();
   #restsUntilMs = 0;
 
-  constructor(ledger: Ledger, clock: Clock) {
+  constructor(ledger: Ledger, clock: Clock, log: Logger) {
+    this.#log = log;
     this.#ledger = ledger;
     this.#clock = clock;
   }
@@ -53,9 +59,10 @@ export class MonthlyBudgets {
 
   async #check(ids: readonly string[]): Promise<void> {
     if (this.#clock.nowMs() >= this.#restsUntilMs) {
-      await within(READ_DEADLINE_MS, this.#refresh(ids), this.#clock).catch(() => {
-        this.#restsUntilMs = this.#clock.nowMs() + REST_AFTER_FAILURE_MS;
-      });
+      await within(READ_DEADLINE_MS, this.#refresh(ids), this.#clock).then(
+        () => this.#noteReading(undefined),
+        (error) => this.#noteReading(systemCodeOf(error) ?? messageOf(error)),
+      );
     }
     for (const id of ids) {
       const budget = this.#budgets.get(id);
@@ -63,6 +70,19 @@ export class MonthlyBudgets {
       if (budget !== undefined && usedShareOf(budget, spent) >= 1)
         throw usedUp(budget, this.#month);
     }
+  }
+
+  #noteReading(problem: string | undefined): void {
+    if (problem !== undefined) this.#restsUntilMs = this.#clock.nowMs() + REST_AFTER_FAILURE_MS;
+    if (problem !== undefined && this.problem === undefined) {
+      this.#log.error(
+        { reason: problem },
+        "budgets cannot be read, so this gateway counts by itself",
+      );
+    } else if (problem === undefined && this.problem !== undefined) {
+      this.#log.info("budgets are read again");
+    }
+    this.problem = problem;
   }
 
   async #refresh(ids: readonly string[]): Promise<void> {

@@ -68,7 +68,7 @@ export async function reportUsage(
   const nowMs = Date.now();
   const thisMonth = periodAt(nowMs, "month");
   const fromMs = startOf(query.period ?? query.from ?? thisMonth);
-  const toMs = endOf(query.period ?? query.to ?? thisMonth);
+  const toMs = endOf(query.period ?? query.to ?? periodAt(Math.max(nowMs, fromMs), "month"));
   // Users and keys of different tenants may have one name.
   const needsTenant = query.by.includes("user") || query.by.includes("key");
   const by = DIMENSIONS.filter(
@@ -100,7 +100,7 @@ export async function reportUsage(
     .map(([id, counts]) => rowOf(by, JSON.parse(id), counts));
   return {
     schemaVersion: 1,
-    from: periodAt(fromMs, "hour"),
+    from: periodAt(keptFromMs < toMs ? keptFromMs : fromMs, "hour"),
     to: periodAt(toMs - 1, "hour"),
     by,
     rows,

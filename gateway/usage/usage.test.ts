@@ -116,6 +116,17 @@ test("a hit on another tenant's prompt shows in a bill only without padding", as
   expect(openHit.cost).toBeLessThan(openMiss.cost);
 });
 
+test("a padded request that the engine fails costs nothing", async () => {
+  const engine = await startFakeEngine();
+  engine.script("the-cue", (response) => response.writeHead(500).end());
+  const gateway = await gatewayForTest({
+    models: modelsAt("vllm", [engine.url], { prices }),
+    policies: { default: { padding: { ttftMs: 200 } } },
+  });
+  expect((await gateway.post("alice", { messages: say("the-cue") })).status).toBe(502);
+  expect(await gateway.usage()).toMatchObject([{ requests: 1, promptTokens: 0, cost: 0 }]);
+});
+
 test("a span is read by whole days, and by hours at its ends", () => {
   const periods = periodsBetween(startOf("2027-02-27T22"), startOf("2027-03-02T01"), false);
   expect([...periods]).toEqual([

@@ -1,5 +1,5 @@
 import type { Mistake } from "./mistake.ts";
-import type { LoraModel, ModelEntry } from "./models.ts";
+import { isHttpModel, type LoraModel, type ModelEntry, type Task } from "./models.ts";
 import type { ConfigFile } from "./schema.ts";
 
 type Entries = Pick<ConfigFile, "models" | "adapters">;
@@ -17,27 +17,44 @@ export function* checkModelLinks(config: Entries): Generator<Mistake> {
   }
   for (const [name, entry] of Object.entries(entries)) {
     for (const [index, other] of entry.fallback.entries()) {
-      const target = other !== name && Object.hasOwn(entries, other) ? entries[other] : undefined;
-      const message = fallbackProblem(servedBy(entry, config), target && servedBy(target, config));
+      const isOther = other !== name && Object.hasOwn(entries, other);
+      const message = isOther
+        ? fallbackProblem(servingOf(name, config), servingOf(other, config))
+        : "expected the name of another model";
       if (message) yield { path: ["models", name, "fallback", index], message };
     }
   }
 }
 
-function servedBy(entry: ModelEntry | LoraModel, { models }: Entries): ModelEntry | undefined {
-  return entry.engine === "lora" ? models[entry.base] : entry;
+/** What a fallback must keep. */
+interface Serving {
+  readonly role: string | undefined;
+  readonly task: Task;
+  readonly upstreamModel: string;
+  readonly isProbed: boolean;
 }
 
-function fallbackProblem(
-  from: ModelEntry | undefined,
-  to: ModelEntry | undefined,
-): string | undefined {
-  if (to === undefined) return "expected the name of another model";
-  if (from?.role !== to.role)
+function servingOf(name: string, { models, adapters }: Entries): Serving {
+  const entry = models[adapters[name]?.base ?? name];
+  const stock = entry && isHttpModel(entry) ? entry : undefined;
+  return {
+    role: entry?.role,
+    task: stock?.task ?? "generate",
+    upstreamModel: stock?.upstreamModel ?? name,
+    isProbed: stock?.verify ?? true,
+  };
+}
+
+function fallbackProblem(from: Serving, to: Serving): string | undefined {
+  if (from.role !== to.role)
     return "a fallback needs the same role, or it would lift that role's rules";
-  const taskOf = (entry?: ModelEntry): string =>
-    entry && "task" in entry ? entry.task : "generate";
-  return taskOf(from) === taskOf(to) ? undefined : "a fallback needs the same task";
+  if (from.task !== to.task) return "a fallback needs the same task";
+  if (from.task === "embeddings" && from.upstreamModel !== to.upstreamModel) {
+    return "a fallback for embeddings needs the same upstreamModel, or its vectors would not compare";
+  }
+  return from.isProbed && !to.isProbed
+    ? "a model that is probed cannot fall back to one with verify: false"
+    : undefined;
 }
 
 function* checkAliases(entries: Record<string, ModelEntry | LoraModel>): Generator<Mistake> {

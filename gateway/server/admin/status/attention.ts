@@ -41,6 +41,7 @@ function* urgentInGateway({ state, accounting, troubles }: Deployment): Generato
   if (troubles.keysFile)
     yield `The keys file has a mistake, so its old keys stay: ${troubles.keysFile}`;
   if (troubles.reload) yield `The last reload failed, so the old config stays: ${troubles.reload}`;
+  if (accounting?.budgets.problem) yield `Budgets cannot be read: ${accounting.budgets.problem}`;
   if (accounting?.ledger.isFailing) yield "Usage cannot be stored, and waits in memory.";
   if (accounting?.ledger.lostRequests) {
     yield `The usage of ${plural(accounting.ledger.lostRequests, "request")} was lost while the store was away.`;
