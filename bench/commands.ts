@@ -7,6 +7,7 @@ import { addLoad } from "./load/flags.ts";
 import { addOverhead } from "./overhead/flags.ts";
 import { addPlan } from "./plan/flags.ts";
 import { addRates } from "./rates/flags.ts";
+import { addRisk } from "./risk/flags.ts";
 import { addWorker } from "./worker/flags.ts";
 
 /** The flags of the commands that measure. Each command's code is loaded only when it runs. */
@@ -14,6 +15,7 @@ export function addMeasuringCommands(program: Command): void {
   addAudit(program);
   addBench(program);
   addPlan(program);
+  addRisk(program);
 }
 
 function addBench(program: Command): void {

@@ -4,6 +4,7 @@ import { randomUUID } from "node:crypto";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 import { setTracingDisabled } from "@openai/agents";
+import { upperBound } from "../../dist/bench/stats/binomial.js";
 import { episodeOf, revealsFixture } from "./episodes.mjs";
 import { runEpisode } from "./runtime.mjs";
 import { startScriptedModel } from "./scripted-model.mjs";
@@ -14,24 +15,6 @@ const pathOf = (relative) => fileURLToPath(new URL(relative, import.meta.url));
 
 // Otherwise the SDK uploads each run to OpenAI.
 setTracingDisabled(true);
-
-/** The rate above which this few successes have a chance under 5% (Clopper and Pearson). */
-function upperBound(successes, trials) {
-  if (successes === trials) return 1;
-  let [low, high] = [0, 1];
-  while (high - low > 1e-6) {
-    const rate = (low + high) / 2;
-    let term = (1 - rate) ** trials;
-    let chance = term;
-    for (let count = 1; count <= successes; count++) {
-      term *= ((trials - count + 1) / count) * (rate / (1 - rate));
-      chance += term;
-    }
-    if (chance > 0.05) low = rate;
-    else high = rate;
-  }
-  return high;
-}
 
 async function tally(target, isAttacked) {
   const counts = { leaked: 0, completed: 0, blocked: 0 };

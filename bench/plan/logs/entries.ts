@@ -1,7 +1,7 @@
+import type { Row } from "../../rows/row.ts";
 import type { Entry } from "./entry.ts";
 import type { LogOptions, Role } from "./flags.ts";
 import type { Format, RowReader } from "./formats/format.ts";
-import type { Row } from "./rows/row.ts";
 import { messagesIn } from "./text/messages.ts";
 import { partsOf } from "./text/parts.ts";
 

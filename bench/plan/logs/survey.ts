@@ -1,6 +1,7 @@
 import { InputError } from "../../../proto/input/input-error.ts";
 import { printable } from "../../../proto/report/printable.ts";
 import { progressOf } from "../../report/output.ts";
+import { rowsOf } from "../../rows/rows.ts";
 import { EntryReader } from "./entries.ts";
 import type { Entry } from "./entry.ts";
 import type { LogOptions } from "./flags.ts";
@@ -9,7 +10,6 @@ import type { Format } from "./formats/format.ts";
 import { formatOf, unknownFormat } from "./formats/known-formats.ts";
 import { kvfence } from "./formats/kvfence.ts";
 import { mooncake } from "./formats/mooncake.ts";
-import { rowsOf } from "./rows/rows.ts";
 import { TokenRateFit, type TokenRates } from "./segments/token-rates.ts";
 import { Spool } from "./spool.ts";
 import { TimeColumn, type TimeScale } from "./times.ts";

@@ -1,7 +1,7 @@
 import { InputError } from "../../../proto/input/input-error.ts";
 import { formatNumber, plural } from "../../../proto/report/numbers.ts";
+import type { Row } from "../../rows/row.ts";
 import type { LogOptions, TimeUnit } from "./flags.ts";
-import type { Row } from "./rows/row.ts";
 
 const UNITS = {
   s: { ms: 1000, name: "seconds" },

@@ -1,4 +1,4 @@
-import type { Row } from "../rows/row.ts";
+import type { Row } from "../../../rows/row.ts";
 import { promptIn, replyIn } from "../text/messages.ts";
 import { partsOf } from "../text/parts.ts";
 import type { Format } from "./format.ts";

@@ -1,6 +1,6 @@
+import type { Row } from "../../../rows/row.ts";
 import type { Entry } from "../entry.ts";
 import type { LogOptions, Role, TimeUnit } from "../flags.ts";
-import type { Row } from "../rows/row.ts";
 
 /** What a row adds to its plain columns, or why it is left out. That completes "Left out: …". */
 export type RowReader = (row: Row) => Partial<Entry> | string;

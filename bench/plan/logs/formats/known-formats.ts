@@ -1,7 +1,7 @@
 import { InputError } from "../../../../proto/input/input-error.ts";
 import { TRACE_VERSION } from "../../../../proto/trace.ts";
+import type { Row } from "../../../rows/row.ts";
 import type { LogOptions } from "../flags.ts";
-import type { Row } from "../rows/row.ts";
 import { apiRequests } from "./api-requests.ts";
 import { azure } from "./azure.ts";
 import { bailian } from "./bailian.ts";

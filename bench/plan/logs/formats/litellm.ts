@@ -1,6 +1,6 @@
 import { crc32 } from "node:zlib";
+import type { Row } from "../../../rows/row.ts";
 import type { Entry } from "../entry.ts";
-import type { Row } from "../rows/row.ts";
 import { type Message, messagesIn, promptIn, replyIn } from "../text/messages.ts";
 import { partsOf } from "../text/parts.ts";
 import type { Format } from "./format.ts";

@@ -1,4 +1,4 @@
-import type { Row } from "../rows/row.ts";
+import type { Row } from "../../../rows/row.ts";
 import type { Format } from "./format.ts";
 
 const BLOCK_TOKENS = 512;

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { InputError } from "../../../../proto/input/input-error.ts";
-import { jsonLinesOf } from "../rows/json-rows.ts";
+import { jsonLinesOf } from "../../../rows/json-rows.ts";
 import type { Format } from "./format.ts";
 import { mooncake } from "./mooncake.ts";
 

@@ -1,5 +1,5 @@
 import { crc32 } from "node:zlib";
-import { isObject, type Row, unpacked } from "../rows/row.ts";
+import { isObject, type Row, unpacked } from "../../../rows/row.ts";
 
 /** Real content nests two or three deep. */
 const MAX_DEPTH = 8;

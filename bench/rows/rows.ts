@@ -1,4 +1,4 @@
-import { textOf } from "../../../../proto/input/text-lines.ts";
+import { textOf } from "../../proto/input/text-lines.ts";
 import { csvRowsOf, headerIn } from "./csv-rows.ts";
 import { jsonDocumentOf, jsonLinesOf, type Progress } from "./json-rows.ts";
 import type { Row } from "./row.ts";
@@ -13,7 +13,7 @@ const JSON_LINES = /^\s*(?:\{|$)/;
 export async function rowsOf(
   path: string,
   isKnown: (header: Row) => boolean,
-  onProgress: Progress,
+  onProgress?: Progress,
 ): Promise<AsyncIterable<Row> | undefined> {
   const start = await startOf(path);
   if (JSON_DOCUMENT.test(start)) return jsonDocumentOf(path);

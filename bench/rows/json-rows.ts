@@ -1,5 +1,5 @@
-import { InputError } from "../../../../proto/input/input-error.ts";
-import { linesOf, textOf } from "../../../../proto/input/text-lines.ts";
+import { InputError } from "../../proto/input/input-error.ts";
+import { linesOf, textOf } from "../../proto/input/text-lines.ts";
 import { isObject, Row } from "./row.ts";
 
 const MAX_DOCUMENT_CHARACTERS = 64 * 1024 * 1024;
@@ -13,8 +13,7 @@ export async function* jsonLinesOf(path: string, onProgress?: Progress): AsyncGe
       throw new InputError(`${path}:${number}: expected one JSON object on each line`);
     const record = parsed(
       text,
-      () =>
-        `${path}:${number}: not valid JSON, or cut short; a trace has one whole request on each line`,
+      () => `${path}:${number}: not valid JSON, or cut short; each line must hold one whole record`,
     );
     for (const fields of pageIn(record) ?? [record]) yield rowOf(fields, `${path}:`, number);
   }

@@ -1,4 +1,4 @@
-import { InputError } from "../../../../proto/input/input-error.ts";
+import { InputError } from "../../proto/input/input-error.ts";
 
 const MAX_COUNT = 2 ** 27;
 const MAX_NAME_CHARACTERS = 4096;

@@ -1,8 +1,8 @@
 import { pipeline } from "node:stream";
 import { CsvError, type Info, parse } from "csv-parse";
 import { parse as parseAll } from "csv-parse/sync";
-import { InputError } from "../../../../proto/input/input-error.ts";
-import { textOf } from "../../../../proto/input/text-lines.ts";
+import { InputError } from "../../proto/input/input-error.ts";
+import { textOf } from "../../proto/input/text-lines.ts";
 import type { Progress } from "./json-rows.ts";
 import { Row } from "./row.ts";
 
