@@ -4,8 +4,9 @@ import { within } from "../core/deadline.ts";
 import { GatewayError } from "../core/errors.ts";
 import type { Logger } from "../core/log.ts";
 import { Routine } from "../core/routine.ts";
+import type { Reading } from "./envelope.ts";
 import { NOTHING_REVOKED, newGeneration, type Revocations, upholds } from "./revocations.ts";
-import { decode, encode, type Reading, type Store } from "./store.ts";
+import { decode, encode, type Store } from "./store.ts";
 import type { Witness } from "./witness.ts";
 
 /** How long a gateway may act on what it last read. It is fixed, since all gateways must agree. */

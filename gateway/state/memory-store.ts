@@ -1,4 +1,5 @@
-import type { Reading, Store } from "./store.ts";
+import type { Reading } from "./envelope.ts";
+import type { Store } from "./store.ts";
 
 /** For a gateway that can write nowhere. Each start is a new generation, so purges still hold. */
 export class MemoryStore implements Store {

@@ -6,22 +6,17 @@ import { Valkey } from "iovalkey";
 import { sha256Hex } from "../../proto/support/bearer-token.ts";
 import { within } from "../core/deadline.ts";
 import type { DrawAll } from "../limits/buckets.ts";
+import type { Reading } from "./envelope.ts";
 import { STORE_DEADLINE_MS } from "./leased-state.ts";
-import type { Reading, Store } from "./store.ts";
+import { ValkeyRecords } from "./records/valkey-records.ts";
+import type { Store } from "./store.ts";
+import { FIND_HEAD, stampIn } from "./valkey-scripts.ts";
 import { ValkeyUsage } from "./valkey-usage.ts";
 
 const RECORD_KEY = "kvfence:revocations";
 const RECONNECT_DELAY_MS = 250;
 /** A connection that has been silent for this long after a command is replaced. */
 const SOCKET_TIMEOUT_MS = 5000;
-
-/** A server's run id is new after a restart and differs after a failover. A replica may lag. */
-const FIND_HEAD = `
-  if not string.find(redis.call('INFO', 'replication'), 'role:master', 1, true) then
-    return redis.error_reply('READONLY this server is a replica')
-  end
-  local stamp = string.match(redis.call('INFO', 'server'), 'run_id:(%w+)')
-  local head = stamp .. ' ' .. (redis.call('HGET', KEYS[1], 'write') or '')`;
 
 const READ = `${FIND_HEAD}
   if head == ARGV[1] then return false end
@@ -51,6 +46,7 @@ const DRAW = `
 export class ValkeyStore implements Store {
   readonly isDurable = true;
   readonly usage = new ValkeyUsage((...call) => this.#run(...call));
+  readonly records = new ValkeyRecords((...call) => this.#run(...call));
   readonly #client: Valkey;
   #connectionError: Error | undefined;
 
@@ -113,8 +109,4 @@ function tlsOptionsFor(url: string): ConnectionOptions | undefined {
   // RFC 6066 allows neither an address nor a final dot.
   const isAddress = hostname.startsWith("[") || isIP(hostname) !== 0;
   return isAddress ? {} : { servername: hostname.replace(/\.$/, "") };
-}
-
-function stampIn(head: string): string {
-  return head.slice(0, head.indexOf(" "));
 }

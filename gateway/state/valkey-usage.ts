@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import type { Counts } from "../usage/counts.ts";
 import { DAY_MS, endOf } from "../usage/periods.ts";
 import { type Batch, USAGE_FORMAT, type UsageStore } from "../usage/usage-store.ts";
+import type { RunScript } from "./valkey-scripts.ts";
 
 const KEY_PREFIX = `kvfence:usage:${USAGE_FORMAT}`;
 /** A batch that is sent again later than this could count twice. */
@@ -25,12 +26,6 @@ const ADD = `
 
 const READ_SOME = "return redis.call('HMGET', KEYS[1], unpack(ARGV))";
 const READ_PAGE = "return redis.call('HSCAN', KEYS[1], ARGV[1], 'COUNT', 1000)";
-
-export type RunScript = (
-  script: string,
-  keys: string[],
-  values: (string | number)[],
-) => Promise<unknown>;
 
 /** A hash for each period, whose fields are rows. */
 export class ValkeyUsage implements UsageStore {
