@@ -96,7 +96,7 @@ function withOneOpeningSystem(messages: readonly Message[]): readonly Message[] 
 }
 
 function orderedMessage(message: Message): Message {
-  const { role, content, name, toolCalls, toolCallId, reasoning } = message;
+  const { role, content, name, toolCalls, toolCallId, reasoning, relayedFrom } = message;
   return {
     role,
     content,
@@ -104,6 +104,7 @@ function orderedMessage(message: Message): Message {
     toolCalls: toolCalls?.length ? toolCalls.map(orderedCall) : undefined,
     toolCallId,
     reasoning: reasoning || undefined,
+    relayedFrom,
   };
 }
 

@@ -8,23 +8,12 @@ import { AGENTS } from "../../testing/agents/agents.ts";
 import { INNER_URL, needAgents, runInSandbox } from "../../testing/agents/sandbox.ts";
 import { workplace } from "../../testing/agents/workplace.ts";
 import { modelsAt, startFakeEngine } from "../../testing/engines/fake-engine.ts";
-import { answerWith, refuseAsTooLong } from "../../testing/engines/scripts.ts";
+import { answerWith, answerWithCall, refuseAsTooLong } from "../../testing/engines/scripts.ts";
 import { gatewayForTest, keyOf } from "../../testing/gateway.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
 
 const TASK = "Paint the door, as job 4711.";
 const SUMMARY = "<summary>Job 4711 is nearly done. Code word: heron.</summary>";
-
-let callCount = 0;
-
-function answerWithCall(response, [name, input]) {
-  const call = {
-    index: 0,
-    id: `call_${callCount++}`,
-    function: { name, arguments: JSON.stringify(input) },
-  };
-  answerWith(response, [{ reasoning: "The next step." }, { tool_calls: [call] }], "tool_calls");
-}
 
 /** Makes each call in turn. Its context is then full until the agent has had a summary written. */
 function scriptModel(engine, calls) {

@@ -71,6 +71,8 @@ export interface Message {
   readonly toolCalls?: readonly ToolCall[];
   readonly toolCallId?: string;
   readonly reasoning?: string;
+  /** On a user message that the API says no user wrote. */
+  readonly relayedFrom?: "agent" | "tool";
 }
 
 export type ContentPart =

@@ -1,15 +1,20 @@
 import type { DomainSpec, Epoch, Identity, Narrowing } from "../../kvcache/domain.ts";
 import { type Policy, READER_ROLE } from "../../proto/config/policies.ts";
-import type { ToolTable } from "../../proto/config/tools.ts";
 import type { QueuePath } from "../../proto/support/fair-queue.ts";
 
+type ToolKeys = "tools" | "userMessages" | "patterns" | "unofferedTools" | "canaries";
+
 /** Two tables of tools do not merge into one, so they are kept beside it. */
-export type EffectivePolicy = Omit<Policy, "tools">;
+export type EffectivePolicy = Omit<Policy, ToolKeys>;
+
+export interface ToolPolicy extends Pick<Policy, ToolKeys | "flowMode"> {
+  readonly assignsLabels: boolean;
+}
 
 /** What a caller's policies and grant say about tools. */
 export interface ToolRules {
-  /** One for each policy that has tools. A call must pass them all. */
-  readonly tables: readonly ToolTable[];
+  /** Each policy that says anything of tools. A call must pass them all. */
+  readonly policies: readonly ToolPolicy[];
   readonly granted: readonly string[] | undefined;
 }
 

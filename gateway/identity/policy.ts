@@ -1,5 +1,6 @@
 import { z } from "zod";
 import {
+  assignsLabels,
   END_USER_RULES,
   type Policy,
   type ReaderRules,
@@ -7,7 +8,7 @@ import {
 } from "../../proto/config/policies.ts";
 import type { Rate } from "../../proto/config/rates.ts";
 import { essenceOf } from "../core/schema-walk.ts";
-import type { Caller, EffectivePolicy } from "./caller.ts";
+import type { Caller, EffectivePolicy, ToolPolicy } from "./caller.ts";
 
 /** What a token can say about itself. A restriction that we do not know is refused, not ignored. */
 export const grantSchema = z.strictObject({
@@ -30,13 +31,19 @@ export function permissionsOf(
     return policy;
   });
   const common = (named as EffectivePolicy[]).reduce(intersect);
-  const tables = named.map(({ tools }) => tools).filter((table) => table !== undefined);
+  const onTools = named
+    .map((policy) => ({ ...policy, assignsLabels: assignsLabels(policy) }))
+    .filter(limitsTools);
   const granted = grant?.tools;
   return {
     policy: grant ? narrowByGrant(common, grant) : common,
     policyNames,
-    tools: tables.length > 0 || granted ? { tables, granted } : undefined,
+    tools: onTools.length > 0 || granted ? { policies: onTools, granted } : undefined,
   };
+}
+
+function limitsTools({ tools, canaries, unofferedTools, assignsLabels }: ToolPolicy): boolean {
+  return !!tools || !!canaries || unofferedTools === "reject" || assignsLabels;
 }
 
 function intersect(user: EffectivePolicy, service: EffectivePolicy): EffectivePolicy {
@@ -52,6 +59,10 @@ function intersect(user: EffectivePolicy, service: EffectivePolicy): EffectivePo
     padding: user.padding ?? service.padding,
     obfuscation: user.obfuscation || service.obfuscation,
     requireLabels: user.requireLabels || service.requireLabels,
+    flowMode: user.flowMode === service.flowMode ? user.flowMode : "enforce",
+    // It is the service's runtime that has to cope with a refusal.
+    onReject: service.onReject ?? user.onReject,
+    rejectRetries: (service.onReject ? service : user).rejectRetries,
     rate: slowerRate(user.rate, service.rate),
     reader: stricterReader(user.reader, service.reader),
   };
@@ -80,6 +91,7 @@ function stricterReader(left: ReaderRules, right: ReaderRules): ReaderRules {
     maxStringLength: smaller(left.maxStringLength, right.maxStringLength),
     maxOutputBytes: Math.min(left.maxOutputBytes, right.maxOutputBytes),
     retries: Math.min(left.retries, right.retries),
+    endorsed: inBoth(left.endorsed, right.endorsed, (entry) => JSON.stringify(entry)),
   };
 }
 

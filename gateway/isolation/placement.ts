@@ -45,8 +45,8 @@ class Job {
   }
 
   /** For an input with the same system text, so that the same prompt matches. */
-  withInput(input: ChatInput): Job {
-    return this.#with({ input });
+  withInput(input: ChatInput, maxOutputTokens = this.request.maxOutputTokens): Job {
+    return this.#with({ input, maxOutputTokens });
   }
 
   #with(changes: Partial<InferenceRequest>): Job {

@@ -1,6 +1,7 @@
 import type { ClientApi, Renderer } from "../apis/api.ts";
 import { bucketBytesOf, obfuscated } from "../apis/obfuscation.ts";
 import type { EventStream } from "../core/events.ts";
+import { plannerEvents } from "../guards/flow/planner-reply.ts";
 import { readerEvents } from "../guards/reader/reader-reply.ts";
 import type { Validation } from "../guards/reader/validation.ts";
 import type { Caller } from "../identity/caller.ts";
@@ -67,9 +68,8 @@ async function start(
     : await send(job);
   const { guard } = record;
   if (guard === undefined) return events;
-  return contract
-    ? guard.readerEvents(events)
-    : guard.plannerEvents(events, new HeldReply(limits, permit));
+  if (contract) return guard.readerEvents(events, contract);
+  return plannerEvents(events, { guard, job, send, size: new HeldReply(limits, permit) });
 }
 
 /** Adds what tracing and usage ask of the engine. */

@@ -1,26 +1,11 @@
-import { isUtf8 } from "node:buffer";
-import { invalid } from "../apis/fields.ts";
 import type { GatewayError } from "../core/errors.ts";
-import type { ReplyHeaders, RequestHeaders } from "../core/headers.ts";
+import type { ReplyHeaders } from "../core/headers.ts";
 import { labelHeader } from "../guards/flow/wire.ts";
 import type { RequestRecord } from "../telemetry/request-record.ts";
 
-const MAX_SESSION_LENGTH = 1024;
 const MAX_FIELD_NAME_LENGTH = 64;
 /** Proxies commonly allow 4 KB for all of a reply's headers. */
 const MAX_LIST_LENGTH = 1024;
-
-/** Most clients send a header's text as UTF-8, but browsers and Node send Latin-1. Both name one session. */
-export function sessionOf(headers: RequestHeaders): string | undefined {
-  const sent = headers["kvfence-session"]?.toString();
-  if (!sent) return undefined;
-  const bytes = Buffer.from(sent, "latin1");
-  const session = isUtf8(bytes) ? bytes.toString() : sent;
-  if (session.length > MAX_SESSION_LENGTH) {
-    throw invalid("Kvfence-Session", `expected at most ${MAX_SESSION_LENGTH} characters`);
-  }
-  return session;
-}
 
 /** Tells the caller how its request was placed. None of it depends on any other caller. */
 export function replyHeaders(record: RequestRecord): ReplyHeaders {

@@ -4,19 +4,19 @@ import { nextTurn } from "../core/next-turn.ts";
 import { type Dropped, repeatedBytesOf } from "../core/request.ts";
 import type { Fleet } from "../fleet/fleet.ts";
 import type { Offer } from "../fleet/offer.ts";
-import { FlowGuard } from "../guards/flow/guard.ts";
+import { FlowGuard, type FlowParts } from "../guards/flow/guard.ts";
 import { labelOf } from "../guards/flow/wire.ts";
 import type { Label } from "../guards/labels/label.ts";
+import { sessionOf } from "../guards/sessions/session-name.ts";
 import { type Caller, withModelRole } from "../identity/caller.ts";
 import type { Job, Placer } from "../isolation/placement.ts";
 import { LARGE_BODY_BYTES } from "../limits/large-bodies.ts";
 import { estimatePromptTokens, UsageMeter } from "../limits/usage-meter.ts";
 import type { LeasedState } from "../state/leased-state.ts";
-import { sessionOf } from "./headers.ts";
 import type { Exchange } from "./lifecycle.ts";
 import { type Allowed, applyPolicy } from "./policy.ts";
 
-export interface IntakeParts {
+export interface IntakeParts extends FlowParts {
   readonly limits: Limits;
   readonly fleet: Pick<Fleet, "offerFor" | "fallbacksFor">;
   readonly state: Pick<LeasedState, "leased" | "current">;
@@ -79,12 +79,14 @@ export function assign(
 export async function checkAndPlace(
   { request, label, offer, caller }: Intake,
   { call, record }: Exchange<Caller>,
-  { state, placer }: IntakeParts,
+  parts: IntakeParts,
 ): Promise<Job> {
+  const { state, placer } = parts;
   const revocations = state.leased ?? (await state.current());
-  record.guard = FlowGuard.for(label, caller, state);
-  record.guard?.checkPrompt(request, offer.model.recipient, revocations);
+  const guard = FlowGuard.for({ request, caller, label, headers: call.headers }, parts);
+  record.guard = guard;
+  if (guard) await guard.checkPrompt(offer.model.recipient, revocations);
   const session = sessionOf(call.headers);
-  record.job = placer.place(request, caller, { session, revocations, isLabelled: !!label });
+  record.job = placer.place(request, caller, { session, revocations, isLabelled: !!guard?.label });
   return record.job;
 }

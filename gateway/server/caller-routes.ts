@@ -26,7 +26,7 @@ export function callerRoutes(deployment: Deployment): HttpRoute[] {
 
 function promptRoutes(deployment: Deployment): HttpRoute[] {
   const { limits, clock, random, fleet, state, placer, validation } = deployment;
-  const { metrics, decisions, trace, log, accounting } = deployment;
+  const { metrics, decisions, trace, log, accounting, sessions, endorsements } = deployment;
   const onPadding: GenerationParts["onPadding"] = (model, outcome, deadlineMs) => {
     metrics.countPadding(model, outcome);
     if (outcome !== "overrun") return;
@@ -40,6 +40,8 @@ function promptRoutes(deployment: Deployment): HttpRoute[] {
     random,
     fleet,
     state,
+    sessions,
+    endorsements,
     placer,
     validation,
     isTraced,

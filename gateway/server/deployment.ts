@@ -8,7 +8,9 @@ import { createLogger, type Logger } from "../core/log.ts";
 import { httpEngine } from "../engines/http/engine.ts";
 import { workerEngine } from "../engines/worker/engine.ts";
 import { type EngineFactory, Fleet, type FleetContext } from "../fleet/fleet.ts";
+import { Endorsements } from "../guards/endorsement/endorsements.ts";
 import { Validation } from "../guards/reader/validation.ts";
+import { SessionLabels } from "../guards/sessions/session-labels.ts";
 import { Keyring } from "../identity/keyring.ts";
 import { Placer } from "../isolation/placement.ts";
 import { PublicPrompts } from "../isolation/public-prompts.ts";
@@ -61,6 +63,8 @@ export interface Deployment extends FleetInputs {
   readonly openRequests: OpenRequests;
   readonly resources: Resources;
   readonly state: LeasedState;
+  readonly sessions: SessionLabels;
+  readonly endorsements: Endorsements;
   readonly validation: Validation;
   readonly decisions: DecisionLog;
   readonly metrics: Metrics;
@@ -127,6 +131,8 @@ export async function assemble(
     openRequests: new OpenRequests(),
     resources,
     state,
+    sessions: new SessionLabels(store.records, limits, clock),
+    endorsements: new Endorsements(store.records, clock),
     validation: new Validation(clock),
     decisions,
     metrics: new Metrics({ fleet, resources, state, accounting, troubles }),

@@ -4,17 +4,15 @@ import { formatPath } from "../../proto/config/mistake.ts";
 import { isKnownTenant, unusedReservations } from "../../proto/config/tenant-names.ts";
 import { TINY_NOTICE, TINY_SOURCE } from "../../proto/worker/settings.ts";
 import type { Caller } from "../identity/caller.ts";
+import { flowWarnings } from "./flow-warnings.ts";
 
 const MIN_STRONG_KEY_LENGTH = 16;
 
 /** Settings that are allowed, but that an operator should know the price of. */
 export function* configWarnings(config: Config, roster: readonly Caller[]): Generator<string> {
   const { keys, issuers, policies, models } = config;
-  for (const [name, { scope, padding, requireLabels, tools }] of Object.entries(policies)) {
+  for (const [name, { scope, padding }] of Object.entries(policies)) {
     const holders = keys.filter(({ policy }) => policy === name);
-    if (requireLabels && tools === undefined) {
-      yield `the policy ${name} requires labels but lists no tools, so no call is checked against them`;
-    }
     const isUsed = roster.some(({ policyNames }) => policyNames.includes(name));
     if (scope === "shared" && padding === undefined && isUsed) {
       yield `the policy ${name} has scope shared: its callers can time each other's prompts`;
@@ -31,6 +29,7 @@ export function* configWarnings(config: Config, roster: readonly Caller[]): Gene
       yield `the issuer ${name} may name any tenant, and so use its replicas and prompts; set tenants`;
     }
   }
+  yield* flowWarnings(config);
   yield* unknownTenantWarnings(config);
   yield* priceWarnings(config);
   for (const [name, model] of Object.entries(models)) {

@@ -64,10 +64,14 @@ export class DecisionLog {
 }
 
 /** A label's names come from the caller, so only their number is logged. */
-function flowFieldsOf({ label, verdicts }: FlowGuard): object {
+function flowFieldsOf({ label, verdicts, session, observed, retries }: FlowGuard): object {
   return {
     sources: label?.sources.length,
     readers: label?.readers?.length,
+    sessionFrom: session?.from,
+    isSessionLost: session?.isLost || undefined,
+    observed,
+    retries: retries || undefined,
     calls: verdicts.map((verdict) => ({
       outcome: verdict.rule ? "rejected" : "admitted",
       ...verdict,

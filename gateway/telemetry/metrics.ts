@@ -1,4 +1,5 @@
 import { Counter, collectDefaultMetrics, Histogram, Registry } from "prom-client";
+import type { CallVerdict } from "../guards/labels/call-verdict.ts";
 import type { PaddingOutcome } from "../padding/padded-reply.ts";
 import { Gauges, type Observed } from "./gauges.ts";
 import { PromptMetrics } from "./prompt-metrics.ts";
@@ -29,6 +30,12 @@ export class Metrics {
   );
   readonly #padding = this.#counter("padding", "Padded requests, by outcome.", "model outcome");
   readonly #toolCalls = this.#counter("tool_calls", "Checked tool calls.", "model outcome");
+  readonly #observedCalls = this.#counter(
+    "observed_rejections",
+    "Tool calls that passed only because their policy observes.",
+    "model rule",
+  );
+  readonly #canaries = this.#counter("canaries", "Tool calls that held a canary value.", "");
   readonly #reloads = this.#counter("reloads", "Reloads of the config.", "outcome");
   readonly #firstToken = this.#histogram("first_token", "From arrival to the first output.");
   readonly #replicaFirstToken = this.#histogram(
@@ -63,9 +70,7 @@ export class Metrics {
       this.prompts.count(record);
       if (record.fallbackFrom) this.#fallbacks.inc({ model: record.fallbackFrom, fallback: model });
     }
-    for (const { rule } of guard?.verdicts ?? []) {
-      this.#toolCalls.inc({ model, outcome: rule ?? "admitted" });
-    }
+    for (const verdict of guard?.verdicts ?? []) this.countCall(model, verdict);
     if (meter?.usage === undefined) return;
 
     const { promptTokens, cachedTokens, outputTokens } = meter.usage;
@@ -79,6 +84,12 @@ export class Metrics {
     const hits = Math.min(cachedTokens ?? 0, promptTokens);
     this.#promptTokens.inc({ model, partition, cache: "hit" }, hits);
     this.#promptTokens.inc({ model, partition, cache: "miss" }, promptTokens - hits);
+  }
+
+  countCall(model: string, { rule, observed, canary }: CallVerdict): void {
+    this.#toolCalls.inc({ model, outcome: rule ?? "admitted" });
+    if (observed) this.#observedCalls.inc({ model, rule: observed });
+    if (canary) this.#canaries.inc();
   }
 
   countPadding(model: string, outcome: PaddingOutcome): void {
@@ -106,7 +117,7 @@ export class Metrics {
   }
 
   #counter(name: string, help: string, labels: string): Counter {
-    const settings = { help, labelNames: labels.split(" "), registers: [this.#registry] };
+    const settings = { help, labelNames: labels.match(/\w+/g) ?? [], registers: [this.#registry] };
     return new Counter({ name: `kvfence_${name}_total`, ...settings });
   }
 

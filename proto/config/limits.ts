@@ -4,6 +4,7 @@ import { name } from "./fields.ts";
 import { rateSchema } from "./rates.ts";
 
 const MEBIBYTE = 1024 * 1024;
+const DAY_MS = 24 * 60 * 60_000;
 
 /** Every bound on the request path, with its default and its reason. */
 export const limitsSchema = z.strictObject({
@@ -25,6 +26,14 @@ export const limitsSchema = z.strictObject({
   maxLabels: positiveInt.default(1024),
   /** Sources, and readers, once labels are joined. Each source is looked up among the retractions. */
   maxLabelNames: positiveInt.default(1024),
+  /** How long a session's label is kept after its last request. Agents keep a month of history. */
+  sessionTtlMs: z
+    .int()
+    .min(1)
+    .max(3650 * DAY_MS)
+    .default(30 * DAY_MS),
+  /** Labelled sessions of one user. Past this, those unused for longest are dropped. */
+  maxSessionsPerUser: positiveInt.default(10_000),
   /** Each open request takes about 100 KB besides its body. */
   maxRequests: positiveInt.default(4096),
   /** Of places, a replica's seats and buffered bytes, what one tenant may hold if there are others. */

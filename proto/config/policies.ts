@@ -1,9 +1,10 @@
 import { z } from "zod";
 import { positiveInt } from "../worker/settings.ts";
+import { endorsedSchema } from "./endorsed-schema.ts";
 import { name } from "./fields.ts";
 import { paddingSchema } from "./padding.ts";
 import { rateSchema } from "./rates.ts";
-import { toolTableSchema } from "./tools.ts";
+import { labelSchema, type ToolTable, toolTableSchema } from "./tools.ts";
 
 export const DEFAULT_POLICY = "default";
 
@@ -21,9 +22,16 @@ const readerSchema = z.strictObject({
   maxStringLength: positiveInt.optional(),
   maxOutputBytes: positiveInt.max(1024 * 1024).default(64 * 1024),
   retries: z.int().min(0).max(10).default(2),
+  endorsed: z.array(endorsedSchema).optional(),
 });
 
-export const policySchema = z.strictObject({
+/** A shorter one would turn up by chance, since case and punctuation are ignored. */
+const canary = z
+  .string()
+  .max(1024)
+  .regex(/^([^a-zA-Z0-9]*[a-zA-Z0-9]){12}/, "expected at least 12 ASCII letters and digits");
+
+const writtenPolicySchema = z.strictObject({
   scope: z.enum(SCOPES).default("user"),
   models: z.array(name).optional(),
   maxOutputTokens: positiveInt.optional(),
@@ -34,7 +42,26 @@ export const policySchema = z.strictObject({
   reader: readerSchema.prefault({}),
   requireLabels: z.boolean().default(false),
   tools: toolTableSchema.optional(),
+  userMessages: labelSchema.optional(),
+  patterns: z.boolean().optional(),
+  unofferedTools: z.enum(["allow", "reject"]).optional(),
+  canaries: z.record(name, canary).optional(),
+  flowMode: z.enum(["enforce", "observe"]).default("enforce"),
+  onReject: z.enum(["refuse", "retry"]).optional(),
+  rejectRetries: z.int().min(0).max(10).default(2),
 });
+
+/** A policy that assigns no labels may be older than these two settings, so they start off there. */
+export const policySchema = writtenPolicySchema.transform((policy) => ({
+  ...policy,
+  patterns: policy.patterns ?? assignsLabels(policy),
+  unofferedTools: policy.unofferedTools ?? (assignsLabels(policy) ? "reject" : "allow"),
+}));
+
+export function assignsLabels(policy: { tools?: ToolTable; userMessages?: object }): boolean {
+  const { tools = {}, userMessages } = policy;
+  return userMessages !== undefined || Object.values(tools).some(({ returns }) => returns);
+}
 
 export type Policy = z.output<typeof policySchema>;
 export type ReaderRules = Policy["reader"];

@@ -3,28 +3,71 @@ import { name } from "./fields.ts";
 
 /** A host or a mail domain, `*.` and one for all below it, or `*` for any. */
 const HOST_PATTERN = /^(\*|(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*)$/;
+const ADDRESS = /^[a-z0-9_.+'=-]+@[a-z0-9_-]+(\.[a-z0-9_-]+)*$/;
 
 const lookupSchema = z
   .strictObject({
     argument: z.union([name, z.array(name).min(1)], "expected an argument's name, or a list"),
     as: z.enum(["url", "email", "name"]),
     table: z.record(z.string().min(1), name),
+    /** Whom a call reaches that has none of these arguments. */
+    default: name.optional(),
   })
   .superRefine(({ as, table }, context) => {
     for (const key of as === "name" ? [] : Object.keys(table)) {
-      if (HOST_PATTERN.test(key)) continue;
-      const message = "expected a lower-case host name, *.name or *, with no scheme or port";
+      if (HOST_PATTERN.test(key) || (as === "email" && ADDRESS.test(key))) continue;
+      const message =
+        as === "email"
+          ? "expected an address, a domain, *.domain or *, in lower case"
+          : "expected a lower-case host name, *.name or *, with no scheme or port";
       context.addIssue({ code: "custom", path: ["table", key], message });
     }
   });
 
-const toolRuleSchema = z.strictObject({
-  recipient: z.union([name, lookupSchema], "expected a name, or { argument, as, table }"),
-  accepts: z.union([z.literal("any"), z.array(z.string().min(1))], "expected any, or source ids"),
+const sourceId = name.refine((id) => !id.includes("*"), "a label names a source, not a pattern");
+
+const sourceSchema = z.union(
+  [
+    sourceId.transform((id) => ({ id })),
+    z.strictObject({ id: sourceId, version: z.union([name, z.int().transform(String)]) }),
+  ],
+  "expected a source's id, or { id, version }",
+);
+
+export const labelSchema = z.strictObject({
+  sources: z.array(sourceSchema).default([]),
+  readers: z.array(name.refine((text) => text !== "*", "leave readers out for anyone")).optional(),
 });
+
+/** Where the values of one argument must come from. Any one of these will do. */
+const steeringSchema = z.strictObject({
+  /** Sources in whose text it stands whole. By default, those that the tool accepts. */
+  from: z.array(z.string().min(1)).optional(),
+  values: z.array(z.union([z.string(), z.number(), z.boolean()])).optional(),
+  /** A field of a reader's endorsed answer. */
+  reader: name.optional(),
+});
+
+const toolRuleSchema = z
+  .strictObject({
+    recipient: z.union([name, lookupSchema], "expected a name, or { argument, as, table }"),
+    accepts: z.union([z.literal("any"), z.array(z.string().min(1))], "expected any, or source ids"),
+    returns: labelSchema.optional(),
+    steering: z.record(name, steeringSchema).optional(),
+    /** With those that the rule names elsewhere, the only arguments that a call may have. */
+    arguments: z.array(name).optional(),
+  })
+  .superRefine(({ accepts, steering = {} }, context) => {
+    for (const [argument, { from = accepts, values = [], reader }] of Object.entries(steering)) {
+      if ((from !== "any" && from.length > 0) || values.length > 0 || reader) continue;
+      const message = "no value could pass; give from, values or reader";
+      context.addIssue({ code: "custom", path: ["steering", argument], message });
+    }
+  });
 
 export const toolTableSchema = z.record(name, toolRuleSchema);
 
 export type RecipientLookup = z.output<typeof lookupSchema>;
+export type Steering = z.output<typeof steeringSchema>;
 export type ToolRule = z.output<typeof toolRuleSchema>;
 export type ToolTable = z.output<typeof toolTableSchema>;

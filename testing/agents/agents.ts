@@ -9,11 +9,16 @@ const script = (input) => ["functions__exec", { input }];
 
 export const AGENTS = {
   Codex: {
-    prepare({ installed, home, key, task, hasMcp, resumes }) {
+    prepare({ installed, home, key, task, hasMcp, resumes, model }) {
       const provider = `name = "kvfence"\nbase_url = "${INNER_URL}/v1"\nenv_key = "KVFENCE_KEY"`;
       const [command, ...args] = MCP_SERVER;
       const server = `[mcp_servers.shop]\ncommand = "${command}"\nargs = ${JSON.stringify(args)}\nrequired = true`;
-      const config = ['model_provider = "kvfence"', "[model_providers.kvfence]", provider];
+      const config = [
+        model ? `model = "${model}"` : "",
+        'model_provider = "kvfence"',
+        "[model_providers.kvfence]",
+        provider,
+      ];
       mkdirSync(join(home, ".codex"), { recursive: true });
       writeFileSync(join(home, ".codex/config.toml"), [...config, hasMcp ? server : ""].join("\n"));
       const flags = ["--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox"];

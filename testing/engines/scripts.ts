@@ -13,6 +13,17 @@ export function answerWith(response, deltas, reason = "stop") {
   response.end(`${[...frames, { choices: [], usage: USAGE }].map(sse).join("")}data: [DONE]\n\n`);
 }
 
+let callCount = 0;
+
+export function answerWithCall(response, [name, input]) {
+  const call = {
+    index: 0,
+    id: `call_${callCount++}`,
+    function: { name, arguments: JSON.stringify(input) },
+  };
+  answerWith(response, [{ reasoning: "The next step." }, { tool_calls: [call] }], "tool_calls");
+}
+
 /** In vLLM's words. */
 export function refuseAsTooLong(response) {
   const message = "This model's maximum context length is 4096 tokens.";

@@ -45,6 +45,11 @@ export class InputReader {
       case "reasoning":
         this.#readReasoning(item);
         break;
+      case "agent_message": {
+        const content = this.#contentOf(item.content);
+        this.messages.push({ role: "user", content, relayedFrom: "agent" });
+        break;
+      }
       case "function_call":
         this.#addCall(item.call_id, flatNameOf(item), item.arguments ?? "");
         break;
@@ -93,7 +98,9 @@ export class InputReader {
 
   /** An output that answers no call is news from outside, and templates refuse it as a result. */
   #addResult(toolCallId: string | undefined, content: Message["content"]): void {
-    this.messages.push({ role: toolCallId === undefined ? "user" : "tool", content, toolCallId });
+    if (toolCallId === undefined)
+      this.messages.push({ role: "user", content, relayedFrom: "tool" });
+    else this.messages.push({ role: "tool", content, toolCallId });
   }
 
   #contentOf(parts: readonly Part[], takesImages = true): Message["content"] {
@@ -104,6 +111,8 @@ export class InputReader {
     switch (part.type) {
       case "refusal":
         return { kind: "text", text: part.refusal };
+      case "encrypted_content":
+        return { kind: "text", text: part.encrypted_content };
       case "input_image":
         if (takesImages && part.image_url) {
           return { kind: "image", url: part.image_url, detail: part.detail };

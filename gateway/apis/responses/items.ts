@@ -5,7 +5,7 @@ import { effortSchema } from "../effort.ts";
 import { byType, listOf, optional, textOrListOf } from "../fields.ts";
 import { toolsSchema } from "./tools.ts";
 
-const partSchema = byType([
+const partSchemas = [
   z.object({ type: z.literal(["input_text", "output_text"]), text: z.string() }),
   z.object({ type: z.literal("refusal"), refusal: z.string() }),
   z.object({
@@ -13,6 +13,14 @@ const partSchema = byType([
     image_url: optional(z.string()),
     detail: imageDetail,
   }),
+] as const;
+
+const partSchema = byType(partSchemas);
+
+/** Codex puts what its model wrote for another agent here. Only OpenAI's own models encrypt it. */
+const agentPartSchema = byType([
+  ...partSchemas,
+  z.object({ type: z.literal("encrypted_content"), encrypted_content: z.string() }),
 ]);
 
 const contentSchema = textOrListOf(partSchema, (text) => ({ type: "input_text", text }));
@@ -26,6 +34,7 @@ const itemSchema = byType([
     role: z.enum(["system", "developer", "user", "assistant"]),
     content: contentSchema,
   }),
+  z.object({ type: z.literal("agent_message"), content: listOf(agentPartSchema) }),
   z.object({ type: z.literal("function_call"), ...callFields, arguments: optional(z.string()) }),
   z.object({ type: z.literal("custom_tool_call"), ...callFields, input: z.string() }),
   z.object({
@@ -57,7 +66,7 @@ export const inputSchema = textOrListOf(z.preprocess(withType, itemSchema), (con
 }));
 
 export type Item = z.output<typeof itemSchema>;
-export type Part = z.output<typeof partSchema>;
+export type Part = z.output<typeof agentPartSchema>;
 
 /** Messages and references may leave their type out. */
 function withType(item: unknown): unknown {

@@ -20,6 +20,7 @@ import { ReplyDecoder } from "../../engines/http/reply-decoder.ts";
 import { HeldReply } from "../../limits/held-reply.ts";
 import { NOTHING_REVOKED } from "../../state/revocations.ts";
 import { FlowGuard } from "./guard.ts";
+import { plannerEvents } from "./planner-reply.ts";
 
 const rulesIn = (reply) => reply.json().kvfence.rejected.map(({ rule }) => rule);
 
@@ -233,13 +234,19 @@ test("no way of cutting the stream releases a byte of a rejected call", async ()
       yield* events.splice(0);
     }
     const caller = { identity: { tenant: "acme" }, policy: policies.default, tools };
-    const guard = FlowGuard.for(tools && CONFIG, caller, state);
-    const { renderer } = CLIENT_APIS.get(path).parse({ model: "m", ...BODIES[path] }, limits);
+    const { renderer, request } = CLIENT_APIS.get(path).parse(
+      { model: "m", ...BODIES[path] },
+      limits,
+    );
+    const given = { request, caller, label: tools && CONFIG, headers: {} };
+    const guard = FlowGuard.for(given, { state });
+    const size = new HeldReply(limits);
     const held = [];
     let output = "";
     try {
-      for await (const event of guard?.plannerEvents(fromEngine(), new HeldReply(limits)) ??
-        fromEngine()) {
+      for await (const event of guard
+        ? plannerEvents(fromEngine(), { guard, size })
+        : fromEngine()) {
         if (isStreamed) output += renderer.frames(event);
         else held.push(event);
       }
@@ -273,7 +280,7 @@ test("no way of cutting the stream releases a byte of a rejected call", async ()
     async (path, isStreamed, steps, namesLast, reason, cutPoints, endAt) => {
       const bytes = streamOf(steps, namesLast, reason).subarray(0, endAt ?? undefined);
       const cuts = [0, ...cutPoints.sort((left, right) => left - right)];
-      const output = await render(path, isStreamed, bytes, cuts, { tables: [TOOLS] });
+      const output = await render(path, isStreamed, bytes, cuts, { policies: [{ tools: TOOLS }] });
       expect(output).not.toMatch(/[§¤\ufffd]/);
       if (endAt !== null) return;
       expect(output).toContain("fine");

@@ -1,149 +1,226 @@
+import { isJsonObject, parseJson } from "../../../proto/support/json.ts";
 import { GatewayError, unsupported } from "../../core/errors.ts";
-import {
-  type EventStream,
-  type FinishEvent,
-  type GenerationEvent,
-  isCutOff,
-} from "../../core/events.ts";
+import type { EventStream } from "../../core/events.ts";
+import type { RequestHeaders } from "../../core/headers.ts";
 import type { InferenceRequest } from "../../core/request.ts";
-import { CallAssembler, type WholeCall } from "../../core/tool-calls.ts";
-import { type Caller, isReader } from "../../identity/caller.ts";
-import type { HeldReply } from "../../limits/held-reply.ts";
+import type { WholeCall } from "../../core/tool-calls.ts";
+import { type Caller, isReader, type ToolRules } from "../../identity/caller.ts";
 import type { LeasedState } from "../../state/leased-state.ts";
-import { isRetracted } from "../../state/retractions.ts";
 import type { Revocations } from "../../state/revocations.ts";
-import { type CallVerdict, judgeCall } from "../labels/call-verdict.ts";
-import { type Label, UNRESTRICTED } from "../labels/label.ts";
-import { failedCheck } from "../labels/release-check.ts";
+import { digestsOfAnswer, type Endorsements } from "../endorsement/endorsements.ts";
+import { type CallVerdict, type Findings, judgeCall } from "../labels/call-verdict.ts";
+import { join, type Label, UNRESTRICTED } from "../labels/label.ts";
+import { mayRelease } from "../labels/release-check.ts";
+import {
+  assignsAnyLabels,
+  findTool,
+  onlyObserves,
+  resultLabelOf,
+  worstLabelOf,
+} from "../labels/rule-lookup.ts";
+import type { Contract } from "../reader/contract.ts";
+import { newCallId, type Past } from "../sessions/past.ts";
+import type { Session, SessionLabels } from "../sessions/session-labels.ts";
+import { type SessionName, sessionNameOf } from "../sessions/session-name.ts";
+import { Conversation } from "./conversation.ts";
+import { type Refusal, refusal, standingRuleOf } from "./standing-rules.ts";
 import type { ReplyLabel } from "./wire.ts";
 
-const NO_TOOL_RULES = { tables: [], granted: undefined };
-const REJECTED = "rejected_before_dispatch";
+const NO_TOOL_RULES: ToolRules = { policies: [], granted: undefined };
 
-const REFUSALS = {
-  labels_required: "This policy needs labels, in kvfence.labels or the Kvfence-Labels header.",
-  release: "This model is not among the readers of everything in the request.",
-  retracted: "A source of this request has been retracted.",
-  retractions_unreadable: "Retractions cannot be read now, so labelled requests are refused.",
-  retractions_in_doubt:
-    "Retractions may have been lost, so labelled requests are refused until the operator has run " +
-    "kvfence retract --acknowledge.",
-} as const;
+export interface FlowParts {
+  readonly state: Pick<LeasedState, "current">;
+  readonly sessions: SessionLabels;
+  readonly endorsements: Endorsements;
+}
 
-type Refusal = keyof typeof REFUSALS;
+export interface GuardedRequest {
+  readonly request: InferenceRequest;
+  readonly caller: Caller;
+  /** As its runtime has sent it. */
+  readonly label: Label | undefined;
+  readonly headers: RequestHeaders;
+}
+
+export interface JudgedCall {
+  readonly call: WholeCall;
+  readonly verdict: CallVerdict;
+  /** A name for the tool that the model has not made up. */
+  readonly tool: string | undefined;
+}
 
 /** Checks where one request's data may go: first its prompt, then each call that the model proposes. */
 export class FlowGuard {
-  /** For the decision log. */
+  // These four are for the decision log.
   readonly verdicts: CallVerdict[] = [];
-  readonly label: ReplyLabel | undefined;
-  readonly #caller: Caller;
-  readonly #state: Pick<LeasedState, "current">;
+  session: Session | undefined;
+  /** The rule that would have refused the request, had its policy been enforced. */
+  observed: string | undefined;
+  retries = 0;
+
+  readonly caller: Caller;
+  readonly #given: GuardedRequest;
+  readonly #rules: ToolRules;
+  readonly #parts: FlowParts;
+  /** Only where the policy assigns labels. */
+  readonly #conversation: Conversation | undefined;
+  #label: Label | undefined;
 
   /** Nothing for a request that has no labels, under a policy that says nothing of them. */
-  static for(
-    label: Label | undefined,
-    caller: Caller,
-    state: Pick<LeasedState, "current">,
-  ): FlowGuard | undefined {
-    const isNeeded =
-      label !== undefined || caller.tools !== undefined || caller.policy.requireLabels;
-    return isNeeded ? new FlowGuard(label, caller, state) : undefined;
+  static for(given: GuardedRequest, parts: FlowParts): FlowGuard | undefined {
+    const { tools, policy } = given.caller;
+    const isNeeded = given.label || tools || policy.requireLabels || policy.reader.endorsed;
+    return isNeeded ? new FlowGuard(given, parts) : undefined;
   }
 
-  private constructor(
-    label: Label | undefined,
-    caller: Caller,
-    state: Pick<LeasedState, "current">,
-  ) {
-    this.label = label && isReader(caller) ? { ...label, kind: "document_claim" } : label;
-    this.#caller = caller;
-    this.#state = state;
+  private constructor(given: GuardedRequest, parts: FlowParts) {
+    const { request, caller, label, headers } = given;
+    this.caller = caller;
+    this.#given = given;
+    this.#rules = caller.tools ?? NO_TOOL_RULES;
+    this.#parts = parts;
+    this.#label = label;
+    if (!assignsAnyLabels(this.#rules)) return;
+    this.#conversation = new Conversation(request, headers, this.#rules);
+    this.#label = join(label ?? UNRESTRICTED, this.#conversation.label);
   }
 
-  /** Throws unless the prompt may go to `recipient`. */
-  checkPrompt(
-    request: InferenceRequest,
-    recipient: string,
-    revocations: Revocations | undefined,
-  ): void {
-    const { label } = this;
-    if (label === undefined && this.#caller.policy.requireLabels) throw refusal("labels_required");
-    if (label && failedCheck(label, { recipients: [recipient], accepts: "any" })) {
-      throw refusal("release");
+  get label(): ReplyLabel | undefined {
+    const label = this.#label;
+    return label && isReader(this.caller) ? { ...label, kind: "document_claim" } : label;
+  }
+
+  /** Rejects unless the prompt may go to `recipient`. */
+  async checkPrompt(recipient: string, revocations: Revocations | undefined): Promise<void> {
+    const { label: sent, request } = this.#given;
+    const { requireLabels, flowMode } = this.caller.policy;
+    const isObserved = flowMode === "observe";
+    if (sent === undefined && requireLabels) this.#refuse("labels_required", isObserved);
+    if (sent && !mayRelease(sent, [recipient])) this.#refuse("release", isObserved);
+
+    const past = this.#conversation?.past;
+    if (past) await this.#tighten(this.#label ?? UNRESTRICTED, past);
+    if (this.#label && !mayRelease(this.#label, [recipient])) {
+      this.#refuse("release", isObserved || onlyObserves(this.#rules));
     }
     this.#refuseIfRetracted(revocations);
     const { input, topLogprobs } = request;
-    if (topLogprobs !== undefined && input.kind === "chat" && input.tools.length > 0) {
+    const mayCall = input.kind === "chat" && input.tools.length > 0;
+    if (topLogprobs !== undefined && mayCall) {
       throw unsupported("logprobs", "would spell out tool calls before they are checked");
     }
   }
 
-  /** Text passes at once. An engine may add to any call until the reply ends, so calls wait for that. */
-  async *plannerEvents(events: EventStream, size: HeldReply): EventStream {
-    const held = new CallAssembler();
-    for await (const event of events) {
-      if (event.kind === "toolCall") {
-        size.count(event);
-        held.add(event);
-      } else if (event.kind === "finish") {
-        yield* await this.#ending(held.wholeAt(event), event);
-      } else {
-        yield event;
-      }
-    }
+  /** Resolves once the session has the label of every result that the admitted calls will bring. */
+  async judge(calls: readonly WholeCall[]): Promise<JudgedCall[]> {
+    if (calls.length === 0) return [];
+    const judged: JudgedCall[] = [];
+    const { tenant } = this.caller.identity;
+    const standingRule =
+      (await this.#faultOf(this.#tighten(UNRESTRICTED, "some"))) ??
+      standingRuleOf(this.#label, tenant, await this.#parts.state.current());
+    for (const call of calls) judged.push(await this.#judgeOne(call, standingRule));
+
+    // A result may reach the model inside a summary, where no request shows it as one.
+    const coming = judged
+      .filter(({ verdict }) => verdict.rule === undefined)
+      .map(({ call }) => resultLabelOf(this.#rules, call.name));
+    const seen = this.#label;
+    const rule = await this.#faultOf(coming.length > 0 && this.#tighten(join(...coming), "some"));
+    this.#label = seen;
+
+    const final = judged.map((each) =>
+      rule ? { ...each, verdict: { ...each.verdict, rule: each.verdict.rule ?? rule } } : each,
+    );
+    for (const { verdict } of final) this.verdicts.push(verdict);
+    return final;
   }
 
   /** A reader's one tool is its schema, and is sent nowhere. Its object has been held, like a call. */
-  async *readerEvents(events: EventStream): EventStream {
+  async *readerEvents(events: EventStream, { endorsedTools }: Contract): EventStream {
     for await (const event of events) {
-      if (event.kind !== "finish") this.#refuseIfRetracted(await this.#state.current());
-      yield event.kind === "finish"
-        ? { ...event, flow: { label: this.label, rejected: [] } }
-        : event;
+      if (event.kind === "finish") {
+        yield { ...event, flow: { label: this.label, rejected: [] } };
+        continue;
+      }
+      this.#refuseIfRetracted(await this.#parts.state.current());
+      const answer = endorsedTools.length > 0 && parseJson(event.text);
+      if (isJsonObject(answer)) {
+        await this.#parts.endorsements.add(this.#name, endorsedTools, digestsOfAnswer(answer));
+      }
+      yield event;
     }
   }
 
-  async #ending(calls: readonly WholeCall[], finish: FinishEvent): Promise<GenerationEvent[]> {
-    const standingRule = calls.length > 0 ? this.#ruleFrom(await this.#state.current()) : undefined;
-    const events: GenerationEvent[] = [];
-    const rejected: object[] = [];
-    let index = 0;
-    for (const call of calls) {
-      const own = judgeCall(call, this.label ?? UNRESTRICTED, this.#caller.tools ?? NO_TOOL_RULES);
-      const rule = standingRule ?? own.rule;
-      this.verdicts.push({ ...own, rule });
-      if (rule === undefined) {
-        const { id, name, arguments: text } = call;
-        events.push({ kind: "toolCall", index: index++, id, name, text });
-      } else {
-        events.push({ kind: "refusal", text: JSON.stringify({ status: REJECTED, rule }) });
-        rejected.push({ status: REJECTED, rule, tool: own.tool });
-      }
+  get #name(): SessionName {
+    return this.session ?? sessionNameOf(this.caller, this.#given.headers);
+  }
+
+  async #judgeOne(call: WholeCall, standingRule: string | undefined): Promise<JudgedCall> {
+    const { input } = this.#given.request;
+    const isOffered = input.kind === "chat" && input.tools.some(({ name }) => name === call.name);
+    const findings = await this.#examine(call, isOffered, standingRule);
+    const { verdict } = findings;
+    return {
+      call: this.#conversation ? { ...call, id: newCallId() } : call,
+      verdict,
+      tool: isOffered && (verdict.tool || this.#conversation) ? call.name : verdict.tool,
+    };
+  }
+
+  async #examine(call: WholeCall, isOffered: boolean, standingRule?: string): Promise<Findings> {
+    const { endorsements } = this.#parts;
+    const steering = this.#rules.policies.flatMap((policy) =>
+      Object.values(findTool(policy, call.name)?.rule.steering ?? {}),
+    );
+    const takesAnswers = standingRule === undefined && steering.some(({ reader }) => reader);
+    const findings = judgeCall(call, this.#rules, {
+      label: this.#label ?? UNRESTRICTED,
+      isUnoffered: !isOffered,
+      text: steering.length > 0 ? this.#conversation?.text : undefined,
+      endorsements: takesAnswers ? await endorsements.of(this.#name).catch(() => []) : [],
+    });
+    if (standingRule) findings.failures.unshift({ rule: standingRule });
+    if (findings.verdict.rule !== undefined || findings.endorsements.size === 0) return findings;
+
+    const isFirstUse = await endorsements
+      .useUp(this.#name, findings.endorsements)
+      .catch(() => false);
+    if (!isFirstUse)
+      findings.failures.push({ rule: "steering", isObserved: onlyObserves(this.#rules) });
+    return findings;
+  }
+
+  async #tighten(label: Label, past: Past): Promise<void> {
+    if (this.#conversation === undefined) return;
+    const step = { label, past, worstLabel: () => worstLabelOf(this.#rules) };
+    try {
+      this.session = await this.#parts.sessions.tighten(this.#name, step);
+      this.#label = join(this.#label ?? UNRESTRICTED, this.session.label);
+    } catch (error) {
+      if (!(error instanceof GatewayError && onlyObserves(this.#rules))) throw error;
+      this.observed ??= error.rule;
     }
-    // With no call left, a plain `stop` would look like an answer.
-    const isRefused = rejected.length > 0 && index === 0 && !isCutOff(finish);
-    const reason = isRefused ? "content_filter" : finish.reason;
-    return [...events, { ...finish, reason, flow: { label: this.label, rejected } }];
+  }
+
+  /** Text has already left, so a failure of the store rejects the calls and not the reply. */
+  async #faultOf(work: Promise<void> | false): Promise<string | undefined> {
+    try {
+      await work;
+      return undefined;
+    } catch (error) {
+      if (error instanceof GatewayError) return error.rule ?? error.code;
+      throw error;
+    }
+  }
+
+  #refuse(rule: Refusal, isObserved: boolean): void {
+    if (!isObserved) throw refusal(rule);
+    this.observed ??= rule;
   }
 
   #refuseIfRetracted(revocations: Revocations | undefined): void {
-    const rule = this.#ruleFrom(revocations);
+    const rule = standingRuleOf(this.#label, this.caller.identity.tenant, revocations);
     if (rule !== undefined) throw refusal(rule);
   }
-
-  #ruleFrom(revocations: Revocations | undefined): Refusal | undefined {
-    if (this.label === undefined) return undefined;
-    if (revocations === undefined) return "retractions_unreadable";
-    const { tenant } = this.#caller.identity;
-    if (this.label.sources.some((source) => isRetracted(revocations, tenant, source))) {
-      return "retracted";
-    }
-    return revocations.isInDoubt ? "retractions_in_doubt" : undefined;
-  }
-}
-
-function refusal(rule: Refusal): GatewayError {
-  const code = rule.startsWith("retractions_") ? "retractions_unknown" : "flow_refused";
-  return new GatewayError(code, `${REFUSALS[rule]} (rule: ${rule})`, { rule });
 }

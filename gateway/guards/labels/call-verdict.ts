@@ -1,43 +1,137 @@
+import type { ToolRule } from "../../../proto/config/tools.ts";
 import { isJsonObject } from "../../../proto/support/json.ts";
 import { parseStrictly } from "../../core/strict-json.ts";
-import type { ToolRules } from "../../identity/caller.ts";
+import type { ToolPolicy, ToolRules } from "../../identity/caller.ts";
+import type { Endorsement } from "../endorsement/endorsements.ts";
+import { checkSteering, type Endorsers, type ParsedCall } from "../endorsement/steering.ts";
+import { hasOnly, leavesOf } from "./argument-paths.ts";
+import { findCanary } from "./canaries.ts";
 import type { Label } from "./label.ts";
 import { recipientsOf } from "./recipients.ts";
-import { failedCheck } from "./release-check.ts";
+import { isAccepted, mayRelease } from "./release-check.ts";
+import { findTool, onlyObserves } from "./rule-lookup.ts";
 
 export interface ProposedCall {
   readonly name: string;
   readonly arguments: string;
 }
 
+/** What a call is judged on, besides itself and the rules. */
+export interface Circumstances extends Endorsers {
+  readonly label: Label;
+  readonly isUnoffered?: boolean;
+}
+
+export interface Failure {
+  readonly rule: string;
+  /** A steering argument, or a canary, by its name in the config. */
+  readonly argument?: string;
+  readonly canary?: string;
+  /** Its policy only observes. */
+  readonly isObserved?: boolean;
+}
+
 /** It holds only names from the config, and so may be logged. */
-export interface CallVerdict {
+export interface CallVerdict extends Pick<Failure, "argument" | "canary"> {
   readonly tool?: string;
   readonly recipients?: readonly string[];
   /** Absent if the call is admitted. */
   readonly rule?: string;
+  /** The rule that would have rejected it, had its policy been enforced. */
+  readonly observed?: string;
 }
 
-export function judgeCall(call: ProposedCall, label: Label, rules: ToolRules): CallVerdict {
-  const { tables, granted } = rules;
-  const entries = tables.flatMap((table) =>
-    Object.hasOwn(table, call.name) ? (table[call.name] ?? []) : [],
-  );
-  if (entries.length < tables.length || call.name === "") return { rule: "unregistered_tool" };
-  const tool = entries.length > 0 ? call.name : undefined;
-  if (granted?.includes(call.name) === false) return { tool, rule: "tool_not_granted" };
+/** Every check that a call fails, in the order that they are reported. */
+export class Findings {
+  tool: string | undefined;
+  recipients: string[] | undefined;
+  readonly failures: Failure[] = [];
+  /** Those that the call uses up, if it goes ahead. */
+  readonly endorsements = new Set<Endorsement>();
 
-  const { value: args, fault } = parseStrictly(call.arguments);
-  if (fault === "repeated_key") return { tool, rule: "repeated_key" };
-  if (!isJsonObject(args)) return { tool, rule: "invalid_arguments" };
-
-  const reached = new Set<string>();
-  for (const entry of entries) {
-    const recipients = recipientsOf(entry, args);
-    if (recipients === undefined) return { tool, rule: "unresolved_recipient" };
-    const rule = failedCheck(label, { recipients, accepts: entry.accepts });
-    if (rule !== undefined) return { tool, recipients, rule };
-    for (const recipient of recipients) reached.add(recipient);
+  get verdict(): CallVerdict {
+    const { tool, recipients, failures } = this;
+    const enforced = failures.find(({ isObserved }) => !isObserved);
+    const [first] = failures;
+    return {
+      tool,
+      recipients,
+      rule: enforced?.rule,
+      observed: enforced ? undefined : first?.rule,
+      argument: (enforced ?? first)?.argument,
+      canary: failures.find(({ canary }) => canary)?.canary,
+    };
   }
-  return { tool, recipients: [...reached] };
+
+  fail({ flowMode }: ToolPolicy, failure: Failure): void {
+    this.failures.push({ ...failure, isObserved: flowMode === "observe" });
+  }
+}
+
+export function judgeCall(call: ProposedCall, rules: ToolRules, facts: Circumstances): Findings {
+  const { policies, granted } = rules;
+  const findings = new Findings();
+  const { value: args, fault } = parseStrictly(call.arguments);
+
+  const listed: [ToolPolicy, ToolRule][] = [];
+  for (const policy of policies) {
+    const canary = policy.canaries && findCanary(policy.canaries, textsOf(call, args));
+    if (canary) findings.fail(policy, { rule: "canary", canary });
+    const entry = findTool(policy, call.name);
+    if (entry) listed.push([policy, entry.rule]);
+    else if (policy.tools) findings.fail(policy, { rule: "unregistered_tool" });
+    findings.tool ??= entry?.key;
+    if (facts.isUnoffered && policy.unofferedTools === "reject") {
+      findings.fail(policy, { rule: "tool_not_offered" });
+    }
+  }
+  const isObserved = onlyObserves(rules);
+  if (call.name === "") findings.failures.push({ rule: "unregistered_tool", isObserved });
+  if (granted?.includes(call.name) === false) findings.failures.push({ rule: "tool_not_granted" });
+
+  if (fault === "repeated_key" || !isJsonObject(args)) {
+    const rule = fault === "repeated_key" ? fault : "invalid_arguments";
+    findings.failures.push({ rule, isObserved });
+    return findings;
+  }
+  const parsed = { name: call.name, args, isExact: fault === undefined };
+  findings.recipients = [];
+  for (const [policy, rule] of listed) checkRule(parsed, policy, rule, facts, findings);
+  return findings;
+}
+
+function checkRule(
+  call: ParsedCall,
+  policy: ToolPolicy,
+  rule: ToolRule,
+  facts: Circumstances,
+  findings: Findings,
+): void {
+  const fail = (name: string, argument?: string): void =>
+    findings.fail(policy, { rule: name, argument });
+  if (rule.arguments && !hasOnly(call.args, declaredIn(rule))) fail("undeclared_argument");
+
+  const recipients = recipientsOf(rule, call.args);
+  if (recipients === undefined) fail("unresolved_recipient");
+  else if (!mayRelease(facts.label, recipients)) fail("release");
+  findings.recipients = [...new Set([...(findings.recipients ?? []), ...(recipients ?? [])])];
+
+  const steered = checkSteering(call, rule, policy.patterns, facts);
+  if (steered === undefined) {
+    if (!isAccepted(facts.label, rule.accepts, policy.patterns)) fail("evidence");
+  } else if (steered.unendorsed !== undefined) {
+    fail("steering", steered.unendorsed);
+  } else if (steered.endorsement) {
+    findings.endorsements.add(steered.endorsement);
+  }
+}
+
+function declaredIn({ arguments: listed = [], recipient, steering = {} }: ToolRule): string[] {
+  const addressing = typeof recipient === "string" ? [] : [recipient.argument].flat();
+  return [...listed, ...addressing, ...Object.keys(steering)];
+}
+
+/** As written, without JSON's escapes, and with the values run together in case it was split. */
+function textsOf({ name, arguments: text }: ProposedCall, args: unknown): string[] {
+  return [name, text, JSON.stringify(args ?? ""), leavesOf(args).join("")];
 }

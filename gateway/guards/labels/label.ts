@@ -1,3 +1,4 @@
+import { z } from "zod";
 import type { Source } from "../../state/retractions.ts";
 
 export interface Label {
@@ -6,8 +7,20 @@ export interface Label {
   readonly readers?: readonly string[];
 }
 
+export const storedLabelSchema: z.ZodType<Label> = z.object({
+  sources: z.array(z.object({ id: z.string(), version: z.string().optional() })),
+  readers: z.array(z.string()).optional(),
+});
+
 /** Influenced by nothing, and open to all. Joining it to a label changes nothing. */
 export const UNRESTRICTED: Label = { sources: [] };
+
+/** The source of a result that no rule labels. No pattern accepts it. */
+export const UNTRACED = "untraced";
+
+export function isSameLabel(left: Label, right: Label): boolean {
+  return JSON.stringify(join(left)) === JSON.stringify(join(right));
+}
 
 /** The label of a value made from all of these: every source, and only the readers that all allow. */
 export function join(...labels: readonly Label[]): Label {

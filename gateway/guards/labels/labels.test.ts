@@ -3,7 +3,7 @@ import { describe, expect, test } from "vitest";
 import { judgeCall } from "./call-verdict.ts";
 import { join, UNRESTRICTED } from "./label.ts";
 import { recipientsOf } from "./recipients.ts";
-import { failedCheck } from "./release-check.ts";
+import { isAccepted, mayRelease } from "./release-check.ts";
 
 const names = fc.array(fc.constantFrom("a", "b", "c", "a,b", "__proto__"), { maxLength: 4 });
 const maybe = (arbitrary) => fc.option(arbitrary, { nil: undefined });
@@ -14,6 +14,11 @@ const source = fc.record({
 const label = fc.record({ sources: fc.array(source, { maxLength: 3 }), readers: maybe(names) });
 const operation = fc.record({ recipients: names, accepts: fc.oneof(fc.constant("any"), names) });
 const holds = (...parts) => fc.assert(fc.property(...parts), { numRuns: 2000, seed: 1 });
+
+function failedCheck(each, { recipients, accepts }) {
+  if (!mayRelease(each, recipients)) return "release";
+  return isAccepted(each, accepts, true) ? undefined : "evidence";
+}
 
 describe("the join", () => {
   test("is associative", () =>
@@ -103,7 +108,11 @@ test("a call must pass every policy's table, and a grant adds nothing", () => {
     { a: open, b: { ...open, accepts: [] } },
   ];
   const ruleOf = (name, granted) =>
-    judgeCall({ name, arguments: "{}" }, { sources: [{ id: "x" }] }, { tables, granted }).rule;
+    judgeCall(
+      { name, arguments: "{}" },
+      { policies: tables.map((tools) => ({ tools })), granted },
+      { label: { sources: [{ id: "x" }] } },
+    ).verdict.rule;
   expect(["a", "b", "c"].map((name) => ruleOf(name))).toEqual([
     undefined,
     "evidence",

@@ -1,5 +1,6 @@
 import type { RecipientLookup, ToolRule } from "../../../proto/config/tools.ts";
 import type { JsonObject } from "../../core/request.ts";
+import { valuesAt } from "./argument-paths.ts";
 
 const MAX_HOST_LENGTH = 253;
 /** No user name, escape, backslash or white space: URL parsers disagree on the host around those. */
@@ -10,27 +11,24 @@ const PLAIN_ADDRESS = /^[\w.+'=-]+@([\w.-]+)$/;
 /** Everyone that a call would reach, or nothing if that cannot be told for certain. */
 export function recipientsOf({ recipient }: ToolRule, args: JsonObject): string[] | undefined {
   if (typeof recipient === "string") return [recipient];
-  const names = [recipient.argument].flat();
-  if (Object.keys(args).some((key) => isOtherSpelling(key, names))) return undefined;
-
-  const values = names.flatMap((name) => (Object.hasOwn(args, name) ? (args[name] ?? []) : []));
-  const recipients = values.map((value) => recipientOf(value, recipient));
-  const isResolved = recipients.length > 0 && recipients.every((found) => found !== undefined);
-  return isResolved ? [...new Set(recipients)] : undefined;
-}
-
-/** Some JSON decoders match keys in any case, and would take `URL` for `url`. */
-function isOtherSpelling(key: string, names: readonly string[]): boolean {
-  const fold = (text: string): string => text.toUpperCase().toLowerCase();
-  return !names.includes(key) && names.some((name) => fold(name) === fold(key));
+  const values = valuesAt(args, [recipient.argument].flat());
+  if (values === undefined) return undefined;
+  const recipients =
+    values.length > 0 ? values.map((value) => recipientOf(value, recipient)) : [recipient.default];
+  return recipients.every((found) => found !== undefined) ? [...new Set(recipients)] : undefined;
 }
 
 function recipientOf(value: unknown, { as, table }: RecipientLookup): string | undefined {
   if (typeof value !== "string") return undefined;
-  const keys =
-    as === "name" ? [value, "*"] : keysOfHost(as === "url" ? hostOf(value) : domainOf(value));
-  const key = keys.find((candidate) => Object.hasOwn(table, candidate));
+  const key = keysOf(value, as).find((candidate) => Object.hasOwn(table, candidate));
   return key === undefined ? undefined : table[key];
+}
+
+function keysOf(value: string, as: RecipientLookup["as"]): string[] {
+  if (as === "name") return [value, "*"];
+  if (as === "url") return keysOfHost(hostOf(value));
+  const domains = keysOfHost(domainOf(value));
+  return domains.length > 0 ? [value.toLowerCase().replace(/\.$/, ""), ...domains] : [];
 }
 
 function hostOf(url: string): string | undefined {

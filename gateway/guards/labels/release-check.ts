@@ -1,18 +1,19 @@
-import type { Label } from "./label.ts";
+import { matchesPattern } from "../../../proto/support/name-pattern.ts";
+import { type Label, UNTRACED } from "./label.ts";
 
-/** Something that hands a value on: a prompt to a model, or a call to a tool. */
-export interface Operation {
-  readonly recipients: readonly string[];
-  /** The ids of the sources that may have influenced it. */
-  readonly accepts: "any" | readonly string[];
+/** The release check: whether a value with this label may go to all of these. */
+export function mayRelease({ readers }: Label, recipients: readonly string[]): boolean {
+  return readers === undefined || recipients.every((recipient) => readers.includes(recipient));
 }
 
-/** The check that an operation on a value with this label fails, if any. */
-export function failedCheck(
-  { sources, readers }: Label,
-  { recipients, accepts }: Operation,
-): "release" | "evidence" | undefined {
-  if (readers && !recipients.every((recipient) => readers.includes(recipient))) return "release";
-  if (accepts !== "any" && !sources.every(({ id }) => accepts.includes(id))) return "evidence";
-  return undefined;
+/** The evidence check: whether all that has influenced a value is among `accepts`. */
+export function isAccepted(
+  { sources }: Label,
+  accepts: "any" | readonly string[],
+  hasPatterns: boolean,
+): boolean {
+  if (accepts === "any") return true;
+  const matches = (id: string): boolean =>
+    hasPatterns && id !== UNTRACED && accepts.some((pattern) => matchesPattern(pattern, id));
+  return sources.every(({ id }) => accepts.includes(id) || matches(id));
 }

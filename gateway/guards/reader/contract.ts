@@ -15,6 +15,8 @@ export interface Contract {
   /** Set where the schema is a required tool's. */
   readonly toolName: string | undefined;
   readonly rules: ReaderRules;
+  /** The tools that an answer may steer. */
+  readonly endorsedTools: readonly string[];
 }
 
 export function readerRefusal(rule: string, problem: string): GatewayError {
@@ -31,13 +33,16 @@ export function bindReader(
   const schema = declaredSchemaOf(input);
   const schemaText = JSON.stringify(schema);
   checkSchema(schema, schemaText, rules);
-  const essence = rules.schemas && essenceOf(schema);
+  const essence = (rules.schemas || rules.endorsed) && essenceOf(schema);
   if (rules.schemas?.every((pinned) => essenceOf(pinned) !== essence)) {
     throw readerRefusal("schema_not_pinned", "This schema is not one that the policy allows.");
   }
+  const endorsedTools = (rules.endorsed ?? [])
+    .filter((entry) => essenceOf(entry.schema) === essence)
+    .flatMap(({ tools }) => tools);
   return {
     request: { ...request, input: withStringCap(input, rules), topLogprobs: undefined },
-    contract: { schemaText, toolName: input.tools[0]?.name, rules },
+    contract: { schemaText, toolName: input.tools[0]?.name, rules, endorsedTools },
   };
 }
 

@@ -1,0 +1,77 @@
+import { randomUUID } from "node:crypto";
+import { z } from "zod";
+import type { Clock } from "../../core/clock.ts";
+import type { JsonObject } from "../../core/request.ts";
+import type { RecordStore } from "../../state/records/record-store.ts";
+import { digestOf, type Found, Records } from "../../state/records/records.ts";
+import type { SessionName } from "../sessions/session-name.ts";
+
+const LIFETIME_MS = 60 * 60_000;
+const MAX_PER_USER = 256;
+
+const endorsementSchema = z.object({
+  id: z.string(),
+  session: z.string(),
+  tools: z.array(z.string()),
+  digests: z.array(z.string()),
+  expiresAtMs: z.number(),
+});
+
+/** Values that may steer one call to one of `tools`, in one session. */
+export type Endorsement = z.output<typeof endorsementSchema>;
+
+export function answerDigestOf(field: string, value: unknown): string {
+  return digestOf("answer", field, JSON.stringify(value));
+}
+
+export function digestsOfAnswer(answer: JsonObject): string[] {
+  return Object.entries(answer).map(([field, value]) => answerDigestOf(field, value));
+}
+
+/** Each user's unused endorsements, in one record. */
+export class Endorsements {
+  readonly #records: Records<Endorsement[]>;
+
+  constructor(store: RecordStore | undefined, clock: Clock) {
+    const room = { maxCount: 1, whenFull: "evict" } as const;
+    const kind = { name: "endorsements", schema: z.array(endorsementSchema), room };
+    this.#records = new Records(store, kind, clock);
+  }
+
+  async add(
+    { owner, id }: SessionName,
+    tools: readonly string[],
+    digests: string[],
+  ): Promise<void> {
+    const expiresAtMs = Date.now() + LIFETIME_MS;
+    const added = { id: randomUUID(), session: id, tools: [...tools], digests, expiresAtMs };
+    await this.#records.update({ owner, id: "all" }, (found) => ({
+      value: [...usableIn(found), added].slice(-MAX_PER_USER),
+      expiresAtMs,
+    }));
+  }
+
+  async of({ owner, id }: SessionName): Promise<Endorsement[]> {
+    const found = await this.#records.read({ owner, id: "all" });
+    return usableIn(found).filter(({ session }) => session === id);
+  }
+
+  /** False, and none is used, if another call has used any of them first. */
+  async useUp({ owner }: SessionName, used: ReadonlySet<Endorsement>): Promise<boolean> {
+    if (used.size === 0) return true;
+    const ids = new Set(Array.from(used, ({ id }) => id));
+    let wereUnused = false;
+    await this.#records.update({ owner, id: "all" }, (found) => {
+      const before = usableIn(found);
+      const value = before.filter(({ id }) => !ids.has(id));
+      wereUnused = before.length - value.length === ids.size;
+      return wereUnused ? { value, expiresAtMs: Date.now() + LIFETIME_MS } : undefined;
+    });
+    return wereUnused;
+  }
+}
+
+/** A record that was rolled back may hold some that have been used. */
+function usableIn({ value = [], isSuspect }: Found<Endorsement[]>): Endorsement[] {
+  return isSuspect ? [] : value.filter(({ expiresAtMs }) => expiresAtMs > Date.now());
+}

@@ -1,0 +1,29 @@
+import type { CallVerdict } from "../labels/call-verdict.ts";
+
+const REASONS: Readonly<Record<string, string>> = {
+  release: "the conversation holds data that may not go to its recipient",
+  evidence: "the conversation holds text from a source that the tool does not accept",
+  steering: "that value does not come from an accepted source",
+  canary: "its arguments hold a protected value",
+  unregistered_tool: "the policy does not list the tool",
+  tool_not_granted: "the token does not grant the tool",
+  tool_not_offered: "the tool was not offered",
+  undeclared_argument: "it has an argument that the policy does not declare",
+  unresolved_recipient: "its recipient is unclear, or unknown to the policy",
+  invalid_arguments: "its arguments are not one JSON object",
+  repeated_key: "its arguments repeat a key",
+  retracted: "a source of the conversation has been retracted",
+};
+
+/** Made of names alone: nothing that the model put in the call comes back to it, or to anyone. */
+export function explain(tool: string | undefined, { rule = "", argument }: CallVerdict): string {
+  const call = tool === undefined ? "A tool call" : `The call to ${tool}`;
+  const subject = argument === undefined ? "" : `, for its argument ${argument}`;
+  const reason = REASONS[rule] ?? "the gateway cannot check it now";
+  return `${call} was blocked by policy${subject}: ${reason} (rule: ${rule}).`;
+}
+
+/** Whether a different call could fare better. */
+export function isAvoidable({ rule = "" }: CallVerdict): boolean {
+  return rule in REASONS && rule !== "retracted";
+}

@@ -1,0 +1,45 @@
+import type { Message, ToolCall } from "../../core/request.ts";
+import { join, type Label } from "./label.ts";
+import { UNTRACED_LABEL } from "./rule-lookup.ts";
+
+/** A tool's result in a request, traced to the call that it answers. */
+export interface TracedResult {
+  readonly message: Message;
+  /** Several if one reply gave them the same id, and none if it cannot be traced. */
+  readonly calls: readonly ToolCall[];
+  /** Results of one tool share the very same object. */
+  readonly label: Label;
+}
+
+interface Origin {
+  readonly turn: Message;
+  readonly calls: ToolCall[];
+  label: Label;
+}
+
+/** Some engines number each reply's calls afresh, so a result answers the latest call with its id. */
+export function traceResults(
+  messages: readonly Message[],
+  labelOfTool: (name: string) => Label,
+): TracedResult[] {
+  const toolLabels = new Map<string, Label>();
+  const origins = new Map<string | undefined, Origin>();
+  const results: TracedResult[] = [];
+  for (const message of messages) {
+    for (const call of message.toolCalls ?? []) {
+      const label = toolLabels.get(call.name) ?? labelOfTool(call.name);
+      toolLabels.set(call.name, label);
+      const twin = origins.get(call.id);
+      if (twin?.turn === message) {
+        twin.calls.push(call);
+        twin.label = join(twin.label, label);
+      } else {
+        origins.set(call.id, { turn: message, calls: [call], label });
+      }
+    }
+    if (message.role !== "tool" && message.relayedFrom !== "tool") continue;
+    const { calls = [], label = UNTRACED_LABEL } = origins.get(message.toolCallId) ?? {};
+    results.push({ message, calls, label });
+  }
+  return results;
+}

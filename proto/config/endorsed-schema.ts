@@ -1,0 +1,29 @@
+import { z } from "zod";
+import { isJsonObject } from "../support/json.ts";
+import { name } from "./fields.ts";
+
+/** A reader's answer under `schema` may steer one call to one of `tools`. */
+export const endorsedSchema = z.strictObject({
+  schema: z
+    .record(z.string(), z.unknown())
+    .refine(
+      isClosed,
+      "expected an object whose properties are all enums, booleans, or numbers with a minimum " +
+        "and a maximum",
+    ),
+  tools: z.array(name).min(1),
+});
+
+/** Whoever steers the reader can then choose only among values that the operator has seen. */
+function isClosed({ type, properties, additionalProperties }: Record<string, unknown>): boolean {
+  if (type !== "object" || !isJsonObject(properties) || additionalProperties) return false;
+  return Object.values(properties).every((field) => isJsonObject(field) && isBounded(field));
+}
+
+function isBounded(field: Record<string, unknown>): boolean {
+  if (Array.isArray(field.enum) || "const" in field || field.type === "boolean") return true;
+  const has = (...keywords: string[]): boolean =>
+    keywords.some((key) => Number.isFinite(field[key]));
+  const isNumber = field.type === "number" || field.type === "integer";
+  return isNumber && has("minimum", "exclusiveMinimum") && has("maximum", "exclusiveMaximum");
+}
