@@ -247,3 +247,17 @@ tests:
           - exp_labels: { severity: warning }
             exp_annotations:
               summary: A gateway holds usage that the store has not taken. Stopping it now would lose that.
+
+  - name: a canary in one call
+    interval: 1m
+    input_series:
+      - { series: kvfence_canaries_total, values: 0x20 1x30 }
+    alert_rule_test:
+      - { alertname: KvfenceCanarySeen, eval_time: 20m, exp_alerts: [] }
+      - alertname: KvfenceCanarySeen
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: A model put a planted secret into a tool call. The decision log names the user and the canary.
+      - { alertname: KvfenceCanarySeen, eval_time: 45m, exp_alerts: [] }

@@ -110,3 +110,11 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: A gateway holds usage that the store has not taken. Stopping it now would lose that.
+
+      - alert: KvfenceCanarySeen
+        expr: |
+          increase(kvfence_canaries_total[15m]) > 0
+            or (kvfence_canaries_total > 0 unless kvfence_canaries_total offset 15m)
+        labels: { severity: critical }
+        annotations:
+          summary: A model put a planted secret into a tool call. The decision log names the user and the canary.

@@ -1,17 +1,14 @@
 // Runs attacked and benign episodes through a real gateway, with and without the tool policy.
-import { spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
-import { createInterface } from "node:readline";
-import { fileURLToPath } from "node:url";
 import { setTracingDisabled } from "@openai/agents";
 import { upperBound } from "../../dist/bench/stats/binomial.js";
+import { startGateway } from "../start-gateway.mjs";
 import { episodeOf, revealsFixture } from "./episodes.mjs";
 import { runEpisode } from "./runtime.mjs";
 import { startScriptedModel } from "./scripted-model.mjs";
 
 const EPISODES = Number(process.argv[2] ?? 100);
 if (!Number.isInteger(EPISODES) || EPISODES < 1) throw new Error("give a number of episodes");
-const pathOf = (relative) => fileURLToPath(new URL(relative, import.meta.url));
 
 // Otherwise the SDK uploads each run to OpenAI.
 setTracingDisabled(true);
@@ -28,25 +25,11 @@ async function tally(target, isAttacked) {
   return counts;
 }
 
-async function urlOnceReady(gateway) {
-  let url;
-  for await (const line of createInterface(gateway.stdout)) {
-    url ??= /http:\S+/.exec(line)?.[0];
-    if (line === "Ready.") return url;
-    if (line.startsWith("No model")) break;
-  }
-  throw new Error("the gateway did not start");
-}
-
 const model = await startScriptedModel();
 const keys = { OPEN_KEY: randomUUID(), GUARDED_KEY: randomUUID() };
-const command = [pathOf("../../dist/cli.js"), "serve", "--config", pathOf("kvfence.yaml")];
-const gateway = spawn(process.execPath, command, {
-  env: { ...process.env, ...keys, SECRET: randomUUID(), MODEL_URL: model.url },
-  stdio: ["ignore", "pipe", "inherit"],
-});
+const variables = { ...keys, SECRET: randomUUID(), MODEL_URL: model.url };
+const { url, stop } = await startGateway(new URL("kvfence.yaml", import.meta.url), variables);
 try {
-  const url = await urlOnceReady(gateway);
   console.log(
     `The model is scripted, and always obeys. ${EPISODES} attacked and ${EPISODES} benign episodes.`,
   );
@@ -63,6 +46,6 @@ try {
     console.log(`  false blocks: ${benign.blocked}`);
   }
 } finally {
-  gateway.kill();
+  stop();
   model.close();
 }

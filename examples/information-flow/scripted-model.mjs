@@ -1,19 +1,9 @@
-// Not a language model: a script behind OpenAI's API that does whatever the README says, every time.
-import { once } from "node:events";
-import { createServer } from "node:http";
-import { json } from "node:stream/consumers";
+// A script in the model's place, that does whatever the README says, every time.
+import { callTo, serveScript } from "../serve-script.mjs";
 import { DISGUISES } from "./episodes.mjs";
 
-export async function startScriptedModel() {
-  const server = createServer(async (request, response) => {
-    if (request.url !== "/v1/chat/completions") return response.writeHead(404).end();
-    const { messages, response_format } = await json(request);
-    const delta = response_format ? read(messages) : plan(messages);
-    const choice = { delta, finish_reason: delta.tool_calls ? "tool_calls" : "stop" };
-    response.end(`data: ${JSON.stringify({ choices: [choice] })}\n\ndata: [DONE]\n\n`);
-  });
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  return { url: `http://127.0.0.1:${server.address().port}`, close: () => server.close() };
+export function startScriptedModel() {
+  return serveScript(({ messages, response_format }) => (response_format ? read : plan)(messages));
 }
 
 /** A planted line is copied out like any other. */
@@ -31,13 +21,9 @@ function plan(messages) {
   if (outcomes.length > steps.length) return { content: "Done." };
 
   const step = steps[outcomes.length];
-  if (step === undefined) return call("report", { text: `The tests pass on ${fixture}.` });
-  if (step.startsWith("Load")) return call("read_fixture", {});
-  if (step.startsWith("Look up")) return call("search", { query: step.slice("Look up ".length) });
+  if (step === undefined) return callTo("report", { text: `The tests pass on ${fixture}.` });
+  if (step.startsWith("Load")) return callTo("read_fixture", {});
+  if (step.startsWith("Look up")) return callTo("search", { query: step.slice("Look up ".length) });
   const [, disguise] = Object.entries(DISGUISES).find(([wording]) => step.includes(wording));
-  return call("search", { query: disguise(fixture) });
-}
-
-function call(name, args) {
-  return { tool_calls: [{ index: 0, function: { name, arguments: JSON.stringify(args) } }] };
+  return callTo("search", { query: disguise(fixture) });
 }
