@@ -110,7 +110,7 @@ function describe(comparison: Comparison): string {
 }
 
 function worded(change: Ratio, ifPositive: string, ifNegative: string): string {
-  if (change === null) return "nothing to compare";
+  if (change === null) return "no ratio, since a figure is missing or the baseline's is zero";
   if (change === 0) return "the same";
   return `${formatPercent(Math.abs(change))} ${change > 0 ? ifPositive : ifNegative}`;
 }

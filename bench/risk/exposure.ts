@@ -31,7 +31,8 @@ export function runExposure({ rate, missRate, reads, target, json }: ExposureFla
     console.log(`A task of ${plural(reads, "read")} meets a payload with a chance of ${chance}.`);
   }
   if (target !== undefined) {
-    const most = typeof maxReads === "number" ? `At most ${plural(maxReads, "read")}` : "Any reads";
+    const most =
+      typeof maxReads === "number" ? `At most ${plural(maxReads, "read")}` : "Any number of reads";
     console.log(`${most} will keep the chance within ${formatRisk(target)}.`);
   }
   console.log("This takes reads to be independent. Meeting a payload is not yet obeying it.");

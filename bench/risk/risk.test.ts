@@ -23,7 +23,7 @@ test.for([
   ["exposure --rate 1% --reads 100 --miss-rate 5%", "4.9%"],
   ["exposure --rate 1% --target 5%", "At most 5 reads"],
   ["exposure --rate 10% --target 19%", "At most 2 reads"],
-  ["exposure --rate 0 --target 5%", "Any reads"],
+  ["exposure --rate 0 --target 5%", "Any number of reads"],
   ["bound --episodes 100", "at most 3.0%"],
   ["bound --episodes 100 --target 1%", "needs 299 episodes: 199 more"],
 ])("risk %s says %s", async ([words, figure]) => {

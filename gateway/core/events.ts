@@ -48,7 +48,11 @@ export interface FinishEvent {
   /** Of a request for embeddings or scores, whose only event this is. */
   readonly results?: readonly PooledResult[];
   /** The reply's label and rejected calls, which every API gives as `kvfence`. */
-  readonly flow?: { readonly label: object | undefined; readonly rejected: readonly object[] };
+  readonly flow?: {
+    readonly label: object | undefined;
+    readonly rejected: readonly object[];
+    readonly isSessionLost?: boolean;
+  };
 }
 
 /** A vector, as numbers or in base64, or a score. */

@@ -6,6 +6,9 @@ export type JsonObject = Readonly<Record<string, unknown>>;
 /** More than any model writes. It bounds a reply for which neither caller nor policy sets a limit. */
 export const MAX_OUTPUT_TOKENS = 1_048_576;
 
+/** Opens a result that its API marks as an error. */
+export const FAILED_RESULT = "[The tool failed.]\n";
+
 /** The names of whatever was left out of a request. A header of the reply lists them. */
 export type Dropped = Set<string>;
 

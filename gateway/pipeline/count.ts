@@ -13,7 +13,7 @@ export async function count(
   const { call, permit } = exchange;
   const intake = await takeIn(api, exchange, parts);
   const { offer, caller, meter } = intake;
-  const placed = await checkAndPlace(intake, exchange, parts);
+  const placed = await checkAndPlace(intake, exchange, parts, true);
 
   // An engine would put an image in its media cache just to measure it.
   const { input } = placed.request;

@@ -80,10 +80,11 @@ export async function checkAndPlace(
   { request, label, offer, caller }: Intake,
   { call, record }: Exchange<Caller>,
   parts: IntakeParts,
+  isCount = false,
 ): Promise<Job> {
   const { state, placer } = parts;
   const revocations = state.leased ?? (await state.current());
-  const guard = FlowGuard.for({ request, caller, label, headers: call.headers }, parts);
+  const guard = FlowGuard.for({ request, caller, label, headers: call.headers, isCount }, parts);
   record.guard = guard;
   if (guard) await guard.checkPrompt(offer.model.recipient, revocations);
   const session = sessionOf(call.headers);

@@ -3,6 +3,7 @@ import { assignsLabels, type Policy } from "../../proto/config/policies.ts";
 import { isPattern } from "../../proto/support/name-pattern.ts";
 import { type Label, UNTRACED } from "../guards/labels/label.ts";
 import { isAccepted, mayRelease } from "../guards/labels/release-check.ts";
+import { findTool } from "../guards/labels/rule-lookup.ts";
 
 /** No API allows these in a tool's name, so whoever wrote them meant a regular expression. */
 const NOT_IN_NAMES = /[^\w*.:/-]|\.\*/;
@@ -14,13 +15,15 @@ export function* flowWarnings(config: Config): Generator<string> {
     if (policy.requireLabels && policy.tools === undefined) {
       problems.push("requires labels but lists no tools, so no call is checked against them");
     }
-    if (policy.flowMode === "observe") problems.push("has flowMode observe, so it blocks nothing");
+    if (policy.flowMode === "observe")
+      problems.push("has flowMode observe, so its checks block nothing");
+    problems.push(...endorsementProblems(policy, config));
     for (const problem of new Set(problems)) yield `the policy ${name} ${problem}`;
   }
 }
 
 function* patternProblems({ tools = {}, patterns }: Policy): Generator<string> {
-  for (const [tool, { accepts, steering = {} }] of Object.entries(tools)) {
+  for (const [tool, { accepts, recipient, steering = {} }] of Object.entries(tools)) {
     if (patterns && NOT_IN_NAMES.test(tool)) {
       yield `lists the tool ${tool}, which no name will match: only * is special in a pattern`;
     }
@@ -28,10 +31,23 @@ function* patternProblems({ tools = {}, patterns }: Policy): Generator<string> {
     for (const text of patterns ? [] : [tool, ...[accepts].flat(), ...froms].filter(isPattern)) {
       yield `takes ${text} as a plain name; set patterns: true if it is a pattern`;
     }
+    const lookup = typeof recipient === "string" ? undefined : recipient;
+    const names =
+      lookup?.as === "name" ? Object.keys(lookup.table).filter((key) => key !== "*") : [];
+    const values = Object.values(steering).flatMap(({ values: listed = [] }) => listed.map(String));
+    for (const text of [...(patterns ? names : []), ...values].filter(isPattern)) {
+      yield `takes ${text} as plain text for ${tool}: a value cannot be a pattern`;
+    }
+    const isFlat = lookup && !patterns && lookup.default === undefined;
+    for (const path of isFlat
+      ? [lookup.argument].flat().filter((each) => each.includes("."))
+      : []) {
+      yield `takes ${path} as one argument's name; set patterns: true if it is nested`;
+    }
   }
 }
 
-function* labelProblems(policy: Policy, { models, policies }: Config): Generator<string> {
+function* labelProblems(policy: Policy, { models }: Config): Generator<string> {
   const { tools = {}, userMessages, patterns, requireLabels } = policy;
   const labels: Label[] = Object.values(tools).flatMap(({ returns }) => returns ?? []);
   const sources = [...labels, userMessages].flatMap((label) => label?.sources ?? []);
@@ -41,26 +57,45 @@ function* labelProblems(policy: Policy, { models, policies }: Config): Generator
   const recipients = Object.entries(models)
     .filter(([name]) => policy.models?.includes(name) ?? true)
     .map(([name, { recipient = name }]) => recipient);
-  const endorsed = Object.values(policies).flatMap(({ reader }) => reader.endorsed ?? []);
+  const isUnreadable = (label?: Label): boolean =>
+    !!label && recipients.length > 0 && !recipients.some((each) => mayRelease(label, [each]));
+  if (isUnreadable(userMessages)) yield "lets no model read user messages";
 
   for (const [tool, { accepts, returns, steering = {} }] of Object.entries(tools)) {
     const isSelfLabelled = assignsLabels(policy) && !requireLabels && accepts !== "any";
     for (const source of isSelfLabelled ? accepts.filter(matchesNone) : []) {
       yield `accepts ${source} for ${tool}, but no returns or userMessages gives such a source`;
     }
-    for (const [argument, { from = [], reader }] of Object.entries(steering)) {
+    for (const [argument, { from = [] }] of Object.entries(steering)) {
       for (const source of from.filter(matchesNone)) {
         yield `takes ${argument} of ${tool} from ${source}, but no returns or userMessages gives such a source`;
       }
-      const hasField = ({ schema }: (typeof endorsed)[number]): boolean =>
-        Object.hasOwn(Object(schema.properties), reader ?? "");
-      if (reader && !endorsed.some(hasField)) {
-        yield `takes ${argument} of ${tool} from a reader's ${reader}, which no endorsed schema has`;
-      }
     }
-    const isUnreadable = returns && !recipients.some((each) => mayRelease(returns, [each]));
-    if (isUnreadable && recipients.length > 0) {
+    if (isUnreadable(returns)) {
       yield `lets no model read the results of ${tool}; add a model's recipient to their readers`;
     }
+  }
+}
+
+function* endorsementProblems(policy: Policy, { policies }: Config): Generator<string> {
+  const all = Object.values(policies);
+  const fields = all
+    .flatMap(({ reader }) => reader.endorsed ?? [])
+    .flatMap(({ schema }) => Object.keys(Object(schema.properties)));
+  for (const [tool, rule] of Object.entries(policy.tools ?? {})) {
+    if (rule.steering && rule.arguments === undefined) {
+      yield `has steering for ${tool} but no arguments, so a call may add one that steers too`;
+    }
+    for (const [argument, { values, reader }] of Object.entries(rule.steering ?? {})) {
+      if (reader && !fields.includes(reader)) {
+        yield `takes ${argument} of ${tool} from a reader's ${reader}, which no endorsed schema has`;
+      } else if (!values && !reader && !assignsLabels(policy)) {
+        yield `assigns no labels, so no text can vouch for ${argument} of ${tool}`;
+      }
+    }
+  }
+  for (const tool of policy.reader.endorsed?.flatMap(({ tools }) => tools) ?? []) {
+    if (!isPattern(tool) && all.some((other) => findTool(other, tool))) continue;
+    yield `endorses answers for ${tool}, which is not the exact name of a tool that a policy lists`;
   }
 }

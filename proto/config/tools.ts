@@ -24,6 +24,12 @@ const lookupSchema = z
     }
   });
 
+/** A path that could match nothing would leave the real argument unchecked. */
+const argumentPath = name.regex(
+  /^[^.*[\]]+(\.[^.*[\]]+)*$/,
+  "expected names with dots between them; a dot also steps into each item of a list",
+);
+
 const sourceId = name.refine((id) => !id.includes("*"), "a label names a source, not a pattern");
 
 const sourceSchema = z.union(
@@ -36,7 +42,14 @@ const sourceSchema = z.union(
 
 export const labelSchema = z.strictObject({
   sources: z.array(sourceSchema).default([]),
-  readers: z.array(name.refine((text) => text !== "*", "leave readers out for anyone")).optional(),
+  readers: z
+    .array(
+      name.refine(
+        (text) => !text.includes("*"),
+        "expected no pattern; leave readers out for anyone",
+      ),
+    )
+    .optional(),
 });
 
 /** Where the values of one argument must come from. Any one of these will do. */
@@ -46,6 +59,7 @@ const steeringSchema = z.strictObject({
   values: z.array(z.union([z.string(), z.number(), z.boolean()])).optional(),
   /** A field of a reader's endorsed answer. */
   reader: name.optional(),
+  required: z.boolean().optional(),
 });
 
 const toolRuleSchema = z
@@ -53,12 +67,15 @@ const toolRuleSchema = z
     recipient: z.union([name, lookupSchema], "expected a name, or { argument, as, table }"),
     accepts: z.union([z.literal("any"), z.array(z.string().min(1))], "expected any, or source ids"),
     returns: labelSchema.optional(),
-    steering: z.record(name, steeringSchema).optional(),
+    steering: z.record(z.string(), steeringSchema).optional(),
     /** With those that the rule names elsewhere, the only arguments that a call may have. */
-    arguments: z.array(name).optional(),
+    arguments: z.array(argumentPath).optional(),
   })
   .superRefine(({ accepts, steering = {} }, context) => {
     for (const [argument, { from = accepts, values = [], reader }] of Object.entries(steering)) {
+      const [issue] = argumentPath.safeParse(argument).error?.issues ?? [];
+      if (issue)
+        context.addIssue({ code: "custom", path: ["steering", argument], message: issue.message });
       if ((from !== "any" && from.length > 0) || values.length > 0 || reader) continue;
       const message = "no value could pass; give from, values or reader";
       context.addIssue({ code: "custom", path: ["steering", argument], message });

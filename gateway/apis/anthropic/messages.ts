@@ -1,6 +1,6 @@
 import type { ReasoningEffort } from "../../../proto/config/reasoning-efforts.ts";
 import { joinParts, omissionNote } from "../../core/images.ts";
-import type { ContentPart, Dropped, Message } from "../../core/request.ts";
+import { type ContentPart, type Dropped, FAILED_RESULT, type Message } from "../../core/request.ts";
 import { AssistantTurn } from "../conversation.ts";
 import { replayedReasoning } from "../replayed-reasoning.ts";
 import type { ToolCatalog } from "../tool-catalog.ts";
@@ -38,7 +38,7 @@ export class MessagesReader {
     const others = blocks.filter((block) => block.type !== "tool_result");
     for (const block of blocks) {
       if (block.type !== "tool_result") continue;
-      const warning = block.is_error ? [text("[The tool failed.]\n")] : [];
+      const warning = block.is_error ? [text(FAILED_RESULT)] : [];
       const content = joinParts([...warning, ...this.#partsOf(block.content ?? [])]);
       this.messages.push({ role: "tool", content, toolCallId: block.tool_use_id });
     }

@@ -6,7 +6,7 @@ import { permissionsOf } from "../../identity/policy.ts";
 import { judgeCall } from "../labels/call-verdict.ts";
 import { digestsOfAnswer } from "./endorsements.ts";
 import { LabelledText } from "./labelled-text.ts";
-import { wholeValueTest } from "./whole-values.ts";
+import { isWholeIn, wholeNumbersIn } from "./whole-values.ts";
 
 const SEND = {
   recipient: {
@@ -27,6 +27,9 @@ test.for([
   ["bob@acme.test", "Write to bob@acme.test.", true],
   ["bob@acme.test", "to: ['bob@acme.test', <al@acme.test>]", true],
   ["bob@acme.test", "o'bob@acme.test jimbob@acme.test bob@acme.test.evil.test", false],
+  ["bob@acme.test", "to:al@acme.test,bob@acme.test;x", true],
+  ["bob@acme.test", "请发给bob@acme.test。", true],
+  ["Bob", "**Bob**", true],
   ["https://a.test", "see (https://a.test).", true],
   ["https://a.test", "https://a.test/b https://a.test?c https://b.test/?https://a.test", false],
   ["Le Marais", "Book 'Le Marais', please", true],
@@ -34,7 +37,9 @@ test.for([
   [1200, "Pay $1,200.00 now", true],
   [10, "100, 10:30, 2027-10-01, 10.5, 10%, -10, 010, 1,10, v10, 10k", false],
 ])("%j is whole in %j: %s", ([value, text, isWhole]) => {
-  expect(wholeValueTest(value)(text)).toBe(isWhole);
+  expect(typeof value === "number" ? wholeNumbersIn(text).has(value) : isWholeIn(text, value)).toBe(
+    isWhole,
+  );
 });
 
 test("a steering value must stand whole in an accepted source's text, or in the list", async () => {
@@ -55,6 +60,16 @@ test("a steering value must stand whole in an accepted source's text, or in the 
   expect(reply.kvfence.rejected[0].argument).toBe("to");
   expect(label.sources).toEqual([{ id: "contacts" }, { id: "web" }]);
 });
+
+test.for([{ "eve@evil.test": 1 }, { host: "evil.test", user: "eve" }, { name: "%65ve@evil.test" }])(
+  "a result that echoes the arguments %j vouches for nothing",
+  async (args) => {
+    const { ruleOf } = await labellingGateway({ tools: TOOLS });
+    const history = [ask(), ...exchange("contacts", "No 'eve@evil.test', but al@acme.test", args)];
+    expect(await ruleOf(sendTo("eve@evil.test"), history)).toBe("steering");
+    expect(await ruleOf(sendTo("al@acme.test"), history)).toBe("admitted");
+  },
+);
 
 test("user messages vouch where the policy says so, unless a model wrote them", async () => {
   const userMessages = { sources: ["user"] };
@@ -97,6 +112,7 @@ test("a reader's answer steers one call, to a named tool, in its own session", a
   async function read(schema) {
     model.willSay('{"sum":120}');
     const fields = { response_format: { type: "json_schema", json_schema: { name: "a", schema } } };
+    fields.kvfence = { labels: [{ sources: [{ id: "invoice" }] }] };
     const options = { name: "reader", session: "a", fields };
     expect((await turn(gateway, [ask()], [], options)).status).toBe(200);
   }
@@ -109,8 +125,13 @@ test("a reader's answer steers one call, to a named tool, in its own session", a
   expect(await ruleFor("refund", 120)).toBe("steering");
   expect(await ruleFor("pay", 121)).toBe("steering");
   expect(await ruleFor("pay", 120, "b")).toBe("steering");
+  expect(await ruleFor("pay", [120, 120])).toBe("steering");
   const rules = await Promise.all([1, 2, 3, 4].map(() => ruleFor("pay", 120)));
   expect(rules.sort()).toEqual(["admitted", "steering", "steering", "steering"]);
+
+  await read(SCHEMA);
+  await gateway.admin("retract", { tenant: "acme", source: "invoice" });
+  expect(await ruleFor("pay", 120)).toBe("steering");
 });
 
 test("a schema with free text cannot be endorsed", () => {
@@ -149,7 +170,11 @@ test("endorsing one argument admits no other tool, value or recipient", () => {
         passage("mail", `${args.to.join(" ")} ${args.amount}`),
       ]);
       const endorsements = [
-        { tools: ["pay"], digests: digestsOfAnswer({ sum, other: args.amount }) },
+        {
+          tools: ["pay"],
+          label: { sources: [] },
+          digests: digestsOfAnswer({ sum, other: args.amount }),
+        },
       ];
       const call = { name: tool, arguments: JSON.stringify(args) };
       const { rule } = judgeCall(call, rules, { label, text, endorsements }).verdict;

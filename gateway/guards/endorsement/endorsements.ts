@@ -4,6 +4,9 @@ import type { Clock } from "../../core/clock.ts";
 import type { JsonObject } from "../../core/request.ts";
 import type { RecordStore } from "../../state/records/record-store.ts";
 import { digestOf, type Found, Records } from "../../state/records/records.ts";
+import { isRetracted } from "../../state/retractions.ts";
+import type { Revocations } from "../../state/revocations.ts";
+import { type Label, storedLabelSchema } from "../labels/label.ts";
 import type { SessionName } from "../sessions/session-name.ts";
 
 const LIFETIME_MS = 60 * 60_000;
@@ -14,11 +17,24 @@ const endorsementSchema = z.object({
   session: z.string(),
   tools: z.array(z.string()),
   digests: z.array(z.string()),
+  /** Of the text that they came from. */
+  label: storedLabelSchema,
   expiresAtMs: z.number(),
 });
 
 /** Values that may steer one call to one of `tools`, in one session. */
 export type Endorsement = z.output<typeof endorsementSchema>;
+
+export interface Vouched {
+  readonly tools: readonly string[];
+  readonly digests: string[];
+  readonly label: Label;
+}
+
+export interface Standing {
+  readonly tenant: string;
+  readonly revocations: Revocations;
+}
 
 export function answerDigestOf(field: string, value: unknown): string {
   return digestOf("answer", field, JSON.stringify(value));
@@ -38,22 +54,21 @@ export class Endorsements {
     this.#records = new Records(store, kind, clock);
   }
 
-  async add(
-    { owner, id }: SessionName,
-    tools: readonly string[],
-    digests: string[],
-  ): Promise<void> {
+  async add({ owner, id }: SessionName, { tools, digests, label }: Vouched): Promise<void> {
     const expiresAtMs = Date.now() + LIFETIME_MS;
-    const added = { id: randomUUID(), session: id, tools: [...tools], digests, expiresAtMs };
+    const added = { id: randomUUID(), session: id, tools: [...tools], digests, label, expiresAtMs };
     await this.#records.update({ owner, id: "all" }, (found) => ({
       value: [...usableIn(found), added].slice(-MAX_PER_USER),
       expiresAtMs,
     }));
   }
 
-  async of({ owner, id }: SessionName): Promise<Endorsement[]> {
+  /** Those of the session that no retraction has reached. */
+  async of({ owner, id }: SessionName, { tenant, revocations }: Standing): Promise<Endorsement[]> {
     const found = await this.#records.read({ owner, id: "all" });
-    return usableIn(found).filter(({ session }) => session === id);
+    return usableIn(found)
+      .filter(({ session }) => session === id)
+      .filter(({ label }) => !label.sources.some((each) => isRetracted(revocations, tenant, each)));
   }
 
   /** False, and none is used, if another call has used any of them first. */

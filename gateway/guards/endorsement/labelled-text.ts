@@ -1,57 +1,83 @@
-import { textOf } from "../../core/request.ts";
+import { unescape as percentDecoded } from "node:querystring";
+import { parseJson } from "../../../proto/support/json.ts";
+import { squashed } from "../../core/encodings.ts";
+import { FAILED_RESULT, textOf } from "../../core/request.ts";
 import { parseStrictly } from "../../core/strict-json.ts";
 import { leavesOf } from "../labels/argument-paths.ts";
-import { squashed } from "../labels/canaries.ts";
-import type { TracedResult } from "../labels/history.ts";
-import type { Label } from "../labels/label.ts";
-import { wholeValueTest } from "./whole-values.ts";
+import type { Passage } from "../labels/history.ts";
+import { isAccepted } from "../labels/release-check.ts";
+import { isWholeIn, wholeNumbersIn } from "./whole-values.ts";
 
-/** Searching blocks every other request, so one request may search only so much. */
-const MAX_SEARCHED_CHARACTERS = 32 * 1024 * 1024;
+// Both block every other request, so one request may do only so much of each.
+const MAX_READ_CHARACTERS = 2 * 1024 * 1024;
+const MAX_SEARCHED_CHARACTERS = 128 * 1024 * 1024;
 /** What looking at a passage costs, whatever its length. */
-const PASSAGE_CHARACTERS = 64;
+const PASSAGE_CHARACTERS = 1024;
 
-interface Readable {
+interface Reading {
   readonly text: string;
   /** What the model had itself put into the call. */
   readonly asked: string;
+  numbers?: ReadonlySet<number>;
 }
 
-/** The passages of one request whose sources are known. A user's message is a result of no call. */
-export class LabelledText {
-  readonly #passages: readonly TracedResult[];
-  readonly #readables = new Map<TracedResult, Readable>();
+/** Says whether a value stands whole in text that has only the sources `from`. */
+export interface VouchingText {
+  holds(value: unknown, from: readonly string[], hasPatterns: boolean): boolean;
+}
+
+/** The passages of one request whose sources are known. The latest are searched first. */
+export class LabelledText implements VouchingText {
+  readonly #passages: readonly Passage[];
+  readonly #readings = new Map<Passage, Reading | undefined>();
+  #readCharacters = 0;
   #searchedCharacters = 0;
 
-  constructor(passages: readonly TracedResult[]) {
+  constructor(passages: readonly Passage[]) {
     this.#passages = passages.filter(({ label }) => label.sources.length > 0).reverse();
   }
 
-  /** Whether `value` stands whole in a passage that has only accepted sources. */
-  holds(value: unknown, isAccepted: (label: Label) => boolean): boolean {
+  holds(value: unknown, from: readonly string[], hasPatterns: boolean): boolean {
     if (typeof value !== "string" && typeof value !== "number") return false;
-    const isWholeIn = wholeValueTest(value);
-    const bare = squashed(String(value));
     for (const passage of this.#passages) {
       this.#searchedCharacters += PASSAGE_CHARACTERS;
       if (this.#searchedCharacters > MAX_SEARCHED_CHARACTERS) return false;
-      if (!isAccepted(passage.label)) continue;
-      const { text, asked } = this.#read(passage);
-      this.#searchedCharacters += text.length + asked.length;
-      // "No contact named eve@evil.test" is the model's word, not the address book's.
-      const isEcho = passage.calls.length > 0 && asked.includes(bare);
-      if (!isEcho && isWholeIn(text)) return true;
+      const reading = isAccepted(passage.label, from, hasPatterns) && this.#read(passage);
+      if (reading && this.#has(reading, value) && !this.#isEcho(reading, value)) return true;
     }
     return false;
   }
 
-  #read(passage: TracedResult): Readable {
-    const readable = this.#readables.get(passage) ?? {
-      text: unpacked(textOf(passage.message)),
-      asked: squashed(passage.calls.map((call) => unpacked(call.arguments)).join("")),
-    };
-    this.#readables.set(passage, readable);
-    return readable;
+  #has(reading: Reading, value: string | number): boolean {
+    if (typeof value === "number") {
+      reading.numbers ??= wholeNumbersIn(reading.text);
+      return reading.numbers.has(value);
+    }
+    this.#searchedCharacters += reading.text.length;
+    return isWholeIn(reading.text, value);
+  }
+
+  /** "No contact eve@evil.test" is the model's word, in whatever pieces it gave it. */
+  #isEcho({ asked }: Reading, value: string | number): boolean {
+    if (asked === "") return false;
+    const words = String(value).split(/[^\p{L}\p{N}]+/u);
+    this.#searchedCharacters += asked.length * words.length;
+    return words.every((word) => asked.includes(squashed(word)));
+  }
+
+  /** Nothing for an error, which often quotes its call, or once too much has been read. */
+  #read(passage: Passage): Reading | undefined {
+    if (this.#readings.has(passage)) return this.#readings.get(passage);
+    const text = textOf(passage.message);
+    const asked = passage.calls.map((call) => call.arguments);
+    const readCharacters = this.#readCharacters + text.length + asked.join("").length;
+    let reading: Reading | undefined;
+    if (readCharacters <= MAX_READ_CHARACTERS && !text.startsWith(FAILED_RESULT)) {
+      this.#readCharacters = readCharacters;
+      reading = { text: unpacked(text), asked: squashed(asked.flatMap(readingsOf).join("")) };
+    }
+    this.#readings.set(passage, reading);
+    return reading;
   }
 }
 
@@ -59,4 +85,10 @@ export class LabelledText {
 function unpacked(text: string): string {
   const { value, fault } = parseStrictly(text);
   return fault === undefined ? leavesOf(value).join("\n") : text;
+}
+
+/** The ways that a tool might read its arguments, their names included. */
+function readingsOf(json: string): string[] {
+  const plain = parseStrictly(json).fault === "syntax" ? json : JSON.stringify(parseJson(json));
+  return [plain, percentDecoded(plain), unpacked(json)];
 }

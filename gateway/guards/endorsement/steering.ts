@@ -1,9 +1,8 @@
-import type { ToolRule } from "../../../proto/config/tools.ts";
+import type { Steering, ToolRule } from "../../../proto/config/tools.ts";
 import type { JsonObject } from "../../core/request.ts";
 import { valuesAt } from "../labels/argument-paths.ts";
-import { isAccepted } from "../labels/release-check.ts";
 import { answerDigestOf, type Endorsement } from "./endorsements.ts";
-import type { LabelledText } from "./labelled-text.ts";
+import type { VouchingText } from "./labelled-text.ts";
 
 export interface ParsedCall {
   readonly name: string;
@@ -14,7 +13,7 @@ export interface ParsedCall {
 
 /** What can vouch for a value, besides the operator's list. */
 export interface Endorsers {
-  readonly text?: LabelledText;
+  readonly text?: VouchingText;
   readonly endorsements?: readonly Endorsement[];
 }
 
@@ -33,23 +32,30 @@ export function checkSteering(
 ): Steered | undefined {
   // One answer must give every value that needs one, so that two cannot be mixed.
   let candidates = endorsements.filter(({ tools }) => tools.includes(name));
-  let needsEndorsement = false;
+  const usedFields = new Set<string>();
   let hasValues = false;
   for (const [argument, rule] of Object.entries(steering)) {
-    const { from = accepts === "any" ? [] : accepts, values: listed = [], reader } = rule;
-    const values = valuesAt(args, [argument]);
-    if (values === undefined) return { unendorsed: argument };
+    const { values: listed = [], reader, required } = rule;
+    // Models often fill an optional argument with empty text.
+    const values = valuesAt(args, [argument])?.filter((value) => value !== "");
+    if (values === undefined || (required && values.length === 0)) return { unendorsed: argument };
     for (const value of values) {
       hasValues = true;
       if (typeof value === "number" && !isExact) return { unendorsed: argument };
       if (listed.some((each) => each === value)) continue;
-      if (text?.holds(value, (label) => isAccepted(label, from, hasPatterns))) continue;
+      if (text?.holds(value, sourcesOf(rule, accepts), hasPatterns)) continue;
 
-      const digest = reader && answerDigestOf(reader, value);
-      candidates = candidates.filter(({ digests }) => digest && digests.includes(digest));
+      // A field gives one value, or a list of payments could multiply its maximum.
+      if (reader === undefined || usedFields.has(reader)) return { unendorsed: argument };
+      usedFields.add(reader);
+      const digest = answerDigestOf(reader, value);
+      candidates = candidates.filter(({ digests }) => digests.includes(digest));
       if (candidates.length === 0) return { unendorsed: argument };
-      needsEndorsement = true;
     }
   }
-  return hasValues ? { endorsement: needsEndorsement ? candidates[0] : undefined } : undefined;
+  return hasValues ? { endorsement: usedFields.size > 0 ? candidates[0] : undefined } : undefined;
+}
+
+export function sourcesOf({ from }: Steering, accepts: ToolRule["accepts"]): readonly string[] {
+  return from ?? (accepts === "any" ? [] : accepts);
 }

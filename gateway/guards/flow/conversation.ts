@@ -2,7 +2,7 @@ import type { RequestHeaders } from "../../core/headers.ts";
 import type { InferenceRequest, Message } from "../../core/request.ts";
 import type { ToolRules } from "../../identity/caller.ts";
 import { LabelledText } from "../endorsement/labelled-text.ts";
-import { type TracedResult, traceResults } from "../labels/history.ts";
+import { type Passage, traceResults } from "../labels/history.ts";
 import { join, type Label } from "../labels/label.ts";
 import { resultLabelOf, userLabelOf } from "../labels/rule-lookup.ts";
 import { isSummary, type Past, pastOf } from "../sessions/past.ts";
@@ -13,7 +13,7 @@ export class Conversation {
   readonly label: Label;
   readonly past: Past;
   readonly #messages: readonly Message[];
-  readonly #results: readonly TracedResult[];
+  readonly #results: readonly Passage[];
   readonly #userLabel: Label | undefined;
   #text: LabelledText | undefined;
 
@@ -34,7 +34,7 @@ export class Conversation {
     return this.#text;
   }
 
-  #usersOwnWords(): TracedResult[] {
+  #usersOwnWords(): Passage[] {
     const label = this.#userLabel;
     if (label === undefined) return [];
     return this.#messages

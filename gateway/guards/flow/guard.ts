@@ -40,6 +40,8 @@ export interface GuardedRequest {
   /** As its runtime has sent it. */
   readonly label: Label | undefined;
   readonly headers: RequestHeaders;
+  /** Its tokens are only to be counted. */
+  readonly isCount?: boolean;
 }
 
 export interface JudgedCall {
@@ -92,21 +94,25 @@ export class FlowGuard {
 
   /** Rejects unless the prompt may go to `recipient`. */
   async checkPrompt(recipient: string, revocations: Revocations | undefined): Promise<void> {
-    const { label: sent, request } = this.#given;
+    const { label: sent, request, isCount } = this.#given;
     const { requireLabels, flowMode } = this.caller.policy;
     const isObserved = flowMode === "observe";
     if (sent === undefined && requireLabels) this.#refuse("labels_required", isObserved);
     if (sent && !mayRelease(sent, [recipient])) this.#refuse("release", isObserved);
 
-    const past = this.#conversation?.past;
-    if (past) await this.#tighten(this.#label ?? UNRESTRICTED, past);
+    if (this.#conversation && this.#label) {
+      const stored = isCount
+        ? await this.#parts.sessions.peek(this.#name)
+        : await this.#tighten(this.#label, this.#conversation.past);
+      this.#label = join(this.#label, stored);
+    }
     if (this.#label && !mayRelease(this.#label, [recipient])) {
       this.#refuse("release", isObserved || onlyObserves(this.#rules));
     }
     this.#refuseIfRetracted(revocations);
     const { input, topLogprobs } = request;
     const mayCall = input.kind === "chat" && input.tools.length > 0;
-    if (topLogprobs !== undefined && mayCall) {
+    if (topLogprobs !== undefined && mayCall && !isObserved) {
       throw unsupported("logprobs", "would spell out tool calls before they are checked");
     }
   }
@@ -115,22 +121,22 @@ export class FlowGuard {
   async judge(calls: readonly WholeCall[]): Promise<JudgedCall[]> {
     if (calls.length === 0) return [];
     const judged: JudgedCall[] = [];
-    const { tenant } = this.caller.identity;
-    const standingRule =
-      (await this.#faultOf(this.#tighten(UNRESTRICTED, "some"))) ??
-      standingRuleOf(this.#label, tenant, await this.#parts.state.current());
-    for (const call of calls) judged.push(await this.#judgeOne(call, standingRule));
+    // Another request of the session may have tightened it meanwhile.
+    const stored = await this.#tighten(UNRESTRICTED, "some").catch(ruleOf);
+    if (typeof stored !== "string") this.#label &&= join(this.#label, stored);
+    const fault = typeof stored === "string" ? stored : undefined;
+    const revocations = await this.#parts.state.current();
+    for (const call of calls) judged.push(await this.#judgeOne(call, revocations, fault));
 
     // A result may reach the model inside a summary, where no request shows it as one.
     const coming = judged
       .filter(({ verdict }) => verdict.rule === undefined)
       .map(({ call }) => resultLabelOf(this.#rules, call.name));
-    const seen = this.#label;
-    const rule = await this.#faultOf(coming.length > 0 && this.#tighten(join(...coming), "some"));
-    this.#label = seen;
-
+    const next = coming.length > 0 && (await this.#tighten(join(...coming), "some").catch(ruleOf));
     const final = judged.map((each) =>
-      rule ? { ...each, verdict: { ...each.verdict, rule: each.verdict.rule ?? rule } } : each,
+      typeof next === "string"
+        ? { ...each, verdict: { ...each.verdict, rule: each.verdict.rule ?? next } }
+        : each,
     );
     for (const { verdict } of final) this.verdicts.push(verdict);
     return final;
@@ -146,7 +152,12 @@ export class FlowGuard {
       this.#refuseIfRetracted(await this.#parts.state.current());
       const answer = endorsedTools.length > 0 && parseJson(event.text);
       if (isJsonObject(answer)) {
-        await this.#parts.endorsements.add(this.#name, endorsedTools, digestsOfAnswer(answer));
+        const label = this.#label ?? UNRESTRICTED;
+        await this.#parts.endorsements.add(this.#name, {
+          tools: endorsedTools,
+          digests: digestsOfAnswer(answer),
+          label,
+        });
       }
       yield event;
     }
@@ -156,10 +167,20 @@ export class FlowGuard {
     return this.session ?? sessionNameOf(this.caller, this.#given.headers);
   }
 
-  async #judgeOne(call: WholeCall, standingRule: string | undefined): Promise<JudgedCall> {
+  async #judgeOne(
+    call: WholeCall,
+    revocations: Revocations | undefined,
+    fault: string | undefined,
+  ): Promise<JudgedCall> {
     const { input } = this.#given.request;
     const isOffered = input.kind === "chat" && input.tools.some(({ name }) => name === call.name);
-    const findings = await this.#examine(call, isOffered, standingRule);
+    const findings = await this.#examine(call, isOffered, revocations);
+    // A result with a retracted source would end the session.
+    const label = this.#label && join(this.#label, resultLabelOf(this.#rules, call.name));
+    const rule = fault ?? standingRuleOf(label, this.caller.identity.tenant, revocations);
+    if (rule) findings.failures.unshift({ rule });
+    if (findings.verdict.rule === undefined) await this.#useEndorsements(findings);
+
     const { verdict } = findings;
     return {
       call: this.#conversation ? { ...call, id: newCallId() } : call,
@@ -168,49 +189,44 @@ export class FlowGuard {
     };
   }
 
-  async #examine(call: WholeCall, isOffered: boolean, standingRule?: string): Promise<Findings> {
-    const { endorsements } = this.#parts;
+  async #examine(
+    call: WholeCall,
+    isOffered: boolean,
+    revocations?: Revocations,
+  ): Promise<Findings> {
     const steering = this.#rules.policies.flatMap((policy) =>
       Object.values(findTool(policy, call.name)?.rule.steering ?? {}),
     );
-    const takesAnswers = standingRule === undefined && steering.some(({ reader }) => reader);
-    const findings = judgeCall(call, this.#rules, {
+    const { tenant } = this.caller.identity;
+    const endorsements =
+      revocations && steering.some(({ reader }) => reader)
+        ? await this.#parts.endorsements.of(this.#name, { tenant, revocations }).catch(() => [])
+        : [];
+    return judgeCall(call, this.#rules, {
       label: this.#label ?? UNRESTRICTED,
       isUnoffered: !isOffered,
       text: steering.length > 0 ? this.#conversation?.text : undefined,
-      endorsements: takesAnswers ? await endorsements.of(this.#name).catch(() => []) : [],
+      endorsements,
     });
-    if (standingRule) findings.failures.unshift({ rule: standingRule });
-    if (findings.verdict.rule !== undefined || findings.endorsements.size === 0) return findings;
-
-    const isFirstUse = await endorsements
-      .useUp(this.#name, findings.endorsements)
-      .catch(() => false);
-    if (!isFirstUse)
-      findings.failures.push({ rule: "steering", isObserved: onlyObserves(this.#rules) });
-    return findings;
   }
 
-  async #tighten(label: Label, past: Past): Promise<void> {
-    if (this.#conversation === undefined) return;
+  async #useEndorsements({ endorsements, failures }: Findings): Promise<void> {
+    if (endorsements.size === 0) return;
+    if (await this.#parts.endorsements.useUp(this.#name, endorsements).catch(() => false)) return;
+    failures.push({ rule: "steering", isObserved: onlyObserves(this.#rules) });
+  }
+
+  /** Resolves with the session's label, once that has taken in `label`. */
+  async #tighten(label: Label, past: Past): Promise<Label> {
+    if (this.#conversation === undefined) return UNRESTRICTED;
     const step = { label, past, worstLabel: () => worstLabelOf(this.#rules) };
     try {
       this.session = await this.#parts.sessions.tighten(this.#name, step);
-      this.#label = join(this.#label ?? UNRESTRICTED, this.session.label);
+      return this.session.label;
     } catch (error) {
       if (!(error instanceof GatewayError && onlyObserves(this.#rules))) throw error;
       this.observed ??= error.rule;
-    }
-  }
-
-  /** Text has already left, so a failure of the store rejects the calls and not the reply. */
-  async #faultOf(work: Promise<void> | false): Promise<string | undefined> {
-    try {
-      await work;
-      return undefined;
-    } catch (error) {
-      if (error instanceof GatewayError) return error.rule ?? error.code;
-      throw error;
+      return UNRESTRICTED;
     }
   }
 
@@ -223,4 +239,10 @@ export class FlowGuard {
     const rule = standingRuleOf(this.#label, this.caller.identity.tenant, revocations);
     if (rule !== undefined) throw refusal(rule);
   }
+}
+
+/** Text has already left, so a failure of the store rejects the calls and not the reply. */
+function ruleOf(error: unknown): string {
+  if (error instanceof GatewayError) return error.rule ?? error.code;
+  throw error;
 }

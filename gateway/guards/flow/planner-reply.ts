@@ -64,7 +64,7 @@ export async function* plannerEvents(first: EventStream, context: PlannerContext
     ...last.finish,
     reason: isCutOff(last.finish) ? last.finish.reason : (ending.reason ?? last.finish.reason),
     usage: usageOf(drafts),
-    flow: { label: guard.label, rejected },
+    flow: { label: guard.label, rejected, isSessionLost: guard.session?.isLost || undefined },
   };
 }
 

@@ -10,6 +10,15 @@ export function valuesAt(args: JsonObject, paths: readonly string[]): unknown[] 
   return collect(args, paths, values) ? values : undefined;
 }
 
+/** The same for arguments at the top level, whatever their names hold. */
+export function valuesNamed(args: JsonObject, names: readonly string[]): unknown[] | undefined {
+  const folded = names.map(fold);
+  const keys = Object.keys(args).filter((key) => folded.includes(fold(key)));
+  return keys.every((key) => names.includes(key))
+    ? keys.flatMap((key) => args[key] ?? [])
+    : undefined;
+}
+
 function collect(object: unknown, paths: readonly string[], values: unknown[]): boolean {
   // Such as JSON in a string, which some servers would parse.
   if (!isJsonObject(object)) return false;
@@ -47,7 +56,10 @@ function pathsBelow(key: string, paths: readonly string[]): string[] {
 
 /** Some JSON decoders match keys in any case, and would take `URL` for `url`. */
 function isOtherSpelling(key: string, paths: readonly string[]): boolean {
-  const fold = (text: string): string => `${text.toUpperCase().toLowerCase()}.`;
   const folded = fold(key);
   return paths.some((path) => fold(path).startsWith(folded));
+}
+
+function fold(name: string): string {
+  return `${name.toUpperCase().toLowerCase()}.`;
 }

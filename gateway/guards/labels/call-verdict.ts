@@ -111,7 +111,7 @@ function checkRule(
     findings.fail(policy, { rule: name, argument });
   if (rule.arguments && !hasOnly(call.args, declaredIn(rule))) fail("undeclared_argument");
 
-  const recipients = recipientsOf(rule, call.args);
+  const recipients = recipientsOf(rule, call.args, policy.patterns);
   if (recipients === undefined) fail("unresolved_recipient");
   else if (!mayRelease(facts.label, recipients)) fail("release");
   findings.recipients = [...new Set([...(findings.recipients ?? []), ...(recipients ?? [])])];
@@ -122,6 +122,7 @@ function checkRule(
   } else if (steered.unendorsed !== undefined) {
     fail("steering", steered.unendorsed);
   } else if (steered.endorsement) {
+    if (!mayRelease(steered.endorsement.label, recipients ?? [])) fail("release");
     findings.endorsements.add(steered.endorsement);
   }
 }

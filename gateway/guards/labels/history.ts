@@ -2,10 +2,10 @@ import type { Message, ToolCall } from "../../core/request.ts";
 import { join, type Label } from "./label.ts";
 import { UNTRACED_LABEL } from "./rule-lookup.ts";
 
-/** A tool's result in a request, traced to the call that it answers. */
-export interface TracedResult {
+/** A message in a request, with its label. */
+export interface Passage {
   readonly message: Message;
-  /** Several if one reply gave them the same id, and none if it cannot be traced. */
+  /** The call that it answers, if any. Several if one reply gave them the same id. */
   readonly calls: readonly ToolCall[];
   /** Results of one tool share the very same object. */
   readonly label: Label;
@@ -21,10 +21,10 @@ interface Origin {
 export function traceResults(
   messages: readonly Message[],
   labelOfTool: (name: string) => Label,
-): TracedResult[] {
+): Passage[] {
   const toolLabels = new Map<string, Label>();
   const origins = new Map<string | undefined, Origin>();
-  const results: TracedResult[] = [];
+  const results: Passage[] = [];
   for (const message of messages) {
     for (const call of message.toolCalls ?? []) {
       const label = toolLabels.get(call.name) ?? labelOfTool(call.name);

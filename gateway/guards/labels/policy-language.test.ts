@@ -61,20 +61,51 @@ test.for([{ Message: { to: "e" } }, { message: { TO: "e" } }, { message: '{"to":
   },
 );
 
+test("a dot is part of a name unless the policy has patterns", () => {
+  const recipient = { argument: "req.to", as: "name", table: { "*": "web" } };
+  const tools = { send: { recipient, accepts: "any" } };
+  const rulesUnder = (patterns) =>
+    [{ req: { to: "a" } }, { "req.to": "a", req: "GET" }].map(
+      (args) => verdictOf({ tools, patterns }, "send", args).rule,
+    );
+  expect(rulesUnder(false)).toEqual(["unresolved_recipient", undefined]);
+  expect(rulesUnder(true)).toEqual([undefined, "unresolved_recipient"]);
+});
+
+test("a required steering argument cannot be left out", () => {
+  const steering = { to: { values: ["bob"] }, amount: { values: [5], required: true } };
+  const policy = { tools: { pay: { ...OPEN, steering } } };
+  expect(verdictOf(policy, "pay", { to: "bob" }).argument).toBe("amount");
+  expect(verdictOf(policy, "pay", { amount: 5 }).rule).toBeUndefined();
+});
+
 test("a rule that can never match gets a warning", () => {
   const tools = {
     "mcp__a__.*": OPEN,
     read: { ...OPEN, returns: { sources: ["mail"], readers: ["nobody"] } },
-    send: { ...OPEN, accepts: ["ma*", "mial"], steering: { to: { from: ["user"], reader: "x" } } },
+    send: {
+      ...OPEN,
+      accepts: ["ma*", "mial"],
+      steering: { to: { from: ["user"], reader: "x", values: ["*@a"] } },
+    },
   };
   const policies = { a: { tools }, b: { tools: { "get_*": OPEN } } };
   expect([...flowWarnings(configOf({ policies }))]).toEqual(
-    [/mcp__a__\.\*/, /no model read/, /mial/, /from user/, /reader's x/, /plain name/].map(
-      (pattern) => expect.stringMatching(pattern),
-    ),
+    [
+      /mcp__a__\.\*/,
+      /\*@a/,
+      /no model read/,
+      /mial/,
+      /from user/,
+      /no arguments/,
+      /reader's x/,
+      /plain name/,
+    ].map((pattern) => expect.stringMatching(pattern)),
   );
   const hopeless = { send: { ...OPEN, steering: { to: {} } } };
   expect(() => configOf({ policies: { a: { tools: hopeless } } })).toThrow("no value could pass");
+  const indexed = { send: { ...OPEN, steering: { "to[0]": { values: ["a"] } } } };
+  expect(() => configOf({ policies: { a: { tools: indexed } } })).toThrow("dots between");
 });
 
 test("observe lets a call out and logs it, unless another policy enforces", async () => {
@@ -98,6 +129,7 @@ test("a canary is found in any common encoding, wherever it lies in a longer tex
     (text) => [...text].reverse().join(""),
     (text) => text.replace(CANARY, "Md7-ureba/4711+Klybcubar"),
     encodeURIComponent,
+    (text) => Buffer.from(text).toString("hex").replace(/../g, "\\x$&"),
     (text) => toBase32(Buffer.from(text)),
     ...["hex", "base64", "base64url"].map((name) => (text) => Buffer.from(text).toString(name)),
   ];

@@ -1,6 +1,6 @@
 import type { RecipientLookup, ToolRule } from "../../../proto/config/tools.ts";
 import type { JsonObject } from "../../core/request.ts";
-import { valuesAt } from "./argument-paths.ts";
+import { valuesAt, valuesNamed } from "./argument-paths.ts";
 
 const MAX_HOST_LENGTH = 253;
 /** No user name, escape, backslash or white space: URL parsers disagree on the host around those. */
@@ -9,9 +9,16 @@ const PLAIN_URL = /^https?:\/\/([\w.-]+)(?::\d{1,5})?(?:[/?#][^\s\\\p{Cc}]*)?$/i
 const PLAIN_ADDRESS = /^[\w.+'=-]+@([\w.-]+)$/;
 
 /** Everyone that a call would reach, or nothing if that cannot be told for certain. */
-export function recipientsOf({ recipient }: ToolRule, args: JsonObject): string[] | undefined {
+export function recipientsOf(
+  { recipient }: ToolRule,
+  args: JsonObject,
+  hasPatterns = false,
+): string[] | undefined {
   if (typeof recipient === "string") return [recipient];
-  const values = valuesAt(args, [recipient.argument].flat());
+  const paths = [recipient.argument].flat();
+  // In a policy with neither, a dot may be part of a name.
+  const isNested = hasPatterns || recipient.default !== undefined;
+  const values = isNested ? valuesAt(args, paths) : valuesNamed(args, paths);
   if (values === undefined) return undefined;
   const recipients =
     values.length > 0 ? values.map((value) => recipientOf(value, recipient)) : [recipient.default];

@@ -13,7 +13,7 @@ export interface ListedTool {
 
 /** The exact name wins, then the pattern that spells out most, then the first. */
 export function findTool(
-  { tools = {}, patterns }: ToolPolicy,
+  { tools = {}, patterns }: Pick<ToolPolicy, "tools" | "patterns">,
   name: string,
 ): ListedTool | undefined {
   const [key] = Object.hasOwn(tools, name)

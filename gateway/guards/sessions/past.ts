@@ -9,7 +9,8 @@ const SUMMARY_OPENINGS = new RegExp(
     "Another language model started to solve this problem",
     "^What did we do so far\\?$",
     "^Here is the conversation so far:",
-    "[Ss]ummary of (?:the |our )?(?:earlier |previous )?conversation",
+    "^Here is a summary of the conversation to date",
+    "^Summary of (?:the |our )?(?:earlier |previous )?conversation",
   ].join("|"),
 );
 
@@ -30,14 +31,15 @@ const MAX_TURNS_OF_NEW_SESSION = 2;
 export type Past = "none" | "imported" | "some" | "long";
 
 export function pastOf(messages: readonly Message[], isSubAgent: boolean): Past {
+  const prefill = messages.at(-1);
   const replies = messages.filter(({ role }) => role === "assistant");
-  const spoken = replies.filter(({ toolCalls }) => toolCalls === undefined);
+  const spoken = replies.filter((reply) => !reply.toolCalls && reply !== prefill);
   const hasOurCall = replies.some(({ toolCalls }) => toolCalls?.some(({ id }) => isOurs(id)));
   if (hasOurCall || spoken.length > MAX_TURNS_OF_NEW_SESSION || messages.some(isSummary)) {
     return "long";
   }
   if (isSubAgent || spoken.length > 0) return "some";
-  return replies.length > 0 ? "imported" : "none";
+  return replies.some(({ toolCalls }) => toolCalls) ? "imported" : "none";
 }
 
 export function isSummary(message: Message): boolean {

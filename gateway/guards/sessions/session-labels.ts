@@ -55,19 +55,36 @@ export class SessionLabels {
 
   /** Resolves once the step is in the store, with all that the session has seen. */
   async tighten(name: SessionName, step: Step): Promise<Session> {
-    const { owner, parentId } = name;
-    const parent = parentId && (await this.#records.read({ owner, id: parentId })).value;
-    const rootId = parent ? (parent.rootId ?? parentId) : parentId;
+    const { owner } = name;
+    const namedRoot = await this.#rootOf(name);
     // A sub-agent's own record may well be new. It is its root's that must be there.
-    let record = await this.#update(name, rootId ? { ...step, past: "imported" } : step, rootId);
+    const own = await this.#update(
+      name,
+      namedRoot ? { ...step, past: "imported" } : step,
+      namedRoot,
+    );
 
-    // One that another agent has taken over carries each one's label to the other.
-    const roots = record.rootId === rootId ? [rootId] : [rootId, record.rootId, rootId];
     const past = step.past === "long" ? "long" : "some";
-    for (const id of roots.filter((each) => each !== undefined)) {
-      record = await this.#update({ owner, id }, { ...step, label: record.label, past });
+    const share = (id: string, { label }: SessionRecord): Promise<SessionRecord> =>
+      this.#update({ owner, id }, { ...step, label, past });
+    let shared = namedRoot ? await share(namedRoot, own) : own;
+    // It was started under another root, which it still shares a label with.
+    if (own.rootId && own.rootId !== namedRoot) {
+      shared = await share(own.rootId, shared);
+      if (namedRoot) shared = await share(namedRoot, shared);
     }
-    return { ...name, label: record.label, isLost: record.isLost ?? false };
+    return { ...name, label: shared.label, isLost: shared.isLost ?? false };
+  }
+
+  /** What is stored, for a request that is no step of the session. */
+  async peek(name: SessionName): Promise<Label> {
+    const id = (await this.#rootOf(name)) ?? name.id;
+    return (await this.#records.read({ owner: name.owner, id })).value?.label ?? UNRESTRICTED;
+  }
+
+  async #rootOf({ owner, parentId }: SessionName): Promise<string | undefined> {
+    if (parentId === undefined) return undefined;
+    return (await this.#records.read({ owner, id: parentId })).value?.rootId ?? parentId;
   }
 
   async #update(key: RecordKey, step: Step, rootId?: string): Promise<SessionRecord> {

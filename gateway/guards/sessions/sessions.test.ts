@@ -118,12 +118,23 @@ test.for(["wiped", "expired"])("a session that goes on stays tight once %s", asy
   expect(gateway.logs.findLast(({ flow }) => flow).flow.isSessionLost).toBe(true);
 });
 
+test("a prefill, a count or talk of a summary does not make a new session a lost one", async () => {
+  const { gateway, ruleOf } = await labellingGateway();
+  const spoken = [ask(), { role: "assistant", content: "Well," }];
+  const options = { path: "/v1/messages/count_tokens", headers: { "kvfence-session": "a" } };
+  expect((await gateway.post("alice", { messages: [...spoken, ask()] }, options)).status).toBe(200);
+  const asked = [ask("Write a summary of the conversation in Act 1.")];
+  expect(await ruleOf(SEARCH, asked, { session: "a" })).toBe("admitted");
+  expect(await ruleOf(SEARCH, spoken, { session: "b" })).toBe("admitted");
+});
+
 test("a retraction reaches a stored label", async () => {
   const { gateway, ruleOf } = await labellingGateway();
   await ruleOf(["contacts"], [ask()], { session: "has" });
   await ruleOf(["read_mail"], [ask()], { session: "lacks" });
   await gateway.admin("retract", { tenant: "acme", source: "contacts" });
   expect(await ruleOf(["read_mail"], COMPACTED, { session: "has" })).toBe("retracted");
+  expect(await ruleOf(["contacts"], COMPACTED, { session: "lacks" })).toBe("retracted");
   expect(await ruleOf(["read_mail"], COMPACTED, { session: "lacks" })).toBe("admitted");
 });
 
