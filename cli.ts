@@ -5,6 +5,7 @@ import { addMeasuringCommands } from "./bench/commands.ts";
 import { addAdminCommands } from "./gateway/commands/flags.ts";
 import { addKeyCommands } from "./gateway/commands/keys/flags.ts";
 import { addPromptCommands } from "./gateway/commands/prompts/flags.ts";
+import { addToolCommands } from "./gateway/commands/tools/flags.ts";
 import { address, SOURCE_HELP, wholeNumber } from "./proto/input/flags.ts";
 import { InputError, messageOf } from "./proto/input/input-error.ts";
 import { MAX_LANES, MAX_SLOT_MS, WEIGHT_FORMATS } from "./proto/worker/settings.ts";
@@ -72,6 +73,7 @@ program
 addKeyCommands(program);
 addPromptCommands(program);
 addAdminCommands(program);
+addToolCommands(program);
 addMeasuringCommands(program);
 
 try {

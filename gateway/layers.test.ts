@@ -6,7 +6,7 @@ import { expect, test } from "vitest";
 /** Each may import only those before it. */
 const LAYERS =
   `core apis identity limits usage state isolation engines fleet guards padding telemetry
-  pipeline server commands`.split(/\s+/);
+  pipeline mcp server commands`.split(/\s+/);
 
 const ROOT = import.meta.dirname;
 const layerOf = (path) => LAYERS.indexOf(path.split(sep)[0]);

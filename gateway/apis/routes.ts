@@ -20,9 +20,11 @@ const MESSAGES: CountingApi = {
   countBody: (tokens) => ({ input_tokens: tokens }),
 };
 
+export const CHAT: ClientApi = { parse: parseChat, errorBody };
+
 /** The client APIs, by the path that they are posted to. */
 export const CLIENT_APIS: ReadonlyMap<string, ClientApi> = new Map<string, ClientApi>([
-  ["/v1/chat/completions", { parse: parseChat, errorBody }],
+  ["/v1/chat/completions", CHAT],
   ["/v1/completions", { parse: parseCompletion, errorBody }],
   ["/v1/responses", RESPONSES],
   ["/v1/messages", MESSAGES],

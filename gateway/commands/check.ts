@@ -20,13 +20,16 @@ export interface CheckFlags {
 }
 
 /** `kvfence check`. It opens no connection, and writes no file. */
-export function runCheck(flags: CheckFlags): void {
+export async function runCheck(flags: CheckFlags): Promise<void> {
   let config: Config;
   let warnings: string[];
   try {
     config = loadConfig(flags.config, flags.withoutSecrets ? withStandIns() : process.env);
     const { keyring } = fleetInputsOf(config, newSecret(), createLogger("silent"), SYSTEM_CLOCK);
     warnings = [...configWarnings(config, keyring.roster)];
+    if (Object.keys(config.mcpServers).length > 0) {
+      warnings.push(...(await import("../mcp/warnings.ts")).mcpWarnings(config));
+    }
   } catch (error) {
     if (!flags.json || !(error instanceof InputError)) throw error;
     const mistakes = error.message.split("\n");

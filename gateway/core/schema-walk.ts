@@ -1,4 +1,4 @@
-import { isJsonObject } from "../../proto/support/json.ts";
+import { canonicalJson, isJsonObject } from "../../proto/support/json.ts";
 import type { JsonObject } from "./request.ts";
 
 /** `value`: it alone describes a value. `part`: it describes one together with its parent. */
@@ -56,9 +56,5 @@ export function essenceOf(schema: JsonObject): string {
     // A reader's objects are closed whether or not the schema says so.
     additionalProperties: node.additionalProperties || undefined,
   }));
-  return JSON.stringify(bare, (_key, value: unknown) =>
-    isJsonObject(value)
-      ? Object.fromEntries(Object.entries(value).sort(([left], [right]) => (left < right ? -1 : 1)))
-      : value,
-  );
+  return canonicalJson(bare);
 }

@@ -5,7 +5,7 @@ import type { QueuePath } from "../../proto/support/fair-queue.ts";
 type ToolKeys = "tools" | "userMessages" | "patterns" | "unofferedTools" | "canaries";
 
 /** Two tables of tools do not merge into one, so they are kept beside it. */
-export type EffectivePolicy = Omit<Policy, ToolKeys>;
+export type EffectivePolicy = Omit<Policy, ToolKeys | "approves">;
 
 export interface ToolPolicy extends Pick<Policy, ToolKeys | "flowMode"> {
   readonly assignsLabels: boolean;

@@ -55,9 +55,7 @@ export class Keyring {
   }
 
   async authenticate(headers: RequestHeaders): Promise<Caller> {
-    const credential =
-      bearerTokenOf(headers.authorization?.toString()) ??
-      (headers["x-api-key"] ?? headers["api-key"])?.toString();
+    const credential = credentialOf(headers);
     if (credential === undefined) {
       throw new GatewayError("invalid_api_key", "Send an API key as Authorization: Bearer <key>.");
     }
@@ -86,6 +84,13 @@ export class Keyring {
       neighbours: this.#neighbours.get(caller.identity.tenant) ?? caller.neighbours,
     };
   }
+}
+
+export function credentialOf(headers: RequestHeaders): string | undefined {
+  return (
+    bearerTokenOf(headers.authorization?.toString()) ??
+    (headers["x-api-key"] ?? headers["api-key"])?.toString()
+  );
 }
 
 function claimedIssuerOf(token: string): string | undefined {

@@ -10,7 +10,7 @@ export type Unit = "requests" | "tokens";
 
 /** One rate that applies to a caller. */
 export interface Quota {
-  readonly rule: `${"key" | "tenant"}_${Unit}`;
+  readonly rule: `${"key" | "tenant"}_${Unit}` | "server_calls";
   readonly bucket: string;
   readonly perMinute: number;
   /** The most that its bucket holds. */

@@ -22,6 +22,13 @@ export interface Endpoint<Who extends Caller | undefined = Caller | undefined> {
   record?(record: RequestRecord): void;
 }
 
+export interface HttpRoute {
+  readonly method: "GET" | "POST";
+  readonly path: string;
+  /** For a path that ends in `/`, it is made from the rest of the URL's path. */
+  readonly endpoint: Endpoint | ((rest: string) => Endpoint);
+}
+
 export interface Exchange<Who> {
   readonly call: Call;
   readonly caller: Who;

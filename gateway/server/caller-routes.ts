@@ -3,14 +3,13 @@ import { errorBody } from "../apis/openai/reply.ts";
 import { CLIENT_APIS, COUNTING_APIS, POOLING_APIS } from "../apis/routes.ts";
 import type { RequestHeaders } from "../core/headers.ts";
 import type { Caller } from "../identity/caller.ts";
-import { nearMissOf } from "../isolation/near-miss.ts";
 import { count } from "../pipeline/count.ts";
-import { type GenerationParts, generate } from "../pipeline/generate.ts";
-import type { Endpoint } from "../pipeline/lifecycle.ts";
+import { generate } from "../pipeline/generate.ts";
+import type { Endpoint, HttpRoute } from "../pipeline/lifecycle.ts";
 import type { RequestRecord } from "../telemetry/request-record.ts";
 import type { Deployment } from "./deployment.ts";
+import { generationPartsOf, recordGeneration } from "./generation-parts.ts";
 import { modelRoutes } from "./model-routes.ts";
-import type { HttpRoute } from "./router.ts";
 
 /** The routes of the callers' listener. */
 export function callerRoutes(deployment: Deployment): HttpRoute[] {
@@ -19,47 +18,17 @@ export function callerRoutes(deployment: Deployment): HttpRoute[] {
   return [
     ...promptRoutes(deployment),
     ...modelRoutes(deployment),
+    ...(deployment.broker?.callerRoutes ?? []),
     statusRoute("/healthz", () => [200, "ok"]),
     statusRoute("/readyz", () => (isReady() ? [200, "ready"] : [503, "not_ready"])),
   ];
 }
 
 function promptRoutes(deployment: Deployment): HttpRoute[] {
-  const { limits, clock, random, fleet, state, placer, validation } = deployment;
-  const { metrics, decisions, trace, log, accounting, sessions, endorsements } = deployment;
-  const onPadding: GenerationParts["onPadding"] = (model, outcome, deadlineMs) => {
-    metrics.countPadding(model, outcome);
-    if (outcome !== "overrun") return;
-    const fields = { model, deadlineMs: Math.round(deadlineMs) };
-    log.warn(fields, "a first token overran its padding deadline");
-  };
-  const isTraced = trace !== undefined;
-  const parts = {
-    limits,
-    clock,
-    random,
-    fleet,
-    state,
-    sessions,
-    endorsements,
-    placer,
-    validation,
-    isTraced,
-    onPadding,
-    accounting,
-  };
-
+  const parts = generationPartsOf(deployment);
   const authenticate = (headers: RequestHeaders): Promise<Caller> =>
     deployment.keyring.authenticate(headers);
-  const record = (finished: RequestRecord): void => {
-    const { caller, model, meter, prices } = finished;
-    if (caller && model && meter?.attempts)
-      accounting?.charge(caller, model, meter.billedTokens, prices);
-    finished.nearMiss = finished.job && nearMissOf(finished.job, placer.prompts);
-    metrics.countRequest(finished);
-    decisions.request(finished);
-    trace?.add(finished);
-  };
+  const record = (finished: RequestRecord): void => recordGeneration(finished, deployment);
   const routeTo = (path: string, api: ClientApi, answer: Endpoint<Caller>["answer"]): HttpRoute => {
     const endpoint: Endpoint<Caller> = {
       name: path,

@@ -20,9 +20,11 @@ import { LargeBodies } from "../limits/large-bodies.ts";
 import type { Resources } from "../limits/permit.ts";
 import { Places } from "../limits/places.ts";
 import { Rates } from "../limits/rates.ts";
+import type { Broker } from "../mcp/broker.ts";
 import { secureRandom } from "../padding/random.ts";
 import { LeasedState } from "../state/leased-state.ts";
 import { openStore } from "../state/open-store.ts";
+import type { RecordStore } from "../state/records/record-store.ts";
 import { storedSecret } from "../state/secret.ts";
 import type { Store } from "../state/store.ts";
 import { Witness } from "../state/witness.ts";
@@ -63,6 +65,9 @@ export interface Deployment extends FleetInputs {
   readonly openRequests: OpenRequests;
   readonly resources: Resources;
   readonly state: LeasedState;
+  readonly records: RecordStore | undefined;
+  /** Only with `mcpServers`. */
+  broker?: Broker;
   readonly sessions: SessionLabels;
   readonly endorsements: Endorsements;
   readonly validation: Validation;
@@ -131,6 +136,7 @@ export async function assemble(
     openRequests: new OpenRequests(),
     resources,
     state,
+    records: store.records,
     sessions: new SessionLabels(store.records, limits, clock),
     endorsements: new Endorsements(store.records, clock),
     validation: new Validation(clock),
@@ -176,9 +182,9 @@ export function fleetContextOf(inputs: FleetInputs, { limits, dns }: Config): Fl
 }
 
 export async function dismantle(deployment: Deployment): Promise<void> {
-  const { fleet, state, validation, trace, accounting, tracing } = deployment;
+  const { fleet, state, validation, trace, accounting, tracing, broker } = deployment;
   validation.close();
   // The ledger writes through the state's connection.
   const closeState = accounting?.ledger.close().then(() => state.close()) ?? state.close();
-  await Promise.all([fleet.close(), closeState, trace?.flush(), tracing?.close()]);
+  await Promise.all([fleet.close(), closeState, trace?.flush(), tracing?.close(), broker?.close()]);
 }

@@ -2,14 +2,16 @@ import type { RequestListener } from "node:http";
 import type { Config } from "../../proto/config/config.ts";
 import { InputError } from "../../proto/input/input-error.ts";
 import { asGatewayError, createLogger, type Logger } from "../core/log.ts";
+import type { HttpRoute } from "../pipeline/lifecycle.ts";
 import { adminRoutes } from "./admin/routes.ts";
 import { callerRoutes } from "./caller-routes.ts";
 import { assemble, dismantle } from "./deployment.ts";
 import { type HandlerParts, handlerOf } from "./http/handler.ts";
 import { type Listener, listen } from "./http/listener.ts";
 import { KeysWatcher } from "./keys-watcher.ts";
+import { openBroker } from "./open-broker.ts";
 import { reload } from "./reload.ts";
-import { type HttpRoute, routerOf } from "./router.ts";
+import { routerOf } from "./router.ts";
 
 export interface Gateway {
   readonly url: string;
@@ -32,6 +34,10 @@ export async function startGateway(
 ): Promise<Gateway> {
   const deployment = await assemble(config, log);
   const { fleet, openRequests, limits, metrics, resources, clock, tracing, troubles } = deployment;
+  await openBroker(deployment).catch(async (error) => {
+    await dismantle(deployment);
+    throw error;
+  });
   const keysWatcher = new KeysWatcher(deployment);
   for (const warning of troubles.warnings) log.warn(warning);
 

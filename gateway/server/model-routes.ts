@@ -1,9 +1,8 @@
 import { errorBody } from "../apis/openai/reply.ts";
 import type { Model } from "../fleet/model.ts";
 import type { Caller } from "../identity/caller.ts";
-import type { Endpoint } from "../pipeline/lifecycle.ts";
+import type { Endpoint, HttpRoute } from "../pipeline/lifecycle.ts";
 import type { Deployment } from "./deployment.ts";
-import type { HttpRoute } from "./router.ts";
 
 /** `/v1/models`. Each reply has the fields of both OpenAI's and Anthropic's. */
 export function modelRoutes(deployment: Deployment): HttpRoute[] {

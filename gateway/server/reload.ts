@@ -27,19 +27,23 @@ function fixedSettingsOf(config: Config): Record<string, unknown> {
     decisionLog,
     trace,
     tracing,
+    "whether there are mcpServers": Object.keys(config.mcpServers).length > 0,
+    "mcp.maxHandles": config.mcp.maxHandles,
+    "mcp.maxHandleBytes": config.mcp.maxHandleBytes,
     "usage.enabled": config.usage.enabled,
   };
 }
 
 /** Swaps in new keys, policies, prompts and models. A request in progress keeps those it began with. */
 export function reload(deployment: Deployment, first: Config, next: Config): void {
-  const { secret, log, troubles, accounting } = deployment;
+  const { secret, log, troubles, accounting, broker } = deployment;
   // All that can fail comes first.
   if (accounting === undefined && next.usage.budgets.length > 0) {
     throw new InputError("usage.budgets: this gateway does not count usage, so restart it");
   }
   const keyring = new Keyring(next, log, deployment.keyring);
   const publicPrompts = new PublicPrompts(secret, next.publicPrompts);
+  broker?.update(next);
 
   Object.assign(deployment, { keyring, config: next });
   Object.assign(troubles, { reload: undefined, keysFile: undefined });
@@ -55,7 +59,7 @@ export function reload(deployment: Deployment, first: Config, next: Config): voi
   const [before, after] = [fixedSettingsOf(first), fixedSettingsOf(next)];
   const keys = Object.keys(before).filter((key) => !isDeepStrictEqual(before[key], after[key]));
   if (keys.length > 0) log.warn({ keys }, "these settings change only at a restart");
-  troubles.warnings = [...configWarnings(next, keyring.roster)];
+  troubles.warnings = [...configWarnings(next, keyring.roster), ...(broker?.warnings ?? [])];
   for (const warning of troubles.warnings) log.warn(warning);
 }
 

@@ -1,14 +1,7 @@
 import { unescape as decode } from "node:querystring";
 import { errorBodyAt, withOneVersion } from "../apis/routes.ts";
 import { GatewayError } from "../core/errors.ts";
-import type { Endpoint } from "../pipeline/lifecycle.ts";
-
-export interface HttpRoute {
-  readonly method: "GET" | "POST";
-  readonly path: string;
-  /** For a path that ends in `/`, it is made from the rest of the URL's path. */
-  readonly endpoint: Endpoint | ((rest: string) => Endpoint);
-}
+import type { Endpoint, HttpRoute } from "../pipeline/lifecycle.ts";
 
 export type Router = (method: string, url: string) => Endpoint;
 

@@ -45,6 +45,7 @@ export class DecisionLog {
       rule: failure?.rule,
       discarded,
       flow: record.guard && flowFieldsOf(record.guard),
+      dispatch: record.dispatch,
       attempts: meter?.attempts,
       tokens: meter?.tokens,
       firstTokenMs: firstOutputMs && Math.round(firstOutputMs),

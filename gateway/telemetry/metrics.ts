@@ -1,9 +1,9 @@
-import { Counter, collectDefaultMetrics, Histogram, Registry } from "prom-client";
+import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
 import type { CallVerdict } from "../guards/labels/call-verdict.ts";
 import type { PaddingOutcome } from "../padding/padded-reply.ts";
 import { Gauges, type Observed } from "./gauges.ts";
 import { PromptMetrics } from "./prompt-metrics.ts";
-import type { RequestRecord } from "./request-record.ts";
+import type { DispatchRecord, RequestRecord } from "./request-record.ts";
 
 const LATENCY_BUCKETS = [0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300];
 
@@ -36,6 +36,13 @@ export class Metrics {
     "model rule",
   );
   readonly #canaries = this.#counter("canaries", "Tool calls that held a canary value.", "");
+  readonly #dispatches = this.#counter("mcp_calls", "Tool calls to /mcp.", "server outcome");
+  readonly #withdrawnTools = new Gauge({
+    name: "kvfence_mcp_tools_withdrawn",
+    help: "Tools that differed from the lock file when they were last listed.",
+    labelNames: ["server"],
+    registers: [this.#registry],
+  });
   readonly #reloads = this.#counter("reloads", "Reloads of the config.", "outcome");
   readonly #firstToken = this.#histogram("first_token", "From arrival to the first output.");
   readonly #replicaFirstToken = this.#histogram(
@@ -90,6 +97,16 @@ export class Metrics {
     this.#toolCalls.inc({ model, outcome: rule ?? "admitted" });
     if (observed) this.#observedCalls.inc({ model, rule: observed });
     if (canary) this.#canaries.inc();
+  }
+
+  countDispatch({ server = "", outcome = "unknown", observed, canary }: DispatchRecord): void {
+    this.#dispatches.inc({ server, outcome });
+    if (observed) this.#observedCalls.inc({ model: "", rule: observed });
+    if (canary) this.#canaries.inc();
+  }
+
+  noteWithdrawnTools(server: string, count: number): void {
+    this.#withdrawnTools.set({ server }, count);
   }
 
   countPadding(model: string, outcome: PaddingOutcome): void {

@@ -18,6 +18,25 @@ export interface RequestSpan {
   end(): void;
 }
 
+/** A tool call that came to `/mcp`. It holds only names from the config and the lock file. */
+export interface DispatchRecord {
+  /** `unknown` means that it was sent, and that no whole answer came. */
+  outcome?: "rejected" | "held" | "done" | "failed" | "unknown";
+  server?: string;
+  tool?: string;
+  recipients?: readonly string[];
+  rule?: string;
+  argument?: string;
+  observed?: string;
+  canary?: string;
+  /** What went wrong with the server. */
+  reason?: string;
+  sessionFrom: string;
+  approval?: string;
+  checks?: readonly string[];
+  approver?: string;
+}
+
 /** What is known about one request. It fills up on the way, and the log, metrics and trace all read it. */
 export interface RequestRecord {
   readonly id: string;
@@ -42,6 +61,7 @@ export interface RequestRecord {
   /** The rule that each discarded generation of a reader broke. */
   discarded?: readonly string[];
   guard?: FlowGuard;
+  dispatch?: DispatchRecord;
   /** Kept only while a trace is being recorded, which hashes it. */
   replyText?: string;
   /** Of an admin action: what it was to act on, and the address that it came from. */

@@ -63,6 +63,13 @@ export function checkConfig(input: unknown, folder: string): Checked {
       Object.entries(file.issuers).map(([name, issuer]) => [name, paths.issuer(name, issuer)]),
     ),
     trace: file.trace && { ...file.trace, file: paths.absolute(file.trace.file) },
+    mcpServers: Object.fromEntries(
+      Object.entries(file.mcpServers).map(([name, server]) => [
+        name,
+        paths.withCa(server, ["mcpServers", name]),
+      ]),
+    ),
+    mcp: { ...file.mcp, lockFile: paths.absolute(file.mcp.lockFile) },
     policies: policiesOf(file),
     models: Object.fromEntries(models),
     publicPrompts: Object.entries(file.publicPrompts).map((entry) => paths.prompt(...entry)),
@@ -120,9 +127,13 @@ class PathResolver {
     if (model.engine === "embedded") {
       return { ...model, source: this.#source(model.source, ["models", name, "source"]) };
     }
-    if (model.caFile === undefined) return model;
-    this.#read(model.caFile, ["models", name, "caFile"]);
-    return { ...model, caFile: this.absolute(model.caFile) };
+    return this.withCa(model, ["models", name]);
+  }
+
+  withCa<Entry extends { caFile?: string }>(entry: Entry, path: KeyPath): Entry {
+    if (entry.caFile === undefined) return entry;
+    this.#read(entry.caFile, [...path, "caFile"]);
+    return { ...entry, caFile: this.absolute(entry.caFile) };
   }
 
   tls(files: TlsFiles | undefined, path: KeyPath): TlsFiles | undefined {

@@ -1,6 +1,7 @@
 import { BLOCK_TOKENS } from "../worker/settings.ts";
 import type { ReplicaAddress } from "./fields.ts";
 import { checkKeys } from "./keys.ts";
+import { checkMcp } from "./mcp-checks.ts";
 import type { KeyPath, Mistake } from "./mistake.ts";
 import { checkModelLinks } from "./model-links.ts";
 import { lanesOf, type ModelEntry, reservedTokens } from "./models.ts";
@@ -21,6 +22,7 @@ export function* crossCheck(config: ConfigFile): Generator<Mistake> {
   });
   yield* checkIssuers(config);
   yield* checkPolicies(config);
+  yield* checkMcp(config);
   yield* checkModelLinks(config);
   yield* checkMonthlyBudgets(config);
   if (config.keysFile === undefined) yield* unusedReservations(config);

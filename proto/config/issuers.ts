@@ -18,12 +18,14 @@ export function isUrl(location: string): boolean {
   return location.includes("://");
 }
 
-function isSafeLocation(location: string): boolean {
+export function isLoopback(url: string): boolean {
+  return LOOPBACK_HOSTS.has(URL.parse(url)?.hostname ?? "");
+}
+
+export function isSafeLocation(location: string): boolean {
   if (!isUrl(location)) return true;
-  const url = URL.parse(location);
-  return (
-    url?.protocol === "https:" || (url?.protocol === "http:" && LOOPBACK_HOSTS.has(url.hostname))
-  );
+  const protocol = URL.parse(location)?.protocol;
+  return protocol === "https:" || (protocol === "http:" && isLoopback(location));
 }
 
 export const issuerSchema = z

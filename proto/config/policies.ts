@@ -4,7 +4,7 @@ import { endorsedSchema } from "./endorsed-schema.ts";
 import { name } from "./fields.ts";
 import { paddingSchema } from "./padding.ts";
 import { rateSchema } from "./rates.ts";
-import { labelSchema, type ToolTable, toolTableSchema } from "./tools.ts";
+import { labelSchema, type ToolTable, toolTableSchema, waivableChecks } from "./tools.ts";
 
 export const DEFAULT_POLICY = "default";
 
@@ -31,6 +31,14 @@ const canary = z
   .max(1024)
   .regex(/^([^a-zA-Z0-9]*[a-zA-Z0-9]){12}/, "expected at least 12 ASCII letters and digits");
 
+/** Which held calls a person under this policy may decide. */
+const authoritySchema = z.strictObject({
+  tools: z.array(name).min(1),
+  waives: waivableChecks.default([]),
+  recipients: z.array(name).optional(),
+  sources: z.array(name).optional(),
+});
+
 const writtenPolicySchema = z.strictObject({
   scope: z.enum(SCOPES).default("user"),
   models: z.array(name).optional(),
@@ -49,6 +57,7 @@ const writtenPolicySchema = z.strictObject({
   flowMode: z.enum(["enforce", "observe"]).default("enforce"),
   onReject: z.enum(["refuse", "retry"]).optional(),
   rejectRetries: z.int().min(0).max(10).default(2),
+  approves: authoritySchema.optional(),
 });
 
 /** A policy that assigns no labels may be older than these two settings, so they start off there. */

@@ -5,6 +5,7 @@ import { credential, listenAddress, name } from "./fields.ts";
 import { issuerSchema } from "./issuers.ts";
 import { keySchema } from "./keys.ts";
 import { limitsSchema } from "./limits.ts";
+import { mcpServerSchema, mcpSettingsSchema, serverName } from "./mcp.ts";
 import { type LoraModel, type ModelEntry, modelSchema } from "./models.ts";
 import { policySchema } from "./policies.ts";
 import { REASONING_EFFORTS } from "./reasoning-efforts.ts";
@@ -119,6 +120,8 @@ export const configSchema = z
       .refine((models) => Object.keys(models).length > 0, "expected at least one model"),
     publicPrompts: z.record(name, publicPromptSchema).default({}),
     policies: z.record(name, policySchema).default({}),
+    mcpServers: z.record(serverName, mcpServerSchema).default({}),
+    mcp: mcpSettingsSchema.prefault({}),
     keys: z.array(keySchema).default([]),
     keysFile: z.string().min(1).optional(),
     issuers: z.record(name, issuerSchema).default({}),

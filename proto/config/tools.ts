@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { positiveInt } from "../worker/settings.ts";
 import { name } from "./fields.ts";
 
 /** A host or a mail domain, `*.` and one for all below it, or `*` for any. */
@@ -62,6 +63,14 @@ const steeringSchema = z.strictObject({
   required: z.boolean().optional(),
 });
 
+export const waivableChecks = z.array(z.enum(["release", "evidence", "steering"]));
+
+const handleSchema = z.strictObject({
+  /** Those that may be given the handle. Each may be a pattern. */
+  tools: z.array(name).min(1),
+  lifetimeMs: positiveInt.default(60 * 60_000),
+});
+
 const toolRuleSchema = z
   .strictObject({
     recipient: z.union([name, lookupSchema], "expected a name, or { argument, as, table }"),
@@ -70,6 +79,11 @@ const toolRuleSchema = z
     steering: z.record(z.string(), steeringSchema).optional(),
     /** With those that the rule names elsewhere, the only arguments that a call may have. */
     arguments: z.array(argumentPath).optional(),
+    // The rest count only where the gateway dispatches the tool.
+    approval: z.boolean().optional(),
+    waivable: waivableChecks.optional(),
+    handle: handleSchema.optional(),
+    handleArguments: z.array(name).optional(),
   })
   .superRefine(({ accepts, steering = {} }, context) => {
     for (const [argument, { from = accepts, values = [], reader }] of Object.entries(steering)) {

@@ -29,7 +29,7 @@ const STYLE = new Markup(`
 `);
 
 /** One file that opens offline: it has no script, and may load nothing. */
-export function page(title: string, body: Content): string {
+export function page(title: string, body: Content, ownStyle = ""): string {
   return html`<!doctype html>
 <html lang="en">
 <head>
@@ -37,7 +37,7 @@ export function page(title: string, body: Content): string {
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>${title}</title>
-<style>${STYLE}</style>
+<style>${STYLE}${new Markup(ownStyle)}</style>
 </head>
 <body><main>${body}</main></body>
 </html>

@@ -5,6 +5,12 @@ export function bearerTokenOf(header: string | undefined): string | undefined {
   return /^Bearer +(\S+) *$/i.exec(header ?? "")?.[1];
 }
 
+/** The password that a browser sends in an `Authorization` header, or else a bearer token. */
+export function passwordOf(header: string | undefined): string | undefined {
+  const pair = Buffer.from(/^Basic +(\S+)$/i.exec(header ?? "")?.[1] ?? "", "base64").toString();
+  return pair === "" ? bearerTokenOf(header) : pair.slice(pair.indexOf(":") + 1);
+}
+
 export function sha256Hex(text: string): string {
   return hash("sha256", text);
 }

@@ -10,3 +10,12 @@ export function parseJson(text: string): unknown {
     return undefined;
   }
 }
+
+/** The same text for two values that differ only in the order of their keys. */
+export function canonicalJson(value: unknown): string {
+  return JSON.stringify(value, (_key, each: unknown) =>
+    isJsonObject(each)
+      ? Object.fromEntries(Object.entries(each).sort(([left], [right]) => (left < right ? -1 : 1)))
+      : each,
+  );
+}

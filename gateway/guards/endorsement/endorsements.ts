@@ -34,6 +34,8 @@ export interface Vouched {
 export interface Standing {
   readonly tenant: string;
   readonly revocations: Revocations;
+  /** For a connection that may be serving any of the user's sessions. */
+  readonly isOfAnySession?: boolean;
 }
 
 export function answerDigestOf(field: string, value: unknown): string {
@@ -64,10 +66,13 @@ export class Endorsements {
   }
 
   /** Those of the session that no retraction has reached. */
-  async of({ owner, id }: SessionName, { tenant, revocations }: Standing): Promise<Endorsement[]> {
+  async of(
+    { owner, id }: SessionName,
+    { tenant, revocations, isOfAnySession }: Standing,
+  ): Promise<Endorsement[]> {
     const found = await this.#records.read({ owner, id: "all" });
     return usableIn(found)
-      .filter(({ session }) => session === id)
+      .filter(({ session }) => isOfAnySession || session === id)
       .filter(({ label }) => !label.sources.some((each) => isRetracted(revocations, tenant, each)));
   }
 

@@ -1,8 +1,11 @@
 import type { Steering, ToolRule } from "../../../proto/config/tools.ts";
 import type { JsonObject } from "../../core/request.ts";
+import { digestOf } from "../../state/records/records.ts";
 import { valuesAt } from "../labels/argument-paths.ts";
 import { answerDigestOf, type Endorsement } from "./endorsements.ts";
 import type { VouchingText } from "./labelled-text.ts";
+
+const MAX_VOUCHED_VALUES = 100;
 
 export interface ParsedCall {
   readonly name: string;
@@ -56,6 +59,33 @@ export function checkSteering(
   return hasValues ? { endorsement: usedFields.size > 0 ? candidates[0] : undefined } : undefined;
 }
 
-export function sourcesOf({ from }: Steering, accepts: ToolRule["accepts"]): readonly string[] {
+/** Stands for each steering value that `text` vouches for, until the call is dispatched. */
+export function digestsOfVouched(
+  args: JsonObject,
+  rule: ToolRule | undefined,
+  hasPatterns: boolean,
+  text: VouchingText,
+): string[] {
+  return Object.entries(rule?.steering ?? {}).flatMap(([argument, steering]) => {
+    const from = sourcesOf(steering, rule?.accepts ?? []);
+    return (valuesAt(args, [argument]) ?? [])
+      .slice(0, MAX_VOUCHED_VALUES)
+      .filter((value) => text.holds(value, from, hasPatterns))
+      .map((value) => textDigestOf(value, from));
+  });
+}
+
+/** What those digests still vouch for, in a call to `tool`. */
+export function vouchedIn(endorsements: readonly Endorsement[], tool: string): VouchingText {
+  const own = endorsements.filter(({ tools }) => tools.includes(tool));
+  const digests = new Set(own.flatMap((endorsement) => endorsement.digests));
+  return { holds: (value, from) => digests.has(textDigestOf(value, from)) };
+}
+
+function textDigestOf(value: unknown, from: readonly string[]): string {
+  return digestOf("text", JSON.stringify(value), ...from);
+}
+
+function sourcesOf({ from }: Steering, accepts: ToolRule["accepts"]): readonly string[] {
   return from ?? (accepts === "any" ? [] : accepts);
 }

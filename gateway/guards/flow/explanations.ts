@@ -4,6 +4,7 @@ const REASONS: Readonly<Record<string, string>> = {
   release: "the conversation holds data that may not go to its recipient",
   evidence: "the conversation holds text from a source that the tool does not accept",
   steering: "that value does not come from an accepted source",
+  approval: "it needs approval, which only a call that the gateway dispatches can get",
   canary: "its arguments hold a protected value",
   unregistered_tool: "the policy does not list the tool",
   tool_not_granted: "the token does not grant the tool",

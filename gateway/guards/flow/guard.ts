@@ -8,21 +8,17 @@ import { type Caller, isReader, type ToolRules } from "../../identity/caller.ts"
 import type { LeasedState } from "../../state/leased-state.ts";
 import type { Revocations } from "../../state/revocations.ts";
 import { digestsOfAnswer, type Endorsements } from "../endorsement/endorsements.ts";
-import { type CallVerdict, type Findings, judgeCall } from "../labels/call-verdict.ts";
+import type { CallVerdict } from "../labels/call-verdict.ts";
 import { join, type Label, UNRESTRICTED } from "../labels/label.ts";
 import { mayRelease } from "../labels/release-check.ts";
-import {
-  assignsAnyLabels,
-  findTool,
-  onlyObserves,
-  resultLabelOf,
-  worstLabelOf,
-} from "../labels/rule-lookup.ts";
+import { assignsAnyLabels, onlyObserves, worstLabelOf } from "../labels/rule-lookup.ts";
 import type { Contract } from "../reader/contract.ts";
-import { newCallId, type Past } from "../sessions/past.ts";
+import type { Past } from "../sessions/past.ts";
 import type { Session, SessionLabels } from "../sessions/session-labels.ts";
 import { type SessionName, sessionNameOf } from "../sessions/session-name.ts";
 import { Conversation } from "./conversation.ts";
+import type { DispatchLink } from "./dispatch-link.ts";
+import { type JudgedCall, judgeProposal, type ProposalContext } from "./proposal.ts";
 import { type Refusal, refusal, standingRuleOf } from "./standing-rules.ts";
 import type { ReplyLabel } from "./wire.ts";
 
@@ -32,6 +28,7 @@ export interface FlowParts {
   readonly state: Pick<LeasedState, "current">;
   readonly sessions: SessionLabels;
   readonly endorsements: Endorsements;
+  readonly dispatch: DispatchLink | undefined;
 }
 
 export interface GuardedRequest {
@@ -42,13 +39,6 @@ export interface GuardedRequest {
   readonly headers: RequestHeaders;
   /** Its tokens are only to be counted. */
   readonly isCount?: boolean;
-}
-
-export interface JudgedCall {
-  readonly call: WholeCall;
-  readonly verdict: CallVerdict;
-  /** A name for the tool that the model has not made up. */
-  readonly tool: string | undefined;
 }
 
 /** Checks where one request's data may go: first its prompt, then each call that the model proposes. */
@@ -83,7 +73,7 @@ export class FlowGuard {
     this.#parts = parts;
     this.#label = label;
     if (!assignsAnyLabels(this.#rules)) return;
-    this.#conversation = new Conversation(request, headers, this.#rules);
+    this.#conversation = new Conversation(request, headers, this.#rules, parts.dispatch);
     this.#label = join(label ?? UNRESTRICTED, this.#conversation.label);
   }
 
@@ -124,14 +114,23 @@ export class FlowGuard {
     // Another request of the session may have tightened it meanwhile.
     const stored = await this.#tighten(UNRESTRICTED, "some").catch(ruleOf);
     if (typeof stored !== "string") this.#label &&= join(this.#label, stored);
-    const fault = typeof stored === "string" ? stored : undefined;
-    const revocations = await this.#parts.state.current();
-    for (const call of calls) judged.push(await this.#judgeOne(call, revocations, fault));
+    const { input } = this.#given.request;
+    const context: ProposalContext = {
+      tenant: this.caller.identity.tenant,
+      rules: this.#rules,
+      label: this.#label,
+      offered: new Set(input.kind === "chat" ? input.tools.map(({ name }) => name) : []),
+      conversation: this.#conversation,
+      revocations: await this.#parts.state.current(),
+      fault: typeof stored === "string" ? stored : undefined,
+      endorsements: this.#parts.endorsements,
+      dispatch: this.#parts.dispatch,
+      sessionName: () => this.#name,
+    };
+    for (const call of calls) judged.push(await judgeProposal(call, context));
 
     // A result may reach the model inside a summary, where no request shows it as one.
-    const coming = judged
-      .filter(({ verdict }) => verdict.rule === undefined)
-      .map(({ call }) => resultLabelOf(this.#rules, call.name));
+    const coming = judged.flatMap((each) => each.coming ?? []);
     const next = coming.length > 0 && (await this.#tighten(join(...coming), "some").catch(ruleOf));
     const final = judged.map((each) =>
       typeof next === "string"
@@ -167,61 +166,13 @@ export class FlowGuard {
     return this.session ?? sessionNameOf(this.caller, this.#given.headers);
   }
 
-  async #judgeOne(
-    call: WholeCall,
-    revocations: Revocations | undefined,
-    fault: string | undefined,
-  ): Promise<JudgedCall> {
-    const { input } = this.#given.request;
-    const isOffered = input.kind === "chat" && input.tools.some(({ name }) => name === call.name);
-    const findings = await this.#examine(call, isOffered, revocations);
-    // A result with a retracted source would end the session.
-    const label = this.#label && join(this.#label, resultLabelOf(this.#rules, call.name));
-    const rule = fault ?? standingRuleOf(label, this.caller.identity.tenant, revocations);
-    if (rule) findings.failures.unshift({ rule });
-    if (findings.verdict.rule === undefined) await this.#useEndorsements(findings);
-
-    const { verdict } = findings;
-    return {
-      call: this.#conversation ? { ...call, id: newCallId() } : call,
-      verdict,
-      tool: isOffered && (verdict.tool || this.#conversation) ? call.name : verdict.tool,
-    };
-  }
-
-  async #examine(
-    call: WholeCall,
-    isOffered: boolean,
-    revocations?: Revocations,
-  ): Promise<Findings> {
-    const steering = this.#rules.policies.flatMap((policy) =>
-      Object.values(findTool(policy, call.name)?.rule.steering ?? {}),
-    );
-    const { tenant } = this.caller.identity;
-    const endorsements =
-      revocations && steering.some(({ reader }) => reader)
-        ? await this.#parts.endorsements.of(this.#name, { tenant, revocations }).catch(() => [])
-        : [];
-    return judgeCall(call, this.#rules, {
-      label: this.#label ?? UNRESTRICTED,
-      isUnoffered: !isOffered,
-      text: steering.length > 0 ? this.#conversation?.text : undefined,
-      endorsements,
-    });
-  }
-
-  async #useEndorsements({ endorsements, failures }: Findings): Promise<void> {
-    if (endorsements.size === 0) return;
-    if (await this.#parts.endorsements.useUp(this.#name, endorsements).catch(() => false)) return;
-    failures.push({ rule: "steering", isObserved: onlyObserves(this.#rules) });
-  }
-
   /** Resolves with the session's label, once that has taken in `label`. */
   async #tighten(label: Label, past: Past): Promise<Label> {
     if (this.#conversation === undefined) return UNRESTRICTED;
     const step = { label, past, worstLabel: () => worstLabelOf(this.#rules) };
     try {
       this.session = await this.#parts.sessions.tighten(this.#name, step);
+      await this.#parts.dispatch?.noteSession(this.session);
       return this.session.label;
     } catch (error) {
       if (!(error instanceof GatewayError && onlyObserves(this.#rules))) throw error;

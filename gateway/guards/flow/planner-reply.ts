@@ -11,7 +11,8 @@ import type { Job } from "../../isolation/placement.ts";
 import type { HeldReply } from "../../limits/held-reply.ts";
 import { sumOf } from "../../limits/usage-meter.ts";
 import { explain, isAvoidable } from "./explanations.ts";
-import type { FlowGuard, JudgedCall } from "./guard.ts";
+import type { FlowGuard } from "./guard.ts";
+import type { JudgedCall } from "./proposal.ts";
 
 const REJECTED = "rejected_before_dispatch";
 const ADVICE =

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import type { Limits } from "../../../proto/config/limits.ts";
+import { asEscapes } from "../../../proto/report/printable.ts";
 import { isJsonObject } from "../../../proto/support/json.ts";
 import { invalid, listOf, optional, parseFields } from "../../apis/fields.ts";
 import type { RequestHeaders } from "../../core/headers.ts";
@@ -96,8 +97,6 @@ function labelsInHeader(text: string): Label[] {
 
 /** JSON in ASCII. What stands for a label that is too long is not JSON, so cannot pass for one. */
 export function labelHeader(label: ReplyLabel): string {
-  const escaped = (character: string): string =>
-    `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  const text = JSON.stringify(label).replace(/[^ -~]/g, escaped);
+  const text = JSON.stringify(label).replace(/[^ -~]/g, asEscapes);
   return text.length > MAX_REPLY_HEADER_LENGTH ? "too-large" : text;
 }

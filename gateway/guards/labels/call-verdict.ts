@@ -29,6 +29,8 @@ export interface Failure {
   readonly canary?: string;
   /** Its policy only observes. */
   readonly isObserved?: boolean;
+  /** A person may let the call through all the same. */
+  readonly isWaivable?: boolean;
 }
 
 /** It holds only names from the config, and so may be logged. */
@@ -45,7 +47,7 @@ export interface CallVerdict extends Pick<Failure, "argument" | "canary"> {
 export class Findings {
   tool: string | undefined;
   recipients: string[] | undefined;
-  readonly failures: Failure[] = [];
+  failures: Failure[] = [];
   /** Those that the call uses up, if it goes ahead. */
   readonly endorsements = new Set<Endorsement>();
 
@@ -61,6 +63,10 @@ export class Findings {
       argument: (enforced ?? first)?.argument,
       canary: failures.find(({ canary }) => canary)?.canary,
     };
+  }
+
+  dismiss(isDismissed: (failure: Failure) => boolean): void {
+    this.failures = this.failures.filter((failure) => !isDismissed(failure));
   }
 
   fail({ flowMode }: ToolPolicy, failure: Failure): void {
@@ -108,7 +114,11 @@ function checkRule(
   findings: Findings,
 ): void {
   const fail = (name: string, argument?: string): void =>
-    findings.fail(policy, { rule: name, argument });
+    findings.fail(policy, {
+      rule: name,
+      argument,
+      isWaivable: rule.waivable?.some((each) => each === name),
+    });
   if (rule.arguments && !hasOnly(call.args, declaredIn(rule))) fail("undeclared_argument");
 
   const recipients = recipientsOf(rule, call.args, policy.patterns);
@@ -125,11 +135,13 @@ function checkRule(
     if (!mayRelease(steered.endorsement.label, recipients ?? [])) fail("release");
     findings.endorsements.add(steered.endorsement);
   }
+  if (rule.approval) findings.failures.push({ rule: "approval", isWaivable: true });
 }
 
-function declaredIn({ arguments: listed = [], recipient, steering = {} }: ToolRule): string[] {
+function declaredIn(rule: ToolRule): string[] {
+  const { arguments: listed = [], recipient, steering = {}, handleArguments = [] } = rule;
   const addressing = typeof recipient === "string" ? [] : [recipient.argument].flat();
-  return [...listed, ...addressing, ...Object.keys(steering)];
+  return [...listed, ...addressing, ...Object.keys(steering), ...handleArguments];
 }
 
 /** As written, without JSON's escapes, and with the values run together in case it was split. */

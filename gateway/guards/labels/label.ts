@@ -18,8 +18,9 @@ export const UNRESTRICTED: Label = { sources: [] };
 /** The source of a result that no rule labels. No pattern accepts it. */
 export const UNTRACED = "untraced";
 
-export function isSameLabel(left: Label, right: Label): boolean {
-  return JSON.stringify(join(left)) === JSON.stringify(join(right));
+/** Whether `label` is at least as tight as `other`. */
+export function covers(label: Label, other: Label): boolean {
+  return JSON.stringify(join(label)) === JSON.stringify(join(label, other));
 }
 
 /** The label of a value made from all of these: every source, and only the readers that all allow. */

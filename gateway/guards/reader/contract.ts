@@ -33,17 +33,22 @@ export function bindReader(
   const schema = declaredSchemaOf(input);
   const schemaText = JSON.stringify(schema);
   checkSchema(schema, schemaText, rules);
-  const essence = (rules.schemas || rules.endorsed) && essenceOf(schema);
+  const essence = rules.schemas && essenceOf(schema);
   if (rules.schemas?.every((pinned) => essenceOf(pinned) !== essence)) {
     throw readerRefusal("schema_not_pinned", "This schema is not one that the policy allows.");
   }
-  const endorsedTools = (rules.endorsed ?? [])
-    .filter((entry) => essenceOf(entry.schema) === essence)
-    .flatMap(({ tools }) => tools);
+  const endorsedTools = endorsedToolsOf(schema, rules);
   return {
     request: { ...request, input: withStringCap(input, rules), topLogprobs: undefined },
     contract: { schemaText, toolName: input.tools[0]?.name, rules, endorsedTools },
   };
+}
+
+export function endorsedToolsOf(schema: JsonObject, { endorsed }: ReaderRules): string[] {
+  const essence = endorsed && essenceOf(schema);
+  return (endorsed ?? [])
+    .filter((entry) => essenceOf(entry.schema) === essence)
+    .flatMap(({ tools }) => tools);
 }
 
 /** Some clients can only ask for "any JSON". That is a schema where the policy allows just one. */

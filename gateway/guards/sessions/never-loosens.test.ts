@@ -9,7 +9,7 @@ import { startValkey } from "../../../testing/valkey.ts";
 import { SYSTEM_CLOCK } from "../../core/clock.ts";
 import { FolderRecords } from "../../state/records/folder-records.ts";
 import { ValkeyStore } from "../../state/valkey-store.ts";
-import { isSameLabel, join, UNRESTRICTED } from "../labels/label.ts";
+import { covers, join, UNRESTRICTED } from "../labels/label.ts";
 import { SessionLabels } from "./session-labels.ts";
 
 const { limits } = configOf();
@@ -75,9 +75,7 @@ function neverLoosens(stores, mishaps, pastOfLater = "long") {
             .tighten(name, step(label, pastOfLater))
             .catch((error) => void expect(error.code).toBe("state_unavailable"));
           if (session === undefined) return;
-          expect(isSameLabel(join(session.label, before, label), session.label), "loosened").toBe(
-            true,
-          );
+          expect(covers(session.label, join(before, label)), "loosened").toBe(true);
           // Nor is it simply the worst.
           if (!hasLoss) expect(session.isLost).toBe(false);
           told = join(told, session.label);

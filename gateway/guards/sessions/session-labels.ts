@@ -5,7 +5,7 @@ import type { Clock } from "../../core/clock.ts";
 import { GatewayError } from "../../core/errors.ts";
 import type { RecordStore } from "../../state/records/record-store.ts";
 import { type Found, type RecordKey, Records } from "../../state/records/records.ts";
-import { isSameLabel, join, type Label, storedLabelSchema, UNRESTRICTED } from "../labels/label.ts";
+import { covers, join, type Label, storedLabelSchema, UNRESTRICTED } from "../labels/label.ts";
 import type { Past } from "./past.ts";
 import type { SessionName } from "./session-name.ts";
 
@@ -126,7 +126,7 @@ function nextRecord(
 
 function isSameRecord(left: SessionRecord, right: SessionRecord): boolean {
   const hasSameStanding = left.isNew === right.isNew && left.rootId === right.rootId;
-  return hasSameStanding && isSameLabel(left.label, right.label);
+  return hasSameStanding && covers(left.label, right.label);
 }
 
 function tooManySources(most: number): GatewayError {

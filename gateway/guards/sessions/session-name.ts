@@ -20,7 +20,7 @@ const SUB_AGENT_HEADERS = ["x-claude-code-agent-id", "x-openai-subagent", PARENT
 
 /** The session whose label a request has. Its owner is a user, so no caller can name another's. */
 export interface SessionName extends RecordKey {
-  readonly from: "credential" | "header" | "agent" | "key";
+  readonly from: "credential" | "header" | "agent" | "key" | "connection";
   /** It shares this session's label. */
   readonly parentId?: string;
 }

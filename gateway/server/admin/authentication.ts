@@ -1,4 +1,4 @@
-import { carriesToken } from "../../../proto/support/bearer-token.ts";
+import { carriesToken, passwordOf } from "../../../proto/support/bearer-token.ts";
 import { GatewayError } from "../../core/errors.ts";
 import type { RequestHeaders } from "../../core/headers.ts";
 
@@ -18,9 +18,7 @@ export function requireAdminKeyOrPassword(
   { authorization }: RequestHeaders,
   adminKey: string | undefined,
 ): undefined {
-  const header = authorization?.toString() ?? "";
-  const pair = Buffer.from(/^Basic +(\S+)$/i.exec(header)?.[1] ?? "", "base64").toString();
-  const given = pair === "" ? header : `Bearer ${pair.slice(pair.indexOf(":") + 1)}`;
+  const given = `Bearer ${passwordOf(authorization?.toString()) ?? ""}`;
   if (adminKey !== undefined && carriesToken(given, adminKey)) return;
   throw new GatewayError("invalid_api_key", "Give the admin key as the password, with any name.", {
     challenge: 'Basic realm="kvfence admin", charset="UTF-8"',

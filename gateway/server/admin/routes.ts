@@ -3,9 +3,8 @@ import { parseFields } from "../../apis/fields.ts";
 import { errorBody } from "../../apis/openai/reply.ts";
 import type { RequestHeaders } from "../../core/headers.ts";
 import type { Call } from "../../pipeline/call.ts";
-import type { Endpoint } from "../../pipeline/lifecycle.ts";
+import type { Endpoint, HttpRoute } from "../../pipeline/lifecycle.ts";
 import type { Deployment } from "../deployment.ts";
-import type { HttpRoute } from "../router.ts";
 import { requireAdminKey, requireAdminKeyOrPassword } from "./authentication.ts";
 import { purge } from "./purge.ts";
 import { purgeTargetSchema } from "./purge-reach.ts";
@@ -66,5 +65,6 @@ export function adminRoutes(deployment: Deployment): HttpRoute[] {
     action("retract", retractionSchema, (target) => retract(target, deployment)),
     action("reopen", reopeningSchema, (target) => reopen(target, histories)),
     action("acknowledge", z.strictObject({}, "expected {}"), () => acknowledge(deployment)),
+    ...(deployment.broker?.adminRoutes ?? []),
   ];
 }

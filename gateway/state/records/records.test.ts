@@ -60,8 +60,8 @@ for (const [name, place] of Object.entries(PLACES)) {
       await put(records, keyOf("b"), 1);
       await expect(put(records, keyOf("c"), 1)).rejects.toThrow("no room");
       await put(records, keyOf("c", "bob"), 1);
-      await records.remove(keyOf("a"));
-      expect(await records.ids("alice")).toEqual(["b"]);
+      await records.removeWhere("alice", (value) => value !== 1);
+      expect(await records.all("alice")).toMatchObject([{ id: "b" }]);
     });
 
     test("make room by dropping those that expire first", async (context) => {
@@ -69,7 +69,7 @@ for (const [name, place] of Object.entries(PLACES)) {
       await put(records, keyOf("long"), 1, 3 * HOUR_MS);
       await put(records, keyOf("short"), 1);
       await put(records, keyOf("new"), 1, 2 * HOUR_MS);
-      expect((await records.ids("alice")).sort()).toEqual(["long", "new"]);
+      expect((await records.all("alice")).map(({ id }) => id).sort()).toEqual(["long", "new"]);
     });
   });
 }

@@ -78,12 +78,26 @@ export class Records<Value> {
     return this.#using((store) => this.#changes.take(key.owner + key.id, () => attempts(store)));
   }
 
-  ids(owner: string): Promise<string[]> {
-    return this.#using((store) => store.ids(this.#groupOf(owner)));
+  /** Those of the owner's records whose ids start with `prefix`. */
+  async all(owner: string, prefix = ""): Promise<{ id: string; found: Found<Value> }[]> {
+    const all = [];
+    for (const id of await this.#ids(owner)) {
+      if (id.startsWith(prefix)) all.push({ id, found: await this.read({ owner, id }) });
+    }
+    return all;
   }
 
-  remove({ owner, id }: RecordKey): Promise<void> {
-    return this.#using((store) => store.remove(this.#groupOf(owner), id));
+  /** It also removes any that are damaged or have expired. */
+  async removeWhere(owner: string, isUnwanted: (value: Value) => boolean): Promise<void> {
+    for (const id of await this.#ids(owner)) {
+      const { value } = await this.read({ owner, id });
+      if (value !== undefined && !isUnwanted(value)) continue;
+      await this.#using((store) => store.remove(this.#groupOf(owner), id));
+    }
+  }
+
+  #ids(owner: string): Promise<string[]> {
+    return this.#using((store) => store.ids(this.#groupOf(owner)));
   }
 
   async #fetch(store: RecordStore, key: RecordKey): Promise<{ head: string; found: Found<Value> }> {

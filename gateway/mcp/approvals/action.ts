@@ -1,0 +1,37 @@
+import { z } from "zod";
+import { canonicalJson } from "../../../proto/support/json.ts";
+import { storedLabelSchema } from "../../guards/labels/label.ts";
+import { digestOf } from "../../state/records/records.ts";
+
+export const actionSchema = z.object({
+  tenant: z.string(),
+  user: z.string().optional(),
+  service: z.string().optional(),
+  /** Digests of the requester's key or token holder, and of the session if it has a name. */
+  requester: z.string(),
+  session: z.string().optional(),
+  tool: z.string(),
+  origin: z.string(),
+  /** Of the tool's pinned definition. */
+  toolDigest: z.string(),
+  recipients: z.array(z.string()),
+  label: storedLabelSchema,
+  /** As they will be sent, in canonical JSON. */
+  arguments: z.string(),
+  handleVersions: z.array(z.string()),
+  /** `approval`, and the checks that have failed. */
+  checks: z.array(z.string()),
+});
+
+/** Exactly what a person is asked to approve. */
+export type Action = z.output<typeof actionSchema>;
+
+/** The same for a client that asks again. */
+export function operationOf({ requester, session, tool, arguments: text }: Action): string {
+  return digestOf("operation", requester, session, tool, text);
+}
+
+/** Changes with anything at all in the action. */
+export function bindingOf(action: Action): string {
+  return digestOf("binding", canonicalJson(action));
+}

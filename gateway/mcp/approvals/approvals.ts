@@ -1,0 +1,169 @@
+import { randomUUID } from "node:crypto";
+import { z } from "zod";
+import type { Clock } from "../../core/clock.ts";
+import type { LeasedState } from "../../state/leased-state.ts";
+import type { RecordStore } from "../../state/records/record-store.ts";
+import { digestOf, type Found, type RecordKey, Records } from "../../state/records/records.ts";
+import { type Revocations, withPurge } from "../../state/revocations.ts";
+import { rejection } from "../notices.ts";
+import { isPurged, type PurgeStamp, purgeStampSchema } from "../purge-stamp.ts";
+import { type Action, actionSchema, bindingOf, operationOf } from "./action.ts";
+
+const ROOM = { maxCount: 1000, maxBytes: 32 * 1024 * 1024, whenFull: "refuse" } as const;
+/** So that one looping agent can neither fill its tenant's room nor bury the page. */
+const MAX_PENDING_PER_REQUESTER = 20;
+
+const approverSchema = z.object({
+  user: z.string(),
+  issuer: z.string().optional(),
+  credential: z.string(),
+});
+
+const approvalSchema = z.object({
+  /** A digest of the whole action and of a random number, so it names nothing else, ever. */
+  id: z.string(),
+  state: z.enum(["pending", "approved", "denied", "used"]),
+  action: actionSchema,
+  stamp: purgeStampSchema,
+  expiresAtMs: z.number(),
+  /** When the same operation last went ahead, if that was not long ago. */
+  usedAtMs: z.number().optional(),
+  decidedAtMs: z.number().optional(),
+  approver: approverSchema.optional(),
+});
+
+export type Approval = z.output<typeof approvalSchema>;
+export type Approver = z.output<typeof approverSchema>;
+
+/** Held calls and what people have decided of them. Each operation has one record. */
+export class Approvals {
+  readonly #records: Records<Approval>;
+  readonly #state: Pick<LeasedState, "commit">;
+  /** A store may have been rolled back while no gateway ran to notice, so no older decision counts. */
+  readonly #startedAtMs = Date.now();
+
+  constructor(store: RecordStore | undefined, state: Pick<LeasedState, "commit">, clock: Clock) {
+    const kind = { name: "approvals", schema: approvalSchema, room: ROOM };
+    this.#records = new Records(store, kind, clock);
+    this.#state = state;
+  }
+
+  /** The approval that stands for exactly this action, which is a new and pending one if none does. */
+  async ask(
+    action: Action,
+    stamp: PurgeStamp,
+    revocations: Revocations,
+    ttlMs: number,
+  ): Promise<Approval> {
+    const key = keyOf(action);
+    const stands = (found: Found<Approval>): boolean => {
+      const approval = soundIn(found, revocations);
+      if (approval === undefined || approval.state === "used") return false;
+      const isOld =
+        approval.state === "approved" && (approval.decidedAtMs ?? 0) < this.#startedAtMs;
+      return !isOld && bindingOf(approval.action) === bindingOf(action);
+    };
+    const known = await this.#records.read(key);
+    if (known.value && stands(known)) return known.value;
+
+    const own = await this.#records.all(key.owner, prefixOf(action));
+    const waiting = own.filter(
+      ({ id, found }) => id !== key.id && found.value?.state === "pending",
+    );
+    if (waiting.length >= MAX_PENDING_PER_REQUESTER) throw rejection("approvals_full");
+    const id = digestOf(bindingOf(action), randomUUID()).slice(0, 16);
+    const expiresAtMs = Date.now() + ttlMs;
+    const approval = await this.#records.update(key, (found) => {
+      if (stands(found)) return undefined;
+      const tagged = { ...stamp, tags: [...stamp.tags, tagOf(id)] };
+      const usedAtMs = found.value?.usedAtMs;
+      const value: Approval = {
+        id,
+        state: "pending",
+        action,
+        stamp: tagged,
+        expiresAtMs,
+        usedAtMs,
+      };
+      return { value, expiresAtMs };
+    });
+    return approval as Approval;
+  }
+
+  /** Nothing if it has expired or been replaced. */
+  async reread({ id, action }: Approval): Promise<Approval | undefined> {
+    const { value, isSuspect } = await this.#records.read(keyOf(action));
+    return value?.id === id && !isSuspect ? value : undefined;
+  }
+
+  /**
+   * Resolves for one caller only. The use also goes into the record of purges, which every gateway
+   * holds a copy of, so a store that later shows the approval as unused is not believed.
+   */
+  async use(approval: Approval): Promise<void> {
+    const { id, stamp, action } = approval;
+    if (!(await this.#move(approval, "approved", { state: "used", usedAtMs: Date.now() }))) {
+      throw rejection("approval_used");
+    }
+    await this.#state.commit((record) => {
+      if (isPurged(record, action.tenant, stamp)) throw rejection("approval_void");
+      return withPurge(record, action.tenant, [tagOf(id)]);
+    });
+  }
+
+  /** The oldest first. */
+  async pending(tenant: string, revocations: Revocations): Promise<Approval[]> {
+    return (await this.#records.all(ownerOf(tenant)))
+      .flatMap(({ found }) => soundIn(found, revocations) ?? [])
+      .filter(({ state }) => state === "pending")
+      .sort((left, right) => left.expiresAtMs - right.expiresAtMs);
+  }
+
+  /** False if it is no longer pending. */
+  decide(approval: Approval, state: "approved" | "denied", approver: Approver): Promise<boolean> {
+    return this.#move(approval, "pending", { state, approver, decidedAtMs: Date.now() });
+  }
+
+  deletePurged(tenant: string, revocations: Revocations): Promise<void> {
+    return this.#records.removeWhere(ownerOf(tenant), ({ stamp }) =>
+      isPurged(revocations, tenant, stamp),
+    );
+  }
+
+  async #move(
+    { id, action }: Approval,
+    from: Approval["state"],
+    changes: Partial<Approval>,
+  ): Promise<boolean> {
+    let isMoved = false;
+    await this.#records.update(keyOf(action), ({ value, isSuspect }) => {
+      isMoved = !isSuspect && value?.id === id && value.state === from;
+      if (value === undefined || !isMoved) return undefined;
+      return { value: { ...value, ...changes }, expiresAtMs: value.expiresAtMs };
+    });
+    return isMoved;
+  }
+}
+
+function soundIn(found: Found<Approval>, revocations: Revocations): Approval | undefined {
+  const { value, isSuspect } = found;
+  return value && !isSuspect && !isPurged(revocations, value.action.tenant, value.stamp)
+    ? value
+    : undefined;
+}
+
+function tagOf(id: string): string {
+  return `approval ${id}`;
+}
+
+function ownerOf(tenant: string): string {
+  return digestOf("tenant", tenant);
+}
+
+function prefixOf({ requester }: Action): string {
+  return requester.slice(0, 16);
+}
+
+function keyOf(action: Action): RecordKey {
+  return { owner: ownerOf(action.tenant), id: prefixOf(action) + operationOf(action) };
+}

@@ -1,0 +1,58 @@
+import { OWN_SERVER } from "../../../proto/config/mcp.ts";
+import { canonicalJson } from "../../../proto/support/json.ts";
+import type { Signal } from "../../core/cancellation.ts";
+import { sessionOf } from "../../guards/sessions/session-name.ts";
+import { type Examined, examine, type ToolRequest } from "../examination.ts";
+import { rejection } from "../notices.ts";
+import type { BrokerParts } from "../parts.ts";
+import { purgeStampOf } from "../purge-stamp.ts";
+import { digestOfTool } from "../servers/lock-file.ts";
+import { type Action, bindingOf } from "./action.ts";
+import { credentialIdOf } from "./authority.ts";
+import { awaitApproval } from "./await-approval.ts";
+
+const MAX_ARGUMENT_CHARACTERS = 128 * 1024;
+
+/** Holds a call until a person has approved it, and then examines it again from the start. */
+export async function approve(
+  request: ToolRequest,
+  examined: Examined,
+  signal: Signal,
+  parts: BrokerParts,
+): Promise<Examined> {
+  const { host, approvals } = parts;
+  const { caller, headers, record } = request;
+  const action = actionOf(request, examined);
+  if (action.arguments.length > MAX_ARGUMENT_CHARACTERS) throw rejection("too_large_to_approve");
+
+  const { revocations } = examined;
+  const stamp = purgeStampOf(revocations, caller.identity, sessionOf(headers));
+  const asked = await approvals.ask(action, stamp, revocations, host.config.mcp.approvalTtlMs);
+  Object.assign(record, { approval: asked.id, checks: action.checks });
+  record.approver = (await awaitApproval(asked, signal, parts)).approver?.user;
+
+  const now = { ...request, caller: await host.keyring.authenticate(headers) };
+  const again = await examine(now, parts, true);
+  if (bindingOf(actionOf(now, again)) !== bindingOf(action)) throw rejection("approval_void");
+  return again;
+}
+
+function actionOf({ name, caller, session }: ToolRequest, examined: Examined): Action {
+  const { target, findings, label, args, objects, checks } = examined;
+  return {
+    tenant: caller.identity.tenant,
+    user: caller.identity.user,
+    service: caller.service,
+    requester: credentialIdOf(caller),
+    // A client that has timed out may come back on a new connection.
+    session: session.isNamed ? session.name.id : undefined,
+    tool: name,
+    origin: target?.server.url ?? OWN_SERVER,
+    toolDigest: target ? digestOfTool(target.tool) : "",
+    recipients: findings.recipients ?? [],
+    label: { sources: label.sources, readers: label.readers },
+    arguments: canonicalJson(args),
+    handleVersions: objects.map(({ version }) => version),
+    checks: [...checks],
+  };
+}

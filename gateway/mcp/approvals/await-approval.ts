@@ -1,0 +1,44 @@
+import type { Signal } from "../../core/cancellation.ts";
+import { sleep } from "../../core/clock.ts";
+import { rejection } from "../notices.ts";
+import type { BrokerParts } from "../parts.ts";
+import type { Approval } from "./approvals.ts";
+import { credentialIdOf, mayDecide } from "./authority.ts";
+
+const POLL_INTERVAL_MS = 400;
+
+/** Waits a while for a decision. Resolves only if this request has had the one use of an approval. */
+export async function awaitApproval(
+  asked: Approval,
+  signal: Signal,
+  parts: BrokerParts,
+): Promise<Approval> {
+  const { approvals, host } = parts;
+  const deadlineMs = host.clock.nowMs() + host.config.mcp.approvalWaitMs;
+  let approval: Approval | undefined = asked;
+  while (approval?.state === "pending") {
+    const leftMs = deadlineMs - host.clock.nowMs();
+    if (leftMs > 0) await sleep(host.clock, Math.min(POLL_INTERVAL_MS, leftMs), signal);
+    if (leftMs <= 0 || signal.aborted) throw rejection("approval_pending");
+    approval = await approvals.reread(asked);
+  }
+  if (approval?.state === "denied") throw rejection("approval_denied");
+  if (approval?.state !== "approved") throw rejection("approval_used");
+
+  signal.throwIfAborted();
+  await approvals.use(approval);
+  if (!hasAuthorityStill(approval, parts)) throw rejection("approval_void");
+  return approval;
+}
+
+/** A key can be looked up again. A token was checked when it decided, and is not kept. */
+function hasAuthorityStill({ approver, action }: Approval, { host }: BrokerParts): boolean {
+  if (approver?.issuer !== undefined) return true;
+  return host.keyring.roster.some(
+    (holder) =>
+      holder.identity.user === approver?.user &&
+      credentialIdOf(holder) === approver?.credential &&
+      Date.now() < (holder.expiresAtMs ?? Infinity) &&
+      mayDecide(holder, action, host.config.policies),
+  );
+}

@@ -1,0 +1,46 @@
+import { withHiddenEscaped } from "../../../proto/report/printable.ts";
+import type { Action } from "./action.ts";
+import type { Approval } from "./approvals.ts";
+
+const CHECKS: Readonly<Record<string, string>> = {
+  approval: "This tool always needs approval.",
+  release: "Release check failed: the session holds data that this recipient may not have.",
+  evidence: "Evidence check failed: a source that this tool does not accept has influenced it.",
+  steering: "Steering check failed: a value in it comes from no accepted source.",
+};
+
+/** A pending approval, as the page and the command show it. */
+export interface HeldCall extends Omit<Action, "requester" | "session" | "arguments"> {
+  readonly id: string;
+  readonly arguments: unknown;
+  readonly expiresAt: string;
+  readonly lastSentAt?: string;
+}
+
+export function heldCallOf({ id, action, expiresAtMs, usedAtMs }: Approval): HeldCall {
+  const { requester: _requester, session: _session, ...shown } = action;
+  return {
+    id,
+    ...shown,
+    arguments: JSON.parse(action.arguments),
+    expiresAt: new Date(expiresAtMs).toISOString(),
+    lastSentAt: usedAtMs === undefined ? undefined : new Date(usedAtMs).toISOString(),
+  };
+}
+
+/** What the gateway itself knows of a call. A token or a runtime may have chosen some names in it. */
+export function factsOf(call: HeldCall): [title: string, text: string][] {
+  const { user = "a key with no user", service, label } = call;
+  const sources = label.sources.map(({ id, version }) => (version ? `${id} (${version})` : id));
+  const facts: [string, string][] = [
+    ["Held because", call.checks.map((check) => CHECKS[check]).join(" ")],
+    ["Asked for", service ? `${user}, by ${service}` : user],
+    ["Server", call.origin],
+    ["Recipient", call.recipients.join(", ")],
+    ["Influenced by", sources.join(", ") || "no labelled source"],
+    ["May be read by", label.readers ? label.readers.join(", ") || "nobody" : "anyone"],
+    ["Expires", call.expiresAt],
+    ["Id", call.id],
+  ];
+  return facts.map(([title, text]) => [title, withHiddenEscaped(text).replaceAll("\n", "\\n")]);
+}

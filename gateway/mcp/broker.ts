@@ -1,0 +1,84 @@
+import type { Config } from "../../proto/config/config.ts";
+import type { DispatchLink } from "../guards/flow/dispatch-link.ts";
+import type { Session } from "../guards/sessions/session-labels.ts";
+import type { HttpRoute } from "../pipeline/lifecycle.ts";
+import { Approvals } from "./approvals/approvals.ts";
+import { approvalRoutes } from "./approvals/routes.ts";
+import { McpEndpoint } from "./endpoint.ts";
+import { builtInsOf } from "./handles/built-ins.ts";
+import { Handles } from "./handles/handles.ts";
+import { LiveSessions } from "./live-sessions.ts";
+import { NOT_SENT } from "./notices.ts";
+import { type BrokerParts, type Chat, type Host, revocationsOf } from "./parts.ts";
+import { Catalog } from "./servers/catalog.ts";
+import { dispatchedNameOf } from "./tool-names.ts";
+import { mcpWarnings } from "./warnings.ts";
+
+/** All that the rest of the gateway sees of tool dispatch. It is loaded only if there are `mcpServers`. */
+export class Broker implements DispatchLink {
+  warnings: readonly string[] = [];
+  readonly #parts: BrokerParts;
+
+  constructor(host: Host, chat: Chat) {
+    const { config, records, clock, log, metrics, state, sessions, limits } = host;
+    this.#parts = {
+      host,
+      chat,
+      sessions,
+      liveSessions: new LiveSessions(records, clock, () => ({
+        liveSessionMs: host.config.mcp.liveSessionMs,
+        sessionTtlMs: limits.sessionTtlMs,
+      })),
+      catalog: new Catalog(log, (server, count) => metrics.noteWithdrawnTools(server, count)),
+      handles: new Handles(records, config.mcp, clock),
+      approvals: new Approvals(records, state, clock),
+      builtIns: new Map(),
+    };
+    this.update(config);
+  }
+
+  get callerRoutes(): HttpRoute[] {
+    const endpoint = new McpEndpoint(this.#parts);
+    return [{ method: "POST", path: endpoint.name, endpoint }];
+  }
+
+  get adminRoutes(): HttpRoute[] {
+    return approvalRoutes(this.#parts);
+  }
+
+  /** Throws, and changes nothing, if the lock file is damaged. */
+  update(config: Config): void {
+    const warnings = [...mcpWarnings(config)];
+    this.#parts.catalog.update(config);
+    this.#parts.builtIns = builtInsOf(config.mcp);
+    this.warnings = warnings;
+  }
+
+  /** A purge has already made them unusable. This takes their text out of the store. */
+  async deletePurged(tenant: string): Promise<void> {
+    const { handles, approvals, host } = this.#parts;
+    try {
+      const revocations = await revocationsOf(this.#parts);
+      await handles.deletePurged(tenant, revocations);
+      await approvals.deletePurged(tenant, revocations);
+    } catch {
+      host.log.warn({ tenant }, "purged handles and approvals stay in the store until they expire");
+    }
+  }
+
+  nameOf(modelName: string): string | undefined {
+    return dispatchedNameOf(modelName, this.#parts.host.config.mcpServers);
+  }
+
+  isNotice(resultText: string): boolean {
+    return resultText.includes(NOT_SENT);
+  }
+
+  async noteSession(session: Session): Promise<void> {
+    await this.#parts.liveSessions.note(session, { hasModel: true });
+  }
+
+  close(): Promise<void> {
+    return this.#parts.catalog.close();
+  }
+}

@@ -1,0 +1,162 @@
+import type { Tool } from "@modelcontextprotocol/sdk/types.js";
+import type { McpServer } from "../../proto/config/mcp.ts";
+import type { ToolRule } from "../../proto/config/tools.ts";
+import { GatewayError } from "../core/errors.ts";
+import type { RequestHeaders } from "../core/headers.ts";
+import type { JsonObject } from "../core/request.ts";
+import { vouchedIn } from "../guards/endorsement/steering.ts";
+import { explain } from "../guards/flow/explanations.ts";
+import { refusal, standingRuleOf } from "../guards/flow/standing-rules.ts";
+import { labelOf } from "../guards/flow/wire.ts";
+import { type Findings, judgeCall } from "../guards/labels/call-verdict.ts";
+import { join, type Label, UNRESTRICTED } from "../guards/labels/label.ts";
+import { resultLabelOf } from "../guards/labels/rule-lookup.ts";
+import type { Caller, ToolRules } from "../identity/caller.ts";
+import { credentialOf } from "../identity/keyring.ts";
+import type { Revocations } from "../state/revocations.ts";
+import type { DispatchRecord } from "../telemetry/request-record.ts";
+import type { ClientSession } from "./client-session.ts";
+import { HANDLE_ARGUMENT } from "./handles/built-ins.ts";
+import type { StoredObject } from "./handles/handles.ts";
+import { type Resolved, resolveHandles } from "./handles/resolution.ts";
+import { rejection } from "./notices.ts";
+import { type BrokerParts, revocationsOf } from "./parts.ts";
+import type { Connection } from "./servers/connection.ts";
+import { mayUseTool, rulesOf, splitName } from "./tool-names.ts";
+
+export interface ToolRequest {
+  readonly name: string;
+  readonly args: JsonObject;
+  readonly caller: Caller;
+  readonly headers: RequestHeaders;
+  readonly session: ClientSession;
+  readonly record: DispatchRecord;
+}
+
+export interface Target {
+  readonly server: McpServer;
+  readonly connection: Connection;
+  readonly tool: Tool;
+}
+
+/** A call that has failed no check, except those that a person may waive. */
+export interface Examined extends Pick<Resolved, "args" | "objects"> {
+  /** Absent for the gateway's own tools. */
+  readonly target: Target | undefined;
+  readonly rules: readonly ToolRule[];
+  readonly findings: Findings;
+  /** The session's, with that of each handle. */
+  readonly label: Label;
+  readonly resultLabel: Label;
+  /** The checks that hold it for approval. */
+  readonly checks: readonly string[];
+  readonly revocations: Revocations;
+}
+
+/** Throws what the caller is to be told, if the call must not go ahead. */
+export async function examine(
+  request: ToolRequest,
+  parts: BrokerParts,
+  isFresh = false,
+): Promise<Examined> {
+  const { name, caller, headers, session, record } = request;
+  const { host } = parts;
+  const toolRules = caller.tools;
+  if (toolRules === undefined || !mayUseTool(caller, name)) throw rejection("unknown_tool");
+  // This may wait for the server, so all that can change is read after it.
+  const target = parts.builtIns.has(name) ? undefined : await targetOf(request, parts, isFresh);
+  record.tool = name;
+
+  const sent = labelOf({}, headers, host.limits);
+  if (sent === undefined && caller.policy.requireLabels) throw refusal("labels_required");
+  const sessionLabel = await session.label(sent);
+  const revocations = await revocationsOf(parts);
+  const rules = rulesOf(caller, name);
+  const { args, objects, isMisused } = await resolve(request, rules, revocations, parts);
+
+  const objectLabels = objects.map((object) => object.label);
+  const label = join(sessionLabel ?? UNRESTRICTED, ...objectLabels);
+  const resultLabel = join(resultLabelOf(toolRules, name), ...objectLabels);
+  const isLabelled = sessionLabel !== undefined || objects.length > 0;
+  const standingRule = standingRuleOf(
+    isLabelled ? join(label, resultLabel) : undefined,
+    caller.identity.tenant,
+    revocations,
+  );
+  if (standingRule) throw refusal(standingRule);
+
+  const findings = await judge({ ...request, args }, toolRules, label, revocations, parts);
+  const checks = heldChecksOf(findings, request);
+  if (isMisused || (target === undefined && objects.length === 0)) {
+    throw rejection(isMisused ? "handle_not_allowed" : "unknown_handle");
+  }
+  return { target, args, objects, rules, findings, label, resultLabel, checks, revocations };
+}
+
+async function targetOf(
+  { name, caller, headers, record }: ToolRequest,
+  { catalog, host }: BrokerParts,
+  isFresh: boolean,
+): Promise<Target> {
+  const { server: serverName = "", tool: toolName = "" } = splitName(name) ?? {};
+  const server = catalog.server(serverName);
+  if (!server?.hasCredentialFor(caller)) throw rejection("unknown_tool");
+  record.server = serverName;
+  const pinned = catalog.pinned(serverName);
+  if (pinned && !Object.hasOwn(pinned.tools, toolName)) throw rejection("unknown_tool");
+  if (pinned) record.tool = name;
+
+  const { callsPerMinute: perMinute } = server.settings;
+  const bucket = `server_calls:${serverName}:${caller.principal}`;
+  const quota = { rule: "server_calls", bucket, perMinute, capacity: perMinute } as const;
+  await host.resources.rates.take([quota], 1);
+
+  const offer = await catalog.offer(serverName, caller, credentialOf(headers), isFresh);
+  const tool = offer?.tools.get(toolName);
+  if (offer === undefined || tool === undefined) throw rejection("tool_withdrawn");
+  return { server: server.settings, connection: offer.connection, tool };
+}
+
+function resolve(
+  { name, args, caller, session }: ToolRequest,
+  rules: readonly ToolRule[],
+  revocations: Revocations,
+  { builtIns, handles }: BrokerParts,
+): Promise<Resolved> {
+  const declared = builtIns.has(name)
+    ? [HANDLE_ARGUMENT]
+    : rules.flatMap(({ handleArguments = [] }) => handleArguments);
+  const holder = { tenant: caller.identity.tenant, session: session.name };
+  const find = (handle: string): Promise<StoredObject | undefined> =>
+    handles.find(holder, handle, revocations);
+  return resolveHandles(name, args, declared, find);
+}
+
+/** No prompt is here to search, so text has vouched for a value only if it did when a model proposed it. */
+async function judge(
+  { name, args, caller, session }: ToolRequest,
+  rules: ToolRules,
+  label: Label,
+  revocations: Revocations,
+  { host }: BrokerParts,
+): Promise<Findings> {
+  const isSteered = rulesOf(caller, name).some(({ steering }) => steering);
+  const standing = {
+    tenant: caller.identity.tenant,
+    revocations,
+    isOfAnySession: !session.isNamed,
+  };
+  const endorsements = isSteered ? await host.endorsements.of(session.name, standing) : [];
+  const facts = { label, endorsements, text: vouchedIn(endorsements, name) };
+  return judgeCall({ name, arguments: JSON.stringify(args) }, rules, facts);
+}
+
+function heldChecksOf(findings: Findings, { name, record }: ToolRequest): string[] {
+  const enforced = findings.failures.filter(({ isObserved }) => !isObserved);
+  const { recipients, observed, canary } = findings.verdict;
+  Object.assign(record, { recipients, observed, canary });
+  const failure = enforced.find(({ isWaivable }) => !isWaivable);
+  if (failure === undefined) return [...new Set(enforced.map(({ rule }) => rule))];
+  record.argument = failure.argument;
+  throw new GatewayError("flow_refused", explain(name, failure), { rule: failure.rule });
+}

@@ -1,0 +1,40 @@
+import type { JsonObject } from "../../core/request.ts";
+import { digestsOfAnswer } from "../../guards/endorsement/endorsements.ts";
+import { endorsedToolsOf } from "../../guards/reader/contract.ts";
+import type { Caller } from "../../identity/caller.ts";
+import type { Exchange } from "../../pipeline/lifecycle.ts";
+import type { Examined, ToolRequest } from "../examination.ts";
+import type { BrokerParts } from "../parts.ts";
+import type { AskReader } from "./built-ins.ts";
+
+/** The reader's request is the caller's own: its rates, budget, cache domain and release check apply. */
+export function readerFor(
+  { caller, session }: ToolRequest,
+  { label }: Examined,
+  exchange: Exchange<Caller>,
+  { host, chat }: BrokerParts,
+): AskReader {
+  const { policy } = caller;
+  // The schema is pinned by `mcp.reader`, and the session and its endorsements are seen to here.
+  const reader = { ...policy.reader, schemas: undefined, endorsed: undefined };
+  const asReader: Caller = {
+    ...caller,
+    tools: undefined,
+    policy: { ...policy, reader, endUsers: "ignore" },
+  };
+  return async (messages, schema) => {
+    const body = {
+      model: host.config.mcp.reader?.model,
+      messages,
+      response_format: { type: "json_schema", json_schema: { name: "answer", schema } },
+      // One key may serve many people, and no end user is named here.
+      cache_salt: session.name.id,
+      kvfence: { labels: [label] },
+    };
+    const answer: JsonObject = JSON.parse(await chat(body, { ...exchange, caller: asReader }));
+    const tools = endorsedToolsOf(schema, policy.reader);
+    const vouched = { tools, digests: digestsOfAnswer(answer), label };
+    if (tools.length > 0) await host.endorsements.add(session.name, vouched);
+    return answer;
+  };
+}

@@ -1,0 +1,109 @@
+import { z } from "zod";
+import type { Clock } from "../core/clock.ts";
+import { covers, join, type Label, storedLabelSchema } from "../guards/labels/label.ts";
+import type { Session } from "../guards/sessions/session-labels.ts";
+import type { RecordStore } from "../state/records/record-store.ts";
+import { type Found, Records } from "../state/records/records.ts";
+
+const MAX_ENTRIES = 100;
+/** A session's time is brought up to date once it is this share of the window behind. */
+const SHARE_BEFORE_RENEWAL = 1 / 24;
+/** The entry that stands for those there was no room for. */
+const OTHERS = "others";
+
+const entrySchema = z.object({
+  id: z.string(),
+  label: storedLabelSchema,
+  seenAtMs: z.number(),
+  /** A model has been prompted in it, and so may be shown what any connection is given. */
+  hasModel: z.boolean(),
+});
+
+const recordSchema = z.object({ entries: z.array(entrySchema), lostAtMs: z.number().optional() });
+
+export type LiveSession = z.output<typeof entrySchema>;
+type LiveRecord = z.output<typeof recordSchema>;
+
+export interface Live {
+  readonly sessions: readonly LiveSession[];
+  /** Some may be missing from them. */
+  readonly isIncomplete: boolean;
+}
+
+export interface LiveSettings {
+  readonly liveSessionMs: number;
+  readonly sessionTtlMs: number;
+}
+
+/** Each user's recent sessions and their labels, for connections that do not say which they serve. */
+export class LiveSessions {
+  readonly #records: Records<LiveRecord>;
+  readonly #settings: () => LiveSettings;
+
+  constructor(store: RecordStore | undefined, clock: Clock, settings: () => LiveSettings) {
+    const room = { maxCount: 1, whenFull: "evict" } as const;
+    this.#records = new Records(
+      store,
+      { name: "live-sessions", schema: recordSchema, room },
+      clock,
+    );
+    this.#settings = settings;
+  }
+
+  /** `goesOn` says that the session has been noted before, so that the record must be there. */
+  async note(session: Session, { hasModel = false, goesOn = false } = {}): Promise<Live> {
+    const { id, label } = session;
+    const renewalMs = this.#settings().liveSessionMs * SHARE_BEFORE_RENEWAL;
+    return this.#update(session.owner, goesOn, (entries) => {
+      const own = entries.find((entry) => entry.id === id);
+      const isCurrent = own && covers(own.label, label) && Date.now() - own.seenAtMs < renewalMs;
+      if (isCurrent && (own.hasModel || !hasModel)) return undefined;
+      const entry = {
+        id,
+        label: own ? join(own.label, label) : label,
+        seenAtMs: Date.now(),
+        hasModel: hasModel || (own?.hasModel ?? false),
+      };
+      return withinBound([entry, ...entries.filter((other) => other !== own)]);
+    });
+  }
+
+  /** Records that these sessions have been given a label, without making them any more recent. */
+  async noteTightened(owner: string, ids: readonly string[], label: Label): Promise<void> {
+    await this.#update(owner, true, (entries) =>
+      entries.map((entry) =>
+        ids.includes(entry.id) ? { ...entry, label: join(entry.label, label) } : entry,
+      ),
+    );
+  }
+
+  async #update(
+    owner: string,
+    mustExist: boolean,
+    change: (entries: LiveSession[]) => LiveSession[] | undefined,
+  ): Promise<Live> {
+    const { liveSessionMs, sessionTtlMs } = this.#settings();
+    const sinceMs = Date.now() - liveSessionMs * (1 + SHARE_BEFORE_RENEWAL);
+    const liveIn = (record?: LiveRecord): LiveSession[] =>
+      (record?.entries ?? []).filter(({ seenAtMs }) => seenAtMs > sinceMs);
+
+    const record = await this.#records.update({ owner, id: "all" }, (found: Found<LiveRecord>) => {
+      const isLost = found.isSuspect || (mustExist && found.value === undefined);
+      const entries = change(liveIn(found.value));
+      if (entries === undefined && !isLost) return undefined;
+      const lostAtMs = isLost ? Date.now() : found.value?.lostAtMs;
+      const value = { entries: entries ?? liveIn(found.value), lostAtMs };
+      return { value, expiresAtMs: Date.now() + sessionTtlMs + 2 * liveSessionMs };
+    });
+    return { sessions: liveIn(record), isIncomplete: (record?.lostAtMs ?? 0) > sinceMs };
+  }
+}
+
+/** The most recent come first. */
+function withinBound(entries: LiveSession[]): LiveSession[] {
+  if (entries.length <= MAX_ENTRIES) return entries;
+  const oldest = entries.splice(MAX_ENTRIES - 1);
+  const label = join(...oldest.map((entry) => entry.label));
+  const seenAtMs = Math.max(...oldest.map((entry) => entry.seenAtMs));
+  return [...entries, { id: OTHERS, label, seenAtMs, hasModel: false }];
+}

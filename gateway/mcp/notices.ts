@@ -1,0 +1,32 @@
+import type { CallToolResult } from "@modelcontextprotocol/sdk/types.js";
+import { GatewayError } from "../core/errors.ts";
+
+/** Opens each result that the gateway gives in place of a server's. No server's result can hold it. */
+export const NOT_SENT = "kvfence did not send this call.";
+
+const REASONS = {
+  unknown_tool: "No such tool is offered to this caller.",
+  tool_withdrawn: "The tool is no longer as the operator approved it.",
+  unknown_handle: "A handle in it has expired, or is not this session's.",
+  handle_not_allowed: "This tool, or this argument of it, may not be given that handle.",
+  too_large_to_approve: "It needs approval, and its arguments are too long for a person to review.",
+  approval_pending:
+    "It is waiting for a person to approve it, which cannot be done in this conversation. " +
+    "Make exactly the same call again later.",
+  approval_denied: "An approver has denied it.",
+  approval_used: "Its approval has been used by another request, or replaced.",
+  approval_void: "Something has changed since it was approved. Make the call again to ask anew.",
+  approvals_full: "Too many calls of this user are waiting for approval.",
+} as const;
+
+export function rejection(rule: keyof typeof REASONS): GatewayError {
+  return new GatewayError("flow_refused", `${REASONS[rule]} (rule: ${rule})`, { rule });
+}
+
+export function toolError(text: string): CallToolResult {
+  return { content: [{ type: "text", text }], isError: true };
+}
+
+export function jsonResult(value: Record<string, unknown>): CallToolResult {
+  return { content: [{ type: "text", text: JSON.stringify(value) }] };
+}

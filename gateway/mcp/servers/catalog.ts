@@ -1,0 +1,118 @@
+import { isDeepStrictEqual } from "node:util";
+import type { Tool } from "@modelcontextprotocol/sdk/types.js";
+import type { Config } from "../../../proto/config/config.ts";
+import type { Logger } from "../../core/log.ts";
+import type { Caller } from "../../identity/caller.ts";
+import { joinName, mayUseTool } from "../tool-names.ts";
+import type { Connection } from "./connection.ts";
+import { definitionOf, digestOfTool, type Lock, type PinnedServer, readLock } from "./lock-file.ts";
+import { ToolServer } from "./tool-server.ts";
+
+const MAX_LOGGED_NAMES = 20;
+const MAX_LOGGED_NAME_LENGTH = 128;
+
+export interface Offer {
+  readonly connection: Connection;
+  /** By the server's own name for each. Only those that are as the lock file has them. */
+  readonly tools: ReadonlyMap<string, Tool>;
+}
+
+/** The configured servers, and which of their tools are as they were pinned. */
+export class Catalog {
+  #servers = new Map<string, ToolServer>();
+  #lock: Lock = new Map();
+  #verified = new WeakMap<readonly Tool[], Map<string, Tool>>();
+  readonly #withdrawn = new Map<string, readonly string[]>();
+  readonly #log: Logger;
+  readonly #onWithdrawn: (server: string, count: number) => void;
+
+  constructor(log: Logger, onWithdrawn: (server: string, count: number) => void) {
+    this.#log = log;
+    this.#onWithdrawn = onWithdrawn;
+  }
+
+  /** Throws, and changes nothing, if a file cannot be read. */
+  update({ mcpServers, mcp }: Config): void {
+    const lock = readLock(mcp.lockFile);
+    const servers = new Map(
+      Object.entries(mcpServers).map(([name, settings]) => {
+        const old = this.#servers.get(name);
+        const isSame = isDeepStrictEqual(old?.settings, settings) && !settings.caFile;
+        return [name, old && isSame ? old : new ToolServer(settings)];
+      }),
+    );
+    for (const [name, old] of this.#servers) {
+      if (servers.get(name) !== old) void old.close();
+      this.#noteWithdrawn(name, []);
+    }
+    [this.#servers, this.#lock, this.#verified] = [servers, lock, new WeakMap()];
+  }
+
+  server(name: string): ToolServer | undefined {
+    return this.#servers.get(name);
+  }
+
+  /** Nothing if the server has moved since it was pinned. */
+  pinned(name: string): PinnedServer | undefined {
+    const pinned = this.#lock.get(name);
+    return pinned?.url === this.#servers.get(name)?.settings.url ? pinned : undefined;
+  }
+
+  /** The servers that could have a tool for this caller. */
+  serversFor(caller: Caller): string[] {
+    return [...this.#servers]
+      .filter(([, server]) => server.hasCredentialFor(caller))
+      .map(([name]) => name)
+      .filter((name) =>
+        Object.keys(this.#lock.get(name)?.tools ?? {}).some((tool) =>
+          mayUseTool(caller, joinName(name, tool)),
+        ),
+      );
+  }
+
+  /** A server that is not pinned at its URL is sent nothing, not even its credential. */
+  async offer(
+    name: string,
+    caller: Caller,
+    token: string | undefined,
+    isFresh: boolean,
+  ): Promise<Offer | undefined> {
+    const [server, pinned] = [this.#servers.get(name), this.pinned(name)];
+    if (server === undefined) return undefined;
+    if (pinned === undefined) {
+      this.#noteWithdrawn(name, Object.keys(this.#lock.get(name)?.tools ?? {}));
+      return undefined;
+    }
+    const holder = JSON.stringify([caller.principal, caller.service]);
+    const user = { tenant: caller.identity.tenant, holder, token };
+    const listing = await server.list(user, isFresh ? 0 : server.settings.listTtlMs);
+    const tools = this.#verified.get(listing.tools) ?? this.#verify(name, listing.tools, pinned);
+    this.#verified.set(listing.tools, tools);
+    return { connection: listing.connection, tools };
+  }
+
+  async close(): Promise<void> {
+    await Promise.all(Array.from(this.#servers.values(), (server) => server.close()));
+  }
+
+  #verify(server: string, tools: readonly Tool[], pinned: PinnedServer): Map<string, Tool> {
+    const differing = tools.filter(
+      (tool) => pinned.tools[tool.name]?.sha256 !== digestOfTool(tool),
+    );
+    const withdrawn = new Set(differing.map(({ name }) => name));
+    this.#noteWithdrawn(server, [...withdrawn]);
+    const sound = tools.filter(({ name }) => !withdrawn.has(name));
+    return new Map(sound.map((tool) => [tool.name, definitionOf(tool)]));
+  }
+
+  #noteWithdrawn(server: string, names: readonly string[]): void {
+    const isNews = !isDeepStrictEqual(names, this.#withdrawn.get(server));
+    this.#withdrawn.set(server, names);
+    this.#onWithdrawn(server, names.length);
+    if (!isNews || names.length === 0) return;
+    const tools = names
+      .slice(0, MAX_LOGGED_NAMES)
+      .map((name) => name.slice(0, MAX_LOGGED_NAME_LENGTH));
+    this.#log.error({ server, tools }, "tools that differ from the lock file are withdrawn");
+  }
+}

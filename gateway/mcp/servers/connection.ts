@@ -1,0 +1,160 @@
+import { setMaxListeners } from "node:events";
+import { Client } from "@modelcontextprotocol/sdk/client/index.js";
+import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
+import {
+  type CallToolResult,
+  CallToolResultSchema,
+  ErrorCode,
+  ListToolsResultSchema,
+  McpError,
+  type Progress,
+  type Tool,
+  ToolListChangedNotificationSchema,
+} from "@modelcontextprotocol/sdk/types.js";
+import type { Dispatcher } from "undici";
+import type { McpServer } from "../../../proto/config/mcp.ts";
+import { MAX_INT32 } from "../../../proto/worker/settings.ts";
+import type { Signal } from "../../core/cancellation.ts";
+import { withDeadline, within } from "../../core/deadline.ts";
+import type { JsonObject } from "../../core/request.ts";
+import { IMPLEMENTATION, jsonSchemaValidator } from "../implementation.ts";
+import { guardedFetch } from "./guarded-fetch.ts";
+import { Redactor } from "./redactor.ts";
+import { ServerFailure } from "./server-failure.ts";
+
+/** For the handshake and the whole list of tools. Clients wait about this long for ours. */
+const LIST_TIMEOUT_MS = 10_000;
+const FAREWELL_MS = 1000;
+const MAX_TOOLS = 2048;
+const MAX_PAGES = 64;
+
+export interface CallOptions {
+  readonly signal: Signal;
+  readonly onProgress: ((progress: Progress) => void) | undefined;
+}
+
+/** One MCP session with a server, under one credential. All that comes out of it is redacted. */
+export class Connection {
+  /** A request has failed in a way that may have ended the server's session. */
+  isBroken = false;
+  readonly #server: McpServer;
+  readonly #client = new Client(IMPLEMENTATION, { jsonSchemaValidator });
+  readonly #transport: StreamableHTTPClientTransport;
+  readonly #redactor: Redactor;
+  readonly #work = new Set<Promise<unknown>>();
+  #handshake: Promise<void> | undefined;
+  #listing: { readonly atMs: number; readonly tools: Promise<Tool[]> } | undefined;
+
+  constructor(server: McpServer, headers: Record<string, string>, dispatcher: Dispatcher) {
+    this.#server = server;
+    this.#redactor = new Redactor(headers);
+    const fetch = guardedFetch({
+      dispatcher,
+      maxBytes: server.maxResultBytes,
+      onBrokenAnswer: (id, data) => {
+        const error = { code: ErrorCode.ConnectionClosed, message: "", data };
+        this.#transport.onmessage?.({ jsonrpc: "2.0", id, error });
+      },
+    });
+    this.#transport = new StreamableHTTPClientTransport(new URL(server.url), {
+      requestInit: { headers },
+      fetch(url, init) {
+        if (init?.signal) setMaxListeners(0, init.signal);
+        return fetch(url, init);
+      },
+    });
+    this.#client.setNotificationHandler(ToolListChangedNotificationSchema, () => {
+      this.#listing = undefined;
+    });
+  }
+
+  /** The very same array for as long as one listing is used. */
+  tools(maxAgeMs: number): Promise<Tool[]> {
+    const nowMs = performance.now();
+    if (this.#listing === undefined || nowMs - this.#listing.atMs >= maxAgeMs) {
+      this.#listing = { atMs: nowMs, tools: this.#track(within(LIST_TIMEOUT_MS, this.#list())) };
+    }
+    return this.#listing.tools;
+  }
+
+  /** Sends the call once. An error that the server reports comes back as a result. */
+  call(
+    name: string,
+    args: JsonObject,
+    { signal, onProgress }: CallOptions,
+  ): Promise<CallToolResult> {
+    const { timeoutMs } = this.#server;
+    const send = async (deadline: AbortSignal): Promise<CallToolResult> => {
+      const request = { method: "tools/call", params: { name, arguments: args } };
+      const onprogress =
+        onProgress && ((update: Progress) => onProgress(this.#redactor.clean(update)));
+      try {
+        const options = { signal: deadline, timeout: MAX_INT32, onprogress };
+        const { content, structuredContent, isError } = await this.#client.request(
+          request,
+          CallToolResultSchema,
+          options,
+        );
+        return this.#redactor.clean({ content, structuredContent, isError });
+      } catch (error) {
+        if (deadline.aborted) {
+          const reason = signal.aborted ? "it was cancelled" : `no answer came in ${timeoutMs} ms`;
+          throw new ServerFailure("unknown", reason);
+        }
+        if (!isServersOwn(error)) throw error;
+        return {
+          content: [{ type: "text", text: this.#redactor.clean(error.message) }],
+          isError: true,
+        };
+      }
+    };
+    return this.#track(withDeadline(signal, timeoutMs, send));
+  }
+
+  /** Lets what is in progress finish. */
+  async close(): Promise<void> {
+    while (this.#work.size > 0) await Promise.allSettled(this.#work);
+    await within(FAREWELL_MS, this.#transport.terminateSession()).catch(() => {});
+    await this.#client.close();
+  }
+
+  async #list(): Promise<Tool[]> {
+    const options = { timeout: LIST_TIMEOUT_MS };
+    this.#handshake ??= this.#client.connect(this.#transport, options);
+    await this.#handshake;
+
+    const tools: Tool[] = [];
+    let cursor: string | undefined;
+    for (let count = 0; count < MAX_PAGES && tools.length <= MAX_TOOLS; count++) {
+      const request = { method: "tools/list", params: { cursor } };
+      const page = await this.#client.request(request, ListToolsResultSchema, options);
+      tools.push(...page.tools.slice(0, MAX_TOOLS + 1));
+      cursor = page.nextCursor;
+      if (!cursor && tools.length <= MAX_TOOLS) return this.#redactor.clean(tools);
+    }
+    throw new ServerFailure("failed", `it lists over ${MAX_TOOLS} tools, or ${MAX_PAGES} pages`);
+  }
+
+  async #track<Result>(work: Promise<Result>): Promise<Result> {
+    this.#work.add(work);
+    try {
+      return await work;
+    } catch (error) {
+      const cause = error instanceof McpError ? error.data : error;
+      // The SDK's own messages quote the server.
+      const failure =
+        cause instanceof ServerFailure
+          ? cause
+          : new ServerFailure("unknown", "it gave no valid MCP answer in time");
+      this.isBroken ||= failure.outcome === "failed" || failure !== cause;
+      this.#listing = undefined;
+      throw failure;
+    } finally {
+      this.#work.delete(work);
+    }
+  }
+}
+
+function isServersOwn(error: unknown): error is McpError {
+  return error instanceof McpError && !(error.data instanceof ServerFailure);
+}

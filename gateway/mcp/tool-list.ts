@@ -1,0 +1,47 @@
+import type { Tool } from "@modelcontextprotocol/sdk/types.js";
+import type { ToolRule } from "../../proto/config/tools.ts";
+import type { Caller } from "../identity/caller.ts";
+import type { BrokerParts } from "./parts.ts";
+import { ServerFailure } from "./servers/server-failure.ts";
+import { joinName, mayUseTool, rulesOf } from "./tool-names.ts";
+
+/** The tools that a caller may use now. A server that is away is left out. */
+export async function listTools(
+  caller: Caller,
+  token: string | undefined,
+  { catalog, builtIns, host }: BrokerParts,
+): Promise<Tool[]> {
+  async function toolsOf(server: string): Promise<Tool[]> {
+    try {
+      const offer = await catalog.offer(server, caller, token, true);
+      return [...(offer?.tools.values() ?? [])].map((tool) => {
+        const name = joinName(server, tool.name);
+        return described({ ...tool, name }, rulesOf(caller, name));
+      });
+    } catch (error) {
+      if (!(error instanceof ServerFailure)) throw error;
+      host.log.warn({ server, reason: error.message }, "an MCP server's tools cannot be listed");
+      return [];
+    }
+  }
+  const served = await Promise.all(catalog.serversFor(caller).map(toolsOf));
+  const own = Array.from(builtIns.values(), ({ definition }) => definition);
+  return [...served.flat(), ...own].filter(({ name }) => mayUseTool(caller, name));
+}
+
+/** Tells the model where the gateway makes a tool behave otherwise than its server says. */
+function described(tool: Tool, rules: readonly ToolRule[]): Tool {
+  const givesHandle = rules.some(({ handle }) => handle);
+  const takers = [...new Set(rules.flatMap(({ handleArguments = [] }) => handleArguments))];
+  const description = [
+    tool.description,
+    givesHandle && "It returns a handle in place of its result.",
+    takers.length > 0 && `A handle may be given as the whole of: ${takers.join(", ")}.`,
+    rules.some(({ approval }) => approval) && "A person must approve each call.",
+  ];
+  return {
+    ...tool,
+    description: description.filter(Boolean).join("\n\n") || undefined,
+    outputSchema: givesHandle ? undefined : tool.outputSchema,
+  };
+}

@@ -1,0 +1,43 @@
+import { nearMissOf } from "../isolation/near-miss.ts";
+import type { GenerationParts } from "../pipeline/generate.ts";
+import type { RequestRecord } from "../telemetry/request-record.ts";
+import type { Deployment } from "./deployment.ts";
+
+/** What a request for a model is given of the deployment. */
+export function generationPartsOf(deployment: Deployment): GenerationParts {
+  const { limits, clock, random, fleet, state, placer, validation, sessions } = deployment;
+  const { metrics, trace, log, accounting, endorsements, broker } = deployment;
+  return {
+    limits,
+    clock,
+    random,
+    fleet,
+    state,
+    sessions,
+    endorsements,
+    dispatch: broker,
+    placer,
+    validation,
+    accounting,
+    isTraced: trace !== undefined,
+    onPadding(model, outcome, deadlineMs) {
+      metrics.countPadding(model, outcome);
+      if (outcome !== "overrun") return;
+      const fields = { model, deadlineMs: Math.round(deadlineMs) };
+      log.warn(fields, "a first token overran its padding deadline");
+    },
+  };
+}
+
+/** Hands a finished request for a model to all that charge, count or log it. */
+export function recordGeneration(finished: RequestRecord, deployment: Deployment): void {
+  const { accounting, placer, metrics, decisions, trace } = deployment;
+  const { caller, model, meter, prices } = finished;
+  if (caller && model && meter?.attempts) {
+    accounting?.charge(caller, model, meter.billedTokens, prices);
+  }
+  finished.nearMiss = finished.job && nearMissOf(finished.job, placer.prompts);
+  metrics.countRequest(finished);
+  decisions.request(finished);
+  trace?.add(finished);
+}

@@ -1,0 +1,34 @@
+import type { Mistake } from "./mistake.ts";
+import { READER_ROLE } from "./policies.ts";
+import type { ConfigFile } from "./schema.ts";
+
+const DISPATCH_KEYS = ["approval", "waivable", "handle", "handleArguments"] as const;
+
+/** Mistakes between tool dispatch and the rest of a config. */
+export function* checkMcp(config: ConfigFile): Generator<Mistake> {
+  const { mcpServers, mcp, issuers, models } = config;
+  for (const [name, { exchange }] of Object.entries(mcpServers)) {
+    if (exchange === undefined || Object.hasOwn(issuers, exchange.issuer)) continue;
+    yield { path: ["mcpServers", name, "exchange", "issuer"], message: "no issuer has this name" };
+  }
+  if (mcp.reader && models[mcp.reader.model]?.role !== READER_ROLE) {
+    yield { path: ["mcp", "reader", "model"], message: "expected a model that has role: reader" };
+  }
+  yield* checkRules(config);
+}
+
+function* checkRules({ mcpServers, policies, admin }: ConfigFile): Generator<Mistake> {
+  const hasServers = Object.keys(mcpServers).length > 0;
+  for (const [name, { tools = {} }] of Object.entries(policies)) {
+    for (const [tool, rule] of Object.entries(tools)) {
+      for (const key of DISPATCH_KEYS.filter((each) => rule[each])) {
+        const path = ["policies", name, "tools", tool, key];
+        if (!hasServers) {
+          yield { path, message: "this needs the gateway to dispatch the tool; add mcpServers" };
+        } else if (admin === undefined && (key === "approval" || key === "waivable")) {
+          yield { path, message: "approvers sign in to the admin listener; add admin" };
+        }
+      }
+    }
+  }
+}
