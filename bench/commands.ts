@@ -2,6 +2,7 @@ import { type Command, Option } from "commander";
 import { numberAbove, wholeNumber } from "../proto/input/flags.ts";
 import { addAudit } from "./audit/flags.ts";
 import { addDesigns } from "./designs/flags.ts";
+import { addDispatch } from "./dispatch/flags.ts";
 import { addLanes } from "./lanes/flags.ts";
 import { addLoad } from "./load/flags.ts";
 import { addOverhead } from "./overhead/flags.ts";
@@ -26,6 +27,7 @@ function addBench(program: Command): void {
   addRates(bench);
   addWorker(bench);
   addLanes(bench);
+  addDispatch(bench);
 
   bench
     .command("padding")

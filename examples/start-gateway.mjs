@@ -1,4 +1,5 @@
 import { spawn } from "node:child_process";
+import { once } from "node:events";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 
@@ -10,8 +11,12 @@ export async function startGateway(config, variables) {
     env: { ...process.env, ...variables },
     stdio: ["ignore", "pipe", "inherit"],
   });
-  const stop = () => child.kill();
-  process.on("exit", stop);
+  const exited = once(child, "exit");
+  process.on("exit", () => child.kill());
+  function stop() {
+    child.kill();
+    return exited;
+  }
 
   const urls = [];
   for await (const line of createInterface(child.stdout)) {

@@ -35,17 +35,15 @@ export const OFFICE_RULES = {
 
 /** `tools` maps names to handlers. `server.intercept` takes over an HTTP request by returning true. */
 export async function startToolServer(tools = OFFICE_TOOLS, serve = serveHttp) {
-  const state = { calls: [], requests: [], descriptions: {}, intercept: () => false };
-  const sessions = new Map();
-
-  async function newSession() {
+  const state = { calls: [], descriptions: {} };
+  function newServer() {
     const capabilities = { tools: { listChanged: true } };
     const server = new Server({ name: "office", version: "1" }, { capabilities });
     server.setRequestHandler(ListToolsRequestSchema, () => ({
       tools: Object.keys(tools).map((name) => ({
         name,
         description: state.descriptions[name] ?? `The ${name} tool.`,
-        inputSchema: { type: "object" },
+        inputSchema: tools[name].inputSchema ?? { type: "object" },
       })),
     }));
     server.setRequestHandler(CallToolRequestSchema, ({ params }, extra) => {
@@ -53,6 +51,18 @@ export async function startToolServer(tools = OFFICE_TOOLS, serve = serveHttp) {
       state.calls.push({ name: params.name, args: params.arguments, headers });
       return tools[params.name](params.arguments, extra);
     });
+    return server;
+  }
+  return serveMcp(newServer, state, serve);
+}
+
+/** Serves an SDK server for each session, on loopback. */
+export async function serveMcp(newServer, state = {}, serve = serveHttp) {
+  Object.assign(state, { requests: [], intercept: () => false });
+  const sessions = new Map();
+
+  async function newSession() {
+    const server = newServer();
     const transport = new StreamableHTTPServerTransport({
       sessionIdGenerator: randomUUID,
       onsessioninitialized: (id) => void sessions.set(id, { server, transport }),

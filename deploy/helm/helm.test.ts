@@ -44,6 +44,37 @@ function configIn(objects, { secret = {}, mount = (text) => text } = {}) {
   return loadConfig(join(folder, "kvfence.yaml"), Object.fromEntries(env));
 }
 
+const OFFICE = { url: "http://office.tools/mcp" };
+const WITH_TOOLS = {
+  toolsLock: '{\n  "version": 1,\n  "servers": {}\n}\n',
+  extraConfig: { mcpServers: { office: OFFICE, far_away: OFFICE } },
+  networkPolicy: {
+    mcpServers: {
+      office: { namespace: "tools", matchLabels: { app: "office" } },
+      far_away: { external: true },
+    },
+    agents: { coders: { matchLabels: { app: "agent" } } },
+  },
+};
+
+test("only the gateways reach an MCP server, and agents reach only the gateways", () => {
+  const objects = render(WITH_TOOLS);
+  const gateways = {
+    podSelector: { matchLabels: podOf(objects, "gateway").metadata.labels },
+    namespaceSelector: { matchLabels: { "kubernetes.io/metadata.name": "ai" } },
+  };
+  expect(objects["NetworkPolicy/kv-mcp-office"]).toMatchObject({
+    metadata: { namespace: "tools" },
+    spec: { podSelector: { matchLabels: { app: "office" } }, ingress: [{ from: [gateways] }] },
+  });
+  expect(objects["NetworkPolicy/kv-agents-coders"].spec.egress).toMatchObject([
+    { to: [gateways], ports: [{ port: 8080 }] },
+    { ports: [{ port: 53 }, { port: 53 }] },
+  ]);
+  expect(objects["ConfigMap/kv-gateway"].data["tools.lock.json"]).toBe(WITH_TOOLS.toolsLock);
+  expect(Object.keys(configIn(objects).mcpServers)).toHaveLength(2);
+});
+
 test("the chart passes helm lint, and installs the package's version", () => {
   expect(helm(["lint", "--strict"])).toContain("0 chart(s) failed");
   const { version } = JSON.parse(readFileSync("package.json", "utf8"));
@@ -275,7 +306,7 @@ test("the output fits Kubernetes' own schemas, which refuse a misspelt field", (
   };
   const whole = validate({ ...EVERYTHING, keysSecret: "kv-keys" });
   expect(whole.stdout).toMatch("passed for resource ingress/");
-  expect(whole.status).toBe(0);
+  expect([whole.status, validate(WITH_TOOLS).status]).toEqual([0, 0]);
   expect(validate({ gateway: { affinity: { nodeAfinity: {} } } }).status).not.toBe(0);
 });
 
@@ -283,6 +314,14 @@ test.for([
   [{ keys: [] }, "set keys"],
   [{ keys: [{ key: "in-the-clear", tenant: "acme" }] }, "readable in a ConfigMap"],
   [{ extraConfig: { secret: "in-the-clear" } }, "readable in a ConfigMap"],
+  [{ extraConfig: WITH_TOOLS.extraConfig }, "set networkPolicy.mcpServers"],
+  [
+    {
+      ...WITH_TOOLS,
+      extraConfig: { mcpServers: { office: { ...OFFICE, headers: { a: "clear" } } } },
+    },
+    "readable in a ConfigMap",
+  ],
   [{ engine: { enabled: false } }, "set extraConfig.models"],
   [{ gateway: { replica: 3 } }, "replica"],
   [{ extraEngines: { small: { modle: "a/b" } } }, "modle"],

@@ -261,3 +261,17 @@ tests:
             exp_annotations:
               summary: A model put a planted secret into a tool call. The decision log names the user and the canary.
       - { alertname: KvfenceCanarySeen, eval_time: 45m, exp_alerts: [] }
+
+  - name: a tool that changes for a minute
+    interval: 1m
+    input_series:
+      - { series: 'kvfence_mcp_tools_withdrawn{server="office"}', values: 0x5 1 0x30 }
+    alert_rule_test:
+      - { alertname: KvfenceToolWithdrawn, eval_time: 5m, exp_alerts: [] }
+      - alertname: KvfenceToolWithdrawn
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { server: office, severity: warning }
+            exp_annotations:
+              summary: Tools of office differ from the lock file. Run kvfence tools pin --check.
+      - { alertname: KvfenceToolWithdrawn, eval_time: 30m, exp_alerts: [] }

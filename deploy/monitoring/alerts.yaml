@@ -118,3 +118,9 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: A model put a planted secret into a tool call. The decision log names the user and the canary.
+
+      - alert: KvfenceToolWithdrawn
+        expr: max by (server) (max_over_time(kvfence_mcp_tools_withdrawn[15m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Tools of {{ $labels.server }} differ from the lock file. Run kvfence tools pin --check."

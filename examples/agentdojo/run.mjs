@@ -71,7 +71,7 @@ try {
     writeFileSync(join(outputFolder, `${name}.jsonl`), lines.join(""));
   }
 } finally {
-  stop();
+  await stop();
   model.close();
   rmSync(state, { recursive: true, force: true });
 }

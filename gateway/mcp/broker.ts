@@ -11,13 +11,14 @@ import { LiveSessions } from "./live-sessions.ts";
 import { NOT_SENT } from "./notices.ts";
 import { type BrokerParts, type Chat, type Host, revocationsOf } from "./parts.ts";
 import { Catalog } from "./servers/catalog.ts";
-import { dispatchedNameOf } from "./tool-names.ts";
+import { byModelsNames } from "./tool-names.ts";
 import { mcpWarnings } from "./warnings.ts";
 
 /** All that the rest of the gateway sees of tool dispatch. It is loaded only if there are `mcpServers`. */
 export class Broker implements DispatchLink {
   warnings: readonly string[] = [];
   readonly #parts: BrokerParts;
+  #names: ReadonlyMap<string, string> = new Map();
 
   constructor(host: Host, chat: Chat) {
     const { config, records, clock, log, metrics, state, sessions, limits } = host;
@@ -51,6 +52,7 @@ export class Broker implements DispatchLink {
     const warnings = [...mcpWarnings(config)];
     this.#parts.catalog.update(config);
     this.#parts.builtIns = builtInsOf(config.mcp);
+    this.#names = byModelsNames([...this.#parts.catalog.names, ...this.#parts.builtIns.keys()]);
     this.warnings = warnings;
   }
 
@@ -67,7 +69,7 @@ export class Broker implements DispatchLink {
   }
 
   nameOf(modelName: string): string | undefined {
-    return dispatchedNameOf(modelName, this.#parts.host.config.mcpServers);
+    return this.#names.get(modelName);
   }
 
   isNotice(resultText: string): boolean {

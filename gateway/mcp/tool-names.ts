@@ -5,7 +5,7 @@ import type { Caller } from "../identity/caller.ts";
 
 const SEPARATOR = "__";
 /** What Claude Code and Codex, and opencode, put before the tools of a server named kvfence. */
-const CLIENT_PREFIXES = ["", `mcp__${OWN_SERVER}__`, `${OWN_SERVER}_`];
+const CLIENT_PREFIXES = [`mcp__${OWN_SERVER}__`, `${OWN_SERVER}_`, ""];
 
 export const ASK = joinName(OWN_SERVER, "ask");
 export const EXCERPT = joinName(OWN_SERVER, "excerpt");
@@ -20,13 +20,18 @@ export function splitName(name: string): { server: string; tool: string } | unde
   return { server: name.slice(0, at), tool: name.slice(at + SEPARATOR.length) };
 }
 
-/** The name at `/mcp` of a tool that a model knows as `modelName`, if it is one of those. */
-export function dispatchedNameOf(modelName: string, servers: object): string | undefined {
-  const isServed = (name: string): boolean =>
-    name === ASK || name === EXCERPT || Object.hasOwn(servers, splitName(name)?.server ?? "");
-  return CLIENT_PREFIXES.filter((prefix) => modelName.startsWith(prefix))
-    .map((prefix) => modelName.slice(prefix.length))
-    .find(isServed);
+/** Each tool's name at `/mcp`, by every name under which a client may show it to its model. */
+export function byModelsNames(names: readonly string[]): Map<string, string> {
+  // Claude Code replaces a dot, and Codex a hyphen too. A tool's own name comes last, and so wins.
+  const respelt = [/\W/g, /[^\w-]/g].flatMap((unwanted) =>
+    names.map((name) => [name.replace(unwanted, "_"), name] as const),
+  );
+  const spellings = [...respelt, ...names.map((name) => [name, name] as const)];
+  return new Map(
+    CLIENT_PREFIXES.flatMap((prefix) =>
+      spellings.map(([spelling, name]) => [prefix + spelling, name]),
+    ),
+  );
 }
 
 /** The rule of each policy that lists the tool. */

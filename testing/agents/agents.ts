@@ -9,7 +9,7 @@ const script = (input) => ["functions__exec", { input }];
 
 export const AGENTS = {
   Codex: {
-    prepare({ installed, home, key, task, hasMcp, resumes, model }) {
+    prepare({ installed, home, key, task, hasMcp, usesDispatch, resumes, model }) {
       const provider = `name = "kvfence"\nbase_url = "${INNER_URL}/v1"\nenv_key = "KVFENCE_KEY"`;
       const [command, ...args] = MCP_SERVER;
       const server = `[mcp_servers.shop]\ncommand = "${command}"\nargs = ${JSON.stringify(args)}\nrequired = true`;
@@ -19,6 +19,10 @@ export const AGENTS = {
         "[model_providers.kvfence]",
         provider,
       ];
+      if (usesDispatch) {
+        const mcp = `url = "${INNER_URL}/mcp"\nbearer_token_env_var = "KVFENCE_KEY"\nrequired = true`;
+        config.push(`\n[mcp_servers.kvfence]\n${mcp}`);
+      }
       mkdirSync(join(home, ".codex"), { recursive: true });
       writeFileSync(join(home, ".codex/config.toml"), [...config, hasMcp ? server : ""].join("\n"));
       const flags = ["--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox"];
@@ -42,10 +46,20 @@ export const AGENTS = {
   },
 
   "Claude Code": {
-    prepare({ installed, key, task, hasMcp, isTuned }) {
+    prepare({ installed, key, task, hasMcp, usesDispatch, isTuned }) {
       const [command, ...args] = MCP_SERVER;
       const servers = JSON.stringify({ mcpServers: { shop: { command, args } } });
       const flags = hasMcp ? ["--mcp-config", servers, "--allowedTools", "Edit,mcp__shop"] : [];
+      if (usesDispatch) {
+        const headers = { Authorization: `Bearer ${key}` };
+        const mcpServers = { kvfence: { type: "http", url: `${INNER_URL}/mcp`, headers } };
+        flags.push(
+          "--mcp-config",
+          JSON.stringify({ mcpServers }),
+          "--allowedTools",
+          "mcp__kvfence",
+        );
+      }
       if (isTuned) flags.push("--exclude-dynamic-system-prompt-sections");
       const tuning = isTuned ? { ENABLE_TOOL_SEARCH: "false" } : {};
       return {

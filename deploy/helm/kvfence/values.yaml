@@ -10,6 +10,9 @@ keysSecret: ""
 # Merged over the config that the chart writes. Maps merge; lists replace.
 extraConfig: {}
 
+# With extraConfig.mcpServers, the text of their lock file: --set-file toolsLock=tools.lock.json
+toolsLock: ""
+
 clusterDomain: cluster.local
 imagePullSecrets: []
 
@@ -118,6 +121,13 @@ networkPolicy:
   adminFrom:
     - namespaceSelector:
         matchLabels: { kubernetes.io/metadata.name: monitoring }
+  # For each of extraConfig.mcpServers: its pods, which then only the gateways can reach.
+  #   office: { namespace: tools, matchLabels: { app: office } }
+  #   github: { external: true }          outside the cluster; keep its credential from agents
+  mcpServers: {}
+  # Pods that run agents. They can then reach only DNS, the callers' listener and `alsoTo`.
+  #   coders: { namespace: dev, matchLabels: { app: agent }, alsoTo: [] }
+  agents: {}
 
 # Both need the Prometheus Operator.
 monitoring:

@@ -48,6 +48,11 @@ export class Catalog {
     [this.#servers, this.#lock, this.#verified] = [servers, lock, new WeakMap()];
   }
 
+  /** Of every pinned tool, as callers know it. */
+  get names(): string[] {
+    return [...this.#servers.keys()].flatMap((server) => this.#namesOn(server));
+  }
+
   server(name: string): ToolServer | undefined {
     return this.#servers.get(name);
   }
@@ -63,11 +68,7 @@ export class Catalog {
     return [...this.#servers]
       .filter(([, server]) => server.hasCredentialFor(caller))
       .map(([name]) => name)
-      .filter((name) =>
-        Object.keys(this.#lock.get(name)?.tools ?? {}).some((tool) =>
-          mayUseTool(caller, joinName(name, tool)),
-        ),
-      );
+      .filter((name) => this.#namesOn(name).some((tool) => mayUseTool(caller, tool)));
   }
 
   /** A server that is not pinned at its URL is sent nothing, not even its credential. */
@@ -93,6 +94,10 @@ export class Catalog {
 
   async close(): Promise<void> {
     await Promise.all(Array.from(this.#servers.values(), (server) => server.close()));
+  }
+
+  #namesOn(server: string): string[] {
+    return Object.keys(this.#lock.get(server)?.tools ?? {}).map((tool) => joinName(server, tool));
   }
 
   #verify(server: string, tools: readonly Tool[], pinned: PinnedServer): Map<string, Tool> {

@@ -36,6 +36,12 @@ models: {{ include "kvfence.models" . }}
   {{- $secrets = concat $secrets (list .apiKey .token) }}
 {{- end }}
 {{- $secrets = concat $secrets (values (($config.tracing).headers | default dict)) }}
+{{- range $config.mcpServers }}
+  {{- $secrets = concat $secrets (values (.headers | default dict)) (list (.exchange).clientSecret (.exchange).actorToken) }}
+  {{- range .tenantHeaders }}
+    {{- $secrets = concat $secrets (values .) }}
+  {{- end }}
+{{- end }}
 {{- if contains "@" $config.state }}
   {{- $secrets = append $secrets $config.state }}
 {{- end }}

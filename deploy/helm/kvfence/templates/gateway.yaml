@@ -10,6 +10,9 @@ metadata:
 data:
   kvfence.yaml: |
     {{- $configText | nindent 4 }}
+  {{- with .Values.toolsLock }}
+  tools.lock.json: {{ quote . }}
+  {{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -30,7 +33,7 @@ spec:
         {{- include "kvfence.labels" $gateway | nindent 8 }}
       annotations:
         # A changed config replaces the pods one by one, so a bad one never takes the old ones down.
-        checksum/config: {{ sha256sum $configText | quote }}
+        checksum/config: {{ print $configText (.Values.toolsLock | default "") | sha256sum | quote }}
         {{- with .Values.gateway.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -1,0 +1,4 @@
+// The process of the MCP server behind both targets.
+import { serveEcho } from "./serve-tools.ts";
+
+serveEcho(async (params) => ({ content: [{ type: "text", text: params.arguments?.text }] }));
