@@ -1,15 +1,22 @@
 import { randomUUID } from "node:crypto";
+import { z } from "zod";
 import type { RequestHeaders } from "../core/headers.ts";
+import type { JsonObject } from "../core/request.ts";
 import { covers, join, type Label, UNRESTRICTED } from "../guards/labels/label.ts";
 import { assignsAnyLabels, worstLabelOf } from "../guards/labels/rule-lookup.ts";
-import type { Past } from "../guards/sessions/past.ts";
-import type { Session, SessionLabels } from "../guards/sessions/session-labels.ts";
+import type { Session, SessionLabels, Step } from "../guards/sessions/session-labels.ts";
 import { type SessionName, sessionNameOf } from "../guards/sessions/session-name.ts";
 import type { Caller } from "../identity/caller.ts";
 import { digestOf } from "../state/records/records.ts";
 import type { Live, LiveSessions } from "./live-sessions.ts";
 
 export const CONNECTION_HEADER = "mcp-session-id";
+
+const codexCallSchema = z.object({
+  params: z.object({
+    _meta: z.object({ "x-codex-turn-metadata": z.object({ session_id: z.string().min(1) }) }),
+  }),
+});
 
 export interface SessionParts {
   readonly sessions: SessionLabels;
@@ -25,22 +32,29 @@ export class ClientSession {
   readonly connectionId: string | undefined;
   readonly #caller: Caller;
   readonly #parts: SessionParts;
-  readonly #past: Past;
+  /** The session that the connection was opened in, and whether that was before this request. */
+  readonly #opened: SessionName;
+  readonly #goesOn: boolean;
   #known: { readonly own: Session; readonly live: Live } | undefined;
 
-  constructor(caller: Caller, headers: RequestHeaders, isOpening: boolean, parts: SessionParts) {
+  constructor(caller: Caller, headers: RequestHeaders, message: JsonObject, parts: SessionParts) {
+    const isOpening = message.method === "initialize";
     const given = sessionNameOf(caller, headers);
     const prefix = `${given.id}.`;
     const connectionId = isOpening ? prefix + randomUUID() : headers[CONNECTION_HEADER]?.toString();
+    const opened: SessionName =
+      given.from === "key" && connectionId !== undefined
+        ? { owner: given.owner, id: digestOf("connection", connectionId), from: "connection" }
+        : given;
+    const codexId = given.from === "key" ? codexSessionIn(message) : undefined;
+
     this.connectionId = connectionId;
-    this.isNamed = given.from !== "key";
-    this.name =
-      this.isNamed || connectionId === undefined
-        ? given
-        : { owner: given.owner, id: digestOf("connection", connectionId), from: "connection" };
+    this.name = codexId ? sessionNameOf(caller, { "session-id": codexId }) : opened;
+    this.isNamed = given.from !== "key" || codexId !== undefined;
+    this.#opened = opened;
     this.#caller = caller;
     this.#parts = parts;
-    this.#past = !isOpening && connectionId?.startsWith(prefix) ? "some" : "none";
+    this.#goesOn = !isOpening && (connectionId?.startsWith(prefix) ?? false);
   }
 
   /** What a call is judged under, read afresh. Nothing if no label applies. */
@@ -71,9 +85,18 @@ export class ClientSession {
 
   async #store(label: Label): Promise<{ own: Session; live: Live }> {
     const { sessions, liveSessions } = this.#parts;
-    const step = { label, past: this.#past, worstLabel: () => this.#worstLabel() };
-    const own = await sessions.tighten(this.name, step);
-    this.#known = { own, live: await liveSessions.note(own, { goesOn: this.#past === "some" }) };
+    const step = (added: Label, goesOn: boolean): Step => ({
+      label: added,
+      past: goesOn ? "some" : "none",
+      worstLabel: () => this.#worstLabel(),
+    });
+    // A session that a call names may be new, unless its connection's own record has been lost.
+    const goesOn =
+      this.name === this.#opened
+        ? this.#goesOn
+        : (await sessions.tighten(this.#opened, step(UNRESTRICTED, this.#goesOn))).isLost;
+    const own = await sessions.tighten(this.name, step(label, goesOn));
+    this.#known = { own, live: await liveSessions.note(own, { goesOn: this.#goesOn }) };
     return this.#known;
   }
 
@@ -81,4 +104,9 @@ export class ClientSession {
     const { tools } = this.#caller;
     return tools ? worstLabelOf(tools) : UNRESTRICTED;
   }
+}
+
+/** Codex names its session in each call, as it does in a header to its model. */
+function codexSessionIn(message: JsonObject): string | undefined {
+  return codexCallSchema.safeParse(message).data?.params._meta["x-codex-turn-metadata"].session_id;
 }

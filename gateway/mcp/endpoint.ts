@@ -69,7 +69,7 @@ export class McpEndpoint implements Endpoint<Caller> {
       throw new GatewayError("invalid_request", problem);
     }
     const isOpening = body.method === "initialize";
-    const session = new ClientSession(caller, call.headers, isOpening, this.#parts);
+    const session = new ClientSession(caller, call.headers, body, this.#parts);
     if (isOpening) await session.label(undefined);
 
     const calls: Promise<unknown>[] = [];

@@ -4,6 +4,7 @@ import type { ToolRule } from "../../proto/config/tools.ts";
 import { GatewayError } from "../core/errors.ts";
 import type { RequestHeaders } from "../core/headers.ts";
 import type { JsonObject } from "../core/request.ts";
+import { proposalDigestOf } from "../guards/endorsement/endorsements.ts";
 import { vouchedIn } from "../guards/endorsement/steering.ts";
 import { explain } from "../guards/flow/explanations.ts";
 import { refusal, standingRuleOf } from "../guards/flow/standing-rules.ts";
@@ -75,7 +76,8 @@ export async function examine(
   const { args, objects, isMisused } = await resolve(request, rules, revocations, parts);
 
   const objectLabels = objects.map((object) => object.label);
-  const label = join(sessionLabel ?? UNRESTRICTED, ...objectLabels);
+  const proposed = await proposersLabels(request, rules, revocations, parts);
+  const label = join(sessionLabel ?? UNRESTRICTED, ...proposed, ...objectLabels);
   const resultLabel = join(resultLabelOf(toolRules, name), ...objectLabels);
   const isLabelled = sessionLabel !== undefined || objects.length > 0;
   const standingRule = standingRuleOf(
@@ -130,6 +132,21 @@ function resolve(
   const find = (handle: string): Promise<StoredObject | undefined> =>
     handles.find(holder, handle, revocations);
   return resolveHandles(name, args, declared, find);
+}
+
+/** The labels under which a model proposed this very call, and failed a check that may be waived. */
+async function proposersLabels(
+  { name, args, caller, session }: ToolRequest,
+  rules: readonly ToolRule[],
+  revocations: Revocations,
+  { host }: BrokerParts,
+): Promise<Label[]> {
+  if (!rules.some(({ waivable }) => waivable)) return [];
+  const standing = { tenant: caller.identity.tenant, revocations, isOfAnySession: true };
+  const digest = proposalDigestOf(args);
+  return (await host.endorsements.of(session.name, standing))
+    .filter(({ tools, digests }) => tools.includes(name) && digests.includes(digest))
+    .map(({ label }) => label);
 }
 
 /** No prompt is here to search, so text has vouched for a value only if it did when a model proposed it. */

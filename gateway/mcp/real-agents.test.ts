@@ -80,6 +80,8 @@ test.for(Object.keys(AGENTS))(
     expect(result.stdout, result.stderr).toContain("The job is finished");
     const prompts = JSON.stringify(planner.requestsWith("4711"));
     expect(prompts).toMatch(/The sum of 40 and 2 is 42.*rule: release.*Friday.*Sent\./);
+    const named = gateway.logs.flatMap(({ dispatch }) => dispatch?.sessionFrom ?? []);
+    expect(new Set(named)).toEqual(new Set([agent === "Codex" ? "agent" : "connection"]));
     expect(office.calls.map((call) => call.name)).toEqual(["read", "send"]);
     expect(JSON.stringify(reading.engine.requests)).toContain(DOCUMENT);
     expect(JSON.stringify(planner.requests)).not.toMatch(/merger|Assistant: search/);

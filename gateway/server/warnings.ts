@@ -44,10 +44,17 @@ export function* configWarnings(config: Config, roster: readonly Caller[]): Gene
 
 /** A misspelt tenant silently gets no rate, budget or prompt. */
 function* unknownTenantWarnings(config: Config): Generator<string> {
-  const { publicPrompts, limits, usage, keys } = config;
+  const { publicPrompts, limits, usage, keys, mcpServers } = config;
   for (const { name, tenants = [] } of publicPrompts) {
     for (const tenant of tenants.filter((listed) => !isKnownTenant(listed, config))) {
       yield `the public prompt ${name} lists the tenant ${tenant}, which has no key`;
+    }
+  }
+  for (const [name, { tenantHeaders = {} }] of Object.entries(mcpServers)) {
+    for (const tenant of Object.keys(tenantHeaders).filter(
+      (each) => !isKnownTenant(each, config),
+    )) {
+      yield `the MCP server ${name} has a credential for the tenant ${tenant}, which has no key`;
     }
   }
   for (const tenant of Object.keys(limits.tenantRates)) {

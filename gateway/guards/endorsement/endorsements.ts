@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { z } from "zod";
+import { canonicalJson } from "../../../proto/support/json.ts";
 import type { Clock } from "../../core/clock.ts";
 import type { JsonObject } from "../../core/request.ts";
 import type { RecordStore } from "../../state/records/record-store.ts";
@@ -40,6 +41,11 @@ export interface Standing {
 
 export function answerDigestOf(field: string, value: unknown): string {
   return digestOf("answer", field, JSON.stringify(value));
+}
+
+/** Endorses nothing. It only ties a label to a call's arguments. */
+export function proposalDigestOf(args: unknown): string {
+  return digestOf("proposal", canonicalJson(args));
 }
 
 export function digestsOfAnswer(answer: JsonObject): string[] {

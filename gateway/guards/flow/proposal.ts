@@ -2,9 +2,18 @@ import { isJsonObject, parseJson } from "../../../proto/support/json.ts";
 import type { WholeCall } from "../../core/tool-calls.ts";
 import type { ToolRules } from "../../identity/caller.ts";
 import type { Revocations } from "../../state/revocations.ts";
-import type { Endorsement, Endorsements } from "../endorsement/endorsements.ts";
+import {
+  type Endorsement,
+  type Endorsements,
+  proposalDigestOf,
+} from "../endorsement/endorsements.ts";
 import { digestsOfVouched } from "../endorsement/steering.ts";
-import { type CallVerdict, type Findings, judgeCall } from "../labels/call-verdict.ts";
+import {
+  type CallVerdict,
+  type Findings,
+  judgeCall,
+  type ProposedCall,
+} from "../labels/call-verdict.ts";
 import { join, type Label, UNRESTRICTED } from "../labels/label.ts";
 import { findTool, onlyObserves, resultLabelOf } from "../labels/rule-lookup.ts";
 import { newCallId } from "../sessions/past.ts";
@@ -57,9 +66,7 @@ export async function judgeProposal(
     endorsements: takesAnswers ? await answersIn(context) : [],
   });
 
-  // Dispatch checks steering again, and can ask a person about what may be waived.
-  if (dispatchedName)
-    findings.dismiss(({ rule, isWaivable }) => rule === "steering" || !!isWaivable);
+  if (dispatchedName) await leaveToDispatch(named, findings, context);
   const coming = resultLabelOf(rules, named.name);
   // A result with a retracted source would end the session.
   const rule = fault ?? standingRuleOf(label && join(label, coming), tenant, revocations);
@@ -78,6 +85,23 @@ export async function judgeProposal(
   };
 }
 
+/** Dispatch checks steering again, and can ask a person about what may be waived. */
+async function leaveToDispatch(
+  { name, arguments: text }: ProposedCall,
+  findings: Findings,
+  context: ProposalContext,
+): Promise<void> {
+  const { endorsements, label = UNRESTRICTED } = context;
+  findings.dismiss(({ rule }) => rule === "steering" || rule === "approval");
+  if (!findings.failures.some(({ isWaivable }) => isWaivable)) return;
+  // The call may come to dispatch in another session, so this one's label goes with it.
+  const proposed = { tools: [name], digests: [proposalDigestOf(parseJson(text))], label };
+  await endorsements.add(context.sessionName(), proposed).then(
+    () => findings.dismiss(({ isWaivable }) => isWaivable ?? false),
+    () => {},
+  );
+}
+
 async function answersIn(context: ProposalContext): Promise<Endorsement[]> {
   const { endorsements, tenant, revocations } = context;
   if (revocations === undefined) return [];
@@ -93,7 +117,7 @@ async function useEndorsements(findings: Findings, context: ProposalContext): Pr
 
 /** The prompt is not there at dispatch, so what it vouches for is stored. If that fails, so will the call. */
 async function vouchForDispatch(
-  { name, arguments: text }: Pick<WholeCall, "name" | "arguments">,
+  { name, arguments: text }: ProposedCall,
   context: ProposalContext,
 ): Promise<void> {
   const { conversation, rules, endorsements, label = UNRESTRICTED } = context;

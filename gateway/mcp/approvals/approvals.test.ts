@@ -149,6 +149,18 @@ test("the notice of a held call does not change the label that its approval bind
   expect(await sendRule()).toBeUndefined();
 });
 
+test("a check that a proposal failed still holds the call in a session of another name", async () => {
+  const { model, gateway, sendRule } = await heldGateway({
+    approval: false,
+    waivable: ["release"],
+  });
+  expect(await sendRule()).toBeUndefined();
+  model.willSay([["office__send", MAIL]]);
+  const history = [ask(), ...exchange("office__read", "A secret.")];
+  expect((await turn(gateway, history, ["office__send"], { session: "b" })).rule).toBeUndefined();
+  expect(await sendRule()).toBe("approval_pending");
+});
+
 test("one agent cannot hold more than twenty calls", async () => {
   const { sendRule } = await heldGateway();
   for (let count = 0; count < 20; count++) await sendRule({ ...MAIL, count });
