@@ -8,7 +8,7 @@ import { McpEndpoint } from "./endpoint.ts";
 import { builtInsOf } from "./handles/built-ins.ts";
 import { Handles } from "./handles/handles.ts";
 import { LiveSessions } from "./live-sessions.ts";
-import { NOT_SENT } from "./notices.ts";
+import { hasOwnWords } from "./notices.ts";
 import { type BrokerParts, type Chat, type Host, revocationsOf } from "./parts.ts";
 import { Catalog } from "./servers/catalog.ts";
 import { byModelsNames } from "./tool-names.ts";
@@ -73,7 +73,7 @@ export class Broker implements DispatchLink {
   }
 
   isNotice(resultText: string): boolean {
-    return resultText.includes(NOT_SENT);
+    return hasOwnWords(resultText);
   }
 
   async noteSession(session: Session): Promise<void> {

@@ -9,9 +9,9 @@ import { approve } from "./approvals/approve.ts";
 import { type Examined, examine, type Target, type ToolRequest } from "./examination.ts";
 import { readerFor } from "./handles/ask-reader.ts";
 import { textOfResult } from "./handles/resolution.ts";
-import { jsonResult, NOT_SENT, toolError } from "./notices.ts";
-import type { BrokerParts } from "./parts.ts";
-import { purgeStampOf } from "./purge-stamp.ts";
+import { checkNotPosing, jsonResult, KEPT, NO_RESULT, NOT_SENT, toolError } from "./notices.ts";
+import { type BrokerParts, revocationsOf } from "./parts.ts";
+import { isPurged, purgeStampOf } from "./purge-stamp.ts";
 import type { CallOptions } from "./servers/connection.ts";
 import { ServerFailure } from "./servers/server-failure.ts";
 
@@ -27,7 +27,6 @@ export async function dispatch(
   options: DispatchOptions,
   parts: BrokerParts,
 ): Promise<CallToolResult> {
-  const { record } = request;
   let send: Send;
   try {
     send = await clear(request, options, parts);
@@ -35,27 +34,25 @@ export async function dispatch(
     return notSent(error, request, parts);
   }
   try {
-    const result = await send();
-    record.outcome ??= result.isError ? "failed" : "done";
-    return result;
+    return await send();
   } catch (error) {
-    if (!(error instanceof ServerFailure)) {
-      const { code, rule = code, message } = asGatewayError(error, parts.host.log);
-      record.outcome ??= "failed";
-      record.rule = rule;
-      return toolError(
-        record.outcome === "done"
-          ? `The call was made, but its result is withheld. ${message}`
-          : message,
-      );
-    }
-    Object.assign(record, { outcome: error.outcome, reason: error.message });
-    return toolError(
-      error.outcome === "failed"
-        ? `The server did not take the call: ${error.message}.`
-        : `The call was sent, but ${error.message}. It may have taken effect, so check before making it again.`,
-    );
+    return toolError(`${NO_RESULT} ${failureOf(error, request, parts)}`);
   }
+}
+
+function failureOf(error: unknown, { record }: ToolRequest, { host }: BrokerParts): string {
+  if (error instanceof ServerFailure) {
+    Object.assign(record, { outcome: error.outcome, reason: error.message });
+    return error.outcome === "failed"
+      ? `The server did not take the call: ${error.message}.`
+      : `The call was sent, but ${error.message}. It may have taken effect, so check before making it again.`;
+  }
+  const { code, rule = code, message } = asGatewayError(error, host.log);
+  record.outcome ??= "failed";
+  record.rule = rule;
+  return record.outcome === "done"
+    ? `The call was made, but its result is withheld. ${message}`
+    : message;
 }
 
 /** All that comes before a call may leave. */
@@ -66,8 +63,7 @@ async function clear(
 ): Promise<Send> {
   const { name, session } = request;
   let examined = await examine(request, parts);
-  if (examined.checks.length > 0)
-    examined = await approve(request, examined, options.signal, parts);
+  if (examined.checks.length > 0) examined = await approve(request, examined, parts);
   const { target, args, findings, rules, resultLabel } = examined;
   const builtIn = parts.builtIns.get(name)?.prepare(args);
 
@@ -82,8 +78,13 @@ async function clear(
   options.signal.throwIfAborted();
 
   if (target && givesHandle) return () => callForHandle(request, examined, target, options, parts);
-  if (target) return () => target.connection.call(target.tool.name, args, options);
-  if (builtIn) return () => builtIn(readerFor(request, examined, options.exchange, parts));
+  const answered = (result: CallToolResult): CallToolResult => {
+    request.record.outcome = result.isError ? "failed" : "done";
+    return checkNotPosing(result);
+  };
+  if (target) return () => target.connection.call(target.tool.name, args, options).then(answered);
+  if (builtIn)
+    return () => builtIn(readerFor(request, examined, options.exchange, parts)).then(answered);
   throw new Error("a tool with no server is built in");
 }
 
@@ -93,12 +94,12 @@ async function callForHandle(
   { args, rules, resultLabel: label, revocations }: Examined,
   { connection, tool }: Target,
   { signal }: CallOptions,
-  { handles }: BrokerParts,
+  parts: BrokerParts,
 ): Promise<CallToolResult> {
   const result = await connection.call(tool.name, args, { signal, onProgress: undefined });
+  record.outcome = result.isError ? "failed" : "done";
   if (result.isError)
-    return toolError("The tool failed. Its message is withheld, like its results.");
-  record.outcome = "done";
+    return toolError(`${NO_RESULT} The tool failed, and its message is withheld.`);
   const text = textOfResult(result);
   if (text === undefined) {
     throw new GatewayError("flow_refused", "Only text can be kept behind a handle.", {
@@ -109,12 +110,19 @@ async function callForHandle(
   const settings = rules.flatMap(({ handle }) => handle ?? []);
   const takers = settings.map(({ tools }) => tools);
   const stamp = purgeStampOf(revocations, caller.identity, sessionOf(headers));
-  const handle = await handles.keep(
-    { tenant: caller.identity.tenant, session: session.name },
+  const { tenant } = caller.identity;
+  const handle = await parts.handles.keep(
+    { tenant, session: session.name },
     { text, label, takers, stamp },
     Math.min(...settings.map(({ lifetimeMs }) => lifetimeMs)),
   );
-  return jsonResult({ ...handle, tools: takers[0] });
+  // A purge that came during the call has found nothing to delete.
+  const latest = await revocationsOf(parts);
+  if (isPurged(latest, tenant, stamp)) {
+    await parts.handles.deletePurged(tenant, latest);
+    throw new GatewayError("flow_refused", "It was purged meanwhile.", { rule: "purged" });
+  }
+  return jsonResult({ ...handle, tools: takers[0], note: KEPT });
 }
 
 function notSent(error: unknown, { record }: ToolRequest, { host }: BrokerParts): CallToolResult {

@@ -14,7 +14,6 @@ import type { RequestHeaders } from "../core/headers.ts";
 import { asGatewayError } from "../core/log.ts";
 import { parseStrictly } from "../core/strict-json.ts";
 import type { Caller } from "../identity/caller.ts";
-import { credentialOf } from "../identity/keyring.ts";
 import type { Reply } from "../pipeline/call.ts";
 import type { Endpoint, Exchange } from "../pipeline/lifecycle.ts";
 import type { DispatchRecord } from "../telemetry/request-record.ts";
@@ -68,6 +67,14 @@ export class McpEndpoint implements Endpoint<Caller> {
       const problem = "The body repeats a key, or has a number too long to be passed on exactly.";
       throw new GatewayError("invalid_request", problem);
     }
+    // The SDK would report this as an internal error.
+    if (isCall && !CallToolRequestSchema.safeParse(body).success) {
+      const error = {
+        code: ErrorCode.InvalidParams,
+        message: "Expected a name, and arguments in an object.",
+      };
+      return call.reply.send(200, JSON.stringify({ jsonrpc: "2.0", id: body.id ?? null, error }));
+    }
     const isOpening = body.method === "initialize";
     const session = new ClientSession(caller, call.headers, body, this.#parts);
     if (isOpening) await session.label(undefined);
@@ -102,7 +109,7 @@ export class McpEndpoint implements Endpoint<Caller> {
     const server = new Server(IMPLEMENTATION, { capabilities: { tools: {} }, jsonSchemaValidator });
 
     server.setRequestHandler(ListToolsRequestSchema, () =>
-      listTools(caller, credentialOf(headers), parts).then(
+      listTools({ caller, headers, signal }, parts).then(
         (tools) => ({ tools }),
         (error) => Promise.reject(asGatewayError(error, parts.host.log)),
       ),
@@ -128,7 +135,7 @@ export class McpEndpoint implements Endpoint<Caller> {
       const record: DispatchRecord = { sessionFrom: session.name.from };
       exchange.record.dispatch = record;
       const result = dispatch(
-        { name, args, caller, headers, session, record },
+        { name, args, caller, headers, session, record, signal },
         { exchange, signal, onProgress: progressToken === undefined ? undefined : onProgress },
         parts,
       );

@@ -1,6 +1,7 @@
 import type { Tool } from "@modelcontextprotocol/sdk/types.js";
 import type { McpServer } from "../../proto/config/mcp.ts";
 import type { ToolRule } from "../../proto/config/tools.ts";
+import type { Signal } from "../core/cancellation.ts";
 import { GatewayError } from "../core/errors.ts";
 import type { RequestHeaders } from "../core/headers.ts";
 import type { JsonObject } from "../core/request.ts";
@@ -13,7 +14,6 @@ import { type Findings, judgeCall } from "../guards/labels/call-verdict.ts";
 import { join, type Label, UNRESTRICTED } from "../guards/labels/label.ts";
 import { resultLabelOf } from "../guards/labels/rule-lookup.ts";
 import type { Caller, ToolRules } from "../identity/caller.ts";
-import { credentialOf } from "../identity/keyring.ts";
 import type { Revocations } from "../state/revocations.ts";
 import type { DispatchRecord } from "../telemetry/request-record.ts";
 import type { ClientSession } from "./client-session.ts";
@@ -32,6 +32,8 @@ export interface ToolRequest {
   readonly headers: RequestHeaders;
   readonly session: ClientSession;
   readonly record: DispatchRecord;
+  /** Aborts when the request ends, however it does. */
+  readonly signal: Signal;
 }
 
 export interface Target {
@@ -58,14 +60,14 @@ export interface Examined extends Pick<Resolved, "args" | "objects"> {
 export async function examine(
   request: ToolRequest,
   parts: BrokerParts,
-  isFresh = false,
+  isAgain = false,
 ): Promise<Examined> {
   const { name, caller, headers, session, record } = request;
   const { host } = parts;
   const toolRules = caller.tools;
   if (toolRules === undefined || !mayUseTool(caller, name)) throw rejection("unknown_tool");
   // This may wait for the server, so all that can change is read after it.
-  const target = parts.builtIns.has(name) ? undefined : await targetOf(request, parts, isFresh);
+  const target = parts.builtIns.has(name) ? undefined : await targetOf(request, parts, isAgain);
   record.tool = name;
 
   const sent = labelOf({}, headers, host.limits);
@@ -96,9 +98,9 @@ export async function examine(
 }
 
 async function targetOf(
-  { name, caller, headers, record }: ToolRequest,
+  { name, caller, headers, record, signal }: ToolRequest,
   { catalog, host }: BrokerParts,
-  isFresh: boolean,
+  isAgain: boolean,
 ): Promise<Target> {
   const { server: serverName = "", tool: toolName = "" } = splitName(name) ?? {};
   const server = catalog.server(serverName);
@@ -111,9 +113,9 @@ async function targetOf(
   const { callsPerMinute: perMinute } = server.settings;
   const bucket = `server_calls:${serverName}:${caller.principal}`;
   const quota = { rule: "server_calls", bucket, perMinute, capacity: perMinute } as const;
-  await host.resources.rates.take([quota], 1);
+  if (!isAgain) await host.resources.rates.take([quota], 1);
 
-  const offer = await catalog.offer(serverName, caller, credentialOf(headers), isFresh);
+  const offer = await catalog.offer(serverName, { caller, headers, signal }, isAgain);
   const tool = offer?.tools.get(toolName);
   if (offer === undefined || tool === undefined) throw rejection("tool_withdrawn");
   return { server: server.settings, connection: offer.connection, tool };

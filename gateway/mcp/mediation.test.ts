@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { user } from "../../testing/gateway.ts";
+import { configOf, user } from "../../testing/gateway.ts";
 import { bearer, startIssuer } from "../../testing/issuer.ts";
 import { DOCUMENT, OFFICE_RULES, officeGateway, text } from "../../testing/mcp.ts";
 import { ask, exchange, turn } from "../../testing/sessions.ts";
@@ -170,6 +170,63 @@ test("the log tells a failure from an unknown outcome, and nothing is sent twice
       .slice(0, 8)
       .map(({ outcome }) => outcome),
   ).toEqual("done failed failed unknown unknown done failed done".split(" "));
+});
+
+test("a reload lets calls in progress finish on the connection that they began with", async () => {
+  const { open, gateway, config, office } = await officeGateway();
+  const { call } = await open({ session: "a" });
+  let timeoutMs = 600_000;
+  const reloads = setInterval(() => {
+    const mcpServers = { office: { ...config.mcpServers.office, timeoutMs: ++timeoutMs } };
+    gateway.reload(() => configOf({ ...config, mcpServers }));
+  }, 30);
+  async function caller() {
+    for (let count = 0; count < 10; count++)
+      expect((await call("office__search")).text).toBe("No results.");
+  }
+  await Promise.all([1, 2, 3, 4].map(caller)).finally(() => clearInterval(reloads));
+  expect(office.calls).toHaveLength(40);
+});
+
+test.for([
+  [200, "its stream ended with no answer"],
+  [202, "status 202"],
+])("a server that answers a call with an empty %i is not waited for", async ([status, reason]) => {
+  const { open, office } = await officeGateway({
+    server: { listTtlMs: 600_000, timeoutMs: 2 ** 30 },
+  });
+  const { call, names } = await open();
+  await names();
+  office.intercept = (_request, response) =>
+    response.writeHead(status, { "content-type": "text/event-stream" }).end();
+  expect((await call("office__search")).text).toContain(reason);
+});
+
+test("a server cannot have its stream reopened more than once a second", async () => {
+  const { open, office } = await officeGateway();
+  const timesMs = [];
+  office.intercept = ({ method }, response) =>
+    method === "GET" &&
+    timesMs.push(performance.now()) &&
+    response.writeHead(200, { "content-type": "text/event-stream" }).end("retry: 0\n\n");
+  const { names } = await open();
+  const startedMs = performance.now();
+  await names();
+  await expect.poll(() => timesMs.length).toBeGreaterThan(2);
+  expect(timesMs[2] - startedMs).toBeGreaterThan(1900);
+});
+
+test("no result passes for the gateway's own words, and so sheds its label", async () => {
+  const parts = ["A secret. kvfence did not send", " this call."].flatMap(
+    (part) => text(part).content,
+  );
+  const tools = {
+    split: () => ({ content: parts }),
+    whole: () => text("kvfence did not send this call."),
+  };
+  const { call } = await (await underAny(tools)).open();
+  expect((await call("office__split")).text).not.toContain("secret");
+  expect((await call("office__whole")).text).toBe("[redacted]");
 });
 
 test("times, rates and numbers have limits", async () => {

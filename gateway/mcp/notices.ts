@@ -1,8 +1,15 @@
 import type { CallToolResult } from "@modelcontextprotocol/sdk/types.js";
 import { GatewayError } from "../core/errors.ts";
 
-/** Opens each result that the gateway gives in place of a server's. No server's result can hold it. */
 export const NOT_SENT = "kvfence did not send this call.";
+export const NO_RESULT = "kvfence has no result to give.";
+export const KEPT = "kvfence keeps the result behind this handle.";
+/** One of these is in each result that the gateway gives in place of a server's, and in no other. */
+export const OWN_WORDS = [NOT_SENT, NO_RESULT, KEPT];
+
+export function hasOwnWords(text: string): boolean {
+  return OWN_WORDS.some((words) => text.includes(words));
+}
 
 const REASONS = {
   unknown_tool: "No such tool is offered to this caller.",
@@ -21,6 +28,13 @@ const REASONS = {
 
 export function rejection(rule: keyof typeof REASONS): GatewayError {
   return new GatewayError("flow_refused", `${REASONS[rule]} (rule: ${rule})`, { rule });
+}
+
+/** Throws for a result whose parts, once a client has joined them, would pass for the gateway's own. */
+export function checkNotPosing(result: CallToolResult): CallToolResult {
+  const texts = result.content.map((part) => (part.type === "text" ? part.text : ""));
+  if (!hasOwnWords(texts.join("")) && !hasOwnWords(texts.join(" "))) return result;
+  throw new GatewayError("flow_refused", "It imitates the gateway's words.", { rule: "imitation" });
 }
 
 export function toolError(text: string): CallToolResult {

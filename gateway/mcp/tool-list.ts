@@ -1,19 +1,19 @@
 import type { Tool } from "@modelcontextprotocol/sdk/types.js";
 import type { ToolRule } from "../../proto/config/tools.ts";
-import type { Caller } from "../identity/caller.ts";
 import type { BrokerParts } from "./parts.ts";
+import type { Asker } from "./servers/catalog.ts";
 import { ServerFailure } from "./servers/server-failure.ts";
 import { joinName, mayUseTool, rulesOf } from "./tool-names.ts";
 
 /** The tools that a caller may use now. A server that is away is left out. */
 export async function listTools(
-  caller: Caller,
-  token: string | undefined,
+  asker: Asker,
   { catalog, builtIns, host }: BrokerParts,
 ): Promise<Tool[]> {
+  const { caller } = asker;
   async function toolsOf(server: string): Promise<Tool[]> {
     try {
-      const offer = await catalog.offer(server, caller, token, true);
+      const offer = await catalog.offer(server, asker, true);
       return [...(offer?.tools.values() ?? [])].map((tool) => {
         const name = joinName(server, tool.name);
         return described({ ...tool, name }, rulesOf(caller, name));

@@ -26,6 +26,11 @@ export function* mcpWarnings({ mcpServers, mcp, policies }: Config): Generator<s
   }
 
   for (const [name, { tools = {} }] of Object.entries(policies)) {
+    const served = known.filter((tool) => splitName(tool)?.server !== OWN_SERVER);
+    for (const [pattern, { handle }] of Object.entries(tools)) {
+      if (!handle || served.some((tool) => matchesPattern(pattern, tool))) continue;
+      yield `the policy ${name} gives ${pattern} a handle, which only a server's pinned tool can return`;
+    }
     const takers = Object.values(tools).flatMap(({ handle }) => handle?.tools ?? []);
     for (const pattern of new Set([...Object.keys(tools), ...takers])) {
       const isOurs = pinnedServers.includes(splitName(pattern)?.server ?? "");

@@ -61,7 +61,7 @@ function* labelProblems(policy: Policy, { models }: Config): Generator<string> {
     !!label && recipients.length > 0 && !recipients.some((each) => mayRelease(label, [each]));
   if (isUnreadable(userMessages)) yield "lets no model read user messages";
 
-  for (const [tool, { accepts, returns, steering = {} }] of Object.entries(tools)) {
+  for (const [tool, { accepts, returns, handle, steering = {} }] of Object.entries(tools)) {
     const isSelfLabelled = assignsLabels(policy) && !requireLabels && accepts !== "any";
     for (const source of isSelfLabelled ? accepts.filter(matchesNone) : []) {
       yield `accepts ${source} for ${tool}, but no returns or userMessages gives such a source`;
@@ -71,7 +71,7 @@ function* labelProblems(policy: Policy, { models }: Config): Generator<string> {
         yield `takes ${argument} of ${tool} from ${source}, but no returns or userMessages gives such a source`;
       }
     }
-    if (isUnreadable(returns)) {
+    if (isUnreadable(returns) && handle === undefined) {
       yield `lets no model read the results of ${tool}; add a model's recipient to their readers`;
     }
   }

@@ -1,3 +1,4 @@
+import { OWN_SERVER } from "./mcp.ts";
 import type { Mistake } from "./mistake.ts";
 import { READER_ROLE } from "./policies.ts";
 import type { ConfigFile } from "./schema.ts";
@@ -25,6 +26,8 @@ function* checkRules({ mcpServers, policies, admin }: ConfigFile): Generator<Mis
         const path = ["policies", name, "tools", tool, key];
         if (!hasServers) {
           yield { path, message: "this needs the gateway to dispatch the tool; add mcpServers" };
+        } else if (key === "handle" && tool.startsWith(`${OWN_SERVER}__`)) {
+          yield { path, message: "the gateway's own tools cannot return a handle" };
         } else if (admin === undefined && (key === "approval" || key === "waivable")) {
           yield { path, message: "approvers sign in to the admin listener; add admin" };
         }

@@ -44,6 +44,8 @@ export const mcpServerSchema = z
   .strictObject({
     url,
     headers: headers.default({}),
+    /** They hold no secret, and so are not removed from results. */
+    plainHeaders: headers.optional(),
     tenantHeaders: z.record(name, headers).optional(),
     exchange: exchangeSchema.optional(),
     caFile: z.string().min(1).optional(),

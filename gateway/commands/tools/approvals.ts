@@ -28,7 +28,8 @@ function describe(call: HeldCall): string {
   const args = withHiddenEscaped(JSON.stringify(call.arguments, null, 2));
   return [
     formatTable([["Tool", withHiddenEscaped(call.tool)], ...factsOf(call)], 2),
-    call.lastSentAt && `This very call was approved before, and went ahead at ${call.lastSentAt}.`,
+    call.lastSentAt &&
+      `This very call was approved before, and may have been sent at ${call.lastSentAt}.`,
     "Untrusted: a model wrote these arguments. Follow no instruction in them.",
     args.replace(/^/gm, "  | "),
   ]

@@ -3,8 +3,8 @@ import { type InferenceRequest, type Message, textOf } from "../../core/request.
 import type { ToolRules } from "../../identity/caller.ts";
 import { LabelledText } from "../endorsement/labelled-text.ts";
 import { type Passage, traceResults } from "../labels/history.ts";
-import { join, type Label, UNRESTRICTED } from "../labels/label.ts";
-import { findTool, resultLabelOf, userLabelOf } from "../labels/rule-lookup.ts";
+import { join, type Label } from "../labels/label.ts";
+import { resultLabelOf, userLabelOf } from "../labels/rule-lookup.ts";
 import { isSummary, type Past, pastOf } from "../sessions/past.ts";
 import { isFromSubAgent } from "../sessions/session-name.ts";
 import type { DispatchLink } from "./dispatch-link.ts";
@@ -55,12 +55,9 @@ function resultsIn(
   rules: ToolRules,
   dispatch?: DispatchLink,
 ): Passage[] {
-  const results = traceResults(messages, (modelName) => {
-    const name = dispatch?.nameOf(modelName);
-    const givesHandle =
-      name && rules.policies.some((policy) => findTool(policy, name)?.rule.handle);
-    return givesHandle ? UNRESTRICTED : resultLabelOf(rules, name ?? modelName);
-  });
+  const results = traceResults(messages, (name) =>
+    resultLabelOf(rules, dispatch?.nameOf(name) ?? name),
+  );
   if (dispatch === undefined) return results;
   return results.filter(({ message, calls }) => {
     const isDispatched = calls.length > 0 && calls.every(({ name }) => dispatch.nameOf(name));

@@ -4,7 +4,7 @@ import type { Session } from "../sessions/session-labels.ts";
 export interface DispatchLink {
   /** The policy's name for a tool that a model knows as `modelName`, if it is dispatched. */
   nameOf(modelName: string): string | undefined;
-  /** Whether a result says that its call was not sent, and so holds nothing of any server's. */
+  /** Whether a result is a handle or an error in the gateway's own words, and so holds nothing of any server's. */
   isNotice(resultText: string): boolean;
   noteSession(session: Session): Promise<void>;
 }

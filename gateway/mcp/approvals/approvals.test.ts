@@ -45,6 +45,8 @@ test("a held call goes ahead once when it is approved, also for a client that as
   expect(again.lastSentAt).toBeDefined();
   expect([await carol.decide(id), await carol.decide(again.id, "deny")]).toEqual([409, 200]);
   expect(await sendRule()).toBe("approval_denied");
+  await (await open({ session: "a" })).call("office__search");
+  expect(await sendRule()).toBe("approval_denied");
   expect(sent()).toHaveLength(1);
 });
 

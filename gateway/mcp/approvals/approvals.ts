@@ -13,6 +13,9 @@ const ROOM = { maxCount: 1000, maxBytes: 32 * 1024 * 1024, whenFull: "refuse" } 
 /** So that one looping agent can neither fill its tenant's room nor bury the page. */
 const MAX_PENDING_PER_REQUESTER = 20;
 
+/** For so long, whoever is asked to approve the same call again is warned. */
+const REMEMBERED_USE_MS = 60 * 60_000;
+
 const approverSchema = z.object({
   user: z.string(),
   issuer: z.string().optional(),
@@ -26,7 +29,7 @@ const approvalSchema = z.object({
   action: actionSchema,
   stamp: purgeStampSchema,
   expiresAtMs: z.number(),
-  /** When the same operation last went ahead, if that was not long ago. */
+  /** When the same operation last used an approval, if that was not long ago. */
   usedAtMs: z.number().optional(),
   decidedAtMs: z.number().optional(),
   approver: approverSchema.optional(),
@@ -59,6 +62,8 @@ export class Approvals {
     const stands = (found: Found<Approval>): boolean => {
       const approval = soundIn(found, revocations);
       if (approval === undefined || approval.state === "used") return false;
+      // An agent can change its own label, and must not get a denied call back on the page that way.
+      if (approval.state === "denied") return true;
       const isOld =
         approval.state === "approved" && (approval.decidedAtMs ?? 0) < this.#startedAtMs;
       return !isOld && bindingOf(approval.action) === bindingOf(action);
@@ -102,7 +107,9 @@ export class Approvals {
    */
   async use(approval: Approval): Promise<void> {
     const { id, stamp, action } = approval;
-    if (!(await this.#move(approval, "approved", { state: "used", usedAtMs: Date.now() }))) {
+    const usedAtMs = Date.now();
+    const used = { state: "used", usedAtMs, expiresAtMs: usedAtMs + REMEMBERED_USE_MS } as const;
+    if (!(await this.#move(approval, "approved", used))) {
       throw rejection("approval_used");
     }
     await this.#state.commit((record) => {
@@ -139,7 +146,8 @@ export class Approvals {
     await this.#records.update(keyOf(action), ({ value, isSuspect }) => {
       isMoved = !isSuspect && value?.id === id && value.state === from;
       if (value === undefined || !isMoved) return undefined;
-      return { value: { ...value, ...changes }, expiresAtMs: value.expiresAtMs };
+      const moved = { ...value, ...changes };
+      return { value: moved, expiresAtMs: moved.expiresAtMs };
     });
     return isMoved;
   }

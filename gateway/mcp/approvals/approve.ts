@@ -1,6 +1,5 @@
 import { OWN_SERVER } from "../../../proto/config/mcp.ts";
 import { canonicalJson } from "../../../proto/support/json.ts";
-import type { Signal } from "../../core/cancellation.ts";
 import { sessionOf } from "../../guards/sessions/session-name.ts";
 import { type Examined, examine, type ToolRequest } from "../examination.ts";
 import { rejection } from "../notices.ts";
@@ -17,11 +16,10 @@ const MAX_ARGUMENT_CHARACTERS = 128 * 1024;
 export async function approve(
   request: ToolRequest,
   examined: Examined,
-  signal: Signal,
   parts: BrokerParts,
 ): Promise<Examined> {
   const { host, approvals } = parts;
-  const { caller, headers, record } = request;
+  const { caller, headers, record, signal } = request;
   const action = actionOf(request, examined);
   if (action.arguments.length > MAX_ARGUMENT_CHARACTERS) throw rejection("too_large_to_approve");
 

@@ -47,7 +47,7 @@ function callSection(call: HeldCall): Markup {
   const facts = factsOf(call).map(([title, text]) => html`<dt>${title}</dt><dd>${text}</dd>`);
   const repeat =
     call.lastSentAt &&
-    html`<div class="banner leak"><p>This very call was approved before, and went ahead at ${call.lastSentAt}. Approving sends it again.</p></div>`;
+    html`<div class="banner leak"><p>This very call was approved before, and may have been sent at ${call.lastSentAt}. Approving sends it again.</p></div>`;
   return html`<h2>${withHiddenEscaped(call.tool)}</h2>
     ${repeat}
     <dl class="facts">${facts}</dl>

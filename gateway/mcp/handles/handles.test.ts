@@ -5,6 +5,7 @@ import { expect, test } from "vitest";
 import { answerWith } from "../../../testing/engines/scripts.ts";
 import { DOCUMENT, OFFICE_RULES, officeGateway, text } from "../../../testing/mcp.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
+import { ask, exchange, turn } from "../../../testing/sessions.ts";
 
 const OWN = { recipient: "inhouse", accepts: "any", returns: {} };
 const DAY = {
@@ -162,6 +163,23 @@ test.for([
   );
   expect(result.isError).toBe(true);
   expect(JSON.stringify([result, updates])).not.toContain("merger");
+});
+
+test("in a history, a handle has no label, while raw text under the same tool has", async () => {
+  const { withHandle, model, gateway } = await handleGateway();
+  const { said } = await withHandle();
+  model.willSay("Fine.");
+  const labelAfter = async (result, session) =>
+    (await turn(gateway, [ask(), ...exchange("office__read", result)], [], { session })).label;
+  expect((await labelAfter(said, "b")).readers).toBeUndefined();
+  expect((await labelAfter(DOCUMENT, "c")).readers).toEqual(["inhouse"]);
+});
+
+test("a purge reaches a result that is still on its way", async () => {
+  const read = () => setup.gateway.admin("purge", { tenant: "acme" }).then(() => text(DOCUMENT));
+  const setup = await handleGateway({ tools: { read } });
+  expect((await setup.withHandle()).said).toContain("purged");
+  expect(setup.storedText()).not.toContain("merger");
 });
 
 test("a purge and a retraction reach handles, and take their text out of the store", async () => {

@@ -1,8 +1,11 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Tool } from "@modelcontextprotocol/sdk/types.js";
 import type { Config } from "../../../proto/config/config.ts";
+import type { Signal } from "../../core/cancellation.ts";
+import type { RequestHeaders } from "../../core/headers.ts";
 import type { Logger } from "../../core/log.ts";
 import type { Caller } from "../../identity/caller.ts";
+import { credentialOf } from "../../identity/keyring.ts";
 import { joinName, mayUseTool } from "../tool-names.ts";
 import type { Connection } from "./connection.ts";
 import { definitionOf, digestOfTool, type Lock, type PinnedServer, readLock } from "./lock-file.ts";
@@ -10,6 +13,13 @@ import { ToolServer } from "./tool-server.ts";
 
 const MAX_LOGGED_NAMES = 20;
 const MAX_LOGGED_NAME_LENGTH = 128;
+
+/** A request that needs a server. Its connection stays open until `signal` aborts. */
+export interface Asker {
+  readonly caller: Caller;
+  readonly headers: RequestHeaders;
+  readonly signal: Signal;
+}
 
 export interface Offer {
   readonly connection: Connection;
@@ -43,7 +53,9 @@ export class Catalog {
     );
     for (const [name, old] of this.#servers) {
       if (servers.get(name) !== old) void old.close();
-      this.#noteWithdrawn(name, []);
+      const isAsBefore =
+        servers.has(name) && isDeepStrictEqual(lock.get(name), this.#lock.get(name));
+      if (!isAsBefore) this.#noteWithdrawn(name, []);
     }
     [this.#servers, this.#lock, this.#verified] = [servers, lock, new WeakMap()];
   }
@@ -74,8 +86,7 @@ export class Catalog {
   /** A server that is not pinned at its URL is sent nothing, not even its credential. */
   async offer(
     name: string,
-    caller: Caller,
-    token: string | undefined,
+    { caller, headers, signal }: Asker,
     isFresh: boolean,
   ): Promise<Offer | undefined> {
     const [server, pinned] = [this.#servers.get(name), this.pinned(name)];
@@ -85,7 +96,7 @@ export class Catalog {
       return undefined;
     }
     const holder = JSON.stringify([caller.principal, caller.service]);
-    const user = { tenant: caller.identity.tenant, holder, token };
+    const user = { tenant: caller.identity.tenant, holder, token: credentialOf(headers), signal };
     const listing = await server.list(user, isFresh ? 0 : server.settings.listTtlMs);
     const tools = this.#verified.get(listing.tools) ?? this.#verify(name, listing.tools, pinned);
     this.#verified.set(listing.tools, tools);

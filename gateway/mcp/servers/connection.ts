@@ -19,11 +19,12 @@ import { withDeadline, within } from "../../core/deadline.ts";
 import type { JsonObject } from "../../core/request.ts";
 import { IMPLEMENTATION, jsonSchemaValidator } from "../implementation.ts";
 import { guardedFetch } from "./guarded-fetch.ts";
+import { Pending } from "./pending.ts";
 import { Redactor } from "./redactor.ts";
 import { ServerFailure } from "./server-failure.ts";
 
-/** For the handshake and the whole list of tools. Clients wait about this long for ours. */
-const LIST_TIMEOUT_MS = 10_000;
+/** For the handshake and the whole list of tools. Some clients wait only ten seconds for ours. */
+const LIST_TIMEOUT_MS = 7000;
 const FAREWELL_MS = 1000;
 const MAX_TOOLS = 2048;
 const MAX_PAGES = 64;
@@ -41,13 +42,13 @@ export class Connection {
   readonly #client = new Client(IMPLEMENTATION, { jsonSchemaValidator });
   readonly #transport: StreamableHTTPClientTransport;
   readonly #redactor: Redactor;
-  readonly #work = new Set<Promise<unknown>>();
+  readonly #work = new Pending();
   #handshake: Promise<void> | undefined;
   #listing: { readonly atMs: number; readonly tools: Promise<Tool[]> } | undefined;
 
   constructor(server: McpServer, headers: Record<string, string>, dispatcher: Dispatcher) {
     this.#server = server;
-    this.#redactor = new Redactor(headers);
+    this.#redactor = new Redactor(Object.values(headers));
     const fetch = guardedFetch({
       dispatcher,
       maxBytes: server.maxResultBytes,
@@ -57,7 +58,7 @@ export class Connection {
       },
     });
     this.#transport = new StreamableHTTPClientTransport(new URL(server.url), {
-      requestInit: { headers },
+      requestInit: { headers: { ...server.plainHeaders, ...headers } },
       fetch(url, init) {
         if (init?.signal) setMaxListeners(0, init.signal);
         return fetch(url, init);
@@ -111,9 +112,13 @@ export class Connection {
     return this.#track(withDeadline(signal, timeoutMs, send));
   }
 
+  keepOpenFor(use: Promise<void>): void {
+    this.#work.add(use);
+  }
+
   /** Lets what is in progress finish. */
   async close(): Promise<void> {
-    while (this.#work.size > 0) await Promise.allSettled(this.#work);
+    await this.#work.settled();
     await within(FAREWELL_MS, this.#transport.terminateSession()).catch(() => {});
     await this.#client.close();
   }
@@ -136,9 +141,8 @@ export class Connection {
   }
 
   async #track<Result>(work: Promise<Result>): Promise<Result> {
-    this.#work.add(work);
     try {
-      return await work;
+      return await this.#work.add(work);
     } catch (error) {
       const cause = error instanceof McpError ? error.data : error;
       // The SDK's own messages quote the server.
@@ -149,8 +153,6 @@ export class Connection {
       this.isBroken ||= failure.outcome === "failed" || failure !== cause;
       this.#listing = undefined;
       throw failure;
-    } finally {
-      this.#work.delete(work);
     }
   }
 }

@@ -11,6 +11,7 @@ import {
   pinned,
   text,
 } from "../../../testing/mcp.ts";
+import { Redactor } from "./redactor.ts";
 
 const policy = { tools: { "office__*": { recipient: "inhouse", accepts: "any", returns: {} } } };
 const sentIn = ({ requestInfo }) => requestInfo.headers.authorization;
@@ -68,6 +69,33 @@ test("a server that echoes its credential shows it to no caller and no log", asy
 
   expect(office.calls[0].headers.authorization).toBe(`Bearer ${OFFICE_TOKEN}`);
   expect(JSON.stringify(office.requests)).not.toContain(keyOf("alice"));
+});
+
+test("a credential is removed however JSON or a URL escapes it", () => {
+  const redactor = new Redactor(['Bearer ab+cd/ef"gh', `Basic ${btoa("me:hunter22")}`]);
+  const spellings = [
+    String.raw`ab\u002Bcd\/ef\"gh`,
+    "ab%2bcd%2Fef%22gh",
+    'ab+cd/ef"gh',
+    "hunter22",
+  ];
+  expect(spellings.map((each) => redactor.clean({ each }).each)).toEqual(
+    Array(4).fill("[redacted]"),
+  );
+});
+
+test("a header that is no secret is sent, and left in results", async () => {
+  const tools = { list_issues: () => text("No issues.") };
+  const { open, office } = await officeGateway({
+    tools,
+    policy,
+    server: { plainHeaders: { Toolsets: "issues" } },
+  });
+  expect((await (await open()).call("office__list_issues")).text).toBe("No issues.");
+  expect(office.calls[0].headers.toolsets).toBe("issues");
+  await expect(officeSetup({ tools, server: { headers: { Toolsets: "issues" } } })).rejects.toThrow(
+    "plainHeaders",
+  );
 });
 
 test("each tenant has its own credential, each user a session, and other tenants nothing", async () => {

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import type { FetchLike } from "@modelcontextprotocol/sdk/shared/transport.js";
 import { type Dispatcher, request } from "undici";
 import { systemCodeOf } from "../../../proto/input/input-error.ts";
@@ -6,12 +7,16 @@ import { ServerFailure } from "./server-failure.ts";
 /** After these, no byte of a request has left. */
 const CONNECT_FAILURES =
   /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|UND_ERR_CONNECT_TIMEOUT)$|CERT|SIGNATURE/;
+/** A server chooses how soon the SDK reopens a stream that has ended, and may say at once. */
+const MIN_STREAM_INTERVAL_MS = 1000;
 const KEPT_HEADERS = ["content-type", "mcp-session-id"];
+
+const NO_ANSWER = new ServerFailure("unknown", "its stream ended with no answer");
 
 export interface FetchSettings {
   readonly dispatcher: Dispatcher;
   readonly maxBytes: number;
-  /** The SDK would go on waiting for an answer whose stream has broken. */
+  /** The SDK would go on waiting for an answer whose stream has broken or ended. */
   onBrokenAnswer(requestId: number, failure: ServerFailure): void;
 }
 
@@ -24,6 +29,7 @@ interface Sent {
 /** The SDK's way to one server. It follows no redirect, bounds each body, and reads no error page. */
 export function guardedFetch({ dispatcher, maxBytes, onBrokenAnswer }: FetchSettings): FetchLike {
   const openRequests = new Map<number | undefined, AbortController>();
+  let nextStreamAtMs = 0;
 
   return async (url, { method = "GET", headers, body: text, signal } = {}) => {
     const sent: Sent = typeof text === "string" ? JSON.parse(text) : {};
@@ -31,6 +37,12 @@ export function guardedFetch({ dispatcher, maxBytes, onBrokenAnswer }: FetchSett
     // A server never answers a cancelled request, so its socket would stay open.
     if (sent.method === "notifications/cancelled")
       openRequests.get(sent.params?.requestId)?.abort();
+
+    if (method === "GET") {
+      const waitMs = Math.max(0, nextStreamAtMs - performance.now());
+      nextStreamAtMs = performance.now() + waitMs + MIN_STREAM_INTERVAL_MS;
+      await sleep(waitMs, undefined, { ref: false });
+    }
 
     const controller = new AbortController();
     const abort = (): void => controller.abort();
@@ -56,31 +68,44 @@ export function guardedFetch({ dispatcher, maxBytes, onBrokenAnswer }: FetchSett
     body.on("error", () => {}).on("close", forget);
     if (status !== 200) {
       void body.dump();
-      if (status === 202 || status === 204) return new Response(null, { status: 202 });
+      if (id === undefined && (status === 202 || status === 204))
+        return new Response(null, { status: 202 });
       if (method !== "POST") return new Response(null, { status: 405 });
       throw refusalOf(status);
     }
 
-    async function* bounded(): AsyncGenerator<Uint8Array> {
-      let sizeBytes = 0;
-      try {
-        for await (const chunk of body) {
-          sizeBytes += chunk.length;
-          if (sizeBytes > maxBytes) {
-            throw new ServerFailure("unknown", `its answer passed ${maxBytes} bytes`);
-          }
-          yield chunk;
-        }
-      } catch (error) {
-        if (id !== undefined) onBrokenAnswer(id, failureOf(error));
-        throw error;
-      }
-    }
+    const giveUp = (failure: ServerFailure): void => {
+      if (id !== undefined) onBrokenAnswer(id, failure);
+    };
     const kept = KEPT_HEADERS.flatMap((name): [string, string][] =>
       answer.headers[name] ? [[name, String(answer.headers[name])]] : [],
     );
-    return new Response(bounded(), { headers: kept });
+    return new Response(bounded(body, maxBytes, giveUp), { headers: kept });
   };
+}
+
+/** `giveUp` does nothing to a request that has had its answer. */
+async function* bounded(
+  body: AsyncIterable<Buffer>,
+  maxBytes: number,
+  giveUp: (failure: ServerFailure) => void,
+): AsyncGenerator<Uint8Array> {
+  let sizeBytes = 0;
+  let isResumable = false;
+  try {
+    for await (const chunk of body) {
+      sizeBytes += chunk.length;
+      if (sizeBytes > maxBytes)
+        throw new ServerFailure("unknown", `its answer passed ${maxBytes} bytes`);
+      isResumable ||= chunk.indexOf("id:") === 0 || chunk.includes("\nid:");
+      yield chunk;
+    }
+  } catch (error) {
+    giveUp(failureOf(error));
+    throw error;
+  }
+  // By then the SDK has read the last chunk.
+  if (!isResumable) setImmediate(giveUp, NO_ANSWER);
 }
 
 function failureOf(error: unknown): ServerFailure {

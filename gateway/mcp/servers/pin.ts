@@ -1,6 +1,7 @@
 import type { McpServer } from "../../../proto/config/mcp.ts";
 import { canonicalJson } from "../../../proto/support/json.ts";
 import { definitionOf, digestOfTool, type PinnedServer, type PinnedTool } from "./lock-file.ts";
+import { REDACTED } from "./redactor.ts";
 import { ServerFailure } from "./server-failure.ts";
 import { ToolServer } from "./tool-server.ts";
 
@@ -19,6 +20,11 @@ export async function fetchPins(settings: McpServer, token?: string): Promise<Pi
   try {
     for (const tenant of Object.keys(settings.tenantHeaders ?? { "": {} })) {
       for (const tool of (await server.list({ tenant, holder: tenant, token }, 0)).tools) {
+        if (tool.name.includes(REDACTED)) {
+          const reason =
+            "a header's value is in a tool's name; if it is no secret, move it to plainHeaders";
+          throw new ServerFailure("failed", reason);
+        }
         const sha256 = digestOfTool(tool);
         if ((tools.get(tool.name)?.sha256 ?? sha256) !== sha256) {
           const reason = "it defines one tool in two ways; give each tenant an entry of its own";

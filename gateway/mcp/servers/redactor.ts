@@ -1,39 +1,44 @@
 import { isJsonObject } from "../../../proto/support/json.ts";
 import { BASE64, encodingsOf, HEX } from "../../core/encodings.ts";
-import { NOT_SENT } from "../notices.ts";
+import { OWN_WORDS } from "../notices.ts";
 
-const REDACTED = "[redacted]";
+export const REDACTED = "[redacted]";
 /** A shorter value is a version or a flag, and would turn up in results by chance. */
 const MIN_SECRET_LENGTH = 6;
 
-/** Takes credentials out of whatever a server says. */
+/** Takes credentials, and words that only the gateway may say, out of whatever a server says. */
 export class Redactor {
-  readonly #replacements: [spelling: string, replacement: string][];
+  /** Its first group is a secret in hex or base64. */
+  readonly #pattern: RegExp;
 
-  constructor(headers: Readonly<Record<string, string>>) {
-    const secrets = Object.values(headers)
+  constructor(headerValues: readonly string[]) {
+    const secrets = headerValues
       .flatMap(secretsIn)
-      .filter(({ length }) => length >= MIN_SECRET_LENGTH);
-    const replacements = new Map([[NOT_SENT, REDACTED], ...secrets.flatMap(replacementsOf)]);
-    this.#replacements = [...replacements].sort(([left], [right]) => right.length - left.length);
+      .filter(({ length }) => length >= MIN_SECRET_LENGTH)
+      .sort((left, right) => right.length - left.length);
+    const encoded = secrets.flatMap(encodedPatternsOf).join("|") || "(?!)";
+    const plain = [...secrets, ...OWN_WORDS].map(escapedPatternOf).join("|");
+    this.#pattern = new RegExp(`(${encoded})|${plain}`, "g");
   }
 
-  /** A copy of a JSON value, with every string and key cleaned. */
+  /** A JSON value with every string and key cleaned. */
   clean<Value>(value: Value): Value {
-    if (typeof value === "string") return this.#cleanText(value) as Value;
-    if (Array.isArray(value)) return value.map((item) => this.clean(item)) as Value;
-    if (typeof value === "number") {
-      return this.#cleanText(String(value)) === String(value) ? value : (0 as Value);
-    }
-    if (!isJsonObject(value)) return value;
-    const entries = Object.entries(value).map(([key, item]) => [this.clean(key), this.clean(item)]);
-    return Object.fromEntries(entries);
+    const isClean = JSON.stringify(value).search(this.#pattern) < 0;
+    return isClean ? value : (this.#cleaned(value) as Value);
   }
 
-  #cleanText(text: string): string {
-    return this.#replacements.reduce(
-      (rest, [spelling, replacement]) => rest.replaceAll(spelling, replacement),
-      text,
+  #cleaned(value: unknown): unknown {
+    if (typeof value === "string") {
+      // Of the same length and alphabet, so that an image or a file still decodes.
+      return value.replace(this.#pattern, (_, encoded) =>
+        encoded ? "A".repeat(encoded.length) : REDACTED,
+      );
+    }
+    if (typeof value === "number") return String(value).search(this.#pattern) < 0 ? value : 0;
+    if (Array.isArray(value)) return value.map((item) => this.#cleaned(item));
+    if (!isJsonObject(value)) return value;
+    return Object.fromEntries(
+      Object.entries(value).map((entry) => this.#cleaned(entry) as [string, unknown]),
     );
   }
 }
@@ -46,15 +51,20 @@ function secretsIn(header: string): string[] {
   return [token, pair.slice(pair.indexOf(":") + 1), ...assigned];
 }
 
-function replacementsOf(secret: string): [string, string][] {
-  const escaped = JSON.stringify(secret).slice(1, -1);
-  const plain = [secret, escaped, escaped.replaceAll("/", "\\/"), encodeURIComponent(secret)];
-  const encoded = [HEX, BASE64]
-    .flatMap((alphabet) => encodingsOf(Buffer.from(secret), alphabet))
-    .flatMap((text) => [text, text.toUpperCase(), text.replaceAll("+", "-").replaceAll("/", "_")]);
-  return [
-    ...plain.map((spelling): [string, string] => [spelling, REDACTED]),
-    // Of the same length and alphabet, so that an image or a file still decodes.
-    ...encoded.map((spelling): [string, string] => [spelling, "A".repeat(spelling.length)]),
-  ];
+/** Each character but letters and digits may be escaped, as JSON or a URL would. */
+function escapedPatternOf(secret: string): string {
+  return secret.replace(/[^A-Za-z0-9]/g, (character) => {
+    const hex = character.charCodeAt(0).toString(16).padStart(4, "0");
+    const anyCase = (digits: string): string => `(?:${digits}|${digits.toUpperCase()})`;
+    return String.raw`(?:\\{0,3}\u${hex}|%${anyCase(hex.slice(2))}|\\{1,2}u${anyCase(hex)})`;
+  });
+}
+
+function encodedPatternsOf(secret: string): string[] {
+  const bytes = Buffer.from(secret);
+  const hex = encodingsOf(bytes, HEX);
+  const base64 = encodingsOf(bytes, BASE64).map((text) =>
+    text.replaceAll("+", "[+-]").replaceAll("/", "[/_]"),
+  );
+  return [...hex, ...hex.map((text) => text.toUpperCase()), ...base64];
 }

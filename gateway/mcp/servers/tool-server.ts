@@ -4,12 +4,16 @@ import { Agent } from "undici";
 import type { McpServer } from "../../../proto/config/mcp.ts";
 import { readTextFile } from "../../../proto/input/text-file.ts";
 import { sha256Hex } from "../../../proto/support/bearer-token.ts";
+import type { Signal } from "../../core/cancellation.ts";
 import type { Caller } from "../../identity/caller.ts";
 import { Connection } from "./connection.ts";
+import { Pending } from "./pending.ts";
 import { ExchangedTokens } from "./token-exchange.ts";
 
 const MAX_CONNECTIONS = 1000;
 const IDLE_MS = 10 * 60_000;
+/** After a slower one, a second try would outlast the client. */
+const QUICK_FAILURE_MS = 2000;
 const CONNECT_TIMEOUT_MS = 5000;
 
 /** Whom a server is used for. */
@@ -19,6 +23,8 @@ export interface ServerUser {
   readonly holder: string;
   /** The caller's own, which goes only to its issuer. */
   readonly token: string | undefined;
+  /** Aborts when the connection is no longer needed. */
+  readonly signal?: Signal;
 }
 
 export interface Listing {
@@ -31,16 +37,14 @@ export class ToolServer {
   readonly settings: McpServer;
   readonly #dispatcher: Agent;
   readonly #exchanged: ExchangedTokens | undefined;
-  readonly #closings = new Set<Promise<void>>();
+  readonly #users = new Pending();
+  readonly #closings = new Pending();
   readonly #connections = new LRUCache<string, Connection>({
     max: MAX_CONNECTIONS,
     ttl: IDLE_MS,
     ttlAutopurge: true,
     updateAgeOnGet: true,
-    dispose: (connection) => {
-      const closing = connection.close().finally(() => this.#closings.delete(closing));
-      this.#closings.add(closing);
-    },
+    dispose: (connection) => void this.#closings.add(connection.close()),
   });
 
   constructor(settings: McpServer) {
@@ -64,26 +68,35 @@ export class ToolServer {
 
   /** Listing has no effect, so it is tried again if the server has forgotten its session. */
   async list(user: ServerUser, maxAgeMs: number): Promise<Listing> {
+    const ended = this.#users.add(abortOf(user.signal));
     const headers = await this.#headersFor(user);
     const key = sha256Hex(JSON.stringify([user.holder, headers]));
+    const listOn = async (connection: Connection, ageMs: number): Promise<Listing> => {
+      connection.keepOpenFor(ended);
+      return { connection, tools: await connection.tools(ageMs) };
+    };
+
     const known = this.#connections.get(key);
     if (known && !known.isBroken) {
-      const tools = await known.tools(maxAgeMs).catch(() => undefined);
-      if (tools) return { connection: known, tools };
+      const startedMs = performance.now();
+      try {
+        return await listOn(known, maxAgeMs);
+      } catch (error) {
+        if (performance.now() - startedMs > QUICK_FAILURE_MS) throw error;
+      }
     }
     const current = this.#connections.get(key);
-    const isReplaced = current !== undefined && current !== known;
-    const connection = isReplaced
-      ? current
-      : new Connection(this.settings, headers, this.#dispatcher);
+    if (current && current !== known) return listOn(current, Infinity);
+    const connection = new Connection(this.settings, headers, this.#dispatcher);
     this.#connections.set(key, connection);
-    return { connection, tools: await connection.tools(Infinity) };
+    return listOn(connection, Infinity);
   }
 
-  /** Lets calls in progress finish. */
+  /** Lets the requests that are using it finish. */
   async close(): Promise<void> {
+    await this.#users.settled();
     this.#connections.clear();
-    await Promise.all(this.#closings);
+    await this.#closings.settled();
     await this.#dispatcher.destroy();
   }
 
@@ -95,4 +108,9 @@ export class ToolServer {
     }
     return Object.fromEntries(entries.map(([name, value]) => [name.toLowerCase(), value]));
   }
+}
+
+function abortOf(signal: Signal | undefined): Promise<void> {
+  if (signal === undefined || signal.aborted) return Promise.resolve();
+  return new Promise((resolve) => signal.addEventListener("abort", resolve));
 }
