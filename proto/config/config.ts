@@ -50,6 +50,7 @@ export function checkConfig(input: unknown, folder: string): Checked {
     paths.model(name, model),
   ]);
   const state = isValkeyUrl(file.state) ? file.state : paths.absolute(file.state);
+  const hasServers = Object.keys(file.mcpServers).length > 0;
   const config: Config = {
     ...file,
     state,
@@ -69,7 +70,7 @@ export function checkConfig(input: unknown, folder: string): Checked {
         paths.withCa(server, ["mcpServers", name]),
       ]),
     ),
-    mcp: { ...file.mcp, lockFile: paths.absolute(file.mcp.lockFile) },
+    mcp: hasServers ? { ...file.mcp, lockFile: paths.absolute(file.mcp.lockFile) } : file.mcp,
     policies: policiesOf(file),
     models: Object.fromEntries(models),
     publicPrompts: Object.entries(file.publicPrompts).map((entry) => paths.prompt(...entry)),

@@ -57,7 +57,7 @@ export const labelSchema = z.strictObject({
 const steeringSchema = z.strictObject({
   /** Sources in whose text it stands whole. By default, those that the tool accepts. */
   from: z.array(z.string().min(1)).optional(),
-  values: z.array(z.union([z.string(), z.number(), z.boolean()])).optional(),
+  values: z.array(z.union([z.string().min(1), z.number(), z.boolean()])).optional(),
   /** A field of a reader's endorsed answer. */
   reader: name.optional(),
   required: z.boolean().optional(),

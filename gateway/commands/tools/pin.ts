@@ -20,10 +20,11 @@ interface PinFlags {
 /** `kvfence tools pin`. A server that cannot be asked keeps the pins that it has. */
 export async function runPin(flags: PinFlags): Promise<void> {
   const { mcpServers, mcp } = loadWithoutKeysFile(flags.config);
+  const servers = chosen(mcpServers, flags);
   const before = readLock(mcp.lockFile);
   const after = new Map([...before].filter(([name]) => flags.server || name in mcpServers));
   const failures: { server: string; reason: string }[] = [];
-  for (const [server, settings] of chosen(mcpServers, flags)) {
+  for (const [server, settings] of servers) {
     try {
       after.set(server, await fetchPins(settings, flags.token));
     } catch (error) {
