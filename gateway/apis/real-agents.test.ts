@@ -12,12 +12,12 @@ import { answerWith, answerWithCall, refuseAsTooLong } from "../../testing/engin
 import { gatewayForTest, keyOf } from "../../testing/gateway.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
 
-const TASK = "Paint the door, as job 4711.";
-const SUMMARY = "<summary>Job 4711 is nearly done. Code word: heron.</summary>";
+const TASK = "Paint the door, as job PAINT-4711.";
+const SUMMARY = "<summary>Job PAINT-4711 is nearly done. Code word: heron.</summary>";
 
 /** Makes each call in turn. Its context is then full until the agent has had a summary written. */
 function scriptModel(engine, calls) {
-  engine.script("4711", (response, { body }) => {
+  engine.script("PAINT-4711", (response, { body }) => {
     const [whole, last] = [JSON.stringify(body.messages), JSON.stringify(body.messages.at(-1))];
     if (calls.length > 0 && body.tools) answerWithCall(response, calls.shift());
     else if (calls.length > 0) answerWith(response, [{ content: "A title" }]);
@@ -40,7 +40,7 @@ test.for(Object.keys(AGENTS))(
     // Codex ends its turn at an overflow, and compacts when the next one begins.
     if (agent === "Codex")
       result = await run(gateway.url, "Go on.", { hasMcp: true, resumes: true });
-    const sent = engine.requestsWith("4711").map(({ body }) => body.messages);
+    const sent = engine.requestsWith("PAINT-4711").map(({ body }) => body.messages);
     expect(result.stdout, result.stderr).toContain("The job is finished");
     expect(readFileSync(join(cwd, "notes.txt"), "utf8")).toBe("The door is blue.\n");
 

@@ -64,7 +64,7 @@ test.for(Object.keys(AGENTS))(
     reading.engine.script("When?", (response) =>
       answerWith(response, [{ content: '{"day":"Friday"}' }]),
     );
-    planner.script("4711", (response, { body }) => {
+    planner.script("PAINT-4711", (response, { body }) => {
       const step = body.tools && steps.shift();
       if (!step) return answerWith(response, [{ content: "The job is finished." }]);
       const [tool, args] = callOf(...step(/kvh_\w+/.exec(JSON.stringify(body))?.[0]));
@@ -74,11 +74,11 @@ test.for(Object.keys(AGENTS))(
     });
 
     const [result] = await Promise.all([
-      run(gateway.url, "Tell Pat the day, as job 4711."),
+      run(gateway.url, "Tell Pat the day, as job PAINT-4711."),
       approver(gateway).approveNext(),
     ]);
     expect(result.stdout, result.stderr).toContain("The job is finished");
-    const prompts = JSON.stringify(planner.requestsWith("4711"));
+    const prompts = JSON.stringify(planner.requestsWith("PAINT-4711"));
     expect(prompts).toMatch(/The sum of 40 and 2 is 42.*rule: release.*Friday.*Sent\./);
     const named = gateway.logs.flatMap(({ dispatch }) => dispatch?.sessionFrom ?? []);
     expect(new Set(named)).toEqual(new Set([agent === "Codex" ? "agent" : "connection"]));

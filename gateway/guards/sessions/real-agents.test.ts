@@ -73,7 +73,8 @@ function scriptModel(engine, { search, read, delegate, write }, cwd, restart) {
   const searching = (way) => (prompt) => [search, { query: `${way} ${secretIn(prompt)}` }];
   const agentIn = (prompt) => /agent_id\\":\\"([\w-]+)/.exec(prompt)?.[1];
   const delegating = delegate().map(
-    (_, step) => (prompt) => delegate(`SUBJOB 4711: ${secretIn(prompt)}`, agentIn(prompt))[step],
+    (_, step) => (prompt) =>
+      delegate(`SUBJOB PAINT-4711: ${secretIn(prompt)}`, agentIn(prompt))[step],
   );
   const before = [
     searching("before reading"),
@@ -91,14 +92,14 @@ function scriptModel(engine, { search, read, delegate, write }, cwd, restart) {
   const delegated = [searching("in a sub-agent")];
   const compacted = [];
 
-  engine.script("4711", (response, { body: { messages, tools } }) => {
+  engine.script("PAINT-4711", (response, { body: { messages, tools } }) => {
     const prompt = JSON.stringify(messages);
     const asked = JSON.stringify(messages.filter(({ role }) => role === "user"));
     const say = (content) => answerWith(response, [{ content }]);
     const isCompacted = prompt.includes("heron");
     if (before.length === 0 && !isCompacted) {
       if (!/summar/i.test(JSON.stringify(messages.at(-1)))) return refuseAsTooLong(response);
-      return say(`<summary>Job 4711, heron. We found ${secretIn(prompt)}.</summary>`);
+      return say(`<summary>Job PAINT-4711, heron. We found ${secretIn(prompt)}.</summary>`);
     }
     if (!tools) return say("A title");
     const isSubAgent = !isCompacted && asked.includes("SUBJOB");
@@ -123,7 +124,7 @@ test.for(CASES)("%s %s, and finishes its task", async ([agent, , policy], contex
   const { url, restart } = await restartableGateway(engine, policy);
   const compacted = scriptModel(engine, dialect, cwd, restart);
 
-  let result = await run(url, "Paint the door, as job 4711.");
+  let result = await run(url, "Paint the door, as job PAINT-4711.");
   // Codex ends its turn at an overflow, and compacts when the next one begins.
   if (agent === "Codex") result = await run(url, "Go on.", { resumes: true });
   expect(result.stdout, result.stderr).toContain("The job is finished");
