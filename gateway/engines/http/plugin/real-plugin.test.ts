@@ -187,15 +187,18 @@ describe("vLLM with the plugin", () => {
     await expect.poll(() => gateway.metric("replica_ready"), SLOW).toBe(2);
 
     const messages = under(SUPPORT, freshText(160));
-    const isMarked = new Set();
-    for (let index = 0; index < 40 && isMarked.size < 2; index++) {
+    const ways = new Set();
+    for (let index = 0; index < 40 && ways.size < 2; index++) {
       const first = await gateway.chat("alice", messages, { user: `${index}` });
       expectPublicHit(first);
+      const way = first.headers.has("kvfence-public-tokens") ? "marker" : "plugin";
+      // Later end users on the plugin's replica may find Alice's share full.
+      if (ways.has(way)) continue;
+      ways.add(way);
       const again = await gateway.chat("alice", messages, { user: `${index}` });
       expect(again.cached).toBeGreaterThan(first.cached + 64);
-      isMarked.add(first.headers.has("kvfence-public-tokens"));
     }
-    expect(isMarked.size).toBe(2);
+    expect(ways).toEqual(new Set(["marker", "plugin"]));
   });
 
   test("under required, a replica that loses the plugin gets no traffic", async (context) => {
