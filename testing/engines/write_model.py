@@ -7,7 +7,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
 
 WEIGHTS = "model.safetensors"
@@ -50,11 +50,13 @@ def main() -> None:
     if arguments.folder.exists():
         return
 
-    download = snapshot_download(arguments.model, allow_patterns=FILES)
     # The folder appears only when whole, because callers take its presence as proof of that.
     with tempfile.TemporaryDirectory(dir=arguments.folder.parent) as scratch:
         draft = Path(scratch, "model")
-        shutil.copytree(download, draft, copy_function=shutil.copyfile)
+        draft.mkdir()
+        # By name, because a hub's mirror may serve a repository's files without listing them.
+        for name in FILES:
+            shutil.copyfile(hf_hub_download(arguments.model, name), draft / name)
         if arguments.layers is not None:
             keep_first_layers(draft, arguments.layers)
         draft.rename(arguments.folder)
