@@ -1,4 +1,4 @@
-// Biome refuses circles among files. This keeps the folders in their order, types included.
+// Biome refuses circles among files. This keeps the gateway's folders in order, types included.
 import { readdirSync, readFileSync } from "node:fs";
 import { dirname, join, relative, sep } from "node:path";
 import { expect, test } from "vitest";
@@ -8,7 +8,7 @@ const LAYERS =
   `core apis identity limits usage state isolation engines fleet guards padding telemetry
   pipeline mcp server commands`.split(/\s+/);
 
-const ROOT = import.meta.dirname;
+const ROOT = join(import.meta.dirname, "gateway");
 const layerOf = (path) => LAYERS.indexOf(path.split(sep)[0]);
 const sources = readdirSync(ROOT, { recursive: true })
   .filter((path) => path.endsWith(".ts") && !path.endsWith(".test.ts"))
