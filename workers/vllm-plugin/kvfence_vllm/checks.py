@@ -6,6 +6,7 @@ import re
 from vllm.config import VllmConfig
 from vllm.v1.core.block_pool import BlockPool
 from vllm.v1.core.kv_cache_coordinator import KVCacheCoordinator
+from vllm.v1.core.kv_cache_manager import KVCacheManager
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine.core_client import AsyncMPClient
 from vllm.v1.request import Request
@@ -33,7 +34,9 @@ METHODS: dict[type, dict[str, str]] = {
         "add_request": "request",
         "_free_blocks": "request",
         "_get_local_prefix_cache_hit": "request",
+        "_preempt_request": "request",
     },
+    KVCacheManager: {"cache_blocks": "request num_computed_tokens"},
     KVCacheCoordinator: {"find_longest_cache_hit": "block_hashes max_cache_hit_length"},
     AsyncMPClient: {"_call_utility_async": "method args engine"},
     Request: {"update_block_hashes": ""},

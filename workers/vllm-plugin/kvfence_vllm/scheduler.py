@@ -95,7 +95,13 @@ class FencedScheduler(Scheduler):
 
 
 class AsyncFencedScheduler(FencedScheduler, AsyncScheduler):
-    pass
+    def _preempt_request(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        # A block that the step in flight fills is cached only if the request is still running when
+        # that step returns. If it is the last step, others' load would cost the owner that block.
+        # The count leaves out drafted tokens, as vLLM's does when it schedules a step.
+        settled_tokens = min(request.num_computed_tokens, request.num_tokens)
+        self.kv_cache_manager.cache_blocks(request, settled_tokens)
+        super()._preempt_request(request, *args, **kwargs)
 
 
 def _most_blocks(group: Any, config: VllmConfig) -> int:

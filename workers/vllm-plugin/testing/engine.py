@@ -192,6 +192,11 @@ class Engine:
     def abort(self, request):
         self.scheduler.finish_requests(request.request_id, RequestStatus.FINISHED_ABORTED)
 
+    def preempt_all(self):
+        """As the scheduler does when it is short of blocks."""
+        while self.scheduler.running:
+            self.scheduler._preempt_request(self.scheduler.running.pop(), self.now_s)
+
     def control(self, action, **body):
         return answer(self.scheduler, action, json.dumps(body).encode()) if self.is_fenced else {}
 

@@ -33,6 +33,21 @@ def test_a_flood_evicts_neither_the_owner_nor_the_public_prompt_unless_the_fence
     assert hits == ([96, 64] if is_fenced else [0, 0])
 
 
+@pytest.mark.parametrize("is_async", [True, False])
+@pytest.mark.parametrize("steps", [1, 2, 3])
+def test_a_reply_stays_cached_whichever_step_it_is_preempted_after(steps, is_async):
+    engine = Engine(is_async=is_async)
+    # The third and last step fills the second block.
+    prompt = QUESTION[: 2 * BLOCK - 2]
+    engine.add("alice", prompt, ALICE, output_tokens=3)
+    for _ in range(steps):
+        engine.step()
+    engine.preempt_all()
+    engine.run()
+    assert engine.ask("alice", [*prompt, 7, 7, 7], ALICE) == 2 * BLOCK
+    check_conservation(engine)
+
+
 def test_only_the_partition_that_a_request_names_is_read():
     engine = Engine()
     engine.warm("p", PUBLIC)
