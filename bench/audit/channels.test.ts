@@ -19,8 +19,9 @@ test("on the worker, another tenant's stream feels what the victim sends", async
     experiment: ["bystander"],
     samples: 2,
     experimentSamples: 200,
-    promptTokens: 1500,
-    streamTokens: 48,
+    // On a busy machine, a short stream overlaps too little of the prefill to feel it.
+    promptTokens: 3500,
+    streamTokens: 160,
     extraBody: '{"ignore_eos":true}',
   });
   expect(result.experiments.map(({ question, verdict }) => [question, verdict])).toEqual([
