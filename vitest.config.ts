@@ -15,7 +15,10 @@ const filesWith = (pattern: RegExp): string[] =>
 
 export default defineConfig({
   test: {
-    tags: [{ name: "outside", description: "Needs a program, a download or data from outside." }],
+    tags: [
+      { name: "outside", description: "Needs a program, a download or data from outside." },
+      { name: "heavy", description: "The same, and takes too long for every commit." },
+    ],
     // Tests start real servers and run real models. None of them asserts on speed.
     testTimeout: 900_000,
     hookTimeout: 900_000,
@@ -26,12 +29,17 @@ export default defineConfig({
     projects: [
       {
         extends: true,
-        test: { name: "self-contained", include: files, exclude: filesWith(/@module-tag outside/) },
+        test: {
+          name: "self-contained",
+          include: files,
+          exclude: filesWith(/@module-tag (outside|heavy)/),
+        },
       },
       {
         extends: true,
         test: { name: "outside", include: filesWith(/@module-tag outside|\bOUTSIDE\b/) },
       },
+      { extends: true, test: { name: "heavy", include: filesWith(/@module-tag heavy/) } },
     ],
   },
 });
