@@ -2,7 +2,9 @@
 
 import inspect
 import re
+from typing import Any
 
+from vllm import envs
 from vllm.config import VllmConfig
 from vllm.v1.core.block_pool import BlockPool
 from vllm.v1.core.kv_cache_coordinator import KVCacheCoordinator
@@ -10,6 +12,8 @@ from vllm.v1.core.kv_cache_manager import KVCacheManager
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine.core_client import AsyncMPClient
 from vllm.v1.request import Request
+from vllm.v1.structured_output import StructuredOutputManager
+from vllm.v1.structured_output.backend_outlines import OutlinesBackend
 
 from kvfence_vllm.refusal import CannotFence
 
@@ -40,6 +44,7 @@ METHODS: dict[type, dict[str, str]] = {
     KVCacheCoordinator: {"find_longest_cache_hit": "block_hashes max_cache_hit_length"},
     AsyncMPClient: {"_call_utility_async": "method args engine"},
     Request: {"update_block_hashes": ""},
+    OutlinesBackend: {"_compile_index": "regex_string"},
 }
 """Each method that the plugin overrides or calls, and the parameters that it must begin with."""
 
@@ -63,6 +68,8 @@ def check_internals() -> None:
                 raise CannotFence(f"vLLM's {owner.__name__}.{name} is missing or has changed")
     if "_block_hasher" not in Request.update_block_hashes.__code__.co_names:
         raise CannotFence("vLLM's Request._block_hasher is missing")
+    if not hasattr(StructuredOutputManager, "_create_grammar"):
+        raise CannotFence("vLLM's StructuredOutputManager._create_grammar is missing")
 
 
 def check_config(config: VllmConfig, allowed_plugins: list[str] | None) -> None:
@@ -78,6 +85,22 @@ def check_config(config: VllmConfig, allowed_plugins: list[str] | None) -> None:
         )
     if config.model_config.is_diffusion:
         raise CannotFence("diffusion models need a scheduler of their own")
+    if _drafts_from_other_requests(config.speculative_config):
+        raise CannotFence(
+            "suffix decoding would speed up one caller's reply with another's. Set "
+            "suffix_decoding_max_cached_requests to 0 in --speculative-config"
+        )
+    if getattr(envs, "VLLM_USE_FASTOKENS", False):
+        raise CannotFence("fastokens keeps every caller's words. Unset VLLM_USE_FASTOKENS")
+
+
+def _drafts_from_other_requests(speculation: Any) -> bool:
+    return bool(
+        speculation is not None
+        and speculation.method == "suffix"
+        and speculation.suffix_decoding_max_cached_requests != 0
+        and getattr(speculation, "suffix_decoding_corpus_tokens", None) != 0
+    )
 
 
 def check_layers(coordinator: KVCacheCoordinator) -> None:

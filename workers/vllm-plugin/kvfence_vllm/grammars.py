@@ -1,0 +1,127 @@
+"""Replaces the grammar caches that vLLM shares among all callers with one for each domain.
+
+XGrammar keeps whole grammars and single rules, and Outlines keeps each regular expression's index.
+Any of them shows by its speed that someone has sent the same schema. Guidance keeps nothing.
+"""
+
+import functools
+import importlib
+import inspect
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import msgspec
+import xgrammar
+from vllm.v1.request import Request
+from vllm.v1.structured_output import StructuredOutputManager
+from vllm.v1.structured_output.backend_outlines import OutlinesBackend
+
+from kvfence_vllm.grammar_cache import GrammarCache, Holder
+from kvfence_vllm.messages import TERMS_FIELD, Terms
+
+Method = Callable[..., Any]
+
+OUTLINES_INDEX_BYTES = 16 * 1024 * 1024
+"""A generous guess, since an index does not report its size."""
+MIN_ENTRY_BYTES = 64 * 1024
+"""Bounds the number of entries."""
+TOOL_GRAMMAR_MODULE = "vllm.parser.response_template_grammar"
+
+_holder: ContextVar[Holder | None] = ContextVar("holder", default=None)
+
+
+def fence_grammars(cache: GrammarCache) -> None:
+    """Call it once in a process, before the first request."""
+    _note_holders()
+    _fence_xgrammar(cache)
+    _fence_outlines(cache)
+    _forget_tool_schemas()
+
+
+def holder_of(request: Request) -> Holder:
+    """Requests with no owner share one party's room, but never each other's grammars."""
+    extra_args = (request.sampling_params and request.sampling_params.extra_args) or {}
+    try:
+        owner = msgspec.json.decode(extra_args.get(TERMS_FIELD, "{}"), type=Terms).owner
+    except (msgspec.DecodeError, RecursionError, TypeError):
+        owner = None
+    path = (owner.accounts[0].id, owner.party) if owner else ("", "")
+    return Holder(request.cache_salt, path)
+
+
+def _note_holders() -> None:
+    create = StructuredOutputManager._create_grammar
+
+    def create_for_holder(*args: Any) -> Any:
+        request = next(each for each in args if isinstance(each, Request))
+        token = _holder.set(holder_of(request))
+        try:
+            return create(*args)
+        finally:
+            _holder.reset(token)
+
+    # Releases differ in whether it takes `self`.
+    original = inspect.getattr_static(StructuredOutputManager, "_create_grammar")
+    is_static = isinstance(original, staticmethod)
+    replacement = staticmethod(create_for_holder) if is_static else create_for_holder
+    StructuredOutputManager._create_grammar = replacement
+
+
+def _fence_xgrammar(cache: GrammarCache) -> None:
+    compiler: Any = xgrammar.GrammarCompiler
+    construct = compiler.__init__
+
+    def construct_without_cache(*args: Any, **kwargs: Any) -> None:
+        construct(*args, **{**kwargs, "cache_enabled": False})
+
+    compiler.__init__ = construct_without_cache
+    for name in [each for each in vars(compiler) if each.startswith("compile_")]:
+        method = getattr(compiler, name)
+        setattr(compiler, name, _cached(method, cache, lambda grammar: grammar.memory_size_bytes))
+
+
+def _fence_outlines(cache: GrammarCache) -> None:
+    compile_index = OutlinesBackend._compile_index
+
+    @functools.wraps(compile_index)
+    def compile_afresh(backend: Any, *args: Any) -> Any:
+        backend.cache = _NeverHolds()
+        return compile_index(backend, *args)
+
+    OutlinesBackend._compile_index = _cached(compile_afresh, cache, lambda _: OUTLINES_INDEX_BYTES)
+
+
+class _NeverHolds(dict[str, object]):
+    def __setitem__(self, key: str, value: object) -> None:
+        pass
+
+
+def _cached(compile_text: Method, cache: GrammarCache, size_of: Callable[[Any], int]) -> Method:
+    """Anything that is not text, or has no known holder, is compiled afresh."""
+
+    @functools.wraps(compile_text)
+    def compile_for_holder(compiler: object, *args: Any, **kwargs: Any) -> Any:
+        holder = _holder.get()
+        if holder is None or not (args and isinstance(args[0], str)):
+            return compile_text(compiler, *args, **kwargs)
+        source = (id(compiler), compile_text, repr((args, kwargs)))
+        grammar = cache.get(holder, source)
+        if grammar is None:
+            grammar = compile_text(compiler, *args, **kwargs)
+            size_bytes = max(MIN_ENTRY_BYTES, size_of(grammar) + len(args[0]))
+            cache.put(holder, source, grammar, size_bytes)
+        return grammar
+
+    return compile_for_holder
+
+
+def _forget_tool_schemas() -> None:
+    """Some tool parsers remember which parameters' schemas and patterns they have checked."""
+    try:
+        module = importlib.import_module(TOOL_GRAMMAR_MODULE)
+    except ModuleNotFoundError:
+        return
+    for name, function in list(vars(module).items()):
+        if hasattr(function, "cache_clear") and function.__module__ == TOOL_GRAMMAR_MODULE:
+            setattr(module, name, function.__wrapped__)

@@ -1,0 +1,27 @@
+"""The entry point that vLLM calls in each of its processes."""
+
+import functools
+import os
+import time
+
+from kvfence_vllm import control
+from kvfence_vllm.settings import read_settings
+
+
+@functools.cache
+def install() -> None:
+    """vLLM may call it more than once."""
+    # vLLM imports this module while it is still importing its own.
+    from vllm import envs
+
+    from kvfence_vllm import checks
+    from kvfence_vllm.grammar_cache import GrammarCache
+    from kvfence_vllm.grammars import fence_grammars
+    from kvfence_vllm.word_cache import close_word_cache
+
+    checks.check_internals()
+    control.install()
+    close_word_cache()
+    capacity_bytes = envs.VLLM_XGRAMMAR_CACHE_MB * 1024 * 1024
+    idle_ttl_s = read_settings(os.environ).idle_ttl_s
+    fence_grammars(GrammarCache(capacity_bytes, idle_ttl_s, time.monotonic))
