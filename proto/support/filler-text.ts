@@ -14,3 +14,10 @@ export function freshText(wordCount: number, random?: Random): string {
     random ? Math.floor(random() * WORDS.length) : (bytes?.[index] ?? 0) % WORDS.length;
   return Array.from({ length: wordCount }, (_, index) => WORDS[pick(index)]).join(" ");
 }
+
+/** One word of lower-case letters that, without a seeded `random`, no cache has seen. */
+export function freshLetters(length: number, random: Random = Math.random): string {
+  let word = "";
+  while (word.length < length) word += String.fromCharCode(0x61 + Math.floor(random() * 26));
+  return word;
+}

@@ -27,7 +27,13 @@ export function renderBody(template, body) {
 export async function startFakeEngine(settings = {}, port = 0, host = undefined) {
   const engine = {
     template: TEMPLATES.plain,
+    /** For generation alone, where that differs from what the render routes show. */
+    generationTemplate: undefined,
     honoursSalt: true,
+    /** The salt that a request is cached under. */
+    saltOf: (body) => body.cache_salt,
+    /** Called before each generation, as an engine would compile its grammar. */
+    compile: () => {},
     honoursCachePrompt: true,
     /** `always`, `nonZero` as SGLang has it, or `never`. */
     counters: "always",
@@ -65,8 +71,9 @@ export async function startFakeEngine(settings = {}, port = 0, host = undefined)
     if (rank >= engine.rankCount) {
       throw new Error(`data_parallel_rank ${rank} is out of range [0, ${engine.rankCount}).`);
     }
-    const prompt = renderBody(engine.template, body);
-    const held = cachedLength(body.cache_salt, prompt, rank);
+    await engine.compile(body);
+    const prompt = renderBody(engine.generationTemplate ?? engine.template, body);
+    const held = cachedLength(engine.saltOf(body), prompt, rank);
     const cached = body.cache_prompt === false && engine.honoursCachePrompt ? 0 : held;
     if (engine.msPerUncachedCharacter)
       await sleep((prompt.length - cached) * engine.msPerUncachedCharacter);

@@ -7,19 +7,25 @@ import { missing, needProgram } from "../prerequisites.ts";
 
 export const ENGINE_KEY = "the-engine-key-for-tests";
 
-const FLAGS =
-  "--host 127.0.0.1 --threads 1 --ctx-size 16384 --parallel 4 --slot-prompt-similarity 0.9";
+const RECOMMENDED_FLAGS = "--ctx-size 16384 --parallel 4 --slot-prompt-similarity 0.9".split(" ");
 
-/** A real `llama-server` with the flags that the manual recommends, until the test ends. */
-export async function startLlamaServer(context, { port, flags = [] } = {}) {
+/** A real `llama-server` until the test ends. `onlyFlags` replaces those that the manual recommends. */
+export async function startLlamaServer(
+  context,
+  { port, flags = [], onlyFlags = [...RECOMMENDED_FLAGS, ...flags] } = {},
+) {
   needProgram(context, "llama-server");
   const model =
     process.env.KVFENCE_TEST_GGUF ?? missing(context, "KVFENCE_TEST_GGUF names no model file");
   const ownPort = port ?? (await freePort());
   const settings = ["--model", model, "--port", String(ownPort), "--api-key", ENGINE_KEY];
-  const child = spawn("llama-server", [...FLAGS.split(" "), ...settings, ...flags], {
-    stdio: "ignore",
-  });
+  const child = spawn(
+    "llama-server",
+    ["--host", "127.0.0.1", "--threads", "1", ...settings, ...onlyFlags],
+    {
+      stdio: "ignore",
+    },
+  );
   const exited = once(child, "exit");
   const stop = async () => {
     child.kill("SIGKILL");

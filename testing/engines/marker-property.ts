@@ -49,11 +49,18 @@ export async function checkMarkerProperty(given, { count, seed, isProofRemoved =
   if (isProofRemoved) {
     const spelling = await renderer.spell(MARKER, signal);
     const passing = allOpeningsOf(survey).findLast(({ request }) => !request.reasoningEffort);
-    renderer.render = async () => passing.rendering + spelling;
+    const rendered = { start: passing.rendering + spelling, countTokens: async () => 0 };
+    renderer.renderCounted = async () => rendered;
   }
 
   const sealer = new Sealer(renderer, rules);
-  const evidence = { survey, canSharePublic: true, canSkipCache: true, nowMs: 0 };
+  const evidence = {
+    survey,
+    canSharePublic: true,
+    canShareWithTools: true,
+    canSkipCache: true,
+    nowMs: 0,
+  };
   const outcome = { shared: 0, compared: 0, uncached: [], refused: [], violations: [] };
   for (const input of fc.sample(variedRequest, { numRuns: count, seed })) {
     const isMatch = systemTextOf(input)?.startsWith(PUBLIC_PROMPT.text);

@@ -1,16 +1,23 @@
 import type { HttpModel } from "../../../proto/config/models.ts";
 import type { Signal } from "../../core/cancellation.ts";
-import type { EventStream, GenerationEvent } from "../../core/events.ts";
+import type { EventStream } from "../../core/events.ts";
 import type { Sealed } from "../../isolation/sealing/seal.ts";
+import { amendmentFor, type ReplyChecks } from "./amendments.ts";
 import type { EngineClient } from "./client.ts";
+import { ContextRoom, type Need, type Room } from "./context-room.ts";
 import { DIALECTS, type Dialect } from "./dialects.ts";
+import { StatusError } from "./engine-errors.ts";
 import { type Call, GenerationCall, type HealthWatcher } from "./generation-call.ts";
 import { EngineRenderer } from "./renderer.ts";
 import { generationFields, type Settings } from "./request-body.ts";
 import { SlotPicker } from "./slot-picker.ts";
 
-/** Two domains' markers can start alike, but a hit this far into one is its owner's. */
-export const MARKER_NOISE_TOKENS = 6;
+/** What goes with one generation, besides its prompt and settings. */
+export interface Escort extends ReplyChecks {
+  readonly watcher?: HealthWatcher;
+  /** Given back when the generation ends. */
+  readonly room?: Room;
+}
 
 /** Speaks one engine's dialect. It takes only sealed prompts, and decides nothing about them. */
 export class Adapter {
@@ -19,6 +26,9 @@ export class Adapter {
   readonly client: EngineClient;
   readonly renderer: EngineRenderer;
   readonly slots = new SlotPicker();
+  readonly room = new ContextRoom();
+  /** The most tokens that a prompt and its reply can have together, if the server has said. */
+  contextTokens: number | undefined;
 
   constructor(entry: HttpModel, client: EngineClient) {
     this.dialect = DIALECTS[entry.engine];
@@ -27,36 +37,41 @@ export class Adapter {
     this.renderer = new EngineRenderer(entry, client);
   }
 
-  /** The events must be read. */
-  generate(
-    sealed: Sealed,
-    settings: Settings,
+  get sharesContext(): boolean {
+    return this.room.capacityTokens !== undefined;
+  }
+
+  /** For a server that `sharesContext`. */
+  async takeRoom(
+    { prompt, renderedTokens }: Sealed,
+    need: Omit<Need, "promptTokens">,
     signal: Signal,
-    watcher?: HealthWatcher,
-  ): EventStream {
+  ): Promise<Room | undefined> {
+    const promptTokens = renderedTokens ?? (await this.renderer.countEncoded(prompt, signal));
+    return this.room.take({ ...need, promptTokens }, signal);
+  }
+
+  /** The events must be read. */
+  generate(sealed: Sealed, settings: Settings, signal: Signal, escort: Escort = {}): EventStream {
+    const { watcher, room } = escort;
     const pinned = sealed.skipsCache ? this.slots.take() : undefined;
+    const onClose = (error: unknown): void => {
+      pinned?.release();
+      room?.release(error !== undefined && !(error instanceof StatusError));
+      // With `--cache-ram 0`, nothing else shows that the context is shared.
+      if (error instanceof StatusError && error.isContextFull) {
+        this.room.capacityTokens = this.contextTokens;
+      }
+    };
     const call: Call = {
       prompt: sealed.prompt,
       fields: generationFields(this.dialect, sealed, settings, pinned?.slot),
       settings,
       mayRefuseLimit: this.dialect.refusesLongLimits,
-      amend: amendmentFor(sealed),
-      onClose: pinned?.release,
+      amend: amendmentFor(sealed, this.dialect, escort),
+      onOutput: room?.noteToken,
+      onClose: this.dialect.hasSlots ? onClose : pinned?.release,
     };
     return new GenerationCall(this.client, call, signal, watcher).events;
   }
-}
-
-/** Takes what sealing added back out of a reply. It keeps no hold on the prompt. */
-function amendmentFor({ toolPrefix, opening }: Sealed): Call["amend"] {
-  if (opening === undefined || opening.prompt !== undefined) return undefined;
-  return (event): GenerationEvent => {
-    if (event.kind === "toolCall" && toolPrefix && event.name?.startsWith(toolPrefix)) {
-      return { ...event, name: event.name.slice(toolPrefix.length) };
-    }
-    if (event.kind !== "finish" || !event.usage?.cachedTokens) return event;
-    // How much of the template's own opening a slot held depends on the last caller who had it.
-    const isOwnHit = event.usage.cachedTokens > opening.tokenCount + MARKER_NOISE_TOKENS;
-    return isOwnHit ? event : { ...event, usage: { ...event.usage, cachedTokens: 0 } };
-  };
 }

@@ -9,6 +9,8 @@ export interface ReplyBounds {
   /** Only this much of a longer reply is kept. By default, a reply must be whole. */
   readonly keptBytes?: number;
   readonly timeoutMs: number;
+  /** Is shown all of the reply, whatever is kept. */
+  readonly onChunk?: (chunk: Buffer) => void;
 }
 
 /** The token ids of the longest prompt that a gateway takes. */
@@ -23,18 +25,20 @@ export class BoundedReply implements Dispatcher.DispatchHandler {
   readonly #signal: Signal;
   readonly #timer: NodeJS.Timeout;
   readonly #chunks: Buffer[] = [];
+  readonly #onChunk: ReplyBounds["onChunk"];
   #keptBytes: number;
   #sizeBytes = 0;
   #status = 0;
   #controller: Controller | undefined;
   #failure: Error | undefined;
 
-  constructor({ keptBytes = MAX_REPLY_BYTES, timeoutMs }: ReplyBounds, signal: Signal) {
+  constructor({ keptBytes = MAX_REPLY_BYTES, timeoutMs, onChunk }: ReplyBounds, signal: Signal) {
     this.text = new Promise((resolve, reject) => {
       this.#resolve = resolve;
       this.#reject = reject;
     });
     this.#keptBytes = keptBytes;
+    this.#onChunk = onChunk;
     this.#signal = signal;
     this.#timer = setTimeout(() => this.#fail(timedOut(timeoutMs)), timeoutMs);
     signal.addEventListener("abort", this.#onAbort);
@@ -51,6 +55,7 @@ export class BoundedReply implements Dispatcher.DispatchHandler {
   }
 
   onResponseData(_controller: Controller, chunk: Buffer): void {
+    this.#onChunk?.(chunk);
     const room = this.#keptBytes - this.#sizeBytes;
     if (room > 0) this.#chunks.push(room < chunk.length ? chunk.subarray(0, room) : chunk);
     this.#sizeBytes += chunk.length;

@@ -1,4 +1,5 @@
 import { type Caller, domainSpecOf } from "../../identity/caller.ts";
+import type { Mechanism } from "../../isolation/sealing/server-history.ts";
 import { explain } from "../../isolation/sealing/trust.ts";
 import { needsNoIsolation } from "../../isolation/sealing/unisolated.ts";
 import type { ReplicaContext } from "../context.ts";
@@ -15,10 +16,13 @@ import {
   type Verdict,
 } from "../diagnosis.ts";
 import { Adapter } from "./adapter.ts";
+import { findingsBeside, probeEveryCarrier } from "./carrier-diagnosis.ts";
 import { HealthChecker } from "./health.ts";
 import { assessEviction, examinePluginSharing } from "./plugin/diagnosis.ts";
 import { SharingExamination } from "./sharing-diagnosis.ts";
 import { REOPENING_ADVICE, Verifier } from "./verifier.ts";
+
+const LEAKING_PARTS: Partial<Record<Mechanism, string>> = { system: "system text", tools: "tools" };
 
 /** A replica whose survey, probes and warm-up have just run. */
 interface Examined {
@@ -41,6 +45,7 @@ export async function diagnoseHttp(
   adapter.slots.slotCount = health.fingerprint.slotCount ?? 1;
   const verifier = new Verifier(adapter, context, "doctor");
   await verifier.runWhatIsDue();
+  await probeEveryCarrier(verifier, context);
 
   const isolation = assessIsolation({ adapter, verifier }, context);
   const eviction = assessEviction(verifier, adapter.entry, context.pool);
@@ -59,7 +64,12 @@ export async function diagnoseHttp(
     ),
     shapes: sharing.shapes,
     shares: sharing.shares,
-    findings: [...isolation.findings, ...eviction.findings, ...sharing.findings],
+    findings: [
+      ...isolation.findings,
+      ...findingsBeside(adapter, verifier),
+      ...eviction.findings,
+      ...sharing.findings,
+    ],
   };
   return { diagnosis, rankCount: verifier.rankCount };
 }
@@ -110,15 +120,24 @@ function assessIsolation({ adapter, verifier }: Examined, { callers }: ReplicaCo
   const { dialect, entry } = adapter;
   const { trust } = verifier;
   const means = dialect.hasSalt ? "salt" : "marker";
+  const { openCache } = verifier.settings ?? {};
+  const severityOfLeak = (): Finding["severity"] =>
+    callers.some((caller) => !needsNoIsolation(domainSpecOf(caller), callers)) ? "error" : "note";
+  if (openCache !== undefined) {
+    return {
+      verdict: fails("all callers share a cache; the replica serves scope shared only"),
+      findings: [{ severity: severityOfLeak(), ...openCache }],
+    };
+  }
   if (trust.leaks) {
-    const isPromised = callers.some((caller) => !needsNoIsolation(domainSpecOf(caller), callers));
-    const route = trust.hasLeaked("chat") ? "chat" : "text";
-    const problem = `One domain hit another's prompt in spite of its ${means}, on ${route} completions.`;
+    const route = trust.privateLeak === "text" ? "text" : "chat";
+    const part = LEAKING_PARTS[trust.privateLeak ?? "chat"] ?? "prompt";
+    const problem = `One domain hit another's ${part} in spite of its ${means}, on ${route} completions.`;
     return {
       verdict: fails(`the probe found a leak; the replica serves scope shared only`),
       findings: [
         {
-          severity: isPromised ? "error" : "note",
+          severity: severityOfLeak(),
           problem,
           fix: `${dialect.leakFix} ${REOPENING_ADVICE}`,
         },
@@ -137,12 +156,14 @@ function assessIsolation({ adapter, verifier }: Examined, { callers }: ReplicaCo
   }
 
   const findings: Finding[] = [];
-  for (const route of ["chat", "text"] as const) {
-    if (trust.holds(route, verifier.evidence().nowMs)) continue;
+  for (const route of ["chat", "system", "text"] as const) {
+    const isSameDoubt = route === "system" && findings.length > 0;
+    if (isSameDoubt || trust.holds(route, verifier.evidence().nowMs)) continue;
+    const requests = route === "system" ? "chats with system text" : `${route} completions`;
     const result = trust.resultOf(route);
     findings.push({
-      severity: route === "chat" ? "error" : "note",
-      problem: `Isolation of ${route} completions is unproven, so they are refused: ${explain(result)}`,
+      severity: route === "text" ? "note" : "error",
+      problem: `Isolation of ${requests} is unproven, so they are refused: ${explain(result)}`,
       fix:
         result?.outcome === "noCache"
           ? `${dialect.cacheFix} If it has data-parallel ranks, set dataParallel. If it is meant to have no cache, set cache: none.`

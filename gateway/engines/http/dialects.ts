@@ -1,4 +1,5 @@
 import type { HttpModel } from "../../../proto/config/models.ts";
+import type { GrammarKind } from "../../isolation/sealing/grammars.ts";
 
 /** How one kind of OpenAI-style server differs from the others. */
 export interface Dialect {
@@ -43,7 +44,12 @@ export interface Dialect {
   readonly probeWords: readonly number[];
   /** A probe pushes conversations out of a small cache, so it runs less often there. */
   readonly probeIntervalMs: number;
-  /** What to change when the probe finds a leak, and when it finds no cache. */
+  /** The kinds of grammar that it caches by their text, and that can take a tag. */
+  readonly taggedGrammars: readonly GrammarKind[];
+  /** How many of a prompt's tokens its usage may leave out. */
+  readonly uncountedTokens: number;
+  /** What to change when the probe finds a shared grammar cache, a leak, and no cache. */
+  readonly grammarFix: string;
   readonly leakFix: string;
   readonly cacheFix: string;
 }
@@ -70,6 +76,7 @@ const SALTED = {
   // Blocks hold 16 tokens on a GPU, 128 on a CPU, and about 1,024 in hybrid models.
   probeWords: [256, 1280, 5120],
   probeIntervalMs: 60_000,
+  uncountedTokens: 0,
 };
 
 export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
@@ -78,6 +85,10 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     title: "vLLM",
     identityPath: "/version",
     imageIdsSince: "0.11",
+    taggedGrammars: ["schema"],
+    grammarFix:
+      "Run kvfence's plugin in vLLM, or start it with --structured-outputs-config.backend=guidance " +
+      "and VLLM_ENFORCE_STRICT_TOOL_CALLING=0.",
     leakFix:
       "If it is really llama.cpp, set engine: llamacpp. Upgrade vLLM, drop any --kv-transfer-config whose connector ignores cache_salt, and check " +
       "that no proxy strips that field.",
@@ -91,6 +102,11 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     renderPath: "/v1/tokenize",
     wholeRenderPath: "/v1/tokenize",
     tokenizePath: "/v1/tokenize",
+    taggedGrammars: ["schema", "forcedCall"],
+    // Kimi K3's generation prompt.
+    uncountedTokens: 3,
+    grammarFix:
+      "Start SGLang with --grammar-backend llguidance, and with no SGLANG_TOOL_STRICT_LEVEL.",
     leakFix:
       "If it is really llama.cpp, set engine: llamacpp. Upgrade SGLang, drop --hicache-storage-backend and --enable-lmcache, use its Python " +
       "server, and check that no router strips cache_salt.",
@@ -121,6 +137,10 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     ownStops: [""],
     probeWords: [96, 1280],
     probeIntervalMs: 300_000,
+    taggedGrammars: [],
+    uncountedTokens: 0,
+    grammarFix:
+      "Let no proxy that caches stand before llama-server, which keeps no grammars itself.",
     leakFix: "Start llama-server with --cache-reuse 0, and let nothing else write to it.",
     cacheFix:
       "Start llama-server with --parallel 4 --slot-prompt-similarity 0.9, and leave --cache-ram above 0.",
@@ -132,6 +152,8 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     hasRanks: false,
     continuingFields: undefined,
     countsEarly: false,
+    taggedGrammars: [],
+    grammarFix: "Turn off the server's cache of compiled grammars.",
     leakFix:
       "The server ignores cache_salt. If it is llama.cpp, set engine: llamacpp. Otherwise turn " +
       "off its prefix cache and set cache: none.",

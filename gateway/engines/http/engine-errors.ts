@@ -42,6 +42,8 @@ export class StatusError extends GatewayError {
   readonly engineStatus: number;
   /** How many data-parallel ranks it has, if it refused one that it lacks. */
   readonly rankCount: number | undefined;
+  /** llama.cpp's requests have together outgrown a context that they share. */
+  readonly isContextFull: boolean;
 
   constructor(engineStatus: number, body: string, retryAfterMs?: number) {
     const { code, message, isRetryable } = classify(engineStatus, body);
@@ -52,6 +54,7 @@ export class StatusError extends GatewayError {
       param: blamesImage ? "image_url" : undefined,
     });
     this.engineStatus = engineStatus;
+    this.isContextFull = body.includes("Context size has been exceeded");
     this.rankCount = Number(RANKS_PATTERN.exec(body)?.[1]) || undefined;
   }
 

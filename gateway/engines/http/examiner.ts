@@ -3,14 +3,28 @@ import { type DomainId, placeInDomain } from "../../../kvcache/domain.ts";
 import { freshText } from "../../../proto/support/filler-text.ts";
 import { withDeadline } from "../../core/deadline.ts";
 import { GatewayError } from "../../core/errors.ts";
-import type { ChatInput } from "../../core/request.ts";
+import type { ChatInput, TextInput } from "../../core/request.ts";
+import type { PublicPrompt } from "../../isolation/public-prompts.ts";
+import {
+  hasStartedLeaking,
+  probeGrammar,
+  SPECIMENS,
+  type Specimen,
+  type TimeRequest,
+} from "../../isolation/sealing/grammar-probe.ts";
+import type { GrammarKind } from "../../isolation/sealing/grammars.ts";
 import type { Opening } from "../../isolation/sealing/openings.ts";
-import { conversation, STAND_IN_PROMPT } from "../../isolation/sealing/own-requests.ts";
+import {
+  conversation,
+  STAND_IN_PROMPT,
+  withTextInTool,
+} from "../../isolation/sealing/own-requests.ts";
 import {
   type ProbeOptions,
   probeUncached,
   runProbe,
   type Sample,
+  type Send,
 } from "../../isolation/sealing/probe.ts";
 import {
   type Evidence,
@@ -22,7 +36,8 @@ import type { Mechanism } from "../../isolation/sealing/server-history.ts";
 import { EMPTY_SURVEY, type Survey } from "../../isolation/sealing/survey.ts";
 import type { TemplateRules } from "../../isolation/sealing/template-rules.ts";
 import type { Result } from "../../isolation/sealing/trust.ts";
-import { type Adapter, MARKER_NOISE_TOKENS } from "./adapter.ts";
+import type { Adapter } from "./adapter.ts";
+import { MARKER_NOISE_TOKENS } from "./amendments.ts";
 import { reasonOf } from "./engine-errors.ts";
 
 const MAX_WARMED_SLOTS = 8;
@@ -43,34 +58,70 @@ export class Examiner {
   readonly #adapter: Adapter;
   readonly #rules: SealingRules;
   readonly #sealer: Sealer;
+  readonly #onDisagreement: () => void;
 
-  constructor(adapter: Adapter, rules: SealingRules) {
+  constructor(adapter: Adapter, rules: SealingRules, onDisagreement: () => void) {
+    this.#onDisagreement = onDisagreement;
     this.#adapter = adapter;
     this.#rules = rules;
     this.#sealer = new Sealer(adapter.renderer, rules);
   }
 
   /** Never rejects, unless `signal` aborts. */
-  async probe(
+  probe(
     mechanism: Mechanism,
     evidence: Evidence,
-    options: Omit<ProbeOptions, "lengthsInWords">,
+    options: ProbeOptions,
     signal: AbortSignal,
   ): Promise<Result> {
-    // Its own secret, so that a probe's salts and markers have nothing to do with any caller's.
-    const sealer = new Sealer(this.#adapter.renderer, { ...this.#rules, secret: randomUUID() });
-    const send = async (domainName: string, text: string): Promise<Sample> => {
-      const request = { mechanism, text, domain: domainNamed(domainName) };
-      return this.#send(await sealProbe(sealer, request, evidence, signal), signal);
+    const seal = probeSealerFor(mechanism, this.#newSealer(), evidence, signal);
+    return this.#probe(mechanism === "uncached" ? probeUncached : runProbe, seal, options, signal);
+  }
+
+  /** Private tools after a public prompt, through the very proof and namespace that callers get. */
+  probePublicTools(
+    prompt: PublicPrompt,
+    evidence: Evidence,
+    options: ProbeOptions,
+    signal: AbortSignal,
+  ): Promise<Result> {
+    const seal: SealProbe = (domain, text) => {
+      const input = withTextInTool(prompt.text, text);
+      const request = { input, extraFields: {}, domain, publicPrompt: prompt };
+      return this.#sealer.seal(request, { ...evidence, canShareWithTools: true }, signal);
     };
-    const lengthsInWords = this.#adapter.dialect.probeWords;
-    try {
-      const probe = mechanism === "uncached" ? probeUncached : runProbe;
-      return await probe(send, { ...options, lengthsInWords });
-    } catch (error) {
-      signal.throwIfAborted();
-      return { outcome: "failed", reason: reasonOf(error) };
+    return this.#probe(runProbe, seal, options, signal);
+  }
+
+  /** With `hasPassed`, it only looks for a new leak. Never rejects, unless `signal` aborts. */
+  async probeGrammars(
+    kind: GrammarKind,
+    evidence: Evidence,
+    { hasPassed, isFenced }: { readonly hasPassed: boolean; readonly isFenced: boolean },
+    signal: AbortSignal,
+  ): Promise<Result> {
+    const sealer = this.#newSealer();
+    const time: TimeRequest = async (domainName, input) => {
+      const domain = domainNamed(domainName);
+      const request = { input, extraFields: {}, domain, publicPrompt: undefined };
+      return (await this.#send(await sealer.seal(request, evidence, signal), signal)).elapsedMs;
+    };
+    const recheck = async (specimen: Specimen): Promise<Result> =>
+      (await hasStartedLeaking(time, specimen))
+        ? { outcome: "leaks", evidence: "timing" }
+        : { outcome: "unclear" };
+
+    const results: Result[] = [];
+    for (const specimen of SPECIMENS[kind]) {
+      const probing = hasPassed ? recheck(specimen) : probeGrammar(time, specimen, isFenced);
+      const result = await probing.catch((error) => failureOf(error, signal));
+      if (result.outcome === "leaks") return result;
+      results.push(result);
     }
+    // What the engine refuses, it does not compile for a caller either.
+    const taken = results.filter((each) => !(each.outcome === "failed" && each.isRefusal));
+    const doubt = taken.find(({ outcome }) => outcome === "unclear" || outcome === "failed");
+    return (doubt ?? taken[0] ?? results[0]) as Result;
   }
 
   /**
@@ -86,7 +137,11 @@ export class Examiner {
     const spreads = isPublic && slots.slotCount > 1;
     for (let copy = 0; copy < copies; copy++) {
       const privateWords = spreads ? Math.ceil(opening.tokenCount * SLOT_SPREADING_SHARE) : 1;
-      const sample = await this.sendAsNewCaller(opening, freshText(privateWords), survey, signal);
+      const sealed = this.#sealAsNewCaller(opening, freshText(privateWords), survey);
+      const sample = await this.#send(
+        copy === 0 ? await this.#counted(sealed, signal) : sealed,
+        signal,
+      );
       this.warmupTokens += (sample.promptTokens ?? 0) - (sample.cachedTokens ?? 0);
     }
   }
@@ -96,10 +151,9 @@ export class Examiner {
     text: string,
     survey: Survey,
     signal: AbortSignal,
-    domain = domainNamed(randomUUID()),
+    domain?: DomainId,
   ): Promise<Sample> {
-    const input = withLastText(opening.request, text);
-    return this.#send(this.#sealer.sealOwn(input, opening, domain, survey), signal);
+    return this.#send(this.#sealAsNewCaller(opening, text, survey, domain), signal);
   }
 
   /** Sends a request of our own as a caller's would go to the plugin: salted, and with terms. */
@@ -126,19 +180,70 @@ export class Examiner {
     return cachedTokens > opening.tokenCount + MARKER_NOISE_TOKENS;
   }
 
+  /** Its own secret, so that a probe's salts and markers have nothing to do with any caller's. */
+  #newSealer(): Sealer {
+    return new Sealer(this.#adapter.renderer, { ...this.#rules, secret: randomUUID() });
+  }
+
+  async #probe(
+    run: typeof runProbe,
+    seal: SealProbe,
+    options: ProbeOptions,
+    signal: AbortSignal,
+  ): Promise<Result> {
+    try {
+      // Where the template leaves no place for a marker, such a request reads nothing from the cache.
+      const { skipsCache } = await seal(domainNamed(randomUUID()), freshText(1));
+      if (skipsCache && run === runProbe && !this.#rules.isCacheOff) {
+        return { outcome: "isolated", evidence: "counters" };
+      }
+      const send: Send = async (domainName, text) =>
+        this.#send(await seal(domainNamed(domainName), text), signal);
+      return await run(send, options);
+    } catch (error) {
+      return failureOf(error, signal);
+    }
+  }
+
+  #sealAsNewCaller(
+    opening: Opening,
+    text: string,
+    survey: Survey,
+    domain = domainNamed(randomUUID()),
+  ): Sealed {
+    return this.#sealer.sealOwn(withLastText(opening.request, text), opening, domain, survey);
+  }
+
+  /** Puts the render route to the test before any caller's request rests on it. */
+  async #counted(sealed: Sealed, signal: AbortSignal): Promise<Sealed> {
+    const rendered = await this.#adapter.renderer.renderCounted(sealed.prompt, 0, signal);
+    return { ...sealed, renderedTokens: await rendered?.countTokens() };
+  }
+
   #send(sealed: Sealed, signal: AbortSignal): Promise<Sample> {
-    const stop = this.#adapter.dialect.ownStops;
+    const adapter = this.#adapter;
+    const stop = adapter.dialect.ownStops;
     const oneToken = { sampling: { temperature: 0 }, stop, maxOutputTokens: 1 };
-    return withDeadline(signal, this.#adapter.entry.probeTimeoutMs, async (limited) => {
+    return withDeadline(signal, adapter.entry.probeTimeoutMs, async (limited) => {
+      const room = adapter.sharesContext
+        ? await adapter.takeRoom(sealed, oneToken, limited)
+        : undefined;
+      const escort = { room, isOwn: true, onDisagreement: this.#onDisagreement };
       const startedMs = performance.now();
       let sample: Sample = { elapsedMs: 0 };
-      for await (const event of this.#adapter.generate(sealed, oneToken, limited)) {
+      for await (const event of adapter.generate(sealed, oneToken, limited, escort)) {
         if (event.kind === "finish")
           sample = { ...event.usage, elapsedMs: performance.now() - startedMs };
       }
       return sample;
     });
   }
+}
+
+function failureOf(error: unknown, signal: AbortSignal): Result {
+  signal.throwIfAborted();
+  const isRefusal = error instanceof GatewayError && error.status === 400;
+  return { outcome: "failed", reason: reasonOf(error), ...(isRefusal && { isRefusal }) };
 }
 
 export function domainNamed(name: string): DomainId {
@@ -151,32 +256,39 @@ function withLastText(input: ChatInput, content: string): ChatInput {
   return last ? { ...input, messages: input.messages.with(-1, { ...last, content }) } : input;
 }
 
-interface ProbeRequest {
-  readonly mechanism: Mechanism;
-  readonly text: string;
-  readonly domain: DomainId;
+type SealProbe = (domain: DomainId, text: string) => Promise<Sealed>;
+
+function probeSealerFor(
+  mechanism: Mechanism,
+  sealer: Sealer,
+  given: Evidence,
+  signal: AbortSignal,
+): SealProbe {
+  const { survey } = given;
+  // A replica on which even a plain request has no place for a marker is not worth serving.
+  const canSkipCache = given.canSkipCache && mechanism !== "chat";
+  const evidence = { ...given, canSharePublic: false, canSkipCache };
+  return async (domain, text) => {
+    if (mechanism === "uncached") {
+      return sealer.sealOwn(conversation(undefined, text), "uncached", domain, survey);
+    }
+    if (mechanism === "public") {
+      const place = { slot: "afterPublic", prompt: STAND_IN_PROMPT } as const;
+      return sealer.sealOwn(conversation(STAND_IN_PROMPT.text, text), place, domain, survey);
+    }
+    const input = probeInput(mechanism, text);
+    const request = { input, extraFields: {}, domain, publicPrompt: undefined };
+    return sealer.seal(request, evidence, signal).catch((error) => {
+      if (mechanism !== "chat") throw error;
+      const message =
+        "it rendered no chat request that a marker fits; check the URL and the template.";
+      throw new GatewayError("isolation_unproven", message);
+    });
+  };
 }
 
-async function sealProbe(
-  sealer: Sealer,
-  { mechanism, text, domain }: ProbeRequest,
-  { survey, nowMs }: Evidence,
-  signal: AbortSignal,
-): Promise<Sealed> {
-  if (mechanism === "uncached") {
-    return sealer.sealOwn(conversation(undefined, text), "uncached", domain, survey);
-  }
-  if (mechanism === "public") {
-    const place = { slot: "afterPublic", prompt: STAND_IN_PROMPT } as const;
-    return sealer.sealOwn(conversation(STAND_IN_PROMPT.text, text), place, domain, survey);
-  }
-  const input =
-    mechanism === "text" ? ({ kind: "text", text } as const) : conversation(undefined, text);
-  const request = { input, extraFields: {}, domain, publicPrompt: undefined };
-  const evidence: Evidence = { survey, canSharePublic: false, canSkipCache: false, nowMs };
-  return sealer.seal(request, evidence, signal).catch(() => {
-    const message =
-      "it rendered no chat request that a marker fits; check the URL and the template.";
-    throw new GatewayError("isolation_unproven", message);
-  });
+function probeInput(mechanism: Mechanism, text: string): ChatInput | TextInput {
+  if (mechanism === "text") return { kind: "text", text };
+  if (mechanism === "tools") return withTextInTool(undefined, text);
+  return mechanism === "system" ? conversation(text, "a") : conversation(undefined, text);
 }

@@ -5,6 +5,7 @@ import type { GenerationEvent } from "../../core/events.ts";
 import type { RequestHeaders } from "../../core/headers.ts";
 import { nextTurn } from "../../core/next-turn.ts";
 import type { EncodedPrompt } from "../../isolation/sealing/renderer.ts";
+import type { Amendment } from "./amendments.ts";
 import type { EngineClient } from "./client.ts";
 import { askedWaitMs, ConnectionError, MAX_ERROR_BYTES, StatusError } from "./engine-errors.ts";
 import { EventQueue, type Source } from "./event-queue.ts";
@@ -19,8 +20,10 @@ export interface Call {
   readonly settings: Settings;
   /** The engine refuses an output limit past the room that the prompt leaves. */
   readonly mayRefuseLimit: boolean;
-  readonly amend?: (event: GenerationEvent) => GenerationEvent;
-  readonly onClose?: () => void;
+  readonly amend?: Amendment;
+  readonly onOutput?: () => void;
+  /** With the failure, if there was one. */
+  readonly onClose?: (error: unknown) => void;
 }
 
 /** What a generation shows about its engine's health. */
@@ -44,6 +47,7 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
   readonly #decoder: ReplyDecoder;
   readonly #topLogprobs: number | undefined;
   readonly #amend: Call["amend"];
+  readonly #onOutput: Call["onOutput"];
   #onClose: Call["onClose"];
   /** Dropped once the engine has accepted it, so that a long stream does not keep a second prompt. */
   #call: Call | undefined;
@@ -64,6 +68,7 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
     this.#watcher = watcher;
     this.#topLogprobs = call.settings.topLogprobs;
     this.#amend = call.amend;
+    this.#onOutput = call.onOutput;
     this.#onClose = call.onClose;
     this.#decoder = new ReplyDecoder(call.settings, (event) => this.#emit(event));
   }
@@ -178,20 +183,22 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
 
   #emit(event: GenerationEvent): void {
     this.#watcher?.noteOutput();
-    this.events.push(withAskedAlternatives(this.#amend?.(event) ?? event, this.#topLogprobs));
+    this.#onOutput?.();
+    const amended = this.#amend ? this.#amend(event) : event;
+    if (amended) this.events.push(withAskedAlternatives(amended, this.#topLogprobs));
   }
 
   #fail(error: unknown): void {
     if (this.#state === "closed") return;
-    this.#close();
+    this.#close(this.#decoder.hasFinished ? undefined : error);
     this.events.fail(error);
     // Closing the connection is what makes an engine stop generating.
     this.#controller?.abort(hungUp());
   }
 
-  #close(): void {
+  #close(error?: unknown): void {
     this.#state = "closed";
-    this.#onClose?.();
+    this.#onClose?.(error);
     this.#onClose = undefined;
     clearTimeout(this.#trailerTimer);
     this.#signal.removeEventListener("abort", this.#onAbort);

@@ -37,8 +37,8 @@ const TOOL = {
 // Two ranks, so that every promise is tested across them too. Two layers of a model would write
 // white space for ever, if a schema let them.
 const FLAGS = {
-  vllm: '--data-parallel-size 2 --structured-outputs-config {"backend":"xgrammar","disable_any_whitespace":true}',
-  sglang: "--dp-size 2 --constrained-json-disable-any-whitespace",
+  vllm: '--data-parallel-size 2 --structured-outputs-config {"backend":"guidance","disable_any_whitespace":true}',
+  sglang: "--dp-size 2 --grammar-backend llguidance --constrained-json-disable-any-whitespace",
 };
 
 const llamaEntry = (url) => ({
@@ -56,7 +56,9 @@ for (const engine of ["vllm", "sglang"]) {
     apiKey: env.KVFENCE_TEST_ENGINE_KEY,
     upstreamModel: env.KVFENCE_TEST_MODEL,
   };
-  const shared = sharedEngine(engine, FLAGS[engine].split(" "));
+  const shared = sharedEngine(engine, FLAGS[engine].split(" "), {
+    VLLM_ENFORCE_STRICT_TOOL_CALLING: "0",
+  });
   afterAll(() => shared.stop());
   if (url) ENGINES[engine] = async () => entry;
   else if (isEngineWanted(engine)) ENGINES[engine] = shared.entry;

@@ -7,10 +7,11 @@ import { parseJson } from "../../../proto/support/json.ts";
 import type { Signal } from "../../core/cancellation.ts";
 import type { ChatInput, JsonObject, TextInput } from "../../core/request.ts";
 import { ownRequest } from "../../isolation/sealing/own-requests.ts";
-import type { EncodedPrompt, Renderer } from "../../isolation/sealing/renderer.ts";
+import type { EncodedPrompt, Rendered, Renderer } from "../../isolation/sealing/renderer.ts";
 import type { EngineClient } from "./client.ts";
 import { DIALECTS, type Dialect } from "./dialects.ts";
 import { StatusError } from "./engine-errors.ts";
+import { IdCounter } from "./id-counter.ts";
 import { encodePrompt, jsonBytes, withFields } from "./request-body.ts";
 
 /** Far longer than an engine takes to tokenise a full context. */
@@ -113,6 +114,37 @@ export class EngineRenderer implements Renderer {
     return this.#renderAt(this.#path, json, length, signal);
   }
 
+  async renderCounted(
+    { json }: EncodedPrompt,
+    length: number,
+    signal: Signal,
+  ): Promise<Rendered | undefined> {
+    if (this.#dialect.rendersText) {
+      const whole = await this.#renderAt(this.#path, json, Number.POSITIVE_INFINITY, signal);
+      if (whole === undefined) return undefined;
+      return { start: whole, countTokens: () => this.#countText(unescaped(whole), signal) };
+    }
+    const ids = new IdCounter();
+    const start = await this.#renderAt(this.#path, json, length, signal, ids);
+    return start === undefined ? undefined : { start, countTokens: async () => ids.count };
+  }
+
+  /** For llama.cpp. A request that its template refuses has no tokens. */
+  async countEncoded(prompt: EncodedPrompt, signal: Signal): Promise<number> {
+    if (prompt.kind === "text") return this.#countText(JSON.parse(`${prompt.json}`).prompt, signal);
+    return (await (await this.renderCounted(prompt, 0, signal))?.countTokens()) ?? 0;
+  }
+
+  /** With the token that the engine puts before a prompt, if its model has one. */
+  async #countText(content: string, signal: Signal): Promise<number> {
+    const ids = new IdCounter();
+    const body = jsonBytes({ content, add_special: true });
+    const { tokenizePath: path } = this.#dialect;
+    const read = { path, body, keptBytes: 0, timeoutMs: this.#timeoutMs, onChunk: ids.read };
+    await this.#client.read(read, signal);
+    return ids.count;
+  }
+
   async spell(marker: string, signal: Signal): Promise<string | undefined> {
     if (this.#dialect.rendersText) return bitsOf(marker);
     const known = this.#spellings.get(marker);
@@ -131,7 +163,7 @@ export class EngineRenderer implements Renderer {
 
   async tokensIn(rendering: string, signal: Signal): Promise<number> {
     if (!this.#dialect.rendersText) return rendering.match(/\d+/g)?.length ?? 0;
-    return (await this.#tokenize(String(parseJson(`"${rendering}"`)), signal))?.length ?? 0;
+    return (await this.#tokenize(unescaped(rendering), signal))?.length ?? 0;
   }
 
   /** The tokens in a prompt, if the engine will say. */
@@ -156,10 +188,11 @@ export class EngineRenderer implements Renderer {
     body: Buffer,
     length: number,
     signal: Signal,
+    ids?: IdCounter,
   ): Promise<string | undefined> {
     // A character of text takes up to three bytes, and some servers put a space after each comma.
     const keptBytes = 3 * length + ENVELOPE_BYTES;
-    const call = { path, body, keptBytes, timeoutMs: this.#timeoutMs };
+    const call = { path, body, keptBytes, timeoutMs: this.#timeoutMs, onChunk: ids?.read };
     const reply = (await this.#client.readUnlessRefused(call, signal)) ?? "";
     if (this.#dialect.rendersText) {
       const start = TEXT_FIELD.exec(reply)?.[0].length;
@@ -179,4 +212,8 @@ export class EngineRenderer implements Renderer {
     const reply = await this.#client.readUnlessRefused(call, signal);
     return tokensSchema.safeParse(parseJson(reply ?? "")).data?.tokens;
   }
+}
+
+function unescaped(rendering: string): string {
+  return String(parseJson(`"${rendering}"`));
 }

@@ -22,6 +22,8 @@ import {
   unproven,
 } from "../replica.ts";
 import type { Adapter } from "./adapter.ts";
+import { CarrierGate } from "./carrier-gate.ts";
+import type { Need } from "./context-room.ts";
 import { diagnoseHttp, promisesInService } from "./diagnosis.ts";
 import type { HealthWatcher } from "./generation-call.ts";
 import { type Health, HealthChecker } from "./health.ts";
@@ -33,13 +35,13 @@ import { Verifier } from "./verifier.ts";
 export class HttpReplica implements Replica {
   readonly name: string;
   readonly pool: string | undefined;
-  contextTokens: number | undefined;
   readonly #adapter: Adapter;
   readonly #sealer: Sealer;
   #context: ReplicaContext;
   readonly #log: Logger;
   readonly #checker: HealthChecker;
   readonly #verifier: Verifier;
+  readonly #gate: CarrierGate;
   readonly #checks: Routine;
   readonly #verifications: Routine;
   readonly #watcher: HealthWatcher = {
@@ -56,6 +58,9 @@ export class HttpReplica implements Replica {
     this.#log = context.log;
     this.#verifier = new Verifier(adapter, context, "service");
     this.#sealer = new Sealer(adapter.renderer, this.#verifier.rules);
+    this.#gate = new CarrierGate(this.#verifier, adapter.dialect, (spec) =>
+      this.#mayServeUnisolated(spec),
+    );
     this.#checker = new HealthChecker(adapter, () => this.#verifier.needsOpenings);
     const { healthIntervalMs } = adapter.entry;
     this.#checks = new Routine(context.clock, healthIntervalMs, (signal) =>
@@ -67,10 +72,14 @@ export class HttpReplica implements Replica {
     adapter.client.onDropped(() => this.#checks.wake());
   }
 
+  get contextTokens(): number | undefined {
+    return this.#adapter.contextTokens;
+  }
+
   get isReady(): boolean {
     const { trust, isSettled } = this.#verifier;
     if (!isSettled || this.#lacksRequiredPlugin) return false;
-    if (!trust.leaks)
+    if (!this.#leaks)
       return (["chat", "text"] as const).some((kind) =>
         trust.holds(kind, this.#context.clock.nowMs()),
       );
@@ -79,7 +88,7 @@ export class HttpReplica implements Replica {
 
   get probeState(): Replica["probeState"] {
     const { trust, signOfSeveral } = this.#verifier;
-    if (trust.leaks) return "leaks";
+    if (this.#leaks) return "leaks";
     if (!this.#adapter.entry.verify || signOfSeveral !== undefined) return "unverified";
     return trust.holds("chat", this.#context.clock.nowMs()) ? "isolated" : "unproven";
   }
@@ -115,11 +124,12 @@ export class HttpReplica implements Replica {
     this.#verifier.update(context);
   }
 
-  refusalOf({ request: { input }, spec }: Job): GatewayError | undefined {
+  refusalOf({ request, spec }: Job): GatewayError | undefined {
+    const { input } = request;
     const { trust, isSettled } = this.#verifier;
     if (!isSettled || trust.isStale) return notReady();
-    if (trust.leaks && !this.#mayServeUnisolated(spec)) return leaking();
-    if (!(trust.leaks || trust.holds(input.kind, this.#context.clock.nowMs()))) return unproven();
+    if (this.#leaks && !this.#mayServeUnisolated(spec)) return leaking();
+    if (!(this.#leaks || this.#isProvenFor(input))) return unproven();
     if (this.#lacksRequiredPlugin) {
       return new GatewayError(
         "isolation_unproven",
@@ -134,14 +144,19 @@ export class HttpReplica implements Replica {
         `needs ${title} ${imageIdsSince}, to keep its media cache apart`,
       );
     }
-    return undefined;
+    return this.#gate.refusalOf(request, spec);
   }
 
   async generate(job: Job, signal: Signal): Promise<Generation> {
     const { request, spec, placement, publicPrompt } = job;
-    const { input, extraFields, adapter } = request;
-    const evidence = this.#verifier.evidence();
-    const { plugin, usesPlugin } = this.#verifier;
+    const { extraFields, adapter } = request;
+    const verifier = this.#verifier;
+    const awaited = this.#gate.awaitedBy(job);
+    for (const carrier of awaited) await verifier.carriers.decide(carrier, signal);
+
+    const { input, keepsFirstCall } = this.#gate.fit(request.input);
+    const evidence = verifier.evidence();
+    const { plugin, usesPlugin, template } = verifier;
     const pluginTerms = usesPlugin ? plugin.termsFor(job) : undefined;
     const unsealed = {
       input,
@@ -152,14 +167,26 @@ export class HttpReplica implements Replica {
       pluginTerms,
     };
     const sealed = await this.#sealer.seal(unsealed, evidence, signal);
+    const settings = this.#settingsOf(job);
+    const room = this.#adapter.sharesContext
+      ? await this.#adapter.takeRoom(sealed, needOf(spec, settings), signal)
+      : undefined;
 
     // Asked only now, since a probe may have found a leak while the engine was rendering.
     const hasLostEvidence =
-      (sealed.opening ?? sealed.skipsCache) && isWeaker(this.#verifier.evidence(), evidence);
-    const refusal = hasLostEvidence ? notReady() : this.refusalOf(job);
-    if (refusal) throw new GatewayError(refusal.code, refusal.message, { isRetryable: true });
-    this.#verifier.history.holdsPrivateState ||= !needsNoIsolation(spec, this.#context.callers);
-    const events = this.#adapter.generate(sealed, this.#settingsOf(job), signal, this.#watcher);
+      (sealed.opening ?? sealed.skipsCache) && isWeaker(verifier.evidence(), evidence);
+    const refusal = hasLostEvidence
+      ? notReady()
+      : (this.refusalOf(job) ?? this.#gate.refusalOf(request, spec, "now"));
+    if (refusal) {
+      room?.release(false);
+      const { code, message, param } = refusal;
+      throw new GatewayError(code, message, { param, isRetryable: true });
+    }
+    verifier.history.holdsPrivateState ||= !needsNoIsolation(spec, this.#context.callers);
+    const onDisagreement = (): void => verifier.noteDisagreement(template);
+    const escort = { watcher: this.#watcher, room, keepsFirstCall, onDisagreement };
+    const events = this.#adapter.generate(sealed, settings, signal, escort);
     return { sharing: this.#sharingOf(job, sealed), events };
   }
 
@@ -191,7 +218,19 @@ export class HttpReplica implements Replica {
   }
 
   get #lacksRequiredPlugin(): boolean {
-    return this.#adapter.entry.plugin === "required" && !this.#verifier.usesPlugin;
+    return this.#verifier.needsPlugin && !this.#verifier.usesPlugin;
+  }
+
+  get #leaks(): boolean {
+    return this.#verifier.trust.leaks || this.#verifier.settings?.openCache !== undefined;
+  }
+
+  #isProvenFor(input: Job["request"]["input"]): boolean {
+    const { trust, settings } = this.#verifier;
+    const nowMs = this.#context.clock.nowMs();
+    if (settings === undefined || !trust.holds(input.kind, nowMs)) return false;
+    const hasSystem = input.kind === "chat" && input.messages.some(({ role }) => role === "system");
+    return !hasSystem || trust.holds("system", nowMs);
   }
 
   #settingsOf({ request }: Job): Settings {
@@ -250,12 +289,13 @@ export class HttpReplica implements Replica {
     }
 
     this.#health = health;
+    this.#verifier.template = health.fingerprint.template;
     this.#adapter.slots.slotCount = health.fingerprint.slotCount ?? 1;
     if (before?.state !== "up" || before.fingerprint.server !== health.fingerprint.server) {
       this.#log.info({ version: health.fingerprint.version }, "the replica is up; verifying it");
       this.#verifier.forgetAll();
       this.#verifications.wake();
-      this.contextTokens = await readContextTokens(this.#adapter, signal);
+      this.#adapter.contextTokens = await readContextTokens(this.#adapter, signal);
     } else if (before.fingerprint.template !== health.fingerprint.template) {
       this.#log.info("the replica's chat template or its date has changed; renewing its openings");
       this.#verifier.hurry();
@@ -287,4 +327,11 @@ export class HttpReplica implements Replica {
       this.#verifier.forgetAll();
     });
   }
+}
+
+function needOf(
+  { identity }: DomainSpec,
+  { maxOutputTokens }: Settings,
+): Omit<Need, "promptTokens"> {
+  return { maxOutputTokens, path: [identity.tenant, identity.user ?? ""] };
 }

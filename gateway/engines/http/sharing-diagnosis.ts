@@ -20,7 +20,7 @@ import { reasonOf } from "./engine-errors.ts";
 import { domainNamed } from "./examiner.ts";
 import { exampleRequests } from "./example-requests.ts";
 import { measureShares } from "./prompt-shares.ts";
-import type { Verifier } from "./verifier.ts";
+import { MISRENDERING, MISRENDERING_FIX, type Verifier } from "./verifier.ts";
 
 export interface SharingDiagnosis {
   readonly verdict: Verdict;
@@ -75,6 +75,8 @@ export class SharingExamination {
       return { how: entry.cache === "none" ? "cache: none" : "publicMode: copy" };
     }
     if (!isIsolated) return { how: "it rests on P1" };
+
+    if (this.#verifier.misrenders) return { how: MISRENDERING, fix: MISRENDERING_FIX };
 
     const orCopy = dialect.hasSalt ? ", or set publicMode: copy" : ", or register no public prompt";
     if (!allOpeningsOf(survey).some(({ prompt }) => prompt)) {

@@ -2,27 +2,39 @@ import { isDeepStrictEqual } from "node:util";
 import type { Clock } from "../../core/clock.ts";
 import type { Logger } from "../../core/log.ts";
 import type { PublicPrompt } from "../../isolation/public-prompts.ts";
-import type { Opening } from "../../isolation/sealing/openings.ts";
+import { formOf, type Opening } from "../../isolation/sealing/openings.ts";
 import type { Breadth } from "../../isolation/sealing/probe.ts";
 import type { Evidence, SealingRules } from "../../isolation/sealing/seal.ts";
-import type { Mechanism, ServerHistory } from "../../isolation/sealing/server-history.ts";
+import type {
+  Mechanism,
+  ServerHistories,
+  ServerHistory,
+} from "../../isolation/sealing/server-history.ts";
 import {
   allOpeningsOf,
   EMPTY_SURVEY,
   runSurvey,
   type Survey,
 } from "../../isolation/sealing/survey.ts";
-import { explain, Trust } from "../../isolation/sealing/trust.ts";
+import { explain, type Result, Trust } from "../../isolation/sealing/trust.ts";
 import type { ReplicaContext } from "../context.ts";
 import type { Adapter } from "./adapter.ts";
+import { CarrierProbes } from "./carrier-probes.ts";
 import { reasonOf } from "./engine-errors.ts";
 import { Examiner } from "./examiner.ts";
 import { PluginLink } from "./plugin/link.ts";
-import { countRanks, readOccupancy } from "./server-facts.ts";
+import { countRanks, readContextTokens, readOccupancy } from "./server-facts.ts";
+import { readServerSettings, type ServerSettings } from "./server-settings.ts";
 import { VerificationSchedule } from "./verification-schedule.ts";
+import { fillWordCache } from "./word-cache.ts";
 
 export const REOPENING_ADVICE =
   "A running gateway keeps it closed until it sees it restart, or is told by kvfence reopen.";
+
+export const MISRENDERING = "its render route and generation made different prompts of one request";
+export const MISRENDERING_FIX =
+  "Upgrade the engine, and let no proxy change requests on their way. On vLLM, run kvfence's " +
+  "plugin, which needs no render route, or add --enable-scale-out.";
 
 /** Each round tries a few more texts, and a leak is never forgotten, so coverage adds up. */
 const ROUTINE_BREADTH: Breadth = { textCount: 4, timeMs: 5000 };
@@ -34,6 +46,7 @@ const DOCTORS_BREADTH: Breadth = { textCount: 128, timeMs: 20_000 };
 export class Verifier {
   readonly examiner: Examiner;
   readonly plugin: PluginLink;
+  readonly carriers: CarrierProbes;
   readonly rules: SealingRules;
   readonly history: ServerHistory;
   /** The prompts that this replica could share, if its template and marker pass. */
@@ -42,6 +55,9 @@ export class Verifier {
   trust: Trust;
   /** Why its URL seems to lead to several servers, if it does. */
   signOfSeveral: string | undefined;
+  settings: ServerSettings | undefined;
+  /** The fingerprint of its chat template, as of the last health check. */
+  template = "";
   /** The first survey, probes and warm-up since the engine came up have ended. */
   isSettled = false;
   /** How many data-parallel ranks its server has. Only the first rank asks. */
@@ -56,24 +72,30 @@ export class Verifier {
   #isOneServer = false;
   #knowsRanks = false;
   readonly #rank: number;
+  readonly #modelName: string;
+  readonly #histories: ServerHistories;
 
   constructor(adapter: Adapter, context: ReplicaContext, purpose: "service" | "doctor") {
     const isDoctor = purpose === "doctor";
     const { entry, dialect } = adapter;
     const { secret, histories, name, prompts, log } = context;
-    this.rules = { secret, hasSalt: dialect.hasSalt, isCacheOff: entry.cache === "none" };
-    this.examiner = new Examiner(adapter, this.rules);
+    const { hasSalt, taggedGrammars } = dialect;
+    this.rules = { secret, hasSalt, taggedGrammars, isCacheOff: entry.cache === "none" };
+    this.examiner = new Examiner(adapter, this.rules, this.noteDisagreement);
     this.plugin = new PluginLink(adapter, this.examiner, context, isDoctor);
     this.history = histories.of(name);
     this.trust = new Trust(entry, this.history);
     this.#adapter = adapter;
     this.#rank = context.rank;
+    this.#modelName = context.modelName;
+    this.#histories = histories;
     this.#breadth = isDoctor ? DOCTORS_BREADTH : ROUTINE_BREADTH;
     const probeIntervalMs =
       entry.probeIntervalMs ?? Math.min(dialect.probeIntervalMs, entry.verdictTtlMs / 3);
     this.#schedule = new VerificationSchedule(context.clock, { ...entry, probeIntervalMs });
     this.#clock = context.clock;
     this.#log = log;
+    this.carriers = new CarrierProbes(this, context, entry.verify);
     this.#setPrompts(prompts);
   }
 
@@ -104,23 +126,44 @@ export class Verifier {
     return this.plugin.isPrepared && this.trust.holds("plugin", this.#clock.nowMs());
   }
 
+  /** The config asks for what only the plugin gives, or callers have come to rely on it. */
+  get needsPlugin(): boolean {
+    const { plugin, budgets } = this.#adapter.entry;
+    const hasHadIt = this.plugin.isWanted && this.#histories.fencedModels.has(this.#modelName);
+    return plugin === "required" || budgets.length > 0 || hasHadIt;
+  }
+
   /** Why the plugin is not in use, where it is not. */
   get pluginObstacle(): string {
     if (this.plugin.status === undefined) return "no kvfence plugin answers there.";
     return `its plugin is unproven: ${this.#pluginProblem ?? "that rests on P1."}`;
   }
 
-  evidence(): Evidence {
+  /** Its render route has been seen to make another prompt than generation does. */
+  get misrenders(): boolean {
+    return this.history.misrendersUnder === this.template || this.trust.hasLeaked("publicTools");
+  }
+
+  /** The gateway's own requests need no proof, so they can go on when callers' markers have stopped. */
+  evidence(whose: "callers" | "own" = "callers"): Evidence {
     const nowMs = this.#clock.nowMs();
     // One server's rendering proves nothing about another's.
-    const { rules } = this.survey;
+    const isTrusted = this.#isOneServer && (whose === "own" || !this.misrenders);
     return {
-      survey: this.#isOneServer ? this.survey : { ...EMPTY_SURVEY, rules },
-      canSharePublic: this.trust.holds("public", nowMs),
+      survey: isTrusted ? this.survey : { ...EMPTY_SURVEY, rules: this.survey.rules },
+      canSharePublic: isTrusted && this.trust.holds("public", nowMs),
+      canShareWithTools: this.trust.holds("publicTools", nowMs),
       canSkipCache: this.marksEveryRequest && this.trust.holds("uncached", nowMs),
       nowMs,
     };
   }
+
+  /** `template` is the one under which the request was rendered. */
+  readonly noteDisagreement = (template = this.template): void => {
+    if (template !== this.template || this.misrenders) return;
+    this.history.misrendersUnder = template;
+    this.#log.error({ advice: MISRENDERING_FIX }, `markers have stopped: ${MISRENDERING}`);
+  };
 
   /** For an engine that has been down or replaced. Only a leak is held against it still. */
   forgetAll(): void {
@@ -137,9 +180,14 @@ export class Verifier {
     this.#round.abort();
   }
 
+  /** Aborts when what is being found may be about an engine that is gone. */
+  get signal(): AbortSignal {
+    return this.#round.signal;
+  }
+
   async runWhatIsDue(): Promise<void> {
-    this.#round = new AbortController();
-    const { signal } = this.#round;
+    if (this.signal.aborted) this.#round = new AbortController();
+    const { signal } = this;
     if (this.trust.isStale) this.#forget();
     try {
       if (this.#schedule.takeRound()) this.#schedule.noteRound(await this.#verify(signal));
@@ -157,6 +205,8 @@ export class Verifier {
     this.isSettled = false;
     this.#isOneServer = false;
     this.#knowsRanks = false;
+    this.settings = undefined;
+    this.carriers.forget();
     this.#schedule.startOver();
     this.plugin.forget();
     this.#pluginProblem = undefined;
@@ -174,6 +224,10 @@ export class Verifier {
         this.#countRanks(signal),
       );
     }
+    if (this.settings === undefined) {
+      const isRead = await this.#tried("reading its settings", signal, () => this.#prime(signal));
+      if (!isRead) return false;
+    }
     const knowsPlugin = await this.#tried("looking for the plugin", signal, () =>
       this.#findPlugin(signal),
     );
@@ -184,11 +238,25 @@ export class Verifier {
 
     let isConclusive = knowsServer && this.#knowsRanks && knowsPlugin && knowsTemplate;
     for (const mechanism of this.#mechanisms()) {
-      const isSettled = await this.#probe(mechanism, signal);
+      const isSettled = await this.probe(mechanism, signal);
       // Many servers have no text route, so that probe alone does not hurry the next round.
       isConclusive &&= isSettled || mechanism === "text";
     }
-    return (await this.#verifyPlugin(signal)) && isConclusive;
+    const knowsFence = await this.#verifyPlugin(signal);
+    this.carriers.renew();
+    return knowsFence && isConclusive;
+  }
+
+  /** Once for each run of the engine, before it is sent any caller's text. */
+  async #prime(signal: AbortSignal): Promise<void> {
+    const adapter = this.#adapter;
+    const contextTokens = await readContextTokens(adapter, signal);
+    await fillWordCache(adapter, contextTokens, signal);
+    const settings = adapter.entry.verify ? await readServerSettings(adapter, signal) : {};
+    signal.throwIfAborted();
+    adapter.room.capacityTokens = settings.sharesContext ? contextTokens : undefined;
+    this.settings = settings;
+    if (settings.openCache) this.#log.error(settings.openCache, "the replica gets no private text");
   }
 
   /** Behind one URL, each of several servers would have its own reserves and registrations. */
@@ -208,7 +276,7 @@ export class Verifier {
       try {
         await plugin.prepare(this.prompts, this.survey.rules, signal);
         await plugin.warm("new", signal);
-        if (entry.verify) await this.#probe("plugin", signal);
+        if (entry.verify) await this.probe("plugin", signal);
         problem = trust.hasLeaked("plugin") ? "it has leaked." : explain(trust.resultOf("plugin"));
       } catch (error) {
         signal.throwIfAborted();
@@ -216,8 +284,9 @@ export class Verifier {
       }
     }
     this.#pluginProblem = this.usesPlugin ? undefined : problem;
+    if (this.usesPlugin) this.#histories.fencedModels.add(this.#modelName);
 
-    const isMissed = entry.plugin === "required" || entry.budgets.length > 0 || plugin.status;
+    const isMissed = this.needsPlugin || plugin.status;
     if (this.usesPlugin) {
       if (!wasInUse) this.#log.info({ ...plugin.status }, "the plugin fences this replica");
     } else if (isMissed && (!this.isSettled || wasInUse || problem !== problemBefore)) {
@@ -275,16 +344,15 @@ export class Verifier {
     const mechanisms: Mechanism[] = ["chat", "text"];
     if (allOpeningsOf(this.survey).some(({ prompt }) => prompt)) mechanisms.push("public");
     if (this.marksEveryRequest) mechanisms.push("uncached");
-    return mechanisms;
+    // Last, since it may rest on leaving the cache out.
+    return [...mechanisms, "system"];
   }
 
   /** False if it is worth trying again soon. */
-  async #probe(mechanism: Mechanism, signal: AbortSignal): Promise<boolean> {
-    const breadth = mechanism === "chat" ? this.#breadth : undefined;
-    const options = { hasLeaked: this.history.hasEverLeaked, breadth };
-    const result = await (mechanism === "plugin"
-      ? this.plugin.probe(options.hasLeaked, signal)
-      : this.examiner.probe(mechanism, this.evidence(), options, signal));
+  async probe(mechanism: Mechanism, signal: AbortSignal): Promise<boolean> {
+    const { trust } = this;
+    const result = await this.#examine(mechanism, signal);
+    if (trust !== this.trust) return false;
     signal.throwIfAborted();
     if (result.outcome !== this.trust.resultOf(mechanism)?.outcome) {
       const level =
@@ -295,6 +363,29 @@ export class Verifier {
     this.trust.record(mechanism, result, this.#clock.nowMs());
     if (this.trust.leaks || this.trust.hasLeaked(mechanism)) return true;
     return this.trust.holds(mechanism, this.#clock.nowMs()) && result.outcome !== "failed";
+  }
+
+  async #examine(mechanism: Mechanism, signal: AbortSignal): Promise<Result> {
+    const { hasEverLeaked: hasLeaked } = this.history;
+    if (mechanism === "plugin") return this.plugin.probe(hasLeaked, signal);
+
+    const { probeWords } = this.#adapter.dialect;
+    // Longer text has already failed to show a cache, and is costly.
+    const isBrief =
+      /system|tools/.test(mechanism) && this.trust.resultOf("chat")?.outcome === "noCache";
+    const options = {
+      hasLeaked,
+      lengthsInWords: isBrief ? probeWords.slice(0, 1) : probeWords,
+      breadth: mechanism === "chat" ? this.#breadth : undefined,
+    };
+    const evidence = this.evidence("own");
+    if (mechanism !== "publicTools")
+      return this.examiner.probe(mechanism, evidence, options, signal);
+
+    const prompt = shortestTakingPrivateTools(this.prompts, this.survey);
+    // Otherwise no caller's tools ever come near a public prompt's marker.
+    if (prompt === undefined) return { outcome: "isolated", evidence: "counters" };
+    return this.examiner.probePublicTools(prompt, evidence, options, signal);
   }
 
   async #warmAll(signal: AbortSignal): Promise<boolean> {
@@ -336,4 +427,14 @@ export class Verifier {
       return false;
     }
   }
+}
+
+function shortestTakingPrivateTools(
+  prompts: readonly PublicPrompt[],
+  { publicOpenings }: Survey,
+): PublicPrompt | undefined {
+  const form = formOf(true, "private");
+  return prompts
+    .filter(({ partition }) => publicOpenings.get(partition)?.slots.get(form)?.length)
+    .sort((left, right) => left.text.length - right.text.length)[0];
 }

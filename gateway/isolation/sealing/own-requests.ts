@@ -50,3 +50,12 @@ function fillerTools(filler: string): Tool[] {
   const parameters = { type: "object", properties: { [filler]: { type: "string" } } };
   return names.map((name) => ({ name, description: filler, parameters }));
 }
+
+/** Enough for a hit to show, under a template that leaves tools out. */
+const MAX_ECHOED_CHARACTERS = 1280;
+
+/** A request with `text` as a tool's description, and its start as the user's message. */
+export function withTextInTool(systemText: string | undefined, text: string): ChatInput {
+  const tool = { name: "note", description: text, parameters: { type: "object", properties: {} } };
+  return { ...conversation(systemText, text.slice(0, MAX_ECHOED_CHARACTERS)), tools: [tool] };
+}

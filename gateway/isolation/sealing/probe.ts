@@ -47,6 +47,9 @@ const MIN_SAVING = 0.3;
 const MIN_SAVING_OVERALL = 0.05;
 /** Among this many requests, two reach the same cache if one URL hides up to 32 of them. */
 const CROWD_SIZE = 33;
+/** A lull in the load can fake one timed crowd, but not this many in a row. */
+const CROWD_ROUNDS = 3;
+const MAX_SLOW_REPEATS = 3;
 /** Markers and text do not always tokenise to the same length. */
 const OVERHEAD_MARGIN_TOKENS = 24;
 
@@ -143,12 +146,9 @@ async function amongHiddenCaches(
 ): Promise<Finding> {
   const text = freshText(wordCount);
   if (await findsLeakInCrowd(send, isHit, text)) return LEAKS;
-  // With no counters, all of those caches now hold the text, and a stranger is quick on every one.
   let quickRounds = 0;
-  while (quickRounds < 2 * TIMING_ROUNDS && (await isQuickForStranger(send, text, wordCount))) {
-    quickRounds++;
-  }
-  if (quickRounds === 2 * TIMING_ROUNDS) return { outcome: "leaks", evidence: "timing" };
+  while (quickRounds < CROWD_ROUNDS && (await isQuickInCrowd(send, wordCount))) quickRounds++;
+  if (quickRounds === CROWD_ROUNDS) return { outcome: "leaks", evidence: "timing" };
 
   const owner = randomUUID();
   for (let sent = 0; sent < CROWD_SIZE; sent++) {
@@ -157,10 +157,23 @@ async function amongHiddenCaches(
   return { outcome: "noCache" };
 }
 
-async function isQuickForStranger(send: Send, text: string, wordCount: number): Promise<boolean> {
-  const overheadMs = (await send(randomUUID(), freshText(1))).elapsedMs;
-  const coldMs = (await send(randomUUID(), freshText(wordCount))).elapsedMs;
-  return savesEnough((await send(randomUUID(), text)).elapsedMs, coldMs, overheadMs);
+/**
+ * With no counters: once a crowd has sent a text, every cache holds it, and strangers are quick.
+ * Nothing else is sent meanwhile, since each of llama.cpp's slots holds only its last prompt.
+ */
+async function isQuickInCrowd(send: Send, wordCount: number): Promise<boolean> {
+  const timesOf = async (count: number, textOf: () => string): Promise<number[]> => {
+    const timesMs: number[] = [];
+    while (timesMs.length < count) timesMs.push((await send(randomUUID(), textOf())).elapsedMs);
+    return timesMs;
+  };
+  const colds = (): Promise<number[]> => timesOf(TIMING_ROUNDS / 2, () => freshText(wordCount));
+  const text = freshText(wordCount);
+  const overheadMs = Math.min(...(await timesOf(2, () => freshText(1))));
+  const coldsBeforeMs = await colds();
+  const repeatsMs = (await timesOf(CROWD_SIZE + TIMING_ROUNDS, () => text)).slice(CROWD_SIZE);
+  const coldMs = Math.min(...coldsBeforeMs, ...(await colds()));
+  return repeatsMs.filter((ms) => !savesEnough(ms, coldMs, overheadMs)).length <= MAX_SLOW_REPEATS;
 }
 
 function savesEnough(repeatMs: number, coldMs: number, overheadMs: number): boolean {

@@ -7,6 +7,12 @@ export interface EncodedPrompt {
   readonly json: Buffer;
 }
 
+/** The start of a rendering, and a way to learn the length of the whole. */
+export interface Rendered {
+  readonly start: string;
+  countTokens(): Promise<number>;
+}
+
 /**
  * An engine's own view of a request. A rendering is the final prompt in the engine's spelling, which
  * is text on one engine and token ids on another. Renderings are only searched and compared.
@@ -17,6 +23,12 @@ export interface Renderer {
   canRender(input: ChatInput): boolean;
   /** At least the first `length` characters of the rendering, or nothing if the engine refuses. */
   render(prompt: EncodedPrompt, length: number, signal: Signal): Promise<string | undefined>;
+  /** The same, for a prompt whose length is to be compared with what generation reports. */
+  renderCounted(
+    prompt: EncodedPrompt,
+    length: number,
+    signal: Signal,
+  ): Promise<Rendered | undefined>;
   /** The part of a marker that names its owner, as a rendering would spell it. */
   spell(marker: string, signal: Signal): Promise<string | undefined>;
   tokensIn(rendering: string, signal: Signal): Promise<number>;

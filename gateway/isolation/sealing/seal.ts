@@ -1,6 +1,6 @@
 import { derive, deriveOften } from "../../../kvcache/derive.ts";
 import type { DomainId } from "../../../kvcache/domain.ts";
-import { markerOf, markFirst } from "../../../kvcache/marker.ts";
+import { bitsOf, markerOf, markFirst } from "../../../kvcache/marker.ts";
 import type { Signal } from "../../core/cancellation.ts";
 import { GatewayError } from "../../core/errors.ts";
 import {
@@ -11,9 +11,16 @@ import {
   type TextInput,
 } from "../../core/request.ts";
 import { hasPrivateEnd, type PublicPrompt, toolSetIndexOf } from "../public-prompts.ts";
+import { forcesCall, type GrammarKind, withSchemaTag } from "./grammars.ts";
 import { formOf, type Opening, provenOpening } from "./openings.ts";
 import type { EncodedPrompt, Renderer } from "./renderer.ts";
-import { hasSlot, type MarkerPlace, markedAt, toolPrefixOf } from "./slots.ts";
+import {
+  hasSlot,
+  type MarkerPlace,
+  markedAt,
+  toolPrefixOf,
+  withFirstToolPrefixed,
+} from "./slots.ts";
 import type { Survey } from "./survey.ts";
 import { fitToTemplate, nearestEffort } from "./template-rules.ts";
 
@@ -27,6 +34,8 @@ interface Contents {
   readonly skipsCache?: boolean;
   /** What it was shown to open with, where other domains use the same namespace. */
   readonly opening?: Opening;
+  /** Its length according to the render route that proved it. */
+  readonly renderedTokens?: number;
   /** Added to a tool's name, and to be taken off the model's calls. */
   readonly toolPrefix?: string;
 }
@@ -40,12 +49,16 @@ export interface SealingRules {
   readonly hasSalt: boolean;
   /** The operator has turned the cache off. */
   readonly isCacheOff: boolean;
+  /** The kinds of grammar that get the domain in their text, because the engine caches by that. */
+  readonly taggedGrammars?: readonly GrammarKind[];
 }
 
 /** What has been shown about a replica, at the time of one request. */
 export interface Evidence {
   readonly survey: Survey;
   readonly canSharePublic: boolean;
+  /** The same, for a request that has tools. */
+  readonly canShareWithTools?: boolean;
   readonly canSkipCache: boolean;
   readonly nowMs: number;
 }
@@ -78,10 +91,30 @@ export class Sealer {
     this.#rules = rules;
   }
 
-  async seal(request: Unsealed, evidence: Evidence, signal: Signal): Promise<Sealed> {
-    const { input, extraFields, domain, publicPrompt, pluginTerms } = request;
-    if (input.kind === "text") return this.#sealText(input, request);
+  seal(request: Unsealed, evidence: Evidence, signal: Signal): Promise<Sealed> {
+    const { input, domain } = request;
+    if (input.kind === "text") return Promise.resolve(this.#sealText(input, request));
 
+    const { taggedGrammars = [] } = this.#rules;
+    const tagsSchema = input.responseFormat && taggedGrammars.includes("schema");
+    const chat = tagsSchema ? withSchemaTag(input, bitsOf(this.#markerOf(domain))) : input;
+    if (!(forcesCall(chat) && taggedGrammars.includes("forcedCall"))) {
+      return this.#sealChat(chat, request, evidence, signal);
+    }
+    // Every grammar for calls holds the tools' names, and nothing else of theirs is sure to be in it.
+    const toolPrefix = toolPrefixOf(this.#markerOf(domain));
+    return this.#sealChat(withFirstToolPrefixed(chat, toolPrefix), request, evidence, signal).then(
+      (contents) => sealed({ ...contents, toolPrefix }),
+    );
+  }
+
+  async #sealChat(
+    input: ChatInput,
+    request: Unsealed,
+    evidence: Evidence,
+    signal: Signal,
+  ): Promise<Sealed> {
+    const { extraFields, domain, publicPrompt, pluginTerms } = request;
     const candidates = pluginTerms ? [] : this.#candidatesFor(input, publicPrompt, evidence);
     // An engine that is too busy to render gets the safer mode, and no further questions.
     let wasBusy = false;
@@ -150,10 +183,11 @@ export class Sealer {
   #candidatesFor(
     input: ChatInput,
     publicPrompt: PublicPrompt | undefined,
-    { survey, canSharePublic, nowMs }: Evidence,
+    { survey, canSharePublic, canShareWithTools, nowMs }: Evidence,
   ): Candidate[] {
     const candidates: Candidate[] = [];
-    for (const prompt of canSharePublic && publicPrompt ? [publicPrompt, undefined] : [undefined]) {
+    const canShare = canSharePublic && (input.tools.length === 0 || canShareWithTools);
+    for (const prompt of canShare && publicPrompt ? [publicPrompt, undefined] : [undefined]) {
       const set = prompt ? survey.publicOpenings.get(prompt.partition) : survey.templateOpenings;
       // Rendering an image would decode it twice, and put it in a cache that has no salt.
       if (set === undefined || hasImages(input) || !this.#renderer.canRender(input)) continue;
@@ -188,11 +222,17 @@ export class Sealer {
       const marked = fitToTemplate(markedAt(input, candidate, marker, this.#rules), rules);
       const prompt = this.#renderer.encode(marked, extraFields);
       const longest = Math.max(...approved.map(({ rendering }) => rendering.length));
-      const rendering = await this.#renderer.render(prompt, longest + MAX_SPELLING_LENGTH, signal);
-      const opening = provenOpening(rendering ?? "", approved, spelling);
-      if (opening === undefined) continue;
-      const toolPrefix = slot === "toolName" ? toolPrefixOf(marker) : undefined;
-      return sealed({ prompt, salt: this.#saltOf(domain, candidate.prompt), opening, toolPrefix });
+      const length = longest + MAX_SPELLING_LENGTH;
+      const rendered = await this.#renderer.renderCounted(prompt, length, signal);
+      const opening = rendered && provenOpening(rendered.start, approved, spelling);
+      if (rendered === undefined || opening === undefined) continue;
+      return sealed({
+        prompt,
+        salt: this.#saltOf(domain, candidate.prompt),
+        opening,
+        renderedTokens: await rendered.countTokens(),
+        toolPrefix: slot === "toolName" ? toolPrefixOf(marker) : undefined,
+      });
     }
     return undefined;
   }
@@ -247,7 +287,9 @@ export class Sealer {
 export function isWeaker(now: Evidence, before: Evidence): boolean {
   return (
     (before.canSharePublic && !now.canSharePublic) ||
+    (before.canShareWithTools === true && !now.canShareWithTools) ||
     (before.canSkipCache && !now.canSkipCache) ||
+    (before.survey.templateOpenings !== undefined && now.survey.templateOpenings === undefined) ||
     (before.survey.publicOpenings.size > 0 && now.survey.publicOpenings.size === 0)
   );
 }

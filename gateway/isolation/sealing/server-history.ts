@@ -1,12 +1,17 @@
 import { LRUCache } from "lru-cache";
 
 /**
- * What the probe tests, each on its own: the seal on private chat requests, the seal on text
- * completions, the marker after a public prompt, a request to leave the cache out, and our plugin.
- * On a server that embeds or reranks: the salt on a request's first text, and on those after it.
+ * What the probe tests, each on its own.
+ * - The seal on private text: in a user message (`chat`), in the `system` text, in `tools`, and in a
+ *   `text` completion.
+ * - The marker after a public prompt, with no tools (`public`) and with private ones (`publicTools`).
+ * - A request to leave the cache out (`uncached`), and our `plugin`.
+ * - On a server that embeds or reranks: the salt on an input that is alone, first or later.
  */
 export type Mechanism =
-  "chat" | "text" | "public" | "uncached" | "plugin" | "firstInput" | "laterInput";
+  | ("chat" | "system" | "tools" | "text")
+  | ("public" | "publicTools" | "uncached" | "plugin")
+  | ("soleInput" | "firstInput" | "laterInput");
 
 /** What a server says of its process. Any of it may be unknown. */
 export interface ProcessFacts {
@@ -35,11 +40,17 @@ export class ServerHistory {
   holdsPrivateState = false;
   /** A restart does not lower the bar again. */
   hasEverLeaked = false;
+  /**
+   * The fingerprint of the template under which its render route disagreed with generation. A date
+   * that changes between the two is a disagreement too, but it also changes the fingerprint.
+   */
+  misrendersUnder: string | undefined;
   readonly #leaksByEngine = new Map<string, Set<Mechanism>>();
   #process: ProcessFacts = {};
 
   get isClosed(): boolean {
-    return [...this.#leaksByEngine.values()].some(({ size }) => size > 0);
+    const hasLeak = [...this.#leaksByEngine.values()].some(({ size }) => size > 0);
+    return hasLeak || this.misrendersUnder !== undefined;
   }
 
   /** No later probe takes anything out. A server given the wrong `engine` leaks under that one alone. */
@@ -66,12 +77,15 @@ export class ServerHistory {
 
   #startNewRun(): void {
     this.run++;
+    this.misrendersUnder = undefined;
     for (const leaks of this.#leaksByEngine.values()) leaks.clear();
   }
 }
 
 /** One for each gateway, so that neither a reload nor a lapse in DNS forgets a leak. */
 export class ServerHistories {
+  /** The models that have had the plugin on some replica. A restarted pod has a new address. */
+  readonly fencedModels = new Set<string>();
   readonly #byName = new LRUCache<string, ServerHistory>({ max: MAX_REMEMBERED_SERVERS });
 
   of(replicaName: string): ServerHistory {

@@ -84,7 +84,7 @@ function withText(input: ChatInput, index: number, change: (text: string) => str
 }
 
 /** Earlier calls and results are renamed too, so that the model sees one name throughout. */
-function withFirstToolPrefixed(input: ChatInput, prefix: string): ChatInput {
+export function withFirstToolPrefixed(input: ChatInput, prefix: string): ChatInput {
   const { tools, toolChoice, messages } = input;
   // llama.cpp is offered a named tool alone, which makes that one the first.
   const original = typeof toolChoice === "object" ? toolChoice.name : tools[0]?.name;

@@ -3,10 +3,16 @@ import type { Finding } from "./probe.ts";
 import type { Mechanism, ServerHistory } from "./server-history.ts";
 
 /** A probe's finding, or why it could not be made. */
-export type Result = Finding | { readonly outcome: "failed"; readonly reason: string };
+export type Result =
+  | Finding
+  /** With `isRefusal`, the engine takes no request of that kind. */
+  | { readonly outcome: "failed"; readonly reason: string; readonly isRefusal?: boolean };
 
 /** Those that keep private state apart. The others have fallbacks. */
-const PRIVATE_MECHANISMS = ["chat", "text", "firstInput", "laterInput"] as const;
+const PRIVATE_MECHANISMS: readonly Mechanism[] = [
+  ...(["chat", "system", "tools", "text"] as const),
+  ...(["soleInput", "firstInput", "laterInput"] as const),
+];
 
 export interface LastProbe {
   readonly outcome: Result["outcome"];
@@ -40,7 +46,11 @@ export class Trust {
 
   /** Private state has been seen to cross domains. */
   get leaks(): boolean {
-    return PRIVATE_MECHANISMS.some((mechanism) => this.#leaks.has(mechanism));
+    return this.#leaks.size > 0 && this.privateLeak !== undefined;
+  }
+
+  get privateLeak(): Mechanism | undefined {
+    return PRIVATE_MECHANISMS.find((mechanism) => this.#leaks.has(mechanism));
   }
 
   hasLeaked(mechanism: Mechanism): boolean {

@@ -24,6 +24,7 @@ const statusSchema = z.object({
   publicTokens: count,
   usedTokens: count,
   hasExternalTier: z.boolean(),
+  fencesGrammars: z.boolean().optional(),
 });
 
 const openingsSchema = z.object({ pinnedTokens: z.record(z.string(), count) });

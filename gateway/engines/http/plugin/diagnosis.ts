@@ -27,11 +27,11 @@ const REPAIR_FIX =
 /** P3. */
 export function assessEviction(
   verifier: Verifier,
-  { plugin, budgets }: HttpModel,
+  { budgets }: HttpModel,
   pool: string | undefined,
 ): Assessment {
   const { status } = verifier.plugin;
-  const isPromised = plugin === "required" || budgets.length > 0;
+  const isPromised = verifier.needsPlugin;
   if (verifier.usesPlugin && status && !status.hasExternalTier) {
     return { verdict: holds(`budgets, in the plugin's ${status.keptTokens} tokens`), findings: [] };
   }
@@ -44,7 +44,7 @@ export function assessEviction(
       fix: "Drop --kv-transfer-config and --kv-offloading-size where eviction must be fenced.",
     });
   } else if (status !== undefined || isPromised) {
-    const consequence = plugin === "required" ? "gets no traffic" : "is served as a stock engine";
+    const consequence = isPromised ? "gets no traffic" : "is served as a stock engine";
     findings.push({
       severity: isPromised ? "error" : "note",
       problem: `The replica ${consequence}: ${verifier.pluginObstacle}`,

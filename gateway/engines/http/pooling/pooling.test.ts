@@ -16,7 +16,7 @@ async function poolingEngine(saltsAt = () => true) {
     const texts = body.input ?? [body.query, ...body.documents];
     let cached = 0;
     for (const [index, text] of texts.entries()) {
-      const key = `${saltsAt(index) && body.cache_salt} ${text}`;
+      const key = `${saltsAt(index, texts.length) && body.cache_salt} ${text}`;
       if (cache.has(key)) cached += text.length;
       cache.add(key);
     }
@@ -84,6 +84,8 @@ test("a rerank gives the best documents first, and obeys labels", async () => {
 test.each([
   ["embeddings", "no text", () => false],
   ["embeddings", "only the first text", (index) => index === 0],
+  ["embeddings", "only batches", (_, count) => count > 1],
+  ["embeddings", "only a text that is alone", (_, count) => count === 1],
   ["rerank", "only the documents", (index) => index > 0],
 ])(
   "a server for %s that salts %s gets no request, and doctor says so",

@@ -5,9 +5,17 @@ import type { Adapter } from "../adapter.ts";
 import { reasonOf } from "../engine-errors.ts";
 import { sendPooling } from "./call.ts";
 
-/** An engine may salt a request's first text or its query, and forget the rest. */
-export const POOLING_MECHANISMS = ["firstInput", "laterInput"] as const;
+/**
+ * An engine may salt a request's first text or its query, and forget the rest. And in a cache of one
+ * slot, each input of a batch overwrites the last, so only one that is alone shows the leak.
+ */
+const POOLING_MECHANISMS = ["soleInput", "firstInput", "laterInput"] as const;
 export type PoolingMechanism = (typeof POOLING_MECHANISMS)[number];
+
+/** A rerank always has a query and a document. */
+export function mechanismsOf({ entry }: Adapter): readonly PoolingMechanism[] {
+  return POOLING_MECHANISMS.filter((each) => each !== "soleInput" || entry.task !== "rerank");
+}
 
 const SHORT_TEXT = "a";
 /** Leaves room for words that take several tokens. */
@@ -19,8 +27,9 @@ interface Target {
   readonly hasLeaked: boolean;
 }
 
-/** A request of the gateway's own, with `text` in one of the two places. */
+/** A request of the gateway's own, with `text` in that place. */
 export function poolingOf({ entry }: Adapter, text: string, place: PoolingMechanism): Pooling {
+  if (place === "soleInput") return { task: "embeddings", inputs: [text], encoding: "float" };
   const [first, later] = place === "firstInput" ? [text, SHORT_TEXT] : [SHORT_TEXT, text];
   if (entry.task === "rerank") return { task: "rerank", query: first, inputs: [later] };
   return { task: "embeddings", inputs: [first, later], encoding: "float" };

@@ -7,7 +7,8 @@ import { reasonOf } from "../engine-errors.ts";
 import { readContextTokens, readOccupancy } from "../server-facts.ts";
 import { VerificationSchedule } from "../verification-schedule.ts";
 import { REOPENING_ADVICE } from "../verifier.ts";
-import { POOLING_MECHANISMS, probePooling } from "./probe.ts";
+import { fillWordCache } from "../word-cache.ts";
+import { mechanismsOf, probePooling } from "./probe.ts";
 
 /** Keeps the probes of one embedding or reranking server current, and says what they allow. */
 export class PoolingVerifier {
@@ -19,6 +20,7 @@ export class PoolingVerifier {
   readonly #history: ServerHistory;
   readonly #schedule: VerificationSchedule;
   #round = new AbortController();
+  #hasFilledWords = false;
 
   constructor(adapter: Adapter, context: ReplicaContext) {
     const { entry, dialect } = adapter;
@@ -32,7 +34,8 @@ export class PoolingVerifier {
   }
 
   get isProven(): boolean {
-    return POOLING_MECHANISMS.every((each) => this.trust.holds(each, this.#context.clock.nowMs()));
+    const nowMs = this.#context.clock.nowMs();
+    return mechanismsOf(this.#adapter).every((each) => this.trust.holds(each, nowMs));
   }
 
   /** Promise P1. */
@@ -43,7 +46,9 @@ export class PoolingVerifier {
       findings: [{ severity: "error", problem, fix }],
     });
     if (this.trust.leaks) {
-      const fix = `Use an engine that applies cache_salt to ${entry.task}, or turn its prefix cache off and set cache: none.`;
+      const fix = dialect.hasSalt
+        ? `Use an engine that applies cache_salt to ${entry.task}, or turn its prefix cache off and set cache: none.`
+        : "llama.cpp reuses a decoder's last input whatever it is told. Serve an encoder, or use vLLM.";
       return failure(
         "the probe found a leak",
         "One domain hit another's input.",
@@ -58,7 +63,7 @@ export class PoolingVerifier {
         "List each server's own URL.",
       );
     }
-    const results = POOLING_MECHANISMS.map((each) => this.trust.resultOf(each));
+    const results = mechanismsOf(this.#adapter).map((each) => this.trust.resultOf(each));
     const doubt = results.find((result) => result?.outcome !== "isolated");
     if (!entry.verify) return { verdict: fails("verify: false turns the probe off"), findings: [] };
     if (this.isProven) {
@@ -99,6 +104,7 @@ export class PoolingVerifier {
 
   #startOver(): void {
     this.trust = new Trust(this.#adapter.entry, this.#history);
+    this.#hasFilledWords = false;
     this.#schedule.startOver();
   }
 
@@ -110,8 +116,10 @@ export class PoolingVerifier {
     if (!occupancy.isSeveral) this.#history.noteProcess(occupancy.process);
     if (this.trust.isStale) this.#startOver();
     this.contextTokens = adapter.entry.contextTokens ?? (await readContextTokens(adapter, signal));
+    if (!this.#hasFilledWords) await fillWordCache(adapter, this.contextTokens, signal);
+    this.#hasFilledWords = true;
 
-    for (const mechanism of adapter.entry.verify ? POOLING_MECHANISMS : []) {
+    for (const mechanism of adapter.entry.verify ? mechanismsOf(adapter) : []) {
       const target = {
         adapter,
         contextTokens: this.contextTokens,
@@ -124,6 +132,7 @@ export class PoolingVerifier {
         log[level]({ mechanism, ...result }, "the isolation probe has a new result");
       }
       this.trust.record(mechanism, result, clock.nowMs());
+      if (this.trust.leaks) return;
     }
   }
 }

@@ -1,0 +1,128 @@
+import type { Signal } from "../../core/cancellation.ts";
+import type { Clock } from "../../core/clock.ts";
+import { withDeadline } from "../../core/deadline.ts";
+import { asGatewayError, type Logger } from "../../core/log.ts";
+import type { GrammarKind } from "../../isolation/sealing/grammars.ts";
+import type { Evidence } from "../../isolation/sealing/seal.ts";
+import type { Mechanism } from "../../isolation/sealing/server-history.ts";
+import type { Result, Trust } from "../../isolation/sealing/trust.ts";
+import type { ReplicaContext } from "../context.ts";
+import { type Carrier, isFinal } from "./carriers.ts";
+import type { Examiner } from "./examiner.ts";
+import type { PluginLink } from "./plugin/link.ts";
+
+/** After this long a request is refused, and the probe goes on for the next. */
+const MAX_WAIT_MS = 60_000;
+/** Callers cannot keep a replica busy with probes that prove nothing. */
+const REST_MS = 2000;
+
+/** The replica's verifier. */
+interface Subject {
+  readonly trust: Trust;
+  readonly examiner: Examiner;
+  readonly plugin: Pick<PluginLink, "status">;
+  readonly signal: AbortSignal;
+  evidence(whose: "own"): Evidence;
+  probe(mechanism: Mechanism, signal: AbortSignal): Promise<unknown>;
+}
+
+/** One replica's verdicts on the carriers that its callers use. Its probes run one at a time. */
+export class CarrierProbes {
+  readonly #subject: Subject;
+  readonly #clock: Clock;
+  readonly #log: Logger;
+  readonly #isVerified: boolean;
+  readonly #used = new Set<Carrier>();
+  /** A cache of grammars is part of how the engine was started, so these do not run out. */
+  #grammars = new Map<GrammarKind, Result>();
+  readonly #running = new Map<Carrier, Promise<void>>();
+  readonly #restedAtMs = new Map<Carrier, number>();
+  #last: Promise<void> = Promise.resolve();
+
+  constructor(subject: Subject, { clock, log }: ReplicaContext, isVerified: boolean) {
+    this.#subject = subject;
+    this.#clock = clock;
+    this.#log = log;
+    this.#isVerified = isVerified;
+  }
+
+  resultOf(carrier: Carrier): Result | undefined {
+    return isGrammar(carrier) ? this.#grammars.get(carrier) : this.#subject.trust.resultOf(carrier);
+  }
+
+  isClosed(carrier: Carrier): boolean {
+    if (!isGrammar(carrier)) return this.#subject.trust.holds(carrier, this.#clock.nowMs());
+    return !this.#isVerified || hasPassed(this.#grammars.get(carrier));
+  }
+
+  /** It is neither closed nor known to be open. */
+  isUndecided(carrier: Carrier): boolean {
+    return !this.isClosed(carrier) && !isFinal(this.resultOf(carrier));
+  }
+
+  /** Resolves when its probe has ended, or is not worth waiting for. A hang-up leaves it running. */
+  async decide(carrier: Carrier, signal: Signal): Promise<void> {
+    this.#used.add(carrier);
+    if (this.#clock.nowMs() < (this.#restedAtMs.get(carrier) ?? 0)) return;
+    const wait = (limited: AbortSignal): Promise<unknown> =>
+      new Promise((resolve) => {
+        limited.addEventListener("abort", resolve);
+        void this.probe(carrier).then(resolve);
+      });
+    await withDeadline(signal, MAX_WAIT_MS, wait, this.#clock);
+    signal.throwIfAborted();
+  }
+
+  /** For a routine round. The engine's other checks do not wait for it. */
+  renew(): void {
+    for (const carrier of this.#used) void this.probe(carrier);
+  }
+
+  forget(): void {
+    this.#grammars = new Map();
+    this.#restedAtMs.clear();
+  }
+
+  /** Never rejects. */
+  probe(carrier: Carrier): Promise<void> {
+    const running = this.#running.get(carrier);
+    if (running !== undefined) return running;
+    this.#last = this.#last.then(async () => {
+      const { signal } = this.#subject;
+      try {
+        if (isGrammar(carrier)) await this.#probeGrammars(carrier, signal);
+        else await this.#subject.probe(carrier, signal);
+        this.#restedAtMs.set(carrier, this.#clock.nowMs() + REST_MS);
+      } catch (error) {
+        if (!signal.aborted) asGatewayError(error, this.#log);
+      }
+      this.#running.delete(carrier);
+    });
+    this.#running.set(carrier, this.#last);
+    return this.#last;
+  }
+
+  /** A result that proves nothing leaves an earlier verdict standing. */
+  async #probeGrammars(kind: GrammarKind, signal: AbortSignal): Promise<void> {
+    const { examiner, plugin } = this.#subject;
+    const grammars = this.#grammars;
+    const before = grammars.get(kind);
+    const evidence = this.#subject.evidence("own");
+    const known = { hasPassed: hasPassed(before), isFenced: !!plugin.status?.fencesGrammars };
+    const result = await examiner.probeGrammars(kind, evidence, known, signal);
+    const isNews = result.outcome === "leaks" || hasPassed(result);
+    if (!isNews && (hasPassed(before) || before?.outcome === "leaks")) return;
+    grammars.set(kind, result);
+    if (result.outcome === before?.outcome) return;
+    const level = hasPassed(result) ? "info" : "warn";
+    this.#log[level]({ mechanism: kind, ...result }, "the grammar probe has a new result");
+  }
+}
+
+function isGrammar(carrier: Carrier): carrier is GrammarKind {
+  return carrier !== "tools" && carrier !== "publicTools";
+}
+
+function hasPassed(result: Result | undefined): boolean {
+  return result?.outcome === "isolated" || result?.outcome === "noCache";
+}

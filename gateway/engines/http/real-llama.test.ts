@@ -1,0 +1,76 @@
+// @module-tag outside
+// What llama-server keeps beside its prompt cache, on its own default settings.
+import { expect, test } from "vitest";
+import { freshText } from "../../../proto/support/filler-text.ts";
+import { ENGINE_KEY, startLlamaServer } from "../../../testing/engines/llama-server.ts";
+import { configOf, gatewayForTest, say, under } from "../../../testing/gateway.ts";
+import { examine } from "../../commands/doctor/doctor.ts";
+
+async function modelsOn(context, flags, settings) {
+  const { url } = await startLlamaServer(context, { onlyFlags: flags.split(" ") });
+  return { m: { engine: "llamacpp", urls: [url], apiKey: ENGINE_KEY, ...settings } };
+}
+
+test.for(["--parallel 1", "--parallel 4 --slot-prompt-similarity 0"])(
+  "a decoder that embeds with %s reuses any caller's input, and so gets none",
+  async (flags, context) => {
+    const settings = { task: "embeddings", cache: "none" };
+    const models = await modelsOn(context, `--embeddings --pooling last ${flags}`, settings);
+    const gateway = await gatewayForTest({ models });
+    const reply = await gateway.post("alice", { input: "A secret." }, { path: "/v1/embeddings" });
+    expect((await reply.json()).error.code).toMatch(/^isolation_(failed|unproven)$/);
+  },
+);
+
+test("a long prompt waits for a stream that shares its context, where it would have ended it", async (context) => {
+  const models = await modelsOn(context, "--ctx-size 2048");
+  async function endingOfStream(settings) {
+    const gateway = await gatewayForTest({ models: { m: { ...models.m, ...settings } } });
+    const endless = { max_tokens: 1000, logit_bias: { 0: -100, 2: -100 }, stream: true };
+    const stream = await gateway.post("alice", { messages: say(freshText(280)), ...endless });
+    const long = await gateway.post("zoe", { messages: say(freshText(1780)), max_tokens: 1 });
+    return [/engine_failed|"length"/.exec(await stream.text())[0], long.status];
+  }
+  expect(await endingOfStream({})).toEqual(['"length"', 200]);
+  expect((await endingOfStream({ verify: false }))[0]).toBe("engine_failed");
+});
+
+test("a count of cached tokens shows nothing of the last caller, on any route", async (context) => {
+  const support = freshText(200);
+  const models = await modelsOn(context, "--ctx-size 4096 --parallel 1");
+  const gateway = await gatewayForTest({ models, publicPrompts: { p: { text: support } } });
+  const routes = {
+    "/v1/completions": (text) => ({ prompt: text, max_tokens: 1 }),
+    "/v1/chat/completions": (text) => ({ messages: under(support, text), max_tokens: 1 }),
+    "/v1/responses": (text) => ({ input: text, max_output_tokens: 16 }),
+    "/v1/messages": (text) => ({ messages: say(text), max_tokens: 1 }),
+  };
+  async function cachedOn(path, session, text = freshText(100)) {
+    const headers = { "kvfence-session": session };
+    const reply = await (await gateway.post("alice", routes[path](text), { path, headers })).text();
+    return Number(/"(?:cached_tokens|cache_read_input_tokens)":(\d+)/.exec(reply)[1]);
+  }
+
+  for (const path of Object.keys(routes)) {
+    const counts = new Set();
+    for (const lastCallers of Object.keys(routes)) {
+      await cachedOn(lastCallers, freshText(8));
+      counts.add(await cachedOn(path, freshText(8)));
+    }
+    expect([path, counts.size]).toEqual([path, 1]);
+    const text = freshText(100);
+    await cachedOn(path, "owner", text);
+    expect(await cachedOn(path, "owner", text)).toBeGreaterThan([...counts][0] + 100);
+  }
+});
+
+test("drafts from other callers' text close the replica, and doctor names the flag", async (context) => {
+  const models = await modelsOn(context, "--ctx-size 2048 --parallel 1 --spec-type ngram-mod");
+  const gateway = await gatewayForTest({ models });
+  await expect(gateway.chat("alice", say("Hello"))).rejects.toThrow(/isolation_failed/);
+  const report = await examine(configOf({ models }));
+  expect([report.ok, report.models[0].replicas[0].findings[0].fix]).toEqual([
+    false,
+    expect.stringContaining("--spec-type"),
+  ]);
+});
