@@ -21,11 +21,18 @@ const STREAM_COUNT = 200;
 const TOKEN_INTERVAL_MS = 200;
 const POLL_INTERVAL_MS = 5;
 const CHANGE_DEADLINE_MS = 30_000;
-const REST_MS = 1500;
+const MAX_REST_MS = 1500;
+/** A short file needs less time between changes. */
+const REST_MS_PER_KEY = 1;
+const CHURN_INTERVAL_MS = 200;
+const WRONG_LINE = `- { sha256: ${"0".repeat(64)}, tenant: "oops }\n`;
 
 type Key = ReturnType<typeof userKeys>[number];
 
-/** Replaces a tenth of the keys in the keys file, again and again, while streams run. */
+/**
+ * While streams run, replaces a tenth of the keys in the keys file, again and again. Then revokes a key
+ * in a file that never rests, and another by SIGHUP beside a line that is wrong.
+ */
 export async function keys(rig: Rig, flags: ScenarioFlags): Promise<Finding> {
   const folder = await mkdtemp(join(tmpdir(), "kvfence-keys-"));
   try {
@@ -37,11 +44,14 @@ export async function keys(rig: Rig, flags: ScenarioFlags): Promise<Finding> {
 
 async function swapUnderLoad(rig: Rig, flags: ScenarioFlags, keysFile: string): Promise<Finding> {
   const first = userKeys(flags.keys, TENANT_COUNT);
+  const restMs = Math.min(MAX_REST_MS, REST_MS_PER_KEY * flags.keys);
   const changedCount = Math.ceil(CHANGED_SHARE * flags.keys);
   const renewed = (key: Key, index: number): Key =>
     index < changedCount ? { ...key, key: randomKey() } : key;
   // Written beforehand, since this process also times the gateway's pauses.
   const editions = Array.from({ length: flags.rounds }, () => editionOf(first.map(renewed)));
+  const [lessOne, lessTwo] = [editionOf(first.slice(0, -1)), editionOf(first.slice(0, -2))];
+  const [nextToLastKey = "", lastKey = ""] = first.slice(-2).map(({ key }) => key);
   await writeFile(keysFile, editionOf(first).text);
 
   const pace = { slotCount: STREAM_COUNT, firstTokenMs: 0, tokenIntervalMs: TOKEN_INTERVAL_MS };
@@ -55,40 +65,77 @@ async function swapUnderLoad(rig: Rig, flags: ScenarioFlags, keysFile: string): 
   const streams = first
     .slice(0, STREAM_COUNT)
     .map(({ key }) => client.ask({ key, body, isStreamed: true, signal: hangUp.signal }));
-  await sleep(REST_MS);
+  // The gateway's own first reading of the file, on its thread, ends meanwhile.
+  await sleep(2 * restMs);
+  const idlePauseMs = await longestPauseMs(gateway.url, AbortSignal.timeout(restMs));
 
   const pauses = longestPauseMs(gateway.url, hangUp.signal);
   let slowestChangeMs = 0;
   for (const { text, newKey } of editions) {
-    await writeFile(`${keysFile}.draft`, text);
-    await rename(`${keysFile}.draft`, keysFile);
-    slowestChangeMs = Math.max(slowestChangeMs, await timeUntilAdmitted(gateway.url, newKey));
-    await sleep(REST_MS);
+    await replace(keysFile, [text]);
+    slowestChangeMs = Math.max(slowestChangeMs, await timeUntil(200, gateway.url, newKey));
+    await sleep(restMs);
   }
+
+  const churnEnd = new AbortController();
+  let churned = editions.at(-1)?.text ?? lessOne.text;
+  const churning = churn(keysFile, () => churned, churnEnd.signal);
+  await sleep(restMs);
+  churned = lessOne.text;
+  const churnedRevocationMs = await timeUntil(401, gateway.url, lastKey).finally(() =>
+    churnEnd.abort(),
+  );
+  await churning;
+  await sleep(restMs);
+
+  await replace(keysFile, [lessTwo.text, WRONG_LINE]);
+  process.kill(gateway.pid, "SIGHUP");
+  const wrongLineRevocationMs = await timeUntil(401, gateway.url, nextToLastKey);
+  await sleep(restMs);
   hangUp.abort();
 
   const { [HUNG_UP]: lastedCount = 0 } = outcomesOf(await Promise.all(streams));
   const figures = {
     changedCount,
     slowestChangeMs,
+    churnedRevocationMs,
+    wrongLineRevocationMs,
+    idlePauseMs,
     longestPauseMs: await pauses,
     cutStreams: streams.length - lastedCount,
   };
   const summary = formatTable([
     ["Keys changed each time", `${formatNumber(changedCount)} of ${formatNumber(flags.keys)}`],
     ["Slowest change", `${formatNumber(slowestChangeMs)} ms`],
+    ["Revocation, file changing every 200 ms", `${formatNumber(churnedRevocationMs)} ms`],
+    ["Revocation, SIGHUP and a wrong line", `${formatNumber(wrongLineRevocationMs)} ms`],
     ["Longest wait for /healthz", `${formatNumber(figures.longestPauseMs)} ms`],
+    ["The same, before any change", `${formatNumber(idlePauseMs)} ms`],
     ["Streams cut", `${figures.cutStreams} of ${streams.length}`],
   ]);
   return { figures, summary, hasFailures: figures.cutStreams > 0 };
 }
 
-function editionOf(entries: readonly Key[]): { text: string; newKey: string } {
+function editionOf(entries: readonly Key[]): { text: Buffer; newKey: string } {
   const lines = entries.map(
     ({ key, tenant, user }) =>
       `- { name: ${user}, sha256: "${sha256Hex(key)}", tenant: ${tenant}, user: ${user} }\n`,
   );
-  return { text: lines.join(""), newKey: entries[0]?.key ?? "" };
+  return { text: Buffer.from(lines.join("")), newKey: entries[0]?.key ?? "" };
+}
+
+async function replace(path: string, parts: readonly (Buffer | string)[]): Promise<void> {
+  await writeFile(`${path}.draft`, parts);
+  await rename(`${path}.draft`, path);
+}
+
+/** Writes the file again and again, each time with one more key. */
+async function churn(path: string, textOf: () => Buffer, signal: AbortSignal): Promise<void> {
+  let added = "";
+  while (!signal.aborted) {
+    added += `- { key: "${randomKey()}", tenant: newcomers }\n`;
+    await Promise.all([replace(path, [textOf(), added]), sleep(CHURN_INTERVAL_MS)]);
+  }
 }
 
 async function statusOf(url: string, headers?: Record<string, string>): Promise<number> {
@@ -97,11 +144,11 @@ async function statusOf(url: string, headers?: Record<string, string>): Promise<
   return statusCode;
 }
 
-async function timeUntilAdmitted(url: string, key: string): Promise<number> {
+async function timeUntil(status: number, url: string, key: string): Promise<number> {
   const startedMs = performance.now();
-  while ((await statusOf(`${url}/v1/models`, { authorization: `Bearer ${key}` })) !== 200) {
+  while ((await statusOf(`${url}/v1/models`, { authorization: `Bearer ${key}` })) !== status) {
     if (performance.now() - startedMs > CHANGE_DEADLINE_MS)
-      throw new Error("the new keys were not taken up");
+      throw new Error("the changed keys were not taken up");
     await sleep(POLL_INTERVAL_MS);
   }
   return performance.now() - startedMs;

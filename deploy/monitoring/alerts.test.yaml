@@ -239,7 +239,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical }
             exp_annotations:
-              summary: The keys file has a mistake, so revoked keys may still work. The gateway's log names it.
+              summary: The keys file has a mistake, so some keys are left out, or it cannot be read. The gateway's log names the line.
       - { alertname: KvfenceUsageNotStored, eval_time: 10m, exp_alerts: [] }
       - alertname: KvfenceUsageNotStored
         eval_time: 15m

@@ -102,7 +102,7 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: The keys file has a mistake, so revoked keys may still work. The gateway's log names it.
+          summary: The keys file has a mistake, so some keys are left out, or it cannot be read. The gateway's log names the line.
 
       - alert: KvfenceUsageNotStored
         expr: kvfence_usage_waiting_rows > 0

@@ -25,6 +25,8 @@ export async function runCheck(flags: CheckFlags): Promise<void> {
   let warnings: string[];
   try {
     config = loadConfig(flags.config, flags.withoutSecrets ? withStandIns() : process.env);
+    const mistakes = config.fileKeys?.mistakes ?? [];
+    if (mistakes.length > 0) throw new InputError(mistakes.join("\n"));
     const { keyring } = fleetInputsOf(config, newSecret(), createLogger("silent"), SYSTEM_CLOCK);
     warnings = [...configWarnings(config, keyring.roster)];
     if (Object.keys(config.mcpServers).length > 0) {

@@ -4,6 +4,7 @@ import { loadConfig } from "../../proto/config/load.ts";
 import type { Address } from "../../proto/input/address.ts";
 import { forceExitAfter, stopRequested } from "../../proto/support/stop-signal.ts";
 import { closeLogs } from "../core/log.ts";
+import { loadInThread } from "../server/config-loader.ts";
 import { type Gateway, startGateway } from "../server/gateway.ts";
 import { demo } from "./demo.ts";
 
@@ -31,7 +32,8 @@ export async function runServe(flags: ServeFlags): Promise<void> {
   const starting = startGateway(withFlags(config));
   const file = flags.config;
   if (file !== undefined) {
-    const reload = (started: Gateway): void => started.reload(() => withFlags(loadConfig(file)));
+    const reload = (started: Gateway): Promise<void> =>
+      started.reload((inForce) => loadInThread(file, inForce).then(withFlags));
     process.on("SIGHUP", () => starting.then(reload, () => {}));
   }
   let gateway: Gateway | undefined;

@@ -5,10 +5,10 @@ import { bearerTokenOf, sha256Hex } from "../../proto/support/bearer-token.ts";
 import { GatewayError } from "../core/errors.ts";
 import type { RequestHeaders } from "../core/headers.ts";
 import type { Logger } from "../core/log.ts";
-import type { Caller, Neighbours } from "./caller.ts";
+import type { Caller } from "./caller.ts";
 import { badToken } from "./claims.ts";
 import { KeySet } from "./key-set.ts";
-import { ANY, neighboursIn, rosterOf } from "./roster.ts";
+import { Roster } from "./roster.ts";
 import { TokenIssuer } from "./token-issuer.ts";
 
 /** A key that is known, and no longer admitted. The log says whose it was. */
@@ -26,24 +26,19 @@ export class Keyring {
   /** With the holders of disabled keys, whose state may still be cached. */
   readonly everyone: readonly Caller[];
   readonly roster: readonly Caller[];
-  /** By the key's hash, so that a lookup's timing says nothing about any key. */
-  readonly #holders = new Map<string, Caller>();
+  readonly #roster: Roster;
   readonly #issuers = new Map<string, TokenIssuer>();
-  readonly #neighbours: ReadonlyMap<string, Neighbours>;
   readonly #issuerEntries: Config["issuers"];
   readonly #keySets = new Map<string, KeySet>();
 
   /** Keys fetched for `earlier` are kept, so that a reload during an outage locks no one out. */
-  constructor(config: Config, log: Logger, earlier?: Keyring) {
+  constructor(config: Config, log: Logger, earlier?: Keyring, roster: Roster = Roster.of(config)) {
     this.#issuerEntries = config.issuers;
     // A change to the keys file alone reads no other file, and so cannot fail for one.
     const keepsFiles = earlier !== undefined && earlier.#issuerEntries === config.issuers;
-    this.everyone = rosterOf(config);
-    this.roster = this.everyone.filter(({ isDisabled }) => !isDisabled);
-    this.#neighbours = neighboursIn(this.roster);
-    for (const caller of this.everyone) {
-      if (caller.keyId !== ANY) this.#holders.set(caller.keyId, this.#amongNeighbours(caller));
-    }
+    this.#roster = roster;
+    this.everyone = roster.everyone;
+    this.roster = roster.admitted;
     for (const [name, entry] of Object.entries(config.issuers)) {
       const source = `${entry.jwks} ${entry.refreshIntervalMs}`;
       const fetched =
@@ -59,7 +54,7 @@ export class Keyring {
     if (credential === undefined) {
       throw new GatewayError("invalid_api_key", "Send an API key as Authorization: Bearer <key>.");
     }
-    const holder = this.#holders.get(sha256Hex(credential));
+    const holder = this.#roster.holders.get(sha256Hex(credential));
     if (holder === undefined) return this.#bearerOf(credential);
     if (holder.isDisabled) throw new RetiredKey(holder, "disabled");
     if (holder.expiresAtMs !== undefined && Date.now() >= holder.expiresAtMs) {
@@ -79,10 +74,7 @@ export class Keyring {
   }
 
   #amongNeighbours(caller: Caller): Caller {
-    return {
-      ...caller,
-      neighbours: this.#neighbours.get(caller.identity.tenant) ?? caller.neighbours,
-    };
+    return { ...caller, neighbours: this.#roster.neighboursOf(caller.identity.tenant) };
   }
 }
 

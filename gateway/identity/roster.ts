@@ -2,6 +2,7 @@ import type { Config } from "../../proto/config/config.ts";
 import { type Issuer, tenantsOf } from "../../proto/config/issuers.ts";
 import { type KeyEntry, keyHashOf } from "../../proto/config/keys.ts";
 import { lanesOf } from "../../proto/config/models.ts";
+import { nextTurn } from "../core/next-turn.ts";
 import { ANY_NEIGHBOURS, type Caller, type Neighbours, principalOf } from "./caller.ts";
 import { permissionsOf } from "./policy.ts";
 
@@ -10,55 +11,104 @@ export const ANY = "";
 
 type Permissions = ReturnType<typeof permissionsOf>;
 
-function callerOfKey(entry: KeyEntry, { policy, policyNames, tools }: Permissions): Caller {
-  const { tenant, user, session, role } = entry;
-  const identity = { tenant, user, session, role };
-  const keyId = keyHashOf(entry);
-  const principal = user === undefined ? keyId : principalOf(identity);
-  return {
-    identity,
-    principal,
-    neighbours: ANY_NEIGHBOURS,
-    keyId,
-    keyName: entry.name,
-    expiresAtMs: entry.expires === undefined ? undefined : Date.parse(entry.expires),
-    isDisabled: entry.disabled,
-    policy,
-    policyNames,
-    tools,
-  };
+/** Adding this many takes a few milliseconds. */
+export const KEYS_PER_TURN = 2000;
+
+/** A tenant's callers share one, which fills in as the roster grows. */
+interface Tenancy extends Neighbours {
+  hasOtherTenants: boolean;
+  hasOtherUsers: boolean;
+  firstPrincipal?: string;
 }
 
-/** Each key's holder, also where the key is disabled, and a stand-in for each kind of token. */
-export function rosterOf(config: Config): Caller[] {
-  const known = new Map<string, Permissions>();
-  const permissionsUnder = (name: string): Permissions => {
-    const permissions = known.get(name) ?? permissionsOf([name], config.policies);
-    known.set(name, permissions);
-    return permissions;
-  };
-  return [
-    ...config.keys.map((entry) => callerOfKey(entry, permissionsUnder(entry.policy))),
-    ...Object.entries(config.issuers).flatMap((entry) => [...standInsOf(...entry, config)]),
-  ];
-}
+/** Each key's holder, and a stand-in for each kind of token. */
+export class Roster {
+  /** With the holders of disabled keys, whose state may still be cached. */
+  readonly everyone: Caller[] = [];
+  readonly admitted: Caller[] = [];
+  /** By the key's hash, so that a lookup's timing says nothing about any key. */
+  readonly holders = new Map<string, Caller>();
+  readonly #config: Config;
+  readonly #permissions = new Map<string, Permissions>();
+  readonly #tenancies = new Map<string, Tenancy>();
 
-/** For each tenant in the roster. One that is not there can only have come by a token. */
-export function neighboursIn(roster: readonly Caller[]): Map<string, Neighbours> {
-  const principals = new Map<string, Set<string>>();
-  for (const { identity, principal } of roster) {
-    principals.set(identity.tenant, (principals.get(identity.tenant) ?? new Set()).add(principal));
+  private constructor(config: Config) {
+    this.#config = config;
   }
-  const isOpen = principals.has(ANY);
-  return new Map(
-    Array.from(principals, ([tenant, own]) => [
-      tenant,
-      {
-        hasOtherTenants: isOpen || principals.size > 1,
-        hasOtherUsers: isOpen || own.size > 1 || own.has(ANY),
-      },
-    ]),
-  );
+
+  static of(config: Config): Roster {
+    const roster = new Roster(config);
+    for (const entry of config.keys) roster.#addKey(entry);
+    return roster.#finish();
+  }
+
+  /** The same, with pauses in which requests are served. */
+  static async inTurns(config: Config): Promise<Roster> {
+    const roster = new Roster(config);
+    for (const [index, entry] of config.keys.entries()) {
+      if (index > 0 && index % KEYS_PER_TURN === 0) await nextTurn();
+      roster.#addKey(entry);
+    }
+    return roster.#finish();
+  }
+
+  /** A tenant that is not in the roster can only have come by a token. */
+  neighboursOf(tenant: string): Neighbours {
+    return this.#tenancies.get(tenant) ?? ANY_NEIGHBOURS;
+  }
+
+  #addKey(entry: KeyEntry): void {
+    const { tenant, user, session, role } = entry;
+    const identity = { tenant, user, session, role };
+    const keyId = keyHashOf(entry);
+    const principal = user === undefined ? keyId : principalOf(identity);
+    const { policy, policyNames, tools } = this.#permissionsUnder(entry.policy);
+    const caller = {
+      identity,
+      principal,
+      neighbours: entry.disabled ? ANY_NEIGHBOURS : this.#join(tenant, principal),
+      keyId,
+      keyName: entry.name,
+      expiresAtMs: entry.expires === undefined ? undefined : Date.parse(entry.expires),
+      isDisabled: entry.disabled,
+      policy,
+      policyNames,
+      tools,
+    };
+    this.everyone.push(caller);
+    if (!entry.disabled) this.admitted.push(caller);
+    if (!this.holders.get(keyId)?.isDisabled) this.holders.set(keyId, caller);
+  }
+
+  #permissionsUnder(name: string): Permissions {
+    const permissions = this.#permissions.get(name) ?? permissionsOf([name], this.#config.policies);
+    this.#permissions.set(name, permissions);
+    return permissions;
+  }
+
+  #join(tenant: string, principal: string): Tenancy {
+    const tenancy = this.#tenancies.get(tenant) ?? { hasOtherTenants: true, hasOtherUsers: false };
+    this.#tenancies.set(tenant, tenancy);
+    tenancy.firstPrincipal ??= principal;
+    tenancy.hasOtherUsers ||= principal === ANY || principal !== tenancy.firstPrincipal;
+    return tenancy;
+  }
+
+  #finish(): this {
+    for (const [name, issuer] of Object.entries(this.#config.issuers)) {
+      for (const standIn of standInsOf(name, issuer, this.#config)) {
+        this.#join(standIn.identity.tenant, ANY);
+        this.everyone.push(standIn);
+        this.admitted.push(standIn);
+      }
+    }
+    const isOpen = this.#tenancies.has(ANY);
+    for (const tenancy of this.#tenancies.values()) {
+      tenancy.hasOtherTenants = isOpen || this.#tenancies.size > 1;
+      tenancy.hasOtherUsers ||= isOpen;
+    }
+    return this;
+  }
 }
 
 function* standInsOf(name: string, issuer: Issuer, config: Config): Generator<Caller> {

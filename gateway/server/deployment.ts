@@ -34,7 +34,6 @@ import { TraceWriter } from "../telemetry/trace-writer.ts";
 import type { Tracing } from "../telemetry/tracing.ts";
 import { Accounting } from "../usage/accounting.ts";
 import { OpenRequests } from "./http/open-requests.ts";
-import { configWarnings } from "./warnings.ts";
 
 /** What it takes to know a fleet's callers and prompts. A reload replaces the keyring. */
 export interface FleetInputs {
@@ -51,6 +50,7 @@ export interface Troubles {
   warnings: readonly string[];
   reload: string | undefined;
   keysFile: string | undefined;
+  keysFileLines: readonly number[];
 }
 
 /** The parts of a gateway that outlive any one request. Nothing outside `server/` is given it whole. */
@@ -123,8 +123,7 @@ export async function assemble(
   const accounting = accountingFor(config, store, clock, log);
   const tracing =
     config.tracing && new (await import("../telemetry/tracing.ts")).Tracing(config.tracing, log);
-  const warnings = [...configWarnings(config, inputs.keyring.roster)];
-  const troubles = { warnings, reload: undefined, keysFile: undefined };
+  const troubles = { warnings: [], reload: undefined, keysFile: undefined, keysFileLines: [] };
   return {
     ...inputs,
     config,

@@ -1,7 +1,6 @@
 import type { RequestListener } from "node:http";
 import type { Config } from "../../proto/config/config.ts";
-import { InputError } from "../../proto/input/input-error.ts";
-import { asGatewayError, createLogger, type Logger } from "../core/log.ts";
+import { createLogger, type Logger } from "../core/log.ts";
 import type { HttpRoute } from "../pipeline/lifecycle.ts";
 import { adminRoutes } from "./admin/routes.ts";
 import { callerRoutes } from "./caller-routes.ts";
@@ -10,7 +9,8 @@ import { type HandlerParts, handlerOf } from "./http/handler.ts";
 import { type Listener, listen } from "./http/listener.ts";
 import { KeysWatcher } from "./keys-watcher.ts";
 import { openBroker } from "./open-broker.ts";
-import { reload } from "./reload.ts";
+import { noteTroubles } from "./reload.ts";
+import { type LoadConfig, Reloader } from "./reloader.ts";
 import { routerOf } from "./router.ts";
 
 export interface Gateway {
@@ -21,8 +21,8 @@ export interface Gateway {
    * serve. Rejects if an embedded model cannot be loaded.
    */
   readonly started: Promise<boolean>;
-  /** Takes up the config that `load` gives. If that throws, it is logged and nothing changes. */
-  reload(load: () => Config): void;
+  /** Takes up the config that `load` gives, and its keys file. A failure is logged, never thrown. */
+  reload(load: LoadConfig): Promise<void>;
   /** Lets replies in progress finish, within `limits.drainTimeoutMs`. */
   close(): Promise<void>;
 }
@@ -33,13 +33,13 @@ export async function startGateway(
   log: Logger = createLogger(config.logLevel),
 ): Promise<Gateway> {
   const deployment = await assemble(config, log);
-  const { fleet, openRequests, limits, metrics, resources, clock, tracing, troubles } = deployment;
+  const { fleet, openRequests, limits, resources, clock, tracing } = deployment;
   await openBroker(deployment).catch(async (error) => {
     await dismantle(deployment);
     throw error;
   });
   const keysWatcher = new KeysWatcher(deployment);
-  for (const warning of troubles.warnings) log.warn(warning);
+  noteTroubles(deployment);
 
   const handlerFor = (
     routes: HttpRoute[],
@@ -60,24 +60,12 @@ export async function startGateway(
     await openRequests.drain(limits);
     await Promise.all([dismantle(deployment), keysWatcher.stop(), main?.close(), admin?.close()]);
   };
-  const tryReload = (load: () => Config): void => {
-    if (openRequests.isDraining) return;
-    try {
-      const next = load();
-      // These read their files again, and so can still fail.
-      main?.renewCertificate(next.tls);
-      admin?.renewCertificate(next.admin?.tls);
-      reload(deployment, config, next);
-      keysWatcher.follow();
-      metrics.countReload("ok");
-      log.info("the config is reloaded");
-    } catch (error) {
-      const { message } = error instanceof InputError ? error : asGatewayError(error, log);
-      troubles.reload = message;
-      metrics.countReload("failed");
-      log.error({ reason: message }, "the config is not reloaded; the old one stays");
-    }
-  };
+  // These read their files again, and so can still fail.
+  const reloader = new Reloader(deployment, keysWatcher, (next) => {
+    main?.renewCertificate(next.tls);
+    admin?.renewCertificate(next.admin?.tls);
+  });
+  const reload: Gateway["reload"] = (load) => reloader.request(load);
 
   try {
     await deployment.state.start();
@@ -88,7 +76,7 @@ export async function startGateway(
     admin =
       config.admin && (await listen(handlerFor(adminRoutes(deployment)), config.admin, limits));
     const started = fleet.start().then(() => fleet.isReady);
-    return { url: main.url, adminUrl: admin?.url, started, reload: tryReload, close };
+    return { url: main.url, adminUrl: admin?.url, started, reload, close };
   } catch (error) {
     await close();
     throw error;

@@ -1,23 +1,47 @@
-// Reads the keys file once. Parsing thousands of keys would stall every stream for a second.
-import { parentPort, workerData } from "node:worker_threads";
-import { type KeyEntry, type KeyRules, keyHashOf } from "../../proto/config/keys.ts";
-import { readKeysFile } from "../../proto/config/keys-file.ts";
+// Reads each edition of the keys file. Parsing thousands of keys would stall every stream.
+import { parentPort } from "node:worker_threads";
+import { type KeyRules, keyHashOf } from "../../proto/config/keys.ts";
+import { type FileKeys, KeysReader } from "../../proto/config/keys-file.ts";
 import { messageOf } from "../../proto/input/input-error.ts";
+import { readSettled } from "./settled-file.ts";
 
 export interface KeysTask {
   readonly path: string;
   readonly rules: KeyRules;
+  readonly batchSize: number;
 }
 
-export type KeysOutcome = { readonly keys: KeyEntry[] } | { readonly problem: string };
+export interface KeysReply extends Omit<FileKeys, "keys"> {
+  /** The keys, as JSON lists. Unlike one long message, they can be unpacked a few at a time. */
+  readonly batches: readonly string[];
+}
 
-function read({ path, rules }: KeysTask): KeysOutcome {
-  try {
-    const keys = readKeysFile(path, rules, process.env);
-    return { keys: keys.map((entry) => ({ ...entry, sha256: keyHashOf(entry) })) };
-  } catch (error) {
-    return { problem: messageOf(error) };
+export type KeysOutcome = KeysReply | { readonly problem: string };
+
+const reader = new KeysReader(process.env);
+let last: { text: string; ending: string | undefined; isCutShort: boolean } | undefined;
+
+async function read({ path, rules, batchSize }: KeysTask): Promise<KeysReply> {
+  const text = await readSettled(path);
+  const { keys, list, verdicts: _verdicts, ...reading } = reader.read(path, text, rules);
+  const ending = list.layout.pieces.at(-1)?.text;
+  let { isCutShort } = reading;
+  // A broken end that outlasts an edit above it is a slip of the pen, and no failed write.
+  if (isCutShort && ending !== undefined && ending === last?.ending) {
+    isCutShort = text === last.text && last.isCutShort;
   }
+  last = { text, ending, isCutShort };
+
+  const hashed = keys.map((entry) =>
+    entry.key === undefined ? entry : { ...entry, key: undefined, sha256: keyHashOf(entry) },
+  );
+  const batches: string[] = [];
+  for (let first = 0; first < hashed.length; first += batchSize) {
+    batches.push(JSON.stringify(hashed.slice(first, first + batchSize)));
+  }
+  return { ...reading, batches, isCutShort };
 }
 
-parentPort?.postMessage(read(workerData));
+parentPort?.on("message", async (task: KeysTask) => {
+  parentPort?.postMessage(await read(task).catch((error) => ({ problem: messageOf(error) })));
+});

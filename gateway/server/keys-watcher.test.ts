@@ -1,6 +1,6 @@
 import { mkdirSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import { stringify } from "yaml";
 import { runCli } from "../../testing/cli.ts";
 import { modelsAt, startFakeEngine } from "../../testing/engines/fake-engine.ts";
@@ -49,6 +49,58 @@ test("a swapped Secret changes the keys, and a bad or blank one leaves them and 
   await expect.poll(() => gateway.statusFor("bob")).toBe(200);
   expect(await gateway.statusFor("alice")).toBe(401);
 });
+
+test("a key with a misspelt policy is left out and named, and the next revocation lands", async () => {
+  const gateway = await gatewayWith([user("alice"), user("bob")]);
+  const keys = (line) => runCli(["keys", ...line.split(" "), "--file", gateway.path]);
+  const { key } = JSON.parse((await keys("new --policy defualt --json")).stdout);
+  expect((await keys("revoke --user alice")).status).toBe(0);
+
+  await expect.poll(() => gateway.statusFor("alice")).toBe(401);
+  expect(await gateway.statusFor("bob")).toBe(200);
+  const headers = { authorization: `Bearer ${key}` };
+  expect((await fetch(`${gateway.url}/v1/models`, { headers })).status).toBe(401);
+
+  const named = "keys.yaml:8: [2].policy: no policy has this name";
+  await expect.poll(() => gateway.metric("keys_file_mistake", 'line="8"')).toBe(1);
+  expect(gateway.logs.some(({ reason }) => reason?.includes(named))).toBe(true);
+  const admin = { headers: { authorization: `Bearer ${ADMIN_KEY}` } };
+  expect(await (await fetch(`${gateway.adminUrl}/status`, admin)).text()).toContain(named);
+
+  // The policy was only not yet reloaded.
+  await gateway.reload(() => configOf({ ...gateway.settings, policies: { defualt: {} } }));
+  expect((await fetch(`${gateway.url}/v1/models`, { headers })).status).toBe(200);
+  expect(await gateway.metric("keys_file_refused")).toBe(0);
+  await gateway.reload(() => configOf(gateway.settings));
+  expect(await gateway.metric("reloads_total", "failed")).toBe(1);
+  expect((await fetch(`${gateway.url}/v1/models`, { headers })).status).toBe(200);
+});
+
+const lineOf = (name) => `- ${JSON.stringify(user(name))}\n`;
+
+test("a file that is cut short keeps the keys of its lost end, and no key that was deleted", async () => {
+  const names = ["alice", "bob", "carol", "dave", "erin"];
+  const gateway = await gatewayWith(names.map((name) => user(name)));
+  const statuses = () => Promise.all(names.map(gateway.statusFor));
+  gateway.swap(`${lineOf("alice")}${lineOf("carol")}- {"ke`);
+  await expect.poll(statuses).toEqual([200, 401, 200, 200, 200]);
+  // Someone has edited the file and left its end as it was, so that is no failed write.
+  gateway.swap(`${lineOf("alice")}- {"ke`);
+  await expect.poll(statuses).toEqual([200, 401, 401, 401, 401]);
+});
+
+test.each([200, 10])(
+  "a revocation lands in a file that is written every %i ms",
+  async (intervalMs) => {
+    const gateway = await gatewayWith([user("alice"), user("bob")]);
+    let count = 0;
+    const write = () => writeFileSync(gateway.path, lineOf(`new-${count++}`) + lineOf("bob"));
+    const writer = setInterval(write, intervalMs);
+    onTestFinished(() => clearInterval(writer));
+    await expect.poll(() => gateway.statusFor("alice")).toBe(401);
+    expect(await gateway.statusFor("bob")).toBe(200);
+  },
+);
 
 test("expired and disabled keys are refused, and the log names each key", async () => {
   const gateway = await gatewayWith([

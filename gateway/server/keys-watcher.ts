@@ -1,37 +1,34 @@
-import { once } from "node:events";
-import { stat } from "node:fs/promises";
-import { Worker } from "node:worker_threads";
-import type { KeyEntry } from "../../proto/config/keys.ts";
-import { keyRulesOf, withFileKeys } from "../../proto/config/keys-file.ts";
-import { messageOf, systemCodeOf } from "../../proto/input/input-error.ts";
-import { packageFile } from "../../proto/support/package-files.ts";
-import { nextTurn } from "../core/next-turn.ts";
+import type { Config } from "../../proto/config/config.ts";
+import { keyHashOf } from "../../proto/config/keys.ts";
+import { type FileKeys, withDisabled, withFileKeys } from "../../proto/config/keys-file.ts";
+import { InputError } from "../../proto/input/input-error.ts";
 import { Routine } from "../core/routine.ts";
 import type { Deployment } from "./deployment.ts";
-import type { KeysOutcome, KeysTask } from "./keys-thread.ts";
+import { KeysLoader } from "./keys-loader.ts";
 import { reloadKeys } from "./reload.ts";
-import { configWarnings } from "./warnings.ts";
+import { stampOf } from "./settled-file.ts";
 
-const POLL_INTERVAL_MS = 250;
-const READ_DEADLINE_MS = 60_000;
-/** A refusal may be for a passing fault, such as a lack of file descriptors. */
-const RETRY_AFTER_MS = 10_000;
+const POLL_INTERVAL_MS = 100;
+/** A file may be unreadable for a passing fault, such as a lack of file descriptors. */
+const RETRY_AFTER_MS = 2000;
 
 /**
- * Takes up changes to the keys file. It polls, because Kubernetes swaps a link above a mounted Secret,
- * and network disks send no events.
+ * Makes every change to the keys in force, one at a time. It polls the keys file, because Kubernetes
+ * swaps a link above a mounted Secret, and network disks send no events.
  */
 export class KeysWatcher {
   readonly #deployment: Deployment;
   readonly #polls: Routine;
-  #seenStamp: string | undefined;
+  readonly #loader = new KeysLoader();
+  #lastChange: Promise<unknown> = Promise.resolve();
   #readStamp: string | undefined;
   #retryAtMs = Number.POSITIVE_INFINITY;
   #isStarted = false;
 
   constructor(deployment: Deployment) {
     this.#deployment = deployment;
-    this.#polls = new Routine(deployment.clock, POLL_INTERVAL_MS, () => this.#poll());
+    const poll = (): Promise<void> => this.#inTurn(() => this.#poll());
+    this.#polls = new Routine(deployment.clock, POLL_INTERVAL_MS, poll);
   }
 
   /** For each new config. Until one names a keys file, nothing runs. */
@@ -41,69 +38,66 @@ export class KeysWatcher {
     void this.#polls.start();
   }
 
-  stop(): Promise<void> {
-    return this.#polls.stop();
+  /** Gives `apply` a new config together with its keys file, so that both change at one moment. */
+  withKeysOf(next: Config, apply: (whole: Config) => Promise<void>): Promise<void> {
+    return this.#inTurn(async () => {
+      const path = next.keysFile;
+      if (path === undefined) return apply(next);
+      const { keysFile, fileKeys: earlier } = this.#deployment.config;
+      const read = await this.#loader.load(path, next, path === keysFile ? earlier : undefined);
+      if ((path !== keysFile && read.isCutShort) || losesPolicy(earlier, read, next)) {
+        throw new InputError(read.mistakes.join("\n"));
+      }
+      return apply(withFileKeys(next, read));
+    });
+  }
+
+  /** Disables keys of the config itself, given their hashes, and changes nothing else. */
+  revoke(hashes: readonly string[]): Promise<void> {
+    return this.#inTurn(() => {
+      const { config } = this.#deployment;
+      const keys = withDisabled(config.ownKeys, hashes);
+      const next = { ...config, ownKeys: keys, keys };
+      const { fileKeys } = config;
+      return reloadKeys(this.#deployment, fileKeys ? withFileKeys(next, fileKeys) : next);
+    });
+  }
+
+  async stop(): Promise<void> {
+    await this.#polls.stop();
+    await this.#lastChange;
+    this.#loader.close();
+  }
+
+  #inTurn(change: () => Promise<void>): Promise<void> {
+    const done = this.#lastChange.then(change);
+    this.#lastChange = done.catch(() => {});
+    return done;
   }
 
   async #poll(): Promise<void> {
-    const { config, clock } = this.#deployment;
+    const { config, clock, log } = this.#deployment;
     const path = config.keysFile;
     if (path === undefined) return;
+    // Taken before the reading, so that a change during it leads to another.
     const stamp = await stampOf(path);
-    // A file that is still being written may end between two keys, and so look whole.
-    const hasSettled = stamp === this.#seenStamp;
-    this.#seenStamp = stamp;
-    const isDue = stamp !== this.#readStamp || clock.nowMs() >= this.#retryAtMs;
-    if (!hasSettled || !isDue) return;
+    const isChanged = stamp !== this.#readStamp;
+    if (!isChanged && clock.nowMs() < this.#retryAtMs) return;
 
-    const outcome = await readInThread({ path, rules: keyRulesOf(config) });
-    if (stamp !== (await stampOf(path)) || config !== this.#deployment.config) return;
+    const read = await this.#loader.load(path, config, config.fileKeys);
     this.#readStamp = stamp;
-    this.#retryAtMs = "keys" in outcome ? Number.POSITIVE_INFINITY : clock.nowMs() + RETRY_AFTER_MS;
-    if ("keys" in outcome) await this.#accept(outcome.keys);
-    else this.#refuse(outcome.problem);
-  }
-
-  async #accept(keys: readonly KeyEntry[]): Promise<void> {
-    const { config, log, troubles } = this.#deployment;
-    reloadKeys(this.#deployment, withFileKeys(config, keys));
-    troubles.keysFile = undefined;
-    log.info({ keyCount: keys.length }, "the keys file is read");
-    await nextTurn();
-    const earlier = new Set(troubles.warnings);
-    troubles.warnings = [
-      ...configWarnings(this.#deployment.config, this.#deployment.keyring.roster),
-    ];
-    for (const warning of troubles.warnings) if (!earlier.has(warning)) log.warn(warning);
-  }
-
-  #refuse(reason: string): void {
-    if (reason === this.#deployment.troubles.keysFile) return;
-    this.#deployment.troubles.keysFile = reason;
-    this.#deployment.log.error(
-      { reason },
-      "the keys file cannot be read, or does not fit the running config; the old keys stay",
-    );
+    this.#retryAtMs = read.isCutShort ? clock.nowMs() + RETRY_AFTER_MS : Number.POSITIVE_INFINITY;
+    if (!isChanged && String(read.mistakes) === String(config.fileKeys?.mistakes)) return;
+    await reloadKeys(this.#deployment, withFileKeys(config, read));
+    log.info({ keyCount: read.keys.length }, "the keys file is read");
   }
 }
 
-function stampOf(path: string): Promise<string> {
-  return stat(path, { bigint: true }).then(
-    ({ ino, size, mtimeNs, ctimeNs }) => `${path} ${ino} ${size} ${mtimeNs} ${ctimeNs}`,
-    (error) => `${path} ${systemCodeOf(error)}`,
+/** Whether a new config drops the policy of keys that work. That mistake is the config's, not theirs. */
+function losesPolicy(earlier: FileKeys | undefined, read: FileKeys, { policies }: Config): boolean {
+  const leftOut = new Set(read.leftOut);
+  return (earlier?.keys ?? []).some(
+    (entry) =>
+      !entry.disabled && !Object.hasOwn(policies, entry.policy) && leftOut.has(keyHashOf(entry)),
   );
-}
-
-async function readInThread(workerData: KeysTask): Promise<KeysOutcome> {
-  const thread = new Worker(packageFile("#keys-thread"), { workerData, execArgv: [] });
-  try {
-    const [outcome] = await once(thread, "message", {
-      signal: AbortSignal.timeout(READ_DEADLINE_MS),
-    });
-    return outcome;
-  } catch (error) {
-    return { problem: `${workerData.path}: ${messageOf(error)}` };
-  } finally {
-    void thread.terminate();
-  }
 }

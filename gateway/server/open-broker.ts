@@ -12,5 +12,4 @@ export async function openBroker(deployment: Deployment): Promise<void> {
     ),
   );
   deployment.broker = broker;
-  deployment.troubles.warnings = [...deployment.troubles.warnings, ...broker.warnings];
 }

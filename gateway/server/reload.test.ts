@@ -61,7 +61,7 @@ test("under load, reloads change keys, policies, prompts, replicas and models, a
   expect(new Set(load.outcomes)).toEqual(new Set(["ok"]));
 });
 
-test("a reload keeps caches, a bad file changes nothing, and a removed model finishes its streams", async () => {
+test("a reload keeps caches, a bad file adds nothing, and a removed model finishes its streams", async () => {
   const { engines, gateway, path, hangUp, reload } = await setUp();
   const document = say(freshText(300));
   await gateway.chat("alice", document);
@@ -71,7 +71,10 @@ test("a reload keeps caches, a bad file changes nothing, and a removed model fin
 
   const held = streamOutcome(gateway, "alice", "<hold>");
   await expect.poll(() => engines[0].held.length).toBe(1);
-  for (const text of ["{ not: [valid", JSON.stringify({ keys: [user("carol")], models: {} })]) {
+  for (const text of [
+    "{ not: [valid",
+    JSON.stringify({ keys: [user("alice"), user("carol")], models: {} }),
+  ]) {
     writeFileSync(path, text);
     await hangUp("failed");
     expect(await streamOutcome(gateway, "alice", "<slow>")).toBe("ok");

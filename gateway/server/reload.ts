@@ -1,7 +1,9 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Config } from "../../proto/config/config.ts";
 import { InputError } from "../../proto/input/input-error.ts";
+import { nextTurn } from "../core/next-turn.ts";
 import { Keyring } from "../identity/keyring.ts";
+import { Roster } from "../identity/roster.ts";
 import { PublicPrompts } from "../isolation/public-prompts.ts";
 import { type Deployment, fleetContextOf } from "./deployment.ts";
 import { configWarnings } from "./warnings.ts";
@@ -35,18 +37,18 @@ function fixedSettingsOf(config: Config): Record<string, unknown> {
 }
 
 /** Swaps in new keys, policies, prompts and models. A request in progress keeps those it began with. */
-export function reload(deployment: Deployment, first: Config, next: Config): void {
+export function reload(deployment: Deployment, first: Config, next: Config, roster: Roster): void {
   const { secret, log, troubles, accounting, broker } = deployment;
   // All that can fail comes first.
   if (accounting === undefined && next.usage.budgets.length > 0) {
     throw new InputError("usage.budgets: this gateway does not count usage, so restart it");
   }
-  const keyring = new Keyring(next, log, deployment.keyring);
+  const keyring = new Keyring(next, log, deployment.keyring, roster);
   const publicPrompts = new PublicPrompts(secret, next.publicPrompts);
   broker?.update(next);
 
   Object.assign(deployment, { keyring, config: next });
-  Object.assign(troubles, { reload: undefined, keysFile: undefined });
+  troubles.reload = undefined;
   deployment.resources.rates.update(next.limits);
   accounting?.update(next.usage);
   deployment.placer.prompts = publicPrompts;
@@ -59,13 +61,32 @@ export function reload(deployment: Deployment, first: Config, next: Config): voi
   const [before, after] = [fixedSettingsOf(first), fixedSettingsOf(next)];
   const keys = Object.keys(before).filter((key) => !isDeepStrictEqual(before[key], after[key]));
   if (keys.length > 0) log.warn({ keys }, "these settings change only at a restart");
-  troubles.warnings = [...configWarnings(next, keyring.roster), ...(broker?.warnings ?? [])];
-  for (const warning of troubles.warnings) log.warn(warning);
+  troubles.warnings = [];
+  noteTroubles(deployment);
 }
 
 /** For a config that differs from the one in use by its keys alone. */
-export function reloadKeys(deployment: Deployment, next: Config): void {
-  const keyring = new Keyring(next, deployment.log, deployment.keyring);
+export async function reloadKeys(deployment: Deployment, next: Config): Promise<void> {
+  const keyring = new Keyring(next, deployment.log, deployment.keyring, await Roster.inTurns(next));
   Object.assign(deployment, { keyring, config: next });
   deployment.fleet.follow(fleetContextOf(deployment, { ...next, limits: deployment.limits }));
+  await nextTurn();
+  noteTroubles(deployment);
+}
+
+/** Keeps what is wrong with the config in use for the status page, and logs what is new. */
+export function noteTroubles({ config, keyring, broker, troubles, log }: Deployment): void {
+  const earlier = new Set(troubles.warnings);
+  troubles.warnings = [...configWarnings(config, keyring.roster), ...(broker?.warnings ?? [])];
+  for (const warning of troubles.warnings) if (!earlier.has(warning)) log.warn(warning);
+
+  const { mistakes = [], mistakeLines = [], isCutShort = false } = config.fileKeys ?? {};
+  const outcome = isCutShort
+    ? "The keys file is missing or cut short, so the keys that it may have lost stay"
+    : "The keys file has mistakes, and the entries that have them are left out";
+  const reason = mistakes.join("\n");
+  const trouble = mistakes.length > 0 ? `${outcome}: ${reason}` : undefined;
+  if (trouble !== undefined && trouble !== troubles.keysFile)
+    log.error({ reason }, outcome.toLowerCase());
+  Object.assign(troubles, { keysFile: trouble, keysFileLines: mistakeLines });
 }

@@ -15,7 +15,10 @@ export interface Observed {
   readonly resources: Resources;
   readonly state: Pick<LeasedState, "leased">;
   readonly accounting: Accounting | undefined;
-  readonly troubles: { readonly keysFile: string | undefined };
+  readonly troubles: {
+    readonly keysFile: string | undefined;
+    readonly keysFileLines: readonly number[];
+  };
 }
 
 const GAUGES = {
@@ -23,7 +26,8 @@ const GAUGES = {
   buffered_bytes: ["Bodies and replies held in memory."],
   state_leased: ["1 while purges can be read, and private reuse is on."],
   retractions_in_doubt: ["1 while labelled requests wait for an operator's acknowledgement."],
-  keys_file_refused: ["1 while the keys file has a mistake, and its old keys stay."],
+  keys_file_refused: ["1 while the keys file has a mistake, or cannot be read."],
+  keys_file_mistake: ["1 for each of the first lines of the keys file that have one.", "line"],
   usage_waiting_rows: ["Rows of usage that the store has failed to take."],
   usage_lost_requests: ["Requests whose usage was dropped since the start, for lack of room."],
   replicas: ["A model's replicas.", "model", "state"],
@@ -79,6 +83,8 @@ export class Gauges {
     this.#set("state_leased", {}, state.leased ? 1 : 0);
     this.#set("retractions_in_doubt", {}, state.leased?.isInDoubt ? 1 : 0);
     this.#set("keys_file_refused", {}, troubles.keysFile ? 1 : 0);
+    for (const line of troubles.keysFileLines)
+      this.#set("keys_file_mistake", { line: String(line) }, 1);
     const ledger = accounting?.ledger;
     this.#set("usage_waiting_rows", {}, ledger?.isFailing ? ledger.unsentRows : 0);
     this.#set("usage_lost_requests", {}, ledger?.lostRequests ?? 0);

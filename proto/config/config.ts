@@ -10,6 +10,7 @@ import { isHubName, TINY_SOURCE } from "../worker/settings.ts";
 import { crossCheck } from "./cross-checks.ts";
 import { type Issuer, isUrl } from "./issuers.ts";
 import type { KeyEntry } from "./keys.ts";
+import type { FileKeys } from "./keys-file.ts";
 import { type KeyPath, type Mistake, mistakesOf } from "./mistake.ts";
 import type { LoraModel, ModelEntry } from "./models.ts";
 import { DEFAULT_POLICY, policySchema } from "./policies.ts";
@@ -32,6 +33,8 @@ export interface PublicPromptConfig
 export interface Config extends Omit<ConfigFile, "publicPrompts" | "witness"> {
   /** Those in the config itself. Once the keys file is read, `keys` has its keys too. */
   readonly ownKeys: readonly KeyEntry[];
+  /** Once the keys file is read. */
+  readonly fileKeys?: FileKeys;
   readonly witness: string | false;
   readonly publicPrompts: readonly PublicPromptConfig[];
 }
@@ -103,6 +106,10 @@ function defaultWitnessOf(state: string): string {
   return `kvfence-witness-${sha256Hex(store).slice(0, 8)}.json`;
 }
 
+export function absolutePathOf(path: string, folder: string): string {
+  return /^~[/\\]/.test(path) ? join(homedir(), path.slice(2)) : resolve(folder, path);
+}
+
 function isKeyPair(cert: string, key: string): boolean {
   try {
     return new X509Certificate(cert).checkPrivateKey(createPrivateKey(key));
@@ -121,7 +128,7 @@ class PathResolver {
   }
 
   absolute(path: string): string {
-    return /^~[/\\]/.test(path) ? join(homedir(), path.slice(2)) : resolve(this.#folder, path);
+    return absolutePathOf(path, this.#folder);
   }
 
   model(name: string, model: ModelEntry): ModelEntry {

@@ -43,38 +43,42 @@ export interface KeyRules {
   readonly otherKeys: readonly KeyEntry[];
 }
 
+export const NO_RULES: KeyRules = { policyNames: undefined, adminKey: undefined, otherKeys: [] };
+
 export function keyHashOf({ key, sha256 }: KeyEntry): string {
   return sha256 ?? sha256Hex(key ?? "");
 }
 
-/** `root` leads to the list in its file. */
+/** `root` leads to the list in its file. Each entry has one mistake at most, and gaps are skipped. */
 export function* checkKeys(
-  keys: readonly KeyEntry[],
+  keys: readonly (KeyEntry | undefined)[],
   root: KeyPath,
   { policyNames, adminKey, otherKeys }: KeyRules,
 ): Generator<Mistake> {
-  const holders = new Map(otherKeys.map((entry) => [keyHashOf(entry), "one in the config"]));
+  const holders = new Map<string, string | number>();
+  for (const entry of otherKeys) holders.set(keyHashOf(entry), "one in the config");
   if (adminKey !== undefined) holders.set(sha256Hex(adminKey), "admin.key");
   const names = new Set(otherKeys.map(fullNameOf));
 
   for (const [index, entry] of keys.entries()) {
-    const path = [...root, index];
+    if (entry === undefined) continue;
+    const [hash, fullName] = [keyHashOf(entry), fullNameOf(entry)];
+    const holder = holders.get(hash);
     if (entry.policy !== DEFAULT_POLICY && policyNames?.includes(entry.policy) === false) {
-      yield { path: [...path, "policy"], message: "no policy has this name" };
+      yield { path: [...root, index, "policy"], message: "no policy has this name" };
+    } else if (holder !== undefined) {
+      const other = typeof holder === "number" ? formatPath([...root, holder]) : holder;
+      yield { path: [...root, index], message: `the same key as ${other}` };
+    } else if (fullName !== undefined && names.has(fullName)) {
+      yield { path: [...root, index, "name"], message: "another key of this tenant has this name" };
+    } else {
+      holders.set(hash, index);
+      names.add(fullName);
     }
-    const holder = holders.get(keyHashOf(entry));
-    if (holder !== undefined) yield { path, message: `the same key as ${holder}` };
-    holders.set(keyHashOf(entry), formatPath(path));
-
-    // A revoked key gives up its name, so that its successor can have it.
-    if (entry.name === undefined || entry.disabled) continue;
-    if (names.has(fullNameOf(entry))) {
-      yield { path: [...path, "name"], message: "another key of this tenant has this name" };
-    }
-    names.add(fullNameOf(entry));
   }
 }
 
-function fullNameOf({ tenant, name, disabled }: KeyEntry): string {
-  return disabled ? "" : JSON.stringify([tenant, name]);
+/** A revoked key gives up its name, so that its successor can have it. */
+function fullNameOf({ tenant, name, disabled }: KeyEntry): string | undefined {
+  return disabled || name === undefined ? undefined : `${tenant.length} ${tenant}${name}`;
 }

@@ -5,7 +5,7 @@ import { type Config, checkConfig } from "./config.ts";
 import { keyRulesOf, readKeysFile, withFileKeys } from "./keys-file.ts";
 import { YamlFile } from "./yaml-file.ts";
 
-/** Reads a YAML or JSON config, and its keys file. */
+/** Reads a YAML or JSON config, and its keys file, whose bad entries are left out and named. */
 export function loadConfig(path: string, env: NodeJS.ProcessEnv = process.env): Config {
   const config = loadWithoutKeysFile(path, env);
   if (config.keysFile === undefined) return config;

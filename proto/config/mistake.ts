@@ -1,5 +1,7 @@
 import type { z } from "zod";
 
+export const MAX_REPORTED_MISTAKES = 20;
+
 export type KeyPath = readonly PropertyKey[];
 
 /** Something wrong at one place in a config. The message never repeats a value: it may be secret. */

@@ -10,10 +10,8 @@ import {
   type YAMLError,
 } from "yaml";
 import { InputError, messageOf } from "../input/input-error.ts";
-import { formatPath, type KeyPath, type Mistake } from "./mistake.ts";
+import { formatPath, type KeyPath, MAX_REPORTED_MISTAKES, type Mistake } from "./mistake.ts";
 import { expandVariables } from "./variables.ts";
-
-const MAX_REPORTED_MISTAKES = 20;
 
 /** A parsed YAML or JSON file, which reports each mistake as `file:line: key: what is wrong`. */
 export class YamlFile {

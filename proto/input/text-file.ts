@@ -23,6 +23,12 @@ export function readTextFile(path: string, maxBytes: number = DEFAULT_MAX_BYTES)
   throw new InputError(`${path}: this is not UTF-8 text; save it as UTF-8`);
 }
 
+/** For a file whose other lines must count if one is damaged. A bad byte becomes U+FFFD. */
+export function readDamagedTextFile(path: string): string {
+  const bytes = readUnzipped(path, DEFAULT_MAX_BYTES);
+  return decoderFor(bytes, { fatal: false }).decode(bytes);
+}
+
 export function readJsonFile(path: string, maxBytes?: number): unknown {
   return parseJsonFile(path, readTextFile(path, maxBytes));
 }

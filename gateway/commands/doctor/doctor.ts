@@ -47,7 +47,10 @@ export async function examine(config: Config): Promise<DoctorReport> {
   return {
     schemaVersion: 1,
     ok,
-    warnings: [...configWarnings(config, inputs.keyring.roster)],
+    warnings: [
+      ...(config.fileKeys?.mistakes ?? []),
+      ...configWarnings(config, inputs.keyring.roster),
+    ],
     models,
   };
 }

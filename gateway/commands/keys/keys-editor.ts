@@ -12,13 +12,12 @@ import {
   writeFileSync,
 } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Document, isSeq, type YAMLSeq } from "yaml";
-import type { KeyEntry, KeyRules } from "../../../proto/config/keys.ts";
-import { keyRulesOf, keysIn } from "../../../proto/config/keys-file.ts";
+import { type KeyRules, NO_RULES } from "../../../proto/config/keys.ts";
+import { KeysReader, type KeysReading, keyRulesOf } from "../../../proto/config/keys-file.ts";
 import { loadWithoutKeysFile } from "../../../proto/config/load.ts";
-import { YamlFile } from "../../../proto/config/yaml-file.ts";
 import { InputError, systemCodeOf } from "../../../proto/input/input-error.ts";
 import { readTextFile } from "../../../proto/input/text-file.ts";
+import { printable } from "../../../proto/report/printable.ts";
 
 const LOCK_WAIT_MS = 30_000;
 const LOCK_POLL_MS = 50;
@@ -35,22 +34,22 @@ export interface KeysTarget {
   readonly rules: KeyRules;
 }
 
-/** `keys` are the checked forms of the list's items. */
-type Edit<Result> = (list: YAMLSeq, keys: readonly KeyEntry[], document: Document) => Result;
+export type Reread = (text: string) => KeysReading;
+
+/** Gives the file's new text, or throws. */
+type Edit = (text: string, reading: KeysReading, reread: Reread) => string;
 
 export function targetOf({ config, file }: FileFlags): KeysTarget {
-  if (config === undefined) {
-    return { path: file, rules: { policyNames: undefined, adminKey: undefined, otherKeys: [] } };
-  }
+  if (config === undefined) return { path: file, rules: NO_RULES };
   const loaded = loadWithoutKeysFile(config);
   return { path: loaded.keysFile, rules: keyRulesOf(loaded) };
 }
 
-/** Changes the file whole or not at all, and only into one that a gateway would take. */
-export async function editKeysFile<Result>(
+/** Changes the file whole or not at all. Mistakes in other entries stay, and are pointed out. */
+export async function editKeysFile(
   { path: givenPath, rules }: KeysTarget,
-  edit: Edit<Result>,
-): Promise<Result> {
+  edit: Edit,
+): Promise<KeysReading> {
   if (givenPath === undefined)
     throw new InputError("give --file, or a --config that has a keysFile");
   const path = existsSync(givenPath) ? realpathSync(givenPath) : givenPath;
@@ -59,20 +58,16 @@ export async function editKeysFile<Result>(
   const draft = await createAlone(draftPath);
   try {
     const before = existsSync(path) ? readTextFile(path) : "";
-    const file = new YamlFile(givenPath, before);
-    const { document } = file;
-    document.contents ??= document.createNode([]);
-    const keys = keysIn(file, rules, process.env);
-    if (!isSeq(document.contents)) throw new Error("a checked keys file is a list");
-    const result = edit(document.contents, keys, document);
-
-    const after = textOf(document, givenPath, before);
-    keysIn(new YamlFile(givenPath, after), rules, process.env);
+    const reader = new KeysReader(process.env);
+    const reread: Reread = (text) => reader.read(givenPath, text, rules);
+    const after = edit(before, reread(before), reread);
+    const reading = reread(after);
     writeFileSync(draft, after);
     copyAccess(path, draft);
     fsyncSync(draft);
     renameSync(draftPath, path);
-    return result;
+    reportMistakes(reading.mistakes);
+    return reading;
   } catch (error) {
     rmSync(draftPath, { force: true });
     throw error;
@@ -95,11 +90,10 @@ async function createAlone(path: string): Promise<number> {
   throw new Error(`${path} exists; delete it if no other kvfence keys command is running`);
 }
 
-function textOf(document: Document, path: string, before: string): string {
-  const text = path.endsWith(".json")
-    ? `${JSON.stringify(document.toJS(), null, 2)}\n`
-    : document.toString({ lineWidth: 0 });
-  return before.includes("\r\n") ? text.replaceAll("\n", "\r\n") : text;
+export function reportMistakes(mistakes: readonly string[]): void {
+  if (mistakes.length === 0) return;
+  console.error("The keys file has mistakes. A gateway leaves out the entries that have them:");
+  console.error(printable(mistakes.join("\n")));
 }
 
 /** The gateway may run as another user, and must still be able to read the file. */

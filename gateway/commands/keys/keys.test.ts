@@ -1,4 +1,4 @@
-import { chmodSync, readdirSync, readFileSync, statSync } from "node:fs";
+import { chmodSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { sha256Hex } from "../../../proto/support/bearer-token.ts";
@@ -74,4 +74,55 @@ test.each([
   });
   expect(file.text()).toBe(COMMENTED);
   expect(readdirSync(file.folder)).toEqual(["keys.yaml"]);
+});
+
+const entry = (name, more = "") =>
+  `{ name: ${name}, sha256: ${sha256Hex(name)}, tenant: acme${more} }`;
+
+test.each([
+  ["an unknown field", entry("bad", ", polcy: p")],
+  ["a syntax error", `{ name: "bad, sha256: ${"c".repeat(64)} }`],
+  ["an unset variable", `{ key: "\${UNSET_KEY}", tenant: acme, name: bad }`],
+])("new and revoke work beside an entry with %s, which they name and leave", async (_, bad) => {
+  const file = keysFile(`- ${entry("a")}\n- ${bad}\n- ${entry("b")}\n`);
+  for (const line of ["revoke --name b", "new --name c --tenant acme"]) {
+    const stderr = expect.stringContaining("keys.yaml:2: ");
+    expect(await file.keys(line)).toMatchObject({ status: 0, stderr });
+  }
+  const states = (await file.listed()).map(({ name, state }) => `${name} ${state}`);
+  expect(states).toEqual(["a active", "b disabled", "c active"]);
+  expect(file.text()).toContain(bad);
+});
+
+test("revoke disables an entry that only the gateway can read, and says when it cannot tell", async () => {
+  const file = keysFile(
+    `- { name: a, key: "\${UNSET_KEY}", tenant: acme }\n- { key: "\${OTHER}", tenant: "\${UNSET}" }\n`,
+  );
+  expect((await file.keys("revoke --name a")).status).toBe(0);
+  expect(file.text()).toContain("{ disabled: true, name: a,");
+  const stderr = expect.stringContaining("may match too");
+  expect(await file.keys("revoke --tenant acme")).toMatchObject({ status: 1, stderr });
+});
+
+test("revoke works through a config that has a mistake", async () => {
+  const file = keysFile(`- ${entry("a")}\n`);
+  const config = join(file.folder, "kvfence.yaml");
+  writeFileSync(config, "models: { oops\nkeysFile: keys.yaml\n");
+  expect((await runCli(["keys", "revoke", "--name", "a", "--config", config])).status).toBe(0);
+  expect(await file.listed()).toMatchObject([{ state: "disabled" }]);
+});
+
+test.each([0, 2])("a JSON file indented by %i stays JSON", async (indent) => {
+  const keys = ["a", "b"].map((name) => ({ name, sha256: sha256Hex(name), tenant: "acme" }));
+  const file = keysFile(
+    JSON.stringify([keys[0], { ...keys[1], disabled: false }], null, indent),
+    "keys.json",
+  );
+  await file.keys("revoke --tenant acme");
+  await file.keys("new --name c --tenant acme");
+  expect(JSON.parse(file.text())).toMatchObject([
+    { disabled: true },
+    { disabled: true },
+    { name: "c" },
+  ]);
 });

@@ -1,11 +1,12 @@
 import { type KeyEntry, keyHashOf } from "../../../proto/config/keys.ts";
-import { readKeysFile } from "../../../proto/config/keys-file.ts";
+import { readKeysFile, withDisabled } from "../../../proto/config/keys-file.ts";
 import { InputError } from "../../../proto/input/input-error.ts";
 import { printable } from "../../../proto/report/printable.ts";
 import { formatTable } from "../../../proto/report/table.ts";
-import { type FileFlags, targetOf } from "./keys-editor.ts";
+import { type FileFlags, reportMistakes, targetOf } from "./keys-editor.ts";
 
-const ID_DIGITS = 12;
+export const ID_DIGITS = 12;
+const EXIT_BAD_INPUT = 2;
 const COLUMNS = ["id", "name", "tenant", "user", "policy", "expires", "state"] as const;
 
 export interface KeySummary extends Omit<KeyEntry, "key" | "sha256" | "disabled"> {
@@ -18,7 +19,10 @@ export interface KeySummary extends Omit<KeyEntry, "key" | "sha256" | "disabled"
 export function runKeysList(flags: FileFlags & { readonly tenant?: string }): void {
   if ((flags.config ?? flags.file) === undefined) throw new InputError("give --config or --file");
   const { path, rules } = targetOf(flags);
-  const all = [...rules.otherKeys, ...(path ? readKeysFile(path, rules, process.env) : [])];
+  const read = path === undefined ? undefined : readKeysFile(path, rules, process.env);
+  const all = withDisabled(rules.otherKeys, read?.barred ?? []).concat(read?.keys ?? []);
+  reportMistakes(read?.mistakes ?? []);
+  if (read?.mistakes.length) process.exitCode = EXIT_BAD_INPUT;
   const keys = all.filter(({ tenant }) => tenant === (flags.tenant ?? tenant)).map(summaryOf);
   if (keys.length === 0 && flags.tenant !== undefined) {
     console.error("No key has this tenant. Check its spelling.");

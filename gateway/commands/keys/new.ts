@@ -4,7 +4,8 @@ import { expirySchema } from "../../../proto/config/keys.ts";
 import { escapeVariables } from "../../../proto/config/variables.ts";
 import { InputError } from "../../../proto/input/input-error.ts";
 import { sha256Hex } from "../../../proto/support/bearer-token.ts";
-import { editKeysFile, type FileFlags, targetOf } from "./keys-editor.ts";
+import { editKeysFile, type FileFlags, type KeysTarget, targetOf } from "./keys-editor.ts";
+import { withEntryAdded } from "./keys-text.ts";
 
 export interface NewKeyFlags extends FileFlags {
   readonly name?: string;
@@ -30,11 +31,9 @@ export async function runKeysNew({ json, config, file, ...fields }: NewKeyFlags)
   const written = Object.entries(entry).map(([field, value]) => [field, escapeVariables(value)]);
 
   const target = targetOf({ config, file });
-  if (target.path !== undefined) {
-    await editKeysFile(target, (list, _keys, document) => {
-      list.flow = false;
-      list.add(document.createNode(Object.fromEntries(written), { flow: true }));
-    });
+  if (target.path !== undefined) await addEntry(target, Object.fromEntries(written));
+  if (file !== undefined && fields.policy !== undefined) {
+    console.error("With --file the policy is not checked. The key works only where it exists.");
   }
   if (json) {
     console.log(JSON.stringify({ schemaVersion: 1, key, ...entry }));
@@ -49,6 +48,16 @@ export async function runKeysNew({ json, config, file, ...fields }: NewKeyFlags)
       ? `Add this line under \`keys:\` in the config:\n\n  - { ${line} }`
       : `It is added to ${target.path}.`,
   );
+}
+
+async function addEntry(target: KeysTarget, fields: Record<string, string>): Promise<void> {
+  const isJson = target.path?.endsWith(".json") ?? false;
+  await editKeysFile(target, (text, { list, keys }, reread) => {
+    const edited = withEntryAdded(text, list, fields, isJson);
+    const after = reread(edited);
+    if (after.keys.length > keys.length) return edited;
+    throw new InputError(after.mistakes.join("\n"));
+  });
 }
 
 function checkFields({ expires, ...names }: NewKeyFlags): void {

@@ -38,8 +38,7 @@ function* urgentInGateway({ state, accounting, troubles }: Deployment): Generato
   if (state.leased?.isInDoubt) {
     yield "Labelled requests are refused until kvfence retract --acknowledge is run.";
   }
-  if (troubles.keysFile)
-    yield `The keys file has a mistake, so its old keys stay: ${troubles.keysFile}`;
+  if (troubles.keysFile) yield troubles.keysFile;
   if (troubles.reload) yield `The last reload failed, so the old config stays: ${troubles.reload}`;
   if (accounting?.budgets.problem) yield `Budgets cannot be read: ${accounting.budgets.problem}`;
   if (accounting?.ledger.isFailing) yield "Usage cannot be stored, and waits in memory.";

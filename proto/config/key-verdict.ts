@@ -1,0 +1,67 @@
+import { sha256Hex } from "../support/bearer-token.ts";
+import { isJsonObject } from "../support/json.ts";
+import { type KeyEntry, keyHashOf, keySchema } from "./keys.ts";
+import { withoutComments } from "./list-pieces.ts";
+import { type Mistake, mistakesOf } from "./mistake.ts";
+import { expandVariables } from "./variables.ts";
+
+/** What stands for a byte that is not UTF-8. */
+const REPLACEMENT_CHARACTER = "\ufffd";
+
+/** In place of a value whose variable is not set. */
+export const UNSET = Symbol("unset");
+
+/** What one entry of a list of keys says by itself. */
+export interface KeyVerdict {
+  /** Absent if it has a mistake. */
+  readonly entry?: KeyEntry;
+  /** Its fields, as far as they can be read. */
+  readonly fields: Readonly<Record<string, unknown>>;
+  /** The hash of its key. With a mistake, of whatever in it could be a key. */
+  readonly hashes: readonly string[];
+  readonly mistakes: readonly Mistake[];
+}
+
+export function verdictOn(data: unknown, env: NodeJS.ProcessEnv): KeyVerdict {
+  if (!isJsonObject(data)) return verdictOnText(String(data), "expected a key's fields", env);
+  const mistakes: Mistake[] = [];
+  const fields: Record<string, unknown> = { ...data };
+  for (const [field, value] of Object.entries(data)) {
+    // Only text is looked into, since aliases can make a nested value endless.
+    if (typeof value !== "string") continue;
+    const earlierCount = mistakes.length;
+    const expanded = value.includes("${") ? expandVariables(value, env, mistakes, [field]) : value;
+    fields[field] = mistakes.length > earlierCount ? UNSET : expanded;
+    if (value.includes(REPLACEMENT_CHARACTER)) {
+      mistakes.push({ path: [field], message: "this is not UTF-8 text; save the file as UTF-8" });
+    }
+  }
+  if (mistakes.length === 0) {
+    const { data: entry, error } = keySchema.safeParse(fields, { reportInput: true });
+    if (entry) return { entry, fields: entry, hashes: [keyHashOf(entry)], mistakes };
+    mistakes.push(...error.issues.flatMap(mistakesOf));
+  }
+  const isText = (value: unknown): value is string => typeof value === "string";
+  const named = [fields.key, fields.sha256].filter(isText);
+  // Without either, the field's name may be misspelt, or lack the space after its colon.
+  const words =
+    named.length > 0
+      ? named
+      : [...Object.values(fields).filter(isText), ...Object.keys(fields).flatMap(wordsIn)];
+  return { fields, hashes: words.flatMap(hashesOf), mistakes };
+}
+
+/** For an entry that cannot be parsed. */
+export function verdictOnText(text: string, problem: string, env: NodeJS.ProcessEnv): KeyVerdict {
+  const words = wordsIn(String(expandVariables(withoutComments(text), env, [])));
+  const mistakes = [{ path: [], message: problem }];
+  return { fields: {}, hashes: words.flatMap(hashesOf), mistakes };
+}
+
+function wordsIn(text: string): string[] {
+  return text.match(/[^\s"',:[\]{}]+/g) ?? [];
+}
+
+function hashesOf(word: string): string[] {
+  return [sha256Hex(word), ...(word.toLowerCase().match(/[0-9a-f]{64}/g) ?? [])];
+}

@@ -1,0 +1,73 @@
+import { dirname } from "node:path";
+import { readDamagedTextFile } from "../input/text-file.ts";
+import { isJsonObject } from "../support/json.ts";
+import { absolutePathOf } from "./config.ts";
+import { type KeyVerdict, verdictOn } from "./key-verdict.ts";
+import { type KeyEntry, keyHashOf, NO_RULES } from "./keys.ts";
+import { KeysReader } from "./keys-file.ts";
+import { expandVariables } from "./variables.ts";
+import { parseValue } from "./yaml-list.ts";
+
+const KEYS_SECTION = /^keys:(.*(?:\r?\n(?:[ \t#\]-].*)?)*)/m;
+const KEYS_FILE_LINE = /^keysFile:.*/m;
+
+/** What a config that has a mistake still says of its keys, so that no mistake holds up a revocation. */
+export interface Salvage {
+  readonly keysFile?: string;
+  /** Its well-formed entries. */
+  readonly keys: readonly KeyEntry[];
+  /** Hashes of the keys that it disables, or has in a malformed entry. */
+  readonly barred: readonly string[];
+  /** Its whole list was found, so a key that is not in it has been deleted. */
+  readonly hasWholeList: boolean;
+}
+
+export function salvageKeys(path: string, env: NodeJS.ProcessEnv): Salvage {
+  const text = readDamagedTextFile(path);
+  const parsed = parseValue(text);
+  const data = isJsonObject(parsed) ? parsed : undefined;
+  const { verdicts, hasWholeList } = data ? listIn(data, env) : listInText(text, env);
+  const { keysFile } = data ?? Object(parseValue(KEYS_FILE_LINE.exec(text)?.[0] ?? ""));
+  return {
+    keysFile:
+      typeof keysFile === "string"
+        ? absolutePathOf(String(expandVariables(keysFile, env, [])), dirname(path))
+        : undefined,
+    keys: verdicts.flatMap(({ entry }) => entry ?? []),
+    barred: verdicts.flatMap(({ entry, hashes }) => (entry && !entry.disabled ? [] : hashes)),
+    hasWholeList,
+  };
+}
+
+/** The hashes of those among `inForce` that the config has revoked. */
+export function revokedIn(salvage: Salvage, inForce: readonly KeyEntry[]): string[] {
+  const [listed, barred] = [new Set(salvage.keys.map(keyHashOf)), new Set(salvage.barred)];
+  return inForce
+    .filter(({ disabled }) => !disabled)
+    .map(keyHashOf)
+    .filter((hash) => barred.has(hash) || (salvage.hasWholeList && !listed.has(hash)));
+}
+
+interface FoundList {
+  readonly verdicts: readonly KeyVerdict[];
+  readonly hasWholeList: boolean;
+}
+
+function listIn(
+  { keys, keysFile, issuers }: Record<string, unknown>,
+  env: NodeJS.ProcessEnv,
+): FoundList {
+  const items = Array.isArray(keys) ? keys : [];
+  const needsNoList = keys === undefined && (keysFile ?? issuers) !== undefined;
+  const hasWholeList = Array.isArray(keys) || keys === null || needsNoList;
+  return { verdicts: items.map((item) => verdictOn(item, env)), hasWholeList };
+}
+
+/** The syntax error may have ended the section early, unless another setting follows it. */
+function listInText(text: string, env: NodeJS.ProcessEnv): FoundList {
+  const match = KEYS_SECTION.exec(text);
+  const section = match?.[1] ?? "";
+  const rest = text.slice((match?.index ?? 0) + (match?.[0].length ?? 0));
+  const { verdicts, isCutShort } = new KeysReader(env).read("", section, NO_RULES);
+  return { verdicts, hasWholeList: !isCutShort && (rest === "" || /^\w+:/.test(rest)) };
+}
