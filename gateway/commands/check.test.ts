@@ -11,6 +11,7 @@ limits: { tenantRates: { acne: { requestsPerMinute: 1 } } }
 usage: { budgets: [{ tenant: acme, key: typo, monthlyTokens: 5 }] }
 models:
   m: { engine: vllm, urls: ["http://127.0.0.1:1", { url: "http://127.0.0.1:2", pool: gone }] }
+publicPrompts: { p: { text: Hello, tenants: [nobody] } }
 `;
 const KEYS = `- { sha256: ${"a".repeat(64)}, tenant: acme, user: alice }\n`;
 
@@ -21,15 +22,24 @@ async function check(flags, keys = KEYS) {
   return result;
 }
 
-test("check warns of each name that matches no caller, which fails only with --strict", async () => {
+test("a limit that names no caller is a mistake, and a prompt that names none is a warning", async () => {
   const { status, stdout } = await check(["--without-secrets", "--json"]);
-  expect(status).toBe(0);
-  expect(JSON.parse(stdout).warnings).toEqual([
-    expect.stringContaining("tenantRates lists the tenant acne"),
-    expect.stringContaining("the key typo"),
-    expect.stringContaining("models.m.urls[1].pool"),
+  expect(status).toBe(2);
+  expect(JSON.parse(stdout).mistakes).toEqual([
+    expect.stringContaining("kvfence.yaml:4: limits.tenantRates.acne"),
+    expect.stringContaining("kvfence.yaml:5: usage.budgets[0].key"),
+    expect.stringContaining("kvfence.yaml:7: models.m.urls[1].pool"),
   ]);
-  expect((await check(["--without-secrets", "--strict"])).status).toBe(1);
+
+  const named = ["tenant: acne", "tenant: acme, name: typo", "tenant: gone"].map(
+    (fields, index) => `- { sha256: "${String(index).repeat(64)}", user: u, ${fields} }\n`,
+  );
+  const mended = await check(["--without-secrets", "--json"], named.join(""));
+  expect(mended.status).toBe(0);
+  expect(JSON.parse(mended.stdout).warnings).toEqual([
+    expect.stringContaining("the tenant nobody"),
+  ]);
+  expect((await check(["--without-secrets", "--strict"], named.join(""))).status).toBe(1);
 });
 
 test("an unset variable, or a mistake in the keys file, is bad input", async () => {
@@ -39,7 +49,7 @@ test("an unset variable, or a mistake in the keys file, is bad input", async () 
   });
   const { status, stdout } = await check(
     ["--without-secrets", "--json"],
-    `${KEYS}- { key: k, tenant: t, policy: p }`,
+    `${KEYS}- { key: a-key-for-these-tests, tenant: t, policy: p }`,
   );
   expect(status).toBe(2);
   expect(JSON.parse(stdout).mistakes).toEqual([

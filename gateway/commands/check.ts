@@ -1,5 +1,5 @@
 import type { Config } from "../../proto/config/config.ts";
-import { loadConfig } from "../../proto/config/load.ts";
+import { checkWithKeysFile, loadConfig } from "../../proto/config/load.ts";
 import { InputError } from "../../proto/input/input-error.ts";
 import { plural } from "../../proto/report/numbers.ts";
 import { printable } from "../../proto/report/printable.ts";
@@ -25,8 +25,7 @@ export async function runCheck(flags: CheckFlags): Promise<void> {
   let warnings: string[];
   try {
     config = loadConfig(flags.config, flags.withoutSecrets ? withStandIns() : process.env);
-    const mistakes = config.fileKeys?.mistakes ?? [];
-    if (mistakes.length > 0) throw new InputError(mistakes.join("\n"));
+    checkWithKeysFile(flags.config, config);
     const { keyring } = fleetInputsOf(config, newSecret(), createLogger("silent"), SYSTEM_CLOCK);
     warnings = [...configWarnings(config, keyring.roster)];
     if (Object.keys(config.mcpServers).length > 0) {

@@ -1,5 +1,6 @@
 import { decodeJwt } from "jose";
 import type { Config } from "../../proto/config/config.ts";
+import { MIN_KEY_LENGTH } from "../../proto/config/fields.ts";
 import { isUrl } from "../../proto/config/issuers.ts";
 import { bearerTokenOf, sha256Hex } from "../../proto/support/bearer-token.ts";
 import { GatewayError } from "../core/errors.ts";
@@ -15,8 +16,8 @@ import { TokenIssuer } from "./token-issuer.ts";
 export class RetiredKey extends GatewayError {
   readonly holder: Caller;
 
-  constructor(holder: Caller, rule: "disabled" | "expired") {
-    super("invalid_api_key", `This API key is ${rule}.`, { rule });
+  constructor(holder: Caller, rule: "disabled" | "expired" | "too_short") {
+    super("invalid_api_key", `This API key is ${rule.replace("_", " ")}.`, { rule });
     this.holder = holder;
   }
 }
@@ -57,6 +58,8 @@ export class Keyring {
     const holder = this.#roster.holders.get(sha256Hex(credential));
     if (holder === undefined) return this.#bearerOf(credential);
     if (holder.isDisabled) throw new RetiredKey(holder, "disabled");
+    // A config that has only its hash could not tell.
+    if (credential.length < MIN_KEY_LENGTH) throw new RetiredKey(holder, "too_short");
     if (holder.expiresAtMs !== undefined && Date.now() >= holder.expiresAtMs) {
       throw new RetiredKey(holder, "expired");
     }

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { UnsecuredJWT } from "jose";
 import { expect, test } from "vitest";
 import { modelsAt, startFakeEngine } from "../../testing/engines/fake-engine.ts";
-import { configOf, freshText, gatewayForTest, say } from "../../testing/gateway.ts";
+import { configOf, freshText, gatewayForTest, say, user } from "../../testing/gateway.ts";
 import { bearer, startIssuer } from "../../testing/issuer.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
 
@@ -175,4 +175,21 @@ test("an issuer that could be forged for is a config mistake", async () => {
   expect(withIssuer({ algorithms: ["HS256"] })).toThrow(/algorithms/);
   expect(withIssuer({ jwks: "http://login.test/keys" })).toThrow(/https/);
   expect(withIssuer({ services: { planner: "missing" } })).toThrow(/no policy/);
+});
+
+test("an issuer that could name the tenants of other callers is a config mistake", async () => {
+  const { entry } = await startIssuer();
+  const open = { ...entry, tenant: undefined, claims: { tenant: "org" } };
+  const configWith = (changes) => () => configOf({ keys: [], issuers: { open }, ...changes });
+  expect(configWith({})).not.toThrow();
+  const other = { ...entry, issuer: "https://other.test" };
+  for (const changes of [
+    { keys: [user("alice")] },
+    { keysFile: "keys.yaml" },
+    { issuers: { open, other } },
+  ]) {
+    expect(configWith(changes)).toThrow(/list its tenants/);
+  }
+  const listed = { open: { ...open, tenants: ["globex"] } };
+  expect(configWith({ keys: [user("alice")], issuers: listed })).not.toThrow();
 });

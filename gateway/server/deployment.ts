@@ -48,6 +48,8 @@ export interface FleetInputs {
 /** What is wrong with the files that the operator has written. */
 export interface Troubles {
   warnings: readonly string[];
+  /** Those that a keys file has left with no caller. */
+  idleLimits: readonly string[];
   reload: string | undefined;
   keysFile: string | undefined;
   keysFileLines: readonly number[];
@@ -123,7 +125,13 @@ export async function assemble(
   const accounting = accountingFor(config, store, clock, log);
   const tracing =
     config.tracing && new (await import("../telemetry/tracing.ts")).Tracing(config.tracing, log);
-  const troubles = { warnings: [], reload: undefined, keysFile: undefined, keysFileLines: [] };
+  const troubles = {
+    warnings: [],
+    idleLimits: [],
+    reload: undefined,
+    keysFile: undefined,
+    keysFileLines: [],
+  };
   return {
     ...inputs,
     config,

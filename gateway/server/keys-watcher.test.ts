@@ -2,6 +2,7 @@ import { mkdirSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { stringify } from "yaml";
+import { sha256Hex } from "../../proto/support/bearer-token.ts";
 import { runCli } from "../../testing/cli.ts";
 import { modelsAt, startFakeEngine } from "../../testing/engines/fake-engine.ts";
 import { ADMIN_KEY, configOf, gatewayForTest, say, user } from "../../testing/gateway.ts";
@@ -21,14 +22,15 @@ function mountedSecret() {
   return { path: join(folder, "keys.yaml"), swap };
 }
 
-async function gatewayWith(keys, modelSettings = {}) {
+async function gatewayWith(keys, changes = {}) {
   const secret = mountedSecret();
   secret.swap(stringify(keys));
   const engine = await startFakeEngine();
   const settings = {
     keys: [],
     keysFile: secret.path,
-    models: modelsAt("vllm", [engine.url], modelSettings),
+    models: modelsAt("vllm", [engine.url]),
+    ...changes,
   };
   const gateway = await gatewayForTest(settings);
   const statusFor = async (name) => (await gateway.post(name, { messages: say("Hello") })).status;
@@ -141,4 +143,27 @@ test("a tenant's rate changes with a reload", async () => {
     configOf({ models, limits: { drainTimeoutMs: 100, tenantRates: { acme: rate } } }),
   );
   expect(await statuses()).toEqual([200, 429]);
+});
+
+test("a budget that a revocation leaves idle stops no start or reload, but a new one is refused", async () => {
+  const budgets = [{ tenant: "gone", monthlyTokens: 5 }];
+  const gateway = await gatewayWith([user("alice")], { usage: { budgets } });
+  const admin = { headers: { authorization: `Bearer ${ADMIN_KEY}` } };
+  const page = await (await fetch(`${gateway.adminUrl}/status`, admin)).text();
+  expect(page).toContain("applies to no caller");
+
+  async function failuresAfterAdding(tenant) {
+    const usage = { budgets: [{ tenant, monthlyTokens: 5 }, ...budgets] };
+    await gateway.reload(() => configOf({ ...gateway.settings, usage }));
+    return gateway.metric("reloads_total", "failed");
+  }
+  expect([await failuresAfterAdding("acme"), await failuresAfterAdding("acne")]).toEqual([0, 1]);
+});
+
+test("a short key is refused, also where only its hash is listed", async () => {
+  const gateway = await gatewayWith([user("alice"), { sha256: sha256Hex("test"), tenant: "acme" }]);
+  const headers = { authorization: "Bearer test" };
+  const response = await gateway.post("", { messages: say("Hello") }, { headers });
+  expect(response.status).toBe(401);
+  expect(gateway.logs.at(-1)).toMatchObject({ rule: "too_short" });
 });

@@ -1,5 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Config } from "../../proto/config/config.ts";
+import { formatMistake, MAX_REPORTED_MISTAKES } from "../../proto/config/mistake.ts";
+import { idleLimits, newIdleLimits } from "../../proto/config/tenant-names.ts";
 import { InputError } from "../../proto/input/input-error.ts";
 import { nextTurn } from "../core/next-turn.ts";
 import { Keyring } from "../identity/keyring.ts";
@@ -37,12 +39,14 @@ function fixedSettingsOf(config: Config): Record<string, unknown> {
 }
 
 /** Swaps in new keys, policies, prompts and models. A request in progress keeps those it began with. */
-export function reload(deployment: Deployment, first: Config, next: Config, roster: Roster): void {
+export function reload(deployment: Deployment, first: Config, next: Config, roster?: Roster): void {
   const { secret, log, troubles, accounting, broker } = deployment;
   // All that can fail comes first.
   if (accounting === undefined && next.usage.budgets.length > 0) {
     throw new InputError("usage.budgets: this gateway does not count usage, so restart it");
   }
+  const idle = newIdleLimits(next, deployment.config).slice(0, MAX_REPORTED_MISTAKES);
+  if (idle.length > 0) throw new InputError(idle.map(formatMistake).join("\n"));
   const keyring = new Keyring(next, log, deployment.keyring, roster);
   const publicPrompts = new PublicPrompts(secret, next.publicPrompts);
   broker?.update(next);
@@ -79,6 +83,12 @@ export function noteTroubles({ config, keyring, broker, troubles, log }: Deploym
   const earlier = new Set(troubles.warnings);
   troubles.warnings = [...configWarnings(config, keyring.roster), ...(broker?.warnings ?? [])];
   for (const warning of troubles.warnings) if (!earlier.has(warning)) log.warn(warning);
+
+  const idle = [...idleLimits(config)].slice(0, MAX_REPORTED_MISTAKES).map(formatMistake);
+  for (const reason of idle.filter((each) => !troubles.idleLimits.includes(each))) {
+    log.error({ reason }, "a limit in the config applies to no caller");
+  }
+  troubles.idleLimits = idle;
 
   const { mistakes = [], mistakeLines = [], isCutShort = false } = config.fileKeys ?? {};
   const outcome = isCutShort

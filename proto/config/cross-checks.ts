@@ -1,5 +1,6 @@
 import { BLOCK_TOKENS } from "../worker/settings.ts";
 import type { ReplicaAddress } from "./fields.ts";
+import { tenantsOf } from "./issuers.ts";
 import { checkKeys } from "./keys.ts";
 import { checkMcp } from "./mcp-checks.ts";
 import type { KeyPath, Mistake } from "./mistake.ts";
@@ -7,7 +8,7 @@ import { checkModelLinks } from "./model-links.ts";
 import { lanesOf, type ModelEntry, reservedTokens } from "./models.ts";
 import { DEFAULT_POLICY } from "./policies.ts";
 import { type ConfigFile, isValkeyUrl } from "./schema.ts";
-import { unusedReservations } from "./tenant-names.ts";
+import { idleLimits } from "./tenant-names.ts";
 
 /** Mistakes that lie between two parts of a config, each of which is well formed. */
 export function* crossCheck(config: ConfigFile): Generator<Mistake> {
@@ -25,7 +26,8 @@ export function* crossCheck(config: ConfigFile): Generator<Mistake> {
   yield* checkMcp(config);
   yield* checkModelLinks(config);
   yield* checkMonthlyBudgets(config);
-  if (config.keysFile === undefined) yield* unusedReservations(config);
+  // With a keys file, these are found once it is read.
+  if (config.keysFile === undefined) yield* idleLimits(config);
   for (const [name, model] of Object.entries(config.models)) {
     for (const { path, message } of checkBudgets(model)) {
       yield { path: ["models", name, "budgets", ...path], message };
@@ -40,7 +42,8 @@ export function* crossCheck(config: ConfigFile): Generator<Mistake> {
 }
 
 function* checkMonthlyBudgets({ usage, models, adapters }: ConfigFile): Generator<Mistake> {
-  const hasPrices = Object.values({ ...models, ...adapters }).some(({ prices }) => prices);
+  const offered = Object.entries({ ...models, ...adapters });
+  const hasPrices = offered.some(([, { prices = {} }]) => Object.values(prices).some(Boolean));
   const accounts = new Set<string>();
   for (const [index, { tenant, key, monthlyCost }] of usage.budgets.entries()) {
     const path = ["usage", "budgets", index];
@@ -55,6 +58,12 @@ function* checkMonthlyBudgets({ usage, models, adapters }: ConfigFile): Generato
       };
     }
   }
+  if (!hasPrices || usage.budgets.every(({ monthlyCost }) => monthlyCost === undefined)) return;
+  for (const [name, { prices }] of offered) {
+    if (prices !== undefined) continue;
+    const message = "no monthlyCost would limit this model; give it prices, or {} if it is free";
+    yield { path: ["models", name, "prices"], message };
+  }
 }
 
 function* checkPolicyName(name: string, path: KeyPath, config: ConfigFile): Generator<Mistake> {
@@ -65,10 +74,16 @@ function* checkPolicyName(name: string, path: KeyPath, config: ConfigFile): Gene
 
 function* checkIssuers(config: ConfigFile): Generator<Mistake> {
   const seen = new Set<string>();
+  const hasKeys = config.keys.length > 0 || config.keysFile !== undefined;
+  const hasOthers = hasKeys || Object.keys(config.issuers).length > 1;
   for (const [name, entry] of Object.entries(config.issuers)) {
     const path = ["issuers", name];
     if (seen.has(entry.issuer)) yield { path, message: "another entry has the same issuer" };
     seen.add(entry.issuer);
+    if (hasOthers && tenantsOf(entry) === undefined) {
+      const message = "list its tenants, or it could name those of API keys and of other issuers";
+      yield { path: [...path, "tenants"], message };
+    }
     yield* checkPolicyName(entry.policy, [...path, "policy"], config);
     for (const table of ["users", "services"] as const) {
       for (const [subject, policy] of Object.entries(entry[table])) {

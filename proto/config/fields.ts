@@ -8,6 +8,10 @@ export const credential = z
   .string()
   .regex(/^[!-~]+$/, "expected visible ASCII characters with no spaces");
 
+/** For a credential that the gateway checks. Nothing slows down someone who guesses at it. */
+export const MIN_KEY_LENGTH = 16;
+export const TOO_SHORT = `expected at least ${MIN_KEY_LENGTH} characters, since a shorter key can be guessed`;
+
 export const listenAddress = z.string(`expected ${ADDRESS_FORMS}`).transform((text, context) => {
   const address = parseAddress(text);
   if (address === undefined) context.addIssue(`expected ${ADDRESS_FORMS}`);

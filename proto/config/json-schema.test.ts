@@ -11,7 +11,7 @@ const validate = new Ajv().compile(JSON.parse(readFileSync("kvfence.schema.json"
 
 const ENV = { S: "s".repeat(32), HASH: "a".repeat(64), LEVEL: "warn", HOST: "engines" };
 const VLLM = { engine: "vllm", urls: ["http://engines:8000"] };
-const BASE = { models: { m: VLLM }, keys: [{ key: "a-key", tenant: "acme" }] };
+const BASE = { models: { m: VLLM }, keys: [{ key: "a-key-for-these-tests", tenant: "acme" }] };
 const model = (changes) => ({ models: { m: { ...VLLM, ...changes } } });
 
 function load(config) {

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { sha256Hex } from "../support/bearer-token.ts";
-import { credential, name } from "./fields.ts";
+import { credential, MIN_KEY_LENGTH, name, TOO_SHORT } from "./fields.ts";
 import { formatPath, type KeyPath, type Mistake } from "./mistake.ts";
 import { DEFAULT_POLICY } from "./policies.ts";
 
@@ -30,6 +30,10 @@ export const keySchema = z
   })
   .refine(({ key, sha256 }) => (key === undefined) !== (sha256 === undefined), {
     error: "expected either key or sha256",
+  })
+  .refine(({ key, disabled }) => disabled || key === undefined || key.length >= MIN_KEY_LENGTH, {
+    error: `${TOO_SHORT}; \`kvfence keys new\` makes one`,
+    path: ["key"],
   });
 
 export type KeyEntry = z.output<typeof keySchema>;

@@ -15,7 +15,7 @@ keys:
 
 function load(text, files = {}) {
   const folder = scratchFolder({ "kvfence.yaml": text, ...files });
-  return loadConfig(join(folder, "kvfence.yaml"), { KEY: "very-secret-key\n" });
+  return loadConfig(join(folder, "kvfence.yaml"), { KEY: "a-very-secret-key\n" });
 }
 
 function mistakeIn(text, files) {
@@ -31,13 +31,14 @@ function mistakeIn(text, files) {
 const inModel = (line) => GOOD.replace("keys:", `    ${line}\nkeys:`);
 const external = (settings) =>
   GOOD.replace("\n", `\n  x: { urls: ["http://h"], engine: ${settings} }\n`);
+const budget = (fields, text = GOOD) => `${text}usage: { budgets: [{ ${fields} }] }`;
 
 test("fills in defaults and variables", () => {
   expect(load(GOOD)).toMatchObject({
     listen: { host: "127.0.0.1", port: 8080 },
     models: { m: { cacheTokens: 32768, eviction: "fenced" } },
     policies: { default: { scope: "user" } },
-    keys: [{ key: "very-secret-key", policy: "default" }],
+    keys: [{ key: "a-very-secret-key", policy: "default" }],
   });
 });
 
@@ -73,9 +74,22 @@ test.each([
   [GOOD.replace("alice", "a, policy: toString"), ":6: keys[0].policy: no policy has this name"],
   [GOOD.replace("KEY", "UNSET"), ":6: keys[0].key: the environment variable UNSET is not set"],
   [GOOD.replaceAll('"', ""), ":6: inside { } or [ ], a variable must be in double quotes"],
-  [`${GOOD}  - { key: very-secret-key, tenant: b }`, ":7: keys[1]: the same key as keys[0]"],
-  [`${GOOD}  - { key: "very-secret-key, tenant: b }`, ":7: not valid YAML"],
-  [`${GOOD}secret: very-secret-key`, ":7: secret: expected at least 32 characters"],
+  [`${GOOD}  - { key: a-very-secret-key, tenant: b }`, ":7: keys[1]: the same key as keys[0]"],
+  [`${GOOD}  - { key: "a-very-secret-key, tenant: b }`, ":7: not valid YAML"],
+  [`${GOOD}secret: a-very-secret-key`, ":7: secret: expected at least 32 characters"],
+  [`${GOOD}  - { key: fifteen-letters, tenant: b }`, ":7: keys[1].key: expected at least 16"],
+  [`${GOOD}admin: { key: fifteen-letters }`, ":7: admin.key: expected at least 16"],
+  [`${GOOD}limits: { tenantRates: { acne: {} } }`, ":7: limits.tenantRates.acne: no key or issuer"],
+  [budget("tenant: acne, monthlyTokens: 5"), ":7: usage.budgets[0].tenant: no key or issuer"],
+  [budget("tenant: acme, key: ci, monthlyTokens: 5"), ":7: usage.budgets[0].key: no key of this"],
+  [
+    budget("tenant: acme, monthlyCost: 5", external("vllm, prices: { output: 1 }")),
+    ":3: models.m.prices: no monthlyCost would limit this model",
+  ],
+  [
+    budget("tenant: acme, monthlyCost: 5", inModel("prices: {}")),
+    ":8: usage.budgets[0].monthlyCost: no model has prices",
+  ],
   [`${GOOD}listen: 8080`, ":7: listen: expected host:port"],
   [`${GOOD}policies: { p: { scope: team } }`, ":7: policies.p.scope: expected one of"],
   [`${GOOD}publicPrompts:\n  p: { file: gone.txt }`, ":8: publicPrompts.p.file: "],
@@ -85,7 +99,7 @@ test.each([
 ])("names the file, line and key of mistake %#, and no secret", (text, expected) => {
   const message = mistakeIn(text);
   expect(message).toContain(expected);
-  expect(message).not.toContain("very-secret-key");
+  expect(message).not.toContain("a-very-secret-key");
 });
 
 test.each([
@@ -105,4 +119,9 @@ test("reads prompt files beside the config, and expands nothing in them", () => 
     `Hello ${variable("KEY")}`,
     variable("KEY"),
   ]);
+});
+
+test("disabling a key is never a mistake, though it is short or has the only budget", () => {
+  const text = `${GOOD}  - { key: short, name: ci, tenant: globex, disabled: true }\n`;
+  expect(load(budget("tenant: globex, key: ci, monthlyTokens: 5", text)).keys).toHaveLength(2);
 });

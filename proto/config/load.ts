@@ -1,8 +1,10 @@
 import { dirname } from "node:path";
 import { isMap } from "yaml";
+import { InputError } from "../input/input-error.ts";
 import { readTextFile } from "../input/text-file.ts";
 import { type Config, checkConfig } from "./config.ts";
 import { keyRulesOf, readKeysFile, withFileKeys } from "./keys-file.ts";
+import { idleLimits } from "./tenant-names.ts";
 import { YamlFile } from "./yaml-file.ts";
 
 /** Reads a YAML or JSON config, and its keys file, whose bad entries are left out and named. */
@@ -20,4 +22,12 @@ export function loadWithoutKeysFile(path: string, env: NodeJS.ProcessEnv = proce
   const checked = checkConfig(file.expanded(env), dirname(path));
   if ("mistakes" in checked) throw file.errorOf(checked.mistakes);
   return checked.config;
+}
+
+/** Throws the mistakes that a gateway starts in spite of, since a revocation may have caused them. */
+export function checkWithKeysFile(path: string, config: Config): void {
+  const inKeysFile = config.fileKeys?.mistakes ?? [];
+  if (inKeysFile.length > 0) throw new InputError(inKeysFile.join("\n"));
+  const idle = [...idleLimits(config)];
+  if (idle.length > 0) throw new YamlFile(path, readTextFile(path)).errorOf(idle);
 }

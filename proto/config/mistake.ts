@@ -33,3 +33,7 @@ export function mistakesOf(issue: z.core.$ZodIssue): Mistake[] {
   }
   return [{ path: issue.path, message }];
 }
+
+export function formatMistake({ path, message }: Mistake): string {
+  return `${formatPath(path)}: ${message}`;
+}

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { SERVER_URL_FORMS, serverRootOf } from "../input/server-url.ts";
 import { positiveInt } from "../worker/settings.ts";
-import { credential, listenAddress, name } from "./fields.ts";
+import { credential, listenAddress, MIN_KEY_LENGTH, name, TOO_SHORT } from "./fields.ts";
 import { issuerSchema } from "./issuers.ts";
 import { keySchema } from "./keys.ts";
 import { limitsSchema } from "./limits.ts";
@@ -77,7 +77,7 @@ export const configSchema = z
     admin: z
       .strictObject({
         listen: listenAddress.prefault("127.0.0.1:8081"),
-        key: credential,
+        key: credential.refine((key) => key.length >= MIN_KEY_LENGTH, TOO_SHORT),
         tls: tlsSchema.optional(),
       })
       .optional(),

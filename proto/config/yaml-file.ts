@@ -10,7 +10,7 @@ import {
   type YAMLError,
 } from "yaml";
 import { InputError, messageOf } from "../input/input-error.ts";
-import { formatPath, type KeyPath, MAX_REPORTED_MISTAKES, type Mistake } from "./mistake.ts";
+import { formatMistake, type KeyPath, MAX_REPORTED_MISTAKES, type Mistake } from "./mistake.ts";
 import { expandVariables } from "./variables.ts";
 
 /** A parsed YAML or JSON file, which reports each mistake as `file:line: key: what is wrong`. */
@@ -49,9 +49,7 @@ export class YamlFile {
       .map((mistake) => ({ ...mistake, offset: offsetOf(this.document, mistake.path) }))
       .sort((left, right) => left.offset - right.offset)
       .slice(0, MAX_REPORTED_MISTAKES)
-      .map(
-        ({ offset, path, message }) => `${this.#placeOf(offset)}: ${formatPath(path)}: ${message}`,
-      );
+      .map((mistake) => `${this.#placeOf(mistake.offset)}: ${formatMistake(mistake)}`);
     return new InputError(report.join("\n"));
   }
 

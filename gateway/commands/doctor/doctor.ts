@@ -1,4 +1,6 @@
 import type { Config } from "../../../proto/config/config.ts";
+import { formatMistake } from "../../../proto/config/mistake.ts";
+import { idleLimits } from "../../../proto/config/tenant-names.ts";
 import { SYSTEM_CLOCK } from "../../core/clock.ts";
 import { createLogger } from "../../core/log.ts";
 import { unreachable } from "../../engines/diagnosis.ts";
@@ -49,6 +51,7 @@ export async function examine(config: Config): Promise<DoctorReport> {
     ok,
     warnings: [
       ...(config.fileKeys?.mistakes ?? []),
+      ...[...idleLimits(config)].map(formatMistake),
       ...configWarnings(config, inputs.keyring.roster),
     ],
     models,

@@ -53,7 +53,7 @@ test.each([
 
 test("revoking an entry leaves those that take its fields by a merge", async () => {
   const file = keysFile(
-    "- &base { name: a, key: one, tenant: acme }\n- { <<: *base, name: b, key: two }\n",
+    "- &base { name: a, key: the-first-key-here, tenant: acme }\n- { <<: *base, name: b, key: the-second-key-here }\n",
   );
   await file.keys("revoke --name a");
   expect((await file.listed()).map(({ state }) => state)).toEqual(["disabled", "active"]);

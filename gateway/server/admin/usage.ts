@@ -1,4 +1,4 @@
-import { isKnownTenant } from "../../../proto/config/tenant-names.ts";
+import { NamedCallers } from "../../../proto/config/tenant-names.ts";
 import { parseFields } from "../../apis/fields.ts";
 import { GatewayError } from "../../core/errors.ts";
 import type { Call } from "../../pipeline/call.ts";
@@ -24,7 +24,9 @@ export async function answerUsage(
   if (query.format === "json") {
     const { tenant } = query;
     const isKnown =
-      tenant === undefined ? undefined : report.rows.length > 0 || isKnownTenant(tenant, config);
+      tenant === undefined
+        ? undefined
+        : report.rows.length > 0 || new NamedCallers(config).hasTenant(tenant);
     reply.send(200, JSON.stringify({ ...report, isKnown }));
     return;
   }

@@ -39,6 +39,9 @@ function* urgentInGateway({ state, accounting, troubles }: Deployment): Generato
     yield "Labelled requests are refused until kvfence retract --acknowledge is run.";
   }
   if (troubles.keysFile) yield troubles.keysFile;
+  for (const limit of troubles.idleLimits) {
+    yield `A limit applies to no caller, so mend or remove it: ${limit}`;
+  }
   if (troubles.reload) yield `The last reload failed, so the old config stays: ${troubles.reload}`;
   if (accounting?.budgets.problem) yield `Budgets cannot be read: ${accounting.budgets.problem}`;
   if (accounting?.ledger.isFailing) yield "Usage cannot be stored, and waits in memory.";
