@@ -37,6 +37,8 @@ export interface Epoch {
 export interface DomainSpec {
   readonly scope: Scope;
   readonly identity: Identity;
+  /** Who acts for the user, from a token. Only the scopes that tell users apart tell these apart. */
+  readonly service?: string;
   readonly narrowing: Narrowing;
   /** The padding settings, as text. Without them an unpadded key could time a padded one. */
   readonly padding?: string;
@@ -87,9 +89,11 @@ export function partyFields(spec: DomainSpec): Field[] {
   const endUsers = endUsersOf(spec);
   const issuer = scope === "shared" ? undefined : identity.issuer;
   const { modelRole } = identity;
+  const service = isPerUser(scope) ? spec.service : undefined;
   return [
     // Only where they are present, so that an API key's domains stay the same across releases.
     ...((issuer ?? modelRole) === undefined ? [] : ["vouched", issuer, modelRole]),
+    ...(service === undefined ? [] : ["service", service]),
     scope,
     identity.role,
     spec.padding,

@@ -57,13 +57,14 @@ export function queuePathOf({ identity, principal }: Caller): QueuePath {
 }
 
 export function domainSpecOf(
-  { identity, policy }: Caller,
+  { identity, service, policy }: Caller,
   narrowing: Narrowing = {},
   epoch?: Epoch,
 ): DomainSpec {
   return {
     scope: policy.scope,
     identity,
+    service,
     narrowing,
     padding: policy.padding && JSON.stringify(policy.padding),
     epoch,

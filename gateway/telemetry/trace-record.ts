@@ -28,6 +28,8 @@ export function traceRecordOf(
 ): TraceRecord {
   const { tenant, user, session, role } = job.spec.identity;
   const { endUsers = [], salt, session: namedSession } = job.spec.narrowing;
+  const { service } = job.spec;
+  const splits = service === undefined ? [role, salt] : [role, salt, service];
   const digest = (...fields: Field[]): string =>
     derive(secret, "trace name", fields).slice(0, NAME_DIGITS);
   return {
@@ -38,7 +40,7 @@ export function traceRecordOf(
     user: user && digest("user", tenant, user, ...new Set(endUsers)),
     session: session && digest("session", tenant, user, session),
     namedSession: namedSession && digest("named session", namedSession),
-    split: (role ?? salt) === undefined ? undefined : digest("split", role, salt),
+    split: (role ?? salt ?? service) === undefined ? undefined : digest("split", ...splits),
     partition: job.publicPrompt && digest("partition", job.publicPrompt.partition),
     promptTokens: usage.promptTokens,
     outputTokens: usage.outputTokens,

@@ -1,0 +1,48 @@
+// The model runs on the real worker, so a hit is a real one.
+import { expect, test } from "vitest";
+import { freshText, gatewayForTest, say } from "../../testing/gateway.ts";
+import { bearer, startIssuer } from "../../testing/issuer.ts";
+
+async function setUp(cacheTokens) {
+  const issuer = await startIssuer();
+  const gateway = await gatewayForTest({
+    models: { m: { engine: "embedded", source: "tiny", threads: 1, cacheTokens } },
+    issuers: { corp: { ...issuer.entry, services: { "*": "default" } } },
+  });
+  async function hits(sub, service, messages) {
+    const token = await issuer.sign({ sub, act: service && { sub: service } });
+    return (await gateway.chat("", messages, {}, bearer(token))).cached > 0;
+  }
+  return { gateway, hits };
+}
+
+test("two services that act for one user share no cache, and a purge of the user reaches both", async () => {
+  const { gateway, hits } = await setUp();
+  const messages = say(freshText(100));
+  async function round() {
+    const outcomes = [await hits("bob", "mail", messages)];
+    for (const service of ["mail", "travel", undefined]) {
+      outcomes.push(await hits("alice", service, messages));
+    }
+    return outcomes;
+  }
+  expect(await round()).toEqual([false, false, false, false]);
+  expect(await round()).toEqual([true, true, true, true]);
+  expect((await gateway.admin("purge", { tenant: "acme", user: "alice" })).status).toBe(200);
+  expect(await round()).toEqual([true, false, false, false]);
+});
+
+test("all of a user's services together get one user's share of the cache", async () => {
+  const { gateway, hits } = await setUp(2048);
+  for (let index = 0; index < 16; index++) {
+    await hits("alice", `service-${index}`, say(freshText(120)));
+  }
+  const keptTokens = 16 * (await gateway.metric("worker_blocks", "idle"));
+  expect(keptTokens).toBeGreaterThan(256);
+  expect(keptTokens).toBeLessThanOrEqual(1024);
+  const messages = say(freshText(120));
+  expect([await hits("bob", "mail", messages), await hits("bob", "mail", messages)]).toEqual([
+    false,
+    true,
+  ]);
+});
