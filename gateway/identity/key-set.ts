@@ -86,8 +86,9 @@ export class KeySet {
 
   #take(document: unknown): void {
     const keys = keySetSchema.safeParse(document).data?.keys.filter(isPublicKey);
-    // An issuer may withdraw every key, but a file with none is a mistake.
-    if (keys === undefined || (keys.length === 0 && !isUrl(this.#location))) {
+    // An issuer may withdraw every key, but a file that starts with none is a mistake.
+    const isFirstFile = this.#keys === undefined && !isUrl(this.#location);
+    if (keys === undefined || (keys.length === 0 && isFirstFile)) {
       throw new InputError(`${this.#location}: expected { "keys": [...] }, with a public key`);
     }
     this.#keys = createLocalJWKSet({ keys });

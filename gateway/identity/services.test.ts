@@ -38,8 +38,9 @@ test("all of a user's services together get one user's share of the cache", asyn
     await hits("alice", `service-${index}`, say(freshText(120)));
   }
   const keptTokens = 16 * (await gateway.metric("worker_blocks", "idle"));
+  // Her tenant may fill half of the cache, she half of that, and each service half again.
   expect(keptTokens).toBeGreaterThan(256);
-  expect(keptTokens).toBeLessThanOrEqual(1024);
+  expect(keptTokens).toBeLessThanOrEqual(512);
   const messages = say(freshText(120));
   expect([await hits("bob", "mail", messages), await hits("bob", "mail", messages)]).toEqual([
     false,

@@ -1,3 +1,4 @@
+import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { UnsecuredJWT } from "jose";
@@ -120,6 +121,17 @@ test("keys rotate, and an outage lets known keys in for a while and unknown ones
   expect(await statusWith(third)).toBe(503);
   issuer.isDown = false;
   await expect.poll(() => statusWith(third)).toBe(200);
+});
+
+test("withdrawing the last key of a key set in a file takes effect at the next refresh", async () => {
+  const issuer = await startIssuer();
+  const folder = scratchFolder({ "jwks.json": JSON.stringify({ keys: issuer.published }) });
+  const jwks = join(folder, "jwks.json");
+  const { send } = await setUp({ jwks, refreshIntervalMs: 100 });
+  const token = await issuer.sign();
+  expect((await send(token)).status).toBe(200);
+  writeFileSync(jwks, JSON.stringify({ keys: [] }));
+  await expect.poll(async () => (await send(token)).status).toBe(401);
 });
 
 test("a token that names the reader among its roles is a reader's", async () => {
