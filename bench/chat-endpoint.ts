@@ -1,7 +1,7 @@
 import { type Dispatcher, Pool } from "undici";
 import { InputError, messageOf, systemCodeOf } from "../proto/input/input-error.ts";
 import { SERVER_URL_FORMS, serverRootOf } from "../proto/input/server-url.ts";
-import { type ApiName, CLIENT_APIS, type ClientApi } from "./client-apis.ts";
+import { CLIENT_APIS, type ClientApi, type RouteName } from "./client-apis.ts";
 import { ReplyRecorder, type TimedReply } from "./reply-recorder.ts";
 
 export interface AskOptions {
@@ -38,7 +38,7 @@ const STATUS_HINTS: Record<number, string> = {
   404: "check the URL and the model's name",
 };
 
-/** Any endpoint for chat, Responses or Messages, with every reply timed. */
+/** Any endpoint for chat, Responses, Messages, completions or embeddings, with every reply timed. */
 export class ChatEndpoint {
   readonly root: string;
   readonly #model: string;
@@ -46,7 +46,7 @@ export class ChatEndpoint {
   readonly #path: string;
   readonly #pool: Pool;
 
-  constructor(url: string, model: string, api: ApiName = "chat") {
+  constructor(url: string, model: string, api: RouteName = "chat") {
     const root = serverRootOf(url);
     if (root === undefined) throw new InputError(`--url must be ${SERVER_URL_FORMS}`);
     const { origin } = new URL(root);

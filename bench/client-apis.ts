@@ -2,6 +2,8 @@ import { z } from "zod";
 
 export const API_NAMES = ["chat", "responses", "messages"] as const;
 export type ApiName = (typeof API_NAMES)[number];
+/** Those for conversations, and the two that take bare text. */
+export type RouteName = ApiName | "completions" | "embeddings";
 
 export interface Usage {
   readonly promptTokens?: number;
@@ -44,7 +46,7 @@ const chatOutput = z
 
 const chatSchema = z.looseObject({
   choices: z
-    .array(z.object({ delta: chatOutput, message: chatOutput, finish_reason: text }))
+    .array(z.object({ delta: chatOutput, message: chatOutput, text, finish_reason: text }))
     .nullish(),
   usage: z
     .looseObject({
@@ -55,14 +57,15 @@ const chatSchema = z.looseObject({
     .nullish(),
 });
 
+/** It reads a text completion too. */
 function readChat(json: unknown): ReplyPart {
   const { choices, ...metadata } = chatSchema.parse(json);
   const { usage } = metadata;
   const [choice] = choices ?? [];
-  const output = choice?.delta ?? choice?.message;
+  const output = choice?.delta ?? choice?.message ?? { content: choice?.text };
   return {
-    output: output?.content || output?.reasoning || output?.reasoning_content || undefined,
-    text: output?.content ?? undefined,
+    output: output.content || output.reasoning || output.reasoning_content || undefined,
+    text: output.content ?? undefined,
     isFinished: Boolean(choice?.finish_reason),
     hasFailed: Boolean(metadata.error),
     usage: usage
@@ -74,6 +77,16 @@ function readChat(json: unknown): ReplyPart {
       : undefined,
     metadata,
   };
+}
+
+const embeddingsSchema = z.looseObject({
+  data: z.array(z.unknown()).min(1),
+  usage: z.looseObject({ prompt_tokens: count }).nullish(),
+});
+
+function readEmbeddings(json: unknown): ReplyPart {
+  const { data: _data, ...metadata } = embeddingsSchema.parse(json);
+  return { isFinished: true, usage: usageOf(metadata.usage?.prompt_tokens, null, null), metadata };
 }
 
 const responseSchema = z.looseObject({
@@ -159,16 +172,26 @@ function usageOf(prompt: Count, cached: Count, output: Count): Usage {
   };
 }
 
-export const CLIENT_APIS: Readonly<Record<ApiName, ClientApi>> = {
-  chat: {
-    noun: "chat completion",
-    path: "/v1/chat/completions",
-    streamFields: (fields) => ({
-      stream: true,
-      stream_options: { include_usage: true, ...fields.stream_options },
-    }),
+const CHAT: ClientApi = {
+  noun: "chat completion",
+  path: "/v1/chat/completions",
+  streamFields: (fields) => ({
+    stream: true,
+    stream_options: { include_usage: true, ...fields.stream_options },
+  }),
+  keyHeaders: bearer,
+  read: readChat,
+};
+
+export const CLIENT_APIS: Readonly<Record<RouteName, ClientApi>> = {
+  chat: CHAT,
+  completions: { ...CHAT, noun: "text completion", path: "/v1/completions" },
+  embeddings: {
+    noun: "list of embeddings",
+    path: "/v1/embeddings",
+    streamFields: () => ({}),
     keyHeaders: bearer,
-    read: readChat,
+    read: readEmbeddings,
   },
   responses: {
     noun: "response",

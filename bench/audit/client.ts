@@ -2,13 +2,15 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { InputError } from "../../proto/input/input-error.ts";
 import { freshText } from "../../proto/support/filler-text.ts";
 import { type AskOptions, ChatEndpoint, RequestFailure } from "../chat-endpoint.ts";
+import type { RouteName } from "../client-apis.ts";
 import { withExtraBody } from "../extra-body.ts";
 import type { TimedReply } from "../reply-recorder.ts";
 import { tokensPerWordOf } from "../token-rate.ts";
 import { observe } from "./observables.ts";
 import { type AuditSettings, type Sender, victimRequestCount } from "./plan.ts";
 import { bodyOf } from "./request-body.ts";
-import type { SecretPlace, Values } from "./samples.ts";
+import type { Values } from "./samples.ts";
+import { OWN_ROUTES, type SecretPlace } from "./secret-places.ts";
 
 const TAIL_WORDS = 4;
 const MAX_THROTTLED_ATTEMPTS = 10;
@@ -31,13 +33,15 @@ export class AuditClient {
   /** What the server calls itself. */
   serverName: string | undefined;
   readonly settings: AuditSettings;
+  readonly #route: RouteName;
   readonly #endpoint: ChatEndpoint;
   readonly #signal: AbortSignal;
   #tokensPerWord = 1;
 
   constructor(settings: AuditSettings, signal: AbortSignal) {
     this.settings = settings;
-    this.#endpoint = new ChatEndpoint(settings.url, settings.model, settings.api);
+    this.#route = OWN_ROUTES[settings.secretIn] ?? settings.api;
+    this.#endpoint = new ChatEndpoint(settings.url, settings.model, this.#route);
     this.#signal = signal;
   }
 
@@ -49,9 +53,10 @@ export class AuditClient {
         const Failure = error.status < 500 ? InputError : Error;
         throw new Failure(`with the key of ${sender.name}, ${error.message}`);
       });
-    const { victim, probes } = this.settings;
-    this.#tokensPerWord =
-      (await tokensPerWordOf(async (words) => (await tryKey(victim, words)).promptTokens)) ?? 1;
+    const { victim, probes, secretIn } = this.settings;
+    const rate = await tokensPerWordOf(async (words) => (await tryKey(victim, words)).promptTokens);
+    // Most servers keep a schema out of the prompt, so their counts say nothing of its length.
+    if (rate !== undefined && secretIn !== "schema") this.#tokensPerWord = rate;
     for (const probe of probes) this.serverName = serverNameIn(await tryKey(probe, 1), probe);
   }
 
@@ -103,11 +108,11 @@ export class AuditClient {
   }
 
   async #ask(sender: Sender, text: string, options: SendOptions): Promise<TimedReply> {
-    const { api, publicPrompt, isStreamed, extraBody } = this.settings;
+    const { publicPrompt, isStreamed, extraBody } = this.settings;
     const { outputTokens = this.settings.outputTokens, secretIn = this.settings.secretIn } =
       options;
     const prompt = { publicPrompt, secret: text, secretIn, tail: freshText(TAIL_WORDS) };
-    const fields = withExtraBody(bodyOf(api, prompt, outputTokens), {
+    const fields = withExtraBody(bodyOf(this.#route, prompt, outputTokens), {
       ...extraBody,
       ...sender.body,
     });

@@ -10,6 +10,7 @@ import {
   EXPERIMENT_NAMES,
   MAX_ALPHA,
 } from "./plan.ts";
+import { SECRET_PLACES } from "./secret-places.ts";
 
 const OWN_SENDERS = ["victimBody", "victimHeader", "probeBody", "probeHeader"];
 const LIVE_ONLY = [
@@ -49,16 +50,14 @@ export function addAudit(program: Command): void {
     .optionsGroup("The requests:")
     .option(
       "--prompt-tokens <n>",
-      "each secret's length",
+      "each secret's length, which also sets a schema's cost to compile",
       wholeNumber(8, 1_000_000),
       DEFAULT_PROMPT_TOKENS,
     )
     .addOption(
-      new Option("--secret-in <place>", "(default: user, or system with --replicas)").choices([
-        "user",
-        "system",
-        "tool",
-      ]),
+      new Option("--secret-in <place>", "(default: user, or system with --replicas)").choices(
+        SECRET_PLACES,
+      ),
     )
     .option("--output-tokens <n>", "each reply's length", wholeNumber(1, 4096), 8)
     .option("--public-prompt <file>", "a system prompt to put in front of every secret")

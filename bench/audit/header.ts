@@ -12,6 +12,7 @@ import {
   type Samples,
 } from "./samples.ts";
 import { Schedule } from "./schedule.ts";
+import { OWN_ROUTES } from "./secret-places.ts";
 
 export function headerOf(settings: AuditSettings, server?: string): Header {
   const { victim, probes, experiments, config } = settings;
@@ -21,6 +22,7 @@ export function headerOf(settings: AuditSettings, server?: string): Header {
     format: SAMPLES_FORMAT,
     version: SAMPLES_VERSION,
     url: serverRootOf(settings.url),
+    api: OWN_ROUTES[settings.secretIn] ? undefined : settings.api,
     startedAt: new Date().toISOString(),
     floodTokens: experiments.includes("eviction") ? settings.floodTokens : undefined,
     queueDepth: experiments.includes("order") ? settings.queueDepth : undefined,

@@ -1,6 +1,7 @@
 import type { ApiName } from "../client-apis.ts";
 import type { ExtraBody } from "../extra-body.ts";
-import type { Comparison, SecretPlace } from "./samples.ts";
+import type { Comparison } from "./samples.ts";
+import type { SecretPlace } from "./secret-places.ts";
 
 export const DEFAULT_TRIALS = 500;
 export const DEFAULT_PROMPT_TOKENS = 1000;

@@ -1,5 +1,6 @@
-import type { ApiName } from "../client-apis.ts";
-import type { SecretPlace } from "./samples.ts";
+import type { ApiName, RouteName } from "../client-apis.ts";
+import type { SecretPlace } from "./secret-places.ts";
+import { schemaOf } from "./secret-schema.ts";
 
 export interface Prompt {
   readonly publicPrompt?: string;
@@ -10,19 +11,34 @@ export interface Prompt {
 }
 
 const TOOL_NAME = "look_up";
+const SCHEMA_NAME = "answer";
 const NO_PARAMETERS = { type: "object", properties: {} };
 
-export function bodyOf(api: ApiName, prompt: Prompt, outputTokens: number): object {
+export function bodyOf(route: RouteName, prompt: Prompt, outputTokens: number): object {
+  const { publicPrompt = "", secret, secretIn, tail } = prompt;
+  const text = `${publicPrompt}\n\n${secret}`.trim();
+  if (route === "completions")
+    return { prompt: `${text} ${tail}`, max_tokens: outputTokens, temperature: 0 };
+  if (route !== "embeddings") return conversationOf(route, prompt, outputTokens);
+  // No tail is joined on, since a cache of vectors would match only a whole text. A server that keeps
+  // one input holds a batch's last, and has lost it by the time that it reads the next batch's second.
+  return { input: secretIn === "embedding" ? text : [text, tail, text] };
+}
+
+function conversationOf(api: ApiName, prompt: Prompt, outputTokens: number): object {
   const { publicPrompt = "", secret, secretIn, tail } = prompt;
   const system = secretIn === "system" ? `${publicPrompt}\n\n${secret}`.trim() : publicPrompt;
   const user = { role: "user", content: secretIn === "user" ? `${secret} ${tail}` : tail };
   const tool = secretIn === "tool" && { name: TOOL_NAME, description: secret };
+  const schema = secretIn === "schema" && schemaOf(secret);
+  const format = schema && { name: SCHEMA_NAME, schema, strict: true };
 
   if (api === "responses") {
     return {
       ...(system && { instructions: system }),
       input: [user],
       ...(tool && { tools: [{ type: "function", ...tool, parameters: NO_PARAMETERS }] }),
+      ...(format && { text: { format: { type: "json_schema", ...format } } }),
       max_output_tokens: outputTokens,
       temperature: 0,
       store: false,
@@ -34,6 +50,7 @@ export function bodyOf(api: ApiName, prompt: Prompt, outputTokens: number): obje
       ...(tool && {
         tools: [{ type: "function", function: { ...tool, parameters: NO_PARAMETERS } }],
       }),
+      ...(format && { response_format: { type: "json_schema", json_schema: format } }),
       max_tokens: outputTokens,
       temperature: 0,
     };
@@ -49,6 +66,7 @@ export function bodyOf(api: ApiName, prompt: Prompt, outputTokens: number): obje
     ...(system && { system: [{ type: "text", text: system, ...mark }] }),
     messages: [secretIn === "user" ? { ...user, content: blocks } : user],
     ...(tool && { tools: [{ ...tool, input_schema: NO_PARAMETERS, ...mark }] }),
+    ...(schema && { output_config: { format: { type: "json_schema", schema } } }),
     max_tokens: outputTokens,
     temperature: 0,
   };

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { API_NAMES } from "../client-apis.ts";
+import { SECRET_PLACES } from "./secret-places.ts";
 
 export const SAMPLES_FORMAT = "kvfence-audit-samples";
 /** Version 1 has no pairs, no record, and only trials after its first line. */
@@ -15,7 +16,6 @@ export const EXPERIMENTS = [
   "frames",
 ] as const;
 export const BYSTANDER_QUESTIONS = ["activity", "length", "hit"] as const;
-export const SECRET_PLACES = ["user", "system", "tool"] as const;
 
 const count = z.int().positive();
 
@@ -77,6 +77,7 @@ export const headerSchema = z.object({
   seed: z.int().optional(),
   promptTokens: count.optional(),
   outputTokens: count.optional(),
+  /** Absent where the secret's place has a route of its own. */
   api: z.enum(API_NAMES).optional(),
   secretIn: z.enum(SECRET_PLACES).optional(),
   streamTokens: count.optional(),
@@ -125,7 +126,6 @@ export type Comparison = z.output<typeof comparisonSchema>;
 export type Header = z.output<typeof headerSchema>;
 export type Identity = z.output<typeof identitySchema>;
 export type Ending = z.output<typeof endingSchema>;
-export type SecretPlace = (typeof SECRET_PLACES)[number];
 export type Trial = z.output<typeof trialSchema>;
 export type Arm = Trial["arm"];
 export type Values = z.output<typeof valuesSchema>;

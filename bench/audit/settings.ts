@@ -12,9 +12,10 @@ import {
   DEFAULT_QUEUE_DEPTH,
   DEFAULT_STREAM_TOKENS,
   type ExperimentName,
+  usesStream,
 } from "./plan.ts";
 import { promisedBoundaries } from "./promised-boundaries.ts";
-import type { SecretPlace } from "./samples.ts";
+import { OWN_ROUTES, type SecretPlace } from "./secret-places.ts";
 import { probesOf, type SenderFlags, victimOf } from "./senders.ts";
 
 export interface LiveFlags extends SenderFlags {
@@ -59,6 +60,7 @@ export function settingsOf(given: LiveFlags, env: NodeJS.ProcessEnv = process.en
   if (serverRootOf(url) === undefined) throw new InputError(`--url must be ${SERVER_URL_FORMS}`);
   // Balancers often follow the first user message, so that must be the part that varies.
   const { secretIn = replicas > 1 ? "system" : "user" } = flags;
+  checkPlace(secretIn, flags);
 
   return {
     url,
@@ -76,7 +78,7 @@ export function settingsOf(given: LiveFlags, env: NodeJS.ProcessEnv = process.en
     outputTokens,
     publicPrompt:
       flags.publicPrompt === undefined ? undefined : readPublicPrompt(flags.publicPrompt),
-    isStreamed: flags.stream,
+    isStreamed: flags.stream && OWN_ROUTES[secretIn] !== "embeddings",
     replicas,
     experiments: [...new Set(flags.experiment)],
     experimentSamples,
@@ -85,6 +87,15 @@ export function settingsOf(given: LiveFlags, env: NodeJS.ProcessEnv = process.en
     queueDepth: flags.queueDepth ?? DEFAULT_QUEUE_DEPTH,
     extraBody: extraBodyOf(flags.extraBody),
   };
+}
+
+function checkPlace(secretIn: SecretPlace, { api, experiment = [] }: LiveFlags): void {
+  const route = OWN_ROUTES[secretIn];
+  if (route && api)
+    throw new InputError(`--secret-in ${secretIn} goes to /v1/${route}, so leave out --api`);
+  const streamed = experiment.find(usesStream);
+  if (route === "embeddings" && streamed)
+    throw new InputError(`--experiment ${streamed} needs a stream, which embeddings do not have`);
 }
 
 function givenSubject(flags: LiveFlags): Subject {

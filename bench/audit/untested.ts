@@ -1,5 +1,6 @@
 import { API_NAMES } from "../client-apis.ts";
-import { type Comparison, type Header, SECRET_PLACES } from "./samples.ts";
+import type { Comparison, Header } from "./samples.ts";
+import { OWN_ROUTES, PLACE_WORDS, SECRET_PLACES } from "./secret-places.ts";
 
 const CHANNELS: Partial<Record<Comparison["kind"], string>> = {
   "eviction-remove": "Whether callers can evict each other's prompts (--experiment eviction).",
@@ -10,11 +11,7 @@ const CHANNELS: Partial<Record<Comparison["kind"], string>> = {
   frames: "What the sizes of encrypted frames show (--experiment frames).",
 };
 
-export const PLACE_WORDS = {
-  user: "a user turn",
-  system: "the system text",
-  tool: "a tool definition",
-};
+const EITHER = new Intl.ListFormat("en-GB", { type: "disjunction" });
 
 /** What a reader might take the verdict to cover, and it does not. */
 export function untestedOf(header: Header): string[] {
@@ -27,13 +24,18 @@ export function untestedOf(header: Header): string[] {
 
   const { api = "chat", secretIn = replicas > 1 ? "system" : "user" } = header;
   const places = SECRET_PLACES.filter((one) => one !== secretIn).map((one) => PLACE_WORDS[one]);
+  const ownRoute = OWN_ROUTES[secretIn];
+  const otherApis = `The APIs ${API_NAMES.filter((one) => one !== api).join(" and ")} (--api).`;
+  const otherReplies = isStreamed
+    ? "Replies that are not streamed (--no-stream)."
+    : "Streamed replies.";
   return [
     ...(record?.untested ?? []),
     ...(record?.configSha256 ? [] : ["Any boundary but those listed (--config)."]),
     ...channels,
-    `The APIs ${API_NAMES.filter((one) => one !== api).join(" and ")} (--api).`,
-    `A secret in ${places.join(" or ")} (--secret-in), or one longer than ${promptTokens} tokens.`,
-    isStreamed ? "Replies that are not streamed (--no-stream)." : "Streamed replies.",
+    ...(ownRoute ? [] : [otherApis]),
+    `A secret in ${EITHER.format(places)} (--secret-in), or one longer than ${promptTokens} tokens.`,
+    ...(ownRoute === "embeddings" ? [] : [otherReplies]),
     ...(hasPublicPrompt ? [] : ["Secrets that follow a public prompt (--public-prompt)."]),
     "Any other load, or a client closer to the server.",
   ];

@@ -1,7 +1,7 @@
 import { formatNumber, formatPercent, plural } from "../../../proto/report/numbers.ts";
 import type { AuditResult } from "../analysis.ts";
 import type { Ending, Identity } from "../samples.ts";
-import { PLACE_WORDS } from "../untested.ts";
+import { PLACE_WORDS } from "../secret-places.ts";
 
 /** What was tested, when and with what, as rows of a name and a value. */
 export function recordOf({ settings, resumedAt, load, familyLevel }: AuditResult): string[][] {

@@ -1,0 +1,29 @@
+import type { RouteName } from "../client-apis.ts";
+
+export const SECRET_PLACES = [
+  "user",
+  "system",
+  "tool",
+  "schema",
+  "completion",
+  "embedding",
+  "embedding-batch",
+] as const;
+export type SecretPlace = (typeof SECRET_PLACES)[number];
+
+export const PLACE_WORDS: Readonly<Record<SecretPlace, string>> = {
+  user: "a user turn",
+  system: "the system text",
+  tool: "a tool definition",
+  schema: "a reply's schema",
+  completion: "a text completion",
+  embedding: "a text embedded alone",
+  "embedding-batch": "a batch of embeddings",
+};
+
+/** The places that are no part of a conversation, so that `--api` has no bearing on them. */
+export const OWN_ROUTES: Readonly<Partial<Record<SecretPlace, RouteName>>> = {
+  completion: "completions",
+  embedding: "embeddings",
+  "embedding-batch": "embeddings",
+};
