@@ -6,6 +6,8 @@ import type { ClientApi, ReplyPart, Usage } from "./client-apis.ts";
 export interface Frame {
   readonly data: string;
   readonly output: string;
+  /** Its output is the answer's own text, and not reasoning or a call. */
+  readonly isText: boolean;
 }
 
 /** Times are from just before the request was sent. Counts are absent if the server gave none. */
@@ -96,7 +98,7 @@ export class ReplyRecorder {
     if (output === undefined) return;
     this.#text += text;
     this.#tokenTimesMs.push(this.#lastByteMs);
-    this.#frames.push({ data, output });
+    this.#frames.push({ data, output, isText: text !== "" });
     this.#onToken?.();
   }
 

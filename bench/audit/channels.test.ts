@@ -43,7 +43,7 @@ test("contention bounds nothing when its stream ends before the guess", async ()
 
 // The engine is a double: `tiny` has no tokens of different lengths.
 test.each(["chat", "responses", "messages"])(
-  "on %s, frame sizes follow token lengths unless the policy obfuscates",
+  "on %s, frame sizes follow token lengths only once obfuscation is turned off",
   async (api) => {
     const engine = await startFakeEngine();
     engine.intercept = ({ body }, response) => {
@@ -54,13 +54,16 @@ test.each(["chat", "responses", "messages"])(
         .writeHead(200, { "content-type": "text/event-stream" })
         .end(events.map(sse).join(""));
     };
-    const outcomesWith = async (policy) => {
+    const outcomesWith = async (extraBody) => {
       const models = modelsAt("vllm", [engine.url], { verify: false });
-      const gateway = await gatewayForTest({ models, policies: { default: policy } });
-      return outcomesOf(await quickAudit(gateway.url, { api, experiment: ["frames"], samples: 2 }));
+      const gateway = await gatewayForTest({ models });
+      return outcomesOf(
+        await quickAudit(gateway.url, { api, experiment: ["frames"], samples: 2, extraBody }),
+      );
     };
-    expect(await outcomesWith({})).toEqual(["leak, control passed"]);
-    expect(await outcomesWith({ obfuscation: true })).toEqual(["bounded, control passed"]);
+    expect(await outcomesWith("{}")).toEqual(["bounded, control passed"]);
+    const off = '{"stream_options":{"include_obfuscation":false}}';
+    expect(await outcomesWith(off)).toEqual(["leak, control passed"]);
   },
 );
 

@@ -31,6 +31,8 @@ export interface Extent {
 
 export interface Burst {
   readonly okCount: number;
+  /** The size of those replies' bodies. */
+  readonly okBytes: number;
   readonly failures: Outcomes;
   readonly seconds: number;
   readonly medianMs: number;
@@ -48,6 +50,7 @@ export async function fire(target: Target, exchange: Exchange, extent: Extent): 
   const failures: Outcomes = {};
   const latenciesMs: number[] = [];
   let outcome = OK;
+  let okBytes = 0;
   let lastReplyMs: number | undefined;
 
   const requests = target.headerSets.map(
@@ -59,6 +62,7 @@ export async function fire(target: Target, exchange: Exchange, extent: Extent): 
       onResponse: (status, body, _context, replyHeaders) => {
         const publicUse = replyHeaders?.["kvfence-public"];
         outcome = outcomeOf({ status, body, publicUse }, expected);
+        if (outcome === OK) okBytes += Buffer.byteLength(body);
       },
     }),
   );
@@ -92,6 +96,7 @@ export async function fire(target: Target, exchange: Exchange, extent: Extent): 
   if (errors > 0) addOutcome(failures, "connection error or timeout", errors);
   return {
     okCount: latenciesMs.length,
+    okBytes,
     failures,
     seconds: ((lastReplyMs ?? performance.now()) - startedMs) / 1000,
     medianMs: median(latenciesMs),

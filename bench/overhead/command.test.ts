@@ -29,6 +29,9 @@ test("each target is measured, and a peer's wrong replies are not throughput", a
 
   const { cases } = JSON.parse(stdout);
   expect(cases.map(({ mode }) => mode)).toEqual(["whole", "streamed"]);
+  expect(cases[0].obfuscation).toBeUndefined();
+  expect(cases[1].obfuscation.bytesOverUnfilled.median).toBeGreaterThan(1.1);
+  expect(cases[1].obfuscation.cpuOverUnfilled.median).toBeGreaterThan(0);
   for (const { targets, proof } of cases) {
     const [, , gateway, wrong, salted] = targets;
     expect([...targets.slice(0, 3), salted].map(({ failures }) => failures)).toEqual([

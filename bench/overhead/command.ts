@@ -1,6 +1,15 @@
 import { makeOutputFolder } from "../report/output.ts";
 import type { Target } from "./burst.ts";
-import { BARE_PROXY, DIRECT, figuresOf, GATEWAY, proofPriceOf, SALTED_GATEWAY } from "./figures.ts";
+import {
+  BARE_PROXY,
+  DIRECT,
+  figuresOf,
+  GATEWAY,
+  obfuscationPriceOf,
+  proofPriceOf,
+  SALTED_GATEWAY,
+  UNFILLED_GATEWAY,
+} from "./figures.ts";
 import type { MODES } from "./flags.ts";
 import { replyText } from "./mock/reply.ts";
 import { type PeerFlags, peersOf } from "./peers.ts";
@@ -8,7 +17,7 @@ import { type OutputFlags, publish } from "./publish.ts";
 import { Rig } from "./rig.ts";
 import { runRounds, type Schedule } from "./rounds.ts";
 import { type Case, summaryOf } from "./summary.ts";
-import { chatBody, userKeys } from "./workload.ts";
+import { chatBody, type KeyEntry, userKeys } from "./workload.ts";
 
 const USER_COUNT = 8;
 const TENANT_COUNT = 4;
@@ -27,8 +36,8 @@ export async function runOverheadBench(flags: OverheadFlags): Promise<void> {
 
   const cases = await Rig.run(async (rig) => {
     const ownTargets = await startTargets(rig, flags);
-    // The salted gateway comes last, so that each peer keeps its index in the JSON.
-    return measureCases(ownTargets.toSpliced(-1, 0, ...peers), flags);
+    // The salted and the unfilled gateway come last, so that each peer keeps its index in the JSON.
+    return measureCases(ownTargets.toSpliced(-2, 0, ...peers), flags);
   });
   const { rounds, seconds, connections, replyTokens } = flags;
   const settings = { rounds, seconds, connections, replyTokens };
@@ -43,7 +52,11 @@ export async function runOverheadBench(flags: OverheadFlags): Promise<void> {
 
 async function startTargets(rig: Rig, flags: OverheadFlags): Promise<Target[]> {
   const keys = userKeys(USER_COUNT, TENANT_COUNT);
-  const headerSets = keys.map(({ key }) => ({ authorization: `Bearer ${key}` }));
+  const unfilledKeys = userKeys(USER_COUNT, TENANT_COUNT).map((key) => ({
+    ...key,
+    policy: "unfilled",
+  }));
+  const headerSets = headerSetsOf(keys);
   const profiledAs = (name: string): { nodeFlags: string[] } => {
     const place = [`--cpu-prof-dir=${flags.profile}`, `--cpu-prof-name=${name}.cpuprofile`];
     return { nodeFlags: flags.profile ? ["--cpu-prof", ...place] : [] };
@@ -54,15 +67,21 @@ async function startTargets(rig: Rig, flags: OverheadFlags): Promise<Target[]> {
   const gateway = await rig.startGateway(mock, { keys }, profiledAs(GATEWAY));
   const salted = await rig.startGateway(
     mock,
-    { keys },
+    { keys: [...keys, ...unfilledKeys], policies: { unfilled: { obfuscation: false } } },
     { publicMode: "copy", ...profiledAs(SALTED_GATEWAY) },
   );
+  const copying = { url: salted.url, pid: salted.pid, publicUse: "copy" } as const;
   return [
     { name: DIRECT, url: mock.url, headerSets },
     { name: BARE_PROXY, url: bareProxy.url, pid: bareProxy.pid, headerSets },
     { name: GATEWAY, url: gateway.url, pid: gateway.pid, headerSets, publicUse: "shared" },
-    { name: SALTED_GATEWAY, url: salted.url, pid: salted.pid, headerSets, publicUse: "copy" },
+    { name: SALTED_GATEWAY, ...copying, headerSets },
+    { name: UNFILLED_GATEWAY, ...copying, headerSets: headerSetsOf(unfilledKeys) },
   ];
+}
+
+function headerSetsOf(keys: readonly KeyEntry[]): Target["headerSets"] {
+  return keys.map(({ key }) => ({ authorization: `Bearer ${key}` }));
 }
 
 async function measureCases(targets: readonly Target[], flags: OverheadFlags): Promise<Case[]> {
@@ -73,8 +92,15 @@ async function measureCases(targets: readonly Target[], flags: OverheadFlags): P
       const isStreamed = mode === "streamed";
       const body = chatBody({ sizeKb, isStreamed });
       const exchange = { body, isStreamed, replyText: replyText(flags.replyTokens) };
-      const allSeries = await runRounds(targets, exchange, flags);
-      cases.push({ sizeKb, mode, targets: figuresOf(allSeries), proof: proofPriceOf(allSeries) });
+      const measured = targets.filter(({ name }) => isStreamed || name !== UNFILLED_GATEWAY);
+      const allSeries = await runRounds(measured, exchange, flags);
+      cases.push({
+        sizeKb,
+        mode,
+        targets: figuresOf(allSeries),
+        proof: proofPriceOf(allSeries),
+        obfuscation: isStreamed ? obfuscationPriceOf(allSeries) : undefined,
+      });
     }
   }
   return cases;

@@ -7,6 +7,8 @@ export const BARE_PROXY = "bare-proxy";
 export const GATEWAY = "kvfence";
 /** The same gateway with `publicMode: copy`, which has nothing to prove. */
 export const SALTED_GATEWAY = "kvfence-salted";
+/** That gateway again, for streams, under a policy with `obfuscation: false`. */
+export const UNFILLED_GATEWAY = "kvfence-unfilled";
 
 export interface Figures {
   readonly target: string;
@@ -25,6 +27,12 @@ export interface Figures {
 export interface ProofPrice {
   readonly cpuOverSalted: Spread | null;
   readonly addedLatencyMs: Spread | null;
+}
+
+/** What it costs the gateway to hide token lengths. */
+export interface ObfuscationPrice {
+  readonly cpuOverUnfilled: Spread | null;
+  readonly bytesOverUnfilled: Spread | null;
 }
 
 export function figuresOf(allSeries: readonly Series[]): Figures[] {
@@ -51,6 +59,19 @@ export function proofPriceOf(allSeries: readonly Series[]): ProofPrice {
     cpuOverSalted: ratioOf(cpuPerRequest(proving), cpuPerRequest(salted)),
     addedLatencyMs: spreadOf(addedLatencies(proving, salted)),
   };
+}
+
+export function obfuscationPriceOf(allSeries: readonly Series[]): ObfuscationPrice {
+  const filled = seriesNamed(allSeries, SALTED_GATEWAY);
+  const unfilled = seriesNamed(allSeries, UNFILLED_GATEWAY);
+  return {
+    cpuOverUnfilled: ratioOf(cpuPerRequest(filled), cpuPerRequest(unfilled)),
+    bytesOverUnfilled: ratioOf(bytesPerReply(filled), bytesPerReply(unfilled)),
+  };
+}
+
+function bytesPerReply({ rounds }: Series): number[] {
+  return rounds.map(({ loaded }) => loaded.okBytes / loaded.okCount);
 }
 
 function seriesNamed(allSeries: readonly Series[], name: string): Series {

@@ -1,7 +1,7 @@
 import { InputError } from "../../proto/input/input-error.ts";
 import { serverRootOf } from "../../proto/input/server-url.ts";
 import type { Target } from "./burst.ts";
-import { BARE_PROXY, DIRECT, GATEWAY, SALTED_GATEWAY } from "./figures.ts";
+import { BARE_PROXY, DIRECT, GATEWAY, SALTED_GATEWAY, UNFILLED_GATEWAY } from "./figures.ts";
 import { usageOf } from "./process-usage.ts";
 
 export interface PeerFlags {
@@ -30,7 +30,11 @@ export function peersOf(flags: PeerFlags): Target[] {
     const [, name = "", address = ""] = /^([\w.-]+)=(.+)$/.exec(text) ?? [];
     const url = serverRootOf(address);
     if (url === undefined) throw new InputError("--peer: expected name=http://host:port");
-    if ([DIRECT, BARE_PROXY, GATEWAY, SALTED_GATEWAY, ...peers.keys()].includes(name)) {
+    if (
+      [DIRECT, BARE_PROXY, GATEWAY, SALTED_GATEWAY, UNFILLED_GATEWAY, ...peers.keys()].includes(
+        name,
+      )
+    ) {
       throw new InputError(`--peer: the name ${name} is taken`);
     }
     peers.set(name, { url, headers: {} });

@@ -1,6 +1,13 @@
 import { formatBytes } from "../../proto/report/numbers.ts";
 import { formatTable } from "../../proto/report/table.ts";
-import { type Figures, GATEWAY, type ProofPrice, SALTED_GATEWAY } from "./figures.ts";
+import {
+  type Figures,
+  GATEWAY,
+  type ObfuscationPrice,
+  type ProofPrice,
+  SALTED_GATEWAY,
+  UNFILLED_GATEWAY,
+} from "./figures.ts";
 import { describeOutcomes } from "./reply-check.ts";
 import { formatMedian, formatSpread } from "./spread.ts";
 
@@ -11,6 +18,8 @@ export interface Case {
   readonly mode: string;
   readonly targets: readonly Figures[];
   readonly proof: ProofPrice;
+  /** For streams. */
+  readonly obfuscation?: ObfuscationPrice;
 }
 
 export function summaryOf(cases: readonly Case[]): string {
@@ -18,7 +27,7 @@ export function summaryOf(cases: readonly Case[]): string {
   return [...cases.map(section), note].join("\n\n");
 }
 
-function section({ sizeKb, mode, targets, proof }: Case): string {
+function section({ sizeKb, mode, targets, proof, obfuscation }: Case): string {
   const table = formatTable([[`${sizeKb} KB, ${mode}`, ...COLUMNS], ...targets.map(row)]);
   const warnings = targets
     .filter(({ failures }) => Object.keys(failures).length > 0)
@@ -26,7 +35,15 @@ function section({ sizeKb, mode, targets, proof }: Case): string {
   const price =
     `The proof (${GATEWAY} against ${SALTED_GATEWAY}): CPU × ${formatSpread(proof.cpuOverSalted)}, ` +
     `added ms ${formatSpread(proof.addedLatencyMs)}`;
-  return [table, price, ...warnings].join("\n");
+  const fillerPrices = obfuscation ? [obfuscationLine(obfuscation)] : [];
+  return [table, price, ...fillerPrices, ...warnings].join("\n");
+}
+
+function obfuscationLine({ cpuOverUnfilled, bytesOverUnfilled }: ObfuscationPrice): string {
+  return (
+    `Obfuscation (${SALTED_GATEWAY} against ${UNFILLED_GATEWAY}): ` +
+    `CPU × ${formatSpread(cpuOverUnfilled)}, bytes × ${formatMedian(bytesOverUnfilled)}`
+  );
 }
 
 function row(figures: Figures): string[] {

@@ -2,6 +2,7 @@ import type { Limits } from "../../proto/config/limits.ts";
 import type { GatewayError } from "../core/errors.ts";
 import type { GenerationEvent } from "../core/events.ts";
 import type { Dropped, InferenceRequest, JsonObject } from "../core/request.ts";
+import type { Filler } from "./obfuscation.ts";
 
 /** A client API is a parser and a renderer. It never sees a domain or an engine. */
 export interface ClientApi {
@@ -20,20 +21,20 @@ export interface ParsedRequest {
   readonly request: InferenceRequest;
   readonly dropped: Dropped;
   readonly isStreamed: boolean;
-  /** The caller asked for frames of one size. Its policy may demand them anyway. */
-  readonly wantsObfuscation: boolean;
+  /** Whether the caller asked for token lengths to be hidden, if it said either way. */
+  readonly wantsObfuscation?: boolean;
   readonly renderer: Renderer;
 }
 
-/** Renders one reply. */
+/** Renders one reply. Given a `filler`, the same one each time, its frames hide token lengths. */
 export interface Renderer {
   /** The server-sent events for one event of a streamed reply. */
-  frames(event: GenerationEvent): string;
+  frames(event: GenerationEvent, filler?: Filler): string;
   /**
    * Ends a streamed reply so that clients raise an error and do not take it for a success. It may
    * be a stream's only frame.
    */
-  errorFrame(error: GatewayError): string;
+  errorFrame(error: GatewayError, filler?: Filler): string;
   /** The JSON of a reply that is not streamed. */
   whole(events: readonly GenerationEvent[]): string;
 }

@@ -11,6 +11,8 @@ export interface Block {
   readonly kind: OutputEvent["kind"];
   /** All of its text so far. It is whole once the block closes. */
   text: string;
+  /** How many events that text came in. */
+  pieceCount: number;
   /** The engine's number, id and tool name for a call. */
   readonly callIndex?: number;
   callId?: string;
@@ -20,7 +22,7 @@ export interface Block {
 /** `index` is the block's place in the reply. */
 export type BlockStep = { readonly block: Block; readonly index: number } & (
   | { readonly kind: "open" }
-  | { readonly kind: "delta"; readonly text: string }
+  | { readonly kind: "delta"; readonly text: string; readonly pieceCount: number }
   | { readonly kind: "close"; readonly isCutOff: boolean }
 );
 
@@ -52,7 +54,9 @@ export class BlockSequencer {
 
   #hold(event: OutputEvent): void {
     const last = event.kind === "toolCall" ? this.#heldCalls.get(event.index) : this.#held.at(-1);
-    const block = last && continues(last, event) ? last : { ...blockOf(event), text: "" };
+    const block =
+      last && continues(last, event) ? last : { ...blockOf(event), text: "", pieceCount: 0 };
+    block.pieceCount++;
     if (block !== last) this.#held.push(block);
     if (event.kind === "toolCall") {
       const { id, name, arguments: text } = this.#assembler.add(event);
@@ -63,7 +67,8 @@ export class BlockSequencer {
   }
 
   #finish(finish: FinishEvent): BlockStep[] {
-    if (!this.#open && this.#held.length === 0) this.#held.push({ kind: "text", text: "" });
+    if (!this.#open && this.#held.length === 0)
+      this.#held.push({ kind: "text", text: "", pieceCount: 0 });
     const steps = this.#close(isCutOff(finish));
     for (const block of this.#held) {
       steps.push(...this.#start(block), ...this.#close(isCutOff(finish)));
@@ -71,15 +76,21 @@ export class BlockSequencer {
     return steps;
   }
 
-  #start({ text, ...heading }: Block): BlockStep[] {
-    const block = { ...heading, text: "" };
+  #start({ text, pieceCount, ...heading }: Block): BlockStep[] {
+    const block = { ...heading, text: "", pieceCount: 0 };
     this.#open = block;
-    return [{ kind: "open", block, index: this.#closedCount }, ...this.#grow(block, text)];
+    return [
+      { kind: "open", block, index: this.#closedCount },
+      ...this.#grow(block, text, pieceCount),
+    ];
   }
 
-  #grow(block: Block, text: string): BlockStep[] {
+  #grow(block: Block, text: string, pieceCount = 1): BlockStep[] {
     block.text += text;
-    return text === "" ? [] : [{ kind: "delta", block, index: this.#closedCount, text }];
+    block.pieceCount += pieceCount;
+    return text === ""
+      ? []
+      : [{ kind: "delta", block, index: this.#closedCount, text, pieceCount }];
   }
 
   #close(isCutOff: boolean): BlockStep[] {
@@ -97,6 +108,6 @@ function continues(block: Block, event: OutputEvent): boolean {
 
 function blockOf(event: OutputEvent): Block {
   const { kind, text } = event;
-  if (event.kind !== "toolCall") return { kind, text };
-  return { kind, text, callIndex: event.index, callId: event.id, name: event.name };
+  if (event.kind !== "toolCall") return { kind, text, pieceCount: 1 };
+  return { kind, text, pieceCount: 1, callIndex: event.index, callId: event.id, name: event.name };
 }

@@ -47,7 +47,7 @@ export const commonFields = z.object({
   kvfence: z.unknown().optional(),
 });
 
-type CommonFields = z.output<typeof commonFields>;
+export type CommonFields = z.output<typeof commonFields>;
 
 /** Everything in a request but its input. `known` is the schema that `fields` came from. */
 export function commonRequest(

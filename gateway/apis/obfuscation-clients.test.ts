@@ -24,7 +24,7 @@ const CALL = [
   finishChunk("tool_calls"),
 ];
 
-/** Alice's policy leaves it to her, and Bob's demands it. */
+/** Alice has the default policy. Bob's demands it, and Cleo's turns it off. */
 async function gatewayAnswering(...replies) {
   const engine = await startFakeEngine();
   const sent = () => engine.requestsWith(QUESTION).map(({ body }) => body);
@@ -34,8 +34,8 @@ async function gatewayAnswering(...replies) {
   });
   const gateway = await gatewayForTest({
     models: modelsAt("vllm", [engine.url]),
-    policies: { hidden: { obfuscation: true } },
-    keys: [user("alice"), user("bob", { policy: "hidden" })],
+    policies: { hidden: { obfuscation: true }, plain: { obfuscation: false } },
+    keys: [user("alice"), user("bob", { policy: "hidden" }), user("cleo", { policy: "plain" })],
   });
   return { gateway, sent };
 }
@@ -78,15 +78,19 @@ describe.each(Object.keys(SDKS))("%s", (api) => {
     return { text, wire, sizeCount: new Set(sizes).size, sent: JSON.stringify(sent()) };
   }
 
-  test.each([undefined, false])("sizes follow tokens when the option is %s", async (option) => {
-    const { text, wire, sizeCount } = await streamAs("alice", option);
+  test.each([
+    ["the request turns it off", "alice", false],
+    ["the policy turns it off", "cleo", undefined],
+  ])("sizes follow tokens when %s", async (_, name, option) => {
+    const { text, wire, sizeCount } = await streamAs(name, option);
     expect(text).toBe(TEXT);
     expect(sizeCount).toBe(TOKENS.length);
     expect(wire).not.toContain("obfuscation");
   });
 
   test.each([
-    ["the request asks", "alice", true],
+    ["nothing is set", "alice", undefined],
+    ["the request asks, and its policy has it off", "cleo", true],
     ["the policy demands it", "bob", undefined],
     ["the policy demands it and the request declines", "bob", false],
   ])("sizes are equal when %s", async (_, name, option) => {
@@ -102,7 +106,7 @@ describe.each(Object.keys(SDKS))("%s", (api) => {
 for (const [name, driverFor, options] of DRIVERS) {
   test(`${name} reads filled reasoning, calls and text`, options, async (context) => {
     const { gateway, sent } = await gatewayAnswering(CALL, ANSWER);
-    const driver = driverFor({ url: gateway.url, apiKey: keyOf("bob") }, context);
+    const driver = driverFor({ url: gateway.url, apiKey: keyOf("alice") }, context);
     const run = ({ city }) => `${city} is fine`;
     expect(await driver.useTool({ run, isStreamed: true })).toBe(TEXT);
     expect(sent()[1].messages.at(-1).content).toBe("Oslo is fine");

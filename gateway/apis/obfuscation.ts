@@ -1,58 +1,68 @@
+// TLS hides a stream's text but not its sizes. Whatever part of a frame the model decides is therefore
+// given a fixed room, and a field of random characters takes up what that part leaves unused.
 import { randomBytes } from "node:crypto";
-import type { InferenceRequest } from "../core/request.ts";
-import type { Renderer } from "./api.ts";
 
-/** Holds any API's delta with 128 bytes of text, even chat's reasoning, which is written twice. */
-const DELTA_BYTES = 512;
-/** Holds one log probability for a token of 32 bytes, which chat also spells out as numbers. */
-const LOGPROB_BYTES = 256;
-/** A wildcard alias lets a caller choose the name, which must not inflate every frame. */
-const MAX_NAME_BYTES = 256;
+/** Holds, as JSON, all but 270 of the 200,000 tokens in OpenAI's o200k vocabulary. */
+const TOKEN_BYTES = 32;
+/** How far a stream's room for a token may grow, on an engine that sends several in a chunk. */
+const MAX_CHUNK_BYTES = 128;
+/** Text of many tokens is given an average, or its frame would outgrow clients' line buffers. */
+const MEAN_TOKEN_BYTES = 12;
+const SPARE_TEXT_BYTES = 128;
+/** The longest tool name that OpenAI allows, and its quotes. */
+export const NAME_BYTES = 66;
+/** Holds the fields around a whole text or call, or those that say how a reply ended. */
+export const FIELDS_BYTES = 320;
 
-const FRAME_END = "\n\n";
-const FIELD_OPENING = ',"obfuscation":"';
-const FIELD_CLOSING = `"}${FRAME_END}`;
+const POOL_CHARACTERS = 32_768;
 
-/**
- * The size that a stream's frames are filled to. It depends on the request alone, and leaves room
- * for all that surrounds a token, so that no ordinary token falls on either side of a step.
- */
-export function bucketBytesOf(request: Pick<InferenceRequest, "model" | "topLogprobs">): number {
-  const { model, topLogprobs } = request;
-  const nameBytes = Math.min(Buffer.byteLength(model), MAX_NAME_BYTES);
-  const logprobCount = topLogprobs === undefined ? 0 : 1 + topLogprobs;
-  return DELTA_BYTES + nameBytes + logprobCount * LOGPROB_BYTES;
+/** Makes the `obfuscation` field for each frame of one stream. */
+export class Filler {
+  #tokenBytes = TOKEN_BYTES;
+
+  /** For a delta that writes its text `copies` times. One that was held back joins several pieces. */
+  forText(text: string, pieceCount = 1, copies = 1): string {
+    const usedBytes = jsonBytesOf(text) - '""'.length;
+    const roomBytes = grownFor(usedBytes, Math.max(this.#tokenBytes, textRoomOf(pieceCount)));
+    // Going back to the smaller room would mark each long chunk, and not only the first.
+    if (pieceCount === 1) this.#tokenBytes = Math.min(roomBytes, MAX_CHUNK_BYTES);
+    return randomText(copies * (roomBytes - usedBytes));
+  }
+
+  /** For any other part of a frame. `roomBytes` must not depend on the length of any token. */
+  forValue(value: unknown, roomBytes: number): string {
+    const usedBytes = jsonBytesOf(value);
+    return randomText(grownFor(usedBytes, roomBytes) - usedBytes);
+  }
 }
 
-/**
- * Fills each JSON frame to a multiple of `bucketBytes`, so that encrypted sizes do not give away
- * token lengths. Frames other than deltas are filled too, since some repeat the text.
- */
-export function obfuscated(renderer: Renderer, bucketBytes: number): Renderer {
-  return {
-    frames: (event) => fillFrames(renderer.frames(event), bucketBytes),
-    errorFrame: (error) => fillFrames(renderer.errorFrame(error), bucketBytes),
-    whole: (events) => renderer.whole(events),
-  };
+/** The room for text that came in this many pieces. */
+export function textRoomOf(pieceCount: number): number {
+  return Math.min(TOKEN_BYTES * pieceCount, SPARE_TEXT_BYTES + MEAN_TOKEN_BYTES * pieceCount);
 }
 
-function fillFrames(frames: string, bucketBytes: number): string {
-  // JSON escapes its newlines, so a blank line can only end a frame.
-  const bodies = frames.split(FRAME_END).slice(0, -1);
-  return bodies.map((body) => filledFrame(body, bucketBytes)).join("");
+/** The same for that text in base64, which takes four characters for three bytes. */
+export function base64RoomOf(pieceCount: number): number {
+  return Math.ceil((4 * textRoomOf(pieceCount)) / 3);
 }
 
-function filledFrame(body: string, bucketBytes: number): string {
-  const isJson = body.endsWith("}");
-  if (!isJson) return body + FRAME_END;
-  const opening = body.slice(0, -1) + FIELD_OPENING;
-  const usedBytes = Buffer.byteLength(opening) + FIELD_CLOSING.length;
-  const frameBytes = Math.ceil(usedBytes / bucketBytes) * bucketBytes;
-  return opening + filler(frameBytes - usedBytes) + FIELD_CLOSING;
+function grownFor(usedBytes: number, roomBytes: number): number {
+  return usedBytes <= roomBytes ? roomBytes : grownFor(usedBytes, 2 * roomBytes);
 }
 
-/** Fresh for each frame, or a proxy that compresses would squeeze it out again. */
-function filler(length: number): string {
-  const sixBitsEach = randomBytes(Math.ceil((length * 6) / 8));
-  return sixBitsEach.toString("base64url").slice(0, length);
+function jsonBytesOf(value: unknown): number {
+  return Buffer.byteLength(JSON.stringify(value));
+}
+
+let pool = "";
+
+/** No character is handed out twice, or a proxy that compresses would squeeze the repeat out. */
+function randomText(length: number): string {
+  if (length > pool.length) {
+    const sixBitsEach = Math.ceil(Math.max(length, POOL_CHARACTERS) / 4) * 3;
+    pool = randomBytes(sixBitsEach).toString("base64url");
+  }
+  const text = pool.slice(0, length);
+  pool = pool.slice(length);
+  return text;
 }

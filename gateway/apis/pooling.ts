@@ -111,7 +111,6 @@ function parsed(
     },
     dropped: new Set(extras),
     isStreamed: false,
-    wantsObfuscation: false,
     renderer: { whole, frames: () => "", errorFrame: () => "" },
   };
 }

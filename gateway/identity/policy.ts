@@ -57,7 +57,7 @@ function intersect(user: EffectivePolicy, service: EffectivePolicy): EffectivePo
       "require",
     // Either schedule hides a hit, and two cannot be kept at once.
     padding: user.padding ?? service.padding,
-    obfuscation: user.obfuscation || service.obfuscation,
+    obfuscation: stricterObfuscation(user.obfuscation, service.obfuscation),
     requireLabels: user.requireLabels || service.requireLabels,
     flowMode: user.flowMode === service.flowMode ? user.flowMode : "enforce",
     // It is the service's runtime that has to cope with a refusal.
@@ -74,6 +74,11 @@ function narrowByGrant(policy: EffectivePolicy, grant: Grant): EffectivePolicy {
     models: inBoth(policy.models, grant.models),
     maxOutputTokens: smaller(policy.maxOutputTokens, grant.maxOutputTokens),
   };
+}
+
+/** Unset lies between the two: a request may turn it off, but need not ask for it. */
+function stricterObfuscation(left?: boolean, right?: boolean): boolean | undefined {
+  return left === false ? right : left || right || undefined;
 }
 
 function slowerRate(left: Rate | undefined, right: Rate | undefined): Rate | undefined {

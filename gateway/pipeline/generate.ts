@@ -1,5 +1,5 @@
 import type { ClientApi, Renderer } from "../apis/api.ts";
-import { bucketBytesOf, obfuscated } from "../apis/obfuscation.ts";
+import { Filler } from "../apis/obfuscation.ts";
 import type { EventStream } from "../core/events.ts";
 import { plannerEvents } from "../guards/flow/planner-reply.ts";
 import { readerEvents } from "../guards/reader/reader-reply.ts";
@@ -87,9 +87,16 @@ function observed(
   return { ...intake, request: { ...request, traceParent, wantsEarlyCount } };
 }
 
-/** A request can turn obfuscation on, but not off. */
+/** A policy can demand obfuscation. Otherwise the request decides, and then the policy. */
 function rendererFor({ parsed, caller }: Intake): Renderer {
-  const { renderer, request, wantsObfuscation } = parsed;
-  const isObfuscated = wantsObfuscation || caller.policy.obfuscation;
-  return isObfuscated ? obfuscated(renderer, bucketBytesOf(request)) : renderer;
+  const { renderer, isStreamed, wantsObfuscation } = parsed;
+  const { obfuscation } = caller.policy;
+  const isObfuscated = obfuscation || (wantsObfuscation ?? obfuscation ?? true);
+  if (!isStreamed || !isObfuscated) return renderer;
+  const filler = new Filler();
+  return {
+    frames: (event) => renderer.frames(event, filler),
+    errorFrame: (error) => renderer.errorFrame(error, filler),
+    whole: (events) => renderer.whole(events),
+  };
 }

@@ -45,7 +45,8 @@ const writtenPolicySchema = z.strictObject({
   maxOutputTokens: positiveInt.optional(),
   endUsers: z.enum(END_USER_RULES).default("narrow"),
   padding: paddingSchema.optional(),
-  obfuscation: z.boolean().default(false),
+  // Unset, it is on unless a request turns it off. `false` is off unless a request turns it on.
+  obfuscation: z.boolean().optional(),
   rate: rateSchema.optional(),
   reader: readerSchema.prefault({}),
   requireLabels: z.boolean().default(false),

@@ -16,7 +16,7 @@ export async function frameSize(
 ): Promise<Outcome> {
   const { frames } = await client.stream(client.settings.victim, undefined, PROMPT);
   // The first can carry more than its token.
-  const later = frames.slice(1);
+  const later = ofCommonerKind(frames.slice(1));
   const lengthOf = ({ output }: Frame): number => Buffer.byteLength(output);
   const meanLength = later.reduce((sum, frame) => sum + lengthOf(frame), 0) / later.length;
   const candidates = later.filter((frame) =>
@@ -28,4 +28,10 @@ export async function frameSize(
   return {
     values: { frame_size: Buffer.byteLength(isControl ? JSON.stringify(unpadded) : frame.data) },
   };
+}
+
+/** Text and reasoning have frames of different shapes, which would pass for a difference in tokens. */
+function ofCommonerKind(frames: readonly Frame[]): Frame[] {
+  const isMostlyText = 2 * frames.filter(({ isText }) => isText).length >= frames.length;
+  return frames.filter(({ isText }) => isText === isMostlyText);
 }

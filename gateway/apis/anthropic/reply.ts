@@ -4,6 +4,7 @@ import type { Renderer } from "../api.ts";
 import { BlockSequencer, type BlockStep } from "../block-sequencer.ts";
 import { freshId } from "../ids.ts";
 import { namedFrame, type TypedEvent } from "../named-frame.ts";
+import { base64RoomOf, FIELDS_BYTES, type Filler, NAME_BYTES } from "../obfuscation.ts";
 import { opaqueReasoning } from "../replayed-reasoning.ts";
 import { contentDelta, emptyBlock, wholeBlock } from "./content-blocks.ts";
 import { anthropicErrorBody } from "./errors.ts";
@@ -19,6 +20,8 @@ const UNUSED_USAGE_FIELDS = {
   speed: null,
 };
 
+const EMPTY_SIGNATURE_BYTES = JSON.stringify(opaqueReasoning("")).length;
+
 export class MessagesRenderer implements Renderer {
   readonly #id = freshId("msg_");
   readonly #model: string;
@@ -33,24 +36,22 @@ export class MessagesRenderer implements Renderer {
     this.#stopSequences = stopSequences;
   }
 
-  frames(event: GenerationEvent): string {
-    const events = [...this.#opening(event), ...this.#advance(event)];
+  frames(event: GenerationEvent, filler?: Filler): string {
+    const events = [...this.#opening(event), ...this.#advance(event, filler)];
     if (event.kind === "finish") {
+      const ending = { delta: this.#stopOf(event), usage: usageBody(event.usage) };
+      const obfuscation = filler?.forValue(ending, FIELDS_BYTES);
       events.push(
-        {
-          type: "message_delta",
-          delta: this.#stopOf(event),
-          usage: usageBody(event.usage),
-          kvfence: event.flow,
-        },
+        { type: "message_delta", ...ending, kvfence: event.flow, obfuscation },
         { type: "message_stop" },
       );
     }
     return events.map(namedFrame).join("");
   }
 
-  errorFrame(error: GatewayError): string {
-    return namedFrame(anthropicErrorBody(error));
+  errorFrame(error: GatewayError, filler?: Filler): string {
+    const body = anthropicErrorBody(error);
+    return namedFrame({ ...body, obfuscation: filler?.forValue(body, FIELDS_BYTES) });
   }
 
   whole(events: readonly GenerationEvent[]): string {
@@ -70,21 +71,32 @@ export class MessagesRenderer implements Renderer {
   }
 
   /** Adds the event to the content, and returns the stream events that say so. */
-  #advance(event: GenerationEvent): TypedEvent[] {
-    return this.#sequencer.push(event).flatMap((step) => this.#eventsOf(step));
+  #advance(event: GenerationEvent, filler?: Filler): TypedEvent[] {
+    return this.#sequencer.push(event).flatMap((step) => this.#eventsOf(step, filler));
   }
 
-  #eventsOf(step: BlockStep): TypedEvent[] {
+  #eventsOf(step: BlockStep, filler?: Filler): TypedEvent[] {
     const { block, index } = step;
-    const adding = (delta: object): TypedEvent => ({ type: "content_block_delta", index, delta });
-    if (step.kind === "delta") return [adding(contentDelta(block, step.text))];
+    const adding = (delta: object, obfuscation?: string): TypedEvent => {
+      return { type: "content_block_delta", index, delta, obfuscation };
+    };
+    if (step.kind === "delta")
+      return [adding(contentDelta(block, step.text), filler?.forText(step.text, step.pieceCount))];
     if (step.kind === "open") {
-      return [{ type: "content_block_start", index, content_block: emptyBlock(block) }];
+      const obfuscation = block.name && filler?.forValue(block.name, NAME_BYTES);
+      return [
+        { type: "content_block_start", index, content_block: emptyBlock(block), obfuscation },
+      ];
     }
     this.#content.push(wholeBlock(block, step.isCutOff));
     const stop = { type: "content_block_stop", index };
     if (block.kind !== "reasoning") return [stop];
-    return [adding({ type: "signature_delta", signature: opaqueReasoning(block.text) }), stop];
+    const signature = opaqueReasoning(block.text);
+    const roomBytes = EMPTY_SIGNATURE_BYTES + base64RoomOf(block.pieceCount);
+    return [
+      adding({ type: "signature_delta", signature }, filler?.forValue(signature, roomBytes)),
+      stop,
+    ];
   }
 
   /** All but its content. */

@@ -92,7 +92,7 @@ export function parseMessages(body: JsonObject, limits: Limits, bodyText?: strin
     request: { ...common, narrowing, input, wantsEarlyCount: isStreamed },
     dropped,
     isStreamed,
-    wantsObfuscation: fields.stream_options?.include_obfuscation ?? false,
+    wantsObfuscation: fields.stream_options?.include_obfuscation,
     renderer: new MessagesRenderer(fields.model, common.stop),
   };
 }

@@ -1,6 +1,7 @@
 import type { WholeCall } from "../../core/tool-calls.ts";
 import type { BlockStep } from "../block-sequencer.ts";
 import { freshId } from "../ids.ts";
+import { FIELDS_BYTES, type Filler, NAME_BYTES, textRoomOf } from "../obfuscation.ts";
 import { type ClientTools, customInputOf } from "../tool-catalog.ts";
 
 /** How a chat client expects its calls back. */
@@ -36,6 +37,13 @@ export function callDelta(step: BlockStep, form: CallForm): object | undefined {
   if (form.isOlderForm) return { function_call: piece };
   const heading = step.kind === "open" ? functionCall(callId, name, "") : { function: piece };
   return { tool_calls: [{ index, ...heading }] };
+}
+
+/** The filler for that step's `delta`. */
+export function callFilling(step: BlockStep, delta: object, filler: Filler): string {
+  if (step.kind === "delta") return filler.forText(step.text, step.pieceCount);
+  if (step.kind === "open") return filler.forValue(step.block.name ?? "", NAME_BYTES);
+  return filler.forValue(delta, FIELDS_BYTES + textRoomOf(step.block.pieceCount));
 }
 
 function functionCall(id: string | undefined, name: string, text: string): object {

@@ -2,12 +2,21 @@ import type {
   FinishEvent,
   GenerationEvent,
   RefusalEvent,
+  TextEvent,
   TokenLogprob,
 } from "../../core/events.ts";
 import { CallAssembler, type WholeCall } from "../../core/tool-calls.ts";
 import { BlockSequencer } from "../block-sequencer.ts";
-import { type CallForm, callDelta, callFields } from "./chat-calls.ts";
-import { logprobsIn, OpenAiRenderer, textIn } from "./reply.ts";
+import type { Filler } from "../obfuscation.ts";
+import { type CallForm, callDelta, callFields, callFilling } from "./chat-calls.ts";
+import {
+  type Chunk,
+  logprobsIn,
+  OpenAiRenderer,
+  REASON_BYTES,
+  type ReplySettings,
+  textIn,
+} from "./reply.ts";
 
 const NAMES = {
   idPrefix: "chatcmpl",
@@ -15,32 +24,51 @@ const NAMES = {
   wholeObject: "chat.completion",
 };
 
+/** Holds one log probability for a token of 32 bytes, which chat also spells out as numbers. */
+const LOGPROB_BYTES = 220;
+const LOGPROB_FIELDS_BYTES = 48;
+
 export class ChatRenderer extends OpenAiRenderer {
   #hasSentRole = false;
   /** OpenAI's stream helpers take a call for whole as soon as another begins. */
   readonly #calls = new BlockSequencer();
   readonly #form: CallForm;
 
-  constructor(model: string, streamsUsage: boolean, form: CallForm) {
-    super(NAMES, model, streamsUsage);
+  constructor(settings: ReplySettings, form: CallForm) {
+    super(NAMES, settings);
     this.#form = form;
   }
 
-  protected chunkChoices(event: GenerationEvent): object[] {
-    const choices = this.#hasSentRole ? [] : [choice({ role: "assistant", content: "" })];
+  protected chunksOf(event: GenerationEvent, filler?: Filler): Chunk[] {
+    const chunks = this.#hasSentRole ? [] : [chunk({ role: "assistant", content: "" })];
     this.#hasSentRole = true;
     if (event.kind === "reasoning") {
-      choices.push(choice(reasoningFields(event.text)));
+      chunks.push(chunk(reasoningFields(event.text), filler?.forText(event.text, 1, 2)));
     } else if (event.kind === "refusal") {
-      choices.push(choice({ content: lineOf(event), refusal: lineOf(event) }));
+      const line = lineOf(event);
+      chunks.push(chunk({ content: line, refusal: line }, filler?.forText(line, 1, 2)));
     } else if (event.kind !== "text") {
-      const deltas = this.#calls.push(event).flatMap((step) => callDelta(step, this.#form) ?? []);
-      choices.push(...deltas.map((delta) => choice(delta)));
+      for (const step of this.#calls.push(event)) {
+        const delta = callDelta(step, this.#form);
+        if (delta) chunks.push(chunk(delta, filler && callFilling(step, delta, filler)));
+      }
     } else if (event.text !== "" || event.logprobs) {
-      choices.push(choice({ content: event.text }, logprobsBody(logprobsIn([event]))));
+      chunks.push(this.#textChunk(event, filler));
     }
-    if (event.kind === "finish") choices.push(choice({}, null, this.#reasonOf(event)));
-    return choices;
+    if (event.kind === "finish") {
+      const reason = this.#reasonOf(event);
+      chunks.push(chunk({}, filler?.forValue(reason, REASON_BYTES), null, reason));
+    }
+    return chunks;
+  }
+
+  #textChunk(event: TextEvent, filler?: Filler): Chunk {
+    const { logprobCount } = this.settings;
+    const logprobs = logprobsBody(logprobsIn([event]));
+    let obfuscation = filler?.forText(event.text);
+    if (filler && logprobCount > 0)
+      obfuscation += filler.forValue(logprobs, LOGPROB_FIELDS_BYTES + logprobCount * LOGPROB_BYTES);
+    return chunk({ content: event.text }, obfuscation, logprobs);
   }
 
   protected wholeChoice(events: readonly GenerationEvent[], finish: FinishEvent): object {
@@ -72,12 +100,13 @@ function lineOf({ text }: RefusalEvent): string {
   return `\n${text}`;
 }
 
-function choice(
+function chunk(
   delta: object,
+  obfuscation?: string,
   logprobs: object | null = null,
   finishReason: string | null = null,
-): object {
-  return { index: 0, delta, logprobs, finish_reason: finishReason };
+): Chunk {
+  return { choice: { index: 0, delta, logprobs, finish_reason: finishReason }, obfuscation };
 }
 
 /** Clients are split between the two names. */

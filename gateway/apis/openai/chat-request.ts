@@ -10,6 +10,7 @@ import { invalid, listOf, optional, parseFields } from "../fields.ts";
 import { ToolCatalog } from "../tool-catalog.ts";
 import { ChatRenderer } from "./chat-reply.ts";
 import { messageOf, messageSchema } from "./messages.ts";
+import { replySettingsOf } from "./reply.ts";
 import { addTools, choiceOf, toolFields, usesOlderForm } from "./tools.ts";
 
 const responseFormatSchema = z.discriminatedUnion(
@@ -64,15 +65,16 @@ export function parseChat(body: JsonObject, limits: Limits): ParsedRequest {
     responseFormat: responseFormatOf(fields.response_format),
     reasoningEffort: effortOf(fields.reasoning_effort, fields, dropped),
   };
+  const topLogprobs = fields.logprobs ? (fields.top_logprobs ?? 0) : undefined;
   return {
     request: Object.assign(commonRequest(fields, body, chatSchema), {
       input: chatInput(conversation, limits),
-      topLogprobs: fields.logprobs ? (fields.top_logprobs ?? 0) : undefined,
+      topLogprobs,
     }),
     dropped,
     isStreamed: fields.stream ?? false,
-    wantsObfuscation: fields.stream_options?.include_obfuscation ?? false,
-    renderer: new ChatRenderer(fields.model, fields.stream_options?.include_usage ?? false, {
+    wantsObfuscation: fields.stream_options?.include_obfuscation,
+    renderer: new ChatRenderer(replySettingsOf(fields, topLogprobs), {
       clientTools: catalog.clientTools(),
       isOlderForm,
     }),

@@ -1,25 +1,53 @@
 import type { FinishEvent, GenerationEvent, TokenLogprob } from "../../core/events.ts";
-import { logprobsIn, OpenAiRenderer, textIn } from "./reply.ts";
+import type { Filler } from "../obfuscation.ts";
+import {
+  type Chunk,
+  logprobsIn,
+  OpenAiRenderer,
+  REASON_BYTES,
+  type ReplySettings,
+  textIn,
+} from "./reply.ts";
 
 const NAMES = { idPrefix: "cmpl", chunkObject: "text_completion", wholeObject: "text_completion" };
+
+/** Holds one log probability for a token of 32 bytes. */
+const LOGPROB_BYTES = 62;
+/** Holds their field names, an offset, and the chosen token again, as vLLM adds it to the alternatives. */
+const LOGPROB_FIELDS_BYTES = 140;
+
+interface Choice {
+  readonly index: 0;
+  readonly text: string;
+  readonly logprobs: object | null;
+  readonly finish_reason: string | null;
+}
 
 export class CompletionRenderer extends OpenAiRenderer {
   /** Counted from the start of the output, since the engine's own offsets include any marker. */
   #textOffset = 0;
 
-  constructor(model: string, streamsUsage: boolean) {
-    super(NAMES, model, streamsUsage);
+  constructor(settings: ReplySettings) {
+    super(NAMES, settings);
   }
 
-  protected chunkChoices(event: GenerationEvent): object[] {
-    return [this.#choice([event], event.kind === "finish" ? event.reason : null)];
+  protected chunksOf(event: GenerationEvent, filler?: Filler): Chunk[] {
+    const choice = this.#choice([event], event.kind === "finish" ? event.reason : null);
+    return [{ choice, obfuscation: filler && this.#fillingOf(choice, filler) }];
+  }
+
+  #fillingOf({ text, logprobs, finish_reason: reason }: Choice, filler: Filler): string {
+    if (reason !== null) return filler.forValue(reason, REASON_BYTES);
+    const { logprobCount } = this.settings;
+    const roomBytes = LOGPROB_FIELDS_BYTES + logprobCount * LOGPROB_BYTES;
+    return filler.forText(text) + (logprobCount > 0 ? filler.forValue(logprobs, roomBytes) : "");
   }
 
   protected wholeChoice(events: readonly GenerationEvent[], finish: FinishEvent): object {
     return this.#choice(events, finish.reason);
   }
 
-  #choice(events: readonly GenerationEvent[], finishReason: string | null): object {
+  #choice(events: readonly GenerationEvent[], finishReason: string | null): Choice {
     const tokens = logprobsIn(events);
     const logprobs = tokens.length > 0 ? this.#logprobsBody(tokens) : null;
     return { index: 0, text: textIn(events, "text"), logprobs, finish_reason: finishReason };

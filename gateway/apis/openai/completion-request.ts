@@ -5,6 +5,7 @@ import type { ParsedRequest } from "../api.ts";
 import { commonFields, commonRequest } from "../common-fields.ts";
 import { optional, parseFields } from "../fields.ts";
 import { CompletionRenderer } from "./completion-reply.ts";
+import { replySettingsOf } from "./reply.ts";
 
 /** The limit that OpenAI documents for a text completion that names none. */
 const DEFAULT_OUTPUT_TOKENS = 16;
@@ -27,8 +28,8 @@ export function parseCompletion(body: JsonObject): ParsedRequest {
     },
     dropped: new Set(),
     isStreamed: fields.stream ?? false,
-    wantsObfuscation: fields.stream_options?.include_obfuscation ?? false,
-    renderer: new CompletionRenderer(fields.model, fields.stream_options?.include_usage ?? false),
+    wantsObfuscation: fields.stream_options?.include_obfuscation,
+    renderer: new CompletionRenderer(replySettingsOf(fields, fields.logprobs)),
   };
 }
 

@@ -7,7 +7,9 @@ import type {
   Usage,
 } from "../../core/events.ts";
 import type { Renderer } from "../api.ts";
+import type { CommonFields } from "../common-fields.ts";
 import { freshId } from "../ids.ts";
+import { FIELDS_BYTES, type Filler } from "../obfuscation.ts";
 
 const ERROR_TYPES = new Map([
   [401, "authentication_error"],
@@ -27,45 +29,71 @@ interface Names {
   readonly wholeObject: string;
 }
 
+/** What a request decides about the form of its reply. */
+export interface ReplySettings {
+  readonly model: string;
+  readonly streamsUsage: boolean;
+  /** How many log probabilities each token comes with: its own, and its alternatives'. */
+  readonly logprobCount: number;
+}
+
+export function replySettingsOf(fields: CommonFields, topLogprobs?: number): ReplySettings {
+  return {
+    model: fields.model,
+    streamsUsage: fields.stream_options?.include_usage ?? false,
+    logprobCount: topLogprobs === undefined ? 0 : 1 + topLogprobs,
+  };
+}
+
+/** One frame's choice, and the filler for it. */
+export interface Chunk {
+  readonly choice: object;
+  readonly obfuscation?: string;
+}
+
+/** The longest finish reason, and its quotes. */
+export const REASON_BYTES = 16;
+const USAGE_BYTES = 192;
+
 /** The envelope that chat and text completions share. Subclasses write the choices. */
 export abstract class OpenAiRenderer implements Renderer {
   readonly #id: string;
   readonly #created = Math.floor(Date.now() / 1000);
   readonly #names: Names;
-  readonly #model: string;
-  readonly #streamsUsage: boolean;
+  protected readonly settings: ReplySettings;
   #chunkOpening: string | undefined;
 
-  constructor(names: Names, model: string, streamsUsage: boolean) {
+  constructor(names: Names, settings: ReplySettings) {
     this.#id = freshId(`${names.idPrefix}-`);
     this.#names = names;
-    this.#model = model;
-    this.#streamsUsage = streamsUsage;
+    this.settings = settings;
   }
 
-  /** A choice for each chunk that this event gives. */
-  protected abstract chunkChoices(event: GenerationEvent): object[];
+  protected abstract chunksOf(event: GenerationEvent, filler?: Filler): Chunk[];
 
   protected abstract wholeChoice(events: readonly GenerationEvent[], finish: FinishEvent): object;
 
-  frames(event: GenerationEvent): string {
+  frames(event: GenerationEvent, filler?: Filler): string {
     // The envelope is the same for every chunk, so it is serialised once.
     this.#chunkOpening ??= `data: ${JSON.stringify(this.#body(this.#names.chunkObject)).slice(0, -1)}`;
     let frames = "";
     const flow = event.kind === "finish" && event.flow;
     const closing = flow ? `,"kvfence":${JSON.stringify(flow)}}\n\n` : "}\n\n";
-    for (const choice of this.chunkChoices(event)) {
-      frames += `${this.#chunkOpening},"choices":[${JSON.stringify(choice)}]${closing}`;
+    for (const { choice, obfuscation } of this.chunksOf(event, filler)) {
+      const filling = obfuscation === undefined ? "" : `,"obfuscation":"${obfuscation}"`;
+      frames += `${this.#chunkOpening},"choices":[${JSON.stringify(choice)}]${filling}${closing}`;
     }
     if (event.kind !== "finish") return frames;
-    if (this.#streamsUsage && event.usage) {
-      frames += frame(this.#body(this.#names.chunkObject, [], event.usage));
+    if (this.settings.streamsUsage && event.usage) {
+      const obfuscation = filler?.forValue(usageBody(event.usage), USAGE_BYTES);
+      frames += frame({ ...this.#body(this.#names.chunkObject, [], event.usage), obfuscation });
     }
     return `${frames}data: [DONE]\n\n`;
   }
 
-  errorFrame(error: GatewayError): string {
-    return frame(errorBody(error));
+  errorFrame(error: GatewayError, filler?: Filler): string {
+    const body = errorBody(error);
+    return frame({ ...body, obfuscation: filler?.forValue(body, FIELDS_BYTES) });
   }
 
   whole(events: readonly GenerationEvent[]): string {
@@ -80,7 +108,7 @@ export abstract class OpenAiRenderer implements Renderer {
       id: this.#id,
       object,
       created: this.#created,
-      model: this.#model,
+      model: this.settings.model,
       choices,
       usage: usage && usageBody(usage),
       kvfence: flow,

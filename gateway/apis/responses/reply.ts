@@ -4,10 +4,13 @@ import type { Renderer } from "../api.ts";
 import { type Block, BlockSequencer, type BlockStep } from "../block-sequencer.ts";
 import { freshId } from "../ids.ts";
 import { namedFrame, type TypedEvent } from "../named-frame.ts";
+import { base64RoomOf, FIELDS_BYTES, type Filler, textRoomOf } from "../obfuscation.ts";
 import { errorBody } from "../openai/reply.ts";
 import type { ClientTools } from "../tool-catalog.ts";
 import { callItemOf } from "./call-items.ts";
 import { type OutputItem, TEXT_ITEMS } from "./output-items.ts";
+
+const SEQUENCE_DIGITS = 5;
 
 export class ResponsesRenderer implements Renderer {
   readonly #id = freshId("resp_");
@@ -17,6 +20,8 @@ export class ResponsesRenderer implements Renderer {
   readonly #sequencer = new BlockSequencer();
   readonly #items = new Map<Block, OutputItem>();
   readonly #output: object[] = [];
+  /** The room that a filler gives to all of that output. */
+  #outputRoomBytes = 0;
   #sequenceNumber = 0;
 
   /** `echo` holds the request's settings, which every response object repeats. */
@@ -25,27 +30,33 @@ export class ResponsesRenderer implements Renderer {
     this.#clientTools = clientTools;
   }
 
-  frames(event: GenerationEvent): string {
-    const events = [...this.#opening(), ...this.#advance(event)];
+  frames(event: GenerationEvent, filler?: Filler): string {
+    const events = [...this.#opening(), ...this.#advance(event, filler)];
     if (event.kind === "finish") {
-      events.push({ type: `response.${statusOf(event)}`, response: this.#response(event) });
+      const type = `response.${statusOf(event)}`;
+      const ending = [this.#output, event.usage && usageBody(event.usage)];
+      const obfuscation = filler?.forValue(ending, FIELDS_BYTES + this.#outputRoomBytes);
+      events.push({ type, response: this.#response(event), obfuscation });
     }
-    return events.map((each) => this.#frame(each)).join("");
+    return events.map((each) => this.#frame(each, filler)).join("");
   }
 
   /** The API documents the flat fields, but OpenAI's clients raise only for a nested `error`. Codex reads neither. */
-  errorFrame(error: GatewayError): string {
+  errorFrame(error: GatewayError, filler?: Filler): string {
     const { code, message, param = null } = error;
     const failure = { code: failureCodeOf(error), message };
+    const report = { type: "error", code, message, param, ...errorBody(error) };
+    const ending = [this.#output, failure];
     const events = [
       ...this.#opening(),
-      { type: "error", code, message, param, ...errorBody(error) },
+      { ...report, obfuscation: filler?.forValue(report, FIELDS_BYTES) },
       {
         type: "response.failed",
         response: { ...this.#response(), status: "failed", error: failure },
+        obfuscation: filler?.forValue(ending, FIELDS_BYTES + this.#outputRoomBytes),
       },
     ];
-    return events.map((each) => this.#frame(each)).join("");
+    return events.map((each) => this.#frame(each, filler)).join("");
   }
 
   whole(events: readonly GenerationEvent[]): string {
@@ -65,34 +76,45 @@ export class ResponsesRenderer implements Renderer {
   }
 
   /** Adds the event to the output, and returns the stream events that say so. */
-  #advance(event: GenerationEvent): TypedEvent[] {
-    return this.#sequencer.push(event).flatMap((step) => this.#eventsOf(step));
+  #advance(event: GenerationEvent, filler?: Filler): TypedEvent[] {
+    return this.#sequencer.push(event).flatMap((step) => this.#eventsOf(step, filler));
   }
 
-  #eventsOf(step: BlockStep): TypedEvent[] {
+  #eventsOf(step: BlockStep, filler?: Filler): TypedEvent[] {
     const { block, index } = step;
     const item = this.#items.get(block) ?? this.#itemOf(block);
     this.#items.set(block, item);
-    const placed = (event: TypedEvent): TypedEvent => ({
+    const placed = (event: TypedEvent, obfuscation?: string): TypedEvent => ({
       ...event,
       item_id: item.id,
       output_index: index,
+      obfuscation,
     });
 
-    if (step.kind === "delta") return item.delta(step.text).map(placed);
+    if (step.kind === "delta") {
+      const { text, pieceCount } = step;
+      return item.delta(text).map((event) => placed(event, filler?.forText(text, pieceCount)));
+    }
     if (step.kind === "open") {
       const empty = { id: item.id, ...item.fields(), status: "in_progress" };
+      const obfuscation = block.name && filler?.forValue(empty, FIELDS_BYTES);
       return [
-        { type: "response.output_item.added", output_index: index, item: empty },
-        ...item.opening().map(placed),
+        { type: "response.output_item.added", output_index: index, item: empty, obfuscation },
+        ...item.opening().map((event) => placed(event)),
       ];
     }
     const status = step.isCutOff ? "incomplete" : "completed";
     const whole = { id: item.id, ...item.fields(block.text), status };
     this.#output.push(whole);
+    const roomBytes = FIELDS_BYTES + textRoomOf(block.pieceCount);
+    // A reasoning item holds its text a second time.
+    const itemRoomBytes =
+      roomBytes + (block.kind === "reasoning" ? base64RoomOf(block.pieceCount) : 0);
+    this.#outputRoomBytes += itemRoomBytes;
+    const obfuscation = filler?.forValue(whole, itemRoomBytes);
     return [
-      ...item.closing(block.text).map(placed),
-      { type: "response.output_item.done", output_index: index, item: whole },
+      ...item.closing(block.text).map((event) => placed(event, filler?.forValue(event, roomBytes))),
+      { type: "response.output_item.done", output_index: index, item: whole, obfuscation },
     ];
   }
 
@@ -119,8 +141,12 @@ export class ResponsesRenderer implements Renderer {
     };
   }
 
-  #frame(event: TypedEvent): string {
-    return namedFrame({ ...event, sequence_number: this.#sequenceNumber++ });
+  #frame(event: TypedEvent, filler?: Filler): string {
+    const number = this.#sequenceNumber++;
+    // A number that gains a digit would set the reply's first tokens apart from the rest.
+    const obfuscation =
+      filler && `${event.obfuscation ?? ""}${filler.forValue(number, SEQUENCE_DIGITS)}`;
+    return namedFrame({ ...event, obfuscation, sequence_number: number });
   }
 }
 

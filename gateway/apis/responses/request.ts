@@ -62,7 +62,7 @@ export function parseResponses(body: JsonObject, limits: Limits): ParsedRequest 
     request: { ...common, extraFields, input },
     dropped,
     isStreamed: fields.stream ?? false,
-    wantsObfuscation: fields.stream_options?.include_obfuscation ?? false,
+    wantsObfuscation: fields.stream_options?.include_obfuscation,
     renderer: new ResponsesRenderer(echoOf(fields, body), catalog.clientTools()),
   };
 }
