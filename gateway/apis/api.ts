@@ -1,7 +1,9 @@
 import type { Limits } from "../../proto/config/limits.ts";
 import type { GatewayError } from "../core/errors.ts";
 import type { GenerationEvent } from "../core/events.ts";
-import type { Dropped, InferenceRequest, JsonObject } from "../core/request.ts";
+import type { RequestHeaders } from "../core/headers.ts";
+import type { Dropped, JsonObject } from "../core/request.ts";
+import { type AskedRequest, withHeaderNames } from "./caller-names.ts";
 import type { Filler } from "./obfuscation.ts";
 
 /** A client API is a parser and a renderer. It never sees a domain or an engine. */
@@ -17,8 +19,20 @@ export interface CountingApi extends ClientApi {
   countBody(tokens: number): object;
 }
 
+/** The API for one call, whose headers may name an end user or a part of the cache. */
+export function readingHeaders(api: ClientApi, headers: RequestHeaders): ClientApi {
+  return {
+    errorBody: api.errorBody,
+    parse(body, limits, bodyText) {
+      const parsed = api.parse(body, limits, bodyText);
+      const request = withHeaderNames(parsed.request, headers);
+      return request === parsed.request ? parsed : { ...parsed, request };
+    },
+  };
+}
+
 export interface ParsedRequest {
-  readonly request: InferenceRequest;
+  readonly request: AskedRequest;
   readonly dropped: Dropped;
   readonly isStreamed: boolean;
   /** Whether the caller asked for token lengths to be hidden, if it said either way. */

@@ -1,17 +1,16 @@
 import { z } from "zod";
 import { unsupported } from "../core/errors.ts";
-import type { InferenceRequest, JsonObject } from "../core/request.ts";
+import type { JsonObject } from "../core/request.ts";
+import { type AskedRequest, nameFields, namesIn, unreadFields } from "./caller-names.ts";
 import { freeObject, listOf, optional } from "./fields.ts";
 
 const MAX_STOP_STRINGS = 16;
 const MAX_STOP_LENGTH = 256;
-const MAX_NAME_LENGTH = 1024;
 const MAX_BIASED_TOKENS = 1024;
 
 const outputLimit = optional(z.int().min(1));
 const penalty = optional(z.number().min(-2).max(2));
 const tokenId = z.string().regex(/^\d{1,9}$/);
-export const callerName = optional(z.string().max(MAX_NAME_LENGTH));
 export const stopList = optional(listOf(z.string().max(MAX_STOP_LENGTH), MAX_STOP_STRINGS));
 
 /** The fields that every API takes. */
@@ -40,9 +39,7 @@ export const commonFields = z.object({
   ),
   stop: z.preprocess((stop) => (typeof stop === "string" ? [stop] : stop), stopList).optional(),
   n: optional(z.int().min(1)),
-  user: callerName,
-  safety_identifier: callerName,
-  cache_salt: callerName,
+  ...nameFields.shape,
   // Labels are read apart from the request, so that no engine can be given them.
   kvfence: z.unknown().optional(),
 });
@@ -54,9 +51,8 @@ export function commonRequest(
   fields: CommonFields,
   body: JsonObject,
   known: z.ZodObject,
-): Omit<InferenceRequest, "input"> {
+): Omit<AskedRequest, "input"> {
   if ((fields.n ?? 1) > 1) throw unsupported("n", "must be 1; send one request for each choice");
-  const extras = Object.entries(body).filter(([name]) => !Object.hasOwn(known.shape, name));
   return {
     model: fields.model,
     sampling: {
@@ -69,11 +65,8 @@ export function commonRequest(
     },
     stop: (fields.stop ?? []).filter((stop) => stop !== "").map((stop) => stop.toWellFormed()),
     maxOutputTokens: smallestLimit(fields),
-    narrowing: {
-      salt: fields.cache_salt,
-      endUsers: [fields.user, fields.safety_identifier].filter((name) => name !== undefined),
-    },
-    extraFields: Object.fromEntries(extras),
+    narrowing: namesIn(fields),
+    extraFields: Object.fromEntries(unreadFields(body, known)),
   };
 }
 

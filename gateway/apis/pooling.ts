@@ -2,6 +2,7 @@ import { z } from "zod";
 import type { GenerationEvent, PooledResult } from "../core/events.ts";
 import type { JsonObject, Pooling } from "../core/request.ts";
 import type { ParsedRequest } from "./api.ts";
+import { nameFields, namesIn, unreadFields } from "./caller-names.ts";
 import { commonFields } from "./common-fields.ts";
 import { listOf, optional, parseFields } from "./fields.ts";
 import { freshId } from "./ids.ts";
@@ -11,13 +12,7 @@ const MAX_INPUTS = 2048;
 
 const text = z.string().min(1, "expected some text");
 const tokenIds = z.custom<number[]>(isTokenIds);
-const callerFields = commonFields.pick({
-  model: true,
-  user: true,
-  safety_identifier: true,
-  cache_salt: true,
-  kvfence: true,
-});
+const callerFields = commonFields.pick({ model: true, kvfence: true }).extend(nameFields.shape);
 
 function someOf<Schema extends z.ZodType>(item: Schema): z.ZodType<z.output<Schema>[]> {
   return listOf(item, MAX_INPUTS).refine((list) => list.length > 0, "expected at least one");
@@ -96,7 +91,6 @@ function parsed(
       bodyOf(finish.results ?? [], { prompt_tokens: tokenCount, total_tokens: tokenCount }),
     );
   };
-  const endUsers = [fields.user, fields.safety_identifier].filter((name) => name !== undefined);
   return {
     request: {
       model: fields.model,
@@ -106,7 +100,7 @@ function parsed(
       sampling: {},
       stop: [],
       maxOutputTokens: 1,
-      narrowing: { salt: fields.cache_salt, endUsers },
+      narrowing: namesIn(fields),
       extraFields: {},
     },
     dropped: new Set(extras),
@@ -116,7 +110,7 @@ function parsed(
 }
 
 function extrasOf(body: JsonObject, known: z.ZodObject): string[] {
-  return Object.keys(body).filter((name) => !Object.hasOwn(known.shape, name));
+  return unreadFields(body, known).map(([name]) => name);
 }
 
 function isTokenIds(value: unknown): boolean {

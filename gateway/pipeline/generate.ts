@@ -1,4 +1,4 @@
-import type { ClientApi, Renderer } from "../apis/api.ts";
+import { type ClientApi, type Renderer, readingHeaders } from "../apis/api.ts";
 import { Filler } from "../apis/obfuscation.ts";
 import type { EventStream } from "../core/events.ts";
 import { plannerEvents } from "../guards/flow/planner-reply.ts";
@@ -31,7 +31,7 @@ export async function generate(
   const { call, permit, record } = exchange;
   const { limits, clock, accounting } = parts;
 
-  const intake = await takeIn(api, exchange, parts);
+  const intake = await takeIn(readingHeaders(api, call.headers), exchange, parts);
   const { caller, meter } = intake;
   const { request: asked, isStreamed } = intake.parsed;
   const renderer = rendererFor(intake);

@@ -1,4 +1,6 @@
+import { isPerUser, type Narrowing } from "../../kvcache/domain.ts";
 import type { Task } from "../../proto/config/models.ts";
+import { type AskedRequest, type CallerNames, saltWith } from "../apis/caller-names.ts";
 import { GatewayError } from "../core/errors.ts";
 import { type Dropped, type InferenceRequest, MAX_OUTPUT_TOKENS } from "../core/request.ts";
 import type { Offer } from "../fleet/offer.ts";
@@ -18,7 +20,7 @@ export interface Allowed {
 
 /** Cuts a request down to what its policy, its role and its engine allow, or refuses it. */
 export function applyPolicy(
-  given: InferenceRequest,
+  given: AskedRequest,
   caller: Caller,
   { name, adapter, model }: Offer,
   dropped: Dropped,
@@ -27,19 +29,27 @@ export function applyPolicy(
   const { policy } = caller;
   const bound = isReader(caller) ? bindReader(given, policy.reader) : undefined;
   const asked = bound?.request ?? given;
-  const { narrowing } = asked;
   const limit = Math.min(asked.maxOutputTokens ?? Infinity, policy.maxOutputTokens ?? Infinity);
   const request = Object.assign({}, asked, {
     model: name,
     adapter,
     extraFields: sortExtraFields(asked.extraFields, model.engine.allowedFields, dropped),
     maxOutputTokens: limit < MAX_OUTPUT_TOKENS ? limit : undefined,
-    narrowing: policy.endUsers === "ignore" ? { salt: narrowing.salt } : narrowing,
+    narrowing: narrowingOf(given.narrowing, caller),
   });
   const lacks = model.engine.lacks(request);
   // An image's time cannot be foreseen, so no deadline could hide a hit.
   const images = lacks.images || policy.padding !== undefined;
   return { request: degrade(request, { ...lacks, images }, dropped), contract: bound?.contract };
+}
+
+/**
+ * A cache key splits a domain wherever an end user would. It goes in the salt, since clients make one
+ * for each conversation, and each end user gets a budget of cache and session labels of its own.
+ */
+function narrowingOf({ salt, endUsers, cacheKeys }: CallerNames, { policy }: Caller): Narrowing {
+  if (policy.endUsers === "ignore") return { salt };
+  return { salt: isPerUser(policy.scope) ? saltWith(salt, cacheKeys) : salt, endUsers };
 }
 
 function checkTask({ pooling }: InferenceRequest, task: Task): void {

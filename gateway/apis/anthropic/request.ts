@@ -3,7 +3,7 @@ import type { Limits } from "../../../proto/config/limits.ts";
 import type { ReasoningEffort } from "../../../proto/config/reasoning-efforts.ts";
 import type { Dropped, JsonObject, Message } from "../../core/request.ts";
 import type { ParsedRequest } from "../api.ts";
-import { callerName, commonFields, commonRequest, stopList } from "../common-fields.ts";
+import { commonFields, commonRequest, stopList } from "../common-fields.ts";
 import { chatInput, checkCounts, schemaFormat } from "../conversation.ts";
 import { effortOf, effortSchema, templateFields } from "../effort.ts";
 import {
@@ -47,7 +47,6 @@ const messagesSchema = commonFields.omit({ stop: true }).extend({
   thinking: optional(thinkingSchema),
   output_config: optional(z.object({ format: optional(formatSchema), effort: effortSchema })),
   output_format: optional(formatSchema),
-  metadata: optional(z.object({ user_id: callerName })),
   // Has no effect: every prompt is cached, and only the operator decides what is shared.
   cache_control: optional(freeObject),
   ...templateFields.shape,
@@ -82,14 +81,9 @@ export function parseMessages(body: JsonObject, limits: Limits, bodyText?: strin
 
   const isStreamed = fields.stream ?? false;
   const common = commonRequest({ ...fields, stop: fields.stop_sequences }, body, messagesSchema);
-  const endUsers = [fields.metadata?.user_id, ...(common.narrowing.endUsers ?? [])];
-  const narrowing = {
-    ...common.narrowing,
-    endUsers: endUsers.filter((name) => name !== undefined),
-  };
   const input = chatInput(conversation, limits);
   return {
-    request: { ...common, narrowing, input, wantsEarlyCount: isStreamed },
+    request: { ...common, input, wantsEarlyCount: isStreamed },
     dropped,
     isStreamed,
     wantsObfuscation: fields.stream_options?.include_obfuscation,
