@@ -1,5 +1,6 @@
 // The mock engine's process. It shares cores with what is measured, so it does as little as it can.
 import type { ServerResponse } from "node:http";
+import { LRUCache } from "lru-cache";
 import { serveParent } from "../child-server.ts";
 import { Examination } from "./examination.ts";
 import { Pacer } from "./pacer.ts";
@@ -15,9 +16,15 @@ const { port, replyTokens, token, heldMaxTokens, pace }: MockSettings = JSON.par
   process.argv[2] ?? "",
 );
 const counts = { promptTokens: 256, cachedTokens: 0, replyTokens, token };
-const pieces = streamedReply(counts);
-const streamed = Buffer.from(pieces.join(""));
 const whole = Buffer.from(wholeReply(counts));
+/** By the prompt's length. */
+const streams = new LRUCache<number, { readonly pieces: string[]; readonly streamed: Buffer }>({
+  max: 1024,
+  memoMethod(promptTokens) {
+    const pieces = streamedReply({ ...counts, promptTokens });
+    return { pieces, streamed: Buffer.from(pieces.join("")) };
+  },
+});
 const pacer = pace && new Pacer(pace);
 const examination = new Examination();
 const renderings = new Renderings();
@@ -41,6 +48,7 @@ serveParent(port ?? 0, (path, body, response) => {
 function generate(body: Buffer, response: ServerResponse): void {
   const isStreamed = scalarField(body, "stream") === "true";
   response.writeHead(200, isStreamed ? STREAM_HEADERS : JSON_HEADERS);
+  const { pieces, streamed } = streams.memo(renderings.tokenCountOf(body) ?? counts.promptTokens);
   const isHeld = heldMaxTokens && scalarField(body, "max_tokens") === String(heldMaxTokens);
   if (isHeld) response.write(pieces[0]);
   else if (pacer && isStreamed) pacer.send(response, pieces);
