@@ -10,6 +10,9 @@ export interface Party {
   readonly accounts: readonly AccountCap[];
 }
 
+/** Pays for public blocks. */
+export const OPERATOR: Party = { id: "", accounts: [] };
+
 export interface PoolOptions<Payload> {
   readonly capacityBlocks: number;
   readonly idleTtlMs: number;
@@ -24,6 +27,8 @@ export interface PoolStats {
   readonly freeBlocks: number;
   readonly idleBlocks: number;
   readonly pinnedBlocks: number;
+  /** Used or not. */
+  readonly reservedBlocks: number;
   readonly parties: number;
   readonly accounts: number;
 }
@@ -76,7 +81,8 @@ export class BlockPool<Payload> {
     block.idleSinceMs = nowMs;
     this.#idle.add(block);
     block.holding.idle.add(block);
-    if (this.#purges.covers(block.origin)) this.#drop(block);
+    const isOwed = this.#ledger.isOverdrawn && this.#isSurplus(block);
+    if (isOwed || this.#purges.covers(block.origin)) this.#drop(block);
   }
 
   /** Adds a pinned block, unless the party has no room and nothing of its own to give up. */
@@ -112,11 +118,15 @@ export class BlockPool<Payload> {
     }
   }
 
+  /** A full pool makes room for them: the oldest blocks outside any reserve go, pinned ones later. */
   setReserves(reserves: readonly Reserve[]): void {
     if (this.#options.eviction === "pooled" && reserves.length > 0) {
       throw new RangeError("pooled eviction cannot keep reserves");
     }
     this.#ledger.setReserves(reserves);
+    for (const block of this.#ledger.isOverdrawn ? [...this.#idle] : []) {
+      if (this.#ledger.isOverdrawn && this.#isSurplus(block)) this.#drop(block);
+    }
   }
 
   stats(): PoolStats {
@@ -125,6 +135,7 @@ export class BlockPool<Payload> {
       freeBlocks: this.#options.capacityBlocks - this.#blocks.size,
       idleBlocks: this.#idle.size,
       pinnedBlocks: this.#pinnedBlocks,
+      reservedBlocks: this.#ledger.reservedBlocks,
       parties: this.#holdings.size,
       accounts: this.#ledger.accountCount,
     };
@@ -136,9 +147,18 @@ export class BlockPool<Payload> {
     if (hasFreeBlock && (isPooled || this.#ledger.hasRoom(party.accounts))) return true;
 
     const candidates = isPooled ? this.#idle : this.#holdings.get(party.id)?.idle;
-    const victim = candidates?.oldest();
+    const victim = candidates?.oldest() ?? (party === OPERATOR ? this.#oldestSurplus() : undefined);
     if (victim !== undefined) this.#drop(victim);
     return victim !== undefined;
+  }
+
+  #oldestSurplus(): Block<Payload> | undefined {
+    for (const block of this.#idle) if (this.#isSurplus(block)) return block;
+    return undefined;
+  }
+
+  #isSurplus({ holding }: Block<Payload>): boolean {
+    return this.#ledger.hasSurplus(holding.accountPath);
   }
 
   #holdingOf(party: Party): Holding<Payload> {

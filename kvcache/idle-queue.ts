@@ -23,4 +23,9 @@ export class IdleQueue<Item extends object> {
   oldest(): Item | undefined {
     return this.#items?.rvalues().next().value ?? undefined;
   }
+
+  /** Oldest first. The queue must not change meanwhile. */
+  *[Symbol.iterator](): Iterator<Item> {
+    for (const item of this.#items?.rvalues() ?? []) if (item !== undefined) yield item;
+  }
 }

@@ -32,6 +32,7 @@ export class Ledger {
   readonly #root = new Account("", undefined);
   readonly #capacityBlocks: number;
   #reserves: readonly Reserve[] = [];
+  #reservedBlocks = 0;
   #accountCount = 0;
 
   constructor(capacityBlocks: number) {
@@ -40,6 +41,25 @@ export class Ledger {
 
   get accountCount(): number {
     return this.#accountCount;
+  }
+
+  get reservedBlocks(): number {
+    return this.#reservedBlocks;
+  }
+
+  /** Whether blocks from before a reserve was made still take up some of its room. */
+  get isOverdrawn(): boolean {
+    return this.#root.demandBlocks > this.#capacityBlocks;
+  }
+
+  /** Whether this account holds a block that no reserve on its path covers. */
+  hasSurplus(path: readonly string[]): boolean {
+    let account: Account | undefined = this.#root;
+    for (const id of path) {
+      account = account.children.get(id);
+      if (account === undefined || account.demandBlocks <= account.reserveBlocks) return false;
+    }
+    return true;
   }
 
   /** Whether one more block fits in a reserve on the path, or else under every cap on it. */
@@ -72,6 +92,7 @@ export class Ledger {
     for (const { path } of this.#reserves) this.#reserve(path, 0);
     for (const { path, blocks } of reserves) this.#reserve(path, blocks);
     this.#reserves = reserves;
+    this.#reservedBlocks = alone.#root.demandBlocks;
   }
 
   #reserve(path: readonly string[], blocks: number): void {

@@ -1,5 +1,5 @@
 import { BlockKeys, type Tokens } from "./block-keys.ts";
-import { BlockPool, type Party, type PoolOptions, type PoolStats } from "./block-pool.ts";
+import { BlockPool, OPERATOR, type Party, type PoolOptions, type PoolStats } from "./block-pool.ts";
 import type { DomainId } from "./domain.ts";
 import { Lease, type Stretch } from "./lease.ts";
 import type { Reserve } from "./ledger.ts";
@@ -28,7 +28,6 @@ export interface Partition<Payload> {
   acquire(tokens: Tokens, nowMs: number): Lease<Payload>;
 }
 
-const OPERATOR: Party = { id: "", accounts: [] };
 const UNBOUNDED = Number.POSITIVE_INFINITY;
 
 /** A prefix cache keyed on sharing domain plus tokens. Time is passed in and must not go back. */
@@ -64,7 +63,7 @@ export class PrefixCache<Payload> {
     };
   }
 
-  /** The operator's view, which is the only way to add public blocks. */
+  /** The operator's view, and the only way to add public blocks. They displace unreserved ones. */
   publicPartition(partition: string): Partition<Payload> {
     const stretch = { keys: this.#publicKeys(partition), endBlock: UNBOUNDED, party: OPERATOR };
     return { acquire: (tokens, nowMs) => this.#lease([stretch], tokens, nowMs) };
@@ -80,7 +79,7 @@ export class PrefixCache<Payload> {
     return this.#pool.purge(tags, revision);
   }
 
-  /** Replaces all reserves. Throws a RangeError if they cannot be kept. */
+  /** Replaces all reserves, and frees the room for them. Throws a RangeError if they cannot be kept. */
   setReserves(reserves: readonly Reserve[]): void {
     this.#pool.setReserves(reserves);
   }

@@ -18,9 +18,11 @@ export function scenarioPlayer({ blocks, caps = {}, reserves = {} }) {
     onDrop: (name) => evicts.push(name),
   });
   const pathOf = (party) => party.split("/").map((_, at, all) => all.slice(0, at + 1).join("/"));
-  cache.setReserves(
-    Object.entries(reserves).map(([party, size]) => ({ path: pathOf(party), blocks: size })),
-  );
+  const reserve = (sizes) =>
+    cache.setReserves(
+      Object.entries(sizes).map(([party, size]) => ({ path: pathOf(party), blocks: size })),
+    );
+  reserve(reserves);
 
   function run(partition, domain, prompt) {
     const lease = partition.acquire(tokensOf(prompt), nowMs);
@@ -45,6 +47,7 @@ export function scenarioPlayer({ blocks, caps = {}, reserves = {} }) {
   function play(step) {
     if (step.send ?? step.start) return start(step.send ?? step.start, step);
     if (step.purge) return { frees: cache.purge([step.purge], step.revision) };
+    if (step.reserves) reserve(step.reserves);
     if (step.finish) inFlight.get(step.finish).release(nowMs);
     if (step.register) {
       const { lease } = run(cache.publicPartition(step.register), "public", step.prompt);

@@ -18,7 +18,7 @@ interface Registration {
   /** The prompt's whole length. The lease is shorter if the cache had no room for it all. */
   readonly wantedTokens: number;
   /** The room that the cache had left after pinning it. */
-  readonly freeBlocks: number;
+  readonly roomBlocks: number;
 }
 
 /** The registered prompts. They are never evicted, so a hit says nothing about who else used one. */
@@ -36,6 +36,12 @@ export class PublicPrompts {
     return tokenCount / this.#cache.blockTokens;
   }
 
+  /** Grows whenever there is more that a public prompt could take. */
+  get #roomBlocks(): number {
+    const { freeBlocks, idleBlocks, reservedBlocks } = this.#cache.stats();
+    return freeBlocks + idleBlocks - reservedBlocks;
+  }
+
   prefixOf(partition: string): PublicPrefix | undefined {
     return this.#registrations.get(partition)?.prefix;
   }
@@ -44,7 +50,7 @@ export class PublicPrompts {
   lacksRoomFor(partition: string): boolean {
     const earlier = this.#registrations.get(partition);
     if (earlier === undefined || earlier.lease.tokenCount === earlier.wantedTokens) return false;
-    return this.#cache.stats().freeBlocks <= earlier.freeBlocks;
+    return this.#roomBlocks <= earlier.roomBlocks;
   }
 
   /** Extends the time of a prompt that is pinned whole, and gives its length. */
@@ -67,7 +73,7 @@ export class PublicPrompts {
       lease,
       lapsesAtMs: nowMs + ttlMs,
       wantedTokens: tokens.length,
-      freeBlocks: this.#cache.stats().freeBlocks,
+      roomBlocks: this.#roomBlocks,
     });
     return lease.tokenCount;
   }

@@ -72,6 +72,7 @@ class Keeper:
         self._pins: dict[int, set[str]] = {}
         self._pinned_by: dict[str, set[int]] = {}
         self._purges = PurgeList()
+        self._settled_revision = ledger.revision
 
     @property
     def public_blocks(self) -> int:
@@ -89,6 +90,8 @@ class Keeper:
         """
         if self._purges.covers(payer.purge_tags, payer.revision):
             return 0
+        if payer is OPERATOR:
+            self._shed(self._idle_since_s, min(len(blocks), self._unreserved_blocks))
         room = self._room_for(payer)
         holding = self._holdings.get((payer.party, payer.path))
         if holding is not None and room < len(blocks):
@@ -117,6 +120,7 @@ class Keeper:
                 self._idle_since_s[block] = now_s
                 batch.holding.idle[block] = None
         self.drop(purged)
+        self._shed(block for block in blocks if block in self._idle_since_s)
 
     def pin(self, name: str, blocks: set[int]) -> None:
         """Makes these all that `name` pins. A block that loses its last pin is dropped."""
@@ -141,9 +145,13 @@ class Keeper:
         return len(purged)
 
     def expire(self, now_s: float) -> None:
+        """Drops the blocks that have been idle too long, or that lie in a new reserve's room."""
         since_s = self._idle_since_s
         latest_s = now_s - self._idle_ttl_s
         self.drop(list(takewhile(lambda block: since_s[block] <= latest_s, since_s)))
+        if self._settled_revision != self.ledger.revision:
+            self._settled_revision = self.ledger.revision
+            self._shed(since_s)
 
     def drop(self, blocks: Sequence[int]) -> None:
         if not blocks:
@@ -162,13 +170,31 @@ class Keeper:
         self.withheld.difference_update(unused)
         self._on_drop(blocks, unused)
 
+    @property
+    def _unreserved_blocks(self) -> int:
+        """The most that further public prompts can have."""
+        return self.ledger.capacity_blocks - self.ledger.reserved_blocks - self.public_blocks
+
+    def _shed(self, idle: Iterable[int], spare_blocks: int = 0) -> None:
+        """Drops those that no reserve covers, in order, until the ledger has this much to spare."""
+        ledger = self.ledger
+        most_blocks = ledger.capacity_blocks - max(0, spare_blocks)
+        if ledger.charged_blocks <= most_blocks:
+            return
+        for block in list(idle):
+            holding = self.batches[block].holding
+            # A public block is idle only between its warm-up's end and its pinning.
+            if holding.path and ledger.has_surplus(holding.path):
+                self.drop([block])
+                if ledger.charged_blocks <= most_blocks:
+                    return
+
     def _room_for(self, payer: Payer) -> int:
         ledger = self.ledger
         if payer is OPERATOR:
-            # Callers may have filled the kept share by the time that a prompt or its date changes.
-            # So public blocks can overdraw it, until callers' blocks expire.
-            unreserved = ledger.capacity_blocks - ledger.reserved_blocks - self.public_blocks
-            room = min(unreserved, self._ceiling_blocks - ledger.charged_blocks)
+            # The blocks that should make way may be in use. So public ones can overdraw the kept
+            # share, until those are released.
+            room = min(self._unreserved_blocks, self._ceiling_blocks - ledger.charged_blocks)
         else:
             room = ledger.room_for(payer.path, payer.cap_blocks)
         return max(0, min(room, self._ceiling_blocks - len(self.batches)))

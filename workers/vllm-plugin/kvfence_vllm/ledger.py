@@ -29,12 +29,23 @@ class Ledger:
     def __init__(self, capacity_blocks: int) -> None:
         self.capacity_blocks = capacity_blocks
         self.reserved_blocks = 0
+        self.revision = 0
+        """Counts changes to the reserves."""
         self._root = _Account()
         self._reserves: Mapping[Path, int] = {}
 
     @property
     def charged_blocks(self) -> int:
         return self._root.demand_blocks
+
+    def has_surplus(self, path: Path) -> bool:
+        """Whether this account holds a block that no reserve on its path covers."""
+        account = self._root
+        for account_id in path:
+            account = account.children.get(account_id, _UNUSED)
+            if account.demand_blocks <= account.reserve_blocks:
+                return False
+        return True
 
     def room_for(self, path: Path, caps: Sequence[int]) -> int:
         """How many more blocks fit in the reserves on the path, and then under all its caps."""
@@ -53,6 +64,8 @@ class Ledger:
 
     def set_reserves(self, reserves: Mapping[Path, int]) -> None:
         """Replaces all reserves. Raises, and changes nothing, if they exceed the capacity."""
+        if reserves == self._reserves:
+            return
         alone = _Account()
         for path, blocks in reserves.items():
             _change(alone, path, 0, blocks)
@@ -65,6 +78,7 @@ class Ledger:
             _change(self._root, path, 0, blocks)
         self._reserves = reserves
         self.reserved_blocks = alone.demand_blocks
+        self.revision += 1
 
 
 def _change(account: _Account, path: Path, blocks: int, reserve_blocks: int | None) -> None:

@@ -32,7 +32,7 @@ class Sizing:
         return tokens * self.blocks_per_token.numerator // self.blocks_per_token.denominator
 
     def blocks_covering(self, tokens: int) -> int:
-        return math.ceil(tokens * self.blocks_per_token)
+        return -self.blocks_within(-tokens)
 
     def tokens_in(self, blocks: int) -> int:
         return math.floor(blocks / self.blocks_per_token)

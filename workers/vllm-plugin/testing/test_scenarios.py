@@ -32,11 +32,7 @@ class Player:
             environment={"KVFENCE_KEPT_SHARE": str(self._blocks / POOL_BLOCKS)},
         )
         assert self._engine.control("status")["keptTokens"] == self._blocks * BLOCK
-        reserves = [
-            {"path": path_of(party), "tokens": blocks * BLOCK}
-            for party, blocks in scenario.get("reserves", {}).items()
-        ]
-        assert self._engine.control("reserves", reserves=reserves) == {}
+        self._reserve(scenario.get("reserves", {}))
         self._names = {}
         self._in_flight = {}
 
@@ -46,6 +42,12 @@ class Player:
         evicts = sorted(self._names[key] for key in before - self._cached_keys())
         return {**outcome, "evicts": evicts} if evicts else outcome
 
+    def _reserve(self, sizes):
+        reserves = [
+            {"path": path_of(party), "tokens": blocks * BLOCK} for party, blocks in sizes.items()
+        ]
+        assert self._engine.control("reserves", reserves=reserves) == {}
+
     def _act(self, step):
         engine = self._engine
         if "send" in step or "start" in step:
@@ -53,6 +55,8 @@ class Player:
         if "purge" in step:
             reply = engine.control("purge", tags=[step["purge"]], revision=step["revision"])
             return {"frees": reply["freedBlocks"]}
+        if "reserves" in step:
+            self._reserve(step["reserves"])
         if "finish" in step:
             engine.abort(self._in_flight.pop(step["finish"]))
         if "register" in step:
