@@ -39,7 +39,7 @@ export function addPlan(program: Command): void {
       "route over this many caches, whatever the fleet",
       wholeNumber(1, 1024),
     )
-    .option("--budgets", "apply the default caps in place of one LRU")
+    .option("--budgets", "apply the default caps and floors in place of one LRU")
     .optionsGroup("Isolation:")
     .addOption(
       new Option("--scope <scope>", "whom to isolate from each other (default: user)").choices([

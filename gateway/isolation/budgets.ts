@@ -1,82 +1,76 @@
+import { setImmediate } from "node:timers/promises";
+import { LRUCache } from "lru-cache";
 import { derive, type Field } from "../../kvcache/derive.ts";
-import {
-  type DomainSpec,
-  endUsersOf,
-  isPerUser,
-  partyFields,
-  partyIdOf,
-} from "../../kvcache/domain.ts";
-import { type Budget, DEFAULT_SHARE, reservedTokens } from "../../proto/config/models.ts";
+import { type DomainSpec, endUsersOf, partyIdOf } from "../../kvcache/domain.ts";
+import { MAX_FLOORS, USEFUL_FLOOR_TOKENS } from "../../kvcache/floors.ts";
+import { type Budget, DEFAULT_SHARE } from "../../proto/config/models.ts";
 import type { Account } from "../../proto/worker/generated/kvfence/v1/Account.ts";
 import type { Reserve } from "../../proto/worker/generated/kvfence/v1/Reserve.ts";
 import { type Caller, domainSpecOf } from "../identity/caller.ts";
+import { AccountTree, nameAt, ownersOf, type Room } from "./account-tree.ts";
 
-/** Below a tenant and its user comes the party that the key alone gives, which tells roles apart. */
-const PARTY_LEVEL = 2;
+const RESERVES_PER_TURN = 128;
 
-/**
- * An account that the config's keys can reach. Those below it are sorted out only when asked for, since
- * doing it for thousands of keys at once would hold up requests whenever the keys change.
- */
-class Node {
-  budget: Budget | undefined;
-  readonly #specs: DomainSpec[];
-  readonly #level: number;
-  #children: Map<string, Node> | undefined;
-  /** The children that have a budget, or one below them. */
-  readonly budgeted = new Set<Node>();
+/** Every replica needs the same ids again whenever the keys change. No request looks here. */
+const reserveIds = new LRUCache<string, string>({ max: 2 * MAX_FLOORS });
 
-  constructor(specs: DomainSpec[], level: number) {
-    this.#specs = specs;
-    this.#level = level;
-  }
+/** What an engine is to keep free. */
+export interface Reservation {
+  /** Those of the config, with the floors added. */
+  readonly reserves: Reserve[];
+  /** Absent where no tenant shares its room with another. */
+  readonly floors?: Floors;
+}
 
-  get children(): ReadonlyMap<string, Node> {
-    if (this.#children !== undefined) return this.#children;
-    this.#children = new Map();
-    for (const spec of this.#level <= PARTY_LEVEL ? this.#specs : []) {
-      const name = nameAt(this.#level, spec);
-      const child = this.#children.get(name) ?? new Node([], this.#level + 1);
-      child.#specs.push(spec);
-      this.#children.set(name, child);
-    }
-    return this.#children;
-  }
-
-  get reservedTokens(): number {
-    return Math.max(this.budget?.reserveTokens ?? 0, this.reservedBelowTokens);
-  }
-
-  get reservedBelowTokens(): number {
-    let sum = 0;
-    for (const child of this.budgeted) sum += child.reservedTokens;
-    return sum;
-  }
+export interface Floors {
+  readonly tenantCount: number;
+  /** Each tenant's. */
+  readonly tokens: number;
 }
 
 /** Turns a model's `budgets` and the default shares into the caps and reserves that an engine keeps. */
 export class Budgets {
-  readonly reserves: Reserve[] = [];
   readonly #secret: string;
-  readonly #root: Node;
-  readonly #applied: Budget[] = [];
+  readonly #root: AccountTree;
   /** Tokens can name users that the config does not. */
   readonly #hasUnlistedCallers: boolean;
 
-  constructor(secret: string, budgets: readonly Budget[], callers: readonly Caller[]) {
+  static async of(
+    secret: string,
+    budgets: readonly Budget[],
+    callers: readonly Caller[],
+  ): Promise<Budgets> {
+    const made = new Budgets(secret, callers);
+    await made.#root.sortOutLarge();
+    for (const budget of budgets) made.#add(budget);
+    return made;
+  }
+
+  private constructor(secret: string, callers: readonly Caller[]) {
     this.#secret = secret;
     this.#hasUnlistedCallers = callers.some(({ identity }) => identity.issuer !== undefined);
     const specs = callers.map((caller) => domainSpecOf(caller));
-    this.#root = new Node(
+    this.#root = new AccountTree(
       specs.filter(({ scope }) => scope !== "request"),
       0,
     );
-    for (const budget of budgets) this.#add(budget);
   }
 
-  /** What the reserves take from a cache, in which each needs whole blocks. */
+  /** What the config's reserves take from a cache, in which each needs whole blocks. */
   reservedTokens(blockTokens: number): number {
-    return reservedTokens(this.#applied, blockTokens);
+    return this.#root.takenBelowTokens(blockTokens);
+  }
+
+  /** The floors only ever divide what the config's reserves leave of `room`, so they always fit. */
+  async reservation(room: Room): Promise<Reservation> {
+    const reserves: Reserve[] = [];
+    for (const { owners, tokens } of this.#root.claims(room, { floors: MAX_FLOORS })) {
+      reserves.push({ path: owners.map((owner) => this.#reserveIdOf(owner)), tokens });
+      if (reserves.length % RESERVES_PER_TURN === 0) await setImmediate();
+    }
+    const tenantCount = this.#root.children.size;
+    if (tenantCount < 2) return { reserves };
+    return { reserves, floors: { tenantCount, tokens: this.#root.floorTokens(room) } };
   }
 
   /** The nested caps on a request's party, given the room that public prompts leave. */
@@ -85,7 +79,7 @@ export class Budgets {
     const endUsers = endUsersOf(spec);
     if (endUsers.length > 0) path.push(this.#idOf([path.at(-1), ...endUsers]));
 
-    let parent: Node | undefined = this.#root;
+    let parent: AccountTree | undefined = this.#root;
     let capTokens = privateTokens;
     return path.map((id, level) => {
       const node = parent?.children.get(nameAt(level, spec));
@@ -108,21 +102,24 @@ export class Budgets {
   }
 
   #add(budget: Budget): void {
-    const owners = [[budget.tenant]];
-    if (budget.user !== undefined) owners.push([budget.tenant, budget.user]);
-    const path = owners.map((owner) => this.#idOf(owner));
+    const names = [budget.tenant];
+    if (budget.user !== undefined) names.push(JSON.stringify([budget.tenant, budget.user]));
     let node = this.#root;
-    for (const owner of owners) {
-      const child = node.children.get(JSON.stringify(owner));
+    for (const name of names) {
+      const child = node.children.get(name);
       // Its tenant uses other replicas.
       if (child === undefined) return;
       node.budgeted.add(child);
       node = child;
     }
     node.budget = budget;
-    this.#applied.push(budget);
-    if (budget.reserveTokens !== undefined)
-      this.reserves.push({ path, tokens: budget.reserveTokens });
+  }
+
+  #reserveIdOf(names: readonly Field[]): string {
+    const key = JSON.stringify([this.#secret, names]);
+    const id = reserveIds.get(key) ?? this.#idOf(names);
+    reserveIds.set(key, id);
+    return id;
   }
 
   #idOf(names: readonly Field[]): string {
@@ -130,14 +127,9 @@ export class Budgets {
   }
 }
 
-/** The tenant, and then the user. */
-function ownersOf({ scope, identity }: DomainSpec): Field[][] {
-  const tenant = scope === "shared" ? undefined : identity.tenant;
-  const user = isPerUser(scope) ? identity.user : undefined;
-  const issuer = scope === "shared" || identity.issuer === undefined ? [] : [identity.issuer];
-  return [[tenant], [tenant, user, ...issuer]];
-}
-
-function nameAt(level: number, spec: DomainSpec): string {
-  return JSON.stringify(ownersOf(spec)[level] ?? partyFields({ ...spec, narrowing: {} }));
+/** Says so if the tenants are too many for their floors to hold a prompt. */
+export function floorShortage(floors: Floors | undefined): string | undefined {
+  if (floors === undefined || floors.tokens >= USEFUL_FLOOR_TOKENS) return undefined;
+  const { tenantCount, tokens } = floors;
+  return `${tenantCount} tenants share the cache, so each is sure of only ${tokens} tokens beyond its reserve`;
 }

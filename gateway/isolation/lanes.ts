@@ -5,7 +5,8 @@ import type { Account } from "../../proto/worker/generated/kvfence/v1/Account.ts
 import type { Reserve } from "../../proto/worker/generated/kvfence/v1/Reserve.ts";
 import { BLOCK_TOKENS, COMMON_LANE } from "../../proto/worker/settings.ts";
 import { type Caller, domainSpecOf } from "../identity/caller.ts";
-import { Budgets } from "./budgets.ts";
+import type { Room } from "./account-tree.ts";
+import { Budgets, type Floors, type Reservation } from "./budgets.ts";
 
 const COMMON_ROOM = "common lane";
 
@@ -23,38 +24,66 @@ export function hasCommonLane(lanes: readonly string[], callers: readonly Caller
  * so how much it can cache never depends on what another holds. The usual rules apply inside a room.
  */
 export class LaneBudgets {
-  readonly reserves: Reserve[];
   /** By tenant, not by position: a worker keeps its accounts when the list is reordered. */
   readonly #roomIds: ReadonlyMap<string, string>;
   readonly #rooms = new Map<string, Budgets>();
 
-  constructor(
+  static async of(
     secret: string,
     { lanes, budgets }: { lanes: readonly string[]; budgets: readonly Budget[] },
     callers: readonly Caller[],
-  ) {
-    this.#roomIds = new Map(lanes.map((tenant) => [tenant, derive(secret, "lane room", [tenant])]));
-    const roomOf = (caller: Caller): string => this.#roomOf(domainSpecOf(caller));
-    for (const room of new Set(callers.map(roomOf))) {
-      const own = callers.filter((caller) => roomOf(caller) === room);
-      this.#rooms.set(room, new Budgets(secret, budgets, own));
+  ): Promise<LaneBudgets> {
+    const made = new LaneBudgets(secret, lanes);
+    const byRoom = new Map<string, Caller[]>();
+    for (const caller of callers) {
+      const room = made.#roomOf(domainSpecOf(caller));
+      if (byRoom.get(room)?.push(caller) === undefined) byRoom.set(room, [caller]);
     }
-    this.reserves = [...this.#rooms].flatMap(([room, { reserves }]) =>
-      reserves.map(({ path = [], tokens }) => ({ path: [room, ...path], tokens })),
-    );
+    for (const [room, own] of byRoom) made.#rooms.set(room, await Budgets.of(secret, budgets, own));
+    return made;
+  }
+
+  private constructor(secret: string, lanes: readonly string[]) {
+    this.#roomIds = new Map(lanes.map((tenant) => [tenant, derive(secret, "lane room", [tenant])]));
+  }
+
+  reservedTokens(blockTokens: number): number {
+    let sum = 0;
+    for (const each of this.#rooms.values()) sum += each.reservedTokens(blockTokens);
+    return sum;
+  }
+
+  /** Each room is a reserve too, so a new floor inside one takes nothing from another. */
+  async reservation({ tokens: privateTokens, blockTokens }: Room): Promise<Reservation> {
+    const reserves: Reserve[] = [];
+    let floors: Floors | undefined;
+    for (const [room, budgets] of this.#rooms) {
+      const sizeTokens = this.#sizeOf(budgets, privateTokens);
+      const tokens = sizeTokens - (sizeTokens % blockTokens);
+      if (tokens > 0) reserves.push({ path: [room], tokens });
+      const inner = await budgets.reservation({ tokens, blockTokens });
+      for (const { path = [], tokens } of inner.reserves) {
+        reserves.push({ path: [room, ...path], tokens });
+      }
+      floors ??= inner.floors;
+    }
+    return { reserves, floors };
   }
 
   accountsOf(spec: DomainSpec, privateTokens: number): Account[] {
     const room = this.#roomOf(spec);
     const budgets = this.#rooms.get(room);
-    // A request that began before a reload may belong to a room that is gone.
+    // Around a reload, a request may belong to a room that is gone, or not made yet.
     if (budgets === undefined) return [{ id: room, capTokens: 0 }];
 
-    let unreservedTokens = privateTokens;
-    for (const each of this.#rooms.values()) unreservedTokens -= each.reservedTokens(BLOCK_TOKENS);
-    const partTokens = Math.max(0, Math.floor(unreservedTokens / this.#rooms.size));
-    const capTokens = budgets.reservedTokens(BLOCK_TOKENS) + partTokens;
+    const capTokens = this.#sizeOf(budgets, privateTokens);
     return [{ id: room, capTokens }, ...budgets.accountsOf(spec, capTokens)];
+  }
+
+  #sizeOf(room: Budgets, privateTokens: number): number {
+    const unreservedTokens = privateTokens - this.reservedTokens(BLOCK_TOKENS);
+    const partTokens = Math.max(0, Math.floor(unreservedTokens / this.#rooms.size));
+    return room.reservedTokens(BLOCK_TOKENS) + partTokens;
   }
 
   /** What scope `shared` caches is no one tenant's. */

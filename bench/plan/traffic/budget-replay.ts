@@ -1,6 +1,7 @@
 import { pickByAffinity } from "../../../kvcache/affinity.ts";
 import type { Party } from "../../../kvcache/block-pool.ts";
 import { type DomainSpec, isPerUser, partyIdOf, placeInDomain } from "../../../kvcache/domain.ts";
+import { tenantFloorTokens } from "../../../kvcache/floors.ts";
 import { PrefixCache } from "../../../kvcache/prefix-cache.ts";
 import { DEFAULT_SHARE } from "../../../proto/config/models.ts";
 import type { Design } from "../../design.ts";
@@ -10,7 +11,8 @@ import type { Caches, Hits } from "./traffic.ts";
 export interface ReplayOptions extends Caches {
   readonly blockTokens: number;
   readonly idleTtlMs: number;
-  readonly hasSeveralTenants: boolean;
+  /** Those of the log. Their users are taken to come by token, and so have no floors. */
+  readonly tenants: readonly string[];
 }
 
 /** A request with one id for each whole block. */
@@ -72,6 +74,11 @@ export class BudgetReplay {
         eviction: "fenced",
       }),
     }));
+    const { tenants, capacityTokens, blockTokens } = options;
+    if (design.scope === "shared" || tenants.length < 2) return;
+    const blocks = tenantFloorTokens(capacityTokens, tenants.length, blockTokens) / blockTokens;
+    const floors = tenants.map((tenant) => ({ path: [tenant], blocks }));
+    for (const { cache } of this.#replicas) cache.setReserves(floors);
   }
 
   get hits(): Hits {
@@ -127,8 +134,8 @@ export class BudgetReplay {
 
   #partyOf(spec: DomainSpec): Party {
     if (spec.scope === "shared") return NO_PARTY;
-    const { capacityTokens, blockTokens, hasSeveralTenants } = this.#options;
-    const tenantBlocks = ((hasSeveralTenants ? DEFAULT_SHARE : 1) * capacityTokens) / blockTokens;
+    const { capacityTokens, blockTokens, tenants } = this.#options;
+    const tenantBlocks = ((tenants.length > 1 ? DEFAULT_SHARE : 1) * capacityTokens) / blockTokens;
     const tenant = { id: spec.identity.tenant, capBlocks: tenantBlocks };
     const user = { id: spec.identity.user ?? "", capBlocks: DEFAULT_SHARE * tenantBlocks };
     // As for sessions that a caller names, all of one user's are one party.

@@ -1,3 +1,4 @@
+import { MAX_FLOORS } from "../../../kvcache/floors.ts";
 import { InputError } from "../../../proto/input/input-error.ts";
 import { plural } from "../../../proto/report/numbers.ts";
 import { type Design, designsNamed } from "../../design.ts";
@@ -99,11 +100,15 @@ export class LogStudy {
 
   async #replayBudgets(): Promise<void> {
     const { replicas = 1, idleTtlSeconds = Number.POSITIVE_INFINITY } = this.#options;
+    const tenants = new Set<string>();
+    await this.log.read("Counting tenants", ({ identity }) => {
+      if (tenants.size <= MAX_FLOORS) tenants.add(identity.tenant);
+    });
     const settings = {
       count: replicas,
       blockTokens: this.log.blockTokens,
       idleTtlMs: 1000 * idleTtlSeconds,
-      hasSeveralTenants: this.sample.tenants.length !== 1,
+      tenants: [...tenants],
     };
     for (const design of this.designs.filter(({ scope }) => scope !== "request")) {
       for (const capacityTokens of this.curveCapacities()) {

@@ -8,7 +8,7 @@ import { type GatewayError, unsupported } from "../../core/errors.ts";
 import type { EventStream } from "../../core/events.ts";
 import type { Logger } from "../../core/log.ts";
 import { Routine } from "../../core/routine.ts";
-import { Budgets } from "../../isolation/budgets.ts";
+import { Budgets, floorShortage } from "../../isolation/budgets.ts";
 import { hasCommonLane, LaneBudgets, laneNumberOf } from "../../isolation/lanes.ts";
 import { keyedTags, ownerOf } from "../../isolation/ownership.ts";
 import type { Job } from "../../isolation/placement.ts";
@@ -27,7 +27,7 @@ import type { SealedRequest, WorkerClient } from "./client.ts";
 import type { WorkerConnection } from "./connection.ts";
 import { diagnoseWorker } from "./diagnosis.ts";
 import { laneProblem, longestCycleMs, OverrunLog, overrunsByLane } from "./lanes.ts";
-import { type Preparation, partitionOf, prepareWorker } from "./preparation.ts";
+import { type Preparation, partitionOf, prepareWorker, reservationOn } from "./preparation.ts";
 import {
   errorOf,
   eventsOf,
@@ -48,7 +48,7 @@ export class WorkerReplica implements Replica {
   laneCycleMs = 0;
   readonly #connection: WorkerConnection;
   readonly #entry: EmbeddedModel | WorkerModel;
-  #knownBudgets: Budgets | LaneBudgets | undefined;
+  #knownBudgets: Promise<Budgets | LaneBudgets> | undefined;
   #facts: ModelFacts | undefined;
   #context: ReplicaContext;
   readonly #log: Logger;
@@ -82,12 +82,12 @@ export class WorkerReplica implements Replica {
 
   get standing(): Standing {
     if (this.#facts === undefined || this.#preparation === undefined) return {};
-    const { warnings } = this.#preparation;
-    return { promises: diagnoseWorker(this.#facts, this.#context, this.#entry, warnings).promises };
+    const { promises } = diagnoseWorker(this.#facts, this.#context, this.#entry, this.#preparation);
+    return { promises };
   }
 
   /** Worked out when first needed, so that a reload does not do it for every replica in one step. */
-  get #budgets(): Budgets | LaneBudgets {
+  get #budgets(): Promise<Budgets | LaneBudgets> {
     this.#knownBudgets ??= budgetsOf(this.#entry, this.#context);
     return this.#knownBudgets;
   }
@@ -134,9 +134,11 @@ export class WorkerReplica implements Replica {
       if (client === undefined) throw new Error("it ended as soon as it had started");
       const facts = await client.describe(signal);
       // A stand-alone worker may be in service, and preparing it would replace its reserves.
-      const preparation =
-        this.#entry.engine === "embedded" ? await this.#prepare(client, facts, signal) : undefined;
-      return diagnoseWorker(facts, this.#context, this.#entry, preparation?.warnings ?? []);
+      const room =
+        this.#entry.engine === "embedded"
+          ? await this.#prepare(client, facts, signal)
+          : await reservationOn(client, facts, await this.#budgets);
+      return diagnoseWorker(facts, this.#context, this.#entry, room);
     } catch (error) {
       return unreachable(
         `The worker is not usable: ${messageOf(error)}`,
@@ -180,7 +182,7 @@ export class WorkerReplica implements Replica {
     const { spec, placement } = job;
     const { secret } = this.#context;
     const { issuer, tenant, user } = spec.identity;
-    const owner = ownerOf(job, secret, this.#budgets, preparation.privateTokens);
+    const owner = ownerOf(job, secret, preparation.budgets, preparation.privateTokens);
     const request: GenerateRequest = {
       ...generationFields(job),
       instanceId: preparation.instanceId,
@@ -213,6 +215,10 @@ export class WorkerReplica implements Replica {
         this.#preparedFor = this.#context;
         const preparation = await this.#prepare(client, facts, signal);
         if (client === this.#connection.client) this.#preparation = preparation;
+        const shortage = floorShortage(preparation.floors);
+        if (shortage && !floorShortage(previous?.floors)) {
+          this.#log.warn(`${shortage}; raise cacheTokens`);
+        }
         if (previous === undefined) {
           this.warmupTokens += facts.cacheTokens - preparation.privateTokens;
           this.#announce(preparation, facts);
@@ -230,14 +236,16 @@ export class WorkerReplica implements Replica {
     if (stats) this.#overrunLog.note(stats.overrunsByLane, this.#context.clock.nowMs());
   }
 
-  #prepare(client: WorkerClient, facts: ModelFacts, signal: AbortSignal): Promise<Preparation> {
+  async #prepare(
+    client: WorkerClient,
+    facts: ModelFacts,
+    signal: AbortSignal,
+  ): Promise<Preparation> {
     return prepareWorker(client, facts, signal, {
       nowMs: this.#context.clock.nowMs(),
       prompts: this.#context.prompts,
-      reserves: {
-        reserves: this.#budgets.reserves,
-        everyCallerHasLane: !hasCommonLane(this.#entry.lanes, this.#context.callers),
-      },
+      budgets: await this.#budgets,
+      everyCallerHasLane: !hasCommonLane(this.#entry.lanes, this.#context.callers),
       warmIntervalMs: this.#entry.warmIntervalMs,
     });
   }
@@ -264,9 +272,9 @@ export class WorkerReplica implements Replica {
 function budgetsOf(
   entry: EmbeddedModel | WorkerModel,
   { secret, callers }: ReplicaContext,
-): Budgets | LaneBudgets {
-  if (entry.lanes.length > 0) return new LaneBudgets(secret, entry, callers);
-  return new Budgets(secret, entry.budgets, callers);
+): Promise<Budgets | LaneBudgets> {
+  if (entry.lanes.length > 0) return LaneBudgets.of(secret, entry, callers);
+  return Budgets.of(secret, entry.budgets, callers);
 }
 
 function publicPartitionOf(

@@ -3,7 +3,7 @@ import { canTakePlugin } from "../../../../proto/config/models.ts";
 import type { Signal } from "../../../core/cancellation.ts";
 import { GatewayError } from "../../../core/errors.ts";
 import { type ChatInput, hasImages } from "../../../core/request.ts";
-import { Budgets } from "../../../isolation/budgets.ts";
+import { Budgets, type Floors, floorShortage } from "../../../isolation/budgets.ts";
 import { keyedTags, ownerOf } from "../../../isolation/ownership.ts";
 import type { Job } from "../../../isolation/placement.ts";
 import { type PublicPrompt, REGISTRATION_GRACE_MS } from "../../../isolation/public-prompts.ts";
@@ -26,10 +26,17 @@ interface Preparation {
   readonly prompts: ReadonlyMap<string, PromptOpenings>;
 }
 
+interface Pinnable {
+  readonly prompt: PublicPrompt;
+  readonly opening: TokenOpening;
+}
+
 /** One replica's dealings with our plugin in vLLM: reserves, public prompts, terms and purges. */
 export class PluginLink {
   /** As last read. Absent where the server has no plugin, or the config turns it off. */
   status: PluginStatus | undefined;
+  /** As last worked out. Absent where there is only one tenant. */
+  floors: Floors | undefined;
   readonly #adapter: Adapter;
   readonly #client: PluginClient;
   readonly #examiner: Examiner;
@@ -37,7 +44,7 @@ export class PluginLink {
   readonly #isVisitor: boolean;
   readonly #deploymentTag: string;
   #context: ReplicaContext;
-  #budgets: Budgets | undefined;
+  #budgets: Promise<Budgets> | undefined;
   #preparation: Preparation | undefined;
   #pinnedTokens: ReadonlyMap<string, number> = new Map();
 
@@ -79,24 +86,25 @@ export class PluginLink {
     return isLost;
   }
 
-  /** Sets the reserves, and finds what to register. */
+  /** Sets the reserves and floors, and finds what to register. */
   async prepare(
     prompts: readonly PublicPrompt[],
     rules: TemplateRules,
     signal: Signal,
   ): Promise<void> {
     if (this.status === undefined) return;
-    const { blockTokens, keptTokens } = this.status;
+    const { status } = this;
+    const { blockTokens, keptTokens } = status;
     const { entry, renderer } = this.#adapter;
-    this.#budgets ??= new Budgets(this.#context.secret, entry.budgets, this.#context.callers);
-    const budgets = this.#budgets;
+    this.#budgets ??= Budgets.of(this.#context.secret, entry.budgets, this.#context.callers);
+    const budgets = await this.#budgets;
     const reservedTokens = budgets.reservedTokens(blockTokens);
     if (reservedTokens > keptTokens) {
       this.#preparation = undefined;
       const message = `the reserves add up to ${reservedTokens} tokens, and it keeps ${keptTokens}.`;
       throw new GatewayError("isolation_unproven", message);
     }
-    if (!this.#isVisitor) await this.#client.setReserves(budgets.reserves, signal);
+    await this.#reserve(budgets, status, signal);
 
     const found = await findOpenings(prompts, { renderer, rules, blockTokens }, signal);
     signal.throwIfAborted();
@@ -109,23 +117,30 @@ export class PluginLink {
     const wanted = [...(this.#preparation?.prompts.values() ?? [])]
       .flatMap(({ prompt, openings }) => openings.map((opening) => ({ prompt, opening })))
       .filter(({ opening }) => which === "all" || !this.#pinnedTokens.has(opening.id));
-    if (wanted.length === 0) return;
+    const [before, budgets] = [this.status, this.#preparation?.budgets];
+    if (wanted.length === 0 || before === undefined || budgets === undefined) return;
     // Shortest first, so that a small cache holds as many as it can.
     wanted.sort((left, right) => left.opening.tokens.length - right.opening.tokens.length);
-    for (const { prompt, opening } of wanted) await this.#warmOne(prompt, opening, signal);
+    const cutShort = await this.#pin(wanted, signal);
+    const needsFloorsRoom = which === "new" && cutShort.length > 0 && !this.#isVisitor;
+    if (needsFloorsRoom) {
+      const { reserves } = await budgets.reservation({
+        tokens: 0,
+        blockTokens: before.blockTokens,
+      });
+      await this.#client.setReserves(reserves, signal);
+      await this.#pin(cutShort, signal);
+    }
+    const { status } = this;
+    if (status && (needsFloorsRoom || status.publicTokens !== before.publicTokens)) {
+      await this.#reserve(budgets, status, signal);
+    }
 
-    const pinnedTokens = await this.#client.pinnedTokens(signal);
-    const status = await this.#client.status(signal);
-    signal.throwIfAborted();
-    // A plugin that has started afresh meanwhile is left for the next health check to find.
-    if (status?.instanceId !== this.status?.instanceId) return;
-    this.status = status;
-    this.#pinnedTokens = pinnedTokens;
     for (const { prompt, opening } of which === "new" ? wanted : []) {
       if (this.isWhole(opening)) continue;
-      const tokens = { pinned: pinnedTokens.get(opening.id) ?? 0, wanted: opening.tokens.length };
+      const pinned = this.#pinnedTokens.get(opening.id) ?? 0;
       this.#context.log.warn(
-        { prompt: prompt.name, ...tokens },
+        { prompt: prompt.name, pinned, wanted: opening.tokens.length },
         "a public prompt does not fit; raise KVFENCE_KEPT_SHARE, or lower --max-model-len",
       );
     }
@@ -164,8 +179,7 @@ export class PluginLink {
     if (job.placement.scope === "request") return JSON.stringify(terms);
 
     const { secret } = this.#context;
-    const privateTokens = Math.max(0, this.status.keptTokens - this.status.publicTokens);
-    const owner = ownerOf(job, secret, this.#preparation.budgets, privateTokens);
+    const owner = ownerOf(job, secret, this.#preparation.budgets, privateTokensOf(this.status));
     owner.purgeTags.push(this.#deploymentTag);
     return JSON.stringify({ ...terms, owner });
   }
@@ -177,18 +191,52 @@ export class PluginLink {
     return this.#client.purge(keyedTags(this.#context.secret, tenant, tags), revision, signal);
   }
 
-  async #warmOne(prompt: PublicPrompt, opening: TokenOpening, signal: Signal): Promise<void> {
+  /** The floors follow all that the plugin has pinned, so gateways with other prompts agree on them. */
+  async #reserve(budgets: Budgets, status: PluginStatus, signal: Signal): Promise<void> {
+    const room = { tokens: privateTokensOf(status), blockTokens: status.blockTokens };
+    const { reserves, floors } = await budgets.reservation(room);
+    if (!this.#isVisitor) await this.#client.setReserves(reserves, signal);
+    const shortage = floorShortage(floors);
+    if (shortage && !floorShortage(this.floors)) {
+      this.#context.log.warn(`${shortage}; raise KVFENCE_KEPT_SHARE`);
+    }
+    this.floors = floors;
+  }
+
+  /** Resolves with those that the model took, and that found too little room. */
+  async #pin(wanted: readonly Pinnable[], signal: Signal): Promise<Pinnable[]> {
+    const taken: Pinnable[] = [];
+    for (const each of wanted) if (await this.#warmOne(each, signal)) taken.push(each);
+
+    const pinnedTokens = await this.#client.pinnedTokens(signal);
+    const status = await this.#client.status(signal);
+    signal.throwIfAborted();
+    // A plugin that has started afresh meanwhile is left for the next health check to find.
+    if (status?.instanceId !== this.status?.instanceId) return [];
+    this.status = status;
+    this.#pinnedTokens = pinnedTokens;
+    return taken.filter(({ opening }) => !this.isWhole(opening));
+  }
+
+  /** False if the model refuses it. */
+  async #warmOne({ prompt, opening }: Pinnable, signal: Signal): Promise<boolean> {
     const { warmIntervalMs, probeTimeoutMs } = this.#adapter.entry;
     const ttlMs = this.#isVisitor ? probeTimeoutMs : warmIntervalMs + REGISTRATION_GRACE_MS;
     const terms = { partition: prompt.partition, warmup: { opening: opening.id, ttlMs } };
     try {
       const computedTokens = await this.#client.warm(opening.tokens, terms, signal);
       this.#examiner.warmupTokens += computedTokens;
+      return true;
     } catch (error) {
       // A prompt that this model cannot take stays private text, which is the safer mode.
       if (!(error instanceof StatusError && error.isRefusal)) throw error;
       const facts = { prompt: prompt.name, reason: reasonOf(error) };
       this.#context.log.warn(facts, "a public prompt is not shared");
+      return false;
     }
   }
+}
+
+function privateTokensOf({ keptTokens, publicTokens }: PluginStatus): number {
+  return Math.max(0, keptTokens - publicTokens);
 }

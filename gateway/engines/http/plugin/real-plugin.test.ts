@@ -127,9 +127,10 @@ describe("vLLM with the plugin", () => {
       await gateway.chat(name, messages);
       return (await gateway.chat(name, messages)).cached;
     };
-    for (const name of ["globex", "initech"])
-      expect(await repeatBy(name, 950)).toBeGreaterThan(700);
-    expect(await repeatBy("umbrella", 200)).toBeLessThan(64);
+    expect(await repeatBy("globex", 950)).toBeGreaterThan(700);
+    expect(await repeatBy("initech", 950)).toBeGreaterThan(300);
+    // Its floor is an eighth of what the reserve and the public prompts leave.
+    expect(await repeatBy("umbrella", 200)).toBeLessThan(200);
     const keptTokens = await repeatBy("acme", 200);
     expect(keptTokens).toBeGreaterThan(200);
 

@@ -1,0 +1,147 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
+import { workerSettingsSchema } from "../../../proto/worker/settings.ts";
+import { floodTools, tenantKeys } from "../../../testing/floods.ts";
+import { configOf, freshText, gatewayForTest, say, under, user } from "../../../testing/gateway.ts";
+import { scratchFolder } from "../../../testing/scratch.ts";
+import { startWorker } from "../../../workers/server.ts";
+import { examine } from "../../commands/doctor/doctor.ts";
+
+const BLOCK_TOKENS = 16;
+const CACHE_TOKENS = 2048;
+const TINY = { source: "tiny", threads: 1, cacheTokens: CACHE_TOKENS };
+
+const embedded = (settings) => ({ m: { engine: "embedded", ...TINY, ...settings } });
+
+async function start(config, promptTokens = 200) {
+  const gateway = await gatewayForTest({ models: embedded(), ...config });
+  const { flood, missedOnRepeat } = floodTools(gateway, freshText, promptTokens);
+  return {
+    ...gateway,
+    missedOnRepeat,
+    async floodBy(names, tokens = CACHE_TOKENS) {
+      for (const name of names) await flood(name, tokens);
+    },
+    expectHit: async (name) => expect(await missedOnRepeat(name)).toBeLessThanOrEqual(BLOCK_TOKENS),
+    freeTokens: async () => BLOCK_TOKENS * (await gateway.metric("worker_blocks", "free")),
+  };
+}
+
+test("of 40 tenants on the default cache, the last hits although the other 39 have filled it", async () => {
+  const keys = tenantKeys(40);
+  const gateway = await start({ keys, models: embedded({ cacheTokens: undefined }) }, 310);
+  const flooders = keys.slice(0, -1).map((key) => key.user);
+  await gateway.floodBy(flooders, 900);
+  expect(await gateway.freeTokens()).toBeLessThanOrEqual(400);
+  await gateway.expectHit("t39");
+  // The floor is all that it has.
+  expect(await gateway.missedOnRepeat("t39", 600)).toBeGreaterThan(200);
+});
+
+test("two of three tenants cannot shut out the third, and the one that is first gets its half", async () => {
+  const gateway = await start({ keys: tenantKeys(3) });
+  await gateway.floodBy(["t0"]);
+  expect(await gateway.freeTokens()).toBe(CACHE_TOKENS / 2);
+  await gateway.floodBy(["t1"]);
+  await gateway.expectHit("t2");
+});
+
+test("a lone tenant can fill the whole cache", async () => {
+  const gateway = await start({ keys: tenantKeys(1) });
+  await gateway.floodBy(["t0"]);
+  expect(await gateway.freeTokens()).toBe(0);
+});
+
+test("two users cannot shut out a colleague", async () => {
+  const keys = ["alice", "bob", "carol"].map((name) => user(name));
+  const gateway = await start({ keys, models: embedded({ cacheTokens: 2 * CACHE_TOKENS }) });
+  await gateway.floodBy(["bob", "carol"]);
+  await gateway.expectHit("alice");
+});
+
+test.each([
+  ["", {}, 1],
+  [" in the common lane, and takes nothing from another lane", { lanes: ["acme"] }, 2],
+])("a tenant that is added to a full cache gets its floor%s", async (_, settings, rooms) => {
+  const keysFile = join(scratchFolder(), "keys.yaml");
+  const others = rooms > 1 ? [user("alice")] : [];
+  const listKeys = (count) => writeFileSync(keysFile, JSON.stringify(tenantKeys(count)));
+  listKeys(1);
+  const models = embedded({ cacheTokens: rooms * CACHE_TOKENS, contextTokens: 1024, ...settings });
+  const gateway = await start({ keys: others, keysFile, models });
+  const oldest = say(freshText(900));
+  for (const { user } of others) {
+    await gateway.floodBy([user]);
+    await gateway.chat(user, oldest);
+  }
+  await gateway.floodBy(["t0"]);
+  expect(await gateway.freeTokens()).toBe(0);
+
+  listKeys(2);
+  await expect.poll(gateway.freeTokens).toBe(CACHE_TOKENS / 4);
+  await gateway.floodBy(["t0"]);
+  await gateway.expectHit("t1");
+  expect(await gateway.freeTokens()).toBeGreaterThan(0);
+  for (const { user } of others) {
+    expect((await gateway.chat(user, oldest)).cached).toBeGreaterThan(900);
+  }
+});
+
+test("floors come on top of a reserve, and stay within a cap", async () => {
+  const budgets = [
+    { tenant: "t0", reserveTokens: 500 },
+    { tenant: "t1", capTokens: 100 },
+  ];
+  const gateway = await start({ keys: tenantKeys(4), models: embedded({ budgets }) }, 100);
+  await gateway.floodBy(["t1"]);
+  expect(await gateway.freeTokens()).toBe(CACHE_TOKENS - 96);
+  await gateway.floodBy(["t2", "t3"]);
+  // An eighth of the 1,536 tokens that the reserve's whole blocks leave.
+  expect(await gateway.missedOnRepeat("t0", 512 + 192 - 30)).toBeLessThanOrEqual(BLOCK_TOKENS);
+});
+
+async function standAlone(changes) {
+  const token = "the-worker-token-for-tests";
+  const settings = workerSettingsSchema.parse({ ...TINY, ...changes });
+  const worker = await startWorker({ settings, token, listen: { host: "127.0.0.1", port: 0 } });
+  onTestFinished(() => worker.close(0));
+  return { m: { engine: "worker", urls: [`grpc://127.0.0.1:${worker.address.port}`], token } };
+}
+
+test("a second gateway's long public prompt fits in a full cache, and the floors then follow", async () => {
+  const config = { keys: tenantKeys(3), models: await standAlone() };
+  const first = await start(config, 50);
+  await first.floodBy(["t0", "t1"]);
+
+  const text = freshText(1400);
+  const second = await start({ ...config, publicPrompts: { long: { text } } });
+  expect((await second.chat("t0", under(text, "hi"))).cached).toBe(1408);
+  await first.floodBy(["t0", "t1"]);
+  await first.expectHit("t2");
+});
+
+test("a worker with pooled eviction is asked for no floors, and serves", async () => {
+  const gateway = await start({
+    keys: tenantKeys(3),
+    models: await standAlone({ eviction: "pooled" }),
+  });
+  await gateway.floodBy(["t0"]);
+  expect(await gateway.freeTokens()).toBe(0);
+  await gateway.expectHit("t2");
+});
+
+test("doctor gives the floors' size, and it and the log say when they are too small", async () => {
+  const models = await standAlone();
+  const diagnosisFor = async (count) =>
+    (await examine(configOf({ keys: tenantKeys(count), models }))).models[0].replicas[0];
+  const roomy = await diagnosisFor(4);
+  expect(JSON.stringify(roomy.promises.P3)).toContain("a floor of 256 tokens");
+  expect(roomy.findings).toEqual([]);
+
+  const shortage = expect.stringMatching(/^100 tenants .* only 0 tokens/);
+  expect((await diagnosisFor(100)).findings).toMatchObject([{ problem: shortage }]);
+  const gateway = await start({ keys: tenantKeys(100), models });
+  expect(gateway.logs).toContainEqual(expect.objectContaining({ msg: shortage }));
+  await gateway.expectHit("t99");
+});
