@@ -41,15 +41,25 @@ test("the gateway's config loads in its container's environment, and agrees with
   expect(config.state).toBe(`redis://:${valkey.command.at(-1)}@valkey:6379`);
 });
 
-test("plugin.yaml switches the plugin on in vLLM, and makes the gateway require it", () => {
-  const { gateway, vllm } = render(VARIABLES, ["compose.yaml", "plugin.yaml"]).services;
-  const config = loadConfig(join(gateway.volumes[0].source, "kvfence.yaml"), gateway.environment);
-  expect(config.models.chat.plugin).toBe("required");
+const pluginSettingOf = ({ volumes, environment }) =>
+  loadConfig(join(volumes[0].source, "kvfence.yaml"), environment).models.chat.plugin;
+
+test("by default vLLM is built with the plugin and runs it, and the gateway requires it", () => {
+  const { gateway, vllm } = render().services;
+  expect(pluginSettingOf(gateway)).toBe("required");
   expect(vllm.environment).toMatchObject({ VLLM_PLUGINS: "kvfence", KVFENCE_KEPT_SHARE: "0.25" });
   expect(vllm.entrypoint).toContain(PLUGIN_FLAG);
-  expect(vllm.command).toEqual(render().services.vllm.command);
-  expect(readFileSync(join(vllm.build.context, vllm.build.dockerfile), "utf8")).toContain(
-    `VLLM_IMAGE=${render().services.vllm.image}`,
+  expect(vllm.pull_policy).toBe("build");
+});
+
+test("stock.yaml runs the image that the plugin's is built on, with no trace of the plugin", () => {
+  const { gateway, vllm } = render(VARIABLES, ["compose.yaml", "stock.yaml"]).services;
+  const { build, command } = render().services.vllm;
+  expect(pluginSettingOf(gateway)).toBe("off");
+  expect(JSON.stringify(vllm)).not.toMatch(/kvfence[-_]|plugin|build/i);
+  expect(vllm.command).toEqual(command);
+  expect(readFileSync(join(build.context, build.dockerfile), "utf8")).toContain(
+    `VLLM_IMAGE=${vllm.image}\n`,
   );
 });
 

@@ -1,4 +1,5 @@
-# One gateway, one vLLM on one GPU, Valkey and Prometheus. docs/deploy.md shows how to write .env.
+# One gateway, one vLLM with the plugin on one GPU, Valkey and Prometheus.
+# docs/deploy.md shows how to write .env.
 name: kvfence
 
 x-service: &service
@@ -15,7 +16,7 @@ services:
     tmpfs: [/tmp]
     environment:
       MODEL: ${MODEL:-Qwen/Qwen3-8B}
-      PLUGIN: auto
+      PLUGIN: required
       KVFENCE_SECRET: ${KVFENCE_SECRET:?set it in .env}
       KVFENCE_ADMIN_KEY: ${KVFENCE_ADMIN_KEY:?set it in .env}
       VLLM_API_KEY: ${VLLM_API_KEY:?set it in .env}
@@ -40,8 +41,11 @@ services:
   # No published port: vLLM's key does not guard every route that runs the model.
   vllm:
     <<: *service
-    image: vllm/vllm-openai:v0.35.0
-    entrypoint: [vllm, serve]
+    image: kvfence-vllm:0.1.0
+    build: { context: ../.., dockerfile: deploy/vllm.Dockerfile }
+    # Nobody publishes this image, so one of that name in a registry would be a stranger's.
+    pull_policy: build
+    entrypoint: [vllm, serve, --scheduler-cls=kvfence_vllm.scheduler.FencedScheduler]
     command:
       - ${MODEL:-Qwen/Qwen3-8B}
       - --port=8000
@@ -55,6 +59,8 @@ services:
       VLLM_API_KEY: ${VLLM_API_KEY:?set it in .env}
       HF_TOKEN: ${HF_TOKEN:-}
       VLLM_NO_USAGE_STATS: "1"
+      VLLM_PLUGINS: kvfence
+      KVFENCE_KEPT_SHARE: ${KVFENCE_KEPT_SHARE:-0.25}
     shm_size: 8gb
     volumes: ["models:/root/.cache"]
     networks: [engines]

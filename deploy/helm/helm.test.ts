@@ -11,12 +11,15 @@ import { scratchFolder } from "../../testing/scratch.ts";
 
 const CHART = join(import.meta.dirname, "kvfence");
 const KEYS = [{ sha256: "a".repeat(64), tenant: "acme", user: "alice" }];
+const PLUGIN_IMAGE = "registry.example.com/kvfence-vllm:1";
 
 beforeEach((context) => needProgram(context, "helm"));
 
 function helm(args, values) {
-  const folder = scratchFolder({ "values.yaml": stringify({ keys: KEYS, ...values }) });
-  const all = [...args, CHART, "--values", join(folder, "values.yaml")];
+  const least = { keys: KEYS, engine: { plugin: { image: PLUGIN_IMAGE } } };
+  const files = { "least.yaml": stringify(least), "values.yaml": stringify(values ?? {}) };
+  const folder = scratchFolder(files);
+  const all = [...args, CHART, ...Object.keys(files).map((name) => `-f=${join(folder, name)}`)];
   return execFileSync("helm", all, { encoding: "utf8", stdio: "pipe" });
 }
 
@@ -99,14 +102,29 @@ test("the gateway finds GPU pods through a headless service, and its state in Va
   expect(engine.spec.containers[0].resources.limits).toEqual({ "nvidia.com/gpu": 1 });
 });
 
-test("one switch turns the plugin on in vLLM, and makes the gateways require it", () => {
-  const objects = render({ engine: { plugin: { enabled: true, keptShare: 0.4 } } });
+test("by default vLLM runs the plugin, and the gateways require it", () => {
+  const objects = render({ engine: { plugin: { keptShare: 0.4 } } });
   const { image, args, env } = podOf(objects, "engine").spec.containers[0];
-  expect([image, configIn(objects).models.chat.plugin]).toEqual(["kvfence-vllm:0.1.0", "required"]);
+  expect([image, configIn(objects).models.chat.plugin]).toEqual([PLUGIN_IMAGE, "required"]);
   expect(args).toContain(PLUGIN_FLAG);
   expect(env).toContainEqual({ name: "VLLM_PLUGINS", value: "kvfence" });
   expect(env).toContainEqual({ name: "KVFENCE_KEPT_SHARE", value: "0.4" });
-  expect(JSON.stringify(render())).not.toMatch(/plugin|scheduler-cls/i);
+});
+
+test("without the plugin's image the install stops, and says what to build and set", () => {
+  const args = ["template", "kv", CHART, `--set-json=keys=${JSON.stringify(KEYS)}`];
+  const { status, stderr } = spawnSync("helm", args, { encoding: "utf8" });
+  expect(status).toBe(1);
+  expect(stderr).toMatch(/deploy\/vllm\.Dockerfile.*engine\.plugin\.image.*plugin\.enabled=false/);
+});
+
+test("stock vLLM runs only where the values ask for it, and needs no image of ours", () => {
+  const objects = render({ engine: { plugin: { enabled: false, image: "" } } });
+  const [container] = podOf(objects, "engine").spec.containers;
+  expect(container.image).toMatch(/^vllm\/vllm-openai:/);
+  expect(JSON.stringify(container)).not.toMatch(/plugin|scheduler-cls/i);
+  expect(configIn(objects).models.chat.plugin).toBe("off");
+  expect(() => render({ engine: { plugin: null } })).toThrow("engine.plugin.image");
 });
 
 test("vLLM is told how to tell the default model's reasoning from its answer", () => {
@@ -230,7 +248,6 @@ const EVERYTHING = {
   gateway: { ...podValues, serviceAnnotations: { internal: "true" } },
   engine: {
     ...podValues,
-    plugin: { enabled: true },
     extraVolumes: [{ name: "adapters", emptyDir: {} }],
     extraVolumeMounts: [{ name: "adapters", mountPath: "/adapters" }],
   },
@@ -251,7 +268,7 @@ test("further engines are further models or a tenant's pool, each fenced and bud
       urls: [{ url: urlOf("engine") }, { url: urlOf("engine-acme"), pool: "acme" }],
     },
     small: {
-      plugin: "auto",
+      plugin: "off",
       upstreamModel: "Qwen/Qwen3-0.6B",
       urls: [{ url: urlOf("engine-small") }],
     },

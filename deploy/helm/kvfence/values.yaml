@@ -55,12 +55,14 @@ gateway:
 engine:
   # With false, give the models in extraConfig.
   enabled: true
+  # Stock vLLM: for embeddings and rerank, and with plugin.enabled: false.
   image: vllm/vllm-openai:v0.35.0
-  # Fences eviction inside vLLM, and makes the gateways require that.
+  # Fences vLLM's caches, and makes the gateways require that.
   plugin:
-    enabled: false
-    # In place of the image above. Build it from deploy/vllm.Dockerfile, and push it to a registry of yours.
-    image: kvfence-vllm:0.1.0
+    # With false, callers can evict each other's prompts, and no tenant has a floor.
+    enabled: true
+    # Required, since nobody publishes one. Build it from deploy/vllm.Dockerfile, and push it to a registry of yours.
+    image: ""
     # The share of the KV cache that is kept between requests. Running requests have the rest.
     keptShare: 0.25
   # What callers ask for, and what vLLM loads.

@@ -8,7 +8,7 @@
   {{- $settings := set (deepCopy $.Values.engine) "name" $key }}
   {{- if ne ($own.task | default "generate") "generate" }}
     {{- $_ := set $settings "args" list }}
-    {{- $_ := set $settings "plugin" dict }}
+    {{- $_ := set $settings "plugin" (dict "enabled" false) }}
   {{- end }}
   {{- $plugin := deepCopy ($settings.plugin | default dict) }}
   {{- range $field, $value := $own.plugin }}
@@ -24,6 +24,15 @@
   {{- end }}
   {{- $_ := set $engines $component $settings }}
 {{- end }}
+{{- range $component, $engine := $engines }}
+  {{- $plugin := $engine.plugin | default dict }}
+  {{- /* Values that --reuse-values brings from an older chart may not say, which is no opt-out. */}}
+  {{- $_ := set $plugin "enabled" (ne (toString $plugin.enabled) "false") }}
+  {{- $_ := set $engine "plugin" $plugin }}
+  {{- if and $plugin.enabled (not $plugin.image) }}
+    {{- fail (print $component " runs vLLM with kvfence's plugin, and nobody publishes that image. Run `docker build -f deploy/vllm.Dockerfile -t REGISTRY/kvfence-vllm:" $.Chart.AppVersion " .`, push it, and set engine.plugin.image. To run stock vLLM, where callers can evict each other, set engine.plugin.enabled=false") }}
+  {{- end }}
+{{- end }}
 {{- toYaml $engines }}
 {{- end }}
 
@@ -36,9 +45,7 @@
     {{- $_ := set $url "pool" . }}
   {{- end }}
   {{- $entry := dict "engine" "vllm" "upstreamModel" $engine.model "apiKey" "${VLLM_API_KEY}" }}
-  {{- if ($engine.plugin).enabled }}
-    {{- $_ := set $entry "plugin" "required" }}
-  {{- end }}
+  {{- $_ := set $entry "plugin" (ternary "required" "off" $engine.plugin.enabled) }}
   {{- with $engine.task }}
     {{- $_ := set $entry "task" . }}
   {{- end }}

@@ -1,7 +1,6 @@
 {{- range $component, $values := include "kvfence.engines" . | fromYaml }}
 {{- $engine := list $ $component }}
-{{- /* An upgrade with --reuse-values may lack it. */}}
-{{- $plugin := $values.plugin | default dict }}
+{{- $plugin := $values.plugin }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -64,7 +63,7 @@ spec:
             - { name: VLLM_NO_USAGE_STATS, value: "1" }
             {{- if $plugin.enabled }}
             - { name: VLLM_PLUGINS, value: kvfence }
-            - { name: KVFENCE_KEPT_SHARE, value: {{ quote $plugin.keptShare }} }
+            - { name: KVFENCE_KEPT_SHARE, value: {{ $plugin.keptShare | default 0.25 | quote }} }
             {{- end }}
             {{- range $values.extraEnv }}
             - {{ toJson . }}
