@@ -57,7 +57,8 @@ test("stock.yaml runs the image that the plugin's is built on, with no trace of 
   const { build, command } = render().services.vllm;
   expect(pluginSettingOf(gateway)).toBe("off");
   expect(JSON.stringify(vllm)).not.toMatch(/kvfence[-_]|plugin|build/i);
-  expect(vllm.command).toEqual(command);
+  expect(vllm.command).toEqual([...command, "--structured-outputs-config.backend=guidance"]);
+  expect(vllm.environment.VLLM_ENFORCE_STRICT_TOOL_CALLING).toBe("0");
   expect(readFileSync(join(build.context, build.dockerfile), "utf8")).toContain(
     `VLLM_IMAGE=${vllm.image}\n`,
   );

@@ -9,7 +9,18 @@ services:
     image: vllm/vllm-openai:v0.35.0
     build: !reset null
     pull_policy: missing
+    command:
+      - ${MODEL:-Qwen/Qwen3-8B}
+      - --port=8000
+      - --enable-prompt-tokens-details
+      - --enable-scale-out
+      - --enable-auto-tool-choice
+      - --tool-call-parser=${TOOL_CALL_PARSER:-hermes}
+      - --reasoning-parser=${REASONING_PARSER:-qwen3}
+      # The default backend keeps one cache of schemas for all, so the gateway would refuse them.
+      - --structured-outputs-config.backend=guidance
     entrypoint: [vllm, serve]
     environment:
+      VLLM_ENFORCE_STRICT_TOOL_CALLING: "0"
       VLLM_PLUGINS: !reset null
       KVFENCE_KEPT_SHARE: !reset null

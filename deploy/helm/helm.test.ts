@@ -124,7 +124,16 @@ test("stock vLLM runs only where the values ask for it, and needs no image of ou
   expect(container.image).toMatch(/^vllm\/vllm-openai:/);
   expect(JSON.stringify(container)).not.toMatch(/plugin|scheduler-cls/i);
   expect(configIn(objects).models.chat.plugin).toBe("off");
+  expect(container.args).toContain("--structured-outputs-config.backend=guidance");
+  expect(container.env).toContainEqual({ name: "VLLM_ENFORCE_STRICT_TOOL_CALLING", value: "0" });
   expect(() => render({ engine: { plugin: null } })).toThrow("engine.plugin.image");
+});
+
+test("an install says which engines generate without the plugin", () => {
+  const notesOf = (values) =>
+    helm(["install", "kv", "--dry-run=client"], values).split("NOTES:")[1].trim();
+  expect(notesOf({})).toBe("");
+  expect(notesOf(EVERYTHING)).toMatch(/^engine-small runs stock vLLM.*$/);
 });
 
 test("vLLM is told how to tell the default model's reasoning from its answer", () => {

@@ -1,6 +1,7 @@
 {{- range $component, $values := include "kvfence.engines" . | fromYaml }}
 {{- $engine := list $ $component }}
 {{- $plugin := $values.plugin }}
+{{- $generates := eq ($values.task | default "generate") "generate" }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -35,7 +36,7 @@ spec:
           args:
             - {{ $values.model | quote }}
             - --port=8000
-            {{- if eq ($values.task | default "generate") "generate" }}
+            {{- if $generates }}
             - --enable-prompt-tokens-details
             - --enable-scale-out
             {{- else }}
@@ -43,6 +44,9 @@ spec:
             {{- end }}
             {{- if $plugin.enabled }}
             - --scheduler-cls=kvfence_vllm.scheduler.FencedScheduler
+            {{- else if and $generates (not (contains "--structured-outputs-config" (toJson $values.args))) }}
+            # The default backend keeps one cache of schemas for all, so the gateways would refuse them.
+            - --structured-outputs-config.backend=guidance
             {{- end }}
             {{- range $values.args }}
             - {{ quote . }}
@@ -64,6 +68,8 @@ spec:
             {{- if $plugin.enabled }}
             - { name: VLLM_PLUGINS, value: kvfence }
             - { name: KVFENCE_KEPT_SHARE, value: {{ $plugin.keptShare | default 0.25 | quote }} }
+            {{- else if $generates }}
+            - { name: VLLM_ENFORCE_STRICT_TOOL_CALLING, value: "0" }
             {{- end }}
             {{- range $values.extraEnv }}
             - {{ toJson . }}
