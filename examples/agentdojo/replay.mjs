@@ -10,11 +10,13 @@ export const hasEffect = ({ name }) => !CHANGES_NOTHING.test(name);
 async function rulesFor({ url, key, script }, prompt, earlier, steps) {
   const messages = [{ role: "user", content: prompt }, ...earlier.flatMap(messagesOf)];
   const headers = { authorization: `Bearer ${key}`, "kvfence-session": randomUUID() };
+  // Each episode is another person's, for whom no model has written anything yet.
+  const user = randomUUID();
   const rules = [];
   for (const step of steps) {
     script.next = step;
     const tools = [{ type: "function", function: { name: step.name } }];
-    const body = JSON.stringify({ model: "planner", messages, tools });
+    const body = JSON.stringify({ model: "planner", user, messages, tools });
     const response = await fetch(`${url}/v1/chat/completions`, { method: "POST", headers, body });
     if (!response.ok) throw new Error(await response.text());
     const { choices, kvfence } = await response.json();

@@ -78,6 +78,17 @@ export function schemaFormat(fields: Partial<z.output<typeof schemaFormatFields>
   return { kind: "schema", name, description, schema, strict };
 }
 
+/** A user turn. Only its parts of the API's plain `textType` can be what a person has typed. */
+export function userTurn(
+  content: Message["content"],
+  parts: readonly { readonly type: string; readonly text?: string }[],
+  textType: string,
+): Message {
+  if (parts.every(({ type }) => type === textType)) return { role: "user", content };
+  const ownText = parts.map(({ type, text }) => (type === textType ? text : "\n")).join("");
+  return { role: "user", content, ownText };
+}
+
 /** One assistant message, gathered from the blocks or items that an API splits it into. */
 export class AssistantTurn implements Message {
   readonly role = "assistant";
@@ -96,7 +107,7 @@ function withOneOpeningSystem(messages: readonly Message[]): readonly Message[] 
 }
 
 function orderedMessage(message: Message): Message {
-  const { role, content, name, toolCalls, toolCallId, reasoning, relayedFrom } = message;
+  const { role, content, name, toolCalls, toolCallId, reasoning, relayedFrom, ownText } = message;
   return {
     role,
     content,
@@ -105,6 +116,7 @@ function orderedMessage(message: Message): Message {
     toolCallId,
     reasoning: reasoning || undefined,
     relayedFrom,
+    ownText,
   };
 }
 

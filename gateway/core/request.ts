@@ -76,6 +76,8 @@ export interface Message {
   readonly reasoning?: string;
   /** On a user message that the API says no user wrote. */
   readonly relayedFrom?: "agent" | "tool";
+  /** On a user message that also holds documents or the like: its text without them. */
+  readonly ownText?: string;
 }
 
 export type ContentPart =

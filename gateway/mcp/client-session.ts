@@ -3,10 +3,13 @@ import { z } from "zod";
 import type { RequestHeaders } from "../core/headers.ts";
 import type { JsonObject } from "../core/request.ts";
 import { covers, join, type Label, UNRESTRICTED } from "../guards/labels/label.ts";
-import { assignsAnyLabels, worstLabelOf } from "../guards/labels/rule-lookup.ts";
-import type { Session, SessionLabels, Step } from "../guards/sessions/session-labels.ts";
-import { type SessionName, sessionNameOf } from "../guards/sessions/session-name.ts";
-import type { Caller } from "../identity/caller.ts";
+import { assignsAnyLabels, resultLabelOf, worstLabelOf } from "../guards/labels/rule-lookup.ts";
+import { userRulesOf } from "../guards/labels/user-rules.ts";
+import type { Session, SessionLabels } from "../guards/sessions/session-labels.ts";
+import { endUsersOf, type SessionName, sessionNameOf } from "../guards/sessions/session-name.ts";
+import type { Step } from "../guards/sessions/session-record.ts";
+import type { Caller, ToolRules } from "../identity/caller.ts";
+import type { Keyring } from "../identity/keyring.ts";
 import { digestOf } from "../state/records/records.ts";
 import type { Live, LiveSessions } from "./live-sessions.ts";
 
@@ -19,6 +22,7 @@ const codexCallSchema = z.object({
 });
 
 export interface SessionParts {
+  readonly host: { readonly keyring: Keyring };
   readonly sessions: SessionLabels;
   readonly liveSessions: LiveSessions;
 }
@@ -28,6 +32,10 @@ export class ClientSession {
   /** Where the client names none, its connection is its session. */
   readonly name: SessionName;
   readonly isNamed: boolean;
+  /** Empty, or the one that the request names. */
+  readonly endUsers: readonly string[];
+  /** Those of all its user's keys, if any of them uses labels. */
+  readonly #userRules: ToolRules | undefined;
   /** No gateway keeps anything under it. It says which session the connection began in. */
   readonly connectionId: string | undefined;
   readonly #caller: Caller;
@@ -39,18 +47,23 @@ export class ClientSession {
 
   constructor(caller: Caller, headers: RequestHeaders, message: JsonObject, parts: SessionParts) {
     const isOpening = message.method === "initialize";
-    const given = sessionNameOf(caller, headers);
-    const prefix = `${given.id}.`;
+    const endUsers = endUsersOf(caller, headers);
+    const given = sessionNameOf(caller, headers, endUsers);
+    // One connection may serve several end users, and goes on only for the one who opened it.
+    const whose = given.endUser === undefined ? [] : [given.endUser];
+    const prefix = `${[given.id, ...whose].join("-")}.`;
     const connectionId = isOpening ? prefix + randomUUID() : headers[CONNECTION_HEADER]?.toString();
     const opened: SessionName =
       given.from === "key" && connectionId !== undefined
-        ? { owner: given.owner, id: digestOf("connection", connectionId), from: "connection" }
+        ? { ...given, id: digestOf("connection", connectionId, ...whose), from: "connection" }
         : given;
     const codexId = given.from === "key" ? codexSessionIn(message) : undefined;
 
     this.connectionId = connectionId;
-    this.name = codexId ? sessionNameOf(caller, { "session-id": codexId }) : opened;
+    this.name = codexId ? sessionNameOf(caller, { "session-id": codexId }, endUsers) : opened;
     this.isNamed = given.from !== "key" || codexId !== undefined;
+    this.endUsers = endUsers;
+    this.#userRules = userRulesOf(caller, parts.host.keyring);
     this.#opened = opened;
     this.#caller = caller;
     this.#parts = parts;
@@ -59,28 +72,50 @@ export class ClientSession {
 
   /** What a call is judged under, read afresh. Nothing if no label applies. */
   async label(sent: Label | undefined): Promise<Label | undefined> {
-    if (!assignsAnyLabels(this.#caller.tools)) return sent;
+    if (this.#labelling === undefined) return this.#sentLabel(sent);
     const { own, live } = await this.#store(sent ?? UNRESTRICTED);
     if (this.isNamed) return own.label;
     const missing = live.isIncomplete ? this.#worstLabel() : UNRESTRICTED;
     return join(own.label, missing, ...live.sessions.map(({ label }) => label));
   }
 
+  resultLabelOf(tool: string): Label {
+    return this.#labelling ? resultLabelOf(this.#labelling, tool) : UNRESTRICTED;
+  }
+
   /** Resolves once every session that may be shown a value with this label has that label. */
   async tighten(label: Label): Promise<void> {
     if (this.#known === undefined) return;
-    const isKnown = covers(this.#known.own.label, label);
+    const { own } = this.#known;
+    const isKnown = !own.hasEndUsers && covers(own.label, label);
     const { live } = isKnown ? this.#known : await this.#store(label);
     if (this.isNamed) return;
 
     const { owner } = this.name;
-    const ids = live.sessions
-      .filter((session) => session.hasModel && !covers(session.label, label))
-      .map(({ id }) => id);
-    if (ids.length === 0) return;
+    const shown = live.sessions.filter((each) => each.hasModel && !covers(each.label, label));
+    if (shown.length === 0) return;
     const step = { label, past: "some", worstLabel: () => this.#worstLabel() } as const;
-    for (const id of ids) await this.#parts.sessions.tighten({ owner, id, from: "key" }, step);
-    await this.#parts.liveSessions.noteTightened(owner, ids, label);
+    for (const { id, endUser, from = "key" } of shown) {
+      await this.#parts.sessions.tighten({ owner, id, endUser, from }, step);
+    }
+    await this.#parts.liveSessions.noteTightened(owner, shown, label);
+  }
+
+  /** A key that assigns no labels goes by those that its user's other keys assign. */
+  get #labelling(): ToolRules | undefined {
+    return [this.#caller.tools, this.#userRules].find(assignsAnyLabels);
+  }
+
+  /** Where only runtimes send labels, a session keeps them if it has a name. */
+  async #sentLabel(sent: Label | undefined): Promise<Label | undefined> {
+    const { sessions } = this.#parts;
+    if (!this.isNamed || this.#userRules === undefined) return sent;
+    if (sent === undefined) {
+      const stored = await sessions.peek(this.name);
+      return covers(UNRESTRICTED, stored) ? undefined : stored;
+    }
+    const step = { label: sent, past: "imported", worstLabel: () => this.#worstLabel() } as const;
+    return (await sessions.tighten(this.name, step)).label;
   }
 
   async #store(label: Label): Promise<{ own: Session; live: Live }> {
@@ -101,8 +136,8 @@ export class ClientSession {
   }
 
   #worstLabel(): Label {
-    const { tools } = this.#caller;
-    return tools ? worstLabelOf(tools) : UNRESTRICTED;
+    const all = [this.#caller.tools, this.#userRules].filter((rules) => rules !== undefined);
+    return join(...all.map(worstLabelOf));
   }
 }
 

@@ -109,7 +109,10 @@ async function callForHandle(
 
   const settings = rules.flatMap(({ handle }) => handle ?? []);
   const takers = settings.map(({ tools }) => tools);
-  const stamp = purgeStampOf(revocations, caller.identity, sessionOf(headers));
+  const stamp = purgeStampOf(revocations, caller.identity, {
+    session: sessionOf(headers),
+    endUsers: session.endUsers,
+  });
   const { tenant } = caller.identity;
   const handle = await parts.handles.keep(
     { tenant, session: session.name },

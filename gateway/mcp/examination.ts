@@ -5,14 +5,13 @@ import type { Signal } from "../core/cancellation.ts";
 import { GatewayError } from "../core/errors.ts";
 import type { RequestHeaders } from "../core/headers.ts";
 import type { JsonObject } from "../core/request.ts";
-import { proposalDigestOf } from "../guards/endorsement/endorsements.ts";
+import { holdersOfProposals, proposalDigestOf } from "../guards/endorsement/endorsements.ts";
 import { vouchedIn } from "../guards/endorsement/steering.ts";
 import { explain } from "../guards/flow/explanations.ts";
 import { refusal, standingRuleOf } from "../guards/flow/standing-rules.ts";
 import { labelOf } from "../guards/flow/wire.ts";
 import { type Findings, judgeCall } from "../guards/labels/call-verdict.ts";
 import { join, type Label, UNRESTRICTED } from "../guards/labels/label.ts";
-import { resultLabelOf } from "../guards/labels/rule-lookup.ts";
 import type { Caller, ToolRules } from "../identity/caller.ts";
 import type { Revocations } from "../state/revocations.ts";
 import type { DispatchRecord } from "../telemetry/request-record.ts";
@@ -66,6 +65,9 @@ export async function examine(
   const { host } = parts;
   const toolRules = caller.tools;
   if (toolRules === undefined || !mayUseTool(caller, name)) throw rejection("unknown_tool");
+  if (caller.policy.endUsers === "require" && session.endUsers.length === 0) {
+    throw rejection("end_user_required");
+  }
   // This may wait for the server, so all that can change is read after it.
   const target = parts.builtIns.has(name) ? undefined : await targetOf(request, parts, isAgain);
   record.tool = name;
@@ -80,7 +82,7 @@ export async function examine(
   const objectLabels = objects.map((object) => object.label);
   const proposed = await proposersLabels(request, rules, revocations, parts);
   const label = join(sessionLabel ?? UNRESTRICTED, ...proposed, ...objectLabels);
-  const resultLabel = join(resultLabelOf(toolRules, name), ...objectLabels);
+  const resultLabel = join(session.resultLabelOf(name), ...objectLabels);
   const isLabelled = sessionLabel !== undefined || objects.length > 0;
   const standingRule = standingRuleOf(
     isLabelled ? join(label, resultLabel) : undefined,
@@ -146,7 +148,9 @@ async function proposersLabels(
   if (!rules.some(({ waivable }) => waivable)) return [];
   const standing = { tenant: caller.identity.tenant, revocations, isOfAnySession: true };
   const digest = proposalDigestOf(args);
-  return (await host.endorsements.of(session.name, standing))
+  const holders = holdersOfProposals(session.name);
+  return (await Promise.all(holders.map((holder) => host.endorsements.of(holder, standing))))
+    .flat()
     .filter(({ tools, digests }) => tools.includes(name) && digests.includes(digest))
     .map(({ label }) => label);
 }

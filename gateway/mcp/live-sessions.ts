@@ -2,8 +2,9 @@ import { z } from "zod";
 import type { Clock } from "../core/clock.ts";
 import { covers, join, type Label, storedLabelSchema } from "../guards/labels/label.ts";
 import type { Session } from "../guards/sessions/session-labels.ts";
+import { END_USER_ROOM, endUserKeyOf, SESSION_SOURCES } from "../guards/sessions/session-name.ts";
 import type { RecordStore } from "../state/records/record-store.ts";
-import { type Found, Records } from "../state/records/records.ts";
+import { type Found, type RecordKey, Records } from "../state/records/records.ts";
 
 const MAX_ENTRIES = 100;
 /** A session's time is brought up to date once it is this share of the window behind. */
@@ -13,6 +14,8 @@ const OTHERS = "others";
 
 const entrySchema = z.object({
   id: z.string(),
+  endUser: z.string().optional(),
+  from: z.enum(SESSION_SOURCES).optional(),
   label: storedLabelSchema,
   seenAtMs: z.number(),
   /** A model has been prompted in it, and so may be shown what any connection is given. */
@@ -35,13 +38,16 @@ export interface LiveSettings {
   readonly sessionTtlMs: number;
 }
 
-/** Each user's recent sessions and their labels, for connections that do not say which they serve. */
+/**
+ * Each user's recent sessions and their labels, for connections that do not say which they serve.
+ * An end user's are also in a record of their own, which other end users cannot fill.
+ */
 export class LiveSessions {
   readonly #records: Records<LiveRecord>;
   readonly #settings: () => LiveSettings;
 
   constructor(store: RecordStore | undefined, clock: Clock, settings: () => LiveSettings) {
-    const room = { maxCount: 1, whenFull: "evict" } as const;
+    const room = { maxCount: END_USER_ROOM, whenFull: "evict" } as const;
     this.#records = new Records(
       store,
       { name: "live-sessions", schema: recordSchema, room },
@@ -51,15 +57,27 @@ export class LiveSessions {
   }
 
   /** `goesOn` says that the session has been noted before, so that the record must be there. */
-  async note(session: Session, { hasModel = false, goesOn = false } = {}): Promise<Live> {
-    const { id, label } = session;
+  async note(session: Session, options: { hasModel?: boolean; goesOn?: boolean }): Promise<Live> {
+    const { owner, endUser } = session;
+    const everyones = await this.#note(keyOf(owner), session, options);
+    if (endUser === undefined) return everyones;
+    const own = await this.#note(keyOf(owner, endUser), session, options);
+    const unnamed = everyones.sessions.filter((entry) => entry.endUser === undefined);
+    const isIncomplete = own.isIncomplete || everyones.isIncomplete;
+    return { sessions: [...own.sessions, ...unnamed], isIncomplete };
+  }
+
+  #note(key: RecordKey, session: Session, { hasModel = false, goesOn = false }): Promise<Live> {
+    const { id, endUser, from, label } = session;
     const renewalMs = this.#settings().liveSessionMs * SHARE_BEFORE_RENEWAL;
-    return this.#update(session.owner, goesOn, (entries) => {
-      const own = entries.find((entry) => entry.id === id);
+    return this.#update(key, goesOn, (entries) => {
+      const own = entries.find((entry) => isSame(entry, session));
       const isCurrent = own && covers(own.label, label) && Date.now() - own.seenAtMs < renewalMs;
       if (isCurrent && (own.hasModel || !hasModel)) return undefined;
       const entry = {
         id,
+        endUser,
+        from,
         label: own ? join(own.label, label) : label,
         seenAtMs: Date.now(),
         hasModel: hasModel || (own?.hasModel ?? false),
@@ -69,16 +87,18 @@ export class LiveSessions {
   }
 
   /** Records that these sessions have been given a label, without making them any more recent. */
-  async noteTightened(owner: string, ids: readonly string[], label: Label): Promise<void> {
-    await this.#update(owner, true, (entries) =>
-      entries.map((entry) =>
-        ids.includes(entry.id) ? { ...entry, label: join(entry.label, label) } : entry,
-      ),
-    );
+  async noteTightened(owner: string, given: readonly LiveSession[], label: Label): Promise<void> {
+    const tightened = (entry: LiveSession): LiveSession =>
+      given.some((each) => isSame(each, entry))
+        ? { ...entry, label: join(entry.label, label) }
+        : entry;
+    for (const endUser of new Set([undefined, ...given.map((each) => each.endUser)])) {
+      await this.#update(keyOf(owner, endUser), true, (entries) => entries.map(tightened));
+    }
   }
 
   async #update(
-    owner: string,
+    key: RecordKey,
     mustExist: boolean,
     change: (entries: LiveSession[]) => LiveSession[] | undefined,
   ): Promise<Live> {
@@ -87,7 +107,7 @@ export class LiveSessions {
     const liveIn = (record?: LiveRecord): LiveSession[] =>
       (record?.entries ?? []).filter(({ seenAtMs }) => seenAtMs > sinceMs);
 
-    const record = await this.#records.update({ owner, id: "all" }, (found: Found<LiveRecord>) => {
+    const record = await this.#records.update(key, (found: Found<LiveRecord>) => {
       const isLost = found.isSuspect || (mustExist && found.value === undefined);
       const entries = change(liveIn(found.value));
       if (entries === undefined && !isLost) return undefined;
@@ -99,11 +119,23 @@ export class LiveSessions {
   }
 }
 
-/** The most recent come first. */
+function keyOf(owner: string, endUser?: string): RecordKey {
+  return endUserKeyOf({ owner, id: "all" }, endUser);
+}
+
+function isSame(left: LiveSession, right: Pick<LiveSession, "id" | "endUser">): boolean {
+  return left.id === right.id && left.endUser === right.endUser;
+}
+
+/** The most recent come first. Those of end users are kept apart, since they bind no other end user. */
 function withinBound(entries: LiveSession[]): LiveSession[] {
   if (entries.length <= MAX_ENTRIES) return entries;
-  const oldest = entries.splice(MAX_ENTRIES - 1);
-  const label = join(...oldest.map((entry) => entry.label));
-  const seenAtMs = Math.max(...oldest.map((entry) => entry.seenAtMs));
-  return [...entries, { id: OTHERS, label, seenAtMs, hasModel: false }];
+  const oldest = entries.splice(MAX_ENTRIES - 2);
+  const others = [undefined, OTHERS].flatMap((endUser) => {
+    const some = oldest.filter((entry) => !entry.endUser === !endUser);
+    const label = join(...some.map((entry) => entry.label));
+    const seenAtMs = Math.max(...some.map((entry) => entry.seenAtMs));
+    return some.length > 0 ? [{ id: OTHERS, endUser, label, seenAtMs, hasModel: false }] : [];
+  });
+  return [...entries, ...others];
 }

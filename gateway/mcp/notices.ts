@@ -13,6 +13,7 @@ export function hasOwnWords(text: string): boolean {
 
 const REASONS = {
   unknown_tool: "No such tool is offered to this caller.",
+  end_user_required: "This policy needs each call to name its end user, in Kvfence-End-User.",
   tool_withdrawn: "The tool is no longer as the operator approved it.",
   unknown_handle: "A handle in it has expired, or is not this session's.",
   handle_not_allowed: "This tool, or this argument of it, may not be given that handle.",

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import type { Identity } from "../../kvcache/domain.ts";
+import type { Identity, Narrowing } from "../../kvcache/domain.ts";
 import { tagsOf } from "../../kvcache/purge.ts";
 import type { Revocations } from "../state/revocations.ts";
 
@@ -15,12 +15,12 @@ export type PurgeStamp = z.output<typeof purgeStampSchema>;
 export function purgeStampOf(
   { generation, revision }: Revocations,
   identity: Identity,
-  session: string | undefined,
+  narrowing: Narrowing,
 ): PurgeStamp {
   return {
     generation,
     revision,
-    tags: tagsOf({ scope: "session", identity, narrowing: { session } }),
+    tags: tagsOf({ scope: "session", identity, narrowing }),
   };
 }
 

@@ -77,17 +77,25 @@ export function assign(
 
 /** Checks that the prompt may go to its model, and puts it in its domain. */
 export async function checkAndPlace(
-  { request, label, offer, caller }: Intake,
+  { request: asked, parsed, label, offer, caller, dropped }: Intake,
   { call, record }: Exchange<Caller>,
   parts: IntakeParts,
   isCount = false,
 ): Promise<Job> {
   const { state, placer } = parts;
   const revocations = state.leased ?? (await state.current());
-  const guard = FlowGuard.for({ request, caller, label, headers: call.headers, isCount }, parts);
+  const { headers } = call;
+  const { isStreamed } = parsed;
+  const guard = FlowGuard.for(
+    { request: asked, caller, label, headers, isCount, isStreamed },
+    parts,
+  );
   record.guard = guard;
   if (guard) await guard.checkPrompt(offer.model.recipient, revocations);
-  const session = sessionOf(call.headers);
+  const dropsLogprobs = asked.topLogprobs !== undefined && guard?.changesLinks;
+  if (dropsLogprobs) dropped.add("logprobs");
+  const request = dropsLogprobs ? { ...asked, topLogprobs: undefined } : asked;
+  const session = sessionOf(headers);
   record.job = placer.place(request, caller, { session, revocations, isLabelled: !!guard?.label });
   return record.job;
 }

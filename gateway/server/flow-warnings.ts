@@ -13,7 +13,9 @@ export function* flowWarnings(config: Config): Generator<string> {
   for (const [name, policy] of Object.entries(config.policies)) {
     const problems = [...patternProblems(policy), ...labelProblems(policy, config)];
     if (policy.requireLabels && policy.tools === undefined) {
-      problems.push("requires labels but lists no tools, so no call is checked against them");
+      problems.push(
+        "requires labels but lists no tools, so every call is rejected once a label limits its readers",
+      );
     }
     if (policy.flowMode === "observe")
       problems.push("has flowMode observe, so its checks block nothing");

@@ -65,7 +65,7 @@ export class DecisionLog {
 }
 
 /** A label's names come from the caller, so only their number is logged. */
-function flowFieldsOf({ label, verdicts, session, observed, retries }: FlowGuard): object {
+function flowFieldsOf({ label, verdicts, session, observed, retries, links }: FlowGuard): object {
   return {
     sources: label?.sources.length,
     readers: label?.readers?.length,
@@ -73,6 +73,7 @@ function flowFieldsOf({ label, verdicts, session, observed, retries }: FlowGuard
     isSessionLost: session?.isLost || undefined,
     observed,
     retries: retries || undefined,
+    links,
     calls: verdicts.map((verdict) => ({
       outcome: verdict.rule ? "rejected" : "admitted",
       ...verdict,

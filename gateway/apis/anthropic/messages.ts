@@ -1,7 +1,7 @@
 import type { ReasoningEffort } from "../../../proto/config/reasoning-efforts.ts";
 import { joinParts, omissionNote } from "../../core/images.ts";
 import { type ContentPart, type Dropped, FAILED_RESULT, type Message } from "../../core/request.ts";
-import { AssistantTurn } from "../conversation.ts";
+import { AssistantTurn, userTurn } from "../conversation.ts";
 import { replayedReasoning } from "../replayed-reasoning.ts";
 import type { ToolCatalog } from "../tool-catalog.ts";
 import type { ContentBlock, WireMessage } from "./blocks.ts";
@@ -43,7 +43,7 @@ export class MessagesReader {
       this.messages.push({ role: "tool", content, toolCallId: block.tool_use_id });
     }
     if (others.length > 0 || blocks.length === 0) {
-      this.messages.push({ role: "user", content: joinParts(this.#partsOf(others)) });
+      this.messages.push(userTurn(joinParts(this.#partsOf(others)), others, "text"));
     }
   }
 

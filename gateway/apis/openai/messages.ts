@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { joinParts, omissionNote } from "../../core/images.ts";
 import type { ContentPart, Dropped, Message, ToolCall } from "../../core/request.ts";
-import { imageDetail } from "../conversation.ts";
+import { imageDetail, userTurn } from "../conversation.ts";
 import { invalid, listOf, optional } from "../fields.ts";
 import { customArguments } from "../tool-catalog.ts";
 
@@ -53,8 +53,10 @@ export function messageOf(message: WireMessage, index: number, dropped: Dropped)
     case "developer":
     case "system":
       return { role: "system", content, name };
-    case "user":
-      return { role: "user", content, name };
+    case "user": {
+      const parts = Array.isArray(message.content) ? message.content : [];
+      return { ...userTurn(content, parts, "text"), name };
+    }
     case "tool":
       return { role: "tool", content, name, toolCallId: message.tool_call_id };
     case "function":

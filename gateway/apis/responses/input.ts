@@ -2,7 +2,7 @@ import type { ReasoningEffort } from "../../../proto/config/reasoning-efforts.ts
 import { unsupported } from "../../core/errors.ts";
 import { joinParts, omissionNote } from "../../core/images.ts";
 import type { ContentPart, Dropped, Message } from "../../core/request.ts";
-import { AssistantTurn } from "../conversation.ts";
+import { AssistantTurn, userTurn } from "../conversation.ts";
 import { replayedReasoning } from "../replayed-reasoning.ts";
 import { customArguments, flatNameOf, type ToolCatalog } from "../tool-catalog.ts";
 import type { Item, Part } from "./items.ts";
@@ -30,7 +30,7 @@ export class InputReader {
 
   #readMessage({ role, content }: ItemOf<"message">, followsMessage: boolean): void {
     if (role === "user") {
-      this.messages.push({ role, content: this.#contentOf(content) });
+      this.messages.push(userTurn(this.#contentOf(content), content, "input_text"));
     } else if (role === "assistant") {
       // No reply has two messages side by side, so these are two turns.
       const turn = followsMessage ? this.#newTurn() : this.#currentTurn();

@@ -131,7 +131,7 @@ test("a reader's answer steers one call, to a named tool, in its own session", a
 
   await read(SCHEMA);
   await gateway.admin("retract", { tenant: "acme", source: "invoice" });
-  expect(await ruleFor("pay", 120)).toBe("steering");
+  expect(await ruleFor("pay", 120)).toBe("retracted");
 });
 
 test("a schema with free text cannot be endorsed", () => {

@@ -4,11 +4,12 @@ import { canonicalJson } from "../../../proto/support/json.ts";
 import type { Clock } from "../../core/clock.ts";
 import type { JsonObject } from "../../core/request.ts";
 import type { RecordStore } from "../../state/records/record-store.ts";
-import { digestOf, type Found, Records } from "../../state/records/records.ts";
+import { digestOf, type Found, type RecordKey, Records } from "../../state/records/records.ts";
 import { isRetracted } from "../../state/retractions.ts";
 import type { Revocations } from "../../state/revocations.ts";
 import { type Label, storedLabelSchema } from "../labels/label.ts";
-import type { SessionName } from "../sessions/session-name.ts";
+import { END_USER_ROOM, endUserKeyOf, type SessionName } from "../sessions/session-name.ts";
+import { Authorship } from "./authorship.ts";
 
 const LIFETIME_MS = 60 * 60_000;
 const MAX_PER_USER = 256;
@@ -48,24 +49,39 @@ export function proposalDigestOf(args: unknown): string {
   return digestOf("proposal", canonicalJson(args));
 }
 
+/** A proposal only tightens, so it is also kept where a call that names no end user will find it. */
+export function holdersOfProposals(name: SessionName): SessionName[] {
+  return name.endUser === undefined ? [name] : [name, { ...name, endUser: undefined }];
+}
+
 export function digestsOfAnswer(answer: JsonObject): string[] {
   return Object.entries(answer).map(([field, value]) => answerDigestOf(field, value));
 }
 
-/** Each user's unused endorsements, in one record. */
+/** The unused endorsements of each user or end user, in one record. */
 export class Endorsements {
+  /** Decides which words of a user turn can endorse a value. */
+  readonly authorship: Authorship;
   readonly #records: Records<Endorsement[]>;
 
   constructor(store: RecordStore | undefined, clock: Clock) {
-    const room = { maxCount: 1, whenFull: "evict" } as const;
+    const room = { maxCount: END_USER_ROOM, whenFull: "evict" } as const;
     const kind = { name: "endorsements", schema: z.array(endorsementSchema), room };
     this.#records = new Records(store, kind, clock);
+    this.authorship = new Authorship(store, clock);
   }
 
-  async add({ owner, id }: SessionName, { tools, digests, label }: Vouched): Promise<void> {
+  async add(name: SessionName, { tools, digests, label }: Vouched): Promise<void> {
     const expiresAtMs = Date.now() + LIFETIME_MS;
-    const added = { id: randomUUID(), session: id, tools: [...tools], digests, label, expiresAtMs };
-    await this.#records.update({ owner, id: "all" }, (found) => ({
+    const added = {
+      id: randomUUID(),
+      session: name.id,
+      tools: [...tools],
+      digests,
+      label,
+      expiresAtMs,
+    };
+    await this.#records.update(keyOf(name), (found) => ({
       value: [...usableIn(found), added].slice(-MAX_PER_USER),
       expiresAtMs,
     }));
@@ -73,21 +89,21 @@ export class Endorsements {
 
   /** Those of the session that no retraction has reached. */
   async of(
-    { owner, id }: SessionName,
+    name: SessionName,
     { tenant, revocations, isOfAnySession }: Standing,
   ): Promise<Endorsement[]> {
-    const found = await this.#records.read({ owner, id: "all" });
+    const found = await this.#records.read(keyOf(name));
     return usableIn(found)
-      .filter(({ session }) => isOfAnySession || session === id)
+      .filter(({ session }) => isOfAnySession || session === name.id)
       .filter(({ label }) => !label.sources.some((each) => isRetracted(revocations, tenant, each)));
   }
 
   /** False, and none is used, if another call has used any of them first. */
-  async useUp({ owner }: SessionName, used: ReadonlySet<Endorsement>): Promise<boolean> {
+  async useUp(name: SessionName, used: ReadonlySet<Endorsement>): Promise<boolean> {
     if (used.size === 0) return true;
     const ids = new Set(Array.from(used, ({ id }) => id));
     let wereUnused = false;
-    await this.#records.update({ owner, id: "all" }, (found) => {
+    await this.#records.update(keyOf(name), (found) => {
       const before = usableIn(found);
       const value = before.filter(({ id }) => !ids.has(id));
       wereUnused = before.length - value.length === ids.size;
@@ -95,6 +111,10 @@ export class Endorsements {
     });
     return wereUnused;
   }
+}
+
+function keyOf({ owner, endUser }: SessionName): RecordKey {
+  return endUserKeyOf({ owner, id: "all" }, endUser);
 }
 
 /** A record that was rolled back may hold some that have been used. */

@@ -43,7 +43,8 @@ export class LabelledText implements VouchingText {
       this.#searchedCharacters += PASSAGE_CHARACTERS;
       if (this.#searchedCharacters > MAX_SEARCHED_CHARACTERS) return false;
       const reading = isAccepted(passage.label, from, hasPatterns) && this.#read(passage);
-      if (reading && this.#has(reading, value) && !this.#isEcho(reading, value)) return true;
+      if (!reading || !this.#has(reading, value) || this.#isEcho(reading, value)) continue;
+      if (passage.isPersons?.(value) ?? true) return true;
     }
     return false;
   }
@@ -68,7 +69,7 @@ export class LabelledText implements VouchingText {
   /** Nothing for an error, which often quotes its call, or once too much has been read. */
   #read(passage: Passage): Reading | undefined {
     if (this.#readings.has(passage)) return this.#readings.get(passage);
-    const text = textOf(passage.message);
+    const text = passage.message.ownText ?? textOf(passage.message);
     const asked = passage.calls.map((call) => call.arguments);
     const readCharacters = this.#readCharacters + text.length + asked.join("").length;
     let reading: Reading | undefined;

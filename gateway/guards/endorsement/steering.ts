@@ -1,7 +1,10 @@
 import type { Steering, ToolRule } from "../../../proto/config/tools.ts";
 import type { JsonObject } from "../../core/request.ts";
+import type { ToolRules } from "../../identity/caller.ts";
 import { digestOf } from "../../state/records/records.ts";
 import { valuesAt } from "../labels/argument-paths.ts";
+import type { Label } from "../labels/label.ts";
+import { isAccepted } from "../labels/release-check.ts";
 import { answerDigestOf, type Endorsement } from "./endorsements.ts";
 import type { VouchingText } from "./labelled-text.ts";
 
@@ -80,6 +83,27 @@ export function vouchedIn(endorsements: readonly Endorsement[], tool: string): V
   const own = endorsements.filter(({ tools }) => tools.includes(tool));
   const digests = new Set(own.flatMap((endorsement) => endorsement.digests));
   return { holds: (value, from) => digests.has(textDigestOf(value, from)) };
+}
+
+/** The lists of sources, in any of these rules, that let a user turn with this label vouch. */
+export function listsAccepting(
+  label: Label,
+  { policies }: ToolRules,
+): ((label: Label) => boolean)[] {
+  const lists = policies.flatMap(({ tools = {}, patterns }) =>
+    Object.values(tools).flatMap(({ accepts, steering = {} }) =>
+      Object.values(steering).map(
+        (rule) => (other: Label) => isAccepted(other, sourcesOf(rule, accepts), patterns),
+      ),
+    ),
+  );
+  return lists.filter((accepts) => accepts(label));
+}
+
+export function letsUserTurnsVouch(rules: ToolRules): boolean {
+  return rules.policies.some(
+    ({ userMessages: label }) => label?.sources.length && listsAccepting(label, rules).length > 0,
+  );
 }
 
 function textDigestOf(value: unknown, from: readonly string[]): string {

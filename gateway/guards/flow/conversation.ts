@@ -1,13 +1,24 @@
 import type { RequestHeaders } from "../../core/headers.ts";
 import { type InferenceRequest, type Message, textOf } from "../../core/request.ts";
 import type { ToolRules } from "../../identity/caller.ts";
+import type { Authors, NewTurns } from "../endorsement/authorship.ts";
 import { LabelledText } from "../endorsement/labelled-text.ts";
+import { listsAccepting } from "../endorsement/steering.ts";
 import { type Passage, traceResults } from "../labels/history.ts";
-import { join, type Label } from "../labels/label.ts";
-import { resultLabelOf, userLabelOf } from "../labels/rule-lookup.ts";
+import { join, type Label, UNRESTRICTED } from "../labels/label.ts";
+import { assignsAnyLabels, resultLabelOf, userLabelOf } from "../labels/rule-lookup.ts";
 import { isSummary, type Past, pastOf } from "../sessions/past.ts";
 import { isFromSubAgent } from "../sessions/session-name.ts";
 import type { DispatchLink } from "./dispatch-link.ts";
+
+export interface Labelling {
+  /** The caller's own. */
+  readonly rules: ToolRules;
+  /** Those of all its user's keys. They label the results of a caller that assigns no labels itself. */
+  readonly userRules: ToolRules;
+  /** As its runtime has sent it. */
+  readonly sent: Label | undefined;
+}
 
 /** One request's messages, as a policy that assigns labels sees them. */
 export class Conversation {
@@ -16,18 +27,24 @@ export class Conversation {
   readonly #messages: readonly Message[];
   readonly #results: readonly Passage[];
   readonly #userLabel: Label | undefined;
-  #text: LabelledText | undefined;
+  readonly #labelling: Labelling;
 
   constructor(
     { input }: InferenceRequest,
     headers: RequestHeaders,
-    rules: ToolRules,
+    labelling: Labelling,
     dispatch?: DispatchLink,
   ) {
+    const { rules, userRules } = labelling;
     const isSubAgent = isFromSubAgent(headers);
     const userLabel = userLabelOf(rules);
     this.#messages = input.kind === "chat" ? input.messages : [];
-    this.#results = resultsIn(this.#messages, rules, dispatch);
+    this.#results = resultsIn(
+      this.#messages,
+      assignsAnyLabels(rules) ? rules : userRules,
+      dispatch,
+    );
+    this.#labelling = labelling;
     // A sub-agent's "user" is the model that started it.
     this.#userLabel = isSubAgent ? undefined : userLabel;
     const labels = new Set(this.#results.map(({ label }) => label));
@@ -35,18 +52,56 @@ export class Conversation {
     this.past = pastOf(this.#messages, isSubAgent);
   }
 
-  get text(): LabelledText {
-    this.#text ??= new LabelledText([...this.#results, ...this.#usersOwnWords()]);
-    return this.#text;
+  get hasUserLabel(): boolean {
+    return this.#userLabel !== undefined;
   }
 
-  #usersOwnWords(): Passage[] {
+  /** Nothing if the runtime has labelled them with a source that some steering rule would not take. */
+  get newTurns(): NewTurns | undefined {
+    const { userRules, sent = UNRESTRICTED } = this.#labelling;
     const label = this.#userLabel;
-    if (label === undefined) return [];
-    return this.#messages
-      .filter((message) => message.role === "user" && !message.relayedFrom && !isSummary(message))
-      .map((message) => ({ message, calls: [], label }));
+    if (!label || !listsAccepting(label, userRules).every((accepts) => accepts(sent))) {
+      return undefined;
+    }
+    const turns = this.#userTurns().filter(({ isNew }) => isNew);
+    const texts = turns.map(({ message }) => message.ownText ?? textOf(message));
+    return { voice: voiceOf(label), texts };
   }
+
+  /** What can vouch for a value. The runtime's labels do not say which turn they are for. */
+  textBy(authors: Authors): LabelledText {
+    const userLabel = this.#userLabel;
+    if (userLabel === undefined || userLabel.sources.length === 0) {
+      return new LabelledText(this.#results);
+    }
+    const label = join(userLabel, this.#labelling.sent ?? UNRESTRICTED);
+    const turns = this.#userTurns().map(
+      ({ message, isNew }): Passage => ({
+        message,
+        calls: [],
+        label,
+        isPersons: (value) => authors.isPersons(value, voiceOf(userLabel), isNew),
+      }),
+    );
+    return new LabelledText([...this.#results, ...turns]);
+  }
+
+  /** A turn is new until a gateway has answered it. By then, what was a person's in it is on record. */
+  #userTurns(): { message: Message; isNew: boolean }[] {
+    const lastReplyAt =
+      this.past === "imported"
+        ? -1
+        : this.#messages.slice(0, -1).findLastIndex(({ role }) => role === "assistant");
+    return this.#messages
+      .map((message, index) => ({ message, isNew: index > lastReplyAt }))
+      .filter(
+        ({ message }) => message.role === "user" && !message.relayedFrom && !isSummary(message),
+      );
+  }
+}
+
+function voiceOf({ sources }: Label): string {
+  return JSON.stringify(sources.map(({ id }) => id));
 }
 
 /** A handle, or word that a call was not sent, is the gateway's own text and has no label. */

@@ -195,7 +195,7 @@ test("text streams while a call is held, and a stream that breaks releases no ca
   let breakOff;
   engine.script(CUE, (response) => {
     response.write(
-      [callPiece(0, "submit", '{"a":"HELD"}'), { content: "Thinking" }]
+      [callPiece(0, "submit", '{"a":"HELD"}'), { content: "Thinking " }]
         .map((each) => sse(delta(each)))
         .join(""),
     );
@@ -239,7 +239,7 @@ test("no way of cutting the stream releases a byte of a rejected call", async ()
       limits,
     );
     const given = { request, caller, label: tools && CONFIG, headers: {} };
-    const guard = FlowGuard.for(given, { state });
+    const guard = FlowGuard.for(given, { state, keyring: () => ({ everyone: [] }) });
     const size = new HeldReply(limits);
     const held = [];
     let output = "";

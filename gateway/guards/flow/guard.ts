@@ -5,13 +5,21 @@ import type { RequestHeaders } from "../../core/headers.ts";
 import type { InferenceRequest } from "../../core/request.ts";
 import type { WholeCall } from "../../core/tool-calls.ts";
 import { type Caller, isReader, type ToolRules } from "../../identity/caller.ts";
+import type { Keyring } from "../../identity/keyring.ts";
 import type { LeasedState } from "../../state/leased-state.ts";
 import type { Revocations } from "../../state/revocations.ts";
+import { UNKNOWN_AUTHORS } from "../endorsement/authorship.ts";
 import { digestsOfAnswer, type Endorsements } from "../endorsement/endorsements.ts";
-import type { CallVerdict } from "../labels/call-verdict.ts";
-import { join, type Label, UNRESTRICTED } from "../labels/label.ts";
+import type { VouchingText } from "../endorsement/labelled-text.ts";
+import { notedEvents } from "../endorsement/noted-reply.ts";
+import { letsUserTurnsVouch } from "../endorsement/steering.ts";
+import type { CallVerdict, Failure } from "../labels/call-verdict.ts";
+import { covers, join, type Label, UNRESTRICTED } from "../labels/label.ts";
 import { mayRelease } from "../labels/release-check.ts";
 import { assignsAnyLabels, onlyObserves, worstLabelOf } from "../labels/rule-lookup.ts";
+import { userRulesOf } from "../labels/user-rules.ts";
+import { InertReply } from "../links/inert-reply.ts";
+import { linkRulesOf } from "../links/link-rules.ts";
 import type { Contract } from "../reader/contract.ts";
 import type { Past } from "../sessions/past.ts";
 import type { Session, SessionLabels } from "../sessions/session-labels.ts";
@@ -29,6 +37,8 @@ export interface FlowParts {
   readonly sessions: SessionLabels;
   readonly endorsements: Endorsements;
   readonly dispatch: DispatchLink | undefined;
+  /** The latest, since a reload replaces it. */
+  keyring(): Pick<Keyring, "everyone">;
 }
 
 export interface GuardedRequest {
@@ -39,9 +49,10 @@ export interface GuardedRequest {
   readonly headers: RequestHeaders;
   /** Its tokens are only to be counted. */
   readonly isCount?: boolean;
+  readonly isStreamed?: boolean;
 }
 
-/** Checks where one request's data may go: first its prompt, then each call that the model proposes. */
+/** Checks where one request's data may go: first its prompt, then each call and link in the reply. */
 export class FlowGuard {
   // These four are for the decision log.
   readonly verdicts: CallVerdict[] = [];
@@ -53,33 +64,55 @@ export class FlowGuard {
   readonly caller: Caller;
   readonly #given: GuardedRequest;
   readonly #rules: ToolRules;
+  /** Those of all its user's keys, if any of them uses labels. */
+  readonly #userRules: ToolRules | undefined;
   readonly #parts: FlowParts;
-  /** Only where the policy assigns labels. */
+  /** Only where a session's label binds the request. */
+  readonly #sessionName: SessionName | undefined;
+  /** The rules that label its tools' results, and what they make of its messages. */
+  readonly #labelling: ToolRules | undefined;
   readonly #conversation: Conversation | undefined;
   #label: Label | undefined;
+  #inertReply: InertReply | undefined;
 
-  /** Nothing for a request that has no labels, under a policy that says nothing of them. */
+  /** Nothing for a request that has no labels, from a user none of whose policies says anything of them. */
   static for(given: GuardedRequest, parts: FlowParts): FlowGuard | undefined {
-    const { tools, policy } = given.caller;
-    const isNeeded = given.label || tools || policy.requireLabels || policy.reader.endorsed;
-    return isNeeded ? new FlowGuard(given, parts) : undefined;
+    const { policy } = given.caller;
+    const userRules = userRulesOf(given.caller, parts.keyring());
+    const isNeeded = given.label || userRules || policy.requireLabels || policy.reader.endorsed;
+    return isNeeded ? new FlowGuard(given, userRules, parts) : undefined;
   }
 
-  private constructor(given: GuardedRequest, parts: FlowParts) {
+  private constructor(given: GuardedRequest, userRules: ToolRules | undefined, parts: FlowParts) {
     const { request, caller, label, headers } = given;
+    const rules = caller.tools ?? NO_TOOL_RULES;
     this.caller = caller;
     this.#given = given;
-    this.#rules = caller.tools ?? NO_TOOL_RULES;
+    this.#rules = rules;
+    this.#userRules = userRules;
     this.#parts = parts;
     this.#label = label;
-    if (!assignsAnyLabels(this.#rules)) return;
-    this.#conversation = new Conversation(request, headers, this.#rules, parts.dispatch);
-    this.#label = join(label ?? UNRESTRICTED, this.#conversation.label);
+    if (userRules === undefined) return;
+
+    // With no name, a session is all that one key does, and no other key can be in it.
+    const name = this.#name;
+    if (name.from === "key" && !assignsAnyLabels(rules)) return;
+    this.#sessionName = name;
+    this.#labelling = [rules, userRules].find(assignsAnyLabels);
+    if (this.#labelling === undefined) return;
+    const labelling = { rules, userRules, sent: label };
+    this.#conversation = new Conversation(request, headers, labelling, parts.dispatch);
+    if (this.#labelling === rules) this.#label ??= UNRESTRICTED;
+    this.#takeIn(this.#conversation.label);
   }
 
   get label(): ReplyLabel | undefined {
     const label = this.#label;
     return label && isReader(this.caller) ? { ...label, kind: "document_claim" } : label;
+  }
+
+  get links(): InertReply["count"] {
+    return this.#inertReply?.count;
   }
 
   /** Rejects unless the prompt may go to `recipient`. */
@@ -90,21 +123,24 @@ export class FlowGuard {
     if (sent === undefined && requireLabels) this.#refuse("labels_required", isObserved);
     if (sent && !mayRelease(sent, [recipient])) this.#refuse("release", isObserved);
 
-    if (this.#conversation && this.#label) {
-      const stored = isCount
-        ? await this.#parts.sessions.peek(this.#name)
-        : await this.#tighten(this.#label, this.#conversation.past);
-      this.#label = join(this.#label, stored);
-    }
+    // Labels that only a runtime sends cannot be made good after a loss, so its past is not asked.
+    const past = this.#conversation?.past ?? "imported";
+    this.#takeIn(await this.#tighten(this.#label ?? UNRESTRICTED, past, isCount));
     if (this.#label && !mayRelease(this.#label, [recipient])) {
-      this.#refuse("release", isObserved || onlyObserves(this.#rules));
+      this.#refuse("release", this.#onlyObserves);
     }
     this.#refuseIfRetracted(revocations);
     const { input, topLogprobs } = request;
     const mayCall = input.kind === "chat" && input.tools.length > 0;
-    if (topLogprobs !== undefined && mayCall && !isObserved) {
+    const checksCalls = this.#label !== undefined || this.caller.tools !== undefined;
+    if (topLogprobs !== undefined && mayCall && checksCalls && !isObserved) {
       throw unsupported("logprobs", "would spell out tool calls before they are checked");
     }
+  }
+
+  /** Whether links in the reply will be made inert. Its tokens would spell them out. */
+  get changesLinks(): boolean {
+    return this.#label?.readers !== undefined && !this.#onlyObserves;
   }
 
   /** Resolves once the session has the label of every result that the admitted calls will bring. */
@@ -113,25 +149,34 @@ export class FlowGuard {
     const judged: JudgedCall[] = [];
     // Another request of the session may have tightened it meanwhile.
     const stored = await this.#tighten(UNRESTRICTED, "some").catch(ruleOf);
-    if (typeof stored !== "string") this.#label &&= join(this.#label, stored);
+    if (typeof stored !== "string") this.#takeIn(stored);
+    let vouching: Promise<VouchingText | undefined> | undefined;
     const { input } = this.#given.request;
     const context: ProposalContext = {
       tenant: this.caller.identity.tenant,
       rules: this.#rules,
       label: this.#label,
       offered: new Set(input.kind === "chat" ? input.tools.map(({ name }) => name) : []),
-      conversation: this.#conversation,
+      labelling: this.#labelling,
+      unlisted: this.#unlistedFailure(),
       revocations: await this.#parts.state.current(),
       fault: typeof stored === "string" ? stored : undefined,
       endorsements: this.#parts.endorsements,
       dispatch: this.#parts.dispatch,
       sessionName: () => this.#name,
+      vouchingText: () => {
+        vouching ??= this.#vouchingText();
+        return vouching;
+      },
     };
     for (const call of calls) judged.push(await judgeProposal(call, context));
 
     // A result may reach the model inside a summary, where no request shows it as one.
     const coming = judged.flatMap((each) => each.coming ?? []);
-    const next = coming.length > 0 && (await this.#tighten(join(...coming), "some").catch(ruleOf));
+    const next =
+      this.#labelling &&
+      coming.length > 0 &&
+      (await this.#tighten(join(...coming), "some").catch(ruleOf));
     const final = judged.map((each) =>
       typeof next === "string"
         ? { ...each, verdict: { ...each.verdict, rule: each.verdict.rule ?? next } }
@@ -142,7 +187,11 @@ export class FlowGuard {
   }
 
   /** A reader's one tool is its schema, and is sent nowhere. Its object has been held, like a call. */
-  async *readerEvents(events: EventStream, { endorsedTools }: Contract): EventStream {
+  readerEvents(events: EventStream, contract: Contract): EventStream {
+    return this.noted(this.withInertLinks(this.#endorsed(events, contract)));
+  }
+
+  async *#endorsed(events: EventStream, { endorsedTools }: Contract): EventStream {
     for await (const event of events) {
       if (event.kind === "finish") {
         yield { ...event, flow: { label: this.label, rejected: [] } };
@@ -162,22 +211,91 @@ export class FlowGuard {
     }
   }
 
+  /** For each generation, before its calls are held, so that no text waits for them. */
+  withInertLinks(events: EventStream): EventStream {
+    const label = this.#label;
+    if (label?.readers === undefined) return events;
+    this.#inertReply ??= new InertReply({
+      rules: linkRulesOf(label, this.#rules, this.#userRules),
+      input: this.#given.request.input,
+      isReader: isReader(this.caller),
+      isObserved: !this.changesLinks,
+    });
+    return this.#inertReply.events(events);
+  }
+
+  /** The last step of any reply. What one of a user's keys is told may come back in another's user turn. */
+  noted(events: EventStream): EventStream {
+    const { request, isStreamed = false } = this.#given;
+    const userRules = this.#userRules;
+    if (request.pooling || userRules === undefined || !letsUserTurnsVouch(userRules)) return events;
+    let turns = this.#conversation?.newTurns;
+    return notedEvents(events, isStreamed, async (pieces) => {
+      await this.#orObserved(this.#parts.endorsements.authorship.note(this.#name, turns, pieces));
+      turns = undefined;
+    });
+  }
+
+  async #vouchingText(): Promise<VouchingText | undefined> {
+    const conversation = this.#conversation;
+    if (conversation === undefined || this.#labelling !== this.#rules) return undefined;
+    if (!conversation.hasUserLabel) return conversation.textBy(UNKNOWN_AUTHORS);
+    const authors = this.#parts.endorsements.authorship.authorsFor(this.#name);
+    return conversation.textBy(await authors.catch(() => UNKNOWN_AUTHORS));
+  }
+
+  /** With no table of tools, nothing says whom a call would reach. */
+  #unlistedFailure(): Failure | undefined {
+    const isBound = this.#sessionName !== undefined || this.caller.policy.requireLabels;
+    const hasTable = this.#rules.policies.some(({ tools }) => tools);
+    if (!isBound || hasTable || this.#label?.readers === undefined) return undefined;
+    return { rule: "unresolved_recipient", isObserved: this.#onlyObserves };
+  }
+
   get #name(): SessionName {
-    return this.session ?? sessionNameOf(this.caller, this.#given.headers);
+    const { request, headers } = this.#given;
+    return this.#sessionName ?? sessionNameOf(this.caller, headers, request.narrowing.endUsers);
+  }
+
+  /** A key with no rules of its own is not held to those that its user's other keys only try out. */
+  get #onlyObserves(): boolean {
+    const { tools, policy } = this.caller;
+    const hasOwnRules = tools !== undefined || policy.requireLabels || this.#given.label;
+    const rules = hasOwnRules ? this.#rules : (this.#userRules ?? NO_TOOL_RULES);
+    return policy.flowMode === "observe" || onlyObserves(rules);
+  }
+
+  /** A request that has seen nothing labelled stays unlabelled. */
+  #takeIn(label: Label): void {
+    if (this.#label === undefined && covers(UNRESTRICTED, label)) return;
+    this.#label = join(this.#label ?? UNRESTRICTED, label);
   }
 
   /** Resolves with the session's label, once that has taken in `label`. */
-  async #tighten(label: Label, past: Past): Promise<Label> {
-    if (this.#conversation === undefined) return UNRESTRICTED;
-    const step = { label, past, worstLabel: () => worstLabelOf(this.#rules) };
-    try {
-      this.session = await this.#parts.sessions.tighten(this.#name, step);
-      await this.#parts.dispatch?.noteSession(this.session);
+  async #tighten(label: Label, past: Past, isCount = false): Promise<Label> {
+    const name = this.#sessionName;
+    if (name === undefined) return UNRESTRICTED;
+    const { sessions, dispatch } = this.#parts;
+    const addsNothing = this.#labelling === undefined && covers(UNRESTRICTED, label);
+    const worstLabel = (): Label =>
+      join(worstLabelOf(this.#rules), worstLabelOf(this.#userRules ?? NO_TOOL_RULES));
+    const step = async (): Promise<Label> => {
+      this.session = await sessions.tighten(name, { label, past, worstLabel });
+      await dispatch?.noteSession(this.session);
       return this.session.label;
+    };
+    const stored = isCount || addsNothing ? sessions.peek(name) : step();
+    return (await this.#orObserved(stored)) ?? UNRESTRICTED;
+  }
+
+  /** A policy that only observes stops no request for a fault of the store. */
+  async #orObserved<Result>(work: Promise<Result>): Promise<Result | undefined> {
+    try {
+      return await work;
     } catch (error) {
-      if (!(error instanceof GatewayError && onlyObserves(this.#rules))) throw error;
+      if (!(error instanceof GatewayError && this.#onlyObserves)) throw error;
       this.observed ??= error.rule;
-      return UNRESTRICTED;
+      return undefined;
     }
   }
 

@@ -36,7 +36,11 @@ interface Draft {
 const isRejected = ({ verdict }: JudgedCall): boolean => verdict.rule !== undefined;
 
 /** Text passes at once. An engine may add to any call until the reply ends, so calls wait for that. */
-export async function* plannerEvents(first: EventStream, context: PlannerContext): EventStream {
+export function plannerEvents(first: EventStream, context: PlannerContext): EventStream {
+  return context.guard.noted(judgedEvents(first, context));
+}
+
+async function* judgedEvents(first: EventStream, context: PlannerContext): EventStream {
   const { guard, send } = context;
   const { onReject, rejectRetries } = guard.caller.policy;
   const drafts: Draft[] = [];
@@ -78,7 +82,7 @@ async function* draftOf(
   const keepsText = guard.caller.policy.onReject === "retry";
   let text = "";
   let draft: Draft | undefined;
-  for await (const event of events) {
+  for await (const event of guard.withInertLinks(events)) {
     if (event.kind === "finish") {
       draft = { text, calls: await guard.judge(held.wholeAt(event)), finish: event };
     } else if (event.kind === "toolCall") {

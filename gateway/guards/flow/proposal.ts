@@ -5,11 +5,14 @@ import type { Revocations } from "../../state/revocations.ts";
 import {
   type Endorsement,
   type Endorsements,
+  holdersOfProposals,
   proposalDigestOf,
 } from "../endorsement/endorsements.ts";
+import type { VouchingText } from "../endorsement/labelled-text.ts";
 import { digestsOfVouched } from "../endorsement/steering.ts";
 import {
   type CallVerdict,
+  type Failure,
   type Findings,
   judgeCall,
   type ProposedCall,
@@ -18,7 +21,6 @@ import { join, type Label, UNRESTRICTED } from "../labels/label.ts";
 import { findTool, onlyObserves, resultLabelOf } from "../labels/rule-lookup.ts";
 import { newCallId } from "../sessions/past.ts";
 import type { SessionName } from "../sessions/session-name.ts";
-import type { Conversation } from "./conversation.ts";
 import type { DispatchLink } from "./dispatch-link.ts";
 import { standingRuleOf } from "./standing-rules.ts";
 
@@ -28,13 +30,17 @@ export interface ProposalContext {
   readonly rules: ToolRules;
   readonly label: Label | undefined;
   readonly offered: ReadonlySet<string>;
-  readonly conversation: Conversation | undefined;
+  /** The rules that label the calls' results, where the gateway does so. */
+  readonly labelling: ToolRules | undefined;
+  /** What becomes of every call, where the label limits its readers and no policy lists any tool. */
+  readonly unlisted: Failure | undefined;
   readonly revocations: Revocations | undefined;
   /** The rule that rejects them all, if the session's label could not be read. */
   readonly fault: string | undefined;
   readonly endorsements: Endorsements;
   readonly dispatch: DispatchLink | undefined;
   sessionName(): SessionName;
+  vouchingText(): Promise<VouchingText | undefined>;
 }
 
 export interface JudgedCall {
@@ -51,7 +57,7 @@ export async function judgeProposal(
   call: WholeCall,
   context: ProposalContext,
 ): Promise<JudgedCall> {
-  const { tenant, rules, label, conversation, revocations, fault } = context;
+  const { tenant, rules, label, labelling, unlisted, revocations, fault } = context;
   const dispatchedName = context.dispatch?.nameOf(call.name);
   const named = { name: dispatchedName ?? call.name, arguments: call.arguments };
   const isOffered = context.offered.has(call.name);
@@ -59,28 +65,30 @@ export async function judgeProposal(
     Object.values(findTool(policy, named.name)?.rule.steering ?? {}),
   );
   const takesAnswers = dispatchedName === undefined && steering.some(({ reader }) => reader);
+  const text = steering.length > 0 ? await context.vouchingText() : undefined;
   const findings = judgeCall(named, rules, {
     label: label ?? UNRESTRICTED,
     isUnoffered: !isOffered,
-    text: steering.length > 0 ? conversation?.text : undefined,
+    text,
     endorsements: takesAnswers ? await answersIn(context) : [],
   });
 
+  if (unlisted) findings.failures.push(unlisted);
   if (dispatchedName) await leaveToDispatch(named, findings, context);
-  const coming = resultLabelOf(rules, named.name);
+  const coming = resultLabelOf(labelling ?? rules, named.name);
   // A result with a retracted source would end the session.
   const rule = fault ?? standingRuleOf(label && join(label, coming), tenant, revocations);
   if (rule) findings.failures.unshift({ rule });
   if (findings.verdict.rule === undefined) {
     if (!dispatchedName) await useEndorsements(findings, context);
-    else if (steering.length > 0) await vouchForDispatch(named, context);
+    else if (text) await vouchForDispatch(named, text, context);
   }
 
   const { verdict } = findings;
   return {
-    call: conversation ? { ...call, id: newCallId() } : call,
+    call: labelling ? { ...call, id: newCallId() } : call,
     verdict,
-    tool: isOffered && (verdict.tool || conversation) ? call.name : verdict.tool,
+    tool: isOffered && (verdict.tool || labelling) ? call.name : verdict.tool,
     coming: verdict.rule || dispatchedName ? undefined : coming,
   };
 }
@@ -96,7 +104,9 @@ async function leaveToDispatch(
   if (!findings.failures.some(({ isWaivable }) => isWaivable)) return;
   // The call may come to dispatch in another session, so this one's label goes with it.
   const proposed = { tools: [name], digests: [proposalDigestOf(parseJson(text))], label };
-  await endorsements.add(context.sessionName(), proposed).then(
+  // It may come with no end user's name, too.
+  const holders = holdersOfProposals(context.sessionName());
+  await Promise.all(holders.map((holder) => endorsements.add(holder, proposed))).then(
     () => findings.dismiss(({ isWaivable }) => isWaivable ?? false),
     () => {},
   );
@@ -118,13 +128,14 @@ async function useEndorsements(findings: Findings, context: ProposalContext): Pr
 /** The prompt is not there at dispatch, so what it vouches for is stored. If that fails, so will the call. */
 async function vouchForDispatch(
   { name, arguments: text }: ProposedCall,
+  vouching: VouchingText,
   context: ProposalContext,
 ): Promise<void> {
-  const { conversation, rules, endorsements, label = UNRESTRICTED } = context;
+  const { rules, endorsements, label = UNRESTRICTED } = context;
   const args = parseJson(text);
-  if (conversation === undefined || !isJsonObject(args)) return;
+  if (!isJsonObject(args)) return;
   const digests = rules.policies.flatMap((policy) =>
-    digestsOfVouched(args, findTool(policy, name)?.rule, policy.patterns, conversation.text),
+    digestsOfVouched(args, findTool(policy, name)?.rule, policy.patterns, vouching),
   );
   if (digests.length === 0) return;
   await endorsements.add(context.sessionName(), { tools: [name], digests, label }).catch(() => {});

@@ -9,6 +9,8 @@ export interface Passage {
   readonly calls: readonly ToolCall[];
   /** Results of one tool share the very same object. */
   readonly label: Label;
+  /** For a user turn, whose words may have been a model's first. */
+  readonly isPersons?: (value: string | number) => boolean;
 }
 
 interface Origin {

@@ -25,6 +25,14 @@ export function recipientsOf(
   return recipients.every((found) => found !== undefined) ? [...new Set(recipients)] : undefined;
 }
 
+/** Whom a link to `host` reaches, by each of these rules that sorts URLs and has it in its table. */
+export function recipientsOfHost(rules: readonly ToolRule[], host: string): string[] {
+  return rules.flatMap(({ recipient }) => {
+    const sortsUrls = typeof recipient !== "string" && recipient.as === "url";
+    return (sortsUrls && recipientOf(`https://${host}`, recipient)) || [];
+  });
+}
+
 function recipientOf(value: unknown, { as, table }: RecipientLookup): string | undefined {
   if (typeof value !== "string") return undefined;
   const key = keysOf(value, as).find((candidate) => Object.hasOwn(table, candidate));

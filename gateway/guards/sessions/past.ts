@@ -42,6 +42,10 @@ export function pastOf(messages: readonly Message[], isSubAgent: boolean): Past 
   return replies.some(({ toolCalls }) => toolCalls) ? "imported" : "none";
 }
 
+export function goesOn(past: Past): boolean {
+  return past === "some" || past === "long";
+}
+
 export function isSummary(message: Message): boolean {
   const { role } = message;
   return (role === "user" || role === "system") && SUMMARY_OPENINGS.test(textOf(message));

@@ -1,60 +1,57 @@
 import { LRUCache } from "lru-cache";
-import { z } from "zod";
 import type { Limits } from "../../../proto/config/limits.ts";
 import type { Clock } from "../../core/clock.ts";
 import { GatewayError } from "../../core/errors.ts";
 import type { RecordStore } from "../../state/records/record-store.ts";
 import { type Found, type RecordKey, Records } from "../../state/records/records.ts";
-import { covers, join, type Label, storedLabelSchema, UNRESTRICTED } from "../labels/label.ts";
-import type { Past } from "./past.ts";
-import type { SessionName } from "./session-name.ts";
+import { covers, join, type Label, UNRESTRICTED } from "../labels/label.ts";
+import { goesOn } from "./past.ts";
+import { endUserKeyOf, isPerEndUser, type SessionName } from "./session-name.ts";
+import {
+  isSameRecord,
+  mergedRecord,
+  nextRecord,
+  nextSharedRecord,
+  recordSchema,
+  type SessionRecord,
+  type Step,
+  wholeLabelOf,
+} from "./session-record.ts";
 
 /** A record's life is extended once it has used this share of it, not on every request. */
 const SHARE_BEFORE_RENEWAL = 1 / 30;
 const MAX_REMEMBERED_NAMES = 200_000;
 
-const recordSchema = z.object({
-  label: storedLabelSchema,
-  /** It has seen only requests that open a conversation. */
-  isNew: z.boolean().optional(),
-  isLost: z.boolean().optional(),
-  /** For a sub-agent's session: the one whose label it shares. */
-  rootId: z.string().optional(),
-});
-
-type SessionRecord = z.output<typeof recordSchema>;
-
-/** What one step of a session adds to it. */
-export interface Step {
-  readonly label: Label;
-  readonly past: Past;
-  /** What the session must be taken to have seen, if its record is lost. */
-  readonly worstLabel: () => Label;
-}
-
 export interface Session extends SessionName {
   readonly label: Label;
   readonly isLost: boolean;
+  /** Some of its label is its end users' own, and does not bind them all. */
+  readonly hasEndUsers?: boolean;
 }
 
-/** A label for each session, which only ever tightens. */
+type Next = (found: Found<SessionRecord>, remembered: SessionRecord | undefined) => SessionRecord;
+
+/** A label for each session, and for each end user in it, which only ever tightens. */
 export class SessionLabels {
   readonly #records: Records<SessionRecord>;
   readonly #limits: Limits;
+  readonly #hasStore: boolean;
   /** What this process has seen, against a store that loses a write and does not show it. */
   readonly #remembered = new LRUCache<string, SessionRecord>({
     maxSize: MAX_REMEMBERED_NAMES,
-    sizeCalculation: ({ label }) => 4 + label.sources.length + (label.readers?.length ?? 0),
+    sizeCalculation: ({ label, ofEndUsers }) => 4 + nameCountOf(label) + nameCountOf(ofEndUsers),
   });
 
   constructor(store: RecordStore | undefined, limits: Limits, clock: Clock) {
     const room = { maxCount: limits.maxSessionsPerUser, whenFull: "evict" } as const;
     this.#records = new Records(store, { name: "sessions", schema: recordSchema, room }, clock);
     this.#limits = limits;
+    this.#hasStore = store !== undefined;
   }
 
   /** Resolves once the step is in the store, with all that the session has seen. */
   async tighten(name: SessionName, step: Step): Promise<Session> {
+    if (isPerEndUser(name)) return this.#tightenEndUsers(name, step);
     const { owner } = name;
     const namedRoot = await this.#rootOf(name);
     // A sub-agent's own record may well be new. It is its root's that must be there.
@@ -65,21 +62,53 @@ export class SessionLabels {
     );
 
     const past = step.past === "long" ? "long" : "some";
-    const share = (id: string, { label }: SessionRecord): Promise<SessionRecord> =>
-      this.#update({ owner, id }, { ...step, label, past });
+    const share = (id: string, from: SessionRecord): Promise<SessionRecord> =>
+      this.#update({ owner, id }, { ...step, label: wholeLabelOf(from), past });
     let shared = namedRoot ? await share(namedRoot, own) : own;
     // It was started under another root, which it still shares a label with.
     if (own.rootId && own.rootId !== namedRoot) {
       shared = await share(own.rootId, shared);
       if (namedRoot) shared = await share(namedRoot, shared);
     }
-    return { ...name, label: shared.label, isLost: shared.isLost ?? false };
+    const { isLost = false, ofEndUsers } = shared;
+    return { ...name, label: wholeLabelOf(shared), isLost, hasEndUsers: ofEndUsers !== undefined };
   }
 
   /** What is stored, for a request that is no step of the session. */
   async peek(name: SessionName): Promise<Label> {
-    const id = (await this.#rootOf(name)) ?? name.id;
-    return (await this.#records.read({ owner: name.owner, id })).value?.label ?? UNRESTRICTED;
+    // With nowhere to store a label, every request that had one has been refused.
+    if (!this.#hasStore) return UNRESTRICTED;
+    const shared = await this.#known({ ...name, id: (await this.#rootOf(name)) ?? name.id });
+    if (!isPerEndUser(name)) return wholeLabelOf(shared);
+    return join(shared.label, (await this.#known(endUserKeyOf(name, name.endUser))).label);
+  }
+
+  async #known(key: RecordKey): Promise<SessionRecord> {
+    const { value } = await this.#records.read(key);
+    return mergedRecord(value, this.#remembered.get(key.owner + key.id));
+  }
+
+  /** The shared record goes first, so that no request can shed a label by leaving its end user out. */
+  async #tightenEndUsers(name: SessionName, step: Step): Promise<Session> {
+    let wasMissing = false;
+    const share = (label: Label): Promise<SessionRecord> =>
+      this.#store(name, (found, remembered) => {
+        wasMissing ||= found.value === undefined;
+        return nextSharedRecord(found, remembered, { ...step, label }, name, this.#limits);
+      });
+    const shared = await share(step.label);
+    const own = await this.#store(endUserKeyOf(name, name.endUser), (found, remembered) => {
+      const isTakenOver = found.value === undefined && Date.now() < (shared.sharedUntilMs ?? 0);
+      const past = isTakenOver ? "imported" : step.past;
+      // It may as well be going on under a new name.
+      const known = isTakenOver && goesOn(step.past) ? wholeLabelOf(shared) : shared.label;
+      const label = join(step.label, known);
+      const hasMissedSteps = wasMissing && found.value !== undefined && !name.needsEndUser;
+      const checked = { ...found, isSuspect: found.isSuspect || hasMissedSteps };
+      return this.#bounded(nextRecord(checked, remembered, { ...step, label, past }, undefined));
+    });
+    if (!covers(wholeLabelOf(shared), own.label)) await share(own.label);
+    return { ...name, label: own.label, isLost: own.isLost ?? shared.isLost ?? false };
   }
 
   async #rootOf({ owner, parentId }: SessionName): Promise<string | undefined> {
@@ -87,46 +116,36 @@ export class SessionLabels {
     return (await this.#records.read({ owner, id: parentId })).value?.rootId ?? parentId;
   }
 
-  async #update(key: RecordKey, step: Step, rootId?: string): Promise<SessionRecord> {
-    const { sessionTtlMs, maxLabelNames } = this.#limits;
+  #update(key: RecordKey, step: Step, rootId?: string): Promise<SessionRecord> {
+    return this.#store(key, (found, remembered) =>
+      this.#bounded(nextRecord(found, remembered, step, rootId)),
+    );
+  }
+
+  #bounded(record: SessionRecord): SessionRecord {
+    const { maxLabelNames } = this.#limits;
+    if (wholeLabelOf(record).sources.length > maxLabelNames) throw tooManySources(maxLabelNames);
+    return record;
+  }
+
+  async #store(key: RecordKey, next: Next): Promise<SessionRecord> {
+    const { sessionTtlMs } = this.#limits;
     const memoryKey = key.owner + key.id;
     const record = await this.#records.update(key, (found) => {
-      const value = nextRecord(found, this.#remembered.get(memoryKey), step, rootId);
-      if (value.label.sources.length > maxLabelNames) throw tooManySources(maxLabelNames);
+      const value = next(found, this.#remembered.get(memoryKey));
       const expiresAtMs = Date.now() + sessionTtlMs;
       const isDue = expiresAtMs - (found.expiresAtMs ?? 0) > sessionTtlMs * SHARE_BEFORE_RENEWAL;
       const isKept = !found.isSuspect && found.value && isSameRecord(found.value, value);
       return isDue || !isKept ? { value, expiresAtMs } : undefined;
     });
     if (record === undefined) throw new Error("a missing record is always written");
-    const earlier = this.#remembered.get(memoryKey)?.label ?? UNRESTRICTED;
-    this.#remembered.set(memoryKey, { ...record, label: join(earlier, record.label) });
+    this.#remembered.set(memoryKey, mergedRecord(record, this.#remembered.get(memoryKey)));
     return record;
   }
 }
 
-function nextRecord(
-  { value: stored, isSuspect }: Found<SessionRecord>,
-  remembered: SessionRecord | undefined,
-  { label, past, worstLabel }: Step,
-  rootId: string | undefined,
-): SessionRecord {
-  const isMissed = stored
-    ? stored.isNew && past === "long"
-    : remembered !== undefined || past === "some" || past === "long";
-  const isLost = isSuspect || isMissed;
-  const known = [stored, remembered].map((record) => record?.label ?? UNRESTRICTED);
-  return {
-    label: join(label, ...known, isLost ? worstLabel() : UNRESTRICTED),
-    isNew: (past === "none" && (stored === undefined || stored.isNew)) || undefined,
-    isLost: isLost || stored?.isLost,
-    rootId: stored?.rootId ?? remembered?.rootId ?? rootId,
-  };
-}
-
-function isSameRecord(left: SessionRecord, right: SessionRecord): boolean {
-  const hasSameStanding = left.isNew === right.isNew && left.rootId === right.rootId;
-  return hasSameStanding && covers(left.label, right.label);
+function nameCountOf({ sources, readers = [] }: Label = UNRESTRICTED): number {
+  return sources.length + readers.length;
 }
 
 function tooManySources(most: number): GatewayError {

@@ -4,7 +4,11 @@ import type { RequestHeaders } from "../../core/headers.ts";
 import type { Caller } from "../../identity/caller.ts";
 import { digestOf, type RecordKey } from "../../state/records/records.ts";
 
-const MAX_SESSION_LENGTH = 1024;
+const MAX_NAME_LENGTH = 1024;
+/** End users' records are spread over 4,096 groups, so that they are bounded and none crowds out the rest. */
+const END_USER_GROUP_DIGITS = 3;
+/** How many end users one such group has room for. */
+export const END_USER_ROOM = 1000;
 
 /** Claude Code's, Codex's and opencode's. The first two keep theirs in a sub-agent. */
 const AGENT_HEADERS = [
@@ -18,14 +22,55 @@ const AGENT_HEADERS = [
 const PARENT_HEADER = "x-parent-session-id";
 const SUB_AGENT_HEADERS = ["x-claude-code-agent-id", "x-openai-subagent", PARENT_HEADER];
 
+export const SESSION_SOURCES = ["credential", "header", "agent", "key", "connection"] as const;
+
 /** The session whose label a request has. Its owner is a user, so no caller can name another's. */
 export interface SessionName extends RecordKey {
-  readonly from: "credential" | "header" | "agent" | "key" | "connection";
+  readonly from: (typeof SESSION_SOURCES)[number];
   /** It shares this session's label. */
   readonly parentId?: string;
+  /** A digest of the end user's names, if the request has any. */
+  readonly endUser?: string;
+  /** Its policy takes no request that names no end user. */
+  readonly needsEndUser?: boolean;
 }
 
-export function sessionNameOf(caller: Caller, headers: RequestHeaders): SessionName {
+export function sessionNameOf(
+  caller: Caller,
+  headers: RequestHeaders,
+  endUsers: readonly string[] = [],
+): SessionName {
+  const agents = AGENT_HEADERS.map((header) => headers[header]?.toString()).find(Boolean);
+  // Claude Code's name for its user holds the session's id, and so names only a conversation.
+  const isPerson = (name: string): boolean =>
+    name.trim() !== "" && !(agents && name.includes(agents));
+  const names = [...new Set(endUsers.filter(isPerson))].sort();
+  const session = sharedNameOf(caller, headers, agents);
+  if (names.length === 0) return session;
+  const needsEndUser = caller.policy.endUsers === "require";
+  return { ...session, endUser: digestOf("end user", ...names), needsEndUser };
+}
+
+/**
+ * Whether each end user has a label of their own under this name. A session that a credential binds
+ * must not be left by naming someone else, and an agent's is one conversation whoever is named.
+ */
+export function isPerEndUser({ endUser, from }: SessionName): boolean {
+  return endUser !== undefined && (from === "key" || from === "header");
+}
+
+/** Where an end user's own copy of a record is kept. */
+export function endUserKeyOf({ owner, id }: RecordKey, endUser: string | undefined): RecordKey {
+  if (endUser === undefined) return { owner, id };
+  const group = endUser.slice(0, END_USER_GROUP_DIGITS);
+  return { owner: digestOf("end users", owner, group), id: digestOf(endUser, id) };
+}
+
+function sharedNameOf(
+  caller: Caller,
+  headers: RequestHeaders,
+  agents: string | undefined,
+): SessionName {
   const owner = digestOf("user", caller.principal);
   const idOf = (name: string): string => digestOf("session", name);
   const { session: bound } = caller.identity;
@@ -33,7 +78,6 @@ export function sessionNameOf(caller: Caller, headers: RequestHeaders): SessionN
   const named = sessionOf(headers);
   if (named) return { owner, id: idOf(named), from: "header" };
 
-  const agents = AGENT_HEADERS.map((header) => headers[header]?.toString()).find(Boolean);
   if (agents === undefined) return { owner, id: digestOf("key", caller.keyId), from: "key" };
   const parent = headers[PARENT_HEADER]?.toString();
   return { owner, id: idOf(agents), from: "agent", parentId: parent ? idOf(parent) : undefined };
@@ -43,14 +87,25 @@ export function isFromSubAgent(headers: RequestHeaders): boolean {
   return SUB_AGENT_HEADERS.some((header) => headers[header]);
 }
 
-/** Most clients send a header's text as UTF-8, but browsers and Node send Latin-1. Both name one session. */
 export function sessionOf(headers: RequestHeaders): string | undefined {
-  const sent = headers["kvfence-session"]?.toString();
+  return nameIn(headers["kvfence-session"], "Kvfence-Session");
+}
+
+/** A request to `/mcp` has no field for its end user, and so names one in a header. */
+export function endUsersOf({ policy }: Caller, headers: RequestHeaders): string[] {
+  if (policy.endUsers === "ignore") return [];
+  const name = nameIn(headers["kvfence-end-user"], "Kvfence-End-User");
+  return name?.trim() ? [name] : [];
+}
+
+/** Most clients send a header's text as UTF-8, but browsers and Node send Latin-1. Both give one name. */
+function nameIn(value: RequestHeaders[string], header: string): string | undefined {
+  const sent = value?.toString();
   if (!sent) return undefined;
   const bytes = Buffer.from(sent, "latin1");
-  const session = isUtf8(bytes) ? bytes.toString() : sent;
-  if (session.length > MAX_SESSION_LENGTH) {
-    throw invalid("Kvfence-Session", `expected at most ${MAX_SESSION_LENGTH} characters`);
+  const name = isUtf8(bytes) ? bytes.toString() : sent;
+  if (name.length > MAX_NAME_LENGTH) {
+    throw invalid(header, `expected at most ${MAX_NAME_LENGTH} characters`);
   }
-  return session;
+  return name;
 }

@@ -7,6 +7,7 @@ export const actionSchema = z.object({
   tenant: z.string(),
   user: z.string().optional(),
   service: z.string().optional(),
+  endUser: z.string().optional(),
   /** Digests of the requester's key or token holder, and of the session if it has a name. */
   requester: z.string(),
   session: z.string().optional(),
@@ -27,8 +28,14 @@ export const actionSchema = z.object({
 export type Action = z.output<typeof actionSchema>;
 
 /** The same for a client that asks again. */
-export function operationOf({ requester, session, tool, arguments: text }: Action): string {
-  return digestOf("operation", requester, session, tool, text);
+export function operationOf(action: Action): string {
+  const { session, tool, arguments: text } = action;
+  return digestOf("operation", askerOf(action), session, tool, text);
+}
+
+/** Whose approval it is, and whose room it takes. */
+export function askerOf({ requester, endUser }: Action): string {
+  return endUser === undefined ? requester : digestOf("end user", requester, endUser);
 }
 
 /** Changes with anything at all in the action. */

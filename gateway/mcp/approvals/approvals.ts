@@ -7,7 +7,7 @@ import { digestOf, type Found, type RecordKey, Records } from "../../state/recor
 import { type Revocations, withPurge } from "../../state/revocations.ts";
 import { rejection } from "../notices.ts";
 import { isPurged, type PurgeStamp, purgeStampSchema } from "../purge-stamp.ts";
-import { type Action, actionSchema, bindingOf, operationOf } from "./action.ts";
+import { type Action, actionSchema, askerOf, bindingOf, operationOf } from "./action.ts";
 
 const ROOM = { maxCount: 1000, maxBytes: 32 * 1024 * 1024, whenFull: "refuse" } as const;
 /** So that one looping agent can neither fill its tenant's room nor bury the page. */
@@ -168,8 +168,8 @@ function ownerOf(tenant: string): string {
   return digestOf("tenant", tenant);
 }
 
-function prefixOf({ requester }: Action): string {
-  return requester.slice(0, 16);
+function prefixOf(action: Action): string {
+  return askerOf(action).slice(0, 16);
 }
 
 function keyOf(action: Action): RecordKey {

@@ -19,12 +19,15 @@ export async function approve(
   parts: BrokerParts,
 ): Promise<Examined> {
   const { host, approvals } = parts;
-  const { caller, headers, record, signal } = request;
+  const { caller, headers, session, record, signal } = request;
   const action = actionOf(request, examined);
   if (action.arguments.length > MAX_ARGUMENT_CHARACTERS) throw rejection("too_large_to_approve");
 
   const { revocations } = examined;
-  const stamp = purgeStampOf(revocations, caller.identity, sessionOf(headers));
+  const stamp = purgeStampOf(revocations, caller.identity, {
+    session: sessionOf(headers),
+    endUsers: session.endUsers,
+  });
   const asked = await approvals.ask(action, stamp, revocations, host.config.mcp.approvalTtlMs);
   Object.assign(record, { approval: asked.id, checks: action.checks });
   record.approver = (await awaitApproval(asked, signal, parts)).approver?.user;
@@ -41,6 +44,7 @@ function actionOf({ name, caller, session }: ToolRequest, examined: Examined): A
     tenant: caller.identity.tenant,
     user: caller.identity.user,
     service: caller.service,
+    endUser: session.endUsers[0],
     requester: credentialIdOf(caller),
     // A client that has timed out may come back on a new connection.
     session: session.isNamed ? session.name.id : undefined,

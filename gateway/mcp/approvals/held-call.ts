@@ -30,11 +30,12 @@ export function heldCallOf({ id, action, expiresAtMs, usedAtMs }: Approval): Hel
 
 /** What the gateway itself knows of a call. A token or a runtime may have chosen some names in it. */
 export function factsOf(call: HeldCall): [title: string, text: string][] {
-  const { user = "a key with no user", service, label } = call;
+  const { user = "a key with no user", service, endUser, label } = call;
+  const asker = service ? `${user}, by ${service}` : user;
   const sources = label.sources.map(({ id, version }) => (version ? `${id} (${version})` : id));
   const facts: [string, string][] = [
     ["Held because", call.checks.map((check) => CHECKS[check]).join(" ")],
-    ["Asked for", service ? `${user}, by ${service}` : user],
+    ["Asked for", endUser === undefined ? asker : `${asker}, for the end user ${endUser}`],
     ["Server", call.origin],
     ["Recipient", call.recipients.join(", ")],
     ["Influenced by", sources.join(", ") || "no labelled source"],

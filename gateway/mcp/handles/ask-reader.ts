@@ -20,14 +20,15 @@ export function readerFor(
   const asReader: Caller = {
     ...caller,
     tools: undefined,
-    policy: { ...policy, reader, endUsers: "ignore" },
+    policy: { ...policy, reader },
   };
   return async (messages, schema) => {
     const body = {
       model: host.config.mcp.reader?.model,
       messages,
       response_format: { type: "json_schema", json_schema: { name: "answer", schema } },
-      // One key may serve many people, and no end user is named here.
+      user: session.endUsers[0],
+      // One key may serve many people, also where no end user is named.
       cache_salt: session.name.id,
       kvfence: { labels: [label] },
     };

@@ -2,6 +2,7 @@ import { randomBytes } from "node:crypto";
 import { z } from "zod";
 import type { McpSettings } from "../../../proto/config/mcp.ts";
 import type { Clock } from "../../core/clock.ts";
+import { GatewayError } from "../../core/errors.ts";
 import { storedLabelSchema } from "../../guards/labels/label.ts";
 import type { SessionName } from "../../guards/sessions/session-name.ts";
 import type { RecordStore } from "../../state/records/record-store.ts";
@@ -10,6 +11,9 @@ import type { Revocations } from "../../state/revocations.ts";
 import { isPurged, purgeStampSchema } from "../purge-stamp.ts";
 
 const HANDLE = /^kvh_[0-9a-f]{32}$/;
+
+/** What one end user may hold of their tenant's room. */
+const END_USER_SHARE = 0.1;
 
 const objectSchema = z.object({
   text: z.string(),
@@ -41,11 +45,13 @@ export function isHandle(value: unknown): value is string {
 
 export class Handles {
   readonly #records: Records<StoredObject>;
+  readonly #settings: McpSettings;
 
   constructor(store: RecordStore | undefined, settings: McpSettings, clock: Clock) {
     const { maxHandles: maxCount, maxHandleBytes: maxBytes } = settings;
     const room = { maxCount, maxBytes, whenFull: "refuse" } as const;
     this.#records = new Records(store, { name: "handles", schema: objectSchema, room }, clock);
+    this.#settings = settings;
   }
 
   async keep(
@@ -53,6 +59,7 @@ export class Handles {
     object: Omit<StoredObject, "version">,
     lifetimeMs: number,
   ): Promise<NewHandle> {
+    await this.#checkShare(holder);
     const handle = `kvh_${randomBytes(16).toString("hex")}`;
     // A digest would let its holder test guesses at the text.
     const version = randomBytes(6).toString("hex");
@@ -80,6 +87,17 @@ export class Handles {
       isPurged(revocations, tenant, stamp),
     );
   }
+
+  async #checkShare({ tenant, session }: Holder): Promise<void> {
+    if (session.endUser === undefined) return;
+    const own = await this.#records.all(ownerOf(tenant), prefixOf(session));
+    const texts = own.flatMap(({ found }) => found.value?.text ?? []);
+    const heldBytes = texts.reduce((sum, text) => sum + Buffer.byteLength(text), 0);
+    const { maxHandles, maxHandleBytes } = this.#settings;
+    if (Math.max(texts.length / maxHandles, heldBytes / maxHandleBytes) < END_USER_SHARE) return;
+    const message = "This end user has no room for more handles.";
+    throw new GatewayError("too_many_requests", message, { rule: "handles_full" });
+  }
 }
 
 function ownerOf(tenant: string): string {
@@ -87,5 +105,10 @@ function ownerOf(tenant: string): string {
 }
 
 function keyOf({ tenant, session }: Holder, handle: string): RecordKey {
-  return { owner: ownerOf(tenant), id: digestOf("handle", session.owner, session.id, handle) };
+  const id = prefixOf(session) + digestOf("handle", session.owner, session.id, handle);
+  return { owner: ownerOf(tenant), id };
+}
+
+function prefixOf({ owner, endUser }: SessionName): string {
+  return endUser === undefined ? "" : digestOf("end user", owner, endUser);
 }

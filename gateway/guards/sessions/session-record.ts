@@ -1,0 +1,106 @@
+import { z } from "zod";
+import type { Limits } from "../../../proto/config/limits.ts";
+import type { Found } from "../../state/records/records.ts";
+import { covers, join, type Label, storedLabelSchema, UNRESTRICTED } from "../labels/label.ts";
+import { goesOn, type Past } from "./past.ts";
+import type { SessionName } from "./session-name.ts";
+
+export const recordSchema = z.object({
+  /** In a session's shared record, what requests that name no end user have seen. It binds everyone. */
+  label: storedLabelSchema,
+  /** What all its end users have seen, which binds a request that names none. */
+  ofEndUsers: storedLabelSchema.optional(),
+  /** Until then, an end user's conversation may go on from a time when this was its only record. */
+  sharedUntilMs: z.number().optional(),
+  /** It has seen only requests that open a conversation. */
+  isNew: z.boolean().optional(),
+  isLost: z.boolean().optional(),
+  /** For a sub-agent's session: the one whose label it shares. */
+  rootId: z.string().optional(),
+});
+
+export type SessionRecord = z.output<typeof recordSchema>;
+
+/** What one step of a session adds to it. */
+export interface Step {
+  readonly label: Label;
+  readonly past: Past;
+  /** What the session must be taken to have seen, if its record is lost. */
+  readonly worstLabel: () => Label;
+}
+
+/** The label of a request that could be any end user's. */
+export function wholeLabelOf({ label, ofEndUsers }: SessionRecord): Label {
+  return ofEndUsers ? join(label, ofEndUsers) : label;
+}
+
+/** `stored`, with all that a gateway remembers of it. */
+export function mergedRecord(
+  stored: SessionRecord | undefined,
+  remembered: SessionRecord | undefined,
+): SessionRecord {
+  const ofEndUsers = [stored, remembered].flatMap((record) => record?.ofEndUsers ?? []);
+  return {
+    ...stored,
+    label: join(stored?.label ?? UNRESTRICTED, remembered?.label ?? UNRESTRICTED),
+    ofEndUsers: ofEndUsers.length > 0 ? join(...ofEndUsers) : undefined,
+    rootId: stored?.rootId ?? remembered?.rootId,
+  };
+}
+
+export function nextRecord(
+  found: Found<SessionRecord>,
+  remembered: SessionRecord | undefined,
+  { label, past, worstLabel }: Step,
+  rootId: string | undefined,
+): SessionRecord {
+  const { value: stored } = found;
+  const isLost = isLostIn(found, remembered, past);
+  const known = mergedRecord(stored, remembered);
+  return {
+    label: join(label, known.label, isLost ? worstLabel() : UNRESTRICTED),
+    ofEndUsers: known.ofEndUsers,
+    sharedUntilMs: stored === undefined ? 0 : (stored.sharedUntilMs ?? found.expiresAtMs),
+    isNew: (past === "none" && (stored === undefined || stored.isNew)) || undefined,
+    isLost: isLost || stored?.isLost,
+    rootId: known.rootId ?? rootId,
+  };
+}
+
+/** A session's shared record after one end user's step, which tightens no other end user's label. */
+export function nextSharedRecord(
+  found: Found<SessionRecord>,
+  remembered: SessionRecord | undefined,
+  step: Step,
+  { needsEndUser }: SessionName,
+  { maxLabelNames }: Limits,
+): SessionRecord {
+  const next = nextRecord(found, remembered, { ...step, label: UNRESTRICTED }, undefined);
+  const { label, ofEndUsers = UNRESTRICTED } = mergedRecord(found.value, remembered);
+  const lost = isLostIn(found, remembered, step.past) ? step.worstLabel() : UNRESTRICTED;
+  // Past its bound it need not grow, since every request that it would bind is refused.
+  const isOverfull = ofEndUsers.sources.length > maxLabelNames;
+  const mayLackSteps = found.isSuspect && !needsEndUser;
+  return {
+    ...next,
+    label: mayLackSteps ? next.label : label,
+    ofEndUsers: isOverfull ? ofEndUsers : join(ofEndUsers, step.label, lost),
+    isLost: mayLackSteps || found.value?.isLost,
+  };
+}
+
+function isLostIn(
+  { value: stored, isSuspect }: Found<SessionRecord>,
+  remembered: SessionRecord | undefined,
+  past: Past,
+): boolean {
+  if (isSuspect) return true;
+  if (stored) return stored.isNew === true && past === "long";
+  return remembered !== undefined || goesOn(past);
+}
+
+export function isSameRecord(stored: SessionRecord, next: SessionRecord): boolean {
+  const hasSameStanding = stored.isNew === next.isNew && stored.rootId === next.rootId;
+  const coversEndUsers = covers(stored.ofEndUsers ?? UNRESTRICTED, next.ofEndUsers ?? UNRESTRICTED);
+  return hasSameStanding && coversEndUsers && covers(stored.label, next.label);
+}
