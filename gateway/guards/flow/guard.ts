@@ -75,12 +75,16 @@ export class FlowGuard {
   #label: Label | undefined;
   #inertReply: InertReply | undefined;
 
-  /** Nothing for a request that has no labels, from a user none of whose policies says anything of them. */
+  /** Nothing for a request that has no labels, and that no policy of its user's bears on. */
   static for(given: GuardedRequest, parts: FlowParts): FlowGuard | undefined {
-    const { policy } = given.caller;
+    const { tools, policy } = given.caller;
     const userRules = userRulesOf(given.caller, parts.keyring());
-    const isNeeded = given.label || userRules || policy.requireLabels || policy.reader.endorsed;
-    return isNeeded ? new FlowGuard(given, userRules, parts) : undefined;
+    if (given.label || tools || policy.requireLabels || policy.reader.endorsed) {
+      return new FlowGuard(given, userRules, parts);
+    }
+    if (userRules === undefined) return undefined;
+    const guard = new FlowGuard(given, userRules, parts);
+    return guard.#sessionName || letsUserTurnsVouch(userRules) ? guard : undefined;
   }
 
   private constructor(given: GuardedRequest, userRules: ToolRules | undefined, parts: FlowParts) {

@@ -18,7 +18,7 @@ export function userRulesOf(
   }
   const shared = byUser.size > 0 ? byUser.get(userOf(caller)) : undefined;
   // A reload may have taken its key away since it was authenticated.
-  return shared ?? caller.tools;
+  return shared ?? (usesLabels(caller) ? caller.tools : undefined);
 }
 
 function rulesByUserOf(everyone: readonly Caller[]): RulesByUser {
@@ -36,7 +36,8 @@ function rulesByUserOf(everyone: readonly Caller[]): RulesByUser {
 }
 
 function usesLabels({ tools, policy }: Caller): boolean {
-  return tools !== undefined || policy.requireLabels || policy.reader.endorsed !== undefined;
+  const hasRules = tools?.policies.some((each) => each.tools || each.assignsLabels) ?? false;
+  return hasRules || policy.requireLabels || policy.reader.endorsed !== undefined;
 }
 
 /** An issuer's users are not known in advance, so each is taken to have all of its policies. */

@@ -115,7 +115,7 @@ test("at /mcp, a key that assigns no labels is bound too", async () => {
 
 test("where no policy uses labels, a session costs no record and no check", async () => {
   const state = scratchFolder();
-  const { read, propose } = await twoKeys({}, {}, { state });
+  const { read, propose } = await twoKeys({}, { canaries: { a: "abcdefghijklmnop" } }, { state });
   await read("a", PRIVATE);
   const { reply, message } = await propose(SEARCH, [ask()], { session: "a" });
   expect(message.tool_calls).toHaveLength(1);
