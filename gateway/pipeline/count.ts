@@ -1,4 +1,4 @@
-import type { CountingApi } from "../apis/api.ts";
+import { type CountingApi, readingHeaders } from "../apis/api.ts";
 import { imagesIn, TOKENS_PER_IMAGE, withoutImages } from "../core/images.ts";
 import type { Caller } from "../identity/caller.ts";
 import { checkAndPlace, type IntakeParts, takeIn } from "./intake.ts";
@@ -11,7 +11,7 @@ export async function count(
   parts: IntakeParts,
 ): Promise<void> {
   const { call, permit } = exchange;
-  const intake = await takeIn(api, exchange, parts);
+  const intake = await takeIn(readingHeaders(api, call.headers), exchange, parts);
   const { offer, caller, meter } = intake;
   const placed = await checkAndPlace(intake, exchange, parts, true);
 

@@ -16,6 +16,7 @@ export function generationPartsOf(deployment: Deployment): GenerationParts {
     sessions,
     endorsements,
     dispatch: broker,
+    keyring: () => deployment.keyring,
     placer,
     validation,
     accounting,

@@ -15,9 +15,9 @@ export function freshText(wordCount: number, random?: Random): string {
   return Array.from({ length: wordCount }, (_, index) => WORDS[pick(index)]).join(" ");
 }
 
-/** One word of lower-case letters that, without a seeded `random`, no cache has seen. */
-export function freshLetters(length: number, random: Random = Math.random): string {
+/** One word of random lower-case letters. */
+export function freshLetters(length: number): string {
   let word = "";
-  while (word.length < length) word += String.fromCharCode(0x61 + Math.floor(random() * 26));
+  while (word.length < length) word += String.fromCharCode(0x61 + Math.floor(Math.random() * 26));
   return word;
 }

@@ -108,7 +108,7 @@ export class CarrierProbes {
     const grammars = this.#grammars;
     const before = grammars.get(kind);
     const evidence = this.#subject.evidence("own");
-    const known = { hasPassed: hasPassed(before), isFenced: !!plugin.status?.fencesGrammars };
+    const known = { hasPassed: hasPassed(before), isFenced: !!plugin.status?.fencesText };
     const result = await examiner.probeGrammars(kind, evidence, known, signal);
     const isNews = result.outcome === "leaks" || hasPassed(result);
     if (!isNews && (hasPassed(before) || before?.outcome === "leaks")) return;

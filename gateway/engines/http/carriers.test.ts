@@ -200,7 +200,7 @@ test("the tokenizer's cache is full of the gateway's words before a caller's tex
     const text = body.prompt ?? body.messages.at(-1).content;
     for (const word of text.split(" ")) if (words.size < 10_000) words.add(word);
   };
-  const { send } = await setUp({ intercept });
+  const { send } = await setUp({ intercept, hasWordCache: true });
   expect((await send("alice", { messages: say("Zanzibar") })).choices).toHaveLength(1);
   expect([words.size, words.has("Zanzibar")]).toEqual([10_000, false]);
 });

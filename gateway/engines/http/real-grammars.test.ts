@@ -38,7 +38,7 @@ async function outcomesOn(gateway) {
   return outcomes;
 }
 
-/** What rare words take to tokenize when they are sent again, as a share of the first time. */
+/** The least time that rare words take when they are sent again, as a share of that for new ones. */
 async function repeatedWordsShare({ engine, urls }) {
   async function timeOf(prompt) {
     const startedMs = performance.now();
@@ -50,13 +50,15 @@ async function repeatedWordsShare({ engine, urls }) {
     expect((await reply.json()).count).toBeGreaterThan(1000);
     return performance.now() - startedMs;
   }
-  const shares = [];
-  for (let round = 0; round < 61; round++) {
-    const text = Array.from({ length: 50 }, () => freshLetters(240)).join(" ");
-    const [firstMs, , thirdMs] = [await timeOf(text), await timeOf(text), await timeOf(text)];
-    shares.push(thirdMs / firstMs);
+  const rareWords = () => Array.from({ length: 50 }, () => freshLetters(240)).join(" ");
+  // These start all of the server's threads. Taking turns in threes then reaches each one's caches.
+  await Promise.all(Array.from({ length: 16 }, () => timeOf(rareWords())));
+  const [text, newMs, againMs] = [rareWords(), [], []];
+  for (let round = 0; round < 60; round++) {
+    newMs.push(await timeOf(rareWords()));
+    againMs.push(await timeOf(text), await timeOf(text));
   }
-  return shares.sort((left, right) => left - right)[30];
+  return Math.min(...againMs) / Math.min(...newMs);
 }
 
 describe.each(["vllm", "sglang"].filter(isEngineWanted))("%s on default settings", (engine) => {

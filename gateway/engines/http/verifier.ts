@@ -224,13 +224,13 @@ export class Verifier {
         this.#countRanks(signal),
       );
     }
+    const knowsPlugin = await this.#tried("looking for the plugin", signal, () =>
+      this.#findPlugin(signal),
+    );
     if (this.settings === undefined) {
       const isRead = await this.#tried("reading its settings", signal, () => this.#prime(signal));
       if (!isRead) return false;
     }
-    const knowsPlugin = await this.#tried("looking for the plugin", signal, () =>
-      this.#findPlugin(signal),
-    );
     const knowsTemplate = await this.#tried("surveying the chat template", signal, () =>
       this.#renewSurvey(signal),
     );
@@ -251,7 +251,7 @@ export class Verifier {
   async #prime(signal: AbortSignal): Promise<void> {
     const adapter = this.#adapter;
     const contextTokens = await readContextTokens(adapter, signal);
-    await fillWordCache(adapter, contextTokens, signal);
+    if (!this.plugin.status?.fencesText) await fillWordCache(adapter, contextTokens, signal);
     const settings = adapter.entry.verify ? await readServerSettings(adapter, signal) : {};
     signal.throwIfAborted();
     adapter.room.capacityTokens = settings.sharesContext ? contextTokens : undefined;

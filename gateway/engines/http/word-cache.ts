@@ -1,16 +1,17 @@
 import { freshLetters } from "../../../proto/support/filler-text.ts";
-import { seededRandom } from "../../../proto/support/seeded-random.ts";
 import type { Signal } from "../../core/cancellation.ts";
 import type { Adapter } from "./adapter.ts";
 import { jsonBytes } from "./request-body.ts";
 
-/**
- * A cache holds 10,000 words. vLLM has two copies of its tokenizer for each rank, and requests spread
- * over them unevenly, so this is enough for four.
- */
-const WORD_COUNT = 40_000;
+/** A cache holds 10,000 words. Requests spread over the caches unevenly, so each gets twice that. */
+const WORDS_PER_CACHE = 20_000;
+/** vLLM has one for each pair of its four threads and five copies of the tokenizer, on each rank. */
+const VLLM_CACHES = 20;
+const OTHER_CACHES = 2;
+/** vLLM starts its threads only when requests overlap. */
+const REQUESTS_AT_ONCE = 8;
 const WORD_LETTERS = 5;
-const MAX_WORDS_PER_REQUEST = 2000;
+const MAX_WORDS_PER_REQUEST = 1000;
 /** A word takes three or four, and the route refuses more than the model's context. */
 const MAX_TOKENS_PER_WORD = 5;
 
@@ -27,14 +28,22 @@ export async function fillWordCache(
   if (dialect.rendersText) return;
   const fittingWords = Math.ceil((contextTokens ?? Infinity) / MAX_TOKENS_PER_WORD);
   const length = Math.min(fittingWords, MAX_WORDS_PER_REQUEST);
-  const random = seededRandom(1 + (client.rank ?? 0));
-  // Each has a connection of its own, since the server may have several processes.
-  const read = { path: dialect.tokenizePath, keptBytes: 0, closesConnection: true };
-  for (let sent = 0; sent < WORD_COUNT; sent += length) {
-    const prompt = Array.from({ length }, () => freshLetters(WORD_LETTERS, random)).join(" ");
-    const body = jsonBytes({ model: entry.upstreamModel, prompt });
-    const timeoutMs = entry.probeTimeoutMs;
-    if ((await client.readUnlessRefused({ ...read, body, timeoutMs }, signal)) === undefined)
-      return;
-  }
+  const hasPool = entry.engine === "vllm" && entry.task === "generate";
+  let wordsLeft = WORDS_PER_CACHE * (hasPool ? VLLM_CACHES : OTHER_CACHES);
+
+  const send = async (): Promise<void> => {
+    wordsLeft -= length;
+    const prompt = Array.from({ length }, () => freshLetters(WORD_LETTERS)).join(" ");
+    const read = {
+      path: dialect.tokenizePath,
+      body: jsonBytes({ model: entry.upstreamModel, prompt }),
+      keptBytes: 0,
+      // The server may have several processes, and each connection reaches one.
+      closesConnection: true,
+      timeoutMs: entry.probeTimeoutMs,
+    };
+    if ((await client.readUnlessRefused(read, signal)) === undefined) wordsLeft = 0;
+  };
+  await send();
+  while (wordsLeft > 0) await Promise.all(Array.from({ length: REQUESTS_AT_ONCE }, send));
 }

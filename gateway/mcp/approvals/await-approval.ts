@@ -31,9 +31,9 @@ export async function awaitApproval(
   return approval;
 }
 
-/** A key can be looked up again. A token was checked when it decided, and is not kept. */
+/** A key can be looked up again. A token is not kept, so only its issuer can. */
 function hasAuthorityStill({ approver, action }: Approval, { host }: BrokerParts): boolean {
-  if (approver?.issuer !== undefined) return true;
+  if (approver?.issuer !== undefined) return Object.hasOwn(host.config.issuers, approver.issuer);
   return host.keyring.roster.some(
     (holder) =>
       holder.identity.user === approver?.user &&

@@ -46,7 +46,7 @@ def _status(scheduler: "FencedScheduler", _body: bytes) -> Reply:
         "publicTokens": sizing.tokens_in(keeper.public_blocks),
         "usedTokens": sizing.tokens_in(len(keeper.batches)),
         "hasExternalTier": scheduler.has_external_tier,
-        "fencesGrammars": True,
+        "fencesText": True,
     }
 
 

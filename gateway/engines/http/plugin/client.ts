@@ -24,7 +24,8 @@ const statusSchema = z.object({
   publicTokens: count,
   usedTokens: count,
   hasExternalTier: z.boolean(),
-  fencesGrammars: z.boolean().optional(),
+  /** It closes the caches of grammars and words too. */
+  fencesText: z.boolean().optional(),
 });
 
 const openingsSchema = z.object({ pinnedTokens: z.record(z.string(), count) });

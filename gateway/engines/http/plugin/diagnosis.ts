@@ -2,6 +2,7 @@
 
 import { randomUUID } from "node:crypto";
 import type { HttpModel } from "../../../../proto/config/models.ts";
+import { floorShortage } from "../../../isolation/budgets.ts";
 import type { PublicPrompt } from "../../../isolation/public-prompts.ts";
 import {
   type Assessment,
@@ -33,7 +34,12 @@ export function assessEviction(
   const { status } = verifier.plugin;
   const isPromised = verifier.needsPlugin;
   if (verifier.usesPlugin && status && !status.hasExternalTier) {
-    return { verdict: holds(`budgets, in the plugin's ${status.keptTokens} tokens`), findings: [] };
+    const shortage = floorShortage(verifier.plugin.floors);
+    const fix = "Raise KVFENCE_KEPT_SHARE.";
+    return {
+      verdict: holds(`budgets, in the plugin's ${status.keptTokens} tokens`),
+      findings: shortage ? [{ severity: "note", problem: `${shortage}.`, fix }] : [],
+    };
   }
 
   const findings: Finding[] = [];

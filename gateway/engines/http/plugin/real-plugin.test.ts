@@ -176,7 +176,7 @@ describe("vLLM with the plugin", () => {
     expect(proxy.calls.map(({ path }) => path)).not.toContain("/v1/kvfence/reserves");
   });
 
-  test("in a mixed fleet, a replica that loses the plugin falls back to the marker", async (context) => {
+  test("once a model has had the plugin, a replica that comes back without it gets no traffic", async (context) => {
     const entry = await emptyEngine(context);
     const proxies = await Promise.all([0, 1].map((rank) => startRankProxy(entry.urls[0], rank)));
     const gateway = await gatewayForTest({
@@ -184,22 +184,29 @@ describe("vLLM with the plugin", () => {
       publicPrompts: PUBLIC_PROMPTS,
     });
     Object.assign(proxies[0], { hidesPlugin: true, dropsTerms: true });
-    await expect.poll(() => gateway.metric("plugin_in_use"), SLOW).toBe(1);
-    await expect.poll(() => gateway.metric("replica_ready"), SLOW).toBe(2);
+    const isVerifiedWithout = () => gateway.logs.some(({ msg }) => /not fenced/.test(msg));
+    await expect.poll(isVerifiedWithout, SLOW).toBe(true);
 
     const messages = under(SUPPORT, freshText(160));
-    const ways = new Set();
-    for (let index = 0; index < 40 && ways.size < 2; index++) {
-      const first = await gateway.chat("alice", messages, { user: `${index}` });
-      expectPublicHit(first);
-      const way = first.headers.has("kvfence-public-tokens") ? "marker" : "plugin";
-      // Later end users on the plugin's replica may find Alice's share full.
-      if (ways.has(way)) continue;
-      ways.add(way);
-      const again = await gateway.chat("alice", messages, { user: `${index}` });
-      expect(again.cached).toBeGreaterThan(first.cached + 64);
+    const first = await gateway.chat("alice", messages);
+    expect((await gateway.chat("alice", messages)).cached).toBeGreaterThan(first.cached + 64);
+    for (let index = 0; index < 12; index++) {
+      const other = await gateway.chat("alice", under(SUPPORT, `${index}`));
+      expectPublicHit(other);
+      expect(other.headers.has("kvfence-public-tokens")).toBe(false);
     }
-    expect(ways).toEqual(new Set(["marker", "plugin"]));
+    expect(await gateway.metric("replica_ready")).toBe(1);
+  });
+
+  test("a model that has never had the plugin is served as a stock engine, unless it has budgets", async (context) => {
+    const faults = { hidesPlugin: true, dropsTerms: true };
+    const stock = await oneRank(context, {}, {}, faults);
+    const { headers } = await stock.gateway.chat("alice", under(SUPPORT, "hi"));
+    expect(headers.has("kvfence-public-tokens")).toBe(true);
+
+    const budgets = [{ tenant: "acme", reserveTokens: 64 }];
+    const { gateway } = await oneRank(context, { budgets }, {}, faults);
+    await expect(gateway.chat("alice", say("hi"))).rejects.toThrow(/503.*isolation_unproven/);
   });
 
   test("under required, a replica that loses the plugin gets no traffic", async (context) => {
