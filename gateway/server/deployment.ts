@@ -109,6 +109,7 @@ export async function assemble(
 
   const witness = new Witness(config.witness, log);
   const store = given ?? (await openStore(config, log));
+  inputs.histories.fencedModels.keepIn(store.records, clock);
   const state = new LeasedState(store, {
     canPurge: admin !== undefined || isValkeyUrl(config.state),
     witness,

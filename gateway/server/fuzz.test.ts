@@ -56,10 +56,11 @@ async function setUp() {
 
 test.each(PATHS)("%s answers or refuses any body, and never fails", OPTIONS, async (path) => {
   const { engine, post, expectUnharmed } = await setUp();
-  engine.script("", (response) => response.end(streamOf([textChunk("ok"), finishChunk("stop")])));
   const valid = REQUEST_BODIES[path];
   const control = await post(path, valid);
   expect(control.status, await control.text()).toBe(200);
+  // Only now, since the control's tools have had to pass the probe.
+  engine.script("", (response) => response.end(streamOf([textChunk("ok"), finishChunk("stop")])));
 
   const bodies = fc.oneof(
     { weight: 6, arbitrary: mutatedJson(valid).map((body) => JSON.stringify(body) ?? "") },

@@ -39,8 +39,6 @@ export async function startFakeEngine(settings = {}, port = 0, host = undefined)
     counters: "always",
     hasCache: true,
     canRender: true,
-    /** Without one it refuses the gateway's made-up words, which saves most tests the time. */
-    hasWordCache: false,
     /** It has vLLM's route that renders a whole request, beside the one that drops some fields. */
     rendersWhole: true,
     /** Each has its own cache, and they take turns at requests that name none. */
@@ -94,14 +92,13 @@ export async function startFakeEngine(settings = {}, port = 0, host = undefined)
 
   const render = (body) => engine.canRender && (body.content ?? renderBody(engine.template, body));
   const tokensOf = (body) => [...Buffer.from(render(body))];
-  const isRefusedFill = ({ prompt }) => !engine.hasWordCache && /^([a-z]{5} ){50}/.test(prompt);
   const ROUTES = {
     "/health": () => ({}),
     "/models": () => ({ data: [{ id: "m", max_model_len: engine.contextTokens }] }),
     "/version": () => ({ version: engine.version }),
     "/apply-template": (body) => engine.canRender && { prompt: render(body) },
     "/props": () => ({ media_marker: engine.startedAt }),
-    "/tokenize": (body) => engine.canRender && !isRefusedFill(body) && { tokens: tokensOf(body) },
+    "/tokenize": (body) => engine.canRender && { tokens: tokensOf(body) },
     "/detokenize": ({ tokens }) => ({ prompt: Buffer.from(tokens).toString() }),
     "/render": (body) => engine.canRender && engine.rendersWhole && { token_ids: tokensOf(body) },
   };

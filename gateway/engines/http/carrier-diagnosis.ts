@@ -7,6 +7,7 @@ import type { Finding } from "../diagnosis.ts";
 import type { Adapter } from "./adapter.ts";
 import { CARRIERS, type Carrier } from "./carriers.ts";
 import type { Verifier } from "./verifier.ts";
+import { UNFILLED_WORDS } from "./word-cache.ts";
 
 const NEEDED_CARRIERS: readonly Carrier[] = ["tools", ...GRAMMAR_KINDS];
 
@@ -23,7 +24,10 @@ export async function probeEveryCarrier(
 }
 
 /** They are notes, since refusing a kind of request keeps every promise. */
-export function findingsBeside({ dialect, room }: Adapter, { carriers }: Verifier): Finding[] {
+export function findingsBeside(
+  { dialect, room }: Adapter,
+  { carriers, settings }: Verifier,
+): Finding[] {
   const findings: Finding[] = [];
   for (const carrier of NEEDED_CARRIERS) {
     const result = carriers.resultOf(carrier);
@@ -41,6 +45,7 @@ export function findingsBeside({ dialect, room }: Adapter, { carriers }: Verifie
       findings.push({ severity: "note", problem, fix: dialect.grammarFix });
     }
   }
+  if (settings?.mayKeepWords) findings.push({ severity: "note", ...UNFILLED_WORDS });
   if (room.capacityTokens !== undefined) {
     const problem = `Its slots share one context of ${room.capacityTokens} tokens, so a request with no output limit runs alone.`;
     findings.push({ severity: "note", problem, fix: dialect.cacheFix });

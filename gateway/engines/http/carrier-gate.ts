@@ -2,7 +2,7 @@ import type { DomainSpec } from "../../../kvcache/domain.ts";
 import { GatewayError } from "../../core/errors.ts";
 import type { InferenceRequest } from "../../core/request.ts";
 import type { Job } from "../../isolation/placement.ts";
-import { grammarFieldOf, limitsCalls } from "../../isolation/sealing/grammars.ts";
+import { grammarFieldOf, grammarKindsOf, limitsCalls } from "../../isolation/sealing/grammars.ts";
 import { type Carrier, carrierRefusal, carriersOf } from "./carriers.ts";
 import type { Dialect } from "./dialects.ts";
 import type { Verifier } from "./verifier.ts";
@@ -57,6 +57,13 @@ export class CarrierGate {
       wanted.push("publicTools");
     }
     return wanted.filter((each) => carriers.isUndecided(each));
+  }
+
+  /** An engine that splits its grammars by salt would share them under a public prompt's. */
+  needsOwnSalt(request: InferenceRequest): boolean {
+    if (this.#cachesByText || !this.#dialect.hasSalt) return false;
+    const { carriers } = this.#verifier;
+    return grammarKindsOf(request).some((kind) => carriers.resultOf(kind)?.outcome === "isolated");
   }
 
   /** The gateway can keep a reply to one call itself, so that the engine compiles nothing for it. */

@@ -4,7 +4,7 @@ import { withDeadline } from "../../core/deadline.ts";
 import { asGatewayError, type Logger } from "../../core/log.ts";
 import type { GrammarKind } from "../../isolation/sealing/grammars.ts";
 import type { Evidence } from "../../isolation/sealing/seal.ts";
-import type { Mechanism } from "../../isolation/sealing/server-history.ts";
+import type { Mechanism, ServerHistory } from "../../isolation/sealing/server-history.ts";
 import type { Result, Trust } from "../../isolation/sealing/trust.ts";
 import type { ReplicaContext } from "../context.ts";
 import { type Carrier, isFinal } from "./carriers.ts";
@@ -15,15 +15,19 @@ import type { PluginLink } from "./plugin/link.ts";
 const MAX_WAIT_MS = 60_000;
 /** Callers cannot keep a replica busy with probes that prove nothing. */
 const REST_MS = 2000;
+const LEAKS: Result = { outcome: "leaks", evidence: "timing" };
 
 /** The replica's verifier. */
 interface Subject {
   readonly trust: Trust;
+  readonly history: ServerHistory;
   readonly examiner: Examiner;
   readonly plugin: Pick<PluginLink, "status">;
   readonly signal: AbortSignal;
   evidence(whose: "own"): Evidence;
   probe(mechanism: Mechanism, signal: AbortSignal): Promise<unknown>;
+  /** A probe may have pushed the openings out of a small cache. */
+  warmSoon(): void;
 }
 
 /** One replica's verdicts on the carriers that its callers use. Its probes run one at a time. */
@@ -47,12 +51,14 @@ export class CarrierProbes {
   }
 
   resultOf(carrier: Carrier): Result | undefined {
-    return isGrammar(carrier) ? this.#grammars.get(carrier) : this.#subject.trust.resultOf(carrier);
+    const { trust, history } = this.#subject;
+    if (!isGrammar(carrier)) return trust.resultOf(carrier);
+    return history.sharedGrammars.has(carrier) ? LEAKS : this.#grammars.get(carrier);
   }
 
   isClosed(carrier: Carrier): boolean {
     if (!isGrammar(carrier)) return this.#subject.trust.holds(carrier, this.#clock.nowMs());
-    return !this.#isVerified || hasPassed(this.#grammars.get(carrier));
+    return !this.#isVerified || hasPassed(this.resultOf(carrier));
   }
 
   /** It is neither closed nor known to be open. */
@@ -92,6 +98,7 @@ export class CarrierProbes {
       try {
         if (isGrammar(carrier)) await this.#probeGrammars(carrier, signal);
         else await this.#subject.probe(carrier, signal);
+        this.#subject.warmSoon();
         this.#restedAtMs.set(carrier, this.#clock.nowMs() + REST_MS);
       } catch (error) {
         if (!signal.aborted) asGatewayError(error, this.#log);
@@ -104,14 +111,17 @@ export class CarrierProbes {
 
   /** A result that proves nothing leaves an earlier verdict standing. */
   async #probeGrammars(kind: GrammarKind, signal: AbortSignal): Promise<void> {
-    const { examiner, plugin } = this.#subject;
+    const { examiner, plugin, history } = this.#subject;
+    if (history.sharedGrammars.has(kind)) return;
     const grammars = this.#grammars;
     const before = grammars.get(kind);
     const evidence = this.#subject.evidence("own");
     const known = { hasPassed: hasPassed(before), isFenced: !!plugin.status?.fencesText };
     const result = await examiner.probeGrammars(kind, evidence, known, signal);
-    const isNews = result.outcome === "leaks" || hasPassed(result);
-    if (!isNews && (hasPassed(before) || before?.outcome === "leaks")) return;
+    // The engine has been replaced meanwhile.
+    if (grammars !== this.#grammars) return;
+    if (result.outcome === "leaks") history.sharedGrammars.add(kind);
+    else if (hasPassed(before)) return;
     grammars.set(kind, result);
     if (result.outcome === before?.outcome) return;
     const level = hasPassed(result) ? "info" : "warn";

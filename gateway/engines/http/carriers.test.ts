@@ -193,14 +193,58 @@ test.each([
   expect(await findings()).toContain(flag);
 });
 
-test("the tokenizer's cache is full of the gateway's words before a caller's text arrives", async () => {
-  const words = new Set();
-  const intercept = ({ route, body }) => {
-    if (route !== "/tokenize" && route !== "/completions") return;
-    const text = body.prompt ?? body.messages.at(-1).content;
-    for (const word of text.split(" ")) if (words.size < 10_000) words.add(word);
+test("a shared grammar cache stays closed when load would later hide it, until the engine restarts", async () => {
+  const { engine, send } = await setUp(grammarCache(rulesOf), { probeIntervalMs: 100 });
+  const outcome = async () => (await send("alice", formatWith("a"))).error?.code;
+  expect(await outcome()).toBe("shape_not_isolable");
+  engine.compile = () => {};
+  const laterCount = engine.requests.length + 300;
+  await expect.poll(() => engine.requests.length).toBeGreaterThan(laterCount);
+  expect(await outcome()).toBe("shape_not_isolable");
+  engine.startedAt = "later";
+  await expect.poll(outcome).toBeUndefined();
+});
+
+test("a slow engine with a small context is probed with specimens that fit it", async () => {
+  const intercept = async ({ route, body }, response) => {
+    if (route !== "/completions") return false;
+    if (body.messages?.length === 1 && body.messages[0].content === "a" && !body.tools)
+      await sleep(200);
+    return body.tools?.length > 30 && response.writeHead(400).end("exceeds the context size");
   };
-  const { send } = await setUp({ intercept, hasWordCache: true });
-  expect((await send("alice", { messages: say("Zanzibar") })).choices).toHaveLength(1);
+  const { send } = await setUp({ intercept });
+  await expect.poll(async () => (await send("alice", toolsWith("a"))).error?.code).toBeUndefined();
+});
+
+test("an engine that splits grammars by salt gets none under a public prompt's", async () => {
+  const cache = grammarCache(
+    (body) => isForced(body) && JSON.stringify(body.tools) + body.cache_salt,
+  );
+  const engine = await startFakeEngine(cache);
+  const text = freshText(300);
+  const gateway = await gatewayForTest({
+    models: modelsAt("vllm", [engine.url]),
+    publicPrompts: { p: { text } },
+  });
+  const send = async (name, fields) => (await gateway.post(name, fields)).json();
+  const request = { ...forcedWith("a"), messages: under(text, "Hello") };
+  expect(await grammarHitsOf({ send }, cache, request)).toEqual([false, false, true]);
+});
+
+test("the tokenizer's cache is full of the gateway's words before a caller's text arrives, though a request fails", async () => {
+  const words = new Set();
+  let fillCount = 0;
+  const intercept = ({ route, body }, response) => {
+    const isFill = route === "/tokenize" && body.prompt?.length > 1000;
+    if (isFill && ++fillCount === 2) return response.writeHead(500).end();
+    if (isFill || JSON.stringify(body ?? "").includes("Zanzibar")) {
+      const text = body.prompt ?? body.messages[0].content;
+      for (const word of text.split(" ")) if (words.size < 10_000) words.add(word);
+    }
+    return isFill && response.end('{"tokens":[1,2]}');
+  };
+  const { send } = await setUp({ intercept }, {}, "sglang");
+  const outcome = async () => (await send("alice", { messages: say("Zanzibar") })).error?.code;
+  await expect.poll(outcome).toBeUndefined();
   expect([words.size, words.has("Zanzibar")]).toEqual([10_000, false]);
 });

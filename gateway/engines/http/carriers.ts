@@ -38,7 +38,7 @@ export function carrierRefusal(
   if (result?.outcome === "leaks") {
     const message =
       `This model server would let other callers confirm ${title} by timing, since all share its ` +
-      `cache of compiled grammars. The operator can mend that. ${grammarFix}`;
+      `cache of compiled grammars. The operator can mend that. ${grammarFix} If this outlasts the engine's restart, run kvfence reopen.`;
     return new GatewayError("shape_not_isolable", message, details);
   }
   if (isFinal(result)) {

@@ -92,6 +92,14 @@ export class EngineClient {
     });
   }
 
+  /** For a route that the server may lack. Any other failure is thrown. */
+  readIfPresent(read: Read, signal: Signal): Promise<string | undefined> {
+    return this.read(read, signal).catch((error) => {
+      if (error instanceof StatusError && error.isMissingRoute) return undefined;
+      throw error;
+    });
+  }
+
   close(): Promise<void> {
     return this.#pool.destroy();
   }

@@ -44,6 +44,8 @@ export interface Dialect {
   readonly probeWords: readonly number[];
   /** A probe pushes conversations out of a small cache, so it runs less often there. */
   readonly probeIntervalMs: number;
+  /** False where its source keeps none. */
+  readonly cachesGrammars: boolean;
   /** The kinds of grammar that it caches by their text, and that can take a tag. */
   readonly taggedGrammars: readonly GrammarKind[];
   /** How many of a prompt's tokens its usage may leave out. */
@@ -76,6 +78,7 @@ const SALTED = {
   // Blocks hold 16 tokens on a GPU, 128 on a CPU, and about 1,024 in hybrid models.
   probeWords: [256, 1280, 5120],
   probeIntervalMs: 60_000,
+  cachesGrammars: true,
   uncountedTokens: 0,
 };
 
@@ -137,6 +140,7 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     ownStops: [""],
     probeWords: [96, 1280],
     probeIntervalMs: 300_000,
+    cachesGrammars: false,
     taggedGrammars: [],
     uncountedTokens: 0,
     grammarFix:

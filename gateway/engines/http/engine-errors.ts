@@ -58,6 +58,11 @@ export class StatusError extends GatewayError {
     this.rankCount = Number(RANKS_PATTERN.exec(body)?.[1]) || undefined;
   }
 
+  /** The server lacks the route, or a proxy keeps it from us. */
+  get isMissingRoute(): boolean {
+    return [403, 404, 405].includes(this.engineStatus);
+  }
+
   /** It would say the same again. A template that raises an error gets a 500 from some engines. */
   get isRefusal(): boolean {
     return this.engineStatus <= 501 && this.code !== "overloaded";

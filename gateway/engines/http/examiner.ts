@@ -85,10 +85,14 @@ export class Examiner {
     options: ProbeOptions,
     signal: AbortSignal,
   ): Promise<Result> {
-    const seal: SealProbe = (domain, text) => {
+    // Whether an opening is warm does not bear on the test.
+    const assumed = { ...evidence, canShareWithTools: true, nowMs: -1 };
+    const seal: SealProbe = async (domain, text) => {
       const input = withTextInTool(prompt.text, text);
       const request = { input, extraFields: {}, domain, publicPrompt: prompt };
-      return this.#sealer.seal(request, { ...evidence, canShareWithTools: true }, signal);
+      const sealed = await this.#sealer.seal(request, assumed, signal);
+      if (sealed.opening?.prompt) return sealed;
+      throw new GatewayError("isolation_unproven", "its own request did not pass the proof.");
     };
     return this.#probe(runProbe, seal, options, signal);
   }
@@ -97,24 +101,29 @@ export class Examiner {
   async probeGrammars(
     kind: GrammarKind,
     evidence: Evidence,
-    { hasPassed, isFenced }: { readonly hasPassed: boolean; readonly isFenced: boolean },
+    { hasPassed, isFenced }: Record<"hasPassed" | "isFenced", boolean>,
     signal: AbortSignal,
   ): Promise<Result> {
     const sealer = this.#newSealer();
+    // The plugin keeps a grammar only for a request that has terms.
+    const pluginTerms = isFenced ? "{}" : undefined;
     const time: TimeRequest = async (domainName, input) => {
       const domain = domainNamed(domainName);
-      const request = { input, extraFields: {}, domain, publicPrompt: undefined };
+      const request = { input, extraFields: {}, domain, publicPrompt: undefined, pluginTerms };
       return (await this.#send(await sealer.seal(request, evidence, signal), signal)).elapsedMs;
     };
-    const recheck = async (specimen: Specimen): Promise<Result> =>
-      (await hasStartedLeaking(time, specimen))
-        ? { outcome: "leaks", evidence: "timing" }
-        : { outcome: "unclear" };
+    const isSound = isFenced || !this.#adapter.dialect.cachesGrammars;
+    const run = async (specimen: Specimen, isBrief: boolean): Promise<Result> => {
+      if (!hasPassed) return probeGrammar(time, specimen, { isSound, isBrief });
+      const isLeaking = await hasStartedLeaking(time, specimen, { isSound, isBrief });
+      return isLeaking ? { outcome: "leaks", evidence: "timing" } : { outcome: "unclear" };
+    };
 
     const results: Result[] = [];
     for (const specimen of SPECIMENS[kind]) {
-      const probing = hasPassed ? recheck(specimen) : probeGrammar(time, specimen, isFenced);
-      const result = await probing.catch((error) => failureOf(error, signal));
+      const result = await run(specimen, false)
+        .catch((error) => (isTooLong(error) ? run(specimen, true) : Promise.reject(error)))
+        .catch((error) => failureOf(error, signal));
       if (result.outcome === "leaks") return result;
       results.push(result);
     }
@@ -240,9 +249,13 @@ export class Examiner {
   }
 }
 
+function isTooLong(error: unknown): boolean {
+  return error instanceof GatewayError && error.code === "context_length_exceeded";
+}
+
 function failureOf(error: unknown, signal: AbortSignal): Result {
   signal.throwIfAborted();
-  const isRefusal = error instanceof GatewayError && error.status === 400;
+  const isRefusal = error instanceof GatewayError && error.status === 400 && !isTooLong(error);
   return { outcome: "failed", reason: reasonOf(error), ...(isRefusal && { isRefusal }) };
 }
 

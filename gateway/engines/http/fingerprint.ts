@@ -5,7 +5,6 @@ import type { Signal } from "../../core/cancellation.ts";
 import { ownRequest } from "../../isolation/sealing/own-requests.ts";
 import type { Adapter } from "./adapter.ts";
 import type { Read } from "./client.ts";
-import { StatusError } from "./engine-errors.ts";
 
 export interface Identity {
   /** Different once the engine is, as far as it will say. */
@@ -59,14 +58,8 @@ export async function readIdentity(
   options?: Pick<Read, "closesConnection">,
 ): Promise<Identity> {
   const path = dialect.identityPath;
-  const reply =
-    path &&
-    (await client
-      .read({ path, timeoutMs: IDENTITY_TIMEOUT_MS, ...options }, signal)
-      .catch((error) => {
-        if (error instanceof StatusError && [403, 404, 405].includes(error.engineStatus)) return "";
-        throw error;
-      }));
+  const read = { timeoutMs: IDENTITY_TIMEOUT_MS, ...options };
+  const reply = path && (await client.readIfPresent({ ...read, path }, signal));
   const identity = identitySchema.safeParse(parseJson(reply ?? "")).data ?? {};
   return {
     server: JSON.stringify(identity),

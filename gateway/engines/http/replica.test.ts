@@ -9,6 +9,7 @@ import { formatReport } from "../../commands/doctor/report.ts";
 
 const SUPPORT = freshText(300);
 const TOOLS = [{ type: "function", function: { name: "mine" } }];
+const NO_TOKENIZING = /no route that tokenizes/;
 const CONFIG = {
   publicPrompts: { support: { text: SUPPORT } },
   policies: { open: { scope: "shared" } },
@@ -166,11 +167,11 @@ test.each([
   [{}, {}, true, undefined],
   [{ template: TEMPLATES.toolsFirst }, {}, true, /Register the tools/],
   [{ honoursSalt: false }, { verify: false }, false, /Upgrade vLLM/],
-  [{ canRender: false }, {}, false, /publicMode: copy/],
+  [{ canRender: false }, {}, false, [NO_TOKENIZING, /publicMode: copy/]],
   [{ template: TEMPLATES.noSystem }, {}, true, undefined],
   [{ rendersWhole: false }, {}, true, /--enable-scale-out/],
   [{ template: TEMPLATES.effortFirst }, {}, true, /under efforts:/],
-  [{ canRender: false }, { publicMode: "copy" }, true, undefined],
+  [{ canRender: false }, { publicMode: "copy" }, true, NO_TOKENIZING],
   [{ intercept: (_, response) => response.writeHead(401).end() }, {}, false, /check apiKey/],
 ])(
   "doctor, case %#, says whether the config can be kept, and the fix",
@@ -182,7 +183,7 @@ test.each([
     const { findings } = report.models[0].replicas[0];
     expect(report.ok).toBe(ok);
     expect(findings.map(({ problem, fix }) => `${problem} ${fix}`)).toEqual(
-      advice ? [expect.stringMatching(advice)] : [],
+      [advice ?? []].flat().map((pattern) => expect.stringMatching(pattern)),
     );
   },
 );

@@ -163,7 +163,7 @@ export class HttpReplica implements Replica {
       extraFields,
       adapter,
       domain: placement.domain,
-      publicPrompt,
+      publicPrompt: this.#gate.needsOwnSalt(request) ? undefined : publicPrompt,
       pluginTerms,
     };
     const sealed = await this.#sealer.seal(unsealed, evidence, signal);

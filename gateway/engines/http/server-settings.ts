@@ -7,12 +7,16 @@ import type { Signal } from "../../core/cancellation.ts";
 import type { Finding } from "../diagnosis.ts";
 import type { Adapter } from "./adapter.ts";
 import { jsonBytes } from "./request-body.ts";
+import { readContextTokens } from "./server-facts.ts";
+import { fillWordCache } from "./word-cache.ts";
 
 export interface ServerSettings {
   /** A cache that all callers share and no request can avoid. The replica then serves no private text. */
   readonly openCache?: Omit<Finding, "severity">;
   /** Its slots draw on one context. */
   readonly sharesContext?: boolean;
+  /** Its tokenizer's cache could not be reached. */
+  readonly mayKeepWords?: boolean;
 }
 
 const SAMPLE_TOKENS = 12;
@@ -29,14 +33,28 @@ const llamaSchema = z.object({
   timings: z.object({ cache_n: z.number() }),
 });
 
-export function readServerSettings(adapter: Adapter, signal: Signal): Promise<ServerSettings> {
+/** Once for each run of the engine, before it is sent any caller's text. */
+export async function prepareServer(
+  adapter: Adapter,
+  isFenced: boolean,
+  signal: Signal,
+): Promise<ServerSettings> {
+  const contextTokens = await readContextTokens(adapter, signal);
+  const mayKeepWords = !isFenced && !(await fillWordCache(adapter, contextTokens, signal));
+  const settings = adapter.entry.verify ? await readSettings(adapter, signal) : {};
+  signal.throwIfAborted();
+  adapter.room.capacityTokens = settings.sharesContext ? contextTokens : undefined;
+  return { ...settings, mayKeepWords };
+}
+
+function readSettings(adapter: Adapter, signal: Signal): Promise<ServerSettings> {
   if (adapter.entry.engine === "sglang") return readSglang(adapter, signal);
   return adapter.entry.engine === "llamacpp" ? readLlama(adapter, signal) : Promise.resolve({});
 }
 
 async function readSglang({ client, entry }: Adapter, signal: Signal): Promise<ServerSettings> {
   const read = { path: "/server_info", timeoutMs: entry.probeTimeoutMs };
-  const reply = await client.readUnlessRefused(read, signal);
+  const reply = await client.readIfPresent(read, signal);
   const flags = sglangSchema.safeParse(parseJson(reply ?? "")).data;
   if (flags?.speculative_algorithm?.toUpperCase() === "NGRAM") {
     return { openCache: sharedDrafts("Start SGLang without --speculative-algorithm NGRAM.") };
@@ -56,7 +74,7 @@ async function readLlama(adapter: Adapter, signal: Signal): Promise<ServerSettin
     const fields = { prompt, id_slot: slot, n_predict: 1, cache_prompt: true, stop: [""] };
     const body = jsonBytes({ model: entry.upstreamModel, ...fields });
     const read = { path: "/completion", body, timeoutMs: entry.probeTimeoutMs };
-    const reply = await client.readUnlessRefused(read, signal);
+    const reply = await client.readIfPresent(read, signal);
     return llamaSchema.safeParse(parseJson(reply ?? "")).data;
   };
 

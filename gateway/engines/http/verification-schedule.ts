@@ -41,6 +41,10 @@ export class VerificationSchedule {
     this.#isHurried = true;
   }
 
+  warmSoon(): void {
+    this.#warmAtMs = 0;
+  }
+
   startOver(): void {
     this.#verifyAtMs = 0;
     this.#fruitlessRounds = 0;

@@ -2,8 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { Clock } from "../../core/clock.ts";
 import type { Logger } from "../../core/log.ts";
 import type { PublicPrompt } from "../../isolation/public-prompts.ts";
-import { formOf, type Opening } from "../../isolation/sealing/openings.ts";
-import type { Breadth } from "../../isolation/sealing/probe.ts";
+import type { Opening } from "../../isolation/sealing/openings.ts";
 import type { Evidence, SealingRules } from "../../isolation/sealing/seal.ts";
 import type {
   Mechanism,
@@ -16,17 +15,18 @@ import {
   runSurvey,
   type Survey,
 } from "../../isolation/sealing/survey.ts";
-import { explain, type Result, Trust } from "../../isolation/sealing/trust.ts";
+import { explain, Trust } from "../../isolation/sealing/trust.ts";
 import type { ReplicaContext } from "../context.ts";
 import type { Adapter } from "./adapter.ts";
 import { CarrierProbes } from "./carrier-probes.ts";
 import { reasonOf } from "./engine-errors.ts";
 import { Examiner } from "./examiner.ts";
+import { type ProbeEffort, probeMechanism, takesPrivateTools } from "./mechanism-probes.ts";
 import { PluginLink } from "./plugin/link.ts";
-import { countRanks, readContextTokens, readOccupancy } from "./server-facts.ts";
-import { readServerSettings, type ServerSettings } from "./server-settings.ts";
+import { countRanks, readOccupancy } from "./server-facts.ts";
+import { prepareServer, type ServerSettings } from "./server-settings.ts";
 import { VerificationSchedule } from "./verification-schedule.ts";
-import { fillWordCache } from "./word-cache.ts";
+import { UNFILLED_WORDS } from "./word-cache.ts";
 
 export const REOPENING_ADVICE =
   "A running gateway keeps it closed until it sees it restart, or is told by kvfence reopen.";
@@ -35,12 +35,6 @@ export const MISRENDERING = "its render route and generation made different prom
 export const MISRENDERING_FIX =
   "Upgrade the engine, and let no proxy change requests on their way. On vLLM, run kvfence's " +
   "plugin, which needs no render route, or add --enable-scale-out.";
-
-/** Each round tries a few more texts, and a leak is never forgotten, so coverage adds up. */
-const ROUTINE_BREADTH: Breadth = { textCount: 4, timeMs: 5000 };
-
-/** If one server in sixteen behind a router leaks, this many texts miss it once in 4,000 runs. */
-const DOCTORS_BREADTH: Breadth = { textCount: 128, timeMs: 20_000 };
 
 /** Keeps one replica's approved openings, probes and warm-ups current, and says what they allow. */
 export class Verifier {
@@ -63,7 +57,7 @@ export class Verifier {
   /** How many data-parallel ranks its server has. Only the first rank asks. */
   rankCount: number | undefined;
   readonly #adapter: Adapter;
-  readonly #breadth: Breadth;
+  readonly #effort: ProbeEffort;
   readonly #schedule: VerificationSchedule;
   readonly #clock: Clock;
   readonly #log: Logger;
@@ -89,7 +83,7 @@ export class Verifier {
     this.#rank = context.rank;
     this.#modelName = context.modelName;
     this.#histories = histories;
-    this.#breadth = isDoctor ? DOCTORS_BREADTH : ROUTINE_BREADTH;
+    this.#effort = { probeWords: dialect.probeWords, isDoctor };
     const probeIntervalMs =
       entry.probeIntervalMs ?? Math.min(dialect.probeIntervalMs, entry.verdictTtlMs / 3);
     this.#schedule = new VerificationSchedule(context.clock, { ...entry, probeIntervalMs });
@@ -154,6 +148,7 @@ export class Verifier {
       canSharePublic: isTrusted && this.trust.holds("public", nowMs),
       canShareWithTools: this.trust.holds("publicTools", nowMs),
       canSkipCache: this.marksEveryRequest && this.trust.holds("uncached", nowMs),
+      failsWhenBusy: whose === "own",
       nowMs,
     };
   }
@@ -173,6 +168,10 @@ export class Verifier {
 
   hurry(): void {
     this.#schedule.hurry();
+  }
+
+  warmSoon(): void {
+    this.#schedule.warmSoon();
   }
 
   /** Abandons the round in progress, whose findings may be about an engine that is gone. */
@@ -247,16 +246,11 @@ export class Verifier {
     return knowsFence && isConclusive;
   }
 
-  /** Once for each run of the engine, before it is sent any caller's text. */
   async #prime(signal: AbortSignal): Promise<void> {
-    const adapter = this.#adapter;
-    const contextTokens = await readContextTokens(adapter, signal);
-    if (!this.plugin.status?.fencesText) await fillWordCache(adapter, contextTokens, signal);
-    const settings = adapter.entry.verify ? await readServerSettings(adapter, signal) : {};
-    signal.throwIfAborted();
-    adapter.room.capacityTokens = settings.sharesContext ? contextTokens : undefined;
-    this.settings = settings;
-    if (settings.openCache) this.#log.error(settings.openCache, "the replica gets no private text");
+    this.settings = await prepareServer(this.#adapter, !!this.plugin.status?.fencesText, signal);
+    const { openCache, mayKeepWords } = this.settings;
+    if (openCache) this.#log.error(openCache, "the replica gets no private text");
+    if (mayKeepWords) this.#log.warn(UNFILLED_WORDS, "the tokenizer's cache is not filled");
   }
 
   /** Behind one URL, each of several servers would have its own reserves and registrations. */
@@ -284,15 +278,23 @@ export class Verifier {
       }
     }
     this.#pluginProblem = this.usesPlugin ? undefined : problem;
-    if (this.usesPlugin) this.#histories.fencedModels.add(this.#modelName);
+    const { fencedModels } = this.#histories;
+    const sharing = (): Promise<void> =>
+      this.usesPlugin ? fencedModels.add(this.#modelName) : fencedModels.recall(this.#modelName);
+    const isShared =
+      !plugin.isWanted || (await this.#tried("asking the state store", signal, sharing));
 
     const isMissed = this.needsPlugin || plugin.status;
     if (this.usesPlugin) {
       if (!wasInUse) this.#log.info({ ...plugin.status }, "the plugin fences this replica");
     } else if (isMissed && (!this.isSettled || wasInUse || problem !== problemBefore)) {
-      this.#log.warn({ reason: this.pluginObstacle }, "eviction is not fenced on this replica");
+      const advice = this.needsPlugin ? "It gets no traffic, except under plugin: off." : undefined;
+      this.#log.warn(
+        { reason: this.pluginObstacle, advice },
+        "eviction is not fenced on this replica",
+      );
     }
-    return this.#pluginProblem === undefined;
+    return isShared && this.#pluginProblem === undefined;
   }
 
   async #identify(signal: AbortSignal): Promise<void> {
@@ -336,6 +338,9 @@ export class Verifier {
     for (const opening of allOpeningsOf(survey)) {
       opening.warmUntilMs = earlier.get(keyOf(opening))?.warmUntilMs ?? 0;
     }
+    if (takesPrivateTools(survey) && !takesPrivateTools(this.survey)) {
+      this.trust.withdraw("publicTools");
+    }
     this.survey = survey;
   }
 
@@ -351,7 +356,9 @@ export class Verifier {
   /** False if it is worth trying again soon. */
   async probe(mechanism: Mechanism, signal: AbortSignal): Promise<boolean> {
     const { trust } = this;
-    const result = await this.#examine(mechanism, signal);
+    const result = await (mechanism === "plugin"
+      ? this.plugin.probe(this.history.hasEverLeaked, signal)
+      : probeMechanism(mechanism, this, this.#effort, signal));
     if (trust !== this.trust) return false;
     signal.throwIfAborted();
     if (result.outcome !== this.trust.resultOf(mechanism)?.outcome) {
@@ -363,29 +370,6 @@ export class Verifier {
     this.trust.record(mechanism, result, this.#clock.nowMs());
     if (this.trust.leaks || this.trust.hasLeaked(mechanism)) return true;
     return this.trust.holds(mechanism, this.#clock.nowMs()) && result.outcome !== "failed";
-  }
-
-  async #examine(mechanism: Mechanism, signal: AbortSignal): Promise<Result> {
-    const { hasEverLeaked: hasLeaked } = this.history;
-    if (mechanism === "plugin") return this.plugin.probe(hasLeaked, signal);
-
-    const { probeWords } = this.#adapter.dialect;
-    // Longer text has already failed to show a cache, and is costly.
-    const isBrief =
-      /system|tools/.test(mechanism) && this.trust.resultOf("chat")?.outcome === "noCache";
-    const options = {
-      hasLeaked,
-      lengthsInWords: isBrief ? probeWords.slice(0, 1) : probeWords,
-      breadth: mechanism === "chat" ? this.#breadth : undefined,
-    };
-    const evidence = this.evidence("own");
-    if (mechanism !== "publicTools")
-      return this.examiner.probe(mechanism, evidence, options, signal);
-
-    const prompt = shortestTakingPrivateTools(this.prompts, this.survey);
-    // Otherwise no caller's tools ever come near a public prompt's marker.
-    if (prompt === undefined) return { outcome: "isolated", evidence: "counters" };
-    return this.examiner.probePublicTools(prompt, evidence, options, signal);
   }
 
   async #warmAll(signal: AbortSignal): Promise<boolean> {
@@ -427,14 +411,4 @@ export class Verifier {
       return false;
     }
   }
-}
-
-function shortestTakingPrivateTools(
-  prompts: readonly PublicPrompt[],
-  { publicOpenings }: Survey,
-): PublicPrompt | undefined {
-  const form = formOf(true, "private");
-  return prompts
-    .filter(({ partition }) => publicOpenings.get(partition)?.slots.get(form)?.length)
-    .sort((left, right) => left.text.length - right.text.length)[0];
 }

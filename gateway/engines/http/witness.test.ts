@@ -80,3 +80,12 @@ test("a date that changes between rendering and generation costs nothing for lon
   engine.template = dated;
   await expect.poll(sharing).toBe("shared");
 });
+
+test("a probe whose own request was too busy to be proved vouches for nothing", async () => {
+  const busy = await setUp(TEMPLATES.toolsFirst);
+  busy.engine.intercept = ({ route, body }, response) =>
+    route === "/render" &&
+    body.tools?.[0].function.name === "note" &&
+    response.writeHead(503).end();
+  expect(await toolHits(busy)).toEqual([false, false, true]);
+});

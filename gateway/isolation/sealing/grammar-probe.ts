@@ -18,6 +18,7 @@ const PLAIN = conversation(undefined, "a");
 const MS_PER_COST = 20;
 const MIN_COST = 3;
 const MAX_COST = 24;
+const MAX_SLOWDOWN = 2;
 const BASELINE_REQUESTS = 3;
 const TOOLS_PER_COST = 8;
 
@@ -29,9 +30,9 @@ const MAX_ROUNDS = 30;
 const ALIKE_SAMPLES = 3;
 /**
  * A leak is called once quick rounds lead the others by this much. Noise makes at most one round in
- * three quick, so it overturns a clean verdict in under one probe in a million.
+ * three quick, so it fakes that in one probe of a thousand, and overturns a pass in one of a million.
  */
-const LEAD_FOR_LEAK = 4;
+const LEAD_FOR_LEAK = 10;
 const LEAD_TO_OVERTURN = 20;
 /** Where load keeps times apart, an engine passes once the other rounds lead by this much. */
 const LEAD_TO_PASS = 6;
@@ -58,17 +59,24 @@ export const SPECIMENS: Record<GrammarKind, readonly Specimen[]> = {
   ],
 };
 
+/** What is known of an engine before it is timed. */
+export interface Expectation {
+  /** Its source keeps no grammars, or our plugin splits them. One slow guess then confirms that. */
+  readonly isSound?: boolean;
+  /** For an engine whose context has no room for a costly specimen. */
+  readonly isBrief?: boolean;
+}
+
 /**
  * Shows whether a stranger is quicker with a grammar that another domain has just sent than with a
  * fresh one. If not, the owner's own repeat tells a cache for each domain from none at all.
- * With `isFenced`, our plugin says that it keeps grammars apart, and one slow guess confirms it.
  */
 export async function probeGrammar(
   time: TimeRequest,
   specimen: Specimen,
-  isFenced = false,
+  expectation: Expectation,
 ): Promise<Finding> {
-  const cost = await visibleCost(time);
+  const cost = await visibleCost(time, expectation);
   const [coldsMs, guessesMs]: [number[], number[]] = [[], []];
   let lead = 0;
   for (let count = 0; count < MAX_ROUNDS; count++) {
@@ -82,8 +90,10 @@ export async function probeGrammar(
     const fastestMs = Math.min(...coldsMs, ...guessesMs);
     const hasAlike = (timesMs: readonly number[]): boolean =>
       timesMs.filter((ms) => !isQuicker(fastestMs, ms)).length >= ALIKE_SAMPLES;
-    const hasLost = -lead >= (isFenced ? 1 : LEAD_TO_PASS);
+    const hasLost = -lead >= (expectation.isSound ? 1 : LEAD_TO_PASS);
     if (hasLost || (hasAlike(coldsMs) && hasAlike(guessesMs))) {
+      // Load that came meanwhile may have hidden the compiling behind longer steps.
+      if ((await visibleCost(time, expectation)) > MAX_SLOWDOWN * cost) break;
       const isReused = isQuicker(await round.repeat(), fastestMs);
       return isReused ? { outcome: "isolated", evidence: "timing" } : { outcome: "noCache" };
     }
@@ -92,8 +102,12 @@ export async function probeGrammar(
 }
 
 /** For an engine that has passed. It takes one round unless that looks like a leak. */
-export async function hasStartedLeaking(time: TimeRequest, specimen: Specimen): Promise<boolean> {
-  const cost = await visibleCost(time);
+export async function hasStartedLeaking(
+  time: TimeRequest,
+  specimen: Specimen,
+  expectation: Expectation,
+): Promise<boolean> {
+  const cost = await visibleCost(time, expectation);
   let lead = 0;
   for (let count = 0; count < 2 * LEAD_TO_OVERTURN; count++) {
     lead += (await runRound(time, specimen, cost)).isQuick ? 1 : -1;
@@ -120,7 +134,8 @@ async function runRound(time: TimeRequest, specimen: Specimen, cost: number): Pr
 }
 
 /** An engine compiles while it runs a step, so a grammar must cost more than a step to show. */
-async function visibleCost(time: TimeRequest): Promise<number> {
+async function visibleCost(time: TimeRequest, { isSound, isBrief }: Expectation): Promise<number> {
+  if (isSound || isBrief) return MIN_COST;
   const timesMs: number[] = [];
   while (timesMs.length < BASELINE_REQUESTS) timesMs.push(await time(randomUUID(), PLAIN));
   const plainMs = timesMs.sort((left, right) => left - right)[BASELINE_REQUESTS >> 1] ?? 0;

@@ -60,6 +60,8 @@ export interface Evidence {
   /** The same, for a request that has tools. */
   readonly canShareWithTools?: boolean;
   readonly canSkipCache: boolean;
+  /** A probe that fell back to a safer mode would not test the one that callers get. */
+  readonly failsWhenBusy?: boolean;
   readonly nowMs: number;
 }
 
@@ -124,7 +126,8 @@ export class Sealer {
         const proven = await this.#firstProven(chat, candidates, evidence.survey, signal);
         if (proven !== undefined) return proven;
       } catch (error) {
-        if (signal.aborted || !(error instanceof GatewayError)) throw error;
+        if (signal.aborted || evidence.failsWhenBusy || !(error instanceof GatewayError))
+          throw error;
         wasBusy = true;
       }
     }

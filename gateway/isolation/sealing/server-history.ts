@@ -1,4 +1,6 @@
 import { LRUCache } from "lru-cache";
+import { FencedModels } from "../../state/fenced-models.ts";
+import type { GrammarKind } from "./grammars.ts";
 
 /**
  * What the probe tests, each on its own.
@@ -45,12 +47,14 @@ export class ServerHistory {
    * that changes between the two is a disagreement too, but it also changes the fingerprint.
    */
   misrendersUnder: string | undefined;
+  /** The kinds of grammar that one domain has found compiled by another. Load can hide that later. */
+  readonly sharedGrammars = new Set<GrammarKind>();
   readonly #leaksByEngine = new Map<string, Set<Mechanism>>();
   #process: ProcessFacts = {};
 
   get isClosed(): boolean {
     const hasLeak = [...this.#leaksByEngine.values()].some(({ size }) => size > 0);
-    return hasLeak || this.misrendersUnder !== undefined;
+    return hasLeak || this.sharedGrammars.size > 0 || this.misrendersUnder !== undefined;
   }
 
   /** No later probe takes anything out. A server given the wrong `engine` leaks under that one alone. */
@@ -78,14 +82,15 @@ export class ServerHistory {
   #startNewRun(): void {
     this.run++;
     this.misrendersUnder = undefined;
+    this.sharedGrammars.clear();
     for (const leaks of this.#leaksByEngine.values()) leaks.clear();
   }
 }
 
 /** One for each gateway, so that neither a reload nor a lapse in DNS forgets a leak. */
 export class ServerHistories {
-  /** The models that have had the plugin on some replica. A restarted pod has a new address. */
-  readonly fencedModels = new Set<string>();
+  /** By model, since a pod that restarts has a new address. */
+  readonly fencedModels = new FencedModels();
   readonly #byName = new LRUCache<string, ServerHistory>({ max: MAX_REMEMBERED_SERVERS });
 
   of(replicaName: string): ServerHistory {

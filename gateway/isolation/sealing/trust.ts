@@ -75,6 +75,12 @@ export class Trust {
     }
   }
 
+  /** For a verdict that was about something that has since changed. */
+  withdraw(mechanism: Mechanism): void {
+    this.#results.delete(mechanism);
+    this.#provenAtMs.delete(mechanism);
+  }
+
   holds(mechanism: Mechanism, nowMs: number): boolean {
     if (this.isStale || this.leaks || this.hasLeaked(mechanism)) return false;
     const provenAtMs = this.#provenAtMs.get(mechanism) ?? Number.NEGATIVE_INFINITY;

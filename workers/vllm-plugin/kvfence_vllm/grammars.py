@@ -39,13 +39,13 @@ def fence_grammars(cache: GrammarCache) -> None:
     _forget_tool_schemas()
 
 
-def holder_of(request: Request) -> Holder:
-    """Requests with no owner share one party's room, but never each other's grammars."""
+def holder_of(request: Request) -> Holder | None:
+    """Without terms, its salt may be the one that all readers of a public prompt share."""
     extra_args = (request.sampling_params and request.sampling_params.extra_args) or {}
     try:
-        owner = msgspec.json.decode(extra_args.get(TERMS_FIELD, "{}"), type=Terms).owner
-    except (msgspec.DecodeError, RecursionError, TypeError):
-        owner = None
+        owner = msgspec.json.decode(extra_args[TERMS_FIELD], type=Terms).owner
+    except (KeyError, msgspec.DecodeError, RecursionError, TypeError):
+        return None
     path = (owner.accounts[0].id, owner.party) if owner else ("", "")
     return Holder(request.cache_salt, path)
 

@@ -42,7 +42,7 @@ def cpu_s(work):
 
 
 def grammar_costs(tokenizer, backend):
-    """What a schema costs its owner again, a stranger, and a stranger who adds a comment."""
+    """What a schema costs its owner again, a stranger, one who adds a comment, and a marked one."""
     manager = StructuredOutputManager(config_of(512, 128))
     manager.tokenizer = tokenizer
     manager._use_async_grammar_compilation = False
@@ -50,7 +50,7 @@ def grammar_costs(tokenizer, backend):
     def compile_for(name, schema):
         constraint = StructuredOutputsParams(json=json.dumps(schema))
         constraint._backend = backend
-        terms = {"kvfence": json.dumps({"owner": owner(name)})}
+        terms = {"kvfence": json.dumps({"owner": owner(name)})} if name != "public" else None
         params = SamplingParams(max_tokens=1, structured_outputs=constraint, extra_args=terms)
         request = Request(name, [1], params, None, cache_salt=name)
         took_s = cpu_s(lambda: manager.grammar_init(request))
@@ -61,8 +61,9 @@ def grammar_costs(tokenizer, backend):
     fields = {name: {"type": "string", "pattern": f"^{name}[a-z ]{{1,40}}$"} for name in words(3)}
     schema = {"type": "object", "properties": fields, "required": list(fields)}
     cold_s = compile_for("alice", schema)
+    compile_for("public", schema)
     later = [("alice", schema), ("bob", schema), ("zoe", {**schema, "$comment": "mine"})]
-    return [compile_for(*each) / cold_s for each in later]
+    return [compile_for(*each) / cold_s for each in [*later, ("public", schema)]]
 
 
 def word_cost(tokenizer):
@@ -93,8 +94,8 @@ def measured():
 
 @pytest.mark.parametrize("backend", ["xgrammar", "outlines"])
 def test_only_its_owner_finds_a_grammar_compiled(measured, backend):
-    assert [cost < 0.3 for cost in measured["stock"][backend]] == [True, True, True]
-    assert [cost < 0.3 for cost in measured["fenced"][backend]] == [True, False, False]
+    assert [cost < 0.3 for cost in measured["stock"][backend]] == [True] * 4
+    assert [cost < 0.3 for cost in measured["fenced"][backend]] == [True, False, False, False]
 
 
 def test_no_word_is_remembered(measured):

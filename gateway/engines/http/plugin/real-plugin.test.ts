@@ -209,6 +209,14 @@ describe("vLLM with the plugin", () => {
     await expect(gateway.chat("alice", say("hi"))).rejects.toThrow(/503.*isolation_unproven/);
   });
 
+  test("a gateway that starts later knows that the model has had the plugin", async (context) => {
+    const state = scratchFolder();
+    const fenced = await oneRank(context, {}, { state });
+    expectPublicHit(await fenced.gateway.chat("alice", under(SUPPORT, "hi")));
+    const later = await oneRank(context, {}, { state }, { hidesPlugin: true, dropsTerms: true });
+    await expect(later.gateway.chat("alice", say("hi"))).rejects.toThrow(/503.*isolation_unproven/);
+  });
+
   test("under required, a replica that loses the plugin gets no traffic", async (context) => {
     const { gateway, proxy } = await oneRank(context, { plugin: "required" });
     await gateway.chat("alice", say("hi"));
