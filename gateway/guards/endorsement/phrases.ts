@@ -6,8 +6,12 @@ import { wholeNumbersIn } from "./whole-values.ts";
 /** These scripts put no space between words. */
 const UNSPACED = String.raw`\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}`;
 const PIECE = new RegExp(String.raw`[${UNSPACED}]|(?:(?![${UNSPACED}])\p{L})+|\p{N}+`, "gu");
+/** A value may start or end beside these, and normalising could join them to its letters. */
+const VALUE_EDGE = new RegExp(String.raw`[${UNSPACED}\ufeff]`, "gu");
 const NUMBER = /\d[\d,]*(?:\.\d+)?(?:e[+-]?\d+)?/gi;
 const JSON_ESCAPE = /\\+(?:u([0-9a-fA-F]{4})|[bfnrt])/g;
+/** The same as one parser reads it, for which two backslashes are one and escape nothing. */
+const EXACT_JSON_ESCAPE = /\\(?:u([0-9a-fA-F]{4})|[bfnrt\\])/g;
 /** A mail address, a host, a path, or a code such as an account's. */
 const ADDRESS = /\S@\S|\p{L}[./]\p{L}|\d[\d.-]{5}|\p{L}[_-]?\d|\d\p{L}{2}/u;
 
@@ -17,16 +21,15 @@ const WORD_EDGES = /^['‘$€£*]{1,3}|[.!?'’*]{1,3}$/g;
 
 /** The runs of letters, and of digits, in a text. */
 export function piecesOf(text: string): string[] {
-  const plain = text.normalize("NFKC").toLowerCase();
+  const plain = text.replace(VALUE_EDGE, " $& ").normalize("NFKC").toLowerCase();
   return plain.replace(/\p{Cf}/gu, "").match(PIECE) ?? [];
 }
 
 /** Each piece that a runtime could read in a model's text, and whether it is part of an address. */
 export function* piecesWrittenIn(text: string): Generator<[piece: string, isAddress: boolean]> {
-  const unescaped = text.replace(JSON_ESCAPE, (_, code?: string) =>
-    code === undefined ? " " : String.fromCharCode(Number.parseInt(code, 16)),
-  );
-  const readings = new Set([text, unescaped, percentDecoded(unescaped)]);
+  const unescaped = text.replace(JSON_ESCAPE, characterOf);
+  const parsed = text.replace(EXACT_JSON_ESCAPE, characterOf);
+  const readings = new Set([text, parsed, unescaped, percentDecoded(unescaped)]);
   for (const word of [...readings].flatMap((reading) => reading.split(/\s+/))) {
     const numbers = (word.match(NUMBER) ?? []).map((digits) => Number(digits.replaceAll(",", "")));
     const isAddress = ADDRESS.test(word);
@@ -44,6 +47,11 @@ export function phrasesIn(text: string): string[] {
 export function phrasesOf(value: string | number): string[] {
   const words = wordsOf(String(value));
   return words.length > 1 ? pairsOf(words) : [words[0] ?? ""];
+}
+
+function characterOf(sequence: string, code?: string): string {
+  if (code !== undefined) return String.fromCharCode(Number.parseInt(code, 16));
+  return sequence === "\\\\" ? "\\" : " ";
 }
 
 function wordsOf(text: string): string[] {
