@@ -44,6 +44,8 @@ test.each([
   ["a stray first line", `oops: [\n${A}${C}`, [1]],
   ["an item that is no key", `${A}-\n- [x]\n${C}`, [2, 3]],
   ["an alias as a key", `${A}- { key: *${keyOf("b")} }\n${C}`, [2]],
+  ["no space after a colon", `${A}- { key:${keyOf("b")}, tenant: acme }\n${C}`, [2]],
+  ["a key without its field", `${A}- { ${keyOf("b")}, tenant: acme }\n${C}`, [2]],
   ["an endless alias", `${A}- &x { key: [*x] }\n${C}`, [2]],
   ["a byte that is not UTF-8", Buffer.from(A + flow("b", ", name: é") + C, "latin1"), [2]],
   ["NUL bytes", `${A}${B}\0\0\0\n${C}`, [2]],
@@ -80,6 +82,16 @@ test.each([
 
 test("the file disables a key that the config has too", () => {
   expect(load(flow("b", ", disabled: true") + C, [user("a"), user("b")])).toEqual(["ac", [1]]);
+});
+
+test("the config does not repeat a key that lacks the space after its colon", () => {
+  const config = `models: { m: { engine: embedded, source: tiny } }
+keys:
+  - { key:${keyOf("a")}, tenant: acme }
+`;
+  const read = () => loadConfig(join(scratchFolder({ "c.yaml": config }), "c.yaml"), {});
+  expect(read).toThrow(/c\.yaml:3.*space/);
+  expect(read).not.toThrow(keyOf("a"));
 });
 
 test("a second reading parses only the entries that have changed", () => {

@@ -1,4 +1,5 @@
 import type { z } from "zod";
+import { MIN_KEY_LENGTH } from "./fields.ts";
 
 export const MAX_REPORTED_MISTAKES = 20;
 
@@ -21,7 +22,14 @@ export function formatPath(path: KeyPath): string {
 /** Needs issues that were parsed with `reportInput`. */
 export function mistakesOf(issue: z.core.$ZodIssue): Mistake[] {
   if (issue.code === "unrecognized_keys") {
-    return issue.keys.map((key) => ({ path: [...issue.path, key], message: "unknown key" }));
+    return issue.keys.map((key) =>
+      mayBeSecret(key, issue.input?.[key])
+        ? {
+            path: issue.path,
+            message: "a field has no value; it may lack the space after its colon",
+          }
+        : { path: [...issue.path, key], message: "unknown key" },
+    );
   }
   let message = issue.message.replace(/^Invalid (input|option): /, "");
   if (issue.code === "invalid_type" && issue.input === undefined) {
@@ -32,6 +40,11 @@ export function mistakesOf(issue: z.core.$ZodIssue): Mistake[] {
     message = "expected text; put the value in quotes";
   }
   return [{ path: issue.path, message }];
+}
+
+/** YAML reads `{ key:SECRET }`, and `{ SECRET }`, as a field of that name with no value. */
+function mayBeSecret(field: string, value: unknown): boolean {
+  return value === null && field.length >= MIN_KEY_LENGTH;
 }
 
 export function formatMistake({ path, message }: Mistake): string {
