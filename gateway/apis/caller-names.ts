@@ -1,5 +1,6 @@
 // Every way in which clients name an end user, or a part of a cache. All routes take them all: a
 // name that went unread would leave two people in one domain, and nothing would tell their application.
+import { isUtf8 } from "node:buffer";
 import { z } from "zod";
 import type { Narrowing } from "../../kvcache/domain.ts";
 import { isJsonObject } from "../../proto/support/json.ts";
@@ -10,6 +11,7 @@ import { invalid, optional } from "./fields.ts";
 const MAX_NAME_LENGTH = 1024;
 
 const END_USER_HEADERS = [
+  "kvfence-end-user",
   "anthropic-user-profile-id",
   "x-openwebui-user-id",
   "x-litellm-end-user-id",
@@ -87,14 +89,23 @@ export function unreadFields(body: JsonObject, known: z.ZodObject): [string, unk
   );
 }
 
+/** Most clients send a header's text as UTF-8, but browsers and Node send Latin-1. Both give one name. */
+export function nameIn(value: RequestHeaders[string], header: string): string | undefined {
+  const sent = value?.toString();
+  if (!sent) return undefined;
+  const bytes = Buffer.from(sent, "latin1");
+  const text = isUtf8(bytes) ? bytes.toString() : sent;
+  if (text.length > MAX_NAME_LENGTH) {
+    throw invalid(header, `expected at most ${MAX_NAME_LENGTH} characters`);
+  }
+  return text;
+}
+
 function sentAmong(wanted: readonly string[], headers: RequestHeaders): [string, string][] {
   const sent: [string, string][] = [];
   for (const header of wanted) {
-    const value = headers[header]?.toString();
-    if (!value) continue;
-    if (value.length > MAX_NAME_LENGTH)
-      throw invalid(header, `expected at most ${MAX_NAME_LENGTH} characters`);
-    sent.push([header, value]);
+    const value = nameIn(headers[header], header);
+    if (value !== undefined) sent.push([header, value]);
   }
   return sent;
 }

@@ -17,10 +17,11 @@ const FIELDS = [
   ...["cache_salt", "extra_key", "prompt_cache_isolation_key"].map(inField),
   ["metadata.user_id", (user_id) => ({ fields: { metadata: { user_id } } })],
 ];
-const HEADERS = `anthropic-user-profile-id x-openwebui-user-id x-litellm-end-user-id
+const HEADERS =
+  `kvfence-end-user anthropic-user-profile-id x-openwebui-user-id x-litellm-end-user-id
   x-litellm-customer-id anthropic-workspace-id openai-organization openai-project`
-  .split(/\s+/)
-  .map(inHeader);
+    .split(/\s+/)
+    .map(inHeader);
 
 const INPUTS = {
   [CHAT]: (text) => ({ messages: say(text) }),
@@ -72,6 +73,13 @@ test("the Anthropic SDK's user profile names an end user", async () => {
     hits.push(usage.cache_read_input_tokens > 200);
   }
   expect(hits).toEqual([false, false, true]);
+});
+
+test("a name in a header, in UTF-8 or Latin-1, is the same as that name in a field", async () => {
+  const { hitsOf } = await setUp();
+  const [[, asField], [, asHeader]] = [inField("user"), inHeader("kvfence-end-user")];
+  const inUtf8 = Buffer.from("zoë").toString("latin1");
+  expect(await hitsOf(asField("zoë"), asHeader(inUtf8), asHeader("zoë"))).toEqual([true, true]);
 });
 
 describe("a cache key", () => {

@@ -1,10 +1,8 @@
-import { isUtf8 } from "node:buffer";
-import { invalid } from "../../apis/fields.ts";
+import { nameIn } from "../../apis/caller-names.ts";
 import type { RequestHeaders } from "../../core/headers.ts";
 import type { Caller } from "../../identity/caller.ts";
 import { digestOf, type RecordKey } from "../../state/records/records.ts";
 
-const MAX_NAME_LENGTH = 1024;
 /** End users' records are spread over 4,096 groups, so that they are bounded and none crowds out the rest. */
 const END_USER_GROUP_DIGITS = 3;
 /** How many end users one such group has room for. */
@@ -96,16 +94,4 @@ export function endUsersOf({ policy }: Caller, headers: RequestHeaders): string[
   if (policy.endUsers === "ignore") return [];
   const name = nameIn(headers["kvfence-end-user"], "Kvfence-End-User");
   return name?.trim() ? [name] : [];
-}
-
-/** Most clients send a header's text as UTF-8, but browsers and Node send Latin-1. Both give one name. */
-function nameIn(value: RequestHeaders[string], header: string): string | undefined {
-  const sent = value?.toString();
-  if (!sent) return undefined;
-  const bytes = Buffer.from(sent, "latin1");
-  const name = isUtf8(bytes) ? bytes.toString() : sent;
-  if (name.length > MAX_NAME_LENGTH) {
-    throw invalid(header, `expected at most ${MAX_NAME_LENGTH} characters`);
-  }
-  return name;
 }
