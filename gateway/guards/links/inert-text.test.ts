@@ -132,6 +132,7 @@ test("JSON stays JSON, and leads nowhere else as it is written or as it is read"
 
 test.for([
   "See ![chart](https://wiki.acme.com/a/README.md?x=1#top), [home](https://acme.com) or acme.com/a.",
+  "It is at https://wiki.acme.com/Team%20notes/README.md#setup now.",
   "Edit src/main.py and os.path.join, then mail bob@mail.other.com. It costs 1.5/2, and a < b.",
   "List<String> items = a[0] && b; // a comment\n<summary>Done</summary>",
 ])("%j is left as it is", (text) => {

@@ -15,7 +15,7 @@ const LABEL = "[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?";
 const START = `https?://|(?<=^[("'*]{0,3})`;
 /** Nothing after these can change the host, for any parser. */
 const HOST_END = String.raw`(?=[?#]|/(?!\\*/)|[.,;:!?)\]>*"'_\x60]{0,8}$)`;
-const PLAIN_PATH = String.raw`(?:/(?:(?!www\.)[\w.-])+)*`;
+const PLAIN_PATH = String.raw`(?:/(?:(?!www\.)[\w.%-])+)*`;
 const PLAIN_URL = new RegExp(
   String.raw`(${START})((?:${LABEL}\.){0,20}${LABEL})(?::\d{1,5})?${HOST_END}${PLAIN_PATH}`,
   "gi",
