@@ -10,6 +10,8 @@ import { parseValue } from "./yaml-list.ts";
 
 const KEYS_SECTION = /^keys:(.*(?:\r?\n(?:[ \t#\]-].*)?)*)/m;
 const KEYS_FILE_LINE = /^keysFile:.*/m;
+const JSON_KEYS = /"keys"\s*:\s*(\[(?:"(?:[^"\\\n]|\\.)*"|[^\]])*\]?)/g;
+const JSON_KEYS_FILE = /"keysFile"\s*:\s*"(?:[^"\\\n]|\\.)*"/;
 
 /** What a config that has a mistake still says of its keys, so that no mistake holds up a revocation. */
 export interface Salvage {
@@ -27,7 +29,7 @@ export function salvageKeys(path: string, env: NodeJS.ProcessEnv): Salvage {
   const parsed = parseValue(text);
   const data = isJsonObject(parsed) ? parsed : undefined;
   const { verdicts, hasWholeList } = data ? listIn(data, env) : listInText(text, env);
-  const { keysFile } = data ?? Object(parseValue(KEYS_FILE_LINE.exec(text)?.[0] ?? ""));
+  const { keysFile } = data ?? Object(parseValue(keysFileSettingIn(text)));
   return {
     keysFile:
       typeof keysFile === "string"
@@ -66,8 +68,21 @@ function listIn(
 /** The syntax error may have ended the section early, unless another setting follows it. */
 function listInText(text: string, env: NodeJS.ProcessEnv): FoundList {
   const match = KEYS_SECTION.exec(text);
-  const section = match?.[1] ?? "";
-  const rest = text.slice((match?.index ?? 0) + (match?.[0].length ?? 0));
+  if (match === null) return listInJson(text, env);
+  const section = match[1] ?? "";
+  const rest = text.slice(match.index + match[0].length);
   const { verdicts, isCutShort } = new KeysReader(env).read("", section, NO_RULES);
   return { verdicts, hasWholeList: !isCutShort && (rest === "" || /^\w+:/.test(rest)) };
+}
+
+/** In broken JSON nothing shows how deep a list lies, so none is taken for the whole. */
+function listInJson(text: string, env: NodeJS.ProcessEnv): FoundList {
+  const verdicts = [...text.matchAll(JSON_KEYS)].flatMap(
+    ([, list = ""]) => new KeysReader(env).read("", list, NO_RULES).verdicts,
+  );
+  return { verdicts, hasWholeList: false };
+}
+
+function keysFileSettingIn(text: string): string {
+  return KEYS_FILE_LINE.exec(text)?.[0] ?? `{${JSON_KEYS_FILE.exec(text)?.[0] ?? ""}}`;
 }

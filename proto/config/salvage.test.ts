@@ -1,0 +1,16 @@
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { user } from "../../testing/gateway.ts";
+import { scratchFolder } from "../../testing/scratch.ts";
+import { keyHashOf } from "./keys.ts";
+import { revokedIn, salvageKeys } from "./salvage.ts";
+
+test.for([0, 2])("a JSON config, indented by %i, revokes in spite of a syntax error", (indent) => {
+  const [a, b] = [user("a", { name: "]" }), user("b")];
+  const config = { oops: 1, keys: [a, { ...b, disabled: true }], keysFile: "keys.json" };
+  const text = JSON.stringify(config, null, indent).replace('"oops":', '"oops" ');
+  const folder = scratchFolder({ "kvfence.json": text });
+  const salvage = salvageKeys(join(folder, "kvfence.json"), {});
+  expect(revokedIn(salvage, [a, b])).toEqual([keyHashOf(b)]);
+  expect(salvage.keysFile).toBe(join(folder, "keys.json"));
+});
