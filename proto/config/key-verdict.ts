@@ -20,6 +20,15 @@ export interface KeyVerdict {
   /** The hash of its key. With a mistake, of whatever in it could be a key. */
   readonly hashes: readonly string[];
   readonly mistakes: readonly Mistake[];
+  /** It is a `disabled` that has come apart from the entry above it. */
+  readonly isStrayRevocation?: boolean;
+}
+
+/** The hashes of the keys that a list revokes. A mistake may be in the very word `disabled`, and so counts. */
+export function barredBy(verdicts: readonly KeyVerdict[]): string[] {
+  return verdicts.flatMap(({ entry, hashes }, index) =>
+    entry && !entry.disabled && !verdicts[index + 1]?.isStrayRevocation ? [] : hashes,
+  );
 }
 
 export function verdictOn(data: unknown, env: NodeJS.ProcessEnv): KeyVerdict {
@@ -46,16 +55,24 @@ export function verdictOn(data: unknown, env: NodeJS.ProcessEnv): KeyVerdict {
   // Without either, the field's name may be misspelt, or lack the space after its colon.
   const words =
     named.length > 0
-      ? named
+      ? named.flatMap((text) => [text, ...text.split(/\s+/, 1)])
       : [...Object.values(fields).filter(isText), ...Object.keys(fields).flatMap(wordsIn)];
-  return { fields, hashes: words.flatMap(hashesOf), mistakes };
+  const isStrayRevocation = fields.disabled !== false && onlyDisables(Object.keys(fields).join());
+  return { fields, hashes: [...new Set(words)].flatMap(hashesOf), mistakes, isStrayRevocation };
 }
 
 /** For an entry that cannot be parsed. */
 export function verdictOnText(text: string, problem: string, env: NodeJS.ProcessEnv): KeyVerdict {
   const words = wordsIn(String(expandVariables(withoutComments(text), env, [])));
   const mistakes = [{ path: [], message: problem }];
-  return { fields: {}, hashes: words.flatMap(hashesOf), mistakes };
+  // An open brace starts an entry of its own, which a failed write may have cut short.
+  const isOpen = text.includes("{") && !text.includes("}");
+  const isStrayRevocation = !isOpen && onlyDisables(words.join());
+  return { fields: {}, hashes: words.flatMap(hashesOf), mistakes, isStrayRevocation };
+}
+
+function onlyDisables(words: string): boolean {
+  return /\bdis[abl]{2}/i.test(words) && !/\b(?:key|sha256|tenant)\b/.test(words);
 }
 
 function wordsIn(text: string): string[] {

@@ -1,7 +1,7 @@
 import { InputError } from "../input/input-error.ts";
 import { readDamagedTextFile } from "../input/text-file.ts";
 import type { Config } from "./config.ts";
-import { type KeyVerdict, verdictOn, verdictOnText } from "./key-verdict.ts";
+import { barredBy, type KeyVerdict, verdictOn, verdictOnText } from "./key-verdict.ts";
 import { checkKeys, type KeyEntry, type KeyRules, keyHashOf } from "./keys.ts";
 import { isUnreadable, type List, type ListItem, ListReader } from "./list-reader.ts";
 import { formatPath, MAX_REPORTED_MISTAKES, type Mistake } from "./mistake.ts";
@@ -92,8 +92,7 @@ function sortOut(
   verdicts: readonly KeyVerdict[],
   rules: KeyRules,
 ): Pick<FileKeys, "keys" | "barred" | "leftOut"> & { mistakes: Mistake[] } {
-  // The mistake may be in the very word `disabled`, so a malformed entry counts as a revocation.
-  const barred = verdicts.flatMap(({ entry, hashes }) => (entry && !entry.disabled ? [] : hashes));
+  const barred = barredBy(verdicts);
   const isBarred = new Set(barred);
   const entries = verdicts.map(({ entry, hashes: [hash = ""] }) =>
     entry && !entry.disabled && isBarred.has(hash) ? { ...entry, disabled: true } : entry,

@@ -10,21 +10,28 @@ const EXPIRY_FORMS =
 /** A bare date is its first moment in UTC. */
 export const expirySchema = z.union([z.iso.date(), z.iso.datetime({ offset: true })], EXPIRY_FORMS);
 
+/** YAML joins a line that is indented too far to the value above it, unless a space follows its colon. */
+const FOLDED_FIELD = /(?:^|\s)(?:disabled?\s*[:=]|disabled\s+true|expires:\d)/i;
+const fieldText = name.refine(
+  (text) => !FOLDED_FIELD.test(text),
+  "another field has run into this value; check its indent, and the space after its colon",
+);
+
 export const keySchema = z
   .strictObject({
     /** For logs, usage and budgets. */
-    name: name.optional(),
+    name: fieldText.optional(),
     key: credential.optional(),
     sha256: z
       .string()
       .regex(/^[0-9a-f]{64}$/i, "expected 64 hexadecimal digits")
       .toLowerCase()
       .optional(),
-    tenant: name,
-    user: name.optional(),
-    session: name.optional(),
-    role: name.optional(),
-    policy: name.default(DEFAULT_POLICY),
+    tenant: fieldText,
+    user: fieldText.optional(),
+    session: fieldText.optional(),
+    role: fieldText.optional(),
+    policy: fieldText.default(DEFAULT_POLICY),
     expires: expirySchema.optional(),
     disabled: z.boolean().optional(),
   })

@@ -19,6 +19,9 @@ export interface ListPieces {
 
 const PREAMBLE = /^(?:\s|#.*|---(?=\s)|%YAML.*)*/;
 const DASH = /^[ \t]*-(?!\S)/gm;
+/** A dash, or the brace of an entry that lacks its dash or the space after it. */
+const ENTRY_START = /^[ \t]*(?:-(?!\S)|-?\{)/gm;
+const KEY_FIELD = /\b(?:key|sha256)\b/;
 const OPENING = /^[ \t]*\[/m;
 /** Braces count only outside quotes and comments. JSON has no comments, but people write them. */
 const FLOW_TOKEN =
@@ -31,6 +34,15 @@ export function hasAnchor(text: string): boolean {
 
 export function withoutComments(text: string): string {
   return text.replace(/(?<!\S)#.*/g, "");
+}
+
+/** An entry in brackets, without the comments that follow it. Those of JavaScript are not YAML. */
+export function withoutEndComments({ offset, text }: Piece): Piece {
+  const blanked = (token: string): string =>
+    /^[/#]/.test(token) ? " ".repeat(token.length) : token;
+  const entry = text.replace(FLOW_TOKEN, blanked).trimEnd();
+  const hasComments = entry.length < text.trimEnd().length && /\}\s*,?$/.test(entry);
+  return { offset, text: hasComments ? text.slice(0, entry.length) : text };
 }
 
 export function cutIntoPieces(text: string): ListPieces {
@@ -66,7 +78,11 @@ interface Cuts {
 function blockCutsIn(text: string): Cuts {
   const starts: number[] = [];
   const dashes = new Set<string>();
-  for (const match of text.matchAll(DASH)) {
+  for (const match of text.matchAll(ENTRY_START)) {
+    // A brace may also open the entry whose dash is on the line above.
+    const above = match[0].endsWith("{") ? text.slice(starts.at(-1), match.index) : undefined;
+    if (above !== undefined && (starts.length === 0 || !KEY_FIELD.test(withoutComments(above))))
+      continue;
     starts.push(match.index);
     dashes.add(match[0]);
   }

@@ -1,10 +1,17 @@
-import { cutIntoPieces, hasAnchor, type ListPieces, type Piece } from "./list-pieces.ts";
+import {
+  cutIntoPieces,
+  hasAnchor,
+  type ListPieces,
+  type Piece,
+  withoutEndComments,
+} from "./list-pieces.ts";
 import { NOT_A_LIST, type ParsedItem, parseList } from "./yaml-list.ts";
 
 /** One call of the parser costs as much as five entries, and a bad entry spoils its whole batch. */
 const BATCH_PIECES = 256;
 /** In a file with a syntax error, these are parsed again with every batch. */
 const MAX_ANCHORED_PIECES = 100;
+const NO_DASH = "expected a dash and a space before this entry";
 
 export interface UnreadableItem {
   readonly text: string;
@@ -49,7 +56,8 @@ export class ListReader {
     if ("items" in whole) {
       return { items: whole.items.map((content) => ({ origin: 0, content })), layout };
     }
-    const items = quick ?? this.#itemsOf(layout);
+    const pieces = layout.isFlow ? layout.pieces.map(withoutEndComments) : layout.pieces;
+    const items = this.#itemsOf({ ...layout, pieces });
     if (layout.stray !== undefined) {
       const content = { text: layout.stray.text, problem: NOT_A_LIST };
       items.unshift({ origin: layout.stray.offset, content });
@@ -109,7 +117,7 @@ function parseTogether(
   const opening = (isFlow ? "[" : "") + anchored.map(({ text }) => text).join("");
   const body = pieces.map(({ text }) => text).join("");
   const parsed = parseList(`${opening}${body}\n${isFlow ? "]" : ""}`);
-  if ("problem" in parsed) return parsed.problem;
+  if ("problem" in parsed) return parsed.problem === NOT_A_LIST ? NO_DASH : parsed.problem;
   const items = parsed.items.slice(anchored.length);
   if (items.length !== pieces.length) return "not valid YAML: expected one entry here";
 

@@ -14,3 +14,15 @@ test.for([0, 2])("a JSON config, indented by %i, revokes in spite of a syntax er
   expect(revokedIn(salvage, [a, b])).toEqual([keyHashOf(b)]);
   expect(salvage.keysFile).toBe(join(folder, "keys.json"));
 });
+
+function revokedBy(text, inForce) {
+  const salvage = salvageKeys(join(scratchFolder({ "c.yaml": text }), "c.yaml"), {});
+  const revoked = revokedIn(salvage, inForce);
+  return inForce.filter((entry) => revoked.includes(keyHashOf(entry))).map((entry) => entry.user);
+}
+
+test("a config revokes the key above a disabled that has a dash of its own", () => {
+  const [a, b] = [user("a"), user("b")];
+  const text = `keys:\n- ${JSON.stringify(a)}\n- disabled: true\n- ${JSON.stringify(b)}\n`;
+  expect(revokedBy(text, [a, b])).toEqual(["a"]);
+});

@@ -2,7 +2,7 @@ import { dirname } from "node:path";
 import { readDamagedTextFile } from "../input/text-file.ts";
 import { isJsonObject } from "../support/json.ts";
 import { absolutePathOf } from "./config.ts";
-import { type KeyVerdict, verdictOn } from "./key-verdict.ts";
+import { barredBy, type KeyVerdict, verdictOn } from "./key-verdict.ts";
 import { type KeyEntry, keyHashOf, NO_RULES } from "./keys.ts";
 import { KeysReader } from "./keys-file.ts";
 import { expandVariables } from "./variables.ts";
@@ -36,7 +36,7 @@ export function salvageKeys(path: string, env: NodeJS.ProcessEnv): Salvage {
         ? absolutePathOf(String(expandVariables(keysFile, env, [])), dirname(path))
         : undefined,
     keys: verdicts.flatMap(({ entry }) => entry ?? []),
-    barred: verdicts.flatMap(({ entry, hashes }) => (entry && !entry.disabled ? [] : hashes)),
+    barred: barredBy(verdicts),
     hasWholeList,
   };
 }
