@@ -9,6 +9,8 @@ import type { Deployment } from "./deployment.ts";
 import type { KeysWatcher } from "./keys-watcher.ts";
 import { reload } from "./reload.ts";
 
+const NOT_REVOKED = "the keys that the new config revokes may still work; reload again";
+
 /** Gives a new config, without its keys file. */
 export type LoadConfig = (inForce: Config) => Config | Promise<Config>;
 
@@ -35,11 +37,14 @@ export class Reloader {
   }
 
   async #runWaiting(): Promise<void> {
-    for (let load = this.#waiting; load !== undefined; load = this.#waiting) {
-      this.#waiting = undefined;
-      await this.#run(load);
+    try {
+      for (let load = this.#waiting; load !== undefined; load = this.#waiting) {
+        this.#waiting = undefined;
+        await this.#run(load);
+      }
+    } finally {
+      this.#running = undefined;
     }
-    this.#running = undefined;
   }
 
   async #run(load: LoadConfig): Promise<void> {
@@ -50,9 +55,10 @@ export class Reloader {
       if (openRequests.isDraining) return;
       await this.#keys.withKeysOf(next, (whole) => this.#apply(whole));
     } catch (error) {
-      await this.#revoke(error instanceof RefusedConfig ? error.revoked : this.#revokedBy(next));
+      const revoked = error instanceof RefusedConfig ? error.revoked : this.#revokedBy(next);
+      const isRevoked = await this.#revoke(revoked);
       const { message } = error instanceof InputError ? error : asGatewayError(error, log);
-      troubles.reload = message;
+      troubles.reload = isRevoked ? message : `${message}\n${NOT_REVOKED}`;
       metrics.countReload("failed");
       log.error({ reason: message }, "the config is not reloaded; the old one stays");
     }
@@ -77,10 +83,18 @@ export class Reloader {
     return revokedIn({ keys, barred, hasWholeList: true }, this.#deployment.config.ownKeys);
   }
 
-  async #revoke(hashes: readonly string[]): Promise<void> {
-    if (hashes.length === 0) return;
-    await this.#keys.revoke(hashes);
+  /** Says whether it succeeded. */
+  async #revoke(hashes: readonly string[]): Promise<boolean> {
+    if (hashes.length === 0) return true;
+    const { log } = this.#deployment;
+    try {
+      await this.#keys.revoke(hashes);
+    } catch (error) {
+      log.error({ reason: asGatewayError(error, log).message }, NOT_REVOKED);
+      return false;
+    }
     const outcome = "the keys that the new config revokes are disabled, though it is refused";
-    this.#deployment.log.warn({ keyCount: hashes.length }, outcome);
+    log.warn({ keyCount: hashes.length }, outcome);
+    return true;
   }
 }

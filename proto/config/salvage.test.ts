@@ -26,3 +26,22 @@ test("a config revokes the key above a disabled that has a dash of its own", () 
   const text = `keys:\n- ${JSON.stringify(a)}\n- disabled: true\n- ${JSON.stringify(b)}\n`;
   expect(revokedBy(text, [a, b])).toEqual(["a"]);
 });
+
+test("with a syntax error, a key that uses an anchor from another setting is revoked only if it says so", () => {
+  const [a, b, c, d, e] = [..."abcde"].map((name) => user(name));
+  const text = `usage:
+  budgets:
+    - { tenant: &tenant acme, tokens: 5 }
+limits: { oops
+base: &base
+  tenant: *tenant
+off: &off { tenant: acme, disabled: true }
+keys:
+  - { key: ${a.key}, tenant: *tenant }
+  - <<: *base
+    key: ${b.key}
+  - { key: ${c.key}, tenant: *tenant, disabled: true }
+  - { <<: *off, key: ${d.key} }
+`;
+  expect(revokedBy(text, [a, b, c, d, e])).toEqual(["c", "d", "e"]);
+});

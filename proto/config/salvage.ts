@@ -5,6 +5,7 @@ import { absolutePathOf } from "./config.ts";
 import { barredBy, type KeyVerdict, verdictOn } from "./key-verdict.ts";
 import { type KeyEntry, keyHashOf, NO_RULES } from "./keys.ts";
 import { KeysReader } from "./keys-file.ts";
+import { withOuterAnchors } from "./outer-anchors.ts";
 import { expandVariables } from "./variables.ts";
 import { parseValue } from "./yaml-list.ts";
 
@@ -69,7 +70,7 @@ function listIn(
 function listInText(text: string, env: NodeJS.ProcessEnv): FoundList {
   const match = KEYS_SECTION.exec(text);
   if (match === null) return listInJson(text, env);
-  const section = match[1] ?? "";
+  const section = withOuterAnchors(match[1] ?? "", text.slice(0, match.index));
   const rest = text.slice(match.index + match[0].length);
   const { verdicts, isCutShort } = new KeysReader(env).read("", section, NO_RULES);
   return { verdicts, hasWholeList: !isCutShort && (rest === "" || /^\w+:/.test(rest)) };
