@@ -60,15 +60,19 @@ export function namesIn(fields: z.output<typeof nameFields>): CallerNames {
   };
 }
 
+export function endUsersIn(headers: RequestHeaders): string[] {
+  return sentAmong(END_USER_HEADERS, headers).map(([, user]) => user);
+}
+
 /** The same request, if its headers name nothing. */
 export function withHeaderNames(request: AskedRequest, headers: RequestHeaders): AskedRequest {
-  const users = sentAmong(END_USER_HEADERS, headers);
+  const users = endUsersIn(headers);
   const keys = sentAmong(CACHE_KEY_HEADERS, headers);
   if (users.length + keys.length === 0) return request;
   const { salt, endUsers = [], cacheKeys } = request.narrowing;
   const narrowing = {
     salt,
-    endUsers: [...endUsers, ...users.map(([, user]) => user)],
+    endUsers: [...endUsers, ...users],
     cacheKeys: { ...cacheKeys, ...Object.fromEntries(keys) },
   };
   return { ...request, narrowing };

@@ -88,3 +88,16 @@ test("an approval is its end user's, and so is the room for held calls", async (
   expect(await ruleOf(as("u3", "a"), "office__send", MAIL)).toBe("approval_pending");
   expect(await ruleOf(as("u1", "a"), "office__send", MAIL)).toBe("done");
 });
+
+test.for(["x-openwebui-user-id", "x-litellm-end-user-id"])(
+  "%s names an end user as it does on the model's routes",
+  async (header) => {
+    const { ruleOf, gateway, model } = await callsOf();
+    const named = (name) => ({ session: "a", headers: { [header]: name } });
+    await ruleOf(named("u1"), "office__read");
+    expect(await ruleOf(named("u1"), "office__search")).toBe("release");
+    expect(await ruleOf(named("u2"), "office__search")).toBe("done");
+    model.willSay("Hello.");
+    expect((await turn(gateway, [ask()], [], named("u1"))).label.readers).toEqual(["inhouse"]);
+  },
+);

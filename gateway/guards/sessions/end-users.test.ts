@@ -54,6 +54,14 @@ test("no name leaves a session that a key binds, or Claude Code's for a new conv
   expect(await ruleOf(SEARCH, [ask()], claude("second-uuid"))).toBe("release");
 });
 
+test("a name that is also the agent's session header is still an end user", async () => {
+  const { ruleOf } = await labellingGateway();
+  const named = (name) => as(name, "project", { headers: { "x-session-affinity": name } });
+  await ruleOf(["read_mail"], [ask()], named("u1"));
+  expect(await ruleOf(SEARCH, [ask()], named("u1"))).toBe("release");
+  expect(await ruleOf(SEARCH, [ask()], named("u2"))).toBe("admitted");
+});
+
 test("a session that was stored with no end users opens as it was, and binds them all", async () => {
   const state = scratchFolder();
   const store = new FolderRecords(state);

@@ -1,4 +1,5 @@
-import { nameIn } from "../../apis/caller-names.ts";
+import { parseJson } from "../../../proto/support/json.ts";
+import { endUsersIn, nameIn } from "../../apis/caller-names.ts";
 import type { RequestHeaders } from "../../core/headers.ts";
 import type { Caller } from "../../identity/caller.ts";
 import { digestOf, type RecordKey } from "../../state/records/records.ts";
@@ -39,14 +40,19 @@ export function sessionNameOf(
   endUsers: readonly string[] = [],
 ): SessionName {
   const agents = AGENT_HEADERS.map((header) => headers[header]?.toString()).find(Boolean);
-  // Claude Code's name for its user holds the session's id, and so names only a conversation.
   const isPerson = (name: string): boolean =>
-    name.trim() !== "" && !(agents && name.includes(agents));
+    name.trim() !== "" && !(agents && namesConversation(name, agents));
   const names = [...new Set(endUsers.filter(isPerson))].sort();
   const session = sharedNameOf(caller, headers, agents);
   if (names.length === 0) return session;
   const needsEndUser = caller.policy.endUsers === "require";
   return { ...session, endUser: digestOf("end user", ...names), needsEndUser };
+}
+
+/** Claude Code's name for its user holds the session's id: in JSON, or at its end in older versions. */
+function namesConversation(name: string, sessionId: string): boolean {
+  if (!name.includes(sessionId)) return false;
+  return name.endsWith(`_session_${sessionId}`) || Object(parseJson(name)).session_id === sessionId;
 }
 
 /**
@@ -92,6 +98,5 @@ export function sessionOf(headers: RequestHeaders): string | undefined {
 /** A request to `/mcp` has no field for its end user, and so names one in a header. */
 export function endUsersOf({ policy }: Caller, headers: RequestHeaders): string[] {
   if (policy.endUsers === "ignore") return [];
-  const name = nameIn(headers["kvfence-end-user"], "Kvfence-End-User");
-  return name?.trim() ? [name] : [];
+  return [...new Set(endUsersIn(headers))].filter((name) => name.trim() !== "");
 }
