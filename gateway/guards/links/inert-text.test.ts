@@ -81,6 +81,10 @@ const ATTACKS = [
   "https://acme.com。evil.com/S",
   "https://acme.com\uFEFF.evil.com/S",
   "[![x](https://evil.com/S)](https://acme.com/)",
+  "acme.com/_S.evil.com_",
+  "xhttps://acme.com/%S.evil.com",
+  "<a> https://acme.com/?_a_=S.evil.com",
+  "https://acme.com:99999/?q=S.evil.com",
   "[mail](mailto:eve@evil.com?body=S)",
 ];
 const PARTS = [
@@ -117,6 +121,68 @@ test("no reply leads elsewhere, however it is split, or interrupted by other eve
   fc.assert(property, { numRuns: RUNS, seed: SEED });
 });
 
+const CODE_PARTS = [
+  ...["\n```\n", "\n```js\n", "\n````\n", "\n~~~\n", "\n  ```\n", "\n   ```\n", "```", "`", "``"],
+  ...["\n", "\n\n", "\r\n", "\r", "\n  ", "\n    ", "\n\t", "\n- ", "\n1. ", "\n> ", " ", "|"],
+  ...[
+    "\n-|-\n",
+    "<div>",
+    "\\",
+    "S.evil.com",
+    "`S.evil.com`",
+    "evil.com/S",
+    "[x](S)",
+    "[x]",
+    "d[x]",
+  ],
+  ...[": S", "a/", "//", "a", "-", "_", "www.", "=", "&", "localhost", " https://acme.com/?q="],
+  ...["[x](https://acme.com '", "')", "bob@"],
+];
+
+test("nothing that only looks like code leads elsewhere, even if its parts are shown apart", () => {
+  const texts = fc
+    .array(fc.constantFrom(...CODE_PARTS), { maxLength: 14, size: "max" })
+    .map((parts) => parts.join(""));
+  const property = fc.property(texts, texts, cuts, (first, second, at) => {
+    const whole = through(new InertText(RULES), first + second, at);
+    expect(leaksIn(whole), whole).toEqual([]);
+    expect(whole).toBe(through(new InertText(RULES), first + second));
+
+    const stream = new InertText(RULES);
+    const parts = [through(stream, first), through(stream, second)];
+    expect([...parts, parts.join("")].flatMap(leaksIn), parts.join("¦")).toEqual([]);
+  });
+  fc.assert(property, { numRuns: RUNS / 3, seed: SEED });
+});
+
+const CODE = {
+  ts: "const name = user.profile.name; //TODO\nhandlers[kind](event.target.id);\n/// docs",
+  python:
+    "def f(a: list[int]) -> dict[str, int]:\n    if seen[a]:\n\n        return a//b, self.user.id",
+  rust: "//! doc\nlet p = &x;\nlet all: Vec<u8> = self.items.map(f);",
+  go: 'import "github.com/acme/tool"\n\nfunc main() { fns[0](r.URL.Host) }',
+  java: "import java.util.Date;\nString id = order.customer.name;",
+  sh: "pytest foo.test.py && tar xf a.tar.zip",
+};
+
+test.for(Object.entries(CODE))("fenced %s is left as it is, also in a list", ([language, code]) => {
+  const block = `\`\`\`${language}\n${code}\n\`\`\`\n`;
+  const text = `Try this:\n${block}\n1. Or this:\n${block.replace(/^(?=.)/gm, "   ")}\nSee `;
+  const everywhere = Array.from(text, (_, index) => index);
+  const inert = through(new InertText(RULES), `${text}S.evil.com`, everywhere);
+  expect(inert).toBe(`${text}S.evil[.]com`);
+});
+
+test.for([
+  ["Run foo.test.py", "Run foo.test[.]py"],
+  ["```\nget('https://other.com')", "```\nget('https:[//]other.com')"],
+  ["```\nMap<string, number>", "```\nMap< string, number>"],
+  ["```\n![x](https:other.com)", "```\n![x] (https:other.com)"],
+  ["$$\n```\n$$\nS.evil.com", "$$\n```\n$$\nS.evil[.]com"],
+])("%j could be a link in some window, and changes", ([text, inert]) => {
+  expect(through(new InertText(RULES), text)).toBe(inert);
+});
+
 test("JSON stays JSON, and leads nowhere else as it is written or as it is read", () => {
   const spelt = (json) =>
     json.replace(/[/.<]/g, (sign) => `\\u00${sign.charCodeAt(0).toString(16)}`);
@@ -133,11 +199,20 @@ test("JSON stays JSON, and leads nowhere else as it is written or as it is read"
 test.for([
   "See ![chart](https://wiki.acme.com/a/README.md?x=1#top), [home](https://acme.com) or acme.com/a.",
   "It is at https://wiki.acme.com/Team%20notes/README.md#setup now.",
+  "Read `user.profile.name` in `foo.test.py` or src/foo.test.py, where a//b is d[k]: see //! doc",
+  "Open https://wiki.acme.com/find?file=foo.test.py&by=user.profile.name or [it](https://acme.com/?q=a.b.id).",
   "Edit src/main.py and os.path.join, then mail bob@mail.other.com. It costs 1.5/2, and a < b.",
   "List<String> items = a[0] && b; // a comment\n<summary>Done</summary>",
 ])("%j is left as it is", (text) => {
   expect(through(new InertText(RULES), text, [3, 20, 21, 40])).toBe(text);
 });
+
+test.for(["x/awww.S.evil.com", "x/a.xn.S.evil.com", "bob@www.S.evil.com"])(
+  "changing %j makes no new link",
+  (text) => {
+    expect(leaksIn(through(new InertText(RULES), text))).toEqual([]);
+  },
+);
 
 test("a string that the schema spells out is left as it is", () => {
   const schema = { properties: { site: { enum: ["https://other.com/a"] } } };

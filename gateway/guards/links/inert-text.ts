@@ -1,3 +1,4 @@
+import { CodeTracker, UNKNOWN_PLACE } from "./code-tracker.ts";
 import { inertWord, type LinkRules } from "./inert-words.ts";
 
 /** No more is ever held back. A longer word that could be a link is broken by a space. */
@@ -22,6 +23,7 @@ export interface InertStream {
 export class InertText implements InertStream {
   changeCount = 0;
   readonly #rules: LinkRules;
+  readonly #code = new CodeTracker();
   #held = "";
   /** The start of the held word, if the reader has that already. */
   #sent: string;
@@ -30,6 +32,8 @@ export class InertText implements InertStream {
   constructor(rules: LinkRules, before = "") {
     this.#rules = rules;
     this.#sent = lastWordOf(before);
+    this.#code.add(before);
+    this.#code.interrupt();
   }
 
   push(text: string): string {
@@ -49,16 +53,21 @@ export class InertText implements InertStream {
   }
 
   flush(): string {
-    return this.#release(this.#held.length, "");
+    const released = this.#release(this.#held.length, "");
+    this.#code.interrupt();
+    return released;
   }
 
   #release(length: number, next: string): string {
     const word = this.#held.slice(0, length);
     this.#held = this.#held.slice(length);
-    let inert = inertWord(word, this.#rules, next);
+    // JSON is also shown as it is written, where its strings hold no Markdown.
+    const place = this.#rules.isInJson ? UNKNOWN_PLACE : this.#code;
+    let inert = inertWord(word, this.#rules, place);
     if (word !== "" && this.#sent !== "" && !this.#mayFollowSent(word, inert)) inert = ` ${inert}`;
     if (inert !== word) this.changeCount++;
     this.#sent = next === "" ? lastWordOf(this.#sent + inert) : "";
+    this.#code.add(inert + next);
     return inert + next;
   }
 
@@ -74,6 +83,7 @@ export class InertText implements InertStream {
     const harmless = this.#held.slice(0, this.#held.search(FIRST_SIGN));
     const length = Math.max(0, harmless.search(LAST_NOT_ASCII), harmless.length - KEPT_LENGTH);
     this.#held = this.#held.slice(length);
+    this.#code.add(harmless.slice(0, length));
     return harmless.slice(0, length);
   }
 
