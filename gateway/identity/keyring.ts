@@ -11,6 +11,7 @@ import { badToken } from "./claims.ts";
 import { KeySet } from "./key-set.ts";
 import { Roster } from "./roster.ts";
 import { TokenIssuer } from "./token-issuer.ts";
+import type { UserRules } from "./user-rules.ts";
 
 /** A key that is known, and no longer admitted. The log says whose it was. */
 export class RetiredKey extends GatewayError {
@@ -27,6 +28,7 @@ export class Keyring {
   /** With the holders of disabled keys, whose state may still be cached. */
   readonly everyone: readonly Caller[];
   readonly roster: readonly Caller[];
+  readonly userRules: UserRules;
   readonly #roster: Roster;
   readonly #issuers = new Map<string, TokenIssuer>();
   readonly #issuerEntries: Config["issuers"];
@@ -40,6 +42,7 @@ export class Keyring {
     this.#roster = roster;
     this.everyone = roster.everyone;
     this.roster = roster.admitted;
+    this.userRules = roster.userRules;
     for (const [name, entry] of Object.entries(config.issuers)) {
       const source = `${entry.jwks} ${entry.refreshIntervalMs}`;
       const fetched =

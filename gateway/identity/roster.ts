@@ -5,6 +5,7 @@ import { lanesOf } from "../../proto/config/models.ts";
 import { nextTurn } from "../core/next-turn.ts";
 import { ANY_NEIGHBOURS, type Caller, type Neighbours, principalOf } from "./caller.ts";
 import { permissionsOf } from "./policy.ts";
+import { UserRules } from "./user-rules.ts";
 
 /** In the roster, stands for whatever name a token gives. No real name is empty. */
 export const ANY = "";
@@ -28,6 +29,7 @@ export class Roster {
   readonly admitted: Caller[] = [];
   /** By the key's hash, so that a lookup's timing says nothing about any key. */
   readonly holders = new Map<string, Caller>();
+  readonly userRules = new UserRules();
   readonly #config: Config;
   readonly #permissions = new Map<string, Permissions>();
   readonly #tenancies = new Map<string, Tenancy>();
@@ -76,6 +78,7 @@ export class Roster {
       tools,
     };
     this.everyone.push(caller);
+    this.userRules.add(caller);
     if (!entry.disabled) this.admitted.push(caller);
     if (!this.holders.get(keyId)?.isDisabled) this.holders.set(keyId, caller);
   }
@@ -99,6 +102,7 @@ export class Roster {
       for (const standIn of standInsOf(name, issuer, this.#config)) {
         this.#join(standIn.identity.tenant, ANY);
         this.everyone.push(standIn);
+        this.userRules.add(standIn);
         this.admitted.push(standIn);
       }
     }

@@ -4,7 +4,6 @@ import type { RequestHeaders } from "../core/headers.ts";
 import type { JsonObject } from "../core/request.ts";
 import { covers, join, type Label, UNRESTRICTED } from "../guards/labels/label.ts";
 import { assignsAnyLabels, resultLabelOf, worstLabelOf } from "../guards/labels/rule-lookup.ts";
-import { userRulesOf } from "../guards/labels/user-rules.ts";
 import type { Session, SessionLabels } from "../guards/sessions/session-labels.ts";
 import { endUsersOf, type SessionName, sessionNameOf } from "../guards/sessions/session-name.ts";
 import type { Step } from "../guards/sessions/session-record.ts";
@@ -63,7 +62,7 @@ export class ClientSession {
     this.name = codexId ? sessionNameOf(caller, { "session-id": codexId }, endUsers) : opened;
     this.isNamed = given.from !== "key" || codexId !== undefined;
     this.endUsers = endUsers;
-    this.#userRules = userRulesOf(caller, parts.host.keyring);
+    this.#userRules = parts.host.keyring.userRules.of(caller);
     this.#opened = opened;
     this.#caller = caller;
     this.#parts = parts;

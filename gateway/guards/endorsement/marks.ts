@@ -1,5 +1,6 @@
 import { hash, randomBytes } from "node:crypto";
 import { z } from "zod";
+import { MARK_LENGTH, MarkList } from "./mark-list.ts";
 
 const HOUR_MS = 60 * 60_000;
 /** Models write most plain words and small numbers sooner or later, and people need them back. */
@@ -7,7 +8,6 @@ export const WORD_LIFETIME_MS = 24 * HOUR_MS;
 export const ADDRESS_LIFETIME_MS = 30 * WORD_LIFETIME_MS;
 export const MAX_WRITTEN_PIECES = 32_768;
 const MAX_SAID_PHRASES = 16_384;
-const MARK_LENGTH = 8;
 
 export const recordSchema = z.object({
   /** So that no one can search for two texts with one mark. */
@@ -30,23 +30,23 @@ export function lapseOf(lifetimeMs: number): number {
   return Math.ceil((Date.now() + lifetimeMs + 1) / stepMs) * stepMs;
 }
 
-/** One end user's record of who wrote what, unpacked. It holds digests, and no text. */
+/** One end user's record of who wrote what. It holds digests, and no text. */
 export class Marks {
   isChanged = false;
   readonly #salt: string;
-  readonly #written = new Map<string, number>();
-  readonly #said: Set<string>;
+  /** By when they lapse. */
+  readonly #written = new Map<number, MarkList>();
+  readonly #said: MarkList;
   #incompleteUntilMs: number;
   #hasEndUsersUntilMs: number;
 
   constructor(stored: StoredRecord | undefined, isLost: boolean) {
     this.#salt = stored?.salt ?? randomBytes(16).toString("base64url");
-    this.#said = new Set(marksIn(stored?.said ?? ""));
+    this.#said = new MarkList(stored?.said);
     this.#incompleteUntilMs = stored?.incompleteUntilMs ?? 0;
     this.#hasEndUsersUntilMs = stored?.hasEndUsersUntilMs ?? 0;
     for (const [lapsesAtMs, marks] of stored?.written ?? []) {
-      if (lapsesAtMs <= Date.now()) continue;
-      for (const mark of marksIn(marks)) this.#written.set(mark, lapsesAtMs);
+      if (lapsesAtMs > Date.now()) this.#written.set(lapsesAtMs, new MarkList(marks));
     }
     if (isLost) {
       this.#incompleteUntilMs = Math.max(this.#incompleteUntilMs, lapseOf(WORD_LIFETIME_MS));
@@ -64,16 +64,20 @@ export class Marks {
 
   /** What there is no room for leaves the record incomplete for as long as it would have lasted. */
   get record(): StoredRecord {
-    const longestFirst = [...this.#written].sort(([, left], [, right]) => right - left);
-    const [, droppedUntilMs = 0] = longestFirst[MAX_WRITTEN_PIECES] ?? [];
-    const written = new Map<number, string>();
-    for (const [mark, lapsesAtMs] of longestFirst.slice(0, MAX_WRITTEN_PIECES)) {
-      written.set(lapsesAtMs, (written.get(lapsesAtMs) ?? "") + mark);
+    const longestFirst = [...this.#written].sort(([left], [right]) => right - left);
+    const written: StoredRecord["written"] = [];
+    let room = MAX_WRITTEN_PIECES * MARK_LENGTH;
+    let droppedUntilMs = 0;
+    for (const [lapsesAtMs, { packed }] of longestFirst) {
+      const kept = packed.slice(0, room);
+      if (kept !== "") written.push([lapsesAtMs, kept]);
+      if (packed.length > room) droppedUntilMs ||= lapsesAtMs;
+      room -= kept.length;
     }
     return {
       salt: this.#salt,
-      written: [...written],
-      said: [...this.#said].slice(-MAX_SAID_PHRASES).join(""),
+      written,
+      said: this.#said.packed.slice(-MAX_SAID_PHRASES * MARK_LENGTH),
       incompleteUntilMs: Math.max(this.#incompleteUntilMs, droppedUntilMs),
       hasEndUsersUntilMs: this.#hasEndUsersUntilMs,
     };
@@ -84,20 +88,22 @@ export class Marks {
   }
 
   hasWritten(piece: string): boolean {
-    return this.#written.has(this.#markOf(piece));
+    return this.#listWith(this.#markOf(piece)) !== undefined;
   }
 
   say(voice: string, phrase: string): void {
-    const mark = this.#markOf(voice + phrase);
-    this.#said.delete(mark);
-    this.#said.add(mark);
+    this.#said.putLast(this.#markOf(voice + phrase));
     this.isChanged = true;
   }
 
   write(piece: string, lifetimeMs: number): void {
     const [mark, lapsesAtMs] = [this.#markOf(piece), lapseOf(lifetimeMs)];
-    if ((this.#written.get(mark) ?? 0) >= lapsesAtMs) return;
-    this.#written.set(mark, lapsesAtMs);
+    const [earlierMs = 0, earlier] = this.#listWith(mark) ?? [];
+    if (earlierMs >= lapsesAtMs) return;
+    earlier?.delete(mark);
+    const list = this.#written.get(lapsesAtMs) ?? new MarkList();
+    this.#written.set(lapsesAtMs, list);
+    list.putLast(mark);
     this.isChanged = true;
   }
 
@@ -107,13 +113,12 @@ export class Marks {
     this.#hasEndUsersUntilMs = untilMs;
   }
 
+  #listWith(mark: string): [number, MarkList] | undefined {
+    for (const entry of this.#written) if (entry[1].has(mark)) return entry;
+    return undefined;
+  }
+
   #markOf(text: string): string {
     return hash("sha256", this.#salt + text, "base64url").slice(0, MARK_LENGTH);
   }
-}
-
-function marksIn(text: string): string[] {
-  return Array.from({ length: text.length / MARK_LENGTH }, (_, index) =>
-    text.slice(index * MARK_LENGTH, (index + 1) * MARK_LENGTH),
-  );
 }

@@ -17,6 +17,7 @@ import { configOf, say, user } from "../../../testing/gateway.ts";
 import { bearer, startIssuer } from "../../../testing/issuer.ts";
 import { CLIENT_APIS } from "../../apis/routes.ts";
 import { ReplyDecoder } from "../../engines/http/reply-decoder.ts";
+import { UserRules } from "../../identity/user-rules.ts";
 import { HeldReply } from "../../limits/held-reply.ts";
 import { NOTHING_REVOKED } from "../../state/revocations.ts";
 import { FlowGuard } from "./guard.ts";
@@ -239,7 +240,7 @@ test("no way of cutting the stream releases a byte of a rejected call", async ()
       limits,
     );
     const given = { request, caller, label: tools && CONFIG, headers: {} };
-    const guard = FlowGuard.for(given, { state, keyring: () => ({ everyone: [] }) });
+    const guard = FlowGuard.for(given, { state, keyring: () => ({ userRules: new UserRules() }) });
     const size = new HeldReply(limits);
     const held = [];
     let output = "";

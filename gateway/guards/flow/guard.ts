@@ -17,7 +17,6 @@ import type { CallVerdict, Failure } from "../labels/call-verdict.ts";
 import { covers, join, type Label, UNRESTRICTED } from "../labels/label.ts";
 import { mayRelease } from "../labels/release-check.ts";
 import { assignsAnyLabels, onlyObserves, worstLabelOf } from "../labels/rule-lookup.ts";
-import { userRulesOf } from "../labels/user-rules.ts";
 import { InertReply } from "../links/inert-reply.ts";
 import { linkRulesOf } from "../links/link-rules.ts";
 import type { Contract } from "../reader/contract.ts";
@@ -38,7 +37,7 @@ export interface FlowParts {
   readonly endorsements: Endorsements;
   readonly dispatch: DispatchLink | undefined;
   /** The latest, since a reload replaces it. */
-  keyring(): Pick<Keyring, "everyone">;
+  keyring(): Pick<Keyring, "userRules">;
 }
 
 export interface GuardedRequest {
@@ -78,7 +77,7 @@ export class FlowGuard {
   /** Nothing for a request that has no labels, and that no policy of its user's bears on. */
   static for(given: GuardedRequest, parts: FlowParts): FlowGuard | undefined {
     const { tools, policy } = given.caller;
-    const userRules = userRulesOf(given.caller, parts.keyring());
+    const userRules = parts.keyring().userRules.of(given.caller);
     if (given.label || tools || policy.requireLabels || policy.reader.endorsed) {
       return new FlowGuard(given, userRules, parts);
     }
