@@ -113,8 +113,10 @@ test("the package holds the built program, its data files and the manual", () =>
   expect(
     paths.filter((path) => !/^(dist\/.*\.js|docs\/.*|(bench|workers)\/.*\.py)$/.test(path)).sort(),
   ).toEqual([
+    "CHANGELOG.md",
     "LICENSE",
     "README.md",
+    "SECURITY.md",
     "kvfence.schema.json",
     "package.json",
     "proto/worker/worker.proto",

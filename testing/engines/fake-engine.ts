@@ -91,7 +91,10 @@ export async function startFakeEngine(settings = {}, port = 0, host = undefined)
   }
 
   const render = (body) => engine.canRender && (body.content ?? renderBody(engine.template, body));
-  const tokensOf = (body) => [...Buffer.from(render(body))];
+  // One token for each character, as generation counts them.
+  const tokensOf = (body) => [
+    ...new Uint16Array(Uint8Array.from(Buffer.from(render(body), "utf16le")).buffer),
+  ];
   const ROUTES = {
     "/health": () => ({}),
     "/models": () => ({ data: [{ id: "m", max_model_len: engine.contextTokens }] }),
@@ -99,7 +102,9 @@ export async function startFakeEngine(settings = {}, port = 0, host = undefined)
     "/apply-template": (body) => engine.canRender && { prompt: render(body) },
     "/props": () => ({ media_marker: engine.startedAt }),
     "/tokenize": (body) => engine.canRender && { tokens: tokensOf(body) },
-    "/detokenize": ({ tokens }) => ({ prompt: Buffer.from(tokens).toString() }),
+    "/detokenize": ({ tokens }) => ({
+      prompt: Buffer.from(Uint16Array.from(tokens).buffer).toString("utf16le"),
+    }),
     "/render": (body) => engine.canRender && engine.rendersWhole && { token_ids: tokensOf(body) },
   };
 

@@ -16,6 +16,7 @@ export async function probeEveryCarrier(
   verifier: Verifier,
   { clock }: ReplicaContext,
 ): Promise<void> {
+  if (verifier.settings?.openCache) return;
   const isWorthProbing = (): boolean => verifier.trust.holds("chat", clock.nowMs());
   for (const carrier of NEEDED_CARRIERS) {
     if (isWorthProbing()) await verifier.carriers.probe(carrier);

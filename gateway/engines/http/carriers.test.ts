@@ -1,5 +1,5 @@
 // The engine is a double, so that it can leak through one carrier of text and no other.
-// real-carriers.test.ts has the real engines.
+// real-caches.test.ts has the real engines.
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
 import { modelsAt, sse, startFakeEngine } from "../../../testing/engines/fake-engine.ts";

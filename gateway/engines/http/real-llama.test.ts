@@ -11,16 +11,13 @@ async function modelsOn(context, flags, settings) {
   return { m: { engine: "llamacpp", urls: [url], apiKey: ENGINE_KEY, ...settings } };
 }
 
-test.for(["--parallel 1", "--parallel 4 --slot-prompt-similarity 0"])(
-  "a decoder that embeds with %s reuses any caller's input, and so gets none",
-  async (flags, context) => {
-    const settings = { task: "embeddings", cache: "none" };
-    const models = await modelsOn(context, `--embeddings --pooling last ${flags}`, settings);
-    const gateway = await gatewayForTest({ models });
-    const reply = await gateway.post("alice", { input: "A secret." }, { path: "/v1/embeddings" });
-    expect((await reply.json()).error.code).toMatch(/^isolation_(failed|unproven)$/);
-  },
-);
+test("a decoder that embeds reuses any caller's input, and so gets none", async (context) => {
+  const settings = { task: "embeddings", cache: "none" };
+  const models = await modelsOn(context, "--embeddings --pooling last --parallel 1", settings);
+  const gateway = await gatewayForTest({ models });
+  const reply = await gateway.post("alice", { input: "A secret." }, { path: "/v1/embeddings" });
+  expect((await reply.json()).error.code).toMatch(/^isolation_(failed|unproven)$/);
+});
 
 test("a long prompt waits for a stream that shares its context, where it would have ended it", async (context) => {
   const models = await modelsOn(context, "--ctx-size 2048");

@@ -1,5 +1,5 @@
 // @module-tag heavy
-// Each engine's real grammar and tokenizer caches, on default settings and on those that mend them.
+// Each engine's real caches beside its prefix cache, on default settings and on those that mend them.
 import { afterAll, describe, expect, test } from "vitest";
 import { freshLetters } from "../../../proto/support/filler-text.ts";
 import { quickAudit } from "../../../testing/audit.ts";
@@ -116,4 +116,15 @@ test("llama-server keeps no grammar, and serves them all", async (context) => {
   const m = { engine: "llamacpp", urls: [url], apiKey: ENGINE_KEY };
   const gateway = await gatewayForTest({ models: { m } });
   await expect.poll(() => outcomesOn(gateway)).toEqual(SERVED);
+});
+
+test("llama-server's slots, which take turns, do not hide that a decoder's inputs are reused", async (context) => {
+  const flags = "--embeddings --pooling last --parallel 4 --slot-prompt-similarity 0";
+  const { url } = await startLlamaServer(context, { onlyFlags: flags.split(" ") });
+  const m = { engine: "llamacpp", urls: [url], apiKey: ENGINE_KEY };
+  const gateway = await gatewayForTest({
+    models: { m: { ...m, task: "embeddings", cache: "none" } },
+  });
+  const reply = await gateway.post("alice", { input: "A secret." }, { path: "/v1/embeddings" });
+  expect((await reply.json()).error.code).toMatch(/^isolation_(failed|unproven)$/);
 });
