@@ -38,7 +38,7 @@ async function outcomesOn(gateway) {
   return outcomes;
 }
 
-/** The least time that rare words take when they are sent again, as a share of that for new ones. */
+/** What rare words take at best when they are sent again, as a share of what new ones do. */
 async function repeatedWordsShare({ engine, urls }) {
   async function timeOf(prompt) {
     const startedMs = performance.now();
@@ -51,14 +51,19 @@ async function repeatedWordsShare({ engine, urls }) {
     return performance.now() - startedMs;
   }
   const rareWords = () => Array.from({ length: 50 }, () => freshLetters(240)).join(" ");
-  // These start all of the server's threads. Taking turns in threes then reaches each one's caches.
+  // These start all of the server's threads. A random order then reaches each one's caches.
   await Promise.all(Array.from({ length: 16 }, () => timeOf(rareWords())));
   const [text, newMs, againMs] = [rareWords(), [], []];
-  for (let round = 0; round < 60; round++) {
-    newMs.push(await timeOf(rareWords()));
-    againMs.push(await timeOf(text), await timeOf(text));
+  for (let round = 0; round < 300; round++) {
+    const arms = [
+      async () => newMs.push(await timeOf(rareWords())),
+      async () => againMs.push(await timeOf(text)),
+    ];
+    for (const arm of Math.random() < 0.5 ? arms : arms.toReversed()) await arm();
   }
-  return Math.min(...againMs) / Math.min(...newMs);
+  // One open cache among twenty would still decide this, and one lucky request would not.
+  const fifthLeast = (timesMs) => timesMs.sort((left, right) => left - right)[4];
+  return fifthLeast(againMs) / fifthLeast(newMs);
 }
 
 describe.each(["vllm", "sglang"].filter(isEngineWanted))("%s on default settings", (engine) => {
