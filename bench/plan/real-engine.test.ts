@@ -1,4 +1,4 @@
-// @module-tag outside
+// @module-tag heavy
 // The plan's hit ratios beside those of real vLLM, whose pool is too small for the workload.
 import { join } from "node:path";
 import { afterAll, expect, test } from "vitest";

@@ -1,4 +1,4 @@
-// @module-tag outside
+// @module-tag heavy
 
 import { execFile } from "node:child_process";
 import { writeFileSync } from "node:fs";
