@@ -1,6 +1,7 @@
 import { InputError } from "../../proto/input/input-error.ts";
 import type { DrawAll } from "../limits/buckets.ts";
 import type { UsageStore } from "../usage/usage-store.ts";
+import type { Bulletin } from "./bulletin.ts";
 import { type Reading, unwrap, wrap } from "./envelope.ts";
 import type { RecordStore } from "./records/record-store.ts";
 import { type Revocations, storedFormOf, storedRevocationsSchema } from "./revocations.ts";
@@ -23,6 +24,8 @@ export interface Store {
   /** Absent where nothing can be kept. */
   readonly usage?: UsageStore;
   readonly records?: RecordStore;
+  /** Absent where no other gateway can share the store. */
+  readonly bulletin?: Bulletin;
   close(): void;
 }
 
