@@ -12,6 +12,11 @@ export const FAILED_RESULT = "[The tool failed.]\n";
 /** The names of whatever was left out of a request. A header of the reply lists them. */
 export type Dropped = Set<string>;
 
+export interface RequestNarrowing extends Narrowing {
+  /** The salt that scope `user` would give a padded request whose own scope is wider. */
+  readonly perUserSalt?: string;
+}
+
 /** What every client API is parsed into, and every engine is driven from. */
 export interface InferenceRequest {
   readonly model: string;
@@ -23,7 +28,7 @@ export interface InferenceRequest {
   readonly topLogprobs?: number;
   /** The client API gives the prompt's length at the start of a stream. */
   readonly wantsEarlyCount?: boolean;
-  readonly narrowing: Narrowing;
+  readonly narrowing: RequestNarrowing;
   /** Fields that the client API does not define. None reaches an engine unless its model allows. */
   readonly extraFields: JsonObject;
   /** What to compute in place of a generation. `input` then only stands for its length and its start. */

@@ -1,4 +1,4 @@
-import { type DomainSpec, type Placement, placeInDomain } from "../../kvcache/domain.ts";
+import { type DomainSpec, isPerUser, type Placement, placeInDomain } from "../../kvcache/domain.ts";
 import { type ChatInput, type InferenceRequest, systemTextOf } from "../core/request.ts";
 import { type Caller, domainSpecOf } from "../identity/caller.ts";
 import { epochOf, type Revocations } from "../state/revocations.ts";
@@ -12,16 +12,19 @@ import { type PublicPrompt, type PublicPrompts, toolSetIndexOf } from "./public-
 class Job {
   readonly placement: Placement;
   readonly #secret: string;
+  readonly #revocations: Revocations | undefined;
 
+  /** Without `revocations` nothing says whether its domain was purged, so it gets one of its own. */
   constructor(
     readonly request: InferenceRequest,
     readonly spec: DomainSpec,
     readonly publicPrompt: PublicPrompt | undefined,
     secret: string,
-    isReusable: boolean,
+    revocations?: Revocations,
   ) {
-    this.placement = placeInDomain(secret, isReusable ? spec : { ...spec, scope: "request" });
+    this.placement = placeInDomain(secret, revocations ? spec : { ...spec, scope: "request" });
     this.#secret = secret;
+    this.#revocations = revocations;
   }
 
   /** Entries with one text are one prompt, and are told apart by their tools. */
@@ -37,7 +40,18 @@ class Job {
   /** The same job in a domain that no other request is in. */
   withoutReuse(): Job {
     const spec = { ...this.spec, scope: "request" } as const;
-    return new Job(this.request, spec, this.publicPrompt, this.#secret, false);
+    return new Job(this.request, spec, this.publicPrompt, this.#secret);
+  }
+
+  /** The same job as scope `user` would place it, if its own scope is wider. */
+  withOwnTextOnly(): Job {
+    const revocations = this.#revocations;
+    if (revocations === undefined || isPerUser(this.spec.scope)) return this;
+    const salt = this.request.narrowing.perUserSalt ?? this.spec.narrowing.salt;
+    const narrowing = { ...this.spec.narrowing, salt };
+    const own: DomainSpec = { ...this.spec, scope: "user", narrowing };
+    const spec = { ...own, epoch: epochOf(revocations, own) };
+    return new Job(this.request, spec, this.publicPrompt, this.#secret, revocations);
   }
 
   withSeed(seed: number): Job {
@@ -51,8 +65,7 @@ class Job {
 
   #with(changes: Partial<InferenceRequest>): Job {
     const request = { ...this.request, ...changes };
-    const isReusable = this.placement.scope !== "request";
-    return new Job(request, this.spec, this.publicPrompt, this.#secret, isReusable);
+    return new Job(request, this.spec, this.publicPrompt, this.#secret, this.#revocations);
   }
 }
 
@@ -92,13 +105,13 @@ export class Placer {
       prompt?.privateTail === "user" && input.kind === "chat"
         ? { ...request, input: withTailInUserTurn(input, prompt.text) }
         : request;
-    return new Job(sent, spec, prompt, this.#secret, revocations !== undefined);
+    return new Job(sent, spec, prompt, this.#secret, revocations);
   }
 }
 
 /** A request of the gateway's own, treated like one of `caller`'s but in a domain that is used once. */
 export function placeOnce(request: InferenceRequest, caller: Caller, secret: string): Job {
-  return new Job(request, domainSpecOf(caller), undefined, secret, false);
+  return new Job(request, domainSpecOf(caller), undefined, secret);
 }
 
 /** State under scope `shared` could not be purged if one of its sources were retracted. */

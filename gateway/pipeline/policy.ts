@@ -1,8 +1,13 @@
-import { isPerUser, type Narrowing } from "../../kvcache/domain.ts";
+import { isPerUser } from "../../kvcache/domain.ts";
 import type { Task } from "../../proto/config/models.ts";
 import { type AskedRequest, type CallerNames, saltWith } from "../apis/caller-names.ts";
 import { GatewayError } from "../core/errors.ts";
-import { type Dropped, type InferenceRequest, MAX_OUTPUT_TOKENS } from "../core/request.ts";
+import {
+  type Dropped,
+  type InferenceRequest,
+  MAX_OUTPUT_TOKENS,
+  type RequestNarrowing,
+} from "../core/request.ts";
 import type { Offer } from "../fleet/offer.ts";
 import { bindReader, type Contract } from "../guards/reader/contract.ts";
 import { type Caller, isReader } from "../identity/caller.ts";
@@ -47,9 +52,13 @@ export function applyPolicy(
  * A cache key splits a domain wherever an end user would. It goes in the salt, since clients make one
  * for each conversation, and each end user gets a budget of cache and session labels of its own.
  */
-function narrowingOf({ salt, endUsers, cacheKeys }: CallerNames, { policy }: Caller): Narrowing {
+function narrowingOf(
+  { salt, endUsers, cacheKeys }: CallerNames,
+  { policy }: Caller,
+): RequestNarrowing {
   if (policy.endUsers === "ignore") return { salt };
-  return { salt: isPerUser(policy.scope) ? saltWith(salt, cacheKeys) : salt, endUsers };
+  if (isPerUser(policy.scope)) return { salt: saltWith(salt, cacheKeys), endUsers };
+  return { salt, endUsers, perUserSalt: policy.padding && saltWith(salt, cacheKeys) };
 }
 
 function checkTask({ pooling }: InferenceRequest, task: Task): void {

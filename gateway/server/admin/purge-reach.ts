@@ -47,7 +47,10 @@ export function reachOf(target: PurgeTarget, writers: readonly Caller[]): Domain
     if (isBlind) own.endUser = undefined;
     if (policy.scope === "tenant") {
       patterns.push({ scope: "tenant", session: isBound ? undefined : session });
-    } else if (policy.scope === "user" && isBound) {
+      // A padded caller is placed as a user wherever a reply's numbers would show a hit.
+      if (policy.padding === undefined) continue;
+    }
+    if (policy.scope !== "session" && policy.scope !== "request" && isBound) {
       patterns.push({ scope: "user", ...own });
     } else if (isBlind) {
       patterns.push({ ...own, session });
