@@ -48,7 +48,7 @@ export async function startFakeEngine(settings = {}, port = 0, host = undefined)
     msPerUncachedCharacter: 0,
     /** Takes over a request by returning true. */
     intercept: () => false,
-    /** Every generation request. */
+    /** Every generation request, probes and warm-ups too. `requestsWith` finds a caller's. */
     requests: [],
     ...settings,
   };

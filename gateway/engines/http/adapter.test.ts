@@ -201,7 +201,7 @@ test.each(["", "/", "/v1", "/v1/", "/llm/one", "/llm/one/v1/"])(
       "alice",
       messages,
     );
-    expect(engine.requests.at(-1).url).toBe(
+    expect(engine.requestsWith(CUE).at(-1).url).toBe(
       `${ending.includes("llm") ? "/llm/one" : ""}/v1/chat/completions`,
     );
   },

@@ -65,7 +65,7 @@ test.each([
     const messages = under(SUPPORT, freshText(300));
     expect((await gateway.chat("alice", messages)).cached).toBeGreaterThan(300);
     expect((await gateway.chat("alice", messages)).cached).toBeGreaterThan(600);
-    ranks.add(engine.requests.at(-1).headers["x-data-parallel-rank"]);
+    ranks.add(engine.requestsWith(messages[1].content).at(-1).headers["x-data-parallel-rank"]);
     expect((await gateway.chat("bob", messages)).cached).toBeLessThan(400);
   }
   expect([...ranks].sort()).toEqual(["0", "1", "2"]);

@@ -51,7 +51,7 @@ test("the reply is the validated object, written afresh, and nothing else", asyn
   const { text } = await read({ ...formatOf(SCHEMA), logprobs: true });
   expect(JSON.parse(text).choices[0].message.content).toBe('{"title":"fine","owner":{"name":"x"}}');
   expect(text).not.toContain("EVIL");
-  expect(engine.requests.at(-1).body.logprobs).toBeUndefined();
+  expect(engine.requestsWith("DOCUMENT").at(-1).body.logprobs).toBeUndefined();
 
   const call = { tool_calls: [{ id: "EVIL", function: { name: "facts", arguments: VALID } }] };
   says([{ content: "EVIL" }, call], "tool_calls");

@@ -20,7 +20,9 @@ async function setUp(behaviour, kind = "vllm", prompt = {}, settings = {}) {
   });
   const useOf = async (messages, fields) =>
     (await gateway.chat("alice", messages, fields)).headers.get("kvfence-public");
-  return { engine, gateway, useOf, lastSent: () => engine.requests.at(-1).body };
+  // Probes and warm-ups may come at any time, so a caller's request is known by its cue.
+  const lastSent = (cue = "CUE") => engine.requestsWith(cue).at(-1).body;
+  return { engine, gateway, useOf, lastSent };
 }
 
 async function propertyOf(template, kind, options) {
@@ -100,7 +102,7 @@ test("an effort that the template writes first is shared only if it is registere
 test("an effort that the template lacks becomes the nearest that it has", async () => {
   const { useOf, lastSent } = await setUp({ template: TEMPLATES.threeEfforts });
   for (const [asked, sent] of Object.entries({ none: "low", medium: "medium", xhigh: "high" })) {
-    await useOf(say("a"), { reasoning_effort: asked });
+    await useOf(say("CUE"), { reasoning_effort: asked });
     expect(lastSent().reasoning_effort).toBe(sent);
   }
 });
@@ -108,13 +110,13 @@ test("an effort that the template lacks becomes the nearest that it has", async 
 test("opening system messages are merged, and later ones join a turn where they must", async () => {
   const system = (content) => ({ role: "system", content });
   const reply = { role: "assistant", content: "b" };
-  const messages = [system("one"), { role: "developer", content: "two" }, ...say("a"), reply];
+  const messages = [system("one"), { role: "developer", content: "two" }, ...say("CUE"), reply];
   messages.push(system("three"), ...say("c"), system("four"));
 
   const strict = await setUp({ template: TEMPLATES.oneSystem });
   await strict.useOf(messages);
   expect(strict.lastSent().messages).toEqual([
-    ...under("one\n\ntwo", "a"),
+    ...under("one\n\ntwo", "CUE"),
     reply,
     ...say("three\n\nc\n\nfour"),
   ]);
@@ -230,11 +232,11 @@ test("a prompt is not shared until a warm-up has worked", async () => {
 test("on llama.cpp a marker goes ahead of private tools, and never reaches the client", async () => {
   const { engine, gateway, lastSent } = await setUp({ template: TEMPLATES.toolsFirst }, "llamacpp");
   const fields = { tools: [tool("mine"), tool("other")] };
-  await gateway.chat("alice", say("a"), fields);
-  expect((await gateway.chat("zoe", say("a"), fields)).cached).toBe(0);
-  expect((await gateway.chat("alice", say("a"), fields)).cached).toBeGreaterThan(600);
+  await gateway.chat("alice", say("FIRST"), fields);
+  expect((await gateway.chat("zoe", say("FIRST"), fields)).cached).toBe(0);
+  expect((await gateway.chat("alice", say("FIRST"), fields)).cached).toBeGreaterThan(600);
 
-  const { name } = lastSent().tools[0].function;
+  const { name } = lastSent("FIRST").tools[0].function;
   engine.script("CUE", (response) => {
     const call = { index: 0, id: "1", function: { name, arguments: "{}" } };
     const choice = { index: 0, delta: { tool_calls: [call] }, finish_reason: "tool_calls" };
@@ -244,15 +246,15 @@ test("on llama.cpp a marker goes ahead of private tools, and never reaches the c
   expect([name === "mine", message.tool_calls[0].function.name]).toEqual([false, "mine"]);
 
   const result = { role: "tool", tool_call_id: "1", content: "done" };
-  await gateway.chat("alice", [...say("a"), message, result], fields);
-  expect(lastSent().messages[1].tool_calls[0].function.name).toBe(name);
+  await gateway.chat("alice", [...say("FIRST"), message, result], fields);
+  expect(lastSent("FIRST").messages[1].tool_calls[0].function.name).toBe(name);
 });
 
 test("on llama.cpp, no reuse is the last resort only where the probe has seen it work", async () => {
   const urgent = under(SUPPORT, "URGENT");
   const { useOf, lastSent } = await setUp({ template: MISBEHAVING.oneWord }, "llamacpp");
   expect(await useOf(urgent)).toBe("copy");
-  expect(lastSent()).toMatchObject({ cache_prompt: false, id_slot: 0 });
+  expect(lastSent("URGENT")).toMatchObject({ cache_prompt: false, id_slot: 0 });
 
   const behaviour = { template: MISBEHAVING.oneWord, honoursCachePrompt: false };
   await expect((await setUp(behaviour, "llamacpp")).useOf(urgent)).rejects.toThrow(

@@ -123,7 +123,7 @@ test("a reader answers under a pinned schema, says what it read, and may steer o
     answer: { day: "Friday" },
     read: { from: 0, to: 50, of: DOCUMENT.length },
   });
-  expect(JSON.stringify(model.engine.requests.at(-1).body)).toContain(
+  expect(JSON.stringify(model.engine.requestsWith("When?").at(-1).body)).toContain(
     `${DOCUMENT.slice(0, 50)}\\n`,
   );
   expect(gateway.logs.findLast(({ model: name }) => name === "reader")).toMatchObject({
