@@ -1,5 +1,5 @@
 import { type Command, Option } from "commander";
-import { numberAbove, wholeNumber } from "../proto/input/flags.ts";
+import { numberAbove, wholeNumber, wholeNumbers } from "../proto/input/flags.ts";
 import { addAudit } from "./audit/flags.ts";
 import { addDesigns } from "./designs/flags.ts";
 import { addDispatch } from "./dispatch/flags.ts";
@@ -37,6 +37,7 @@ function addBench(program: Command): void {
     .option("--source <model>", "a hub name, a local folder, or tiny", "tiny")
     .option("--prompt-words <n>", "each prompt's length", wholeNumber(1), 200)
     .option("--prompts <n>", "prompts at each load; each is sent twice", wholeNumber(1), 100)
+    .option("--at-a-time <n,…>", "the loads", wholeNumbers(1, 32), [1, 4, 16])
     .option(
       "--headroom <x>",
       "the deadline as a multiple of a miss's time",

@@ -15,6 +15,13 @@ export class ManualClock implements Clock {
   /** The next one due comes first. */
   readonly #timers: Timer[] = [];
 
+  readonly #turnsPerTimer: number;
+
+  /** With more turns of the event loop after each timer, work that waits for a turn takes no time. */
+  constructor(turnsPerTimer = 1) {
+    this.#turnsPerTimer = turnsPerTimer;
+  }
+
   /** Timers that have neither run nor been cancelled. */
   get pendingCount(): number {
     return this.#timers.length;
@@ -51,7 +58,9 @@ export class ManualClock implements Clock {
   async advanceUntil(isDone: () => boolean, limitMs: number): Promise<boolean> {
     const endMs = this.#nowMs + limitMs;
     for (;;) {
-      await new Promise((resolve) => setImmediate(resolve));
+      for (let turn = 0; turn < this.#turnsPerTimer; turn++) {
+        await new Promise((resolve) => setImmediate(resolve));
+      }
       if (isDone()) return true;
       const [next] = this.#timers;
       if (next === undefined || next.atMs > endMs) return false;

@@ -57,6 +57,7 @@ export class Worker {
       eviction: settings.eviction,
       shapesReplies: true,
       weights: settings.weights,
+      maxRunningRequests: settings.maxRunningRequests,
       tenantLanes: settings.lanes,
       laneSlotMs: timetable.slotMs,
     };

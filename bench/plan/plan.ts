@@ -1,4 +1,4 @@
-import { AUTO_SLACK_MS, BEAT_MS, DEFAULT_HEADROOM } from "../../proto/config/padding.ts";
+import { BEAT_MS, DEFAULT_HEADROOM, SLACK_MS } from "../../proto/config/padding.ts";
 import {
   type Choice,
   type ChoiceFlags,
@@ -136,7 +136,7 @@ function paddingOf(
   const shared = designs.find(({ name }) => name === "shared");
   const msOf = (tokens: number): number =>
     (1000 * tokens) / traffic.requests / prefill.tokensPerSecond;
-  const deadlineMs = DEFAULT_HEADROOM * msOf(traffic.promptTokens) + AUTO_SLACK_MS;
+  const deadlineMs = DEFAULT_HEADROOM * msOf(traffic.promptTokens) + SLACK_MS;
   return {
     paddingAddedMs: deadlineMs + BEAT_MS / 2 - msOf(shared?.prefillTokens ?? 0),
     paddingBasis: weakest(shared?.basis.blockHitRatio ?? "assumed", prefill.basis),

@@ -11,6 +11,10 @@ export class Fifo<Item> {
     this.#items.push(item);
   }
 
+  peek(): Item | undefined {
+    return this.#items[this.#takenCount];
+  }
+
   take(): Item | undefined {
     if (this.length === 0) return undefined;
     const item = this.#items[this.#takenCount];

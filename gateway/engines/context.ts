@@ -25,4 +25,6 @@ export interface ReplicaContext extends EngineContext {
   readonly pool: string | undefined;
   /** Where `url` has an address from DNS, the host that was looked up. */
   readonly hostname: string | undefined;
+  /** Counts a probe among the work that padding allows for, until the function returned is called. */
+  noteOwnWork(promptBytes: number): () => void;
 }

@@ -59,6 +59,8 @@ export interface Replica {
   readonly warmupTokens: number;
   /** The most tokens that a prompt and its reply can have together, if it has said. */
   readonly contextTokens: number | undefined;
+  /** How many requests it is sure to run at once, whoever sends them. */
+  readonly maxRunningRequests: number;
   /** The longest that its output waits for a lane's next slot. */
   readonly laneCycleMs?: number;
   /** How many data-parallel ranks its server has, each of them a replica. */

@@ -19,7 +19,7 @@ export interface AttemptContext {
   readonly limits: Limits;
   readonly clock: Clock;
   /** Called once, when the engine is done or has been told to stop. */
-  readonly onEnd: (() => void) | undefined;
+  onEnd(): void;
 }
 
 /** One job on one replica, timed and metered. Its events must be read, or the sender's signal aborted. */
@@ -114,6 +114,6 @@ export class Attempt implements EventStream {
     this.#isOver = true;
     this.#cancelTimer();
     this.#context.sender.signal.removeEventListener("abort", this.#cancel);
-    this.#context.onEnd?.();
+    this.#context.onEnd();
   }
 }

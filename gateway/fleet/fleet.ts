@@ -9,6 +9,7 @@ import type { Revocations } from "../state/revocations.ts";
 import { findByAlias } from "./aliases.ts";
 import { Model } from "./model.ts";
 import { type Listing, listingsOf, type ModelEntries, type Offer } from "./offer.ts";
+import { WorkBoard } from "./queues/work-board.ts";
 
 const POLL_MS = 250;
 
@@ -27,6 +28,7 @@ export interface ReplicaPurge {
 /** All the models of a config. */
 export class Fleet {
   readonly models = new Map<string, Model>();
+  readonly board: WorkBoard;
   /** Models that a reload is starting, each to take its name when it has had its first check. */
   readonly #successors = new Map<string, Model>();
   readonly #retiring = new Set<Model>();
@@ -39,11 +41,12 @@ export class Fleet {
 
   constructor(entries: ModelEntries, context: FleetContext, engineFor: EngineFactory) {
     this.#clock = context.clock;
+    this.board = new WorkBoard(context.clock);
     this.#engineFor = engineFor;
     this.#listings = listingsOf(entries);
     for (const [name, entry] of Object.entries(entries.models)) {
       const own = modelContext(context, name, entry.role);
-      this.models.set(name, new Model(engineFor(entry, name), entry, own));
+      this.models.set(name, new Model(engineFor(entry, name), entry, this.board, own));
     }
   }
 
@@ -122,7 +125,8 @@ export class Fleet {
     for (const [name, entry] of Object.entries(entries.models)) {
       const own = modelContext(context, name, entry.role);
       if (this.models.get(name)?.update(entry, own)) continue;
-      void this.#succeed(name, new Model(this.#engineFor(entry, name), entry, own), onFailure);
+      const successor = new Model(this.#engineFor(entry, name), entry, this.board, own);
+      void this.#succeed(name, successor, onFailure);
     }
   }
 
@@ -137,6 +141,7 @@ export class Fleet {
     const models = [...this.models.values(), ...this.#successors.values(), ...this.#retiring];
     this.#successors.clear();
     this.#retiring.clear();
+    this.board.close();
     await Promise.all(models.map((model) => model.close()));
   }
 

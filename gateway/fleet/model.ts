@@ -1,11 +1,12 @@
 import { isDeepStrictEqual } from "node:util";
 import type { ReplicaAddress } from "../../proto/config/fields.ts";
-import { lanesOf, type ModelEntry, type Task } from "../../proto/config/models.ts";
+import { type ModelEntry, pacesLanes, type Task } from "../../proto/config/models.ts";
 import type { EngineContext } from "../engines/context.ts";
 import type { Engine } from "../engines/replica.ts";
 import type { Job } from "../isolation/placement.ts";
-import { Calibration } from "./calibration.ts";
-import { ReplicaSet } from "./replica-set.ts";
+import { Calibration } from "./queues/calibration.ts";
+import type { WorkBoard } from "./queues/work-board.ts";
+import { EMBEDDED_URL, ReplicaSet } from "./replica-set.ts";
 import { RetryBudget } from "./retry-budget.ts";
 import { Route, type Routing, type Sender } from "./route.ts";
 
@@ -13,7 +14,9 @@ import { Route, type Routing, type Sender } from "./route.ts";
 export class Model {
   readonly name: string;
   readonly members: ReplicaSet;
-  readonly calibration: Calibration;
+  /** The gateway keeps its lanes, so every reply waits for a schedule. */
+  readonly pacesLanes: boolean;
+  readonly #calibration: Calibration;
   /** Its name among a label's readers. A reload cannot change that, and leave old servers under it. */
   readonly recipient: string;
   role: string | undefined;
@@ -25,18 +28,20 @@ export class Model {
   constructor(
     readonly engine: Engine,
     entry: ModelEntry,
+    board: WorkBoard,
     context: EngineContext,
   ) {
     const { secret, limits, clock } = context;
-    this.members = new ReplicaSet(engine, addressesOf(entry), context);
-    this.calibration = new Calibration(this.members, context);
+    this.members = new ReplicaSet(engine, addressesOf(entry), board, context);
+    this.#calibration = new Calibration(this.members, entry, board, context);
+    this.pacesLanes = pacesLanes(entry);
     this.recipient = entry.recipient ?? context.modelName;
     this.name = context.modelName;
     this.role = entry.role;
     this.#entry = entry;
     const replicasOf: Routing["replicasOf"] = (tenant) => this.members.loadsFor(tenant);
-    const hasLanes = lanesOf(entry).length > 0;
-    this.#routing = { secret, limits, clock, retries: new RetryBudget(), hasLanes, replicasOf };
+    const { lanes } = entry;
+    this.#routing = { secret, limits, clock, retries: new RetryBudget(), lanes, board, replicasOf };
   }
 
   get engineName(): string {
@@ -61,7 +66,7 @@ export class Model {
   /** Resolves once every replica has had its first check, and cold times are measured if needed. */
   async start(): Promise<void> {
     await this.members.start();
-    await this.calibration.start();
+    await this.#calibration.start();
   }
 
   /** Takes what it can from a reloaded entry. False if the rest needs a new model. */
@@ -83,16 +88,21 @@ export class Model {
   /** Takes up new callers and prompts. */
   follow(context: EngineContext): void {
     this.members.update(addressesOf(this.#entry), context);
-    this.calibration.update(context);
+    this.#calibration.update(context);
   }
 
   /** It has replicas or a lane of its own here, and so does not feel other tenants' work. */
   setsApart(tenant: string): boolean {
-    return this.members.poolOf(tenant) !== undefined || lanesOf(this.#entry).includes(tenant);
+    return this.members.poolOf(tenant) !== undefined || this.#entry.lanes.includes(tenant);
+  }
+
+  /** Padding could hide a hit of this tenant's on another caller's text. */
+  hidesHits(tenant: string): boolean {
+    return this.#routing.board.isComplete && tenant !== undefined;
   }
 
   async close(): Promise<void> {
-    await Promise.all([this.calibration.stop(), this.members.close()]);
+    await Promise.all([this.#calibration.stop(), this.members.close()]);
   }
 
   /** Keeps a reload from closing this model, until the function returned is called. */
@@ -108,5 +118,5 @@ export class Model {
 }
 
 function addressesOf(entry: ModelEntry): ReplicaAddress[] {
-  return "urls" in entry ? entry.urls : [{ url: "embedded" }];
+  return "urls" in entry ? entry.urls : [{ url: EMBEDDED_URL }];
 }

@@ -7,11 +7,15 @@ import type { FoundAddress } from "./discovery.ts";
 /** A replica, and its seats: the requests of this gateway's that it is working on. */
 export class ReplicaLoad {
   readonly name: string;
+  /** For each lane that the gateway keeps here, the events that were late. */
+  readonly laneOverruns = new Map<string, number>();
   readonly #seats = new Holdings();
 
   constructor(
     readonly replica: Replica,
     readonly address: FoundAddress,
+    /** The same for every model and gateway that sends work to its server. */
+    readonly queueName: string,
   ) {
     this.name = replica.name;
   }

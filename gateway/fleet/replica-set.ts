@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import type { ReplicaAddress } from "../../proto/config/fields.ts";
 import { sleep } from "../core/clock.ts";
 import { GatewayError } from "../core/errors.ts";
@@ -5,15 +6,20 @@ import { Routine } from "../core/routine.ts";
 import type { EngineContext, ReplicaContext } from "../engines/context.ts";
 import type { Engine, Replica } from "../engines/replica.ts";
 import { Discovery, type FoundAddress, replicaNameOf } from "./discovery.ts";
+import type { WorkBoard } from "./queues/work-board.ts";
 import { ReplicaLoad } from "./replica-load.ts";
 
 const DEPARTURE_POLL_MS = 100;
+export const EMBEDDED_URL = "embedded";
 
 /** A model's replicas as they come and go. One that leaves first finishes what it is working on. */
 export class ReplicaSet {
   /** Those that may be given new work, once their own checks allow it. */
   loads: readonly ReplicaLoad[] = [];
   readonly #engine: Engine;
+  readonly #board: WorkBoard;
+  /** An embedded worker is this model's alone. */
+  readonly #embeddedName = randomUUID();
   readonly #discovery: Discovery;
   readonly #lookups: Routine;
   readonly #departing = new Set<ReplicaLoad>();
@@ -23,8 +29,14 @@ export class ReplicaSet {
   #context: EngineContext;
   #isClosed = false;
 
-  constructor(engine: Engine, addresses: readonly ReplicaAddress[], context: EngineContext) {
+  constructor(
+    engine: Engine,
+    addresses: readonly ReplicaAddress[],
+    board: WorkBoard,
+    context: EngineContext,
+  ) {
     this.#engine = engine;
+    this.#board = board;
     this.#addresses = addresses;
     this.#context = context;
     this.#discovery = new Discovery(context.dns, context.log);
@@ -63,9 +75,9 @@ export class ReplicaSet {
       (wanted.delete(keyOf(load.address)) ? staying : unwanted).push(load);
     }
     const arriving = Array.from(wanted.values(), (address) => {
-      const replica = this.#engine.replicaAt(replicaContext(this.#context, address, addresses));
+      const replica = this.#engine.replicaAt(this.#contextOf(address));
       this.#starting.add(replica);
-      return new ReplicaLoad(replica, address);
+      return new ReplicaLoad(replica, address, this.#queueNameOf(address));
     });
 
     const successors = [...staying, ...arriving];
@@ -90,7 +102,7 @@ export class ReplicaSet {
     if (!isSameList) this.#addresses = addresses;
     this.#context = context;
     for (const { replica, address } of this.loads) {
-      replica.update(replicaContext(context, address, addresses));
+      replica.update(this.#contextOf(address));
     }
     this.#lookups.wake();
   }
@@ -100,6 +112,16 @@ export class ReplicaSet {
     const loads = [...this.loads, ...this.#departing];
     this.#departing.clear();
     await Promise.all([this.#lookups.stop(), ...loads.map(({ replica }) => replica.close())]);
+  }
+
+  #queueNameOf(address: FoundAddress): string {
+    return address.url === EMBEDDED_URL ? this.#embeddedName : replicaNameOf(address);
+  }
+
+  #contextOf(address: FoundAddress): ReplicaContext {
+    const noteOwnWork = (size: number): (() => void) =>
+      this.#board.addOwn(this.#queueNameOf(address), size);
+    return { ...replicaContext(this.#context, address, this.#addresses), noteOwnWork };
   }
 
   #ranksAt(address: FoundAddress): FoundAddress[] {
@@ -157,7 +179,7 @@ function replicaContext(
   context: EngineContext,
   address: FoundAddress,
   all: readonly ReplicaAddress[],
-): ReplicaContext {
+): Omit<ReplicaContext, "noteOwnWork"> {
   const { url, rank = 0, pool, hostname } = address;
   const name = replicaNameOf(address);
   const serves = (tenant: string): boolean => poolOf(tenant, all) === pool;

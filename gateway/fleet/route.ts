@@ -13,6 +13,8 @@ import type { Permit } from "../limits/permit.ts";
 import type { UsageMeter } from "../limits/usage-meter.ts";
 import { Attempt } from "./attempt.ts";
 import { countTokens, promptLengthOf } from "./prompt-length.ts";
+import { QueueAccess } from "./queues/queue-access.ts";
+import type { WorkBoard } from "./queues/work-board.ts";
 import type { ReplicaLoad } from "./replica-load.ts";
 import type { RetryBudget } from "./retry-budget.ts";
 
@@ -35,9 +37,17 @@ export interface Routing {
   readonly limits: Limits;
   readonly clock: Clock;
   readonly retries: RetryBudget;
-  readonly hasLanes: boolean;
+  readonly lanes: readonly string[];
+  readonly board: WorkBoard;
   /** Those that the tenant may use now. */
   replicasOf(tenant: string): readonly ReplicaLoad[];
+}
+
+interface Pacing {
+  /** Freeing the seat when the engine is done would reveal a hit. */
+  readonly keepsSeat?: boolean;
+  /** The chosen replica's queue has the job already. */
+  readonly isQueued?: boolean;
 }
 
 /** The choice of a replica for one job, with a seat on it. It is made again only if that replica fails. */
@@ -59,6 +69,17 @@ export class Route {
     routing.retries.countRequest();
   }
 
+  get queue(): QueueAccess {
+    const { board, lanes } = this.#routing;
+    const { tenant } = this.#sender.caller.identity;
+    return new QueueAccess(board, this.#load, lanes.includes(tenant) ? tenant : "");
+  }
+
+  /** Those that the sender's tenant has on the replica, this one among them. */
+  get tenantRequests(): number {
+    return this.#load.requestsOf(this.#sender.caller.identity.tenant);
+  }
+
   promptLength(job: Job): Promise<number> {
     return promptLengthOf(this.#load.replica, job, this.#sender.signal, this.#routing.clock);
   }
@@ -67,22 +88,27 @@ export class Route {
     return countTokens(this.#load.replica, job, this.#sender.signal, this.#routing.clock);
   }
 
-  /**
-   * Resolves at the first event. Until then the client has nothing, so a retry is safe. The seat is
-   * freed when the engine is done, unless `keepsSeat`, since under padding that would reveal a hit.
-   */
-  async send(job: Job, keepsSeat = false): Promise<EventStream> {
-    const { limits, clock, retries } = this.#routing;
-    const onEnd = keepsSeat ? undefined : () => this.freeSeat();
+  /** Resolves at the first event. Until then the client has nothing, so a retry is safe. */
+  async send(job: Job, { keepsSeat, isQueued }: Pacing = {}): Promise<EventStream> {
+    const { limits, clock, retries, board } = this.#routing;
+    const { meter, signal } = this.#sender;
     for (;;) {
       try {
+        signal.throwIfAborted();
+        const isNews = !isQueued || this.#tried.length > 1;
+        const isCounted = isNews && board.isFollowed(this.#load.queueName);
+        const stay = isCounted ? this.queue.add(meter.estimatedPromptBytes) : undefined;
+        const onEnd = (): void => {
+          stay?.end(clock.nowMs(), meter.tokens.output);
+          if (!keepsSeat) this.freeSeat();
+        };
         const attempt = new Attempt({ sender: this.#sender, limits, clock, onEnd });
         await attempt.begin(this.#load.replica, job);
         return attempt;
       } catch (error) {
         const isWorthRetrying =
           error instanceof GatewayError && error.isRetryable && this.#tried.length < MAX_ATTEMPTS;
-        const next = isWorthRetrying && !this.#sender.signal.aborted && this.#choose(job);
+        const next = isWorthRetrying && !signal.aborted && this.#choose(job);
         if (!next || next instanceof GatewayError || !retries.trySpend()) throw error;
         if (keepsSeat) this.#sender.permit.onRelease(this.#freeSeat);
         this.#load = this.#seatedAt(next);
@@ -118,7 +144,7 @@ export class Route {
 
   /** Under lanes, other tenants' requests neither slow a replica nor may move a tenant off it. */
   #pick(eligible: readonly ReplicaLoad[], job: Job): ReplicaLoad | undefined {
-    if (!this.#routing.hasLanes) return pickByAffinity(eligible, this.#keyOf(job));
+    if (this.#routing.lanes.length === 0) return pickByAffinity(eligible, this.#keyOf(job));
     const { tenant } = this.#sender.caller.identity;
     const candidates = eligible.map((load) => ({
       load,

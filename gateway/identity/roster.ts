@@ -1,7 +1,6 @@
 import type { Config } from "../../proto/config/config.ts";
 import { type Issuer, tenantsOf } from "../../proto/config/issuers.ts";
 import { type KeyEntry, keyHashOf } from "../../proto/config/keys.ts";
-import { lanesOf } from "../../proto/config/models.ts";
 import { nextTurn } from "../core/next-turn.ts";
 import { ANY_NEIGHBOURS, type Caller, type Neighbours, principalOf } from "./caller.ts";
 import { permissionsOf } from "./policy.ts";
@@ -140,7 +139,7 @@ function tenantsNamedByModels({ models }: Config): Set<string> {
   return new Set(
     Object.values(models).flatMap((model) => [
       ...("urls" in model ? model.urls.flatMap(({ pool }) => pool ?? []) : []),
-      ...lanesOf(model),
+      ...model.lanes,
       ...model.budgets.map(({ tenant }) => tenant),
     ]),
   );

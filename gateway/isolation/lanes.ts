@@ -1,6 +1,7 @@
 import { derive } from "../../kvcache/derive.ts";
 import type { DomainSpec } from "../../kvcache/domain.ts";
 import type { Budget } from "../../proto/config/models.ts";
+import type { LanePacing } from "../../proto/config/padding.ts";
 import type { Account } from "../../proto/worker/generated/kvfence/v1/Account.ts";
 import type { Reserve } from "../../proto/worker/generated/kvfence/v1/Reserve.ts";
 import { BLOCK_TOKENS, COMMON_LANE } from "../../proto/worker/settings.ts";
@@ -17,6 +18,15 @@ export function laneNumberOf(lanes: readonly string[], tenant: string): number {
 
 export function hasCommonLane(lanes: readonly string[], callers: readonly Caller[]): boolean {
   return callers.some(({ identity }) => !lanes.includes(identity.tenant));
+}
+
+export function laneCountOf(lanes: readonly string[], callers: readonly Caller[]): number {
+  return lanes.length + Number(hasCommonLane(lanes, callers));
+}
+
+/** Where the gateway keeps the lanes. All must fit in the engine at once, so there may be none. */
+export function placesPerLane(pacing: LanePacing, laneCount: number, placeCount: number): number {
+  return Math.min(pacing.maxRunningRequests, Math.floor(placeCount / laneCount));
 }
 
 /**

@@ -24,11 +24,16 @@ export class UsageMeter {
   #attemptTokens = 0;
   /** As the engine gave it with an attempt's first event. */
   #earlyPromptTokens: number | undefined;
-  /** Under padding: the prompts sent and the output let out, and whether the last reply was whole. */
-  #padded: { prompt: number; output: number; isWhole: boolean } | undefined;
+  /** For paced replies: the prompts sent and the output let out, and whether the last reply was whole. */
+  #paced: { prompt: number; output: number; isWhole: boolean } | undefined;
+  #hidesHits = false;
 
   constructor(estimatedPromptTokens: number) {
     this.estimatedPromptTokens = estimatedPromptTokens;
+  }
+
+  get estimatedPromptBytes(): number {
+    return this.estimatedPromptTokens * BYTES_PER_TOKEN;
   }
 
   get tokens(): TokenCounts {
@@ -45,11 +50,10 @@ export class UsageMeter {
 
   /** What a bill or a trace may show. Under padding, that is nothing that a hit could have changed. */
   get billedTokens(): TokenCounts {
-    if (this.#padded === undefined) return this.tokens;
-    const { prompt, output, isWhole } = this.#padded;
-    return isWhole
-      ? { ...this.tokens, cached: 0 }
-      : { prompt, output, cached: 0, isEstimate: true };
+    if (this.#paced === undefined) return this.tokens;
+    const { prompt, output, isWhole } = this.#paced;
+    if (!isWhole) return { prompt, output, cached: 0, isEstimate: true };
+    return this.#hidesHits ? { ...this.tokens, cached: 0 } : this.tokens;
   }
 
   beginAttempt(): void {
@@ -75,20 +79,21 @@ export class UsageMeter {
     }
   }
 
-  beginPadded(): void {
-    const { prompt = 0, output = 0 } = this.#padded ?? {};
-    this.#padded = { prompt: prompt + this.estimatedPromptTokens, output, isWhole: false };
+  beginPaced(hidesHits: boolean): void {
+    this.#hidesHits = hidesHits;
+    const { prompt = 0, output = 0 } = this.#paced ?? {};
+    this.#paced = { prompt: prompt + this.estimatedPromptTokens, output, isWhole: false };
   }
 
   /** The caller is shown this failure, so not charging for it shows nothing more. */
   noteFailureReleased(): void {
-    if (this.#padded !== undefined) this.#padded.prompt -= this.estimatedPromptTokens;
+    if (this.#paced !== undefined) this.#paced.prompt -= this.estimatedPromptTokens;
   }
 
   noteReleased(event: GenerationEvent): void {
-    if (this.#padded === undefined) return;
-    if (event.kind === "finish") this.#padded.isWhole = true;
-    else this.#padded.output += estimatedTokensIn(event);
+    if (this.#paced === undefined) return;
+    if (event.kind === "finish") this.#paced.isWhole = true;
+    else this.#paced.output += estimatedTokensIn(event);
   }
 
   /**
@@ -97,8 +102,8 @@ export class UsageMeter {
    * is charged for what was let out, and never less than was set aside.
    */
   chargeFor(reservedTokens: number): number {
-    if (this.#padded?.isWhole === false && this.attempts > 0) {
-      return Math.max(reservedTokens, this.#padded.prompt + this.#padded.output);
+    if (this.#paced?.isWhole === false && this.attempts > 0) {
+      return Math.max(reservedTokens, this.#paced.prompt + this.#paced.output);
     }
     const { prompt, output } = this.tokens;
     return prompt + output;

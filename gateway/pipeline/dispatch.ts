@@ -4,14 +4,16 @@ import type { EventStream } from "../core/events.ts";
 import type { Model } from "../fleet/model.ts";
 import type { Sender } from "../fleet/route.ts";
 import type { Job } from "../isolation/placement.ts";
-import { PaddedReply, type PaddingOutcome } from "../padding/padded-reply.ts";
+import type { Overruns } from "../padding/overruns.ts";
+import { PacedReply, type PaddingOutcome } from "../padding/paced-reply.ts";
 import type { RequestRecord } from "../telemetry/request-record.ts";
 
 export interface DispatchParts {
   readonly limits: Limits;
   readonly clock: Clock;
+  readonly overruns: Overruns;
   random(): number;
-  onPadding(model: string, outcome: PaddingOutcome, deadlineMs: number): void;
+  onPadding(model: string, outcome: PaddingOutcome, waitedMs?: number): void;
 }
 
 export interface Dispatcher {
@@ -21,12 +23,12 @@ export interface Dispatcher {
   maySend(): boolean;
 }
 
-/** One request's way to its model: routed, sent, and padded if its policy says so. */
+/** One request's way to its model: routed, sent, and paced if its policy pads or the gateway keeps lanes. */
 export function dispatcherFor(
   model: Model,
   { caller, signal, permit, meter }: Omit<Sender, "onSharing">,
   record: RequestRecord,
-  { limits, clock, random, onPadding }: DispatchParts,
+  { limits, clock, overruns, random, onPadding }: DispatchParts,
 ): Dispatcher {
   const onSharing: Sender["onSharing"] = (sharing, replica) => {
     record.sharing = sharing;
@@ -34,18 +36,21 @@ export function dispatcherFor(
   };
   const sender = { caller, signal, permit, meter, onSharing };
   const { padding } = caller.policy;
-  if (padding === undefined) {
+  if (padding === undefined && !model.pacesLanes) {
     return { send: (job) => model.route(job, sender).send(job), maySend: () => true };
   }
 
-  const padded = new PaddedReply(padding, sender, {
+  const paced = new PacedReply(model, sender, {
     limits,
     clock,
+    overruns,
     random,
     onJob(job) {
       record.job = job;
     },
-    onOutcome: (outcome, deadlineMs) => onPadding(record.model ?? "", outcome, deadlineMs),
+    onOutcome(outcome, waitedMs) {
+      if (padding !== undefined) onPadding(record.model ?? "", outcome, waitedMs);
+    },
   });
-  return { send: (job) => padded.generate(job, model), maySend: () => padded.isDue };
+  return { send: (job) => paced.generate(job), maySend: () => paced.isDue };
 }

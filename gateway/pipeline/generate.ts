@@ -81,8 +81,9 @@ function observed(
   if (span === undefined && !accounting?.wantsExactPrompts) return intake;
   const { request, offer, caller } = intake;
   const ownSpan = span?.beginInference(request, offer.model.engineName);
-  // The engine's span would show the time that padding hides.
-  const traceParent = caller.policy.padding === undefined ? ownSpan : undefined;
+  // The engine's span would show the time that padding and lanes hide.
+  const isPaced = caller.policy.padding !== undefined || offer.model.pacesLanes;
+  const traceParent = isPaced ? undefined : ownSpan;
   const wantsEarlyCount = request.wantsEarlyCount || accounting?.wantsExactPrompts;
   return { ...intake, request: { ...request, traceParent, wantsEarlyCount } };
 }

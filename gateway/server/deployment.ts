@@ -21,6 +21,7 @@ import type { Resources } from "../limits/permit.ts";
 import { Places } from "../limits/places.ts";
 import { Rates } from "../limits/rates.ts";
 import type { Broker } from "../mcp/broker.ts";
+import { Overruns } from "../padding/overruns.ts";
 import { secureRandom } from "../padding/random.ts";
 import { LeasedState } from "../state/leased-state.ts";
 import { openStore } from "../state/open-store.ts";
@@ -72,6 +73,7 @@ export interface Deployment extends FleetInputs {
   broker?: Broker;
   readonly sessions: SessionLabels;
   readonly endorsements: Endorsements;
+  readonly overruns: Overruns;
   readonly validation: Validation;
   readonly decisions: DecisionLog;
   readonly metrics: Metrics;
@@ -110,6 +112,8 @@ export async function assemble(
   const witness = new Witness(config.witness, log);
   const store = given ?? (await openStore(config, log));
   inputs.histories.fencedModels.keepIn(store.records, clock);
+  const overruns = new Overruns(store.records, clock);
+  fleet.board.connect(store.bulletin, (principal) => void overruns.add(principal));
   const state = new LeasedState(store, {
     canPurge: admin !== undefined || isValkeyUrl(config.state),
     witness,
@@ -147,6 +151,7 @@ export async function assemble(
     records: store.records,
     sessions: new SessionLabels(store.records, limits, clock),
     endorsements: new Endorsements(store.records, clock),
+    overruns,
     validation: new Validation(clock),
     decisions,
     metrics: new Metrics({ fleet, resources, state, accounting, troubles }),

@@ -6,11 +6,12 @@ import type { Deployment } from "./deployment.ts";
 /** What a request for a model is given of the deployment. */
 export function generationPartsOf(deployment: Deployment): GenerationParts {
   const { limits, clock, random, fleet, state, placer, validation, sessions } = deployment;
-  const { metrics, trace, log, accounting, endorsements, broker } = deployment;
+  const { metrics, trace, log, accounting, endorsements, broker, overruns } = deployment;
   return {
     limits,
     clock,
     random,
+    overruns,
     fleet,
     state,
     sessions,
@@ -21,10 +22,10 @@ export function generationPartsOf(deployment: Deployment): GenerationParts {
     validation,
     accounting,
     isTraced: trace !== undefined,
-    onPadding(model, outcome, deadlineMs) {
+    onPadding(model, outcome, waitedMs) {
       metrics.countPadding(model, outcome);
       if (outcome !== "overrun") return;
-      const fields = { model, deadlineMs: Math.round(deadlineMs) };
+      const fields = { model, waitedMs: Math.round(waitedMs ?? 0) };
       log.warn(fields, "a first token overran its padding deadline");
     },
   };

@@ -53,7 +53,7 @@ export class Gauges {
     this.#observed = observed;
     this.#overruns = new Counter({
       name: "kvfence_lane_overruns_total",
-      help: "Slots that a lane's work did not fit.",
+      help: "Slots that a lane's work did not fit, and events that were late for its schedule.",
       labelNames: ["model", "replica", "lane"],
       registers: [registry],
     });
@@ -92,6 +92,10 @@ export class Gauges {
       const readyCount = members.replicas.filter(({ isReady }) => isReady).length;
       this.#set("replicas", { model, state: "ready" }, readyCount);
       this.#set("replicas", { model, state: "not_ready" }, members.loads.length - readyCount);
+      for (const { name: replica, laneOverruns } of members.loads) {
+        for (const [lane, count] of laneOverruns)
+          this.#overruns.inc({ model, replica, lane }, count);
+      }
     }
     for (const { model, replica, stats } of readings) this.#setReplica(model, replica, stats);
   }

@@ -1,6 +1,6 @@
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
 import type { CallVerdict } from "../guards/labels/call-verdict.ts";
-import type { PaddingOutcome } from "../padding/padded-reply.ts";
+import type { PaddingOutcome } from "../padding/paced-reply.ts";
 import { Gauges, type Observed } from "./gauges.ts";
 import { PromptMetrics } from "./prompt-metrics.ts";
 import type { DispatchRecord, RequestRecord } from "./request-record.ts";

@@ -5,7 +5,7 @@ import { checkKeys } from "./keys.ts";
 import { checkMcp } from "./mcp-checks.ts";
 import type { KeyPath, Mistake } from "./mistake.ts";
 import { checkModelLinks } from "./model-links.ts";
-import { lanesOf, type ModelEntry, reservedTokens } from "./models.ts";
+import { type ModelEntry, reservedTokens } from "./models.ts";
 import { DEFAULT_POLICY } from "./policies.ts";
 import { type ConfigFile, isValkeyUrl } from "./schema.ts";
 import { idleLimits } from "./tenant-names.ts";
@@ -118,7 +118,7 @@ function* checkPools(model: ModelEntry, { models }: ConfigFile): Generator<Mista
 }
 
 function* checkLanes(model: ModelEntry): Generator<Mistake> {
-  const lanes = lanesOf(model);
+  const { lanes } = model;
   for (const [index, tenant] of lanes.entries()) {
     const path = ["lanes", index];
     if (lanes.indexOf(tenant) < index) yield { path, message: "this tenant is listed twice" };

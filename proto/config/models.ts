@@ -9,6 +9,7 @@ import {
 } from "../worker/settings.ts";
 import { mayReachEngine } from "./engine-fields.ts";
 import { credential, name, replicaList } from "./fields.ts";
+import { lanePacingSchema } from "./padding.ts";
 import { pricesSchema } from "./usage.ts";
 
 /** By default, one among several may fill this much of the unreserved room in the level above. */
@@ -55,17 +56,15 @@ const commonFields = {
   /** How often public prompts are warmed again, whether or not anyone used them. */
   warmIntervalMs: positiveInt.min(100).max(86_400_000).default(60_000),
   budgets: z.array(budgetSchema).default([]),
+  /** The tenants that get a fixed share of each replica's time. */
+  lanes: z
+    .array(name, "expected a list of tenants, as in [acme, globex]")
+    .max(MAX_LANES)
+    .default([]),
 };
-
-/** The tenants that get fixed slots of the worker's time. */
-const lanesSchema = z
-  .array(name, "expected a list of tenants, as in [acme, globex]")
-  .max(MAX_LANES)
-  .default([]);
 
 const embeddedSchema = workerSettingsSchema.extend({
   engine: z.literal("embedded"),
-  lanes: lanesSchema,
   ...commonFields,
 });
 
@@ -75,7 +74,6 @@ const workerSchema = z.strictObject({
   token: workerTokenSchema,
   /** The certificate authority for `grpcs://` workers, if the system's do not cover them. */
   caFile: z.string().optional(),
-  lanes: lanesSchema,
   ...commonFields,
 });
 
@@ -93,6 +91,9 @@ const httpSchema = z
     plugin: z.enum(["auto", "required", "off"]).default("auto"),
     /** For `/v1/models`, where the engine does not say. */
     contextTokens: positiveInt.optional(),
+    /** For padding and lanes: how many requests the engine runs at once, where it does not say. */
+    maxRunningRequests: positiveInt.default(256),
+    lanePacing: lanePacingSchema.prefault({}),
     /** False spares a model that reads no images a refused attempt at each one. */
     images: z.boolean().default(true),
     publicMode: z.enum(["marker", "copy"]).default("marker"),
@@ -172,8 +173,9 @@ export function isHttpModel(entry: ModelEntry): entry is HttpModel {
   return entry.engine !== "embedded" && entry.engine !== "worker";
 }
 
-export function lanesOf(entry: ModelEntry): readonly string[] {
-  return isHttpModel(entry) ? [] : entry.lanes;
+/** The worker keeps its own lanes. On any other engine the gateway does. */
+export function pacesLanes(entry: ModelEntry): boolean {
+  return isHttpModel(entry) && entry.lanes.length > 0;
 }
 
 /** Users' reserves lie inside their tenant's, and each takes whole blocks. */

@@ -1,7 +1,7 @@
 import { tenantsOf } from "./issuers.ts";
 import type { KeyEntry } from "./keys.ts";
 import type { KeyPath, Mistake } from "./mistake.ts";
-import { lanesOf, type ModelEntry } from "./models.ts";
+import type { ModelEntry } from "./models.ts";
 import type { ConfigFile } from "./schema.ts";
 
 type Parts = Pick<ConfigFile, "keys" | "issuers" | "models" | "policies" | "limits" | "usage">;
@@ -91,7 +91,7 @@ function* idleIn(
     const message = "a pool names its tenant, and no key has this tenant";
     yield idle([...root, "urls", index, "pool"], [pool], message);
   }
-  for (const [index, tenant] of lanesOf(model).entries()) {
+  for (const [index, tenant] of model.lanes.entries()) {
     if (callers.hasTenant(tenant)) continue;
     const message = "a lane names its tenant, and no key has this tenant";
     yield idle([...root, "lanes", index], [tenant], message);

@@ -72,6 +72,7 @@ export class SimulatedEngine {
 class SimulatedReplica {
   probeState = "isolated";
   warmupTokens = 0;
+  maxRunningRequests = 4;
   isClosed = false;
   /** For each generation that has neither ended nor been told to stop, the request that it is for. */
   work = new Map();

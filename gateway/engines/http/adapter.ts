@@ -41,6 +41,12 @@ export class Adapter {
     return this.room.capacityTokens !== undefined;
   }
 
+  /** Where slots share a context, one request may need all of it. */
+  get maxRunningRequests(): number {
+    if (!this.dialect.hasSlots) return this.entry.maxRunningRequests;
+    return this.sharesContext ? 1 : this.slots.slotCount;
+  }
+
   /** For a server that `sharesContext`. */
   async takeRoom(
     { prompt, renderedTokens }: Sealed,

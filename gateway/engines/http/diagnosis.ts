@@ -18,6 +18,7 @@ import {
 import { Adapter } from "./adapter.ts";
 import { findingsBeside, probeEveryCarrier } from "./carrier-diagnosis.ts";
 import { HealthChecker } from "./health.ts";
+import { assessLanes } from "./lane-diagnosis.ts";
 import { assessEviction, examinePluginSharing } from "./plugin/diagnosis.ts";
 import { SharingExamination } from "./sharing-diagnosis.ts";
 import { REOPENING_ADVICE, Verifier } from "./verifier.ts";
@@ -53,15 +54,13 @@ export async function diagnoseHttp(
   const sharing = await (verifier.usesPlugin
     ? examinePluginSharing(verifier, hasPrompts, signal)
     : new SharingExamination(adapter, verifier, signal).run(hasPrompts, isolation.verdict.holds));
+  const lanes = assessLanes(adapter, context.callers);
+  const verdicts = { P1: isolation.verdict, P2: sharing.verdict, P3: eviction.verdict };
+  const promises = stockPromises(verdicts, inService, verifier.signOfSeveral, context.callers);
   const diagnosis = {
     reachable: true,
     version: health.fingerprint.version,
-    promises: stockPromises(
-      { P1: isolation.verdict, P2: sharing.verdict, P3: eviction.verdict },
-      inService,
-      verifier.signOfSeveral,
-      context.callers,
-    ),
+    promises: { ...promises, P7: lanes.verdict },
     shapes: sharing.shapes,
     shares: sharing.shares,
     findings: [
@@ -69,6 +68,7 @@ export async function diagnoseHttp(
       ...findingsBeside(adapter, verifier),
       ...eviction.findings,
       ...sharing.findings,
+      ...lanes.findings,
     ],
   };
   return { diagnosis, rankCount: verifier.rankCount };
@@ -103,7 +103,7 @@ export function stockPromises(
       : fails("it rests on P1"),
     P5: paddingVerdict(callers),
     P6: assessFailingClosed(adapter, signOfSeveral),
-    P7: fails("only the built-in worker has lanes"),
+    P7: assessLanes(adapter, callers).verdict,
   };
 }
 

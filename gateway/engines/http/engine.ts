@@ -34,7 +34,8 @@ function lacksOf(entry: HttpModel, { input }: InferenceRequest): Lacks {
   const dialect = DIALECTS[entry.engine];
   return {
     // Without ids for them, an engine's media cache cannot be kept apart for each caller.
-    images: !entry.images || dialect.imageIdsSince === undefined,
+    // Nor can an image's time be foreseen, as lanes need.
+    images: !entry.images || entry.lanes.length > 0 || dialect.imageIdsSince === undefined,
     logprobs: input.kind === "chat" && input.tools.length > 0 && !dialect.takesLogprobsWithTools,
     continuation: dialect.continuingFields === undefined,
   };

@@ -36,6 +36,7 @@ import type { Mechanism } from "../../isolation/sealing/server-history.ts";
 import { EMPTY_SURVEY, type Survey } from "../../isolation/sealing/survey.ts";
 import type { TemplateRules } from "../../isolation/sealing/template-rules.ts";
 import type { Result } from "../../isolation/sealing/trust.ts";
+import type { ReplicaContext } from "../context.ts";
 import type { Adapter } from "./adapter.ts";
 import { MARKER_NOISE_TOKENS } from "./amendments.ts";
 import { reasonOf } from "./engine-errors.ts";
@@ -59,8 +60,15 @@ export class Examiner {
   readonly #rules: SealingRules;
   readonly #sealer: Sealer;
   readonly #onDisagreement: () => void;
+  readonly #noteWork: ReplicaContext["noteOwnWork"];
 
-  constructor(adapter: Adapter, rules: SealingRules, onDisagreement: () => void) {
+  constructor(
+    adapter: Adapter,
+    rules: SealingRules,
+    onDisagreement: () => void,
+    noteWork: ReplicaContext["noteOwnWork"],
+  ) {
+    this.#noteWork = noteWork;
     this.#onDisagreement = onDisagreement;
     this.#adapter = adapter;
     this.#rules = rules;
@@ -206,8 +214,10 @@ export class Examiner {
       if (skipsCache && run === runProbe && !this.#rules.isCacheOff) {
         return { outcome: "isolated", evidence: "counters" };
       }
-      const send: Send = async (domainName, text) =>
-        this.#send(await seal(domainNamed(domainName), text), signal);
+      const send: Send = async (domainName, text) => {
+        const sealed = await seal(domainNamed(domainName), text);
+        return this.#send(sealed, signal).finally(this.#noteWork(text.length));
+      };
       return await run(send, options);
     } catch (error) {
       return failureOf(error, signal);

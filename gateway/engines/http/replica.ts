@@ -76,6 +76,10 @@ export class HttpReplica implements Replica {
     return this.#adapter.contextTokens;
   }
 
+  get maxRunningRequests(): number {
+    return this.#adapter.maxRunningRequests;
+  }
+
   get isReady(): boolean {
     const { trust, isSettled } = this.#verifier;
     if (!isSettled || this.#lacksRequiredPlugin) return false;

@@ -75,7 +75,7 @@ export class Verifier {
     const { secret, histories, name, prompts, log } = context;
     const { hasSalt, taggedGrammars } = dialect;
     this.rules = { secret, hasSalt, taggedGrammars, isCacheOff: entry.cache === "none" };
-    this.examiner = new Examiner(adapter, this.rules, this.noteDisagreement);
+    this.examiner = new Examiner(adapter, this.rules, this.noteDisagreement, context.noteOwnWork);
     this.plugin = new PluginLink(adapter, this.examiner, context, isDoctor);
     this.history = histories.of(name);
     this.trust = new Trust(entry, this.history);

@@ -80,6 +80,11 @@ export class WorkerReplica implements Replica {
     return this.#preparation !== undefined;
   }
 
+  /** One user may hold half of the worker's places. */
+  get maxRunningRequests(): number {
+    return Math.max(1, Math.ceil((this.#facts?.maxRunningRequests ?? 0) / 2));
+  }
+
   get standing(): Standing {
     if (this.#facts === undefined || this.#preparation === undefined) return {};
     const { promises } = diagnoseWorker(this.#facts, this.#context, this.#entry, this.#preparation);

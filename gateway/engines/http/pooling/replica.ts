@@ -66,6 +66,10 @@ export class PoolingReplica implements Replica {
     return this.#verifier.contextTokens;
   }
 
+  get maxRunningRequests(): number {
+    return this.#adapter.maxRunningRequests;
+  }
+
   get probeState(): Replica["probeState"] {
     const { trust, signOfSeveral, isProven } = this.#verifier;
     if (trust.leaks) return "leaks";

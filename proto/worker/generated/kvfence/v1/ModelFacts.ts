@@ -14,6 +14,7 @@ export interface ModelFacts {
   'weights'?: (string);
   'tenantLanes'?: (number);
   'laneSlotMs'?: (number);
+  'maxRunningRequests'?: (number);
 }
 
 export interface ModelFacts__Output {
@@ -29,4 +30,5 @@ export interface ModelFacts__Output {
   'weights': (string);
   'tenantLanes': (number);
   'laneSlotMs': (number);
+  'maxRunningRequests': (number);
 }

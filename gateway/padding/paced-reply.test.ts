@@ -51,19 +51,6 @@ test("on the worker, a hit is real, waits for a deadline by tokens, and shows no
   expect((await gateway.chat("unpadded", say(prompt))).cached).toBeGreaterThan(290);
 });
 
-test.each([true, false])(
-  "the end of a reply moves as far as its start, streamed: %s",
-  async (stream) => {
-    const { engine, gateway } = await setUp();
-    engine.script(CUE, async (response) => {
-      response.write(sse(delta({ content: "a" })));
-      await sleep(400);
-      response.end(sse(delta({ content: "b" }, "stop")));
-    });
-    expect((await timed(gateway, { messages, stream })).endMs).toBeGreaterThan(DEADLINE_MS + 250);
-  },
-);
-
 test("a paced stream takes a beat for each event", async () => {
   const { engine, gateway } = await setUp({ ttftMs: DEADLINE_MS, tokenIntervalMs: 100 });
   engine.script(CUE, (response) =>
@@ -98,18 +85,12 @@ test("an overrun is released at twice the deadline, counted and logged", async (
   expect(gateway.logs.filter(({ msg }) => msg.includes("overran"))).toHaveLength(1);
 });
 
-test("a prompt that a miss could not serve in time gets no private reuse", async () => {
-  const { engine, gateway } = await setUp({ ttftMs: 300 }, {}, { msPerUncachedCharacter: 0.1 });
-  const saltCountFor = async (text) => {
-    const replies = [
-      await gateway.chat("alice", say(text)),
-      await gateway.chat("alice", say(text)),
-    ];
-    const salts = new Set(engine.requestsWith(text).map(({ body }) => body.cache_salt));
-    return [replies[1].headers.get("kvfence-scope"), salts.size];
-  };
-  expect(await saltCountFor(freshText(200))).toEqual(["shared", 1]);
-  expect(await saltCountFor(freshText(8000))).toEqual(["request", 2]);
+test("a hit waits as long as a miss would, where that is past a fixed deadline", async () => {
+  const { gateway } = await setUp({ ttftMs: 50 }, {}, { msPerUncachedCharacter: 0.1 });
+  const body = { messages: say(freshText(4000)) };
+  await timed(gateway, body);
+  expect((await timed(gateway, body)).headersMs).toBeGreaterThan(400);
+  expect(await gateway.metric("tokens_total", "cached")).toBeGreaterThan(4000);
 });
 
 test("an auto deadline makes a hit wait longer than a miss takes", async () => {

@@ -1,0 +1,235 @@
+import { SLACK_MS } from "../../../proto/config/padding.ts";
+import type { Clock } from "../../core/clock.ts";
+import { estimatedTokens, latencyMs, promptMs, stepMs } from "./costs.ts";
+import { Lineup } from "./lineup.ts";
+import type { Opening, Queue, QueueTerms, Stay, Ticket, Work } from "./queue.ts";
+
+/** How far unpadded prompts may run ahead of their share, and an unpadded reply outstay its end. */
+export const MAX_LAG_MS = 10_000;
+/** Of the queue's time. With more, padded streams would hardly move. */
+const FREE_SHARE = 0.5;
+
+interface Entry {
+  readonly kind: Work["kind"];
+  readonly tokens: number;
+  readonly promptMs: number;
+  /** The idle time that passed while its prompt was counted. */
+  readonly spentMs: number;
+  readonly extraMs: number;
+  admit?(atMs: number): void;
+  /** Once it has a place: the idle time, and about the step, at which its first token is due. */
+  first?: { readonly idleMs: number; readonly step: number };
+  /** Once the engine is done with it. */
+  ended?: { readonly outputTokens: number; readonly dropAtMs: number };
+}
+
+/**
+ * A replica as it would run if every prompt were a miss.
+ *
+ * Engines order their work in different ways, and a later prompt may share a step with an earlier
+ * one or pass it. But none rests while it has work. So here no token is made while any prompt is
+ * left, which is late enough for every order.
+ */
+export class MissQueue implements Queue {
+  terms: QueueTerms;
+  readonly #clock: Clock;
+  readonly #onGivingUp: () => void;
+  readonly #places = new Lineup<Entry>(
+    () => this.terms.placeCount,
+    (entry) => this.#startPrompt(entry),
+  );
+  /** Paced work is sent in its turn, since an engine might hand out its places in another order. */
+  readonly #gate = new Lineup<Entry>(
+    () => this.terms.placeCount,
+    (entry) => {
+      this.#places.join(entry);
+      entry.admit?.(this.#atMs);
+    },
+  );
+  /** Those that the engine is done with and the queue is not, in the order that they ended. */
+  readonly #lingering = new Set<Entry>();
+  /** The time up to which the rest has been worked out. */
+  #atMs: number;
+  #busyUntilMs = 0;
+  /** The time so far with no prompt left, and the steps that fitted into it. */
+  #idleMs = 0;
+  #steps = 0;
+  #contextTokens = 0;
+  #waitingPromptsMs = 0;
+  /** A prompt that was charged as if it ran alone. */
+  #solo: Entry | undefined;
+  /** When unpadded prompts would be done, at their share. */
+  #freeUntilMs = 0;
+
+  constructor(terms: QueueTerms, clock: Clock, onGivingUp: () => void) {
+    this.terms = terms;
+    this.#clock = clock;
+    this.#onGivingUp = onGivingUp;
+    this.#atMs = clock.nowMs();
+  }
+
+  /** Unpadded callers wait for no model, so with hits they can send more than it could ever serve. */
+  get hasGivenUp(): boolean {
+    return (this.#freeUntilMs - this.#clock.nowMs()) * FREE_SHARE > MAX_LAG_MS;
+  }
+
+  open(): Opening {
+    this.#advance(this.#clock.nowMs());
+    const openedIdleMs = this.#idleMs;
+    return {
+      waitMs: (tokens) => {
+        const alone = this.#promptMs(tokens) + this.#latencyMs;
+        const backlogMs = Math.max(0, this.#busyUntilMs - this.#clock.nowMs());
+        return { alone, total: backlogMs + this.#waitingPromptsMs + alone };
+      },
+      join: (tokens, extraMs) => {
+        this.#advance(this.#clock.nowMs());
+        const spentMs = this.#places.isFull ? 0 : this.#idleMs - openedIdleMs;
+        return this.#ticketFor({
+          kind: "paced",
+          tokens,
+          promptMs: this.#promptMs(tokens),
+          spentMs,
+          extraMs,
+        });
+      },
+    };
+  }
+
+  add({ kind, size }: Work): Stay {
+    this.#advance(this.#clock.nowMs());
+    const tokens = kind === "paced" ? size : estimatedTokens(this.terms.costs, size);
+    const entry = { kind, tokens, promptMs: this.#promptMs(tokens), spentMs: 0, extraMs: 0 };
+    this.#enter(entry);
+    if (kind === "free") this.#chargeFree(entry.promptMs);
+    return { end: (atMs, outputTokens) => this.#end(entry, atMs, outputTokens) };
+  }
+
+  get #latencyMs(): number {
+    const { costs, headroom, cycleMs } = this.terms;
+    return headroom * latencyMs(costs) + 2 * cycleMs + SLACK_MS;
+  }
+
+  get #stepMs(): number {
+    const { costs, headroom } = this.terms;
+    return headroom * stepMs(costs, this.#places.placed.size, this.#contextTokens);
+  }
+
+  #promptMs(tokens: number): number {
+    return this.terms.headroom * promptMs(this.terms.costs, tokens);
+  }
+
+  /** Other streams take a step between the chunks of a prompt. */
+  #mixingMs({ tokens }: Entry): number {
+    return Math.ceil(tokens / this.terms.chunkTokens) * this.#stepMs;
+  }
+
+  #ticketFor(entry: Entry): Ticket {
+    const admitted = new Promise<number>((resolve) => {
+      entry.admit = resolve;
+    });
+    this.#enter(entry);
+    let firstStep: number | undefined;
+    let isFreed = false;
+    return {
+      admitted,
+      firstDueMs: () => {
+        const leftMs = entry.first === undefined ? 0 : entry.first.idleMs - this.#idleMs;
+        return Math.max(this.#atMs, this.#busyUntilMs) + Math.max(0, leftMs);
+      },
+      tokensBy: (atMs) => {
+        this.#advance(atMs);
+        isFreed ||= this.hasGivenUp;
+        if (isFreed) return Number.POSITIVE_INFINITY;
+        if (firstStep === undefined && this.#isDue(entry)) firstStep = this.#steps;
+        return firstStep === undefined ? 0 : 1 + Math.floor(this.#steps - firstStep);
+      },
+      end: (atMs, outputTokens) => this.#end(entry, atMs, outputTokens),
+    };
+  }
+
+  #isDue({ first }: Entry): boolean {
+    return first !== undefined && this.#idleMs > first.idleMs;
+  }
+
+  #enter(entry: Entry): void {
+    this.#waitingPromptsMs += entry.promptMs;
+    (entry.kind === "paced" ? this.#gate : this.#places).join(entry);
+  }
+
+  #startPrompt(entry: Entry): void {
+    this.#waitingPromptsMs -= entry.promptMs;
+    this.#contextTokens += entry.tokens;
+    const isAlone = this.#places.placed.size === 1;
+    const interrupted = this.#busyUntilMs > this.#atMs ? this.#solo : undefined;
+    const mixingMs = isAlone
+      ? 0
+      : this.#mixingMs(entry) + (interrupted ? this.#mixingMs(interrupted) : 0);
+    this.#solo = isAlone ? entry : undefined;
+
+    // The measured times include counting the prompt, so what that took comes off them.
+    const leftMs = this.#latencyMs + entry.extraMs - entry.spentMs;
+    const workMs = entry.promptMs + mixingMs + Math.min(0, leftMs);
+    this.#busyUntilMs = Math.max(this.#busyUntilMs, this.#atMs) + Math.max(0, workMs);
+    const waitMs = Math.max(0, leftMs);
+    entry.first = { idleMs: this.#idleMs + waitMs, step: this.#steps + waitMs / this.#stepMs };
+  }
+
+  #chargeFree(workMs: number): void {
+    const hadGivenUp = this.hasGivenUp;
+    const untilMs = Math.max(this.#freeUntilMs, this.#atMs) + workMs / FREE_SHARE;
+    this.#freeUntilMs = Math.min(untilMs, this.#atMs + (2 * MAX_LAG_MS) / FREE_SHARE);
+    if (!this.hasGivenUp) return;
+    this.#busyUntilMs = Math.min(this.#busyUntilMs, this.#atMs + MAX_LAG_MS);
+    if (!hadGivenUp) this.#onGivingUp();
+  }
+
+  /** A hit ends sooner than a miss, so an entry stays until a miss would have ended. */
+  #end(entry: Entry, atMs: number, outputTokens: number): void {
+    if (entry.ended !== undefined) return;
+    this.#advance(atMs);
+    entry.ended = { outputTokens, dropAtMs: this.#atMs + MAX_LAG_MS };
+    const isOver = entry.kind === "paced" && (entry.first === undefined || this.#isDue(entry));
+    if (isOver || this.hasGivenUp) this.#leave(entry);
+    else this.#lingering.add(entry);
+  }
+
+  #leave(entry: Entry): void {
+    this.#lingering.delete(entry);
+    if (entry.first === undefined) this.#waitingPromptsMs -= entry.promptMs;
+    else this.#contextTokens -= entry.tokens;
+    this.#places.leave(entry);
+    this.#gate.leave(entry);
+  }
+
+  /** It needs no timer: whatever has happened since it was last asked is worked out now. */
+  #advance(toMs: number): void {
+    for (let next = this.#nextToLeave(); next && next.atMs <= toMs; next = this.#nextToLeave()) {
+      this.#runUntil(next.atMs);
+      this.#leave(next.entry);
+    }
+    this.#runUntil(toMs);
+  }
+
+  #runUntil(toMs: number): void {
+    const idleMs = Math.max(0, toMs - Math.max(this.#atMs, this.#busyUntilMs));
+    this.#idleMs += idleMs;
+    this.#steps += idleMs / this.#stepMs;
+    this.#atMs = Math.max(this.#atMs, toMs);
+  }
+
+  #nextToLeave(): { entry: Entry; atMs: number } | undefined {
+    const [oldest] = this.#lingering;
+    if (oldest?.ended === undefined) return undefined;
+    let next = { entry: oldest, atMs: oldest.ended.dropAtMs };
+    const idleFromMs = Math.max(this.#atMs, this.#busyUntilMs);
+    const eachMs = this.#stepMs;
+    for (const entry of this.#places.placed) {
+      if (entry.first === undefined || entry.ended === undefined) continue;
+      const stepsLeft = entry.first.step + entry.ended.outputTokens - this.#steps;
+      const atMs = stepsLeft > 0 ? idleFromMs + stepsLeft * eachMs : this.#atMs;
+      if (atMs < next.atMs) next = { entry, atMs };
+    }
+    return next;
+  }
+}

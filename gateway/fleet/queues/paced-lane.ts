@@ -1,0 +1,122 @@
+import { SLACK_MS } from "../../../proto/config/padding.ts";
+import type { Clock } from "../../core/clock.ts";
+import { estimatedTokens, latencyMs, promptMs, stepMs } from "./costs.ts";
+import { Lineup } from "./lineup.ts";
+import type { Opening, Queue, QueueTerms, Stay, Ticket, Work } from "./queue.ts";
+
+type Lanes = NonNullable<QueueTerms["lanes"]>;
+
+/** What a lane gets, whatever the others do. */
+export interface LaneService {
+  /** From when a request is sent. */
+  readonly firstTokenMs: number;
+  readonly tokenMs: number;
+  readonly promptTokensPerSecond: number;
+}
+
+/**
+ * The slowest that the engine can be while every lane keeps to its share. Prompts take at most
+ * `promptShare` of its time, after a burst of one longest prompt from each lane, and the rest of
+ * its time goes to steps of a full batch.
+ */
+export function laneServiceOf({ costs, placeCount }: QueueTerms, lanes: Lanes): LaneService {
+  const { count, headroom, maxPromptTokens, promptShare } = lanes;
+  const streamCount = count * placeCount;
+  const stretch = headroom / (1 - promptShare);
+  const tokenMs = stretch * stepMs(costs, streamCount, streamCount * maxPromptTokens);
+  const burstMs = count * promptMs(costs, maxPromptTokens);
+  return {
+    firstTokenMs: stretch * burstMs + tokenMs + headroom * latencyMs(costs) + SLACK_MS,
+    tokenMs,
+    promptTokensPerSecond: (1000 * maxPromptTokens * promptShare) / (headroom * burstMs),
+  };
+}
+
+interface Entry {
+  readonly tokens: number;
+  readonly arrivedMs: number;
+  admit?(atMs: number): void;
+  sendAtMs?: number;
+}
+
+/** One lane of an engine that has none. It knows nothing of the other lanes but their number. */
+export class PacedLane implements Queue {
+  terms: QueueTerms;
+  readonly hasGivenUp = false;
+  readonly #clock: Clock;
+  readonly #places = new Lineup<Entry>(
+    () => this.terms.placeCount,
+    (entry) => this.#schedule(entry),
+  );
+  /** When the lane's share will have paid for the prompts so far. */
+  #paidAtMs = 0;
+  /** When a place last came free with none to spare. */
+  #freedAtMs = 0;
+
+  constructor(terms: QueueTerms, clock: Clock) {
+    this.terms = terms;
+    this.#clock = clock;
+  }
+
+  open(): Opening {
+    const arrivedMs = this.#clock.nowMs();
+    return {
+      waitMs: () => {
+        const alone = this.#service.firstTokenMs;
+        let aheadMs = Math.max(0, this.#paidAtMs - arrivedMs);
+        for (const { tokens } of this.#places.waiting) aheadMs += this.#priceMs(tokens);
+        return { alone, total: aheadMs + alone };
+      },
+      join: (tokens, extraMs) => this.#ticketFor({ tokens, arrivedMs }, extraMs),
+    };
+  }
+
+  add({ kind, size }: Work): Stay {
+    const tokens = kind === "paced" ? size : estimatedTokens(this.terms.costs, size);
+    const entry = { tokens, arrivedMs: this.#clock.nowMs() };
+    this.#places.join(entry);
+    return { end: (atMs) => this.#end(entry, atMs) };
+  }
+
+  get #lanes(): Lanes {
+    return this.terms.lanes as Lanes;
+  }
+
+  get #service(): LaneService {
+    return laneServiceOf(this.terms, this.#lanes);
+  }
+
+  #priceMs(tokens: number): number {
+    const { count, headroom, promptShare } = this.#lanes;
+    return (headroom * promptMs(this.terms.costs, tokens) * count) / promptShare;
+  }
+
+  #ticketFor(entry: Entry, extraMs: number): Ticket {
+    const admitted = new Promise<number>((resolve) => {
+      entry.admit = resolve;
+    });
+    this.#places.join(entry);
+    const { firstTokenMs, tokenMs } = this.#service;
+    const dueAfter = (sendAtMs: number): number => sendAtMs + firstTokenMs + extraMs;
+    return {
+      admitted,
+      firstDueMs: () => dueAfter(entry.sendAtMs ?? entry.arrivedMs),
+      tokensBy(atMs) {
+        if (entry.sendAtMs === undefined) return 0;
+        return Math.max(0, 1 + Math.floor((atMs - dueAfter(entry.sendAtMs)) / tokenMs));
+      },
+      end: (atMs) => this.#end(entry, atMs),
+    };
+  }
+
+  #schedule(entry: Entry): void {
+    entry.sendAtMs = Math.max(entry.arrivedMs, this.#freedAtMs, this.#paidAtMs);
+    this.#paidAtMs = entry.sendAtMs + this.#priceMs(entry.tokens);
+    entry.admit?.(entry.sendAtMs);
+  }
+
+  #end(entry: Entry, atMs: number): void {
+    if (this.#places.isFull && this.#places.placed.has(entry)) this.#freedAtMs = atMs;
+    this.#places.leave(entry);
+  }
+}
