@@ -38,8 +38,7 @@ function trafficOf(seed) {
   const below = (limit) => Math.floor(random() * limit);
   let atMs = 0;
   return Array.from({ length: 24 }, (_, id) => {
-    // Two gateways can disagree on the order of requests that come within their bulletin's delay.
-    atMs += 3 + (below(4) === 0 ? below(600) : below(15));
+    atMs += below(4) === 0 ? below(600) : below(15);
     const key = [...PADDED_KEYS, "open"][below(4)];
     // How much of an unpadded reply was made before a hang-up is a length, and a hit changes it.
     const hangsUp = key !== "open" && below(10) === 0;

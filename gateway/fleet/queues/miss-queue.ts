@@ -10,7 +10,7 @@ export const MAX_LAG_MS = 10_000;
 const FREE_SHARE = 0.5;
 
 interface Entry {
-  readonly kind: Work["kind"];
+  readonly kind: "paced" | "free";
   readonly tokens: number;
   readonly promptMs: number;
   /** The idle time that passed while its prompt was counted. */
@@ -42,7 +42,7 @@ export class MissQueue implements Queue {
   readonly #gate = new Lineup<Entry>(
     () => this.terms.placeCount,
     (entry) => {
-      this.#places.join(entry);
+      this.#send(entry);
       entry.admit?.(this.#atMs);
     },
   );
@@ -58,6 +58,8 @@ export class MissQueue implements Queue {
   #waitingPromptsMs = 0;
   /** A prompt that was charged as if it ran alone. */
   #solo: Entry | undefined;
+  /** The gateways' own probes that are running, while the queue holds nothing else. */
+  #loneProbes: Set<object> | undefined;
   /** When unpadded prompts would be done, at their share. */
   #freeUntilMs = 0;
 
@@ -99,6 +101,7 @@ export class MissQueue implements Queue {
   add({ kind, size }: Work): Stay {
     this.#advance(this.#clock.nowMs());
     const tokens = kind === "paced" ? size : estimatedTokens(this.terms.costs, size);
+    if (kind === "own") return this.#addProbe(tokens);
     const entry = { kind, tokens, promptMs: this.#promptMs(tokens), spentMs: 0, extraMs: 0 };
     this.#enter(entry);
     if (kind === "free") this.#chargeFree(entry.promptMs);
@@ -152,9 +155,40 @@ export class MissQueue implements Queue {
     return first !== undefined && this.#idleMs > first.idleMs;
   }
 
+  /** Probes follow each other without a pause. With no caller beside them, their end is no secret. */
+  #addProbe(tokens: number): Stay {
+    const isEmpty = this.#places.placed.size === 0 && this.#busyUntilMs <= this.#atMs;
+    if (isEmpty) this.#loneProbes ??= new Set();
+    this.#addWork(this.#promptMs(tokens));
+    const stay = {
+      end: (atMs: number): void => {
+        this.#advance(atMs);
+        const wasLast = this.#loneProbes?.delete(stay) && this.#loneProbes.size === 0;
+        if (wasLast) this.#busyUntilMs = Math.min(this.#busyUntilMs, this.#atMs);
+      },
+    };
+    this.#loneProbes?.add(stay);
+    return stay;
+  }
+
   #enter(entry: Entry): void {
+    this.#loneProbes = undefined;
     this.#waitingPromptsMs += entry.promptMs;
-    (entry.kind === "paced" ? this.#gate : this.#places).join(entry);
+    if (entry.kind === "paced") this.#gate.join(entry);
+    else this.#send(entry);
+  }
+
+  /**
+   * The engine may have a place before the queue does, and then compute the prompt at any time from
+   * now. So it holds up those that run now, those placed while it waits, and those that run then.
+   */
+  #send(entry: Entry): void {
+    if (this.#places.isFull) this.#addWork(entry.promptMs + this.#mixingMs(entry));
+    this.#places.join(entry);
+  }
+
+  #addWork(workMs: number): void {
+    this.#busyUntilMs = Math.max(this.#busyUntilMs, this.#atMs) + Math.max(0, workMs);
   }
 
   #startPrompt(entry: Entry): void {
@@ -169,9 +203,9 @@ export class MissQueue implements Queue {
 
     // The measured times include counting the prompt, so what that took comes off them.
     const leftMs = this.#latencyMs + entry.extraMs - entry.spentMs;
-    const workMs = entry.promptMs + mixingMs + Math.min(0, leftMs);
-    this.#busyUntilMs = Math.max(this.#busyUntilMs, this.#atMs) + Math.max(0, workMs);
-    const waitMs = Math.max(0, leftMs);
+    this.#addWork(entry.promptMs + mixingMs + Math.min(0, leftMs));
+    let waitMs = Math.max(0, leftMs);
+    for (const { promptMs } of this.#places.waiting) waitMs += promptMs;
     entry.first = { idleMs: this.#idleMs + waitMs, step: this.#steps + waitMs / this.#stepMs };
   }
 
