@@ -1,6 +1,8 @@
 import { constants, existsSync } from "node:fs";
 import { access, mkdir } from "node:fs/promises";
 import { join } from "node:path";
+import type { Logger } from "../core/log.ts";
+import { FolderBulletin } from "./bulletins/folder-bulletin.ts";
 import type { Reading } from "./envelope.ts";
 import { FolderUsage } from "./folder-usage.ts";
 import { FolderRecords } from "./records/folder-records.ts";
@@ -14,12 +16,14 @@ export class FolderStore implements Store {
   readonly isDurable = true;
   readonly usage: FolderUsage;
   readonly records: FolderRecords;
+  readonly bulletin: FolderBulletin;
   readonly #folder: string;
   readonly #path: string;
 
-  constructor(folder: string) {
+  constructor(folder: string, log: Logger) {
     this.usage = new FolderUsage(folder);
     this.records = new FolderRecords(folder);
+    this.bulletin = new FolderBulletin(folder, log);
     this.#folder = folder;
     this.#path = join(folder, REVOCATIONS_FILE);
   }
@@ -46,5 +50,6 @@ export class FolderStore implements Store {
 
   close(): void {
     this.records.close();
+    this.bulletin.close();
   }
 }

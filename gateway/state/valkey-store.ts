@@ -5,7 +5,9 @@ import type { ConnectionOptions } from "node:tls";
 import { Valkey } from "iovalkey";
 import { sha256Hex } from "../../proto/support/bearer-token.ts";
 import { within } from "../core/deadline.ts";
+import type { Logger } from "../core/log.ts";
 import type { DrawAll } from "../limits/buckets.ts";
+import { ValkeyBulletin } from "./bulletins/valkey-bulletin.ts";
 import type { Reading } from "./envelope.ts";
 import { STORE_DEADLINE_MS } from "./leased-state.ts";
 import { ValkeyRecords } from "./records/valkey-records.ts";
@@ -47,10 +49,11 @@ export class ValkeyStore implements Store {
   readonly isDurable = true;
   readonly usage = new ValkeyUsage((...call) => this.#run(...call));
   readonly records = new ValkeyRecords((...call) => this.#run(...call));
+  readonly bulletin: ValkeyBulletin;
   readonly #client: Valkey;
   #connectionError: Error | undefined;
 
-  private constructor(url: string) {
+  private constructor(url: string, log: Logger) {
     this.#client = new Valkey(url.replace(/^valkey/, "redis"), {
       tls: tlsOptionsFor(url),
       // A command fails at once while the server is away, and none is ever sent twice.
@@ -65,11 +68,12 @@ export class ValkeyStore implements Store {
     this.#client.on("error", (error) => {
       this.#connectionError = error;
     });
+    this.bulletin = new ValkeyBulletin(this.#client, log);
   }
 
   /** Resolves also if the server is away, and then keeps trying. */
-  static async open(url: string): Promise<ValkeyStore> {
-    const store = new ValkeyStore(url);
+  static async open(url: string, log: Logger): Promise<ValkeyStore> {
+    const store = new ValkeyStore(url, log);
     await within(STORE_DEADLINE_MS, once(store.#client, "ready")).catch(() => {});
     return store;
   }
@@ -93,6 +97,7 @@ export class ValkeyStore implements Store {
   };
 
   close(): void {
+    this.bulletin.close();
     this.#client.disconnect();
   }
 

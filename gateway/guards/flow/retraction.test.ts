@@ -72,7 +72,8 @@ test("in a folder, it survives kill -9, and neither a rollback nor a wipe undoes
   const config = writeConfig(folder, { models });
   const [state, backup] = [join(folder, "state"), join(folder, "backup")];
   let gateway = await serveGateway(config);
-  cpSync(state, backup, { recursive: true });
+  // Node refuses to copy a running gateway's socket.
+  cpSync(state, backup, { recursive: true, filter: (path) => !path.endsWith(".sock") });
   const flags = ["--tenant", "acme", "--source", "issue", "--version", "7"];
   expect(await retractCommand(gateway, ...flags)).toMatchObject({
     status: 0,

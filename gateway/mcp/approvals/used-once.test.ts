@@ -19,7 +19,7 @@ const STORES = {
     const mishaps = {
       wiped: () => wipe,
       restored() {
-        const filter = (path) => !path.includes("usage");
+        const filter = (path) => !path.includes("usage") && !path.endsWith(".sock");
         cpSync(state, backup, { recursive: true, preserveTimestamps: true, filter });
         return () => cpSync(backup, state, { recursive: true, preserveTimestamps: true });
       },
