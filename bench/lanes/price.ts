@@ -7,6 +7,8 @@ export interface PricePlan {
   readonly promptTokens: number;
   readonly outputTokens: number;
   readonly rounds: number;
+  /** The requests that each stream of a busy tenant sends, one after another. */
+  readonly turns: number;
 }
 
 /** Medians over the rounds. */
@@ -30,7 +32,7 @@ interface Round {
   readonly lone: Timing;
 }
 
-/** Alternates a worker that has lanes with one that has none. */
+/** Alternates a gateway that has lanes with one that has none. */
 export function measurePrice(
   settings: Omit<RigSettings, "streamCount">,
   plan: PricePlan,
@@ -58,14 +60,24 @@ export function measurePrice(
 async function measureRound(
   { endpoint, keys }: Rig,
   freshText: MakeText,
-  { streams, promptTokens, outputTokens }: PricePlan,
+  { streams, promptTokens, outputTokens, turns }: PricePlan,
 ): Promise<Round> {
   const requestBy = (key: string) => (): Promise<Timing> =>
     askOf(endpoint, key)(freshText(promptTokens), outputTokens);
   const lone = await requestBy(keys[0] ?? "")();
+  const streamBy = (key: string) => async (): Promise<Timing> => {
+    let total = await requestBy(key)();
+    for (let turn = 1; turn < turns; turn++) {
+      total = {
+        ...total,
+        outputTokens: total.outputTokens + (await requestBy(key)()).outputTokens,
+      };
+    }
+    return total;
+  };
   const allBusyTps: number[] = [];
   for (const count of streams) {
-    allBusyTps.push(await rateTogether(keys.flatMap((key) => Array(count).fill(requestBy(key)))));
+    allBusyTps.push(await rateTogether(keys.flatMap((key) => Array(count).fill(streamBy(key)))));
   }
   return { allBusyTps, lone };
 }

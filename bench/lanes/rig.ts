@@ -1,3 +1,4 @@
+import type { LanePacing } from "../../proto/config/padding.ts";
 import type { WorkerSettings } from "../../proto/worker/settings.ts";
 import { ChatEndpoint } from "../chat-endpoint.ts";
 import { embeddedModel, randomKey, startGatewayProcess } from "../gateway-process.ts";
@@ -8,9 +9,11 @@ export interface RigSettings
   readonly tenantCount: number;
   /** The most requests that one tenant runs together. */
   readonly streamCount: number;
+  /** In place of the worker: a model entry for a running engine, and the terms of its lanes. */
+  readonly engine?: { readonly entry: object; readonly lanePacing: Partial<LanePacing> };
 }
 
-/** A gateway with an embedded worker, and a key for each tenant. */
+/** A gateway in front of one engine, and a key for each tenant. */
 export interface Rig {
   readonly endpoint: ChatEndpoint;
   readonly keys: readonly string[];
@@ -19,17 +22,24 @@ export interface Rig {
 
 /** Either way, every request finds a place at once. So without lanes, all tenants share one batch. */
 export async function withRig<Result>(
-  { source, tenantCount, streamCount, laneSlotMs, ...settings }: RigSettings,
+  { source, tenantCount, streamCount, laneSlotMs, engine, ...settings }: RigSettings,
   hasLanes: boolean,
   use: (rig: Rig) => Promise<Result>,
 ): Promise<Result> {
   const tenants = Array.from({ length: tenantCount }, (_, index) => `tenant-${index + 1}`);
   const keys = tenants.map((tenant) => ({ key: randomKey(), tenant, user: "bench" }));
-  const model = embeddedModel(source, {
-    ...settings,
-    ...(hasLanes && { lanes: tenants, laneSlotMs }),
-    maxRunningRequests: 2 * streamCount * (hasLanes ? 1 : tenantCount),
-  });
+  const lanes = hasLanes ? tenants : [];
+  const model = engine
+    ? {
+        ...engine.entry,
+        lanes,
+        lanePacing: { ...engine.lanePacing, maxRunningRequests: streamCount },
+      }
+    : embeddedModel(source, {
+        ...settings,
+        ...(hasLanes && { lanes, laneSlotMs }),
+        maxRunningRequests: 2 * streamCount * (hasLanes ? 1 : tenantCount),
+      });
   const gateway = await startGatewayProcess({ models: { model }, keys });
   const endpoint = new ChatEndpoint(gateway.url, "model");
   try {

@@ -32,7 +32,7 @@ function priceTable({ tenants, withLanes, withoutLanes, overruns }: Price): stri
     row("One request alone, ms to its first token", (figures) => figures.loneFirstTokenMs),
     row("One request alone, ms to its end", (figures) => figures.loneReplyMs),
   ]);
-  return `${table}\n${plural(overruns, "slot")} overran.`;
+  return `${table}\n${plural(overruns, "overrun")}.`;
 }
 
 export function neighbourSummary(neighbour: Neighbour): string {

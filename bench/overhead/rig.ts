@@ -6,6 +6,7 @@ import { PUBLIC_PROMPT } from "./workload.ts";
 interface GatewayVariant {
   readonly nodeFlags?: readonly string[];
   readonly publicMode?: "marker" | "copy";
+  readonly maxRunningRequests?: number;
 }
 
 /** The processes of one run. */
@@ -39,9 +40,9 @@ export class Rig {
   startGateway(
     mock: ChildServer,
     config: object,
-    { nodeFlags, publicMode }: GatewayVariant = {},
+    { nodeFlags, ...settings }: GatewayVariant = {},
   ): Promise<GatewayProcess> {
-    const models = { [MODEL]: { engine: "vllm", urls: [mock.url], publicMode } };
+    const models = { [MODEL]: { engine: "vllm", urls: [mock.url], ...settings } };
     return this.startGatewayWith({ models, ...config }, nodeFlags);
   }
 

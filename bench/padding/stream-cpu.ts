@@ -80,7 +80,11 @@ async function runRounds(rig: Rig, flags: StreamCpuFlags): Promise<Round[]> {
   }));
   const mock = await rig.startMock({ replyTokens: flags.streamTokens, pace });
   const limits = { maxRequestsPerParty: flags.streams };
-  const gateway = await rig.startGateway(mock, { policies: POLICIES, keys, limits });
+  const gateway = await rig.startGateway(
+    mock,
+    { policies: POLICIES, keys, limits },
+    { maxRunningRequests: flags.streams },
+  );
   const client = rig.own(new Client(gateway.url, flags.streamTokens));
   const body = chatBody({ sizeKb: 1, isStreamed: true });
 

@@ -3,7 +3,7 @@ import { MAX_LANES } from "../../proto/worker/settings.ts";
 import type { Design } from "../design.ts";
 import { type Deployment, type Fleet, FleetSolver } from "./fleet.ts";
 import type { Hardware } from "./hardware.ts";
-import { dedicatedFleet, fleetWithLanes, laneCountOf } from "./tenant-fleets.ts";
+import { dedicatedFleet, fleetWithLanes, LANE_EFFICIENCY, laneCountOf } from "./tenant-fleets.ts";
 import type { Traffic } from "./traffic/traffic.ts";
 
 /** In order of preference, where a log cannot tell all of them apart. */
@@ -17,7 +17,8 @@ export interface ChoiceFlags {
   readonly lanes?: boolean;
 }
 
-export type ChoiceName = "shared" | "salt" | "marker" | "plugin" | "dedicated" | "lanes";
+export type ChoiceName =
+  "shared" | "salt" | "marker" | "plugin" | "dedicated" | "lanes" | "pacedLanes";
 
 /** Something that a team could deploy. */
 export interface Choice extends Deployment {
@@ -44,13 +45,19 @@ export function choicesOf(traffic: Traffic, flags: ChoiceFlags): Choice[] {
   ];
   if (traffic.tenants().length > 0)
     wanted.push({ name: "dedicated", design: designNamed(traffic, "tenant") });
-  if (flags.lanes) wanted.push({ name: "lanes", design: withLanes(traffic, withPublic) });
+  if (flags.lanes) {
+    wanted.push({ name: "lanes", design: withLanes(traffic, withPublic) });
+    // The gateway lets a lane's prompts in as if each were a miss.
+    wanted.push({ name: "pacedLanes", design: designNamed(traffic, "none") });
+  }
   return wanted.flatMap(({ design, ...rest }) => (design ? [{ ...rest, design }] : []));
 }
 
 export function fleetFor(choice: Choice, traffic: Traffic, hardware: Hardware): Fleet {
   if (choice.name === "dedicated") return dedicatedFleet(traffic, hardware, choice);
-  if (choice.name === "lanes") return fleetWithLanes(traffic, hardware, choice);
+  if (choice.name === "lanes" || choice.name === "pacedLanes") {
+    return fleetWithLanes(traffic, hardware, choice, LANE_EFFICIENCY[choice.name]);
+  }
   return new FleetSolver(traffic, hardware, choice).smallest();
 }
 

@@ -60,7 +60,10 @@ export function addPlan(program: Command): void {
       numberAbove(0, MAX_KEPT_SHARE),
       KEPT_SHARE,
     )
-    .option("--lanes", "also price the built-in worker's lanes, one for each tenant")
+    .option(
+      "--lanes",
+      "also price a lane for each tenant, on the built-in worker and on other engines",
+    )
     .optionsGroup("Load:")
     .option(
       "--requests-per-second <x>",

@@ -3,8 +3,8 @@ import { type Deployment, type Fleet, FleetSolver } from "./fleet.ts";
 import type { Hardware, Rate } from "./hardware.ts";
 import type { Traffic } from "./traffic/traffic.ts";
 
-/** What `kvfence bench lanes` finds left of a worker's throughput, with full batches in every lane. */
-export const LANE_EFFICIENCY = 0.75;
+/** What `kvfence bench lanes` finds left of a replica's throughput, with full batches in every lane. */
+export const LANE_EFFICIENCY = { lanes: 0.75, pacedLanes: 0.6 };
 
 /** The fleet of one tenant, or of each of `count` that are alike. */
 interface Part {
@@ -32,8 +32,9 @@ export function fleetWithLanes(
   traffic: Traffic,
   hardware: Hardware,
   deployment: Deployment,
+  efficiency: number,
 ): Fleet {
-  const lane = laneOf(hardware, laneCountOf(traffic));
+  const lane = laneOf(hardware, laneCountOf(traffic), efficiency);
   const smallest = partsOf(traffic, lane, deployment, (solver) => solver.smallest());
   const replicas = Math.max(...smallest.map(({ fleet }) => fleet.replicas));
   const parts = partsOf(traffic, lane, deployment, (solver) => solver.of(replicas));
@@ -43,11 +44,11 @@ export function fleetWithLanes(
   return { ...total, replicas, neededReplicas, busySeconds: mostSeconds };
 }
 
-/** One lane's part of a replica. The built-in worker has no cache in host memory. */
-function laneOf(hardware: Hardware, laneCount: number): Hardware {
+/** One lane's part of a replica. Neither kind of lane gains from a cache in host memory. */
+function laneOf(hardware: Hardware, laneCount: number, efficiency: number): Hardware {
   const slowed = (rate: Rate): Rate => ({
     ...rate,
-    tokensPerSecond: (rate.tokensPerSecond * LANE_EFFICIENCY) / laneCount,
+    tokensPerSecond: (rate.tokensPerSecond * efficiency) / laneCount,
   });
   const { prefill, decode, stream, kvRoomBytes } = hardware;
   return {

@@ -4,7 +4,8 @@ import type { Clock } from "../core/clock.ts";
 import { GatewayError, promptTooLong } from "../core/errors.ts";
 import type { EventStream, GenerationEvent } from "../core/events.ts";
 import type { Model } from "../fleet/model.ts";
-import type { Opening, Ticket } from "../fleet/queues/queue.ts";
+import type { Ticket } from "../fleet/queues/queue.ts";
+import type { OpenQueue } from "../fleet/queues/queue-access.ts";
 import type { Route, Sender } from "../fleet/route.ts";
 import type { Job } from "../isolation/placement.ts";
 import { grammarKindsOf } from "../isolation/sealing/grammars.ts";
@@ -129,7 +130,7 @@ export class PacedReply {
   }
 
   /** A tenant that has other work here may fill only its share of the longest wait. */
-  #checkWait(opening: Opening, route: Route, tokens: number): void {
+  #checkWait(opening: OpenQueue, route: Route, tokens: number): void {
     const { firstTokenTimeoutMs, tenantShare } = this.#context.limits;
     const { lanes, placeCount } = route.queue.terms ?? {};
     if (placeCount === 0) throw noPlacesForLanes();

@@ -12,6 +12,7 @@ export const CHOICE_TITLES: Readonly<Record<ChoiceName, string>> = {
   plugin: "vLLM with the plugin",
   dedicated: "Replicas for each tenant",
   lanes: "The built-in worker with lanes",
+  pacedLanes: "Any other engine with lanes",
 };
 
 const UNANSWERED = "This log cannot show what isolation costs.";

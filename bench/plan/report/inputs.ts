@@ -119,7 +119,9 @@ export function notesOf(subject: Subject): string[] {
 function lanesNote(laneCount: number): string {
   return (
     "Only lanes, and replicas for each tenant, keep a tenant from feeling another's work. " +
-    `Each of ${laneCount} lanes gets ${formatPercent(LANE_EFFICIENCY / laneCount)} of a replica's ` +
-    `rates, if it fills its own batches, and a reply takes about ${formatNumber(laneCount / LANE_EFFICIENCY)} times as long.`
+    `Each of ${laneCount} lanes gets ${formatPercent(LANE_EFFICIENCY.lanes / laneCount)} of a replica's ` +
+    `rates, if it fills its own batches, and a reply takes about ${formatNumber(laneCount / LANE_EFFICIENCY.lanes)} times as long. ` +
+    `On other engines the gateway paces them: each gets ${formatPercent(LANE_EFFICIENCY.pacedLanes / laneCount)}, ` +
+    "and a hit takes as much of that as a miss."
   );
 }

@@ -1,7 +1,7 @@
 /** Hands a fixed number of places to its members in the order that they came. */
 export class Lineup<Member> {
   readonly placed = new Set<Member>();
-  readonly waiting = new Set<Member>();
+  readonly #line: { readonly member: Member; readonly stamp: number }[] = [];
   readonly #placeCount: () => number;
   readonly #onPlaced: (member: Member) => void;
 
@@ -14,21 +14,31 @@ export class Lineup<Member> {
     return this.placed.size >= this.#placeCount();
   }
 
-  join(member: Member): void {
-    this.waiting.add(member);
+  get waiting(): Member[] {
+    return this.#line.map(({ member }) => member);
+  }
+
+  /** Without a `stamp`, it goes last. */
+  join(member: Member, stamp = Number.POSITIVE_INFINITY): void {
+    const position = this.#line.findLastIndex((other) => other.stamp <= stamp) + 1;
+    this.#line.splice(position, 0, { member, stamp });
     this.#fill();
   }
 
   leave(member: Member): void {
-    if (this.placed.delete(member) || this.waiting.delete(member)) this.#fill();
+    const position = this.placed.delete(member)
+      ? -1
+      : this.#line.findIndex((other) => other.member === member);
+    if (position >= 0) this.#line.splice(position, 1);
+    this.#fill();
   }
 
   #fill(): void {
-    for (const member of this.waiting) {
-      if (this.isFull) return;
-      this.waiting.delete(member);
-      this.placed.add(member);
-      this.#onPlaced(member);
+    while (!this.isFull) {
+      const next = this.#line.shift();
+      if (next === undefined) return;
+      this.placed.add(next.member);
+      this.#onPlaced(next.member);
     }
   }
 }

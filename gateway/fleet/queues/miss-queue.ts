@@ -11,6 +11,7 @@ const FREE_SHARE = 0.5;
 
 interface Entry {
   readonly kind: "paced" | "free";
+  readonly stamp: number | undefined;
   readonly tokens: number;
   readonly promptMs: number;
   /** The idle time that passed while its prompt was counted. */
@@ -84,11 +85,12 @@ export class MissQueue implements Queue {
         const backlogMs = Math.max(0, this.#busyUntilMs - this.#clock.nowMs());
         return { alone, total: backlogMs + this.#waitingPromptsMs + alone };
       },
-      join: (tokens, extraMs) => {
+      join: ({ size: tokens, stamp }, extraMs) => {
         this.#advance(this.#clock.nowMs());
         const spentMs = this.#places.isFull ? 0 : this.#idleMs - openedIdleMs;
         return this.#ticketFor({
           kind: "paced",
+          stamp,
           tokens,
           promptMs: this.#promptMs(tokens),
           spentMs,
@@ -98,11 +100,11 @@ export class MissQueue implements Queue {
     };
   }
 
-  add({ kind, size }: Work): Stay {
+  add({ kind, size, stamp }: Work): Stay {
     this.#advance(this.#clock.nowMs());
     const tokens = kind === "paced" ? size : estimatedTokens(this.terms.costs, size);
     if (kind === "own") return this.#addProbe(tokens);
-    const entry = { kind, tokens, promptMs: this.#promptMs(tokens), spentMs: 0, extraMs: 0 };
+    const entry = { kind, stamp, tokens, promptMs: this.#promptMs(tokens), spentMs: 0, extraMs: 0 };
     this.#enter(entry);
     if (kind === "free") this.#chargeFree(entry.promptMs);
     return { end: (atMs, outputTokens) => this.#end(entry, atMs, outputTokens) };
@@ -174,7 +176,7 @@ export class MissQueue implements Queue {
   #enter(entry: Entry): void {
     this.#loneProbes = undefined;
     this.#waitingPromptsMs += entry.promptMs;
-    if (entry.kind === "paced") this.#gate.join(entry);
+    if (entry.kind === "paced") this.#gate.join(entry, entry.stamp);
     else this.#send(entry);
   }
 

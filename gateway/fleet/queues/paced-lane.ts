@@ -34,6 +34,7 @@ export function laneServiceOf({ costs, placeCount }: QueueTerms, lanes: Lanes): 
 
 interface Entry {
   readonly tokens: number;
+  readonly stamp: number | undefined;
   readonly arrivedMs: number;
   admit?(atMs: number): void;
   sendAtMs?: number;
@@ -67,14 +68,15 @@ export class PacedLane implements Queue {
         for (const { tokens } of this.#places.waiting) aheadMs += this.#priceMs(tokens);
         return { alone, total: aheadMs + alone };
       },
-      join: (tokens, extraMs) => this.#ticketFor({ tokens, arrivedMs }, extraMs),
+      join: ({ size: tokens, stamp }, extraMs) =>
+        this.#ticketFor({ tokens, stamp, arrivedMs }, extraMs),
     };
   }
 
-  add({ kind, size }: Work): Stay {
+  add({ kind, size, stamp }: Work): Stay {
     const tokens = kind === "paced" ? size : estimatedTokens(this.terms.costs, size);
-    const entry = { tokens, arrivedMs: this.#clock.nowMs() };
-    this.#places.join(entry);
+    const entry = { tokens, stamp, arrivedMs: this.#clock.nowMs() };
+    this.#places.join(entry, entry.stamp);
     return { end: (atMs) => this.#end(entry, atMs) };
   }
 
@@ -95,7 +97,7 @@ export class PacedLane implements Queue {
     const admitted = new Promise<number>((resolve) => {
       entry.admit = resolve;
     });
-    this.#places.join(entry);
+    this.#places.join(entry, entry.stamp);
     const { firstTokenMs, tokenMs } = this.#service;
     const dueAfter = (sendAtMs: number): number => sendAtMs + firstTokenMs + extraMs;
     return {

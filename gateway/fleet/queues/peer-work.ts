@@ -16,6 +16,7 @@ const workSchema = z.object({
   kind: z.enum(["paced", "free", "own"]),
   lane: z.string(),
   size: amount,
+  stamp: amount.optional(),
 });
 const noteSchema = z.discriminatedUnion("is", [
   z.object({ is: z.literal("work"), id: amount, replica: z.string(), work: workSchema }),

@@ -1,7 +1,11 @@
 import type { ReplicaLoad } from "../replica-load.ts";
-import type { Opening, QueueTerms, Stay } from "./queue.ts";
+import type { Opening, QueueTerms, Stay, Ticket } from "./queue.ts";
 import type { ReplicaQueues } from "./replica-queues.ts";
 import type { WorkBoard } from "./work-board.ts";
+
+export interface OpenQueue extends Pick<Opening, "waitMs"> {
+  join(tokens: number, extraMs: number): Ticket;
+}
 
 /** One lane's queue on one replica, as a request uses it. Other gateways hear of all that it does. */
 export class QueueAccess {
@@ -28,20 +32,17 @@ export class QueueAccess {
   }
 
   /** Nothing until the replica's costs have been measured. */
-  open(): Opening | undefined {
+  open(): OpenQueue | undefined {
     const queues = this.#queues;
     const opening = queues.queueOf(this.#lane)?.open();
-    return (
-      opening && {
-        waitMs: opening.waitMs,
-        join: (tokens, extraMs) => {
-          const ticket = opening.join(tokens, extraMs);
-          const work = { kind: "paced", lane: this.#lane, size: tokens } as const;
-          const { end } = this.#board.shared(this.#load.queueName, work, queues.counted(ticket));
-          return { ...ticket, end };
-        },
-      }
-    );
+    if (opening === undefined) return undefined;
+    const join: OpenQueue["join"] = (size, extraMs) => {
+      const work = { kind: "paced", lane: this.#lane, size, stamp: this.#board.stamp() } as const;
+      const ticket = opening.join(work, extraMs);
+      const { end } = this.#board.shared(this.#load.queueName, work, queues.counted(ticket));
+      return { ...ticket, end };
+    };
+    return { waitMs: opening.waitMs, join };
   }
 
   /** For a request that is sent without a ticket. */

@@ -12,6 +12,8 @@ export interface Work {
   readonly lane: string;
   /** The prompt's tokens if it is paced, and otherwise its bytes. */
   readonly size: number;
+  /** When paced work came, by its gateway's calendar. All gateways put it in line by this. */
+  readonly stamp?: number;
 }
 
 export interface QueueTerms {
@@ -48,7 +50,7 @@ export interface Opening {
   /** How long it would wait for its first token: in all, and with the queue empty. */
   waitMs(tokens: number): { readonly total: number; readonly alone: number };
   /** `extraMs` is for work that the engine does beside its queue. */
-  join(tokens: number, extraMs: number): Ticket;
+  join(work: Work, extraMs: number): Ticket;
 }
 
 /** Says when requests would be served if every prompt were a miss. */

@@ -53,6 +53,11 @@ export class WorkBoard {
     }
   }
 
+  /** Close to the calendar's time, and finer. */
+  stamp(): number {
+    return performance.timeOrigin + this.#clock.nowMs();
+  }
+
   isFollowed(replica: string): boolean {
     return this.#replicas.has(replica) || this.#peers?.isAskedFor(replica) === true;
   }
