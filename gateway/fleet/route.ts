@@ -97,7 +97,9 @@ export class Route {
         signal.throwIfAborted();
         const isNews = !isQueued || this.#tried.length > 1;
         const isCounted = isNews && board.isFollowed(this.#load.queueName);
-        const stay = isCounted ? this.queue.add(meter.estimatedPromptBytes) : undefined;
+        const stay = isCounted
+          ? this.queue.add(meter.estimatedPromptBytes, job.request.maxOutputTokens)
+          : undefined;
         const onEnd = (): void => {
           stay?.end(clock.nowMs(), meter.tokens.output);
           if (!keepsSeat) this.freeSeat();

@@ -104,7 +104,8 @@ export class PacedReply {
     if (leastMs > this.#context.limits.firstTokenTimeoutMs) throw tooLongToWait();
     if (opening !== undefined && !route.queue.hasGivenUp) {
       this.#checkWait(opening, route, tokens);
-      const ticket = opening.join(tokens, compilesGrammar(job) ? GRAMMAR_MS : 0);
+      const lengths = { size: tokens, maxOutputTokens: job.request.maxOutputTokens };
+      const ticket = opening.join(lengths, compilesGrammar(job) ? GRAMMAR_MS : 0);
       return { job, route, ticket, ...times };
     }
 

@@ -10,13 +10,15 @@ export const MAX_LAG_MS = 10_000;
 const FREE_SHARE = 0.5;
 
 interface Entry {
-  readonly kind: "paced" | "free";
+  readonly isPaced: boolean;
   readonly stamp: number | undefined;
   readonly tokens: number;
   readonly promptMs: number;
-  /** The idle time that passed while its prompt was counted. */
-  readonly spentMs: number;
+  /** Added to its own wait. It is negative for the idle time that passed while it was counted. */
   readonly extraMs: number;
+  /** The steps of its prompt, and the longest time of its reply, less what `#mixingMs` has charged. */
+  chunkCount: number;
+  replyMs: number;
   admit?(atMs: number): void;
   /** Once it has a place: the idle time, and about the step, at which its first token is due. */
   first?: { readonly idleMs: number; readonly step: number };
@@ -57,8 +59,6 @@ export class MissQueue implements Queue {
   #steps = 0;
   #contextTokens = 0;
   #waitingPromptsMs = 0;
-  /** A prompt that was charged as if it ran alone. */
-  #solo: Entry | undefined;
   /** The gateways' own probes that are running, while the queue holds nothing else. */
   #loneProbes: Set<object> | undefined;
   /** When unpadded prompts would be done, at their share. */
@@ -85,29 +85,35 @@ export class MissQueue implements Queue {
         const backlogMs = Math.max(0, this.#busyUntilMs - this.#clock.nowMs());
         return { alone, total: backlogMs + this.#waitingPromptsMs + alone };
       },
-      join: ({ size: tokens, stamp }, extraMs) => {
+      join: (work, extraMs) => {
         this.#advance(this.#clock.nowMs());
         const spentMs = this.#places.isFull ? 0 : this.#idleMs - openedIdleMs;
-        return this.#ticketFor({
-          kind: "paced",
-          stamp,
-          tokens,
-          promptMs: this.#promptMs(tokens),
-          spentMs,
-          extraMs,
-        });
+        return this.#ticketFor(this.#entryOf(work, extraMs - spentMs));
       },
     };
   }
 
-  add({ kind, size, stamp }: Work): Stay {
+  add(work: Work): Stay {
     this.#advance(this.#clock.nowMs());
-    const tokens = kind === "paced" ? size : estimatedTokens(this.terms.costs, size);
-    if (kind === "own") return this.#addProbe(tokens);
-    const entry = { kind, stamp, tokens, promptMs: this.#promptMs(tokens), spentMs: 0, extraMs: 0 };
+    const entry = this.#entryOf(work, 0);
+    if (work.kind === "own") return this.#addProbe(entry.promptMs);
     this.#enter(entry);
-    if (kind === "free") this.#chargeFree(entry.promptMs);
+    if (work.kind === "free") this.#chargeFree(entry.promptMs);
     return { end: (atMs, outputTokens) => this.#end(entry, atMs, outputTokens) };
+  }
+
+  #entryOf({ kind, size, stamp, maxOutputTokens = Infinity }: Work, extraMs: number): Entry {
+    const { costs, headroom, chunkTokens } = this.terms;
+    const tokens = kind === "paced" ? size : estimatedTokens(costs, size);
+    return {
+      isPaced: kind === "paced",
+      stamp,
+      tokens,
+      promptMs: this.#promptMs(tokens),
+      extraMs,
+      chunkCount: Math.ceil(tokens / chunkTokens),
+      replyMs: headroom * (maxOutputTokens - 1) * stepMs(costs, 1, tokens),
+    };
   }
 
   get #latencyMs(): number {
@@ -124,9 +130,19 @@ export class MissQueue implements Queue {
     return this.terms.headroom * promptMs(this.terms.costs, tokens);
   }
 
-  /** Other streams take a step between the chunks of a prompt. */
-  #mixingMs({ tokens }: Entry): number {
-    return Math.ceil(tokens / this.terms.chunkTokens) * this.#stepMs;
+  /** Streams take a step between the chunks of another's prompt, for as long as they last. */
+  #mixingMs(prompt: Entry, streams: Iterable<Entry>): number {
+    const eachMs = this.#stepMs;
+    const mostMs = prompt.chunkCount * eachMs;
+    let totalMs = 0;
+    for (const stream of streams) {
+      if (totalMs >= mostMs) break;
+      const takenMs = stream === prompt ? 0 : Math.min(stream.replyMs, mostMs - totalMs);
+      stream.replyMs -= takenMs;
+      totalMs += takenMs;
+    }
+    prompt.chunkCount -= totalMs / eachMs;
+    return totalMs;
   }
 
   #ticketFor(entry: Entry): Ticket {
@@ -158,10 +174,10 @@ export class MissQueue implements Queue {
   }
 
   /** Probes follow each other without a pause. With no caller beside them, their end is no secret. */
-  #addProbe(tokens: number): Stay {
+  #addProbe(workMs: number): Stay {
     const isEmpty = this.#places.placed.size === 0 && this.#busyUntilMs <= this.#atMs;
     if (isEmpty) this.#loneProbes ??= new Set();
-    this.#addWork(this.#promptMs(tokens));
+    this.#addWork(workMs);
     const stay = {
       end: (atMs: number): void => {
         this.#advance(atMs);
@@ -176,7 +192,7 @@ export class MissQueue implements Queue {
   #enter(entry: Entry): void {
     this.#loneProbes = undefined;
     this.#waitingPromptsMs += entry.promptMs;
-    if (entry.kind === "paced") this.#gate.join(entry, entry.stamp);
+    if (entry.isPaced) this.#gate.join(entry, entry.stamp);
     else this.#send(entry);
   }
 
@@ -185,7 +201,7 @@ export class MissQueue implements Queue {
    * now. So it holds up those that run now, those placed while it waits, and those that run then.
    */
   #send(entry: Entry): void {
-    if (this.#places.isFull) this.#addWork(entry.promptMs + this.#mixingMs(entry));
+    if (this.#places.isFull) this.#addWork(entry.promptMs + entry.chunkCount * this.#stepMs);
     this.#places.join(entry);
   }
 
@@ -196,15 +212,15 @@ export class MissQueue implements Queue {
   #startPrompt(entry: Entry): void {
     this.#waitingPromptsMs -= entry.promptMs;
     this.#contextTokens += entry.tokens;
-    const isAlone = this.#places.placed.size === 1;
-    const interrupted = this.#busyUntilMs > this.#atMs ? this.#solo : undefined;
-    const mixingMs = isAlone
-      ? 0
-      : this.#mixingMs(entry) + (interrupted ? this.#mixingMs(interrupted) : 0);
-    this.#solo = isAlone ? entry : undefined;
+    const { placed } = this.#places;
+    let mixingMs = this.#mixingMs(entry, placed);
+    // Its reply may also begin while earlier prompts are unfinished.
+    const earlier = this.#busyUntilMs > this.#atMs ? placed : [];
+    for (const other of earlier)
+      if (!this.#isDue(other)) mixingMs += this.#mixingMs(other, [entry]);
 
     // The measured times include counting the prompt, so what that took comes off them.
-    const leftMs = this.#latencyMs + entry.extraMs - entry.spentMs;
+    const leftMs = this.#latencyMs + entry.extraMs;
     this.#addWork(entry.promptMs + mixingMs + Math.min(0, leftMs));
     let waitMs = Math.max(0, leftMs);
     for (const { promptMs } of this.#places.waiting) waitMs += promptMs;
@@ -225,7 +241,7 @@ export class MissQueue implements Queue {
     if (entry.ended !== undefined) return;
     this.#advance(atMs);
     entry.ended = { outputTokens, dropAtMs: this.#atMs + MAX_LAG_MS };
-    const isOver = entry.kind === "paced" && (entry.first === undefined || this.#isDue(entry));
+    const isOver = entry.isPaced && (entry.first === undefined || this.#isDue(entry));
     if (isOver || this.hasGivenUp) this.#leave(entry);
     else this.#lingering.add(entry);
   }

@@ -16,6 +16,7 @@ const workSchema = z.object({
   kind: z.enum(["paced", "free", "own"]),
   lane: z.string(),
   size: amount,
+  maxOutputTokens: amount.optional(),
   stamp: amount.optional(),
 });
 const noteSchema = z.discriminatedUnion("is", [

@@ -1,10 +1,10 @@
 import type { ReplicaLoad } from "../replica-load.ts";
-import type { Opening, QueueTerms, Stay, Ticket } from "./queue.ts";
+import type { Opening, QueueTerms, Stay, Ticket, Work } from "./queue.ts";
 import type { ReplicaQueues } from "./replica-queues.ts";
 import type { WorkBoard } from "./work-board.ts";
 
 export interface OpenQueue extends Pick<Opening, "waitMs"> {
-  join(tokens: number, extraMs: number): Ticket;
+  join(work: Pick<Work, "size" | "maxOutputTokens">, extraMs: number): Ticket;
 }
 
 /** One lane's queue on one replica, as a request uses it. Other gateways hear of all that it does. */
@@ -36,8 +36,13 @@ export class QueueAccess {
     const queues = this.#queues;
     const opening = queues.queueOf(this.#lane)?.open();
     if (opening === undefined) return undefined;
-    const join: OpenQueue["join"] = (size, extraMs) => {
-      const work = { kind: "paced", lane: this.#lane, size, stamp: this.#board.stamp() } as const;
+    const join: OpenQueue["join"] = (lengths, extraMs) => {
+      const work = {
+        kind: "paced",
+        lane: this.#lane,
+        ...lengths,
+        stamp: this.#board.stamp(),
+      } as const;
       const ticket = opening.join(work, extraMs);
       const { end } = this.#board.shared(this.#load.queueName, work, queues.counted(ticket));
       return { ...ticket, end };
@@ -46,8 +51,8 @@ export class QueueAccess {
   }
 
   /** For a request that is sent without a ticket. */
-  add(promptBytes: number): Stay {
-    const work = { kind: "free", lane: this.#lane, size: promptBytes } as const;
+  add(promptBytes: number, maxOutputTokens: number | undefined): Stay {
+    const work = { kind: "free", lane: this.#lane, size: promptBytes, maxOutputTokens } as const;
     return this.#board.add(this.#load.queueName, work);
   }
 

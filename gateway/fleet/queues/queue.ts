@@ -12,6 +12,7 @@ export interface Work {
   readonly lane: string;
   /** The prompt's tokens if it is paced, and otherwise its bytes. */
   readonly size: number;
+  readonly maxOutputTokens?: number;
   /** When paced work came, by its gateway's calendar. All gateways put it in line by this. */
   readonly stamp?: number;
 }
