@@ -73,7 +73,7 @@ async function costsFrom(replica: Replica, time: Time): Promise<Costs> {
   const stepMs = await stepMsAt(SHORT_WORDS);
   // Half of the longest leaves room for the reply.
   const far = points.at(-2) ?? shortest;
-  const farStepMs = far === shortest ? stepMs : await stepMsAt(far.wordCount);
+  const farStepMs = far === shortest || outputTokens === 1 ? stepMs : await stepMsAt(far.wordCount);
 
   const batchSize = Math.min(MAX_BATCH, replica.maxRunningRequests);
   const batches = await repeated(() =>
@@ -112,11 +112,13 @@ async function coldCurve(time: Time): Promise<Timing[]> {
   return points;
 }
 
+/** 1 for a model that makes no more, as when it embeds. */
 async function streamLength(time: Time, cycleMs: number): Promise<number> {
   const wantedMs = Math.max(SHORTEST_STREAM_MS, SHORTEST_STREAM_CYCLES * cycleMs);
   for (const outputTokens of STREAM_TOKENS.slice(0, -1)) {
     const { tokenMs, streamMs } = await time(SHORT_WORDS, outputTokens);
-    if (tokenMs === undefined || streamMs >= wantedMs) return outputTokens;
+    if (tokenMs === undefined) return 1;
+    if (streamMs >= wantedMs) return outputTokens;
   }
   return STREAM_TOKENS.at(-1) as number;
 }
