@@ -4,6 +4,7 @@ import type { Logger } from "../core/log.ts";
 import type { Caller } from "../identity/caller.ts";
 import type { PublicPrompt } from "../isolation/public-prompts.ts";
 import type { ServerHistories } from "../isolation/sealing/server-history.ts";
+import type { ContextRooms } from "./http/context-rooms.ts";
 
 /** What an engine's adapter knows of the deployment. */
 export interface EngineContext extends Pick<Config, "limits" | "dns"> {
@@ -12,6 +13,7 @@ export interface EngineContext extends Pick<Config, "limits" | "dns"> {
   readonly prompts: readonly PublicPrompt[];
   readonly callers: readonly Caller[];
   readonly histories: ServerHistories;
+  readonly rooms: ContextRooms;
   readonly clock: Clock;
   readonly log: Logger;
 }

@@ -5,6 +5,7 @@ import { isValkeyUrl } from "../../proto/config/schema.ts";
 import { InputError } from "../../proto/input/input-error.ts";
 import { type Clock, SYSTEM_CLOCK } from "../core/clock.ts";
 import { createLogger, type Logger } from "../core/log.ts";
+import { ContextRooms } from "../engines/http/context-rooms.ts";
 import { httpEngine } from "../engines/http/engine.ts";
 import { workerEngine } from "../engines/worker/engine.ts";
 import { type EngineFactory, Fleet, type FleetContext } from "../fleet/fleet.ts";
@@ -42,6 +43,7 @@ export interface FleetInputs {
   readonly placer: Placer;
   readonly secret: string;
   readonly histories: ServerHistories;
+  readonly rooms: ContextRooms;
   readonly clock: Clock;
   readonly log: Logger;
 }
@@ -114,6 +116,7 @@ export async function assemble(
   inputs.histories.fencedModels.keepIn(store.records, clock);
   const overruns = new Overruns(store.records, clock);
   fleet.board.connect(store.bulletin, (principal) => void overruns.add(principal));
+  inputs.rooms.shareOver(store.bulletin);
   const state = new LeasedState(store, {
     canPurge: admin !== undefined || isValkeyUrl(config.state),
     witness,
@@ -185,18 +188,20 @@ export function fleetInputsOf(
 ): FleetInputs {
   const placer = new Placer(secret, new PublicPrompts(secret, config.publicPrompts));
   const keyring = new Keyring(config, log);
-  return { keyring, placer, secret, histories: new ServerHistories(), clock, log };
+  const rooms = new ContextRooms(clock);
+  return { keyring, placer, secret, histories: new ServerHistories(), rooms, clock, log };
 }
 
 export function fleetContextOf(inputs: FleetInputs, { limits, dns }: Config): FleetContext {
-  const { secret, keyring, placer, histories, clock, log } = inputs;
+  const { secret, keyring, placer, histories, rooms, clock, log } = inputs;
   const [prompts, callers] = [placer.prompts.all, keyring.roster];
-  return { secret, prompts, callers, histories, limits, dns, clock, log };
+  return { secret, prompts, callers, histories, rooms, limits, dns, clock, log };
 }
 
 export async function dismantle(deployment: Deployment): Promise<void> {
   const { fleet, state, validation, trace, accounting, tracing, broker } = deployment;
   validation.close();
+  deployment.rooms.close();
   // The ledger writes through the state's connection.
   const closeState = accounting?.ledger.close().then(() => state.close()) ?? state.close();
   await Promise.all([fleet.close(), closeState, trace?.flush(), tracing?.close(), broker?.close()]);

@@ -1,10 +1,12 @@
 import type { HttpModel } from "../../../proto/config/models.ts";
+import { sha256Hex } from "../../../proto/support/bearer-token.ts";
 import type { Signal } from "../../core/cancellation.ts";
 import type { EventStream } from "../../core/events.ts";
 import type { Sealed } from "../../isolation/sealing/seal.ts";
 import { amendmentFor, type ReplyChecks } from "./amendments.ts";
 import type { EngineClient } from "./client.ts";
 import { ContextRoom, type Need, type Room } from "./context-room.ts";
+import type { ContextRooms } from "./context-rooms.ts";
 import { DIALECTS, type Dialect } from "./dialects.ts";
 import { StatusError } from "./engine-errors.ts";
 import { type Call, GenerationCall, type HealthWatcher } from "./generation-call.ts";
@@ -19,6 +21,12 @@ export interface Escort extends ReplyChecks {
   readonly room?: Room;
 }
 
+/** Where an adapter that is in service finds its server's room. */
+interface Site {
+  readonly url: string;
+  readonly rooms: ContextRooms;
+}
+
 /** Speaks one engine's dialect. It takes only sealed prompts, and decides nothing about them. */
 export class Adapter {
   readonly dialect: Dialect;
@@ -26,11 +34,14 @@ export class Adapter {
   readonly client: EngineClient;
   readonly renderer: EngineRenderer;
   readonly slots = new SlotPicker();
-  readonly room = new ContextRoom();
+  /** Its own, until it knows which server it has. */
+  room = new ContextRoom();
   /** The most tokens that a prompt and its reply can have together, if the server has said. */
   contextTokens: number | undefined;
+  readonly #site: Site | undefined;
 
-  constructor(entry: HttpModel, client: EngineClient) {
+  constructor(entry: HttpModel, client: EngineClient, site?: Site) {
+    this.#site = site;
     this.dialect = DIALECTS[entry.engine];
     this.entry = entry;
     this.client = client;
@@ -45,6 +56,21 @@ export class Adapter {
   get maxRunningRequests(): number {
     if (!this.dialect.hasSlots) return this.entry.maxRunningRequests;
     return this.sharesContext ? 1 : this.slots.slotCount;
+  }
+
+  /**
+   * `identity` is the server's own, if it has one that no other shares. That is a better name than its
+   * URL: a server may have several, and `localhost` is another server on each machine.
+   */
+  enterRoomOf(identity: string | undefined): void {
+    if (this.#site === undefined) return;
+    const { rooms, url } = this.#site;
+    this.room = rooms.enter(sha256Hex(identity ?? url), this);
+  }
+
+  close(): Promise<void> {
+    this.#site?.rooms.leave(this);
+    return this.client.close();
   }
 
   /** For a server that `sharesContext`. */

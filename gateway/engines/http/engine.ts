@@ -23,7 +23,7 @@ export function httpEngine(given: HttpModel, modelName: string): Engine {
       });
       client.rank = context.rank || undefined;
       const Kind = entry.task === "generate" ? HttpReplica : PoolingReplica;
-      return new Kind(new Adapter(entry, client), context);
+      return new Kind(new Adapter(entry, client, context), context);
     },
     allowedFields: new Set(entry.allowFields),
     lacks: (request) => lacksOf(entry, request),

@@ -9,6 +9,8 @@ import type { Read } from "./client.ts";
 export interface Identity {
   /** Different once the engine is, as far as it will say. */
   readonly server: string;
+  /** No other process gives the same `server`. */
+  readonly isUnique: boolean;
   readonly version: string | undefined;
   readonly slotCount: number | undefined;
 }
@@ -63,6 +65,7 @@ export async function readIdentity(
   const identity = identitySchema.safeParse(parseJson(reply ?? "")).data ?? {};
   return {
     server: JSON.stringify(identity),
+    isUnique: identity.media_marker !== undefined,
     version: identity.version ?? identity.build_info,
     slotCount: identity.total_slots,
   };

@@ -218,7 +218,7 @@ export class HttpReplica implements Replica {
     const stopped = Promise.all([this.#checks.stop(), this.#verifications.stop()]);
     this.#verifier.stop();
     await stopped;
-    await this.#adapter.client.close();
+    await this.#adapter.close();
   }
 
   get #lacksRequiredPlugin(): boolean {

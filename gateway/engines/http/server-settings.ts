@@ -6,6 +6,7 @@ import { parseJson } from "../../../proto/support/json.ts";
 import type { Signal } from "../../core/cancellation.ts";
 import type { Finding } from "../diagnosis.ts";
 import type { Adapter } from "./adapter.ts";
+import { readIdentity } from "./fingerprint.ts";
 import { jsonBytes } from "./request-body.ts";
 import { readContextTokens } from "./server-facts.ts";
 import { fillWordCache } from "./word-cache.ts";
@@ -42,8 +43,13 @@ export async function prepareServer(
   const contextTokens = await readContextTokens(adapter, signal);
   const mayKeepWords = !isFenced && !(await fillWordCache(adapter, contextTokens, signal));
   const settings = adapter.entry.verify ? await readSettings(adapter, signal) : {};
+  const identity = adapter.dialect.hasSlots && (await readIdentity(adapter, signal));
   signal.throwIfAborted();
-  adapter.room.capacityTokens = settings.sharesContext ? contextTokens : undefined;
+  if (identity) adapter.enterRoomOf(identity.isUnique ? identity.server : undefined);
+  // An entry that has not looked leaves standing what another on this server has found.
+  if (adapter.entry.verify) {
+    adapter.room.capacityTokens = settings.sharesContext ? contextTokens : undefined;
+  }
   return { ...settings, mayKeepWords };
 }
 
