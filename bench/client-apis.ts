@@ -17,6 +17,8 @@ export interface ReplyPart {
   readonly output?: string;
   /** That output, if it is the answer's own text. */
   readonly text?: string;
+  /** The model's own numbers in it: log probabilities, or the parts of vectors. */
+  readonly scores?: readonly number[];
   readonly isFinished?: boolean;
   readonly hasFailed?: boolean;
   readonly usage?: Usage;
@@ -44,10 +46,38 @@ const chatOutput = z
   .object({ content: text, reasoning: text.catch(null), reasoning_content: text.catch(null) })
   .nullish();
 
+const scored = z.object({ logprob: count });
+
+/** Chat has `content`, and a text completion the other two. */
+const logprobsSchema = z.object({
+  content: z.array(scored.extend({ top_logprobs: z.array(scored).nullish() })).nullish(),
+  token_logprobs: z.array(count).nullish(),
+  top_logprobs: z.array(z.record(z.string(), count).nullable()).nullish(),
+});
+
+const choiceSchema = z.object({
+  delta: chatOutput,
+  message: chatOutput,
+  text,
+  logprobs: logprobsSchema.nullish().catch(null),
+  finish_reason: text,
+});
+
+function scoresIn(logprobs: z.output<typeof logprobsSchema>): number[] {
+  const tokens = (logprobs.content ?? []).flatMap((token) => [
+    token,
+    ...(token.top_logprobs ?? []),
+  ]);
+  const scores = [
+    ...tokens.map(({ logprob }) => logprob),
+    ...(logprobs.token_logprobs ?? []),
+    ...(logprobs.top_logprobs ?? []).flatMap((top) => Object.values(top ?? {})),
+  ];
+  return scores.filter((score) => typeof score === "number");
+}
+
 const chatSchema = z.looseObject({
-  choices: z
-    .array(z.object({ delta: chatOutput, message: chatOutput, text, finish_reason: text }))
-    .nullish(),
+  choices: z.array(choiceSchema).nullish(),
   usage: z
     .looseObject({
       prompt_tokens: count,
@@ -66,6 +96,7 @@ function readChat(json: unknown): ReplyPart {
   return {
     output: output.content || output.reasoning || output.reasoning_content || undefined,
     text: output.content ?? undefined,
+    scores: choice?.logprobs ? scoresIn(choice.logprobs) : undefined,
     isFinished: Boolean(choice?.finish_reason),
     hasFailed: Boolean(metadata.error),
     usage: usage
@@ -80,17 +111,30 @@ function readChat(json: unknown): ReplyPart {
 }
 
 const embeddingsSchema = z.looseObject({
-  data: z.array(z.unknown()).min(1),
+  data: z.array(z.object({ embedding: z.array(z.number()) }).catch({ embedding: [] })).min(1),
   usage: z.looseObject({ prompt_tokens: count }).nullish(),
 });
 
 function readEmbeddings(json: unknown): ReplyPart {
-  const { data: _data, ...metadata } = embeddingsSchema.parse(json);
-  return { isFinished: true, usage: usageOf(metadata.usage?.prompt_tokens, null, null), metadata };
+  const { data, ...metadata } = embeddingsSchema.parse(json);
+  return {
+    scores: data.flatMap(({ embedding }) => embedding),
+    isFinished: true,
+    usage: usageOf(metadata.usage?.prompt_tokens, null, null),
+    metadata,
+  };
+}
+
+/** The parts of a whole reply's output, in Responses and in Messages. */
+const blocksSchema = z.array(z.object({ text, thinking: text })).catch([]);
+
+function outputIn(blocks: z.output<typeof blocksSchema>): string | undefined {
+  return blocks.map((block) => block.text ?? block.thinking ?? "").join("") || undefined;
 }
 
 const responseSchema = z.looseObject({
   status: z.string(),
+  output: z.array(z.object({ content: blocksSchema })).catch([]),
   usage: z
     .looseObject({ input_tokens: count, output_tokens: count, input_tokens_details: cacheDetails })
     .nullish(),
@@ -111,13 +155,15 @@ function readResponses(json: unknown): ReplyPart {
   }
   // A response repeats the request's own instructions and tools.
   const {
-    output: _output,
+    output: items,
     instructions: _instructions,
     tools: _tools,
     ...metadata
   } = responseSchema.parse(response ?? json);
   const { status, usage } = metadata;
   return {
+    // A stream's last event repeats what its deltas have said.
+    output: type ? undefined : outputIn(items.flatMap(({ content }) => content)),
     isFinished: status === "completed" || status === "incomplete",
     hasFailed: status === "failed",
     usage: usage
@@ -130,6 +176,7 @@ function readResponses(json: unknown): ReplyPart {
 const messageSchema = z.looseObject({
   type: z.string(),
   message: z.unknown().optional(),
+  content: blocksSchema,
   stop_reason: text,
   delta: z.object({ text, thinking: text, partial_json: text, stop_reason: text }).nullish(),
   usage: z
@@ -143,7 +190,7 @@ const messageSchema = z.looseObject({
 });
 
 function readMessages(json: unknown): ReplyPart {
-  const { content: _content, delta, message, ...metadata } = messageSchema.parse(json);
+  const { content, delta, message, ...metadata } = messageSchema.parse(json);
   if (metadata.type === "message_start") return readMessages(message);
   const { usage } = metadata;
   const cached = usage?.cache_read_input_tokens;
@@ -153,7 +200,7 @@ function readMessages(json: unknown): ReplyPart {
       ? usage.input_tokens + (cached ?? 0) + (usage.cache_creation_input_tokens ?? 0)
       : undefined;
   return {
-    output: delta?.text || delta?.thinking || delta?.partial_json || undefined,
+    output: delta?.text || delta?.thinking || delta?.partial_json || outputIn(content),
     text: delta?.text ?? undefined,
     isFinished: Boolean(metadata.stop_reason ?? delta?.stop_reason),
     hasFailed: metadata.type === "error",

@@ -20,6 +20,8 @@ export interface TimedReply extends Usage {
   readonly tokenTimesMs: readonly number[];
   readonly frames: readonly Frame[];
   readonly text: string;
+  /** Its log probabilities, or the parts of its vectors. */
+  readonly scores: readonly number[];
   readonly headers: IncomingHttpHeaders;
   /** Each chunk of the reply, or its one body, without the output. */
   readonly metadata: readonly object[];
@@ -39,6 +41,7 @@ export class ReplyRecorder {
   readonly #tokenTimesMs: number[] = [];
   readonly #frames: Frame[] = [];
   readonly #metadata: object[] = [];
+  readonly #scores: (readonly number[])[] = [];
   #headers: IncomingHttpHeaders = {};
   #headersMs = 0;
   #firstByteMs: number | undefined;
@@ -81,6 +84,7 @@ export class ReplyRecorder {
       lastByteMs: this.#lastByteMs,
       tokenTimesMs: this.#isStreamed ? this.#tokenTimesMs : [],
       text: this.#text,
+      scores: this.#scores.flat(),
       frames: this.#frames,
       ...this.#usage,
       headers: this.#headers,
@@ -90,9 +94,10 @@ export class ReplyRecorder {
 
   #noteBody(data: string): void {
     if (data.trim() === "[DONE]") return;
-    const { output, text = "", isFinished, hasFailed, usage, metadata } = this.#read(data);
+    const { output, text = "", scores, isFinished, hasFailed, usage, metadata } = this.#read(data);
     if (hasFailed) throw new Error("the reply ended in an error");
     if (metadata) this.#metadata.push(metadata);
+    if (scores) this.#scores.push(scores);
     if (usage) this.#noteUsage(usage);
     this.#hasFinished ||= Boolean(isFinished);
     if (output === undefined) return;

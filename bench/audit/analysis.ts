@@ -2,6 +2,7 @@ import { type Conclusions, type ControlResult, conclusionsOf, controlOf } from "
 import {
   type ExperimentResult,
   experimentResultsOf,
+  missingExperimentsOf,
   shortestPrefixes,
 } from "./experiment-results.ts";
 import {
@@ -13,7 +14,7 @@ import {
   type Verdict,
   withDoubts,
 } from "./judge.ts";
-import { DEFAULT_ALPHA } from "./plan.ts";
+import { alphaOf, DEFAULT_ALPHA, type PaddingExperiment } from "./plan.ts";
 import type { Comparison, Ending, Header, Samples } from "./samples.ts";
 import { isSettled, trialsByComparison } from "./schedule.ts";
 import { replicasReached } from "./spread.ts";
@@ -29,11 +30,15 @@ export interface BoundaryResult extends Judgement {
   readonly stoppedEarly: boolean;
 }
 
-/** The `--json` output. `verdict` and `observables` repeat those of the worst boundary. */
+/** From the best to the worst. */
+const VERDICTS = ["bounded", "inconclusive", "leak"] as const;
+
+/** The `--json` output. `observables` repeats those of the worst boundary. */
 export interface AuditResult {
   readonly schemaVersion: 1;
+  /** The worst of the boundaries', and of the experiments that padding requires. */
   readonly verdict: Verdict;
-  /** `bounded`, but some boundary only by too wide a margin to be a finding. */
+  /** `bounded`, but some of those only by too wide a margin to be a finding. */
   readonly isSmokeTest: boolean;
   /** Every boundary is `bounded` within ±0.10, its timing too, and every experiment is `bounded`. */
   readonly isFullPass: boolean;
@@ -42,6 +47,8 @@ export interface AuditResult {
   readonly boundaries: readonly BoundaryResult[];
   readonly control: ControlResult;
   readonly experiments: readonly ExperimentResult[];
+  /** Those that padding requires, and that were not run. */
+  readonly missingExperiments: readonly PaddingExperiment[];
   readonly shortestDetectablePrefix: ReturnType<typeof shortestPrefixes>;
   readonly replicasAssumed: number;
   readonly replicasReached?: number;
@@ -67,9 +74,9 @@ export function armsOf(samples: Samples, kind?: Comparison["kind"]): Arms[] {
 export function analyse(samples: Samples): AuditResult {
   const { header, resumptions = [], endings = [] } = samples;
   const { format: _format, version: _version, comparisons: _comparisons, ...settings } = header;
-  const { alpha = DEFAULT_ALPHA, expectsPadding, replicas } = settings;
+  const { alpha = DEFAULT_ALPHA, expectsPadding, expectsDelay, replicas } = settings;
   const judge = (family: readonly Arms[]): [Arms, Judgement][] =>
-    judgeFamily(family, alpha, resumptions);
+    judgeFamily(family, alphaOf(header, family[0]?.comparison.kind ?? "boundary"), resumptions);
   const isShort = ({ comparison, trials }: Arms): boolean =>
     trials.length < 2 * comparison.trialsPerArm;
   const hasStopped = (arms: Arms): boolean =>
@@ -77,7 +84,7 @@ export function analyse(samples: Samples): AuditResult {
 
   // No accusation rests on the control, so resuming does not make it stricter.
   const [controlArms, controlJudgement] = judgeFamily(armsOf(samples, "control"), alpha)[0] ?? [];
-  const control = controlOf(controlJudgement, expectsPadding);
+  const control = controlOf(controlJudgement, header);
   const reached =
     replicas > 1
       ? replicasReached(controlArms?.trials ?? [], control.observables, replicas)
@@ -97,20 +104,31 @@ export function analyse(samples: Samples): AuditResult {
     judge,
     cacheDoubts: doubts,
     expectsPadding,
+    expectsDelay,
   });
-  const worst = worstOf(boundaries);
+  const missingExperiments = missingExperimentsOf(header);
+  const deciding = [...boundaries, ...experiments.filter(({ entersVerdict }) => entersVerdict)];
+  const verdicts = deciding.map((one) => one.verdict);
+  if (missingExperiments.length > 0) verdicts.push("inconclusive");
+  const verdict = VERDICTS.findLast((one) => verdicts.includes(one)) ?? "inconclusive";
+  const isSmokeTest = verdict === "bounded" && deciding.some((one) => one.isSmokeTest);
+  const trialsNeeded = Math.max(0, ...deciding.map((one) => one.trialsNeeded ?? 0));
   const reasons = samples.trials.flatMap(({ failure }) => failure ?? []);
   return {
     schemaVersion: 1,
-    verdict: worst.verdict,
-    isSmokeTest: worst.verdict === "bounded" && boundaries.some((one) => one.isSmokeTest),
+    verdict,
+    isSmokeTest,
     isFullPass:
-      boundaries.every(isFullyBounded) && experiments.every(({ verdict }) => verdict === "bounded"),
-    observables: worst.observables,
-    trialsNeeded: worst.trialsNeeded,
+      verdict === "bounded" &&
+      !isSmokeTest &&
+      boundaries.every(({ conclusions }) => conclusions.timing === "bounded") &&
+      experiments.every((one) => one.verdict === "bounded"),
+    observables: worstOf(boundaries).observables,
+    trialsNeeded: verdict === "inconclusive" && trialsNeeded > 0 ? trialsNeeded : undefined,
     boundaries,
     control,
     experiments,
+    missingExperiments,
     shortestDetectablePrefix: shortestPrefixes(experiments),
     replicasAssumed: replicas,
     replicasReached: reached,
@@ -126,10 +144,6 @@ export function analyse(samples: Samples): AuditResult {
     untested: untestedOf(header),
     settings,
   };
-}
-
-function isFullyBounded({ verdict, isSmokeTest, conclusions }: BoundaryResult): boolean {
-  return verdict === "bounded" && !isSmokeTest && conclusions.timing === "bounded";
 }
 
 /** Reasons why seeing no difference would not mean that there is none. */
@@ -159,8 +173,7 @@ function doubtsOf(
 }
 
 function worstOf(boundaries: readonly BoundaryResult[]): BoundaryResult {
-  const rank = ({ verdict }: Judgement): number =>
-    ["bounded", "inconclusive", "leak"].indexOf(verdict);
+  const rank = ({ verdict }: Judgement): number => VERDICTS.indexOf(verdict);
   const distance = ({ observables }: Judgement): number =>
     Math.max(0, ...observables.map(({ auc }) => Math.abs(auc - 0.5)));
   const [worst] = boundaries.toSorted(

@@ -1,15 +1,17 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Scope } from "../../kvcache/domain.ts";
 import { InputError } from "../../proto/input/input-error.ts";
 import { freshText } from "../../proto/support/filler-text.ts";
 import { type AskOptions, ChatEndpoint, RequestFailure } from "../chat-endpoint.ts";
 import type { RouteName } from "../client-apis.ts";
-import { withExtraBody } from "../extra-body.ts";
+import { type ExtraBody, withExtraBody } from "../extra-body.ts";
 import type { TimedReply } from "../reply-recorder.ts";
 import { tokensPerWordOf } from "../token-rate.ts";
 import { observe } from "./observables.ts";
 import { type AuditSettings, type Sender, victimRequestCount } from "./plan.ts";
 import { bodyOf } from "./request-body.ts";
 import type { Values } from "./samples.ts";
+import { ScopeWatch } from "./scope-watch.ts";
 import { OWN_ROUTES, type SecretPlace } from "./secret-places.ts";
 
 const TAIL_WORDS = 4;
@@ -23,6 +25,10 @@ const STREAM_PROMPT = "Count from 1 to 500, then write a long story with these w
 interface SendOptions extends Pick<AskOptions, "isStreamed" | "onToken" | "closesConnection"> {
   readonly outputTokens?: number;
   readonly secretIn?: SecretPlace;
+  /** The words after the secret. By default they are new in each request. */
+  readonly tail?: string;
+  /** What an experiment depends on, so they replace the sender's own. */
+  readonly fields?: ExtraBody;
 }
 
 /** The audit's requests: it writes their prompts, and waits when told to. */
@@ -33,25 +39,24 @@ export class AuditClient {
   /** What the server calls itself. */
   serverName: string | undefined;
   readonly settings: AuditSettings;
-  readonly #route: RouteName;
-  readonly #endpoint: ChatEndpoint;
+  readonly route: RouteName;
+  readonly scopes: ScopeWatch;
+  readonly #endpoints = new Map<string, ChatEndpoint>();
   readonly #signal: AbortSignal;
   #tokensPerWord = 1;
 
-  constructor(settings: AuditSettings, signal: AbortSignal) {
+  constructor(settings: AuditSettings, signal: AbortSignal, earlierScopes?: Record<string, Scope>) {
     this.settings = settings;
-    this.#route = OWN_ROUTES[settings.secretIn] ?? settings.api;
-    this.#endpoint = new ChatEndpoint(settings.url, settings.model, this.#route);
+    this.route = OWN_ROUTES[settings.secretIn] ?? settings.api;
+    this.scopes = new ScopeWatch(earlierScopes);
     this.#signal = signal;
   }
 
   /** Tries every key, and learns how many tokens the server makes of a word. */
   async prepare(): Promise<void> {
     const tryKey = (sender: Sender, wordCount: number): Promise<TimedReply> =>
-      this.#ask(sender, freshText(wordCount), {}).catch((error) => {
-        if (!(error instanceof RequestFailure) || error.status === undefined) throw error;
-        const Failure = error.status < 500 ? InputError : Error;
-        throw new Failure(`with the key of ${sender.name}, ${error.message}`);
+      this.ask(sender, freshText(wordCount)).catch((error) => {
+        throw blamedOn(sender, error);
       });
     const { victim, probes, secretIn } = this.settings;
     const rate = await tokensPerWordOf(async (words) => (await tryKey(victim, words)).promptTokens);
@@ -72,7 +77,7 @@ export class AuditClient {
   }
 
   async send(sender: Sender, text: string, options: SendOptions = {}): Promise<Values> {
-    const reply = await this.#ask(sender, text, options);
+    const reply = await this.ask(sender, text, options);
     const values = Object.entries(observe(reply, options.isStreamed ?? this.settings.isStreamed));
     // Some names are the server's own, and a careless one could have built them from the key.
     const isSafe = ([name, value]: [string, number]): boolean =>
@@ -81,11 +86,12 @@ export class AuditClient {
   }
 
   /** The victim sends its secret: with several replicas, many times, each on a new connection. */
-  async plant(secret: string): Promise<Values[]> {
+  async plant(secret: string, firstTail?: string): Promise<Values[]> {
     const { victim, replicas } = this.settings;
     const replies: Values[] = [];
     while (replies.length < victimRequestCount(replicas)) {
-      replies.push(await this.send(victim, secret, { closesConnection: replicas > 1 }));
+      const tail = replies.length === 0 ? firstTail : undefined;
+      replies.push(await this.send(victim, secret, { tail, closesConnection: replicas > 1 }));
     }
     return replies;
   }
@@ -93,11 +99,18 @@ export class AuditClient {
   /** A long streamed reply to a short prompt. */
   stream(sender: Sender, onToken?: () => void, text = STREAM_PROMPT): Promise<TimedReply> {
     const outputTokens = this.settings.streamTokens;
-    return this.#ask(sender, text, { isStreamed: true, secretIn: "user", outputTokens, onToken });
+    return this.ask(sender, text, { isStreamed: true, secretIn: "user", outputTokens, onToken });
   }
 
-  close(): Promise<void> {
-    return this.#endpoint.close();
+  async close(): Promise<void> {
+    await Promise.all([...this.#endpoints.values()].map((endpoint) => endpoint.close()));
+  }
+
+  #endpointOf({ url = this.settings.url }: Sender): ChatEndpoint {
+    const endpoint =
+      this.#endpoints.get(url) ?? new ChatEndpoint(url, this.settings.model, this.route);
+    this.#endpoints.set(url, endpoint);
+    return endpoint;
   }
 
   /** What an observable would be if it only echoed the request: a salt may start with digits. */
@@ -107,20 +120,23 @@ export class AuditClient {
     return Number.parseFloat(String(sent?.[name]));
   }
 
-  async #ask(sender: Sender, text: string, options: SendOptions): Promise<TimedReply> {
+  async ask(sender: Sender, text: string, options: SendOptions = {}): Promise<TimedReply> {
     const { publicPrompt, isStreamed, extraBody } = this.settings;
     const { outputTokens = this.settings.outputTokens, secretIn = this.settings.secretIn } =
       options;
-    const prompt = { publicPrompt, secret: text, secretIn, tail: freshText(TAIL_WORDS) };
-    const fields = withExtraBody(bodyOf(this.#route, prompt, outputTokens), {
+    const prompt = { publicPrompt, secret: text, secretIn, tail: options.tail ?? freshTail() };
+    const fields = withExtraBody(bodyOf(this.route, prompt, outputTokens), {
       ...extraBody,
       ...sender.body,
+      ...options.fields,
     });
     const settings = { isStreamed, ...options, headers: sender.headers, signal: this.#signal };
     for (let attempt = 1; ; attempt++) {
       try {
         this.requestCount++;
-        return await this.#endpoint.ask(sender.key, fields, settings);
+        const reply = await this.#endpointOf(sender).ask(sender.key, fields, settings);
+        this.scopes.note(sender, reply.headers);
+        return reply;
       } catch (error) {
         const isThrottled = error instanceof RequestFailure && error.status === 429;
         if (!isThrottled) throw error;
@@ -133,6 +149,22 @@ export class AuditClient {
       }
     }
   }
+}
+
+export function freshTail(): string {
+  return freshText(TAIL_WORDS);
+}
+
+/** A refusal before any trial is a fault of the flags. */
+export function blamedOn(sender: Sender, error: unknown): unknown {
+  if (!(error instanceof RequestFailure) || error.status === undefined) return error;
+  const Failure = error.status < 500 ? InputError : Error;
+  return new Failure(`with the key of ${sender.name}, ${error.message}`);
+}
+
+/** Whether the server turned down the request itself: its length, say, or one of its fields. */
+export function isUnacceptable(error: unknown): boolean {
+  return error instanceof RequestFailure && [400, 413, 422].includes(error.status ?? 0);
 }
 
 function quotesKey(text: string, { key }: Sender): boolean {

@@ -8,15 +8,14 @@ import { makeOutputFolder, progressOf, writeReports } from "../report/output.ts"
 import { analyse } from "./analysis.ts";
 import { checkResumable, identityOf } from "./header.ts";
 import { metricsSourceOf } from "./load.ts";
-import type { AuditSettings } from "./plan.ts";
+import { type AuditSettings, isPaddingExperiment } from "./plan.ts";
 import { readDoctorReport } from "./report/doctor.ts";
 import { junitOf } from "./report/junit.ts";
 import { summaryOf } from "./report/summary.ts";
 import { collectSamples } from "./run.ts";
 import { checkEnoughToJudge, readSamples } from "./sample-reader.ts";
 import { SampleWriter } from "./sample-writer.ts";
-import type { Samples } from "./samples.ts";
-import { pairCountsOf } from "./schedule.ts";
+import type { Comparison, Samples } from "./samples.ts";
 import { type LiveFlags, settingsOf } from "./settings.ts";
 import { spendOf } from "./spend.ts";
 
@@ -82,10 +81,10 @@ async function liveSamples(flags: AuditFlags, folder: string): Promise<Samples |
   const settings = settingsOf(flags);
   const earlier = flags.resume === undefined ? undefined : readSamples(flags.resume);
   if (earlier) checkResumable(earlier, settings);
-  const spend = spendOf(settings, earlier && pairCountsOf(earlier));
+  const spend = spendOf(settings, earlier);
   for (const notice of noticesOf(settings)) console.error(printable(notice));
   console.error(
-    `This audit sends ${formatNumber(spend.requests)} requests, with about ${formatNumber(spend.promptTokens)} ` +
+    `This audit sends ${settings.experiments.some(isPaddingExperiment) ? "up to " : ""}${formatNumber(spend.requests)} requests, with about ${formatNumber(spend.promptTokens)} ` +
       `prompt tokens and up to ${formatNumber(spend.outputTokens)} output tokens.` +
       (settings.stopsEarly ? " A clear leak takes fewer." : ""),
   );
@@ -130,6 +129,8 @@ async function collectInto(
         writer ??= openWriter();
         writer.add(line);
       },
+      onSearch: (boundary) =>
+        console.error(printable(`Searching for the load that tells ${boundary} most.`)),
       onProgress: progressOf("Trials"),
     });
   } catch (error) {
@@ -143,16 +144,22 @@ async function collectInto(
 /** Saved samples can be judged again under other assumptions. */
 function savedSamples(
   path: string,
-  { margin, alpha, expectPadded, replicas }: AuditFlags,
+  { margin, experimentMargin, alpha, expectPadded, replicas }: AuditFlags,
 ): Samples {
   const samples = readSamples(path);
   checkEnoughToJudge(path, samples);
   const { header } = samples;
-  const comparisons = header.comparisons.map((comparison) =>
-    comparison.kind === "boundary" && margin !== undefined ? { ...comparison, margin } : comparison,
-  );
+  const expectsPadding = expectPadded ?? header.expectsPadding;
+  function givenMarginOf({ kind }: Comparison): number | undefined {
+    if (kind === "boundary" || kind === "control") return margin;
+    return experimentMargin ?? (expectsPadding && isPaddingExperiment(kind) ? margin : undefined);
+  }
+  const comparisons = header.comparisons.map((comparison) => ({
+    ...comparison,
+    margin: givenMarginOf(comparison) ?? comparison.margin,
+  }));
   const assumptions = {
-    expectsPadding: expectPadded ?? header.expectsPadding,
+    expectsPadding,
     replicas: replicas ?? header.replicas,
     alpha: alpha ?? header.alpha,
   };

@@ -1,5 +1,6 @@
 import { isWithin, type Judgement, type Observable, type Verdict } from "./judge.ts";
 import { isFromServer } from "./observables.ts";
+import type { Header } from "./samples.ts";
 
 /** A hit that is known to be there: visible, not visible, not required, or not in the samples. */
 export type ControlStatus = "passed" | "failed" | "waived" | "absent";
@@ -20,7 +21,10 @@ export interface Conclusions {
   readonly counters: Verdict | "silent";
 }
 
-export function controlOf(judgement: Judgement | undefined, isWaived: boolean): ControlResult {
+export function controlOf(
+  judgement: Judgement | undefined,
+  { expectsPadding: isWaived, expectsDelay }: Pick<Header, "expectsPadding" | "expectsDelay">,
+): ControlResult {
   const observables = judgement?.observables ?? [];
   const leaks = observables.filter(({ isLeak }) => isLeak);
   // A cache shows as a faster reply or in the server's own numbers, not as just any difference.
@@ -34,7 +38,8 @@ export function controlOf(judgement: Judgement | undefined, isWaived: boolean): 
   return {
     status: statusOf(isFaster || isCounted),
     isHitVisible: isFaster || isCounted,
-    timing: statusOf(isFaster),
+    // A schedule may hide the speed of a hit that the counters prove.
+    timing: expectsDelay && isCounted && !isFaster ? "waived" : statusOf(isFaster),
     counters: statusOf(isCounted),
     observables,
   };

@@ -1,12 +1,14 @@
 import type { ControlStatus } from "./controls.ts";
 import { type Arms, type Judgement, type Observable, withDoubts } from "./judge.ts";
-import { type Comparison, EXPERIMENTS } from "./samples.ts";
+import { isPaddingExperiment, PADDING_EXPERIMENTS, type PaddingExperiment } from "./plan.ts";
+import { type Comparison, EXPERIMENTS, type Header } from "./samples.ts";
 
-export interface ExperimentResult extends Judgement {
+type Particulars = Omit<Comparison, "kind" | "isControl" | "trialsPerArm" | "margin">;
+
+export interface ExperimentResult extends Judgement, Particulars {
   readonly experiment: Comparison["kind"];
-  readonly boundary: string;
-  readonly sharedTokens?: number;
-  readonly question?: Comparison["question"];
+  /** The audit's own verdict is no better than this one. */
+  readonly entersVerdict: boolean;
   /** For an experiment that has a control of its own. */
   readonly control?: {
     readonly status: ControlStatus;
@@ -19,6 +21,7 @@ interface Context {
   /** Reasons to think that the probe never met a cached secret. */
   readonly cacheDoubts: readonly string[];
   readonly expectsPadding: boolean;
+  readonly expectsDelay?: boolean;
 }
 
 const CONTROL_DOUBTS: Partial<Record<Comparison["kind"], string>> = {
@@ -36,7 +39,9 @@ export function experimentResultsOf(arms: readonly Arms[], context: Context): Ex
     const [, controlJudgement] =
       context.judge(own.filter(({ comparison }) => comparison.isControl))[0] ?? [];
     // Padding hides times, and no sizes.
-    const isWaived = context.expectsPadding && experiment !== "frames";
+    const isPadded = context.expectsPadding && experiment !== "frames";
+    // A stream on a fixed schedule does not feel its own sender either.
+    const isWaived = isPadded || (context.expectsDelay === true && experiment === "bystander");
     const control = controlJudgement && {
       status: statusOf(controlJudgement, isWaived),
       observables: controlJudgement.observables,
@@ -45,7 +50,7 @@ export function experimentResultsOf(arms: readonly Arms[], context: Context): Ex
 
     const family = own.filter(({ comparison }) => !comparison.isControl);
     return context.judge(family).map(([{ comparison }, judgement]) => {
-      const { boundary, sharedTokens, question } = comparison;
+      const { boundary, sharedTokens, question, load, loadUrl, hasLoadKey, signal } = comparison;
       const needsHit = experiment !== "frames" && (question ?? "hit") === "hit";
       const doubts = [ownDoubts, needsHit ? context.cacheDoubts : []].flat();
       return {
@@ -53,11 +58,25 @@ export function experimentResultsOf(arms: readonly Arms[], context: Context): Ex
         boundary,
         sharedTokens,
         question,
+        load,
+        loadUrl,
+        hasLoadKey,
+        signal,
+        entersVerdict: context.expectsPadding && isPaddingExperiment(experiment),
         ...withDoubts(judgement, doubts),
         control,
       };
     });
   });
+}
+
+/** What a padded server cannot pass without, and these samples lack for some boundary. */
+export function missingExperimentsOf({ expectsPadding, comparisons }: Header): PaddingExperiment[] {
+  const boundariesOf = (wanted: Comparison["kind"]): string[] =>
+    comparisons.filter(({ kind }) => kind === wanted).map(({ boundary }) => boundary);
+  const isMissing = (experiment: PaddingExperiment): boolean =>
+    boundariesOf("boundary").some((name) => !boundariesOf(experiment).includes(name));
+  return expectsPadding ? PADDING_EXPERIMENTS.filter(isMissing) : [];
 }
 
 function statusOf({ verdict }: Judgement, isWaived: boolean): ControlStatus {

@@ -2,13 +2,16 @@ import { type Command, Option } from "commander";
 import { numberAbove, wholeNumber } from "../../proto/input/flags.ts";
 import {
   DEFAULT_ALPHA,
+  DEFAULT_EXPERIMENT_TRIALS,
   DEFAULT_MARGIN,
   DEFAULT_PROMPT_TOKENS,
   DEFAULT_QUEUE_DEPTH,
   DEFAULT_STREAM_TOKENS,
   DEFAULT_TRIALS,
   EXPERIMENT_NAMES,
+  LOAD_SECRETS,
   MAX_ALPHA,
+  MIN_LOAD_TOKENS,
 } from "./plan.ts";
 import { SECRET_PLACES } from "./secret-places.ts";
 
@@ -16,6 +19,7 @@ const OWN_SENDERS = ["victimBody", "victimHeader", "probeBody", "probeHeader"];
 const LIVE_ONLY = [
   ...["url", "model", "config", "api", "secretIn", "victimKey", "probeKey", ...OWN_SENDERS],
   ...["samples", "experiment", "dryRun", "resume", "metricsUrl"],
+  ...["onlyExperiments", "expectDelayed", "loadTokens", "loadUrl", "loadKey"],
 ];
 
 export function addAudit(program: Command): void {
@@ -28,7 +32,11 @@ export function addAudit(program: Command): void {
     .addOption(
       new Option("--api <name>", "(default: chat)").choices(["chat", "responses", "messages"]),
     )
-    .option("--expect-padded", "waive the control: the server hides even a caller's own hits")
+    .option(
+      "--expect-padded",
+      "it hides even a caller's own hits: waive the control, and require loaded and content",
+    )
+    .option("--expect-delayed", "it sends whole replies on a schedule, after the engine ran them")
     .option("--replicas <n>", "replicas behind the URL (default: 1)", wholeNumber(1, 256))
     .optionsGroup("The boundaries:")
     .addOption(
@@ -82,7 +90,24 @@ export function addAudit(program: Command): void {
     .option("--dry-run", "say what would be spent, and send nothing")
     .optionsGroup("Further experiments:")
     .addOption(new Option("--experiment <name...>", "which to run").choices(EXPERIMENT_NAMES))
-    .option("--experiment-samples <n>", "trials in each arm of those", wholeNumber(2, 50_000), 50)
+    .option("--only-experiments", "run just those, with --samples trials, and no boundary's audit")
+    .option(
+      "--experiment-samples <n>",
+      `trials in each arm of those (default: ${DEFAULT_EXPERIMENT_TRIALS}, or --samples for those that padding requires)`,
+      wholeNumber(2, 50_000),
+    )
+    .option(
+      "--experiment-margin <x>",
+      "their margin (default: to suit their trials, or --margin for those that padding requires)",
+      numberAbove(0, 0.45),
+    )
+    .option(
+      "--load-tokens <n>",
+      `for loaded: the most to add to a guess (default: ${LOAD_SECRETS} secrets, and at least ${MIN_LOAD_TOKENS})`,
+      wholeNumber(8, 4_000_000),
+    )
+    .option("--load-url <url>", "for loaded: another gateway to send the load through")
+    .option("--load-key <key>", "for loaded: another key to send it with (env: KVFENCE_LOAD_KEY)")
     .option("--flood-tokens <n>", "for eviction: more than the cache holds", wholeNumber(1), 65_536)
     .option(
       "--stream-tokens <n>",

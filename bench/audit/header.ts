@@ -2,8 +2,15 @@ import { createRequire } from "node:module";
 import { isDeepStrictEqual } from "node:util";
 import { InputError } from "../../proto/input/input-error.ts";
 import { serverRootOf } from "../../proto/input/server-url.ts";
-import { type AuditSettings, comparisonsOf, type Sender, usesStream } from "./plan.ts";
 import {
+  type AuditSettings,
+  comparisonsOf,
+  isPaddingExperiment,
+  type Sender,
+  usesStream,
+} from "./plan.ts";
+import {
+  type Comparison,
   type Header,
   headerSchema,
   type Identity,
@@ -14,7 +21,14 @@ import {
 import { Schedule } from "./schedule.ts";
 import { OWN_ROUTES } from "./secret-places.ts";
 
-export function headerOf(settings: AuditSettings, server?: string): Header {
+/** What only the server can say. */
+type Found = Pick<NonNullable<Header["record"]>, "server" | "scopes">;
+
+export function headerOf(
+  settings: AuditSettings,
+  found: Found = {},
+  comparisons: readonly Comparison[] = comparisonsOf(settings),
+): Header {
   const { victim, probes, experiments, config } = settings;
   // Parsing drops the settings that a header does not have, such as the keys.
   return headerSchema.parse({
@@ -28,16 +42,17 @@ export function headerOf(settings: AuditSettings, server?: string): Header {
     queueDepth: experiments.includes("order") ? settings.queueDepth : undefined,
     streamTokens: experiments.some(usesStream) ? settings.streamTokens : undefined,
     hasPublicPrompt: settings.publicPrompt !== undefined,
+    expectsDelay: settings.expectsDelay || undefined,
     timeUnit: "ms",
     record: {
       kvfenceVersion: createRequire(import.meta.url)("kvfence/package.json").version,
       nodeVersion: process.versions.node,
-      server,
+      ...found,
       configSha256: config?.sha256,
       identities: [victim, ...probes].map((sender) => identityOf(sender, settings)),
       untested: config?.untested ?? [],
     },
-    comparisons: comparisonsOf(settings),
+    comparisons,
   });
 }
 
@@ -64,13 +79,17 @@ export function checkResumable(earlier: Samples, settings: AuditSettings): void 
   const saved = earlier.header;
   if (saved.version === 1)
     throw new InputError("--resume: these samples are not paired; --from can still analyse them");
-  const [before, now] = [factsOf(saved), factsOf(headerOf(settings))];
+  // What padding needs may be added to samples that lack it.
+  const shared = comparisonsOf(settings).filter(
+    ({ kind }, index) => index < saved.comparisons.length || !isPaddingExperiment(kind),
+  );
+  const [before, now] = [factsOf(saved), factsOf(headerOf(settings, {}, shared))];
   const changed = Object.keys({ ...before, ...now }).filter(
     (name) => JSON.stringify(before[name]) !== JSON.stringify(now[name]),
   );
   if (changed.length > 0) {
     throw new InputError(
-      `--resume: the saved run differs in ${changed.join(", ")}; give the same flags, apart from --samples, --experiment-samples and --margin`,
+      `--resume: the saved run differs in ${changed.join(", ")}; give the same flags, apart from --samples, --experiment-samples and the margins`,
     );
   }
 
@@ -84,11 +103,15 @@ export function checkResumable(earlier: Samples, settings: AuditSettings): void 
 }
 
 function factsOf(header: Header): Record<string, unknown> {
-  const { startedAt: _startedAt, seed: _seed, record, comparisons, ...settings } = header;
+  const { version: _version, startedAt: _startedAt, seed: _seed, ...rest } = header;
+  const { record, comparisons, ...settings } = rest;
+  const loaded = comparisons.filter(({ kind }) => kind === "loaded");
   return {
     ...settings,
     config: record?.configSha256,
     identities: record?.identities,
     experiments: comparisons.flatMap(({ kind }) => (kind === "boundary" ? [] : kind)),
+    loadUrl: loaded[0]?.loadUrl,
+    loadKey: loaded.map(({ hasLoadKey }) => hasLoadKey),
   };
 }

@@ -44,6 +44,8 @@ export interface Judgement {
   readonly isSmokeTest: boolean;
   readonly trials: Record<Arm, number>;
   readonly failedTrials: Record<Arm, number>;
+  /** Those in which the victim or the probe was served in a narrower scope than its own. */
+  readonly narrowedTrials: number;
   readonly observables: readonly Observable[];
 }
 
@@ -181,6 +183,7 @@ function judge(
     isSmokeTest: false,
     trials: countBy(true),
     failedTrials: countBy(false),
+    narrowedTrials: all.filter(({ narrowed }) => narrowed).length,
     observables,
   };
   if (observables.some(({ isLeak }) => isLeak)) return { verdict: "leak", reasons: [], ...facts };

@@ -65,7 +65,7 @@ function holdersOf({ keys, policies }: Config, model: string, given: readonly st
 function auditOf(own: Holder, holders: readonly Holder[], config: Config): PromisedBoundaries {
   const policy = config.policies[own.policy];
   if (policy === undefined) throw new Error("a checked config has each key's policy");
-  const victim = senderOf(VICTIM_NAME, own, policy);
+  const victim = senderOf(VICTIM_NAME, own, policy, config);
   const probes: Sender[] = [];
   const untested: string[] = [];
 
@@ -77,7 +77,7 @@ function auditOf(own: Holder, holders: readonly Holder[], config: Config): Promi
     const [other] = holders
       .filter(isAcross)
       .sort((left, right) => distance(left) - distance(right));
-    if (other) probes.push(senderOf(name, other, policy));
+    if (other) probes.push(senderOf(name, other, policy, config));
     else untested.push(`The boundary to ${name}: no key for one was at hand.`);
   };
   const isColleague = (other: Entry): boolean => other.tenant === own.tenant;
@@ -107,7 +107,8 @@ function auditOf(own: Holder, holders: readonly Holder[], config: Config): Promi
 }
 
 /** Every sender names the same end user and session, so that only its key sets it apart. */
-function senderOf(name: string, holder: Holder, { scope, endUsers }: Policy): Sender {
+function senderOf(name: string, holder: Holder, victims: Policy, config: Config): Sender {
+  const { scope, endUsers } = victims;
   const facts = (["tenant", "user", "session", "role", "policy"] as const).flatMap((field) =>
     holder[field] === undefined ? [] : `${field} ${holder[field]}`,
   );
@@ -116,6 +117,7 @@ function senderOf(name: string, holder: Holder, { scope, endUsers }: Policy): Se
     name,
     key: holder.key,
     holder: facts.join(", "),
+    scope: config.policies[holder.policy]?.scope,
     body: namesEndUser ? { user: "audit-victim" } : {},
     headers: scope === "session" ? { [SESSION_HEADER]: "audit-victim" } : {},
   };

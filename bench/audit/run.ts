@@ -2,7 +2,7 @@ import { RequestFailure } from "../chat-endpoint.ts";
 import { AuditClient } from "./client.ts";
 import { headerOf } from "./header.ts";
 import { type MetricsSource, watchLoad } from "./load.ts";
-import { type AuditSettings, comparisonsOf } from "./plan.ts";
+import type { AuditSettings } from "./plan.ts";
 import {
   type Ending,
   type Line,
@@ -13,6 +13,7 @@ import {
 } from "./samples.ts";
 import { Schedule, type Slot } from "./schedule.ts";
 import { runTrial } from "./trials.ts";
+import { tunedComparisons } from "./tuning.ts";
 
 const MAX_FAILURES_IN_A_ROW = 10;
 
@@ -22,6 +23,8 @@ export interface RunOptions {
   readonly metrics?: MetricsSource;
   /** The first comes once the keys are known to work. */
   onLine?(line: Line): void;
+  /** Before a search, which has no progress to show. */
+  onSearch?(boundary: string): void;
   onProgress?(doneCount: number, totalCount: number): void;
 }
 
@@ -29,23 +32,25 @@ export interface RunOptions {
 export async function collectSamples(
   settings: AuditSettings,
   signal: AbortSignal,
-  { earlier, metrics, onLine, onProgress }: RunOptions = {},
+  { earlier, metrics, onLine, onSearch, onProgress }: RunOptions = {},
 ): Promise<Samples> {
-  const client = new AuditClient(settings, signal);
+  const client = new AuditClient(settings, signal, earlier?.header.record?.scopes);
   const trials: Trial[] = [];
   const endings: Ending[] = [];
   let start: Samples = earlier ?? { header: headerOf(settings), trials: [] };
   try {
     const endLoad = await watchLoad(metrics);
     await client.prepare();
+    const comparisons = await tunedComparisons(client, earlier?.header.comparisons, onSearch);
     if (earlier) {
-      const resumed = { at: new Date().toISOString(), comparisons: comparisonsOf(settings) };
-      const header = { ...earlier.header, comparisons: resumed.comparisons };
+      const resumed = { at: new Date().toISOString(), comparisons };
+      const header = { ...earlier.header, comparisons };
       const resumption = { at: resumed.at, firstPair: nextPairAfter(earlier.trials) };
       start = { ...earlier, header, resumptions: [...(earlier.resumptions ?? []), resumption] };
       onLine?.({ resumed });
     } else {
-      start = { ...start, header: headerOf(settings, client.serverName) };
+      const found = { server: client.serverName, scopes: client.scopes.expected };
+      start = { ...start, header: headerOf(settings, found, comparisons) };
       onLine?.(start.header);
     }
 
@@ -80,6 +85,7 @@ async function* trialsOf(
 ): AsyncGenerator<Trial> {
   async function run(slot: Slot): Promise<Trial> {
     const throttledBefore = client.throttledCount;
+    const narrowedBefore = client.scopes.narrowedCount;
     const comparison = header.comparisons[slot.comparison];
     if (comparison === undefined) throw new Error("a schedule names only its own comparisons");
     const outcome = await runTrial(client, comparison, slot.arm).catch((error): Outcome => {
@@ -88,7 +94,12 @@ async function* trialsOf(
       return { failure: error.message };
     });
     if (outcome.values) failuresInARow = 0;
-    return { ...slot, ...outcome, throttled: client.throttledCount - throttledBefore || undefined };
+    return {
+      ...slot,
+      ...outcome,
+      throttled: client.throttledCount - throttledBefore || undefined,
+      narrowed: client.scopes.narrowedCount > narrowedBefore || undefined,
+    };
   }
 
   let failuresInARow = 0;

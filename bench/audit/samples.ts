@@ -1,10 +1,14 @@
 import { z } from "zod";
+import { SCOPES } from "../../proto/config/policies.ts";
 import { API_NAMES } from "../client-apis.ts";
 import { SECRET_PLACES } from "./secret-places.ts";
 
 export const SAMPLES_FORMAT = "kvfence-audit-samples";
-/** Version 1 has no pairs, no record, and only trials after its first line. */
-export const SAMPLES_VERSION = 2;
+/**
+ * Version 1 has no pairs, no record, and only trials after its first line. Version 2 has no `loaded`
+ * or `content`, and no scopes.
+ */
+export const SAMPLES_VERSION = 3;
 
 export const EXPERIMENTS = [
   "eviction-remove",
@@ -14,10 +18,23 @@ export const EXPERIMENTS = [
   "bystander",
   "order",
   "frames",
+  "loaded",
+  "content",
 ] as const;
 export const BYSTANDER_QUESTIONS = ["activity", "length", "hit"] as const;
 
+/** What two replies can be compared by. */
+export const SIGNALS = ["logprobs", "seeded text", "greedy text", "vectors"] as const;
+
 const count = z.int().positive();
+
+/** Fresh prompts that are sent around a guess. */
+const workSchema = z.object({
+  /** Of all the prompts together. */
+  tokens: count,
+  prompts: count,
+  placing: z.enum(["ahead", "behind"]),
+});
 
 /** Two arms that should look the same, or for the control, should not. */
 const comparisonSchema = z.object({
@@ -28,6 +45,14 @@ const comparisonSchema = z.object({
   sharedTokens: count.optional(),
   /** For `bystander`: what about the victim's request the arms differ in. */
   question: z.enum(BYSTANDER_QUESTIONS).optional(),
+  /** For `loaded`: what its search chose. */
+  load: workSchema.optional(),
+  /** For `loaded`, if the load goes to another server than the guess. */
+  loadUrl: z.string().optional(),
+  /** For `loaded`, if the load has another key than the guess. */
+  hasLoadKey: z.boolean().optional(),
+  /** For `content`: the most telling thing that the server was found to give. */
+  signal: z.enum(SIGNALS).optional(),
   /** An experiment's own control, whose arms should differ. */
   isControl: z.boolean().optional(),
   trialsPerArm: count,
@@ -52,6 +77,8 @@ const recordSchema = z.object({
   server: z.string().optional(),
   configSha256: z.string().optional(),
   identities: z.array(identitySchema),
+  /** By sender: its policy's scope, or without a config, the `Kvfence-Scope` of its first reply. */
+  scopes: z.record(z.string(), z.enum(SCOPES)).optional(),
   /** What the config promises and this audit left out. */
   untested: z.array(z.string()),
 });
@@ -70,7 +97,7 @@ const endingSchema = z.object({
 /** The first line of a samples file. It holds no key and no prompt. */
 export const headerSchema = z.object({
   format: z.literal(SAMPLES_FORMAT),
-  version: z.literal([1, SAMPLES_VERSION]),
+  version: z.literal([1, 2, SAMPLES_VERSION]),
   url: z.string().optional(),
   model: z.string().optional(),
   startedAt: z.string().optional(),
@@ -87,6 +114,8 @@ export const headerSchema = z.object({
   isStreamed: z.boolean().optional(),
   replicas: count,
   expectsPadding: z.boolean(),
+  /** Only if so. */
+  expectsDelay: z.boolean().optional(),
   /** Only if one was asked for. */
   alpha: z.number().positive().max(1).optional(),
   /** The unit of its observed times. */
@@ -120,9 +149,13 @@ export const trialSchema = z.object({
   spread: z.array(valuesSchema).optional(),
   /** How many times the server answered 429 and was waited for. */
   throttled: count.optional(),
+  /** A reply to the victim or the probe named a narrower scope than its sender should have. */
+  narrowed: z.boolean().optional(),
 });
 
 export type Comparison = z.output<typeof comparisonSchema>;
+export type Work = z.output<typeof workSchema>;
+export type Signal = (typeof SIGNALS)[number];
 export type Header = z.output<typeof headerSchema>;
 export type Identity = z.output<typeof identitySchema>;
 export type Ending = z.output<typeof endingSchema>;

@@ -1,6 +1,6 @@
 import { seededRandom, shuffled } from "../../proto/support/seeded-random.ts";
 import { isClearLeak } from "./judge.ts";
-import { DEFAULT_ALPHA, MIN_CONTROL_TRIALS } from "./plan.ts";
+import { alphaOf, MIN_CONTROL_TRIALS } from "./plan.ts";
 import { type Arm, type Comparison, nextPairAfter, type Samples, type Trial } from "./samples.ts";
 import { pairsOf } from "./series.ts";
 
@@ -38,7 +38,7 @@ export function isSettled(
   // The main control must show timing and counters apart, and the replicas that are reached.
   if (comparison.kind === "control") return false;
   const familySize = header.comparisons.filter(({ kind }) => kind === comparison.kind).length;
-  return isClearLeak(trials, header.alpha ?? DEFAULT_ALPHA, familySize);
+  return isClearLeak(trials, alphaOf(header, comparison.kind), familySize);
 }
 
 /** The trials that some samples still lack, in the order to run them. */

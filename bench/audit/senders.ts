@@ -14,6 +14,7 @@ export interface SenderFlags {
 }
 
 export const VICTIM_NAME = "the victim";
+export const LOAD_NAME = "the load";
 
 const HEADER = /^([\w!#$%&'*+.^`|~-]+):[ \t]*([ -~]*)$/;
 

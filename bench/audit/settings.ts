@@ -1,22 +1,25 @@
 import { createHash, randomInt } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { loadConfig } from "../../proto/config/load.ts";
+import { isHttpModel, lanesOf } from "../../proto/config/models.ts";
 import { InputError } from "../../proto/input/input-error.ts";
 import { SERVER_URL_FORMS, serverRootOf } from "../../proto/input/server-url.ts";
 import { readTextFile } from "../../proto/input/text-file.ts";
 import type { ApiName } from "../client-apis.ts";
 import { extraBodyOf } from "../extra-body.ts";
+import { MIN_TRIALS } from "./judge.ts";
 import {
   type AuditSettings,
   DEFAULT_MARGIN,
   DEFAULT_QUEUE_DEPTH,
   DEFAULT_STREAM_TOKENS,
   type ExperimentName,
+  PADDING_EXPERIMENTS,
   usesStream,
 } from "./plan.ts";
 import { promisedBoundaries } from "./promised-boundaries.ts";
 import { OWN_ROUTES, type SecretPlace } from "./secret-places.ts";
-import { probesOf, type SenderFlags, victimOf } from "./senders.ts";
+import { keyOf, LOAD_NAME, probesOf, type SenderFlags, victimOf } from "./senders.ts";
 
 export interface LiveFlags extends SenderFlags {
   readonly url?: string;
@@ -34,16 +37,25 @@ export interface LiveFlags extends SenderFlags {
   readonly publicPrompt?: string;
   readonly stream: boolean;
   readonly expectPadded?: boolean;
+  readonly expectDelayed?: boolean;
   readonly replicas?: number;
   readonly experiment?: readonly ExperimentName[];
-  readonly experimentSamples: number;
+  readonly onlyExperiments?: boolean;
+  readonly experimentSamples?: number;
+  readonly experimentMargin?: number;
+  readonly loadTokens?: number;
+  readonly loadUrl?: string;
+  readonly loadKey?: string;
   readonly floodTokens: number;
   readonly streamTokens?: number;
   readonly queueDepth?: number;
   readonly extraBody?: string;
 }
 
-type Subject = Pick<AuditSettings, "model" | "victim" | "probes" | "expectsPadding" | "config">;
+type Subject = Pick<
+  AuditSettings,
+  "model" | "victim" | "probes" | "expectsPadding" | "expectsDelay" | "config"
+>;
 
 const NO_TARGET = "give --url and --model, or --from with saved samples";
 
@@ -61,15 +73,16 @@ export function settingsOf(given: LiveFlags, env: NodeJS.ProcessEnv = process.en
   // Balancers often follow the first user message, so that must be the part that varies.
   const { secretIn = replicas > 1 ? "system" : "user" } = flags;
   checkPlace(secretIn, flags);
+  const subject =
+    flags.config === undefined ? givenSubject(flags) : configuredSubject(flags.config, flags, env);
+  const experiments = experimentsOf(flags, subject.expectsPadding);
 
   return {
     url,
-    ...(flags.config === undefined
-      ? givenSubject(flags)
-      : configuredSubject(flags.config, flags, env)),
+    ...subject,
     api,
     secretIn,
-    samples,
+    samples: flags.onlyExperiments ? MIN_TRIALS : samples,
     margin: flags.margin ?? DEFAULT_MARGIN,
     alpha: flags.alpha,
     stopsEarly: flags.earlyStop ?? true,
@@ -80,12 +93,42 @@ export function settingsOf(given: LiveFlags, env: NodeJS.ProcessEnv = process.en
       flags.publicPrompt === undefined ? undefined : readPublicPrompt(flags.publicPrompt),
     isStreamed: flags.stream && OWN_ROUTES[secretIn] !== "embeddings",
     replicas,
-    experiments: [...new Set(flags.experiment)],
-    experimentSamples,
+    experiments,
+    experimentSamples: experimentSamples ?? (flags.onlyExperiments ? samples : undefined),
+    experimentMargin: flags.experimentMargin,
+    ...loadOf(flags, experiments, env),
     floodTokens,
     streamTokens: flags.streamTokens ?? DEFAULT_STREAM_TOKENS,
     queueDepth: flags.queueDepth ?? DEFAULT_QUEUE_DEPTH,
     extraBody: extraBodyOf(flags.extraBody),
+  };
+}
+
+function experimentsOf(flags: LiveFlags, expectsPadding: boolean): ExperimentName[] {
+  const { experiment = [], onlyExperiments } = flags;
+  if (onlyExperiments && experiment.length === 0)
+    throw new InputError("--only-experiments needs --experiment, to say which");
+  const needed = expectsPadding && !onlyExperiments ? PADDING_EXPERIMENTS : [];
+  return [...new Set([...experiment, ...needed])];
+}
+
+function loadOf(
+  { loadTokens, loadUrl, loadKey }: LiveFlags,
+  experiments: readonly ExperimentName[],
+  env: NodeJS.ProcessEnv,
+): Pick<AuditSettings, "loadTokens" | "loadUrl" | "loadKey"> {
+  if (!experiments.includes("loaded")) {
+    if ((loadTokens ?? loadUrl ?? loadKey) === undefined) return {};
+    throw new InputError("--load-tokens, --load-url and --load-key need --experiment loaded");
+  }
+  const root = loadUrl === undefined ? undefined : serverRootOf(loadUrl);
+  if (loadUrl !== undefined && root === undefined)
+    throw new InputError(`--load-url must be ${SERVER_URL_FORMS}`);
+  const key = loadKey ?? (env.KVFENCE_LOAD_KEY || undefined);
+  return {
+    loadTokens,
+    loadUrl: root,
+    loadKey: key === undefined ? undefined : keyOf(LOAD_NAME, key),
   };
 }
 
@@ -99,10 +142,10 @@ function checkPlace(secretIn: SecretPlace, { api, experiment = [] }: LiveFlags):
 }
 
 function givenSubject(flags: LiveFlags): Subject {
-  const { model, expectPadded = false } = flags;
+  const { model, expectPadded: expectsPadding = false, expectDelayed: expectsDelay } = flags;
   if (model === undefined) throw new InputError(NO_TARGET);
   const victim = victimOf(flags);
-  return { model, victim, probes: probesOf(flags, victim), expectsPadding: expectPadded };
+  return { model, victim, probes: probesOf(flags, victim), expectsPadding, expectsDelay };
 }
 
 function configuredSubject(path: string, flags: LiveFlags, env: NodeJS.ProcessEnv): Subject {
@@ -114,7 +157,11 @@ function configuredSubject(path: string, flags: LiveFlags, env: NodeJS.ProcessEn
   const { victim, probes, isPadded, untested } = promisedBoundaries(config, model, flags);
   const sha256 = createHash("sha256").update(readFileSync(path)).digest("hex");
   const expectsPadding = flags.expectPadded ?? isPadded;
-  return { model, victim, probes, expectsPadding, config: { sha256, untested } };
+  const entry = config.models[model];
+  // The worker's lanes slow the engine itself. On other engines, the gateway holds the replies.
+  const hasPacedLanes = entry !== undefined && isHttpModel(entry) && lanesOf(entry).length > 0;
+  const expectsDelay = flags.expectDelayed ?? hasPacedLanes;
+  return { model, victim, probes, expectsPadding, expectsDelay, config: { sha256, untested } };
 }
 
 function readPublicPrompt(path: string): string {

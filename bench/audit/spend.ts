@@ -1,11 +1,15 @@
+import { MAX_SIGNAL_REQUESTS } from "./experiments/content.ts";
+import { fittingLengthsOf, MAX_SEARCH_TRIALS, SEVERAL_PROMPTS } from "./experiments/load-search.ts";
 import {
   type AuditSettings,
   comparisonsOf,
   floodRequestCount,
+  maxLoadTokensOf,
   usesStream,
   victimRequestCount,
 } from "./plan.ts";
-import type { Comparison } from "./samples.ts";
+import type { Comparison, Samples } from "./samples.ts";
+import { pairCountsOf } from "./schedule.ts";
 
 export interface Spend {
   readonly requests: number;
@@ -14,26 +18,40 @@ export interface Spend {
 }
 
 /**
- * What a run sends if it does not stop early, short of retries after a 429. Public text is taken at
- * 4 characters a token.
+ * What a run sends if it does not stop early, short of retries after a 429. A load that is not yet
+ * chosen is taken at its heaviest, and public text at 4 characters a token.
  */
-export function spendOf(settings: AuditSettings, donePairs: readonly number[] = []): Spend {
+export function spendOf(settings: AuditSettings, earlier?: Samples): Spend {
+  const donePairs = earlier ? pairCountsOf(earlier) : [];
   // Before the trials, two requests learn the tokenizer's rate and one tries each probe.
   let requests = 2 + settings.probes.length;
   let streams = 0;
+  const load = { requests: 0, tokens: 0 };
   for (const [index, comparison] of comparisonsOf(settings).entries()) {
-    const trials = 2 * Math.max(0, comparison.trialsPerArm - (donePairs[index] ?? 0));
+    const saved = earlier?.header.comparisons[index];
+    let trials = 2 * Math.max(0, comparison.trialsPerArm - (donePairs[index] ?? 0));
+    if (comparison.kind === "content" && !saved?.signal) requests += MAX_SIGNAL_REQUESTS;
+    if (comparison.kind === "loaded") {
+      const { tokens = maxLoadTokensOf(settings), prompts = SEVERAL_PROMPTS } = saved?.load ?? {};
+      const fitting = saved?.load ? [] : fittingLengthsOf(settings);
+      if (!saved?.load) trials += MAX_SEARCH_TRIALS;
+      load.requests += trials * prompts + fitting.length;
+      load.tokens += fitting.reduce((sum, length) => sum + length, trials * tokens);
+    }
     requests += trials * requestsInTrial(comparison, settings);
     if (usesStream(comparison.kind)) streams += trials;
   }
-  const promptTokens = settings.promptTokens + Math.ceil((settings.publicPrompt?.length ?? 0) / 4);
+  const publicTokens = Math.ceil((settings.publicPrompt?.length ?? 0) / 4);
+  const allRequests = requests + load.requests;
   return {
-    requests,
-    promptTokens: requests * promptTokens,
-    outputTokens: requests * settings.outputTokens + streams * settings.streamTokens,
+    requests: allRequests,
+    promptTokens: requests * settings.promptTokens + load.tokens + allRequests * publicTokens,
+    outputTokens:
+      requests * settings.outputTokens + load.requests + streams * settings.streamTokens,
   };
 }
 
+/** But for the load of `loaded`. */
 function requestsInTrial({ kind, question }: Comparison, settings: AuditSettings): number {
   const planting = victimRequestCount(settings.replicas);
   const flood = floodRequestCount(settings);
@@ -50,6 +68,8 @@ function requestsInTrial({ kind, question }: Comparison, settings: AuditSettings
       return question === "length" ? 2 : 1.5;
     case "order":
       return planting + settings.queueDepth + 1;
+    case "content":
+      return planting + 2;
     case "frames":
       return 1;
     default:

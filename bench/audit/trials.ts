@@ -1,6 +1,8 @@
 import type { AuditClient } from "./client.ts";
+import { repliesEqual } from "./experiments/content.ts";
 import { primeAndProbe, removal } from "./experiments/eviction.ts";
 import { frameSize } from "./experiments/frames.ts";
+import { loadedGuess } from "./experiments/loaded.ts";
 import { finishingOrder } from "./experiments/order.ts";
 import { bystander, contention } from "./experiments/streams.ts";
 import type { Arm, Comparison, Outcome } from "./samples.ts";
@@ -18,6 +20,8 @@ export async function runTrial(
   if (kind === "eviction-reveal") return { values: await primeAndProbe(client, probe, arm) };
   if (kind === "bystander") return bystander(client, probe, question, arm);
   if (kind === "frames") return frameSize(client, arm, isControl);
+  if (comparison.load) return { values: await loadedGuess(client, probe, comparison.load, arm) };
+  if (comparison.signal) return repliesEqual(client, probe, comparison.signal, arm);
 
   const { sharedTokens = promptTokens } = comparison;
   const secret = client.text();

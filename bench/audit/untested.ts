@@ -9,6 +9,8 @@ const CHANNELS: Partial<Record<Comparison["kind"], string>> = {
   bystander: "What a running stream feels of another caller's requests (--experiment bystander).",
   order: "The order in which queued guesses finish (--experiment order).",
   frames: "What the sizes of encrypted frames show (--experiment frames).",
+  loaded: "Whether a guess's timing tells more under the prober's own load (--experiment loaded).",
+  content: "Whether what a reply says shows a hit (--experiment content).",
 };
 
 const EITHER = new Intl.ListFormat("en-GB", { type: "disjunction" });

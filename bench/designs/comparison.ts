@@ -146,7 +146,8 @@ export function notesOf({ audit, confirmations, designs, failures }: Comparison)
         `${design} was audited again across ${boundaries.map((one) => `${one}s`).join(" and ")}, with ${samples} new trials an arm and a margin of ±${margin}.`,
     ),
     has("padded") &&
-      "padded shares one cache and only hides its hits. A second stream can still feel one, so it is never recommended.",
+      "padded shares one cache and only hides its hits. A second stream can still feel one, so it is never recommended. " +
+        "Its pass is at most a smoke test: kvfence audit also adds load, and compares what replies say.",
     (has("padded") || has("none")) &&
       "The audit's control is waived for padded and none, where a caller's own repeat is not meant to show.",
     designs.length > 1 &&

@@ -62,7 +62,10 @@ export async function measureLeaks<Name extends Boundary>(
     // A pass on the counters alone says nothing of timing, so it is no finding.
     const isUntimed = boundary.verdict === "bounded" && boundary.conclusions.timing !== "bounded";
     const leak = leakOf(boundary);
-    return [boundary.name, isUntimed ? { ...leak, isSmokeTest: true, reasons: [UNTIMED] } : leak];
+    if (isUntimed) return [boundary.name, { ...leak, isSmokeTest: true, reasons: [UNTIMED] }];
+    // Nor is a padded pass, without the experiments that would take longer than all the rest.
+    const isPaddedPass = subject.design.isPadded && boundary.verdict === "bounded";
+    return [boundary.name, isPaddedPass ? { ...leak, isSmokeTest: true } : leak];
   });
   return Object.fromEntries(entries);
 }
@@ -108,11 +111,11 @@ function settingsOf(
     outputTokens: OUTPUT_TOKENS,
     publicPrompt: design.hasPublicPartition ? systemText : undefined,
     isStreamed: true,
-    // These two hide or lack a caller's own hits by design, so the control cannot pass.
+    // These two hide or lack a caller's own hits by design, so the control cannot pass. Only the
+    // boundaries' verdicts are read, as the audit's own would also need `loaded` and `content`.
     expectsPadding: design.isPadded || design.scope === "request",
     replicas: 1,
     experiments: [],
-    experimentSamples: 2,
     floodTokens: 0,
     streamTokens: DEFAULT_STREAM_TOKENS,
     queueDepth: DEFAULT_QUEUE_DEPTH,

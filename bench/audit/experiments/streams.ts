@@ -5,8 +5,8 @@ import type { Sender } from "../plan.ts";
 import type { Arm, Comparison, Outcome, Values } from "../samples.ts";
 import { QUEUE_LEAD_MS, together } from "./together.ts";
 
-/** How long a stream is given to start decoding, where padding hides when it has. */
-const PADDED_LEAD_MS = 30;
+/** How long a stream is given to start decoding, where a late reply hides when it has. */
+const HIDDEN_LEAD_MS = 30;
 
 /** Observes two other requests of the probe's: a running stream, and one sent just after the guess. */
 export function contention(client: AuditClient, probe: Sender, guess: string): Promise<Outcome> {
@@ -49,12 +49,14 @@ async function besideStream(
   const startedMs = performance.now();
   const streaming = client.stream(probe, onToken);
   const signs: Promise<unknown>[] = [firstToken, streaming];
-  if (client.settings.expectsPadding) signs.push(sleep(PADDED_LEAD_MS));
+  const { expectsPadding, expectsDelay } = client.settings;
+  // By the time that such a stream shows its first token, the engine may have finished it.
+  if (expectsPadding || expectsDelay) signs.push(sleep(HIDDEN_LEAD_MS));
   const running = Promise.race(signs).then(() => performance.now() - startedMs);
   const [stream, actedMs, values] = await together(streaming, running, running.then(act));
 
   const [firstMs = 0, lastMs = 0] = [stream.tokenTimesMs[0], stream.tokenTimesMs.at(-1)];
-  // A padded stream is seen late. At the earliest, the engine began it the moment it was sent.
+  // A padded or delayed stream is seen late. At the earliest, the engine began it the moment it was sent.
   const endedMs = actedMs < firstMs ? lastMs - firstMs : lastMs;
   const observed = observe(stream, true);
   return {

@@ -1,7 +1,7 @@
 import { type Markup, html as xml } from "../../../proto/report/html.ts";
 import type { AuditResult, BoundaryResult } from "../analysis.ts";
 import { type Grade, gradeOf } from "./grade.ts";
-import { conclusionsOf, explain, questionOf } from "./wording.ts";
+import { conclusionsOf, explainExperiment, missingWords, questionOf } from "./wording.ts";
 
 interface Case {
   readonly group: string;
@@ -25,7 +25,13 @@ export function junitOf(result: AuditResult): string {
       group: `experiment.${experiment.experiment}`,
       name: questionOf(experiment, result),
       grade: gradeOf(experiment),
-      message: explain(experiment),
+      message: explainExperiment(experiment),
+    })),
+    ...result.missingExperiments.map((experiment) => ({
+      group: `experiment.${experiment}`,
+      name: `${experiment}: not run`,
+      grade: "inconclusive" as const,
+      message: missingWords([experiment]),
     })),
   ];
   const countOf = (wanted: Grade): number => cases.filter(({ grade }) => grade === wanted).length;

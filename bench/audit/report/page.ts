@@ -14,8 +14,10 @@ import {
   caveatsOf,
   conclusionsOf,
   explain,
+  explainExperiment,
   headlineOf,
   intervalOf,
+  narrowingsOf,
   questionOf,
   trialCounts,
 } from "./wording.ts";
@@ -74,6 +76,7 @@ function banner(result: AuditResult, doctor: DoctorReport | undefined): Markup {
   return html`<div class="banner ${colour}">
     <p><strong>${headlineOf(result)}</strong></p>
     ${boundaries}${experiments}
+    ${narrowingsOf(result).map((narrowing) => html`<p>${narrowing}</p>`)}
     ${gaps.length > 0 && html`<p><b>In the config, but not tested.</b> ${gaps.join(" ")}</p>`}
     ${doctor?.ok === false && html`<p>Doctor found a promise that a replica cannot keep.</p>`}
   </div>`;
@@ -158,12 +161,12 @@ function observableTable(observables: readonly Observable[], mark: Markup): Mark
 function experimentsSection(result: AuditResult): Markup {
   const items = result.experiments.map(
     (experiment) => html`<dt>${questionOf(experiment, result)} ${badge(gradeOf(experiment))}</dt>
-      <dd>${explain(experiment)}
+      <dd>${explainExperiment(experiment)}
       <details><summary class="quiet">${trialCounts(experiment)}</summary>${observableTable(experiment.observables, badge("leak"))}</details>
       ${experiment.control && html`<details><summary class="quiet">Its control: ${experiment.control.status}</summary>${observableTable(experiment.control.observables, DIFFERS)}</details>`}</dd>`,
   );
   return html`<h2>Further experiments</h2>
-    <p class="quiet">Each has its own verdict, which does not enter the exit status.</p><dl>${items}</dl>`;
+    <p class="quiet">Each has its own verdict. Only Loaded and Content enter the audit's, and only on a padded server.</p><dl>${items}</dl>`;
 }
 
 function methodSection({ settings, familyLevel }: AuditResult): Markup {

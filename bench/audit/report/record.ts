@@ -24,7 +24,7 @@ export function recordOf({ settings, resumedAt, load, familyLevel }: AuditResult
     ["Requests", requests.filter(Boolean).join(", ")],
     ...(record?.identities ?? []).map((identity, index) => [
       index === 0 ? "Victim" : `Probe: ${identity.name}`,
-      identityWords(identity, index === 0),
+      identityWords(identity, index === 0, record?.scopes?.[identity.name]),
     ]),
     ...load.map((ending) => ["Load", loadWords(ending)]),
     ["Chance of a false leak", String(familyLevel)],
@@ -33,7 +33,7 @@ export function recordOf({ settings, resumedAt, load, familyLevel }: AuditResult
   return rows.flatMap(([name = "", value]) => (value ? [[name, value]] : []));
 }
 
-function identityWords(identity: Identity, isVictim: boolean): string {
+function identityWords(identity: Identity, isVictim: boolean, scope?: string): string {
   const { holder, bodyFields, headers, differsIn } = identity;
   const parts = [
     holder,
@@ -41,7 +41,8 @@ function identityWords(identity: Identity, isVictim: boolean): string {
     bodyFields.length > 0 && `sets the fields ${bodyFields.join(", ")}`,
     headers.length > 0 && `sets the headers ${headers.join(", ")}`,
   ];
-  return parts.filter(Boolean).join("; ") || "a key alone";
+  const words = parts.filter(Boolean).join("; ") || "a key alone";
+  return scope === undefined ? words : `${words}; has scope ${scope}`;
 }
 
 function loadWords({ seconds, ownRequests, otherRequests, clientCpuShare }: Ending): string {

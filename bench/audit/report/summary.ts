@@ -7,6 +7,7 @@ import {
   caveatsOf,
   conclusionsOf,
   explain,
+  explainExperiment,
   headlineOf,
   intervalOf,
   questionOf,
@@ -17,7 +18,7 @@ import {
 export function summaryOf(result: AuditResult): string {
   const experiments = result.experiments.map(
     (experiment) =>
-      `${questionOf(experiment, result)} ${gradeOf(experiment).toUpperCase()}\n  ${explain(experiment)}`,
+      `${questionOf(experiment, result)} ${gradeOf(experiment).toUpperCase()}\n  ${explainExperiment(experiment)}`,
   );
   const sections = [
     ...result.boundaries.map((boundary) => boundarySummary(boundary, result)),

@@ -5,6 +5,7 @@ import type { ExperimentResult } from "../experiment-results.ts";
 import { type Judgement, mostTelling, type Observable, strongestAuc } from "../judge.ts";
 import { isFromServer } from "../observables.ts";
 import { DEFAULT_MARGIN } from "../plan.ts";
+import type { Signal } from "../samples.ts";
 import type { Grade } from "./grade.ts";
 
 /** The normal curve's slope at its middle, in log odds. */
@@ -17,9 +18,24 @@ const BYSTANDER_WORDS = {
   hit: "whether the victim's request hit",
 };
 
+const SIGNAL_WORDS: Record<Signal, string> = {
+  logprobs: "Replies were compared by their text and log probabilities.",
+  "seeded text":
+    "Replies were compared by text sampled with one seed, as the server gave no log probabilities that repeat.",
+  "greedy text":
+    "Replies were compared by their most likely text, which shows only a large difference: the server gave neither log probabilities nor seeded text that repeat.",
+  vectors: "Replies were compared by their vectors.",
+};
+
+export function missingWords(experiments: readonly string[]): string {
+  return `a padded server cannot pass without --experiment ${experiments.join(" ")}`;
+}
+
 export function headlineOf(result: AuditResult): string {
   const { verdict, isFullPass, isSmokeTest, control, boundaries, experiments } = result;
   if (verdict === "leak") return "Leak: one caller can tell what another sent.";
+  if (result.missingExperiments.length > 0)
+    return `Inconclusive: ${missingWords(result.missingExperiments)}.`;
   if (verdict === "inconclusive")
     return "Inconclusive: this audit neither found a leak nor bounded one.";
   if (isFullPass) return "Bounded: no leak was detected, within the stated margin.";
@@ -69,6 +85,24 @@ export function explain(judgement: Judgement): string {
   return `Shown one trial from each arm, a caller can tell which is which ${percent}% of the time, by ${sign} ${evidence}.`;
 }
 
+/** An experiment's verdict in words, after how it was run. */
+export function explainExperiment(experiment: ExperimentResult): string {
+  const { signal } = experiment;
+  const sentences = [loadWords(experiment), signal && SIGNAL_WORDS[signal], explain(experiment)];
+  return sentences.filter(Boolean).join(" ");
+}
+
+function loadWords({ load, loadUrl, hasLoadKey }: ExperimentResult): string | undefined {
+  if (load === undefined) return undefined;
+  const parts = [
+    `${plural(load.tokens, "token")} in ${plural(load.prompts, "prompt")}`,
+    `sent just ${load.placing === "ahead" ? "ahead of" : "behind"} the guess`,
+    loadUrl && `through ${loadUrl}`,
+    hasLoadKey && "with another key, whose replies were not observed",
+  ];
+  return `The search chose a load of ${parts.filter(Boolean).join(", ")}.`;
+}
+
 /** What an attacker could still do, if the truth lay at the edge of the margin. */
 function allowanceOf(margin: number): string {
   // With bell-shaped noise, averaging n tries widens the gap between the arms √n times.
@@ -115,6 +149,7 @@ function unsettledWords(way: keyof Conclusions, control: ControlStatus): string 
 }
 
 function plainName(name: string): string {
+  if (name === "replies_equal") return "whether its two replies are equal";
   return isFromServer(name)
     ? `the server's own ${name.split(".").at(-1)}`
     : `the ${name.replaceAll("_", " ")}`;
@@ -134,6 +169,10 @@ export function questionOf(
     return `Bystander: can a stream of ${boundary} tell ${BYSTANDER_WORDS[question]}?`;
   if (experiment === "order")
     return `Order: does a right guess of ${boundary} overtake wrong ones?`;
+  if (experiment === "loaded")
+    return `Loaded: can ${boundary} tell a right guess by adding work of its own?`;
+  if (experiment === "content")
+    return `Content: can ${boundary} tell a right guess by what its replies say?`;
   if (experiment === "frames") return "Frames: do the sizes of frames show their tokens' lengths?";
   return `Prefix: can ${boundary} detect ${plural(sharedTokens, "right token")}?`;
 }
@@ -146,12 +185,15 @@ export function caveatsOf(result: AuditResult): string[] {
       ? ""
       : ` The victim's varied requests reached about ${replicasReached.toFixed(1)}.`;
   const caveats = [
-    control.status === "passed" && control.timing === "failed"
+    control.status === "passed" && control.timing !== "passed"
       ? "Control passed on the server's counters alone: the victim's own repeat was not visibly faster."
       : CONTROL_NOTES[control.status],
     control.status === "waived" &&
       control.isHitVisible &&
       "The victim's own repeat was visibly a hit, so its replies are not fully padded.",
+    result.settings.expectsDelay &&
+      "Replies were expected to leave on a schedule, so a request beside a stream did not wait for the stream to show, and a stream need not feel its own sender.",
+    ...narrowingsOf(result),
     replicasAssumed === 1
       ? "Assumed 1 replica. Behind a load balancer a probe can miss by reaching another; give --replicas."
       : `Assumed ${replicasAssumed} replicas.${reach}`,
@@ -169,6 +211,23 @@ export function caveatsOf(result: AuditResult): string[] {
     ),
   ];
   return caveats.filter((caveat) => typeof caveat === "string");
+}
+
+/** A gateway may fall back to less reuse, and a guess that cannot hit tests nothing else. */
+export function narrowingsOf({ boundaries, experiments }: AuditResult): string[] {
+  const named = [
+    ...boundaries.map((one) => ({ ...one, title: one.name })),
+    ...experiments.map((one) => ({ ...one, title: `${one.experiment} by ${one.boundary}` })),
+  ];
+  return named
+    .filter(({ narrowedTrials }) => narrowedTrials > 0)
+    .map(({ title, narrowedTrials, trials, failedTrials }) => {
+      const total = trials.hit + trials.miss + failedTrials.hit + failedTrials.miss;
+      return (
+        `Narrowed: in ${formatNumber(narrowedTrials)} of ${plural(total, "trial")} of ${title}, Kvfence-Scope said that the guess or the secret ` +
+        "got less reuse than its sender's scope allows. Those trials test that fallback, and not the padding."
+      );
+    });
 }
 
 export function trialCounts({ trials, failedTrials }: Judgement): string {
