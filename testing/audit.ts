@@ -33,5 +33,12 @@ export async function quickAudit(url, flags = {}, changes = {}) {
   return analyse({ ...samples, header: { ...header, comparisons } });
 }
 
+/** With the control waived and no experiment, so it gives only the verdict on a guess sent alone. */
+export async function auditOfLoneGuess(url, flags = {}, changes = {}) {
+  const waived = { ...changes, experiments: [] };
+  const result = await quickAudit(url, { ...flags, expectPadded: true }, waived);
+  return { ...result.boundaries[0], control: result.control };
+}
+
 export const leaksIn = ({ observables }) =>
   observables.filter(({ isLeak }) => isLeak).map(({ name }) => name);

@@ -32,7 +32,7 @@ function simulate(seed, options = {}) {
   for (const size of sizes) {
     const comparisons = [{ kind: "boundary", boundary: "probe", trialsPerArm: size, margin: 0.1 }];
     const samples = {
-      header: { seed, replicas: 1, expectsPadding: true, comparisons, ...header },
+      header: { seed, replicas: 1, expectsPadding: false, comparisons, ...header },
       trials,
       resumptions,
     };

@@ -22,7 +22,8 @@ const MAX_SERVER_NAME_LENGTH = 120;
 /** Keeps a real model talking. */
 const STREAM_PROMPT = "Count from 1 to 500, then write a long story with these words:";
 
-interface SendOptions extends Pick<AskOptions, "isStreamed" | "onToken" | "closesConnection"> {
+export interface SendOptions
+  extends Pick<AskOptions, "isStreamed" | "onToken" | "closesConnection"> {
   readonly outputTokens?: number;
   readonly secretIn?: SecretPlace;
   /** The words after the secret. By default they are new in each request. */

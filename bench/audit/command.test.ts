@@ -8,7 +8,7 @@ import { gatewayForTest, keyOf } from "../../testing/gateway.ts";
 import { freePort } from "../../testing/http-server.ts";
 import { needData, OUTSIDE } from "../../testing/prerequisites.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
-import { EXPERIMENT_NAMES } from "./plan.ts";
+import { EXPERIMENT_NAMES, isPaddingExperiment } from "./plan.ts";
 
 const KEYS = { KVFENCE_VICTIM_KEY: keyOf("alice"), KVFENCE_PROBE_KEYS: keyOf("bob") };
 const SAVED = readFileSync(new URL("./fixtures/samples-v1.jsonl", import.meta.url), "utf8");
@@ -62,7 +62,8 @@ test("a live audit spends what it said, shows no key, and its samples give the s
     "--no-early-stop",
     "--json",
     "--experiment",
-    ...EXPERIMENT_NAMES,
+    // For the other two it can only say the most that it will send.
+    ...EXPERIMENT_NAMES.filter((name) => !isPaddingExperiment(name)),
   ];
   const live = await runCli(
     auditOf(engine.url, out, ...flags, "--experiment-samples", "2", "--flood-tokens", "500"),
@@ -174,7 +175,7 @@ test.each([
   [/miss arm .* has 0 usable trials/, SAVED.replace(/.*"arm":"miss".*\n/g, "")],
   [/miss arm .* has 0 usable trials/, '{"cache_hit": [{"client_time": 1}, {"client_time": 2}]}'],
   [/cache_hit\[0\].client_time/, '{"cache_hit": [{"client_time": "fast"}]}'],
-  [/from a newer kvfence/, SAVED.replace('"version":1', '"version":3')],
+  [/from a newer kvfence/, SAVED.replace('"version":1', '"version":4')],
   [/expected the samples.jsonl/, '{"a": 1}'],
 ])("a bad samples file exits 2 with %s", async (message, text) => {
   expect(await fromText(text)).toMatchObject({

@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { json } from "node:stream/consumers";
 import { describe, expect, test } from "vitest";
 import { freshText } from "../../proto/support/filler-text.ts";
-import { leaksIn, quickAudit } from "../../testing/audit.ts";
+import { auditOfLoneGuess, leaksIn, quickAudit } from "../../testing/audit.ts";
 import { delta, sse, startFakeEngine } from "../../testing/engines/fake-engine.ts";
 import { ENGINE_KEY, startLlamaServer } from "../../testing/engines/llama-server.ts";
 import { gatewayForTest, keyOf } from "../../testing/gateway.ts";
@@ -16,13 +16,12 @@ const tiny = (settings) => ({ m: { engine: "embedded", source: "tiny", threads: 
 
 test("bare llama-server is a leak, and through kvfence it is bounded", OUTSIDE, async (context) => {
   const { url } = await startLlamaServer(context);
-  const bare = await quickAudit(url, {
+  // A leak stands without the control, which is shorter when waived.
+  const bare = await auditOfLoneGuess(url, {
     victimKey: ENGINE_KEY,
     probeKey: [ENGINE_KEY],
     samples: 15,
     promptTokens: 150,
-    // A leak stands without the control, which is shorter when waived.
-    expectPadded: true,
   });
   expect(leaksIn(bare)).toEqual(expect.arrayContaining([CACHED, "reply.timings.cache_n"]));
 
@@ -56,7 +55,7 @@ test("with no cache the control fails, unless it is waived", async () => {
     verdict: "inconclusive",
     control: { status: "failed" },
   });
-  expect(await quickAudit(gateway.url, { ...flags, expectPadded: true })).toMatchObject({
+  expect(await auditOfLoneGuess(gateway.url, flags)).toMatchObject({
     verdict: "bounded",
     control: { status: "waived" },
   });

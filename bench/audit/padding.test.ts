@@ -1,7 +1,7 @@
 import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
-import { leaksIn, quickAudit } from "../../testing/audit.ts";
+import { auditOfLoneGuess, leaksIn } from "../../testing/audit.ts";
 import { delta, sse } from "../../testing/engines/fake-engine.ts";
 import { gatewayForTest } from "../../testing/gateway.ts";
 import { serveHttp } from "../../testing/http-server.ts";
@@ -14,11 +14,7 @@ test.each([true, false])(
     // On a busy machine a miss could not meet a fixed deadline, and nothing would be reused.
     const padding = { auto: true, tokenIntervalMs: 10 };
     const gateway = await gatewayForTest({ policies: { default: { scope: "shared", padding } } });
-    const result = await quickAudit(gateway.url, {
-      stream,
-      promptTokens: 200,
-      expectPadded: true,
-    });
+    const result = await auditOfLoneGuess(gateway.url, { stream, promptTokens: 200 });
     expect(result.verdict).toBe("bounded");
     expect(await gateway.metric("tokens_total", "cached")).toBeGreaterThan(30 * 180);
   },
@@ -52,9 +48,7 @@ describe("broken padding is caught", () => {
     ["only the first token held", "time_to_last_byte"],
     ["counters left in", CACHED],
   ])("%s", async (flaw, observable) => {
-    const result = await quickAudit((await paddedServer(flaw)).url, {
-      expectPadded: true,
-    });
+    const result = await auditOfLoneGuess((await paddedServer(flaw)).url);
     expect(result.verdict).toBe("leak");
     expect(leaksIn(result)).toContain(observable);
   });

@@ -1,4 +1,4 @@
-import { MAX_SIGNAL_REQUESTS } from "./experiments/content.ts";
+import { MAX_SIGNAL_REQUESTS, replyTokensOf } from "./experiments/content.ts";
 import { fittingLengthsOf, MAX_SEARCH_TRIALS, SEVERAL_PROMPTS } from "./experiments/load-search.ts";
 import {
   type AuditSettings,
@@ -25,12 +25,17 @@ export function spendOf(settings: AuditSettings, earlier?: Samples): Spend {
   const donePairs = earlier ? pairCountsOf(earlier) : [];
   // Before the trials, two requests learn the tokenizer's rate and one tries each probe.
   let requests = 2 + settings.probes.length;
-  let streams = 0;
+  let furtherOutputTokens = 0;
   const load = { requests: 0, tokens: 0 };
   for (const [index, comparison] of comparisonsOf(settings).entries()) {
     const saved = earlier?.header.comparisons[index];
     let trials = 2 * Math.max(0, comparison.trialsPerArm - (donePairs[index] ?? 0));
-    if (comparison.kind === "content" && !saved?.signal) requests += MAX_SIGNAL_REQUESTS;
+    if (comparison.kind === "content") {
+      const tries = saved?.signal ? 0 : MAX_SIGNAL_REQUESTS;
+      const further = replyTokensOf(settings, saved?.signal) - settings.outputTokens;
+      requests += tries;
+      furtherOutputTokens += (tries + 2 * trials) * further;
+    }
     if (comparison.kind === "loaded") {
       const { tokens = maxLoadTokensOf(settings), prompts = SEVERAL_PROMPTS } = saved?.load ?? {};
       const fitting = saved?.load ? [] : fittingLengthsOf(settings);
@@ -39,15 +44,14 @@ export function spendOf(settings: AuditSettings, earlier?: Samples): Spend {
       load.tokens += fitting.reduce((sum, length) => sum + length, trials * tokens);
     }
     requests += trials * requestsInTrial(comparison, settings);
-    if (usesStream(comparison.kind)) streams += trials;
+    if (usesStream(comparison.kind)) furtherOutputTokens += trials * settings.streamTokens;
   }
   const publicTokens = Math.ceil((settings.publicPrompt?.length ?? 0) / 4);
   const allRequests = requests + load.requests;
   return {
     requests: allRequests,
     promptTokens: requests * settings.promptTokens + load.tokens + allRequests * publicTokens,
-    outputTokens:
-      requests * settings.outputTokens + load.requests + streams * settings.streamTokens,
+    outputTokens: requests * settings.outputTokens + load.requests + furtherOutputTokens,
   };
 }
 

@@ -2,8 +2,14 @@ import { randomInt } from "node:crypto";
 import type { RouteName } from "../../client-apis.ts";
 import type { ExtraBody } from "../../extra-body.ts";
 import type { TimedReply } from "../../reply-recorder.ts";
-import { type AuditClient, blamedOn, freshTail, isUnacceptable } from "../client.ts";
-import type { Sender } from "../plan.ts";
+import {
+  type AuditClient,
+  blamedOn,
+  freshTail,
+  isUnacceptable,
+  type SendOptions,
+} from "../client.ts";
+import type { AuditSettings, Sender } from "../plan.ts";
 import type { Arm, Outcome, Signal } from "../samples.ts";
 
 /** A sure token's own log probability rounds to 0, and those of its rivals do not. */
@@ -12,6 +18,9 @@ const LOGPROB_FIELDS: Partial<Record<RouteName, ExtraBody>> = {
   chat: { logprobs: true, top_logprobs: RIVALS },
   completions: { logprobs: RIVALS },
 };
+
+/** A small difference in the odds changes a sampled token only now and then. */
+const MIN_TEXT_TOKENS = 32;
 
 /** The most telling first. Greedy text is left for a server that gives neither. */
 const TRIED_SIGNALS = ["logprobs", "seeded text"] as const;
@@ -30,7 +39,7 @@ export async function repliesEqual(
   arm: Arm,
 ): Promise<Outcome> {
   const guesses = { hit: client.text(), miss: client.text() };
-  const options = { tail: freshTail(), fields: fieldsFor(signal, client.route) };
+  const options = requestFor(signal, client);
   await client.plant(guesses.hit, options.tail);
   const first = saidIn(await client.ask(probe, guesses[arm], options));
   const second = saidIn(await client.ask(probe, guesses[arm], options));
@@ -50,7 +59,7 @@ export async function bestSignal(client: AuditClient, probe: Sender): Promise<Si
 async function isRepeatable(client: AuditClient, probe: Sender, signal: Signal): Promise<boolean> {
   if (signal === "logprobs" && LOGPROB_FIELDS[client.route] === undefined) return false;
   const text = client.text();
-  const options = { tail: freshTail(), fields: fieldsFor(signal, client.route) };
+  const options = requestFor(signal, client);
   const said: string[] = [];
   try {
     while (said.length < TRIES_OF_SIGNAL) {
@@ -63,6 +72,17 @@ async function isRepeatable(client: AuditClient, probe: Sender, signal: Signal):
     if (!isUnacceptable(error)) throw blamedOn(probe, error);
   }
   return false;
+}
+
+/** The most, if the signal is not yet known. */
+export function replyTokensOf({ outputTokens }: AuditSettings, signal?: Signal): number {
+  return signal === "logprobs" ? outputTokens : Math.max(outputTokens, MIN_TEXT_TOKENS);
+}
+
+/** Fixes all that would otherwise be drawn afresh, so that the same request can be sent again. */
+function requestFor(signal: Signal, { settings, route }: AuditClient): SendOptions {
+  const outputTokens = replyTokensOf(settings, signal);
+  return { tail: freshTail(), outputTokens, fields: fieldsFor(signal, route) };
 }
 
 function fieldsFor(signal: Signal, route: RouteName): ExtraBody {

@@ -4,7 +4,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, describe, expect, test } from "vitest";
 import { freshText } from "../../../proto/support/filler-text.ts";
-import { quickAudit } from "../../../testing/audit.ts";
+import { auditOfLoneGuess, quickAudit } from "../../../testing/audit.ts";
 import { agentPrompt } from "../../../testing/engines/agent-prompt.ts";
 import { ENGINE_KEY, startLlamaServer } from "../../../testing/engines/llama-server.ts";
 import { checkMarkerProperty, promptOf } from "../../../testing/engines/marker-property.ts";
@@ -193,12 +193,12 @@ test.for(["Mistral Small 3.2", "Qwen3.5", "GLM 4.7", "Kimi K2"])(
 );
 
 test.for([
-  ["a marker ahead of the tools", "Qwen3.5", "", {}],
-  ["no reuse", "SmolLM3", " /no_think", { expectPadded: true }],
-])("on llama.cpp, %s passes the audit", async ([, name, ending, flags], context) => {
+  ["a marker ahead of the tools", "Qwen3.5", "", quickAudit],
+  ["no reuse", "SmolLM3", " /no_think", auditOfLoneGuess],
+])("on llama.cpp, %s passes the audit", async ([, name, ending, audit], context) => {
   const publicPrompt = freshText(20);
   const gateway = await gatewayTo(await ENGINES.llamacpp(context, fileOf(context, name)));
   const changes = { publicPrompt: publicPrompt + ending, extraBody: { tools: toolsOf("A tool.") } };
-  const { verdict } = await quickAudit(gateway.url, { promptTokens: 150, ...flags }, changes);
+  const { verdict } = await audit(gateway.url, { promptTokens: 150 }, changes);
   expect(verdict).toBe("bounded");
 });
