@@ -1,8 +1,11 @@
+import { join } from "node:path";
 import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { delta, sse } from "../../../testing/engines/fake-engine.ts";
+import { user } from "../../../testing/gateway.ts";
 import { serveHttp } from "../../../testing/http-server.ts";
+import { scratchFolder } from "../../../testing/scratch.ts";
 import { analyse } from "../analysis.ts";
 import { AuditClient } from "../client.ts";
 import { comparisonsOf } from "../plan.ts";
@@ -64,4 +67,16 @@ test.each([
   expect(experiments.map((one) => [one.verdict, one.control.status, control.timing])).toEqual(
     Array(3).fill(expected),
   );
+});
+
+test.each([
+  [{ engine: "vllm", urls: ["http://127.0.0.1:1"], lanes: ["acme"] }, true],
+  [{ engine: "vllm", urls: ["http://127.0.0.1:1"] }, false],
+  [{ engine: "embedded", source: "tiny", lanes: ["acme"] }, false],
+])("under a config with %j, delay is expected: %s", (m, expectsDelay) => {
+  const text = JSON.stringify({ models: { m }, keys: [user("alice"), user("bob")] });
+  const config = join(scratchFolder({ config: text }), "config");
+  expect(settingsWith({ config, victimKey: undefined, probeKey: [] })).toMatchObject({
+    expectsDelay,
+  });
 });
