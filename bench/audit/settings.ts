@@ -1,7 +1,7 @@
 import { createHash, randomInt } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { loadConfig } from "../../proto/config/load.ts";
-import { isHttpModel, lanesOf } from "../../proto/config/models.ts";
+import { isHttpModel } from "../../proto/config/models.ts";
 import { InputError } from "../../proto/input/input-error.ts";
 import { SERVER_URL_FORMS, serverRootOf } from "../../proto/input/server-url.ts";
 import { readTextFile } from "../../proto/input/text-file.ts";
@@ -159,7 +159,7 @@ function configuredSubject(path: string, flags: LiveFlags, env: NodeJS.ProcessEn
   const expectsPadding = flags.expectPadded ?? isPadded;
   const entry = config.models[model];
   // The worker's lanes slow the engine itself. On other engines, the gateway holds the replies.
-  const hasPacedLanes = entry !== undefined && isHttpModel(entry) && lanesOf(entry).length > 0;
+  const hasPacedLanes = entry !== undefined && isHttpModel(entry) && entry.lanes.length > 0;
   const expectsDelay = flags.expectDelayed ?? hasPacedLanes;
   return { model, victim, probes, expectsPadding, expectsDelay, config: { sha256, untested } };
 }
