@@ -11,7 +11,10 @@ Replaced, in memory only:
   but not that of a native build.
 - The demand for Triton on x86. The model runner is the one vLLM uses on CPUs without Triton.
 - The CPU kernel's rule that a block is a multiple of 32 tokens, so that blocks can hold 16.
+- torch.compile, by running the same functions uncompiled.
 - The defaults in ENVIRONMENT and FLAGS, which the caller can override.
+- Under VLLM_BATCH_INVARIANT=1, which vLLM has only for GPUs, matrix products and attention by
+  versions whose rounding does not depend on the batch, or on how much of a prompt was cached.
 
 Written for vLLM 0.35.0 and 0.30.0, and unquantized Llama-style models. There is no speculative decoding,
 sliding window or tensor parallelism, and the timings say little about a real deployment.
@@ -49,7 +52,10 @@ for name, value in ENVIRONMENT.items():
     os.environ.setdefault(name, value)
 
 import torch
+from vllm import envs
 from vllm.platforms import current_platform
+
+ATTENTION_TILE = 16
 
 
 def operator(function):
@@ -143,11 +149,31 @@ def cpu_attention_with_kv_cache(
             for cache in (key_cache, value_cache)
         )
         query = queries[start:end].transpose(0, 1)[None]
-        visible = torch.ones(end - start, length, dtype=torch.bool).tril(length - (end - start))
-        result = torch.nn.functional.scaled_dot_product_attention(
-            query, keys, values, attn_mask=visible, scale=scale, enable_gqa=True
-        )
-        output[start:end] = result[0].transpose(0, 1)
+        attention = attend_in_tiles if envs.VLLM_BATCH_INVARIANT else attend
+        output[start:end] = attention(query, keys, values, scale)[0].transpose(0, 1)
+
+
+def attend(query, keys, values, scale):
+    """Each has the shape [1, head, token, channel]. The queries are those of the last tokens."""
+    count, length = query.shape[2], keys.shape[2]
+    visible = torch.ones(count, length, dtype=torch.bool).tril(length - count)
+    return torch.nn.functional.scaled_dot_product_attention(
+        query, keys, values, attn_mask=visible, scale=scale, enable_gqa=True
+    )
+
+
+def attend_in_tiles(query, keys, values, scale):
+    """A position always has the same row in a call of the same shape, wherever its chunk began."""
+    count, length = query.shape[2], keys.shape[2]
+    before, after = (length - count) % ATTENTION_TILE, -length % ATTENTION_TILE
+    query = torch.nn.functional.pad(query, (0, 0, before, after))
+    keys, values = (torch.nn.functional.pad(each, (0, 0, 0, after)) for each in (keys, values))
+    ends = range(length - count - before + ATTENTION_TILE, length + after + 1, ATTENTION_TILE)
+    tiles = [
+        attend(tile, keys[:, :, :end], values[:, :, :end], scale)
+        for tile, end in zip(query.split(ATTENTION_TILE, dim=2), ends)
+    ]
+    return torch.cat(tiles, dim=2)[:, :, before : before + count]
 
 
 @operator
@@ -221,6 +247,26 @@ def compute_slot_mapping_kernel_impl(starts, positions, table, slots, block_size
         slots[start:end] = table[row, at // block_size].long() * block_size + at % block_size
 
 
+def multiply_row_by_row(layer, rows, weight, bias=None):
+    """With weights packed once, oneDNN sums each row in one order, unless that row is alone."""
+    if not hasattr(layer, "packed_weight"):
+        layer.packed_weight = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), 32)
+    several = rows.repeat(2, 1) if len(rows) == 1 else rows
+    product = torch.ops.mkldnn._linear_pointwise(several, layer.packed_weight, bias, "none", [], "")
+    return product[: len(rows)]
+
+
+def honour_batch_invariance():
+    from vllm.model_executor.determinism import batch_invariant
+    from vllm.model_executor.layers import utils
+    from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackend
+
+    # vLLM's own replacements need Triton. PyTorch's norms and softmax already go row by row.
+    batch_invariant.init_batch_invariance = lambda: None
+    utils.cpu_unquantized_gemm = multiply_row_by_row
+    CPUAttentionBackend.supports_batch_invariance = staticmethod(lambda: True)
+
+
 def relax_platform_checks():
     from vllm.v1.attention.backend import MultipleOf
     from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackend
@@ -242,6 +288,10 @@ def relax_platform_checks():
 
 
 relax_platform_checks()
+# The first request for log probabilities would otherwise wait for a C++ compiler.
+torch.compiler.set_stance("force_eager")
+if envs.VLLM_BATCH_INVARIANT:
+    honour_batch_invariance()
 
 if __name__ == "__main__":
     from vllm.entrypoints.cli.main import main
