@@ -47,6 +47,8 @@ export interface FinishEvent {
   readonly usage?: Usage;
   /** Of a request for embeddings or scores, whose only event this is. */
   readonly results?: readonly PooledResult[];
+  /** From our own worker, in place of log probabilities. Only the gateway's own requests get one. */
+  readonly logitDigest?: string;
   /** The reply's label and rejected calls, which every API gives as `kvfence`. */
   readonly flow?: {
     readonly label: object | undefined;

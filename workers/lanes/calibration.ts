@@ -11,7 +11,7 @@ const MIN_ROUNDS = 5;
 /** A small model needs many rounds before its code is warm. */
 const MIN_DURATION_MS = 1500;
 
-const GREEDY = { temperature: 0, biases: [], ignoreEos: false };
+const GREEDY = { temperature: 0, biases: [], ignoreEos: false, digestsLogits: false };
 const COSTLIEST_DRAW = { ...GREEDY, temperature: 2, topK: 200, topP: 0.99 };
 
 type Model = Pick<LoadedModel, "runner" | "contextTokens">;

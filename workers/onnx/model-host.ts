@@ -1,3 +1,4 @@
+import { hash } from "node:crypto";
 import type { TokenMask } from "../grammar/token-mask.ts";
 import { Decoder, type DecoderOptions } from "./decoder.ts";
 import type { Chunk } from "./paged-attention.ts";
@@ -18,8 +19,14 @@ export interface StepTask {
   readonly closedIds: readonly number[];
 }
 
+export interface NextToken {
+  readonly token: number;
+  /** With the first token of a sequence that asks for it. */
+  readonly logitDigest?: string;
+}
+
 /** For each part of a step, its next token if it wanted one. */
-export type StepTokens = (number | undefined)[];
+export type StepTokens = (NextToken | undefined)[];
 
 /** Owns the model and the samplers. It makes no decisions: the batcher says what to run. */
 export class ModelHost {
@@ -45,11 +52,12 @@ export class ModelHost {
     return parts.map((part) => (part.wantsToken ? this.#sample(part, logits.shift()) : undefined));
   }
 
-  #sample({ id, sampler: spec, mask }: StepPart, logits: Float32Array | undefined): number {
+  #sample({ id, sampler: spec, mask }: StepPart, logits: Float32Array | undefined): NextToken {
     if (spec !== undefined) this.#samplers.set(id, new Sampler(spec));
     const sampler = this.#samplers.get(id);
     if (sampler === undefined || logits === undefined)
       throw new Error(`sequence ${id} is not open`);
-    return sampler.next(logits, mask);
+    const logitDigest = spec?.sampling.digestsLogits ? hash("sha256", logits) : undefined;
+    return { token: sampler.next(logits, mask), logitDigest };
   }
 }

@@ -130,6 +130,6 @@ export class Batcher {
       waiter.sequence.complete(tokenCount, tokens[index]);
       endTurn?.();
     }
-    return tokens;
+    return tokens.map((next) => next?.token);
   }
 }

@@ -35,7 +35,7 @@ export interface Job extends Sender {
  */
 const HEARTBEAT_TOKENS = 8;
 
-export const DEFAULT_SAMPLING: Sampling = { biases: [], ignoreEos: false };
+export const DEFAULT_SAMPLING: Sampling = { biases: [], ignoreEos: false, digestsLogits: false };
 
 /** Runs a request: it waits for a place in memory, is tokenised, and joins its lane's steps. */
 export class Generator {
@@ -108,7 +108,8 @@ export class Generator {
         if (index === 0) await job.send(text, prompt.length);
         else if (text !== "" || index % HEARTBEAT_TOKENS === 0) await job.send(text);
       }
-      return { ...reply.finish, promptTokens: prompt.length, cachedTokens: sequence.cachedTokens };
+      const { cachedTokens, logitDigest } = sequence;
+      return { ...reply.finish, promptTokens: prompt.length, cachedTokens, logitDigest };
     });
   }
 

@@ -3,7 +3,7 @@ import type { Partition } from "../../kvcache/prefix-cache.ts";
 import { BLOCK_TOKENS } from "../../proto/worker/settings.ts";
 import type { TokenMask } from "../grammar/token-mask.ts";
 import type { Page } from "../onnx/kv-pool.ts";
-import type { StepPart } from "../onnx/model-host.ts";
+import type { NextToken, StepPart } from "../onnx/model-host.ts";
 import { isGreedy, type SamplerSpec } from "../onnx/sampler.ts";
 import type { BlockStore } from "./block-store.ts";
 import type { PartShape } from "./step-costs.ts";
@@ -17,6 +17,7 @@ let nextId = 0;
 /** One request's tokens, its pages and its lease on the cache. */
 export class Sequence {
   readonly id = nextId++;
+  logitDigest: string | undefined;
   readonly #store: BlockStore;
   readonly #spec: SequenceSpec;
   readonly #tokens: number[];
@@ -72,13 +73,14 @@ export class Sequence {
   }
 
   /** Only now do new blocks enter the cache, so nobody finds one before its page is written. */
-  complete(tokenCount: number, nextToken: number | undefined): void {
+  complete(tokenCount: number, next: NextToken | undefined): void {
     this.#doneTokens += tokenCount;
     if (this.#lease !== undefined && this.#doneTokens - this.#lease.tokenCount >= BLOCK_TOKENS) {
       const done = this.#tokens.slice(0, this.#doneTokens);
       this.#lease.extend(done, performance.now(), (blockIndex) => this.#handOver(blockIndex));
     }
-    if (nextToken !== undefined) this.#tokens.push(nextToken);
+    if (next !== undefined) this.#tokens.push(next.token);
+    this.logitDigest ??= next?.logitDigest;
   }
 
   /** Not while a step runs it. */

@@ -76,7 +76,7 @@ export function toolFields({ name, description, parameters }: Tool): WorkerTool 
   };
 }
 
-function samplingOf({ sampling, extraFields }: InferenceRequest): Sampling {
+function samplingOf({ sampling, extraFields, topLogprobs }: InferenceRequest): Sampling {
   const { seed, logitBias = {}, ...common } = sampling;
   const extra = extraSamplingSchema.parse(extraFields);
   return {
@@ -87,6 +87,8 @@ function samplingOf({ sampling, extraFields }: InferenceRequest): Sampling {
     minP: extra.min_p,
     repetitionPenalty: extra.repetition_penalty,
     ignoreEos: extra.ignore_eos,
+    // Only the gateway's own requests get here with it, since the worker lacks log probabilities.
+    digestsLogits: topLogprobs === undefined ? undefined : true,
   };
 }
 
@@ -100,7 +102,11 @@ export function eventsOf(event: GenerateEvent): GenerationEvent[] {
     return { kind: "toolCall", index, id, name, text };
   });
   const usage = { promptTokens, cachedTokens, outputTokens };
-  return [...calls, { kind: "finish", reason: FINISH_REASONS[reason], stopText, usage }];
+  const { logitDigest } = finish;
+  return [
+    ...calls,
+    { kind: "finish", reason: FINISH_REASONS[reason], stopText, usage, logitDigest },
+  ];
 }
 
 /** The worker's own refusal, whose words are safe to pass on, if that is what `error` is. */

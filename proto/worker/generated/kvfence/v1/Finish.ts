@@ -27,7 +27,9 @@ export interface Finish {
   'outputTokens'?: (number);
   'toolCalls'?: (_kvfence_v1_ToolCall)[];
   'stopText'?: (string);
+  'logitDigest'?: (string);
   '_stopText'?: "stopText";
+  '_logitDigest'?: "logitDigest";
 }
 
 export interface Finish__Output {
@@ -37,5 +39,7 @@ export interface Finish__Output {
   'outputTokens': (number);
   'toolCalls': (_kvfence_v1_ToolCall__Output)[];
   'stopText'?: (string);
+  'logitDigest'?: (string);
   '_stopText'?: "stopText";
+  '_logitDigest'?: "logitDigest";
 }

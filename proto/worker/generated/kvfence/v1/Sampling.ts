@@ -13,6 +13,7 @@ export interface Sampling {
   'repetitionPenalty'?: (number | string);
   'biases'?: (_kvfence_v1_TokenBias)[];
   'ignoreEos'?: (boolean);
+  'digestsLogits'?: (boolean);
   '_temperature'?: "temperature";
   '_topP'?: "topP";
   '_topK'?: "topK";
@@ -34,6 +35,7 @@ export interface Sampling__Output {
   'repetitionPenalty'?: (number);
   'biases': (_kvfence_v1_TokenBias__Output)[];
   'ignoreEos': (boolean);
+  'digestsLogits': (boolean);
   '_temperature'?: "temperature";
   '_topP'?: "topP";
   '_topK'?: "topK";
