@@ -16,6 +16,10 @@ export interface EngineContext extends Pick<Config, "limits" | "dns"> {
   readonly rooms: ContextRooms;
   readonly clock: Clock;
   readonly log: Logger;
+  /** Padded callers of scope `shared` or `tenant` may be placed as users, and need room as such. */
+  readonly narrowsPadded?: boolean;
+  /** For `doctor`, which leaves the reserves of a server that is in service alone. */
+  readonly isVisitor?: boolean;
 }
 
 /** The same, cut down to the callers and prompts that can reach one replica. */

@@ -65,6 +65,8 @@ export interface Replica {
   readonly laneCycleMs?: number;
   /** How many data-parallel ranks its server has, each of them a replica. */
   readonly rankCount?: number;
+  /** Changes whenever its server may have restarted. A string names that one run, and no other. */
+  readonly incarnation?: string | object;
   /** Resolves after the first check, whatever it found. Rejects if trying again would not help. */
   start(): Promise<void>;
   /** Takes up a reloaded config's callers and prompts. */

@@ -4,6 +4,7 @@ import { type ModelEntry, pacesLanes, type Task } from "../../proto/config/model
 import type { EngineContext } from "../engines/context.ts";
 import type { Engine } from "../engines/replica.ts";
 import type { Job } from "../isolation/placement.ts";
+import { HitNumbers } from "./hit-numbers.ts";
 import { Calibration } from "./queues/calibration.ts";
 import type { WorkBoard } from "./queues/work-board.ts";
 import { EMBEDDED_URL, ReplicaSet } from "./replica-set.ts";
@@ -16,6 +17,7 @@ export class Model {
   readonly members: ReplicaSet;
   /** The gateway keeps its lanes, so every reply waits for a schedule. */
   readonly pacesLanes: boolean;
+  readonly hitNumbers: HitNumbers;
   readonly #calibration: Calibration;
   /** Its name among a label's readers. A reload cannot change that, and leave old servers under it. */
   readonly recipient: string;
@@ -23,6 +25,7 @@ export class Model {
   /** Requests that have been given this model and have not ended. */
   openRequests = 0;
   #entry: ModelEntry;
+  #context: EngineContext;
   readonly #routing: Routing;
 
   constructor(
@@ -34,6 +37,9 @@ export class Model {
     const { secret, limits, clock } = context;
     this.members = new ReplicaSet(engine, addressesOf(entry), board, context);
     this.#calibration = new Calibration(this.members, entry, board, context);
+    const onNarrowed = (): void => this.follow(this.#context);
+    this.hitNumbers = new HitNumbers({ members: this.members, entry, board, onNarrowed }, context);
+    this.#context = context;
     this.pacesLanes = pacesLanes(entry);
     this.recipient = entry.recipient ?? context.modelName;
     this.name = context.modelName;
@@ -66,6 +72,7 @@ export class Model {
   /** Resolves once every replica has had its first check, and cold times are measured if needed. */
   async start(): Promise<void> {
     await this.members.start();
+    await this.hitNumbers.start();
     await this.#calibration.start();
   }
 
@@ -87,8 +94,16 @@ export class Model {
 
   /** Takes up new callers and prompts. */
   follow(context: EngineContext): void {
-    this.members.update(addressesOf(this.#entry), context);
+    this.#context = context;
+    const narrowsPadded = this.hitNumbers.hasNarrowed;
+    this.members.update(addressesOf(this.#entry), { ...context, narrowsPadded });
+    this.hitNumbers.update(context);
     this.#calibration.update(context);
+  }
+
+  /** Whether no reply to this tenant could show a hit by its numbers. If not, see `withOwnTextOnly`. */
+  hitsMatchMisses(tenant: string): boolean {
+    return this.hitNumbers.areSameFor(tenant);
   }
 
   /** It has replicas or a lane of its own here, and so does not feel other tenants' work. */
@@ -98,11 +113,11 @@ export class Model {
 
   /** Padding could hide a hit of this tenant's on another caller's text. */
   hidesHits(tenant: string): boolean {
-    return this.#routing.board.isComplete && tenant !== undefined;
+    return this.#routing.board.isComplete && this.hitsMatchMisses(tenant);
   }
 
   async close(): Promise<void> {
-    await Promise.all([this.#calibration.stop(), this.members.close()]);
+    await Promise.all([this.#calibration.stop(), this.hitNumbers.stop(), this.members.close()]);
   }
 
   /** Keeps a reload from closing this model, until the function returned is called. */

@@ -1,4 +1,10 @@
-import type { DomainSpec, Epoch, Identity, Narrowing } from "../../kvcache/domain.ts";
+import {
+  type DomainSpec,
+  type Epoch,
+  type Identity,
+  isPerUser,
+  type Narrowing,
+} from "../../kvcache/domain.ts";
 import { type Policy, READER_ROLE } from "../../proto/config/policies.ts";
 import type { QueuePath } from "../../proto/support/fair-queue.ts";
 
@@ -69,6 +75,11 @@ export function domainSpecOf(
     padding: policy.padding && JSON.stringify(policy.padding),
     epoch,
   };
+}
+
+/** Padding is all that hides other callers' text from it. */
+export function sharesUnderPadding({ policy }: Caller): boolean {
+  return policy.padding !== undefined && !isPerUser(policy.scope);
 }
 
 /** A model entry's role stands beside the caller's own, so neither can replace the other. */

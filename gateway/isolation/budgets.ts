@@ -6,7 +6,7 @@ import { MAX_FLOORS, USEFUL_FLOOR_TOKENS } from "../../kvcache/floors.ts";
 import { type Budget, DEFAULT_SHARE } from "../../proto/config/models.ts";
 import type { Account } from "../../proto/worker/generated/kvfence/v1/Account.ts";
 import type { Reserve } from "../../proto/worker/generated/kvfence/v1/Reserve.ts";
-import { type Caller, domainSpecOf } from "../identity/caller.ts";
+import { type Caller, domainSpecOf, sharesUnderPadding } from "../identity/caller.ts";
 import { AccountTree, nameAt, ownersOf, type Room } from "./account-tree.ts";
 
 const RESERVES_PER_TURN = 128;
@@ -125,6 +125,19 @@ export class Budgets {
   #idOf(names: readonly Field[]): string {
     return derive(this.#secret, "account", names);
   }
+}
+
+/** Adds, for a caller whose jobs may be narrowed to its own text, the account that those are charged to. */
+export function budgetedCallers(context: {
+  readonly callers: readonly Caller[];
+  readonly narrowsPadded?: boolean;
+}): readonly Caller[] {
+  const { callers, narrowsPadded } = context;
+  if (!narrowsPadded) return callers;
+  const narrowed = callers
+    .filter((caller) => sharesUnderPadding(caller) && caller.identity.user !== undefined)
+    .map((caller): Caller => ({ ...caller, policy: { ...caller.policy, scope: "user" } }));
+  return [...callers, ...narrowed];
 }
 
 /** Says so if the tenants are too many for their floors to hold a prompt. */

@@ -1,7 +1,8 @@
+import { randomUUID } from "node:crypto";
 import { type DomainSpec, isPerUser, type Placement, placeInDomain } from "../../kvcache/domain.ts";
 import { type ChatInput, type InferenceRequest, systemTextOf } from "../core/request.ts";
 import { type Caller, domainSpecOf } from "../identity/caller.ts";
-import { epochOf, type Revocations } from "../state/revocations.ts";
+import { epochOf, NOTHING_REVOKED, type Revocations } from "../state/revocations.ts";
 import { withTailInUserTurn } from "./private-tail.ts";
 import { type PublicPrompt, type PublicPrompts, toolSetIndexOf } from "./public-prompts.ts";
 
@@ -112,6 +113,16 @@ export class Placer {
 /** A request of the gateway's own, treated like one of `caller`'s but in a domain that is used once. */
 export function placeOnce(request: InferenceRequest, caller: Caller, secret: string): Job {
   return new Job(request, domainSpecOf(caller), undefined, secret);
+}
+
+/** Places the gateway's own requests in one new domain, which no caller is ever in. */
+export function placeInNewDomain(
+  given: DomainSpec,
+  revision: number,
+  secret: string,
+): (request: InferenceRequest) => Job {
+  const spec = { ...given, epoch: { generation: randomUUID(), revision } };
+  return (request) => new Job(request, spec, undefined, secret, NOTHING_REVOKED);
 }
 
 /** State under scope `shared` could not be purged if one of its sources were retracted. */

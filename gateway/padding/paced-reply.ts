@@ -76,7 +76,9 @@ export class PacedReply {
   async #withAllowedReuse(job: Job): Promise<Job> {
     const { caller, permit } = this.#sender;
     if (!readsOthers(job)) return job;
-    const canHide = this.#model.hidesHits(caller.identity.tenant) && !compilesGrammar(job);
+    // An adapter runs kernels of its own, whose numbers no probe has compared.
+    const isPlain = job.request.adapter === undefined && !compilesGrammar(job);
+    const canHide = isPlain && this.#model.hidesHits(caller.identity.tenant);
     const leave = canHide ? await this.#context.overruns.admit(caller) : undefined;
     if (leave === undefined) return this.#narrowed(job.withOwnTextOnly(), "own_text");
     permit.onRelease(leave);

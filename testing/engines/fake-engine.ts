@@ -6,6 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Template } from "@huggingface/jinja";
 import { commonLength } from "../../kvcache/prefix-cache.ts";
 import { serveHttp } from "../http-server.ts";
+import { logprobsAfter } from "./fake-logprobs.ts";
 import { TEMPLATES } from "./templates.ts";
 
 const MAX_CACHED_PROMPTS = 256;
@@ -38,6 +39,11 @@ export async function startFakeEngine(settings = {}, port = 0, host = undefined)
     /** `always`, `nonZero` as SGLang has it, or `never`. */
     counters: "always",
     hasCache: true,
+    /** It caches whole blocks of this many characters. */
+    blockLength: 1,
+    hasLogprobs: true,
+    /** How far a hit on `cached` characters of `length` moves the log probabilities. */
+    driftOf: (_cached, _length) => 0,
     canRender: true,
     /** It has vLLM's route that renders a whole request, beside the one that drops some fields. */
     rendersWhole: true,
@@ -63,7 +69,7 @@ export async function startFakeEngine(settings = {}, port = 0, host = undefined)
     const length = Math.max(0, ...own.map((entry) => commonLength(entry.prompt, prompt)));
     cache.push({ salt, prompt, rank });
     if (cache.length > MAX_CACHED_PROMPTS) cache.shift();
-    return engine.hasCache ? length : 0;
+    return engine.hasCache ? length - (length % engine.blockLength) : 0;
   }
 
   async function generate({ body, headers }, response) {
@@ -85,9 +91,14 @@ export async function startFakeEngine(settings = {}, port = 0, host = undefined)
       completion_tokens: 1,
       prompt_tokens_details: details,
     };
-    response.end(
-      `${sse(delta({ content: "ok" }, "stop"))}${sse({ choices: [], usage })}data: [DONE]\n\n`,
-    );
+    const reply = delta({ content: "ok" }, "stop");
+    if (engine.hasLogprobs && body.logprobs !== undefined) {
+      const drift = engine.driftOf(cached, prompt.length);
+      const count = body.top_logprobs ?? Number(body.logprobs);
+      const { top, ...chosen } = logprobsAfter(prompt, "ok", count, drift);
+      reply.choices[0].logprobs = { content: [{ ...chosen, top_logprobs: top }] };
+    }
+    response.end(`${sse(reply)}${sse({ choices: [], usage })}data: [DONE]\n\n`);
   }
 
   const render = (body) => engine.canRender && (body.content ?? renderBody(engine.template, body));

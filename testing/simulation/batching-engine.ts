@@ -1,6 +1,7 @@
 import { sleep } from "../../gateway/core/clock.ts";
 import { GatewayError } from "../../gateway/core/errors.ts";
 import { textOf } from "../../gateway/core/request.ts";
+import { logprobsAfter } from "../engines/fake-logprobs.ts";
 
 const CONTEXT_TOKENS = 4000;
 const STEP_MS = 4;
@@ -105,8 +106,9 @@ export class BatchingEngine {
 async function* eventsOf(request, job, promptTokens) {
   const { outputTokens, signal } = request;
   signal.addEventListener("abort", () => request.wake());
-  const token = { token: "a", logprob: -1, bytes: null, top: [] };
-  const logprobs = job.request.topLogprobs === undefined ? undefined : [token];
+  const { topLogprobs } = job.request;
+  const logprobs =
+    topLogprobs === undefined ? undefined : [logprobsAfter(promptIn(job), "a", topLogprobs)];
   for (let sent = 0; sent < outputTokens; sent++) {
     while (request.madeTokens <= sent && !signal.aborted) {
       await new Promise((resolve) => {

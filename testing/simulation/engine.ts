@@ -3,6 +3,7 @@ import { sleep } from "../../gateway/core/clock.ts";
 import { GatewayError } from "../../gateway/core/errors.ts";
 import { textOf } from "../../gateway/core/request.ts";
 import { notReady } from "../../gateway/engines/replica.ts";
+import { logprobsAfter } from "../engines/fake-logprobs.ts";
 
 /** Every prompt opens with this, so any two in one domain of one server share a prefix. */
 const OPENING = "Request number ";
@@ -117,6 +118,9 @@ class SimulatedReplica {
   }
 
   async generate(job, signal) {
+    if (job.request.topLogprobs > 1) {
+      return { sharing: { publicUse: "none" }, events: firstTokenOf(job) };
+    }
     const request = this.#requestOf(job) ?? PROBE_PLAN;
     if (request === PROBE_PLAN && promptIn(job).length > MAX_PROBE_LENGTH) {
       throw new GatewayError("context_length_exceeded", "The prompt is too long.");
@@ -183,6 +187,13 @@ class SimulatedReplica {
     prefills.push({ request, url: this.name, atMs: clock.nowMs(), reused });
     return reused.length > 0 ? Math.floor(OPENING.length / 4) : 0;
   }
+}
+
+/** For the gateway's comparison of hits with misses. These numbers follow from the prompt alone. */
+async function* firstTokenOf(job) {
+  const logprobs = [logprobsAfter(promptIn(job), "a", job.request.topLogprobs)];
+  yield { kind: "text", text: "a", logprobs };
+  yield { kind: "finish", reason: "length" };
 }
 
 function promptIn({ request: { input } }) {

@@ -54,6 +54,8 @@ export interface Dialect {
   readonly grammarFix: string;
   readonly leakFix: string;
   readonly cacheFix: string;
+  /** What makes a hit give the same numbers as a miss. */
+  readonly invarianceFix: string;
 }
 
 const SALTED = {
@@ -96,6 +98,9 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
       "If it is really llama.cpp, set engine: llamacpp. Upgrade vLLM, drop any --kv-transfer-config whose connector ignores cache_salt, and check " +
       "that no proxy strips that field.",
     cacheFix: "Start vLLM with --enable-prefix-caching and --enable-prompt-tokens-details.",
+    invarianceFix:
+      "Start vLLM on a GPU with VLLM_BATCH_INVARIANT=1. Under the attention backends FLASHINFER and " +
+      "TRITON_MLA that turns the prefix cache off, so choose another, such as FLASH_ATTN.",
   },
   sglang: {
     ...SALTED,
@@ -114,6 +119,9 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
       "If it is really llama.cpp, set engine: llamacpp. Upgrade SGLang, drop --hicache-storage-backend and --enable-lmcache, use its Python " +
       "server, and check that no router strips cache_salt.",
     cacheFix: "Start SGLang with --enable-cache-report and without --disable-radix-cache.",
+    invarianceFix:
+      "Start SGLang with --enable-deterministic-inference, and with --attention-backend fa3, fa4 or " +
+      "triton, since under others that turns the radix cache off.",
   },
   llamacpp: {
     title: "llama.cpp",
@@ -148,6 +156,9 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     leakFix: "Start llama-server with --cache-reuse 0, and let nothing else write to it.",
     cacheFix:
       "Start llama-server with --parallel 4 --slot-prompt-similarity 0.9, and leave --cache-ram above 0.",
+    invarianceFix:
+      "llama.cpp has no setting for batch-invariant results. Give these keys scope user, or use the " +
+      "built-in worker, vLLM or SGLang.",
   },
   openai: {
     ...SALTED,
@@ -162,5 +173,6 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
       "The server ignores cache_salt. If it is llama.cpp, set engine: llamacpp. Otherwise turn " +
       "off its prefix cache and set cache: none.",
     cacheFix: "Turn on the server's prefix cache, and its cached_tokens counter if it has one.",
+    invarianceFix: "Turn on the server's setting for batch-invariant results, if it has one.",
   },
 };

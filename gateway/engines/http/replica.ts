@@ -56,7 +56,7 @@ export class HttpReplica implements Replica {
     this.#adapter = adapter;
     this.#context = context;
     this.#log = context.log;
-    this.#verifier = new Verifier(adapter, context, "service");
+    this.#verifier = new Verifier(adapter, context, context.isVisitor ? "doctor" : "service");
     this.#sealer = new Sealer(adapter.renderer, this.#verifier.rules);
     this.#gate = new CarrierGate(this.#verifier, adapter.dialect, (spec) =>
       this.#mayServeUnisolated(spec),
@@ -95,6 +95,10 @@ export class HttpReplica implements Replica {
     if (this.#leaks) return "leaks";
     if (!this.#adapter.entry.verify || signOfSeveral !== undefined) return "unverified";
     return trust.holds("chat", this.#context.clock.nowMs()) ? "isolated" : "unproven";
+  }
+
+  get incarnation(): object {
+    return this.#verifier.trust;
   }
 
   get standing(): Standing {

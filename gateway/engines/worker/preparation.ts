@@ -13,6 +13,8 @@ export interface Wanted {
   readonly everyCallerHasLane: boolean;
   readonly warmIntervalMs: number;
   readonly nowMs: number;
+  /** The worker may be in service, under another gateway's reserves. */
+  readonly keepsReserves?: boolean;
 }
 
 interface Pinned {
@@ -59,8 +61,9 @@ export async function prepareWorker(
 ): Promise<Preparation> {
   const { budgets, everyCallerHasLane, warmIntervalMs, nowMs } = wanted;
   const { instanceId, blockTokens } = facts;
-  const reserve = ({ reserves }: Reservation): Promise<void> =>
-    client.setReserves({ reserves, everyCallerHasLane }, signal);
+  const reserve = async ({ reserves }: Reservation): Promise<void> => {
+    if (!wanted.keepsReserves) await client.setReserves({ reserves, everyCallerHasLane }, signal);
+  };
 
   if (budgets.reservedTokens(blockTokens) > 0) {
     await reserve(await reservationOn(client, facts, budgets));

@@ -8,7 +8,7 @@ import { type GatewayError, unsupported } from "../../core/errors.ts";
 import type { EventStream } from "../../core/events.ts";
 import type { Logger } from "../../core/log.ts";
 import { Routine } from "../../core/routine.ts";
-import { Budgets, floorShortage } from "../../isolation/budgets.ts";
+import { Budgets, budgetedCallers, floorShortage } from "../../isolation/budgets.ts";
 import { hasCommonLane, LaneBudgets, laneNumberOf } from "../../isolation/lanes.ts";
 import { keyedTags, ownerOf } from "../../isolation/ownership.ts";
 import type { Job } from "../../isolation/placement.ts";
@@ -83,6 +83,10 @@ export class WorkerReplica implements Replica {
   /** One user may hold half of the worker's places. */
   get maxRunningRequests(): number {
     return Math.max(1, Math.ceil((this.#facts?.maxRunningRequests ?? 0) / 2));
+  }
+
+  get incarnation(): string | undefined {
+    return this.#preparation?.instanceId;
   }
 
   get standing(): Standing {
@@ -252,6 +256,7 @@ export class WorkerReplica implements Replica {
       budgets: await this.#budgets,
       everyCallerHasLane: !hasCommonLane(this.#entry.lanes, this.#context.callers),
       warmIntervalMs: this.#entry.warmIntervalMs,
+      keepsReserves: this.#context.isVisitor && this.#entry.engine !== "embedded",
     });
   }
 
@@ -276,8 +281,9 @@ export class WorkerReplica implements Replica {
 
 function budgetsOf(
   entry: EmbeddedModel | WorkerModel,
-  { secret, callers }: ReplicaContext,
+  context: ReplicaContext,
 ): Promise<Budgets | LaneBudgets> {
+  const [{ secret }, callers] = [context, budgetedCallers(context)];
   if (entry.lanes.length > 0) return LaneBudgets.of(secret, entry, callers);
   return Budgets.of(secret, entry.budgets, callers);
 }

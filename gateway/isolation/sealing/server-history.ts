@@ -49,12 +49,15 @@ export class ServerHistory {
   misrendersUnder: string | undefined;
   /** The kinds of grammar that one domain has found compiled by another. Load can hide that later. */
   readonly sharedGrammars = new Set<GrammarKind>();
+  /** A hit has given other numbers than a miss. Equal ones later would only be luck. */
+  hitsDiffer = false;
   readonly #leaksByEngine = new Map<string, Set<Mechanism>>();
   #process: ProcessFacts = {};
 
   get isClosed(): boolean {
     const hasLeak = [...this.#leaksByEngine.values()].some(({ size }) => size > 0);
-    return hasLeak || this.sharedGrammars.size > 0 || this.misrendersUnder !== undefined;
+    const isRestricted = this.sharedGrammars.size > 0 || this.misrendersUnder !== undefined;
+    return hasLeak || isRestricted || this.hitsDiffer;
   }
 
   /** No later probe takes anything out. A server given the wrong `engine` leaks under that one alone. */
@@ -81,6 +84,7 @@ export class ServerHistory {
 
   #startNewRun(): void {
     this.run++;
+    this.hitsDiffer = false;
     this.misrendersUnder = undefined;
     this.sharedGrammars.clear();
     for (const leaks of this.#leaksByEngine.values()) leaks.clear();

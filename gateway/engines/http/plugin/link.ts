@@ -3,7 +3,12 @@ import { canTakePlugin } from "../../../../proto/config/models.ts";
 import type { Signal } from "../../../core/cancellation.ts";
 import { GatewayError } from "../../../core/errors.ts";
 import { type ChatInput, hasImages } from "../../../core/request.ts";
-import { Budgets, type Floors, floorShortage } from "../../../isolation/budgets.ts";
+import {
+  Budgets,
+  budgetedCallers,
+  type Floors,
+  floorShortage,
+} from "../../../isolation/budgets.ts";
 import { keyedTags, ownerOf } from "../../../isolation/ownership.ts";
 import type { Job } from "../../../isolation/placement.ts";
 import { type PublicPrompt, REGISTRATION_GRACE_MS } from "../../../isolation/public-prompts.ts";
@@ -96,7 +101,11 @@ export class PluginLink {
     const { status } = this;
     const { blockTokens, keptTokens } = status;
     const { entry, renderer } = this.#adapter;
-    this.#budgets ??= Budgets.of(this.#context.secret, entry.budgets, this.#context.callers);
+    this.#budgets ??= Budgets.of(
+      this.#context.secret,
+      entry.budgets,
+      budgetedCallers(this.#context),
+    );
     const budgets = await this.#budgets;
     const reservedTokens = budgets.reservedTokens(blockTokens);
     if (reservedTokens > keptTokens) {

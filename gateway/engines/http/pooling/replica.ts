@@ -77,6 +77,10 @@ export class PoolingReplica implements Replica {
     return isProven ? "isolated" : "unproven";
   }
 
+  get incarnation(): object {
+    return this.#verifier.trust;
+  }
+
   get standing(): Standing {
     return {
       promises: this.#promisesOf(this.#verifier),
