@@ -74,5 +74,5 @@ export function unreachable(problem: string, fix: string): Diagnosis {
 export function paddingVerdict(callers: readonly Caller[]): Verdict {
   const count = callers.filter(({ policy }) => policy.padding !== undefined).length;
   if (count === 0) return fails("no policy pads");
-  return holds(`for ${count} of ${callers.length} keys, while no request overruns`);
+  return holds(`for ${count} of ${callers.length} keys, with overruns limited for each caller`);
 }

@@ -8,6 +8,7 @@ import { Fleet } from "../../fleet/fleet.ts";
 import { fleetContextOf, fleetInputsOf, realEngineFor } from "../../server/deployment.ts";
 import { configWarnings } from "../../server/warnings.ts";
 import { newSecret } from "../../state/secret.ts";
+import { withPaddedReplies } from "./padded-replies.ts";
 import type { DoctorReport, ModelReport, ReplicaReport } from "./report.ts";
 
 const NO_REPLICA = {
@@ -20,9 +21,10 @@ const NO_REPLICA = {
 export async function examine(config: Config): Promise<DoctorReport> {
   // A secret of its own leaves the state folder, and the running gateways' partitions, alone.
   const inputs = fleetInputsOf(config, newSecret(), createLogger("silent"), SYSTEM_CLOCK);
-  const fleet = new Fleet(config, fleetContextOf(inputs, config), realEngineFor);
+  const context = fleetContextOf(inputs, config);
+  const fleet = new Fleet(config, context, realEngineFor);
   const { signal } = new AbortController();
-  const models: ModelReport[] = [];
+  const diagnosed: ModelReport[] = [];
   try {
     // One model at a time, since two entries may be the same server and disturb each other's probe.
     for (const [name, { engine }] of Object.entries(config.models)) {
@@ -37,11 +39,12 @@ export async function examine(config: Config): Promise<DoctorReport> {
       };
       // After the first pass, each server has said how many ranks it has.
       const found = [...(await examineNew()), ...(await examineNew())];
-      models.push({ name, engine, replicas: found.length > 0 ? found : [NO_REPLICA] });
+      diagnosed.push({ name, engine, replicas: found.length > 0 ? found : [NO_REPLICA] });
     }
   } finally {
     await fleet.close();
   }
+  const models = await withPaddedReplies(diagnosed, config, context);
   const findings = models.flatMap(({ replicas }) =>
     replicas.flatMap((replica) => replica.findings),
   );
