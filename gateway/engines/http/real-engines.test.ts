@@ -22,6 +22,7 @@ import {
   under,
   user,
 } from "../../../testing/gateway.ts";
+import { withCachedTokens } from "../../../testing/padded-guesses.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
 import { examine } from "../../commands/doctor/doctor.ts";
 
@@ -153,15 +154,19 @@ describe.each(Object.keys(ENGINES))("%s", (name) => {
       models: { m: await ENGINES[name](context) },
       policies: { default: { scope: "shared", padding: { auto: true } } },
     });
-    // The second cold probe has 64 words, which are over 300 bytes.
-    const { promptLength } = gateway.logs.find(({ points }) => points).points[1];
-    expect([promptLength > 64, promptLength < 200]).toEqual([true, true]);
+    // Each word of a cold probe is one token of five bytes.
+    expect(gateway.logs.find(({ cold }) => cold).bytesPerToken).toBeGreaterThan(3);
 
     const messages = say(freshText(300));
     await gateway.chat("alice", messages);
-    // On a CPU, these engines round a hit differently from a miss, so only the owner may hit.
     expect((await gateway.chat("alice", messages)).cached).toBeUndefined();
     expect(await gateway.metric("tokens_total", "cached")).toBeGreaterThan(250);
+    // Another caller hits too, unless the engine rounds a hit differently, as ours do on a CPU.
+    const { reply, cached } = await withCachedTokens(gateway, () => gateway.chat("bob", messages));
+    const differs = gateway.logs.some(({ outcome }) => outcome === "differs");
+    expect([reply.headers.get("kvfence-scope"), cached > 250]).toEqual(
+      differs ? ["user", false] : ["shared", true],
+    );
   });
 
   test("the official client gets text, JSON, log probabilities and clear errors", async (context) => {
