@@ -7,6 +7,8 @@ export type GenerationEvent = OutputEvent | FinishEvent;
 export type OutputEvent = (TextEvent | ReasoningEvent | ToolCallEvent | RefusalEvent) & {
   /** On a reply's first event, where the engine has said by then. No cache changes it. */
   readonly promptTokens?: number;
+  /** Tokens since the last event that gave no output, as when they completed no character. */
+  readonly silentTokens?: number;
 };
 
 export type EventStream = AsyncIterableIterator<GenerationEvent, undefined, undefined>;

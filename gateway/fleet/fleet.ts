@@ -183,6 +183,7 @@ export class Fleet {
 
   async #retire(model: Model): Promise<void> {
     this.#retiring.add(model);
+    void model.calibration.stop();
     do await sleep(this.#clock, POLL_MS);
     while (model.openRequests > 0 && this.#retiring.has(model));
     if (this.#retiring.delete(model)) await model.close();

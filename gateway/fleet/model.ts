@@ -18,7 +18,7 @@ export class Model {
   /** The gateway keeps its lanes, so every reply waits for a schedule. */
   readonly pacesLanes: boolean;
   readonly hitNumbers: HitNumbers;
-  readonly #calibration: Calibration;
+  readonly calibration: Calibration;
   /** Its name among a label's readers. A reload cannot change that, and leave old servers under it. */
   readonly recipient: string;
   role: string | undefined;
@@ -36,7 +36,7 @@ export class Model {
   ) {
     const { secret, limits, clock } = context;
     this.members = new ReplicaSet(engine, addressesOf(entry), board, context);
-    this.#calibration = new Calibration(this.members, entry, board, context);
+    this.calibration = new Calibration(this.members, entry, board, context);
     const onNarrowed = (): void => this.follow(this.#context);
     this.hitNumbers = new HitNumbers({ members: this.members, entry, board, onNarrowed }, context);
     this.#context = context;
@@ -73,7 +73,7 @@ export class Model {
   async start(): Promise<void> {
     await this.members.start();
     await this.hitNumbers.start();
-    await this.#calibration.start();
+    await this.calibration.start();
   }
 
   /** Takes what it can from a reloaded entry. False if the rest needs a new model. */
@@ -98,7 +98,7 @@ export class Model {
     const narrowsPadded = this.hitNumbers.hasNarrowed;
     this.members.update(addressesOf(this.#entry), { ...context, narrowsPadded });
     this.hitNumbers.update(context);
-    this.#calibration.update(context);
+    this.calibration.update(context);
   }
 
   /** Whether no reply to this tenant could show a hit by its numbers. If not, see `withOwnTextOnly`. */
@@ -117,7 +117,7 @@ export class Model {
   }
 
   async close(): Promise<void> {
-    await Promise.all([this.#calibration.stop(), this.hitNumbers.stop(), this.members.close()]);
+    await Promise.all([this.calibration.stop(), this.hitNumbers.stop(), this.members.close()]);
   }
 
   /** Keeps a reload from closing this model, until the function returned is called. */

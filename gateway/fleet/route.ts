@@ -46,7 +46,7 @@ export interface Routing {
 interface Pacing {
   /** Freeing the seat when the engine is done would reveal a hit. */
   readonly keepsSeat?: boolean;
-  /** The chosen replica's queue has the job already. */
+  /** The chosen replica's queue has the job already. Whoever put it there also retries it. */
   readonly isQueued?: boolean;
 }
 
@@ -90,13 +90,12 @@ export class Route {
 
   /** Resolves at the first event. Until then the client has nothing, so a retry is safe. */
   async send(job: Job, { keepsSeat, isQueued }: Pacing = {}): Promise<EventStream> {
-    const { limits, clock, retries, board } = this.#routing;
+    const { limits, clock, board } = this.#routing;
     const { meter, signal } = this.#sender;
     for (;;) {
       try {
         signal.throwIfAborted();
-        const isNews = !isQueued || this.#tried.length > 1;
-        const isCounted = isNews && board.isFollowed(this.#load.queueName);
+        const isCounted = !isQueued && board.isFollowed(this.#load.queueName);
         const stay = isCounted
           ? this.queue.add(meter.estimatedPromptBytes, job.request.maxOutputTokens)
           : undefined;
@@ -108,14 +107,21 @@ export class Route {
         await attempt.begin(this.#load.replica, job);
         return attempt;
       } catch (error) {
-        const isWorthRetrying =
-          error instanceof GatewayError && error.isRetryable && this.#tried.length < MAX_ATTEMPTS;
-        const next = isWorthRetrying && !signal.aborted && this.#choose(job);
-        if (!next || next instanceof GatewayError || !retries.trySpend()) throw error;
-        if (keepsSeat) this.#sender.permit.onRelease(this.#freeSeat);
-        this.#load = this.#seatedAt(next);
+        if (isQueued || !this.moveOn(job, error, keepsSeat)) throw error;
       }
     }
+  }
+
+  /** Takes a seat on another replica, if the job has failed in a way that is worth a retry. */
+  moveOn(job: Job, error: unknown, keepsSeat = false): boolean {
+    const isWorthRetrying =
+      error instanceof GatewayError && error.isRetryable && this.#tried.length < MAX_ATTEMPTS;
+    const next = isWorthRetrying && !this.#sender.signal.aborted && this.#choose(job);
+    if (!next || next instanceof GatewayError || !this.#routing.retries.trySpend()) return false;
+    if (keepsSeat) this.#sender.permit.onRelease(this.#freeSeat);
+    else this.freeSeat();
+    this.#load = this.#seatedAt(next);
+    return true;
   }
 
   freeSeat(): void {

@@ -19,5 +19,5 @@ export function tokensFor(arrival: Arrival, earlierTokens: number, terms?: Queue
   if (name !== undefined) return CALL_SYNTAX_TOKENS + Math.ceil((name.length + length) / perToken);
   // Under the worker's own lanes, an event holds all the text of a slot.
   if (terms?.cycleMs) return Math.max(1, Math.ceil(length / terms.costs.bytesPerToken));
-  return length > LONGEST_TOKEN ? Math.ceil(length / perToken) : 1;
+  return length > LONGEST_TOKEN ? Math.ceil(length / perToken) : 1 + (event.silentTokens ?? 0);
 }

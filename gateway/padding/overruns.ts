@@ -9,9 +9,9 @@ import { digestOf, type RecordKey, Records } from "../state/records/records.ts";
 const HOUR_MS = 3_600_000;
 const MAX_REMEMBERED_CALLERS = 100_000;
 /** Guesses that are in flight together can all overrun before the first of them is counted. */
-export const MAX_READERS_PER_CALLER = 32;
+const MAX_GUESSES_IN_FLIGHT = 32;
 
-/** The overruns that may have shown each caller's hits in the last hour, on any gateway. */
+/** Each caller's guesses that an overrun may have shown in the last hour, on any gateway. */
 export class Overruns {
   readonly #records: Records<number[]> | undefined;
   /** This gateway's own, which count at once, and also while the store cannot be written. */
@@ -19,7 +19,7 @@ export class Overruns {
     maxSize: MAX_REMEMBERED_CALLERS,
     sizeCalculation: () => 1,
   });
-  readonly #readerCounts = new Map<string, number>();
+  readonly #guessCounts = new Map<string, number>();
 
   constructor(store: RecordStore | undefined, clock: Clock) {
     const room = { maxCount: 1, whenFull: "evict" } as const;
@@ -28,10 +28,10 @@ export class Overruns {
   }
 
   /** Resolves once it is stored, or could not be. */
-  async add(principal: string): Promise<void> {
+  async add(principal: string, guessCount: number): Promise<void> {
     const nowMs = Date.now();
     const withThis = (times: readonly number[] = []): number[] =>
-      [...recent(times), nowMs].slice(-MAX_OVERRUNS_PER_HOUR - 1);
+      [...recent(times), ...Array(guessCount).fill(nowMs)].slice(-MAX_OVERRUNS_PER_HOUR - 1);
     this.#times.set(principal, withThis(this.#times.get(principal)));
     await this.#records
       ?.update(keyOf(principal), ({ value }) => ({
@@ -50,16 +50,16 @@ export class Overruns {
     const stored = found !== undefined && "value" in found ? found.value : undefined;
     const count = Math.max(recent(stored).length, recent(this.#times.get(principal)).length);
     const isOver = count > (policy.padding?.overrunsPerHour ?? DEFAULT_OVERRUNS_PER_HOUR);
-    const isBusy = this.#readerCounts.get(principal) === MAX_READERS_PER_CALLER;
+    const isBusy = this.#guessCounts.get(principal) === MAX_GUESSES_IN_FLIGHT;
     if (found?.isSuspect || isOver || isBusy) return undefined;
-    this.#countReaders(principal, 1);
-    return () => this.#countReaders(principal, -1);
+    this.#countGuesses(principal, 1);
+    return () => this.#countGuesses(principal, -1);
   }
 
-  #countReaders(principal: string, change: number): void {
-    const count = (this.#readerCounts.get(principal) ?? 0) + change;
-    if (count === 0) this.#readerCounts.delete(principal);
-    else this.#readerCounts.set(principal, count);
+  #countGuesses(principal: string, change: number): void {
+    const count = (this.#guessCounts.get(principal) ?? 0) + change;
+    if (count === 0) this.#guessCounts.delete(principal);
+    else this.#guessCounts.set(principal, count);
   }
 }
 

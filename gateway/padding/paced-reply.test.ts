@@ -68,6 +68,33 @@ test("an engine's error waits for the deadline too", async () => {
   expect([response.status, headersMs >= DEADLINE_MS]).toEqual([400, true]);
 });
 
+test("a request that fails on one replica is padded again on the next", async () => {
+  const engines = [await startFakeEngine(), await startFakeEngine()];
+  const models = modelsAt(
+    "vllm",
+    engines.map(({ url }) => url),
+  );
+  const gateway = await gatewayForTest({ models, ...padded({ ttftMs: 200 }) });
+  let attemptCount = 0;
+  for (const engine of engines) {
+    engine.script(CUE, (response) =>
+      attemptCount++ === 0 ? response.writeHead(500).end() : response.end(sse(delta({}, "stop"))),
+    );
+  }
+  const { response, headersMs } = await timed(gateway, { messages });
+  expect([response.status, attemptCount, headersMs >= 400]).toEqual([200, 2, true]);
+});
+
+test("tokens that complete no character each take a step", async () => {
+  const { engine, gateway } = await setUp({ auto: true });
+  const { stepMs } = gateway.logs.find(({ msg }) => msg.startsWith("measured what"));
+  const [text, silent] = [sse(delta({ content: "a" })), sse(delta({ content: "" }))];
+  engine.script(CUE, (response) =>
+    response.end(text + silent.repeat(100) + text + sse(delta({}, "stop"))),
+  );
+  expect((await timed(gateway, { messages })).endMs).toBeGreaterThan(100 * stepMs);
+});
+
 test("with its engine down, a long prompt gets a 503 like any other", async () => {
   const { engine, gateway } = await setUp({ ttftMs: 100, perPromptTokenMs: 10 });
   await engine.close();

@@ -65,17 +65,26 @@ export class PacedReply {
   async generate(given: Job): Promise<EventStream> {
     const startMs = this.#context.clock.nowMs();
     const job = await this.#withAllowedReuse(given);
-    const booking = await this.#book(job, startMs);
-    const dueAtMs = Math.max(booking.notBeforeMs, booking.ticket?.firstDueMs() ?? 0);
+    return this.#tryOn(await this.#routeOrWait(job, startMs), job, startMs);
+  }
+
+  /** A retry waits for the failure to be due, and then joins the next replica's queue. */
+  async #tryOn(chosen: Route, given: Job, startMs: number): Promise<EventStream> {
+    const booking = await this.#book(chosen, given, startMs);
+    const { job, route, ticket, notBeforeMs } = booking;
+    const dueAtMs = Math.max(notBeforeMs, ticket?.firstDueMs() ?? 0);
     this.#firstDueAtMs ??= dueAtMs;
     this.#sender.permit.holdUntil(dueAtMs);
-    return this.#released(booking);
+    return this.#released(booking).catch((error) => {
+      if (ticket === undefined || !route.moveOn(job, error)) throw error;
+      return this.#tryOn(route, job, this.#context.clock.nowMs());
+    });
   }
 
   /** Others' text is reused only where nothing but the time, which is hidden, would tell of a hit. */
   async #withAllowedReuse(job: Job): Promise<Job> {
     const { caller, permit } = this.#sender;
-    if (!readsOthers(job)) return job;
+    if (!isGuess(job)) return job;
     // An adapter runs kernels of its own, whose numbers no probe has compared.
     const isPlain = job.request.adapter === undefined && !compilesGrammar(job);
     const canHide = isPlain && this.#model.hidesHits(caller.identity.tenant);
@@ -92,11 +101,11 @@ export class PacedReply {
   }
 
   /** A request that is refused here has not been sent, so it keeps nothing until a deadline. */
-  async #book(job: Job, startMs: number): Promise<Booking> {
+  async #book(route: Route, job: Job, startMs: number): Promise<Booking> {
     const { padding } = this.#sender.caller.policy;
-    const route = await this.#routeOrWait(job, startMs);
     const opening = route.queue.open();
-    if (opening === undefined && (this.#model.pacesLanes || padding?.auto)) throw notMeasured();
+    const lacksLanes = this.#model.pacesLanes && route.queue.terms?.lanes === undefined;
+    if (lacksLanes || (opening === undefined && padding?.auto)) throw notMeasured();
     const tokens = await route.promptLength(job);
     this.#sender.signal.throwIfAborted();
 
@@ -134,7 +143,7 @@ export class PacedReply {
 
   /** A tenant that has other work here may fill only its share of the longest wait. */
   #checkWait(opening: OpenQueue, route: Route, tokens: number): void {
-    const { firstTokenTimeoutMs, tenantShare } = this.#context.limits;
+    const { firstTokenTimeoutMs, stallTimeoutMs, tenantShare } = this.#context.limits;
     const { lanes, placeCount } = route.queue.terms ?? {};
     if (placeCount === 0) throw noPlacesForLanes();
     if (lanes !== undefined && tokens > lanes.maxPromptTokens) {
@@ -142,9 +151,12 @@ export class PacedReply {
     }
     const { total, alone } = opening.waitMs(tokens);
     if (alone > firstTokenTimeoutMs) throw tooLongToWait();
-    const isShared = lanes === undefined && this.#sender.caller.neighbours.hasOtherTenants;
-    const share = isShared && route.tenantRequests > 1 ? tenantShare : 1;
-    if (total > share * firstTokenTimeoutMs) throw queueTooLong();
+    const isShared = this.#sender.caller.neighbours.hasOtherTenants && route.tenantRequests > 1;
+    // Outside lanes, prompts also stall every padded stream.
+    const limitMs = lanes
+      ? firstTokenTimeoutMs
+      : Math.min(firstTokenTimeoutMs, stallTimeoutMs) * (isShared ? tenantShare : 1);
+    if (total > Math.max(alone, limitMs)) throw queueTooLong();
   }
 
   async #released(booking: Booking): Promise<EventStream> {
@@ -173,7 +185,7 @@ export class PacedReply {
       },
     });
 
-    if (readsOthers(job)) permit.onRelease(queue.noteReader(caller.principal));
+    if (isGuess(job)) permit.onRelease(queue.noteGuess(caller.principal));
     const end = (): void => {
       if (recording.isStopped) return;
       recording.stop();
@@ -216,17 +228,16 @@ export class PacedReply {
   }
 
   async #send({ job, route, ticket }: Booking, recording: Recording): Promise<EventStream> {
-    const { caller, signal, meter } = this.#sender;
-    const sendAtMs = (await ticket?.admitted) ?? 0;
-    if (sendAtMs > this.#context.clock.nowMs())
-      await this.#context.clock.sleepUntil(sendAtMs, signal);
+    const { caller, meter } = this.#sender;
+    await ticket?.admitted;
     if (recording.isStopped) throw queueTooLong();
     meter.beginPaced(caller.policy.padding !== undefined);
     return route.send(job, { keepsSeat: true, isQueued: ticket !== undefined });
   }
 }
 
-function readsOthers({ spec, placement }: Job): boolean {
+/** Any padded request that could hit on another caller's text may be one. */
+function isGuess({ spec, placement }: Job): boolean {
   return spec.padding !== undefined && !isPerUser(placement.scope);
 }
 

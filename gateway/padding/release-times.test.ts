@@ -103,6 +103,21 @@ test("it does, if each deadline is for its own request alone", async () => {
   );
 });
 
+test("a long unpadded stream leaves the queue at a time that no hit changes", async () => {
+  const lastReplyWhere = async (isHit) => {
+    const world = await worldOf({ isHit, placeCount: 2 });
+    const replies = await world.play([
+      { key: "open", prompt: promptOf(0, 20), outputTokens: 6000, atMs: 0 },
+      { key: "auto", prompt: promptOf(1, 3000), atMs: 1000 },
+      { key: "auto", prompt: promptOf(2, 20), outputTokens: 3000, atMs: 26_000 },
+      { key: "auto", prompt: promptOf(3, 20), atMs: 30_000 },
+    ]);
+    expect(world.outcomes).toEqual(Array(3).fill("on_time"));
+    return replies.at(-1);
+  };
+  expect(await lastReplyWhere(isCallers)).toEqual(await lastReplyWhere(() => false));
+});
+
 test("a request waits for the work ahead of it, and a fixed deadline is the least it waits", async () => {
   const world = await worldOf();
   const guess = { key: "fixed", prompt: promptOf(0, 20) };
@@ -183,6 +198,23 @@ describe("overruns", () => {
     expect(scopesOf(replies).slice(0, 7)).toEqual([...Array(6).fill("shared"), "user"]);
   });
 
+  test("one stall costs each caller as many as it had in flight, however many replies it made late", async () => {
+    const world = await slowWorld();
+    world.engine.slowness = 20;
+    const together = (key, count) => spaced(count, { key, atMs: 0 });
+    await world.play([...together("auto", 6), ...together("colleague", 1), ...together("zoe", 1)]);
+    expect(world.outcomes).toEqual(Array(8).fill("overrun"));
+    const later = await world.play(["auto", "colleague", "zoe"].flatMap((key) => together(key, 1)));
+    expect(scopesOf(later)).toEqual(["user", "shared", "shared"]);
+  });
+
+  test("a queue that gives up counts against every guess that it lets go", async () => {
+    const world = await worldOf({ placeCount: 64 });
+    const flood = spaced(60, { key: "open", prompt: promptOf(0, 3500), atMs: 5 });
+    await world.play([...spaced(6, { atMs: 0 }), ...flood]);
+    expect(scopesOf(await world.play(spaced(1, { atMs: 60_000 })))).toEqual(["user"]);
+  });
+
   test("a caller has no more than 32 guesses in flight", async () => {
     const world = await worldOf({ placeCount: 64 });
     const replies = await world.play(spaced(34, { atMs: 0, prompt: promptOf(0, 20) }));
@@ -238,6 +270,16 @@ describe("lanes", () => {
       );
     },
   );
+
+  test("a lane does not pay for requests that hung up before they were sent", async () => {
+    const world = await worldOf({ config, model: LANES, placeCount: 16 });
+    const impatient = flood(2000, 1).map((each) => ({ ...each, gateway: 0, hangUpAfterMs: 500 }));
+    const small = { key: "zoe", prompt: promptOf(0, 20) };
+    const [alone] = await world.play([{ ...small, atMs: 0 }]);
+    const [sentMs, atMs] = [alone.timesMs.at(-1), 2000];
+    const [after] = await world.play([{ ...small, atMs }, ...impatient]);
+    expect(after.timesMs[0] - sentMs - atMs).toBeLessThan(2 * alone.timesMs[0]);
+  });
 
   test("without lanes they do not", async () => {
     expect(await ownRepliesBeside(flood(20, 1))).not.toEqual(await ownRepliesBeside([]));

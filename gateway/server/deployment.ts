@@ -115,7 +115,7 @@ export async function assemble(
   const store = given ?? (await openStore(config, log));
   inputs.histories.fencedModels.keepIn(store.records, clock);
   const overruns = new Overruns(store.records, clock);
-  fleet.board.connect(store.bulletin, (principal) => void overruns.add(principal));
+  fleet.board.connect(store.bulletin, (...exposed) => void overruns.add(...exposed));
   inputs.rooms.shareOver(store.bulletin);
   const state = new LeasedState(store, {
     canPurge: admin !== undefined || isValkeyUrl(config.state),

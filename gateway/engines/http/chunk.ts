@@ -103,6 +103,7 @@ export class ChunkReader {
   #stopText: string | undefined;
   #usage: Usage | undefined;
   #hasOutput = false;
+  #silentTokens = 0;
 
   constructor(expectsCalls: boolean) {
     this.#tidier = new CallTidier(expectsCalls);
@@ -112,7 +113,15 @@ export class ChunkReader {
   read(data: string): OutputEvent[] {
     const events = this.#outputIn(data);
     const [first] = events;
-    if (first === undefined || this.#hasOutput) return events;
+    if (first === undefined) {
+      if (this.#hasOutput) this.#silentTokens++;
+      return events;
+    }
+    if (this.#hasOutput) {
+      const silentTokens = this.#silentTokens;
+      this.#silentTokens = 0;
+      return silentTokens === 0 ? events : events.with(0, { ...first, silentTokens });
+    }
     this.#hasOutput = true;
     const promptTokens = this.#usage?.promptTokens;
     return promptTokens ? events.with(0, { ...first, promptTokens }) : events;

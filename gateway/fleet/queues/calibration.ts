@@ -5,20 +5,15 @@ import type { EngineContext } from "../../engines/context.ts";
 import type { Caller } from "../../identity/caller.ts";
 import type { ReplicaLoad } from "../replica-load.ts";
 import type { ReplicaSet } from "../replica-set.ts";
-import type { Costs } from "./costs.ts";
 import { measureCosts } from "./measure-costs.ts";
 import { laneServiceOf } from "./paced-lane.ts";
+import type { Measurement } from "./replica-queues.ts";
 import { type Audience, audienceOf, termsOf } from "./terms.ts";
 import type { WorkBoard } from "./work-board.ts";
 
 const CHECK_INTERVAL_MS = 1000;
 const RENEW_AFTER_MS = 600_000;
 const RETRY_AFTER_MS = 10_000;
-
-interface Measurement {
-  costs?: Costs;
-  dueAtMs: number;
-}
 
 /** Gives each replica that pads or paces a queue, and measures the costs that it runs on. */
 export class Calibration {
@@ -28,7 +23,7 @@ export class Calibration {
   #context: EngineContext;
   readonly #audiences = new Map<string | undefined, Audience | undefined>();
   readonly #routine: Routine;
-  readonly #measurements = new WeakMap<ReplicaLoad, Measurement>();
+  readonly #wereReady = new WeakSet<ReplicaLoad>();
 
   constructor(members: ReplicaSet, entry: ModelEntry, board: WorkBoard, context: EngineContext) {
     this.#members = members;
@@ -69,15 +64,18 @@ export class Calibration {
     const audience = this.#audienceOf(replica.pool);
     if (audience === undefined) return;
     const queues = this.#board.follow(queueName);
-    const measurement = this.#measurements.get(load) ?? { dueAtMs: 0 };
-    this.#measurements.set(load, measurement);
+    const { measurement } = queues;
     // It may come back on other hardware.
-    if (!replica.isReady) measurement.dueAtMs = 0;
+    if (replica.isReady) this.#wereReady.add(load);
+    else if (this.#wereReady.delete(load)) measurement.dueAtMs = 0;
 
     const mayDisturb = measurement.costs === undefined || queues.openCount === 0;
     const isDue =
       replica.isReady && mayDisturb && this.#context.clock.nowMs() >= measurement.dueAtMs;
-    const isNew = isDue && (await this.#measure(load, audience.caller, measurement, signal));
+    // Two models may name one server.
+    if (isDue) measurement.running ??= this.#measure(load, audience.caller, measurement, signal);
+    const isNew = await measurement.running;
+    measurement.running = undefined;
     if (measurement.costs === undefined) return;
     const terms = termsOf(this.#entry, replica, measurement.costs, audience);
     queues.terms = terms;

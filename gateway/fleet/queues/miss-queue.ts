@@ -2,12 +2,15 @@ import { SLACK_MS } from "../../../proto/config/padding.ts";
 import type { Clock } from "../../core/clock.ts";
 import { estimatedTokens, latencyMs, promptMs, stepMs } from "./costs.ts";
 import { Lineup } from "./lineup.ts";
+import { Progress } from "./progress.ts";
 import type { Opening, Queue, QueueTerms, Stay, Ticket, Work } from "./queue.ts";
 
-/** How far unpadded prompts may run ahead of their share, and an unpadded reply outstay its end. */
-export const MAX_LAG_MS = 10_000;
-/** Of the queue's time. With more, padded streams would hardly move. */
+/** How far the queue may fall behind unpadded work before it gives up. */
+const MAX_LAG_MS = 10_000;
+/** Of the queue's time, for unpadded prompts. With more, padded streams would hardly move. */
 const FREE_SHARE = 0.5;
+/** For how long it gives up when unpadded replies have filled its places. */
+const REST_MS = 60_000;
 
 interface Entry {
   readonly isPaced: boolean;
@@ -19,11 +22,11 @@ interface Entry {
   /** The steps of its prompt, and the longest time of its reply, less what `#mixingMs` has charged. */
   chunkCount: number;
   replyMs: number;
-  admit?(atMs: number): void;
-  /** Once it has a place: the idle time, and about the step, at which its first token is due. */
-  first?: { readonly idleMs: number; readonly step: number };
+  admit?(): void;
+  /** The step at which it got a place, and the idle time and about the step of its first token. */
+  place?: { readonly step: number; readonly firstIdleMs: number; readonly firstStep: number };
   /** Once the engine is done with it. */
-  ended?: { readonly outputTokens: number; readonly dropAtMs: number };
+  outputTokens?: number;
 }
 
 /**
@@ -37,6 +40,7 @@ export class MissQueue implements Queue {
   terms: QueueTerms;
   readonly #clock: Clock;
   readonly #onGivingUp: () => void;
+  readonly #progress: Progress;
   readonly #places = new Lineup<Entry>(
     () => this.terms.placeCount,
     (entry) => this.#startPrompt(entry),
@@ -46,60 +50,74 @@ export class MissQueue implements Queue {
     () => this.terms.placeCount,
     (entry) => {
       this.#send(entry);
-      entry.admit?.(this.#atMs);
+      entry.admit?.();
     },
   );
-  /** Those that the engine is done with and the queue is not, in the order that they ended. */
+  /** Those that the engine is done with and the queue is not, with a place and without. */
   readonly #lingering = new Set<Entry>();
-  /** The time up to which the rest has been worked out. */
-  #atMs: number;
-  #busyUntilMs = 0;
-  /** The time so far with no prompt left, and the steps that fitted into it. */
-  #idleMs = 0;
-  #steps = 0;
-  #contextTokens = 0;
+  readonly #unplacedSinceMs = new Map<Entry, number>();
+  /** The tokens of the placed prompts, less the step at which each was placed. */
+  #contextBase = 0;
   #waitingPromptsMs = 0;
   /** The gateways' own probes that are running, while the queue holds nothing else. */
-  #loneProbes: Set<object> | undefined;
+  #loneProbes: Set<Stay> | undefined;
   /** When unpadded prompts would be done, at their share. */
   #freeUntilMs = 0;
+  #givenUpUntilMs = 0;
 
   constructor(terms: QueueTerms, clock: Clock, onGivingUp: () => void) {
     this.terms = terms;
     this.#clock = clock;
     this.#onGivingUp = onGivingUp;
-    this.#atMs = clock.nowMs();
+    this.#progress = new Progress(clock.nowMs(), () => ({
+      stepMs: this.#stepMs,
+      growthMs: this.terms.headroom * this.terms.costs.positionMs * this.#places.placed.size,
+    }));
   }
 
   /** Unpadded callers wait for no model, so with hits they can send more than it could ever serve. */
   get hasGivenUp(): boolean {
-    return (this.#freeUntilMs - this.#clock.nowMs()) * FREE_SHARE > MAX_LAG_MS;
+    return this.#clock.nowMs() < this.#givenUpUntilMs;
   }
 
   open(): Opening {
-    this.#advance(this.#clock.nowMs());
-    const openedIdleMs = this.#idleMs;
+    const openedIdleMs = this.#advancedTo(this.#clock.nowMs()).idleMs;
     return {
       waitMs: (tokens) => {
+        const { backlogMs } = this.#advancedTo(this.#clock.nowMs());
         const alone = this.#promptMs(tokens) + this.#latencyMs;
-        const backlogMs = Math.max(0, this.#busyUntilMs - this.#clock.nowMs());
         return { alone, total: backlogMs + this.#waitingPromptsMs + alone };
       },
       join: (work, extraMs) => {
-        this.#advance(this.#clock.nowMs());
-        const spentMs = this.#places.isFull ? 0 : this.#idleMs - openedIdleMs;
+        const { idleMs } = this.#advancedTo(this.#clock.nowMs());
+        const spentMs = this.#places.isFull ? 0 : idleMs - openedIdleMs;
         return this.#ticketFor(this.#entryOf(work, extraMs - spentMs));
       },
     };
   }
 
   add(work: Work): Stay {
-    this.#advance(this.#clock.nowMs());
+    this.#advancedTo(this.#clock.nowMs());
     const entry = this.#entryOf(work, 0);
     if (work.kind === "own") return this.#addProbe(entry.promptMs);
     this.#enter(entry);
     if (work.kind === "free") this.#chargeFree(entry.promptMs);
     return { end: (atMs, outputTokens) => this.#end(entry, atMs, outputTokens) };
+  }
+
+  get #latencyMs(): number {
+    const { costs, headroom, cycleMs } = this.terms;
+    return headroom * latencyMs(costs) + 2 * cycleMs + SLACK_MS;
+  }
+
+  get #stepMs(): number {
+    const { size } = this.#places.placed;
+    const contextTokens = Math.max(0, this.#contextBase + size * this.#progress.steps);
+    return this.terms.headroom * stepMs(this.terms.costs, size, contextTokens);
+  }
+
+  #promptMs(tokens: number): number {
+    return this.terms.headroom * promptMs(this.terms.costs, tokens);
   }
 
   #entryOf({ kind, size, stamp, maxOutputTokens = Infinity }: Work, extraMs: number): Entry {
@@ -112,77 +130,45 @@ export class MissQueue implements Queue {
       promptMs: this.#promptMs(tokens),
       extraMs,
       chunkCount: Math.ceil(tokens / chunkTokens),
-      replyMs: headroom * (maxOutputTokens - 1) * stepMs(costs, 1, tokens),
+      replyMs: headroom * Math.max(0, maxOutputTokens - 1) * stepMs(costs, 1, tokens),
     };
   }
 
-  get #latencyMs(): number {
-    const { costs, headroom, cycleMs } = this.terms;
-    return headroom * latencyMs(costs) + 2 * cycleMs + SLACK_MS;
-  }
-
-  get #stepMs(): number {
-    const { costs, headroom } = this.terms;
-    return headroom * stepMs(costs, this.#places.placed.size, this.#contextTokens);
-  }
-
-  #promptMs(tokens: number): number {
-    return this.terms.headroom * promptMs(this.terms.costs, tokens);
-  }
-
-  /** Streams take a step between the chunks of another's prompt, for as long as they last. */
-  #mixingMs(prompt: Entry, streams: Iterable<Entry>): number {
-    const eachMs = this.#stepMs;
-    const mostMs = prompt.chunkCount * eachMs;
-    let totalMs = 0;
-    for (const stream of streams) {
-      if (totalMs >= mostMs) break;
-      const takenMs = stream === prompt ? 0 : Math.min(stream.replyMs, mostMs - totalMs);
-      stream.replyMs -= takenMs;
-      totalMs += takenMs;
-    }
-    prompt.chunkCount -= totalMs / eachMs;
-    return totalMs;
-  }
-
   #ticketFor(entry: Entry): Ticket {
-    const admitted = new Promise<number>((resolve) => {
+    const admitted = new Promise<void>((resolve) => {
       entry.admit = resolve;
     });
     this.#enter(entry);
     let firstStep: number | undefined;
-    let isFreed = false;
     return {
       admitted,
       firstDueMs: () => {
-        const leftMs = entry.first === undefined ? 0 : entry.first.idleMs - this.#idleMs;
-        return Math.max(this.#atMs, this.#busyUntilMs) + Math.max(0, leftMs);
+        const { atMs, backlogMs, idleMs } = this.#progress;
+        return atMs + backlogMs + Math.max(0, (entry.place?.firstIdleMs ?? 0) - idleMs);
       },
       tokensBy: (atMs) => {
-        this.#advance(atMs);
-        isFreed ||= this.hasGivenUp;
-        if (isFreed) return Number.POSITIVE_INFINITY;
-        if (firstStep === undefined && this.#isDue(entry)) firstStep = this.#steps;
-        return firstStep === undefined ? 0 : 1 + Math.floor(this.#steps - firstStep);
+        const { steps } = this.#advancedTo(atMs);
+        if (this.hasGivenUp) return Number.POSITIVE_INFINITY;
+        if (firstStep === undefined && this.#isDue(entry)) firstStep = steps;
+        return firstStep === undefined ? 0 : 1 + Math.floor(steps - firstStep);
       },
       end: (atMs, outputTokens) => this.#end(entry, atMs, outputTokens),
     };
   }
 
-  #isDue({ first }: Entry): boolean {
-    return first !== undefined && this.#idleMs > first.idleMs;
+  #isDue({ place }: Entry): boolean {
+    return place !== undefined && this.#progress.idleMs > place.firstIdleMs;
   }
 
   /** Probes follow each other without a pause. With no caller beside them, their end is no secret. */
   #addProbe(workMs: number): Stay {
-    const isEmpty = this.#places.placed.size === 0 && this.#busyUntilMs <= this.#atMs;
+    const isEmpty = this.#places.placed.size === 0 && this.#progress.backlogMs === 0;
     if (isEmpty) this.#loneProbes ??= new Set();
-    this.#addWork(workMs);
-    const stay = {
-      end: (atMs: number): void => {
-        this.#advance(atMs);
+    this.#progress.addWork(workMs);
+    const stay: Stay = {
+      end: (atMs) => {
         const wasLast = this.#loneProbes?.delete(stay) && this.#loneProbes.size === 0;
-        if (wasLast) this.#busyUntilMs = Math.min(this.#busyUntilMs, this.#atMs);
+        if (wasLast) this.#advancedTo(atMs).dropWorkPast(0);
       },
     };
     this.#loneProbes?.add(stay);
@@ -201,87 +187,101 @@ export class MissQueue implements Queue {
    * now. So it holds up those that run now, those placed while it waits, and those that run then.
    */
   #send(entry: Entry): void {
-    if (this.#places.isFull) this.#addWork(entry.promptMs + entry.chunkCount * this.#stepMs);
+    const mostMs = entry.promptMs + entry.chunkCount * this.#stepMs;
+    if (this.#places.isFull) this.#progress.addWork(mostMs);
     this.#places.join(entry);
   }
 
-  #addWork(workMs: number): void {
-    this.#busyUntilMs = Math.max(this.#busyUntilMs, this.#atMs) + Math.max(0, workMs);
-  }
-
   #startPrompt(entry: Entry): void {
+    const { steps, idleMs, backlogMs } = this.#progress;
+    const { placed, waiting } = this.#places;
     this.#waitingPromptsMs -= entry.promptMs;
-    this.#contextTokens += entry.tokens;
-    const { placed } = this.#places;
-    let mixingMs = this.#mixingMs(entry, placed);
-    // Its reply may also begin while earlier prompts are unfinished.
-    const earlier = this.#busyUntilMs > this.#atMs ? placed : [];
-    for (const other of earlier)
-      if (!this.#isDue(other)) mixingMs += this.#mixingMs(other, [entry]);
+    this.#contextBase += entry.tokens - steps;
+    if (this.#unplacedSinceMs.delete(entry)) this.#lingering.add(entry);
 
+    let workMs = entry.promptMs + this.#mixingMs(entry, placed);
+    // Its reply may also begin while earlier prompts are unfinished.
+    for (const other of backlogMs > 0 ? placed : []) {
+      if (!this.#isDue(other)) workMs += this.#mixingMs(other, [entry]);
+    }
     // The measured times include counting the prompt, so what that took comes off them.
     const leftMs = this.#latencyMs + entry.extraMs;
-    this.#addWork(entry.promptMs + mixingMs + Math.min(0, leftMs));
-    let waitMs = Math.max(0, leftMs);
-    for (const { promptMs } of this.#places.waiting) waitMs += promptMs;
-    entry.first = { idleMs: this.#idleMs + waitMs, step: this.#steps + waitMs / this.#stepMs };
+    this.#progress.addWork(workMs + Math.min(0, leftMs));
+    const waitMs = waiting.reduce((sum, other) => sum + other.promptMs, Math.max(0, leftMs));
+    const firstStep = steps + waitMs / this.#stepMs;
+    entry.place = { step: steps, firstIdleMs: idleMs + waitMs, firstStep };
+  }
+
+  /** Streams take a step between the chunks of another's prompt, for as long as they last. */
+  #mixingMs(prompt: Entry, streams: Iterable<Entry>): number {
+    const eachMs = this.#stepMs;
+    const mostMs = prompt.chunkCount * eachMs;
+    let totalMs = 0;
+    for (const stream of streams) {
+      if (totalMs >= mostMs) break;
+      const takenMs = stream === prompt ? 0 : Math.min(stream.replyMs, mostMs - totalMs);
+      stream.replyMs -= takenMs;
+      totalMs += takenMs;
+    }
+    prompt.chunkCount -= totalMs / eachMs;
+    return totalMs;
   }
 
   #chargeFree(workMs: number): void {
-    const hadGivenUp = this.hasGivenUp;
-    const untilMs = Math.max(this.#freeUntilMs, this.#atMs) + workMs / FREE_SHARE;
-    this.#freeUntilMs = Math.min(untilMs, this.#atMs + (2 * MAX_LAG_MS) / FREE_SHARE);
-    if (!this.hasGivenUp) return;
-    this.#busyUntilMs = Math.min(this.#busyUntilMs, this.#atMs + MAX_LAG_MS);
-    if (!hadGivenUp) this.#onGivingUp();
+    const { atMs } = this.#progress;
+    const allowedMs = MAX_LAG_MS / FREE_SHARE;
+    const untilMs = Math.max(this.#freeUntilMs, atMs) + workMs / FREE_SHARE;
+    this.#freeUntilMs = Math.min(untilMs, atMs + 2 * allowedMs);
+    if (this.#freeUntilMs - allowedMs > atMs) this.#giveUp(this.#freeUntilMs - allowedMs);
+    if (this.hasGivenUp) this.#progress.dropWorkPast(MAX_LAG_MS);
+  }
+
+  #giveUp(untilMs: number): void {
+    if (!this.hasGivenUp) this.#onGivingUp();
+    this.#givenUpUntilMs = Math.max(this.#givenUpUntilMs, untilMs);
+    for (const entry of [...this.#unplacedSinceMs.keys(), ...this.#lingering]) this.#leave(entry);
   }
 
   /** A hit ends sooner than a miss, so an entry stays until a miss would have ended. */
   #end(entry: Entry, atMs: number, outputTokens: number): void {
-    if (entry.ended !== undefined) return;
-    this.#advance(atMs);
-    entry.ended = { outputTokens, dropAtMs: this.#atMs + MAX_LAG_MS };
-    const isOver = entry.isPaced && (entry.first === undefined || this.#isDue(entry));
+    if (entry.outputTokens !== undefined) return;
+    this.#advancedTo(atMs);
+    entry.outputTokens = outputTokens;
+    const isOver = entry.isPaced && (entry.place === undefined || this.#isDue(entry));
     if (isOver || this.hasGivenUp) this.#leave(entry);
+    else if (entry.place === undefined) this.#unplacedSinceMs.set(entry, atMs);
     else this.#lingering.add(entry);
   }
 
   #leave(entry: Entry): void {
     this.#lingering.delete(entry);
-    if (entry.first === undefined) this.#waitingPromptsMs -= entry.promptMs;
-    else this.#contextTokens -= entry.tokens;
+    this.#unplacedSinceMs.delete(entry);
+    if (entry.place === undefined) this.#waitingPromptsMs -= entry.promptMs;
+    else this.#contextBase -= entry.tokens - entry.place.step;
     this.#places.leave(entry);
     this.#gate.leave(entry);
   }
 
   /** It needs no timer: whatever has happened since it was last asked is worked out now. */
-  #advance(toMs: number): void {
+  #advancedTo(toMs: number): Progress {
+    const progress = this.#progress;
     for (let next = this.#nextToLeave(); next && next.atMs <= toMs; next = this.#nextToLeave()) {
-      this.#runUntil(next.atMs);
+      progress.runUntil(next.atMs);
       this.#leave(next.entry);
     }
-    this.#runUntil(toMs);
-  }
-
-  #runUntil(toMs: number): void {
-    const idleMs = Math.max(0, toMs - Math.max(this.#atMs, this.#busyUntilMs));
-    this.#idleMs += idleMs;
-    this.#steps += idleMs / this.#stepMs;
-    this.#atMs = Math.max(this.#atMs, toMs);
+    progress.runUntil(toMs);
+    const [oldestMs = toMs] = this.#unplacedSinceMs.values();
+    if (toMs - oldestMs > MAX_LAG_MS) this.#giveUp(toMs + REST_MS);
+    return progress;
   }
 
   #nextToLeave(): { entry: Entry; atMs: number } | undefined {
-    const [oldest] = this.#lingering;
-    if (oldest?.ended === undefined) return undefined;
-    let next = { entry: oldest, atMs: oldest.ended.dropAtMs };
-    const idleFromMs = Math.max(this.#atMs, this.#busyUntilMs);
-    const eachMs = this.#stepMs;
-    for (const entry of this.#places.placed) {
-      if (entry.first === undefined || entry.ended === undefined) continue;
-      const stepsLeft = entry.first.step + entry.ended.outputTokens - this.#steps;
-      const atMs = stepsLeft > 0 ? idleFromMs + stepsLeft * eachMs : this.#atMs;
-      if (atMs < next.atMs) next = { entry, atMs };
+    let next: Entry | undefined;
+    let soonestStep = Number.POSITIVE_INFINITY;
+    for (const entry of this.#lingering) {
+      const lastStep = (entry.place?.firstStep ?? 0) + (entry.outputTokens ?? 0);
+      if (lastStep < soonestStep) [next, soonestStep] = [entry, lastStep];
     }
-    return next;
+    return next && { entry: next, atMs: this.#progress.timeOfStep(soonestStep) };
   }
 }

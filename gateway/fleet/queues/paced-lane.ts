@@ -36,7 +36,7 @@ interface Entry {
   readonly tokens: number;
   readonly stamp: number | undefined;
   readonly arrivedMs: number;
-  admit?(atMs: number): void;
+  admit?(): void;
   sendAtMs?: number;
 }
 
@@ -47,8 +47,14 @@ export class PacedLane implements Queue {
   readonly #clock: Clock;
   readonly #places = new Lineup<Entry>(
     () => this.terms.placeCount,
-    (entry) => this.#schedule(entry),
+    (entry) => {
+      this.#unsentSinceMs.set(entry, Math.max(entry.arrivedMs, this.#freedAtMs));
+      this.#sendWhatIsPaidFor();
+    },
   );
+  /** Those that have a place and wait for the lane's share. One that hangs up here costs nothing. */
+  readonly #unsentSinceMs = new Map<Entry, number>();
+  #cancelTimer = (): void => {};
   /** When the lane's share will have paid for the prompts so far. */
   #paidAtMs = 0;
   /** When a place last came free with none to spare. */
@@ -65,7 +71,8 @@ export class PacedLane implements Queue {
       waitMs: () => {
         const alone = this.#service.firstTokenMs;
         let aheadMs = Math.max(0, this.#paidAtMs - arrivedMs);
-        for (const { tokens } of this.#places.waiting) aheadMs += this.#priceMs(tokens);
+        for (const { tokens } of [...this.#unsentSinceMs.keys(), ...this.#places.waiting])
+          aheadMs += this.#priceMs(tokens);
         return { alone, total: aheadMs + alone };
       },
       join: ({ size: tokens, stamp }, extraMs) =>
@@ -94,7 +101,7 @@ export class PacedLane implements Queue {
   }
 
   #ticketFor(entry: Entry, extraMs: number): Ticket {
-    const admitted = new Promise<number>((resolve) => {
+    const admitted = new Promise<void>((resolve) => {
       entry.admit = resolve;
     });
     this.#places.join(entry, entry.stamp);
@@ -111,14 +118,24 @@ export class PacedLane implements Queue {
     };
   }
 
-  #schedule(entry: Entry): void {
-    entry.sendAtMs = Math.max(entry.arrivedMs, this.#freedAtMs, this.#paidAtMs);
-    this.#paidAtMs = entry.sendAtMs + this.#priceMs(entry.tokens);
-    entry.admit?.(entry.sendAtMs);
+  #sendWhatIsPaidFor(): void {
+    this.#cancelTimer();
+    for (const [entry, sinceMs] of this.#unsentSinceMs) {
+      const leftMs = this.#paidAtMs - this.#clock.nowMs();
+      if (leftMs > 0) {
+        this.#cancelTimer = this.#clock.after(leftMs, () => this.#sendWhatIsPaidFor(), true);
+        return;
+      }
+      this.#unsentSinceMs.delete(entry);
+      entry.sendAtMs = Math.max(sinceMs, this.#paidAtMs);
+      this.#paidAtMs = entry.sendAtMs + this.#priceMs(entry.tokens);
+      entry.admit?.();
+    }
   }
 
   #end(entry: Entry, atMs: number): void {
     if (this.#places.isFull && this.#places.placed.has(entry)) this.#freedAtMs = atMs;
+    if (this.#unsentSinceMs.delete(entry)) this.#sendWhatIsPaidFor();
     this.#places.leave(entry);
   }
 }

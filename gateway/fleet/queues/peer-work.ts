@@ -7,7 +7,7 @@ import type { Stay, Work } from "./queue.ts";
 import type { ReplicaQueues } from "./replica-queues.ts";
 
 const TOPIC = "work";
-const BEAT_MS = 1000;
+const HELLO_INTERVAL_MS = 1000;
 /** A gateway that has been silent for this long is taken to have gone, with its requests. */
 const SILENCE_MS = 5000;
 
@@ -23,7 +23,7 @@ const noteSchema = z.discriminatedUnion("is", [
   z.object({ is: z.literal("work"), id: amount, replica: z.string(), work: workSchema }),
   z.object({ is: z.literal("end"), id: amount, outputTokens: amount }),
   z.object({ is: z.literal("overrun"), replica: z.string(), lane: z.string(), spanMs: amount }),
-  z.object({ is: z.literal("beat"), follows: z.array(z.string()), openIds: z.array(amount) }),
+  z.object({ is: z.literal("hello"), follows: z.array(z.string()), openIds: z.array(amount) }),
 ]);
 const messageSchema = z.object({ from: z.string(), notes: z.array(noteSchema) });
 
@@ -54,7 +54,7 @@ export class PeerWork {
   readonly #openIds = new Set<number>();
   #lastId = 0;
   #notes: Note[] = [];
-  #cancelBeat: (() => void) | undefined;
+  #cancelHello: (() => void) | undefined;
   #isClosed = false;
 
   constructor(bulletin: Bulletin, followed: Followed, clock: Clock) {
@@ -72,16 +72,16 @@ export class PeerWork {
     return this.#askedAtMs.has(replica);
   }
 
-  /** Says what this gateway follows, now and on each beat while there is anything to say or forget. */
+  /** Says what this gateway follows, now and each second while there is anything to say or forget. */
   greet(): void {
-    this.#cancelBeat?.();
-    this.#cancelBeat = undefined;
+    this.#cancelHello?.();
+    this.#cancelHello = undefined;
     if (this.#isClosed) return;
     this.#forgetSilent();
     const follows = [...this.#followed.keys()];
     const hasNews = follows.length + this.#openIds.size > 0;
-    if (hasNews) this.#tell({ is: "beat", follows, openIds: [...this.#openIds] });
-    if (hasNews || this.#peers.size > 0) this.#keepBeating();
+    if (hasNews) this.#tell({ is: "hello", follows, openIds: [...this.#openIds] });
+    if (hasNews || this.#peers.size > 0) this.#greetLater();
   }
 
   /** The function returned tells of its end. */
@@ -102,11 +102,12 @@ export class PeerWork {
 
   close(): void {
     this.#isClosed = true;
-    this.#cancelBeat?.();
+    this.#cancelHello?.();
   }
 
-  #keepBeating(): void {
-    if (!this.#isClosed) this.#cancelBeat ??= this.#clock.after(BEAT_MS, () => this.greet(), true);
+  #greetLater(): void {
+    if (!this.#isClosed)
+      this.#cancelHello ??= this.#clock.after(HELLO_INTERVAL_MS, () => this.greet(), true);
   }
 
   /** The notes of one turn of the event loop go together. */

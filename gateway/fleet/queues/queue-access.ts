@@ -56,8 +56,8 @@ export class QueueAccess {
     return this.#board.add(this.#load.queueName, work);
   }
 
-  noteReader(principal: string): () => void {
-    return this.#queues.noteReader(this.#lane, principal);
+  noteGuess(principal: string): () => void {
+    return this.#queues.noteGuess(this.#lane, principal);
   }
 
   noteOverrun(spanMs: number): void {

@@ -38,8 +38,8 @@ export interface Stay {
 
 /** The stay of a request whose reply waits for the queue. */
 export interface Ticket extends Stay {
-  /** Resolves with the time from which it may be sent. */
-  readonly admitted: Promise<number>;
+  /** Resolves when it may be sent. */
+  readonly admitted: Promise<void>;
   /** When its first token is due, if nothing else arrives. */
   firstDueMs(): number;
   /** How many of its tokens would have been made by now. Infinite once the queue has given up. */

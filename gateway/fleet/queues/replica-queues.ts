@@ -1,15 +1,26 @@
-import { LRUCache } from "lru-cache";
 import type { Clock } from "../../core/clock.ts";
+import type { Costs } from "./costs.ts";
 import { MissQueue } from "./miss-queue.ts";
 import { PacedLane } from "./paced-lane.ts";
 import type { Queue, QueueTerms, Stay, Work } from "./queue.ts";
 
-const MAX_PAST_READERS = 10_000;
+/** Past this many, the oldest has long been too old for any overrun to tell of it. */
+const MAX_PAST_GUESSES = 10_000;
 
 /** A request that could hit on another caller's text, so that its cost to the engine is a secret. */
-interface Reader {
+interface Guess {
   readonly lane: string;
   readonly principal: string;
+  leftAtMs?: number;
+}
+
+/** Told of a caller, and of how many of its guesses an overrun may have shown. */
+export type OnExposed = (principal: string, guessCount: number) => void;
+
+export interface Measurement {
+  costs?: Costs;
+  dueAtMs: number;
+  running?: Promise<boolean>;
 }
 
 /** What this gateway knows of all the work on one replica: a queue, or one for each lane. */
@@ -18,17 +29,17 @@ export class ReplicaQueues {
   arrivalCount = 0;
   openCount = 0;
   followedAtMs = 0;
+  /** It outlasts a reload, whose new measurement would have traffic beside it. */
+  readonly measurement: Measurement = { dueAtMs: 0 };
   readonly #clock: Clock;
-  readonly #onExposed: (principal: string) => void;
+  readonly #onExposed: OnExposed;
   readonly #queues = new Map<string, Queue>();
   #terms: QueueTerms | undefined;
-  readonly #readers = new Set<Reader>();
-  readonly #pastReaders = new LRUCache<string, Reader & { leftAtMs: number }>({
-    maxSize: MAX_PAST_READERS,
-    sizeCalculation: () => 1,
-  });
+  /** Those that no overrun has been counted against, while they run and after. */
+  readonly #guesses = new Set<Guess>();
+  readonly #pastGuesses = new Set<Guess>();
 
-  constructor(clock: Clock, onExposed: (principal: string) => void) {
+  constructor(clock: Clock, onExposed: OnExposed) {
     this.#clock = clock;
     this.#onExposed = onExposed;
   }
@@ -74,22 +85,29 @@ export class ReplicaQueues {
   }
 
   /** The function returned ends its stay. */
-  noteReader(lane: string, principal: string): () => void {
-    const reader = { lane, principal };
-    this.#readers.add(reader);
+  noteGuess(lane: string, principal: string): () => void {
+    const guess: Guess = { lane, principal };
+    this.#guesses.add(guess);
     return () => {
-      this.#readers.delete(reader);
-      this.#pastReaders.set(principal, { ...reader, leftAtMs: this.#clock.nowMs() });
+      if (!this.#guesses.delete(guess)) return;
+      guess.leftAtMs = this.#clock.nowMs();
+      this.#pastGuesses.add(guess);
+      const [oldest = guess] = this.#pastGuesses;
+      if (this.#pastGuesses.size > MAX_PAST_GUESSES) this.#pastGuesses.delete(oldest);
     };
   }
 
-  /** The engine's own time has shown. That may tell of any reader that was here in the last `spanMs`. */
+  /** The engine's own time has shown. That may tell of any guess that was here in the last `spanMs`. */
   expose(lane: string, spanMs: number): void {
     const sinceMs = this.#clock.nowMs() - spanMs;
-    const recent = [...this.#pastReaders.values()].filter(({ leftAtMs }) => leftAtMs >= sinceMs);
-    const readers = [...this.#readers, ...recent].filter((reader) => reader.lane === lane);
-    for (const principal of new Set(readers.map((reader) => reader.principal))) {
-      this.#onExposed(principal);
+    const counts = new Map<string, number>();
+    for (const guesses of [this.#guesses, this.#pastGuesses]) {
+      for (const guess of guesses) {
+        if (guess.lane !== lane || (guess.leftAtMs ?? sinceMs) < sinceMs) continue;
+        guesses.delete(guess);
+        counts.set(guess.principal, (counts.get(guess.principal) ?? 0) + 1);
+      }
     }
+    for (const [principal, count] of counts) this.#onExposed(principal, count);
   }
 }

@@ -2,7 +2,7 @@ import type { Clock } from "../../core/clock.ts";
 import type { Bulletin } from "../../state/bulletin.ts";
 import { PeerWork } from "./peer-work.ts";
 import type { Stay, Work } from "./queue.ts";
-import { ReplicaQueues } from "./replica-queues.ts";
+import { type OnExposed, ReplicaQueues } from "./replica-queues.ts";
 
 /** Each model follows its replicas every second, except while it measures one. */
 const FORGET_AFTER_MS = 600_000;
@@ -13,7 +13,7 @@ export class WorkBoard {
   /** The one that was followed longest ago comes first. */
   readonly #replicas = new Map<string, ReplicaQueues>();
   #peers: PeerWork | undefined;
-  #onExposed: (principal: string) => void = () => {};
+  #onExposed: OnExposed = () => {};
 
   constructor(clock: Clock) {
     this.#clock = clock;
@@ -24,8 +24,7 @@ export class WorkBoard {
     return this.#peers?.isLive ?? true;
   }
 
-  /** `onExposed` is told of each caller whose hit may have shown in a late reply. */
-  connect(bulletin: Bulletin | undefined, onExposed: (principal: string) => void): void {
+  connect(bulletin: Bulletin | undefined, onExposed: OnExposed): void {
     this.#onExposed = onExposed;
     this.#peers = bulletin && new PeerWork(bulletin, this.#replicas, this.#clock);
   }
@@ -38,7 +37,7 @@ export class WorkBoard {
   follow(replica: string): ReplicaQueues {
     const known = this.#replicas.get(replica);
     const queues =
-      known ?? new ReplicaQueues(this.#clock, (principal) => this.#onExposed(principal));
+      known ?? new ReplicaQueues(this.#clock, (...exposed) => this.#onExposed(...exposed));
     queues.followedAtMs = this.#clock.nowMs();
     this.#replicas.delete(replica);
     this.#replicas.set(replica, queues);
