@@ -103,11 +103,12 @@ test.for([{ weights: "int8" }, { lanes: ["acme"] }])(
 test("a worker whose heads share no keys differs, and keeps room for each padded user", async () => {
   const source = scratchFolder();
   await writeTinyModel(source, { num_key_value_heads: 3 });
-  const keys = ["alice", "bob", "carol"].map((name) => user(name));
-  const models = worker({ source, cacheTokens: 4096 });
+  const flooders = ["bob", "carol", "dave", "erin", "frank"];
+  const keys = ["alice", ...flooders].map((name) => user(name));
+  const models = worker({ source, cacheTokens: 8192 });
   const gateway = await gatewayForTest({ models, keys, policies });
   expect(outcomesIn(gateway)).toContain("differs");
-  for (const name of ["bob", "carol"]) {
+  for (const name of flooders) {
     for (let count = 0; count < 8; count++) await gateway.chat(name, say(freshText(400)));
   }
   expect(await ownerAndGuessHits(gateway)).toEqual({ owner: true, guess: false });
