@@ -42,7 +42,7 @@ export function isConfirmed({ designs, recommended, boundary }: Comparison): boo
 
 /**
  * The design with the least prefill among those that keep the boundary; of equals, the first listed.
- * Padding hides hits from this audit but not from a second stream, so it is never named.
+ * Padding saves prefill but serves no more requests for it, so it is never named.
  */
 export function cheapestKeeping(
   designs: readonly DesignResult[],
@@ -146,7 +146,7 @@ export function notesOf({ audit, confirmations, designs, failures }: Comparison)
         `${design} was audited again across ${boundaries.map((one) => `${one}s`).join(" and ")}, with ${samples} new trials an arm and a margin of ±${margin}.`,
     ),
     has("padded") &&
-      "padded shares one cache and only hides its hits. A second stream can still feel one, so it is never recommended. " +
+      "padded shares one cache and only hides its hits. Its replies wait as if nothing were cached, so it is never recommended. " +
         "Its pass is at most a smoke test: kvfence audit also adds load, and compares what replies say.",
     (has("padded") || has("none")) &&
       "The audit's control is waived for padded and none, where a caller's own repeat is not meant to show.",

@@ -146,3 +146,20 @@ function readBench(path: string): z.output<typeof benchSchema>["worker"] {
     `${path}: expected the JSON of kvfence bench rates, bench worker or bench designs${fault}`,
   );
 }
+
+/** One of `count` equal parts, at `efficiency` of its rates. It has no cache in host memory. */
+export function partOfReplica(hardware: Hardware, count: number, efficiency: number): Hardware {
+  const slowed = (rate: Rate): Rate => ({
+    ...rate,
+    tokensPerSecond: (rate.tokensPerSecond * efficiency) / count,
+  });
+  const { prefill, decode, stream, kvRoomBytes } = hardware;
+  return {
+    ...hardware,
+    prefill: slowed(prefill),
+    decode: decode && slowed(decode),
+    stream: slowed(stream),
+    kvRoomBytes: kvRoomBytes && kvRoomBytes / count,
+    host: undefined,
+  };
+}

@@ -1,4 +1,5 @@
 import { BEAT_MS, DEFAULT_HEADROOM, SLACK_MS } from "../../proto/config/padding.ts";
+import { type Design, designsNamed } from "../design.ts";
 import {
   type Choice,
   type ChoiceFlags,
@@ -9,8 +10,8 @@ import {
   scopeOf,
 } from "./choices.ts";
 import { basesOf, type Figures, figuresOf } from "./figures.ts";
-import { type Bottleneck, FleetSolver, isCacheSized } from "./fleet.ts";
-import type { Hardware } from "./hardware.ts";
+import { type Bottleneck, type Fleet, FleetSolver, isCacheSized } from "./fleet.ts";
+import { type Hardware, partOfReplica } from "./hardware.ts";
 import type { Opening } from "./logs/log.ts";
 import { type Sensitivity, sensitivitiesOf } from "./sensitivity.ts";
 import { type Basis, type CurvePoint, type Traffic, weakest } from "./traffic/traffic.ts";
@@ -106,7 +107,8 @@ export function planOf(
 function designPlansOf(traffic: Traffic, hardware: Hardware): DesignPlan[] {
   return traffic.designs.map((design) => {
     const reuse = traffic.reuseUnder(design);
-    const fleet = new FleetSolver(traffic, hardware, { design }).smallest();
+    const solver = new FleetSolver(traffic, hardware, { design });
+    const fleet = design.isPadded ? paddedFleet(solver, traffic, hardware) : solver.smallest();
     return {
       name: design.name,
       ...figuresOf(fleet, traffic, hardware),
@@ -114,6 +116,15 @@ function designPlansOf(traffic: Traffic, hardware: Hardware): DesignPlan[] {
       curve: reuse.curve(),
     };
   });
+}
+
+/** Padded replies leave as if nothing were cached, so their hits save prefill and no replica. */
+function paddedFleet(solver: FleetSolver, traffic: Traffic, hardware: Hardware): Fleet {
+  const [design] = designsNamed(["none"]) as [Design];
+  const modelled = partOfReplica(hardware, 1, 1 / DEFAULT_HEADROOM);
+  const misses = new FleetSolver(traffic, modelled, { design }).smallest();
+  const { replicas, neededReplicas, bottleneck, busySeconds } = misses;
+  return { ...solver.of(replicas), neededReplicas, bottleneck, busySeconds };
 }
 
 function cheapest(choices: readonly { choice: Choice; figures: Figures }[]): Choice | undefined {

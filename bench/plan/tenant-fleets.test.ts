@@ -20,3 +20,12 @@ test.each([1, 17])("lanes for %i tenants are bad input", async (count) => {
   expect(status).toBe(2);
   expect(stderr).toContain("from 2 to 16 tenants");
 });
+
+test("paced lanes and padding get no replica back from a hit", async () => {
+  const flags = "--tenants 4 --public-tokens 800 --json";
+  const { choices, designs } = JSON.parse((await plan(flags)).stdout);
+  const named = Object.fromEntries([...choices, ...designs].map((each) => [each.name, each]));
+  expect(named.shared.gpus).toBeLessThan(10);
+  expect([named.none.gpus, named.padded.gpus, named.pacedLanes.gpus]).toEqual([30, 45, 50]);
+  expect(named.padded.prefillTokens).toBe(named.shared.prefillTokens);
+});

@@ -1,6 +1,6 @@
 import { MAX_LANES } from "../../proto/worker/settings.ts";
 import { type Deployment, type Fleet, FleetSolver } from "./fleet.ts";
-import type { Hardware, Rate } from "./hardware.ts";
+import { type Hardware, partOfReplica } from "./hardware.ts";
 import type { Traffic } from "./traffic/traffic.ts";
 
 /** What `kvfence bench lanes` finds left of a replica's throughput, with full batches in every lane. */
@@ -34,7 +34,7 @@ export function fleetWithLanes(
   deployment: Deployment,
   efficiency: number,
 ): Fleet {
-  const lane = laneOf(hardware, laneCountOf(traffic), efficiency);
+  const lane = partOfReplica(hardware, laneCountOf(traffic), efficiency);
   const smallest = partsOf(traffic, lane, deployment, (solver) => solver.smallest());
   const replicas = Math.max(...smallest.map(({ fleet }) => fleet.replicas));
   const parts = partsOf(traffic, lane, deployment, (solver) => solver.of(replicas));
@@ -42,23 +42,6 @@ export function fleetWithLanes(
   const neededReplicas = Math.max(...parts.map(({ fleet }) => fleet.neededReplicas));
   const mostSeconds = Math.max(...parts.map(({ fleet }) => fleet.busySeconds));
   return { ...total, replicas, neededReplicas, busySeconds: mostSeconds };
-}
-
-/** One lane's part of a replica. Neither kind of lane gains from a cache in host memory. */
-function laneOf(hardware: Hardware, laneCount: number, efficiency: number): Hardware {
-  const slowed = (rate: Rate): Rate => ({
-    ...rate,
-    tokensPerSecond: (rate.tokensPerSecond * efficiency) / laneCount,
-  });
-  const { prefill, decode, stream, kvRoomBytes } = hardware;
-  return {
-    ...hardware,
-    prefill: slowed(prefill),
-    decode: decode && slowed(decode),
-    stream: slowed(stream),
-    kvRoomBytes: kvRoomBytes && kvRoomBytes / laneCount,
-    host: undefined,
-  };
 }
 
 function partsOf(

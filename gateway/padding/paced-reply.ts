@@ -76,7 +76,9 @@ export class PacedReply {
     this.#firstDueAtMs ??= dueAtMs;
     this.#sender.permit.holdUntil(dueAtMs);
     return this.#released(booking).catch((error) => {
-      if (ticket === undefined || !route.moveOn(job, error)) throw error;
+      // The next replica may have come up since, and not have been compared yet.
+      const isExposed = isGuess(job) && !this.#model.hidesHits(job.spec.identity.tenant);
+      if (ticket === undefined || isExposed || !route.moveOn(job, error)) throw error;
       return this.#tryOn(route, job, this.#context.clock.nowMs());
     });
   }

@@ -111,7 +111,7 @@ export function notesOf(subject: Subject): string[] {
       kvOnReplica &&
       kvOnReplica.bytesPerToken > kv.bytesPerToken &&
       "Tensor parallelism keeps copies of the KV on a replica's GPUs. Data-parallel attention would not.",
-    `Auto padding adds about ${formatNumber(plan.paddingAddedMs)} ms to the mean first token of shared.`,
+    `Auto padding adds about ${formatNumber(plan.paddingAddedMs)} ms to the mean first token of shared, on an idle replica. It needs replicas for every prompt to miss.`,
   ];
   return notes.filter((note) => typeof note === "string");
 }
