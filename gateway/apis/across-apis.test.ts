@@ -39,27 +39,28 @@ const NAMES = Object.keys(APIS);
 const PAIRS = NAMES.flatMap((first) => NAMES.map((second) => [first, second]));
 
 let gateway;
+/** One of its own, or the other tests' requests would fill the queue that padding waits for. */
+let padding;
 beforeAll(async () => {
-  gateway = await openGateway({
-    publicPrompts: { support: { text: SUPPORT } },
-    policies: {
-      shared: { scope: "shared" },
-      padded: { scope: "shared", padding: { ttftMs: DEADLINE_MS } },
-    },
-    keys: [
-      user("alice"),
-      user("bob"),
-      user("shared-1", { policy: "shared" }),
-      user("shared-2", { policy: "shared" }),
-      user("padded", { policy: "padded" }),
-    ],
-  });
+  const shared = { policy: "shared" };
+  [gateway, padding] = await Promise.all([
+    openGateway({
+      publicPrompts: { support: { text: SUPPORT } },
+      policies: { shared: { scope: "shared" } },
+      keys: [user("alice"), user("bob"), user("shared-1", shared), user("shared-2", shared)],
+    }),
+    openGateway({
+      policies: { default: { scope: "shared", padding: { ttftMs: DEADLINE_MS } } },
+      keys: [user("padded")],
+    }),
+  ]);
 });
-afterAll(() => gateway.close());
+afterAll(() => Promise.all([gateway.close(), padding.close()]));
 
 function post(name, api, prompt, fields = {}) {
   const { path, body } = APIS[api];
-  return gateway.post(name, { ...body(...prompt), max_tokens: 1, ...fields }, { path });
+  const target = name === "padded" ? padding : gateway;
+  return target.post(name, { ...body(...prompt), max_tokens: 1, ...fields }, { path });
 }
 
 async function ask(name, api, prompt, fields = {}) {
@@ -110,7 +111,7 @@ describe.each(NAMES)("%s", (api) => {
     const prompt = freshPrompt();
     const { total } = await ask("alice", api, prompt);
     await (await post("padded", api, prompt)).text();
-    const cachedBefore = (await gateway.metric("tokens_total", "cached")) ?? 0;
+    const cachedBefore = (await padding.metric("tokens_total", "cached")) ?? 0;
 
     const startedMs = performance.now();
     const response = await post("padded", api, prompt, { stream });
@@ -118,6 +119,6 @@ describe.each(NAMES)("%s", (api) => {
     const text = await response.text();
     expect(text).toMatch(new RegExp(`"(prompt|input)_tokens":${total}\\b`));
     expect(text).not.toMatch(/cache\w*":[1-9]/);
-    expect(await gateway.metric("tokens_total", "cached")).toBeGreaterThan(cachedBefore + 190);
+    expect(await padding.metric("tokens_total", "cached")).toBeGreaterThan(cachedBefore + 190);
   });
 });

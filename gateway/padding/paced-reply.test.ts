@@ -86,13 +86,12 @@ test("a request that fails on one replica is padded again on the next", async ()
 });
 
 test("tokens that complete no character each take a step", async () => {
-  const { engine, gateway } = await setUp({ auto: true });
-  const { stepMs } = gateway.logs.find(({ msg }) => msg.startsWith("measured what"));
+  const { engine, gateway } = await setUp({ auto: true }, {}, { msPerToken: 6 });
   const [text, silent] = [sse(delta({ content: "a" })), sse(delta({ content: "" }))];
   engine.script(CUE, (response) =>
     response.end(text + silent.repeat(100) + text + sse(delta({}, "stop"))),
   );
-  expect((await timed(gateway, { messages })).endMs).toBeGreaterThan(100 * stepMs);
+  expect((await timed(gateway, { messages })).endMs).toBeGreaterThan(100 * 5);
 });
 
 test("with its engine down, a long prompt gets a 503 like any other", async () => {

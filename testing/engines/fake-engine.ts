@@ -52,6 +52,8 @@ export async function startFakeEngine(settings = {}, port = 0, host = undefined)
     startedAt: randomUUID(),
     version: "0.35.0",
     msPerUncachedCharacter: 0,
+    /** A reply has one token, unless `ignore_eos` keeps it going to its limit. */
+    msPerToken: 0,
     /** Takes over a request by returning true. */
     intercept: () => false,
     /** Every generation request, probes and warm-ups too. `requestsWith` finds a caller's. */
@@ -83,12 +85,17 @@ export async function startFakeEngine(settings = {}, port = 0, host = undefined)
     const cached = body.cache_prompt === false && engine.honoursCachePrompt ? 0 : held;
     if (engine.msPerUncachedCharacter)
       await sleep((prompt.length - cached) * engine.msPerUncachedCharacter);
+    const tokenCount = body.ignore_eos ? (body.max_tokens ?? 1) : 1;
+    for (let made = 1; made < tokenCount; made++) {
+      response.write(sse(delta({ content: "ok" })));
+      if (engine.msPerToken) await sleep(engine.msPerToken);
+    }
     const showsCount =
       engine.counters === "always" || (engine.counters === "nonZero" && cached > 0);
     const details = showsCount ? { cached_tokens: cached } : null;
     const usage = {
       prompt_tokens: prompt.length,
-      completion_tokens: 1,
+      completion_tokens: tokenCount,
       prompt_tokens_details: details,
     };
     const reply = delta({ content: "ok" }, "stop");

@@ -184,17 +184,17 @@ export class MissQueue implements Queue {
 
   /**
    * The engine may have a place before the queue does, and then compute the prompt at any time from
-   * now. So it holds up those that run now, those placed while it waits, and those that run then.
+   * now. So it holds up paced replies that run now or are placed while it waits, and all that run then.
    */
   #send(entry: Entry): void {
-    const mostMs = entry.promptMs + entry.chunkCount * this.#stepMs;
-    if (this.#places.isFull) this.#progress.addWork(mostMs);
+    const couldBeFelt = this.#places.isFull && this.#gate.placed.size > 0;
+    if (couldBeFelt) this.#progress.addWork(entry.promptMs + entry.chunkCount * this.#stepMs);
     this.#places.join(entry);
   }
 
   #startPrompt(entry: Entry): void {
     const { steps, idleMs, backlogMs } = this.#progress;
-    const { placed, waiting } = this.#places;
+    const { placed } = this.#places;
     this.#waitingPromptsMs -= entry.promptMs;
     this.#contextBase += entry.tokens - steps;
     if (this.#unplacedSinceMs.delete(entry)) this.#lingering.add(entry);
@@ -207,7 +207,8 @@ export class MissQueue implements Queue {
     // The measured times include counting the prompt, so what that took comes off them.
     const leftMs = this.#latencyMs + entry.extraMs;
     this.#progress.addWork(workMs + Math.min(0, leftMs));
-    const waitMs = waiting.reduce((sum, other) => sum + other.promptMs, Math.max(0, leftMs));
+    const behind = entry.isPaced ? this.#places.waiting : [];
+    const waitMs = behind.reduce((sum, other) => sum + other.promptMs, Math.max(0, leftMs));
     const firstStep = steps + waitMs / this.#stepMs;
     entry.place = { step: steps, firstIdleMs: idleMs + waitMs, firstStep };
   }
