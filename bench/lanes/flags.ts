@@ -25,6 +25,7 @@ export function addLanes(bench: Command): void {
     .option("--output-tokens <n>", "each reply's length", wholeNumber(2, 4096), 64)
     .option("--rounds <n>", "measurements of each kind", wholeNumber(1, 100), 3)
     .option("--turns <n>", "each stream's requests, one after another", wholeNumber(1, 100), 1)
+    .option("--sampled", "draw each token at temperature 1, which costs more than the likeliest")
     .optionsGroup("The price on a running engine, in place of the worker:")
     .option("--url <url>", "the engine itself, with no gateway in front")
     .addOption(

@@ -9,6 +9,7 @@ export interface PricePlan {
   readonly rounds: number;
   /** The requests that each stream of a busy tenant sends, one after another. */
   readonly turns: number;
+  readonly sampled?: boolean;
 }
 
 /** Medians over the rounds. */
@@ -60,10 +61,11 @@ export function measurePrice(
 async function measureRound(
   { endpoint, keys }: Rig,
   freshText: MakeText,
-  { streams, promptTokens, outputTokens, turns }: PricePlan,
+  { streams, promptTokens, outputTokens, turns, sampled }: PricePlan,
 ): Promise<Round> {
+  const fields = sampled ? { temperature: 1, top_p: 0.95 } : {};
   const requestBy = (key: string) => (): Promise<Timing> =>
-    askOf(endpoint, key)(freshText(promptTokens), outputTokens);
+    askOf(endpoint, key, fields)(freshText(promptTokens), outputTokens);
   const lone = await requestBy(keys[0] ?? "")();
   const streamBy = (key: string) => async (): Promise<Timing> => {
     let total = await requestBy(key)();
