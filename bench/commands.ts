@@ -45,7 +45,7 @@ function addBench(program: Command): void {
       1.5,
     )
     .option("--threads <n>", "(default: the cores, at most 8)", wholeNumber(1, 1024))
-    .option("--streams <n>", "for CPU time: streams open at once", wholeNumber(1, 1000), 500)
+    .option("--streams <n>", "for CPU time: streams open at once", wholeNumber(1, 1000), 100)
     .option("--stream-tokens <n>", "for CPU time: each stream's length", wholeNumber(2, 1024), 150)
     .option("--rounds <n>", "for CPU time: measurements of each policy", wholeNumber(1, 100), 3)
     .addOption(new Option("--only <part>", "measure one part").choices(["first-token", "cpu"]))

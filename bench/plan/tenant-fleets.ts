@@ -4,7 +4,7 @@ import { type Hardware, partOfReplica } from "./hardware.ts";
 import type { Traffic } from "./traffic/traffic.ts";
 
 /** What `kvfence bench lanes` finds left of a replica's throughput, with full batches in every lane. */
-export const LANE_EFFICIENCY = { lanes: 0.75, pacedLanes: 0.6 };
+export const LANE_EFFICIENCY = { lanes: 0.75, pacedLanes: 0.7 };
 
 /** The fleet of one tenant, or of each of `count` that are alike. */
 interface Part {
