@@ -107,7 +107,7 @@ function isPublicKey(key: JsonWebKey): boolean {
 
 async function download(url: string): Promise<unknown> {
   const { statusCode, body } = await request(url, {
-    headers: { accept: "application/json" },
+    headers: { accept: "application/jwk-set+json, application/json" },
     signal: AbortSignal.timeout(FETCH_TIMEOUT_MS),
     reset: true,
   });

@@ -5,6 +5,7 @@ import { UnsecuredJWT } from "jose";
 import { expect, test } from "vitest";
 import { modelsAt, startFakeEngine } from "../../testing/engines/fake-engine.ts";
 import { configOf, freshText, gatewayForTest, say, user } from "../../testing/gateway.ts";
+import { serveHttp } from "../../testing/http-server.ts";
 import { bearer, startIssuer } from "../../testing/issuer.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
 
@@ -204,4 +205,16 @@ test("an issuer that could name the tenants of other callers is a config mistake
   }
   const listed = { open: { ...open, tenants: ["globex"] } };
   expect(configWith({ keys: [user("alice")], issuers: listed })).not.toThrow();
+});
+
+test("a key set that is served only under its own media type is read", async () => {
+  const published = [];
+  const { url } = await serveHttp(({ headers }, response) => {
+    const type = "application/jwk-set+json";
+    if (!headers.accept.includes(type)) response.writeHead(406).end();
+    else response.setHeader("content-type", type).end(JSON.stringify({ keys: published }));
+  });
+  const { issuer, send } = await setUp({ jwks: url });
+  published.push(issuer.first.jwk);
+  expect((await send(await issuer.sign())).status).toBe(200);
 });
