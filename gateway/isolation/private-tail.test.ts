@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { modelsAt, startFakeEngine } from "../../testing/engines/fake-engine.ts";
 import { freshText, gatewayForTest, say, under } from "../../testing/gateway.ts";
-import { withTailInUserTurn } from "./private-tail.ts";
+import { canCutAt, withTailInUserTurn } from "./private-tail.ts";
 
 const text = freshText(200);
 const tools = [{ type: "function", function: { name: "f", description: freshText(600) } }];
@@ -77,4 +77,37 @@ test("a tail gets a turn of its own where no user speaks first", () => {
   ];
   const { messages } = withTailInUserTurn({ messages: [system, greeting] }, "Public.");
   expect(messages).toEqual([{ ...system, content: "Public." }, ...say("Mine."), greeting]);
+});
+
+test.each([
+  ["Ask before paying above $100.", "50 in one day.", false],
+  ["Ask before paying above $100", " million.", false],
+  ["Prices are in U.S.", " dollars.", false],
+  ["The customer's name is:", " Alice.", false],
+  ["Read example.", "com first.", false],
+  ["Ask before paying above $100.", " Today is Friday.", true],
+  ["The customer's name is:", " \r\nAlice.", true],
+  ["请简短回答。", "今天是星期五。", true],
+  ["Be brief", "", true],
+])("%j and %j may be parted: %s", (start, rest, isParted) => {
+  expect(canCutAt(start + rest, start.length)).toBe(isParted);
+});
+
+test.each([
+  ["vllm", "system"],
+  ["vllm", "user"],
+  ["llamacpp", "system"],
+])("on %s, with the tail in the %s turn, a number stays whole", async (kind, privateTail) => {
+  const engine = await startFakeEngine();
+  const registered = `${text} Ask before paying above $100.`;
+  const gateway = await gatewayForTest({
+    models: modelsAt(kind, [engine.url]),
+    publicPrompts: { p: { text: registered, privateTail } },
+  });
+  const useOf = async (rest) =>
+    (await gateway.chat("alice", under(registered + rest, "CUE"))).headers.get("kvfence-public");
+  expect(await useOf(" Be brief.")).toBe("shared");
+  expect(await useOf("50 in one day.")).not.toBe("shared");
+  const [system] = engine.requestsWith("CUE").at(-1).body.messages;
+  expect(system.content).toContain(`${registered}50 in one day.`);
 });

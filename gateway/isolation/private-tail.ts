@@ -1,12 +1,28 @@
 import { type ChatInput, joinMessages, type Message, textOf } from "../core/request.ts";
 
+const SENTENCES = new Intl.Segmenter("en", { granularity: "sentence" });
+/** On each side of a cut. It is plenty to tell where a sentence ends. */
+const CONTEXT_LENGTH = 64;
+
+/**
+ * Whether the first `length` characters end a line or a sentence. Anywhere else, a marker or a new
+ * turn would change what the text says: `above $100.` is also how `above $100.50` starts.
+ */
+export function canCutAt(text: string, length: number): boolean {
+  const rest = text.slice(length, length + CONTEXT_LENGTH);
+  if (/^[ \t]*([\r\n]|$)/.test(rest)) return true;
+  const before = text.slice(Math.max(0, length - CONTEXT_LENGTH), length);
+  const nextAt = before.length + rest.search(/[^ \t]/);
+  return SENTENCES.segment(before + rest).containing(nextAt)?.index === nextAt;
+}
+
 /**
  * Moves all that follows a registered text in the system message to the start of the first user turn.
  * Templates that write tools after the system text then write them before anything private.
  */
 export function withTailInUserTurn(input: ChatInput, publicText: string): ChatInput {
   const [system, next, ...rest] = input.messages;
-  if (system === undefined) return input;
+  if (system === undefined || !canCutAt(textOf(system), publicText.length)) return input;
   const content = textOf(system).slice(publicText.length).trim();
   const tail: Message[] = content === "" ? [] : [{ role: "user", content }];
   const turns =

@@ -80,7 +80,7 @@ test.each(["plain", "toolsFirst"])(
 
 test("a private end to the system text keeps later tools private, and the header shows it", async () => {
   const { gateway } = await setUp({});
-  const messages = under(`${SUPPORT} Today is Monday.`, "a");
+  const messages = under(`${SUPPORT}\nToday is Monday.`, "a");
   await gateway.chat("alice", messages, { tools: REGISTERED });
   const { headers, cached } = await gateway.chat("zoe", messages, { tools: REGISTERED });
   expect(headers.get("kvfence-public")).toBe("shared");

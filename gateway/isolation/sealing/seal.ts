@@ -10,6 +10,7 @@ import {
   systemTextOf,
   type TextInput,
 } from "../../core/request.ts";
+import { canCutAt } from "../private-tail.ts";
 import { hasPrivateEnd, type PublicPrompt, toolSetIndexOf } from "../public-prompts.ts";
 import { forcesCall, type GrammarKind, withSchemaTag } from "./grammars.ts";
 import { formOf, type Opening, provenOpening } from "./openings.ts";
@@ -18,6 +19,7 @@ import {
   hasSlot,
   type MarkerPlace,
   markedAt,
+  type Slot,
   toolPrefixOf,
   withFirstToolPrefixed,
 } from "./slots.ts";
@@ -202,9 +204,7 @@ export class Sealer {
       const tools = (prompt && toolSetIndexOf(prompt, input.tools)) ?? unregistered;
       const form = formOf(hasSlot(input, "systemStart"), tools);
       for (const slot of set.slots.get(form) ?? []) {
-        const followsPrivateText =
-          prompt && slot === "userStart" && hasPrivateEnd(systemTextOf(input), prompt);
-        if (hasSlot(input, slot) && !followsPrivateText)
+        if (hasSlot(input, slot) && (prompt === undefined || suitsText(input, slot, prompt)))
           candidates.push({ slot, prompt, approved });
       }
     }
@@ -284,6 +284,13 @@ export class Sealer {
     });
     return { ...input, messages };
   }
+}
+
+/** A marker comes before all private text, and never inside a sentence. */
+function suitsText(input: ChatInput, slot: Slot, prompt: PublicPrompt): boolean {
+  const text = systemTextOf(input) ?? "";
+  if (slot === "userStart") return !hasPrivateEnd(text, prompt);
+  return slot !== "afterPublic" || canCutAt(text, prompt.text.length);
 }
 
 /** Whether a replica has lost something that a request may have been sealed on. */
