@@ -5,6 +5,7 @@ import { explain } from "../guards/flow/explanations.ts";
 import { sessionOf } from "../guards/sessions/session-name.ts";
 import type { Caller } from "../identity/caller.ts";
 import type { Exchange } from "../pipeline/lifecycle.ts";
+import type { AnswerAccount } from "./answer-account.ts";
 import { approve } from "./approvals/approve.ts";
 import { type Examined, examine, type Target, type ToolRequest } from "./examination.ts";
 import { readerFor } from "./handles/ask-reader.ts";
@@ -16,6 +17,7 @@ import type { CallOptions } from "./servers/connection.ts";
 import { ServerFailure } from "./servers/server-failure.ts";
 
 export interface DispatchOptions extends CallOptions {
+  readonly account: AnswerAccount;
   readonly exchange: Exchange<Caller>;
 }
 
@@ -34,7 +36,9 @@ export async function dispatch(
     return notSent(error, request, parts);
   }
   try {
-    return await send();
+    const result = await send();
+    options.account.raiseTo(JSON.stringify(result).length);
+    return result;
   } catch (error) {
     return toolError(`${NO_RESULT} ${failureOf(error, request, parts)}`);
   }
@@ -93,10 +97,10 @@ async function callForHandle(
   { caller, session, headers, record }: ToolRequest,
   { args, rules, resultLabel: label, revocations }: Examined,
   { connection, tool }: Target,
-  { signal }: CallOptions,
+  options: CallOptions,
   parts: BrokerParts,
 ): Promise<CallToolResult> {
-  const result = await connection.call(tool.name, args, { signal, onProgress: undefined });
+  const result = await connection.call(tool.name, args, { ...options, onProgress: undefined });
   record.outcome = result.isError ? "failed" : "done";
   if (result.isError)
     return toolError(`${NO_RESULT} The tool failed, and its message is withheld.`);

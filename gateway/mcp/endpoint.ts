@@ -14,9 +14,9 @@ import type { RequestHeaders } from "../core/headers.ts";
 import { asGatewayError } from "../core/log.ts";
 import { parseStrictly } from "../core/strict-json.ts";
 import type { Caller } from "../identity/caller.ts";
-import type { Reply } from "../pipeline/call.ts";
 import type { Endpoint, Exchange } from "../pipeline/lifecycle.ts";
 import type { DispatchRecord } from "../telemetry/request-record.ts";
+import { AnswerAccount } from "./answer-account.ts";
 import { ClientSession, CONNECTION_HEADER } from "./client-session.ts";
 import { dispatch } from "./dispatch.ts";
 import { IMPLEMENTATION, jsonSchemaValidator } from "./implementation.ts";
@@ -90,7 +90,7 @@ export class McpEndpoint implements Endpoint<Caller> {
       );
       const request = new Request(`http://gateway${PATH}`, { method: "POST", headers });
       const response = await transport.handleRequest(request, { parsedBody: body });
-      await relay(response, call.reply, isOpening ? session.connectionId : undefined);
+      await relay(response, exchange, isOpening ? session.connectionId : undefined);
     } finally {
       await Promise.all(calls);
       await server.close();
@@ -136,7 +136,12 @@ export class McpEndpoint implements Endpoint<Caller> {
       exchange.record.dispatch = record;
       const result = dispatch(
         { name, args, caller, headers, session, record, signal },
-        { exchange, signal, onProgress: progressToken === undefined ? undefined : onProgress },
+        {
+          exchange,
+          signal,
+          account: new AnswerAccount(permit),
+          onProgress: progressToken === undefined ? undefined : onProgress,
+        },
         parts,
       );
       onCall(result);
@@ -146,10 +151,16 @@ export class McpEndpoint implements Endpoint<Caller> {
   }
 }
 
-async function relay(response: Response, reply: Reply, connectionId?: string): Promise<void> {
+async function relay(
+  response: Response,
+  { call: { reply }, permit }: Exchange<Caller>,
+  connectionId?: string,
+): Promise<void> {
   if (response.body === null || response.headers.get("content-type") !== "text/event-stream") {
     const headers = connectionId === undefined ? undefined : { [CONNECTION_HEADER]: connectionId };
-    reply.send(response.status, await response.text(), headers);
+    const text = await response.text();
+    permit.add(text.length);
+    reply.send(response.status, text, headers);
     return;
   }
   // The SDK writes whole events, so no character is split.

@@ -24,9 +24,11 @@ export async function runPin(flags: PinFlags): Promise<void> {
   const before = readLock(mcp.lockFile);
   const after = new Map([...before].filter(([name]) => flags.server || name in mcpServers));
   const failures: { server: string; reason: string }[] = [];
+  const leftOut = new Set<string>();
   for (const [server, settings] of servers) {
     try {
-      after.set(server, await fetchPins(settings, flags.token));
+      const onMalformed = (tool: string): void => void leftOut.add(joinName(server, tool));
+      after.set(server, await fetchPins(settings, flags.token, onMalformed));
     } catch (error) {
       if (!(error instanceof ServerFailure)) throw error;
       failures.push({ server, reason: error.message });
@@ -41,12 +43,16 @@ export async function runPin(flags: PinFlags): Promise<void> {
   if (failures.length > 0 || (flags.check && changes.length > 0)) process.exitCode = 1;
   if (flags.json) {
     const report = { schemaVersion: 1, lockFile: mcp.lockFile, isWritten, changes, failures };
-    console.log(withHiddenEscaped(JSON.stringify(report)));
+    console.log(withHiddenEscaped(JSON.stringify({ ...report, leftOut: [...leftOut] })));
     return;
   }
   for (const change of changes) console.log(withHiddenEscaped(describe(change)));
   for (const { server, reason } of failures)
     console.error(`${server} is not pinned anew: ${reason}.`);
+  for (const name of leftOut) {
+    const advice = 'its definition is not valid MCP. Its schemas must have the type "object".';
+    console.error(withHiddenEscaped(`${JSON.stringify(name)} is left out: ${advice}`));
+  }
   const written = `Wrote ${mcp.lockFile}. Review it, and then start or reload the gateway.`;
   console.log(
     `${plural(changes.length, "change")}. ${isWritten ? written : "Nothing was written."}`,

@@ -33,6 +33,7 @@ export class Catalog {
   #lock: Lock = new Map();
   #verified = new WeakMap<readonly Tool[], Map<string, Tool>>();
   readonly #withdrawn = new Map<string, readonly string[]>();
+  readonly #malformed = new Map<string, readonly string[]>();
   readonly #log: Logger;
   readonly #onWithdrawn: (server: string, count: number) => void;
 
@@ -100,6 +101,7 @@ export class Catalog {
     const listing = await server.list(user, isFresh ? 0 : server.settings.listTtlMs);
     const tools = this.#verified.get(listing.tools) ?? this.#verify(name, listing.tools, pinned);
     this.#verified.set(listing.tools, tools);
+    this.#noteMalformed(name, listing.malformedNames);
     return { connection: listing.connection, tools };
   }
 
@@ -126,9 +128,18 @@ export class Catalog {
     this.#withdrawn.set(server, names);
     this.#onWithdrawn(server, names.length);
     if (!isNews || names.length === 0) return;
-    const tools = names
-      .slice(0, MAX_LOGGED_NAMES)
-      .map((name) => name.slice(0, MAX_LOGGED_NAME_LENGTH));
+    const tools = loggable(names);
     this.#log.error({ server, tools }, "tools that differ from the lock file are withdrawn");
   }
+
+  #noteMalformed(server: string, names: readonly string[]): void {
+    const tools = loggable(names);
+    if (tools.length === 0 || isDeepStrictEqual(tools, this.#malformed.get(server))) return;
+    this.#malformed.set(server, tools);
+    this.#log.warn({ server, tools }, "tools whose definitions are not valid MCP are left out");
+  }
+}
+
+function loggable(names: readonly string[]): string[] {
+  return names.slice(0, MAX_LOGGED_NAMES).map((name) => name.slice(0, MAX_LOGGED_NAME_LENGTH));
 }

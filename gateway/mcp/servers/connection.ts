@@ -5,10 +5,10 @@ import {
   type CallToolResult,
   CallToolResultSchema,
   ErrorCode,
-  ListToolsResultSchema,
+  isJSONRPCRequest,
   McpError,
   type Progress,
-  type Tool,
+  type RequestId,
   ToolListChangedNotificationSchema,
 } from "@modelcontextprotocol/sdk/types.js";
 import type { Dispatcher } from "undici";
@@ -17,11 +17,13 @@ import { MAX_INT32 } from "../../../proto/worker/settings.ts";
 import type { Signal } from "../../core/cancellation.ts";
 import { withDeadline, within } from "../../core/deadline.ts";
 import type { JsonObject } from "../../core/request.ts";
+import type { ByteAccount } from "../../limits/byte-budget.ts";
 import { IMPLEMENTATION, jsonSchemaValidator } from "../implementation.ts";
 import { guardedFetch } from "./guarded-fetch.ts";
 import { Pending } from "./pending.ts";
 import { Redactor } from "./redactor.ts";
 import { ServerFailure } from "./server-failure.ts";
+import { type ToolList, toolListOf, toolPageSchema } from "./tool-page.ts";
 
 /** For the handshake and the whole list of tools. Some clients wait only ten seconds for ours. */
 const LIST_TIMEOUT_MS = 7000;
@@ -32,6 +34,8 @@ const MAX_PAGES = 64;
 export interface CallOptions {
   readonly signal: Signal;
   readonly onProgress: ((progress: Progress) => void) | undefined;
+  /** Is charged for the answer as it arrives. */
+  readonly account: ByteAccount;
 }
 
 /** One MCP session with a server, under one credential. All that comes out of it is redacted. */
@@ -44,7 +48,9 @@ export class Connection {
   readonly #redactor: Redactor;
   readonly #work = new Pending();
   #handshake: Promise<void> | undefined;
-  #listing: { readonly atMs: number; readonly tools: Promise<Tool[]> } | undefined;
+  #listing: { readonly atMs: number; readonly tools: Promise<ToolList> } | undefined;
+  /** The calls in progress. The SDK gives each its id as it is sent. */
+  readonly #calls = new Map<unknown, { readonly account: ByteAccount; id?: RequestId }>();
 
   constructor(server: McpServer, headers: Record<string, string>, dispatcher: Dispatcher) {
     this.#server = server;
@@ -52,6 +58,7 @@ export class Connection {
     const fetch = guardedFetch({
       dispatcher,
       maxBytes: server.maxResultBytes,
+      accountOf: (id) => [...this.#calls.values()].find((call) => call.id === id)?.account,
       onBrokenAnswer: (id, data) => {
         const error = { code: ErrorCode.ConnectionClosed, message: "", data };
         this.#transport.onmessage?.({ jsonrpc: "2.0", id, error });
@@ -64,13 +71,21 @@ export class Connection {
         return fetch(url, init);
       },
     });
+    const send = this.#transport.send.bind(this.#transport);
+    this.#transport.send = (message, options) => {
+      if (isJSONRPCRequest(message)) {
+        const call = this.#calls.get(message.params?.arguments);
+        if (call) call.id = message.id;
+      }
+      return send(message, options);
+    };
     this.#client.setNotificationHandler(ToolListChangedNotificationSchema, () => {
       this.#listing = undefined;
     });
   }
 
-  /** The very same array for as long as one listing is used. */
-  tools(maxAgeMs: number): Promise<Tool[]> {
+  /** The very same object for as long as one listing is used. */
+  tools(maxAgeMs: number): Promise<ToolList> {
     const nowMs = performance.now();
     if (this.#listing === undefined || nowMs - this.#listing.atMs >= maxAgeMs) {
       this.#listing = { atMs: nowMs, tools: this.#track(within(LIST_TIMEOUT_MS, this.#list())) };
@@ -82,11 +97,12 @@ export class Connection {
   call(
     name: string,
     args: JsonObject,
-    { signal, onProgress }: CallOptions,
+    { signal, onProgress, account }: CallOptions,
   ): Promise<CallToolResult> {
     const { timeoutMs } = this.#server;
     const send = async (deadline: AbortSignal): Promise<CallToolResult> => {
-      const request = { method: "tools/call", params: { name, arguments: args } };
+      const request = { method: "tools/call", params: { name, arguments: { ...args } } };
+      this.#calls.set(request.params.arguments, { account });
       const onprogress =
         onProgress && ((update: Progress) => onProgress(this.#redactor.clean(update)));
       try {
@@ -107,6 +123,8 @@ export class Connection {
           content: [{ type: "text", text: this.#redactor.clean(error.message) }],
           isError: true,
         };
+      } finally {
+        this.#calls.delete(request.params.arguments);
       }
     };
     return this.#track(withDeadline(signal, timeoutMs, send));
@@ -123,19 +141,19 @@ export class Connection {
     await this.#client.close();
   }
 
-  async #list(): Promise<Tool[]> {
+  async #list(): Promise<ToolList> {
     const options = { timeout: LIST_TIMEOUT_MS };
     this.#handshake ??= this.#client.connect(this.#transport, options);
     await this.#handshake;
 
-    const tools: Tool[] = [];
+    const tools: unknown[] = [];
     let cursor: string | undefined;
     for (let count = 0; count < MAX_PAGES && tools.length <= MAX_TOOLS; count++) {
       const request = { method: "tools/list", params: { cursor } };
-      const page = await this.#client.request(request, ListToolsResultSchema, options);
+      const page = await this.#client.request(request, toolPageSchema, options);
       tools.push(...page.tools.slice(0, MAX_TOOLS + 1));
       cursor = page.nextCursor;
-      if (!cursor && tools.length <= MAX_TOOLS) return this.#redactor.clean(tools);
+      if (!cursor && tools.length <= MAX_TOOLS) return this.#redactor.clean(toolListOf(tools));
     }
     throw new ServerFailure("failed", `it lists over ${MAX_TOOLS} tools, or ${MAX_PAGES} pages`);
   }

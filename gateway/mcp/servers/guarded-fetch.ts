@@ -2,6 +2,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { FetchLike } from "@modelcontextprotocol/sdk/shared/transport.js";
 import { type Dispatcher, request } from "undici";
 import { systemCodeOf } from "../../../proto/input/input-error.ts";
+import { GatewayError } from "../../core/errors.ts";
+import type { ByteAccount } from "../../limits/byte-budget.ts";
 import { ServerFailure } from "./server-failure.ts";
 
 /** After these, no byte of a request has left. */
@@ -12,10 +14,12 @@ const MIN_STREAM_INTERVAL_MS = 1000;
 const KEPT_HEADERS = ["content-type", "mcp-session-id"];
 
 const NO_ANSWER = new ServerFailure("unknown", "its stream ended with no answer");
+const NO_ROOM = new ServerFailure("unknown", "the gateway had no memory for its answer");
 
 export interface FetchSettings {
   readonly dispatcher: Dispatcher;
   readonly maxBytes: number;
+  accountOf(requestId: number): ByteAccount | undefined;
   /** The SDK would go on waiting for an answer whose stream has broken or ended. */
   onBrokenAnswer(requestId: number, failure: ServerFailure): void;
 }
@@ -27,7 +31,8 @@ interface Sent {
 }
 
 /** The SDK's way to one server. It follows no redirect, bounds each body, and reads no error page. */
-export function guardedFetch({ dispatcher, maxBytes, onBrokenAnswer }: FetchSettings): FetchLike {
+export function guardedFetch(settings: FetchSettings): FetchLike {
+  const { dispatcher, maxBytes, accountOf, onBrokenAnswer } = settings;
   const openRequests = new Map<number | undefined, AbortController>();
   let nextStreamAtMs = 0;
 
@@ -80,7 +85,8 @@ export function guardedFetch({ dispatcher, maxBytes, onBrokenAnswer }: FetchSett
     const kept = KEPT_HEADERS.flatMap((name): [string, string][] =>
       answer.headers[name] ? [[name, String(answer.headers[name])]] : [],
     );
-    return new Response(bounded(body, maxBytes, giveUp), { headers: kept });
+    const account = id === undefined ? undefined : accountOf(id);
+    return new Response(bounded(body, maxBytes, account, giveUp), { headers: kept });
   };
 }
 
@@ -88,6 +94,7 @@ export function guardedFetch({ dispatcher, maxBytes, onBrokenAnswer }: FetchSett
 async function* bounded(
   body: AsyncIterable<Buffer>,
   maxBytes: number,
+  account: ByteAccount | undefined,
   giveUp: (failure: ServerFailure) => void,
 ): AsyncGenerator<Uint8Array> {
   let sizeBytes = 0;
@@ -97,12 +104,14 @@ async function* bounded(
       sizeBytes += chunk.length;
       if (sizeBytes > maxBytes)
         throw new ServerFailure("unknown", `its answer passed ${maxBytes} bytes`);
+      account?.add(chunk.length);
       isResumable ||= chunk.indexOf("id:") === 0 || chunk.includes("\nid:");
       yield chunk;
     }
   } catch (error) {
-    giveUp(failureOf(error));
-    throw error;
+    const failure = failureOf(error);
+    giveUp(failure);
+    throw failure;
   }
   // By then the SDK has read the last chunk.
   if (!isResumable) setImmediate(giveUp, NO_ANSWER);
@@ -110,6 +119,7 @@ async function* bounded(
 
 function failureOf(error: unknown): ServerFailure {
   if (error instanceof ServerFailure) return error;
+  if (error instanceof GatewayError) return NO_ROOM;
   const code = systemCodeOf(error) ?? "no answer";
   return CONNECT_FAILURES.test(code)
     ? new ServerFailure("failed", `it cannot be reached (${code})`)

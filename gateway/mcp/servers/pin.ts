@@ -14,12 +14,18 @@ export interface Change {
 }
 
 /** What a server offers now, under each of its credentials. */
-export async function fetchPins(settings: McpServer, token?: string): Promise<PinnedServer> {
+export async function fetchPins(
+  settings: McpServer,
+  token?: string,
+  onMalformed?: (tool: string) => void,
+): Promise<PinnedServer> {
   const server = new ToolServer(settings);
   const tools = new Map<string, PinnedTool>();
   try {
     for (const tenant of Object.keys(settings.tenantHeaders ?? { "": {} })) {
-      for (const tool of (await server.list({ tenant, holder: tenant, token }, 0)).tools) {
+      const listing = await server.list({ tenant, holder: tenant, token }, 0);
+      for (const name of listing.malformedNames) onMalformed?.(name);
+      for (const tool of listing.tools) {
         if (tool.name.includes(REDACTED)) {
           const reason =
             "a header's value is in a tool's name; if it is no secret, move it to plainHeaders";

@@ -1,4 +1,3 @@
-import type { Tool } from "@modelcontextprotocol/sdk/types.js";
 import { LRUCache } from "lru-cache";
 import { Agent } from "undici";
 import type { McpServer } from "../../../proto/config/mcp.ts";
@@ -9,6 +8,7 @@ import type { Caller } from "../../identity/caller.ts";
 import { Connection } from "./connection.ts";
 import { Pending } from "./pending.ts";
 import { ExchangedTokens } from "./token-exchange.ts";
+import type { ToolList } from "./tool-page.ts";
 
 const MAX_CONNECTIONS = 1000;
 const IDLE_MS = 10 * 60_000;
@@ -27,9 +27,8 @@ export interface ServerUser {
   readonly signal?: Signal;
 }
 
-export interface Listing {
+export interface Listing extends ToolList {
   readonly connection: Connection;
-  readonly tools: readonly Tool[];
 }
 
 /** One configured server, with its credentials and the connections to it. */
@@ -73,7 +72,7 @@ export class ToolServer {
     const key = sha256Hex(JSON.stringify([user.holder, headers]));
     const listOn = async (connection: Connection, ageMs: number): Promise<Listing> => {
       connection.keepOpenFor(ended);
-      return { connection, tools: await connection.tools(ageMs) };
+      return { connection, ...(await connection.tools(ageMs)) };
     };
 
     const known = this.#connections.get(key);
