@@ -44,7 +44,7 @@ describe("domains and the public partition", () => {
 
   test.each([
     ["in the user's turn", () => under(SUPPORT, freshText(500))],
-    ["continuing the system message", () => under(SUPPORT + freshText(500), "hello")],
+    ["continuing the system message", () => under(`${SUPPORT}\n${freshText(500)}`, "hello")],
   ])("with private text %s, Alice hits it and Bob hits only the public part", async (_, make) => {
     const messages = make();
     const first = await gateway.chat("alice", messages, { max_tokens: 8 });

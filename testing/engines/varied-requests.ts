@@ -73,7 +73,7 @@ const opening = fc.oneof(
   fc.constant([]),
   one(message("system")),
   { arbitrary: fc.constant([system(PUBLIC_PROMPT.text)]), weight: 3 },
-  { arbitrary: text.map((end) => [system(`${PUBLIC_PROMPT.text} ${end}`)]), weight: 2 },
+  { arbitrary: text.map((end) => [system(`${PUBLIC_PROMPT.text}\n${end}`)]), weight: 2 },
   word.map((name) => [{ ...system(PUBLIC_PROMPT.text), name }]),
 );
 
