@@ -15,6 +15,7 @@ import { startWithFallbacks } from "./fallback.ts";
 import { checkAndPlace, type Intake, type IntakeParts, takeIn } from "./intake.ts";
 import type { Exchange } from "./lifecycle.ts";
 import { checkEndUser, outputToReserve } from "./policy.ts";
+import { worstCaseOf } from "./worst-case.ts";
 
 export interface GenerationParts extends IntakeParts, DispatchParts {
   readonly validation: Validation;
@@ -29,7 +30,7 @@ export async function generate(
   parts: GenerationParts,
 ): Promise<void> {
   const { call, permit, record } = exchange;
-  const { limits, clock, accounting } = parts;
+  const { limits, clock, fleet, accounting } = parts;
 
   const intake = await takeIn(readingHeaders(api, call.headers), exchange, parts);
   const { caller, meter } = intake;
@@ -37,7 +38,13 @@ export async function generate(
   const renderer = rendererFor(intake);
   exchange.errorFrame = (error) => renderer.errorFrame(error);
   checkEndUser(asked, caller);
-  await accounting?.budgets.check(caller);
+  await accounting?.reserve(meter, {
+    caller,
+    worstCase: () =>
+      worstCaseOf(intake, [intake.offer, ...fleet.fallbacksFor(exchange.caller, intake.offer)]),
+    signal: call.signal,
+    maxWaitMs: limits.maxQueueWaitMs,
+  });
   await permit.reserveTokens(meter, outputToReserve(asked, caller));
   const events = await startWithFallbacks(intake, exchange, parts, (each) =>
     start(each, exchange, parts),

@@ -25,7 +25,7 @@ import type { Broker } from "../mcp/broker.ts";
 import { Overruns } from "../padding/overruns.ts";
 import { secureRandom } from "../padding/random.ts";
 import { LeasedState } from "../state/leased-state.ts";
-import { openStore } from "../state/open-store.ts";
+import { openTriedStore } from "../state/open-store.ts";
 import type { RecordStore } from "../state/records/record-store.ts";
 import { storedSecret } from "../state/secret.ts";
 import type { Store } from "../state/store.ts";
@@ -112,7 +112,7 @@ export async function assemble(
   const trace = config.trace && new TraceWriter(config.trace, inputs.secret, log);
 
   const witness = new Witness(config.witness, log);
-  const store = given ?? (await openStore(config, log));
+  const store = given ?? (await openTriedStore(config, log));
   inputs.histories.fencedModels.keepIn(store.records, clock);
   const overruns = new Overruns(store.records, clock);
   fleet.board.connect(store.bulletin, (...exposed) => void overruns.add(...exposed));
@@ -203,6 +203,6 @@ export async function dismantle(deployment: Deployment): Promise<void> {
   validation.close();
   deployment.rooms.close();
   // The ledger writes through the state's connection.
-  const closeState = accounting?.ledger.close().then(() => state.close()) ?? state.close();
+  const closeState = accounting?.close().then(() => state.close()) ?? state.close();
   await Promise.all([fleet.close(), closeState, trace?.flush(), tracing?.close(), broker?.close()]);
 }

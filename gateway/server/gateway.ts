@@ -69,7 +69,7 @@ export async function startGateway(
 
   try {
     await deployment.state.start();
-    deployment.accounting?.ledger.start();
+    deployment.accounting?.start();
     keysWatcher.follow();
     const corsOrigins = (): readonly string[] | undefined => deployment.config.cors?.origins;
     main = await listen(handlerFor(callerRoutes(deployment), corsOrigins), config, limits);

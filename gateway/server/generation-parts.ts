@@ -38,6 +38,8 @@ export function recordGeneration(finished: RequestRecord, deployment: Deployment
   if (caller && model && meter?.attempts) {
     accounting?.charge(caller, model, meter.billedTokens, prices);
   }
+  // Like the bill, this follows what the caller was shown and when, so it tells of no padded hit.
+  if (meter) accounting?.release(meter);
   finished.nearMiss = finished.job && nearMissOf(finished.job, placer.prompts);
   metrics.countRequest(finished);
   decisions.request(finished);

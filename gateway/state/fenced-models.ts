@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { CALENDAR } from "../core/calendar.ts";
 import type { Clock } from "../core/clock.ts";
 import type { RecordStore } from "./records/record-store.ts";
 import { digestOf, type RecordKey, Records } from "./records/records.ts";
@@ -24,7 +25,7 @@ export class FencedModels {
 
   async add(modelName: string): Promise<void> {
     this.#known.add(modelName);
-    const expiresAtMs = Date.now() + LIFETIME_MS;
+    const expiresAtMs = CALENDAR.nowMs() + LIFETIME_MS;
     await this.#records?.update(keyOf(modelName), (found) =>
       expiresAtMs - (found.expiresAtMs ?? 0) > DAY_MS ? { value: true, expiresAtMs } : undefined,
     );

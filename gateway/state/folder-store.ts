@@ -4,10 +4,12 @@ import { join } from "node:path";
 import type { Logger } from "../core/log.ts";
 import { FolderBulletin } from "./bulletins/folder-bulletin.ts";
 import type { Reading } from "./envelope.ts";
-import { FolderUsage } from "./folder-usage.ts";
+import { tryFolder } from "./folder-trial.ts";
 import { FolderRecords } from "./records/folder-records.ts";
 import { readStamped, writeStamped } from "./stamped-file.ts";
 import type { Store } from "./store.ts";
+import type { StoreFault } from "./store-fault.ts";
+import { FolderUsage } from "./usage/folder-usage.ts";
 
 const REVOCATIONS_FILE = "revocations.json";
 
@@ -46,6 +48,10 @@ export class FolderStore implements Store {
 
   write(expectedHead: string, textFor: (stamp: string) => string): Promise<boolean> {
     return writeStamped(this.#path, expectedHead, textFor);
+  }
+
+  trial(): Promise<StoreFault[]> {
+    return tryFolder(this.#folder, this.usage);
   }
 
   close(): void {

@@ -5,6 +5,7 @@ import type { Bulletin } from "./bulletin.ts";
 import { type Reading, unwrap, wrap } from "./envelope.ts";
 import type { RecordStore } from "./records/record-store.ts";
 import { type Revocations, storedFormOf, storedRevocationsSchema } from "./revocations.ts";
+import type { StoreFault } from "./store-fault.ts";
 
 const FORMAT_VERSION = 1;
 
@@ -26,6 +27,8 @@ export interface Store {
   readonly records?: RecordStore;
   /** Absent where no other gateway can share the store. */
   readonly bulletin?: Bulletin;
+  /** Tries what a gateway will ask of it, and changes nothing. */
+  trial?(): Promise<StoreFault[]>;
   close(): void;
 }
 

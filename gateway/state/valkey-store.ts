@@ -12,15 +12,17 @@ import type { Reading } from "./envelope.ts";
 import { STORE_DEADLINE_MS } from "./leased-state.ts";
 import { ValkeyRecords } from "./records/valkey-records.ts";
 import type { Store } from "./store.ts";
-import { FIND_HEAD, stampIn } from "./valkey-scripts.ts";
-import { ValkeyUsage } from "./valkey-usage.ts";
+import type { StoreFault } from "./store-fault.ts";
+import { ValkeyUsage } from "./usage/valkey-usage.ts";
+import { FIND_HEAD, REFUSE_EVICTION, stampIn } from "./valkey-scripts.ts";
+import { tryValkey } from "./valkey-trial.ts";
 
 const RECORD_KEY = "kvfence:revocations";
 const RECONNECT_DELAY_MS = 250;
 /** A connection that has been silent for this long after a command is replaced. */
 const SOCKET_TIMEOUT_MS = 5000;
 
-const READ = `${FIND_HEAD}
+const READ = `${REFUSE_EVICTION}${FIND_HEAD}
   if head == ARGV[1] then return false end
   return { head, redis.call('HGET', KEYS[1], 'text') }`;
 
@@ -96,7 +98,12 @@ export class ValkeyStore implements Store {
     return Number(await this.#run(DRAW, keys, [mayOverdraw ? 1 : 0, ...values]));
   };
 
+  trial(): Promise<StoreFault[]> {
+    return tryValkey((...call) => this.#run(...call));
+  }
+
   close(): void {
+    this.records.close();
     this.bulletin.close();
     this.#client.disconnect();
   }

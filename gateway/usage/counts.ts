@@ -37,6 +37,15 @@ export function sumOf(left: Counts | undefined, right: Counts): Counts {
   return left === undefined ? right : right.map((count, index) => count + (left[index] ?? 0));
 }
 
+export function largerOf(left: Counts, right: Counts): Counts {
+  return left.map((count, index) => Math.max(count, right[index] ?? 0));
+}
+
+/** It counts no request. Its other numbers may be rounding noise. */
+export function isNothing([requests = 0]: Counts): boolean {
+  return requests === 0;
+}
+
 export function addTo(rows: Map<string, Counts>, id: string, counts: Counts): void {
   rows.set(id, sumOf(rows.get(id), counts));
 }

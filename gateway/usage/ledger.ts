@@ -1,12 +1,13 @@
 import { messageOf, systemCodeOf } from "../../proto/input/input-error.ts";
+import { CALENDAR, SETTLING_MS } from "../core/calendar.ts";
 import { type Clock, sleep } from "../core/clock.ts";
 import { within } from "../core/deadline.ts";
 import type { Logger } from "../core/log.ts";
 import { nextTurn } from "../core/next-turn.ts";
 import { Routine } from "../core/routine.ts";
 import { addTo, type Counts, named, sumOf } from "./counts.ts";
-import { DAY_MS, HOUR_MS, periodAt } from "./periods.ts";
-import { type Account, type Batch, monthRowsOf, type UsageStore } from "./usage-store.ts";
+import { DAY_MS, HOUR_MS, periodAt, SPANS, totalsAt } from "./periods.ts";
+import { type Account, type Batch, holderRowsOf, type UsageStore } from "./usage-store.ts";
 
 const FLUSH_INTERVAL_MS = 1000;
 const WRITE_DEADLINE_MS = 5000;
@@ -17,6 +18,7 @@ const MAX_UNSENT_ROWS = 100_000;
 /** Within the 10 seconds that the Helm chart allows after a drain. */
 const CLOSE_DEADLINE_MS = 8000;
 const CLOSE_RETRY_MS = 200;
+const SWEEP_INTERVAL_MS = 1.5 * SETTLING_MS;
 
 interface Row {
   readonly hourMs: number;
@@ -34,6 +36,8 @@ export class Ledger {
   readonly #clock: Clock;
   readonly #log: Logger;
   readonly #flushes: Routine;
+  readonly #sweeps: Routine;
+  readonly #onStored: (() => void)[] = [];
   readonly #waiting = new Map<string, Row>();
   /** Sent and not acknowledged. It is sent again unchanged, since the store may have it. */
   #sent: { readonly batch: Batch; readonly rows: readonly Row[] } | undefined;
@@ -47,6 +51,7 @@ export class Ledger {
     this.#clock = clock;
     this.#log = log;
     this.#flushes = new Routine(clock, FLUSH_INTERVAL_MS, () => this.flush());
+    this.#sweeps = new Routine(clock, SWEEP_INTERVAL_MS, () => this.#sweep());
   }
 
   get unsentRows(): number {
@@ -55,6 +60,7 @@ export class Ledger {
 
   start(): void {
     void this.#flushes.start();
+    void this.#sweeps.start();
   }
 
   add(account: Account, counts: Counts, atMs: number): void {
@@ -77,10 +83,17 @@ export class Ledger {
     return this.#nextFlush;
   }
 
+  /** Calls `task` when the store has all that was added before, which it is sent at once. */
+  onceStored(task: () => void): void {
+    this.#onStored.push(task);
+    if (!this.isFailing) void this.flush();
+  }
+
   /** If the store stays away, what it lacks goes to the log. */
   async close(): Promise<void> {
     const endMs = this.#clock.nowMs() + CLOSE_DEADLINE_MS;
     void this.#flushes.stop();
+    void this.#sweeps.stop();
     // A request whose client has just gone is counted a turn later.
     await nextTurn();
     while (this.unsentRows > 0 && this.#clock.nowMs() < endMs) {
@@ -91,7 +104,18 @@ export class Ledger {
     for (const row of this.#waiting.values()) this.#logUnstored(row, false);
   }
 
+  async #sweep(): Promise<void> {
+    const keptFromMs = CALENDAR.nowMs() - this.retentionDays * DAY_MS;
+    await this.store.sweep(CALENDAR.isSettled ? keptFromMs : -Infinity).catch((error) => {
+      const reason = systemCodeOf(error) ?? messageOf(error);
+      this.#log.warn({ reason }, "usage that is past its retention cannot be deleted");
+    });
+  }
+
   async #sendWaiting(): Promise<void> {
+    // The calendar times a jump from when it first looks.
+    CALENDAR.nowMs();
+    const dueTasks = this.#onStored.length;
     try {
       for (let leftRows = this.unsentRows; leftRows > 0; this.#sent = undefined) {
         this.#sent ??= this.#takeBatch();
@@ -100,6 +124,7 @@ export class Ledger {
       }
       if (this.isFailing) this.#log.info("usage is stored again");
       this.isFailing = false;
+      for (const task of this.#onStored.splice(0, dueTasks)) task();
     } catch (error) {
       const reason = systemCodeOf(error) ?? messageOf(error);
       if (!this.isFailing)
@@ -114,11 +139,7 @@ export class Ledger {
       this.#waiting.delete(id);
       if (rows.push(row) === MAX_BATCH_ROWS) break;
     }
-    const retentionMs = this.retentionDays * DAY_MS;
-    return {
-      rows,
-      batch: { sequence: ++this.#sequence, additions: additionsOf(rows), retentionMs },
-    };
+    return { rows, batch: { sequence: ++this.#sequence, additions: additionsOf(rows) } };
   }
 
   #logUnstored({ hourMs, account, counts }: Row, mayBeStored: boolean): void {
@@ -128,7 +149,7 @@ export class Ledger {
   }
 }
 
-/** Days spare a report most of its reads, and months let a budget be checked with one. */
+/** Days spare a report most of its reads, and totals let a budget be checked with one. */
 function additionsOf(rows: readonly Row[]): Batch["additions"] {
   const additions = new Map<string, Map<string, Counts>>();
   const add = (period: string, id: string, counts: Counts): void => {
@@ -137,10 +158,11 @@ function additionsOf(rows: readonly Row[]): Batch["additions"] {
     addTo(own, id, counts);
   };
   for (const { hourMs, account, counts } of rows) {
-    const [tenant, , key] = account;
     add(periodAt(hourMs, "hour"), JSON.stringify(account), counts);
     add(periodAt(hourMs, "day"), JSON.stringify(account), counts);
-    for (const id of monthRowsOf(tenant, key)) add(periodAt(hourMs, "month"), id, counts);
+    for (const span of SPANS) {
+      for (const id of holderRowsOf(account)) add(totalsAt(hourMs, span), id, counts);
+    }
   }
   return additions;
 }

@@ -35,3 +35,18 @@ export function* periodsBetween(
     atMs += isWholeDay ? DAY_MS : HOUR_MS;
   }
 }
+
+export const SPANS = ["month", "day"] as const;
+export type Span = (typeof SPANS)[number];
+
+const TOTALS_SUFFIX = ".totals";
+
+/** The table that budgets are checked against. A day's own table has its accounts. */
+export function totalsAt(atMs: number, span: Span): string {
+  return periodAt(atMs, span) + (span === "day" ? TOTALS_SUFFIX : "");
+}
+
+/** NaN for a name that is no table's. */
+export function endOfTable(table: string): number {
+  return endOf(table.endsWith(TOTALS_SUFFIX) ? table.slice(0, -TOTALS_SUFFIX.length) : table);
+}

@@ -3,6 +3,7 @@ import { csvOf } from "../../proto/report/csv.ts";
 import { formatNumber } from "../../proto/report/numbers.ts";
 import { printable } from "../../proto/report/printable.ts";
 import { formatTable } from "../../proto/report/table.ts";
+import { CALENDAR } from "../core/calendar.ts";
 import { within } from "../core/deadline.ts";
 import { GatewayError } from "../core/errors.ts";
 import { addTo, COUNTERS, type Counts, type NamedCounts, named } from "./counts.ts";
@@ -65,7 +66,7 @@ export async function reportUsage(
   ledger: Ledger,
   query: Omit<UsageQuery, "format">,
 ): Promise<UsageReport> {
-  const nowMs = Date.now();
+  const nowMs = CALENDAR.nowMs();
   const thisMonth = periodAt(nowMs, "month");
   const fromMs = startOf(query.period ?? query.from ?? thisMonth);
   const toMs = endOf(query.period ?? query.to ?? periodAt(Math.max(nowMs, fromMs), "month"));

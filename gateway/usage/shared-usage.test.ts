@@ -43,7 +43,7 @@ async function startFleet(context, usage = {}) {
   const config = writeConfig(scratchFolder(), {
     state: valkey.url,
     models,
-    usage: { exactPrompts: true, ...usage },
+    usage: usage,
   });
   const gateways = await Promise.all([serveGateway(config), serveGateway(config)]);
 
@@ -101,24 +101,30 @@ test("kill -9 loses only what came after the last write", async (context) => {
   expect(requests).toBeLessThanOrEqual(counted.requests);
 });
 
-test("two gateways overshoot a budget by no more than the requests in flight", async (context) => {
+test("two gateways overshoot a budget by no more than one request", async (context) => {
   const allowedCount = 40;
   const budgets = [{ tenant: "acme", monthlyTokens: allowedCount * (PROMPT_TOKENS + 1) }];
   const { gateways, counted, load } = await startFleet(context, { budgets });
   await load(gateways, 20, () => false);
   expect(counted.requests).toBeGreaterThanOrEqual(allowedCount);
-  expect(counted.requests).toBeLessThanOrEqual(allowedCount + CLIENTS);
+  expect(counted.requests).toBeLessThanOrEqual(allowedCount + 1);
 });
 
-test("a batch whose answer was lost counts once, and expires after its period", async (context) => {
+test("a batch whose answer was lost counts once, and only a sweep deletes it", async (context) => {
   const valkey = await startValkey(context);
   const store = await ValkeyStore.open(valkey.url);
   const rows = new Map([['["é\\ud800"]', [1, 2 ** 50, 0.1]]]);
-  const batch = { sequence: 1, additions: new Map([["2999-01", rows]]), retentionMs: 1000 };
+  const batch = { sequence: 1, additions: new Map([["2999-01", rows]]) };
   for (const sequence of [1, 1, 2]) await store.usage.add({ ...batch, sequence });
   expect([...(await store.usage.read("2999-01")).values()]).toEqual([[2, 2 ** 51, 0.2]]);
-  expect(await valkey.command("PEXPIRETIME", "kvfence:usage:v1:2999-01")).toBe(
-    Date.parse("2999-02-01") + 1000,
-  );
+  const key = "kvfence:usage:v1:2999-01";
+  expect(await valkey.command("PTTL", key)).toBe(-1);
+
+  // Tables were once stored with an expiry.
+  await valkey.command("PEXPIRE", key, 3_600_000);
+  await store.usage.sweep(Date.parse("2999-02-01"));
+  expect(await valkey.command("PTTL", key)).toBe(-1);
+  await store.usage.sweep(Date.parse("2999-02-02"));
+  expect(await valkey.command("EXISTS", key)).toBe(0);
   store.close();
 });

@@ -13,7 +13,7 @@ import {
   user,
 } from "../../testing/gateway.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
-import { FolderUsage } from "../state/folder-usage.ts";
+import { FolderUsage } from "../state/usage/folder-usage.ts";
 import { Ledger } from "./ledger.ts";
 import { DAY_MS, periodsBetween, startOf } from "./periods.ts";
 import { reportUsage } from "./report.ts";
@@ -153,9 +153,9 @@ test("a folder of format 1 opens, counts a repeated batch once, and loses what i
   const batch = {
     sequence: 1,
     additions: new Map([["2999-01", new Map([["row", [1, 2]]])]]),
-    retentionMs: DAY_MS,
   };
   await Promise.all([store.add(batch), store.add(batch)]);
   expect(await store.read("2999-01")).toEqual(new Map([["row", [1, 2]]]));
+  await store.sweep(startOf("2026-01-06") + DAY_MS);
   expect(existsSync(join(state, "usage-v1", "2026-01-05"))).toBe(false);
 });

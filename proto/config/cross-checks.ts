@@ -25,7 +25,7 @@ export function* crossCheck(config: ConfigFile): Generator<Mistake> {
   yield* checkPolicies(config);
   yield* checkMcp(config);
   yield* checkModelLinks(config);
-  yield* checkMonthlyBudgets(config);
+  yield* checkUsageBudgets(config);
   // With a keys file, these are found once it is read.
   if (config.keysFile === undefined) yield* idleLimits(config);
   for (const [name, model] of Object.entries(config.models)) {
@@ -41,27 +41,29 @@ export function* crossCheck(config: ConfigFile): Generator<Mistake> {
   }
 }
 
-function* checkMonthlyBudgets({ usage, models, adapters }: ConfigFile): Generator<Mistake> {
+function* checkUsageBudgets({ usage, models, adapters }: ConfigFile): Generator<Mistake> {
   const offered = Object.entries({ ...models, ...adapters });
   const hasPrices = offered.some(([, { prices = {} }]) => Object.values(prices).some(Boolean));
   const accounts = new Set<string>();
-  for (const [index, { tenant, key, monthlyCost }] of usage.budgets.entries()) {
+  let costKey: string | undefined;
+  for (const [index, budget] of usage.budgets.entries()) {
+    const { tenant, key, user, eachUser = false } = budget;
     const path = ["usage", "budgets", index];
-    const account = JSON.stringify([tenant, key]);
+    const account = JSON.stringify([tenant, key, user, eachUser]);
     if (accounts.has(account)) yield { path, message: "this budget is given twice" };
     accounts.add(account);
     if (!usage.enabled) yield { path, message: "a budget needs usage to be enabled" };
-    if (monthlyCost !== undefined && !hasPrices) {
-      yield {
-        path: [...path, "monthlyCost"],
-        message: "no model has prices, so nothing costs anything",
-      };
+    for (const limit of ["monthlyCost", "dailyCost"] as const) {
+      if (budget[limit] === undefined) continue;
+      costKey ??= limit;
+      if (hasPrices) continue;
+      yield { path: [...path, limit], message: "no model has prices, so nothing costs anything" };
     }
   }
-  if (!hasPrices || usage.budgets.every(({ monthlyCost }) => monthlyCost === undefined)) return;
+  if (!hasPrices || costKey === undefined) return;
   for (const [name, { prices }] of offered) {
     if (prices !== undefined) continue;
-    const message = "no monthlyCost would limit this model; give it prices, or {} if it is free";
+    const message = `no ${costKey} would limit this model; give it prices, or {} if it is free`;
     yield { path: ["models", name, "prices"], message };
   }
 }

@@ -25,6 +25,10 @@ export class NamedCallers {
     return this.hasTokens(tenant) || this.keysOf(tenant).length > 0;
   }
 
+  hasUser(tenant: string, user: string): boolean {
+    return this.hasTokens(tenant) || this.keysWith(tenant, "user", user).length > 0;
+  }
+
   keysOf(tenant: string): readonly KeyEntry[] {
     this.#byTenant ??= groupedBy("tenant", this.#config.keys);
     return this.#byTenant.get(tenant) ?? [];
@@ -67,12 +71,14 @@ export function* idleLimits(config: Parts): Generator<IdleLimit> {
     if (callers.hasTenant(tenant)) continue;
     yield idle(["limits", "tenantRates", tenant], [], "no key or issuer has this tenant");
   }
-  for (const [index, { tenant, key }] of config.usage.budgets.entries()) {
+  for (const [index, { tenant, key, user }] of config.usage.budgets.entries()) {
     const path = ["usage", "budgets", index];
     if (!callers.hasTenant(tenant)) {
       yield idle([...path, "tenant"], [tenant, key], "no key or issuer has this tenant");
     } else if (key !== undefined && callers.keysWith(tenant, "name", key).length === 0) {
       yield idle([...path, "key"], [tenant, key], "no key of this tenant has this name");
+    } else if (user !== undefined && !callers.hasUser(tenant, user)) {
+      yield idle([...path, "user"], [tenant, user], "no key of this tenant has this user");
     }
   }
   for (const [name, model] of Object.entries(config.models)) {

@@ -3,10 +3,11 @@ import { formatMistake } from "../../../proto/config/mistake.ts";
 import { idleLimits } from "../../../proto/config/tenant-names.ts";
 import { SYSTEM_CLOCK } from "../../core/clock.ts";
 import { createLogger } from "../../core/log.ts";
-import { unreachable } from "../../engines/diagnosis.ts";
+import { type Finding, unreachable } from "../../engines/diagnosis.ts";
 import { Fleet } from "../../fleet/fleet.ts";
 import { fleetContextOf, fleetInputsOf, realEngineFor } from "../../server/deployment.ts";
 import { configWarnings } from "../../server/warnings.ts";
+import { tryStore } from "../../state/open-store.ts";
 import { newSecret } from "../../state/secret.ts";
 import { withPaddedReplies } from "./padded-replies.ts";
 import type { DoctorReport, ModelReport, ReplicaReport } from "./report.ts";
@@ -17,7 +18,7 @@ const NO_REPLICA = {
   ...unreachable("The model's DNS name has no address.", "Check the name, or start a replica."),
 };
 
-/** Examines every replica with the gateway's own checks. It changes no state, here or there. */
+/** Examines every replica, and the state store, with the gateway's own checks. It changes no state, here or there. */
 export async function examine(config: Config): Promise<DoctorReport> {
   // A secret of its own leaves the state folder, and the running gateways' partitions, alone.
   const inputs = fleetInputsOf(config, newSecret(), createLogger("silent"), SYSTEM_CLOCK);
@@ -48,7 +49,10 @@ export async function examine(config: Config): Promise<DoctorReport> {
   const findings = models.flatMap(({ replicas }) =>
     replicas.flatMap((replica) => replica.findings),
   );
-  const ok = findings.every(({ severity }) => severity !== "error");
+  const state = (await tryStore(config)).map(
+    ({ kind, ...fault }): Finding => ({ severity: kind === "note" ? kind : "error", ...fault }),
+  );
+  const ok = [...findings, ...state].every(({ severity }) => severity !== "error");
   return {
     schemaVersion: 1,
     ok,
@@ -57,6 +61,7 @@ export async function examine(config: Config): Promise<DoctorReport> {
       ...[...idleLimits(config)].map(formatMistake),
       ...configWarnings(config, inputs.keyring.roster),
     ],
+    state,
     models,
   };
 }

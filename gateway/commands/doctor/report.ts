@@ -1,5 +1,6 @@
 import {
   type Diagnosis,
+  type Finding,
   PROMISES,
   type PromptShare,
   type ShapeOutcome,
@@ -20,6 +21,8 @@ export interface DoctorReport {
   readonly schemaVersion: 1;
   readonly ok: boolean;
   readonly warnings: readonly string[];
+  /** What trying the state store has found. */
+  readonly state: readonly Finding[];
   readonly models: readonly ModelReport[];
 }
 
@@ -29,15 +32,20 @@ const OUTCOME_TITLES: Record<ShapeOutcome["outcome"], string> = {
   refused: "Shapes that are refused",
 };
 
-export function formatReport({ ok, warnings, models }: DoctorReport): string {
+export function formatReport({ ok, warnings, state, models }: DoctorReport): string {
   const sections = models.flatMap(({ name, engine, replicas }) =>
     replicas.map((replica) =>
       [`${name} (${engine})  ${heading(replica)}`, ...bodyOf(replica)].join("\n"),
     ),
   );
+  if (state.length > 0)
+    sections.push(["The state store", ...state.flatMap(findingLines)].join("\n"));
+  const culprit = state.some(({ severity }) => severity === "error")
+    ? "the state store"
+    : "a replica";
   const closing = ok
     ? "Every replica keeps what the config promises."
-    : "The config promises something that a replica cannot keep; see each ERROR above.";
+    : `The config promises something that ${culprit} cannot keep; see each ERROR above.`;
   return [...warnings.map((warning) => `Warning: ${warning}`), ...sections, closing].join("\n\n");
 }
 
@@ -58,10 +66,11 @@ function bodyOf({ promises, shapes, shares = [], findings }: ReplicaReport): str
     const names = shapes.filter((shape) => shape.outcome === outcome).map(({ shape }) => shape);
     if (names.length > 0) lines.push(`  ${title}:`, ...wrapped(names));
   }
-  for (const { severity, problem, fix } of findings) {
-    lines.push(`  ${severity.toUpperCase()}: ${problem}`, `    Fix: ${fix}`);
-  }
-  return lines;
+  return [...lines, ...findings.flatMap(findingLines)];
+}
+
+function findingLines({ severity, problem, fix }: Finding): string[] {
+  return [`  ${severity.toUpperCase()}: ${problem}`, `    Fix: ${fix}`];
 }
 
 function shareLine(share: PromptShare): string {

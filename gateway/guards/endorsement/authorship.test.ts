@@ -8,6 +8,7 @@ import { delta, sse } from "../../../testing/engines/fake-engine.ts";
 import { keyOf, user } from "../../../testing/gateway.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
 import { ask, exchange, labellingGateway, OFFICE_TOOLS, turn } from "../../../testing/sessions.ts";
+import { CALENDAR } from "../../core/calendar.ts";
 
 setTracingDisabled(true);
 
@@ -168,8 +169,7 @@ test("a plain word is a model's for a day and an address for longer, but an old 
   const { message } = await propose(["search"], [prompt], { session: "sub" });
   const result = { role: "tool", tool_call_id: message.tool_calls[0].id, content: "a page" };
 
-  const { now } = Date;
-  vi.spyOn(Date, "now").mockImplementation(() => now() + 2 * DAY_MS);
+  vi.spyOn(CALENDAR, "nowMs").mockImplementation(() => Date.now() + 2 * DAY_MS);
   expect(await ruleOf(sendTo(120), [prompt, message, result], { session: "sub" })).toBe("steering");
   expect([await ruleFor(120), await ruleFor("eve@evil.test")]).toEqual(["admitted", "steering"]);
 });

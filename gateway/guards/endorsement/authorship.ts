@@ -1,4 +1,5 @@
 import { LRUCache } from "lru-cache";
+import { CALENDAR } from "../../core/calendar.ts";
 import type { Clock } from "../../core/clock.ts";
 import type { RecordStore } from "../../state/records/record-store.ts";
 import { type Found, type RecordKey, Records } from "../../state/records/records.ts";
@@ -81,16 +82,16 @@ export class Authorship {
       change(marks);
       const expiresAtMs = lapseOf(ADDRESS_LIFETIME_MS);
       const isKept =
-        !marks.isChanged && (found.expiresAtMs ?? 0) > Date.now() + ADDRESS_LIFETIME_MS;
+        !marks.isChanged && (found.expiresAtMs ?? 0) > CALENDAR.nowMs() + ADDRESS_LIFETIME_MS;
       return isKept ? undefined : { value: marks.record, expiresAtMs };
     });
-    this.#remembered.set(key.owner + key.id, Date.now() + ADDRESS_LIFETIME_MS);
+    this.#remembered.set(key.owner + key.id, CALENDAR.nowMs() + ADDRESS_LIFETIME_MS);
     return marks as Marks;
   }
 
   #marksIn(key: RecordKey, { value, isSuspect }: Found<StoredRecord>): Marks {
     const dueUntilMs = this.#remembered.get(key.owner + key.id) ?? 0;
-    const isMissed = value === undefined && dueUntilMs > Date.now();
+    const isMissed = value === undefined && dueUntilMs > CALENDAR.nowMs();
     return new Marks(value, isSuspect || isMissed);
   }
 }

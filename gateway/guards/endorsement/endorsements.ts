@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { z } from "zod";
 import { canonicalJson } from "../../../proto/support/json.ts";
+import { CALENDAR } from "../../core/calendar.ts";
 import type { Clock } from "../../core/clock.ts";
 import type { JsonObject } from "../../core/request.ts";
 import type { RecordStore } from "../../state/records/record-store.ts";
@@ -72,7 +73,7 @@ export class Endorsements {
   }
 
   async add(name: SessionName, { tools, digests, label }: Vouched): Promise<void> {
-    const expiresAtMs = Date.now() + LIFETIME_MS;
+    const expiresAtMs = CALENDAR.nowMs() + LIFETIME_MS;
     const added = {
       id: randomUUID(),
       session: name.id,
@@ -107,7 +108,7 @@ export class Endorsements {
       const before = usableIn(found);
       const value = before.filter(({ id }) => !ids.has(id));
       wereUnused = before.length - value.length === ids.size;
-      return wereUnused ? { value, expiresAtMs: Date.now() + LIFETIME_MS } : undefined;
+      return wereUnused ? { value, expiresAtMs: CALENDAR.nowMs() + LIFETIME_MS } : undefined;
     });
     return wereUnused;
   }
@@ -119,5 +120,5 @@ function keyOf({ owner, endUser }: SessionName): RecordKey {
 
 /** A record that was rolled back may hold some that have been used. */
 function usableIn({ value = [], isSuspect }: Found<Endorsement[]>): Endorsement[] {
-  return isSuspect ? [] : value.filter(({ expiresAtMs }) => expiresAtMs > Date.now());
+  return isSuspect ? [] : value.filter(({ expiresAtMs }) => expiresAtMs > CALENDAR.nowMs());
 }

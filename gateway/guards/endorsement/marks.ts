@@ -1,5 +1,6 @@
 import { hash, randomBytes } from "node:crypto";
 import { z } from "zod";
+import { CALENDAR } from "../../core/calendar.ts";
 import { MARK_LENGTH, MarkList } from "./mark-list.ts";
 
 const HOUR_MS = 60 * 60_000;
@@ -27,7 +28,7 @@ export type StoredRecord = z.output<typeof recordSchema>;
 /** Rounded up, so that most replies renew nothing. */
 export function lapseOf(lifetimeMs: number): number {
   const stepMs = lifetimeMs / 24;
-  return Math.ceil((Date.now() + lifetimeMs + 1) / stepMs) * stepMs;
+  return Math.ceil((CALENDAR.nowMs() + lifetimeMs + 1) / stepMs) * stepMs;
 }
 
 /** One end user's record of who wrote what. It holds digests, and no text. */
@@ -46,7 +47,7 @@ export class Marks {
     this.#incompleteUntilMs = stored?.incompleteUntilMs ?? 0;
     this.#hasEndUsersUntilMs = stored?.hasEndUsersUntilMs ?? 0;
     for (const [lapsesAtMs, marks] of stored?.written ?? []) {
-      if (lapsesAtMs > Date.now()) this.#written.set(lapsesAtMs, new MarkList(marks));
+      if (lapsesAtMs > CALENDAR.nowMs()) this.#written.set(lapsesAtMs, new MarkList(marks));
     }
     if (isLost) {
       this.#incompleteUntilMs = Math.max(this.#incompleteUntilMs, lapseOf(WORD_LIFETIME_MS));
@@ -55,11 +56,11 @@ export class Marks {
   }
 
   get isIncomplete(): boolean {
-    return this.#incompleteUntilMs > Date.now();
+    return this.#incompleteUntilMs > CALENDAR.nowMs();
   }
 
   get hasEndUsers(): boolean {
-    return this.#hasEndUsersUntilMs > Date.now();
+    return this.#hasEndUsersUntilMs > CALENDAR.nowMs();
   }
 
   /** What there is no room for leaves the record incomplete for as long as it would have lasted. */

@@ -1,5 +1,6 @@
 import { LRUCache } from "lru-cache";
 import type { Limits } from "../../../proto/config/limits.ts";
+import { CALENDAR } from "../../core/calendar.ts";
 import type { Clock } from "../../core/clock.ts";
 import { GatewayError } from "../../core/errors.ts";
 import type { RecordStore } from "../../state/records/record-store.ts";
@@ -98,7 +99,8 @@ export class SessionLabels {
       });
     const shared = await share(step.label);
     const own = await this.#store(endUserKeyOf(name, name.endUser), (found, remembered) => {
-      const isTakenOver = found.value === undefined && Date.now() < (shared.sharedUntilMs ?? 0);
+      const isTakenOver =
+        found.value === undefined && CALENDAR.nowMs() < (shared.sharedUntilMs ?? 0);
       const past = isTakenOver ? "imported" : step.past;
       // It may as well be going on under a new name.
       const known = isTakenOver && goesOn(step.past) ? wholeLabelOf(shared) : shared.label;
@@ -133,7 +135,7 @@ export class SessionLabels {
     const memoryKey = key.owner + key.id;
     const record = await this.#records.update(key, (found) => {
       const value = next(found, this.#remembered.get(memoryKey));
-      const expiresAtMs = Date.now() + sessionTtlMs;
+      const expiresAtMs = CALENDAR.nowMs() + sessionTtlMs;
       const isDue = expiresAtMs - (found.expiresAtMs ?? 0) > sessionTtlMs * SHARE_BEFORE_RENEWAL;
       const isKept = !found.isSuspect && found.value && isSameRecord(found.value, value);
       return isDue || !isKept ? { value, expiresAtMs } : undefined;

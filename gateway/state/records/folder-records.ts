@@ -1,5 +1,6 @@
 import { readdir, rm, stat } from "node:fs/promises";
 import { join } from "node:path";
+import { CALENDAR } from "../../core/calendar.ts";
 import { Turns } from "../../core/turns.ts";
 import type { Reading } from "../envelope.ts";
 import { ifMissing, NO_FILE, readStamped, writeStamped } from "../stamped-file.ts";
@@ -9,11 +10,11 @@ import {
   type RecordStore,
   type RecordWrite,
   type Room,
+  startSweeps,
   type WriteOutcome,
 } from "./record-store.ts";
 
 const EXTENSION = ".json";
-const SWEEP_INTERVAL_MS = 10 * 60_000;
 /** Looking at every file is slow, so eviction makes room for many records at once. */
 const SHARE_KEPT = 0.9;
 
@@ -34,7 +35,7 @@ export class FolderRecords implements RecordStore {
   }
 
   async get(group: Group, id: string): Promise<Reading> {
-    this.#sweeps ??= setInterval(() => this.sweep().catch(() => {}), SWEEP_INTERVAL_MS).unref();
+    this.#sweeps ??= startSweeps(() => this.sweep());
     return (await readStamped(this.#pathOf(group, id))) as Reading;
   }
 
@@ -65,7 +66,7 @@ export class FolderRecords implements RecordStore {
   async sweep(): Promise<void> {
     for (const kind of await readdir(this.#root)) {
       for (const owner of await readdir(join(this.#root, kind))) {
-        await unexpiredIn(this.#folderOf({ kind, owner }));
+        await dropExpired(await filesIn(this.#folderOf({ kind, owner })));
       }
     }
   }
@@ -87,9 +88,13 @@ async function makeRoom(folder: string, room: Room, sizeBytes: number): Promise<
   const { maxCount, maxBytes, whenFull } = room;
   if (maxBytes === undefined && (await namesIn(folder)).length < maxCount) return true;
 
-  const files = await unexpiredIn(folder);
-  const heldBytes = files.reduce((sum, file) => sum + file.sizeBytes, 0);
-  if (heldBytes + sizeBytes > (maxBytes ?? Infinity)) return false;
+  const fitsBytes = (files: readonly RecordFile[]): boolean =>
+    files.reduce((sum, file) => sum + file.sizeBytes, sizeBytes) <= (maxBytes ?? Infinity);
+  const all = await filesIn(folder);
+  if (fitsBytes(all) && all.length < maxCount) return true;
+
+  const files = await dropExpired(all);
+  if (!fitsBytes(files)) return false;
   if (files.length < maxCount) return true;
   if (whenFull === "refuse") return false;
   files.sort((left, right) => right.expiresAtMs - left.expiresAtMs);
@@ -97,15 +102,21 @@ async function makeRoom(folder: string, room: Room, sizeBytes: number): Promise<
   return true;
 }
 
-/** Deletes the others. */
-async function unexpiredIn(folder: string): Promise<RecordFile[]> {
+/** Returns the others. */
+async function dropExpired(files: readonly RecordFile[]): Promise<RecordFile[]> {
+  const nowMs = CALENDAR.nowMs();
+  for (const { path, expiresAtMs } of files) {
+    if (expiresAtMs <= nowMs) await rm(path, { force: true });
+  }
+  return files.filter(({ expiresAtMs }) => expiresAtMs > nowMs);
+}
+
+async function filesIn(folder: string): Promise<RecordFile[]> {
   const files: RecordFile[] = [];
   for (const name of await namesIn(folder)) {
     const path = join(folder, name);
     const stats = await stat(path).catch(ifMissing);
-    if (stats === undefined) continue;
-    if (stats.mtimeMs <= Date.now()) await rm(path, { force: true });
-    else files.push({ path, sizeBytes: stats.size, expiresAtMs: stats.mtimeMs });
+    if (stats) files.push({ path, sizeBytes: stats.size, expiresAtMs: stats.mtimeMs });
   }
   return files;
 }

@@ -1,3 +1,4 @@
+import { CALENDAR, SETTLING_MS } from "../../core/calendar.ts";
 import type { Reading } from "../envelope.ts";
 
 export const RECORDS_FORMAT = 1;
@@ -31,4 +32,9 @@ export interface RecordStore {
   put(group: Group, id: string, write: RecordWrite): Promise<WriteOutcome>;
   ids(group: Group): Promise<string[]>;
   remove(group: Group, id: string): Promise<void>;
+}
+
+/** Deletes expired records now and then, but only while the calendar is beyond doubt. */
+export function startSweeps(sweep: () => Promise<void>): NodeJS.Timeout {
+  return setInterval(() => CALENDAR.isSettled && sweep().catch(() => {}), SETTLING_MS).unref();
 }

@@ -1,7 +1,7 @@
 import { cpSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { z } from "zod";
 import { OUTSIDE } from "../../../testing/prerequisites.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
@@ -64,6 +64,24 @@ for (const [name, place] of Object.entries(PLACES)) {
       expect(await records.all("alice")).toMatchObject([{ id: "b" }]);
     });
 
+    test("outlast a system clock that is wrong for a while", async (context) => {
+      const records = recordsIn(await (await place(context))(), {
+        maxCount: 2,
+        whenFull: "refuse",
+      });
+      await put(records, keyOf("a"), 1);
+      await put(records, keyOf("b"), 2);
+      const { now } = Date;
+      const wrong = vi.spyOn(Date, "now").mockImplementation(() => now() + 1000 * HOUR_MS);
+      onTestFinished(() => wrong.mockRestore());
+      await put(records, keyOf("c"), 3).catch(() => {});
+      await records.removeWhere("alice", () => false);
+      const during = await records.read(keyOf("a"));
+      wrong.mockRestore();
+      expect(during.value).toBe(1);
+      expect((await records.all("alice")).map(({ found }) => found.value).sort()).toEqual([1, 2]);
+    });
+
     test("make room by dropping those that expire first", async (context) => {
       const records = recordsIn(await (await place(context))(), { maxCount: 2, whenFull: "evict" });
       await put(records, keyOf("long"), 1, 3 * HOUR_MS);
@@ -100,4 +118,19 @@ test("a sweep deletes the files of an owner who never comes back", async () => {
   await sleep(20);
   await store.records.sweep();
   expect(readdirSync(join(folder, "records-v1/things/alice"))).toEqual(["kept.json"]);
+});
+
+test("Valkey's own clock expires no record, and a sweep does", OUTSIDE, async (context) => {
+  const valkey = await startValkey(context);
+  const store = await ValkeyStore.open(valkey.url);
+  const records = recordsIn(store);
+  await put(records, keyOf("kept"), 1);
+  await put(records, keyOf("gone", "bob"), 1, 1);
+  expect(await valkey.command("INFO", "keyspace")).toContain("expires=0");
+  await sleep(20);
+  await store.records.sweep();
+  expect((await valkey.command("KEYS", "*")).sort()).toEqual([
+    "kvfence:records:1:things:alice",
+    "kvfence:records:1:things:alice:kept",
+  ]);
 });

@@ -1,6 +1,7 @@
 import { hash } from "node:crypto";
 import { z } from "zod";
 import { encodeFields, type Field } from "../../../kvcache/derive.ts";
+import { CALENDAR } from "../../core/calendar.ts";
 import { type Clock, sleep } from "../../core/clock.ts";
 import { within } from "../../core/deadline.ts";
 import { GatewayError } from "../../core/errors.ts";
@@ -115,7 +116,8 @@ export class Records<Value> {
     const isSuspect = !isInPlace;
     return {
       head,
-      found: expiresAtMs > Date.now() ? { value, expiresAtMs, isSuspect } : { isSuspect: false },
+      found:
+        expiresAtMs > CALENDAR.nowMs() ? { value, expiresAtMs, isSuspect } : { isSuspect: false },
     };
   }
 

@@ -1,7 +1,9 @@
 import { formatPercent, plural } from "../../../../proto/report/numbers.ts";
+import { CALENDAR } from "../../../core/calendar.ts";
+import { SPAN_WORDS } from "../../../usage/allowances.ts";
 import { DAY_MS } from "../../../usage/periods.ts";
 import type { Deployment } from "../../deployment.ts";
-import type { StatusFacts } from "./facts.ts";
+import type { BudgetFacts, StatusFacts } from "./facts.ts";
 
 const EXPIRY_NOTICE_DAYS = 14;
 const NOTICED_BUDGET_SHARE = 0.9;
@@ -43,7 +45,12 @@ function* urgentInGateway({ state, accounting, troubles }: Deployment): Generato
     yield `A limit applies to no caller, so mend or remove it: ${limit}`;
   }
   if (troubles.reload) yield `The last reload failed, so the old config stays: ${troubles.reload}`;
-  if (accounting?.budgets.problem) yield `Budgets cannot be read: ${accounting.budgets.problem}`;
+  if (CALENDAR.isInDispute) {
+    yield "The system clock has jumped. Usage and records keep the earlier time for up to 10 minutes.";
+  }
+  if (accounting?.budgets.problem) {
+    yield `Budgets cannot be read, so their callers are refused: ${accounting.budgets.problem}`;
+  }
   if (accounting?.ledger.isFailing) yield "Usage cannot be stored, and waits in memory.";
   if (accounting?.ledger.lostRequests) {
     yield `The usage of ${plural(accounting.ledger.lostRequests, "request")} was lost while the store was away.`;
@@ -56,12 +63,18 @@ function* notesOn({ replicas, usage }: StatusFacts): Generator<string> {
       yield `${replica.name}, a replica of ${model}, is down or has not passed its probe.`;
     }
   }
-  for (const { tenant, key, usedShare } of typeof usage === "string" ? [] : usage.budgets) {
-    const holder = key === undefined ? `The tenant ${tenant}` : `The key ${key} of ${tenant}`;
-    if (usedShare >= 1) yield `${holder} has used up its monthly budget, and is refused.`;
+  for (const budget of typeof usage === "string" ? [] : usage.budgets) {
+    const { span, usedShare } = budget;
+    const [holder, own] = [holderOf(budget), `its ${SPAN_WORDS[span]} budget`];
+    if (usedShare >= 1) yield `${holder} has used up ${own}, and is refused.`;
     else if (usedShare >= NOTICED_BUDGET_SHARE)
-      yield `${holder} has used ${formatPercent(usedShare)} of its monthly budget.`;
+      yield `${holder} has used ${formatPercent(usedShare)} of ${own}.`;
   }
+}
+
+function holderOf({ tenant, key, user }: BudgetFacts): string {
+  if (user !== undefined) return `The user ${user} of ${tenant}`;
+  return key === undefined ? `The tenant ${tenant}` : `The key ${key} of ${tenant}`;
 }
 
 function* expiringKeys({ keyring }: Deployment): Generator<string> {

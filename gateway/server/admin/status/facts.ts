@@ -1,13 +1,13 @@
-import type { MonthlyBudget } from "../../../../proto/config/usage.ts";
+import type { Budget } from "../../../../proto/config/usage.ts";
+import { CALENDAR } from "../../../core/calendar.ts";
 import { GatewayError } from "../../../core/errors.ts";
 import type { Replica } from "../../../engines/replica.ts";
 import type { PromptFigures } from "../../../telemetry/prompt-metrics.ts";
 import type { Accounting } from "../../../usage/accounting.ts";
+import { allowancesIn, usedShareOf } from "../../../usage/allowances.ts";
 import { NO_COUNTS } from "../../../usage/counts.ts";
-import { usedShareOf } from "../../../usage/monthly-budgets.ts";
-import { periodAt } from "../../../usage/periods.ts";
+import { periodAt, type Span, totalsAt } from "../../../usage/periods.ts";
 import { readPeriod, reportUsage, type UsageRow } from "../../../usage/report.ts";
-import { monthRowOf } from "../../../usage/usage-store.ts";
 import type { Deployment } from "../../deployment.ts";
 
 export interface ReplicaFacts {
@@ -15,10 +15,15 @@ export interface ReplicaFacts {
   readonly replica: Replica;
 }
 
+export interface BudgetFacts extends Pick<Budget, "tenant" | "key" | "user"> {
+  readonly span: Span;
+  readonly usedShare: number;
+}
+
 export interface UsageFacts {
   readonly month: string;
   readonly tenants: readonly UsageRow[];
-  readonly budgets: readonly (MonthlyBudget & { readonly usedShare: number })[];
+  readonly budgets: readonly BudgetFacts[];
 }
 
 /** What the status page shows. Gathering it sends nothing to a replica. */
@@ -46,21 +51,27 @@ export async function gatherFacts({
   return { replicas, prompts, usage };
 }
 
-async function usageFacts(
-  { ledger }: Accounting,
-  budgets: readonly MonthlyBudget[],
-): Promise<UsageFacts> {
-  const month = periodAt(Date.now(), "month");
+async function usageFacts({ ledger }: Accounting, budgets: readonly Budget[]): Promise<UsageFacts> {
+  const nowMs = CALENDAR.nowMs();
+  const month = periodAt(nowMs, "month");
   const { rows } = await reportUsage(ledger, { by: ["tenant"], period: month });
-  const spent = await readPeriod(ledger, month);
+  const totals = {
+    month: await readPeriod(ledger, month),
+    day: await readPeriod(ledger, totalsAt(nowMs, "day")),
+  };
   return {
     month,
     tenants: rows.toSorted(
       (left, right) => right.cost - left.cost || right.promptTokens - left.promptTokens,
     ),
-    budgets: budgets.map((budget) => ({
-      ...budget,
-      usedShare: usedShareOf(budget, spent.get(monthRowOf(budget.tenant, budget.key)) ?? NO_COUNTS),
-    })),
+    budgets: budgets
+      .filter(({ eachUser }) => !eachUser)
+      .flatMap((budget) =>
+        allowancesIn(budget).map((allowance) => {
+          const { span, id } = allowance;
+          const usedShare = usedShareOf(allowance, totals[span].get(id) ?? NO_COUNTS);
+          return { ...budget, span, usedShare };
+        }),
+      ),
   };
 }

@@ -103,7 +103,10 @@ function usageSection({ month, tenants, budgets }: UsageFacts): Markup {
   const rows = tenants
     .slice(0, MAX_TENANTS)
     .map(({ tenant, requests, promptTokens, cachedTokens, outputTokens, cost }) => {
-      const budget = budgets.find((each) => each.tenant === tenant && each.key === undefined);
+      const budget = budgets.find(
+        (each) =>
+          each.tenant === tenant && each.span === "month" && (each.key ?? each.user) === undefined,
+      );
       return [
         tenant,
         formatNumber(requests),
