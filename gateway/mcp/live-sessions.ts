@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { CALENDAR } from "../core/calendar.ts";
 import type { Clock } from "../core/clock.ts";
 import { covers, join, type Label, storedLabelSchema } from "../guards/labels/label.ts";
 import type { Session } from "../guards/sessions/session-labels.ts";
@@ -72,14 +73,15 @@ export class LiveSessions {
     const renewalMs = this.#settings().liveSessionMs * SHARE_BEFORE_RENEWAL;
     return this.#update(key, goesOn, (entries) => {
       const own = entries.find((entry) => isSame(entry, session));
-      const isCurrent = own && covers(own.label, label) && Date.now() - own.seenAtMs < renewalMs;
+      const isCurrent =
+        own && covers(own.label, label) && CALENDAR.nowMs() - own.seenAtMs < renewalMs;
       if (isCurrent && (own.hasModel || !hasModel)) return undefined;
       const entry = {
         id,
         endUser,
         from,
         label: own ? join(own.label, label) : label,
-        seenAtMs: Date.now(),
+        seenAtMs: CALENDAR.nowMs(),
         hasModel: hasModel || (own?.hasModel ?? false),
       };
       return withinBound([entry, ...entries.filter((other) => other !== own)]);
@@ -103,7 +105,7 @@ export class LiveSessions {
     change: (entries: LiveSession[]) => LiveSession[] | undefined,
   ): Promise<Live> {
     const { liveSessionMs, sessionTtlMs } = this.#settings();
-    const sinceMs = Date.now() - liveSessionMs * (1 + SHARE_BEFORE_RENEWAL);
+    const sinceMs = CALENDAR.nowMs() - liveSessionMs * (1 + SHARE_BEFORE_RENEWAL);
     const liveIn = (record?: LiveRecord): LiveSession[] =>
       (record?.entries ?? []).filter(({ seenAtMs }) => seenAtMs > sinceMs);
 
@@ -111,9 +113,9 @@ export class LiveSessions {
       const isLost = found.isSuspect || (mustExist && found.value === undefined);
       const entries = change(liveIn(found.value));
       if (entries === undefined && !isLost) return undefined;
-      const lostAtMs = isLost ? Date.now() : found.value?.lostAtMs;
+      const lostAtMs = isLost ? CALENDAR.nowMs() : found.value?.lostAtMs;
       const value = { entries: entries ?? liveIn(found.value), lostAtMs };
-      return { value, expiresAtMs: Date.now() + sessionTtlMs + 2 * liveSessionMs };
+      return { value, expiresAtMs: CALENDAR.nowMs() + sessionTtlMs + 2 * liveSessionMs };
     });
     return { sessions: liveIn(record), isIncomplete: (record?.lostAtMs ?? 0) > sinceMs };
   }

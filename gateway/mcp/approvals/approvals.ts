@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { z } from "zod";
+import { CALENDAR } from "../../core/calendar.ts";
 import type { Clock } from "../../core/clock.ts";
 import type { LeasedState } from "../../state/leased-state.ts";
 import type { RecordStore } from "../../state/records/record-store.ts";
@@ -43,7 +44,7 @@ export class Approvals {
   readonly #records: Records<Approval>;
   readonly #state: Pick<LeasedState, "commit">;
   /** A store may have been rolled back while no gateway ran to notice, so no older decision counts. */
-  readonly #startedAtMs = Date.now();
+  readonly #startedAtMs = CALENDAR.nowMs();
 
   constructor(store: RecordStore | undefined, state: Pick<LeasedState, "commit">, clock: Clock) {
     const kind = { name: "approvals", schema: approvalSchema, room: ROOM };
@@ -77,7 +78,7 @@ export class Approvals {
     );
     if (waiting.length >= MAX_PENDING_PER_REQUESTER) throw rejection("approvals_full");
     const id = digestOf(bindingOf(action), randomUUID()).slice(0, 16);
-    const expiresAtMs = Date.now() + ttlMs;
+    const expiresAtMs = CALENDAR.nowMs() + ttlMs;
     const approval = await this.#records.update(key, (found) => {
       if (stands(found)) return undefined;
       const tagged = { ...stamp, tags: [...stamp.tags, tagOf(id)] };
@@ -107,7 +108,7 @@ export class Approvals {
    */
   async use(approval: Approval): Promise<void> {
     const { id, stamp, action } = approval;
-    const usedAtMs = Date.now();
+    const usedAtMs = CALENDAR.nowMs();
     const used = { state: "used", usedAtMs, expiresAtMs: usedAtMs + REMEMBERED_USE_MS } as const;
     if (!(await this.#move(approval, "approved", used))) {
       throw rejection("approval_used");
@@ -128,7 +129,7 @@ export class Approvals {
 
   /** False if it is no longer pending. */
   decide(approval: Approval, state: "approved" | "denied", approver: Approver): Promise<boolean> {
-    return this.#move(approval, "pending", { state, approver, decidedAtMs: Date.now() });
+    return this.#move(approval, "pending", { state, approver, decidedAtMs: CALENDAR.nowMs() });
   }
 
   deletePurged(tenant: string, revocations: Revocations): Promise<void> {

@@ -1,6 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { z } from "zod";
 import type { McpSettings } from "../../../proto/config/mcp.ts";
+import { CALENDAR } from "../../core/calendar.ts";
 import type { Clock } from "../../core/clock.ts";
 import { GatewayError } from "../../core/errors.ts";
 import { storedLabelSchema } from "../../guards/labels/label.ts";
@@ -63,7 +64,7 @@ export class Handles {
     const handle = `kvh_${randomBytes(16).toString("hex")}`;
     // A digest would let its holder test guesses at the text.
     const version = randomBytes(6).toString("hex");
-    const expiresAtMs = Date.now() + lifetimeMs;
+    const expiresAtMs = CALENDAR.nowMs() + lifetimeMs;
     await this.#records.update(keyOf(holder, handle), () => ({
       value: { ...object, version },
       expiresAtMs,
