@@ -53,8 +53,7 @@ describe("tools", () => {
   test("two tools cannot hide behind one flat name", async () => {
     const { ask } = await setUp({ deltas: [callPiece(0, "a__b", "{}")] });
     const tools = [fn("a__b"), { type: "namespace", name: "a", tools: [fn("b")] }];
-    const { reply, dropped } = await ask("responses", { tools });
-    expect([reply.output[0].name, dropped]).toEqual(["a__b", "tools.a__b"]);
+    expect((await ask("responses", { tools })).reply.error.param).toBe("tools.a__b");
   });
 
   test("a namespace cannot multiply a long name", async () => {
@@ -117,9 +116,11 @@ describe("tools", () => {
       { type: "tool", name: "web" },
     ],
   ])(
-    "on %s, a hosted tool is dropped and named, unless forced",
+    "on %s, a hosted tool is refused, or dropped by a policy unless forced",
     async (api, hosted, own, forced) => {
-      const { ask } = await setUp();
+      const { reply } = await (await setUp()).ask(api, { tools: [hosted, own] });
+      const policies = { default: { ignoreFields: [reply.error.param] } };
+      const { ask } = await setUp({ config: { policies } });
       const { sent, dropped } = await ask(api, { tools: [hosted, own] });
       expect([namesIn(sent), dropped]).toEqual([["own"], `tools.${hosted.type}`]);
       expect((await ask(api, { tools: [hosted, own], tool_choice: forced })).status).toBe(400);
@@ -205,9 +206,12 @@ const IMAGE_RESULTS = {
 describe.each(Object.entries(IMAGE_RESULTS))(
   "an image in a tool's result, on %s",
   (api, fields) => {
-    const expectNote = ({ status, sent, dropped }) => {
+    const expectRefusalThenNote = async (ask) => {
+      expect((await ask(api, fields)).reply.error.param).toBe("images");
+      const [[name, turns]] = Object.entries(fields);
+      const { status, sent, dropped } = await ask(api, { [name]: [...turns, ...say("Go on.")] });
       expect([status, dropped]).toEqual([200, "images"]);
-      expect(sent.messages.at(-1)).toMatchObject({
+      expect(sent.messages.at(-2)).toMatchObject({
         role: "tool",
         content: expect.stringContaining("left out"),
       });
@@ -221,17 +225,17 @@ describe.each(Object.entries(IMAGE_RESULTS))(
       ]);
     });
 
-    test("becomes a note where the engine takes none", async () => {
-      expectNote(await (await setUp({ kind: "sglang" })).ask(api, fields));
+    test("is refused where the engine takes none, until its user goes on", async () => {
+      await expectRefusalThenNote((await setUp({ kind: "sglang" })).ask);
     });
 
-    test("becomes a note where the model turns out to take none", async () => {
+    test("is refused where the model turns out to take none", async () => {
       const { engine, ask } = await setUp();
       engine.script(CUE, (response, { body }) => {
         if (!JSON.stringify(body).includes(PNG)) answerWith(response, [{ content: "ok" }]);
         else response.writeHead(400).end('{"error":{"message":"m is not a multimodal model"}}');
       });
-      expectNote(await ask(api, fields));
+      await expectRefusalThenNote(ask);
     });
   },
 );
@@ -245,20 +249,19 @@ describe("on Messages", () => {
       source: { type: "text", data: "Rent is 9." },
     };
     const failure = { type: "tool_result", tool_use_id: "c", content: "No file.", is_error: true };
-    const pdf = { type: "document", source: { type: "base64", data: "AAAA" } };
     const messages = [
       ...say(CUE),
-      ...say([failure, document, pdf]),
+      ...say([failure, document]),
       { role: "assistant", content: "It is" },
     ];
     const { sent, dropped } = await ask("messages", { messages });
     expect(sent.messages.slice(1).map(({ content }) => content)).toEqual([
       "[The tool failed.]\nNo file.",
-      expect.stringMatching(/Lease\nRent is 9\..*A document was left out/s),
+      expect.stringMatching(/Lease\nRent is 9\./),
       "It is",
     ]);
     expect(sent).toMatchObject({ continue_final_message: true, add_generation_prompt: false });
-    expect(dropped).toBe("content.document");
+    expect(dropped).toBeNull();
   });
 
   test("a billing block is dropped, so that the prompt behind it matches", async () => {
@@ -267,6 +270,53 @@ describe("on Messages", () => {
     const body = { system: system.map((text) => ({ type: "text", text })), messages: say(CUE) };
     const { headers } = await gateway.post("alice", body, { path: "/v1/messages" });
     expect(headers.get("kvfence-public")).toBe("shared");
+  });
+});
+
+describe("what the SDKs have gained is applied", () => {
+  const update = (fields) => ({ type: "configuration_update", ...fields });
+  const named = (name, type = "function") => ({ type, name });
+
+  test("a configuration_update changes the tools and the format", async () => {
+    const { ask } = await setUp();
+    const tools = [fn("a"), { type: "namespace", name: "n", tools: [fn("b")] }];
+    const sentAfter = async (...items) =>
+      (await ask("responses", { tools, input: [...say(CUE), ...items] })).sent;
+    const swap = update({
+      tools: { remove: [named("n", "namespace")], add: [{ definition: fn("c") }] },
+    });
+    expect(namesIn(await sentAfter(swap))).toEqual(["a", "c"]);
+    const restore = update({ tools: { replace: [{ reference: named("n", "namespace") }] } });
+    expect(namesIn(await sentAfter(swap, restore))).toEqual(["n__b"]);
+
+    const format = { type: "json_schema", name: "later", schema: PARAMETERS };
+    const { response_format } = await sentAfter(update({ text: { format } }));
+    expect(response_format.json_schema.name).toBe("later");
+  });
+
+  test("a result's status, clear_at, examples and a compaction's tools", async () => {
+    const { ask } = await setUp();
+    const removal = { type: "tool_removal", tool: named("old", "tool_reference") };
+    const passing = (content) => ({ role: "system", content, clear_at: "next_user_message" });
+    const messages = [
+      {
+        role: "assistant",
+        content: [{ type: "compaction", content: CUE, tool_changes: [removal] }],
+      },
+      passing("Stale."),
+      ...say([{ type: "tool_result", tool_use_id: "c", content: "No.", status: "failed" }]),
+      passing("Fresh."),
+    ];
+    const tools = [tool("old"), tool("new", { input_examples: [{ city: "Oslo" }] })];
+    const { sent } = await ask("messages", { messages, tools });
+    expect(sent.messages.map(({ content }) => content)).toEqual([
+      CUE,
+      "[The tool failed.]\nNo.",
+      "Fresh.",
+    ]);
+    expect(sent.tools).toMatchObject([
+      { function: { name: "new", description: expect.stringContaining("Oslo") } },
+    ]);
   });
 });
 
@@ -290,8 +340,8 @@ test("values that the SDKs' types allow are accepted", async () => {
   const offersOnlyB = { tools: [{ function: { name: "b" } }], tool_choice: "required" };
   const hostedCall = { type: "server_tool_use", id: "s", name: "web_search", input: {} };
   for (const [api, fields, expected, dropped = null] of [
-    ["chat/completions", { reasoning_effort: "max" }, { reasoning_effort: "xhigh" }],
-    ["responses", { reasoning: { effort: "max", summary: "auto" } }, { reasoning_effort: "xhigh" }],
+    ["chat/completions", { reasoning_effort: "max" }, { reasoning_effort: "max" }],
+    ["responses", { reasoning: { effort: "max", summary: "auto" } }, { reasoning_effort: "max" }],
     [
       "chat/completions",
       { response_format: { type: "json_schema", json_schema: { name: "n" } } },
@@ -315,33 +365,22 @@ test("values that the SDKs' types allow are accepted", async () => {
       { chat_template_kwargs: { enable_thinking: false } },
       { reasoning_effort: "none" },
     ],
-    ["chat/completions", { chat_template_kwargs: { other: 1 } }, {}, "chat_template_kwargs"],
-    [
-      "chat/completions",
-      { verbosity: "low", web_search_options: {} },
-      {},
-      "verbosity, web_search_options",
-    ],
-    [
-      "chat/completions",
-      { messages: [...say(CUE), ...say([{ type: "file", file: {} }])] },
-      {},
-      "content.file",
-    ],
+    ["chat/completions", { verbosity: "low", skip_special_tokens: true }, {}, "verbosity"],
     ["messages", { max_tokens: 0 }, { max_tokens: 1 }, "max_tokens"],
     ["responses", { input: [...say(CUE), { type: "tool_search_call", call_id: "c" }] }, {}],
-    ["responses", { background: true, top_logprobs: 2 }, {}, "background, top_logprobs"],
+    ["responses", { background: true, top_logprobs: 2 }, {}, "top_logprobs, background"],
     [
       "responses",
-      { input: [...say(CUE), { type: "web_search_call" }] },
+      { input: [{ type: "web_search_call" }, ...say(CUE)] },
       {},
       "input.web_search_call",
     ],
+    ["messages", { thinking: { type: "between_tools" } }, { reasoning_effort: "none" }],
     [
-      "messages",
-      { thinking: { type: "between_tools" }, mcp_servers: [{}] },
-      {},
-      "thinking, mcp_servers",
+      "responses",
+      { prompt_cache_options: { prewarm: true } },
+      { max_tokens: 1 },
+      "prompt_cache_options",
     ],
     [
       "messages",
@@ -366,8 +405,9 @@ test("a base URL may lack /v1 or have it twice, and a key may be in api-key", as
   expect((await fetch(`${gateway.url}/models`, { headers })).status).toBe(200);
 });
 
-test("the built-in worker leaves out what it cannot do, and says so", async () => {
-  const gateway = await gatewayForTest();
+test("the built-in worker leaves out what it cannot do if a policy lets it, and says so", async () => {
+  const policies = { default: { ignoreFields: ["prefill", "images"] } };
+  const gateway = await gatewayForTest({ policies });
   const messages = [...IMAGE_RESULTS.messages.messages, { role: "assistant", content: "It is" }];
   const body = { messages, max_tokens: 1, output_config: { effort: "high" }, stream: true };
   const response = await gateway.post("alice", body, { path: "/v1/messages" });

@@ -48,6 +48,8 @@ export interface CallerNames extends Narrowing {
 
 export interface AskedRequest extends InferenceRequest {
   readonly narrowing: CallerNames;
+  /** The names of what its parser had to leave out, and that is neither history nor harmless. */
+  readonly unmet?: readonly string[];
 }
 
 export function namesIn(fields: z.output<typeof nameFields>): CallerNames {

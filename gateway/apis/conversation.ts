@@ -74,8 +74,8 @@ export function chatInput(
 
 export function schemaFormat(fields: Partial<z.output<typeof schemaFormatFields>>): ResponseFormat {
   const { name = "response", description, schema, strict } = fields;
-  if (schema === undefined) return { kind: "json" };
-  return { kind: "schema", name, description, schema, strict };
+  if (schema === undefined && !description) return { kind: "json" };
+  return { kind: "schema", name, description, schema: schema ?? { type: "object" }, strict };
 }
 
 /** A user turn. Only its parts of the API's plain `textType` can be what a person has typed. */

@@ -1,13 +1,9 @@
 import { z } from "zod";
 import { REASONING_EFFORTS, type ReasoningEffort } from "../../proto/config/reasoning-efforts.ts";
-import type { Dropped } from "../core/request.ts";
 import { optional } from "./fields.ts";
+import type { Omissions } from "./omissions.ts";
 
-export const effortSchema = optional(
-  z
-    .enum([...REASONING_EFFORTS, "max"])
-    .transform((effort) => (effort === "max" ? "xhigh" : effort)),
-);
+export const effortSchema = optional(z.enum(REASONING_EFFORTS));
 
 /** How vLLM's own clients turn thinking on and off. No argument of a caller's reaches a template. */
 export const templateFields = z.object({ chat_template_kwargs: optional(z.unknown()) });
@@ -21,12 +17,12 @@ const thinkingSchema = z.looseObject({
 export function effortOf(
   asked: ReasoningEffort | undefined,
   { chat_template_kwargs: templateArguments }: z.output<typeof templateFields>,
-  dropped: Dropped,
+  omissions: Omissions,
 ): ReasoningEffort | undefined {
   if (templateArguments === undefined) return asked;
   const { data } = thinkingSchema.safeParse(templateArguments);
   const { enable_thinking, thinking, reasoning_effort, ...others } = data ?? {};
-  if (data === undefined || Object.keys(others).length > 0) dropped.add("chat_template_kwargs");
+  if (data === undefined || Object.keys(others).length > 0) omissions.add("chat_template_kwargs");
   const thinks = enable_thinking ?? thinking;
   if (thinks === false) return "none";
   return asked ?? reasoning_effort ?? (thinks ? "medium" : undefined);

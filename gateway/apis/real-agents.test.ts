@@ -55,6 +55,38 @@ test.for(Object.keys(AGENTS))(
   },
 );
 
+test.for(Object.keys(AGENTS))(
+  "%s goes on after the image that it read was refused",
+  async (agent, context) => {
+    const { cwd, run } = workplace(context, agent);
+    const engine = await startFakeEngine();
+    const entry = { aliases: ["*"], images: false, healthIntervalMs: 2000 };
+    const gateway = await gatewayForTest({ models: modelsAt("vllm", [engine.url], entry) });
+    const calls = AGENTS[agent].calls(cwd).image;
+    engine.script("PAINT-4711", (response, { body }) => {
+      if (calls.length > 0 && body.tools) answerWithCall(response, calls.shift());
+      else answerWith(response, [{ content: "I cannot see it." }]);
+    });
+
+    await run(gateway.url, TASK);
+    expect(gateway.logs.map(({ outcome }) => outcome)).toContain("unsupported_parameter");
+    const result = await run(gateway.url, "Go on without it.", { resumes: true });
+    expect(result.stdout, result.stderr).toContain("I cannot see it.");
+    expect(gateway.logs.map(({ degraded }) => degraded)).toContainEqual(["images"]);
+  },
+);
+
+test("Codex works under a model name that it does not know", async (context) => {
+  const engine = await startFakeEngine();
+  const models = modelsAt("vllm", [engine.url], { healthIntervalMs: 2000 });
+  const gateway = await gatewayForTest({ models });
+  engine.script("PAINT-4711", (response) => answerWith(response, [{ content: "Painted." }]));
+  const result = await workplace(context, "Codex").run(gateway.url, TASK, { model: "m" });
+  expect(result.stdout, result.stderr).toContain("Painted.");
+  // It offers OpenAI's web search unasked.
+  expect(gateway.logs.findLast(({ kind }) => kind).degraded).toEqual(["tools"]);
+});
+
 const PYTHON_CASES = ["litellm", "pydantic-ai"].flatMap((client) =>
   ["chat", "responses", "messages"].map((api) => [client, api]),
 );

@@ -1,12 +1,14 @@
 import { isJsonObject, parseJson } from "../../proto/support/json.ts";
 import { unsupported } from "../core/errors.ts";
-import type { ChatInput, Dropped, Tool, ToolChoice } from "../core/request.ts";
+import type { ChatInput, Tool, ToolChoice } from "../core/request.ts";
 import { invalid } from "./fields.ts";
+import type { Omissions } from "./omissions.ts";
 
 /** Far past what any provider takes. A namespace's name is repeated for each of its tools. */
 export const MAX_NAME_LENGTH = 1024;
 /** Deferred tools included. `limits.maxTools` bounds those that are offered. */
 const MAX_DEFINITIONS = 8192;
+const MAX_LOOKS = 256;
 
 /** A tool as its client knows it. An engine knows only functions, each with one flat name. */
 export interface ClientTool {
@@ -18,6 +20,8 @@ export interface ClientTool {
 export interface Definition extends Tool, ClientTool {
   /** The model is not offered it until the conversation refers to it. */
   readonly isDeferred?: boolean;
+  /** Who may call it, if the client says. Only `direct` is the model itself. */
+  readonly callers?: readonly string[];
 }
 
 /** A client's `tool_choice`, with flat names. */
@@ -31,10 +35,12 @@ export class ToolCatalog {
   readonly #definitions = new Map<string, Definition>();
   /** In the order of their loading, so that a tool keeps its place from turn to turn. */
   readonly #loaded = new Set<string>();
-  readonly #dropped: Dropped;
+  readonly #withdrawn = new Set<string>();
+  readonly #omissions: Omissions;
+  #lookCount = 0;
 
-  constructor(dropped: Dropped) {
-    this.#dropped = dropped;
+  constructor(omissions: Omissions) {
+    this.#omissions = omissions;
   }
 
   add(definition: Definition): void {
@@ -45,15 +51,25 @@ export class ToolCatalog {
     if (this.#definitions.size >= MAX_DEFINITIONS) {
       throw invalid("tools", `expected at most ${MAX_DEFINITIONS} definitions in all`);
     }
+    if (definition.callers?.includes("direct") === false) {
+      this.#omissions.add("tools.allowed_callers");
+      return;
+    }
+    this.#withdrawn.delete(name);
     const earlier = this.#definitions.get(name);
     // A call could otherwise be checked as one tool, and run as another.
-    if (earlier && earlier.namespace !== definition.namespace) this.#dropped.add(`tools.${name}`);
+    if (earlier && earlier.namespace !== definition.namespace) this.#omissions.add(`tools.${name}`);
     else this.#definitions.set(name, definition);
   }
 
   /** For a tool that its provider would run, or whose schema only its provider has. */
   addHosted(type: string): void {
-    this.#dropped.add(`tools.${type}`);
+    this.#omissions.add(`tools.${type}`);
+  }
+
+  /** For such a tool that the request is answered without. */
+  skipHosted(type: string): void {
+    this.#omissions.dropped.add(`tools.${type}`);
   }
 
   load(flatName: string): void {
@@ -62,9 +78,19 @@ export class ToolCatalog {
 
   /** The tool is not offered, unless it is loaded again later. */
   withdraw(flatName: string): void {
-    const definition = this.#definitions.get(flatName);
-    if (definition) this.#definitions.set(flatName, { ...definition, isDeferred: true });
+    this.#withdrawn.add(flatName);
     this.#loaded.delete(flatName);
+  }
+
+  /** The flat names of the tools in a namespace, or with none given of all tools. */
+  namesIn(namespace?: string): string[] {
+    // Each look goes through every definition.
+    if (++this.#lookCount > MAX_LOOKS) {
+      throw invalid("input", `expected at most ${MAX_LOOKS} changes to whole lists of tools`);
+    }
+    return [...this.#definitions]
+      .filter(([, tool]) => namespace === undefined || tool.namespace === namespace)
+      .map(([flatName]) => flatName);
   }
 
   /** The tools to offer, and the choice among them. */
@@ -99,7 +125,7 @@ export class ToolCatalog {
   #offered(): Tool[] {
     const names = new Set<string>();
     for (const [name, { isDeferred }] of this.#definitions) {
-      if (!isDeferred || this.offersDeferred) names.add(name);
+      if ((!isDeferred || this.offersDeferred) && !this.#withdrawn.has(name)) names.add(name);
     }
     for (const name of this.#loaded) names.add(name);
     return [...names].flatMap((name) => {
@@ -115,6 +141,16 @@ export type ClientTools = ReadonlyMap<string, ClientTool>;
 export function flatNameOf({ name, namespace }: Omit<ClientTool, "kind">): string {
   if (!namespace) return name;
   return namespace.endsWith("__") ? namespace + name : `${namespace}__${name}`;
+}
+
+/** Engines have no field for what else a client says of a tool, so its description takes that. */
+export function describedWith(
+  description: string | undefined,
+  heading: string,
+  detail: object | undefined,
+): string | undefined {
+  if (detail === undefined || Object.keys(detail).length === 0) return description;
+  return `${description ?? ""}\n\n${heading}: ${JSON.stringify(detail)}`.trimStart();
 }
 
 interface CustomFields {

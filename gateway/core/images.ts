@@ -1,3 +1,4 @@
+import type { Place } from "./history.ts";
 import type { ChatInput, ContentPart, Message } from "./request.ts";
 
 type Image = Extract<ContentPart, { kind: "image" }>;
@@ -25,12 +26,13 @@ export function imagesIn({ messages }: ChatInput): Image[] {
 
 export function withoutImages(
   input: ChatInput,
-  keeps: (image: Image, message: Message) => boolean = () => false,
+  keeps: (image: Image, place: Place) => boolean = () => false,
 ): ChatInput {
-  const messages = input.messages.map((message) => {
+  const messages = input.messages.map((message, index) => {
     if (typeof message.content === "string") return message;
+    const place = { role: message.relayedFrom === "tool" ? "tool" : message.role, index };
     const parts = message.content.map((part) =>
-      part.kind === "text" || keeps(part, message) ? part : omissionNote("An image"),
+      part.kind === "text" || keeps(part, place) ? part : omissionNote("An image"),
     );
     return { ...message, content: joinParts(parts) };
   });

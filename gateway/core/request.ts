@@ -31,6 +31,8 @@ export interface InferenceRequest {
   readonly narrowing: RequestNarrowing;
   /** Fields that the client API does not define. None reaches an engine unless its model allows. */
   readonly extraFields: JsonObject;
+  /** Its policy lets a note stand in for an image of the newest turn that an engine refuses. */
+  readonly mayLoseImages?: boolean;
   /** What to compute in place of a generation. `input` then only stands for its length and its start. */
   readonly pooling?: Pooling;
   /** The engine's name for the LoRA adapter that is to answer. */

@@ -104,7 +104,9 @@ describe("domains and the public partition", () => {
     const text = freshText(200);
     const named = [{ cache_salt: "salt", user: "alice" }, { "kvfence-session": "s" }];
     await gateway.chat("alice", say(text), ...named);
-    const steering = { ...named[0], extra_key: "alice", id_slot: 0, owner: { domain: "alice" } };
+    const steering = { ...named[0], extra_key: "alice", id_slot: 0 };
+    const owned = await gateway.post("bob", { messages: say(text), owner: { domain: "alice" } });
+    expect(owned.status).toBe(400);
     expect((await gateway.chat("bob", say(text), steering, named[1])).cached).toBe(0);
 
     const prompt = `<|im_start|>user\n${text}<|im_end|>\n`;

@@ -1,45 +1,80 @@
+import { mayReachEngine } from "../../proto/config/engine-fields.ts";
 import { unsupported } from "../core/errors.ts";
-import type { Dropped, JsonObject } from "../core/request.ts";
+import { isHarmless } from "../core/harmless-fields.ts";
+import type { JsonObject } from "../core/request.ts";
+import type { Leeway } from "./degrade.ts";
 
-/** Fields that some server gives a meaning, where dropping one would silently change the answer. */
-const CHANGES_THE_ANSWER = new Set(
-  `allowed_token_ids audio bad_words best_of continue_final_message dry_multiplier dynatemp_range
-   ebnf echo function_call functions grammar guided_choice guided_grammar guided_json guided_regex
-   ignore_eos include_stop_str_in_output json_schema length_penalty lora lora_path lora_request
-   min_p min_tokens mirostat n prompt_logprobs regex repeat_penalty repetition_penalty samplers
-   stop_regex stop_token_ids structural_tag structured_outputs suffix top_k top_n_sigma typical_p
-   use_beam_search xtc_probability`.split(/\s+/),
+const MAX_NAME_LENGTH = 64;
+
+/** Fields that do nothing at a certain value, as many clients send by default. */
+const NEUTRAL_VALUES: readonly [unknown, string][] = [
+  [
+    false,
+    `continue_final_message echo ignore_eos include_stop_str_in_output no_stop_trim
+     return_hidden_states return_routed_experts return_token_ids return_tokens
+     return_tokens_as_token_ids use_beam_search`,
+  ],
+  [
+    true,
+    `add_generation_prompt include_reasoning separate_reasoning skip_special_tokens
+     spaces_between_special_tokens`,
+  ],
+  [
+    0,
+    `dry_multiplier dynatemp_range min_p min_tokens mirostat n_probs prompt_logprobs top_k
+     top_logprobs top_n_sigma xtc_probability`,
+  ],
+  [1, "best_of length_penalty n_cmpl repeat_penalty repetition_penalty typical_p"],
+  [-1, "reasoning_budget_tokens top_k top_n_sigma"],
+  ["", "grammar suffix"],
+  [{ type: "text" }, "response_format"],
+  [{ type: "disabled" }, "resumption"],
+  [{ enabled: false }, "multi_agent"],
+];
+
+const NEUTRAL = new Set(
+  NEUTRAL_VALUES.flatMap(([value, names]) => names.split(/\s+/).map((name) => pair(name, value))),
 );
 
-/** Values at which such a field does nothing, as many clients send by default. */
-const NEUTRAL_VALUES = new Map<string, readonly unknown[]>([
-  ["n", [1]],
-  ["best_of", [1]],
-  ["top_k", [-1]],
-  ["top_n_sigma", [-1]],
-  ["length_penalty", [1]],
-  ["repeat_penalty", [1]],
-  ["repetition_penalty", [1]],
-  ["typical_p", [1]],
-]);
+/** Services of OpenAI and Anthropic. An engine would ignore them, so `allowFields` is no remedy. */
+const HOSTED_FIELDS = new Set(
+  `audio billing_policy compaction container moderation multi_agent resumption thread
+   web_search_options`.split(/\s+/),
+);
 
-/** Keeps what the model allows, refuses what would change the answer, and drops the rest. */
+/** Keeps what the model allows, drops what is known to be harmless, and refuses all else. */
 export function sortExtraFields(
   fields: JsonObject,
   allowed: ReadonlySet<string>,
-  dropped: Dropped,
+  { ignorable, dropped }: Leeway,
+  takesAllowFields: boolean,
 ): JsonObject {
   const kept: [string, unknown][] = [];
   for (const [name, value] of Object.entries(fields)) {
     if (value === null) continue;
     if (allowed.has(name)) kept.push([name, value]);
-    else if (!CHANGES_THE_ANSWER.has(name)) dropped.add(name);
-    else if (!isNeutral(name, value)) throw unsupported(name, "is not supported for this model");
+    else if (isHarmless(name) || ignorable.includes(name)) dropped.add(name);
+    else if (!isNeutral(name, value)) throw refusal(name, takesAllowFields);
   }
   return Object.fromEntries(kept);
 }
 
+function refusal(name: string, takesAllowFields: boolean): Error {
+  const mayPass = takesAllowFields && mayReachEngine(name) && !HOSTED_FIELDS.has(name);
+  const remedy = mayPass
+    ? "pass it on with the model's allowFields, or drop it with the policy's ignoreFields"
+    : "have it dropped with the policy's ignoreFields";
+  const advice = name === "documents" ? "Put their text in a message" : "Leave it out";
+  return unsupported(
+    name.slice(0, MAX_NAME_LENGTH),
+    `would not reach this model, and could change the answer. ${advice}. The operator can ${remedy}`,
+  );
+}
+
 function isNeutral(name: string, value: unknown): boolean {
-  const isEmpty = Array.isArray(value) ? value.length === 0 : !value;
-  return (isEmpty && name !== "n") || (NEUTRAL_VALUES.get(name)?.includes(value) ?? false);
+  return Array.isArray(value) ? value.length === 0 : NEUTRAL.has(pair(name, value));
+}
+
+function pair(name: string, value: unknown): string {
+  return JSON.stringify([name, value]);
 }

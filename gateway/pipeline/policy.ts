@@ -11,7 +11,7 @@ import {
 import type { Offer } from "../fleet/offer.ts";
 import { bindReader, type Contract } from "../guards/reader/contract.ts";
 import { type Caller, isReader } from "../identity/caller.ts";
-import { degrade } from "./degrade.ts";
+import { degrade, leaveOut } from "./degrade.ts";
 import { sortExtraFields } from "./extra-fields.ts";
 
 /** The most output that a quota must have room for, unless a policy sets its own limit. */
@@ -34,18 +34,23 @@ export function applyPolicy(
   const { policy } = caller;
   const bound = isReader(caller) ? bindReader(given, policy.reader) : undefined;
   const asked = bound?.request ?? given;
+  if (bound && given.topLogprobs !== undefined) dropped.add("logprobs");
   const limit = Math.min(asked.maxOutputTokens ?? Infinity, policy.maxOutputTokens ?? Infinity);
+  const leeway = { ignorable: policy.ignoreFields ?? [], dropped };
+  for (const name of given.unmet ?? []) leaveOut(name, leeway);
+  const isStock = model.engineName !== "embedded" && model.engineName !== "worker";
   const request = Object.assign({}, asked, {
     model: name,
     adapter,
-    extraFields: sortExtraFields(asked.extraFields, model.engine.allowedFields, dropped),
+    extraFields: sortExtraFields(asked.extraFields, model.engine.allowedFields, leeway, isStock),
+    mayLoseImages: leeway.ignorable.includes("images"),
     maxOutputTokens: limit < MAX_OUTPUT_TOKENS ? limit : undefined,
     narrowing: narrowingOf(given.narrowing, caller),
   });
   const lacks = model.engine.lacks(request);
   // An image's time cannot be foreseen, so no deadline could hide a hit.
   const images = lacks.images || policy.padding !== undefined;
-  return { request: degrade(request, { ...lacks, images }, dropped), contract: bound?.contract };
+  return { request: degrade(request, { ...lacks, images }, leeway), contract: bound?.contract };
 }
 
 /**

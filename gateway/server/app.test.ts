@@ -94,14 +94,18 @@ test("null means absent, and a history with tool calls is accepted", async () =>
   expect((await gateway.chat("alice", history, nulls)).text).toHaveLength(1);
 });
 
-test("unknown fields are named in a header, as text", async () => {
-  const { headers } = await gateway.chat("alice", messages, {
+test("dropped fields are named in a header, as text", async () => {
+  const history = [
+    { ...messages[0], "a\r\nb: é": 1 },
+    { role: "assistant", content: "b" },
+    ...messages,
+  ];
+  const { headers } = await gateway.chat("alice", history, {
     id_slot: 1,
-    "a\r\nb: é": 1,
     top_k: 5,
     echo: false,
   });
-  expect(headers.get("kvfence-ignored-fields")).toBe("id_slot, a%0D%0Ab%3A%20%C3%A9");
+  expect(headers.get("kvfence-ignored-fields")).toBe("messages.a%0D%0Ab%3A%20%C3%A9, id_slot");
 });
 
 test.each([

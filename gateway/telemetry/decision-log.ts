@@ -1,6 +1,7 @@
 import type { Logger } from "../core/log.ts";
 import type { FlowGuard } from "../guards/flow/guard.ts";
 import { RetiredKey } from "../identity/keyring.ts";
+import { degradedIn } from "./degraded.ts";
 import type { RequestRecord } from "./request-record.ts";
 
 const FORMAT_VERSION = 1;
@@ -43,6 +44,7 @@ export class DecisionLog {
       padded: job && job.spec.padding !== undefined,
       outcome: failure?.code ?? "ok",
       rule: failure?.rule,
+      degraded: degradedIn(record),
       discarded,
       flow: record.guard && flowFieldsOf(record.guard),
       dispatch: record.dispatch,

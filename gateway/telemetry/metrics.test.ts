@@ -58,7 +58,9 @@ test("nothing that a caller sends becomes a label", async () => {
   const gateway = await setUp();
   async function seriesAfter(mark) {
     const messages = say(mark);
-    await gateway.chat("alice", messages, { user: mark, [mark]: 1 }, { "kvfence-session": mark });
+    const degraded = [...say([{ type: mark }]), { role: "assistant", content: "b" }, ...messages];
+    await gateway.chat("alice", degraded, { user: mark }, { "kvfence-session": mark });
+    await gateway.post("alice", { messages, [mark]: 1 });
     await gateway.post("alice", { messages, model: mark });
     await gateway.post("alice", { messages }, { path: `/v1/${mark}` });
     await gateway.post(mark, { messages });

@@ -1,6 +1,7 @@
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
 import type { CallVerdict } from "../guards/labels/call-verdict.ts";
 import type { PaddingOutcome } from "../padding/paced-reply.ts";
+import { degradedIn } from "./degraded.ts";
 import { Gauges, type Observed } from "./gauges.ts";
 import { PromptMetrics } from "./prompt-metrics.ts";
 import type { DispatchRecord, RequestRecord } from "./request-record.ts";
@@ -27,6 +28,11 @@ export class Metrics {
     "fallbacks",
     "Requests that a fallback took.",
     "model fallback",
+  );
+  readonly #degraded = this.#counter(
+    "degraded",
+    "Requests that went to an engine without something that they held.",
+    "model kind",
   );
   readonly #padding = this.#counter("padding", "Padded requests, by outcome.", "model outcome");
   readonly #toolCalls = this.#counter("tool_calls", "Checked tool calls.", "model outcome");
@@ -77,6 +83,7 @@ export class Metrics {
       this.prompts.count(record);
       if (record.fallbackFrom) this.#fallbacks.inc({ model: record.fallbackFrom, fallback: model });
     }
+    for (const kind of degradedIn(record) ?? []) this.#degraded.inc({ model, kind });
     for (const verdict of guard?.verdicts ?? []) this.countCall(model, verdict);
     if (meter?.usage === undefined) return;
 

@@ -9,6 +9,12 @@ const STEERING_FIELDS = new Set(
     truncate_prompt_tokens truncation_side uuid verbose vllm_xargs`),
 );
 
+/** Fields that bring text of their own, or name a URL that an engine would fetch. */
+const SOURCE_FIELDS = new Set(
+  words(`audio_data generation_prompt image_data mcp_servers multimodal_data previous_input_messages
+    video_data`),
+);
+
 const STEERING_PATTERN =
   /^(bootstrap|chat_template|lora|media|mm_|prompt|return_|session|speculative)|(_kwargs|_rank|_transfer_params)$/;
 
@@ -20,5 +26,6 @@ const GATEWAY_FIELDS = new Set(
 
 /** Whether `allowFields` may name this field. */
 export function mayReachEngine(field: string): boolean {
-  return !STEERING_FIELDS.has(field) && !STEERING_PATTERN.test(field) && !GATEWAY_FIELDS.has(field);
+  const isListed = [STEERING_FIELDS, SOURCE_FIELDS, GATEWAY_FIELDS].some((set) => set.has(field));
+  return !isListed && !STEERING_PATTERN.test(field);
 }

@@ -44,6 +44,8 @@ const writtenPolicySchema = z.strictObject({
   models: z.array(name).optional(),
   maxOutputTokens: positiveInt.optional(),
   endUsers: z.enum(END_USER_RULES).default("narrow"),
+  /** What to drop from a request that would be refused for it, by the name in the error's `param`. */
+  ignoreFields: z.array(z.string().min(1)).optional(),
   padding: paddingSchema.optional(),
   // Unset, it is on unless a request turns it off. `false` is off unless a request turns it on.
   obfuscation: z.boolean().optional(),

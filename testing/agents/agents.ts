@@ -46,7 +46,7 @@ export const AGENTS = {
   },
 
   "Claude Code": {
-    prepare({ installed, key, task, hasMcp, usesDispatch, isTuned }) {
+    prepare({ installed, key, task, hasMcp, usesDispatch, isTuned, resumes }) {
       const [command, ...args] = MCP_SERVER;
       const servers = JSON.stringify({ mcpServers: { shop: { command, args } } });
       const flags = hasMcp ? ["--mcp-config", servers, "--allowedTools", "Edit,mcp__shop"] : [];
@@ -60,6 +60,7 @@ export const AGENTS = {
           "mcp__kvfence",
         );
       }
+      if (resumes) flags.push("--continue");
       if (isTuned) flags.push("--exclude-dynamic-system-prompt-sections");
       const tuning = isTuned ? { ENABLE_TOOL_SEARCH: "false" } : {};
       return {
@@ -79,14 +80,15 @@ export const AGENTS = {
   },
 
   opencode: {
-    prepare({ installed, home, key, task, hasMcp }) {
+    prepare({ installed, home, key, task, hasMcp, resumes }) {
       const config = {
         provider: { anthropic: { options: { baseURL: `${INNER_URL}/v1`, apiKey: key } } },
         mcp: hasMcp ? { shop: { type: "local", command: MCP_SERVER } } : undefined,
       };
       mkdirSync(join(home, ".config/opencode"), { recursive: true });
       writeFileSync(join(home, ".config/opencode/opencode.json"), JSON.stringify(config));
-      return { command: [join(installed, "node_modules/.bin/opencode"), "run", task] };
+      const flags = resumes ? ["--continue"] : [];
+      return { command: [join(installed, "node_modules/.bin/opencode"), "run", ...flags, task] };
     },
     calls: (folder) => ({
       read: [["read", { filePath: `${folder}/notes.txt` }]],

@@ -1,4 +1,4 @@
-// The blocks of a request. These schemas drop `cache_control`: only the operator decides what is shared.
+// The blocks of a request.
 import { z } from "zod";
 import { effortSchema } from "../effort.ts";
 import { byType, freeObject, listOf, optional, textOrListOf } from "../fields.ts";
@@ -57,27 +57,30 @@ const userBlock = byType([
     tool_use_id: z.string(),
     content: optional(textOrListOf(contentBlock, asTextBlock)),
     is_error: optional(z.boolean()),
+    status: optional(z.string()),
   }),
 ]);
+
+const toolChange = z.object({
+  type: z.literal(["tool_addition", "tool_removal"]),
+  tool: byType([
+    z.object({ type: z.literal("tool_reference"), name: z.string() }),
+    z.object({ type: z.literal("tool_definition"), definition: toolSchema }),
+  ]),
+});
 
 const assistantBlock = byType([
   textBlock,
   z.object({ type: z.literal("thinking"), thinking: z.string(), signature: optional(z.string()) }),
-  z.object({ type: z.literal("redacted_thinking") }),
   z.object({ type: z.literal("tool_use"), id: z.string(), name: z.string(), input: freeObject }),
-  z.object({ type: z.literal("compaction"), content: optional(z.string()) }),
-]);
-
-const systemBlock = byType([
-  textBlock,
   z.object({
-    type: z.literal(["tool_addition", "tool_removal"]),
-    tool: byType([
-      z.object({ type: z.literal("tool_reference"), name: z.string() }),
-      z.object({ type: z.literal("tool_definition"), definition: toolSchema }),
-    ]),
+    type: z.literal("compaction"),
+    content: optional(z.string()),
+    tool_changes: optional(listOf(toolChange)),
   }),
 ]);
+
+const systemBlock = byType([textBlock, toolChange]);
 
 export const systemSchema = textOrListOf(textBlock, asTextBlock);
 
@@ -97,4 +100,5 @@ export const messageSchema = z.discriminatedUnion(
 );
 
 export type WireMessage = z.output<typeof messageSchema>;
+export type ToolChange = z.output<typeof toolChange>;
 export type ContentBlock = z.output<typeof contentBlock>;

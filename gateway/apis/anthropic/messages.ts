@@ -1,14 +1,18 @@
 import type { ReasoningEffort } from "../../../proto/config/reasoning-efforts.ts";
+import type { Place } from "../../core/history.ts";
 import { joinParts, omissionNote } from "../../core/images.ts";
-import { type ContentPart, type Dropped, FAILED_RESULT, type Message } from "../../core/request.ts";
+import { type ContentPart, FAILED_RESULT, type Message } from "../../core/request.ts";
 import { AssistantTurn, userTurn } from "../conversation.ts";
+import type { Omissions } from "../omissions.ts";
 import { replayedReasoning } from "../replayed-reasoning.ts";
 import type { ToolCatalog } from "../tool-catalog.ts";
-import type { ContentBlock, WireMessage } from "./blocks.ts";
+import type { ContentBlock, ToolChange, WireMessage } from "./blocks.ts";
 import type { ToolInputs } from "./tool-inputs.ts";
 import { addTool } from "./tools.ts";
 
 type MessageOf<Role> = Extract<WireMessage, { role: Role }>;
+
+const RUNNING_RESULT = "[The tool is still running.]\n";
 
 const text = (content: string): ContentPart => ({ kind: "text", text: content });
 
@@ -19,29 +23,44 @@ export class MessagesReader {
   effort: ReasoningEffort | undefined;
   readonly #catalog: ToolCatalog;
   readonly #inputs: ToolInputs;
-  readonly #dropped: Dropped;
+  readonly #omissions: Omissions;
+  /** Of the message that is being built. */
+  #role: Place["role"] = "user";
 
-  constructor(catalog: ToolCatalog, inputs: ToolInputs, dropped: Dropped) {
+  constructor(catalog: ToolCatalog, inputs: ToolInputs, omissions: Omissions) {
     this.#catalog = catalog;
     this.#inputs = inputs;
-    this.#dropped = dropped;
+    this.#omissions = omissions;
   }
 
-  read(message: WireMessage): void {
-    if (message.role === "user") this.#readUser(message);
-    else if (message.role === "assistant") this.#readAssistant(message);
-    else this.#readSystem(message);
+  /** `sent` is what `messages` were parsed from. */
+  read(messages: readonly WireMessage[], sent: readonly unknown[]): void {
+    const lastUser = messages.findLastIndex(({ role }) => role === "user");
+    for (const [index, message] of messages.entries()) {
+      this.#role = message.role;
+      this.#omissions.addUnread("messages", sent[index], message, this.#place);
+      if (message.role === "user") this.#readUser(message);
+      else if (message.role === "assistant") this.#readAssistant(message);
+      else this.#readSystem(message, index < lastUser);
+    }
+  }
+
+  get #place(): Place {
+    return { role: this.#role, index: this.messages.length };
   }
 
   /** Each tool result is a message of its own. They come first, next to the calls that they answer. */
   #readUser({ content: blocks }: MessageOf<"user">): void {
     const others = blocks.filter((block) => block.type !== "tool_result");
+    this.#role = "tool";
     for (const block of blocks) {
       if (block.type !== "tool_result") continue;
-      const warning = block.is_error ? [text(FAILED_RESULT)] : [];
+      const warning = block.status === "running" ? [text(RUNNING_RESULT)] : [];
+      if (block.is_error || block.status === "failed") warning.unshift(text(FAILED_RESULT));
       const content = joinParts([...warning, ...this.#partsOf(block.content ?? [])]);
       this.messages.push({ role: "tool", content, toolCallId: block.tool_use_id });
     }
+    this.#role = "user";
     if (others.length > 0 || blocks.length === 0) {
       this.messages.push(userTurn(joinParts(this.#partsOf(others)), others, "text"));
     }
@@ -54,6 +73,7 @@ export class MessagesReader {
         turn.content += block.text;
       } else if (block.type === "compaction") {
         turn.content += block.content ?? "";
+        for (const change of block.tool_changes ?? []) this.#changeTools(change);
       } else if (block.type === "thinking") {
         turn.reasoning += replayedReasoning(block.thinking, block.signature);
       } else if (block.type === "tool_use") {
@@ -61,32 +81,36 @@ export class MessagesReader {
         this.#catalog.load(name);
         turn.toolCalls.push({ id, name, arguments: this.#inputs.textOf(input) });
       } else if (block.type === "other") {
-        this.#dropped.add(`content.${block.sentType}`);
+        this.#omissions.add(`content.${block.sentType}`, this.#place);
       }
     }
     this.messages.push(turn);
   }
 
-  #readSystem({ content: blocks = [], output_config, clear_at }: MessageOf<"system">): void {
+  #readSystem(
+    { content: blocks = [], output_config, clear_at }: MessageOf<"system">,
+    precedesUser: boolean,
+  ): void {
     this.effort = output_config?.effort ?? this.effort;
-    if (clear_at === "next_user_message") this.#dropped.add("clear_at");
     let content = "";
     for (const block of blocks) {
       if (block.type === "text") {
         content += block.text;
       } else if (block.type === "other") {
-        this.#dropped.add(`content.${block.sentType}`);
-      } else if (block.tool.type === "other") {
-        this.#catalog.addHosted(block.tool.sentType);
-      } else if (block.tool.type === "tool_definition") {
-        addTool(block.tool.definition, this.#catalog);
-      } else if (block.type === "tool_addition") {
-        this.#catalog.load(block.tool.name);
+        this.#omissions.add(`content.${block.sentType}`);
       } else {
-        this.#catalog.withdraw(block.tool.name);
+        this.#changeTools(block);
       }
     }
-    if (content !== "") this.messages.push({ role: "system", content });
+    const isCleared = clear_at === "next_user_message" && precedesUser;
+    if (content !== "" && !isCleared) this.messages.push({ role: "system", content });
+  }
+
+  #changeTools({ type, tool }: ToolChange): void {
+    if (tool.type === "other") this.#catalog.addHosted(tool.sentType);
+    else if (tool.type === "tool_definition") addTool(tool.definition, this.#catalog);
+    else if (type === "tool_addition") this.#catalog.load(tool.name);
+    else this.#catalog.withdraw(tool.name);
   }
 
   #partsOf(blocks: readonly ContentBlock[]): ContentPart[] {
@@ -121,7 +145,7 @@ export class MessagesReader {
   }
 
   #omitted(name: string, what: string): ContentPart[] {
-    this.#dropped.add(name);
+    this.#omissions.add(name, this.#place);
     return [omissionNote(what)];
   }
 }

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import type { Limits } from "../../../proto/config/limits.ts";
 import type { ReasoningEffort } from "../../../proto/config/reasoning-efforts.ts";
-import type { Dropped, JsonObject, Message } from "../../core/request.ts";
+import type { JsonObject, Message } from "../../core/request.ts";
 import type { ParsedRequest } from "../api.ts";
 import { commonFields, commonRequest, stopList } from "../common-fields.ts";
 import { chatInput, checkCounts, schemaFormat } from "../conversation.ts";
@@ -15,6 +15,7 @@ import {
   parseFields,
   refuseFields,
 } from "../fields.ts";
+import { Omissions } from "../omissions.ts";
 import { ToolCatalog } from "../tool-catalog.ts";
 import { messageSchema, systemSchema } from "./blocks.ts";
 import { MessagesReader } from "./messages.ts";
@@ -33,7 +34,7 @@ const BILLING_LINE = /^x-anthropic-billing-header:[^\n]*\n?/;
 
 const thinkingSchema = byType([
   z.object({ type: z.literal("enabled"), budget_tokens: z.int().min(1) }),
-  z.object({ type: z.literal(["adaptive", "disabled"]) }),
+  z.object({ type: z.literal(["adaptive", "between_tools", "disabled"]) }),
 ]);
 
 const formatSchema = z.object({ type: z.literal("json_schema"), schema: freeObject });
@@ -61,30 +62,40 @@ export function parseMessages(body: JsonObject, limits: Limits, bodyText?: strin
   // This API's way to warm a cache. Engines always write a token.
   const isWarmup = body.max_tokens === 0;
   const fields = parseFields(messagesSchema, isWarmup ? { ...body, max_tokens: 1 } : body);
-  const dropped: Dropped = new Set(isWarmup ? ["max_tokens"] : []);
-  if (fields.thinking?.type === "other") dropped.add("thinking");
-  const catalog = new ToolCatalog(dropped);
+  if (fields.output_format && fields.output_config?.format) {
+    throw invalid("output_format", "cannot go with output_config.format");
+  }
+  const omissions = new Omissions();
+  omissions.addUnreadSettings(body, fields, "messages");
+  if (isWarmup) omissions.dropped.add("max_tokens");
+  if (fields.thinking?.type === "other") omissions.add("thinking");
+  const catalog = new ToolCatalog(omissions);
   for (const tool of fields.tools ?? []) addTool(tool, catalog);
-  const reader = new MessagesReader(catalog, new ToolInputs(bodyText), dropped);
-  for (const message of fields.messages) reader.read(message);
+  const reader = new MessagesReader(catalog, new ToolInputs(bodyText), omissions);
+  reader.read(fields.messages, body.messages as unknown[]);
 
   const { tool_choice: choice } = fields;
   const format = fields.output_config?.format ?? fields.output_format;
   const isSerial = choice?.disable_parallel_tool_use;
   const conversation = {
-    ...withOpeningAndEnding(fields, reader.messages),
+    ...withOpeningAndEnding(fields, reader.messages, omissions),
     ...catalog.offer(choice && choiceOf(choice)),
     allowsParallelToolCalls: isSerial === undefined ? undefined : !isSerial,
     responseFormat: format && schemaFormat(format),
-    reasoningEffort: effortOf(askedEffortOf(fields, reader.effort), fields, dropped),
+    reasoningEffort: effortOf(askedEffortOf(fields, reader.effort), fields, omissions),
   };
 
   const isStreamed = fields.stream ?? false;
   const common = commonRequest({ ...fields, stop: fields.stop_sequences }, body, messagesSchema);
   const input = chatInput(conversation, limits);
   return {
-    request: { ...common, input, wantsEarlyCount: isStreamed },
-    dropped,
+    request: {
+      ...common,
+      input,
+      wantsEarlyCount: isStreamed,
+      unmet: omissions.unmetIn(reader.messages),
+    },
+    dropped: omissions.dropped,
     isStreamed,
     wantsObfuscation: fields.stream_options?.include_obfuscation,
     renderer: new MessagesRenderer(fields.model, common.stop),
@@ -94,11 +105,17 @@ export function parseMessages(body: JsonObject, limits: Limits, bodyText?: strin
 /** In this API the reply continues a final assistant message. An empty one asks for nothing. */
 function withOpeningAndEnding(
   { system = [] }: MessagesFields,
-  messages: Message[],
+  read: readonly Message[],
+  omissions: Omissions,
 ): { messages: Message[]; continuesLast?: true } {
+  const messages = [...read];
   const last = messages.at(-1);
   const isOpen = last?.role === "assistant" && !last.toolCalls?.length;
-  if (isOpen && last.content === "") messages.pop();
+  if (isOpen && last.content === "") {
+    messages.pop();
+    // No engine continues a thought.
+    if (last.reasoning) omissions.add("prefill");
+  }
   if (messages.length === 0) throw invalid("messages", "expected at least one message");
 
   const texts = system.map(({ text }, index) =>
@@ -113,7 +130,8 @@ function askedEffortOf(
   { thinking, output_config }: MessagesFields,
   latest: ReasoningEffort | undefined,
 ): ReasoningEffort | undefined {
-  if (thinking?.type === "disabled") return "none";
+  // Engines have one switch, and `between_tools` turns off the thinking that opens a reply.
+  if (thinking?.type === "disabled" || thinking?.type === "between_tools") return "none";
   const effort = latest ?? output_config?.effort;
   if (effort !== undefined || thinking?.type !== "enabled") return effort;
   if (thinking.budget_tokens >= HIGH_EFFORT_TOKENS) return "high";

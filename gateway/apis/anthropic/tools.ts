@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { functionSchema } from "../conversation.ts";
-import { byType, freeObject, optional } from "../fields.ts";
-import type { ToolCatalog, WantedChoice } from "../tool-catalog.ts";
+import { byType, freeObject, listOf, optional } from "../fields.ts";
+import { describedWith, type ToolCatalog, type WantedChoice } from "../tool-catalog.ts";
 
 export const toolSchema = byType(
   [
@@ -9,6 +9,8 @@ export const toolSchema = byType(
       type: z.literal("custom"),
       input_schema: optional(freeObject),
       defer_loading: optional(z.boolean()),
+      input_examples: optional(listOf(freeObject)),
+      allowed_callers: optional(listOf(z.string())),
     }),
   ],
   "custom",
@@ -27,13 +29,16 @@ export const toolChoiceSchema = z.discriminatedUnion(
 
 export function addTool(tool: z.output<typeof toolSchema>, catalog: ToolCatalog): void {
   if (tool.type === "other") {
-    catalog.addHosted(tool.sentType);
-    // Anthropic's own search was the only way to the deferred tools.
-    catalog.offersDeferred ||= tool.sentType.startsWith("tool_search");
+    // Anthropic's own search was the only way to the deferred tools, so all are offered in its place.
+    const isSearch = tool.sentType.startsWith("tool_search");
+    catalog.offersDeferred ||= isSearch;
+    if (isSearch) catalog.skipHosted(tool.sentType);
+    else catalog.addHosted(tool.sentType);
     return;
   }
-  const { input_schema: parameters, defer_loading: isDeferred } = tool;
-  catalog.add({ ...tool, kind: "function", parameters, isDeferred });
+  const { input_schema: parameters, defer_loading: isDeferred, allowed_callers: callers } = tool;
+  const description = describedWith(tool.description, "Examples of its input", tool.input_examples);
+  catalog.add({ ...tool, kind: "function", description, parameters, isDeferred, callers });
 }
 
 export function choiceOf(choice: z.output<typeof toolChoiceSchema>): WantedChoice {

@@ -1,12 +1,13 @@
 import { z } from "zod";
 import type { Limits } from "../../../proto/config/limits.ts";
 import { unsupported } from "../../core/errors.ts";
-import type { Dropped, JsonObject, ResponseFormat } from "../../core/request.ts";
+import type { JsonObject, ResponseFormat } from "../../core/request.ts";
 import type { ParsedRequest } from "../api.ts";
 import { commonFields, commonRequest } from "../common-fields.ts";
 import { chatInput, checkCounts, schemaFormat, schemaFormatFields } from "../conversation.ts";
 import { effortOf, effortSchema, templateFields } from "../effort.ts";
 import { invalid, listOf, optional, parseFields } from "../fields.ts";
+import { Omissions } from "../omissions.ts";
 import { ToolCatalog } from "../tool-catalog.ts";
 import { ChatRenderer } from "./chat-reply.ts";
 import { messageOf, messageSchema } from "./messages.ts";
@@ -52,26 +53,34 @@ export function parseChat(body: JsonObject, limits: Limits): ParsedRequest {
   if (fields.top_logprobs && !fields.logprobs)
     throw invalid("top_logprobs", "needs logprobs: true");
 
-  const dropped: Dropped = new Set();
-  const catalog = new ToolCatalog(dropped);
+  const omissions = new Omissions();
+  omissions.addUnreadSettings(body, fields, "messages");
+  const messages = fields.messages.map((message, index) => {
+    const read = messageOf(message, index, omissions);
+    const sent = (body.messages as unknown[])[index];
+    omissions.addUnread("messages", sent, message, { role: read.role, index });
+    return read;
+  });
+  const catalog = new ToolCatalog(omissions);
   addTools(fields, catalog);
   const isOlderForm = usesOlderForm(fields);
   const { tools, toolChoice } = catalog.offer(choiceOf(fields));
   const conversation = {
-    messages: fields.messages.map((message, index) => messageOf(message, index, dropped)),
+    messages,
     tools,
     toolChoice,
     allowsParallelToolCalls: isOlderForm ? false : fields.parallel_tool_calls,
     responseFormat: responseFormatOf(fields.response_format),
-    reasoningEffort: effortOf(fields.reasoning_effort, fields, dropped),
+    reasoningEffort: effortOf(fields.reasoning_effort, fields, omissions),
   };
   const topLogprobs = fields.logprobs ? (fields.top_logprobs ?? 0) : undefined;
   return {
     request: Object.assign(commonRequest(fields, body, chatSchema), {
       input: chatInput(conversation, limits),
       topLogprobs,
+      unmet: omissions.unmetIn(messages),
     }),
-    dropped,
+    dropped: omissions.dropped,
     isStreamed: fields.stream ?? false,
     wantsObfuscation: fields.stream_options?.include_obfuscation,
     renderer: new ChatRenderer(replySettingsOf(fields, topLogprobs), {

@@ -4,6 +4,7 @@ import type { JsonObject } from "../../core/request.ts";
 import type { ParsedRequest } from "../api.ts";
 import { commonFields, commonRequest } from "../common-fields.ts";
 import { optional, parseFields } from "../fields.ts";
+import { Omissions } from "../omissions.ts";
 import { CompletionRenderer } from "./completion-reply.ts";
 import { replySettingsOf } from "./reply.ts";
 
@@ -19,14 +20,17 @@ const completionSchema = commonFields.extend({
 export function parseCompletion(body: JsonObject): ParsedRequest {
   const fields = parseFields(completionSchema, { ...body, prompt: onePrompt(body.prompt) });
   const request = commonRequest(fields, body, completionSchema);
+  const omissions = new Omissions();
+  omissions.addUnreadSettings(body, fields);
   return {
     request: {
       ...request,
       input: { kind: "text", text: fields.prompt },
       maxOutputTokens: request.maxOutputTokens ?? DEFAULT_OUTPUT_TOKENS,
       topLogprobs: fields.logprobs,
+      unmet: omissions.unmetIn([]),
     },
-    dropped: new Set(),
+    dropped: omissions.dropped,
     isStreamed: fields.stream ?? false,
     wantsObfuscation: fields.stream_options?.include_obfuscation,
     renderer: new CompletionRenderer(replySettingsOf(fields, fields.logprobs)),

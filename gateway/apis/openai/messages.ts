@@ -1,21 +1,31 @@
 import { z } from "zod";
 import { joinParts, omissionNote } from "../../core/images.ts";
-import type { ContentPart, Dropped, Message, ToolCall } from "../../core/request.ts";
+import type { ContentPart, Message, ToolCall } from "../../core/request.ts";
 import { imageDetail, userTurn } from "../conversation.ts";
-import { invalid, listOf, optional } from "../fields.ts";
+import { byType, invalid, listOf, optional } from "../fields.ts";
+import type { Omissions } from "../omissions.ts";
 import { customArguments } from "../tool-catalog.ts";
 
 /** The older form of calls has no ids. Mistral's templates insist on nine characters. */
 const FUNCTION_CALL_ID = "function0";
 
-const MAX_TYPE_LENGTH = 64;
+/** Templates write these for no other role. */
+const ASSISTANT_FIELDS = [
+  "tool_calls",
+  "function_call",
+  "refusal",
+  "reasoning_content",
+  "reasoning",
+] as const;
 
-const partSchema = z.object({
-  type: z.string(),
+const knownPart = z.object({
+  type: z.literal(["text", "refusal", "image_url"]),
   text: optional(z.string()),
   refusal: optional(z.string()),
   image_url: optional(z.object({ url: z.string(), detail: imageDetail })),
 });
+
+const partSchema = byType([knownPart]);
 
 const functionCallSchema = z.object({ name: z.string(), arguments: optional(z.string()) });
 
@@ -39,17 +49,28 @@ export const messageSchema = z.object({
 
 type WireMessage = z.output<typeof messageSchema>;
 
+/** Some templates silently drop the developer role. */
+const ROLES = {
+  system: "system",
+  developer: "system",
+  user: "user",
+  assistant: "assistant",
+  tool: "tool",
+  function: "tool",
+} as const;
+
 /** Keeps, for each role, only the fields that the API gives it. */
-export function messageOf(message: WireMessage, index: number, dropped: Dropped): Message {
+export function messageOf(message: WireMessage, index: number, omissions: Omissions): Message {
   const { role, name } = message;
   const param = `messages[${index}]`;
   if (message.content === undefined && role !== "assistant" && role !== "function") {
     throw invalid(`${param}.content`, "this field is required");
   }
-  const content = contentOf(message, `${param}.content`, dropped);
+  const omit = (what: string): void => omissions.add(what, { role: ROLES[role], index });
+  const content = contentOf(message, `${param}.content`, omit);
+  for (const field of unusedFieldsOf(message)) omit(`messages.${field}`);
 
   switch (role) {
-    // Some templates silently drop the developer role.
     case "developer":
     case "system":
       return { role: "system", content, name };
@@ -62,15 +83,31 @@ export function messageOf(message: WireMessage, index: number, dropped: Dropped)
     case "function":
       return { role: "tool", content, name, toolCallId: FUNCTION_CALL_ID };
     case "assistant": {
-      const reasoning = message.reasoning_content ?? message.reasoning;
+      const reasoning = message.reasoning_content || message.reasoning;
       return { role: "assistant", content, name, toolCalls: callsOf(message, param), reasoning };
     }
   }
 }
 
+/** Those that belong to another role, or that another field of the message overrides. */
+function unusedFieldsOf(message: WireMessage): string[] {
+  if (message.role !== "assistant") {
+    return ASSISTANT_FIELDS.filter((field) => {
+      const value = message[field];
+      return Array.isArray(value) ? value.length > 0 : Boolean(value);
+    });
+  }
+  const { content, refusal, tool_calls, function_call, reasoning_content, reasoning } = message;
+  const unused: string[] = [];
+  if (refusal && content?.length) unused.push("refusal");
+  if (function_call && tool_calls?.length) unused.push("function_call");
+  if (reasoning && reasoning_content && reasoning !== reasoning_content) unused.push("reasoning");
+  return unused;
+}
+
 function callsOf({ tool_calls, function_call }: WireMessage, param: string): ToolCall[] {
   const older = { id: FUNCTION_CALL_ID, function: function_call, custom: undefined };
-  return (tool_calls ?? (function_call ? [older] : [])).map(
+  return (function_call && !tool_calls?.length ? [older] : (tool_calls ?? [])).map(
     ({ id, function: call, custom }, index) => {
       if (call) return { id, name: call.name, arguments: call.arguments ?? "" };
       if (custom) return { id, name: custom.name, arguments: customArguments(custom.input) };
@@ -82,20 +119,25 @@ function callsOf({ tool_calls, function_call }: WireMessage, param: string): Too
 function contentOf(
   { content, refusal }: WireMessage,
   param: string,
-  dropped: Dropped,
+  omit: (name: string) => void,
 ): Message["content"] {
-  if (!Array.isArray(content)) return content ?? refusal ?? "";
-  return joinParts(content.map((part, index) => partOf(part, `${param}[${index}]`, dropped)));
+  if (!content?.length) return refusal ?? "";
+  if (typeof content === "string") return content;
+  return joinParts(content.map((part, index) => partOf(part, `${param}[${index}]`, omit)));
 }
 
-function partOf(part: z.output<typeof partSchema>, param: string, dropped: Dropped): ContentPart {
+function partOf(
+  part: z.output<typeof partSchema>,
+  param: string,
+  omit: (name: string) => void,
+): ContentPart {
   if (part.type === "text" || part.type === "refusal") {
     const text = part[part.type];
     if (text === undefined) throw invalid(`${param}.${part.type}`, "this field is required");
     return { kind: "text", text };
   }
-  if (part.type !== "image_url") {
-    dropped.add(`content.${part.type.slice(0, MAX_TYPE_LENGTH)}`);
+  if (part.type === "other") {
+    omit(`content.${part.sentType}`);
     return omissionNote("An attachment");
   }
   if (!part.image_url) throw invalid(`${param}.image_url`, "this field is required");

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { functionSchema } from "../conversation.ts";
-import { byType, listOf, optional } from "../fields.ts";
+import { byType, invalid, listOf, optional } from "../fields.ts";
 import { customTool, type ToolCatalog, type WantedChoice } from "../tool-catalog.ts";
 
 const named = z.object({ name: z.string() });
@@ -18,16 +18,19 @@ const toolSchema = byType([
   z.object({ type: z.literal("custom"), custom: customSchema }),
 ]);
 
+/** Clients often give the whole definition again, where only its name is needed. */
+const namedAgain = named.loose();
+
 const referenceSchema = z.union(
-  [z.object({ function: named }), z.object({ custom: named }), named],
+  [z.object({ function: namedAgain }), z.object({ custom: namedAgain }), named],
   "expected a tool's name",
 );
 
 const toolChoiceSchema = z.union(
   [
     z.enum(["auto", "none", "required"]),
-    z.object({ function: named }),
-    z.object({ custom: named }),
+    z.object({ function: namedAgain }),
+    z.object({ custom: namedAgain }),
     z.object({
       allowed_tools: z.object({
         mode: z.enum(["auto", "required"]),
@@ -63,6 +66,7 @@ export function addTools({ tools = [], functions = [] }: ToolFields, catalog: To
 }
 
 export function choiceOf({ tool_choice, function_call }: ToolFields): WantedChoice | undefined {
+  if (tool_choice && function_call) throw invalid("function_call", "cannot go with tool_choice");
   if (typeof tool_choice !== "object") return tool_choice ?? function_call;
   if ("function" in tool_choice) return tool_choice.function;
   if ("custom" in tool_choice) return tool_choice.custom;

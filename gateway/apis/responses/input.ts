@@ -1,28 +1,42 @@
 import type { ReasoningEffort } from "../../../proto/config/reasoning-efforts.ts";
 import { unsupported } from "../../core/errors.ts";
+import type { Place } from "../../core/history.ts";
 import { joinParts, omissionNote } from "../../core/images.ts";
-import type { ContentPart, Dropped, Message } from "../../core/request.ts";
+import type { ContentPart, Message } from "../../core/request.ts";
 import { AssistantTurn, userTurn } from "../conversation.ts";
+import type { Omissions } from "../omissions.ts";
 import { replayedReasoning } from "../replayed-reasoning.ts";
 import { customArguments, flatNameOf, type ToolCatalog } from "../tool-catalog.ts";
-import type { Item, Part } from "./items.ts";
-import { addTools, SEARCH_TOOL } from "./tools.ts";
+import type { Format, Item, Part } from "./items.ts";
+import { addTools, SEARCH_TOOL, updateTools } from "./tools.ts";
 
 type ItemOf<Type> = Extract<Item, { type: Type }>;
+
+/** Items that a model or a tool wrote, and that their client can only send back. */
+const RECORD_TYPE =
+  /_call$|_output$|^(compaction|mcp_approval_request|mcp_list_tools|program|reasoning)$/;
+/** Items that stay in force however old they are. */
+const SETTING_TYPES = new Set(["additional_tools", "configuration_update"]);
 
 /** Reads input items in order. Those of one reply become one assistant message again, as in chat. */
 export class InputReader {
   readonly messages: Message[] = [];
   /** The latest that an item has set. */
   effort: ReasoningEffort | undefined;
+  format: Format | undefined;
   readonly #catalog: ToolCatalog;
-  readonly #dropped: Dropped;
+  readonly #omissions: Omissions;
+  /** Of the item that is being read. */
+  #place: Place | undefined;
 
-  constructor(items: readonly Item[], catalog: ToolCatalog, dropped: Dropped) {
+  /** `sent` is what `items` were parsed from. */
+  constructor(items: readonly Item[], sent: unknown, catalog: ToolCatalog, omissions: Omissions) {
     this.#catalog = catalog;
-    this.#dropped = dropped;
+    this.#omissions = omissions;
     for (const [index, item] of items.entries()) {
       if (item.type === "item_reference") throw referenceRefusal(index);
+      this.#place = { role: roleOf(item), index: this.messages.length };
+      if (Array.isArray(sent)) omissions.addUnread("input", sent[index], item, this.#place);
       if (item.type === "message") this.#readMessage(item, items[index - 1]?.type === "message");
       else this.#read(item);
     }
@@ -46,7 +60,12 @@ export class InputReader {
         this.#readReasoning(item);
         break;
       case "agent_message": {
-        const content = this.#contentOf(item.content);
+        const names = [
+          item.author && `From ${item.author}`,
+          item.recipient && `To ${item.recipient}`,
+        ];
+        const heading = names.flatMap((name) => (name ? [textPart(`[${name}]\n`)] : []));
+        const content = this.#contentOf([...heading, ...item.content]);
         this.messages.push({ role: "user", content, relayedFrom: "agent" });
         break;
       }
@@ -61,8 +80,8 @@ export class InputReader {
         this.#addResult(item.call_id, this.#contentOf(item.output));
         break;
       case "tool_search_call":
-        if (item.call_id)
-          this.#addCall(item.call_id, SEARCH_TOOL, JSON.stringify(item.arguments ?? {}));
+        if (!item.call_id) this.#omissions.add("input.tool_search_call", this.#place);
+        else this.#addCall(item.call_id, SEARCH_TOOL, JSON.stringify(item.arguments ?? {}));
         break;
       case "tool_search_output": {
         const names = addTools(item.tools, this.#catalog);
@@ -75,13 +94,14 @@ export class InputReader {
         break;
       case "configuration_update":
         this.effort = item.reasoning?.effort ?? this.effort;
-        if (item.text) this.#dropped.add("input.configuration_update.text");
+        this.format = item.text?.format ?? this.format;
+        if (item.tools) updateTools(item.tools, this.#catalog);
         break;
       case "current_time_reminder":
         this.messages.push({ role: "system", content: `The time is ${item.current_time}.` });
         break;
       case "other":
-        this.#dropped.add(`input.${item.sentType}`);
+        this.#omissions.add(`input.${item.sentType}`, this.#place);
     }
   }
 
@@ -117,10 +137,10 @@ export class InputReader {
         if (takesImages && part.image_url) {
           return { kind: "image", url: part.image_url, detail: part.detail };
         }
-        this.#dropped.add("images");
+        this.#omissions.add("images", this.#place);
         return omissionNote("An image");
       case "other":
-        this.#dropped.add(`content.${part.sentType}`);
+        this.#omissions.add(`content.${part.sentType}`, this.#place);
         return omissionNote("An attachment");
       default:
         return { kind: "text", text: part.text };
@@ -137,6 +157,17 @@ export class InputReader {
     this.messages.push(turn);
     return turn;
   }
+}
+
+function roleOf(item: Item): Place["role"] {
+  if (item.type === "message") return item.role === "developer" ? "system" : item.role;
+  const type = item.type === "other" ? item.sentType : item.type;
+  if (SETTING_TYPES.has(type)) return "system";
+  return RECORD_TYPE.test(type) ? "tool" : "user";
+}
+
+function textPart(text: string): Part {
+  return { type: "input_text", text };
 }
 
 function referenceRefusal(index: number): Error {

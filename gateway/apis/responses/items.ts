@@ -1,9 +1,19 @@
 import { z } from "zod";
 import { isJsonObject } from "../../../proto/support/json.ts";
-import { imageDetail } from "../conversation.ts";
+import { imageDetail, schemaFormatFields } from "../conversation.ts";
 import { effortSchema } from "../effort.ts";
 import { byType, listOf, optional, textOrListOf } from "../fields.ts";
-import { toolsSchema } from "./tools.ts";
+import { toolsSchema, toolUpdateSchema } from "./tools.ts";
+
+export const formatSchema = z.discriminatedUnion(
+  "type",
+  [
+    z.object({ type: z.literal("text") }),
+    z.object({ type: z.literal("json_object") }),
+    schemaFormatFields.extend({ type: z.literal("json_schema") }),
+  ],
+  "expected text, json_object or json_schema",
+);
 
 const partSchemas = [
   z.object({ type: z.literal(["input_text", "output_text"]), text: z.string() }),
@@ -34,7 +44,12 @@ const itemSchema = byType([
     role: z.enum(["system", "developer", "user", "assistant"]),
     content: contentSchema,
   }),
-  z.object({ type: z.literal("agent_message"), content: listOf(agentPartSchema) }),
+  z.object({
+    type: z.literal("agent_message"),
+    author: optional(z.string()),
+    recipient: optional(z.string()),
+    content: listOf(agentPartSchema),
+  }),
   z.object({ type: z.literal("function_call"), ...callFields, arguments: optional(z.string()) }),
   z.object({ type: z.literal("custom_tool_call"), ...callFields, input: z.string() }),
   z.object({
@@ -54,7 +69,8 @@ const itemSchema = byType([
   z.object({
     type: z.literal("configuration_update"),
     reasoning: optional(z.object({ effort: effortSchema })),
-    text: z.unknown().optional(),
+    text: optional(z.object({ format: optional(formatSchema) })),
+    tools: optional(toolUpdateSchema),
   }),
   z.object({ type: z.literal("current_time_reminder"), current_time: z.string() }),
   z.object({ type: z.literal("item_reference") }),
@@ -66,6 +82,7 @@ export const inputSchema = textOrListOf(z.preprocess(withType, itemSchema), (con
 }));
 
 export type Item = z.output<typeof itemSchema>;
+export type Format = z.output<typeof formatSchema>;
 export type Part = z.output<typeof agentPartSchema>;
 
 /** Messages and references may leave their type out. */

@@ -1,14 +1,16 @@
 import { z } from "zod";
 import type { Limits } from "../../../proto/config/limits.ts";
-import type { ChatInput, Dropped, JsonObject, ResponseFormat } from "../../core/request.ts";
+import { isJsonObject } from "../../../proto/support/json.ts";
+import type { ChatInput, JsonObject, ResponseFormat } from "../../core/request.ts";
 import type { ParsedRequest } from "../api.ts";
 import { commonFields, commonRequest } from "../common-fields.ts";
-import { chatInput, checkCounts, schemaFormat, schemaFormatFields } from "../conversation.ts";
+import { chatInput, checkCounts, schemaFormat } from "../conversation.ts";
 import { effortOf, effortSchema, templateFields } from "../effort.ts";
 import { invalid, listOf, optional, parseFields, refuseFields } from "../fields.ts";
+import { Omissions } from "../omissions.ts";
 import { ToolCatalog } from "../tool-catalog.ts";
 import { InputReader } from "./input.ts";
-import { inputSchema } from "./items.ts";
+import { type Format, formatSchema, inputSchema } from "./items.ts";
 import { ResponsesRenderer } from "./reply.ts";
 import { addTools, choiceOf, SEARCH_TOOL, toolChoiceSchema, toolsSchema } from "./tools.ts";
 
@@ -20,16 +22,6 @@ const REFUSED_FIELDS = {
   prompt: `${NO_STORAGE}. Send the prompt's text in instructions`,
 };
 
-const formatSchema = z.discriminatedUnion(
-  "type",
-  [
-    z.object({ type: z.literal("text") }),
-    z.object({ type: z.literal("json_object") }),
-    schemaFormatFields.extend({ type: z.literal("json_schema") }),
-  ],
-  "expected text, json_object or json_schema",
-);
-
 const responsesSchema = commonFields.extend({
   instructions: optional(z.string()),
   input: optional(inputSchema),
@@ -37,7 +29,8 @@ const responsesSchema = commonFields.extend({
   tool_choice: optional(toolChoiceSchema),
   parallel_tool_calls: optional(z.boolean()),
   text: optional(z.object({ format: optional(formatSchema), verbosity: optional(z.string()) })),
-  reasoning: optional(z.object({ effort: effortSchema })),
+  reasoning: optional(z.object({ effort: effortSchema, mode: optional(z.string()) })),
+  top_logprobs: optional(z.int().min(0)),
   include: optional(listOf(z.string())),
   ...templateFields.shape,
 });
@@ -49,17 +42,27 @@ export function parseResponses(body: JsonObject, limits: Limits): ParsedRequest 
   refuseFields(body, REFUSED_FIELDS);
   checkCounts(body, "input", limits);
   const fields = parseFields(responsesSchema, body);
-  const dropped: Dropped = new Set();
+  const omissions = new Omissions();
+  const { dropped } = omissions;
+  omissions.addUnreadSettings(body, fields, "input");
+  if (fields.top_logprobs) dropped.add("top_logprobs");
   if (fields.include?.includes("message.output_text.logprobs")) dropped.add("logprobs");
+  if ((fields.reasoning?.mode ?? "standard") !== "standard") omissions.add("reasoning.mode");
 
-  const catalog = new ToolCatalog(dropped);
-  const input = chatInput(conversationOf(fields, catalog, dropped), limits, "input");
+  const catalog = new ToolCatalog(omissions);
+  addTools(fields.tools ?? [], catalog);
+  const reader = new InputReader(fields.input ?? [], body.input, catalog, omissions);
+  const input = chatInput(conversationOf(fields, reader, catalog, omissions), limits, "input");
+  const unmet = omissions.unmetIn(reader.messages);
   const common = commonRequest(fields, body, responsesSchema);
   // Chat has this field at the top level, and it is treated the same way here.
   const verbosity = fields.text?.verbosity;
   const extraFields = { ...common.extraFields, ...(verbosity && { verbosity }) };
+  // This API's way to warm a cache. Engines always write a token.
+  const { prompt_cache_options: caching } = body;
+  const maxOutputTokens = isJsonObject(caching) && caching.prewarm ? 1 : common.maxOutputTokens;
   return {
-    request: { ...common, extraFields, input },
+    request: { ...common, extraFields, input, maxOutputTokens, unmet },
     dropped,
     isStreamed: fields.stream ?? false,
     wantsObfuscation: fields.stream_options?.include_obfuscation,
@@ -69,11 +72,11 @@ export function parseResponses(body: JsonObject, limits: Limits): ParsedRequest 
 
 function conversationOf(
   fields: ResponsesFields,
+  { messages: read, effort, format }: InputReader,
   catalog: ToolCatalog,
-  dropped: Dropped,
+  omissions: Omissions,
 ): Omit<ChatInput, "kind"> {
-  addTools(fields.tools ?? [], catalog);
-  const { messages, effort } = new InputReader(fields.input ?? [], catalog, dropped);
+  const messages = [...read];
   if (fields.instructions) messages.unshift({ role: "system", content: fields.instructions });
   if (messages.length === 0) throw invalid("input", "expected at least one message");
 
@@ -82,12 +85,12 @@ function conversationOf(
     messages,
     ...catalog.offer(choiceOf(fields.tool_choice, catalog)),
     allowsParallelToolCalls: fields.parallel_tool_calls,
-    responseFormat: formatOf(fields.text?.format),
-    reasoningEffort: effortOf(effort ?? fields.reasoning?.effort, fields, dropped),
+    responseFormat: formatOf(format ?? fields.text?.format),
+    reasoningEffort: effortOf(effort ?? fields.reasoning?.effort, fields, omissions),
   };
 }
 
-function formatOf(format: z.output<typeof formatSchema> | undefined): ResponseFormat | undefined {
+function formatOf(format: Format | undefined): ResponseFormat | undefined {
   if (format?.type === "json_object") return { kind: "json" };
   return format?.type === "json_schema" ? schemaFormat(format) : undefined;
 }
@@ -95,7 +98,7 @@ function formatOf(format: z.output<typeof formatSchema> | undefined): ResponseFo
 /** The settings that a response repeats from its request. A hosted tool may hold a credential. */
 function echoOf(fields: ResponsesFields, body: JsonObject): object {
   const tools = (fields.tools ?? []).flatMap((tool, index) => {
-    if (tool.type === "other") return [];
+    if (tool.type === "other" || tool.type === "web_search") return [];
     if (tool.type !== "function") return [(body.tools as readonly object[])[index]];
     return [{ ...tool, parameters: tool.parameters ?? null, strict: tool.strict ?? null }];
   });

@@ -28,11 +28,19 @@ const STEERING =
 test.each(["vllm", "sglang", "llamacpp", "openai"])(
   "no steering field or header reaches %s",
   async (kind) => {
-    const { gateway, sent } = await setUp(kind, {
-      apiKey: "engine-key",
-      upstreamModel: "up",
-      allowFields: ["top_k"],
-    });
+    const { gateway, sent } = await setUp(
+      kind,
+      {
+        apiKey: "engine-key",
+        upstreamModel: "up",
+        allowFields: ["top_k"],
+      },
+      {
+        policies: {
+          default: { ignoreFields: [...STEERING, "messages.tools", "messages.content.uuid"] },
+        },
+      },
+    );
     const fields = Object.fromEntries(STEERING.map((name) => [name, "steer"]));
     const nested = [
       { role: "user", content: [{ type: "text", text: CUE, uuid: "steer" }], tools: ["steer"] },
@@ -164,13 +172,14 @@ test("tools registered with a prompt are warmed with it, and publicMode: copy ch
   ]);
 });
 
-test("images get an id for each domain on vLLM, and a note stands in where that cannot be done", async () => {
+test("images get an id for each domain on vLLM, and a policy may have a note stand in where that cannot be done", async () => {
   const picture = (url = "data:image/png;base64,AAAA") =>
     say([
       { type: "text", text: CUE },
       { type: "image_url", image_url: { url }, uuid: "mine" },
     ]);
-  const { engine, gateway, sent } = await setUp();
+  const policies = { default: { ignoreFields: ["images", "messages.content.uuid"] } };
+  const { engine, gateway, sent } = await setUp("vllm", {}, { policies });
   engine.script(CUE, (response) => response.end(sse(delta({ content: "a cat" }, "stop"))));
   const ids = [];
   for (const name of ["alice", "alice", "bob"]) {

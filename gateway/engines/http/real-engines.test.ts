@@ -233,7 +233,9 @@ describe.each(Object.keys(ENGINES))("%s", (name) => {
     expect(continued.content[0].text).not.toMatch(/^The/);
 
     const source = { type: "base64", media_type: "image/png", data: "AAAA" };
-    const withImage = messages.create({ ...body, messages: say([{ type: "image", source }]) });
+    const shown = say([{ type: "image", source }]);
+    await expect(messages.create({ ...body, messages: shown })).rejects.toThrow("newest turn");
+    const withImage = messages.create({ ...body, messages: [...shown, opening, ...say("Go on.")] });
     expect((await withImage.asResponse()).headers.get("kvfence-ignored-fields")).toBe("images");
   });
 });

@@ -101,7 +101,12 @@ test("an effort that the template writes first is shared only if it is registere
 
 test("an effort that the template lacks becomes the nearest that it has", async () => {
   const { useOf, lastSent } = await setUp({ template: TEMPLATES.threeEfforts });
-  for (const [asked, sent] of Object.entries({ none: "low", medium: "medium", xhigh: "high" })) {
+  for (const [asked, sent] of Object.entries({
+    none: "low",
+    medium: "medium",
+    xhigh: "high",
+    max: "high",
+  })) {
     await useOf(say("CUE"), { reasoning_effort: asked });
     expect(lastSent().reasoning_effort).toBe(sent);
   }
