@@ -51,6 +51,7 @@ function intersect(user: EffectivePolicy, service: EffectivePolicy): EffectivePo
   return {
     scope: isUsersScopeNarrower ? user.scope : service.scope,
     models: inBoth(user.models, service.models),
+    ignoreFields: inBoth(user.ignoreFields ?? [], service.ignoreFields ?? []),
     maxOutputTokens: smaller(user.maxOutputTokens, service.maxOutputTokens),
     endUsers:
       END_USER_RULES.findLast((rule) => rule === user.endUsers || rule === service.endUsers) ??
