@@ -15,6 +15,7 @@ export interface ChoiceFlags {
   readonly markerTokens: number;
   readonly keptShare: number;
   readonly lanes?: boolean;
+  readonly fleetGpus?: number;
 }
 
 export type ChoiceName =
@@ -33,7 +34,7 @@ export function scopeOf(traffic: Traffic, { scope }: ChoiceFlags): IsolatedScope
 }
 
 /** One shared cache, and then the ways to isolate, simplest first. */
-export function choicesOf(traffic: Traffic, flags: ChoiceFlags): Choice[] {
+export function choicesOf(traffic: Traffic, flags: ChoiceFlags, kv?: Hardware["kv"]): Choice[] {
   const { markerTokens, keptShare } = flags;
   const scope = scopeOf(traffic, flags);
   const withPublic = designNamed(traffic, `${scope}+public`);
@@ -41,8 +42,8 @@ export function choicesOf(traffic: Traffic, flags: ChoiceFlags): Choice[] {
     { name: "shared", design: designNamed(traffic, "shared") },
     { name: "salt", design: designNamed(traffic, `${scope}`) },
     { name: "marker", design: withPublic, markerTokens },
-    { name: "plugin", design: withPublic, keptShare },
   ];
+  if (!kv?.hasChunkedLayers) wanted.push({ name: "plugin", design: withPublic, keptShare });
   if (traffic.tenants().length > 0)
     wanted.push({ name: "dedicated", design: designNamed(traffic, "tenant") });
   if (flags.lanes) {

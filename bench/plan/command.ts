@@ -18,6 +18,8 @@ export interface PlanFlags
     LoadOptions,
     Partial<Description>,
     Partial<LogOptions> {
+  /** The flags that were not given. */
+  readonly defaulted: readonly string[];
   readonly json?: boolean;
   readonly out?: string;
 }
@@ -44,14 +46,17 @@ export async function runPlan(flags: PlanFlags): Promise<void> {
   console.log(flags.json ? json : summaryOf(subject));
 }
 
-async function trafficOf(
+export async function trafficOf(
   flags: PlanFlags,
 ): Promise<{ traffic: Traffic; openings?: readonly Opening[] }> {
   const { trace, sessions, contextTokens, publicTokens } = flags;
   if (trace !== undefined) {
     checkCacheOptions(flags);
     const log = await openLog({ ...flags, trace });
-    return { traffic: loggedTraffic(await LogStudy.of(log, flags), flags), openings: log.openings };
+    const study = await LogStudy.of(log, flags);
+    const readings = [];
+    for (const other of log.otherReadings) readings.push(await LogStudy.of(other, flags));
+    return { traffic: loggedTraffic(study, flags, { readings }), openings: log.openings };
   }
   if (sessions === undefined || contextTokens === undefined || publicTokens === undefined) {
     throw new InputError(

@@ -84,7 +84,7 @@ export function addPlan(program: Command): void {
     .option("--headroom <x>", "the share of each replica kept spare", numberFrom(0, 0.95), 0.3)
     .optionsGroup("Model and hardware:")
     .option("--model-config <source>", "a config.json, its folder or a hub name")
-    .option("--kv-bits <n>", "KV precision", wholeNumber(1, 64), 16)
+    .option("--kv-bits <n>", "KV precision (default: the config's, or 16)", wholeNumber(1, 64))
     .addOption(
       new Option("--kv-bytes-per-token <n>", "in place of --model-config")
         .argParser(wholeNumber(1))
@@ -108,8 +108,17 @@ export function addPlan(program: Command): void {
       numberAbove(0),
     )
     .option("--gpu-price <x>", "for one GPU for an hour, in any currency", numberAbove(0))
+    .option(
+      "--fleet-gpus <n>",
+      "the GPUs that you have, to compare with the answer",
+      wholeNumber(1),
+    )
     .optionsGroup("Output:")
     .option("--json", "print JSON")
     .option("--out <folder>", "also write JSON, CSV and HTML there")
-    .action(async (flags) => (await import("./command.ts")).runPlan(flags));
+    .action(async (flags) => {
+      const isDefault = (name: string): boolean => plan.getOptionValueSource(name) === "default";
+      const { runPlan } = await import("./command.ts");
+      await runPlan({ ...flags, defaulted: Object.keys(flags).filter(isDefault) });
+    });
 }

@@ -14,7 +14,7 @@ const PLACEHOLDER_HOST_GIB_PER_SECOND = 20;
 
 export interface HardwareFlags {
   readonly modelConfig?: string;
-  readonly kvBits: number;
+  readonly kvBits?: number;
   readonly kvBytesPerToken?: number;
   readonly benchResult?: string;
   readonly prefillTps?: number;

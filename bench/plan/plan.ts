@@ -13,7 +13,8 @@ import { basesOf, type Figures, figuresOf } from "./figures.ts";
 import { type Bottleneck, type Fleet, FleetSolver, isCacheSized } from "./fleet.ts";
 import { type Hardware, partOfReplica } from "./hardware.ts";
 import type { Opening } from "./logs/log.ts";
-import { type Sensitivity, sensitivitiesOf } from "./sensitivity.ts";
+import { type OwnedFleet, ownedFleetOf } from "./owned-fleet.ts";
+import { type Range, rangeOf, type Sensitivity, sensitivitiesOf } from "./sensitivity.ts";
 import { type Basis, type CurvePoint, type Traffic, weakest } from "./traffic/traffic.ts";
 
 export interface DesignPlan extends Figures {
@@ -40,6 +41,8 @@ export interface Plan {
   readonly stateBytesPerRequest: number | null;
   readonly blockTokens: number;
   readonly peakRequestsPerSecond: number | null;
+  /** Over the mean rate. */
+  readonly peakFactor: number | null;
   /** What `replicasAtPeak` and the saturation rate take into account. */
   readonly sizedFor: readonly Bottleneck[];
   readonly isCacheUnlimited: boolean;
@@ -52,6 +55,9 @@ export interface Plan {
   readonly recommended: ChoiceName | null;
   readonly choices: readonly ChoicePlan[];
   readonly sensitivities: readonly Sensitivity[];
+  /** The answer's GPUs, over all of those. */
+  readonly gpusRange: Range | null;
+  readonly ownedFleet: OwnedFleet | null;
   readonly designs: readonly DesignPlan[];
   readonly openings: readonly Opening[];
   readonly assumptions: readonly string[];
@@ -66,14 +72,24 @@ export function planOf(
   const { kv, kvOnReplica } = hardware;
   const scope = scopeOf(traffic, flags);
   const designs = designPlansOf(traffic, hardware);
-  const choices = choicesOf(traffic, flags).map((choice) => ({
-    choice,
-    figures: figuresOf(fleetFor(choice, traffic, hardware), traffic, hardware),
+  const priced = pricedChoicesOf(traffic, hardware, flags);
+  const choices = priced.map(({ choice, figures }) => ({
+    name: choice.name,
+    design: choice.design.name,
+    ...figures,
   }));
-  const shared = choices[0]?.choice;
-  const best = cheapest(
-    choices.filter(({ choice }) => choice.design.scope === scope && choice.name !== "lanes"),
-  );
+  const shared = priced[0]?.choice;
+  const best = cheapest(priced, scope);
+  const answer = choices.find(({ name }) => name === (best?.name ?? "shared"));
+  const chooseFor = (reading: Traffic): Choice | undefined =>
+    cheapest(pricedChoicesOf(reading, hardware, { ...flags, scope, lanes: false }), scope);
+  const sensitivities =
+    shared && traffic.peakRequestsPerSecond
+      ? sensitivitiesOf({ chosen: best ?? shared, shared, chooseFor }, traffic, hardware)
+      : [];
+  const range = answer?.gpus
+    ? rangeOf([answer.gpus, ...sensitivities.flatMap(({ gpus }) => gpus)])
+    : undefined;
   const givenTokens = traffic.givenCaches?.capacityTokens ?? Number.POSITIVE_INFINITY;
   return {
     schemaVersion: 1,
@@ -84,20 +100,18 @@ export function planOf(
     stateBytesPerRequest: kvOnReplica?.stateBytesPerRequest ?? null,
     blockTokens: traffic.blockTokens,
     peakRequestsPerSecond: traffic.peakRequestsPerSecond ?? null,
+    peakFactor: traffic.peakFactor ?? null,
     sizedFor: sizedFor(traffic, hardware),
     isCacheUnlimited: !isCacheSized(traffic, hardware) && !Number.isFinite(givenTokens),
     ...paddingOf(traffic, hardware, designs),
     scope: scope ?? null,
     recommended: best?.name ?? null,
-    choices: choices.map(({ choice, figures }) => ({
-      name: choice.name,
-      design: choice.design.name,
-      ...figures,
-    })),
-    sensitivities:
-      shared && traffic.peakRequestsPerSecond
-        ? sensitivitiesOf(best ?? shared, shared, traffic, hardware)
-        : [],
+    choices,
+    sensitivities,
+    gpusRange: range ?? null,
+    ownedFleet: flags.fleetGpus
+      ? ownedFleetOf(flags.fleetGpus, hardware.gpusPerReplica, { answer, range, choices })
+      : null,
     designs,
     openings,
     assumptions: [...traffic.warnings, ...traffic.assumptions, ...hardware.warnings],
@@ -127,9 +141,26 @@ function paddedFleet(solver: FleetSolver, traffic: Traffic, hardware: Hardware):
   return { ...solver.of(replicas), neededReplicas, bottleneck, busySeconds };
 }
 
-function cheapest(choices: readonly { choice: Choice; figures: Figures }[]): Choice | undefined {
+interface Priced {
+  readonly choice: Choice;
+  readonly figures: Figures;
+}
+
+function pricedChoicesOf(traffic: Traffic, hardware: Hardware, flags: ChoiceFlags): Priced[] {
+  return choicesOf(traffic, flags, hardware.kv).map((choice) => ({
+    choice,
+    figures: figuresOf(fleetFor(choice, traffic, hardware), traffic, hardware),
+  }));
+}
+
+function cheapest(
+  choices: readonly Priced[],
+  scope: IsolatedScope | undefined,
+): Choice | undefined {
   const costOf = ({ gpus, replicaHours }: Figures): number => gpus ?? replicaHours;
-  return choices.toSorted((left, right) => costOf(left.figures) - costOf(right.figures))[0]?.choice;
+  return choices
+    .filter(({ choice }) => choice.design.scope === scope && choice.name !== "lanes")
+    .sort((left, right) => costOf(left.figures) - costOf(right.figures))[0]?.choice;
 }
 
 function sizedFor(traffic: Traffic, hardware: Hardware): Bottleneck[] {

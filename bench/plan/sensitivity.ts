@@ -12,24 +12,35 @@ export interface Sensitivity {
   readonly extraGpus: Range;
 }
 
-type Case = readonly [Traffic, Hardware];
+interface Compared {
+  readonly chosen: Choice;
+  readonly shared: Choice;
+  /** Another reading of a log may show an opening, and so a cheaper way to isolate. */
+  chooseFor(reading: Traffic): Choice | undefined;
+}
+
+type Case = readonly [Traffic, Hardware, Choice?];
 
 /** The inputs that change the answer, with the one that changes it most first. */
 export function sensitivitiesOf(
-  chosen: Choice,
-  shared: Choice,
+  { chosen, shared, chooseFor }: Compared,
   traffic: Traffic,
   hardware: Hardware,
 ): Sensitivity[] {
-  const gpusOf = (choice: Choice, one: Case): number =>
-    fleetFor(choice, ...one).replicas * hardware.gpusPerReplica;
-  return [...casesByInput(traffic, hardware)]
+  const gpusOf = (choice: Choice, [demand, replica]: Case): number =>
+    fleetFor(choice, demand, replica).replicas * hardware.gpusPerReplica;
+  const outcomeOf = (one: Case): { gpus: number; extraGpus: number } => {
+    const gpus = gpusOf(one[2] ?? chosen, one);
+    return { gpus, extraGpus: gpus - gpusOf(shared, one) };
+  };
+  const planned = outcomeOf([traffic, hardware]);
+  return [...casesByInput(traffic, hardware, chooseFor)]
     .map(([input, ends]) => {
-      const cases: Case[] = [[traffic, hardware], ...ends];
+      const outcomes = [planned, ...ends.map(outcomeOf)];
       return {
         input,
-        gpus: rangeOf(cases.map((one) => gpusOf(chosen, one))),
-        extraGpus: rangeOf(cases.map((one) => gpusOf(chosen, one) - gpusOf(shared, one))),
+        gpus: rangeOf(outcomes.map(({ gpus }) => gpus)),
+        extraGpus: rangeOf(outcomes.map(({ extraGpus }) => extraGpus)),
       };
     })
     .filter(({ gpus, extraGpus }) => widthOf(gpus) + widthOf(extraGpus) > 0)
@@ -44,12 +55,16 @@ function widthOf([low, high]: Range): number {
   return high - low;
 }
 
-function casesByInput(traffic: Traffic, hardware: Hardware): Map<string, Case[]> {
+function casesByInput(
+  traffic: Traffic,
+  hardware: Hardware,
+  chooseFor: Compared["chooseFor"],
+): Map<string, Case[]> {
   const cases = new Map<string, Case[]>();
-  for (const { input, ends } of traffic.ranges()) {
+  for (const { input, ends, areReadings } of traffic.ranges()) {
     cases.set(
       input,
-      ends.map((end) => [end, hardware]),
+      ends.map((end) => [end, hardware, areReadings ? chooseFor(end) : undefined]),
     );
   }
   const rates = [

@@ -7,6 +7,8 @@ import { decoderFor } from "./text-decoder.ts";
 import { isGzip, unreadable } from "./text-file.ts";
 
 const MAX_LINE_CHARACTERS = 16 * 1024 * 1024;
+/** A small gzip file can hold gigabytes of it. */
+const MAX_BLANK_CHARACTERS = 1024 * 1024;
 
 export interface Line {
   readonly text: string;
@@ -20,9 +22,12 @@ export async function* linesOf(
 ): AsyncGenerator<Line> {
   let number = 0;
   let rest = "";
+  let endsInReturn = false;
   for await (const text of textOf(path, onProgress)) {
-    // A final carriage return waits, since a line feed may follow it.
-    const lines = (rest + text).split(/\r\n|\r(?!$)|\n/);
+    // Only new text is searched, or a long line would be searched again for each piece of it.
+    const lines = text.slice(endsInReturn && text.startsWith("\n") ? 1 : 0).split(/\r\n?|\n/);
+    if (text !== "") endsInReturn = text.endsWith("\r");
+    lines[0] = rest + lines[0];
     rest = lines.pop() ?? "";
     for (const line of lines) {
       number++;
@@ -46,9 +51,14 @@ export async function* textOf(
     const file = createReadStream(path);
     const bytes: Readable = isCompressed ? pipeline(file, createGunzip(), () => {}) : file;
     let decoder: ReturnType<typeof decoderFor> | undefined;
+    let blankCharacters = 0;
     for await (const chunk of bytes) {
       decoder ??= decoderFor(chunk);
-      yield decoder.decode(chunk, { stream: true });
+      const text = decoder.decode(chunk, { stream: true });
+      blankCharacters = /\S/.test(text) ? 0 : blankCharacters + text.length;
+      if (blankCharacters > MAX_BLANK_CHARACTERS)
+        throw new Error("over a million characters in a row are nothing but white space");
+      yield text;
       onProgress?.(file.bytesRead, facts.size);
     }
   } catch (error) {

@@ -1,6 +1,7 @@
-import { formatNumber, plural } from "../../../proto/report/numbers.ts";
+import { formatNumber, formatPercent, plural } from "../../../proto/report/numbers.ts";
 import type { LogOptions } from "./flags.ts";
 import { kvfence } from "./formats/kvfence.ts";
+import type { Guess } from "./length-evidence.ts";
 import { standInFor } from "./requests.ts";
 import { USUAL_CHARACTERS_PER_TOKEN } from "./segments/token-rates.ts";
 import type { Survey } from "./survey.ts";
@@ -8,12 +9,17 @@ import type { Survey } from "./survey.ts";
 type Sentence = string | false | undefined;
 
 /** What the plan's reader must know about how the log was understood. */
-export function assumptionsOf(survey: Survey, options: LogOptions, openingCount: number): string[] {
+export function assumptionsOf(
+  survey: Survey,
+  options: LogOptions,
+  openingCount: number,
+  guess: Guess,
+): string[] {
   const { leftOut, timeScale } = survey;
   const sentences = [
     timeScale.assumption,
     ...[...leftOut].map(([reason, count]) => `Left out: ${plural(count, "request")} ${reason}.`),
-    ...aboutLengths(survey, options),
+    ...aboutLengths(survey, options, guess),
     ...aboutText(survey, openingCount),
     ...aboutHashes(survey, options),
     ...aboutIdentities(survey),
@@ -21,15 +27,24 @@ export function assumptionsOf(survey: Survey, options: LogOptions, openingCount:
   return sentences.filter((sentence) => typeof sentence === "string");
 }
 
-function aboutLengths(survey: Survey, { assumePublicTokens }: LogOptions): Sentence[] {
-  const { lengthsAlone, session } = survey.counts;
+function aboutLengths(
+  survey: Survey,
+  { assumePublicTokens }: LogOptions,
+  guess: Guess,
+): Sentence[] {
+  const { lengthsAlone, session, requests } = survey.counts;
+  const { elsewhere } = guess.repeatShare;
   if (lengthsAlone === 0) return [];
   return [
     assumePublicTokens !== undefined &&
       `Only lengths are known for ${plural(lengthsAlone, "request")}. Each is assumed to open with the same ${plural(assumePublicTokens, "public token")}, if it is that long.`,
-    session > 0
-      ? "A prompt of unknown text is assumed to repeat the last of its session if it is longer, and that one's reply if it fits."
-      : "The log has no sessions, so no prompt of unknown text is assumed to repeat an earlier turn.",
+    session > 0 &&
+      "A prompt of unknown text is assumed to repeat the last of its session if it is longer, and that one's reply if it fits.",
+    session < requests &&
+      (elsewhere > 0
+        ? `Where no session is named, users' prompts grow as conversations do. Of those that could repeat an earlier turn, ${formatPercent(elsewhere)} are assumed to.`
+        : "Where no session is named, no prompt of unknown text is assumed to repeat an earlier turn."),
+    "Lengths cannot show text that changes near the start of every prompt, such as the time. That would need the fleet of the design none.",
     assumePublicTokens !== undefined &&
       standInFor(survey) === "prompt" &&
       "Assumed for the user designs: each request of unknown text is a different user's.",
@@ -60,8 +75,13 @@ function aboutText(survey: Survey, openingCount: number): Sentence[] {
 }
 
 function aboutHashes(survey: Survey, { assumePublicBlocks }: LogOptions): Sentence[] {
-  const { hashIds, tenant } = survey.counts;
+  const { hashIds, tenant, opening } = survey.counts;
   if (hashIds === 0) return [];
+  if (opening > 0 && assumePublicBlocks === undefined) {
+    return [
+      "Where ids are local to a session, tools and system prompts of equal length are assumed to be the same text. The +public designs register those that several sessions send.",
+    ];
+  }
   const needsStandIn = standInFor(survey) === "prompt";
   if (assumePublicBlocks === undefined) {
     return [
@@ -70,11 +90,11 @@ function aboutHashes(survey: Survey, { assumePublicBlocks }: LogOptions): Senten
         : "The trace does not say which text is public, so it gives no +public design. See --assume-public-blocks.",
     ];
   }
-  const opening = `each prompt's first ${plural(assumePublicBlocks, "block")} is public`;
+  const words = `each prompt's first ${plural(assumePublicBlocks, "block")} is public`;
   return [
     needsStandIn
-      ? `Assumed for the user designs: ${opening}, and each distinct next block is one user.`
-      : `Assumed for the +public designs: ${opening}.`,
+      ? `Assumed for the user designs: ${words}, and each distinct next block is one user.`
+      : `Assumed for the +public designs: ${words}.`,
   ];
 }
 

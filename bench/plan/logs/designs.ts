@@ -8,10 +8,13 @@ import type { Survey } from "./survey.ts";
 export function designsOf(
   { format, counts }: Survey,
   options: LogOptions,
+  guessesOpenings = false,
 ): Pick<Log, "designs" | "assumedDesigns"> {
   const isOwnTrace = format === kvfence;
   const hasPublicText =
-    counts.text > 0 || (options.assumePublicBlocks ?? options.assumePublicTokens) !== undefined;
+    guessesOpenings ||
+    counts.text + counts.opening > 0 ||
+    (options.assumePublicBlocks ?? options.assumePublicTokens) !== undefined;
   const hasIdentities = counts.tenant + counts.user + counts.session > 0;
 
   const isShown = ({ scope, hasPublicPartition, isPadded }: Design): boolean => {
@@ -26,6 +29,7 @@ export function designsOf(
     if (scope === "request") return false;
     if (counts.lengthsAlone > 0 || counts.promptTokens < counts.requests) return true;
     if (hasPublicPartition && !isOwnTrace) return true;
+    if (counts.opening > 0 && scope === "shared") return true;
     const lacksUsers = counts.user < counts.requests;
     if (scope === "session")
       return counts.session < counts.requests || (lacksUsers && (isOwnTrace || counts.user > 0));

@@ -25,8 +25,8 @@ export class EntryReader {
   }
 
   /** The row's entry, or why it is left out. */
-  read(row: Row): Entry | string {
-    const rest = this.#readRest?.(row) ?? {};
+  read(row: Row, known: Partial<Entry> = {}): Entry | string {
+    const rest = this.#readRest?.(row) ?? known;
     if (typeof rest === "string") return rest;
     const name = (role: "model" | "tenant" | "user" | "session"): string | undefined =>
       (this.#mapped[role] ? undefined : rest[role]) ?? row.firstName(this.columns[role]);

@@ -9,6 +9,8 @@ export interface Part extends Omit<TracePart, "kind"> {
 export interface Content {
   /** One for each block of tokens, or for each chunk. */
   readonly hashIds?: readonly number[];
+  /** How many of those are known to be tools and a system prompt. */
+  readonly openingBlocks?: number;
   readonly chunkTokens?: readonly number[];
   readonly parts?: readonly Part[];
 }
@@ -16,6 +18,8 @@ export interface Content {
 /** One request as its row gives it, whatever the format. */
 export interface Entry extends Content {
   readonly line: number;
+  /** Its place among a folder's files. */
+  readonly fileIndex?: number;
   readonly model?: string;
   readonly tenant?: string;
   readonly user?: string;

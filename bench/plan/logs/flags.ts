@@ -40,13 +40,16 @@ export const LOG_OPTION_NAMES: readonly (keyof LogOptions)[] = [
 
 export function addLogOptions(command: Command): void {
   command
-    .option("--trace <file>", "a log or a trace, in JSON Lines, JSON or CSV; may be gzipped")
+    .option(
+      "--trace <path>",
+      "a log in JSON Lines, JSON or CSV, or a folder of them; may be gzipped",
+    )
     .option("--columns <role=column,...>", `where it keeps: ${ROLES.join(", ")}`, parseColumns)
     .addOption(new Option("--time-unit <unit>", "of times that are numbers").choices(TIME_UNITS))
     .option("--model <name>", "for a log of several models")
     .option(
       "--block-tokens <n>",
-      "(default: 512 for Mooncake, 1 for RAGPulse, otherwise 16)",
+      "(default: 512 for Mooncake, 64 for Claude Code, 1 for RAGPulse, otherwise 16)",
       wholeNumber(1),
     )
     .option(

@@ -29,6 +29,8 @@ export interface LoggedRequest {
 export interface Opening {
   /** Where its first request is in the log, so that the operator can look it up. */
   readonly line: number;
+  /** For a folder. */
+  readonly file?: string;
   readonly tokens: number;
   readonly requests: number;
   readonly users: number;
@@ -60,6 +62,8 @@ export interface Log {
   /** Doubts that could change the whole plan. */
   readonly warnings: readonly string[];
   readonly hidesSharing: boolean;
+  /** The same requests sharing as little and as much as they might, where the log does not say. */
+  readonly otherReadings: readonly Log[];
   /** Gives each request to `visit` in time order, and shows progress under `activity`. */
   read(activity: string, visit: (request: LoggedRequest) => void): Promise<void>;
 }

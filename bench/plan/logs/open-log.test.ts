@@ -1,9 +1,12 @@
+import { mkdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { gzipSync } from "node:zlib";
 import { Command } from "commander";
 import { expect, test } from "vitest";
+import { scratchFolder } from "../../../testing/scratch.ts";
 import { addLogOptions, LOG_OPTION_NAMES } from "./flags.ts";
 import { Spool } from "./spool.ts";
-import { csv, hitTokensOf, jsonLines, logOf } from "./testing/sample-logs.ts";
+import { csv, hitTokensOf, jsonLines, logAt, logOf } from "./testing/sample-logs.ts";
 
 const columns = { time: "at", input: "in", output: "out" };
 const timed = (...times) => csv(times.map((at) => ({ at, in: 10, out: 1 })));
@@ -68,6 +71,33 @@ test.each([
 
 test("a long trace's milliseconds are not taken for a Unix time", async () => {
   expect((await logOf(mooncake(2e9, 0))).durationSeconds).toBe(2e6);
+});
+
+test("a folder's logs are one log, however deep, rotated or gzipped", async () => {
+  const folder = scratchFolder({
+    "log.jsonl": mooncake(90_000),
+    "log.jsonl.1": mooncake(0),
+    "empty.jsonl": "",
+    "README.md": "Logs",
+    LICENSE: "Free",
+  });
+  mkdirSync(join(folder, "older"));
+  writeFileSync(join(folder, "older", "log.gz"), gzipSync(mooncake(30_000)));
+  expect((await logAt(folder)).requests.map(({ atMs }) => atMs)).toEqual([0, 30_000, 90_000]);
+});
+
+test.each([
+  [/b: this is not a known format/, { a: mooncake(0), b: "Notes" }],
+  [/b:1: .* beside a Mooncake trace/, { a: mooncake(0), b: '{"usage": {"prompt_tokens": 1}}' }],
+  [/a: its .gz is beside it/, { a: mooncake(0), "a.gz": gzipSync(mooncake(0)) }],
+  [/has no requests/, {}],
+])("a folder is refused with %s", async (message, files) => {
+  await expect(logAt(scratchFolder(files))).rejects.toThrow(message);
+});
+
+test("a line ending that two reads cut in half is one ending", async () => {
+  const first = mooncake(0).padEnd(64 * 1024 - 1);
+  await expect(logOf(`${first}\r\n{`)).rejects.toThrow("trace:2: not valid JSON");
 });
 
 const SECRET = "marmalade";

@@ -1,3 +1,4 @@
+import { relative } from "node:path";
 import { InputError } from "../../../proto/input/input-error.ts";
 import { BLOCK_TOKENS } from "../../../proto/worker/settings.ts";
 import { progressOf } from "../../report/output.ts";
@@ -5,66 +6,79 @@ import { assumptionsOf } from "./assumptions.ts";
 import { designsOf } from "./designs.ts";
 import type { LogOptions } from "./flags.ts";
 import { kvfence } from "./formats/kvfence.ts";
-import type { Log, Opening } from "./log.ts";
+import { type Guess, LengthEvidence } from "./length-evidence.ts";
+import type { Log } from "./log.ts";
 import { OpeningFinder, withRegistered } from "./openings.ts";
-import { requestsOf, type SurveyedRequest } from "./requests.ts";
+import { entriesOf, requestsOf, type SurveyedRequest } from "./requests.ts";
 import { type Survey, surveyLog } from "./survey.ts";
 import { LogTotals } from "./totals.ts";
 import { hidesSharing, warningsOf } from "./warnings.ts";
 
 export type { LogOptions };
 
-type ReadAll = (activity: string, visit: (request: SurveyedRequest) => void) => void;
-
-interface Overview {
-  readonly summary: ReturnType<LogTotals["summary"]>;
-  readonly openings: ReadonlyMap<number, Opening>;
-  readonly caveat: string | undefined;
-}
+const NO_CLOCK = {
+  peakRequestsPerSecond: undefined,
+  peakWarning:
+    "The traces do not say when each session began, so they show no peak, and sessions compete for the cache only at a rate that you give. Give --requests-per-second and --peak-factor.",
+};
 
 /** Reads the file once. Later reads come from a sorted copy that holds no text. */
 export async function openLog(options: LogOptions): Promise<Log> {
   const survey = await surveyLog(options);
   checkAssumptionFlags(survey, options);
-  const { format, counts } = survey;
+  const { least, likely, most } = evidenceOf(survey).guesses(options.assumePublicTokens);
+  const others = survey.counts.lengthsAlone > 0 ? [least, most] : [];
+  const otherReadings = others.map((guess) => readingOf(survey, options, guess));
+  return { ...readingOf(survey, options, likely), otherReadings };
+}
+
+function evidenceOf(survey: Survey): LengthEvidence {
+  const evidence = new LengthEvidence();
+  if (survey.counts.lengthsAlone === 0) return evidence;
+  for (const [, entry] of entriesOf(survey)) {
+    if (!entry.hashIds && !entry.parts) evidence.add(entry);
+  }
+  return evidence;
+}
+
+function readingOf(survey: Survey, options: LogOptions, guess: Guess): Log {
+  const { format, counts, files } = survey;
   const hashedBlockTokens = counts.hashIds > 0 ? format.blockTokens : undefined;
   const blockTokens = options.blockTokens ?? hashedBlockTokens ?? BLOCK_TOKENS;
 
-  const readAll: ReadAll = (activity, visit) => {
+  const readAll = (activity: string, visit: (request: SurveyedRequest) => void): void => {
     const showProgress = progressOf(activity);
     let doneCount = 0;
-    for (const request of requestsOf(survey, options, blockTokens)) {
+    for (const request of requestsOf(survey, options, blockTokens, guess)) {
       visit(request);
       showProgress(++doneCount, counts.requests);
     }
   };
-  const { summary, openings, caveat } = overviewOf(readAll, blockTokens);
+  const totals = new LogTotals();
+  const finder = new OpeningFinder(files.map((file) => relative(options.trace, file)));
+  readAll("Putting it in time order", (request) => {
+    totals.add(request);
+    finder.add(request);
+  });
+  const openings = finder.best(blockTokens);
 
   return {
     title: format.title,
-    ...summary,
+    ...totals.summary(),
+    ...(format.hasNoClock && NO_CLOCK),
     blockTokens,
-    ...designsOf(survey, options),
+    ...designsOf(survey, options, guess.isOpeningPerTenant),
     openings: [...openings.values()],
     warnings: warningsOf(survey, options),
     hidesSharing: hidesSharing(survey, options),
-    assumptions: assumptionsOf(survey, options, openings.size).concat(caveat ?? []),
+    assumptions: assumptionsOf(survey, options, openings.size, guess).concat(finder.caveat ?? []),
+    otherReadings: [],
     async read(activity, visit) {
       // A kvfence trace shows what really was registered.
       if (format === kvfence) readAll(activity, visit);
       else readAll(activity, (request) => visit(withRegistered(request, openings)));
     },
   };
-}
-
-function overviewOf(readAll: ReadAll, blockTokens: number): Overview {
-  const totals = new LogTotals();
-  const finder = new OpeningFinder();
-  readAll("Putting it in time order", (request) => {
-    totals.add(request);
-    finder.add(request);
-  });
-  return { summary: totals.summary(), openings: finder.best(blockTokens), caveat: finder.caveat };
 }
 
 function checkAssumptionFlags({ format, counts }: Survey, options: LogOptions): void {

@@ -3,7 +3,6 @@ import { plural } from "../../../proto/report/numbers.ts";
 import type { Opening } from "./log.ts";
 import type { SurveyedRequest } from "./requests.ts";
 
-const MAX_OPENINGS = 10;
 /** At this many, the rarest are forgotten. */
 const MAX_PREFIXES = 100_000;
 /** A user who comes back after this many others, or this many other texts, is counted again. */
@@ -14,7 +13,15 @@ interface Prefix {
   readonly id: number;
   readonly parent: Prefix | undefined;
   readonly line: number;
+  readonly fileIndex: number;
   readonly tokens: number;
+  requests: number;
+  users: number;
+}
+
+/** A registered prefix, and those whose requests match no longer one. */
+interface Registered {
+  readonly prefix: Prefix;
   requests: number;
   users: number;
 }
@@ -23,6 +30,12 @@ interface Prefix {
 export class OpeningFinder {
   readonly #prefixes = new Map<number, Prefix>();
   readonly #textsOfUser = new LRUCache<string, Prefix[]>({ max: MAX_USERS });
+  readonly #fileNames: readonly string[];
+
+  /** A log that is one file has an empty name. */
+  constructor(fileNames: readonly string[]) {
+    this.#fileNames = fileNames;
+  }
 
   /** Why the counts may be too high, if they may. */
   get caveat(): string | undefined {
@@ -30,13 +43,21 @@ export class OpeningFinder {
     return `Only the latest ${plural(MAX_USERS, "user")} are remembered, so an opening's users and saving may be overstated.`;
   }
 
-  add({ ids, tokens, systemSegments, line, identity }: SurveyedRequest): void {
+  add({ ids, tokens, systemSegments, line, fileIndex = 0, identity }: SurveyedRequest): void {
     if (this.#prefixes.size >= MAX_PREFIXES) this.#forgetRarest();
     let text: Prefix | undefined;
     for (const [index, id] of ids.slice(0, systemSegments).entries()) {
       const length = (text?.tokens ?? 0) + (tokens[index] ?? 0);
       const parent = text;
-      text = this.#prefixes.get(id) ?? { id, parent, line, tokens: length, requests: 0, users: 0 };
+      text = this.#prefixes.get(id) ?? {
+        id,
+        parent,
+        line,
+        fileIndex,
+        tokens: length,
+        requests: 0,
+        users: 0,
+      };
       if (text.requests++ === 0) this.#prefixes.set(id, text);
     }
     if (text === undefined) return;
@@ -51,31 +72,45 @@ export class OpeningFinder {
     if (user) this.#textsOfUser.set(user, [text, ...earlier].slice(0, MAX_TEXTS_PER_USER));
   }
 
-  /** By the id of each one's last segment, best first. None begins another, so savings add up. */
+  /** Those that pay, best first, by the id of the last segment. A request gets its longest. */
   best(blockTokens: number): Map<number, Opening> {
-    const savingOf = ({ tokens, users }: Prefix): number =>
-      (users - 1) * (tokens - (tokens % blockTokens));
-    const candidates = [...this.#prefixes.values()]
-      .filter((prefix) => prefix.parent !== undefined && savingOf(prefix) > 0)
-      .sort((a, b) => savingOf(b) - savingOf(a) || b.tokens - a.tokens);
+    const cachedOf = ({ tokens }: Prefix): number => tokens - (tokens % blockTokens);
+    const paying = this.#registered(cachedOf).flatMap(({ prefix, requests, users: leftUsers }) => {
+      // A user who sends several of its longer texts was taken away once for each.
+      const users = Math.max(leftUsers, Math.floor((prefix.users * requests) / prefix.requests));
+      const savedTokens = (users - 1) * cachedOf(prefix);
+      const { id, line, fileIndex, tokens } = prefix;
+      const file = this.#fileNames[fileIndex];
+      const opening = { line, ...(file && { file }), tokens, requests, users, savedTokens };
+      return savedTokens > 0 ? [[id, opening] as const] : [];
+    });
+    return new Map(paying.sort(([, left], [, right]) => right.savedTokens - left.savedTokens));
+  }
 
-    const openings = new Map<number, Opening>();
-    const covered = new Set<Prefix>();
-    const rejected = new Set<Prefix>();
-    for (const prefix of candidates) {
-      if (openings.size === MAX_OPENINGS) break;
-      if (covered.has(prefix)) continue;
-      let above = prefix.parent;
-      while (above && !openings.has(above.id) && !rejected.has(above)) above = above.parent;
-      if (above) {
-        rejected.add(prefix);
+  /** A longer text is cached apart, so it must save its users more than a second copy costs. */
+  #registered(cachedOf: (prefix: Prefix) => number): Registered[] {
+    const prefixes = [...this.#prefixes.values()];
+    const unforked = new Set(
+      prefixes.filter((one) => one.requests === one.parent?.requests).map(({ parent }) => parent),
+    );
+    const registered: Registered[] = [];
+    const nearest = new Map<Prefix | undefined, Registered | undefined>();
+    // A prefix was added after its parent.
+    for (const prefix of prefixes) {
+      const { parent, requests, users } = prefix;
+      const above = nearest.get(parent);
+      nearest.set(prefix, above);
+      const gainedTokens = users * (cachedOf(prefix) - (above ? cachedOf(above.prefix) : 0));
+      if (parent === undefined || unforked.has(prefix) || gainedTokens <= cachedOf(prefix))
         continue;
-      }
-      addWithParents(covered, prefix);
-      const { line, tokens, requests, users } = prefix;
-      openings.set(prefix.id, { line, tokens, requests, users, savedTokens: savingOf(prefix) });
+      const own = { prefix, requests, users };
+      registered.push(own);
+      nearest.set(prefix, own);
+      if (above === undefined) continue;
+      above.requests -= requests;
+      above.users -= users;
     }
-    return openings;
+    return registered;
   }
 
   /** A prefix has no more requests than its parent, so no survivor loses its parent. */
@@ -103,7 +138,7 @@ export function withRegistered(
   request: SurveyedRequest,
   openings: ReadonlyMap<number, Opening>,
 ): SurveyedRequest {
-  const last = request.ids.slice(0, request.systemSegments).findIndex((id) => openings.has(id));
+  const last = request.ids.slice(0, request.systemSegments).findLastIndex((id) => openings.has(id));
   if (last < 0) return request;
   return { ...request, publicSegments: last + 1, partition: String(request.ids[last]) };
 }

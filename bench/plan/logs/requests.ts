@@ -2,6 +2,7 @@ import { LRUCache } from "lru-cache";
 import type { Entry } from "./entry.ts";
 import type { LogOptions } from "./flags.ts";
 import { kvfence } from "./formats/kvfence.ts";
+import type { Guess } from "./length-evidence.ts";
 import type { LoggedRequest } from "./log.ts";
 import { fromHashes } from "./segments/from-hashes.ts";
 import { AssumedPrompts } from "./segments/from-lengths.ts";
@@ -14,6 +15,7 @@ const MAX_LINKED_TURNS = 500_000;
 
 export interface SurveyedRequest extends LoggedRequest {
   readonly line: number;
+  readonly fileIndex?: number;
   readonly systemSegments: number;
 }
 
@@ -23,13 +25,23 @@ export function standInFor({ format, counts }: Survey): "session" | "prompt" | u
   return counts.session > 0 ? "session" : "prompt";
 }
 
+/** The log's entries in time order, without session ids that name no session. */
+export function* entriesOf({ spool, throwawayIds, timeScale }: Survey): Generator<[number, Entry]> {
+  for (const [time, entry] of spool.inTimeOrder()) {
+    const isThrowaway =
+      entry.session !== undefined && throwawayIds?.isRepeated(entry.session) === false;
+    yield [time * timeScale.msPerUnit, isThrowaway ? { ...entry, session: undefined } : entry];
+  }
+}
+
 /** The log's requests in time order. Every call gives the same ones. */
 export function* requestsOf(
   survey: Survey,
   options: LogOptions,
   blockTokens: number,
+  guess: Guess,
 ): Generator<SurveyedRequest> {
-  const assumedPrompts = new AssumedPrompts(options.assumePublicTokens ?? 0);
+  const assumedPrompts = new AssumedPrompts(guess);
   // With `max`, all of the room would be allocated for logs that need none.
   const sessionOfTurn = new LRUCache<string, string>({
     maxSize: MAX_LINKED_TURNS,
@@ -43,16 +55,15 @@ export function* requestsOf(
     sessionOfTurn.set(turn.id, first);
     return first;
   };
-  const segmentsOf = (entry: Entry, session: string | undefined): Segments => {
+  const segmentsOf = (entry: Entry, session: string | undefined, atMs: number): Segments => {
     if (entry.hashIds) return fromHashes(entry, blockTokens, options.assumePublicBlocks);
     if (entry.parts) return fromText(entry.parts, survey.rates);
-    const key = session && JSON.stringify([entry.tenant, entry.user, session]);
-    return assumedPrompts.next(entry.promptTokens ?? 0, entry.outputTokens ?? 0, key);
+    return assumedPrompts.next(entry, session, atMs);
   };
 
-  for (const [time, entry] of survey.spool.inTimeOrder()) {
+  for (const [atMs, entry] of entriesOf(survey)) {
     const session = sessionOf(entry);
-    const segments = segmentsOf(entry, session);
+    const segments = segmentsOf(entry, session, atMs);
     const { ids, tokens, promptSegments } = segments;
     const user = standIn === undefined ? entry.user : (session ?? segments.standInUser);
     // A kvfence trace names its own partitions.
@@ -60,7 +71,8 @@ export function* requestsOf(
     const publicSegments = partition === undefined ? 0 : segments.publicSegments;
     yield {
       line: entry.line,
-      atMs: time * survey.timeScale.msPerUnit,
+      fileIndex: entry.fileIndex,
+      atMs,
       identity: { tenant: entry.tenant ?? "", user, session, role: entry.split },
       namedSession: entry.namedSession,
       conversation: entry.hashIds && session !== undefined ? session : segments.conversation,

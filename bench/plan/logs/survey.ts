@@ -1,16 +1,14 @@
 import { InputError } from "../../../proto/input/input-error.ts";
 import { printable } from "../../../proto/report/printable.ts";
-import { progressOf } from "../../report/output.ts";
-import { rowsOf } from "../../rows/rows.ts";
-import { EntryReader } from "./entries.ts";
 import type { Entry } from "./entry.ts";
+import { logFilesAt } from "./files.ts";
 import type { LogOptions } from "./flags.ts";
-import { hasFailed } from "./formats/api-requests.ts";
 import type { Format } from "./formats/format.ts";
-import { formatOf, unknownFormat } from "./formats/known-formats.ts";
 import { kvfence } from "./formats/kvfence.ts";
 import { mooncake } from "./formats/mooncake.ts";
+import { readFiles } from "./read-files.ts";
 import { TokenRateFit, type TokenRates } from "./segments/token-rates.ts";
+import { SessionIds } from "./session-ids.ts";
 import { Spool } from "./spool.ts";
 import { TimeColumn, type TimeScale } from "./times.ts";
 
@@ -25,6 +23,7 @@ class Counts {
   session = 0;
   partition = 0;
   hashIds = 0;
+  opening = 0;
   text = 0;
   shortenedText = 0;
   lengthsAlone = 0;
@@ -40,6 +39,7 @@ class Counts {
     if (entry.hashIds) this.hashIds++;
     else if (entry.parts) this.text++;
     else this.lengthsAlone++;
+    if (entry.openingBlocks) this.opening++;
     if (entry.isShortened) this.shortenedText++;
     if (entry.promptTokens !== undefined) this.promptTokens++;
     if (entry.outputTokens !== undefined) this.outputTokens++;
@@ -49,7 +49,10 @@ class Counts {
 /** What the one pass over the file finds. */
 export interface Survey {
   readonly format: Format;
+  readonly files: readonly string[];
   readonly spool: Spool;
+  /** Present if nearly every request has a session id to itself. Only repeated ones then count. */
+  readonly throwawayIds?: SessionIds;
   readonly counts: Readonly<Counts>;
   /** How many rows were left out, for each reason. */
   readonly leftOut: ReadonlyMap<string, number>;
@@ -63,59 +66,53 @@ export interface Survey {
 
 /** Checks every row, so that a bad one is found before the long work. */
 export async function surveyLog(options: LogOptions): Promise<Survey> {
-  const rows = await rowsOf(
-    options.trace,
-    (header) => formatOf(header, options) !== undefined,
-    progressOf("Reading the log"),
-  );
-  if (rows === undefined) throw unknownFormat(options);
-
+  const files = logFilesAt(options.trace);
   const found = { spool: new Spool(), counts: new Counts(), leftOut: new Map<string, number>() };
-  const leaveOut = (reason: string): void => {
-    found.leftOut.set(reason, (found.leftOut.get(reason) ?? 0) + 1);
-  };
+  const sessionIds = new SessionIds();
   const times = new TimeColumn();
   const fit = new TokenRateFit();
   const models = new Set<string>();
   const firstTwoUsers = new Set<string>();
   let unseenColumns = Object.values(options.columns ?? {});
-  let reader: EntryReader | undefined;
-  for await (const row of rows) {
-    if (reader === undefined) {
-      const format = formatOf(row, options);
-      // A failure may have too few fields to show the format.
-      if (format === undefined && hasFailed(row)) {
-        leaveOut("that failed");
-        continue;
-      }
-      if (format === undefined) throw unknownFormat(options);
-      reader = await EntryReader.open(format, options, row);
-    }
-    unseenColumns = unseenColumns.filter((column) => !row.has(column));
-    const entry = reader.read(row);
+  let format: Format | undefined;
+  for await (const { row, entry, reader } of readFiles(files, options)) {
+    format ??= reader?.format;
+    if (reader) unseenColumns = unseenColumns.filter((column) => !row.has(column));
     if (typeof entry === "string") {
-      leaveOut(entry);
+      found.leftOut.set(entry, (found.leftOut.get(entry) ?? 0) + 1);
       continue;
     }
     if (entry.model !== undefined && models.size < MAX_LISTED_MODELS) models.add(entry.model);
     if (options.model !== undefined && entry.model !== options.model) continue;
-    if (options.model === undefined && reader.format === kvfence && models.size > 1)
+    if (options.model === undefined && format === kvfence && models.size > 1)
       row.fail("the trace has several models; choose one with --model");
-    found.spool.add(times.read(row, reader.columns.time), entry);
+    found.spool.add(times.read(row, reader?.columns.time), entry);
     found.counts.add(entry);
+    if (entry.session !== undefined && !entry.hashIds) sessionIds.add(entry.session);
     if (firstTwoUsers.size < 2) firstTwoUsers.add(JSON.stringify([entry.tenant, entry.user]));
     if (entry.parts && entry.promptTokens) fit.add(entry.parts, entry.promptTokens);
   }
 
   const modelNames = [...models].map((name) => printable(name.slice(0, MAX_MODEL_CHARACTERS)));
-  if (reader !== undefined && unseenColumns.length > 0)
+  if (format !== undefined && unseenColumns.length > 0)
     throw new InputError(`${options.trace}: --columns names ${unseenColumns[0]}, which no row has`);
-  if (reader === undefined || found.counts.requests === 0)
+  if (format === undefined || found.counts.requests === 0)
     throw new InputError(noRequests(options, modelNames, found.leftOut));
-  const { format } = reader;
+  // The gateway's own trace has the ids that it isolated by.
+  const throwawayIds = format !== kvfence && sessionIds.areThrowaway ? sessionIds : undefined;
+  if (throwawayIds) found.counts.session = throwawayIds.sharingCount;
   const timeScale = times.scale(options, format.timeUnit, format === mooncake);
   const hasOneUser = found.counts.user > 1 && firstTwoUsers.size === 1;
-  return { ...found, format, models: modelNames, hasOneUser, timeScale, rates: fit.rates() };
+  return {
+    ...found,
+    format,
+    files,
+    throwawayIds,
+    models: modelNames,
+    hasOneUser,
+    timeScale,
+    rates: fit.rates(),
+  };
 }
 
 function noRequests(

@@ -1,6 +1,6 @@
 import { formatNumber } from "../../../proto/report/numbers.ts";
-import { BusiestMinute, MINUTE_MS } from "./busiest-minute.ts";
 import type { Log, LoggedRequest } from "./log.ts";
+import { MINUTE_MS, Peaks } from "./peaks.ts";
 
 type Summary = Pick<
   Log,
@@ -20,7 +20,7 @@ export class LogTotals {
   #durationMs = 0;
   /** The least time between two requests that did not come at once. */
   #stepMs = Number.POSITIVE_INFINITY;
-  readonly #busiestMinute = new BusiestMinute();
+  readonly #peaks = new Peaks();
 
   add({ atMs, ids, promptTokens, outputTokens }: LoggedRequest): void {
     this.#sums.requestCount++;
@@ -32,12 +32,12 @@ export class LogTotals {
     if (sinceFirstMs > this.#durationMs)
       this.#stepMs = Math.min(this.#stepMs, sinceFirstMs - this.#durationMs);
     this.#durationMs = sinceFirstMs;
-    this.#busiestMinute.add(atMs);
+    this.#peaks.add(atMs);
   }
 
   summary(): Summary {
     const meanPerMs = this.#sums.requestCount / this.#durationMs;
-    const peakPerMs = Math.max(meanPerMs, this.#busiestMinute.requestCount / MINUTE_MS);
+    const peakPerMs = Math.max(meanPerMs, this.#peaks.busiestMinuteCount / MINUTE_MS);
     return {
       ...this.#sums,
       durationSeconds: this.#durationMs / 1000,
@@ -50,7 +50,7 @@ export class LogTotals {
     if (this.#durationMs === 0) return undefined;
     if (this.#durationMs < MINUTE_MS)
       return "The log covers less than a minute, so it shows no peak. Give a longer one, or --requests-per-second and --peak-factor.";
-    if (this.#stepMs > MINUTE_MS && this.#busiestMinute.requestCount > 1)
+    if (this.#stepMs > MINUTE_MS && this.#peaks.busiestMinuteCount > 1)
       return `The log's times look rounded to ${formatNumber(this.#stepMs / 1000)} s, which makes its busiest minute too busy. Give --peak-factor.`;
     return undefined;
   }

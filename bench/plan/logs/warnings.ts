@@ -4,7 +4,7 @@ import type { Survey } from "./survey.ts";
 
 /** What in a log could change the whole plan, and so stands beside the answer. */
 export function warningsOf(survey: Survey, options: LogOptions): string[] {
-  const { counts, models, timeScale, hasOneUser } = survey;
+  const { counts, models, timeScale, hasOneUser, throwawayIds } = survey;
   const warnings = [
     timeScale.warning,
     models.length > 1 &&
@@ -13,6 +13,8 @@ export function warningsOf(survey: Survey, options: LogOptions): string[] {
     counts.lengthsAlone > 0 &&
       options.assumePublicTokens === undefined &&
       `Only lengths are known for ${plural(counts.lengthsAlone, "request")}, so they are assumed to share no opening, and isolation looks free. Give the system prompt's length as --assume-public-tokens.`,
+    throwawayIds &&
+      `In ${plural(counts.requests - counts.session, "request")}, no other has the same session id, as when a proxy makes one up for each. Those ids are ignored.`,
     hasOneUser &&
       "Every request is the same user's, so isolating users looks free. If that is a service or a shared key, plan from a log that names end users; see --columns.",
   ];

@@ -1,7 +1,8 @@
 import { plural } from "../../../proto/report/numbers.ts";
 import { bytesOnGpus, type Cache } from "./cache.ts";
 import { readConfigJson } from "./config-source.ts";
-import { findDecoder } from "./find-decoder.ts";
+import { type Decoder, findDecoder } from "./find-decoder.ts";
+import { kvBitsOf } from "./kv-bits.ts";
 import { layerCachesOf } from "./layer-caches.ts";
 
 export interface KvSize {
@@ -12,13 +13,17 @@ export interface KvSize {
   /** Recurrent state and the like, which each running request holds whatever its length. 0 if none. */
   readonly stateBytesPerRequest: number;
   readonly derivation: string;
+  /** Whether some layers attend within fixed chunks, which the vLLM plugin refuses. */
+  readonly hasChunkedLayers?: boolean;
   /** Summed over a replica's GPUs under tensor parallelism, which copies latent KV and too few KV heads. */
   onGpus(count: number): { readonly bytesPerToken: number; readonly stateBytesPerRequest: number };
 }
 
 /** A model's KV size, from its Hugging Face `config.json`. What it does not understand, it refuses. */
-export async function readKvSize(fileOrHubName: string, kvBits: number): Promise<KvSize> {
-  const decoder = findDecoder(fileOrHubName, await readConfigJson(fileOrHubName));
+export async function readKvSize(fileOrHubName: string, givenBits?: number): Promise<KvSize> {
+  const json = await readConfigJson(fileOrHubName);
+  const decoder = findDecoder(fileOrHubName, json);
+  const kvBits = givenBits ?? kvBitsOf(json, decoder.config.fields);
   const layers = layerCachesOf(decoder, kvBits);
   const bytesPer = (per: Cache["per"], gpuCount: number): number =>
     layers
@@ -36,8 +41,14 @@ export async function readKvSize(fileOrHubName: string, kvBits: number): Promise
     ...oneCopy,
     lowBytesPerToken: bytesPer("token", 1),
     derivation: `${describe(layers)}; ${kvBits} bits`,
+    hasChunkedLayers: hasChunkedLayers(decoder),
     onGpus,
   };
+}
+
+function hasChunkedLayers({ modelType, config: { fields } }: Decoder): boolean {
+  if (modelType === "llama4_text") return Boolean(fields.attention_chunk_size);
+  return Array.isArray(fields.layer_types) && fields.layer_types.includes("chunked_attention");
 }
 
 /** Such as `48 layers with Gated DeltaNet state; 16 layers with 4 KV heads of 256`. */

@@ -33,13 +33,14 @@ export function answerOf(subject: Subject): Answer {
   if (shared === undefined) throw new Error("every plan prices one shared cache");
   const best = named(plan.recommended);
   const words = best ? isolating(plan, best, shared, named("salt")) : bounding(plan, shared);
-  const warnings = warningsOf(subject);
-  if (!best || !subject.traffic.hidesSharing) return { ...words, warnings };
-  return {
-    headline: UNANSWERED,
-    sentences: [`As it stands, its traffic needs ${needOf(best)}.`],
-    warnings,
-  };
+  const { headline, sentences } =
+    best && subject.traffic.hidesSharing
+      ? { headline: UNANSWERED, sentences: [`As it stands, its traffic needs ${needOf(best)}.`] }
+      : words;
+  const more = [rangeSentenceOf(subject), ownedSentenceOf(plan)].filter(
+    (text) => text !== undefined,
+  );
+  return { headline, sentences: [...sentences, ...more], warnings: warningsOf(subject) };
 }
 
 function isolating(
@@ -50,9 +51,8 @@ function isolating(
 ): Omit<Answer, "warnings"> {
   const sentences = [
     `${CHOICE_TITLES[best.name]} (${best.design}) is the cheapest way, and needs ${needOf(best)}.`,
-    `${CHOICE_TITLES.shared} needs ${comparisonOf(shared, best)}.`,
-    salt && salt !== best && `${CHOICE_TITLES.salt} needs ${comparisonOf(salt, best)}.`,
-    rangeSentenceOf(plan),
+    `${CHOICE_TITLES.shared} needs ${needOf(shared)}.`,
+    salt && salt !== best && `${CHOICE_TITLES.salt} needs ${comparisonOf(salt, shared)}.`,
   ];
   return {
     headline: `Isolating ${plan.scope}s costs ${extraOf(best, shared)}.`,
@@ -99,28 +99,42 @@ function needOf({ gpus, replicasAtPeak, monthlyCost, replicaHours }: Figures): s
   return `${plural(gpus, "GPU")}${replicas}${cost}`;
 }
 
-/** Completes "A salt alone needs …". */
-function comparisonOf(other: Figures, best: Figures): string {
-  const gpus = (other.gpus ?? 0) - (best.gpus ?? 0);
+/** Completes "A salt alone needs …". Like the tables, it measures from one shared cache. */
+function comparisonOf(other: Figures, shared: Figures): string {
+  const gpus = (other.gpus ?? 0) - (shared.gpus ?? 0);
   if (gpus !== 0) {
-    const money = Math.abs((other.monthlyCost ?? 0) - (best.monthlyCost ?? 0));
+    const money = Math.abs((other.monthlyCost ?? 0) - (shared.monthlyCost ?? 0));
     const [count, amount] = gpus > 0 ? ["more GPU", "more"] : ["fewer GPU", "less"];
     const cost = money > 0 ? `, and costs ${formatNumber(money)} a month ${amount}` : "";
-    return plural(Math.abs(gpus), count) + cost;
+    return `${plural(Math.abs(gpus), count)} than one shared cache${cost}`;
   }
-  const percent = Math.round(100 * (other.prefillTokens / (best.prefillTokens || 1) - 1));
-  const prefill =
-    percent === 0
-      ? "about as much prefill"
-      : `${formatNumber(Math.abs(percent))}% ${percent > 0 ? "more" : "less"} prefill`;
-  return best.gpus === null ? prefill : `the same fleet, and ${prefill}`;
+  const percent = Math.round(100 * (other.prefillTokens / (shared.prefillTokens || 1) - 1));
+  if (percent === 0) return "about as much prefill as one shared cache";
+  return `${formatNumber(Math.abs(percent))}% ${percent > 0 ? "more" : "less"} prefill than one shared cache`;
 }
 
-function rangeSentenceOf({ sensitivities }: Plan): string | undefined {
-  if (sensitivities.length === 0) return undefined;
-  const gpus = formatRange(rangeOf(sensitivities.flatMap((one) => one.gpus)));
+function rangeSentenceOf({ plan, traffic }: Subject): string | undefined {
+  const { sensitivities, gpusRange, recommended } = plan;
+  if (sensitivities.length === 0 || gpusRange === null) return undefined;
   const extra = formatRange(rangeOf(sensitivities.flatMap((one) => one.extraGpus)));
-  return `If one of the uncertain inputs is off, expect ${gpus} GPUs, of which isolation costs ${extra}.`;
+  const isolation =
+    recommended && !traffic.hidesSharing ? `, of which isolation costs ${extra}` : "";
+  return `If one of the uncertain inputs is off, expect ${formatRange(gpusRange)} GPUs${isolation}.`;
+}
+
+function ownedSentenceOf({ ownedFleet, gpusRange, recommended }: Plan): string | undefined {
+  if (ownedFleet === null || gpusRange === null) return undefined;
+  const { gpus, usableGpus, spareGpus, verdict } = ownedFleet;
+  const whole = usableGpus < gpus ? ` (${formatNumber(usableGpus)} in whole replicas)` : "";
+  const yours = `Your ${plural(gpus, "GPU")}${whole} ${gpus === 1 ? "is" : "are"}`;
+  const purpose = recommended === null ? " for one shared cache" : "";
+  if (spareGpus < 0) {
+    const doubt =
+      verdict === "uncertain" ? `, though it may need only ${formatNumber(gpusRange[0])}` : "";
+    return `${yours} ${formatNumber(-spareGpus)} too few${purpose}${doubt}.`;
+  }
+  const doubt = verdict === "uncertain" ? `, though it may need ${formatNumber(gpusRange[1])}` : "";
+  return `${yours} enough${purpose}, with ${formatNumber(spareGpus)} to spare${doubt}.`;
 }
 
 export function formatRange([low, high]: Range): string {

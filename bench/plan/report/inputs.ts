@@ -11,7 +11,7 @@ type Row = [input: string, value: string, source: string];
 const SOURCES: Readonly<Record<Basis, string>> = {
   measured: "measured",
   replayed: "the log",
-  assumed: "assumed",
+  assumed: "given",
 };
 
 /** Each input with where it came from. Nothing else in a report needs such a mark. */
@@ -20,14 +20,20 @@ export function inputsTable(subject: Subject): string[][] {
   return [["Input", "Value", "Source"], ...rows.filter((row) => Array.isArray(row))];
 }
 
-function trafficRows({ traffic }: Subject): (Row | undefined)[] {
-  const { peakRequestsPerSecond: peak, outputTokensPerRequest: outputTokens } = traffic;
+function trafficRows({ traffic, flags }: Subject): (Row | undefined)[] {
+  const givesBoth = flags.requestsPerSecond !== undefined && flags.peakFactor !== undefined;
+  const usesLog = traffic.basis === "replayed" && traffic.peakBasis === "assumed" && !givesBoth;
+  const {
+    peakRequestsPerSecond: peak,
+    peakFactor = 1,
+    outputTokensPerRequest: outputTokens,
+  } = traffic;
   const meanPrompt = Math.round(traffic.promptTokens / traffic.requests);
   return [
     rowOf(peak, (rate) => [
       "Peak",
-      `${formatNumber(rate)} requests a second`,
-      SOURCES[traffic.peakBasis],
+      `${formatNumber(rate)} requests a second${peakFactor === 1 ? "" : `, ${formatNumber(peakFactor)} times the mean`}`,
+      usesLog ? "given, and the log" : SOURCES[traffic.peakBasis],
     ]),
     ["Mean prompt", plural(meanPrompt, "token"), SOURCES[traffic.basis]],
     rowOf(outputTokens, (tokens) => [
@@ -40,19 +46,21 @@ function trafficRows({ traffic }: Subject): (Row | undefined)[] {
 
 function hardwareRows({ plan, hardware, flags }: Subject): (Row | undefined)[] {
   const { prefill, decode, stream, gpusPerReplica, kvOnReplica, kvRoomBytes, host } = hardware;
-  const kvSource = flags.modelConfig === undefined ? "assumed" : "the model's config";
+  const kvSource = flags.modelConfig === undefined ? "given" : "the model's config";
+  const sourceOf = (flag: string): string =>
+    flags.defaulted.includes(flag) ? "the default" : "given";
   const ifSized = (limit: "decode" | "memory", rate: Rate | undefined): Rate | undefined =>
     plan.sizedFor.includes(limit) ? rate : undefined;
   return [
-    ["A replica", plural(gpusPerReplica, "GPU"), "assumed"],
+    ["A replica", plural(gpusPerReplica, "GPU"), sourceOf("gpusPerReplica")],
     rateRow("Its prefill", prefill),
     rateRow("Its decoding, over all requests", ifSized("decode", decode)),
     rateRow("One reply's speed", ifSized("memory", stream)),
-    rowOf(kvRoomBytes, (bytes) => ["Its GPU memory for KV", formatBytes(bytes), "assumed"]),
+    rowOf(kvRoomBytes, (bytes) => ["Its GPU memory for KV", formatBytes(bytes), "given"]),
     rowOf(host, ({ bytes, bytesPerSecond }) => [
       "Its cache in host memory",
       `${formatBytes(bytes)}, read at ${formatBytes(bytesPerSecond)} a second`,
-      "assumed",
+      flags.hostGibPerSecond === undefined ? "given, at a placeholder rate" : "given",
     ]),
     rowOf(kvOnReplica?.bytesPerToken, (bytes) => [
       "KV for a token, over its GPUs",
@@ -64,11 +72,11 @@ function hardwareRows({ plan, hardware, flags }: Subject): (Row | undefined)[] {
       formatBytes(bytes),
       kvSource,
     ]),
-    ["Headroom", formatPercent(hardware.headroom), "assumed"],
+    ["Headroom", formatPercent(hardware.headroom), sourceOf("headroom")],
     rowOf(hardware.gpuPrice, (price) => [
       "A GPU's price",
       `${formatNumber(price)} an hour, for ${HOURS_PER_MONTH} hours a month`,
-      "assumed",
+      "given",
     ]),
   ];
 }
@@ -100,6 +108,8 @@ export function notesOf(subject: Subject): string[] {
     isPriced("marker") && `The marker adds ${plural(flags.markerTokens, "token")} to every prompt.`,
     isPriced("plugin") &&
       `The plugin keeps ${formatPercent(flags.keptShare)} of KV memory as cache (--kept-share), and no caller reaches its cap.`,
+    kv?.hasChunkedLayers &&
+      "The plugin is not offered, since it refuses a model with chunked attention.",
     isPriced("lanes") && lanesNote(laneCountOf(traffic)),
     kv &&
       flags.modelConfig !== undefined &&

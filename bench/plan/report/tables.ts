@@ -3,6 +3,8 @@ import type { Figures } from "../figures.ts";
 import type { Plan } from "../plan.ts";
 import { CHOICE_TITLES, formatRange } from "./answer.ts";
 
+const MAX_LISTED_OPENINGS = 10;
+
 /** A header, and then the rows. */
 export type Table = string[][];
 
@@ -37,12 +39,19 @@ const DESIGN_COLUMNS: readonly Column[] = [
   column("Running KV", "runningKvBytes", formatBytes),
 ];
 
-export function choicesTable({ choices }: Plan): Table {
+export function choicesTable({ choices, ownedFleet }: Plan): Table {
   const sharedGpus = choices[0]?.gpus ?? 0;
   const signed = (value: number): string => `${value > 0 ? "+" : ""}${formatNumber(value)}`;
   const [header = [], ...rows] = cellsOf(choices, [
     GPUS,
     column("Over shared", "gpus", (gpus) => signed(gpus - sharedGpus)),
+    ...(ownedFleet
+      ? [
+          column("Fits your fleet", "gpus", (gpus) =>
+            gpus <= ownedFleet.usableGpus ? "yes" : "no",
+          ),
+        ]
+      : []),
     column("Cost a month", "monthlyCost"),
     HIT_RATIO,
     PREFILL,
@@ -87,12 +96,24 @@ export function sensitivityTable({ sensitivities, recommended }: Plan): Table {
 }
 
 export function openingsTable({ openings }: Plan): Table {
+  const rest = openings.slice(MAX_LISTED_OPENINGS);
+  const restSaved = rest.reduce((sum, { savedTokens }) => sum + savedTokens, 0);
+  const restRow = [
+    `${formatNumber(rest.length)} more, in the JSON`,
+    "",
+    "",
+    "",
+    formatNumber(restSaved),
+  ];
   return [
     ["Opening first seen at", "Tokens", "Requests", "Users", "Prefill tokens saved if registered"],
-    ...openings.map(({ line, tokens, requests, users, savedTokens }) => [
-      `line ${line}`,
-      ...[tokens, requests, users, savedTokens].map(formatNumber),
-    ]),
+    ...openings
+      .slice(0, MAX_LISTED_OPENINGS)
+      .map(({ line, file, tokens, requests, users, savedTokens }) => [
+        file ? `${file}:${line}` : `line ${line}`,
+        ...[tokens, requests, users, savedTokens].map(formatNumber),
+      ]),
+    ...(rest.length > 0 ? [restRow] : []),
   ];
 }
 

@@ -37,7 +37,7 @@ const DEFAULT_TURN_TOKENS = 256;
 export function describedTraffic(description: Description): Traffic {
   check(description);
   const { requestsPerSecond, peakFactor = 1 } = description;
-  return trafficOf({
+  const traffic = trafficOf({
     tenants: 1,
     tenantTokens: 0,
     documents: 1,
@@ -48,6 +48,7 @@ export function describedTraffic(description: Description): Traffic {
     ...description,
     peakRequestsPerSecond: requestsPerSecond && requestsPerSecond * peakFactor,
   });
+  return { ...traffic, peakFactor: requestsPerSecond && peakFactor };
 }
 
 function check(description: Description): void {

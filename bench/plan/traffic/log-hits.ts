@@ -1,50 +1,70 @@
-import type { Access, Totals, Worth } from "./log-sample.ts";
+import type { Access, Pin, Totals, Worth } from "./log-sample.ts";
 import { StackDistances } from "./stack-distances.ts";
 import { type Caches, DEFAULT_IDLE_TTL_SECONDS, type Hits } from "./traffic.ts";
+
+interface HitOptions {
+  readonly sampleRate: number;
+  readonly durationMs: number;
+  readonly pins: readonly Pin[];
+  readonly idleTtlSeconds?: number;
+}
 
 /** The hits of some of a log's requests under one design, on any caches. */
 export class LogHits {
   readonly #accesses: readonly Access[];
   readonly #totals: Totals;
-  readonly #sampleRate: number;
-  readonly #idleTtlSeconds: number | undefined;
+  readonly #options: HitOptions;
   /** A search for a fleet asks about a few dozen counts of caches, each several times. */
   readonly #passes = new Map<string, StackDistances>();
 
-  constructor(
-    accesses: readonly Access[],
-    totals: Totals,
-    options: { sampleRate: number; idleTtlSeconds?: number },
-  ) {
+  constructor(accesses: readonly Access[], totals: Totals, options: HitOptions) {
     this.#accesses = accesses;
     this.#totals = totals;
-    this.#sampleRate = options.sampleRate;
-    this.#idleTtlSeconds = options.idleTtlSeconds;
+    this.#options = options;
   }
 
-  inLru({ count, capacityTokens }: Caches): Hits {
-    const distances = this.#pass(count, this.#idleTtlSeconds ?? Number.POSITIVE_INFINITY);
-    return this.#hitsOf(
-      this.#allBut(distances.missesAt(capacityTokens)),
-      Math.min(distances.heldTokens, count * capacityTokens),
-    );
+  inLru(caches: Caches): Hits {
+    const { count, capacityTokens, crowding } = caches;
+    const distances = this.#pass(count, this.#options.idleTtlSeconds ?? Number.POSITIVE_INFINITY);
+    const [own, common] = [distances.missesAt(caches, "own"), distances.missesAt(caches, "common")];
+    // A small tenant may be missing from the sample, which is no evidence of hits.
+    const hitsOf = (measure: keyof Worth): number =>
+      this.#accesses.length && this.#totals.all[measure] - own[measure] - common[measure];
+    const heldTokens = Math.min(distances.heldTokensAt(crowding).all, capacityTokens);
+    return this.#hitsOf(hitsOf, count * heldTokens);
   }
 
-  /** Public prompts stay. The rest hits in the proportion that found room, at the fullest time. */
-  inKeptShare({ count, capacityTokens }: Caches): Hits {
-    const distances = this.#pass(count, this.#idleTtlSeconds ?? DEFAULT_IDLE_TTL_SECONDS);
-    const unlimited = this.#allBut(distances.missesAt(Number.POSITIVE_INFINITY));
-    const fitting = this.#allBut(distances.missesAt(capacityTokens));
-    const heldTokens = Math.min(distances.heldTokens, count * capacityTokens);
-    const admitted = heldTokens / (distances.heldTokens || 1);
-    const worthOf = (measure: keyof Worth): number => {
-      const certain = Math.min(this.#totals.public[measure], fitting[measure]);
-      return Math.min(fitting[measure], certain + admitted * (unlimited[measure] - certain));
+  /** Pinned prompts hit. The rest does in the proportion that found room, at the fullest time. */
+  inKeptShare(caches: Caches): Hits {
+    const { count, capacityTokens, crowding } = caches;
+    const distances = this.#pass(count, this.#options.idleTtlSeconds ?? DEFAULT_IDLE_TTL_SECONDS);
+    const pinned = this.#pinnedIn(caches);
+    const wantedTokens = distances.heldTokensAt(crowding).own;
+    const ownTokens = Math.min(wantedTokens, capacityTokens - pinned.tokens);
+    const admitted = ownTokens / (wantedTokens || 1);
+    const unlimited = { ...caches, capacityTokens: Number.POSITIVE_INFINITY };
+    const [atLeast, inRoom] = [
+      distances.missesAt(unlimited, "own"),
+      distances.missesAt(caches, "own"),
+    ];
+    const hitsOf = (measure: keyof Worth): number => {
+      const own = this.#totals.all[measure] - this.#totals.public[measure];
+      const ownHits = Math.min(own - inRoom[measure], admitted * (own - atLeast[measure]));
+      return pinned[measure] + Math.max(0, ownHits);
     };
-    return this.#hitsOf(
-      { hitTokens: worthOf("hitTokens"), savedTokens: worthOf("savedTokens") },
-      heldTokens,
-    );
+    return this.#hitsOf(hitsOf, count * (pinned.tokens + ownTokens));
+  }
+
+  /** Each replica computes a pinned prompt once, so one that is used less often does not pay. */
+  #pinnedIn({ count, capacityTokens }: Caches): Worth & { tokens: number } {
+    const pinned = { tokens: 0, hitTokens: 0, savedTokens: 0 };
+    for (const { segment, useCount } of this.#options.pins) {
+      if (useCount <= count || pinned.tokens + segment.tokens > capacityTokens) break;
+      pinned.tokens += segment.tokens;
+      pinned.hitTokens += (useCount - count) * segment.hitTokens;
+      pinned.savedTokens += (useCount - count) * segment.savedTokens;
+    }
+    return pinned;
   }
 
   #pass(cacheCount: number, idleTtlSeconds: number): StackDistances {
@@ -53,24 +73,19 @@ export class LogHits {
       this.#passes.get(key) ??
       new StackDistances(this.#accesses, {
         cacheCount,
-        sampleRate: this.#sampleRate,
+        sampleRate: this.#options.sampleRate,
+        durationMs: this.#options.durationMs,
         idleTtlMs: 1000 * idleTtlSeconds,
       });
     this.#passes.set(key, distances);
     return distances;
   }
 
-  #allBut(misses: Worth): Worth {
-    // A small tenant may be missing from the sample, which is no evidence of hits.
-    if (this.#accesses.length === 0) return { hitTokens: 0, savedTokens: 0 };
-    const { all } = this.#totals;
+  #hitsOf(hitsOf: (measure: keyof Worth) => number, heldTokens: number): Hits {
     return {
-      hitTokens: Math.max(0, all.hitTokens - misses.hitTokens),
-      savedTokens: Math.max(0, all.savedTokens - misses.savedTokens),
+      blockHitRatio: Math.max(0, hitsOf("hitTokens")) / (this.#totals.askedTokens || 1),
+      savedTokens: Math.max(0, hitsOf("savedTokens")),
+      heldTokens,
     };
-  }
-
-  #hitsOf({ hitTokens, savedTokens }: Worth, heldTokens: number): Hits {
-    return { blockHitRatio: hitTokens / (this.#totals.askedTokens || 1), savedTokens, heldTokens };
   }
 }

@@ -1,12 +1,13 @@
 import { crc32 } from "node:zlib";
-import { placeInDomain, type Scope } from "../../../kvcache/domain.ts";
+import { isPerUser, placeInDomain, type Scope } from "../../../kvcache/domain.ts";
 import type { Design } from "../../design.ts";
-import { BusiestMinute } from "../logs/busiest-minute.ts";
 import type { Log, LoggedRequest } from "../logs/log.ts";
+import { Peaks } from "../logs/peaks.ts";
 
 /** A log with more segments is sampled down to about this many, for each design. */
 const SAMPLE_SEGMENTS = 300_000;
 const MAX_TENANTS = 10_000;
+const MAX_PUBLIC_SEGMENTS = 200_000;
 
 export interface Arrival {
   readonly atMs: number;
@@ -30,6 +31,14 @@ export interface Access extends Worth {
   readonly key: number;
   readonly tokens: number;
   readonly isPublic: boolean;
+  /** More users would bring no more copies of it. */
+  readonly isCommon: boolean;
+}
+
+/** A segment of a public prompt, which the plugin pins on every replica. */
+export interface Pin {
+  readonly segment: Segment;
+  useCount: number;
 }
 
 /** Exact sums, over the whole log or over one tenant's requests. */
@@ -42,7 +51,7 @@ export class Totals {
   /** What would be gained if every segment hit, and if only the public ones did. */
   readonly all = { hitTokens: 0, savedTokens: 0 };
   readonly public = { hitTokens: 0, savedTokens: 0 };
-  readonly busiestMinute = new BusiestMinute();
+  readonly peaks = new Peaks();
 
   add(request: LoggedRequest, segments: readonly Segment[]): void {
     this.requests++;
@@ -56,7 +65,7 @@ export class Totals {
       addWorth(this.all, segment);
       if (segment.isPublic) addWorth(this.public, segment);
     }
-    this.busiestMinute.add(request.atMs);
+    this.peaks.add(request.atMs);
   }
 }
 
@@ -71,6 +80,8 @@ export interface LogSample {
   readonly totals: Totals;
   /** Empty where there are too many. */
   readonly tenants: readonly Totals[];
+  /** The most used first. */
+  readonly pins: readonly Pin[];
   accessesUnder(design: Design): readonly Access[];
 }
 
@@ -89,6 +100,7 @@ export async function sampleLog(
   const rate = Math.min(1, maxSegments / log.segmentCount);
   const totals = new Totals();
   const tenants = new Map<string, Totals>();
+  const pins = new Map<number, Pin>();
   const cached = designs.filter(({ scope, isPadded }) => scope !== "request" && !isPadded);
   const samples = cached.map((design) => ({ design, accesses: [] as Access[] }));
   const scopes = [...new Set(cached.map(({ scope }) => scope))];
@@ -104,14 +116,22 @@ export async function sampleLog(
     const arrival = { atMs: request.atMs, conversation: hashOf(request.conversation), tenant };
     const domains = scopes.map((scope) => domainOf(request, scope, totals.requests));
     const partition = hashOf(`public ${request.partition}`);
+    for (const segment of segments.filter(({ isPublic }) => isPublic)) {
+      const key = mix(segment.id, partition);
+      const pin = pins.get(key) ?? { segment, useCount: 0 };
+      if (pin.useCount++ === 0 && pins.size < MAX_PUBLIC_SEGMENTS) pins.set(key, pin);
+    }
     for (const { design, accesses } of samples) {
+      const sharesOpenings = design.hasPublicPartition || !isPerUser(design.scope);
       const domain = domains[scopes.indexOf(design.scope)] ?? 0;
       for (const { id, tokens, hitTokens, savedTokens, isPublic: isRegistered } of segments) {
         const isPublic = isRegistered && design.hasPublicPartition;
         const owner = isPublic ? partition : domain;
         // A second hash chooses the sample, so that the kept keys still use all of their bits.
         if ((mix(id, ~owner) >>> 0) / 2 ** 32 >= rate) continue;
-        accesses.push({ arrival, key: mix(id, owner), tokens, hitTokens, savedTokens, isPublic });
+        const key = mix(id, owner);
+        const isCommon = isRegistered && sharesOpenings;
+        accesses.push({ arrival, key, tokens, hitTokens, savedTokens, isPublic, isCommon });
       }
     }
   });
@@ -120,6 +140,7 @@ export async function sampleLog(
     rate,
     totals,
     tenants: tenants.size > MAX_TENANTS ? [] : [...tenants.values()],
+    pins: [...pins.values()].sort((left, right) => right.useCount - left.useCount),
     accessesUnder: ({ scope, hasPublicPartition }) =>
       samples.find(
         ({ design }) => design.scope === scope && design.hasPublicPartition === hasPublicPartition,

@@ -95,7 +95,9 @@ export class LogStudy {
 
   #hitsOf(accesses: readonly Access[], totals: Totals): LogHits {
     const { idleTtlSeconds } = this.#options;
-    return new LogHits(accesses, totals, { sampleRate: this.sample.rate, idleTtlSeconds });
+    const { rate: sampleRate, pins } = this.sample;
+    const durationMs = 1000 * this.log.durationSeconds;
+    return new LogHits(accesses, totals, { sampleRate, pins, durationMs, idleTtlSeconds });
   }
 
   async #replayBudgets(): Promise<void> {

@@ -3,6 +3,7 @@ import type { Design } from "../../design.ts";
 import type { Log } from "../logs/log.ts";
 import type { Totals } from "./log-sample.ts";
 import type { CacheModel, CacheOptions, LogStudy } from "./log-study.ts";
+import { type Peak, type PeakOptions, peakOf } from "./peak.ts";
 import {
   type Caches,
   type Demand,
@@ -15,26 +16,44 @@ import {
   type Traffic,
 } from "./traffic.ts";
 
-export interface LoadOptions extends CacheOptions {
+export interface LoadOptions extends CacheOptions, PeakOptions {
   readonly outputTokens?: number;
-  readonly requestsPerSecond?: number;
-  readonly peakFactor?: number;
 }
 
-/** The traffic to plan for, where it is `scale` times what the log and the options say. */
-export function loggedTraffic(study: LogStudy, options: LoadOptions, scale = 1): Traffic {
+interface Variation {
+  /** The traffic is this many times what the log and the options say. */
+  readonly scale?: number;
+  /** Of the log's `otherReadings`. */
+  readonly readings?: readonly LogStudy[];
+}
+
+/** How the planned traffic compares with the log's. */
+interface Growth {
+  /** How many times the log's own users there are. */
+  readonly users: number;
+  /** How much busier than their mean the added ones are, at the time that is sized for. */
+  readonly rush: number;
+}
+
+/** The traffic to plan for. */
+export function loggedTraffic(
+  study: LogStudy,
+  options: LoadOptions,
+  { scale = 1, readings = [] }: Variation = {},
+): Traffic {
   const { log, sample, givenCaches } = study;
-  const growth = growthOf(study, options, scale);
   const peak = peakOf(study, options);
+  const growth = {
+    users: growthOf(study, options, scale),
+    rush: (options.requestsPerSecond && peak?.factor) ?? 1,
+  };
   const span = log.durationSeconds > 0 ? ` over ${formatNumber(log.durationSeconds)} s` : "";
 
-  const shareOfPeak = ({ busiestMinute }: Totals): number =>
-    busiestMinute.requestCount / sample.totals.busiestMinute.requestCount;
   const demandOf = (totals: Totals, modelOf: (design: Design) => CacheModel): Demand => ({
     requests: totals.requests,
     promptTokens: totals.promptTokens,
     outputTokensPerRequest: options.outputTokens ?? totals.outputTokens / totals.requests,
-    peakRequestsPerSecond: peak && scale * peak * shareOfPeak(totals),
+    peakRequestsPerSecond: peak && scale * peak.requestsPerSecond * peak.shareOf(totals),
     givenCaches,
     reuseUnder: (design) => reuseOf(study, design, modelOf(design), growth),
   });
@@ -52,6 +71,7 @@ export function loggedTraffic(study: LogStudy, options: LoadOptions, scale = 1):
     ...demandOf(sample.totals, (design) => study.modelOf(design)),
     description: `${plural(log.requestCount, "request")}${span}, from ${log.title}`,
     basis: "replayed",
+    peakFactor: peak?.factor,
     peakBasis:
       (options.requestsPerSecond ?? options.peakFactor) === undefined ? "replayed" : "assumed",
     outputBasis: options.outputTokens === undefined ? "replayed" : "assumed",
@@ -61,10 +81,15 @@ export function loggedTraffic(study: LogStudy, options: LoadOptions, scale = 1):
     ranges: () => [
       {
         input: `Traffic, ${RANGE_WORDS}`,
-        ends: RANGE_FACTORS.map((factor) => loggedTraffic(study, options, factor)),
+        ends: RANGE_FACTORS.map((scale) => loggedTraffic(study, options, { scale })),
+      },
+      {
+        input: "What prompts share, which the log's lengths do not show",
+        ends: readings.map((reading) => loggedTraffic(reading, options)),
+        areReadings: true,
       },
     ],
-    warnings: warningsOf(log, options),
+    warnings: warningsOf(log, options, peak),
     hidesSharing: log.hidesSharing,
     assumptions: [...assumptionsOf(study, options), ...log.assumptions],
   };
@@ -77,7 +102,7 @@ function growthOf({ log, givenCaches }: LogStudy, options: LoadOptions, scale: n
   return scale * ((options.requestsPerSecond ?? ownRate) / ownRate);
 }
 
-function reuseOf(study: LogStudy, design: Design, model: CacheModel, growth: number): Reuse {
+function reuseOf(study: LogStudy, design: Design, model: CacheModel, growth: Growth): Reuse {
   const basis = study.log.assumedDesigns.includes(design.name) ? "assumed" : "replayed";
   if (design.scope === "request") return noReuse(basis);
   const count = study.givenCaches?.count ?? 1;
@@ -94,28 +119,24 @@ function reuseOf(study: LogStudy, design: Design, model: CacheModel, growth: num
   };
 }
 
-/** Ten times the traffic is ten times the users, so the log's own get a tenth of the caches. */
-function grown(caches: Caches, growth: number, hitsIn: (caches: Caches) => Hits): Hits {
+/** With ten times the users, the log's own get a tenth of the caches, or share one with the rest. */
+function grown(caches: Caches, { users, rush }: Growth, hitsIn: (caches: Caches) => Hits): Hits {
   if (caches.capacityTokens === Number.POSITIVE_INFINITY) return hitsIn(caches);
-  const count = Math.max(1, Math.round(caches.count / growth));
-  const capacityTokens = (caches.count * caches.capacityTokens) / growth / count;
-  const hits = hitsIn({ count, capacityTokens });
-  return { ...hits, heldTokens: growth * hits.heldTokens };
+  const count = Math.max(1, Math.round(caches.count / users));
+  const load = (users * count) / caches.count;
+  const crowding = load > 1 ? 1 + (load - 1) * rush : load;
+  const hits = hitsIn({ ...caches, count, crowding });
+  return { ...hits, heldTokens: (hits.heldTokens * caches.count) / count };
 }
 
-function peakOf({ log }: LogStudy, options: LoadOptions): number | undefined {
-  const { requestsPerSecond, peakFactor } = options;
-  if ((requestsPerSecond ?? peakFactor) === undefined) return log.peakRequestsPerSecond;
-  const ownMean = log.requestCount / log.durationSeconds;
-  const ownFactor = log.peakRequestsPerSecond && log.peakRequestsPerSecond / ownMean;
-  const mean = requestsPerSecond ?? ownMean;
-  return Number.isFinite(mean) ? mean * (peakFactor ?? ownFactor ?? 1) : undefined;
-}
-
-function warningsOf(log: Log, { peakFactor, outputTokens }: LoadOptions): string[] {
+function warningsOf(
+  log: Log,
+  { peakFactor, outputTokens }: LoadOptions,
+  peak: Peak | undefined,
+): string[] {
   const warnings = [
     ...log.warnings,
-    peakFactor === undefined && log.peakWarning,
+    peakFactor === undefined && (log.peakWarning ?? peak?.warning),
     outputTokens === undefined &&
       log.outputTokens === 0 &&
       "The log shows no replies, so decoding is counted as free. Give --output-tokens.",

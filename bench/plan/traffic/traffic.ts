@@ -11,6 +11,8 @@ export function weakest(...bases: readonly Basis[]): Basis {
 export interface Caches {
   readonly count: number;
   readonly capacityTokens: number;
+  /** How many times a log's own users compete for each, where that is not once. */
+  readonly crowding?: number;
 }
 
 export interface Hits {
@@ -72,12 +74,16 @@ export interface TenantDemand {
 export interface TrafficRange {
   readonly input: string;
   readonly ends: readonly Traffic[];
+  /** The ends fill in differently what a log leaves out. */
+  readonly areReadings?: boolean;
 }
 
 /** All that is to be served, from a description or from a log. */
 export interface Traffic extends Demand {
   readonly description: string;
   readonly basis: Basis;
+  /** Over the mean rate. */
+  readonly peakFactor?: number;
   readonly peakBasis: Basis;
   readonly outputBasis: Basis;
   readonly blockTokens: number;

@@ -5,6 +5,9 @@ import type { LogOptions, Role, TimeUnit } from "../flags.ts";
 /** What a row adds to its plain columns, or why it is left out. That completes "Left out: …". */
 export type RowReader = (row: Row) => Partial<Entry> | string;
 
+/** Each request in a record, with what the record adds to its plain columns. */
+export type Splitter = (record: Row) => [Row, Partial<Entry>?][];
+
 export interface Format {
   /** Completes "from …". */
   readonly title: string;
@@ -15,6 +18,10 @@ export interface Format {
   /** Of times that count from the start of the log, where the format defines one. */
   readonly timeUnit?: TimeUnit;
   readonly blockTokens?: number;
+  /** Times count from each session's own start, so the log shows no rate. */
+  readonly hasNoClock?: boolean;
   recognizes(first: Row): boolean;
   open?(options: LogOptions, first: Row): RowReader | Promise<RowReader>;
+  /** Where one record holds many requests. One splitter reads all of a folder. */
+  splitter?(options: LogOptions): Splitter;
 }

@@ -6,6 +6,7 @@ import { apiRequests } from "./api-requests.ts";
 import { azure } from "./azure.ts";
 import { bailian } from "./bailian.ts";
 import { burstGpt } from "./burstgpt.ts";
+import { claudeCode } from "./claude-code.ts";
 import type { Format } from "./format.ts";
 import { kvfence } from "./kvfence.ts";
 import { liteLlm } from "./litellm.ts";
@@ -13,7 +14,17 @@ import { mooncake } from "./mooncake.ts";
 import { ragpulse } from "./ragpulse.ts";
 
 /** A format comes before any other whose fields it also has. */
-const KNOWN_FORMATS = [kvfence, ragpulse, bailian, mooncake, azure, burstGpt, liteLlm, apiRequests];
+const KNOWN_FORMATS = [
+  kvfence,
+  claudeCode,
+  ragpulse,
+  bailian,
+  mooncake,
+  azure,
+  burstGpt,
+  liteLlm,
+  apiRequests,
+];
 
 export function formatOf(first: Row, { columns = {} }: LogOptions): Format | undefined {
   const known = KNOWN_FORMATS.find((format) => format.recognizes(first));

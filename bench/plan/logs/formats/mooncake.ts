@@ -28,9 +28,9 @@ export const mooncake: Format = {
   },
 };
 
-export function blockIdsIn(row: Row, blockTokens: number): number[] {
+export function blockIdsIn(row: Row, blockTokens: number, lengthField = "input_length"): number[] {
   const ids = row.ids("hash_ids");
-  const tokens = row.count("input_length") ?? row.fail("input_length: missing");
+  const tokens = row.count(lengthField) ?? row.fail(`${lengthField}: missing`);
   // Traces differ on whether a last partial block has an id.
   if (Math.abs(ids.length - tokens / blockTokens) <= 1) return ids;
   return row.fail(

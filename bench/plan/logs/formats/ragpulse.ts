@@ -16,6 +16,8 @@ const GROUPS = [
   { name: "user_input", file: "4_user_input.jsonl", idField: "user_input_id" },
 ];
 
+export const CHUNK_FILES = GROUPS.map(({ file }) => file);
+
 /** flashserve/RAGPulse. A prompt is a list of chunks, whose lengths are in five other files. */
 export const ragpulse: Format = {
   title: "a RAGPulse trace",

@@ -196,6 +196,12 @@ describe("common openings", () => {
     expect(gained).toBe(522 + 133);
   });
 
+  test("tools are registered with the prompt that they follow", async () => {
+    const tools = [{ name: "count", description: "jar ".repeat(500) }];
+    const rows = ["ann", "bob"].map((name) => ({ ...request(name, SYSTEM), tools }));
+    expect((await logOf(jsonLines(rows))).openings[0].tokens).toBeGreaterThan(761);
+  });
+
   test("one is still counted exactly among more rare texts than are remembered", async () => {
     const rows = Array.from({ length: 1200 }, (_, index) =>
       request(`user ${index % 50}`, SYSTEM + String(index).padEnd(100 * 256, ".")),

@@ -135,6 +135,42 @@ describe("RAGPulse", () => {
   });
 });
 
+describe("Claude Code", () => {
+  const request = (t, ...hash_ids) => ({ t, in: 64 * hash_ids.length + 9, out: 5, hash_ids });
+  const session = (system_tokens, requests, more) => ({
+    block_size: 64,
+    hash_id_scope: "local",
+    tool_tokens: 130,
+    system_tokens,
+    requests,
+    ...more,
+  });
+  const turns = [request(0, 1, 2, 3, 4), request(20, 1, 2, 3, 4, 5)];
+
+  test("equal ids in two sessions are a hit only in openings of equal length", async () => {
+    const log = await logOf(jsonLines([70, 70, 80].map((tokens) => session(tokens, turns))));
+    expect(hitTokensOf(log, "session")).toEqual([0, 256, 0, 256, 0, 256]);
+    expect(hitTokensOf(log, "shared")).toEqual([0, 256, 192, 256, 128, 256]);
+    expect([log.peakRequestsPerSecond, log.openings[0].tokens]).toEqual([undefined, 128]);
+  });
+
+  test("global ids are taken at their word", async () => {
+    const sessions = [70, 80].map((tokens) => session(tokens, turns, { hash_id_scope: "global" }));
+    expect(hitTokensOf(await logOf(jsonLines(sessions)), "shared")).toEqual([0, 256, 256, 320]);
+  });
+
+  test.each([0, 30])("a subagent's requests count, when their times start at %i", async (t) => {
+    const agent = { t: 30, type: "subagent", requests: [request(t, 8), request(t + 5, 8, 9)] };
+    const { requests } = await logOf(JSON.stringify(session(70, [...turns, agent]), null, 1));
+    expect(requests.map(({ atMs }) => atMs / 1000)).toEqual([0, 20, 30, 35]);
+  });
+
+  test("a bad request is named", async () => {
+    const broken = session(70, [turns[0], { ...turns[1], hash_ids: [1] }]);
+    await expect(logOf(jsonLines([broken]))).rejects.toThrow("trace:1: request 2: 1 hash_ids");
+  });
+});
+
 test("an Azure trace shares only what is assumed to be public", async () => {
   const trace = [
     "TIMESTAMP,ContextTokens,GeneratedTokens",

@@ -3,7 +3,7 @@ import { chained, type Segments } from "./segments.ts";
 
 /** Some formats hash each block alone, so equal ids are a hit only after an equal prefix. */
 export function fromHashes(
-  { hashIds = [], chunkTokens }: Content,
+  { hashIds = [], chunkTokens, openingBlocks = 0 }: Content,
   blockTokens: number,
   publicBlocks: number | undefined,
 ): Segments {
@@ -16,7 +16,7 @@ export function fromHashes(
     tokens: chunkTokens ?? ids.map(() => blockTokens),
     promptSegments: ids.length,
     publicSegments: Math.min(ids.length, publicBlocks ?? 0),
-    systemSegments: 0,
+    systemSegments: publicBlocks === undefined ? openingBlocks : 0,
     conversation: firstOwnBlock,
     standInUser: firstOwnBlock,
   };

@@ -30,6 +30,9 @@ export function fromText(parts: readonly Part[], rates: TokenRates): Segments {
       append(block, tokensBefore(index + 1) - tokensBefore(index));
     if (part.kind === "public") publicSegments = ids.length;
     if (part.kind === "system" && part === parts[0]) systemSegments = ids.length;
+    // Tools are registered with the prompt that they follow.
+    if (part.kind === "tools" && part === parts[1] && systemSegments > 0)
+      systemSegments = ids.length;
     if (part.kind === "turn") firstTurnEnd ??= ids.at(-1);
   }
   return {
