@@ -24,7 +24,9 @@ async function run(flags, ...more) {
   vi.spyOn(console, "error").mockImplementation(() => {});
   const program = new Command().exitOverride();
   addPlan(program);
-  await program.parseAsync(["plan", ...flags.split(" ").filter(Boolean), ...more], { from: "user" });
+  await program.parseAsync(["plan", ...flags.split(" ").filter(Boolean), ...more], {
+    from: "user",
+  });
   return { stdout: log.mock.lastCall[0] };
 }
 

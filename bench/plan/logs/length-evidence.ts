@@ -74,7 +74,10 @@ export class LengthEvidence {
         openingOf: given,
       },
       // First turns, and conversations held side by side, hide about half of the growth.
-      likely: { repeatShare: { inSessions: 1, elsewhere: Math.min(1, 2 * elsewhere) }, openingOf: given },
+      likely: {
+        repeatShare: { inSessions: 1, elsewhere: Math.min(1, 2 * elsewhere) },
+        openingOf: given,
+      },
       most: {
         repeatShare: { inSessions: 1, elsewhere: 1 },
         openingOf: isOpeningKnown ? given : (tenant) => longest.get(tenant) ?? [],

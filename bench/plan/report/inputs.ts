@@ -21,7 +21,7 @@ export function inputsTable(subject: Subject): string[][] {
 }
 
 function trafficRows({ traffic, flags }: Subject): (Row | undefined)[] {
-  const givesBoth = flags.requestsPerSecond !== undefined && flags.peakFactor !== undefined;
+  const givesBoth = flags.requestsPerSecond && (flags.peakFactor || peakFactor === 1);
   const usesLog = traffic.basis === "replayed" && traffic.peakBasis === "assumed" && !givesBoth;
   const {
     peakRequestsPerSecond: peak,
