@@ -21,13 +21,13 @@ export function inputsTable(subject: Subject): string[][] {
 }
 
 function trafficRows({ traffic, flags }: Subject): (Row | undefined)[] {
-  const givesBoth = flags.requestsPerSecond && (flags.peakFactor || peakFactor === 1);
-  const usesLog = traffic.basis === "replayed" && traffic.peakBasis === "assumed" && !givesBoth;
   const {
     peakRequestsPerSecond: peak,
     peakFactor = 1,
     outputTokensPerRequest: outputTokens,
   } = traffic;
+  const givesBoth = flags.requestsPerSecond && (flags.peakFactor || peakFactor === 1);
+  const usesLog = traffic.basis === "replayed" && traffic.peakBasis === "assumed" && !givesBoth;
   const meanPrompt = Math.round(traffic.promptTokens / traffic.requests);
   return [
     rowOf(peak, (rate) => [
