@@ -10,6 +10,7 @@ import { OUTSIDE } from "../../testing/prerequisites.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
 import { startValkey } from "../../testing/valkey.ts";
 import { CALENDAR } from "../core/calendar.ts";
+import { FolderUsage } from "../state/usage/folder-usage.ts";
 import { DAY_MS, periodAt } from "./periods.ts";
 
 const REQUEST_TOKENS = 1010;
@@ -149,6 +150,36 @@ test("a request that would fit once another ends is told to try again, and then 
   open();
   expect(await unlimited).toBe("200");
   await expect.poll(() => ask(gateway, "bob")).toBe("200");
+});
+
+test("a short queue wait refuses no one for the time that the store takes", async () => {
+  const limits = { drainTimeoutMs: 100, maxQueueWaitMs: 1 };
+  const { served, settings } = await setUp([{ tenant: "acme", monthlyTokens: 3000 }], { limits });
+  const gateway = await gatewayForTest({ ...settings, state: scratchFolder() });
+  const { exchangeHolds } = FolderUsage.prototype;
+  const slow = vi.spyOn(FolderUsage.prototype, "exchangeHolds");
+  slow.mockImplementation(function (own) {
+    return sleep(50).then(() => exchangeHolds.call(this, own));
+  });
+  onTestFinished(() => slow.mockRestore());
+  const open = closeGate(served);
+  const answers = [ask(gateway, "alice", {}), ask(gateway, "bob", {})];
+  expect(await Promise.race(answers)).toBe("429 budget_in_flight");
+  open();
+  expect(await Promise.all(answers)).toContain("200");
+});
+
+test("room that another gateway has given back is not refused on an old reading", async () => {
+  const limits = { drainTimeoutMs: 100, maxQueueWaitMs: 1 };
+  const state = scratchFolder();
+  const budgets = [{ tenant: "acme", monthlyTokens: 3000 }];
+  const { settings } = await setUp(budgets, { limits, state });
+  const [gateway, other] = [await gatewayForTest(settings), new FolderUsage(state)];
+  const setAside = (counts) => other.exchangeHolds(new Map([['["acme",""]', counts]]));
+  await setAside([1, 0, 0, 3000, 0, 0]);
+  expect(await ask(gateway)).toBe("429 budget_in_flight");
+  await setAside([]);
+  expect(await ask(gateway)).toBe("200");
 });
 
 test("a hang-up gives back what was set aside, whether it was running or waiting", async () => {

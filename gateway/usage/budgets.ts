@@ -28,6 +28,7 @@ export interface Applicant {
   /** The most that its request could be billed. */
   readonly worstCase: () => Counts;
   readonly signal: Signal;
+  /** For room. The wait for the store's first answer has a deadline of its own. */
   readonly maxWaitMs: number;
 }
 
@@ -35,6 +36,7 @@ interface Waiter extends Hold {
   readonly allowances: readonly Allowance[];
   /** The store has answered, and what is in flight left no room. */
   isHeldBack: boolean;
+  isOverdue: boolean;
   end(refusal?: unknown): void;
 }
 
@@ -95,12 +97,16 @@ export class Budgets {
 
     return new Promise((resolve, reject) => {
       const hangUp = (): void => waiter.end(signal.reason);
-      const giveUp = (): void => waiter.end(waiter.isHeldBack ? setAside() : unreadable());
+      const giveUp = (): void => {
+        waiter.isOverdue = true;
+        if (waiter.isHeldBack) waiter.end(setAside());
+      };
       const cancelTimer = this.#clock.after(maxWaitMs, giveUp);
       const waiter: Waiter = {
         ...holdOf(allowances, worstCase()),
         allowances,
         isHeldBack: false,
+        isOverdue: false,
         end: (refusal) => {
           this.#waiters.delete(waiter);
           cancelTimer();
@@ -162,10 +168,17 @@ export class Budgets {
       else if (unstarted.has(waiter) && this.#takeRoom(waiter)) {
         unstarted.delete(waiter);
         waiter.end();
-      } else waiter.isHeldBack = true;
+      } else this.#holdBack(waiter);
     }
     // Other gateways may be waiting for the room that was claimed and not taken.
     if (unstarted.size > 0) this.#isRoundDue = true;
+  }
+
+  #holdBack(waiter: Waiter): void {
+    // A newcomer may have made no claim only because the reading before this one was old.
+    if (!waiter.isHeldBack && this.#fits(waiter)) this.#isRoundDue = true;
+    else if (waiter.isOverdue) waiter.end(setAside());
+    else waiter.isHeldBack = true;
   }
 
   /** Those that are held back go last, so that they cannot crowd other holders out of a round. */
@@ -176,14 +189,18 @@ export class Budgets {
     return waiters.slice(0, MAX_ROUND_REQUESTS);
   }
 
-  /** A request's own size is left out, so that a large one can use the end of a budget. */
   #takeRoom(waiter: Waiter): boolean {
-    const fits = waiter.allowances.every((allowance) => {
+    const fits = this.#fits(waiter);
+    if (fits) this.#holds.add(waiter);
+    return fits;
+  }
+
+  /** A request's own size is left out, so that a large one can use the end of a budget. */
+  #fits({ allowances }: Waiter): boolean {
+    return allowances.every((allowance) => {
       const taken = sumOf(this.#spending.of(allowance), this.#holds.of(allowance.id));
       return usedShareOf(allowance, taken) < 1;
     });
-    if (fits) this.#holds.add(waiter);
-    return fits;
   }
 
   #refusalOf(allowances: readonly Allowance[]): GatewayError | undefined {
