@@ -38,6 +38,16 @@ test("a small step is followed at once, and a lasting jump in the end", () => {
   expect(run(SETTLING_MS)).toBe(YEAR_MS);
 });
 
+test("a machine that sleeps again and again does not stay in the past", () => {
+  const { clock, calendar, run } = machine();
+  run(SETTLING_MS);
+  for (let wakes = 0; wakes < 2; wakes++) {
+    clock.errorMs += 3_600_000;
+    run(0.6 * SETTLING_MS);
+  }
+  expect([run(0), calendar.isSettled]).toEqual([clock.errorMs, false]);
+});
+
 test("a process that starts on a wrong clock may delete nothing by it, and soon recovers", () => {
   const { clock, calendar, run } = machine(YEAR_MS);
   run(5000);

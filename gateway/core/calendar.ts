@@ -11,13 +11,15 @@ interface Setting {
 
 /**
  * The date and time for stored records. When the system clock jumps, this carries on from the time
- * before, and follows only once the new setting has lasted as long as the old one, within limits.
+ * before, and follows only once the two have differed for as long as they had agreed, within limits.
  */
 export class Calendar {
   readonly #systemMs: () => number;
   readonly #monotonicMs: () => number;
   #believed: Setting;
   #rival: Setting | undefined;
+  /** It outlasts each rival, since a machine that sleeps jumps anew whenever it wakes. */
+  #disputedSinceMs = 0;
 
   constructor(systemMs: () => number, monotonicMs: () => number) {
     this.#systemMs = systemMs;
@@ -33,10 +35,11 @@ export class Calendar {
       Math.abs(setting.offsetMs - offsetMs) <= TOLERANCE_MS;
 
     if (!matches(this.#believed)) {
+      if (!this.#rival) this.#disputedSinceMs = atMs;
       if (!this.#rival || !matches(this.#rival)) this.#rival = { offsetMs, sinceMs: atMs };
-      const believedForMs = this.#rival.sinceMs - this.#believed.sinceMs;
+      const believedForMs = this.#disputedSinceMs - this.#believed.sinceMs;
       const patienceMs = Math.min(SETTLING_MS, Math.max(MIN_PATIENCE_MS, believedForMs));
-      if (atMs - this.#rival.sinceMs < patienceMs) {
+      if (atMs - this.#disputedSinceMs < patienceMs) {
         return Math.round(atMs + this.#believed.offsetMs);
       }
       this.#believed = this.#rival;
