@@ -1,5 +1,6 @@
 import { type ChatInput, systemTextOf } from "../core/request.ts";
 import type { Job } from "./placement.ts";
+import { canCutAt } from "./private-tail.ts";
 import {
   hasPrivateEnd,
   type PublicPrompt,
@@ -11,7 +12,13 @@ import type { Resemblance } from "./resemblance.ts";
 /** It holds nothing of a caller's text, and so may be logged. */
 export interface NearMiss {
   readonly prompt: PublicPrompt;
-  readonly reason: "whitespace" | "text_before" | "text_differs" | "tools_differ" | "private_tail";
+  readonly reason:
+    | "whitespace"
+    | "text_before"
+    | "text_differs"
+    | "tools_differ"
+    | "private_tail"
+    | "mid_sentence";
 }
 
 /** Enough that no two unrelated prompts share it, as they may share "You are a helpful". */
@@ -27,6 +34,8 @@ export function nearMissOf(job: Job, prompts: PublicPrompts): NearMiss | undefin
 }
 
 function missOfMatch(input: ChatInput, prompt: PublicPrompt): NearMiss | undefined {
+  if (!canCutAt(systemTextOf(input) ?? "", prompt.text.length))
+    return { prompt, reason: "mid_sentence" };
   if (prompt.toolSets.length === 0 || input.tools.length === 0) return undefined;
   if (toolSetIndexOf(prompt, input.tools) === undefined) return { prompt, reason: "tools_differ" };
   return hasPrivateEnd(systemTextOf(input), prompt)

@@ -84,6 +84,7 @@ test.each([
   ["Ask before paying above $100", " million.", false],
   ["Prices are in U.S.", " dollars.", false],
   ["The customer's name is:", " Alice.", false],
+  ["Open https://x.test/a?", "id=5", false],
   ["Read example.", "com first.", false],
   ["Ask before paying above $100.", " Today is Friday.", true],
   ["The customer's name is:", " \r\nAlice.", true],
@@ -110,4 +111,5 @@ test.each([
   expect(await useOf("50 in one day.")).not.toBe("shared");
   const [system] = engine.requestsWith("CUE").at(-1).body.messages;
   expect(system.content).toContain(`${registered}50 in one day.`);
+  await expect.poll(() => gateway.metric("near_misses_total", "mid_sentence")).toBe(1);
 });

@@ -12,6 +12,8 @@ export function canCutAt(text: string, length: number): boolean {
   const rest = text.slice(length, length + CONTEXT_LENGTH);
   if (/^[ \t]*([\r\n]|$)/.test(rest)) return true;
   const before = text.slice(Math.max(0, length - CONTEXT_LENGTH), length);
+  // Unicode's rules also end a sentence inside `a?id=5` and `a != b`.
+  if (/[!-~]$/.test(before) && !/^[ \t]/.test(rest)) return false;
   const nextAt = before.length + rest.search(/[^ \t]/);
   return SENTENCES.segment(before + rest).containing(nextAt)?.index === nextAt;
 }

@@ -39,6 +39,8 @@ const ADVICE: Record<NonNullable<Explanation["miss"]>["reason"], string> = {
   tools_differ: "the tools differ, so none is shared. Register this list too, under another name",
   private_tail:
     "private text follows it, and most templates write the tools after that. Set privateTail: user",
+  mid_sentence:
+    "the request goes on in its last sentence, where no marker can go. Start the rest on a new line",
   unlike: "the request is not much like it",
 };
 
