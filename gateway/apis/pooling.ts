@@ -1,11 +1,15 @@
 import { z } from "zod";
 import type { GenerationEvent, PooledResult } from "../core/events.ts";
+import type { AskedPooling } from "../core/pooling.ts";
 import type { JsonObject, Pooling } from "../core/request.ts";
+import { numbersOf } from "../core/vectors.ts";
 import type { ParsedRequest } from "./api.ts";
-import { nameFields, namesIn, unreadFields } from "./caller-names.ts";
+import { nameFields, namesIn } from "./caller-names.ts";
 import { commonFields } from "./common-fields.ts";
 import { listOf, optional, parseFields } from "./fields.ts";
 import { freshId } from "./ids.ts";
+import type { BodyRenderer } from "./json-pieces.ts";
+import { optionsIn } from "./pooling-options.ts";
 
 /** OpenAI's limit. */
 const MAX_INPUTS = 2048;
@@ -44,10 +48,17 @@ export function parseEmbeddings(body: JsonObject): ParsedRequest {
   const fields = parseFields(embeddingsSchema, body);
   const { model, input: inputs, encoding_format: encoding = "float", dimensions } = fields;
   const pooling = { task: "embeddings", inputs, encoding, dimensions } as const;
-  return parsed(fields, extrasOf(body, embeddingsSchema), pooling, (results, usage) => ({
+  // Numbers take four times the room, so each vector becomes them only as it is written.
+  const written = (vector: string): unknown =>
+    encoding === "base64" ? vector : { toJSON: () => numbersOf(vector) };
+  return parsed(fields, optionsIn(body, embeddingsSchema), pooling, (results, usage) => ({
     object: "list",
     model,
-    data: results.map(({ index, value }) => ({ object: "embedding", index, embedding: value })),
+    data: results.map(({ index, value }) => ({
+      object: "embedding",
+      index,
+      embedding: written(String(value)),
+    })),
     usage,
   }));
 }
@@ -63,7 +74,7 @@ export function parseRerank(body: JsonObject): ParsedRequest {
     return_documents: returnsDocuments = true,
   } = fields;
   const pooling = { task: "rerank", query, inputs: documents } as const;
-  return parsed(fields, extrasOf(body, rerankSchema), pooling, (results, usage) => ({
+  return parsed(fields, optionsIn(body, rerankSchema), pooling, (results, usage) => ({
     id: freshId("rerank-"),
     model,
     results: results
@@ -80,16 +91,22 @@ export function parseRerank(body: JsonObject): ParsedRequest {
 
 function parsed(
   fields: z.output<typeof callerFields>,
-  extras: readonly string[],
-  pooling: Pooling,
-  bodyOf: (results: readonly PooledResult[], usage: object) => object,
+  { options, dropped }: ReturnType<typeof optionsIn>,
+  asked: Pooling,
+  bodyOf: (results: readonly PooledResult[], usage: object | undefined) => object,
 ): ParsedRequest {
-  const whole = ([finish]: readonly GenerationEvent[]): string => {
+  const pooling: AskedPooling = { ...asked, options };
+  const body = ([finish]: readonly GenerationEvent[]): object => {
     if (finish?.kind !== "finish") throw new Error("a pooled reply is one finish event");
-    const tokenCount = finish.usage?.promptTokens ?? 0;
-    return JSON.stringify(
-      bodyOf(finish.results ?? [], { prompt_tokens: tokenCount, total_tokens: tokenCount }),
-    );
+    const tokenCount = finish.usage?.promptTokens;
+    const usage = { prompt_tokens: tokenCount, total_tokens: tokenCount };
+    return bodyOf(finish.results ?? [], finish.usage && usage);
+  };
+  const renderer: BodyRenderer = {
+    body,
+    whole: (events) => JSON.stringify(body(events)),
+    frames: () => "",
+    errorFrame: () => "",
   };
   return {
     request: {
@@ -103,14 +120,10 @@ function parsed(
       narrowing: namesIn(fields),
       extraFields: {},
     },
-    dropped: new Set(extras),
+    dropped,
     isStreamed: false,
-    renderer: { whole, frames: () => "", errorFrame: () => "" },
+    renderer,
   };
-}
-
-function extrasOf(body: JsonObject, known: z.ZodObject): string[] {
-  return unreadFields(body, known).map(([name]) => name);
 }
 
 function isTokenIds(value: unknown): boolean {

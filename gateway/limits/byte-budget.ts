@@ -1,7 +1,10 @@
 import type { Limits } from "../../proto/config/limits.ts";
 import { GatewayError } from "../core/errors.ts";
 import type { Caller } from "../identity/caller.ts";
-import { capsOf, Holdings } from "./shares.ts";
+import { type Caps, capsOf, Holdings } from "./shares.ts";
+
+/** The part of a user's share by which replies under way may pass a bound, so that new work is refused first. */
+const OVERDRAFT = 0.25;
 
 /** Where a request declares the bytes that it keeps in memory. */
 export interface ByteAccount {
@@ -22,13 +25,19 @@ export class ByteBudget {
     return this.#held.total;
   }
 
-  take(caller: Caller, bytes: number): void {
+  capsOf({ neighbours }: Caller): Caps {
     const { maxBufferedBytes, maxBodyBytes } = this.#limits;
-    const shares = capsOf(caller.neighbours, this.#limits, maxBufferedBytes, maxBufferedBytes / 2);
+    const shares = capsOf(neighbours, this.#limits, maxBufferedBytes, maxBufferedBytes / 2);
     // No share is too small for the largest body, both as it was sent and decompressed.
-    const principal = Math.max(shares.principal, 2 * maxBodyBytes);
-    const caps = { tenant: Math.max(shares.tenant, principal), principal };
-    if (this.#held.total + bytes > maxBufferedBytes || !this.#held.allows(caller, caps, bytes)) {
+    const principal = Math.min(maxBufferedBytes, Math.max(shares.principal, 2 * maxBodyBytes));
+    return { tenant: Math.max(shares.tenant, principal), principal };
+  }
+
+  take(caller: Caller, bytes: number, isUnderWay = false): void {
+    const caps = this.capsOf(caller);
+    const needed = isUnderWay ? bytes - caps.principal * OVERDRAFT : bytes;
+    const hasRoom = this.#held.total + needed <= this.#limits.maxBufferedBytes;
+    if (!hasRoom || !this.#held.allows(caller, caps, needed)) {
       const message = "The gateway has no memory for this request now. Try again shortly.";
       throw new GatewayError("overloaded", message, { rule: "buffered_bytes" });
     }

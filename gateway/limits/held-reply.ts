@@ -14,6 +14,10 @@ export class HeldReply {
     this.#account = account;
   }
 
+  get sizeBytes(): number {
+    return this.#sizeBytes;
+  }
+
   count(event: GenerationEvent): void {
     const bytes = sizeOf(event);
     this.#sizeBytes += bytes;

@@ -29,6 +29,7 @@ export class Permit implements ByteAccount {
   readonly #releases: (() => void)[] = [];
   #caller: Caller | undefined;
   #heldBytes = 0;
+  #unfilledBytes = 0;
   #heldUntilMs = 0;
 
   constructor(resources: Resources, clock: Clock) {
@@ -47,10 +48,27 @@ export class Permit implements ByteAccount {
     this.#caller = caller;
   }
 
+  /** The most that it could still hold, if its caller had no other request. */
+  get roomBytes(): number {
+    if (this.#caller === undefined) return 0;
+    return this.#resources.bytes.capsOf(this.#caller).principal - this.#heldBytes;
+  }
+
+  /** Takes room for a reply that is still to come. What is added later fills that room first. */
+  setAside(bytes: number): void {
+    this.#take(bytes, false);
+    this.#unfilledBytes += bytes;
+  }
+
   add(bytes: number): void {
-    if (this.#caller === undefined) return;
-    this.#resources.bytes.take(this.#caller, bytes);
-    this.#heldBytes += bytes;
+    const filledBytes = Math.min(bytes, this.#unfilledBytes);
+    this.#unfilledBytes -= filledBytes;
+    if (bytes > filledBytes) this.#take(bytes - filledBytes, false);
+  }
+
+  /** For output that is already leaving, which may go a little past the share. */
+  addUnderWay(bytes: number): void {
+    this.#take(bytes, true);
   }
 
   turnToParse(sizeBytes: number, signal: Signal): Promise<void> | undefined {
@@ -93,6 +111,12 @@ export class Permit implements ByteAccount {
     const leftMs = this.#heldUntilMs === 0 ? 0 : this.#heldUntilMs - this.#clock.nowMs();
     if (leftMs > 0) this.#clock.after(leftMs, () => this.#release(), true);
     else this.#release();
+  }
+
+  #take(bytes: number, isUnderWay: boolean): void {
+    if (this.#caller === undefined) return;
+    this.#resources.bytes.take(this.#caller, bytes, isUnderWay);
+    this.#heldBytes += bytes;
   }
 
   /** The place was taken first and goes last, so that whoever gets it finds the rest free. */

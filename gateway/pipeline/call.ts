@@ -30,6 +30,8 @@ export interface Reply {
   readonly backlog: Promise<void> | undefined;
   /** The whole reply. It is JSON unless `extraHeaders` say otherwise. */
   send(status: number, text: string, extraHeaders?: ReplyHeaders): void;
+  /** A long JSON reply, whose pieces are made only as fast as the client takes them. */
+  sendInPieces?(pieces: Iterable<string>): void;
   /** If the client has fallen behind, the promise resolves when it can take more, or has gone. */
   stream(frames: string): Promise<void> | undefined;
   /** Sends a comment on a fixed beat while `maySend`, so that proxies keep a silent stream open. */

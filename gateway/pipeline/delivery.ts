@@ -1,4 +1,4 @@
-import type { Renderer } from "../apis/api.ts";
+import { type BodyRenderer, jsonPieces } from "../apis/json-pieces.ts";
 import type { Clock } from "../core/clock.ts";
 import type { EventStream, GenerationEvent } from "../core/events.ts";
 import { nextTurn } from "../core/next-turn.ts";
@@ -8,11 +8,13 @@ import type { Reply } from "./call.ts";
 
 /** Events that are all ready would otherwise keep the event loop until the last had left. */
 const EVENTS_PER_TURN = 64;
+/** Serialising more than this in one step would keep other requests waiting. */
+const BYTES_AT_ONCE = 128 * 1024;
 
 /** Where a reply's events go, once nothing is left to check. */
 export interface Destination {
   readonly reply: Reply;
-  readonly renderer: Renderer;
+  readonly renderer: BodyRenderer;
   readonly record: RequestRecord;
   readonly clock: Clock;
 }
@@ -41,6 +43,11 @@ export async function deliver(
       if (backlog) await backlog;
     }
   }
-  if (held) reply.send(200, renderer.whole(gathered));
-  else reply.end();
+  if (held === undefined) {
+    reply.end();
+  } else if (held.sizeBytes > BYTES_AT_ONCE && renderer.body && reply.sendInPieces) {
+    reply.sendInPieces(jsonPieces(renderer.body(gathered)));
+  } else {
+    reply.send(200, renderer.whole(gathered));
+  }
 }

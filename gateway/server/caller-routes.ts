@@ -6,6 +6,7 @@ import type { Caller } from "../identity/caller.ts";
 import { count } from "../pipeline/count.ts";
 import { generate } from "../pipeline/generate.ts";
 import type { Endpoint, HttpRoute } from "../pipeline/lifecycle.ts";
+import { withReplyRoom } from "../pipeline/reply-room.ts";
 import type { RequestRecord } from "../telemetry/request-record.ts";
 import type { Deployment } from "./deployment.ts";
 import { generationPartsOf, recordGeneration } from "./generation-parts.ts";
@@ -42,7 +43,9 @@ function promptRoutes(deployment: Deployment): HttpRoute[] {
   };
   return [
     ...Array.from([...CLIENT_APIS, ...POOLING_APIS], ([path, api]) =>
-      routeTo(path, api, (exchange) => generate(api, exchange, parts)),
+      routeTo(path, api, (exchange) =>
+        generate(withReplyRoom(api, exchange, parts), exchange, parts),
+      ),
     ),
     ...Array.from(COUNTING_APIS, ([path, api]) =>
       routeTo(path, api, (exchange) => count(api, exchange, parts)),

@@ -1,6 +1,7 @@
 import type { ServerResponse } from "node:http";
 import type { Limits } from "../../../proto/config/limits.ts";
 import type { ReplyHeaders } from "../../core/headers.ts";
+import { nextTurn } from "../../core/next-turn.ts";
 import type { Reply } from "../../pipeline/call.ts";
 import type { OpenRequests } from "./open-requests.ts";
 
@@ -12,6 +13,7 @@ const STREAM_HEADERS = {
 
 const JSON_HEADERS = { "content-type": "application/json", "cache-control": "no-store" };
 const MAX_UNSENT_CHARACTERS = 16 * 1024;
+const CHARACTERS_PER_TURN = 64 * 1024;
 
 /** Writes one reply straight to its socket, so that each event leaves at once and errors show. */
 export class ReplyWriter implements Reply {
@@ -41,6 +43,12 @@ export class ReplyWriter implements Reply {
     const length = { "content-length": Buffer.byteLength(text) };
     this.#start(status, Object.assign(length, JSON_HEADERS, extraHeaders));
     this.end(text);
+  }
+
+  sendInPieces(pieces: Iterable<string>): void {
+    this.#start(200, JSON_HEADERS);
+    this.backlog = this.#awaitReader("finish");
+    this.#writePieces(pieces).catch(() => this.#response.destroy());
   }
 
   /** Frames that are ready in the same turn of the event loop leave in one write, at its end. */
@@ -73,6 +81,20 @@ export class ReplyWriter implements Reply {
     // The client's next request then goes through its load balancer afresh.
     if (this.#listener.isDraining) headers.connection = "close";
     this.#response.writeHead(status, headers);
+  }
+
+  async #writePieces(pieces: Iterable<string>): Promise<void> {
+    const response = this.#response;
+    let text = "";
+    for (const piece of pieces) {
+      text += piece;
+      if (text.length < CHARACTERS_PER_TURN) continue;
+      if (!response.write(text)) await this.#awaitReader("drain");
+      text = "";
+      await nextTurn();
+      if (response.destroyed) return;
+    }
+    response.end(text);
   }
 
   #flush(): void {

@@ -1,87 +1,53 @@
-import { z } from "zod";
-import { parseJson } from "../../../../proto/support/json.ts";
 import type { Signal } from "../../../core/cancellation.ts";
 import type { FinishEvent } from "../../../core/events.ts";
-import type { Pooling } from "../../../core/request.ts";
+import type { AskedPooling } from "../../../core/pooling.ts";
 import type { Adapter } from "../adapter.ts";
-import { malformed } from "../engine-errors.ts";
+import { MAX_REPLY_BYTES } from "../bounded-reply.ts";
 import { jsonBytes } from "../request-body.ts";
+import { PoolingReply } from "./reply.ts";
 
 export interface PoolingCall {
-  readonly pooling: Pooling;
+  readonly pooling: AskedPooling;
   readonly salt: string;
   readonly traceParent?: string;
   readonly timeoutMs: number;
+  /** The most that its results may take once they are held. */
+  readonly maxHeldBytes?: number;
 }
 
-const index = z.int().min(0);
-// A schema for each number would take longer than parsing them did.
-const vector = z.custom<number[]>(
-  (value) => Array.isArray(value) && value.every((each) => typeof each === "number"),
-);
-
-const usageSchema = z.object({
-  prompt_tokens: z.int().min(0).nullish(),
-  total_tokens: z.int().min(0).nullish(),
-  prompt_tokens_details: z.object({ cached_tokens: z.int().min(0).nullish() }).nullish(),
-});
-
-const replySchema = z.object({
-  data: z
-    .array(
-      z
-        .object({ index, embedding: z.union([z.string(), vector]) })
-        .transform((item) => ({ index: item.index, value: item.embedding })),
-    )
-    .optional(),
-  results: z
-    .array(
-      z
-        .object({ index, relevance_score: z.number() })
-        .transform((item) => ({ index: item.index, value: item.relevance_score })),
-    )
-    .optional(),
-  usage: usageSchema.nullish(),
-});
+/** A number takes up to 25 characters in JSON, and under 6 once it is held. */
+const SENT_BYTES_PER_HELD_BYTE = 5;
 
 /** The engine gets the fields that this writes, and the caller those that it reads, and no others. */
 export async function sendPooling(
-  { client, dialect, entry }: Adapter,
-  { pooling, salt, traceParent, timeoutMs }: PoolingCall,
+  adapter: Adapter,
+  { pooling, salt, traceParent, timeoutMs, maxHeldBytes = 0 }: PoolingCall,
   signal: Signal,
 ): Promise<FinishEvent> {
+  const { client, dialect, entry } = adapter;
   const body = jsonBytes({
+    ...pooling.options,
     model: entry.upstreamModel,
-    ...fieldsOf(pooling),
+    ...fieldsOf(pooling, adapter),
     cache_salt: dialect.hasSalt ? salt : undefined,
   });
-  const text = await client.read(
-    { path: `/v1/${pooling.task}`, body, traceParent, timeoutMs },
-    signal,
-  );
-  const reply = replySchema.safeParse(parseJson(text)).data;
-  const results = (pooling.task === "rerank" ? reply?.results : reply?.data)?.toSorted(
-    (left, right) => left.index - right.index,
-  );
-  if (
-    results?.length !== pooling.inputs.length ||
-    results.some((result, at) => result.index !== at)
-  ) {
-    throw malformed("does not have one result for each input");
-  }
-
-  const promptTokens = reply?.usage?.prompt_tokens ?? reply?.usage?.total_tokens ?? undefined;
-  const cachedTokens = reply?.usage?.prompt_tokens_details?.cached_tokens ?? undefined;
-  const usage =
-    promptTokens === undefined ? undefined : { promptTokens, cachedTokens, outputTokens: 0 };
-  return { kind: "finish", reason: "stop", usage, results };
+  const reply = new PoolingReply(pooling);
+  const maxBytes = Math.max(MAX_REPLY_BYTES, SENT_BYTES_PER_HELD_BYTE * maxHeldBytes);
+  const bounds = { timeoutMs, maxBytes, keptBytes: 0, onChunk: reply.read };
+  await client.read({ path: `/v1/${pooling.task}`, body, traceParent, ...bounds }, signal);
+  return reply.finish();
 }
 
-function fieldsOf(pooling: Pooling): object {
-  if (pooling.task === "rerank") return { query: pooling.query, documents: pooling.inputs };
+/** An engine that we know is asked for its shortest reply. Another may refuse what the caller did not ask. */
+function fieldsOf(pooling: AskedPooling, { entry }: Adapter): object {
+  const isKnown = entry.engine !== "openai";
+  if (pooling.task === "rerank") {
+    const { query, inputs: documents } = pooling;
+    return { query, documents, return_documents: isKnown ? false : undefined };
+  }
   return {
     input: pooling.inputs,
-    encoding_format: pooling.encoding,
+    encoding_format: isKnown ? "base64" : pooling.encoding,
     dimensions: pooling.dimensions,
   };
 }

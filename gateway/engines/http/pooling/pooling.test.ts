@@ -92,11 +92,9 @@ test.each([
   async (task, _, saltsAt) => {
     const engine = await poolingEngine(saltsAt);
     const gateway = await gatewayFor(task, engine);
-    const { body } = await gateway.send("alice", {
-      input: "secret",
-      query: "secret",
-      documents: ["secret"],
-    });
+    const request =
+      task === "rerank" ? { query: "secret", documents: ["secret"] } : { input: "secret" };
+    const { body } = await gateway.send("alice", request);
     expect(body.error.code).toBe("isolation_failed");
 
     const config = writeConfig(scratchFolder(), {

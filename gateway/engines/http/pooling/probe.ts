@@ -1,4 +1,6 @@
+import { randomUUID } from "node:crypto";
 import type { Pooling } from "../../../core/request.ts";
+import { lengthOfVector } from "../../../core/vectors.ts";
 import { runProbe, type Sample } from "../../../isolation/sealing/probe.ts";
 import type { Result } from "../../../isolation/sealing/trust.ts";
 import type { Adapter } from "../adapter.ts";
@@ -33,6 +35,20 @@ export function poolingOf({ entry }: Adapter, text: string, place: PoolingMechan
   const [first, later] = place === "firstInput" ? [text, SHORT_TEXT] : [SHORT_TEXT, text];
   if (entry.task === "rerank") return { task: "rerank", query: first, inputs: [later] };
   return { task: "embeddings", inputs: [first, later], encoding: "float" };
+}
+
+/** How many numbers its vectors have, if it gives one. That sizes a reply before any work is done. */
+export async function readVectorLength(
+  adapter: Adapter,
+  signal: AbortSignal,
+): Promise<number | undefined> {
+  const { task, probeTimeoutMs: timeoutMs } = adapter.entry;
+  if (task !== "embeddings") return undefined;
+  const pooling = poolingOf(adapter, SHORT_TEXT, "soleInput");
+  const call = { pooling, salt: randomUUID(), timeoutMs };
+  const finish = await sendPooling(adapter, call, signal).catch(() => undefined);
+  const vector = finish?.results?.[0]?.value;
+  return typeof vector === "string" ? lengthOfVector(vector) : undefined;
 }
 
 /** Never rejects, unless `signal` aborts. */

@@ -19,6 +19,7 @@ import { Adapter } from "../adapter.ts";
 import { stockPromises } from "../diagnosis.ts";
 import { HealthChecker } from "../health.ts";
 import { sendPooling } from "./call.ts";
+import { optionRefusal } from "./options.ts";
 import { poolingOf } from "./probe.ts";
 import { PoolingVerifier } from "./verifier.ts";
 
@@ -66,6 +67,10 @@ export class PoolingReplica implements Replica {
     return this.#verifier.contextTokens;
   }
 
+  get vectorLength(): number | undefined {
+    return this.#verifier.vectorLength;
+  }
+
   get maxRunningRequests(): number {
     return this.#adapter.maxRunningRequests;
   }
@@ -97,10 +102,11 @@ export class PoolingReplica implements Replica {
     this.#context = context;
   }
 
-  refusalOf(): GatewayError | undefined {
+  refusalOf({ request: { pooling } }: Job): GatewayError | undefined {
     if (this.#server === undefined) return notReady();
     if (this.#verifier.trust.leaks) return leaking();
-    return this.#verifier.isProven ? undefined : unproven();
+    if (!this.#verifier.isProven) return unproven();
+    return pooling && optionRefusal(this.#adapter, pooling, this.vectorLength);
   }
 
   async generate(job: Job, signal: Signal): Promise<Generation> {
@@ -148,7 +154,8 @@ export class PoolingReplica implements Replica {
     // Padding's calibration sends a plain text.
     const pooling = request.pooling ?? poolingOf(this.#adapter, input.text, "laterInput");
     const salt = deriveOften(secret, "salt", ["pooling", placement.domain]);
-    const call = { pooling, salt, traceParent, timeoutMs: limits.firstTokenTimeoutMs };
+    const { firstTokenTimeoutMs: timeoutMs, maxReplyBytes: maxHeldBytes } = limits;
+    const call = { pooling, salt, traceParent, timeoutMs, maxHeldBytes };
     const finish = await sendPooling(this.#adapter, call, signal);
     this.#checker.noteOutput();
     yield finish;

@@ -8,12 +8,13 @@ import { readContextTokens, readOccupancy } from "../server-facts.ts";
 import { VerificationSchedule } from "../verification-schedule.ts";
 import { REOPENING_ADVICE } from "../verifier.ts";
 import { fillWordCache } from "../word-cache.ts";
-import { mechanismsOf, probePooling } from "./probe.ts";
+import { mechanismsOf, probePooling, readVectorLength } from "./probe.ts";
 
 /** Keeps the probes of one embedding or reranking server current, and says what they allow. */
 export class PoolingVerifier {
   trust: Trust;
   contextTokens: number | undefined;
+  vectorLength: number | undefined;
   signOfSeveral: string | undefined;
   readonly #adapter: Adapter;
   readonly #context: ReplicaContext;
@@ -116,6 +117,7 @@ export class PoolingVerifier {
     if (!occupancy.isSeveral) this.#history.noteProcess(occupancy.process);
     if (this.trust.isStale) this.#startOver();
     this.contextTokens = adapter.entry.contextTokens ?? (await readContextTokens(adapter, signal));
+    this.vectorLength = (await readVectorLength(adapter, signal)) ?? this.vectorLength;
     if (!this.#hasFilledWords) await fillWordCache(adapter, this.contextTokens, signal);
     this.#hasFilledWords = true;
 
