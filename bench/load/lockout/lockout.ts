@@ -13,7 +13,7 @@ import { OWN_MODEL, TRICKS, type Trick, USER_COUNT } from "./tricks.ts";
 
 /** A neighbour's time to first token under default limits, alone and beside each of a tenant's tricks. */
 export async function lockout(_rig: Rig, flags: ScenarioFlags): Promise<Finding> {
-  // Nine tricks take long. Rounds are halved, not turns shortened, so that a trick can play out.
+  // Ten tricks take long. Rounds are halved, not turns shortened, so that a trick can play out.
   const rounds = Math.max(1, Math.floor(flags.rounds / 2));
   const seconds = (rounds * flags.seconds) / flags.rounds;
   const wanted = TRICKS.filter(({ name }) => name.includes(flags.trick ?? ""));
@@ -64,11 +64,11 @@ async function startConditions(rig: Rig, trick: Trick): Promise<Condition[]> {
   ];
 }
 
-async function startModels(rig: Rig, { stage, ownMock }: Trick): Promise<object> {
+async function startModels(rig: Rig, { stage, ownMock, ownEntry }: Trick): Promise<object> {
   const mock = stage.mock && (await rig.startMock(stage.mock));
   const own = ownMock && (await rig.startMock(ownMock));
   return {
     [MODEL]: { ...(mock && { engine: "vllm", urls: [mock.url] }), ...stage.entry },
-    ...(own && { [OWN_MODEL]: { engine: "vllm", urls: [own.url] } }),
+    ...(own && { [OWN_MODEL]: { engine: "vllm", urls: [own.url], ...ownEntry } }),
   };
 }

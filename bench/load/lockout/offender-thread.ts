@@ -38,17 +38,14 @@ async function takeTurn(seconds: number): Promise<Outcomes> {
 }
 
 async function send(volley: EncodedVolley, key: string, signal: AbortSignal): Promise<string> {
-  const { bytes, missingBytes = 0, hangUpAfterTokens } = volley;
+  const { path = CHAT_PATH, bytes, missingBytes = 0, hangUpAfterTokens } = volley;
   const headers = {
     "content-type": "application/json",
     "content-length": bytes.length + missingBytes,
     authorization: `Bearer ${key}`,
   };
   // An error after the reply has begun also ends the reading of it, and is counted there.
-  const outgoing = request(url + CHAT_PATH, { method: "POST", headers, signal }).on(
-    "error",
-    () => {},
-  );
+  const outgoing = request(url + path, { method: "POST", headers, signal }).on("error", () => {});
   outgoing.flushHeaders();
   outgoing.write(bytes);
   if (missingBytes === 0) outgoing.end();

@@ -4,6 +4,8 @@ import type { Outcomes } from "../../overhead/reply-check.ts";
 
 /** One request, sent on several lanes at once. The offender's users take the lanes in turn. */
 export interface Volley {
+  /** Chat's, unless given. */
+  readonly path?: string;
   readonly body: string;
   readonly laneCount: number;
   /** How often each lane sends it in a turn, at most. */

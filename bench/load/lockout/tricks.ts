@@ -33,6 +33,7 @@ export interface Trick {
   readonly policy?: object;
   /** Serves `OWN_MODEL`. Long work on the shared mock would delay the neighbour outside the gateway. */
   readonly ownMock?: MockSettings;
+  readonly ownEntry?: object;
   /** Any other refusal means that the trick was not played as it is meant. */
   readonly refusals: readonly string[];
   volleys(): Volley[];
@@ -128,5 +129,16 @@ export const TRICKS: readonly Trick[] = [
     ownMock: { replyTokens: BURST_TOKENS },
     refusals: [],
     volleys: () => [inLoop(bodyOf("Hello", { model: OWN_MODEL, max_tokens: BURST_TOKENS }))],
+  },
+  {
+    name: "64 requests for 2,048 embeddings",
+    stage: PLAIN,
+    ownMock: { replyTokens: 1, vectorLength: 1024 },
+    ownEntry: { task: "embeddings", verify: false },
+    refusals: OVERLOADED,
+    volleys: () => {
+      const body = JSON.stringify({ model: OWN_MODEL, input: Array(2048).fill("a") });
+      return [{ ...atOnce(64, body), path: "/v1/embeddings" }];
+    },
   },
 ];

@@ -2,6 +2,7 @@
 import type { ServerResponse } from "node:http";
 import { LRUCache } from "lru-cache";
 import { serveParent } from "../child-server.ts";
+import { embedder } from "./embeddings.ts";
 import { Examination } from "./examination.ts";
 import { Pacer } from "./pacer.ts";
 import { Renderings } from "./renderings.ts";
@@ -12,7 +13,7 @@ const STREAM_HEADERS = { "content-type": "text/event-stream" };
 const JSON_HEADERS = { "content-type": "application/json" };
 const FIELD_VALUE_BYTES = 16;
 
-const { port, replyTokens, token, heldMaxTokens, pace }: MockSettings = JSON.parse(
+const { port, replyTokens, token, heldMaxTokens, vectorLength, pace }: MockSettings = JSON.parse(
   process.argv[2] ?? "",
 );
 const counts = { promptTokens: 256, cachedTokens: 0, replyTokens, token };
@@ -26,10 +27,15 @@ const streams = new LRUCache<number, { readonly pieces: string[]; readonly strea
   },
 });
 const pacer = pace && new Pacer(pace);
+const embed = vectorLength && embedder(vectorLength);
 const examination = new Examination();
 const renderings = new Renderings();
 
 serveParent(port ?? 0, (path, body, response) => {
+  if (embed && path === "/v1/embeddings") {
+    embed(body, response);
+    return;
+  }
   if (path === "/v1/chat/completions/render") {
     const rendering = renderings.replyTo(body);
     response.writeHead(200, { ...JSON_HEADERS, "content-length": rendering.length }).end(rendering);

@@ -7,6 +7,8 @@ export interface MockSettings {
   readonly token?: string;
   /** A stream that asks for exactly this many tokens gets one, and then stays open. */
   readonly heldMaxTokens?: number;
+  /** It also embeds, with vectors of this many numbers. */
+  readonly vectorLength?: number;
   /** Without it, every reply is sent at once. */
   readonly pace?: Pace;
 }
