@@ -5,6 +5,10 @@ mkdir -p "$tools"
 
 model_name=HuggingFaceTB/SmolLM2-135M-Instruct
 model_folder="$tools/smollm2-${KVFENCE_ENGINE_LAYERS:-all}-layers"
+if [ -n "${KVFENCE_ENGINE_MODEL:-}" ]; then
+  model_name=$KVFENCE_ENGINE_MODEL
+  model_folder="$tools/${model_name##*/}-${KVFENCE_ENGINE_LAYERS:-all}-layers"
+fi
 stop_grace_seconds=5
 
 # Unix sockets are made in here, so the path has to stay short.

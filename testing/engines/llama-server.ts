@@ -12,11 +12,13 @@ const RECOMMENDED_FLAGS = "--ctx-size 16384 --parallel 4 --slot-prompt-similarit
 /** A real `llama-server` until the test ends. `onlyFlags` replaces those that the manual recommends. */
 export async function startLlamaServer(
   context,
-  { port, flags = [], onlyFlags = [...RECOMMENDED_FLAGS, ...flags] } = {},
+  { port, model: givenModel, flags = [], onlyFlags = [...RECOMMENDED_FLAGS, ...flags] } = {},
 ) {
   needProgram(context, "llama-server");
   const model =
-    process.env.KVFENCE_TEST_GGUF ?? missing(context, "KVFENCE_TEST_GGUF names no model file");
+    givenModel ??
+    process.env.KVFENCE_TEST_GGUF ??
+    missing(context, "KVFENCE_TEST_GGUF names no model file");
   const ownPort = port ?? (await freePort());
   const settings = ["--model", model, "--port", String(ownPort), "--api-key", ENGINE_KEY];
   const child = spawn(

@@ -16,8 +16,8 @@ Replaced, in memory only:
 - Under VLLM_BATCH_INVARIANT=1, which vLLM has only for GPUs, matrix products and attention by
   versions whose rounding does not depend on the batch, or on how much of a prompt was cached.
 
-Written for vLLM 0.35.0 and 0.30.0, and unquantized Llama-style models. There is no speculative decoding,
-sliding window or tensor parallelism, and the timings say little about a real deployment.
+Written for vLLM 0.35.0 and 0.30.0, and unquantized Llama-style and BERT models. There is no speculative
+decoding, sliding window or tensor parallelism, and the timings say little about a real deployment.
 """
 
 import os
@@ -139,8 +139,11 @@ def cpu_attention_with_kv_cache(
     queries, key_cache, value_cache, output, starts, lengths, scale, causal, alibi, window, table,
     softcap, _metadata, sinks, *_,
 ):
-    plain = causal and alibi is None and window == -1 and not softcap and sinks is None
-    assert plain, "only plain causal attention is supported"
+    plain = alibi is None and window == -1 and not softcap and sinks is None
+    assert plain, "only plain attention is supported"
+    attention = attend_in_tiles if envs.VLLM_BATCH_INVARIANT else attend
+    if not causal:
+        attention = attend_both_ways
     block_size = key_cache.shape[2]
     for row, (length, start, end) in enumerate(spans(lengths, starts)):
         blocks = table[row, : (length + block_size - 1) // block_size]
@@ -149,7 +152,6 @@ def cpu_attention_with_kv_cache(
             for cache in (key_cache, value_cache)
         )
         query = queries[start:end].transpose(0, 1)[None]
-        attention = attend_in_tiles if envs.VLLM_BATCH_INVARIANT else attend
         output[start:end] = attention(query, keys, values, scale)[0].transpose(0, 1)
 
 
@@ -160,6 +162,11 @@ def attend(query, keys, values, scale):
     return torch.nn.functional.scaled_dot_product_attention(
         query, keys, values, attn_mask=visible, scale=scale, enable_gqa=True
     )
+
+
+def attend_both_ways(query, keys, values, scale):
+    """An encoder's tokens also see those that follow them."""
+    return torch.nn.functional.scaled_dot_product_attention(query, keys, values, scale=scale)
 
 
 def attend_in_tiles(query, keys, values, scale):
@@ -241,7 +248,7 @@ def silu_and_mul(*_):
 
 @operator
 def compute_slot_mapping_kernel_impl(starts, positions, table, slots, block_size):
-    """For vLLM 0.30, whose model runner needs only this one besides attention."""
+    """For encoders, and for vLLM 0.30, whose model runner needs only this besides attention."""
     for row, start, end in spans(torch.arange(len(starts) - 1), starts):
         at = positions[start:end]
         slots[start:end] = table[row, at // block_size].long() * block_size + at % block_size

@@ -1,4 +1,4 @@
-"""Downloads a Llama-style model into a folder, optionally keeping only its first layers."""
+"""Downloads a model into a folder. Of a Llama-style one, it can keep only the first layers."""
 
 import argparse
 import json
@@ -8,17 +8,19 @@ import tempfile
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
 from safetensors.torch import load_file, save_file
 
 WEIGHTS = "model.safetensors"
 FILES = [
     WEIGHTS,
     "config.json",
-    "generation_config.json",
     "special_tokens_map.json",
     "tokenizer.json",
     "tokenizer_config.json",
 ]
+# The first is a decoder's. The others say how an embedding model pools.
+OPTIONAL_FILES = ["generation_config.json", "modules.json", "1_Pooling/config.json"]
 
 
 def is_kept(tensor_name: str, layer_count: int) -> bool:
@@ -55,8 +57,15 @@ def main() -> None:
         draft = Path(scratch, "model")
         draft.mkdir()
         # By name, because a hub's mirror may serve a repository's files without listing them.
-        for name in FILES:
-            shutil.copyfile(hf_hub_download(arguments.model, name), draft / name)
+        for name in FILES + OPTIONAL_FILES:
+            try:
+                source = hf_hub_download(arguments.model, name)
+            except EntryNotFoundError:
+                if name in FILES:
+                    raise
+                continue
+            (draft / name).parent.mkdir(exist_ok=True)
+            shutil.copyfile(source, draft / name)
         if arguments.layers is not None:
             keep_first_layers(draft, arguments.layers)
         draft.rename(arguments.folder)
