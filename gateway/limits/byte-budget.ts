@@ -3,7 +3,7 @@ import { GatewayError } from "../core/errors.ts";
 import type { Caller } from "../identity/caller.ts";
 import { type Caps, capsOf, Holdings } from "./shares.ts";
 
-/** The part of a user's share by which replies under way may pass a bound, so that new work is refused first. */
+/** The part of a user's share by which replies under way may pass a share, so that new work is refused first. */
 const OVERDRAFT = 0.25;
 
 /** Where a request declares the bytes that it keeps in memory. */
@@ -36,7 +36,7 @@ export class ByteBudget {
   take(caller: Caller, bytes: number, isUnderWay = false): void {
     const caps = this.capsOf(caller);
     const needed = isUnderWay ? bytes - caps.principal * OVERDRAFT : bytes;
-    const hasRoom = this.#held.total + needed <= this.#limits.maxBufferedBytes;
+    const hasRoom = this.#held.total + bytes <= this.#limits.maxBufferedBytes;
     if (!hasRoom || !this.#held.allows(caller, caps, needed)) {
       const message = "The gateway has no memory for this request now. Try again shortly.";
       throw new GatewayError("overloaded", message, { rule: "buffered_bytes" });
