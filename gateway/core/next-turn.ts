@@ -14,3 +14,11 @@ export function nextTurn(): Promise<void> {
   });
   return turn;
 }
+
+let lastOwnTurn = Promise.resolve();
+
+/** For one step of a long job. All such jobs take turns, one step in each, so a flood of them lengthens no turn. */
+export function ownTurn(): Promise<void> {
+  lastOwnTurn = lastOwnTurn.then(nextTurn);
+  return lastOwnTurn;
+}

@@ -97,6 +97,15 @@ test("vectors that are not read stay counted once, until their client leaves", a
   await expect.poll(() => gateway.metric("buffered_bytes")).toBe(0);
 });
 
+test("a client that stops reading its vectors is cut off", async () => {
+  const { gateway } = await poolingGateway({}, embeddingsOf(base64Of(vectorOf(1024))), {
+    limits: { slowReaderTimeoutMs: 200 },
+  });
+  await postUnread(gateway, "/v1/embeddings", { input: texts(2048) });
+  await expect.poll(() => gateway.metric("requests_total", '"ok"')).toBe(1);
+  await expect.poll(() => gateway.metric("buffered_bytes")).toBe(0);
+});
+
 test.each([
   ["/v1/responses", { input: CUE }, { content: "x".repeat(1000) }],
   ["/v1/messages", { messages: say(CUE), max_tokens: 9999 }, { content: "x".repeat(1000) }],

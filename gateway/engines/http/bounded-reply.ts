@@ -1,7 +1,7 @@
 import type { Dispatcher } from "undici";
 import type { Signal } from "../../core/cancellation.ts";
 import { timedOut } from "../../core/deadline.ts";
-import { nextTurn } from "../../core/next-turn.ts";
+import { ownTurn } from "../../core/next-turn.ts";
 import { ConnectionError, MAX_ERROR_BYTES, malformed, StatusError } from "./engine-errors.ts";
 
 type Controller = Dispatcher.DispatchController;
@@ -95,7 +95,7 @@ export class BoundedReply implements Dispatcher.DispatchHandler {
     if (this.#turnBytes < BYTES_PER_TURN) return;
     this.#turnBytes = 0;
     controller.pause();
-    void nextTurn().then(() => this.#controller?.resume());
+    void ownTurn().then(() => this.#controller?.resume());
   }
 
   readonly #onAbort = (): void => this.#fail(this.#signal.reason as Error);

@@ -1,7 +1,7 @@
 import type { ServerResponse } from "node:http";
 import type { Limits } from "../../../proto/config/limits.ts";
 import type { ReplyHeaders } from "../../core/headers.ts";
-import { nextTurn } from "../../core/next-turn.ts";
+import { ownTurn } from "../../core/next-turn.ts";
 import type { Reply } from "../../pipeline/call.ts";
 import type { OpenRequests } from "./open-requests.ts";
 
@@ -47,8 +47,7 @@ export class ReplyWriter implements Reply {
 
   sendInPieces(pieces: Iterable<string>): void {
     this.#start(200, JSON_HEADERS);
-    this.backlog = this.#awaitReader("finish");
-    this.#writePieces(pieces).catch(() => this.#response.destroy());
+    this.backlog = this.#writePieces(pieces).catch(() => void this.#response.destroy());
   }
 
   /** Frames that are ready in the same turn of the event loop leave in one write, at its end. */
@@ -83,18 +82,24 @@ export class ReplyWriter implements Reply {
     this.#response.writeHead(status, headers);
   }
 
+  /** The client has as long to read them all as for any whole reply. Our own waits do not count. */
   async #writePieces(pieces: Iterable<string>): Promise<void> {
     const response = this.#response;
+    let leftMs = this.#limits.slowReaderTimeoutMs;
     let text = "";
     for (const piece of pieces) {
       text += piece;
       if (text.length < CHARACTERS_PER_TURN) continue;
-      if (!response.write(text)) await this.#awaitReader("drain");
+      const hasRoom = response.write(text);
       text = "";
-      await nextTurn();
+      const writtenMs = performance.now();
+      if (!hasRoom) await this.#awaitReader("drain", Math.max(1, leftMs));
+      leftMs -= performance.now() - writtenMs;
+      await ownTurn();
       if (response.destroyed) return;
     }
     response.end(text);
+    if (!response.writableFinished) await this.#awaitReader("finish");
   }
 
   #flush(): void {
@@ -102,14 +107,14 @@ export class ReplyWriter implements Reply {
     this.#unsent = undefined;
   }
 
-  #awaitReader(event: "drain" | "finish"): Promise<void> {
+  #awaitReader(
+    event: "drain" | "finish",
+    timeoutMs = this.#limits.slowReaderTimeoutMs,
+  ): Promise<void> {
     const response = this.#response;
     if (response.destroyed) return Promise.resolve();
     return new Promise((resolve) => {
-      const timer = setTimeout(
-        () => response.req.socket.destroy(),
-        this.#limits.slowReaderTimeoutMs,
-      );
+      const timer = setTimeout(() => response.req.socket.destroy(), timeoutMs);
       const done = (): void => {
         clearTimeout(timer);
         response.off(event, done).off("close", done);
