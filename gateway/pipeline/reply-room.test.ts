@@ -143,7 +143,8 @@ test.each([false, true])(
     const gateway = await chatGateway((response) => response.end(reply), {
       limits: { slowReaderTimeoutMs: 600_000, drainTimeoutMs: 100 },
     });
-    await postUnread(gateway, "/v1/chat/completions", { messages: say(CUE), stream });
+    const path = stream ? "/v1/chat/completions" : "/v1/messages";
+    await postUnread(gateway, path, { messages: say(CUE), max_tokens: 9999, stream });
     const writtenBytes = (stream ? 1 : 4) * 3_600_000;
     await expect.poll(() => gateway.metric("buffered_bytes")).toBeGreaterThan(writtenBytes);
   },
