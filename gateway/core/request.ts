@@ -49,11 +49,18 @@ export type Pooling =
       readonly encoding: "float" | "base64";
       readonly dimensions?: number;
     }
-  | { readonly task: "rerank"; readonly query: string; readonly inputs: readonly string[] };
+  | {
+      readonly task: "rerank";
+      readonly query: string;
+      readonly inputs: readonly string[];
+      readonly options?: JsonObject;
+    };
 
 /** What a prompt has besides its body or its `input`: a reranker reads the query again with each document. */
 export function repeatedBytesOf({ pooling }: InferenceRequest): number {
-  return pooling?.task === "rerank" ? Buffer.byteLength(pooling.query) * pooling.inputs.length : 0;
+  if (pooling?.task !== "rerank") return 0;
+  const { instruction = "", instruct = "" } = pooling.options ?? {};
+  return Buffer.byteLength(`${pooling.query}${instruction}${instruct}`) * pooling.inputs.length;
 }
 
 export interface TextInput {

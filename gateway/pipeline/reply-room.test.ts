@@ -159,3 +159,15 @@ test("a padded request for log probabilities counts for their most, before the e
   await postUnread(gateway, "/v1/chat/completions", body);
   await expect.poll(() => gateway.metric("buffered_bytes")).toBeGreaterThan(1000 * 21 * 64);
 });
+
+test("a long whole reply with log probabilities is written in pieces", async () => {
+  const token = { token: "a", logprob: -1, bytes: [97] };
+  const chunk = textChunk("a");
+  chunk.choices[0].logprobs = { content: [{ ...token, top_logprobs: Array(20).fill(token) }] };
+  const reply = sse(chunk).repeat(200) + sse(finishChunk("stop"));
+  const gateway = await chatGateway((response) => response.end(reply));
+  const fields = { logprobs: true, top_logprobs: 20, max_tokens: 200 };
+  const { body, headers } = await gateway.chat("alice", say(CUE), fields);
+  expect(headers.get("transfer-encoding")).toBe("chunked");
+  expect(body.choices[0].logprobs.content).toHaveLength(200);
+});

@@ -97,10 +97,14 @@ export abstract class OpenAiRenderer implements Renderer {
   }
 
   whole(events: readonly GenerationEvent[]): string {
+    return JSON.stringify(this.body(events));
+  }
+
+  body(events: readonly GenerationEvent[]): object {
     const finish = events.at(-1);
     if (finish?.kind !== "finish") throw new Error("a whole reply ends with its finish");
     const choices = [this.wholeChoice(events, finish)];
-    return JSON.stringify(this.#body(this.#names.wholeObject, choices, finish.usage, finish.flow));
+    return this.#body(this.#names.wholeObject, choices, finish.usage, finish.flow);
   }
 
   #body(object: string, choices?: readonly object[], usage?: Usage, flow?: object): object {
