@@ -66,8 +66,8 @@ export function grpcHandlers(options: HandlerOptions): WorkerHandlers {
           if (call.request.instanceId !== worker.facts.instanceId) {
             throw new StatusError(status.FAILED_PRECONDITION, "The worker has restarted.");
           }
-          const finish = await worker.generate(call.request, signal, async (text, promptTokens) => {
-            if (!call.write({ text, promptTokens })) await drained(call, signal);
+          const finish = await worker.generate(call.request, signal, async (text, counts) => {
+            if (!call.write({ text, ...counts })) await drained(call, signal);
           });
           call.write({ finish });
           call.end();

@@ -1,7 +1,7 @@
 import type { Stats__Output as Stats } from "../../proto/worker/generated/kvfence/v1/Stats.ts";
 import type { Signal } from "../core/cancellation.ts";
 import { GatewayError } from "../core/errors.ts";
-import type { EventStream } from "../core/events.ts";
+import type { EventStream, Usage } from "../core/events.ts";
 import type { InferenceRequest } from "../core/request.ts";
 import type { Job } from "../isolation/placement.ts";
 import type { LastProbe } from "../isolation/sealing/trust.ts";
@@ -23,6 +23,11 @@ export interface Sharing {
 export interface Generation {
   readonly sharing: Sharing;
   readonly events: EventStream;
+  /**
+   * The engine's counts until now, for a reply that is cut short. It has no `cachedTokens` only if the
+   * engine may keep a hit to itself until the reply's end.
+   */
+  readonly usageSoFar?: () => Partial<Usage>;
 }
 
 /** A purge that has been stored, and so has already made its domains unreachable. */

@@ -49,6 +49,7 @@ export class Attempt implements EventStream {
   async begin(replica: Replica, job: Job): Promise<void> {
     const generation = await replica.generate(job, this.#engineWork).catch(this.#onFailure);
     this.#events = generation.events;
+    this.#context.sender.meter.bill.follow(generation.usageSoFar);
     this.#context.sender.onSharing(generation.sharing, replica.name);
     // Read even if it was cancelled meanwhile, which is what gives back all that it holds.
     this.#first = await this.#events.next().then(this.#onResult, this.#onFailure);
@@ -85,10 +86,10 @@ export class Attempt implements EventStream {
   };
 
   readonly #onFailure = (error: unknown): never => {
-    // An engine that refuses a request has read it first, so that is charged.
+    // An engine that refuses a request has read it first, so a rate is charged for that.
     const isRefusal = error instanceof GatewayError && error.status < 500;
     if (!this.#engineWork.aborted && !isRefusal) this.#context.sender.meter.noteEngineFailure();
-    this.#stop(error);
+    this.#fail(error);
     throw this.#engineWork.reason;
   };
 
@@ -97,12 +98,17 @@ export class Attempt implements EventStream {
     const { clock, limits } = this.#context;
     return clock.after(Math.ceil(Math.min(leftMs, limits.stallTimeoutMs)), () => {
       const waitedMs = clock.nowMs() - (this.#waitingSinceMs ?? clock.nowMs());
-      if (waitedMs >= this.#timeoutMs) this.#stop(timedOut(this.#timeoutMs));
+      if (waitedMs >= this.#timeoutMs) this.#fail(timedOut(this.#timeoutMs));
       else this.#cancelTimer = this.#checkWaitWithin(this.#timeoutMs - waitedMs);
     });
   }
 
   readonly #cancel = (): void => this.#stop(this.#context.sender.signal.reason);
+
+  #fail(reason: unknown): void {
+    if (!this.#isOver) this.#context.sender.meter.bill.noteFailure();
+    this.#stop(reason);
+  }
 
   #stop(reason: unknown): void {
     if (this.#isOver) return;

@@ -1,24 +1,23 @@
 import type { GenerationEvent, OutputEvent, Usage } from "../core/events.ts";
 import { imagesIn, TOKENS_PER_IMAGE } from "../core/images.ts";
 import { type ChatInput, hasImages, type TextInput } from "../core/request.ts";
+import { Bill, type TokenCounts } from "./bill.ts";
 
 /** About right for English. It counts only until the engine says better. */
 const BYTES_PER_TOKEN = 4;
 
-export interface TokenCounts {
-  readonly prompt: number;
-  readonly cached: number;
-  readonly output: number;
-  /** An engine reports usage only at a reply's end, so work that was cut short is estimated. */
-  readonly isEstimate: boolean;
-}
+export type { TokenCounts };
 
-/** All the engine work done for one request, attempts that failed or were cancelled included. */
+/**
+ * All that one request has asked of engines, refused and cancelled attempts included. A rate is
+ * charged for that, since its job is to bound load. The `bill` holds only the work that was done.
+ */
 export class UsageMeter {
   attempts = 0;
   /** What the engines reported, summed. */
   usage: Usage | undefined;
   readonly estimatedPromptTokens: number;
+  readonly bill: Bill;
   #unreportedPrompts = 0;
   #unreportedOutputTokens = 0;
   #attemptTokens = 0;
@@ -26,10 +25,10 @@ export class UsageMeter {
   #earlyPromptTokens: number | undefined;
   /** For paced replies: the prompts sent and the output let out, and whether the last reply was whole. */
   #paced: { prompt: number; output: number; isWhole: boolean } | undefined;
-  #hidesHits = false;
 
   constructor(estimatedPromptTokens: number) {
     this.estimatedPromptTokens = estimatedPromptTokens;
+    this.bill = new Bill(estimatedPromptTokens);
   }
 
   get estimatedPromptBytes(): number {
@@ -50,13 +49,11 @@ export class UsageMeter {
 
   /** What a bill or a trace may show. Under padding, that is nothing that a hit could have changed. */
   get billedTokens(): TokenCounts {
-    if (this.#paced === undefined) return this.tokens;
-    const { prompt, output, isWhole } = this.#paced;
-    if (!isWhole) return { prompt, output, cached: 0, isEstimate: true };
-    return this.#hidesHits ? { ...this.tokens, cached: 0 } : this.tokens;
+    return this.bill.tokens;
   }
 
   beginAttempt(): void {
+    this.bill.beginAttempt();
     this.attempts++;
     this.#unreportedPrompts++;
     this.#attemptTokens = 0;
@@ -68,6 +65,7 @@ export class UsageMeter {
   }
 
   note(event: GenerationEvent): void {
+    this.bill.noteReceived(event);
     if (event.kind !== "finish") {
       this.#earlyPromptTokens ??= event.promptTokens;
       this.#attemptTokens += estimatedTokensIn(event);
@@ -79,8 +77,7 @@ export class UsageMeter {
     }
   }
 
-  beginPaced(hidesHits: boolean): void {
-    this.#hidesHits = hidesHits;
+  beginPaced(): void {
     const { prompt = 0, output = 0 } = this.#paced ?? {};
     this.#paced = { prompt: prompt + this.estimatedPromptTokens, output, isWhole: false };
   }
@@ -91,6 +88,7 @@ export class UsageMeter {
   }
 
   noteReleased(event: GenerationEvent): void {
+    this.bill.noteReleased(event);
     if (this.#paced === undefined) return;
     if (event.kind === "finish") this.#paced.isWhole = true;
     else this.#paced.output += estimatedTokensIn(event);

@@ -230,10 +230,10 @@ export class PacedReply {
   }
 
   async #send({ job, route, ticket }: Booking, recording: Recording): Promise<EventStream> {
-    const { caller, meter } = this.#sender;
+    const { meter } = this.#sender;
     await ticket?.admitted;
     if (recording.isStopped) throw queueTooLong();
-    meter.beginPaced(caller.policy.padding !== undefined);
+    meter.beginPaced();
     return route.send(job, { keepsSeat: true, isQueued: ticket !== undefined });
   }
 }

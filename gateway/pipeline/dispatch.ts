@@ -36,7 +36,10 @@ export function dispatcherFor(
   };
   const sender = { caller, signal, permit, meter, onSharing };
   const { padding } = caller.policy;
-  if (padding === undefined && !model.pacesLanes) {
+  const unpaddedPace = model.pacesLanes ? "lanes" : undefined;
+  const pace = padding === undefined ? unpaddedPace : "padding";
+  meter.bill.pace = pace;
+  if (pace === undefined) {
     return { send: (job) => model.route(job, sender).send(job), maySend: () => true };
   }
 

@@ -87,6 +87,23 @@ test("an adapter runs on its base's replicas under a private salt, with no probe
   ]);
 });
 
+test.each(["sql-lora", "m:sql-lora"])(
+  "SGLang is sent the adapter %s in its own field",
+  async (upstreamModel) => {
+    const engine = await startFakeEngine();
+    const gateway = await gatewayForTest({
+      models: {
+        m: entryFor(engine, { engine: "sglang" }),
+        sql: { engine: "lora", base: "m", upstreamModel },
+      },
+    });
+    await gateway.chat("alice", say(CUE), { model: "sql" });
+    expect(engine.requestsWith(CUE)).toMatchObject([
+      { body: { model: "m", lora_path: "sql-lora" } },
+    ]);
+  },
+);
+
 const VLLM = { engine: "vllm", urls: ["http://127.0.0.1:1"] };
 
 test.each([

@@ -130,7 +130,8 @@ export async function startFakeEngine(settings = {}, port = 0, host = undefined)
     async (request, response) => {
       try {
         const body = request.method === "POST" ? await json(request) : undefined;
-        const route = request.url.slice(request.url.lastIndexOf("/"));
+        const [path] = request.url.split("?");
+        const route = path.slice(path.lastIndexOf("/"));
         const call = { route, url: request.url, headers: request.headers, body };
         if (route === "/completions") engine.requests.push(call);
         if (await engine.intercept(call, response)) return;

@@ -1,10 +1,10 @@
-import type { SendText } from "../serving/lane.ts";
+import type { Counts, SendText } from "../serving/lane.ts";
 
 /** Gathers one reply's text during a slot, and sends it as one event at the slot's end. */
 export class HeldText {
   readonly #send: SendText;
   readonly #nextBoundary: () => Promise<void>;
-  #held: { text: string; readonly promptTokens: number | undefined } | undefined;
+  #held: { text: string; counts?: Counts } | undefined;
   /** Resolves once the reader has taken all that was sent. */
   #taken: Promise<void> = Promise.resolve();
 
@@ -14,12 +14,13 @@ export class HeldText {
   }
 
   /** Waits only for a reader who has not yet taken an earlier slot's text. */
-  add(text: string, promptTokens?: number): Promise<void> {
+  add(text: string, counts?: Counts): Promise<void> {
     if (this.#held === undefined) {
-      this.#held = { text: "", promptTokens };
+      this.#held = { text: "" };
       void this.#nextBoundary().then(() => this.#release());
     }
     this.#held.text += text;
+    if (counts) this.#held.counts = { ...this.#held.counts, ...counts };
     return this.#taken;
   }
 
@@ -30,9 +31,9 @@ export class HeldText {
   }
 
   #release(): void {
-    const { text = "", promptTokens } = this.#held ?? {};
+    const { text = "", counts } = this.#held ?? {};
     this.#held = undefined;
-    this.#taken = this.#taken.then(() => this.#send(text, promptTokens));
+    this.#taken = this.#taken.then(() => this.#send(text, counts));
     // The reply learns of a failure at its next `add` or `end`.
     this.#taken.catch(() => {});
   }

@@ -43,7 +43,7 @@ export class SlottedLane implements Lane {
     const held = new HeldText(send, () => this.#nextBoundary());
     this.requestCount++;
     try {
-      return await work((text, promptTokens) => held.add(text, promptTokens));
+      return await work((text, counts) => held.add(text, counts));
     } finally {
       await held.end().finally(() => this.requestCount--);
     }

@@ -105,8 +105,9 @@ export class Generator {
         const token = await lane.batcher.nextToken(path, sequence, await mask, signal);
         constraint?.accept(token);
         const text = reply.push(token);
-        if (index === 0) await job.send(text, prompt.length);
-        else if (text !== "" || index % HEARTBEAT_TOKENS === 0) await job.send(text);
+        const counts = { cachedTokens: sequence.cachedTokens, outputTokens: index + 1 };
+        if (index === 0) await job.send(text, { ...counts, promptTokens: prompt.length });
+        else if (text !== "" || index % HEARTBEAT_TOKENS === 0) await job.send(text, counts);
       }
       const { cachedTokens, logitDigest } = sequence;
       return { ...reply.finish, promptTokens: prompt.length, cachedTokens, logitDigest };

@@ -13,11 +13,18 @@ export interface Lane {
   deliver<Result>(work: (send: SendText) => Promise<Result>, send?: SendText): Promise<Result>;
 }
 
+/** A reply's counts until now. Only its first text comes with the prompt's length. */
+export interface Counts {
+  readonly promptTokens?: number;
+  readonly cachedTokens: number;
+  readonly outputTokens: number;
+}
+
 /**
- * The first call also gives the prompt's length. A reply takes no further step until the call
+ * A reply takes no further step until the call
  * resolves, so a slow reader pauses its own reply.
  */
-export type SendText = (text: string, promptTokens?: number) => Promise<void> | void;
+export type SendText = (text: string, counts?: Counts) => Promise<void> | void;
 
 /** Decides when each lane's steps run. */
 export interface Timetable {

@@ -251,6 +251,31 @@ test("an output limit past the room in the context gives way to the engine's own
 });
 
 test.each([
+  ["vllm", 4096, "maximum context length"],
+  ["vllm", 2 ** 20, "maximum context length"],
+  ["openai", 4090, "maximum context length"],
+  [
+    "sglang",
+    4096,
+    `maximum context length is 4096 tokens: ${CUE.length} tokens from the input messages`,
+  ],
+])(
+  "on %s, a text completion with the limit %i fills the room",
+  async (kind, max_tokens, refusal) => {
+    const engine = await startFakeEngine({ contextTokens: kind === "sglang" ? 8192 : 4096 });
+    engine.script(CUE, (response, { body: { max_tokens: limit = 16 } }) =>
+      limit + CUE.length > 4096
+        ? response.writeHead(400).end(refusal)
+        : response.end(sse(delta({ content: String(limit) }, "length"))),
+    );
+    const gateway = await gatewayForTest({ models: modelsAt(kind, [engine.url]) });
+    const request = { model: "m", prompt: CUE, max_tokens };
+    const reply = await gateway.client("alice").completions.create(request);
+    expect(reply.choices[0].text).toBe(String(4096 - CUE.length));
+  },
+);
+
+test.each([
   ["stalls", () => {}, "engine_timeout"],
   ["ends early", (response) => response.end(), "engine_failed"],
   ["drops the connection", (response) => response.destroy(), "engine_failed"],

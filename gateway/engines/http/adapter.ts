@@ -1,8 +1,10 @@
 import type { HttpModel } from "../../../proto/config/models.ts";
 import { sha256Hex } from "../../../proto/support/bearer-token.ts";
 import type { Signal } from "../../core/cancellation.ts";
-import type { EventStream } from "../../core/events.ts";
+import type { EventStream, Usage } from "../../core/events.ts";
+import type { EncodedPrompt } from "../../isolation/sealing/renderer.ts";
 import type { Sealed } from "../../isolation/sealing/seal.ts";
+import type { Generation } from "../replica.ts";
 import { amendmentFor, type ReplyChecks } from "./amendments.ts";
 import type { EngineClient } from "./client.ts";
 import { ContextRoom, type Need, type Room } from "./context-room.ts";
@@ -10,6 +12,7 @@ import type { ContextRooms } from "./context-rooms.ts";
 import { DIALECTS, type Dialect } from "./dialects.ts";
 import { StatusError } from "./engine-errors.ts";
 import { type Call, GenerationCall, type HealthWatcher } from "./generation-call.ts";
+import { firstLimit, refitterOf } from "./output-limit.ts";
 import { EngineRenderer } from "./renderer.ts";
 import { generationFields, type Settings } from "./request-body.ts";
 import { SlotPicker } from "./slot-picker.ts";
@@ -39,6 +42,8 @@ export class Adapter {
   /** The most tokens that a prompt and its reply can have together, if the server has said. */
   contextTokens: number | undefined;
   readonly #site: Site | undefined;
+  /** The routes on which it has been seen to report a hit only at a reply's end. */
+  readonly #lateRoutes = new Set<EncodedPrompt["kind"]>();
 
   constructor(entry: HttpModel, client: EngineClient, site?: Site) {
     this.#site = site;
@@ -68,6 +73,14 @@ export class Adapter {
     this.room = rooms.enter(sha256Hex(identity ?? url), this);
   }
 
+  /** The path of a route that describes the model. */
+  describing(path: string): string {
+    const { dialect, entry } = this;
+    return dialect.describesByQuery && entry.upstreamModel !== undefined
+      ? `${path}?model=${encodeURIComponent(entry.upstreamModel)}`
+      : path;
+  }
+
   close(): Promise<void> {
     this.#site?.rooms.leave(this);
     return this.client.close();
@@ -85,7 +98,18 @@ export class Adapter {
 
   /** The events must be read. */
   generate(sealed: Sealed, settings: Settings, signal: Signal, escort: Escort = {}): EventStream {
+    return this.start(sealed, settings, signal, escort).events;
+  }
+
+  /** The same, for a reply that is billed. */
+  start(
+    sealed: Sealed,
+    settings: Settings,
+    signal: Signal,
+    escort: Escort,
+  ): Omit<Generation, "sharing"> {
     const { watcher, room } = escort;
+    const { kind } = sealed.prompt;
     const pinned = sealed.skipsCache ? this.slots.take() : undefined;
     const onClose = (error: unknown): void => {
       pinned?.release();
@@ -95,15 +119,30 @@ export class Adapter {
         this.room.capacityTokens = this.contextTokens;
       }
     };
+    const maxOutputTokens = firstLimit(this, kind, settings.maxOutputTokens);
     const call: Call = {
       prompt: sealed.prompt,
-      fields: generationFields(this.dialect, sealed, settings, pinned?.slot),
+      fields: generationFields(
+        this.dialect,
+        sealed,
+        { ...settings, maxOutputTokens },
+        pinned?.slot,
+      ),
       settings,
-      mayRefuseLimit: this.dialect.refusesLongLimits,
+      refitLimit: refitterOf(this, sealed.prompt, maxOutputTokens, signal),
+      onLateHit: settings.wantsEarlyCount ? () => this.#lateRoutes.add(kind) : undefined,
       amend: amendmentFor(sealed, this.dialect, escort),
       onOutput: room?.noteToken,
       onClose: this.dialect.hasSlots ? onClose : pinned?.release,
     };
-    return new GenerationCall(this.client, call, signal, watcher).events;
+    const generation = new GenerationCall(this.client, call, signal, watcher);
+    const usageSoFar = (): Partial<Usage> => this.#withKnownHit(generation.usageSoFar, kind);
+    return { events: generation.events, usageSoFar };
+  }
+
+  /** Silence means no hit, unless the route tells of hits late, or no probe has shown whether it does. */
+  #withKnownHit(usage: Usage | undefined, kind: EncodedPrompt["kind"]): Partial<Usage> {
+    const mayYetHit = this.#lateRoutes.has(kind) || !this.entry.verify;
+    return { ...usage, cachedTokens: usage?.cachedTokens ?? (mayYetHit ? undefined : 0) };
   }
 }

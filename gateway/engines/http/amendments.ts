@@ -1,6 +1,6 @@
 // What is taken out of an engine's reply: what sealing added, and what other callers left behind.
 
-import type { FinishEvent, GenerationEvent } from "../../core/events.ts";
+import type { FinishEvent, GenerationEvent, Usage } from "../../core/events.ts";
 import type { Sealed } from "../../isolation/sealing/seal.ts";
 import type { Dialect } from "./dialects.ts";
 
@@ -63,6 +63,15 @@ export function amendmentFor(
     if (!(toolPrefix && event.name?.startsWith(toolPrefix))) return event;
     return { ...event, name: event.name.slice(toolPrefix.length) };
   };
+}
+
+/** The counts of a reply that is cut short get the same changes as a whole one's. */
+export function amendedUsage(
+  usage: Usage | undefined,
+  amend: Amendment | undefined,
+): Usage | undefined {
+  const finish = amend?.({ kind: "finish", reason: "stop", usage });
+  return finish?.kind === "finish" ? finish.usage : usage;
 }
 
 /** Whether the render route and generation made prompts of one length, as far as either said. */

@@ -9,8 +9,9 @@ import type {
 } from "../../core/events.ts";
 import { objectSourcesIn } from "../../core/json-scan.ts";
 import { malformed, StatusError } from "./engine-errors.ts";
-import { plainTextOf, TextChunkForm } from "./text-chunk.ts";
+import { hasCounts, plainTextOf, TextChunkForm } from "./text-chunk.ts";
 import { CallTidier } from "./tidy-calls.ts";
+import { countsSchema, UsageReader } from "./usage-reader.ts";
 
 /** What OpenAI reports for a token that has no chance. */
 const IMPOSSIBLE_LOGPROB = -9999;
@@ -64,18 +65,8 @@ const choiceSchema = z.object({
   matched_stop: z.unknown().optional(),
 });
 
-const count = z.int().nonnegative();
-
-const chunkSchema = z.object({
+const chunkSchema = countsSchema.extend({
   choices: z.array(choiceSchema).max(1).nullish(),
-  usage: z
-    .object({
-      prompt_tokens: count,
-      completion_tokens: count.nullish(),
-      prompt_tokens_details: z.object({ cached_tokens: count.nullish() }).nullish(),
-      completion_tokens_details: z.object({ reasoning_tokens: count.nullish() }).nullish(),
-    })
-    .nullish(),
   error: z.unknown().optional(),
   // SGLang's errors are flat.
   object: z.string().nullish(),
@@ -101,12 +92,25 @@ export class ChunkReader {
   readonly #tidier: CallTidier;
   #reason: keyof typeof FINISH_REASONS | undefined;
   #stopText: string | undefined;
-  #usage: Usage | undefined;
+  readonly #counts = new UsageReader();
+  /** The counts that came before any output, or with the first. */
+  #first: Usage | undefined;
   #hasOutput = false;
   #silentTokens = 0;
 
   constructor(expectsCalls: boolean) {
     this.#tidier = new CallTidier(expectsCalls);
+  }
+
+  /** For a reply that is cut short. Whether its hit is known does not depend on how far it got. */
+  get usageSoFar(): Usage | undefined {
+    const usage = this.#counts.latest;
+    return usage && { ...usage, cachedTokens: this.#first?.cachedTokens };
+  }
+
+  /** The engine has reported a hit that it had not by the first token. */
+  get isHitLate(): boolean {
+    return !!this.#counts.latest?.cachedTokens && this.#first?.cachedTokens === undefined;
   }
 
   /** The output in one chunk. Usage and the finish reason are kept, on whichever chunk they come. */
@@ -123,7 +127,7 @@ export class ChunkReader {
       return silentTokens === 0 ? events : events.with(0, { ...first, silentTokens });
     }
     this.#hasOutput = true;
-    const promptTokens = this.#usage?.promptTokens;
+    const promptTokens = this.#counts.latest?.promptTokens;
     return promptTokens ? events.with(0, { ...first, promptTokens }) : events;
   }
 
@@ -136,29 +140,30 @@ export class ChunkReader {
       kind: "finish",
       reason,
       stopText: this.#stopText,
-      usage: this.#usage,
+      usage: this.#counts.latest,
     });
   }
 
   #outputIn(data: string): OutputEvent[] {
     const known = this.#textForm.textOf(data);
-    const chunk = known === undefined ? parseJson(data) : undefined;
-    const text = known ?? plainTextOf(chunk);
-    if (known === undefined && text !== undefined) this.#textForm.learn(data, text);
-    if (text !== undefined) return this.#tidier.text(text);
+    if (known !== undefined) {
+      if (this.#textForm.hasCounts) this.#counts.keep(data);
+      return this.#tidier.text(known);
+    }
+    const json = parseJson(data);
+    const text = plainTextOf(json);
+    if (text !== undefined) {
+      this.#textForm.learn(data, text);
+      if (!hasCounts(json)) return this.#tidier.text(text);
+    }
 
-    const { choices, usage, error, object } = checked(chunk);
+    const chunk = checked(json);
+    const { choices, error, object } = chunk;
     if (error || object === "error") {
       throw new StatusError(Number(/"code":\s*(\d{3})\b/.exec(data)?.[1] ?? 500), data);
     }
-    if (usage) {
-      this.#usage = {
-        promptTokens: usage.prompt_tokens,
-        outputTokens: usage.completion_tokens ?? 0,
-        cachedTokens: usage.prompt_tokens_details?.cached_tokens ?? this.#usage?.cachedTokens,
-        reasoningTokens: usage.completion_tokens_details?.reasoning_tokens ?? undefined,
-      };
-    }
+    this.#counts.read(chunk);
+    if (!this.#hasOutput) this.#first ??= this.#counts.latest;
     const choice = choices?.[0];
     if (choice?.finish_reason) {
       this.#reason = reasonOf(choice.finish_reason.toLowerCase());

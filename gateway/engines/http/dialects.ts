@@ -30,8 +30,12 @@ export interface Dialect {
   readonly takesLogprobsWithTools: boolean;
   /** What makes it continue a final assistant message. Absent if it would begin another. */
   readonly continuingFields?: object;
-  /** It can give the prompt's length with a stream's first token. */
-  readonly countsEarly: boolean;
+  /** What makes it give its counts with every token, if anything does. */
+  readonly countingFields?: object;
+  /** The field that names a LoRA adapter, where `model` does not. */
+  readonly adapterField?: string;
+  /** One URL may serve several models, and then describes the one that a query names. */
+  readonly describesByQuery?: boolean;
   /** Where it gives the length of its context. */
   readonly contextPath: string;
   /** The version since which it takes an id for an image, which keeps its media cache apart. */
@@ -73,7 +77,7 @@ const SALTED = {
   takesEffort: true,
   takesLogprobsWithTools: true,
   continuingFields: { continue_final_message: true, add_generation_prompt: false },
-  countsEarly: true,
+  countingFields: { stream_options: { include_usage: true, continuous_usage_stats: true } },
   contextPath: "/v1/models",
   fixedFields: {},
   ownStops: [],
@@ -110,6 +114,7 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     renderPath: "/v1/tokenize",
     wholeRenderPath: "/v1/tokenize",
     tokenizePath: "/v1/tokenize",
+    adapterField: "lora_path",
     taggedGrammars: ["schema", "forcedCall"],
     // Kimi K3's generation prompt.
     uncountedTokens: 3,
@@ -140,7 +145,8 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     takesEffort: false,
     takesLogprobsWithTools: false,
     continuingFields: {},
-    countsEarly: false,
+    countingFields: { timings_per_token: true },
+    describesByQuery: true,
     contextPath: "/props",
     // Reusing chunks from further along a cached prompt would skip over a marker.
     fixedFields: { n_cache_reuse: 0, cache_prompt: true },
@@ -166,7 +172,7 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     healthPath: "/v1/models",
     hasRanks: false,
     continuingFields: undefined,
-    countsEarly: false,
+    countingFields: undefined,
     taggedGrammars: [],
     grammarFix: "Turn off the server's cache of compiled grammars.",
     leakFix:

@@ -13,10 +13,20 @@ export const MAX_ERROR_BYTES = 64 * 1024;
 
 const RANKS_PATTERN = /rank\b.{0,20} out of range \[0, (\d{1,4})\)/;
 
+/** As vLLM and SGLang give them when they refuse an output limit. */
+const CONTEXT_TOKENS_PATTERN = /maximum context length (?:is|of) (\d{1,9}) tokens/;
+const PROMPT_TOKENS_PATTERN = /(\d{1,9}) tokens from the input messages/;
+
+/** SGLang blames the request, but it is this replica that lacks the adapter. */
+const NO_ADAPTER_PATTERN =
+  /LoRA is not enabled|adapter that has never been loaded|adapters? (is|are) not loaded/;
+
 const IMAGE_PATTERN = /image|multi-?modal/i;
 const MAX_WAIT_MS = 3_600_000;
 
 const HINTS: readonly (readonly [RegExp, string])[] = [
+  [NO_ADAPTER_PATTERN, "It has not loaded this LoRA adapter."],
+  [/model .{1,200} (does not exist|not found)/, "It has no model or adapter of that name."],
   [/tool.choice|tool.call.parser/i, "It may have been started without support for tool calls."],
   [/schema|grammar/i, "It may be unable to use a JSON schema in this request."],
   [IMAGE_PATTERN, "It may be unable to read an image in this request."],
@@ -44,6 +54,9 @@ export class StatusError extends GatewayError {
   readonly rankCount: number | undefined;
   /** llama.cpp's requests have together outgrown a context that they share. */
   readonly isContextFull: boolean;
+  /** The lengths by which it refused an output limit, if it gave them. */
+  readonly contextTokens: number | undefined;
+  readonly promptTokens: number | undefined;
 
   constructor(engineStatus: number, body: string, retryAfterMs?: number) {
     const { code, message, isRetryable } = classify(engineStatus, body);
@@ -55,6 +68,8 @@ export class StatusError extends GatewayError {
     });
     this.engineStatus = engineStatus;
     this.isContextFull = body.includes("Context size has been exceeded");
+    this.contextTokens = Number(CONTEXT_TOKENS_PATTERN.exec(body)?.[1]) || undefined;
+    this.promptTokens = Number(PROMPT_TOKENS_PATTERN.exec(body)?.[1]) || undefined;
     this.rankCount = Number(RANKS_PATTERN.exec(body)?.[1]) || undefined;
   }
 
@@ -97,7 +112,7 @@ function classify(
   const isRequestsFault = status === 400 || status === 413 || status === 422;
   if (isRequestsFault && CONTEXT_PATTERN.test(body)) return promptTooLong();
   const hint = HINTS.find(([pattern]) => pattern.test(body))?.[1] ?? "Its own log says why.";
-  if (isRequestsFault) {
+  if (isRequestsFault && !NO_ADAPTER_PATTERN.test(body)) {
     return {
       code: "engine_rejected",
       message: `The model server refused this request. ${hint}`,

@@ -242,7 +242,13 @@ export class Examiner {
   #send(sealed: Sealed, signal: AbortSignal): Promise<Sample> {
     const adapter = this.#adapter;
     const stop = adapter.dialect.ownStops;
-    const oneToken = { sampling: { temperature: 0 }, stop, maxOutputTokens: 1 };
+    // Asking for early counts shows the adapter on which routes they leave out a hit.
+    const oneToken = {
+      sampling: { temperature: 0 },
+      stop,
+      maxOutputTokens: 1,
+      wantsEarlyCount: true,
+    };
     return withDeadline(signal, adapter.entry.probeTimeoutMs, async (limited) => {
       const room = adapter.sharesContext
         ? await adapter.takeRoom(sealed, oneToken, limited)

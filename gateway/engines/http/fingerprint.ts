@@ -55,11 +55,12 @@ export async function readFingerprint(
 
 /** A server may have no such route. Any other failure says nothing about who it is, so is thrown. */
 export async function readIdentity(
-  { client, dialect }: Adapter,
+  adapter: Adapter,
   signal: Signal,
   options?: Pick<Read, "closesConnection">,
 ): Promise<Identity> {
-  const path = dialect.identityPath;
+  const { client, dialect } = adapter;
+  const path = dialect.identityPath && adapter.describing(dialect.identityPath);
   const read = { timeoutMs: IDENTITY_TIMEOUT_MS, ...options };
   const reply = path && (await client.readIfPresent({ ...read, path }, signal));
   const identity = identitySchema.safeParse(parseJson(reply ?? "")).data ?? {};

@@ -1,11 +1,11 @@
 import type { Dispatcher } from "undici";
 import type { Signal } from "../../core/cancellation.ts";
 import { hungUp } from "../../core/errors.ts";
-import type { GenerationEvent } from "../../core/events.ts";
+import type { GenerationEvent, Usage } from "../../core/events.ts";
 import type { RequestHeaders } from "../../core/headers.ts";
 import { nextTurn } from "../../core/next-turn.ts";
 import type { EncodedPrompt } from "../../isolation/sealing/renderer.ts";
-import type { Amendment } from "./amendments.ts";
+import { type Amendment, amendedUsage } from "./amendments.ts";
 import type { EngineClient } from "./client.ts";
 import { askedWaitMs, ConnectionError, MAX_ERROR_BYTES, StatusError } from "./engine-errors.ts";
 import { EventQueue, type Source } from "./event-queue.ts";
@@ -18,8 +18,10 @@ export interface Call {
   readonly prompt: EncodedPrompt;
   readonly fields: object;
   readonly settings: Settings;
-  /** The engine refuses an output limit past the room that the prompt leaves. */
-  readonly mayRefuseLimit: boolean;
+  /** For an engine that refuses an output limit past the room that the prompt leaves. Gives the next to try. */
+  readonly refitLimit?: (refusal: StatusError) => Promise<number | undefined>;
+  /** The engine reported a hit only after the first token. */
+  readonly onLateHit?: () => void;
   readonly amend?: Amendment;
   readonly onOutput?: () => void;
   /** With the failure, if there was one. */
@@ -48,6 +50,7 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
   readonly #topLogprobs: number | undefined;
   readonly #amend: Call["amend"];
   readonly #onOutput: Call["onOutput"];
+  readonly #onLateHit: Call["onLateHit"];
   #onClose: Call["onClose"];
   /** Dropped once the engine has accepted it, so that a long stream does not keep a second prompt. */
   #call: Call | undefined;
@@ -69,8 +72,13 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
     this.#topLogprobs = call.settings.topLogprobs;
     this.#amend = call.amend;
     this.#onOutput = call.onOutput;
+    this.#onLateHit = call.onLateHit;
     this.#onClose = call.onClose;
     this.#decoder = new ReplyDecoder(call.settings, (event) => this.#emit(event));
+  }
+
+  get usageSoFar(): Usage | undefined {
+    return amendedUsage(this.#decoder.reader.usageSoFar, this.#amend);
   }
 
   pull(): void {
@@ -156,7 +164,7 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
   readonly #onAbort = (): void => this.#fail(this.#signal.reason);
 
   #send(): void {
-    if (this.#call === undefined) return;
+    if (this.#call === undefined || this.#state === "closed") return;
     const { prompt, fields, settings } = this.#call;
     const path = prompt.kind === "chat" ? "/v1/chat/completions" : "/v1/completions";
     this.#client.dispatch(
@@ -167,23 +175,28 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
 
   #retryOrFail(error: StatusError): void {
     const call = this.#call;
-    if (!call?.mayRefuseLimit || error.code !== "context_length_exceeded") {
+    if (call?.refitLimit === undefined || error.code !== "context_length_exceeded") {
       this.#fail(error);
       return;
     }
-    // The room that is left is then the lower limit, and the engine applies it itself.
-    this.#call = {
-      ...call,
-      fields: { ...call.fields, max_tokens: undefined },
-      mayRefuseLimit: false,
-    };
     this.#errorText = "";
-    queueMicrotask(() => this.#send());
+    call
+      .refitLimit(error)
+      .then((limit) => {
+        this.#call = {
+          ...call,
+          fields: { ...call.fields, max_tokens: limit },
+          refitLimit: undefined,
+        };
+        this.#send();
+      })
+      .catch((failure) => this.#fail(failure));
   }
 
   #emit(event: GenerationEvent): void {
     this.#watcher?.noteOutput();
     this.#onOutput?.();
+    if (event.kind === "finish" && this.#decoder.reader.isHitLate) this.#onLateHit?.();
     const amended = this.#amend ? this.#amend(event) : event;
     if (amended) this.events.push(withAskedAlternatives(amended, this.#topLogprobs));
   }

@@ -8,6 +8,7 @@ import { markerOf } from "../../../kvcache/marker.ts";
 import { freshText } from "../../../proto/support/filler-text.ts";
 import { seededRandom } from "../../../proto/support/seeded-random.ts";
 import { quickAudit } from "../../../testing/audit.ts";
+import { wholeAndStopped } from "../../../testing/bills.ts";
 import { runCli } from "../../../testing/cli.ts";
 import { anthropicClient } from "../../../testing/clients/anthropic.ts";
 import { ENGINE_KEY, startLlamaServer } from "../../../testing/engines/llama-server.ts";
@@ -90,6 +91,23 @@ describe.each(Object.keys(ENGINES))("%s", (name) => {
     await askDirectly(entry, messages, { user: "alice" });
     expect(await askDirectly(entry, messages, { user: "bob" })).toBeGreaterThan(250);
   });
+
+  test.for([
+    ["/v1/chat/completions", (text) => ({ messages: say(text) })],
+    ["/v1/completions", (text) => ({ prompt: text })],
+  ])(
+    "on %s, hanging up bills the exact prompt, and no less of it as cached",
+    async ([path, bodyOf], context) => {
+      const entry = { ...(await ENGINES[name](context)), allowFields: ["ignore_eos"] };
+      const gateway = await gatewayForTest({ models: { m: entry } });
+      const body = { ...bodyOf("0123456789".repeat(60)), ignore_eos: true, temperature: 0 };
+      const { whole, stopped } = await wholeAndStopped(gateway, body, { path });
+      expect(whole.cachedTokens).toBeGreaterThan(500);
+      expect(stopped).toMatchObject({ promptTokens: whole.promptTokens, estimatedRequests: 1 });
+      const tellsLate = path === "/v1/completions" && name !== "llamacpp";
+      expect(stopped.cachedTokens).toBe(tellsLate ? whole.promptTokens : whole.cachedTokens);
+    },
+  );
 
   test("through kvfence it hits the public prompt only, whatever it sends", async (context) => {
     const [support, handbook] = [freshText(PUBLIC_WORDS), freshText(PUBLIC_WORDS)];

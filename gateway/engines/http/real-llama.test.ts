@@ -1,9 +1,16 @@
 // @module-tag outside
 // What llama-server keeps beside its prompt cache, on its own default settings.
-import { expect, test } from "vitest";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { symlinkSync } from "node:fs";
+import { join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
 import { freshText } from "../../../proto/support/filler-text.ts";
 import { ENGINE_KEY, startLlamaServer } from "../../../testing/engines/llama-server.ts";
 import { configOf, gatewayForTest, say, under } from "../../../testing/gateway.ts";
+import { freePort } from "../../../testing/http-server.ts";
+import { missing, needProgram } from "../../../testing/prerequisites.ts";
+import { scratchFolder } from "../../../testing/scratch.ts";
 import { examine } from "../../commands/doctor/doctor.ts";
 
 async function modelsOn(context, flags, settings) {
@@ -70,4 +77,35 @@ test("drafts from other callers' text close the replica, and doctor names the fl
     false,
     expect.stringContaining("--spec-type"),
   ]);
+});
+
+/** A llama-server that starts another for the model `one` when it is first named. */
+async function startRouter(context) {
+  needProgram(context, "llama-server");
+  const model = process.env.KVFENCE_TEST_GGUF ?? missing(context, "KVFENCE_TEST_GGUF is not set");
+  const [folder, port] = [scratchFolder(), await freePort()];
+  symlinkSync(model, join(folder, "one.gguf"));
+  const flags = `--offline --host 127.0.0.1 --port ${port} --threads 1 --ctx-size 4096 --parallel 2`;
+  const options = { stdio: "ignore", detached: true };
+  const router = spawn("llama-server", ["--models-dir", folder, ...flags.split(" ")], options);
+  onTestFinished(async () => {
+    process.kill(-router.pid, "SIGKILL");
+    await once(router, "exit");
+  });
+  const url = `http://127.0.0.1:${port}`;
+  await expect.poll(async () => (await fetch(`${url}/props?model=one`)).ok).toBe(true);
+  return url;
+}
+
+test("behind --models-dir, a public prompt is shared and the model's own context is known", async (context) => {
+  const models = {
+    m: { engine: "llamacpp", urls: [await startRouter(context)], upstreamModel: "one" },
+  };
+  const [support, secret] = [freshText(200), freshText(200)];
+  const gateway = await gatewayForTest({ models, publicPrompts: { p: { text: support } } });
+  await gateway.chat("alice", under(support, secret));
+  const { cached } = await gateway.chat("zoe", under(support, secret));
+  expect(cached).toBeGreaterThanOrEqual(200);
+  expect(cached).toBeLessThan(250);
+  expect(JSON.stringify((await gateway.client("zoe").models.list()).data)).toContain(":2048");
 });

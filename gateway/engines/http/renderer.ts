@@ -102,8 +102,7 @@ export class EngineRenderer implements Renderer {
     extraFields: JsonObject = {},
     adapter?: string,
   ): EncodedPrompt {
-    const entry = adapter === undefined ? this.#entry : { ...this.#entry, upstreamModel: adapter };
-    return encodePrompt(entry, input, extraFields);
+    return encodePrompt(this.#entry, input, extraFields, adapter);
   }
 
   canRender(input: ChatInput): boolean {
@@ -129,16 +128,16 @@ export class EngineRenderer implements Renderer {
     return start === undefined ? undefined : { start, countTokens: async () => ids.count };
   }
 
-  /** For llama.cpp. A request that its template refuses has no tokens. */
+  /** A request that the template refuses has no tokens. */
   async countEncoded(prompt: EncodedPrompt, signal: Signal): Promise<number> {
     if (prompt.kind === "text") return this.#countText(JSON.parse(`${prompt.json}`).prompt, signal);
     return (await (await this.renderCounted(prompt, 0, signal))?.countTokens()) ?? 0;
   }
 
   /** With the token that the engine puts before a prompt, if its model has one. */
-  async #countText(content: string, signal: Signal): Promise<number> {
+  async #countText(text: string, signal: Signal): Promise<number> {
     const ids = new IdCounter();
-    const body = jsonBytes({ content, add_special: true });
+    const body = this.#tokenizeBody(text, true);
     const { tokenizePath: path } = this.#dialect;
     const read = { path, body, keptBytes: 0, timeoutMs: this.#timeoutMs, onChunk: ids.read };
     await this.#client.read(read, signal);
@@ -204,13 +203,17 @@ export class EngineRenderer implements Renderer {
   }
 
   async #tokenize(text: string, signal: Signal): Promise<number[] | undefined> {
-    const { tokenizePath: path, rendersText } = this.#dialect;
-    const body = rendersText
-      ? { content: text }
-      : { model: this.#entry.upstreamModel, prompt: text, add_special_tokens: false };
-    const call = { path, body: jsonBytes(body), timeoutMs: this.#timeoutMs };
+    const { tokenizePath: path } = this.#dialect;
+    const call = { path, body: this.#tokenizeBody(text, false), timeoutMs: this.#timeoutMs };
     const reply = await this.#client.readUnlessRefused(call, signal);
     return tokensSchema.safeParse(parseJson(reply ?? "")).data?.tokens;
+  }
+
+  #tokenizeBody(text: string, addsSpecial: boolean): Buffer {
+    const fields = this.#dialect.rendersText
+      ? { content: text, add_special: addsSpecial }
+      : { prompt: text, add_special_tokens: addsSpecial };
+    return jsonBytes({ model: this.#entry.upstreamModel, ...fields });
   }
 }
 

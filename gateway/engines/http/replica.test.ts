@@ -34,7 +34,7 @@ test.each(["vllm", "sglang", "openai", "llamacpp"])(
   "on %s a neighbour hits the public prompt only",
   async (kind) => {
     const { gateway } = await setUp({ counters: "nonZero" }, {}, kind);
-    const messages = under(SUPPORT + freshText(300), "hi");
+    const messages = under(`${SUPPORT}\n${freshText(300)}`, "hi");
     expect((await gateway.chat("alice", messages)).cached).toBeGreaterThan(300);
     expect((await gateway.chat("bob", messages)).cached).toBeLessThan(350);
     expect((await gateway.chat("alice", messages)).cached).toBeGreaterThan(650);

@@ -194,8 +194,8 @@ export class HttpReplica implements Replica {
     verifier.history.holdsPrivateState ||= !needsNoIsolation(spec, this.#context.callers);
     const onDisagreement = (): void => verifier.noteDisagreement(template);
     const escort = { watcher: this.#watcher, room, keepsFirstCall, onDisagreement };
-    const events = this.#adapter.generate(sealed, settings, signal, escort);
-    return { sharing: this.#sharingOf(job, sealed), events };
+    const started = this.#adapter.start(sealed, settings, signal, escort);
+    return { sharing: this.#sharingOf(job, sealed), ...started };
   }
 
   /** It counts as freed only where the plugin holds all that the replica has cached. */
@@ -242,11 +242,7 @@ export class HttpReplica implements Replica {
   }
 
   #settingsOf({ request }: Job): Settings {
-    const { input, sampling, stop, topLogprobs, wantsEarlyCount, maxOutputTokens: limit } = request;
-    // The engine would refuse such a limit, and the request would have to be sent again.
-    const isPastContext = limit !== undefined && limit >= (this.contextTokens ?? Infinity);
-    const maxOutputTokens =
-      isPastContext && this.#adapter.dialect.refusesLongLimits ? undefined : limit;
+    const { input, sampling, stop, topLogprobs, wantsEarlyCount, maxOutputTokens } = request;
     const expectsCalls = input.kind === "chat" && input.tools.length > 0;
     return {
       sampling,

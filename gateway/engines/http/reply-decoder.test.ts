@@ -96,6 +96,43 @@ test("chunks that look like the first are read exactly as they would be alone", 
     const frames = pieces.map((piece) => `data: ${form(piece)}\n\n`);
     const alone = await Promise.all(frames.map((frame) => readText(frame, STOP)));
     const together = await readText(...frames, STOP);
-    expect(together.slice(0, -1)).toEqual(alone.flatMap((events) => events.slice(0, -1)));
+    // Only this count depends on the chunks before.
+    const outputs = together.slice(0, -1).map(({ silentTokens: _, ...output }) => output);
+    expect(outputs).toEqual(alone.flatMap((events) => events.slice(0, -1)));
   }
+});
+
+const timingsAt = (predicted_n) => ({ cache_n: 4, prompt_n: 5, prompt_ms: 1.5e-3, predicted_n });
+
+test.each([
+  [
+    { usage: { prompt_tokens: 9, completion_tokens: 2, reasoning_tokens: 1 } },
+    { reasoningTokens: 1 },
+  ],
+  [{ timings: timingsAt(2) }, { cachedTokens: 4 }],
+  [
+    { usage: { prompt_tokens: 9, completion_tokens: 2 }, timings: timingsAt(2) },
+    { cachedTokens: 4 },
+  ],
+])("the counts in %j are read", async (counts, more) => {
+  const [finish] = await readText(sse({ ...delta({}, "stop"), ...counts }));
+  expect(finish.usage).toEqual({ promptTokens: 9, outputTokens: 2, ...more });
+});
+
+test.each([
+  (count) => ({
+    usage: { prompt_tokens: 9, completion_tokens: count, more: { a: null } },
+    b: null,
+  }),
+  (count) => ({ timings: timingsAt(count) }),
+])("running counts change no text, hide no error, and the last stand", async (countsAt) => {
+  const texts = ["a", '"},"usage":{"prompt_tokens":1}', "", ...Array(9).fill("é")];
+  const frames = texts.map((content, at) => sse({ ...delta({ content }), ...countsAt(at + 1) }));
+  const events = await readText(...frames, STOP);
+  expect(events.map(({ text }) => text).join("")).toBe(texts.join(""));
+  expect(events.at(-1).usage).toMatchObject({ promptTokens: 9, outputTokens: texts.length });
+
+  const { usage, timings, ...rest } = countsAt(13);
+  const failed = sse({ ...delta({ content: "a" }), usage, timings, error: { code: 500 }, ...rest });
+  await expect(readText(...frames, failed, STOP)).rejects.toMatchObject({ code: "engine_failed" });
 });

@@ -21,7 +21,7 @@ export interface ReplyTerms {
 export class ReplyDecoder {
   hasFinished = false;
   readonly #emit: (event: GenerationEvent) => void;
-  readonly #reader: ChunkReader;
+  readonly reader: ChunkReader;
   readonly #text = new StringDecoder();
   readonly #parser: EventSourceParser;
   #eventsLeft: number;
@@ -32,7 +32,7 @@ export class ReplyDecoder {
     { maxOutputTokens = MAX_OUTPUT_TOKENS, expectsCalls = false }: ReplyTerms,
     emit: (event: GenerationEvent) => void,
   ) {
-    this.#reader = new ChunkReader(expectsCalls);
+    this.reader = new ChunkReader(expectsCalls);
     this.#emit = emit;
     this.#eventsLeft = (maxOutputTokens + SLACK_TOKENS) * MAX_EVENTS_PER_TOKEN;
     this.#bytesLeft = (maxOutputTokens + SLACK_TOKENS) * MAX_BYTES_PER_TOKEN;
@@ -62,12 +62,12 @@ export class ReplyDecoder {
   #read(data: string): void {
     if (data === "" || this.hasFinished) return;
     if (data === "[DONE]") {
-      const ending = this.#reader.finish();
+      const ending = this.reader.finish();
       this.hasFinished = true;
       for (const event of ending) this.#emit(event);
       return;
     }
     if (--this.#eventsLeft < 0) throw malformed("went on past the output limit");
-    for (const event of this.#reader.read(data)) this.#emit(event);
+    for (const event of this.reader.read(data)) this.#emit(event);
   }
 }

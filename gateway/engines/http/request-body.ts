@@ -27,15 +27,17 @@ export function encodePrompt(
   entry: HttpModel,
   input: ChatInput | TextInput,
   allowedFields: JsonObject,
+  adapter?: string,
 ): EncodedPrompt {
   const fields = input.kind === "chat" ? chatBody(entry, input) : textBody(entry, input);
+  if (adapter !== undefined) Object.assign(fields, adapterFields(entry, adapter));
   for (const [name, value] of Object.entries(allowedFields)) fields[name] ??= value;
   return { kind: input.kind, json: jsonBytes(fields) };
 }
 
 /** The rest of a request to generate. None of it reaches a template. */
 export function generationFields(
-  { fixedFields, countsEarly }: Dialect,
+  { fixedFields, countingFields }: Dialect,
   sealed: Sealed,
   settings: Settings,
   uncachedSlot: number | undefined,
@@ -52,8 +54,8 @@ export function generationFields(
   set("cache_salt", sealed.salt);
   set("vllm_xargs", sealed.pluginTerms && { kvfence: sealed.pluginTerms });
   set("stream", true);
-  const continuous_usage_stats = (countsEarly && settings.wantsEarlyCount) || undefined;
-  set("stream_options", { include_usage: true, continuous_usage_stats });
+  set("stream_options", { include_usage: true });
+  if (settings.wantsEarlyCount) Object.assign(fields, countingFields);
   set("max_tokens", settings.maxOutputTokens);
   set("stop", stop.length > 0 ? stop : undefined);
   set("temperature", sampling.temperature);
@@ -87,6 +89,16 @@ export function jsonBytes(body: object): Buffer {
     if (bytes[at] === LETTER_U && bytes[at + 1] === LETTER_D) view.setUint32(at + 1, FFFD_DIGITS);
   }
   return bytes;
+}
+
+function adapterFields({ engine, upstreamModel }: HttpModel, adapter: string): object {
+  const { adapterField } = DIALECTS[engine];
+  if (adapterField === undefined) return { model: adapter };
+  // SGLang's other way to name one, which a config may use.
+  const basePrefix = `${upstreamModel}:`;
+  return {
+    [adapterField]: adapter.startsWith(basePrefix) ? adapter.slice(basePrefix.length) : adapter,
+  };
 }
 
 function textBody(entry: HttpModel, { text }: TextInput): Record<string, unknown> {

@@ -60,7 +60,7 @@ async function readProcess(adapter: Adapter, signal: Signal): Promise<ProcessFac
   const { client, dialect } = adapter;
   const { version } = await readIdentity(adapter, signal, { closesConnection: true });
   const call = {
-    path: dialect.startMark.path,
+    path: adapter.describing(dialect.startMark.path),
     timeoutMs: timeoutOf(adapter),
     closesConnection: true,
   };
@@ -97,7 +97,10 @@ export async function readContextTokens(
   adapter: Adapter,
   signal: Signal,
 ): Promise<number | undefined> {
-  const call = { path: adapter.dialect.contextPath, timeoutMs: timeoutOf(adapter) };
+  const call = {
+    path: adapter.describing(adapter.dialect.contextPath),
+    timeoutMs: timeoutOf(adapter),
+  };
   const reply = await adapter.client.read(call, signal).catch(() => "");
   const facts = contextSchema.safeParse(parseJson(reply)).data;
   const model = facts?.data?.find(({ id }) => id === adapter.entry.upstreamModel);

@@ -1,11 +1,12 @@
 import { derive } from "../../../kvcache/derive.ts";
 import type { EmbeddedModel, WorkerModel } from "../../../proto/config/models.ts";
 import { messageOf } from "../../../proto/input/input-error.ts";
+import type { GenerateEvent__Output as GenerateEvent } from "../../../proto/worker/generated/kvfence/v1/GenerateEvent.ts";
 import type { GenerateRequest } from "../../../proto/worker/generated/kvfence/v1/GenerateRequest.ts";
 import type { ModelFacts__Output as ModelFacts } from "../../../proto/worker/generated/kvfence/v1/ModelFacts.ts";
 import type { Signal } from "../../core/cancellation.ts";
 import { type GatewayError, unsupported } from "../../core/errors.ts";
-import type { EventStream } from "../../core/events.ts";
+import type { EventStream, Usage } from "../../core/events.ts";
 import type { Logger } from "../../core/log.ts";
 import { Routine } from "../../core/routine.ts";
 import { Budgets, budgetedCallers, floorShortage } from "../../isolation/budgets.ts";
@@ -34,6 +35,7 @@ import {
   generationFields,
   offeredTools,
   shapingParameterOf,
+  usageAfter,
 } from "./translation.ts";
 
 const HUNG_AFTER_MS = 30_000;
@@ -127,7 +129,11 @@ export class WorkerReplica implements Replica {
     const { publicPrompt } = job;
     const isPinned = this.#preparation?.pinnedPartitions.has(publicPrompt?.partition ?? "");
     const publicUse = publicPrompt === undefined ? "none" : isPinned ? "shared" : "copy";
-    return { sharing: { publicUse }, events: this.#events(job, signal) };
+    let usage: Partial<Usage> = {};
+    const events = this.#events(job, signal, (event) => {
+      usage = usageAfter(event, usage);
+    });
+    return { sharing: { publicUse }, events, usageSoFar: () => usage };
   }
 
   async countTokens(job: Job, signal: AbortSignal): Promise<number | undefined> {
@@ -171,12 +177,15 @@ export class WorkerReplica implements Replica {
     await Promise.all([this.#checks.stop(), this.#connection.close()]);
   }
 
-  async *#events(job: Job, signal: Signal): EventStream {
+  async *#events(job: Job, signal: Signal, onEvent: (event: GenerateEvent) => void): EventStream {
     const { client } = this.#connection;
     if (client === undefined || this.#preparation === undefined) throw notReady();
     const request = this.#sealed(job, this.#preparation);
     try {
-      for await (const event of client.generate(request, signal)) yield* eventsOf(event);
+      for await (const event of client.generate(request, signal)) {
+        onEvent(event);
+        yield* eventsOf(event);
+      }
     } catch (error) {
       const failure = errorOf(error);
       if (failure.status >= 500 && failure.code !== "overloaded" && !signal.aborted) {

@@ -8,7 +8,7 @@ import type { Tool as WorkerTool } from "../../../proto/worker/generated/kvfence
 import { REFUSAL_TRAILER, WORKER_REFUSAL_CODES } from "../../../proto/worker/service.ts";
 import { parseFields } from "../../apis/fields.ts";
 import { GatewayError, promptTooLong } from "../../core/errors.ts";
-import type { GenerationEvent } from "../../core/events.ts";
+import type { GenerationEvent, Usage } from "../../core/events.ts";
 import { type ChatInput, type InferenceRequest, type Tool, textOf } from "../../core/request.ts";
 import type { Job } from "../../isolation/placement.ts";
 import type { Lacks } from "../replica.ts";
@@ -107,6 +107,13 @@ export function eventsOf(event: GenerateEvent): GenerationEvent[] {
     ...calls,
     { kind: "finish", reason: FINISH_REASONS[reason], stopText, usage, logitDigest },
   ];
+}
+
+/** The counts after `event`. A worker of an older release gives only the prompt's length until the end. */
+export function usageAfter(event: GenerateEvent, before: Partial<Usage>): Partial<Usage> {
+  const { promptTokens, cachedTokens, outputTokens } = event.finish ?? event;
+  const prompt = { promptTokens: promptTokens || before.promptTokens };
+  return outputTokens === 0 ? prompt : { ...prompt, cachedTokens, outputTokens };
 }
 
 /** The worker's own refusal, whose words are safe to pass on, if that is what `error` is. */

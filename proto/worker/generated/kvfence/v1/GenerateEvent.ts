@@ -6,6 +6,8 @@ export interface GenerateEvent {
   'text'?: (string);
   'finish'?: (_kvfence_v1_Finish | null);
   'promptTokens'?: (number);
+  'cachedTokens'?: (number);
+  'outputTokens'?: (number);
   'event'?: "text"|"finish";
 }
 
@@ -13,5 +15,7 @@ export interface GenerateEvent__Output {
   'text'?: (string);
   'finish'?: (_kvfence_v1_Finish__Output | null);
   'promptTokens': (number);
+  'cachedTokens': (number);
+  'outputTokens': (number);
   'event'?: "text"|"finish";
 }
