@@ -20,6 +20,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
 
+import torch
+
 
 class AbsentKernels(ModuleType):
     def __getattr__(self, name: str) -> Callable[..., NoReturn]:
@@ -48,9 +50,18 @@ class AbsentKernelImporter(MetaPathFinder, Loader):
         pass
 
 
+def unpinned(create: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    return lambda *args, pin_memory=False, **kwargs: create(*args, **kwargs)
+
+
 # SGLang spawns its other processes, which import this file again. Everything outside the last
 # block therefore applies to each of them.
 sys.meta_path.insert(0, AbsentKernelImporter())
+
+# Its LoRA code pins memory for copies to a GPU, which PyTorch refuses where there is none.
+if os.environ.get("SGLANG_UNPINNED"):
+    torch.tensor, torch.zeros = unpinned(torch.tensor), unpinned(torch.zeros)
+    torch.Tensor.pin_memory = lambda tensor: tensor
 
 # PyTorch's TCP rendezvous listens on every interface, so a file is used. Each data-parallel rank
 # is a world of one process, and needs a file of its own.
