@@ -29,7 +29,7 @@ const worker = (settings) => ({
 });
 
 test.for([
-  ["log probabilities", { logprobs: 5, temperature: 0, max_tokens: 1 }],
+  ["log probabilities", { logprobs: true, top_logprobs: 5, temperature: 0, max_tokens: 1 }],
   ["a seed alone", { seed: 1, temperature: 2, max_tokens: 48 }],
 ])("on llama.cpp, %s cannot tell right guesses from wrong ones", async ([, fields], context) => {
   const { url } = await startLlamaServer(context);
@@ -39,11 +39,7 @@ test.for([
 
   async function send(name, prompt, settings = { max_tokens: 1 }) {
     const { reply, cached } = await withCachedTokens(gateway, async () => {
-      const response = await gateway.post(
-        name,
-        { prompt, ...settings },
-        { path: "/v1/completions" },
-      );
+      const response = await gateway.post(name, { messages: say(prompt), ...settings });
       expect(response.status).toBe(200);
       return JSON.stringify((await response.json()).choices);
     });

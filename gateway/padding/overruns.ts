@@ -1,6 +1,7 @@
 import { LRUCache } from "lru-cache";
 import { z } from "zod";
 import { DEFAULT_OVERRUNS_PER_HOUR, MAX_OVERRUNS_PER_HOUR } from "../../proto/config/padding.ts";
+import { CALENDAR } from "../core/calendar.ts";
 import type { Clock } from "../core/clock.ts";
 import type { Caller } from "../identity/caller.ts";
 import type { RecordStore } from "../state/records/record-store.ts";
@@ -29,7 +30,7 @@ export class Overruns {
 
   /** Resolves once it is stored, or could not be. */
   async add(principal: string, guessCount: number): Promise<void> {
-    const nowMs = Date.now();
+    const nowMs = CALENDAR.nowMs();
     const withThis = (times: readonly number[] = []): number[] =>
       [...recent(times), ...Array(guessCount).fill(nowMs)].slice(-MAX_OVERRUNS_PER_HOUR - 1);
     this.#times.set(principal, withThis(this.#times.get(principal)));
@@ -64,7 +65,7 @@ export class Overruns {
 }
 
 function recent(times: readonly number[] = []): number[] {
-  const sinceMs = Date.now() - HOUR_MS;
+  const sinceMs = CALENDAR.nowMs() - HOUR_MS;
   return times.filter((atMs) => atMs > sinceMs);
 }
 

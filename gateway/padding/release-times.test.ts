@@ -1,10 +1,12 @@
 // Real gateways on a manual clock, where the time of every byte can be compared exactly. The engine
 // is a model of one, so that a test can choose which requests hit and change nothing else.
+
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { seededRandom } from "../../proto/support/seeded-random.ts";
 import { user } from "../../testing/gateway.ts";
 import { ORDERS } from "../../testing/simulation/batching-engine.ts";
 import { PacedWorld } from "../../testing/simulation/paced-world.ts";
+import { CALENDAR } from "../core/calendar.ts";
 import { MissQueue } from "../fleet/queues/miss-queue.ts";
 
 const SEED_COUNT = Number(process.env.KVFENCE_SIMULATION_RUNS || 12);
@@ -184,7 +186,7 @@ describe("overruns", () => {
       expect(scopesOf(replies)).toEqual([...Array(6).fill("shared"), "user"]);
       expect(scopesOf(await world.play(spaced(1, { key: "colleague" })))).toEqual(["shared"]);
 
-      const later = vi.spyOn(Date, "now").mockReturnValue(Date.now() + 3_600_001);
+      const later = vi.spyOn(CALENDAR, "nowMs").mockReturnValue(Date.now() + 3_600_001);
       onTestFinished(() => later.mockRestore());
       expect(scopesOf(await world.play(spaced(1)))).toEqual(["shared"]);
     },

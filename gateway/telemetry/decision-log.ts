@@ -50,6 +50,7 @@ export class DecisionLog {
       dispatch: record.dispatch,
       attempts: meter?.attempts,
       tokens: meter?.tokens,
+      billed: meter?.billedTokens,
       firstTokenMs: firstOutputMs && Math.round(firstOutputMs),
       durationMs: durationMs && Math.round(durationMs),
     });

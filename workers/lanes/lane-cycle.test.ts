@@ -44,7 +44,7 @@ function modelRunner(slowdown = 1) {
   return {
     async step(parts) {
       await sleep(slowdown * parts.reduce((sum, part) => sum + costOf(part), COSTS.stepMs));
-      return parts.map(({ wantsToken }) => (wantsToken ? 1 : undefined));
+      return parts.map(({ wantsToken }) => (wantsToken ? { token: 1 } : undefined));
     },
   };
 }

@@ -6,8 +6,6 @@ import type { Dialect } from "./dialects.ts";
 
 /** Two domains' markers can start alike, but a hit this far into one is its owner's. */
 export const MARKER_NOISE_TOKENS = 6;
-/** What precedes a marker's own bits in a text completion: a model's first token, and `[ref`. */
-const MARKER_LEAD_TOKENS = 5;
 
 /** Nothing leaves the event out. */
 export type Amendment = (event: GenerationEvent) => GenerationEvent | undefined;
@@ -23,14 +21,13 @@ export interface ReplyChecks {
 
 /** It keeps no hold on the prompt. */
 export function amendmentFor(
-  { prompt, toolPrefix, opening, renderedTokens }: Sealed,
+  { toolPrefix, opening, renderedTokens }: Sealed,
   dialect: Dialect,
   { keepsFirstCall, isOwn, onDisagreement }: ReplyChecks,
 ): Amendment | undefined {
-  const isMarkedText = prompt.kind === "text" && !dialect.hasSalt;
   const isProven = renderedTokens !== undefined;
-  if (!(isProven || toolPrefix || keepsFirstCall || isMarkedText)) return undefined;
-  const sharedTokens = isMarkedText ? MARKER_LEAD_TOKENS : opening?.tokenCount;
+  if (!(isProven || toolPrefix || keepsFirstCall)) return undefined;
+  const sharedTokens = opening?.tokenCount;
   const isPublic = opening?.prompt !== undefined;
 
   /** How far past the shared part a hit goes, or short of it, depends on who else was there. */

@@ -64,7 +64,9 @@ test("a count of cached tokens shows nothing of the last caller, on any route", 
     expect([path, counts.size]).toEqual([path, 1]);
     const text = freshText(100);
     await cachedOn(path, "owner", text);
-    expect(await cachedOn(path, "owner", text)).toBeGreaterThan([...counts][0] + 100);
+    const ownersCount = await cachedOn(path, "owner", text);
+    if (path === "/v1/completions") expect(ownersCount).toBe(0);
+    else expect(ownersCount).toBeGreaterThan([...counts][0] + 100);
   }
 });
 

@@ -1,8 +1,8 @@
 import { derive, deriveOften } from "../../../kvcache/derive.ts";
 import type { DomainId } from "../../../kvcache/domain.ts";
-import { bitsOf, markerOf, markFirst } from "../../../kvcache/marker.ts";
+import { bitsOf, markerOf } from "../../../kvcache/marker.ts";
 import type { Signal } from "../../core/cancellation.ts";
-import { GatewayError } from "../../core/errors.ts";
+import { GatewayError, unsupported } from "../../core/errors.ts";
 import {
   type ChatInput,
   hasImages,
@@ -17,6 +17,7 @@ import { formOf, type Opening, provenOpening } from "./openings.ts";
 import type { EncodedPrompt, Renderer } from "./renderer.ts";
 import {
   hasSlot,
+  holdsMarker,
   type MarkerPlace,
   markedAt,
   type Slot,
@@ -97,7 +98,7 @@ export class Sealer {
 
   seal(request: Unsealed, evidence: Evidence, signal: Signal): Promise<Sealed> {
     const { input, domain } = request;
-    if (input.kind === "text") return Promise.resolve(this.#sealText(input, request));
+    if (input.kind === "text") return this.#sealText(input, request, evidence);
 
     const { taggedGrammars = [] } = this.#rules;
     const tagsSchema = input.responseFormat && taggedGrammars.includes("schema");
@@ -171,16 +172,21 @@ export class Sealer {
     return sealed({ prompt, salt: this.#saltOf(domain, place.prompt) });
   }
 
-  /** No template stands between this text and the cache, so a marker in front is first. */
-  #sealText({ text }: TextInput, request: Unsealed): Sealed {
-    const { extraFields, domain, pluginTerms } = request;
+  /** A marker would change what the model continues, so without a salt the text reuses nothing. */
+  async #sealText(input: TextInput, request: Unsealed, evidence: Evidence): Promise<Sealed> {
+    const { extraFields, adapter, pluginTerms } = request;
     const { hasSalt, isCacheOff } = this.#rules;
-    const sent = hasSalt || isCacheOff ? text : markFirst(this.#markerOf(domain), text);
+    if (!(hasSalt || isCacheOff)) {
+      if (!evidence.canSkipCache) throw notYet();
+      // What it leaves in its slot must not pass for the chat of that marker's owner.
+      if (holdsMarker(input.text))
+        throw unsupported("prompt", "holds one of the gateway's markers, such as [ref …]");
+    }
     return sealed({
-      prompt: this.#renderer.encode({ kind: "text", text: sent }, extraFields, request.adapter),
+      prompt: this.#renderer.encode(input, extraFields, adapter),
       salt: this.#privateSaltOf(request),
       pluginTerms,
-      skipsCache: !hasSalt && isCacheOff,
+      skipsCache: !hasSalt,
     });
   }
 
