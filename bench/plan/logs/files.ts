@@ -6,7 +6,8 @@ import { CHUNK_FILES } from "./formats/ragpulse.ts";
 
 const MAX_FILES = 100_000;
 /** What is published or saved beside logs. Any other file must be a log, so that none is lost. */
-const NOT_A_LOG = /^(?:\.|__MACOSX$|_SUCCESS$|licen[cs]e|readme|notice|thumbs\.db$)|\.md$/i;
+const NOT_A_LOG =
+  /^\.|\.md$|^(?:__MACOSX|_SUCCESS|thumbs\.db|(?:licen[cs]e|readme|notice)(?:-(?:mit|apache))?(?:\.txt|\.rst)?)$/i;
 
 /** The file itself, or the logs in a folder and below it, in order of name. */
 export function logFilesAt(path: string): string[] {

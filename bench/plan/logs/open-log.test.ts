@@ -86,6 +86,13 @@ test("a folder's logs are one log, however deep, rotated or gzipped", async () =
   expect((await logAt(folder)).requests.map(({ atMs }) => atMs)).toEqual([0, 30_000, 90_000]);
 });
 
+test("a log is not passed over for a name that starts like a licence's", async () => {
+  const folder = scratchFolder({ "license-bot.jsonl": mooncake(0), "LICENSE.txt": "Free" });
+  mkdirSync(join(folder, "notices"));
+  writeFileSync(join(folder, "notices", "log.jsonl"), mooncake(30_000));
+  expect((await logAt(folder)).requests).toHaveLength(2);
+});
+
 test.each([
   [/b: this is not a known format/, { a: mooncake(0), b: "Notes" }],
   [/b:1: .* beside a Mooncake trace/, { a: mooncake(0), b: '{"usage": {"prompt_tokens": 1}}' }],
