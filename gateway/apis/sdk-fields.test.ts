@@ -62,7 +62,7 @@ const REFUSED = {
 const INSIDE_HARMLESS = `access_programs.cyber background_options.completion_window
   background_options.continuation_id context_management.compact_threshold context_management.edits
   context_management.type diagnostics.previous_message_id fallback_credit_token.mode
-  fallback_credit_token.token image.context_compression metadata.user_id prediction.content
+  fallback_credit_token.token metadata.user_id prediction.content
   prediction.type prompt_cache_options.comparison_response_id prompt_cache_options.mode
   prompt_cache_options.prewarm prompt_cache_options.ttl storage_routing.routing_key`;
 

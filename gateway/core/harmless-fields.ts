@@ -16,10 +16,12 @@ const FIELDS = [
   `cache_prompt ec_transfer_params id_slot kv_transfer_params mm_hashes n_cache_reuse
    promptCacheKey prompt_cache_options prompt_cache_retention session_id`,
   // Leave to shorten a prompt. Here the model reads all of it, or it is refused as too long.
-  "context_management image n_discard n_keep truncation truncation_side",
+  "context_management n_discard n_keep truncation truncation_side",
   // Reports on a reply.
   `reasoningSummary response_fields return_cached_tokens_details return_meta_info return_progress
    timings_per_token usage verbose`,
+  // Claude Code's auto mode asks Anthropic to judge its calls, and with no verdict judges them itself.
+  "safeguards",
   // Settings of OpenAI's own models and hosted tools, which no engine reads.
   "max_tool_calls textVerbosity verbosity",
 ].flatMap(words);
@@ -30,7 +32,7 @@ const KEYS = `agent annotations async block_binding cache_control caller created
   parsed parsed_arguments phase prompt_cache_breakpoint status timestamp transformations type`;
 
 /** Below the top, in one place. */
-const PATHS = `input.name input.namespace input.role
+const PATHS = `image.context_compression input.name input.namespace input.role
   reasoning.context reasoning.generate_summary reasoning.summary
   stream_options.continuous_usage_stats stream_options.reasoning_summary_delivery`;
 

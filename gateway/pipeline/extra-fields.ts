@@ -26,7 +26,7 @@ const NEUTRAL_VALUES: readonly [unknown, string][] = [
   ],
   [1, "best_of length_penalty n_cmpl repeat_penalty repetition_penalty typical_p"],
   [-1, "reasoning_budget_tokens top_k top_n_sigma"],
-  ["", "grammar suffix"],
+  ["", "ebnf grammar guided_grammar guided_regex lora_path regex suffix"],
   [{ type: "text" }, "response_format"],
   [{ type: "disabled" }, "resumption"],
   [{ enabled: false }, "multi_agent"],

@@ -1,7 +1,12 @@
 import type { ReasoningEffort } from "../../../proto/config/reasoning-efforts.ts";
 import type { Place } from "../../core/history.ts";
 import { joinParts, omissionNote } from "../../core/images.ts";
-import { type ContentPart, FAILED_RESULT, type Message } from "../../core/request.ts";
+import {
+  type ContentPart,
+  FAILED_RESULT,
+  type JsonObject,
+  type Message,
+} from "../../core/request.ts";
 import { AssistantTurn, userTurn } from "../conversation.ts";
 import type { Omissions } from "../omissions.ts";
 import { replayedReasoning } from "../replayed-reasoning.ts";
@@ -38,7 +43,7 @@ export class MessagesReader {
     const lastUser = messages.findLastIndex(({ role }) => role === "user");
     for (const [index, message] of messages.entries()) {
       this.#role = message.role;
-      this.#omissions.addUnread("messages", sent[index], message, this.#place);
+      this.#addUnread(message, sent[index]);
       if (message.role === "user") this.#readUser(message);
       else if (message.role === "assistant") this.#readAssistant(message);
       else this.#readSystem(message, index < lastUser);
@@ -47,6 +52,21 @@ export class MessagesReader {
 
   get #place(): Place {
     return { role: this.#role, index: this.messages.length };
+  }
+
+  /** A user's message holds tools' results too, which become history sooner than its own words. */
+  #addUnread(message: WireMessage, sent: unknown): void {
+    const { content } = sent as JsonObject;
+    if (message.role !== "user" || !Array.isArray(content)) {
+      this.#omissions.addUnread("messages", sent, message, this.#place);
+      return;
+    }
+    this.#omissions.addUnread("messages", sent, { ...message, content }, this.#place);
+    for (const [index, block] of message.content.entries()) {
+      const role = block.type === "tool_result" ? "tool" : "user";
+      const place = { role, index: this.messages.length } as const;
+      this.#omissions.addUnread("messages.content", content[index], block, place);
+    }
   }
 
   /** Each tool result is a message of its own. They come first, next to the calls that they answer. */

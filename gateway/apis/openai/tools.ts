@@ -66,7 +66,9 @@ export function addTools({ tools = [], functions = [] }: ToolFields, catalog: To
 }
 
 export function choiceOf({ tool_choice, function_call }: ToolFields): WantedChoice | undefined {
-  if (tool_choice && function_call) throw invalid("function_call", "cannot go with tool_choice");
+  if (tool_choice && function_call && tool_choice !== function_call) {
+    throw invalid("function_call", "cannot go with tool_choice");
+  }
   if (typeof tool_choice !== "object") return tool_choice ?? function_call;
   if ("function" in tool_choice) return tool_choice.function;
   if ("custom" in tool_choice) return tool_choice.custom;

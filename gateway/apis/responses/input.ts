@@ -15,6 +15,7 @@ type ItemOf<Type> = Extract<Item, { type: Type }>;
 /** Items that a model or a tool wrote, and that their client can only send back. */
 const RECORD_TYPE =
   /_call$|_output$|^(compaction|mcp_approval_request|mcp_list_tools|program|reasoning)$/;
+const REPLY_TYPE = /_call$|^reasoning$/;
 /** Items that stay in force however old they are. */
 const SETTING_TYPES = new Set(["additional_tools", "configuration_update"]);
 
@@ -35,11 +36,19 @@ export class InputReader {
     this.#omissions = omissions;
     for (const [index, item] of items.entries()) {
       if (item.type === "item_reference") throw referenceRefusal(index);
-      this.#place = { role: roleOf(item), index: this.messages.length };
+      this.#place = this.#placeOf(item);
       if (Array.isArray(sent)) omissions.addUnread("input", sent[index], item, this.#place);
       if (item.type === "message") this.#readMessage(item, items[index - 1]?.type === "message");
       else this.#read(item);
     }
+  }
+
+  /** All the items of one reply have the place of the one message that they become. */
+  #placeOf(item: Item): Place {
+    const role = roleOf(item);
+    const isOfReply = role === "assistant" || REPLY_TYPE.test(typeOf(item));
+    const joinsLast = isOfReply && this.messages.at(-1) instanceof AssistantTurn;
+    return { role, index: this.messages.length - (joinsLast ? 1 : 0) };
   }
 
   #readMessage({ role, content }: ItemOf<"message">, followsMessage: boolean): void {
@@ -161,9 +170,13 @@ export class InputReader {
 
 function roleOf(item: Item): Place["role"] {
   if (item.type === "message") return item.role === "developer" ? "system" : item.role;
-  const type = item.type === "other" ? item.sentType : item.type;
+  const type = typeOf(item);
   if (SETTING_TYPES.has(type)) return "system";
   return RECORD_TYPE.test(type) ? "tool" : "user";
+}
+
+function typeOf(item: Item): string {
+  return item.type === "other" ? item.sentType : item.type;
 }
 
 function textPart(text: string): Part {

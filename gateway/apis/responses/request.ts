@@ -32,6 +32,8 @@ const responsesSchema = commonFields.extend({
   reasoning: optional(z.object({ effort: effortSchema, mode: optional(z.string()) })),
   top_logprobs: optional(z.int().min(0)),
   include: optional(listOf(z.string())),
+  // Only settings. Some servers take a picture under this name, and that must not be lost.
+  image: optional(z.object({})),
   ...templateFields.shape,
 });
 
