@@ -1,4 +1,4 @@
-import type { Message } from "./request.ts";
+import { type Message, textOf } from "./request.ts";
 
 /** Whose words stand at which index of a conversation's messages. */
 export interface Place {
@@ -15,12 +15,17 @@ export function historyOf(messages: readonly Message[]): (place: Place) => boole
   const lastReply = messages.findLastIndex(
     ({ role }, index) => role === "assistant" && index < messages.length - 1,
   );
-  const lastPrompt = messages.findLastIndex(
-    ({ role, relayedFrom }) => role === "user" && !relayedFrom,
-  );
+  const lastPrompt = messages.findLastIndex(isPrompt);
   return ({ role, index }) => {
     if (role === "system") return false;
     // An agent cannot take back a result that was refused. Its user's next message makes it history.
     return index <= (role === "user" ? lastReply : Math.max(lastReply, lastPrompt));
   };
+}
+
+/** Claude Code and opencode send reminders of their own beside a tool's result, as the user's words. */
+function isPrompt(message: Message): boolean {
+  if (message.role !== "user" || message.relayedFrom) return false;
+  const text = textOf(message).trim();
+  return !(text.startsWith("<system-reminder>") && text.endsWith("</system-reminder>"));
 }

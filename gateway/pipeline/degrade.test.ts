@@ -53,6 +53,18 @@ test.each([
   await expect.poll(() => gateway.logs.flatMap(({ degraded = [] }) => degraded)).toEqual([kind]);
 });
 
+test("a tool's result becomes history by its user's words, and not by a client's reminder", async () => {
+  const { ask } = await setUp();
+  const call = { type: "tool_use", id: "1", name: "read", input: {} };
+  const result = { type: "tool_result", tool_use_id: "1", content: [pdf] };
+  const before = [...say(CUE), { role: "assistant", content: [call] }];
+  const askWith = (text) =>
+    ask({ messages: [...before, ...say([result, { type: "text", text }])] }, "messages");
+  const reminder = "<system-reminder>\nKeep a list.\n</system-reminder>\n";
+  expect(await askWith(reminder)).toMatchObject({ status: 400, param: "content.document" });
+  expect(await askWith(`${reminder}Go on without it.`)).toEqual({ status: 200 });
+});
+
 test("when an engine refuses images, only those in history give way", async () => {
   const { engine, ask, sent } = await setUp();
   const [older, bad] = [picture(`${PNG}OLD`), picture(`${PNG}BAD`)];
