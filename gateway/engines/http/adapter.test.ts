@@ -56,7 +56,7 @@ test.each(["vllm", "sglang", "llamacpp", "openai"])(
     expect(sent().headers.authorization).toBe("Bearer engine-key");
     const own =
       kind === "llamacpp"
-        ? { n_cache_reuse: 0, cache_prompt: true }
+        ? { n_cache_reuse: 0, cache_prompt: true, timings_per_token: true }
         : { cache_salt: expect.stringMatching(/^[0-9a-f]{64}$/) };
     expect(sent().body).toEqual({
       ...own,
@@ -68,7 +68,10 @@ test.each(["vllm", "sglang", "llamacpp", "openai"])(
       temperature: 0,
       top_k: 7,
       stream: true,
-      stream_options: { include_usage: true },
+      stream_options: {
+        include_usage: true,
+        continuous_usage_stats: kind === "vllm" || kind === "sglang" || undefined,
+      },
     });
   },
 );
