@@ -126,8 +126,10 @@ export class ContextRoom {
     const { peers } = this;
     if (peers === undefined) return claim.tokens <= freeTokens;
     claim.turn ??= peers.newBid(claim.tokens);
-    const fits = claim.tokens + peers.reservedAheadOf(claim.turn) <= freeTokens;
-    return fits && peers.haveHeard(claim.turn);
+    const [firstOwn] = this.#own;
+    const passingTokens = firstOwn === claim ? 0 : (firstOwn?.pass?.tokens ?? 0);
+    const fits = claim.tokens + passingTokens + peers.reservedAheadOf(claim.turn) <= freeTokens;
+    return fits && peers.haveHeard(claim.turn) && peers.haveHeardOfPasses;
   }
 
   /** It bids only while it seems to fit, so that the answers say what is in use at that moment. */

@@ -37,6 +37,7 @@ export type Report = z.output<typeof reportSchema>;
 interface Peer extends Report {
   /** Counted and not timed, so that a stall of this process is not taken for another's death. */
   silentBeats: number;
+  readonly lastPassTicket: number;
 }
 
 /** This gateway's side of a room. */
@@ -84,6 +85,19 @@ export class RoomPeers {
     return this.#stage === "joined" && this.#present().every(hasHeard);
   }
 
+  /**
+   * A bid to pass counts no one's turn. So a turn must wait to learn what each gateway let in before
+   * it heard of that bid.
+   */
+  get haveHeardOfPasses(): boolean {
+    const present = this.#present();
+    return present.every(({ gateway, lastPassTicket }) =>
+      present.every(
+        (other) => other.gateway === gateway || (other.heard[gateway] ?? 0) >= lastPassTicket,
+      ),
+    );
+  }
+
   /** All that others could come to hold, with the bids that go before `turn`. */
   reservedAheadOf(turn: Bid): number {
     let tokens = 0;
@@ -112,10 +126,12 @@ export class RoomPeers {
   }
 
   receive(report: Report): void {
-    const isNews = this.#peers.get(report.gateway)?.lastTicket !== report.lastTicket;
+    const known = this.#peers.get(report.gateway);
+    const isNews = known?.lastTicket !== report.lastTicket;
     // Its sender waits for an answer, even if nothing has changed here.
     if (isNews) this.#reported = undefined;
-    this.#peers.set(report.gateway, { ...report, silentBeats: 0 });
+    const lastPassTicket = report.pass?.ticket ?? known?.lastPassTicket ?? 0;
+    this.#peers.set(report.gateway, { ...report, silentBeats: 0, lastPassTicket });
     this.#bidder.admitWaiting();
   }
 
