@@ -15,15 +15,13 @@ import { type Call, GenerationCall, type HealthWatcher } from "./generation-call
 import { firstLimit, refitterOf } from "./output-limit.ts";
 import { EngineRenderer } from "./renderer.ts";
 import { generationFields, type Settings } from "./request-body.ts";
-import { SlotPicker, vacateSlot } from "./slot-picker.ts";
+import { SlotPicker } from "./slot-picker.ts";
 
 /** What goes with one generation, besides its prompt and settings. */
 export interface Escort extends ReplyChecks {
   readonly watcher?: HealthWatcher;
   /** Given back when the generation ends. */
   readonly room?: Room;
-  /** For a prompt that skips the cache. */
-  readonly slot?: number;
 }
 
 /** Where an adapter that is in service finds its server's room. */
@@ -98,13 +96,6 @@ export class Adapter {
     return this.room.take({ ...need, promptTokens }, signal);
   }
 
-  /** Keeps a prompt that skips the cache from destroying another's. A shared context saves its idle slots anyway. */
-  async slotFor(signal: Signal): Promise<number | undefined> {
-    if (!this.dialect.hasSlots || this.entry.cache === "none" || this.sharesContext)
-      return undefined;
-    return vacateSlot(this.client, this.entry, signal);
-  }
-
   /** The events must be read. */
   generate(sealed: Sealed, settings: Settings, signal: Signal, escort: Escort = {}): EventStream {
     return this.start(sealed, settings, signal, escort).events;
@@ -119,7 +110,7 @@ export class Adapter {
   ): Omit<Generation, "sharing"> {
     const { watcher, room } = escort;
     const { kind } = sealed.prompt;
-    const pinned = sealed.skipsCache ? this.slots.take(escort.slot) : undefined;
+    const pinned = sealed.skipsCache ? this.slots.take() : undefined;
     const onClose = (error: unknown): void => {
       pinned?.release();
       room?.release(error !== undefined && !(error instanceof StatusError));

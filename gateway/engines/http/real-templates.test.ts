@@ -134,8 +134,9 @@ describe.each(Object.keys(ENGINES))("%s", (engine) => {
   test("on SmolLM3, a tenant cannot tell that another wrote /no_think", async (context) => {
     const text = freshText(400);
     const gateway = await gatewayTo(await entryFor(context, "SmolLM3"), { p: { text } });
+    // First, since llama.cpp's one slot loses the public prompt to a request that reuses nothing.
     expect((await gateway.chat("bob", under(text, "hi"))).cached).toBeGreaterThan(380);
-    const messages = under(`${text}\n/no_think`, "hi");
+    const messages = under(`${text} /no_think`, "hi");
     const first = await gateway.chat("alice", messages);
     expect((await gateway.chat("zoe", messages)).cached).toBe(first.cached);
   });

@@ -176,7 +176,6 @@ export class HttpReplica implements Replica {
     };
     const sealed = await this.#sealer.seal(unsealed, evidence, signal);
     const settings = this.#settingsOf(job);
-    const slot = sealed.skipsCache ? await this.#adapter.slotFor(signal) : undefined;
     const room = this.#adapter.sharesContext
       ? await this.#adapter.takeRoom(sealed, needOf(spec, settings), signal)
       : undefined;
@@ -194,7 +193,7 @@ export class HttpReplica implements Replica {
     }
     verifier.history.holdsPrivateState ||= !needsNoIsolation(spec, this.#context.callers);
     const onDisagreement = (): void => verifier.noteDisagreement(template);
-    const escort = { watcher: this.#watcher, room, slot, keepsFirstCall, onDisagreement };
+    const escort = { watcher: this.#watcher, room, keepsFirstCall, onDisagreement };
     const started = this.#adapter.start(sealed, settings, signal, escort);
     return { sharing: this.#sharingOf(job, sealed), ...started };
   }
