@@ -45,6 +45,13 @@ test("a 5 MB prompt that the engine refuses is not billed, and leaves the budget
   expect((await gateway.chat("alice", say("Hello"))).text).toBe("ok");
 });
 
+test("without early counts, a stopped reply is still not billed as a miss", async () => {
+  const { gateway } = await setUp(longTurn({ cached: 99_000 }), { usage: { exactPrompts: false } });
+  const { promptTokens, cachedTokens } = await stopAtFifthWord(gateway);
+  expect(promptTokens).toBeGreaterThan(0);
+  expect(cachedTokens).toBe(promptTokens);
+});
+
 test("a rate is still charged for a refused prompt", async () => {
   const policies = { default: { rate: { tokensPerMinute: 10, burstSeconds: 3600 } } };
   const { gateway } = await setUp(refuseAsTooLong, { policies });

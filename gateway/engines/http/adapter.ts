@@ -42,7 +42,8 @@ export class Adapter {
   /** The most tokens that a prompt and its reply can have together, if the server has said. */
   contextTokens: number | undefined;
   readonly #site: Site | undefined;
-  /** The routes on which it has been seen to report a hit only at a reply's end. */
+  /** The routes on which it has been seen to report a hit, and to do so only at a reply's end. */
+  readonly #hitRoutes = new Set<EncodedPrompt["kind"]>();
   readonly #lateRoutes = new Set<EncodedPrompt["kind"]>();
 
   constructor(entry: HttpModel, client: EngineClient, site?: Site) {
@@ -130,19 +131,24 @@ export class Adapter {
       ),
       settings,
       refitLimit: refitterOf(this, sealed.prompt, maxOutputTokens, signal),
-      onLateHit: settings.wantsEarlyCount ? () => this.#lateRoutes.add(kind) : undefined,
+      onHit: (isLate) => {
+        this.#hitRoutes.add(kind);
+        if (isLate && settings.wantsEarlyCount) this.#lateRoutes.add(kind);
+      },
       amend: amendmentFor(sealed, this.dialect, escort),
       onOutput: room?.noteToken,
       onClose: this.dialect.hasSlots ? onClose : pinned?.release,
     };
     const generation = new GenerationCall(this.client, call, signal, watcher);
-    const usageSoFar = (): Partial<Usage> => this.#withKnownHit(generation.usageSoFar, kind);
+    const lateRoutes = settings.wantsEarlyCount ? this.#lateRoutes : this.#hitRoutes;
+    const usageSoFar = (): Partial<Usage> =>
+      this.#withKnownHit(generation.usageSoFar, lateRoutes.has(kind));
     return { events: generation.events, usageSoFar };
   }
 
   /** Silence means no hit, unless the route tells of hits late, or no probe has shown whether it does. */
-  #withKnownHit(usage: Usage | undefined, kind: EncodedPrompt["kind"]): Partial<Usage> {
-    const mayYetHit = this.#lateRoutes.has(kind) || !this.entry.verify;
+  #withKnownHit(usage: Usage | undefined, tellsLate: boolean): Partial<Usage> {
+    const mayYetHit = tellsLate || !this.entry.verify;
     return { ...usage, cachedTokens: usage?.cachedTokens ?? (mayYetHit ? undefined : 0) };
   }
 }

@@ -83,10 +83,7 @@ export class Examiner {
     signal: AbortSignal,
   ): Promise<Result> {
     const seal = probeSealerFor(mechanism, this.#newSealer(), evidence, signal);
-    const { hasSalt, isCacheOff } = this.#rules;
-    const isUncached =
-      mechanism === "uncached" || (mechanism === "text" && !hasSalt && !isCacheOff);
-    return this.#probe(isUncached ? probeUncached : runProbe, seal, options, signal);
+    return this.#probe(mechanism === "uncached" ? probeUncached : runProbe, seal, options, signal);
   }
 
   /** Private tools after a public prompt, through the very proof and namespace that callers get. */

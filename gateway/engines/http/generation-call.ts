@@ -20,8 +20,8 @@ export interface Call {
   readonly settings: Settings;
   /** For an engine that refuses an output limit past the room that the prompt leaves. Gives the next to try. */
   readonly refitLimit?: (refusal: StatusError) => Promise<number | undefined>;
-  /** The engine reported a hit only after the first token. */
-  readonly onLateHit?: () => void;
+  /** The reply reported a hit. With `isLate`, it did so only at its end. */
+  onHit?(isLate: boolean): void;
   readonly amend?: Amendment;
   readonly onOutput?: () => void;
   /** With the failure, if there was one. */
@@ -50,7 +50,7 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
   readonly #topLogprobs: number | undefined;
   readonly #amend: Call["amend"];
   readonly #onOutput: Call["onOutput"];
-  readonly #onLateHit: Call["onLateHit"];
+  readonly #onHit: Call["onHit"];
   #onClose: Call["onClose"];
   /** Dropped once the engine has accepted it, so that a long stream does not keep a second prompt. */
   #call: Call | undefined;
@@ -72,7 +72,7 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
     this.#topLogprobs = call.settings.topLogprobs;
     this.#amend = call.amend;
     this.#onOutput = call.onOutput;
-    this.#onLateHit = call.onLateHit;
+    this.#onHit = call.onHit;
     this.#onClose = call.onClose;
     this.#decoder = new ReplyDecoder(call.settings, (event) => this.#emit(event));
   }
@@ -196,7 +196,8 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
   #emit(event: GenerationEvent): void {
     this.#watcher?.noteOutput();
     this.#onOutput?.();
-    if (event.kind === "finish" && this.#decoder.reader.isHitLate) this.#onLateHit?.();
+    if (event.kind === "finish" && event.usage?.cachedTokens)
+      this.#onHit?.(this.#decoder.reader.isHitLate);
     const amended = this.#amend ? this.#amend(event) : event;
     if (amended) this.events.push(withAskedAlternatives(amended, this.#topLogprobs));
   }

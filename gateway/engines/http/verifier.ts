@@ -346,11 +346,11 @@ export class Verifier {
 
   #mechanisms(): Mechanism[] {
     if (!this.#adapter.entry.verify) return [];
-    const mechanisms: Mechanism[] = ["chat"];
+    const mechanisms: Mechanism[] = ["chat", "text"];
     if (allOpeningsOf(this.survey).some(({ prompt }) => prompt)) mechanisms.push("public");
     if (this.marksEveryRequest) mechanisms.push("uncached");
-    // Last, since they may rest on leaving the cache out.
-    return [...mechanisms, "text", "system"];
+    // Last, since it may rest on leaving the cache out.
+    return [...mechanisms, "system"];
   }
 
   /** False if it is worth trying again soon. */

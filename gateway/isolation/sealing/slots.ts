@@ -75,11 +75,6 @@ export function toolPrefixOf(marker: string): string {
   return `ref_${bitsOf(marker)}_`;
 }
 
-/** In either of its forms. */
-export function holdsMarker(text: string): boolean {
-  return /\[ref [\w-]{22}\]|ref_[\w-]{22}_/.test(text);
-}
-
 function withText(input: ChatInput, index: number, change: (text: string) => string): ChatInput {
   const message = input.messages[index];
   if (message === undefined) throw new Error("the request has no such message");
