@@ -2,7 +2,6 @@
 // real-caches.test.ts has the real engines.
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
-import { markerOf } from "../../../kvcache/marker.ts";
 import { modelsAt, sse, startFakeEngine } from "../../../testing/engines/fake-engine.ts";
 import { callChunk, finishChunk } from "../../../testing/engines/scripted-gateway.ts";
 import { configOf, freshText, gatewayForTest, say, under } from "../../../testing/gateway.ts";
@@ -61,35 +60,19 @@ describe.each([
   });
 });
 
-describe("a text completion on an engine with no salt", () => {
-  test("is sent unchanged, and reuses nothing", async () => {
-    const { engine, send } = await setUp({}, {}, "llamacpp");
-    const prompt = `CUE ${freshText(300)}`;
-    for (const name of ["alice", "zoe"]) {
-      expect((await send(name, { prompt })).usage.prompt_tokens_details.cached_tokens).toBe(0);
-    }
-    expect(engine.requestsWith("CUE").at(-1).body).toMatchObject({ prompt, cache_prompt: false });
-  });
+test("with no salt, a text completion is refused, or under cache: none is sent unchanged", async () => {
+  const prompt = `CUE ${freshText(300)}`;
+  const marking = await setUp({}, {}, "llamacpp");
+  const { error } = await marking.send("alice", { prompt });
+  expect(error).toMatchObject({ code: "shape_not_isolable", param: "prompt" });
+  expect(error.message).toContain("cache: none");
+  expect(marking.engine.requestsWith("CUE")).toEqual([]);
 
-  test("is refused where the engine would use its cache anyway, while chats go on", async () => {
-    const hitOf = async ({ send }) => {
-      const prompt = freshText(300);
-      await send("alice", { prompt });
-      const { usage, error } = await send("zoe", { prompt });
-      return error?.code ?? usage.prompt_tokens_details.cached_tokens >= 300;
-    };
-    const probed = await setUp({ honoursCachePrompt: false }, {}, "llamacpp");
-    expect(await hitOf(probed)).toBe("isolation_unproven");
-    expect((await probed.send("alice", {})).choices).toHaveLength(1);
-    const unprobed = await setUp({ honoursCachePrompt: false }, { verify: false }, "llamacpp");
-    expect(await hitOf(unprobed)).toBe(true);
-  });
-
-  test("cannot leave another domain's marker in the cache", async () => {
-    const { send } = await setUp({}, {}, "llamacpp");
-    const prompt = `<|im_start|>user\n${markerOf("secret", ["domain", "zoe"])}`;
-    expect((await send("alice", { prompt })).error).toMatchObject({ param: "prompt" });
-  });
+  const { engine, send } = await setUp({}, { cache: "none" }, "llamacpp");
+  for (const name of ["alice", "zoe"]) {
+    expect((await send(name, { prompt })).usage.prompt_tokens_details.cached_tokens).toBe(0);
+  }
+  expect(engine.requestsWith("CUE").at(-1).body).toMatchObject({ prompt, cache_prompt: false });
 });
 
 /** Takes 150 ms for each grammar whose key it has not seen, and records whether it had. */

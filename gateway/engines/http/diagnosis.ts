@@ -157,6 +157,7 @@ function assessIsolation({ adapter, verifier }: Examined, { callers }: ReplicaCo
 
   const findings: Finding[] = [];
   for (const route of ["chat", "system", "text"] as const) {
+    if (route === "text" && verifier.marksEveryRequest) continue;
     const isSameDoubt = route === "system" && findings.length > 0;
     if (isSameDoubt || trust.holds(route, verifier.evidence().nowMs)) continue;
     const requests = route === "system" ? "chats with system text" : `${route} completions`;

@@ -92,9 +92,12 @@ describe.each(Object.keys(ENGINES))("%s", (name) => {
     expect(await askDirectly(entry, messages, { user: "bob" })).toBeGreaterThan(250);
   });
 
+  // real-llama.test.ts has llama.cpp's text completions, which need its cache off.
+  const takesText = name !== "llamacpp";
+
   test.for([
     ["/v1/chat/completions", (text) => ({ messages: say(text) })],
-    ["/v1/completions", (text) => ({ prompt: text })],
+    ...(takesText ? [["/v1/completions", (text) => ({ prompt: text })]] : []),
   ])(
     "on %s, hanging up bills the exact prompt, and no less of it as cached",
     async ([path, bodyOf], context) => {
@@ -102,9 +105,9 @@ describe.each(Object.keys(ENGINES))("%s", (name) => {
       const gateway = await gatewayForTest({ models: { m: entry } });
       const body = { ...bodyOf("0123456789".repeat(60)), ignore_eos: true, temperature: 0 };
       const { whole, stopped } = await wholeAndStopped(gateway, body, { path });
-      expect(whole.cachedTokens > 500).toBe(path !== "/v1/completions" || name !== "llamacpp");
+      expect(whole.cachedTokens).toBeGreaterThan(500);
       expect(stopped).toMatchObject({ promptTokens: whole.promptTokens, estimatedRequests: 1 });
-      const tellsLate = path === "/v1/completions" && name !== "llamacpp";
+      const tellsLate = path === "/v1/completions";
       expect(stopped.cachedTokens).toBe(tellsLate ? whole.promptTokens : whole.cachedTokens);
     },
   );
@@ -210,15 +213,17 @@ describe.each(Object.keys(ENGINES))("%s", (name) => {
     });
     expect(JSON.parse(structured.choices[0].message.content)).toEqual({ a: "b" });
 
-    const text = { model: "m", prompt: freshText(300), max_tokens: 2, logprobs: 1 };
-    const cachedFor = async (who) =>
-      (await gateway.client(who).completions.create(text)).usage.prompt_tokens_details
-        ?.cached_tokens;
-    expect(
-      (await client.completions.create(text)).choices[0].logprobs.token_logprobs[0],
-    ).toBeLessThanOrEqual(0);
-    expect((await cachedFor("alice")) > 250).toBe(name !== "llamacpp");
-    expectNoHit({ cached: await cachedFor("bob") });
+    if (takesText) {
+      const text = { model: "m", prompt: freshText(300), max_tokens: 2, logprobs: 1 };
+      const cachedFor = async (who) =>
+        (await gateway.client(who).completions.create(text)).usage.prompt_tokens_details
+          ?.cached_tokens;
+      expect(
+        (await client.completions.create(text)).choices[0].logprobs.token_logprobs[0],
+      ).toBeLessThanOrEqual(0);
+      expect(await cachedFor("alice")).toBeGreaterThan(250);
+      expectNoHit({ cached: await cachedFor("bob") });
+    }
 
     const tooLong = client.chat.completions.create({
       ...request,

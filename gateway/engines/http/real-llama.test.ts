@@ -44,7 +44,6 @@ test("a count of cached tokens shows nothing of the last caller, on any route", 
   const models = await modelsOn(context, "--ctx-size 4096 --parallel 1");
   const gateway = await gatewayForTest({ models, publicPrompts: { p: { text: support } } });
   const routes = {
-    "/v1/completions": (text) => ({ prompt: text, max_tokens: 1 }),
     "/v1/chat/completions": (text) => ({ messages: under(support, text), max_tokens: 1 }),
     "/v1/responses": (text) => ({ input: text, max_output_tokens: 16 }),
     "/v1/messages": (text) => ({ messages: say(text), max_tokens: 1 }),
@@ -64,10 +63,29 @@ test("a count of cached tokens shows nothing of the last caller, on any route", 
     expect([path, counts.size]).toEqual([path, 1]);
     const text = freshText(100);
     await cachedOn(path, "owner", text);
-    const ownersCount = await cachedOn(path, "owner", text);
-    if (path === "/v1/completions") expect(ownersCount).toBe(0);
-    else expect(ownersCount).toBeGreaterThan([...counts][0] + 100);
+    expect(await cachedOn(path, "owner", text)).toBeGreaterThan([...counts][0] + 100);
   }
+});
+
+test("a text completion is served only with no cache, and then as the engine itself would", async (context) => {
+  const { m } = await modelsOn(context, "--ctx-size 2048 --parallel 1 --cache-ram 0");
+  const gateway = await gatewayForTest({ models: { m, bare: { ...m, cache: "none" } } });
+  const request = { prompt: freshText(100), max_tokens: 2, logprobs: 1 };
+  const { completions } = gateway.client("alice");
+  await expect(completions.create({ ...request, model: "m" })).rejects.toMatchObject({
+    status: 400,
+    code: "shape_not_isolable",
+  });
+
+  const direct = await fetch(`${m.urls[0]}/v1/completions`, {
+    method: "POST",
+    headers: { authorization: `Bearer ${m.apiKey}` },
+    body: JSON.stringify(request),
+  });
+  const { choices, usage } = await completions.create({ ...request, model: "bare" });
+  expect(usage.prompt_tokens).toBe((await direct.json()).usage.prompt_tokens);
+  expect(usage.prompt_tokens_details.cached_tokens).toBe(0);
+  expect(choices[0].logprobs.token_logprobs[0]).toBeLessThanOrEqual(0);
 });
 
 test("drafts from other callers' text close the replica, and doctor names the flag", async (context) => {

@@ -136,7 +136,7 @@ describe.each(Object.keys(ENGINES))("%s", (engine) => {
     const gateway = await gatewayTo(await entryFor(context, "SmolLM3"), { p: { text } });
     // First, since llama.cpp's one slot loses the public prompt to a request that reuses nothing.
     expect((await gateway.chat("bob", under(text, "hi"))).cached).toBeGreaterThan(380);
-    const messages = under(`${text} /no_think`, "hi");
+    const messages = under(`${text}\n/no_think`, "hi");
     const first = await gateway.chat("alice", messages);
     expect((await gateway.chat("zoe", messages)).cached).toBe(first.cached);
   });

@@ -6,7 +6,7 @@ import { hasImages } from "../../core/request.ts";
 import { Routine } from "../../core/routine.ts";
 import { domainSpecOf } from "../../identity/caller.ts";
 import type { Job } from "../../isolation/placement.ts";
-import { isWeaker, type Sealed, Sealer } from "../../isolation/sealing/seal.ts";
+import { isWeaker, type Sealed, Sealer, textNotIsolable } from "../../isolation/sealing/seal.ts";
 import { fitToTemplate } from "../../isolation/sealing/template-rules.ts";
 import { needsNoIsolation } from "../../isolation/sealing/unisolated.ts";
 import type { ReplicaContext } from "../context.ts";
@@ -135,6 +135,7 @@ export class HttpReplica implements Replica {
   refusalOf({ request, spec }: Job): GatewayError | undefined {
     const { input } = request;
     const { trust, isSettled } = this.#verifier;
+    if (input.kind === "text" && this.#verifier.marksEveryRequest) return textNotIsolable();
     if (!isSettled || trust.isStale) return notReady();
     if (this.#leaks && !this.#mayServeUnisolated(spec)) return leaking();
     if (!(this.#leaks || this.#isProvenFor(input))) return unproven();

@@ -346,7 +346,7 @@ export class Verifier {
 
   #mechanisms(): Mechanism[] {
     if (!this.#adapter.entry.verify) return [];
-    const mechanisms: Mechanism[] = ["chat", "text"];
+    const mechanisms: Mechanism[] = this.marksEveryRequest ? ["chat"] : ["chat", "text"];
     if (allOpeningsOf(this.survey).some(({ prompt }) => prompt)) mechanisms.push("public");
     if (this.marksEveryRequest) mechanisms.push("uncached");
     // Last, since it may rest on leaving the cache out.

@@ -2,7 +2,7 @@ import { derive, deriveOften } from "../../../kvcache/derive.ts";
 import type { DomainId } from "../../../kvcache/domain.ts";
 import { bitsOf, markerOf } from "../../../kvcache/marker.ts";
 import type { Signal } from "../../core/cancellation.ts";
-import { GatewayError, unsupported } from "../../core/errors.ts";
+import { GatewayError } from "../../core/errors.ts";
 import {
   type ChatInput,
   hasImages,
@@ -17,7 +17,6 @@ import { formOf, type Opening, provenOpening } from "./openings.ts";
 import type { EncodedPrompt, Renderer } from "./renderer.ts";
 import {
   hasSlot,
-  holdsMarker,
   type MarkerPlace,
   markedAt,
   type Slot,
@@ -98,7 +97,7 @@ export class Sealer {
 
   seal(request: Unsealed, evidence: Evidence, signal: Signal): Promise<Sealed> {
     const { input, domain } = request;
-    if (input.kind === "text") return this.#sealText(input, request, evidence);
+    if (input.kind === "text") return this.#sealText(input, request);
 
     const { taggedGrammars = [] } = this.#rules;
     const tagsSchema = input.responseFormat && taggedGrammars.includes("schema");
@@ -172,16 +171,10 @@ export class Sealer {
     return sealed({ prompt, salt: this.#saltOf(domain, place.prompt) });
   }
 
-  /** A marker would change what the model continues, so without a salt the text reuses nothing. */
-  async #sealText(input: TextInput, request: Unsealed, evidence: Evidence): Promise<Sealed> {
+  async #sealText(input: TextInput, request: Unsealed): Promise<Sealed> {
     const { extraFields, adapter, pluginTerms } = request;
     const { hasSalt, isCacheOff } = this.#rules;
-    if (!(hasSalt || isCacheOff)) {
-      if (!evidence.canSkipCache) throw notYet();
-      // What it leaves in its slot must not pass for the chat of that marker's owner.
-      if (holdsMarker(input.text))
-        throw unsupported("prompt", "holds one of the gateway's markers, such as [ref …]");
-    }
+    if (!(hasSalt || isCacheOff)) throw textNotIsolable();
     return sealed({
       prompt: this.#renderer.encode(input, extraFields, adapter),
       salt: this.#privateSaltOf(request),
@@ -307,6 +300,19 @@ export function isWeaker(now: Evidence, before: Evidence): boolean {
     (before.canSkipCache && !now.canSkipCache) ||
     (before.survey.templateOpenings !== undefined && now.survey.templateOpenings === undefined) ||
     (before.survey.publicOpenings.size > 0 && now.survey.publicOpenings.size === 0)
+  );
+}
+
+/**
+ * A marker would change what the model continues. Skipping the cache is not enough either: llama.cpp
+ * still saves the text, and takes less time to save a right guess at it.
+ */
+export function textNotIsolable(): GatewayError {
+  return new GatewayError(
+    "shape_not_isolable",
+    "This model server cannot keep a text completion from other callers without changing it. Use " +
+      "chat, or have the operator start llama-server with --cache-ram 0 and set cache: none.",
+    { param: "prompt" },
   );
 }
 
