@@ -1,17 +1,24 @@
+import type { Signal } from "../core/cancellation.ts";
 import type { ByteAccount } from "../limits/byte-budget.ts";
+import type { BodyPermit } from "../limits/permit.ts";
 
 /** Counts one call's answer against its tenant's share, from its first byte until the client has it. */
 export class AnswerAccount implements ByteAccount {
-  readonly #request: ByteAccount;
+  readonly #request: BodyPermit;
   #countedBytes = 0;
 
-  constructor(request: ByteAccount) {
+  constructor(request: BodyPermit) {
     this.#request = request;
   }
 
   add(bytes: number): void {
     this.#request.add(bytes);
     this.#countedBytes += bytes;
+  }
+
+  /** Cleaning and writing a large answer is one long step, so it takes turns with large bodies. */
+  awaitTurn(signal: Signal): Promise<void> | undefined {
+    return this.#request.turnToParse(this.#countedBytes, signal);
   }
 
   /** For a result that was not counted as it came: a built-in tool's, or one on a resumed stream. */

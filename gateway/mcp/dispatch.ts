@@ -5,7 +5,6 @@ import { explain } from "../guards/flow/explanations.ts";
 import { sessionOf } from "../guards/sessions/session-name.ts";
 import type { Caller } from "../identity/caller.ts";
 import type { Exchange } from "../pipeline/lifecycle.ts";
-import type { AnswerAccount } from "./answer-account.ts";
 import { approve } from "./approvals/approve.ts";
 import { type Examined, examine, type Target, type ToolRequest } from "./examination.ts";
 import { readerFor } from "./handles/ask-reader.ts";
@@ -17,7 +16,6 @@ import type { CallOptions } from "./servers/connection.ts";
 import { ServerFailure } from "./servers/server-failure.ts";
 
 export interface DispatchOptions extends CallOptions {
-  readonly account: AnswerAccount;
   readonly exchange: Exchange<Caller>;
 }
 

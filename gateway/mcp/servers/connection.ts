@@ -18,6 +18,7 @@ import type { Signal } from "../../core/cancellation.ts";
 import { withDeadline, within } from "../../core/deadline.ts";
 import type { JsonObject } from "../../core/request.ts";
 import type { ByteAccount } from "../../limits/byte-budget.ts";
+import type { AnswerAccount } from "../answer-account.ts";
 import { IMPLEMENTATION, jsonSchemaValidator } from "../implementation.ts";
 import { guardedFetch } from "./guarded-fetch.ts";
 import { Pending } from "./pending.ts";
@@ -35,7 +36,7 @@ export interface CallOptions {
   readonly signal: Signal;
   readonly onProgress: ((progress: Progress) => void) | undefined;
   /** Is charged for the answer as it arrives. */
-  readonly account: ByteAccount;
+  readonly account: AnswerAccount;
 }
 
 /** One MCP session with a server, under one credential. All that comes out of it is redacted. */
@@ -112,6 +113,7 @@ export class Connection {
           CallToolResultSchema,
           options,
         );
+        await account.awaitTurn(signal);
         return this.#redactor.clean({ content, structuredContent, isError });
       } catch (error) {
         if (deadline.aborted) {
