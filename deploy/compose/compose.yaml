@@ -1,5 +1,5 @@
 # One gateway, one vLLM with the plugin on one GPU, Valkey and Prometheus.
-# docs/deploy.md shows how to write .env.
+# docs/operate/deploy.md shows how to write .env.
 name: kvfence
 
 x-service: &service

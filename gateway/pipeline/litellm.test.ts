@@ -12,7 +12,7 @@ import { freshText, gatewayForTest, keyOf, say, user } from "../../testing/gatew
 import { scratchFolder } from "../../testing/scratch.ts";
 
 const ROOT = join(import.meta.dirname, "../..");
-const MANUAL = readFileSync(join(ROOT, "docs/other-gateways.md"), "utf8");
+const MANUAL = readFileSync(join(ROOT, "docs/operate/other-gateways.md"), "utf8");
 const ENV = {
   ACME_KEY: keyOf("acme"),
   LITELLM_MASTER_KEY: "sk-test-loopback-only-0123456789",

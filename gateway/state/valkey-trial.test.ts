@@ -40,7 +40,7 @@ test.for([
 });
 
 test("the manual's user is enough, and doctor leaves no key behind", async (context) => {
-  const rules = textOf("docs/operations.md").match(/^ACL SETUSER kvfence (.*)$/m)[1];
+  const rules = textOf("docs/operate/operations.md").match(/^ACL SETUSER kvfence (.*)$/m)[1];
   const { valkey, settings } = await setUp(context, { appendonly: "yes" }, rules.split(" "));
   expect(await examine(configOf(settings))).toMatchObject({ ok: true, state: [] });
   expect(await valkey.command("DBSIZE")).toBe(0);

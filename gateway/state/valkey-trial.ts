@@ -70,7 +70,7 @@ function faultOf(message: string): StoreFault {
     return {
       kind: "unfit",
       problem: `The state server cannot be checked or used, since it refuses a command: ${reason}.`,
-      fix: "Allow this user the commands and keys that docs/operations.md lists, INFO among them.",
+      fix: "Allow this user the commands and keys that docs/operate/operations.md lists, INFO among them.",
     };
   }
   const isFull = /^(OOM|MISCONF)/.test(reason);
