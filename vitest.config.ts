@@ -13,12 +13,26 @@ const files = [
 const filesWith = (pattern: RegExp): string[] =>
   files.filter((path) => pattern.test(readFileSync(path, "utf8")));
 
+// Vitest imports a file to learn its tags, so each suite is given only the files that have its tests.
+const suite = (name: string, include: string[], exclude: string[] = []) => ({
+  extends: true as const,
+  test: { name, include, exclude },
+});
+
 export default defineConfig({
   test: {
     tags: [
+      { name: "slow", description: "A live audit, a benchmark or a long simulation." },
       { name: "outside", description: "Needs a program, a download or data from outside." },
       { name: "heavy", description: "The same, and takes too long for every commit." },
     ],
+    projects: [
+      suite("self-contained", files, filesWith(/@module-tag (slow|outside|heavy)/)),
+      suite("slow", filesWith(/@module-tag slow|\bSLOW\b/)),
+      suite("outside", filesWith(/@module-tag outside|\bOUTSIDE\b/)),
+      suite("heavy", filesWith(/@module-tag heavy/)),
+    ],
+    reporters: ["default", "./testing/slowest-files.ts"],
     // Tests start real servers and run real models. None of them asserts on speed.
     testTimeout: 900_000,
     hookTimeout: 900_000,
@@ -26,20 +40,5 @@ export default defineConfig({
     // Loading the gateway and the clients afresh for each file would take longer than most tests.
     isolate: false,
     restoreMocks: true,
-    projects: [
-      {
-        extends: true,
-        test: {
-          name: "self-contained",
-          include: files,
-          exclude: filesWith(/@module-tag (outside|heavy)/),
-        },
-      },
-      {
-        extends: true,
-        test: { name: "outside", include: filesWith(/@module-tag outside|\bOUTSIDE\b/) },
-      },
-      { extends: true, test: { name: "heavy", include: filesWith(/@module-tag heavy/) } },
-    ],
   },
 });

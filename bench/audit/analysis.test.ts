@@ -1,10 +1,10 @@
 import { expect, test } from "vitest";
 import { seededRandom } from "../../proto/support/seeded-random.ts";
-import { runCountOf } from "../../testing/run-count.ts";
+import { SLOW } from "../../testing/slow.ts";
 import { analyse } from "./analysis.ts";
 import { Schedule } from "./schedule.ts";
 
-const AUDITS = runCountOf(1000);
+const AUDITS = 1000;
 
 /** Two normal arms this far apart have an AUC of 0.65. */
 const SHIFT_FOR_AUC_065 = 0.545;
@@ -77,6 +77,7 @@ const RUNS = [
 
 test.for(RUNS)(
   "of many audits with no leak, %s, few cry leak and most are bounded",
+  SLOW,
   async ([, sizes], { annotate }) => {
     const counts = verdictsOf(AUDITS, { sizes });
     await annotate(JSON.stringify(counts));
@@ -86,14 +87,18 @@ test.for(RUNS)(
   },
 );
 
-test.for(RUNS)("a true AUC of 0.65, %s, is never bounded", async ([, sizes], { annotate }) => {
-  const options = { shift: SHIFT_FOR_AUC_065, noise: NOISES[1] };
-  const long = { ...options, trialsPerArm: 10_000, stopsEarly: false };
-  expect(Math.abs(simulate(1, long).observables[0].auc - 0.65)).toBeLessThan(0.01);
-  const counts = verdictsOf(AUDITS, { ...options, sizes });
-  await annotate(JSON.stringify(counts));
-  expect(counts.bounded).toBe(0);
-});
+test.for(RUNS)(
+  "a true AUC of 0.65, %s, is never bounded",
+  SLOW,
+  async ([, sizes], { annotate }) => {
+    const options = { shift: SHIFT_FOR_AUC_065, noise: NOISES[1] };
+    const long = { ...options, trialsPerArm: 10_000, stopsEarly: false };
+    expect(Math.abs(simulate(1, long).observables[0].auc - 0.65)).toBeLessThan(0.01);
+    const counts = verdictsOf(AUDITS, { ...options, sizes });
+    await annotate(JSON.stringify(counts));
+    expect(counts.bounded).toBe(0);
+  },
+);
 
 test("pairs find a leak that drift hides from the pooled arms", () => {
   const noise = (draw, progress) => draw + 300 * progress;

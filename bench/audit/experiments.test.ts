@@ -1,3 +1,4 @@
+// @module-tag slow
 import { expect, test } from "vitest";
 import { quickAudit } from "../../testing/audit.ts";
 import { gatewayForTest, user } from "../../testing/gateway.ts";

@@ -1,7 +1,7 @@
+// @module-tag slow
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { chatLog } from "../../testing/chat-log.ts";
-import { runCountOf } from "../../testing/run-count.ts";
 import { choicesOf } from "./choices.ts";
 import { FleetSolver } from "./fleet.ts";
 import { hardwareOf } from "./hardware.ts";
@@ -79,7 +79,7 @@ test("for any description, each cache fits its fleet, and one replica fewer fall
   const property = fc.asyncProperty(descriptions, machines, (description, flags) =>
     expectSmallestFleetsThatFit(describedTraffic(description), flags),
   );
-  await fc.assert(property, { numRuns: runCountOf(500) });
+  await fc.assert(property, { numRuns: 500 });
 });
 
 test("the same holds for any log, at its own rate or another", async () => {
@@ -98,5 +98,5 @@ test("the same holds for any log, at its own rate or another", async () => {
     const study = await LogStudy.of(chatLog(log), options);
     await expectSmallestFleetsThatFit(loggedTraffic(study, options), flags);
   });
-  await fc.assert(property, { numRuns: runCountOf(300) });
+  await fc.assert(property, { numRuns: 300 });
 });

@@ -1,10 +1,10 @@
 // The engine is simulated here, so that saturation can be tried thousands of times with no waiting.
 import { expect, test } from "vitest";
 import { seededRandom } from "../../../proto/support/seeded-random.ts";
-import { runCountOf } from "../../../testing/run-count.ts";
+import { SLOW } from "../../../testing/slow.ts";
 import { runProbe } from "./probe.ts";
 
-const RUNS = runCountOf(1000);
+const RUNS = 1000;
 
 function simulatedEngine(
   { honoursSalt, hasCounters, evictionRate = 0, meanQueueMs = 0, fixedMs = 5 },
@@ -48,13 +48,19 @@ test.each([
   { hasCounters: true, evictionRate: 0.9, meanQueueMs: 50 },
   { hasCounters: false, evictionRate: 0, meanQueueMs: 10 },
   { hasCounters: false, evictionRate: 0.5, meanQueueMs: 200 },
-])("saturation %j accuses no honest engine, and seldom clears a leaking one", async (load) => {
-  expect((await outcomesOf({ ...load, honoursSalt: true }, RUNS)).leaks).toBeUndefined();
-  expect(
-    (await outcomesOf({ ...load, honoursSalt: false }, RUNS)).isolated ?? 0,
-  ).toBeLessThanOrEqual(2);
-  expect((await outcomesOf({ ...load, honoursSalt: false }, RUNS, true)).isolated).toBeUndefined();
-});
+])(
+  "saturation %j accuses no honest engine, and seldom clears a leaking one",
+  SLOW,
+  async (load) => {
+    expect((await outcomesOf({ ...load, honoursSalt: true }, RUNS)).leaks).toBeUndefined();
+    expect(
+      (await outcomesOf({ ...load, honoursSalt: false }, RUNS)).isolated ?? 0,
+    ).toBeLessThanOrEqual(2);
+    expect(
+      (await outcomesOf({ ...load, honoursSalt: false }, RUNS, true)).isolated,
+    ).toBeUndefined();
+  },
+);
 
 test("a long round trip does not hide a leak", async () => {
   expect(await outcomesOf({ honoursSalt: false, hasCounters: false, fixedMs: 150 }, 5)).toEqual({
