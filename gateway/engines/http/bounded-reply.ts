@@ -1,5 +1,6 @@
 import type { Dispatcher } from "undici";
 import type { Signal } from "../../core/cancellation.ts";
+import type { Clock } from "../../core/clock.ts";
 import { timedOut } from "../../core/deadline.ts";
 import { ownTurn } from "../../core/next-turn.ts";
 import { ConnectionError, MAX_ERROR_BYTES, malformed, StatusError } from "./engine-errors.ts";
@@ -28,7 +29,7 @@ export class BoundedReply implements Dispatcher.DispatchHandler {
   #resolve!: (text: string) => void;
   #reject!: (error: unknown) => void;
   readonly #signal: Signal;
-  readonly #timer: NodeJS.Timeout;
+  readonly #cancelTimer: () => void;
   readonly #chunks: Buffer[] = [];
   readonly #onChunk: ReplyBounds["onChunk"];
   readonly #maxBytes: number;
@@ -39,7 +40,7 @@ export class BoundedReply implements Dispatcher.DispatchHandler {
   #controller: Controller | undefined;
   #failure: Error | undefined;
 
-  constructor(bounds: ReplyBounds, signal: Signal) {
+  constructor(bounds: ReplyBounds, signal: Signal, clock: Clock) {
     const { maxBytes = MAX_REPLY_BYTES, keptBytes = maxBytes, timeoutMs, onChunk } = bounds;
     this.text = new Promise((resolve, reject) => {
       this.#resolve = resolve;
@@ -49,7 +50,7 @@ export class BoundedReply implements Dispatcher.DispatchHandler {
     this.#keptBytes = keptBytes;
     this.#onChunk = onChunk;
     this.#signal = signal;
-    this.#timer = setTimeout(() => this.#fail(timedOut(timeoutMs)), timeoutMs);
+    this.#cancelTimer = clock.after(timeoutMs, () => this.#fail(timedOut(timeoutMs)));
     signal.addEventListener("abort", this.#onAbort);
   }
 
@@ -109,7 +110,7 @@ export class BoundedReply implements Dispatcher.DispatchHandler {
   }
 
   #stopWaiting(): void {
-    clearTimeout(this.#timer);
+    this.#cancelTimer();
     this.#signal.removeEventListener("abort", this.#onAbort);
   }
 }

@@ -1,5 +1,6 @@
 import { type Dispatcher, Pool } from "undici";
 import type { Signal } from "../../core/cancellation.ts";
+import { type Clock, SYSTEM_CLOCK } from "../../core/clock.ts";
 import { BoundedReply, type ReplyBounds } from "./bounded-reply.ts";
 import { StatusError } from "./engine-errors.ts";
 
@@ -11,7 +12,16 @@ export interface ClientOptions {
   readonly connectTimeoutMs: number;
   readonly apiKey: string | undefined;
   readonly certificateAuthority: string | undefined;
+  readonly clock?: Clock;
+  readonly connect?: Connect;
 }
+
+type Connections = Pick<Pool, "dispatch" | "on" | "destroy" | "destroyed">;
+
+/** Makes the connections to one server. A simulation gives its own, which lead to no socket. */
+export type Connect = (origin: string, options: Pool.Options) => Connections;
+
+const overSockets: Connect = (origin, options) => new Pool(origin, options);
 
 /** Under the 5 seconds after which uvicorn and llama.cpp close a connection that we might reuse. */
 const KEEP_ALIVE_MS = 4000;
@@ -32,17 +42,21 @@ export type Read = Request & ReplyBounds;
 export class EngineClient {
   /** Set where the server has several data-parallel ranks, each with a cache of its own. */
   rank: number | undefined;
-  readonly #pool: Pool;
+  /** Times every call to the engine. */
+  readonly clock: Clock;
+  readonly #connections: Connections;
   readonly #pathPrefix: string;
   readonly #headers: Record<string, string> = { "content-type": "application/json" };
 
-  constructor({ url, hostname, apiKey, certificateAuthority, connectTimeoutMs }: ClientOptions) {
+  constructor({ clock = SYSTEM_CLOCK, connect = overSockets, ...options }: ClientOptions) {
+    const { url, hostname, apiKey, certificateAuthority, connectTimeoutMs } = options;
     const { origin, port } = new URL(url);
     // undici takes the name for TLS from this header.
     if (hostname !== undefined) this.#headers.host = port ? `${hostname}:${port}` : hostname;
     this.#pathPrefix = url.slice(origin.length);
     if (apiKey !== undefined) this.#headers.authorization = `Bearer ${apiKey}`;
-    this.#pool = new Pool(origin, {
+    this.clock = clock;
+    this.#connections = connect(origin, {
       connect: { timeout: connectTimeoutMs, ca: certificateAuthority },
       keepAliveTimeout: KEEP_ALIVE_MS,
       keepAliveMaxTimeout: KEEP_ALIVE_MS,
@@ -54,8 +68,8 @@ export class EngineClient {
 
   /** Calls `listener` when the server closes a connection unasked, as it does when it stops. */
   onDropped(listener: () => void): void {
-    this.#pool.on("disconnect", (_origin, _targets, error) => {
-      if (error.code !== "UND_ERR_INFO" && !this.#pool.destroyed) listener();
+    this.#connections.on("disconnect", (_origin, _targets, error) => {
+      if (error.code !== "UND_ERR_INFO" && !this.#connections.destroyed) listener();
     });
   }
 
@@ -73,13 +87,13 @@ export class EngineClient {
       body,
       reset: closesConnection,
     };
-    this.#pool.dispatch(options, handler);
+    this.#connections.dispatch(options, handler);
   }
 
   /** Anything but a 200 is thrown. */
   async read(read: Read, signal: Signal): Promise<string> {
     signal.throwIfAborted();
-    const reply = new BoundedReply(read, signal);
+    const reply = new BoundedReply(read, signal, this.clock);
     this.dispatch(read, reply);
     return reply.text;
   }
@@ -101,6 +115,6 @@ export class EngineClient {
   }
 
   close(): Promise<void> {
-    return this.#pool.destroy();
+    return this.#connections.destroy();
   }
 }

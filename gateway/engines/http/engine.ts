@@ -3,13 +3,13 @@ import { readTextFile } from "../../../proto/input/text-file.ts";
 import type { InferenceRequest } from "../../core/request.ts";
 import type { Engine, Lacks } from "../replica.ts";
 import { Adapter } from "./adapter.ts";
-import { EngineClient } from "./client.ts";
+import { type Connect, EngineClient } from "./client.ts";
 import { DIALECTS } from "./dialects.ts";
 import { PoolingReplica } from "./pooling/replica.ts";
 import { HttpReplica } from "./replica.ts";
 
 /** The engines `vllm`, `sglang`, `llamacpp` and `openai`. */
-export function httpEngine(given: HttpModel, modelName: string): Engine {
+export function httpEngine(given: HttpModel, modelName: string, connect?: Connect): Engine {
   const entry = { ...given, upstreamModel: given.upstreamModel ?? modelName };
   const certificateAuthority = entry.caFile && readTextFile(entry.caFile);
   return {
@@ -20,6 +20,8 @@ export function httpEngine(given: HttpModel, modelName: string): Engine {
         apiKey: entry.apiKey,
         certificateAuthority,
         connectTimeoutMs: context.limits.connectTimeoutMs,
+        clock: context.clock,
+        connect,
       });
       client.rank = context.rank || undefined;
       const Kind = entry.task === "generate" ? HttpReplica : PoolingReplica;
