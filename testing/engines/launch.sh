@@ -4,7 +4,7 @@ tools="${XDG_CACHE_HOME:-$HOME/.cache}/kvfence-ci"
 mkdir -p "$tools"
 
 model_name=HuggingFaceTB/SmolLM2-135M-Instruct
-model_folder="$tools/smollm2-${KVFENCE_ENGINE_LAYERS:-all}-layers"
+model_folder="$tools/smollm2-${KVFENCE_ENGINE_LAYERS:-all}-layers${KVFENCE_ENGINE_THIN:+-thin}"
 if [ -n "${KVFENCE_ENGINE_MODEL:-}" ]; then
   model_name=$KVFENCE_ENGINE_MODEL
   model_folder="$tools/${model_name##*/}-${KVFENCE_ENGINE_LAYERS:-all}-layers"
@@ -81,7 +81,8 @@ install_packages() {
 install_model() {
   [ -d "$model_folder" ] && return
   flock "$tools/install.lock" "$1/bin/python" "$engines/write_model.py" \
-    "$model_name" "$model_folder" ${KVFENCE_ENGINE_LAYERS:+"--layers=$KVFENCE_ENGINE_LAYERS"}
+    "$model_name" "$model_folder" ${KVFENCE_ENGINE_LAYERS:+"--layers=$KVFENCE_ENGINE_LAYERS"} \
+    ${KVFENCE_ENGINE_THIN:+--thin}
 }
 
 # exec_contained VENV PREFIX [NAME=value ...] COMMAND...

@@ -11,6 +11,7 @@ Replaced, in memory only:
   but not that of a native build.
 - The demand for Triton on x86. The model runner is the one vLLM uses on CPUs without Triton.
 - The CPU kernel's rule that a block is a multiple of 32 tokens, so that blocks can hold 16.
+- The spawning of the engine's process, by a fork, which saves importing vLLM a second time.
 - torch.compile, by running the same functions uncompiled.
 - The defaults in ENVIRONMENT and FLAGS, which the caller can override.
 - Under VLLM_BATCH_INVARIANT=1, which vLLM has only for GPUs, matrix products and attention by
@@ -46,7 +47,7 @@ FLAGS = [
     '--compilation-config={"custom_ops": ["none"]}',
 ]
 
-# vLLM spawns its engine process, which imports this file again. Everything outside the last
+# Where vLLM spawns its engine process, that imports this file again. Everything outside the last
 # block therefore applies to both processes. The environment has to be set before the imports.
 for name, value in ENVIRONMENT.items():
     os.environ.setdefault(name, value)
@@ -284,6 +285,7 @@ def relax_platform_checks():
     def check_as_if_triton_worked(config):
         with patch("vllm.triton_utils.HAS_TRITON", True):
             check_config(config)
+        os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "fork"
 
     # vLLM 0.30 has no such runner, and does without Triton by itself.
     if hasattr(platform, "uses_standalone_cpu_model_runner"):
