@@ -36,7 +36,11 @@ export async function promptOf({ engine, urls, apiKey }, body) {
  */
 export async function checkMarkerProperty(given, { count, seed, isProofRemoved = false }) {
   const entry = configOf({ models: { m: { upstreamModel: "m", ...given } } }).models.m;
-  const client = new EngineClient({ url: given.urls[0], apiKey: given.apiKey });
+  const client = new EngineClient({
+    url: given.urls[0],
+    apiKey: given.apiKey,
+    keepsConnections: given.engine !== "llamacpp",
+  });
   onTestFinished(() => client.close());
   const { renderer, dialect } = new Adapter(entry, client);
   const { signal } = new AbortController();

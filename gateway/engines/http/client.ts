@@ -12,6 +12,7 @@ export interface ClientOptions {
   readonly connectTimeoutMs: number;
   readonly apiKey: string | undefined;
   readonly certificateAuthority: string | undefined;
+  readonly keepsConnections: boolean;
   readonly clock?: Clock;
   readonly connect?: Connect;
 }
@@ -46,6 +47,7 @@ export class EngineClient {
   readonly clock: Clock;
   readonly #connections: Connections;
   readonly #pathPrefix: string;
+  readonly #keepsConnections: boolean;
   readonly #headers: Record<string, string> = { "content-type": "application/json" };
 
   constructor({ clock = SYSTEM_CLOCK, connect = overSockets, ...options }: ClientOptions) {
@@ -56,6 +58,7 @@ export class EngineClient {
     this.#pathPrefix = url.slice(origin.length);
     if (apiKey !== undefined) this.#headers.authorization = `Bearer ${apiKey}`;
     this.clock = clock;
+    this.#keepsConnections = options.keepsConnections;
     this.#connections = connect(origin, {
       connect: { timeout: connectTimeoutMs, ca: certificateAuthority },
       keepAliveTimeout: KEEP_ALIVE_MS,
@@ -85,7 +88,7 @@ export class EngineClient {
       path: this.#pathPrefix + path,
       headers,
       body,
-      reset: closesConnection,
+      reset: closesConnection || !this.#keepsConnections,
     };
     this.#connections.dispatch(options, handler);
   }

@@ -22,6 +22,11 @@ export interface Dialect {
   readonly hasRanks: boolean;
   /** Each of its slots has a cache of its own. */
   readonly hasSlots: boolean;
+  /**
+   * llama.cpp closes a connection after a stream, and its router after most replies, without saying
+   * so. A request that reused one would fail.
+   */
+  readonly keepsConnections: boolean;
   /** It refuses an output limit past the room that the prompt leaves. */
   readonly refusesLongLimits: boolean;
   /** It acts on a `tool_choice` that names a tool, and on `reasoning_effort`. */
@@ -72,6 +77,7 @@ const SALTED = {
   tokenizePath: "/tokenize",
   hasRanks: true,
   hasSlots: false,
+  keepsConnections: true,
   refusesLongLimits: true,
   takesNamedTool: true,
   takesEffort: true,
@@ -140,6 +146,7 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     tokenizePath: "/tokenize",
     hasRanks: false,
     hasSlots: true,
+    keepsConnections: false,
     refusesLongLimits: false,
     takesNamedTool: false,
     takesEffort: false,

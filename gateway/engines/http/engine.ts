@@ -20,6 +20,7 @@ export function httpEngine(given: HttpModel, modelName: string, connect?: Connec
         apiKey: entry.apiKey,
         certificateAuthority,
         connectTimeoutMs: context.limits.connectTimeoutMs,
+        keepsConnections: DIALECTS[entry.engine].keepsConnections,
         clock: context.clock,
         connect,
       });
