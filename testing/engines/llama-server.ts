@@ -9,6 +9,9 @@ export const ENGINE_KEY = "the-engine-key-for-tests";
 
 const RECOMMENDED_FLAGS = "--ctx-size 16384 --parallel 4 --slot-prompt-similarity 0.9".split(" ");
 
+/** A model with next to no arithmetic to do, if there is one, for tests that time no hit. */
+export const THIN_GGUF = process.env.KVFENCE_TEST_THIN_GGUF;
+
 /** A real `llama-server` until the test ends. `onlyFlags` replaces those that the manual recommends. */
 export async function startLlamaServer(
   context,

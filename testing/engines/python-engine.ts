@@ -12,6 +12,9 @@ export const isEngineWanted = (engine) =>
 
 export const PLUGIN_FLAG = "--scheduler-cls=kvfence_vllm.scheduler.FencedScheduler";
 
+/** The environment of an engine with next to no arithmetic to do, for tests that time no hit. */
+export const THIN = { KVFENCE_ENGINE_THIN: "1" };
+
 /** A real vLLM or SGLang with two layers of SmolLM2. It takes a minute to start, so tests share it. */
 export function sharedEngine(engine, flags = [], env = {}) {
   let started;

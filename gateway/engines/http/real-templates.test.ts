@@ -6,9 +6,9 @@ import { afterAll, describe, expect, test } from "vitest";
 import { freshText } from "../../../proto/support/filler-text.ts";
 import { auditOfLoneGuess, quickAudit } from "../../../testing/audit.ts";
 import { agentPrompt } from "../../../testing/engines/agent-prompt.ts";
-import { ENGINE_KEY, startLlamaServer } from "../../../testing/engines/llama-server.ts";
+import { ENGINE_KEY, startLlamaServer, THIN_GGUF } from "../../../testing/engines/llama-server.ts";
 import { checkMarkerProperty, promptOf } from "../../../testing/engines/marker-property.ts";
-import { sharedEngine } from "../../../testing/engines/python-engine.ts";
+import { sharedEngine, THIN } from "../../../testing/engines/python-engine.ts";
 import { MISBEHAVING } from "../../../testing/engines/templates.ts";
 import { gatewayForTest, say, under } from "../../../testing/gateway.ts";
 import { needData } from "../../../testing/prerequisites.ts";
@@ -37,19 +37,19 @@ const REQUEST_COUNT = Number(process.env.KVFENCE_TEMPLATE_REQUESTS || 50);
 const OPENS_A_TAG = { logit_bias: { 44: 100 } };
 
 // The plugin leaves a request alone unless the gateway sends terms, so one server is both kinds.
-const vllm = sharedEngine("vllm", [
-  "--plugin",
-  "--trust-request-chat-template",
-  "--enable-scale-out",
-]);
+const vllm = sharedEngine(
+  "vllm",
+  ["--plugin", "--trust-request-chat-template", "--enable-scale-out"],
+  THIN,
+);
 afterAll(() => vllm.stop());
 
 const fileOf = (context, name) => needData(context, `chat-templates/${TEMPLATES[name]}.jinja`);
 
 const ENGINES = {
-  async llamacpp(context, file) {
+  async llamacpp(context, file, settings = { model: THIN_GGUF }) {
     const flags = ["--chat-template-file", file, "--ctx-size", "8192", "--parallel", "1"];
-    const { url } = await startLlamaServer(context, { flags });
+    const { url } = await startLlamaServer(context, { flags, ...settings });
     return { engine: "llamacpp", urls: [url], apiKey: ENGINE_KEY };
   },
   // One server takes the template with each request, which saves a minute's start for each.
@@ -197,7 +197,8 @@ test.for([
   ["no reuse", "SmolLM3", " /no_think", auditOfLoneGuess],
 ])("on llama.cpp, %s passes the audit", async ([, name, ending, audit], context) => {
   const publicPrompt = freshText(20);
-  const gateway = await gatewayTo(await ENGINES.llamacpp(context, fileOf(context, name)));
+  // On the thin model, a hit would save too little time for an audit to find.
+  const gateway = await gatewayTo(await ENGINES.llamacpp(context, fileOf(context, name), {}));
   const changes = { publicPrompt: publicPrompt + ending, extraBody: { tools: toolsOf("A tool.") } };
   const { verdict } = await audit(gateway.url, { promptTokens: 150 }, changes);
   expect(verdict).toBe("bounded");

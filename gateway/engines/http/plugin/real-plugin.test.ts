@@ -5,7 +5,7 @@ import { afterAll, describe, expect, test } from "vitest";
 import { freshText } from "../../../../proto/support/filler-text.ts";
 import { runCli } from "../../../../testing/cli.ts";
 import { ENGINE_KEY } from "../../../../testing/engines/llama-server.ts";
-import { sharedEngine } from "../../../../testing/engines/python-engine.ts";
+import { sharedEngine, THIN } from "../../../../testing/engines/python-engine.ts";
 import { startRankProxy } from "../../../../testing/engines/rank-proxy.ts";
 import { configOf, gatewayForTest, say, under, user } from "../../../../testing/gateway.ts";
 import { scratchFolder } from "../../../../testing/scratch.ts";
@@ -28,7 +28,7 @@ const vllm = sharedEngine(
     `--num-gpu-blocks-override=${POOL_TOKENS / BLOCK_TOKENS + 1}`,
   ],
   // For /reset_prefix_cache.
-  { VLLM_SERVER_DEV_MODE: "1", KVFENCE_KEPT_SHARE: "0.5" },
+  { ...THIN, VLLM_SERVER_DEV_MODE: "1", KVFENCE_KEPT_SHARE: "0.5" },
 );
 afterAll(() => vllm.stop());
 
