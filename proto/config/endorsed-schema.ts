@@ -10,8 +10,9 @@ export const endorsedSchema = z.strictObject({
       isClosed,
       "expected an object whose properties are all enums, booleans, or numbers with a minimum " +
         "and a maximum",
-    ),
-  tools: z.array(name).min(1),
+    )
+    .describe("An object of enums, booleans and bounded numbers."),
+  tools: z.array(name).min(1).describe("The tools that it may steer."),
 });
 
 /** Whoever steers the reader can then choose only among values that the operator has seen. */

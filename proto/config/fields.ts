@@ -38,7 +38,11 @@ export function replicaList(
   });
   const replica = z.preprocess(
     (entry) => (typeof entry === "string" ? { url: entry } : entry),
-    z.strictObject({ url, pool: name.optional(), dns: z.boolean().optional() }),
+    z.strictObject({
+      url: url.describe("Its address."),
+      pool: name.optional().describe("Dedicates it to this tenant."),
+      dns: z.boolean().optional().describe("Makes each address of the host a replica."),
+    }),
   );
   return z
     .array(replica)

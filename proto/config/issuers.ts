@@ -30,25 +30,44 @@ export function isSafeLocation(location: string): boolean {
 
 export const issuerSchema = z
   .strictObject({
-    issuer: z.string().min(1),
-    audience: z.string().min(1),
-    jwks: z.string().min(1).refine(isSafeLocation, "expected a file, or an https:// URL"),
-    algorithms: z.array(z.enum(ALGORITHMS)).min(1),
-    refreshIntervalMs: positiveInt.min(100).default(300_000),
-    tenant: name.optional(),
-    tenants: z.array(name).min(1).optional(),
+    issuer: z.string().min(1).describe("The exact `iss`."),
+    audience: z.string().min(1).describe("A value that `aud` must hold."),
+    jwks: z
+      .string()
+      .min(1)
+      .refine(isSafeLocation, "expected a file, or an https:// URL")
+      .describe("The key set: a file or an `https://` URL, or `http://` on loopback."),
+    algorithms: z.array(z.enum(ALGORITHMS)).min(1).describe("The signatures to accept."),
+    refreshIntervalMs: positiveInt
+      .min(100)
+      .default(300_000)
+      .describe("Time between reads of the key set."),
+    tenant: name.optional().describe("The tenant of all its tokens. Give this or `claims.tenant`."),
+    tenants: z
+      .array(name)
+      .min(1)
+      .optional()
+      .describe(
+        "Those that `claims.tenant` may name. Required beside keys or another issuer, since a name brings replicas and budgets.",
+      ),
     claims: z
       .strictObject({
-        tenant: claim.optional(),
-        user: claim.default("sub"),
-        session: claim.optional(),
-        role: claim.default("role"),
-        grant: claim.default("kvfence"),
+        tenant: claim.optional().describe("Names the tenant."),
+        user: claim.default("sub").describe("Names the user."),
+        session: claim.optional().describe("Names the session."),
+        role: claim
+          .default("role")
+          .describe("Holds roles, listed or spaced. `reader` in any case prevails."),
+        grant: claim.default("kvfence").describe("Holds further restrictions."),
       })
-      .prefault({}),
-    policy: name.default(DEFAULT_POLICY),
-    users: z.record(name, name).default({}),
-    services: z.record(name, name).default({}),
+      .prefault({})
+      .describe("Claims' names. A list leads to a nested claim."),
+    policy: name.default(DEFAULT_POLICY).describe("Its users' policy."),
+    users: z.record(name, name).default({}).describe("Exceptions, as `user: policy`."),
+    services: z
+      .record(name, name)
+      .default({})
+      .describe("Who may act for users, as `service: policy`. `*` is any other."),
   })
   .refine(({ tenant, claims }) => (tenant === undefined) !== (claims.tenant === undefined), {
     error: "expected either tenant or claims.tenant",

@@ -4,8 +4,10 @@ import { join } from "node:path";
 import { Ajv } from "ajv";
 import { expect, test } from "vitest";
 import { parse } from "yaml";
+import { z } from "zod";
 import { scratchFolder } from "../../testing/scratch.ts";
 import { loadConfig } from "./load.ts";
+import { configSchema } from "./schema.ts";
 
 const validate = new Ajv().compile(JSON.parse(readFileSync("kvfence.schema.json", "utf8")));
 
@@ -62,3 +64,25 @@ test.for(["examples/reader-planner/kvfence.yaml", "deploy/compose/gateway/kvfenc
     expect(validate.errors).toBeNull();
   },
 );
+
+/** Every key that the schema names, at any depth. */
+function keysIn(node, path = "") {
+  if (typeof node !== "object" || node === null) return [];
+  const own = Object.entries(node.properties ?? {}).map(([key, { description }]) => ({
+    path: `${path}/${key}`,
+    description,
+  }));
+  return [
+    ...own,
+    ...Object.entries(node).flatMap(([key, child]) => keysIn(child, `${path}/${key}`)),
+  ];
+}
+
+test("every key has a description, which the reference shows", () => {
+  const keys = keysIn(z.toJSONSchema(configSchema, { io: "input" }));
+  expect(keys.length).toBeGreaterThan(200);
+  expect(keys.filter(({ description }) => !description)).toEqual([]);
+
+  const reference = readFileSync("docs/reference/configuration.md", "utf8");
+  expect(keys.filter(({ description }) => !reference.includes(description))).toEqual([]);
+});

@@ -19,21 +19,29 @@ const fieldText = name.refine(
 
 export const keySchema = z
   .strictObject({
-    /** For logs, usage and budgets. */
-    name: fieldText.optional(),
-    key: credential.optional(),
+    name: fieldText
+      .optional()
+      .describe("For logs, usage and budgets. Unique among a tenant's enabled keys."),
+    key: credential
+      .optional()
+      .describe("The key, of at least 16 characters. Give this or `sha256`."),
     sha256: z
       .string()
       .regex(/^[0-9a-f]{64}$/i, "expected 64 hexadecimal digits")
       .toLowerCase()
-      .optional(),
-    tenant: fieldText,
-    user: fieldText.optional(),
-    session: fieldText.optional(),
-    role: fieldText.optional(),
-    policy: fieldText.default(DEFAULT_POLICY),
-    expires: expirySchema.optional(),
-    disabled: z.boolean().optional(),
+      .optional()
+      .describe("The key's hash, in hex."),
+    tenant: fieldText.describe("The customer or team."),
+    user: fieldText.optional().describe("Needed by scopes `user` and `session`."),
+    session: fieldText.optional().describe("Binds the key to one session."),
+    role: fieldText
+      .optional()
+      .describe("Roles never share private state. Only `reader` has rules."),
+    policy: fieldText.default(DEFAULT_POLICY).describe("An entry of `policies`."),
+    expires: expirySchema
+      .optional()
+      .describe("An ISO time with an offset, or a date, meaning its start in UTC."),
+    disabled: z.boolean().optional().describe("Revokes the key."),
   })
   .refine(({ key, sha256 }) => (key === undefined) !== (sha256 === undefined), {
     error: "expected either key or sha256",

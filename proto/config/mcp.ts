@@ -30,31 +30,34 @@ const headers = z.record(
 );
 
 const exchangeSchema = z.strictObject({
-  /** The entry of `issuers` whose tokens this endpoint takes. No other's is sent to it. */
-  issuer: name,
-  url: url.refine(isSafeLocation, "expected an https:// URL"),
-  clientId: name,
-  clientSecret: credential,
-  actorToken: credential.optional(),
-  audience: z.string().min(1).optional(),
-  scope: z.string().min(1).optional(),
+  issuer: name.describe("The entry of `issuers` whose tokens are exchanged."),
+  url: url.refine(isSafeLocation, "expected an https:// URL").describe("The token endpoint."),
+  clientId: name.describe("The gateway's client id."),
+  clientSecret: credential.describe("Its secret."),
+  actorToken: credential.optional().describe("Sent as `actor_token`."),
+  audience: z.string().min(1).optional().describe("Sent as `audience`."),
+  scope: z.string().min(1).optional().describe("Sent as `scope`."),
 });
 
 export const mcpServerSchema = z
   .strictObject({
-    url,
-    headers: headers.default({}),
-    /** They hold no secret, and so are not removed from results. */
-    plainHeaders: headers.optional(),
-    tenantHeaders: z.record(name, headers).optional(),
-    exchange: exchangeSchema.optional(),
-    caFile: z.string().min(1).optional(),
-    timeoutMs: positiveInt.default(2 * MINUTE_MS),
-    maxResultBytes: positiveInt.max(32 * MEBIBYTE).default(4 * MEBIBYTE),
-    /** For each user. A looping agent should not be able to spend the operator's quota there. */
-    callsPerMinute: positiveInt.default(600),
-    /** How old its list of tools may be when one is called. */
-    listTtlMs: z.int().min(0).default(2000),
+    url: url.describe("A Streamable HTTP endpoint."),
+    headers: headers.default({}).describe("Credentials, which are removed from results."),
+    plainHeaders: headers.optional().describe("Headers that hold no secret, and stay in results."),
+    tenantHeaders: z.record(name, headers).optional().describe("Credentials for each tenant."),
+    exchange: exchangeSchema
+      .optional()
+      .describe("Exchanges a caller's token for the server's (RFC 8693)."),
+    caFile: z.string().min(1).optional().describe("A PEM certificate authority."),
+    timeoutMs: positiveInt.default(2 * MINUTE_MS).describe("For one call."),
+    maxResultBytes: positiveInt
+      .max(32 * MEBIBYTE)
+      .default(4 * MEBIBYTE)
+      .describe("For one answer, with its progress."),
+    callsPerMinute: positiveInt
+      .default(600)
+      .describe("For each user, so that a looping agent cannot spend your quota."),
+    listTtlMs: z.int().min(0).default(2000).describe("How old its list of tools may be at a call."),
   })
   .refine(({ url: text, caFile }) => caFile === undefined || /^https:/i.test(text), {
     error: "a certificate authority needs an https:// URL",
@@ -62,25 +65,32 @@ export const mcpServerSchema = z
   });
 
 export const mcpSettingsSchema = z.strictObject({
-  lockFile: z.string().min(1).default("tools.lock.json"),
-  /** A person may leave an agent at a prompt overnight, between a call's proposal and its dispatch. */
-  liveSessionMs: positiveInt.default(24 * 60 * MINUTE_MS),
-  /** For each tenant. */
-  maxHandles: positiveInt.max(10_000).default(1000),
-  maxHandleBytes: positiveInt.default(64 * MEBIBYTE),
-  maxExcerptCharacters: positiveInt.default(2000),
-  approvalTtlMs: positiveInt.default(15 * MINUTE_MS),
-  /** Under the minute after which MCP clients give up. */
-  approvalWaitMs: z.int().min(0).default(45_000),
+  lockFile: z.string().min(1).default("tools.lock.json").describe("The pinned tool definitions."),
+  liveSessionMs: positiveInt
+    .default(24 * 60 * MINUTE_MS)
+    .describe("How long an idle session still binds calls that name none."),
+  maxHandles: positiveInt.max(10_000).default(1000).describe("For each tenant."),
+  maxHandleBytes: positiveInt.default(64 * MEBIBYTE).describe("For each tenant."),
+  maxExcerptCharacters: positiveInt.default(2000).describe("For one call of `kvfence__excerpt`."),
+  approvalTtlMs: positiveInt
+    .default(15 * MINUTE_MS)
+    .describe("How long a held call can be approved and used."),
+  approvalWaitMs: z
+    .int()
+    .min(0)
+    .default(45_000)
+    .describe("How long a held call waits. MCP clients give up after a minute."),
   reader: z
     .strictObject({
-      model: name,
+      model: name.describe("Its entry in `models`."),
       schemas: z
         .record(name, z.record(z.string(), z.unknown()))
-        .refine((schemas) => Object.keys(schemas).length > 0, "expected at least one schema"),
-      maxCharacters: positiveInt.default(16_000),
+        .refine((schemas) => Object.keys(schemas).length > 0, "expected at least one schema")
+        .describe("The JSON Schemas of its answers, by name."),
+      maxCharacters: positiveInt.default(16_000).describe("How much it reads at once."),
     })
-    .optional(),
+    .optional()
+    .describe("The reader behind `kvfence__ask`."),
 });
 
 export type McpServer = z.output<typeof mcpServerSchema>;

@@ -19,10 +19,10 @@ export const MAX_RANKS = 1024;
 
 const budgetSchema = z
   .strictObject({
-    tenant: name,
-    user: name.optional(),
-    capTokens: positiveInt.optional(),
-    reserveTokens: positiveInt.optional(),
+    tenant: name.describe("Whose it is."),
+    user: name.optional().describe("Narrows it to this user of an API key."),
+    capTokens: positiveInt.optional().describe("The most that it may fill."),
+    reserveTokens: positiveInt.optional().describe("Room that is kept for it, even while empty."),
   })
   .refine(({ capTokens, reserveTokens }) => (capTokens ?? reserveTokens) !== undefined, {
     error: "expected capTokens, reserveTokens or both",
@@ -39,77 +39,130 @@ const MAX_FALLBACKS = 4;
 
 /** What callers see of a model. */
 const offerFields = {
-  /** Other names that callers may use for it, where `*` stands for any text. */
-  aliases: z.array(name).default([]),
-  /** The models to try in turn if this one fails before any output. */
-  fallback: z.array(name).max(MAX_FALLBACKS).default([]),
-  prices: pricesSchema.optional(),
+  aliases: z
+    .array(name)
+    .default([])
+    .describe(
+      "Other names, with `*` for any text. An entry's own name wins, then the longest alias. Policies and logs use the entry's name.",
+    ),
+  fallback: z
+    .array(name)
+    .max(MAX_FALLBACKS)
+    .default([])
+    .describe("Up to four models to try if this one fails before any output."),
+  prices: pricesSchema.optional().describe("Prices of a million tokens, in any one currency."),
 };
 
 const commonFields = {
   ...offerFields,
-  /** For runtimes that use one key for every role. */
-  role: name.optional(),
-  /** Its name among the readers of a label. By default, the entry's own. */
-  recipient: name.optional(),
-  healthIntervalMs: positiveInt.min(50).default(2000),
-  /** How often public prompts are warmed again, whether or not anyone used them. */
-  warmIntervalMs: positiveInt.min(100).max(86_400_000).default(60_000),
-  budgets: z.array(budgetSchema).default([]),
-  /** The tenants that get a fixed share of each replica's time. */
+  role: name.optional().describe("A role for every request, beside the caller's own."),
+  recipient: name.optional().describe("Its name among a label's readers. By default, the entry's."),
+  healthIntervalMs: positiveInt.min(50).default(2000).describe("Time between health checks."),
+  warmIntervalMs: positiveInt
+    .min(100)
+    .max(86_400_000)
+    .default(60_000)
+    .describe("Time between warm-ups of public prompts."),
+  budgets: z
+    .array(budgetSchema)
+    .default([])
+    .describe("Cache budgets, on the worker or vLLM's plugin."),
   lanes: z
     .array(name, "expected a list of tenants, as in [acme, globex]")
     .max(MAX_LANES)
-    .default([]),
+    .default([])
+    .describe("Up to 16 tenants that each get a fixed share of every replica's time."),
 };
 
 const embeddedSchema = workerSettingsSchema.extend({
-  engine: z.literal("embedded"),
+  engine: z.literal("embedded").describe("Runs the built-in worker as a child process."),
   ...commonFields,
 });
 
 const workerSchema = z.strictObject({
-  engine: z.literal("worker"),
-  urls: replicaList(normaliseWorkerUrl, "expected grpc://host:port or grpcs://host:port"),
-  token: workerTokenSchema,
-  /** The certificate authority for `grpcs://` workers, if the system's do not cover them. */
-  caFile: z.string().optional(),
+  engine: z.literal("worker").describe("Uses stand-alone workers."),
+  urls: replicaList(normaliseWorkerUrl, "expected grpc://host:port or grpcs://host:port").describe(
+    "`grpc://` or `grpcs://` replicas, each a URL or an object.",
+  ),
+  token: workerTokenSchema.describe("The workers' token, of at least 16 characters."),
+  caFile: z.string().optional().describe("A PEM certificate authority for the workers."),
   ...commonFields,
 });
 
 const httpSchema = z
   .strictObject({
-    engine: z.enum(["vllm", "sglang", "llamacpp", "openai"]),
-    urls: replicaList(serverRootOf, `expected ${SERVER_URL_FORMS}`),
-    upstreamModel: z.string().min(1).optional(),
-    task: z.enum(["generate", "embeddings", "rerank"]).default("generate"),
-    apiKey: credential.optional(),
-    caFile: z.string().optional(),
-    /** The data-parallel ranks behind each URL, where the engine does not say. */
-    dataParallel: positiveInt.max(MAX_RANKS).optional(),
-    /** Whether to use kvfence's plugin in vLLM: where it is found, always, or never. */
-    plugin: z.enum(["auto", "required", "off"]).default("auto"),
-    /** For `/v1/models`, where the engine does not say. */
-    contextTokens: positiveInt.optional(),
-    /** For padding and lanes: how many requests the engine runs at once, where it does not say. */
-    maxRunningRequests: positiveInt.default(256),
-    lanePacing: lanePacingSchema.prefault({}),
-    /** False spares a model that reads no images a refused attempt at each one. */
-    images: z.boolean().default(true),
-    publicMode: z.enum(["marker", "copy"]).default("marker"),
-    verify: z.boolean().default(true),
-    cache: z.enum(["prefix", "none"]).default("prefix"),
-    templateArguments: z.record(z.string(), z.unknown()).default({}),
+    engine: z.enum(["vllm", "sglang", "llamacpp", "openai"]).describe("The kind of server."),
+    urls: replicaList(serverRootOf, `expected ${SERVER_URL_FORMS}`).describe(
+      "Replicas, each a URL (with or without `/v1` or a path prefix) or an object.",
+    ),
+    upstreamModel: z
+      .string()
+      .min(1)
+      .optional()
+      .describe("The engine's name for the model. By default, the entry's."),
+    task: z
+      .enum(["generate", "embeddings", "rerank"])
+      .default("generate")
+      .describe("What the model does."),
+    apiKey: credential.optional().describe("The engine's key."),
+    caFile: z.string().optional().describe("A PEM certificate authority for the engine."),
+    dataParallel: positiveInt
+      .max(MAX_RANKS)
+      .optional()
+      .describe(
+        "Ranks behind each URL. By default vLLM and SGLang are asked, and others have one.",
+      ),
+    plugin: z
+      .enum(["auto", "required", "off"])
+      .default("auto")
+      .describe("`auto` requires vLLM's plugin once it has been seen, or if there are `budgets`."),
+    contextTokens: positiveInt
+      .optional()
+      .describe("The context that `/v1/models` reports. By default, the engine's."),
+    maxRunningRequests: positiveInt
+      .default(256)
+      .describe("How many the engine runs at once, for padding and lanes. llama.cpp is asked."),
+    lanePacing: lanePacingSchema.prefault({}).describe("The terms of each lane."),
+    images: z
+      .boolean()
+      .default(true)
+      .describe("`false` saves a refused attempt on a model that reads none."),
+    publicMode: z
+      .enum(["marker", "copy"])
+      .default("marker")
+      .describe("`copy` shares no prompt, and so adds no marker."),
+    verify: z
+      .boolean()
+      .default(true)
+      .describe(
+        "`false` trusts replicas without a probe, giving up P6. Requests are still proved.",
+      ),
+    cache: z
+      .enum(["prefix", "none"])
+      .default("prefix")
+      .describe(
+        "`none` declares that nothing is reused, which is probed. On llama.cpp it turns reuse off.",
+      ),
+    templateArguments: z
+      .record(z.string(), z.unknown())
+      .default({})
+      .describe("Sent as `chat_template_kwargs` with every chat."),
     allowFields: z
       .array(
         z.string().refine(mayReachEngine, "this field could steer the cache or change the prompt"),
       )
-      .default([]),
-    probeIntervalMs: positiveInt.min(100).optional(),
-    /** For one request of a probe or a warm-up. */
-    probeTimeoutMs: positiveInt.default(120_000),
-    /** How long a proof counts while later probes prove nothing. */
-    verdictTtlMs: positiveInt.default(900_000),
+      .default([])
+      .describe(
+        "More sampling fields that callers may send. Known unsafe ones are refused; judge others yourself.",
+      ),
+    probeIntervalMs: positiveInt
+      .min(100)
+      .optional()
+      .describe("Time between probes: by default 60000, or 300000 on llama.cpp."),
+    probeTimeoutMs: positiveInt.default(120_000).describe("For one request of a probe or warm-up."),
+    verdictTtlMs: positiveInt
+      .default(900_000)
+      .describe("How long a verdict counts while later probes prove nothing."),
     ...commonFields,
   })
   .refine(({ engine, publicMode }) => engine !== "llamacpp" || publicMode === "marker", {
@@ -133,11 +186,14 @@ const httpSchema = z
     path: ["probeIntervalMs"],
   });
 
-/** A LoRA adapter that the servers of `base` have loaded. */
 const loraSchema = z.strictObject({
-  engine: z.literal("lora"),
-  base: name,
-  upstreamModel: z.string().min(1).optional(),
+  engine: z.literal("lora").describe("A LoRA adapter."),
+  base: name.describe("The entry whose servers have loaded it."),
+  upstreamModel: z
+    .string()
+    .min(1)
+    .optional()
+    .describe("Their name for it. By default, the entry's."),
   ...offerFields,
 });
 

@@ -25,13 +25,21 @@ export type Padding = {
 
 export const paddingSchema = z
   .strictObject({
-    auto: z.boolean().default(false),
-    headroom: headroom.default(DEFAULT_HEADROOM),
-    ttftMs: milliseconds.optional(),
-    perPromptTokenMs: milliseconds.optional(),
-    tokenIntervalMs: milliseconds.positive().optional(),
-    /** A caller who meets more reuses only its own text. */
-    overrunsPerHour: z.int().min(0).max(MAX_OVERRUNS_PER_HOUR).optional(),
+    auto: z.boolean().default(false).describe("Takes deadlines from the model of the queue alone."),
+    headroom: headroom
+      .default(DEFAULT_HEADROOM)
+      .describe("Multiplies measured times. A replica uses its policies' largest."),
+    ttftMs: milliseconds
+      .optional()
+      .describe("In place of `auto`, a least wait for the first token."),
+    perPromptTokenMs: milliseconds.optional().describe("Adds to that wait for each prompt token."),
+    tokenIntervalMs: milliseconds.positive().optional().describe("The least time between events."),
+    overrunsPerHour: z
+      .int()
+      .min(0)
+      .max(MAX_OVERRUNS_PER_HOUR)
+      .optional()
+      .describe("After this many (5 by default), a caller reuses only its own text."),
   })
   .refine(({ auto, ttftMs = 0, perPromptTokenMs = 0 }) => auto !== ttftMs + perPromptTokenMs > 0, {
     error: "expected either auto: true, or a deadline from ttftMs and perPromptTokenMs",
@@ -43,13 +51,21 @@ export const paddingSchema = z
 
 /** The terms of lanes that the gateway keeps. Each bounds what one lane can do to another. */
 export const lanePacingSchema = z.strictObject({
-  /** Every reply waits as if each lane had just sent a prompt this long. */
-  maxPromptTokens: positiveInt.default(8192),
-  /** Of one lane, at once. Every stream is paced as if each lane ran this many. */
-  maxRunningRequests: positiveInt.default(8),
-  /** The part of the engine's time that is for prompts. The rest is for replies. */
-  promptShare: z.number().min(0.01).max(0.99).default(0.5),
-  headroom: headroom.default(1.25),
+  maxPromptTokens: positiveInt
+    .default(8192)
+    .describe("Longer prompts get 400. Every first token waits as if each lane had sent one."),
+  maxRunningRequests: positiveInt
+    .default(8)
+    .describe(
+      "For each lane, lowered to fit the engine. Streams are paced as if all ran this many.",
+    ),
+  promptShare: z
+    .number()
+    .min(0.01)
+    .max(0.99)
+    .default(0.5)
+    .describe("The part of the engine's time that is for prompts. Match it to your traffic."),
+  headroom: headroom.default(1.25).describe("Multiplies measured times."),
 });
 
 export type LanePacing = z.output<typeof lanePacingSchema>;

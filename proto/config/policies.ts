@@ -18,11 +18,24 @@ export const SCOPES = ["shared", "tenant", "user", "session", "request"] as cons
 export const END_USER_RULES = ["ignore", "narrow", "require"] as const;
 
 const readerSchema = z.strictObject({
-  schemas: z.array(z.record(z.string(), z.unknown())).optional(),
-  maxStringLength: positiveInt.optional(),
-  maxOutputBytes: positiveInt.max(1024 * 1024).default(64 * 1024),
-  retries: z.int().min(0).max(10).default(2),
-  endorsed: z.array(endorsedSchema).optional(),
+  schemas: z
+    .array(z.record(z.string(), z.unknown()))
+    .optional()
+    .describe("The only schemas that readers may declare."),
+  maxStringLength: positiveInt
+    .optional()
+    .describe("Caps every string, in the engine's schema too where it has no pattern or format."),
+  maxOutputBytes: positiveInt
+    .max(1024 * 1024)
+    .default(64 * 1024)
+    .describe("Caps the answer."),
+  retries: z
+    .int()
+    .min(0)
+    .max(10)
+    .default(2)
+    .describe("Further generations after one is discarded. Each raises `seed` by one."),
+  endorsed: z.array(endorsedSchema).optional().describe("Schemas whose answers may steer a call."),
 });
 
 /** A shorter one would turn up by chance, since case and punctuation are ignored. */
@@ -33,34 +46,69 @@ const canary = z
 
 /** Which held calls a person under this policy may decide. */
 const authoritySchema = z.strictObject({
-  tools: z.array(name).min(1),
-  waives: waivableChecks.default([]),
-  recipients: z.array(name).optional(),
-  sources: z.array(name).optional(),
+  tools: z.array(name).min(1).describe("Patterns that the tool must match, within any grant."),
+  waives: waivableChecks.default([]).describe("The failed checks that they may waive."),
+  recipients: z.array(name).optional().describe("If given, the only recipients allowed."),
+  sources: z.array(name).optional().describe("If given, patterns for the only sources allowed."),
 });
 
 const writtenPolicySchema = z.strictObject({
-  scope: z.enum(SCOPES).default("user"),
-  models: z.array(name).optional(),
-  maxOutputTokens: positiveInt.optional(),
-  endUsers: z.enum(END_USER_RULES).default("narrow"),
-  /** What to drop from a request that would be refused for it, by the name in the error's `param`. */
-  ignoreFields: z.array(z.string().min(1)).optional(),
-  padding: paddingSchema.optional(),
-  // Unset, it is on unless a request turns it off. `false` is off unless a request turns it on.
-  obfuscation: z.boolean().optional(),
-  rate: rateSchema.optional(),
-  reader: readerSchema.prefault({}),
-  requireLabels: z.boolean().default(false),
-  tools: toolTableSchema.optional(),
-  userMessages: labelSchema.optional(),
-  patterns: z.boolean().optional(),
-  unofferedTools: z.enum(["allow", "reject"]).optional(),
-  canaries: z.record(name, canary).optional(),
-  flowMode: z.enum(["enforce", "observe"]).default("enforce"),
-  onReject: z.enum(["refuse", "retry"]).optional(),
-  rejectRetries: z.int().min(0).max(10).default(2),
-  approves: authoritySchema.optional(),
+  scope: z.enum(SCOPES).default("user").describe("Who may reuse each other's cached prompts."),
+  models: z.array(name).optional().describe("The only models that may be called."),
+  maxOutputTokens: positiveInt
+    .optional()
+    .describe("Caps every reply, which could otherwise fill the context."),
+  endUsers: z
+    .enum(END_USER_RULES)
+    .default("narrow")
+    .describe(
+      "`narrow` gives each named end user a domain, and `require` also refuses requests that name none.",
+    ),
+  ignoreFields: z
+    .array(z.string().min(1))
+    .optional()
+    .describe("What to drop in place of refusing the request, such as `images`."),
+  padding: paddingSchema.optional().describe("Makes a hit take as long as a miss."),
+  obfuscation: z
+    .boolean()
+    .optional()
+    .describe(
+      "Hides token lengths: `true` always, `false` on request, unset unless a request declines.",
+    ),
+  rate: rateSchema.optional().describe("Replaces the usual rate of each key."),
+  reader: readerSchema.prefault({}).describe("Rules for the role `reader`."),
+  requireLabels: z
+    .boolean()
+    .default(false)
+    .describe("Refuses unlabelled requests, which otherwise pass every check of labels."),
+  tools: toolTableSchema.optional().describe("The tools that may be called, by name."),
+  userMessages: labelSchema.optional().describe("The label that the gateway gives user messages."),
+  patterns: z
+    .boolean()
+    .optional()
+    .describe(
+      "Allows `*` in tools' names, `accepts` and `from`, and dots in `argument`. On if the policy assigns labels.",
+    ),
+  unofferedTools: z
+    .enum(["allow", "reject"])
+    .optional()
+    .describe(
+      "For calls to tools that the request did not offer. `reject` if the policy assigns labels.",
+    ),
+  canaries: z
+    .record(name, canary)
+    .optional()
+    .describe("Planted secrets, by name, each of at least 12 letters and digits."),
+  flowMode: z
+    .enum(["enforce", "observe"])
+    .default("enforce")
+    .describe("`observe` only logs what would be rejected."),
+  onReject: z
+    .enum(["refuse", "retry"])
+    .optional()
+    .describe("`retry` asks the model again after a rejected call. By default, `refuse`."),
+  rejectRetries: z.int().min(0).max(10).default(2).describe("How many times."),
+  approves: authoritySchema.optional().describe("The held calls that its holders may decide."),
 });
 
 /** A policy that assigns no labels may be older than these two settings, so they start off there. */

@@ -8,9 +8,9 @@ const TEXT_WITH_VARIABLE: JsonSchema = { type: "string", pattern: "\\$\\{[A-Za-z
 
 /** Rewrites `schema` in place so that it accepts `alternative` too. */
 function alsoAccept(schema: JsonSchema, alternative: JsonSchema): void {
-  const { default: fallback, ...original } = schema;
+  const { default: fallback, description, ...original } = schema;
   for (const key of Object.keys(original)) delete schema[key];
-  Object.assign(schema, { anyOf: [original, alternative], default: fallback });
+  Object.assign(schema, { anyOf: [original, alternative], default: fallback, description });
 }
 
 /** An editor sees `${NAME}`, where the gateway checks the variable's value. */

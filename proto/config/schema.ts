@@ -15,29 +15,45 @@ export const MIN_SECRET_LENGTH = 32;
 
 // A request's tools are compared with these as text, so both list their fields in this order.
 const toolSchema = z.strictObject({
-  type: z.literal("function").optional(),
-  function: z.strictObject({
-    name: z.string().min(1),
-    description: z.string().optional(),
-    parameters: z.record(z.string(), z.unknown()).optional(),
-    strict: z.boolean().optional(),
-  }),
+  type: z.literal("function").optional().describe("Always `function`."),
+  function: z
+    .strictObject({
+      name: z.string().min(1).describe("Its name."),
+      description: z.string().optional().describe("What it does."),
+      parameters: z
+        .record(z.string(), z.unknown())
+        .optional()
+        .describe("Its arguments' JSON Schema."),
+      strict: z.boolean().optional().describe("As in OpenAI's API."),
+    })
+    .describe("The tool, in OpenAI's form."),
 });
 
 export const toolListSchema = z.array(toolSchema);
 
 const publicPromptSchema = z
   .strictObject({
-    text: z.string().optional(),
-    file: z.string().min(1).optional(),
-    tools: toolListSchema.optional(),
-    /** The same list as JSON, which is how `kvfence prompts learn` writes it. */
-    toolsFile: z.string().min(1).optional(),
-    /** Where the rest of a system message that starts with this text is sent. */
-    privateTail: z.enum(["system", "user"]).optional(),
-    /** Besides none at all, the reasoning efforts that it is shared for. */
-    efforts: z.array(z.enum(REASONING_EFFORTS)).optional(),
-    tenants: z.array(name).min(1).optional(),
+    text: z.string().optional().describe("The system prompt. Give this or `file`."),
+    file: z
+      .string()
+      .min(1)
+      .optional()
+      .describe("A file that holds it. Variables are not expanded there."),
+    tools: toolListSchema.optional().describe("Tool definitions that are public too."),
+    toolsFile: z.string().min(1).optional().describe("The same list in a JSON file."),
+    privateTail: z
+      .enum(["system", "user"])
+      .optional()
+      .describe("`user` moves the rest of the system message to the first user turn."),
+    efforts: z
+      .array(z.enum(REASONING_EFFORTS))
+      .optional()
+      .describe("Reasoning efforts that it is also shared for."),
+    tenants: z
+      .array(name)
+      .min(1)
+      .optional()
+      .describe("Shares it only within each of these tenants."),
   })
   .refine(({ text, file }) => (text === undefined) !== (file === undefined), {
     error: "expected either text or file",
@@ -47,14 +63,21 @@ const publicPromptSchema = z
   });
 
 const tracingSchema = z.strictObject({
-  /** An OTLP/HTTP receiver, with or without `/v1/traces`. */
   endpoint: z
     .string()
-    .refine((text) => serverRootOf(text) !== undefined, `expected ${SERVER_URL_FORMS}`),
-  headers: z.record(z.string().regex(/^[\w-]+$/), z.string().regex(/^[ -~]*$/)).default({}),
-  /** Of the requests that come with no decision of their caller's. */
-  sampleRatio: z.number().min(0).max(1).default(1),
-  serviceName: name.default("kvfence"),
+    .refine((text) => serverRootOf(text) !== undefined, `expected ${SERVER_URL_FORMS}`)
+    .describe("An OTLP/HTTP receiver, with or without `/v1/traces`."),
+  headers: z
+    .record(z.string().regex(/^[\w-]+$/), z.string().regex(/^[ -~]*$/))
+    .default({})
+    .describe("Sent to the receiver."),
+  sampleRatio: z
+    .number()
+    .min(0)
+    .max(1)
+    .default(1)
+    .describe("The share kept, unless a caller's `traceparent` decides."),
+  serviceName: name.default("kvfence").describe("The spans' service."),
 });
 
 const origin = z
@@ -64,7 +87,10 @@ const origin = z
     "expected an origin, as in https://app.example.com",
   );
 
-const tlsSchema = z.strictObject({ certFile: z.string().min(1), keyFile: z.string().min(1) });
+const tlsSchema = z.strictObject({
+  certFile: z.string().min(1).describe("A PEM certificate."),
+  keyFile: z.string().min(1).describe("Its private key."),
+});
 
 export function isValkeyUrl(state: string): boolean {
   return /^(redis|valkey)s?:\/\//.test(state) && URL.canParse(state);
@@ -72,19 +98,25 @@ export function isValkeyUrl(state: string): boolean {
 
 export const configSchema = z
   .strictObject({
-    listen: listenAddress.prefault("127.0.0.1:8080"),
-    tls: tlsSchema.optional(),
+    listen: listenAddress
+      .prefault("127.0.0.1:8080")
+      .describe("The callers' listener. Port 0 picks a free one."),
+    tls: tlsSchema.optional().describe("TLS for callers."),
     admin: z
       .strictObject({
-        listen: listenAddress.prefault("127.0.0.1:8081"),
-        key: credential.refine((key) => key.length >= MIN_KEY_LENGTH, TOO_SHORT),
-        tls: tlsSchema.optional(),
+        listen: listenAddress.prefault("127.0.0.1:8081").describe("Its address."),
+        key: credential
+          .refine((key) => key.length >= MIN_KEY_LENGTH, TOO_SHORT)
+          .describe("Its key, of at least 16 characters."),
+        tls: tlsSchema.optional().describe("TLS for it."),
       })
-      .optional(),
+      .optional()
+      .describe("Turns on the listener for metrics, status, usage and admin actions."),
     secret: z
       .string()
       .min(MIN_SECRET_LENGTH, `expected at least ${MIN_SECRET_LENGTH} characters`)
-      .optional(),
+      .optional()
+      .describe("Derives salts and markers. At least 32 characters; generated if absent."),
     state: z
       .string()
       .min(1)
@@ -92,39 +124,80 @@ export const configSchema = z
         (text) => !text.includes("://") || isValkeyUrl(text),
         "expected a folder, or a redis:// or rediss:// URL",
       )
-      .default("./state"),
-    witness: z.union([z.string().min(1), z.literal(false)], "expected a file, or false").optional(),
+      .default("./state")
+      .describe("A folder, or a `redis://` or `rediss://` URL."),
+    witness: z
+      .union([z.string().min(1), z.literal(false)], "expected a file, or false")
+      .optional()
+      .describe("A file that reveals lost retractions; by default beside the config."),
     dns: z
       .strictObject({
-        intervalMs: positiveInt.min(50).default(2000),
-        servers: z.array(listenAddress).min(1).optional(),
+        intervalMs: positiveInt.min(50).default(2000).describe("Time between lookups."),
+        servers: z
+          .array(listenAddress)
+          .min(1)
+          .optional()
+          .describe("`IP:port` resolvers, in place of the system's."),
       })
-      .prefault({}),
-    logLevel: z.enum(["debug", "info", "warn", "error", "silent"]).default("info"),
-    decisionLog: z.string().min(1).optional(),
+      .prefault({})
+      .describe("For replicas with `dns: true`."),
+    logLevel: z
+      .enum(["debug", "info", "warn", "error", "silent"])
+      .default("info")
+      .describe("The log is JSON lines on standard error."),
+    decisionLog: z
+      .string()
+      .min(1)
+      .optional()
+      .describe("A file for decisions, in place of standard error."),
     trace: z
       .strictObject({
-        file: z.string().min(1),
+        file: z.string().min(1).describe("Where it goes."),
         maxBytes: z
           .int()
           .min(4096)
-          .default(256 * 1024 * 1024),
+          .default(256 * 1024 * 1024)
+          .describe("Its largest size."),
       })
-      .optional(),
-    tracing: tracingSchema.optional(),
-    usage: usageSchema.prefault({}),
-    cors: z.strictObject({ origins: z.array(origin) }).optional(),
-    limits: limitsSchema.prefault({}),
+      .optional()
+      .describe("Records traffic for `kvfence plan`."),
+    tracing: tracingSchema.optional().describe("Turns on OpenTelemetry."),
+    usage: usageSchema.prefault({}).describe("Usage counts and spending budgets."),
+    cors: z
+      .strictObject({
+        origins: z
+          .array(origin)
+          .describe(
+            "Sites whose pages may call. Give their visitors tokens, since a key would be public.",
+          ),
+      })
+      .optional()
+      .describe("Browser access."),
+    limits: limitsSchema.prefault({}).describe("Sizes, queues, rates and timeouts."),
     models: z
       .record(name, modelSchema)
-      .refine((models) => Object.keys(models).length > 0, "expected at least one model"),
-    publicPrompts: z.record(name, publicPromptSchema).default({}),
-    policies: z.record(name, policySchema).default({}),
-    mcpServers: z.record(serverName, mcpServerSchema).default({}),
-    mcp: mcpSettingsSchema.prefault({}),
-    keys: z.array(keySchema).default([]),
-    keysFile: z.string().min(1).optional(),
-    issuers: z.record(name, issuerSchema).default({}),
+      .refine((models) => Object.keys(models).length > 0, "expected at least one model")
+      .describe("Models, by the name that callers ask for."),
+    publicPrompts: z
+      .record(name, publicPromptSchema)
+      .default({})
+      .describe("Prompts that are computed once for everyone."),
+    policies: z.record(name, policySchema).default({}).describe("Rules for callers, by name."),
+    mcpServers: z
+      .record(serverName, mcpServerSchema)
+      .default({})
+      .describe("Tool servers that the gateway calls for agents."),
+    mcp: mcpSettingsSchema.prefault({}).describe("Settings for all tool servers."),
+    keys: z.array(keySchema).default([]).describe("API keys."),
+    keysFile: z
+      .string()
+      .min(1)
+      .optional()
+      .describe("A file of more keys, which may change while the gateway runs."),
+    issuers: z
+      .record(name, issuerSchema)
+      .default({})
+      .describe("Identity providers whose JWTs are accepted."),
   })
   .refine(
     ({ keys, keysFile, issuers }) => keys.length > 0 || keysFile || Object.keys(issuers).length > 0,

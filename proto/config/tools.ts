@@ -8,11 +8,14 @@ const ADDRESS = /^[a-z0-9_.+'=-]+@[a-z0-9_-]+(\.[a-z0-9_-]+)*$/;
 
 const lookupSchema = z
   .strictObject({
-    argument: z.union([name, z.array(name).min(1)], "expected an argument's name, or a list"),
-    as: z.enum(["url", "email", "name"]),
-    table: z.record(z.string().min(1), name),
-    /** Whom a call reaches that has none of these arguments. */
-    default: name.optional(),
+    argument: z
+      .union([name, z.array(name).min(1)], "expected an argument's name, or a list")
+      .describe("The arguments that name the recipient."),
+    as: z.enum(["url", "email", "name"]).describe("How they are read."),
+    table: z
+      .record(z.string().min(1), name)
+      .describe("The recipient for each host, address or name."),
+    default: name.optional().describe("The recipient of a call that has none of them."),
   })
   .superRefine(({ as, table }, context) => {
     for (const key of as === "name" ? [] : Object.keys(table)) {
@@ -36,13 +39,16 @@ const sourceId = name.refine((id) => !id.includes("*"), "a label names a source,
 const sourceSchema = z.union(
   [
     sourceId.transform((id) => ({ id })),
-    z.strictObject({ id: sourceId, version: z.union([name, z.int().transform(String)]) }),
+    z.strictObject({
+      id: sourceId.describe("The source's id."),
+      version: z.union([name, z.int().transform(String)]).describe("Its version."),
+    }),
   ],
   "expected a source's id, or { id, version }",
 );
 
 export const labelSchema = z.strictObject({
-  sources: z.array(sourceSchema).default([]),
+  sources: z.array(sourceSchema).default([]).describe("Where the text came from: ids, or objects."),
   readers: z
     .array(
       name.refine(
@@ -50,40 +56,60 @@ export const labelSchema = z.strictObject({
         "expected no pattern; leave readers out for anyone",
       ),
     )
-    .optional(),
+    .optional()
+    .describe("Who may receive it. By default, anyone."),
 });
 
 /** Where the values of one argument must come from. Any one of these will do. */
 const steeringSchema = z.strictObject({
-  /** Sources in whose text it stands whole. By default, those that the tool accepts. */
-  from: z.array(z.string().min(1)).optional(),
-  values: z.array(z.union([z.string().min(1), z.number(), z.boolean()])).optional(),
-  /** A field of a reader's endorsed answer. */
-  reader: name.optional(),
-  required: z.boolean().optional(),
+  from: z
+    .array(z.string().min(1))
+    .optional()
+    .describe(
+      "Sources whose text holds the value whole. By default `accepts`, unless that is `any`.",
+    ),
+  values: z
+    .array(z.union([z.string().min(1), z.number(), z.boolean()]))
+    .optional()
+    .describe("Values that always pass."),
+  reader: name.optional().describe("A field of a reader's endorsed answer."),
+  required: z.boolean().optional().describe("Rejects a call that lacks the argument."),
 });
 
 export const waivableChecks = z.array(z.enum(["release", "evidence", "steering"]));
 
 const handleSchema = z.strictObject({
-  /** Those that may be given the handle. Each may be a pattern. */
-  tools: z.array(name).min(1),
-  lifetimeMs: positiveInt.default(60 * 60_000),
+  tools: z.array(name).min(1).describe("Patterns for the tools that may be given it."),
+  lifetimeMs: positiveInt.default(60 * 60_000).describe("How long it lasts."),
 });
 
 const toolRuleSchema = z
   .strictObject({
-    recipient: z.union([name, lookupSchema], "expected a name, or { argument, as, table }"),
-    accepts: z.union([z.literal("any"), z.array(z.string().min(1))], "expected any, or source ids"),
-    returns: labelSchema.optional(),
-    steering: z.record(z.string(), steeringSchema).optional(),
-    /** With those that the rule names elsewhere, the only arguments that a call may have. */
-    arguments: z.array(argumentPath).optional(),
+    recipient: z
+      .union([name, lookupSchema], "expected a name, or { argument, as, table }")
+      .describe("Whom a call reaches: a name, or a lookup."),
+    accepts: z
+      .union([z.literal("any"), z.array(z.string().min(1))], "expected any, or source ids")
+      .describe("The sources that may have influenced a call."),
+    returns: labelSchema.optional().describe("The label of its results."),
+    steering: z
+      .record(z.string(), steeringSchema)
+      .optional()
+      .describe("Arguments whose values must be endorsed."),
+    arguments: z
+      .array(argumentPath)
+      .optional()
+      .describe("The only arguments allowed, besides those named elsewhere in the rule."),
     // The rest count only where the gateway dispatches the tool.
-    approval: z.boolean().optional(),
-    waivable: waivableChecks.optional(),
-    handle: handleSchema.optional(),
-    handleArguments: z.array(name).optional(),
+    approval: z.boolean().optional().describe("Holds every dispatched call for a person."),
+    waivable: waivableChecks
+      .optional()
+      .describe("Checks whose failure holds a dispatched call for a person."),
+    handle: handleSchema.optional().describe("Keeps a dispatched result behind a handle."),
+    handleArguments: z
+      .array(name)
+      .optional()
+      .describe("Arguments in which a handle is replaced by its text."),
   })
   .superRefine(({ accepts, steering = {} }, context) => {
     for (const [argument, { from = accepts, values = [], reader }] of Object.entries(steering)) {

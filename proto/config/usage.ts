@@ -5,10 +5,9 @@ const price = z.number().min(0).max(1e9);
 
 /** For a million tokens, in any one currency. */
 export const pricesSchema = z.strictObject({
-  prompt: price.default(0),
-  /** By default, the price of any other prompt token. */
-  cached: price.optional(),
-  output: price.default(0),
+  prompt: price.default(0).describe("For prompt tokens."),
+  cached: price.optional().describe("For cached ones. By default, `prompt`."),
+  output: price.default(0).describe("For output tokens."),
 });
 
 const tokens = z.int().min(0).optional();
@@ -16,17 +15,14 @@ const cost = z.number().min(0).optional();
 
 const budgetSchema = z
   .strictObject({
-    tenant: name,
-    /** A key's name. Without this, `user` or `eachUser`, the budget is the whole tenant's. */
-    key: name.optional(),
-    /** For this user, it takes the place of the tenant's `eachUser` budget. */
-    user: name.optional(),
-    /** Every user of the tenant has this much to itself. */
-    eachUser: z.boolean().optional(),
-    monthlyTokens: tokens,
-    monthlyCost: cost,
-    dailyTokens: tokens,
-    dailyCost: cost,
+    tenant: name.describe("Whose it is."),
+    key: name.optional().describe("Narrows it to the key of this name."),
+    user: name.optional().describe("Narrows it to this user, in place of `eachUser`."),
+    eachUser: z.boolean().optional().describe("Gives each user this much."),
+    monthlyTokens: tokens.describe("Tokens a month."),
+    monthlyCost: cost.describe("Cost a month."),
+    dailyTokens: tokens.describe("Tokens a day."),
+    dailyCost: cost.describe("Cost a day."),
   })
   .refine(
     ({ monthlyTokens, monthlyCost, dailyTokens, dailyCost }) =>
@@ -38,11 +34,13 @@ const budgetSchema = z
   });
 
 export const usageSchema = z.strictObject({
-  enabled: z.boolean().default(true),
-  retentionDays: z.int().min(1).max(3660).default(400),
-  /** Has vLLM and SGLang count with every chunk, so that a reply that is cut short has its prompt's length. */
-  exactPrompts: z.boolean().default(true),
-  budgets: z.array(budgetSchema).default([]),
+  enabled: z.boolean().default(true).describe("`false` counts nothing."),
+  retentionDays: z.int().min(1).max(3660).default(400).describe("How long counts are kept."),
+  exactPrompts: z
+    .boolean()
+    .default(true)
+    .describe("Asks engines for counts with every chunk, to bill cut-off replies exactly."),
+  budgets: z.array(budgetSchema).default([]).describe("Limits on spending."),
 });
 
 export type Prices = z.output<typeof pricesSchema>;

@@ -18,18 +18,41 @@ export const positiveInt = z.int().positive().max(MAX_INT32);
 
 /** What a worker is started with, from an `embedded` model entry or from `kvfence worker`'s flags. */
 export const workerSettingsSchema = z.strictObject({
-  source: z.string().min(1).default(DEFAULT_SOURCE),
-  weights: z.enum(WEIGHT_FORMATS).default("fp32"),
-  cacheTokens: z.int().nonnegative().max(MAX_INT32).default(32_768),
-  eviction: z.enum(["fenced", "pooled"]).default("fenced"),
-  idleTtlMs: positiveInt.default(600_000),
-  contextTokens: positiveInt.min(BLOCK_TOKENS).optional(),
-  maxRunningRequests: positiveInt.default(8),
-  threads: positiveInt.max(1024).optional(),
-  executionProvider: z.string().min(1).default("cpu"),
+  source: z
+    .string()
+    .min(1)
+    .default(DEFAULT_SOURCE)
+    .describe("A hub name with an optional `@revision`, a folder, or `tiny`."),
+  weights: z
+    .enum(WEIGHT_FORMATS)
+    .default("fp32")
+    .describe("`int8` rounds the weights as they load."),
+  cacheTokens: z
+    .int()
+    .nonnegative()
+    .max(MAX_INT32)
+    .default(32_768)
+    .describe("The prefix cache, public prompts included. 0 turns it off."),
+  eviction: z
+    .enum(["fenced", "pooled"])
+    .default("fenced")
+    .describe("`pooled` is one LRU with no budgets, so callers can evict each other."),
+  idleTtlMs: positiveInt.default(600_000).describe("How long an unused private block stays."),
+  contextTokens: positiveInt
+    .min(BLOCK_TOKENS)
+    .optional()
+    .describe("Prompt plus reply. By default the model's, up to 32768."),
+  maxRunningRequests: positiveInt
+    .default(8)
+    .describe("The largest batch, for each lane. One user gets half."),
+  threads: positiveInt.max(1024).optional().describe("By default the cores, up to 8."),
+  executionProvider: z.string().min(1).default("cpu").describe("Passed to ONNX Runtime."),
   /** How many tenants have a lane. If any has, the other callers share one more. */
   lanes: z.int().nonnegative().max(MAX_LANES).default(0),
-  laneSlotMs: positiveInt.max(MAX_SLOT_MS).optional(),
+  laneSlotMs: positiveInt
+    .max(MAX_SLOT_MS)
+    .optional()
+    .describe("A lane's slot. By default, measured at start."),
 });
 
 export type WorkerSettings = z.output<typeof workerSettingsSchema>;
