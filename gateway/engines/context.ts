@@ -3,8 +3,8 @@ import type { Clock } from "../core/clock.ts";
 import type { Logger } from "../core/log.ts";
 import type { Caller } from "../identity/caller.ts";
 import type { PublicPrompt } from "../isolation/public-prompts.ts";
-import type { ServerHistories } from "../isolation/sealing/server-history.ts";
-import type { ContextRooms } from "./http/context-rooms.ts";
+import type { ServerHistories } from "../isolation/server-history.ts";
+import type { ContextRooms } from "./http/wire/room/context-rooms.ts";
 
 /** What an engine's adapter knows of the deployment. */
 export interface EngineContext extends Pick<Config, "limits" | "dns"> {

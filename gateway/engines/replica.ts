@@ -4,9 +4,9 @@ import { GatewayError } from "../core/errors.ts";
 import type { EventStream, Usage } from "../core/events.ts";
 import type { InferenceRequest } from "../core/request.ts";
 import type { Job } from "../isolation/placement.ts";
-import type { LastProbe } from "../isolation/sealing/trust.ts";
 import type { ReplicaContext } from "./context.ts";
 import type { Diagnosis, Promises } from "./diagnosis.ts";
+import type { LastProbe } from "./http/modes/base/trust.ts";
 
 /**
  * What a request got from the public partition: `shared` with other domains, a private `copy` of a

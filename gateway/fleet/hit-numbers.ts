@@ -1,10 +1,10 @@
 import { isHttpModel, type ModelEntry } from "../../proto/config/models.ts";
 import { Routine } from "../core/routine.ts";
 import type { EngineContext } from "../engines/context.ts";
-import { DIALECTS } from "../engines/http/dialects.ts";
+import { DIALECTS } from "../engines/http/wire/request/dialects.ts";
 import type { Replica } from "../engines/replica.ts";
 import { type Caller, sharesUnderPadding } from "../identity/caller.ts";
-import type { ServerHistory } from "../isolation/sealing/server-history.ts";
+import type { ServerHistory } from "../isolation/server-history.ts";
 import { HitComparison, type HitOutcome } from "./hit-comparison.ts";
 import type { WorkBoard } from "./queues/work-board.ts";
 import type { ReplicaLoad } from "./replica-load.ts";

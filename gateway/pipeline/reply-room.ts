@@ -5,7 +5,7 @@ import { GatewayError } from "../core/errors.ts";
 import { type GenerationEvent, sizeOf } from "../core/events.ts";
 import type { InferenceRequest, Pooling } from "../core/request.ts";
 import { packedBytesOf } from "../core/vectors.ts";
-import { PoolingReplica } from "../engines/http/pooling/replica.ts";
+import { PoolingReplica } from "../engines/http/modes/pooling/replica.ts";
 import type { Model } from "../fleet/model.ts";
 import type { Caller } from "../identity/caller.ts";
 import type { Permit } from "../limits/permit.ts";

@@ -1,10 +1,10 @@
 import fc from "fast-check";
 import { onTestFinished } from "vitest";
 import { systemTextOf } from "../../gateway/core/request.ts";
-import { Adapter } from "../../gateway/engines/http/adapter.ts";
-import { EngineClient } from "../../gateway/engines/http/client.ts";
-import { Sealer } from "../../gateway/isolation/sealing/seal.ts";
-import { allOpeningsOf, runSurvey } from "../../gateway/isolation/sealing/survey.ts";
+import { Sealer } from "../../gateway/engines/http/modes/base/sealer.ts";
+import { allOpeningsOf, runSurvey } from "../../gateway/engines/http/modes/marker/survey.ts";
+import { EngineClient } from "../../gateway/engines/http/wire/client/client.ts";
+import { Adapter } from "../../gateway/engines/http/wire/generation/adapter.ts";
 import { bitsOf, markerOf } from "../../kvcache/marker.ts";
 import { configOf, SECRET } from "../gateway.ts";
 import {

@@ -2,7 +2,7 @@
 import type { Config } from "../../../proto/config/config.ts";
 import { isHttpModel, type ModelEntry } from "../../../proto/config/models.ts";
 import { type Finding, holds } from "../../engines/diagnosis.ts";
-import { DIALECTS } from "../../engines/http/dialects.ts";
+import { DIALECTS } from "../../engines/http/wire/request/dialects.ts";
 import { Fleet, type FleetContext } from "../../fleet/fleet.ts";
 import type { HitOutcome } from "../../fleet/hit-comparison.ts";
 import type { Model } from "../../fleet/model.ts";

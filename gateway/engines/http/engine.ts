@@ -2,11 +2,11 @@ import type { HttpModel } from "../../../proto/config/models.ts";
 import { readTextFile } from "../../../proto/input/text-file.ts";
 import type { InferenceRequest } from "../../core/request.ts";
 import type { Engine, Lacks } from "../replica.ts";
-import { Adapter } from "./adapter.ts";
-import { type Connect, EngineClient } from "./client.ts";
-import { DIALECTS } from "./dialects.ts";
-import { PoolingReplica } from "./pooling/replica.ts";
+import { PoolingReplica } from "./modes/pooling/replica.ts";
 import { HttpReplica } from "./replica.ts";
+import { type Connect, EngineClient } from "./wire/client/client.ts";
+import { Adapter } from "./wire/generation/adapter.ts";
+import { DIALECTS } from "./wire/request/dialects.ts";
 
 /** The engines `vllm`, `sglang`, `llamacpp` and `openai`. */
 export function httpEngine(given: HttpModel, modelName: string, connect?: Connect): Engine {

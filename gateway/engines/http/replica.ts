@@ -6,9 +6,7 @@ import { hasImages } from "../../core/request.ts";
 import { Routine } from "../../core/routine.ts";
 import { domainSpecOf } from "../../identity/caller.ts";
 import type { Job } from "../../isolation/placement.ts";
-import { isWeaker, type Sealed, Sealer, textNotIsolable } from "../../isolation/sealing/seal.ts";
-import { fitToTemplate } from "../../isolation/sealing/template-rules.ts";
-import { needsNoIsolation } from "../../isolation/sealing/unisolated.ts";
+import { needsNoIsolation } from "../../isolation/unisolated.ts";
 import type { ReplicaContext } from "../context.ts";
 import type { Diagnosis } from "../diagnosis.ts";
 import {
@@ -21,15 +19,17 @@ import {
   type Standing,
   unproven,
 } from "../replica.ts";
-import type { Adapter } from "./adapter.ts";
-import { CarrierGate } from "./carrier-gate.ts";
-import type { Need } from "./context-room.ts";
-import { diagnoseHttp, promisesInService } from "./diagnosis.ts";
-import type { HealthWatcher } from "./generation-call.ts";
-import { type Health, HealthChecker } from "./health.ts";
-import type { Settings } from "./request-body.ts";
-import { readContextTokens } from "./server-facts.ts";
+import { diagnoseHttp, promisesInService } from "./doctor/diagnosis.ts";
+import { isWeaker, type Sealed, Sealer, textNotIsolable } from "./modes/base/sealer.ts";
+import { CarrierGate } from "./modes/carriers/gate.ts";
 import { Verifier } from "./verifier.ts";
+import type { Adapter } from "./wire/generation/adapter.ts";
+import type { HealthWatcher } from "./wire/generation/generation-call.ts";
+import type { Settings } from "./wire/request/request-body.ts";
+import { fitToTemplate } from "./wire/request/template-rules.ts";
+import type { Need } from "./wire/room/context-room.ts";
+import { type Health, HealthChecker } from "./wire/server/health.ts";
+import { readContextTokens } from "./wire/server/server-facts.ts";
 
 /** An engine behind a URL. It gets isolated traffic only while that has been shown to be safe. */
 export class HttpReplica implements Replica {

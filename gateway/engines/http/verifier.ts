@@ -2,31 +2,26 @@ import { isDeepStrictEqual } from "node:util";
 import type { Clock } from "../../core/clock.ts";
 import type { Logger } from "../../core/log.ts";
 import type { PublicPrompt } from "../../isolation/public-prompts.ts";
-import type { Opening } from "../../isolation/sealing/openings.ts";
-import type { Evidence, SealingRules } from "../../isolation/sealing/seal.ts";
-import type {
-  Mechanism,
-  ServerHistories,
-  ServerHistory,
-} from "../../isolation/sealing/server-history.ts";
-import {
-  allOpeningsOf,
-  EMPTY_SURVEY,
-  runSurvey,
-  type Survey,
-} from "../../isolation/sealing/survey.ts";
-import { explain, Trust } from "../../isolation/sealing/trust.ts";
+import type { Mechanism, ServerHistories, ServerHistory } from "../../isolation/server-history.ts";
 import type { ReplicaContext } from "../context.ts";
-import type { Adapter } from "./adapter.ts";
-import { CarrierProbes } from "./carrier-probes.ts";
-import { reasonOf } from "./engine-errors.ts";
-import { Examiner } from "./examiner.ts";
-import { type ProbeEffort, probeMechanism, takesPrivateTools } from "./mechanism-probes.ts";
-import { PluginLink } from "./plugin/link.ts";
-import { countRanks, readOccupancy } from "./server-facts.ts";
-import { prepareServer, type ServerSettings } from "./server-settings.ts";
-import { VerificationSchedule } from "./verification-schedule.ts";
-import { UNFILLED_WORDS } from "./word-cache.ts";
+import { Examiner } from "./modes/base/examiner.ts";
+import {
+  type ProbeEffort,
+  probeMechanism,
+  takesPrivateTools,
+} from "./modes/base/mechanism-probes.ts";
+import type { Evidence, SealingRules } from "./modes/base/sealer.ts";
+import { explain, Trust } from "./modes/base/trust.ts";
+import { CarrierProbes } from "./modes/carriers/probes.ts";
+import type { Opening } from "./modes/marker/openings.ts";
+import { allOpeningsOf, EMPTY_SURVEY, runSurvey, type Survey } from "./modes/marker/survey.ts";
+import { PluginLink } from "./modes/plugin/link.ts";
+import { VerificationSchedule } from "./modes/probes/schedule.ts";
+import { reasonOf } from "./wire/client/engine-errors.ts";
+import type { Adapter } from "./wire/generation/adapter.ts";
+import { countRanks, readOccupancy } from "./wire/server/server-facts.ts";
+import { prepareServer, type ServerSettings } from "./wire/server/server-settings.ts";
+import { UNFILLED_WORDS } from "./wire/server/word-cache.ts";
 
 export const REOPENING_ADVICE =
   "A running gateway keeps it closed until it sees it restart, or is told by kvfence reopen.";

@@ -16,7 +16,7 @@ import {
 import { configOf, say, user } from "../../../testing/gateway.ts";
 import { bearer, startIssuer } from "../../../testing/issuer.ts";
 import { CLIENT_APIS } from "../../apis/routes.ts";
-import { ReplyDecoder } from "../../engines/http/reply-decoder.ts";
+import { ReplyDecoder } from "../../engines/http/wire/reply/reply-decoder.ts";
 import { UserRules } from "../../identity/user-rules.ts";
 import { HeldReply } from "../../limits/held-reply.ts";
 import { NOTHING_REVOKED } from "../../state/revocations.ts";

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { SERVER_URL_FORMS, serverRootOf } from "../../../proto/input/server-url.ts";
-import type { ServerHistories } from "../../isolation/sealing/server-history.ts";
+import type { ServerHistories } from "../../isolation/server-history.ts";
 
 /** A rank's name stands for its server, since ranks restart together. */
 const serverUrl = z.string().transform((text, context) => {

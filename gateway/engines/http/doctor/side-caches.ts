@@ -1,0 +1,55 @@
+// What `doctor` says of the caches beside the prefix cache.
+
+import { GRAMMAR_KINDS } from "../../../isolation/grammars.ts";
+import type { ReplicaContext } from "../../context.ts";
+import type { Finding } from "../../diagnosis.ts";
+import { explain } from "../modes/base/trust.ts";
+import { CARRIERS, type Carrier } from "../modes/carriers/carriers.ts";
+import type { Verifier } from "../verifier.ts";
+import type { Adapter } from "../wire/generation/adapter.ts";
+import { UNFILLED_WORDS } from "../wire/server/word-cache.ts";
+
+const NEEDED_CARRIERS: readonly Carrier[] = ["tools", ...GRAMMAR_KINDS];
+
+/** A gateway in service probes only those that its callers use. */
+export async function probeEveryCarrier(
+  verifier: Verifier,
+  { clock }: ReplicaContext,
+): Promise<void> {
+  if (verifier.settings?.openCache) return;
+  const isWorthProbing = (): boolean => verifier.trust.holds("chat", clock.nowMs());
+  for (const carrier of NEEDED_CARRIERS) {
+    if (isWorthProbing()) await verifier.carriers.probe(carrier);
+  }
+  if (verifier.evidence().canSharePublic) await verifier.carriers.probe("publicTools");
+}
+
+/** They are notes, since refusing a kind of request keeps every promise. */
+export function findingsBeside(
+  { dialect, room }: Adapter,
+  { carriers, settings }: Verifier,
+): Finding[] {
+  const findings: Finding[] = [];
+  for (const carrier of NEEDED_CARRIERS) {
+    const result = carriers.resultOf(carrier);
+    if (result === undefined || carriers.isClosed(carrier)) continue;
+    const refused = `Requests with ${CARRIERS[carrier].title} are refused`;
+    if (result.outcome !== "leaks") {
+      const fix = "If callers need them, see the engine's log, or run again when it is less busy.";
+      findings.push({
+        severity: "note",
+        problem: `${refused} until they pass the probe: ${explain(result)}`,
+        fix,
+      });
+    } else if (carrier !== "tools") {
+      const problem = `${refused}, because one domain found another's grammar compiled.`;
+      findings.push({ severity: "note", problem, fix: dialect.grammarFix });
+    }
+  }
+  if (settings?.mayKeepWords) findings.push({ severity: "note", ...UNFILLED_WORDS });
+  if (room.capacityTokens !== undefined) {
+    const problem = `Its slots share one context of ${room.capacityTokens} tokens, so a request with no output limit runs alone.`;
+    findings.push({ severity: "note", problem, fix: dialect.cacheFix });
+  }
+  return findings;
+}

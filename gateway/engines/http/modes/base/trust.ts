@@ -1,0 +1,97 @@
+import type { HttpModel } from "../../../../../proto/config/models.ts";
+import type { Mechanism, ServerHistory } from "../../../../isolation/server-history.ts";
+import type { Finding } from "../probes/cache-probe.ts";
+
+/** A probe's finding, or why it could not be made. */
+export type Result =
+  | Finding
+  /** With `isRefusal`, the engine takes no request of that kind. */
+  | { readonly outcome: "failed"; readonly reason: string; readonly isRefusal?: boolean };
+
+/** Those that keep private state apart. The others have fallbacks. */
+const PRIVATE_MECHANISMS: readonly Mechanism[] = [
+  ...(["chat", "system", "tools", "text"] as const),
+  ...(["soleInput", "firstInput", "laterInput"] as const),
+];
+
+export interface LastProbe {
+  readonly outcome: Result["outcome"];
+  readonly atMs: number;
+}
+
+type Rules = Pick<HttpModel, "engine" | "verify" | "cache" | "verdictTtlMs">;
+
+/** What the probes have shown about one run of one engine, and until when it counts. */
+export class Trust {
+  /** Of the route that most requests take. */
+  lastProbe: LastProbe | undefined;
+  readonly #rules: Rules;
+  readonly #history: ServerHistory;
+  readonly #leaks: Set<Mechanism>;
+  readonly #run: number;
+  readonly #results = new Map<Mechanism, Result>();
+  readonly #provenAtMs = new Map<Mechanism, number>();
+
+  constructor(rules: Rules, history: ServerHistory) {
+    this.#rules = rules;
+    this.#history = history;
+    this.#leaks = history.leaksAs(rules.engine);
+    this.#run = history.run;
+  }
+
+  /** The engine has restarted or been reopened since this began. */
+  get isStale(): boolean {
+    return this.#run !== this.#history.run;
+  }
+
+  /** Private state has been seen to cross domains. */
+  get leaks(): boolean {
+    return this.#leaks.size > 0 && this.privateLeak !== undefined;
+  }
+
+  get privateLeak(): Mechanism | undefined {
+    return PRIVATE_MECHANISMS.find((mechanism) => this.#leaks.has(mechanism));
+  }
+
+  hasLeaked(mechanism: Mechanism): boolean {
+    return this.#leaks.has(mechanism);
+  }
+
+  resultOf(mechanism: Mechanism): Result | undefined {
+    return this.#results.get(mechanism);
+  }
+
+  /** A result that proves nothing leaves an earlier verdict to run its time, so load ejects no one. */
+  record(mechanism: Mechanism, result: Result, nowMs: number): void {
+    this.#results.set(mechanism, result);
+    if (mechanism === "chat" || mechanism === "firstInput")
+      this.lastProbe = { outcome: result.outcome, atMs: nowMs };
+    const isAsDeclared = result.outcome === "noCache" && this.#rules.cache === "none";
+    if (result.outcome === "leaks") {
+      this.#leaks.add(mechanism);
+      this.#history.hasEverLeaked = true;
+    } else if (result.outcome === "isolated" || isAsDeclared) {
+      this.#provenAtMs.set(mechanism, nowMs);
+    }
+  }
+
+  /** For a verdict that was about something that has since changed. */
+  withdraw(mechanism: Mechanism): void {
+    this.#results.delete(mechanism);
+    this.#provenAtMs.delete(mechanism);
+  }
+
+  holds(mechanism: Mechanism, nowMs: number): boolean {
+    if (this.isStale || this.leaks || this.hasLeaked(mechanism)) return false;
+    const provenAtMs = this.#provenAtMs.get(mechanism) ?? Number.NEGATIVE_INFINITY;
+    return !this.#rules.verify || nowMs - provenAtMs < this.#rules.verdictTtlMs;
+  }
+}
+
+/** Why a result proves nothing. */
+export function explain(result: Result | undefined): string {
+  if (result?.outcome === "failed") return result.reason;
+  return result?.outcome === "noCache"
+    ? "a repeated prompt was never a hit."
+    : "hits came and went, as on a saturated engine, behind a load balancer, or among data-parallel ranks.";
+}

@@ -1,0 +1,50 @@
+import { GatewayError } from "../../../../core/errors.ts";
+import type { InferenceRequest } from "../../../../core/request.ts";
+import { type GrammarKind, grammarKindsOf } from "../../../../isolation/grammars.ts";
+import type { Dialect } from "../../wire/request/dialects.ts";
+import { explain, type Result } from "../base/trust.ts";
+
+/** A part of a request that only some callers send. Each is probed from the first time that one does. */
+export type Carrier = "tools" | "publicTools" | GrammarKind;
+
+export const CARRIERS = {
+  tools: { title: "tools", param: "tools" },
+  publicTools: { title: "tools after a public prompt", param: "tools" },
+  schema: { title: "a JSON schema", param: "response_format" },
+  forcedCall: { title: "a forced or strict tool call", param: "tool_choice" },
+  offeredTools: { title: "tools that the model may call", param: "tools" },
+} satisfies Record<Carrier, object>;
+
+/** Those that a request cannot be sent without. */
+export function carriersOf(request: Pick<InferenceRequest, "input" | "extraFields">): Carrier[] {
+  const { input } = request;
+  const grammars = grammarKindsOf(request);
+  return input.kind === "chat" && input.tools.length > 0 ? ["tools", ...grammars] : grammars;
+}
+
+/** Trying again soon would find the same. */
+export function isFinal(result: Result | undefined): boolean {
+  return result?.outcome === "leaks" || (result?.outcome === "failed" && !!result.isRefusal);
+}
+
+/** For a request with a carrier that has not been shown to be closed. Another replica may take it. */
+export function carrierRefusal(
+  carrier: Carrier,
+  result: Result | undefined,
+  { grammarFix }: Dialect,
+): GatewayError {
+  const { title, param } = CARRIERS[carrier];
+  const details = { param, isRetryable: true };
+  if (result?.outcome === "leaks") {
+    const message =
+      `This model server would let other callers confirm ${title} by timing, since all share its ` +
+      `cache of compiled grammars. The operator can mend that. ${grammarFix} If this outlasts the engine's restart, run kvfence reopen.`;
+    return new GatewayError("shape_not_isolable", message, details);
+  }
+  if (isFinal(result)) {
+    const message = `The gateway could not test a request with ${title}. ${explain(result)}`;
+    return new GatewayError("engine_rejected", message, details);
+  }
+  const message = `The model server has not yet been shown to keep ${title} private. Try again shortly.`;
+  return new GatewayError("isolation_unproven", message, details);
+}

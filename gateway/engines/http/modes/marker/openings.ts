@@ -1,0 +1,43 @@
+import type { ReasoningEffort } from "../../../../../proto/config/reasoning-efforts.ts";
+import type { ChatInput } from "../../../../core/request.ts";
+import type { MarkerPlace, Slot } from "./slots.ts";
+
+/** All that one of the gateway's own requests rendered before its marker. */
+export interface Opening extends MarkerPlace {
+  readonly rendering: string;
+  readonly tokenCount: number;
+  /** The request that it came from, with no marker. Sending that again keeps it warm. */
+  readonly request: ChatInput;
+  /** It is approved only while warm, or its first user could be told from the next. */
+  warmUntilMs: number;
+}
+
+/** The openings of one public prompt, or those of the template alone. */
+export interface OpeningSet {
+  /** By `formOf`, the slots that are worth a try, best first. Only a proof makes one safe. */
+  readonly slots: ReadonlyMap<string, readonly Slot[]>;
+  /** Apart for each effort, so that no word in a message can choose among them. */
+  readonly byEffort: ReadonlyMap<ReasoningEffort | undefined, readonly Opening[]>;
+}
+
+/** What decides the best slot. It stays the same from one turn of a conversation to the next. */
+export function formOf(hasSystem: boolean, tools: "none" | "private" | number): string {
+  return `${hasSystem} ${tools}`;
+}
+
+export function openingsIn({ byEffort }: OpeningSet): Opening[] {
+  return [...new Set([...byEffort.values()].flat())];
+}
+
+/** The proof: a request's own rendering is an approved opening, and then its own marker. */
+export function provenOpening(
+  rendering: string,
+  approved: readonly Opening[],
+  ownMarker: string,
+): Opening | undefined {
+  return approved.find(
+    (opening) =>
+      rendering.startsWith(ownMarker, opening.rendering.length) &&
+      rendering.startsWith(opening.rendering),
+  );
+}

@@ -1,0 +1,104 @@
+import { bitsOf, markAfter, markerOf, markFirst } from "../../../../../kvcache/marker.ts";
+import { type ChatInput, type Message, textOf } from "../../../../core/request.ts";
+import type { PublicPrompt } from "../../../../isolation/public-prompts.ts";
+
+/** The places in a chat request where a marker can go. */
+export type Slot =
+  /** In the system message, straight after its registered text. */
+  | "afterPublic"
+  | "systemStart"
+  /** At the start of the first turn, if that is the user's. */
+  | "userStart"
+  /** In a system message of its own, which replaces any that the template would supply. */
+  | "newSystem"
+  /** At the start of the first tool's name, for templates that write tools before all else. */
+  | "toolName";
+
+/** A place for the marker: after a public prompt, or with none, before all of the caller's text. */
+export interface MarkerPlace {
+  readonly slot: Slot;
+  readonly prompt?: Pick<PublicPrompt, "name" | "text" | "tenant">;
+}
+
+export function hasSlot({ messages, tools }: ChatInput, slot: Slot): boolean {
+  const hasSystem = messages[0]?.role === "system";
+  switch (slot) {
+    case "afterPublic":
+    case "systemStart":
+      return hasSystem;
+    case "userStart":
+      return messages[hasSystem ? 1 : 0]?.role === "user";
+    case "newSystem":
+      return !hasSystem;
+    case "toolName":
+      return tools.length > 0;
+  }
+}
+
+/** For a request that has the slot, and no images. */
+export function markedAt(
+  input: ChatInput,
+  { slot, prompt }: MarkerPlace,
+  marker: string,
+  { secret, hasSalt }: { readonly secret: string; readonly hasSalt: boolean },
+): ChatInput {
+  if (prompt === undefined) return withMarker(input, slot, marker);
+  // A client's final line break would otherwise precede the marker, and is not registered.
+  const trimmed = slot === "userStart" ? withText(input, 0, (text) => text.trimEnd()) : input;
+  const marked = withMarker(trimmed, slot, marker, prompt.text.length);
+  // With no salt to give a tenant's prompt a partition of its own, a second marker does.
+  if (hasSalt || prompt.tenant === undefined) return marked;
+  return withMarker(marked, "systemStart", markerOf(secret, ["tenant", prompt.tenant]));
+}
+
+function withMarker(input: ChatInput, slot: Slot, marker: string, publicLength = 0): ChatInput {
+  const markStart = (text: string): string => markFirst(marker, text);
+  switch (slot) {
+    case "afterPublic":
+      return withText(input, 0, (text) => markAfter(marker, text, publicLength));
+    case "systemStart":
+      return withText(input, 0, markStart);
+    case "userStart":
+      return withText(input, hasSlot(input, "systemStart") ? 1 : 0, markStart);
+    case "newSystem":
+      return {
+        ...input,
+        messages: [{ role: "system", content: markStart("") }, ...input.messages],
+      };
+    case "toolName":
+      return withFirstToolPrefixed(input, toolPrefixOf(marker));
+  }
+}
+
+/** What the `toolName` slot adds to a name, and what must be taken off the model's calls again. */
+export function toolPrefixOf(marker: string): string {
+  return `ref_${bitsOf(marker)}_`;
+}
+
+function withText(input: ChatInput, index: number, change: (text: string) => string): ChatInput {
+  const message = input.messages[index];
+  if (message === undefined) throw new Error("the request has no such message");
+  const content = change(textOf(message));
+  const messages = input.messages.with(index, Object.assign({}, message, { content }));
+  return Object.assign({}, input, { messages });
+}
+
+/** Earlier calls and results are renamed too, so that the model sees one name throughout. */
+export function withFirstToolPrefixed(input: ChatInput, prefix: string): ChatInput {
+  const { tools, toolChoice, messages } = input;
+  // llama.cpp is offered a named tool alone, which makes that one the first.
+  const original = typeof toolChoice === "object" ? toolChoice.name : tools[0]?.name;
+  const renamed = <Named extends { readonly name?: string }>(item: Named): Named =>
+    item.name === original ? { ...item, name: prefix + original } : item;
+  const inHistory = (message: Message): Message =>
+    message.role === "tool"
+      ? renamed(message)
+      : { ...message, toolCalls: message.toolCalls?.map(renamed) };
+
+  return {
+    ...input,
+    messages: messages.map(inHistory),
+    tools: tools.map(renamed),
+    toolChoice: typeof toolChoice === "object" ? renamed(toolChoice) : toolChoice,
+  };
+}

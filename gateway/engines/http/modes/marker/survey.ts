@@ -1,0 +1,228 @@
+import { isDeepStrictEqual } from "node:util";
+import { markerOf } from "../../../../../kvcache/marker.ts";
+import type { ReasoningEffort } from "../../../../../proto/config/reasoning-efforts.ts";
+import type { Signal } from "../../../../core/cancellation.ts";
+import type { ChatInput } from "../../../../core/request.ts";
+import type { PublicPrompt } from "../../../../isolation/public-prompts.ts";
+import {
+  FILLERS,
+  type Outline,
+  ownRequest,
+  STAGES,
+  STAND_IN_PROMPT,
+} from "../../wire/request/own-requests.ts";
+import type { Renderer } from "../../wire/request/rendering.ts";
+import {
+  fitToTemplate,
+  learnRules,
+  NO_RULES,
+  nearestEffort,
+  type TemplateRules,
+} from "../../wire/request/template-rules.ts";
+import { formOf, type Opening, type OpeningSet, openingsIn, provenOpening } from "./openings.ts";
+import { hasSlot, type MarkerPlace, markedAt, type Slot } from "./slots.ts";
+
+/** What the gateway's own requests have shown of one replica's chat template. */
+export interface Survey {
+  readonly rules: TemplateRules;
+  /** By the prompt's partition. */
+  readonly publicOpenings: ReadonlyMap<string, OpeningSet>;
+  /** For engines with no salt, where requests on no public prompt need a marker too. */
+  readonly templateOpenings?: OpeningSet;
+}
+
+export const EMPTY_SURVEY: Survey = { rules: NO_RULES, publicOpenings: new Map() };
+
+export interface SurveyScope {
+  readonly secret: string;
+  readonly hasSalt: boolean;
+  readonly prompts: readonly PublicPrompt[];
+  readonly needsTemplateOpenings: boolean;
+}
+
+/** One kind of request, and the slots that could suit it, in order of preference. */
+interface Form {
+  readonly name: string;
+  readonly outline: Pick<Outline, "hasPrivateSystem" | "tools">;
+  readonly slots: readonly Slot[];
+}
+
+/** The same on every gateway, so that all of them find the same openings. */
+const OWN_MARKER = markerOf("the gateway's own", []);
+
+/** Renders the gateway's own requests, to learn what the template takes and how it opens. */
+export async function runSurvey(
+  renderer: Renderer,
+  scope: SurveyScope,
+  signal: Signal,
+): Promise<Survey> {
+  const spelling = await renderer.spell(OWN_MARKER, signal);
+  if (spelling === undefined) return EMPTY_SURVEY;
+  const render = async (input: ChatInput): Promise<string> => {
+    const ask = (): Promise<string | undefined> =>
+      renderer.render(renderer.encode(input), Number.POSITIVE_INFINITY, signal);
+    // A passing fault looks like a template's refusal, so it takes two to count as one.
+    return (await ask()) ?? (await ask()) ?? "";
+  };
+  const rules = await learnRules(OWN_MARKER, async (input) =>
+    (await render(input)).includes(spelling),
+  );
+
+  const tools = { renderer, scope, rules, spelling, render, signal };
+  const publicOpenings = new Map<string, OpeningSet>();
+  const unwrittenEfforts = scope.prompts.length > 0 ? await effortsNotInOpenings(tools) : [];
+  for (const prompt of scope.prompts) {
+    const efforts = prompt.efforts.map((effort) => nearestEffort(effort, rules));
+    const set = await new OpeningFinder(tools, prompt).findAll(publicForms(prompt), efforts);
+    const byEffort = new Map(set.byEffort);
+    for (const effort of unwrittenEfforts) byEffort.set(effort, byEffort.get(undefined) ?? []);
+    publicOpenings.set(prompt.partition, { slots: set.slots, byEffort });
+  }
+  const templateOpenings = scope.needsTemplateOpenings
+    ? await new OpeningFinder(tools, undefined).findAll(privateForms(), rules.efforts)
+    : undefined;
+  return { rules, publicOpenings, templateOpenings };
+}
+
+export function allOpeningsOf({ publicOpenings, templateOpenings }: Survey): Opening[] {
+  return [templateOpenings ?? [], ...publicOpenings.values()].flat().flatMap(openingsIn);
+}
+
+/** The efforts with which the template opens as it does with none. They need not be registered. */
+async function effortsNotInOpenings(tools: FinderTools): Promise<ReasoningEffort[]> {
+  const { efforts } = tools.rules;
+  const finder = new OpeningFinder(tools, STAND_IN_PROMPT);
+  const { byEffort } = await finder.findAll(publicForms({ toolSets: [] }), efforts);
+  return efforts.filter((effort) =>
+    isDeepStrictEqual(byEffort.get(effort), byEffort.get(undefined)),
+  );
+}
+
+/** Most templates write tools after the system text, so only a marker in the first turn follows both. */
+function publicForms({ toolSets }: Pick<PublicPrompt, "toolSets">): Form[] {
+  const formWith = (name: string, tools: Outline["tools"], slots: Slot[]): Form => ({
+    name,
+    outline: { hasPrivateSystem: false, tools },
+    slots,
+  });
+  return [
+    formWith(formOf(true, "none"), [], ["afterPublic"]),
+    formWith(formOf(true, "private"), "private", ["afterPublic"]),
+    ...toolSets.map((tools, index) =>
+      formWith(formOf(true, index), tools, ["userStart", "afterPublic"]),
+    ),
+  ];
+}
+
+function privateForms(): Form[] {
+  return [true, false].flatMap((hasPrivateSystem) =>
+    (["none", "private"] as const).map((tools) => ({
+      name: formOf(hasPrivateSystem, tools),
+      outline: { hasPrivateSystem, tools: tools === "none" ? [] : tools },
+      slots: ["systemStart", "userStart", "newSystem", "toolName"] as const,
+    })),
+  );
+}
+
+interface FinderTools {
+  readonly renderer: Renderer;
+  readonly scope: SurveyScope;
+  readonly rules: TemplateRules;
+  /** Of `OWN_MARKER`. */
+  readonly spelling: string;
+  /** Empty if the template refuses. */
+  render(input: ChatInput): Promise<string>;
+  readonly signal: Signal;
+}
+
+/** Collects the openings of one public prompt, or of the template alone. */
+class OpeningFinder {
+  readonly #tools: FinderTools;
+  readonly #prompt: MarkerPlace["prompt"];
+  readonly #found: Opening[] = [];
+
+  constructor(tools: FinderTools, prompt: MarkerPlace["prompt"]) {
+    this.#tools = tools;
+    this.#prompt = prompt;
+  }
+
+  async findAll(
+    forms: readonly Form[],
+    efforts: readonly (ReasoningEffort | undefined)[],
+  ): Promise<OpeningSet> {
+    const slots = new Map<string, Slot[]>();
+    for (const form of forms) slots.set(form.name, await this.#workingSlots(form));
+
+    const byEffort = new Map<ReasoningEffort | undefined, Opening[]>();
+    for (const effort of new Set([undefined, ...efforts])) {
+      const openings: Opening[] = [];
+      for (const form of forms) {
+        openings.push(...(await this.#openingsOf(form, slots.get(form.name) ?? [], effort)));
+      }
+      byEffort.set(effort, [...new Set(openings)]);
+    }
+    return { slots, byEffort };
+  }
+
+  /** A slot that works at every stage comes first, so that a conversation never has to change. */
+  async #workingSlots(form: Form): Promise<Slot[]> {
+    const [always, sometimes]: [Slot[], Slot[]] = [[], []];
+    for (const slot of form.slots) {
+      let count = 0;
+      for (const stage of STAGES) {
+        if (await this.#find({ ...form.outline, stage }, slot)) count++;
+      }
+      if (count > 0) (count === STAGES.length ? always : sometimes).push(slot);
+    }
+    return [...always, ...sometimes];
+  }
+
+  /** Only those that callers will reach, since each takes room in the cache. */
+  async #openingsOf(
+    { outline }: Form,
+    slots: readonly Slot[],
+    effort: ReasoningEffort | undefined,
+  ): Promise<Opening[]> {
+    const openings: Opening[] = [];
+    for (const stage of STAGES) {
+      for (const slot of slots) {
+        const opening = await this.#find({ ...outline, stage, effort }, slot);
+        if (opening !== undefined) openings.push(opening);
+        // A request with a private end to its system message needs the other slot.
+        if (opening !== undefined && this.#prompt === undefined) break;
+      }
+    }
+    return openings;
+  }
+
+  /** What precedes a marker in this slot, if that is the same whatever the filler. */
+  async #find(partial: Omit<Outline, "publicText">, slot: Slot): Promise<Opening | undefined> {
+    const { renderer, scope, rules, spelling, render, signal } = this.#tools;
+    const prompt = this.#prompt;
+    const hasPrivateSystem = partial.hasPrivateSystem || slot === "afterPublic";
+    const outline = { ...partial, publicText: prompt?.text, hasPrivateSystem };
+    const request = ownRequest(outline);
+    if (!hasSlot(request, slot) || !renderer.canRender(request)) return undefined;
+    const renderMarked = (input: ChatInput): Promise<string> =>
+      render(fitToTemplate(markedAt(input, { slot, prompt }, OWN_MARKER, scope), rules));
+
+    const whole = await renderMarked(request);
+    const known = provenOpening(whole, this.#found, spelling);
+    if (known !== undefined || !whole.includes(spelling)) return known;
+
+    const rendering = whole.slice(0, whole.indexOf(spelling));
+    const other = await renderMarked(ownRequest(outline, FILLERS[1]));
+    if (!other.startsWith(rendering + spelling)) return undefined;
+    if (prompt !== undefined && slot === "userStart") {
+      // Some templates move the system text behind the first turn, which leaves it unshared.
+      const otherText = { ...outline, publicText: FILLERS[1] };
+      const withoutPrompt = await renderMarked(ownRequest(otherText));
+      if (withoutPrompt.startsWith(rendering)) return undefined;
+    }
+
+    const tokenCount = await renderer.tokensIn(rendering, signal);
+    const opening = { slot, prompt, rendering, tokenCount, request, warmUntilMs: 0 };
+    this.#found.push(opening);
+    return opening;
+  }
+}

@@ -1,0 +1,117 @@
+import { randomUUID } from "node:crypto";
+import { z } from "zod";
+import type { HttpModel } from "../../../../../proto/config/models.ts";
+import { parseJson } from "../../../../../proto/support/json.ts";
+import type { Reserve } from "../../../../../proto/worker/generated/kvfence/v1/Reserve.ts";
+import type { Signal } from "../../../../core/cancellation.ts";
+import type { Owner } from "../../../../isolation/ownership.ts";
+import type { EngineClient } from "../../wire/client/client.ts";
+import { malformed } from "../../wire/client/engine-errors.ts";
+import { jsonBytes } from "../../wire/request/request-body.ts";
+
+/** The plugin answers between two steps of the engine, and a step can be a long prefill. */
+const CONTROL_TIMEOUT_MS = 10_000;
+
+const count = z.int().nonnegative();
+
+const statusSchema = z.object({
+  protocol: z.literal(1),
+  /** Changes when the plugin has lost what it was given. */
+  instanceId: z.string(),
+  blockTokens: count.positive(),
+  /** Its room for public prompts and callers. */
+  keptTokens: count,
+  publicTokens: count,
+  usedTokens: count,
+  hasExternalTier: z.boolean(),
+  /** It closes the caches of grammars and words too. */
+  fencesText: z.boolean().optional(),
+});
+
+const openingsSchema = z.object({ pinnedTokens: z.record(z.string(), count) });
+const purgeSchema = z.object({ freedBlocks: count });
+const warmupSchema = z.object({
+  usage: z.object({
+    prompt_tokens: count,
+    prompt_tokens_details: z.object({ cached_tokens: count.nullish() }).nullish(),
+  }),
+});
+
+export type PluginStatus = z.output<typeof statusSchema>;
+
+/** What the plugin is told of one request. With no owner, nothing of it is kept. */
+export interface Terms {
+  readonly owner?: Owner;
+  /** The public partition that it may read. */
+  readonly partition?: string;
+  readonly warmup?: { readonly opening: string; readonly ttlMs: number };
+}
+
+/** The routes of `workers/vllm-plugin`, on one rank of one server. */
+export class PluginClient {
+  readonly #entry: HttpModel;
+  readonly #client: EngineClient;
+
+  constructor(entry: HttpModel, client: EngineClient) {
+    this.#entry = entry;
+    this.#client = client;
+  }
+
+  /** Nothing if the server has no plugin that speaks our version. */
+  async status(signal: Signal): Promise<PluginStatus | undefined> {
+    const read = { path: "/v1/kvfence/status", timeoutMs: this.#timeoutMs };
+    const reply = await this.#client.readUnlessRefused(read, signal);
+    return statusSchema.safeParse(parseJson(reply ?? "")).data;
+  }
+
+  /** By the opening's id. */
+  async pinnedTokens(signal: Signal): Promise<ReadonlyMap<string, number>> {
+    const { pinnedTokens } = await this.#call("openings", undefined, openingsSchema, signal);
+    return new Map(Object.entries(pinnedTokens));
+  }
+
+  async setReserves(reserves: readonly Reserve[], signal: Signal): Promise<void> {
+    await this.#call("reserves", { reserves }, z.object({}), signal);
+  }
+
+  async purge(tags: readonly string[], revision: number, signal: Signal): Promise<number> {
+    return (await this.#call("purge", { tags, revision }, purgeSchema, signal)).freedBlocks;
+  }
+
+  /** Computes and pins these tokens, or renews them. Returns how many had to be computed. */
+  async warm(tokens: readonly number[], terms: Terms, signal: Signal): Promise<number> {
+    const { upstreamModel: model, probeTimeoutMs: timeoutMs } = this.#entry;
+    const body = jsonBytes({
+      model,
+      prompt: tokens,
+      max_tokens: 1,
+      // The plugin replaces it. A server that has just lost the plugin shows the prompt to nobody.
+      cache_salt: randomUUID(),
+      vllm_xargs: { kvfence: JSON.stringify(terms) },
+    });
+    const reply = await this.#client.read({ path: "/v1/completions", body, timeoutMs }, signal);
+    const { usage } = parsed(reply, warmupSchema);
+    return usage.prompt_tokens - (usage.prompt_tokens_details?.cached_tokens ?? 0);
+  }
+
+  get #timeoutMs(): number {
+    return Math.min(this.#entry.probeTimeoutMs, CONTROL_TIMEOUT_MS);
+  }
+
+  async #call<Reply>(
+    action: string,
+    body: object | undefined,
+    schema: z.ZodType<Reply>,
+    signal: Signal,
+  ): Promise<Reply> {
+    const path = `/v1/kvfence/${action}`;
+    const read = { path, body: body && jsonBytes(body), timeoutMs: this.#timeoutMs };
+    return parsed(await this.#client.read(read, signal), schema);
+  }
+}
+
+function parsed<Reply>(text: string, schema: z.ZodType<Reply>): Reply {
+  const result = schema.safeParse(parseJson(text));
+  if (!result.success) throw malformed("is not what the plugin would send");
+  return result.data;
+}

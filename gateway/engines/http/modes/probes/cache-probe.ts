@@ -1,0 +1,225 @@
+import { randomInt, randomUUID } from "node:crypto";
+import { freshText } from "../../../../../proto/support/filler-text.ts";
+
+/** One reply to a probe. Counts are absent where the engine gives none. */
+export interface Sample {
+  readonly elapsedMs: number;
+  readonly promptTokens?: number;
+  readonly cachedTokens?: number;
+}
+
+/** Sends `text` as the private part of a prompt from the named domain, sealed like real traffic. */
+export type Send = (domainName: string, text: string) => Promise<Sample>;
+
+export type Finding =
+  | { readonly outcome: "isolated" | "leaks"; readonly evidence: "counters" | "timing" }
+  /** The engine's own repeat was never visibly a hit. */
+  | { readonly outcome: "noCache" }
+  /** Hits came and went, as they do on a saturated engine. */
+  | { readonly outcome: "unclear" };
+
+export interface ProbeOptions {
+  readonly lengthsInWords: readonly number[];
+  /** A replica that has leaked must show twice as much to be trusted again. */
+  readonly hasLeaked: boolean;
+  readonly breadth?: Breadth;
+}
+
+/** How many further texts to try, for how long. A router may send each to another server. */
+export interface Breadth {
+  readonly textCount: number;
+  readonly timeMs: number;
+}
+
+type IsHit = (sample: Sample) => boolean;
+
+const LEAKS: Finding = { outcome: "leaks", evidence: "counters" };
+
+/**
+ * Eviction at just the right moments can make a leaking engine look sound for a round, at odds of at
+ * most one in four. Seven such rounds in a row are under one in ten thousand.
+ */
+const COUNTER_ROUNDS = 7;
+/** Noise alone fakes a timed round at most one time in three, and nine in ten under one in a thousand. */
+const TIMING_ROUNDS = 10;
+/** A timed repeat is a hit if it saves these shares of the time due to its text, and of the whole. */
+const MIN_SAVING = 0.3;
+const MIN_SAVING_OVERALL = 0.05;
+/** Among this many requests, two reach the same cache if one URL hides up to 32 of them. */
+const CROWD_SIZE = 33;
+/** A lull in the load can fake one timed crowd, but not this many in a row. */
+const CROWD_ROUNDS = 3;
+const MAX_SLOW_REPEATS = 3;
+/** Markers and text do not always tokenise to the same length. */
+const OVERHEAD_MARGIN_TOKENS = 24;
+
+/**
+ * Shows whether a domain hits its own prompt while another misses it. Engines accept salts and then
+ * ignore them, so only that proves anything. Rejects if a request fails.
+ */
+export async function runProbe(send: Send, options: ProbeOptions): Promise<Finding> {
+  const rigour = options.hasLeaked ? 2 : 1;
+  const isHit = await learnHits(send);
+
+  // Hits also come and go when one URL hides several caches, and counters can still show a leak there.
+  const unclearOrLeaks = async (wordCount = 0): Promise<Finding> =>
+    (await findsLeakInCrowd(send, isHit, freshText(wordCount))) ? LEAKS : { outcome: "unclear" };
+
+  let finding: Finding = { outcome: "noCache" };
+  for (const wordCount of options.lengthsInWords) {
+    const counted = await byCounters(send, isHit, freshText(wordCount), rigour * COUNTER_ROUNDS);
+    if (counted.outcome === "isolated" && options.breadth) {
+      return (await findsLeakInBreadth(send, isHit, wordCount, options.breadth)) ? LEAKS : counted;
+    }
+    if (counted.outcome === "unclear") return unclearOrLeaks(wordCount);
+    if (counted.outcome !== "noCache") return counted;
+    const timed = await byTiming(send, wordCount, rigour * TIMING_ROUNDS);
+    if (timed.outcome === "isolated" || timed.outcome === "leaks") {
+      // A saturated engine is probed again and again, so one run's odds are not long enough.
+      const again = await byTiming(send, wordCount, TIMING_ROUNDS);
+      return again.outcome === timed.outcome ? timed : unclearOrLeaks(wordCount);
+    }
+    finding = timed;
+  }
+  return finding.outcome === "noCache"
+    ? amongHiddenCaches(send, isHit, options)
+    : unclearOrLeaks(options.lengthsInWords[0]);
+}
+
+/** The same question on one text, for a cache that has too little room for the other means. */
+export async function probeByCounters(
+  send: Send,
+  text: string,
+  hasLeaked: boolean,
+): Promise<Finding> {
+  return byCounters(send, await learnHits(send), text, (hasLeaked ? 2 : 1) * COUNTER_ROUNDS);
+}
+
+/** Shows whether a repeat is computed whole when the engine is asked to. It needs counters. */
+export async function probeUncached(
+  send: Send,
+  { lengthsInWords }: ProbeOptions,
+): Promise<Finding> {
+  const text = freshText(lengthsInWords[0] ?? 0);
+  await send(randomUUID(), text);
+  const { cachedTokens } = await send(randomUUID(), text);
+  if (cachedTokens === undefined) return { outcome: "unclear" };
+  return cachedTokens > 0 ? LEAKS : { outcome: "isolated", evidence: "counters" };
+}
+
+/** All that two domains may share is the template and the public text, which a short prompt has too. */
+async function learnHits(send: Send): Promise<IsHit> {
+  const { promptTokens: overheadTokens } = await send(randomUUID(), freshText(1));
+  return ({ cachedTokens = 0 }) =>
+    overheadTokens !== undefined && cachedTokens > overheadTokens + OVERHEAD_MARGIN_TOKENS;
+}
+
+async function findsLeakInBreadth(
+  send: Send,
+  isHit: IsHit,
+  wordCount: number,
+  { textCount, timeMs }: Breadth,
+): Promise<boolean> {
+  let elapsedMs = 0;
+  for (let tried = 0; tried < textCount && elapsedMs < timeMs; tried++) {
+    const text = freshText(wordCount);
+    const first = await send(randomUUID(), text);
+    const second = await send(randomUUID(), text);
+    if (isHit(second)) return true;
+    elapsedMs += first.elapsedMs + second.elapsedMs;
+  }
+  return false;
+}
+
+async function findsLeakInCrowd(send: Send, isHit: IsHit, text: string): Promise<boolean> {
+  for (let sent = 0; sent < CROWD_SIZE; sent++) {
+    if (isHit(await send(randomUUID(), text))) return true;
+  }
+  return false;
+}
+
+/** A repeat also misses when a balancer has sent it to another cache, so one miss shows nothing. */
+async function amongHiddenCaches(
+  send: Send,
+  isHit: IsHit,
+  { lengthsInWords: [wordCount = 0] }: ProbeOptions,
+): Promise<Finding> {
+  const text = freshText(wordCount);
+  if (await findsLeakInCrowd(send, isHit, text)) return LEAKS;
+  let quickRounds = 0;
+  while (quickRounds < CROWD_ROUNDS && (await isQuickInCrowd(send, wordCount))) quickRounds++;
+  if (quickRounds === CROWD_ROUNDS) return { outcome: "leaks", evidence: "timing" };
+
+  const owner = randomUUID();
+  for (let sent = 0; sent < CROWD_SIZE; sent++) {
+    if (isHit(await send(owner, text))) return { outcome: "unclear" };
+  }
+  return { outcome: "noCache" };
+}
+
+/**
+ * With no counters: once a crowd has sent a text, every cache holds it, and strangers are quick.
+ * Nothing else is sent meanwhile, since each of llama.cpp's slots holds only its last prompt.
+ */
+async function isQuickInCrowd(send: Send, wordCount: number): Promise<boolean> {
+  const timesOf = async (count: number, textOf: () => string): Promise<number[]> => {
+    const timesMs: number[] = [];
+    while (timesMs.length < count) timesMs.push((await send(randomUUID(), textOf())).elapsedMs);
+    return timesMs;
+  };
+  const colds = (): Promise<number[]> => timesOf(TIMING_ROUNDS / 2, () => freshText(wordCount));
+  const text = freshText(wordCount);
+  const overheadMs = Math.min(...(await timesOf(2, () => freshText(1))));
+  const coldsBeforeMs = await colds();
+  const repeatsMs = (await timesOf(CROWD_SIZE + TIMING_ROUNDS, () => text)).slice(CROWD_SIZE);
+  const coldMs = Math.min(...coldsBeforeMs, ...(await colds()));
+  return repeatsMs.filter((ms) => !savesEnough(ms, coldMs, overheadMs)).length <= MAX_SLOW_REPEATS;
+}
+
+function savesEnough(repeatMs: number, coldMs: number, overheadMs: number): boolean {
+  const dueMs = Math.max(MIN_SAVING * (coldMs - overheadMs), MIN_SAVING_OVERALL * coldMs);
+  return coldMs - repeatMs > dueMs;
+}
+
+/** One text passes from domain to domain. Each must miss it, though the one before has just hit. */
+async function byCounters(
+  send: Send,
+  isHit: IsHit,
+  text: string,
+  rounds: number,
+): Promise<Finding> {
+  for (let round = 0; round <= rounds; round++) {
+    const domainName = randomUUID();
+    if (isHit(await send(domainName, text))) return LEAKS;
+    if (round < rounds && !isHit(await send(domainName, text))) {
+      return { outcome: round === 0 ? "noCache" : "unclear" };
+    }
+  }
+  return { outcome: "isolated", evidence: "counters" };
+}
+
+/** Each round asks whether a stranger's time is nearer the cold time or the owner's repeat. */
+async function byTiming(send: Send, wordCount: number, rounds: number): Promise<Finding> {
+  const tally = { isolated: 0, leaks: 0 };
+  const maxDissent = rounds / TIMING_ROUNDS;
+  for (let round = 1; round <= rounds; round++) {
+    const [owner, text] = [randomUUID(), freshText(wordCount)];
+    const overheadMs = (await send(randomUUID(), freshText(1))).elapsedMs;
+    const coldMs = (await send(owner, text)).elapsedMs;
+    // In random order, so that no rhythm in the engine's load can line up with the arms.
+    const senders = randomInt(2) === 0 ? [owner, randomUUID()] : [randomUUID(), owner];
+    let [ownerMs, strangerMs] = [0, 0];
+    for (const sender of senders) {
+      const { elapsedMs } = await send(sender, text);
+      if (sender === owner) ownerMs = elapsedMs;
+      else strangerMs = elapsedMs;
+    }
+    if (savesEnough(ownerMs, coldMs, overheadMs)) {
+      tally[strangerMs > (coldMs + ownerMs) / 2 ? "isolated" : "leaks"]++;
+    }
+    if (round - Math.max(tally.isolated, tally.leaks) > maxDissent) {
+      return { outcome: tally.isolated + tally.leaks > round / 2 ? "unclear" : "noCache" };
+    }
+  }
+  return { outcome: tally.isolated > tally.leaks ? "isolated" : "leaks", evidence: "timing" };
+}

@@ -1,0 +1,209 @@
+// @module-tag outside
+// Real models' chat templates, on real engines. Any weights can be served under any template.
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { afterAll, describe, expect, test } from "vitest";
+import { freshText } from "../../../../proto/support/filler-text.ts";
+import { auditOfLoneGuess, quickAudit } from "../../../../testing/audit.ts";
+import { agentPrompt } from "../../../../testing/engines/agent-prompt.ts";
+import {
+  ENGINE_KEY,
+  startLlamaServer,
+  THIN_GGUF,
+} from "../../../../testing/engines/llama-server.ts";
+import { checkMarkerProperty, promptOf } from "../../../../testing/engines/marker-property.ts";
+import { sharedEngine, THIN } from "../../../../testing/engines/python-engine.ts";
+import { MISBEHAVING } from "../../../../testing/engines/templates.ts";
+import { gatewayForTest, say, under } from "../../../../testing/gateway.ts";
+import { needData } from "../../../../testing/prerequisites.ts";
+import { scratchFolder } from "../../../../testing/scratch.ts";
+
+const TEMPLATES = {
+  "DeepSeek V3.2": "deepseek-ai-DeepSeek-V3.2",
+  "DeepSeek V4": "deepseek-ai-DeepSeek-V4",
+  "Gemma 4": "google-gemma-4-31B-it",
+  "GLM 4.7": "GLM-4.7-Flash",
+  "gpt-oss": "openai-gpt-oss-120b",
+  "Kimi K2": "Kimi-K2-Instruct",
+  "Llama 3.3": "meta-llama-Llama-3.3-70B-Instruct",
+  "Mistral Nemo": "mistralai-Mistral-Nemo-Instruct-2407",
+  "Mistral Small 3.2": "Mistral-Small-3.2-24B-Instruct-2506",
+  "Nemotron 3": "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16",
+  Qwen3: "Qwen-Qwen3-0.6B",
+  "Qwen3-Coder": "Qwen3-Coder",
+  "Qwen3.5": "Qwen3.5-4B",
+  SmolLM3: "HuggingFaceTB-SmolLM3-3B",
+};
+/** On each of 14 templates and 2 engines. */
+const REQUEST_COUNT = Number(process.env.KVFENCE_TEMPLATE_REQUESTS || 50);
+
+/** The test model knows no other model's format, so it is pushed towards the "<" that opens one. */
+const OPENS_A_TAG = { logit_bias: { 44: 100 } };
+
+// The plugin leaves a request alone unless the gateway sends terms, so one server is both kinds.
+const vllm = sharedEngine(
+  "vllm",
+  ["--plugin", "--trust-request-chat-template", "--enable-scale-out"],
+  THIN,
+);
+afterAll(() => vllm.stop());
+
+const fileOf = (context, name) => needData(context, `chat-templates/${TEMPLATES[name]}.jinja`);
+
+const ENGINES = {
+  async llamacpp(context, file, settings = { model: THIN_GGUF }) {
+    const flags = ["--chat-template-file", file, "--ctx-size", "8192", "--parallel", "1"];
+    const { url } = await startLlamaServer(context, { flags, ...settings });
+    return { engine: "llamacpp", urls: [url], apiKey: ENGINE_KEY };
+  },
+  // One server takes the template with each request, which saves a minute's start for each.
+  async vllm(context, file) {
+    const templateArguments = { chat_template: readFileSync(file, "utf8") };
+    return { ...(await vllm.entry(context)), plugin: "off", templateArguments };
+  },
+};
+
+/** The probe is the same under every template, and real-engines.test.ts runs it. */
+const gatewayTo = (entry, publicPrompts) =>
+  gatewayForTest({ models: { m: { ...entry, verify: false } }, publicPrompts });
+
+const toolsOf = (description) => [
+  {
+    type: "function",
+    function: { name: "mine", description, parameters: { type: "object", properties: {} } },
+  },
+];
+
+describe.each(Object.keys(ENGINES))("%s", (engine) => {
+  const entryFor = (context, name) => ENGINES[engine](context, fileOf(context, name));
+
+  test.for(Object.keys(TEMPLATES))(
+    "%s shares an agent's prompt and tools",
+    async (name, context) => {
+      const agent = agentPrompt();
+      const gateway = await gatewayTo(await entryFor(context, name), { agent });
+      const messages = under(agent.text, "Please list the files in this folder.");
+      const { cached, prompt, headers } = await gateway.chat("zoe", messages, {
+        tools: agent.tools,
+        ...OPENS_A_TAG,
+      });
+      await context.annotate(`${engine}, ${name}: ${cached} of ${prompt} tokens`);
+      expect(cached / prompt).toBeGreaterThanOrEqual(0.95);
+      // Within a block of the truth.
+      expect(Math.abs(Number(headers.get("kvfence-public-tokens")) - cached)).toBeLessThan(20);
+
+      const system = (content) => ({ role: "system", content });
+      const strict = [system("a"), { role: "developer", content: "b" }, ...say("c")];
+      strict.push({ role: "assistant", content: "d" }, system("e"), ...say("f"));
+      await gateway.chat("zoe", strict, OPENS_A_TAG);
+    },
+  );
+
+  test.for(Object.keys(TEMPLATES))(
+    "%s keeps caller text behind the marker",
+    async (name, context) => {
+      const entry = await entryFor(context, name);
+      const outcome = await checkMarkerProperty(entry, { count: REQUEST_COUNT, seed: 12 });
+      const { shared, compared, uncached, refused, violations } = outcome;
+      await context.annotate(
+        `${engine}, ${name}: ${shared} marked, ${uncached.length} uncached, ${refused.length} refused`,
+      );
+      expect(violations).toEqual([]);
+      expect(compared).toBeGreaterThan(REQUEST_COUNT / 18);
+      // Whatever the gateway refuses, the bare server does too.
+      for (const body of refused) expect(await promptOf(entry, body), body).toBeUndefined();
+    },
+  );
+
+  test.for(["Kimi K2", "SmolLM3"])(
+    "%s would not, with the proof removed",
+    async (name, context) => {
+      const options = { count: 180, seed: 12, isProofRemoved: true };
+      const { violations } = await checkMarkerProperty(await entryFor(context, name), options);
+      expect(violations).not.toEqual([]);
+    },
+  );
+
+  test.for(Object.keys(MISBEHAVING))(
+    "a template that misbehaves at %s is held too",
+    async (name, context) => {
+      const entry = await ENGINES[engine](context, join(scratchFolder(MISBEHAVING), name));
+      const check = (isProofRemoved) =>
+        checkMarkerProperty(entry, { count: 100, seed: 12, isProofRemoved });
+      expect((await check(false)).violations).toEqual([]);
+      expect((await check(true)).violations).not.toEqual([]);
+    },
+  );
+
+  test("on SmolLM3, a tenant cannot tell that another wrote /no_think", async (context) => {
+    const text = freshText(400);
+    const gateway = await gatewayTo(await entryFor(context, "SmolLM3"), { p: { text } });
+    // First, since llama.cpp's one slot loses the public prompt to a request that reuses nothing.
+    expect((await gateway.chat("bob", under(text, "hi"))).cached).toBeGreaterThan(380);
+    const messages = under(`${text}\n/no_think`, "hi");
+    const first = await gateway.chat("alice", messages);
+    expect((await gateway.chat("zoe", messages)).cached).toBe(first.cached);
+  });
+
+  test.for(["gpt-oss", "Gemma 4", "DeepSeek V4"])(
+    "%s shares a registered effort",
+    async (name, context) => {
+      const text = freshText(400);
+      const gateway = await gatewayTo(await entryFor(context, name), {
+        p: { text, efforts: ["high"] },
+      });
+      const { cached } = await gateway.chat("zoe", under(text, "hi"), {
+        ...OPENS_A_TAG,
+        reasoning_effort: "high",
+      });
+      expect(cached).toBeGreaterThan(380);
+    },
+  );
+});
+
+test.for(Object.keys(TEMPLATES))(
+  "with the plugin, %s shares an agent's prompt and tools",
+  async (name, context) => {
+    const agent = agentPrompt();
+    const entry = await ENGINES.vllm(context, fileOf(context, name));
+    const gateway = await gatewayTo({ ...entry, plugin: "required" }, { agent });
+    const messages = under(agent.text, "Please list the files in this folder.");
+    const { cached, prompt, headers } = await gateway.chat("zoe", messages, { tools: agent.tools });
+    await context.annotate(`plugin, ${name}: ${cached} of ${prompt} tokens`);
+    expect(cached / prompt).toBeGreaterThanOrEqual(0.95);
+    expect(headers.get("kvfence-public")).toBe("shared");
+  },
+);
+
+test.for(["Mistral Small 3.2", "Qwen3.5", "GLM 4.7", "Kimi K2"])(
+  "on llama.cpp, %s writes tools early, and they are served and stay private",
+  async (name, context) => {
+    const gateway = await gatewayTo(await ENGINES.llamacpp(context, fileOf(context, name)));
+    const named = { type: "function", function: { name: "mine" } };
+    for (const [messages, tool_choice] of [
+      [[...say("hi"), { role: "assistant", content: "Well," }], "auto"],
+      [under("Be brief.", "hi"), named],
+    ]) {
+      const other = {
+        type: "function",
+        function: { ...toolsOf("Another.")[0].function, name: "other" },
+      };
+      const fields = { tools: [other, ...toolsOf(freshText(300))], tool_choice };
+      await gateway.chat("alice", messages, fields);
+      expect((await gateway.chat("alice", messages, fields)).cached).toBeGreaterThan(300);
+      expect((await gateway.chat("zoe", messages, fields)).cached).toBe(0);
+    }
+  },
+);
+
+test.for([
+  ["a marker ahead of the tools", "Qwen3.5", "", quickAudit],
+  ["no reuse", "SmolLM3", " /no_think", auditOfLoneGuess],
+])("on llama.cpp, %s passes the audit", async ([, name, ending, audit], context) => {
+  const publicPrompt = freshText(20);
+  // On the thin model, a hit would save too little time for an audit to find.
+  const gateway = await gatewayTo(await ENGINES.llamacpp(context, fileOf(context, name), {}));
+  const changes = { publicPrompt: publicPrompt + ending, extraBody: { tools: toolsOf("A tool.") } };
+  const { verdict } = await audit(gateway.url, { promptTokens: 150 }, changes);
+  expect(verdict).toBe("bounded");
+});

@@ -1,0 +1,82 @@
+// What is taken out of an engine's reply: what sealing added, and what other callers left behind.
+
+import type { FinishEvent, GenerationEvent, Usage } from "../../../../core/events.ts";
+import type { Sealed } from "../../modes/base/sealer.ts";
+import type { Dialect } from "../request/dialects.ts";
+
+/** Two domains' markers can start alike, but a hit this far into one is its owner's. */
+export const MARKER_NOISE_TOKENS = 6;
+
+/** Nothing leaves the event out. */
+export type Amendment = (event: GenerationEvent) => GenerationEvent | undefined;
+
+export interface ReplyChecks {
+  /** The engine was not asked to make only one call, so any later one is left out. */
+  readonly keepsFirstCall?: boolean;
+  /** The gateway's own request, whose count of cached tokens must be the engine's. */
+  readonly isOwn?: boolean;
+  /** Generation counted another number of tokens than the render route had. */
+  onDisagreement?(): void;
+}
+
+/** It keeps no hold on the prompt. */
+export function amendmentFor(
+  { toolPrefix, opening, renderedTokens }: Sealed,
+  dialect: Dialect,
+  { keepsFirstCall, isOwn, onDisagreement }: ReplyChecks,
+): Amendment | undefined {
+  const isProven = renderedTokens !== undefined;
+  if (!(isProven || toolPrefix || keepsFirstCall)) return undefined;
+  const sharedTokens = opening?.tokenCount;
+  const isPublic = opening?.prompt !== undefined;
+
+  /** How far past the shared part a hit goes, or short of it, depends on who else was there. */
+  const ownCount = (cachedTokens: number): number => {
+    if (sharedTokens === undefined || cachedTokens > sharedTokens + MARKER_NOISE_TOKENS) {
+      return cachedTokens;
+    }
+    if (!isPublic || (dialect.hasSlots && cachedTokens < sharedTokens - MARKER_NOISE_TOKENS)) {
+      return 0;
+    }
+    return dialect.hasSlots ? sharedTokens : Math.min(cachedTokens, sharedTokens);
+  };
+
+  const amendFinish = (event: FinishEvent): FinishEvent => {
+    const { usage } = event;
+    if (usage === undefined) return event;
+    const disagrees = !agrees(renderedTokens, usage.promptTokens, dialect);
+    if (disagrees) onDisagreement?.();
+    if (isOwn || !usage.cachedTokens) return event;
+    const cachedTokens = disagrees ? 0 : ownCount(usage.cachedTokens);
+    return cachedTokens === usage.cachedTokens
+      ? event
+      : { ...event, usage: { ...usage, cachedTokens } };
+  };
+
+  return (event) => {
+    if (event.kind === "finish") return amendFinish(event);
+    if (event.kind !== "toolCall") return event;
+    if (keepsFirstCall && event.index > 0) return undefined;
+    if (!(toolPrefix && event.name?.startsWith(toolPrefix))) return event;
+    return { ...event, name: event.name.slice(toolPrefix.length) };
+  };
+}
+
+/** The counts of a reply that is cut short get the same changes as a whole one's. */
+export function amendedUsage(
+  usage: Usage | undefined,
+  amend: Amendment | undefined,
+): Usage | undefined {
+  const finish = amend?.({ kind: "finish", reason: "stop", usage });
+  return finish?.kind === "finish" ? finish.usage : usage;
+}
+
+/** Whether the render route and generation made prompts of one length, as far as either said. */
+function agrees(
+  renderedTokens: number | undefined,
+  promptTokens: number | undefined,
+  { uncountedTokens }: Dialect,
+): boolean {
+  if (renderedTokens === undefined || promptTokens === undefined) return true;
+  return promptTokens <= renderedTokens && promptTokens >= renderedTokens - uncountedTokens;
+}

@@ -1,0 +1,73 @@
+import { StringDecoder } from "node:string_decoder";
+import { createParser, type EventSourceParser } from "eventsource-parser";
+import type { GenerationEvent } from "../../../../core/events.ts";
+import { MAX_OUTPUT_TOKENS } from "../../../../core/request.ts";
+import { malformed } from "../client/engine-errors.ts";
+import { ChunkReader } from "./chunk.ts";
+
+/** A token with twenty alternatives takes about 3 KB. Past this, the engine is not keeping its limit. */
+const MAX_BYTES_PER_TOKEN = 8 * 1024;
+const MAX_EVENTS_PER_TOKEN = 4;
+const SLACK_TOKENS = 128;
+const MAX_EVENT_CHARACTERS = 4 * 1024 * 1024;
+const BYTE_ORDER_MARK = "\ufeff";
+
+export interface ReplyTerms {
+  readonly maxOutputTokens?: number;
+  readonly expectsCalls?: boolean;
+}
+
+/** Turns an engine's server-sent events into ours, however its bytes are cut. Throws on a fault. */
+export class ReplyDecoder {
+  hasFinished = false;
+  readonly #emit: (event: GenerationEvent) => void;
+  readonly reader: ChunkReader;
+  readonly #text = new StringDecoder();
+  readonly #parser: EventSourceParser;
+  #eventsLeft: number;
+  #bytesLeft: number;
+  #hasText = false;
+
+  constructor(
+    { maxOutputTokens = MAX_OUTPUT_TOKENS, expectsCalls = false }: ReplyTerms,
+    emit: (event: GenerationEvent) => void,
+  ) {
+    this.reader = new ChunkReader(expectsCalls);
+    this.#emit = emit;
+    this.#eventsLeft = (maxOutputTokens + SLACK_TOKENS) * MAX_EVENTS_PER_TOKEN;
+    this.#bytesLeft = (maxOutputTokens + SLACK_TOKENS) * MAX_BYTES_PER_TOKEN;
+    this.#parser = createParser({
+      maxBufferSize: MAX_EVENT_CHARACTERS,
+      onEvent: ({ data }) => this.#read(data.trim()),
+      onError({ type }) {
+        if (type === "max-buffer-size-exceeded") throw malformed("has an event that does not end");
+      },
+    });
+  }
+
+  push(chunk: Buffer): void {
+    this.#bytesLeft -= chunk.length;
+    if (this.#bytesLeft < 0) throw malformed("went on past the output limit");
+    const text = this.#text.write(chunk);
+    this.#parser.feed(!this.#hasText && text.startsWith(BYTE_ORDER_MARK) ? text.slice(1) : text);
+    this.#hasText ||= text !== "";
+  }
+
+  end(): void {
+    // Some servers close without the blank line that ends their last event.
+    if (!this.hasFinished) this.#parser.feed("\n\n");
+    this.#read("[DONE]");
+  }
+
+  #read(data: string): void {
+    if (data === "" || this.hasFinished) return;
+    if (data === "[DONE]") {
+      const ending = this.reader.finish();
+      this.hasFinished = true;
+      for (const event of ending) this.#emit(event);
+      return;
+    }
+    if (--this.#eventsLeft < 0) throw malformed("went on past the output limit");
+    for (const event of this.reader.read(data)) this.#emit(event);
+  }
+}

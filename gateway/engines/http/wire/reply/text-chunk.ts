@@ -1,0 +1,91 @@
+import { parseJson } from "../../../../../proto/support/json.ts";
+
+/** A chunk, as far as telling that it holds only text needs. Nothing in it has been checked. */
+interface LooseChunk {
+  readonly usage?: unknown;
+  readonly timings?: unknown;
+  readonly error?: unknown;
+  readonly object?: unknown;
+  readonly choices?: readonly ({
+    readonly finish_reason?: unknown;
+    readonly logprobs?: unknown;
+    readonly delta?: Readonly<Record<string, unknown>> | null;
+  } | null)[];
+}
+
+const CONTENT = /"content":\s*("(?:[^"\\]|\\.)*")/;
+/** An object of numbers, which may hold others. */
+const NUMBERS = String.raw`\{[\w":,.+\s-]*(?:\{[\w":,.+\s-]*\}[\w":,.+\s-]*)*\}`;
+const COUNTS = new RegExp(String.raw`^(.*"(?:usage|timings)":\s*)${NUMBERS}(.*)$`);
+const NUMBERS_HERE = new RegExp(NUMBERS, "y");
+const MAX_LEARNT_CHARACTERS = 4096;
+const MAX_LESSONS = 3;
+
+/** The text of a chunk that holds nothing else but counts. Nearly all are such. */
+export function plainTextOf(json: unknown): string | undefined {
+  const chunk = json as LooseChunk | null | undefined;
+  const choices = chunk?.choices;
+  if (!Array.isArray(choices) || choices.length !== 1) return undefined;
+  if (chunk?.error || chunk?.object === "error") return undefined;
+  const [choice] = choices;
+  const delta = choice?.delta;
+  const hasMore = choice?.finish_reason || choice?.logprobs || delta?.tool_calls;
+  const hasReasoning = delta?.reasoning || delta?.reasoning_content;
+  return hasMore || hasReasoning || typeof delta?.content !== "string" ? undefined : delta.content;
+}
+
+export function hasCounts(json: unknown): boolean {
+  const { usage, timings } = json as LooseChunk;
+  return !!(usage || timings);
+}
+
+/** A reply's text chunks differ in one string and their counts, so after the first only that string is parsed. */
+export class TextChunkForm {
+  #before = "";
+  /** From the text to the counts. Empty if there are none. */
+  #between = "";
+  #after = "";
+  #lessons = 0;
+
+  get hasCounts(): boolean {
+    return this.#between !== "";
+  }
+
+  /** The text of a chunk that has the learnt form. */
+  textOf(data: string): string | undefined {
+    const afterAt = data.length - this.#after.length;
+    const start = this.#before.length;
+    const hasSameEnds =
+      data.slice(0, start) === this.#before && data.slice(afterAt) === this.#after;
+    if (start === 0 || !hasSameEnds) return undefined;
+    const end = this.hasCounts ? this.#textEndIn(data, afterAt) : afterAt;
+    const text = end === undefined ? undefined : parseJson(data.slice(start, end));
+    return typeof text === "string" ? text : undefined;
+  }
+
+  /** For a chunk that has been parsed and found to be plain text. */
+  learn(data: string, text: string): void {
+    if (text === "" || data.length > MAX_LEARNT_CHARACTERS || this.#lessons++ >= MAX_LESSONS)
+      return;
+    const match = CONTENT.exec(data);
+    if (match?.[1] === undefined) return;
+    const end = match.index + match[0].length;
+    const [before, after] = [data.slice(0, end - match[1].length), data.slice(end)];
+    // With no escapes around it and no second key of that name, this string can only be the text.
+    const isOnlyContent = before.indexOf("content") === before.lastIndexOf("content");
+    if (!isOnlyContent || after.includes('"content"') || `${before}${after}`.includes("\\")) return;
+    const counted = COUNTS.exec(after);
+    // Counts in any other place or shape need the whole parser.
+    if (/"(usage|timings)":\s*\{/.test(before + (counted ? counted[1] : after))) return;
+    this.#before = before;
+    this.#between = counted?.[1] ?? "";
+    this.#after = counted?.[2] ?? after;
+  }
+
+  #textEndIn(data: string, afterAt: number): number | undefined {
+    const end = data.indexOf(this.#between, this.#before.length);
+    NUMBERS_HERE.lastIndex = end + this.#between.length;
+    const fits = end >= 0 && NUMBERS_HERE.test(data) && NUMBERS_HERE.lastIndex === afterAt;
+    return fits ? end : undefined;
+  }
+}

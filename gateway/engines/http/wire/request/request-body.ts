@@ -1,0 +1,177 @@
+import type { HttpModel } from "../../../../../proto/config/models.ts";
+import type {
+  ChatInput,
+  ContentPart,
+  InferenceRequest,
+  JsonObject,
+  Message,
+  ResponseFormat,
+  TextInput,
+  Tool,
+} from "../../../../core/request.ts";
+import type { Sealed } from "../../modes/base/sealer.ts";
+import type { ReplyTerms } from "../reply/reply-decoder.ts";
+import { DIALECTS, type Dialect } from "./dialects.ts";
+import type { EncodedPrompt } from "./rendering.ts";
+
+/** What to generate, apart from the prompt. */
+export type Settings = ReplyTerms &
+  Pick<InferenceRequest, "sampling" | "stop" | "topLogprobs" | "wantsEarlyCount" | "traceParent">;
+
+const [COMMA, BACKSLASH, LETTER_U, LETTER_D] = [0x2c, 0x5c, 0x75, 0x64];
+const FFFD_DIGITS = Buffer.from("fffd").readUInt32BE();
+
+// An engine gets the fields that this file writes, and no others.
+
+export function encodePrompt(
+  entry: HttpModel,
+  input: ChatInput | TextInput,
+  allowedFields: JsonObject,
+  adapter?: string,
+): EncodedPrompt {
+  const fields = input.kind === "chat" ? chatBody(entry, input) : textBody(entry, input);
+  if (adapter !== undefined) Object.assign(fields, adapterFields(entry, adapter));
+  for (const [name, value] of Object.entries(allowedFields)) fields[name] ??= value;
+  return { kind: input.kind, json: jsonBytes(fields) };
+}
+
+/** The rest of a request to generate. None of it reaches a template. */
+export function generationFields(
+  { fixedFields, countingFields }: Dialect,
+  sealed: Sealed,
+  settings: Settings,
+  uncachedSlot: number | undefined,
+): Record<string, unknown> {
+  const { sampling, stop, topLogprobs } = settings;
+  const isChat = sealed.prompt.kind === "chat";
+  const fields = Object.assign<Record<string, unknown>, object>({}, fixedFields);
+  // Only what is set is added: an object of thirty keys is far slower to build and to serialise.
+  const set = (name: string, value: unknown): void => {
+    if (value !== undefined) fields[name] = value;
+  };
+  if (uncachedSlot !== undefined) set("cache_prompt", false);
+  set("id_slot", uncachedSlot);
+  set("cache_salt", sealed.salt);
+  set("vllm_xargs", sealed.pluginTerms && { kvfence: sealed.pluginTerms });
+  set("stream", true);
+  set("stream_options", { include_usage: true });
+  if (settings.wantsEarlyCount) Object.assign(fields, countingFields);
+  set("max_tokens", settings.maxOutputTokens);
+  set("stop", stop.length > 0 ? stop : undefined);
+  set("temperature", sampling.temperature);
+  set("top_p", sampling.topP);
+  set("seed", sampling.seed);
+  set("presence_penalty", sampling.presencePenalty);
+  set("frequency_penalty", sampling.frequencyPenalty);
+  set("logit_bias", sampling.logitBias);
+  if (topLogprobs !== undefined) set("logprobs", isChat ? true : topLogprobs);
+  if (isChat) set("top_logprobs", topLogprobs);
+  return fields;
+}
+
+/** Joins two JSON objects, neither empty, so that a prompt is sent as the very bytes that were proved. */
+export function withFields(json: Buffer, fields: object): Buffer {
+  const joined = Buffer.concat([json.subarray(0, -1), jsonBytes(fields)]);
+  joined[json.length - 1] = COMMA;
+  return joined;
+}
+
+/** Half of a surrogate pair, as left by cutting a string, makes engines fail to parse a body. */
+export function jsonBytes(body: object): Buffer {
+  const json = JSON.stringify(body);
+  const bytes = Buffer.from(json);
+  if (!/\\ud/.test(json)) return bytes;
+  // JSON.stringify escapes a surrogate only if it is alone. Its replacement is just as long.
+  const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+  for (let at = 0; at < bytes.length; at++) {
+    if (bytes[at] !== BACKSLASH) continue;
+    at++;
+    if (bytes[at] === LETTER_U && bytes[at + 1] === LETTER_D) view.setUint32(at + 1, FFFD_DIGITS);
+  }
+  return bytes;
+}
+
+function adapterFields({ engine, upstreamModel }: HttpModel, adapter: string): object {
+  const { adapterField } = DIALECTS[engine];
+  if (adapterField === undefined) return { model: adapter };
+  // SGLang's other way to name one, which a config may use.
+  const basePrefix = `${upstreamModel}:`;
+  return {
+    [adapterField]: adapter.startsWith(basePrefix) ? adapter.slice(basePrefix.length) : adapter,
+  };
+}
+
+function textBody(entry: HttpModel, { text }: TextInput): Record<string, unknown> {
+  return { model: entry.upstreamModel, prompt: text };
+}
+
+function chatBody(entry: HttpModel, input: ChatInput): Record<string, unknown> {
+  const { tools, toolChoice } = input;
+  const hasTools = tools.length > 0;
+  const { takesNamedTool, takesEffort, continuingFields } = DIALECTS[entry.engine];
+  const toolFields = {
+    tools: tools.map(toolBody),
+    tool_choice:
+      typeof toolChoice === "object" ? { type: "function", function: toolChoice } : toolChoice,
+  };
+  // An engine that would ignore the name is offered that tool alone.
+  if (!takesNamedTool && typeof toolChoice === "object") {
+    toolFields.tools = tools.filter(({ name }) => name === toolChoice.name).map(toolBody);
+    toolFields.tool_choice = "required";
+  }
+  const templateArguments = {
+    ...(!takesEffort && effortArguments(input.reasoningEffort)),
+    ...entry.templateArguments,
+  };
+  return {
+    model: entry.upstreamModel,
+    messages: input.messages.map(messageBody),
+    tools: hasTools ? toolFields.tools : undefined,
+    tool_choice: hasTools ? toolFields.tool_choice : undefined,
+    parallel_tool_calls: hasTools ? input.allowsParallelToolCalls : undefined,
+    response_format: input.responseFormat && responseFormatBody(input.responseFormat),
+    reasoning_effort: takesEffort ? input.reasoningEffort : undefined,
+    chat_template_kwargs: Object.keys(templateArguments).length > 0 ? templateArguments : undefined,
+    ...(input.continuesLast && continuingFields),
+  };
+}
+
+/** What vLLM and SGLang derive from `reasoning_effort` themselves. */
+function effortArguments(effort: string | undefined): object {
+  return effort === undefined
+    ? {}
+    : { reasoning_effort: effort, enable_thinking: effort !== "none" };
+}
+
+function messageBody({ role, content, name, toolCalls, toolCallId, reasoning }: Message): object {
+  const calls = toolCalls?.map(({ id, ...call }) => ({ id, type: "function", function: call }));
+  return {
+    role,
+    content: typeof content === "string" ? content : content.map(partBody),
+    name,
+    tool_calls: calls?.length ? calls : undefined,
+    tool_call_id: toolCallId,
+    // vLLM reads the first of these, SGLang and llama.cpp the second.
+    reasoning,
+    reasoning_content: reasoning,
+  };
+}
+
+function partBody(part: ContentPart): object {
+  if (part.kind === "text") return { type: "text", text: part.text };
+  return {
+    type: "image_url",
+    image_url: { url: part.url, detail: part.detail },
+    uuid: part.cacheId,
+  };
+}
+
+function toolBody({ name, description, parameters, strict }: Tool): object {
+  return { type: "function", function: { name, description, parameters, strict } };
+}
+
+function responseFormatBody(format: ResponseFormat): object {
+  if (format.kind === "json") return { type: "json_object" };
+  const { name, description, schema, strict } = format;
+  return { type: "json_schema", json_schema: { name, description, schema, strict } };
+}

@@ -1,0 +1,71 @@
+import { withDeadline } from "../../../../core/deadline.ts";
+import { ConnectionError, reasonOf, StatusError } from "../client/engine-errors.ts";
+import type { Adapter } from "../generation/adapter.ts";
+import { type Fingerprint, readFingerprint } from "./fingerprint.ts";
+
+export type Health =
+  | { readonly state: "up"; readonly fingerprint: Fingerprint }
+  | { readonly state: "down"; readonly reason: string }
+  /** It did not answer well, but may only be busy. */
+  | { readonly state: "slow"; readonly reason: string };
+
+const HEALTH_TIMEOUT_MS = 5000;
+const MAX_FAILED_CHECKS = 3;
+
+/** Tells an engine that is down from one that is saturated. */
+export class HealthChecker {
+  readonly #adapter: Adapter;
+  readonly #watchesTemplate: () => boolean;
+  #failedChecks = 0;
+  #hasServed = false;
+
+  constructor(adapter: Adapter, watchesTemplate: () => boolean) {
+    this.#adapter = adapter;
+    this.#watchesTemplate = watchesTemplate;
+  }
+
+  /** An engine that is producing tokens is up, however its health route is doing. */
+  noteOutput(): void {
+    this.#hasServed = true;
+  }
+
+  async check(signal: AbortSignal): Promise<Health> {
+    try {
+      const fingerprint = await withDeadline(signal, HEALTH_TIMEOUT_MS, (limited) =>
+        this.#read(limited),
+      );
+      this.#failedChecks = 0;
+      return { state: "up", fingerprint };
+    } catch (error) {
+      signal.throwIfAborted();
+      return { state: this.#isDown(error) ? "down" : "slow", reason: reasonOf(error) };
+    } finally {
+      this.#hasServed = false;
+    }
+  }
+
+  async #read(signal: AbortSignal): Promise<Fingerprint> {
+    const { client, dialect } = this.#adapter;
+    const ask = (): Promise<unknown> =>
+      client.read({ path: dialect.healthPath, timeoutMs: HEALTH_TIMEOUT_MS }, signal);
+    await ask()
+      // A kept connection can close just as it is reused. A new one tells whether the engine has.
+      .catch((error) => (error instanceof ConnectionError ? ask() : Promise.reject(error)))
+      .catch((error) => {
+        // A server with no such route has still answered.
+        if (!(error instanceof StatusError && error.engineStatus === 404)) throw error;
+      });
+    return readFingerprint(this.#adapter, this.#watchesTemplate(), signal);
+  }
+
+  #isDown(error: unknown): boolean {
+    if (error instanceof ConnectionError) return true;
+    const isBusy = error instanceof StatusError && error.engineStatus === 429;
+    if (this.#hasServed || isBusy) {
+      this.#failedChecks = 0;
+      return false;
+    }
+    const isRefusal = error instanceof StatusError && error.engineStatus < 500;
+    return isRefusal || ++this.#failedChecks >= MAX_FAILED_CHECKS;
+  }
+}

@@ -1,0 +1,111 @@
+// Settings of an engine that bear on isolation, as far as it shows them. They last until it restarts.
+
+import { randomInt } from "node:crypto";
+import { z } from "zod";
+import { parseJson } from "../../../../../proto/support/json.ts";
+import type { Signal } from "../../../../core/cancellation.ts";
+import type { Finding } from "../../../diagnosis.ts";
+import type { Adapter } from "../generation/adapter.ts";
+import { jsonBytes } from "../request/request-body.ts";
+import { readIdentity } from "./fingerprint.ts";
+import { readContextTokens } from "./server-facts.ts";
+import { fillWordCache } from "./word-cache.ts";
+
+export interface ServerSettings {
+  /** A cache that all callers share and no request can avoid. The replica then serves no private text. */
+  readonly openCache?: Omit<Finding, "severity">;
+  /** Its slots draw on one context. */
+  readonly sharesContext?: boolean;
+  /** Its tokenizer's cache could not be reached. */
+  readonly mayKeepWords?: boolean;
+}
+
+const SAMPLE_TOKENS = 12;
+/** Another gateway's request may take the slot in between. */
+const SLOT_TRIES = 3;
+
+const sglangSchema = z.object({
+  speculative_algorithm: z.string().nullish(),
+  tokenizer_backend: z.string().nullish(),
+});
+
+const llamaSchema = z.object({
+  generation_settings: z.record(z.string(), z.unknown()),
+  timings: z.object({ cache_n: z.number() }),
+});
+
+/** Once for each run of the engine, before it is sent any caller's text. */
+export async function prepareServer(
+  adapter: Adapter,
+  isFenced: boolean,
+  signal: Signal,
+): Promise<ServerSettings> {
+  const contextTokens = await readContextTokens(adapter, signal);
+  const mayKeepWords = !isFenced && !(await fillWordCache(adapter, contextTokens, signal));
+  const settings = adapter.entry.verify ? await readSettings(adapter, signal) : {};
+  const identity = adapter.dialect.hasSlots && (await readIdentity(adapter, signal));
+  signal.throwIfAborted();
+  if (identity) adapter.enterRoomOf(identity.isUnique ? identity.server : undefined);
+  // An entry that has not looked leaves standing what another on this server has found.
+  if (adapter.entry.verify) {
+    adapter.room.capacityTokens = settings.sharesContext ? contextTokens : undefined;
+  }
+  return { ...settings, mayKeepWords };
+}
+
+function readSettings(adapter: Adapter, signal: Signal): Promise<ServerSettings> {
+  if (adapter.entry.engine === "sglang") return readSglang(adapter, signal);
+  return adapter.entry.engine === "llamacpp" ? readLlama(adapter, signal) : Promise.resolve({});
+}
+
+async function readSglang({ client, entry }: Adapter, signal: Signal): Promise<ServerSettings> {
+  const read = { path: "/server_info", timeoutMs: entry.probeTimeoutMs };
+  const reply = await client.readIfPresent(read, signal);
+  const flags = sglangSchema.safeParse(parseJson(reply ?? "")).data;
+  if (flags?.speculative_algorithm?.toUpperCase() === "NGRAM") {
+    return { openCache: sharedDrafts("Start SGLang without --speculative-algorithm NGRAM.") };
+  }
+  if (flags?.tokenizer_backend !== "fastokens") return {};
+  const problem = "Its tokenizer keeps every caller's words.";
+  return { openCache: { problem, fix: "Start SGLang without --tokenizer-backend fastokens." } };
+}
+
+/** `/props` shows neither setting, but a generation does. */
+async function readLlama(adapter: Adapter, signal: Signal): Promise<ServerSettings> {
+  const { client, entry, slots } = adapter;
+  const generate = async (
+    slot: number,
+    prompt: readonly number[],
+  ): Promise<z.output<typeof llamaSchema> | undefined> => {
+    const fields = { prompt, id_slot: slot, n_predict: 1, cache_prompt: true, stop: [""] };
+    const body = jsonBytes({ model: entry.upstreamModel, ...fields });
+    const read = { path: "/completion", body, timeoutMs: entry.probeTimeoutMs };
+    const reply = await client.readIfPresent(read, signal);
+    return llamaSchema.safeParse(parseJson(reply ?? "")).data;
+  };
+
+  for (let tried = 0; tried < SLOT_TRIES; tried++) {
+    const prompt = freshTokens();
+    const first = await generate(0, prompt);
+    if (first === undefined) return {};
+    if (/ngram-(mod|cache)/.test(String(first.generation_settings["speculative.types"]))) {
+      const fix = "Take ngram-mod and ngram-cache out of llama-server's --spec-type.";
+      return { openCache: sharedDrafts(fix) };
+    }
+    if (slots.slotCount === 1) return {};
+    // In a shared context, a request on one slot empties the idle ones to make room.
+    await generate(1, freshTokens());
+    const longer = await generate(0, [...prompt, ...freshTokens()]);
+    if ((longer?.timings.cache_n ?? 0) > SAMPLE_TOKENS / 2) return {};
+  }
+  return { sharesContext: true };
+}
+
+function sharedDrafts(fix: string): ServerSettings["openCache"] {
+  return { problem: "It drafts one caller's reply from other callers' text.", fix };
+}
+
+/** Ids that every vocabulary has. */
+function freshTokens(): number[] {
+  return Array.from({ length: SAMPLE_TOKENS }, () => randomInt(100, 256));
+}
