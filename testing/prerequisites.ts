@@ -29,10 +29,10 @@ export function needProgram(context, program) {
   if (!hasProgram(program)) missing(context, `${program} is not on the PATH`);
 }
 
-/** A file of public data that is not kept in the repository. */
+/** A file of public data. Nothing installs that, so even CI may run without naming a folder of it. */
 export function needData(context, name) {
-  const path = join(process.env.KVFENCE_TEST_DATA ?? "", name);
-  return existsSync(path)
-    ? path
-    : missing(context, `KVFENCE_TEST_DATA names no folder with ${name}`);
+  const folder = process.env.KVFENCE_TEST_DATA;
+  if (!folder) return context.skip("KVFENCE_TEST_DATA is not set");
+  const path = join(folder, name);
+  return existsSync(path) ? path : missing(context, `KVFENCE_TEST_DATA has no ${name}`);
 }
