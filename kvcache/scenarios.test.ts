@@ -1,13 +1,13 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import { load } from "js-yaml";
 import { expect, test } from "vitest";
-import { parse } from "yaml";
 import { scenarioPlayer } from "../testing/cache-scenario.ts";
 
 const FOLDER = join(import.meta.dirname, "scenarios");
 
 test.each(readdirSync(FOLDER).filter((name) => name.endsWith(".yaml")))("%s", (name) => {
-  const scenario = parse(readFileSync(join(FOLDER, name), "utf8"));
+  const scenario = load(readFileSync(join(FOLDER, name), "utf8"));
   const play = scenarioPlayer(scenario);
   for (const [index, step] of scenario.steps.entries()) {
     const { hits, evicts, frees } = step;

@@ -2,8 +2,8 @@
 import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { load } from "js-yaml";
 import { beforeEach, expect, test } from "vitest";
-import { parse } from "yaml";
 import { loadConfig } from "../../proto/config/load.ts";
 import { PLUGIN_FLAG } from "../../testing/engines/python-engine.ts";
 import { needProgram } from "../../testing/prerequisites.ts";
@@ -27,7 +27,7 @@ function render(variables = VARIABLES, files = ["compose.yaml"]) {
     "config",
   ];
   const options = { encoding: "utf8", stdio: "pipe", env: { PATH: process.env.PATH } };
-  return parse(execFileSync("docker-compose", args, options));
+  return load(execFileSync("docker-compose", args, options));
 }
 
 test("the gateway's config loads in its container's environment, and agrees with the others", () => {

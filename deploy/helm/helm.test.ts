@@ -2,8 +2,8 @@
 import { execFileSync, spawnSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { dump, load, loadAll } from "js-yaml";
 import { beforeEach, expect, test } from "vitest";
-import { parse, parseAllDocuments, stringify } from "yaml";
 import { loadConfig } from "../../proto/config/load.ts";
 import { PLUGIN_FLAG } from "../../testing/engines/python-engine.ts";
 import { needProgram } from "../../testing/prerequisites.ts";
@@ -17,7 +17,7 @@ beforeEach((context) => needProgram(context, "helm"));
 
 function helm(args, values) {
   const least = { keys: KEYS, engine: { plugin: { image: PLUGIN_IMAGE } } };
-  const files = { "least.yaml": stringify(least), "values.yaml": stringify(values ?? {}) };
+  const files = { "least.yaml": dump(least), "values.yaml": dump(values ?? {}) };
   const folder = scratchFolder(files);
   const all = [...args, CHART, ...Object.keys(files).map((name) => `-f=${join(folder, name)}`)];
   return execFileSync("helm", all, { encoding: "utf8", stdio: "pipe" });
@@ -26,10 +26,7 @@ function helm(args, values) {
 /** The chart's objects, by `Kind/name`. */
 function render(values) {
   const text = helm(["template", "kv", "--namespace", "ai"], values);
-  const objects = parseAllDocuments(text).map((document) => {
-    expect(document.errors).toEqual([]);
-    return document.toJS();
-  });
+  const objects = loadAll(text);
   return Object.fromEntries(objects.map((one) => [`${one.kind}/${one.metadata.name}`, one]));
 }
 
@@ -237,7 +234,7 @@ test("a TLS secret reaches the listener and its probes", (context) => {
 test("the Prometheus Operator gets the admin key by reference, and the rules unchanged", () => {
   const rules = readFileSync("deploy/monitoring/alerts.yaml", "utf8");
   const objects = render({ monitoring: { podMonitor: true, rules } });
-  expect(objects["PrometheusRule/kv-alerts"].spec).toEqual(parse(rules));
+  expect(objects["PrometheusRule/kv-alerts"].spec).toEqual(load(rules));
   expect(objects["PodMonitor/kv-gateway"].spec.podMetricsEndpoints).toMatchObject([
     { port: "admin", authorization: { credentials: { name: "kvfence", key: "admin-key" } } },
   ]);
@@ -310,7 +307,7 @@ test("keys in a Secret reach the gateway as a file, and Valkey keeps its data on
   const { containers, volumes } = podOf(objects, "gateway").spec;
   expect(volumes).toContainEqual({ name: "keys", secret: { secretName: "kv-keys" } });
   const { mountPath } = containers[0].volumeMounts.find(({ name }) => name === "keys");
-  const folder = scratchFolder({ "keys.yaml": stringify(KEYS) });
+  const folder = scratchFolder({ "keys.yaml": dump(KEYS) });
   expect(
     configIn(objects, { mount: (text) => text.replace(mountPath, folder) }).keys,
   ).toMatchObject(KEYS);

@@ -1,15 +1,15 @@
 import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { dump, load } from "js-yaml";
 import { expect, test } from "vitest";
-import { parse, stringify } from "yaml";
 import { modelsAt, startFakeEngine } from "../../testing/engines/fake-engine.ts";
 import { ADMIN_KEY, gatewayForTest, say } from "../../testing/gateway.ts";
 import { needProgram, OUTSIDE } from "../../testing/prerequisites.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
 
 const here = (name) => join(import.meta.dirname, name);
-const read = (name) => parse(readFileSync(here(name), "utf8"));
+const read = (name) => load(readFileSync(here(name), "utf8"));
 const promtool = (...args) => execFileSync("promtool", args, { encoding: "utf8" });
 
 const rules = read("alerts.yaml").groups.flatMap((group) => group.rules);
@@ -32,7 +32,7 @@ test("the dashboard's queries are valid PromQL", OUTSIDE, (context) => {
   needProgram(context, "promtool");
   const recorded = panelQueries.map((expr, index) => ({ record: `query_${index}`, expr }));
   const folder = scratchFolder({
-    "rules.yaml": stringify({ groups: [{ name: "dashboard", rules: recorded }] }),
+    "rules.yaml": dump({ groups: [{ name: "dashboard", rules: recorded }] }),
   });
   expect(promtool("check", "rules", join(folder, "rules.yaml"))).toContain(
     `${panelQueries.length} rules found`,

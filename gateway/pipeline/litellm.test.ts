@@ -4,8 +4,8 @@
 import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { dump, load } from "js-yaml";
 import { expect, test } from "vitest";
-import { parse, stringify } from "yaml";
 import { needAgents, runInSandbox } from "../../testing/agents/sandbox.ts";
 import { startFakeEngine } from "../../testing/engines/fake-engine.ts";
 import { freshText, gatewayForTest, keyOf, say, user } from "../../testing/gateway.ts";
@@ -35,17 +35,17 @@ const BODIES = {
 /** Beside the manual's entries: one that loses the name, and one that also has no policy to notice. */
 async function setUp() {
   const engine = await startFakeEngine();
-  const kvfence = parse(manualsFile("kvfence.yaml").replace(/\$\{ACME_KEY\}/, ENV.ACME_KEY));
+  const kvfence = load(manualsFile("kvfence.yaml").replace(/\$\{ACME_KEY\}/, ENV.ACME_KEY));
   kvfence.models.chat.urls = [engine.url];
   kvfence.keys.push(user("careless"));
 
-  const litellm = parse(manualsFile("litellm.yaml"));
+  const litellm = load(manualsFile("litellm.yaml"));
   const { allowed_openai_params: _, ...forgetful } = litellm.model_list[0].litellm_params;
   litellm.model_list.push(
     { model_name: "forgetful", litellm_params: forgetful },
     { model_name: "careless", litellm_params: { ...forgetful, api_key: keyOf("careless") } },
   );
-  return { gateway: await gatewayForTest(kvfence), litellm: stringify(litellm) };
+  return { gateway: await gatewayForTest(kvfence), litellm: dump(litellm) };
 }
 
 function outcomeOf({ status, text }) {

@@ -1,7 +1,7 @@
 import { mkdirSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { dump } from "js-yaml";
 import { expect, onTestFinished, test } from "vitest";
-import { stringify } from "yaml";
 import { sha256Hex } from "../../proto/support/bearer-token.ts";
 import { runCli } from "../../testing/cli.ts";
 import { modelsAt, startFakeEngine } from "../../testing/engines/fake-engine.ts";
@@ -24,7 +24,7 @@ function mountedSecret() {
 
 async function gatewayWith(keys, changes = {}) {
   const secret = mountedSecret();
-  secret.swap(stringify(keys));
+  secret.swap(dump(keys));
   const engine = await startFakeEngine();
   const settings = {
     keys: [],
@@ -44,10 +44,10 @@ test("a swapped Secret changes the keys, and a bad or blank one leaves them and 
     gateway.swap(bad);
     await expect.poll(() => gateway.metric("keys_file_refused")).toBe(1);
     expect(await gateway.statusFor("alice")).toBe(200);
-    gateway.swap(stringify([user("alice")]));
+    gateway.swap(dump([user("alice")]));
     await expect.poll(() => gateway.metric("keys_file_refused")).toBe(0);
   }
-  gateway.swap(stringify([user("bob")]));
+  gateway.swap(dump([user("bob")]));
   await expect.poll(() => gateway.statusFor("bob")).toBe(200);
   expect(await gateway.statusFor("alice")).toBe(401);
 });

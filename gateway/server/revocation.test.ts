@@ -1,8 +1,8 @@
 // The gateway is a process that gets real signals. The engine is a double, and is not called.
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { dump } from "js-yaml";
 import { expect, test } from "vitest";
-import { stringify } from "yaml";
 import { runCli } from "../../testing/cli.ts";
 import { modelsAt, startFakeEngine } from "../../testing/engines/fake-engine.ts";
 import { ADMIN_KEY, keyOf, SECRET, user } from "../../testing/gateway.ts";
@@ -21,8 +21,7 @@ async function serve(fileKeys, ownKeys = []) {
     models: modelsAt("vllm", [(await startFakeEngine()).url]),
     keysFile,
   };
-  const writeConfig = (keys, more = "") =>
-    writeFileSync(path, stringify({ keys, ...settings }) + more);
+  const writeConfig = (keys, more = "") => writeFileSync(path, dump({ keys, ...settings }) + more);
   writeConfig(ownKeys);
   writeFileSync(keysFile, listOf(fileKeys));
   const gateway = await serveGateway(path);
@@ -75,7 +74,7 @@ test("a config that is refused still revokes, in its own keys and in the keys fi
   // This one has no mistake that can be seen until its keys file is looked for.
   writeFileSync(
     gateway.path,
-    stringify({
+    dump({
       keys: [e],
       keysFile: "gone.yaml",
       models: modelsAt("vllm", ["http://127.0.0.1:1"]),

@@ -2,8 +2,8 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { Ajv } from "ajv";
+import { load as loadYaml } from "js-yaml";
 import { expect, test } from "vitest";
-import { parse } from "yaml";
 import { z } from "zod";
 import { scratchFolder } from "../../testing/scratch.ts";
 import { loadConfig } from "./load.ts";
@@ -60,7 +60,7 @@ test.for([
 test.for(["examples/reader-planner/kvfence.yaml", "deploy/compose/gateway/kvfence.yaml"])(
   "the schema accepts %s",
   (file) => {
-    validate(parse(readFileSync(file, "utf8")));
+    validate(loadYaml(readFileSync(file, "utf8")));
     expect(validate.errors).toBeNull();
   },
 );

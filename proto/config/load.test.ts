@@ -13,6 +13,11 @@ keys:
   - { key: "${variable("KEY")}", tenant: acme, user: alice }
 `;
 
+const ALIAS_BOMB = Array.from({ length: 12 }, (_, level) => {
+  const items = Array(9).fill(level === 0 ? "a" : `*a${level - 1}`);
+  return `a${level}: &a${level} [${items.join(", ")}]`;
+}).join("\n");
+
 function load(text, files = {}) {
   const folder = scratchFolder({ "kvfence.yaml": text, ...files });
   return loadConfig(join(folder, "kvfence.yaml"), { KEY: "a-very-secret-key\n" });
@@ -95,6 +100,11 @@ test.each([
   [`${GOOD}publicPrompts:\n  p: { file: gone.txt }`, ":8: publicPrompts.p.file: "],
   [`${GOOD}publicPrompts:\n  p: { text: " " }`, ":8: publicPrompts.p.text: the prompt is empty"],
   [`${GOOD}x: &x [*x]`, "aliases cannot be resolved"],
+  [`${GOOD}${ALIAS_BOMB}`, "aliases cannot be resolved"],
+  [`${GOOD}listen: *nowhere`, ":7: not valid YAML: unidentified alias"],
+  [`${GOOD}x: &x\n  scope: team\npolicies:\n  p: *x`, ":8: policies.p.scope: expected one of"],
+  [`${GOOD}policies: {\n  p: {}\n}\nlisten: 8080`, ":10: listen: expected host:port"],
+  [`${GOOD}---\n${GOOD}`, "kvfence.yaml:1: expected a config, as one document"],
   ["", "kvfence.yaml:1: expected a config"],
 ])("names the file, line and key of mistake %#, and no secret", (text, expected) => {
   const message = mistakeIn(text);
@@ -108,6 +118,13 @@ test.each([
 ])("reads a config saved with %s", (_, saved) => {
   const paths = { state: "", witness: "" };
   expect({ ...load(saved), ...paths }).toEqual({ ...load(GOOD), ...paths });
+});
+
+test("a bracket may close below its key, and one in a text block stays where it is", () => {
+  const prompts = "publicPrompts:\n  p:\n    text: |\n      {\n        [\n        ]\n      }\n";
+  const config = load(`${GOOD}${prompts}policies: {\n  p: { scope: tenant },\n}\n`);
+  expect(config.policies.p.scope).toBe("tenant");
+  expect(config.publicPrompts[0].text).toBe("{\n  [\n  ]\n}");
 });
 
 test("reads prompt files beside the config, and expands nothing in them", () => {

@@ -1,7 +1,7 @@
 import { dirname } from "node:path";
-import { isMap } from "yaml";
 import { InputError } from "../input/input-error.ts";
 import { readTextFile } from "../input/text-file.ts";
+import { isJsonObject } from "../support/json.ts";
 import { type Config, checkConfig } from "./config.ts";
 import { keyRulesOf, readKeysFile, withFileKeys } from "./keys-file.ts";
 import { idleLimits } from "./tenant-names.ts";
@@ -16,10 +16,11 @@ export function loadConfig(path: string, env: NodeJS.ProcessEnv = process.env): 
 
 export function loadWithoutKeysFile(path: string, env: NodeJS.ProcessEnv = process.env): Config {
   const file = new YamlFile(path, readTextFile(path));
-  if (!isMap(file.document.contents)) {
-    throw file.errorAt(0, 'expected a config with the keys "models" and "keys"');
+  const data = file.expanded(env);
+  if (!isJsonObject(data)) {
+    throw file.errorAt(0, 'expected a config, as one document with the keys "models" and "keys"');
   }
-  const checked = checkConfig(file.expanded(env), dirname(path));
+  const checked = checkConfig(data, dirname(path));
   if ("mistakes" in checked) throw file.errorOf(checked.mistakes);
   return checked.config;
 }

@@ -1,5 +1,5 @@
 import { isJsonObject } from "../support/json.ts";
-import { parseValue } from "./yaml-list.ts";
+import { parseValue } from "./yaml.ts";
 
 const ANCHOR = /(?<![^\s[{,])&([^\s,[\]{}]+)/g;
 const ALIAS = /(?<![^\s[{,])\*([^\s,[\]{}]+)/g;

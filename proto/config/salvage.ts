@@ -7,7 +7,7 @@ import { type KeyEntry, keyHashOf, NO_RULES } from "./keys.ts";
 import { KeysReader } from "./keys-file.ts";
 import { withOuterAnchors } from "./outer-anchors.ts";
 import { expandVariables } from "./variables.ts";
-import { parseValue } from "./yaml-list.ts";
+import { parseValue } from "./yaml.ts";
 
 const KEYS_SECTION = /^keys:(.*(?:\r?\n(?:[ \t#\]-].*)?)*)/m;
 const KEYS_FILE_LINE = /^keysFile:.*/m;

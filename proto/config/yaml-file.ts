@@ -1,35 +1,30 @@
-import {
-  type Document,
-  isAlias,
-  isMap,
-  isNode,
-  isScalar,
-  isSeq,
-  LineCounter,
-  parseDocument,
-  type YAMLError,
-} from "yaml";
-import { InputError, messageOf } from "../input/input-error.ts";
+import { EVENT_ID, SCALAR_STYLE } from "js-yaml";
+import { InputError } from "../input/input-error.ts";
 import { formatMistake, type KeyPath, MAX_REPORTED_MISTAKES, type Mistake } from "./mistake.ts";
 import { expandVariables } from "./variables.ts";
+import { fieldOf, type ParsedYaml, parseYaml, type YamlNode, type YamlProblem } from "./yaml.ts";
+
+/** Aliases of aliases can make a few lines stand for gigabytes. */
+const MAX_ALIAS_GROWTH = 100;
+const BEFORE_CLOSING_BRACKET = /^(?= *[\]}])/gm;
+const ADDED_SPACE = /^ (?= *[\]}])/gm;
 
 /** A parsed YAML or JSON file, which reports each mistake as `file:line: key: what is wrong`. */
 export class YamlFile {
-  readonly document: Document;
   readonly #path: string;
-  readonly #lines = new LineCounter();
+  readonly #text: string;
+  readonly #parsed: ParsedYaml;
 
   constructor(path: string, givenText: string) {
-    const text = givenText.replace(/\r\n?/g, "\n");
     this.#path = path;
-    // Pretty errors would quote the line, and the line may hold a key.
-    this.document = parseDocument(text, {
-      lineCounter: this.#lines,
-      prettyErrors: false,
-      merge: true,
-    });
-    const [syntaxError] = [...this.document.errors, ...this.document.warnings];
-    if (syntaxError) throw this.errorAt(syntaxError.pos[0], explain(syntaxError, text));
+    this.#text = givenText.replace(/\r\n?/g, "\n");
+    let parsed = parseYaml(this.#text);
+    if ("problem" in parsed && /[\]}]/.test(this.#text.charAt(parsed.offset))) {
+      this.#text = withBracketsIndented(this.#text);
+      parsed = parseYaml(this.#text);
+    }
+    if ("problem" in parsed) throw this.errorAt(parsed.offset, explain(parsed, this.#text));
+    this.#parsed = parsed;
   }
 
   /** Its data, with each `${NAME}` replaced. */
@@ -41,59 +36,73 @@ export class YamlFile {
   }
 
   errorAt(offset: number, problem: string): InputError {
-    return new InputError(`${this.#placeOf(offset)}: ${problem}`);
+    return new InputError(`${this.#lineAt(offset)}: ${problem}`);
   }
 
   errorOf(mistakes: readonly Mistake[]): InputError {
     const report = mistakes
-      .map((mistake) => ({ ...mistake, offset: offsetOf(this.document, mistake.path) }))
+      .map((mistake) => ({ ...mistake, offset: this.#offsetOf(mistake.path) }))
       .sort((left, right) => left.offset - right.offset)
       .slice(0, MAX_REPORTED_MISTAKES)
-      .map((mistake) => `${this.#placeOf(mistake.offset)}: ${formatMistake(mistake)}`);
+      .map((mistake) => `${this.#lineAt(mistake.offset)}: ${formatMistake(mistake)}`);
     return new InputError(report.join("\n"));
   }
 
-  #placeOf(offset: number): string {
-    return `${this.#path}:${Math.max(1, this.#lines.linePos(offset).line)}`;
+  #lineAt(offset: number): string {
+    return `${this.#path}:${this.#text.slice(0, offset).split("\n").length}`;
   }
 
   #plainData(): unknown {
+    let charactersLeft = MAX_ALIAS_GROWTH * (this.#text.length + 1);
+    const count = (key: string, value: unknown): unknown => {
+      charactersLeft -= 1 + key.length + (typeof value === "string" ? value.length : 0);
+      if (charactersLeft < 0) throw new RangeError();
+      return value;
+    };
     try {
-      // The round trip refuses an alias that contains itself.
-      return JSON.parse(JSON.stringify(this.document.toJS()));
-    } catch (error) {
-      const [reason] = messageOf(error).split(":");
+      return JSON.parse(JSON.stringify(this.#parsed.data ?? null, count));
+    } catch {
+      const reason = "one contains itself, or they repeat too much";
       throw new InputError(`${this.#path}: its aliases cannot be resolved: ${reason}`);
     }
   }
+
+  /** Where a key is written, or else where its nearest parent is. */
+  #offsetOf(path: KeyPath): number {
+    let [node] = this.#parsed.nodes;
+    let offset = 0;
+    for (const step of path) {
+      if (node === undefined) break;
+      const isList = node.event.type === EVENT_ID.SEQUENCE;
+      const item: YamlNode | undefined = node.children[Number(step)];
+      const [key, value = key] = isList ? [item] : fieldOf(node, String(step), this.#text);
+      offset = key?.start ?? offset;
+      node = value?.target ?? value;
+    }
+    return offset;
+  }
 }
 
-function explain(error: YAMLError, text: string): string {
-  const [start] = error.pos;
-  if (error.code === "DUPLICATE_KEY") {
-    return `${/^[^:\n]*/.exec(text.slice(start))?.[0]}: this key is given twice`;
+/**
+ * People write a closing bracket right below the key that opened it, which the parser refuses. This
+ * indents each by a space, unless it is part of a text block. Every line keeps its number.
+ */
+function withBracketsIndented(text: string): string {
+  const indented = text.replace(BEFORE_CLOSING_BRACKET, " ");
+  const parsed = parseYaml(indented);
+  let result = indented;
+  for (const { event } of "problem" in parsed ? [] : parsed.nodes.toReversed()) {
+    if (event.type !== EVENT_ID.SCALAR || event.style < SCALAR_STYLE.LITERAL_BLOCK) continue;
+    const block = indented.slice(event.valueStart, event.valueEnd).replace(ADDED_SPACE, "");
+    result = result.slice(0, event.valueStart) + block + result.slice(event.valueEnd);
   }
-  if (text.startsWith("${", start - 1)) {
-    return "inside { } or [ ], a variable must be in double quotes";
-  }
-  // What follows a colon in the parser's message is a quotation from the file.
-  return `not valid YAML: ${error.message.split(": ")[0]}`;
+  return result;
 }
 
-/** Where a key is written, or else where its nearest parent is. */
-function offsetOf(document: Document, path: KeyPath): number {
-  let node: unknown = document.contents;
-  let offset = 0;
-  for (const step of path) {
-    if (isAlias(node)) node = node.resolve(document);
-    const pair = isMap(node)
-      ? node.items.find(({ key }) => isScalar(key) && String(key.value) === step)
-      : undefined;
-    const item = isSeq(node) ? node.items[Number(step)] : undefined;
-    const written = pair?.key ?? item;
-    if (!isNode(written)) break;
-    offset = written.range?.[0] ?? offset;
-    node = pair?.value ?? item;
+function explain({ problem, offset }: YamlProblem, text: string): string {
+  if (problem.endsWith("duplicated mapping key")) {
+    return `${/^[^:\n]*/.exec(text.slice(offset))?.[0]}: this key is given twice`;
   }
-  return offset;
+  const isVariable = text.startsWith("${", offset - 1);
+  return isVariable ? "inside { } or [ ], a variable must be in double quotes" : problem;
 }

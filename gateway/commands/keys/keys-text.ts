@@ -1,5 +1,5 @@
 // Edits are made in the text, so that all else in the file stays as it is, mistakes included.
-import { stringify } from "yaml";
+import { dump } from "js-yaml";
 import { isUnreadable, type List, type ListItem } from "../../../proto/config/list-reader.ts";
 
 /** Gives each item, in the file's order, a `disabled`. It comes first, where no cut can lose it. */
@@ -46,8 +46,13 @@ export function withEntryAdded(
 
   const kept = closingAt === undefined ? text : text.replace(/^([^#\n]*)\[\s*\]\s*/m, "$1");
   const indent = /^ */.exec(pieces[0]?.text ?? "")?.[0];
-  const options = { collectionStyle: "flow", lineWidth: 0, doubleQuotedAsJSON: true } as const;
-  const line = `${indent}- ${stringify(fields, options).trimEnd()}${lineEnd}`;
+  const options = {
+    flowLevel: 0,
+    lineWidth: -1,
+    flowBracketPadding: true,
+    quoteStyle: "double",
+  } as const;
+  const line = `${indent}- ${dump(fields, options).trimEnd()}${lineEnd}`;
   return kept === "" || /[\r\n]$/.test(kept.slice(-1)) ? kept + line : kept + lineEnd + line;
 }
 

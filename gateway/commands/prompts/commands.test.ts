@@ -1,7 +1,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { load } from "js-yaml";
 import { describe, expect, test, vi } from "vitest";
-import { parse } from "yaml";
 import { runCli } from "../../../testing/cli.ts";
 import { say, under, user } from "../../../testing/gateway.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
@@ -136,7 +136,7 @@ describe("prompts learn", () => {
     expect(stdout).toMatch(/2 requests .* 2 tools.* 1 on other prompts.*tools differ/s);
     expect(readFileSync(at("agent.txt"), "utf8")).toBe(`${TEXT}\n`);
 
-    const { publicPrompts } = parse(stdout.slice(stdout.indexOf("publicPrompts:")));
+    const { publicPrompts } = load(stdout.slice(stdout.indexOf("publicPrompts:")));
     expect(publicPrompts.agent).toMatchObject({ efforts: ["low"], privateTail: "user" });
     writeFileSync(at("config"), configWith(publicPrompts));
     const explained = await runCli(["explain", "--config", at("config"), at("a.json")]);

@@ -1,6 +1,6 @@
 import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { stringify } from "yaml";
+import { dump } from "js-yaml";
 import { limitsSchema } from "../../../proto/config/limits.ts";
 import { escapeVariables } from "../../../proto/config/variables.ts";
 import type { Address } from "../../../proto/input/address.ts";
@@ -107,7 +107,7 @@ function summaryOf(name: string, lesson: Lesson): string {
     "Nothing is registered. Any caller can tell whether it has guessed a public prompt, so read " +
       "the files first, and cut the text short of anything private. Then add this to the config, " +
       "with paths that start from the config's folder:",
-    escapeVariables(stringify({ publicPrompts: { [name]: entry } })).trimEnd(),
+    escapeVariables(dump({ publicPrompts: { [name]: entry } })).trimEnd(),
   ];
   return paragraphs.join("\n\n");
 }

@@ -5,8 +5,8 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { connect } from "node:net";
 import { join } from "node:path";
 import { pipeline } from "node:stream";
+import { load } from "js-yaml";
 import { expect, test } from "vitest";
-import { parse } from "yaml";
 import { workplace } from "../../../testing/agents/workplace.ts";
 import { modelsAt, startFakeEngine } from "../../../testing/engines/fake-engine.ts";
 import { answerWith, answerWithCall, refuseAsTooLong } from "../../../testing/engines/scripts.ts";
@@ -54,7 +54,7 @@ async function restartableGateway(engine, policy) {
       recipient: "inhouse",
       healthIntervalMs: 2000,
     }),
-    policies: parse(readFileSync(EXAMPLE, "utf8")).policies,
+    policies: load(readFileSync(EXAMPLE, "utf8")).policies,
     keys: [user("alice", { policy })],
   });
   let running = serveGateway(config);
