@@ -1,9 +1,9 @@
 import { pipeline } from "node:stream";
 import { CsvError, type Info, parse } from "csv-parse";
 import { parse as parseAll } from "csv-parse/sync";
+import type { Progress } from "../../proto/input/file-bytes.ts";
 import { InputError } from "../../proto/input/input-error.ts";
 import { textOf } from "../../proto/input/text-lines.ts";
-import type { Progress } from "./json-rows.ts";
 import { Row } from "./row.ts";
 
 const DELIMITERS = [",", ";", "\t", "|"];

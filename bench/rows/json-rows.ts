@@ -1,11 +1,10 @@
+import type { Progress } from "../../proto/input/file-bytes.ts";
 import { InputError } from "../../proto/input/input-error.ts";
 import { linesOf, textOf } from "../../proto/input/text-lines.ts";
 import { isObject, Row } from "./row.ts";
 
 const MAX_DOCUMENT_CHARACTERS = 64 * 1024 * 1024;
 const TO_JSON_LINES = "jq -c '.[]' turns an array into JSON Lines";
-
-export type Progress = (readBytes: number, sizeBytes: number) => void;
 
 export async function* jsonLinesOf(path: string, onProgress?: Progress): AsyncGenerator<Row> {
   for await (const { text, number } of linesOf(path, onProgress)) {

@@ -1,6 +1,7 @@
+import type { Progress } from "../../proto/input/file-bytes.ts";
 import { textOf } from "../../proto/input/text-lines.ts";
 import { csvRowsOf, headerIn } from "./csv-rows.ts";
-import { jsonDocumentOf, jsonLinesOf, type Progress } from "./json-rows.ts";
+import { jsonDocumentOf, jsonLinesOf } from "./json-rows.ts";
 import type { Row } from "./row.ts";
 
 const START_CHARACTERS = 16 * 1024;

@@ -5,8 +5,7 @@ import { z } from "zod";
 import { type Issuer, isUrl } from "../../proto/config/issuers.ts";
 import { readBounded } from "../../proto/input/bounded-read.ts";
 import { InputError, systemCodeOf } from "../../proto/input/input-error.ts";
-import { decoderFor } from "../../proto/input/text-decoder.ts";
-import { readJsonFile } from "../../proto/input/text-file.ts";
+import { decodeText, readJsonFile } from "../../proto/input/text-file.ts";
 import { GatewayError } from "../core/errors.ts";
 import type { Logger } from "../core/log.ts";
 
@@ -115,5 +114,5 @@ async function download(url: string): Promise<unknown> {
   const read = readBounded(body, { maxBytes: MAX_BYTES, tooLarge });
   const bytes = await read.bytes.finally(() => body.destroy());
   if (statusCode !== 200) throw new InputError(`the reply's status is ${statusCode}`);
-  return JSON.parse(decoderFor(bytes).decode(bytes));
+  return JSON.parse(decodeText(bytes));
 }

@@ -1,10 +1,4 @@
-import { closeSync, constants, lstatSync, openSync, readSync } from "node:fs";
 import type { Readable } from "node:stream";
-import { systemCodeOf } from "./input-error.ts";
-
-const CHUNK_BYTES = 64 * 1024;
-const PIPE_WRITER_TIMEOUT_MS = 5000;
-const PIPE_POLL_MS = 5;
 
 export interface ReadOptions {
   readonly maxBytes: number;
@@ -61,43 +55,3 @@ export function readBounded(source: Readable, options: ReadOptions): BoundedRead
 }
 
 function ignore(): void {}
-
-/** Reads a file, a pipe or a device. Bytes are counted as they come, as only a file has a size. */
-export function readBoundedSync(path: string, maxBytes: number): Buffer {
-  // Opened in the usual way, a named pipe would block for ever if nothing writes to it.
-  const isNamedPipe = lstatSync(path).isFIFO();
-  const file = openSync(path, constants.O_RDONLY | (isNamedPipe ? constants.O_NONBLOCK : 0));
-  const writerDueAtMs = performance.now() + PIPE_WRITER_TIMEOUT_MS;
-  const buffer = Buffer.allocUnsafe(CHUNK_BYTES);
-  const chunks: Buffer[] = [];
-  let sizeBytes = 0;
-  try {
-    for (;;) {
-      const count = readWhenReady(file, buffer);
-      sizeBytes += count;
-      if (sizeBytes > maxBytes) throw new Error(`larger than ${maxBytes} bytes`);
-      if (count > 0) chunks.push(Buffer.from(buffer.subarray(0, count)));
-      else if (sizeBytes > 0 || !isNamedPipe) return Buffer.concat(chunks);
-      else if (performance.now() < writerDueAtMs) pause();
-      else throw new Error("nothing writes to this pipe");
-    }
-  } finally {
-    closeSync(file);
-  }
-}
-
-/** Waits for as long as a pipe's writer keeps it open. */
-function readWhenReady(file: number, buffer: Buffer): number {
-  for (;;) {
-    try {
-      return readSync(file, buffer);
-    } catch (error) {
-      if (systemCodeOf(error) !== "EAGAIN") throw error;
-      pause();
-    }
-  }
-}
-
-function pause(): void {
-  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, PIPE_POLL_MS);
-}

@@ -1,32 +1,27 @@
-import { gunzipSync } from "node:zlib";
-import { readBoundedSync } from "./bounded-read.ts";
-import { InputError, messageOf, systemCodeOf } from "./input-error.ts";
-import { decoderFor } from "./text-decoder.ts";
+import { isUtf8 } from "node:buffer";
+import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
+import { readBytes } from "./file-bytes.ts";
+import { InputError, messageOf } from "./input-error.ts";
 
 const DEFAULT_MAX_BYTES = 64 * 1024 * 1024;
 
-const READ_FAILURES: Record<string, string> = {
-  ENOENT: "no such file",
-  EACCES: "permission denied",
-  EISDIR: "this is a folder, not a file",
-};
+/** The web's standard decoding: UTF-8, or what a byte-order mark names. A bad byte becomes U+FFFD. */
+export const decodeText: (bytes: Uint8Array) => string = legacyHookDecode;
 
-/** Reads text as editors save it: UTF-8 or UTF-16, with or without a byte-order mark or gzip. */
+/** Reads text as editors save it, and refuses anything else. */
 export function readTextFile(path: string, maxBytes: number = DEFAULT_MAX_BYTES): string {
-  const bytes = readUnzipped(path, maxBytes);
-  try {
-    const text = decoderFor(bytes, { fatal: true }).decode(bytes);
-    if (!text.includes("\0")) return text;
-  } catch {
-    // Reported below, like any other file that is not text.
+  const bytes = readBytes(path, maxBytes);
+  const text = decodeText(bytes);
+  // Sound text may have U+FFFD too, as many a tokenizer's vocabulary does.
+  if (text.includes("\0") || (text.includes("\ufffd") && !isUtf8(bytes))) {
+    throw new InputError(`${path}: this is not UTF-8 text; save it as UTF-8`);
   }
-  throw new InputError(`${path}: this is not UTF-8 text; save it as UTF-8`);
+  return text;
 }
 
-/** For a file whose other lines must count if one is damaged. A bad byte becomes U+FFFD. */
+/** For a file whose other lines must count if one is damaged. */
 export function readDamagedTextFile(path: string): string {
-  const bytes = readUnzipped(path, DEFAULT_MAX_BYTES);
-  return decoderFor(bytes, { fatal: false }).decode(bytes);
+  return decodeText(readBytes(path, DEFAULT_MAX_BYTES));
 }
 
 export function readJsonFile(path: string, maxBytes?: number): unknown {
@@ -43,25 +38,4 @@ export function parseJsonFile(path: string, text: string): unknown {
     const problem = text.trim() === "" ? "the file is empty" : "not valid JSON, or cut short";
     throw new InputError(`${path}${line ?? ""}: ${problem}`);
   }
-}
-
-function readUnzipped(path: string, maxBytes: number): Buffer {
-  try {
-    const bytes = readBoundedSync(path, maxBytes);
-    return isGzip(bytes) ? gunzipSync(bytes, { maxOutputLength: maxBytes }) : bytes;
-  } catch (error) {
-    throw unreadable(path, error);
-  }
-}
-
-export function unreadable(path: string, error: unknown): InputError {
-  const code = systemCodeOf(error) ?? "";
-  const reason = code.startsWith("Z_")
-    ? "the gzip data is damaged or cut short"
-    : READ_FAILURES[code];
-  return new InputError(`${path}: ${reason ?? messageOf(error)}`);
-}
-
-export function isGzip(bytes: Buffer): boolean {
-  return bytes[0] === 0x1f && bytes[1] === 0x8b;
 }

@@ -1,10 +1,7 @@
-import { createReadStream } from "node:fs";
-import { open, stat } from "node:fs/promises";
-import { pipeline, type Readable } from "node:stream";
-import { createGunzip } from "node:zlib";
+import { TextDecoder } from "node:util";
+import { getBOMEncoding } from "@exodus/bytes/encoding-lite.js";
+import { chunksOf, type Progress } from "./file-bytes.ts";
 import { InputError } from "./input-error.ts";
-import { decoderFor } from "./text-decoder.ts";
-import { isGzip, unreadable } from "./text-file.ts";
 
 const MAX_LINE_CHARACTERS = 16 * 1024 * 1024;
 /** A small gzip file can hold gigabytes of it. */
@@ -16,10 +13,7 @@ export interface Line {
 }
 
 /** Streams a file's non-blank lines. It takes what `readTextFile` takes, at any size. */
-export async function* linesOf(
-  path: string,
-  onProgress?: (readBytes: number, sizeBytes: number) => void,
-): AsyncGenerator<Line> {
+export async function* linesOf(path: string, onProgress?: Progress): AsyncGenerator<Line> {
   let number = 0;
   let rest = "";
   let endsInReturn = false;
@@ -40,37 +34,19 @@ export async function* linesOf(
 }
 
 /** Streams a file's text in pieces of any size. */
-export async function* textOf(
-  path: string,
-  onProgress?: (readBytes: number, sizeBytes: number) => void,
-): AsyncGenerator<string> {
-  try {
-    const facts = await stat(path);
-    if (!facts.isFile()) throw new Error("expected a file, not a folder or a pipe");
-    const isCompressed = isGzip(await firstBytesOf(path));
-    const file = createReadStream(path);
-    const bytes: Readable = isCompressed ? pipeline(file, createGunzip(), () => {}) : file;
-    let decoder: ReturnType<typeof decoderFor> | undefined;
-    let blankCharacters = 0;
-    for await (const chunk of bytes) {
-      decoder ??= decoderFor(chunk);
-      const text = decoder.decode(chunk, { stream: true });
-      blankCharacters = /\S/.test(text) ? 0 : blankCharacters + text.length;
-      if (blankCharacters > MAX_BLANK_CHARACTERS)
-        throw new Error("over a million characters in a row are nothing but white space");
-      yield text;
-      onProgress?.(file.bytesRead, facts.size);
+export async function* textOf(path: string, onProgress?: Progress): AsyncGenerator<string> {
+  let decoder: TextDecoder | undefined;
+  let blankCharacters = 0;
+  for await (const chunk of chunksOf(path, onProgress)) {
+    // What `decodeText` does, which has no form for streams.
+    decoder ??= new TextDecoder(getBOMEncoding(chunk) ?? undefined);
+    const text = decoder.decode(chunk, { stream: true });
+    blankCharacters = /\S/.test(text) ? 0 : blankCharacters + text.length;
+    if (blankCharacters > MAX_BLANK_CHARACTERS) {
+      throw new InputError(
+        `${path}: over a million characters in a row are nothing but white space`,
+      );
     }
-  } catch (error) {
-    throw unreadable(path, error);
-  }
-}
-
-async function firstBytesOf(path: string): Promise<Buffer> {
-  const file = await open(path);
-  try {
-    return (await file.read(Buffer.alloc(2), 0, 2, 0)).buffer;
-  } finally {
-    await file.close();
+    yield text;
   }
 }

@@ -1,7 +1,7 @@
 import { type Dirent, readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
+import { unreadable } from "../../../proto/input/file-bytes.ts";
 import { InputError } from "../../../proto/input/input-error.ts";
-import { unreadable } from "../../../proto/input/text-file.ts";
 import { CHUNK_FILES } from "./formats/ragpulse.ts";
 
 const MAX_FILES = 100_000;

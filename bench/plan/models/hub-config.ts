@@ -6,6 +6,7 @@ import {
 } from "../../../proto/hub/hub-client.ts";
 import { readBounded } from "../../../proto/input/bounded-read.ts";
 import { InputError, messageOf } from "../../../proto/input/input-error.ts";
+import { decodeText } from "../../../proto/input/text-file.ts";
 
 const TIMEOUT_MS = 30_000;
 
@@ -32,6 +33,5 @@ async function textAt(hub: HubClient, url: string, maxBytes: number): Promise<st
   if (NOT_OFFERED_STATUSES.includes(status)) return undefined;
   if (!ok || body === null) throw new Error(`the hub answered ${status}`);
   const tooLarge = (): Error => new Error(`it is larger than ${maxBytes} bytes`);
-  const bytes = await readBounded(Readable.fromWeb(body), { maxBytes, tooLarge }).bytes;
-  return new TextDecoder().decode(bytes);
+  return decodeText(await readBounded(Readable.fromWeb(body), { maxBytes, tooLarge }).bytes);
 }
