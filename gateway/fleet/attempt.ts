@@ -6,6 +6,7 @@ import { GatewayError, hungUp } from "../core/errors.ts";
 import type { EventStream, GenerationEvent } from "../core/events.ts";
 import type { Replica, Sharing } from "../engines/replica.ts";
 import type { Job } from "../isolation/placement.ts";
+import type { AttemptUsage } from "../limits/attempt-usage.ts";
 import type { UsageMeter } from "../limits/usage-meter.ts";
 
 type Result = IteratorResult<GenerationEvent, undefined>;
@@ -26,6 +27,7 @@ export interface AttemptContext {
 export class Attempt implements EventStream {
   readonly #context: AttemptContext;
   readonly #engineWork = new Cancellation();
+  readonly #usage: AttemptUsage;
   #events!: EventStream;
   #first: Result | undefined;
   #cancelTimer: () => void;
@@ -40,7 +42,7 @@ export class Attempt implements EventStream {
     this.#context = context;
     this.#timeoutMs = limits.firstTokenTimeoutMs;
     this.#waitingSinceMs = clock.nowMs();
-    sender.meter.beginAttempt();
+    this.#usage = sender.meter.beginAttempt();
     sender.signal.addEventListener("abort", this.#cancel);
     this.#cancelTimer = this.#checkWaitWithin(this.#timeoutMs);
   }
@@ -49,7 +51,7 @@ export class Attempt implements EventStream {
   async begin(replica: Replica, job: Job): Promise<void> {
     const generation = await replica.generate(job, this.#engineWork).catch(this.#onFailure);
     this.#events = generation.events;
-    this.#context.sender.meter.bill.follow(generation.usageSoFar);
+    this.#usage.usageSoFar = generation.usageSoFar;
     this.#context.sender.onSharing(generation.sharing, replica.name);
     // Read even if it was cancelled meanwhile, which is what gives back all that it holds.
     this.#first = await this.#events.next().then(this.#onResult, this.#onFailure);
@@ -80,7 +82,7 @@ export class Attempt implements EventStream {
     if (result.done) {
       return this.#onFailure(new GatewayError("engine_failed", "The model's reply was cut short."));
     }
-    this.#context.sender.meter.note(result.value);
+    this.#usage.received.note(result.value);
     if (result.value.kind === "finish") this.#end();
     return result;
   };
@@ -88,7 +90,8 @@ export class Attempt implements EventStream {
   readonly #onFailure = (error: unknown): never => {
     // An engine that refuses a request has read it first, so a rate is charged for that.
     const isRefusal = error instanceof GatewayError && error.status < 500;
-    if (!this.#engineWork.aborted && !isRefusal) this.#context.sender.meter.noteEngineFailure();
+    const isEnginesFault = !this.#engineWork.aborted && !isRefusal;
+    if (isEnginesFault && this.#usage.received.outputEvents === 0) this.#usage.didNoWork = true;
     this.#fail(error);
     throw this.#engineWork.reason;
   };
@@ -106,7 +109,7 @@ export class Attempt implements EventStream {
   readonly #cancel = (): void => this.#stop(this.#context.sender.signal.reason);
 
   #fail(reason: unknown): void {
-    if (!this.#isOver) this.#context.sender.meter.bill.noteFailure();
+    if (!this.#isOver) this.#usage.hasFailed = true;
     this.#stop(reason);
   }
 

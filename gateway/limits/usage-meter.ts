@@ -1,97 +1,54 @@
-import type { GenerationEvent, OutputEvent, Usage } from "../core/events.ts";
+import type { Usage } from "../core/events.ts";
 import { imagesIn, TOKENS_PER_IMAGE } from "../core/images.ts";
 import { type ChatInput, hasImages, type TextInput } from "../core/request.ts";
-import { Bill, type TokenCounts } from "./bill.ts";
+import { AttemptUsage, BYTES_PER_TOKEN, type Pace } from "./attempt-usage.ts";
+import { billOf, NO_TOKENS, plus, type TokenCounts } from "./bill.ts";
 
-/** About right for English. It counts only until the engine says better. */
-const BYTES_PER_TOKEN = 4;
-
-export type { TokenCounts };
-
-/**
- * All that one request has asked of engines, refused and cancelled attempts included. A rate is
- * charged for that, since its job is to bound load. The `bill` holds only the work that was done.
- */
+/** All that one request has asked of engines, refused and cancelled attempts included. */
 export class UsageMeter {
-  attempts = 0;
-  /** What the engines reported, summed. */
-  usage: Usage | undefined;
-  readonly estimatedPromptTokens: number;
-  readonly bill: Bill;
-  #unreportedPrompts = 0;
-  #unreportedOutputTokens = 0;
-  #attemptTokens = 0;
-  /** As the engine gave it with an attempt's first event. */
-  #earlyPromptTokens: number | undefined;
-  /** For paced replies: the prompts sent and the output let out, and whether the last reply was whole. */
-  #paced: { prompt: number; output: number; isWhole: boolean } | undefined;
+  /** Of the attempts that begin from now on. */
+  pace: Pace | undefined;
+  readonly #attempts: AttemptUsage[] = [];
 
-  constructor(estimatedPromptTokens: number) {
-    this.estimatedPromptTokens = estimatedPromptTokens;
-    this.bill = new Bill(estimatedPromptTokens);
-  }
+  constructor(readonly estimatedPromptTokens: number) {}
 
   get estimatedPromptBytes(): number {
     return this.estimatedPromptTokens * BYTES_PER_TOKEN;
   }
 
-  get tokens(): TokenCounts {
-    const { promptTokens = 0, cachedTokens = 0, outputTokens = 0 } = this.usage ?? {};
-    return {
-      prompt:
-        promptTokens +
-        this.#unreportedPrompts * (this.#earlyPromptTokens ?? this.estimatedPromptTokens),
-      cached: cachedTokens,
-      output: outputTokens + this.#unreportedOutputTokens,
-      isEstimate: this.#unreportedPrompts > 0,
-    };
+  get attempts(): number {
+    return this.#attempts.length;
   }
 
-  /** What a bill or a trace may show. Under padding, that is nothing that a hit could have changed. */
-  get billedTokens(): TokenCounts {
-    return this.bill.tokens;
+  get latest(): AttemptUsage | undefined {
+    return this.#attempts.at(-1);
   }
 
-  beginAttempt(): void {
-    this.bill.beginAttempt();
-    this.attempts++;
-    this.#unreportedPrompts++;
-    this.#attemptTokens = 0;
-  }
-
-  /** An engine that failed before any output is taken to have done no work. */
-  noteEngineFailure(): void {
-    if (this.#attemptTokens === 0) this.#unreportedPrompts--;
-  }
-
-  note(event: GenerationEvent): void {
-    this.bill.noteReceived(event);
-    if (event.kind !== "finish") {
-      this.#earlyPromptTokens ??= event.promptTokens;
-      this.#attemptTokens += estimatedTokensIn(event);
-      this.#unreportedOutputTokens += estimatedTokensIn(event);
-    } else if (event.usage !== undefined) {
-      this.#unreportedPrompts--;
-      this.#unreportedOutputTokens -= this.#attemptTokens;
-      this.usage = sumOf(this.usage, event.usage);
+  /** What the engines reported, summed. */
+  get usage(): Usage | undefined {
+    let sum: Usage | undefined;
+    for (const { received } of this.#attempts) {
+      if (received.finish?.usage) sum = sumOf(sum, received.finish.usage);
     }
+    return sum;
   }
 
-  beginPaced(): void {
-    const { prompt = 0, output = 0 } = this.#paced ?? {};
-    this.#paced = { prompt: prompt + this.estimatedPromptTokens, output, isWhole: false };
+  /** All that was asked for, since a rate's job is to bound load. */
+  get tokens(): TokenCounts {
+    return this.#attempts.reduce((sum, each) => plus(sum, this.#loadOf(each)), NO_TOKENS);
   }
 
-  /** The caller is shown this failure, so not charging for it shows nothing more. */
-  noteFailureReleased(): void {
-    if (this.#paced !== undefined) this.#paced.prompt -= this.estimatedPromptTokens;
+  /** Only the work that was done. Under padding, it is nothing that a hit could have changed. */
+  get billedTokens(): TokenCounts {
+    const estimate = this.estimatedPromptTokens;
+    return this.#attempts.reduce((sum, each) => plus(sum, billOf(each, estimate)), NO_TOKENS);
   }
 
-  noteReleased(event: GenerationEvent): void {
-    this.bill.noteReleased(event);
-    if (this.#paced === undefined) return;
-    if (event.kind === "finish") this.#paced.isWhole = true;
-    else this.#paced.output += estimatedTokensIn(event);
+  beginAttempt(): AttemptUsage {
+    if (this.latest) this.latest.isReplaced = true;
+    const attempt = new AttemptUsage(this.pace);
+    this.#attempts.push(attempt);
+    return attempt;
   }
 
   /**
@@ -100,11 +57,34 @@ export class UsageMeter {
    * is charged for what was let out, and never less than was set aside.
    */
   chargeFor(reservedTokens: number): number {
-    if (this.#paced?.isWhole === false && this.attempts > 0) {
-      return Math.max(reservedTokens, this.#paced.prompt + this.#paced.output);
+    if (this.latest?.pace === undefined || this.latest.released.finish) {
+      const { prompt, output } = this.tokens;
+      return prompt + output;
     }
-    const { prompt, output } = this.tokens;
-    return prompt + output;
+    let tokens = 0;
+    for (const { released, isFailureReleased, didNoWork, isReplaced } of this.#attempts) {
+      // Leaving out a failure that the caller was shown tells it nothing more.
+      if (isFailureReleased || (didNoWork && isReplaced)) continue;
+      tokens += this.estimatedPromptTokens + released.estimatedTokens;
+    }
+    return Math.max(reservedTokens, tokens);
+  }
+
+  #loadOf({ received, didNoWork }: AttemptUsage): TokenCounts {
+    if (didNoWork) return NO_TOKENS;
+    const usage = received.finish?.usage;
+    return {
+      prompt: usage?.promptTokens ?? this.#likelyPromptTokens,
+      cached: usage?.cachedTokens ?? 0,
+      output: usage?.outputTokens ?? received.estimatedTokens,
+      isEstimate: usage === undefined,
+    };
+  }
+
+  /** An engine may have given the count with some attempt's first event. */
+  get #likelyPromptTokens(): number {
+    const counted = this.#attempts.find(({ received }) => received.promptTokens !== undefined);
+    return counted?.received.promptTokens ?? this.estimatedPromptTokens;
   }
 }
 
@@ -113,11 +93,6 @@ export function estimatePromptTokens(bodyBytes: number, input: ChatInput | TextI
   const imageBytes = images.reduce((sum, { url }) => sum + url.length, 0);
   const textTokens = Math.ceil(Math.max(0, bodyBytes - imageBytes) / BYTES_PER_TOKEN);
   return textTokens + images.length * TOKENS_PER_IMAGE;
-}
-
-/** Engines may send several tokens in one event. */
-function estimatedTokensIn({ text }: OutputEvent): number {
-  return Math.max(1, Math.floor(text.length / BYTES_PER_TOKEN));
 }
 
 /** A count that is unknown in either is unknown in the sum. */

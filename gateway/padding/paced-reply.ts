@@ -199,12 +199,14 @@ export class PacedReply {
     const release = async (isFirst: boolean): Promise<GenerationEvent> => {
       const arrival = await pacer.next();
       if ("error" in arrival) {
-        if (isFirst && isEnginesFault(arrival.error)) meter.noteFailureReleased();
+        if (isFirst && meter.latest && isEnginesFault(arrival.error)) {
+          meter.latest.isFailureReleased = true;
+        }
         throw arrival.error;
       }
       if (isFirst && !late.first) onOutcome("on_time");
       const event = padding === undefined ? arrival.event : withoutCounters(arrival.event);
-      meter.noteReleased(event);
+      meter.latest?.released.note(event);
       return event;
     };
     const first = await release(true).catch((error) => {
@@ -230,10 +232,8 @@ export class PacedReply {
   }
 
   async #send({ job, route, ticket }: Booking, recording: Recording): Promise<EventStream> {
-    const { meter } = this.#sender;
     await ticket?.admitted;
     if (recording.isStopped) throw queueTooLong();
-    meter.beginPaced();
     return route.send(job, { keepsSeat: true, isQueued: ticket !== undefined });
   }
 }

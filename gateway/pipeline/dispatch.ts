@@ -38,7 +38,7 @@ export function dispatcherFor(
   const { padding } = caller.policy;
   const unpaddedPace = model.pacesLanes ? "lanes" : undefined;
   const pace = padding === undefined ? unpaddedPace : "padding";
-  meter.bill.pace = pace;
+  meter.pace = pace;
   if (pace === undefined) {
     return { send: (job) => model.route(job, sender).send(job), maySend: () => true };
   }

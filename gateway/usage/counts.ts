@@ -1,5 +1,5 @@
 import type { Prices } from "../../proto/config/usage.ts";
-import type { TokenCounts } from "../limits/usage-meter.ts";
+import type { TokenCounts } from "../limits/bill.ts";
 
 /** Stored in this order. */
 export const COUNTERS = [
