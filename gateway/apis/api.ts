@@ -1,9 +1,8 @@
 import type { Limits } from "../../proto/config/limits.ts";
 import type { GatewayError } from "../core/errors.ts";
 import type { GenerationEvent } from "../core/events.ts";
-import type { RequestHeaders } from "../core/headers.ts";
 import type { Dropped, JsonObject } from "../core/request.ts";
-import { type AskedRequest, withHeaderNames } from "./caller-names.ts";
+import type { AskedRequest } from "./caller-names.ts";
 import type { Filler } from "./obfuscation.ts";
 
 /** A client API is a parser and a renderer. It never sees a domain or an engine. */
@@ -12,23 +11,13 @@ export interface ClientApi {
   parse(body: JsonObject, limits: Limits, bodyText?: string): ParsedRequest;
   /** The body of an error that comes before any of the reply. */
   errorBody(error: GatewayError): object;
+  /** Its renderer keeps all of a stream's text. Every renderer keeps tool calls. */
+  readonly keepsText?: boolean;
 }
 
 /** One that can also say how long a prompt is. */
 export interface CountingApi extends ClientApi {
   countBody(tokens: number): object;
-}
-
-/** The API for one call, whose headers may name an end user or a part of the cache. */
-export function readingHeaders(api: ClientApi, headers: RequestHeaders): ClientApi {
-  return {
-    errorBody: api.errorBody,
-    parse(body, limits, bodyText) {
-      const parsed = api.parse(body, limits, bodyText);
-      const request = withHeaderNames(parsed.request, headers);
-      return request === parsed.request ? parsed : { ...parsed, request };
-    },
-  };
 }
 
 export interface ParsedRequest {

@@ -11,12 +11,14 @@ import { parseResponses } from "./responses/request.ts";
 const RESPONSES: CountingApi = {
   parse: parseResponses,
   errorBody,
+  keepsText: true,
   countBody: (tokens) => ({ object: "response.input_tokens", input_tokens: tokens }),
 };
 
 const MESSAGES: CountingApi = {
   parse: parseMessages,
   errorBody: anthropicErrorBody,
+  keepsText: true,
   countBody: (tokens) => ({ input_tokens: tokens }),
 };
 

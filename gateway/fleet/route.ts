@@ -22,6 +22,9 @@ const MAX_ATTEMPTS = 3;
 /** Requests that open with the same document share a replica, whatever they go on to ask. */
 const CONVERSATION_KEY_CHARACTERS = 1024;
 
+/** Resolves at a job's first event. Each wrapper takes what it needs and a `Send`, and gives another. */
+export type Send = (job: Job) => Promise<EventStream>;
+
 /** The request that a job belongs to. */
 export interface Sender {
   readonly caller: Caller;

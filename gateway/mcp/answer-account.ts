@@ -2,6 +2,16 @@ import type { Signal } from "../core/cancellation.ts";
 import type { ByteAccount } from "../limits/byte-budget.ts";
 import type { BodyPermit } from "../limits/permit.ts";
 
+export interface Sized<Value> {
+  readonly value: Value;
+  /** Roughly, as JSON. */
+  readonly sizeBytes: number;
+}
+
+export function sized<Value>(value: Value): Sized<Value> {
+  return { value, sizeBytes: JSON.stringify(value).length };
+}
+
 /** Counts one call's answer against its tenant's share, from its first byte until the client has it. */
 export class AnswerAccount implements ByteAccount {
   readonly #request: BodyPermit;

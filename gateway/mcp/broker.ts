@@ -9,7 +9,7 @@ import { builtInsOf } from "./handles/built-ins.ts";
 import { Handles } from "./handles/handles.ts";
 import { LiveSessions } from "./live-sessions.ts";
 import { hasOwnWords } from "./notices.ts";
-import { type BrokerParts, type Chat, type Host, revocationsOf } from "./parts.ts";
+import { type BrokerParts, type Host, revocationsOf } from "./parts.ts";
 import { Catalog } from "./servers/catalog.ts";
 import { byModelsNames } from "./tool-names.ts";
 import { mcpWarnings } from "./warnings.ts";
@@ -20,22 +20,20 @@ export class Broker implements DispatchLink {
   readonly #parts: BrokerParts;
   #names: ReadonlyMap<string, string> = new Map();
 
-  constructor(host: Host, chat: Chat) {
-    const { config, records, clock, log, metrics, state, sessions, limits } = host;
+  constructor(host: Host) {
+    const { latest, records, clock, log, metrics, state, limits } = host;
     this.#parts = {
-      host,
-      chat,
-      sessions,
+      ...host,
       liveSessions: new LiveSessions(records, clock, () => ({
-        liveSessionMs: host.config.mcp.liveSessionMs,
+        liveSessionMs: latest.config.mcp.liveSessionMs,
         sessionTtlMs: limits.sessionTtlMs,
       })),
       catalog: new Catalog(log, (server, count) => metrics.noteWithdrawnTools(server, count)),
-      handles: new Handles(records, config.mcp, clock),
+      handles: new Handles(records, latest.config.mcp, clock),
       approvals: new Approvals(records, state, clock),
       builtIns: new Map(),
     };
-    this.update(config);
+    this.update(latest.config);
   }
 
   get callerRoutes(): HttpRoute[] {
@@ -58,13 +56,13 @@ export class Broker implements DispatchLink {
 
   /** A purge has already made them unusable. This takes their text out of the store. */
   async deletePurged(tenant: string): Promise<void> {
-    const { handles, approvals, host } = this.#parts;
+    const { handles, approvals, state, log } = this.#parts;
     try {
-      const revocations = await revocationsOf(this.#parts);
+      const revocations = await revocationsOf(state);
       await handles.deletePurged(tenant, revocations);
       await approvals.deletePurged(tenant, revocations);
     } catch {
-      host.log.warn({ tenant }, "purged handles and approvals stay in the store until they expire");
+      log.warn({ tenant }, "purged handles and approvals stay in the store until they expire");
     }
   }
 

@@ -4,13 +4,13 @@ import type { RequestHeaders } from "../core/headers.ts";
 import type { JsonObject } from "../core/request.ts";
 import { covers, join, type Label, UNRESTRICTED } from "../guards/labels/label.ts";
 import { assignsAnyLabels, resultLabelOf, worstLabelOf } from "../guards/labels/rule-lookup.ts";
-import type { Session, SessionLabels } from "../guards/sessions/session-labels.ts";
+import type { Session } from "../guards/sessions/session-labels.ts";
 import { endUsersOf, type SessionName, sessionNameOf } from "../guards/sessions/session-name.ts";
 import type { Step } from "../guards/sessions/session-record.ts";
 import type { Caller, ToolRules } from "../identity/caller.ts";
-import type { Keyring } from "../identity/keyring.ts";
 import { digestOf } from "../state/records/records.ts";
-import type { Live, LiveSessions } from "./live-sessions.ts";
+import type { Live } from "./live-sessions.ts";
+import type { BrokerParts } from "./parts.ts";
 
 export const CONNECTION_HEADER = "mcp-session-id";
 
@@ -20,11 +20,7 @@ const codexCallSchema = z.object({
   }),
 });
 
-export interface SessionParts {
-  readonly host: { readonly keyring: Keyring };
-  readonly sessions: SessionLabels;
-  readonly liveSessions: LiveSessions;
-}
+type SessionParts = Pick<BrokerParts, "latest" | "sessions" | "liveSessions">;
 
 /** The session that one request to `/mcp` belongs to, and its label. */
 export class ClientSession {
@@ -62,7 +58,7 @@ export class ClientSession {
     this.name = codexId ? sessionNameOf(caller, { "session-id": codexId }, endUsers) : opened;
     this.isNamed = given.from !== "key" || codexId !== undefined;
     this.endUsers = endUsers;
-    this.#userRules = parts.host.keyring.userRules.of(caller);
+    this.#userRules = parts.latest.keyring.userRules.of(caller);
     this.#opened = opened;
     this.#caller = caller;
     this.#parts = parts;

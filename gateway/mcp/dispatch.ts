@@ -1,12 +1,12 @@
 import type { CallToolResult } from "@modelcontextprotocol/sdk/types.js";
 import { GatewayError } from "../core/errors.ts";
-import { asGatewayError } from "../core/log.ts";
+import { asGatewayError, type Logger } from "../core/log.ts";
 import { explain } from "../guards/flow/explanations.ts";
 import { sessionOf } from "../guards/sessions/session-name.ts";
-import type { Caller } from "../identity/caller.ts";
-import type { Exchange } from "../pipeline/lifecycle.ts";
+import type { Permit } from "../limits/permit.ts";
+import { type Sized, sized } from "./answer-account.ts";
 import { approve } from "./approvals/approve.ts";
-import { type Examined, examine, type Target, type ToolRequest } from "./examination.ts";
+import { type Examined, examine, type ToolRequest } from "./examination.ts";
 import { readerFor } from "./handles/ask-reader.ts";
 import { textOfResult } from "./handles/resolution.ts";
 import { checkNotPosing, jsonResult, KEPT, NO_RESULT, NOT_SENT, toolError } from "./notices.ts";
@@ -16,45 +16,43 @@ import type { CallOptions } from "./servers/connection.ts";
 import { ServerFailure } from "./servers/server-failure.ts";
 
 export interface DispatchOptions extends CallOptions {
-  readonly exchange: Exchange<Caller>;
+  readonly permit: Permit;
 }
 
-type Send = () => Promise<CallToolResult>;
+/** A call that may leave. */
+interface Cleared {
+  send(): Promise<Sized<CallToolResult>>;
+  /** What the caller may see of the result. */
+  show(result: CallToolResult): CallToolResult | Promise<CallToolResult>;
+}
 
-/** One tool call, from its checks to its result. It never rejects, and sets the record's outcome. */
+/** One tool call, from its checks to its result. It never rejects, and notes the outcome. */
 export async function dispatch(
   request: ToolRequest,
   options: DispatchOptions,
   parts: BrokerParts,
 ): Promise<CallToolResult> {
-  let send: Send;
+  const { note } = request;
+  let cleared: Cleared;
   try {
-    send = await clear(request, options, parts);
+    cleared = await clear(request, options, parts);
   } catch (error) {
-    return notSent(error, request, parts);
+    return notSent(error, request, parts.log);
   }
+  let outcome: "done" | "failed" = "failed";
   try {
-    const result = await send();
-    options.account.raiseTo(JSON.stringify(result).length);
-    return result;
+    const { value: result, sizeBytes } = await cleared.send();
+    if (!result.isError) outcome = "done";
+    note({ outcome });
+    options.account.raiseTo(sizeBytes);
+    return await cleared.show(result);
   } catch (error) {
-    return toolError(`${NO_RESULT} ${failureOf(error, request, parts)}`);
+    if (error instanceof ServerFailure) return notAnswered(error, request);
+    const { code, rule = code, message } = asGatewayError(error, parts.log);
+    note({ outcome, rule });
+    const withheld = outcome === "done" ? "The call was made, but its result is withheld. " : "";
+    return toolError(`${NO_RESULT} ${withheld}${message}`);
   }
-}
-
-function failureOf(error: unknown, { record }: ToolRequest, { host }: BrokerParts): string {
-  if (error instanceof ServerFailure) {
-    Object.assign(record, { outcome: error.outcome, reason: error.message });
-    return error.outcome === "failed"
-      ? `The server did not take the call: ${error.message}.`
-      : `The call was sent, but ${error.message}. It may have taken effect, so check before making it again.`;
-  }
-  const { code, rule = code, message } = asGatewayError(error, host.log);
-  record.outcome ??= "failed";
-  record.rule = rule;
-  return record.outcome === "done"
-    ? `The call was made, but its result is withheld. ${message}`
-    : message;
 }
 
 /** All that comes before a call may leave. */
@@ -62,14 +60,14 @@ async function clear(
   request: ToolRequest,
   options: DispatchOptions,
   parts: BrokerParts,
-): Promise<Send> {
+): Promise<Cleared> {
   const { name, session } = request;
   let examined = await examine(request, parts);
   if (examined.checks.length > 0) examined = await approve(request, examined, parts);
   const { target, args, findings, rules, resultLabel } = examined;
   const builtIn = parts.builtIns.get(name)?.prepare(args);
 
-  if (!(await parts.host.endorsements.useUp(session.name, findings.endorsements))) {
+  if (!(await parts.endorsements.useUp(session.name, findings.endorsements))) {
     throw new GatewayError("flow_refused", explain(name, { rule: "steering" }), {
       rule: "steering",
     });
@@ -79,27 +77,27 @@ async function clear(
   if (!givesHandle) await session.tighten(resultLabel);
   options.signal.throwIfAborted();
 
-  if (target && givesHandle) return () => callForHandle(request, examined, target, options, parts);
-  const answered = (result: CallToolResult): CallToolResult => {
-    request.record.outcome = result.isError ? "failed" : "done";
-    return checkNotPosing(result);
-  };
-  if (target) return () => target.connection.call(target.tool.name, args, options).then(answered);
-  if (builtIn)
-    return () => builtIn(readerFor(request, examined, options.exchange, parts)).then(answered);
-  throw new Error("a tool with no server is built in");
+  if (target && givesHandle) {
+    const silent = { ...options, onProgress: undefined };
+    return {
+      send: () => target.connection.call(target.tool.name, args, silent),
+      show: (result) => keepBehindHandle(result, request, examined, parts),
+    };
+  }
+  const show = checkNotPosing;
+  if (target) return { send: () => target.connection.call(target.tool.name, args, options), show };
+  if (builtIn === undefined) throw new Error("a tool with no server is built in");
+  const askReader = readerFor(request, examined, options.permit, parts);
+  return { send: () => builtIn(askReader).then(sized), show };
 }
 
 /** Whatever goes wrong, no byte that the server has chosen reaches the caller. */
-async function callForHandle(
-  { caller, session, headers, record }: ToolRequest,
-  { args, rules, resultLabel: label, revocations }: Examined,
-  { connection, tool }: Target,
-  options: CallOptions,
-  parts: BrokerParts,
+async function keepBehindHandle(
+  result: CallToolResult,
+  { caller, session, headers }: ToolRequest,
+  { rules, resultLabel: label, revocations }: Examined,
+  { handles, state }: Pick<BrokerParts, "handles" | "state">,
 ): Promise<CallToolResult> {
-  const result = await connection.call(tool.name, args, { ...options, onProgress: undefined });
-  record.outcome = result.isError ? "failed" : "done";
   if (result.isError)
     return toolError(`${NO_RESULT} The tool failed, and its message is withheld.`);
   const text = textOfResult(result);
@@ -116,27 +114,36 @@ async function callForHandle(
     endUsers: session.endUsers,
   });
   const { tenant } = caller.identity;
-  const handle = await parts.handles.keep(
+  const handle = await handles.keep(
     { tenant, session: session.name },
     { text, label, takers, stamp },
     Math.min(...settings.map(({ lifetimeMs }) => lifetimeMs)),
   );
   // A purge that came during the call has found nothing to delete.
-  const latest = await revocationsOf(parts);
+  const latest = await revocationsOf(state);
   if (isPurged(latest, tenant, stamp)) {
-    await parts.handles.deletePurged(tenant, latest);
+    await handles.deletePurged(tenant, latest);
     throw new GatewayError("flow_refused", "It was purged meanwhile.", { rule: "purged" });
   }
   return jsonResult({ ...handle, tools: takers[0], note: KEPT });
 }
 
-function notSent(error: unknown, { record }: ToolRequest, { host }: BrokerParts): CallToolResult {
+function notSent(error: unknown, { note }: ToolRequest, log: Logger): CallToolResult {
   if (error instanceof ServerFailure) {
-    Object.assign(record, { outcome: "failed", reason: error.message });
+    note({ outcome: "failed", reason: error.message });
     return toolError(`${NOT_SENT} The server is unavailable: ${error.message}.`);
   }
-  const { code, rule = code, message } = asGatewayError(error, host.log);
-  Object.assign(record, { outcome: rule === "approval_pending" ? "held" : "rejected", rule });
+  const { code, rule = code, message } = asGatewayError(error, log);
+  note({ outcome: rule === "approval_pending" ? "held" : "rejected", rule });
   const named = message.includes("(rule: ") ? message : `${message} (rule: ${rule})`;
   return toolError(`${NOT_SENT} ${named}`);
+}
+
+function notAnswered({ outcome, message }: ServerFailure, { note }: ToolRequest): CallToolResult {
+  note({ outcome, reason: message });
+  const problem =
+    outcome === "failed"
+      ? `The server did not take the call: ${message}.`
+      : `The call was sent, but ${message}. It may have taken effect, so check before making it again.`;
+  return toolError(`${NO_RESULT} ${problem}`);
 }

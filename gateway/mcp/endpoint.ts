@@ -14,21 +14,21 @@ import type { RequestHeaders } from "../core/headers.ts";
 import { asGatewayError } from "../core/log.ts";
 import { parseStrictly } from "../core/strict-json.ts";
 import type { Caller } from "../identity/caller.ts";
-import type { Endpoint, Exchange } from "../pipeline/lifecycle.ts";
-import type { DispatchRecord } from "../telemetry/request-record.ts";
+import type { Exchange } from "../pipeline/context.ts";
+import type { Endpoint } from "../pipeline/lifecycle.ts";
+import { type DispatchRecord, noteIn } from "../telemetry/request-record.ts";
 import { AnswerAccount } from "./answer-account.ts";
 import { ClientSession, CONNECTION_HEADER } from "./client-session.ts";
 import { dispatch } from "./dispatch.ts";
 import { IMPLEMENTATION, jsonSchemaValidator } from "./implementation.ts";
-import type { BrokerParts } from "./parts.ts";
+import { type BrokerParts, MCP_PATH } from "./parts.ts";
 import { listTools } from "./tool-list.ts";
 
-const PATH = "/mcp";
 const SDK_HEADERS = ["accept", "content-type", "mcp-protocol-version"];
 
 /** `POST /mcp`. Each request gets an SDK server of its own, so any gateway can take any request. */
 export class McpEndpoint implements Endpoint<Caller> {
-  readonly name = PATH;
+  readonly name = MCP_PATH;
   readonly isLimited = true;
   readonly #parts: BrokerParts;
   /** How to cancel each call in progress, by its caller, connection and id. */
@@ -39,7 +39,7 @@ export class McpEndpoint implements Endpoint<Caller> {
   }
 
   authenticate(headers: RequestHeaders): Promise<Caller> {
-    const { config, keyring } = this.#parts.host;
+    const { config, keyring } = this.#parts.latest;
     const origin = headers.origin?.toString();
     if (origin !== undefined && !isLoopback(origin) && !config.cors?.origins.includes(origin)) {
       throw new GatewayError("origin_refused", "Pages of this origin may not use /mcp.");
@@ -53,14 +53,14 @@ export class McpEndpoint implements Endpoint<Caller> {
   }
 
   readonly record: Endpoint["record"] = (finished) => {
-    const { decisions, metrics } = this.#parts.host;
+    const { decisions, metrics } = this.#parts;
     if (finished.dispatch) metrics.countDispatch(finished.dispatch);
     if (finished.dispatch || finished.failure) decisions.request(finished);
   };
 
-  async answer(exchange: Exchange<Caller>): Promise<void> {
-    const { call, caller, permit } = exchange;
-    const { body, text } = await call.readBody(permit);
+  async answer(exchange: Exchange): Promise<void> {
+    const { caller, headers, reply } = exchange;
+    const { body, text } = await exchange.readBody();
     const isCall = body.method === "tools/call";
     // What is checked is what is sent, so a number must not lose digits on the way.
     if (isCall && parseStrictly(text).fault !== undefined) {
@@ -73,10 +73,10 @@ export class McpEndpoint implements Endpoint<Caller> {
         code: ErrorCode.InvalidParams,
         message: "Expected a name, and arguments in an object.",
       };
-      return call.reply.send(200, JSON.stringify({ jsonrpc: "2.0", id: body.id ?? null, error }));
+      return reply.send(200, JSON.stringify({ jsonrpc: "2.0", id: body.id ?? null, error }));
     }
     const isOpening = body.method === "initialize";
-    const session = new ClientSession(caller, call.headers, body, this.#parts);
+    const session = new ClientSession(caller, headers, body, this.#parts);
     if (isOpening) await session.label(undefined);
 
     const calls: Promise<unknown>[] = [];
@@ -85,10 +85,10 @@ export class McpEndpoint implements Endpoint<Caller> {
     const transport = new WebStandardStreamableHTTPServerTransport({ enableJsonResponse: !isCall });
     await server.connect(transport);
     try {
-      const headers = SDK_HEADERS.filter((name) => call.headers[name] !== undefined).map(
-        (name): [string, string] => [name, String(call.headers[name])],
+      const sent = SDK_HEADERS.filter((name) => headers[name] !== undefined).map(
+        (name): [string, string] => [name, String(headers[name])],
       );
-      const request = new Request(`http://gateway${PATH}`, { method: "POST", headers });
+      const request = new Request(`http://gateway${MCP_PATH}`, { method: "POST", headers: sent });
       const response = await transport.handleRequest(request, { parsedBody: body });
       await relay(response, exchange, isOpening ? session.connectionId : undefined);
     } finally {
@@ -98,12 +98,11 @@ export class McpEndpoint implements Endpoint<Caller> {
   }
 
   #serverFor(
-    exchange: Exchange<Caller>,
+    exchange: Exchange,
     session: ClientSession,
     onCall: (result: Promise<CallToolResult>) => void,
   ): Server {
-    const { call, caller, permit } = exchange;
-    const { headers, signal } = call;
+    const { caller, headers, signal, permit } = exchange;
     const parts = this.#parts;
     const keyOf = (id: unknown): string => JSON.stringify([caller.keyId, session.connectionId, id]);
     const server = new Server(IMPLEMENTATION, { capabilities: { tools: {} }, jsonSchemaValidator });
@@ -111,7 +110,7 @@ export class McpEndpoint implements Endpoint<Caller> {
     server.setRequestHandler(ListToolsRequestSchema, () =>
       listTools({ caller, headers, signal }, parts).then(
         (tools) => ({ tools }),
-        (error) => Promise.reject(asGatewayError(error, parts.host.log)),
+        (error) => Promise.reject(asGatewayError(error, parts.log)),
       ),
     );
     server.setNotificationHandler(CancelledNotificationSchema, ({ params }) =>
@@ -133,11 +132,11 @@ export class McpEndpoint implements Endpoint<Caller> {
       permit.onRelease(() => this.#cancellers.delete(key));
 
       const record: DispatchRecord = { sessionFrom: session.name.from };
-      exchange.record.dispatch = record;
+      exchange.note({ dispatch: record });
       const result = dispatch(
-        { name, args, caller, headers, session, record, signal },
+        { name, args, caller, headers, session, note: noteIn(record), signal },
         {
-          exchange,
+          permit,
           signal,
           account: new AnswerAccount(permit),
           onProgress: progressToken === undefined ? undefined : onProgress,
@@ -153,7 +152,7 @@ export class McpEndpoint implements Endpoint<Caller> {
 
 async function relay(
   response: Response,
-  { call: { reply }, permit }: Exchange<Caller>,
+  { reply, permit }: Exchange,
   connectionId?: string,
 ): Promise<void> {
   if (response.body === null || response.headers.get("content-type") !== "text/event-stream") {

@@ -5,7 +5,11 @@ import type { Signal } from "../core/cancellation.ts";
 import { GatewayError } from "../core/errors.ts";
 import type { RequestHeaders } from "../core/headers.ts";
 import type { JsonObject } from "../core/request.ts";
-import { holdersOfProposals, proposalDigestOf } from "../guards/endorsement/endorsements.ts";
+import {
+  type Endorsements,
+  holdersOfProposals,
+  proposalDigestOf,
+} from "../guards/endorsement/endorsements.ts";
 import { vouchedIn } from "../guards/endorsement/steering.ts";
 import { explain } from "../guards/flow/explanations.ts";
 import { refusal, standingRuleOf } from "../guards/flow/standing-rules.ts";
@@ -14,7 +18,7 @@ import { type Findings, judgeCall } from "../guards/labels/call-verdict.ts";
 import { join, type Label, UNRESTRICTED } from "../guards/labels/label.ts";
 import type { Caller, ToolRules } from "../identity/caller.ts";
 import type { Revocations } from "../state/revocations.ts";
-import type { DispatchRecord } from "../telemetry/request-record.ts";
+import type { DispatchRecord, Note } from "../telemetry/request-record.ts";
 import type { ClientSession } from "./client-session.ts";
 import { HANDLE_ARGUMENT } from "./handles/built-ins.ts";
 import type { StoredObject } from "./handles/handles.ts";
@@ -24,13 +28,18 @@ import { type BrokerParts, revocationsOf } from "./parts.ts";
 import type { Connection } from "./servers/connection.ts";
 import { mayUseTool, rulesOf, splitName } from "./tool-names.ts";
 
+export type CheckingParts = Pick<
+  BrokerParts,
+  "catalog" | "builtIns" | "handles" | "endorsements" | "rates" | "state" | "limits"
+>;
+
 export interface ToolRequest {
   readonly name: string;
   readonly args: JsonObject;
   readonly caller: Caller;
   readonly headers: RequestHeaders;
   readonly session: ClientSession;
-  readonly record: DispatchRecord;
+  readonly note: Note<DispatchRecord>;
   /** Aborts when the request ends, however it does. */
   readonly signal: Signal;
 }
@@ -58,11 +67,10 @@ export interface Examined extends Pick<Resolved, "args" | "objects"> {
 /** Throws what the caller is to be told, if the call must not go ahead. */
 export async function examine(
   request: ToolRequest,
-  parts: BrokerParts,
+  parts: CheckingParts,
   isAgain = false,
 ): Promise<Examined> {
-  const { name, caller, headers, session, record } = request;
-  const { host } = parts;
+  const { name, caller, headers, session, note } = request;
   const toolRules = caller.tools;
   if (toolRules === undefined || !mayUseTool(caller, name)) throw rejection("unknown_tool");
   if (caller.policy.endUsers === "require" && session.endUsers.length === 0) {
@@ -70,17 +78,17 @@ export async function examine(
   }
   // This may wait for the server, so all that can change is read after it.
   const target = parts.builtIns.has(name) ? undefined : await targetOf(request, parts, isAgain);
-  record.tool = name;
+  note({ tool: name });
 
-  const sent = labelOf({}, headers, host.limits);
+  const sent = labelOf({}, headers, parts.limits);
   if (sent === undefined && caller.policy.requireLabels) throw refusal("labels_required");
   const sessionLabel = await session.label(sent);
-  const revocations = await revocationsOf(parts);
+  const revocations = await revocationsOf(parts.state);
   const rules = rulesOf(caller, name);
   const { args, objects, isMisused } = await resolve(request, rules, revocations, parts);
 
   const objectLabels = objects.map((object) => object.label);
-  const proposed = await proposersLabels(request, rules, revocations, parts);
+  const proposed = await proposersLabels(request, rules, revocations, parts.endorsements);
   const label = join(sessionLabel ?? UNRESTRICTED, ...proposed, ...objectLabels);
   const resultLabel = join(session.resultLabelOf(name), ...objectLabels);
   const isLabelled = sessionLabel !== undefined || objects.length > 0;
@@ -100,22 +108,22 @@ export async function examine(
 }
 
 async function targetOf(
-  { name, caller, headers, record, signal }: ToolRequest,
-  { catalog, host }: BrokerParts,
+  { name, caller, headers, note, signal }: ToolRequest,
+  { catalog, rates }: CheckingParts,
   isAgain: boolean,
 ): Promise<Target> {
   const { server: serverName = "", tool: toolName = "" } = splitName(name) ?? {};
   const server = catalog.server(serverName);
   if (!server?.hasCredentialFor(caller)) throw rejection("unknown_tool");
-  record.server = serverName;
+  note({ server: serverName });
   const pinned = catalog.pinned(serverName);
   if (pinned && !Object.hasOwn(pinned.tools, toolName)) throw rejection("unknown_tool");
-  if (pinned) record.tool = name;
+  if (pinned) note({ tool: name });
 
   const { callsPerMinute: perMinute } = server.settings;
   const bucket = `server_calls:${serverName}:${caller.principal}`;
   const quota = { rule: "server_calls", bucket, perMinute, capacity: perMinute } as const;
-  if (!isAgain) await host.resources.rates.take([quota], 1);
+  if (!isAgain) await rates.take([quota], 1);
 
   const offer = await catalog.offer(serverName, { caller, headers, signal }, isAgain);
   const tool = offer?.tools.get(toolName);
@@ -127,7 +135,7 @@ function resolve(
   { name, args, caller, session }: ToolRequest,
   rules: readonly ToolRule[],
   revocations: Revocations,
-  { builtIns, handles }: BrokerParts,
+  { builtIns, handles }: CheckingParts,
 ): Promise<Resolved> {
   const declared = builtIns.has(name)
     ? [HANDLE_ARGUMENT]
@@ -143,13 +151,13 @@ async function proposersLabels(
   { name, args, caller, session }: ToolRequest,
   rules: readonly ToolRule[],
   revocations: Revocations,
-  { host }: BrokerParts,
+  endorsements: Endorsements,
 ): Promise<Label[]> {
   if (!rules.some(({ waivable }) => waivable)) return [];
   const standing = { tenant: caller.identity.tenant, revocations, isOfAnySession: true };
   const digest = proposalDigestOf(args);
   const holders = holdersOfProposals(session.name);
-  return (await Promise.all(holders.map((holder) => host.endorsements.of(holder, standing))))
+  return (await Promise.all(holders.map((holder) => endorsements.of(holder, standing))))
     .flat()
     .filter(({ tools, digests }) => tools.includes(name) && digests.includes(digest))
     .map(({ label }) => label);
@@ -161,7 +169,7 @@ async function judge(
   rules: ToolRules,
   label: Label,
   revocations: Revocations,
-  { host }: BrokerParts,
+  parts: CheckingParts,
 ): Promise<Findings> {
   const isSteered = rulesOf(caller, name).some(({ steering }) => steering);
   const standing = {
@@ -169,17 +177,17 @@ async function judge(
     revocations,
     isOfAnySession: !session.isNamed,
   };
-  const endorsements = isSteered ? await host.endorsements.of(session.name, standing) : [];
+  const endorsements = isSteered ? await parts.endorsements.of(session.name, standing) : [];
   const facts = { label, endorsements, text: vouchedIn(endorsements, name) };
   return judgeCall({ name, arguments: JSON.stringify(args) }, rules, facts);
 }
 
-function heldChecksOf(findings: Findings, { name, record }: ToolRequest): string[] {
+function heldChecksOf(findings: Findings, { name, note }: ToolRequest): string[] {
   const enforced = findings.failures.filter(({ isObserved }) => !isObserved);
   const { recipients, observed, canary } = findings.verdict;
-  Object.assign(record, { recipients, observed, canary });
+  note({ recipients, observed, canary });
   const failure = enforced.find(({ isWaivable }) => !isWaivable);
   if (failure === undefined) return [...new Set(enforced.map(({ rule }) => rule))];
-  record.argument = failure.argument;
+  note({ argument: failure.argument });
   throw new GatewayError("flow_refused", explain(name, failure), { rule: failure.rule });
 }

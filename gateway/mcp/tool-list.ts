@@ -8,7 +8,7 @@ import { joinName, mayUseTool, rulesOf } from "./tool-names.ts";
 /** The tools that a caller may use now. A server that is away is left out. */
 export async function listTools(
   asker: Asker,
-  { catalog, builtIns, host }: BrokerParts,
+  { catalog, builtIns, log }: Pick<BrokerParts, "catalog" | "builtIns" | "log">,
 ): Promise<Tool[]> {
   const { caller } = asker;
   async function toolsOf(server: string): Promise<Tool[]> {
@@ -20,7 +20,7 @@ export async function listTools(
       });
     } catch (error) {
       if (!(error instanceof ServerFailure)) throw error;
-      host.log.warn({ server, reason: error.message }, "an MCP server's tools cannot be listed");
+      log.warn({ server, reason: error.message }, "an MCP server's tools cannot be listed");
       return [];
     }
   }

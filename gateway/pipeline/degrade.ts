@@ -4,9 +4,7 @@ import { historyOf } from "../core/history.ts";
 import { imagesIn, withoutImages } from "../core/images.ts";
 import { type ChatInput, type Dropped, hasImages, type InferenceRequest } from "../core/request.ts";
 import type { Lacks } from "../engines/replica.ts";
-import type { Job } from "../isolation/placement.ts";
-
-type Send = (job: Job) => Promise<EventStream>;
+import type { Send } from "../fleet/route.ts";
 
 /** What a policy lets a request lose besides its history, and what it has lost so far. */
 export interface Leeway {
@@ -78,7 +76,7 @@ function degradeChat(given: ChatInput, lacks: Lacks, leeway: Leeway): ChatInput 
 }
 
 /** Only an engine can say that its model reads no images, or not so many, or not this one. */
-export function withImageFallback(send: Send, dropped: Dropped): Send {
+export function withImageFallback(dropped: Dropped, send: Send): Send {
   return (job) => {
     const { input, mayLoseImages } = job.request;
     if (input.kind !== "chat" || !hasImages(input)) return send(job);

@@ -1,53 +1,108 @@
+import type { Limits } from "../../proto/config/limits.ts";
+import type { ClientApi, ParsedRequest, Renderer } from "../apis/api.ts";
 import { type BodyRenderer, jsonPieces } from "../apis/json-pieces.ts";
+import { Filler } from "../apis/obfuscation.ts";
 import type { Clock } from "../core/clock.ts";
 import type { EventStream, GenerationEvent } from "../core/events.ts";
 import { nextTurn } from "../core/next-turn.ts";
-import type { HeldReply } from "../limits/held-reply.ts";
-import type { RequestRecord } from "../telemetry/request-record.ts";
-import type { Reply } from "./call.ts";
+import type { Caller } from "../identity/caller.ts";
+import { HeldReply } from "../limits/held-reply.ts";
+import type { TraceWriter } from "../telemetry/trace-writer.ts";
+import type { Exchange, RequestContext } from "./context.ts";
 
 /** Events that are all ready would otherwise keep the event loop until the last had left. */
 const EVENTS_PER_TURN = 64;
 /** Serialising more than this in one step would keep other requests waiting. */
 const BYTES_AT_ONCE = 128 * 1024;
+/** What a piece of a string costs besides its characters. */
+const PIECE_BYTES = 16;
+/** Less than this, left unread, is part of what any open request costs. */
+const USUAL_FRAMES_LENGTH = 16 * 1024;
 
-/** Where a reply's events go, once nothing is left to check. */
-export interface Destination {
-  readonly reply: Reply;
-  readonly renderer: BodyRenderer;
-  readonly record: RequestRecord;
+export interface DeliveryParts {
+  readonly limits: Limits;
   readonly clock: Clock;
+  readonly trace: TraceWriter | undefined;
 }
 
-/** Streams the events or, given `held`, gathers them within its bounds and sends them as one body. */
-export async function deliver(
+/** A policy can demand obfuscation. Otherwise the request decides, and then the policy. */
+export function fillerFor(parsed: ParsedRequest, { policy }: Caller): Filler | undefined {
+  const { obfuscation } = policy;
+  const isObfuscated = obfuscation || (parsed.wantsObfuscation ?? obfuscation ?? true);
+  return parsed.isStreamed && isObfuscated ? new Filler() : undefined;
+}
+
+/** The permit counts what the renderer keeps of the stream, and what its client may leave unread. */
+export async function sendStream(
   events: EventStream,
-  { reply, renderer, record, clock }: Destination,
-  held: HeldReply | undefined,
+  { api, renderer, filler }: { api: ClientApi; renderer: Renderer; filler?: Filler },
+  exchange: Exchange,
+  parts: DeliveryParts,
 ): Promise<void> {
-  const gathered: GenerationEvent[] = [];
-  let eventCount = 0;
-  for await (const event of events) {
-    if (++eventCount % EVENTS_PER_TURN === 0) await nextTurn();
-    record.firstOutputMs ??= clock.nowMs() - record.startedMs;
-    if (event.kind === "finish") record.finishReason = event.reason;
-    const isTraced = record.replyText !== undefined;
-    if (isTraced && (event.kind === "text" || event.kind === "toolCall")) {
-      record.replyText += event.text;
+  const { permit, reply } = exchange;
+  const keepsText = api.keepsText || parts.trace !== undefined;
+  let longestFrames = USUAL_FRAMES_LENGTH;
+  await forEachEvent(events, exchange, parts, (event) => {
+    if (event.kind === "toolCall" || (keepsText && event.kind !== "finish")) {
+      permit.addUnderWay(event.text.length + PIECE_BYTES);
     }
-    if (held) {
-      held.count(event);
-      gathered.push(event);
-    } else {
-      const backlog = reply.stream(renderer.frames(event));
-      if (backlog) await backlog;
+    const frames = renderer.frames(event, filler);
+    // A stream waits for its reader after each event, so only one event's frames are ever unread.
+    if (frames.length > longestFrames) {
+      permit.addUnderWay(frames.length - longestFrames);
+      longestFrames = frames.length;
     }
+    return reply.stream(frames);
+  });
+  reply.end();
+}
+
+export async function sendWhole(
+  events: EventStream,
+  renderer: BodyRenderer,
+  exchange: Exchange,
+  parts: DeliveryParts,
+): Promise<void> {
+  const { permit, reply } = exchange;
+  const { gathered, sizeBytes } = await gather(events, exchange, parts);
+  if (sizeBytes > BYTES_AT_ONCE && renderer.body && reply.sendInPieces) {
+    return reply.sendInPieces(jsonPieces(renderer.body(gathered)));
   }
-  if (held === undefined) {
-    reply.end();
-  } else if (held.sizeBytes > BYTES_AT_ONCE && renderer.body && reply.sendInPieces) {
-    reply.sendInPieces(jsonPieces(renderer.body(gathered)));
-  } else {
-    reply.send(200, renderer.whole(gathered));
+  const text = renderer.whole(gathered);
+  const addedBytes = Buffer.byteLength(text) - sizeBytes;
+  if (addedBytes > USUAL_FRAMES_LENGTH) permit.addUnderWay(addedBytes);
+  reply.send(200, text);
+}
+
+/** Holds a whole reply, within the bound on one reply and its caller's share. */
+export async function gather(
+  events: EventStream,
+  context: RequestContext,
+  parts: DeliveryParts,
+): Promise<{ gathered: GenerationEvent[]; sizeBytes: number }> {
+  const held = new HeldReply(parts.limits, context.permit);
+  const gathered: GenerationEvent[] = [];
+  await forEachEvent(events, context, parts, (event) => {
+    held.count(event);
+    gathered.push(event);
+  });
+  return { gathered, sizeBytes: held.sizeBytes };
+}
+
+async function forEachEvent(
+  events: EventStream,
+  { note, startedMs }: RequestContext,
+  { clock, trace }: DeliveryParts,
+  take: (event: GenerationEvent) => Promise<void> | undefined,
+): Promise<void> {
+  let eventCount = 0;
+  let replyText = "";
+  for await (const event of events) {
+    if (++eventCount === 1) note({ firstOutputMs: clock.nowMs() - startedMs });
+    if (eventCount % EVENTS_PER_TURN === 0) await nextTurn();
+    if (event.kind === "finish") note({ finishReason: event.reason, replyText });
+    if (trace && (event.kind === "text" || event.kind === "toolCall")) replyText += event.text;
+    const backlog = take(event);
+    if (backlog) await backlog;
   }
 }

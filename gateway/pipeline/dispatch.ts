@@ -1,45 +1,36 @@
-import type { Limits } from "../../proto/config/limits.ts";
-import type { Clock } from "../core/clock.ts";
-import type { EventStream } from "../core/events.ts";
-import type { Model } from "../fleet/model.ts";
-import type { Sender } from "../fleet/route.ts";
-import type { Job } from "../isolation/placement.ts";
-import type { Overruns } from "../padding/overruns.ts";
-import { PacedReply, type PaddingOutcome } from "../padding/paced-reply.ts";
-import type { RequestRecord } from "../telemetry/request-record.ts";
+import type { Logger } from "../core/log.ts";
+import type { Send, Sender } from "../fleet/route.ts";
+import { PacedReply, type PacingContext } from "../padding/paced-reply.ts";
+import type { Metrics } from "../telemetry/metrics.ts";
+import type { Assignment } from "./assignment.ts";
+import type { RequestContext } from "./context.ts";
 
-export interface DispatchParts {
-  readonly limits: Limits;
-  readonly clock: Clock;
-  readonly overruns: Overruns;
-  random(): number;
-  onPadding(model: string, outcome: PaddingOutcome, waitedMs?: number): void;
+export interface DispatchParts extends Omit<PacingContext, "onJob" | "onOutcome"> {
+  readonly metrics: Pick<Metrics, "countPadding">;
+  readonly log: Logger;
 }
 
 export interface Dispatcher {
-  /** Resolves at the first event that may leave. */
-  send(job: Job): Promise<EventStream>;
+  readonly send: Send;
   /** False while padding holds back even a keep-alive. */
   maySend(): boolean;
 }
 
 /** One request's way to its model: routed, sent, and paced if its policy pads or the gateway keeps lanes. */
 export function dispatcherFor(
-  model: Model,
-  { caller, signal, permit, meter }: Omit<Sender, "onSharing">,
-  record: RequestRecord,
-  { limits, clock, overruns, random, onPadding }: DispatchParts,
+  { offer: { name, model }, caller, meter, handling }: Assignment,
+  { signal, permit }: RequestContext,
+  { limits, clock, overruns, random, metrics, log }: DispatchParts,
 ): Dispatcher {
   const onSharing: Sender["onSharing"] = (sharing, replica) => {
-    record.sharing = sharing;
-    record.replica = replica;
+    handling.sharing = sharing;
+    handling.replica = replica;
   };
   const sender = { caller, signal, permit, meter, onSharing };
   const { padding } = caller.policy;
   const unpaddedPace = model.pacesLanes ? "lanes" : undefined;
-  const pace = padding === undefined ? unpaddedPace : "padding";
-  meter.pace = pace;
-  if (pace === undefined) {
+  meter.pace = padding === undefined ? unpaddedPace : "padding";
+  if (meter.pace === undefined) {
     return { send: (job) => model.route(job, sender).send(job), maySend: () => true };
   }
 
@@ -49,10 +40,14 @@ export function dispatcherFor(
     overruns,
     random,
     onJob(job) {
-      record.job = job;
+      handling.job = job;
     },
-    onOutcome(outcome, waitedMs) {
-      if (padding !== undefined) onPadding(record.model ?? "", outcome, waitedMs);
+    onOutcome(outcome, waitedMs = 0) {
+      if (padding === undefined) return;
+      metrics.countPadding(name, outcome);
+      if (outcome !== "overrun") return;
+      const fields = { model: name, waitedMs: Math.round(waitedMs) };
+      log.warn(fields, "a first token overran its padding deadline");
     },
   });
   return { send: (job) => paced.generate(job), maySend: () => paced.isDue };

@@ -1,8 +1,8 @@
 import { type ErrorCode, GatewayError } from "../core/errors.ts";
 import type { EventStream } from "../core/events.ts";
-import type { Caller } from "../identity/caller.ts";
-import { assign, type Intake, type IntakeParts } from "./intake.ts";
-import type { Exchange } from "./lifecycle.ts";
+import { type Assignment, assign } from "./assignment.ts";
+import type { RequestContext } from "./context.ts";
+import type { IntakeParts } from "./intake.ts";
 
 /** Failures of a model's servers. Any other would be the same on every model, or is the caller's to mend. */
 const MODEL_FAILURES: ReadonlySet<ErrorCode> = new Set([
@@ -19,38 +19,26 @@ const MODEL_FAILURES: ReadonlySet<ErrorCode> = new Set([
  * take it and does. If none does, the caller gets the first model's error.
  */
 export async function startWithFallbacks(
-  intake: Intake,
-  exchange: Exchange<Caller>,
-  parts: IntakeParts,
-  start: (intake: Intake) => Promise<EventStream>,
+  first: Assignment,
+  context: RequestContext,
+  { fleet }: IntakeParts,
+  start: (assignment: Assignment) => Promise<EventStream>,
 ): Promise<EventStream> {
   try {
-    return await start(intake);
+    return await start(first);
   } catch (error) {
     if (!(error instanceof GatewayError && MODEL_FAILURES.has(error.code))) throw error;
-    const { call, record } = exchange;
-    const { caller, model, prices, dropped, job, guard, sharing, replica } = record;
-    for (const offer of parts.fleet.fallbacksFor(exchange.caller, intake.offer)) {
+    const { caller, signal, reply, span } = context;
+    for (const offer of fleet.fallbacksFor(caller, first.offer)) {
       // After a keep-alive, no header could name the model.
-      if (call.signal.aborted || call.reply.hasStarted) break;
-      record.span?.endInference(error.code);
-      Object.assign(record, { fallbackFrom: model, sharing: undefined, replica: undefined });
+      if (signal.aborted || reply?.hasStarted) break;
+      span?.endInference(error.code, first.handling.replica);
       try {
-        return await start(assign(intake, offer, exchange));
+        return await start(assign({ ...first, offer }, context, first.handling));
       } catch (thrown) {
-        if (call.signal.aborted || !(thrown instanceof GatewayError)) throw thrown;
-        record.span?.endInference(thrown.code);
-        Object.assign(record, {
-          caller,
-          model,
-          prices,
-          dropped,
-          job,
-          guard,
-          sharing,
-          replica,
-          fallbackFrom: undefined,
-        });
+        if (signal.aborted || !(thrown instanceof GatewayError)) throw thrown;
+        span?.endInference(thrown.code, context.handling?.replica);
+        context.handling = first.handling;
       }
     }
     throw error;

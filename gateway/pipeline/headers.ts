@@ -1,23 +1,23 @@
 import type { GatewayError } from "../core/errors.ts";
 import type { ReplyHeaders } from "../core/headers.ts";
 import { labelHeader } from "../guards/flow/wire.ts";
-import type { RequestRecord } from "../telemetry/request-record.ts";
+import type { Handling } from "./context.ts";
 
 const MAX_FIELD_NAME_LENGTH = 64;
 /** Proxies commonly allow 4 KB for all of a reply's headers. */
 const MAX_LIST_LENGTH = 1024;
 
-/** Tells the caller how its request was placed. None of it depends on any other caller. */
-export function replyHeaders(record: RequestRecord): ReplyHeaders {
-  const { id, job, sharing, dropped, guard } = record;
+/** Tells the caller how its request was handled. None of it depends on any other caller. */
+export function replyHeaders(id: string, handling: Handling | undefined): ReplyHeaders {
   const headers: ReplyHeaders = { "x-request-id": id };
-  if (job === undefined) return headers;
-  if (record.fallbackFrom) headers["kvfence-fallback"] = headerText(record.model ?? "");
+  if (handling?.job === undefined) return headers;
+  const { model, fallbackFrom, job, sharing, dropped, guard } = handling;
+  if (fallbackFrom) headers["kvfence-fallback"] = headerText(model);
   headers["kvfence-scope"] = job.placement.scope;
   if (sharing) headers["kvfence-public"] = sharing.publicUse;
   if (sharing?.publicTokens) headers["kvfence-public-tokens"] = sharing.publicTokens;
   if (job.promptName) headers["kvfence-public-prompt"] = headerText(job.promptName);
-  if (dropped?.size) headers["kvfence-ignored-fields"] = nameList(dropped);
+  if (dropped.size > 0) headers["kvfence-ignored-fields"] = nameList(dropped);
   if (guard?.label) headers["kvfence-label"] = labelHeader(guard.label);
   return headers;
 }

@@ -5,9 +5,10 @@ import type { RequestHeaders } from "../core/headers.ts";
 import { asGatewayError, type Logger } from "../core/log.ts";
 import type { Caller } from "../identity/caller.ts";
 import { Permit, type Resources } from "../limits/permit.ts";
-import type { RequestRecord } from "../telemetry/request-record.ts";
+import { noteIn, type RequestRecord } from "../telemetry/request-record.ts";
 import type { Tracing } from "../telemetry/tracing.ts";
-import type { Call } from "./call.ts";
+import type { Call, JsonBody } from "./call.ts";
+import type { Exchange } from "./context.ts";
 import { errorHeaders, replyHeaders } from "./headers.ts";
 
 /** `Who` is a caller, or nothing on routes that are open or take the admin key. */
@@ -18,6 +19,8 @@ export interface Endpoint<Who extends Caller | undefined = Caller | undefined> {
   authenticate(headers: RequestHeaders): Who | Promise<Who>;
   answer(exchange: Exchange<Who>): void | Promise<void>;
   errorBody(error: GatewayError): object;
+  /** Charges for the work, once that has been stopped. */
+  settle?(exchange: Exchange<Who>): void;
   /** Hands the finished record to whatever logs or counts it. */
   record?(record: RequestRecord): void;
 }
@@ -27,15 +30,6 @@ export interface HttpRoute {
   readonly path: string;
   /** For a path that ends in `/`, it is made from the rest of the URL's path. */
   readonly endpoint: Endpoint | ((rest: string) => Endpoint);
-}
-
-export interface Exchange<Who> {
-  readonly call: Call;
-  readonly caller: Who;
-  readonly permit: Permit;
-  readonly record: RequestRecord;
-  /** How to end a stream that has begun, so that the client sees an error. */
-  errorFrame?: (error: GatewayError) => string;
 }
 
 export interface LifecycleParts {
@@ -53,24 +47,22 @@ export async function serve(
   endpoint: Endpoint,
   { resources, clock, log, tracing }: LifecycleParts,
 ): Promise<void> {
-  const { reply, signal } = call;
-  const record: RequestRecord = {
-    id: randomUUID(),
-    route: endpoint.name,
-    startedMs: clock.nowMs(),
-  };
+  const { url, headers, signal, reply, peerAddress: from } = call;
+  const [id, startedMs] = [randomUUID(), clock.nowMs()];
+  const record: RequestRecord = { id, route: endpoint.name, startedMs, from };
+  const note = noteIn(record);
+  const span = endpoint.isLimited ? tracing?.begin(record, headers) : undefined;
   const permit = new Permit(resources, clock);
+  const readBody = (): Promise<JsonBody> => call.readBody(permit);
   let exchange: Exchange<Caller | undefined> | undefined;
-  reply.headers = () => replyHeaders(record);
-  record.from = call.peerAddress;
-  if (tracing && endpoint.isLimited) record.span = tracing.begin(record, call.headers);
+  reply.headers = () => replyHeaders(id, exchange?.handling);
 
   try {
-    const caller = await endpoint.authenticate(call.headers);
+    const caller = await endpoint.authenticate(headers);
     record.caller = caller;
     signal.throwIfAborted();
     if (caller && endpoint.isLimited) await permit.enter(caller, signal);
-    exchange = { call, caller, permit, record };
+    exchange = { caller, url, headers, signal, permit, startedMs, note, span, reply, readBody };
     await endpoint.answer(exchange);
   } catch (thrown) {
     const error = asGatewayError(thrown, log);
@@ -81,10 +73,13 @@ export async function serve(
 
   // Stops any engine that is still working for it.
   signal.abort(REQUEST_ENDED);
-  record.durationMs = clock.nowMs() - record.startedMs;
+  Object.assign(record, exchange?.handling);
+  record.durationMs = clock.nowMs() - startedMs;
+  record.traceId = span?.traceId;
   try {
+    if (exchange) endpoint.settle?.(exchange);
     endpoint.record?.(record);
-    record.span?.end();
+    span?.end();
   } catch (thrown) {
     asGatewayError(thrown, log);
   }

@@ -3,13 +3,13 @@ import { errorBody } from "../apis/openai/reply.ts";
 import { CLIENT_APIS, COUNTING_APIS, POOLING_APIS } from "../apis/routes.ts";
 import type { RequestHeaders } from "../core/headers.ts";
 import type { Caller } from "../identity/caller.ts";
+import { settleBudget } from "../pipeline/budget.ts";
 import { count } from "../pipeline/count.ts";
 import { generate } from "../pipeline/generate.ts";
 import type { Endpoint, HttpRoute } from "../pipeline/lifecycle.ts";
-import { withReplyRoom } from "../pipeline/reply-room.ts";
+import { recordGeneration } from "../telemetry/record-generation.ts";
 import type { RequestRecord } from "../telemetry/request-record.ts";
 import type { Deployment } from "./deployment.ts";
-import { generationPartsOf, recordGeneration } from "./generation-parts.ts";
 import { modelRoutes } from "./model-routes.ts";
 
 /** The routes of the callers' listener. */
@@ -26,7 +26,6 @@ export function callerRoutes(deployment: Deployment): HttpRoute[] {
 }
 
 function promptRoutes(deployment: Deployment): HttpRoute[] {
-  const parts = generationPartsOf(deployment);
   const authenticate = (headers: RequestHeaders): Promise<Caller> =>
     deployment.keyring.authenticate(headers);
   const record = (finished: RequestRecord): void => recordGeneration(finished, deployment);
@@ -37,26 +36,25 @@ function promptRoutes(deployment: Deployment): HttpRoute[] {
       authenticate,
       answer,
       errorBody: api.errorBody,
+      settle: (exchange) => settleBudget(exchange, deployment),
       record,
     };
     return { method: "POST", path, endpoint };
   };
   return [
     ...Array.from([...CLIENT_APIS, ...POOLING_APIS], ([path, api]) =>
-      routeTo(path, api, (exchange) =>
-        generate(withReplyRoom(api, exchange, parts), exchange, parts),
-      ),
+      routeTo(path, api, (exchange) => generate(api, exchange, deployment)),
     ),
     ...Array.from(COUNTING_APIS, ([path, api]) =>
-      routeTo(path, api, (exchange) => count(api, exchange, parts)),
+      routeTo(path, api, (exchange) => count(api, exchange, deployment)),
     ),
   ];
 }
 
 function statusRoute(path: string, read: () => [code: number, status: string]): HttpRoute {
-  const answer: Endpoint["answer"] = ({ call }) => {
+  const answer: Endpoint["answer"] = ({ reply }) => {
     const [code, status] = read();
-    call.reply.send(code, JSON.stringify({ status }));
+    reply.send(code, JSON.stringify({ status }));
   };
   const endpoint = { name: path, authenticate: () => undefined, answer, errorBody };
   return { method: "GET", path, endpoint };

@@ -24,7 +24,7 @@ export function modelRoutes(deployment: Deployment): HttpRoute[] {
   const endpointFor = (bodyFor: (caller: Caller) => object): Endpoint<Caller> => ({
     name: "/v1/models",
     authenticate: (headers) => deployment.keyring.authenticate(headers),
-    answer: ({ call, caller }) => call.reply.send(200, JSON.stringify(bodyFor(caller))),
+    answer: ({ reply, caller }) => reply.send(200, JSON.stringify(bodyFor(caller))),
     errorBody,
     record: (record) => decisions.request(record),
   });

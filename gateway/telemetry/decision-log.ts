@@ -23,7 +23,7 @@ export class DecisionLog {
       version: FORMAT_VERSION,
       kind: "request",
       id,
-      traceId: record.span?.traceId,
+      traceId: record.traceId,
       route,
       key: caller?.keyName,
       issuer: identity?.issuer,

@@ -1,4 +1,3 @@
-import type { Prices } from "../../proto/config/usage.ts";
 import type { GatewayError } from "../core/errors.ts";
 import type { Dropped, InferenceRequest } from "../core/request.ts";
 import type { Sharing } from "../engines/replica.ts";
@@ -8,12 +7,19 @@ import type { NearMiss } from "../isolation/near-miss.ts";
 import type { Job } from "../isolation/placement.ts";
 import type { UsageMeter } from "../limits/usage-meter.ts";
 
+/** Adds to a record. Steps get this in place of the record, so that nothing they decide can rest on it. */
+export type Note<Facts> = (facts: Partial<Facts>) => void;
+
+export function noteIn<Facts extends object>(record: Facts): Note<Facts> {
+  return (facts) => void Object.assign(record, facts);
+}
+
 /** A request's OpenTelemetry spans. */
 export interface RequestSpan {
   readonly traceId: string;
   /** Gives the `traceparent` for the engine. */
   beginInference(request: InferenceRequest, engine: string): string | undefined;
-  endInference(errorCode: string | undefined): void;
+  endInference(errorCode: string | undefined, replica: string | undefined): void;
   /** Once the record is whole. */
   end(): void;
 }
@@ -37,7 +43,7 @@ export interface DispatchRecord {
   approver?: string;
 }
 
-/** What is known about one request. It fills up on the way, and the log, metrics and trace all read it. */
+/** What is known about one request. Only the log, metrics, spans and the trace read it, once it has ended. */
 export interface RequestRecord {
   readonly id: string;
   readonly route: string;
@@ -48,8 +54,7 @@ export interface RequestRecord {
   model?: string;
   /** The model that was asked for, where `model` is a fallback. */
   fallbackFrom?: string;
-  prices?: Prices;
-  span?: RequestSpan;
+  traceId?: string;
   finishReason?: string;
   dropped?: Dropped;
   job?: Job;
@@ -62,7 +67,7 @@ export interface RequestRecord {
   discarded?: readonly string[];
   guard?: FlowGuard;
   dispatch?: DispatchRecord;
-  /** Kept only while a trace is being recorded, which hashes it. */
+  /** Empty unless a trace is being recorded, which hashes it. */
   replyText?: string;
   /** Of an admin action: what it was to act on, and the address that it came from. */
   target?: object;

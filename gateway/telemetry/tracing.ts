@@ -114,18 +114,18 @@ class RequestSpans implements RequestSpan {
     return headers.traceparent;
   }
 
-  endInference(errorCode: string | undefined): void {
+  endInference(errorCode: string | undefined, replica: string | undefined): void {
     const span = this.#inference;
     this.#inference = undefined;
-    span?.setAttributes({ "kvfence.replica": this.#record.replica, "error.type": errorCode });
+    span?.setAttributes({ "kvfence.replica": replica, "error.type": errorCode });
     if (errorCode !== undefined) span?.setStatus({ code: SpanStatusCode.ERROR });
     span?.end();
   }
 
   end(): void {
-    const { failure, firstOutputMs, caller, fallbackFrom } = this.#record;
+    const { failure, firstOutputMs, caller, fallbackFrom, replica } = this.#record;
     this.#inference?.setAttributes(replyAttributesOf(this.#record));
-    this.endInference(failure?.code);
+    this.endInference(failure?.code, replica);
     this.#server.setAttributes({
       "http.response.status_code": firstOutputMs === undefined ? (failure?.status ?? 200) : 200,
       "error.type": failure?.code,

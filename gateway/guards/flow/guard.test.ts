@@ -240,7 +240,7 @@ test("no way of cutting the stream releases a byte of a rejected call", async ()
       limits,
     );
     const given = { request, caller, label: tools && CONFIG, headers: {} };
-    const guard = FlowGuard.for(given, { state, keyring: () => ({ userRules: new UserRules() }) });
+    const guard = FlowGuard.for(given, { state, keyring: { userRules: new UserRules() } });
     const size = new HeldReply(limits);
     const held = [];
     let output = "";

@@ -35,9 +35,9 @@ export interface FlowParts {
   readonly state: Pick<LeasedState, "current">;
   readonly sessions: SessionLabels;
   readonly endorsements: Endorsements;
-  readonly dispatch: DispatchLink | undefined;
-  /** The latest, since a reload replaces it. */
-  keyring(): Pick<Keyring, "userRules">;
+  readonly broker?: DispatchLink;
+  /** A reload replaces it. */
+  readonly keyring: Pick<Keyring, "userRules">;
 }
 
 export interface GuardedRequest {
@@ -77,7 +77,7 @@ export class FlowGuard {
   /** Nothing for a request that has no labels, and that no policy of its user's bears on. */
   static for(given: GuardedRequest, parts: FlowParts): FlowGuard | undefined {
     const { tools, policy } = given.caller;
-    const userRules = parts.keyring().userRules.of(given.caller);
+    const userRules = parts.keyring.userRules.of(given.caller);
     if (given.label || tools || policy.requireLabels || policy.reader.endorsed) {
       return new FlowGuard(given, userRules, parts);
     }
@@ -104,7 +104,7 @@ export class FlowGuard {
     this.#labelling = [rules, userRules].find(assignsAnyLabels);
     if (this.#labelling === undefined) return;
     const labelling = { rules, userRules, sent: label };
-    this.#conversation = new Conversation(request, headers, labelling, parts.dispatch);
+    this.#conversation = new Conversation(request, headers, labelling, parts.broker);
     if (this.#labelling === rules) this.#label ??= UNRESTRICTED;
     this.#takeIn(this.#conversation.label);
   }
@@ -165,7 +165,7 @@ export class FlowGuard {
       revocations: await this.#parts.state.current(),
       fault: typeof stored === "string" ? stored : undefined,
       endorsements: this.#parts.endorsements,
-      dispatch: this.#parts.dispatch,
+      dispatch: this.#parts.broker,
       sessionName: () => this.#name,
       vouchingText: () => {
         vouching ??= this.#vouchingText();
@@ -278,13 +278,13 @@ export class FlowGuard {
   async #tighten(label: Label, past: Past, isCount = false): Promise<Label> {
     const name = this.#sessionName;
     if (name === undefined) return UNRESTRICTED;
-    const { sessions, dispatch } = this.#parts;
+    const { sessions, broker } = this.#parts;
     const addsNothing = this.#labelling === undefined && covers(UNRESTRICTED, label);
     const worstLabel = (): Label =>
       join(worstLabelOf(this.#rules), worstLabelOf(this.#userRules ?? NO_TOOL_RULES));
     const step = async (): Promise<Label> => {
       this.session = await sessions.tighten(name, { label, past, worstLabel });
-      await dispatch?.noteSession(this.session);
+      await broker?.noteSession(this.session);
       return this.session.label;
     };
     const stored = isCount || addsNothing ? sessions.peek(name) : step();

@@ -7,6 +7,7 @@ import {
 } from "../../core/events.ts";
 import { type ChatInput, type Message, textOf } from "../../core/request.ts";
 import { CallAssembler } from "../../core/tool-calls.ts";
+import type { Send } from "../../fleet/route.ts";
 import type { Job } from "../../isolation/placement.ts";
 import type { HeldReply } from "../../limits/held-reply.ts";
 import { sumOf } from "../../limits/usage-meter.ts";
@@ -23,7 +24,7 @@ export interface PlannerContext {
   readonly guard: FlowGuard;
   readonly job: Job;
   readonly size: HeldReply;
-  send(job: Job): Promise<EventStream>;
+  readonly send: Send;
 }
 
 /** One generation, whose text has left and whose calls have been judged. */

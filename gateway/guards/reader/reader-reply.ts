@@ -8,6 +8,7 @@ import {
   type Usage,
 } from "../../core/events.ts";
 import { CallAssembler } from "../../core/tool-calls.ts";
+import type { Send } from "../../fleet/route.ts";
 import type { Caller } from "../../identity/caller.ts";
 import type { Job } from "../../isolation/placement.ts";
 import { sumOf } from "../../limits/usage-meter.ts";
@@ -16,12 +17,12 @@ import type { Validation } from "./validation.ts";
 import type { Verdict } from "./validator.ts";
 
 export interface ReaderContext {
+  readonly contract: Contract | undefined;
   readonly caller: Caller;
   readonly signal: Signal;
   readonly validation: Validation;
   /** It is given the rule that each discarded generation broke. */
-  readonly record: { discarded?: readonly string[] };
-  send(job: Job): Promise<EventStream>;
+  note(facts: { discarded: readonly string[] }): void;
 }
 
 interface Draft {
@@ -34,14 +35,20 @@ interface Draft {
  * Holds a reader's generations until one is complete and valid, and lets only its object out. A
  * schema that does not compile is refused before any engine has worked for it.
  */
-export async function readerEvents(
+export function heldToContract(context: ReaderContext, send: Send): Send {
+  const { contract } = context;
+  return contract ? (job) => readerEvents(job, contract, context, send) : send;
+}
+
+async function readerEvents(
   job: Job,
   contract: Contract,
-  { caller, signal, validation, record, send }: ReaderContext,
+  { caller, signal, validation, note }: ReaderContext,
+  send: Send,
 ): Promise<EventStream> {
   const { schemaText, rules, toolName } = contract;
   const discarded: string[] = [];
-  record.discarded = discarded;
+  note({ discarded });
   // Padding hides what others in the domain have sent, and its clock does not cover this work.
   const domain = job.spec.padding === undefined ? job.placement.domain : undefined;
   const judge = (text?: string): Promise<Verdict> => {

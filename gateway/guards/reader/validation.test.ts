@@ -2,7 +2,7 @@ import { Ajv2020 } from "ajv/dist/2020.js";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { SYSTEM_CLOCK } from "../../core/clock.ts";
 import { ANY_NEIGHBOURS } from "../../identity/caller.ts";
-import { readerEvents } from "./reader-reply.ts";
+import { heldToContract } from "./reader-reply.ts";
 import { Validation } from "./validation.ts";
 import { validate } from "./validator-process.ts";
 
@@ -17,7 +17,7 @@ test("a compiled schema is reused in its own domain, and never under padding", a
   async function compilations(domain, padding) {
     compile.mockClear();
     const job = { spec: { padding }, placement: { domain } };
-    await readerEvents(job, { schemaText: PLAIN }, { validation, record: {} });
+    await heldToContract({ contract: { schemaText: PLAIN }, validation, note() {} })(job);
     return compile.mock.calls.length;
   }
   expect([await compilations("a"), await compilations("a"), await compilations("b")]).toEqual([

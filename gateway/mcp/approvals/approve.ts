@@ -1,14 +1,13 @@
 import { OWN_SERVER } from "../../../proto/config/mcp.ts";
 import { canonicalJson } from "../../../proto/support/json.ts";
 import { sessionOf } from "../../guards/sessions/session-name.ts";
-import { type Examined, examine, type ToolRequest } from "../examination.ts";
+import { type CheckingParts, type Examined, examine, type ToolRequest } from "../examination.ts";
 import { rejection } from "../notices.ts";
-import type { BrokerParts } from "../parts.ts";
 import { purgeStampOf } from "../purge-stamp.ts";
 import { digestOfTool } from "../servers/lock-file.ts";
 import { type Action, bindingOf } from "./action.ts";
 import { credentialIdOf } from "./authority.ts";
-import { awaitApproval } from "./await-approval.ts";
+import { awaitApproval, type WaitingParts } from "./await-approval.ts";
 
 const MAX_ARGUMENT_CHARACTERS = 128 * 1024;
 
@@ -16,10 +15,10 @@ const MAX_ARGUMENT_CHARACTERS = 128 * 1024;
 export async function approve(
   request: ToolRequest,
   examined: Examined,
-  parts: BrokerParts,
+  parts: CheckingParts & WaitingParts,
 ): Promise<Examined> {
-  const { host, approvals } = parts;
-  const { caller, headers, session, record, signal } = request;
+  const { latest, approvals } = parts;
+  const { caller, headers, session, note, signal } = request;
   const action = actionOf(request, examined);
   if (action.arguments.length > MAX_ARGUMENT_CHARACTERS) throw rejection("too_large_to_approve");
 
@@ -28,11 +27,12 @@ export async function approve(
     session: sessionOf(headers),
     endUsers: session.endUsers,
   });
-  const asked = await approvals.ask(action, stamp, revocations, host.config.mcp.approvalTtlMs);
-  Object.assign(record, { approval: asked.id, checks: action.checks });
-  record.approver = (await awaitApproval(asked, signal, parts)).approver?.user;
+  const asked = await approvals.ask(action, stamp, revocations, latest.config.mcp.approvalTtlMs);
+  note({ approval: asked.id, checks: action.checks });
+  const { approver } = await awaitApproval(asked, signal, parts);
+  note({ approver: approver?.user });
 
-  const now = { ...request, caller: await host.keyring.authenticate(headers) };
+  const now = { ...request, caller: await latest.keyring.authenticate(headers) };
   const again = await examine(now, parts, true);
   if (bindingOf(actionOf(now, again)) !== bindingOf(action)) throw rejection("approval_void");
   return again;

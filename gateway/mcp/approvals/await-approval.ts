@@ -7,18 +7,19 @@ import { credentialIdOf, mayDecide } from "./authority.ts";
 
 const POLL_INTERVAL_MS = 400;
 
+export type WaitingParts = Pick<BrokerParts, "approvals" | "clock" | "latest">;
+
 /** Waits a while for a decision. Resolves only if this request has had the one use of an approval. */
 export async function awaitApproval(
   asked: Approval,
   signal: Signal,
-  parts: BrokerParts,
+  { approvals, clock, latest }: WaitingParts,
 ): Promise<Approval> {
-  const { approvals, host } = parts;
-  const deadlineMs = host.clock.nowMs() + host.config.mcp.approvalWaitMs;
+  const deadlineMs = clock.nowMs() + latest.config.mcp.approvalWaitMs;
   let approval: Approval | undefined = asked;
   while (approval?.state === "pending") {
-    const leftMs = deadlineMs - host.clock.nowMs();
-    if (leftMs > 0) await sleep(host.clock, Math.min(POLL_INTERVAL_MS, leftMs), signal);
+    const leftMs = deadlineMs - clock.nowMs();
+    if (leftMs > 0) await sleep(clock, Math.min(POLL_INTERVAL_MS, leftMs), signal);
     if (leftMs <= 0 || signal.aborted) throw rejection("approval_pending");
     approval = await approvals.reread(asked);
   }
@@ -27,18 +28,21 @@ export async function awaitApproval(
 
   signal.throwIfAborted();
   await approvals.use(approval);
-  if (!hasAuthorityStill(approval, parts)) throw rejection("approval_void");
+  if (!hasAuthorityStill(approval, latest)) throw rejection("approval_void");
   return approval;
 }
 
 /** A key can be looked up again. A token is not kept, so only its issuer can. */
-function hasAuthorityStill({ approver, action }: Approval, { host }: BrokerParts): boolean {
-  if (approver?.issuer !== undefined) return Object.hasOwn(host.config.issuers, approver.issuer);
-  return host.keyring.roster.some(
+function hasAuthorityStill(
+  { approver, action }: Approval,
+  { config, keyring }: WaitingParts["latest"],
+): boolean {
+  if (approver?.issuer !== undefined) return Object.hasOwn(config.issuers, approver.issuer);
+  return keyring.roster.some(
     (holder) =>
       holder.identity.user === approver?.user &&
       credentialIdOf(holder) === approver?.credential &&
       Date.now() < (holder.expiresAtMs ?? Infinity) &&
-      mayDecide(holder, action, host.config.policies),
+      mayDecide(holder, action, config.policies),
   );
 }

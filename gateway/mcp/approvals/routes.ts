@@ -6,9 +6,9 @@ import { errorBody } from "../../apis/openai/reply.ts";
 import { GatewayError } from "../../core/errors.ts";
 import type { RequestHeaders } from "../../core/headers.ts";
 import type { Caller } from "../../identity/caller.ts";
-import type { Endpoint, Exchange, HttpRoute } from "../../pipeline/lifecycle.ts";
-import type { BrokerParts } from "../parts.ts";
-import { revocationsOf } from "../parts.ts";
+import type { Exchange } from "../../pipeline/context.ts";
+import type { Endpoint, HttpRoute } from "../../pipeline/lifecycle.ts";
+import { type BrokerParts, revocationsOf } from "../parts.ts";
 import type { Approval } from "./approvals.ts";
 import { credentialIdOf, isApprover, mayDecide } from "./authority.ts";
 import { heldCallOf } from "./held-call.ts";
@@ -25,15 +25,16 @@ const decisionSchema = z.object({
   decision: z.enum(["approve", "deny"]),
 });
 
+type ApprovalParts = Pick<BrokerParts, "approvals" | "latest" | "state" | "secret" | "decisions">;
 type Decision = z.output<typeof decisionSchema>;
 
 /** On the admin listener, but each person signs in with a key or token of their own. */
-export function approvalRoutes(parts: BrokerParts): HttpRoute[] {
-  const { approvals, host } = parts;
+export function approvalRoutes(parts: ApprovalParts): HttpRoute[] {
+  const { approvals, latest, state, secret, decisions } = parts;
 
   async function withBearer(headers: RequestHeaders): Promise<Caller> {
-    const caller = await host.keyring.authenticate({ authorization: headers.authorization });
-    if (isApprover(caller, host.config.policies)) return caller;
+    const caller = await latest.keyring.authenticate({ authorization: headers.authorization });
+    if (isApprover(caller, latest.config.policies)) return caller;
     throw new GatewayError("invalid_api_key", "This is not a person whose policy has approves.");
   }
 
@@ -46,20 +47,17 @@ export function approvalRoutes(parts: BrokerParts): HttpRoute[] {
   }
 
   async function decidable(approver: Caller): Promise<Approval[]> {
-    const all = await approvals.pending(approver.identity.tenant, await revocationsOf(parts));
-    return all.filter(({ action }) => mayDecide(approver, action, host.config.policies));
+    const all = await approvals.pending(approver.identity.tenant, await revocationsOf(state));
+    return all.filter(({ action }) => mayDecide(approver, action, latest.config.policies));
   }
 
-  async function decide(
-    { id, decision }: Decision,
-    { caller, record }: Exchange<Caller>,
-  ): Promise<void> {
+  async function decide({ id, decision }: Decision, { caller, note }: Exchange): Promise<void> {
     const { tenant, issuer, user = "" } = caller.identity;
     const approval = (await decidable(caller)).find((each) => each.id === id);
-    record.target = { id, decision, tenant, issuer, approver: user, tool: approval?.action.tool };
+    note({ target: { id, decision, tenant, issuer, approver: user, tool: approval?.action.tool } });
     const approver = { user, issuer, credential: credentialIdOf(caller) };
-    const state = decision === "approve" ? "approved" : "denied";
-    if (approval && (await approvals.decide(approval, state, approver))) return;
+    const decided = decision === "approve" ? "approved" : "denied";
+    if (approval && (await approvals.decide(approval, decided, approver))) return;
     throw new GatewayError(
       "approval_refused",
       "No such call is waiting for you: it has expired, changed or been decided, or is beyond your authority.",
@@ -67,40 +65,39 @@ export function approvalRoutes(parts: BrokerParts): HttpRoute[] {
   }
 
   const formTokenOf = (approver: Caller, { id, decision }: Decision): string =>
-    derive(host.secret, "approval form", [credentialIdOf(approver), id, decision]);
+    derive(secret, "approval form", [credentialIdOf(approver), id, decision]);
 
-  async function showPage({ call, caller }: Exchange<Caller>): Promise<void> {
+  async function showPage({ reply, caller }: Exchange): Promise<void> {
     const calls = (await decidable(caller)).map(heldCallOf);
     const text = approvalsPage(caller.identity, calls, ({ id }, decision) => {
       const token = formTokenOf(caller, { id, decision });
       return `/approvals/decide?${new URLSearchParams({ id, decision, token })}`;
     });
-    call.reply.send(200, text, PAGE_HEADERS);
+    reply.send(200, text, PAGE_HEADERS);
   }
 
   /** A browser sends the password whichever page asks it to, so the form must prove to be ours. */
-  async function takeForm(exchange: Exchange<Caller>): Promise<void> {
-    const { call, caller } = exchange;
-    const query = new URLSearchParams(call.url.split("?")[1]);
+  async function takeForm(exchange: Exchange): Promise<void> {
+    const { url, headers, reply, caller } = exchange;
+    const query = new URLSearchParams(url.split("?")[1]);
     const decision = parseFields(decisionSchema, Object.fromEntries(query));
     const hasToken = carriesToken(`Bearer ${query.get("token")}`, formTokenOf(caller, decision));
-    if (!hasToken || !isSameOrigin(call.headers)) {
+    if (!hasToken || !isSameOrigin(headers)) {
       throw new GatewayError("origin_refused", "Only the approvals page itself can post this.");
     }
     await decide(decision, exchange);
-    call.reply.send(303, "", { location: "/approvals" });
+    reply.send(303, "", { location: "/approvals" });
   }
 
-  async function list({ call, caller }: Exchange<Caller>): Promise<void> {
+  async function list({ reply, caller }: Exchange): Promise<void> {
     const calls = (await decidable(caller)).map(heldCallOf);
-    call.reply.send(200, JSON.stringify({ schemaVersion: 1, calls }));
+    reply.send(200, JSON.stringify({ schemaVersion: 1, calls }));
   }
 
-  async function takeJson(exchange: Exchange<Caller>): Promise<void> {
-    const { call, permit } = exchange;
-    const decision = parseFields(decisionSchema, (await call.readBody(permit)).body);
+  async function takeJson(exchange: Exchange): Promise<void> {
+    const decision = parseFields(decisionSchema, (await exchange.readBody()).body);
     await decide(decision, exchange);
-    call.reply.send(200, JSON.stringify({ schemaVersion: 1, ...decision }));
+    exchange.reply.send(200, JSON.stringify({ schemaVersion: 1, ...decision }));
   }
 
   function route(
@@ -109,7 +106,7 @@ export function approvalRoutes(parts: BrokerParts): HttpRoute[] {
     authenticate: Endpoint<Caller>["authenticate"],
     answer: Endpoint<Caller>["answer"],
   ): HttpRoute {
-    const record: Endpoint["record"] = (finished) => host.decisions.admin(finished);
+    const record: Endpoint["record"] = (finished) => decisions.admin(finished);
     const endpoint: Endpoint<Caller> = { name: "decide", authenticate, answer, errorBody };
     return { method, path, endpoint: method === "POST" ? { ...endpoint, record } : endpoint };
   }

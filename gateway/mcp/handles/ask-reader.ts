@@ -2,17 +2,17 @@ import type { JsonObject } from "../../core/request.ts";
 import { digestsOfAnswer } from "../../guards/endorsement/endorsements.ts";
 import { endorsedToolsOf } from "../../guards/reader/contract.ts";
 import type { Caller } from "../../identity/caller.ts";
-import type { Exchange } from "../../pipeline/lifecycle.ts";
+import type { Asker } from "../../pipeline/ask-model.ts";
 import type { Examined, ToolRequest } from "../examination.ts";
-import type { BrokerParts } from "../parts.ts";
+import { type Host, MCP_PATH } from "../parts.ts";
 import type { AskReader } from "./built-ins.ts";
 
 /** The reader's request is the caller's own: its rates, budget, cache domain and release check apply. */
 export function readerFor(
-  { caller, session }: ToolRequest,
+  { caller, session, headers, signal }: ToolRequest,
   { label }: Examined,
-  exchange: Exchange<Caller>,
-  { host, chat }: BrokerParts,
+  permit: Asker["permit"],
+  { latest, endorsements, askModel }: Pick<Host, "latest" | "endorsements" | "askModel">,
 ): AskReader {
   const { policy } = caller;
   // The schema is pinned by `mcp.reader`, and the session and its endorsements are seen to here.
@@ -24,7 +24,7 @@ export function readerFor(
   };
   return async (messages, schema) => {
     const body = {
-      model: host.config.mcp.reader?.model,
+      model: latest.config.mcp.reader?.model,
       messages,
       response_format: { type: "json_schema", json_schema: { name: "answer", schema } },
       user: session.endUsers[0],
@@ -32,10 +32,11 @@ export function readerFor(
       cache_salt: session.name.id,
       kvfence: { labels: [label] },
     };
-    const answer: JsonObject = JSON.parse(await chat(body, { ...exchange, caller: asReader }));
+    const asker = { route: MCP_PATH, caller: asReader, headers, signal, permit };
+    const answer: JsonObject = JSON.parse(await askModel(body, asker));
     const tools = endorsedToolsOf(schema, policy.reader);
     const vouched = { tools, digests: digestsOfAnswer(answer), label };
-    if (tools.length > 0) await host.endorsements.add(session.name, vouched);
+    if (tools.length > 0) await endorsements.add(session.name, vouched);
     return answer;
   };
 }

@@ -18,8 +18,9 @@ import type { Signal } from "../../core/cancellation.ts";
 import { withDeadline, within } from "../../core/deadline.ts";
 import type { JsonObject } from "../../core/request.ts";
 import type { ByteAccount } from "../../limits/byte-budget.ts";
-import type { AnswerAccount } from "../answer-account.ts";
+import { type AnswerAccount, type Sized, sized } from "../answer-account.ts";
 import { IMPLEMENTATION, jsonSchemaValidator } from "../implementation.ts";
+import { toolError } from "../notices.ts";
 import { guardedFetch } from "./guarded-fetch.ts";
 import { Pending } from "./pending.ts";
 import { Redactor } from "./redactor.ts";
@@ -99,9 +100,9 @@ export class Connection {
     name: string,
     args: JsonObject,
     { signal, onProgress, account }: CallOptions,
-  ): Promise<CallToolResult> {
+  ): Promise<Sized<CallToolResult>> {
     const { timeoutMs } = this.#server;
-    const send = async (deadline: AbortSignal): Promise<CallToolResult> => {
+    const send = async (deadline: AbortSignal): Promise<Sized<CallToolResult>> => {
       const request = { method: "tools/call", params: { name, arguments: { ...args } } };
       this.#calls.set(request.params.arguments, { account });
       const onprogress =
@@ -114,17 +115,14 @@ export class Connection {
           options,
         );
         await account.awaitTurn(signal);
-        return this.#redactor.clean({ content, structuredContent, isError });
+        return this.#redactor.cleanSized({ content, structuredContent, isError });
       } catch (error) {
         if (deadline.aborted) {
           const reason = signal.aborted ? "it was cancelled" : `no answer came in ${timeoutMs} ms`;
           throw new ServerFailure("unknown", reason);
         }
         if (!isServersOwn(error)) throw error;
-        return {
-          content: [{ type: "text", text: this.#redactor.clean(error.message) }],
-          isError: true,
-        };
+        return sized(toolError(this.#redactor.clean(error.message)));
       } finally {
         this.#calls.delete(request.params.arguments);
       }

@@ -1,5 +1,6 @@
 import { isJsonObject } from "../../../proto/support/json.ts";
 import { BASE64, encodingsOf, HEX } from "../../core/encodings.ts";
+import { type Sized, sized } from "../answer-account.ts";
 import { OWN_WORDS } from "../notices.ts";
 
 export const REDACTED = "[redacted]";
@@ -23,8 +24,14 @@ export class Redactor {
 
   /** A JSON value with every string and key cleaned. */
   clean<Value>(value: Value): Value {
-    const isClean = JSON.stringify(value).search(this.#pattern) < 0;
-    return isClean ? value : (this.#cleaned(value) as Value);
+    return this.cleanSized(value).value;
+  }
+
+  /** The search has serialised the value already, so its size costs nothing more. */
+  cleanSized<Value>(value: Value): Sized<Value> {
+    const json = JSON.stringify(value);
+    const isClean = json.search(this.#pattern) < 0;
+    return isClean ? { value, sizeBytes: json.length } : sized(this.#cleaned(value) as Value);
   }
 
   #cleaned(value: unknown): unknown {

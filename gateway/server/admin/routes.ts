@@ -2,7 +2,7 @@ import { z } from "zod";
 import { parseFields } from "../../apis/fields.ts";
 import { errorBody } from "../../apis/openai/reply.ts";
 import type { RequestHeaders } from "../../core/headers.ts";
-import type { Call } from "../../pipeline/call.ts";
+import type { Exchange } from "../../pipeline/context.ts";
 import type { Endpoint, HttpRoute } from "../../pipeline/lifecycle.ts";
 import type { Deployment } from "../deployment.ts";
 import { requireAdminKey, requireAdminKeyOrPassword } from "./authentication.ts";
@@ -29,38 +29,34 @@ export function adminRoutes(deployment: Deployment): HttpRoute[] {
     schema: z.ZodType<Target>,
     run: (target: Target) => object | Promise<object>,
   ): HttpRoute {
-    const answer: Endpoint["answer"] = async ({ call, permit, record }) => {
-      const target = parseFields(schema, (await call.readBody(permit)).body);
-      record.target = target;
-      call.reply.send(200, JSON.stringify(await run(target)));
+    const answer: Endpoint["answer"] = async ({ readBody, note, reply }) => {
+      const target = parseFields(schema, (await readBody()).body);
+      note({ target });
+      reply.send(200, JSON.stringify(await run(target)));
     };
     const record: Endpoint["record"] = (finished) => decisions.admin(finished);
     const endpoint = { name, authenticate, answer, errorBody, record };
     return { method: "POST", path: `/admin/${name}`, endpoint };
   }
 
-  function view(
-    path: string,
-    show: (call: Call) => Promise<void>,
-    check = requireAdminKey,
-  ): HttpRoute {
+  function view(path: string, answer: Endpoint["answer"], check = requireAdminKey): HttpRoute {
     const endpoint: Endpoint = {
       name: path,
       authenticate: (headers) => check(headers, deployment.config.admin?.key),
-      answer: ({ call }) => show(call),
+      answer,
       errorBody,
     };
     return { method: "GET", path, endpoint };
   }
 
-  const showMetrics = async ({ reply }: Call): Promise<void> =>
+  const showMetrics = async ({ reply }: Exchange<unknown>): Promise<void> =>
     reply.send(200, await metrics.render(), { "content-type": metrics.contentType });
-  const showStatus = async ({ reply }: Call): Promise<void> =>
+  const showStatus = async ({ reply }: Exchange<unknown>): Promise<void> =>
     reply.send(200, await statusPage(deployment), PAGE_HEADERS);
   return [
     view("/metrics", showMetrics),
     view("/status", showStatus, requireAdminKeyOrPassword),
-    view("/admin/usage", (call) => answerUsage(call, deployment)),
+    view("/admin/usage", (exchange) => answerUsage(exchange, deployment)),
     action("purge", purgeTargetSchema, (target) => purge(target, deployment)),
     action("retract", retractionSchema, (target) => retract(target, deployment)),
     action("reopen", reopeningSchema, (target) => reopen(target, histories)),

@@ -1,13 +1,13 @@
 import { NamedCallers } from "../../../proto/config/tenant-names.ts";
 import { parseFields } from "../../apis/fields.ts";
 import { GatewayError } from "../../core/errors.ts";
-import type { Call } from "../../pipeline/call.ts";
+import type { Exchange } from "../../pipeline/context.ts";
 import { reportUsage, usageCsv, usageQuerySchema, usageTable } from "../../usage/report.ts";
 import type { Deployment } from "../deployment.ts";
 
 /** `GET /admin/usage`. */
 export async function answerUsage(
-  { url, reply }: Call,
+  { url, reply }: Exchange<unknown>,
   { accounting, config }: Deployment,
 ): Promise<void> {
   if (accounting === undefined) {
