@@ -1,7 +1,7 @@
 import type { Config } from "../../proto/config/config.ts";
 import type { DispatchLink } from "../guards/flow/dispatch-link.ts";
 import type { Session } from "../guards/sessions/session-labels.ts";
-import type { HttpRoute } from "../pipeline/lifecycle.ts";
+import type { Endpoint } from "../pipeline/lifecycle.ts";
 import { Approvals } from "./approvals/approvals.ts";
 import { approvalRoutes } from "./approvals/routes.ts";
 import { McpEndpoint } from "./endpoint.ts";
@@ -36,12 +36,11 @@ export class Broker implements DispatchLink {
     this.update(latest.config);
   }
 
-  get callerRoutes(): HttpRoute[] {
-    const endpoint = new McpEndpoint(this.#parts);
-    return [{ method: "POST", path: endpoint.name, endpoint }];
+  get callerRoutes(): Endpoint[] {
+    return [new McpEndpoint(this.#parts)];
   }
 
-  get adminRoutes(): HttpRoute[] {
+  get adminRoutes(): Endpoint[] {
     return approvalRoutes(this.#parts);
   }
 

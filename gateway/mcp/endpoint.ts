@@ -28,7 +28,8 @@ const SDK_HEADERS = ["accept", "content-type", "mcp-protocol-version"];
 
 /** `POST /mcp`. Each request gets an SDK server of its own, so any gateway can take any request. */
 export class McpEndpoint implements Endpoint<Caller> {
-  readonly name = MCP_PATH;
+  readonly method = "POST";
+  readonly path = MCP_PATH;
   readonly isLimited = true;
   readonly #parts: BrokerParts;
   /** How to cancel each call in progress, by its caller, connection and id. */

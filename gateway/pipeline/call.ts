@@ -1,3 +1,4 @@
+import type { HonoRequest } from "hono";
 import type { Cancellation } from "../core/cancellation.ts";
 import type { ReplyHeaders, RequestHeaders } from "../core/headers.ts";
 import type { JsonObject } from "../core/request.ts";
@@ -5,8 +6,7 @@ import type { BodyPermit } from "../limits/permit.ts";
 
 /** One request and the way back to its client, whatever carries them. */
 export interface Call {
-  /** Its path and query. */
-  readonly url: string;
+  readonly url: Pick<HonoRequest, "param" | "query" | "queries">;
   readonly headers: RequestHeaders;
   readonly peerAddress: string | undefined;
   /** Aborts if the client hangs up, or a shutdown runs out of time. */

@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { errorBodyAt } from "../apis/routes.ts";
 import type { Clock } from "../core/clock.ts";
 import { type GatewayError, hungUp } from "../core/errors.ts";
 import type { RequestHeaders } from "../core/headers.ts";
@@ -13,23 +14,21 @@ import { errorHeaders, replyHeaders } from "./headers.ts";
 
 /** `Who` is a caller, or nothing on routes that are open or take the admin key. */
 export interface Endpoint<Who extends Caller | undefined = Caller | undefined> {
-  readonly name: string;
+  readonly method: "GET" | "POST";
+  /** A pattern of Hono's. */
+  readonly path: string;
+  /** What its records call it, if not by its path. */
+  readonly name?: string;
   /** It counts against its caller's rates and places, and a shutdown waits for it. */
   readonly isLimited?: boolean;
   authenticate(headers: RequestHeaders): Who | Promise<Who>;
   answer(exchange: Exchange<Who>): void | Promise<void>;
-  errorBody(error: GatewayError): object;
+  /** For errors that are not in the shape of the API at its path. */
+  errorBody?(error: GatewayError): object;
   /** Charges for the work, once that has been stopped. */
   settle?(exchange: Exchange<Who>): void;
   /** Hands the finished record to whatever logs or counts it. */
   record?(record: RequestRecord): void;
-}
-
-export interface HttpRoute {
-  readonly method: "GET" | "POST";
-  readonly path: string;
-  /** For a path that ends in `/`, it is made from the rest of the URL's path. */
-  readonly endpoint: Endpoint | ((rest: string) => Endpoint);
 }
 
 export interface LifecycleParts {
@@ -49,7 +48,7 @@ export async function serve(
 ): Promise<void> {
   const { url, headers, signal, reply, peerAddress: from } = call;
   const [id, startedMs] = [randomUUID(), clock.nowMs()];
-  const record: RequestRecord = { id, route: endpoint.name, startedMs, from };
+  const record: RequestRecord = { id, route: endpoint.name ?? endpoint.path, startedMs, from };
   const note = noteIn(record);
   const span = endpoint.isLimited ? tracing?.begin(record, headers) : undefined;
   const permit = new Permit(resources, clock);
@@ -68,7 +67,7 @@ export async function serve(
     const error = asGatewayError(thrown, log);
     record.failure = error;
     if (reply.hasStarted) reply.end(exchange?.errorFrame?.(error));
-    else reply.send(error.status, JSON.stringify(endpoint.errorBody(error)), errorHeaders(error));
+    else reply.send(error.status, errorTextOf(endpoint, error), errorHeaders(error));
   }
 
   // Stops any engine that is still working for it.
@@ -86,4 +85,8 @@ export async function serve(
   // A reply that the client has not taken is still in our memory.
   if (reply.backlog) await reply.backlog;
   permit.close();
+}
+
+function errorTextOf(endpoint: Endpoint, error: GatewayError): string {
+  return JSON.stringify(endpoint.errorBody?.(error) ?? errorBodyAt(endpoint.path, error));
 }

@@ -1,19 +1,15 @@
-import type { ClientApi } from "../apis/api.ts";
-import { errorBody } from "../apis/openai/reply.ts";
 import { CLIENT_APIS, COUNTING_APIS, POOLING_APIS } from "../apis/routes.ts";
-import type { RequestHeaders } from "../core/headers.ts";
 import type { Caller } from "../identity/caller.ts";
 import { settleBudget } from "../pipeline/budget.ts";
 import { count } from "../pipeline/count.ts";
 import { generate } from "../pipeline/generate.ts";
-import type { Endpoint, HttpRoute } from "../pipeline/lifecycle.ts";
+import type { Endpoint } from "../pipeline/lifecycle.ts";
 import { recordGeneration } from "../telemetry/record-generation.ts";
-import type { RequestRecord } from "../telemetry/request-record.ts";
 import type { Deployment } from "./deployment.ts";
 import { modelRoutes } from "./model-routes.ts";
 
 /** The routes of the callers' listener. */
-export function callerRoutes(deployment: Deployment): HttpRoute[] {
+export function callerRoutes(deployment: Deployment): Endpoint[] {
   const { fleet, openRequests } = deployment;
   const isReady = (): boolean => fleet.isReady && !openRequests.isDraining;
   return [
@@ -25,37 +21,30 @@ export function callerRoutes(deployment: Deployment): HttpRoute[] {
   ];
 }
 
-function promptRoutes(deployment: Deployment): HttpRoute[] {
-  const authenticate = (headers: RequestHeaders): Promise<Caller> =>
-    deployment.keyring.authenticate(headers);
-  const record = (finished: RequestRecord): void => recordGeneration(finished, deployment);
-  const routeTo = (path: string, api: ClientApi, answer: Endpoint<Caller>["answer"]): HttpRoute => {
-    const endpoint: Endpoint<Caller> = {
-      name: path,
-      isLimited: true,
-      authenticate,
-      answer,
-      errorBody: api.errorBody,
-      settle: (exchange) => settleBudget(exchange, deployment),
-      record,
-    };
-    return { method: "POST", path, endpoint };
-  };
+function promptRoutes(deployment: Deployment): Endpoint[] {
+  const routeTo = (path: string, answer: Endpoint<Caller>["answer"]): Endpoint<Caller> => ({
+    method: "POST",
+    path,
+    isLimited: true,
+    authenticate: (headers) => deployment.keyring.authenticate(headers),
+    answer,
+    settle: (exchange) => settleBudget(exchange, deployment),
+    record: (record) => recordGeneration(record, deployment),
+  });
   return [
     ...Array.from([...CLIENT_APIS, ...POOLING_APIS], ([path, api]) =>
-      routeTo(path, api, (exchange) => generate(api, exchange, deployment)),
+      routeTo(path, (exchange) => generate(api, exchange, deployment)),
     ),
     ...Array.from(COUNTING_APIS, ([path, api]) =>
-      routeTo(path, api, (exchange) => count(api, exchange, deployment)),
+      routeTo(path, (exchange) => count(api, exchange, deployment)),
     ),
   ];
 }
 
-function statusRoute(path: string, read: () => [code: number, status: string]): HttpRoute {
+function statusRoute(path: string, read: () => [code: number, status: string]): Endpoint {
   const answer: Endpoint["answer"] = ({ reply }) => {
     const [code, status] = read();
     reply.send(code, JSON.stringify({ status }));
   };
-  const endpoint = { name: path, authenticate: () => undefined, answer, errorBody };
-  return { method: "GET", path, endpoint };
+  return { method: "GET", path, authenticate: () => undefined, answer };
 }

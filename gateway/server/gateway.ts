@@ -1,17 +1,14 @@
-import type { RequestListener } from "node:http";
 import type { Config } from "../../proto/config/config.ts";
 import { createLogger, type Logger } from "../core/log.ts";
-import type { HttpRoute } from "../pipeline/lifecycle.ts";
 import { adminRoutes } from "./admin/routes.ts";
 import { callerRoutes } from "./caller-routes.ts";
 import { assemble, dismantle } from "./deployment.ts";
-import { type HandlerParts, handlerOf } from "./http/handler.ts";
+import { appOf } from "./http/app.ts";
 import { type Listener, listen } from "./http/listener.ts";
 import { KeysWatcher } from "./keys-watcher.ts";
 import { openBroker } from "./open-broker.ts";
 import { noteTroubles } from "./reload.ts";
 import { type LoadConfig, Reloader } from "./reloader.ts";
-import { routerOf } from "./router.ts";
 
 export interface Gateway {
   readonly url: string;
@@ -33,7 +30,7 @@ export async function startGateway(
   log: Logger = createLogger(config.logLevel),
 ): Promise<Gateway> {
   const deployment = await assemble(config, log);
-  const { fleet, openRequests, limits, resources, clock, tracing } = deployment;
+  const { fleet, openRequests, limits } = deployment;
   await openBroker(deployment).catch(async (error) => {
     await dismantle(deployment);
     throw error;
@@ -41,19 +38,6 @@ export async function startGateway(
   const keysWatcher = new KeysWatcher(deployment);
   noteTroubles(deployment);
 
-  const handlerFor = (
-    routes: HttpRoute[],
-    corsOrigins?: HandlerParts["corsOrigins"],
-  ): RequestListener =>
-    handlerOf(routerOf(routes), {
-      resources,
-      clock,
-      log,
-      tracing,
-      limits,
-      openRequests,
-      corsOrigins,
-    });
   let main: Listener | undefined;
   let admin: Listener | undefined;
   const close = async (): Promise<void> => {
@@ -72,9 +56,10 @@ export async function startGateway(
     deployment.accounting?.start();
     keysWatcher.follow();
     const corsOrigins = (): readonly string[] | undefined => deployment.config.cors?.origins;
-    main = await listen(handlerFor(callerRoutes(deployment), corsOrigins), config, limits);
+    main = await listen(appOf(callerRoutes(deployment), deployment, corsOrigins), config, limits);
     admin =
-      config.admin && (await listen(handlerFor(adminRoutes(deployment)), config.admin, limits));
+      config.admin &&
+      (await listen(appOf(adminRoutes(deployment), deployment), config.admin, limits));
     const started = fleet.start().then(() => fleet.isReady);
     return { url: main.url, adminUrl: admin?.url, started, reload, close };
   } catch (error) {

@@ -1,11 +1,11 @@
-import { errorBody } from "../apis/openai/reply.ts";
 import type { Model } from "../fleet/model.ts";
 import type { Caller } from "../identity/caller.ts";
-import type { Endpoint, HttpRoute } from "../pipeline/lifecycle.ts";
+import type { Exchange } from "../pipeline/context.ts";
+import type { Endpoint } from "../pipeline/lifecycle.ts";
 import type { Deployment } from "./deployment.ts";
 
 /** `/v1/models`. Each reply has the fields of both OpenAI's and Anthropic's. */
-export function modelRoutes(deployment: Deployment): HttpRoute[] {
+export function modelRoutes(deployment: Deployment): Endpoint[] {
   const { fleet, decisions } = deployment;
   const startedAt = new Date();
   const describe = (caller: Caller, id: string): object => ({
@@ -21,24 +21,23 @@ export function modelRoutes(deployment: Deployment): HttpRoute[] {
     ...limitsOf(fleet.offerFor(caller, id).model, caller),
   });
 
-  const endpointFor = (bodyFor: (caller: Caller) => object): Endpoint<Caller> => ({
-    name: "/v1/models",
-    authenticate: (headers) => deployment.keyring.authenticate(headers),
-    answer: ({ reply, caller }) => reply.send(200, JSON.stringify(bodyFor(caller))),
-    errorBody,
-    record: (record) => decisions.request(record),
-  });
-  const allModels = endpointFor((caller) => {
+  const describeAll = ({ caller }: Exchange): object => {
     const names = fleet.namesFor(caller);
     const page = { has_more: false, first_id: names[0] ?? null, last_id: names.at(-1) ?? null };
     return { object: "list", data: names.map((name) => describe(caller, name)), ...page };
-  });
-  const oneModel = (name: string): Endpoint<Caller> =>
-    endpointFor((caller) => describe(caller, name));
+  };
 
+  const route = (path: string, bodyFor: (exchange: Exchange) => object): Endpoint<Caller> => ({
+    method: "GET",
+    path,
+    name: "/v1/models",
+    authenticate: (headers) => deployment.keyring.authenticate(headers),
+    answer: (exchange) => exchange.reply.send(200, JSON.stringify(bodyFor(exchange))),
+    record: (record) => decisions.request(record),
+  });
   return [
-    { method: "GET", path: "/v1/models", endpoint: allModels },
-    { method: "GET", path: "/v1/models/", endpoint: oneModel },
+    route("/v1/models", describeAll),
+    route("/v1/models/:name{[^]+}", ({ caller, url }) => describe(caller, url.param("name") ?? "")),
   ];
 }
 

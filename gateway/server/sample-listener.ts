@@ -1,4 +1,6 @@
-import type { IncomingMessage, ServerResponse } from "node:http";
+import type { ServerResponse } from "node:http";
+import { Hono } from "hono";
+import { getPathNoStrict } from "hono/utils/url";
 import type { Limits } from "../../proto/config/limits.ts";
 import type { Address } from "../../proto/input/address.ts";
 import { InputError } from "../../proto/input/input-error.ts";
@@ -11,9 +13,14 @@ import { asGatewayError, createLogger } from "../core/log.ts";
 import type { InferenceRequest } from "../core/request.ts";
 import { readJsonBody } from "./http/body.ts";
 import { listen } from "./http/listener.ts";
+import type { NodeEnv } from "./http/node-listener.ts";
 
 const LOOPBACK = /^(127(\.\d{1,3}){3}|::1|localhost)$/;
 const NO_BUDGET = { add: (): void => {}, turnToParse: (): undefined => undefined };
+const NOT_A_SAMPLE = new GatewayError(
+  "not_found",
+  "Only agents' requests for a generation are noted here.",
+);
 
 const REPLY: readonly GenerationEvent[] = [
   { kind: "text", text: "kvfence has noted this request. No model has seen it." },
@@ -35,16 +42,12 @@ export async function listenForSamples(
     onFull = resolve;
   });
 
-  const listener = await listen(
-    async (incoming, outgoing) => {
-      const request = await answer(incoming, outgoing, limits);
-      if (request === undefined || samples.length >= maxCount) return;
-      console.error(`Request ${samples.push(request)} is noted.`);
-      if (samples.length === maxCount) outgoing.once("close", onFull);
-    },
-    { listen: address },
-    limits,
-  );
+  const app = sampleApp(limits, (request, outgoing) => {
+    if (samples.length >= maxCount) return;
+    console.error(`Request ${samples.push(request)} is noted.`);
+    if (samples.length === maxCount) outgoing.once("close", onFull);
+  });
+  const listener = await listen(app, { listen: address }, limits);
   const stopped = stopRequested();
   console.error(
     `Listening on ${listener.url}. Point your agent at it with any key, and run it from at least ` +
@@ -55,32 +58,34 @@ export async function listenForSamples(
   return samples;
 }
 
-async function answer(
-  incoming: IncomingMessage,
-  outgoing: ServerResponse,
+function sampleApp(
   limits: Limits,
-): Promise<InferenceRequest | undefined> {
-  const path = withOneVersion(incoming.url?.replace(/\/?(\?.*)?$/, "") ?? "");
-  const send = (status: number, type: string, text: string): void =>
-    void outgoing.writeHead(status, { "content-type": type }).end(text);
-  try {
-    const api = CLIENT_APIS.get(path);
-    // A web page can reach loopback too, and must not choose what is learnt.
-    if (api === undefined || incoming.headers.origin !== undefined) {
-      throw new GatewayError("not_found", "Only agents' requests for a generation are noted here.");
-    }
-    const owner = { permit: NO_BUDGET, signal: new Cancellation() };
-    const { body } = await readJsonBody(incoming, limits, owner);
-    const { request, isStreamed, renderer } = api.parse(body, limits);
-    if (isStreamed)
-      send(200, "text/event-stream", REPLY.map((event) => renderer.frames(event)).join(""));
-    else send(200, "application/json", renderer.whole(REPLY));
-    return request;
-  } catch (thrown) {
-    const error = asGatewayError(thrown, createLogger("error"));
-    if (error.code !== "not_found")
-      console.error(`A request is refused: ${JSON.stringify(error.message)}`);
-    send(error.status, "application/json", JSON.stringify(errorBodyAt(path, error)));
-    return undefined;
+  onSample: (request: InferenceRequest, outgoing: ServerResponse) => void,
+): Hono<NodeEnv> {
+  const app = new Hono<NodeEnv>({ getPath: (request) => withOneVersion(getPathNoStrict(request)) });
+  for (const [path, api] of CLIENT_APIS) {
+    app.post(path, async (context) => {
+      const { incoming, outgoing } = context.env;
+      // A web page can reach loopback too, and must not choose what is learnt.
+      if (incoming.headers.origin !== undefined) return context.notFound();
+      const owner = { permit: NO_BUDGET, signal: new Cancellation() };
+      const { body } = await readJsonBody(incoming, limits, owner);
+      const { request, isStreamed, renderer } = api.parse(body, limits);
+      onSample(request, outgoing);
+      const [text, type] = isStreamed
+        ? [REPLY.map((event) => renderer.frames(event)).join(""), "text/event-stream"]
+        : [renderer.whole(REPLY), "application/json"];
+      return context.body(text, 200, { "content-type": type });
+    });
   }
+  app.notFound(({ req }) => refusal(req.path, NOT_A_SAMPLE));
+  return app.onError((thrown, { req }) => {
+    const error = asGatewayError(thrown, createLogger("error"));
+    console.error(`A request is refused: ${JSON.stringify(error.message)}`);
+    return refusal(req.path, error);
+  });
+}
+
+function refusal(path: string, error: GatewayError): Response {
+  return Response.json(errorBodyAt(path, error), { status: error.status });
 }

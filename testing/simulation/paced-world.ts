@@ -2,7 +2,6 @@ import { pino } from "pino";
 import { serve } from "../../gateway/pipeline/lifecycle.ts";
 import { callerRoutes } from "../../gateway/server/caller-routes.ts";
 import { assemble, dismantle } from "../../gateway/server/deployment.ts";
-import { routerOf } from "../../gateway/server/router.ts";
 import { MemoryStore } from "../../gateway/state/memory-store.ts";
 import { configOf, keyOf, say } from "../gateway.ts";
 import { ManualClock } from "../manual-clock.ts";
@@ -55,7 +54,7 @@ export class PacedWorld {
     const substitutes = { clock, engineFor: () => engine, store, random: () => 0.5 };
     const deployment = await assemble(config, pino({ level: "silent" }), substitutes);
     deployment.metrics.countPadding = (_model, outcome) => this.outcomes.push(outcome);
-    this.gateways.push({ deployment, router: routerOf(callerRoutes(deployment)) });
+    this.gateways.push({ deployment, routes: callerRoutes(deployment) });
     await this.#finish(deployment.state.start().then(() => deployment.fleet.start()));
   }
 
@@ -74,7 +73,7 @@ export class PacedWorld {
   }
 
   async #send({ key, prompt, outputTokens = 1, gateway = 0, hangUpAfterMs }) {
-    const { deployment, router } = this.gateways[gateway];
+    const { deployment, routes } = this.gateways[gateway];
     const body = { model: "m", messages: say(prompt), max_tokens: outputTokens, stream: true };
     const headers = { authorization: `Bearer ${keyOf(key)}` };
     const connection = new Connection({ headers, body }, deployment.limits, this.clock);
@@ -87,7 +86,8 @@ export class PacedWorld {
       };
     }
     if (hangUpAfterMs !== undefined) this.clock.after(hangUpAfterMs, () => connection.hangUp());
-    await serve(connection, router("POST", "/v1/chat/completions"), deployment);
+    const endpoint = routes.find(({ path }) => path === "/v1/chat/completions");
+    await serve(connection, endpoint, deployment);
     const scope = connection.reply.headers()["kvfence-scope"];
     return { status: connection.status, scope, timesMs };
   }

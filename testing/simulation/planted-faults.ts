@@ -7,7 +7,7 @@ function wrap(owner, method, wrapper) {
 
 /** Calls `tamper` with the exchange and the error whenever a generation fails. */
 function onFailure(routes, tamper) {
-  for (const { endpoint } of routes.filter((route) => route.endpoint.isLimited)) {
+  for (const endpoint of routes.filter((route) => route.isLimited)) {
     wrap(endpoint, "answer", (answer, exchange) =>
       answer(exchange).catch((error) => {
         tamper(exchange, error);

@@ -3,7 +3,6 @@ import { adminRoutes } from "../../gateway/server/admin/routes.ts";
 import { callerRoutes } from "../../gateway/server/caller-routes.ts";
 import { assemble, dismantle } from "../../gateway/server/deployment.ts";
 import { reload } from "../../gateway/server/reload.ts";
-import { routerOf } from "../../gateway/server/router.ts";
 import { ADMIN_KEY, keyOf } from "../gateway.ts";
 import { ManualClock } from "../manual-clock.ts";
 import { bodyOf } from "./apis.ts";
@@ -31,7 +30,7 @@ export class World {
   #editions;
   #edition;
   #store;
-  #router;
+  #routes;
 
   constructor(schedule) {
     const { clock, requests } = this;
@@ -53,7 +52,7 @@ export class World {
     const deployment = await assemble(this.#edition.config, this.#logger(), substitutes);
     const routes = [...callerRoutes(deployment), ...adminRoutes(deployment)];
     this.deployment = deployment;
-    this.#router = routerOf(routes);
+    this.#routes = routes;
     plant?.({ ...deployment, routes });
     await this.#finish("starting", deployment.state.start());
     await this.#finish("starting", deployment.fleet.start());
@@ -125,7 +124,7 @@ export class World {
   /** Notes in `call` its connection, when it arrived and ended, and the gateway's record of it. */
   async #post(call, path, client) {
     const { deployment, clock } = this;
-    const endpoint = this.#router("POST", path);
+    const endpoint = this.#routes.find((route) => route.path === path);
     const record = (finished) => {
       call.failure = finished.failure;
       endpoint.record(finished);

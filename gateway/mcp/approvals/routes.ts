@@ -2,12 +2,11 @@ import { z } from "zod";
 import { derive } from "../../../kvcache/derive.ts";
 import { carriesToken, passwordOf } from "../../../proto/support/bearer-token.ts";
 import { parseFields } from "../../apis/fields.ts";
-import { errorBody } from "../../apis/openai/reply.ts";
 import { GatewayError } from "../../core/errors.ts";
 import type { RequestHeaders } from "../../core/headers.ts";
 import type { Caller } from "../../identity/caller.ts";
 import type { Exchange } from "../../pipeline/context.ts";
-import type { Endpoint, HttpRoute } from "../../pipeline/lifecycle.ts";
+import type { Endpoint } from "../../pipeline/lifecycle.ts";
 import { type BrokerParts, revocationsOf } from "../parts.ts";
 import type { Approval } from "./approvals.ts";
 import { credentialIdOf, isApprover, mayDecide } from "./authority.ts";
@@ -29,7 +28,7 @@ type ApprovalParts = Pick<BrokerParts, "approvals" | "latest" | "state" | "secre
 type Decision = z.output<typeof decisionSchema>;
 
 /** On the admin listener, but each person signs in with a key or token of their own. */
-export function approvalRoutes(parts: ApprovalParts): HttpRoute[] {
+export function approvalRoutes(parts: ApprovalParts): Endpoint<Caller>[] {
   const { approvals, latest, state, secret, decisions } = parts;
 
   async function withBearer(headers: RequestHeaders): Promise<Caller> {
@@ -79,9 +78,8 @@ export function approvalRoutes(parts: ApprovalParts): HttpRoute[] {
   /** A browser sends the password whichever page asks it to, so the form must prove to be ours. */
   async function takeForm(exchange: Exchange): Promise<void> {
     const { url, headers, reply, caller } = exchange;
-    const query = new URLSearchParams(url.split("?")[1]);
-    const decision = parseFields(decisionSchema, Object.fromEntries(query));
-    const hasToken = carriesToken(`Bearer ${query.get("token")}`, formTokenOf(caller, decision));
+    const decision = parseFields(decisionSchema, url.query());
+    const hasToken = carriesToken(`Bearer ${url.query("token")}`, formTokenOf(caller, decision));
     if (!hasToken || !isSameOrigin(headers)) {
       throw new GatewayError("origin_refused", "Only the approvals page itself can post this.");
     }
@@ -100,21 +98,14 @@ export function approvalRoutes(parts: ApprovalParts): HttpRoute[] {
     exchange.reply.send(200, JSON.stringify({ schemaVersion: 1, ...decision }));
   }
 
-  function route(
-    method: HttpRoute["method"],
-    path: string,
-    authenticate: Endpoint<Caller>["authenticate"],
-    answer: Endpoint<Caller>["answer"],
-  ): HttpRoute {
-    const record: Endpoint["record"] = (finished) => decisions.admin(finished);
-    const endpoint: Endpoint<Caller> = { name: "decide", authenticate, answer, errorBody };
-    return { method, path, endpoint: method === "POST" ? { ...endpoint, record } : endpoint };
-  }
+  const forPage = { name: "decide", authenticate: withPassword };
+  const forCommand = { name: "decide", authenticate: withBearer };
+  const record: Endpoint["record"] = (finished) => decisions.admin(finished);
   return [
-    route("GET", "/approvals", withPassword, showPage),
-    route("POST", "/approvals/decide", withPassword, takeForm),
-    route("GET", "/admin/approvals", withBearer, list),
-    route("POST", "/admin/approvals/decide", withBearer, takeJson),
+    { ...forPage, method: "GET", path: "/approvals", answer: showPage },
+    { ...forPage, method: "POST", path: "/approvals/decide", answer: takeForm, record },
+    { ...forCommand, method: "GET", path: "/admin/approvals", answer: list },
+    { ...forCommand, method: "POST", path: "/admin/approvals/decide", answer: takeJson, record },
   ];
 }
 

@@ -1,9 +1,8 @@
 import { z } from "zod";
 import { parseFields } from "../../apis/fields.ts";
-import { errorBody } from "../../apis/openai/reply.ts";
 import type { RequestHeaders } from "../../core/headers.ts";
 import type { Exchange } from "../../pipeline/context.ts";
-import type { Endpoint, HttpRoute } from "../../pipeline/lifecycle.ts";
+import type { Endpoint } from "../../pipeline/lifecycle.ts";
 import type { Deployment } from "../deployment.ts";
 import { requireAdminKey, requireAdminKeyOrPassword } from "./authentication.ts";
 import { purge } from "./purge.ts";
@@ -19,34 +18,28 @@ const PAGE_HEADERS = {
 };
 
 /** The operator's routes. Hit counters would tell a caller what others sent, so all need the key. */
-export function adminRoutes(deployment: Deployment): HttpRoute[] {
+export function adminRoutes(deployment: Deployment): Endpoint[] {
   const { metrics, decisions, histories } = deployment;
-  const authenticate = (headers: RequestHeaders): undefined =>
-    requireAdminKey(headers, deployment.config.admin?.key);
+  const authenticateBy = (check: typeof requireAdminKey) => (headers: RequestHeaders) =>
+    check(headers, deployment.config.admin?.key);
 
   function action<Target extends object>(
     name: string,
     schema: z.ZodType<Target>,
     run: (target: Target) => object | Promise<object>,
-  ): HttpRoute {
+  ): Endpoint {
     const answer: Endpoint["answer"] = async ({ readBody, note, reply }) => {
       const target = parseFields(schema, (await readBody()).body);
       note({ target });
       reply.send(200, JSON.stringify(await run(target)));
     };
     const record: Endpoint["record"] = (finished) => decisions.admin(finished);
-    const endpoint = { name, authenticate, answer, errorBody, record };
-    return { method: "POST", path: `/admin/${name}`, endpoint };
+    const authenticate = authenticateBy(requireAdminKey);
+    return { method: "POST", path: `/admin/${name}`, name, authenticate, answer, record };
   }
 
-  function view(path: string, answer: Endpoint["answer"], check = requireAdminKey): HttpRoute {
-    const endpoint: Endpoint = {
-      name: path,
-      authenticate: (headers) => check(headers, deployment.config.admin?.key),
-      answer,
-      errorBody,
-    };
-    return { method: "GET", path, endpoint };
+  function view(path: string, answer: Endpoint["answer"], check = requireAdminKey): Endpoint {
+    return { method: "GET", path, authenticate: authenticateBy(check), answer };
   }
 
   const showMetrics = async ({ reply }: Exchange<unknown>): Promise<void> =>

@@ -16,8 +16,7 @@ export async function answerUsage(
       "Usage is not counted: it is turned off, or the state folder cannot be written.",
     );
   }
-  const parameters = new URLSearchParams(url.split("?")[1]);
-  const joined = Array.from(parameters.keys(), (name) => [name, parameters.getAll(name).join()]);
+  const joined = Object.entries(url.queries()).map(([name, values]) => [name, values.join()]);
   const query = parseFields(usageQuerySchema, Object.fromEntries(joined));
   const report = await reportUsage(accounting.ledger, query);
 

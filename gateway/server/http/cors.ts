@@ -1,26 +1,34 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
+import type { MiddlewareHandler } from "hono";
+import { cors } from "hono/cors";
 
-const PREFLIGHT_MAX_AGE_SECONDS = 600;
+/** The latest, since a reload replaces them. */
+export type CorsOrigins = () => readonly string[] | undefined;
 
-/** Lets pages from the listed origins read replies. True if it has answered a preflight. */
-export function applyCors(
-  origins: readonly string[],
-  { method, headers }: IncomingMessage,
+const answerPreflight = cors({
+  origin: (origin) => origin,
+  allowMethods: ["GET", "POST"],
+  // The wildcard does not cover Authorization.
+  allowHeaders: ["authorization", "*"],
+  maxAge: 600,
+});
+
+export function preflight(originsOf: CorsOrigins): MiddlewareHandler {
+  return (context, next) =>
+    originsOf()?.includes(context.req.header("origin") ?? "")
+      ? answerPreflight(context, next)
+      : next();
+}
+
+/** Lets pages from the listed origins read a reply. Hono's middleware cannot reach Node's response. */
+export function allowReading(
+  origins: readonly string[] | undefined,
+  { headers: { origin } }: IncomingMessage,
   response: ServerResponse,
-): boolean {
+): void {
+  if (origins === undefined) return;
   response.setHeader("vary", "Origin");
-  if (headers.origin === undefined || !origins.includes(headers.origin)) return false;
-  response.setHeader("access-control-allow-origin", headers.origin);
-  if (method !== "OPTIONS") {
-    response.setHeader("access-control-expose-headers", "*");
-    return false;
-  }
-  response.writeHead(204, {
-    "access-control-allow-methods": "GET, POST",
-    // The wildcard does not cover Authorization.
-    "access-control-allow-headers": "authorization, *",
-    "access-control-max-age": String(PREFLIGHT_MAX_AGE_SECONDS),
-  });
-  response.end();
-  return true;
+  if (origin === undefined || !origins.includes(origin)) return;
+  response.setHeader("access-control-allow-origin", origin);
+  response.setHeader("access-control-expose-headers", "*");
 }

@@ -1,12 +1,14 @@
 import { once } from "node:events";
-import { createServer, type RequestListener } from "node:http";
+import { createServer } from "node:http";
 import { createServer as createTlsServer, Server as TlsServer } from "node:https";
 import type { AddressInfo, Server, Socket } from "node:net";
+import type { Hono } from "hono";
 import type { Limits } from "../../../proto/config/limits.ts";
 import type { TlsFiles } from "../../../proto/config/schema.ts";
 import { type Address, formatAddress } from "../../../proto/input/address.ts";
 import { messageOf, systemCodeOf } from "../../../proto/input/input-error.ts";
 import { readTextFile } from "../../../proto/input/text-file.ts";
+import { listenerOf, type NodeEnv } from "./node-listener.ts";
 
 interface Binding {
   readonly listen: Address;
@@ -28,7 +30,7 @@ const BACKLOG = 4096;
 const SPARE_CONNECTIONS = 16_384;
 
 export async function listen(
-  handler: RequestListener,
+  app: Hono<NodeEnv>,
   { listen: address, tls }: Binding,
   limits: Limits,
 ): Promise<Listener> {
@@ -40,6 +42,7 @@ export async function listen(
     requestTimeout: 2 * (headersTimeoutMs + maxQueueWaitMs + bodyTimeoutMs),
     connectionsCheckingInterval: Math.ceil(headersTimeoutMs / 4),
   };
+  const handler = listenerOf(app);
   const server = tls
     ? createTlsServer(
         { ...options, ...keyPairOf(tls), handshakeTimeout: headersTimeoutMs },
