@@ -100,10 +100,10 @@ export class HitNumbers {
     const isDue = ({ replica }: ReplicaLoad): boolean =>
       replica.isReady && nowMs >= (this.#standingOf(replica)?.dueAtMs ?? 0);
     const due = this.#members.loads.filter(isDue);
-    await Promise.all(due.map((load) => this.#examine(load, signal)));
+    await Promise.all(due.map((load) => this.#probe(load, signal)));
   }
 
-  async #examine(load: ReplicaLoad, signal: AbortSignal): Promise<void> {
+  async #probe(load: ReplicaLoad, signal: AbortSignal): Promise<void> {
     const { replica } = load;
     const caller = this.#callerOn(replica);
     if (caller === undefined) return;

@@ -82,7 +82,7 @@ export class ReplicaSet {
 
     const successors = [...staying, ...arriving];
     const standIns = unwanted.filter((load) => this.#mustStandIn(load, successors));
-    for (const load of unwanted) if (!standIns.includes(load)) void this.#seeOff(load);
+    for (const load of unwanted) if (!standIns.includes(load)) void this.#closeWhenIdle(load);
     this.loads = [...successors, ...standIns];
     return arriving.map(({ replica }) => replica);
   }
@@ -161,7 +161,7 @@ export class ReplicaSet {
     );
   }
 
-  async #seeOff(load: ReplicaLoad): Promise<void> {
+  async #closeWhenIdle(load: ReplicaLoad): Promise<void> {
     this.#context.log.info({ replica: load.name }, "the replica is leaving");
     this.#departing.add(load);
     while (load.activeRequests > 0 && !this.#isClosed)

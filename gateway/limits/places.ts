@@ -10,7 +10,7 @@ type Leave = () => void;
 
 interface Waiter {
   readonly caller: Caller;
-  /** With an error, it gives up its place in the queue. */
+  /** With an error, it leaves the queue. */
   settle(error?: unknown): void;
 }
 

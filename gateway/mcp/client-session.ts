@@ -37,7 +37,7 @@ export class ClientSession {
   readonly #parts: SessionParts;
   /** The session that the connection was opened in, and whether that was before this request. */
   readonly #opened: SessionName;
-  readonly #goesOn: boolean;
+  readonly #isContinuation: boolean;
   #known: { readonly own: Session; readonly live: Live } | undefined;
 
   constructor(caller: Caller, headers: RequestHeaders, message: JsonObject, parts: SessionParts) {
@@ -62,7 +62,7 @@ export class ClientSession {
     this.#opened = opened;
     this.#caller = caller;
     this.#parts = parts;
-    this.#goesOn = !isOpening && (connectionId?.startsWith(prefix) ?? false);
+    this.#isContinuation = !isOpening && (connectionId?.startsWith(prefix) ?? false);
   }
 
   /** What a call is judged under, read afresh. Nothing if no label applies. */
@@ -115,18 +115,21 @@ export class ClientSession {
 
   async #store(label: Label): Promise<{ own: Session; live: Live }> {
     const { sessions, liveSessions } = this.#parts;
-    const step = (added: Label, goesOn: boolean): Step => ({
+    const step = (added: Label, isContinuation: boolean): Step => ({
       label: added,
-      past: goesOn ? "some" : "none",
+      past: isContinuation ? "some" : "none",
       worstLabel: () => this.#worstLabel(),
     });
     // A session that a call names may be new, unless its connection's own record has been lost.
-    const goesOn =
+    const isContinuation =
       this.name === this.#opened
-        ? this.#goesOn
-        : (await sessions.tighten(this.#opened, step(UNRESTRICTED, this.#goesOn))).isLost;
-    const own = await sessions.tighten(this.name, step(label, goesOn));
-    this.#known = { own, live: await liveSessions.note(own, { goesOn: this.#goesOn }) };
+        ? this.#isContinuation
+        : (await sessions.tighten(this.#opened, step(UNRESTRICTED, this.#isContinuation))).isLost;
+    const own = await sessions.tighten(this.name, step(label, isContinuation));
+    this.#known = {
+      own,
+      live: await liveSessions.note(own, { isContinuation: this.#isContinuation }),
+    };
     return this.#known;
   }
 

@@ -6,7 +6,7 @@ import { sessionOf } from "../guards/sessions/session-name.ts";
 import type { Permit } from "../limits/permit.ts";
 import { type Sized, sized } from "./answer-account.ts";
 import { approve } from "./approvals/approve.ts";
-import { type Examined, examine, type ToolRequest } from "./examination.ts";
+import { type CheckedCall, checkCall, type ToolRequest } from "./check-call.ts";
 import { readerFor } from "./handles/ask-reader.ts";
 import { textOfResult } from "./handles/resolution.ts";
 import { checkNotPosing, jsonResult, KEPT, NO_RESULT, NOT_SENT, toolError } from "./notices.ts";
@@ -62,9 +62,9 @@ async function clear(
   parts: BrokerParts,
 ): Promise<Cleared> {
   const { name, session } = request;
-  let examined = await examine(request, parts);
-  if (examined.checks.length > 0) examined = await approve(request, examined, parts);
-  const { target, args, findings, rules, resultLabel } = examined;
+  let checked = await checkCall(request, parts);
+  if (checked.checks.length > 0) checked = await approve(request, checked, parts);
+  const { target, args, findings, rules, resultLabel } = checked;
   const builtIn = parts.builtIns.get(name)?.prepare(args);
 
   if (!(await parts.endorsements.useUp(session.name, findings.endorsements))) {
@@ -81,13 +81,13 @@ async function clear(
     const silent = { ...options, onProgress: undefined };
     return {
       send: () => target.connection.call(target.tool.name, args, silent),
-      show: (result) => keepBehindHandle(result, request, examined, parts),
+      show: (result) => keepBehindHandle(result, request, checked, parts),
     };
   }
   const show = checkNotPosing;
   if (target) return { send: () => target.connection.call(target.tool.name, args, options), show };
   if (builtIn === undefined) throw new Error("a tool with no server is built in");
-  const askReader = readerFor(request, examined, options.permit, parts);
+  const askReader = readerFor(request, checked, options.permit, parts);
   return { send: () => builtIn(askReader).then(sized), show };
 }
 
@@ -95,7 +95,7 @@ async function clear(
 async function keepBehindHandle(
   result: CallToolResult,
   { caller, session, headers }: ToolRequest,
-  { rules, resultLabel: label, revocations }: Examined,
+  { rules, resultLabel: label, revocations }: CheckedCall,
   { handles, state }: Pick<BrokerParts, "handles" | "state">,
 ): Promise<CallToolResult> {
   if (result.isError)

@@ -57,8 +57,11 @@ export class LiveSessions {
     this.#settings = settings;
   }
 
-  /** `goesOn` says that the session has been noted before, so that the record must be there. */
-  async note(session: Session, options: { hasModel?: boolean; goesOn?: boolean }): Promise<Live> {
+  /** `isContinuation` says that the session has been noted before, so that the record must be there. */
+  async note(
+    session: Session,
+    options: { hasModel?: boolean; isContinuation?: boolean },
+  ): Promise<Live> {
     const { owner, endUser } = session;
     const everyones = await this.#note(keyOf(owner), session, options);
     if (endUser === undefined) return everyones;
@@ -68,10 +71,14 @@ export class LiveSessions {
     return { sessions: [...own.sessions, ...unnamed], isIncomplete };
   }
 
-  #note(key: RecordKey, session: Session, { hasModel = false, goesOn = false }): Promise<Live> {
+  #note(
+    key: RecordKey,
+    session: Session,
+    { hasModel = false, isContinuation = false },
+  ): Promise<Live> {
     const { id, endUser, from, label } = session;
     const renewalMs = this.#settings().liveSessionMs * SHARE_BEFORE_RENEWAL;
-    return this.#update(key, goesOn, (entries) => {
+    return this.#update(key, isContinuation, (entries) => {
       const own = entries.find((entry) => isSame(entry, session));
       const isCurrent =
         own && covers(own.label, label) && CALENDAR.nowMs() - own.seenAtMs < renewalMs;

@@ -8,7 +8,7 @@ import { refusal } from "../guards/flow/standing-rules.ts";
 import type { SessionLabels } from "../guards/sessions/session-labels.ts";
 import type { Keyring } from "../identity/keyring.ts";
 import type { Rates } from "../limits/rates.ts";
-import type { Asker } from "../pipeline/ask-model.ts";
+import type { OuterRequest } from "../pipeline/ask-model.ts";
 import type { LeasedState } from "../state/leased-state.ts";
 import type { RecordStore } from "../state/records/record-store.ts";
 import type { Revocations } from "../state/revocations.ts";
@@ -37,7 +37,7 @@ export interface Host {
   readonly endorsements: Endorsements;
   readonly decisions: DecisionLog;
   readonly metrics: Metrics;
-  askModel(body: JsonObject, asker: Asker): Promise<string>;
+  askModel(body: JsonObject, outer: OuterRequest): Promise<string>;
 }
 
 /** Only the endpoint and dispatch itself take all of these. */

@@ -13,8 +13,8 @@ export async function listTools(
   const { caller } = asker;
   async function toolsOf(server: string): Promise<Tool[]> {
     try {
-      const offer = await catalog.offer(server, asker, true);
-      return [...(offer?.tools.values() ?? [])].map((tool) => {
+      const verified = await catalog.toolsOn(server, asker, true);
+      return [...(verified?.tools.values() ?? [])].map((tool) => {
         const name = joinName(server, tool.name);
         return described({ ...tool, name }, rulesOf(caller, name));
       });

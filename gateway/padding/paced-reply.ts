@@ -146,8 +146,8 @@ export class PacedReply {
   /** A tenant that has other work here may fill only its share of the longest wait. */
   #checkWait(opening: OpenQueue, route: Route, tokens: number): void {
     const { firstTokenTimeoutMs, stallTimeoutMs, tenantShare } = this.#context.limits;
-    const { lanes, placeCount } = route.queue.terms ?? {};
-    if (placeCount === 0) throw noPlacesForLanes();
+    const { lanes, maxRunning } = route.queue.terms ?? {};
+    if (maxRunning === 0) throw batchTooSmall();
     if (lanes !== undefined && tokens > lanes.maxPromptTokens) {
       throw promptTooLong(`Lanes here take ${lanes.maxPromptTokens} tokens (lanePacing).`);
     }
@@ -257,7 +257,7 @@ function notMeasured(): GatewayError {
   return new GatewayError("model_unavailable", message);
 }
 
-function noPlacesForLanes(): GatewayError {
+function batchTooSmall(): GatewayError {
   return new GatewayError(
     "isolation_unproven",
     "The model server runs too few requests at once to give each lane one. The operator can run " +

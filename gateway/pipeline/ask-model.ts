@@ -11,14 +11,15 @@ import { type GenerationParts, startReply } from "./generate.ts";
 import { intakeOf } from "./intake.ts";
 
 /** The request that needs the answer, and whose permit it is asked under. */
-export interface Asker extends Pick<RequestContext, "caller" | "headers" | "signal" | "permit"> {
+export interface OuterRequest
+  extends Pick<RequestContext, "caller" | "headers" | "signal" | "permit"> {
   readonly route: string;
 }
 
 /** Gives the text that answers a chat request which the gateway has written. It gets a record of its own. */
 export async function askModel(
   body: JsonObject,
-  { route, caller, headers, signal, permit }: Asker,
+  { route, caller, headers, signal, permit }: OuterRequest,
   parts: GenerationParts & RecordingParts,
 ): Promise<string> {
   const startedMs = parts.clock.nowMs();

@@ -65,11 +65,11 @@ function degradeChat(given: ChatInput, lacks: Lacks, leeway: Leeway): ChatInput 
   if (!hasImages(input)) return input;
 
   const isHistory = historyOf(input.messages);
-  return withoutImages(input, ({ url }, place) => {
-    const isShown = !lacks.images && (place.role === "user" || place.role === "tool");
+  return withoutImages(input, ({ url }, position) => {
+    const isShown = !lacks.images && (position.role === "user" || position.role === "tool");
     // An engine would fetch any other URL from inside the operator's network, and cache it.
     if (isShown && url.startsWith("data:image/")) return true;
-    if (isHistory(place)) leeway.dropped.add("images");
+    if (isHistory(position)) leeway.dropped.add("images");
     else leaveOut("images", leeway);
     return false;
   });
@@ -81,7 +81,7 @@ export function withImageFallback(dropped: Dropped, send: Send): Send {
     const { input, mayLoseImages } = job.request;
     if (input.kind !== "chat" || !hasImages(input)) return send(job);
     const isHistory = historyOf(input.messages);
-    const newestOnly = withoutImages(input, (_image, place) => !isHistory(place));
+    const newestOnly = withoutImages(input, (_image, position) => !isHistory(position));
 
     const attempt = async (tried: ChatInput): Promise<EventStream> => {
       try {

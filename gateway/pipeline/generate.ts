@@ -8,13 +8,13 @@ import { type BudgetParts, reserveBudget } from "./budget.ts";
 import type { Exchange, RequestContext } from "./context.ts";
 import { withImageFallback } from "./degrade.ts";
 import { type DeliveryParts, fillerFor, sendStream, sendWhole } from "./delivery.ts";
-import { type DispatchParts, dispatcherFor } from "./dispatch.ts";
 import { startWithFallbacks } from "./fallback.ts";
 import { type Intake, readIntake } from "./intake.ts";
 import { checkEndUser, outputToReserve } from "./policy.ts";
 import { setRoomAside } from "./reply-room.ts";
+import { type SendingParts, sendingFor } from "./sending.ts";
 
-export interface GenerationParts extends BudgetParts, JobParts, DispatchParts, DeliveryParts {
+export interface GenerationParts extends BudgetParts, JobParts, SendingParts, DeliveryParts {
   readonly validation: Validation;
 }
 
@@ -59,9 +59,9 @@ async function startOnModel(
   const { limits, validation } = parts;
   const { job, guard } = await checkedJob(observed(assignment, context, parts), context, parts);
 
-  const route = dispatcherFor(assignment, context, parts);
-  if (parsed.isStreamed) reply?.keepAlive(route.maySend);
-  let send = withImageFallback(handling.dropped, route.send);
+  const toModel = sendingFor(assignment, context, parts);
+  if (parsed.isStreamed) reply?.keepAlive(toModel.maySend);
+  let send = withImageFallback(handling.dropped, toModel.send);
   send = heldToContract({ contract, caller, signal, validation, note }, send);
   send = guarded({ guard, contract, limits, permit }, send);
   return send(job);

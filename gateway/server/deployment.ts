@@ -49,7 +49,7 @@ export interface FleetInputs {
 }
 
 /** What is wrong with the files that the operator has written. */
-export interface Troubles {
+export interface ConfigProblems {
   warnings: readonly string[];
   /** Those that a keys file has left with no caller. */
   idleLimits: readonly string[];
@@ -62,7 +62,7 @@ export interface Troubles {
 export interface Deployment extends FleetInputs {
   /** The latest that was taken up. Some of its settings count only from a restart. */
   config: Config;
-  readonly troubles: Troubles;
+  readonly configProblems: ConfigProblems;
   readonly accounting: Accounting | undefined;
   readonly tracing: Tracing | undefined;
   readonly limits: Limits;
@@ -133,7 +133,7 @@ export async function assemble(
   const accounting = accountingFor(config, store, clock, log);
   const tracing =
     config.tracing && new (await import("../telemetry/tracing.ts")).Tracing(config.tracing, log);
-  const troubles = {
+  const configProblems = {
     warnings: [],
     idleLimits: [],
     reload: undefined,
@@ -143,7 +143,7 @@ export async function assemble(
   return {
     ...inputs,
     config,
-    troubles,
+    configProblems,
     accounting,
     tracing,
     limits,
@@ -157,7 +157,7 @@ export async function assemble(
     overruns,
     validation: new Validation(clock),
     decisions,
-    metrics: new Metrics({ fleet, resources, state, accounting, troubles }),
+    metrics: new Metrics({ fleet, resources, state, accounting, configProblems }),
     trace,
     random,
   };

@@ -7,7 +7,7 @@ import { appOf } from "./http/app.ts";
 import { type Listener, listen } from "./http/listener.ts";
 import { KeysWatcher } from "./keys-watcher.ts";
 import { openBroker } from "./open-broker.ts";
-import { noteTroubles } from "./reload.ts";
+import { noteConfigProblems } from "./reload.ts";
 import { type LoadConfig, Reloader } from "./reloader.ts";
 
 export interface Gateway {
@@ -36,7 +36,7 @@ export async function startGateway(
     throw error;
   });
   const keysWatcher = new KeysWatcher(deployment);
-  noteTroubles(deployment);
+  noteConfigProblems(deployment);
 
   let main: Listener | undefined;
   let admin: Listener | undefined;

@@ -18,6 +18,6 @@ export async function openBroker(deployment: Deployment): Promise<void> {
     endorsements: deployment.endorsements,
     decisions: deployment.decisions,
     metrics: deployment.metrics,
-    askModel: (body, asker) => askModel(body, asker, deployment),
+    askModel: (body, outer) => askModel(body, outer, deployment),
   });
 }

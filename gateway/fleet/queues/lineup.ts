@@ -1,17 +1,17 @@
-/** Hands a fixed number of places to its members in the order that they came. */
+/** Lets a fixed number of its members run at once, in the order that they came. */
 export class Lineup<Member> {
-  readonly placed = new Set<Member>();
+  readonly running = new Set<Member>();
   readonly #line: { readonly member: Member; readonly stamp: number }[] = [];
-  readonly #placeCount: () => number;
-  readonly #onPlaced: (member: Member) => void;
+  readonly #maxRunning: () => number;
+  readonly #onStart: (member: Member) => void;
 
-  constructor(placeCount: () => number, onPlaced: (member: Member) => void) {
-    this.#placeCount = placeCount;
-    this.#onPlaced = onPlaced;
+  constructor(maxRunning: () => number, onStart: (member: Member) => void) {
+    this.#maxRunning = maxRunning;
+    this.#onStart = onStart;
   }
 
   get isFull(): boolean {
-    return this.placed.size >= this.#placeCount();
+    return this.running.size >= this.#maxRunning();
   }
 
   get waiting(): Member[] {
@@ -26,7 +26,7 @@ export class Lineup<Member> {
   }
 
   leave(member: Member): void {
-    const position = this.placed.delete(member)
+    const position = this.running.delete(member)
       ? -1
       : this.#line.findIndex((other) => other.member === member);
     if (position >= 0) this.#line.splice(position, 1);
@@ -37,8 +37,8 @@ export class Lineup<Member> {
     while (!this.isFull) {
       const next = this.#line.shift();
       if (next === undefined) return;
-      this.placed.add(next.member);
-      this.#onPlaced(next.member);
+      this.running.add(next.member);
+      this.#onStart(next.member);
     }
   }
 }

@@ -9,7 +9,7 @@ import type { Opening, Queue, QueueTerms, Stay, Ticket, Work } from "./queue.ts"
 const MAX_LAG_MS = 10_000;
 /** Of the queue's time, for unpadded prompts. With more, padded streams would hardly move. */
 const FREE_SHARE = 0.5;
-/** For how long it gives up when unpadded replies have filled its places. */
+/** For how long it gives up when unpadded replies have filled its batch. */
 const REST_MS = 60_000;
 
 interface Entry {
@@ -23,8 +23,8 @@ interface Entry {
   chunkCount: number;
   replyMs: number;
   admit?(): void;
-  /** The step at which it got a place, and the idle time and about the step of its first token. */
-  place?: { readonly step: number; readonly firstIdleMs: number; readonly firstStep: number };
+  /** The step at which it joined the batch, and the idle time and about the step of its first token. */
+  start?: { readonly step: number; readonly firstIdleMs: number; readonly firstStep: number };
   /** Once the engine is done with it. */
   outputTokens?: number;
 }
@@ -41,22 +41,22 @@ export class MissQueue implements Queue {
   readonly #clock: Clock;
   readonly #onGivingUp: () => void;
   readonly #progress: Progress;
-  readonly #places = new Lineup<Entry>(
-    () => this.terms.placeCount,
+  readonly #batch = new Lineup<Entry>(
+    () => this.terms.maxRunning,
     (entry) => this.#startPrompt(entry),
   );
-  /** Paced work is sent in its turn, since an engine might hand out its places in another order. */
+  /** Paced work is sent in its turn, since an engine might fill its batch in another order. */
   readonly #gate = new Lineup<Entry>(
-    () => this.terms.placeCount,
+    () => this.terms.maxRunning,
     (entry) => {
       this.#send(entry);
       entry.admit?.();
     },
   );
-  /** Those that the engine is done with and the queue is not, with a place and without. */
+  /** Those that the engine is done with and the queue is not, in the batch and waiting for it. */
   readonly #lingering = new Set<Entry>();
-  readonly #unplacedSinceMs = new Map<Entry, number>();
-  /** The tokens of the placed prompts, less the step at which each was placed. */
+  readonly #unstartedSinceMs = new Map<Entry, number>();
+  /** The tokens of the running prompts, less the step at which each started. */
   #contextBase = 0;
   #waitingPromptsMs = 0;
   /** The gateways' own probes that are running, while the queue holds nothing else. */
@@ -71,7 +71,7 @@ export class MissQueue implements Queue {
     this.#onGivingUp = onGivingUp;
     this.#progress = new Progress(clock.nowMs(), () => ({
       stepMs: this.#stepMs,
-      growthMs: this.terms.headroom * this.terms.costs.positionMs * this.#places.placed.size,
+      growthMs: this.terms.headroom * this.terms.costs.positionMs * this.#batch.running.size,
     }));
   }
 
@@ -90,7 +90,7 @@ export class MissQueue implements Queue {
       },
       join: (work, extraMs) => {
         const { idleMs } = this.#advancedTo(this.#clock.nowMs());
-        const spentMs = this.#places.isFull ? 0 : idleMs - openedIdleMs;
+        const spentMs = this.#batch.isFull ? 0 : idleMs - openedIdleMs;
         return this.#ticketFor(this.#entryOf(work, extraMs - spentMs));
       },
     };
@@ -111,7 +111,7 @@ export class MissQueue implements Queue {
   }
 
   get #stepMs(): number {
-    const { size } = this.#places.placed;
+    const { size } = this.#batch.running;
     const contextTokens = Math.max(0, this.#contextBase + size * this.#progress.steps);
     return this.terms.headroom * stepMs(this.terms.costs, size, contextTokens);
   }
@@ -144,7 +144,7 @@ export class MissQueue implements Queue {
       admitted,
       firstDueMs: () => {
         const { atMs, backlogMs, idleMs } = this.#progress;
-        return atMs + backlogMs + Math.max(0, (entry.place?.firstIdleMs ?? 0) - idleMs);
+        return atMs + backlogMs + Math.max(0, (entry.start?.firstIdleMs ?? 0) - idleMs);
       },
       tokensBy: (atMs) => {
         const { steps } = this.#advancedTo(atMs);
@@ -156,13 +156,13 @@ export class MissQueue implements Queue {
     };
   }
 
-  #isDue({ place }: Entry): boolean {
-    return place !== undefined && this.#progress.idleMs > place.firstIdleMs;
+  #isDue({ start }: Entry): boolean {
+    return start !== undefined && this.#progress.idleMs > start.firstIdleMs;
   }
 
   /** Probes follow each other without a pause. With no caller beside them, their end is no secret. */
   #addProbe(workMs: number): Stay {
-    const isEmpty = this.#places.placed.size === 0 && this.#progress.backlogMs === 0;
+    const isEmpty = this.#batch.running.size === 0 && this.#progress.backlogMs === 0;
     if (isEmpty) this.#loneProbes ??= new Set();
     this.#progress.addWork(workMs);
     const stay: Stay = {
@@ -183,34 +183,34 @@ export class MissQueue implements Queue {
   }
 
   /**
-   * The engine may have a place before the queue does, and then compute the prompt at any time from
-   * now. So it holds up paced replies that run now or are placed while it waits, and all that run then.
+   * The engine may have room before the queue does, and then compute the prompt at any time from
+   * now. So it holds up paced replies that run now or start while it waits, and all that run then.
    */
   #send(entry: Entry): void {
-    const couldBeFelt = this.#places.isFull && this.#gate.placed.size > 0;
+    const couldBeFelt = this.#batch.isFull && this.#gate.running.size > 0;
     if (couldBeFelt) this.#progress.addWork(entry.promptMs + entry.chunkCount * this.#stepMs);
-    this.#places.join(entry);
+    this.#batch.join(entry);
   }
 
   #startPrompt(entry: Entry): void {
     const { steps, idleMs, backlogMs } = this.#progress;
-    const { placed } = this.#places;
+    const { running } = this.#batch;
     this.#waitingPromptsMs -= entry.promptMs;
     this.#contextBase += entry.tokens - steps;
-    if (this.#unplacedSinceMs.delete(entry)) this.#lingering.add(entry);
+    if (this.#unstartedSinceMs.delete(entry)) this.#lingering.add(entry);
 
-    let workMs = entry.promptMs + this.#mixingMs(entry, placed);
+    let workMs = entry.promptMs + this.#mixingMs(entry, running);
     // Its reply may also begin while earlier prompts are unfinished.
-    for (const other of backlogMs > 0 ? placed : []) {
+    for (const other of backlogMs > 0 ? running : []) {
       if (!this.#isDue(other)) workMs += this.#mixingMs(other, [entry]);
     }
     // The measured times include counting the prompt, so what that took comes off them.
     const leftMs = this.#latencyMs + entry.extraMs;
     this.#progress.addWork(workMs + Math.min(0, leftMs));
-    const behind = entry.isPaced ? this.#places.waiting : [];
+    const behind = entry.isPaced ? this.#batch.waiting : [];
     const waitMs = behind.reduce((sum, other) => sum + other.promptMs, Math.max(0, leftMs));
     const firstStep = steps + waitMs / this.#stepMs;
-    entry.place = { step: steps, firstIdleMs: idleMs + waitMs, firstStep };
+    entry.start = { step: steps, firstIdleMs: idleMs + waitMs, firstStep };
   }
 
   /** Streams take a step between the chunks of another's prompt, for as long as they last. */
@@ -240,7 +240,7 @@ export class MissQueue implements Queue {
   #giveUp(untilMs: number): void {
     if (!this.hasGivenUp) this.#onGivingUp();
     this.#givenUpUntilMs = Math.max(this.#givenUpUntilMs, untilMs);
-    for (const entry of [...this.#unplacedSinceMs.keys(), ...this.#lingering]) this.#leave(entry);
+    for (const entry of [...this.#unstartedSinceMs.keys(), ...this.#lingering]) this.#leave(entry);
   }
 
   /** A hit ends sooner than a miss, so an entry stays until a miss would have ended. */
@@ -248,18 +248,18 @@ export class MissQueue implements Queue {
     if (entry.outputTokens !== undefined) return;
     this.#advancedTo(atMs);
     entry.outputTokens = outputTokens;
-    const isOver = entry.isPaced && (entry.place === undefined || this.#isDue(entry));
+    const isOver = entry.isPaced && (entry.start === undefined || this.#isDue(entry));
     if (isOver || this.hasGivenUp) this.#leave(entry);
-    else if (entry.place === undefined) this.#unplacedSinceMs.set(entry, atMs);
+    else if (entry.start === undefined) this.#unstartedSinceMs.set(entry, atMs);
     else this.#lingering.add(entry);
   }
 
   #leave(entry: Entry): void {
     this.#lingering.delete(entry);
-    this.#unplacedSinceMs.delete(entry);
-    if (entry.place === undefined) this.#waitingPromptsMs -= entry.promptMs;
-    else this.#contextBase -= entry.tokens - entry.place.step;
-    this.#places.leave(entry);
+    this.#unstartedSinceMs.delete(entry);
+    if (entry.start === undefined) this.#waitingPromptsMs -= entry.promptMs;
+    else this.#contextBase -= entry.tokens - entry.start.step;
+    this.#batch.leave(entry);
     this.#gate.leave(entry);
   }
 
@@ -271,7 +271,7 @@ export class MissQueue implements Queue {
       this.#leave(next.entry);
     }
     progress.runUntil(toMs);
-    const [oldestMs = toMs] = this.#unplacedSinceMs.values();
+    const [oldestMs = toMs] = this.#unstartedSinceMs.values();
     if (toMs - oldestMs > MAX_LAG_MS) this.#giveUp(toMs + REST_MS);
     return progress;
   }
@@ -280,7 +280,7 @@ export class MissQueue implements Queue {
     let next: Entry | undefined;
     let soonestStep = Number.POSITIVE_INFINITY;
     for (const entry of this.#lingering) {
-      const lastStep = (entry.place?.firstStep ?? 0) + (entry.outputTokens ?? 0);
+      const lastStep = (entry.start?.firstStep ?? 0) + (entry.outputTokens ?? 0);
       if (lastStep < soonestStep) [next, soonestStep] = [entry, lastStep];
     }
     return next && { entry: next, atMs: this.#progress.timeOfStep(soonestStep) };

@@ -19,9 +19,9 @@ export interface LaneService {
  * `promptShare` of its time, after a burst of one longest prompt from each lane, and the rest of
  * its time goes to steps of a full batch.
  */
-export function laneServiceOf({ costs, placeCount }: QueueTerms, lanes: Lanes): LaneService {
+export function laneServiceOf({ costs, maxRunning }: QueueTerms, lanes: Lanes): LaneService {
   const { count, headroom, maxPromptTokens, promptShare } = lanes;
-  const streamCount = count * placeCount;
+  const streamCount = count * maxRunning;
   const stretch = headroom / (1 - promptShare);
   const tokenMs = stretch * stepMs(costs, streamCount, streamCount * maxPromptTokens);
   const burstMs = count * promptMs(costs, maxPromptTokens);
@@ -45,19 +45,19 @@ export class PacedLane implements Queue {
   terms: QueueTerms;
   readonly hasGivenUp = false;
   readonly #clock: Clock;
-  readonly #places = new Lineup<Entry>(
-    () => this.terms.placeCount,
+  readonly #batch = new Lineup<Entry>(
+    () => this.terms.maxRunning,
     (entry) => {
       this.#unsentSinceMs.set(entry, Math.max(entry.arrivedMs, this.#freedAtMs));
       this.#sendWhatIsPaidFor();
     },
   );
-  /** Those that have a place and wait for the lane's share. One that hangs up here costs nothing. */
+  /** Those that are in the batch and wait for the lane's share. One that hangs up here costs nothing. */
   readonly #unsentSinceMs = new Map<Entry, number>();
   #cancelTimer = (): void => {};
   /** When the lane's share will have paid for the prompts so far. */
   #paidAtMs = 0;
-  /** When a place last came free with none to spare. */
+  /** When a request last left a full batch. */
   #freedAtMs = 0;
 
   constructor(terms: QueueTerms, clock: Clock) {
@@ -71,7 +71,7 @@ export class PacedLane implements Queue {
       waitMs: () => {
         const alone = this.#service.firstTokenMs;
         let aheadMs = Math.max(0, this.#paidAtMs - arrivedMs);
-        for (const { tokens } of [...this.#unsentSinceMs.keys(), ...this.#places.waiting])
+        for (const { tokens } of [...this.#unsentSinceMs.keys(), ...this.#batch.waiting])
           aheadMs += this.#priceMs(tokens);
         return { alone, total: aheadMs + alone };
       },
@@ -83,7 +83,7 @@ export class PacedLane implements Queue {
   add({ kind, size, stamp }: Work): Stay {
     const tokens = kind === "paced" ? size : estimatedTokens(this.terms.costs, size);
     const entry = { tokens, stamp, arrivedMs: this.#clock.nowMs() };
-    this.#places.join(entry, entry.stamp);
+    this.#batch.join(entry, entry.stamp);
     return { end: (atMs) => this.#end(entry, atMs) };
   }
 
@@ -104,7 +104,7 @@ export class PacedLane implements Queue {
     const admitted = new Promise<void>((resolve) => {
       entry.admit = resolve;
     });
-    this.#places.join(entry, entry.stamp);
+    this.#batch.join(entry, entry.stamp);
     const { firstTokenMs, tokenMs } = this.#service;
     const dueAfter = (sendAtMs: number): number => sendAtMs + firstTokenMs + extraMs;
     return {
@@ -134,8 +134,8 @@ export class PacedLane implements Queue {
   }
 
   #end(entry: Entry, atMs: number): void {
-    if (this.#places.isFull && this.#places.placed.has(entry)) this.#freedAtMs = atMs;
+    if (this.#batch.isFull && this.#batch.running.has(entry)) this.#freedAtMs = atMs;
     if (this.#unsentSinceMs.delete(entry)) this.#sendWhatIsPaidFor();
-    this.#places.leave(entry);
+    this.#batch.leave(entry);
   }
 }

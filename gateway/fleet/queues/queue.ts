@@ -21,7 +21,7 @@ export interface QueueTerms {
   readonly costs: Costs;
   readonly headroom: number;
   /** How many requests are sure to run at once. */
-  readonly placeCount: number;
+  readonly maxRunning: number;
   /** The fewest prompt tokens that the engine computes between two tokens of a stream. */
   readonly chunkTokens: number;
   /** The longest that the worker's own lanes keep work and output waiting. */

@@ -44,12 +44,12 @@ export function termsOf(
   const chunkTokens = CHUNK_TOKENS[isHttpModel(entry) ? "http" : "worker"];
   const terms = { costs, headroom, chunkTokens, cycleMs: laneCycleMs };
   if (count === undefined || !isHttpModel(entry))
-    return { ...terms, placeCount: maxRunningRequests };
+    return { ...terms, maxRunning: maxRunningRequests };
   const { lanePacing } = entry;
   const maxPromptTokens = Math.min(lanePacing.maxPromptTokens, contextTokens);
   return {
     ...terms,
-    placeCount: placesPerLane(lanePacing, count, maxRunningRequests),
+    maxRunning: placesPerLane(lanePacing, count, maxRunningRequests),
     lanes: { ...lanePacing, maxPromptTokens, count },
   };
 }

@@ -106,7 +106,7 @@ export class FlowGuard {
     const labelling = { rules, userRules, sent: label };
     this.#conversation = new Conversation(request, headers, labelling, parts.broker);
     if (this.#labelling === rules) this.#label ??= UNRESTRICTED;
-    this.#takeIn(this.#conversation.label);
+    this.#joinLabel(this.#conversation.label);
   }
 
   get label(): ReplyLabel | undefined {
@@ -128,7 +128,7 @@ export class FlowGuard {
 
     // Labels that only a runtime sends cannot be made good after a loss, so its past is not asked.
     const past = this.#conversation?.past ?? "imported";
-    this.#takeIn(await this.#tighten(this.#label ?? UNRESTRICTED, past, isCount));
+    this.#joinLabel(await this.#tighten(this.#label ?? UNRESTRICTED, past, isCount));
     if (this.#label && !mayRelease(this.#label, [recipient])) {
       this.#refuse("release", this.#onlyObserves);
     }
@@ -152,7 +152,7 @@ export class FlowGuard {
     const judged: JudgedCall[] = [];
     // Another request of the session may have tightened it meanwhile.
     const stored = await this.#tighten(UNRESTRICTED, "some").catch(ruleOf);
-    if (typeof stored !== "string") this.#takeIn(stored);
+    if (typeof stored !== "string") this.#joinLabel(stored);
     let vouching: Promise<VouchingText | undefined> | undefined;
     const { input } = this.#given.request;
     const context: ProposalContext = {
@@ -269,12 +269,12 @@ export class FlowGuard {
   }
 
   /** A request that has seen nothing labelled stays unlabelled. */
-  #takeIn(label: Label): void {
+  #joinLabel(label: Label): void {
     if (this.#label === undefined && covers(UNRESTRICTED, label)) return;
     this.#label = join(this.#label ?? UNRESTRICTED, label);
   }
 
-  /** Resolves with the session's label, once that has taken in `label`. */
+  /** Resolves with the session's label, once `label` is joined to it. */
   async #tighten(label: Label, past: Past, isCount = false): Promise<Label> {
     const name = this.#sessionName;
     if (name === undefined) return UNRESTRICTED;

@@ -20,17 +20,17 @@ interface Fence {
   readonly marks: string;
 }
 
-/** What is certain about the place where a word stands. */
-export interface WordPlace {
+/** What is certain about the position where a word stands. */
+export interface WordPosition {
   /** What comes before the word on its line, as far as that is known. */
   readonly lineStart: string;
   isCode(word: string, at: number): boolean;
 }
 
-export const UNKNOWN_PLACE: WordPlace = { lineStart: "", isCode: () => false };
+export const UNKNOWN_POSITION: WordPosition = { lineStart: "", isCode: () => false };
 
-/** Follows the text that the reader has been sent, and is the place of the next word. */
-export class CodeTracker implements WordPlace {
+/** Follows the text that the reader has been sent, and is the position of the next word. */
+export class CodeTracker implements WordPosition {
   #line = "";
   #followsReturn = false;
   #fence: Fence | undefined;

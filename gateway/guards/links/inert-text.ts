@@ -1,4 +1,4 @@
-import { CodeTracker, UNKNOWN_PLACE } from "./code-tracker.ts";
+import { CodeTracker, UNKNOWN_POSITION } from "./code-tracker.ts";
 import { inertWord, type LinkRules } from "./inert-words.ts";
 
 /** No more is ever held back. A longer word that could be a link is broken by a space. */
@@ -62,8 +62,8 @@ export class InertText implements InertStream {
     const word = this.#held.slice(0, length);
     this.#held = this.#held.slice(length);
     // JSON is also shown as it is written, where its strings hold no Markdown.
-    const place = this.#rules.isInJson ? UNKNOWN_PLACE : this.#code;
-    let inert = inertWord(word, this.#rules, place);
+    const position = this.#rules.isInJson ? UNKNOWN_POSITION : this.#code;
+    let inert = inertWord(word, this.#rules, position);
     if (word !== "" && this.#sent !== "" && !this.#mayFollowSent(word, inert)) inert = ` ${inert}`;
     if (inert !== word) this.changeCount++;
     this.#sent = next === "" ? lastWordOf(this.#sent + inert) : "";

@@ -3,7 +3,7 @@
 // a stream can be treated a word at a time. In code, those rules are kept without which a window
 // that misreads the code would fetch something, or a terminal would show a link.
 import { createRequire } from "node:module";
-import { UNKNOWN_PLACE, type WordPlace } from "./code-tracker.ts";
+import { UNKNOWN_POSITION, type WordPosition } from "./code-tracker.ts";
 
 const TOP_LEVEL_DOMAINS = new Set<string>(createRequire(import.meta.url)("tlds"));
 
@@ -58,7 +58,7 @@ const MAY_LINK = /[./\]<&]/;
 export function inertWord(
   word: string,
   rules: LinkRules,
-  place: WordPlace = UNKNOWN_PLACE,
+  position: WordPosition = UNKNOWN_POSITION,
 ): string {
   if (!MAY_LINK.test(word)) return word;
 
@@ -72,7 +72,7 @@ export function inertWord(
   const insert = (at: number, text: string): void =>
     void insertions.set(at, (insertions.get(at) ?? "") + text);
   const inContext = rules.isInJson ? `${word}"` : word;
-  const isProse = ({ index }: RegExpExecArray): boolean => !place.isCode(word, index);
+  const isProse = ({ index }: RegExpExecArray): boolean => !position.isCode(word, index);
   const wholeUrls = allowed.map(({ index }) => [index, wholeUrlEnd(word, index)] as const);
   const dots = [...word.matchAll(DOT)]
     .filter((dot) => endsHost(inContext, dot) && isProse(dot))
@@ -90,9 +90,9 @@ export function inertWord(
   for (const { index } of word.matchAll(DESTINATION)) {
     const isHarmless =
       word[index + 1] === ":"
-        ? INDEX_BEFORE.test(place.lineStart + word.slice(0, index))
+        ? INDEX_BEFORE.test(position.lineStart + word.slice(0, index))
         : opensAllowed(index + 2) ||
-          (ARGUMENTS.test(word.slice(index + 1)) && place.isCode(word, index));
+          (ARGUMENTS.test(word.slice(index + 1)) && position.isCode(word, index));
     if (!isHarmless) insert(index + 1, " ");
   }
   for (const { index, 0: url, 1: scheme = "" } of rules.isInJson ? allowed : []) {

@@ -42,7 +42,7 @@ export function pastOf(messages: readonly Message[], isSubAgent: boolean): Past 
   return replies.some(({ toolCalls }) => toolCalls) ? "imported" : "none";
 }
 
-export function goesOn(past: Past): boolean {
+export function isContinuation(past: Past): boolean {
   return past === "some" || past === "long";
 }
 

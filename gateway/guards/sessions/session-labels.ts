@@ -6,7 +6,7 @@ import { GatewayError } from "../../core/errors.ts";
 import type { RecordStore } from "../../state/records/record-store.ts";
 import { type Found, type RecordKey, Records } from "../../state/records/records.ts";
 import { covers, join, type Label, UNRESTRICTED } from "../labels/label.ts";
-import { goesOn } from "./past.ts";
+import { isContinuation } from "./past.ts";
 import { endUserKeyOf, isPerEndUser, type SessionName } from "./session-name.ts";
 import {
   isSameRecord,
@@ -103,7 +103,7 @@ export class SessionLabels {
         found.value === undefined && CALENDAR.nowMs() < (shared.sharedUntilMs ?? 0);
       const past = isTakenOver ? "imported" : step.past;
       // It may as well be going on under a new name.
-      const known = isTakenOver && goesOn(step.past) ? wholeLabelOf(shared) : shared.label;
+      const known = isTakenOver && isContinuation(step.past) ? wholeLabelOf(shared) : shared.label;
       const label = join(step.label, known);
       const hasMissedSteps = wasMissing && found.value !== undefined && !name.needsEndUser;
       const checked = { ...found, isSuspect: found.isSuspect || hasMissedSteps };

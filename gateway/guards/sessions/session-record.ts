@@ -2,7 +2,7 @@ import { z } from "zod";
 import type { Limits } from "../../../proto/config/limits.ts";
 import type { Found } from "../../state/records/records.ts";
 import { covers, join, type Label, storedLabelSchema, UNRESTRICTED } from "../labels/label.ts";
-import { goesOn, type Past } from "./past.ts";
+import { isContinuation, type Past } from "./past.ts";
 import type { SessionName } from "./session-name.ts";
 
 export const recordSchema = z.object({
@@ -96,7 +96,7 @@ function isLostIn(
 ): boolean {
   if (isSuspect) return true;
   if (stored) return stored.isNew === true && past === "long";
-  return remembered !== undefined || goesOn(past);
+  return remembered !== undefined || isContinuation(past);
 }
 
 export function isSameRecord(stored: SessionRecord, next: SessionRecord): boolean {

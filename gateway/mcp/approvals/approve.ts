@@ -1,7 +1,12 @@
 import { OWN_SERVER } from "../../../proto/config/mcp.ts";
 import { canonicalJson } from "../../../proto/support/json.ts";
 import { sessionOf } from "../../guards/sessions/session-name.ts";
-import { type CheckingParts, type Examined, examine, type ToolRequest } from "../examination.ts";
+import {
+  type CheckedCall,
+  type CheckingParts,
+  checkCall,
+  type ToolRequest,
+} from "../check-call.ts";
 import { rejection } from "../notices.ts";
 import { purgeStampOf } from "../purge-stamp.ts";
 import { digestOfTool } from "../servers/lock-file.ts";
@@ -11,18 +16,18 @@ import { awaitApproval, type WaitingParts } from "./await-approval.ts";
 
 const MAX_ARGUMENT_CHARACTERS = 128 * 1024;
 
-/** Holds a call until a person has approved it, and then examines it again from the start. */
+/** Holds a call until a person has approved it, and then checks it again from the start. */
 export async function approve(
   request: ToolRequest,
-  examined: Examined,
+  checked: CheckedCall,
   parts: CheckingParts & WaitingParts,
-): Promise<Examined> {
+): Promise<CheckedCall> {
   const { latest, approvals } = parts;
   const { caller, headers, session, note, signal } = request;
-  const action = actionOf(request, examined);
+  const action = actionOf(request, checked);
   if (action.arguments.length > MAX_ARGUMENT_CHARACTERS) throw rejection("too_large_to_approve");
 
-  const { revocations } = examined;
+  const { revocations } = checked;
   const stamp = purgeStampOf(revocations, caller.identity, {
     session: sessionOf(headers),
     endUsers: session.endUsers,
@@ -33,13 +38,13 @@ export async function approve(
   note({ approver: approver?.user });
 
   const now = { ...request, caller: await latest.keyring.authenticate(headers) };
-  const again = await examine(now, parts, true);
+  const again = await checkCall(now, parts, true);
   if (bindingOf(actionOf(now, again)) !== bindingOf(action)) throw rejection("approval_void");
   return again;
 }
 
-function actionOf({ name, caller, session }: ToolRequest, examined: Examined): Action {
-  const { target, findings, label, args, objects, checks } = examined;
+function actionOf({ name, caller, session }: ToolRequest, checked: CheckedCall): Action {
+  const { target, findings, label, args, objects, checks } = checked;
   return {
     tenant: caller.identity.tenant,
     user: caller.identity.user,

@@ -2,16 +2,16 @@ import type { JsonObject } from "../../core/request.ts";
 import { digestsOfAnswer } from "../../guards/endorsement/endorsements.ts";
 import { endorsedToolsOf } from "../../guards/reader/contract.ts";
 import type { Caller } from "../../identity/caller.ts";
-import type { Asker } from "../../pipeline/ask-model.ts";
-import type { Examined, ToolRequest } from "../examination.ts";
+import type { OuterRequest } from "../../pipeline/ask-model.ts";
+import type { CheckedCall, ToolRequest } from "../check-call.ts";
 import { type Host, MCP_PATH } from "../parts.ts";
 import type { AskReader } from "./built-ins.ts";
 
 /** The reader's request is the caller's own: its rates, budget, cache domain and release check apply. */
 export function readerFor(
   { caller, session, headers, signal }: ToolRequest,
-  { label }: Examined,
-  permit: Asker["permit"],
+  { label }: CheckedCall,
+  permit: OuterRequest["permit"],
   { latest, endorsements, askModel }: Pick<Host, "latest" | "endorsements" | "askModel">,
 ): AskReader {
   const { policy } = caller;
@@ -32,8 +32,8 @@ export function readerFor(
       cache_salt: session.name.id,
       kvfence: { labels: [label] },
     };
-    const asker = { route: MCP_PATH, caller: asReader, headers, signal, permit };
-    const answer: JsonObject = JSON.parse(await askModel(body, asker));
+    const outer = { route: MCP_PATH, caller: asReader, headers, signal, permit };
+    const answer: JsonObject = JSON.parse(await askModel(body, outer));
     const tools = endorsedToolsOf(schema, policy.reader);
     const vouched = { tools, digests: digestsOfAnswer(answer), label };
     if (tools.length > 0) await endorsements.add(session.name, vouched);

@@ -21,7 +21,7 @@ export interface Asker {
   readonly signal: Signal;
 }
 
-export interface Offer {
+export interface VerifiedTools {
   readonly connection: Connection;
   /** By the server's own name for each. Only those that are as the lock file has them. */
   readonly tools: ReadonlyMap<string, Tool>;
@@ -85,11 +85,11 @@ export class Catalog {
   }
 
   /** A server that is not pinned at its URL is sent nothing, not even its credential. */
-  async offer(
+  async toolsOn(
     name: string,
     { caller, headers, signal }: Asker,
     isFresh: boolean,
-  ): Promise<Offer | undefined> {
+  ): Promise<VerifiedTools | undefined> {
     const [server, pinned] = [this.#servers.get(name), this.pinned(name)];
     if (server === undefined) return undefined;
     if (pinned === undefined) {

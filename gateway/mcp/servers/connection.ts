@@ -54,11 +54,11 @@ export class Connection {
   /** The calls in progress. The SDK gives each its id as it is sent. */
   readonly #calls = new Map<unknown, { readonly account: ByteAccount; id?: RequestId }>();
 
-  constructor(server: McpServer, headers: Record<string, string>, dispatcher: Dispatcher) {
+  constructor(server: McpServer, headers: Record<string, string>, agent: Dispatcher) {
     this.#server = server;
     this.#redactor = new Redactor(Object.values(headers));
     const fetch = guardedFetch({
-      dispatcher,
+      agent,
       maxBytes: server.maxResultBytes,
       accountOf: (id) => [...this.#calls.values()].find((call) => call.id === id)?.account,
       onBrokenAnswer: (id, data) => {

@@ -17,7 +17,7 @@ const NO_ANSWER = new ServerFailure("unknown", "its stream ended with no answer"
 const NO_ROOM = new ServerFailure("unknown", "the gateway had no memory for its answer");
 
 export interface FetchSettings {
-  readonly dispatcher: Dispatcher;
+  readonly agent: Dispatcher;
   readonly maxBytes: number;
   accountOf(requestId: number): ByteAccount | undefined;
   /** The SDK would go on waiting for an answer whose stream has broken or ended. */
@@ -32,7 +32,7 @@ interface Sent {
 
 /** The SDK's way to one server. It follows no redirect, bounds each body, and reads no error page. */
 export function guardedFetch(settings: FetchSettings): FetchLike {
-  const { dispatcher, maxBytes, accountOf, onBrokenAnswer } = settings;
+  const { agent, maxBytes, accountOf, onBrokenAnswer } = settings;
   const openRequests = new Map<number | undefined, AbortController>();
   let nextStreamAtMs = 0;
 
@@ -60,7 +60,7 @@ export function guardedFetch(settings: FetchSettings): FetchLike {
     if (id !== undefined) openRequests.set(id, controller);
 
     const answer = await request(url, {
-      dispatcher,
+      dispatcher: agent,
       method,
       headers: Object.fromEntries(new Headers(headers)),
       body: text as string | undefined,

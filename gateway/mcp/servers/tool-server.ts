@@ -34,7 +34,7 @@ export interface Listing extends ToolList {
 /** One configured server, with its credentials and the connections to it. */
 export class ToolServer {
   readonly settings: McpServer;
-  readonly #dispatcher: Agent;
+  readonly #agent: Agent;
   readonly #exchanged: ExchangedTokens | undefined;
   readonly #users = new Pending();
   readonly #closings = new Pending();
@@ -50,7 +50,7 @@ export class ToolServer {
     const { caFile, exchange, url } = settings;
     this.settings = settings;
     this.#exchanged = exchange && new ExchangedTokens(exchange, url);
-    this.#dispatcher = new Agent({
+    this.#agent = new Agent({
       // Given a `ca`, Node trusts no other.
       connect: { ca: caFile && readTextFile(caFile), timeout: CONNECT_TIMEOUT_MS },
       // Each request has a deadline of its own.
@@ -86,7 +86,7 @@ export class ToolServer {
     }
     const current = this.#connections.get(key);
     if (current && current !== known) return listOn(current, Infinity);
-    const connection = new Connection(this.settings, headers, this.#dispatcher);
+    const connection = new Connection(this.settings, headers, this.#agent);
     this.#connections.set(key, connection);
     return listOn(connection, Infinity);
   }
@@ -96,7 +96,7 @@ export class ToolServer {
     await this.#users.settled();
     this.#connections.clear();
     await this.#closings.settled();
-    await this.#dispatcher.destroy();
+    await this.#agent.destroy();
   }
 
   async #headersFor({ tenant, token }: ServerUser): Promise<Record<string, string>> {

@@ -47,7 +47,7 @@ export function reachOf(target: PurgeTarget, writers: readonly Caller[]): Domain
     if (isBlind) own.endUser = undefined;
     if (policy.scope === "tenant") {
       patterns.push({ scope: "tenant", session: isBound ? undefined : session });
-      // A padded caller is placed as a user wherever a reply's numbers would show a hit.
+      // A padded caller gets the scope user wherever a reply's numbers would show a hit.
       if (policy.padding === undefined) continue;
     }
     if (policy.scope !== "session" && policy.scope !== "request" && isBound) {

@@ -13,7 +13,7 @@ export interface PurgeReply {
   readonly replicas: readonly ReplicaPurge[];
 }
 
-/** Resolves once no request on any gateway can be placed in the purged domains. */
+/** Resolves once no request on any gateway can be given a purged domain. */
 export async function purge(target: PurgeTarget, deployment: Deployment): Promise<PurgeReply> {
   const { keyring, state, fleet } = deployment;
   const { tenant } = target;

@@ -21,7 +21,7 @@ export function attentionOf(facts: StatusFacts, deployment: Deployment): Attenti
     notes: [
       ...notesOn(facts),
       ...expiringKeys(deployment),
-      ...deployment.troubles.warnings.map(asSentence),
+      ...deployment.configProblems.warnings.map(asSentence),
     ],
   };
 }
@@ -35,16 +35,17 @@ function* urgentOnReplicas({ replicas }: StatusFacts, { fleet }: Deployment): Ge
     if (!canServe) yield `No replica of ${name} can serve.`;
 }
 
-function* urgentInGateway({ state, accounting, troubles }: Deployment): Generator<string> {
+function* urgentInGateway({ state, accounting, configProblems }: Deployment): Generator<string> {
   if (state.leased === undefined) yield "The state store cannot be read, so private reuse is off.";
   if (state.leased?.isInDoubt) {
     yield "Labelled requests are refused until kvfence retract --acknowledge is run.";
   }
-  if (troubles.keysFile) yield troubles.keysFile;
-  for (const limit of troubles.idleLimits) {
+  if (configProblems.keysFile) yield configProblems.keysFile;
+  for (const limit of configProblems.idleLimits) {
     yield `A limit applies to no caller, so mend or remove it: ${limit}`;
   }
-  if (troubles.reload) yield `The last reload failed, so the old config stays: ${troubles.reload}`;
+  if (configProblems.reload)
+    yield `The last reload failed, so the old config stays: ${configProblems.reload}`;
   if (CALENDAR.isInDispute) {
     yield "The system clock has jumped. Usage and records keep the earlier time for up to 10 minutes.";
   }

@@ -51,7 +51,7 @@ export interface Target {
 }
 
 /** A call that has failed no check, except those that a person may waive. */
-export interface Examined extends Pick<Resolved, "args" | "objects"> {
+export interface CheckedCall extends Pick<Resolved, "args" | "objects"> {
   /** Absent for the gateway's own tools. */
   readonly target: Target | undefined;
   readonly rules: readonly ToolRule[];
@@ -65,11 +65,11 @@ export interface Examined extends Pick<Resolved, "args" | "objects"> {
 }
 
 /** Throws what the caller is to be told, if the call must not go ahead. */
-export async function examine(
+export async function checkCall(
   request: ToolRequest,
   parts: CheckingParts,
   isAgain = false,
-): Promise<Examined> {
+): Promise<CheckedCall> {
   const { name, caller, headers, session, note } = request;
   const toolRules = caller.tools;
   if (toolRules === undefined || !mayUseTool(caller, name)) throw rejection("unknown_tool");
@@ -125,10 +125,10 @@ async function targetOf(
   const quota = { rule: "server_calls", bucket, perMinute, capacity: perMinute } as const;
   if (!isAgain) await rates.take([quota], 1);
 
-  const offer = await catalog.offer(serverName, { caller, headers, signal }, isAgain);
-  const tool = offer?.tools.get(toolName);
-  if (offer === undefined || tool === undefined) throw rejection("tool_withdrawn");
-  return { server: server.settings, connection: offer.connection, tool };
+  const verified = await catalog.toolsOn(serverName, { caller, headers, signal }, isAgain);
+  const tool = verified?.tools.get(toolName);
+  if (verified === undefined || tool === undefined) throw rejection("tool_withdrawn");
+  return { server: server.settings, connection: verified.connection, tool };
 }
 
 function resolve(

@@ -5,23 +5,23 @@ import type { Metrics } from "../telemetry/metrics.ts";
 import type { Assignment } from "./assignment.ts";
 import type { RequestContext } from "./context.ts";
 
-export interface DispatchParts extends Omit<PacingContext, "onJob" | "onOutcome"> {
+export interface SendingParts extends Omit<PacingContext, "onJob" | "onOutcome"> {
   readonly metrics: Pick<Metrics, "countPadding">;
   readonly log: Logger;
 }
 
-export interface Dispatcher {
+export interface Sending {
   readonly send: Send;
   /** False while padding holds back even a keep-alive. */
   maySend(): boolean;
 }
 
 /** One request's way to its model: routed, sent, and paced if its policy pads or the gateway keeps lanes. */
-export function dispatcherFor(
+export function sendingFor(
   { offer: { name, model }, caller, meter, handling }: Assignment,
   { signal, permit }: RequestContext,
-  { limits, clock, overruns, random, metrics, log }: DispatchParts,
-): Dispatcher {
+  { limits, clock, overruns, random, metrics, log }: SendingParts,
+): Sending {
   const onSharing: Sender["onSharing"] = (sharing, replica) => {
     handling.sharing = sharing;
     handling.replica = replica;
