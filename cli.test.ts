@@ -3,7 +3,7 @@ import { join } from "node:path";
 import OpenAI from "openai";
 import { expect, test } from "vitest";
 import { packageFile } from "./proto/support/package-files.ts";
-import { runCli, startCli } from "./testing/cli.ts";
+import { runCli, runCliProcess, startCli } from "./testing/cli.ts";
 import { freePort } from "./testing/http-server.ts";
 import { needProgram, needRealModel, OUTSIDE } from "./testing/prerequisites.ts";
 import { scratchFolder } from "./testing/scratch.ts";
@@ -52,7 +52,7 @@ test("with no hub, the demo says how to start on tiny", async () => {
     KVFENCE_CACHE: scratchFolder(),
     HF_HOME: scratchFolder(),
   };
-  const { status, stderr } = await runCli(SERVE, env);
+  const { status, stderr } = await runCliProcess(SERVE, env);
   expect(status).toBe(1);
   expect(stderr).toMatch(/the hub cannot be reached.*kvfence serve --source tiny/s);
 });

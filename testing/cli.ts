@@ -1,6 +1,8 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { expect, onTestFinished } from "vitest";
+import { format } from "node:util";
+import { expect, onTestFinished, vi } from "vitest";
+import { runProgram } from "../program.ts";
 import { packageFile } from "../proto/support/package-files.ts";
 
 /** Starts the built `kvfence` command. It is killed when the test ends. */
@@ -25,6 +27,47 @@ export function startCli(args, env = {}) {
   return { child, output, result, waitFor };
 }
 
-export function runCli(args, env) {
+/** Runs the built command to its end: for commands that serve, start processes or take signals. */
+export function runCliProcess(args, env) {
   return startCli(args, env).result;
+}
+
+let lastRun = Promise.resolve();
+
+/**
+ * Runs a command line in this process, which saves loading the program again. Calls take turns,
+ * since they borrow the process's output, environment and exit status.
+ */
+export function runCli(args, env = {}) {
+  const run = () => runInProcess(args, env);
+  lastRun = lastRun.then(run, run);
+  return lastRun;
+}
+
+async function runInProcess(args, env) {
+  const output = { stdout: "", stderr: "" };
+  const writeTo = (stream) => (text) => {
+    output[stream] += text;
+    return true;
+  };
+  const printTo =
+    (stream) =>
+    (...values) =>
+      writeTo(stream)(`${format(...values)}\n`);
+  const spies = [
+    vi.spyOn(process.stdout, "write").mockImplementation(writeTo("stdout")),
+    vi.spyOn(process.stderr, "write").mockImplementation(writeTo("stderr")),
+    vi.spyOn(console, "log").mockImplementation(printTo("stdout")),
+    vi.spyOn(console, "error").mockImplementation(printTo("stderr")),
+  ];
+  const variables = Object.keys(env).map((name) => [name, process.env[name]]);
+  for (const [name, value] of Object.entries(env)) vi.stubEnv(name, value);
+  try {
+    await runProgram(args);
+    return { status: process.exitCode ?? 0, ...output };
+  } finally {
+    process.exitCode = undefined;
+    for (const [name, value] of variables) vi.stubEnv(name, value);
+    for (const spy of spies) spy.mockRestore();
+  }
 }

@@ -3,13 +3,13 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { openPage } from "../../testing/browser.ts";
-import { runCli } from "../../testing/cli.ts";
+import { runCliProcess } from "../../testing/cli.ts";
 import { OUTSIDE } from "../../testing/prerequisites.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
 import { cheapestKeeping } from "./comparison.ts";
 
 async function jsonOf(flags, ...more) {
-  const { stdout, stderr, status } = await runCli([...flags.split(" "), ...more, "--json"]);
+  const { stdout, stderr, status } = await runCliProcess([...flags.split(" "), ...more, "--json"]);
   expect(status, stderr).toBe(0);
   return JSON.parse(stdout);
 }

@@ -1,12 +1,12 @@
 // @module-tag slow
 import { expect, test } from "vitest";
-import { runCli } from "../../testing/cli.ts";
+import { runCliProcess } from "../../testing/cli.ts";
 
 test("bench lanes measures the price on a worker with lanes and one without", async () => {
   const flags =
     "--only price --source tiny --threads 1 --tenants 2 --streams 2 --output-tokens 4 --rounds 1";
   const { prices } = JSON.parse(
-    (await runCli(["bench", "lanes", ...flags.split(" "), "--json"])).stdout,
+    (await runCliProcess(["bench", "lanes", ...flags.split(" "), "--json"])).stdout,
   );
   const positive = expect.toSatisfy((value) => value > 0);
   const figures = {
@@ -18,7 +18,7 @@ test("bench lanes measures the price on a worker with lanes and one without", as
 });
 
 test("bench lanes times a stream beside each behaviour of a neighbour", async () => {
-  const { stdout } = await runCli("bench lanes --only neighbour --samples 2".split(" "));
+  const { stdout } = await runCliProcess("bench lanes --only neighbour --samples 2".split(" "));
   for (const behaviour of ["Floods", "Sends a costly schema", "Hangs up"]) {
     expect(stdout).toMatch(new RegExp(`${behaviour} +duration +[01]\\.\\d{3}`));
   }

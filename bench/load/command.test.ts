@@ -1,10 +1,10 @@
 // @module-tag slow
 import { expect, test } from "vitest";
-import { runCli } from "../../testing/cli.ts";
+import { runCliProcess } from "../../testing/cli.ts";
 
 async function run(scenario, flags) {
   const args = ["bench", "load", scenario, ...flags.split(" "), "--json"];
-  const { status, stdout, stderr } = await runCli(args);
+  const { status, stdout, stderr } = await runCliProcess(args);
   expect(status, stderr + stdout).toBe(0);
   const report = JSON.parse(stdout);
   expect(report.schemaVersion).toBe(1);

@@ -2,7 +2,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { runCli, startCli } from "../../testing/cli.ts";
+import { runCliProcess, startCli } from "../../testing/cli.ts";
 import { freePort, serveHttp } from "../../testing/http-server.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
 import { chatBody } from "./workload.ts";
@@ -20,7 +20,7 @@ test("each target is measured, and a peer's wrong replies are not throughput", a
     response.writeHead(request.headers["x-key"] === "k" ? 200 : 401).end("{}");
   });
   const out = scratchFolder();
-  const { status, stdout, stderr } = await runCli([
+  const { status, stdout, stderr } = await runCliProcess([
     ...BRIEFLY,
     ...["--mock-port", String(await freePort()), "--json", "--out", out],
     ...["--peer", `wrong=${peer.url}`, "--peer-header", "wrong=X-Key: k"],
@@ -66,7 +66,7 @@ test("an interrupted run leaves no mock behind", async () => {
 });
 
 test("a header for an unknown peer is refused", async () => {
-  const { status, stderr } = await runCli([...BRIEFLY, "--peer-header", "other=X-Key: k"]);
+  const { status, stderr } = await runCliProcess([...BRIEFLY, "--peer-header", "other=X-Key: k"]);
   expect(status).toBe(2);
   expect(stderr).toContain("no --peer is called other");
 });

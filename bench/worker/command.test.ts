@@ -1,12 +1,12 @@
 // @module-tag slow
 import { expect, test } from "vitest";
-import { runCli } from "../../testing/cli.ts";
+import { runCliProcess } from "../../testing/cli.ts";
 import { missing, needProgram, OUTSIDE } from "../../testing/prerequisites.ts";
 
 const FLAGS =
   "bench worker --source tiny --prompt-tokens 512 --stream-tokens 4 --rounds 1 --threads 1";
 
-const bench = (...flags) => runCli([...FLAGS.split(" "), ...flags]);
+const bench = (...flags) => runCliProcess([...FLAGS.split(" "), ...flags]);
 
 test("bench worker measures a real miss, a real hit and batches", async () => {
   const result = JSON.parse((await bench("--json")).stdout);

@@ -2,7 +2,7 @@ import { chmodSync, readdirSync, readFileSync, statSync, writeFileSync } from "n
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { sha256Hex } from "../../../proto/support/bearer-token.ts";
-import { runCli } from "../../../testing/cli.ts";
+import { runCli, runCliProcess } from "../../../testing/cli.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
 
 const COMMENTED = `# Ask the platform team before you edit this.
@@ -46,7 +46,9 @@ test.each([
   ["keys.json", "[]"],
 ])("commands that add to %s at once, from %j, lose no key", async (name, text) => {
   const file = keysFile(text, name);
-  await Promise.all(["a", "b", "c"].map((key) => file.keys(`new --name ${key} --tenant acme`)));
+  const add = (key) =>
+    runCliProcess(["keys", "new", "--name", key, "--tenant", "acme", "--file", file.path]);
+  await Promise.all(["a", "b", "c"].map(add));
   expect((await file.listed()).map((key) => key.name).sort()).toEqual(["a", "b", "c"]);
   if (name.endsWith(".json")) expect(JSON.parse(file.text())).toHaveLength(3);
 });

@@ -1,7 +1,7 @@
 import { cpSync, readdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { runCli } from "../../../testing/cli.ts";
+import { runCli, runCliProcess } from "../../../testing/cli.ts";
 import { delta, modelsAt, sse, startFakeEngine } from "../../../testing/engines/fake-engine.ts";
 import { callPiece } from "../../../testing/engines/scripts.ts";
 import { CONFIG, CUE, flowGateway, ISSUE, labelled } from "../../../testing/flow.ts";
@@ -106,7 +106,7 @@ test("in a folder, it survives kill -9, and neither a rollback nor a wipe undoes
   writeConfig(folder, { models });
 
   writeFileSync(witness, '{"version":2}');
-  const refused = await runCli(["serve", "--config", config]);
+  const refused = await runCliProcess(["serve", "--config", config]);
   expect(refused).toMatchObject({ status: 2, stderr: expect.stringContaining(witness) });
 
   // With its own copy gone too, the gateway still sees that the record is not the one it wrote.

@@ -3,7 +3,7 @@
 import { join } from "node:path";
 import { afterAll, describe, expect, test } from "vitest";
 import { freshText } from "../../../../../proto/support/filler-text.ts";
-import { runCli } from "../../../../../testing/cli.ts";
+import { runCliProcess } from "../../../../../testing/cli.ts";
 import { ENGINE_KEY } from "../../../../../testing/engines/llama-server.ts";
 import { sharedEngine, THIN } from "../../../../../testing/engines/python-engine.ts";
 import { startRankProxy } from "../../../../../testing/engines/rank-proxy.ts";
@@ -249,7 +249,7 @@ describe("vLLM with the plugin", () => {
     const config = { models: { m: { ...entry, urls: [url], dataParallel: 1 } }, keys: [user("a")] };
     const file = join(scratchFolder({ "c.json": JSON.stringify(config) }), "c.json");
     const flags = "--design shared --no-audit --users 1 --sessions 1 --public-tokens 100 --json";
-    const { stdout } = await runCli(["bench", "designs", "-c", file, ...flags.split(" ")]);
+    const { stdout } = await runCliProcess(["bench", "designs", "-c", file, ...flags.split(" ")]);
     expect(JSON.parse(stdout).designs[0].hitRatio).toBeGreaterThan(0.3);
 
     const headers = { authorization: `Bearer ${ENGINE_KEY}` };
