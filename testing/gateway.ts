@@ -7,6 +7,7 @@ import { pino } from "pino";
 import { onTestFinished } from "vitest";
 import { startGateway } from "../gateway/server/gateway.ts";
 import { checkConfig } from "../proto/config/config.ts";
+import { openTinyWorker } from "./tiny-worker.ts";
 
 export const SECRET = "a-secret-for-tests-0123456789-0123456789";
 export const ADMIN_KEY = "the-admin-key-for-tests";
@@ -43,23 +44,32 @@ export function configOf(changes = {}) {
   return checked.config;
 }
 
-/** A real gateway on real sockets, with ways to call it. Its model is named `m`. */
-export async function openGateway(changes) {
+/**
+ * A real gateway on real sockets, with ways to call it. Its model is named `m`, and is
+ * `tiny` on a worker of its own unless `changes` has `models`.
+ */
+export async function openGateway(changes = {}) {
+  const worker = changes.models ? undefined : await openTinyWorker();
+  const models = changes.models ?? { m: worker.entry };
   const logs = [];
   const log = pino({ level: "debug" }, { write: (line) => logs.push(JSON.parse(line)) });
   const state = mkdtempSync(join(tmpdir(), "kvfence-state-"));
   const running = await startGateway(
-    configOf({ state, witness: join(state, "witness.json"), ...changes }),
+    configOf({ state, witness: join(state, "witness.json"), ...changes, models }),
     log,
   );
-  const close = () => running.close().then(() => rmSync(state, { recursive: true, force: true }));
+  async function close() {
+    await running.close();
+    await worker?.close();
+    rmSync(state, { recursive: true, force: true });
+  }
   const gateway = { ...running, close };
   await gateway.started.catch(async (error) => {
     await gateway.close();
     throw error;
   });
 
-  return { ...gateway, logs, ...callsTo(gateway) };
+  return { ...gateway, models, logs, ...callsTo(gateway) };
 }
 
 /** Ways to call the gateway at `url` and `adminUrl`. */

@@ -2,15 +2,14 @@
 import { expect, test } from "vitest";
 import { quickAudit } from "../../testing/audit.ts";
 import { gatewayForTest, user } from "../../testing/gateway.ts";
-
-const tiny = (settings) => ({ m: { engine: "embedded", source: "tiny", threads: 1, ...settings } });
+import { tinyModels } from "../../testing/tiny-worker.ts";
 
 test.each([
   ["pooled", "leak"],
   ["fenced", "bounded"],
 ])("with %s eviction, a flood's removal of the victim's entry is %s", async (eviction, verdict) => {
   const gateway = await gatewayForTest({
-    models: tiny({ eviction, cacheTokens: 512 }),
+    models: await tinyModels({ eviction, cacheTokens: 512 }),
     keys: [user("alice"), user("bob")],
   });
   const flags = {

@@ -8,11 +8,11 @@ import { ENGINE_KEY, startLlamaServer } from "../../testing/engines/llama-server
 import { gatewayForTest, keyOf } from "../../testing/gateway.ts";
 import { serveHttp } from "../../testing/http-server.ts";
 import { OUTSIDE } from "../../testing/prerequisites.ts";
+import { tinyModels } from "../../testing/tiny-worker.ts";
 
 const CACHED = "reply.usage.prompt_tokens_details.cached_tokens";
 const publicPrompt = freshText(60);
 const publicPrompts = { p: { text: publicPrompt } };
-const tiny = (settings) => ({ m: { engine: "embedded", source: "tiny", threads: 1, ...settings } });
 
 test("bare llama-server is a leak, and through kvfence it is bounded", OUTSIDE, async (context) => {
   const { url } = await startLlamaServer(context);
@@ -49,7 +49,7 @@ test("each probe key gets its own verdict, and the worst is repeated at the top"
 });
 
 test("with no cache the control fails, unless it is waived", async () => {
-  const gateway = await gatewayForTest({ models: tiny({ cacheTokens: 0 }) });
+  const gateway = await gatewayForTest({ models: await tinyModels({ cacheTokens: 0 }) });
   const flags = { promptTokens: 100 };
   expect(await quickAudit(gateway.url, flags)).toMatchObject({
     verdict: "inconclusive",

@@ -2,11 +2,12 @@
 import { expect, test } from "vitest";
 import { freshText, gatewayForTest, say } from "../../testing/gateway.ts";
 import { bearer, startIssuer } from "../../testing/issuer.ts";
+import { tinyModels } from "../../testing/tiny-worker.ts";
 
 async function setUp(cacheTokens) {
   const issuer = await startIssuer();
   const gateway = await gatewayForTest({
-    models: { m: { engine: "embedded", source: "tiny", threads: 1, cacheTokens } },
+    models: await tinyModels({ cacheTokens }),
     issuers: { corp: { ...issuer.entry, services: { "*": "default" } } },
   });
   async function hits(sub, service, messages) {

@@ -2,6 +2,7 @@ import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { freshText, gatewayForTest, openGateway, say, under, user } from "../../testing/gateway.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
+import { tinyModels } from "../../testing/tiny-worker.ts";
 
 // `tiny` has one token a byte, and its template puts 8 before the system text.
 const SUPPORT = freshText(600);
@@ -163,17 +164,9 @@ test("a prompt file saved on Windows matches either kind of line ending", async 
 describe("budgets", () => {
   const CACHE_TOKENS = 4096;
   const KEYS = [user("alice"), user("bob"), user("carol"), user("zoe", { tenant: "globex" })];
-  const withCache = (settings, keys = KEYS) =>
+  const withCache = async (settings, keys = KEYS) =>
     gatewayForTest({
-      models: {
-        m: {
-          engine: "embedded",
-          source: "tiny",
-          threads: 1,
-          cacheTokens: CACHE_TOKENS,
-          ...settings,
-        },
-      },
+      models: await tinyModels({ cacheTokens: CACHE_TOKENS, ...settings }),
       keys,
     });
 
@@ -239,7 +232,7 @@ describe("budgets", () => {
 
   test("idle private blocks expire, and public ones do not", async () => {
     const gateway = await gatewayForTest({
-      models: { m: { engine: "embedded", source: "tiny", threads: 1, idleTtlMs: 100 } },
+      models: await tinyModels({ idleTtlMs: 100 }),
       publicPrompts: { support: { text: SUPPORT } },
     });
     const messages = under(SUPPORT, freshText(200));

@@ -1,13 +1,14 @@
 import { expect, test } from "vitest";
 import { modelsAt, startFakeEngine } from "../../testing/engines/fake-engine.ts";
 import { freshText, gatewayForTest, say, under } from "../../testing/gateway.ts";
+import { tinyModels } from "../../testing/tiny-worker.ts";
 import { canCutAt, withTailInUserTurn } from "./private-tail.ts";
 
 const text = freshText(200);
 const tools = [{ type: "function", function: { name: "f", description: freshText(600) } }];
 
 const MODELS = {
-  "the worker": () => ({ m: { engine: "embedded", source: "tiny", threads: 1 } }),
+  "the worker": tinyModels,
   // The double's template writes tools after the system text, as Qwen3's does.
   "a salted engine": async () => modelsAt("vllm", [(await startFakeEngine()).url]),
   "an engine with no salt": async () => modelsAt("llamacpp", [(await startFakeEngine()).url]),

@@ -10,6 +10,7 @@ import { scratchFolder } from "../../../testing/scratch.ts";
 const TOKEN = "the-worker-token-for-tests";
 const SUPPORT = freshText(600);
 const publicPrompts = { support: { text: SUPPORT } };
+const models = { m: { engine: "embedded", source: "tiny", threads: 1 } };
 const LONG_REPLY = { messages: say("go"), stream: true, max_tokens: 4000 };
 
 const workerPidOf = (gateway) => gateway.logs.findLast((line) => line.workerPid).workerPid;
@@ -27,7 +28,7 @@ const inFrontOf = (urls, fields) => ({
 });
 
 test("a worker killed mid-stream gives an error event, and returns with its prompts warm", async () => {
-  const gateway = await gatewayForTest({ publicPrompts });
+  const gateway = await gatewayForTest({ models, publicPrompts });
   const stream = await gateway
     .client("alice")
     .chat.completions.create({ model: "m", ...LONG_REPLY });
@@ -44,7 +45,7 @@ test("a worker killed mid-stream gives an error event, and returns with its prom
 });
 
 test("after 200 requests cancelled at every stage, nothing is pinned or running", async () => {
-  const gateway = await gatewayForTest({ publicPrompts });
+  const gateway = await gatewayForTest({ models, publicPrompts });
   async function cancelOne(index) {
     const cancel = new AbortController();
     const messages = under(SUPPORT, freshText(150));
@@ -75,14 +76,14 @@ test("a short request finishes while a neighbour's long prompt is still being re
 });
 
 test("a worker sent SIGTERM, as by a service manager, finishes its streams first", async () => {
-  const gateway = await gatewayForTest();
+  const gateway = await gatewayForTest({ models });
   const response = await gateway.post("alice", { ...LONG_REPLY, max_tokens: 1000 });
   process.kill(workerPidOf(gateway), "SIGTERM");
   expect((await eventsOf(response)).at(-1)).toBe("[DONE]");
 });
 
 test("a frozen worker ends the stream with a timeout", async () => {
-  const gateway = await gatewayForTest({ limits: { stallTimeoutMs: 500 } });
+  const gateway = await gatewayForTest({ models, limits: { stallTimeoutMs: 500 } });
   const response = await gateway.post("alice", LONG_REPLY);
   process.kill(workerPidOf(gateway), "SIGSTOP");
   expect((await eventsOf(response)).at(-1).error.code).toBe("engine_timeout");

@@ -1,21 +1,22 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, onTestFinished, test } from "vitest";
-import { workerSettingsSchema } from "../../../proto/worker/settings.ts";
+import { expect, test } from "vitest";
 import { floodTools, tenantKeys } from "../../../testing/floods.ts";
 import { configOf, freshText, gatewayForTest, say, under, user } from "../../../testing/gateway.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
-import { startWorker } from "../../../workers/server.ts";
+import { tinyModels } from "../../../testing/tiny-worker.ts";
 import { examine } from "../../commands/doctor/doctor.ts";
 
 const BLOCK_TOKENS = 16;
 const CACHE_TOKENS = 2048;
-const TINY = { source: "tiny", threads: 1, cacheTokens: CACHE_TOKENS };
 
-const embedded = (settings) => ({ m: { engine: "embedded", ...TINY, ...settings } });
+const standAlone = (settings) => tinyModels({ cacheTokens: CACHE_TOKENS, ...settings });
 
 async function start(config, promptTokens = 200) {
-  const gateway = await gatewayForTest({ models: embedded(), ...config });
+  const gateway = await gatewayForTest({
+    ...config,
+    models: config.models ?? (await standAlone()),
+  });
   const { flood, missedOnRepeat } = floodTools(gateway, freshText, promptTokens);
   return {
     ...gateway,
@@ -30,7 +31,7 @@ async function start(config, promptTokens = 200) {
 
 test("of 40 tenants on the default cache, the last hits although the other 39 have filled it", async () => {
   const keys = tenantKeys(40);
-  const gateway = await start({ keys, models: embedded({ cacheTokens: undefined }) }, 310);
+  const gateway = await start({ keys, models: await standAlone({ cacheTokens: undefined }) }, 310);
   const flooders = keys.slice(0, -1).map((key) => key.user);
   await gateway.floodBy(flooders, 900);
   expect(await gateway.freeTokens()).toBeLessThanOrEqual(400);
@@ -55,7 +56,10 @@ test("a lone tenant can fill the whole cache", async () => {
 
 test("two users cannot shut out a colleague", async () => {
   const keys = ["alice", "bob", "carol"].map((name) => user(name));
-  const gateway = await start({ keys, models: embedded({ cacheTokens: 2 * CACHE_TOKENS }) });
+  const gateway = await start({
+    keys,
+    models: await standAlone({ cacheTokens: 2 * CACHE_TOKENS }),
+  });
   await gateway.floodBy(["bob", "carol"]);
   await gateway.expectHit("alice");
 });
@@ -68,7 +72,8 @@ test.each([
   const others = rooms > 1 ? [user("alice")] : [];
   const listKeys = (count) => writeFileSync(keysFile, JSON.stringify(tenantKeys(count)));
   listKeys(1);
-  const models = embedded({ cacheTokens: rooms * CACHE_TOKENS, contextTokens: 1024, ...settings });
+  const sizes = { cacheTokens: rooms * CACHE_TOKENS, contextTokens: 1024 };
+  const models = { m: { engine: "embedded", source: "tiny", threads: 1, ...sizes, ...settings } };
   const gateway = await start({ keys: others, keysFile, models });
   const oldest = say(freshText(900));
   for (const { user } of others) {
@@ -93,21 +98,13 @@ test("floors come on top of a reserve, and stay within a cap", async () => {
     { tenant: "t0", reserveTokens: 500 },
     { tenant: "t1", capTokens: 100 },
   ];
-  const gateway = await start({ keys: tenantKeys(4), models: embedded({ budgets }) }, 100);
+  const gateway = await start({ keys: tenantKeys(4), models: await standAlone({ budgets }) }, 100);
   await gateway.floodBy(["t1"]);
   expect(await gateway.freeTokens()).toBe(CACHE_TOKENS - 96);
   await gateway.floodBy(["t2", "t3"]);
   // An eighth of the 1,536 tokens that the reserve's whole blocks leave.
   expect(await gateway.missedOnRepeat("t0", 512 + 192 - 30)).toBeLessThanOrEqual(BLOCK_TOKENS);
 });
-
-async function standAlone(changes) {
-  const token = "the-worker-token-for-tests";
-  const settings = workerSettingsSchema.parse({ ...TINY, ...changes });
-  const worker = await startWorker({ settings, token, listen: { host: "127.0.0.1", port: 0 } });
-  onTestFinished(() => worker.close(0));
-  return { m: { engine: "worker", urls: [`grpc://127.0.0.1:${worker.address.port}`], token } };
-}
 
 test("a second gateway's long public prompt fits in a full cache, and the floors then follow", async () => {
   const config = { keys: tenantKeys(3), models: await standAlone() };

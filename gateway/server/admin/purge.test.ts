@@ -1,7 +1,7 @@
 import { cpSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { runCli } from "../../../testing/cli.ts";
+import { runCli, runCliProcess } from "../../../testing/cli.ts";
 import { modelsAt, startFakeEngine } from "../../../testing/engines/fake-engine.ts";
 import { ADMIN_KEY, freshText, gatewayForTest, say, user } from "../../../testing/gateway.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
@@ -59,7 +59,7 @@ test("a purge reaches every domain that its target could have written to, and no
     const freedBlocks = idleBefore - (await gateway.metric("worker_blocks", "idle"));
     expect(freedBlocks).toBeGreaterThan(0);
     expect(body.replicas).toEqual([
-      { model: "m", replica: "embedded", state: "freed", freedBlocks },
+      { model: "m", replica: gateway.models.m.urls[0], state: "freed", freedBlocks },
     ]);
     expect(await missing(), JSON.stringify(target)).toEqual(purged);
   }
@@ -145,7 +145,7 @@ describe("across kill -9", () => {
       await gateway.kill();
     }
     edit((text) => text.replace('"version":1', '"version":2'));
-    const refused = await runCli(["serve", "--config", config]);
+    const refused = await runCliProcess(["serve", "--config", config]);
     expect(refused).toMatchObject({ status: 2, stderr: expect.stringContaining("newer kvfence") });
   });
 });
