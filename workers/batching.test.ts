@@ -2,6 +2,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { workerSettingsSchema } from "../proto/worker/settings.ts";
 import { needRealModel, OUTSIDE } from "../testing/prerequisites.ts";
 import { scratchFolder } from "../testing/scratch.ts";
+import { SLOW } from "../testing/slow.ts";
 import { loadModel } from "./loaded-model.ts";
 import { readArchitecture } from "./model/architecture.ts";
 import { writeTinyModel } from "./model/tiny.ts";
@@ -103,6 +104,7 @@ test("a tenant's prompt does not wait for the many that another sent first", asy
 
 test.each([0, 1])(
   "with %i lanes, 1,000 cancellations in mid-batch leave no block behind",
+  SLOW,
   async (lanes) => {
     const settings = {
       source: "tiny",

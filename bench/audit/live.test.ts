@@ -1,3 +1,4 @@
+// @module-tag slow
 import { createHash } from "node:crypto";
 import { json } from "node:stream/consumers";
 import { describe, expect, test } from "vitest";

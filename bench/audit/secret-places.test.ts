@@ -1,3 +1,4 @@
+// @module-tag slow
 import { json } from "node:stream/consumers";
 import { expect, test } from "vitest";
 import { quickAudit } from "../../testing/audit.ts";

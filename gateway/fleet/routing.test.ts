@@ -4,6 +4,7 @@ import { expect, test } from "vitest";
 import { inParallel } from "../../bench/in-parallel.ts";
 import { delta, modelsAt, sse, startFakeEngine } from "../../testing/engines/fake-engine.ts";
 import { eventsOf, gatewayForTest, say, under } from "../../testing/gateway.ts";
+import { SLOW } from "../../testing/slow.ts";
 
 const SUPPORT = "The one public prompt that they all start with.";
 const CUE = "conversation";
@@ -28,25 +29,27 @@ async function fleetOf(count, urlsOf = (urls) => urls, config = {}) {
 
 const repeat = (count, ...rest) => inParallel(Array(count).keys(), ...rest);
 
-test("1,000 conversations spread over 4 replicas, and their later turns return", async ({
-  annotate,
-}) => {
-  const { gateway } = await fleetOf(4);
-  const loads = [0, 0, 0, 0];
-  let returns = 0;
-  await repeat(1000, 48, async (index) => {
-    const messages = under(SUPPORT, `${CUE} ${index}`);
-    const { text: home } = await gateway.chat("alice", messages);
-    loads[home]++;
-    for (let turn = 0; turn < 2; turn++) {
-      messages.push({ role: "assistant", content: home }, ...say("and then?"));
-      if ((await gateway.chat("alice", messages)).text === home) returns++;
-    }
-  });
-  await annotate(`loads ${loads}, ${returns} of 2000 later turns returned`);
-  expect(Math.max(...loads)).toBeLessThanOrEqual(1.25 * 250);
-  expect(returns / 2000).toBeGreaterThanOrEqual(0.95);
-});
+test(
+  "1,000 conversations spread over 4 replicas, and their later turns return",
+  SLOW,
+  async ({ annotate }) => {
+    const { gateway } = await fleetOf(4);
+    const loads = [0, 0, 0, 0];
+    let returns = 0;
+    await repeat(1000, 48, async (index) => {
+      const messages = under(SUPPORT, `${CUE} ${index}`);
+      const { text: home } = await gateway.chat("alice", messages);
+      loads[home]++;
+      for (let turn = 0; turn < 2; turn++) {
+        messages.push({ role: "assistant", content: home }, ...say("and then?"));
+        if ((await gateway.chat("alice", messages)).text === home) returns++;
+      }
+    });
+    await annotate(`loads ${loads}, ${returns} of 2000 later turns returned`);
+    expect(Math.max(...loads)).toBeLessThanOrEqual(1.25 * 250);
+    expect(returns / 2000).toBeGreaterThanOrEqual(0.95);
+  },
+);
 
 test("one hot conversation spills over, within the load bound", async () => {
   const { engines, gateway } = await fleetOf(4);

@@ -7,6 +7,7 @@ import { freshText, say, under, user } from "../../testing/gateway.ts";
 import { streamLoad, streamOutcome } from "../../testing/load.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
 import { serveGateway, writeConfig } from "../../testing/served-gateway.ts";
+import { SLOW } from "../../testing/slow.ts";
 
 async function setUp() {
   const engines = [await startPacedEngine(), await startPacedEngine()];
@@ -27,39 +28,45 @@ async function setUp() {
   return { engines, gateway, path, hangUp, reload };
 }
 
-test("under load, reloads change keys, policies, prompts, replicas and models, and cut off nothing", async () => {
-  const { engines, gateway, reload } = await setUp();
-  const [first, second] = engines;
-  const load = streamLoad(gateway, "alice");
-  const held = streamOutcome(gateway, "bob", "<hold>");
-  await expect.poll(() => first.held.length).toBe(1);
+test(
+  "under load, reloads change keys, policies, prompts, replicas and models, and cut off nothing",
+  SLOW,
+  async () => {
+    const { engines, gateway, reload } = await setUp();
+    const [first, second] = engines;
+    const load = streamLoad(gateway, "alice");
+    const held = streamOutcome(gateway, "bob", "<hold>");
+    await expect.poll(() => first.held.length).toBe(1);
 
-  const system = freshText(300);
-  await reload({
-    keys: [user("alice"), user("carol", { policy: "terse" })],
-    policies: { terse: { maxOutputTokens: 7 } },
-    publicPrompts: { guide: { text: system } },
-  });
-  expect(await streamOutcome(gateway, "bob", "<slow>")).toBe("invalid_api_key");
-  await gateway.chat("carol", say("TERSE"), { max_tokens: 100 });
-  expect(first.requestsWith("TERSE")[0].body.max_tokens).toBe(7);
-  const publicUse = async () =>
-    (await gateway.chat("carol", under(system, "hi"))).headers.get("kvfence-public");
-  await expect.poll(publicUse).toBe("shared");
+    const system = freshText(300);
+    await reload({
+      keys: [user("alice"), user("carol", { policy: "terse" })],
+      policies: { terse: { maxOutputTokens: 7 } },
+      publicPrompts: { guide: { text: system } },
+    });
+    expect(await streamOutcome(gateway, "bob", "<slow>")).toBe("invalid_api_key");
+    await gateway.chat("carol", say("TERSE"), { max_tokens: 100 });
+    expect(first.requestsWith("TERSE")[0].body.max_tokens).toBe(7);
+    const publicUse = async () =>
+      (await gateway.chat("carol", under(system, "hi"))).headers.get("kvfence-public");
+    await expect.poll(publicUse).toBe("shared");
 
-  await reload({ models: modelsAt("vllm", [first.url], { upstreamModel: "renamed" }) });
-  await expect.poll(() => first.requestsWith("<slow>").at(-1)?.body.model).toBe("renamed");
+    await reload({ models: modelsAt("vllm", [first.url], { upstreamModel: "renamed" }) });
+    await expect.poll(() => first.requestsWith("<slow>").at(-1)?.body.model).toBe("renamed");
 
-  await reload({ models: modelsAt("vllm", [first.url, second.url], { upstreamModel: "renamed" }) });
-  await expect.poll(() => second.requestsWith("<slow>").length).toBeGreaterThan(0);
-  await reload({ models: modelsAt("vllm", [second.url], { upstreamModel: "renamed" }) });
-  await expect.poll(() => gateway.metric("replicas")).toBe(1);
+    await reload({
+      models: modelsAt("vllm", [first.url, second.url], { upstreamModel: "renamed" }),
+    });
+    await expect.poll(() => second.requestsWith("<slow>").length).toBeGreaterThan(0);
+    await reload({ models: modelsAt("vllm", [second.url], { upstreamModel: "renamed" }) });
+    await expect.poll(() => gateway.metric("replicas")).toBe(1);
 
-  await load.stop();
-  first.releaseAll();
-  expect(await held).toBe("ok");
-  expect(new Set(load.outcomes)).toEqual(new Set(["ok"]));
-});
+    await load.stop();
+    first.releaseAll();
+    expect(await held).toBe("ok");
+    expect(new Set(load.outcomes)).toEqual(new Set(["ok"]));
+  },
+);
 
 test("a reload keeps caches, a bad file adds nothing, and a removed model finishes its streams", async () => {
   const { engines, gateway, path, hangUp, reload } = await setUp();

@@ -8,6 +8,7 @@ import { modelsAt, startFakeEngine } from "../../testing/engines/fake-engine.ts"
 import { ADMIN_KEY, keyOf, SECRET, user } from "../../testing/gateway.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
 import { serveGateway } from "../../testing/served-gateway.ts";
+import { SLOW } from "../../testing/slow.ts";
 
 const listOf = (keys) => keys.map((entry) => `- ${JSON.stringify(entry)}\n`).join("");
 
@@ -41,20 +42,24 @@ async function serve(fileKeys, ownKeys = []) {
   return { ...gateway, path, keysFile, writeConfig, admitted, hangUp };
 }
 
-test("among 5,000 keys, a bad entry stops no start, reload or revocation, and check reports it", async () => {
-  const many = Array.from({ length: 5000 }, (_, index) => user(`u${index}`));
-  const gateway = await serve([user("bad", { policy: "defualt" }), ...many]);
-  expect(await gateway.admitted("bad", "u0", "u4999")).toEqual([false, true, true]);
+test(
+  "among 5,000 keys, a bad entry stops no start, reload or revocation, and check reports it",
+  SLOW,
+  async () => {
+    const many = Array.from({ length: 5000 }, (_, index) => user(`u${index}`));
+    const gateway = await serve([user("bad", { policy: "defualt" }), ...many]);
+    expect(await gateway.admitted("bad", "u0", "u4999")).toEqual([false, true, true]);
 
-  const revoke = await runCli(["keys", "revoke", "--user", "u4999", "--config", gateway.path]);
-  expect(revoke.status).toBe(0);
-  await gateway.hangUp("ok");
-  expect(await gateway.admitted("bad", "u0", "u4999")).toEqual([false, true, false]);
-  expect(await runCli(["check", "--config", gateway.path])).toMatchObject({
-    status: 2,
-    stderr: expect.stringContaining("keys.yaml:1: [0].policy: no policy has this name"),
-  });
-});
+    const revoke = await runCli(["keys", "revoke", "--user", "u4999", "--config", gateway.path]);
+    expect(revoke.status).toBe(0);
+    await gateway.hangUp("ok");
+    expect(await gateway.admitted("bad", "u0", "u4999")).toEqual([false, true, false]);
+    expect(await runCli(["check", "--config", gateway.path])).toMatchObject({
+      status: 2,
+      stderr: expect.stringContaining("keys.yaml:1: [0].policy: no policy has this name"),
+    });
+  },
+);
 
 test("a config that is refused still revokes, in its own keys and in the keys file, and adds none", async () => {
   const [a, b, c, d, e] = ["a", "b", "c", "d", "e"].map((name) => user(name));

@@ -1,3 +1,4 @@
+// @module-tag slow
 import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";

@@ -1,3 +1,4 @@
+// @module-tag slow
 import { expect, test } from "vitest";
 import { PrefixCache } from "../../../kvcache/prefix-cache.ts";
 import { chatLog } from "../../../testing/chat-log.ts";

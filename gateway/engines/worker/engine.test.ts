@@ -6,6 +6,7 @@ import { eventsOf, freshText, gatewayForTest, say, under } from "../../../testin
 import { freePort } from "../../../testing/http-server.ts";
 import { needProgram, OUTSIDE } from "../../../testing/prerequisites.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
+import { SLOW } from "../../../testing/slow.ts";
 
 const TOKEN = "the-worker-token-for-tests";
 const SUPPORT = freshText(600);
@@ -44,27 +45,31 @@ test("a worker killed mid-stream gives an error event, and returns with its prom
   expect((await gateway.chat("bob", under(SUPPORT, "hi"))).cached).toBeGreaterThanOrEqual(608);
 });
 
-test("after 200 requests cancelled at every stage, nothing is pinned or running", async () => {
-  const gateway = await gatewayForTest({ models, publicPrompts });
-  async function cancelOne(index) {
-    const cancel = new AbortController();
-    const messages = under(SUPPORT, freshText(150));
-    if (index % 2 === 0) setTimeout(() => cancel.abort(), index % 40);
-    const name = ["alice", "bob", "zoe"][index % 3];
-    const body = { ...LONG_REPLY, messages, stream: index % 4 !== 0 };
-    await gateway.post(name, body, { signal: cancel.signal }).catch(() => {});
-    cancel.abort();
-  }
-  for (let index = 0; index < 200; index += 10) {
-    await Promise.all(Array.from({ length: 10 }, (_, offset) => cancelOne(index + offset)));
-  }
-  await expect.poll(() => gateway.metric("worker_requests")).toBe(0);
-  expect(await gateway.metric("worker_blocks", "pinned")).toBe(0);
-  expect(await gateway.metric("worker_blocks", "idle")).toBeGreaterThan(0);
-  expect(await gateway.metric("worker_blocks")).toBe(32_768 / 16);
-  expect(await gateway.metric("requests_total", "client_closed")).toBeGreaterThanOrEqual(100);
-  expect(gateway.logs.filter((line) => line.workerPid)).toHaveLength(1);
-});
+test(
+  "after 200 requests cancelled at every stage, nothing is pinned or running",
+  SLOW,
+  async () => {
+    const gateway = await gatewayForTest({ models, publicPrompts });
+    async function cancelOne(index) {
+      const cancel = new AbortController();
+      const messages = under(SUPPORT, freshText(150));
+      if (index % 2 === 0) setTimeout(() => cancel.abort(), index % 40);
+      const name = ["alice", "bob", "zoe"][index % 3];
+      const body = { ...LONG_REPLY, messages, stream: index % 4 !== 0 };
+      await gateway.post(name, body, { signal: cancel.signal }).catch(() => {});
+      cancel.abort();
+    }
+    for (let index = 0; index < 200; index += 10) {
+      await Promise.all(Array.from({ length: 10 }, (_, offset) => cancelOne(index + offset)));
+    }
+    await expect.poll(() => gateway.metric("worker_requests")).toBe(0);
+    expect(await gateway.metric("worker_blocks", "pinned")).toBe(0);
+    expect(await gateway.metric("worker_blocks", "idle")).toBeGreaterThan(0);
+    expect(await gateway.metric("worker_blocks")).toBe(32_768 / 16);
+    expect(await gateway.metric("requests_total", "client_closed")).toBeGreaterThanOrEqual(100);
+    expect(gateway.logs.filter((line) => line.workerPid)).toHaveLength(1);
+  },
+);
 
 test("a short request finishes while a neighbour's long prompt is still being read", async () => {
   const gateway = await gatewayForTest();

@@ -9,6 +9,7 @@ import { ADMIN_KEY, freshText, gatewayForTest, say } from "../../../testing/gate
 import { OUTSIDE } from "../../../testing/prerequisites.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
 import { serveGateway, writeConfig } from "../../../testing/served-gateway.ts";
+import { SLOW } from "../../../testing/slow.ts";
 import { startValkey } from "../../../testing/valkey.ts";
 
 const THE_ISSUE = { tenant: "acme", source: "issue", version: "7" };
@@ -66,56 +67,60 @@ test("a call that is being held when its source is retracted is rejected", async
   ]);
 });
 
-test("in a folder, it survives kill -9, and neither a rollback nor a wipe undoes it", async () => {
-  const folder = scratchFolder();
-  const models = modelsAt("vllm", [(await startFakeEngine()).url]);
-  const config = writeConfig(folder, { models });
-  const [state, backup] = [join(folder, "state"), join(folder, "backup")];
-  let gateway = await serveGateway(config);
-  // Node refuses to copy a running gateway's socket.
-  cpSync(state, backup, { recursive: true, filter: (path) => !path.endsWith(".sock") });
-  const flags = ["--tenant", "acme", "--source", "issue", "--version", "7"];
-  expect(await retractCommand(gateway, ...flags)).toMatchObject({
-    status: 0,
-    stdout: expect.stringContaining("Retracted version"),
-  });
-  async function restart(meanwhile) {
-    await gateway.kill();
-    meanwhile?.();
-    gateway = await serveGateway(config);
-    return standing(gateway);
-  }
-  expect(await restart()).toEqual(RETRACTED);
+test(
+  "in a folder, it survives kill -9, and neither a rollback nor a wipe undoes it",
+  SLOW,
+  async () => {
+    const folder = scratchFolder();
+    const models = modelsAt("vllm", [(await startFakeEngine()).url]);
+    const config = writeConfig(folder, { models });
+    const [state, backup] = [join(folder, "state"), join(folder, "backup")];
+    let gateway = await serveGateway(config);
+    // Node refuses to copy a running gateway's socket.
+    cpSync(state, backup, { recursive: true, filter: (path) => !path.endsWith(".sock") });
+    const flags = ["--tenant", "acme", "--source", "issue", "--version", "7"];
+    expect(await retractCommand(gateway, ...flags)).toMatchObject({
+      status: 0,
+      stdout: expect.stringContaining("Retracted version"),
+    });
+    async function restart(meanwhile) {
+      await gateway.kill();
+      meanwhile?.();
+      gateway = await serveGateway(config);
+      return standing(gateway);
+    }
+    expect(await restart()).toEqual(RETRACTED);
 
-  for (const lose of [
-    () => cpSync(backup, state, { recursive: true }),
-    () => rmSync(state, { recursive: true }),
-  ]) {
-    expect(await restart(lose)).toEqual(IN_DOUBT);
-    expect(await restart()).toEqual(IN_DOUBT);
-    expect((await retractCommand(gateway, "--acknowledge")).status).toBe(0);
-    expect(await standing(gateway)).toEqual(RETRACTED);
-  }
+    for (const lose of [
+      () => cpSync(backup, state, { recursive: true }),
+      () => rmSync(state, { recursive: true }),
+    ]) {
+      expect(await restart(lose)).toEqual(IN_DOUBT);
+      expect(await restart()).toEqual(IN_DOUBT);
+      expect((await retractCommand(gateway, "--acknowledge")).status).toBe(0);
+      expect(await standing(gateway)).toEqual(RETRACTED);
+    }
 
-  const witness = join(
-    folder,
-    readdirSync(folder).find((name) => name.includes("witness")),
-  );
-  const moved = await restart(() => writeConfig(folder, { models, state: "moved" }));
-  expect(moved).toEqual(["retractions_in_doubt", "retractions_in_doubt", 200]);
-  writeConfig(folder, { models });
+    const witness = join(
+      folder,
+      readdirSync(folder).find((name) => name.includes("witness")),
+    );
+    const moved = await restart(() => writeConfig(folder, { models, state: "moved" }));
+    expect(moved).toEqual(["retractions_in_doubt", "retractions_in_doubt", 200]);
+    writeConfig(folder, { models });
 
-  writeFileSync(witness, '{"version":2}');
-  const refused = await runCliProcess(["serve", "--config", config]);
-  expect(refused).toMatchObject({ status: 2, stderr: expect.stringContaining(witness) });
+    writeFileSync(witness, '{"version":2}');
+    const refused = await runCliProcess(["serve", "--config", config]);
+    expect(refused).toMatchObject({ status: 2, stderr: expect.stringContaining(witness) });
 
-  // With its own copy gone too, the gateway still sees that the record is not the one it wrote.
-  const withoutWitness = await restart(() => {
-    rmSync(witness);
-    cpSync(backup, state, { recursive: true });
-  });
-  expect(withoutWitness).toEqual(["retractions_in_doubt", "retractions_in_doubt", 200]);
-});
+    // With its own copy gone too, the gateway still sees that the record is not the one it wrote.
+    const withoutWitness = await restart(() => {
+      rmSync(witness);
+      cpSync(backup, state, { recursive: true });
+    });
+    expect(withoutWitness).toEqual(["retractions_in_doubt", "retractions_in_doubt", 200]);
+  },
+);
 
 test(
   "on Valkey, it reaches a second gateway, and neither a wipe nor an old snapshot undoes it",

@@ -6,6 +6,7 @@ import { modelsAt, startFakeEngine } from "../../../testing/engines/fake-engine.
 import { ADMIN_KEY, freshText, gatewayForTest, say, user } from "../../../testing/gateway.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
 import { serveGateway, writeConfig } from "../../../testing/served-gateway.ts";
+import { SLOW } from "../../../testing/slow.ts";
 
 const hits = async (gateway, name, messages, ...rest) =>
   (await gateway.chat(name, messages, ...rest)).cached > 100;
@@ -126,7 +127,7 @@ describe("across kill -9", () => {
     ]);
   });
 
-  test("a damaged, lost or restored state file brings nothing back", async () => {
+  test("a damaged, lost or restored state file brings nothing back", SLOW, async () => {
     const { config, file, messages } = await purgedAndKilled();
     const edit = (change) => writeFileSync(file, change(readFileSync(file, "utf8")));
     for (const damage of [
