@@ -9,8 +9,8 @@ import {
 } from "@grpc/grpc-js";
 import { carriesToken } from "../proto/support/bearer-token.ts";
 import type { WorkerHandlers } from "../proto/worker/generated/kvfence/v1/Worker.ts";
+import { Refusal } from "../proto/worker/refusal.ts";
 import { REFUSAL_TRAILER } from "../proto/worker/service.ts";
-import { Refusal } from "./refusal.ts";
 import type { Worker } from "./worker.ts";
 
 /** A reader that takes nothing for this long has its working memory taken back. */

@@ -11,10 +11,10 @@ import type { Registration } from "../proto/worker/generated/kvfence/v1/Registra
 import type { Reserves__Output as Reserves } from "../proto/worker/generated/kvfence/v1/Reserves.ts";
 import type { Stats } from "../proto/worker/generated/kvfence/v1/Stats.ts";
 import type { TokenCount } from "../proto/worker/generated/kvfence/v1/TokenCount.ts";
+import { Refusal } from "../proto/worker/refusal.ts";
 import { BLOCK_TOKENS, COMMON_LANE, type WorkerSettings } from "../proto/worker/settings.ts";
 import { type LoadedModel, loadModel } from "./loaded-model.ts";
 import { kvBytesPerToken } from "./onnx/kv-pool.ts";
-import { Refusal } from "./refusal.ts";
 import { BlockStore } from "./serving/block-store.ts";
 import { DEFAULT_SAMPLING, Generator, type Job, type Sender } from "./serving/generator.ts";
 import type { Lane, SendText, Timetable } from "./serving/lane.ts";

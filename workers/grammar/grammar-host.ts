@@ -1,5 +1,5 @@
 import type { GrammarCompiler, GrammarMatcher } from "@mlc-ai/web-xgrammar";
-import { Refusal } from "../refusal.ts";
+import { Refusal } from "../../proto/worker/refusal.ts";
 import { BYTE_CHARACTERS } from "../text/token-bytes.ts";
 import { type Grammar, GrammarWriter } from "./grammar-writer.ts";
 import { type Library, loadLibrary } from "./library.ts";

@@ -1,6 +1,6 @@
 import { Piscina } from "piscina";
 import { packageFile } from "../../proto/support/package-files.ts";
-import { Refusal } from "../refusal.ts";
+import { Refusal } from "../../proto/worker/refusal.ts";
 import type { GrammarVocabulary, MaskTask } from "./grammar-host.ts";
 import type { Masked } from "./grammar-thread.ts";
 import { schemaRefusal } from "./schema-refusal.ts";

@@ -1,5 +1,5 @@
 import { workerData } from "piscina";
-import { Refusal } from "../refusal.ts";
+import { Refusal } from "../../proto/worker/refusal.ts";
 import { GrammarHost, type MaskTask } from "./grammar-host.ts";
 import type { TokenMask } from "./token-mask.ts";
 

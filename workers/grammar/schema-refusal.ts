@@ -1,4 +1,4 @@
-import { Refusal } from "../refusal.ts";
+import { Refusal } from "../../proto/worker/refusal.ts";
 
 /** `reason` must quote nothing of the schema, which is as private as the prompt. */
 export function schemaRefusal(reason: string): Refusal {

@@ -1,17 +1,17 @@
 // The process behind a `TextProcess`. It lives as long as its channel to the worker.
 import { createBirpc } from "birpc";
 import type { QueuePath } from "../../proto/support/fair-queue.ts";
+import { reportInputErrors } from "../../proto/threads/outcome.ts";
+import { Refusal } from "../../proto/worker/refusal.ts";
 import type { WorkerRefusalCode } from "../../proto/worker/service.ts";
 import type { Constraint } from "../grammar/grammar-threads.ts";
 import type { ReplyShape } from "../grammar/reply-shape.ts";
-import { Refusal } from "../refusal.ts";
 import type { Prompt } from "../text/prompt-encoder.ts";
 import {
   startTextService,
   type TextService,
   type TextServiceOptions,
 } from "../text/text-service.ts";
-import { reportInputErrors } from "../thread-call.ts";
 
 /** An error loses its class on the way out of a process, so those that we expect travel as values. */
 export type Answer<Value> =

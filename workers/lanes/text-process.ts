@@ -2,13 +2,13 @@ import { type ChildProcess, fork, spawn } from "node:child_process";
 import { type BirpcReturn, createBirpc } from "birpc";
 import type { QueuePath } from "../../proto/support/fair-queue.ts";
 import { packageFile } from "../../proto/support/package-files.ts";
+import { loadedValue } from "../../proto/threads/outcome.ts";
+import { Refusal } from "../../proto/worker/refusal.ts";
 import type { Constraint } from "../grammar/grammar-threads.ts";
 import type { ReplyShape } from "../grammar/reply-shape.ts";
 import { halt } from "../halt.ts";
-import { Refusal } from "../refusal.ts";
 import type { Prompt, TextFacts } from "../text/prompt-encoder.ts";
 import type { TextService, TextServiceOptions } from "../text/text-service.ts";
-import { loadedValue } from "../thread-call.ts";
 import type { Answer, TextFunctions } from "./text-process-main.ts";
 
 /**

@@ -1,6 +1,6 @@
 import { Piscina } from "piscina";
 import { packageFile } from "../../proto/support/package-files.ts";
-import { loadInThread } from "../thread-call.ts";
+import { loadInThread } from "../../proto/threads/outcome.ts";
 import type { DecoderOptions } from "./decoder.ts";
 import type { StepPart, StepTask, StepTokens } from "./model-host.ts";
 

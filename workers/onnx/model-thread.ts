@@ -1,4 +1,4 @@
-import { type Loaded, reportInputErrors } from "../thread-call.ts";
+import { type Loaded, reportInputErrors } from "../../proto/threads/outcome.ts";
 import type { DecoderOptions } from "./decoder.ts";
 import { ModelHost, type StepTask, type StepTokens } from "./model-host.ts";
 

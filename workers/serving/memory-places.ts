@@ -1,5 +1,5 @@
 import type { QueuePath } from "../../proto/support/fair-queue.ts";
-import { Refusal } from "../refusal.ts";
+import { Refusal } from "../../proto/worker/refusal.ts";
 import { Scheduler, tenantOf, userOf } from "./scheduler.ts";
 
 const MAX_WAITING = 1024;

@@ -6,8 +6,8 @@ import { InputError, messageOf } from "../../proto/input/input-error.ts";
 import { readTextFile } from "../../proto/input/text-file.ts";
 import type { Message__Output as Message } from "../../proto/worker/generated/kvfence/v1/Message.ts";
 import type { Tool__Output as Tool } from "../../proto/worker/generated/kvfence/v1/Tool.ts";
+import { Refusal } from "../../proto/worker/refusal.ts";
 import { readModelJson } from "../model/json-file.ts";
-import { Refusal } from "../refusal.ts";
 import { type CallSyntax, callSyntaxIn } from "../tools/call-syntax.ts";
 import { withToolsAsText } from "../tools/tools-as-text.ts";
 

@@ -1,6 +1,6 @@
 import { commonLength } from "../../kvcache/prefix-cache.ts";
 import type { Chat__Output as Chat } from "../../proto/worker/generated/kvfence/v1/Chat.ts";
-import { Refusal } from "../refusal.ts";
+import { Refusal } from "../../proto/worker/refusal.ts";
 import type { CallSyntax } from "../tools/call-syntax.ts";
 import { ChatTemplate } from "./chat-template.ts";
 import { Tokenizer, type Vocabulary } from "./tokenizer.ts";

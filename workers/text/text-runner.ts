@@ -1,9 +1,9 @@
 import { Piscina } from "piscina";
 import type { QueuePath } from "../../proto/support/fair-queue.ts";
 import { packageFile } from "../../proto/support/package-files.ts";
-import { Refusal } from "../refusal.ts";
+import { loadInThread } from "../../proto/threads/outcome.ts";
+import { Refusal } from "../../proto/worker/refusal.ts";
 import { Scheduler, tenantOf } from "../serving/scheduler.ts";
-import { loadInThread } from "../thread-call.ts";
 import type { Prompt, TextFacts } from "./prompt-encoder.ts";
 import type { Encoded, EncodeTask, TextOptions } from "./tokenizer-thread.ts";
 

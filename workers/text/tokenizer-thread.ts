@@ -1,7 +1,7 @@
 import { createContext, Script } from "node:vm";
+import { type Loaded, reportInputErrors } from "../../proto/threads/outcome.ts";
+import { Refusal } from "../../proto/worker/refusal.ts";
 import type { WorkerRefusalCode } from "../../proto/worker/service.ts";
-import { Refusal } from "../refusal.ts";
-import { type Loaded, reportInputErrors } from "../thread-call.ts";
 import { type Prompt, PromptEncoder, type TextFacts } from "./prompt-encoder.ts";
 
 export interface TextOptions {

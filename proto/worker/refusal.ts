@@ -1,4 +1,4 @@
-import type { WorkerRefusalCode } from "../proto/worker/service.ts";
+import type { WorkerRefusalCode } from "./service.ts";
 
 /** A request that the worker will not run. The message is safe to show: it holds no prompt text. */
 export class Refusal extends Error {

@@ -1,5 +1,5 @@
 import type { Piscina } from "piscina";
-import { InputError } from "../proto/input/input-error.ts";
+import { InputError } from "../input/input-error.ts";
 
 /** An error loses its class on the way out of a thread, so an input error travels as a value. */
 export type Loaded<Value> = { readonly value: Value } | { readonly inputError: string };
