@@ -13,7 +13,7 @@ export interface Alarm {
 /**
  * An alarm in a thread of its own, which starts when it is first set. A timer of the event loop waits
  * whole milliseconds from the loop's last wake-up, so the fraction at which it fires would show when
- * an engine had answered.
+ * an engine had answered. It is a bare thread: as a task of a pool, each setting would wait for a message.
  */
 export class ThreadAlarm implements Alarm {
   /** When to ring, by `process.hrtime`, which all threads share. */

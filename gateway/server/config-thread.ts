@@ -1,5 +1,4 @@
 // Reads the config once. Parsing a long one would stall every stream for seconds.
-import { parentPort, workerData } from "node:worker_threads";
 import type { Config } from "../../proto/config/config.ts";
 import type { KeyEntry } from "../../proto/config/keys.ts";
 import { loadWithoutKeysFile } from "../../proto/config/load.ts";
@@ -15,7 +14,7 @@ export interface ConfigTask {
 export type ConfigOutcome =
   { readonly config: Config } | { readonly problem: string; readonly revoked: readonly string[] };
 
-function read(task: ConfigTask): ConfigOutcome {
+export default function read(task: ConfigTask): ConfigOutcome {
   try {
     return { config: loadWithoutKeysFile(task.path) };
   } catch (error) {
@@ -33,5 +32,3 @@ function revokedBy({ path, ownKeys }: ConfigTask): string[] {
     throw error;
   }
 }
-
-parentPort?.postMessage(read(workerData));

@@ -1,13 +1,14 @@
-import { Worker } from "node:worker_threads";
+import type { Piscina } from "piscina";
 import type { Config } from "../../proto/config/config.ts";
 import { type KeyEntry, keyHashOf } from "../../proto/config/keys.ts";
 import { type FileKeys, keyRulesOf } from "../../proto/config/keys-file.ts";
 import { messageOf } from "../../proto/input/input-error.ts";
-import { packageFile } from "../../proto/support/package-files.ts";
+import type { Outcome } from "../../proto/threads/outcome.ts";
+import { threadOf } from "../../proto/threads/thread.ts";
 import { nextTurn } from "../core/next-turn.ts";
 import { KEYS_PER_TURN } from "../identity/roster.ts";
-import { replyOf } from "./config-loader.ts";
-import type { KeysOutcome, KeysTask } from "./keys-thread.ts";
+import { READ_DEADLINE_MS } from "./config-loader.ts";
+import type { KeysReply, KeysTask } from "./keys-thread.ts";
 
 const UNREAD: FileKeys = {
   keys: [],
@@ -20,7 +21,7 @@ const UNREAD: FileKeys = {
 
 /** Reads the keys file on a thread, which stays so that it parses only what has changed. */
 export class KeysLoader {
-  #thread: Worker | undefined;
+  #thread: Piscina | undefined;
 
   /** One reading at a time. Never rejects. `earlier` is what was read from this file before. */
   async load(path: string, config: Config, earlier: FileKeys | undefined): Promise<FileKeys> {
@@ -29,17 +30,17 @@ export class KeysLoader {
   }
 
   close(): void {
-    void this.#thread?.terminate();
+    void this.#thread?.destroy();
     this.#thread = undefined;
   }
 
   async #read(task: KeysTask): Promise<FileKeys> {
-    const outcome = await this.#ask(task).catch((error): KeysOutcome => {
+    const outcome = await this.#ask(task).catch((error): Outcome<KeysReply> => {
       this.close();
-      return { problem: `${task.path}: ${messageOf(error)}` };
+      return { message: `${task.path}: ${messageOf(error)}` };
     });
-    if ("problem" in outcome) return { ...UNREAD, mistakes: [outcome.problem] };
-    const { batches, ...rest } = outcome;
+    if ("message" in outcome) return { ...UNREAD, mistakes: [outcome.message] };
+    const { batches, ...rest } = outcome.value;
     const keys: KeyEntry[] = [];
     for (const batch of batches) {
       await nextTurn();
@@ -48,12 +49,9 @@ export class KeysLoader {
     return { ...rest, keys };
   }
 
-  async #ask(task: KeysTask): Promise<KeysOutcome> {
-    this.#thread ??= new Worker(packageFile("#keys-thread"), { execArgv: [] }).on("error", () =>
-      this.close(),
-    );
-    this.#thread.postMessage(task);
-    return replyOf(this.#thread);
+  async #ask(task: KeysTask): Promise<Outcome<KeysReply>> {
+    this.#thread ??= threadOf("#keys-thread").on("error", () => this.close());
+    return this.#thread.run(task, { signal: AbortSignal.timeout(READ_DEADLINE_MS) });
   }
 }
 

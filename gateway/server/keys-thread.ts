@@ -1,8 +1,8 @@
 // Reads each edition of the keys file. Parsing thousands of keys would stall every stream.
-import { parentPort } from "node:worker_threads";
+
 import { type KeyRules, keyHashOf } from "../../proto/config/keys.ts";
 import { type FileKeys, KeysReader } from "../../proto/config/keys-file.ts";
-import { messageOf } from "../../proto/input/input-error.ts";
+import { type Outcome, outcomeOf } from "../../proto/threads/outcome.ts";
 import { readSettled } from "./settled-file.ts";
 
 export interface KeysTask {
@@ -16,10 +16,10 @@ export interface KeysReply extends Omit<FileKeys, "keys"> {
   readonly batches: readonly string[];
 }
 
-export type KeysOutcome = KeysReply | { readonly problem: string };
-
 const reader = new KeysReader(process.env);
 let last: { text: string; ending: string | undefined; isCutShort: boolean } | undefined;
+
+export default (task: KeysTask): Promise<Outcome<KeysReply>> => outcomeOf(() => read(task));
 
 async function read({ path, rules, batchSize }: KeysTask): Promise<KeysReply> {
   const text = await readSettled(path);
@@ -41,7 +41,3 @@ async function read({ path, rules, batchSize }: KeysTask): Promise<KeysReply> {
   }
   return { ...reading, batches, isCutShort };
 }
-
-parentPort?.on("message", async (task: KeysTask) => {
-  parentPort?.postMessage(await read(task).catch((error) => ({ problem: messageOf(error) })));
-});

@@ -1,32 +1,24 @@
-import type { Piscina } from "piscina";
 import { InputError } from "../input/input-error.ts";
+import { Refusal } from "../worker/refusal.ts";
 
-/** An error loses its class on the way out of a thread, so an input error travels as a value. */
-export type Loaded<Value> = { readonly value: Value } | { readonly inputError: string };
+/** An error loses its class on the way out of a thread or a process, so ours travel as values. */
+export type Outcome<Value> =
+  { readonly value: Value } | { readonly code?: Refusal["code"]; readonly message: string };
 
-/** For a thread's side of `load`. */
-export async function reportInputErrors<Value>(
-  load: () => Value | Promise<Value>,
-): Promise<Loaded<Value>> {
+export async function outcomeOf<Value>(
+  work: () => Value | Promise<Value>,
+): Promise<Outcome<Value>> {
   try {
-    return { value: await load() };
+    return { value: await work() };
   } catch (error) {
-    if (error instanceof InputError) return { inputError: error.message };
+    if (error instanceof Refusal) return { code: error.code, message: error.message };
+    if (error instanceof InputError) return { message: error.message };
     throw error;
   }
 }
 
-export function loadedValue<Value>(loaded: Loaded<Value>): Value {
-  if ("inputError" in loaded) throw new InputError(loaded.inputError);
-  return loaded.value;
-}
-
-/** Runs a thread's `load` export, and ends the pool if that fails. */
-export async function loadInThread<Value>(pool: Piscina, options: unknown): Promise<Value> {
-  try {
-    return loadedValue<Value>(await pool.run(options, { name: "load" }));
-  } catch (error) {
-    await pool.destroy();
-    throw error;
-  }
+export function valueOrThrow<Value>(outcome: Outcome<Value>): Value {
+  if ("value" in outcome) return outcome.value;
+  const { code, message } = outcome;
+  throw code === undefined ? new InputError(message) : new Refusal(code, message);
 }

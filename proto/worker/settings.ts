@@ -1,5 +1,6 @@
 import { availableParallelism } from "node:os";
 import { z } from "zod";
+import type { Outcome } from "../threads/outcome.ts";
 
 export const DEFAULT_SOURCE = "HuggingFaceTB/SmolLM2-135M-Instruct";
 export const TINY_SOURCE = "tiny";
@@ -61,16 +62,11 @@ export const workerTokenSchema = z
   .string()
   .regex(/^[!-~]{16,}$/, "expected at least 16 visible ASCII characters");
 
-/** The gateway's one message to its embedded worker. */
-export interface EmbeddedStart {
-  readonly settings: WorkerSettings;
-  readonly token: string;
+/** What the gateway asks of its embedded worker. */
+export interface EmbeddedFunctions {
+  /** Gives the port that it listens on, once its model is loaded. */
+  start(settings: WorkerSettings, token: string): Promise<Outcome<number>>;
 }
-
-/** The embedded worker's one answer. */
-export type EmbeddedOutcome =
-  | { readonly kind: "listening"; readonly port: number }
-  | { readonly kind: "failed"; readonly message: string; readonly isInputError: boolean };
 
 /** `owner/model`, or `owner/model@revision` with a commit, a tag or a branch. */
 export function isHubName(source: string): boolean {

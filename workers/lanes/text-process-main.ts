@@ -1,9 +1,8 @@
-// The process behind a `TextProcess`. It lives as long as its channel to the worker.
-import { createBirpc } from "birpc";
+// The process behind a `TextProcess`.
+
 import type { QueuePath } from "../../proto/support/fair-queue.ts";
-import { reportInputErrors } from "../../proto/threads/outcome.ts";
-import { Refusal } from "../../proto/worker/refusal.ts";
-import type { WorkerRefusalCode } from "../../proto/worker/service.ts";
+import { answerParent } from "../../proto/threads/child.ts";
+import { type Outcome, outcomeOf } from "../../proto/threads/outcome.ts";
 import type { Constraint } from "../grammar/grammar-threads.ts";
 import type { ReplyShape } from "../grammar/reply-shape.ts";
 import type { Prompt } from "../text/prompt-encoder.ts";
@@ -13,11 +12,7 @@ import {
   type TextServiceOptions,
 } from "../text/text-service.ts";
 
-/** An error loses its class on the way out of a process, so those that we expect travel as values. */
-export type Answer<Value> =
-  | { readonly kind: "value"; readonly value: Value }
-  | { readonly kind: "refusal"; readonly code: WorkerRefusalCode; readonly message: string }
-  | { readonly kind: "cancelled" };
+export type Answer<Value> = Outcome<Value> | "cancelled";
 
 let service: TextService;
 const cancellations = new Map<number, AbortController>();
@@ -30,11 +25,10 @@ async function answer<Value>(
   const cancellation = new AbortController();
   cancellations.set(callId, cancellation);
   try {
-    return { kind: "value", value: await work(cancellation.signal) };
+    return await outcomeOf(() => work(cancellation.signal));
   } catch (error) {
-    if (error === cancellation.signal.reason) return { kind: "cancelled" };
-    if (!(error instanceof Refusal)) throw error;
-    return { kind: "refusal", code: error.code, message: error.message };
+    if (error === cancellation.signal.reason) return "cancelled";
+    throw error;
   } finally {
     cancellations.delete(callId);
   }
@@ -42,7 +36,7 @@ async function answer<Value>(
 
 const functions = {
   load: (options: TextServiceOptions) =>
-    reportInputErrors(async () => {
+    outcomeOf(async () => {
       service = await startTextService(options);
       return service.facts;
     }),
@@ -73,9 +67,4 @@ const functions = {
 export type TextFunctions = typeof functions;
 
 process.title = "kvfence lane";
-// A service manager signals all of a service's processes, and the worker needs us as it drains.
-for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(signal, () => {});
-createBirpc(functions, {
-  post: (message) => process.send?.(message, () => {}),
-  on: (receive) => process.on("message", receive),
-});
+answerParent(functions);

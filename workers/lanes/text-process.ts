@@ -1,9 +1,7 @@
-import { type ChildProcess, fork, spawn } from "node:child_process";
-import { type BirpcReturn, createBirpc } from "birpc";
+import { spawn } from "node:child_process";
 import type { QueuePath } from "../../proto/support/fair-queue.ts";
-import { packageFile } from "../../proto/support/package-files.ts";
-import { loadedValue } from "../../proto/threads/outcome.ts";
-import { Refusal } from "../../proto/worker/refusal.ts";
+import { type Child, startChild } from "../../proto/threads/child.ts";
+import { valueOrThrow } from "../../proto/threads/outcome.ts";
 import type { Constraint } from "../grammar/grammar-threads.ts";
 import type { ReplyShape } from "../grammar/reply-shape.ts";
 import { halt } from "../halt.ts";
@@ -11,6 +9,7 @@ import type { Prompt, TextFacts } from "../text/prompt-encoder.ts";
 import type { TextService, TextServiceOptions } from "../text/text-service.ts";
 import type { Answer, TextFunctions } from "./text-process-main.ts";
 
+const NAME = "a lane's text process";
 /**
  * A stopped process cannot notice that its parent has died. This shell can, when its input closes.
  * A service manager's signals must not end it first.
@@ -33,13 +32,13 @@ export interface PausableText extends TextService {
 export class TextProcess implements PausableText {
   readonly facts: TextFacts;
   onChange = (): void => {};
-  readonly #child: Child;
+  readonly #child: Child<TextFunctions>;
   #nextId = 0;
   #callCount = 0;
   #mayRun = false;
   #isRunning = true;
 
-  private constructor(child: Child, facts: TextFacts) {
+  private constructor(child: Child<TextFunctions>, facts: TextFacts) {
     this.#child = child;
     this.facts = facts;
     this.#applyState();
@@ -47,11 +46,11 @@ export class TextProcess implements PausableText {
   }
 
   static async start(options: TextServiceOptions): Promise<TextProcess> {
-    const child = startChild();
+    const child = startGuardedChild();
     try {
-      return new TextProcess(child, loadedValue(await child.rpc.load(options)));
+      return new TextProcess(child, valueOrThrow(await child.rpc.load(options)));
     } catch (error) {
-      await child.end();
+      await child.stop();
       throw error;
     }
   }
@@ -84,7 +83,7 @@ export class TextProcess implements PausableText {
 
   destroy(): Promise<void> {
     this.#child.process.off("exit", haltAtExit);
-    return this.#child.end();
+    return this.#child.stop();
   }
 
   async #call<Value>(
@@ -98,8 +97,8 @@ export class TextProcess implements PausableText {
     this.#countCall(1);
     try {
       const answer = await send(callId);
-      if (answer.kind === "value") return answer.value;
-      throw answer.kind === "refusal" ? new Refusal(answer.code, answer.message) : signal.reason;
+      if (answer === "cancelled") throw signal.reason;
+      return valueOrThrow(answer);
     } finally {
       signal.removeEventListener("abort", cancel);
       this.#countCall(-1);
@@ -121,50 +120,18 @@ export class TextProcess implements PausableText {
 
 /** At once, since ending at the lane's next request would show other tenants when that came. */
 function haltAtExit(status: number | null, signal: string | null): void {
-  halt(`a lane's text process ended (${signal ?? `exit status ${status}`})`);
+  halt(`${NAME} ended (${signal ?? `exit status ${status}`})`);
 }
 
-interface Child {
-  readonly process: ChildProcess;
-  readonly rpc: BirpcReturn<TextFunctions>;
-  end(): Promise<void>;
-}
-
-function startChild(): Child {
-  const child = fork(packageFile("#text-process"), {
-    stdio: ["ignore", "ignore", "inherit", "ipc"],
-    execArgv: [],
-    serialization: "advanced",
-  });
-  const guard = spawn("/bin/sh", ["-c", KILL_AT_END_OF_INPUT, String(child.pid)], {
+function startGuardedChild(): Child<TextFunctions> {
+  const child = startChild<TextFunctions>(NAME, "#text-process");
+  const guard = spawn("/bin/sh", ["-c", KILL_AT_END_OF_INPUT, String(child.process.pid)], {
     stdio: ["pipe", "ignore", "ignore"],
   });
-  const rpc = createBirpc<TextFunctions>(
-    {},
-    {
-      post: (message) => child.send(message, () => {}),
-      on: (receive) => child.on("message", receive),
-      // The child keeps its own deadlines.
-      timeout: -1,
-    },
-  );
-  const exit = new Promise<void>((resolve) => {
-    const onEnd = (): void => {
-      guard.kill("SIGKILL");
-      rpc.$close(new Error("a lane's text process ended"));
-      resolve();
-    };
-    child.once("exit", onEnd).on("error", onEnd);
-  });
-  guard.on("error", () => child.kill("SIGKILL"));
-  return {
-    process: child,
-    rpc,
-    end() {
-      child.kill("SIGKILL");
-      return exit;
-    },
-  };
+  guard.on("error", child.stop);
+  const dismiss = (): boolean => guard.kill("SIGKILL");
+  child.process.once("exit", dismiss).on("error", dismiss);
+  return child;
 }
 
 /** For a message that has no answer. If the process has ended, the next call says so. */

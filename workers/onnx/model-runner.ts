@@ -1,6 +1,5 @@
-import { Piscina } from "piscina";
-import { packageFile } from "../../proto/support/package-files.ts";
-import { loadInThread } from "../../proto/threads/outcome.ts";
+import { valueOrThrow } from "../../proto/threads/outcome.ts";
+import { threadOf } from "../../proto/threads/thread.ts";
 import type { DecoderOptions } from "./decoder.ts";
 import type { StepPart, StepTask, StepTokens } from "./model-host.ts";
 
@@ -19,24 +18,23 @@ export async function startModelRunner(options: DecoderOptions): Promise<ModelRu
   process.env.ORT_DISABLE_TELEMETRY = "1";
   // One thread, since each would hold its own copy of the weights. ONNX Runtime spreads every
   // step over `options.threads` cores.
-  const pool = new Piscina({
-    filename: packageFile("#model-thread"),
-    minThreads: 1,
-    maxThreads: 1,
-    // A thread asleep in Atomics.wait runs no finalisers, and those free the runtime's outputs.
-    atomics: "disabled",
-  });
-  await loadInThread(pool, options);
+  const thread = threadOf("#model-thread");
+  try {
+    valueOrThrow(await thread.run(options, { name: "load" }));
+  } catch (error) {
+    await thread.destroy();
+    throw error;
+  }
   const closedIds: number[] = [];
   const sampledIds = new Set<number>();
   return {
     step(parts) {
       for (const { id, sampler } of parts) if (sampler !== undefined) sampledIds.add(id);
-      return pool.run({ parts, closedIds: closedIds.splice(0) } satisfies StepTask);
+      return thread.run({ parts, closedIds: closedIds.splice(0) } satisfies StepTask);
     },
     close(id) {
       if (sampledIds.delete(id)) closedIds.push(id);
     },
-    destroy: () => pool.destroy(),
+    destroy: () => thread.destroy(),
   };
 }

@@ -1,11 +1,11 @@
-import { type Loaded, reportInputErrors } from "../../proto/threads/outcome.ts";
+import { type Outcome, outcomeOf } from "../../proto/threads/outcome.ts";
 import type { DecoderOptions } from "./decoder.ts";
 import { ModelHost, type StepTask, type StepTokens } from "./model-host.ts";
 
 let host: ModelHost;
 
-export function load(options: DecoderOptions): Promise<Loaded<void>> {
-  return reportInputErrors(async () => {
+export function load(options: DecoderOptions): Promise<Outcome<void>> {
+  return outcomeOf(async () => {
     host = await ModelHost.load(options);
   });
 }

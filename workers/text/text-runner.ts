@@ -1,11 +1,10 @@
-import { Piscina } from "piscina";
 import type { QueuePath } from "../../proto/support/fair-queue.ts";
-import { packageFile } from "../../proto/support/package-files.ts";
-import { loadInThread } from "../../proto/threads/outcome.ts";
+import { valueOrThrow } from "../../proto/threads/outcome.ts";
+import { threadOf } from "../../proto/threads/thread.ts";
 import { Refusal } from "../../proto/worker/refusal.ts";
 import { Scheduler, tenantOf } from "../serving/scheduler.ts";
 import type { Prompt, TextFacts } from "./prompt-encoder.ts";
-import type { Encoded, EncodeTask, TextOptions } from "./tokenizer-thread.ts";
+import type { EncodeTask, TextOptions } from "./tokenizer-thread.ts";
 
 /** The longest that one prompt holds up the rest. Enough for about 20,000 tokens of prose. */
 const QUICK_TIMEOUT_MS = 100;
@@ -34,7 +33,7 @@ export async function startTextRunner(
     slow.hasWorkIn(tenantOf(path)) ? BRIEF_TIMEOUT_MS : QUICK_TIMEOUT_MS,
   );
   const destroy = async (): Promise<void> => {
-    await Promise.all([quick.pool.destroy(), slow.pool.destroy()]);
+    await Promise.all([quick.thread.destroy(), slow.thread.destroy()]);
   };
   // Both load now, because the model's folder may be gone by the time that the slow one is needed.
   const loads = [quick.load(options), slow.load(options)] as const;
@@ -54,11 +53,7 @@ export async function startTextRunner(
 }
 
 class TokenizerThread {
-  readonly pool = new Piscina({
-    filename: packageFile("#tokenizer-thread"),
-    minThreads: 1,
-    maxThreads: 1,
-  });
+  readonly thread = threadOf("#tokenizer-thread");
   readonly #scheduler = new Scheduler(() => performance.now());
   readonly #timeoutMsFor: (path: QueuePath) => number;
 
@@ -71,8 +66,8 @@ class TokenizerThread {
     return queue.runningIn(path) + queue.waitingIn(path) > 0;
   }
 
-  load(options: TextOptions): Promise<TextFacts> {
-    return loadInThread(this.pool, options);
+  async load(options: TextOptions): Promise<TextFacts> {
+    return valueOrThrow(await this.thread.run(options, { name: "load" }));
   }
 
   /** Undefined if the prompt ran out of time. Its path is charged either way. */
@@ -81,10 +76,9 @@ class TokenizerThread {
     prompt: Prompt,
     signal: AbortSignal,
   ): Promise<number[] | undefined> {
-    const encoded: Encoded = await this.#scheduler.run(path, signal, () =>
-      this.pool.run({ prompt, timeoutMs: this.#timeoutMsFor(path) } satisfies EncodeTask),
+    const outcome = await this.#scheduler.run(path, signal, () =>
+      this.thread.run({ prompt, timeoutMs: this.#timeoutMsFor(path) } satisfies EncodeTask),
     );
-    if ("code" in encoded) throw new Refusal(encoded.code, encoded.message);
-    return encoded.tokens;
+    return valueOrThrow(outcome);
   }
 }

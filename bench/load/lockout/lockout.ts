@@ -7,7 +7,7 @@ import { Client, HUNG_UP, hasOtherThan } from "../client.ts";
 import { type Condition, type ConditionResult, compare, formatComparison } from "../comparison.ts";
 import { FINITE_ENGINE } from "../finite-engine.ts";
 import type { Finding, ScenarioFlags } from "../scenario.ts";
-import { Offender } from "./offender.ts";
+import { startOffender } from "./offender.ts";
 import { settle } from "./settle.ts";
 import { OWN_MODEL, TRICKS, type Trick, USER_COUNT } from "./tricks.ts";
 
@@ -51,7 +51,7 @@ async function startConditions(rig: Rig, trick: Trick): Promise<Condition[]> {
   const askAsNeighbour = () => client.ask(question);
   const keys = offenders.map(({ key }) => key);
   const offender = rig.own(
-    await Offender.start({ url: gateway.url, keys, volleys: trick.volleys() }),
+    await startOffender({ url: gateway.url, keys, volleys: trick.volleys() }),
   );
   return [
     { name: "alone", askAsNeighbour, disturb: async () => ({}) },

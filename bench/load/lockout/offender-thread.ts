@@ -1,7 +1,7 @@
 // The offender's thread. It uses `node:http`, which will send a request that it never finishes.
 import { once, setMaxListeners } from "node:events";
 import { type IncomingMessage, request } from "node:http";
-import { parentPort, workerData } from "node:worker_threads";
+import { workerData } from "piscina";
 import { replyText } from "../../overhead/mock/reply.ts";
 import { addOutcome, OK, type Outcomes, outcomeOf } from "../../overhead/reply-check.ts";
 import { CHAT_PATH } from "../../overhead/workload.ts";
@@ -15,10 +15,9 @@ const { url, keys, volleys }: Orders = workerData;
 const encodedVolleys = volleys.map((volley) => ({ ...volley, bytes: Buffer.from(volley.body) }));
 const nextKey = rotation(keys);
 
-parentPort?.on("message", async (seconds) => parentPort?.postMessage(await takeTurn(seconds)));
-parentPort?.postMessage("ready");
+export function ready(): void {}
 
-async function takeTurn(seconds: number): Promise<Outcomes> {
+export default async function takeTurn(seconds: number): Promise<Outcomes> {
   const signal = AbortSignal.timeout(Math.ceil(1000 * seconds));
   setMaxListeners(0, signal);
   const outcomes: Outcomes = {};

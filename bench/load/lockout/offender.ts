@@ -1,5 +1,4 @@
-import { once } from "node:events";
-import { Worker } from "node:worker_threads";
+import { threadOf } from "../../../proto/threads/thread.ts";
 import type { Outcomes } from "../../overhead/reply-check.ts";
 
 /** One request, sent on several lanes at once. The offender's users take the lanes in turn. */
@@ -21,30 +20,15 @@ export interface Orders {
   readonly volleys: readonly Volley[];
 }
 
-/** Sends from a thread of its own, so that its work does not delay the neighbour's readings. */
-export class Offender {
-  readonly #thread: Worker;
-
-  private constructor(orders: Orders) {
-    this.#thread = new Worker(new URL("offender-thread.js", import.meta.url), {
-      workerData: orders,
-    });
-  }
-
-  static async start(orders: Orders): Promise<Offender> {
-    const offender = new Offender(orders);
-    await once(offender.#thread, "message");
-    return offender;
-  }
-
+export interface Offender {
   /** Sends its volleys for this long, and then hangs up on whatever is open. */
-  async takeTurn(seconds: number): Promise<Outcomes> {
-    this.#thread.postMessage(seconds);
-    const [outcomes] = await once(this.#thread, "message");
-    return outcomes;
-  }
+  takeTurn(seconds: number): Promise<Outcomes>;
+  stop(): Promise<void>;
+}
 
-  async stop(): Promise<void> {
-    await this.#thread.terminate();
-  }
+/** Sends from a thread of its own, so that its work does not delay the neighbour's readings. */
+export async function startOffender(orders: Orders): Promise<Offender> {
+  const thread = threadOf("#offender-thread", { workerData: orders });
+  await thread.run(undefined, { name: "ready" });
+  return { takeTurn: (seconds) => thread.run(seconds), stop: () => thread.destroy() };
 }

@@ -1,13 +1,9 @@
-import { type ChildProcess, fork } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import { InputError, messageOf } from "../../../proto/input/input-error.ts";
-import { packageFile } from "../../../proto/support/package-files.ts";
-import type {
-  EmbeddedOutcome,
-  EmbeddedStart,
-  WorkerSettings,
-} from "../../../proto/worker/settings.ts";
+import { messageOf } from "../../../proto/input/input-error.ts";
+import { type Child, startChild } from "../../../proto/threads/child.ts";
+import { valueOrThrow } from "../../../proto/threads/outcome.ts";
+import type { EmbeddedFunctions, WorkerSettings } from "../../../proto/worker/settings.ts";
 import type { Logger } from "../../core/log.ts";
 import { WorkerClient } from "./client.ts";
 import type { WorkerConnection } from "./connection.ts";
@@ -23,8 +19,7 @@ export class Supervisor implements WorkerConnection {
   readonly #settings: WorkerSettings;
   readonly #log: Logger;
   readonly #closing = new AbortController();
-  #child: ChildProcess | undefined;
-  #exit: Promise<string> = Promise.resolve("not started");
+  #child: Child<EmbeddedFunctions> | undefined;
 
   constructor(settings: WorkerSettings, log: Logger) {
     this.#settings = settings;
@@ -38,13 +33,12 @@ export class Supervisor implements WorkerConnection {
   }
 
   reportHung(): void {
-    if (this.client !== undefined) this.#child?.kill("SIGKILL");
+    if (this.client !== undefined) void this.#child?.stop();
   }
 
   async close(): Promise<void> {
     this.#closing.abort();
-    this.#child?.kill("SIGKILL");
-    await this.#exit;
+    await this.#child?.stop();
   }
 
   async #keepAlive(onChange: () => void): Promise<void> {
@@ -52,7 +46,7 @@ export class Supervisor implements WorkerConnection {
     let delayMs = FIRST_RESTART_DELAY_MS;
     for (;;) {
       const servingSinceMs = performance.now();
-      const cause = await this.#exit;
+      const cause = await this.#child?.exit;
       this.client?.close();
       this.client = undefined;
       if (signal.aborted) return;
@@ -68,35 +62,21 @@ export class Supervisor implements WorkerConnection {
   }
 
   async #launch(): Promise<void> {
-    const child = fork(packageFile("#embedded-worker"), {
-      stdio: ["ignore", "ignore", "inherit", "ipc"],
-      execArgv: [],
+    const child = startChild<EmbeddedFunctions>("the embedded worker", "#embedded-worker", {
       // Outside our process group, its signals cannot end a worker that has no handlers yet.
       // Windows would open a console for it.
       detached: process.platform !== "win32",
     });
     this.#child = child;
-    this.#exit = new Promise((resolve) => {
-      child.once("exit", (code, signal) => resolve(signal ?? `exit status ${code}`));
-      child.on("error", (error) => resolve(messageOf(error)));
-    });
-
     // Sent over the channel, where other processes cannot read it as they could an argument.
     const token = randomBytes(32).toString("base64url");
-    child.send({ settings: this.#settings, token } satisfies EmbeddedStart);
-    const outcome = await new Promise<EmbeddedOutcome>((resolve) => {
-      child.once("message", resolve);
-      void this.#exit.then((cause) => {
-        const message = `the embedded worker ended while loading (${cause})`;
-        resolve({ kind: "failed", message, isInputError: false });
-      });
-    });
-
-    if (outcome.kind === "failed") {
-      child.kill("SIGKILL");
-      throw outcome.isInputError ? new InputError(outcome.message) : new Error(outcome.message);
+    try {
+      const port = valueOrThrow(await child.rpc.start(this.#settings, token));
+      this.client = new WorkerClient({ url: `grpc://127.0.0.1:${port}`, token });
+    } catch (error) {
+      void child.stop();
+      throw error;
     }
-    this.client = new WorkerClient({ url: `grpc://127.0.0.1:${outcome.port}`, token });
-    this.#log.info({ workerPid: child.pid }, "the embedded worker has loaded its model");
+    this.#log.info({ workerPid: child.process.pid }, "the embedded worker has loaded its model");
   }
 }

@@ -1,13 +1,12 @@
-import { type ChildProcess, fork } from "node:child_process";
 import { FairQueue, type QueuePath } from "../../../proto/support/fair-queue.ts";
-import { packageFile } from "../../../proto/support/package-files.ts";
+import { type Child, startChild } from "../../../proto/threads/child.ts";
 import type { Signal } from "../../core/cancellation.ts";
 import type { Clock } from "../../core/clock.ts";
 import { within } from "../../core/deadline.ts";
 import { GatewayError } from "../../core/errors.ts";
 import { type Caller, queuePathOf } from "../../identity/caller.ts";
 import type { Verdict } from "./validator.ts";
-import type { ValidationTask } from "./validator-process.ts";
+import type { ValidationTask, ValidatorFunctions } from "./validator-process.ts";
 
 /** A tenant holds at most one, so its slowest schema never keeps another tenant waiting. */
 const PROCESS_COUNT = 2;
@@ -78,22 +77,21 @@ export class Validation {
 
 /** A child process that takes one task at a time. It is started again whenever it has ended. */
 class ValidatorProcess {
-  #child: ChildProcess | undefined;
+  #child: Child<ValidatorFunctions> | undefined;
   #started: Promise<unknown> = Promise.resolve();
   #isClosed = false;
 
   /** Never rejects: a process that did not start fails its next task. */
   ready(): Promise<unknown> {
-    if (this.#child?.connected || this.#isClosed) return this.#started;
+    if (this.#child?.process.connected || this.#isClosed) return this.#started;
     this.#started = this.#start().catch(() => this.#kill());
     return this.#started;
   }
 
   async judge(task: ValidationTask): Promise<Verdict> {
     await this.ready();
-    if (!this.#child?.connected) throw unavailable();
-    this.#child.send(task);
-    return answerOf<Verdict>(this.#child, KILL_AFTER_MS).catch(() => {
+    if (!this.#child?.process.connected) throw unavailable();
+    return within(KILL_AFTER_MS, this.#child.rpc.validate(task)).catch(() => {
       this.#kill();
       return { rule: "schema_too_costly" };
     });
@@ -105,30 +103,19 @@ class ValidatorProcess {
   }
 
   async #start(): Promise<void> {
-    this.#child = fork(packageFile("#validator-process"), {
+    this.#child = startChild<ValidatorFunctions>("the validator", "#validator-process", {
       execArgv: ["--max-old-space-size=256"],
       stdio: ["ignore", "ignore", "ignore", "ipc"],
       // A signal to the gateway's process group must not end it while the gateway drains.
       detached: true,
-    }).on("error", () => {});
-    await answerOf(this.#child, MAX_WAIT_MS);
+    });
+    await within(MAX_WAIT_MS, this.#child.rpc.ready());
   }
 
   #kill(): void {
-    this.#child?.kill("SIGKILL");
+    void this.#child?.stop();
     this.#child = undefined;
   }
-}
-
-/** Rejects if the child ends first, or is too slow. */
-function answerOf<Answer>(child: ChildProcess, timeoutMs: number): Promise<Answer> {
-  const answer = new Promise<Answer>((resolve, reject) => {
-    child.once("exit", reject).once("message", (message) => {
-      child.off("exit", reject);
-      resolve(message as Answer);
-    });
-  });
-  return within(timeoutMs, answer);
 }
 
 function unavailable(): GatewayError {

@@ -1,7 +1,8 @@
 import { fileURLToPath } from "node:url";
-import { createContext, Script } from "node:vm";
 import { LRUCache } from "lru-cache";
 import { sha256Hex } from "../../../proto/support/bearer-token.ts";
+import { answerParent } from "../../../proto/threads/child.ts";
+import { runWithin } from "../../../proto/threads/time-limit.ts";
 import { Validator, type Verdict } from "./validator.ts";
 
 export interface ValidationTask {
@@ -16,18 +17,13 @@ const COMPILE_TIMEOUT_MS = 2000;
 const JUDGE_TIMEOUT_MS = 250;
 
 const validators = new LRUCache<string, Validator>({ max: 512, maxSize: 2 * 1024 * 1024 });
-const context = createContext({});
-const callWork = new Script("work()");
 
-/** A script's timeout can stop a running regular expression, and costs less than a new process. */
-function runWithin<Result>(timeoutMs: number, work: () => Result): Result | undefined {
+/** A schema can also overflow the stack, or fail to compile. */
+function tryWithin<Result>(timeoutMs: number, work: () => Result): Result | undefined {
   try {
-    context.work = work;
-    return callWork.runInContext(context, { timeout: timeoutMs });
+    return runWithin(timeoutMs, work);
   } catch {
     return undefined;
-  } finally {
-    context.work = undefined;
   }
 }
 
@@ -35,15 +31,15 @@ export function validate({ schemaText, domain, output }: ValidationTask): Verdic
   const key = sha256Hex(`${domain} ${schemaText}`);
   const validator =
     validators.get(key) ??
-    runWithin(COMPILE_TIMEOUT_MS, () => new Validator(JSON.parse(schemaText)));
+    tryWithin(COMPILE_TIMEOUT_MS, () => new Validator(JSON.parse(schemaText)));
   if (validator === undefined) return { rule: "schema_invalid" };
   if (domain !== undefined) validators.set(key, validator, { size: schemaText.length });
   if (output === undefined) return { json: "" };
   const judge = (): Verdict => validator.judge(output.text, output.maxStringLength);
-  return runWithin(JUDGE_TIMEOUT_MS, judge) ?? { rule: "schema_too_costly" };
+  return tryWithin(JUDGE_TIMEOUT_MS, judge) ?? { rule: "schema_too_costly" };
 }
 
-if (process.argv[1] === fileURLToPath(import.meta.url)) {
-  process.on("message", (task: ValidationTask) => process.send?.(validate(task)));
-  process.send?.("ready");
-}
+const functions = { ready(): void {}, validate };
+export type ValidatorFunctions = typeof functions;
+
+if (process.argv[1] === fileURLToPath(import.meta.url)) answerParent(functions);
