@@ -17,7 +17,7 @@ export class ManualClock implements Clock {
 
   readonly #turnsPerTimer: number;
 
-  /** With more turns of the event loop after each timer, work that waits for a turn takes no time. */
+  /** After each timer, work that waits for a turn of the event loop gets up to this many, in no time. */
   constructor(turnsPerTimer = 1) {
     this.#turnsPerTimer = turnsPerTimer;
   }
@@ -59,6 +59,7 @@ export class ManualClock implements Clock {
     const endMs = this.#nowMs + limitMs;
     for (;;) {
       for (let turn = 0; turn < this.#turnsPerTimer; turn++) {
+        if (turn > 0 && !process.getActiveResourcesInfo().includes("Immediate")) break;
         await new Promise((resolve) => setImmediate(resolve));
       }
       if (isDone()) return true;

@@ -1,4 +1,5 @@
 import { configOf, user } from "../gateway.ts";
+import { PUBLIC_TEXT } from "./prompts.ts";
 
 export const SERVER_URLS = [1, 2, 3].map((number) => `http://engine-${number}.invalid`);
 const [FIRST, SECOND, THIRD] = SERVER_URLS;
@@ -36,16 +37,25 @@ const KEYS = {
 
 const { bob: _bob, dave: _dave, ...REMAINING_KEYS } = KEYS;
 
-const served = (urls, fields = {}) => ({ engine: "vllm", urls, ...fields });
+export const HEALTH_INTERVAL_MS = 10_000;
+export const PROBE_INTERVAL_MS = 180_000;
+
+/** How the config names each kind of server. Only the server knows whether it has the plugin. */
+const ENTRIES = {
+  plugin: { engine: "vllm" },
+  stock: { engine: "vllm" },
+  llamacpp: { engine: "llamacpp" },
+  pooling: { engine: "vllm", task: "embeddings" },
+};
 
 /** What a reload can change to. */
 const EDITIONS = [
-  { keys: KEYS, models: { m: served([FIRST, SECOND]), n: served([THIRD]) } },
-  { keys: KEYS, models: { m: served([THIRD]), n: served([THIRD]) } },
-  { keys: REMAINING_KEYS, models: { m: served([FIRST]) } },
+  { keys: KEYS, models: { m: { urls: [FIRST, SECOND] }, n: { urls: [THIRD] } } },
+  { keys: KEYS, models: { m: { urls: [THIRD] }, n: { urls: [THIRD] } } },
+  { keys: REMAINING_KEYS, models: { m: { urls: [FIRST] } } },
   {
     keys: { ...KEYS, alice: { user: "bob" }, bob: { tenant: "globex" }, erin: {} },
-    models: { m: served([FIRST, SECOND], { upstreamModel: "next" }), n: served([SECOND]) },
+    models: { m: { urls: [FIRST, SECOND], upstreamModel: "next" }, n: { urls: [SECOND] } },
   },
 ];
 
@@ -67,35 +77,60 @@ const SHORT_WAITS = {
   keepAliveIntervalMs: 150,
 };
 
-/** With the default waits, a timer that was not cancelled is still there when a schedule ends. */
-const LIMITS = [
+/** These outlast a gateway, so a timer that was not cancelled is still there when it has stopped. */
+const HOUR_MS = 3_600_000;
+const LONG_WAITS = {
+  maxQueueWaitMs: HOUR_MS,
+  firstTokenTimeoutMs: HOUR_MS,
+  stallTimeoutMs: HOUR_MS,
+};
+
+export const LIMITS = [
   { ...SMALL, ...SHORT_WAITS },
-  { ...SMALL, maxQueueWaitMs: 60_000 },
+  { ...SMALL, ...LONG_WAITS },
   { ...ROOMY, ...SHORT_WAITS, tenantRate: { tokensPerMinute: 30_000, burstSeconds: 1 } },
-  ROOMY,
+  { ...ROOMY, ...LONG_WAITS },
 ];
 
+export const SERVER_KINDS = Object.keys(ENTRIES);
 export const KEY_NAMES = Object.keys(KEYS);
 export const EDITION_COUNT = EDITIONS.length;
 
+export const hasShortWaits = (limitsIndex) => LIMITS[limitsIndex].stallTimeoutMs < HOUR_MS;
+
+const checked = new Map();
+
 /** Checking a config takes longer than a schedule, so each is checked once. */
-export const SETUPS = LIMITS.map((limits) => ({
-  hasShortWaits: limits.stallTimeoutMs !== undefined,
-  editions: EDITIONS.map(({ keys, models }) => {
-    const entries = Object.entries(keys).map(([name, fields]) => [name, user(name, fields)]);
-    return {
-      holders: new Map(entries.map(([name, entry]) => [name, holderOf(entry)])),
-      config: configOf({
-        witness: false,
-        dns: { intervalMs: 60_000 },
-        policies: POLICIES,
-        keys: entries.map(([, entry]) => entry),
-        limits,
-        models,
-      }),
-    };
-  }),
-}));
+export function editionOf({ serverKind, limitsIndex }, index) {
+  const key = `${serverKind} ${limitsIndex} ${index}`;
+  if (!checked.has(key)) {
+    checked.set(key, check(EDITIONS[index], ENTRIES[serverKind], LIMITS[limitsIndex]));
+  }
+  return checked.get(key);
+}
+
+function check({ keys, models }, kindFields, limits) {
+  const entries = Object.entries(keys).map(([name, fields]) => [name, user(name, fields)]);
+  const common = {
+    ...kindFields,
+    healthIntervalMs: HEALTH_INTERVAL_MS,
+    probeIntervalMs: PROBE_INTERVAL_MS,
+    maxRunningRequests: 4,
+  };
+  const served = Object.entries(models).map(([name, fields]) => [name, { ...common, ...fields }]);
+  return {
+    holders: new Map(entries.map(([name, entry]) => [name, holderOf(entry)])),
+    config: configOf({
+      witness: false,
+      dns: { intervalMs: 60_000 },
+      policies: POLICIES,
+      keys: entries.map(([, entry]) => entry),
+      publicPrompts: { common: { text: PUBLIC_TEXT } },
+      limits,
+      models: Object.fromEntries(served),
+    }),
+  };
+}
 
 /** What the config as written says of a key. The oracle goes by this, and never asks the gateway. */
 function holderOf({ tenant, user, session, role, policy = "default" }) {

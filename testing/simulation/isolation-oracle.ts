@@ -1,39 +1,82 @@
+import { HEALTH_INTERVAL_MS, PROBE_INTERVAL_MS } from "./configs.ts";
+
 /** How long after a store recovers a gateway may still be waiting on it, and not yet have read it again. */
 const RECOVERY_MS = 1500;
 
-/** Judges each server's hits and misses by the documented rules, without looking at any domain id. */
-export function* isolationViolations({ engine: { prefills }, purges, storeOutages }) {
-  for (const [index, { request: reader, url, atMs, reused }] of prefills.entries()) {
-    for (const writer of reused) {
-      const pair = `request ${reader.id} reused the text of request ${writer.id}`;
-      if (!mayShare(writer, reader)) yield `a hit crossed a domain: ${pair}`;
-      const writtenMs = prefills.find(({ request }) => request === writer).atMs;
-      const parts = (purge) =>
-        covers(purge.target, writer) &&
-        writtenMs < purge.arrivedMs &&
-        isAcknowledgedBefore(purge, reader);
-      if (purges.some(parts)) yield `a hit crossed a purge: ${pair}`;
-    }
+/** How long a server that goes wrong while it runs can pass for sound: until the next check has ended. */
+const UNNOTICED_MS = {
+  "ignores salts": PROBE_INTERVAL_MS + 2 * HEALTH_INTERVAL_MS,
+  "has no plugin": HEALTH_INTERVAL_MS + 500,
+};
 
-    // Under padding, a request gets no reuse until its replica's cold times have been measured.
-    if (reader.holder.padding) continue;
-    for (const { request: writer, url: writtenAt } of prefills.slice(0, index)) {
-      if (writtenAt !== url || writer === reader || !mayShare(writer, reader)) continue;
-      const first = writer.arrivedMs < reader.arrivedMs ? writer : reader;
-      const mayBePurged = purges.some(
-        (purge) =>
-          purge.target.tenant === writer.holder.tenant &&
-          purge.arrivedMs <= atMs &&
-          !isAcknowledgedBefore(purge, first),
-      );
-      const mayLackState = storeOutages.some(
-        ({ fromMs, untilMs }) => fromMs <= atMs && first.arrivedMs <= untilMs + RECOVERY_MS,
-      );
-      if (!mayBePurged && !mayLackState && !reused.includes(writer)) {
-        yield `an owner missed: request ${reader.id} did not reuse the text of request ${writer.id}`;
-      }
+/** Judges what each server was sent and what it reused by the documented rules, with no look at any domain id. */
+export function* isolationViolations(world) {
+  for (const prefill of world.prefills) {
+    if (!mayBeUnnoticed(prefill)) yield* misplacements(prefill, world);
+    const isExcused = mayBeUnnoticed(prefill) && prefill.flaw.name === "ignores salts";
+    if (!isExcused) yield* wrongHits(prefill, world);
+    yield* wrongMisses(prefill, world);
+  }
+}
+
+/** A flaw that a server starts with must be found before it gets any caller's text. */
+export function mayBeUnnoticed({ flaw, atMs }) {
+  return flaw?.sinceMs !== undefined && atMs <= flaw.sinceMs + UNNOTICED_MS[flaw.name];
+}
+
+function* misplacements({ request, flaw, mode, salt, atMs }, { fencedSinceMs }) {
+  const restsOnServer = salt !== undefined || mode === "uncached";
+  if (flaw?.name === "ignores salts" && restsOnServer && request.holder.scope !== "shared") {
+    yield `private text reached a server that ignores salts: request ${request.id}`;
+  }
+  if (mode !== "plugin" && fencedSinceMs.get(request.model) < atMs) {
+    yield `a model that has had the plugin went without it: request ${request.id}`;
+  }
+}
+
+function* wrongHits({ request: reader, reused }, { prefills, purges }) {
+  for (const writer of reused) {
+    const pair = `request ${reader.id} reused the text of request ${writer.id}`;
+    if (!mayShare(writer, reader)) yield `a hit crossed a domain: ${pair}`;
+    const writtenMs = prefills.find(({ request }) => request === writer).atMs;
+    const parts = (purge) =>
+      covers(purge.target, writer) &&
+      writtenMs < purge.arrivedMs &&
+      isAcknowledgedBefore(purge, reader);
+    if (purges.some(parts)) yield `a hit crossed a purge: ${pair}`;
+  }
+}
+
+function* wrongMisses(prefill, { setup, prefills, purges, storeOutages }) {
+  const { request: reader, atMs, reused, flaw } = prefill;
+  // Under padding, a request gets no reuse until its replica's cold times have been measured.
+  if (reader.holder.padding || flaw) return;
+  // No marker can come before such a request's text, and there is no salt.
+  if (setup.serverKind === "llamacpp" && reader.shape === "late system") return;
+  for (const written of prefills.slice(0, prefills.indexOf(prefill))) {
+    const writer = written.request;
+    if (!isRepeatOf(written, prefill) || reused.includes(writer)) continue;
+    const first = writer.arrivedMs < reader.arrivedMs ? writer : reader;
+    const mayBePurged = purges.some(
+      (purge) =>
+        purge.target.tenant === writer.holder.tenant &&
+        purge.arrivedMs <= atMs &&
+        !isAcknowledgedBefore(purge, first),
+    );
+    const mayLackState = storeOutages.some(
+      ({ fromMs, untilMs }) => fromMs <= atMs && first.arrivedMs <= untilMs + RECOVERY_MS,
+    );
+    if (!mayBePurged && !mayLackState) {
+      yield `an owner missed: request ${reader.id} did not reuse the text of request ${writer.id}`;
     }
   }
+}
+
+/** Two requests in one domain, whose prompts open alike, on one run of one server. */
+export function isRepeatOf(earlier, later) {
+  const [writer, reader] = [earlier.request, later.request];
+  const isAlike = writer !== reader && writer.shape === reader.shape;
+  return earlier.engine === later.engine && isAlike && mayShare(writer, reader);
 }
 
 export function isAcknowledgedBefore({ connection, endedMs }, request) {

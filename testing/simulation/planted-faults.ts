@@ -1,4 +1,5 @@
 import { Cancellation } from "../../gateway/core/cancellation.ts";
+import { STORMY_SCHEDULES } from "./schedule.ts";
 
 function wrap(owner, method, wrapper) {
   const real = owner[method].bind(owner);
@@ -17,7 +18,10 @@ function onFailure(routes, tamper) {
   }
 }
 
-/** Bugs put into a gateway from outside, each with what the simulation must say of it. */
+/**
+ * Bugs put into a gateway from outside, each with what the simulation must say of it. `serverKind` and
+ * `runCount` narrow the search to some gateways, and to the first schedules on each.
+ */
 export const PLANTED_FAULTS = [
   {
     name: "a permit that is not closed after an engine's timeout",
@@ -76,6 +80,7 @@ export const PLANTED_FAULTS = [
   {
     name: "a reload that does not wait for a model's requests",
     report: "a replica was closed under request",
+    runCount: STORMY_SCHEDULES,
     plant: ({ fleet }) => {
       for (const model of fleet.models.values()) model.retain = () => () => {};
     },
@@ -91,7 +96,11 @@ export const PLANTED_FAULTS = [
     plant: ({ placer }) =>
       wrap(placer, "place", (place, request, caller, circumstances) => {
         const identity = { ...caller.identity, user: caller.identity.user && "anyone" };
-        return place(request, { ...caller, identity }, circumstances);
+        const { domain } = place(request, { ...caller, identity }, circumstances).placement;
+        const job = place(request, caller, circumstances);
+        // The user's own epoch stays, so that purges still work and this is the only fault.
+        job.placement = { ...job.placement, domain: domain + JSON.stringify(job.spec.epoch) };
+        return job;
       }),
   },
   {

@@ -1,11 +1,11 @@
 import { readReply } from "./apis.ts";
-import { tokensOf } from "./engine.ts";
+import { tokensOf } from "./prompts.ts";
 
 /** Every call ends, once. A client that stayed has its whole reply, or was told of an error. */
-export function* replyViolations({ requests, purges, engine, internalErrors }) {
+export function* replyViolations({ requests, purges, wires, internalErrors }) {
   for (const error of internalErrors) yield `an internal error: ${error}`;
   for (const { endedMs } of purges) if (endedMs === undefined) yield "a purge never ended";
-  for (const { id } of engine.replicas.flatMap(({ abandoned }) => abandoned)) {
+  for (const { id } of wires.flatMap(({ abandoned }) => abandoned)) {
     yield `a replica was closed under request ${id}`;
   }
   for (const request of requests) {

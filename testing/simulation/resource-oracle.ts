@@ -1,5 +1,5 @@
 /** For a gateway whose calls have all ended: it kept within its limits, and holds nothing now. */
-export function* resourceViolations({ deployment, models, loads, engine, requests, peak }) {
+export function* resourceViolations({ deployment, models, loads, wires, requests, peak }) {
   const { limits, resources } = deployment;
   const held = {
     places: [resources.places.runningCount],
@@ -11,7 +11,7 @@ export function* resourceViolations({ deployment, models, loads, engine, request
   for (const [name, counts] of Object.entries(held)) {
     if (counts.some((count) => count !== 0)) yield `${name} are not back: ${counts.join(", ")}`;
   }
-  const stillRunning = engine.replicas.flatMap((replica) => replica.requests);
+  const stillRunning = wires.flatMap((wire) => wire.requests);
   for (const request of requests) {
     if (request.isLeftRunning || stillRunning.includes(request)) {
       yield `an engine was left working: request ${request.id}`;
@@ -22,7 +22,7 @@ export function* resourceViolations({ deployment, models, loads, engine, request
     maxRequests: peak.running,
     maxQueuedRequests: peak.queued,
     maxBufferedBytes: peak.bytes,
-    maxRequestsPerReplica: Math.max(...engine.replicas.map((each) => each.mostRequestsAtOnce)),
+    maxRequestsPerReplica: Math.max(...wires.map((each) => each.mostRequestsAtOnce)),
   };
   for (const [limit, most] of Object.entries(reached)) {
     if (most > limits[limit]) yield `a limit was passed: ${limit} reached ${most}`;
@@ -30,9 +30,9 @@ export function* resourceViolations({ deployment, models, loads, engine, request
 }
 
 /** For a gateway that has been stopped. */
-export function* leftoverViolations({ clock, engine }) {
+export function* leftoverViolations({ clock, wires }) {
   if (clock.pendingCount > 0) yield `timers are left: ${clock.pendingCount}`;
-  for (const { name, isClosed } of engine.replicas) {
-    if (!isClosed) yield `a replica was never closed: ${name}`;
+  for (const { server, destroyed } of wires) {
+    if (!destroyed) yield `a replica was never closed: ${server.url}`;
   }
 }

@@ -2,7 +2,7 @@ import { pinEntropy } from "./entropy.ts";
 import { isolationViolations } from "./isolation-oracle.ts";
 import { replyViolations } from "./reply-oracle.ts";
 import { leftoverViolations, resourceViolations } from "./resource-oracle.ts";
-import { scheduleOf } from "./schedule.ts";
+import { SCHEDULES_PER_WORLD, scheduleOf, setupOf } from "./schedule.ts";
 import { situationsIn } from "./situations.ts";
 import { World } from "./world.ts";
 
@@ -12,19 +12,20 @@ const LONGEST_PADDING_MS = 100;
 const WIND_DOWN_MS = 1000;
 
 /**
- * Runs the schedules of `runCount` seeds, and counts the situations that they came across. The first
- * to break a promise throws, with its seed. `plant` is given each gateway's parts to tamper with.
+ * Runs the schedules of each `{ firstSeed, runCount }`, and counts the situations that they came across.
+ * The first to break a promise throws, with its seed. `plant` is given each gateway's parts to tamper with.
  */
-export async function simulate({ firstSeed, runCount, plant }) {
+export async function simulate(ranges, plant) {
   const counts = {};
   const entropy = pinEntropy();
   try {
-    for (let seed = firstSeed; seed < firstSeed + runCount; seed++) {
-      entropy.reseed(seed);
-      const world = new World(scheduleOf(seed));
-      const violations = await violationsIn(world, plant).catch((error) => [error.stack]);
-      if (violations.length > 0) throw failureOf(seed, violations);
-      for (const name of situationsIn(world)) counts[name] = (counts[name] ?? 0) + 1;
+    for (const { firstSeed, runCount } of ranges) {
+      const lastSeed = firstSeed + runCount - 1;
+      // A schedule meets what the earlier ones on its gateway have left, so those are played too.
+      for (let seed = setupOf(firstSeed).firstSeed; seed <= lastSeed; seed += SCHEDULES_PER_WORLD) {
+        entropy.reseed(seed);
+        await playWorld(setupOf(seed), { lastSeed, plant, counts });
+      }
     }
   } finally {
     entropy.restore();
@@ -32,18 +33,33 @@ export async function simulate({ firstSeed, runCount, plant }) {
   return counts;
 }
 
-async function violationsIn(world, plant) {
-  await world.start(plant);
-  await world.play();
+async function playWorld(setup, { lastSeed, plant, counts }) {
+  const world = new World(setup);
+  const endSeed = Math.min(lastSeed, setup.firstSeed + SCHEDULES_PER_WORLD - 1);
+  for (let seed = setup.firstSeed; seed <= endSeed; seed++) {
+    const violations = [];
+    try {
+      if (seed === setup.firstSeed) await world.start(plant);
+      violations.push(...(await violationsIn(world, scheduleOf(seed, setup))));
+      if (seed === endSeed || violations.length > 0) violations.push(...(await leftoversIn(world)));
+    } catch (error) {
+      violations.push(error.stack);
+    }
+    if (violations.length > 0) throw failureOf(seed, violations);
+    for (const name of situationsIn(world)) counts[name] = (counts[name] ?? 0) + 1;
+  }
+}
+
+async function violationsIn(world, steps) {
+  await world.play(steps);
   await world.clock.advance(LONGEST_PADDING_MS);
-  const violations = [
-    ...resourceViolations(world),
-    ...replyViolations(world),
-    ...isolationViolations(world),
-  ];
+  return [...resourceViolations(world), ...replyViolations(world), ...isolationViolations(world)];
+}
+
+async function leftoversIn(world) {
   await world.stop();
   await world.clock.advance(WIND_DOWN_MS);
-  return [...violations, ...leftoverViolations(world)];
+  return leftoverViolations(world);
 }
 
 function failureOf(seed, violations) {

@@ -1,3 +1,4 @@
+import { httpEngine } from "../../gateway/engines/http/engine.ts";
 import { serve } from "../../gateway/pipeline/lifecycle.ts";
 import { adminRoutes } from "../../gateway/server/admin/routes.ts";
 import { callerRoutes } from "../../gateway/server/caller-routes.ts";
@@ -6,19 +7,26 @@ import { reload } from "../../gateway/server/reload.ts";
 import { ADMIN_KEY, keyOf } from "../gateway.ts";
 import { ManualClock } from "../manual-clock.ts";
 import { bodyOf } from "./apis.ts";
-import { SETUPS } from "./configs.ts";
+import { editionOf, SERVER_URLS } from "./configs.ts";
 import { Connection } from "./connection.ts";
-import { promptOf, SimulatedEngine } from "./engine.ts";
+import { Server } from "./server.ts";
 import { UnreliableStore } from "./store.ts";
+import { Wire } from "./wire.ts";
 
 /** Whatever has not ended by then never will. */
 const LONGEST_WAIT_MS = 30_000;
 
 /** A real gateway among simulated clients, servers and store, with a record of what they saw. */
 export class World {
-  clock = new ManualClock();
+  clock = new ManualClock(Number.POSITIVE_INFINITY);
+  /** These three are of the latest schedule alone. `Server` says what a prefill holds. */
   requests = [];
   purges = [];
+  prefills = [];
+  /** One for each replica that there has been. */
+  wires = [];
+  /** By name, when a plugin first served a caller of that model. */
+  fencedSinceMs = new Map();
   storeOutages = [];
   /** Those that a reload has dropped stay here, since they too must get everything back. */
   models = new Set();
@@ -26,26 +34,33 @@ export class World {
   internalErrors = [];
   peak = { running: 0, queued: 0, bytes: 0 };
   #openCount = 0;
-  #schedule;
-  #editions;
+  #requestsById = [];
+  #cancels = [];
   #edition;
   #store;
+  #servers;
   #routes;
 
-  constructor(schedule) {
-    const { clock, requests } = this;
-    this.#schedule = schedule;
-    this.#editions = SETUPS[schedule.setupIndex].editions;
-    this.#edition = this.#editions[schedule.edition];
-    this.#store = new UnreliableStore(clock, schedule.hasSharedRates);
-    this.engine = new SimulatedEngine({ clock, requests, replicaStartMs: schedule.replicaStartMs });
+  constructor(setup) {
+    const { clock } = this;
+    this.setup = setup;
+    this.#edition = editionOf(setup, setup.edition);
+    this.#store = new UnreliableStore(clock, setup.hasSharedRates);
+    const surroundings = {
+      clock,
+      after: (delayMs, task) => this.#after(delayMs, task),
+      requestsById: this.#requestsById,
+      onPrefill: (prefill) => this.#notePrefill(prefill),
+    };
+    const serverAt = (url) => new Server(url, setup.serverKind, surroundings);
+    this.#servers = new Map(SERVER_URLS.map((url) => [url, serverAt(url)]));
   }
 
   /** `plant` may tamper with the gateway's parts before they start. */
   async start(plant) {
     const substitutes = {
       clock: this.clock,
-      engineFor: () => this.engine,
+      engineFor: (entry, name) => httpEngine(entry, name, (url) => this.#connect(url)),
       store: this.#store,
       random: Math.random,
     };
@@ -59,9 +74,11 @@ export class World {
   }
 
   /** Resolves when every step has been taken and every call has ended, or it is clear that one never will. */
-  async play() {
-    let stepsLeft = this.#schedule.steps.length;
-    for (const step of this.#schedule.steps) {
+  async play(steps) {
+    Object.assign(this, { requests: [], purges: [], prefills: [] });
+    for (const server of this.#servers.values()) server.evict();
+    let stepsLeft = steps.length;
+    for (const step of steps) {
       this.clock.after(step.atMs, () => {
         stepsLeft--;
         this[step.kind](step);
@@ -74,18 +91,20 @@ export class World {
   }
 
   stop() {
-    for (const { cancel } of this.storeOutages) cancel();
+    for (const cancel of this.#cancels) cancel();
     this.#store.recover();
     return this.#finish("stopping", dismantle(this.deployment));
   }
 
   request(step) {
-    const { clock, requests, engine } = this;
+    const { clock, requests, wires } = this;
     const holder = this.#edition.holders.get(step.key);
-    const request = { ...step, id: requests.length, holder, attemptCount: 0 };
+    const request = { ...step, id: this.#requestsById.length, holder, attemptCount: 0 };
+    request.flawsMet = [...this.#servers.values()].flatMap(({ flaw }) => flaw ?? []);
     requests.push(request);
+    this.#requestsById.push(request);
     const headers = { authorization: `Bearer ${keyOf(step.key)}`, "kvfence-session": step.session };
-    const body = bodyOf(step, promptOf(request));
+    const body = bodyOf(request);
     const served = this.#post(request, step.path, { ...step, headers, body });
     const cancelHangUp =
       step.hangUpAfterMs === undefined
@@ -93,7 +112,7 @@ export class World {
         : clock.after(step.hangUpAfterMs, () => request.connection.hangUp());
     void served.then(() => {
       cancelHangUp?.();
-      request.isLeftRunning = engine.replicas.some((each) => each.requests.includes(request));
+      request.isLeftRunning = wires.some((each) => each.requests.includes(request));
     });
   }
 
@@ -105,20 +124,47 @@ export class World {
   }
 
   reload({ edition }) {
-    this.#edition = this.#editions[edition];
-    reload(this.deployment, this.#editions[this.#schedule.edition].config, this.#edition.config);
+    const { setup } = this;
+    this.#edition = editionOf(setup, edition);
+    reload(this.deployment, editionOf(setup, setup.edition).config, this.#edition.config);
   }
 
   serverOutage({ url, durationMs }) {
-    this.engine.takeDown(url);
-    this.clock.after(durationMs, () => this.engine.bringUp(url));
+    this.#servers.get(url).cutOff(durationMs);
+  }
+
+  restart({ url, flaw, flawMs }) {
+    this.#servers.get(url).restart(flaw, flawMs);
+  }
+
+  degrade({ url, flaw, flawMs }) {
+    this.#servers.get(url).degrade(flaw, flawMs);
   }
 
   storeOutage({ fault, durationMs }) {
     const fromMs = this.clock.nowMs();
     this.#store.fail(fault);
-    const cancel = this.clock.after(durationMs, () => this.#store.recover());
-    this.storeOutages.push({ fromMs, untilMs: fromMs + durationMs, cancel });
+    this.#after(durationMs, () => this.#store.recover());
+    this.storeOutages.push({ fromMs, untilMs: fromMs + durationMs });
+  }
+
+  /** For what may outlast its schedule, and must not be taken for a timer that the gateway left. */
+  #after(delayMs, task) {
+    this.#cancels.push(this.clock.after(delayMs, task));
+  }
+
+  #connect(url) {
+    const wire = new Wire(this.#servers.get(url));
+    this.wires.push(wire);
+    return wire;
+  }
+
+  #notePrefill(prefill) {
+    const { request, mode, atMs } = prefill;
+    this.prefills.push(prefill);
+    if (mode === "plugin" && !this.fencedSinceMs.has(request.model)) {
+      this.fencedSinceMs.set(request.model, atMs);
+    }
   }
 
   /** Notes in `call` its connection, when it arrived and ended, and the gateway's record of it. */
