@@ -1,3 +1,5 @@
+// `@huggingface/hub` cannot stand in for this: its download neither resumes nor checks the checksum,
+// shows no progress, and writes the hub's own layout of links in place of our cache's.
 import { createHash } from "node:crypto";
 import { constants, createReadStream, existsSync } from "node:fs";
 import { type FileHandle, open, rename, rm } from "node:fs/promises";
