@@ -1,13 +1,12 @@
 import { type OutputFlags, publish } from "../overhead/publish.ts";
 import { Rig } from "../overhead/rig.ts";
 import { makeOutputFolder } from "../report/output.ts";
-import type { SCENARIO_NAMES } from "./flags.ts";
 import { domains, prompts } from "./growth.ts";
 import { keys } from "./keys.ts";
 import { lockout } from "./lockout/lockout.ts";
 import { neighbour } from "./neighbour.ts";
 import { overload } from "./overload.ts";
-import type { Scenario, ScenarioFlags } from "./scenario.ts";
+import type { SCENARIO_NAMES, Scenario, ScenarioFlags } from "./scenario.ts";
 import { soak } from "./soak.ts";
 import { streams } from "./streams.ts";
 

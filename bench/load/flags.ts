@@ -1,16 +1,6 @@
 import { Argument, type Command } from "commander";
 import { numberFrom, wholeNumber } from "../../proto/input/flags.ts";
-
-export const SCENARIO_NAMES = [
-  "streams",
-  "domains",
-  "prompts",
-  "keys",
-  "soak",
-  "neighbour",
-  "lockout",
-  "overload",
-] as const;
+import { SCENARIO_NAMES } from "./scenario.ts";
 
 export function addLoad(bench: Command): void {
   bench

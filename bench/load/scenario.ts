@@ -1,5 +1,16 @@
 import type { Rig } from "../overhead/rig.ts";
 
+export const SCENARIO_NAMES = [
+  "streams",
+  "domains",
+  "prompts",
+  "keys",
+  "soak",
+  "neighbour",
+  "lockout",
+  "overload",
+] as const;
+
 export interface ScenarioFlags {
   readonly streams: number;
   readonly domains: number;

@@ -10,7 +10,6 @@ import {
   SALTED_GATEWAY,
   UNFILLED_GATEWAY,
 } from "./figures.ts";
-import type { MODES } from "./flags.ts";
 import { replyText } from "./mock/reply.ts";
 import { type PeerFlags, peersOf } from "./peers.ts";
 import { type OutputFlags, publish } from "./publish.ts";
@@ -24,7 +23,7 @@ const TENANT_COUNT = 4;
 
 export interface OverheadFlags extends Schedule, PeerFlags, OutputFlags {
   readonly sizes: readonly number[];
-  readonly modes: readonly (typeof MODES)[number][];
+  readonly modes: readonly ("whole" | "streamed")[];
   readonly replyTokens: number;
   readonly profile?: string;
 }

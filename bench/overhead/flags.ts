@@ -1,7 +1,7 @@
 import { type Command, Option } from "commander";
 import { numberAbove, wholeNumber } from "../../proto/input/flags.ts";
 
-export const MODES = ["whole", "streamed"] as const;
+const MODES = ["whole", "streamed"] as const;
 const DEFAULT_SIZES_KB = [1, 32, 400];
 
 export function addOverhead(bench: Command): void {

@@ -6,7 +6,7 @@ import { ChatEndpoint, RequestFailure } from "../chat-endpoint.ts";
 import { type ExtraBody, extraBodyOf, withExtraBody } from "../extra-body.ts";
 import { tokensPerWordOf } from "../token-rate.ts";
 import type { BatchReply } from "./arithmetic.ts";
-import type { RatesFlags } from "./flags.ts";
+import type { RatesFlags } from "./settings.ts";
 
 /** It comes last, so that no two prompts share more than the template's opening. */
 const ASK_FOR_LONG_REPLY = "\nWrite a very long story with these words.";

@@ -3,7 +3,7 @@ import { printable } from "../../proto/report/printable.ts";
 import { formatTable } from "../../proto/report/table.ts";
 import { makeOutputFolder, writeReports } from "../report/output.ts";
 import { chooseBatch } from "./choice.ts";
-import type { RatesFlags } from "./flags.ts";
+import type { RatesFlags } from "./settings.ts";
 import { type BatchRates, sweepBatchSizes } from "./sweep.ts";
 
 /** `kvfence bench rates`. */

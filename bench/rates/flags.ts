@@ -4,22 +4,6 @@ import { numberFrom, wholeNumber } from "../../proto/input/flags.ts";
 const DEFAULT_BATCH_SIZES = [1, 4, 16, 64];
 const MAX_BATCH_SIZE = 1024;
 
-export interface RatesFlags {
-  readonly url: string;
-  readonly model: string;
-  readonly key?: string;
-  /** In rising order. */
-  readonly batchSize: readonly number[];
-  readonly promptTokens: number;
-  readonly outputTokens: number;
-  readonly rounds: number;
-  readonly minStreamTps: number;
-  readonly maxSeconds: number;
-  readonly extraBody?: string;
-  readonly json?: boolean;
-  readonly out?: string;
-}
-
 export function addRates(bench: Command): void {
   bench
     .command("rates")

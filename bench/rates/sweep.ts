@@ -2,7 +2,7 @@ import { messageOf } from "../../proto/input/input-error.ts";
 import { median } from "../stats/quantile.ts";
 import { type BatchReply, decodeTpsOf, prefillTpsOf } from "./arithmetic.ts";
 import { RatesClient } from "./client.ts";
-import type { RatesFlags } from "./flags.ts";
+import type { RatesFlags } from "./settings.ts";
 
 /** Medians of the rounds at one batch size. */
 export interface BatchRates {
