@@ -1,14 +1,12 @@
-import { z } from "zod";
+import { isJsonObject, parseJson } from "../proto/support/json.ts";
 import { InputError } from "../proto/input/input-error.ts";
 
 export type ExtraBody = Readonly<Record<string, unknown>>;
 
 export function extraBodyOf(json = "{}", flag = "--extra-body"): ExtraBody {
-  try {
-    return z.record(z.string(), z.unknown()).parse(JSON.parse(json));
-  } catch {
-    throw new InputError(`${flag} must be a JSON object`);
-  }
+  const body = parseJson(json);
+  if (isJsonObject(body)) return body;
+  throw new InputError(`${flag} must be a JSON object`);
 }
 
 /** A request's fields with the extra ones added. An extra field that is null removes one. */

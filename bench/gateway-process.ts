@@ -11,6 +11,7 @@ import { escapeVariables } from "../proto/config/variables.ts";
 import { InputError } from "../proto/input/input-error.ts";
 import { packageFile } from "../proto/support/package-files.ts";
 import { TINY_SOURCE } from "../proto/worker/settings.ts";
+import { ChatEndpoint } from "./chat-endpoint.ts";
 
 const EXIT_ON_SIGINT = 130;
 const EXIT_ON_SIGTERM = 143;
@@ -19,6 +20,8 @@ export interface GatewayProcess {
   readonly url: string;
   readonly pid: number;
   readonly secret: string;
+  /** For its model named `model`. */
+  readonly endpoint: ChatEndpoint;
   /** The sum of a metric's series whose labels include `label`. */
   metric(name: string, label: string): Promise<number>;
   stop(): Promise<void>;
@@ -38,6 +41,15 @@ export function randomKey(): string {
 export function embeddedModel(source: string, settings: object): object {
   const isFolder = source !== TINY_SOURCE && existsSync(source);
   return { engine: "embedded", source: isFolder ? resolve(source) : source, ...settings };
+}
+
+/** The gateway has ended by the time this settles. */
+export async function withGateway<Result>(
+  config: object,
+  use: (gateway: GatewayProcess) => Promise<Result>,
+): Promise<Result> {
+  const gateway = await startGatewayProcess(config);
+  return use(gateway).finally(gateway.stop);
 }
 
 /** Runs `kvfence serve` on a free loopback port, with a secret of its own, until it is ready. */
@@ -83,14 +95,17 @@ export async function startGatewayProcess(
     for await (const line of createInterface(child.stdout)) {
       urls.push(...(/http:\S+/.exec(line) ?? []));
       const [url = "", adminUrl = ""] = urls;
-      if (line === "Ready.")
+      if (line === "Ready.") {
+        const endpoint = new ChatEndpoint(url, "model");
         return {
           url,
           pid: Number(child.pid),
           secret: own.secret,
-          stop,
+          endpoint,
+          stop: () => endpoint.close().then(stop),
           metric: (...query) => readMetric(adminUrl, admin.key, ...query),
         };
+      }
       if (line.startsWith("No model")) kill();
     }
     await exited;

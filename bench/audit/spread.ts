@@ -1,3 +1,4 @@
+import { mean } from "../stats/sum.ts";
 import type { Observable } from "./judge.ts";
 import { isFromServer } from "./observables.ts";
 import type { Trial, Values } from "./samples.ts";
@@ -68,10 +69,6 @@ function strayColdCount(
   // Strays are binomial, with a variance of strays × warm / (strays + warm).
   const warmCount = requestCount - mean(coldCounts);
   return excess < warmCount ? (excess * warmCount) / (warmCount - excess) : requestCount;
-}
-
-function mean(values: readonly number[]): number {
-  return values.reduce((sum, value) => sum + value, 0) / values.length;
 }
 
 function variance(values: readonly number[]): number {

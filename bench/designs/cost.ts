@@ -1,4 +1,3 @@
-import { ChatEndpoint } from "../chat-endpoint.ts";
 import type { GatewayProcess } from "../gateway-process.ts";
 import { inParallel } from "../in-parallel.ts";
 import { median, quantile } from "../stats/quantile.ts";
@@ -35,33 +34,20 @@ export async function measureCost(
   workload: Workload,
   { systemText, scripts, fields }: Traffic,
 ): Promise<Cost> {
-  const endpoint = new ChatEndpoint(gateway.url, "model");
   const conversations = scripts.map((script) => ({
     ...script,
     messages: [{ role: "system", content: systemText }],
   }));
   const timesMs: number[] = [];
   const startedMs = performance.now();
-  try {
-    for (let turn = 0; turn < workload.turns; turn++) {
-      await inParallel(
-        conversations,
-        workload.concurrency,
-        async ({ key, userTexts, messages }) => {
-          messages.push({ role: "user", content: userTexts[turn] ?? "" });
-          const reply = await endpoint.ask(key, {
-            messages,
-            max_tokens: workload.outputTokens,
-            temperature: 0,
-            ...fields,
-          });
-          messages.push({ role: "assistant", content: reply.text });
-          timesMs.push(reply.firstTokenMs);
-        },
-      );
-    }
-  } finally {
-    await endpoint.close();
+  for (let turn = 0; turn < workload.turns; turn++) {
+    await inParallel(conversations, workload.concurrency, async ({ key, userTexts, messages }) => {
+      messages.push({ role: "user", content: userTexts[turn] ?? "" });
+      const request = { messages, max_tokens: workload.outputTokens, temperature: 0, ...fields };
+      const reply = await gateway.endpoint.ask(key, request);
+      messages.push({ role: "assistant", content: reply.text });
+      timesMs.push(reply.firstTokenMs);
+    });
   }
   const elapsedSeconds = (performance.now() - startedMs) / 1000;
 

@@ -1,6 +1,6 @@
 import { freshText } from "../../proto/support/filler-text.ts";
-import { ChatEndpoint } from "../chat-endpoint.ts";
-import { randomKey, startGatewayProcess } from "../gateway-process.ts";
+import { randomKey, withGateway } from "../gateway-process.ts";
+import type { TimedReply } from "../reply-recorder.ts";
 import { median } from "../stats/quantile.ts";
 import { tokensPerWordOf } from "../token-rate.ts";
 import type { Target } from "./target.ts";
@@ -17,19 +17,18 @@ export interface Rates {
 }
 
 /** Learns the model's tokenizer and speed, with no cache in play. */
-export async function measureRates(target: Target, workload: Workload): Promise<Rates> {
+export function measureRates(target: Target, workload: Workload): Promise<Rates> {
   const key = randomKey();
-  const gateway = await startGatewayProcess({
+  const config = {
     models: { model: target.entry },
     policies: { default: { scope: "request" } },
     keys: [{ key, tenant: "bench" }],
-  });
-  const endpoint = new ChatEndpoint(gateway.url, "model");
-  const ask = (wordCount: number, outputTokens: number): ReturnType<ChatEndpoint["ask"]> => {
-    const messages = [{ role: "user", content: freshText(wordCount) }];
-    return endpoint.ask(key, { messages, max_tokens: outputTokens, ...target.fixedLengthFields });
   };
-  try {
+  return withGateway(config, async ({ endpoint }) => {
+    const ask = (wordCount: number, outputTokens: number): Promise<TimedReply> => {
+      const messages = [{ role: "user", content: freshText(wordCount) }];
+      return endpoint.ask(key, { messages, max_tokens: outputTokens, ...target.fixedLengthFields });
+    };
     const tokensPerWord = await tokensPerWordOf(
       async (words) => (await ask(words, 1)).promptTokens,
     );
@@ -52,8 +51,5 @@ export async function measureRates(target: Target, workload: Workload): Promise<
       );
     }
     return { tokensPerWord, prefillTps: median(prefills), decodeTps: median(decodes) };
-  } finally {
-    await endpoint.close();
-    await gateway.stop();
-  }
+  });
 }

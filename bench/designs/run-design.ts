@@ -1,7 +1,6 @@
-import { mkdtemp, rm } from "node:fs/promises";
-import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { linesOf } from "../../proto/input/text-lines.ts";
+import { withScratchFolder } from "../../proto/support/scratch-folder.ts";
 import type { Design } from "../design.ts";
 import { type GatewayProcess, randomKey, startGatewayProcess } from "../gateway-process.ts";
 import { type Cost, measureCost } from "./cost.ts";
@@ -60,15 +59,12 @@ export async function runDesign(
     };
   }
 
-  const folder = await mkdtemp(join(tmpdir(), "kvfence-trace-"));
-  const trace = design.name === TRACED_DESIGN ? { file: join(folder, "trace.jsonl") } : undefined;
-  try {
-    const result = await withGateway(design, setup, { people, trace }, measure);
+  return withScratchFolder("trace", async (folder) => {
+    const trace = design.name === TRACED_DESIGN ? { file: join(folder, "trace.jsonl") } : undefined;
+    const result = await withSubject(design, setup, { people, trace }, measure);
     if (trace) onTrace(await firstLinesOf(trace.file, result.requests));
     return result;
-  } finally {
-    await rm(folder, { recursive: true, force: true });
-  }
+  });
 }
 
 /** With new trials, since the first ones were used to choose this design. */
@@ -78,13 +74,13 @@ export function auditAgain(
   size: AuditSize,
   boundaries: readonly Boundary[],
 ): Promise<Partial<Record<Boundary, Leak>>> {
-  return withGateway(design, setup, { people: AUDITED }, (subject) =>
+  return withSubject(design, setup, { people: AUDITED }, (subject) =>
     measureLeaks(subject, size, boundaries),
   );
 }
 
 /** Each use has a gateway of its own, with a secret of its own. */
-async function withGateway<Result>(
+async function withSubject<Result>(
   design: Design,
   { target, workload, tokensPerWord }: Setup,
   { people, trace }: { people: readonly Who[]; trace?: { file: string } },

@@ -4,6 +4,7 @@ import {
   defaultThreads,
   type WorkerSettings,
 } from "../../proto/worker/settings.ts";
+import { publish } from "../report/output.ts";
 import { measureNeighbour } from "./neighbour.ts";
 import { measurePrice, type Price, type PricePlan } from "./price.ts";
 import type { RigSettings } from "./rig.ts";
@@ -42,11 +43,7 @@ export async function runLanesBench(flags: LanesBenchFlags): Promise<void> {
   const neighbour =
     only === "price" ? undefined : await measureNeighbour(flags.samples, laneSlotMs);
 
-  if (flags.json) {
-    const setting = { source, precision: weights, threads, cpu: cpus()[0]?.model };
-    console.log(JSON.stringify({ schemaVersion: 1, ...setting, prices, neighbour }, null, 2));
-    return;
-  }
+  const setting = { source, precision: weights, threads, cpu: cpus()[0]?.model };
   const subject = engine
     ? `${flags.engine} at ${url}`
     : `${source}, ${weights}, ${threads} threads`;
@@ -55,7 +52,7 @@ export async function runLanesBench(flags: LanesBenchFlags): Promise<void> {
     prices.length > 0 && `${heading}\n\n${priceSummary(prices)}`,
     neighbour && neighbourSummary(neighbour),
   ];
-  console.log(sections.filter(Boolean).join("\n\n"));
+  publish("lanes", { ...setting, prices, neighbour }, sections.filter(Boolean).join("\n\n"), flags);
 }
 
 function engineOf(flags: LanesBenchFlags): RigSettings["engine"] {

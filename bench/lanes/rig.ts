@@ -1,7 +1,7 @@
 import type { LanePacing } from "../../proto/config/padding.ts";
 import type { WorkerSettings } from "../../proto/worker/settings.ts";
-import { ChatEndpoint } from "../chat-endpoint.ts";
-import { embeddedModel, randomKey, startGatewayProcess } from "../gateway-process.ts";
+import type { ChatEndpoint } from "../chat-endpoint.ts";
+import { embeddedModel, randomKey, withGateway } from "../gateway-process.ts";
 
 export interface RigSettings
   extends Pick<WorkerSettings, "source">,
@@ -21,7 +21,7 @@ export interface Rig {
 }
 
 /** Either way, every request finds a place at once. So without lanes, all tenants share one batch. */
-export async function withRig<Result>(
+export function withRig<Result>(
   { source, tenantCount, streamCount, laneSlotMs, engine, ...settings }: RigSettings,
   hasLanes: boolean,
   use: (rig: Rig) => Promise<Result>,
@@ -40,16 +40,11 @@ export async function withRig<Result>(
         ...(hasLanes && { lanes, laneSlotMs }),
         maxRunningRequests: 2 * streamCount * (hasLanes ? 1 : tenantCount),
       });
-  const gateway = await startGatewayProcess({ models: { model }, keys });
-  const endpoint = new ChatEndpoint(gateway.url, "model");
-  try {
-    return await use({
+  return withGateway({ models: { model }, keys }, ({ endpoint, metric }) =>
+    use({
       endpoint,
       keys: keys.map(({ key }) => key),
-      overruns: () => gateway.metric("lane_overruns_total", ""),
-    });
-  } finally {
-    await endpoint.close();
-    await gateway.stop();
-  }
+      overruns: () => metric("lane_overruns_total", ""),
+    }),
+  );
 }

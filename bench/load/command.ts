@@ -1,6 +1,5 @@
-import { type OutputFlags, publish } from "../overhead/publish.ts";
 import { Rig } from "../overhead/rig.ts";
-import { makeOutputFolder } from "../report/output.ts";
+import { makeOutputFolder, type OutputFlags, publish, thisMachine } from "../report/output.ts";
 import { domains, prompts } from "./growth.ts";
 import { keys } from "./keys.ts";
 import { lockout } from "./lockout/lockout.ts";
@@ -43,5 +42,6 @@ export async function runLoadBench(
     }
   }
   const { json, out, ...settings } = flags;
-  publish("load", { settings, scenarios }, summaries.join("\n\n"), { json, out });
+  const result = { machine: thisMachine(), settings, scenarios };
+  publish("load", result, summaries.join("\n\n"), { json, out });
 }

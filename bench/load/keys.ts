@@ -1,12 +1,12 @@
 import { setMaxListeners } from "node:events";
-import { mkdtemp, rename, rm, writeFile } from "node:fs/promises";
-import { tmpdir } from "node:os";
+import { rename, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { request } from "undici";
 import { formatNumber } from "../../proto/report/numbers.ts";
 import { formatTable } from "../../proto/report/table.ts";
 import { sha256Hex } from "../../proto/support/bearer-token.ts";
+import { withScratchFolder } from "../../proto/support/scratch-folder.ts";
 import { randomKey } from "../gateway-process.ts";
 import type { Rig } from "../overhead/rig.ts";
 import { chatBody, MAX_REPLY_TOKENS, userKeys } from "../overhead/workload.ts";
@@ -33,13 +33,10 @@ type Key = ReturnType<typeof userKeys>[number];
  * While streams run, replaces a tenth of the keys in the keys file, again and again. Then revokes a key
  * in a file that never rests, and another by SIGHUP beside a line that is wrong.
  */
-export async function keys(rig: Rig, flags: ScenarioFlags): Promise<Finding> {
-  const folder = await mkdtemp(join(tmpdir(), "kvfence-keys-"));
-  try {
-    return await swapUnderLoad(rig, flags, join(folder, "keys.yaml"));
-  } finally {
-    await rm(folder, { recursive: true, force: true });
-  }
+export function keys(rig: Rig, flags: ScenarioFlags): Promise<Finding> {
+  return withScratchFolder("keys", (folder) =>
+    swapUnderLoad(rig, flags, join(folder, "keys.yaml")),
+  );
 }
 
 async function swapUnderLoad(rig: Rig, flags: ScenarioFlags, keysFile: string): Promise<Finding> {

@@ -4,6 +4,7 @@ import { describeOutcomes, OK } from "../overhead/reply-check.ts";
 import type { Rig } from "../overhead/rig.ts";
 import { chatBody, userKeys } from "../overhead/workload.ts";
 import { median } from "../stats/quantile.ts";
+import { mean } from "../stats/sum.ts";
 import { type Answer, Client, hasOtherThan } from "./client.ts";
 import { CAPACITY_PER_SECOND, FINITE_ENGINE } from "./finite-engine.ts";
 import { MemoryWatch } from "./memory-watch.ts";
@@ -58,8 +59,7 @@ function findingOf(phases: readonly Phase[], memory: MemoryWatch): Finding {
   const peakPerSecond = Math.max(...phases.flatMap((phase) => completionsBySecond(visits, phase)));
   const rows = phases.map((phase) => {
     const completions = completionsBySecond(visits, phase);
-    const completionsPerSecond =
-      completions.reduce((sum, count) => sum + count) / completions.length;
+    const completionsPerSecond = mean(completions);
     return {
       load: phase.load,
       completionsPerSecond,

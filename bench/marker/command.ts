@@ -1,6 +1,7 @@
 import { markerOf, type Wording } from "../../kvcache/marker.ts";
 import { formatTable } from "../../proto/report/table.ts";
 import { ChatEndpoint } from "../chat-endpoint.ts";
+import { publish } from "../report/output.ts";
 import { markerComparisons, tailComparisons, type Variant } from "./comparisons.ts";
 import { type Question, questions } from "./questions.ts";
 
@@ -55,8 +56,8 @@ export async function runMarkerBench(flags: MarkerBenchFlags): Promise<void> {
   } finally {
     await endpoint.close();
   }
-  const result = { schemaVersion: 1, model: flags.model, questions: questions().length, rows };
-  console.log(flags.json ? JSON.stringify(result, null, 2) : summary(rows, result.questions));
+  const result = { model: flags.model, questions: questions().length, rows };
+  publish("marker", result, summary(rows, result.questions), flags);
 }
 
 function labelOf(wording: Wording | undefined): string {

@@ -1,4 +1,4 @@
-import { makeOutputFolder } from "../report/output.ts";
+import { makeOutputFolder, type OutputFlags, publish, thisMachine } from "../report/output.ts";
 import type { Target } from "./burst.ts";
 import {
   BARE_PROXY,
@@ -12,7 +12,6 @@ import {
 } from "./figures.ts";
 import { replyText } from "./mock/reply.ts";
 import { type PeerFlags, peersOf } from "./peers.ts";
-import { type OutputFlags, publish } from "./publish.ts";
 import { Rig } from "./rig.ts";
 import { runRounds, type Schedule } from "./rounds.ts";
 import { type Case, summaryOf } from "./summary.ts";
@@ -40,7 +39,7 @@ export async function runOverheadBench(flags: OverheadFlags): Promise<void> {
   });
   const { rounds, seconds, connections, replyTokens } = flags;
   const settings = { rounds, seconds, connections, replyTokens };
-  publish("overhead", { settings, cases }, summaryOf(cases), flags);
+  publish("overhead", { machine: thisMachine(), settings, cases }, summaryOf(cases), flags);
 
   const hasOwnFailure = cases
     .flatMap(({ targets }) => targets)

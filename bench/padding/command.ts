@@ -1,3 +1,4 @@
+import { publish } from "../report/output.ts";
 import { type FirstTokenFlags, firstTokenSummary, measureFirstTokens } from "./first-token.ts";
 import { measureStreamCpu, type StreamCpuFlags, streamCpuSummary } from "./stream-cpu.ts";
 
@@ -10,10 +11,7 @@ export interface PaddingBenchFlags extends FirstTokenFlags, StreamCpuFlags {
 export async function runPaddingBench(flags: PaddingBenchFlags): Promise<void> {
   const rows = flags.only === "cpu" ? [] : await measureFirstTokens(flags);
   const cpu = flags.only === "first-token" ? undefined : await measureStreamCpu(flags);
-  if (flags.json) {
-    console.log(JSON.stringify({ schemaVersion: 1, source: flags.source, rows, cpu }, null, 2));
-    return;
-  }
   const tables = [rows.length > 0 && firstTokenSummary(rows), cpu && streamCpuSummary(cpu)];
-  console.log(tables.filter(Boolean).join("\n\n"));
+  const summary = tables.filter(Boolean).join("\n\n");
+  publish("padding", { source: flags.source, rows, cpu }, summary, flags);
 }

@@ -1,13 +1,7 @@
 import { formatNumber, formatPercent } from "../../proto/report/numbers.ts";
 import { formatTable } from "../../proto/report/table.ts";
 import { freshText } from "../../proto/support/filler-text.ts";
-import { ChatEndpoint } from "../chat-endpoint.ts";
-import {
-  embeddedModel,
-  type GatewayProcess,
-  randomKey,
-  startGatewayProcess,
-} from "../gateway-process.ts";
+import { embeddedModel, type GatewayProcess, randomKey, withGateway } from "../gateway-process.ts";
 import { inParallel } from "../in-parallel.ts";
 import { median, quantile } from "../stats/quantile.ts";
 
@@ -54,19 +48,17 @@ export async function measureFirstTokens(flags: FirstTokenFlags): Promise<Row[]>
   for (const policy of Object.keys(policies) as PolicyName[]) {
     // A gateway for each, since unpadded work would stay in the padded requests' queue.
     const key = randomKey();
-    const gateway = await startGatewayProcess({
+    const config = {
       models: { model: embeddedModel(flags.source, { threads: flags.threads }) },
       policies: { [policy]: policies[policy] },
       keys: [{ key, tenant: "bench", policy }],
-    });
-    try {
+    };
+    await withGateway(config, async (gateway) => {
       for (const concurrency of flags.atATime) {
         console.error(`${concurrency} at a time, ${POLICY_WORDS[policy]}`);
         rows.push(await measureRow(gateway, key, { policy, concurrency }, flags));
       }
-    } finally {
-      await gateway.stop();
-    }
+    });
   }
   return rows.sort((left, right) => left.concurrency - right.concurrency);
 }
@@ -81,7 +73,6 @@ async function measureRow(
   const isPadded = policy === "padded";
   const length = isPadded ? prompts : Math.min(prompts, MAX_UNPADDED_PROMPTS);
   const texts = Array.from({ length }, () => freshText(promptWords));
-  const endpoint = new ChatEndpoint(gateway.url, "model");
   const timesMs: number[] = [];
   const before = await countsOf(gateway);
   const startedMs = performance.now();
@@ -89,9 +80,9 @@ async function measureRow(
     const messages = [{ role: "user", content }];
     const fields = { messages, max_tokens: OUTPUT_TOKENS, ignore_eos: true };
     for (let repeat = 0; repeat < 2; repeat++) {
-      timesMs.push((await endpoint.ask(key, fields)).firstTokenMs);
+      timesMs.push((await gateway.endpoint.ask(key, fields)).firstTokenMs);
     }
-  }).finally(() => endpoint.close());
+  });
   const seconds = (performance.now() - startedMs) / 1000;
   const after = await countsOf(gateway);
   const added = (name: keyof Counts): number => after[name] - before[name];

@@ -1,3 +1,5 @@
+import { sum } from "../stats/sum.ts";
+
 /** One reply of a batch. Times are from when the batch was sent. */
 export interface BatchReply {
   readonly promptTokens: number;
@@ -38,8 +40,4 @@ function tokensPerPieceOf({ outputTokens, pieceTimesMs, endMs }: BatchReply): nu
   // A model that is made to go on past its answer may end in tokens that have no text.
   const shareWithText = (lastMs - firstMs) / (endMs - firstMs);
   return ((outputTokens - 1) * shareWithText) / (pieceTimesMs.length - 1);
-}
-
-function sum(values: readonly number[]): number {
-  return values.reduce((total, value) => total + value, 0);
 }

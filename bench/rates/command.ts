@@ -1,7 +1,7 @@
 import { formatNumber, plural } from "../../proto/report/numbers.ts";
 import { printable } from "../../proto/report/printable.ts";
 import { formatTable } from "../../proto/report/table.ts";
-import { makeOutputFolder, writeReports } from "../report/output.ts";
+import { makeOutputFolder, publish } from "../report/output.ts";
 import { chooseBatch } from "./choice.ts";
 import type { RatesFlags } from "./settings.ts";
 import { type BatchRates, sweepBatchSizes } from "./sweep.ts";
@@ -15,7 +15,6 @@ export async function runRatesBench(flags: RatesFlags): Promise<void> {
   const { batch, warning } = chooseBatch(sweep, minStreamTps);
   const { batchSize, prefillTps, decodeTps, streamTps } = batch;
   const result = {
-    schemaVersion: 1,
     model,
     rounds,
     minStreamTps,
@@ -25,10 +24,8 @@ export async function runRatesBench(flags: RatesFlags): Promise<void> {
     warnings: [sweep.stop, warning].filter((text) => text !== undefined),
   };
 
-  const json = JSON.stringify(result, null, 2);
-  if (out !== undefined) writeReports(out, { "rates.json": `${json}\n` });
   const text = [headingOf(flags, batch), tableOf(sweep.batches, batch), ...result.warnings];
-  console.log(flags.json ? json : printable(text.join("\n\n")));
+  publish("rates", result, printable(text.join("\n\n")), flags);
 }
 
 function headingOf({ model, rounds }: RatesFlags, chosen: BatchRates): string {

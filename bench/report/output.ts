@@ -1,4 +1,5 @@
 import { mkdirSync, writeFileSync } from "node:fs";
+import { availableParallelism, cpus } from "node:os";
 import { join } from "node:path";
 import { InputError, systemCodeOf } from "../../proto/input/input-error.ts";
 
@@ -18,6 +19,23 @@ export function writeReports(folder: string, files: Readonly<Record<string, stri
   makeOutputFolder(folder);
   for (const [name, text] of Object.entries(files)) writeFileSync(join(folder, name), text);
   console.error(`The report is ${join(folder, Object.keys(files)[0] ?? "")}.`);
+}
+
+export interface OutputFlags {
+  readonly json?: boolean;
+  readonly out?: string;
+}
+
+/** Prints a run's summary or its JSON, and with `--out` saves the JSON under `name`. */
+export function publish(name: string, result: object, summary: string, flags: OutputFlags): void {
+  const json = JSON.stringify({ schemaVersion: 1, ...result }, null, 2);
+  console.log(flags.json ? json : summary);
+  if (flags.out !== undefined) writeReports(flags.out, { [`${name}.json`]: `${json}\n` });
+}
+
+export function thisMachine(): object {
+  const { platform, version: node } = process;
+  return { cpu: cpus()[0]?.model, cores: availableParallelism(), platform, node };
 }
 
 /** Shows progress on standard error: in place on a terminal, and every tenth in a log. */

@@ -1,3 +1,4 @@
+import { parseJson } from "../../proto/support/json.ts";
 import type { Progress } from "../../proto/input/file-bytes.ts";
 import { InputError } from "../../proto/input/input-error.ts";
 import { linesOf, textOf } from "../../proto/input/text-lines.ts";
@@ -10,21 +11,22 @@ export async function* jsonLinesOf(path: string, onProgress?: Progress): AsyncGe
   for await (const { text, number } of linesOf(path, onProgress)) {
     if (!text.startsWith("{"))
       throw new InputError(`${path}:${number}: expected one JSON object on each line`);
-    const record = parsed(
-      text,
-      () => `${path}:${number}: not valid JSON, or cut short; each line must hold one whole record`,
-    );
+    const record = parseJson(text);
+    if (record === undefined) {
+      const problem = "not valid JSON, or cut short; each line must hold one whole record";
+      throw new InputError(`${path}:${number}: ${problem}`);
+    }
     for (const fields of pageIn(record) ?? [record]) yield rowOf(fields, `${path}:`, number);
   }
 }
 
 /** One array, or one page of an API's answer. Unlike JSON Lines, it is held in memory whole. */
 export async function* jsonDocumentOf(path: string): AsyncGenerator<Row> {
-  const document = parsed(
-    await wholeTextOf(path),
-    () =>
-      `${path}:1: expected one JSON object on each line, or one array of them; this is not valid JSON, or cut short`,
-  );
+  const document = parseJson(await wholeTextOf(path));
+  if (document === undefined) {
+    const expected = "expected one JSON object on each line, or one array of them";
+    throw new InputError(`${path}:1: ${expected}; this is not valid JSON, or cut short`);
+  }
   const records = Array.isArray(document) ? document : (pageIn(document) ?? [document]);
   for (const [index, fields] of records.entries()) yield rowOf(fields, `${path}: item `, index + 1);
 }
@@ -37,15 +39,6 @@ async function wholeTextOf(path: string): Promise<string> {
       throw new InputError(`${path}: too large for one JSON document; ${TO_JSON_LINES}`);
   }
   return whole;
-}
-
-/** The parser's own message would quote the log. */
-function parsed(text: string, problem: () => string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    throw new InputError(problem());
-  }
 }
 
 /** An embedding response has a `data` list too, but it is one request, with a `usage`. */

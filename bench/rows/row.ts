@@ -1,3 +1,4 @@
+import { parseJson } from "../../proto/support/json.ts";
 import { InputError } from "../../proto/input/input-error.ts";
 
 const MAX_COUNT = 2 ** 27;
@@ -117,11 +118,8 @@ export function isObject(value: unknown): value is Fields {
 /** A CSV cell or a database's text column may hold JSON. */
 export function unpacked(value: unknown): unknown {
   if (typeof value !== "string" || !/^\s*["[{]/.test(value)) return value;
-  try {
-    return unpacked(JSON.parse(value));
-  } catch {
-    return value;
-  }
+  const inner = parseJson(value);
+  return inner === undefined ? value : unpacked(inner);
 }
 
 function isWhole(value: unknown): value is number {

@@ -6,9 +6,8 @@ import {
   TINY_SOURCE,
   type WorkerSettings,
 } from "../../proto/worker/settings.ts";
-import { ChatEndpoint } from "../chat-endpoint.ts";
-import { embeddedModel, randomKey, startGatewayProcess } from "../gateway-process.ts";
-import { makeOutputFolder, writeReports } from "../report/output.ts";
+import { embeddedModel, randomKey, withGateway } from "../gateway-process.ts";
+import { makeOutputFolder, type OutputFlags, publish } from "../report/output.ts";
 import { askOf } from "./asking.ts";
 import { type Baseline, startBaseline } from "./baseline.ts";
 import { type LlamaServer, startLlamaServer } from "./llama-server.ts";
@@ -18,14 +17,12 @@ import { summaryOf } from "./summary.ts";
 /** A prompt comes out a few tokens off its wanted length. */
 const SPARE_TOKENS = 64;
 
-export interface WorkerBenchFlags extends Plan, Pick<WorkerSettings, "weights"> {
+export interface WorkerBenchFlags extends Plan, OutputFlags, Pick<WorkerSettings, "weights"> {
   readonly source?: string;
   readonly threads?: number;
   readonly python?: string;
   readonly gguf?: string;
   readonly llamaServer: string;
-  readonly json?: boolean;
-  readonly out?: string;
 }
 
 /** `kvfence bench worker`. */
@@ -38,13 +35,11 @@ export async function runWorkerBench(flags: WorkerBenchFlags): Promise<void> {
 
   const measured = await measureThroughGateway(source, threads, flags);
   const setting = { source, precision: weights, threads, cpu: cpus()[0]?.model, rounds };
-  const json = JSON.stringify({ schemaVersion: 1, ...setting, ...measured }, null, 2);
-  if (out !== undefined) writeReports(out, { "worker.json": `${json}\n` });
   const heading = `${source}, ${weights}, ${threads} threads, through HTTP; medians of ${rounds} rounds`;
-  console.log(flags.json ? json : `${heading}\n\n${summaryOf(measured)}`);
+  publish("worker", { ...setting, ...measured }, `${heading}\n\n${summaryOf(measured)}`, flags);
 }
 
-async function measureThroughGateway(
+function measureThroughGateway(
   source: string,
   threads: number,
   flags: WorkerBenchFlags,
@@ -60,26 +55,21 @@ async function measureThroughGateway(
     // One user holds at most half of the places.
     maxRunningRequests: 2 * slots,
   });
-  const gateway = await startGatewayProcess({
-    models: { model },
-    keys: [{ key, tenant: "bench", user: "bench" }],
-  });
-  const endpoint = new ChatEndpoint(gateway.url, "model");
-
-  let transformers: Baseline | undefined;
-  let llamaCpp: LlamaServer | undefined;
-  try {
-    if (gguf !== undefined) {
-      const slotTokens =
-        Math.max(longTokens, STREAM_PROMPT_TOKENS + flags.streamTokens) + SPARE_TOKENS;
-      llamaCpp = await startLlamaServer({ program, gguf, threads, slots, slotTokens });
+  const config = { models: { model }, keys: [{ key, tenant: "bench", user: "bench" }] };
+  return withGateway(config, async ({ endpoint }) => {
+    let transformers: Baseline | undefined;
+    let llamaCpp: LlamaServer | undefined;
+    try {
+      if (gguf !== undefined) {
+        const slotTokens =
+          Math.max(longTokens, STREAM_PROMPT_TOKENS + flags.streamTokens) + SPARE_TOKENS;
+        llamaCpp = await startLlamaServer({ program, gguf, threads, slots, slotTokens });
+      }
+      if (python !== undefined) transformers = await startBaseline(python, source, threads);
+      return await measure({ ask: askOf(endpoint, key), transformers, llamaCpp }, flags);
+    } finally {
+      transformers?.stop();
+      await llamaCpp?.stop();
     }
-    if (python !== undefined) transformers = await startBaseline(python, source, threads);
-    return await measure({ ask: askOf(endpoint, key), transformers, llamaCpp }, flags);
-  } finally {
-    transformers?.stop();
-    await llamaCpp?.stop();
-    await endpoint.close();
-    await gateway.stop();
-  }
+  });
 }

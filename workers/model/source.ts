@@ -1,8 +1,7 @@
 import { existsSync, statSync } from "node:fs";
-import { mkdtemp, rm } from "node:fs/promises";
-import { tmpdir } from "node:os";
-import { join, resolve } from "node:path";
+import { resolve } from "node:path";
 import { InputError } from "../../proto/input/input-error.ts";
+import { withScratchFolder } from "../../proto/support/scratch-folder.ts";
 import { isHubName, TINY_SOURCE } from "../../proto/worker/settings.ts";
 import { writeTinyModel } from "./tiny.ts";
 
@@ -20,13 +19,9 @@ export async function withModelFolder<Loaded>(
   throw new InputError(`${source} is not a folder, a hub name such as owner/model, or tiny`);
 }
 
-async function withTinyFolder<Loaded>(load: (folder: string) => Promise<Loaded>): Promise<Loaded> {
-  const folder = await mkdtemp(join(tmpdir(), "kvfence-tiny-"));
-  try {
+function withTinyFolder<Loaded>(load: (folder: string) => Promise<Loaded>): Promise<Loaded> {
+  return withScratchFolder("tiny", async (folder) => {
     await writeTinyModel(folder);
-    return await load(folder);
-  } finally {
-    // Windows keeps mapped files in place; they are small.
-    await rm(folder, { recursive: true, force: true }).catch(() => {});
-  }
+    return load(folder);
+  });
 }

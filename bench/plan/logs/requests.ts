@@ -1,4 +1,5 @@
 import { LRUCache } from "lru-cache";
+import { sum } from "../../stats/sum.ts";
 import type { Entry } from "./entry.ts";
 import type { LogOptions } from "./flags.ts";
 import { kvfence } from "./formats/kvfence.ts";
@@ -82,12 +83,8 @@ export function* requestsOf(
       publicSegments,
       systemSegments: segments.systemSegments,
       partition: publicSegments > 0 ? partition : undefined,
-      promptTokens: entry.promptTokens ?? sumOf(tokens.slice(0, promptSegments)),
-      outputTokens: entry.outputTokens ?? sumOf(tokens.slice(promptSegments)),
+      promptTokens: entry.promptTokens ?? sum(tokens.slice(0, promptSegments)),
+      outputTokens: entry.outputTokens ?? sum(tokens.slice(promptSegments)),
     };
   }
-}
-
-function sumOf(counts: readonly number[]): number {
-  return counts.reduce((sum, count) => sum + count, 0);
 }

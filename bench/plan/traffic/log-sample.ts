@@ -3,6 +3,7 @@ import { isPerUser, placeInDomain, type Scope } from "../../../kvcache/domain.ts
 import type { Design } from "../../design.ts";
 import type { Log, LoggedRequest } from "../logs/log.ts";
 import { Peaks } from "../logs/peaks.ts";
+import { scramble } from "../logs/segments/segments.ts";
 
 /** A log with more segments is sampled down to about this many, for each design. */
 const SAMPLE_SEGMENTS = 300_000;
@@ -184,11 +185,4 @@ function hashOf(text: string): number {
 
 function mix(id: number, owner: number): number {
   return scramble(scramble(scramble(id | 0) ^ (id / 2 ** 32)) ^ owner);
-}
-
-/** MurmurHash3's finalizer. A library's hash of bytes is too slow for each segment of each design. */
-function scramble(value: number): number {
-  const first = Math.imul(value ^ (value >>> 16), 0x85ebca6b);
-  const second = Math.imul(first ^ (first >>> 13), 0xc2b2ae35);
-  return second ^ (second >>> 16);
 }

@@ -20,7 +20,7 @@ export function chained(parent: number, own: number): number {
 }
 
 /** MurmurHash3's finalizer. A library's hash of bytes is too slow to call for every segment. */
-function scramble(value: number): number {
+export function scramble(value: number): number {
   const first = Math.imul(value ^ (value >>> 16), 0x85ebca6b);
   const second = Math.imul(first ^ (first >>> 13), 0xc2b2ae35);
   return second ^ (second >>> 16);
