@@ -1,5 +1,5 @@
 import type { QueuePath } from "../../proto/support/fair-queue.ts";
-import { Scheduler, tenantOf, userOf } from "../serving/scheduler.ts";
+import { Scheduler, tenantOf, userOf } from "../../proto/support/scheduler.ts";
 import type { MaskTask } from "./grammar-host.ts";
 import type { GrammarRunner } from "./grammar-runner.ts";
 import type { ReplyShape } from "./reply-shape.ts";

@@ -1,4 +1,4 @@
-import { FairQueue, type QueuePath } from "../../proto/support/fair-queue.ts";
+import { FairQueue, type QueuePath } from "./fair-queue.ts";
 
 /**
  * Runs work on something that callers share, in the order of a fair queue, and charges each path
