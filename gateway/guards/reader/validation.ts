@@ -1,8 +1,8 @@
-import { FairQueue, type QueuePath } from "../../../proto/support/fair-queue.ts";
+import { Scheduler, tenantOf } from "../../../proto/support/scheduler.ts";
 import { type Child, startChild } from "../../../proto/threads/child.ts";
 import type { Signal } from "../../core/cancellation.ts";
 import type { Clock } from "../../core/clock.ts";
-import { within } from "../../core/deadline.ts";
+import { withDeadline, within } from "../../core/deadline.ts";
 import { GatewayError } from "../../core/errors.ts";
 import { type Caller, queuePathOf } from "../../identity/caller.ts";
 import type { Verdict } from "./validator.ts";
@@ -15,21 +15,22 @@ const MAX_WAIT_MS = 30_000;
 /** Past the limits that the process keeps by itself, which cannot stop V8 compiling a pattern. */
 const KILL_AFTER_MS = 3000;
 
-interface Waiter {
-  readonly path: QueuePath;
-  run(process: ValidatorProcess): Promise<void>;
-}
-
 /** Runs callers' schemas outside the gateway's process, where a runaway one can be ended. */
 export class Validation {
-  readonly #queue: FairQueue<Waiter>;
+  readonly #scheduler: Scheduler;
   readonly #clock: Clock;
   readonly #all = Array.from({ length: PROCESS_COUNT }, () => new ValidatorProcess());
   readonly #idle = [...this.#all];
 
   constructor(clock: Clock) {
     this.#clock = clock;
-    this.#queue = new FairQueue(() => clock.nowMs());
+    this.#scheduler = new Scheduler(
+      () => clock.nowMs(),
+      (path) => {
+        const { queue } = this.#scheduler;
+        return queue.runningIn() < PROCESS_COUNT && queue.runningIn(tenantOf(path)) === 0;
+      },
+    );
   }
 
   /** The queue is bounded by the gateway's places, since each waiter holds one. */
@@ -38,40 +39,24 @@ export class Validation {
     // With several tenants, the second process is started before anyone has to wait for it.
     if (caller.neighbours.hasOtherTenants) for (const process of this.#all) void process.ready();
     return new Promise((resolve, reject) => {
-      const path = queuePathOf(caller);
-      const leave = (error?: unknown): void => {
-        cancelTimer();
-        signal.removeEventListener("abort", onAbort);
-        this.#queue.remove(path, waiter);
-        if (error !== undefined) reject(error);
-      };
-      const run = async (process: ValidatorProcess): Promise<void> => {
-        leave();
+      const judge = async (): Promise<void> => {
+        const process = this.#idle.pop();
+        if (process === undefined) throw unavailable();
         await process.judge(task).then(resolve, reject);
         // Whoever got a process killed also waits for the next to start.
         await process.ready();
+        this.#idle.push(process);
       };
-      const waiter = { path, run };
-      const onAbort = (): void => leave(signal.reason);
-      const cancelTimer = this.#clock.after(MAX_WAIT_MS, () => leave(unavailable()));
-      signal.addEventListener("abort", onAbort);
-      this.#queue.add(path, waiter);
-      void this.#work();
+      const inTurn = (waiting: AbortSignal): Promise<void> =>
+        this.#scheduler.run(queuePathOf(caller), waiting, judge);
+      withDeadline(signal, MAX_WAIT_MS, inTurn, this.#clock).catch(() =>
+        reject(signal.aborted ? signal.reason : unavailable()),
+      );
     });
   }
 
   close(): void {
     for (const process of this.#all) process.close();
-  }
-
-  async #work(): Promise<void> {
-    const process = this.#idle.pop();
-    if (process === undefined) return;
-    const mayRun = (path: QueuePath): boolean => this.#queue.runningIn(path.slice(0, 1)) === 0;
-    for (let next = this.#queue.take(mayRun); next; next = this.#queue.take(mayRun)) {
-      await next.run(process).finally(this.#queue.start(next.path));
-    }
-    this.#idle.push(process);
   }
 }
 
