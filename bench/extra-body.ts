@@ -1,5 +1,5 @@
-import { isJsonObject, parseJson } from "../proto/support/json.ts";
 import { InputError } from "../proto/input/input-error.ts";
+import { isJsonObject, parseJson } from "../proto/support/json.ts";
 
 export type ExtraBody = Readonly<Record<string, unknown>>;
 

@@ -37,8 +37,8 @@ function simulate(seed, options = {}) {
       resumptions,
     };
     const schedule = new Schedule(samples, options.stopsEarly ?? true);
-    for (let slot = schedule.next(); slot; slot = schedule.next()) {
-      trials.push(trialOf(slot, trials.length / 1000, random, { seed, ...options }));
+    for (let planned = schedule.next(); planned; planned = schedule.next()) {
+      trials.push(trialOf(planned, trials.length / 1000, random, { seed, ...options }));
       schedule.note(trials.at(-1));
     }
     result = analyse(samples);
@@ -48,10 +48,10 @@ function simulate(seed, options = {}) {
   return result;
 }
 
-function trialOf(slot, progress, random, options) {
+function trialOf(planned, progress, random, options) {
   const { seed, shift = 0, noise = NOISES[seed % NOISES.length] } = options;
   const time = (offset) => noise(normal(random) - offset, progress, random);
-  const first = time(slot.arm === "hit" ? shift : 0);
+  const first = time(planned.arm === "hit" ? shift : 0);
   const gaps = [time(0), time(0), time(0)];
   const values = {
     first,
@@ -61,7 +61,7 @@ function trialOf(slot, progress, random, options) {
     longest_gap: gaps[2],
     counter: 0,
   };
-  return options.changeTrial?.({ ...slot, values }, random) ?? { ...slot, values };
+  return options.changeTrial?.({ ...planned, values }, random) ?? { ...planned, values };
 }
 
 function verdictsOf(count, options) {

@@ -12,7 +12,7 @@ import { type AuditSettings, type Sender, victimRequestCount } from "./plan.ts";
 import { bodyOf } from "./request-body.ts";
 import type { Values } from "./samples.ts";
 import { ScopeWatch } from "./scope-watch.ts";
-import { OWN_ROUTES, type SecretPlace } from "./secret-places.ts";
+import { OWN_ROUTES, type SecretLocation } from "./secret-locations.ts";
 
 const TAIL_WORDS = 4;
 const MAX_THROTTLED_ATTEMPTS = 10;
@@ -25,7 +25,7 @@ const STREAM_PROMPT = "Count from 1 to 500, then write a long story with these w
 export interface SendOptions
   extends Pick<AskOptions, "isStreamed" | "onToken" | "closesConnection"> {
   readonly outputTokens?: number;
-  readonly secretIn?: SecretPlace;
+  readonly secretIn?: SecretLocation;
   /** The words after the secret. By default they are new in each request. */
   readonly tail?: string;
   /** What an experiment depends on, so they replace the sender's own. */
@@ -116,8 +116,8 @@ export class AuditClient {
 
   /** What an observable would be if it only echoed the request: a salt may start with digits. */
   #sentNumber(observable: string, { body, headers }: Sender): number {
-    const [, place, name = ""] = /^(reply|header)\.(.+)$/.exec(observable) ?? [];
-    const sent = place === "header" ? headers : { ...this.settings.extraBody, ...body };
+    const [, part, name = ""] = /^(reply|header)\.(.+)$/.exec(observable) ?? [];
+    const sent = part === "header" ? headers : { ...this.settings.extraBody, ...body };
     return Number.parseFloat(String(sent?.[name]));
   }
 

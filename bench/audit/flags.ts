@@ -13,7 +13,7 @@ import {
   MAX_ALPHA,
   MIN_LOAD_TOKENS,
 } from "./plan.ts";
-import { SECRET_PLACES } from "./secret-places.ts";
+import { SECRET_LOCATIONS } from "./secret-locations.ts";
 
 const OWN_SENDERS = ["victimBody", "victimHeader", "probeBody", "probeHeader"];
 const LIVE_ONLY = [
@@ -64,7 +64,7 @@ export function addAudit(program: Command): void {
     )
     .addOption(
       new Option("--secret-in <place>", "(default: user, or system with --replicas)").choices(
-        SECRET_PLACES,
+        SECRET_LOCATIONS,
       ),
     )
     .option("--output-tokens <n>", "each reply's length", wholeNumber(1, 4096), 8)

@@ -19,7 +19,7 @@ import {
   type Samples,
 } from "./samples.ts";
 import { Schedule } from "./schedule.ts";
-import { OWN_ROUTES } from "./secret-places.ts";
+import { OWN_ROUTES } from "./secret-locations.ts";
 
 /** What only the server can say. */
 type Found = Pick<NonNullable<Header["record"]>, "server" | "scopes">;

@@ -2,7 +2,7 @@ import type { Scope } from "../../kvcache/domain.ts";
 import type { ApiName } from "../client-apis.ts";
 import type { ExtraBody } from "../extra-body.ts";
 import type { Comparison, Header } from "./samples.ts";
-import type { SecretPlace } from "./secret-places.ts";
+import type { SecretLocation } from "./secret-locations.ts";
 
 export const DEFAULT_TRIALS = 500;
 export const DEFAULT_PROMPT_TOKENS = 1000;
@@ -75,7 +75,7 @@ export interface AuditSettings {
   readonly url: string;
   readonly model: string;
   readonly api: ApiName;
-  readonly secretIn: SecretPlace;
+  readonly secretIn: SecretLocation;
   readonly victim: Sender;
   readonly probes: readonly Sender[];
   readonly samples: number;

@@ -1,11 +1,11 @@
 import type { ApiName, RouteName } from "../client-apis.ts";
-import type { SecretPlace } from "./secret-places.ts";
+import type { SecretLocation } from "./secret-locations.ts";
 import { schemaOf } from "./secret-schema.ts";
 
 export interface Prompt {
   readonly publicPrompt?: string;
   readonly secret: string;
-  readonly secretIn: SecretPlace;
+  readonly secretIn: SecretLocation;
   /** Words of the request's own, so that only a prefix is ever repeated. */
   readonly tail: string;
 }

@@ -11,7 +11,7 @@ import {
   type Samples,
   type Trial,
 } from "./samples.ts";
-import { Schedule, type Slot } from "./schedule.ts";
+import { type PlannedTrial, Schedule } from "./schedule.ts";
 import { runTrial } from "./trials.ts";
 import { tunedComparisons } from "./tuning.ts";
 
@@ -83,19 +83,19 @@ async function* trialsOf(
   { header }: Samples,
   client: AuditClient,
 ): AsyncGenerator<Trial> {
-  async function run(slot: Slot): Promise<Trial> {
+  async function run(planned: PlannedTrial): Promise<Trial> {
     const throttledBefore = client.throttledCount;
     const narrowedBefore = client.scopes.narrowedCount;
-    const comparison = header.comparisons[slot.comparison];
+    const comparison = header.comparisons[planned.comparison];
     if (comparison === undefined) throw new Error("a schedule names only its own comparisons");
-    const outcome = await runTrial(client, comparison, slot.arm).catch((error): Outcome => {
+    const outcome = await runTrial(client, comparison, planned.arm).catch((error): Outcome => {
       if (!(error instanceof RequestFailure)) throw error;
       failuresInARow++;
       return { failure: error.message };
     });
     if (outcome.values) failuresInARow = 0;
     return {
-      ...slot,
+      ...planned,
       ...outcome,
       throttled: client.throttledCount - throttledBefore || undefined,
       narrowed: client.scopes.narrowedCount > narrowedBefore || undefined,
@@ -103,8 +103,8 @@ async function* trialsOf(
   }
 
   let failuresInARow = 0;
-  for (let slot = schedule.next(); slot; slot = schedule.next()) {
-    const trial = await run(slot);
+  for (let planned = schedule.next(); planned; planned = schedule.next()) {
+    const trial = await run(planned);
     schedule.note(trial);
     yield trial;
     if (failuresInARow === MAX_FAILURES_IN_A_ROW)

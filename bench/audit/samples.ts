@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { SCOPES } from "../../proto/config/policies.ts";
 import { API_NAMES } from "../client-apis.ts";
-import { SECRET_PLACES } from "./secret-places.ts";
+import { SECRET_LOCATIONS } from "./secret-locations.ts";
 
 export const SAMPLES_FORMAT = "kvfence-audit-samples";
 /**
@@ -104,9 +104,9 @@ export const headerSchema = z.object({
   seed: z.int().optional(),
   promptTokens: count.optional(),
   outputTokens: count.optional(),
-  /** Absent where the secret's place has a route of its own. */
+  /** Absent where the secret's location has a route of its own. */
   api: z.enum(API_NAMES).optional(),
-  secretIn: z.enum(SECRET_PLACES).optional(),
+  secretIn: z.enum(SECRET_LOCATIONS).optional(),
   streamTokens: count.optional(),
   queueDepth: count.optional(),
   floodTokens: count.optional(),

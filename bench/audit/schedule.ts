@@ -4,7 +4,7 @@ import { alphaOf, MIN_CONTROL_TRIALS } from "./plan.ts";
 import { type Arm, type Comparison, nextPairAfter, type Samples, type Trial } from "./samples.ts";
 import { pairsOf } from "./series.ts";
 
-export interface Slot {
+export interface PlannedTrial {
   readonly comparison: number;
   readonly arm: Arm;
   readonly pair: number;
@@ -49,22 +49,22 @@ export class Schedule {
   readonly #lookedAtCounts = new Map<number, number>();
   readonly #halfDone = new Set<Trial["pair"]>();
   /** Last first. */
-  #slots: Slot[];
+  #planned: PlannedTrial[];
 
   constructor(samples: Samples, stopsEarly: boolean) {
     this.#samples = samples;
     this.#stopsEarly = stopsEarly;
     this.#trials = trialsByComparison(samples);
-    this.#slots = slotsOf(samples).reverse();
+    this.#planned = plannedTrialsOf(samples).reverse();
     for (const index of this.#trials.keys()) this.#dropIfSettled(index);
   }
 
   get leftCount(): number {
-    return this.#slots.length;
+    return this.#planned.length;
   }
 
-  next(): Slot | undefined {
-    return this.#slots.pop();
+  next(): PlannedTrial | undefined {
+    return this.#planned.pop();
   }
 
   note(trial: Trial): void {
@@ -82,12 +82,12 @@ export class Schedule {
     if (!this.#stopsEarly || !isDue || comparison === undefined) return;
     this.#lookedAtCounts.set(index, trials.length);
     if (isSettled(this.#samples, comparison, trials))
-      this.#slots = this.#slots.filter((slot) => slot.comparison !== index);
+      this.#planned = this.#planned.filter((trial) => trial.comparison !== index);
   }
 }
 
 /** A pair's trials are close in time, so that drift in the server falls on both. */
-function slotsOf(samples: Samples): Slot[] {
+function plannedTrialsOf(samples: Samples): PlannedTrial[] {
   const { header, trials, resumptions = [] } = samples;
   const random = seededRandom(`${header.seed} ${resumptions.length}`);
   const donePairs = pairCountsOf(samples);
@@ -99,13 +99,13 @@ function slotsOf(samples: Samples): Slot[] {
     }));
   });
   const firstPair = nextPairAfter(trials);
-  const slots = shuffled(pairs, random)
+  const planned = shuffled(pairs, random)
     .sort((left, right) => left.stage - right.stage)
     .flatMap(({ comparison }, index) =>
       (["hit", "miss"] as const).map((arm) => ({ comparison, arm, pair: firstPair + index })),
     );
-  return Array.from({ length: Math.ceil(slots.length / BLOCK_TRIALS) }, (_, block) =>
-    shuffled(slots.slice(block * BLOCK_TRIALS, (block + 1) * BLOCK_TRIALS), random),
+  return Array.from({ length: Math.ceil(planned.length / BLOCK_TRIALS) }, (_, block) =>
+    shuffled(planned.slice(block * BLOCK_TRIALS, (block + 1) * BLOCK_TRIALS), random),
   ).flat();
 }
 

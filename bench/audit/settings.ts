@@ -18,7 +18,7 @@ import {
   usesStream,
 } from "./plan.ts";
 import { promisedBoundaries } from "./promised-boundaries.ts";
-import { OWN_ROUTES, type SecretPlace } from "./secret-places.ts";
+import { OWN_ROUTES, type SecretLocation } from "./secret-locations.ts";
 import { keyOf, LOAD_NAME, probesOf, type SenderFlags, victimOf } from "./senders.ts";
 
 export interface LiveFlags extends SenderFlags {
@@ -26,7 +26,7 @@ export interface LiveFlags extends SenderFlags {
   readonly model?: string;
   readonly config?: string;
   readonly api?: ApiName;
-  readonly secretIn?: SecretPlace;
+  readonly secretIn?: SecretLocation;
   readonly samples: number;
   readonly margin?: number;
   readonly alpha?: number;
@@ -72,7 +72,7 @@ export function settingsOf(given: LiveFlags, env: NodeJS.ProcessEnv = process.en
   if (serverRootOf(url) === undefined) throw new InputError(`--url must be ${SERVER_URL_FORMS}`);
   // Balancers often follow the first user message, so that must be the part that varies.
   const { secretIn = replicas > 1 ? "system" : "user" } = flags;
-  checkPlace(secretIn, flags);
+  checkLocation(secretIn, flags);
   const subject =
     flags.config === undefined ? givenSubject(flags) : configuredSubject(flags.config, flags, env);
   const experiments = experimentsOf(flags, subject.expectsPadding);
@@ -132,7 +132,7 @@ function loadOf(
   };
 }
 
-function checkPlace(secretIn: SecretPlace, { api, experiment = [] }: LiveFlags): void {
+function checkLocation(secretIn: SecretLocation, { api, experiment = [] }: LiveFlags): void {
   const route = OWN_ROUTES[secretIn];
   if (route && api)
     throw new InputError(`--secret-in ${secretIn} goes to /v1/${route}, so leave out --api`);

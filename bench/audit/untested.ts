@@ -1,6 +1,6 @@
 import { API_NAMES } from "../client-apis.ts";
 import type { Comparison, Header } from "./samples.ts";
-import { OWN_ROUTES, PLACE_WORDS, SECRET_PLACES } from "./secret-places.ts";
+import { LOCATION_WORDS, OWN_ROUTES, SECRET_LOCATIONS } from "./secret-locations.ts";
 
 const CHANNELS: Partial<Record<Comparison["kind"], string>> = {
   "eviction-remove": "Whether callers can evict each other's prompts (--experiment eviction).",
@@ -25,7 +25,9 @@ export function untestedOf(header: Header): string[] {
   if (promptTokens === undefined) return channels;
 
   const { api = "chat", secretIn = replicas > 1 ? "system" : "user" } = header;
-  const places = SECRET_PLACES.filter((one) => one !== secretIn).map((one) => PLACE_WORDS[one]);
+  const locations = SECRET_LOCATIONS.filter((one) => one !== secretIn).map(
+    (one) => LOCATION_WORDS[one],
+  );
   const ownRoute = OWN_ROUTES[secretIn];
   const otherApis = `The APIs ${API_NAMES.filter((one) => one !== api).join(" and ")} (--api).`;
   const otherReplies = isStreamed
@@ -36,7 +38,7 @@ export function untestedOf(header: Header): string[] {
     ...(record?.configSha256 ? [] : ["Any boundary but those listed (--config)."]),
     ...channels,
     ...(ownRoute ? [] : [otherApis]),
-    `A secret in ${EITHER.format(places)} (--secret-in), or one longer than ${promptTokens} tokens.`,
+    `A secret in ${EITHER.format(locations)} (--secret-in), or one longer than ${promptTokens} tokens.`,
     ...(ownRoute === "embeddings" ? [] : [otherReplies]),
     ...(hasPublicPrompt ? [] : ["Secrets that follow a public prompt (--public-prompt)."]),
     "Any other load, or a client closer to the server.",

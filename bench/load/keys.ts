@@ -51,7 +51,7 @@ async function swapUnderLoad(rig: Rig, flags: ScenarioFlags, keysFile: string): 
   const [nextToLastKey = "", lastKey = ""] = first.slice(-2).map(({ key }) => key);
   await writeFile(keysFile, editionOf(first).text);
 
-  const pace = { slotCount: STREAM_COUNT, firstTokenMs: 0, tokenIntervalMs: TOKEN_INTERVAL_MS };
+  const pace = { maxRunning: STREAM_COUNT, firstTokenMs: 0, tokenIntervalMs: TOKEN_INTERVAL_MS };
   const mock = await rig.startMock({ replyTokens: MAX_REPLY_TOKENS, pace });
   const gateway = await rig.startGateway(mock, { keysFile });
   const client = rig.own(new Client(gateway.url, MAX_REPLY_TOKENS));

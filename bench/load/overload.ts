@@ -32,7 +32,7 @@ export async function overload(rig: Rig, { seconds }: ScenarioFlags): Promise<Fi
   const busiestPerMinute = (60 * OVERLOAD * CAPACITY_PER_SECOND) / TENANT_COUNT;
   const limits = {
     // Enough to keep the engine fed. The rest wait in the gateway, where turns are fair.
-    maxRequests: 2 * FINITE_ENGINE.pace.slotCount,
+    maxRequests: 2 * FINITE_ENGINE.pace.maxRunning,
     tenantRate: { requestsPerMinute: Math.ceil(2 * busiestPerMinute) },
   };
   const gateway = await rig.startGateway(await rig.startMock(FINITE_ENGINE), { keys, limits });

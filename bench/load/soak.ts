@@ -27,7 +27,7 @@ interface Point {
 /** Whether the gateway's memory stays level under mixed traffic that does not always end well. */
 export async function soak(rig: Rig, { minutes }: ScenarioFlags): Promise<Finding> {
   const keys = userKeys(USER_COUNT, TENANT_COUNT);
-  const pace = { slotCount: 2 * CONNECTIONS, firstTokenMs: 5, tokenIntervalMs: 1 };
+  const pace = { maxRunning: 2 * CONNECTIONS, firstTokenMs: 5, tokenIntervalMs: 1 };
   const mock = await rig.startMock({ replyTokens: REPLY_TOKENS, pace });
   const gateway = await rig.startGateway(mock, { keys });
   const client = rig.own(new Client(gateway.url, REPLY_TOKENS));

@@ -20,7 +20,7 @@ const TOKEN_INTERVAL_MS = 1000;
 
 /** The gateway's memory while many streams are open, each from its own user and getting tokens. */
 export async function streams(rig: Rig, flags: ScenarioFlags): Promise<Finding> {
-  const pace = { slotCount: flags.streams, firstTokenMs: 0, tokenIntervalMs: TOKEN_INTERVAL_MS };
+  const pace = { maxRunning: flags.streams, firstTokenMs: 0, tokenIntervalMs: TOKEN_INTERVAL_MS };
   const keys = userKeys(flags.streams, TENANT_COUNT);
   const mock = await rig.startMock({ replyTokens: MAX_REPLY_TOKENS, pace });
   const gateway = await rig.startGateway(mock, { keys });

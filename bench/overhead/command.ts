@@ -56,8 +56,8 @@ async function startTargets(rig: Rig, flags: OverheadFlags): Promise<Target[]> {
   }));
   const headerSets = headerSetsOf(keys);
   const profiledAs = (name: string): { nodeFlags: string[] } => {
-    const place = [`--cpu-prof-dir=${flags.profile}`, `--cpu-prof-name=${name}.cpuprofile`];
-    return { nodeFlags: flags.profile ? ["--cpu-prof", ...place] : [] };
+    const file = [`--cpu-prof-dir=${flags.profile}`, `--cpu-prof-name=${name}.cpuprofile`];
+    return { nodeFlags: flags.profile ? ["--cpu-prof", ...file] : [] };
   };
 
   const mock = await rig.startMock({ port: flags.mockPort, replyTokens: flags.replyTokens });

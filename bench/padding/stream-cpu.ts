@@ -68,7 +68,7 @@ export async function measureStreamCpu(flags: StreamCpuFlags): Promise<StreamCpu
 
 async function runRounds(rig: Rig, flags: StreamCpuFlags): Promise<Round[]> {
   const pace = {
-    slotCount: flags.streams,
+    maxRunning: flags.streams,
     firstTokenMs: FIRST_TOKEN_MS,
     tokenIntervalMs: TOKEN_INTERVAL_MS,
   };

@@ -1,7 +1,7 @@
-import { parseJson } from "../../proto/support/json.ts";
 import type { Progress } from "../../proto/input/file-bytes.ts";
 import { InputError } from "../../proto/input/input-error.ts";
 import { linesOf, textOf } from "../../proto/input/text-lines.ts";
+import { parseJson } from "../../proto/support/json.ts";
 import { isObject, Row } from "./row.ts";
 
 const MAX_DOCUMENT_CHARACTERS = 64 * 1024 * 1024;

@@ -1,5 +1,5 @@
-import { parseJson } from "../../proto/support/json.ts";
 import { InputError } from "../../proto/input/input-error.ts";
+import { parseJson } from "../../proto/support/json.ts";
 
 const MAX_COUNT = 2 ** 27;
 const MAX_NAME_CHARACTERS = 4096;

@@ -16,7 +16,7 @@ const OPTIONS = { schema: CORE_SCHEMA.withTags(mergeTag), maxTotalMergeKeys: 2_0
 /** How a value is written, and where. */
 export interface YamlNode {
   readonly event: Event;
-  /** An empty value has no place of its own, and takes that of the one before. */
+  /** An empty value has no offset of its own, and takes that of the one before. */
   readonly start: number;
   /** A list's items, or a mapping's keys and values in turn. */
   readonly children: YamlNode[];

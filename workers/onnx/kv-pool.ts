@@ -4,7 +4,7 @@ import type { Architecture } from "../model/architecture.ts";
 
 export type KvShape = Pick<Architecture, "layers" | "kvHeads" | "headSize">;
 
-/** The number of a place in the pool that holds one block's K and V. It is the cache's payload. */
+/** The number of the part of the pool that holds one block's K and V. It is the cache's payload. */
 export type Page = number;
 
 /** The pool's first row stays zero. Attention reads it for every position that has no K and V yet. */

@@ -1,6 +1,6 @@
 import type { QueuePath } from "../../proto/support/fair-queue.ts";
-import { Refusal } from "../../proto/worker/refusal.ts";
 import { Scheduler, tenantOf, userOf } from "../../proto/support/scheduler.ts";
+import { Refusal } from "../../proto/worker/refusal.ts";
 
 const MAX_WAITING = 1024;
 const MAX_WAITING_PER_TENANT = 512;

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { MemoryPlaces } from "./memory-places.ts";
 import { Scheduler } from "../../proto/support/scheduler.ts";
+import { MemoryPlaces } from "./memory-places.ts";
 
 /** Runs requests whose steps take simulated time, and returns each user's share of it. */
 async function sharesOf(requests) {

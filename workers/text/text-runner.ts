@@ -1,8 +1,8 @@
 import type { QueuePath } from "../../proto/support/fair-queue.ts";
+import { Scheduler, tenantOf } from "../../proto/support/scheduler.ts";
 import { valueOrThrow } from "../../proto/threads/outcome.ts";
 import { threadOf } from "../../proto/threads/thread.ts";
 import { Refusal } from "../../proto/worker/refusal.ts";
-import { Scheduler, tenantOf } from "../../proto/support/scheduler.ts";
 import type { Prompt, TextFacts } from "./prompt-encoder.ts";
 import type { EncodeTask, TextOptions } from "./tokenizer-thread.ts";
 

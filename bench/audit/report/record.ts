@@ -1,7 +1,7 @@
 import { formatNumber, formatPercent, plural } from "../../../proto/report/numbers.ts";
 import type { AuditResult } from "../analysis.ts";
 import type { Ending, Identity } from "../samples.ts";
-import { PLACE_WORDS } from "../secret-places.ts";
+import { LOCATION_WORDS } from "../secret-locations.ts";
 
 /** What was tested, when and with what, as rows of a name and a value. */
 export function recordOf({ settings, resumedAt, load, familyLevel }: AuditResult): string[][] {
@@ -9,7 +9,7 @@ export function recordOf({ settings, resumedAt, load, familyLevel }: AuditResult
   const requests = [
     api && `the ${api} API`,
     promptTokens && `secrets of ${plural(promptTokens, "token")}`,
-    secretIn && `in ${PLACE_WORDS[secretIn]}`,
+    secretIn && `in ${LOCATION_WORDS[secretIn]}`,
     settings.hasPublicPrompt && "after a public prompt",
     outputTokens && `replies of up to ${plural(outputTokens, "token")}`,
     promptTokens && (settings.isStreamed ? "streamed" : "not streamed"),

@@ -16,8 +16,8 @@ export interface Stage {
   readonly perSecond: number;
 }
 
-/** It has a slot for all that the gateway sends, because the engine's own queue is not measured. */
-export const ROOMY_PACE = { ...FINITE_ENGINE.pace, slotCount: Number.MAX_SAFE_INTEGER };
+/** It runs at once all that the gateway sends, because the engine's own queue is not measured. */
+export const ROOMY_PACE = { ...FINITE_ENGINE.pace, maxRunning: Number.MAX_SAFE_INTEGER };
 
 export const PLAIN: Stage = {
   mock: { ...FINITE_ENGINE, pace: ROOMY_PACE, heldMaxTokens: HELD_MAX_TOKENS },

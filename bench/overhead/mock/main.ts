@@ -3,8 +3,8 @@ import type { ServerResponse } from "node:http";
 import { LRUCache } from "lru-cache";
 import { serveParent } from "../child-server.ts";
 import { embedder } from "./embeddings.ts";
-import { Examination } from "./examination.ts";
 import { Pacer } from "./pacer.ts";
+import { ProbeReplies } from "./probe-replies.ts";
 import { Renderings } from "./renderings.ts";
 import { streamedReply, wholeReply } from "./reply.ts";
 import type { MockSettings } from "./settings.ts";
@@ -28,7 +28,7 @@ const streams = new LRUCache<number, { readonly pieces: string[]; readonly strea
 });
 const pacer = pace && new Pacer(pace);
 const embed = vectorLength && embedder(vectorLength);
-const examination = new Examination();
+const probeReplies = new ProbeReplies();
 const renderings = new Renderings();
 
 serveParent(port ?? 0, (path, body, response) => {
@@ -47,7 +47,7 @@ serveParent(port ?? 0, (path, body, response) => {
     generate(body, response);
     return;
   }
-  const reply = examination.answer(path, body.toString());
+  const reply = probeReplies.answer(path, body.toString());
   response.writeHead(reply === undefined ? 404 : 200).end(reply);
 });
 

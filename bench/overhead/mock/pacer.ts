@@ -1,11 +1,11 @@
 import type { ServerResponse } from "node:http";
 import type { Pace } from "./settings.ts";
 
-/** Sends replies a token at a time from a fixed number of slots. A hang-up frees its slot. */
+/** Sends replies a token at a time and only so many at once. A hang-up makes room. */
 export class Pacer {
   readonly #pace: Pace;
   readonly #waiting = new Set<() => void>();
-  #busySlots = 0;
+  #runningCount = 0;
 
   constructor(pace: Pace) {
     this.#pace = pace;
@@ -27,19 +27,19 @@ export class Pacer {
 
     response.once("close", () => {
       clearTimeout(timer);
-      const hadSlot = !this.#waiting.delete(start);
-      if (hadSlot) this.#busySlots--;
-      this.#fillSlots();
+      const wasRunning = !this.#waiting.delete(start);
+      if (wasRunning) this.#runningCount--;
+      this.#startWaiting();
     });
     this.#waiting.add(start);
-    this.#fillSlots();
+    this.#startWaiting();
   }
 
-  #fillSlots(): void {
+  #startWaiting(): void {
     for (const start of this.#waiting) {
-      if (this.#busySlots === this.#pace.slotCount) return;
+      if (this.#runningCount === this.#pace.maxRunning) return;
       this.#waiting.delete(start);
-      this.#busySlots++;
+      this.#runningCount++;
       start();
     }
   }

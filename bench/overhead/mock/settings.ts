@@ -15,7 +15,7 @@ export interface MockSettings {
 
 /** An engine that takes time, and serves its requests in the order they came. */
 export interface Pace {
-  readonly slotCount: number;
+  readonly maxRunning: number;
   readonly firstTokenMs: number;
   readonly tokenIntervalMs: number;
 }

@@ -3,36 +3,32 @@ import type { LogOptions } from "./flags.ts";
 import { kvfence } from "./formats/kvfence.ts";
 import type { Guess } from "./length-evidence.ts";
 import { standInFor } from "./requests.ts";
+import type { Scan } from "./scan.ts";
 import { USUAL_CHARACTERS_PER_TOKEN } from "./segments/token-rates.ts";
-import type { Survey } from "./survey.ts";
 
 type Sentence = string | false | undefined;
 
 /** What the plan's reader must know about how the log was understood. */
 export function assumptionsOf(
-  survey: Survey,
+  scan: Scan,
   options: LogOptions,
   openingCount: number,
   guess: Guess,
 ): string[] {
-  const { leftOut, timeScale } = survey;
+  const { leftOut, timeScale } = scan;
   const sentences = [
     timeScale.assumption,
     ...[...leftOut].map(([reason, count]) => `Left out: ${plural(count, "request")} ${reason}.`),
-    ...aboutLengths(survey, options, guess),
-    ...aboutText(survey, openingCount),
-    ...aboutHashes(survey, options),
-    ...aboutIdentities(survey),
+    ...aboutLengths(scan, options, guess),
+    ...aboutText(scan, openingCount),
+    ...aboutHashes(scan, options),
+    ...aboutIdentities(scan),
   ];
   return sentences.filter((sentence) => typeof sentence === "string");
 }
 
-function aboutLengths(
-  survey: Survey,
-  { assumePublicTokens }: LogOptions,
-  guess: Guess,
-): Sentence[] {
-  const { lengthsAlone, session, requests } = survey.counts;
+function aboutLengths(scan: Scan, { assumePublicTokens }: LogOptions, guess: Guess): Sentence[] {
+  const { lengthsAlone, session, requests } = scan.counts;
   const { elsewhere } = guess.repeatShare;
   if (lengthsAlone === 0) return [];
   return [
@@ -46,13 +42,13 @@ function aboutLengths(
         : "Where no session is named, no prompt of unknown text is assumed to repeat an earlier turn."),
     "Lengths cannot show text that changes near the start of every prompt, such as the time. That would need the fleet of the design none.",
     assumePublicTokens !== undefined &&
-      standInFor(survey) === "prompt" &&
+      standInFor(scan) === "prompt" &&
       "Assumed for the user designs: each request of unknown text is a different user's.",
   ];
 }
 
-function aboutText(survey: Survey, openingCount: number): Sentence[] {
-  const { format, counts, rates } = survey;
+function aboutText(scan: Scan, openingCount: number): Sentence[] {
+  const { format, counts, rates } = scan;
   if (format === kvfence) {
     return [
       counts.partition === 0 &&
@@ -69,20 +65,20 @@ function aboutText(survey: Survey, openingCount: number): Sentence[] {
     openingCount === 0
       ? "No system text is common to several users, so the +public designs gain nothing from the text."
       : `The +public designs assume ${plural(openingCount, "common opening")} registered as public.`,
-    standInFor(survey) === "prompt" &&
+    standInFor(scan) === "prompt" &&
       "The log names no users, so each conversation, known by its first message, is assumed to be a different user's.",
   ];
 }
 
-function aboutHashes(survey: Survey, { assumePublicBlocks }: LogOptions): Sentence[] {
-  const { hashIds, tenant, opening } = survey.counts;
+function aboutHashes(scan: Scan, { assumePublicBlocks }: LogOptions): Sentence[] {
+  const { hashIds, tenant, opening } = scan.counts;
   if (hashIds === 0) return [];
   if (opening > 0 && assumePublicBlocks === undefined) {
     return [
       "Where ids are local to a session, tools and system prompts of equal length are assumed to be the same text. The +public designs register those that several sessions send.",
     ];
   }
-  const needsStandIn = standInFor(survey) === "prompt";
+  const needsStandIn = standInFor(scan) === "prompt";
   if (assumePublicBlocks === undefined) {
     return [
       needsStandIn && tenant === 0
@@ -98,14 +94,14 @@ function aboutHashes(survey: Survey, { assumePublicBlocks }: LogOptions): Senten
   ];
 }
 
-function aboutIdentities(survey: Survey): Sentence[] {
-  const { format, counts } = survey;
+function aboutIdentities(scan: Scan): Sentence[] {
+  const { format, counts } = scan;
   const lacking = (field: "tenant" | "user" | "session" | "outputTokens"): string =>
     plural(counts.requests - counts[field], "request");
   const isPartial = (field: "tenant" | "user" | "session"): boolean =>
     counts[field] < counts.requests && (counts[field] > 0 || format === kvfence);
   return [
-    standInFor(survey) === "session" &&
+    standInFor(scan) === "session" &&
       "The log names sessions but no users, so each session is assumed to be a different user's. Users who come back would reuse more.",
     isPartial("tenant") && `No tenant is named in ${lacking("tenant")}. They count as one tenant.`,
     ...(["user", "session"] as const).map(

@@ -2,11 +2,11 @@ import { DESIGNS, type Design } from "../../design.ts";
 import type { LogOptions } from "./flags.ts";
 import { kvfence } from "./formats/kvfence.ts";
 import type { Log } from "./log.ts";
-import type { Survey } from "./survey.ts";
+import type { Scan } from "./scan.ts";
 
 /** Which designs a log can tell apart, and which of those it can only estimate. */
 export function designsOf(
-  { format, counts }: Survey,
+  { format, counts }: Scan,
   options: LogOptions,
   guessesOpenings = false,
 ): Pick<Log, "designs" | "assumedDesigns"> {

@@ -9,8 +9,8 @@ import { kvfence } from "./formats/kvfence.ts";
 import { type Guess, LengthEvidence } from "./length-evidence.ts";
 import type { Log } from "./log.ts";
 import { OpeningFinder, withRegistered } from "./openings.ts";
-import { entriesOf, requestsOf, type SurveyedRequest } from "./requests.ts";
-import { type Survey, surveyLog } from "./survey.ts";
+import { entriesOf, requestsOf, type ScannedRequest } from "./requests.ts";
+import { type Scan, scanLog } from "./scan.ts";
 import { LogTotals } from "./totals.ts";
 import { hidesSharing, warningsOf } from "./warnings.ts";
 
@@ -24,32 +24,32 @@ const NO_CLOCK = {
 
 /** Reads the file once. Later reads come from a sorted copy that holds no text. */
 export async function openLog(options: LogOptions): Promise<Log> {
-  const survey = await surveyLog(options);
-  checkAssumptionFlags(survey, options);
-  const { least, likely, most } = evidenceOf(survey).guesses(options.assumePublicTokens);
-  const others = survey.counts.lengthsAlone > 0 ? [least, most] : [];
-  const otherReadings = others.map((guess) => readingOf(survey, options, guess));
-  return { ...readingOf(survey, options, likely), otherReadings };
+  const scan = await scanLog(options);
+  checkAssumptionFlags(scan, options);
+  const { least, likely, most } = evidenceOf(scan).guesses(options.assumePublicTokens);
+  const others = scan.counts.lengthsAlone > 0 ? [least, most] : [];
+  const otherReadings = others.map((guess) => readingOf(scan, options, guess));
+  return { ...readingOf(scan, options, likely), otherReadings };
 }
 
-function evidenceOf(survey: Survey): LengthEvidence {
+function evidenceOf(scan: Scan): LengthEvidence {
   const evidence = new LengthEvidence();
-  if (survey.counts.lengthsAlone === 0) return evidence;
-  for (const [, entry] of entriesOf(survey)) {
+  if (scan.counts.lengthsAlone === 0) return evidence;
+  for (const [, entry] of entriesOf(scan)) {
     if (!entry.hashIds && !entry.parts) evidence.add(entry);
   }
   return evidence;
 }
 
-function readingOf(survey: Survey, options: LogOptions, guess: Guess): Log {
-  const { format, counts, files } = survey;
+function readingOf(scan: Scan, options: LogOptions, guess: Guess): Log {
+  const { format, counts, files } = scan;
   const hashedBlockTokens = counts.hashIds > 0 ? format.blockTokens : undefined;
   const blockTokens = options.blockTokens ?? hashedBlockTokens ?? BLOCK_TOKENS;
 
-  const readAll = (activity: string, visit: (request: SurveyedRequest) => void): void => {
+  const readAll = (activity: string, visit: (request: ScannedRequest) => void): void => {
     const showProgress = progressOf(activity);
     let doneCount = 0;
-    for (const request of requestsOf(survey, options, blockTokens, guess)) {
+    for (const request of requestsOf(scan, options, blockTokens, guess)) {
       visit(request);
       showProgress(++doneCount, counts.requests);
     }
@@ -67,11 +67,11 @@ function readingOf(survey: Survey, options: LogOptions, guess: Guess): Log {
     ...totals.summary(),
     ...(format.hasNoClock && NO_CLOCK),
     blockTokens,
-    ...designsOf(survey, options, guess.isOpeningPerTenant),
+    ...designsOf(scan, options, guess.isOpeningPerTenant),
     openings: [...openings.values()],
-    warnings: warningsOf(survey, options),
-    hidesSharing: hidesSharing(survey, options),
-    assumptions: assumptionsOf(survey, options, openings.size, guess).concat(finder.caveat ?? []),
+    warnings: warningsOf(scan, options),
+    hidesSharing: hidesSharing(scan, options),
+    assumptions: assumptionsOf(scan, options, openings.size, guess).concat(finder.caveat ?? []),
     otherReadings: [],
     async read(activity, visit) {
       // A kvfence trace shows what really was registered.
@@ -81,7 +81,7 @@ function readingOf(survey: Survey, options: LogOptions, guess: Guess): Log {
   };
 }
 
-function checkAssumptionFlags({ format, counts }: Survey, options: LogOptions): void {
+function checkAssumptionFlags({ format, counts }: Scan, options: LogOptions): void {
   if (options.assumePublicBlocks !== undefined && counts.hashIds === 0) {
     const advice = counts.lengthsAlone > 0 ? "; use --assume-public-tokens" : "";
     throw new InputError(

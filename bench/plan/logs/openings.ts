@@ -1,7 +1,7 @@
 import { LRUCache } from "lru-cache";
 import { plural } from "../../../proto/report/numbers.ts";
 import type { Opening } from "./log.ts";
-import type { SurveyedRequest } from "./requests.ts";
+import type { ScannedRequest } from "./requests.ts";
 
 /** At this many, the rarest are forgotten. */
 const MAX_PREFIXES = 100_000;
@@ -43,7 +43,7 @@ export class OpeningFinder {
     return `Only the latest ${plural(MAX_USERS, "user")} are remembered, so an opening's users and saving may be overstated.`;
   }
 
-  add({ ids, tokens, systemSegments, line, fileIndex = 0, identity }: SurveyedRequest): void {
+  add({ ids, tokens, systemSegments, line, fileIndex = 0, identity }: ScannedRequest): void {
     if (this.#prefixes.size >= MAX_PREFIXES) this.#forgetRarest();
     let text: Prefix | undefined;
     for (const [index, id] of ids.slice(0, systemSegments).entries()) {
@@ -135,9 +135,9 @@ export class OpeningFinder {
 
 /** The request as it would be if `openings` were registered as public prompts. */
 export function withRegistered(
-  request: SurveyedRequest,
+  request: ScannedRequest,
   openings: ReadonlyMap<number, Opening>,
-): SurveyedRequest {
+): ScannedRequest {
   const last = request.ids.slice(0, request.systemSegments).findLastIndex((id) => openings.has(id));
   if (last < 0) return request;
   return { ...request, publicSegments: last + 1, partition: String(request.ids[last]) };

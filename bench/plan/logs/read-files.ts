@@ -47,8 +47,8 @@ export async function* readFiles(
       reader ??= await EntryReader.open(format, ofFile, record);
       for (const [row, known] of first.split(record)) {
         const entry = reader.read(row, known);
-        const isPlaced = typeof entry === "string" || fileIndex === 0;
-        yield { row, reader, entry: isPlaced ? entry : { ...entry, fileIndex } };
+        const needsNoIndex = typeof entry === "string" || fileIndex === 0;
+        yield { row, reader, entry: needsNoIndex ? entry : { ...entry, fileIndex } };
       }
     }
   }

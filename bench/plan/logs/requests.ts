@@ -5,29 +5,29 @@ import type { LogOptions } from "./flags.ts";
 import { kvfence } from "./formats/kvfence.ts";
 import type { Guess } from "./length-evidence.ts";
 import type { LoggedRequest } from "./log.ts";
+import type { Scan } from "./scan.ts";
 import { fromHashes } from "./segments/from-hashes.ts";
 import { AssumedPrompts } from "./segments/from-lengths.ts";
 import { fromText } from "./segments/from-text.ts";
 import type { Segments } from "./segments/segments.ts";
-import type { Survey } from "./survey.ts";
 
 /** A turn whose parent is further back starts a session of its own. */
 const MAX_LINKED_TURNS = 500_000;
 
-export interface SurveyedRequest extends LoggedRequest {
+export interface ScannedRequest extends LoggedRequest {
   readonly line: number;
   readonly fileIndex?: number;
   readonly systemSegments: number;
 }
 
 /** What stands for a user in a log that names none. A kvfence trace is taken at its word. */
-export function standInFor({ format, counts }: Survey): "session" | "prompt" | undefined {
+export function standInFor({ format, counts }: Scan): "session" | "prompt" | undefined {
   if (format === kvfence || counts.user > 0) return undefined;
   return counts.session > 0 ? "session" : "prompt";
 }
 
 /** The log's entries in time order, without session ids that name no session. */
-export function* entriesOf({ spool, throwawayIds, timeScale }: Survey): Generator<[number, Entry]> {
+export function* entriesOf({ spool, throwawayIds, timeScale }: Scan): Generator<[number, Entry]> {
   for (const [time, entry] of spool.inTimeOrder()) {
     const isThrowaway =
       entry.session !== undefined && throwawayIds?.isRepeated(entry.session) === false;
@@ -37,18 +37,18 @@ export function* entriesOf({ spool, throwawayIds, timeScale }: Survey): Generato
 
 /** The log's requests in time order. Every call gives the same ones. */
 export function* requestsOf(
-  survey: Survey,
+  scan: Scan,
   options: LogOptions,
   blockTokens: number,
   guess: Guess,
-): Generator<SurveyedRequest> {
+): Generator<ScannedRequest> {
   const assumedPrompts = new AssumedPrompts(guess);
   // With `max`, all of the room would be allocated for logs that need none.
   const sessionOfTurn = new LRUCache<string, string>({
     maxSize: MAX_LINKED_TURNS,
     sizeCalculation: () => 1,
   });
-  const standIn = standInFor(survey);
+  const standIn = standInFor(scan);
 
   const sessionOf = ({ session, turn }: Entry): string | undefined => {
     if (session !== undefined || turn === undefined) return session;
@@ -58,11 +58,11 @@ export function* requestsOf(
   };
   const segmentsOf = (entry: Entry, session: string | undefined, atMs: number): Segments => {
     if (entry.hashIds) return fromHashes(entry, blockTokens, options.assumePublicBlocks);
-    if (entry.parts) return fromText(entry.parts, survey.rates);
+    if (entry.parts) return fromText(entry.parts, scan.rates);
     return assumedPrompts.next(entry, session, atMs);
   };
 
-  for (const [atMs, entry] of entriesOf(survey)) {
+  for (const [atMs, entry] of entriesOf(scan)) {
     const session = sessionOf(entry);
     const segments = segmentsOf(entry, session, atMs);
     const { ids, tokens, promptSegments } = segments;

@@ -1,10 +1,10 @@
 import { plural } from "../../../proto/report/numbers.ts";
 import type { LogOptions } from "./flags.ts";
-import type { Survey } from "./survey.ts";
+import type { Scan } from "./scan.ts";
 
 /** What in a log could change the whole plan, and so stands beside the answer. */
-export function warningsOf(survey: Survey, options: LogOptions): string[] {
-  const { counts, models, timeScale, hasOneUser, throwawayIds } = survey;
+export function warningsOf(scan: Scan, options: LogOptions): string[] {
+  const { counts, models, timeScale, hasOneUser, throwawayIds } = scan;
   const warnings = [
     timeScale.warning,
     models.length > 1 &&
@@ -22,7 +22,7 @@ export function warningsOf(survey: Survey, options: LogOptions): string[] {
 }
 
 /** Whether the log could not show callers sharing a prompt even if they did. */
-export function hidesSharing({ counts, hasOneUser }: Survey, options: LogOptions): boolean {
+export function hidesSharing({ counts, hasOneUser }: Scan, options: LogOptions): boolean {
   const hasOnlyLengths = counts.lengthsAlone === counts.requests;
   return hasOneUser || (hasOnlyLengths && options.assumePublicTokens === undefined);
 }

@@ -9,7 +9,7 @@ interface Body extends Prompt {
 }
 
 /** Answers the gateway's checks, probes and warm-ups as vLLM would, with a salted prefix cache. */
-export class Examination {
+export class ProbeReplies {
   readonly #cache: { readonly salt: string | undefined; readonly tokens: number[] }[] = [];
 
   /** The reply's body, or nothing if there is no such route. */

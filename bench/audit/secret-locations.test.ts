@@ -5,7 +5,7 @@ import { quickAudit } from "../../testing/audit.ts";
 import { gatewayForTest, keyOf } from "../../testing/gateway.ts";
 import { serveHttp } from "../../testing/http-server.ts";
 import { bodyOf } from "./request-body.ts";
-import { SECRET_PLACES } from "./secret-places.ts";
+import { SECRET_LOCATIONS } from "./secret-locations.ts";
 
 const SHORT = { promptTokens: 40, outputTokens: 2, stream: false };
 
@@ -40,7 +40,7 @@ function serverLeakingAt(leakingPlace) {
   });
 }
 
-test.each(SECRET_PLACES)(
+test.each(SECRET_LOCATIONS)(
   "a secret in %s finds that place's leak, and no other's",
   async (place) => {
     const outcomeOf = async (leakingPlace) => {

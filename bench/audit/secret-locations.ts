@@ -1,6 +1,6 @@
 import type { RouteName } from "../client-apis.ts";
 
-export const SECRET_PLACES = [
+export const SECRET_LOCATIONS = [
   "user",
   "system",
   "tool",
@@ -9,9 +9,9 @@ export const SECRET_PLACES = [
   "embedding",
   "embedding-batch",
 ] as const;
-export type SecretPlace = (typeof SECRET_PLACES)[number];
+export type SecretLocation = (typeof SECRET_LOCATIONS)[number];
 
-export const PLACE_WORDS: Readonly<Record<SecretPlace, string>> = {
+export const LOCATION_WORDS: Readonly<Record<SecretLocation, string>> = {
   user: "a user turn",
   system: "the system text",
   tool: "a tool definition",
@@ -21,8 +21,8 @@ export const PLACE_WORDS: Readonly<Record<SecretPlace, string>> = {
   "embedding-batch": "a batch of embeddings",
 };
 
-/** The places that are no part of a conversation, so that `--api` has no bearing on them. */
-export const OWN_ROUTES: Readonly<Partial<Record<SecretPlace, RouteName>>> = {
+/** The locations that are no part of a conversation, so that `--api` has no bearing on them. */
+export const OWN_ROUTES: Readonly<Partial<Record<SecretLocation, RouteName>>> = {
   completion: "completions",
   embedding: "embeddings",
   "embedding-batch": "embeddings",

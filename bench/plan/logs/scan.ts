@@ -47,7 +47,7 @@ class Counts {
 }
 
 /** What the one pass over the file finds. */
-export interface Survey {
+export interface Scan {
   readonly format: Format;
   readonly files: readonly string[];
   readonly spool: Spool;
@@ -65,7 +65,7 @@ export interface Survey {
 }
 
 /** Checks every row, so that a bad one is found before the long work. */
-export async function surveyLog(options: LogOptions): Promise<Survey> {
+export async function scanLog(options: LogOptions): Promise<Scan> {
   const files = logFilesAt(options.trace);
   const found = { spool: new Spool(), counts: new Counts(), leftOut: new Map<string, number>() };
   const sessionIds = new SessionIds();
@@ -118,7 +118,7 @@ export async function surveyLog(options: LogOptions): Promise<Survey> {
 function noRequests(
   { trace, model }: LogOptions,
   models: readonly string[],
-  leftOut: Survey["leftOut"],
+  leftOut: Scan["leftOut"],
 ): string {
   const problem = `${trace}: the trace has no requests`;
   if (model !== undefined) {
