@@ -6,7 +6,6 @@ import type { InferenceRequest } from "../core/request.ts";
 import type { Job } from "../isolation/placement.ts";
 import type { ReplicaContext } from "./context.ts";
 import type { Diagnosis, Promises } from "./diagnosis.ts";
-import type { LastProbe } from "./http/modes/base/trust.ts";
 
 /**
  * What a request got from the public partition: `shared` with other domains, a private `copy` of a
@@ -41,6 +40,11 @@ export type KeptTokens = Readonly<Record<"keptTokens" | "publicTokens" | "usedTo
 
 export const PROBE_STATES = ["isolated", "leaks", "unproven", "unverified"] as const;
 
+export interface LastProbe {
+  readonly outcome: "isolated" | "leaks" | "noCache" | "unclear" | "failed";
+  readonly atMs: number;
+}
+
 /** What is known of a replica in service, without asking it anything. */
 export interface Standing {
   readonly promises?: Promises;
@@ -64,6 +68,8 @@ export interface Replica {
   readonly warmupTokens: number;
   /** The most tokens that a prompt and its reply can have together, if it has said. */
   readonly contextTokens: number | undefined;
+  /** How many numbers its embeddings have, if it has given one. */
+  readonly vectorLength?: number;
   /** How many requests it is sure to run at once, whoever sends them. */
   readonly maxRunningRequests: number;
   /** The longest that its output waits for a lane's next slot. */

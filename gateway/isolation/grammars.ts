@@ -6,6 +6,10 @@ import type { ChatInput, InferenceRequest, JsonObject } from "../core/request.ts
 export const GRAMMAR_KINDS = ["schema", "forcedCall", "offeredTools"] as const;
 export type GrammarKind = (typeof GRAMMAR_KINDS)[number];
 
+export function isGrammarKind(name: string | undefined): name is GrammarKind {
+  return GRAMMAR_KINDS.some((kind) => kind === name);
+}
+
 /** Engines' own fields for a grammar, which `allowFields` can let through. */
 const GRAMMAR_FIELD = /^(guided_\w+|structur\w+|json_schema|regex|ebnf|grammar)$/;
 

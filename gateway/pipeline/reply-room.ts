@@ -3,7 +3,6 @@ import { GatewayError } from "../core/errors.ts";
 import { sizeOf } from "../core/events.ts";
 import type { Pooling } from "../core/request.ts";
 import { packedBytesOf } from "../core/vectors.ts";
-import { PoolingReplica } from "../engines/http/modes/pooling/replica.ts";
 import type { Model } from "../fleet/model.ts";
 import type { RequestContext } from "./context.ts";
 import type { Intake } from "./intake.ts";
@@ -50,8 +49,6 @@ function resultBytesOf(pooling: Pooling, model: Model, mostBytes: number, limits
 }
 
 function vectorLengthOf({ members }: Model): number | undefined {
-  const lengths = members.replicas.flatMap((replica) =>
-    replica instanceof PoolingReplica ? (replica.vectorLength ?? []) : [],
-  );
+  const lengths = members.replicas.flatMap(({ vectorLength }) => vectorLength ?? []);
   return lengths.length > 0 ? Math.max(...lengths) : undefined;
 }

@@ -1,10 +1,15 @@
 import fc from "fast-check";
 import { onTestFinished } from "vitest";
+import { SYSTEM_CLOCK } from "../../gateway/core/clock.ts";
 import { systemTextOf } from "../../gateway/core/request.ts";
-import { Sealer } from "../../gateway/engines/http/modes/base/sealer.ts";
-import { allOpeningsOf, runSurvey } from "../../gateway/engines/http/modes/marker/survey.ts";
+import { chooseModes } from "../../gateway/engines/http/engine.ts";
+import { learnTemplate } from "../../gateway/engines/http/modes/base/template.ts";
+import { findOpenings } from "../../gateway/engines/http/modes/marker/opening-finder.ts";
+import { allOpeningsOf } from "../../gateway/engines/http/modes/marker/openings.ts";
+import { Verifier } from "../../gateway/engines/http/verifier.ts";
 import { EngineClient } from "../../gateway/engines/http/wire/client/client.ts";
 import { Adapter } from "../../gateway/engines/http/wire/generation/adapter.ts";
+import { ServerHistories } from "../../gateway/isolation/server-history.ts";
 import { bitsOf, markerOf } from "../../kvcache/marker.ts";
 import { configOf, SECRET } from "../gateway.ts";
 import {
@@ -35,46 +40,45 @@ export async function promptOf({ engine, urls, apiKey }, body) {
  * passes for the first approved opening.
  */
 export async function checkMarkerProperty(given, { count, seed, isProofRemoved = false }) {
-  const entry = configOf({ models: { m: { upstreamModel: "m", ...given } } }).models.m;
+  const entry = configOf({ models: { m: { upstreamModel: "m", ...given, verify: false } } }).models
+    .m;
   const client = new EngineClient({
     url: given.urls[0],
     apiKey: given.apiKey,
     keepsConnections: given.engine !== "llamacpp",
   });
   onTestFinished(() => client.close());
-  const { renderer, dialect } = new Adapter(entry, client);
+  const adapter = new Adapter(entry, client);
+  const { renderer } = adapter;
   const { signal } = new AbortController();
-  const rules = { secret: SECRET, hasSalt: dialect.hasSalt, isCacheOff: false };
-  await renderer.discover(signal);
-  const scope = { ...rules, prompts: [PUBLIC_PROMPT], needsTemplateOpenings: !dialect.hasSalt };
-  const survey = await runSurvey(renderer, scope, signal);
-  for (const opening of allOpeningsOf(survey)) opening.warmUntilMs = 1;
+  const histories = new ServerHistories();
+  const context = { name: "m", secret: SECRET, clock: SYSTEM_CLOCK, histories };
+  // Only the proof is under test, so every verdict is assumed and nothing is generated.
+  const verifier = new Verifier(adapter, context, chooseModes);
+  verifier.evidence.isOneServer = true;
+  await learnTemplate(verifier, signal);
+  const openings = await findOpenings(verifier, [PUBLIC_PROMPT], signal);
+  for (const opening of allOpeningsOf(openings)) opening.warmUntilMs = Infinity;
+  verifier.modes.find(({ name }) => name === "marker").openings = openings;
 
   if (isProofRemoved) {
     const spelling = await renderer.spell(MARKER, signal);
-    const passing = allOpeningsOf(survey).findLast(({ request }) => !request.reasoningEffort);
+    const passing = allOpeningsOf(openings).findLast(({ request }) => !request.reasoningEffort);
     const rendered = { start: passing.rendering + spelling, countTokens: async () => 0 };
     renderer.renderCounted = async () => rendered;
   }
 
-  const sealer = new Sealer(renderer, rules);
-  const evidence = {
-    survey,
-    canSharePublic: true,
-    canShareWithTools: true,
-    canSkipCache: true,
-    nowMs: 0,
-  };
   const outcome = { shared: 0, compared: 0, uncached: [], refused: [], violations: [] };
   for (const input of fc.sample(variedRequest, { numRuns: count, seed })) {
     const isMatch = systemTextOf(input)?.startsWith(PUBLIC_PROMPT.text);
     const request = {
       input,
       extraFields: {},
+      secret: SECRET,
       domain: DOMAIN,
-      publicPrompt: isMatch && PUBLIC_PROMPT,
+      publicPrompt: isMatch ? PUBLIC_PROMPT : undefined,
     };
-    const sealed = await sealer.seal(request, evidence, signal).catch((error) => {
+    const sealed = await verifier.seal(request, signal).catch((error) => {
       if (error.code !== "shape_not_isolable") throw error;
       outcome.refused.push(renderer.encode(input).json.toString());
     });

@@ -1,8 +1,14 @@
-import type { HttpModel } from "../../../proto/config/models.ts";
+import { canTakePlugin, type HttpModel } from "../../../proto/config/models.ts";
 import { readTextFile } from "../../../proto/input/text-file.ts";
 import type { InferenceRequest } from "../../core/request.ts";
 import type { Engine, Lacks } from "../replica.ts";
-import { PoolingReplica } from "./modes/pooling/replica.ts";
+import type { IsolationMode, ModeParts } from "./modes/base/mode.ts";
+import { MarkerMode } from "./modes/marker/marker.ts";
+import { PluginMode } from "./modes/plugin/plugin.ts";
+import { PoolingMode } from "./modes/pooling/pooling.ts";
+import { SaltMode } from "./modes/salt/salt.ts";
+import { CacheOffMode } from "./modes/uncached/cache-off.ts";
+import { UncachedMode } from "./modes/uncached/uncached.ts";
 import { HttpReplica } from "./replica.ts";
 import { type Connect, EngineClient } from "./wire/client/client.ts";
 import { Adapter } from "./wire/generation/adapter.ts";
@@ -25,12 +31,24 @@ export function httpEngine(given: HttpModel, modelName: string, connect?: Connec
         connect,
       });
       client.rank = context.rank || undefined;
-      const Kind = entry.task === "generate" ? HttpReplica : PoolingReplica;
-      return new Kind(new Adapter(entry, client, context), context);
+      return new HttpReplica(new Adapter(entry, client, context), context, chooseModes);
     },
     allowedFields: new Set(entry.allowFields),
     lacks: (request) => lacksOf(entry, request),
   };
+}
+
+/** In the order in which they are offered a request. */
+export function chooseModes(parts: ModeParts): IsolationMode[] {
+  const { entry, dialect } = parts.adapter;
+  if (entry.task !== "generate") return [new PoolingMode(parts)];
+  if (!dialect.hasSalt) {
+    if (entry.cache === "none") return [new CacheOffMode(parts)];
+    return [new MarkerMode(parts), new UncachedMode(parts)];
+  }
+  if (!canTakePlugin(entry)) return [new MarkerMode(parts), new SaltMode(parts)];
+  const plugin = new PluginMode(parts);
+  return [plugin, new MarkerMode(parts, () => plugin.isExpected), new SaltMode(parts)];
 }
 
 function lacksOf(entry: HttpModel, { input }: InferenceRequest): Lacks {

@@ -1,74 +1,67 @@
-import type { DomainSpec } from "../../../kvcache/domain.ts";
 import type { Signal } from "../../core/cancellation.ts";
-import { GatewayError, unsupported } from "../../core/errors.ts";
-import { asGatewayError, type Logger } from "../../core/log.ts";
-import { hasImages } from "../../core/request.ts";
+import { GatewayError } from "../../core/errors.ts";
+import { asGatewayError } from "../../core/log.ts";
 import { Routine } from "../../core/routine.ts";
 import { domainSpecOf } from "../../identity/caller.ts";
 import type { Job } from "../../isolation/placement.ts";
-import { needsNoIsolation } from "../../isolation/unisolated.ts";
+import { mayServeUnisolated, needsNoIsolation } from "../../isolation/unisolated.ts";
 import type { ReplicaContext } from "../context.ts";
-import type { Diagnosis } from "../diagnosis.ts";
+import { type Diagnosis, unreachable } from "../diagnosis.ts";
 import {
   type Generation,
   leaking,
   notReady,
   type Purge,
   type Replica,
-  type Sharing,
   type Standing,
   unproven,
 } from "../replica.ts";
-import { diagnoseHttp, promisesInService } from "./doctor/diagnosis.ts";
-import { isWeaker, type Sealed, Sealer, textNotIsolable } from "./modes/base/sealer.ts";
+import { diagnose, promisesInService } from "./doctor/diagnosis.ts";
+import type { Input } from "./modes/base/mode.ts";
 import { CarrierGate } from "./modes/carriers/gate.ts";
-import { Verifier } from "./verifier.ts";
-import type { Adapter } from "./wire/generation/adapter.ts";
+import { type ChooseModes, Verifier } from "./verifier.ts";
+import { Adapter } from "./wire/generation/adapter.ts";
 import type { HealthWatcher } from "./wire/generation/generation-call.ts";
-import type { Settings } from "./wire/request/request-body.ts";
+import { conversation } from "./wire/request/own-requests.ts";
+import { settingsOf } from "./wire/request/request-body.ts";
 import { fitToTemplate } from "./wire/request/template-rules.ts";
-import type { Need } from "./wire/room/context-room.ts";
-import { type Health, HealthChecker } from "./wire/server/health.ts";
-import { readContextTokens } from "./wire/server/server-facts.ts";
+import { HealthChecker } from "./wire/server/health.ts";
+
+const PLAIN_CHAT = conversation(undefined, "");
+const PLAIN_TEXT: Input = { kind: "text", text: "" };
 
 /** An engine behind a URL. It gets isolated traffic only while that has been shown to be safe. */
 export class HttpReplica implements Replica {
   readonly name: string;
   readonly pool: string | undefined;
   readonly #adapter: Adapter;
-  readonly #sealer: Sealer;
-  #context: ReplicaContext;
-  readonly #log: Logger;
-  readonly #checker: HealthChecker;
+  readonly #chooseModes: ChooseModes;
   readonly #verifier: Verifier;
   readonly #gate: CarrierGate;
+  readonly #checker: HealthChecker;
   readonly #checks: Routine;
   readonly #verifications: Routine;
   readonly #watcher: HealthWatcher = {
     noteOutput: () => this.#checker.noteOutput(),
     noteConnectionFailure: () => this.#checks.wake(),
   };
-  #health: Exclude<Health, { state: "slow" }> | undefined;
+  #health: "up" | "down" | undefined;
 
-  constructor(adapter: Adapter, context: ReplicaContext) {
+  constructor(adapter: Adapter, context: ReplicaContext, chooseModes: ChooseModes) {
+    const verifier = new Verifier(adapter, context, chooseModes);
     this.name = context.name;
     this.pool = context.pool;
     this.#adapter = adapter;
-    this.#context = context;
-    this.#log = context.log;
-    this.#verifier = new Verifier(adapter, context, context.isVisitor ? "doctor" : "service");
-    this.#sealer = new Sealer(adapter.renderer, this.#verifier.rules);
-    this.#gate = new CarrierGate(this.#verifier, adapter.dialect, (spec) =>
-      this.#mayServeUnisolated(spec),
+    this.#chooseModes = chooseModes;
+    this.#verifier = verifier;
+    this.#gate = new CarrierGate(verifier, verifier.carriers);
+    this.#checker = new HealthChecker(adapter, () =>
+      verifier.modes.some((mode) => mode.watchesTemplate),
     );
-    this.#checker = new HealthChecker(adapter, () => this.#verifier.needsOpenings);
-    const { healthIntervalMs } = adapter.entry;
-    this.#checks = new Routine(context.clock, healthIntervalMs, (signal) =>
-      this.#guarded(this.#check(signal), signal),
-    );
-    this.#verifications = new Routine(context.clock, healthIntervalMs, (signal) =>
-      this.#guarded(this.#verify(), signal),
-    );
+    this.#checks = this.#routineOf((signal) => this.#check(signal));
+    this.#verifications = this.#routineOf(async () => {
+      if (this.#health === "up") await verifier.runWhatIsDue();
+    });
     adapter.client.onDropped(() => this.#checks.wake());
   }
 
@@ -81,37 +74,37 @@ export class HttpReplica implements Replica {
   }
 
   get isReady(): boolean {
-    const { trust, isSettled } = this.#verifier;
-    if (!isSettled || this.#lacksRequiredPlugin) return false;
-    if (!this.#leaks)
-      return (["chat", "text"] as const).some((kind) =>
-        trust.holds(kind, this.#context.clock.nowMs()),
-      );
-    return this.#context.callers.some((caller) => this.#mayServeUnisolated(domainSpecOf(caller)));
+    const { isSettled, modes, evidence, context } = this.#verifier;
+    if (!isSettled || modes.some((mode) => mode.isClosed)) return false;
+    if (!evidence.leaks) return this.#isProvenFor(PLAIN_CHAT) || this.#isProvenFor(PLAIN_TEXT);
+    const { callers } = context;
+    return callers.some((each) =>
+      mayServeUnisolated(domainSpecOf(each), callers, evidence.history),
+    );
   }
 
   get probeState(): Replica["probeState"] {
-    const { trust, signOfSeveral } = this.#verifier;
-    if (this.#leaks) return "leaks";
-    if (!this.#adapter.entry.verify || signOfSeveral !== undefined) return "unverified";
-    return trust.holds("chat", this.#context.clock.nowMs()) ? "isolated" : "unproven";
+    const { leaks, severalServersReason } = this.#verifier.evidence;
+    if (leaks) return "leaks";
+    if (!this.#adapter.entry.verify || severalServersReason !== undefined) return "unverified";
+    return this.#isProvenFor(PLAIN_CHAT) ? "isolated" : "unproven";
   }
 
   get incarnation(): object {
-    return this.#verifier.trust;
+    return this.#verifier.evidence.trust;
   }
 
   get standing(): Standing {
-    const examined = { adapter: this.#adapter, verifier: this.#verifier };
-    return {
-      promises: promisesInService(examined, this.#context),
-      lastProbe: this.#verifier.trust.lastProbe,
-    };
+    const { lastProbe } = this.#verifier.evidence.trust;
+    return { promises: promisesInService(this.#verifier), lastProbe };
   }
 
   get pluginUse(): Replica["pluginUse"] {
-    const { plugin, usesPlugin } = this.#verifier;
-    return plugin.isWanted ? { status: usesPlugin ? plugin.status : undefined } : undefined;
+    return this.#verifier.modes.find((mode) => mode.pluginUse)?.pluginUse;
+  }
+
+  get vectorLength(): number | undefined {
+    return this.#verifier.modes.find((mode) => mode.vectorLength)?.vectorLength;
   }
 
   get rankCount(): number | undefined {
@@ -119,7 +112,7 @@ export class HttpReplica implements Replica {
   }
 
   get warmupTokens(): number {
-    return this.#verifier.examiner.warmupTokens;
+    return this.#verifier.traffic.warmupTokens;
   }
 
   async start(): Promise<void> {
@@ -128,95 +121,95 @@ export class HttpReplica implements Replica {
   }
 
   update(context: ReplicaContext): void {
-    this.#context = context;
     this.#verifier.update(context);
   }
 
-  refusalOf({ request, spec }: Job): GatewayError | undefined {
-    const { input } = request;
-    const { trust, isSettled } = this.#verifier;
-    if (input.kind === "text" && this.#verifier.marksEveryRequest) return textNotIsolable();
-    if (!isSettled || trust.isStale) return notReady();
-    if (this.#leaks && !this.#mayServeUnisolated(spec)) return leaking();
-    if (!(this.#leaks || this.#isProvenFor(input))) return unproven();
-    if (this.#lacksRequiredPlugin) {
-      return new GatewayError(
-        "isolation_unproven",
-        "The model server has not been shown to fence its cache, which this model requires. The " +
-          "operator can run kvfence doctor.",
-      );
+  refusalOf(job: Job, when: "soon" | "now" = "soon"): GatewayError | undefined {
+    const { input } = job.request;
+    const { isSettled, modes, evidence, context } = this.#verifier;
+    for (const mode of modes) {
+      const refusal = mode.shapeRefusalOf?.(input);
+      if (refusal) return refusal;
     }
-    if (input.kind === "chat" && hasImages(input) && !this.#takesImageIds()) {
-      const { title, imageIdsSince } = this.#adapter.dialect;
-      return unsupported(
-        "image_url",
-        `needs ${title} ${imageIdsSince}, to keep its media cache apart`,
-      );
+    if (!isSettled || evidence.trust.isStale) return notReady();
+    if (evidence.leaks) {
+      if (!mayServeUnisolated(job.spec, context.callers, evidence.history)) return leaking();
+    } else if (evidence.settings === undefined || !this.#isProvenFor(input)) {
+      return unproven();
     }
-    return this.#gate.refusalOf(request, spec);
+    for (const mode of modes) {
+      const refusal = mode.refusalOf?.(job);
+      if (refusal) return refusal;
+    }
+    return this.#gate.refusalOf(job, when);
   }
 
   async generate(job: Job, signal: Signal): Promise<Generation> {
     const { request, spec, placement, publicPrompt } = job;
-    const { extraFields, adapter } = request;
     const verifier = this.#verifier;
-    const awaited = this.#gate.awaitedBy(job);
-    for (const carrier of awaited) await verifier.carriers.decide(carrier, signal);
+    for (const carrier of this.#gate.awaitedBy(job))
+      await verifier.carriers.decide(carrier, signal);
 
     const { input, keepsFirstCall } = this.#gate.fit(request.input);
-    const evidence = verifier.evidence();
-    const { plugin, usesPlugin, template } = verifier;
-    const pluginTerms = usesPlugin ? plugin.termsFor(job) : undefined;
     const unsealed = {
       input,
-      extraFields,
-      adapter,
+      extraFields: request.extraFields,
+      adapter: request.adapter,
+      secret: verifier.context.secret,
       domain: placement.domain,
       publicPrompt: this.#gate.needsOwnSalt(request) ? undefined : publicPrompt,
-      pluginTerms,
+      job,
     };
-    const sealed = await this.#sealer.seal(unsealed, evidence, signal);
-    const settings = this.#settingsOf(job);
+    const sealed = await verifier.seal(unsealed, signal);
+    const { maxOutputTokens } = request;
+    const { tenant, user = "" } = spec.identity;
     const room = this.#adapter.sharesContext
-      ? await this.#adapter.takeRoom(sealed, needOf(spec, settings), signal)
+      ? await this.#adapter.takeRoom(sealed, { maxOutputTokens, path: [tenant, user] }, signal)
       : undefined;
 
     // Asked only now, since a probe may have found a leak while the engine was rendering.
-    const hasLostEvidence =
-      (sealed.opening ?? sealed.skipsCache) && isWeaker(verifier.evidence(), evidence);
-    const refusal = hasLostEvidence
-      ? notReady()
-      : (this.refusalOf(job) ?? this.#gate.refusalOf(request, spec, "now"));
+    const refusal = sealed.stillHolds?.() === false ? notReady() : this.refusalOf(job, "now");
     if (refusal) {
       room?.release(false);
       const { code, message, param } = refusal;
       throw new GatewayError(code, message, { param, isRetryable: true });
     }
-    verifier.history.holdsPrivateState ||= !needsNoIsolation(spec, this.#context.callers);
-    const onDisagreement = (): void => verifier.noteDisagreement(template);
-    const escort = { watcher: this.#watcher, room, keepsFirstCall, onDisagreement };
-    const started = this.#adapter.start(sealed, settings, signal, escort);
-    return { sharing: this.#sharingOf(job, sealed), ...started };
+    verifier.evidence.history.holdsPrivateState ||= !needsNoIsolation(
+      spec,
+      verifier.context.callers,
+    );
+    const escort = { watcher: this.#watcher, room, keepsFirstCall };
+    const started = this.#adapter.start(sealed, settingsOf(request), signal, escort);
+    const sharing = sealed.sharing ?? { publicUse: publicPrompt ? "copy" : "none" };
+    return { sharing, ...started };
   }
 
-  /** It counts as freed only where the plugin holds all that the replica has cached. */
   async purge(purge: Purge): Promise<number | undefined> {
-    const { plugin, usesPlugin } = this.#verifier;
-    const freedBlocks = await plugin.purge(purge);
-    return usesPlugin && !plugin.status?.hasExternalTier ? freedBlocks : undefined;
+    return this.#verifier.modes.find((mode) => mode.purge)?.purge?.(purge);
   }
 
-  countTokens({ request }: Job, signal: AbortSignal): Promise<number | undefined> {
-    const { input } = request;
-    const fitted =
-      input.kind === "chat" ? fitToTemplate(input, this.#verifier.survey.rules) : input;
+  async countTokens({ request: { input } }: Job, signal: AbortSignal): Promise<number | undefined> {
+    if (!this.#adapter.generates) return undefined;
+    const { rules } = this.#verifier.evidence;
+    const fitted = input.kind === "chat" ? fitToTemplate(input, rules) : input;
     return this.#adapter.renderer.countTokens(fitted, signal);
   }
 
   async diagnose(signal: AbortSignal): Promise<Diagnosis> {
-    const { diagnosis, rankCount } = await diagnoseHttp(this.#adapter, this.#context, signal);
-    this.#verifier.rankCount = rankCount;
-    return diagnosis;
+    const { entry, client } = this.#adapter;
+    // Probed even under `verify: false`, which is how an operator learns whether that is safe.
+    const adapter = new Adapter({ ...entry, verify: true }, client);
+    const health = await new HealthChecker(adapter, () => false).check(signal);
+    if (health.state !== "up") {
+      const fix = "Start the engine, or correct urls or apiKey.";
+      return unreachable(`The replica is down: ${health.reason}.`, fix);
+    }
+    const context = { ...this.#verifier.context, isVisitor: true };
+    const verifier = new Verifier(adapter, context, this.#chooseModes);
+    verifier.noteFingerprint(health.fingerprint);
+    await verifier.runWhatIsDue();
+    this.#verifier.rankCount = verifier.rankCount;
+    return diagnose(verifier, entry, signal);
   }
 
   async close(): Promise<void> {
@@ -226,117 +219,65 @@ export class HttpReplica implements Replica {
     await this.#adapter.close();
   }
 
-  get #lacksRequiredPlugin(): boolean {
-    return this.#verifier.needsPlugin && !this.#verifier.usesPlugin;
-  }
-
-  get #leaks(): boolean {
-    return this.#verifier.trust.leaks || this.#verifier.settings?.openCache !== undefined;
-  }
-
-  #isProvenFor(input: Job["request"]["input"]): boolean {
-    const { trust, settings } = this.#verifier;
-    const nowMs = this.#context.clock.nowMs();
-    if (settings === undefined || !trust.holds(input.kind, nowMs)) return false;
-    const hasSystem = input.kind === "chat" && input.messages.some(({ role }) => role === "system");
-    return !hasSystem || trust.holds("system", nowMs);
-  }
-
-  #settingsOf({ request }: Job): Settings {
-    const { input, sampling, stop, topLogprobs, wantsEarlyCount, maxOutputTokens } = request;
-    const expectsCalls = input.kind === "chat" && input.tools.length > 0;
-    return {
-      sampling,
-      stop,
-      topLogprobs,
-      wantsEarlyCount,
-      maxOutputTokens,
-      expectsCalls,
-      traceParent: request.traceParent,
-    };
-  }
-
-  #sharingOf({ request: { input }, publicPrompt }: Job, { opening, pluginTerms }: Sealed): Sharing {
-    if (opening?.prompt) return { publicUse: "shared", publicTokens: opening.tokenCount };
-    if (publicPrompt === undefined) return { publicUse: "none" };
-    const isPinned =
-      pluginTerms && input.kind === "chat" && this.#verifier.plugin.shares(publicPrompt, input);
-    return { publicUse: isPinned ? "shared" : "copy" };
-  }
-
-  #mayServeUnisolated(spec: DomainSpec): boolean {
-    return (
-      !this.#verifier.history.holdsPrivateState && needsNoIsolation(spec, this.#context.callers)
-    );
-  }
-
-  #takesImageIds(): boolean {
-    const version = this.#health?.state === "up" ? this.#health.fingerprint.version : undefined;
-    const since = this.#adapter.dialect.imageIdsSince;
-    if (since === undefined || version === undefined || !/^\d/.test(version)) return false;
-    return since.localeCompare(version, "en", { numeric: true }) <= 0;
+  #isProvenFor(input: Input): boolean {
+    return this.#verifier.modes.some((mode) => mode.isProvenFor?.(input));
   }
 
   async #check(signal: AbortSignal): Promise<void> {
+    const verifier = this.#verifier;
     const health = await this.#checker.check(signal);
-    const before = this.#health;
-    if (health.state === "slow" && before !== undefined) {
-      // It keeps its proof, but a proxy may be hiding a restart.
-      this.#verifier.hurry();
+    const { log } = verifier.context;
+    if (health.state === "slow" && this.#health !== undefined) {
+      // It keeps its verdicts, but a proxy may be hiding a restart.
+      verifier.schedule.hurry();
       return;
     }
     if (health.state !== "up") {
-      if (before?.state !== "down")
-        this.#log.warn({ reason: health.reason }, "the replica is down");
-      this.#health = { state: "down", reason: health.reason };
-      this.#verifier.forgetAll();
+      if (this.#health !== "down") log.warn({ reason: health.reason }, "the replica is down");
+      this.#health = "down";
+      verifier.forgetAll();
       return;
     }
 
-    this.#health = health;
-    this.#verifier.template = health.fingerprint.template;
-    this.#adapter.slots.slotCount = health.fingerprint.slotCount ?? 1;
-    if (before?.state !== "up" || before.fingerprint.server !== health.fingerprint.server) {
-      this.#log.info({ version: health.fingerprint.version }, "the replica is up; verifying it");
-      this.#verifier.forgetAll();
-      this.#verifications.wake();
-      this.#adapter.contextTokens = await readContextTokens(this.#adapter, signal);
-    } else if (before.fingerprint.template !== health.fingerprint.template) {
-      this.#log.info("the replica's chat template or its date has changed; renewing its openings");
-      this.#verifier.hurry();
-      this.#verifications.wake();
+    const before = this.#health === "up" ? verifier.evidence.fingerprint : undefined;
+    const { server, template, version } = health.fingerprint;
+    this.#health = "up";
+    verifier.noteFingerprint(health.fingerprint);
+    if (before?.server !== server) {
+      log.info({ version }, "the replica is up; verifying it");
+      verifier.forgetAll();
+    } else if (before.template !== template) {
+      log.info("the replica's chat template or its date has changed; renewing its openings");
+      verifier.schedule.hurry();
+    } else if (await this.#hasLostState(signal)) {
+      verifier.forgetAll();
     } else {
-      await this.#watchPlugin(signal);
+      return;
     }
-  }
-
-  /** A restart behind a proxy, or a reset of the cache, shows in nothing else. */
-  async #watchPlugin(signal: AbortSignal): Promise<void> {
-    const { plugin } = this.#verifier;
-    // A plugin that is slow to answer may only be busy.
-    if (plugin.status === undefined || !(await plugin.refresh(signal).catch(() => false))) return;
-    this.#log.warn("the plugin has gone, or lost its registrations; verifying the replica again");
-    this.#verifier.forgetAll();
     this.#verifications.wake();
   }
 
-  async #verify(): Promise<void> {
-    if (this.#health?.state === "up") await this.#verifier.runWhatIsDue();
+  async #hasLostState(signal: AbortSignal): Promise<boolean> {
+    const { modes, context } = this.#verifier;
+    for (const mode of modes) {
+      if (!(await mode.isLost?.(signal))) continue;
+      context.log.warn(
+        `the ${mode.name} has gone, or lost its registrations; verifying the replica again`,
+      );
+      return true;
+    }
+    return false;
   }
 
   /** A bug in a check is logged, and costs the replica its trust. */
-  async #guarded(task: Promise<void>, signal: AbortSignal): Promise<void> {
-    await task.catch((error) => {
-      if (signal.aborted) return;
-      asGatewayError(error, this.#log);
-      this.#verifier.forgetAll();
-    });
+  #routineOf(task: (signal: AbortSignal) => Promise<void>): Routine {
+    const { clock, log } = this.#verifier.context;
+    return new Routine(clock, this.#adapter.entry.healthIntervalMs, (signal) =>
+      task(signal).catch((error) => {
+        if (signal.aborted) return;
+        asGatewayError(error, log);
+        this.#verifier.forgetAll();
+      }),
+    );
   }
-}
-
-function needOf(
-  { identity }: DomainSpec,
-  { maxOutputTokens }: Settings,
-): Omit<Need, "promptTokens"> {
-  return { maxOutputTokens, path: [identity.tenant, identity.user ?? ""] };
 }

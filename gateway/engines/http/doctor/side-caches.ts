@@ -1,33 +1,31 @@
 // What `doctor` says of the caches beside the prefix cache.
 
 import { GRAMMAR_KINDS } from "../../../isolation/grammars.ts";
-import type { ReplicaContext } from "../../context.ts";
 import type { Finding } from "../../diagnosis.ts";
+import type { ModeParts } from "../modes/base/mode.ts";
 import { explain } from "../modes/base/trust.ts";
 import { CARRIERS, type Carrier } from "../modes/carriers/carriers.ts";
-import type { Verifier } from "../verifier.ts";
-import type { Adapter } from "../wire/generation/adapter.ts";
+import type { CarrierProbes } from "../modes/carriers/probes.ts";
 import { UNFILLED_WORDS } from "../wire/server/word-cache.ts";
 
 const NEEDED_CARRIERS: readonly Carrier[] = ["tools", ...GRAMMAR_KINDS];
 
 /** A gateway in service probes only those that its callers use. */
 export async function probeEveryCarrier(
-  verifier: Verifier,
-  { clock }: ReplicaContext,
+  { evidence }: ModeParts,
+  carriers: CarrierProbes,
 ): Promise<void> {
-  if (verifier.settings?.openCache) return;
-  const isWorthProbing = (): boolean => verifier.trust.holds("chat", clock.nowMs());
+  if (evidence.settings?.openCache) return;
   for (const carrier of NEEDED_CARRIERS) {
-    if (isWorthProbing()) await verifier.carriers.probe(carrier);
+    if (evidence.holds("chat")) await carriers.probe(carrier);
   }
-  if (verifier.evidence().canSharePublic) await verifier.carriers.probe("publicTools");
+  if (carriers.isWanted("publicTools")) await carriers.probe("publicTools");
 }
 
 /** They are notes, since refusing a kind of request keeps every promise. */
 export function findingsBeside(
-  { dialect, room }: Adapter,
-  { carriers, settings }: Verifier,
+  { adapter: { dialect, room }, evidence: { settings } }: ModeParts,
+  carriers: CarrierProbes,
 ): Finding[] {
   const findings: Finding[] = [];
   for (const carrier of NEEDED_CARRIERS) {

@@ -68,7 +68,9 @@ test("with no salt, a text completion is refused, or under cache: none is sent u
   expect(error.message).toContain("cache: none");
   expect(marking.engine.requestsWith("CUE")).toEqual([]);
 
-  const { engine, send } = await setUp({}, { cache: "none" }, "llamacpp");
+  // With no cache the probe goes by time, so on a busy machine it may need several rounds.
+  const { engine, send } = await setUp({}, { cache: "none", probeIntervalMs: 500 }, "llamacpp");
+  await expect.poll(() => send("bob", { prompt: "a" })).toHaveProperty("usage");
   for (const name of ["alice", "zoe"]) {
     expect((await send(name, { prompt })).usage.prompt_tokens_details.cached_tokens).toBe(0);
   }

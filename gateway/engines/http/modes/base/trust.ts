@@ -1,5 +1,6 @@
 import type { HttpModel } from "../../../../../proto/config/models.ts";
 import type { Mechanism, ServerHistory } from "../../../../isolation/server-history.ts";
+import type { LastProbe } from "../../../replica.ts";
 import type { Finding } from "../probes/cache-probe.ts";
 
 /** A probe's finding, or why it could not be made. */
@@ -14,10 +15,8 @@ const PRIVATE_MECHANISMS: readonly Mechanism[] = [
   ...(["soleInput", "firstInput", "laterInput"] as const),
 ];
 
-export interface LastProbe {
-  readonly outcome: Result["outcome"];
-  readonly atMs: number;
-}
+export const REOPENING_ADVICE =
+  "A running gateway keeps it closed until it sees it restart, or is told by kvfence reopen.";
 
 type Rules = Pick<HttpModel, "engine" | "verify" | "cache" | "verdictTtlMs">;
 

@@ -3,30 +3,26 @@ import { GatewayError } from "../../../../core/errors.ts";
 import type { InferenceRequest } from "../../../../core/request.ts";
 import { grammarFieldOf, grammarKindsOf, limitsCalls } from "../../../../isolation/grammars.ts";
 import type { Job } from "../../../../isolation/placement.ts";
-import type { Verifier } from "../../verifier.ts";
+import { mayServeUnisolated } from "../../../../isolation/unisolated.ts";
 import type { Dialect } from "../../wire/request/dialects.ts";
+import type { Input, ModeParts } from "../base/mode.ts";
 import { type Carrier, carrierRefusal, carriersOf } from "./carriers.ts";
-
-type Input = InferenceRequest["input"];
+import type { CarrierProbes } from "./probes.ts";
 
 /** Keeps a request off a replica until each of its carriers has been shown to be closed there. */
 export class CarrierGate {
-  readonly #verifier: Verifier;
+  readonly #parts: ModeParts;
   readonly #dialect: Dialect;
-  readonly #needsNoProof: (spec: DomainSpec) => boolean;
+  readonly #carriers: CarrierProbes;
 
-  constructor(verifier: Verifier, dialect: Dialect, needsNoProof: (spec: DomainSpec) => boolean) {
-    this.#verifier = verifier;
-    this.#dialect = dialect;
-    this.#needsNoProof = needsNoProof;
+  constructor(parts: ModeParts, carriers: CarrierProbes) {
+    this.#parts = parts;
+    this.#dialect = parts.adapter.dialect;
+    this.#carriers = carriers;
   }
 
   /** A carrier that has no verdict yet is no reason to choose another replica, only not to send `now`. */
-  refusalOf(
-    request: InferenceRequest,
-    spec: DomainSpec,
-    when: "soon" | "now" = "soon",
-  ): GatewayError | undefined {
+  refusalOf({ request, spec }: Job, when: "soon" | "now"): GatewayError | undefined {
     const needed = carriersOf(request);
     if (needed.length === 0 || this.#needsNoProof(spec)) return undefined;
 
@@ -35,7 +31,7 @@ export class CarrierGate {
       const message = `${this.#dialect.title} would let other callers confirm ${field} by timing. Use response_format.`;
       return new GatewayError("shape_not_isolable", message, { param: field });
     }
-    const { carriers } = this.#verifier;
+    const carriers = this.#carriers;
     const open = needed.filter((each) => !carriers.isClosed(each));
     const known = open.find((each) => !carriers.isUndecided(each));
     const carrier = known ?? (when === "now" ? open[0] : undefined);
@@ -47,30 +43,31 @@ export class CarrierGate {
     const wanted = carriersOf(request);
     if (wanted.length === 0) return wanted;
     const { input } = request;
-    const { carriers, usesPlugin, trust } = this.#verifier;
+    const carriers = this.#carriers;
     if (this.#needsNoProof(spec)) wanted.length = 0;
     else if (this.#compilesLimit(input) && !this.#cachesByText) wanted.push("forcedCall");
 
     const hasTools = input.kind === "chat" && input.tools.length > 0;
-    const mayBeMarked = publicPrompt && !usesPlugin && !trust.leaks;
-    if (hasTools && mayBeMarked && this.#verifier.evidence().canSharePublic) {
-      wanted.push("publicTools");
-    }
+    if (hasTools && publicPrompt && carriers.isWanted("publicTools")) wanted.push("publicTools");
     return wanted.filter((each) => carriers.isUndecided(each));
   }
 
   /** An engine that splits its grammars by salt would share them under a public prompt's. */
   needsOwnSalt(request: InferenceRequest): boolean {
-    if (this.#cachesByText || !this.#dialect.hasSalt) return false;
-    const { carriers } = this.#verifier;
+    if (this.#cachesByText || !this.#dialect.cachesGrammars) return false;
+    const carriers = this.#carriers;
     return grammarKindsOf(request).some((kind) => carriers.resultOf(kind)?.outcome === "isolated");
   }
 
   /** The gateway can keep a reply to one call itself, so that the engine compiles nothing for it. */
   fit(input: Input): { readonly input: Input; readonly keepsFirstCall?: boolean } {
     if (input.kind === "text" || !this.#compilesLimit(input)) return { input };
-    if (!this.#cachesByText && this.#verifier.carriers.isClosed("forcedCall")) return { input };
+    if (!this.#cachesByText && this.#carriers.isClosed("forcedCall")) return { input };
     return { input: { ...input, allowsParallelToolCalls: undefined }, keepsFirstCall: true };
+  }
+
+  #needsNoProof(spec: DomainSpec): boolean {
+    return mayServeUnisolated(spec, this.#parts.context.callers, this.#parts.evidence.history);
   }
 
   /** It passes the probe only thanks to tags, so a grammar that gets none would be shared. */
@@ -79,6 +76,6 @@ export class CarrierGate {
   }
 
   #compilesLimit(input: Input): boolean {
-    return this.#dialect.hasSalt && input.kind === "chat" && limitsCalls(input);
+    return this.#dialect.cachesGrammars && input.kind === "chat" && limitsCalls(input);
   }
 }

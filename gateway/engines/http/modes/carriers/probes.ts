@@ -1,15 +1,12 @@
 import type { Signal } from "../../../../core/cancellation.ts";
-import type { Clock } from "../../../../core/clock.ts";
 import { withDeadline } from "../../../../core/deadline.ts";
-import { asGatewayError, type Logger } from "../../../../core/log.ts";
-import type { GrammarKind } from "../../../../isolation/grammars.ts";
-import type { Mechanism, ServerHistory } from "../../../../isolation/server-history.ts";
-import type { ReplicaContext } from "../../../context.ts";
-import type { Examiner } from "../base/examiner.ts";
-import type { Evidence } from "../base/sealer.ts";
-import type { Result, Trust } from "../base/trust.ts";
-import type { PluginLink } from "../plugin/link.ts";
+import { asGatewayError } from "../../../../core/log.ts";
+import { type GrammarKind, isGrammarKind } from "../../../../isolation/grammars.ts";
+import type { IsolationMode, ModeParts, Probe, Seal } from "../base/mode.ts";
+import type { Result } from "../base/trust.ts";
+import type { VerificationSchedule } from "../probes/schedule.ts";
 import { type Carrier, isFinal } from "./carriers.ts";
+import { probeGrammars } from "./grammars.ts";
 
 /** After this long a request is refused, and the probe goes on for the next. */
 const MAX_WAIT_MS = 60_000;
@@ -17,25 +14,18 @@ const MAX_WAIT_MS = 60_000;
 const REST_MS = 2000;
 const LEAKS: Result = { outcome: "leaks", evidence: "timing" };
 
-/** The replica's verifier. */
-interface Subject {
-  readonly trust: Trust;
-  readonly history: ServerHistory;
-  readonly examiner: Examiner;
-  readonly plugin: Pick<PluginLink, "status">;
+/** A replica's verifier. */
+export interface Verified extends ModeParts {
+  readonly modes: readonly IsolationMode[];
+  readonly seal: Seal;
+  readonly schedule: VerificationSchedule;
   readonly signal: AbortSignal;
-  evidence(whose: "own"): Evidence;
-  probe(mechanism: Mechanism, signal: AbortSignal): Promise<unknown>;
-  /** A probe may have pushed the openings out of a small cache. */
-  warmSoon(): void;
+  runProbe(probe: Probe, signal: AbortSignal): Promise<unknown>;
 }
 
 /** One replica's verdicts on the carriers that its callers use. Its probes run one at a time. */
 export class CarrierProbes {
-  readonly #subject: Subject;
-  readonly #clock: Clock;
-  readonly #log: Logger;
-  readonly #isVerified: boolean;
+  readonly #verifier: Verified;
   readonly #used = new Set<Carrier>();
   /** A cache of grammars is part of how the engine was started, so these do not run out. */
   #grammars = new Map<GrammarKind, Result>();
@@ -43,22 +33,19 @@ export class CarrierProbes {
   readonly #restedAtMs = new Map<Carrier, number>();
   #last: Promise<void> = Promise.resolve();
 
-  constructor(subject: Subject, { clock, log }: ReplicaContext, isVerified: boolean) {
-    this.#subject = subject;
-    this.#clock = clock;
-    this.#log = log;
-    this.#isVerified = isVerified;
+  constructor(verifier: Verified) {
+    this.#verifier = verifier;
   }
 
   resultOf(carrier: Carrier): Result | undefined {
-    const { trust, history } = this.#subject;
-    if (!isGrammar(carrier)) return trust.resultOf(carrier);
+    const { trust, history } = this.#verifier.evidence;
+    if (!isGrammarKind(carrier)) return trust.resultOf(carrier);
     return history.sharedGrammars.has(carrier) ? LEAKS : this.#grammars.get(carrier);
   }
 
   isClosed(carrier: Carrier): boolean {
-    if (!isGrammar(carrier)) return this.#subject.trust.holds(carrier, this.#clock.nowMs());
-    return !this.#isVerified || hasPassed(this.resultOf(carrier));
+    if (!isGrammarKind(carrier)) return this.#verifier.evidence.holds(carrier);
+    return !this.#verifier.adapter.entry.verify || hasPassed(this.resultOf(carrier));
   }
 
   /** It is neither closed nor known to be open. */
@@ -66,16 +53,22 @@ export class CarrierProbes {
     return !this.isClosed(carrier) && !isFinal(this.resultOf(carrier));
   }
 
+  /** Whether some mode would serve a request better for its verdict. */
+  isWanted(carrier: Carrier): boolean {
+    return this.#probeFor(carrier)?.isWanted?.() ?? false;
+  }
+
   /** Resolves when its probe has ended, or is not worth waiting for. A hang-up leaves it running. */
   async decide(carrier: Carrier, signal: Signal): Promise<void> {
+    const { clock } = this.#verifier.context;
     this.#used.add(carrier);
-    if (this.#clock.nowMs() < (this.#restedAtMs.get(carrier) ?? 0)) return;
+    if (clock.nowMs() < (this.#restedAtMs.get(carrier) ?? 0)) return;
     const wait = (limited: AbortSignal): Promise<unknown> =>
       new Promise((resolve) => {
         limited.addEventListener("abort", resolve);
         void this.probe(carrier).then(resolve);
       });
-    await withDeadline(signal, MAX_WAIT_MS, wait, this.#clock);
+    await withDeadline(signal, MAX_WAIT_MS, wait, clock);
     signal.throwIfAborted();
   }
 
@@ -94,14 +87,16 @@ export class CarrierProbes {
     const running = this.#running.get(carrier);
     if (running !== undefined) return running;
     this.#last = this.#last.then(async () => {
-      const { signal } = this.#subject;
+      const { signal, schedule, context } = this.#verifier;
+      const probe = this.#probeFor(carrier);
       try {
-        if (isGrammar(carrier)) await this.#probeGrammars(carrier, signal);
-        else await this.#subject.probe(carrier, signal);
-        this.#subject.warmSoon();
-        this.#restedAtMs.set(carrier, this.#clock.nowMs() + REST_MS);
+        if (isGrammarKind(carrier)) await this.#probeGrammars(carrier, signal);
+        else if (probe) await this.#verifier.runProbe(probe, signal);
+        // A probe may have pushed the openings out of a small cache.
+        schedule.warmSoon();
+        this.#restedAtMs.set(carrier, context.clock.nowMs() + REST_MS);
       } catch (error) {
-        if (!signal.aborted) asGatewayError(error, this.#log);
+        if (!signal.aborted) asGatewayError(error, context.log);
       }
       this.#running.delete(carrier);
     });
@@ -109,15 +104,20 @@ export class CarrierProbes {
     return this.#last;
   }
 
+  #probeFor(carrier: Carrier): Probe | undefined {
+    const probes = this.#verifier.modes.flatMap((mode) => mode.probes);
+    return probes.find(({ mechanism }) => mechanism === carrier);
+  }
+
   /** A result that proves nothing leaves an earlier verdict standing. */
   async #probeGrammars(kind: GrammarKind, signal: AbortSignal): Promise<void> {
-    const { examiner, plugin, history } = this.#subject;
+    const { modes, context } = this.#verifier;
+    const { history } = this.#verifier.evidence;
     if (history.sharedGrammars.has(kind)) return;
     const grammars = this.#grammars;
     const before = grammars.get(kind);
-    const evidence = this.#subject.evidence("own");
-    const known = { hasPassed: hasPassed(before), isFenced: !!plugin.status?.fencesText };
-    const result = await examiner.probeGrammars(kind, evidence, known, signal);
+    const known = { hasPassed: hasPassed(before), isFenced: modes.some((mode) => mode.fencesText) };
+    const result = await probeGrammars(this.#verifier, kind, known, signal);
     // The engine has been replaced meanwhile.
     if (grammars !== this.#grammars) return;
     if (result.outcome === "leaks") history.sharedGrammars.add(kind);
@@ -125,12 +125,8 @@ export class CarrierProbes {
     grammars.set(kind, result);
     if (result.outcome === before?.outcome) return;
     const level = hasPassed(result) ? "info" : "warn";
-    this.#log[level]({ mechanism: kind, ...result }, "the grammar probe has a new result");
+    context.log[level]({ mechanism: kind, ...result }, "the grammar probe has a new result");
   }
-}
-
-function isGrammar(carrier: Carrier): carrier is GrammarKind {
-  return carrier !== "tools" && carrier !== "publicTools";
 }
 
 function hasPassed(result: Result | undefined): boolean {

@@ -20,6 +20,16 @@ export interface OpeningSet {
   readonly byEffort: ReadonlyMap<ReasoningEffort | undefined, readonly Opening[]>;
 }
 
+/** All that have been found in one replica's chat template. */
+export interface Openings {
+  /** By the public prompt's partition. */
+  readonly byPartition: ReadonlyMap<string, OpeningSet>;
+  /** For engines with no salt, where requests on no public prompt need a marker too. */
+  readonly template?: OpeningSet;
+}
+
+export const NO_OPENINGS: Openings = { byPartition: new Map() };
+
 /** What decides the best slot. It stays the same from one turn of a conversation to the next. */
 export function formOf(hasSystem: boolean, tools: "none" | "private" | number): string {
   return `${hasSystem} ${tools}`;
@@ -27,6 +37,23 @@ export function formOf(hasSystem: boolean, tools: "none" | "private" | number): 
 
 export function openingsIn({ byEffort }: OpeningSet): Opening[] {
   return [...new Set([...byEffort.values()].flat())];
+}
+
+export function allOpeningsOf({ byPartition, template }: Openings): Opening[] {
+  return [template ?? [], ...byPartition.values()].flat().flatMap(openingsIn);
+}
+
+export function hasPublicOpening(openings: Openings): boolean {
+  return allOpeningsOf(openings).some(({ prompt }) => prompt);
+}
+
+/** Whether some public prompt can be shared by a request that has tools of its own. */
+export function takesPrivateTools({ byPartition }: Openings): boolean {
+  return [...byPartition.values()].some(hasToolsSlot);
+}
+
+export function hasToolsSlot(set: OpeningSet | undefined): boolean {
+  return (set?.slots.get(formOf(true, "private"))?.length ?? 0) > 0;
 }
 
 /** The proof: a request's own rendering is an approved opening, and then its own marker. */

@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { freshText } from "../../../../../proto/support/filler-text.ts";
 import { GatewayError } from "../../../../core/errors.ts";
 import type { ChatInput } from "../../../../core/request.ts";
 import type { PublicPrompt } from "../../../../isolation/public-prompts.ts";
@@ -6,58 +7,60 @@ import {
   type Finding,
   fails,
   holds,
-  NO_PUBLIC_PROMPTS,
   type PromptShare,
   type ShapeOutcome,
-  type Verdict,
 } from "../../../diagnosis.ts";
-import { MISRENDERING, MISRENDERING_FIX, type Verifier } from "../../verifier.ts";
 import { reasonOf } from "../../wire/client/engine-errors.ts";
-import type { Adapter } from "../../wire/generation/adapter.ts";
+import { MARKER_NOISE_TOKENS } from "../../wire/generation/amendments.ts";
+import type { Sealed } from "../../wire/request/sealed.ts";
 import { fitToTemplate } from "../../wire/request/template-rules.ts";
-import { domainNamed } from "../base/examiner.ts";
 import { exampleRequests } from "../base/example-requests.ts";
+import { type ModeParts, type Seal, type SharingReport, shareablePrompts } from "../base/mode.ts";
+import { ownUnsealed } from "../base/probing.ts";
 import { measureShares } from "../base/prompt-shares.ts";
-import { type Sealed, Sealer } from "../base/sealer.ts";
-import { type Opening, openingsIn } from "./openings.ts";
-import { allOpeningsOf } from "./survey.ts";
+import { MISRENDERING, MISRENDERING_FIX, misrenders } from "./misrendering.ts";
+import { hasPublicOpening, type Opening, type Openings, openingsIn } from "./openings.ts";
+import { requestOn } from "./warm-up.ts";
 
-export interface SharingDiagnosis {
-  readonly verdict: Verdict;
-  readonly shapes: readonly ShapeOutcome[];
-  readonly shares: readonly PromptShare[];
-  readonly findings: readonly Finding[];
+interface Marker {
+  readonly openings: Openings;
+  readonly canSharePublic: boolean;
 }
 
-/** What `doctor` says of public prompts, on a replica whose survey, probes and warm-up have just run. */
-export class SharingExamination {
-  readonly #adapter: Adapter;
-  readonly #verifier: Verifier;
-  readonly #sealer: Sealer;
+/** What `doctor` says of public prompts under the marker, on a replica whose first round has just run. */
+export class SharingMeasurement {
+  readonly #parts: ModeParts;
+  readonly #marker: Marker;
+  readonly #seal: Seal;
   readonly #signal: AbortSignal;
 
-  constructor(adapter: Adapter, verifier: Verifier, signal: AbortSignal) {
-    this.#adapter = adapter;
-    this.#verifier = verifier;
-    this.#sealer = new Sealer(adapter.renderer, verifier.rules);
+  constructor(parts: ModeParts, marker: Marker, seal: Seal, signal: AbortSignal) {
+    this.#parts = parts;
+    this.#marker = marker;
+    this.#seal = seal;
     this.#signal = signal;
   }
 
-  async run(hasPrompts: boolean, isIsolated: boolean): Promise<SharingDiagnosis> {
-    const outcomes = isIsolated && this.#verifier.needsOpenings ? await this.#outcomes() : [];
+  async run(isIsolated: boolean): Promise<SharingReport> {
+    const prompts = shareablePrompts(this.#parts);
+    const outcomes = isIsolated ? await this.#outcomes(prompts) : [];
     const shapes = outcomes.map(({ shape, outcome }) => ({ shape, outcome }));
     const findings = this.#shapeFindings(outcomes);
-    if (!hasPrompts) return { verdict: NO_PUBLIC_PROMPTS, shapes, shares: [], findings };
-    const obstacle = this.#obstacle(isIsolated);
+    if (prompts.length === 0) return { shapes, shares: [], findings };
+    if (!isIsolated) return { verdict: fails("it rests on P1"), shapes, shares: [], findings };
+    const obstacle = this.#obstacle();
     if (obstacle !== undefined) {
       const { how, fix } = obstacle;
-      const problem = `Public prompts are not shared: ${how}.`;
-      if (fix !== undefined) findings.unshift({ severity: "error", problem, fix });
+      findings.unshift({
+        severity: "error",
+        problem: `Public prompts are not shared: ${how}.`,
+        fix,
+      });
       return { verdict: fails(how), shapes, shares: [], findings };
     }
 
     const shares: PromptShare[] = [];
-    for (const prompt of this.#verifier.prompts) {
+    for (const prompt of prompts) {
       shares.push(...(await this.#sharesOf(prompt)));
       findings.unshift(...(await this.#checkWarm(prompt)));
     }
@@ -67,47 +70,40 @@ export class SharingExamination {
     return { verdict, shapes, shares, findings };
   }
 
-  /** Why no public prompt is shared, if none is. It has a fix unless it is what the config asks for. */
-  #obstacle(isIsolated: boolean): Obstacle | undefined {
-    const { dialect, entry } = this.#adapter;
-    const { prompts, survey, trust } = this.#verifier;
-    if (prompts.length === 0) {
-      return { how: entry.cache === "none" ? "cache: none" : "publicMode: copy" };
-    }
-    if (!isIsolated) return { how: "it rests on P1" };
-
-    if (this.#verifier.misrenders) return { how: MISRENDERING, fix: MISRENDERING_FIX };
+  /** Why no public prompt is shared, if none is. */
+  #obstacle(): { readonly how: string; readonly fix: string } | undefined {
+    const { dialect } = this.#parts.adapter;
+    if (misrenders(this.#parts)) return { how: MISRENDERING, fix: MISRENDERING_FIX };
 
     const orCopy = dialect.hasSalt ? ", or set publicMode: copy" : ", or register no public prompt";
-    if (!allOpeningsOf(survey).some(({ prompt }) => prompt)) {
+    if (!hasPublicOpening(this.#marker.openings)) {
       return {
         how: "the engine rendered no request that opens with the system text",
         fix: `Let the gateway reach ${dialect.renderPath}, and use a template that writes the system text first${orCopy}.`,
       };
     }
-    if (this.#verifier.evidence().canSharePublic) return undefined;
+    if (this.#marker.canSharePublic) return undefined;
     return {
-      how: `the marker did not pass its probe (${trust.resultOf("public")?.outcome})`,
+      how: `the marker did not pass its probe (${this.#parts.evidence.trust.resultOf("public")?.outcome})`,
       fix: `Turn off any reuse of cached chunks by position${orCopy}.`,
     };
   }
 
   #sharesOf(prompt: PublicPrompt): Promise<PromptShare[]> {
     return measureShares(prompt, async (input) => {
-      const opening = (await this.#seal(input, prompt))?.opening;
-      const fitted = fitToTemplate(input, this.#verifier.survey.rules);
+      const opening = (await this.#sealExample(input, prompt))?.opening;
+      const fitted = fitToTemplate(input, this.#parts.evidence.rules);
       return {
         sharedTokens: opening?.prompt ? opening.tokenCount : 0,
-        promptTokens: await this.#adapter.renderer.countTokens(fitted, this.#signal),
+        promptTokens: await this.#parts.adapter.renderer.countTokens(fitted, this.#signal),
       };
     });
   }
 
   /** Sends the prompt's longest opening once more from a new domain, which should hit. */
   async #checkWarm({ name, partition }: PublicPrompt): Promise<Finding[]> {
-    const { dialect } = this.#adapter;
-    const { examiner, survey } = this.#verifier;
-    const set = survey.publicOpenings.get(partition);
+    const { dialect } = this.#parts.adapter;
+    const set = this.#marker.openings.byPartition.get(partition);
     const opening = (set ? openingsIn(set) : []).reduce<Opening | undefined>(
       (longest, other) => (other.tokenCount > (longest?.tokenCount ?? 0) ? other : longest),
       undefined,
@@ -122,13 +118,13 @@ export class SharingExamination {
     if (opening === undefined) return cannotWarm("the engine did not render it.");
 
     try {
-      const { cachedTokens } = await examiner.sendAsNewCaller(opening, "a", survey, this.#signal);
+      const cachedTokens = await this.#hitOn(opening, "a");
       if (cachedTokens !== undefined && cachedTokens < opening.tokenCount / 2) {
         const problem = `A new caller hit only ${cachedTokens} of ${opening.tokenCount} tokens on the public prompt ${name}.`;
         const fix = `A prompt shorter than a block is never shared. Otherwise: ${dialect.cacheFix}`;
         return [{ severity: "note", problem, fix }];
       }
-      if (dialect.hasSlots && !(await examiner.outlivesNeighbour(opening, survey, this.#signal))) {
+      if (dialect.hasSlots && !(await this.#outlivesNeighbour(opening))) {
         const problem = `A conversation on ${name} loses its slot to the next caller.`;
         return [{ severity: "note", problem, fix: dialect.cacheFix }];
       }
@@ -138,15 +134,29 @@ export class SharingExamination {
     }
   }
 
+  /** Whether a conversation on this opening is still cached after a neighbour has used it. */
+  async #outlivesNeighbour(opening: Opening): Promise<boolean> {
+    const text = freshText(Math.ceil(opening.tokenCount / 4));
+    const owner = randomUUID();
+    await this.#hitOn(opening, text, owner);
+    await this.#hitOn(opening, text);
+    const cachedTokens = await this.#hitOn(opening, text, owner);
+    return cachedTokens === undefined || cachedTokens > opening.tokenCount + MARKER_NOISE_TOKENS;
+  }
+
+  async #hitOn(opening: Opening, text: string, domainName?: string): Promise<number | undefined> {
+    const request = requestOn(this.#parts, opening, text, domainName);
+    return (await this.#parts.traffic.send(request, this.#signal)).cachedTokens;
+  }
+
   /** Puts each example through the same sealing and proof as a caller's request. */
-  async #outcomes(): Promise<Outcome[]> {
-    const { prompts } = this.#verifier;
+  async #outcomes(prompts: readonly PublicPrompt[]): Promise<Outcome[]> {
     const prompt = prompts.find(({ toolSets }) => toolSets.length > 0) ?? prompts[0];
     const outcomes: Outcome[] = [];
     for (const [shape, input] of exampleRequests(prompt)) {
-      const sealed = await this.#seal(input, prompt);
+      const sealed = await this.#sealExample(input, prompt);
       const outcome = sealed === undefined ? "refused" : sealed.opening?.prompt ? "shared" : "copy";
-      const isUnread = !this.#adapter.renderer.canRender(input);
+      const isUnread = !this.#parts.adapter.renderer.canRender(input);
       outcomes.push({ shape, outcome, isUncached: sealed?.skipsCache ?? false, isUnread });
     }
     return outcomes;
@@ -189,19 +199,16 @@ export class SharingExamination {
   }
 
   /** Nothing if it is refused. */
-  #seal(input: ChatInput, publicPrompt: PublicPrompt | undefined): Promise<Sealed | undefined> {
-    const request = { input, extraFields: {}, domain: domainNamed(randomUUID()), publicPrompt };
-    const evidence = this.#verifier.evidence();
-    return this.#sealer.seal(request, evidence, this.#signal).catch((error) => {
+  #sealExample(
+    input: ChatInput,
+    publicPrompt: PublicPrompt | undefined,
+  ): Promise<Sealed | undefined> {
+    const request = { ...ownUnsealed(input, this.#parts.context.secret), publicPrompt };
+    return this.#seal(request, this.#signal).catch((error) => {
       if (!(error instanceof GatewayError)) throw error;
       return undefined;
     });
   }
-}
-
-interface Obstacle {
-  readonly how: string;
-  readonly fix?: string;
 }
 
 interface Outcome extends ShapeOutcome {

@@ -1,6 +1,7 @@
-import { bitsOf, markAfter, markerOf, markFirst } from "../../../../../kvcache/marker.ts";
-import { type ChatInput, type Message, textOf } from "../../../../core/request.ts";
+import { markAfter, markerOf, markFirst } from "../../../../../kvcache/marker.ts";
+import { type ChatInput, textOf } from "../../../../core/request.ts";
 import type { PublicPrompt } from "../../../../isolation/public-prompts.ts";
+import { toolPrefixOf, withFirstToolPrefixed } from "../base/tags.ts";
 
 /** The places in a chat request where a marker can go. */
 export type Slot =
@@ -51,7 +52,12 @@ export function markedAt(
   return withMarker(marked, "systemStart", markerOf(secret, ["tenant", prompt.tenant]));
 }
 
-function withMarker(input: ChatInput, slot: Slot, marker: string, publicLength = 0): ChatInput {
+export function withMarker(
+  input: ChatInput,
+  slot: Slot,
+  marker: string,
+  publicLength = 0,
+): ChatInput {
   const markStart = (text: string): string => markFirst(marker, text);
   switch (slot) {
     case "afterPublic":
@@ -70,35 +76,10 @@ function withMarker(input: ChatInput, slot: Slot, marker: string, publicLength =
   }
 }
 
-/** What the `toolName` slot adds to a name, and what must be taken off the model's calls again. */
-export function toolPrefixOf(marker: string): string {
-  return `ref_${bitsOf(marker)}_`;
-}
-
 function withText(input: ChatInput, index: number, change: (text: string) => string): ChatInput {
   const message = input.messages[index];
   if (message === undefined) throw new Error("the request has no such message");
   const content = change(textOf(message));
   const messages = input.messages.with(index, Object.assign({}, message, { content }));
   return Object.assign({}, input, { messages });
-}
-
-/** Earlier calls and results are renamed too, so that the model sees one name throughout. */
-export function withFirstToolPrefixed(input: ChatInput, prefix: string): ChatInput {
-  const { tools, toolChoice, messages } = input;
-  // llama.cpp is offered a named tool alone, which makes that one the first.
-  const original = typeof toolChoice === "object" ? toolChoice.name : tools[0]?.name;
-  const renamed = <Named extends { readonly name?: string }>(item: Named): Named =>
-    item.name === original ? { ...item, name: prefix + original } : item;
-  const inHistory = (message: Message): Message =>
-    message.role === "tool"
-      ? renamed(message)
-      : { ...message, toolCalls: message.toolCalls?.map(renamed) };
-
-  return {
-    ...input,
-    messages: messages.map(inHistory),
-    tools: tools.map(renamed),
-    toolChoice: typeof toolChoice === "object" ? renamed(toolChoice) : toolChoice,
-  };
 }

@@ -1,6 +1,5 @@
 // What `doctor` says of the plugin, on a replica whose checks and warm-ups have just run.
 
-import { randomUUID } from "node:crypto";
 import type { HttpModel } from "../../../../../proto/config/models.ts";
 import { floorShortage } from "../../../../isolation/budgets.ts";
 import type { PublicPrompt } from "../../../../isolation/public-prompts.ts";
@@ -9,14 +8,15 @@ import {
   type Finding,
   fails,
   holds,
-  NO_PUBLIC_PROMPTS,
   type PromptShare,
   type ShapeOutcome,
 } from "../../../diagnosis.ts";
-import type { Verifier } from "../../verifier.ts";
 import { exampleRequests } from "../base/example-requests.ts";
+import { type ModeParts, type SharingReport, shareablePrompts } from "../base/mode.ts";
+import { ownUnsealed } from "../base/probing.ts";
 import { measureShares } from "../base/prompt-shares.ts";
-import type { SharingDiagnosis } from "../marker/sharing.ts";
+import type { PluginLink } from "./link.ts";
+import { withTerms } from "./terms.ts";
 
 const INSTALL_FIX =
   "Install the plugin in vLLM, and start it with VLLM_PLUGINS=kvfence, --enable-prompt-tokens-details " +
@@ -25,16 +25,20 @@ const REPAIR_FIX =
   "Start vLLM with --enable-prompt-tokens-details, let vllm_xargs reach it, and keep the reserves " +
   "within KVFENCE_KEPT_SHARE.";
 
+interface PluginUse {
+  readonly link: PluginLink;
+  readonly isInUse: boolean;
+  readonly isRequired: boolean;
+  readonly obstacle: string;
+}
+
 /** P3. */
 export function assessEviction(
-  verifier: Verifier,
+  { link: { status, floors }, isInUse, isRequired, obstacle }: PluginUse,
   { budgets }: HttpModel,
-  pool: string | undefined,
 ): Assessment {
-  const { status } = verifier.plugin;
-  const isPromised = verifier.needsPlugin;
-  if (verifier.usesPlugin && status && !status.hasExternalTier) {
-    const shortage = floorShortage(verifier.plugin.floors);
+  if (isInUse && status && !status.hasExternalTier) {
+    const shortage = floorShortage(floors);
     const fix = "Raise KVFENCE_KEPT_SHARE.";
     return {
       verdict: holds(`budgets, in the plugin's ${status.keptTokens} tokens`),
@@ -43,42 +47,35 @@ export function assessEviction(
   }
 
   const findings: Finding[] = [];
-  if (verifier.usesPlugin) {
+  if (isInUse) {
     findings.push({
       severity: budgets.length > 0 ? "error" : "note",
       problem: "An external cache tier stands beside the plugin. No budget or purge reaches it.",
       fix: "Drop --kv-transfer-config and --kv-offloading-size where eviction must be fenced.",
     });
-  } else if (status !== undefined || isPromised) {
-    const consequence = isPromised ? "gets no traffic" : "is served as a stock engine";
+  } else if (status !== undefined || isRequired) {
+    const consequence = isRequired ? "gets no traffic" : "is served as a stock engine";
     findings.push({
-      severity: isPromised ? "error" : "note",
-      problem: `The replica ${consequence}: ${verifier.pluginObstacle}`,
+      severity: isRequired ? "error" : "note",
+      problem: `The replica ${consequence}: ${obstacle}`,
       fix: status === undefined ? INSTALL_FIX : REPAIR_FIX,
     });
   }
-  if (pool !== undefined) {
-    return { verdict: holds(`between tenants: the replica is dedicated to ${pool}`), findings };
-  }
-  const remedy = verifier.plugin.isWanted ? "run the plugin in it, or give" : "give";
-  const how = verifier.usesPlugin
+  const how = isInUse
     ? "the external cache tier evicts for all alike"
-    : `the engine has one cache for all; ${remedy} a tenant its own replicas with pool`;
+    : "the engine has one cache for all; run the plugin in it, or give a tenant its own replicas with pool";
   return { verdict: fails(how), findings };
 }
 
 /** P2, where the plugin is in use. Each share is what a new caller really hit. */
-export async function examinePluginSharing(
-  verifier: Verifier,
-  hasPrompts: boolean,
+export async function measurePluginSharing(
+  parts: ModeParts,
+  plugin: PluginLink,
   signal: AbortSignal,
-): Promise<SharingDiagnosis> {
-  const { prompts, plugin } = verifier;
+): Promise<SharingReport> {
+  const prompts = shareablePrompts(parts);
   const example = prompts.find(({ toolSets }) => toolSets.length > 0) ?? prompts[0];
-  if (example === undefined) {
-    const verdict = hasPrompts ? fails("publicMode: copy") : NO_PUBLIC_PROMPTS;
-    return { verdict, shapes: [], shares: [], findings: [] };
-  }
+  if (example === undefined) return { shapes: [], shares: [], findings: [] };
 
   const shapes = Array.from(
     exampleRequests(example),
@@ -87,11 +84,11 @@ export async function examinePluginSharing(
       outcome: plugin.shares(example, input) ? "shared" : "copy",
     }),
   );
-  const findings = prompts.flatMap((prompt) => findingsOn(prompt, verifier));
+  const findings = prompts.flatMap((prompt) => findingsOn(prompt, plugin));
   const shares: PromptShare[] = [];
   for (const prompt of prompts) {
     if (plugin.openingsOf(prompt).some((opening) => plugin.isWhole(opening))) {
-      shares.push(...(await sharesOf(prompt, verifier, signal)));
+      shares.push(...(await sharesOf(prompt, parts, signal)));
     }
   }
   const verdict = findings.some(({ severity }) => severity === "error")
@@ -100,7 +97,7 @@ export async function examinePluginSharing(
   return { verdict, shapes, shares, findings };
 }
 
-function findingsOn(prompt: PublicPrompt, { plugin }: Verifier): Finding[] {
+function findingsOn(prompt: PublicPrompt, plugin: PluginLink): Finding[] {
   const openings = plugin.openingsOf(prompt);
   if (openings.length === 0) {
     const problem = `No whole block of the public prompt ${prompt.name} comes before private text.`;
@@ -116,14 +113,13 @@ function findingsOn(prompt: PublicPrompt, { plugin }: Verifier): Finding[] {
 
 function sharesOf(
   prompt: PublicPrompt,
-  { examiner, survey: { rules } }: Verifier,
+  parts: ModeParts,
   signal: AbortSignal,
 ): Promise<PromptShare[]> {
   const terms = JSON.stringify({ partition: prompt.partition });
   return measureShares(prompt, async (input) => {
-    const sample = await examiner
-      .sendWithTerms(input, { domainName: randomUUID(), terms, rules }, signal)
-      .catch(() => undefined);
+    const request = withTerms(parts, ownUnsealed(input, parts.context.secret), terms);
+    const sample = await parts.traffic.send(request, signal).catch(() => undefined);
     return { sharedTokens: sample?.cachedTokens ?? 0, promptTokens: sample?.promptTokens };
   });
 }

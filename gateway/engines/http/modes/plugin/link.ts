@@ -1,5 +1,4 @@
 import { deploymentTagOf } from "../../../../../kvcache/purge.ts";
-import { canTakePlugin } from "../../../../../proto/config/models.ts";
 import type { Signal } from "../../../../core/cancellation.ts";
 import { GatewayError } from "../../../../core/errors.ts";
 import { type ChatInput, hasImages } from "../../../../core/request.ts";
@@ -12,16 +11,12 @@ import {
 import { keyedTags, ownerOf } from "../../../../isolation/ownership.ts";
 import type { Job } from "../../../../isolation/placement.ts";
 import { type PublicPrompt, REGISTRATION_GRACE_MS } from "../../../../isolation/public-prompts.ts";
-import type { ReplicaContext } from "../../../context.ts";
 import type { Purge } from "../../../replica.ts";
 import { reasonOf, StatusError } from "../../wire/client/engine-errors.ts";
-import type { Adapter } from "../../wire/generation/adapter.ts";
 import { NO_RULES, type TemplateRules } from "../../wire/request/template-rules.ts";
-import type { Examiner } from "../base/examiner.ts";
-import type { Result } from "../base/trust.ts";
+import { type ModeParts, shareablePrompts } from "../base/mode.ts";
 import { PluginClient, type PluginStatus, type Terms } from "./client.ts";
 import { findOpenings, formOf, type PromptOpenings, type TokenOpening } from "./openings.ts";
-import { probePlugin } from "./probe.ts";
 
 /** What the gateway has given to one run of the plugin. */
 interface Preparation {
@@ -38,40 +33,29 @@ interface Pinnable {
 
 /** One replica's dealings with our plugin in vLLM: reserves, public prompts, terms and purges. */
 export class PluginLink {
-  /** As last read. Absent where the server has no plugin, or the config turns it off. */
+  /** As last read. Absent where the server has no plugin. */
   status: PluginStatus | undefined;
   /** As last worked out. Absent where there is only one tenant. */
   floors: Floors | undefined;
-  readonly #adapter: Adapter;
-  readonly #client: PluginClient;
-  readonly #examiner: Examiner;
-  /** For `doctor`, since the server may be in service under other reserves. */
-  readonly #isVisitor: boolean;
+  readonly client: PluginClient;
+  readonly #parts: ModeParts;
   readonly #deploymentTag: string;
-  #context: ReplicaContext;
   #budgets: Promise<Budgets> | undefined;
   #preparation: Preparation | undefined;
   #pinnedTokens: ReadonlyMap<string, number> = new Map();
 
-  constructor(adapter: Adapter, examiner: Examiner, context: ReplicaContext, isVisitor: boolean) {
-    this.#adapter = adapter;
-    this.#client = new PluginClient(adapter.entry, adapter.client);
-    this.#examiner = examiner;
-    this.#context = context;
-    this.#isVisitor = isVisitor;
-    this.#deploymentTag = deploymentTagOf(context.secret);
-  }
-
-  get isWanted(): boolean {
-    return canTakePlugin(this.#adapter.entry);
+  constructor(parts: ModeParts) {
+    this.#parts = parts;
+    this.client = new PluginClient(parts.adapter.entry, parts.adapter.client);
+    this.#deploymentTag = deploymentTagOf(parts.context.secret);
   }
 
   get isPrepared(): boolean {
     return this.#preparation !== undefined;
   }
 
-  update(context: ReplicaContext): void {
-    this.#context = context;
+  /** For a reload, which may have changed the callers that reserves are made for. */
+  forgetBudgets(): void {
     this.#budgets = undefined;
   }
 
@@ -83,7 +67,7 @@ export class PluginLink {
 
   /** Reads the status again. True if a plugin that we knew has gone, or has lost what it was given. */
   async refresh(signal: Signal): Promise<boolean> {
-    const status = await this.#client.status(signal);
+    const status = await this.client.status(signal);
     signal.throwIfAborted();
     const isLost = this.status !== undefined && this.status.instanceId !== status?.instanceId;
     if (isLost) this.forget();
@@ -92,19 +76,15 @@ export class PluginLink {
   }
 
   /** Sets the reserves and floors, and finds what to register. */
-  async prepare(
-    prompts: readonly PublicPrompt[],
-    rules: TemplateRules,
-    signal: Signal,
-  ): Promise<void> {
+  async prepare(signal: Signal): Promise<void> {
     if (this.status === undefined) return;
     const { status } = this;
     const { blockTokens, keptTokens } = status;
-    const { entry, renderer } = this.#adapter;
+    const { entry, renderer } = this.#parts.adapter;
     this.#budgets ??= Budgets.of(
-      this.#context.secret,
+      this.#parts.context.secret,
       entry.budgets,
-      budgetedCallers(this.#context),
+      budgetedCallers(this.#parts.context),
     );
     const budgets = await this.#budgets;
     const reservedTokens = budgets.reservedTokens(blockTokens);
@@ -115,6 +95,8 @@ export class PluginLink {
     }
     await this.#reserve(budgets, status, signal);
 
+    const { rules } = this.#parts.evidence;
+    const prompts = shareablePrompts(this.#parts);
     const found = await findOpenings(prompts, { renderer, rules, blockTokens }, signal);
     signal.throwIfAborted();
     const byPartition = new Map(found.map((each) => [each.prompt.partition, each]));
@@ -131,13 +113,14 @@ export class PluginLink {
     // Shortest first, so that a small cache holds as many as it can.
     wanted.sort((left, right) => left.opening.tokens.length - right.opening.tokens.length);
     const cutShort = await this.#pin(wanted, signal);
-    const needsFloorsRoom = which === "new" && cutShort.length > 0 && !this.#isVisitor;
+    const needsFloorsRoom =
+      which === "new" && cutShort.length > 0 && !this.#parts.context.isVisitor;
     if (needsFloorsRoom) {
       const { reserves } = await budgets.reservation({
         tokens: 0,
         blockTokens: before.blockTokens,
       });
-      await this.#client.setReserves(reserves, signal);
+      await this.client.setReserves(reserves, signal);
       await this.#pin(cutShort, signal);
     }
     const { status } = this;
@@ -148,21 +131,18 @@ export class PluginLink {
     for (const { prompt, opening } of which === "new" ? wanted : []) {
       if (this.isWhole(opening)) continue;
       const pinned = this.#pinnedTokens.get(opening.id) ?? 0;
-      this.#context.log.warn(
+      this.#parts.context.log.warn(
         { prompt: prompt.name, pinned, wanted: opening.tokens.length },
         "a public prompt does not fit; raise KVFENCE_KEPT_SHARE, or lower --max-model-len",
       );
     }
   }
 
-  probe(hasLeaked: boolean, signal: AbortSignal): Promise<Result> {
-    const { rules = NO_RULES, prompts } = this.#preparation ?? {};
-    const [shortest] = [...(prompts?.values() ?? [])]
+  shortestPinned(): PublicPrompt | undefined {
+    return [...(this.#preparation?.prompts.values() ?? [])]
       .filter(({ openings }) => openings[0] && this.isWhole(openings[0]))
-      .sort((left, right) => left.prompt.text.length - right.prompt.text.length);
-    const [client, examiner, prompt] = [this.#client, this.#examiner, shortest?.prompt];
-    const blockTokens = this.status?.blockTokens ?? 0;
-    return probePlugin({ client, examiner, rules, blockTokens, prompt, hasLeaked }, signal);
+      .map(({ prompt }) => prompt)
+      .sort((left, right) => left.text.length - right.text.length)[0];
   }
 
   openingsOf({ partition }: PublicPrompt): readonly TokenOpening[] {
@@ -187,7 +167,7 @@ export class PluginLink {
     const terms: Terms = { partition: job.publicPrompt?.partition };
     if (job.placement.scope === "request") return JSON.stringify(terms);
 
-    const { secret } = this.#context;
+    const { secret } = this.#parts.context;
     const owner = ownerOf(job, secret, this.#preparation.budgets, privateTokensOf(this.status));
     owner.purgeTags.push(this.#deploymentTag);
     return JSON.stringify({ ...terms, owner });
@@ -197,17 +177,17 @@ export class PluginLink {
   async purge({ tenant, tags, revision }: Purge): Promise<number | undefined> {
     if (this.status === undefined) return undefined;
     const { signal } = new AbortController();
-    return this.#client.purge(keyedTags(this.#context.secret, tenant, tags), revision, signal);
+    return this.client.purge(keyedTags(this.#parts.context.secret, tenant, tags), revision, signal);
   }
 
   /** The floors follow all that the plugin has pinned, so gateways with other prompts agree on them. */
   async #reserve(budgets: Budgets, status: PluginStatus, signal: Signal): Promise<void> {
     const room = { tokens: privateTokensOf(status), blockTokens: status.blockTokens };
     const { reserves, floors } = await budgets.reservation(room);
-    if (!this.#isVisitor) await this.#client.setReserves(reserves, signal);
+    if (!this.#parts.context.isVisitor) await this.client.setReserves(reserves, signal);
     const shortage = floorShortage(floors);
     if (shortage && !floorShortage(this.floors)) {
-      this.#context.log.warn(`${shortage}; raise KVFENCE_KEPT_SHARE`);
+      this.#parts.context.log.warn(`${shortage}; raise KVFENCE_KEPT_SHARE`);
     }
     this.floors = floors;
   }
@@ -217,8 +197,8 @@ export class PluginLink {
     const taken: Pinnable[] = [];
     for (const each of wanted) if (await this.#warmOne(each, signal)) taken.push(each);
 
-    const pinnedTokens = await this.#client.pinnedTokens(signal);
-    const status = await this.#client.status(signal);
+    const pinnedTokens = await this.client.pinnedTokens(signal);
+    const status = await this.client.status(signal);
     signal.throwIfAborted();
     // A plugin that has started afresh meanwhile is left for the next health check to find.
     if (status?.instanceId !== this.status?.instanceId) return [];
@@ -229,18 +209,20 @@ export class PluginLink {
 
   /** False if the model refuses it. */
   async #warmOne({ prompt, opening }: Pinnable, signal: Signal): Promise<boolean> {
-    const { warmIntervalMs, probeTimeoutMs } = this.#adapter.entry;
-    const ttlMs = this.#isVisitor ? probeTimeoutMs : warmIntervalMs + REGISTRATION_GRACE_MS;
+    const { warmIntervalMs, probeTimeoutMs } = this.#parts.adapter.entry;
+    const ttlMs = this.#parts.context.isVisitor
+      ? probeTimeoutMs
+      : warmIntervalMs + REGISTRATION_GRACE_MS;
     const terms = { partition: prompt.partition, warmup: { opening: opening.id, ttlMs } };
     try {
-      const computedTokens = await this.#client.warm(opening.tokens, terms, signal);
-      this.#examiner.warmupTokens += computedTokens;
+      const computedTokens = await this.client.warm(opening.tokens, terms, signal);
+      this.#parts.traffic.warmupTokens += computedTokens;
       return true;
     } catch (error) {
       // A prompt that this model cannot take stays private text, which is the safer mode.
       if (!(error instanceof StatusError && error.isRefusal)) throw error;
       const facts = { prompt: prompt.name, reason: reasonOf(error) };
-      this.#context.log.warn(facts, "a public prompt is not shared");
+      this.#parts.context.log.warn(facts, "a public prompt is not shared");
       return false;
     }
   }

@@ -15,7 +15,7 @@ import {
   STAGES,
   STAND_IN_PROMPT,
 } from "../../wire/request/own-requests.ts";
-import type { Renderer } from "../../wire/request/rendering.ts";
+import type { Renderer } from "../../wire/request/renderer.ts";
 import {
   fitToTemplate,
   nearestEffort,

@@ -3,13 +3,13 @@ import { sha256Hex } from "../../../../../proto/support/bearer-token.ts";
 import type { Signal } from "../../../../core/cancellation.ts";
 import type { EventStream, Usage } from "../../../../core/events.ts";
 import type { Generation } from "../../../replica.ts";
-import type { Sealed } from "../../modes/base/sealer.ts";
 import type { EngineClient } from "../client/client.ts";
 import { StatusError } from "../client/engine-errors.ts";
+import { sendPooling } from "../pooling/call.ts";
 import { DIALECTS, type Dialect } from "../request/dialects.ts";
-import { EngineRenderer } from "../request/renderer.ts";
-import type { EncodedPrompt } from "../request/rendering.ts";
+import { Renderer } from "../request/renderer.ts";
 import { generationFields, type Settings } from "../request/request-body.ts";
+import type { EncodedPrompt, PoolingTerms, Sealed } from "../request/sealed.ts";
 import { ContextRoom, type Need, type Room } from "../room/context-room.ts";
 import type { ContextRooms } from "../room/context-rooms.ts";
 import { SlotPicker } from "../room/slot-picker.ts";
@@ -35,7 +35,7 @@ export class Adapter {
   readonly dialect: Dialect;
   readonly entry: HttpModel;
   readonly client: EngineClient;
-  readonly renderer: EngineRenderer;
+  readonly renderer: Renderer;
   readonly slots = new SlotPicker();
   /** Its own, until it knows which server it has. */
   room = new ContextRoom();
@@ -51,7 +51,17 @@ export class Adapter {
     this.dialect = DIALECTS[entry.engine];
     this.entry = entry;
     this.client = client;
-    this.renderer = new EngineRenderer(entry, client);
+    this.renderer = new Renderer(entry, client);
+  }
+
+  /** False for a server that embeds or reranks. */
+  get generates(): boolean {
+    return this.entry.task === "generate";
+  }
+
+  /** The most tokens that one of the gateway's own requests may have. */
+  get usableTokens(): number {
+    return Math.min(this.entry.contextTokens ?? Infinity, this.contextTokens ?? Infinity);
   }
 
   get sharesContext(): boolean {
@@ -98,11 +108,6 @@ export class Adapter {
   }
 
   /** The events must be read. */
-  generate(sealed: Sealed, settings: Settings, signal: Signal, escort: Escort = {}): EventStream {
-    return this.start(sealed, settings, signal, escort).events;
-  }
-
-  /** The same, for a reply that is billed. */
   start(
     sealed: Sealed,
     settings: Settings,
@@ -110,6 +115,9 @@ export class Adapter {
     escort: Escort,
   ): Omit<Generation, "sharing"> {
     const { watcher, room } = escort;
+    if (sealed.pooling) {
+      return { events: this.#poolingEvents(sealed, sealed.pooling, settings, signal, watcher) };
+    }
     const { kind } = sealed.prompt;
     const pinned = sealed.skipsCache ? this.slots.take() : undefined;
     const onClose = (error: unknown): void => {
@@ -137,13 +145,25 @@ export class Adapter {
       },
       amend: amendmentFor(sealed, this.dialect, escort),
       onOutput: room?.noteToken,
-      onClose: this.dialect.hasSlots ? onClose : pinned?.release,
+      onClose: this.dialect.hasSlots ? onClose : undefined,
     };
     const generation = new GenerationCall(this.client, call, signal, watcher);
     const lateRoutes = settings.wantsEarlyCount ? this.#lateRoutes : this.#hitRoutes;
     const usageSoFar = (): Partial<Usage> =>
       this.#withKnownHit(generation.usageSoFar, lateRoutes.has(kind));
     return { events: generation.events, usageSoFar };
+  }
+
+  async *#poolingEvents(
+    sealed: Sealed,
+    terms: PoolingTerms,
+    { traceParent }: Settings,
+    signal: Signal,
+    watcher: HealthWatcher | undefined,
+  ): EventStream {
+    const finish = await sendPooling(this.client, sealed, terms, traceParent, signal);
+    watcher?.noteOutput();
+    yield finish;
   }
 
   /** Silence means no hit, unless the route tells of hits late, or no probe has shown whether it does. */

@@ -1,8 +1,8 @@
 // What is taken out of an engine's reply: what sealing added, and what other callers left behind.
 
 import type { FinishEvent, GenerationEvent, Usage } from "../../../../core/events.ts";
-import type { Sealed } from "../../modes/base/sealer.ts";
 import type { Dialect } from "../request/dialects.ts";
+import type { Sealed } from "../request/sealed.ts";
 
 /** Two domains' markers can start alike, but a hit this far into one is its owner's. */
 export const MARKER_NOISE_TOKENS = 6;
@@ -15,15 +15,13 @@ export interface ReplyChecks {
   readonly keepsFirstCall?: boolean;
   /** The gateway's own request, whose count of cached tokens must be the engine's. */
   readonly isOwn?: boolean;
-  /** Generation counted another number of tokens than the render route had. */
-  onDisagreement?(): void;
 }
 
 /** It keeps no hold on the prompt. */
 export function amendmentFor(
-  { toolPrefix, opening, renderedTokens }: Sealed,
+  { toolPrefix, opening, renderedTokens, onMiscount }: Sealed,
   dialect: Dialect,
-  { keepsFirstCall, isOwn, onDisagreement }: ReplyChecks,
+  { keepsFirstCall, isOwn }: ReplyChecks,
 ): Amendment | undefined {
   const isProven = renderedTokens !== undefined;
   if (!(isProven || toolPrefix || keepsFirstCall)) return undefined;
@@ -45,7 +43,7 @@ export function amendmentFor(
     const { usage } = event;
     if (usage === undefined) return event;
     const disagrees = !agrees(renderedTokens, usage.promptTokens, dialect);
-    if (disagrees) onDisagreement?.();
+    if (disagrees) onMiscount?.();
     if (isOwn || !usage.cachedTokens) return event;
     const cachedTokens = disagrees ? 0 : ownCount(usage.cachedTokens);
     return cachedTokens === usage.cachedTokens

@@ -13,8 +13,8 @@ import {
 } from "../client/engine-errors.ts";
 import { EventQueue, type Source } from "../reply/event-queue.ts";
 import { ReplyDecoder } from "../reply/reply-decoder.ts";
-import type { EncodedPrompt } from "../request/rendering.ts";
 import { type Settings, withFields } from "../request/request-body.ts";
+import type { EncodedPrompt } from "../request/sealed.ts";
 import { type Amendment, amendedUsage } from "./amendments.ts";
 
 type Controller = Dispatcher.DispatchController;
@@ -67,7 +67,7 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
   #hasEnded = false;
   #errorText = "";
   #retryAfterMs: number | undefined;
-  #trailerTimer: NodeJS.Timeout | undefined;
+  #cancelTrailer: (() => void) | undefined;
 
   constructor(client: EngineClient, call: Call, signal: Signal, watcher?: HealthWatcher) {
     this.#client = client;
@@ -157,7 +157,11 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
       this.#close();
     } else if (this.#decoder.hasFinished) {
       // Reading past `[DONE]` lets the connection be used again, but is not worth a long wait.
-      this.#trailerTimer ??= setTimeout(() => this.cancel(), TRAILER_TIMEOUT_MS).unref();
+      this.#cancelTrailer ??= this.#client.clock.after(
+        TRAILER_TIMEOUT_MS,
+        () => this.cancel(),
+        true,
+      );
       this.#controller?.resume();
     } else if (this.events.length >= PAUSE_AT_EVENTS) {
       this.#controller?.pause();
@@ -219,7 +223,7 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
     this.#state = "closed";
     this.#onClose?.(error);
     this.#onClose = undefined;
-    clearTimeout(this.#trailerTimer);
+    this.#cancelTrailer?.();
     this.#signal.removeEventListener("abort", this.#onAbort);
   }
 }

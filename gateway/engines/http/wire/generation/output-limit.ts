@@ -4,13 +4,13 @@
 import type { Signal } from "../../../../core/cancellation.ts";
 import { MAX_OUTPUT_TOKENS } from "../../../../core/request.ts";
 import type { Dialect } from "../request/dialects.ts";
-import type { EngineRenderer } from "../request/renderer.ts";
-import type { EncodedPrompt } from "../request/rendering.ts";
+import type { Renderer } from "../request/renderer.ts";
+import type { EncodedPrompt } from "../request/sealed.ts";
 import type { Call } from "./generation-call.ts";
 
 interface Server {
   readonly dialect: Dialect;
-  readonly renderer: EngineRenderer;
+  readonly renderer: Renderer;
   readonly contextTokens: number | undefined;
   readonly entry: { readonly contextTokens?: number };
 }

@@ -2,7 +2,6 @@ import { mayReachEngine } from "../../../../../proto/config/engine-fields.ts";
 import type { HttpModel } from "../../../../../proto/config/models.ts";
 import { type GatewayError, unsupported } from "../../../../core/errors.ts";
 import type { AskedPooling } from "../../../../core/pooling.ts";
-import type { Adapter } from "../generation/adapter.ts";
 import { dimensionsIgnored } from "./reply.ts";
 
 /** Truncation is safe here, unlike on chat: a salt keeps domains apart, and there is no marker to cut. */
@@ -21,7 +20,7 @@ const OPTIONS: Record<HttpModel["engine"], Record<AskedPooling["task"], readonly
 
 /** The 400 for a request with an option that this server would not apply. */
 export function optionRefusal(
-  { entry }: Adapter,
+  entry: HttpModel,
   pooling: AskedPooling,
   vectorLength: number | undefined,
 ): GatewayError | undefined {

@@ -11,8 +11,8 @@ import { StatusError } from "../client/engine-errors.ts";
 import { DIALECTS, type Dialect } from "./dialects.ts";
 import { IdCounter } from "./id-counter.ts";
 import { ownRequest } from "./own-requests.ts";
-import type { EncodedPrompt, Rendered, Renderer } from "./rendering.ts";
 import { encodePrompt, jsonBytes, withFields } from "./request-body.ts";
+import type { EncodedPrompt } from "./sealed.ts";
 
 /** Far longer than an engine takes to tokenise a full context. */
 const RENDER_TIMEOUT_MS = 10_000;
@@ -42,10 +42,19 @@ type DoubtfulField = keyof typeof DOUBTFUL_FIELDS;
 
 const PLAIN_REQUEST = ownRequest({ stage: "firstTurn", hasPrivateSystem: false, tools: [] });
 
-/** Has an engine render chat requests, with the same code and template that it generates from. */
-export class EngineRenderer implements Renderer {
+/** The start of a rendering, and a way to learn the length of the whole. */
+interface Rendered {
+  readonly start: string;
+  countTokens(): Promise<number>;
+}
+
+/**
+ * Has an engine render chat requests, with the same code and template that it generates from. A
+ * rendering is text on one engine and token ids on another, and is only searched and compared.
+ */
+export class Renderer {
   /** Those that its render route drops. */
-  unreadFields = Object.keys(DOUBTFUL_FIELDS) as DoubtfulField[];
+  #unreadFields = Object.keys(DOUBTFUL_FIELDS) as DoubtfulField[];
   #path: string;
   #leadTokens: number[] | undefined;
   readonly #entry: HttpModel;
@@ -75,7 +84,7 @@ export class EngineRenderer implements Renderer {
       if (!(await this.#refusesNonsenseIn(field, json, signal))) unread.push(field);
     }
     this.#path = isWhole ? wholeRenderPath : renderPath;
-    this.unreadFields = unread;
+    this.#unreadFields = unread;
   }
 
   /** A route that takes nonsense in a field has not read it. Any other failure shows nothing. */
@@ -105,14 +114,24 @@ export class EngineRenderer implements Renderer {
     return encodePrompt(this.#entry, input, extraFields, adapter);
   }
 
+  /** False if the request has a field that the engine would use to generate but not to render. */
   canRender(input: ChatInput): boolean {
-    return !this.unreadFields.some((field) => DOUBTFUL_FIELDS[field](input));
+    return !this.#unreadFields.some((field) => DOUBTFUL_FIELDS[field](input));
   }
 
+  /** At least the first `length` characters of the rendering, or nothing if the engine refuses. */
   render({ json }: EncodedPrompt, length: number, signal: Signal): Promise<string | undefined> {
     return this.#renderAt(this.#path, json, length, signal);
   }
 
+  /** Empty if the template refuses. A passing fault looks like that, so it takes two to count as one. */
+  async renderWhole(input: ChatInput, signal: Signal): Promise<string> {
+    const ask = (): Promise<string | undefined> =>
+      this.render(this.encode(input), Number.POSITIVE_INFINITY, signal);
+    return (await ask()) ?? (await ask()) ?? "";
+  }
+
+  /** For a prompt whose length is to be compared with what generation reports. */
   async renderCounted(
     { json }: EncodedPrompt,
     length: number,
@@ -144,6 +163,7 @@ export class EngineRenderer implements Renderer {
     return ids.count;
   }
 
+  /** The part of a marker that names its owner, as a rendering would spell it. */
   async spell(marker: string, signal: Signal): Promise<string | undefined> {
     if (this.#dialect.rendersText) return bitsOf(marker);
     const known = this.#spellings.get(marker);

@@ -9,10 +9,9 @@ import type {
   TextInput,
   Tool,
 } from "../../../../core/request.ts";
-import type { Sealed } from "../../modes/base/sealer.ts";
 import type { ReplyTerms } from "../reply/reply-decoder.ts";
 import { DIALECTS, type Dialect } from "./dialects.ts";
-import type { EncodedPrompt } from "./rendering.ts";
+import type { EncodedPrompt, Sealed } from "./sealed.ts";
 
 /** What to generate, apart from the prompt. */
 export type Settings = ReplyTerms &
@@ -20,6 +19,21 @@ export type Settings = ReplyTerms &
 
 const [COMMA, BACKSLASH, LETTER_U, LETTER_D] = [0x2c, 0x5c, 0x75, 0x64];
 const FFFD_DIGITS = Buffer.from("fffd").readUInt32BE();
+
+export function settingsOf(request: InferenceRequest): Settings {
+  const { input, sampling, stop, topLogprobs, wantsEarlyCount, maxOutputTokens, traceParent } =
+    request;
+  const expectsCalls = input.kind === "chat" && input.tools.length > 0;
+  return {
+    sampling,
+    stop,
+    topLogprobs,
+    wantsEarlyCount,
+    maxOutputTokens,
+    expectsCalls,
+    traceParent,
+  };
+}
 
 // An engine gets the fields that this file writes, and no others.
 

@@ -31,9 +31,9 @@ export class HealthChecker {
 
   async check(signal: AbortSignal): Promise<Health> {
     try {
-      const fingerprint = await withDeadline(signal, HEALTH_TIMEOUT_MS, (limited) =>
-        this.#read(limited),
-      );
+      const read = (limited: AbortSignal): Promise<Fingerprint> => this.#read(limited);
+      const { clock } = this.#adapter.client;
+      const fingerprint = await withDeadline(signal, HEALTH_TIMEOUT_MS, read, clock);
       this.#failedChecks = 0;
       return { state: "up", fingerprint };
     } catch (error) {

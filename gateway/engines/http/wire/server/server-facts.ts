@@ -71,7 +71,8 @@ async function readProcess(adapter: Adapter, signal: Signal): Promise<ProcessFac
 /** Asks for a rank that no server has. vLLM and SGLang refuse it, and say how many there are. */
 export async function countRanks(adapter: Adapter, signal: Signal): Promise<number> {
   const { client, dialect, entry } = adapter;
-  if (entry.dataParallel !== undefined || !dialect.hasRanks) return entry.dataParallel ?? 1;
+  if (entry.dataParallel !== undefined) return entry.dataParallel;
+  if (!dialect.hasRanks || !adapter.generates) return 1;
   const body = jsonBytes({ model: entry.upstreamModel, prompt: "a", max_tokens: 1 });
   const call = { path: "/v1/completions", body, rank: MAX_RANKS, timeoutMs: timeoutOf(adapter) };
   try {

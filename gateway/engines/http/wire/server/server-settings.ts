@@ -8,7 +8,6 @@ import type { Finding } from "../../../diagnosis.ts";
 import type { Adapter } from "../generation/adapter.ts";
 import { jsonBytes } from "../request/request-body.ts";
 import { readIdentity } from "./fingerprint.ts";
-import { readContextTokens } from "./server-facts.ts";
 import { fillWordCache } from "./word-cache.ts";
 
 export interface ServerSettings {
@@ -40,22 +39,23 @@ export async function prepareServer(
   isFenced: boolean,
   signal: Signal,
 ): Promise<ServerSettings> {
-  const contextTokens = await readContextTokens(adapter, signal);
-  const mayKeepWords = !isFenced && !(await fillWordCache(adapter, contextTokens, signal));
+  const mayKeepWords = !isFenced && !(await fillWordCache(adapter, signal));
   const settings = adapter.entry.verify ? await readSettings(adapter, signal) : {};
-  const identity = adapter.dialect.hasSlots && (await readIdentity(adapter, signal));
+  const identity =
+    adapter.dialect.hasSlots && adapter.generates && (await readIdentity(adapter, signal));
   signal.throwIfAborted();
   if (identity) adapter.enterRoomOf(identity.isUnique ? identity.server : undefined);
   // An entry that has not looked leaves standing what another on this server has found.
   if (adapter.entry.verify) {
-    adapter.room.capacityTokens = settings.sharesContext ? contextTokens : undefined;
+    adapter.room.capacityTokens = settings.sharesContext ? adapter.contextTokens : undefined;
   }
   return { ...settings, mayKeepWords };
 }
 
 function readSettings(adapter: Adapter, signal: Signal): Promise<ServerSettings> {
   if (adapter.entry.engine === "sglang") return readSglang(adapter, signal);
-  return adapter.entry.engine === "llamacpp" ? readLlama(adapter, signal) : Promise.resolve({});
+  const isLlama = adapter.entry.engine === "llamacpp" && adapter.generates;
+  return isLlama ? readLlama(adapter, signal) : Promise.resolve({});
 }
 
 async function readSglang({ client, entry }: Adapter, signal: Signal): Promise<ServerSettings> {

@@ -28,13 +28,12 @@ export const UNFILLED_WORDS = {
  * with false if the server has no route that tokenizes, and rejects on any other failure.
  */
 export async function fillWordCache(
-  { client, dialect, entry }: Adapter,
-  contextTokens: number | undefined,
+  { client, dialect, entry, usableTokens }: Adapter,
   signal: Signal,
 ): Promise<boolean> {
   // llama.cpp has a tokenizer of its own, which remembers nothing.
   if (dialect.rendersText) return true;
-  const fittingWords = Math.ceil((contextTokens ?? Infinity) / MAX_TOKENS_PER_WORD);
+  const fittingWords = Math.ceil(usableTokens / MAX_TOKENS_PER_WORD);
   const length = Math.min(fittingWords, MAX_WORDS_PER_REQUEST);
   const hasPool = entry.engine === "vllm" && entry.task === "generate";
   let wordsLeft = WORDS_PER_CACHE * (hasPool ? VLLM_CACHES : OTHER_CACHES);

@@ -1,5 +1,4 @@
 import { isDeepStrictEqual } from "node:util";
-import { markerOf } from "../../../../../kvcache/marker.ts";
 import type { ReasoningEffort } from "../../../../../proto/config/reasoning-efforts.ts";
 import type { Signal } from "../../../../core/cancellation.ts";
 import type { ChatInput } from "../../../../core/request.ts";
@@ -11,34 +10,18 @@ import {
   STAGES,
   STAND_IN_PROMPT,
 } from "../../wire/request/own-requests.ts";
-import type { Renderer } from "../../wire/request/rendering.ts";
+import { fitToTemplate, nearestEffort } from "../../wire/request/template-rules.ts";
+import type { ModeParts } from "../base/mode.ts";
+import { OWN_MARKER } from "../base/template.ts";
 import {
-  fitToTemplate,
-  learnRules,
-  NO_RULES,
-  nearestEffort,
-  type TemplateRules,
-} from "../../wire/request/template-rules.ts";
-import { formOf, type Opening, type OpeningSet, openingsIn, provenOpening } from "./openings.ts";
+  formOf,
+  NO_OPENINGS,
+  type Opening,
+  type OpeningSet,
+  type Openings,
+  provenOpening,
+} from "./openings.ts";
 import { hasSlot, type MarkerPlace, markedAt, type Slot } from "./slots.ts";
-
-/** What the gateway's own requests have shown of one replica's chat template. */
-export interface Survey {
-  readonly rules: TemplateRules;
-  /** By the prompt's partition. */
-  readonly publicOpenings: ReadonlyMap<string, OpeningSet>;
-  /** For engines with no salt, where requests on no public prompt need a marker too. */
-  readonly templateOpenings?: OpeningSet;
-}
-
-export const EMPTY_SURVEY: Survey = { rules: NO_RULES, publicOpenings: new Map() };
-
-export interface SurveyScope {
-  readonly secret: string;
-  readonly hasSalt: boolean;
-  readonly prompts: readonly PublicPrompt[];
-  readonly needsTemplateOpenings: boolean;
-}
 
 /** One kind of request, and the slots that could suit it, in order of preference. */
 interface Form {
@@ -47,50 +30,35 @@ interface Form {
   readonly slots: readonly Slot[];
 }
 
-/** The same on every gateway, so that all of them find the same openings. */
-const OWN_MARKER = markerOf("the gateway's own", []);
-
-/** Renders the gateway's own requests, to learn what the template takes and how it opens. */
-export async function runSurvey(
-  renderer: Renderer,
-  scope: SurveyScope,
+/** Renders the gateway's own requests, to learn how the template opens with each prompt and with none. */
+export async function findOpenings(
+  parts: ModeParts,
+  prompts: readonly PublicPrompt[],
   signal: Signal,
-): Promise<Survey> {
+): Promise<Openings> {
+  const { renderer, dialect } = parts.adapter;
+  const { rules } = parts.evidence;
   const spelling = await renderer.spell(OWN_MARKER, signal);
-  if (spelling === undefined) return EMPTY_SURVEY;
-  const render = async (input: ChatInput): Promise<string> => {
-    const ask = (): Promise<string | undefined> =>
-      renderer.render(renderer.encode(input), Number.POSITIVE_INFINITY, signal);
-    // A passing fault looks like a template's refusal, so it takes two to count as one.
-    return (await ask()) ?? (await ask()) ?? "";
-  };
-  const rules = await learnRules(OWN_MARKER, async (input) =>
-    (await render(input)).includes(spelling),
-  );
+  if (spelling === undefined) return NO_OPENINGS;
 
-  const tools = { renderer, scope, rules, spelling, render, signal };
-  const publicOpenings = new Map<string, OpeningSet>();
-  const unwrittenEfforts = scope.prompts.length > 0 ? await effortsNotInOpenings(tools) : [];
-  for (const prompt of scope.prompts) {
+  const tools = { parts, spelling, signal };
+  const byPartition = new Map<string, OpeningSet>();
+  const unwrittenEfforts = prompts.length > 0 ? await effortsNotInOpenings(tools) : [];
+  for (const prompt of prompts) {
     const efforts = prompt.efforts.map((effort) => nearestEffort(effort, rules));
     const set = await new OpeningFinder(tools, prompt).findAll(publicForms(prompt), efforts);
     const byEffort = new Map(set.byEffort);
     for (const effort of unwrittenEfforts) byEffort.set(effort, byEffort.get(undefined) ?? []);
-    publicOpenings.set(prompt.partition, { slots: set.slots, byEffort });
+    byPartition.set(prompt.partition, { slots: set.slots, byEffort });
   }
-  const templateOpenings = scope.needsTemplateOpenings
-    ? await new OpeningFinder(tools, undefined).findAll(privateForms(), rules.efforts)
-    : undefined;
-  return { rules, publicOpenings, templateOpenings };
-}
-
-export function allOpeningsOf({ publicOpenings, templateOpenings }: Survey): Opening[] {
-  return [templateOpenings ?? [], ...publicOpenings.values()].flat().flatMap(openingsIn);
+  if (dialect.hasSalt) return { byPartition };
+  const template = await new OpeningFinder(tools, undefined).findAll(privateForms(), rules.efforts);
+  return { byPartition, template };
 }
 
 /** The efforts with which the template opens as it does with none. They need not be registered. */
 async function effortsNotInOpenings(tools: FinderTools): Promise<ReasoningEffort[]> {
-  const { efforts } = tools.rules;
+  const { efforts } = tools.parts.evidence.rules;
   const finder = new OpeningFinder(tools, STAND_IN_PROMPT);
   const { byEffort } = await finder.findAll(publicForms({ toolSets: [] }), efforts);
   return efforts.filter((effort) =>
@@ -125,13 +93,9 @@ function privateForms(): Form[] {
 }
 
 interface FinderTools {
-  readonly renderer: Renderer;
-  readonly scope: SurveyScope;
-  readonly rules: TemplateRules;
+  readonly parts: ModeParts;
   /** Of `OWN_MARKER`. */
   readonly spelling: string;
-  /** Empty if the template refuses. */
-  render(input: ChatInput): Promise<string>;
   readonly signal: Signal;
 }
 
@@ -197,14 +161,18 @@ class OpeningFinder {
 
   /** What precedes a marker in this slot, if that is the same whatever the filler. */
   async #find(partial: Omit<Outline, "publicText">, slot: Slot): Promise<Opening | undefined> {
-    const { renderer, scope, rules, spelling, render, signal } = this.#tools;
+    const { parts, spelling, signal } = this.#tools;
+    const { renderer, dialect } = parts.adapter;
+    const scope = { secret: parts.context.secret, hasSalt: dialect.hasSalt };
     const prompt = this.#prompt;
     const hasPrivateSystem = partial.hasPrivateSystem || slot === "afterPublic";
     const outline = { ...partial, publicText: prompt?.text, hasPrivateSystem };
     const request = ownRequest(outline);
     if (!hasSlot(request, slot) || !renderer.canRender(request)) return undefined;
-    const renderMarked = (input: ChatInput): Promise<string> =>
-      render(fitToTemplate(markedAt(input, { slot, prompt }, OWN_MARKER, scope), rules));
+    const renderMarked = (input: ChatInput): Promise<string> => {
+      const marked = markedAt(input, { slot, prompt }, OWN_MARKER, scope);
+      return renderer.renderWhole(fitToTemplate(marked, parts.evidence.rules), signal);
+    };
 
     const whole = await renderMarked(request);
     const known = provenOpening(whole, this.#found, spelling);

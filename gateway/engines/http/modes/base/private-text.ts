@@ -1,0 +1,139 @@
+import { randomUUID } from "node:crypto";
+import { freshText } from "../../../../../proto/support/filler-text.ts";
+import { GatewayError } from "../../../../core/errors.ts";
+import { needsIsolation } from "../../../../isolation/unisolated.ts";
+import { type Assessment, type Finding, fails, holds } from "../../../diagnosis.ts";
+import { conversation, withTextInTool } from "../../wire/request/own-requests.ts";
+import type { Sealed } from "../../wire/request/sealed.ts";
+import { type Breadth, runProbe } from "../probes/cache-probe.ts";
+import type { Input, ModeParts, Probe, Seal } from "./mode.ts";
+import { ownUnsealed, probeOptionsOf } from "./probing.ts";
+import { explain, REOPENING_ADVICE, type Result } from "./trust.ts";
+
+/** Each place where a caller's text can stand, and a request that has it there. */
+const REQUESTS = {
+  chat: (text) => conversation(undefined, text),
+  system: (text) => conversation(text, "a"),
+  text: (text) => ({ kind: "text", text }),
+  tools: (text) => withTextInTool(undefined, text),
+} satisfies Record<string, (text: string) => Input>;
+
+type Part = keyof typeof REQUESTS;
+
+/** Each round tries a few more texts, and a leak is never forgotten, so coverage adds up. */
+const ROUTINE_BREADTH: Breadth = { textCount: 4, timeMs: 5000 };
+/** If one server in sixteen behind a router leaks, this many texts miss it once in 4,000 runs. */
+const DOCTORS_BREADTH: Breadth = { textCount: 128, timeMs: 20_000 };
+
+/** Promise P1 on an engine that generates, for the mode that all private text depends on. */
+export class PrivateText {
+  readonly probes: readonly Probe[];
+  readonly #parts: ModeParts;
+  readonly #means: string;
+  readonly #routes: readonly Part[];
+
+  constructor(parts: ModeParts, means: string, { takesText = true } = {}) {
+    this.#parts = parts;
+    this.#means = means;
+    this.#routes = takesText ? ["chat", "system", "text"] : ["chat", "system"];
+    this.probes = [...this.#routes, "tools" as const].map((mechanism) => ({
+      mechanism,
+      isOnDemand: mechanism === "tools",
+      isOptional: mechanism === "text",
+      run: (seal, signal) => this.#probe(mechanism, seal, signal),
+    }));
+  }
+
+  isProvenFor(input: Input): boolean {
+    const { evidence } = this.#parts;
+    if (!evidence.holds(input.kind)) return false;
+    const hasSystem = input.kind === "chat" && input.messages.some(({ role }) => role === "system");
+    return !hasSystem || evidence.holds("system");
+  }
+
+  assess(): Assessment {
+    const { adapter, evidence } = this.#parts;
+    if (evidence.trust.leaks) return this.#assessLeak();
+    const findings = this.#doubts();
+    const chat = evidence.trust.resultOf("chat");
+    const saysNoCache = adapter.entry.cache === "none";
+    if (chat?.outcome === "isolated") {
+      if (saysNoCache) {
+        const problem =
+          "The config says cache: none, but the probe saw a domain hit its own prompt.";
+        findings.push({ severity: "note", problem, fix: "Take cache: none out." });
+      }
+      return { verdict: holds(`${this.#means}, shown by ${chat.evidence}`), findings };
+    }
+    const hasNoCache = saysNoCache && chat?.outcome === "noCache";
+    return { verdict: hasNoCache ? NO_HITS : fails("unproven"), findings };
+  }
+
+  /** Its requests go through all of the replica's modes, as a caller's would. */
+  async #probe(part: Part, seal: Seal, signal: AbortSignal): Promise<Result> {
+    const { adapter, evidence, traffic, context } = this.#parts;
+    // A secret of its own, so that its salts and markers have nothing to do with any caller's.
+    const secret = randomUUID();
+    const sealText = (domainName: string, text: string): Promise<Sealed> => {
+      const request = { ...ownUnsealed(REQUESTS[part](text), secret, domainName), probe: part };
+      return seal(request, signal).catch((error) => {
+        throw part === "chat" ? noPlaceForMarker() : error;
+      });
+    };
+    // Where the template leaves no place for a marker, such a request reads nothing from the cache.
+    const { skipsCache } = await sealText(randomUUID(), freshText(1));
+    if (skipsCache && adapter.entry.cache !== "none") {
+      return { outcome: "isolated", evidence: "counters" };
+    }
+
+    const options = { ...probeOptionsOf(this.#parts) };
+    if (part === "chat") options.breadth = context.isVisitor ? DOCTORS_BREADTH : ROUTINE_BREADTH;
+    // Longer text has already failed to show a cache, and is costly.
+    const isChatPart = part === "system" || part === "tools";
+    if (isChatPart && evidence.trust.resultOf("chat")?.outcome === "noCache") {
+      options.lengthsInWords = options.lengthsInWords.slice(0, 1);
+    }
+    return runProbe(traffic.senderOf(sealText, signal), options);
+  }
+
+  #assessLeak(): Assessment {
+    const { adapter, evidence, context } = this.#parts;
+    const { privateLeak } = evidence.trust;
+    const route = privateLeak === "text" ? "text" : "chat";
+    const names: Record<string, string> = { system: "system text", tools: "tools" };
+    const leak: Finding = {
+      severity: needsIsolation(context.callers) ? "error" : "note",
+      problem: `One domain hit another's ${names[privateLeak ?? ""] ?? "prompt"} in spite of its ${this.#means}, on ${route} completions.`,
+      fix: `${adapter.dialect.leakFix} ${REOPENING_ADVICE}`,
+    };
+    const verdict = fails("the probe found a leak; the replica serves scope shared only");
+    return { verdict, findings: [leak] };
+  }
+
+  #doubts(): Finding[] {
+    const { adapter, evidence } = this.#parts;
+    const findings: Finding[] = [];
+    for (const route of this.#routes) {
+      const isSameDoubt = route === "system" && findings.length > 0;
+      if (isSameDoubt || evidence.holds(route)) continue;
+      const requests = route === "system" ? "chats with system text" : `${route} completions`;
+      const result = evidence.trust.resultOf(route);
+      findings.push({
+        severity: route === "text" ? "note" : "error",
+        problem: `Isolation of ${requests} is unproven, so they are refused: ${explain(result)}`,
+        fix:
+          result?.outcome === "noCache"
+            ? `${adapter.dialect.cacheFix} If it has data-parallel ranks, set dataParallel. If it is meant to have no cache, set cache: none.`
+            : "Check urls, apiKey and upstreamModel, or run again when the engine is less busy.",
+      });
+    }
+    return findings;
+  }
+}
+
+export const NO_HITS = holds("cache: none, and no repeat of many was a hit");
+
+function noPlaceForMarker(): GatewayError {
+  const message = "it rendered no chat request that a marker fits; check the URL and the template.";
+  return new GatewayError("isolation_unproven", message);
+}

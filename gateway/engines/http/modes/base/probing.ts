@@ -1,0 +1,53 @@
+// What every mode's probes and warm-ups begin and end with.
+
+import { randomUUID } from "node:crypto";
+import { placeInDomain } from "../../../../../kvcache/domain.ts";
+import { GatewayError } from "../../../../core/errors.ts";
+import type { Logger } from "../../../../core/log.ts";
+import { reasonOf } from "../../wire/client/engine-errors.ts";
+import type { ProbeOptions } from "../probes/cache-probe.ts";
+import type { Input, ModeParts, Unsealed } from "./mode.ts";
+import type { Result } from "./trust.ts";
+
+/** A request from a domain that no caller has, and with no name, from one that is new. */
+export function ownUnsealed(
+  input: Input,
+  secret: string,
+  domainName: string = randomUUID(),
+): Unsealed {
+  const spec = { scope: "tenant", identity: { tenant: domainName }, narrowing: {} } as const;
+  const { domain } = placeInDomain("the gateway's own", spec);
+  return { input, extraFields: {}, secret, domain };
+}
+
+export function probeOptionsOf({ adapter, evidence }: ModeParts): ProbeOptions {
+  return { lengthsInWords: adapter.dialect.probeWords, hasLeaked: evidence.history.hasEverLeaked };
+}
+
+export function isTooLong(error: unknown): boolean {
+  return error instanceof GatewayError && error.code === "context_length_exceeded";
+}
+
+/** The result of a probe that rejected. Throws if `signal` has aborted. */
+export function failureOf(error: unknown, signal: AbortSignal): Result {
+  signal.throwIfAborted();
+  const isRefusal = error instanceof GatewayError && error.status === 400 && !isTooLong(error);
+  return { outcome: "failed", reason: reasonOf(error), ...(isRefusal && { isRefusal }) };
+}
+
+/** Whether the work ended well. Its failure is logged, and thrown only if `signal` has aborted. */
+export async function succeeds(
+  task: string,
+  work: Promise<unknown> | undefined,
+  log: Logger,
+  signal: AbortSignal,
+): Promise<boolean> {
+  try {
+    await work;
+    return true;
+  } catch (error) {
+    signal.throwIfAborted();
+    log.warn({ task, reason: reasonOf(error) }, "a check of the replica did not finish");
+    return false;
+  }
+}

@@ -1,0 +1,43 @@
+import type { AskedPooling } from "../../../../core/pooling.ts";
+import type { Sharing } from "../../../replica.ts";
+
+/** Every field of a request that a template could see, as the bytes that the engine is sent. */
+export interface EncodedPrompt {
+  readonly kind: "chat" | "text";
+  readonly json: Buffer;
+}
+
+export interface PoolingTerms {
+  readonly asked: AskedPooling;
+  readonly timeoutMs: number;
+  /** The most that its results may take once they are held. */
+  readonly maxHeldBytes?: number;
+}
+
+/** What a mode makes of a request. */
+export interface Contents {
+  readonly prompt: EncodedPrompt;
+  readonly salt?: string;
+  readonly pluginTerms?: string;
+  /** The engine must compute it whole, and look for nothing like it in its cache. */
+  readonly skipsCache?: boolean;
+  /** What it was shown to open with, where other domains use the same namespace. */
+  readonly opening?: { readonly tokenCount: number; readonly prompt?: object };
+  /** Its length according to the render route that proved it. */
+  readonly renderedTokens?: number;
+  /** Added to a tool's name, and to be taken off the model's calls. */
+  readonly toolPrefix?: string;
+  /** Present if the prompt is to be embedded or reranked. */
+  readonly pooling?: PoolingTerms;
+  /** Absent if it reads nothing that other domains do. */
+  readonly sharing?: Sharing;
+  /** Asked just before it is sent, where a verdict that it rests on may be lost meanwhile. */
+  stillHolds?(): boolean;
+  /** Called if generation counts another number of tokens than `renderedTokens`. */
+  onMiscount?(): void;
+}
+
+declare const sealedBrand: unique symbol;
+
+/** A prompt that carries its domain. An adapter sends nothing else, and only `modes/base` makes one. */
+export type Sealed = Contents & { readonly [sealedBrand]: true };
