@@ -47,8 +47,12 @@ export interface LastProbe {
 
 /** What is known of a replica in service, without asking it anything. */
 export interface Standing {
-  readonly promises?: Promises;
+  promises(): Promises | undefined;
   readonly lastProbe?: LastProbe;
+  /** The prompt tokens that it has computed for warm-ups of public prompts. */
+  readonly warmupTokens: number;
+  /** For an engine that can take our plugin. It has a `status` while the plugin is in use. */
+  readonly pluginUse?: { readonly status: KeptTokens | undefined };
 }
 
 /** One model server, behind its engine's adapter. */
@@ -62,10 +66,6 @@ export interface Replica {
   /** Our own workers need no probe, and count as isolated. */
   readonly probeState: (typeof PROBE_STATES)[number];
   readonly standing: Standing;
-  /** For an engine that can take our plugin. It has a `status` while the plugin is in use. */
-  readonly pluginUse?: { readonly status: KeptTokens | undefined };
-  /** The prompt tokens that it has computed for warm-ups of public prompts. */
-  readonly warmupTokens: number;
   /** The most tokens that a prompt and its reply can have together, if it has said. */
   readonly contextTokens: number | undefined;
   /** How many numbers its embeddings have, if it has given one. */

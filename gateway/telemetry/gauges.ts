@@ -102,12 +102,13 @@ export class Gauges {
 
   #setReplica(model: string, replica: Replica, stats: WorkerStats | undefined): void {
     const labels = { model, replica: replica.name };
+    const { warmupTokens, pluginUse } = replica.standing;
     this.#set("replica_ready", labels, replica.isReady ? 1 : 0);
-    this.#set("warmup_tokens", labels, replica.warmupTokens);
+    this.#set("warmup_tokens", labels, warmupTokens);
     for (const state of PROBE_STATES) {
       this.#set("replica_probe", { ...labels, state }, replica.probeState === state ? 1 : 0);
     }
-    if (replica.pluginUse !== undefined) this.#setPlugin(labels, replica.pluginUse.status);
+    if (pluginUse !== undefined) this.#setPlugin(labels, pluginUse.status);
     if (stats === undefined) return;
     this.#set("worker_cache_bytes", labels, stats.cacheBytes);
     this.#set("worker_resident_bytes", labels, stats.residentBytes);

@@ -95,12 +95,13 @@ export class HttpReplica implements Replica {
   }
 
   get standing(): Standing {
-    const { lastProbe } = this.#verifier.evidence.trust;
-    return { promises: promisesInService(this.#verifier), lastProbe };
-  }
-
-  get pluginUse(): Replica["pluginUse"] {
-    return this.#verifier.modes.find((mode) => mode.pluginUse)?.pluginUse;
+    const { evidence, traffic, modes } = this.#verifier;
+    return {
+      promises: () => promisesInService(this.#verifier),
+      lastProbe: evidence.trust.lastProbe,
+      warmupTokens: traffic.warmupTokens,
+      pluginUse: modes.find((mode) => mode.pluginUse)?.pluginUse,
+    };
   }
 
   get vectorLength(): number | undefined {
@@ -109,10 +110,6 @@ export class HttpReplica implements Replica {
 
   get rankCount(): number | undefined {
     return this.#verifier.rankCount;
-  }
-
-  get warmupTokens(): number {
-    return this.#verifier.traffic.warmupTokens;
   }
 
   async start(): Promise<void> {

@@ -45,7 +45,6 @@ export class WorkerReplica implements Replica {
   readonly name: string;
   readonly pool: string | undefined;
   readonly probeState = "isolated";
-  warmupTokens = 0;
   contextTokens: number | undefined;
   laneCycleMs = 0;
   readonly #connection: WorkerConnection;
@@ -60,6 +59,7 @@ export class WorkerReplica implements Replica {
   /** The context that the last preparation began with. */
   #preparedFor: ReplicaContext | undefined;
   #failingSinceMs: number | undefined;
+  #warmupTokens = 0;
 
   constructor(
     connection: WorkerConnection,
@@ -92,9 +92,14 @@ export class WorkerReplica implements Replica {
   }
 
   get standing(): Standing {
-    if (this.#facts === undefined || this.#preparation === undefined) return {};
-    const { promises } = diagnoseWorker(this.#facts, this.#context, this.#entry, this.#preparation);
-    return { promises };
+    const [facts, preparation] = [this.#facts, this.#preparation];
+    return {
+      promises: () =>
+        facts &&
+        preparation &&
+        diagnoseWorker(facts, this.#context, this.#entry, preparation).promises,
+      warmupTokens: this.#warmupTokens,
+    };
   }
 
   /** Worked out when first needed, so that a reload does not do it for every replica in one step. */
@@ -238,7 +243,7 @@ export class WorkerReplica implements Replica {
           this.#log.warn(`${shortage}; raise cacheTokens`);
         }
         if (previous === undefined) {
-          this.warmupTokens += facts.cacheTokens - preparation.privateTokens;
+          this.#warmupTokens += facts.cacheTokens - preparation.privateTokens;
           this.#announce(preparation, facts);
         }
       }

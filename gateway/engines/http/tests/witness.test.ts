@@ -89,3 +89,32 @@ test("a probe whose own request was too busy to be proved vouches for nothing", 
     response.writeHead(503).end();
   expect(await toolHits(busy)).toEqual([false, false, true]);
 });
+
+test("a request that was rendered before its engine was replaced is not sent on that proof", async () => {
+  const engine = await startFakeEngine();
+  const gateway = await gatewayForTest({
+    models: modelsAt("vllm", [engine.url], { verify: false }),
+    publicPrompts: { p: { text: "Public." } },
+  });
+  const isShared = async () => {
+    const response = await gateway.post("bob", { messages: under("Public.", "Hello") });
+    await response.text();
+    return engine.requestsWith("Hello").at(-1)?.body.messages[0].content.includes("[ref ");
+  };
+  await expect.poll(isShared).toBe(true);
+
+  let renderCount = 0;
+  engine.intercept = async ({ route, body }) => {
+    if (route !== "/render" || !JSON.stringify(body).includes("CUE") || ++renderCount > 1) return;
+    engine.version = "0.36.0";
+    await expect.poll(() => gateway.logs.some(({ version }) => version === "0.36.0")).toBe(true);
+    engine.requests.length = 0;
+    await expect.poll(isShared).toBe(true);
+  };
+  await (await gateway.post("alice", { messages: under("Public.", "CUE") })).text();
+
+  const marked = engine
+    .requestsWith("CUE")
+    .filter(({ body }) => /\[ref /.test(JSON.stringify(body)));
+  expect(marked).toHaveLength(renderCount - 1);
+});

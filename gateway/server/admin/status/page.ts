@@ -51,7 +51,8 @@ function attentionSection({ urgent, notes }: Attention): Content {
 
 function replicasSection(replicas: readonly ReplicaFacts[], nowMs: number): Markup {
   const rows = replicas.map(({ model, replica }) => {
-    const { promises, lastProbe } = replica.standing;
+    const { lastProbe } = replica.standing;
+    const promises = replica.standing.promises();
     const probe =
       lastProbe &&
       `${PROBE_WORDS[lastProbe.outcome]}, ${Math.round((nowMs - lastProbe.atMs) / 1000)} s ago`;

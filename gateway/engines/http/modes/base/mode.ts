@@ -8,7 +8,7 @@ import type { PublicPrompt } from "../../../../isolation/public-prompts.ts";
 import type { Mechanism } from "../../../../isolation/server-history.ts";
 import type { ReplicaContext } from "../../../context.ts";
 import type { Assessment, Diagnosis, Verdict } from "../../../diagnosis.ts";
-import type { Replica } from "../../../replica.ts";
+import type { Replica, Standing } from "../../../replica.ts";
 import type { Adapter } from "../../wire/generation/adapter.ts";
 import type { Contents, Sealed } from "../../wire/request/sealed.ts";
 import type { Evidence } from "./evidence.ts";
@@ -22,7 +22,7 @@ export type Input = InferenceRequest["input"];
  * first that takes it, and each may rest on those after it, so they are verified from the last.
  */
 export interface IsolationMode
-  extends Partial<Pick<Replica, "purge" | "pluginUse" | "vectorLength">> {
+  extends Partial<Pick<Replica & Standing, "purge" | "pluginUse" | "vectorLength">> {
   readonly name: string;
 
   /** Comes before any mode is prepared, and before the server's settings are read. */

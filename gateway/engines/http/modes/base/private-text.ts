@@ -6,8 +6,9 @@ import { type Assessment, type Finding, fails, holds } from "../../../diagnosis.
 import { conversation, withTextInTool } from "../../wire/request/own-requests.ts";
 import type { Sealed } from "../../wire/request/sealed.ts";
 import { type Breadth, runProbe } from "../probes/cache-probe.ts";
-import type { Input, ModeParts, Probe, Seal } from "./mode.ts";
+import type { Assessments, Input, ModeParts, Probe, Seal } from "./mode.ts";
 import { ownUnsealed, probeOptionsOf } from "./probing.ts";
+import { learnTemplate } from "./template.ts";
 import { explain, REOPENING_ADVICE, type Result } from "./trust.ts";
 
 /** Each place where a caller's text can stand, and a request that has it there. */
@@ -25,15 +26,15 @@ const ROUTINE_BREADTH: Breadth = { textCount: 4, timeMs: 5000 };
 /** If one server in sixteen behind a router leaks, this many texts miss it once in 4,000 runs. */
 const DOCTORS_BREADTH: Breadth = { textCount: 128, timeMs: 20_000 };
 
-/** Promise P1 on an engine that generates, for the mode that all private text depends on. */
+/** What the mode that all private text depends on does for promise P1, on an engine that generates. */
 export class PrivateText {
   readonly probes: readonly Probe[];
-  readonly #parts: ModeParts;
+  protected readonly parts: ModeParts;
   readonly #means: string;
   readonly #routes: readonly Part[];
 
   constructor(parts: ModeParts, means: string, { takesText = true } = {}) {
-    this.#parts = parts;
+    this.parts = parts;
     this.#means = means;
     this.#routes = takesText ? ["chat", "system", "text"] : ["chat", "system"];
     this.probes = [...this.#routes, "tools" as const].map((mechanism) => ({
@@ -44,16 +45,23 @@ export class PrivateText {
     }));
   }
 
+  prepare(signal: AbortSignal): Promise<void> {
+    return learnTemplate(this.parts, signal);
+  }
+
   isProvenFor(input: Input): boolean {
-    const { evidence } = this.#parts;
+    const { evidence } = this.parts;
     if (!evidence.holds(input.kind)) return false;
     const hasSystem = input.kind === "chat" && input.messages.some(({ role }) => role === "system");
     return !hasSystem || evidence.holds("system");
   }
 
-  assess(): Assessment {
-    const { adapter, evidence } = this.#parts;
-    if (evidence.trust.leaks) return this.#assessLeak();
+  assess(): Assessments {
+    return { P1: this.parts.evidence.trust.leaks ? this.#assessLeak() : this.#assessProbes() };
+  }
+
+  #assessProbes(): Assessment {
+    const { adapter, evidence } = this.parts;
     const findings = this.#doubts();
     const chat = evidence.trust.resultOf("chat");
     const saysNoCache = adapter.entry.cache === "none";
@@ -71,7 +79,7 @@ export class PrivateText {
 
   /** Its requests go through all of the replica's modes, as a caller's would. */
   async #probe(part: Part, seal: Seal, signal: AbortSignal): Promise<Result> {
-    const { adapter, evidence, traffic, context } = this.#parts;
+    const { adapter, evidence, traffic, context } = this.parts;
     // A secret of its own, so that its salts and markers have nothing to do with any caller's.
     const secret = randomUUID();
     const sealText = (domainName: string, text: string): Promise<Sealed> => {
@@ -86,7 +94,7 @@ export class PrivateText {
       return { outcome: "isolated", evidence: "counters" };
     }
 
-    const options = { ...probeOptionsOf(this.#parts) };
+    const options = { ...probeOptionsOf(this.parts) };
     if (part === "chat") options.breadth = context.isVisitor ? DOCTORS_BREADTH : ROUTINE_BREADTH;
     // Longer text has already failed to show a cache, and is costly.
     const isChatPart = part === "system" || part === "tools";
@@ -97,7 +105,7 @@ export class PrivateText {
   }
 
   #assessLeak(): Assessment {
-    const { adapter, evidence, context } = this.#parts;
+    const { adapter, evidence, context } = this.parts;
     const { privateLeak } = evidence.trust;
     const route = privateLeak === "text" ? "text" : "chat";
     const names: Record<string, string> = { system: "system text", tools: "tools" };
@@ -111,7 +119,7 @@ export class PrivateText {
   }
 
   #doubts(): Finding[] {
-    const { adapter, evidence } = this.#parts;
+    const { adapter, evidence } = this.parts;
     const findings: Finding[] = [];
     for (const route of this.#routes) {
       const isSameDoubt = route === "system" && findings.length > 0;

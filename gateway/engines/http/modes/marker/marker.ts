@@ -158,7 +158,7 @@ export class MarkerMode implements IsolationMode {
   assess(): Assessments {
     const shares = this.canSharePublic && shareablePrompts(this.#parts).length > 0;
     return {
-      P1: this.#privateText?.assess(),
+      ...this.#privateText?.assess(),
       P2: shares ? { verdict: holds("a marker"), findings: [] } : undefined,
     };
   }

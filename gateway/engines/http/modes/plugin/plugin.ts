@@ -2,7 +2,7 @@ import { GatewayError } from "../../../../core/errors.ts";
 import { isGrammarKind } from "../../../../isolation/grammars.ts";
 import type { Job } from "../../../../isolation/placement.ts";
 import { holds } from "../../../diagnosis.ts";
-import type { Purge, Replica, Sharing } from "../../../replica.ts";
+import type { Purge, Sharing, Standing } from "../../../replica.ts";
 import { reasonOf } from "../../wire/client/engine-errors.ts";
 import type { Contents } from "../../wire/request/sealed.ts";
 import {
@@ -76,7 +76,7 @@ export class PluginMode implements IsolationMode {
     return this.link.status?.fencesText ?? false;
   }
 
-  get pluginUse(): Replica["pluginUse"] {
+  get pluginUse(): Standing["pluginUse"] {
     return { status: this.isInUse ? this.link.status : undefined };
   }
 

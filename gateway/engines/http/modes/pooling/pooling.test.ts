@@ -107,6 +107,22 @@ test.each([
   },
 );
 
+test.each([
+  ["huggingface", 200],
+  ["fastokens", 503],
+])("SGLang with the tokenizer %s answers an embedding with %i", async (backend, status) => {
+  const engine = await poolingEngine();
+  const embed = engine.intercept;
+  engine.intercept = (call, response) =>
+    call.route === "/server_info"
+      ? response.end(JSON.stringify({ tokenizer_backend: backend }))
+      : embed(call, response);
+  const models = modelsAt("sglang", [engine.url], { task: "embeddings" });
+  const gateway = await gatewayFor("embeddings", engine, { models });
+  expect((await gateway.send("alice", { input: "secret" })).status).toBe(status);
+  expect(JSON.stringify(engine.lastBody).includes("secret")).toBe(status === 200);
+});
+
 test("bad input, and a request for another task, get a 400 that names the field", async () => {
   const gateway = await gatewayFor("embeddings", await poolingEngine());
   for (const input of [undefined, "", [], [""], [{}], [[]], Array(2049).fill("a")]) {

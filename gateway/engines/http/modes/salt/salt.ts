@@ -3,42 +3,22 @@ import { type GatewayError, unsupported } from "../../../../core/errors.ts";
 import { hasImages } from "../../../../core/request.ts";
 import type { Job } from "../../../../isolation/placement.ts";
 import type { Contents } from "../../wire/request/sealed.ts";
-import type {
-  Assessments,
-  Input,
-  IsolationMode,
-  ModeParts,
-  Probe,
-  Unsealed,
-} from "../base/mode.ts";
+import type { Input, IsolationMode, ModeParts, Unsealed } from "../base/mode.ts";
 import { PrivateText } from "../base/private-text.ts";
-import { encode, learnTemplate } from "../base/template.ts";
+import { encode } from "../base/template.ts";
 
 /** Gives each domain a namespace of its own, through `cache_salt`. It takes every request. */
-export class SaltMode implements IsolationMode {
+export class SaltMode extends PrivateText implements IsolationMode {
   readonly name = "salt";
-  readonly probes: readonly Probe[];
-  readonly #parts: ModeParts;
-  readonly #privateText: PrivateText;
 
   constructor(parts: ModeParts) {
-    this.#parts = parts;
-    this.#privateText = new PrivateText(parts, "salt");
-    this.probes = this.#privateText.probes;
-  }
-
-  prepare(signal: AbortSignal): Promise<void> {
-    return learnTemplate(this.#parts, signal);
-  }
-
-  isProvenFor(input: Input): boolean {
-    return this.#privateText.isProvenFor(input);
+    super(parts, "salt");
   }
 
   refusalOf({ request: { input } }: Job): GatewayError | undefined {
     if (input.kind === "text" || !hasImages(input)) return undefined;
-    const { title, imageIdsSince: since } = this.#parts.adapter.dialect;
-    const version = this.#parts.evidence.fingerprint?.version ?? "";
+    const { title, imageIdsSince: since } = this.parts.adapter.dialect;
+    const version = this.parts.evidence.fingerprint?.version ?? "";
     const isComparable = since !== undefined && /^\d/.test(version);
     if (isComparable && since.localeCompare(version, "en", { numeric: true }) <= 0)
       return undefined;
@@ -47,13 +27,9 @@ export class SaltMode implements IsolationMode {
 
   seal(request: Unsealed): Contents {
     return {
-      prompt: encode(this.#parts, request, withImageIds(request)),
+      prompt: encode(this.parts, request, withImageIds(request)),
       salt: deriveOften(request.secret, "salt", ["domain", request.domain]),
     };
-  }
-
-  assess(): Assessments {
-    return { P1: this.#privateText.assess() };
   }
 }
 
