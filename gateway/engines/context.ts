@@ -19,7 +19,7 @@ export interface EngineContext extends Pick<Config, "limits" | "dns"> {
   /** Padded callers of scope `shared` or `tenant` may be placed as users, and need room as such. */
   readonly narrowsPadded?: boolean;
   /** For `doctor`, which leaves the reserves of a server that is in service alone. */
-  readonly isVisitor?: boolean;
+  readonly isDoctor?: boolean;
 }
 
 /** The same, cut down to the callers and prompts that can reach one replica. */

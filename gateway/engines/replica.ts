@@ -4,8 +4,8 @@ import { GatewayError } from "../core/errors.ts";
 import type { EventStream, Usage } from "../core/events.ts";
 import type { InferenceRequest } from "../core/request.ts";
 import type { Job } from "../isolation/placement.ts";
+import type { Promises, ReplicaAssessment } from "./assessment.ts";
 import type { ReplicaContext } from "./context.ts";
-import type { Diagnosis, Promises } from "./diagnosis.ts";
 
 /**
  * What a request got from the public partition: `shared` with other domains, a private `copy` of a
@@ -89,7 +89,7 @@ export interface Replica {
   /** The tokens in the job's prompt, if the engine can say without running it. */
   countTokens(job: Job, signal: AbortSignal): Promise<number | undefined>;
   /** For `kvfence doctor`, in place of `start`. */
-  diagnose(signal: AbortSignal): Promise<Diagnosis>;
+  assess(signal: AbortSignal): Promise<ReplicaAssessment>;
   /** Only our own workers have these. */
   stats?(): Promise<WorkerStats | undefined>;
   /** Resolves with the number of blocks freed, on an engine that can free them. */

@@ -15,7 +15,7 @@ import { scratchFolder } from "../../testing/scratch.ts";
 import { writeTinyModel } from "../../workers/model/tiny.ts";
 import { startWorker } from "../../workers/server.ts";
 import { Worker } from "../../workers/worker.ts";
-import { examine } from "../commands/doctor/doctor.ts";
+import { assessDeployment } from "../commands/doctor/doctor.ts";
 import { Model } from "./model.ts";
 
 const policies = paddedPolicies("tenant");
@@ -121,7 +121,8 @@ test("doctor compares on a worker in service, and leaves its reserves and its ca
   const gateway = await gatewayForTest({ models, policies });
   const setReserves = vi.spyOn(Worker.prototype, "setReserves");
 
-  const [{ promises }] = (await examine(configOf({ models, policies }))).models[0].replicas;
+  const [{ promises }] = (await assessDeployment(configOf({ models, policies }))).models[0]
+    .replicas;
   expect(promises.P5.how).toContain("all that its scope allows");
   expect(setReserves).not.toHaveBeenCalled();
   expect(await gateway.metric("worker_blocks", "idle")).toBe(0);

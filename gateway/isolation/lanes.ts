@@ -25,8 +25,12 @@ export function laneCountOf(lanes: readonly string[], callers: readonly Caller[]
 }
 
 /** Where the gateway keeps the lanes. All must fit in the engine at once, so there may be none. */
-export function placesPerLane(pacing: LanePacing, laneCount: number, placeCount: number): number {
-  return Math.min(pacing.maxRunningRequests, Math.floor(placeCount / laneCount));
+export function maxRunningPerLane(
+  pacing: LanePacing,
+  laneCount: number,
+  engineMaxRunning: number,
+): number {
+  return Math.min(pacing.maxRunningRequests, Math.floor(engineMaxRunning / laneCount));
 }
 
 /**

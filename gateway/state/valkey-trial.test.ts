@@ -5,7 +5,7 @@ import { expect, test } from "vitest";
 import { modelsAt, startFakeEngine } from "../../testing/engines/fake-engine.ts";
 import { configOf, gatewayForTest, say } from "../../testing/gateway.ts";
 import { startValkey } from "../../testing/valkey.ts";
-import { examine } from "../commands/doctor/doctor.ts";
+import { assessDeployment } from "../commands/doctor/doctor.ts";
 import { formatReport } from "../commands/doctor/report.ts";
 
 const textOf = (path) => readFileSync(new URL(`../../${path}`, import.meta.url), "utf8");
@@ -32,7 +32,7 @@ test.for([
   ["eval", {}, ["~*", "&*", "+@all", "-eval"]],
 ])("start-up and doctor refuse a server, and name %s", async ([name, flags, rules], context) => {
   const { settings } = await setUp(context, flags, rules);
-  const report = await examine(configOf(settings));
+  const report = await assessDeployment(configOf(settings));
   expect(report.ok).toBe(false);
   expect(formatReport(report)).toMatch(new RegExp(`ERROR: The state server.*${name}`));
   expect(formatReport(report)).not.toContain("hush");
@@ -42,7 +42,7 @@ test.for([
 test("the manual's user is enough, and doctor leaves no key behind", async (context) => {
   const rules = textOf("docs/operate/operations.md").match(/^ACL SETUSER kvfence (.*)$/m)[1];
   const { valkey, settings } = await setUp(context, { appendonly: "yes" }, rules.split(" "));
-  expect(await examine(configOf(settings))).toMatchObject({ ok: true, state: [] });
+  expect(await assessDeployment(configOf(settings))).toMatchObject({ ok: true, state: [] });
   expect(await valkey.command("DBSIZE")).toBe(0);
   const gateway = await gatewayForTest(settings);
   expect(await statusOf(gateway, "alice")).toBe(200);
@@ -58,7 +58,7 @@ test.for(["deploy/compose/compose.yaml", "deploy/helm/kvfence/templates/valkey.y
     const pairs = [...list.matchAll(/--([\w-]+),\s*"?([^",]*)/g)].map((match) => match.slice(1));
     const { dir: _dir, requirepass: _password, ...flags } = Object.fromEntries(pairs);
     const { settings } = await setUp(context, flags);
-    expect(await examine(configOf(settings))).toMatchObject({ ok: true, state: [] });
+    expect(await assessDeployment(configOf(settings))).toMatchObject({ ok: true, state: [] });
   },
 );
 
@@ -73,7 +73,7 @@ test.for([
     await valkey.command("CONFIG", "SET", setting, bad);
     expect([await statusOf(gateway, "zoe"), await statusOf(gateway, "alice")]).toEqual([200, 503]);
     expect(JSON.stringify(gateway.logs)).toContain(cause);
-    expect(await examine(configOf(settings))).toMatchObject({
+    expect(await assessDeployment(configOf(settings))).toMatchObject({
       ok: false,
       state: [{ problem: expect.stringContaining(cause) }],
     });

@@ -1,5 +1,5 @@
 import { loadConfig } from "../../../proto/config/load.ts";
-import { examine } from "./doctor.ts";
+import { assessDeployment } from "./doctor.ts";
 import { formatReport } from "./report.ts";
 
 export interface DoctorFlags {
@@ -11,7 +11,7 @@ export interface DoctorFlags {
 export async function runDoctor(flags: DoctorFlags): Promise<void> {
   const config = loadConfig(flags.config);
   console.error("Examining each replica. On a CPU this can take a minute.");
-  const report = await examine(config);
+  const report = await assessDeployment(config);
   console.log(flags.json ? JSON.stringify(report, null, 2) : formatReport(report));
   if (!report.ok) process.exitCode = 1;
 }

@@ -3,7 +3,7 @@ import { formatMistake } from "../../../proto/config/mistake.ts";
 import { idleLimits } from "../../../proto/config/tenant-names.ts";
 import { SYSTEM_CLOCK } from "../../core/clock.ts";
 import { createLogger } from "../../core/log.ts";
-import { type Finding, unreachable } from "../../engines/diagnosis.ts";
+import { type Finding, unreachable } from "../../engines/assessment.ts";
 import { Fleet } from "../../fleet/fleet.ts";
 import { fleetContextOf, fleetInputsOf, realEngineFor } from "../../server/deployment.ts";
 import { configWarnings } from "../../server/warnings.ts";
@@ -18,34 +18,34 @@ const NO_REPLICA = {
   ...unreachable("The model's DNS name has no address.", "Check the name, or start a replica."),
 };
 
-/** Examines every replica, and the state store, with the gateway's own checks. It changes no state, here or there. */
-export async function examine(config: Config): Promise<DoctorReport> {
+/** Assesses every replica, and the state store, with the gateway's own checks. It changes no state, here or there. */
+export async function assessDeployment(config: Config): Promise<DoctorReport> {
   // A secret of its own leaves the state folder, and the running gateways' partitions, alone.
   const inputs = fleetInputsOf(config, newSecret(), createLogger("silent"), SYSTEM_CLOCK);
   const context = fleetContextOf(inputs, config);
   const fleet = new Fleet(config, context, realEngineFor);
   const { signal } = new AbortController();
-  const diagnosed: ModelReport[] = [];
+  const assessed: ModelReport[] = [];
   try {
     // One model at a time, since two entries may be the same server and disturb each other's probe.
     for (const [name, { engine }] of Object.entries(config.models)) {
-      const examineNew = async (): Promise<ReplicaReport[]> => {
+      const assessNew = async (): Promise<ReplicaReport[]> => {
         const replicas = (await fleet.models.get(name)?.members.discover()) ?? [];
-        const examinations = replicas.map(async (replica) => ({
+        const reports = replicas.map(async (replica) => ({
           name: replica.name,
           pool: replica.pool,
-          ...(await replica.diagnose(signal)),
+          ...(await replica.assess(signal)),
         }));
-        return Promise.all(examinations);
+        return Promise.all(reports);
       };
       // After the first pass, each server has said how many ranks it has.
-      const found = [...(await examineNew()), ...(await examineNew())];
-      diagnosed.push({ name, engine, replicas: found.length > 0 ? found : [NO_REPLICA] });
+      const found = [...(await assessNew()), ...(await assessNew())];
+      assessed.push({ name, engine, replicas: found.length > 0 ? found : [NO_REPLICA] });
     }
   } finally {
     await fleet.close();
   }
-  const models = await withPaddedReplies(diagnosed, config, context);
+  const models = await withPaddedReplies(assessed, config, context);
   const findings = models.flatMap(({ replicas }) =>
     replicas.flatMap((replica) => replica.findings),
   );

@@ -3,9 +3,9 @@ import { expect, test } from "vitest";
 import { modelsAt, startFakeEngine } from "../../../testing/engines/fake-engine.ts";
 import { configOf, user } from "../../../testing/gateway.ts";
 import { paddedPolicies } from "../../../testing/padded-guesses.ts";
-import { examine } from "./doctor.ts";
+import { assessDeployment } from "./doctor.ts";
 
-const doctorOn = async (config) => (await examine(configOf(config))).models[0].replicas[0];
+const doctorOn = async (config) => (await assessDeployment(configOf(config))).models[0].replicas[0];
 const notesOf = ({ findings }) =>
   findings.map(({ problem, fix }) => `${problem} ${fix}`).join("\n");
 

@@ -1,7 +1,7 @@
 // What `doctor` says of padded callers who share a cache.
 import type { Config } from "../../../proto/config/config.ts";
 import { isHttpModel, type ModelEntry } from "../../../proto/config/models.ts";
-import { type Finding, holds } from "../../engines/diagnosis.ts";
+import { type Finding, holds } from "../../engines/assessment.ts";
 import { DIALECTS } from "../../engines/http/wire/request/dialects.ts";
 import { Fleet, type FleetContext } from "../../fleet/fleet.ts";
 import type { HitOutcome } from "../../fleet/hit-comparison.ts";
@@ -27,8 +27,8 @@ export async function withPaddedReplies(
   context: FleetContext,
 ): Promise<readonly ModelReport[]> {
   if (!context.callers.some(sharesUnderPadding)) return reports;
-  // The comparison needs replicas that take requests, which those that were diagnosed do not.
-  const fleet = new Fleet(config, { ...context, prompts: [], isVisitor: true }, realEngineFor);
+  // The comparison needs replicas that take requests, which those that were assessed do not.
+  const fleet = new Fleet(config, { ...context, prompts: [], isDoctor: true }, realEngineFor);
   const amended: ModelReport[] = [];
   try {
     for (const report of reports) {

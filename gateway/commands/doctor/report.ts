@@ -1,12 +1,12 @@
 import {
-  type Diagnosis,
   type Finding,
   PROMISES,
   type PromptShare,
+  type ReplicaAssessment,
   type ShapeOutcome,
-} from "../../engines/diagnosis.ts";
+} from "../../engines/assessment.ts";
 
-export interface ReplicaReport extends Diagnosis {
+export interface ReplicaReport extends ReplicaAssessment {
   readonly name: string;
   readonly pool?: string;
 }

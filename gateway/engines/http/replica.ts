@@ -5,8 +5,8 @@ import { Routine } from "../../core/routine.ts";
 import { domainSpecOf } from "../../identity/caller.ts";
 import type { Job } from "../../isolation/placement.ts";
 import { mayServeUnisolated, needsNoIsolation } from "../../isolation/unisolated.ts";
+import { type ReplicaAssessment, unreachable } from "../assessment.ts";
 import type { ReplicaContext } from "../context.ts";
-import { type Diagnosis, unreachable } from "../diagnosis.ts";
 import {
   type Generation,
   leaking,
@@ -16,7 +16,7 @@ import {
   type Standing,
   unproven,
 } from "../replica.ts";
-import { diagnose, promisesInService } from "./doctor/diagnosis.ts";
+import { assessReplica, promisesInService } from "./doctor/promises.ts";
 import type { Input } from "./modes/base/mode.ts";
 import { CarrierGate } from "./modes/carriers/gate.ts";
 import { type ChooseModes, Verifier } from "./verifier.ts";
@@ -192,7 +192,7 @@ export class HttpReplica implements Replica {
     return this.#adapter.renderer.countTokens(fitted, signal);
   }
 
-  async diagnose(signal: AbortSignal): Promise<Diagnosis> {
+  async assess(signal: AbortSignal): Promise<ReplicaAssessment> {
     const { entry, client } = this.#adapter;
     // Probed even under `verify: false`, which is how an operator learns whether that is safe.
     const adapter = new Adapter({ ...entry, verify: true }, client);
@@ -201,12 +201,12 @@ export class HttpReplica implements Replica {
       const fix = "Start the engine, or correct urls or apiKey.";
       return unreachable(`The replica is down: ${health.reason}.`, fix);
     }
-    const context = { ...this.#verifier.context, isVisitor: true };
+    const context = { ...this.#verifier.context, isDoctor: true };
     const verifier = new Verifier(adapter, context, this.#chooseModes);
     verifier.noteFingerprint(health.fingerprint);
     await verifier.runWhatIsDue();
     this.#verifier.rankCount = verifier.rankCount;
-    return diagnose(verifier, entry, signal);
+    return assessReplica(verifier, entry, signal);
   }
 
   async close(): Promise<void> {

@@ -101,18 +101,18 @@ export class Verifier implements ModeParts {
   async runProbe(probe: Probe, signal: AbortSignal): Promise<boolean> {
     const { mechanism } = probe;
     const { trust } = this.evidence;
-    const result = await probe.run(this.seal, signal).catch((error) => failureOf(error, signal));
+    const verdict = await probe.run(this.seal, signal).catch((error) => failureOf(error, signal));
     if (trust !== this.evidence.trust) return false;
     signal.throwIfAborted();
 
-    const { outcome } = result;
+    const { outcome } = verdict;
     const { log, clock } = this.context;
-    if (outcome !== trust.resultOf(mechanism)?.outcome) {
+    if (outcome !== trust.verdictOf(mechanism)?.outcome) {
       const level = outcome === "isolated" ? "info" : outcome === "leaks" ? "error" : "warn";
       const advice = outcome === "leaks" ? REOPENING_ADVICE : undefined;
-      log[level]({ mechanism, ...result, advice }, "the isolation probe has a new result");
+      log[level]({ mechanism, ...verdict, advice }, "the isolation probe has a new result");
     }
-    trust.record(mechanism, result, clock.nowMs());
+    trust.record(mechanism, verdict, clock.nowMs());
     if (trust.leaks || trust.hasLeaked(mechanism)) return true;
     return this.evidence.holds(mechanism) && outcome !== "failed";
   }

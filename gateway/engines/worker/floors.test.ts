@@ -5,7 +5,7 @@ import { floodTools, tenantKeys } from "../../../testing/floods.ts";
 import { configOf, freshText, gatewayForTest, say, under, user } from "../../../testing/gateway.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
 import { tinyModels } from "../../../testing/tiny-worker.ts";
-import { examine } from "../../commands/doctor/doctor.ts";
+import { assessDeployment } from "../../commands/doctor/doctor.ts";
 
 const BLOCK_TOKENS = 16;
 const CACHE_TOKENS = 2048;
@@ -130,14 +130,14 @@ test("a worker with pooled eviction is asked for no floors, and serves", async (
 
 test("doctor gives the floors' size, and it and the log say when they are too small", async () => {
   const models = await standAlone();
-  const diagnosisFor = async (count) =>
-    (await examine(configOf({ keys: tenantKeys(count), models }))).models[0].replicas[0];
-  const roomy = await diagnosisFor(4);
+  const reportFor = async (count) =>
+    (await assessDeployment(configOf({ keys: tenantKeys(count), models }))).models[0].replicas[0];
+  const roomy = await reportFor(4);
   expect(JSON.stringify(roomy.promises.P3)).toContain("a floor of 256 tokens");
   expect(roomy.findings).toEqual([]);
 
   const shortage = expect.stringMatching(/^100 tenants .* only 0 tokens/);
-  expect((await diagnosisFor(100)).findings).toMatchObject([{ problem: shortage }]);
+  expect((await reportFor(100)).findings).toMatchObject([{ problem: shortage }]);
   const gateway = await start({ keys: tenantKeys(100), models });
   expect(gateway.logs).toContainEqual(expect.objectContaining({ msg: shortage }));
   await gateway.expectHit("t99");

@@ -1,8 +1,8 @@
 import type { ModelFacts__Output as ModelFacts } from "../../../proto/worker/generated/kvfence/v1/ModelFacts.ts";
 import type { Logger } from "../../core/log.ts";
 import { hasCommonLane } from "../../isolation/lanes.ts";
+import { type Assessment, type Finding, fails, holds } from "../assessment.ts";
 import type { ReplicaContext } from "../context.ts";
-import { type Assessment, type Finding, fails, holds } from "../diagnosis.ts";
 
 const OVERRUN_LOG_INTERVAL_MS = 60_000;
 
@@ -31,20 +31,20 @@ export function assessLanes(
   context: ReplicaContext,
 ): Assessment {
   const problem = laneProblem(lanes, facts);
-  if (problem) return { verdict: fails("the worker cannot keep the lanes"), findings: [problem] };
+  if (problem) return { claim: fails("the worker cannot keep the lanes"), findings: [problem] };
   const findings = [...laneNotes(lanes, facts, context)];
-  if (lanes.length === 0) return { verdict: fails("the model lists no lanes"), findings };
+  if (lanes.length === 0) return { claim: fails("the model lists no lanes"), findings };
 
   const sharing = context.callers.find(
     ({ identity, policy }) => policy.scope === "shared" && lanes.includes(identity.tenant),
   );
   if (sharing) {
     const how = `${sharing.identity.tenant} has scope shared, so it hits on what others computed`;
-    return { verdict: fails(how), findings };
+    return { claim: fails(how), findings };
   }
   const slotCount = facts.tenantLanes + Number(hasCommonLane(lanes, context.callers));
   const price = `each gets ${facts.laneSlotMs} ms in every ${slotCount * facts.laneSlotMs} ms`;
-  return { verdict: holds(`for ${lanes.join(", ")}, while no slot overruns; ${price}`), findings };
+  return { claim: holds(`for ${lanes.join(", ")}, while no slot overruns; ${price}`), findings };
 }
 
 function* laneNotes(

@@ -14,8 +14,8 @@ import { hasCommonLane, LaneBudgets, laneNumberOf } from "../../isolation/lanes.
 import { keyedTags, ownerOf } from "../../isolation/ownership.ts";
 import type { Job } from "../../isolation/placement.ts";
 import { toolSetIndexOf } from "../../isolation/public-prompts.ts";
+import { type ReplicaAssessment, unreachable } from "../assessment.ts";
 import type { ReplicaContext } from "../context.ts";
-import { type Diagnosis, unreachable } from "../diagnosis.ts";
 import {
   type Generation,
   notReady,
@@ -24,9 +24,9 @@ import {
   type Standing,
   type WorkerStats,
 } from "../replica.ts";
+import { assessWorker } from "./assessment.ts";
 import type { SealedRequest, WorkerClient } from "./client.ts";
 import type { WorkerConnection } from "./connection.ts";
-import { diagnoseWorker } from "./diagnosis.ts";
 import { laneProblem, longestCycleMs, OverrunLog, overrunsByLane } from "./lanes.ts";
 import { type Preparation, partitionOf, prepareWorker, reservationOn } from "./preparation.ts";
 import {
@@ -97,7 +97,7 @@ export class WorkerReplica implements Replica {
       promises: () =>
         facts &&
         preparation &&
-        diagnoseWorker(facts, this.#context, this.#entry, preparation).promises,
+        assessWorker(facts, this.#context, this.#entry, preparation).promises,
       warmupTokens: this.#warmupTokens,
     };
   }
@@ -147,7 +147,7 @@ export class WorkerReplica implements Replica {
     return counted?.catch((error) => Promise.reject(errorOf(error)));
   }
 
-  async diagnose(signal: AbortSignal): Promise<Diagnosis> {
+  async assess(signal: AbortSignal): Promise<ReplicaAssessment> {
     try {
       await this.#connection.open(() => {});
       const { client } = this.#connection;
@@ -158,7 +158,7 @@ export class WorkerReplica implements Replica {
         this.#entry.engine === "embedded"
           ? await this.#prepare(client, facts, signal)
           : await reservationOn(client, facts, await this.#budgets);
-      return diagnoseWorker(facts, this.#context, this.#entry, room);
+      return assessWorker(facts, this.#context, this.#entry, room);
     } catch (error) {
       return unreachable(
         `The worker is not usable: ${messageOf(error)}`,
@@ -270,7 +270,7 @@ export class WorkerReplica implements Replica {
       budgets: await this.#budgets,
       everyCallerHasLane: !hasCommonLane(this.#entry.lanes, this.#context.callers),
       warmIntervalMs: this.#entry.warmIntervalMs,
-      keepsReserves: this.#context.isVisitor && this.#entry.engine !== "embedded",
+      keepsReserves: this.#context.isDoctor && this.#entry.engine !== "embedded",
     });
   }
 

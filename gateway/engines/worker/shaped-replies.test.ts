@@ -11,7 +11,7 @@ import { eventsOf } from "./translation.ts";
 
 const TOKEN = "the-worker-token-for-tests";
 const PRIVATE = "zebra-merger";
-const Verdict = z.object({
+const Claim = z.object({
   mood: z.enum(["glad", "sad"]),
   isSure: z.boolean(),
   why: z.string().min(2).max(12),
@@ -68,7 +68,7 @@ async function choiceFor(fields, from = gateway) {
 }
 
 test.each(["draft-7", "draft-2020-12"])("replies follow a %s schema", async (target) => {
-  const Pair = z.object({ first: Verdict, second: Verdict });
+  const Pair = z.object({ first: Claim, second: Claim });
   const response_format = formatOf(z.toJSONSchema(Pair, { target, reused: "ref" }));
   for (const seed of [1, 2, 3]) {
     const { message, finish_reason } = await choiceFor({ response_format, seed });

@@ -2,7 +2,7 @@
 import { expect, test } from "vitest";
 import { ENGINE_KEY, startLlamaServer } from "../../../testing/engines/llama-server.ts";
 import { configOf, freshText, gatewayForTest, say } from "../../../testing/gateway.ts";
-import { examine } from "../../commands/doctor/doctor.ts";
+import { assessDeployment } from "../../commands/doctor/doctor.ts";
 
 const modelsAt = ({ url }) => ({
   m: {
@@ -30,6 +30,6 @@ test("on llama.cpp, a lane keeps its hits and its counts, and waits as the log s
 
 test("slots that share a context cannot keep lanes, and doctor says what would", async (context) => {
   const models = modelsAt(await startLlamaServer(context, { onlyFlags: ["--ctx-size", "4096"] }));
-  const report = JSON.stringify(await examine(configOf({ models })));
+  const report = JSON.stringify(await assessDeployment(configOf({ models })));
   expect(report).toContain("--parallel 2 or more");
 });

@@ -1,7 +1,7 @@
 import { isHttpModel, type ModelEntry, pacesLanes } from "../../../proto/config/models.ts";
 import type { Replica } from "../../engines/replica.ts";
 import type { Caller } from "../../identity/caller.ts";
-import { laneCountOf, placesPerLane } from "../../isolation/lanes.ts";
+import { laneCountOf, maxRunningPerLane } from "../../isolation/lanes.ts";
 import type { Costs } from "./costs.ts";
 import type { QueueTerms } from "./queue.ts";
 
@@ -49,7 +49,7 @@ export function termsOf(
   const maxPromptTokens = Math.min(lanePacing.maxPromptTokens, contextTokens);
   return {
     ...terms,
-    maxRunning: placesPerLane(lanePacing, count, maxRunningRequests),
+    maxRunning: maxRunningPerLane(lanePacing, count, maxRunningRequests),
     lanes: { ...lanePacing, maxPromptTokens, count },
   };
 }

@@ -7,7 +7,7 @@ import { modelsAt, startFakeEngine } from "../../../testing/engines/fake-engine.
 import { configOf, gatewayForTest, say } from "../../../testing/gateway.ts";
 import { ManualClock } from "../../../testing/manual-clock.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
-import { examine } from "../../commands/doctor/doctor.ts";
+import { assessDeployment } from "../../commands/doctor/doctor.ts";
 import { periodAt } from "../../usage/periods.ts";
 import { HOLD_LEASE_MS } from "../../usage/usage-store.ts";
 import { FolderUsage } from "./folder-usage.ts";
@@ -122,7 +122,7 @@ test("a full disk closes budgets, fails doctor, and loses no usage", async () =>
   await gateway.chat("zoe", say("hi"));
   await expect.poll(() => gateway.metric("usage_waiting_rows")).toBe(1);
   expect(await statusOf("alice")).toBe(503);
-  expect(await examine(configOf(settings))).toMatchObject({
+  expect(await assessDeployment(configOf(settings))).toMatchObject({
     ok: false,
     state: [{ severity: "error", problem: expect.stringContaining("ENOSPC") }],
   });

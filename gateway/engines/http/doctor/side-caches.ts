@@ -1,7 +1,7 @@
 // What `doctor` says of the caches beside the prefix cache.
 
 import { GRAMMAR_KINDS } from "../../../isolation/grammars.ts";
-import type { Finding } from "../../diagnosis.ts";
+import type { Finding } from "../../assessment.ts";
 import type { ModeParts } from "../modes/base/mode.ts";
 import { explain } from "../modes/base/trust.ts";
 import { CARRIERS, type Carrier } from "../modes/carriers/carriers.ts";
@@ -29,14 +29,14 @@ export function findingsBeside(
 ): Finding[] {
   const findings: Finding[] = [];
   for (const carrier of NEEDED_CARRIERS) {
-    const result = carriers.resultOf(carrier);
-    if (result === undefined || carriers.isClosed(carrier)) continue;
+    const verdict = carriers.verdictOf(carrier);
+    if (verdict === undefined || carriers.isClosed(carrier)) continue;
     const refused = `Requests with ${CARRIERS[carrier].title} are refused`;
-    if (result.outcome !== "leaks") {
+    if (verdict.outcome !== "leaks") {
       const fix = "If callers need them, see the engine's log, or run again when it is less busy.";
       findings.push({
         severity: "note",
-        problem: `${refused} until they pass the probe: ${explain(result)}`,
+        problem: `${refused} until they pass the probe: ${explain(verdict)}`,
         fix,
       });
     } else if (carrier !== "tools") {

@@ -5,7 +5,7 @@ import { describe, expect, test } from "vitest";
 import { modelsAt, sse, startFakeEngine } from "../../../../testing/engines/fake-engine.ts";
 import { callChunk, finishChunk } from "../../../../testing/engines/scripted-gateway.ts";
 import { configOf, freshText, gatewayForTest, say, under } from "../../../../testing/gateway.ts";
-import { examine } from "../../../commands/doctor/doctor.ts";
+import { assessDeployment } from "../../../commands/doctor/doctor.ts";
 
 const toolWith = (description, fields) => ({
   type: "function",
@@ -23,7 +23,7 @@ async function setUp(behaviour, settings, kind = "vllm") {
     return (await gateway.post(name, { messages, ...fields }, { path })).json();
   }
   const findings = async () =>
-    JSON.stringify((await examine(configOf({ models }))).models[0].replicas[0].findings);
+    JSON.stringify((await assessDeployment(configOf({ models }))).models[0].replicas[0].findings);
   return { engine, gateway, send, findings };
 }
 

@@ -14,7 +14,7 @@ import {
   user,
 } from "../../../../testing/gateway.ts";
 import { serveHttp } from "../../../../testing/http-server.ts";
-import { examine } from "../../../commands/doctor/doctor.ts";
+import { assessDeployment } from "../../../commands/doctor/doctor.ts";
 
 const SUPPORT = freshText(300);
 const CONFIG = {
@@ -27,7 +27,9 @@ const gatewayTo = (url, settings, kind = "vllm") =>
   gatewayForTest({ ...CONFIG, models: modelsAt(kind, [url], settings) });
 
 async function doctorOf(url, settings, kind = "vllm") {
-  const report = await examine(configOf({ ...CONFIG, models: modelsAt(kind, [url], settings) }));
+  const report = await assessDeployment(
+    configOf({ ...CONFIG, models: modelsAt(kind, [url], settings) }),
+  );
   return report.models[0].replicas;
 }
 

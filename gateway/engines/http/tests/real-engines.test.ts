@@ -25,7 +25,7 @@ import {
 } from "../../../../testing/gateway.ts";
 import { withCachedTokens } from "../../../../testing/padded-guesses.ts";
 import { scratchFolder } from "../../../../testing/scratch.ts";
-import { examine } from "../../../commands/doctor/doctor.ts";
+import { assessDeployment } from "../../../commands/doctor/doctor.ts";
 
 const { env } = process;
 const PUBLIC_WORDS = 400;
@@ -164,7 +164,7 @@ describe.each(Object.keys(ENGINES))("%s", (name) => {
     );
     expect([verdict, control.status]).toEqual(["bounded", "passed"]);
 
-    const { ok, models } = await examine(configOf(config));
+    const { ok, models } = await assessDeployment(configOf(config));
     const readyCount = await gateway.metric("replicas", '"ready"');
     expect([ok, models[0].replicas.length]).toEqual([true, readyCount]);
     if (entry.apiKey === ENGINE_KEY) expect(readyCount).toBe(name === "llamacpp" ? 1 : 2);

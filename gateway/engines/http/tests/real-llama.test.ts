@@ -11,7 +11,7 @@ import { configOf, gatewayForTest, say, under } from "../../../../testing/gatewa
 import { freePort } from "../../../../testing/http-server.ts";
 import { missing, needProgram } from "../../../../testing/prerequisites.ts";
 import { scratchFolder } from "../../../../testing/scratch.ts";
-import { examine } from "../../../commands/doctor/doctor.ts";
+import { assessDeployment } from "../../../commands/doctor/doctor.ts";
 
 async function modelsOn(context, flags, settings) {
   const { url } = await startLlamaServer(context, { onlyFlags: flags.split(" ") });
@@ -92,7 +92,7 @@ test("drafts from other callers' text close the replica, and doctor names the fl
   const models = await modelsOn(context, "--ctx-size 2048 --parallel 1 --spec-type ngram-mod");
   const gateway = await gatewayForTest({ models });
   await expect(gateway.chat("alice", say("Hello"))).rejects.toThrow(/isolation_failed/);
-  const report = await examine(configOf({ models }));
+  const report = await assessDeployment(configOf({ models }));
   expect([report.ok, report.models[0].replicas[0].findings[0].fix]).toEqual([
     false,
     expect.stringContaining("--spec-type"),

@@ -11,7 +11,7 @@ import {
   under,
   user,
 } from "../../../../testing/gateway.ts";
-import { examine } from "../../../commands/doctor/doctor.ts";
+import { assessDeployment } from "../../../commands/doctor/doctor.ts";
 import { formatReport } from "../../../commands/doctor/report.ts";
 
 const SUPPORT = freshText(300);
@@ -184,7 +184,7 @@ test.each([
   "doctor, case %#, says whether the config can be kept, and the fix",
   async (behaviour, settings, ok, advice) => {
     const engine = await startFakeEngine(behaviour);
-    const report = await examine(
+    const report = await assessDeployment(
       configOf({ ...CONFIG, models: modelsAt("vllm", [engine.url], settings) }),
     );
     const { findings } = report.models[0].replicas[0];
@@ -198,7 +198,9 @@ test.each([
 test("doctor says how much of each prompt is shared", async () => {
   const engine = await startFakeEngine({ template: TEMPLATES.effortFirst });
   const publicPrompts = { support: { text: SUPPORT, tools: TOOLS, efforts: ["low"] } };
-  const report = await examine(configOf({ publicPrompts, models: modelsAt("vllm", [engine.url]) }));
+  const report = await assessDeployment(
+    configOf({ publicPrompts, models: modelsAt("vllm", [engine.url]) }),
+  );
   const { shares } = report.models[0].replicas[0];
   expect(shares.map(({ toolCount, effort }) => [toolCount, effort])).toEqual([
     [0, undefined],
@@ -212,7 +214,7 @@ test("doctor says how much of each prompt is shared", async () => {
   expect(formatReport(report)).toMatch(/support with 1 tool at effort low: \d+ of \d+ tokens/);
 });
 
-test("doctor examines the embedded worker too", async () => {
+test("doctor assesses the embedded worker too", async () => {
   const models = { m: { engine: "embedded", source: "tiny", cacheTokens: 64 } };
   const {
     ok,
@@ -221,7 +223,7 @@ test("doctor examines the embedded worker too", async () => {
         replicas: [{ promises }],
       },
     ],
-  } = await examine(configOf({ ...CONFIG, models }));
+  } = await assessDeployment(configOf({ ...CONFIG, models }));
   expect([ok, promises.P1.holds, promises.P2.holds, promises.P3.holds]).toEqual([
     false,
     true,

@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { modelsAt, startFakeEngine } from "../../../../testing/engines/fake-engine.ts";
 import { TEMPLATES } from "../../../../testing/engines/templates.ts";
 import { configOf, freshText, gatewayForTest, under } from "../../../../testing/gateway.ts";
-import { examine } from "../../../commands/doctor/doctor.ts";
+import { assessDeployment } from "../../../commands/doctor/doctor.ts";
 
 const SUPPORT = freshText(300);
 
@@ -32,7 +32,7 @@ test("private tools that generation writes first take the domain's salt, though 
   const probed = await setUp(TEMPLATES.toolsFirst);
   expect(await toolHits(probed)).toEqual([false, false, true]);
   expect(await probed.sharing()).toBe("copy");
-  const { ok, models } = await examine(configOf(probed.config));
+  const { ok, models } = await assessDeployment(configOf(probed.config));
   expect([ok, models[0].replicas[0].promises.P2.how]).toEqual([
     false,
     expect.stringContaining("render route and generation"),

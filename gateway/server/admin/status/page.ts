@@ -2,7 +2,7 @@ import { hostname } from "node:os";
 import { type Content, html, type Markup, table } from "../../../../proto/report/html.ts";
 import { formatNumber, formatPercent } from "../../../../proto/report/numbers.ts";
 import { page } from "../../../../proto/report/page.ts";
-import { PROMISES, type Verdict } from "../../../engines/diagnosis.ts";
+import { type Claim, PROMISES } from "../../../engines/assessment.ts";
 import type { Replica } from "../../../engines/replica.ts";
 import type { PromptFigures } from "../../../telemetry/prompt-metrics.ts";
 import type { Deployment } from "../../deployment.ts";
@@ -76,7 +76,7 @@ function stateOf({ probeState, isReady }: Replica): Markup {
     : html`<span class="badge inconclusive">not ready</span>`;
 }
 
-function verdictOf(verdict: Verdict | undefined): Content {
+function verdictOf(verdict: Claim | undefined): Content {
   if (verdict === undefined) return "–";
   return verdict.holds
     ? html`<b title="${verdict.how}">yes</b>`

@@ -6,14 +6,14 @@ import type { GrammarKind } from "../../../../isolation/grammars.ts";
 import type { Job } from "../../../../isolation/placement.ts";
 import type { PublicPrompt } from "../../../../isolation/public-prompts.ts";
 import type { Mechanism } from "../../../../isolation/server-history.ts";
+import type { Assessment, Claim, ReplicaAssessment } from "../../../assessment.ts";
 import type { ReplicaContext } from "../../../context.ts";
-import type { Assessment, Diagnosis, Verdict } from "../../../diagnosis.ts";
 import type { Replica, Standing } from "../../../replica.ts";
 import type { Adapter } from "../../wire/generation/adapter.ts";
 import type { Contents, Sealed } from "../../wire/request/sealed.ts";
+import type { Verdict } from "../probes/cache-probe.ts";
 import type { Evidence } from "./evidence.ts";
 import type { OwnTraffic } from "./own-traffic.ts";
-import type { Result } from "./trust.ts";
 
 export type Input = InferenceRequest["input"];
 
@@ -82,7 +82,7 @@ export interface Probe {
   readonly isOptional?: boolean;
   isWanted?(): boolean;
   /** Rejects if a request fails. */
-  run(seal: Seal, signal: AbortSignal): Promise<Result>;
+  run(seal: Seal, signal: AbortSignal): Promise<Verdict>;
 }
 
 export interface Unsealed extends Pick<InferenceRequest, "input" | "extraFields" | "adapter"> {
@@ -107,9 +107,9 @@ export type Seal = (request: Unsealed, signal: Signal) => Promise<Sealed>;
 
 export type Assessments = Partial<Record<"P1" | "P2" | "P3", Assessment>>;
 
-export interface SharingReport extends Pick<Diagnosis, "shapes" | "shares" | "findings"> {
+export interface SharingReport extends Pick<ReplicaAssessment, "shapes" | "shares" | "findings"> {
   /** On promise P2. Absent where the config lets no prompt be shared. */
-  readonly verdict?: Verdict;
+  readonly claim?: Claim;
 }
 
 /** The prompts that the config lets this replica share. */

@@ -2,16 +2,16 @@ import { randomUUID } from "node:crypto";
 import { freshText } from "../../../../../proto/support/filler-text.ts";
 import { GatewayError } from "../../../../core/errors.ts";
 import { needsIsolation } from "../../../../isolation/unisolated.ts";
-import { type Assessment, type Finding, fails, holds } from "../../../diagnosis.ts";
+import { type Assessment, type Finding, fails, holds } from "../../../assessment.ts";
 import { conversation, withTextInTool } from "../../wire/request/own-requests.ts";
 import type { Sealed } from "../../wire/request/sealed.ts";
-import { type Breadth, runProbe } from "../probes/cache-probe.ts";
+import { type Breadth, runProbe, type Verdict } from "../probes/cache-probe.ts";
 import type { Assessments, Input, ModeParts, Probe, Seal } from "./mode.ts";
 import { ownUnsealed, probeOptionsOf } from "./probing.ts";
 import { learnTemplate } from "./template.ts";
-import { explain, REOPENING_ADVICE, type Result } from "./trust.ts";
+import { explain, REOPENING_ADVICE } from "./trust.ts";
 
-/** Each place where a caller's text can stand, and a request that has it there. */
+/** Each part of a request where a caller's text can stand, and a request that has it there. */
 const REQUESTS = {
   chat: (text) => conversation(undefined, text),
   system: (text) => conversation(text, "a"),
@@ -63,7 +63,7 @@ export class PrivateText {
   #assessProbes(): Assessment {
     const { adapter, evidence } = this.parts;
     const findings = this.#doubts();
-    const chat = evidence.trust.resultOf("chat");
+    const chat = evidence.trust.verdictOf("chat");
     const saysNoCache = adapter.entry.cache === "none";
     if (chat?.outcome === "isolated") {
       if (saysNoCache) {
@@ -71,34 +71,34 @@ export class PrivateText {
           "The config says cache: none, but the probe saw a domain hit its own prompt.";
         findings.push({ severity: "note", problem, fix: "Take cache: none out." });
       }
-      return { verdict: holds(`${this.#means}, shown by ${chat.evidence}`), findings };
+      return { claim: holds(`${this.#means}, shown by ${chat.evidence}`), findings };
     }
     const hasNoCache = saysNoCache && chat?.outcome === "noCache";
-    return { verdict: hasNoCache ? NO_HITS : fails("unproven"), findings };
+    return { claim: hasNoCache ? NO_HITS : fails("unproven"), findings };
   }
 
   /** Its requests go through all of the replica's modes, as a caller's would. */
-  async #probe(part: Part, seal: Seal, signal: AbortSignal): Promise<Result> {
+  async #probe(part: Part, seal: Seal, signal: AbortSignal): Promise<Verdict> {
     const { adapter, evidence, traffic, context } = this.parts;
     // A secret of its own, so that its salts and markers have nothing to do with any caller's.
     const secret = randomUUID();
     const sealText = (domainName: string, text: string): Promise<Sealed> => {
       const request = { ...ownUnsealed(REQUESTS[part](text), secret, domainName), probe: part };
       return seal(request, signal).catch((error) => {
-        throw part === "chat" ? noPlaceForMarker() : error;
+        throw part === "chat" ? noPositionForMarker() : error;
       });
     };
-    // Where the template leaves no place for a marker, such a request reads nothing from the cache.
+    // Where the template leaves no position for a marker, such a request reads nothing from the cache.
     const { skipsCache } = await sealText(randomUUID(), freshText(1));
     if (skipsCache && adapter.entry.cache !== "none") {
       return { outcome: "isolated", evidence: "counters" };
     }
 
     const options = { ...probeOptionsOf(this.parts) };
-    if (part === "chat") options.breadth = context.isVisitor ? DOCTORS_BREADTH : ROUTINE_BREADTH;
+    if (part === "chat") options.breadth = context.isDoctor ? DOCTORS_BREADTH : ROUTINE_BREADTH;
     // Longer text has already failed to show a cache, and is costly.
     const isChatPart = part === "system" || part === "tools";
-    if (isChatPart && evidence.trust.resultOf("chat")?.outcome === "noCache") {
+    if (isChatPart && evidence.trust.verdictOf("chat")?.outcome === "noCache") {
       options.lengthsInWords = options.lengthsInWords.slice(0, 1);
     }
     return runProbe(traffic.senderOf(sealText, signal), options);
@@ -114,8 +114,8 @@ export class PrivateText {
       problem: `One domain hit another's ${names[privateLeak ?? ""] ?? "prompt"} in spite of its ${this.#means}, on ${route} completions.`,
       fix: `${adapter.dialect.leakFix} ${REOPENING_ADVICE}`,
     };
-    const verdict = fails("the probe found a leak; the replica serves scope shared only");
-    return { verdict, findings: [leak] };
+    const claim = fails("the probe found a leak; the replica serves scope shared only");
+    return { claim, findings: [leak] };
   }
 
   #doubts(): Finding[] {
@@ -125,12 +125,12 @@ export class PrivateText {
       const isSameDoubt = route === "system" && findings.length > 0;
       if (isSameDoubt || evidence.holds(route)) continue;
       const requests = route === "system" ? "chats with system text" : `${route} completions`;
-      const result = evidence.trust.resultOf(route);
+      const verdict = evidence.trust.verdictOf(route);
       findings.push({
         severity: route === "text" ? "note" : "error",
-        problem: `Isolation of ${requests} is unproven, so they are refused: ${explain(result)}`,
+        problem: `Isolation of ${requests} is unproven, so they are refused: ${explain(verdict)}`,
         fix:
-          result?.outcome === "noCache"
+          verdict?.outcome === "noCache"
             ? `${adapter.dialect.cacheFix} If it has data-parallel ranks, set dataParallel. If it is meant to have no cache, set cache: none.`
             : "Check urls, apiKey and upstreamModel, or run again when the engine is less busy.",
       });
@@ -141,7 +141,7 @@ export class PrivateText {
 
 export const NO_HITS = holds("cache: none, and no repeat of many was a hit");
 
-function noPlaceForMarker(): GatewayError {
+function noPositionForMarker(): GatewayError {
   const message = "it rendered no chat request that a marker fits; check the URL and the template.";
   return new GatewayError("isolation_unproven", message);
 }

@@ -5,9 +5,8 @@ import { placeInDomain } from "../../../../../kvcache/domain.ts";
 import { GatewayError } from "../../../../core/errors.ts";
 import type { Logger } from "../../../../core/log.ts";
 import { reasonOf } from "../../wire/client/engine-errors.ts";
-import type { ProbeOptions } from "../probes/cache-probe.ts";
+import type { ProbeOptions, Verdict } from "../probes/cache-probe.ts";
 import type { Input, ModeParts, Unsealed } from "./mode.ts";
-import type { Result } from "./trust.ts";
 
 /** A request from a domain that no caller has, and with no name, from one that is new. */
 export function ownUnsealed(
@@ -28,8 +27,8 @@ export function isTooLong(error: unknown): boolean {
   return error instanceof GatewayError && error.code === "context_length_exceeded";
 }
 
-/** The result of a probe that rejected. Throws if `signal` has aborted. */
-export function failureOf(error: unknown, signal: AbortSignal): Result {
+/** The verdict of a probe that rejected. Throws if `signal` has aborted. */
+export function failureOf(error: unknown, signal: AbortSignal): Verdict {
   signal.throwIfAborted();
   const isRefusal = error instanceof GatewayError && error.status === 400 && !isTooLong(error);
   return { outcome: "failed", reason: reasonOf(error), ...(isRefusal && { isRefusal }) };

@@ -1,6 +1,6 @@
 import type { ChatInput } from "../../../../core/request.ts";
 import type { PublicPrompt } from "../../../../isolation/public-prompts.ts";
-import type { PromptShare } from "../../../diagnosis.ts";
+import type { PromptShare } from "../../../assessment.ts";
 import { ownRequest } from "../../wire/request/own-requests.ts";
 
 type Measure = (input: ChatInput) => Promise<Pick<PromptShare, "sharedTokens" | "promptTokens">>;

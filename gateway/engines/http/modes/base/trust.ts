@@ -1,13 +1,7 @@
 import type { HttpModel } from "../../../../../proto/config/models.ts";
 import type { Mechanism, ServerHistory } from "../../../../isolation/server-history.ts";
 import type { LastProbe } from "../../../replica.ts";
-import type { Finding } from "../probes/cache-probe.ts";
-
-/** A probe's finding, or why it could not be made. */
-export type Result =
-  | Finding
-  /** With `isRefusal`, the engine takes no request of that kind. */
-  | { readonly outcome: "failed"; readonly reason: string; readonly isRefusal?: boolean };
+import type { Verdict } from "../probes/cache-probe.ts";
 
 /** Those that keep private state apart. The others have fallbacks. */
 const PRIVATE_MECHANISMS: readonly Mechanism[] = [
@@ -28,7 +22,7 @@ export class Trust {
   readonly #history: ServerHistory;
   readonly #leaks: Set<Mechanism>;
   readonly #run: number;
-  readonly #results = new Map<Mechanism, Result>();
+  readonly #verdicts = new Map<Mechanism, Verdict>();
   readonly #provenAtMs = new Map<Mechanism, number>();
 
   constructor(rules: Rules, history: ServerHistory) {
@@ -56,27 +50,27 @@ export class Trust {
     return this.#leaks.has(mechanism);
   }
 
-  resultOf(mechanism: Mechanism): Result | undefined {
-    return this.#results.get(mechanism);
+  verdictOf(mechanism: Mechanism): Verdict | undefined {
+    return this.#verdicts.get(mechanism);
   }
 
-  /** A result that proves nothing leaves an earlier verdict to run its time, so load ejects no one. */
-  record(mechanism: Mechanism, result: Result, nowMs: number): void {
-    this.#results.set(mechanism, result);
+  /** An inconclusive verdict leaves an earlier one to run its time, so load ejects no one. */
+  record(mechanism: Mechanism, verdict: Verdict, nowMs: number): void {
+    this.#verdicts.set(mechanism, verdict);
     if (mechanism === "chat" || mechanism === "firstInput")
-      this.lastProbe = { outcome: result.outcome, atMs: nowMs };
-    const isAsDeclared = result.outcome === "noCache" && this.#rules.cache === "none";
-    if (result.outcome === "leaks") {
+      this.lastProbe = { outcome: verdict.outcome, atMs: nowMs };
+    const isAsDeclared = verdict.outcome === "noCache" && this.#rules.cache === "none";
+    if (verdict.outcome === "leaks") {
       this.#leaks.add(mechanism);
       this.#history.hasEverLeaked = true;
-    } else if (result.outcome === "isolated" || isAsDeclared) {
+    } else if (verdict.outcome === "isolated" || isAsDeclared) {
       this.#provenAtMs.set(mechanism, nowMs);
     }
   }
 
   /** For a verdict that was about something that has since changed. */
   withdraw(mechanism: Mechanism): void {
-    this.#results.delete(mechanism);
+    this.#verdicts.delete(mechanism);
     this.#provenAtMs.delete(mechanism);
   }
 
@@ -87,10 +81,10 @@ export class Trust {
   }
 }
 
-/** Why a result proves nothing. */
-export function explain(result: Result | undefined): string {
-  if (result?.outcome === "failed") return result.reason;
-  return result?.outcome === "noCache"
+/** Why a verdict proves nothing. */
+export function explain(verdict: Verdict | undefined): string {
+  if (verdict?.outcome === "failed") return verdict.reason;
+  return verdict?.outcome === "noCache"
     ? "a repeated prompt was never a hit."
     : "hits came and went, as on a saturated engine, behind a load balancer, or among data-parallel ranks.";
 }

@@ -2,7 +2,8 @@ import { GatewayError } from "../../../../core/errors.ts";
 import type { InferenceRequest } from "../../../../core/request.ts";
 import { type GrammarKind, grammarKindsOf } from "../../../../isolation/grammars.ts";
 import type { Dialect } from "../../wire/request/dialects.ts";
-import { explain, type Result } from "../base/trust.ts";
+import { explain } from "../base/trust.ts";
+import type { Verdict } from "../probes/cache-probe.ts";
 
 /** A part of a request that only some callers send. Each is probed from the first time that one does. */
 export type Carrier = "tools" | "publicTools" | GrammarKind;
@@ -23,26 +24,26 @@ export function carriersOf(request: Pick<InferenceRequest, "input" | "extraField
 }
 
 /** Trying again soon would find the same. */
-export function isFinal(result: Result | undefined): boolean {
-  return result?.outcome === "leaks" || (result?.outcome === "failed" && !!result.isRefusal);
+export function isFinal(verdict: Verdict | undefined): boolean {
+  return verdict?.outcome === "leaks" || (verdict?.outcome === "failed" && !!verdict.isRefusal);
 }
 
 /** For a request with a carrier that has not been shown to be closed. Another replica may take it. */
 export function carrierRefusal(
   carrier: Carrier,
-  result: Result | undefined,
+  verdict: Verdict | undefined,
   { grammarFix }: Dialect,
 ): GatewayError {
   const { title, param } = CARRIERS[carrier];
   const details = { param, isRetryable: true };
-  if (result?.outcome === "leaks") {
+  if (verdict?.outcome === "leaks") {
     const message =
       `This model server would let other callers confirm ${title} by timing, since all share its ` +
       `cache of compiled grammars. The operator can mend that. ${grammarFix} If this outlasts the engine's restart, run kvfence reopen.`;
     return new GatewayError("shape_not_isolable", message, details);
   }
-  if (isFinal(result)) {
-    const message = `The gateway could not test a request with ${title}. ${explain(result)}`;
+  if (isFinal(verdict)) {
+    const message = `The gateway could not test a request with ${title}. ${explain(verdict)}`;
     return new GatewayError("engine_rejected", message, details);
   }
   const message = `The model server has not yet been shown to keep ${title} private. Try again shortly.`;

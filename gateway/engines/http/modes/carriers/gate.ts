@@ -35,7 +35,7 @@ export class CarrierGate {
     const open = needed.filter((each) => !carriers.isClosed(each));
     const known = open.find((each) => !carriers.isUndecided(each));
     const carrier = known ?? (when === "now" ? open[0] : undefined);
-    return carrier && carrierRefusal(carrier, carriers.resultOf(carrier), this.#dialect);
+    return carrier && carrierRefusal(carrier, carriers.verdictOf(carrier), this.#dialect);
   }
 
   /** The undecided carriers that the job needs, and those that would serve it better. */
@@ -56,7 +56,7 @@ export class CarrierGate {
   needsOwnSalt(request: InferenceRequest): boolean {
     if (this.#cachesByText || !this.#dialect.cachesGrammars) return false;
     const carriers = this.#carriers;
-    return grammarKindsOf(request).some((kind) => carriers.resultOf(kind)?.outcome === "isolated");
+    return grammarKindsOf(request).some((kind) => carriers.verdictOf(kind)?.outcome === "isolated");
   }
 
   /** The gateway can keep a reply to one call itself, so that the engine compiles nothing for it. */

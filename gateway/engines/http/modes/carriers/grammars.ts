@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import type { GrammarKind } from "../../../../isolation/grammars.ts";
 import type { ModeParts, Seal } from "../base/mode.ts";
 import { failureOf, isTooLong, ownUnsealed } from "../base/probing.ts";
-import type { Result } from "../base/trust.ts";
+import type { Verdict } from "../probes/cache-probe.ts";
 import {
   hasStartedLeaking,
   probeGrammar,
@@ -17,29 +17,29 @@ export async function probeGrammars(
   kind: GrammarKind,
   { hasPassed, isFenced }: Record<"hasPassed" | "isFenced", boolean>,
   signal: AbortSignal,
-): Promise<Result> {
+): Promise<Verdict> {
   const secret = randomUUID();
   const time: TimeRequest = async (domainName, input) => {
     const sealed = await seal({ ...ownUnsealed(input, secret, domainName), probe: kind }, signal);
     return (await traffic.send(sealed, signal)).elapsedMs;
   };
   const isSound = isFenced || !adapter.dialect.cachesGrammars;
-  const run = async (specimen: Specimen, isBrief: boolean): Promise<Result> => {
+  const run = async (specimen: Specimen, isBrief: boolean): Promise<Verdict> => {
     if (!hasPassed) return probeGrammar(time, specimen, { isSound, isBrief });
     const isLeaking = await hasStartedLeaking(time, specimen, { isSound, isBrief });
     return isLeaking ? { outcome: "leaks", evidence: "timing" } : { outcome: "unclear" };
   };
 
-  const results: Result[] = [];
+  const verdicts: Verdict[] = [];
   for (const specimen of SPECIMENS[kind]) {
-    const result = await run(specimen, false)
+    const verdict = await run(specimen, false)
       .catch((error) => (isTooLong(error) ? run(specimen, true) : Promise.reject(error)))
       .catch((error) => failureOf(error, signal));
-    if (result.outcome === "leaks") return result;
-    results.push(result);
+    if (verdict.outcome === "leaks") return verdict;
+    verdicts.push(verdict);
   }
   // What the engine refuses, it does not compile for a caller either.
-  const taken = results.filter((each) => !(each.outcome === "failed" && each.isRefusal));
+  const taken = verdicts.filter((each) => !(each.outcome === "failed" && each.isRefusal));
   const doubt = taken.find(({ outcome }) => outcome === "unclear" || outcome === "failed");
-  return (doubt ?? taken[0] ?? results[0]) as Result;
+  return (doubt ?? taken[0] ?? verdicts[0]) as Verdict;
 }

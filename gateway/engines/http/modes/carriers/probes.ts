@@ -3,7 +3,7 @@ import { withDeadline } from "../../../../core/deadline.ts";
 import { asGatewayError } from "../../../../core/log.ts";
 import { type GrammarKind, isGrammarKind } from "../../../../isolation/grammars.ts";
 import type { IsolationMode, ModeParts, Probe, Seal } from "../base/mode.ts";
-import type { Result } from "../base/trust.ts";
+import type { Verdict } from "../probes/cache-probe.ts";
 import type { VerificationSchedule } from "../probes/schedule.ts";
 import { type Carrier, isFinal } from "./carriers.ts";
 import { probeGrammars } from "./grammars.ts";
@@ -12,7 +12,7 @@ import { probeGrammars } from "./grammars.ts";
 const MAX_WAIT_MS = 60_000;
 /** Callers cannot keep a replica busy with probes that prove nothing. */
 const REST_MS = 2000;
-const LEAKS: Result = { outcome: "leaks", evidence: "timing" };
+const LEAKS: Verdict = { outcome: "leaks", evidence: "timing" };
 
 /** A replica's verifier. */
 export interface Verified extends ModeParts {
@@ -28,7 +28,7 @@ export class CarrierProbes {
   readonly #verifier: Verified;
   readonly #used = new Set<Carrier>();
   /** A cache of grammars is part of how the engine was started, so these do not run out. */
-  #grammars = new Map<GrammarKind, Result>();
+  #grammars = new Map<GrammarKind, Verdict>();
   readonly #running = new Map<Carrier, Promise<void>>();
   readonly #restedAtMs = new Map<Carrier, number>();
   #last: Promise<void> = Promise.resolve();
@@ -37,20 +37,20 @@ export class CarrierProbes {
     this.#verifier = verifier;
   }
 
-  resultOf(carrier: Carrier): Result | undefined {
+  verdictOf(carrier: Carrier): Verdict | undefined {
     const { trust, history } = this.#verifier.evidence;
-    if (!isGrammarKind(carrier)) return trust.resultOf(carrier);
+    if (!isGrammarKind(carrier)) return trust.verdictOf(carrier);
     return history.sharedGrammars.has(carrier) ? LEAKS : this.#grammars.get(carrier);
   }
 
   isClosed(carrier: Carrier): boolean {
     if (!isGrammarKind(carrier)) return this.#verifier.evidence.holds(carrier);
-    return !this.#verifier.adapter.entry.verify || hasPassed(this.resultOf(carrier));
+    return !this.#verifier.adapter.entry.verify || hasPassed(this.verdictOf(carrier));
   }
 
   /** It is neither closed nor known to be open. */
   isUndecided(carrier: Carrier): boolean {
-    return !this.isClosed(carrier) && !isFinal(this.resultOf(carrier));
+    return !this.isClosed(carrier) && !isFinal(this.verdictOf(carrier));
   }
 
   /** Whether some mode would serve a request better for its verdict. */
@@ -109,7 +109,7 @@ export class CarrierProbes {
     return probes.find(({ mechanism }) => mechanism === carrier);
   }
 
-  /** A result that proves nothing leaves an earlier verdict standing. */
+  /** An inconclusive verdict leaves an earlier one standing. */
   async #probeGrammars(kind: GrammarKind, signal: AbortSignal): Promise<void> {
     const { modes, context } = this.#verifier;
     const { history } = this.#verifier.evidence;
@@ -117,18 +117,18 @@ export class CarrierProbes {
     const grammars = this.#grammars;
     const before = grammars.get(kind);
     const known = { hasPassed: hasPassed(before), isFenced: modes.some((mode) => mode.fencesText) };
-    const result = await probeGrammars(this.#verifier, kind, known, signal);
+    const verdict = await probeGrammars(this.#verifier, kind, known, signal);
     // The engine has been replaced meanwhile.
     if (grammars !== this.#grammars) return;
-    if (result.outcome === "leaks") history.sharedGrammars.add(kind);
+    if (verdict.outcome === "leaks") history.sharedGrammars.add(kind);
     else if (hasPassed(before)) return;
-    grammars.set(kind, result);
-    if (result.outcome === before?.outcome) return;
-    const level = hasPassed(result) ? "info" : "warn";
-    context.log[level]({ mechanism: kind, ...result }, "the grammar probe has a new result");
+    grammars.set(kind, verdict);
+    if (verdict.outcome === before?.outcome) return;
+    const level = hasPassed(verdict) ? "info" : "warn";
+    context.log[level]({ mechanism: kind, ...verdict }, "the grammar probe has a new result");
   }
 }
 
-function hasPassed(result: Result | undefined): boolean {
-  return result?.outcome === "isolated" || result?.outcome === "noCache";
+function hasPassed(verdict: Verdict | undefined): boolean {
+  return verdict?.outcome === "isolated" || verdict?.outcome === "noCache";
 }

@@ -2,7 +2,7 @@ import type { Signal } from "../../../../core/cancellation.ts";
 import { GatewayError } from "../../../../core/errors.ts";
 import { type ChatInput, hasImages } from "../../../../core/request.ts";
 import type { PublicPrompt } from "../../../../isolation/public-prompts.ts";
-import { holds } from "../../../diagnosis.ts";
+import { holds } from "../../../assessment.ts";
 import { nearestEffort } from "../../wire/request/template-rules.ts";
 import {
   type Assessments,
@@ -30,7 +30,7 @@ import {
   takesPrivateTools,
 } from "./openings.ts";
 import { probePublic, probePublicTools } from "./probes.ts";
-import { type Candidate, firstProven, placesFor } from "./proof.ts";
+import { type Candidate, firstProven, markingsFor } from "./proof.ts";
 import { SharingMeasurement } from "./sharing.ts";
 import { warmOpening } from "./warm-up.ts";
 
@@ -159,7 +159,7 @@ export class MarkerMode implements IsolationMode {
     const shares = this.canSharePublic && shareablePrompts(this.#parts).length > 0;
     return {
       ...this.#privateText?.assess(),
-      P2: shares ? { verdict: holds("a marker"), findings: [] } : undefined,
+      P2: shares ? { claim: holds("a marker"), findings: [] } : undefined,
     };
   }
 
@@ -204,7 +204,7 @@ export class MarkerMode implements IsolationMode {
     const nowMs = request.probe === "publicTools" ? -1 : context.clock.nowMs();
     const approved = openings.filter(({ warmUntilMs }) => nowMs < warmUntilMs);
     if (approved.length === 0) return [];
-    return placesFor(input, prompt, set).map((place) => ({ ...place, approved }));
+    return markingsFor(input, prompt, set).map((marking) => ({ ...marking, approved }));
   }
 
   async #prove(request: Unsealed, candidates: Candidate[], signal: Signal): Promise<Sealing> {

@@ -21,13 +21,13 @@ import {
   type Openings,
   provenOpening,
 } from "./openings.ts";
-import { hasSlot, type MarkerPlace, markedAt, type Slot } from "./slots.ts";
+import { hasPosition, type Marking, markedAt, type Position } from "./positions.ts";
 
-/** One kind of request, and the slots that could suit it, in order of preference. */
+/** One kind of request, and the positions that could suit it, in order of preference. */
 interface Form {
   readonly name: string;
   readonly outline: Pick<Outline, "hasPrivateSystem" | "tools">;
-  readonly slots: readonly Slot[];
+  readonly positions: readonly Position[];
 }
 
 /** Renders the gateway's own requests, to learn how the template opens with each prompt and with none. */
@@ -49,7 +49,7 @@ export async function findOpenings(
     const set = await new OpeningFinder(tools, prompt).findAll(publicForms(prompt), efforts);
     const byEffort = new Map(set.byEffort);
     for (const effort of unwrittenEfforts) byEffort.set(effort, byEffort.get(undefined) ?? []);
-    byPartition.set(prompt.partition, { slots: set.slots, byEffort });
+    byPartition.set(prompt.partition, { positions: set.positions, byEffort });
   }
   if (dialect.hasSalt) return { byPartition };
   const template = await new OpeningFinder(tools, undefined).findAll(privateForms(), rules.efforts);
@@ -68,10 +68,10 @@ async function effortsNotInOpenings(tools: FinderTools): Promise<ReasoningEffort
 
 /** Most templates write tools after the system text, so only a marker in the first turn follows both. */
 function publicForms({ toolSets }: Pick<PublicPrompt, "toolSets">): Form[] {
-  const formWith = (name: string, tools: Outline["tools"], slots: Slot[]): Form => ({
+  const formWith = (name: string, tools: Outline["tools"], positions: Position[]): Form => ({
     name,
     outline: { hasPrivateSystem: false, tools },
-    slots,
+    positions,
   });
   return [
     formWith(formOf(true, "none"), [], ["afterPublic"]),
@@ -87,7 +87,7 @@ function privateForms(): Form[] {
     (["none", "private"] as const).map((tools) => ({
       name: formOf(hasPrivateSystem, tools),
       outline: { hasPrivateSystem, tools: tools === "none" ? [] : tools },
-      slots: ["systemStart", "userStart", "newSystem", "toolName"] as const,
+      positions: ["systemStart", "userStart", "newSystem", "toolName"] as const,
     })),
   );
 }
@@ -102,10 +102,10 @@ interface FinderTools {
 /** Collects the openings of one public prompt, or of the template alone. */
 class OpeningFinder {
   readonly #tools: FinderTools;
-  readonly #prompt: MarkerPlace["prompt"];
+  readonly #prompt: Marking["prompt"];
   readonly #found: Opening[] = [];
 
-  constructor(tools: FinderTools, prompt: MarkerPlace["prompt"]) {
+  constructor(tools: FinderTools, prompt: Marking["prompt"]) {
     this.#tools = tools;
     this.#prompt = prompt;
   }
@@ -114,29 +114,29 @@ class OpeningFinder {
     forms: readonly Form[],
     efforts: readonly (ReasoningEffort | undefined)[],
   ): Promise<OpeningSet> {
-    const slots = new Map<string, Slot[]>();
-    for (const form of forms) slots.set(form.name, await this.#workingSlots(form));
+    const positions = new Map<string, Position[]>();
+    for (const form of forms) positions.set(form.name, await this.#workingPositions(form));
 
     const byEffort = new Map<ReasoningEffort | undefined, Opening[]>();
     for (const effort of new Set([undefined, ...efforts])) {
       const openings: Opening[] = [];
       for (const form of forms) {
-        openings.push(...(await this.#openingsOf(form, slots.get(form.name) ?? [], effort)));
+        openings.push(...(await this.#openingsOf(form, positions.get(form.name) ?? [], effort)));
       }
       byEffort.set(effort, [...new Set(openings)]);
     }
-    return { slots, byEffort };
+    return { positions, byEffort };
   }
 
-  /** A slot that works at every stage comes first, so that a conversation never has to change. */
-  async #workingSlots(form: Form): Promise<Slot[]> {
-    const [always, sometimes]: [Slot[], Slot[]] = [[], []];
-    for (const slot of form.slots) {
+  /** A position that works at every stage comes first, so that a conversation never has to change. */
+  async #workingPositions(form: Form): Promise<Position[]> {
+    const [always, sometimes]: [Position[], Position[]] = [[], []];
+    for (const position of form.positions) {
       let count = 0;
       for (const stage of STAGES) {
-        if (await this.#find({ ...form.outline, stage }, slot)) count++;
+        if (await this.#find({ ...form.outline, stage }, position)) count++;
       }
-      if (count > 0) (count === STAGES.length ? always : sometimes).push(slot);
+      if (count > 0) (count === STAGES.length ? always : sometimes).push(position);
     }
     return [...always, ...sometimes];
   }
@@ -144,33 +144,36 @@ class OpeningFinder {
   /** Only those that callers will reach, since each takes room in the cache. */
   async #openingsOf(
     { outline }: Form,
-    slots: readonly Slot[],
+    positions: readonly Position[],
     effort: ReasoningEffort | undefined,
   ): Promise<Opening[]> {
     const openings: Opening[] = [];
     for (const stage of STAGES) {
-      for (const slot of slots) {
-        const opening = await this.#find({ ...outline, stage, effort }, slot);
+      for (const position of positions) {
+        const opening = await this.#find({ ...outline, stage, effort }, position);
         if (opening !== undefined) openings.push(opening);
-        // A request with a private end to its system message needs the other slot.
+        // A request with a private end to its system message needs the other position.
         if (opening !== undefined && this.#prompt === undefined) break;
       }
     }
     return openings;
   }
 
-  /** What precedes a marker in this slot, if that is the same whatever the filler. */
-  async #find(partial: Omit<Outline, "publicText">, slot: Slot): Promise<Opening | undefined> {
+  /** What precedes a marker in this position, if that is the same whatever the filler. */
+  async #find(
+    partial: Omit<Outline, "publicText">,
+    position: Position,
+  ): Promise<Opening | undefined> {
     const { parts, spelling, signal } = this.#tools;
     const { renderer, dialect } = parts.adapter;
     const scope = { secret: parts.context.secret, hasSalt: dialect.hasSalt };
     const prompt = this.#prompt;
-    const hasPrivateSystem = partial.hasPrivateSystem || slot === "afterPublic";
+    const hasPrivateSystem = partial.hasPrivateSystem || position === "afterPublic";
     const outline = { ...partial, publicText: prompt?.text, hasPrivateSystem };
     const request = ownRequest(outline);
-    if (!hasSlot(request, slot) || !renderer.canRender(request)) return undefined;
+    if (!hasPosition(request, position) || !renderer.canRender(request)) return undefined;
     const renderMarked = (input: ChatInput): Promise<string> => {
-      const marked = markedAt(input, { slot, prompt }, OWN_MARKER, scope);
+      const marked = markedAt(input, { position, prompt }, OWN_MARKER, scope);
       return renderer.renderWhole(fitToTemplate(marked, parts.evidence.rules), signal);
     };
 
@@ -181,7 +184,7 @@ class OpeningFinder {
     const rendering = whole.slice(0, whole.indexOf(spelling));
     const other = await renderMarked(ownRequest(outline, FILLERS[1]));
     if (!other.startsWith(rendering + spelling)) return undefined;
-    if (prompt !== undefined && slot === "userStart") {
+    if (prompt !== undefined && position === "userStart") {
       // Some templates move the system text behind the first turn, which leaves it unshared.
       const otherText = { ...outline, publicText: FILLERS[1] };
       const withoutPrompt = await renderMarked(ownRequest(otherText));
@@ -189,7 +192,7 @@ class OpeningFinder {
     }
 
     const tokenCount = await renderer.tokensIn(rendering, signal);
-    const opening = { slot, prompt, rendering, tokenCount, request, warmUntilMs: 0 };
+    const opening = { position, prompt, rendering, tokenCount, request, warmUntilMs: 0 };
     this.#found.push(opening);
     return opening;
   }

@@ -1,9 +1,9 @@
 import type { ReasoningEffort } from "../../../../../proto/config/reasoning-efforts.ts";
 import type { ChatInput } from "../../../../core/request.ts";
-import type { MarkerPlace, Slot } from "./slots.ts";
+import type { Marking, Position } from "./positions.ts";
 
 /** All that one of the gateway's own requests rendered before its marker. */
-export interface Opening extends MarkerPlace {
+export interface Opening extends Marking {
   readonly rendering: string;
   readonly tokenCount: number;
   /** The request that it came from, with no marker. Sending that again keeps it warm. */
@@ -14,8 +14,8 @@ export interface Opening extends MarkerPlace {
 
 /** The openings of one public prompt, or those of the template alone. */
 export interface OpeningSet {
-  /** By `formOf`, the slots that are worth a try, best first. Only a proof makes one safe. */
-  readonly slots: ReadonlyMap<string, readonly Slot[]>;
+  /** By `formOf`, the positions that are worth a try, best first. Only a proof makes one safe. */
+  readonly positions: ReadonlyMap<string, readonly Position[]>;
   /** Apart for each effort, so that no word in a message can choose among them. */
   readonly byEffort: ReadonlyMap<ReasoningEffort | undefined, readonly Opening[]>;
 }
@@ -30,7 +30,7 @@ export interface Openings {
 
 export const NO_OPENINGS: Openings = { byPartition: new Map() };
 
-/** What decides the best slot. It stays the same from one turn of a conversation to the next. */
+/** What decides the best position. It stays the same from one turn of a conversation to the next. */
 export function formOf(hasSystem: boolean, tools: "none" | "private" | number): string {
   return `${hasSystem} ${tools}`;
 }
@@ -49,11 +49,11 @@ export function hasPublicOpening(openings: Openings): boolean {
 
 /** Whether some public prompt can be shared by a request that has tools of its own. */
 export function takesPrivateTools({ byPartition }: Openings): boolean {
-  return [...byPartition.values()].some(hasToolsSlot);
+  return [...byPartition.values()].some(hasToolsPosition);
 }
 
-export function hasToolsSlot(set: OpeningSet | undefined): boolean {
-  return (set?.slots.get(formOf(true, "private"))?.length ?? 0) > 0;
+export function hasToolsPosition(set: OpeningSet | undefined): boolean {
+  return (set?.positions.get(formOf(true, "private"))?.length ?? 0) > 0;
 }
 
 /** The proof: a request's own rendering is an approved opening, and then its own marker. */

@@ -4,18 +4,17 @@ import { conversation, STAND_IN_PROMPT, withTextInTool } from "../../wire/reques
 import type { Contents } from "../../wire/request/sealed.ts";
 import { type ModeParts, type Seal, shareablePrompts } from "../base/mode.ts";
 import { ownUnsealed, probeOptionsOf } from "../base/probing.ts";
-import type { Result } from "../base/trust.ts";
-import { runProbe } from "../probes/cache-probe.ts";
-import { hasToolsSlot, type Openings, takesPrivateTools } from "./openings.ts";
+import { runProbe, type Verdict } from "../probes/cache-probe.ts";
+import { hasToolsPosition, type Openings, takesPrivateTools } from "./openings.ts";
 import { marked } from "./proof.ts";
 
 /** Private text after a marker, in a namespace that is shared as a public prompt's is. */
-export function probePublic(parts: ModeParts, signal: AbortSignal): Promise<Result> {
+export function probePublic(parts: ModeParts, signal: AbortSignal): Promise<Verdict> {
   const secret = randomUUID();
-  const place = { slot: "afterPublic", prompt: STAND_IN_PROMPT } as const;
+  const marking = { position: "afterPublic", prompt: STAND_IN_PROMPT } as const;
   const sealText = (domainName: string, text: string): Contents => {
     const input = conversation(STAND_IN_PROMPT.text, text);
-    return marked(parts, ownUnsealed(input, secret, domainName), place);
+    return marked(parts, ownUnsealed(input, secret, domainName), marking);
   };
   return runProbe(parts.traffic.senderOf(sealText, signal), probeOptionsOf(parts));
 }
@@ -26,11 +25,11 @@ export async function probePublicTools(
   openings: Openings,
   seal: Seal,
   signal: AbortSignal,
-): Promise<Result> {
+): Promise<Verdict> {
   // No caller's tools then ever come near a public prompt's marker.
   if (!takesPrivateTools(openings)) return { outcome: "isolated", evidence: "counters" };
   const [publicPrompt] = shareablePrompts(parts)
-    .filter(({ partition }) => hasToolsSlot(openings.byPartition.get(partition)))
+    .filter(({ partition }) => hasToolsPosition(openings.byPartition.get(partition)))
     .sort((left, right) => left.text.length - right.text.length);
   if (!publicPrompt) return { outcome: "failed", reason: "its prompts have just changed." };
 

@@ -12,27 +12,29 @@ import type { ModeParts, Unsealed } from "../base/mode.ts";
 import { domainMarkerOf, toolPrefixOf } from "../base/tags.ts";
 import { encode } from "../base/template.ts";
 import { formOf, type Opening, type OpeningSet, provenOpening } from "./openings.ts";
-import { hasSlot, type MarkerPlace, markedAt, type Slot } from "./slots.ts";
+import { hasPosition, type Marking, markedAt, type Position } from "./positions.ts";
 
-/** A place for the marker, and the openings that may precede it there. */
-export interface Candidate extends MarkerPlace {
+/** A position for the marker, and the openings that may precede it there. */
+export interface Candidate extends Marking {
   readonly approved: readonly Opening[];
 }
 
 /** No spelling of a marker is longer. */
 const MAX_SPELLING_LENGTH = 256;
 
-/** The places worth a try after a public prompt, or with none, before all of the caller's text. */
-export function placesFor(
+/** The positions worth a try after a public prompt, or with none, before all of the caller's text. */
+export function markingsFor(
   input: ChatInput,
   prompt: PublicPrompt | undefined,
-  { slots }: OpeningSet,
-): MarkerPlace[] {
+  { positions }: OpeningSet,
+): Marking[] {
   const unregistered = input.tools.length > 0 ? "private" : "none";
   const tools = (prompt && toolSetIndexOf(prompt, input.tools)) ?? unregistered;
-  return (slots.get(formOf(hasSlot(input, "systemStart"), tools)) ?? [])
-    .filter((slot) => hasSlot(input, slot) && (!prompt || suitsText(input, slot, prompt)))
-    .map((slot) => ({ slot, prompt }));
+  return (positions.get(formOf(hasPosition(input, "systemStart"), tools)) ?? [])
+    .filter(
+      (position) => hasPosition(input, position) && (!prompt || suitsText(input, position, prompt)),
+    )
+    .map((position) => ({ position, prompt }));
 }
 
 /** Has the engine render the very bytes that it would be sent, until one rendering passes the proof. */
@@ -47,7 +49,7 @@ export async function firstProven(
   const spelling = await renderer.spell(marker, signal);
   if (spelling === undefined) return undefined;
   for (const candidate of candidates) {
-    const { slot, approved } = candidate;
+    const { position, approved } = candidate;
     const { prompt, salt } = marked(parts, request, candidate, marker);
     const longest = Math.max(...approved.map(({ rendering }) => rendering.length));
     const rendered = await renderer.renderCounted(prompt, longest + MAX_SPELLING_LENGTH, signal);
@@ -58,7 +60,7 @@ export async function firstProven(
       salt,
       opening,
       renderedTokens: await rendered.countTokens(),
-      toolPrefix: slot === "toolName" ? toolPrefixOf(marker) : undefined,
+      toolPrefix: position === "toolName" ? toolPrefixOf(marker) : undefined,
       sharing: opening.prompt && { publicUse: "shared", publicTokens: opening.tokenCount },
     };
   }
@@ -69,23 +71,23 @@ export async function firstProven(
 export function marked(
   parts: ModeParts,
   request: Unsealed,
-  place: MarkerPlace,
+  marking: Marking,
   marker = domainMarkerOf(request),
 ): Contents {
   const { input, secret, domain } = request;
-  if (input.kind === "text") throw new Error("a text completion has no place for a marker");
+  if (input.kind === "text") throw new Error("a text completion has no position for a marker");
   const { hasSalt } = parts.adapter.dialect;
   // A public prompt's whole audience has one salt.
-  const owner = place.prompt ? ["public", place.prompt.tenant] : ["domain", domain];
+  const owner = marking.prompt ? ["public", marking.prompt.tenant] : ["domain", domain];
   return {
-    prompt: encode(parts, request, markedAt(input, place, marker, { secret, hasSalt })),
+    prompt: encode(parts, request, markedAt(input, marking, marker, { secret, hasSalt })),
     salt: hasSalt ? deriveOften(secret, "salt", owner) : undefined,
   };
 }
 
 /** A marker comes before all private text, and never inside a sentence. */
-function suitsText(input: ChatInput, slot: Slot, prompt: PublicPrompt): boolean {
+function suitsText(input: ChatInput, position: Position, prompt: PublicPrompt): boolean {
   const text = systemTextOf(input) ?? "";
-  if (slot === "userStart") return !hasPrivateEnd(text, prompt);
-  return slot !== "afterPublic" || canCutAt(text, prompt.text.length);
+  if (position === "userStart") return !hasPrivateEnd(text, prompt);
+  return position !== "afterPublic" || canCutAt(text, prompt.text.length);
 }

@@ -9,7 +9,7 @@ import {
   holds,
   type PromptShare,
   type ShapeOutcome,
-} from "../../../diagnosis.ts";
+} from "../../../assessment.ts";
 import { reasonOf } from "../../wire/client/engine-errors.ts";
 import { MARKER_NOISE_TOKENS } from "../../wire/generation/amendments.ts";
 import type { Sealed } from "../../wire/request/sealed.ts";
@@ -47,7 +47,7 @@ export class SharingMeasurement {
     const shapes = outcomes.map(({ shape, outcome }) => ({ shape, outcome }));
     const findings = this.#shapeFindings(outcomes);
     if (prompts.length === 0) return { shapes, shares: [], findings };
-    if (!isIsolated) return { verdict: fails("it rests on P1"), shapes, shares: [], findings };
+    if (!isIsolated) return { claim: fails("it rests on P1"), shapes, shares: [], findings };
     const obstacle = this.#obstacle();
     if (obstacle !== undefined) {
       const { how, fix } = obstacle;
@@ -56,7 +56,7 @@ export class SharingMeasurement {
         problem: `Public prompts are not shared: ${how}.`,
         fix,
       });
-      return { verdict: fails(how), shapes, shares: [], findings };
+      return { claim: fails(how), shapes, shares: [], findings };
     }
 
     const shares: PromptShare[] = [];
@@ -64,10 +64,10 @@ export class SharingMeasurement {
       shares.push(...(await this.#sharesOf(prompt)));
       findings.unshift(...(await this.#checkWarm(prompt)));
     }
-    const verdict = findings.some(({ severity }) => severity === "error")
+    const claim = findings.some(({ severity }) => severity === "error")
       ? fails("a prompt cannot be shared")
       : holds("marker after the public text, proved for each request");
-    return { verdict, shapes, shares, findings };
+    return { claim, shapes, shares, findings };
   }
 
   /** Why no public prompt is shared, if none is. */
@@ -84,7 +84,7 @@ export class SharingMeasurement {
     }
     if (this.#marker.canSharePublic) return undefined;
     return {
-      how: `the marker did not pass its probe (${this.#parts.evidence.trust.resultOf("public")?.outcome})`,
+      how: `the marker did not pass its probe (${this.#parts.evidence.trust.verdictOf("public")?.outcome})`,
       fix: `Turn off any reuse of cached chunks by position${orCopy}.`,
     };
   }

@@ -10,7 +10,7 @@ import {
   holds,
   type PromptShare,
   type ShapeOutcome,
-} from "../../../diagnosis.ts";
+} from "../../../assessment.ts";
 import { exampleRequests } from "../base/example-requests.ts";
 import { type ModeParts, type SharingReport, shareablePrompts } from "../base/mode.ts";
 import { ownUnsealed } from "../base/probing.ts";
@@ -41,7 +41,7 @@ export function assessEviction(
     const shortage = floorShortage(floors);
     const fix = "Raise KVFENCE_KEPT_SHARE.";
     return {
-      verdict: holds(`budgets, in the plugin's ${status.keptTokens} tokens`),
+      claim: holds(`budgets, in the plugin's ${status.keptTokens} tokens`),
       findings: shortage ? [{ severity: "note", problem: `${shortage}.`, fix }] : [],
     };
   }
@@ -64,7 +64,7 @@ export function assessEviction(
   const how = isInUse
     ? "the external cache tier evicts for all alike"
     : "the engine has one cache for all; run the plugin in it, or give a tenant its own replicas with pool";
-  return { verdict: fails(how), findings };
+  return { claim: fails(how), findings };
 }
 
 /** P2, where the plugin is in use. Each share is what a new caller really hit. */
@@ -91,10 +91,10 @@ export async function measurePluginSharing(
       shares.push(...(await sharesOf(prompt, parts, signal)));
     }
   }
-  const verdict = findings.some(({ severity }) => severity === "error")
+  const claim = findings.some(({ severity }) => severity === "error")
     ? fails("a prompt cannot be shared")
     : holds("the plugin's public partition, with the prompt unchanged");
-  return { verdict, shapes, shares, findings };
+  return { claim, shapes, shares, findings };
 }
 
 function findingsOn(prompt: PublicPrompt, plugin: PluginLink): Finding[] {

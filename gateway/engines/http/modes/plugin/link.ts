@@ -113,8 +113,7 @@ export class PluginLink {
     // Shortest first, so that a small cache holds as many as it can.
     wanted.sort((left, right) => left.opening.tokens.length - right.opening.tokens.length);
     const cutShort = await this.#pin(wanted, signal);
-    const needsFloorsRoom =
-      which === "new" && cutShort.length > 0 && !this.#parts.context.isVisitor;
+    const needsFloorsRoom = which === "new" && cutShort.length > 0 && !this.#parts.context.isDoctor;
     if (needsFloorsRoom) {
       const { reserves } = await budgets.reservation({
         tokens: 0,
@@ -184,7 +183,7 @@ export class PluginLink {
   async #reserve(budgets: Budgets, status: PluginStatus, signal: Signal): Promise<void> {
     const room = { tokens: privateTokensOf(status), blockTokens: status.blockTokens };
     const { reserves, floors } = await budgets.reservation(room);
-    if (!this.#parts.context.isVisitor) await this.client.setReserves(reserves, signal);
+    if (!this.#parts.context.isDoctor) await this.client.setReserves(reserves, signal);
     const shortage = floorShortage(floors);
     if (shortage && !floorShortage(this.floors)) {
       this.#parts.context.log.warn(`${shortage}; raise KVFENCE_KEPT_SHARE`);
@@ -210,7 +209,7 @@ export class PluginLink {
   /** False if the model refuses it. */
   async #warmOne({ prompt, opening }: Pinnable, signal: Signal): Promise<boolean> {
     const { warmIntervalMs, probeTimeoutMs } = this.#parts.adapter.entry;
-    const ttlMs = this.#parts.context.isVisitor
+    const ttlMs = this.#parts.context.isDoctor
       ? probeTimeoutMs
       : warmIntervalMs + REGISTRATION_GRACE_MS;
     const terms = { partition: prompt.partition, warmup: { opening: opening.id, ttlMs } };

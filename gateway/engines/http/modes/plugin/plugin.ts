@@ -1,7 +1,7 @@
 import { GatewayError } from "../../../../core/errors.ts";
 import { isGrammarKind } from "../../../../isolation/grammars.ts";
 import type { Job } from "../../../../isolation/placement.ts";
-import { holds } from "../../../diagnosis.ts";
+import { holds } from "../../../assessment.ts";
 import type { Purge, Sharing, Standing } from "../../../replica.ts";
 import { reasonOf } from "../../wire/client/engine-errors.ts";
 import type { Contents } from "../../wire/request/sealed.ts";
@@ -173,7 +173,7 @@ export class PluginMode implements IsolationMode {
   assess(): Assessments {
     const shares = this.isInUse && shareablePrompts(this.#parts).length > 0;
     return {
-      P2: shares ? { verdict: holds("the plugin"), findings: [] } : undefined,
+      P2: shares ? { claim: holds("the plugin"), findings: [] } : undefined,
       P3: assessEviction(this, this.#parts.adapter.entry),
     };
   }
@@ -189,10 +189,8 @@ export class PluginMode implements IsolationMode {
   #problem(): string | undefined {
     if (this.#preparation === undefined) return undefined;
     const { trust } = this.#parts.evidence;
-    const verdict = trust.hasLeaked("plugin")
-      ? "it has leaked."
-      : explain(trust.resultOf("plugin"));
-    return this.#preparation.failure ?? verdict;
+    const doubt = trust.hasLeaked("plugin") ? "it has leaked." : explain(trust.verdictOf("plugin"));
+    return this.#preparation.failure ?? doubt;
   }
 
   #sharingOf({ request: { input }, publicPrompt }: Job): Sharing | undefined {

@@ -4,8 +4,7 @@ import { conversation, STAND_IN_PROMPT } from "../../wire/request/own-requests.t
 import type { Contents } from "../../wire/request/sealed.ts";
 import type { ModeParts } from "../base/mode.ts";
 import { ownUnsealed } from "../base/probing.ts";
-import type { Result } from "../base/trust.ts";
-import { probeByCounters } from "../probes/cache-probe.ts";
+import { probeByCounters, type Verdict } from "../probes/cache-probe.ts";
 import type { PluginLink } from "./link.ts";
 import { withTerms } from "./terms.ts";
 
@@ -22,7 +21,7 @@ export async function probePlugin(
   parts: ModeParts,
   link: PluginLink,
   signal: AbortSignal,
-): Promise<Result> {
+): Promise<Verdict> {
   // One that is pinned, so that the probe crosses from a public part to a private one.
   const prompt = link.shortestPinned();
   const purgeTags = [randomUUID()];
@@ -36,8 +35,8 @@ export async function probePlugin(
   const wordCount = Math.max(MIN_PROBE_WORDS, MIN_PROBE_BLOCKS * (link.status?.blockTokens ?? 0));
   const send = parts.traffic.senderOf(sealText, signal);
   const { hasEverLeaked } = parts.evidence.history;
-  const finding = await probeByCounters(send, freshText(wordCount), hasEverLeaked);
+  const verdict = await probeByCounters(send, freshText(wordCount), hasEverLeaked);
   const freedBlocks = await link.client.purge(purgeTags, 1, signal);
-  if (finding.outcome !== "isolated" || freedBlocks > 0) return finding;
+  if (verdict.outcome !== "isolated" || freedBlocks > 0) return verdict;
   return { outcome: "failed", reason: "it kept nothing; a proxy may be dropping vllm_xargs." };
 }

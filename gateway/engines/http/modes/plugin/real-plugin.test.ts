@@ -9,7 +9,7 @@ import { sharedEngine, THIN } from "../../../../../testing/engines/python-engine
 import { startRankProxy } from "../../../../../testing/engines/rank-proxy.ts";
 import { configOf, gatewayForTest, say, under, user } from "../../../../../testing/gateway.ts";
 import { scratchFolder } from "../../../../../testing/scratch.ts";
-import { examine } from "../../../../commands/doctor/doctor.ts";
+import { assessDeployment } from "../../../../commands/doctor/doctor.ts";
 
 const POOL_TOKENS = 4096;
 const BLOCK_TOKENS = 16;
@@ -52,7 +52,7 @@ async function oneRank(context, model = {}, changes = {}, faults = {}) {
     publicPrompts: PUBLIC_PROMPTS,
     ...changes,
   };
-  const doctor = async () => (await examine(configOf(config))).models[0].replicas[0];
+  const doctor = async () => (await assessDeployment(configOf(config))).models[0].replicas[0];
   return { proxy, doctor, gateway: await gatewayForTest(config) };
 }
 

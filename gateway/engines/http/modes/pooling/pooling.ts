@@ -4,7 +4,7 @@ import { type GatewayError, unsupported } from "../../../../core/errors.ts";
 import type { AskedPooling } from "../../../../core/pooling.ts";
 import { lengthOfVector } from "../../../../core/vectors.ts";
 import type { Job } from "../../../../isolation/placement.ts";
-import { type Assessment, fails, holds } from "../../../diagnosis.ts";
+import { type Assessment, fails, holds } from "../../../assessment.ts";
 import { leaking } from "../../../replica.ts";
 import { encodePooling } from "../../wire/pooling/call.ts";
 import { optionRefusal } from "../../wire/pooling/options.ts";
@@ -19,8 +19,8 @@ import type {
 } from "../base/mode.ts";
 import { NO_HITS } from "../base/private-text.ts";
 import { probeOptionsOf } from "../base/probing.ts";
-import { explain, REOPENING_ADVICE, type Result } from "../base/trust.ts";
-import { runProbe } from "../probes/cache-probe.ts";
+import { explain, REOPENING_ADVICE } from "../base/trust.ts";
+import { runProbe, type Verdict } from "../probes/cache-probe.ts";
 
 /**
  * An engine may salt a request's first text or its query, and forget the rest. And in a cache of one
@@ -84,12 +84,12 @@ export class PoolingMode implements IsolationMode {
 
   assess(): Assessments {
     const P1 = this.#assessIsolation();
-    const hasNoCache = this.#parts.adapter.entry.cache === "none" && P1.verdict.holds;
+    const hasNoCache = this.#parts.adapter.entry.cache === "none" && P1.claim.holds;
     const eviction = hasNoCache ? holds("it has no cache") : fails("all callers share one cache");
     return {
       P1,
-      P2: { verdict: fails("only chat requests have public prompts"), findings: [] },
-      P3: { verdict: eviction, findings: [] },
+      P2: { claim: fails("only chat requests have public prompts"), findings: [] },
+      P3: { claim: eviction, findings: [] },
     };
   }
 
@@ -105,23 +105,23 @@ export class PoolingMode implements IsolationMode {
         ? `Use an engine that applies cache_salt to ${entry.task}, or turn its prefix cache off and set cache: none.`
         : "llama.cpp reuses a decoder's last input whatever it is told. Serve an encoder, or use vLLM.";
       const [problem, fix] = ["One domain hit another's input.", `${remedy} ${REOPENING_ADVICE}`];
-      const verdict = fails("the probe found a leak");
-      return { verdict, findings: [{ severity: "error", problem, fix }] };
+      const claim = fails("the probe found a leak");
+      return { claim, findings: [{ severity: "error", problem, fix }] };
     }
-    if (!entry.verify) return { verdict: fails("verify: false turns the probe off"), findings: [] };
+    if (!entry.verify) return { claim: fails("verify: false turns the probe off"), findings: [] };
 
-    const results = this.probes.map(({ mechanism }) => trust.resultOf(mechanism));
-    const doubt = results.find((result) => result?.outcome !== "isolated");
+    const verdicts = this.probes.map(({ mechanism }) => trust.verdictOf(mechanism));
+    const doubt = verdicts.find((verdict) => verdict?.outcome !== "isolated");
     const sawNoCache = doubt?.outcome === "noCache";
-    if (this.isProvenFor()) return { verdict: sawNoCache ? NO_HITS : holds("salt"), findings: [] };
+    if (this.isProvenFor()) return { claim: sawNoCache ? NO_HITS : holds("salt"), findings: [] };
     const problem = `Isolation is unproven, so requests are refused: ${explain(doubt)}`;
     const fix = sawNoCache
       ? `If ${dialect.title} keeps no cache for this model, as for any encoder, set cache: none.`
       : "Check urls, apiKey, task and upstreamModel, or run again when the engine is less busy.";
-    return { verdict: fails("unproven"), findings: [{ severity: "error", problem, fix }] };
+    return { claim: fails("unproven"), findings: [{ severity: "error", problem, fix }] };
   }
 
-  #probe(position: Position, signal: AbortSignal): Promise<Result> {
+  #probe(position: Position, signal: AbortSignal): Promise<Verdict> {
     const { adapter, traffic } = this.#parts;
     const { lengthsInWords, hasLeaked } = probeOptionsOf(this.#parts);
     const mostWords = Math.floor(WORDS_PER_CONTEXT_TOKEN * adapter.usableTokens);

@@ -11,12 +11,14 @@ export interface Sample {
 /** Sends `text` as the private part of a prompt from the named domain, sealed like real traffic. */
 export type Send = (domainName: string, text: string) => Promise<Sample>;
 
-export type Finding =
+export type Verdict =
   | { readonly outcome: "isolated" | "leaks"; readonly evidence: "counters" | "timing" }
   /** The engine's own repeat was never visibly a hit. */
   | { readonly outcome: "noCache" }
   /** Hits came and went, as they do on a saturated engine. */
-  | { readonly outcome: "unclear" };
+  | { readonly outcome: "unclear" }
+  /** A request failed. With `isRefusal`, the engine takes none of that kind. */
+  | { readonly outcome: "failed"; readonly reason: string; readonly isRefusal?: boolean };
 
 export interface ProbeOptions {
   readonly lengthsInWords: readonly number[];
@@ -33,7 +35,7 @@ export interface Breadth {
 
 type IsHit = (sample: Sample) => boolean;
 
-const LEAKS: Finding = { outcome: "leaks", evidence: "counters" };
+const LEAKS: Verdict = { outcome: "leaks", evidence: "counters" };
 
 /**
  * Eviction at just the right moments can make a leaking engine look sound for a round, at odds of at
@@ -57,15 +59,15 @@ const OVERHEAD_MARGIN_TOKENS = 24;
  * Shows whether a domain hits its own prompt while another misses it. Engines accept salts and then
  * ignore them, so only that proves anything. Rejects if a request fails.
  */
-export async function runProbe(send: Send, options: ProbeOptions): Promise<Finding> {
+export async function runProbe(send: Send, options: ProbeOptions): Promise<Verdict> {
   const rigour = options.hasLeaked ? 2 : 1;
   const isHit = await learnHits(send);
 
   // Hits also come and go when one URL hides several caches, and counters can still show a leak there.
-  const unclearOrLeaks = async (wordCount = 0): Promise<Finding> =>
+  const unclearOrLeaks = async (wordCount = 0): Promise<Verdict> =>
     (await findsLeakInCrowd(send, isHit, freshText(wordCount))) ? LEAKS : { outcome: "unclear" };
 
-  let finding: Finding = { outcome: "noCache" };
+  let verdict: Verdict = { outcome: "noCache" };
   for (const wordCount of options.lengthsInWords) {
     const counted = await byCounters(send, isHit, freshText(wordCount), rigour * COUNTER_ROUNDS);
     if (counted.outcome === "isolated" && options.breadth) {
@@ -79,9 +81,9 @@ export async function runProbe(send: Send, options: ProbeOptions): Promise<Findi
       const again = await byTiming(send, wordCount, TIMING_ROUNDS);
       return again.outcome === timed.outcome ? timed : unclearOrLeaks(wordCount);
     }
-    finding = timed;
+    verdict = timed;
   }
-  return finding.outcome === "noCache"
+  return verdict.outcome === "noCache"
     ? amongHiddenCaches(send, isHit, options)
     : unclearOrLeaks(options.lengthsInWords[0]);
 }
@@ -91,7 +93,7 @@ export async function probeByCounters(
   send: Send,
   text: string,
   hasLeaked: boolean,
-): Promise<Finding> {
+): Promise<Verdict> {
   return byCounters(send, await learnHits(send), text, (hasLeaked ? 2 : 1) * COUNTER_ROUNDS);
 }
 
@@ -99,7 +101,7 @@ export async function probeByCounters(
 export async function probeUncached(
   send: Send,
   { lengthsInWords }: ProbeOptions,
-): Promise<Finding> {
+): Promise<Verdict> {
   const text = freshText(lengthsInWords[0] ?? 0);
   await send(randomUUID(), text);
   const { cachedTokens } = await send(randomUUID(), text);
@@ -143,7 +145,7 @@ async function amongHiddenCaches(
   send: Send,
   isHit: IsHit,
   { lengthsInWords: [wordCount = 0] }: ProbeOptions,
-): Promise<Finding> {
+): Promise<Verdict> {
   const text = freshText(wordCount);
   if (await findsLeakInCrowd(send, isHit, text)) return LEAKS;
   let quickRounds = 0;
@@ -187,7 +189,7 @@ async function byCounters(
   isHit: IsHit,
   text: string,
   rounds: number,
-): Promise<Finding> {
+): Promise<Verdict> {
   for (let round = 0; round <= rounds; round++) {
     const domainName = randomUUID();
     if (isHit(await send(domainName, text))) return LEAKS;
@@ -199,7 +201,7 @@ async function byCounters(
 }
 
 /** Each round asks whether a stranger's time is nearer the cold time or the owner's repeat. */
-async function byTiming(send: Send, wordCount: number, rounds: number): Promise<Finding> {
+async function byTiming(send: Send, wordCount: number, rounds: number): Promise<Verdict> {
   const tally = { isolated: 0, leaks: 0 };
   const maxDissent = rounds / TIMING_ROUNDS;
   for (let round = 1; round <= rounds; round++) {

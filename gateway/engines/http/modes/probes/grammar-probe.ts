@@ -5,7 +5,7 @@ import { freshLetters } from "../../../../../proto/support/filler-text.ts";
 import type { ChatInput, JsonObject, Tool } from "../../../../core/request.ts";
 import type { GrammarKind } from "../../../../isolation/grammars.ts";
 import { conversation } from "../../wire/request/own-requests.ts";
-import type { Finding } from "./cache-probe.ts";
+import type { Verdict } from "./cache-probe.ts";
 
 /** Resolves with the milliseconds that a request from the named domain took. */
 export type TimeRequest = (domainName: string, input: ChatInput) => Promise<number>;
@@ -75,7 +75,7 @@ export async function probeGrammar(
   time: TimeRequest,
   specimen: Specimen,
   expectation: Expectation,
-): Promise<Finding> {
+): Promise<Verdict> {
   const cost = await visibleCost(time, expectation);
   const [coldsMs, guessesMs]: [number[], number[]] = [[], []];
   let lead = 0;

@@ -6,9 +6,8 @@ import type { IsolationMode, ModeParts, Probe, Sealing, Setback, Unsealed } from
 import { probeOptionsOf } from "../base/probing.ts";
 import { domainMarkerOf } from "../base/tags.ts";
 import { encode, learnTemplate } from "../base/template.ts";
-import type { Result } from "../base/trust.ts";
-import { hasSlot, withMarker } from "../marker/slots.ts";
-import { probeUncached } from "../probes/cache-probe.ts";
+import { hasPosition, withMarker } from "../marker/positions.ts";
+import { probeUncached, type Verdict } from "../probes/cache-probe.ts";
 
 /** Has llama.cpp compute a chat whole, where no marker can be proved to come before all its text. */
 export class UncachedMode implements IsolationMode {
@@ -29,12 +28,14 @@ export class UncachedMode implements IsolationMode {
 
   async seal(request: Unsealed, signal: Signal, setback?: Setback): Promise<Sealing> {
     const { input } = request;
-    // A replica on which even a plain chat has no place for a marker is not worth serving.
+    // A replica on which even a plain chat has no position for a marker is not worth serving.
     if (input.kind === "text" || request.probe === "chat" || !this.#holds()) return undefined;
 
     // It reads nothing, but what it leaves in its slot should not pass for another domain's.
-    const slot = (["systemStart", "userStart"] as const).find((each) => hasSlot(input, each));
-    const marked = slot ? withMarker(input, slot, domainMarkerOf(request)) : input;
+    const position = (["systemStart", "userStart"] as const).find((each) =>
+      hasPosition(input, each),
+    );
+    const marked = position ? withMarker(input, position, domainMarkerOf(request)) : input;
     const prompt = encode(this.#parts, request, marked);
     if (setback !== "busy") await this.#checkRenders(prompt, signal);
     return { prompt, skipsCache: true, stillHolds: this.#holds };
@@ -53,7 +54,7 @@ export class UncachedMode implements IsolationMode {
     );
   }
 
-  #probe(signal: AbortSignal): Promise<Result> {
+  #probe(signal: AbortSignal): Promise<Verdict> {
     const { adapter, traffic } = this.#parts;
     const unmarked = (_domainName: string, text: string): Contents => ({
       prompt: adapter.renderer.encode(conversation(undefined, text)),

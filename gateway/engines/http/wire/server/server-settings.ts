@@ -4,7 +4,7 @@ import { randomInt } from "node:crypto";
 import { z } from "zod";
 import { parseJson } from "../../../../../proto/support/json.ts";
 import type { Signal } from "../../../../core/cancellation.ts";
-import type { Finding } from "../../../diagnosis.ts";
+import type { Finding } from "../../../assessment.ts";
 import type { Adapter } from "../generation/adapter.ts";
 import { jsonBytes } from "../request/request-body.ts";
 import { readIdentity } from "./fingerprint.ts";

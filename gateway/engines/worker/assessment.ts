@@ -1,24 +1,24 @@
 import type { WorkerModel } from "../../../proto/config/models.ts";
 import type { ModelFacts__Output as ModelFacts } from "../../../proto/worker/generated/kvfence/v1/ModelFacts.ts";
 import { type Floors, floorShortage } from "../../isolation/budgets.ts";
-import type { ReplicaContext } from "../context.ts";
 import {
-  type Diagnosis,
   type Finding,
   fails,
   holds,
   NO_PUBLIC_PROMPTS,
-  paddingVerdict,
-} from "../diagnosis.ts";
+  paddingClaim,
+  type ReplicaAssessment,
+} from "../assessment.ts";
+import type { ReplicaContext } from "../context.ts";
 import { assessLanes } from "./lanes.ts";
 
 /** `warnings` name the public prompts that did not fit, where that was tried. */
-export function diagnoseWorker(
+export function assessWorker(
   facts: ModelFacts,
   context: ReplicaContext,
   entry: Pick<WorkerModel, "budgets" | "lanes">,
   { warnings: problems = [], floors }: { warnings?: readonly string[]; floors?: Floors },
-): Diagnosis {
+): ReplicaAssessment {
   const { prompts, callers } = context;
   const lanes = assessLanes(entry.lanes, facts, context);
   const isFenced = facts.eviction === "fenced";
@@ -49,9 +49,9 @@ export function diagnoseWorker(
       P2: prompts.length === 0 ? NO_PUBLIC_PROMPTS : sharing,
       P3: isFenced ? holds(fence) : fails("eviction is pooled"),
       P4: holds("usage counts the caller's own and public blocks only"),
-      P5: paddingVerdict(callers),
+      P5: paddingClaim(callers),
       P6: holds("the worker takes no request until it has been prepared"),
-      P7: lanes.verdict,
+      P7: lanes.claim,
     },
     shapes: prompts.length === 0 ? [] : [{ shape: "every chat request", outcome: "shared" }],
     findings: [...findings, ...lanes.findings],

@@ -1,6 +1,6 @@
 import type { Caller } from "../identity/caller.ts";
 
-export interface Verdict {
+export interface Claim {
   readonly holds: boolean;
   /** By what means it holds, or why it does not. */
   readonly how: string;
@@ -13,9 +13,9 @@ export interface Finding {
   readonly fix: string;
 }
 
-/** A promise's verdict, and what to do about it. */
+/** What is claimed of a promise, and what to do about it. */
 export interface Assessment {
-  readonly verdict: Verdict;
+  readonly claim: Claim;
   readonly findings: readonly Finding[];
 }
 
@@ -47,10 +47,10 @@ export const PROMISES = {
   P7: "no feeling of others' work",
 } as const;
 
-export type Promises = Record<keyof typeof PROMISES, Verdict>;
+export type Promises = Record<keyof typeof PROMISES, Claim>;
 
 /** What `kvfence doctor` found on one replica. */
-export interface Diagnosis {
+export interface ReplicaAssessment {
   readonly reachable: boolean;
   readonly version?: string;
   /** Absent for a replica that could not be reached. */
@@ -61,17 +61,17 @@ export interface Diagnosis {
   readonly findings: readonly Finding[];
 }
 
-export const holds = (how: string): Verdict => ({ holds: true, how });
-export const fails = (how: string): Verdict => ({ holds: false, how });
+export const holds = (how: string): Claim => ({ holds: true, how });
+export const fails = (how: string): Claim => ({ holds: false, how });
 
-export const NO_PUBLIC_PROMPTS: Verdict = fails("no public prompt is registered");
+export const NO_PUBLIC_PROMPTS: Claim = fails("no public prompt is registered");
 
-export function unreachable(problem: string, fix: string): Diagnosis {
+export function unreachable(problem: string, fix: string): ReplicaAssessment {
   return { reachable: false, shapes: [], findings: [{ severity: "error", problem, fix }] };
 }
 
 /** Padding is the gateway's own work, so it holds on every engine alike. */
-export function paddingVerdict(callers: readonly Caller[]): Verdict {
+export function paddingClaim(callers: readonly Caller[]): Claim {
   const count = callers.filter(({ policy }) => policy.padding !== undefined).length;
   if (count === 0) return fails("no policy pads");
   return holds(`for ${count} of ${callers.length} keys, with overruns limited for each caller`);

@@ -3,8 +3,8 @@ import { type ChatInput, textOf } from "../../../../core/request.ts";
 import type { PublicPrompt } from "../../../../isolation/public-prompts.ts";
 import { toolPrefixOf, withFirstToolPrefixed } from "../base/tags.ts";
 
-/** The places in a chat request where a marker can go. */
-export type Slot =
+/** The positions in a chat request where a marker can go. */
+export type Position =
   /** In the system message, straight after its registered text. */
   | "afterPublic"
   | "systemStart"
@@ -15,15 +15,15 @@ export type Slot =
   /** At the start of the first tool's name, for templates that write tools before all else. */
   | "toolName";
 
-/** A place for the marker: after a public prompt, or with none, before all of the caller's text. */
-export interface MarkerPlace {
-  readonly slot: Slot;
+/** A position for the marker: after a public prompt, or with none, before all of the caller's text. */
+export interface Marking {
+  readonly position: Position;
   readonly prompt?: Pick<PublicPrompt, "name" | "text" | "tenant">;
 }
 
-export function hasSlot({ messages, tools }: ChatInput, slot: Slot): boolean {
+export function hasPosition({ messages, tools }: ChatInput, position: Position): boolean {
   const hasSystem = messages[0]?.role === "system";
-  switch (slot) {
+  switch (position) {
     case "afterPublic":
     case "systemStart":
       return hasSystem;
@@ -36,17 +36,17 @@ export function hasSlot({ messages, tools }: ChatInput, slot: Slot): boolean {
   }
 }
 
-/** For a request that has the slot, and no images. */
+/** For a request that has the position, and no images. */
 export function markedAt(
   input: ChatInput,
-  { slot, prompt }: MarkerPlace,
+  { position, prompt }: Marking,
   marker: string,
   { secret, hasSalt }: { readonly secret: string; readonly hasSalt: boolean },
 ): ChatInput {
-  if (prompt === undefined) return withMarker(input, slot, marker);
+  if (prompt === undefined) return withMarker(input, position, marker);
   // A client's final line break would otherwise precede the marker, and is not registered.
-  const trimmed = slot === "userStart" ? withText(input, 0, (text) => text.trimEnd()) : input;
-  const marked = withMarker(trimmed, slot, marker, prompt.text.length);
+  const trimmed = position === "userStart" ? withText(input, 0, (text) => text.trimEnd()) : input;
+  const marked = withMarker(trimmed, position, marker, prompt.text.length);
   // With no salt to give a tenant's prompt a partition of its own, a second marker does.
   if (hasSalt || prompt.tenant === undefined) return marked;
   return withMarker(marked, "systemStart", markerOf(secret, ["tenant", prompt.tenant]));
@@ -54,18 +54,18 @@ export function markedAt(
 
 export function withMarker(
   input: ChatInput,
-  slot: Slot,
+  position: Position,
   marker: string,
   publicLength = 0,
 ): ChatInput {
   const markStart = (text: string): string => markFirst(marker, text);
-  switch (slot) {
+  switch (position) {
     case "afterPublic":
       return withText(input, 0, (text) => markAfter(marker, text, publicLength));
     case "systemStart":
       return withText(input, 0, markStart);
     case "userStart":
-      return withText(input, hasSlot(input, "systemStart") ? 1 : 0, markStart);
+      return withText(input, hasPosition(input, "systemStart") ? 1 : 0, markStart);
     case "newSystem":
       return {
         ...input,

@@ -1,7 +1,7 @@
 // The engine is a double that always loses the race which a real llama-server loses now and then.
 import { expect, test } from "vitest";
-import { modelsAt, startFakeEngine } from "../../../testing/engines/fake-engine.ts";
-import { gatewayForTest, say } from "../../../testing/gateway.ts";
+import { modelsAt, startFakeEngine } from "../../../../testing/engines/fake-engine.ts";
+import { gatewayForTest, say } from "../../../../testing/gateway.ts";
 
 test("no request to llama.cpp reuses a connection, which it may have closed unannounced", async () => {
   const engine = await startFakeEngine();

@@ -2,14 +2,14 @@ import type { HttpModel } from "../../../../proto/config/models.ts";
 import { needsIsolation } from "../../../isolation/unisolated.ts";
 import {
   type Assessment,
-  type Diagnosis,
+  type Claim,
   fails,
   holds,
   NO_PUBLIC_PROMPTS,
   type Promises,
-  paddingVerdict,
-  type Verdict,
-} from "../../diagnosis.ts";
+  paddingClaim,
+  type ReplicaAssessment,
+} from "../../assessment.ts";
 import type { Assessments, SharingReport } from "../modes/base/mode.ts";
 import type { CarrierProbes, Verified } from "../modes/carriers/probes.ts";
 import { assessLanes } from "./lanes.ts";
@@ -18,18 +18,17 @@ import { findingsBeside, probeEveryCarrier } from "./side-caches.ts";
 const NOTHING_SHARED: SharingReport = { shapes: [], shares: [], findings: [] };
 
 /** For a replica whose first round has just run. `entry` is the config's own, which may not verify. */
-export async function diagnose(
+export async function assessReplica(
   verifier: Verified & { readonly carriers: CarrierProbes },
   entry: HttpModel,
   signal: AbortSignal,
-): Promise<Diagnosis> {
+): Promise<ReplicaAssessment> {
   const { adapter, modes, seal, carriers, evidence, context } = verifier;
   await probeEveryCarrier(verifier, carriers);
   const { P1, P2, P3 } = assessModes(verifier);
   let measured: SharingReport | undefined;
-  for (const mode of modes)
-    measured ??= await mode.measureSharing?.(seal, P1.verdict.holds, signal);
-  const { verdict, shapes, shares, findings } = measured ?? NOTHING_SHARED;
+  for (const mode of modes) measured ??= await mode.measureSharing?.(seal, P1.claim.holds, signal);
+  const { claim, shapes, shares, findings } = measured ?? NOTHING_SHARED;
 
   const setting = entry.cache === "none" ? "cache: none" : "publicMode: copy";
   return {
@@ -39,7 +38,7 @@ export async function diagnose(
       verifier,
       entry,
       { P1, P3 },
-      verdict ?? P2?.verdict ?? unshared(verifier, setting),
+      claim ?? P2?.claim ?? unshared(verifier, setting),
     ),
     shapes,
     shares,
@@ -56,11 +55,11 @@ export async function diagnose(
 /** From what the running gateway's own checks have shown. */
 export function promisesInService(verifier: Verified): Promises {
   const assessed = assessModes(verifier);
-  const sharing = assessed.P2?.verdict ?? unshared(verifier, "each caller has a copy");
+  const sharing = assessed.P2?.claim ?? unshared(verifier, "each caller has a copy");
   return promisesOf(verifier, verifier.adapter.entry, assessed, sharing);
 }
 
-function unshared({ context }: Verified, reason: string): Verdict {
+function unshared({ context }: Verified, reason: string): Claim {
   return context.prompts.length === 0 ? NO_PUBLIC_PROMPTS : fails(reason);
 }
 
@@ -69,9 +68,9 @@ function promisesOf(
   { adapter, evidence, context }: Verified,
   { verify }: HttpModel,
   { P1, P3 }: Record<"P1" | "P3", Assessment>,
-  sharing: Verdict,
+  sharing: Claim,
 ): Promises {
-  const failsClosed = (): Verdict => {
+  const failsClosed = (): Claim => {
     if (!verify) return fails("verify: false turns the probe off");
     if (evidence.severalServersReason) return fails("servers that were not probed get traffic");
     return holds(
@@ -79,13 +78,13 @@ function promisesOf(
     );
   };
   return {
-    P1: P1.verdict,
+    P1: P1.claim,
     P2: sharing,
-    P3: P3.verdict,
-    P4: P1.verdict.holds ? holds("replies are rebuilt from an allowlist") : fails("it rests on P1"),
-    P5: paddingVerdict(context.callers),
+    P3: P3.claim,
+    P4: P1.claim.holds ? holds("replies are rebuilt from an allowlist") : fails("it rests on P1"),
+    P5: paddingClaim(context.callers),
     P6: failsClosed(),
-    P7: assessLanes(adapter, context.callers).verdict,
+    P7: assessLanes(adapter, context.callers).claim,
   };
 }
 
@@ -96,13 +95,13 @@ function assessModes(verifier: Verified): Assessments & Record<"P1" | "P3", Asse
     all.find((each) => each?.[promise])?.[promise];
 
   const oneCache = "the engine has one cache for all; give a tenant its own replicas with pool";
-  const { verdict, findings } = firstOn("P3") ?? { verdict: fails(oneCache), findings: [] };
+  const { claim, findings } = firstOn("P3") ?? { claim: fails(oneCache), findings: [] };
   const { pool } = verifier.context;
   const dedicated = pool && holds(`between tenants: the replica is dedicated to ${pool}`);
   return {
-    P1: assessServer(verifier) ?? firstOn("P1") ?? { verdict: fails("unproven"), findings: [] },
+    P1: assessServer(verifier) ?? firstOn("P1") ?? { claim: fails("unproven"), findings: [] },
     P2: firstOn("P2"),
-    P3: { verdict: !verdict.holds && dedicated ? dedicated : verdict, findings },
+    P3: { claim: !claim.holds && dedicated ? dedicated : claim, findings },
   };
 }
 
@@ -112,7 +111,7 @@ function assessServer({ evidence, context }: Verified): Assessment | undefined {
   if (settings?.openCache !== undefined) {
     const severity = needsIsolation(context.callers) ? "error" : "note";
     return {
-      verdict: fails("all callers share a cache; the replica serves scope shared only"),
+      claim: fails("all callers share a cache; the replica serves scope shared only"),
       findings: [{ severity, ...settings.openCache }],
     };
   }
@@ -120,7 +119,7 @@ function assessServer({ evidence, context }: Verified): Assessment | undefined {
   const problem = `The URL leads to several servers, and the probe reached only some: ${severalServersReason}.`;
   const fix = "List each server's own URL, or a name that resolves to all of them with dns: true.";
   return {
-    verdict: fails("not claimed for servers that were not probed"),
+    claim: fails("not claimed for servers that were not probed"),
     findings: [{ severity: "error", problem, fix }],
   };
 }
