@@ -27,7 +27,7 @@ export const ORDERS = {
 export class BatchingEngine {
   allowedFields = new Set();
   probeState = "isolated";
-  warmupTokens = 0;
+  standing = { warmupTokens: 0, promises() {} };
   isReady = true;
   contextTokens = CONTEXT_TOKENS;
   /** Makes every step this many times longer. */
