@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { EMBEDDINGS_PATH, GENERATION_PATHS } from "../../testing/simulation/apis.ts";
+import { MODE_FAULTS } from "../../testing/simulation/mode-faults.ts";
 import { PLANTED_FAULTS } from "../../testing/simulation/planted-faults.ts";
 import { ENGINE_FAULTS, FLAWS, firstRunsOf, setupOf } from "../../testing/simulation/schedule.ts";
 import { simulate } from "../../testing/simulation/simulate.ts";
@@ -63,11 +64,13 @@ test("a seed gives the same run each time", async () => {
   expect(await run()).toEqual(await run());
 });
 
-test.each(PLANTED_FAULTS)("$name is caught, with a seed that repeats it", SLOW, async (fault) => {
+const FAULTS = [...PLANTED_FAULTS, ...MODE_FAULTS];
+
+test.each(FAULTS)("$name is caught, with a seed that repeats it", SLOW, async (fault) => {
   const { plant, report, serverKind, runCount = 25 } = fault;
   const suits = ({ firstSeed }) => !serverKind || setupOf(firstSeed).serverKind === serverKind;
   const failureOf = (ranges) => simulate(ranges, plant).catch((error) => error);
-  const failure = await failureOf(firstRunsOf(100, runCount).filter(suits));
+  const failure = await failureOf(firstRunsOf(400, runCount).filter(suits));
   expect(failure.message).toContain(report);
   expect(failure.message).toContain(`KVFENCE_SIMULATION_SEED=${failure.seed} `);
 

@@ -3,28 +3,31 @@ import { HEALTH_INTERVAL_MS, PROBE_INTERVAL_MS } from "./configs.ts";
 /** How long after a store recovers a gateway may still be waiting on it, and not yet have read it again. */
 const RECOVERY_MS = 1500;
 
-/** How long a server that goes wrong while it runs can pass for sound: until the next check has ended. */
-const UNNOTICED_MS = {
-  "ignores salts": PROBE_INTERVAL_MS + 2 * HEALTH_INTERVAL_MS,
-  "has no plugin": HEALTH_INTERVAL_MS + 500,
-};
+const NEXT_CHECK_MS = HEALTH_INTERVAL_MS + 500;
+/** A round begins up to one health interval after it is due. */
+const NEXT_PROBE_MS = PROBE_INTERVAL_MS + 2 * HEALTH_INTERVAL_MS;
 
 /** Judges what each server was sent and what it reused by the documented rules, with no look at any domain id. */
 export function* isolationViolations(world) {
   for (const prefill of world.prefills) {
-    if (!mayBeUnnoticed(prefill)) yield* misplacements(prefill, world);
-    const isExcused = mayBeUnnoticed(prefill) && prefill.flaw.name === "ignores salts";
+    const isUnnoticed = mayBeUnnoticed(prefill, world.setup);
+    if (!isUnnoticed) yield* unsafeSends(prefill, world);
+    const isExcused = isUnnoticed && prefill.flaw.name === "ignores salts";
     if (!isExcused) yield* wrongHits(prefill, world);
     yield* wrongMisses(prefill, world);
   }
 }
 
-/** A flaw that a server starts with must be found before it gets any caller's text. */
-export function mayBeUnnoticed({ flaw, atMs }) {
-  return flaw?.sinceMs !== undefined && atMs <= flaw.sinceMs + UNNOTICED_MS[flaw.name];
+/** Whether the server has gone wrong so lately that the gateway has had no way to know. */
+export function mayBeUnnoticed({ flaw, atMs }, { serverKind }) {
+  if (flaw === undefined) return false;
+  const ageMs = atMs - flaw.sinceMs;
+  // A restart shows at once by a dropped connection, but the gateway keeps none to llama.cpp.
+  if (flaw.isFromStart) return serverKind === "llamacpp" && ageMs <= NEXT_CHECK_MS;
+  return ageMs <= (flaw.name === "has no plugin" ? NEXT_CHECK_MS : NEXT_PROBE_MS);
 }
 
-function* misplacements({ request, flaw, mode, salt, atMs }, { fencedSinceMs }) {
+function* unsafeSends({ request, flaw, mode, salt, atMs }, { fencedSinceMs }) {
   const restsOnServer = salt !== undefined || mode === "uncached";
   if (flaw?.name === "ignores salts" && restsOnServer && request.holder.scope !== "shared") {
     yield `private text reached a server that ignores salts: request ${request.id}`;
@@ -34,11 +37,12 @@ function* misplacements({ request, flaw, mode, salt, atMs }, { fencedSinceMs }) 
   }
 }
 
-function* wrongHits({ request: reader, reused }, { prefills, purges }) {
+function* wrongHits({ request: reader, mode, reused }, { prefills, purges }) {
   for (const writer of reused) {
     const pair = `request ${reader.id} reused the text of request ${writer.id}`;
-    if (!mayShare(writer, reader)) yield `a hit crossed a domain: ${pair}`;
-    const writtenMs = prefills.find(({ request }) => request === writer).atMs;
+    if (!mayShare(writer, reader)) yield `a hit crossed a domain in ${mode} mode: ${pair}`;
+    // A writer from an earlier schedule came before all of these purges.
+    const writtenMs = prefills.find(({ request }) => request === writer)?.atMs ?? 0;
     const parts = (purge) =>
       covers(purge.target, writer) &&
       writtenMs < purge.arrivedMs &&

@@ -18,6 +18,15 @@ function onFailure(routes, tamper) {
   }
 }
 
+/** Calls `tamper` with each replica that is made for the model `m`. */
+function onReplica(fleet, tamper) {
+  wrap(fleet.models.get("m").engine, "replicaAt", (replicaAt, context) => {
+    const replica = replicaAt(context);
+    tamper(replica);
+    return replica;
+  });
+}
+
 /**
  * Bugs put into a gateway from outside, each with what the simulation must say of it. `serverKind` and
  * `runCount` narrow the search to some gateways, and to the first schedules on each.
@@ -51,11 +60,9 @@ export const PLANTED_FAULTS = [
     name: "a hang-up that does not reach the engine",
     report: "an engine was left working",
     plant: ({ fleet }) =>
-      wrap(fleet.models.get("m").engine, "replicaAt", (replicaAt, context) => {
-        const replica = replicaAt(context);
-        wrap(replica, "generate", (generate, job) => generate(job, new Cancellation()));
-        return replica;
-      }),
+      onReplica(fleet, (replica) =>
+        wrap(replica, "generate", (generate, job) => generate(job, new Cancellation())),
+      ),
   },
   {
     name: "a queue's timer that is not cancelled",
@@ -80,6 +87,8 @@ export const PLANTED_FAULTS = [
   {
     name: "a reload that does not wait for a model's requests",
     report: "a replica was closed under request",
+    // These servers are the quickest to verify, so the most reloads can be tried on them.
+    serverKind: "pooling",
     runCount: STORMY_SCHEDULES,
     plant: ({ fleet }) => {
       for (const model of fleet.models.values()) model.retain = () => () => {};
@@ -108,5 +117,24 @@ export const PLANTED_FAULTS = [
     report: "an owner missed",
     plant: ({ placer }) =>
       wrap(placer, "place", (place, ...parameters) => place(...parameters).withoutReuse()),
+  },
+  {
+    name: "a replica that takes requests whatever its probes have found",
+    report: "private text reached a server that ignores salts",
+    serverKind: "pooling",
+    runCount: STORMY_SCHEDULES,
+    plant: ({ fleet }) =>
+      onReplica(fleet, (replica) => {
+        replica.refusalOf = () => undefined;
+      }),
+  },
+  {
+    name: "a gateway that forgets that a model has had the plugin",
+    report: "a model that has had the plugin went without it",
+    serverKind: "plugin",
+    runCount: 2 * STORMY_SCHEDULES,
+    plant: ({ histories }) => {
+      histories.fencedModels.has = () => false;
+    },
   },
 ];

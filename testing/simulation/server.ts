@@ -20,7 +20,7 @@ export class Server {
   wires = new Set();
   /** The present run of it. */
   engine;
-  /** What is wrong with this run: `{ name, sinceMs }`, with no time if it started so. */
+  /** What is wrong with this run: its `name`, `sinceMs`, and whether it `isFromStart`. */
   flaw;
   #outageCount = 0;
   #runCount = 0;
@@ -52,12 +52,12 @@ export class Server {
   restart(flaw, flawMs) {
     this.cutOff(RESTART_MS);
     this.#boot();
-    if (flaw) this.#spoil({ name: flaw }, flawMs);
+    if (flaw) this.#spoil({ name: flaw, isFromStart: true }, flawMs);
   }
 
   /** It goes wrong with no sign of it, as when a proxy in front of it is changed. */
   degrade(flaw, flawMs) {
-    if (!this.flaw) this.#spoil({ name: flaw, sinceMs: this.#surroundings.clock.nowMs() }, flawMs);
+    if (!this.flaw) this.#spoil({ name: flaw, isFromStart: false }, flawMs);
   }
 
   /** Between schedules, so that each is judged on its own requests. Warm-ups stay. */
@@ -85,7 +85,7 @@ export class Server {
   /** After `durationMs`, the operator mends it and restarts it. */
   #spoil(flaw, durationMs) {
     const { engine } = this;
-    this.flaw = flaw;
+    this.flaw = { ...flaw, sinceMs: this.#surroundings.clock.nowMs() };
     if (flaw.name === "has no plugin") engine.plugin = undefined;
     else Object.assign(engine, { honoursSalt: false, honoursCachePrompt: false });
     this.#surroundings.after(durationMs, () => this.engine === engine && this.restart());

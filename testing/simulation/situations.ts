@@ -11,8 +11,8 @@ export function* situationsIn({ requests, purges, prefills, setup }) {
     if (failure) {
       yield failure.code === "overloaded" ? `overloaded ${failure.rule ?? "seats"}` : failure.code;
       if (REFUSALS.includes(failure.code)) {
-        for (const { name, sinceMs } of request.flawsMet) {
-          yield `refused, ${sinceMs === undefined ? "restarted" : "degraded"}: ${name}`;
+        for (const { name, isFromStart } of request.flawsMet) {
+          yield `refused, ${isFromStart ? "restarted" : "degraded"}: ${name}`;
         }
       }
       if (connection.isStream) yield "error in a stream";
@@ -27,7 +27,7 @@ export function* situationsIn({ requests, purges, prefills, setup }) {
     const { request: reader, mode, reused, held, reusesPublic, isRestarted, flaw } = prefill;
     const where = `${mode} on ${setup.serverKind}`;
     if (flaw) {
-      if (mayBeUnnoticed(prefill)) yield `unnoticed: ${flaw.name}`;
+      if (mayBeUnnoticed(prefill, setup)) yield `unnoticed: ${flaw.name}`;
       continue;
     }
     if (reused.length > 0) {

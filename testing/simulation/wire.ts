@@ -12,6 +12,8 @@ export class Wire extends EventEmitter {
   abandoned = [];
   /** For each open exchange, the caller's request that it is for, if any. */
   #open = new Map();
+  /** Health checks are taken to come often enough that an idle connection never times out. */
+  #keepsConnection = false;
 
   constructor(server) {
     super();
@@ -24,7 +26,8 @@ export class Wire extends EventEmitter {
     return [...new Set(this.#open.values())].filter(Boolean);
   }
 
-  dispatch({ path: url, headers, body: bytes }, handler) {
+  dispatch({ path: url, headers, body: bytes, reset }, handler) {
+    this.#keepsConnection ||= !reset;
     const text = bytes?.toString();
     const request = text && this.server.requestIn(text);
     const exchange = new Exchange(handler, () => this.#open.delete(exchange));
@@ -43,8 +46,9 @@ export class Wire extends EventEmitter {
     });
   }
 
-  /** The server has closed every connection. Health checks come often enough to keep one open. */
+  /** The server has closed every connection. */
   drop() {
+    if (!this.#keepsConnection && this.#open.size === 0) return;
     const error = socketError("UND_ERR_SOCKET");
     for (const exchange of this.#open.keys()) exchange.abort(error);
     this.emit("disconnect", this.server.url, [], error);
