@@ -17,6 +17,7 @@ import { promisify } from "node:util";
 import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
 import { modelsAt, startFakeEngine } from "./testing/engines/fake-engine.ts";
 import { callsTo, say, user } from "./testing/gateway.ts";
+import { linksAmong } from "./testing/markdown-links.ts";
 import { missing } from "./testing/prerequisites.ts";
 import { scratchFolder } from "./testing/scratch.ts";
 
@@ -110,13 +111,15 @@ async function answerFrom(project, models, fields) {
 
 test("the package holds the built program, its data files and the manual", () => {
   const paths = packed.files.map(({ path }) => path);
-  expect(
-    paths.filter((path) => !/^(dist\/.*\.js|docs\/.*|(bench|workers)\/.*\.py)$/.test(path)).sort(),
-  ).toEqual([
+  const inBulk =
+    /^(dist\/.*\.js|(docs|examples|deploy\/helm\/kvfence)\/.*|(bench|workers)\/.*\.py)$/;
+  expect(paths.filter((path) => !inBulk.test(path)).sort()).toEqual([
     "CHANGELOG.md",
     "LICENSE",
     "README.md",
     "SECURITY.md",
+    "deploy/monitoring/alerts.yaml",
+    "deploy/monitoring/dashboard.json",
     "kvfence.schema.json",
     "package.json",
     "proto/worker/worker.proto",
@@ -124,7 +127,20 @@ test("the package holds the built program, its data files and the manual", () =>
     "workers/vllm-plugin/pyproject.toml",
   ]);
   expect(paths).toContain("workers/vllm-plugin/kvfence_vllm/scheduler.py");
-  expect(paths.filter((path) => /\.test\.|testing\/|fixtures\/|stale/.test(path))).toEqual([]);
+  expect(paths).toContain("deploy/helm/kvfence/templates/_helpers.tpl");
+  expect(paths).toContain("examples/tool-dispatch/run.mjs");
+  expect(
+    paths.filter((path) => /\.test\.|testing\/|fixtures\/|stale|config\/print-/.test(path)),
+  ).toEqual([]);
+});
+
+test("every relative link in the package's Markdown leads to something in the package", () => {
+  const links = linksAmong(
+    repository,
+    packed.files.map(({ path }) => path),
+  );
+  expect(links.length).toBeGreaterThan(100);
+  expect(links.filter(({ isBroken }) => isBroken)).toEqual([]);
 });
 
 test("the tarball fronts an engine without ONNX Runtime, and serves tiny once that is added", async () => {
