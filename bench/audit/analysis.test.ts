@@ -36,9 +36,10 @@ function simulate(seed, options = {}) {
       trials,
       resumptions,
     };
+    const trialOptions = { seed, ...options };
     const schedule = new Schedule(samples, options.stopsEarly ?? true);
     for (let planned = schedule.next(); planned; planned = schedule.next()) {
-      trials.push(trialOf(planned, trials.length / 1000, random, { seed, ...options }));
+      trials.push(trialOf(planned, trials.length / 1000, random, trialOptions));
       schedule.note(trials.at(-1));
     }
     result = analyse(samples);
@@ -61,7 +62,8 @@ function trialOf(planned, progress, random, options) {
     longest_gap: gaps[2],
     counter: 0,
   };
-  return options.changeTrial?.({ ...planned, values }, random) ?? { ...planned, values };
+  const trial = { comparison: planned.comparison, arm: planned.arm, pair: planned.pair, values };
+  return options.changeTrial?.(trial, random) ?? trial;
 }
 
 function verdictsOf(count, options) {

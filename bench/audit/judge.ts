@@ -66,7 +66,7 @@ export function judgeFamily<Member extends Arms>(
   // An observable that never varies cannot raise a false alarm, so takes no share.
   const testCount = series
     .flat()
-    .filter(({ hit, miss }) => new Set([...hit, ...miss]).size > 1).length;
+    .filter(({ hit, miss }) => hit.concat(miss).some((value) => value !== hit[0])).length;
   const level = alpha / Math.max(1, testCount);
   const earlierLeaks = leaksBeforeResuming(family, alpha, resumptions);
   return family.map((member, index) => {

@@ -10,17 +10,19 @@ const MAX_WEALTH = 1e300;
  * then ever reaches 1 / p with a chance of at most p.
  */
 export function sequentialP(differences: readonly number[]): number {
-  const wealths = STAKES.map(() => 1);
+  const wealths = new Float64Array(STAKES.length).fill(1);
   let highest = 1;
   let logSizeSum = 0;
-  for (const [index, difference] of differences.filter((one) => one !== 0).entries()) {
+  let betCount = 0;
+  for (const difference of differences) {
+    if (difference === 0) continue;
     // A small difference pays less. The geometric mean is a scale that outliers hardly move.
     logSizeSum += Math.log(Math.abs(difference));
-    const scale = Math.exp(logSizeSum / (index + 1));
+    const scale = Math.exp(logSizeSum / ++betCount);
     const payoff = Math.max(-1, Math.min(1, difference / scale));
     let total = 0;
-    for (const [gambler, stake] of STAKES.entries()) {
-      const wealth = (wealths[gambler] ?? 0) * (1 + stake * payoff);
+    for (let gambler = 0; gambler < STAKES.length; gambler++) {
+      const wealth = (wealths[gambler] ?? 0) * (1 + (STAKES[gambler] ?? 0) * payoff);
       wealths[gambler] = wealth;
       total += wealth;
     }
