@@ -1,5 +1,7 @@
 import { readdirSync, readFileSync } from "node:fs";
+import { resolve } from "node:path";
 import { defineConfig } from "vitest/config";
+import { BaseSequencer, type TestSpecification } from "vitest/node";
 
 const FOLDERS = ["bench", "deploy", "examples", "gateway", "kvcache", "proto", "workers"];
 
@@ -19,6 +21,15 @@ const suite = (name: string, include: string[], exclude: string[] = []) => ({
   test: { name, include, exclude },
 });
 
+/** The benchmarks' files are short, and so would start last, but they take the longest to run. */
+class BenchFirst extends BaseSequencer {
+  override async sort(specifications: TestSpecification[]): Promise<TestSpecification[]> {
+    const isBench = ({ moduleId }: TestSpecification): number =>
+      Number(resolve(moduleId).startsWith(resolve("bench")));
+    return (await super.sort(specifications)).toSorted((a, b) => isBench(b) - isBench(a));
+  }
+}
+
 export default defineConfig({
   test: {
     tags: [
@@ -32,6 +43,9 @@ export default defineConfig({
       suite("outside", filesWith(/@module-tag outside|\bOUTSIDE\b/)),
       suite("heavy", filesWith(/@module-tag heavy/)),
     ],
+    sequence: { sequencer: BenchFirst },
+    // From Node 22, the processes and threads that tests start keep their compiled code here.
+    env: { NODE_COMPILE_CACHE: resolve("node_modules/.cache/compiled") },
     reporters: ["default", "./testing/slowest-files.ts"],
     // Tests start real servers and run real models. None of them asserts on speed.
     testTimeout: 900_000,

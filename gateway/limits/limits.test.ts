@@ -1,14 +1,15 @@
-// Each limit is exceeded tenfold, against a gateway process with little memory. The engine is a
-// double, because it must stall and flood on cue.
+// Each limit is exceeded tenfold. Where that could exhaust memory, the gateway is a process with little
+// of it. The engine is a double, because it must stall and flood on cue.
 import { brotliCompressSync, constants, deflateSync, gzipSync } from "node:zlib";
 import { expect, test } from "vitest";
 import { modelsAt, sse } from "../../testing/engines/fake-engine.ts";
 import { startPacedEngine } from "../../testing/engines/paced-engine.ts";
 import { finishChunk, textChunk } from "../../testing/engines/scripted-gateway.ts";
-import { keyOf, say, user } from "../../testing/gateway.ts";
+import { gatewayForTest, keyOf, say, user } from "../../testing/gateway.ts";
 import { countsOf, endingOf, streamOutcome, times } from "../../testing/load.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
 import { serveGateway, writeConfig } from "../../testing/served-gateway.ts";
+import { SLOW } from "../../testing/slow.ts";
 import { rawConnection, serveTcp } from "../../testing/tcp.ts";
 
 const MEBIBYTE = 1024 * 1024;
@@ -23,6 +24,13 @@ async function cappedGateway(limits, changes = {}) {
   const path = writeConfig(scratchFolder(), { limits, ...changes, models });
   const gateway = await serveGateway(path, { NODE_OPTIONS: "--max-old-space-size=192" });
   return { engine, gateway };
+}
+
+async function limitedGateway(limits, changes = {}) {
+  const engine = await startPacedEngine();
+  const models = modelsAt("vllm", [engine.url], { healthIntervalMs: 1000 });
+  const config = { limits: { drainTimeoutMs: 100, ...limits }, models, ...changes };
+  return { engine, gateway: await gatewayForTest(config) };
 }
 
 async function expectRecovered(gateway) {
@@ -98,7 +106,7 @@ test("ten times the nesting, values, messages or tools is refused, and output is
 
 test("requests past the places and the queue are refused: 429 for a party, 503 overall", async () => {
   const parties = times(20, (index) => `user${index}`);
-  const { gateway, engine } = await cappedGateway(
+  const { gateway, engine } = await limitedGateway(
     {
       maxRequestsPerParty: 2,
       maxQueuedPerParty: 2,
@@ -136,7 +144,7 @@ test("requests past the places and the queue are refused: 429 for a party, 503 o
 });
 
 test("a wait in the queue ends with a 503", async () => {
-  const { gateway, engine } = await cappedGateway({ maxRequests: 1, maxQueueWaitMs: 100 });
+  const { gateway, engine } = await limitedGateway({ maxRequests: 1, maxQueueWaitMs: 100 });
   const running = streamOutcome(gateway, "alice", "<hold>");
   await expect.poll(() => engine.held.length).toBe(1);
   for (const response of await Promise.all(times(10, () => gateway.post("bob", HI)))) {
@@ -148,34 +156,42 @@ test("a wait in the queue ends with a 503", async () => {
   await expectRecovered(gateway);
 });
 
-test("bodies and held replies past the buffered bytes are shed, and one party cannot take all", async () => {
-  const limits = {
-    maxBufferedBytes: 8 * MEBIBYTE,
-    maxBodyBytes: MEBIBYTE,
-    maxReplyBytes: MEBIBYTE,
-  };
-  const { gateway, engine } = await cappedGateway(limits);
-  const outcomes = [];
-  const prompt = `<hold> ${"x".repeat(MEBIBYTE - 1000)}`;
-  const flood = times(80, async () => outcomes.push(await streamOutcome(gateway, "alice", prompt)));
-  await expect.poll(() => outcomes.length + engine.held.length).toBe(80);
-  expect(countsOf(outcomes)).toEqual({ overloaded: 80 - engine.held.length });
-  expect(await gateway.metric("buffered_bytes")).toBeLessThanOrEqual(4 * MEBIBYTE);
-  expect(await streamOutcome(gateway, "bob", prompt.replace("hold", "slow"))).toBe("ok");
-  engine.releaseAll();
-  await Promise.all(flood);
+test(
+  "bodies and held replies past the buffered bytes are shed, and one party cannot take all",
+  SLOW,
+  async () => {
+    const limits = {
+      maxBufferedBytes: 8 * MEBIBYTE,
+      maxBodyBytes: MEBIBYTE,
+      maxReplyBytes: MEBIBYTE,
+    };
+    const { gateway, engine } = await cappedGateway(limits);
+    const outcomes = [];
+    const prompt = `<hold> ${"x".repeat(MEBIBYTE - 1000)}`;
+    const flood = times(80, async () =>
+      outcomes.push(await streamOutcome(gateway, "alice", prompt)),
+    );
+    await expect.poll(() => outcomes.length + engine.held.length).toBe(80);
+    expect(countsOf(outcomes)).toEqual({ overloaded: 80 - engine.held.length });
+    expect(await gateway.metric("buffered_bytes")).toBeLessThanOrEqual(4 * MEBIBYTE);
+    expect(await streamOutcome(gateway, "bob", prompt.replace("hold", "slow"))).toBe("ok");
+    engine.releaseAll();
+    await Promise.all(flood);
 
-  engine.script("FLOOD", (response) => response.end(sse(textChunk("x".repeat(4096))).repeat(2560)));
-  const { outcome } = await endingOf(gateway.post("alice", { messages: say("FLOOD") }));
-  expect(outcome).toBe("reply_too_large");
-  await expectRecovered(gateway);
-});
+    engine.script("FLOOD", (response) =>
+      response.end(sse(textChunk("x".repeat(4096))).repeat(2560)),
+    );
+    const { outcome } = await endingOf(gateway.post("alice", { messages: say("FLOOD") }));
+    expect(outcome).toBe("reply_too_large");
+    await expectRecovered(gateway);
+  },
+);
 
 test("each rate refuses with Retry-After, and a request that could never fit gets a 400", async () => {
   // The buckets refill so slowly that the test's own pace cannot matter.
   const requests = { requestsPerMinute: 1, burstSeconds: 240 };
   const tokens = { tokensPerMinute: 1, burstSeconds: 60_000 };
-  const { gateway, engine } = await cappedGateway(
+  const { gateway, engine } = await limitedGateway(
     { tenantRates: { few: requests, brief: tokens } },
     {
       policies: { few: { rate: requests }, brief: { rate: tokens } },
@@ -220,7 +236,7 @@ test("each rate refuses with Retry-After, and a request that could never fit get
   await expectRecovered(gateway);
 });
 
-test("a client that is silent, sends slowly or stops reading is cut off", async () => {
+test("a client that is silent, sends slowly or stops reading is cut off", SLOW, async () => {
   const limits = { headersTimeoutMs: 1000, bodyTimeoutMs: 1000, slowReaderTimeoutMs: 500 };
   const { gateway, engine } = await cappedGateway(limits);
   async function drip(start, drop) {
@@ -251,7 +267,7 @@ test("a client that is silent, sends slowly or stops reading is cut off", async 
   await expectRecovered(gateway);
 });
 
-test("an engine that never connects, never starts or stalls is given up on", async () => {
+test("an engine that never connects, never starts or stalls is given up on", SLOW, async () => {
   // Loopback always accepts, but the connect timeout also covers a TLS handshake.
   const port = await serveTcp((socket) => socket.resume());
   const { gateway, engine } = await cappedGateway(
@@ -272,7 +288,7 @@ test("an engine that never connects, never starts or stalls is given up on", asy
 });
 
 test("pipelined requests give their places back when their connection closes", async () => {
-  const { gateway, engine } = await cappedGateway({});
+  const { gateway, engine } = await limitedGateway({});
   const text = JSON.stringify({ model: "m", messages: say("<hold>"), stream: true });
   const { socket } = await rawConnection(gateway.url);
   socket.write((requestHead("alice", `content-length: ${text.length}`) + text).repeat(12));
@@ -282,24 +298,28 @@ test("pipelined requests give their places back when their connection closes", a
   await expectRecovered(gateway);
 });
 
-test("a reply that is not read stays counted, and one that padding holds is not", async () => {
-  const { gateway, engine } = await cappedGateway(
-    {},
-    {
-      policies: { slow: { padding: { ttftMs: 100_000 } } },
-      keys: [user("alice"), user("zoe"), user("pat", { policy: "slow" })],
-    },
-  );
-  const flood = sse(textChunk("x".repeat(4000))).repeat(3000) + sse(finishChunk("stop"));
-  engine.script("FLOOD", (response) => response.end(flood));
-  const text = JSON.stringify({ model: "m", messages: say("FLOOD") });
-  const [padded, unread] = [await rawConnection(gateway.url), await rawConnection(gateway.url)];
-  padded.socket.write(requestHead("pat", `content-length: ${text.length}`) + text);
-  await expect.poll(() => engine.requestsWith("FLOOD").length).toBe(1);
-  unread.socket.write(requestHead("alice", `content-length: ${text.length}`) + text);
-  await expect.poll(() => gateway.metric("requests_total", '"ok"')).toBe(1);
-  const bufferedBytes = await gateway.metric("buffered_bytes");
-  expect([bufferedBytes > 12_000_000, bufferedBytes < 12_500_000]).toEqual([true, true]);
-  unread.socket.destroy();
-  await expect.poll(() => gateway.metric("buffered_bytes")).toBe(text.length);
-});
+test(
+  "a reply that is not read stays counted, and one that padding holds is not",
+  SLOW,
+  async () => {
+    const { gateway, engine } = await cappedGateway(
+      {},
+      {
+        policies: { slow: { padding: { ttftMs: 100_000 } } },
+        keys: [user("alice"), user("zoe"), user("pat", { policy: "slow" })],
+      },
+    );
+    const flood = sse(textChunk("x".repeat(4000))).repeat(3000) + sse(finishChunk("stop"));
+    engine.script("FLOOD", (response) => response.end(flood));
+    const text = JSON.stringify({ model: "m", messages: say("FLOOD") });
+    const [padded, unread] = [await rawConnection(gateway.url), await rawConnection(gateway.url)];
+    padded.socket.write(requestHead("pat", `content-length: ${text.length}`) + text);
+    await expect.poll(() => engine.requestsWith("FLOOD").length).toBe(1);
+    unread.socket.write(requestHead("alice", `content-length: ${text.length}`) + text);
+    await expect.poll(() => gateway.metric("requests_total", '"ok"')).toBe(1);
+    const bufferedBytes = await gateway.metric("buffered_bytes");
+    expect([bufferedBytes > 12_000_000, bufferedBytes < 12_500_000]).toEqual([true, true]);
+    unread.socket.destroy();
+    await expect.poll(() => gateway.metric("buffered_bytes")).toBe(text.length);
+  },
+);

@@ -43,5 +43,5 @@ export async function startFakeEngine(settings = {}, port = 0, host = undefined)
 
 /** A config's `models`, for engines at these URLs. */
 export function modelsAt(engine, urls, settings = {}) {
-  return { m: { engine, urls, healthIntervalMs: 50, ...settings } };
+  return { m: { engine, urls, healthIntervalMs: 200, ...settings } };
 }
