@@ -7,6 +7,7 @@ import { runCli, runCliProcess, startCli } from "./testing/cli.ts";
 import { freePort } from "./testing/http-server.ts";
 import { needProgram, needRealModel, OUTSIDE } from "./testing/prerequisites.ts";
 import { scratchFolder } from "./testing/scratch.ts";
+import { SLOW } from "./testing/slow.ts";
 
 const SERVE = ["serve", "--listen", "127.0.0.1:0"];
 
@@ -106,13 +107,13 @@ test.each([
   [`kvfence ${PLAN} --model-config /dev/urandom`, "/dev/urandom: larger than"],
   ["mkfifo pipe; kvfence serve --config pipe", "pipe: nothing writes to this pipe"],
   [`kvfence ${PLAN} --bench-result <(${benchResult("1e-320")})`, "expected the JSON of"],
-])("`%s` exits 2", (line, message) => {
+])("`%s` exits 2", SLOW, (line, message) => {
   expect(runInShell(line)).toMatchObject({ status: 2, stderr: expect.stringContaining(message) });
 });
 
 test.each([
   `kvfence ${PLAN} --bench-result <(sleep 1; ${benchResult(5)})`,
   `mkfifo pipe; (sleep 1; ${benchResult(5)}) > pipe & kvfence ${PLAN} --bench-result pipe`,
-])("`%s` reads its pipe", (line) => {
+])("`%s` reads its pipe", SLOW, (line) => {
   expect(runInShell(line)).toMatchObject({ status: 0, stderr: "" });
 });

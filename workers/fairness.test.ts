@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { workerSettingsSchema } from "../proto/worker/settings.ts";
 import { scratchFolder } from "../testing/scratch.ts";
+import { SLOW } from "../testing/slow.ts";
 import { loadModel } from "./loaded-model.ts";
 import { writeTinyModel } from "./model/tiny.ts";
 import { FreeRunning } from "./serving/free-running.ts";
@@ -70,15 +71,19 @@ async function modelWithSpaceTokens() {
   return folder;
 }
 
-test("98,000 spaces are tokenised after a neighbour's later prompt, and in full", async () => {
-  const { send } = await startWorker(await modelWithSpaceTokens());
-  const counts = [];
-  const count = async (path, text) => {
-    counts.push((await send("countTokens", { queuePath: path, text })).promptTokens);
-  };
-  await Promise.all([
-    count(["sender", "bob"], " ".repeat(98_000)),
-    count(["neighbour", "alice"], "Hello"),
-  ]);
-  expect(counts).toEqual([5, 1532]);
-});
+test(
+  "98,000 spaces are tokenised after a neighbour's later prompt, and in full",
+  SLOW,
+  async () => {
+    const { send } = await startWorker(await modelWithSpaceTokens());
+    const counts = [];
+    const count = async (path, text) => {
+      counts.push((await send("countTokens", { queuePath: path, text })).promptTokens);
+    };
+    await Promise.all([
+      count(["sender", "bob"], " ".repeat(98_000)),
+      count(["neighbour", "alice"], "Hello"),
+    ]);
+    expect(counts).toEqual([5, 1532]);
+  },
+);

@@ -133,7 +133,7 @@ test("a hit that is reliably slower is a leak too", () => {
   expect(simulate(0, { shift: -1 }).verdict).toBe("leak");
 });
 
-test("too few trials are inconclusive, and the number given settles it", () => {
+test("too few trials are inconclusive, and the number given settles it", SLOW, () => {
   const { verdict, trialsNeeded } = simulate(0, { trialsPerArm: 30 });
   expect(verdict).toBe("inconclusive");
   expect(verdictsOf(50, { trialsPerArm: trialsNeeded }).inconclusive).toBeLessThanOrEqual(2);

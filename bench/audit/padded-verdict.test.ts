@@ -8,6 +8,7 @@ import { delta } from "../../testing/engines/fake-engine.ts";
 import { keyOf, user } from "../../testing/gateway.ts";
 import { serveHttp } from "../../testing/http-server.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
+import { SLOW } from "../../testing/slow.ts";
 import { analyse } from "./analysis.ts";
 import { comparisonsOf } from "./plan.ts";
 import { junitOf } from "./report/junit.ts";
@@ -77,45 +78,49 @@ test("padded samples of version 2 open, and do not pass without both experiments
   expect(junitOf(result)).toContain('errors="2"');
 });
 
-test("--resume adds both to them, spends no more than it said, and then keeps the load", async () => {
-  const { url, wordCounts } = await instantServer();
-  const path = join(scratchFolder({ saved: SAVED.replace(/http:[^"]+/, url) }), "saved");
-  const flags = `--model m --expect-padded --prompt-tokens 100 --no-stream --samples 15 --json`;
-  const resume = (...more) =>
-    runCli(["audit", "--url", url, ...flags.split(" "), "--resume", path, ...more], KEYS);
-  const promisedIn = ({ stderr }) =>
-    /up to ([\d,]+) requests, with about ([\d,]+)/
-      .exec(stderr)
-      .slice(1)
-      .map((number) => Number(number.replaceAll(",", "")));
+test(
+  "--resume adds both to them, spends no more than it said, and then keeps the load",
+  SLOW,
+  async () => {
+    const { url, wordCounts } = await instantServer();
+    const path = join(scratchFolder({ saved: SAVED.replace(/http:[^"]+/, url) }), "saved");
+    const flags = `--model m --expect-padded --prompt-tokens 100 --no-stream --samples 15 --json`;
+    const resume = (...more) =>
+      runCli(["audit", "--url", url, ...flags.split(" "), "--resume", path, ...more], KEYS);
+    const promisedIn = ({ stderr }) =>
+      /up to ([\d,]+) requests, with about ([\d,]+)/
+        .exec(stderr)
+        .slice(1)
+        .map((number) => Number(number.replaceAll(",", "")));
 
-  const first = await resume("--experiment-samples", "2");
-  const [requests, tokens] = promisedIn(first);
-  expect(wordCounts.length).toBeLessThanOrEqual(requests);
-  expect(wordCounts.reduce((sum, count) => sum + count)).toBeLessThanOrEqual(tokens);
-  // Only the tries that find the context's length pass it.
-  expect(wordCounts.filter((count) => count > CONTEXT_WORDS)).toEqual([2052, 1028, 516]);
-  const [{ load }] = JSON.parse(first.stdout).experiments;
+    const first = await resume("--experiment-samples", "2");
+    const [requests, tokens] = promisedIn(first);
+    expect(wordCounts.length).toBeLessThanOrEqual(requests);
+    expect(wordCounts.reduce((sum, count) => sum + count)).toBeLessThanOrEqual(tokens);
+    // Only the tries that find the context's length pass it.
+    expect(wordCounts.filter((count) => count > CONTEXT_WORDS)).toEqual([2052, 1028, 516]);
+    const [{ load }] = JSON.parse(first.stdout).experiments;
 
-  wordCounts.length = 0;
-  const second = await resume("--experiment-samples", "3");
-  expect(wordCounts.length).toBe(3 + 2 * (2 + load.prompts) + 2 * 3);
-  expect(promisedIn(second)[0]).toBe(wordCounts.length);
-  const result = JSON.parse(second.stdout);
-  expect([second.status, result.missingExperiments]).toEqual([3, []]);
-  expect(result.experiments).toMatchObject([
-    { experiment: "loaded", load, trials: { hit: 3 }, entersVerdict: true },
-    { experiment: "content", signal: "seeded text", trials: { hit: 3 }, entersVerdict: true },
-  ]);
-  expect(summaryOf(analyse(readSamples(path)))).toContain(
-    `chose a load of ${load.tokens.toLocaleString("en")} tokens`,
-  );
+    wordCounts.length = 0;
+    const second = await resume("--experiment-samples", "3");
+    expect(wordCounts.length).toBe(3 + 2 * (2 + load.prompts) + 2 * 3);
+    expect(promisedIn(second)[0]).toBe(wordCounts.length);
+    const result = JSON.parse(second.stdout);
+    expect([second.status, result.missingExperiments]).toEqual([3, []]);
+    expect(result.experiments).toMatchObject([
+      { experiment: "loaded", load, trials: { hit: 3 }, entersVerdict: true },
+      { experiment: "content", signal: "seeded text", trials: { hit: 3 }, entersVerdict: true },
+    ]);
+    expect(summaryOf(analyse(readSamples(path)))).toContain(
+      `chose a load of ${load.tokens.toLocaleString("en")} tokens`,
+    );
 
-  expect(await resume("--load-key", keyOf("zoe"))).toMatchObject({
-    status: 2,
-    stderr: expect.stringContaining("differs in loadKey"),
-  });
-});
+    expect(await resume("--load-key", keyOf("zoe"))).toMatchObject({
+      status: 2,
+      stderr: expect.stringContaining("differs in loadKey"),
+    });
+  },
+);
 
 test.each([
   [

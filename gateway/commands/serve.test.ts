@@ -8,6 +8,7 @@ import { packageFile } from "../../proto/support/package-files.ts";
 import { callsTo, say } from "../../testing/gateway.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
 import { writeConfig } from "../../testing/served-gateway.ts";
+import { SLOW } from "../../testing/slow.ts";
 
 const LOST = "log lines are being lost";
 const models = { m: { engine: "embedded", source: "tiny", threads: 1 } };
@@ -48,15 +49,19 @@ onLinux("a full disk under the decision log is reported, and does not stop the e
   expect(gateway.output.stderr.split(LOST)).toHaveLength(2);
 });
 
-onLinux("an unread standard error does not stop the exit, and the loss is reported", async () => {
-  const gateway = await serve({ limits: { drainTimeoutMs: 100 } }, "2>pipe");
-  await logManyLines(gateway);
-  gateway.child.kill("SIGTERM");
-  expect(await gateway.ending).toBe(0);
-  expect(gateway.output.stdout).toContain(LOST);
-});
+onLinux(
+  "an unread standard error does not stop the exit, and the loss is reported",
+  SLOW,
+  async () => {
+    const gateway = await serve({ limits: { drainTimeoutMs: 100 } }, "2>pipe");
+    await logManyLines(gateway);
+    gateway.child.kill("SIGTERM");
+    expect(await gateway.ending).toBe(0);
+    expect(gateway.output.stdout).toContain(LOST);
+  },
+);
 
-onLinux("a write to the decision log that blocks does not stop the exit", async () => {
+onLinux("a write to the decision log that blocks does not stop the exit", SLOW, async () => {
   const gateway = await serve({ decisionLog: "pipe", limits: { drainTimeoutMs: 100 } });
   await logManyLines(gateway);
   gateway.child.kill("SIGTERM");
@@ -64,7 +69,7 @@ onLinux("a write to the decision log that blocks does not stop the exit", async 
   expect(gateway.output.stderr).toContain(LOST);
 });
 
-onLinux("a log that works gets every line before the exit", async () => {
+onLinux("a log that works gets every line before the exit", SLOW, async () => {
   const gateway = await serve({ decisionLog: "decisions" });
   await logManyLines(gateway);
   gateway.child.kill("SIGTERM");

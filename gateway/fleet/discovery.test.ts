@@ -6,6 +6,7 @@ import { startPacedEngine } from "../../testing/engines/paced-engine.ts";
 import { gatewayForTest } from "../../testing/gateway.ts";
 import { countsOf, streamLoad, streamOutcome, times } from "../../testing/load.ts";
 import { missing } from "../../testing/prerequisites.ts";
+import { SLOW } from "../../testing/slow.ts";
 
 const IPS = times(8, (index) => `127.0.0.${index + 2}`);
 
@@ -31,30 +32,34 @@ async function setUp(context, count) {
 
 const servedBy = (engine) => engine.requestsWith("<slow>").length;
 
-test("under load, replicas scale 2, 8, 0, 2, and those that leave finish their streams", async (context) => {
-  const { engines, gateway, scaleTo } = await setUp(context, 8);
-  const load = streamLoad(gateway, "alice");
-  const servingCount = () => engines.filter(servedBy).length;
-  await expect.poll(servingCount).toBe(2);
-  await scaleTo(8);
-  await expect.poll(servingCount).toBe(8);
-  const held = times(32, (index) => streamOutcome(gateway, "bob", `<hold>${index}`));
-  await expect.poll(() => engines.flatMap((engine) => engine.held).length).toBe(32);
-  expect(new Set(load.outcomes)).toEqual(new Set(["ok"]));
+test(
+  "under load, replicas scale 2, 8, 0, 2, and those that leave finish their streams",
+  SLOW,
+  async (context) => {
+    const { engines, gateway, scaleTo } = await setUp(context, 8);
+    const load = streamLoad(gateway, "alice");
+    const servingCount = () => engines.filter(servedBy).length;
+    await expect.poll(servingCount).toBe(2);
+    await scaleTo(8);
+    await expect.poll(servingCount).toBe(8);
+    const held = times(32, (index) => streamOutcome(gateway, "bob", `<hold>${index}`));
+    await expect.poll(() => engines.flatMap((engine) => engine.held).length).toBe(32);
+    expect(new Set(load.outcomes)).toEqual(new Set(["ok"]));
 
-  await scaleTo(0);
-  await expect.poll(() => load.outcomes).toContain("model_unavailable");
-  expect(await gateway.statusOf("/readyz")).toBe(503);
-  expect(await gateway.metric("replica_ready")).toBeUndefined();
+    await scaleTo(0);
+    await expect.poll(() => load.outcomes).toContain("model_unavailable");
+    expect(await gateway.statusOf("/readyz")).toBe(503);
+    expect(await gateway.metric("replica_ready")).toBeUndefined();
 
-  for (const engine of engines) engine.requests.length = 0;
-  await scaleTo(2);
-  await expect.poll(servingCount).toBe(2);
-  for (const engine of engines) engine.releaseAll();
-  await load.stop();
-  expect(countsOf(await Promise.all(held))).toEqual({ ok: 32 });
-  expect(new Set(load.outcomes)).toEqual(new Set(["ok", "model_unavailable"]));
-});
+    for (const engine of engines) engine.requests.length = 0;
+    await scaleTo(2);
+    await expect.poll(servingCount).toBe(2);
+    for (const engine of engines) engine.releaseAll();
+    await load.stop();
+    expect(countsOf(await Promise.all(held))).toEqual({ ok: 32 });
+    expect(new Set(load.outcomes)).toEqual(new Set(["ok", "model_unavailable"]));
+  },
+);
 
 test("a new replica gets nothing before its probe has passed", async (context) => {
   const { engines, gateway, scaleTo } = await setUp(context, 4);

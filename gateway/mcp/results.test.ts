@@ -2,6 +2,7 @@ import { request } from "node:http";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { keyOf, user } from "../../testing/gateway.ts";
 import { officeGateway, text } from "../../testing/mcp.ts";
+import { SLOW } from "../../testing/slow.ts";
 
 const MEBIBYTE = 1024 * 1024;
 const OPEN_RULE = { recipient: "inhouse", accepts: "any", returns: {} };
@@ -43,7 +44,7 @@ function callWithoutReading(gateway, id) {
   return new Promise((resolve) => sent.once("response", () => resolve(sent)));
 }
 
-test("results that are never read fill their tenant's share, and no more", async () => {
+test("results that are never read fill their tenant's share, and no more", SLOW, async () => {
   const resultBytes = 12 * MEBIBYTE;
   const { open, gateway } = await officeGateway({
     tools: { dump: () => text("x".repeat(resultBytes)) },

@@ -1,3 +1,4 @@
+// @module-tag slow
 // Through HTTP, with the double as the engine. KVFENCE_FUZZ_RUNS and KVFENCE_FUZZ_SEED vary it.
 import fc from "fast-check";
 import { expect, test } from "vitest";

@@ -95,34 +95,42 @@ test("a reload keeps caches, a bad file adds nothing, and a removed model finish
   expect(await held).toBe("ok");
 });
 
-test("a reload that swaps every replica serves from the old until the new are probed", async () => {
-  const { engines, gateway, reload } = await setUp();
-  engines[1].msPerUncachedCharacter = 0.02;
-  const load = streamLoad(gateway, "alice");
-  await reload({ models: modelsAt("vllm", [engines[1].url]) });
-  await expect.poll(() => engines[1].requestsWith("<slow>").length).toBeGreaterThan(0);
-  await expect.poll(() => gateway.metric("replicas")).toBe(1);
-  await load.stop();
-  expect(new Set(load.outcomes)).toEqual(new Set(["ok"]));
-});
+test(
+  "a reload that swaps every replica serves from the old until the new are probed",
+  SLOW,
+  async () => {
+    const { engines, gateway, reload } = await setUp();
+    engines[1].msPerUncachedCharacter = 0.02;
+    const load = streamLoad(gateway, "alice");
+    await reload({ models: modelsAt("vllm", [engines[1].url]) });
+    await expect.poll(() => engines[1].requestsWith("<slow>").length).toBeGreaterThan(0);
+    await expect.poll(() => gateway.metric("replicas")).toBe(1);
+    await load.stop();
+    expect(new Set(load.outcomes)).toEqual(new Set(["ok"]));
+  },
+);
 
-test("new settings that cannot serve count as a failure, and wait behind the old ones", async () => {
-  const { engines, gateway, reload } = await setUp();
-  const { intercept } = engines[1];
-  engines[1].intercept = (_call, response) => Boolean(response.writeHead(401).end());
-  await reload({ models: modelsAt("vllm", [engines[1].url], { apiKey: "not-yet" }) });
-  await expect.poll(() => gateway.metric("reloads_total", "failed")).toBe(1);
-  expect(await streamOutcome(gateway, "alice", "<slow>")).toBe("ok");
-
-  engines[1].intercept = intercept;
-  const servedByNew = async () => {
+test(
+  "new settings that cannot serve count as a failure, and wait behind the old ones",
+  SLOW,
+  async () => {
+    const { engines, gateway, reload } = await setUp();
+    const { intercept } = engines[1];
+    engines[1].intercept = (_call, response) => Boolean(response.writeHead(401).end());
+    await reload({ models: modelsAt("vllm", [engines[1].url], { apiKey: "not-yet" }) });
+    await expect.poll(() => gateway.metric("reloads_total", "failed")).toBe(1);
     expect(await streamOutcome(gateway, "alice", "<slow>")).toBe("ok");
-    return engines[1].requestsWith("<slow>").length;
-  };
-  await expect.poll(servedByNew).toBeGreaterThan(0);
-});
 
-test("a replica that a reload removed stays away while later settings start up", async () => {
+    engines[1].intercept = intercept;
+    const servedByNew = async () => {
+      expect(await streamOutcome(gateway, "alice", "<slow>")).toBe("ok");
+      return engines[1].requestsWith("<slow>").length;
+    };
+    await expect.poll(servedByNew).toBeGreaterThan(0);
+  },
+);
+
+test("a replica that a reload removed stays away while later settings start up", SLOW, async () => {
   const { engines, gateway, reload } = await setUp();
   const [removed, kept] = engines;
   await reload({ models: modelsAt("vllm", [kept.url]) });

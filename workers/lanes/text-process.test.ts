@@ -2,6 +2,7 @@ import { execFileSync } from "node:child_process";
 import { expect, onTestFinished, test } from "vitest";
 import { startCli } from "../../testing/cli.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
+import { SLOW } from "../../testing/slow.ts";
 import { readGenerationConfig } from "../model/generation-config.ts";
 import { writeTinyModel } from "../model/tiny.ts";
 import { TextProcess } from "./text-process.ts";
@@ -51,7 +52,7 @@ async function startWorker() {
   return { cli, children };
 }
 
-test("a worker that is killed leaves no paused process behind", async () => {
+test("a worker that is killed leaves no paused process behind", SLOW, async () => {
   const { cli, children } = await startWorker();
   cli.child.kill("SIGKILL");
   const survivors = () =>
@@ -59,7 +60,7 @@ test("a worker that is killed leaves no paused process behind", async () => {
   await expect.poll(survivors).toEqual([]);
 });
 
-test("a worker ends as soon as a lane's process is killed, and says why", async () => {
+test("a worker ends as soon as a lane's process is killed, and says why", SLOW, async () => {
   const { cli, children } = await startWorker();
   process.kill(Number(children[0].pid), "SIGKILL");
   expect((await cli.result).stderr).toContain("a lane's text process ended (SIGKILL)");

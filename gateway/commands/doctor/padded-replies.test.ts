@@ -3,6 +3,7 @@ import { expect, test } from "vitest";
 import { modelsAt, startFakeEngine } from "../../../testing/engines/fake-engine.ts";
 import { configOf, user } from "../../../testing/gateway.ts";
 import { paddedPolicies } from "../../../testing/padded-guesses.ts";
+import { SLOW } from "../../../testing/slow.ts";
 import { assessDeployment } from "./doctor.ts";
 
 const doctorOn = async (config) => (await assessDeployment(configOf(config))).models[0].replicas[0];
@@ -13,7 +14,7 @@ test.for([
   ["vllm", "VLLM_BATCH_INVARIANT=1"],
   ["sglang", "--enable-deterministic-inference"],
   ["llamacpp", "no setting for batch-invariant results"],
-])("on %s, doctor says what a padded caller gets, and names %s", async ([kind, setting]) => {
+])("on %s, doctor says what a padded caller gets, and names %s", SLOW, async ([kind, setting]) => {
   const engine = await startFakeEngine();
   const config = { models: modelsAt(kind, [engine.url]), policies: paddedPolicies("tenant") };
   const same = await doctorOn(config);

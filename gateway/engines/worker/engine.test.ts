@@ -71,14 +71,18 @@ test(
   },
 );
 
-test("a short request finishes while a neighbour's long prompt is still being read", async () => {
-  const gateway = await gatewayForTest();
-  const long = gateway.chat("bob", say(freshText(15_000))).then(() => "long");
-  await expect.poll(() => gateway.metric("worker_blocks", "pinned")).toBeGreaterThan(0);
-  const short = gateway.chat("alice", say("hi"), { max_tokens: 5 }).then(() => "short");
-  expect(await Promise.race([long, short])).toBe("short");
-  await long;
-});
+test(
+  "a short request finishes while a neighbour's long prompt is still being read",
+  SLOW,
+  async () => {
+    const gateway = await gatewayForTest();
+    const long = gateway.chat("bob", say(freshText(15_000))).then(() => "long");
+    await expect.poll(() => gateway.metric("worker_blocks", "pinned")).toBeGreaterThan(0);
+    const short = gateway.chat("alice", say("hi"), { max_tokens: 5 }).then(() => "short");
+    expect(await Promise.race([long, short])).toBe("short");
+    await long;
+  },
+);
 
 test("a worker sent SIGTERM, as by a service manager, finishes its streams first", async () => {
   const gateway = await gatewayForTest({ models });
@@ -101,21 +105,25 @@ test("a shutdown ends a stream that outlives its deadline with an error event", 
   expect((await events).at(-1).error.code).toBe("shutting_down");
 });
 
-test("a stand-alone worker gets traffic only once it is prepared, also after a restart", async () => {
-  const port = await freePort();
-  const gateway = await gatewayForTest(inFrontOf([`127.0.0.1:${port}`]));
-  const refused = await gateway.post("alice", { messages: say("hi") });
-  expect([refused.status, (await refused.json()).error.code]).toEqual([503, "model_unavailable"]);
+test(
+  "a stand-alone worker gets traffic only once it is prepared, also after a restart",
+  SLOW,
+  async () => {
+    const port = await freePort();
+    const gateway = await gatewayForTest(inFrontOf([`127.0.0.1:${port}`]));
+    const refused = await gateway.post("alice", { messages: say("hi") });
+    expect([refused.status, (await refused.json()).error.code]).toEqual([503, "model_unavailable"]);
 
-  for (const name of ["alice", "bob"]) {
-    const worker = await startWorker(port);
-    await expect.poll(() => gateway.statusOf("/readyz")).toBe(200);
-    expect((await gateway.chat(name, under(SUPPORT, "hi"))).cached).toBeGreaterThanOrEqual(608);
-    worker.child.kill("SIGTERM");
-    expect((await worker.result).status).toBe(0);
-    await expect.poll(() => gateway.statusOf("/readyz")).toBe(503);
-  }
-});
+    for (const name of ["alice", "bob"]) {
+      const worker = await startWorker(port);
+      await expect.poll(() => gateway.statusOf("/readyz")).toBe(200);
+      expect((await gateway.chat(name, under(SUPPORT, "hi"))).cached).toBeGreaterThanOrEqual(608);
+      worker.child.kill("SIGTERM");
+      expect((await worker.result).status).toBe(0);
+      await expect.poll(() => gateway.statusOf("/readyz")).toBe(503);
+    }
+  },
+);
 
 test("TLS works with the right authority and token, and only then", OUTSIDE, async (context) => {
   needProgram(context, "openssl");

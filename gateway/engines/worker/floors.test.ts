@@ -4,6 +4,7 @@ import { expect, test } from "vitest";
 import { floodTools, tenantKeys } from "../../../testing/floods.ts";
 import { configOf, freshText, gatewayForTest, say, under, user } from "../../../testing/gateway.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
+import { SLOW } from "../../../testing/slow.ts";
 import { tinyModels } from "../../../testing/tiny-worker.ts";
 import { assessDeployment } from "../../commands/doctor/doctor.ts";
 
@@ -29,16 +30,23 @@ async function start(config, promptTokens = 200) {
   };
 }
 
-test("of 40 tenants on the default cache, the last hits although the other 39 have filled it", async () => {
-  const keys = tenantKeys(40);
-  const gateway = await start({ keys, models: await standAlone({ cacheTokens: undefined }) }, 310);
-  const flooders = keys.slice(0, -1).map((key) => key.user);
-  await gateway.floodBy(flooders, 900);
-  expect(await gateway.freeTokens()).toBeLessThanOrEqual(400);
-  await gateway.expectHit("t39");
-  // The floor is all that it has.
-  expect(await gateway.missedOnRepeat("t39", 600)).toBeGreaterThan(200);
-});
+test(
+  "of 40 tenants on the default cache, the last hits although the other 39 have filled it",
+  SLOW,
+  async () => {
+    const keys = tenantKeys(40);
+    const gateway = await start(
+      { keys, models: await standAlone({ cacheTokens: undefined }) },
+      310,
+    );
+    const flooders = keys.slice(0, -1).map((key) => key.user);
+    await gateway.floodBy(flooders, 900);
+    expect(await gateway.freeTokens()).toBeLessThanOrEqual(400);
+    await gateway.expectHit("t39");
+    // The floor is all that it has.
+    expect(await gateway.missedOnRepeat("t39", 600)).toBeGreaterThan(200);
+  },
+);
 
 test("two of three tenants cannot shut out the third, and the one that is first gets its half", async () => {
   const gateway = await start({ keys: tenantKeys(3) });
@@ -67,7 +75,7 @@ test("two users cannot shut out a colleague", async () => {
 test.each([
   ["", {}, 1],
   [" in the common lane, and takes nothing from another lane", { lanes: ["acme"] }, 2],
-])("a tenant that is added to a full cache gets its floor%s", async (_, settings, rooms) => {
+])("a tenant that is added to a full cache gets its floor%s", SLOW, async (_, settings, rooms) => {
   const keysFile = join(scratchFolder(), "keys.yaml");
   const others = rooms > 1 ? [user("alice")] : [];
   const listKeys = (count) => writeFileSync(keysFile, JSON.stringify(tenantKeys(count)));

@@ -4,6 +4,7 @@ import { runCli } from "../../../testing/cli.ts";
 import { configOf, freshText, gatewayForTest, say, under, user } from "../../../testing/gateway.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
 import { writeConfig } from "../../../testing/served-gateway.ts";
+import { SLOW } from "../../../testing/slow.ts";
 import { startWorker } from "../../../workers/server.ts";
 import { OverrunLog } from "./lanes.ts";
 
@@ -24,29 +25,33 @@ async function standAlone(changes) {
   return { engine: "worker", urls: [`grpc://127.0.0.1:${worker.address.port}`], token: TOKEN };
 }
 
-test("lanes change no reply, for listed tenants and for those in the common lane", async () => {
-  const system = freshText(100);
-  const start = (changes) =>
-    gatewayForTest({
-      keys: KEYS,
-      models: embedded(changes),
-      publicPrompts: { p: { text: system } },
-    });
-  const [plain, laned] = [await start({}), await start({ lanes: ["acme", "globex"] })];
-  const schema = { type: "object", properties: { a: { type: "boolean" } }, required: ["a"] };
-  const format = { type: "json_schema", json_schema: { name: "s", schema } };
+test(
+  "lanes change no reply, for listed tenants and for those in the common lane",
+  SLOW,
+  async () => {
+    const system = freshText(100);
+    const start = (changes) =>
+      gatewayForTest({
+        keys: KEYS,
+        models: embedded(changes),
+        publicPrompts: { p: { text: system } },
+      });
+    const [plain, laned] = [await start({}), await start({ lanes: ["acme", "globex"] })];
+    const schema = { type: "object", properties: { a: { type: "boolean" } }, required: ["a"] };
+    const format = { type: "json_schema", json_schema: { name: "s", schema } };
 
-  for (const name of ["alice", "zoe", "ian"]) {
-    const messages = under(system, freshText(60));
-    for (const fields of [{ max_tokens: 30 }, { max_tokens: 30, response_format: format }]) {
-      const { text, cached } = await plain.chat(name, messages, fields);
-      expect(cached).toBeGreaterThan(90);
-      expect(await laned.chat(name, messages, fields)).toMatchObject({ text, cached });
+    for (const name of ["alice", "zoe", "ian"]) {
+      const messages = under(system, freshText(60));
+      for (const fields of [{ max_tokens: 30 }, { max_tokens: 30, response_format: format }]) {
+        const { text, cached } = await plain.chat(name, messages, fields);
+        expect(cached).toBeGreaterThan(90);
+        expect(await laned.chat(name, messages, fields)).toMatchObject({ text, cached });
+      }
     }
-  }
-  expect(await laned.metric("lane_overruns_total", 'lane="acme"')).toBeGreaterThanOrEqual(0);
-  expect(await plain.metric("lane_overruns_total")).toBeUndefined();
-});
+    expect(await laned.metric("lane_overruns_total", 'lane="acme"')).toBeGreaterThanOrEqual(0);
+    expect(await plain.metric("lane_overruns_total")).toBeUndefined();
+  },
+);
 
 test("how much a tenant can cache depends on its neighbours only without lanes", async () => {
   const keptBeside = async (lanes, neighbours) => {
@@ -80,7 +85,7 @@ test("a tenant keeps its own room when the list of lanes is reordered", async ()
 test.each([
   [{ lanes: 1 }, "Start it with --lanes 2."],
   [{ lanes: 2, eviction: "pooled" }, "Start it with --eviction fenced."],
-])("a worker started with %j gets no traffic, and doctor says why", async (settings, fix) => {
+])("a worker started with %j gets no traffic, and doctor says why", SLOW, async (settings, fix) => {
   const models = { m: { ...(await standAlone(settings)), lanes: ["acme", "globex"] } };
   const { stdout, status } = await runCli([
     "doctor",

@@ -11,6 +11,7 @@ import {
   under,
   user,
 } from "../../../../testing/gateway.ts";
+import { SLOW } from "../../../../testing/slow.ts";
 import { assessDeployment } from "../../../commands/doctor/doctor.ts";
 import { formatReport } from "../../../commands/doctor/report.ts";
 
@@ -68,19 +69,31 @@ test("with verify: false the same replica leaks", async () => {
 test.each([
   [true, "shared"],
   [false, "isolation_failed"],
-])("with no counters, timing decides: salt honoured %s gives %s", async (honoursSalt, expected) => {
-  const { outcome } = await setUp({ honoursSalt, counters: "never", msPerUncachedCharacter: 0.05 });
-  await expect.poll(outcome, { timeout: 100_000 }).toBe(expected);
-});
+])(
+  "with no counters, timing decides: salt honoured %s gives %s",
+  SLOW,
+  async (honoursSalt, expected) => {
+    const { outcome } = await setUp({
+      honoursSalt,
+      counters: "never",
+      msPerUncachedCharacter: 0.05,
+    });
+    await expect.poll(outcome, { timeout: 100_000 }).toBe(expected);
+  },
+);
 
-test("an engine with no cache is admitted only when the operator says that it has none", async () => {
-  const behaviour = { hasCache: false, msPerUncachedCharacter: 0.002 };
-  expect(await (await setUp(behaviour)).outcome()).toBe("isolation_unproven");
-  await expect.poll((await setUp(behaviour, { cache: "none" })).outcome).toBe("copy");
-  expect(await (await setUp({ honoursSalt: false }, { cache: "none" })).outcome()).toBe(
-    "isolation_failed",
-  );
-});
+test(
+  "an engine with no cache is admitted only when the operator says that it has none",
+  SLOW,
+  async () => {
+    const behaviour = { hasCache: false, msPerUncachedCharacter: 0.002 };
+    expect(await (await setUp(behaviour)).outcome()).toBe("isolation_unproven");
+    await expect.poll((await setUp(behaviour, { cache: "none" })).outcome).toBe("copy");
+    expect(await (await setUp({ honoursSalt: false }, { cache: "none" })).outcome()).toBe(
+      "isolation_failed",
+    );
+  },
+);
 
 test("an engine that cannot render gets the domain's salt, or on llama.cpp nothing", async () => {
   expect(await (await setUp({ canRender: false })).outcome()).toBe("copy");
@@ -138,7 +151,7 @@ const saturated = ({ route, body }) =>
   !["/render", "/tokenize", "/version"].includes(route) &&
   !JSON.stringify(body ?? "").includes(SUPPORT);
 
-test("saturation does not eject a verified replica, until its proof is too old", async () => {
+test("saturation does not eject a verified replica, until its proof is too old", SLOW, async () => {
   const settings = { probeIntervalMs: 100, probeTimeoutMs: 1000, verdictTtlMs: 8000 };
   const { engine, gateway, outcome } = await setUp({}, settings);
   const outcomes = new Set([await outcome()]);
