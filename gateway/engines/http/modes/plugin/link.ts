@@ -80,12 +80,9 @@ export class PluginLink {
     if (this.status === undefined) return;
     const { status } = this;
     const { blockTokens, keptTokens } = status;
-    const { entry, renderer } = this.#parts.adapter;
-    this.#budgets ??= Budgets.of(
-      this.#parts.context.secret,
-      entry.budgets,
-      budgetedCallers(this.#parts.context),
-    );
+    const { adapter, context } = this.#parts;
+    const { entry, renderer } = adapter;
+    this.#budgets ??= Budgets.of(context.secret, entry.budgets, budgetedCallers(context));
     const budgets = await this.#budgets;
     const reservedTokens = budgets.reservedTokens(blockTokens);
     if (reservedTokens > keptTokens) {

@@ -46,6 +46,7 @@ export class PoolingMode implements IsolationMode {
     const isRerank = parts.adapter.entry.task === "rerank";
     this.probes = POSITIONS.filter((each) => !(isRerank && each === "soleInput")).map((each) => ({
       mechanism: each,
+      isWanted: () => !parts.evidence.trust.leaks,
       run: (_seal, signal) => this.#probe(each, signal),
     }));
   }
