@@ -62,7 +62,7 @@ export interface ConfigProblems {
 export interface Deployment extends FleetInputs {
   /** The latest that was taken up. Some of its settings count only from a restart. */
   config: Config;
-  readonly configProblems: ConfigProblems;
+  readonly problems: ConfigProblems;
   readonly accounting: Accounting | undefined;
   readonly tracing: Tracing | undefined;
   readonly limits: Limits;
@@ -133,7 +133,7 @@ export async function assemble(
   const accounting = accountingFor(config, store, clock, log);
   const tracing =
     config.tracing && new (await import("../telemetry/tracing.ts")).Tracing(config.tracing, log);
-  const configProblems = {
+  const problems = {
     warnings: [],
     idleLimits: [],
     reload: undefined,
@@ -143,7 +143,7 @@ export async function assemble(
   return {
     ...inputs,
     config,
-    configProblems,
+    problems,
     accounting,
     tracing,
     limits,
@@ -157,7 +157,7 @@ export async function assemble(
     overruns,
     validation: new Validation(clock),
     decisions,
-    metrics: new Metrics({ fleet, resources, state, accounting, configProblems }),
+    metrics: new Metrics({ fleet, resources, state, accounting, problems }),
     trace,
     random,
   };

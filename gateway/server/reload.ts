@@ -40,7 +40,7 @@ function fixedSettingsOf(config: Config): Record<string, unknown> {
 
 /** Swaps in new keys, policies, prompts and models. A request in progress keeps those it began with. */
 export function reload(deployment: Deployment, first: Config, next: Config, roster?: Roster): void {
-  const { secret, log, configProblems, accounting, broker } = deployment;
+  const { secret, log, problems, accounting, broker } = deployment;
   // All that can fail comes first.
   if (accounting === undefined && next.usage.budgets.length > 0) {
     throw new InputError("usage.budgets: this gateway does not count usage, so restart it");
@@ -52,12 +52,12 @@ export function reload(deployment: Deployment, first: Config, next: Config, rost
   broker?.update(next);
 
   Object.assign(deployment, { keyring, config: next });
-  configProblems.reload = undefined;
+  problems.reload = undefined;
   deployment.resources.rates.update(next.limits);
   accounting?.update(next.usage);
   deployment.placer.prompts = publicPrompts;
   deployment.fleet.update(next, fleetContextOf(deployment, first), (model, reason) => {
-    configProblems.reload = `models.${model}: ${reason}`;
+    problems.reload = `models.${model}: ${reason}`;
     deployment.metrics.countReload("failed");
     log.error({ model, reason }, "the model's new settings do not work, so it stays as it was");
   });
@@ -65,7 +65,7 @@ export function reload(deployment: Deployment, first: Config, next: Config, rost
   const [before, after] = [fixedSettingsOf(first), fixedSettingsOf(next)];
   const keys = Object.keys(before).filter((key) => !isDeepStrictEqual(before[key], after[key]));
   if (keys.length > 0) log.warn({ keys }, "these settings change only at a restart");
-  configProblems.warnings = [];
+  problems.warnings = [];
   noteConfigProblems(deployment);
 }
 
@@ -79,25 +79,16 @@ export async function reloadKeys(deployment: Deployment, next: Config): Promise<
 }
 
 /** Keeps what is wrong with the config in use for the status page, and logs what is new. */
-export function noteConfigProblems({
-  config,
-  keyring,
-  broker,
-  configProblems,
-  log,
-}: Deployment): void {
-  const earlier = new Set(configProblems.warnings);
-  configProblems.warnings = [
-    ...configWarnings(config, keyring.roster),
-    ...(broker?.warnings ?? []),
-  ];
-  for (const warning of configProblems.warnings) if (!earlier.has(warning)) log.warn(warning);
+export function noteConfigProblems({ config, keyring, broker, problems, log }: Deployment): void {
+  const earlier = new Set(problems.warnings);
+  problems.warnings = [...configWarnings(config, keyring.roster), ...(broker?.warnings ?? [])];
+  for (const warning of problems.warnings) if (!earlier.has(warning)) log.warn(warning);
 
   const idle = [...idleLimits(config)].slice(0, MAX_REPORTED_MISTAKES).map(formatMistake);
-  for (const reason of idle.filter((each) => !configProblems.idleLimits.includes(each))) {
+  for (const reason of idle.filter((each) => !problems.idleLimits.includes(each))) {
     log.error({ reason }, "a limit in the config applies to no caller");
   }
-  configProblems.idleLimits = idle;
+  problems.idleLimits = idle;
 
   const { mistakes = [], mistakeLines = [], isCutShort = false } = config.fileKeys ?? {};
   const outcome = isCutShort
@@ -105,7 +96,7 @@ export function noteConfigProblems({
     : "The keys file has mistakes, and the entries that have them are left out";
   const reason = mistakes.join("\n");
   const problem = mistakes.length > 0 ? `${outcome}: ${reason}` : undefined;
-  if (problem !== undefined && problem !== configProblems.keysFile)
+  if (problem !== undefined && problem !== problems.keysFile)
     log.error({ reason }, outcome.toLowerCase());
-  Object.assign(configProblems, { keysFile: problem, keysFileLines: mistakeLines });
+  Object.assign(problems, { keysFile: problem, keysFileLines: mistakeLines });
 }

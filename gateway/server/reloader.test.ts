@@ -7,7 +7,7 @@ test("a revocation that fails is reported, and stops no later reload", async () 
   const deployment = {
     config: {},
     openRequests: {},
-    configProblems: {},
+    problems: {},
     metrics: { countReload: vi.fn() },
     log: { error: vi.fn(), warn: vi.fn() },
   };
@@ -15,7 +15,7 @@ test("a revocation that fails is reported, and stops no later reload", async () 
   const reloader = new Reloader(deployment, keys, () => {});
   await reloader.request(() => Promise.reject(new RefusedConfig("a mistake", ["hash"])));
   expect(deployment.metrics.countReload).toHaveBeenCalledWith("failed");
-  expect(deployment.configProblems.reload).toMatch(/a mistake.*may still work/s);
+  expect(deployment.problems.reload).toMatch(/a mistake.*may still work/s);
 
   await reloader.request(() => ({}));
   expect(keys.withKeysOf).toHaveBeenCalledOnce();

@@ -48,7 +48,7 @@ export class Reloader {
   }
 
   async #run(load: LoadConfig): Promise<void> {
-    const { openRequests, metrics, configProblems, log } = this.#deployment;
+    const { openRequests, metrics, problems, log } = this.#deployment;
     let next: Config | undefined;
     try {
       next = await load(this.#deployment.config);
@@ -58,7 +58,7 @@ export class Reloader {
       const revoked = error instanceof RefusedConfig ? error.revoked : this.#revokedBy(next);
       const isRevoked = await this.#revoke(revoked);
       const { message } = error instanceof InputError ? error : asGatewayError(error, log);
-      configProblems.reload = isRevoked ? message : `${message}\n${NOT_REVOKED}`;
+      problems.reload = isRevoked ? message : `${message}\n${NOT_REVOKED}`;
       metrics.countReload("failed");
       log.error({ reason: message }, "the config is not reloaded; the old one stays");
     }

@@ -15,7 +15,7 @@ export interface Observed {
   readonly resources: Resources;
   readonly state: Pick<LeasedState, "leased">;
   readonly accounting: Accounting | undefined;
-  readonly configProblems: {
+  readonly problems: {
     readonly keysFile: string | undefined;
     readonly keysFileLines: readonly number[];
   };
@@ -64,7 +64,7 @@ export class Gauges {
   }
 
   async read(): Promise<void> {
-    const { fleet, resources, state, accounting, configProblems } = this.#observed;
+    const { fleet, resources, state, accounting, problems } = this.#observed;
     const readings = await Promise.all(
       [...fleet.models].flatMap(([model, { members }]) =>
         members.replicas.map(async (replica) => ({
@@ -82,8 +82,8 @@ export class Gauges {
     this.#set("buffered_bytes", {}, resources.bytes.totalBytes);
     this.#set("state_leased", {}, state.leased ? 1 : 0);
     this.#set("retractions_in_doubt", {}, state.leased?.isInDoubt ? 1 : 0);
-    this.#set("keys_file_refused", {}, configProblems.keysFile ? 1 : 0);
-    for (const line of configProblems.keysFileLines)
+    this.#set("keys_file_refused", {}, problems.keysFile ? 1 : 0);
+    for (const line of problems.keysFileLines)
       this.#set("keys_file_mistake", { line: String(line) }, 1);
     const ledger = accounting?.ledger;
     this.#set("usage_waiting_rows", {}, ledger?.isFailing ? ledger.unsentRows : 0);

@@ -21,7 +21,7 @@ export function attentionOf(facts: StatusFacts, deployment: Deployment): Attenti
     notes: [
       ...notesOn(facts),
       ...expiringKeys(deployment),
-      ...deployment.configProblems.warnings.map(asSentence),
+      ...deployment.problems.warnings.map(asSentence),
     ],
   };
 }
@@ -35,17 +35,16 @@ function* urgentOnReplicas({ replicas }: StatusFacts, { fleet }: Deployment): Ge
     if (!canServe) yield `No replica of ${name} can serve.`;
 }
 
-function* urgentInGateway({ state, accounting, configProblems }: Deployment): Generator<string> {
+function* urgentInGateway({ state, accounting, problems }: Deployment): Generator<string> {
   if (state.leased === undefined) yield "The state store cannot be read, so private reuse is off.";
   if (state.leased?.isInDoubt) {
     yield "Labelled requests are refused until kvfence retract --acknowledge is run.";
   }
-  if (configProblems.keysFile) yield configProblems.keysFile;
-  for (const limit of configProblems.idleLimits) {
+  if (problems.keysFile) yield problems.keysFile;
+  for (const limit of problems.idleLimits) {
     yield `A limit applies to no caller, so mend or remove it: ${limit}`;
   }
-  if (configProblems.reload)
-    yield `The last reload failed, so the old config stays: ${configProblems.reload}`;
+  if (problems.reload) yield `The last reload failed, so the old config stays: ${problems.reload}`;
   if (CALENDAR.isInDispute) {
     yield "The system clock has jumped. Usage and records keep the earlier time for up to 10 minutes.";
   }
