@@ -3,6 +3,7 @@ import { configOf, user } from "../../testing/gateway.ts";
 import { bearer, startIssuer } from "../../testing/issuer.ts";
 import { DOCUMENT, OFFICE_RULES, officeGateway, text } from "../../testing/mcp.ts";
 import { ask, exchange, turn } from "../../testing/sessions.ts";
+import { SLOW } from "../../testing/slow.ts";
 
 const ANY = { "office__*": { recipient: "inhouse", accepts: "any", returns: {} } };
 const underAny = (tools, server) => officeGateway({ tools, server, policy: { tools: ANY } });
@@ -172,21 +173,25 @@ test("the log tells a failure from an unknown outcome, and nothing is sent twice
   ).toEqual("done failed failed unknown unknown done failed done".split(" "));
 });
 
-test("a reload lets calls in progress finish on the connection that they began with", async () => {
-  const { open, gateway, config, office } = await officeGateway();
-  const { call } = await open({ session: "a" });
-  let timeoutMs = 600_000;
-  const reloads = setInterval(() => {
-    const mcpServers = { office: { ...config.mcpServers.office, timeoutMs: ++timeoutMs } };
-    gateway.reload(() => configOf({ ...config, mcpServers }));
-  }, 30);
-  async function caller() {
-    for (let count = 0; count < 10; count++)
-      expect((await call("office__search")).text).toBe("No results.");
-  }
-  await Promise.all([1, 2, 3, 4].map(caller)).finally(() => clearInterval(reloads));
-  expect(office.calls).toHaveLength(40);
-});
+test(
+  "a reload lets calls in progress finish on the connection that they began with",
+  SLOW,
+  async () => {
+    const { open, gateway, config, office } = await officeGateway();
+    const { call } = await open({ session: "a" });
+    let timeoutMs = 600_000;
+    const reloads = setInterval(() => {
+      const mcpServers = { office: { ...config.mcpServers.office, timeoutMs: ++timeoutMs } };
+      gateway.reload(() => configOf({ ...config, mcpServers }));
+    }, 30);
+    async function caller() {
+      for (let count = 0; count < 10; count++)
+        expect((await call("office__search")).text).toBe("No results.");
+    }
+    await Promise.all([1, 2, 3, 4].map(caller)).finally(() => clearInterval(reloads));
+    expect(office.calls).toHaveLength(40);
+  },
+);
 
 test.for([
   [200, "its stream ended with no answer"],

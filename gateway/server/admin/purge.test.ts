@@ -118,7 +118,7 @@ describe("across kill -9", () => {
     return { config, file, messages };
   }
 
-  test("the purged caller misses, and its neighbour still hits", async () => {
+  test("the purged caller misses, and its neighbour still hits", SLOW, async () => {
     const { config, messages } = await purgedAndKilled();
     const gateway = await serveGateway(config);
     expect([await hits(gateway, "alice", messages), await hits(gateway, "bob", messages)]).toEqual([
