@@ -40,10 +40,8 @@ async function startEngine(context, kind, task) {
 
 async function clientsOf(context, kind, task) {
   const entry = await startEngine(context, kind, task);
-  // Showing by timing that there is no cache takes hundreds of requests, and minutes on these two.
-  const verify = kind === "llamacpp" || process.env.KVFENCE_TEST_THOROUGH === "1";
   const gateway = await gatewayForTest({
-    models: { m: { ...entry, task, verify, cache: "none", probeIntervalMs: 800_000 } },
+    models: { m: { ...entry, task, cache: "none", probeIntervalMs: 800_000 } },
   });
   // The probe goes by timing here, so on a busy machine it may take several rounds.
   await expect.poll(() => gateway.statusOf("/readyz"), { timeout: 600_000 }).toBe(200);
