@@ -21,7 +21,8 @@ export interface ServeFlags {
 /** `kvfence serve`. */
 export async function runServe(flags: ServeFlags): Promise<void> {
   // After a burst, V8 takes some of a request's objects for long-lived, and makes them in old space
-  // from then on. They keep the whole request from being freed cheaply, which costs a tenth more CPU.
+  // from then on. They keep the whole request from being freed cheaply. Without this flag, collection
+  // takes twice as long, and a small request under load 9% more CPU time.
   setFlagsFromString("--no-allocation-site-pretenuring");
   const { config, instructions } =
     flags.config === undefined

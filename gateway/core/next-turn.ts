@@ -3,7 +3,7 @@ let turn: Promise<void> | undefined;
 /**
  * Resolves once the event loop has read all the sockets that are ready. Requests that wait for this
  * then go through each later step together, while its code is still in the processor's caches.
- * Under load that saves about 40% of a small request's CPU time, and when idle it waits for nothing.
+ * Without it, a small request under load takes about 18% more CPU time. When idle it waits for nothing.
  */
 export function nextTurn(): Promise<void> {
   turn ??= new Promise((resolve) => {

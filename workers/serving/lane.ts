@@ -20,10 +20,7 @@ export interface Counts {
   readonly outputTokens: number;
 }
 
-/**
- * A reply takes no further step until the call
- * resolves, so a slow reader pauses its own reply.
- */
+/** A reply takes no further step until the call resolves, so a slow reader pauses its own reply. */
 export type SendText = (text: string, counts?: Counts) => Promise<void> | void;
 
 /** Decides when each lane's steps run. */
