@@ -1,5 +1,5 @@
 // The engine is a double, since these tests need a model that proposes exactly the given calls.
-import { modelsAt, startFakeEngine } from "./engines/fake-engine.ts";
+import { modelsAt, startFakeEngine, UNPROBED } from "./engines/fake-engine.ts";
 import { answerWith, callPiece } from "./engines/scripts.ts";
 import { gatewayForTest, say, user } from "./gateway.ts";
 
@@ -35,7 +35,7 @@ export const labelled = (labels, path = "/v1/chat/completions") => ({
 
 export async function flowGateway(changes = {}, policy = {}) {
   const engine = await startFakeEngine();
-  const { m } = modelsAt("vllm", [engine.url]);
+  const { m } = modelsAt("vllm", [engine.url], UNPROBED);
   const gateway = await gatewayForTest({
     models: { m: { ...m, recipient: "inhouse" }, hosted: m },
     policies: { planner: { tools: TOOLS, ...policy } },

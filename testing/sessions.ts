@@ -1,5 +1,5 @@
 // An agent that knows nothing of labels. Its model is a double that proposes exactly the given calls.
-import { modelsAt, startFakeEngine } from "./engines/fake-engine.ts";
+import { modelsAt, startFakeEngine, UNPROBED } from "./engines/fake-engine.ts";
 import { answerWith, callPiece } from "./engines/scripts.ts";
 import { gatewayForTest, user } from "./gateway.ts";
 
@@ -40,7 +40,7 @@ export async function startScriptedModel() {
   });
   return {
     engine,
-    models: modelsAt("vllm", [engine.url], { recipient: "inhouse", healthIntervalMs: 2000 }),
+    models: modelsAt("vllm", [engine.url], { ...UNPROBED, recipient: "inhouse" }),
     willSay: (...next) => void replies.splice(0, Infinity, ...next),
     prompts: () => engine.requestsWith(CUE).map(({ body }) => body),
   };

@@ -41,6 +41,9 @@ export async function startFakeEngine(settings = {}, port = 0, host = undefined)
   return Object.assign(engine, server, { requestsWith, script });
 }
 
+/** For tests of what becomes of a scripted reply, which would spend most of their time on probes. */
+export const UNPROBED = { verify: false, healthIntervalMs: 2000 };
+
 /** A config's `models`, for engines at these URLs. */
 export function modelsAt(engine, urls, settings = {}) {
   return { m: { engine, urls, healthIntervalMs: 200, ...settings } };

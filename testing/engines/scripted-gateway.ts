@@ -1,5 +1,5 @@
 import { gatewayForTest, keyOf } from "../gateway.ts";
-import { delta, modelsAt, sse, startFakeEngine } from "./fake-engine.ts";
+import { delta, modelsAt, sse, startFakeEngine, UNPROBED } from "./fake-engine.ts";
 
 export const textChunk = (content) => delta({ content });
 export const reasoningChunk = (reasoning) => delta({ reasoning });
@@ -23,6 +23,6 @@ export async function scriptedGateway(cue, ...replies) {
     const chunks = replies[sent().length - 1] ?? replies.at(-1);
     response.end(chunks.map(sse).join(""));
   });
-  const gateway = await gatewayForTest({ models: modelsAt("vllm", [engine.url]) });
+  const gateway = await gatewayForTest({ models: modelsAt("vllm", [engine.url], UNPROBED) });
   return { gateway, sent, target: { url: gateway.url, apiKey: keyOf("alice") } };
 }

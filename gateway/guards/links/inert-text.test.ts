@@ -4,6 +4,7 @@ import { micromark } from "micromark";
 import { gfm, gfmHtml } from "micromark-extension-gfm";
 import { parse } from "parse5";
 import { expect, test } from "vitest";
+import { SLOW } from "../../../testing/slow.ts";
 import { InertJson } from "./inert-json.ts";
 import { InertText, MAX_WORD_LENGTH } from "./inert-text.ts";
 
@@ -139,21 +140,25 @@ const CODE_PARTS = [
   ...["[x](https://acme.com '", "')", "bob@"],
 ];
 
-test("nothing that only looks like code leads elsewhere, even if its parts are shown apart", () => {
-  const texts = fc
-    .array(fc.constantFrom(...CODE_PARTS), { maxLength: 14, size: "max" })
-    .map((parts) => parts.join(""));
-  const property = fc.property(texts, texts, cuts, (first, second, at) => {
-    const whole = through(new InertText(RULES), first + second, at);
-    expect(leaksIn(whole), whole).toEqual([]);
-    expect(whole).toBe(through(new InertText(RULES), first + second));
+test(
+  "nothing that only looks like code leads elsewhere, even if its parts are shown apart",
+  SLOW,
+  () => {
+    const texts = fc
+      .array(fc.constantFrom(...CODE_PARTS), { maxLength: 14, size: "max" })
+      .map((parts) => parts.join(""));
+    const property = fc.property(texts, texts, cuts, (first, second, at) => {
+      const whole = through(new InertText(RULES), first + second, at);
+      expect(leaksIn(whole), whole).toEqual([]);
+      expect(whole).toBe(through(new InertText(RULES), first + second));
 
-    const stream = new InertText(RULES);
-    const parts = [through(stream, first), through(stream, second)];
-    expect([...parts, parts.join("")].flatMap(leaksIn), parts.join("¦")).toEqual([]);
-  });
-  fc.assert(property, { numRuns: RUNS / 3, seed: SEED });
-});
+      const stream = new InertText(RULES);
+      const parts = [through(stream, first), through(stream, second)];
+      expect([...parts, parts.join("")].flatMap(leaksIn), parts.join("¦")).toEqual([]);
+    });
+    fc.assert(property, { numRuns: RUNS / 3, seed: SEED });
+  },
+);
 
 const CODE = {
   ts: "const name = user.profile.name; //TODO\nhandlers[kind](event.target.id);\n/// docs",

@@ -5,6 +5,7 @@ import { modelsAt, startFakeEngine } from "../../../../../testing/engines/fake-e
 import { checkMarkerProperty } from "../../../../../testing/engines/marker-property.ts";
 import { MISBEHAVING, TEMPLATES } from "../../../../../testing/engines/templates.ts";
 import { freshText, gatewayForTest, say, under } from "../../../../../testing/gateway.ts";
+import { SLOW } from "../../../../../testing/slow.ts";
 
 const SUPPORT = freshText(300);
 const tool = (name) => ({ type: "function", function: { name, description: "d".repeat(300) } });
@@ -30,16 +31,22 @@ async function propertyOf(template, kind, options) {
   return checkMarkerProperty({ engine: kind, urls: [engine.url] }, { seed: 3, ...options });
 }
 
-test.each(Object.keys(ALL))(
-  "under %s, nothing before a marker is the caller's",
-  async (template) => {
-    const outcomes = [
-      await propertyOf(template, "vllm", { count: 100 }),
-      await propertyOf(template, "llamacpp", { count: 100 }),
-    ];
-    expect(outcomes.flatMap(({ violations }) => violations)).toEqual([]);
-    expect(outcomes[1].shared).toBeGreaterThan(50);
-  },
+async function expectNoCallerTextBeforeMarker(template) {
+  const outcomes = [
+    await propertyOf(template, "vllm", { count: 100 }),
+    await propertyOf(template, "llamacpp", { count: 100 }),
+  ];
+  expect(outcomes.flatMap(({ violations }) => violations)).toEqual([]);
+  expect(outcomes[1].shared).toBeGreaterThan(50);
+}
+
+const QUICK = ["plain", ...Object.keys(MISBEHAVING)];
+const PROPERTY = "under %s, nothing before a marker is the caller's";
+test.each(QUICK)(PROPERTY, expectNoCallerTextBeforeMarker);
+test.each(Object.keys(ALL).filter((name) => !QUICK.includes(name)))(
+  PROPERTY,
+  SLOW,
+  expectNoCallerTextBeforeMarker,
 );
 
 test.each([...Object.keys(MISBEHAVING), "formatFirst", "nameFirst", "laterSystemFirst"])(

@@ -9,6 +9,7 @@ import {
   startFakeEngine,
 } from "../../../../../testing/engines/fake-engine.ts";
 import { eventsOf, gatewayForTest, keyOf, say, under } from "../../../../../testing/gateway.ts";
+import { SLOW } from "../../../../../testing/slow.ts";
 
 const CUE = "a-callers-words";
 const messages = say(CUE);
@@ -336,7 +337,7 @@ test.each([true, false])(
   },
 );
 
-test("a client that stops reading holds the engine back, and is then cut off", async () => {
+test("a client that stops reading holds the engine back, and is then cut off", SLOW, async () => {
   const config = {
     limits: { slowReaderTimeoutMs: 500 },
     policies: { default: { maxOutputTokens: 1_000_000 } },
