@@ -14,7 +14,9 @@ const outcomesOf = ({ experiments }) =>
   experiments.map(({ verdict, control }) => `${verdict}, control ${control.status}`);
 
 test("on the worker, another tenant's stream feels what the victim sends", async () => {
-  const gateway = await gatewayForTest();
+  // In a process of its own, since the auditor would also feel a worker on its event loop.
+  const models = { m: { engine: "embedded", source: "tiny", threads: 1 } };
+  const gateway = await gatewayForTest({ models });
   const result = await quickAudit(gateway.url, {
     probeKey: [keyOf("zoe")],
     experiment: ["bystander"],
