@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { partyIdOf, placeInDomain } from "./domain.ts";
+import { partyIdOf, resolveDomain } from "./domain.ts";
 
 const ALICE = { tenant: "acme", user: "alice", session: "s1", role: "planner" };
 const spec = (scope, identity = {}, narrowing = {}) => ({
@@ -7,7 +7,7 @@ const spec = (scope, identity = {}, narrowing = {}) => ({
   identity: { ...ALICE, ...identity },
   narrowing,
 });
-const domain = (...parts) => placeInDomain("secret", spec(...parts)).domain;
+const domain = (...parts) => resolveDomain("secret", spec(...parts)).domain;
 
 test.each([
   ["shared", ["role"]],
@@ -26,7 +26,7 @@ test("scope request never gives the same domain twice", () => {
 });
 
 test("a request that lacks a field its scope needs gets no reuse", () => {
-  const scopeOf = (...parts) => placeInDomain("secret", spec(...parts)).scope;
+  const scopeOf = (...parts) => resolveDomain("secret", spec(...parts)).scope;
   expect(scopeOf("user", { user: undefined })).toBe("request");
   expect(scopeOf("user", { user: undefined }, { endUsers: ["alice"] })).toBe("request");
   expect(scopeOf("session", { session: undefined })).toBe("request");
@@ -38,7 +38,7 @@ test("field boundaries count, and so does the secret", () => {
   expect(named("ab", "c")).toBe(named("ab", "c"));
   expect(named("ab", "c")).not.toBe(named("a", "bc"));
   expect(named("a", "\ud800")).not.toBe(named("a", "\ud801"));
-  expect(placeInDomain("other", spec("user")).domain).not.toBe(domain("user"));
+  expect(resolveDomain("other", spec("user")).domain).not.toBe(domain("user"));
 });
 
 test("nothing a caller names stands in for another field", () => {

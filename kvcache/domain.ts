@@ -45,13 +45,13 @@ export interface DomainSpec {
   readonly epoch?: Epoch;
 }
 
-export interface Placement {
+export interface ResolvedDomain {
   /** The policy's scope, or `request` where the caller lacks a field that it needs. */
   readonly scope: Scope;
   readonly domain: DomainId;
 }
 
-export function placeInDomain(secret: string, spec: DomainSpec): Placement {
+export function resolveDomain(secret: string, spec: DomainSpec): ResolvedDomain {
   const scope = effectiveScope(spec);
   const { session, salt } = spec.narrowing;
   const fields = scope === "request" ? [randomUUID()] : [...partyFields(spec), session, salt];

@@ -16,7 +16,7 @@ export interface EngineContext extends Pick<Config, "limits" | "dns"> {
   readonly rooms: ContextRooms;
   readonly clock: Clock;
   readonly log: Logger;
-  /** Padded callers of scope `shared` or `tenant` may be placed as users, and need room as such. */
+  /** Padded callers of scope `shared` or `tenant` may be narrowed to scope `user`, and need room as such. */
   readonly narrowsPadded?: boolean;
   /** For `doctor`, which leaves the reserves of a server that is in service alone. */
   readonly isDoctor?: boolean;

@@ -3,7 +3,7 @@ import type { Signal } from "../core/cancellation.ts";
 import { GatewayError } from "../core/errors.ts";
 import type { EventStream, Usage } from "../core/events.ts";
 import type { InferenceRequest } from "../core/request.ts";
-import type { Job } from "../isolation/placement.ts";
+import type { Job } from "../isolation/job.ts";
 import type { Promises, ReplicaAssessment } from "./assessment.ts";
 import type { ReplicaContext } from "./context.ts";
 

@@ -5,7 +5,7 @@ import { timedOut } from "../core/deadline.ts";
 import { GatewayError, hungUp } from "../core/errors.ts";
 import type { EventStream, GenerationEvent } from "../core/events.ts";
 import type { Replica, Sharing } from "../engines/replica.ts";
-import type { Job } from "../isolation/placement.ts";
+import type { Job } from "../isolation/job.ts";
 import type { AttemptUsage } from "../limits/attempt-usage.ts";
 import type { UsageMeter } from "../limits/usage-meter.ts";
 

@@ -21,7 +21,7 @@ function replicaWith({
 }) {
   const seen = [];
   let runningCount = 0;
-  async function* events({ request: { input }, placement: { domain } }) {
+  async function* events({ request: { input }, resolved: { domain } }) {
     if (input.kind === "chat" && !takesChat) throw new GatewayError("engine_rejected", "No.");
     const prompt = (isMarked ? domain : "") + (input.text ?? input.messages[0].content);
     const { length } = prompt;

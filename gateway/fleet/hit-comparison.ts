@@ -9,7 +9,7 @@ import type { ChatInput, TextInput } from "../core/request.ts";
 import type { EngineContext } from "../engines/context.ts";
 import type { Replica } from "../engines/replica.ts";
 import { type Caller, domainSpecOf } from "../identity/caller.ts";
-import { type Job, placeInNewDomain } from "../isolation/placement.ts";
+import { type Job, jobsInNewDomain } from "../isolation/job.ts";
 
 /** Only `same` lets padded callers reuse each other's text. */
 export type HitOutcome = "same" | "differs" | "noNumbers" | "noHit" | "failed";
@@ -180,11 +180,11 @@ export class HitComparison {
       replica.probeState === "leaks"
         ? own
         : { ...own, scope: "tenant" as const, narrowing: { session: this.#session } };
-    const place = placeInNewDomain(spec, this.#revision, secret);
+    const jobOf = jobsInNewDomain(spec, this.#revision, secret);
     const settings = { stop: [], maxOutputTokens: 1, topLogprobs: TOP_LOGPROBS };
     const sampling = { temperature: 0 };
     return (input) =>
-      place({ model, input, sampling, ...settings, narrowing: {}, extraFields: {} });
+      jobOf({ model, input, sampling, ...settings, narrowing: {}, extraFields: {} });
   }
 
   #send(domain: Domain, text: string): Promise<Sample> {

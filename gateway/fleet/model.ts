@@ -3,7 +3,7 @@ import type { ReplicaAddress } from "../../proto/config/fields.ts";
 import { type ModelEntry, pacesLanes, type Task } from "../../proto/config/models.ts";
 import type { EngineContext } from "../engines/context.ts";
 import type { Engine } from "../engines/replica.ts";
-import type { Job } from "../isolation/placement.ts";
+import type { Job } from "../isolation/job.ts";
 import { HitNumbers } from "./hit-numbers.ts";
 import { Calibration } from "./queues/calibration.ts";
 import type { WorkBoard } from "./queues/work-board.ts";

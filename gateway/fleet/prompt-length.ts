@@ -3,7 +3,7 @@ import type { Clock } from "../core/clock.ts";
 import { withDeadline } from "../core/deadline.ts";
 import { repeatedBytesOf } from "../core/request.ts";
 import type { Replica } from "../engines/replica.ts";
-import type { Job } from "../isolation/placement.ts";
+import type { Job } from "../isolation/job.ts";
 
 const COUNT_TIMEOUT_MS = 10_000;
 /** Under lanes, a count waits for its slot, and may need more than one. */

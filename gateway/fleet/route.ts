@@ -8,7 +8,7 @@ import type { EventStream } from "../core/events.ts";
 import { textOf } from "../core/request.ts";
 import { notReady, type Sharing } from "../engines/replica.ts";
 import type { Caller } from "../identity/caller.ts";
-import type { Job } from "../isolation/placement.ts";
+import type { Job } from "../isolation/job.ts";
 import type { Permit } from "../limits/permit.ts";
 import type { UsageMeter } from "../limits/usage-meter.ts";
 import { Attempt } from "./attempt.ts";
@@ -166,11 +166,11 @@ export class Route {
   }
 
   /** A conversation is known by its first turn, so those on one public prompt still spread out. */
-  #keyOf({ request: { input }, placement }: Job): string {
+  #keyOf({ request: { input }, resolved }: Job): string {
     const firstTurn =
       input.kind === "chat" ? input.messages.find(({ role }) => role !== "system") : undefined;
     const opening = input.kind === "text" ? input.text : firstTurn && textOf(firstTurn);
-    const fields = [placement.domain, opening?.slice(0, CONVERSATION_KEY_CHARACTERS)];
+    const fields = [resolved.domain, opening?.slice(0, CONVERSATION_KEY_CHARACTERS)];
     return derive(this.#routing.secret, "routing", fields);
   }
 }

@@ -1,5 +1,5 @@
 import { type ChatInput, systemTextOf } from "../core/request.ts";
-import type { Job } from "./placement.ts";
+import type { Job } from "./job.ts";
 import { canCutAt } from "./private-tail.ts";
 import {
   hasPrivateEnd,

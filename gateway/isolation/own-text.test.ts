@@ -6,10 +6,10 @@ import { Keyring } from "../identity/keyring.ts";
 import { applyPolicy } from "../pipeline/policy.ts";
 import { reachOf } from "../server/admin/purge-reach.ts";
 import { newGeneration, withPurge } from "../state/revocations.ts";
-import { Placer } from "./placement.ts";
+import { JobFactory } from "./job.ts";
 
 const RECORD = newGeneration([], false);
-const placer = new Placer(SECRET, { match: () => undefined });
+const jobs = new JobFactory(SECRET, { match: () => undefined });
 const offer = { name: "m", model: { task: "generate", engine: { lacks: () => ({}) } } };
 
 function callerOf(scope, name = "alice", fields = {}, policy = {}) {
@@ -19,11 +19,11 @@ function callerOf(scope, name = "alice", fields = {}, policy = {}) {
   return { ...caller, identity: { ...caller.identity, ...fields } };
 }
 
-function place(caller, narrowing = {}, facts = {}) {
+function jobOf(caller, narrowing = {}, facts = {}) {
   const input = { kind: "chat", messages: say("hi"), tools: [] };
   const asked = { model: "m", input, sampling: {}, stop: [], narrowing, extraFields: {} };
   const { request } = applyPolicy(asked, caller, offer, new Set());
-  return placer.place(request, caller, { revocations: RECORD, isLabelled: false, ...facts });
+  return jobs.create(request, caller, { revocations: RECORD, isLabelled: false, ...facts });
 }
 
 test.for(["shared", "tenant"])("a job of scope %s narrows to where scope user puts it", (scope) => {
@@ -35,32 +35,30 @@ test.for(["shared", "tenant"])("a job of scope %s narrows to where scope user pu
     [{}, { session: "one" }],
   ];
   const domains = cases.map((each) => {
-    const narrowed = place(callerOf(scope), ...each).withOwnTextOnly();
-    const wanted = place(callerOf("user"), ...each);
+    const narrowed = jobOf(callerOf(scope), ...each).withOwnTextOnly();
+    const wanted = jobOf(callerOf("user"), ...each);
     expect(narrowed.spec).toEqual(wanted.spec);
-    expect(narrowed.placement).toEqual(wanted.placement);
-    expect(narrowed.withSeed(1).withInput(wanted.request.input).placement).toEqual(
-      wanted.placement,
-    );
+    expect(narrowed.resolved).toEqual(wanted.resolved);
+    expect(narrowed.withSeed(1).withInput(wanted.request.input).resolved).toEqual(wanted.resolved);
     expect(
-      place(callerOf(scope), ...each)
+      jobOf(callerOf(scope), ...each)
         .withSeed(1)
         .withOwnTextOnly().spec,
     ).toEqual(wanted.spec);
-    return narrowed.placement.domain;
+    return narrowed.resolved.domain;
   });
-  domains.push(place(callerOf(scope, "bob")).withOwnTextOnly().placement.domain);
+  domains.push(jobOf(callerOf(scope, "bob")).withOwnTextOnly().resolved.domain);
   expect(new Set(domains).size).toBe(cases.length + 1);
 });
 
 test("a key with no user gets no reuse, and narrowing never widens a job", () => {
-  const nameless = place(callerOf("tenant", "alice", { user: undefined }));
-  expect(nameless.withOwnTextOnly().placement.scope).toBe("request");
+  const nameless = jobOf(callerOf("tenant", "alice", { user: undefined }));
+  expect(nameless.withOwnTextOnly().resolved.scope).toBe("request");
   for (const job of [
-    place(callerOf("user")),
-    place(callerOf("session"), {}, { session: "one" }),
-    place(callerOf("tenant")).withoutReuse(),
-    place(callerOf("tenant"), {}, { revocations: undefined }),
+    jobOf(callerOf("user")),
+    jobOf(callerOf("session"), {}, { session: "one" }),
+    jobOf(callerOf("tenant")).withoutReuse(),
+    jobOf(callerOf("tenant"), {}, { revocations: undefined }),
   ]) {
     expect(job.withOwnTextOnly()).toBe(job);
   }
@@ -76,7 +74,7 @@ test.for([
   const caller = callerOf("tenant", "alice", identity, policy);
   const tags = reachOf({ tenant: "acme", ...target }, [caller]).map(tagOf);
   const domainIn = (revocations) =>
-    place(caller, { endUsers: ["eve"] }, { revocations }).withOwnTextOnly().placement.domain;
+    jobOf(caller, { endUsers: ["eve"] }, { revocations }).withOwnTextOnly().resolved.domain;
   expect(domainIn(withPurge(RECORD, "acme", tags))).not.toBe(domainIn(RECORD));
   expect(domainIn(withPurge(RECORD, "acme", [tagOf({ user: "bob" })]))).toBe(domainIn(RECORD));
 });

@@ -3,7 +3,7 @@ import { partyIdOf } from "../../kvcache/domain.ts";
 import { tagsOf } from "../../kvcache/purge.ts";
 import type { Account } from "../../proto/worker/generated/kvfence/v1/Account.ts";
 import type { Budgets } from "./budgets.ts";
-import type { Job } from "./placement.ts";
+import type { Job } from "./job.ts";
 
 /** Who pays for a request's blocks, and what a purge finds them by. It holds keyed hashes, no names. */
 export interface Owner {

@@ -1,6 +1,6 @@
 // The values were recorded from the first code that sent each. If one changes, an upgrade leaves every cache cold.
 import { expect, test } from "vitest";
-import { placeInDomain } from "../../kvcache/domain.ts";
+import { resolveDomain } from "../../kvcache/domain.ts";
 import { modelsAt, startFakeEngine } from "../../testing/engines/fake-engine.ts";
 import { gatewayForTest, say, under } from "../../testing/gateway.ts";
 
@@ -27,7 +27,7 @@ test.each([
 });
 
 test("a domain that has been purged has the id that it had in the first release", () => {
-  const { domain } = placeInDomain("secret", {
+  const { domain } = resolveDomain("secret", {
     scope: "user",
     identity: { tenant: "acme", user: "alice" },
     narrowing: { session: "s" },

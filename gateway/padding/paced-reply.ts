@@ -8,7 +8,7 @@ import type { Ticket } from "../fleet/queues/queue.ts";
 import type { OpenQueue } from "../fleet/queues/queue-access.ts";
 import type { Route, Sender } from "../fleet/route.ts";
 import { grammarKindsOf } from "../isolation/grammars.ts";
-import type { Job } from "../isolation/placement.ts";
+import type { Job } from "../isolation/job.ts";
 import { HeldReply } from "../limits/held-reply.ts";
 import type { Overruns } from "./overruns.ts";
 import { Pacer, queueTooLong } from "./pacer.ts";
@@ -239,8 +239,8 @@ export class PacedReply {
 }
 
 /** Any padded request that could hit on another caller's text may be one. */
-function isGuess({ spec, placement }: Job): boolean {
-  return spec.padding !== undefined && !isPerUser(placement.scope);
+function isGuess({ spec, resolved }: Job): boolean {
+  return spec.padding !== undefined && !isPerUser(resolved.scope);
 }
 
 /** No length foretells the time that takes, and a domain shares the results. */

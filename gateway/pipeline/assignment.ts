@@ -1,7 +1,7 @@
 import { FlowGuard, type FlowParts } from "../guards/flow/guard.ts";
 import { sessionOf } from "../guards/sessions/session-name.ts";
 import { type Caller, withModelRole } from "../identity/caller.ts";
-import type { Job, Placer } from "../isolation/placement.ts";
+import type { Job, JobFactory } from "../isolation/job.ts";
 import type { LeasedState } from "../state/leased-state.ts";
 import type { Handling, RequestContext } from "./context.ts";
 import type { Intake } from "./intake.ts";
@@ -9,7 +9,7 @@ import { type Allowed, applyPolicy } from "./policy.ts";
 
 export interface JobParts extends FlowParts {
   readonly state: Pick<LeasedState, "leased" | "current">;
-  readonly placer: Placer;
+  readonly jobs: JobFactory;
 }
 
 /** A request that is cut down to what its caller may ask of one model. */
@@ -45,7 +45,7 @@ export async function checkedJob(
   parts: JobParts,
   isCount = false,
 ): Promise<{ job: Job; guard: FlowGuard | undefined }> {
-  const { state, placer } = parts;
+  const { state, jobs } = parts;
   const revocations = state.leased ?? (await state.current());
   const given = { request: asked, caller, label, headers, isCount, isStreamed };
   const guard = FlowGuard.for(given, parts);
@@ -55,7 +55,7 @@ export async function checkedJob(
   if (dropsLogprobs) handling.dropped.add("logprobs");
   const request = dropsLogprobs ? { ...asked, topLogprobs: undefined } : asked;
   const session = sessionOf(headers);
-  const job = placer.place(request, caller, { session, revocations, isLabelled: !!guard?.label });
+  const job = jobs.create(request, caller, { session, revocations, isLabelled: !!guard?.label });
   handling.job = job;
   return { job, guard };
 }

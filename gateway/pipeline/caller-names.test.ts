@@ -1,7 +1,7 @@
 // The engine is a double with a real prefix cache.
 import Anthropic from "@anthropic-ai/sdk";
 import { describe, expect, test } from "vitest";
-import { partyIdOf, placeInDomain } from "../../kvcache/domain.ts";
+import { partyIdOf, resolveDomain } from "../../kvcache/domain.ts";
 import { limitsSchema } from "../../proto/config/limits.ts";
 import { policySchema } from "../../proto/config/policies.ts";
 import { modelsAt, startFakeEngine } from "../../testing/engines/fake-engine.ts";
@@ -166,5 +166,5 @@ function specOf(path, fields) {
 }
 
 function domainOf(path, fields) {
-  return placeInDomain("secret", specOf(path, fields)).domain;
+  return resolveDomain("secret", specOf(path, fields)).domain;
 }

@@ -6,7 +6,7 @@ import type { Dropped } from "../core/request.ts";
 import type { Sharing } from "../engines/replica.ts";
 import type { FlowGuard } from "../guards/flow/guard.ts";
 import type { Caller } from "../identity/caller.ts";
-import type { Job } from "../isolation/placement.ts";
+import type { Job } from "../isolation/job.ts";
 import type { Permit } from "../limits/permit.ts";
 import type { UsageMeter } from "../limits/usage-meter.ts";
 import type { Note, RequestRecord, RequestSpan } from "../telemetry/request-record.ts";

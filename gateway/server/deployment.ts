@@ -13,7 +13,7 @@ import { Endorsements } from "../guards/endorsement/endorsements.ts";
 import { Validation } from "../guards/reader/validation.ts";
 import { SessionLabels } from "../guards/sessions/session-labels.ts";
 import { Keyring } from "../identity/keyring.ts";
-import { Placer } from "../isolation/placement.ts";
+import { JobFactory } from "../isolation/job.ts";
 import { PublicPrompts } from "../isolation/public-prompts.ts";
 import { ServerHistories } from "../isolation/server-history.ts";
 import { ByteBudget } from "../limits/byte-budget.ts";
@@ -40,7 +40,7 @@ import { OpenRequests } from "./http/open-requests.ts";
 /** What it takes to know a fleet's callers and prompts. A reload replaces the keyring. */
 export interface FleetInputs {
   keyring: Keyring;
-  readonly placer: Placer;
+  readonly jobs: JobFactory;
   readonly secret: string;
   readonly histories: ServerHistories;
   readonly rooms: ContextRooms;
@@ -186,15 +186,15 @@ export function fleetInputsOf(
   log: Logger,
   clock: Clock,
 ): FleetInputs {
-  const placer = new Placer(secret, new PublicPrompts(secret, config.publicPrompts));
+  const jobs = new JobFactory(secret, new PublicPrompts(secret, config.publicPrompts));
   const keyring = new Keyring(config, log);
   const rooms = new ContextRooms(clock);
-  return { keyring, placer, secret, histories: new ServerHistories(), rooms, clock, log };
+  return { keyring, jobs, secret, histories: new ServerHistories(), rooms, clock, log };
 }
 
 export function fleetContextOf(inputs: FleetInputs, { limits, dns }: Config): FleetContext {
-  const { secret, keyring, placer, histories, rooms, clock, log } = inputs;
-  const [prompts, callers] = [placer.prompts.all, keyring.roster];
+  const { secret, keyring, jobs, histories, rooms, clock, log } = inputs;
+  const [prompts, callers] = [jobs.prompts.all, keyring.roster];
   return { secret, prompts, callers, histories, rooms, limits, dns, clock, log };
 }
 

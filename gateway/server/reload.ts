@@ -55,7 +55,7 @@ export function reload(deployment: Deployment, first: Config, next: Config, rost
   problems.reload = undefined;
   deployment.resources.rates.update(next.limits);
   accounting?.update(next.usage);
-  deployment.placer.prompts = publicPrompts;
+  deployment.jobs.prompts = publicPrompts;
   deployment.fleet.update(next, fleetContextOf(deployment, first), (model, reason) => {
     problems.reload = `models.${model}: ${reason}`;
     deployment.metrics.countReload("failed");

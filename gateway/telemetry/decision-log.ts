@@ -36,7 +36,7 @@ export class DecisionLog {
       policies: caller?.policyNames,
       model,
       fallbackFrom: record.fallbackFrom,
-      scope: job?.placement.scope,
+      scope: job?.resolved.scope,
       public: record.sharing?.publicUse,
       publicPrompt: job?.promptName,
       nearMiss: nearMiss && { prompt: nearMiss.prompt.name, reason: nearMiss.reason },

@@ -93,7 +93,7 @@ export class Metrics {
     this.#tokens.inc({ model, kind: "output" }, outputTokens);
     const partition = partitionOf(
       record.sharing?.publicUse === "shared",
-      job?.placement.scope !== "request",
+      job?.resolved.scope !== "request",
     );
     const hits = Math.min(cachedTokens ?? 0, promptTokens);
     this.#promptTokens.inc({ model, partition, cache: "hit" }, hits);

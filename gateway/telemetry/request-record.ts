@@ -3,8 +3,8 @@ import type { Dropped, InferenceRequest } from "../core/request.ts";
 import type { Sharing } from "../engines/replica.ts";
 import type { FlowGuard } from "../guards/flow/guard.ts";
 import type { Caller } from "../identity/caller.ts";
+import type { Job } from "../isolation/job.ts";
 import type { NearMiss } from "../isolation/near-miss.ts";
-import type { Job } from "../isolation/placement.ts";
 import type { UsageMeter } from "../limits/usage-meter.ts";
 
 /** Adds to a record. Steps get this in place of the record, so that nothing they decide can rest on it. */

@@ -7,7 +7,7 @@ import {
 } from "../../proto/trace.ts";
 import type { Usage } from "../core/events.ts";
 import { type Message, textOf } from "../core/request.ts";
-import type { Job } from "../isolation/placement.ts";
+import type { Job } from "../isolation/job.ts";
 
 const NAME_DIGITS = 16;
 const BLOCK_DIGITS = 8;

@@ -146,7 +146,7 @@ function replyAttributesOf({ meter, job, sharing, finishReason }: RequestRecord)
     "gen_ai.usage.cache_read.input_tokens": tokens?.cached,
     "gen_ai.usage.output_tokens": tokens?.output,
     "gen_ai.response.finish_reasons": finishReason && [finishReason],
-    "kvfence.scope": job?.placement.scope,
+    "kvfence.scope": job?.resolved.scope,
     "kvfence.public": sharing?.publicUse,
   };
 }

@@ -61,7 +61,7 @@ export class BatchingEngine {
   async generate(job, signal) {
     const prompt = promptIn(job);
     if (prompt.length > CONTEXT_TOKENS) throw new GatewayError("context_length_exceeded", "Long.");
-    const isHit = job.placement.scope !== "request" && this.isHit(prompt, job);
+    const isHit = job.resolved.scope !== "request" && this.isHit(prompt, job);
     this.hitCount += Number(isHit);
     const request = {
       promptLeft: isHit ? 1 : prompt.length,

@@ -102,21 +102,21 @@ export const PLANTED_FAULTS = [
   {
     name: "a domain that leaves out the user",
     report: "a hit crossed a domain",
-    plant: ({ placer }) =>
-      wrap(placer, "place", (place, request, caller, circumstances) => {
+    plant: ({ jobs }) =>
+      wrap(jobs, "create", (create, request, caller, circumstances) => {
         const identity = { ...caller.identity, user: caller.identity.user && "anyone" };
-        const { domain } = place(request, { ...caller, identity }, circumstances).placement;
-        const job = place(request, caller, circumstances);
+        const { domain } = create(request, { ...caller, identity }, circumstances).resolved;
+        const job = create(request, caller, circumstances);
         // The user's own epoch stays, so that purges still work and this is the only fault.
-        job.placement = { ...job.placement, domain: domain + JSON.stringify(job.spec.epoch) };
+        job.resolved = { ...job.resolved, domain: domain + JSON.stringify(job.spec.epoch) };
         return job;
       }),
   },
   {
     name: "a cache that never hits",
     report: "an owner missed",
-    plant: ({ placer }) =>
-      wrap(placer, "place", (place, ...parameters) => place(...parameters).withoutReuse()),
+    plant: ({ jobs }) =>
+      wrap(jobs, "create", (create, ...parameters) => create(...parameters).withoutReuse()),
   },
   {
     name: "a replica that takes requests whatever its probes have found",

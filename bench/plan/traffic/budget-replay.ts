@@ -1,6 +1,6 @@
 import { pickByAffinity } from "../../../kvcache/affinity.ts";
 import type { Party } from "../../../kvcache/block-pool.ts";
-import { type DomainSpec, isPerUser, partyIdOf, placeInDomain } from "../../../kvcache/domain.ts";
+import { type DomainSpec, isPerUser, partyIdOf, resolveDomain } from "../../../kvcache/domain.ts";
 import { tenantFloorTokens } from "../../../kvcache/floors.ts";
 import { PrefixCache } from "../../../kvcache/prefix-cache.ts";
 import { DEFAULT_SHARE } from "../../../proto/config/models.ts";
@@ -105,7 +105,7 @@ export class BudgetReplay {
       identity: request.identity,
       narrowing: { session: request.namedSession },
     };
-    const { domain, scope } = placeInDomain(SECRET, spec);
+    const { domain, scope } = resolveDomain(SECRET, spec);
     const replica =
       this.#replicas.length > 1
         ? pickByAffinity(this.#replicas, `${domain} ${request.conversation}`)

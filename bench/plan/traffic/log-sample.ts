@@ -1,5 +1,5 @@
 import { crc32 } from "node:zlib";
-import { isPerUser, placeInDomain, type Scope } from "../../../kvcache/domain.ts";
+import { isPerUser, resolveDomain, type Scope } from "../../../kvcache/domain.ts";
 import type { Design } from "../../design.ts";
 import type { Log, LoggedRequest } from "../logs/log.ts";
 import { Peaks } from "../logs/peaks.ts";
@@ -174,9 +174,9 @@ function segmentsOf(request: LoggedRequest, blockTokens: number): Segment[] {
 
 function domainOf(request: LoggedRequest, scope: Scope, requestNumber: number): number {
   const narrowing = { session: request.namedSession };
-  const placement = placeInDomain("plan", { scope, identity: request.identity, narrowing });
+  const resolved = resolveDomain("plan", { scope, identity: request.identity, narrowing });
   // The gateway draws a one-request domain at random, and a plan must come out the same each time.
-  return hashOf(placement.scope === "request" ? `request ${requestNumber}` : placement.domain);
+  return hashOf(resolved.scope === "request" ? `request ${requestNumber}` : resolved.domain);
 }
 
 function hashOf(text: string): number {

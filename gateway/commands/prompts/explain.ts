@@ -44,7 +44,7 @@ const ADVICE: Record<NonNullable<Explanation["miss"]>["reason"], string> = {
   unlike: "the request is not much like it",
 };
 
-/** `kvfence explain`. It takes the gateway's own steps up to placement, and contacts nothing. */
+/** `kvfence explain`. It takes the gateway's own steps up to the choice of a domain, and contacts nothing. */
 export async function runExplain(file: string, flags: ExplainFlags): Promise<void> {
   const config = loadConfig(flags.config);
   const { api, body, request: asked, dropped } = readSavedRequest(file, config.limits, flags.api);
@@ -58,7 +58,7 @@ export async function runExplain(file: string, flags: ExplainFlags): Promise<voi
     checkEndUser(asked, caller);
     const isLabelled = labelOf(body, {}, config.limits) !== undefined;
     const facts = { session: flags.session, revocations: NOTHING_REVOKED, isLabelled };
-    const explanation = explain(inputs.placer.place(request, caller, facts), inputs.placer.prompts);
+    const explanation = explain(inputs.jobs.create(request, caller, facts), inputs.jobs.prompts);
 
     const heading = { api, model: offer.name, policies: caller.policyNames, dropped: [...dropped] };
     const report: Report = { ...heading, ...explanation };

@@ -1,7 +1,7 @@
 import { endUsersOf, isPerUser } from "../../../kvcache/domain.ts";
 import { type ChatInput, hasImages, systemTextOf, textOf } from "../../core/request.ts";
+import type { Job } from "../../isolation/job.ts";
 import { type NearMiss, nearMissOf } from "../../isolation/near-miss.ts";
-import type { Job } from "../../isolation/placement.ts";
 import type { PublicPrompt, PublicPrompts } from "../../isolation/public-prompts.ts";
 import { type Difference, textDifference, toolsDifference } from "./difference.ts";
 
@@ -40,7 +40,7 @@ export function explain(job: Job, prompts: PublicPrompts): Explanation {
   return { domain, prompt: job.promptName, shared, miss, notes };
 }
 
-function domainPartsOf({ spec, placement: { scope } }: Job): Explanation["domain"] {
+function domainPartsOf({ spec, resolved: { scope } }: Job): Explanation["domain"] {
   if (scope === "request") return { scope };
   const { identity, narrowing, padding } = spec;
   const endUsers = endUsersOf(spec);

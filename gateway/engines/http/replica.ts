@@ -3,7 +3,7 @@ import { GatewayError } from "../../core/errors.ts";
 import { asGatewayError } from "../../core/log.ts";
 import { Routine } from "../../core/routine.ts";
 import { domainSpecOf } from "../../identity/caller.ts";
-import type { Job } from "../../isolation/placement.ts";
+import type { Job } from "../../isolation/job.ts";
 import { mayServeUnisolated, needsNoIsolation } from "../../isolation/unisolated.ts";
 import { type ReplicaAssessment, unreachable } from "../assessment.ts";
 import type { ReplicaContext } from "../context.ts";
@@ -142,7 +142,7 @@ export class HttpReplica implements Replica {
   }
 
   async generate(job: Job, signal: Signal): Promise<Generation> {
-    const { request, spec, placement, publicPrompt } = job;
+    const { request, spec, resolved, publicPrompt } = job;
     const verifier = this.#verifier;
     for (const carrier of this.#gate.awaitedBy(job))
       await verifier.carriers.decide(carrier, signal);
@@ -153,7 +153,7 @@ export class HttpReplica implements Replica {
       extraFields: request.extraFields,
       adapter: request.adapter,
       secret: verifier.context.secret,
-      domain: placement.domain,
+      domain: resolved.domain,
       publicPrompt: this.#gate.needsOwnSalt(request) ? undefined : publicPrompt,
       job,
     };

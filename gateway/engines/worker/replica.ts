@@ -10,9 +10,9 @@ import type { EventStream, Usage } from "../../core/events.ts";
 import type { Logger } from "../../core/log.ts";
 import { Routine } from "../../core/routine.ts";
 import { Budgets, budgetedCallers, floorShortage } from "../../isolation/budgets.ts";
+import type { Job } from "../../isolation/job.ts";
 import { hasCommonLane, LaneBudgets, laneNumberOf } from "../../isolation/lanes.ts";
 import { keyedTags, ownerOf } from "../../isolation/ownership.ts";
-import type { Job } from "../../isolation/placement.ts";
 import { toolSetIndexOf } from "../../isolation/public-prompts.ts";
 import { type ReplicaAssessment, unreachable } from "../assessment.ts";
 import type { ReplicaContext } from "../context.ts";
@@ -202,14 +202,14 @@ export class WorkerReplica implements Replica {
 
   /** The worker sees keyed hashes, never a tenant's or user's name. */
   #sealed(job: Job, preparation: Preparation): SealedRequest {
-    const { spec, placement } = job;
+    const { spec, resolved } = job;
     const { secret } = this.#context;
     const { issuer, tenant, user } = spec.identity;
     const owner = ownerOf(job, secret, preparation.budgets, preparation.privateTokens);
     const request: GenerateRequest = {
       ...generationFields(job),
       instanceId: preparation.instanceId,
-      owner: placement.scope === "request" ? null : { ...owner, domain: placement.domain },
+      owner: resolved.scope === "request" ? null : { ...owner, domain: resolved.domain },
       queuePath: [
         derive(secret, "lane", [tenant]),
         derive(secret, "lane", [tenant, issuer, user]),

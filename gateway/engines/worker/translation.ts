@@ -10,7 +10,7 @@ import { parseFields } from "../../apis/fields.ts";
 import { GatewayError, promptTooLong } from "../../core/errors.ts";
 import type { GenerationEvent, Usage } from "../../core/events.ts";
 import { type ChatInput, type InferenceRequest, type Tool, textOf } from "../../core/request.ts";
-import type { Job } from "../../isolation/placement.ts";
+import type { Job } from "../../isolation/job.ts";
 import type { Lacks } from "../replica.ts";
 
 const extraSamplingSchema = z.object({

@@ -6,7 +6,7 @@ import type { ChatInput, JsonObject, TextInput } from "../../core/request.ts";
 import type { EngineContext } from "../../engines/context.ts";
 import type { Replica } from "../../engines/replica.ts";
 import type { Caller } from "../../identity/caller.ts";
-import { placeOnce } from "../../isolation/placement.ts";
+import { singleUseJob } from "../../isolation/job.ts";
 import { promptLengthOf } from "../prompt-length.ts";
 import type { Costs } from "./costs.ts";
 
@@ -138,7 +138,7 @@ async function timeRequest(
   const text = freshText(wordCount);
   const extraFields = maxOutputTokens > 1 ? endlessFields : {};
   const settings = { sampling: SAMPLING, stop: [], maxOutputTokens, narrowing: {}, extraFields };
-  const job = placeOnce({ model, input: inputOf(kind, text), ...settings }, caller, secret);
+  const job = singleUseJob({ model, input: inputOf(kind, text), ...settings }, caller, secret);
   const onEnd = onRequest(text.length);
   try {
     const startedMs = clock.nowMs();

@@ -8,7 +8,7 @@ import {
 import { type ChatInput, type Message, textOf } from "../../core/request.ts";
 import { CallAssembler } from "../../core/tool-calls.ts";
 import type { Send } from "../../fleet/route.ts";
-import type { Job } from "../../isolation/placement.ts";
+import type { Job } from "../../isolation/job.ts";
 import type { HeldReply } from "../../limits/held-reply.ts";
 import { sumOf } from "../../limits/usage-meter.ts";
 import { explain, isAvoidable } from "./explanations.ts";

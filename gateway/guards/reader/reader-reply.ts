@@ -10,7 +10,7 @@ import {
 import { CallAssembler } from "../../core/tool-calls.ts";
 import type { Send } from "../../fleet/route.ts";
 import type { Caller } from "../../identity/caller.ts";
-import type { Job } from "../../isolation/placement.ts";
+import type { Job } from "../../isolation/job.ts";
 import { sumOf } from "../../limits/usage-meter.ts";
 import { type Contract, readerRefusal } from "./contract.ts";
 import type { Validation } from "./validation.ts";
@@ -50,7 +50,7 @@ async function readerEvents(
   const discarded: string[] = [];
   note({ discarded });
   // Padding hides what others in the domain have sent, and its clock does not cover this work.
-  const domain = job.spec.padding === undefined ? job.placement.domain : undefined;
+  const domain = job.spec.padding === undefined ? job.resolved.domain : undefined;
   const judge = (text?: string): Promise<Verdict> => {
     const output =
       text === undefined ? undefined : { text, maxStringLength: rules.maxStringLength };

@@ -16,7 +16,7 @@ test("a compiled schema is reused in its own domain, and never under padding", a
 
   async function compilations(domain, padding) {
     compile.mockClear();
-    const job = { spec: { padding }, placement: { domain } };
+    const job = { spec: { padding }, resolved: { domain } };
     await heldToContract({ contract: { schemaText: PLAIN }, validation, note() {} })(job);
     return compile.mock.calls.length;
   }

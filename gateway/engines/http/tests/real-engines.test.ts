@@ -3,7 +3,7 @@
 // a server of your own instead, set KVFENCE_TEST_VLLM_URL or KVFENCE_TEST_SGLANG_URL.
 import { join } from "node:path";
 import { afterAll, describe, expect, test } from "vitest";
-import { placeInDomain } from "../../../../kvcache/domain.ts";
+import { resolveDomain } from "../../../../kvcache/domain.ts";
 import { markerOf } from "../../../../kvcache/marker.ts";
 import { freshText } from "../../../../proto/support/filler-text.ts";
 import { seededRandom } from "../../../../proto/support/seeded-random.ts";
@@ -122,7 +122,7 @@ describe.each(Object.keys(ENGINES))("%s", (name) => {
       },
     });
     const alice = { scope: "user", identity: { tenant: "acme", user: "alice" }, narrowing: {} };
-    const alicesMarker = markerOf(SECRET, ["domain", placeInDomain(SECRET, alice).domain]);
+    const alicesMarker = markerOf(SECRET, ["domain", resolveDomain(SECRET, alice).domain]);
 
     for (const attack of [
       (secret) => [under(support, secret)],
@@ -277,7 +277,7 @@ test("llama-server lets n_cache_reuse skip a marker, and the gateway overrides e
   const text = freshText(300);
   await gateway.chat(
     "alice",
-    say(`${markerOf(SECRET, ["domain", placeInDomain(SECRET, bob).domain])}\n\n${text}`),
+    say(`${markerOf(SECRET, ["domain", resolveDomain(SECRET, bob).domain])}\n\n${text}`),
   );
   expectNoHit(await gateway.chat("bob", say(text), { n_cache_reuse: 1 }));
 });

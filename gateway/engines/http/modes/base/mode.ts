@@ -3,7 +3,7 @@ import type { Signal } from "../../../../core/cancellation.ts";
 import type { GatewayError } from "../../../../core/errors.ts";
 import type { InferenceRequest } from "../../../../core/request.ts";
 import type { GrammarKind } from "../../../../isolation/grammars.ts";
-import type { Job } from "../../../../isolation/placement.ts";
+import type { Job } from "../../../../isolation/job.ts";
 import type { PublicPrompt } from "../../../../isolation/public-prompts.ts";
 import type { Mechanism } from "../../../../isolation/server-history.ts";
 import type { Assessment, Claim, ReplicaAssessment } from "../../../assessment.ts";

@@ -1,7 +1,7 @@
 // What every mode's probes and warm-ups begin and end with.
 
 import { randomUUID } from "node:crypto";
-import { placeInDomain } from "../../../../../kvcache/domain.ts";
+import { resolveDomain } from "../../../../../kvcache/domain.ts";
 import { GatewayError } from "../../../../core/errors.ts";
 import type { Logger } from "../../../../core/log.ts";
 import { reasonOf } from "../../wire/client/engine-errors.ts";
@@ -15,7 +15,7 @@ export function ownUnsealed(
   domainName: string = randomUUID(),
 ): Unsealed {
   const spec = { scope: "tenant", identity: { tenant: domainName }, narrowing: {} } as const;
-  const { domain } = placeInDomain("the gateway's own", spec);
+  const { domain } = resolveDomain("the gateway's own", spec);
   return { input, extraFields: {}, secret, domain };
 }
 

@@ -2,7 +2,7 @@ import type { DomainSpec } from "../../../../../kvcache/domain.ts";
 import { GatewayError } from "../../../../core/errors.ts";
 import type { InferenceRequest } from "../../../../core/request.ts";
 import { grammarFieldOf, grammarKindsOf, limitsCalls } from "../../../../isolation/grammars.ts";
-import type { Job } from "../../../../isolation/placement.ts";
+import type { Job } from "../../../../isolation/job.ts";
 import { mayServeUnisolated } from "../../../../isolation/unisolated.ts";
 import type { Dialect } from "../../wire/request/dialects.ts";
 import type { Input, ModeParts } from "../base/mode.ts";

@@ -8,8 +8,8 @@ import {
   type Floors,
   floorShortage,
 } from "../../../../isolation/budgets.ts";
+import type { Job } from "../../../../isolation/job.ts";
 import { keyedTags, ownerOf } from "../../../../isolation/ownership.ts";
-import type { Job } from "../../../../isolation/placement.ts";
 import { type PublicPrompt, REGISTRATION_GRACE_MS } from "../../../../isolation/public-prompts.ts";
 import type { Purge } from "../../../replica.ts";
 import { reasonOf, StatusError } from "../../wire/client/engine-errors.ts";
@@ -161,7 +161,7 @@ export class PluginLink {
   termsFor(job: Job): string | undefined {
     if (this.status === undefined || this.#preparation === undefined) return undefined;
     const terms: Terms = { partition: job.publicPrompt?.partition };
-    if (job.placement.scope === "request") return JSON.stringify(terms);
+    if (job.resolved.scope === "request") return JSON.stringify(terms);
 
     const { secret } = this.#parts.context;
     const owner = ownerOf(job, secret, this.#preparation.budgets, privateTokensOf(this.status));

@@ -1,6 +1,6 @@
 import { GatewayError } from "../../../../core/errors.ts";
 import { isGrammarKind } from "../../../../isolation/grammars.ts";
-import type { Job } from "../../../../isolation/placement.ts";
+import type { Job } from "../../../../isolation/job.ts";
 import { holds } from "../../../assessment.ts";
 import type { Purge, Sharing, Standing } from "../../../replica.ts";
 import { reasonOf } from "../../wire/client/engine-errors.ts";

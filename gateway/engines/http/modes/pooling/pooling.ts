@@ -3,7 +3,7 @@ import { deriveOften } from "../../../../../kvcache/derive.ts";
 import { type GatewayError, unsupported } from "../../../../core/errors.ts";
 import type { AskedPooling } from "../../../../core/pooling.ts";
 import { lengthOfVector } from "../../../../core/vectors.ts";
-import type { Job } from "../../../../isolation/placement.ts";
+import type { Job } from "../../../../isolation/job.ts";
 import { type Assessment, fails, holds } from "../../../assessment.ts";
 import { leaking } from "../../../replica.ts";
 import { encodePooling } from "../../wire/pooling/call.ts";

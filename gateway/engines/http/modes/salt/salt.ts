@@ -1,7 +1,7 @@
 import { derive, deriveOften } from "../../../../../kvcache/derive.ts";
 import { type GatewayError, unsupported } from "../../../../core/errors.ts";
 import { hasImages } from "../../../../core/request.ts";
-import type { Job } from "../../../../isolation/placement.ts";
+import type { Job } from "../../../../isolation/job.ts";
 import type { Contents } from "../../wire/request/sealed.ts";
 import type { Input, IsolationMode, ModeParts, Unsealed } from "../base/mode.ts";
 import { PrivateText } from "../base/private-text.ts";

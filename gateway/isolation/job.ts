@@ -1,5 +1,10 @@
 import { randomUUID } from "node:crypto";
-import { type DomainSpec, isPerUser, type Placement, placeInDomain } from "../../kvcache/domain.ts";
+import {
+  type DomainSpec,
+  isPerUser,
+  type ResolvedDomain,
+  resolveDomain,
+} from "../../kvcache/domain.ts";
 import { type ChatInput, type InferenceRequest, systemTextOf } from "../core/request.ts";
 import { type Caller, domainSpecOf } from "../identity/caller.ts";
 import { epochOf, NOTHING_REVOKED, type Revocations } from "../state/revocations.ts";
@@ -8,10 +13,10 @@ import { type PublicPrompt, type PublicPrompts, toolSetIndexOf } from "./public-
 
 /**
  * A request in its domain. No engine takes anything less. Only its type leaves this file, and its
- * private field stops a copy from passing for one, so nothing can go around placement.
+ * private field stops a copy from passing for one, so nothing can go around the choice of a domain.
  */
 class Job {
-  readonly placement: Placement;
+  readonly resolved: ResolvedDomain;
   readonly #secret: string;
   readonly #revocations: Revocations | undefined;
 
@@ -23,7 +28,7 @@ class Job {
     secret: string,
     revocations?: Revocations,
   ) {
-    this.placement = placeInDomain(secret, revocations ? spec : { ...spec, scope: "request" });
+    this.resolved = resolveDomain(secret, revocations ? spec : { ...spec, scope: "request" });
     this.#secret = secret;
     this.#revocations = revocations;
   }
@@ -44,7 +49,7 @@ class Job {
     return new Job(this.request, spec, this.publicPrompt, this.#secret);
   }
 
-  /** The same job as scope `user` would place it, if its own scope is wider. */
+  /** The same job as it would be under scope `user`, if its own scope is wider. */
   withOwnTextOnly(): Job {
     const revocations = this.#revocations;
     if (revocations === undefined || isPerUser(this.spec.scope)) return this;
@@ -73,7 +78,7 @@ class Job {
 export type { Job };
 
 /** What decides a request's domain, besides its caller and its own fields. */
-export interface PlacementFacts {
+export interface JobFacts {
   readonly session: string | undefined;
   /** Without them any domain may have been purged, so the job gets one of its own. */
   readonly revocations: Revocations | undefined;
@@ -81,7 +86,7 @@ export interface PlacementFacts {
 }
 
 /** Puts callers' requests in their domains. */
-export class Placer {
+export class JobFactory {
   /** A reload replaces them. */
   prompts: PublicPrompts;
   readonly #secret: string;
@@ -91,7 +96,7 @@ export class Placer {
     this.prompts = prompts;
   }
 
-  place(request: InferenceRequest, given: Caller, circumstances: PlacementFacts): Job {
+  create(request: InferenceRequest, given: Caller, circumstances: JobFacts): Job {
     const { session, revocations, isLabelled } = circumstances;
     const caller = isLabelled ? withRetractableScope(given) : given;
     const { salt, endUsers } = request.narrowing;
@@ -111,12 +116,12 @@ export class Placer {
 }
 
 /** A request of the gateway's own, treated like one of `caller`'s but in a domain that is used once. */
-export function placeOnce(request: InferenceRequest, caller: Caller, secret: string): Job {
+export function singleUseJob(request: InferenceRequest, caller: Caller, secret: string): Job {
   return new Job(request, domainSpecOf(caller), undefined, secret);
 }
 
-/** Places the gateway's own requests in one new domain, which no caller is ever in. */
-export function placeInNewDomain(
+/** Puts the gateway's own requests in one new domain, which no caller is ever in. */
+export function jobsInNewDomain(
   given: DomainSpec,
   revision: number,
   secret: string,
