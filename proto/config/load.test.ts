@@ -101,6 +101,7 @@ test.each([
   [`${GOOD}publicPrompts:\n  p: { text: " " }`, ":8: publicPrompts.p.text: the prompt is empty"],
   [`${GOOD}x: &x [*x]`, "aliases cannot be resolved"],
   [`${GOOD}${ALIAS_BOMB}`, "aliases cannot be resolved"],
+  [`${GOOD}listen: a\x1bb`, "not valid YAML: the stream contains non-printable characters"],
   [`${GOOD}listen: *nowhere`, ":7: not valid YAML: unidentified alias"],
   [`${GOOD}x: &x\n  scope: team\npolicies:\n  p: *x`, ":8: policies.p.scope: expected one of"],
   [`${GOOD}policies: {\n  p: {}\n}\nlisten: 8080`, ":10: listen: expected host:port"],

@@ -45,3 +45,18 @@ keys:
 `;
   expect(revokedBy(text, [a, b, c, d, e])).toEqual(["c", "d", "e"]);
 });
+
+test("a config with a stray document marker revokes what it says, and nothing else", () => {
+  const [a, b, deleted] = [user("a"), user("b"), user("deleted")];
+  const keys = [{ ...b, disabled: true }, a];
+  const list = `keys:\n${keys.map((entry) => `  - ${JSON.stringify(entry)}\n`).join("")}`;
+  for (const text of [
+    `${list}---\n`,
+    `${list}...\nlogLevel: info\n`,
+    `keysFile: keys.yaml\n---\n${list}`,
+    `%YAML 1.2\n---\n${JSON.stringify({ keys })}\n---\n`,
+    `limits: { oops\n${list}---\n`,
+  ]) {
+    expect(revokedBy(text, [a, b, deleted]), text).toEqual(["b", "deleted"]);
+  }
+});

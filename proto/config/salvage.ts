@@ -9,6 +9,8 @@ import { withOuterAnchors } from "./outer-anchors.ts";
 import { expandVariables } from "./variables.ts";
 import { parseValue } from "./yaml.ts";
 
+/** A stray `---` would hide the settings on one side of it, or pass for part of the last key. */
+const DOCUMENT_MARKER = /^(?:---|\.\.\.|%YAML.*)(?!\S)/gm;
 const KEYS_SECTION = /^keys:(.*(?:\r?\n(?:[ \t#\]-].*)?)*)/m;
 const KEYS_FILE_LINE = /^keysFile:.*/m;
 const JSON_KEYS = /"keys"\s*:\s*(\[(?:"(?:[^"\\\n]|\\.)*"|[^\]])*\]?)/g;
@@ -26,7 +28,7 @@ export interface Salvage {
 }
 
 export function salvageKeys(path: string, env: NodeJS.ProcessEnv): Salvage {
-  const text = readDamagedTextFile(path);
+  const text = readDamagedTextFile(path).replace(DOCUMENT_MARKER, "");
   const parsed = parseValue(text);
   const data = isJsonObject(parsed) ? parsed : undefined;
   const { verdicts, hasWholeList } = data ? listIn(data, env) : listInText(text, env);

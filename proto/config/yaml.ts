@@ -45,7 +45,7 @@ export function parseYaml(source: string): ParsedYaml | YamlProblem {
   } catch (error) {
     if (!(error instanceof YAMLException)) throw error;
     // What follows the plain words is a quotation from the file, which may hold a key.
-    const reason = /^[a-z ,;]*/i.exec(error.reason)?.[0].trim();
+    const reason = /^[a-z ,;-]*/i.exec(error.reason)?.[0].trim();
     return { problem: `not valid YAML: ${reason}`, offset: error.mark?.position ?? 0 };
   }
 }
