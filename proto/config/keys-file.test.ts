@@ -114,3 +114,14 @@ test("a second reading parses only the entries that have changed", () => {
   expect(second.keys.map((entry) => entry.user)).toEqual(["c", "a"]);
   expect(second.keys[1]).toBe(first.keys[0]);
 });
+
+test.for(["\n", "\r\n"])("a closing brace may stand right below its dash (%j)", (lineEnd) => {
+  const spread = (entry) => entry.replace("{ ", "{\n  ").replace(" }", "\n}");
+  const entries = [A, flow("b", ", disabled: true"), flow("c", ", oops: 1"), flow("d")];
+  const text = entries.map(spread).join("").replaceAll("\n", lineEnd);
+  expect(load(text)).toEqual(["ad", [7]]);
+
+  const { origin, content } = new KeysReader({}).read("keys.yaml", text, NO_RULES).list.items[1];
+  const [from, to] = content.disabledAt.map((offset) => origin + content.start + offset);
+  expect(text.slice(from, to)).toBe("true");
+});

@@ -60,3 +60,11 @@ test("a config with a stray document marker revokes what it says, and nothing el
     expect(revokedBy(text, [a, b, deleted]), text).toEqual(["b", "deleted"]);
   }
 });
+
+test.for(["", "  "])("a closing brace below its dash revokes no key (indent %j)", (indent) => {
+  const [a, b, deleted] = [user("a"), user("b"), user("deleted")];
+  const linesOf = (entry) => ["- {", `  ${JSON.stringify(entry).slice(1, -1)}`, "}"];
+  const lines = [a, { ...b, disabled: true }].flatMap(linesOf).map((line) => indent + line);
+  const text = ["oops: 1", "keys:", ...lines, ""].join("\n");
+  expect(revokedBy(text, [a, b, deleted])).toEqual(["b", "deleted"]);
+});

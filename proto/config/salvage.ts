@@ -11,7 +11,7 @@ import { parseValue } from "./yaml.ts";
 
 /** A stray `---` would hide the settings on one side of it, or pass for part of the last key. */
 const DOCUMENT_MARKER = /^(?:---|\.\.\.|%YAML.*)(?!\S)/gm;
-const KEYS_SECTION = /^keys:(.*(?:\r?\n(?:[ \t#\]-].*)?)*)/m;
+const KEYS_SECTION = /^keys:(.*(?:\r?\n(?:[ \t#\]}-].*)?)*)/m;
 const KEYS_FILE_LINE = /^keysFile:.*/m;
 const JSON_KEYS = /"keys"\s*:\s*(\[(?:"(?:[^"\\\n]|\\.)*"|[^\]])*\]?)/g;
 const JSON_KEYS_FILE = /"keysFile"\s*:\s*"(?:[^"\\\n]|\\.)*"/;

@@ -14,11 +14,23 @@ export interface ParsedItem {
 export const NOT_A_LIST = "expected a list of keys, with no `keys:` above it; write [] for none";
 
 export function parseList(source: string): { readonly items: ParsedItem[] } | YamlProblem {
-  const parsed = parseYaml(source);
+  let parsed = parseYaml(source);
+  if ("problem" in parsed && source[parsed.offset] === "}") {
+    const joined = parseYaml(withBracesJoined(source));
+    if (!("problem" in joined)) parsed = joined;
+  }
   if ("problem" in parsed) return parsed;
   const { data, nodes } = parsed;
   if (!Array.isArray(data) || !nodes[0]) return { problem: NOT_A_LIST, offset: 0 };
   return { items: nodes[0].children.map((node, index) => itemOf(data[index], node, source)) };
+}
+
+/**
+ * People write a closing brace right below its entry's dash, which the parser refuses. This moves
+ * each to the line above. Every offset stays the same, since edits are made by them.
+ */
+function withBracesJoined(source: string): string {
+  return source.replace(/(?:\r\n?|\n)(?= *\})/g, (lineEnd) => " ".repeat(lineEnd.length));
 }
 
 function itemOf(data: unknown, node: YamlNode, source: string): ParsedItem {
