@@ -3,7 +3,6 @@ import { formatPath } from "../../proto/config/mistake.ts";
 import { isJsonObject } from "../../proto/support/json.ts";
 import { GatewayError, unsupported } from "../core/errors.ts";
 import type { JsonObject } from "../core/request.ts";
-import { parseSparse } from "./sparse-parse.ts";
 
 const MAX_PARAM_LENGTH = 128;
 
@@ -33,7 +32,7 @@ export function listOf<Schema extends z.ZodType>(
     .transform((list, context) => {
       const items: z.output<Schema>[] = [];
       for (const [index, value] of list.entries()) {
-        const { data, error } = parseSparse(item, value);
+        const { data, error } = item.safeParse(value);
         const issue = error?.issues[0];
         if (issue) return failWith(context, [index, ...issue.path], issue.message);
         items.push(data as z.output<Schema>);
@@ -47,7 +46,7 @@ export function parseFields<Schema extends z.ZodType>(
   schema: Schema,
   input: unknown,
 ): z.output<Schema> {
-  const result = parseSparse(schema, input);
+  const result = schema.safeParse(input);
   if (result.success) return result.data;
   const [issue] = result.error.issues;
   const problem = issue?.message.replace(/^Invalid (input|option): /, "") ?? "not valid";
@@ -107,7 +106,7 @@ export function byType<const Schemas extends readonly TypedSchema[]>(
     const schema = known.get(type);
     if (schema === undefined)
       return { type: "other", sentType: type.slice(0, MAX_PARAM_LENGTH) } as const;
-    const { data, error } = parseSparse(schema, value.type ? value : { ...value, type });
+    const { data, error } = schema.safeParse(value.type ? value : { ...value, type });
     const issue = error?.issues[0];
     return issue
       ? failWith(context, issue.path, issue.message)

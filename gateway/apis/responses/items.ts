@@ -57,7 +57,11 @@ const itemSchema = byType([
     call_id: optional(z.string()),
     output: contentSchema,
   }),
-  z.object({ type: z.literal("tool_search_call"), ...searchFields, arguments: z.unknown() }),
+  z.object({
+    type: z.literal("tool_search_call"),
+    ...searchFields,
+    arguments: z.unknown().optional(),
+  }),
   z.object({ type: z.literal("tool_search_output"), ...searchFields, tools: toolsSchema }),
   z.object({ type: z.literal("additional_tools"), tools: toolsSchema }),
   z.object({
