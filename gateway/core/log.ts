@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { mkdirSync, openSync } from "node:fs";
 import { dirname } from "node:path";
-import { destination, type Logger, pino } from "pino";
+import { destination, type Logger, pino, stdTimeFunctions } from "pino";
 import { InputError, systemCodeOf } from "../../proto/input/input-error.ts";
 import { MAX_INT32 } from "../../proto/worker/settings.ts";
 import { GatewayError } from "./errors.ts";
@@ -21,18 +21,6 @@ const BUFFERING = {
   periodicFlush: 50,
   maxLength: 16 * 1024 * 1024,
 };
-
-let second = { startMs: 0, opening: "" };
-
-/** ISO 8601. Formatting a date for each line was 1% of a request, so it is done once a second. */
-function timestamp(): string {
-  const nowMs = Date.now();
-  const startMs = nowMs - (nowMs % 1000);
-  if (startMs !== second.startMs) {
-    second = { startMs, opening: `,"time":"${new Date(startMs).toISOString().slice(0, -4)}` };
-  }
-  return `${second.opening}${String(nowMs - startMs).padStart(3, "0")}Z"`;
-}
 
 /** JSON lines, appended to `file`, or else on standard error. */
 export function createLogger(level: string, file?: string): Logger {
@@ -61,7 +49,7 @@ export async function closeLogs(deadlineMs: number): Promise<boolean> {
 
 function loggerOn(output: Output, level: string): Logger {
   const formatters = { level: (label: string) => ({ level: label }) };
-  return pino({ level, base: undefined, timestamp, formatters }, output);
+  return pino({ level, base: undefined, timestamp: stdTimeFunctions.isoTime, formatters }, output);
 }
 
 /** By file descriptor. Loggers share one, so that their batches cannot interleave. */
