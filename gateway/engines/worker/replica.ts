@@ -5,7 +5,7 @@ import type { GenerateEvent__Output as GenerateEvent } from "../../../proto/work
 import type { GenerateRequest } from "../../../proto/worker/generated/kvfence/v1/GenerateRequest.ts";
 import type { ModelFacts__Output as ModelFacts } from "../../../proto/worker/generated/kvfence/v1/ModelFacts.ts";
 import type { Signal } from "../../core/cancellation.ts";
-import { type GatewayError, unsupported } from "../../core/errors.ts";
+import type { GatewayError } from "../../core/errors.ts";
 import type { EventStream, Usage } from "../../core/events.ts";
 import type { Logger } from "../../core/log.ts";
 import { Routine } from "../../core/routine.ts";
@@ -29,14 +29,7 @@ import type { SealedRequest, WorkerClient } from "./client.ts";
 import type { WorkerConnection } from "./connection.ts";
 import { laneProblem, longestCycleMs, OverrunLog, overrunsByLane } from "./lanes.ts";
 import { type Preparation, partitionOf, prepareWorker, reservationOn } from "./preparation.ts";
-import {
-  errorOf,
-  eventsOf,
-  generationFields,
-  offeredTools,
-  shapingParameterOf,
-  usageAfter,
-} from "./translation.ts";
+import { errorOf, eventsOf, generationFields, offeredTools, usageAfter } from "./translation.ts";
 
 const HUNG_AFTER_MS = 30_000;
 
@@ -123,11 +116,8 @@ export class WorkerReplica implements Replica {
     this.#checks.wake();
   }
 
-  refusalOf({ request }: Job): GatewayError | undefined {
-    if (!this.isReady) return notReady();
-    // An older worker would skip the fields that it does not know, and reply with free text.
-    const parameter = this.#facts?.shapesReplies ? undefined : shapingParameterOf(request);
-    return parameter === undefined ? undefined : unsupported(parameter, "needs a newer worker");
+  refusalOf(): GatewayError | undefined {
+    return this.isReady ? undefined : notReady();
   }
 
   async generate(job: Job, signal: Signal): Promise<Generation> {
@@ -227,6 +217,8 @@ export class WorkerReplica implements Replica {
     try {
       const facts = await client.describe(signal);
       if (facts.instanceId !== this.#preparation?.instanceId) this.#preparation = undefined;
+      // It would skip the fields that it does not know, and reply with free text.
+      if (!facts.shapesReplies) throw new Error("The worker is too old. Upgrade it.");
       const unkept = laneProblem(this.#entry.lanes, facts);
       if (unkept !== undefined) throw new Error(`${unkept.problem} ${unkept.fix}`);
       this.#facts = facts;

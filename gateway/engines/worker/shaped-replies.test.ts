@@ -188,7 +188,7 @@ test("the worker sends empty text while it holds a call, and names the stop stri
   expect(stopped.at(-1)).toMatchObject({ reason: "stop", stopText: "two" });
 });
 
-test("a worker that does not say it shapes replies is not asked to", async () => {
+test("a worker that does not say it shapes replies gets no traffic", async () => {
   // A double for the previous release, whose facts lack the field.
   const { describe } = WorkerClient.prototype;
   const older = vi
@@ -198,8 +198,8 @@ test("a worker that does not say it shapes replies is not asked to", async () =>
     });
   onTestFinished(() => older.mockRestore());
   const other = await gatewayForTest({ models });
-  await expect(choiceFor({ tools }, other)).rejects.toMatchObject({ status: 400, param: "tools" });
-  expect((await choiceFor({ max_tokens: 3 }, other)).message.content).toHaveLength(3);
+  await expect(choiceFor({ tools }, other)).rejects.toMatchObject({ status: 503 });
+  await expect(choiceFor({ max_tokens: 3 }, other)).rejects.toMatchObject({ status: 503 });
 });
 
 test("the default model fills a schema and calls a tool", OUTSIDE, async (context) => {

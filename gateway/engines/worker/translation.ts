@@ -29,13 +29,6 @@ export function workerLacks({ extraFields }: InferenceRequest): Lacks {
   return { images: true, logprobs: true, reasoning: true, continuation: true };
 }
 
-/** The parameter, if any, that only a worker which shapes replies would honour. */
-export function shapingParameterOf({ input }: InferenceRequest): string | undefined {
-  if (input.kind === "text") return undefined;
-  if (input.responseFormat !== undefined) return "response_format";
-  return offeredTools(input).length > 0 ? "tools" : undefined;
-}
-
 export function offeredTools({ tools, toolChoice }: ChatInput): ChatInput["tools"] {
   return toolChoice === "none" ? [] : tools;
 }
@@ -109,11 +102,10 @@ export function eventsOf(event: GenerateEvent): GenerationEvent[] {
   ];
 }
 
-/** The counts after `event`. A worker of an older release gives only the prompt's length until the end. */
+/** The counts after `event`. Only the first and the last event give the prompt's length. */
 export function usageAfter(event: GenerateEvent, before: Partial<Usage>): Partial<Usage> {
   const { promptTokens, cachedTokens, outputTokens } = event.finish ?? event;
-  const prompt = { promptTokens: promptTokens || before.promptTokens };
-  return outputTokens === 0 ? prompt : { ...prompt, cachedTokens, outputTokens };
+  return { promptTokens: promptTokens || before.promptTokens, cachedTokens, outputTokens };
 }
 
 /** The worker's own refusal, whose words are safe to pass on, if that is what `error` is. */
