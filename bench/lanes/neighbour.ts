@@ -1,5 +1,5 @@
-import { randomInt } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
+import { shuffled } from "../../proto/support/seeded-random.ts";
 import { TINY_SOURCE } from "../../proto/worker/settings.ts";
 import { type Auc, areaUnderCurve } from "../stats/auc.ts";
 import { median } from "../stats/quantile.ts";
@@ -59,8 +59,7 @@ async function compare(rig: Rig, samples: number): Promise<Felt[]> {
   const trials: (Observed & { name: BehaviourName })[] = [];
   for (let sample = 0; sample < samples; sample++) {
     if (sample % 100 === 0) console.error(`Sample ${sample + 1} of ${samples}`);
-    for (const left = [...NAMES]; left.length > 0; ) {
-      const [name = "idle"] = left.splice(randomInt(left.length), 1);
+    for (const name of shuffled(NAMES, Math.random)) {
       trials.push({ name, ...(await trial(rig, name)) });
     }
   }
