@@ -124,7 +124,7 @@ test("an engine's sloppy calls come out well formed, and the same on all three A
 });
 
 test("tool arguments keep their values, in replies and in history", async () => {
-  const { engine, answer, post } = await setUp();
+  const { engine, gateway, answer, post } = await setUp();
   const exact = [
     '{"id":12345678901234567891,"x":1.0,"y":1e999}',
     '{"id":12345678901234567892,"x":1.0,"y":1e999}',
@@ -138,7 +138,6 @@ test("tool arguments keep their values, in replies and in history", async () => 
 
   const uses = exact.map((input) => `{"type":"tool_use","id":"c","name":"f","input":${input}}`);
   const turns = `{"role":"user","content":"${CUE} \\"input\\":{"},{"role":"assistant","content":[${uses}]}`;
-  const { gateway } = await setUp({ intercept: engine.intercept, requests: engine.requests });
   await gateway.post("alice", `{"model":"m","messages":[${turns}]}`, { path: "/v1/messages" });
   const { tool_calls } = engine.requestsWith(CUE).at(-1).body.messages[1];
   expect(tool_calls.map((call) => call.function.arguments)).toEqual(exact);
