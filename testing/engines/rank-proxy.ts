@@ -4,6 +4,9 @@ import { pipeline } from "node:stream/promises";
 import { request } from "undici";
 import { serveHttp } from "../http-server.ts";
 
+/** The random words with which each gateway fills a stock engine's tokenizer cache. */
+const FILLER = /^[a-z]{5}( [a-z]{5}){100,}$/;
+
 /** Its settings can be changed while it runs. */
 export async function startRankProxy(upstream, rank, settings = {}) {
   const proxy = { hidesPlugin: false, dropsTerms: false, calls: [], ...settings };
@@ -13,6 +16,11 @@ export async function startRankProxy(upstream, rank, settings = {}) {
       proxy.calls.push({ path: incoming.url, body });
       if (proxy.hidesPlugin && incoming.url.startsWith("/v1/kvfence/")) {
         return outgoing.writeHead(404).end();
+      }
+      // That takes seconds for each gateway, and real-caches.test.ts tests it. A tokenizer that
+      // merges no letters needs no filling.
+      if (incoming.url === "/tokenize" && FILLER.test(body.prompt)) {
+        return outgoing.end(JSON.stringify({ tokens: Array.from(body.prompt, () => 1) }));
       }
       const { authorization } = incoming.headers;
       const reply = await request(upstream + incoming.url, {

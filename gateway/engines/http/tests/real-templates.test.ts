@@ -13,6 +13,7 @@ import {
 } from "../../../../testing/engines/llama-server.ts";
 import { checkMarkerProperty, promptOf } from "../../../../testing/engines/marker-property.ts";
 import { sharedEngine, THIN } from "../../../../testing/engines/python-engine.ts";
+import { startRankProxy } from "../../../../testing/engines/rank-proxy.ts";
 import { MISBEHAVING } from "../../../../testing/engines/templates.ts";
 import { gatewayForTest, say, under } from "../../../../testing/gateway.ts";
 import { needData } from "../../../../testing/prerequisites.ts";
@@ -64,8 +65,12 @@ const ENGINES = {
 };
 
 /** The probe is the same under every template, and real-engines.test.ts runs it. */
-const gatewayTo = (entry, publicPrompts) =>
-  gatewayForTest({ models: { m: { ...entry, verify: false } }, publicPrompts });
+async function gatewayTo(entry, publicPrompts) {
+  // The proxy spares each gateway the filling of vLLM's tokenizer cache.
+  const { url } = entry.engine === "vllm" ? await startRankProxy(entry.urls[0], 0) : {};
+  const m = { ...entry, urls: url ? [url] : entry.urls, verify: false };
+  return gatewayForTest({ models: { m }, publicPrompts });
+}
 
 const toolsOf = (description) => [
   {
