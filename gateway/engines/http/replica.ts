@@ -22,12 +22,11 @@ import { CarrierGate } from "./modes/carriers/gate.ts";
 import { type ChooseModes, Verifier } from "./verifier.ts";
 import { Adapter } from "./wire/generation/adapter.ts";
 import type { HealthWatcher } from "./wire/generation/generation-call.ts";
-import { conversation } from "./wire/request/own-requests.ts";
+import { PLAIN_CHAT } from "./wire/request/own-requests.ts";
 import { settingsOf } from "./wire/request/request-body.ts";
 import { fitToTemplate } from "./wire/request/template-rules.ts";
 import { HealthChecker } from "./wire/server/health.ts";
 
-const PLAIN_CHAT = conversation(undefined, "");
 const PLAIN_TEXT: Input = { kind: "text", text: "" };
 
 /** An engine behind a URL. It gets isolated traffic only while that has been shown to be safe. */
@@ -75,8 +74,9 @@ export class HttpReplica implements Replica {
 
   get isReady(): boolean {
     const { isSettled, modes, evidence, context } = this.#verifier;
-    if (!isSettled || modes.some((mode) => mode.isClosed)) return false;
-    if (!evidence.leaks) return this.#isProvenFor(PLAIN_CHAT) || this.#isProvenFor(PLAIN_TEXT);
+    if (!isSettled || !evidence.settings || modes.some((mode) => mode.isClosed)) return false;
+    if (!evidence.leaks)
+      return [PLAIN_CHAT, PLAIN_TEXT].some((each) => this.#verifier.isProvenFor(each));
     const { callers } = context;
     return callers.some((each) =>
       mayServeUnisolated(domainSpecOf(each), callers, evidence.history),
@@ -87,7 +87,7 @@ export class HttpReplica implements Replica {
     const { leaks, severalServersReason } = this.#verifier.evidence;
     if (leaks) return "leaks";
     if (!this.#adapter.entry.verify || severalServersReason !== undefined) return "unverified";
-    return this.#isProvenFor(PLAIN_CHAT) ? "isolated" : "unproven";
+    return this.#verifier.isProvenFor(PLAIN_CHAT) ? "isolated" : "unproven";
   }
 
   get incarnation(): object {
@@ -129,11 +129,9 @@ export class HttpReplica implements Replica {
       if (refusal) return refusal;
     }
     if (!isSettled || evidence.trust.isStale) return notReady();
-    if (evidence.leaks) {
-      if (!mayServeUnisolated(job.spec, context.callers, evidence.history)) return leaking();
-    } else if (evidence.settings === undefined || !this.#isProvenFor(input)) {
-      return unproven();
-    }
+    const { leaks, settings, history } = evidence;
+    if (leaks && !mayServeUnisolated(job.spec, context.callers, history)) return leaking();
+    if (settings === undefined || !(leaks || this.#verifier.isProvenFor(input))) return unproven();
     for (const mode of modes) {
       const refusal = mode.refusalOf?.(job);
       if (refusal) return refusal;
@@ -157,7 +155,11 @@ export class HttpReplica implements Replica {
       publicPrompt: this.#gate.needsOwnSalt(request) ? undefined : publicPrompt,
       job,
     };
-    const sealed = await verifier.seal(unsealed, signal);
+    const sealed = await verifier.seal(unsealed, signal).catch((error) => {
+      // The modes may have lost their verdicts meanwhile, which is no fault of the request.
+      const refusal = signal.aborted ? undefined : this.refusalOf(job, "now");
+      throw refusal ? retryable(refusal) : error;
+    });
     const { maxOutputTokens } = request;
     const { tenant, user = "" } = spec.identity;
     const room = this.#adapter.sharesContext
@@ -168,8 +170,7 @@ export class HttpReplica implements Replica {
     const refusal = sealed.stillHolds?.() === false ? notReady() : this.refusalOf(job, "now");
     if (refusal) {
       room?.release(false);
-      const { code, message, param } = refusal;
-      throw new GatewayError(code, message, { param, isRetryable: true });
+      throw retryable(refusal);
     }
     verifier.evidence.history.holdsPrivateState ||= !needsNoIsolation(
       spec,
@@ -214,10 +215,6 @@ export class HttpReplica implements Replica {
     this.#verifier.stop();
     await stopped;
     await this.#adapter.close();
-  }
-
-  #isProvenFor(input: Input): boolean {
-    return this.#verifier.modes.some((mode) => mode.isProvenFor?.(input));
   }
 
   async #check(signal: AbortSignal): Promise<void> {
@@ -277,4 +274,8 @@ export class HttpReplica implements Replica {
       }),
     );
   }
+}
+
+function retryable({ code, message, param }: GatewayError): GatewayError {
+  return new GatewayError(code, message, { param, isRetryable: true });
 }

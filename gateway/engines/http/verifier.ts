@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { ReplicaContext } from "../context.ts";
 import { Evidence } from "./modes/base/evidence.ts";
 import {
+  type Input,
   type IsolationMode,
   type ModeParts,
   type Probe,
@@ -11,10 +12,12 @@ import {
 import { OwnTraffic } from "./modes/base/own-traffic.ts";
 import { failureOf, succeeds } from "./modes/base/probing.ts";
 import { sealerOf } from "./modes/base/sealer.ts";
+import { learnTemplate } from "./modes/base/template.ts";
 import { REOPENING_ADVICE } from "./modes/base/trust.ts";
 import { CarrierProbes } from "./modes/carriers/probes.ts";
 import { VerificationSchedule } from "./modes/probes/schedule.ts";
 import type { Adapter } from "./wire/generation/adapter.ts";
+import { PLAIN_CHAT } from "./wire/request/own-requests.ts";
 import type { Fingerprint } from "./wire/server/fingerprint.ts";
 import { countRanks, readContextTokens, readOccupancy } from "./wire/server/server-facts.ts";
 import { prepareServer } from "./wire/server/server-settings.ts";
@@ -57,6 +60,10 @@ export class Verifier implements ModeParts {
   /** Aborts when what is being found may be about an engine that is gone. */
   get signal(): AbortSignal {
     return this.#round.signal;
+  }
+
+  isProvenFor(input: Input): boolean {
+    return this.modes.some((mode) => mode.isProvenFor?.(input));
   }
 
   /** Takes up a reloaded config's prompts and callers. */
@@ -129,21 +136,35 @@ export class Verifier implements ModeParts {
 
   /** One round. False if it is worth trying again soon. */
   async #verify(signal: AbortSignal): Promise<boolean> {
+    const { adapter, evidence } = this;
     let isConclusive = true;
-    const step = async (task: string, work: Promise<void> | undefined): Promise<void> => {
-      if (!(await succeeds(task, work, this.context.log, signal))) isConclusive = false;
+    const step = async (task: string, work: Promise<void> | undefined): Promise<boolean> => {
+      const isDone = await succeeds(task, work, this.context.log, signal);
+      isConclusive &&= isDone;
+      return isDone;
     };
 
-    await step("identifying the server", this.#identify(signal));
+    // No request is sent until the settings are read, so none reaches a server never identified.
+    const isIdentified = await step("identifying the server", this.#identify(signal));
+    if (!isIdentified && adapter.entry.verify && evidence.settings === undefined) return false;
     await step("counting ranks", this.#countRanks(signal));
     for (const mode of this.modes)
       await step(`looking for the ${mode.name}`, mode.discover?.(signal));
     await step("reading its settings", this.#readSettings(signal));
-    if (this.evidence.settings === undefined) return false;
+    if (evidence.settings === undefined) return false;
+    const knowsTemplate = await step("learning the chat template", learnTemplate(this, signal));
 
-    for (const mode of this.modes.toReversed()) {
-      await step(`preparing the mode ${mode.name}`, mode.prepare(signal));
-      for (const probe of this.adapter.entry.verify ? mode.probes : []) {
+    const modes = this.modes.toReversed();
+    const unprepared = new Set(modes.filter((mode) => knowsTemplate || !mode.watchesTemplate));
+    const prepare = async (mode: IsolationMode): Promise<void> => {
+      if (unprepared.delete(mode))
+        await step(`preparing the mode ${mode.name}`, mode.prepare?.(signal));
+    };
+    // While the verdicts that modes rest on hold, a new date or prompt need not wait for probes.
+    for (const mode of modes) if (this.isProvenFor(PLAIN_CHAT)) await prepare(mode);
+    for (const mode of modes) {
+      await prepare(mode);
+      for (const probe of adapter.entry.verify ? mode.probes : []) {
         if (probe.isOnDemand || probe.isWanted?.() === false) continue;
         if (!(await this.runProbe(probe, signal)) && !probe.isOptional) isConclusive = false;
       }

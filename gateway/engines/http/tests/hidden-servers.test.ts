@@ -111,6 +111,35 @@ test.each([
   expect(await outcomeOf(gateway, "alice")).toBe("copy");
 });
 
+const answersListsWith =
+  (status) =>
+  ({ route }, response) =>
+    ["/engines", "/workers", "/metrics"].includes(route) && response.writeHead(status).end();
+
+test("a server gets no traffic until it has been identified once", async () => {
+  const engine = await startFakeEngine({ intercept: answersListsWith(503) });
+  const gateway = await gatewayTo(engine.url, { probeIntervalMs: 100 });
+  expect(await outcomeOf(gateway, "alice")).toBe("isolation_unproven");
+  expect((await doctorOf(engine.url))[0].findings[0].problem).toContain("the probe did not run");
+
+  engine.intercept = () => false;
+  await expect.poll(() => outcomeOf(gateway, "alice")).toBe("shared");
+  const failureCount = () =>
+    gateway.logs.filter(({ task }) => task?.includes("identifying")).length;
+  const failedBefore = failureCount();
+  engine.intercept = answersListsWith(503);
+  await expect.poll(failureCount).toBeGreaterThan(failedBefore + 1);
+  expect(await outcomeOf(gateway, "alice")).toBe("shared");
+});
+
+test.each([401, 403, 404, 501])(
+  "a proxy may refuse the routes that identify it with %i",
+  async (status) => {
+    const engine = await startFakeEngine({ intercept: answersListsWith(status) });
+    expect(await outcomeOf(await gatewayTo(engine.url), "alice")).toBe("shared");
+  },
+);
+
 test("a router that gains servers later loses its claim then", async () => {
   const engine = await startFakeEngine();
   const gateway = await gatewayTo(engine.url, { probeIntervalMs: 100 });

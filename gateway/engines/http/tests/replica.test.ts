@@ -2,7 +2,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { modelsAt, startFakeEngine } from "../../../../testing/engines/fake-engine.ts";
-import { TEMPLATES } from "../../../../testing/engines/templates.ts";
+import { FakePlugin } from "../../../../testing/engines/fake-plugin.ts";
+import { MISBEHAVING, TEMPLATES } from "../../../../testing/engines/templates.ts";
 import {
   configOf,
   freshText,
@@ -150,6 +151,49 @@ test("a changed template is noticed by the health check, long before the next pr
 const saturated = ({ route, body }) =>
   !["/render", "/tokenize", "/version"].includes(route) &&
   !JSON.stringify(body ?? "").includes(SUPPORT);
+
+test("a new date's openings do not wait for probes that hang", async () => {
+  const settings = { probeIntervalMs: 600_000, probeTimeoutMs: 600_000 };
+  const { engine, gateway, outcome } = await setUp({}, settings);
+  expect(await outcome()).toBe("shared");
+  engine.intercept = (call) => call.route === "/completions" && saturated(call);
+  engine.template = `Today is Friday.\n${TEMPLATES.plain}`;
+  await expect.poll(() => gateway.logs.some(({ msg }) => msg.includes("its date"))).toBe(true);
+  await expect.poll(outcome).toBe("shared");
+});
+
+test("no marker is used until the template has been learnt", async () => {
+  const intercept = ({ route }, response) => route === "/render" && response.writeHead(503).end();
+  const { engine, outcome } = await setUp({ intercept });
+  expect(await outcome()).toBe("copy");
+  engine.intercept = () => false;
+  await expect.poll(outcome).toBe("shared");
+});
+
+test("a request that llama.cpp is rendering when it goes down may be retried", async () => {
+  const { engine, gateway } = await setUp({ template: MISBEHAVING.oneWord }, {}, "llamacpp");
+  const ask = async () => (await gateway.post("alice", { messages: say("URGENT hello") })).status;
+  expect(await ask()).toBe(200);
+  let isDown = false;
+  engine.intercept = async ({ route, body }, response) => {
+    if (route === "/health") return isDown && response.writeHead(401).end();
+    if (!JSON.stringify(body ?? "").includes("URGENT")) return false;
+    isDown = true;
+    while (!gateway.logs.some(({ msg }) => msg === "the replica is down")) await sleep(20);
+    return false;
+  };
+  expect(await ask()).toBe(503);
+});
+
+test("once the plugin has recovered, tools wait for no probe of the marker", async () => {
+  const intercept = ({ route }, response) => route === "/reserves" && response.writeHead(503).end();
+  const { engine, gateway, outcome } = await setUp({ plugin: new FakePlugin(), intercept });
+  await expect.poll(outcome).toBe("shared");
+  engine.intercept = () => false;
+  await expect.poll(() => gateway.logs.some(({ msg }) => msg.includes("plugin fences"))).toBe(true);
+  expect(await outcome("alice", { tools: TOOLS })).toBe("shared");
+  expect(gateway.logs.filter(({ mechanism }) => mechanism === "publicTools")).toEqual([]);
+});
 
 test("saturation does not eject a verified replica, until its proof is too old", SLOW, async () => {
   const settings = { probeIntervalMs: 100, probeTimeoutMs: 1000, verdictTtlMs: 8000 };

@@ -27,7 +27,8 @@ export interface IsolationMode
 
   /** Comes before any mode is prepared, and before the server's settings are read. */
   discover?(signal: AbortSignal): Promise<void>;
-  prepare(signal: AbortSignal): Promise<void>;
+  /** Follows the learning of the chat template. */
+  prepare?(signal: AbortSignal): Promise<void>;
   readonly probes: readonly Probe[];
   /** Follows its probes. False if it is worth trying again soon. */
   conclude?(signal: AbortSignal): Promise<boolean>;
@@ -39,7 +40,7 @@ export interface IsolationMode
   update?(): boolean;
   /** For an engine that has been down or replaced. */
   forget?(): void;
-  /** It must be prepared again when the chat template, or a date in it, changes. */
+  /** It is prepared only from a known chat template, and again when that or a date in it changes. */
   readonly watchesTemplate?: boolean;
   /** It closes the engine's caches of grammars and words itself. */
   readonly fencesText?: boolean;

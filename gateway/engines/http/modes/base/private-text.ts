@@ -8,7 +8,6 @@ import type { Sealed } from "../../wire/request/sealed.ts";
 import { type Breadth, runProbe, type Verdict } from "../probes/cache-probe.ts";
 import type { Assessments, Input, ModeParts, Probe, Seal } from "./mode.ts";
 import { ownUnsealed, probeOptionsOf } from "./probing.ts";
-import { learnTemplate } from "./template.ts";
 import { explain, REOPENING_ADVICE } from "./trust.ts";
 
 /** Each part of a request where a caller's text can stand, and a request that has it there. */
@@ -43,10 +42,6 @@ export class PrivateText {
       isOptional: mechanism === "text",
       run: (seal, signal) => this.#probe(mechanism, seal, signal),
     }));
-  }
-
-  prepare(signal: AbortSignal): Promise<void> {
-    return learnTemplate(this.parts, signal);
   }
 
   isProvenFor(input: Input): boolean {

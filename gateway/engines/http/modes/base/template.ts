@@ -9,9 +9,10 @@ export const OWN_MARKER = markerOf("the gateway's own", []);
 
 /** Finds the engine's best render route, and what its chat template refuses or drops. */
 export async function learnTemplate(
-  { adapter: { renderer }, evidence }: ModeParts,
+  { adapter: { renderer, generates }, evidence }: ModeParts,
   signal: Signal,
 ): Promise<void> {
+  if (!generates) return;
   await renderer.discover(signal);
   const spelling = await renderer.spell(OWN_MARKER, signal);
   const rules = spelling

@@ -83,8 +83,10 @@ export class Trust {
 
 /** Why a verdict proves nothing. */
 export function explain(verdict: Verdict | undefined): string {
-  if (verdict?.outcome === "failed") return verdict.reason;
-  return verdict?.outcome === "noCache"
+  if (verdict === undefined)
+    return "the probe did not run, since a check of the server before it failed.";
+  if (verdict.outcome === "failed") return verdict.reason;
+  return verdict.outcome === "noCache"
     ? "a repeated prompt was never a hit."
     : "hits came and went, as on a saturated engine, behind a load balancer, or among data-parallel ranks.";
 }

@@ -64,7 +64,7 @@ export class MarkerMode implements IsolationMode {
       {
         mechanism: "publicTools",
         isOnDemand: true,
-        isWanted: () => this.canSharePublic,
+        isWanted: () => this.canSharePublic && !isNeedless(),
         run: (seal, signal) => probePublicTools(parts, this.openings, seal, signal),
       },
     ];

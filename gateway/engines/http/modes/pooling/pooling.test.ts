@@ -2,9 +2,10 @@
 import { expect, test } from "vitest";
 import { runCli } from "../../../../../testing/cli.ts";
 import { modelsAt, startFakeEngine } from "../../../../../testing/engines/fake-engine.ts";
-import { freshText, gatewayForTest, say } from "../../../../../testing/gateway.ts";
+import { configOf, freshText, gatewayForTest, say, user } from "../../../../../testing/gateway.ts";
 import { scratchFolder } from "../../../../../testing/scratch.ts";
 import { writeConfig } from "../../../../../testing/served-gateway.ts";
+import { assessDeployment } from "../../../../commands/doctor/doctor.ts";
 
 /** It caches whole texts. `saltsAt` says which of a request's texts get its salt. */
 async function poolingEngine(saltsAt = () => true) {
@@ -107,21 +108,64 @@ test.each([
   },
 );
 
+/** It answers `route` with `answer`, and is otherwise sound. */
+async function poolingEngineWith(route, answer) {
+  const engine = await poolingEngine();
+  const embed = engine.intercept;
+  engine.intercept = (call, response) =>
+    call.route === route ? answer(response) : embed(call, response);
+  return engine;
+}
+
+const sglangWith = (backend) =>
+  poolingEngineWith("/server_info", (response) =>
+    response.end(JSON.stringify({ tokenizer_backend: backend })),
+  );
+
 test.each([
   ["huggingface", 200],
   ["fastokens", 503],
 ])("SGLang with the tokenizer %s answers an embedding with %i", async (backend, status) => {
-  const engine = await poolingEngine();
-  const embed = engine.intercept;
-  engine.intercept = (call, response) =>
-    call.route === "/server_info"
-      ? response.end(JSON.stringify({ tokenizer_backend: backend }))
-      : embed(call, response);
+  const engine = await sglangWith(backend);
   const models = modelsAt("sglang", [engine.url], { task: "embeddings" });
   const gateway = await gatewayFor("embeddings", engine, { models });
   expect((await gateway.send("alice", { input: "secret" })).status).toBe(status);
   expect(JSON.stringify(engine.lastBody).includes("secret")).toBe(status === 200);
 });
+
+test("SGLang with the tokenizer fastokens still serves scope shared, as doctor says", async () => {
+  const engine = await sglangWith("fastokens");
+  const config = {
+    models: modelsAt("sglang", [engine.url], { task: "embeddings" }),
+    policies: { open: { scope: "shared" } },
+    keys: [user("alice", { policy: "open" })],
+  };
+  const gateway = await gatewayFor("embeddings", engine, config);
+  expect((await gateway.send("alice", { input: "x" })).status).toBe(200);
+  const { ok, models } = await assessDeployment(configOf(config));
+  expect([ok, models[0].replicas[0].promises.P1.how]).toEqual([
+    true,
+    expect.stringContaining("serves scope shared only"),
+  ]);
+});
+
+test.each([
+  ["/workers", 503, {}],
+  ["/tokenize", 400, { verify: false }],
+])(
+  "a server that answers %s with %i is not ready, and gets no input",
+  async (route, status, settings) => {
+    const engine = await poolingEngineWith(route, (response) => response.writeHead(status).end());
+    const models = modelsAt("vllm", [engine.url], { task: "embeddings", ...settings });
+    const gateway = await gatewayFor("embeddings", engine, { models });
+    const { body } = await gateway.send("alice", { input: "secret" });
+    expect([body.error?.code, await gateway.statusOf("/readyz")]).toEqual([
+      "isolation_unproven",
+      503,
+    ]);
+    expect((await assessDeployment(configOf({ models }))).ok).toBe(false);
+  },
+);
 
 test("bad input, and a request for another task, get a 400 that names the field", async () => {
   const gateway = await gatewayFor("embeddings", await poolingEngine());

@@ -51,9 +51,9 @@ export class PoolingMode implements IsolationMode {
     }));
   }
 
-  /** After a leak it serves no one, not even scope `shared`. */
+  /** Once a probe has found a leak it serves no one, not even scope `shared`. */
   get isClosed(): boolean {
-    return this.#parts.evidence.leaks;
+    return this.#parts.evidence.trust.leaks;
   }
 
   async prepare(signal: AbortSignal): Promise<void> {

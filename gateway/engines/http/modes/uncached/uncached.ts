@@ -5,7 +5,7 @@ import type { Contents, EncodedPrompt } from "../../wire/request/sealed.ts";
 import type { IsolationMode, ModeParts, Probe, Sealing, Setback, Unsealed } from "../base/mode.ts";
 import { probeOptionsOf } from "../base/probing.ts";
 import { domainMarkerOf } from "../base/tags.ts";
-import { encode, learnTemplate } from "../base/template.ts";
+import { encode } from "../base/template.ts";
 import { hasPosition, withMarker } from "../marker/positions.ts";
 import { probeUncached, type Verdict } from "../probes/cache-probe.ts";
 
@@ -20,10 +20,6 @@ export class UncachedMode implements IsolationMode {
 
   constructor(parts: ModeParts) {
     this.#parts = parts;
-  }
-
-  prepare(signal: AbortSignal): Promise<void> {
-    return learnTemplate(this.#parts, signal);
   }
 
   async seal(request: Unsealed, signal: Signal, setback?: Setback): Promise<Sealing> {

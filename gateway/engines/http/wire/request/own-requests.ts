@@ -59,3 +59,5 @@ export function withTextInTool(systemText: string | undefined, text: string): Ch
   const tool = { name: "note", description: text, parameters: { type: "object", properties: {} } };
   return { ...conversation(systemText, text.slice(0, MAX_ECHOED_CHARACTERS)), tools: [tool] };
 }
+
+export const PLAIN_CHAT = conversation(undefined, "");
