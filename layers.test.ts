@@ -75,17 +75,14 @@ test.each(["../../verifier.ts", "../../doctor/lanes.ts", "../plugin/link.ts"])(
   },
 );
 
-test("only engine.ts knows a mode by name, and only two files make a prompt sealed", () => {
+test("only engine.ts knows a mode by name, and only one file makes a prompt sealed", () => {
   const isNamedMode = (path) => /modes.(salt|marker|uncached|plugin|pooling)/.test(path);
   const namesOf = (found) => found.map(({ path }) => basename(path)).sort();
   const outside = sources.filter(({ path }) => !isNamedMode(path));
   expect(namesOf(outside.filter((each) => targetsOf(each).some(isNamedMode)))).toEqual([
     "engine.ts",
   ]);
-  expect(namesOf(sources.filter(({ text }) => /as Sealed\b/.test(text)))).toEqual([
-    "own-traffic.ts",
-    "sealer.ts",
-  ]);
+  expect(namesOf(sources.filter(({ text }) => /as Sealed\b/.test(text)))).toEqual(["sealer.ts"]);
 });
 
 test("only the server knows of sockets", () => {

@@ -68,6 +68,8 @@ export interface Replica {
   readonly standing: Standing;
   /** The most tokens that a prompt and its reply can have together, if it has said. */
   readonly contextTokens: number | undefined;
+  /** A domain's marker is part of every prompt, so two domains never compute the same thing. */
+  readonly marksPrompts?: boolean;
   /** How many numbers its embeddings have, if it has given one. */
   readonly vectorLength?: number;
   /** How many requests it is sure to run at once, whoever sends them. */

@@ -40,7 +40,11 @@ function replicaWith({
     yield { kind: "text", text: "a", logprobs: numbersOf(logprobsAfter(prompt, "a", 5, drift)) };
     yield { kind: "finish", usage: { promptTokens: length, cachedTokens: countOf(cached) } };
   }
-  return { refusalOf() {}, generate: async (job) => ({ events: events(job) }) };
+  return {
+    marksPrompts: isMarked,
+    refusalOf() {},
+    generate: async (job) => ({ events: events(job) }),
+  };
 }
 
 const never = () => undefined;
@@ -82,7 +86,7 @@ test.for([
     return () => openCount--;
   };
   const replica = replicaWith(settings);
-  const target = { replica, caller: CALLER, marksPrompts: settings.isMarked, onRequest };
+  const target = { replica, caller: CALLER, onRequest };
   const context = { modelName: "m", secret: SECRET, clock: SYSTEM_CLOCK };
   const comparison = new HitComparison(target, context, new AbortController().signal);
   expect([await comparison.run(), openCount]).toEqual([outcome, 0]);

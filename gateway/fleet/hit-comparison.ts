@@ -18,8 +18,6 @@ export interface ComparisonTarget {
   readonly replica: Replica;
   /** Whose lane and budget the probe uses. It enters none of that caller's domains. */
   readonly caller: Caller;
-  /** A domain's marker is part of the prompt, so two domains never compute the same thing. */
-  readonly marksPrompts: boolean;
   /** Counts a request of this many bytes in the replica's queue, until the function returned is called. */
   onRequest(size: number): () => void;
 }
@@ -148,7 +146,7 @@ export class HitComparison {
     const partial = await this.#send(domain, text);
     const whole = await this.#send(domain, text);
     this.#compare(partial, whole);
-    if (!this.#target.marksPrompts)
+    if (!this.#target.replica.marksPrompts)
       this.#compare(partial, await this.#send(this.#newDomain(), text));
 
     const counts = [repeat, partial, whole].map(({ usage }) => usage?.cachedTokens);

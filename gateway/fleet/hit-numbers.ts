@@ -1,7 +1,6 @@
 import { isHttpModel, type ModelEntry } from "../../proto/config/models.ts";
 import { Routine } from "../core/routine.ts";
 import type { EngineContext } from "../engines/context.ts";
-import { DIALECTS } from "../engines/http/wire/request/dialects.ts";
 import type { Replica } from "../engines/replica.ts";
 import { type Caller, sharesUnderPadding } from "../identity/caller.ts";
 import type { ServerHistory } from "../isolation/server-history.ts";
@@ -39,7 +38,6 @@ export class HitNumbers {
   hasNarrowed = false;
   readonly #members: ReplicaSet;
   readonly #board: WorkBoard;
-  readonly #marksPrompts: boolean;
   readonly #isCacheOff: boolean;
   readonly #onNarrowed: () => void;
   readonly #routine: Routine;
@@ -50,7 +48,6 @@ export class HitNumbers {
   constructor({ members, entry, board, onNarrowed }: ModelParts, context: EngineContext) {
     this.#board = board;
     this.#members = members;
-    this.#marksPrompts = isHttpModel(entry) && !DIALECTS[entry.engine].hasSalt;
     this.#isCacheOff = isHttpModel(entry) && entry.cache === "none";
     this.#context = context;
     this.#onNarrowed = onNarrowed;
@@ -132,8 +129,7 @@ export class HitNumbers {
   ): Promise<HitOutcome> {
     if (this.#isCacheOff) return "noHit";
     const onRequest = (size: number): (() => void) => this.#board.addOwn(queueName, size);
-    const target = { replica, caller, marksPrompts: this.#marksPrompts, onRequest };
-    return new HitComparison(target, this.#context, signal).run();
+    return new HitComparison({ replica, caller, onRequest }, this.#context, signal).run();
   }
 
   /** A replica that leaks takes only the widest scope. */

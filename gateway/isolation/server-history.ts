@@ -15,6 +15,8 @@ export type Mechanism =
   | ("public" | "publicTools" | "uncached" | "plugin")
   | ("soleInput" | "firstInput" | "laterInput");
 
+export type Leaks = Map<Mechanism, { readonly hasFallback?: boolean }>;
+
 /** What a server says of its process. Any of it may be unknown. */
 export interface ProcessFacts {
   readonly version?: string;
@@ -51,7 +53,7 @@ export class ServerHistory {
   readonly sharedGrammars = new Set<GrammarKind>();
   /** A hit has given other numbers than a miss. Equal ones later would only be luck. */
   hitsDiffer = false;
-  readonly #leaksByEngine = new Map<string, Set<Mechanism>>();
+  readonly #leaksByEngine = new Map<string, Leaks>();
   #process: ProcessFacts = {};
 
   get isClosed(): boolean {
@@ -61,8 +63,8 @@ export class ServerHistory {
   }
 
   /** No later probe takes anything out. A server given the wrong `engine` leaks under that one alone. */
-  leaksAs(engine: string): Set<Mechanism> {
-    const leaks = this.#leaksByEngine.get(engine) ?? new Set();
+  leaksAs(engine: string): Leaks {
+    const leaks = this.#leaksByEngine.get(engine) ?? new Map();
     this.#leaksByEngine.set(engine, leaks);
     return leaks;
   }

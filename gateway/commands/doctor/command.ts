@@ -10,7 +10,7 @@ export interface DoctorFlags {
 /** `kvfence doctor`. */
 export async function runDoctor(flags: DoctorFlags): Promise<void> {
   const config = loadConfig(flags.config);
-  console.error("Examining each replica. On a CPU this can take a minute.");
+  console.error("Probing each replica. On a CPU this can take a minute.");
   const report = await assessDeployment(config);
   console.log(flags.json ? JSON.stringify(report, null, 2) : formatReport(report));
   if (!report.ok) process.exitCode = 1;

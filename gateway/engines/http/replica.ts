@@ -108,6 +108,10 @@ export class HttpReplica implements Replica {
     return this.#verifier.modes.find((mode) => mode.vectorLength)?.vectorLength;
   }
 
+  get marksPrompts(): boolean {
+    return this.#verifier.modes.some((mode) => mode.marksPrompts);
+  }
+
   get rankCount(): number | undefined {
     return this.#verifier.rankCount;
   }
@@ -252,14 +256,7 @@ export class HttpReplica implements Replica {
   }
 
   async #hasLostState(signal: AbortSignal): Promise<boolean> {
-    const { modes, context } = this.#verifier;
-    for (const mode of modes) {
-      if (!(await mode.isLost?.(signal))) continue;
-      context.log.warn(
-        `the ${mode.name} has gone, or lost its registrations; verifying the replica again`,
-      );
-      return true;
-    }
+    for (const mode of this.#verifier.modes) if (await mode.isLost?.(signal)) return true;
     return false;
   }
 

@@ -119,7 +119,7 @@ export class Verifier implements ModeParts {
       const advice = outcome === "leaks" ? REOPENING_ADVICE : undefined;
       log[level]({ mechanism, ...verdict, advice }, "the isolation probe has a new result");
     }
-    trust.record(mechanism, verdict, clock.nowMs());
+    trust.record(probe, verdict, clock.nowMs());
     if (trust.leaks || trust.hasLeaked(mechanism)) return true;
     return this.evidence.holds(mechanism) && outcome !== "failed";
   }

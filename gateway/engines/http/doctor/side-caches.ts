@@ -19,7 +19,9 @@ export async function probeEveryCarrier(
   for (const carrier of NEEDED_CARRIERS) {
     if (evidence.holds("chat")) await carriers.probe(carrier);
   }
-  if (carriers.isWanted("publicTools")) await carriers.probe("publicTools");
+  for (const carrier of Object.keys(CARRIERS) as Carrier[]) {
+    if (carriers.isWanted(carrier)) await carriers.probe(carrier);
+  }
 }
 
 /** They are notes, since refusing a kind of request keeps every promise. */

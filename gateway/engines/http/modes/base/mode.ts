@@ -14,6 +14,7 @@ import type { Contents, Sealed } from "../../wire/request/sealed.ts";
 import type { Verdict } from "../probes/cache-probe.ts";
 import type { Evidence } from "./evidence.ts";
 import type { OwnTraffic } from "./own-traffic.ts";
+import type { Probed } from "./trust.ts";
 
 export type Input = InferenceRequest["input"];
 
@@ -22,7 +23,9 @@ export type Input = InferenceRequest["input"];
  * first that takes it, and each may rest on those after it, so they are verified from the last.
  */
 export interface IsolationMode
-  extends Partial<Pick<Replica & Standing, "purge" | "pluginUse" | "vectorLength">> {
+  extends Partial<
+    Pick<Replica & Standing, "purge" | "pluginUse" | "vectorLength" | "marksPrompts">
+  > {
   readonly name: string;
 
   /** Comes before any mode is prepared, and before the server's settings are read. */
@@ -75,8 +78,7 @@ export interface ModeParts {
   readonly context: ReplicaContext;
 }
 
-export interface Probe {
-  readonly mechanism: Mechanism;
+export interface Probe extends Probed {
   /** It first runs when a caller's request needs its verdict. */
   readonly isOnDemand?: boolean;
   /** Many servers lack its route, so its failure alone does not hurry the next round. */

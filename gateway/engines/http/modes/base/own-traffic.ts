@@ -2,11 +2,11 @@ import { withDeadline } from "../../../../core/deadline.ts";
 import type { FinishEvent } from "../../../../core/events.ts";
 import type { ReplicaContext } from "../../../context.ts";
 import type { Adapter } from "../../wire/generation/adapter.ts";
-import type { Contents, Sealed } from "../../wire/request/sealed.ts";
+import type { Sealed } from "../../wire/request/sealed.ts";
 import type { Sample, Send } from "../probes/cache-probe.ts";
 
 /** Makes a probe's request, with `text` as its private part. */
-type SealText = (domainName: string, text: string) => Contents | Promise<Contents>;
+type SealText = (domainName: string, text: string) => Sealed | Promise<Sealed>;
 
 type Reply = Sample & Pick<FinishEvent, "results">;
 
@@ -28,10 +28,9 @@ export class OwnTraffic {
       this.send(await seal(domainName, text), signal).finally(this.#noteWork(text.length));
   }
 
-  send(contents: Contents, signal: AbortSignal): Promise<Reply> {
+  send(sealed: Sealed, signal: AbortSignal): Promise<Reply> {
     const adapter = this.#adapter;
     const { clock } = adapter.client;
-    const sealed = contents as Sealed;
     const oneToken = {
       sampling: { temperature: 0 },
       stop: adapter.dialect.ownStops,

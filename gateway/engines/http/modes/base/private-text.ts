@@ -1,6 +1,5 @@
 import { randomUUID } from "node:crypto";
 import { freshText } from "../../../../../proto/support/filler-text.ts";
-import { GatewayError } from "../../../../core/errors.ts";
 import { needsIsolation } from "../../../../isolation/unisolated.ts";
 import { type Assessment, type Finding, fails, holds } from "../../../assessment.ts";
 import { conversation, withTextInTool } from "../../wire/request/own-requests.ts";
@@ -25,14 +24,22 @@ const ROUTINE_BREADTH: Breadth = { textCount: 4, timeMs: 5000 };
 /** If one server in sixteen behind a router leaks, this many texts miss it once in 4,000 runs. */
 const DOCTORS_BREADTH: Breadth = { textCount: 128, timeMs: 20_000 };
 
+interface Options {
+  readonly takesText?: boolean;
+  /** Says why no mode would take even a plain chat. */
+  readonly chatError?: () => Error;
+}
+
 /** What the mode that all private text depends on does for promise P1, on an engine that generates. */
 export class PrivateText {
   readonly probes: readonly Probe[];
   protected readonly parts: ModeParts;
   readonly #means: string;
+  readonly #chatError: Options["chatError"];
   readonly #routes: readonly Part[];
 
-  constructor(parts: ModeParts, means: string, { takesText = true } = {}) {
+  constructor(parts: ModeParts, means: string, { takesText = true, chatError }: Options = {}) {
+    this.#chatError = chatError;
     this.parts = parts;
     this.#means = means;
     this.#routes = takesText ? ["chat", "system", "text"] : ["chat", "system"];
@@ -74,18 +81,18 @@ export class PrivateText {
 
   /** Its requests go through all of the replica's modes, as a caller's would. */
   async #probe(part: Part, seal: Seal, signal: AbortSignal): Promise<Verdict> {
-    const { adapter, evidence, traffic, context } = this.parts;
+    const { evidence, traffic, context } = this.parts;
     // A secret of its own, so that its salts and markers have nothing to do with any caller's.
     const secret = randomUUID();
     const sealText = (domainName: string, text: string): Promise<Sealed> => {
       const request = { ...ownUnsealed(REQUESTS[part](text), secret, domainName), probe: part };
       return seal(request, signal).catch((error) => {
-        throw part === "chat" ? noPositionForMarker() : error;
+        throw part === "chat" && this.#chatError ? this.#chatError() : error;
       });
     };
-    // Where the template leaves no position for a marker, such a request reads nothing from the cache.
+    // A request that leaves the cache out rests on the probe of doing so, where that has passed.
     const { skipsCache } = await sealText(randomUUID(), freshText(1));
-    if (skipsCache && adapter.entry.cache !== "none") {
+    if (skipsCache && evidence.holds("uncached")) {
       return { outcome: "isolated", evidence: "counters" };
     }
 
@@ -135,8 +142,3 @@ export class PrivateText {
 }
 
 export const NO_HITS = holds("cache: none, and no repeat of many was a hit");
-
-function noPositionForMarker(): GatewayError {
-  const message = "it rendered no chat request that a marker fits; check the URL and the template.";
-  return new GatewayError("isolation_unproven", message);
-}

@@ -1,8 +1,9 @@
 import type { Signal } from "../../../../core/cancellation.ts";
 import { GatewayError } from "../../../../core/errors.ts";
 import type { Dialect } from "../../wire/request/dialects.ts";
-import type { Sealed } from "../../wire/request/sealed.ts";
-import type { IsolationMode, Seal, Setback, Unsealed } from "./mode.ts";
+import type { Contents, Sealed } from "../../wire/request/sealed.ts";
+import type { Input, IsolationMode, Seal, Setback, Unsealed } from "./mode.ts";
+import { ownUnsealed } from "./probing.ts";
 import { withGrammarTags } from "./tags.ts";
 
 /** Gives each request to the first mode that takes it. One that none takes is refused. */
@@ -23,6 +24,17 @@ export function sealerOf(modes: readonly IsolationMode[], { taggedGrammars }: Di
     }
     throw setback === "failedProof" ? notIsolable() : notYet();
   };
+}
+
+/**
+ * The one way past a replica's list of modes, for a mode that has yet to be proven. It makes the
+ * request itself, in a domain that no caller has.
+ */
+export function sealOwn(
+  { input, secret, domainName }: { input: Input; secret: string; domainName?: string },
+  contentsOf: (request: Unsealed) => Contents,
+): Sealed {
+  return contentsOf(ownUnsealed(input, secret, domainName)) as Sealed;
 }
 
 function notYet(): GatewayError {

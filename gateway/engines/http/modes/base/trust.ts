@@ -1,18 +1,18 @@
 import type { HttpModel } from "../../../../../proto/config/models.ts";
-import type { Mechanism, ServerHistory } from "../../../../isolation/server-history.ts";
+import type { Leaks, Mechanism, ServerHistory } from "../../../../isolation/server-history.ts";
 import type { LastProbe } from "../../../replica.ts";
 import type { Verdict } from "../probes/cache-probe.ts";
-
-/** Those that keep private state apart. The others have fallbacks. */
-const PRIVATE_MECHANISMS: readonly Mechanism[] = [
-  ...(["chat", "system", "tools", "text"] as const),
-  ...(["soleInput", "firstInput", "laterInput"] as const),
-];
 
 export const REOPENING_ADVICE =
   "A running gateway keeps it closed until it sees it restart, or is told by kvfence reopen.";
 
 type Rules = Pick<HttpModel, "engine" | "verify" | "cache" | "verdictTtlMs">;
+
+export interface Probed {
+  readonly mechanism: Mechanism;
+  /** Its mode passes requests on once it has leaked. Any other leak closes the replica. */
+  readonly hasFallback?: boolean;
+}
 
 /** What the probes have shown about one run of one engine, and until when it counts. */
 export class Trust {
@@ -20,7 +20,7 @@ export class Trust {
   lastProbe: LastProbe | undefined;
   readonly #rules: Rules;
   readonly #history: ServerHistory;
-  readonly #leaks: Set<Mechanism>;
+  readonly #leaks: Leaks;
   readonly #run: number;
   readonly #verdicts = new Map<Mechanism, Verdict>();
   readonly #provenAtMs = new Map<Mechanism, number>();
@@ -43,7 +43,7 @@ export class Trust {
   }
 
   get privateLeak(): Mechanism | undefined {
-    return PRIVATE_MECHANISMS.find((mechanism) => this.#leaks.has(mechanism));
+    return [...this.#leaks].find(([, { hasFallback }]) => !hasFallback)?.[0];
   }
 
   hasLeaked(mechanism: Mechanism): boolean {
@@ -55,13 +55,13 @@ export class Trust {
   }
 
   /** An inconclusive verdict leaves an earlier one to run its time, so load ejects no one. */
-  record(mechanism: Mechanism, verdict: Verdict, nowMs: number): void {
+  record({ mechanism, hasFallback }: Probed, verdict: Verdict, nowMs: number): void {
     this.#verdicts.set(mechanism, verdict);
     if (mechanism === "chat" || mechanism === "firstInput")
       this.lastProbe = { outcome: verdict.outcome, atMs: nowMs };
     const isAsDeclared = verdict.outcome === "noCache" && this.#rules.cache === "none";
     if (verdict.outcome === "leaks") {
-      this.#leaks.add(mechanism);
+      this.#leaks.set(mechanism, { hasFallback });
       this.#history.hasEverLeaked = true;
     } else if (verdict.outcome === "isolated" || isAsDeclared) {
       this.#provenAtMs.set(mechanism, nowMs);

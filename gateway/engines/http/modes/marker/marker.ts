@@ -52,17 +52,22 @@ export class MarkerMode implements IsolationMode {
     this.#parts = parts;
     this.#isNeedless = isNeedless;
     if (!parts.adapter.dialect.hasSalt) {
-      this.#privateText = new PrivateText(parts, "marker", { takesText: false });
+      this.#privateText = new PrivateText(parts, "marker", {
+        takesText: false,
+        chatError: noPositionForMarker,
+      });
     }
     this.probes = [
       ...(this.#privateText?.probes ?? []),
       {
         mechanism: "public",
+        hasFallback: true,
         isWanted: () => hasPublicOpening(this.openings),
         run: (_seal, signal) => probePublic(parts, signal),
       },
       {
         mechanism: "publicTools",
+        hasFallback: true,
         isOnDemand: true,
         isWanted: () => this.canSharePublic && !isNeedless(),
         run: (seal, signal) => probePublicTools(parts, this.openings, seal, signal),
@@ -70,8 +75,12 @@ export class MarkerMode implements IsolationMode {
     ];
   }
 
+  get marksPrompts(): boolean {
+    return this.#privateText !== undefined;
+  }
+
   get watchesTemplate(): boolean {
-    return this.#privateText !== undefined || shareablePrompts(this.#parts).length > 0;
+    return this.marksPrompts || shareablePrompts(this.#parts).length > 0;
   }
 
   get canSharePublic(): boolean {
@@ -224,4 +233,9 @@ export class MarkerMode implements IsolationMode {
       return "busy";
     }
   }
+}
+
+function noPositionForMarker(): GatewayError {
+  const message = "it rendered no chat request that a marker fits; check the URL and the template.";
+  return new GatewayError("isolation_unproven", message);
 }

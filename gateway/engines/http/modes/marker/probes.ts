@@ -1,9 +1,10 @@
 import { randomUUID } from "node:crypto";
 import { GatewayError } from "../../../../core/errors.ts";
 import { conversation, STAND_IN_PROMPT, withTextInTool } from "../../wire/request/own-requests.ts";
-import type { Contents } from "../../wire/request/sealed.ts";
+import type { Sealed } from "../../wire/request/sealed.ts";
 import { type ModeParts, type Seal, shareablePrompts } from "../base/mode.ts";
 import { ownUnsealed, probeOptionsOf } from "../base/probing.ts";
+import { sealOwn } from "../base/sealer.ts";
 import { runProbe, type Verdict } from "../probes/cache-probe.ts";
 import { hasToolsPosition, type Openings, takesPrivateTools } from "./openings.ts";
 import { marked } from "./proof.ts";
@@ -12,9 +13,9 @@ import { marked } from "./proof.ts";
 export function probePublic(parts: ModeParts, signal: AbortSignal): Promise<Verdict> {
   const secret = randomUUID();
   const marking = { position: "afterPublic", prompt: STAND_IN_PROMPT } as const;
-  const sealText = (domainName: string, text: string): Contents => {
+  const sealText = (domainName: string, text: string): Sealed => {
     const input = conversation(STAND_IN_PROMPT.text, text);
-    return marked(parts, ownUnsealed(input, secret, domainName), marking);
+    return sealOwn({ input, secret, domainName }, (own) => marked(parts, own, marking));
   };
   return runProbe(parts.traffic.senderOf(sealText, signal), probeOptionsOf(parts));
 }
@@ -33,7 +34,7 @@ export async function probePublicTools(
     .sort((left, right) => left.text.length - right.text.length);
   if (!publicPrompt) return { outcome: "failed", reason: "its prompts have just changed." };
 
-  const sealText = async (domainName: string, text: string): Promise<Contents> => {
+  const sealText = async (domainName: string, text: string): Promise<Sealed> => {
     const input = withTextInTool(publicPrompt.text, text);
     const request = ownUnsealed(input, parts.context.secret, domainName);
     const sealed = await seal({ ...request, publicPrompt, probe: "publicTools" }, signal);

@@ -1,7 +1,7 @@
 import { freshText } from "../../../../../proto/support/filler-text.ts";
-import type { Contents } from "../../wire/request/sealed.ts";
+import type { Sealed } from "../../wire/request/sealed.ts";
 import type { ModeParts } from "../base/mode.ts";
-import { ownUnsealed } from "../base/probing.ts";
+import { sealOwn } from "../base/sealer.ts";
 import type { Opening } from "./openings.ts";
 import { marked } from "./proof.ts";
 
@@ -45,12 +45,13 @@ export function requestOn(
   opening: Opening,
   content: string,
   domainName?: string,
-): Contents {
+): Sealed {
   const { messages } = opening.request;
   const last = messages.at(-1);
   const input = {
     ...opening.request,
     messages: last ? messages.with(-1, { ...last, content }) : [],
   };
-  return marked(parts, ownUnsealed(input, parts.context.secret, domainName), opening);
+  const { secret } = parts.context;
+  return sealOwn({ input, secret, domainName }, (own) => marked(parts, own, opening));
 }

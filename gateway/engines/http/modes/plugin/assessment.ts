@@ -13,8 +13,8 @@ import {
 } from "../../../assessment.ts";
 import { exampleRequests } from "../base/example-requests.ts";
 import { type ModeParts, type SharingReport, shareablePrompts } from "../base/mode.ts";
-import { ownUnsealed } from "../base/probing.ts";
 import { measureShares } from "../base/prompt-shares.ts";
+import { sealOwn } from "../base/sealer.ts";
 import type { PluginLink } from "./link.ts";
 import { withTerms } from "./terms.ts";
 
@@ -118,7 +118,8 @@ function sharesOf(
 ): Promise<PromptShare[]> {
   const terms = JSON.stringify({ partition: prompt.partition });
   return measureShares(prompt, async (input) => {
-    const request = withTerms(parts, ownUnsealed(input, parts.context.secret), terms);
+    const { secret } = parts.context;
+    const request = sealOwn({ input, secret }, (own) => withTerms(parts, own, terms));
     const sample = await parts.traffic.send(request, signal).catch(() => undefined);
     return { sharedTokens: sample?.cachedTokens ?? 0, promptTokens: sample?.promptTokens };
   });

@@ -40,6 +40,7 @@ export class PluginMode implements IsolationMode {
     this.link = new PluginLink(parts);
     const probe: Probe = {
       mechanism: "plugin",
+      hasFallback: true,
       isWanted: () => this.#preparation !== undefined && this.#preparation.failure === undefined,
       run: (_seal, signal) => probePlugin(parts, this.link, signal),
     };
@@ -129,7 +130,10 @@ export class PluginMode implements IsolationMode {
   /** A restart behind a proxy, or a reset of the cache, shows in nothing else. */
   async isLost(signal: AbortSignal): Promise<boolean> {
     // A plugin that is slow to answer may only be busy.
-    return this.link.status !== undefined && this.link.refresh(signal).catch(() => false);
+    if (!(this.link.status && (await this.link.refresh(signal).catch(() => false)))) return false;
+    const { log } = this.#parts.context;
+    log.warn("the plugin has gone, or lost its registrations; verifying the replica again");
+    return true;
   }
 
   update(): boolean {

@@ -1,9 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { freshText } from "../../../../../proto/support/filler-text.ts";
 import { conversation, STAND_IN_PROMPT } from "../../wire/request/own-requests.ts";
-import type { Contents } from "../../wire/request/sealed.ts";
+import type { Sealed } from "../../wire/request/sealed.ts";
 import type { ModeParts } from "../base/mode.ts";
-import { ownUnsealed } from "../base/probing.ts";
+import { sealOwn } from "../base/sealer.ts";
 import { probeByCounters, type Verdict } from "../probes/cache-probe.ts";
 import type { PluginLink } from "./link.ts";
 import { withTerms } from "./terms.ts";
@@ -27,9 +27,10 @@ export async function probePlugin(
   const purgeTags = [randomUUID()];
   const owner = { party: PROBE_ACCOUNT.id, accounts: [PROBE_ACCOUNT], purgeTags, revision: 0 };
   const terms = JSON.stringify({ owner, partition: prompt?.partition });
-  const sealText = (domainName: string, text: string): Contents => {
+  const sealText = (domainName: string, text: string): Sealed => {
     const input = conversation((prompt ?? STAND_IN_PROMPT).text, text);
-    return withTerms(parts, ownUnsealed(input, parts.context.secret, domainName), terms);
+    const { secret } = parts.context;
+    return sealOwn({ input, secret, domainName }, (own) => withTerms(parts, own, terms));
   };
 
   const wordCount = Math.max(MIN_PROBE_WORDS, MIN_PROBE_BLOCKS * (link.status?.blockTokens ?? 0));

@@ -8,7 +8,7 @@ import { type Assessment, fails, holds } from "../../../assessment.ts";
 import { leaking } from "../../../replica.ts";
 import { encodePooling } from "../../wire/pooling/call.ts";
 import { optionRefusal } from "../../wire/pooling/options.ts";
-import type { Contents } from "../../wire/request/sealed.ts";
+import type { Contents, Sealed } from "../../wire/request/sealed.ts";
 import type {
   Assessments,
   IsolationMode,
@@ -19,6 +19,7 @@ import type {
 } from "../base/mode.ts";
 import { NO_HITS } from "../base/private-text.ts";
 import { probeOptionsOf } from "../base/probing.ts";
+import { sealOwn } from "../base/sealer.ts";
 import { explain, REOPENING_ADVICE } from "../base/trust.ts";
 import { runProbe, type Verdict } from "../probes/cache-probe.ts";
 
@@ -131,9 +132,12 @@ export class PoolingMode implements IsolationMode {
     return runProbe(send, { lengthsInWords: [...fitting], hasLeaked });
   }
 
-  #ownRequest(salt: string, text: string, position: Position): Contents {
-    const { probeTimeoutMs } = this.#parts.adapter.entry;
-    return this.#contents(salt, this.#poolingWith(text, position), probeTimeoutMs);
+  #ownRequest(salt: string, text: string, position: Position): Sealed {
+    const { adapter, context } = this.#parts;
+    const asked = this.#poolingWith(text, position);
+    return sealOwn({ input: { kind: "text", text }, secret: context.secret }, () =>
+      this.#contents(salt, asked, adapter.entry.probeTimeoutMs),
+    );
   }
 
   #poolingWith(text: string, position: Position): AskedPooling {

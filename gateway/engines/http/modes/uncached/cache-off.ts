@@ -8,7 +8,7 @@ export class CacheOffMode extends PrivateText implements IsolationMode {
   readonly name = "cache: none";
 
   constructor(parts: ModeParts) {
-    super(parts, "marker");
+    super(parts, "disabled cache");
   }
 
   seal(request: Unsealed): Contents {

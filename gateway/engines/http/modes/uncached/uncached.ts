@@ -1,9 +1,10 @@
 import type { Signal } from "../../../../core/cancellation.ts";
 import { GatewayError } from "../../../../core/errors.ts";
 import { conversation } from "../../wire/request/own-requests.ts";
-import type { Contents, EncodedPrompt } from "../../wire/request/sealed.ts";
+import type { EncodedPrompt, Sealed } from "../../wire/request/sealed.ts";
 import type { IsolationMode, ModeParts, Probe, Sealing, Setback, Unsealed } from "../base/mode.ts";
 import { probeOptionsOf } from "../base/probing.ts";
+import { sealOwn } from "../base/sealer.ts";
 import { domainMarkerOf } from "../base/tags.ts";
 import { encode } from "../base/template.ts";
 import { hasPosition, withMarker } from "../marker/positions.ts";
@@ -13,7 +14,7 @@ import { probeUncached, type Verdict } from "../probes/cache-probe.ts";
 export class UncachedMode implements IsolationMode {
   readonly name = "uncached";
   readonly probes: readonly Probe[] = [
-    { mechanism: "uncached", run: (_seal, signal) => this.#probe(signal) },
+    { mechanism: "uncached", hasFallback: true, run: (_seal, signal) => this.#probe(signal) },
   ];
   readonly #parts: ModeParts;
   readonly #holds = (): boolean => this.#parts.evidence.holds("uncached");
@@ -51,11 +52,12 @@ export class UncachedMode implements IsolationMode {
   }
 
   #probe(signal: AbortSignal): Promise<Verdict> {
-    const { adapter, traffic } = this.#parts;
-    const unmarked = (_domainName: string, text: string): Contents => ({
-      prompt: adapter.renderer.encode(conversation(undefined, text)),
-      skipsCache: true,
-    });
+    const { adapter, traffic, context } = this.#parts;
+    const unmarked = (_domainName: string, text: string): Sealed =>
+      sealOwn({ input: conversation(undefined, text), secret: context.secret }, ({ input }) => ({
+        prompt: adapter.renderer.encode(input),
+        skipsCache: true,
+      }));
     return probeUncached(traffic.senderOf(unmarked, signal), probeOptionsOf(this.#parts));
   }
 }

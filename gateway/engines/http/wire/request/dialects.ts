@@ -131,8 +131,8 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
       "server, and check that no router strips cache_salt.",
     cacheFix: "Start SGLang with --enable-cache-report and without --disable-radix-cache.",
     invarianceFix:
-      "Start SGLang with --enable-deterministic-inference, and with --attention-backend fa3, fa4 or " +
-      "triton, since under others that turns the radix cache off.",
+      "Start SGLang with --enable-deterministic-inference, and with --attention-backend fa3, fa4, " +
+      "triton or ascend, since under others that turns the radix cache off.",
   },
   llamacpp: {
     title: "llama.cpp",
