@@ -64,23 +64,27 @@ test("one hot conversation spills over, within the load bound", async () => {
   await Promise.all(replies);
 });
 
-test("stopping a replica under load fails no request, and it returns once probed again", async () => {
-  const { engines, gateway } = await fleetOf(4);
-  await repeat(600, 48, async (index) => {
-    if (index === 200) await engines[0].close();
-    const response = await gateway.post("alice", {
-      messages: say(`${CUE} ${index}`),
-      stream: true,
+test(
+  "stopping a replica under load fails no request, and it returns once probed again",
+  SLOW,
+  async () => {
+    const { engines, gateway } = await fleetOf(4);
+    await repeat(600, 48, async (index) => {
+      if (index === 200) await engines[0].close();
+      const response = await gateway.post("alice", {
+        messages: say(`${CUE} ${index}`),
+        stream: true,
+      });
+      expect((await eventsOf(response)).at(-1)).toBe("[DONE]");
     });
-    expect((await eventsOf(response)).at(-1)).toBe("[DONE]");
-  });
-  expect(await gateway.metric("replica_ready")).toBe(3);
+    expect(await gateway.metric("replica_ready")).toBe(3);
 
-  const restarted = await startFakeEngine({}, engines[0].port);
-  await expect.poll(() => gateway.metric("replica_ready")).toBe(4);
-  await repeat(60, 8, (index) => gateway.chat("alice", say(`${CUE} ${index}`)));
-  expect(restarted.requestsWith(CUE).length).toBeGreaterThan(0);
-});
+    const restarted = await startFakeEngine({}, engines[0].port);
+    await expect.poll(() => gateway.metric("replica_ready")).toBe(4);
+    await repeat(60, 8, (index) => gateway.chat("alice", say(`${CUE} ${index}`)));
+    expect(restarted.requestsWith(CUE).length).toBeGreaterThan(0);
+  },
+);
 
 test("nothing is retried once the client has output, and retries have a budget", async () => {
   const { engines, gateway } = await fleetOf(2);

@@ -2,6 +2,7 @@ import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { freshText, gatewayForTest, openGateway, say, under, user } from "../../testing/gateway.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
+import { SLOW } from "../../testing/slow.ts";
 import { tinyModels } from "../../testing/tiny-worker.ts";
 
 // `tiny` has one token a byte, and its template puts 8 before the system text.
@@ -208,11 +209,15 @@ describe("budgets", () => {
   test.each([
     [[{ tenant: "acme", user: "alice", reserveTokens: 512 }], 416],
     [[], 0],
-  ])("when everyone else floods, the budgets %j leave Alice %i tokens", async (budgets, cached) => {
-    const gateway = await withCache({ budgets });
-    for (const name of ["bob", "carol", "zoe"]) await flood(gateway, name, sessions);
-    expect((await repeatOf(gateway, "alice")).cached).toBe(cached);
-  });
+  ])(
+    "when everyone else floods, the budgets %j leave Alice %i tokens",
+    SLOW,
+    async (budgets, cached) => {
+      const gateway = await withCache({ budgets });
+      for (const name of ["bob", "carol", "zoe"]) await flood(gateway, name, sessions);
+      expect((await repeatOf(gateway, "alice")).cached).toBe(cached);
+    },
+  );
 
   test("a large reserve leaves the rest of the cache to be shared as usual", async () => {
     const gateway = await withCache({

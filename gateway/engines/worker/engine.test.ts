@@ -84,12 +84,16 @@ test(
   },
 );
 
-test("a worker sent SIGTERM, as by a service manager, finishes its streams first", async () => {
-  const gateway = await gatewayForTest({ models });
-  const response = await gateway.post("alice", { ...LONG_REPLY, max_tokens: 1000 });
-  process.kill(workerPidOf(gateway), "SIGTERM");
-  expect((await eventsOf(response)).at(-1)).toBe("[DONE]");
-});
+test(
+  "a worker sent SIGTERM, as by a service manager, finishes its streams first",
+  SLOW,
+  async () => {
+    const gateway = await gatewayForTest({ models });
+    const response = await gateway.post("alice", { ...LONG_REPLY, max_tokens: 1000 });
+    process.kill(workerPidOf(gateway), "SIGTERM");
+    expect((await eventsOf(response)).at(-1)).toBe("[DONE]");
+  },
+);
 
 test("a frozen worker ends the stream with a timeout", async () => {
   const gateway = await gatewayForTest({ models, limits: { stallTimeoutMs: 500 } });

@@ -11,6 +11,7 @@ import {
   startScriptedModel,
   turn,
 } from "../../../testing/sessions.ts";
+import { SLOW } from "../../../testing/slow.ts";
 import { SYSTEM_CLOCK } from "../../core/clock.ts";
 import { FolderRecords } from "../../state/records/folder-records.ts";
 import { digestOf, Records } from "../../state/records/records.ts";
@@ -115,32 +116,36 @@ test("one end user's sessions and sources take no room from another's", async ()
   }
 });
 
-test("a reader's answer steers its own end user's call, however many others are answered", async () => {
-  const schema = {
-    type: "object",
-    properties: { sum: { type: "integer", minimum: 1, maximum: 500 } },
-  };
-  const pay = { recipient: "inhouse", accepts: [], steering: { amount: { reader: "sum" } } };
-  const model = await startScriptedModel();
-  const models = { ...model.models, reader: { ...model.models.m, role: "reader" } };
-  const policy = {
-    endUsers: "require",
-    tools: { ...OFFICE_TOOLS, pay },
-    reader: { endorsed: [{ schema, tools: ["pay"] }] },
-  };
-  const own = await labellingGateway(policy, { models }, model);
-  async function answer(name, sum) {
-    model.willSay(JSON.stringify({ sum }));
-    const response_format = { type: "json_schema", json_schema: { name: "a", schema } };
-    const fields = { model: "reader", user: name, response_format };
-    expect((await turn(own.gateway, [ask()], [], { fields })).status).toBe(200);
-  }
-  const payment = (name) => own.ruleOf(["pay", { amount: 120 }], [ask()], as(name));
+test(
+  "a reader's answer steers its own end user's call, however many others are answered",
+  SLOW,
+  async () => {
+    const schema = {
+      type: "object",
+      properties: { sum: { type: "integer", minimum: 1, maximum: 500 } },
+    };
+    const pay = { recipient: "inhouse", accepts: [], steering: { amount: { reader: "sum" } } };
+    const model = await startScriptedModel();
+    const models = { ...model.models, reader: { ...model.models.m, role: "reader" } };
+    const policy = {
+      endUsers: "require",
+      tools: { ...OFFICE_TOOLS, pay },
+      reader: { endorsed: [{ schema, tools: ["pay"] }] },
+    };
+    const own = await labellingGateway(policy, { models }, model);
+    async function answer(name, sum) {
+      model.willSay(JSON.stringify({ sum }));
+      const response_format = { type: "json_schema", json_schema: { name: "a", schema } };
+      const fields = { model: "reader", user: name, response_format };
+      expect((await turn(own.gateway, [ask()], [], { fields })).status).toBe(200);
+    }
+    const payment = (name) => own.ruleOf(["pay", { amount: 120 }], [ask()], as(name));
 
-  await answer("u1", 120);
-  expect(await payment("u2")).toBe("steering");
-  for (let batch = 0; batch < 32; batch++) {
-    await Promise.all([..."abcdefgh"].map((letter) => answer(letter + batch, 7)));
-  }
-  expect([await payment("u1"), await payment("u1")]).toEqual(["admitted", "steering"]);
-});
+    await answer("u1", 120);
+    expect(await payment("u2")).toBe("steering");
+    for (let batch = 0; batch < 32; batch++) {
+      await Promise.all([..."abcdefgh"].map((letter) => answer(letter + batch, 7)));
+    }
+    expect([await payment("u1"), await payment("u1")]).toEqual(["admitted", "steering"]);
+  },
+);

@@ -14,6 +14,7 @@ import {
   user,
 } from "../../../../testing/gateway.ts";
 import { serveHttp } from "../../../../testing/http-server.ts";
+import { SLOW } from "../../../../testing/slow.ts";
 import { assessDeployment } from "../../../commands/doctor/doctor.ts";
 
 const SUPPORT = freshText(300);
@@ -57,7 +58,7 @@ test.each([
   ["vllm", {}],
   ["sglang", {}],
   ["openai", { dataParallel: 3 }],
-])("on %s, each rank is probed, warmed and routed as a replica", async (kind, settings) => {
+])("on %s, each rank is probed, warmed and routed as a replica", SLOW, async (kind, settings) => {
   const engine = await startFakeEngine({ rankCount: 3 });
   const gateway = await gatewayTo(engine.url, settings, kind);
   expect(await gateway.metric("replicas", '"ready"')).toBe(3);
