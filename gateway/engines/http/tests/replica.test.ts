@@ -29,7 +29,8 @@ async function setUp(behaviour = {}, settings = {}, kind = "vllm") {
   const engine = await startFakeEngine(behaviour);
   const gateway = await gatewayForTest({
     ...CONFIG,
-    models: modelsAt(kind, [engine.url], settings),
+    // Timing probes are often unclear on a busy machine, and are tried again at this pace.
+    models: modelsAt(kind, [engine.url], { healthIntervalMs: 50, ...settings }),
   });
   /** How a request on the public prompt fares: its use of that prompt, or its error code. */
   async function outcome(name = "alice", fields = {}) {
