@@ -26,7 +26,8 @@ function simulated() {
 }
 
 async function settle(...replies) {
-  await vi.runAllTimersAsync();
+  // Not all timers: a client that an earlier file loaded may keep one going for ever.
+  await vi.advanceTimersByTimeAsync(300_000);
   return Promise.all(replies);
 }
 
