@@ -82,7 +82,8 @@ test("a date that changes between rendering and generation costs nothing for lon
 });
 
 test("a probe whose own request was too busy to be proved vouches for nothing", async () => {
-  const busy = await setUp(TEMPLATES.toolsFirst);
+  // A health check renders the same tool, and three that failed would take the replica down.
+  const busy = await setUp(TEMPLATES.toolsFirst, { healthIntervalMs: 600_000 });
   busy.engine.intercept = ({ route, body }, response) =>
     route === "/render" &&
     body.tools?.[0].function.name === "note" &&
