@@ -47,7 +47,7 @@ test("the default model gives the official client a sensible answer", OUTSIDE, a
   }
 });
 
-test("with no hub, the demo says how to start on tiny", async () => {
+test("with no hub, the demo says how to start on tiny", SLOW, async () => {
   const env = {
     HF_ENDPOINT: `http://127.0.0.1:${await freePort()}`,
     KVFENCE_CACHE: scratchFolder(),

@@ -33,7 +33,7 @@ class BenchFirst extends BaseSequencer {
 export default defineConfig({
   test: {
     tags: [
-      { name: "slow", description: "A live audit, a benchmark or a long simulation." },
+      { name: "slow", description: "Takes seconds or more, as a live audit or a benchmark does." },
       { name: "outside", description: "Needs a program, a download or data from outside." },
       { name: "heavy", description: "The same, and takes too long for every commit." },
     ],

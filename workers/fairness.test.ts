@@ -30,28 +30,32 @@ async function startWorker(source) {
   return { send, signal: cancel.signal };
 }
 
-test("a tenant that loops on a runaway schema does not hold up a neighbour's reply", async () => {
-  const { send, signal } = await startWorker("tiny");
-  const generate = (path, schema) => {
-    const messages = [{ role: "user", content: "Hello", toolCalls: [] }];
-    const chat = { messages, tools: [], responseSchema: JSON.stringify(schema) };
-    return send("generate", { queuePath: path, chat, maxOutputTokens: 20 });
-  };
-  const runaway = { type: "string", pattern: "((a{1,999}){1,999}){1,999}" };
-  let refusalCount = 0;
-  const twoRefusals = new Promise((resolve) => {
-    const loop = async (user) => {
-      while (!signal.aborted) {
-        await generate(["sender", user], runaway).catch(() => {});
-        if (++refusalCount === 2) resolve("two of the sender's requests ended first");
-      }
+test(
+  "a tenant that loops on a runaway schema does not hold up a neighbour's reply",
+  SLOW,
+  async () => {
+    const { send, signal } = await startWorker("tiny");
+    const generate = (path, schema) => {
+      const messages = [{ role: "user", content: "Hello", toolCalls: [] }];
+      const chat = { messages, tools: [], responseSchema: JSON.stringify(schema) };
+      return send("generate", { queuePath: path, chat, maxOutputTokens: 20 });
     };
-    for (let user = 0; user < 10; user++) void loop(`user${user}`);
-  });
+    const runaway = { type: "string", pattern: "((a{1,999}){1,999}){1,999}" };
+    let refusalCount = 0;
+    const twoRefusals = new Promise((resolve) => {
+      const loop = async (user) => {
+        while (!signal.aborted) {
+          await generate(["sender", user], runaway).catch(() => {});
+          if (++refusalCount === 2) resolve("two of the sender's requests ended first");
+        }
+      };
+      for (let user = 0; user < 10; user++) void loop(`user${user}`);
+    });
 
-  const neighbour = generate(["neighbour", "alice"], { type: "string", minLength: 30 });
-  expect(await Promise.race([neighbour, twoRefusals])).toMatchObject({ outputTokens: 20 });
-});
+    const neighbour = generate(["neighbour", "alice"], { type: "string", minLength: 30 });
+    expect(await Promise.race([neighbour, twoRefusals])).toMatchObject({ outputTokens: 20 });
+  },
+);
 
 /** Like a real model's, its vocabulary has tokens for runs of up to 64 spaces. */
 async function modelWithSpaceTokens() {

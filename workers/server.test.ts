@@ -5,6 +5,7 @@ import { service as healthService } from "grpc-health-check";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { WORKER_SERVICE_NAME, WorkerService } from "../proto/worker/service.ts";
 import { workerSettingsSchema } from "../proto/worker/settings.ts";
+import { SLOW } from "../testing/slow.ts";
 import { startWorker } from "./server.ts";
 
 const TOKEN = "the-worker-token-for-tests";
@@ -107,20 +108,26 @@ test("the public boundary comes from the tokens, not from what a request claims"
   await expect.poll(async () => (await call("GetStats")).publicBlocks).toBe(0);
 });
 
-test("a reader that stops pauses its own request alone, and cancelling frees it", async () => {
-  const stalled = generate({ owner: { domain: "slow", party: "slow" }, maxOutputTokens: 16_000 });
-  stalled.on("error", () => {});
-  await once(stalled, "readable");
-  let previous;
-  const hasPaused = async () => {
-    const before = previous;
-    previous = (await call("GetStats")).pinnedBlocks;
-    return previous > 0 && previous === before;
-  };
-  await expect.poll(hasPaused, { interval: 500, timeout: 40_000 }).toBe(true);
-  expect(previous * 16).toBeLessThan(15_000);
-  expect((await finishOf({})).outputTokens).toBe(1);
+test(
+  "a reader that stops pauses its own request alone, and cancelling frees it",
+  SLOW,
+  async () => {
+    const stalled = generate({ owner: { domain: "slow", party: "slow" }, maxOutputTokens: 16_000 });
+    stalled.on("error", () => {});
+    await once(stalled, "readable");
+    let previous;
+    const hasPaused = async () => {
+      const before = previous;
+      previous = (await call("GetStats")).pinnedBlocks;
+      return previous > 0 && previous === before;
+    };
+    await expect.poll(hasPaused, { interval: 500, timeout: 40_000 }).toBe(true);
+    expect(previous * 16).toBeLessThan(15_000);
+    expect((await finishOf({})).outputTokens).toBe(1);
 
-  stalled.cancel();
-  await expect.poll(() => call("GetStats")).toMatchObject({ pinnedBlocks: 0, runningRequests: 0 });
-});
+    stalled.cancel();
+    await expect
+      .poll(() => call("GetStats"))
+      .toMatchObject({ pinnedBlocks: 0, runningRequests: 0 });
+  },
+);

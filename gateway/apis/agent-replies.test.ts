@@ -1,4 +1,5 @@
 // What agents expect back. The engine is a double, so that it can be as sloppy as real ones have been.
+
 import { spawnSync } from "node:child_process";
 import { symlinkSync } from "node:fs";
 import { join, resolve } from "node:path";
@@ -10,6 +11,7 @@ import { delta, modelsAt, sse, startFakeEngine } from "../../testing/engines/fak
 import { callPiece, refuseAsTooLong } from "../../testing/engines/scripts.ts";
 import { eventsOf, gatewayForTest, keyOf, say } from "../../testing/gateway.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
+import { SLOW } from "../../testing/slow.ts";
 
 const CUE = "a-callers-words";
 const USAGE = { prompt_tokens: 50, completion_tokens: 7 };
@@ -227,7 +229,7 @@ function typeErrorsIn(values) {
   return `${stdout}${stderr}`;
 }
 
-test("replies and stream events have every field that the SDKs' types require", async () => {
+test("replies and stream events have every field that the SDKs' types require", SLOW, async () => {
   const { gateway, answer, post } = await setUp();
   const TYPES = {
     "chat/completions": ["OpenAI.ChatCompletion", "OpenAI.ChatCompletionChunk"],

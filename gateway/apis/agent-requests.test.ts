@@ -1,8 +1,10 @@
 // What agents send. The engine is a double, so that a test can see what reaches it and choose the reply.
+
 import { describe, expect, test } from "vitest";
 import { modelsAt, startFakeEngine } from "../../testing/engines/fake-engine.ts";
 import { answerWith, callPiece } from "../../testing/engines/scripts.ts";
 import { gatewayForTest, keyOf, say } from "../../testing/gateway.ts";
+import { SLOW } from "../../testing/slow.ts";
 
 const CUE = "a-callers-words";
 const PNG = "data:image/png;base64,AAAA";
@@ -405,12 +407,18 @@ test("a base URL may lack /v1 or have it twice, and a key may be in api-key", as
   expect((await fetch(`${gateway.url}/models`, { headers })).status).toBe(200);
 });
 
-test("the built-in worker leaves out what it cannot do if a policy lets it, and says so", async () => {
-  const policies = { default: { ignoreFields: ["prefill", "images"] } };
-  const gateway = await gatewayForTest({ policies });
-  const messages = [...IMAGE_RESULTS.messages.messages, { role: "assistant", content: "It is" }];
-  const body = { messages, max_tokens: 1, output_config: { effort: "high" }, stream: true };
-  const response = await gateway.post("alice", body, { path: "/v1/messages" });
-  expect(response.headers.get("kvfence-ignored-fields")).toBe("reasoning_effort, prefill, images");
-  expect(await response.text()).toMatch(/message_start.*"input_tokens":[1-9]/);
-});
+test(
+  "the built-in worker leaves out what it cannot do if a policy lets it, and says so",
+  SLOW,
+  async () => {
+    const policies = { default: { ignoreFields: ["prefill", "images"] } };
+    const gateway = await gatewayForTest({ policies });
+    const messages = [...IMAGE_RESULTS.messages.messages, { role: "assistant", content: "It is" }];
+    const body = { messages, max_tokens: 1, output_config: { effort: "high" }, stream: true };
+    const response = await gateway.post("alice", body, { path: "/v1/messages" });
+    expect(response.headers.get("kvfence-ignored-fields")).toBe(
+      "reasoning_effort, prefill, images",
+    );
+    expect(await response.text()).toMatch(/message_start.*"input_tokens":[1-9]/);
+  },
+);

@@ -1,3 +1,4 @@
+// @module-tag slow
 // The gateway is a process that leads a group of its own, and gets real signals.
 import { spawn } from "node:child_process";
 import { once } from "node:events";

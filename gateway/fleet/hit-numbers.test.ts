@@ -1,4 +1,5 @@
 // The engine is a double where a test must choose how it rounds. The worker is real.
+
 import { randomUUID } from "node:crypto";
 import { json } from "node:stream/consumers";
 import { expect, test, vi } from "vitest";
@@ -7,6 +8,7 @@ import { modelsAt, startFakeEngine } from "../../testing/engines/fake-engine.ts"
 import { gatewayForTest, say, user } from "../../testing/gateway.ts";
 import { serveHttp } from "../../testing/http-server.ts";
 import { ownerAndGuessHits, paddedPolicies } from "../../testing/padded-guesses.ts";
+import { SLOW } from "../../testing/slow.ts";
 
 const SHARING = paddedPolicies("tenant");
 const DRIFT = 2 ** -20;
@@ -33,13 +35,17 @@ test.for([
   expect(await scopeOf(gateway)).toBe(guess ? "tenant" : "user");
 });
 
-test("the worker's hits have every bit of a miss, and no caller gets that digest", async () => {
-  const gateway = await gatewayForTest({ policies: SHARING });
-  expect(await gateway.metric("worker_blocks", "idle")).toBe(0);
-  expect(await ownerAndGuessHits(gateway)).toEqual({ owner: true, guess: true });
-  const { body } = await gateway.chat("alice", say("hi"), { logprobs: true, top_logprobs: 5 });
-  expect(JSON.stringify(body)).not.toMatch(/digest/i);
-});
+test(
+  "the worker's hits have every bit of a miss, and no caller gets that digest",
+  SLOW,
+  async () => {
+    const gateway = await gatewayForTest({ policies: SHARING });
+    expect(await gateway.metric("worker_blocks", "idle")).toBe(0);
+    expect(await ownerAndGuessHits(gateway)).toEqual({ owner: true, guess: true });
+    const { body } = await gateway.chat("alice", say("hi"), { logprobs: true, top_logprobs: 5 });
+    expect(JSON.stringify(body)).not.toMatch(/digest/i);
+  },
+);
 
 test("a replica that cannot isolate serves padded scope shared only while its numbers agree", async () => {
   const config = { policies: paddedPolicies("shared") };
@@ -55,16 +61,20 @@ test("nothing is compared for keys that are unpadded, or that share with nobody"
   expect([await scopeOf(gateway, "bob"), comparisonsOn(engine)]).toEqual(["tenant", 0]);
 });
 
-test("one replica that differs narrows every tenant that can use it, and no other", async () => {
-  const engines = await Promise.all(
-    [{}, { driftOf: driftsOnHits }, {}].map((each) => startFakeEngine(each)),
-  );
-  const urls = [engines[0].url, engines[1].url, { url: engines[2].url, pool: "globex" }];
-  const gateway = await gatewayForTest({ models: modelsAt("vllm", urls), policies: SHARING });
-  expect([await scopeOf(gateway), await scopeOf(gateway, "zoe")]).toEqual(["user", "tenant"]);
-});
+test(
+  "one replica that differs narrows every tenant that can use it, and no other",
+  SLOW,
+  async () => {
+    const engines = await Promise.all(
+      [{}, { driftOf: driftsOnHits }, {}].map((each) => startFakeEngine(each)),
+    );
+    const urls = [engines[0].url, engines[1].url, { url: engines[2].url, pool: "globex" }];
+    const gateway = await gatewayForTest({ models: modelsAt("vllm", urls), policies: SHARING });
+    expect([await scopeOf(gateway), await scopeOf(gateway, "zoe")]).toEqual(["user", "tenant"]);
+  },
+);
 
-test("a difference outlasts an outage, and each restart is compared afresh", async () => {
+test("a difference outlasts an outage, and each restart is compared afresh", SLOW, async () => {
   const { engine, gateway } = await setUp({ driftOf: driftsOnHits });
   const readyCount = () => gateway.metric("replicas", '"ready"');
   async function interrupt(changes) {

@@ -51,7 +51,7 @@ test(
   },
 );
 
-test("one hot conversation spills over, within the load bound", async () => {
+test("one hot conversation spills over, within the load bound", SLOW, async () => {
   const { engines, gateway } = await fleetOf(4);
   const held = [];
   for (const engine of engines) engine.script(CUE, (response) => held.push(response));
@@ -86,7 +86,7 @@ test(
   },
 );
 
-test("nothing is retried once the client has output, and retries have a budget", async () => {
+test("nothing is retried once the client has output, and retries have a budget", SLOW, async () => {
   const { engines, gateway } = await fleetOf(2);
   const attempts = () => engines.reduce((sum, engine) => sum + engine.requestsWith(CUE).length, 0);
   for (const engine of engines)

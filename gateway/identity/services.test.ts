@@ -1,7 +1,9 @@
 // The model runs on the real worker, so a hit is a real one.
+
 import { expect, test } from "vitest";
 import { freshText, gatewayForTest, say } from "../../testing/gateway.ts";
 import { bearer, startIssuer } from "../../testing/issuer.ts";
+import { SLOW } from "../../testing/slow.ts";
 import { tinyModels } from "../../testing/tiny-worker.ts";
 
 async function setUp(cacheTokens) {
@@ -17,21 +19,25 @@ async function setUp(cacheTokens) {
   return { gateway, hits };
 }
 
-test("two services that act for one user share no cache, and a purge of the user reaches both", async () => {
-  const { gateway, hits } = await setUp();
-  const messages = say(freshText(100));
-  async function round() {
-    const outcomes = [await hits("bob", "mail", messages)];
-    for (const service of ["mail", "travel", undefined]) {
-      outcomes.push(await hits("alice", service, messages));
+test(
+  "two services that act for one user share no cache, and a purge of the user reaches both",
+  SLOW,
+  async () => {
+    const { gateway, hits } = await setUp();
+    const messages = say(freshText(100));
+    async function round() {
+      const outcomes = [await hits("bob", "mail", messages)];
+      for (const service of ["mail", "travel", undefined]) {
+        outcomes.push(await hits("alice", service, messages));
+      }
+      return outcomes;
     }
-    return outcomes;
-  }
-  expect(await round()).toEqual([false, false, false, false]);
-  expect(await round()).toEqual([true, true, true, true]);
-  expect((await gateway.admin("purge", { tenant: "acme", user: "alice" })).status).toBe(200);
-  expect(await round()).toEqual([true, false, false, false]);
-});
+    expect(await round()).toEqual([false, false, false, false]);
+    expect(await round()).toEqual([true, true, true, true]);
+    expect((await gateway.admin("purge", { tenant: "acme", user: "alice" })).status).toBe(200);
+    expect(await round()).toEqual([true, false, false, false]);
+  },
+);
 
 test("all of a user's services together get one user's share of the cache", async () => {
   const { gateway, hits } = await setUp(2048);

@@ -8,6 +8,7 @@ import { configOf, freshText, gatewayForTest, say, user } from "../../testing/ga
 import { serveHttp } from "../../testing/http-server.ts";
 import { bearer, startIssuer } from "../../testing/issuer.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
+import { SLOW } from "../../testing/slow.ts";
 
 /** The engine is a double, so that a test can see what reached it. */
 async function setUp(entryChanges = {}, changes = {}) {
@@ -102,27 +103,31 @@ test("what applies is what the user's policy, the service's and the grant all al
   });
 });
 
-test("keys rotate, and an outage lets known keys in for a while and unknown ones never", async () => {
-  const { issuer, send } = await setUp({ refreshIntervalMs: 400 });
-  const [second, third] = [await issuer.newKey("second"), await issuer.newKey("third")];
-  const statusWith = async (key) => (await send(await issuer.sign({}, key))).status;
-  expect([await statusWith(issuer.first), await statusWith(second)]).toEqual([200, 401]);
+test(
+  "keys rotate, and an outage lets known keys in for a while and unknown ones never",
+  SLOW,
+  async () => {
+    const { issuer, send } = await setUp({ refreshIntervalMs: 400 });
+    const [second, third] = [await issuer.newKey("second"), await issuer.newKey("third")];
+    const statusWith = async (key) => (await send(await issuer.sign({}, key))).status;
+    expect([await statusWith(issuer.first), await statusWith(second)]).toEqual([200, 401]);
 
-  issuer.published.push(second.jwk);
-  await expect.poll(() => statusWith(second)).toBe(200);
-  expect(await statusWith({ ...second, kid: undefined })).toBe(200);
-  issuer.published.shift();
-  await expect.poll(() => statusWith(issuer.first)).toBe(401);
+    issuer.published.push(second.jwk);
+    await expect.poll(() => statusWith(second)).toBe(200);
+    expect(await statusWith({ ...second, kid: undefined })).toBe(200);
+    issuer.published.shift();
+    await expect.poll(() => statusWith(issuer.first)).toBe(401);
 
-  issuer.isDown = true;
-  issuer.published.push(third.jwk);
-  await sleep(500);
-  expect([await statusWith(second), await statusWith(third)]).toEqual([200, 401]);
-  await expect.poll(() => statusWith(second)).toBe(503);
-  expect(await statusWith(third)).toBe(503);
-  issuer.isDown = false;
-  await expect.poll(() => statusWith(third)).toBe(200);
-});
+    issuer.isDown = true;
+    issuer.published.push(third.jwk);
+    await sleep(500);
+    expect([await statusWith(second), await statusWith(third)]).toEqual([200, 401]);
+    await expect.poll(() => statusWith(second)).toBe(503);
+    expect(await statusWith(third)).toBe(503);
+    issuer.isDown = false;
+    await expect.poll(() => statusWith(third)).toBe(200);
+  },
+);
 
 test("withdrawing the last key of a key set in a file takes effect at the next refresh", async () => {
   const issuer = await startIssuer();

@@ -3,6 +3,7 @@ import { billOf, hangUpAt, PRICES, wholeAndStopped } from "../../testing/bills.t
 import { delta, modelsAt, sse, startFakeEngine } from "../../testing/engines/fake-engine.ts";
 import { answerWith, refuseAsTooLong } from "../../testing/engines/scripts.ts";
 import { freshText, gatewayForTest, say } from "../../testing/gateway.ts";
+import { SLOW } from "../../testing/slow.ts";
 
 const CUE = "the-cue";
 const messages = say(CUE);
@@ -78,7 +79,7 @@ test("a refused rerank is not billed", async () => {
   expect(await gateway.usage()).toMatchObject([NOTHING]);
 });
 
-test("a stuck engine is not billed, and its fallback's answer is", async () => {
+test("a stuck engine is not billed, and its fallback's answer is", SLOW, async () => {
   const [stuck, spare] = [await startFakeEngine(), await startFakeEngine()];
   stuck.script(CUE, () => {});
   const gateway = await gatewayForTest({

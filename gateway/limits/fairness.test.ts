@@ -1,10 +1,12 @@
 // The engine is a double, because each request must end exactly when the test says.
+
 import { expect, test } from "vitest";
 import { modelsAt } from "../../testing/engines/fake-engine.ts";
 import { startPacedEngine } from "../../testing/engines/paced-engine.ts";
 import { configOf, gatewayForTest, say } from "../../testing/gateway.ts";
 import { countsOf, endingOf, streamOutcome, times } from "../../testing/load.ts";
 import { ManualClock } from "../../testing/manual-clock.ts";
+import { SLOW } from "../../testing/slow.ts";
 import { Cancellation } from "../core/cancellation.ts";
 import { ANY_NEIGHBOURS } from "../identity/caller.ts";
 import { Places } from "./places.ts";
@@ -124,25 +126,29 @@ test.each(["waits", "hangs up"])(
   },
 );
 
-test("under padding, unused tokens come back only at the deadline, and never after a hang-up", async () => {
-  const rate = { tokensPerMinute: 1, burstSeconds: 60_000 };
-  const { engine, gateway } = await setUp({}, { padding, rate });
-  const ask = (name, prompt, signal) =>
-    endingOf(gateway.post(name, { messages: say(prompt), max_tokens: 700 }, { signal }));
-  const leaving = new AbortController();
-  const startMs = performance.now();
-  void ask("alice", "<slow>");
-  void ask("bob", "<hold>", leaving.signal);
-  await expect.poll(() => engine.held.length + engine.requestsWith("<slow>").length).toBe(2);
-  leaving.abort();
+test(
+  "under padding, unused tokens come back only at the deadline, and never after a hang-up",
+  SLOW,
+  async () => {
+    const rate = { tokensPerMinute: 1, burstSeconds: 60_000 };
+    const { engine, gateway } = await setUp({}, { padding, rate });
+    const ask = (name, prompt, signal) =>
+      endingOf(gateway.post(name, { messages: say(prompt), max_tokens: 700 }, { signal }));
+    const leaving = new AbortController();
+    const startMs = performance.now();
+    void ask("alice", "<slow>");
+    void ask("bob", "<hold>", leaving.signal);
+    await expect.poll(() => engine.held.length + engine.requestsWith("<slow>").length).toBe(2);
+    leaving.abort();
 
-  await expect
-    .poll(() => {
-      void ask("alice", "SECOND");
-      return engine.requestsWith("SECOND").length;
-    })
-    .toBeGreaterThan(0);
-  expect(performance.now() - startMs).toBeGreaterThan(DEADLINE_MS - 5);
-  await expect.poll(() => gateway.metric("open_requests")).toBe(0);
-  expect((await ask("bob", "again")).outcome).toBe("rate_limited");
-});
+    await expect
+      .poll(() => {
+        void ask("alice", "SECOND");
+        return engine.requestsWith("SECOND").length;
+      })
+      .toBeGreaterThan(0);
+    expect(performance.now() - startMs).toBeGreaterThan(DEADLINE_MS - 5);
+    await expect.poll(() => gateway.metric("open_requests")).toBe(0);
+    expect((await ask("bob", "again")).outcome).toBe("rate_limited");
+  },
+);

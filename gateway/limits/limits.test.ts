@@ -49,7 +49,7 @@ function requestHead(name, ...headers) {
   return [...start, `authorization: Bearer ${keyOf(name)}`, ...headers, "\r\n"].join("\r\n");
 }
 
-test("a body ten times too large is refused: declared, in chunks or compressed", async () => {
+test("a body ten times too large is refused: declared, in chunks or compressed", SLOW, async () => {
   const { gateway } = await cappedGateway({});
   const huge = Buffer.alloc(80 * MEBIBYTE, " ");
   const tooLarge = { status: 413, code: "body_too_large" };
@@ -78,70 +78,78 @@ test("a body ten times too large is refused: declared, in chunks or compressed",
   await expectRecovered(gateway);
 });
 
-test("ten times the nesting, values, messages or tools is refused, and output is cut to its limit", async () => {
-  const { gateway, engine } = await cappedGateway({ maxMessages: 1000 });
-  const withExtra = (json) =>
-    `{"model":"m","messages":${JSON.stringify(HI.messages)},"extra":${json}}`;
-  const tool = (index) => ({ type: "function", function: { name: `tool${index}` } });
-  for (const [body, message] of [
-    [withExtra("[".repeat(640) + "]".repeat(640)), /64 levels/],
-    [withExtra("[".repeat(250_000) + "]".repeat(250_000)), /64 levels/],
-    [withExtra(`[${"{},".repeat(2_000_000)}0]`), /200000 values/],
-    [{ messages: times(10_000, () => HI.messages[0]) }, /messages.*1000/],
-    [{ ...HI, tools: times(5120, tool) }, /tools.*512/],
-  ]) {
-    expect(await refusalOf(gateway.post("alice", body))).toMatchObject({
-      status: 400,
-      code: "invalid_request",
-      message: expect.stringMatching(message),
-    });
-  }
+test(
+  "ten times the nesting, values, messages or tools is refused, and output is cut to its limit",
+  SLOW,
+  async () => {
+    const { gateway, engine } = await cappedGateway({ maxMessages: 1000 });
+    const withExtra = (json) =>
+      `{"model":"m","messages":${JSON.stringify(HI.messages)},"extra":${json}}`;
+    const tool = (index) => ({ type: "function", function: { name: `tool${index}` } });
+    for (const [body, message] of [
+      [withExtra("[".repeat(640) + "]".repeat(640)), /64 levels/],
+      [withExtra("[".repeat(250_000) + "]".repeat(250_000)), /64 levels/],
+      [withExtra(`[${"{},".repeat(2_000_000)}0]`), /200000 values/],
+      [{ messages: times(10_000, () => HI.messages[0]) }, /messages.*1000/],
+      [{ ...HI, tools: times(5120, tool) }, /tools.*512/],
+    ]) {
+      expect(await refusalOf(gateway.post("alice", body))).toMatchObject({
+        status: 400,
+        code: "invalid_request",
+        message: expect.stringMatching(message),
+      });
+    }
 
-  engine.script("FLOOD", (response) => response.end(sse(textChunk("x")).repeat(10_000)));
-  expect(await streamOutcome(gateway, "alice", "FLOOD", { max_tokens: 1000 })).toBe(
-    "engine_failed",
-  );
-  await expectRecovered(gateway);
-});
-
-test("requests past the places and the queue are refused: 429 for a party, 503 overall", async () => {
-  const parties = times(20, (index) => `user${index}`);
-  const { gateway, engine } = await limitedGateway(
-    {
-      maxRequestsPerParty: 2,
-      maxQueuedPerParty: 2,
-      maxRequests: 4,
-      maxQueuedRequests: 4,
-      maxQueueWaitMs: 60_000,
-    },
-    { keys: [...parties, "alice", "zoe"].map((name) => user(name, { tenant: name })) },
-  );
-  async function flood(names, admittedCount) {
-    const outcomes = [];
-    const all = names.map(async (name) =>
-      outcomes.push(await streamOutcome(gateway, name, "<hold>")),
+    engine.script("FLOOD", (response) => response.end(sse(textChunk("x")).repeat(10_000)));
+    expect(await streamOutcome(gateway, "alice", "FLOOD", { max_tokens: 1000 })).toBe(
+      "engine_failed",
     );
-    await expect.poll(() => outcomes.length).toBe(names.length - admittedCount);
-    expect(await gateway.metric("open_requests", "running")).toBe(admittedCount / 2);
-    expect(await gateway.metric("open_requests", "queued")).toBe(admittedCount / 2);
-    const releases = setInterval(engine.releaseAll, 10);
-    await Promise.all(all).finally(() => clearInterval(releases));
-    return countsOf(outcomes);
-  }
-  expect(
-    await flood(
-      times(40, () => "alice"),
-      4,
-    ),
-  ).toEqual({ ok: 4, too_many_requests: 36 });
-  expect(
-    await flood(
-      times(80, (index) => parties[index % 20]),
-      8,
-    ),
-  ).toEqual({ ok: 8, overloaded: 72 });
-  await expectRecovered(gateway);
-});
+    await expectRecovered(gateway);
+  },
+);
+
+test(
+  "requests past the places and the queue are refused: 429 for a party, 503 overall",
+  SLOW,
+  async () => {
+    const parties = times(20, (index) => `user${index}`);
+    const { gateway, engine } = await limitedGateway(
+      {
+        maxRequestsPerParty: 2,
+        maxQueuedPerParty: 2,
+        maxRequests: 4,
+        maxQueuedRequests: 4,
+        maxQueueWaitMs: 60_000,
+      },
+      { keys: [...parties, "alice", "zoe"].map((name) => user(name, { tenant: name })) },
+    );
+    async function flood(names, admittedCount) {
+      const outcomes = [];
+      const all = names.map(async (name) =>
+        outcomes.push(await streamOutcome(gateway, name, "<hold>")),
+      );
+      await expect.poll(() => outcomes.length).toBe(names.length - admittedCount);
+      expect(await gateway.metric("open_requests", "running")).toBe(admittedCount / 2);
+      expect(await gateway.metric("open_requests", "queued")).toBe(admittedCount / 2);
+      const releases = setInterval(engine.releaseAll, 10);
+      await Promise.all(all).finally(() => clearInterval(releases));
+      return countsOf(outcomes);
+    }
+    expect(
+      await flood(
+        times(40, () => "alice"),
+        4,
+      ),
+    ).toEqual({ ok: 4, too_many_requests: 36 });
+    expect(
+      await flood(
+        times(80, (index) => parties[index % 20]),
+        8,
+      ),
+    ).toEqual({ ok: 8, overloaded: 72 });
+    await expectRecovered(gateway);
+  },
+);
 
 test("a wait in the queue ends with a 503", async () => {
   const { gateway, engine } = await limitedGateway({ maxRequests: 1, maxQueueWaitMs: 100 });

@@ -1,10 +1,12 @@
 // One caller against the rest, under default limits. The engine is a double, so that it can hold streams open.
+
 import { expect, test } from "vitest";
 import { modelsAt, sse } from "../../testing/engines/fake-engine.ts";
 import { startPacedEngine } from "../../testing/engines/paced-engine.ts";
 import { finishChunk, textChunk } from "../../testing/engines/scripted-gateway.ts";
 import { gatewayForTest, keyOf, say, user } from "../../testing/gateway.ts";
 import { endingOf, streamOutcome, times } from "../../testing/load.ts";
+import { SLOW } from "../../testing/slow.ts";
 import { rawConnection } from "../../testing/tcp.ts";
 
 const MEBIBYTE = 1024 * 1024;
@@ -143,20 +145,26 @@ test("backslashes around a lone surrogate cost no work for each of them", async 
   expect(callbackCount).toBeLessThan(1000);
 });
 
-test("a padded reply that comes in one burst is never read from the front of a long array", async () => {
-  const policies = { default: { maxOutputTokens: 30_000, padding: { ttftMs: 1000 } } };
-  const { engine, gateway } = await setUp({ policies });
-  const burst = sse(textChunk("x")).repeat(30_000) + sse(finishChunk("stop"));
-  engine.script("BURST", (response) => response.end(burst));
-  // Each shift moves all the rest, so that work is counted in place of time.
-  const { shift } = Array.prototype;
-  let longest = 0;
-  Array.prototype.shift = function () {
-    longest = Math.max(longest, this.length);
-    return shift.call(this);
-  };
-  const { text } = await gateway.chat("alice", say("BURST"), { max_tokens: 30_000 }).finally(() => {
-    Array.prototype.shift = shift;
-  });
-  expect([text.length, longest < 10_000]).toEqual([30_000, true]);
-});
+test(
+  "a padded reply that comes in one burst is never read from the front of a long array",
+  SLOW,
+  async () => {
+    const policies = { default: { maxOutputTokens: 30_000, padding: { ttftMs: 1000 } } };
+    const { engine, gateway } = await setUp({ policies });
+    const burst = sse(textChunk("x")).repeat(30_000) + sse(finishChunk("stop"));
+    engine.script("BURST", (response) => response.end(burst));
+    // Each shift moves all the rest, so that work is counted in place of time.
+    const { shift } = Array.prototype;
+    let longest = 0;
+    Array.prototype.shift = function () {
+      longest = Math.max(longest, this.length);
+      return shift.call(this);
+    };
+    const { text } = await gateway
+      .chat("alice", say("BURST"), { max_tokens: 30_000 })
+      .finally(() => {
+        Array.prototype.shift = shift;
+      });
+    expect([text.length, longest < 10_000]).toEqual([30_000, true]);
+  },
+);

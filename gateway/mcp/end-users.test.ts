@@ -2,6 +2,7 @@ import { expect, test } from "vitest";
 import { approvalOptions, approver, MAIL } from "../../testing/approvals.ts";
 import { OFFICE_RULES, officeGateway } from "../../testing/mcp.ts";
 import { ask, turn } from "../../testing/sessions.ts";
+import { SLOW } from "../../testing/slow.ts";
 
 const as = (name, session) => ({ session, headers: name && { "kvfence-end-user": name } });
 
@@ -54,30 +55,34 @@ test("what one end user's words vouch for is dispatched for no one else", async 
   expect(rules).toEqual(["steering", "steering", "done"]);
 });
 
-test("a handle is its end user's, takes only their room, and goes with their purge", async () => {
-  const { call, ruleOf, gateway } = await callsOf({
-    rules: {
-      office__read: { ...OFFICE_RULES.office__read, handle: { tools: ["*"] } },
-      office__count: { ...OFFICE_RULES.office__count, handleArguments: ["text"] },
-    },
-    mcp: { maxHandles: 10 },
-  });
-  const handleFor = async (name) =>
-    /kvh_\w+/.exec((await call(as(name, "a"), "office__read")).text);
-  const use = (name, [text]) => ruleOf(as(name, "a"), "office__count", { text });
-  const first = await handleFor("u1");
-  expect(await handleFor("u1")).toBeNull();
-  const second = await handleFor("u2");
-  expect([await use("u1", first), await use("u2", first), await use(undefined, first)]).toEqual([
-    "done",
-    "unknown_handle",
-    "unknown_handle",
-  ]);
-  await gateway.admin("purge", { tenant: "acme", endUser: "u1" });
-  expect([await use("u1", first), await use("u2", second)]).toEqual(["unknown_handle", "done"]);
-});
+test(
+  "a handle is its end user's, takes only their room, and goes with their purge",
+  SLOW,
+  async () => {
+    const { call, ruleOf, gateway } = await callsOf({
+      rules: {
+        office__read: { ...OFFICE_RULES.office__read, handle: { tools: ["*"] } },
+        office__count: { ...OFFICE_RULES.office__count, handleArguments: ["text"] },
+      },
+      mcp: { maxHandles: 10 },
+    });
+    const handleFor = async (name) =>
+      /kvh_\w+/.exec((await call(as(name, "a"), "office__read")).text);
+    const use = (name, [text]) => ruleOf(as(name, "a"), "office__count", { text });
+    const first = await handleFor("u1");
+    expect(await handleFor("u1")).toBeNull();
+    const second = await handleFor("u2");
+    expect([await use("u1", first), await use("u2", first), await use(undefined, first)]).toEqual([
+      "done",
+      "unknown_handle",
+      "unknown_handle",
+    ]);
+    await gateway.admin("purge", { tenant: "acme", endUser: "u1" });
+    expect([await use("u1", first), await use("u2", second)]).toEqual(["unknown_handle", "done"]);
+  },
+);
 
-test("an approval is its end user's, and so is the room for held calls", async () => {
+test("an approval is its end user's, and so is the room for held calls", SLOW, async () => {
   const { open, ruleOf, gateway } = await callsOf(approvalOptions());
   const flood = await open(as("u2", "a"));
   for (let index = 0; index < 20; index++) await flood.call("office__send", { ...MAIL, index });

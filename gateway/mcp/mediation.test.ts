@@ -207,7 +207,7 @@ test.for([
   expect((await call("office__search")).text).toContain(reason);
 });
 
-test("a server cannot have its stream reopened more than once a second", async () => {
+test("a server cannot have its stream reopened more than once a second", SLOW, async () => {
   const { open, office } = await officeGateway();
   const timesMs = [];
   office.intercept = ({ method }, response) =>

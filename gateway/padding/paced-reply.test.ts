@@ -1,9 +1,11 @@
 // These tests check only that nothing is early, which no slow machine can break. The engine is a
 // double where a test must choose when it answers.
+
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { delta, modelsAt, sse, startFakeEngine } from "../../testing/engines/fake-engine.ts";
 import { eventsOf, freshText, gatewayForTest, say, user } from "../../testing/gateway.ts";
+import { SLOW } from "../../testing/slow.ts";
 
 const CUE = "a-callers-words";
 const messages = say(CUE);
@@ -85,7 +87,7 @@ test("a request that fails on one replica is padded again on the next", async ()
   expect([response.status, attemptCount, headersMs >= 400]).toEqual([200, 2, true]);
 });
 
-test("tokens that complete no character each take a step", async () => {
+test("tokens that complete no character each take a step", SLOW, async () => {
   const { engine, gateway } = await setUp({ auto: true }, {}, { msPerToken: 6 });
   const [text, silent] = [sse(delta({ content: "a" })), sse(delta({ content: "" }))];
   engine.script(CUE, (response) =>
@@ -101,7 +103,7 @@ test("with its engine down, a long prompt gets a 503 like any other", async () =
   expect((await gateway.post("alice", { messages: say(freshText(100_000)) })).status).toBe(503);
 });
 
-test("an overrun is released at twice the deadline, counted and logged", async () => {
+test("an overrun is released at twice the deadline, counted and logged", SLOW, async () => {
   const { engine, gateway } = await setUp();
   engine.script(CUE, (response) =>
     sleep(DEADLINE_MS + 50).then(() => response.end(sse(delta({}, "stop")))),
@@ -111,7 +113,7 @@ test("an overrun is released at twice the deadline, counted and logged", async (
   expect(gateway.logs.filter(({ msg }) => msg.includes("overran"))).toHaveLength(1);
 });
 
-test("a hit waits as long as a miss would, where that is past a fixed deadline", async () => {
+test("a hit waits as long as a miss would, where that is past a fixed deadline", SLOW, async () => {
   const { gateway } = await setUp({ ttftMs: 50 }, {}, { msPerUncachedCharacter: 0.1 });
   const body = { messages: say(freshText(4000)) };
   await timed(gateway, body);
@@ -119,7 +121,7 @@ test("a hit waits as long as a miss would, where that is past a fixed deadline",
   expect(await gateway.metric("tokens_total", "cached")).toBeGreaterThan(4000);
 });
 
-test("an auto deadline makes a hit wait longer than a miss takes", async () => {
+test("an auto deadline makes a hit wait longer than a miss takes", SLOW, async () => {
   const { gateway } = await setUp({ auto: true }, {}, { msPerUncachedCharacter: 0.1 });
   const body = { messages: say(freshText(3000)) };
   await timed(gateway, body);
@@ -145,7 +147,7 @@ test.each([false, true])(
   },
 );
 
-test("held output is bounded", async () => {
+test("held output is bounded", SLOW, async () => {
   const { engine, gateway } = await setUp(undefined, { limits: { maxReplyBytes: 10_000 } });
   engine.script(CUE, (response) =>
     response.write(sse(delta({ content: "x".repeat(1000) })).repeat(100)),
@@ -155,12 +157,17 @@ test("held output is bounded", async () => {
   expect(events.at(-1).error.code).toBe("reply_too_large");
 });
 
-test("an engine with no isolation serves padded keys only if no unpadded key could time them", async () => {
-  const statusWith = async (config) => {
-    const { gateway } = await setUp(undefined, config, { honoursSalt: false });
-    return (await gateway.post("alice", { messages })).status;
-  };
-  expect([await statusWith({ keys: [user("alice"), user("bob")] }), await statusWith({})]).toEqual([
-    200, 503,
-  ]);
-});
+test(
+  "an engine with no isolation serves padded keys only if no unpadded key could time them",
+  SLOW,
+  async () => {
+    const statusWith = async (config) => {
+      const { gateway } = await setUp(undefined, config, { honoursSalt: false });
+      return (await gateway.post("alice", { messages })).status;
+    };
+    expect([
+      await statusWith({ keys: [user("alice"), user("bob")] }),
+      await statusWith({}),
+    ]).toEqual([200, 503]);
+  },
+);

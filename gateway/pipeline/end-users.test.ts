@@ -1,7 +1,9 @@
 // The engine is a double with a real prefix cache.
+
 import { expect, test } from "vitest";
 import { modelsAt, startFakeEngine } from "../../testing/engines/fake-engine.ts";
 import { configOf, freshText, gatewayForTest, say } from "../../testing/gateway.ts";
+import { SLOW } from "../../testing/slow.ts";
 
 async function setUp(endUsers) {
   const engine = await startFakeEngine();
@@ -33,7 +35,7 @@ test.each([
   ]).toEqual([true, isHit, false]);
 });
 
-test("under ignore, a purge of an end user still reaches what it wrote", async () => {
+test("under ignore, a purge of an end user still reaches what it wrote", SLOW, async () => {
   const { gateway, hits } = await setUp("ignore");
   for (const name of ["alice", "bob"]) await hits(name, "eve");
   await gateway.admin("purge", { tenant: "acme", user: "alice", endUser: "eve" });

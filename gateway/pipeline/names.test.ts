@@ -1,7 +1,9 @@
 // A name or a field means the same, wherever it arrives. The engine is a double with a real prefix cache.
+
 import { expect, test } from "vitest";
 import { modelsAt, startFakeEngine } from "../../testing/engines/fake-engine.ts";
 import { freshText, gatewayForTest, keyOf, say, user } from "../../testing/gateway.ts";
+import { SLOW } from "../../testing/slow.ts";
 
 async function setUp(changes, kind = "vllm", settings = {}) {
   const engine = await startFakeEngine();
@@ -10,7 +12,7 @@ async function setUp(changes, kind = "vllm", settings = {}) {
 
 const errorOf = async (pending) => (await (await pending).json()).error;
 
-test("a session is the same in UTF-8, in Latin-1 and in a purge", async () => {
+test("a session is the same in UTF-8, in Latin-1 and in a purge", SLOW, async () => {
   const gateway = await setUp();
   const messages = say(freshText(200));
   const cachedAs = async (encoding) => {

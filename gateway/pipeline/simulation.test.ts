@@ -59,7 +59,7 @@ test("every schedule gives back all it took, cuts nothing off silently, and keep
   expect(unreached(SITUATIONS, counts)).toEqual([]);
 });
 
-test("a seed gives the same run each time", async () => {
+test("a seed gives the same run each time", SLOW, async () => {
   const run = () => simulate(firstRunsOf(4, 8));
   expect(await run()).toEqual(await run());
 });

@@ -3,6 +3,7 @@ import { connect } from "node:net";
 import { brotliCompressSync, deflateRawSync, deflateSync, gzipSync } from "node:zlib";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { ADMIN_KEY, eventsOf, keyOf, openGateway, SECRET, say } from "../../testing/gateway.ts";
+import { SLOW } from "../../testing/slow.ts";
 
 const PRIVATE = "the-private-words";
 const messages = say(PRIVATE);
@@ -168,7 +169,7 @@ test.each([
   expect(text).not.toContain(PRIVATE);
 });
 
-test("a sender that stalls is timed out", async () => {
+test("a sender that stalls is timed out", SLOW, async () => {
   const socket = connect(Number(new URL(gateway.url).port), "127.0.0.1");
   socket.write(
     "POST /v1/chat/completions HTTP/1.1\r\nHost: x\r\nContent-Length: 99\r\n" +

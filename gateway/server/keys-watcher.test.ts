@@ -7,6 +7,7 @@ import { runCli } from "../../testing/cli.ts";
 import { modelsAt, startFakeEngine } from "../../testing/engines/fake-engine.ts";
 import { ADMIN_KEY, configOf, gatewayForTest, say, user } from "../../testing/gateway.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
+import { SLOW } from "../../testing/slow.ts";
 
 /** Laid out as Kubernetes mounts a Secret: the file is a link through `..data`, which is swapped. */
 function mountedSecret() {
@@ -38,45 +39,53 @@ async function gatewayWith(keys, changes = {}) {
   return { ...gateway, ...secret, settings, statusFor };
 }
 
-test("a swapped Secret changes the keys, and a bad or blank one leaves them and is reported", async () => {
-  const gateway = await gatewayWith([user("alice")]);
-  for (const bad of ["- { key: k, tenant: [", ""]) {
-    gateway.swap(bad);
-    await expect.poll(() => gateway.metric("keys_file_refused")).toBe(1);
-    expect(await gateway.statusFor("alice")).toBe(200);
-    gateway.swap(dump([user("alice")]));
-    await expect.poll(() => gateway.metric("keys_file_refused")).toBe(0);
-  }
-  gateway.swap(dump([user("bob")]));
-  await expect.poll(() => gateway.statusFor("bob")).toBe(200);
-  expect(await gateway.statusFor("alice")).toBe(401);
-});
+test(
+  "a swapped Secret changes the keys, and a bad or blank one leaves them and is reported",
+  SLOW,
+  async () => {
+    const gateway = await gatewayWith([user("alice")]);
+    for (const bad of ["- { key: k, tenant: [", ""]) {
+      gateway.swap(bad);
+      await expect.poll(() => gateway.metric("keys_file_refused")).toBe(1);
+      expect(await gateway.statusFor("alice")).toBe(200);
+      gateway.swap(dump([user("alice")]));
+      await expect.poll(() => gateway.metric("keys_file_refused")).toBe(0);
+    }
+    gateway.swap(dump([user("bob")]));
+    await expect.poll(() => gateway.statusFor("bob")).toBe(200);
+    expect(await gateway.statusFor("alice")).toBe(401);
+  },
+);
 
-test("a key with a misspelt policy is left out and named, and the next revocation lands", async () => {
-  const gateway = await gatewayWith([user("alice"), user("bob")]);
-  const keys = (line) => runCli(["keys", ...line.split(" "), "--file", gateway.path]);
-  const { key } = JSON.parse((await keys("new --policy defualt --json")).stdout);
-  expect((await keys("revoke --user alice")).status).toBe(0);
+test(
+  "a key with a misspelt policy is left out and named, and the next revocation lands",
+  SLOW,
+  async () => {
+    const gateway = await gatewayWith([user("alice"), user("bob")]);
+    const keys = (line) => runCli(["keys", ...line.split(" "), "--file", gateway.path]);
+    const { key } = JSON.parse((await keys("new --policy defualt --json")).stdout);
+    expect((await keys("revoke --user alice")).status).toBe(0);
 
-  await expect.poll(() => gateway.statusFor("alice")).toBe(401);
-  expect(await gateway.statusFor("bob")).toBe(200);
-  const headers = { authorization: `Bearer ${key}` };
-  expect((await fetch(`${gateway.url}/v1/models`, { headers })).status).toBe(401);
+    await expect.poll(() => gateway.statusFor("alice")).toBe(401);
+    expect(await gateway.statusFor("bob")).toBe(200);
+    const headers = { authorization: `Bearer ${key}` };
+    expect((await fetch(`${gateway.url}/v1/models`, { headers })).status).toBe(401);
 
-  const named = "keys.yaml:8: [2].policy: no policy has this name";
-  await expect.poll(() => gateway.metric("keys_file_mistake", 'line="8"')).toBe(1);
-  expect(gateway.logs.some(({ reason }) => reason?.includes(named))).toBe(true);
-  const admin = { headers: { authorization: `Bearer ${ADMIN_KEY}` } };
-  expect(await (await fetch(`${gateway.adminUrl}/status`, admin)).text()).toContain(named);
+    const named = "keys.yaml:8: [2].policy: no policy has this name";
+    await expect.poll(() => gateway.metric("keys_file_mistake", 'line="8"')).toBe(1);
+    expect(gateway.logs.some(({ reason }) => reason?.includes(named))).toBe(true);
+    const admin = { headers: { authorization: `Bearer ${ADMIN_KEY}` } };
+    expect(await (await fetch(`${gateway.adminUrl}/status`, admin)).text()).toContain(named);
 
-  // The policy was only not yet reloaded.
-  await gateway.reload(() => configOf({ ...gateway.settings, policies: { defualt: {} } }));
-  expect((await fetch(`${gateway.url}/v1/models`, { headers })).status).toBe(200);
-  expect(await gateway.metric("keys_file_refused")).toBe(0);
-  await gateway.reload(() => configOf(gateway.settings));
-  expect(await gateway.metric("reloads_total", "failed")).toBe(1);
-  expect((await fetch(`${gateway.url}/v1/models`, { headers })).status).toBe(200);
-});
+    // The policy was only not yet reloaded.
+    await gateway.reload(() => configOf({ ...gateway.settings, policies: { defualt: {} } }));
+    expect((await fetch(`${gateway.url}/v1/models`, { headers })).status).toBe(200);
+    expect(await gateway.metric("keys_file_refused")).toBe(0);
+    await gateway.reload(() => configOf(gateway.settings));
+    expect(await gateway.metric("reloads_total", "failed")).toBe(1);
+    expect((await fetch(`${gateway.url}/v1/models`, { headers })).status).toBe(200);
+  },
+);
 
 const lineOf = (name) => `- ${JSON.stringify(user(name))}\n`;
 

@@ -68,32 +68,38 @@ test(
   },
 );
 
-test("a reload keeps caches, a bad file adds nothing, and a removed model finishes its streams", async () => {
-  const { engines, gateway, path, hangUp, reload } = await setUp();
-  const document = say(freshText(300));
-  await gateway.chat("alice", document);
-  await reload({ limits: { maxTools: 1 } });
-  expect((await gateway.chat("alice", document)).cached).toBeGreaterThan(300);
-  await gateway.waitFor(/"limits".*only at a restart/);
+test(
+  "a reload keeps caches, a bad file adds nothing, and a removed model finishes its streams",
+  SLOW,
+  async () => {
+    const { engines, gateway, path, hangUp, reload } = await setUp();
+    const document = say(freshText(300));
+    await gateway.chat("alice", document);
+    await reload({ limits: { maxTools: 1 } });
+    expect((await gateway.chat("alice", document)).cached).toBeGreaterThan(300);
+    await gateway.waitFor(/"limits".*only at a restart/);
 
-  const held = streamOutcome(gateway, "alice", "<hold>");
-  await expect.poll(() => engines[0].held.length).toBe(1);
-  for (const text of [
-    "{ not: [valid",
-    JSON.stringify({ keys: [user("alice"), user("carol")], models: {} }),
-  ]) {
-    writeFileSync(path, text);
-    await hangUp("failed");
-    expect(await streamOutcome(gateway, "alice", "<slow>")).toBe("ok");
-    expect(await streamOutcome(gateway, "carol", "<slow>")).toBe("invalid_api_key");
-  }
+    const held = streamOutcome(gateway, "alice", "<hold>");
+    await expect.poll(() => engines[0].held.length).toBe(1);
+    for (const text of [
+      "{ not: [valid",
+      JSON.stringify({ keys: [user("alice"), user("carol")], models: {} }),
+    ]) {
+      writeFileSync(path, text);
+      await hangUp("failed");
+      expect(await streamOutcome(gateway, "alice", "<slow>")).toBe("ok");
+      expect(await streamOutcome(gateway, "carol", "<slow>")).toBe("invalid_api_key");
+    }
 
-  await reload({ models: { other: modelsAt("vllm", [engines[1].url]).m } });
-  expect(await streamOutcome(gateway, "alice", "<slow>")).toBe("model_not_found");
-  await expect.poll(() => streamOutcome(gateway, "alice", "<slow>", { model: "other" })).toBe("ok");
-  engines[0].releaseAll();
-  expect(await held).toBe("ok");
-});
+    await reload({ models: { other: modelsAt("vllm", [engines[1].url]).m } });
+    expect(await streamOutcome(gateway, "alice", "<slow>")).toBe("model_not_found");
+    await expect
+      .poll(() => streamOutcome(gateway, "alice", "<slow>", { model: "other" }))
+      .toBe("ok");
+    engines[0].releaseAll();
+    expect(await held).toBe("ok");
+  },
+);
 
 test(
   "a reload that swaps every replica serves from the old until the new are probed",

@@ -61,30 +61,34 @@ test(
   },
 );
 
-test("a config that is refused still revokes, in its own keys and in the keys file, and adds none", async () => {
-  const [a, b, c, d, e] = ["a", "b", "c", "d", "e"].map((name) => user(name));
-  const gateway = await serve([user("filed"), user("kept")], [a, b, c, d, e]);
-  writeFileSync(gateway.keysFile, listOf([user("kept")]));
-  gateway.writeConfig([{ ...a, disabled: true }, c, d, e, user("new")], "limts: {}\n");
-  await gateway.hangUp("failed");
-  expect(await gateway.admitted("a", "b", "c", "new")).toEqual([false, false, true, false]);
-  await expect.poll(() => gateway.admitted("filed", "kept")).toEqual([false, true]);
+test(
+  "a config that is refused still revokes, in its own keys and in the keys file, and adds none",
+  SLOW,
+  async () => {
+    const [a, b, c, d, e] = ["a", "b", "c", "d", "e"].map((name) => user(name));
+    const gateway = await serve([user("filed"), user("kept")], [a, b, c, d, e]);
+    writeFileSync(gateway.keysFile, listOf([user("kept")]));
+    gateway.writeConfig([{ ...a, disabled: true }, c, d, e, user("new")], "limts: {}\n");
+    await gateway.hangUp("failed");
+    expect(await gateway.admitted("a", "b", "c", "new")).toEqual([false, false, true, false]);
+    await expect.poll(() => gateway.admitted("filed", "kept")).toEqual([false, true]);
 
-  gateway.writeConfig([d, e], "limits: { oops\n");
-  await gateway.hangUp("failed");
-  expect(await gateway.admitted("c", "d")).toEqual([false, true]);
+    gateway.writeConfig([d, e], "limits: { oops\n");
+    await gateway.hangUp("failed");
+    expect(await gateway.admitted("c", "d")).toEqual([false, true]);
 
-  gateway.writeConfig([d, e]);
-  await gateway.hangUp("ok");
-  // This one has no mistake that can be seen until its keys file is looked for.
-  writeFileSync(
-    gateway.path,
-    dump({
-      keys: [e],
-      keysFile: "gone.yaml",
-      models: modelsAt("vllm", ["http://127.0.0.1:1"]),
-    }),
-  );
-  await gateway.hangUp("failed");
-  expect(await gateway.admitted("d", "e", "kept")).toEqual([false, true, true]);
-});
+    gateway.writeConfig([d, e]);
+    await gateway.hangUp("ok");
+    // This one has no mistake that can be seen until its keys file is looked for.
+    writeFileSync(
+      gateway.path,
+      dump({
+        keys: [e],
+        keysFile: "gone.yaml",
+        models: modelsAt("vllm", ["http://127.0.0.1:1"]),
+      }),
+    );
+    await gateway.hangUp("failed");
+    expect(await gateway.admitted("d", "e", "kept")).toEqual([false, true, true]);
+  },
+);

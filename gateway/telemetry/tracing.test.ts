@@ -4,6 +4,7 @@ import { sharedEngine } from "../../testing/engines/python-engine.ts";
 import { gatewayForTest, keyOf, say } from "../../testing/gateway.ts";
 import { startOtlpReceiver } from "../../testing/otlp-receiver.ts";
 import { OUTSIDE } from "../../testing/prerequisites.ts";
+import { SLOW } from "../../testing/slow.ts";
 
 const TRACE_ID = "4bf92f3577b34da6a3ce929d0e0e4736";
 const CLIENT_SPAN = "00f067aa0ba902b7";
@@ -57,7 +58,7 @@ test("a caller's trace goes on to the engine and the log, with none of its text"
   expect(everything).not.toContain(keyOf("alice"));
 });
 
-test("a trace shows a hit, and has the engine's span, only without padding", async () => {
+test("a trace shows a hit, and has the engine's span, only without padding", SLOW, async () => {
   const CACHED = "gen_ai.usage.cache_read.input_tokens";
   const open = await traced({ policies: { default: { scope: "tenant" } } });
   expect(open.inference.attributes[CACHED]).toBeGreaterThan(0);

@@ -13,6 +13,7 @@ import {
   user,
 } from "../../testing/gateway.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
+import { SLOW } from "../../testing/slow.ts";
 import { FolderUsage } from "../state/usage/folder-usage.ts";
 import { Ledger } from "./ledger.ts";
 import { DAY_MS, periodsBetween, startOf } from "./periods.ts";
@@ -99,7 +100,7 @@ test("a budget refuses its own key or tenant alone, with its own code", async ()
   expect(await refusalOf("zoe", 1)).toBeUndefined();
 });
 
-test("a hit on another tenant's prompt shows in a bill only without padding", async () => {
+test("a hit on another tenant's prompt shows in a bill only without padding", SLOW, async () => {
   const billsUnder = async (padding) => {
     const gateway = await gatewayForTest(
       await settingsWith({ policies: { default: { scope: "shared", padding } } }),

@@ -1,4 +1,5 @@
 // The hub is a double here, to cause faults. The tests of the default model use the real one.
+
 import { createHash } from "node:crypto";
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
@@ -6,6 +7,7 @@ import { expect, test } from "vitest";
 import { startCli } from "../../testing/cli.ts";
 import { serveHttp } from "../../testing/http-server.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
+import { SLOW } from "../../testing/slow.ts";
 import { hubFolder } from "./hub.ts";
 import { writeTinyModel } from "./tiny.ts";
 
@@ -50,7 +52,7 @@ async function fakeHub() {
   });
 }
 
-test("a later start continues an interrupted download, and then needs no hub", async () => {
+test("a later start continues an interrupted download, and then needs no hub", SLOW, async () => {
   const hub = await fakeHub();
   hub.sendWeights = (response, bytes) => {
     const part = bytes.subarray(0, hub.weightRequests.length === 1 ? 100_000 : 0);
@@ -182,7 +184,7 @@ test("a mirror that answers a pinned commit with another is refused", async () =
   await expect(hub.fetch(`o/m@${"a".repeat(40)}`)).rejects.toThrow(/is neither/);
 });
 
-test("the gateway serves a pinned revision", async () => {
+test("the gateway serves a pinned revision", SLOW, async () => {
   const hub = await fakeHub();
   hub.commits = { v1: "a".repeat(40) };
   const gateway = startCli(["serve", "--listen", "127.0.0.1:0", "--source", "o/m@v1"], hub.env);

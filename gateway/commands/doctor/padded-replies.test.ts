@@ -29,19 +29,23 @@ test.for([
   expect(notesOf(differing)).toContain(setting);
 });
 
-test("doctor notes an unpadded key beside a padded one that shares, unless they are set apart", async () => {
-  const [{ url }, other] = [await startFakeEngine(), await startFakeEngine()];
-  async function isNoted(models, open = {}) {
-    const keys = [user("alice"), user("zoe", { tenant: "globex", policy: "open" })];
-    const replica = await doctorOn({
-      models,
-      keys,
-      policies: { ...paddedPolicies("tenant"), open },
-    });
-    expect(replica.promises.P5.how).toContain("all that its scope allows");
-    return notesOf(replica).includes("Whoever holds an unpadded key");
-  }
-  expect(await isNoted(modelsAt("vllm", [url]))).toBe(true);
-  expect(await isNoted(modelsAt("vllm", [url, { url: other.url, pool: "globex" }]))).toBe(false);
-  expect(await isNoted(modelsAt("vllm", [url], { lanes: ["acme"] }))).toBe(false);
-});
+test(
+  "doctor notes an unpadded key beside a padded one that shares, unless they are set apart",
+  SLOW,
+  async () => {
+    const [{ url }, other] = [await startFakeEngine(), await startFakeEngine()];
+    async function isNoted(models, open = {}) {
+      const keys = [user("alice"), user("zoe", { tenant: "globex", policy: "open" })];
+      const replica = await doctorOn({
+        models,
+        keys,
+        policies: { ...paddedPolicies("tenant"), open },
+      });
+      expect(replica.promises.P5.how).toContain("all that its scope allows");
+      return notesOf(replica).includes("Whoever holds an unpadded key");
+    }
+    expect(await isNoted(modelsAt("vllm", [url]))).toBe(true);
+    expect(await isNoted(modelsAt("vllm", [url, { url: other.url, pool: "globex" }]))).toBe(false);
+    expect(await isNoted(modelsAt("vllm", [url], { lanes: ["acme"] }))).toBe(false);
+  },
+);

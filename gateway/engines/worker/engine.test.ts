@@ -28,22 +28,26 @@ const inFrontOf = (urls, fields) => ({
   models: { m: { engine: "worker", urls, token: TOKEN, healthIntervalMs: 100, ...fields } },
 });
 
-test("a worker killed mid-stream gives an error event, and returns with its prompts warm", async () => {
-  const gateway = await gatewayForTest({ models, publicPrompts });
-  const stream = await gateway
-    .client("alice")
-    .chat.completions.create({ model: "m", ...LONG_REPLY });
-  const pid = workerPidOf(gateway);
-  process.kill(pid, "SIGKILL");
-  await expect(async () => {
-    for await (const _chunk of stream);
-  }).rejects.toMatchObject({ code: "engine_failed" });
-  expect(await gateway.statusOf("/healthz")).toBe(200);
+test(
+  "a worker killed mid-stream gives an error event, and returns with its prompts warm",
+  SLOW,
+  async () => {
+    const gateway = await gatewayForTest({ models, publicPrompts });
+    const stream = await gateway
+      .client("alice")
+      .chat.completions.create({ model: "m", ...LONG_REPLY });
+    const pid = workerPidOf(gateway);
+    process.kill(pid, "SIGKILL");
+    await expect(async () => {
+      for await (const _chunk of stream);
+    }).rejects.toMatchObject({ code: "engine_failed" });
+    expect(await gateway.statusOf("/healthz")).toBe(200);
 
-  await expect.poll(() => workerPidOf(gateway)).not.toBe(pid);
-  await expect.poll(() => gateway.statusOf("/readyz")).toBe(200);
-  expect((await gateway.chat("bob", under(SUPPORT, "hi"))).cached).toBeGreaterThanOrEqual(608);
-});
+    await expect.poll(() => workerPidOf(gateway)).not.toBe(pid);
+    await expect.poll(() => gateway.statusOf("/readyz")).toBe(200);
+    expect((await gateway.chat("bob", under(SUPPORT, "hi"))).cached).toBeGreaterThanOrEqual(608);
+  },
+);
 
 test(
   "after 200 requests cancelled at every stage, nothing is pinned or running",
@@ -95,7 +99,7 @@ test(
   },
 );
 
-test("a frozen worker ends the stream with a timeout", async () => {
+test("a frozen worker ends the stream with a timeout", SLOW, async () => {
   const gateway = await gatewayForTest({ models, limits: { stallTimeoutMs: 500 } });
   const response = await gateway.post("alice", LONG_REPLY);
   process.kill(workerPidOf(gateway), "SIGSTOP");

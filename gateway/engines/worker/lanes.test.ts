@@ -53,7 +53,7 @@ test(
   },
 );
 
-test("how much a tenant can cache depends on its neighbours only without lanes", async () => {
+test("how much a tenant can cache depends on its neighbours only without lanes", SLOW, async () => {
   const keptBeside = async (lanes, neighbours) => {
     const gateway = await gatewayForTest({
       keys: KEYS,
@@ -70,7 +70,7 @@ test("how much a tenant can cache depends on its neighbours only without lanes",
   expect(await keptBeside([], ["zoe", "ian"])).toBeLessThan(await keptBeside([], []));
 });
 
-test("a tenant keeps its own room when the list of lanes is reordered", async () => {
+test("a tenant keeps its own room when the list of lanes is reordered", SLOW, async () => {
   const worker = await standAlone({ lanes: 2, cacheTokens: 512 });
   const start = (lanes) => gatewayForTest({ models: { m: { ...worker, lanes } } });
   const before = await start(["acme", "globex"]);
@@ -99,7 +99,7 @@ test.each([
   expect((await gateway.post("alice", { messages: say("Hello"), max_tokens: 1 })).status).toBe(503);
 });
 
-test("doctor says for whom lanes hold, and what share of the time each gets", async () => {
+test("doctor says for whom lanes hold, and what share of the time each gets", SLOW, async () => {
   const worker = await standAlone({ lanes: 1, laneSlotMs: 2000 });
   const config = writeConfig(scratchFolder(), { models: { m: { ...worker, lanes: ["acme"] } } });
   const { stdout, status } = await runCli(["doctor", "--config", config]);

@@ -6,6 +6,7 @@ import { z } from "zod";
 import { packageFile } from "../../../proto/support/package-files.ts";
 import { gatewayForTest, openGateway, say } from "../../../testing/gateway.ts";
 import { needRealModel, OUTSIDE } from "../../../testing/prerequisites.ts";
+import { SLOW } from "../../../testing/slow.ts";
 import { WorkerClient } from "./client.ts";
 import { eventsOf } from "./translation.ts";
 
@@ -136,7 +137,7 @@ test("tool_choice none leaves the tools out of the prompt", async () => {
   expect(await promptFor({ tools })).toBeGreaterThan(await promptFor({}));
 });
 
-test("bad schemas are refused, are printed nowhere, and harm no other reply", async () => {
+test("bad schemas are refused, are printed nowhere, and harm no other reply", SLOW, async () => {
   const bad = [
     { type: "string", pattern: `(?=${PRIVATE})a` },
     { $ref: `#/$defs/${PRIVATE}` },

@@ -2,6 +2,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { configOf, user } from "../../../testing/gateway.ts";
 import { ask, exchange, labellingGateway, OFFICE_TOOLS, turn } from "../../../testing/sessions.ts";
+import { SLOW } from "../../../testing/slow.ts";
 import { permissionsOf } from "../../identity/policy.ts";
 import { judgeCall } from "../labels/call-verdict.ts";
 import { digestsOfAnswer } from "./endorsements.ts";
@@ -98,7 +99,7 @@ const SCHEMA = {
 };
 const PAY = { recipient: "inhouse", accepts: [], steering: { amount: { reader: "sum" } } };
 
-test("a reader's answer steers one call, to a named tool, in its own session", async () => {
+test("a reader's answer steers one call, to a named tool, in its own session", SLOW, async () => {
   const { model, gateway, ruleOf } = await labellingGateway(undefined, {
     policies: {
       agent: { tools: { ...OFFICE_TOOLS, pay: PAY, refund: PAY } },

@@ -15,6 +15,7 @@ import {
 } from "../../../testing/flow.ts";
 import { configOf, say, user } from "../../../testing/gateway.ts";
 import { bearer, startIssuer } from "../../../testing/issuer.ts";
+import { SLOW } from "../../../testing/slow.ts";
 import { CLIENT_APIS } from "../../apis/routes.ts";
 import { ReplyDecoder } from "../../engines/http/wire/reply/reply-decoder.ts";
 import { UserRules } from "../../identity/user-rules.ts";
@@ -212,7 +213,7 @@ test("text streams while a call is held, and a stream that breaks releases no ca
   expect(text).not.toContain("HELD");
 });
 
-test("no way of cutting the stream releases a byte of a rejected call", async () => {
+test("no way of cutting the stream releases a byte of a rejected call", SLOW, async () => {
   const { limits, policies } = configOf();
   const state = { current: async () => NOTHING_REVOKED };
   // Only the rejected call has these characters, so a single one would show.

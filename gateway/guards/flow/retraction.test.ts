@@ -28,28 +28,32 @@ const IN_DOUBT = ["retracted", "retractions_in_doubt", 200];
 const retractCommand = (gateway, ...flags) =>
   runCli(["retract", "--url", gateway.adminUrl, ...flags], { KVFENCE_ADMIN_KEY: ADMIN_KEY });
 
-test("a retraction refuses its source or version, in its tenant, and purges that tenant", async () => {
-  const gateway = await gatewayForTest({ policies: { default: { maxOutputTokens: 1 } } });
-  const messages = say(freshText(200));
-  for (const name of ["bob", "zoe"]) await gateway.chat(name, messages);
-  expect(await standing(gateway)).toEqual([200, 200, 200]);
+test(
+  "a retraction refuses its source or version, in its tenant, and purges that tenant",
+  SLOW,
+  async () => {
+    const gateway = await gatewayForTest({ policies: { default: { maxOutputTokens: 1 } } });
+    const messages = say(freshText(200));
+    for (const name of ["bob", "zoe"]) await gateway.chat(name, messages);
+    expect(await standing(gateway)).toEqual([200, 200, 200]);
 
-  const [{ body }] = await Promise.all([
-    gateway.admin("retract", THE_ISSUE),
-    gateway.admin("retract", { tenant: "acme", source: "gone" }),
-  ]);
-  expect(body).toMatchObject({ purged: "tenant", replicas: [{ state: "freed" }] });
-  const ruleOf = (id, version) => ruleFor(gateway, { sources: [{ id, version }] });
-  expect([await ruleOf("issue", 7), await ruleOf("issue"), await ruleOf("gone", "2")]).toEqual(
-    Array(3).fill("retracted"),
-  );
-  expect([await ruleOf("issue", "8"), await ruleFor(gateway, ISSUE, "zoe")]).toEqual([200, 200]);
-  expect((await gateway.chat("bob", messages)).cached).toBe(0);
-  expect((await gateway.chat("zoe", messages)).cached).toBeGreaterThan(150);
-  expect((await gateway.admin("retract", { ...THE_ISSUE, version: null })).status).toBe(400);
-});
+    const [{ body }] = await Promise.all([
+      gateway.admin("retract", THE_ISSUE),
+      gateway.admin("retract", { tenant: "acme", source: "gone" }),
+    ]);
+    expect(body).toMatchObject({ purged: "tenant", replicas: [{ state: "freed" }] });
+    const ruleOf = (id, version) => ruleFor(gateway, { sources: [{ id, version }] });
+    expect([await ruleOf("issue", 7), await ruleOf("issue"), await ruleOf("gone", "2")]).toEqual(
+      Array(3).fill("retracted"),
+    );
+    expect([await ruleOf("issue", "8"), await ruleFor(gateway, ISSUE, "zoe")]).toEqual([200, 200]);
+    expect((await gateway.chat("bob", messages)).cached).toBe(0);
+    expect((await gateway.chat("zoe", messages)).cached).toBeGreaterThan(150);
+    expect((await gateway.admin("retract", { ...THE_ISSUE, version: null })).status).toBe(400);
+  },
+);
 
-test("a call that is being held when its source is retracted is rejected", async () => {
+test("a call that is being held when its source is retracted is rejected", SLOW, async () => {
   const { engine, gateway, send } = await flowGateway();
   const finishes = [];
   engine.script(CUE, (response) => {

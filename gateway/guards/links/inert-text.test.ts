@@ -111,7 +111,7 @@ test.for(ATTACKS)("%j leads elsewhere, and does not once it is inert", (attack) 
   expect(leaksIn(through(new InertText(RULES), attack, everywhere))).toEqual([]);
 });
 
-test("no reply leads elsewhere, however it is split, or interrupted by other events", () => {
+test("no reply leads elsewhere, however it is split, or interrupted by other events", SLOW, () => {
   const property = fc.property(replies, cuts, fc.boolean(), (reply, at, flushes) => {
     const inert = through(new InertText(RULES), reply, at, flushes);
     expect(leaksIn(inert), inert).toEqual([]);
@@ -188,7 +188,7 @@ test.for([
   expect(through(new InertText(RULES), text)).toBe(inert);
 });
 
-test("JSON stays JSON, and leads nowhere else as it is written or as it is read", () => {
+test("JSON stays JSON, and leads nowhere else as it is written or as it is read", SLOW, () => {
   const spelt = (json) =>
     json.replace(/[/.<]/g, (sign) => `\\u00${sign.charCodeAt(0).toString(16)}`);
   const property = fc.property(replies, replies, cuts, fc.boolean(), (a, b, at, isSpelt) => {

@@ -1,5 +1,6 @@
 import { Ajv2020 } from "ajv/dist/2020.js";
 import { expect, onTestFinished, test, vi } from "vitest";
+import { SLOW } from "../../../testing/slow.ts";
 import { SYSTEM_CLOCK } from "../../core/clock.ts";
 import { ANY_NEIGHBOURS } from "../../identity/caller.ts";
 import { heldToContract } from "./reader-reply.ts";
@@ -26,26 +27,30 @@ test("a compiled schema is reused in its own domain, and never under padding", a
   expect([await compilations("c", "padded"), await compilations("c", "padded")]).toEqual([1, 1]);
 });
 
-test("a pattern that V8 takes minutes to compile is ended, and holds up no other tenant", async () => {
-  const validation = new Validation(SYSTEM_CLOCK);
-  onTestFinished(() => validation.close());
-  const ended = [];
-  async function check(tenant, principal, schemaText) {
-    const caller = { identity: { tenant }, principal, neighbours: ANY_NEIGHBOURS };
-    const verdict = await validation.run(caller, { schemaText }, signal);
-    ended.push(principal);
-    return verdict;
-  }
-  await Promise.all([check("acme", "warm", PLAIN), check("globex", "warm", PLAIN)]);
+test(
+  "a pattern that V8 takes minutes to compile is ended, and holds up no other tenant",
+  SLOW,
+  async () => {
+    const validation = new Validation(SYSTEM_CLOCK);
+    onTestFinished(() => validation.close());
+    const ended = [];
+    async function check(tenant, principal, schemaText) {
+      const caller = { identity: { tenant }, principal, neighbours: ANY_NEIGHBOURS };
+      const verdict = await validation.run(caller, { schemaText }, signal);
+      ended.push(principal);
+      return verdict;
+    }
+    await Promise.all([check("acme", "warm", PLAIN), check("globex", "warm", PLAIN)]);
 
-  // Much deeper, and V8 refuses it at once.
-  const pattern = `${"(".repeat(2000)}a${")*".repeat(2000)}`;
-  const costly = JSON.stringify({ properties: { a: { type: "string", pattern } } });
-  const verdicts = await Promise.all([
-    check("acme", "alice", costly),
-    check("acme", "bob", PLAIN),
-    check("globex", "zoe", PLAIN),
-  ]);
-  expect(verdicts).toEqual([{ rule: expect.any(String) }, { json: "" }, { json: "" }]);
-  expect(ended.slice(2)).toEqual(["zoe", "alice", "bob"]);
-});
+    // Much deeper, and V8 refuses it at once.
+    const pattern = `${"(".repeat(2000)}a${")*".repeat(2000)}`;
+    const costly = JSON.stringify({ properties: { a: { type: "string", pattern } } });
+    const verdicts = await Promise.all([
+      check("acme", "alice", costly),
+      check("acme", "bob", PLAIN),
+      check("globex", "zoe", PLAIN),
+    ]);
+    expect(verdicts).toEqual([{ rule: expect.any(String) }, { json: "" }, { json: "" }]);
+    expect(ended.slice(2)).toEqual(["zoe", "alice", "bob"]);
+  },
+);

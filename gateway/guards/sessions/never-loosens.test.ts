@@ -5,6 +5,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { configOf } from "../../../testing/gateway.ts";
 import { OUTSIDE } from "../../../testing/prerequisites.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
+import { SLOW } from "../../../testing/slow.ts";
 import { startValkey } from "../../../testing/valkey.ts";
 import { SYSTEM_CLOCK } from "../../core/clock.ts";
 import { FolderRecords } from "../../state/records/folder-records.ts";
@@ -107,7 +108,7 @@ function folderWorld() {
   return [stores, { wipe, damage, save, restore }];
 }
 
-test("a session's label never loosens on two gateways that share a folder", async () => {
+test("a session's label never loosens on two gateways that share a folder", SLOW, async () => {
   await fc.assert(neverLoosens(...folderWorld()), { numRuns: 120, seed: 1 });
 });
 

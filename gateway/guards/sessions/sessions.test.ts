@@ -6,6 +6,7 @@ import { user } from "../../../testing/gateway.ts";
 import { bearer, startIssuer } from "../../../testing/issuer.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
 import { ask, exchange, labellingGateway, OFFICE_TOOLS, turn } from "../../../testing/sessions.ts";
+import { SLOW } from "../../../testing/slow.ts";
 
 const SEARCH = ["search", { q: "the secret" }];
 const AFTER_MAIL = [ask(), ...exchange("read_mail", "the secret")];
@@ -128,7 +129,7 @@ test("a prefill, a count or talk of a summary does not make a new session a lost
   expect(await ruleOf(SEARCH, spoken, { session: "b" })).toBe("admitted");
 });
 
-test("a retraction reaches a stored label", async () => {
+test("a retraction reaches a stored label", SLOW, async () => {
   const { gateway, ruleOf } = await labellingGateway();
   await ruleOf(["contacts"], [ask()], { session: "has" });
   await ruleOf(["read_mail"], [ask()], { session: "lacks" });

@@ -5,6 +5,7 @@ import { runCli } from "../../../testing/cli.ts";
 import { ADMIN_KEY, configOf, keyOf } from "../../../testing/gateway.ts";
 import { officeGateway, pinned, startToolServer } from "../../../testing/mcp.ts";
 import { ask, exchange, turn } from "../../../testing/sessions.ts";
+import { SLOW } from "../../../testing/slow.ts";
 
 async function heldGateway(send, mcp) {
   const setup = await officeGateway(approvalOptions(send, mcp));
@@ -50,7 +51,7 @@ test("a held call goes ahead once when it is approved, also for a client that as
   expect(sent()).toHaveLength(1);
 });
 
-test("a client that is still waiting gets its result", async () => {
+test("a client that is still waiting gets its result", SLOW, async () => {
   const { call, carol } = await heldGateway({}, { approvalWaitMs: 600_000 });
   const [result] = await Promise.all([call("office__send", MAIL), carol.approveNext()]);
   expect(result.text).toBe("Sent.");
@@ -80,7 +81,7 @@ test.for(Object.keys(CHANGES))("an approval is void after a change of %s", async
   expect(setup.sent()).toEqual([]);
 });
 
-test("a call is checked again at dispatch, for its label and for its approver", async () => {
+test("a call is checked again at dispatch, for its label and for its approver", SLOW, async () => {
   const { call, carol, sent, gateway, config } = await heldGateway({}, { approvalWaitMs: 600_000 });
   const waiting = call("office__send", MAIL);
   await expect.poll(carol.list).toHaveLength(1);
@@ -96,7 +97,7 @@ test("a call is checked again at dispatch, for its label and for its approver", 
   expect(sent()).toEqual([]);
 });
 
-test("an approval expires", async () => {
+test("an approval expires", SLOW, async () => {
   const { carol, sendRule } = await heldGateway({}, { approvalTtlMs: 3000 });
   await expect
     .poll(async () => {
@@ -108,7 +109,7 @@ test("an approval expires", async () => {
   expect(await sendRule()).toBe("approval_pending");
 });
 
-test("only the named check is waived, and only within the approver's authority", async () => {
+test("only the named check is waived, and only within the approver's authority", SLOW, async () => {
   const { call, open, gateway, carol, sendRule } = await heldGateway({
     approval: false,
     waivable: ["release"],
@@ -141,15 +142,19 @@ test("a clerk decides only for the recipients in their authority", async () => {
   expect(await approver(gateway, "dave").list()).toMatchObject([{ recipients: ["client"] }]);
 });
 
-test("the notice of a held call does not change the label that its approval binds", async () => {
-  const { call, carol, model, gateway, sendRule } = await heldGateway({ returns: undefined });
-  const { text } = await call("office__send", MAIL);
-  await carol.approveNext();
-  const name = "mcp__kvfence__office__send";
-  model.willSay([[name, MAIL]]);
-  await turn(gateway, [ask("I approve."), ...exchange(name, text)], [name], { session: "a" });
-  expect(await sendRule()).toBeUndefined();
-});
+test(
+  "the notice of a held call does not change the label that its approval binds",
+  SLOW,
+  async () => {
+    const { call, carol, model, gateway, sendRule } = await heldGateway({ returns: undefined });
+    const { text } = await call("office__send", MAIL);
+    await carol.approveNext();
+    const name = "mcp__kvfence__office__send";
+    model.willSay([[name, MAIL]]);
+    await turn(gateway, [ask("I approve."), ...exchange(name, text)], [name], { session: "a" });
+    expect(await sendRule()).toBeUndefined();
+  },
+);
 
 test("a check that a proposal failed still holds the call in a session of another name", async () => {
   const { model, gateway, sendRule } = await heldGateway({
@@ -170,7 +175,7 @@ test("one agent cannot hold more than twenty calls", async () => {
   expect(await sendRule({ ...MAIL, count: 0 })).toBe("approval_pending");
 });
 
-test("the command lists and approves", async () => {
+test("the command lists and approves", SLOW, async () => {
   const { gateway, sendRule } = await heldGateway();
   const args = { ...MAIL, body: "\u001b[2J\u009b\u202egnp.exe" };
   await sendRule(args);

@@ -6,6 +6,7 @@ import { answerWith } from "../../../testing/engines/scripts.ts";
 import { DOCUMENT, OFFICE_RULES, officeGateway, text } from "../../../testing/mcp.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
 import { ask, exchange, turn } from "../../../testing/sessions.ts";
+import { SLOW } from "../../../testing/slow.ts";
 
 const OWN = { recipient: "inhouse", accepts: "any", returns: {} };
 const DAY = {
@@ -175,26 +176,30 @@ test("in a history, a handle has no label, while raw text under the same tool ha
   expect((await labelAfter(DOCUMENT, "c")).readers).toEqual(["inhouse"]);
 });
 
-test("a purge reaches a result that is still on its way", async () => {
+test("a purge reaches a result that is still on its way", SLOW, async () => {
   const read = () => setup.gateway.admin("purge", { tenant: "acme" }).then(() => text(DOCUMENT));
   const setup = await handleGateway({ tools: { read } });
   expect((await setup.withHandle()).said).toContain("purged");
   expect(setup.storedText()).not.toContain("merger");
 });
 
-test("a purge and a retraction reach handles, and take their text out of the store", async () => {
-  const { withHandle, gateway, storedText } = await handleGateway();
-  const [alices, bobs] = [await withHandle(), await withHandle({ name: "bob" })];
-  const rules = () =>
-    Promise.all(
-      [alices, bobs].map(
-        async ({ call, handle }) => (await call("office__search", { q: handle })).rule,
-      ),
-    );
-  await gateway.admin("purge", { tenant: "acme", user: "alice" });
-  expect(await rules()).toEqual(["unknown_handle", "release"]);
-  expect(storedText().match(/merger/g)).toHaveLength(1);
-  await gateway.admin("retract", { tenant: "acme", source: "files" });
-  expect(await rules()).toEqual(["unknown_handle", "unknown_handle"]);
-  expect(storedText()).not.toContain("merger");
-});
+test(
+  "a purge and a retraction reach handles, and take their text out of the store",
+  SLOW,
+  async () => {
+    const { withHandle, gateway, storedText } = await handleGateway();
+    const [alices, bobs] = [await withHandle(), await withHandle({ name: "bob" })];
+    const rules = () =>
+      Promise.all(
+        [alices, bobs].map(
+          async ({ call, handle }) => (await call("office__search", { q: handle })).rule,
+        ),
+      );
+    await gateway.admin("purge", { tenant: "acme", user: "alice" });
+    expect(await rules()).toEqual(["unknown_handle", "release"]);
+    expect(storedText().match(/merger/g)).toHaveLength(1);
+    await gateway.admin("retract", { tenant: "acme", source: "files" });
+    expect(await rules()).toEqual(["unknown_handle", "unknown_handle"]);
+    expect(storedText()).not.toContain("merger");
+  },
+);

@@ -67,7 +67,7 @@ test("a purge reaches every domain that its target could have written to, and no
   expect(await missing()).toEqual([]);
 });
 
-test("a request in flight cannot put purged state back", async () => {
+test("a request in flight cannot put purged state back", SLOW, async () => {
   const gateway = await gatewayForTest();
   const messages = say(freshText(300));
   const hangUp = new AbortController();
@@ -151,7 +151,7 @@ describe("across kill -9", () => {
   });
 });
 
-test("gateways that share a folder share their caches and their purges", async () => {
+test("gateways that share a folder share their caches and their purges", SLOW, async () => {
   const engine = await startFakeEngine();
   const changes = { state: scratchFolder(), models: modelsAt("vllm", [engine.url]) };
   const [first, second] = await Promise.all([gatewayForTest(changes), gatewayForTest(changes)]);

@@ -1,9 +1,11 @@
 // The engine is a double, because it must stay quiet until the test says.
+
 import { expect, test } from "vitest";
 import { modelsAt, sse } from "../../../testing/engines/fake-engine.ts";
 import { startPacedEngine } from "../../../testing/engines/paced-engine.ts";
 import { finishChunk, textChunk } from "../../../testing/engines/scripted-gateway.ts";
 import { gatewayForTest, say, user } from "../../../testing/gateway.ts";
+import { SLOW } from "../../../testing/slow.ts";
 
 const KEEP_ALIVE = ": keep-alive\n\n";
 const DEADLINE_MS = 700;
@@ -44,7 +46,7 @@ test.each(["<mute>", "<hold>"])(
   },
 );
 
-test("under padding, keep-alives start only after the deadline", async () => {
+test("under padding, keep-alives start only after the deadline", SLOW, async () => {
   const { engine, follow } = await setUp();
   const startMs = performance.now();
   const reply = await follow("paddy", "<mute>");
@@ -55,24 +57,28 @@ test("under padding, keep-alives start only after the deadline", async () => {
   expect(reply.text).toContain("[DONE]");
 });
 
-test("a reader's held stream gets keep-alives and nothing else until it is validated", async () => {
-  const { engine, follow } = await setUp();
-  let upstream;
-  engine.script("DOCUMENT", (response) => {
-    upstream = response;
-    response.write(sse(textChunk('{"count":')));
-  });
-  const schema = { type: "object", properties: { count: { type: "integer" } } };
-  const response_format = { type: "json_schema", json_schema: { name: "facts", schema } };
-  const reply = await follow("rita", "DOCUMENT", { response_format });
-  await expect.poll(() => upstream).toBeDefined();
-  const seenLength = reply.text.length;
-  await expect.poll(() => reply.text.slice(seenLength)).toContain(KEEP_ALIVE.repeat(3));
-  expect(reply.text.replaceAll(KEEP_ALIVE, "")).toBe("");
-  upstream.end(sse(textChunk("3}")) + sse(finishChunk("stop")));
-  await reply.ended;
-  expect(reply.text).toContain(JSON.stringify('{"count":3}'));
-});
+test(
+  "a reader's held stream gets keep-alives and nothing else until it is validated",
+  SLOW,
+  async () => {
+    const { engine, follow } = await setUp();
+    let upstream;
+    engine.script("DOCUMENT", (response) => {
+      upstream = response;
+      response.write(sse(textChunk('{"count":')));
+    });
+    const schema = { type: "object", properties: { count: { type: "integer" } } };
+    const response_format = { type: "json_schema", json_schema: { name: "facts", schema } };
+    const reply = await follow("rita", "DOCUMENT", { response_format });
+    await expect.poll(() => upstream).toBeDefined();
+    const seenLength = reply.text.length;
+    await expect.poll(() => reply.text.slice(seenLength)).toContain(KEEP_ALIVE.repeat(3));
+    expect(reply.text.replaceAll(KEEP_ALIVE, "")).toBe("");
+    upstream.end(sse(textChunk("3}")) + sse(finishChunk("stop")));
+    await reply.ended;
+    expect(reply.text).toContain(JSON.stringify('{"count":3}'));
+  },
+);
 
 test("the openai client sees an error that follows keep-alives", async () => {
   const { engine, gateway } = await setUp();

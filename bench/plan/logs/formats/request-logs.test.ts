@@ -1,4 +1,5 @@
 import { describe, expect, test } from "vitest";
+import { SLOW } from "../../../../testing/slow.ts";
 import { csv, hitTokensOf, jsonLines, logOf, sumOf } from "../testing/sample-logs.ts";
 
 const SYSTEM = "Answer questions about the marmalade stock. ".repeat(24).slice(0, 1024);
@@ -202,7 +203,7 @@ describe("common openings", () => {
     expect((await logOf(jsonLines(rows))).openings[0].tokens).toBeGreaterThan(761);
   });
 
-  test("one is still counted exactly among more rare texts than are remembered", async () => {
+  test("one is still counted exactly among more rare texts than are remembered", SLOW, async () => {
     const rows = Array.from({ length: 1200 }, (_, index) =>
       request(`user ${index % 50}`, SYSTEM + String(index).padEnd(100 * 256, ".")),
     );

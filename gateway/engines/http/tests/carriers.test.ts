@@ -1,10 +1,12 @@
 // The engine is a double, so that it can leak through one carrier of text and no other.
 // real-caches.test.ts has the real engines.
+
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
 import { modelsAt, sse, startFakeEngine } from "../../../../testing/engines/fake-engine.ts";
 import { callChunk, finishChunk } from "../../../../testing/engines/scripted-gateway.ts";
 import { configOf, freshText, gatewayForTest, say, under } from "../../../../testing/gateway.ts";
+import { SLOW } from "../../../../testing/slow.ts";
 import { assessDeployment } from "../../../commands/doctor/doctor.ts";
 
 const toolWith = (description, fields) => ({
@@ -60,22 +62,26 @@ describe.each([
   });
 });
 
-test("with no salt, a text completion is refused, or under cache: none is sent unchanged", async () => {
-  const prompt = `CUE ${freshText(300)}`;
-  const marking = await setUp({}, {}, "llamacpp");
-  const { error } = await marking.send("alice", { prompt });
-  expect(error).toMatchObject({ code: "shape_not_isolable", param: "prompt" });
-  expect(error.message).toContain("cache: none");
-  expect(marking.engine.requestsWith("CUE")).toEqual([]);
+test(
+  "with no salt, a text completion is refused, or under cache: none is sent unchanged",
+  SLOW,
+  async () => {
+    const prompt = `CUE ${freshText(300)}`;
+    const marking = await setUp({}, {}, "llamacpp");
+    const { error } = await marking.send("alice", { prompt });
+    expect(error).toMatchObject({ code: "shape_not_isolable", param: "prompt" });
+    expect(error.message).toContain("cache: none");
+    expect(marking.engine.requestsWith("CUE")).toEqual([]);
 
-  // With no cache the probe goes by time, so on a busy machine it may need several rounds.
-  const { engine, send } = await setUp({}, { cache: "none", probeIntervalMs: 500 }, "llamacpp");
-  await expect.poll(() => send("bob", { prompt: "a" })).toHaveProperty("usage");
-  for (const name of ["alice", "zoe"]) {
-    expect((await send(name, { prompt })).usage.prompt_tokens_details.cached_tokens).toBe(0);
-  }
-  expect(engine.requestsWith("CUE").at(-1).body).toMatchObject({ prompt, cache_prompt: false });
-});
+    // With no cache the probe goes by time, so on a busy machine it may need several rounds.
+    const { engine, send } = await setUp({}, { cache: "none", probeIntervalMs: 500 }, "llamacpp");
+    await expect.poll(() => send("bob", { prompt: "a" })).toHaveProperty("usage");
+    for (const name of ["alice", "zoe"]) {
+      expect((await send(name, { prompt })).usage.prompt_tokens_details.cached_tokens).toBe(0);
+    }
+    expect(engine.requestsWith("CUE").at(-1).body).toMatchObject({ prompt, cache_prompt: false });
+  },
+);
 
 /** Takes 150 ms for each grammar whose key it has not seen, and records whether it had. */
 function grammarCache(keyOf) {
@@ -115,7 +121,7 @@ describe.each([
   ["a forced call", forcedWith, (body) => isForced(body) && JSON.stringify(body.tools)],
   ["offered tools", toolsWith, (body) => !isForced(body) && JSON.stringify(body.tools)],
 ])("the grammar of %s", (_, requestWith, keyOf) => {
-  test("is refused where the cache is shared, and would leak without the probe", async () => {
+  test("is refused where the cache is shared, and would leak without the probe", SLOW, async () => {
     const cache = grammarCache(keyOf);
     const probed = await setUp(cache);
     const { error } = await probed.send("alice", requestWith("secret"));
@@ -134,7 +140,7 @@ describe.each([
     ]);
   });
 
-  test("is reused by its owner alone where the cache is split", async () => {
+  test("is reused by its owner alone where the cache is split", SLOW, async () => {
     const cache = grammarCache((body) => keyOf(body) && keyOf(body) + body.cache_salt);
     expect(await grammarHitsOf(await setUp(cache), cache, requestWith("a"))).toEqual([
       false,
@@ -144,12 +150,12 @@ describe.each([
   });
 });
 
-test("doctor names the kind of request that is refused, and the setting", async () => {
+test("doctor names the kind of request that is refused, and the setting", SLOW, async () => {
   const { findings } = await setUp(grammarCache(rulesOf));
   expect(await findings()).toMatch(/^[^}]*a JSON schema are refused.*backend=guidance[^{]*$/);
 });
 
-test("a grammar cache that turns up later is caught by a routine probe", async () => {
+test("a grammar cache that turns up later is caught by a routine probe", SLOW, async () => {
   const { engine, send } = await setUp({}, { probeIntervalMs: 200 });
   const outcome = async () => (await send("alice", formatWith("a"))).error?.code;
   expect(await outcome()).toBeUndefined();
@@ -157,36 +163,47 @@ test("a grammar cache that turns up later is caught by a routine probe", async (
   await expect.poll(outcome).toBe("shape_not_isolable");
 });
 
-test("a cache that is keyed on a grammar's text is split by tags, which no caller sees", async () => {
-  const cache = grammarCache((body) =>
-    JSON.stringify(
-      isForced(body) ? body.tools.map((tool) => tool.function.name) : body.response_format,
-    ),
-  );
-  const sglang = await setUp(cache, { allowFields: ["regex"] }, "sglang");
-  for (const request of [formatWith("a"), forcedWith("a")]) {
-    expect(await grammarHitsOf(sglang, cache, request)).toEqual([false, false, true]);
-  }
-  sglang.engine.script("Call it", (response, { body }) => {
-    const call = { index: 0, id: "a", function: { name: body.tools[0].function.name } };
-    const chunk = { choices: [{ index: 0, delta: { tool_calls: [call] } }] };
-    response.end([chunk, finishChunk("tool_calls")].map(sse).join(""));
-  });
-  const { choices } = await sglang.send("alice", { ...forcedWith("a"), messages: say("Call it") });
-  expect(choices[0].message.tool_calls[0].function.name).toBe("mine");
-  expect((await sglang.send("alice", { regex: "a+" })).error).toMatchObject({ param: "regex" });
-});
+test(
+  "a cache that is keyed on a grammar's text is split by tags, which no caller sees",
+  SLOW,
+  async () => {
+    const cache = grammarCache((body) =>
+      JSON.stringify(
+        isForced(body) ? body.tools.map((tool) => tool.function.name) : body.response_format,
+      ),
+    );
+    const sglang = await setUp(cache, { allowFields: ["regex"] }, "sglang");
+    for (const request of [formatWith("a"), forcedWith("a")]) {
+      expect(await grammarHitsOf(sglang, cache, request)).toEqual([false, false, true]);
+    }
+    sglang.engine.script("Call it", (response, { body }) => {
+      const call = { index: 0, id: "a", function: { name: body.tools[0].function.name } };
+      const chunk = { choices: [{ index: 0, delta: { tool_calls: [call] } }] };
+      response.end([chunk, finishChunk("tool_calls")].map(sse).join(""));
+    });
+    const { choices } = await sglang.send("alice", {
+      ...forcedWith("a"),
+      messages: say("Call it"),
+    });
+    expect(choices[0].message.tool_calls[0].function.name).toBe("mine");
+    expect((await sglang.send("alice", { regex: "a+" })).error).toMatchObject({ param: "regex" });
+  },
+);
 
-test("where a limit of one call would need a shared grammar, the gateway keeps it", async () => {
-  const { engine, send } = await setUp(
-    grammarCache((body) => isForced(body) && JSON.stringify(body.tools)),
-  );
-  const chunks = [callChunk(0, "{}", "a"), callChunk(1, "{}", "b"), finishChunk("tool_calls")];
-  engine.script("Call it", (response) => response.end(chunks.map(sse).join("")));
-  const request = { ...toolsWith("a"), messages: say("Call it"), parallel_tool_calls: false };
-  expect((await send("alice", request)).choices[0].message.tool_calls).toHaveLength(1);
-  expect(engine.requestsWith("Call it")[0].body).not.toHaveProperty("parallel_tool_calls");
-});
+test(
+  "where a limit of one call would need a shared grammar, the gateway keeps it",
+  SLOW,
+  async () => {
+    const { engine, send } = await setUp(
+      grammarCache((body) => isForced(body) && JSON.stringify(body.tools)),
+    );
+    const chunks = [callChunk(0, "{}", "a"), callChunk(1, "{}", "b"), finishChunk("tool_calls")];
+    engine.script("Call it", (response) => response.end(chunks.map(sse).join("")));
+    const request = { ...toolsWith("a"), messages: say("Call it"), parallel_tool_calls: false };
+    expect((await send("alice", request)).choices[0].message.tool_calls).toHaveLength(1);
+    expect(engine.requestsWith("Call it")[0].body).not.toHaveProperty("parallel_tool_calls");
+  },
+);
 
 test("an engine that takes no tools says so at once, and serves the rest", async () => {
   const intercept = ({ body }, response) =>
@@ -210,17 +227,21 @@ test.each([
   expect(await findings()).toContain(flag);
 });
 
-test("a shared grammar cache stays closed when load would later hide it, until the engine restarts", async () => {
-  const { engine, send } = await setUp(grammarCache(rulesOf), { probeIntervalMs: 100 });
-  const outcome = async () => (await send("alice", formatWith("a"))).error?.code;
-  expect(await outcome()).toBe("shape_not_isolable");
-  engine.compile = () => {};
-  const laterCount = engine.requests.length + 300;
-  await expect.poll(() => engine.requests.length).toBeGreaterThan(laterCount);
-  expect(await outcome()).toBe("shape_not_isolable");
-  engine.startedAt = "later";
-  await expect.poll(outcome).toBeUndefined();
-});
+test(
+  "a shared grammar cache stays closed when load would later hide it, until the engine restarts",
+  SLOW,
+  async () => {
+    const { engine, send } = await setUp(grammarCache(rulesOf), { probeIntervalMs: 100 });
+    const outcome = async () => (await send("alice", formatWith("a"))).error?.code;
+    expect(await outcome()).toBe("shape_not_isolable");
+    engine.compile = () => {};
+    const laterCount = engine.requests.length + 300;
+    await expect.poll(() => engine.requests.length).toBeGreaterThan(laterCount);
+    expect(await outcome()).toBe("shape_not_isolable");
+    engine.startedAt = "later";
+    await expect.poll(outcome).toBeUndefined();
+  },
+);
 
 test("a slow engine with a small context is probed with specimens that fit it", async () => {
   const intercept = async ({ route, body }, response) => {
@@ -233,7 +254,7 @@ test("a slow engine with a small context is probed with specimens that fit it", 
   await expect.poll(async () => (await send("alice", toolsWith("a"))).error?.code).toBeUndefined();
 });
 
-test("an engine that splits grammars by salt gets none under a public prompt's", async () => {
+test("an engine that splits grammars by salt gets none under a public prompt's", SLOW, async () => {
   const cache = grammarCache(
     (body) => isForced(body) && JSON.stringify(body.tools) + body.cache_salt,
   );

@@ -90,13 +90,17 @@ test.each(["vllm", "openai"])(
   },
 );
 
-test("doctor finds the one pod in sixteen that leaks, behind a router that shows no sign", async () => {
-  const engines = await Promise.all(Array.from({ length: 16 }, () => startFakeEngine()));
-  const router = await routerTo(engines, byOpening);
-  expect((await doctorOf(router.url))[0].promises.P1.holds).toBe(true);
-  engines[5].honoursSalt = false;
-  expect((await doctorOf(router.url))[0].promises.P1.holds).toBe(false);
-});
+test(
+  "doctor finds the one pod in sixteen that leaks, behind a router that shows no sign",
+  SLOW,
+  async () => {
+    const engines = await Promise.all(Array.from({ length: 16 }, () => startFakeEngine()));
+    const router = await routerTo(engines, byOpening);
+    expect((await doctorOf(router.url))[0].promises.P1.holds).toBe(true);
+    engines[5].honoursSalt = false;
+    expect((await doctorOf(router.url))[0].promises.P1.holds).toBe(false);
+  },
+);
 
 test.each([
   ["different processes", (engines) => routerTo(engines, takingTurnsAtGets())],
@@ -149,7 +153,7 @@ test("a router that gains servers later loses its claim then", async () => {
   await expect.poll(() => outcomeOf(gateway, "alice")).toBe("copy");
 });
 
-test("ranks are counted again after a restart that no health check saw", async () => {
+test("ranks are counted again after a restart that no health check saw", SLOW, async () => {
   const engine = await startFakeEngine();
   const gateway = await gatewayTo(engine.url, { probeIntervalMs: 100 });
   Object.assign(engine, { rankCount: 2, startedAt: "later" });
@@ -205,7 +209,7 @@ test("a replica that leaked stays closed through an outage, a reload and a passe
   await expect.poll(() => outcomeOf(gateway, "alice")).toBe("shared");
 });
 
-test("the operator can reopen it, and it must then pass the probe", async () => {
+test("the operator can reopen it, and it must then pass the probe", SLOW, async () => {
   const { engine, gateway } = await leakedReplica();
   const reopen = (url) =>
     runCli(["reopen", "--url", gateway.adminUrl, "--admin-key", ADMIN_KEY, "--replica", url]);

@@ -208,7 +208,7 @@ test("saturation does not eject a verified replica, until its proof is too old",
   await expect.poll(outcome).toBe("shared");
 });
 
-test("saturation admits no new replica, and clears no leaking one", async () => {
+test("saturation admits no new replica, and clears no leaking one", SLOW, async () => {
   const stallsProbes = (call) => call.route === "/completions" && saturated(call);
   const settings = { probeIntervalMs: 100, probeTimeoutMs: 500 };
   expect(await (await setUp({ intercept: stallsProbes }, settings)).outcome()).toBe(
@@ -272,7 +272,7 @@ test("doctor says how much of each prompt is shared", async () => {
   expect(formatReport(report)).toMatch(/support with 1 tool at effort low: \d+ of \d+ tokens/);
 });
 
-test("doctor assesses the embedded worker too", async () => {
+test("doctor assesses the embedded worker too", SLOW, async () => {
   const models = { m: { engine: "embedded", source: "tiny", cacheTokens: 64 } };
   const {
     ok,

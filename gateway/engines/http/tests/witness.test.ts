@@ -1,9 +1,11 @@
 // The engine is a double whose render route and generation use different templates, as vLLM's did
 // for gpt-oss up to 0.15.
+
 import { expect, test } from "vitest";
 import { modelsAt, startFakeEngine } from "../../../../testing/engines/fake-engine.ts";
 import { TEMPLATES } from "../../../../testing/engines/templates.ts";
 import { configOf, freshText, gatewayForTest, under } from "../../../../testing/gateway.ts";
+import { SLOW } from "../../../../testing/slow.ts";
 import { assessDeployment } from "../../../commands/doctor/doctor.ts";
 
 const SUPPORT = freshText(300);
@@ -72,14 +74,18 @@ test.each(["vllm", "llamacpp"])(
   },
 );
 
-test("a date that changes between rendering and generation costs nothing for long", async () => {
-  const { engine, sharing } = await setUp(undefined);
-  const dated = `10 May. ${TEMPLATES.plain}`;
-  engine.generationTemplate = dated;
-  expect([await sharing(), await sharing()]).toEqual(["shared", "copy"]);
-  engine.template = dated;
-  await expect.poll(sharing).toBe("shared");
-});
+test(
+  "a date that changes between rendering and generation costs nothing for long",
+  SLOW,
+  async () => {
+    const { engine, sharing } = await setUp(undefined);
+    const dated = `10 May. ${TEMPLATES.plain}`;
+    engine.generationTemplate = dated;
+    expect([await sharing(), await sharing()]).toEqual(["shared", "copy"]);
+    engine.template = dated;
+    await expect.poll(sharing).toBe("shared");
+  },
+);
 
 test("a probe whose own request was too busy to be proved vouches for nothing", async () => {
   // A health check renders the same tool, and three that failed would take the replica down.

@@ -180,7 +180,7 @@ test("an engine that is too busy to render gets the salt", async () => {
   expect(await useOf(under(SUPPORT, "CUE"))).toBe("copy");
 });
 
-test("a slow proof stays inside padding, and holds the caller's place", async () => {
+test("a slow proof stays inside padding, and holds the caller's place", SLOW, async () => {
   const engine = await startFakeEngine();
   const gateway = await gatewayForTest({
     models: modelsAt("vllm", [engine.url]),
@@ -262,14 +262,18 @@ test("on llama.cpp a marker goes ahead of private tools, and never reaches the c
   expect(lastSent("FIRST").messages[1].tool_calls[0].function.name).toBe(name);
 });
 
-test("on llama.cpp, no reuse is the last resort only where the probe has seen it work", async () => {
-  const urgent = under(SUPPORT, "URGENT");
-  const { useOf, lastSent } = await setUp({ template: MISBEHAVING.oneWord }, "llamacpp");
-  expect(await useOf(urgent)).toBe("copy");
-  expect(lastSent("URGENT")).toMatchObject({ cache_prompt: false, id_slot: 0 });
+test(
+  "on llama.cpp, no reuse is the last resort only where the probe has seen it work",
+  SLOW,
+  async () => {
+    const urgent = under(SUPPORT, "URGENT");
+    const { useOf, lastSent } = await setUp({ template: MISBEHAVING.oneWord }, "llamacpp");
+    expect(await useOf(urgent)).toBe("copy");
+    expect(lastSent("URGENT")).toMatchObject({ cache_prompt: false, id_slot: 0 });
 
-  const behaviour = { template: MISBEHAVING.oneWord, honoursCachePrompt: false };
-  await expect((await setUp(behaviour, "llamacpp")).useOf(urgent)).rejects.toThrow(
-    /400.*shape_not_isolable/,
-  );
-});
+    const behaviour = { template: MISBEHAVING.oneWord, honoursCachePrompt: false };
+    await expect((await setUp(behaviour, "llamacpp")).useOf(urgent)).rejects.toThrow(
+      /400.*shape_not_isolable/,
+    );
+  },
+);
