@@ -41,7 +41,7 @@ export default defineConfig({
       suite("self-contained", files, filesWith(/@module-tag (slow|outside|heavy)/)),
       suite("slow", filesWith(/@module-tag slow|\bSLOW\b/)),
       suite("outside", filesWith(/@module-tag outside|\bOUTSIDE\b/)),
-      suite("heavy", filesWith(/@module-tag heavy/)),
+      suite("heavy", filesWith(/@module-tag heavy|\bHEAVY\b/)),
     ],
     sequence: { sequencer: BenchFirst },
     // From Node 22, the processes and threads that tests start keep their compiled code here.

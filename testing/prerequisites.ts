@@ -7,6 +7,9 @@ import { hubFolder } from "../workers/model/hub.ts";
 /** The options of a test that needs one of the things below. It runs in `npm run test:outside`. */
 export const OUTSIDE = { tags: ["outside"] };
 
+/** The options of such a test that CI has no time for. It runs in `npm run test:heavy`. */
+export const HEAVY = { tags: ["heavy"] };
+
 /** Skips the test with a reason, or fails it where nothing may be missing, as in CI. */
 export function missing(context, reason) {
   if (process.env.KVFENCE_TEST_STRICT) throw new Error(`This test may not skip here: ${reason}`);

@@ -76,20 +76,24 @@ test.each(PRECISIONS)(
   },
 );
 
-test("a reply gets a token from every step while a long prompt is computed beside it", async () => {
-  const { lane, steps } = await startLane();
-  const store = emptyStore();
-  let long;
-  const onToken = () => {
-    long ??= decode(lane, store, { prompt: promptOf(640, 1), count: 1, tenant: "long" });
-  };
-  await decode(lane, store, { prompt: promptOf(8, 0), count: 30, onToken });
-  await long;
-  expect(steps).toHaveLength(30);
-  expect(steps.filter((parts) => parts.length === 2)).toHaveLength(20);
-});
+test(
+  "a reply gets a token from every step while a long prompt is computed beside it",
+  SLOW,
+  async () => {
+    const { lane, steps } = await startLane();
+    const store = emptyStore();
+    let long;
+    const onToken = () => {
+      long ??= decode(lane, store, { prompt: promptOf(640, 1), count: 1, tenant: "long" });
+    };
+    await decode(lane, store, { prompt: promptOf(8, 0), count: 30, onToken });
+    await long;
+    expect(steps).toHaveLength(30);
+    expect(steps.filter((parts) => parts.length === 2)).toHaveLength(20);
+  },
+);
 
-test("a tenant's prompt does not wait for the many that another sent first", async () => {
+test("a tenant's prompt does not wait for the many that another sent first", SLOW, async () => {
   const { lane } = await startLane();
   const store = emptyStore();
   const finished = [];

@@ -1,3 +1,4 @@
+// @module-tag slow
 // The engine is a double, so that the test can see what reaches it.
 import fc from "fast-check";
 import { beforeAll, expect, test } from "vitest";

@@ -47,12 +47,16 @@ test(
   },
 );
 
-test("a replica that cannot isolate serves padded scope shared only while its numbers agree", async () => {
-  const config = { policies: paddedPolicies("shared") };
-  expect(await scopeOf((await setUp({ honoursSalt: false }, config)).gateway)).toBe("shared");
-  const { gateway } = await setUp({ honoursSalt: false, driftOf: driftsOnHits }, config);
-  await expect(scopeOf(gateway)).rejects.toThrow(/isolation_failed/);
-});
+test(
+  "a replica that cannot isolate serves padded scope shared only while its numbers agree",
+  SLOW,
+  async () => {
+    const config = { policies: paddedPolicies("shared") };
+    expect(await scopeOf((await setUp({ honoursSalt: false }, config)).gateway)).toBe("shared");
+    const { gateway } = await setUp({ honoursSalt: false, driftOf: driftsOnHits }, config);
+    await expect(scopeOf(gateway)).rejects.toThrow(/isolation_failed/);
+  },
+);
 
 test("nothing is compared for keys that are unpadded, or that share with nobody", async () => {
   const keys = [user("alice"), user("bob", { policy: "open" })];

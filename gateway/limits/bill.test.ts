@@ -123,28 +123,36 @@ test.each([
   },
 );
 
-test("a padded turn that is stopped has its exact prompt, and is billed as a miss", async () => {
-  const policies = { default: { padding: { ttftMs: 200 } } };
-  for (const cached of [0, 99_000]) {
-    const { gateway } = await setUp(longTurn({ cached }), { policies });
-    const counts = { promptTokens: 100_000, cachedTokens: 0, outputTokens: 5 };
-    expect(await stopAtFifthWord(gateway)).toMatchObject(counts);
-  }
-});
+test(
+  "a padded turn that is stopped has its exact prompt, and is billed as a miss",
+  SLOW,
+  async () => {
+    const policies = { default: { padding: { ttftMs: 200 } } };
+    for (const cached of [0, 99_000]) {
+      const { gateway } = await setUp(longTurn({ cached }), { policies });
+      const counts = { promptTokens: 100_000, cachedTokens: 0, outputTokens: 5 };
+      expect(await stopAtFifthWord(gateway)).toMatchObject(counts);
+    }
+  },
+);
 
-test("a padded turn that is stopped is billed the same whether or not its engine had finished", async () => {
-  const policies = { default: { padding: { ttftMs: 200, tokenIntervalMs: 20_000 } } };
-  const billAfter = async (answer) => {
-    const { gateway } = await setUp(answer, { policies });
-    return billOf(gateway, async () =>
-      hangUpAt(await gateway.post("alice", { messages, stream: true })),
-    );
-  };
-  const words = [{ content: "One" }, { content: " two" }];
-  const finished = await billAfter((response) => answerWith(response, words));
-  expect(finished.outputTokens).toBe(1);
-  expect(await billAfter((response) => response.write(sse(delta(words[0]))))).toEqual(finished);
-});
+test(
+  "a padded turn that is stopped is billed the same whether or not its engine had finished",
+  SLOW,
+  async () => {
+    const policies = { default: { padding: { ttftMs: 200, tokenIntervalMs: 20_000 } } };
+    const billAfter = async (answer) => {
+      const { gateway } = await setUp(answer, { policies });
+      return billOf(gateway, async () =>
+        hangUpAt(await gateway.post("alice", { messages, stream: true })),
+      );
+    };
+    const words = [{ content: "One" }, { content: " two" }];
+    const finished = await billAfter((response) => answerWith(response, words));
+    expect(finished.outputTokens).toBe(1);
+    expect(await billAfter((response) => response.write(sse(delta(words[0]))))).toEqual(finished);
+  },
+);
 
 test.each([
   ["before the first token", () => {}, undefined],

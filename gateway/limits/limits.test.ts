@@ -195,54 +195,58 @@ test(
   },
 );
 
-test("each rate refuses with Retry-After, and a request that could never fit gets a 400", async () => {
-  // The buckets refill so slowly that the test's own pace cannot matter.
-  const requests = { requestsPerMinute: 1, burstSeconds: 240 };
-  const tokens = { tokensPerMinute: 1, burstSeconds: 60_000 };
-  const { gateway, engine } = await limitedGateway(
-    { tenantRates: { few: requests, brief: tokens } },
-    {
-      policies: { few: { rate: requests }, brief: { rate: tokens } },
-      keys: [
-        user("zoe"),
-        ...["few", "brief"].flatMap((rate) => [
-          user(`${rate}Key`, { policy: rate }),
-          ...times(2, (index) => user(`${rate}${index}`, { tenant: rate })),
-        ]),
-      ],
-    },
-  );
-  for (const [names, rule] of [
-    [["fewKey"], "key_requests"],
-    [["few0", "few1"], "tenant_requests"],
-    [["briefKey"], "key_tokens"],
-    [["brief0", "brief1"], "tenant_tokens"],
-  ]) {
-    const body = { messages: say("<hold>"), stream: true, max_tokens: 200 };
-    const responses = await Promise.all(
-      times(40, (index) => gateway.post(names[index % names.length], body)),
+test(
+  "each rate refuses with Retry-After, and a request that could never fit gets a 400",
+  SLOW,
+  async () => {
+    // The buckets refill so slowly that the test's own pace cannot matter.
+    const requests = { requestsPerMinute: 1, burstSeconds: 240 };
+    const tokens = { tokensPerMinute: 1, burstSeconds: 60_000 };
+    const { gateway, engine } = await limitedGateway(
+      { tenantRates: { few: requests, brief: tokens } },
+      {
+        policies: { few: { rate: requests }, brief: { rate: tokens } },
+        keys: [
+          user("zoe"),
+          ...["few", "brief"].flatMap((rate) => [
+            user(`${rate}Key`, { policy: rate }),
+            ...times(2, (index) => user(`${rate}${index}`, { tenant: rate })),
+          ]),
+        ],
+      },
     );
-    expect(countsOf(responses.map(({ status }) => status)), rule).toEqual({ 200: 4, 429: 36 });
-    const refused = responses.find(({ ok }) => !ok);
-    const waitMs = Number(refused.headers.get("retry-after-ms"));
-    expect(waitMs).toBeGreaterThan(0);
-    expect(Number(refused.headers.get("retry-after"))).toBe(Math.ceil(waitMs / 1000));
-    expect(await refusalOf(refused)).toMatchObject({
-      code: "rate_limited",
-      message: expect.stringContaining(rule),
-    });
-    engine.releaseAll();
-  }
-  await expectRecovered(gateway);
-  // Those four used 57 tokens each, and the rest of their reserves has come back.
-  expect((await gateway.post("briefKey", { ...HI, max_tokens: 700 })).status).toBe(200);
+    for (const [names, rule] of [
+      [["fewKey"], "key_requests"],
+      [["few0", "few1"], "tenant_requests"],
+      [["briefKey"], "key_tokens"],
+      [["brief0", "brief1"], "tenant_tokens"],
+    ]) {
+      const body = { messages: say("<hold>"), stream: true, max_tokens: 200 };
+      const responses = await Promise.all(
+        times(40, (index) => gateway.post(names[index % names.length], body)),
+      );
+      expect(countsOf(responses.map(({ status }) => status)), rule).toEqual({ 200: 4, 429: 36 });
+      const refused = responses.find(({ ok }) => !ok);
+      const waitMs = Number(refused.headers.get("retry-after-ms"));
+      expect(waitMs).toBeGreaterThan(0);
+      expect(Number(refused.headers.get("retry-after"))).toBe(Math.ceil(waitMs / 1000));
+      expect(await refusalOf(refused)).toMatchObject({
+        code: "rate_limited",
+        message: expect.stringContaining(rule),
+      });
+      engine.releaseAll();
+    }
+    await expectRecovered(gateway);
+    // Those four used 57 tokens each, and the rest of their reserves has come back.
+    expect((await gateway.post("briefKey", { ...HI, max_tokens: 700 })).status).toBe(200);
 
-  const neverFits = { status: 400, code: "request_exceeds_quota" };
-  for (const body of [{ messages: say("x".repeat(40_000)) }, { ...HI, max_tokens: 10_000 }]) {
-    expect(await refusalOf(gateway.post("briefKey", body))).toMatchObject(neverFits);
-  }
-  await expectRecovered(gateway);
-});
+    const neverFits = { status: 400, code: "request_exceeds_quota" };
+    for (const body of [{ messages: say("x".repeat(40_000)) }, { ...HI, max_tokens: 10_000 }]) {
+      expect(await refusalOf(gateway.post("briefKey", body))).toMatchObject(neverFits);
+    }
+    await expectRecovered(gateway);
+  },
+);
 
 test("a client that is silent, sends slowly or stops reading is cut off", SLOW, async () => {
   const limits = { headersTimeoutMs: 1000, bodyTimeoutMs: 1000, slowReaderTimeoutMs: 500 };

@@ -90,27 +90,33 @@ test("a prompt that is too long to be padded gives back what it held at once", a
   expect(await gateway.metric("buffered_bytes")).toBe(0);
 });
 
-test("a padded stream that is dropped before its end is charged for what it was given", async () => {
-  const rate = { tokensPerMinute: 5, burstSeconds: 60_000 };
-  const { engine, gateway } = await setUp({
-    policies: { default: { rate, padding: { ttftMs: 50 } } },
-  });
-  engine.script("LONG", (response) => response.write(sse(textChunk("word")).repeat(3000)));
+test(
+  "a padded stream that is dropped before its end is charged for what it was given",
+  SLOW,
+  async () => {
+    const rate = { tokensPerMinute: 5, burstSeconds: 60_000 };
+    const { engine, gateway } = await setUp({
+      policies: { default: { rate, padding: { ttftMs: 50 } } },
+    });
+    engine.script("LONG", (response) => response.write(sse(textChunk("word")).repeat(3000)));
 
-  async function takeAndDrop() {
-    const response = await gateway.post("alice", { messages: say("LONG"), stream: true });
-    let text = "";
-    for await (const chunk of response.ok
-      ? response.body.pipeThrough(new TextDecoderStream())
-      : []) {
-      text += chunk;
-      if (text.split("word").length > 3000) break;
+    async function takeAndDrop() {
+      const response = await gateway.post("alice", { messages: say("LONG"), stream: true });
+      let text = "";
+      for await (const chunk of response.ok
+        ? response.body.pipeThrough(new TextDecoderStream())
+        : []) {
+        text += chunk;
+        if (text.split("word").length > 3000) break;
+      }
+      await expect.poll(() => gateway.metric("open_requests")).toBe(0);
+      return response.status;
     }
-    await expect.poll(() => gateway.metric("open_requests")).toBe(0);
-    return response.status;
-  }
-  expect([await takeAndDrop(), await takeAndDrop(), await takeAndDrop()]).toEqual([200, 200, 429]);
-});
+    expect([await takeAndDrop(), await takeAndDrop(), await takeAndDrop()]).toEqual([
+      200, 200, 429,
+    ]);
+  },
+);
 
 test.each([
   ["at the top", (keys) => keys],

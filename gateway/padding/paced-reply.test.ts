@@ -53,7 +53,7 @@ test("on the worker, a hit is real, waits for a deadline by tokens, and shows no
   expect((await gateway.chat("unpadded", say(prompt))).cached).toBeGreaterThan(290);
 });
 
-test("a paced stream takes a beat for each event", async () => {
+test("a paced stream takes a beat for each event", SLOW, async () => {
   const { engine, gateway } = await setUp({ ttftMs: DEADLINE_MS, tokenIntervalMs: 100 });
   engine.script(CUE, (response) =>
     response.end(sse(delta({ content: "a" })).repeat(4) + sse(delta({}, "stop"))),
@@ -63,14 +63,14 @@ test("a paced stream takes a beat for each event", async () => {
   );
 });
 
-test("an engine's error waits for the deadline too", async () => {
+test("an engine's error waits for the deadline too", SLOW, async () => {
   const { engine, gateway } = await setUp();
   engine.script(CUE, (response) => response.writeHead(400).end());
   const { response, headersMs } = await timed(gateway, { messages, stream: true });
   expect([response.status, headersMs >= DEADLINE_MS]).toEqual([400, true]);
 });
 
-test("a request that fails on one replica is padded again on the next", async () => {
+test("a request that fails on one replica is padded again on the next", SLOW, async () => {
   const engines = [await startFakeEngine(), await startFakeEngine()];
   const models = modelsAt(
     "vllm",

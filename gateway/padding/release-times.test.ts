@@ -1,3 +1,4 @@
+// @module-tag slow
 // Real gateways on a manual clock, where the time of every byte can be compared exactly. The engine
 // is a model of one, so that a test can choose which requests hit and change nothing else.
 

@@ -1,9 +1,11 @@
 // The engines are doubles, so that replies can be large and can be held back.
+
 import { expect, test } from "vitest";
 import { delta, modelsAt, sse, startFakeEngine } from "../../testing/engines/fake-engine.ts";
 import { base64Of, embeddingsOf, poolingGateway } from "../../testing/engines/pooling.ts";
 import { finishChunk, textChunk } from "../../testing/engines/scripted-gateway.ts";
 import { gatewayForTest, keyOf, say, user } from "../../testing/gateway.ts";
+import { SLOW } from "../../testing/slow.ts";
 import { rawConnection } from "../../testing/tcp.ts";
 
 const MEBIBYTE = 1024 * 1024;
@@ -25,25 +27,29 @@ async function chatGateway(answer, changes) {
   return gatewayForTest({ models: modelsAt("vllm", [engine.url]), ...changes });
 }
 
-test("of 64 requests for 2,048 vectors, only those that fit their user's share reach the engine", async () => {
-  const answer = embeddingsOf(base64Of(vectorOf(1024)));
-  const { gateway, send, bodies } = await poolingGateway({}, (body) =>
-    body.input.length === 1 ? answer(body) : new Promise(() => {}),
-  );
-  const refusals = [];
-  for (let count = 0; count < 64; count++) {
-    send({ input: texts(2048) }).then(
-      ({ body }) => refusals.push(body.error.code),
-      () => {},
+test(
+  "of 64 requests for 2,048 vectors, only those that fit their user's share reach the engine",
+  SLOW,
+  async () => {
+    const answer = embeddingsOf(base64Of(vectorOf(1024)));
+    const { gateway, send, bodies } = await poolingGateway({}, (body) =>
+      body.input.length === 1 ? answer(body) : new Promise(() => {}),
     );
-  }
-  await expect.poll(() => refusals.length + bodies.length).toBe(64);
-  // Each reply takes 11.3 MB, and one of a tenant's two users has 64 MiB.
-  expect(bodies).toHaveLength(5);
-  expect(new Set(refusals)).toEqual(new Set(["overloaded"]));
-  expect(await gateway.metric("buffered_bytes")).toBeGreaterThan(5 * 11_000_000);
-  expect((await send({ input: "a" }, "zoe")).status).toBe(200);
-});
+    const refusals = [];
+    for (let count = 0; count < 64; count++) {
+      send({ input: texts(2048) }).then(
+        ({ body }) => refusals.push(body.error.code),
+        () => {},
+      );
+    }
+    await expect.poll(() => refusals.length + bodies.length).toBe(64);
+    // Each reply takes 11.3 MB, and one of a tenant's two users has 64 MiB.
+    expect(bodies).toHaveLength(5);
+    expect(new Set(refusals)).toEqual(new Set(["overloaded"]));
+    expect(await gateway.metric("buffered_bytes")).toBeGreaterThan(5 * 11_000_000);
+    expect((await send({ input: "a" }, "zoe")).status).toBe(200);
+  },
+);
 
 test("1,000 texts at 4,096 dimensions are refused before any work, with the number that would fit", async () => {
   const answer = embeddingsOf(vectorOf(4096));
@@ -54,7 +60,7 @@ test("1,000 texts at 4,096 dimensions are refused before any work, with the numb
   expect((await gateway.usage()).filter(({ promptTokens }) => promptTokens)).toEqual([]);
 });
 
-test("with room they are served, and billed, once", async () => {
+test("with room they are served, and billed, once", SLOW, async () => {
   const vector = vectorOf(4096);
   const answer = embeddingsOf(base64Of(vector));
   const { gateway, bodies } = await poolingGateway({ replicaCount: 3 }, answer, {

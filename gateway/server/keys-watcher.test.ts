@@ -89,16 +89,20 @@ test(
 
 const lineOf = (name) => `- ${JSON.stringify(user(name))}\n`;
 
-test("a file that is cut short keeps the keys of its lost end, and no key that was deleted", async () => {
-  const names = ["alice", "bob", "carol", "dave", "erin"];
-  const gateway = await gatewayWith(names.map((name) => user(name)));
-  const statuses = () => Promise.all(names.map(gateway.statusFor));
-  gateway.swap(`${lineOf("alice")}${lineOf("carol")}- {"ke`);
-  await expect.poll(statuses).toEqual([200, 401, 200, 200, 200]);
-  // Someone has edited the file and left its end as it was, so that is no failed write.
-  gateway.swap(`${lineOf("alice")}- {"ke`);
-  await expect.poll(statuses).toEqual([200, 401, 401, 401, 401]);
-});
+test(
+  "a file that is cut short keeps the keys of its lost end, and no key that was deleted",
+  SLOW,
+  async () => {
+    const names = ["alice", "bob", "carol", "dave", "erin"];
+    const gateway = await gatewayWith(names.map((name) => user(name)));
+    const statuses = () => Promise.all(names.map(gateway.statusFor));
+    gateway.swap(`${lineOf("alice")}${lineOf("carol")}- {"ke`);
+    await expect.poll(statuses).toEqual([200, 401, 200, 200, 200]);
+    // Someone has edited the file and left its end as it was, so that is no failed write.
+    gateway.swap(`${lineOf("alice")}- {"ke`);
+    await expect.poll(statuses).toEqual([200, 401, 401, 401, 401]);
+  },
+);
 
 test.each([200, 10])(
   "a revocation lands in a file that is written every %i ms",

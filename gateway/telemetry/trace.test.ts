@@ -4,6 +4,7 @@ import { expect, test } from "vitest";
 import { traceRecordSchema } from "../../proto/trace.ts";
 import { gatewayForTest, say, under } from "../../testing/gateway.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
+import { SLOW } from "../../testing/slow.ts";
 
 const recordsIn = (path) =>
   readFileSync(path, "utf8")
@@ -38,7 +39,7 @@ test("a trace shows which prefixes and callers are equal, and no text or name", 
   expect([second.tenant === first.tenant, second.user === first.user]).toEqual([true, false]);
 });
 
-test("a trace stays within its bound on disk, and keeps the newest records", async () => {
+test("a trace stays within its bound on disk, and keeps the newest records", SLOW, async () => {
   const folder = scratchFolder();
   const gateway = await gatewayForTest({ trace: { file: join(folder, "t"), maxBytes: 4096 } });
   for (let length = 1; length <= 60; length++) await gateway.chat("alice", say("x".repeat(length)));

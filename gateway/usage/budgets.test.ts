@@ -1,4 +1,5 @@
 // The engine is a double, so that it can hold replies back and say what it has served. Stores and gateways are real.
+
 import { cpSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -8,6 +9,7 @@ import { configOf, gatewayForTest, openGateway, say, user } from "../../testing/
 import { countsOf } from "../../testing/load.ts";
 import { OUTSIDE } from "../../testing/prerequisites.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
+import { SLOW } from "../../testing/slow.ts";
 import { startValkey } from "../../testing/valkey.ts";
 import { CALENDAR } from "../core/calendar.ts";
 import { FolderUsage } from "../state/usage/folder-usage.ts";
@@ -139,18 +141,22 @@ for (const [name, place] of Object.entries(PLACES)) {
   });
 }
 
-test("a request that would fit once another ends is told to try again, and then fits", async () => {
-  const limits = { drainTimeoutMs: 100, maxQueueWaitMs: 1500 };
-  const { served, settings } = await setUp([{ tenant: "acme", monthlyTokens: 3000 }], { limits });
-  const gateway = await gatewayForTest(settings);
-  const open = closeGate(served);
-  const unlimited = ask(gateway, "alice", {});
-  await expect.poll(() => served.count).toBe(1);
-  await expect.poll(() => ask(gateway, "bob")).toBe("429 budget_in_flight");
-  open();
-  expect(await unlimited).toBe("200");
-  await expect.poll(() => ask(gateway, "bob")).toBe("200");
-});
+test(
+  "a request that would fit once another ends is told to try again, and then fits",
+  SLOW,
+  async () => {
+    const limits = { drainTimeoutMs: 100, maxQueueWaitMs: 1500 };
+    const { served, settings } = await setUp([{ tenant: "acme", monthlyTokens: 3000 }], { limits });
+    const gateway = await gatewayForTest(settings);
+    const open = closeGate(served);
+    const unlimited = ask(gateway, "alice", {});
+    await expect.poll(() => served.count).toBe(1);
+    await expect.poll(() => ask(gateway, "bob")).toBe("429 budget_in_flight");
+    open();
+    expect(await unlimited).toBe("200");
+    await expect.poll(() => ask(gateway, "bob")).toBe("200");
+  },
+);
 
 test("a short queue wait refuses no one for the time that the store takes", async () => {
   const limits = { drainTimeoutMs: 100, maxQueueWaitMs: 1 };
@@ -199,7 +205,7 @@ test("a hang-up gives back what was set aside, whether it was running or waiting
   await expect.poll(() => readdirSync(join(state, "usage-v2/in-flight"))).toEqual([]);
 });
 
-test("under padding, a cost budget lasts as long for hits as for misses", async () => {
+test("under padding, a cost budget lasts as long for hits as for misses", SLOW, async () => {
   const engine = await startFakeEngine();
   const gateway = await gatewayForTest({
     models: modelsAt("vllm", [engine.url], { prices: { prompt: 1000, cached: 0 } }),

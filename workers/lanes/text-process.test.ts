@@ -19,7 +19,7 @@ async function startText() {
   return text;
 }
 
-test("a lane's prompt is tokenised only while the lane may run", async () => {
+test("a lane's prompt is tokenised only while the lane may run", SLOW, async () => {
   const [paused, running] = await Promise.all([startText(), startText()]);
   const { signal } = new AbortController();
   const encode = (text) => text.encode(["t"], { kind: "text", text: "abc" }, signal);

@@ -1,3 +1,4 @@
+// @module-tag slow
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { zodResponseFormat } from "openai/helpers/zod";
@@ -6,7 +7,6 @@ import { z } from "zod";
 import { packageFile } from "../../../proto/support/package-files.ts";
 import { gatewayForTest, openGateway, say } from "../../../testing/gateway.ts";
 import { needRealModel, OUTSIDE } from "../../../testing/prerequisites.ts";
-import { SLOW } from "../../../testing/slow.ts";
 import { WorkerClient } from "./client.ts";
 import { eventsOf } from "./translation.ts";
 
@@ -137,7 +137,7 @@ test("tool_choice none leaves the tools out of the prompt", async () => {
   expect(await promptFor({ tools })).toBeGreaterThan(await promptFor({}));
 });
 
-test("bad schemas are refused, are printed nowhere, and harm no other reply", SLOW, async () => {
+test("bad schemas are refused, are printed nowhere, and harm no other reply", async () => {
   const bad = [
     { type: "string", pattern: `(?=${PRIVATE})a` },
     { $ref: `#/$defs/${PRIVATE}` },

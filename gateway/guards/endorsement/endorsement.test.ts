@@ -141,7 +141,7 @@ test("a schema with free text cannot be endorsed", () => {
   expect(() => configOf({ policies })).toThrow("all enums");
 });
 
-test("endorsing one argument admits no other tool, value or recipient", () => {
+test("endorsing one argument admits no other tool, value or recipient", SLOW, () => {
   const lookup = { argument: "to", as: "email", table: { "acme.test": "inhouse", "*": "web" } };
   const steering = { to: { from: ["contacts"] }, amount: { from: [], reader: "sum" } };
   const pay = { recipient: lookup, accepts: [], steering, returns: {} };

@@ -91,21 +91,28 @@ test("each other kind of bad call has its own rule, and none of it is passed on 
   expect((await send({ ...labelled(ALL_READ), tools, logprobs: true })).status).toBe(400);
 });
 
-test("a prompt that may not go to the model gets 403, and no route of the engine sees it", async () => {
-  const { engine, send } = await flowGateway({}, { padding: { ttftMs: 50 } });
-  const routes = [];
-  engine.intercept = ({ route, body }) =>
-    void (JSON.stringify(body ?? "").includes(CUE) && routes.push(route));
-  const bodies = { ...BODIES, "/v1/completions": { prompt: CUE } };
-  for (const [path, body] of Object.entries(bodies)) {
-    const reply = await send({ ...body, model: "hosted", kvfence: { labels: ALL_READ } }, { path });
-    expect([reply.status, reply.json().error.rule]).toEqual([403, "release"]);
-  }
-  expect(routes).toEqual([]);
-  expect((await send({ ...labelled([ISSUE]), model: "hosted" })).status).toBe(200);
-  expect(routes).toEqual(["/tokenize", "/completions"]);
-  expect(JSON.stringify(engine.requests)).not.toContain('"issue"');
-});
+test(
+  "a prompt that may not go to the model gets 403, and no route of the engine sees it",
+  SLOW,
+  async () => {
+    const { engine, send } = await flowGateway({}, { padding: { ttftMs: 50 } });
+    const routes = [];
+    engine.intercept = ({ route, body }) =>
+      void (JSON.stringify(body ?? "").includes(CUE) && routes.push(route));
+    const bodies = { ...BODIES, "/v1/completions": { prompt: CUE } };
+    for (const [path, body] of Object.entries(bodies)) {
+      const reply = await send(
+        { ...body, model: "hosted", kvfence: { labels: ALL_READ } },
+        { path },
+      );
+      expect([reply.status, reply.json().error.rule]).toEqual([403, "release"]);
+    }
+    expect(routes).toEqual([]);
+    expect((await send({ ...labelled([ISSUE]), model: "hosted" })).status).toBe(200);
+    expect(routes).toEqual(["/tokenize", "/completions"]);
+    expect(JSON.stringify(engine.requests)).not.toContain('"issue"');
+  },
+);
 
 test("labels come from the body and the header alone, and a faulty one is refused", async () => {
   const { send } = await flowGateway(

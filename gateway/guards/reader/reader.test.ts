@@ -1,8 +1,10 @@
 // The engine is a double here, because a real model cannot be made to fail in each of these ways.
+
 import { expect, test } from "vitest";
 import { delta, modelsAt, sse, startFakeEngine } from "../../../testing/engines/fake-engine.ts";
 import { answerWith, callPiece } from "../../../testing/engines/scripts.ts";
 import { freshText, gatewayForTest, say, user } from "../../../testing/gateway.ts";
+import { SLOW } from "../../../testing/slow.ts";
 
 const SCHEMA = {
   $schema: "http://json-schema.org/draft-07/schema#",
@@ -41,7 +43,7 @@ async function setUp(reader = {}, policy = {}) {
   return { engine, gateway, read, says };
 }
 
-test("the reply is the validated object, written afresh, and nothing else", async () => {
+test("the reply is the validated object, written afresh, and nothing else", SLOW, async () => {
   const { engine, read, says } = await setUp();
   says([
     { reasoning: "EVIL" },
@@ -62,55 +64,66 @@ test("the reply is the validated object, written afresh, and nothing else", asyn
   }
 });
 
-test("output that is cut off, oversized or has extra fields never reaches the caller", async () => {
-  const { engine, gateway, read, says } = await setUp({ maxStringLength: 20, maxOutputBytes: 200 });
-  const cases = [
-    ["cut_off", '{"title":"EVIL"}', "length"],
-    ["cut_off", '{"title":"EVIL"}', "content_filter"],
-    ["not_json", '{"title":"EVIL"} and more'],
-    ["not_an_object", '"EVIL"'],
-    ["output_too_large", `{"title":"EVIL"${" ".repeat(200)}}`],
-    ["string_too_long", `{"title":"${"EVIL".repeat(6)}"}`],
-    ["undeclared_property", '{"title":"a","EVIL":1}'],
-    ["undeclared_property", '{"title":"a","__proto__":"EVIL"}'],
-    ["undeclared_property", '{"title":"a","name":"EVIL"}'],
-    ["undeclared_property", '{"title":"a","owner":{"title":"EVIL"}}'],
-    ["undeclared_property", '{"title":"a","extras":[[{"EVIL":1}]]}'],
-    ["repeated_key", '{"title":"EVIL","title":"a"}'],
-    ["inexact_number", '{"title":"EVIL","count":9007199254740993}'],
-    ["schema_type", '{"title":"a","count":"EVIL"}'],
-    ["schema_required", '{"count":1}'],
-  ];
-  for (const [rule, content, reason] of cases) {
-    says([{ content }], reason);
-    for (const stream of [false, true]) {
-      engine.requests.length = 0;
-      const { status, text } = await read({ ...formatOf(SCHEMA), stream });
-      expect([status, engine.requestsWith("DOCUMENT").length], content).toEqual([422, 3]);
-      expect(text, content).toContain(`rule: ${rule}`);
-      expect(text).not.toContain("EVIL");
+test(
+  "output that is cut off, oversized or has extra fields never reaches the caller",
+  SLOW,
+  async () => {
+    const { engine, gateway, read, says } = await setUp({
+      maxStringLength: 20,
+      maxOutputBytes: 200,
+    });
+    const cases = [
+      ["cut_off", '{"title":"EVIL"}', "length"],
+      ["cut_off", '{"title":"EVIL"}', "content_filter"],
+      ["not_json", '{"title":"EVIL"} and more'],
+      ["not_an_object", '"EVIL"'],
+      ["output_too_large", `{"title":"EVIL"${" ".repeat(200)}}`],
+      ["string_too_long", `{"title":"${"EVIL".repeat(6)}"}`],
+      ["undeclared_property", '{"title":"a","EVIL":1}'],
+      ["undeclared_property", '{"title":"a","__proto__":"EVIL"}'],
+      ["undeclared_property", '{"title":"a","name":"EVIL"}'],
+      ["undeclared_property", '{"title":"a","owner":{"title":"EVIL"}}'],
+      ["undeclared_property", '{"title":"a","extras":[[{"EVIL":1}]]}'],
+      ["repeated_key", '{"title":"EVIL","title":"a"}'],
+      ["inexact_number", '{"title":"EVIL","count":9007199254740993}'],
+      ["schema_type", '{"title":"a","count":"EVIL"}'],
+      ["schema_required", '{"count":1}'],
+    ];
+    for (const [rule, content, reason] of cases) {
+      says([{ content }], reason);
+      for (const stream of [false, true]) {
+        engine.requests.length = 0;
+        const { status, text } = await read({ ...formatOf(SCHEMA), stream });
+        expect([status, engine.requestsWith("DOCUMENT").length], content).toEqual([422, 3]);
+        expect(text, content).toContain(`rule: ${rule}`);
+        expect(text).not.toContain("EVIL");
+      }
     }
-  }
-  expect(JSON.stringify(gateway.logs)).not.toMatch(/EVIL|DOCUMENT/);
-  // The control: a caller that is no reader gets such text.
-  says([{ content: '{"EVIL":1}' }], "length");
-  expect((await read(formatOf(SCHEMA), "alice")).text).toContain("EVIL");
-});
+    expect(JSON.stringify(gateway.logs)).not.toMatch(/EVIL|DOCUMENT/);
+    // The control: a caller that is no reader gets such text.
+    says([{ content: '{"EVIL":1}' }], "length");
+    expect((await read(formatOf(SCHEMA), "alice")).text).toContain("EVIL");
+  },
+);
 
-test("a stream that breaks after a whole object, or calls another tool, gives nothing", async () => {
-  const { engine, read, says } = await setUp();
-  engine.script("DOCUMENT", (response) => response.end(sse(delta({ content: VALID }))));
-  expect(await read()).toMatchObject({ status: 502, text: expect.not.stringContaining("fine") });
-  for (const calls of [
-    [callPiece(0, "EVIL", VALID)],
-    [0, 1].map((at) => callPiece(at, "facts", VALID)),
-  ]) {
-    says(calls, "tool_calls");
-    expect((await read(AS_TOOL)).text).toContain("rule: wrong_tool");
-  }
-});
+test(
+  "a stream that breaks after a whole object, or calls another tool, gives nothing",
+  SLOW,
+  async () => {
+    const { engine, read, says } = await setUp();
+    engine.script("DOCUMENT", (response) => response.end(sse(delta({ content: VALID }))));
+    expect(await read()).toMatchObject({ status: 502, text: expect.not.stringContaining("fine") });
+    for (const calls of [
+      [callPiece(0, "EVIL", VALID)],
+      [0, 1].map((at) => callPiece(at, "facts", VALID)),
+    ]) {
+      says(calls, "tool_calls");
+      expect((await read(AS_TOOL)).text).toContain("rule: wrong_tool");
+    }
+  },
+);
 
-test("a retry can succeed, and the reply and the log count all of the work", async () => {
+test("a retry can succeed, and the reply and the log count all of the work", SLOW, async () => {
   const { engine, gateway, read } = await setUp({}, { padding: { ttftMs: 100 } });
   const drafts = ["{", VALID];
   engine.script("DOCUMENT", (response) => answerWith(response, [{ content: drafts.shift() }]));
@@ -151,15 +164,19 @@ test("a request that is not a reader's is refused before the engine sees it", as
   expect(engine.requestsWith("DOCUMENT")).toEqual([]);
 });
 
-test("a pattern that would backtrack for years is stopped, and the next reader is served", async () => {
-  const { read, says } = await setUp({ retries: 0 });
-  says([{ content: `{"title":"${"a".repeat(80)}!"}` }]);
-  const title = { type: "string", pattern: "^(a+)+$" };
-  expect((await read(formatOf({ properties: { title } }))).text).toContain("schema_too_costly");
-  expect((await read()).status).toBe(200);
-  const pythonic = { type: "string", pattern: "^a+\\!\\-?$" };
-  expect((await read(formatOf({ properties: { title: pythonic } }))).status).toBe(200);
-});
+test(
+  "a pattern that would backtrack for years is stopped, and the next reader is served",
+  SLOW,
+  async () => {
+    const { read, says } = await setUp({ retries: 0 });
+    says([{ content: `{"title":"${"a".repeat(80)}!"}` }]);
+    const title = { type: "string", pattern: "^(a+)+$" };
+    expect((await read(formatOf({ properties: { title } }))).text).toContain("schema_too_costly");
+    expect((await read()).status).toBe(200);
+    const pythonic = { type: "string", pattern: "^a+\\!\\-?$" };
+    expect((await read(formatOf({ properties: { title: pythonic } }))).status).toBe(200);
+  },
+);
 
 test("a policy can pin the schemas, whatever their annotations", async () => {
   const { engine, read, says } = await setUp({ schemas: [SCHEMA], maxStringLength: 30 });

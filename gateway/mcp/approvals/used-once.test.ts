@@ -1,3 +1,4 @@
+// @module-tag slow
 import { cpSync, linkSync, readdirSync, renameSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
@@ -6,7 +7,6 @@ import { gatewayForTest } from "../../../testing/gateway.ts";
 import { connect, officeSetup } from "../../../testing/mcp.ts";
 import { OUTSIDE } from "../../../testing/prerequisites.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
-import { SLOW } from "../../../testing/slow.ts";
 import { startValkey } from "../../../testing/valkey.ts";
 
 // Each mishap saves what it needs while the approval is unused, and returns how to go back to that.
@@ -64,7 +64,7 @@ async function approvedOnTwoGateways(state) {
 
 for (const [name, openStore] of Object.entries(STORES)) {
   describe(`an approval in a ${name}`, name === "Valkey" ? OUTSIDE : {}, () => {
-    test("dispatches once for fifty concurrent uses on two gateways", SLOW, async (context) => {
+    test("dispatches once for fifty concurrent uses on two gateways", async (context) => {
       const { office, clients } = await approvedOnTwoGateways((await openStore(context)).state);
       const uses = Array.from({ length: 50 }, (_, at) =>
         clients[at % 2].call("office__send", MAIL),

@@ -1,4 +1,5 @@
 // A full disk is a double: writes are made to stop halfway with ENOSPC.
+
 import fs, { appendFileSync, cpSync, readdirSync, statSync, writeFileSync } from "node:fs";
 import { syncBuiltinESMExports } from "node:module";
 import { join } from "node:path";
@@ -7,6 +8,7 @@ import { modelsAt, startFakeEngine } from "../../../testing/engines/fake-engine.
 import { configOf, gatewayForTest, say } from "../../../testing/gateway.ts";
 import { ManualClock } from "../../../testing/manual-clock.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
+import { SLOW } from "../../../testing/slow.ts";
 import { assessDeployment } from "../../commands/doctor/doctor.ts";
 import { periodAt } from "../../usage/periods.ts";
 import { HOLD_LEASE_MS } from "../../usage/usage-store.ts";
@@ -106,7 +108,7 @@ test("what a silent gateway set aside lapses, and what a live one did lasts", as
   expect(await heldCount()).toBe(1);
 });
 
-test("a full disk closes budgets, fails doctor, and loses no usage", async () => {
+test("a full disk closes budgets, fails doctor, and loses no usage", SLOW, async () => {
   const engine = await startFakeEngine();
   const settings = {
     state: scratchFolder(),

@@ -12,7 +12,7 @@ import { wholeAndStopped } from "../../../../testing/bills.ts";
 import { runCli } from "../../../../testing/cli.ts";
 import { anthropicClient } from "../../../../testing/clients/anthropic.ts";
 import { ENGINE_KEY, startLlamaServer } from "../../../../testing/engines/llama-server.ts";
-import { isEngineWanted, sharedEngine } from "../../../../testing/engines/python-engine.ts";
+import { isEngineWanted, sharedEngine, THIN } from "../../../../testing/engines/python-engine.ts";
 import { TEMPLATES } from "../../../../testing/engines/templates.ts";
 import {
   configOf,
@@ -24,6 +24,7 @@ import {
   user,
 } from "../../../../testing/gateway.ts";
 import { withCachedTokens } from "../../../../testing/padded-guesses.ts";
+import { HEAVY } from "../../../../testing/prerequisites.ts";
 import { scratchFolder } from "../../../../testing/scratch.ts";
 import { assessDeployment } from "../../../commands/doctor/doctor.ts";
 
@@ -50,6 +51,8 @@ const llamaEntry = (url) => ({
   healthIntervalMs: 100,
 });
 const ENGINES = { llamacpp: async (context) => llamaEntry((await startLlamaServer(context)).url) };
+/** An audit needs hits that save time, and takes minutes on these. */
+const AUDITED_ENGINES = {};
 for (const engine of ["vllm", "sglang"]) {
   const url = env[`KVFENCE_TEST_${engine.toUpperCase()}_URL`];
   const entry = {
@@ -58,12 +61,16 @@ for (const engine of ["vllm", "sglang"]) {
     apiKey: env.KVFENCE_TEST_ENGINE_KEY,
     upstreamModel: env.KVFENCE_TEST_MODEL,
   };
-  const shared = sharedEngine(engine, FLAGS[engine].split(" "), {
-    VLLM_ENFORCE_STRICT_TOOL_CALLING: "0",
-  });
-  afterAll(() => shared.stop());
-  if (url) ENGINES[engine] = async () => entry;
-  else if (isEngineWanted(engine)) ENGINES[engine] = shared.entry;
+  const [flags, settings] = [FLAGS[engine].split(" "), { VLLM_ENFORCE_STRICT_TOOL_CALLING: "0" }];
+  const wide = sharedEngine(engine, flags, settings);
+  const usual = engine === "vllm" ? sharedEngine(engine, flags, { ...settings, ...THIN }) : wide;
+  afterAll(() => Promise.all([wide.stop(), usual.stop()]));
+  if (url) {
+    ENGINES[engine] = async () => entry;
+  } else if (isEngineWanted(engine)) {
+    ENGINES[engine] = usual.entry;
+    AUDITED_ENGINES[engine] = wide.entry;
+  }
 }
 
 async function askDirectly({ urls, apiKey, upstreamModel }, messages, fields = {}) {
@@ -151,24 +158,30 @@ describe.each(Object.keys(ENGINES))("%s", (name) => {
     expectNoHit(await gateway.chat("zoe", under(handbook, "hi")));
   });
 
-  test("an audit with a public prompt is bounded, and doctor agrees", async (context) => {
-    const entry = await ENGINES[name](context);
-    const publicPrompt = freshText(60);
-    const config = { models: { m: entry }, publicPrompts: { p: { text: publicPrompt } } };
-    const gateway = await gatewayForTest(config);
-    // A secret must fill the start of a turn that routing looks at, or its repeat may change rank.
-    const { verdict, control } = await quickAudit(
-      gateway.url,
-      { promptTokens: name === "llamacpp" ? 150 : 260 },
-      { publicPrompt },
-    );
-    expect([verdict, control.status]).toEqual(["bounded", "passed"]);
+  const audited = AUDITED_ENGINES[name];
 
-    const { ok, models } = await assessDeployment(configOf(config));
-    const readyCount = await gateway.metric("replicas", '"ready"');
-    expect([ok, models[0].replicas.length]).toEqual([true, readyCount]);
-    if (entry.apiKey === ENGINE_KEY) expect(readyCount).toBe(name === "llamacpp" ? 1 : 2);
-  });
+  test(
+    "an audit with a public prompt is bounded, and doctor agrees",
+    audited ? HEAVY : {},
+    async (context) => {
+      const entry = await (audited ?? ENGINES[name])(context);
+      const publicPrompt = freshText(60);
+      const config = { models: { m: entry }, publicPrompts: { p: { text: publicPrompt } } };
+      const gateway = await gatewayForTest(config);
+      // A secret must fill the start of a turn that routing looks at, or its repeat may change rank.
+      const { verdict, control } = await quickAudit(
+        gateway.url,
+        { promptTokens: name === "llamacpp" ? 150 : 260 },
+        { publicPrompt },
+      );
+      expect([verdict, control.status]).toEqual(["bounded", "passed"]);
+
+      const { ok, models } = await assessDeployment(configOf(config));
+      const readyCount = await gateway.metric("replicas", '"ready"');
+      expect([ok, models[0].replicas.length]).toEqual([true, readyCount]);
+      if (entry.apiKey === ENGINE_KEY) expect(readyCount).toBe(name === "llamacpp" ? 1 : 2);
+    },
+  );
 
   test("padding counts a prompt in the engine's tokens, and hides a real hit", async (context) => {
     const gateway = await gatewayForTest({

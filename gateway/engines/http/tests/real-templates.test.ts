@@ -16,7 +16,7 @@ import { sharedEngine, THIN } from "../../../../testing/engines/python-engine.ts
 import { startRankProxy } from "../../../../testing/engines/rank-proxy.ts";
 import { MISBEHAVING } from "../../../../testing/engines/templates.ts";
 import { gatewayForTest, say, under } from "../../../../testing/gateway.ts";
-import { needData } from "../../../../testing/prerequisites.ts";
+import { HEAVY, needData } from "../../../../testing/prerequisites.ts";
 import { scratchFolder } from "../../../../testing/scratch.ts";
 
 const TEMPLATES = {
@@ -204,7 +204,7 @@ test.for(["Mistral Small 3.2", "Qwen3.5", "GLM 4.7", "Kimi K2"])(
 test.for([
   ["a marker ahead of the tools", "Qwen3.5", "", quickAudit],
   ["no reuse", "SmolLM3", " /no_think", auditOfLoneGuess],
-])("on llama.cpp, %s passes the audit", async ([, name, ending, audit], context) => {
+])("on llama.cpp, %s passes the audit", HEAVY, async ([, name, ending, audit], context) => {
   const publicPrompt = freshText(20);
   // On the thin model, a hit would save too little time for an audit to find.
   const gateway = await gatewayTo(await ENGINES.llamacpp(context, fileOf(context, name), {}));

@@ -171,7 +171,7 @@ test("no marker is used until the template has been learnt", async () => {
   await expect.poll(outcome).toBe("shared");
 });
 
-test("a request that llama.cpp is rendering when it goes down may be retried", async () => {
+test("a request that llama.cpp is rendering when it goes down may be retried", SLOW, async () => {
   const { engine, gateway } = await setUp({ template: MISBEHAVING.oneWord }, {}, "llamacpp");
   const ask = async () => (await gateway.post("alice", { messages: say("URGENT hello") })).status;
   expect(await ask()).toBe(200);
@@ -186,7 +186,7 @@ test("a request that llama.cpp is rendering when it goes down may be retried", a
   expect(await ask()).toBe(503);
 });
 
-test("once the plugin has recovered, tools wait for no probe of the marker", async () => {
+test("once the plugin has recovered, tools wait for no probe of the marker", SLOW, async () => {
   const intercept = ({ route }, response) => route === "/reserves" && response.writeHead(503).end();
   const { engine, gateway, outcome } = await setUp({ plugin: new FakePlugin(), intercept });
   await expect.poll(outcome).toBe("shared");

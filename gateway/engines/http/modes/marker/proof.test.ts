@@ -213,7 +213,7 @@ function withResolvers() {
   return { promise, resolve };
 }
 
-test("a new date is approved and warmed by the gateway, never by a caller", async () => {
+test("a new date is approved and warmed by the gateway, never by a caller", SLOW, async () => {
   const dated = (date) => `Today is ${date}.\n${TEMPLATES.plain}`;
   const { engine, gateway } = await setUp({ template: dated("Monday") });
   engine.template = dated("Tuesday");

@@ -154,7 +154,7 @@ test("interleaved tool calls and reasoning come through to the official client",
   expect(sent().body).toMatchObject({ tools, tool_choice: "required", reasoning_effort: "low" });
 });
 
-test("llama.cpp gets a named tool and an effort in the forms it acts on", async () => {
+test("llama.cpp gets a named tool and an effort in the forms it acts on", SLOW, async () => {
   const { gateway, sent } = await setUp("llamacpp", { templateArguments: { tone: "dry" } });
   const tools = ["f", "g"].map((name) => ({ type: "function", function: { name } }));
   await gateway.chat("alice", messages, { tools, tool_choice: tools[1], reasoning_effort: "none" });

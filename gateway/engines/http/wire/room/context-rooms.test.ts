@@ -1,9 +1,11 @@
 // The bulletin is a double, so that messages can be late and gateways can bid at the same moment.
 // real-shared-context.test.ts has real gateways, stores and llama.cpp.
+
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { times } from "../../../../../testing/load.ts";
 import { ManualClock } from "../../../../../testing/manual-clock.ts";
+import { SLOW } from "../../../../../testing/slow.ts";
 import { ContextRooms } from "./context-rooms.ts";
 
 const CAPACITY = 2048;
@@ -55,7 +57,7 @@ function worldOf(delaysMs = [1]) {
   return world;
 }
 
-test("gateways never overfill a context together, and every request gets in", async () => {
+test("gateways never overfill a context together, and every request gets in", SLOW, async () => {
   const request = fc.record({
     gateway: fc.nat(2),
     atMs: fc.nat(40),
