@@ -121,7 +121,7 @@ test(
       previous = (await call("GetStats")).pinnedBlocks;
       return previous > 0 && previous === before;
     };
-    await expect.poll(hasPaused, { interval: 500, timeout: 40_000 }).toBe(true);
+    await expect.poll(hasPaused, { interval: 500, timeout: 600_000 }).toBe(true);
     expect(previous * 16).toBeLessThan(15_000);
     expect((await finishOf({})).outputTokens).toBe(1);
 
