@@ -123,6 +123,7 @@ test("the package holds the built program, its data files and the manual", () =>
     "kvfence.schema.json",
     "package.json",
     "proto/worker/worker.proto",
+    "workers/cache-rules/kvfence_cache/py.typed",
     "workers/vllm-plugin/kvfence_vllm/py.typed",
     "workers/vllm-plugin/pyproject.toml",
   ]);

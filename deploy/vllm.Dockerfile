@@ -3,7 +3,8 @@
 ARG VLLM_IMAGE=vllm/vllm-openai:v0.35.0
 
 FROM ${VLLM_IMAGE}
-COPY workers/vllm-plugin /opt/kvfence-vllm
-RUN python3 -m pip install --no-cache-dir /opt/kvfence-vllm
+COPY workers/cache-rules /opt/kvfence/cache-rules
+COPY workers/vllm-plugin /opt/kvfence/vllm-plugin
+RUN python3 -m pip install --no-cache-dir /opt/kvfence/vllm-plugin
 ENV VLLM_PLUGINS=kvfence
 ENTRYPOINT ["vllm", "serve", "--scheduler-cls=kvfence_vllm.scheduler.FencedScheduler"]

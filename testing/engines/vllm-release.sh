@@ -4,5 +4,5 @@ venv="$tools/vllm-$version"
 
 # With what it takes to build and test the plugin.
 install_vllm() {
-  install_packages "$venv" "vllm==$version" 'flit_core==3.12.0' 'pytest==9.*'
+  install_packages "$venv" "vllm==$version" 'hatchling==1.*' 'pytest==9.*'
 }

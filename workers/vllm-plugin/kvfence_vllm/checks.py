@@ -15,7 +15,7 @@ from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 from vllm.v1.structured_output.backend_outlines import OutlinesBackend
 
-from kvfence_vllm.refusal import CannotFence
+from kvfence_cache.refusal import CannotFence
 
 OLDEST_RELEASE = (0, 30)
 NEWEST_RELEASE = (0, 35)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from kvfence_vllm.messages import PROTOCOL_VERSION, Purge, Reserves
+from kvfence_cache.messages import PROTOCOL_VERSION, Purge, Reserves
 
 if TYPE_CHECKING:
     from kvfence_vllm.scheduler import FencedScheduler

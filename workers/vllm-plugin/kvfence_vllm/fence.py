@@ -11,10 +11,11 @@ from vllm.v1.core.kv_cache_coordinator import KVCacheCoordinator
 from vllm.v1.core.kv_cache_utils import BlockHash
 from vllm.v1.request import Request
 
-from kvfence_vllm.keeper import OPERATOR, Payer
-from kvfence_vllm.messages import TERMS_FIELD, Owner, Reserve, Terms, Warmup
+from kvfence_cache.keeper import OPERATOR, Payer
+from kvfence_cache.messages import TERMS_FIELD, Owner, Reserve, Terms, Warmup
+from kvfence_cache.public import Opening, PublicPartitions
+from kvfence_vllm.lending import lend_keys
 from kvfence_vllm.pool import FencedPool, WritePermit
-from kvfence_vllm.public import Opening, PublicPartitions, lend_keys
 from kvfence_vllm.sizing import Sizing
 
 # vLLM prints only what is logged under its own name.
@@ -44,7 +45,7 @@ class Fence:
     ) -> None:
         self.sizing = sizing
         self.pool = FencedPool.convert(coordinator.block_pool, sizing, idle_ttl_s, now_s)
-        self.public = PublicPartitions(self.pool.keeper)
+        self.public = PublicPartitions[list[BlockHash]](self.pool.keeper)
         self.instance_id = secrets.token_hex(16)
         """Changes whenever the gateway has to register everything again."""
         self._coordinator = coordinator
@@ -129,9 +130,9 @@ class Fence:
             limit = min(equal_tokens - self._lookahead_tokens, request.num_tokens - 1)
             if limit < best_tokens + self.pool.hash_block_size:
                 break
-            hit_tokens = self._hit_length(opening.hashes, limit)
+            hit_tokens = self._hit_length(opening.keys, limit)
             if hit_tokens > best_tokens:
-                best_tokens, best_hashes = hit_tokens, opening.hashes
+                best_tokens, best_hashes = hit_tokens, opening.keys
         if best_tokens > 0:
             lend_keys(request, best_hashes[: best_tokens // self.pool.hash_block_size])
         return best_tokens
@@ -152,7 +153,7 @@ class Fence:
         opening = Opening(
             name=running.warmup.opening,
             tokens=np.array(prompt, dtype=np.int32),
-            hashes=running.hashes,
+            keys=running.hashes,
             pinned_tokens=self._hit_length(running.hashes, len(prompt)),
             lapses_at_s=self._now_s() + running.warmup.ttl_ms / 1000,
         )

@@ -17,8 +17,8 @@ from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 from vllm.v1.structured_output.backend_outlines import OutlinesBackend
 
-from kvfence_vllm.grammar_cache import GrammarCache, Holder
-from kvfence_vllm.messages import TERMS_FIELD, Terms
+from kvfence_cache.grammar_cache import GrammarCache, Holder
+from kvfence_cache.messages import TERMS_FIELD, Terms
 
 Method = Callable[..., Any]
 

@@ -4,8 +4,8 @@ import functools
 import os
 import time
 
+from kvfence_cache.settings import read_settings
 from kvfence_vllm import control
-from kvfence_vllm.settings import read_settings
 
 
 @functools.cache
@@ -14,8 +14,8 @@ def install() -> None:
     # vLLM imports this module while it is still importing its own.
     from vllm import envs
 
+    from kvfence_cache.grammar_cache import GrammarCache
     from kvfence_vllm import checks
-    from kvfence_vllm.grammar_cache import GrammarCache
     from kvfence_vllm.grammars import fence_grammars
     from kvfence_vllm.word_cache import close_word_cache
 

@@ -13,8 +13,8 @@ from vllm.v1.core.kv_cache_utils import (
 )
 from vllm.v1.request import Request
 
-from kvfence_vllm.keeper import Keeper, Payer
-from kvfence_vllm.ledger import Ledger
+from kvfence_cache.keeper import Keeper, Payer
+from kvfence_cache.ledger import Ledger
 from kvfence_vllm.sizing import Sizing
 
 

@@ -6,8 +6,8 @@ from typing import Any
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse
 
+from kvfence_cache.refusal import CannotFence
 from kvfence_vllm.control import UTILITY_METHOD
-from kvfence_vllm.refusal import CannotFence
 
 SCHEDULER = "kvfence_vllm.scheduler.FencedScheduler"
 METHODS = {"status": "GET", "openings": "GET", "reserves": "POST", "purge": "POST"}

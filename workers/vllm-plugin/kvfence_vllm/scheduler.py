@@ -13,9 +13,9 @@ from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.request import Request
 
+from kvfence_cache.settings import read_settings
 from kvfence_vllm import checks
 from kvfence_vllm.fence import Fence, logger
-from kvfence_vllm.settings import read_settings
 from kvfence_vllm.sizing import size_pool
 
 SPARE_BLOCKS_PER_GROUP = 2

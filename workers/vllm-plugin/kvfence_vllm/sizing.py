@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from kvfence_vllm.refusal import CannotFence
+from kvfence_cache.refusal import CannotFence
 
 MIN_PROBE_TOKENS = 192
 MIN_PROBE_BLOCKS = 4

@@ -82,8 +82,8 @@ def test_requests_whose_tokens_do_not_settle_their_state_get_no_public_part(fiel
     [opening] = engine.scheduler.fence.public
     plain = engine.add("a", PUBLIC + QUESTION, ALICE)
     other = engine.add("a", PUBLIC + QUESTION, ALICE, **fields)
-    assert plain.block_hashes[:4] == opening.hashes
-    assert set(other.block_hashes).isdisjoint(opening.hashes)
+    assert plain.block_hashes[:4] == opening.keys
+    assert set(other.block_hashes).isdisjoint(opening.keys)
 
 
 def test_on_window_layers_a_prompt_that_leaves_the_public_text_early_is_cached_privately():

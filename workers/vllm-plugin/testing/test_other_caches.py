@@ -20,9 +20,9 @@ from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 
+from kvfence_cache.grammar_cache import GrammarCache, Holder
+from kvfence_cache.refusal import CannotFence
 from kvfence_vllm import plugin
-from kvfence_vllm.grammar_cache import GrammarCache, Holder
-from kvfence_vllm.refusal import CannotFence
 
 
 def words(count, letters=8):

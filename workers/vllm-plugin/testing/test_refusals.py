@@ -7,8 +7,8 @@ import vllm
 from engine import Engine, config_of
 from vllm.v1.core.block_pool import BlockPool
 
+from kvfence_cache.refusal import CannotFence
 from kvfence_vllm import checks
-from kvfence_vllm.refusal import CannotFence
 
 
 @pytest.mark.parametrize("version", ["0.29.1", "0.36.0rc1", "1.0.0", "dev"])

@@ -1,6 +1,6 @@
 """Decides which blocks are kept and which must leave, by the rules of `kvcache/block-pool.ts`.
 
-It knows blocks only by their numbers, and nothing of vLLM.
+It knows blocks only by their numbers, and nothing of any engine.
 """
 
 from collections import Counter, OrderedDict
@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
 
-from kvfence_vllm.ledger import Ledger, Path
-from kvfence_vllm.purges import PurgeList
+from kvfence_cache.ledger import Ledger, Path
+from kvfence_cache.purges import PurgeList
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +52,7 @@ OnDrop = Callable[[Sequence[int], Sequence[int]], None]
 
 
 class Keeper:
-    """A kept block is in use by a request, or else withheld from vLLM's free queue.
+    """A kept block is in use by a request, or else withheld from the engine's free queue.
 
     A withheld block is idle, and so can be evicted or expire, unless a registration pins it.
     """

@@ -2,43 +2,44 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from vllm.v1.core.kv_cache_utils import BlockHash
-from vllm.v1.request import Request
 
-from kvfence_vllm.keeper import Keeper
+from kvfence_cache.keeper import Keeper
 
 MAX_OPENINGS_IN_PARTITION = 256
 """A request is compared with each. One prompt has a few, for its tools and reasoning efforts."""
 
 Tokens = NDArray[np.int32]
+Keys = TypeVar("Keys")
 
 
 @dataclass(eq=False)
-class Opening:
+class Opening(Generic[Keys]):
     """One way in which a template begins a request on a public prompt."""
 
     name: str
     tokens: Tokens
-    hashes: list[BlockHash]
+    keys: Keys
+    """What the engine finds its blocks by."""
     pinned_tokens: int
     lapses_at_s: float
 
 
-class PublicPartitions:
+class PublicPartitions(Generic[Keys]):
     """Openings are never evicted, so a hit on one says nothing about who else has used it."""
 
     def __init__(self, keeper: Keeper) -> None:
         self._keeper = keeper
-        self._partitions: dict[str, dict[str, Opening]] = {}
+        self._partitions: dict[str, dict[str, Opening[Keys]]] = {}
 
-    def __iter__(self) -> Iterator[Opening]:
+    def __iter__(self) -> Iterator[Opening[Keys]]:
         for openings in self._partitions.values():
             yield from openings.values()
 
-    def register(self, partition: str, opening: Opening, blocks: set[int]) -> None:
+    def register(self, partition: str, opening: Opening[Keys], blocks: set[int]) -> None:
         """Pins its blocks, in place of any earlier registration of that name."""
         openings = self._partitions.setdefault(partition, {})
         earlier = openings.pop(opening.name, opening)
@@ -49,7 +50,7 @@ class PublicPartitions:
         if len(openings) > MAX_OPENINGS_IN_PARTITION:
             self._remove(partition, next(iter(openings)))
 
-    def matches(self, partition: str, prompt: Sequence[int]) -> list[tuple[int, Opening]]:
+    def matches(self, partition: str, prompt: Sequence[int]) -> list[tuple[int, Opening[Keys]]]:
         """Each opening of the partition, and how many of its tokens the prompt begins with."""
         openings = self._partitions.get(partition, {}).values()
         longest = max((len(opening.tokens) for opening in openings), default=0)
@@ -68,27 +69,6 @@ class PublicPartitions:
         self._keeper.pin(partition + name, set())
         if not openings:
             del self._partitions[partition]
-
-
-def lend_keys(request: Request, public_hashes: list[BlockHash]) -> None:
-    """Replaces the request's first keys. The rest stay as its domain's salt made them."""
-    count = len(public_hashes)
-    last_private_hash = request.block_hashes[count - 1]
-    hasher = request._block_hasher
-    assert hasher is not None
-
-    def hash_on_privately(growing: Request) -> list[BlockHash]:
-        # vLLM chains each new key from the last. If the prompt ends within a block of its public
-        # part, the last key is public, and the question and the reply would get keys with no salt.
-        if len(growing.block_hashes) != count:
-            return hasher(growing)
-        growing.block_hashes[-1] = last_private_hash
-        new_hashes = hasher(growing)
-        growing.block_hashes[-1] = public_hashes[-1]
-        return new_hashes
-
-    request._block_hasher = hash_on_privately
-    request.block_hashes[:count] = public_hashes
 
 
 def _common_length(left: Tokens, right: Tokens) -> int:

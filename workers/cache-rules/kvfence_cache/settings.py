@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from kvfence_vllm.refusal import CannotFence
+from kvfence_cache.refusal import CannotFence
 
 
 @dataclass(frozen=True)

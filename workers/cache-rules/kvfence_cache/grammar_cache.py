@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
-from kvfence_vllm.ledger import Ledger, Path
+from kvfence_cache.ledger import Ledger, Path
 
 TENANT_SHARE = 1 / 4
 PARTY_SHARE = 1 / 8

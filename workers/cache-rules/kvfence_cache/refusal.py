@@ -1,4 +1,4 @@
-"""The one error with which the plugin stops vLLM from starting."""
+"""The one error with which a plugin stops its engine from starting."""
 
 
 class CannotFence(RuntimeError):
