@@ -1,5 +1,5 @@
 # Sourced after launch.sh: the vLLM release to test with, and how to install it.
-version=${KVFENCE_VLLM_VERSION:-0.35.0}
+version=${KVFENCE_VLLM_VERSION:-0.36.0}
 venv="$tools/vllm-$version"
 
 # With what it takes to build and test the plugin.

@@ -18,14 +18,13 @@ from vllm.v1.structured_output.backend_outlines import OutlinesBackend
 from kvfence_cache.refusal import CannotFence
 
 OLDEST_RELEASE = (0, 30)
-NEWEST_RELEASE = (0, 35)
+NEWEST_RELEASE = (0, 36)
 
 METHODS: dict[type, dict[str, str]] = {
     BlockPool: {
         "cache_full_blocks": "request blocks num_cached_blocks num_full_blocks block_size "
         "kv_cache_group_id block_mask",
-        "cache_partial_block": "request block num_tokens kv_cache_group_id block_size "
-        "replace_existing_hashes",
+        "cache_partial_block": "request block num_tokens kv_cache_group_id block_size",
         "touch": "blocks",
         "free_blocks": "ordered_blocks",
         "get_cached_block": "block_hash kv_cache_group_ids",

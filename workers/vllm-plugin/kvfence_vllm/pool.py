@@ -69,6 +69,8 @@ class FencedPool(BlockPool):
         block_size: int,
         kv_cache_group_id: int,
         block_mask: list[bool] | None = None,
+        *args: Any,
+        **kwargs: Any,
     ) -> None:
         permit = self.permits.get(request.request_id)
         if permit is not None:
@@ -100,6 +102,8 @@ class FencedPool(BlockPool):
             block_size,
             kv_cache_group_id,
             block_mask,
+            *args,
+            **kwargs,
         )
 
     def cache_partial_block(
@@ -109,16 +113,17 @@ class FencedPool(BlockPool):
         num_tokens: int,
         kv_cache_group_id: int,
         block_size: int,
-        replace_existing_hashes: bool = False,
+        *args: Any,
+        **kwargs: Any,
     ) -> BlockHashWithGroupId | None:
         permit = self.permits.get(request.request_id)
         if permit is not None and permit.payer_at(num_tokens) is None:
-            if replace_existing_hashes:
+            if kwargs.get("replace_existing_hashes"):
                 self._maybe_evict_cached_block(block)
             return None
 
         key = super().cache_partial_block(
-            request, block, num_tokens, kv_cache_group_id, block_size, replace_existing_hashes
+            request, block, num_tokens, kv_cache_group_id, block_size, *args, **kwargs
         )
         if permit is None or key is None or block.block_id in self.keeper.batches:
             return key

@@ -11,7 +11,7 @@ from kvfence_cache.refusal import CannotFence
 from kvfence_vllm import checks
 
 
-@pytest.mark.parametrize("version", ["0.29.1", "0.36.0rc1", "1.0.0", "dev"])
+@pytest.mark.parametrize("version", ["0.29.1", "0.37.0rc1", "1.0.0", "dev"])
 def test_an_unknown_version(version):
     with patch.object(vllm, "__version__", version), pytest.raises(CannotFence, match=version):
         Engine()
