@@ -47,8 +47,6 @@ METHODS: dict[type, dict[str, str]] = {
 }
 """Each method that the plugin overrides or calls, and the parameters that it must begin with."""
 
-FENCEABLE_MANAGERS = {"FullAttentionManager", "SlidingWindowManager", "MambaManager"}
-
 
 def check_version(version: str) -> None:
     release = tuple(int(number) for number in re.findall(r"\d+", version)[:2])
@@ -100,16 +98,3 @@ def _drafts_from_other_requests(speculation: Any) -> bool:
         and speculation.suffix_decoding_max_cached_requests != 0
         and getattr(speculation, "suffix_decoding_corpus_tokens", None) != 0
     )
-
-
-def check_layers(coordinator: KVCacheCoordinator) -> None:
-    managers = coordinator.single_type_managers
-    if not managers:
-        raise CannotFence("its model has no KV cache")
-    for name in (type(manager).__name__ for manager in managers):
-        if name not in FENCEABLE_MANAGERS:
-            raise CannotFence(f"its model or settings need vLLM's {name}")
-    if coordinator.enable_partial_hash_hits:
-        # Such a hit copies a block, and vLLM may do that in the step that first computes it.
-        # The copy would then hold what the block's last user left there.
-        raise CannotFence("it takes cache hits that end inside a block. Unset --prefix-match-unit")

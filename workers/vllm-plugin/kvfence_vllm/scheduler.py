@@ -16,6 +16,7 @@ from vllm.v1.request import Request
 from kvfence_cache.settings import read_settings
 from kvfence_vllm import checks
 from kvfence_vllm.fence import Fence, logger
+from kvfence_vllm.layers import check_layers
 from kvfence_vllm.sizing import size_pool
 
 SPARE_BLOCKS_PER_GROUP = 2
@@ -37,7 +38,7 @@ class FencedScheduler(Scheduler):
         super().__init__(vllm_config, *args, **kwargs)
 
         coordinator = self.kv_cache_manager.coordinator
-        checks.check_layers(coordinator)
+        check_layers(coordinator)
         # One block is vLLM's placeholder.
         pool_blocks = coordinator.block_pool.num_gpu_blocks - 1
         sizing = size_pool(

@@ -8,7 +8,7 @@ from engine import Engine, config_of
 from vllm.v1.core.block_pool import BlockPool
 
 from kvfence_cache.refusal import CannotFence
-from kvfence_vllm import checks
+from kvfence_vllm import layers
 
 
 @pytest.mark.parametrize("version", ["0.29.1", "0.37.0rc1", "1.0.0", "dev"])
@@ -63,7 +63,7 @@ def test_a_pool_with_nothing_to_keep():
 
 def test_a_kind_of_layer():
     with (
-        patch.object(checks, "FENCEABLE_MANAGERS", {"FullAttentionManager"}),
+        patch.object(layers, "FENCEABLE_MANAGERS", {"FullAttentionManager"}),
         pytest.raises(CannotFence, match="SlidingWindowManager"),
     ):
         Engine(("full", "window"))
