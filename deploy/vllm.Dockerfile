@@ -1,6 +1,6 @@
 # The makers' vLLM with kvfence's plugin installed and switched on. Build from the repository's root:
 #   docker build -f deploy/vllm.Dockerfile -t kvfence-vllm:0.1.0 .
-ARG VLLM_IMAGE=vllm/vllm-openai:v0.35.0
+ARG VLLM_IMAGE=vllm/vllm-openai:v0.36.0
 
 FROM ${VLLM_IMAGE}
 COPY workers/cache-rules /opt/kvfence/cache-rules

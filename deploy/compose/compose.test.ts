@@ -17,7 +17,7 @@ const valueOfVariable = (name) => name.padEnd(32, "0");
 
 beforeEach((context) => needProgram(context, "docker-compose"));
 
-function render(variables = VARIABLES, files = ["compose.yaml"]) {
+function render(variables = VARIABLES, files = ["compose.yaml"], settings = {}) {
   const lines = variables.map((name) => `${name}=${valueOfVariable(name)}\n`);
   const envFile = join(scratchFolder({ env: lines.join("") }), "env");
   const args = [
@@ -26,8 +26,8 @@ function render(variables = VARIABLES, files = ["compose.yaml"]) {
     envFile,
     "config",
   ];
-  const options = { encoding: "utf8", stdio: "pipe", env: { PATH: process.env.PATH } };
-  return load(execFileSync("docker-compose", args, options));
+  const env = { PATH: process.env.PATH, ...settings };
+  return load(execFileSync("docker-compose", args, { encoding: "utf8", stdio: "pipe", env }));
 }
 
 test("the gateway's config loads in its container's environment, and agrees with the others", () => {
@@ -47,7 +47,7 @@ const pluginSettingOf = ({ volumes, environment }) =>
 test("by default vLLM is built with the plugin and runs it, and the gateway requires it", () => {
   const { gateway, vllm } = render().services;
   expect(pluginSettingOf(gateway)).toBe("required");
-  expect(vllm.environment).toMatchObject({ VLLM_PLUGINS: "kvfence", KVFENCE_KEPT_SHARE: "0.25" });
+  expect(vllm.environment).toMatchObject({ VLLM_PLUGINS: "kvfence", KVFENCE_KEPT_SHARE: "" });
   expect(vllm.entrypoint).toContain(PLUGIN_FLAG);
   expect(vllm.pull_policy).toBe("build");
 });
@@ -57,10 +57,25 @@ test("stock.yaml runs the image that the plugin's is built on, with no trace of 
   const { build, command } = render().services.vllm;
   expect(pluginSettingOf(gateway)).toBe("off");
   expect(JSON.stringify(vllm)).not.toMatch(/kvfence[-_]|plugin|build/i);
-  expect(vllm.command).toEqual([...command, "--structured-outputs-config.backend=guidance"]);
+  expect(vllm.command).toEqual([
+    ...command.filter((flag) => flag !== "--kv-offloading-size=None"),
+    "--structured-outputs-config.backend=guidance",
+  ]);
   expect(vllm.environment.VLLM_ENFORCE_STRICT_TOOL_CALLING).toBe("0");
   expect(readFileSync(join(build.context, build.dockerfile), "utf8")).toContain(
     `VLLM_IMAGE=${vllm.image}\n`,
+  );
+});
+
+test("HOST_CACHE_GIB gives vLLM a cache in host memory and room for it, but only with the plugin", () => {
+  const settings = { HOST_CACHE_GIB: "64" };
+  const { vllm } = render(VARIABLES, ["compose.yaml"], settings).services;
+  expect(vllm.command).toContain("--kv-offloading-size=64");
+  expect(vllm.shm_size / 2 ** 30).toBe(64.875);
+  expect(vllm.deploy.resources.reservations.memory / 2 ** 30).toBe(64);
+  expect(render().services.vllm.shm_size / 2 ** 30).toBe(8);
+  expect(() => render(VARIABLES, ["compose.yaml", "stock.yaml"], settings)).toThrow(
+    "cannot fence host memory",
   );
 });
 

@@ -55,18 +55,21 @@ services:
       - --tool-call-parser=${TOOL_CALL_PARSER:-hermes}
       # Without it, the reasoning arrives as part of the answer. "none" switches it off.
       - --reasoning-parser=${REASONING_PARSER:-qwen3}
+      - --kv-offloading-size=${HOST_CACHE_GIB:-None}
     environment:
       VLLM_API_KEY: ${VLLM_API_KEY:?set it in .env}
       HF_TOKEN: ${HF_TOKEN:-}
       VLLM_NO_USAGE_STATS: "1"
       VLLM_PLUGINS: kvfence
-      KVFENCE_KEPT_SHARE: ${KVFENCE_KEPT_SHARE:-0.25}
-    shm_size: 8gb
+      KVFENCE_KEPT_SHARE: ${KVFENCE_KEPT_SHARE:-}
+    # The cache in host memory lives here. Compose cannot add, so a fraction is appended as spare room.
+    shm_size: ${HOST_CACHE_GIB:-8}${HOST_CACHE_GIB:+.875}gb
     volumes: ["models:/root/.cache"]
     networks: [engines]
     deploy:
       resources:
         reservations:
+          memory: ${HOST_CACHE_GIB:-0}gb
           devices: [{ driver: nvidia, count: 1, capabilities: [gpu] }]
 
   valkey:

@@ -6,7 +6,7 @@ services:
       PLUGIN: "off"
 
   vllm:
-    image: vllm/vllm-openai:v0.35.0
+    image: vllm/vllm-openai:v0.36.0
     build: !reset null
     pull_policy: missing
     command:
@@ -19,6 +19,8 @@ services:
       - --reasoning-parser=${REASONING_PARSER:-qwen3}
       # The default backend keeps one cache of schemas for all, so the gateway would refuse them.
       - --structured-outputs-config.backend=guidance
+    # Compose has no way to refuse a variable, but it stops at a size that it cannot read, and quotes it.
+    shm_size: ${HOST_CACHE_GIB:+stock vLLM cannot fence host memory, so unset HOST_CACHE_GIB; }8gb
     entrypoint: [vllm, serve]
     environment:
       VLLM_ENFORCE_STRICT_TOOL_CALLING: "0"

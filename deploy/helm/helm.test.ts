@@ -108,6 +108,32 @@ test("by default vLLM runs the plugin, and the gateways require it", () => {
   expect(env).toContainEqual({ name: "KVFENCE_KEPT_SHARE", value: "0.4" });
 });
 
+test("hostCacheGib gives vLLM a cache in host memory, and the pod room for it", () => {
+  const objects = render({
+    engine: { hostCacheGib: 64 },
+    extraEngines: {
+      ranks: { args: ["-dp", 4], resources: { limits: { memory: "1.5G" } } },
+      none: { hostCacheGib: 0 },
+      embed: { task: "embeddings" },
+    },
+  });
+  const cacheOf = (component) => {
+    const { containers, volumes } = podOf(objects, component).spec;
+    const [{ args, resources }] = containers;
+    return [
+      args.find((flag) => flag.startsWith("--kv-offloading-size="))?.split("=")[1],
+      resources.requests.memory,
+      resources.limits.memory,
+      volumes.find(({ name }) => name === "shm").emptyDir.sizeLimit,
+    ];
+  };
+  expect(cacheOf("engine")).toEqual(["64", `${(24 + 64) * 1024}Mi`, undefined, "72Gi"]);
+  const limit = `${1431 + 64 * 1024}Mi`;
+  expect(cacheOf("engine-ranks")).toEqual(["16", limit, limit, "72Gi"]);
+  for (const component of ["engine-none", "engine-embed"])
+    expect(cacheOf(component)).toEqual([undefined, "24Gi", undefined, undefined]);
+});
+
 test("without the plugin's image the install stops, and says what to build and set", () => {
   const args = ["template", "kv", CHART, `--set-json=keys=${JSON.stringify(KEYS)}`];
   const { status, stderr } = spawnSync("helm", args, { encoding: "utf8" });
@@ -260,7 +286,7 @@ const EVERYTHING = {
   valkey: podValues,
   extraEngines: {
     small: { model: "Qwen/Qwen3-0.6B", plugin: { enabled: false }, replicas: 0 },
-    acme: { name: "chat", pool: "acme", replicas: 1 },
+    acme: { name: "chat", pool: "acme", replicas: 1, hostCacheGib: 64 },
     embed: { model: "Qwen/Qwen3-Embedding-0.6B", task: "embeddings" },
   },
 };
@@ -351,6 +377,16 @@ test.for([
   [{ ingres: {} }, "ingres"],
   [{ ingress: { enabled: true } }, "set ingress.host"],
   [{ extraEngines: { acme: { name: "chat", model: "a/b" } } }, "the same model"],
+  [{ engine: { hostCacheGib: 8, plugin: { enabled: false } } }, "needs plugin.enabled"],
+  [
+    { engine: { hostCacheGib: 8, args: ["--kv-offloading-backend=lmcache"] } },
+    "so remove --kv-off",
+  ],
+  [
+    { engine: { hostCacheGib: 8, extraEnv: [{ name: "VLLM_USE_SIMPLE_KV_OFFLOAD", value: "1" }] } },
+    "cannot fence that connector",
+  ],
+  [{ engine: { hostCacheGib: 8, resources: { requests: { memory: "24GB" } } } }, "like 24Gi"],
 ])("the values %j are refused", ([values, message]) => {
   expect(() => render(values)).toThrow(message);
 });

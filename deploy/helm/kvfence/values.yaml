@@ -56,7 +56,7 @@ engine:
   # With false, give the models in extraConfig.
   enabled: true
   # Stock vLLM: for embeddings and rerank, and with plugin.enabled: false.
-  image: vllm/vllm-openai:v0.35.0
+  image: vllm/vllm-openai:v0.36.0
   # Fences vLLM's caches, and makes the gateways require that.
   plugin:
     # With false, callers can evict each other's prompts, and no tenant has a floor.
@@ -64,7 +64,11 @@ engine:
     # Required, since nobody publishes one. Build it from deploy/vllm.Dockerfile, and push it to a registry of yours.
     image: ""
     # The share of the KV cache that is kept between requests. Running requests have the rest.
-    keptShare: 0.25
+    # Empty leaves the plugin's default.
+    keptShare: ""
+  # Each pod's second cache, in host memory, which the plugin fences too. It is added to the memory
+  # in `resources`, and sizes /dev/shm.
+  hostCacheGib: 0
   # What callers ask for, and what vLLM loads.
   name: chat
   model: Qwen/Qwen3-8B

@@ -9,6 +9,7 @@
   {{- if ne ($own.task | default "generate") "generate" }}
     {{- $_ := set $settings "args" list }}
     {{- $_ := set $settings "plugin" (dict "enabled" false) }}
+    {{- $_ := set $settings "hostCacheGib" 0 }}
   {{- end }}
   {{- $plugin := deepCopy ($settings.plugin | default dict) }}
   {{- range $field, $value := $own.plugin }}
@@ -31,6 +32,9 @@
   {{- $_ := set $engine "plugin" $plugin }}
   {{- if and $plugin.enabled (not $plugin.image) }}
     {{- fail (print $component " runs vLLM with kvfence's plugin, and nobody publishes that image. Run `docker build -f deploy/vllm.Dockerfile -t REGISTRY/kvfence-vllm:" $.Chart.AppVersion " .`, push it, and set engine.plugin.image. To run stock vLLM, where callers can evict each other, set engine.plugin.enabled=false") }}
+  {{- end }}
+  {{- if $engine.hostCacheGib }}
+    {{- include "kvfence.checkHostCache" (list $component $engine) }}
   {{- end }}
 {{- end }}
 {{- toYaml $engines }}

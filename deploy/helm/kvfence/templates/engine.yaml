@@ -48,11 +48,14 @@ spec:
             # The default backend keeps one cache of schemas for all, so the gateways would refuse them.
             - --structured-outputs-config.backend=guidance
             {{- end }}
+            {{- if $values.hostCacheGib }}
+            - --kv-offloading-size={{ include "kvfence.hostCacheGibPerRank" $values }}
+            {{- end }}
             {{- range $values.args }}
             - {{ quote . }}
             {{- end }}
           {{- include "kvfence.containerSecurity" . | nindent 10 }}
-          resources: {{ toJson $values.resources }}
+          resources: {{ include "kvfence.engineResources" $values }}
           ports:
             - { name: api, containerPort: 8000 }
           env:
@@ -67,7 +70,9 @@ spec:
             - { name: VLLM_NO_USAGE_STATS, value: "1" }
             {{- if $plugin.enabled }}
             - { name: VLLM_PLUGINS, value: kvfence }
-            - { name: KVFENCE_KEPT_SHARE, value: {{ $plugin.keptShare | default 0.25 | quote }} }
+            {{- with $plugin.keptShare }}
+            - { name: KVFENCE_KEPT_SHARE, value: {{ quote . }} }
+            {{- end }}
             {{- else if $generates }}
             - { name: VLLM_ENFORCE_STRICT_TOOL_CALLING, value: "0" }
             {{- end }}
@@ -103,7 +108,12 @@ spec:
         {{- else }}
         - { name: cache, emptyDir: {} }
         {{- end }}
+        {{- with $values.hostCacheGib }}
+        # The cache in host memory lives here, beside the queues between vLLM's processes.
+        - { name: shm, emptyDir: { medium: Memory, sizeLimit: {{ add . 8 }}Gi } }
+        {{- else }}
         - { name: shm, emptyDir: { medium: Memory } }
+        {{- end }}
         - { name: tmp, emptyDir: {} }
         {{- range $values.extraVolumes }}
         - {{ toJson . }}
