@@ -3,6 +3,7 @@ import { MAX_LANES } from "../../proto/worker/settings.ts";
 import type { Design } from "../design.ts";
 import { type Deployment, type Fleet, FleetSolver } from "./fleet.ts";
 import type { Hardware } from "./hardware.ts";
+import { type Engine, pluginRefusalOf } from "./plugin-support.ts";
 import { dedicatedFleet, fleetWithLanes, LANE_EFFICIENCY, laneCountOf } from "./tenant-fleets.ts";
 import type { Traffic } from "./traffic/traffic.ts";
 
@@ -12,6 +13,7 @@ export type IsolatedScope = (typeof ISOLATED_SCOPES)[number];
 
 export interface ChoiceFlags {
   readonly scope?: IsolatedScope;
+  readonly engine: Engine;
   readonly markerTokens: number;
   readonly keptShare: number;
   readonly lanes?: boolean;
@@ -34,7 +36,7 @@ export function scopeOf(traffic: Traffic, { scope }: ChoiceFlags): IsolatedScope
 }
 
 /** One shared cache, and then the ways to isolate, simplest first. */
-export function choicesOf(traffic: Traffic, flags: ChoiceFlags, kv?: Hardware["kv"]): Choice[] {
+export function choicesOf(traffic: Traffic, flags: ChoiceFlags, hardware: Hardware): Choice[] {
   const { markerTokens, keptShare } = flags;
   const scope = scopeOf(traffic, flags);
   const withPublic = designNamed(traffic, `${scope}+public`);
@@ -43,7 +45,8 @@ export function choicesOf(traffic: Traffic, flags: ChoiceFlags, kv?: Hardware["k
     { name: "salt", design: designNamed(traffic, `${scope}`) },
     { name: "marker", design: withPublic, markerTokens },
   ];
-  if (!kv?.hasChunkedLayers) wanted.push({ name: "plugin", design: withPublic, keptShare });
+  if (!pluginRefusalOf(flags.engine, hardware))
+    wanted.push({ name: "plugin", design: withPublic, keptShare });
   if (traffic.tenants().length > 0)
     wanted.push({ name: "dedicated", design: designNamed(traffic, "tenant") });
   if (flags.lanes) {

@@ -123,6 +123,27 @@ test("host memory shrinks a fleet, unless loading from it is slower than computi
   expect((await userWith("--host-cache-gib 1000 --host-gib-per-second 1")).replicasAtPeak).toBe(29);
 });
 
+test("the plugin's tier is charged for its loads and its memory, and reaches the chart's values", async () => {
+  const out = scratchFolder();
+  const tier = "--host-cache-gib 1000 --gpu-price 2 --host-gib-price 0.004";
+  const { stdout } = await run(`${EXAMPLE} ${MEMORY} ${tier} --out`, out);
+  const { choices, designs, helmValues } = JSON.parse(readFileSync(join(out, "plan.json"), "utf8"));
+  const { plugin } = byName(choices);
+  const meanPromptTokens = 5000 + 1.5 * (200 + 250);
+  const loadedBytes = plugin.hostHitRatio * meanPromptTokens * 327680;
+  expect(plugin.hostHitRatio).toBeGreaterThan(0.1);
+  expect(plugin.hostLoadMsPerRequest).toBeCloseTo((1000 * loadedBytes) / (4 * 20 * 2 ** 30));
+  expect(plugin.hostMonthlyCost).toBeCloseTo(plugin.replicasAtPeak * 4 * 730);
+  expect(plugin.monthlyCost).toBeCloseTo(plugin.gpus * 2 * 730 + plugin.hostMonthlyCost);
+  expect(byName(designs).none.hostMonthlyCost).toBe(0);
+  expect(helmValues).toMatchObject({
+    "engine.replicas": plugin.replicasAtPeak,
+    "engine.hostCacheGib": 1000,
+  });
+  for (const report of [stdout, readFileSync(join(out, "plan.html"), "utf8")])
+    expect(report).toMatch(/From host memory.*engine\.hostCacheGib=1000/s);
+});
+
 test("a tenant's prompt is shared where it is registered, and its documents only in the tenant", async () => {
   const parts = "--tenants 10 --tenant-tokens 500 --documents 5 --document-tokens 1000";
   const { named } = await planOf(`${FLEET} ${parts}`);
@@ -279,6 +300,7 @@ test.each([
     `${FLEET} --bench-result`,
     '{"schemaVersion": 1, "worker": {"prefillTps": null}}',
   ],
+  [/needs --gpu-price/, `${EXAMPLE} ${MEMORY} --host-cache-gib 1 --host-gib-price 1`],
   [/give --trace, or all of/, "--sessions 1"],
   [/Expected a number above 0/, `${FLEET} --prefill-tps 0`],
 ])("bad input exits 2 with %s", async (message, flags, content) => {

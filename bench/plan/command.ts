@@ -1,7 +1,7 @@
 import { InputError } from "../../proto/input/input-error.ts";
 import { makeOutputFolder, writeReports } from "../report/output.ts";
 import type { ChoiceFlags } from "./choices.ts";
-import { type HardwareFlags, hardwareOf } from "./hardware.ts";
+import { type Hardware, type HardwareFlags, hardwareOf, requestBytesOf } from "./hardware.ts";
 import type { Opening } from "./logs/log.ts";
 import { type LogOptions, openLog } from "./logs/open-log.ts";
 import { planOf } from "./plan.ts";
@@ -28,7 +28,7 @@ export interface PlanFlags
 export async function runPlan(flags: PlanFlags): Promise<void> {
   const hardware = await hardwareOf(flags);
   if (flags.out !== undefined) makeOutputFolder(flags.out);
-  const { traffic, openings } = await trafficOf(flags);
+  const { traffic, openings } = await trafficOf(flags, hardware);
   const plan = planOf(traffic, hardware, flags, openings);
   const json = JSON.stringify(plan, null, 2);
   const subject = { plan, traffic, hardware, flags };
@@ -48,14 +48,19 @@ export async function runPlan(flags: PlanFlags): Promise<void> {
 
 export async function trafficOf(
   flags: PlanFlags,
+  hardware: Hardware,
 ): Promise<{ traffic: Traffic; openings?: readonly Opening[] }> {
   const { trace, sessions, contextTokens, publicTokens } = flags;
   if (trace !== undefined) {
     checkCacheOptions(flags);
     const log = await openLog({ ...flags, trace });
-    const study = await LogStudy.of(log, flags);
+    const meanTokens = log.promptTokens / log.requestCount;
+    const hostTokens =
+      hardware.host && (hardware.host.bytes * meanTokens) / requestBytesOf(hardware, meanTokens);
+    const study = await LogStudy.of(log, flags, hostTokens);
     const readings = [];
-    for (const other of log.otherReadings) readings.push(await LogStudy.of(other, flags));
+    for (const other of log.otherReadings)
+      readings.push(await LogStudy.of(other, flags, hostTokens));
     return { traffic: loggedTraffic(study, flags, { readings }), openings: log.openings };
   }
   if (sessions === undefined || contextTokens === undefined || publicTokens === undefined) {

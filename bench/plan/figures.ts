@@ -30,6 +30,12 @@ export interface Figures extends FiguresWithBasis {
   /** The share of the fleet that the peak needs, headroom included. */
   readonly utilization: number | null;
   readonly hostCacheBytes: number | null;
+  /** The part of `blockHitRatio` that is loaded from host memory. */
+  readonly hostHitRatio: number | null;
+  /** The mean over all requests. */
+  readonly hostLoadMsPerRequest: number | null;
+  /** The part of `monthlyCost` that pays for host memory. */
+  readonly hostMonthlyCost: number | null;
 }
 
 export function figuresOf(fleet: Fleet, traffic: Traffic, hardware: Hardware): Figures {
@@ -37,7 +43,8 @@ export function figuresOf(fleet: Fleet, traffic: Traffic, hardware: Hardware): F
   const { requests, peakRequestsPerSecond: peak } = traffic;
   const replicaHours = fleet.prefillTokens / prefill.tokensPerSecond / SECONDS_PER_HOUR;
   const gpus = peak ? fleet.replicas * gpusPerReplica : null;
-  const peakCostPerHour = gpuPrice && gpus ? gpuPrice * gpus : null;
+  const hostCostPerHour = (host?.price ?? 0) * fleet.hostReplicas;
+  const peakCostPerHour = gpuPrice && gpus ? gpuPrice * gpus + hostCostPerHour : null;
   const knowsRunning =
     traffic.outputTokensPerRequest !== undefined || isCacheSized(traffic, hardware);
   return {
@@ -56,6 +63,9 @@ export function figuresOf(fleet: Fleet, traffic: Traffic, hardware: Hardware): F
     monthlyCost: peakCostPerHour && HOURS_PER_MONTH * peakCostPerHour,
     utilization: peak ? fleet.neededReplicas / fleet.replicas : null,
     hostCacheBytes: host ? fleet.hostCacheBytes : null,
+    hostHitRatio: host ? fleet.hostHitRatio : null,
+    hostLoadMsPerRequest: host ? (1000 * fleet.hostLoadSeconds) / requests : null,
+    hostMonthlyCost: host?.price && gpus ? HOURS_PER_MONTH * hostCostPerHour : null,
   };
 }
 

@@ -1,6 +1,7 @@
 import { type Command, Option } from "commander";
 import { numberAbove, numberFrom, wholeNumber } from "../../proto/input/flags.ts";
 import { addLogOptions, LOG_OPTION_NAMES } from "./logs/flags.ts";
+import { ENGINES } from "./plugin-support.ts";
 
 const TRACE_ONLY = [...LOG_OPTION_NAMES, "capacityBlocks", "replicas", "budgets"];
 /** What `kvfence bench marker` measures on SmolLM2. */
@@ -83,6 +84,11 @@ export function addPlan(program: Command): void {
     )
     .option("--headroom <x>", "the share of each replica kept spare", numberFrom(0, 0.95), 0.3)
     .optionsGroup("Model and hardware:")
+    .addOption(
+      new Option("--engine <name>", "decides whether the plugin is a choice")
+        .choices(ENGINES)
+        .default("vllm"),
+    )
     .option("--model-config <source>", "a config.json, its folder or a hub name")
     .option("--kv-bits <n>", "KV precision (default: the config's, or 16)", wholeNumber(1, 64))
     .addOption(
@@ -108,6 +114,11 @@ export function addPlan(program: Command): void {
       numberAbove(0),
     )
     .option("--gpu-price <x>", "for one GPU for an hour, in any currency", numberAbove(0))
+    .option(
+      "--host-gib-price <x>",
+      "for one GiB of host memory for an hour (default: 0)",
+      numberFrom(0),
+    )
     .option(
       "--fleet-gpus <n>",
       "the GPUs that you have, to compare with the answer",

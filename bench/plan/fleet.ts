@@ -1,7 +1,7 @@
 import { InputError } from "../../proto/input/input-error.ts";
 import { formatBytes } from "../../proto/report/numbers.ts";
 import type { Design } from "../design.ts";
-import type { Hardware } from "./hardware.ts";
+import { type Hardware, requestBytesOf } from "./hardware.ts";
 import { type Caches, type Demand, type Hits, NO_HITS, type Reuse } from "./traffic/traffic.ts";
 
 export type Bottleneck = "prefill" | "decode" | "memory";
@@ -27,6 +27,11 @@ export interface Fleet {
   readonly busySeconds: number;
   readonly cacheBytes: number;
   readonly hostCacheBytes: number;
+  /** The part of `blockHitRatio` that is loaded from host memory. */
+  readonly hostHitRatio: number;
+  readonly hostLoadSeconds: number;
+  /** Those that are given host memory, which is all of them if it adds any hits. */
+  readonly hostReplicas: number;
   readonly runningBytes: number;
 }
 
@@ -54,7 +59,6 @@ export class FleetSolver {
 
   constructor(demand: Demand, hardware: Hardware, deployment: Deployment) {
     const { kvOnReplica, kvRoomBytes = UNLIMITED } = hardware;
-    const { bytesPerToken = 0, stateBytesPerRequest = 0 } = kvOnReplica ?? {};
     const { design, markerTokens = 0, keptShare } = deployment;
     this.#demand = demand;
     this.#hardware = hardware;
@@ -63,13 +67,13 @@ export class FleetSolver {
 
     const outputTokens = demand.outputTokensPerRequest ?? 0;
     const requestTokens = this.#promptTokens / demand.requests + outputTokens;
-    const requestBytes = requestTokens * bytesPerToken + stateBytesPerRequest;
+    const requestBytes = requestBytesOf(hardware, requestTokens);
     if (requestBytes > kvRoomBytes) {
       throw new InputError(
         `one request needs ${formatBytes(requestBytes)} of KV, and a replica has ${formatBytes(kvRoomBytes)}; raise --gpus-per-replica`,
       );
     }
-    this.#sharedBytes = this.#reuse.sharedTokens * bytesPerToken;
+    this.#sharedBytes = this.#reuse.sharedTokens * (kvOnReplica?.bytesPerToken ?? 0);
     this.#ownBytes = requestBytes - this.#sharedBytes;
     this.#bytesPerCachedToken = requestBytes / (requestTokens || 1);
     // The plugin lowers its share until a request fits beside it.
@@ -99,7 +103,7 @@ export class FleetSolver {
       const caches = this.#cachesOf(fleet);
       const onGpu =
         this.#keptBytes === undefined ? this.#reuse.inLru(caches) : this.#reuse.inKeptShare(caches);
-      fleet = this.#fleetWith(replicas, onGpu, this.#hitsOnHost(caches.count));
+      fleet = this.#fleetWith(replicas, onGpu, this.#hitsOnHost(caches));
     }
     return fleet;
   }
@@ -119,11 +123,14 @@ export class FleetSolver {
   }
 
   /** The tier holds a copy of what the GPUs hold, and is of use only if loading beats computing. */
-  #hitsOnHost(count: number): Hits {
+  #hitsOnHost(onGpu: Caches): Hits {
     const { host, prefill } = this.#hardware;
     const tokenBytes = this.#bytesPerCachedToken;
     if (!host || host.bytesPerSecond / tokenBytes <= prefill.tokensPerSecond) return NO_HITS;
-    return this.#reuse.inLru({ count, capacityTokens: host.bytes / tokenBytes });
+    const hostTokens = host.bytes / tokenBytes;
+    return this.#keptBytes === undefined
+      ? this.#reuse.inLru({ count: onGpu.count, capacityTokens: hostTokens })
+      : this.#reuse.inKeptShare({ ...onGpu, hostTokens });
   }
 
   #fleetWith(replicas: number, onGpu: Hits, onHost: Hits): Fleet {
@@ -132,9 +139,8 @@ export class FleetSolver {
     const hits = onHost.savedTokens > onGpu.savedTokens ? onHost : onGpu;
     const loadedBytes = (hits.savedTokens - onGpu.savedTokens) * this.#bytesPerCachedToken;
     const prefillTokens = this.#promptTokens - hits.savedTokens;
-    const prefillSeconds =
-      (prefillTokens / prefill.tokensPerSecond + (host ? loadedBytes / host.bytesPerSecond : 0)) /
-      requests;
+    const hostLoadSeconds = host ? loadedBytes / host.bytesPerSecond : 0;
+    const prefillSeconds = (prefillTokens / prefill.tokensPerSecond + hostLoadSeconds) / requests;
     const decodeSeconds = decode ? outputTokensPerRequest / decode.tokensPerSecond : 0;
     const forTime = peakRequestsPerSecond * (prefillSeconds + decodeSeconds);
 
@@ -147,16 +153,20 @@ export class FleetSolver {
         ? 0
         : ownBytes / (kvRoomBytes - (this.#keptBytes ?? 0) - this.#sharedBytes);
 
+    const unmarkedShare = this.#demand.promptTokens / (this.#promptTokens || 1);
     const slower = decodeSeconds > prefillSeconds ? "decode" : "prefill";
     return {
       replicas,
       neededReplicas: Math.max(forTime, forMemory) / (1 - headroom),
       bottleneck: forMemory > forTime ? "memory" : slower,
-      blockHitRatio: (hits.blockHitRatio * this.#demand.promptTokens) / (this.#promptTokens || 1),
+      blockHitRatio: hits.blockHitRatio * unmarkedShare,
       prefillTokens,
       busySeconds: requests * (prefillSeconds + decodeSeconds),
       cacheBytes: onGpu.heldTokens * this.#bytesPerCachedToken,
       hostCacheBytes: onHost.heldTokens * this.#bytesPerCachedToken,
+      hostHitRatio: (hits.blockHitRatio - onGpu.blockHitRatio) * unmarkedShare,
+      hostLoadSeconds,
+      hostReplicas: loadedBytes > 0 ? replicas : 0,
       runningBytes: ownBytes + this.#sharedBytes,
     };
   }

@@ -25,6 +25,7 @@ export interface HardwareFlags {
   readonly weightsGib?: number;
   readonly hostCacheGib?: number;
   readonly hostGibPerSecond?: number;
+  readonly hostGibPrice?: number;
   readonly gpuPrice?: number;
   readonly headroom: number;
 }
@@ -33,6 +34,14 @@ export interface Rate {
   readonly tokensPerSecond: number;
   readonly basis: Basis;
   readonly isPlaceholder?: boolean;
+}
+
+/** One replica's second cache. */
+export interface HostCache {
+  readonly bytes: number;
+  readonly bytesPerSecond: number;
+  /** For all of it for an hour. */
+  readonly price: number;
 }
 
 /** What one replica can do, and what it costs. */
@@ -46,7 +55,7 @@ export interface Hardware {
   readonly stream: Rate;
   readonly gpusPerReplica: number;
   readonly kvRoomBytes?: number;
-  readonly host?: { readonly bytes: number; readonly bytesPerSecond: number };
+  readonly host?: HostCache;
   /** For one GPU for an hour. */
   readonly gpuPrice?: number;
   readonly headroom: number;
@@ -124,16 +133,19 @@ function kvRoomOf(
 }
 
 function hostOf(flags: HardwareFlags): Hardware["host"] {
-  const { hostCacheGib, hostGibPerSecond = PLACEHOLDER_HOST_GIB_PER_SECOND } = flags;
+  const { hostCacheGib, hostGibPrice, hostGibPerSecond = PLACEHOLDER_HOST_GIB_PER_SECOND } = flags;
   if (hostCacheGib === undefined) {
-    if (flags.hostGibPerSecond === undefined) return undefined;
-    throw new InputError("--host-gib-per-second needs --host-cache-gib");
+    if ((flags.hostGibPerSecond ?? hostGibPrice) === undefined) return undefined;
+    throw new InputError("--host-gib-per-second and --host-gib-price need --host-cache-gib");
   }
   if (flags.gpuMemoryGib === undefined)
     throw new InputError("--host-cache-gib needs --gpu-memory-gib");
+  if (hostGibPrice !== undefined && flags.gpuPrice === undefined)
+    throw new InputError("--host-gib-price needs --gpu-price");
   return {
     bytes: hostCacheGib * GIBIBYTE,
     bytesPerSecond: hostGibPerSecond * flags.gpusPerReplica * GIBIBYTE,
+    price: hostCacheGib * (hostGibPrice ?? 0),
   };
 }
 
@@ -145,6 +157,12 @@ function readBench(path: string): z.output<typeof benchSchema>["worker"] {
   throw new InputError(
     `${path}: expected the JSON of kvfence bench rates, bench worker or bench designs${fault}`,
   );
+}
+
+/** The KV of one request on a replica, whether it is running or cached. */
+export function requestBytesOf({ kvOnReplica }: Hardware, tokens: number): number {
+  const { bytesPerToken = 0, stateBytesPerRequest = 0 } = kvOnReplica ?? {};
+  return tokens * bytesPerToken + stateBytesPerRequest;
 }
 
 /** One of `count` equal parts, at `efficiency` of its rates. It has no cache in host memory. */

@@ -12,8 +12,10 @@ import {
 import { basesOf, type Figures, figuresOf } from "./figures.ts";
 import { type Bottleneck, type Fleet, FleetSolver, isCacheSized } from "./fleet.ts";
 import { type Hardware, partOfReplica } from "./hardware.ts";
+import { type HelmValues, helmValuesOf } from "./helm-values.ts";
 import type { Opening } from "./logs/log.ts";
 import { type OwnedFleet, ownedFleetOf } from "./owned-fleet.ts";
+import { type Engine, pluginRefusalOf } from "./plugin-support.ts";
 import { type Range, rangeOf, type Sensitivity, sensitivitiesOf } from "./sensitivity.ts";
 import { type Basis, type CurvePoint, type Traffic, weakest } from "./traffic/traffic.ts";
 
@@ -54,6 +56,11 @@ export interface Plan {
   /** The cheapest choice that does so, or the simplest of those that cost the same. */
   readonly recommended: ChoiceName | null;
   readonly choices: readonly ChoicePlan[];
+  readonly engine: Engine;
+  /** Why the plugin is not among the choices, if the engine or the model is the reason. */
+  readonly pluginRefusal: string | null;
+  /** For the plugin's choice. */
+  readonly helmValues: HelmValues | null;
   readonly sensitivities: readonly Sensitivity[];
   /** The answer's GPUs, over all of those. */
   readonly gpusRange: Range | null;
@@ -107,6 +114,9 @@ export function planOf(
     scope: scope ?? null,
     recommended: best?.name ?? null,
     choices,
+    engine: flags.engine,
+    pluginRefusal: pluginRefusalOf(flags.engine, hardware) ?? null,
+    helmValues: helmValuesOf(choices, hardware, flags) ?? null,
     sensitivities,
     gpusRange: range ?? null,
     ownedFleet: flags.fleetGpus
@@ -147,7 +157,7 @@ interface Priced {
 }
 
 function pricedChoicesOf(traffic: Traffic, hardware: Hardware, flags: ChoiceFlags): Priced[] {
-  return choicesOf(traffic, flags, hardware.kv).map((choice) => ({
+  return choicesOf(traffic, flags, hardware).map((choice) => ({
     choice,
     figures: figuresOf(fleetFor(choice, traffic, hardware), traffic, hardware),
   }));
@@ -157,7 +167,8 @@ function cheapest(
   choices: readonly Priced[],
   scope: IsolatedScope | undefined,
 ): Choice | undefined {
-  const costOf = ({ gpus, replicaHours }: Figures): number => gpus ?? replicaHours;
+  const costOf = ({ monthlyCost, gpus, replicaHours }: Figures): number =>
+    monthlyCost ?? gpus ?? replicaHours;
   return choices
     .filter(({ choice }) => choice.design.scope === scope && choice.name !== "lanes")
     .sort((left, right) => costOf(left.figures) - costOf(right.figures))[0]?.choice;

@@ -23,7 +23,8 @@ test.for([
   for (const { traffic, truth } of cases) {
     const trace = join(scratchFolder({ log: jsonLines(rowsOf(traffic, kept)) }), "log");
     const flags = { ...traffic.machine, trace };
-    const plan = planOf((await trafficOf(flags)).traffic, await hardwareOf(flags), flags);
+    const hardware = await hardwareOf(flags);
+    const plan = planOf((await trafficOf(flags, hardware)).traffic, hardware, flags);
     const [low, high] = plan.gpusRange;
     const { gpus } = plan.choices.find(({ name }) => name === plan.recommended);
     const uncached = plan.designs.find(({ name }) => name === "none").gpus;

@@ -60,19 +60,24 @@ function partsOf(
 function sumOf(parts: readonly Part[]): Fleet {
   const total = (figure: Exclude<keyof Fleet, "bottleneck">): number =>
     parts.reduce((sum, { count, fleet }) => sum + count * fleet[figure], 0);
+  const mean = (ratio: "blockHitRatio" | "hostHitRatio"): number =>
+    parts.reduce(
+      (sum, { count, promptShare, fleet }) => sum + count * promptShare * fleet[ratio],
+      0,
+    );
   const busiest = parts.reduce((most, part) => (part.promptShare > most.promptShare ? part : most));
   return {
     replicas: total("replicas"),
     neededReplicas: total("neededReplicas"),
     bottleneck: busiest.fleet.bottleneck,
-    blockHitRatio: parts.reduce(
-      (sum, { count, promptShare, fleet }) => sum + count * promptShare * fleet.blockHitRatio,
-      0,
-    ),
+    blockHitRatio: mean("blockHitRatio"),
     prefillTokens: total("prefillTokens"),
     busySeconds: total("busySeconds"),
     cacheBytes: total("cacheBytes"),
     hostCacheBytes: total("hostCacheBytes"),
+    hostHitRatio: mean("hostHitRatio"),
+    hostLoadSeconds: total("hostLoadSeconds"),
+    hostReplicas: total("hostReplicas"),
     runningBytes: total("runningBytes"),
   };
 }

@@ -5,7 +5,7 @@ import type { ChoicePlan, Plan } from "../plan.ts";
 import { type Range, rangeOf } from "../sensitivity.ts";
 import type { Subject } from "./subject.ts";
 
-export const CHOICE_TITLES: Readonly<Record<ChoiceName, string>> = {
+const CHOICE_TITLES: Readonly<Record<ChoiceName, string>> = {
   shared: "One shared cache",
   salt: "A salt alone",
   marker: "A stock engine with the marker",
@@ -14,6 +14,10 @@ export const CHOICE_TITLES: Readonly<Record<ChoiceName, string>> = {
   lanes: "The built-in worker with lanes",
   pacedLanes: "Any other engine with lanes",
 };
+
+export function titleOf({ engine }: Plan, name: ChoiceName): string {
+  return name === "plugin" && engine === "sglang" ? "SGLang with the plugin" : CHOICE_TITLES[name];
+}
 
 const UNANSWERED = "This log cannot show what isolation costs.";
 
@@ -50,7 +54,7 @@ function isolating(
   salt: ChoicePlan | undefined,
 ): Omit<Answer, "warnings"> {
   const sentences = [
-    `${CHOICE_TITLES[best.name]} (${best.design}) is the cheapest way, and needs ${needOf(best)}.`,
+    `${titleOf(plan, best.name)} (${best.design}) is the cheapest way, and needs ${needOf(best)}.`,
     `${CHOICE_TITLES.shared} needs ${needOf(shared)}.`,
     salt && salt !== best && `${CHOICE_TITLES.salt} needs ${comparisonOf(salt, shared)}.`,
   ];

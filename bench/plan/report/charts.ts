@@ -2,11 +2,12 @@ import type { TopLevelSpec } from "vega-lite";
 import { formatNumber } from "../../../proto/report/numbers.ts";
 import { COLOURS } from "../../report/chart.ts";
 import type { Plan } from "../plan.ts";
-import { CHOICE_TITLES } from "./answer.ts";
+import { titleOf } from "./answer.ts";
 
-export function choicesChart({ choices, recommended, peakRequestsPerSecond }: Plan): TopLevelSpec {
+export function choicesChart(plan: Plan): TopLevelSpec {
+  const { choices, recommended, peakRequestsPerSecond } = plan;
   const values = choices.map(({ name, gpus, replicaHours }) => ({
-    title: CHOICE_TITLES[name],
+    title: titleOf(plan, name),
     size: gpus ?? replicaHours,
     label: formatNumber(gpus ?? replicaHours),
     colour: name === recommended ? COLOURS.blue : COLOURS.grey,

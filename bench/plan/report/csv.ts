@@ -4,7 +4,9 @@ import type { Plan } from "../plan.ts";
 export function designsCsv({ designs }: Plan): string {
   return csvOf(
     designs.map((design) => {
-      const { basis, curve: _, gpus, monthlyCost, utilization, hostCacheBytes, ...first } = design;
+      const { hostCacheBytes, hostHitRatio, hostLoadMsPerRequest, hostMonthlyCost, ...rest } =
+        design;
+      const { basis, curve: _, gpus, monthlyCost, utilization, ...first } = rest;
       const bases = Object.entries(basis).map(([figure, kind]) => [`${figure}Basis`, kind]);
       // Programs may read columns by position, so new ones go last.
       return {
@@ -14,6 +16,9 @@ export function designsCsv({ designs }: Plan): string {
         monthlyCost,
         utilization,
         hostCacheBytes,
+        hostHitRatio,
+        hostLoadMsPerRequest,
+        hostMonthlyCost,
       };
     }),
   );

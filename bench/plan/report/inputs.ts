@@ -1,6 +1,7 @@
 import { formatBytes, formatNumber, formatPercent, plural } from "../../../proto/report/numbers.ts";
 import { HOURS_PER_MONTH } from "../figures.ts";
 import type { Rate } from "../hardware.ts";
+import type { HelmValues } from "../helm-values.ts";
 import { LANE_EFFICIENCY, laneCountOf } from "../tenant-fleets.ts";
 import type { Basis } from "../traffic/traffic.ts";
 import { answerOf } from "./answer.ts";
@@ -78,6 +79,11 @@ function hardwareRows({ plan, hardware, flags }: Subject): (Row | undefined)[] {
       `${formatNumber(price)} an hour, for ${HOURS_PER_MONTH} hours a month`,
       "given",
     ]),
+    rowOf(flags.hostGibPrice, (price) => [
+      "Host memory's price",
+      `${price} a GiB for an hour`,
+      "given",
+    ]),
   ];
 }
 
@@ -108,8 +114,10 @@ export function notesOf(subject: Subject): string[] {
     isPriced("marker") && `The marker adds ${plural(flags.markerTokens, "token")} to every prompt.`,
     isPriced("plugin") &&
       `The plugin keeps ${formatPercent(flags.keptShare)} of KV memory as cache (--kept-share), and no caller reaches its cap.`,
-    kv?.hasChunkedLayers &&
-      "The plugin is not offered, since it refuses a model with chunked attention.",
+    plan.pluginRefusal && `The plugin is not offered, since ${plan.pluginRefusal}.`,
+    plan.helmValues && helmNote(plan.helmValues),
+    hardware.host &&
+      "Host memory holds a copy of the cache, and is paid for only where it adds hits. Without the plugin, callers evict each other from it and no purge reaches it.",
     isPriced("lanes") && lanesNote(laneCountOf(traffic)),
     kv &&
       flags.modelConfig !== undefined &&
@@ -124,6 +132,11 @@ export function notesOf(subject: Subject): string[] {
     `Auto padding adds about ${formatNumber(plan.paddingAddedMs)} ms to the mean first token of shared, on an idle replica. It needs replicas for every prompt to miss.`,
   ];
   return notes.filter((note) => typeof note === "string");
+}
+
+function helmNote(values: HelmValues): string {
+  const settings = Object.entries(values).map(([path, value]) => `${path}=${value}`);
+  return `To deploy the plugin as priced, give the chart a replica's GPUs and --set ${settings.join(",")}`;
 }
 
 function lanesNote(laneCount: number): string {

@@ -1,7 +1,7 @@
 import { formatBytes, formatNumber, formatPercent } from "../../../proto/report/numbers.ts";
 import type { Figures } from "../figures.ts";
 import type { Plan } from "../plan.ts";
-import { CHOICE_TITLES, formatRange } from "./answer.ts";
+import { formatRange, titleOf } from "./answer.ts";
 
 const MAX_LISTED_OPENINGS = 10;
 
@@ -39,7 +39,8 @@ const DESIGN_COLUMNS: readonly Column[] = [
   column("Running KV", "runningKvBytes", formatBytes),
 ];
 
-export function choicesTable({ choices, ownedFleet }: Plan): Table {
+export function choicesTable(plan: Plan): Table {
+  const { choices, ownedFleet } = plan;
   const sharedGpus = choices[0]?.gpus ?? 0;
   const signed = (value: number): string => `${value > 0 ? "+" : ""}${formatNumber(value)}`;
   const [header = [], ...rows] = cellsOf(choices, [
@@ -53,14 +54,17 @@ export function choicesTable({ choices, ownedFleet }: Plan): Table {
         ]
       : []),
     column("Cost a month", "monthlyCost"),
+    column("Of that, host memory", "hostMonthlyCost"),
     HIT_RATIO,
+    column("From host memory", "hostHitRatio", formatPercent),
+    column("Loading, ms a request", "hostLoadMsPerRequest"),
     PREFILL,
     BOTTLENECK,
   ]);
   return [
     ["Choice", "Isolates", ...header],
     ...choices.map(({ name, design }, index) => [
-      CHOICE_TITLES[name],
+      titleOf(plan, name),
       name === "shared" ? "no one" : `${design.replace("+public", "")}s`,
       ...(rows[index] ?? []),
     ]),

@@ -62,6 +62,7 @@ export function trafficOfSeed(seed) {
     peakFactor: 1,
     markerTokens: MARKER_TOKENS,
     keptShare: 0.25,
+    engine: "vllm",
   };
   const kinds = apps.map(({ kind }) => kind);
   return { requests: requests.sort((left, right) => left.at - right.at), machine, kinds };

@@ -36,23 +36,24 @@ export class LogHits {
 
   /** Pinned prompts hit. The rest does in the proportion that found room, at the fullest time. */
   inKeptShare(caches: Caches): Hits {
-    const { count, capacityTokens, crowding } = caches;
+    const { count, capacityTokens, hostTokens, crowding } = caches;
     const distances = this.#pass(count, this.#options.idleTtlSeconds ?? DEFAULT_IDLE_TTL_SECONDS);
     const pinned = this.#pinnedIn(caches);
     const wantedTokens = distances.heldTokensAt(crowding).own;
-    const ownTokens = Math.min(wantedTokens, capacityTokens - pinned.tokens);
+    const roomTokens = hostTokens ?? capacityTokens - pinned.tokens;
+    const ownTokens = Math.min(wantedTokens, roomTokens);
     const admitted = ownTokens / (wantedTokens || 1);
     const unlimited = { ...caches, capacityTokens: Number.POSITIVE_INFINITY };
     const [atLeast, inRoom] = [
       distances.missesAt(unlimited, "own"),
-      distances.missesAt(caches, "own"),
+      distances.missesAt({ ...caches, capacityTokens: pinned.tokens + roomTokens }, "own"),
     ];
     const hitsOf = (measure: keyof Worth): number => {
       const own = this.#totals.all[measure] - this.#totals.public[measure];
       const ownHits = Math.min(own - inRoom[measure], admitted * (own - atLeast[measure]));
       return pinned[measure] + Math.max(0, ownHits);
     };
-    return this.#hitsOf(hitsOf, count * (pinned.tokens + ownTokens));
+    return this.#hitsOf(hitsOf, count * (hostTokens ? ownTokens : pinned.tokens + ownTokens));
   }
 
   /** Each replica computes a pinned prompt once, so one that is used less often does not pay. */

@@ -29,9 +29,10 @@ export class LogStudy {
   readonly #models = new Map<readonly Access[], LogHits>();
   readonly #replays: BudgetReplay[] = [];
 
-  static async of(log: Log, options: CacheOptions): Promise<LogStudy> {
+  /** `hostTokens` is what each replica's cache in host memory holds, if it has one. */
+  static async of(log: Log, options: CacheOptions, hostTokens = 0): Promise<LogStudy> {
     const study = new LogStudy(log, await sampleLog(log, designsNamed(log.designs)), options);
-    if (options.budgets) await study.#replayBudgets();
+    if (options.budgets) await study.#replayBudgets(hostTokens);
     return study;
   }
 
@@ -54,9 +55,9 @@ export class LogStudy {
   modelOf(design: Design): CacheModel {
     if (!this.#options.budgets) return this.#lruModelOf(design);
     // Budgets are not a stack algorithm, so only the sizes that were replayed are known.
-    const largestThatFits = ({ capacityTokens }: Caches): Hits =>
+    const largestThatFits = ({ capacityTokens, hostTokens = capacityTokens }: Caches): Hits =>
       this.#replays.findLast(
-        (replay) => replay.design === design && replay.capacityTokens <= capacityTokens,
+        (replay) => replay.design === design && replay.capacityTokens <= hostTokens,
       )?.hits ?? NO_HITS;
     return { inLru: largestThatFits, inKeptShare: largestThatFits };
   }
@@ -100,7 +101,7 @@ export class LogStudy {
     return new LogHits(accesses, totals, { sampleRate, pins, durationMs, idleTtlSeconds });
   }
 
-  async #replayBudgets(): Promise<void> {
+  async #replayBudgets(hostTokens: number): Promise<void> {
     const { replicas = 1, idleTtlSeconds = Number.POSITIVE_INFINITY } = this.#options;
     const tenants = new Set<string>();
     await this.log.read("Counting tenants", ({ identity }) => {
@@ -112,8 +113,12 @@ export class LogStudy {
       idleTtlMs: 1000 * idleTtlSeconds,
       tenants: [...tenants],
     };
+    const wholeHostTokens = hostTokens - (hostTokens % settings.blockTokens);
+    const capacities = [...this.curveCapacities(), wholeHostTokens]
+      .filter((tokens) => tokens > 0)
+      .sort((left, right) => left - right);
     for (const design of this.designs.filter(({ scope }) => scope !== "request")) {
-      for (const capacityTokens of this.curveCapacities()) {
+      for (const capacityTokens of capacities) {
         this.#replays.push(new BudgetReplay(design, { ...settings, capacityTokens }));
       }
     }

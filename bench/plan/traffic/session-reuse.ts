@@ -88,21 +88,25 @@ class SessionReuse implements Reuse {
   }
 
   inKeptShare(caches: Caches): Hits {
-    const { count, capacityTokens } = caches;
+    const { count, capacityTokens, hostTokens } = caches;
     const seconds = this.#sessions.idleTtlSeconds;
     const usedChance = (prefix: Prefix): number => this.#chanceOfUse(prefix, count, seconds);
     const registered = this.#sum((one) => (one.isRegistered ? one.tokens * one.copies : 0));
     const others =
       this.#sum((one) => (one.isRegistered ? 0 : one.tokens * one.copies * usedChance(one))) +
       this.#sessionTokensIn(seconds) / count;
-    const admitted = Math.min(1, Math.max(0, capacityTokens - registered) / (others || 1));
-    return this.#hitsOf(caches, {
-      prefix: (prefix) =>
-        prefix.isRegistered
-          ? Math.min(1, capacityTokens / registered)
-          : admitted * usedChance(prefix),
-      history: admitted,
-    });
+    const roomTokens = hostTokens ?? Math.max(0, capacityTokens - registered);
+    const admitted = Math.min(1, roomTokens / (others || 1));
+    return this.#hitsOf(
+      { count, capacityTokens: hostTokens ?? capacityTokens },
+      {
+        prefix: (prefix) =>
+          prefix.isRegistered
+            ? Math.min(1, capacityTokens / registered)
+            : admitted * usedChance(prefix),
+        history: admitted,
+      },
+    );
   }
 
   curve(): CurvePoint[] {

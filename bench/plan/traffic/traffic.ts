@@ -11,6 +11,8 @@ export function weakest(...bases: readonly Basis[]): Basis {
 export interface Caches {
   readonly count: number;
   readonly capacityTokens: number;
+  /** Under the plugin, private blocks are kept here, while public prompts stay in `capacityTokens`. */
+  readonly hostTokens?: number;
   /** How many times a log's own users compete for each, where that is not once. */
   readonly crowding?: number;
 }

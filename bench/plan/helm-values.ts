@@ -1,0 +1,23 @@
+import type { ChoiceFlags } from "./choices.ts";
+import type { Hardware } from "./hardware.ts";
+import type { ChoicePlan } from "./plan.ts";
+
+/** By their paths in the chart's values.yaml. */
+export type HelmValues = Readonly<Record<string, number>>;
+
+/** What deploys vLLM with the plugin as it was priced. Nothing if no fleet of those was sized. */
+export function helmValuesOf(
+  choices: readonly ChoicePlan[],
+  { host }: Hardware,
+  { engine, keptShare }: ChoiceFlags,
+): HelmValues | undefined {
+  const plugin = choices.find(({ name }) => name === "plugin");
+  if (engine !== "vllm" || !plugin?.replicasAtPeak) return undefined;
+  return {
+    "engine.replicas": plugin.replicasAtPeak,
+    "engine.plugin.keptShare": keptShare,
+    ...(host && plugin.hostHitRatio
+      ? { "engine.hostCacheGib": Math.ceil(host.bytes / 2 ** 30) }
+      : {}),
+  };
+}

@@ -1,0 +1,15 @@
+import type { Hardware } from "./hardware.ts";
+
+export const ENGINES = ["vllm", "sglang", "llamacpp", "openai"] as const;
+export type Engine = (typeof ENGINES)[number];
+
+/** Why the plugin would not run on this engine and hardware. Nothing if it would. */
+export function pluginRefusalOf(engine: Engine, { kv, host }: Hardware): string | undefined {
+  if (engine === "vllm")
+    return kv?.hasChunkedLayers ? "it refuses a model with chunked attention" : undefined;
+  if (engine !== "sglang") return "it runs only on vLLM and SGLang";
+  if (kv && kv.lowBytesPerToken < kv.bytesPerToken)
+    return "on SGLang it refuses a model with windowed or chunked attention";
+  if (kv?.stateBytesPerRequest) return "on SGLang it refuses a model with recurrent state";
+  return host && "on SGLang it refuses a cache in host memory";
+}
