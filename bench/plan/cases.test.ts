@@ -200,11 +200,16 @@ test.each([
   expect(plan.kvBytesPerToken).toBe((4 * 2 * 512 * bits) / 8);
 });
 
-test("the plugin is not offered for a model that it refuses", async () => {
-  const config = configOf({ model_type: "llama4_text", num_key_value_heads: 8, head_dim: 64 });
-  const { stdout } = await run(`${DESCRIBED} --model-config`, config);
-  expect(stdout).not.toContain("vLLM with the plugin");
-  expect(stdout).toMatch(/The plugin is not offered.*chunked/);
+const CHUNKED = { model_type: "llama4_text", num_key_value_heads: 8, head_dim: 64 };
+
+test("the plugin is offered only where it runs", async () => {
+  const stdoutOf = async (engine, fields) =>
+    (await run(`${DESCRIBED} --engine ${engine} --model-config`, configOf(fields))).stdout;
+  expect(await stdoutOf("vllm", CHUNKED)).toContain("vLLM with the plugin");
+  expect(await stdoutOf("sglang", {})).toContain("SGLang with the plugin");
+  const refused = await stdoutOf("sglang", CHUNKED);
+  expect(refused).not.toContain("with the plugin");
+  expect(refused).toMatch(/The plugin is not offered.*chunked/);
 });
 
 test("an input is called given or a default, as it was", async () => {

@@ -3,7 +3,7 @@ import { MAX_LANES } from "../../proto/worker/settings.ts";
 import type { Design } from "../design.ts";
 import { type Deployment, type Fleet, FleetSolver } from "./fleet.ts";
 import type { Hardware } from "./hardware.ts";
-import { type Engine, pluginRefusalOf } from "./plugin-support.ts";
+import { pluginRefusalOf } from "./plugin-support.ts";
 import { dedicatedFleet, fleetWithLanes, LANE_EFFICIENCY, laneCountOf } from "./tenant-fleets.ts";
 import type { Traffic } from "./traffic/traffic.ts";
 
@@ -13,7 +13,6 @@ export type IsolatedScope = (typeof ISOLATED_SCOPES)[number];
 
 export interface ChoiceFlags {
   readonly scope?: IsolatedScope;
-  readonly engine: Engine;
   readonly markerTokens: number;
   readonly keptShare: number;
   readonly lanes?: boolean;
@@ -45,8 +44,7 @@ export function choicesOf(traffic: Traffic, flags: ChoiceFlags, hardware: Hardwa
     { name: "salt", design: designNamed(traffic, `${scope}`) },
     { name: "marker", design: withPublic, markerTokens },
   ];
-  if (!pluginRefusalOf(flags.engine, hardware))
-    wanted.push({ name: "plugin", design: withPublic, keptShare });
+  if (!pluginRefusalOf(hardware)) wanted.push({ name: "plugin", design: withPublic, keptShare });
   if (traffic.tenants().length > 0)
     wanted.push({ name: "dedicated", design: designNamed(traffic, "tenant") });
   if (flags.lanes) {

@@ -57,7 +57,7 @@ async function expectSmallestFleetsThatFit(traffic, flags) {
   const roomBytes = (flags.gpusPerReplica * flags.gpuMemoryGib - flags.weightsGib) * GIBIBYTE;
   const deployments = [
     ...traffic.designs.map((design) => ({ design })),
-    ...choicesOf(traffic, { engine: "vllm", markerTokens: 23, keptShare: 0.25 }, hardware),
+    ...choicesOf(traffic, { markerTokens: 23, keptShare: 0.25 }, hardware),
   ];
   for (const deployment of deployments) {
     const solver = new FleetSolver(traffic, hardware, deployment);

@@ -55,10 +55,11 @@ export class FleetSolver {
   readonly #sharedBytes: number;
   /** A cached prompt needs a copy of any recurrent state too, which is spread over its tokens. */
   readonly #bytesPerCachedToken: number;
+  readonly #hostBytesPerToken: number;
   readonly #keptBytes: number | undefined;
 
   constructor(demand: Demand, hardware: Hardware, deployment: Deployment) {
-    const { kvOnReplica, kvRoomBytes = UNLIMITED } = hardware;
+    const { kvRoomBytes = UNLIMITED } = hardware;
     const { design, markerTokens = 0, keptShare } = deployment;
     this.#demand = demand;
     this.#hardware = hardware;
@@ -67,14 +68,18 @@ export class FleetSolver {
 
     const outputTokens = demand.outputTokensPerRequest ?? 0;
     const requestTokens = this.#promptTokens / demand.requests + outputTokens;
-    const requestBytes = requestBytesOf(hardware, requestTokens);
+    const bytesOf = (tokens: number): number =>
+      requestBytesOf(hardware, tokens, keptShare !== undefined);
+    const requestBytes = bytesOf(requestTokens);
     if (requestBytes > kvRoomBytes) {
       throw new InputError(
         `one request needs ${formatBytes(requestBytes)} of KV, and a replica has ${formatBytes(kvRoomBytes)}; raise --gpus-per-replica`,
       );
     }
-    this.#sharedBytes = this.#reuse.sharedTokens * (kvOnReplica?.bytesPerToken ?? 0);
-    this.#ownBytes = requestBytes - this.#sharedBytes;
+    // Recurrent state and the latest window belong to a request's end, which is its own.
+    this.#ownBytes = bytesOf(requestTokens - this.#reuse.sharedTokens);
+    this.#sharedBytes = requestBytes - this.#ownBytes;
+    this.#hostBytesPerToken = requestBytesOf(hardware, requestTokens) / (requestTokens || 1);
     this.#bytesPerCachedToken = requestBytes / (requestTokens || 1);
     // The plugin lowers its share until a request fits beside it.
     this.#keptBytes = keptShare && Math.min(keptShare * kvRoomBytes, kvRoomBytes - requestBytes);
@@ -125,7 +130,7 @@ export class FleetSolver {
   /** The tier holds a copy of what the GPUs hold, and is of use only if loading beats computing. */
   #hitsOnHost(onGpu: Caches): Hits {
     const { host, prefill } = this.#hardware;
-    const tokenBytes = this.#bytesPerCachedToken;
+    const tokenBytes = this.#hostBytesPerToken;
     if (!host || host.bytesPerSecond / tokenBytes <= prefill.tokensPerSecond) return NO_HITS;
     const hostTokens = host.bytes / tokenBytes;
     return this.#keptBytes === undefined
@@ -163,7 +168,7 @@ export class FleetSolver {
       prefillTokens,
       busySeconds: requests * (prefillSeconds + decodeSeconds),
       cacheBytes: onGpu.heldTokens * this.#bytesPerCachedToken,
-      hostCacheBytes: onHost.heldTokens * this.#bytesPerCachedToken,
+      hostCacheBytes: onHost.heldTokens * this.#hostBytesPerToken,
       hostHitRatio: (hits.blockHitRatio - onGpu.blockHitRatio) * unmarkedShare,
       hostLoadSeconds,
       hostReplicas: loadedBytes > 0 ? replicas : 0,

@@ -3,6 +3,7 @@ import { SMALLEST_POSITIVE } from "../../proto/input/flags.ts";
 import { InputError } from "../../proto/input/input-error.ts";
 import { readJsonFile } from "../../proto/input/text-file.ts";
 import { type KvSize, readKvSize } from "./models/kv-size.ts";
+import type { Engine } from "./plugin-support.ts";
 import type { Basis } from "./traffic/traffic.ts";
 
 const GIBIBYTE = 2 ** 30;
@@ -13,6 +14,7 @@ const PLACEHOLDER_STREAM_TPS = 50;
 const PLACEHOLDER_HOST_GIB_PER_SECOND = 20;
 
 export interface HardwareFlags {
+  readonly engine: Engine;
   readonly modelConfig?: string;
   readonly kvBits?: number;
   readonly kvBytesPerToken?: number;
@@ -46,6 +48,7 @@ export interface HostCache {
 
 /** What one replica can do, and what it costs. */
 export interface Hardware {
+  readonly engine: Engine;
   readonly kv?: KvSize;
   readonly kvOnReplica?: ReturnType<KvSize["onGpus"]>;
   readonly prefill: Rate;
@@ -70,7 +73,7 @@ const benchSchema = z.object({
 });
 
 export async function hardwareOf(flags: HardwareFlags): Promise<Hardware> {
-  const { gpusPerReplica, gpuPrice, headroom } = flags;
+  const { engine, gpusPerReplica, gpuPrice, headroom } = flags;
   const bench = flags.benchResult === undefined ? undefined : readBench(flags.benchResult);
   const prefill = rateOf(flags.prefillTps, bench?.prefillTps);
   const stream = rateOf(flags.streamTps, bench?.streamTps ?? bench?.decodeTps);
@@ -86,6 +89,7 @@ export async function hardwareOf(flags: HardwareFlags): Promise<Hardware> {
       "All GPU memory is counted as room for KV. Give --weights-gib.",
   ];
   return {
+    engine,
     kv,
     kvOnReplica: kv?.onGpus(gpusPerReplica),
     prefill: prefill ?? placeholder(PLACEHOLDER_PREFILL_TPS),
@@ -159,10 +163,17 @@ function readBench(path: string): z.output<typeof benchSchema>["worker"] {
   );
 }
 
-/** The KV of one request on a replica, whether it is running or cached. */
-export function requestBytesOf({ kvOnReplica }: Hardware, tokens: number): number {
+/**
+ * The KV of one request on a replica, running or cached. Of a sliding window, vLLM keeps only what
+ * the next turn needs. The plugin does the same for chunked attention, on the GPUs.
+ */
+export function requestBytesOf(hardware: Hardware, tokens: number, isInKeptShare = false): number {
+  const { engine, kv, kvOnReplica, gpusPerReplica } = hardware;
   const { bytesPerToken = 0, stateBytesPerRequest = 0 } = kvOnReplica ?? {};
-  return tokens * bytesPerToken + stateBytesPerRequest;
+  const wholeBytes = tokens * bytesPerToken + stateBytesPerRequest;
+  const window = kv?.window;
+  if (engine !== "vllm" || !window || (window.isChunk && !isInKeptShare)) return wholeBytes;
+  return wholeBytes - Math.max(0, tokens - window.tokens) * window.bytesOnGpus(gpusPerReplica);
 }
 
 /** One of `count` equal parts, at `efficiency` of its rates. It has no cache in host memory. */

@@ -8,8 +8,8 @@ export type HelmValues = Readonly<Record<string, number>>;
 /** What deploys vLLM with the plugin as it was priced. Nothing if no fleet of those was sized. */
 export function helmValuesOf(
   choices: readonly ChoicePlan[],
-  { host }: Hardware,
-  { engine, keptShare }: ChoiceFlags,
+  { engine, host }: Hardware,
+  { keptShare }: ChoiceFlags,
 ): HelmValues | undefined {
   const plugin = choices.find(({ name }) => name === "plugin");
   if (engine !== "vllm" || !plugin?.replicasAtPeak) return undefined;

@@ -4,9 +4,8 @@ export const ENGINES = ["vllm", "sglang", "llamacpp", "openai"] as const;
 export type Engine = (typeof ENGINES)[number];
 
 /** Why the plugin would not run on this engine and hardware. Nothing if it would. */
-export function pluginRefusalOf(engine: Engine, { kv, host }: Hardware): string | undefined {
-  if (engine === "vllm")
-    return kv?.hasChunkedLayers ? "it refuses a model with chunked attention" : undefined;
+export function pluginRefusalOf({ engine, kv, host }: Hardware): string | undefined {
+  if (engine === "vllm") return undefined;
   if (engine !== "sglang") return "it runs only on vLLM and SGLang";
   if (kv && kv.lowBytesPerToken < kv.bytesPerToken)
     return "on SGLang it refuses a model with windowed or chunked attention";

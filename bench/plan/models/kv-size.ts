@@ -5,6 +5,13 @@ import { type Decoder, findDecoder } from "./find-decoder.ts";
 import { kvBitsOf } from "./kv-bits.ts";
 import { layerCachesOf } from "./layer-caches.ts";
 
+interface AttentionWindow {
+  readonly tokens: number;
+  readonly isChunk: boolean;
+  /** Their part of a token's KV, summed over a replica's GPUs. */
+  bytesOnGpus(count: number): number;
+}
+
 export interface KvSize {
   /** Of one copy, with every layer keeping every token, as a prefix cache needs. */
   readonly bytesPerToken: number;
@@ -13,8 +20,8 @@ export interface KvSize {
   /** Recurrent state and the like, which each running request holds whatever its length. 0 if none. */
   readonly stateBytesPerRequest: number;
   readonly derivation: string;
-  /** Whether some layers attend within fixed chunks, which the vLLM plugin refuses. */
-  readonly hasChunkedLayers?: boolean;
+  /** How far back the windowed or chunked layers attend, if the config says. */
+  readonly window?: AttentionWindow;
   /** Summed over a replica's GPUs under tensor parallelism, which copies latent KV and too few KV heads. */
   onGpus(count: number): { readonly bytesPerToken: number; readonly stateBytesPerRequest: number };
 }
@@ -37,11 +44,17 @@ export async function readKvSize(fileOrHubName: string, givenBits?: number): Pro
 
   const oneCopy = onGpus(1);
   if (oneCopy.bytesPerToken === 0) throw decoder.config.refusal("no layer keeps keys and values");
+  const isChunk = hasChunkedLayers(decoder);
+  const tokens =
+    bytesPer("window", 1) &&
+    decoder.config.count(isChunk ? "attention_chunk_size" : "sliding_window");
   return {
     ...oneCopy,
     lowBytesPerToken: bytesPer("token", 1),
     derivation: `${describe(layers)}; ${kvBits} bits`,
-    hasChunkedLayers: hasChunkedLayers(decoder),
+    window: tokens
+      ? { tokens, isChunk, bytesOnGpus: (count) => bytesPer("window", count) }
+      : undefined,
     onGpus,
   };
 }

@@ -1,6 +1,6 @@
 import { formatBytes, formatNumber, formatPercent, plural } from "../../../proto/report/numbers.ts";
 import { HOURS_PER_MONTH } from "../figures.ts";
-import type { Rate } from "../hardware.ts";
+import type { Hardware, Rate } from "../hardware.ts";
 import type { HelmValues } from "../helm-values.ts";
 import { LANE_EFFICIENCY, laneCountOf } from "../tenant-fleets.ts";
 import type { Basis } from "../traffic/traffic.ts";
@@ -122,9 +122,7 @@ export function notesOf(subject: Subject): string[] {
     kv &&
       flags.modelConfig !== undefined &&
       `One copy of a token's KV takes ${plural(kv.bytesPerToken, "byte")}: ${kv.derivation}.`,
-    kv &&
-      kv.lowBytesPerToken < kv.bytesPerToken &&
-      `An engine that drops what is outside a window needs as little as ${plural(kv.lowBytesPerToken, "byte")}. Memory is sized at the larger.`,
+    windowNote(hardware),
     kv &&
       kvOnReplica &&
       kvOnReplica.bytesPerToken > kv.bytesPerToken &&
@@ -132,6 +130,15 @@ export function notesOf(subject: Subject): string[] {
     `Auto padding adds about ${formatNumber(plan.paddingAddedMs)} ms to the mean first token of shared, on an idle replica. It needs replicas for every prompt to miss.`,
   ];
   return notes.filter((note) => typeof note === "string");
+}
+
+function windowNote({ engine, kv }: Hardware): string | undefined {
+  if (!kv || kv.lowBytesPerToken === kv.bytesPerToken) return undefined;
+  const low = plural(kv.lowBytesPerToken, "byte");
+  if (engine !== "vllm" || !kv.window)
+    return `An engine that drops what is outside a window needs as little as ${low}. Memory is sized at the larger.`;
+  const keeper = kv.window.isChunk ? "the plugin" : "vLLM";
+  return `Before a prompt's last ${plural(kv.window.tokens, "token")}, ${keeper} keeps only ${low} a token, and is sized so.`;
 }
 
 function helmNote(values: HelmValues): string {
