@@ -6,7 +6,7 @@ import { readTextFile } from "../../proto/input/text-file.ts";
 const TIMEOUT_MS = 30_000;
 
 /**
- * vLLM's plugin keeps a design's blocks for minutes after its gateway has gone, and the next design
+ * The plugin keeps a design's blocks for minutes after its gateway has gone, and the next design
  * would find no room. A stock vLLM answers 404, and needs no such step.
  */
 export async function freeBlocksOf(secret: string, entry: HttpModel, url: string): Promise<void> {

@@ -11,6 +11,8 @@ export interface EngineContext extends Pick<Config, "limits" | "dns"> {
   readonly modelName: string;
   readonly secret: string;
   readonly prompts: readonly PublicPrompt[];
+  /** The engine's names for the model's LoRA adapters that are to share those prompts. */
+  readonly adapters?: readonly string[];
   readonly callers: readonly Caller[];
   readonly histories: ServerHistories;
   readonly rooms: ContextRooms;

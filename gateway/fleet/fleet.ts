@@ -8,7 +8,13 @@ import { type Caller, mayUseModel, withModelRole } from "../identity/caller.ts";
 import type { Revocations } from "../state/revocations.ts";
 import { findByAlias } from "./aliases.ts";
 import { Model } from "./model.ts";
-import { type Listing, listingsOf, type ModelEntries, type Offer } from "./offer.ts";
+import {
+  type Listing,
+  listingsOf,
+  type ModelEntries,
+  type Offer,
+  sharingAdaptersOf,
+} from "./offer.ts";
 import { WorkBoard } from "./queues/work-board.ts";
 
 const POLL_MS = 250;
@@ -45,7 +51,7 @@ export class Fleet {
     this.#engineFor = engineFor;
     this.#listings = listingsOf(entries);
     for (const [name, entry] of Object.entries(entries.models)) {
-      const own = modelContext(context, name, entry.role);
+      const own = this.#contextOf(context, name, entry.role);
       this.models.set(name, new Model(engineFor(entry, name), entry, this.board, own));
     }
   }
@@ -123,7 +129,7 @@ export class Fleet {
       if (!Object.hasOwn(entries.models, name)) this.#replace(name, undefined);
     }
     for (const [name, entry] of Object.entries(entries.models)) {
-      const own = modelContext(context, name, entry.role);
+      const own = this.#contextOf(context, name, entry.role);
       if (this.models.get(name)?.update(entry, own)) continue;
       const successor = new Model(this.#engineFor(entry, name), entry, this.board, own);
       void this.#succeed(name, successor, onFailure);
@@ -133,7 +139,7 @@ export class Fleet {
   /** For a change of callers alone, which starts and stops no model. */
   follow(context: FleetContext): void {
     for (const model of [...this.models.values(), ...this.#successors.values()]) {
-      model.follow(modelContext(context, model.name, model.role));
+      model.follow(this.#contextOf(context, model.name, model.role));
     }
   }
 
@@ -188,13 +194,11 @@ export class Fleet {
     while (model.openRequests > 0 && this.#retiring.has(model));
     if (this.#retiring.delete(model)) await model.close();
   }
-}
 
-function modelContext(
-  context: FleetContext,
-  modelName: string,
-  role: string | undefined,
-): EngineContext {
-  const callers = context.callers.map((caller) => withModelRole(caller, role));
-  return { ...context, modelName, callers, log: context.log.child({ model: modelName }) };
+  #contextOf(context: FleetContext, modelName: string, role: string | undefined): EngineContext {
+    const callers = context.callers.map((caller) => withModelRole(caller, role));
+    const adapters = sharingAdaptersOf(modelName, this.#listings.values());
+    const log = context.log.child({ model: modelName });
+    return { ...context, modelName, callers, adapters, log };
+  }
 }

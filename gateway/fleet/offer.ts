@@ -11,6 +11,7 @@ export interface Listing {
   readonly base: string;
   /** The engine's name for its LoRA adapter. */
   readonly adapter: string | undefined;
+  readonly sharesPrompts: boolean;
   readonly aliases: readonly string[];
   readonly fallback: readonly string[];
   readonly prices: Prices | undefined;
@@ -26,7 +27,14 @@ export function listingsOf({ models, adapters }: ModelEntries): Map<string, List
     const { aliases, fallback, prices } = entry;
     const [base, adapter] =
       entry.engine === "lora" ? [entry.base, entry.upstreamModel ?? name] : [name];
-    return { name, base, adapter, aliases, fallback, prices };
+    const sharesPrompts = entry.engine !== "lora" || entry.sharesPrompts;
+    return { name, base, adapter, sharesPrompts, aliases, fallback, prices };
   });
   return new Map(listings.map((listing) => [listing.name, listing]));
+}
+
+/** The engine's names for those of a model's adapters that share public prompts. */
+export function sharingAdaptersOf(modelName: string, listings: Iterable<Listing>): string[] {
+  const sharing = [...listings].filter((each) => each.base === modelName && each.sharesPrompts);
+  return [...new Set(sharing.flatMap(({ adapter }) => adapter ?? []))];
 }

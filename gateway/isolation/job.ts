@@ -102,9 +102,7 @@ export class JobFactory {
     const { salt, endUsers } = request.narrowing;
     const narrowing = { session, salt, endUsers };
     const epoch = revocations && epochOf(revocations, domainSpecOf(caller, narrowing));
-    // An adapter has KV of its own, which nothing warms, so a hit on it would show another's use.
-    const systemText = request.adapter === undefined ? systemTextOf(request.input) : undefined;
-    const prompt = this.prompts.match(caller.identity.tenant, systemText);
+    const prompt = this.prompts.match(caller.identity.tenant, systemTextOf(request.input));
     const spec = domainSpecOf(caller, narrowing, epoch);
     const { input } = request;
     const sent =

@@ -26,8 +26,8 @@ const MIN_COMMON_LENGTH = 40;
 
 /** Why a job shares less of a public prompt than its caller probably meant it to. */
 export function nearMissOf(job: Job, prompts: PublicPrompts): NearMiss | undefined {
-  const { input, adapter } = job.request;
-  if (input.kind !== "chat" || adapter !== undefined) return undefined;
+  const { input } = job.request;
+  if (input.kind !== "chat") return undefined;
   if (job.publicPrompt) return missOfMatch(input, job.publicPrompt);
   const resemblance = prompts.closestTo(job.spec.identity.tenant, systemTextOf(input));
   return resemblance && missOfResemblance(resemblance, systemTextOf(input) ?? "");

@@ -34,7 +34,7 @@ const GAUGES = {
   replica_ready: ["1 if the replica can take traffic.", "model", "replica"],
   replica_probe: ["1 for what the isolation probe has shown.", "model", "replica", "state"],
   warmup_tokens: ["Tokens computed to warm public prompts.", "model", "replica"],
-  plugin_in_use: ["1 while the plugin fences a vLLM replica.", "model", "replica"],
+  plugin_in_use: ["1 while the plugin fences a replica.", "model", "replica"],
   plugin_tokens: ["The plugin's kept share, and what fills it.", "model", "replica", "kind"],
   worker_cache_bytes: ["The KV in a worker's cache.", "model", "replica"],
   worker_blocks: ["A worker's cache blocks.", "model", "replica", "state"],

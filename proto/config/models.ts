@@ -66,7 +66,7 @@ const commonFields = {
   budgets: z
     .array(budgetSchema)
     .default([])
-    .describe("Cache budgets, on the worker or vLLM's plugin."),
+    .describe("Cache budgets, on the worker or an engine with the plugin."),
   lanes: z
     .array(name, "expected a list of tenants, as in [acme, globex]")
     .max(MAX_LANES)
@@ -115,7 +115,7 @@ const httpSchema = z
     plugin: z
       .enum(["auto", "required", "off"])
       .default("auto")
-      .describe("`auto` requires vLLM's plugin once it has been seen, or if there are `budgets`."),
+      .describe("`auto` requires the plugin once it has been seen, or if there are `budgets`."),
     contextTokens: positiveInt
       .optional()
       .describe("The context that `/v1/models` reports. By default, the engine's."),
@@ -174,11 +174,11 @@ const httpSchema = z
     path: ["dataParallel"],
   })
   .refine((entry) => entry.plugin !== "required" || canTakePlugin(entry), {
-    error: "the plugin needs engine: vllm and task: generate, with its prefix cache on",
+    error: "the plugin needs engine: vllm or sglang, and task: generate, with its prefix cache on",
     path: ["plugin"],
   })
   .refine((entry) => entry.budgets.length === 0 || canTakePlugin(entry), {
-    error: "only the built-in worker and vLLM with the plugin can keep budgets",
+    error: "only the built-in worker, and vLLM or SGLang with the plugin, can keep budgets",
     path: ["budgets"],
   })
   .refine(({ probeIntervalMs = 0, verdictTtlMs }) => probeIntervalMs < verdictTtlMs, {
@@ -194,6 +194,10 @@ const loraSchema = z.strictObject({
     .min(1)
     .optional()
     .describe("Their name for it. By default, the entry's."),
+  sharesPrompts: z
+    .boolean()
+    .default(true)
+    .describe("With vLLM's plugin, it gets its own pinned copy of each public prompt."),
   ...offerFields,
 });
 
@@ -218,7 +222,7 @@ export function canTakePlugin(
   entry: Record<"engine" | "plugin" | "cache" | "task", string>,
 ): boolean {
   return (
-    entry.engine === "vllm" &&
+    (entry.engine === "vllm" || entry.engine === "sglang") &&
     entry.task === "generate" &&
     entry.plugin !== "off" &&
     entry.cache !== "none"

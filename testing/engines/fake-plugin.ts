@@ -1,12 +1,17 @@
-// A double for our plugin in vLLM, as far as it decides who reuses what. Its room never runs out.
+// A double for our plugins, as far as it decides who reuses what. Its room never runs out.
 import { randomUUID } from "node:crypto";
 import { PromptCache } from "./prompt-cache.ts";
 
 const KEPT_TOKENS = 1_000_000;
 
-export const termsOf = (body) => body.vllm_xargs && JSON.parse(body.vllm_xargs.kvfence);
+export function termsOf({ vllm_xargs, custom_params }) {
+  const carrier = vllm_xargs ?? custom_params;
+  return carrier && JSON.parse(carrier.kvfence);
+}
 
 export class FakePlugin {
+  keptTokens = KEPT_TOKENS;
+  adapterLoads = 0;
   #instanceId = randomUUID();
   #pinned = new PromptCache(Number.POSITIVE_INFINITY);
   #pinnedTokens = {};
@@ -35,6 +40,14 @@ export class FakePlugin {
     return { freedBlocks: cache.drop(isPurged) };
   }
 
+  /** As after a load of the adapter whose warm-ups these were. */
+  unpin(warmups) {
+    const openings = warmups.map(({ body }) => termsOf(body).warmup.opening);
+    this.#pinned.drop(({ opening }) => openings.includes(opening));
+    for (const opening of openings) delete this.#pinnedTokens[opening];
+    this.adapterLoads++;
+  }
+
   #pin(prompt, { partition, warmup: { opening } }) {
     this.#pinned.drop((entry) => entry.opening === opening);
     this.#pinned.add({ prompt, partition, opening });
@@ -47,7 +60,8 @@ export class FakePlugin {
       protocol: 1,
       instanceId: this.#instanceId,
       blockTokens,
-      keptTokens: KEPT_TOKENS,
+      keptTokens: this.keptTokens,
+      adapterLoads: this.adapterLoads,
       publicTokens,
       usedTokens: 0,
       hasExternalTier: false,

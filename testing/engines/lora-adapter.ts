@@ -6,7 +6,7 @@ const [HIDDEN_SIZE, LAYER_COUNT] = [576, 2];
 const RANK = 8;
 
 /** Writes a LoRA adapter in PEFT's format. Its weights are noise, loud enough to change any reply. */
-export function writeAdapter(folder) {
+export function writeAdapter(folder, seed = 0) {
   const shapes = { A: [RANK, HIDDEN_SIZE], B: [HIDDEN_SIZE, RANK] };
   const tensorBytes = RANK * HIDDEN_SIZE * Float32Array.BYTES_PER_ELEMENT;
   const header = {};
@@ -19,7 +19,7 @@ export function writeAdapter(folder) {
     }
   }
   const length = sizeBytes / Float32Array.BYTES_PER_ELEMENT;
-  const weights = Float32Array.from({ length }, (_, index) => Math.sin(index * index));
+  const weights = Float32Array.from({ length }, (_, index) => Math.sin(index * index + seed));
   const json = Buffer.from(JSON.stringify(header));
   const jsonLength = Buffer.alloc(8);
   jsonLength.writeBigUInt64LE(BigInt(json.length));

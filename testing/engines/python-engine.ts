@@ -15,6 +15,11 @@ export const PLUGIN_FLAG = "--scheduler-cls=kvfence_vllm.scheduler.FencedSchedul
 /** The environment of an engine with next to no arithmetic to do, for tests that time no hit. */
 export const THIN = { KVFENCE_ENGINE_THIN: "1" };
 
+export function callEngine(url, path, body, key = ENGINE_KEY) {
+  const headers = { authorization: `Bearer ${key}`, "content-type": "application/json" };
+  return fetch(url + path, { method: "POST", headers, body: JSON.stringify(body) });
+}
+
 /** A real vLLM or SGLang with two layers of SmolLM2. It takes a minute to start, so tests share it. */
 export function sharedEngine(engine, flags = [], env = {}) {
   let started;

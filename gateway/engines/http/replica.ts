@@ -150,13 +150,15 @@ export class HttpReplica implements Replica {
       await verifier.carriers.decide(carrier, signal);
 
     const { input, keepsFirstCall } = this.#gate.fit(request.input);
+    // Only the plugin warms an adapter. Under a shared salt, a hit on one would show another's use.
+    const needsOwnSalt = request.adapter !== undefined || this.#gate.needsOwnSalt(request);
     const unsealed = {
       input,
       extraFields: request.extraFields,
       adapter: request.adapter,
       secret: verifier.context.secret,
       domain: resolved.domain,
-      publicPrompt: this.#gate.needsOwnSalt(request) ? undefined : publicPrompt,
+      publicPrompt: needsOwnSalt ? undefined : publicPrompt,
       job,
     };
     const sealed = await verifier.seal(unsealed, signal).catch((error) => {

@@ -96,6 +96,7 @@ export class Verifier implements ModeParts {
     if (this.evidence.trust.isStale) this.#forget();
     try {
       if (schedule.takeRound()) schedule.noteRound(await this.#verify(signal));
+      if (this.modes.some((mode) => mode.needsWarmup)) schedule.warmSoon();
       if (schedule.isWarmupDue) schedule.noteWarmup(await this.#warm(signal));
       signal.throwIfAborted();
       this.isSettled = true;

@@ -63,6 +63,12 @@ class PublicPartitions(Generic[Keys]):
                 if opening.lapses_at_s <= now_s:
                     self._remove(partition, opening.name)
 
+    def drop_partitions(self, prefix: str) -> None:
+        """Unpins every partition whose name begins so."""
+        for partition in [each for each in self._partitions if each.startswith(prefix)]:
+            for name in list(self._partitions[partition]):
+                self._remove(partition, name)
+
     def _remove(self, partition: str, name: str) -> None:
         openings = self._partitions[partition]
         del openings[name]

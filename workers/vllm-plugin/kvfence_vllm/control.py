@@ -47,6 +47,7 @@ def _status(scheduler: "FencedScheduler", _body: bytes) -> Reply:
         "usedTokens": sizing.tokens_in(len(keeper.batches)),
         "hasExternalTier": scheduler.has_external_tier,
         "fencesText": True,
+        "adapterLoads": fence.adapters.load_count,
     }
 
 

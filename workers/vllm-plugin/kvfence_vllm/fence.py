@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 from vllm.logger import init_logger
+from vllm.lora.request import LoRARequest
 from vllm.v1.core.kv_cache_coordinator import KVCacheCoordinator
 from vllm.v1.core.kv_cache_utils import BlockHash
 from vllm.v1.request import Request
@@ -14,7 +15,8 @@ from vllm.v1.request import Request
 from kvfence_cache.keeper import OPERATOR, Payer
 from kvfence_cache.messages import TERMS_FIELD, Owner, Reserve, Terms, Warmup
 from kvfence_cache.public import Opening, PublicPartitions
-from kvfence_vllm.lending import lend_keys
+from kvfence_vllm.adapters import Adapters, prefix_of
+from kvfence_vllm.lending import lend_keys, replace_salt
 from kvfence_vllm.pool import FencedPool, WritePermit
 from kvfence_vllm.sizing import Sizing
 
@@ -33,6 +35,7 @@ class _RunningWarmup:
     warmup: Warmup
     hashes: list[BlockHash]
     """Of its prompt alone, without the token that it generates."""
+    version: str
 
 
 class Fence:
@@ -46,6 +49,7 @@ class Fence:
         self.sizing = sizing
         self.pool = FencedPool.convert(coordinator.block_pool, sizing, idle_ttl_s, now_s)
         self.public = PublicPartitions[list[BlockHash]](self.pool.keeper)
+        self.adapters = Adapters()
         self.instance_id = secrets.token_hex(16)
         """Changes whenever the gateway has to register everything again."""
         self._coordinator = coordinator
@@ -63,6 +67,8 @@ class Fence:
 
     def begin(self, request: Request) -> None:
         """Never raises, since that would end the engine. Bad terms keep and share nothing."""
+        if request.lora_request and self.adapters.is_reloaded(request.lora_request):
+            replace_salt(request, self._version_of(request) + (request.cache_salt or ""))
         extra_args = request.sampling_params and request.sampling_params.extra_args
         if not extra_args or TERMS_FIELD not in extra_args:
             return
@@ -79,8 +85,11 @@ class Fence:
         """Called once vLLM has released the request's blocks."""
         self.pool.permits.pop(request.request_id, None)
         running = self._warmups.pop(request.request_id, None)
-        if running is not None:
-            self._register(running, request.prompt_token_ids or [])
+        if running is None:
+            return
+        self._register(running, request.prompt_token_ids or [])
+        if running.version != self._version_of(request):
+            self.public.drop_partitions(running.version)
 
     def expire(self) -> None:
         now_s = self._now_s()
@@ -93,18 +102,26 @@ class Fence:
         self.public.drop_lapsed(float("inf"))
         self.instance_id = secrets.token_hex(16)
 
+    def note_adapter_load(self, adapter: LoRARequest) -> None:
+        self.adapters.note_load(adapter)
+        self.public.drop_partitions(prefix_of(adapter))
+
+    def _version_of(self, request: Request) -> str:
+        """Of the weights that it runs on. Each version has public partitions of its own."""
+        return self.adapters.version_of(request.lora_request) if request.lora_request else ""
+
     def _apply(self, terms: Terms, request: Request) -> WritePermit:
         payer = self._payer_of(terms.owner) if terms.owner else None
         if terms.partition is None or not _is_plain_text(request):
             return WritePermit(payer)
+        version = self._version_of(request)
+        partition = version + terms.partition
         if terms.warmup is None:
-            return WritePermit(payer, after_tokens=self._lend_public_part(terms.partition, request))
+            return WritePermit(payer, after_tokens=self._lend_public_part(partition, request))
 
-        request.cache_salt = self._public_salt
-        request.block_hashes.clear()
-        request.update_block_hashes()
+        replace_salt(request, version + self._public_salt)
         hashes = list(request.block_hashes)
-        self._warmups[request.request_id] = _RunningWarmup(terms.partition, terms.warmup, hashes)
+        self._warmups[request.request_id] = _RunningWarmup(partition, terms.warmup, hashes, version)
         return WritePermit(OPERATOR, until_tokens=len(hashes) * self.pool.hash_block_size)
 
     def _payer_of(self, owner: Owner) -> Payer:
@@ -162,9 +179,4 @@ class Fence:
 
 def _is_plain_text(request: Request) -> bool:
     """Otherwise equal token ids need not mean equal keys and values."""
-    return not (
-        request.lora_request
-        or request.mm_features
-        or request.prompt_embeds is not None
-        or request.resumable
-    )
+    return not (request.mm_features or request.prompt_embeds is not None or request.resumable)

@@ -4,6 +4,13 @@ from vllm.v1.core.kv_cache_utils import BlockHash
 from vllm.v1.request import Request
 
 
+def replace_salt(request: Request, salt: str) -> None:
+    """For a request that has yet to be scheduled."""
+    request.cache_salt = salt
+    request.block_hashes.clear()
+    request.update_block_hashes()
+
+
 def lend_keys(request: Request, public_hashes: list[BlockHash]) -> None:
     """Replaces the request's first keys. The rest stay as its domain's salt made them."""
     count = len(public_hashes)

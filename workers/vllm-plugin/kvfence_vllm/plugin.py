@@ -16,11 +16,13 @@ def install() -> None:
 
     from kvfence_cache.grammar_cache import GrammarCache
     from kvfence_vllm import checks
+    from kvfence_vllm.adapters import watch_loads
     from kvfence_vllm.grammars import fence_grammars
     from kvfence_vllm.word_cache import close_word_cache
 
     checks.check_internals()
     control.install()
+    watch_loads()
     close_word_cache()
     capacity_bytes = envs.VLLM_XGRAMMAR_CACHE_MB * 1024 * 1024
     idle_ttl_s = read_settings(os.environ).idle_ttl_s

@@ -37,6 +37,8 @@ export interface IsolationMode
   conclude?(signal: AbortSignal): Promise<boolean>;
   /** False if it is worth trying again soon. */
   warm?(signal: AbortSignal): Promise<boolean>;
+  /** Its next warm-up should not wait for its turn. */
+  readonly needsWarmup?: boolean;
   /** Asked at each health check. True if the engine has lost what this mode gave it. */
   isLost?(signal: AbortSignal): Promise<boolean>;
   /** Follows a reload. True if it needs to be prepared again. */

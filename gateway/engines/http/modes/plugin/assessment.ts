@@ -18,13 +18,6 @@ import { sealOwn } from "../base/sealer.ts";
 import type { PluginLink } from "./link.ts";
 import { withTerms } from "./terms.ts";
 
-const INSTALL_FIX =
-  "Install the plugin in vLLM, and start it with VLLM_PLUGINS=kvfence, --enable-prompt-tokens-details " +
-  "and --scheduler-cls kvfence_vllm.scheduler.FencedScheduler.";
-const REPAIR_FIX =
-  "Start vLLM with --enable-prompt-tokens-details, let vllm_xargs reach it, and keep the reserves " +
-  "within KVFENCE_KEPT_SHARE.";
-
 interface PluginUse {
   readonly link: PluginLink;
   readonly isInUse: boolean;
@@ -34,7 +27,7 @@ interface PluginUse {
 
 /** P3. */
 export function assessEviction(
-  { link: { status, floors }, isInUse, isRequired, obstacle }: PluginUse,
+  { link: { status, floors, dialect }, isInUse, isRequired, obstacle }: PluginUse,
   { budgets }: HttpModel,
 ): Assessment {
   if (isInUse && status && !status.hasExternalTier) {
@@ -58,7 +51,7 @@ export function assessEviction(
     findings.push({
       severity: isRequired ? "error" : "note",
       problem: `The replica ${consequence}: ${obstacle}`,
-      fix: status === undefined ? INSTALL_FIX : REPAIR_FIX,
+      fix: status === undefined ? dialect.installFix : dialect.repairFix,
     });
   }
   const how = isInUse
@@ -106,8 +99,7 @@ function findingsOn(prompt: PublicPrompt, plugin: PluginLink): Finding[] {
   }
   if (openings.every((opening) => plugin.isWhole(opening))) return [];
   const problem = `The public prompt ${prompt.name} does not fit.`;
-  const fix =
-    "Shorten it, or raise KVFENCE_KEPT_SHARE. If vLLM's log says that it kept less, lower --max-model-len.";
+  const fix = `Shorten it, or raise KVFENCE_KEPT_SHARE. If the engine's log says that it kept less, lower ${plugin.dialect.contextFlag}.`;
   return [{ severity: "error", problem, fix }];
 }
 

@@ -7,7 +7,8 @@ import type { Signal } from "../../../../core/cancellation.ts";
 import type { Owner } from "../../../../isolation/ownership.ts";
 import type { EngineClient } from "../../wire/client/client.ts";
 import { malformed } from "../../wire/client/engine-errors.ts";
-import { jsonBytes } from "../../wire/request/request-body.ts";
+import { termsFields } from "../../wire/request/plugin-dialects.ts";
+import { adapterFields, jsonBytes } from "../../wire/request/request-body.ts";
 
 /** The plugin answers between two steps of the engine, and a step can be a long prefill. */
 const CONTROL_TIMEOUT_MS = 10_000;
@@ -26,6 +27,8 @@ const statusSchema = z.object({
   hasExternalTier: z.boolean(),
   /** It closes the caches of grammars and words too. */
   fencesText: z.boolean().optional(),
+  /** How often LoRA adapters have been loaded. Absent where they can share no prompt. */
+  adapterLoads: count.optional(),
 });
 
 const openingsSchema = z.object({ pinnedTokens: z.record(z.string(), count) });
@@ -47,7 +50,7 @@ export interface Terms {
   readonly warmup?: { readonly opening: string; readonly ttlMs: number };
 }
 
-/** The routes of `workers/vllm-plugin`, on one rank of one server. */
+/** The plugin's routes, on one rank of one server. */
 export class PluginClient {
   readonly #entry: HttpModel;
   readonly #client: EngineClient;
@@ -79,7 +82,12 @@ export class PluginClient {
   }
 
   /** Computes and pins these tokens, or renews them. Returns how many had to be computed. */
-  async warm(tokens: readonly number[], terms: Terms, signal: Signal): Promise<number> {
+  async warm(
+    tokens: readonly number[],
+    terms: Terms,
+    adapter: string | undefined,
+    signal: Signal,
+  ): Promise<number> {
     const { upstreamModel: model, probeTimeoutMs: timeoutMs } = this.#entry;
     const body = jsonBytes({
       model,
@@ -87,7 +95,8 @@ export class PluginClient {
       max_tokens: 1,
       // The plugin replaces it. A server that has just lost the plugin shows the prompt to nobody.
       cache_salt: randomUUID(),
-      vllm_xargs: { kvfence: JSON.stringify(terms) },
+      ...termsFields(this.#entry, JSON.stringify(terms)),
+      ...(adapter !== undefined && adapterFields(this.#entry, adapter)),
     });
     const reply = await this.#client.read({ path: "/v1/completions", body, timeoutMs }, signal);
     const { usage } = parsed(reply, warmupSchema);

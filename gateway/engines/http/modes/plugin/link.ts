@@ -13,8 +13,10 @@ import { keyedTags, ownerOf } from "../../../../isolation/ownership.ts";
 import { type PublicPrompt, REGISTRATION_GRACE_MS } from "../../../../isolation/public-prompts.ts";
 import type { Purge } from "../../../replica.ts";
 import { reasonOf, StatusError } from "../../wire/client/engine-errors.ts";
+import { type PluginDialect, pluginDialectOf } from "../../wire/request/plugin-dialects.ts";
 import { NO_RULES, type TemplateRules } from "../../wire/request/template-rules.ts";
 import { type ModeParts, shareablePrompts } from "../base/mode.ts";
+import { copyFor, idUnder, MAX_PUBLIC_SHARE_WITH_ADAPTERS, type Pinnable } from "./adapters.ts";
 import { PluginClient, type PluginStatus, type Terms } from "./client.ts";
 import { findOpenings, formOf, type PromptOpenings, type TokenOpening } from "./openings.ts";
 
@@ -26,32 +28,37 @@ interface Preparation {
   readonly prompts: ReadonlyMap<string, PromptOpenings>;
 }
 
-interface Pinnable {
-  readonly prompt: PublicPrompt;
-  readonly opening: TokenOpening;
-}
-
-/** One replica's dealings with our plugin in vLLM: reserves, public prompts, terms and purges. */
+/** One replica's dealings with our plugin: reserves, public prompts, terms and purges. */
 export class PluginLink {
   /** As last read. Absent where the server has no plugin. */
   status: PluginStatus | undefined;
   /** As last worked out. Absent where there is only one tenant. */
   floors: Floors | undefined;
   readonly client: PluginClient;
+  readonly dialect: PluginDialect;
   readonly #parts: ModeParts;
   readonly #deploymentTag: string;
   #budgets: Promise<Budgets> | undefined;
   #preparation: Preparation | undefined;
   #pinnedTokens: ReadonlyMap<string, number> = new Map();
+  /** The plugin's count of loads when the adapters were last warmed. */
+  #warmedAdapterLoads: number | undefined;
+  readonly #unsharedAdapters = new Set<string>();
 
   constructor(parts: ModeParts) {
     this.#parts = parts;
     this.client = new PluginClient(parts.adapter.entry, parts.adapter.client);
+    this.dialect = pluginDialectOf(parts.adapter.entry);
     this.#deploymentTag = deploymentTagOf(parts.context.secret);
   }
 
   get isPrepared(): boolean {
     return this.#preparation !== undefined;
+  }
+
+  /** The plugin drops an adapter's prompts when that is loaded again. */
+  get hasColdAdapters(): boolean {
+    return this.#adapters.length > 0 && this.status?.adapterLoads !== this.#warmedAdapterLoads;
   }
 
   /** For a reload, which may have changed the callers that reserves are made for. */
@@ -102,13 +109,11 @@ export class PluginLink {
 
   /** Pins the openings that are new, or pins and renews them all. */
   async warm(which: "new" | "all", signal: Signal): Promise<void> {
-    const wanted = [...(this.#preparation?.prompts.values() ?? [])]
-      .flatMap(({ prompt, openings }) => openings.map((opening) => ({ prompt, opening })))
-      .filter(({ opening }) => which === "all" || !this.#pinnedTokens.has(opening.id));
+    const wanted = this.#pinnables().filter(
+      ({ opening }) => which === "all" || !this.#pinnedTokens.has(opening.id),
+    );
     const [before, budgets] = [this.status, this.#preparation?.budgets];
     if (wanted.length === 0 || before === undefined || budgets === undefined) return;
-    // Shortest first, so that a small cache holds as many as it can.
-    wanted.sort((left, right) => left.opening.tokens.length - right.opening.tokens.length);
     const cutShort = await this.#pin(wanted, signal);
     const needsFloorsRoom = which === "new" && cutShort.length > 0 && !this.#parts.context.isDoctor;
     if (needsFloorsRoom) {
@@ -129,9 +134,19 @@ export class PluginLink {
       const pinned = this.#pinnedTokens.get(opening.id) ?? 0;
       this.#parts.context.log.warn(
         { prompt: prompt.name, pinned, wanted: opening.tokens.length },
-        "a public prompt does not fit; raise KVFENCE_KEPT_SHARE, or lower --max-model-len",
+        `a public prompt does not fit; raise KVFENCE_KEPT_SHARE, or lower ${this.dialect.contextFlag}`,
       );
     }
+  }
+
+  /** Pins and renews each adapter's copies. They come after the base model's, and take no floor's room. */
+  async warmAdapters(signal: Signal): Promise<void> {
+    const [before, budgets] = [this.status, this.#preparation?.budgets];
+    this.#warmedAdapterLoads = before?.adapterLoads;
+    if (this.#adapters.length === 0 || before === undefined || budgets === undefined) return;
+    if (!(await this.#readPins(signal))) return;
+    for (const adapter of this.#adapters) await this.#warmAdapter(adapter, signal);
+    if (this.status) await this.#reserve(budgets, this.status, signal);
   }
 
   shortestPinned(): PublicPrompt | undefined {
@@ -152,15 +167,17 @@ export class PluginLink {
   }
 
   /** Whether the template puts the pinned text of this prompt before all that is private here. */
-  shares(prompt: PublicPrompt, input: ChatInput): boolean {
+  shares(prompt: PublicPrompt, input: ChatInput, adapter?: string): boolean {
     const { prompts, rules = NO_RULES } = this.#preparation ?? {};
     const opening = prompts?.get(prompt.partition)?.byForm.get(formOf(prompt, input, rules));
-    return !hasImages(input) && (this.#pinnedTokens.get(opening?.id ?? "") ?? 0) > 0;
+    if (opening === undefined || hasImages(input)) return false;
+    return (this.#pinnedTokens.get(idUnder(adapter, opening.id)) ?? 0) > 0;
   }
 
   termsFor(job: Job): string | undefined {
     if (this.status === undefined || this.#preparation === undefined) return undefined;
-    const terms: Terms = { partition: job.publicPrompt?.partition };
+    const { publicPrompt: prompt, request } = job;
+    const terms: Terms = { partition: prompt && idUnder(request.adapter, prompt.partition) };
     if (job.resolved.scope === "request") return JSON.stringify(terms);
 
     const { secret } = this.#parts.context;
@@ -174,6 +191,41 @@ export class PluginLink {
     if (this.status === undefined) return undefined;
     const { signal } = new AbortController();
     return this.client.purge(keyedTags(this.#parts.context.secret, tenant, tags), revision, signal);
+  }
+
+  /** `doctor` takes no room for them on a server that is in service. */
+  get #adapters(): readonly string[] {
+    const { adapters = [], isDoctor } = this.#parts.context;
+    return this.status?.adapterLoads === undefined || isDoctor ? [] : adapters;
+  }
+
+  /** Shortest first, so that a small cache holds as many as it can. */
+  #pinnables(): Pinnable[] {
+    return [...(this.#preparation?.prompts.values() ?? [])]
+      .flatMap(({ prompt, openings }) => openings.map((opening) => ({ prompt, opening })))
+      .sort((left, right) => left.opening.tokens.length - right.opening.tokens.length);
+  }
+
+  async #warmAdapter(adapter: string, signal: Signal): Promise<void> {
+    let reason: string | undefined;
+    for (const copy of this.#pinnables().map((each) => copyFor(adapter, each))) {
+      const { publicTokens = 0, keptTokens = 0 } = this.status ?? {};
+      const isNew = !this.#pinnedTokens.has(copy.opening.id);
+      const roomTokens = MAX_PUBLIC_SHARE_WITH_ADAPTERS * keptTokens - publicTokens;
+      if (isNew && copy.opening.tokens.length > roomTokens) {
+        reason = "public prompts would fill over half of the kept share; raise KVFENCE_KEPT_SHARE";
+        continue;
+      }
+      const refusal = await this.#warmOne(copy, signal);
+      reason = refusal ?? reason;
+      // The adapter is not loaded, or this opening and all after it are too long.
+      if (refusal !== undefined) break;
+      if (isNew && !(await this.#readPins(signal))) return;
+    }
+    if (reason === undefined) this.#unsharedAdapters.delete(adapter);
+    if (reason === undefined || this.#unsharedAdapters.has(adapter)) return;
+    this.#unsharedAdapters.add(adapter);
+    this.#parts.context.log.warn({ adapter, reason }, "an adapter does not share every prompt");
   }
 
   /** The floors follow all that the plugin has pinned, so gateways with other prompts agree on them. */
@@ -191,35 +243,46 @@ export class PluginLink {
   /** Resolves with those that the model took, and that found too little room. */
   async #pin(wanted: readonly Pinnable[], signal: Signal): Promise<Pinnable[]> {
     const taken: Pinnable[] = [];
-    for (const each of wanted) if (await this.#warmOne(each, signal)) taken.push(each);
-
-    const pinnedTokens = await this.client.pinnedTokens(signal);
-    const status = await this.client.status(signal);
-    signal.throwIfAborted();
-    // A plugin that has started afresh meanwhile is left for the next health check to find.
-    if (status?.instanceId !== this.status?.instanceId) return [];
-    this.status = status;
-    this.#pinnedTokens = pinnedTokens;
+    for (const each of wanted) {
+      const reason = await this.#warmOne(each, signal);
+      const facts = { prompt: each.prompt.name, reason };
+      if (reason === undefined) taken.push(each);
+      else this.#parts.context.log.warn(facts, "a public prompt is not shared");
+    }
+    if (!(await this.#readPins(signal))) return [];
     return taken.filter(({ opening }) => !this.isWhole(opening));
   }
 
-  /** False if the model refuses it. */
-  async #warmOne({ prompt, opening }: Pinnable, signal: Signal): Promise<boolean> {
+  /** False if the plugin has started afresh meanwhile, which is left for the next health check to find. */
+  async #readPins(signal: Signal): Promise<boolean> {
+    const pinnedTokens = await this.client.pinnedTokens(signal);
+    const status = await this.client.status(signal);
+    signal.throwIfAborted();
+    if (status?.instanceId !== this.status?.instanceId) return false;
+    this.status = status;
+    this.#pinnedTokens = pinnedTokens;
+    return true;
+  }
+
+  /** Resolves with the reason if the model refuses it. */
+  async #warmOne(
+    { prompt, opening, adapter }: Pinnable,
+    signal: Signal,
+  ): Promise<string | undefined> {
     const { warmIntervalMs, probeTimeoutMs } = this.#parts.adapter.entry;
     const ttlMs = this.#parts.context.isDoctor
       ? probeTimeoutMs
       : warmIntervalMs + REGISTRATION_GRACE_MS;
-    const terms = { partition: prompt.partition, warmup: { opening: opening.id, ttlMs } };
+    const partition = idUnder(adapter, prompt.partition);
+    const terms = { partition, warmup: { opening: opening.id, ttlMs } };
     try {
-      const computedTokens = await this.client.warm(opening.tokens, terms, signal);
+      const computedTokens = await this.client.warm(opening.tokens, terms, adapter, signal);
       this.#parts.traffic.warmupTokens += computedTokens;
-      return true;
+      return undefined;
     } catch (error) {
       // A prompt that this model cannot take stays private text, which is the safer mode.
       if (!(error instanceof StatusError && error.isRefusal)) throw error;
-      const facts = { prompt: prompt.name, reason: reasonOf(error) };
-      this.#parts.context.log.warn(facts, "a public prompt is not shared");
-      return false;
+      return reasonOf(error);
     }
   }
 }

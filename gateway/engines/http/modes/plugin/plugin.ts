@@ -122,9 +122,16 @@ export class PluginMode implements IsolationMode {
     return isShared && problem === undefined;
   }
 
-  warm(signal: AbortSignal): Promise<boolean> {
-    const work = this.isInUse ? this.link.warm("all", signal) : undefined;
-    return succeeds("renewing public prompts", work, this.#parts.context.log, signal);
+  async warm(signal: AbortSignal): Promise<boolean> {
+    if (!this.isInUse) return true;
+    const { link } = this;
+    const { log } = this.#parts.context;
+    const isWarm = await succeeds("renewing public prompts", link.warm("all", signal), log, signal);
+    return (await succeeds("warming adapters", link.warmAdapters(signal), log, signal)) && isWarm;
+  }
+
+  get needsWarmup(): boolean {
+    return this.isInUse && this.link.hasColdAdapters;
   }
 
   /** A restart behind a proxy, or a reset of the cache, shows in nothing else. */
@@ -197,8 +204,8 @@ export class PluginMode implements IsolationMode {
     return this.#preparation.failure ?? doubt;
   }
 
-  #sharingOf({ request: { input }, publicPrompt }: Job): Sharing | undefined {
-    const isPinned = publicPrompt && input.kind === "chat" && this.link.shares(publicPrompt, input);
+  #sharingOf({ request: { input, adapter }, publicPrompt: prompt }: Job): Sharing | undefined {
+    const isPinned = prompt && input.kind === "chat" && this.link.shares(prompt, input, adapter);
     return isPinned ? SHARED : undefined;
   }
 }

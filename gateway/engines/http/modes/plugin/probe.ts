@@ -39,5 +39,6 @@ export async function probePlugin(
   const verdict = await probeByCounters(send, freshText(wordCount), hasEverLeaked);
   const freedBlocks = await link.client.purge(purgeTags, 1, signal);
   if (verdict.outcome !== "isolated" || freedBlocks > 0) return verdict;
-  return { outcome: "failed", reason: "it kept nothing; a proxy may be dropping vllm_xargs." };
+  const reason = `it kept nothing; a proxy may be dropping ${link.dialect.termsField}.`;
+  return { outcome: "failed", reason };
 }

@@ -131,12 +131,7 @@ export class Adapter {
     const maxOutputTokens = firstLimit(this, kind, settings.maxOutputTokens);
     const call: Call = {
       prompt: sealed.prompt,
-      fields: generationFields(
-        this.dialect,
-        sealed,
-        { ...settings, maxOutputTokens },
-        pinned?.slot,
-      ),
+      fields: generationFields(this.entry, sealed, { ...settings, maxOutputTokens }, pinned?.slot),
       settings,
       refitLimit: refitterOf(this, sealed.prompt, maxOutputTokens, signal),
       onHit: (isLate) => {

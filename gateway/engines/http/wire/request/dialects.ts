@@ -125,7 +125,8 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     // Kimi K3's generation prompt.
     uncountedTokens: 3,
     grammarFix:
-      "Start SGLang with --grammar-backend llguidance, and with no SGLANG_TOOL_STRICT_LEVEL.",
+      "Run kvfence's plugin in SGLang, or start it with --grammar-backend llguidance and with no " +
+      "SGLANG_TOOL_STRICT_LEVEL.",
     leakFix:
       "If it is really llama.cpp, set engine: llamacpp. Upgrade SGLang, drop --hicache-storage-backend and --enable-lmcache, use its Python " +
       "server, and check that no router strips cache_salt.",

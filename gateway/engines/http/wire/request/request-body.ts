@@ -10,7 +10,8 @@ import type {
   Tool,
 } from "../../../../core/request.ts";
 import type { ReplyTerms } from "../reply/reply-decoder.ts";
-import { DIALECTS, type Dialect } from "./dialects.ts";
+import { DIALECTS } from "./dialects.ts";
+import { termsFields } from "./plugin-dialects.ts";
 import type { EncodedPrompt, Sealed } from "./sealed.ts";
 
 /** What to generate, apart from the prompt. */
@@ -51,11 +52,12 @@ export function encodePrompt(
 
 /** The rest of a request to generate. None of it reaches a template. */
 export function generationFields(
-  { fixedFields, countingFields }: Dialect,
+  entry: HttpModel,
   sealed: Sealed,
   settings: Settings,
   uncachedSlot: number | undefined,
 ): Record<string, unknown> {
+  const { fixedFields, countingFields } = DIALECTS[entry.engine];
   const { sampling, stop, topLogprobs } = settings;
   const isChat = sealed.prompt.kind === "chat";
   const fields = Object.assign<Record<string, unknown>, object>({}, fixedFields);
@@ -66,7 +68,7 @@ export function generationFields(
   if (uncachedSlot !== undefined) set("cache_prompt", false);
   set("id_slot", uncachedSlot);
   set("cache_salt", sealed.salt);
-  set("vllm_xargs", sealed.pluginTerms && { kvfence: sealed.pluginTerms });
+  if (sealed.pluginTerms) Object.assign(fields, termsFields(entry, sealed.pluginTerms));
   set("stream", true);
   set("stream_options", { include_usage: true });
   if (settings.wantsEarlyCount) Object.assign(fields, countingFields);
@@ -105,7 +107,7 @@ export function jsonBytes(body: object): Buffer {
   return bytes;
 }
 
-function adapterFields({ engine, upstreamModel }: HttpModel, adapter: string): object {
+export function adapterFields({ engine, upstreamModel }: HttpModel, adapter: string): object {
   const { adapterField } = DIALECTS[engine];
   if (adapterField === undefined) return { model: adapter };
   // SGLang's other way to name one, which a config may use.
