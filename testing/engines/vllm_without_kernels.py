@@ -12,6 +12,7 @@ Replaced, in memory only:
 - The demand for Triton on x86. The model runner is the one vLLM uses on CPUs without Triton.
 - The CPU kernel's rule that a block is a multiple of 32 tokens, so that blocks can hold 16.
 - The spawning of the engine's process, by a fork, which saves importing vLLM a second time.
+- Under --kv-offloading-size, the copying of blocks to and from host memory, by a plain copy.
 - torch.compile, by running the same functions uncompiled.
 - The defaults in ENVIRONMENT and FLAGS, which the caller can override.
 - Under VLLM_BATCH_INVARIANT=1, which vLLM has only for GPUs, matrix products and attention by
@@ -299,6 +300,10 @@ def relax_platform_checks():
 relax_platform_checks()
 # The first request for log probabilities would otherwise wait for a C++ compiler.
 torch.compiler.set_stance("force_eager")
+if any(argument.startswith("--kv-offloading-size") for argument in sys.argv):
+    import vllm_plain_offloading
+
+    vllm_plain_offloading.install()
 if envs.VLLM_BATCH_INVARIANT:
     honour_batch_invariance()
 

@@ -44,6 +44,8 @@ class Terms(Message, frozen=True):
     owner: Owner | None = None
     partition: Id | None = None
     warmup: Warmup | None = None
+    skips_tier: bool = False
+    """It neither reads nor writes host memory."""
 
 
 class Reserve(Message, frozen=True):

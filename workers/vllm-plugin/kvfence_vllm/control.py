@@ -38,17 +38,29 @@ def answer(scheduler: "FencedScheduler", action: str, body: bytes) -> Reply:
 def _status(scheduler: "FencedScheduler", _body: bytes) -> Reply:
     fence = scheduler.fence
     sizing, keeper = fence.sizing, fence.pool.keeper
-    return {
+    status: Reply = {
         "protocol": PROTOCOL_VERSION,
         "instanceId": fence.instance_id,
         "blockTokens": sizing.block_tokens,
         "keptTokens": sizing.tokens_in(sizing.kept_blocks),
         "publicTokens": sizing.tokens_in(keeper.public_blocks),
         "usedTokens": sizing.tokens_in(len(keeper.batches)),
-        "hasExternalTier": scheduler.has_external_tier,
+        "hasExternalTier": bool(scheduler.unfenced_tiers),
         "fencesText": True,
         "adapterLoads": fence.adapters.load_count,
     }
+    if scheduler.unfenced_tiers:
+        status["externalTier"] = ", ".join(scheduler.unfenced_tiers)
+    if tier := fence.tier:
+        status["keptTokens"] = sizing.tokens_in(tier.budgeted_blocks)
+        used_blocks = max(len(keeper.batches), tier.used_blocks + keeper.public_blocks)
+        status["usedTokens"] = sizing.tokens_in(used_blocks)
+        status["tier"] = {
+            "tokens": sizing.tokens_in(tier.kept_blocks),
+            "usedTokens": sizing.tokens_in(tier.used_blocks),
+            "chunkTokens": sizing.block_tokens * tier.chunk_blocks,
+        }
+    return status
 
 
 def _openings(scheduler: "FencedScheduler", _body: bytes) -> Reply:
@@ -62,7 +74,10 @@ def _set_reserves(scheduler: "FencedScheduler", body: bytes) -> Reply:
 
 def _purge(scheduler: "FencedScheduler", body: bytes) -> Reply:
     purge = msgspec.json.decode(body, type=Purge)
-    return {"freedBlocks": scheduler.fence.pool.keeper.purge(purge.tags, purge.revision)}
+    freed_blocks = scheduler.fence.pool.keeper.purge(purge.tags, purge.revision)
+    if tier := scheduler.fence.tier:
+        freed_blocks += tier.keeper.purge(purge.tags, purge.revision) * tier.chunk_blocks
+    return {"freedBlocks": freed_blocks}
 
 
 ACTIONS: dict[str, Callable[["FencedScheduler", bytes], Reply]] = {

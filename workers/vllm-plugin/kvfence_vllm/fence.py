@@ -19,6 +19,7 @@ from kvfence_vllm.adapters import Adapters, prefix_of
 from kvfence_vllm.lending import lend_keys, replace_salt
 from kvfence_vllm.pool import FencedPool, WritePermit
 from kvfence_vllm.sizing import Sizing
+from kvfence_vllm.tier import HostTier
 
 # vLLM prints only what is logged under its own name.
 logger = init_logger(f"vllm.{__name__}")
@@ -45,8 +46,10 @@ class Fence:
         sizing: Sizing,
         idle_ttl_s: float,
         now_s: Callable[[], float],
+        tier: HostTier | None,
     ) -> None:
         self.sizing = sizing
+        self.tier = tier
         self.pool = FencedPool.convert(coordinator.block_pool, sizing, idle_ttl_s, now_s)
         self.public = PublicPartitions[list[BlockHash]](self.pool.keeper)
         self.adapters = Adapters()
@@ -63,6 +66,8 @@ class Fence:
 
     def set_reserves(self, reserves: Sequence[Reserve]) -> None:
         blocks = {each.path: self.sizing.blocks_covering(each.tokens) for each in reserves}
+        if self.tier:
+            blocks = self.tier.set_reserves(blocks, self.pool.keeper.public_blocks)
         self.pool.keeper.ledger.set_reserves({**blocks, PROBE_ACCOUNT: self.sizing.probe_blocks})
 
     def begin(self, request: Request) -> None:
@@ -74,11 +79,16 @@ class Fence:
             return
         self.pool.permits[request.request_id] = WritePermit(payer=None)
         try:
-            permit = self._apply(_decode_terms(extra_args[TERMS_FIELD]), request)
+            terms = _decode_terms(extra_args[TERMS_FIELD])
+            permit = self._apply(terms, request)
         except Exception as error:
             # The error's own text could quote the request.
             logger.warning_once("A request has bad kvfence terms (%s).", type(error).__name__)
         else:
+            if self.tier and permit.payer and permit.payer is not OPERATOR:
+                if not terms.skips_tier:
+                    self.tier.permit(request, permit.payer, permit.after_tokens)
+                permit.payer = self.tier.payer_on_gpu(permit.payer)
             self.pool.permits[request.request_id] = permit
 
     def end(self, request: Request) -> None:
@@ -94,6 +104,8 @@ class Fence:
     def expire(self) -> None:
         now_s = self._now_s()
         self.pool.keeper.expire(now_s)
+        if self.tier:
+            self.tier.keeper.expire(now_s)
         if now_s >= self._lapse_check_at_s:
             self._lapse_check_at_s = now_s + LAPSE_CHECK_INTERVAL_S
             self.public.drop_lapsed(now_s)

@@ -18,6 +18,8 @@ from kvfence_vllm import checks
 from kvfence_vllm.fence import Fence, logger
 from kvfence_vllm.layers import check_layers
 from kvfence_vllm.sizing import size_pool
+from kvfence_vllm.tier import HostTier
+from kvfence_vllm.tier_survey import survey_connectors
 
 SPARE_BLOCKS_PER_GROUP = 2
 """For a drafter's tokens."""
@@ -47,7 +49,10 @@ class FencedScheduler(Scheduler):
             [manager.block_size for manager in coordinator.single_type_managers],
             settings.kept_share,
         )
-        self.fence = Fence(coordinator, sizing, settings.idle_ttl_s, type(self).now_s)
+        parts = (coordinator, sizing, settings.idle_ttl_s, type(self).now_s)
+        survey = survey_connectors(self)
+        self.unfenced_tiers = survey.unfenced
+        self.fence = Fence(*parts, HostTier(survey.offloader, *parts) if survey.offloader else None)
         logger.info(
             "kvfence keeps %d of %d blocks, which is %d tokens.",
             sizing.kept_blocks,
@@ -56,11 +61,6 @@ class FencedScheduler(Scheduler):
         )
         if sizing.kept_blocks < int(settings.kept_share * pool_blocks):
             logger.warning("That is under KVFENCE_KEPT_SHARE, so that --max-model-len still fits.")
-
-    @property
-    def has_external_tier(self) -> bool:
-        """Such a tier has one eviction order for all, which no budget or purge reaches."""
-        return (self.connector or getattr(self, "aux_output_connector", None)) is not None
 
     def add_request(self, request: Request) -> None:
         # A request with streamed input is added again for each piece.

@@ -120,6 +120,7 @@ class Engine:
             prefix_cache_retention_interval=config.cache_config.prefix_cache_retention_interval,
         )
 
+        config = self.configure(config, cache)
         self.now_s = 0.0
         stock = AsyncScheduler if is_async else Scheduler
         with (
@@ -142,6 +143,13 @@ class Engine:
         self._ids = itertools.count()
         self._unfinished_steps = deque()
         self._steps_ahead = int(is_async)
+
+    def configure(self, config, cache):
+        """For an engine with a connector, as is `worker_report`."""
+        return config
+
+    def worker_report(self, output):
+        return {}
 
     def add(self, domain, prompt, terms, output_tokens=1, **fields):
         """`terms` is sent as it is, unless it is a dict. With None, there are none."""
@@ -202,7 +210,7 @@ class Engine:
 
     def _finish(self, output, sampled):
         ids = list(output.num_scheduled_tokens)
-        fields = {"req_ids": ids, "sampled_token_ids": sampled}
+        fields = {"req_ids": ids, "sampled_token_ids": sampled, **self.worker_report(output)}
         if any(field.name == "req_id_to_index" for field in dataclasses.fields(ModelRunnerOutput)):
             fields["req_id_to_index"] = {each: index for index, each in enumerate(ids)}
         self.scheduler.update_from_output(output, ModelRunnerOutput(**fields))

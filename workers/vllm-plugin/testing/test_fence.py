@@ -1,6 +1,5 @@
 import json
 import random
-from unittest.mock import patch
 
 import pytest
 from engine import BLOCK, Engine, owner
@@ -180,13 +179,6 @@ def test_a_request_that_is_purged_while_it_decodes_leaves_nothing():
 def test_async_scheduling_is_kept():
     assert isinstance(Engine(is_async=True).scheduler, AsyncScheduler)
     assert not isinstance(Engine().scheduler, AsyncScheduler)
-
-
-def test_an_external_tier_is_reported():
-    engine = Engine()
-    assert not engine.control("status")["hasExternalTier"]
-    with patch.object(engine.scheduler, "connector", object()):
-        assert engine.control("status")["hasExternalTier"]
 
 
 JUNK = [None, -1, 2**80, 1.5, True, "", "x" * 999, "\ud800", [], [[]], {}, {"id": 1}, ["a"] * 9999]

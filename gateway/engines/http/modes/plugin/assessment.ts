@@ -32,19 +32,21 @@ export function assessEviction(
 ): Assessment {
   if (isInUse && status && !status.hasExternalTier) {
     const shortage = floorShortage(floors);
-    const fix = "Raise KVFENCE_KEPT_SHARE.";
+    const fix = status.tier ? "Raise --kv-offloading-size." : "Raise KVFENCE_KEPT_SHARE.";
+    const place = status.tier ? ", on the GPU and in host memory" : "";
     return {
-      claim: holds(`budgets, in the plugin's ${status.keptTokens} tokens`),
+      claim: holds(`budgets, in the plugin's ${status.keptTokens} tokens${place}`),
       findings: shortage ? [{ severity: "note", problem: `${shortage}.`, fix }] : [],
     };
   }
 
   const findings: Finding[] = [];
   if (isInUse) {
+    const name = status?.externalTier ? ` (${status.externalTier})` : "";
     findings.push({
       severity: budgets.length > 0 ? "error" : "note",
-      problem: "An external cache tier stands beside the plugin. No budget or purge reaches it.",
-      fix: "Drop --kv-transfer-config and --kv-offloading-size where eviction must be fenced.",
+      problem: `An external cache tier${name} stands beside the plugin. No budget or purge reaches it.`,
+      fix: "Where eviction must be fenced, offload only to host memory, with --kv-offloading-size and its default back end.",
     });
   } else if (status !== undefined || isRequired) {
     const consequence = isRequired ? "gets no traffic" : "is served as a stock engine";

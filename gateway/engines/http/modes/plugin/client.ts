@@ -24,7 +24,11 @@ const statusSchema = z.object({
   keptTokens: count,
   publicTokens: count,
   usedTokens: count,
+  /** Host memory that it fences. The two counts above then cover that too. */
+  tier: z.object({ tokens: count, usedTokens: count, chunkTokens: count }).optional(),
+  /** Whether there is a store that no budget or purge reaches, and its name. */
   hasExternalTier: z.boolean(),
+  externalTier: z.string().max(500).optional(),
   /** It closes the caches of grammars and words too. */
   fencesText: z.boolean().optional(),
   /** How often LoRA adapters have been loaded. Absent where they can share no prompt. */
@@ -47,6 +51,8 @@ export interface Terms {
   readonly owner?: Owner;
   /** The public partition that it may read. */
   readonly partition?: string;
+  /** It neither reads nor writes host memory. */
+  readonly skipsTier?: true;
   readonly warmup?: { readonly opening: string; readonly ttlMs: number };
 }
 

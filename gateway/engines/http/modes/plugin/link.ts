@@ -183,7 +183,9 @@ export class PluginLink {
     const { secret } = this.#parts.context;
     const owner = ownerOf(job, secret, this.#preparation.budgets, privateTokensOf(this.status));
     owner.purgeTags.push(this.#deploymentTag);
-    return JSON.stringify({ ...terms, owner });
+    // A short load can take more steps than a miss, and a late reply would confirm a guess.
+    const skipsTier = this.status.tier && job.spec.padding !== undefined ? true : undefined;
+    return JSON.stringify({ ...terms, owner, skipsTier });
   }
 
   /** Resolves with the number of blocks freed, if there is a plugin to free them. */

@@ -8,24 +8,42 @@ import { probeByCounters, type Verdict } from "../probes/cache-probe.ts";
 import type { PluginLink } from "./link.ts";
 import { withTerms } from "./terms.ts";
 
-/** The plugin reserves room for this account, which holds a prompt of this length. */
-const PROBE_ACCOUNT = { id: "probe", capTokens: 0 };
+/** The plugin reserves room for one account on the GPU, and for the other only in host memory. */
+const GPU_ACCOUNT = "probe";
+const TIER_ACCOUNT = "tier-probe";
+/** That room holds a prompt of this length. */
 const MIN_PROBE_WORDS = 64;
 const MIN_PROBE_BLOCKS = 2;
 
-/**
- * Shows that a domain hits its own blocks, that another hits only the public part, and that the
- * plugin is what keeps them. A proxy that dropped the terms would pass all but the last.
- */
 export async function probePlugin(
   parts: ModeParts,
   link: PluginLink,
   signal: AbortSignal,
 ): Promise<Verdict> {
+  const { blockTokens = 0, tier } = link.status ?? {};
+  const onGpu = await probeStore(parts, link, { id: GPU_ACCOUNT, blockTokens }, signal);
+  if (onGpu.outcome !== "isolated" || tier === undefined) return onGpu;
+
+  const store = { id: TIER_ACCOUNT, blockTokens: tier.chunkTokens };
+  const inTier = await probeStore(parts, link, store, signal);
+  if (inTier.outcome !== "noCache") return inTier;
+  return { outcome: "failed", reason: "its host-memory tier gave no hit." };
+}
+
+/**
+ * Shows that a domain hits its own blocks, that another hits only the public part, and that the
+ * plugin is what keeps them. A proxy that dropped the terms would pass all but the last.
+ */
+async function probeStore(
+  parts: ModeParts,
+  link: PluginLink,
+  { id, blockTokens }: { readonly id: string; readonly blockTokens: number },
+  signal: AbortSignal,
+): Promise<Verdict> {
   // One that is pinned, so that the probe crosses from a public part to a private one.
   const prompt = link.shortestPinned();
   const purgeTags = [randomUUID()];
-  const owner = { party: PROBE_ACCOUNT.id, accounts: [PROBE_ACCOUNT], purgeTags, revision: 0 };
+  const owner = { party: id, accounts: [{ id, capTokens: 0 }], purgeTags, revision: 0 };
   const terms = JSON.stringify({ owner, partition: prompt?.partition });
   const sealText = (domainName: string, text: string): Sealed => {
     const input = conversation((prompt ?? STAND_IN_PROMPT).text, text);
@@ -33,7 +51,7 @@ export async function probePlugin(
     return sealOwn({ input, secret, domainName }, (own) => withTerms(parts, own, terms));
   };
 
-  const wordCount = Math.max(MIN_PROBE_WORDS, MIN_PROBE_BLOCKS * (link.status?.blockTokens ?? 0));
+  const wordCount = Math.max(MIN_PROBE_WORDS, MIN_PROBE_BLOCKS * blockTokens);
   const send = parts.traffic.senderOf(sealText, signal);
   const { hasEverLeaked } = parts.evidence.history;
   const verdict = await probeByCounters(send, freshText(wordCount), hasEverLeaked);
