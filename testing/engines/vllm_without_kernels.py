@@ -18,7 +18,7 @@ Replaced, in memory only:
 - Under VLLM_BATCH_INVARIANT=1, which vLLM has only for GPUs, matrix products and attention by
   versions whose rounding does not depend on the batch, or on how much of a prompt was cached.
 
-Written for vLLM 0.35.0 and 0.30.0, and unquantized Llama-style and BERT models. There is no speculative
+Written for vLLM 0.35 and 0.36, and unquantized Llama-style and BERT models. There is no speculative
 decoding, sliding window or tensor parallelism, and the timings say little about a real deployment.
 """
 
@@ -243,14 +243,8 @@ def get_prompt_logprobs_token_ids_cpu(count, starts, requests, computed, tokens)
 
 
 @operator
-def silu_and_mul(*_):
-    """vLLM 0.30 looks this up, though its own PyTorch version is the one that runs."""
-    raise NotImplementedError
-
-
-@operator
 def compute_slot_mapping_kernel_impl(starts, positions, table, slots, block_size):
-    """For encoders, and for vLLM 0.30, whose model runner needs only this besides attention."""
+    """For encoders, whose model runner needs only this besides attention."""
     for row, start, end in spans(torch.arange(len(starts) - 1), starts):
         at = positions[start:end]
         slots[start:end] = table[row, at // block_size].long() * block_size + at % block_size
@@ -288,10 +282,8 @@ def relax_platform_checks():
             check_config(config)
         os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "fork"
 
-    # vLLM 0.30 has no such runner, and does without Triton by itself.
-    if hasattr(platform, "uses_standalone_cpu_model_runner"):
-        platform.check_and_update_config = staticmethod(check_as_if_triton_worked)
-        platform.uses_standalone_cpu_model_runner = staticmethod(lambda: True)
+    platform.check_and_update_config = staticmethod(check_as_if_triton_worked)
+    platform.uses_standalone_cpu_model_runner = staticmethod(lambda: True)
     CPUAttentionBackend.get_supported_kernel_block_sizes = staticmethod(
         lambda kv_cache_spec=None: [MultipleOf(16)]
     )

@@ -1,7 +1,6 @@
 """Refuses, at start and by name, a vLLM or a setting that the plugin cannot fence."""
 
 import inspect
-import re
 from typing import Any
 
 from vllm import envs
@@ -17,9 +16,6 @@ from vllm.v1.structured_output.backend_outlines import OutlinesBackend
 
 from kvfence_cache.refusal import CannotFence
 
-OLDEST_RELEASE = (0, 30)
-NEWEST_RELEASE = (0, 36)
-
 METHODS: dict[type, dict[str, str]] = {
     BlockPool: {
         "cache_full_blocks": "request blocks num_cached_blocks num_full_blocks block_size "
@@ -32,6 +28,7 @@ METHODS: dict[type, dict[str, str]] = {
         "reset_prefix_cache": "",
         "_maybe_evict_cached_block": "block",
         "_remove_cached_block_hashes": "block",
+        "_insert_block_hash": "",
     },
     Scheduler: {
         "add_request": "request",
@@ -43,30 +40,47 @@ METHODS: dict[type, dict[str, str]] = {
     KVCacheCoordinator: {"find_longest_cache_hit": "block_hashes max_cache_hit_length"},
     AsyncMPClient: {"_call_utility_async": "method args engine"},
     Request: {"update_block_hashes": ""},
+    StructuredOutputManager: {"_create_grammar": "request"},
     OutlinesBackend: {"_compile_index": "regex_string"},
 }
 """Each method that the plugin overrides or calls, and the parameters that it must begin with."""
 
 
-def check_version(version: str) -> None:
-    release = tuple(int(number) for number in re.findall(r"\d+", version)[:2])
-    if not OLDEST_RELEASE <= release <= NEWEST_RELEASE:
-        oldest, newest = (f"{major}.{minor}" for major, minor in (OLDEST_RELEASE, NEWEST_RELEASE))
-        raise CannotFence(f"it is vLLM {version}, and this plugin knows {oldest} to {newest}")
+CACHING_METHODS = {"cache_full_blocks", "cache_partial_block", "move_block_hashes"}
+"""The pool's ways to cache a block, which the plugin knows."""
 
 
 def check_internals() -> None:
     for owner, methods in METHODS.items():
         for name, parameters in methods.items():
+            expected = parameters.split()
             method = getattr(owner, name, None)
-            expected = ["self", *parameters.split()]
-            found = list(inspect.signature(method).parameters) if method else []
-            if found[: len(expected)] != expected:
+            if method is None or _parameters_of(method)[: len(expected)] != expected:
                 raise CannotFence(f"vLLM's {owner.__name__}.{name} is missing or has changed")
-    if "_block_hasher" not in Request.update_block_hashes.__code__.co_names:
+    if "_block_hasher" not in _names_in(Request.update_block_hashes):
         raise CannotFence("vLLM's Request._block_hasher is missing")
-    if not hasattr(StructuredOutputManager, "_create_grammar"):
-        raise CannotFence("vLLM's StructuredOutputManager._create_grammar is missing")
+    for name, method in inspect.getmembers(BlockPool, inspect.isfunction):
+        if "_insert_block_hash" in _names_in(method) and name not in CACHING_METHODS:
+            raise CannotFence(f"vLLM's BlockPool.{name} is a new way to cache a block")
+
+
+def check_overrides(ours: type, theirs: type) -> None:
+    """A new parameter of vLLM's that we do not pass on would fail some later request."""
+    for name, override in inspect.getmembers(ours, inspect.isfunction):
+        original = getattr(theirs, name, None)
+        if not inspect.isfunction(original) or inspect.getfullargspec(override).varkw:
+            continue
+        for parameter in _parameters_of(original):
+            if parameter not in _parameters_of(override):
+                raise CannotFence(f"vLLM's {theirs.__name__}.{name} has gained `{parameter}`")
+
+
+def _names_in(method: Any) -> tuple[str, ...]:
+    return tuple(inspect.unwrap(method).__code__.co_names)
+
+
+def _parameters_of(method: Any) -> list[str]:
+    return [name for name in inspect.signature(method).parameters if name != "self"]
 
 
 def check_config(config: VllmConfig, allowed_plugins: list[str] | None) -> None:
@@ -87,7 +101,7 @@ def check_config(config: VllmConfig, allowed_plugins: list[str] | None) -> None:
             "suffix decoding would speed up one caller's reply with another's. Set "
             "suffix_decoding_max_cached_requests to 0 in --speculative-config"
         )
-    if getattr(envs, "VLLM_USE_FASTOKENS", False):
+    if envs.VLLM_USE_FASTOKENS:
         raise CannotFence("fastokens keeps every caller's words. Unset VLLM_USE_FASTOKENS")
 
 

@@ -5,14 +5,13 @@ Any of them shows by its speed that someone has sent the same schema. Guidance k
 """
 
 import functools
-import importlib
-import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
 import msgspec
 import xgrammar
+from vllm.parser import response_template_grammar
 from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 from vllm.v1.structured_output.backend_outlines import OutlinesBackend
@@ -26,7 +25,6 @@ OUTLINES_INDEX_BYTES = 16 * 1024 * 1024
 """A generous guess, since an index does not report its size."""
 MIN_ENTRY_BYTES = 64 * 1024
 """Bounds the number of entries."""
-TOOL_GRAMMAR_MODULE = "vllm.parser.response_template_grammar"
 
 _holder: ContextVar[Holder | None] = ContextVar("holder", default=None)
 
@@ -53,19 +51,14 @@ def holder_of(request: Request) -> Holder | None:
 def _note_holders() -> None:
     create = StructuredOutputManager._create_grammar
 
-    def create_for_holder(*args: Any) -> Any:
-        request = next(each for each in args if isinstance(each, Request))
+    def create_for_holder(request: Request, *args: Any, **kwargs: Any) -> Any:
         token = _holder.set(holder_of(request))
         try:
-            return create(*args)
+            return create(request, *args, **kwargs)
         finally:
             _holder.reset(token)
 
-    # Releases differ in whether it takes `self`.
-    original = inspect.getattr_static(StructuredOutputManager, "_create_grammar")
-    is_static = isinstance(original, staticmethod)
-    replacement = staticmethod(create_for_holder) if is_static else create_for_holder
-    StructuredOutputManager._create_grammar = replacement
+    StructuredOutputManager._create_grammar = staticmethod(create_for_holder)
 
 
 def _fence_xgrammar(cache: GrammarCache) -> None:
@@ -85,9 +78,9 @@ def _fence_outlines(cache: GrammarCache) -> None:
     compile_index = OutlinesBackend._compile_index
 
     @functools.wraps(compile_index)
-    def compile_afresh(backend: Any, *args: Any) -> Any:
+    def compile_afresh(backend: Any, *args: Any, **kwargs: Any) -> Any:
         backend.cache = _NeverHolds()
-        return compile_index(backend, *args)
+        return compile_index(backend, *args, **kwargs)
 
     OutlinesBackend._compile_index = _cached(compile_afresh, cache, lambda _: OUTLINES_INDEX_BYTES)
 
@@ -118,10 +111,7 @@ def _cached(compile_text: Method, cache: GrammarCache, size_of: Callable[[Any], 
 
 def _forget_tool_schemas() -> None:
     """Some tool parsers remember which parameters' schemas and patterns they have checked."""
-    try:
-        module = importlib.import_module(TOOL_GRAMMAR_MODULE)
-    except ModuleNotFoundError:
-        return
+    module = response_template_grammar
     for name, function in list(vars(module).items()):
-        if hasattr(function, "cache_clear") and function.__module__ == TOOL_GRAMMAR_MODULE:
+        if hasattr(function, "cache_clear") and function.__module__ == module.__name__:
             setattr(module, name, function.__wrapped__)

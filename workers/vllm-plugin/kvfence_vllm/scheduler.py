@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import vllm
 from vllm.config import VllmConfig
+from vllm.v1.core.block_pool import BlockPool
 from vllm.v1.core.kv_cache_manager import KVCacheBlocks
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.output import SchedulerOutput
@@ -14,9 +15,10 @@ from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.request import Request
 
 from kvfence_cache.settings import read_settings
-from kvfence_vllm import checks
+from kvfence_vllm import checks, self_test
 from kvfence_vllm.fence import Fence, logger
 from kvfence_vllm.layers import check_layers
+from kvfence_vllm.pool import FencedPool
 from kvfence_vllm.sizing import size_pool
 from kvfence_vllm.tier import HostTier
 from kvfence_vllm.tier_survey import survey_connectors
@@ -32,11 +34,15 @@ class FencedScheduler(Scheduler):
         is_async = vllm_config.scheduler_config.async_scheduling
         return super().__new__(AsyncFencedScheduler if is_async else cls)
 
-    def __init__(self, vllm_config: VllmConfig, *args: Any, **kwargs: Any) -> None:
-        checks.check_version(vllm.__version__)
+    def __init__(
+        self, vllm_config: VllmConfig, *args: Any, is_scratch: bool = False, **kwargs: Any
+    ) -> None:
+        """A scratch scheduler is the self-test's, which takes no settings and logs nothing."""
         checks.check_internals()
+        checks.check_overrides(type(self), AsyncScheduler)
+        checks.check_overrides(FencedPool, BlockPool)
         checks.check_config(vllm_config, vllm.envs.VLLM_PLUGINS)
-        settings = read_settings(os.environ)
+        settings = read_settings({} if is_scratch else os.environ)
         super().__init__(vllm_config, *args, **kwargs)
 
         coordinator = self.kv_cache_manager.coordinator
@@ -53,6 +59,9 @@ class FencedScheduler(Scheduler):
         survey = survey_connectors(self)
         self.unfenced_tiers = survey.unfenced
         self.fence = Fence(*parts, HostTier(survey.offloader, *parts) if survey.offloader else None)
+        if is_scratch:
+            return
+        self_test.judge_release(self, vllm.__version__)
         logger.info(
             "kvfence keeps %d of %d blocks, which is %d tokens.",
             sizing.kept_blocks,

@@ -3,7 +3,6 @@
 from unittest.mock import patch
 
 import pytest
-import vllm
 from engine import Engine, config_of
 from vllm.v1.core.block_pool import BlockPool
 
@@ -11,9 +10,22 @@ from kvfence_cache.refusal import CannotFence
 from kvfence_vllm import layers
 
 
-@pytest.mark.parametrize("version", ["0.29.1", "0.37.0rc1", "1.0.0", "dev"])
-def test_an_unknown_version(version):
-    with patch.object(vllm, "__version__", version), pytest.raises(CannotFence, match=version):
+def test_a_new_parameter_that_the_plugin_would_drop():
+    with (
+        patch.object(BlockPool, "touch", lambda self, blocks, *, pin=False: None),
+        pytest.raises(CannotFence, match=r"BlockPool\.touch has gained `pin`"),
+    ):
+        Engine()
+
+
+def test_a_new_way_to_cache_a_block():
+    def cache_early(self, key, block):
+        self._insert_block_hash(key, block, num_tokens=16)
+
+    with (
+        patch.object(BlockPool, "cache_early", cache_early, create=True),
+        pytest.raises(CannotFence, match=r"BlockPool\.cache_early"),
+    ):
         Engine()
 
 
