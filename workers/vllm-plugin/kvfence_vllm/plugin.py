@@ -23,6 +23,12 @@ def install() -> None:
     checks.check_internals()
     control.install()
     watch_loads()
+    # None lets vLLM choose.
+    if envs.VLLM_USE_RUST_FRONTEND is not False:
+        from kvfence_vllm import carried_calls, rust_frontend
+
+        carried_calls.install()
+        rust_frontend.install()
     close_word_cache()
     capacity_bytes = envs.VLLM_XGRAMMAR_CACHE_MB * 1024 * 1024
     idle_ttl_s = read_settings(os.environ).idle_ttl_s

@@ -25,10 +25,7 @@ class Routes:
         app.add_api_route("/v1/kvfence/{action}", self._relay, methods=["GET", "POST"])
 
     async def init_state(self, engine_client: Any, state: Any, args: Namespace) -> None:
-        if engine_client.vllm_config.scheduler_config.scheduler_cls != SCHEDULER:
-            raise CannotFence(
-                f"VLLM_PLUGINS lists kvfence, which needs --scheduler-cls {SCHEDULER}"
-            )
+        check_scheduler(engine_client.vllm_config.scheduler_config.scheduler_cls)
         self._core_client = engine_client.engine_core
 
     async def _relay(self, action: str, request: Request) -> JSONResponse:
@@ -49,6 +46,11 @@ class Routes:
             UTILITY_METHOD, action, bytes(body), engine=engine
         )
         return JSONResponse(reply, status_code=400 if "error" in reply else 200)
+
+
+def check_scheduler(name: object) -> None:
+    if name != SCHEDULER:
+        raise CannotFence(f"VLLM_PLUGINS lists kvfence, which needs --scheduler-cls {SCHEDULER}")
 
 
 def _refusal(status: int, message: str) -> JSONResponse:

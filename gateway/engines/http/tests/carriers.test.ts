@@ -227,6 +227,14 @@ test.each([
   expect(await findings()).toContain(flag);
 });
 
+test("vLLM's Rust frontend gets no private text unless the plugin chose its tokenizer", async () => {
+  const version = JSON.stringify({ version: "0.36.0", rust_frontend_version: "0.36.0" });
+  const intercept = ({ route }, response) => route === "/version" && response.end(version);
+  const { send, findings } = await setUp({ intercept });
+  expect((await send("alice", {})).error.code).toBe("isolation_failed");
+  expect(await findings()).toContain("VLLM_USE_RUST_FRONTEND=0");
+});
+
 test(
   "a shared grammar cache stays closed when load would later hide it, until the engine restarts",
   SLOW,

@@ -6,9 +6,10 @@ import type { Reserve } from "../../../../../proto/worker/generated/kvfence/v1/R
 import type { Signal } from "../../../../core/cancellation.ts";
 import type { Owner } from "../../../../isolation/ownership.ts";
 import type { EngineClient } from "../../wire/client/client.ts";
-import { malformed } from "../../wire/client/engine-errors.ts";
+import { malformed, unlessRefused } from "../../wire/client/engine-errors.ts";
 import { termsFields } from "../../wire/request/plugin-dialects.ts";
 import { adapterFields, jsonBytes } from "../../wire/request/request-body.ts";
+import { carriedReply, carryingBody } from "./carried-call.ts";
 
 /** The plugin answers between two steps of the engine, and a step can be a long prefill. */
 const CONTROL_TIMEOUT_MS = 10_000;
@@ -68,8 +69,7 @@ export class PluginClient {
 
   /** Nothing if the server has no plugin that speaks our version. */
   async status(signal: Signal): Promise<PluginStatus | undefined> {
-    const read = { path: "/v1/kvfence/status", timeoutMs: this.#timeoutMs };
-    const reply = await this.#client.readUnlessRefused(read, signal);
+    const reply = await this.#send("status", undefined, signal).catch(unlessRefused);
     return statusSchema.safeParse(parseJson(reply ?? "")).data;
   }
 
@@ -119,9 +119,18 @@ export class PluginClient {
     schema: z.ZodType<Reply>,
     signal: Signal,
   ): Promise<Reply> {
-    const path = `/v1/kvfence/${action}`;
-    const read = { path, body: body && jsonBytes(body), timeoutMs: this.#timeoutMs };
-    return parsed(await this.#client.read(read, signal), schema);
+    return parsed(await this.#send(action, body, signal), schema);
+  }
+
+  async #send(action: string, fields: object | undefined, signal: Signal): Promise<string> {
+    const timeoutMs = this.#timeoutMs;
+    if (this.#client.isRustFrontend) {
+      const body = carryingBody(this.#entry, action, fields);
+      const read = { path: "/v1/completions", body, timeoutMs };
+      return carriedReply(await this.#client.read(read, signal));
+    }
+    const body = fields && jsonBytes(fields);
+    return this.#client.read({ path: `/v1/kvfence/${action}`, body, timeoutMs }, signal);
   }
 }
 

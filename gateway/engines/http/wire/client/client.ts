@@ -2,7 +2,7 @@ import { type Dispatcher, Pool } from "undici";
 import type { Signal } from "../../../../core/cancellation.ts";
 import { type Clock, SYSTEM_CLOCK } from "../../../../core/clock.ts";
 import { BoundedReply, type ReplyBounds } from "./bounded-reply.ts";
-import { StatusError } from "./engine-errors.ts";
+import { StatusError, unlessRefused } from "./engine-errors.ts";
 
 export interface ClientOptions {
   /** With no `/v1` and no final slash. */
@@ -43,6 +43,8 @@ export type Read = Request & ReplyBounds;
 export class EngineClient {
   /** Set where the server has several data-parallel ranks, each with a cache of its own. */
   rank: number | undefined;
+  /** As the server last identified itself: vLLM's Rust frontend, rather than its Python one. */
+  isRustFrontend = false;
   /** Times every call to the engine. */
   readonly clock: Clock;
   readonly #connections: Connections;
@@ -103,10 +105,7 @@ export class EngineClient {
 
   /** For a route that the server may lack, or may refuse. Throws only if it is too busy to say. */
   readUnlessRefused(read: Read, signal: Signal): Promise<string | undefined> {
-    return this.read(read, signal).catch((error) => {
-      if (error instanceof StatusError && error.isRefusal) return undefined;
-      throw error;
-    });
+    return this.read(read, signal).catch(unlessRefused);
   }
 
   /** For a route that the server may lack. Any other failure is thrown. */

@@ -12,6 +12,8 @@ const CONTEXT_PATTERN =
 export const MAX_ERROR_BYTES = 64 * 1024;
 
 const RANKS_PATTERN = /rank\b.{0,20} out of range \[0, (\d{1,4})\)/;
+/** vLLM's Rust frontend lists them instead. */
+const RANK_LIST_PATTERN = /connected ranks: \[([\d, ]+)\]/;
 
 /** As vLLM and SGLang give them when they refuse an output limit. */
 const CONTEXT_TOKENS_PATTERN = /maximum context length (?:is|of) (\d{1,9}) tokens/;
@@ -70,7 +72,8 @@ export class StatusError extends GatewayError {
     this.isContextFull = body.includes("Context size has been exceeded");
     this.contextTokens = Number(CONTEXT_TOKENS_PATTERN.exec(body)?.[1]) || undefined;
     this.promptTokens = Number(PROMPT_TOKENS_PATTERN.exec(body)?.[1]) || undefined;
-    this.rankCount = Number(RANKS_PATTERN.exec(body)?.[1]) || undefined;
+    this.rankCount =
+      Number(RANKS_PATTERN.exec(body)?.[1]) || RANK_LIST_PATTERN.exec(body)?.[1]?.split(",").length;
   }
 
   /** The server lacks the route, or a proxy keeps it from us. */
@@ -82,6 +85,12 @@ export class StatusError extends GatewayError {
   get isRefusal(): boolean {
     return this.engineStatus <= 501 && this.code !== "overloaded";
   }
+}
+
+/** For `catch`: a refusal becomes no answer, and any other failure is thrown again. */
+export function unlessRefused(error: unknown): undefined {
+  if (error instanceof StatusError && error.isRefusal) return undefined;
+  throw error;
 }
 
 /** How long an engine's error asks the caller to wait, if it does. */

@@ -25,6 +25,7 @@ const IDENTITY_TIMEOUT_MS = 10_000;
 
 const identitySchema = z.object({
   version: z.string().optional(),
+  rust_frontend_version: z.string().optional(),
   build_info: z.string().optional(),
   total_slots: z.int().positive().optional(),
   model_path: z.string().optional(),
@@ -64,6 +65,7 @@ export async function readIdentity(
   const read = { timeoutMs: IDENTITY_TIMEOUT_MS, ...options };
   const reply = path && (await client.readIfPresent({ ...read, path }, signal));
   const identity = identitySchema.safeParse(parseJson(reply ?? "")).data ?? {};
+  client.isRustFrontend = identity.rust_frontend_version !== undefined;
   return {
     server: JSON.stringify(identity),
     isUnique: identity.media_marker !== undefined,

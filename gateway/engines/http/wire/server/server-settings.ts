@@ -23,6 +23,10 @@ const SAMPLE_TOKENS = 12;
 /** Another gateway's request may take the slot in between. */
 const SLOT_TRIES = 3;
 
+/** The plugin's copy of a tokenizer reads this as one letter, which a space may precede. */
+const TOKENIZER_MARK = "\ufdd0kvfence chose this tokenizer\ufdd0";
+const markSchema = z.object({ tokens: z.array(z.int()).min(1).max(2) });
+
 const sglangSchema = z.object({
   speculative_algorithm: z.string().nullish(),
   tokenizer_backend: z.string().nullish(),
@@ -39,7 +43,9 @@ export async function prepareServer(
   isFenced: boolean,
   signal: Signal,
 ): Promise<ServerSettings> {
-  const mayKeepWords = !isFenced && !(await fillWordCache(adapter, signal));
+  // The plugin cannot turn off a cache in the Rust frontend.
+  const keepsNoWords = isFenced && !adapter.client.isRustFrontend;
+  const mayKeepWords = !keepsNoWords && !(await fillWordCache(adapter, signal));
   const settings = adapter.entry.verify ? await readSettings(adapter, signal) : {};
   const identity =
     adapter.dialect.hasSlots && adapter.generates && (await readIdentity(adapter, signal));
@@ -54,6 +60,7 @@ export async function prepareServer(
 
 function readSettings(adapter: Adapter, signal: Signal): Promise<ServerSettings> {
   if (adapter.entry.engine === "sglang") return readSglang(adapter, signal);
+  if (adapter.client.isRustFrontend) return readRustFrontend(adapter, signal);
   const isLlama = adapter.entry.engine === "llamacpp" && adapter.generates;
   return isLlama ? readLlama(adapter, signal) : Promise.resolve({});
 }
@@ -66,8 +73,21 @@ async function readSglang({ client, entry }: Adapter, signal: Signal): Promise<S
     return { openCache: sharedDrafts("Start SGLang without --speculative-algorithm NGRAM.") };
   }
   if (flags?.tokenizer_backend !== "fastokens") return {};
-  const problem = "Its tokenizer keeps every caller's words.";
-  return { openCache: { problem, fix: "Start SGLang without --tokenizer-backend fastokens." } };
+  return { openCache: sharedWords("Start SGLang without --tokenizer-backend fastokens.") };
+}
+
+/** It tokenizes with fastokens, unless the plugin has given it a tokenizer that can be filled. */
+async function readRustFrontend(adapter: Adapter, signal: Signal): Promise<ServerSettings> {
+  const { client, dialect, entry } = adapter;
+  const fields = { prompt: TOKENIZER_MARK, add_special_tokens: false };
+  const body = jsonBytes({ model: entry.upstreamModel, ...fields });
+  const read = { path: dialect.tokenizePath, body, timeoutMs: entry.probeTimeoutMs };
+  const reply = await client.readIfPresent(read, signal);
+  if (markSchema.safeParse(parseJson(reply ?? "")).success) return {};
+  const fix =
+    "Start vLLM with VLLM_USE_RUST_FRONTEND=0, or run `vllm serve` with kvfence's plugin and let " +
+    "the gateway reach /tokenize.";
+  return { openCache: sharedWords(fix) };
 }
 
 /** `/props` shows neither setting, but a generation does. */
@@ -103,6 +123,10 @@ async function readLlama(adapter: Adapter, signal: Signal): Promise<ServerSettin
 
 function sharedDrafts(fix: string): ServerSettings["openCache"] {
   return { problem: "It drafts one caller's reply from other callers' text.", fix };
+}
+
+function sharedWords(fix: string): ServerSettings["openCache"] {
+  return { problem: "Its tokenizer keeps every caller's words.", fix };
 }
 
 /** Ids that every vocabulary has. */

@@ -35,7 +35,7 @@ export async function fillWordCache(
   if (dialect.rendersText) return true;
   const fittingWords = Math.ceil(usableTokens / MAX_TOKENS_PER_WORD);
   const length = Math.min(fittingWords, MAX_WORDS_PER_REQUEST);
-  const hasPool = entry.engine === "vllm" && entry.task === "generate";
+  const hasPool = entry.engine === "vllm" && entry.task === "generate" && !client.isRustFrontend;
   let wordsLeft = WORDS_PER_CACHE * (hasPool ? VLLM_CACHES : OTHER_CACHES);
 
   /** Resolves with the tokens for each character. */
