@@ -6,9 +6,12 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from kvfence_cache.ledger import Ledger, Path
+from kvfence_cache.messages import Owner
 
 TENANT_SHARE = 1 / 4
 PARTY_SHARE = 1 / 8
+MIN_ENTRY_BYTES = 64 * 1024
+"""Bounds the number of entries."""
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,10 @@ class Holder:
 
     salt: str | None
     path: Path
+
+    @classmethod
+    def of(cls, salt: str | None, owner: Owner | None) -> "Holder":
+        return cls(salt, (owner.accounts[0].id, owner.party) if owner else ("", ""))
 
 
 @dataclass

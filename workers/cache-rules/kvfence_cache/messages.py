@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 
 PROTOCOL_VERSION = 1
 TERMS_FIELD = "kvfence"
-"""The key in a request's `vllm_xargs` that holds its `Terms`, as JSON text."""
+"""The key in `vllm_xargs`, or in SGLang's `custom_params`, that holds `Terms` as JSON text."""
 
 Id = Annotated[str, Meta(min_length=1, max_length=128)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]

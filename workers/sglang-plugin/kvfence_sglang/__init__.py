@@ -1,0 +1,1 @@
+"""Fences SGLang's prefix cache for the kvfence gateway."""
