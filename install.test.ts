@@ -124,6 +124,8 @@ test("the package holds the built program, its data files and the manual", () =>
     "package.json",
     "proto/worker/worker.proto",
     "workers/cache-rules/kvfence_cache/py.typed",
+    "workers/sglang-plugin/kvfence_sglang/py.typed",
+    "workers/sglang-plugin/pyproject.toml",
     "workers/vllm-plugin/kvfence_vllm/py.typed",
     "workers/vllm-plugin/pyproject.toml",
   ]);
