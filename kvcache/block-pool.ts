@@ -13,6 +13,9 @@ export interface Party {
 /** Pays for public blocks. */
 export const OPERATOR: Party = { id: "", accounts: [] };
 
+/** Nobody may evict another's blocks, so in a crowded cache only early expiry makes room. */
+const CROWDED_TTL_DIVISOR = 10;
+
 export interface PoolOptions<Payload> {
   readonly capacityBlocks: number;
   readonly idleTtlMs: number;
@@ -46,6 +49,8 @@ export interface Block<Payload> {
 interface Holding<Payload> {
   readonly partyId: string;
   readonly accountPath: readonly string[];
+  /** As they were when it last added a block. */
+  caps: readonly AccountCap[];
   readonly idle: IdleQueue<Block<Payload>>;
   blockCount: number;
 }
@@ -56,6 +61,8 @@ export class BlockPool<Payload> {
   readonly #blocks = new Map<BlockKey, Block<Payload>>();
   readonly #holdings = new Map<string, Holding<Payload>>();
   readonly #idle = new IdleQueue<Block<Payload>>();
+  /** The idle blocks that expire early. That is settled as each is released. */
+  readonly #crowded = new IdleQueue<Block<Payload>>();
   readonly #ledger: Ledger;
   readonly #purges = new PurgeList();
   #pinnedBlocks = 0;
@@ -83,6 +90,7 @@ export class BlockPool<Payload> {
     block.holding.idle.add(block);
     const isOwed = this.#ledger.isOverdrawn && this.#isSurplus(block);
     if (isOwed || this.#purges.covers(block.origin)) this.#drop(block);
+    else if (this.#isCrowded(block)) this.#crowded.add(block);
   }
 
   /** Adds a pinned block, unless the party has no room and nothing of its own to give up. */
@@ -96,6 +104,7 @@ export class BlockPool<Payload> {
     const payload = makePayload();
     const holding = this.#holdingOf(party);
     const block = { key, payload, holding, origin, pins: 1, idleSinceMs: 0 };
+    holding.caps = party.accounts;
     holding.blockCount++;
     this.#ledger.charge(holding.accountPath, 1);
     this.#blocks.set(key, block);
@@ -112,9 +121,10 @@ export class BlockPool<Payload> {
   }
 
   expire(nowMs: number): void {
-    for (let block = this.#idle.oldest(); block !== undefined; block = this.#idle.oldest()) {
-      if (nowMs - block.idleSinceMs < this.#options.idleTtlMs) return;
-      this.#drop(block);
+    const { idleTtlMs } = this.#options;
+    for (const block of idleUntil(this.#idle, nowMs - idleTtlMs)) this.#drop(block);
+    for (const block of idleUntil(this.#crowded, nowMs - idleTtlMs / CROWDED_TTL_DIVISOR)) {
+      this.#expireEarly(block);
     }
   }
 
@@ -152,6 +162,24 @@ export class BlockPool<Payload> {
     return victim !== undefined;
   }
 
+  /** Never inside a reserve, where hits may not depend on others. */
+  #isCrowded(block: Block<Payload>): boolean {
+    const { caps, blockCount } = block.holding;
+    if (this.#options.eviction === "pooled" || caps.length === 0) return false;
+    const publicBlocks = this.#holdings.get(OPERATOR.id)?.blockCount ?? 0;
+    return this.#isSurplus(block) && this.#ledger.isCrowded(caps, blockCount, publicBlocks);
+  }
+
+  /** The party's older blocks go first, since they may continue this one. Its reserve stays. */
+  #expireEarly(due: Block<Payload>): void {
+    this.#crowded.remove(due);
+    for (const block of idleUntil(due.holding.idle, due.idleSinceMs)) {
+      if (!this.#isSurplus(block)) return;
+      this.#drop(block);
+      if (block === due) return;
+    }
+  }
+
   #oldestSurplus(): Block<Payload> | undefined {
     for (const block of this.#idle) if (this.#isSurplus(block)) return block;
     return undefined;
@@ -165,7 +193,7 @@ export class BlockPool<Payload> {
     let holding = this.#holdings.get(party.id);
     if (holding === undefined) {
       const accountPath = party.accounts.map((account) => account.id);
-      holding = { partyId: party.id, accountPath, idle: new IdleQueue(), blockCount: 0 };
+      holding = { partyId: party.id, accountPath, caps: [], idle: new IdleQueue(), blockCount: 0 };
       this.#holdings.set(party.id, holding);
     }
     return holding;
@@ -182,6 +210,18 @@ export class BlockPool<Payload> {
 
   #leaveIdleQueues(block: Block<Payload>): void {
     this.#idle.remove(block);
+    this.#crowded.remove(block);
     block.holding.idle.remove(block);
+  }
+}
+
+/** Oldest first. The caller takes each block out of the queue, or stops. */
+function* idleUntil<Payload>(
+  queue: IdleQueue<Block<Payload>>,
+  latestMs: number,
+): Generator<Block<Payload>> {
+  for (let block = queue.oldest(); block !== undefined; block = queue.oldest()) {
+    if (block.idleSinceMs > latestMs) return;
+    yield block;
   }
 }

@@ -32,7 +32,8 @@ export class Ledger {
   readonly #root = new Account("", undefined);
   readonly #capacityBlocks: number;
   #reserves: readonly Reserve[] = [];
-  #reservedBlocks = 0;
+  /** The accounts as they would be with no blocks. */
+  #reservesAlone = new Account("", undefined);
   #accountCount = 0;
 
   constructor(capacityBlocks: number) {
@@ -44,7 +45,7 @@ export class Ledger {
   }
 
   get reservedBlocks(): number {
-    return this.#reservedBlocks;
+    return this.#reservesAlone.demandBlocks;
   }
 
   /** Whether blocks from before a reserve was made still take up some of its room. */
@@ -64,15 +65,18 @@ export class Ledger {
 
   /** Whether one more block fits in a reserve on the path, or else under every cap on it. */
   hasRoom(caps: readonly AccountCap[]): boolean {
-    let fits = this.#root.demandBlocks < this.#capacityBlocks;
-    let account: Account | undefined = this.#root;
-    for (const { id, capBlocks } of caps) {
-      account = account?.children.get(id);
-      const demandBlocks = account?.demandBlocks ?? 0;
-      const isInsideReserve = demandBlocks < (account?.reserveBlocks ?? 0);
-      fits = isInsideReserve || (fits && demandBlocks < capBlocks);
-    }
-    return fits;
+    return roomBelow(this.#root, this.#capacityBlocks, caps) > 0;
+  }
+
+  /**
+   * Whether others' blocks limit this account's room, to under half of what nobody has reserved.
+   * Of others it reads only that room, which a caller can already measure by filling it.
+   */
+  isCrowded(caps: readonly AccountCap[], ownBlocks: number, publicBlocks: number): boolean {
+    const privateBlocks = this.#capacityBlocks - publicBlocks;
+    const roomAlone = roomBelow(this.#reservesAlone, privateBlocks, caps) - ownBlocks;
+    const ampleRoom = (privateBlocks - this.reservedBlocks) / 2;
+    return roomBelow(this.#root, this.#capacityBlocks, caps) < Math.min(roomAlone, ampleRoom);
   }
 
   /** Adds `blocks` to an account, or takes them off if negative. */
@@ -92,7 +96,7 @@ export class Ledger {
     for (const { path } of this.#reserves) this.#reserve(path, 0);
     for (const { path, blocks } of reserves) this.#reserve(path, blocks);
     this.#reserves = reserves;
-    this.#reservedBlocks = alone.#root.demandBlocks;
+    this.#reservesAlone = alone.#root;
   }
 
   #reserve(path: readonly string[], blocks: number): void {
@@ -128,4 +132,16 @@ export class Ledger {
       parent.demandBlocks += account.chargedBlocks - chargedBefore;
     });
   }
+}
+
+function roomBelow(root: Account, capacityBlocks: number, caps: readonly AccountCap[]): number {
+  let room = Math.max(0, capacityBlocks - root.demandBlocks);
+  let account: Account | undefined = root;
+  for (const { id, capBlocks } of caps) {
+    account = account?.children.get(id);
+    const chargedBlocks = account?.chargedBlocks ?? 0;
+    const unusedReserve = chargedBlocks - (account?.demandBlocks ?? 0);
+    room = unusedReserve + Math.max(0, Math.min(room, capBlocks - chargedBlocks));
+  }
+  return room;
 }

@@ -5,11 +5,11 @@ reserves: { a: 6, a/v: 4, c/u: 3 }
 steps:
   - { register: p, prompt: PQR }
   - { send: b/v, prompt: PQRx, public: p, hits: 3 }
-  - { wait: 100 }
+  - { wait: 40 }
   - { send: a/u, prompt: xxx, hits: 0 }
   - { send: b/u, prompt: xx, hits: 0 }
   - { send: c/u, prompt: Pxx, public: p, hits: 1 }
-  - { wait: 100 }
+  - { wait: 40 }
   - { send: b/v, prompt: xxz, hits: 0 }
   - { send: b/v, prompt: Pxxxx, public: p, hits: 1, evicts: [b/v PQRx] }
   - { send: a/w, prompt: xxxx, hits: 0 }
@@ -46,96 +46,135 @@ steps:
       evicts: [a/v PQRx, a/v PQRxz, a/v PQRxzx, a/v x],
     }
   - { send: b/v, prompt: xxz, hits: 1, evicts: [b/v Px, b/v Pxx] }
-  - { wait: 250 }
-  - { send: a/w, prompt: Pzz, public: p, hits: 1, evicts: [a/w x, a/w xx] }
-  - { send: a/u/e, prompt: zzx, hits: 0 }
-  - { send: b/v, prompt: xxx, hits: 2, evicts: [b/v PQRxxx] }
-  - { send: a/u, prompt: PQRxzxx, public: p, hits: 3, evicts: [a/u x, a/u xx, a/u xxz] }
-  - { send: b/v, prompt: x, hits: 1 }
-  - { start: a/u/e, prompt: zxxx, hits: 0 }
-  - { send: c/u, prompt: x, hits: 0, evicts: [c/u PQRx] }
-  - { send: a/u/e, prompt: x, hits: 0 }
-  - { send: b/u, prompt: PQRx, public: p, hits: 3, evicts: [b/u xx] }
-  - { send: b/u, prompt: x, hits: 1 }
-  - { wait: 250 }
-  - { finish: a/u/e }
-  - { send: b/v, prompt: Pxxx, public: p, hits: 1, evicts: [b/v PQRx, b/v PQRxx, b/v xz] }
-  - { send: a/u, prompt: xz, hits: 0, evicts: [a/u PQRxz, a/u PQRxzx] }
-  - { send: a/u/e, prompt: zx, hits: 0 }
-  - { send: c/u, prompt: PQRzzzx, public: p, hits: 3, evicts: [c/u Px, c/u Pxx, c/u x] }
-  - { send: c/u, prompt: Px, public: p, hits: 1, evicts: [c/u PQRzzz] }
-  - { send: c/u, prompt: xxx, hits: 0, evicts: [c/u PQRz, c/u PQRzz, c/u Px] }
-  - { start: a/w, prompt: xzxx, hits: 0, evicts: [a/w Pz, a/w Pzz] }
-  - { send: a/v, prompt: xzx, hits: 0, evicts: [a/v Pxx, a/v Pxxz, a/v Pxxzx] }
-  - { send: b/v, prompt: PQRxxxx, public: p, hits: 3, evicts: [b/v x, b/v xx, b/v xxx, b/v xxz] }
-  - { send: a/w, prompt: xxx, hits: 1 }
-  - { send: b/u, prompt: xx, hits: 1, evicts: [b/u PQRx] }
-  - { send: a/u/e, prompt: xxxx, hits: 0 }
-  - { finish: a/w }
-  - { send: a/u, prompt: xxx, hits: 1, evicts: [a/u PQRx, a/u xz] }
-  - { send: a/u/e, prompt: xxx, hits: 0 }
-  - { send: c/u, prompt: xxzx, hits: 2, evicts: [c/u xxx] }
-  - { send: b/u, prompt: PQRzx, public: p, hits: 3, evicts: [b/u x, b/u xx] }
-  - { send: a/w, prompt: xxxz, hits: 1, evicts: [a/w xz] }
-  - { send: a/u/e, prompt: xzxx, hits: 0 }
-  - { start: c/u, prompt: xxx, hits: 2, evicts: [c/u xxz] }
-  - { send: a/w, prompt: xxx, hits: 2 }
-  - { send: c/u, prompt: x, hits: 1 }
-  - { send: b/u, prompt: xx, hits: 0, evicts: [b/u PQRz, b/u PQRzx] }
-  - { send: a/u/e, prompt: xx, hits: 0 }
-  - { send: a/v, prompt: xzxx, hits: 3, evicts: [a/v Px] }
-  - { finish: c/u }
-  - { send: a/u, prompt: xzxx, hits: 1, evicts: [a/u xx, a/u xxx] }
-  - { send: a/v, prompt: PQRzxz, public: p, hits: 3, evicts: [a/v xz, a/v xzx, a/v xzxx] }
-  - { send: a/u/e, prompt: xxxz, hits: 0 }
-  - { send: c/u, prompt: xz, hits: 1, evicts: [c/u xxx] }
-  - { start: a/v, prompt: x, hits: 1 }
-  - { send: b/v, prompt: Pzx, public: p, hits: 1, evicts: [b/v Pxx, b/v Pxxx] }
-  - { wait: 100 }
-  - { send: a/u, prompt: PQRx, public: p, hits: 3, evicts: [a/u xzx] }
-  - { send: a/u, prompt: PQRzx, public: p, hits: 3, evicts: [a/u x, a/u xz] }
-  - { send: b/u, prompt: x, hits: 1 }
-  - { finish: a/v }
-  - { send: a/u/e, prompt: Px, public: p, hits: 1 }
-  - { send: b/u, prompt: PQRz, public: p, hits: 3, evicts: [b/u xx] }
-  - { send: a/w, prompt: zxx, hits: 0, evicts: [a/w x, a/w xx] }
-  - { send: a/w, prompt: PQRxzx, public: p, hits: 3, evicts: [a/w z, a/w zx] }
-  - { send: a/w, prompt: PQRx, public: p, hits: 4 }
-  - { wait: 250 }
-  - { send: a/w, prompt: xx, hits: 0, evicts: [a/w PQRx, a/w PQRxz] }
-  - { send: c/u, prompt: PQRxxx, public: p, hits: 3, evicts: [c/u x, c/u xx, c/u xz] }
-  - { send: a/w, prompt: xxx, hits: 2 }
-  - { send: a/u/e, prompt: PQRzx, public: p, hits: 3 }
   - {
       wait: 250,
       evicts:
         [
-          a/v PQRz,
-          a/v PQRzx,
-          a/v PQRzxz,
+          a/u xxz,
+          a/w x,
+          a/w xx,
+          b/u x,
+          b/u xx,
           b/v PQRx,
           b/v PQRxx,
           b/v PQRxxx,
-          b/v PQRxxxx,
-          b/v Px,
-          b/v Pz,
-          b/v Pzx,
+          b/v x,
+          b/v xx,
+          b/v xxz,
+          b/v xz,
         ],
     }
+  - { send: a/w, prompt: Pzz, public: p, hits: 1 }
+  - { send: a/u/e, prompt: zzx, hits: 0 }
+  - { send: b/v, prompt: xxx, hits: 0 }
+  - { send: a/u, prompt: PQRxzxx, public: p, hits: 3, evicts: [a/u x, a/u xx] }
+  - { send: b/v, prompt: x, hits: 1 }
+  - { start: a/u/e, prompt: zxxx, hits: 1, evicts: [a/u/e zz, a/u/e zzx] }
+  - { send: c/u, prompt: x, hits: 0 }
+  - { send: a/u/e, prompt: x, hits: 0 }
+  - { send: b/u, prompt: PQRx, public: p, hits: 3 }
+  - { send: b/u, prompt: x, hits: 0 }
+  - {
+      wait: 250,
+      evicts:
+        [
+          a/u PQRx,
+          a/u PQRxz,
+          a/u PQRxzx,
+          a/w Pz,
+          a/w Pzz,
+          b/u PQRx,
+          b/u x,
+          b/v x,
+          b/v xx,
+          b/v xxx,
+          c/u PQRx,
+        ],
+    }
+  - { finish: a/u/e }
+  - { send: b/v, prompt: Pxxx, public: p, hits: 1 }
+  - { send: a/u, prompt: xz, hits: 0 }
+  - { send: a/u/e, prompt: zx, hits: 2 }
+  - { send: c/u, prompt: PQRzzzx, public: p, hits: 3 }
+  - { send: c/u, prompt: Px, public: p, hits: 2 }
+  - { send: c/u, prompt: xxx, hits: 1 }
+  - { start: a/w, prompt: xzxx, hits: 0 }
+  - { send: a/v, prompt: xzx, hits: 0, evicts: [a/v Pxx, a/v Pxxz, a/v Pxxzx] }
+  - { send: b/v, prompt: PQRxxxx, public: p, hits: 3, evicts: [b/v Px, b/v Pxx, b/v Pxxx] }
+  - { send: a/w, prompt: xxx, hits: 0 }
+  - { send: b/u, prompt: xx, hits: 0 }
+  - { send: a/u/e, prompt: xxxx, hits: 0, evicts: [a/u/e z, a/u/e zx, a/u/e zxx] }
+  - { finish: a/w }
+  - { send: a/u, prompt: xxx, hits: 1, evicts: [a/u xz] }
+  - { send: a/u/e, prompt: xxx, hits: 3 }
+  - { send: c/u, prompt: xxzx, hits: 2, evicts: [c/u PQRzzzx, c/u Pxx] }
+  - { send: b/u, prompt: PQRzx, public: p, hits: 3 }
+  - { send: a/w, prompt: xxxz, hits: 0 }
+  - { send: a/u/e, prompt: xzxx, hits: 1, evicts: [a/u/e xx, a/u/e xxx] }
+  - { start: c/u, prompt: xxx, hits: 3 }
+  - { send: a/w, prompt: xxx, hits: 0 }
+  - { send: c/u, prompt: x, hits: 1 }
+  - { send: b/u, prompt: xx, hits: 0 }
+  - { send: a/u/e, prompt: xx, hits: 1, evicts: [a/u/e xzx] }
+  - { send: a/v, prompt: xzxx, hits: 3, evicts: [a/v Px] }
+  - { finish: c/u }
+  - { send: a/u, prompt: xzxx, hits: 1, evicts: [a/u xx] }
+  - { send: a/v, prompt: PQRzxz, public: p, hits: 3, evicts: [a/v xz, a/v xzx, a/v xzxx] }
+  - { send: a/u/e, prompt: xxxz, hits: 2, evicts: [a/u/e xz] }
+  - { send: c/u, prompt: xz, hits: 1, evicts: [c/u PQRzzz] }
+  - { start: a/v, prompt: x, hits: 1 }
+  - { send: b/v, prompt: Pzx, public: p, hits: 1, evicts: [b/v PQRxx, b/v PQRxxx] }
+  - { wait: 40 }
+  - { send: a/u, prompt: PQRx, public: p, hits: 3, evicts: [a/u xz] }
+  - { send: a/u, prompt: PQRzx, public: p, hits: 3, evicts: [a/u PQRx, a/u x] }
+  - { send: b/u, prompt: x, hits: 0 }
+  - { finish: a/v }
+  - { send: a/u/e, prompt: Px, public: p, hits: 1, evicts: [a/u/e xxx] }
+  - { send: b/u, prompt: PQRz, public: p, hits: 3 }
+  - { send: a/w, prompt: zxx, hits: 0 }
+  - { send: a/w, prompt: PQRxzx, public: p, hits: 3 }
+  - { send: a/w, prompt: PQRx, public: p, hits: 3 }
+  - {
+      wait: 250,
+      evicts:
+        [
+          a/u PQRz,
+          a/u PQRzx,
+          b/v PQRx,
+          b/v Pz,
+          b/v Pzx,
+          c/u PQRz,
+          c/u PQRzz,
+          c/u Px,
+          c/u xxx,
+          c/u xxz,
+          c/u xxzx,
+        ],
+    }
+  - { send: a/w, prompt: xx, hits: 0 }
+  - { send: c/u, prompt: PQRxxx, public: p, hits: 3 }
+  - { send: a/w, prompt: xxx, hits: 2 }
+  - { send: a/u/e, prompt: PQRzx, public: p, hits: 3, evicts: [a/u/e x, a/u/e xx] }
+  - { wait: 250, evicts: [a/w x, a/w xx, a/w xxx] }
   - { start: b/u, prompt: PQRxz, public: p, hits: 3 }
-  - { send: a/u/e, prompt: zxxx, hits: 0 }
+  - { send: a/u/e, prompt: zxxx, hits: 0, evicts: [a/u/e PQRz, a/u/e PQRzx, a/u/e Px] }
   - { send: c/u, prompt: zz, hits: 0 }
-  - { send: a/w, prompt: PQRzx, public: p, hits: 3, evicts: [a/w x, a/w xx] }
+  - { send: a/w, prompt: PQRzx, public: p, hits: 3 }
   - {
       purge: a,
       revision: 1,
       frees: 9,
       evicts:
-        [a/u PQRx, a/u PQRz, a/u PQRzx, a/u/e z, a/u/e zx, a/u/e zxx, a/v x, a/w PQRz, a/w PQRzx],
+        [a/u/e z, a/u/e zx, a/u/e zxx, a/v PQRz, a/v PQRzx, a/v PQRzxz, a/v x, a/w PQRz, a/w PQRzx],
     }
   - { send: a/w#1, prompt: PQRxz, public: p, revision: 1, hits: 3 }
   - { finish: b/u }
-  - { purge: c, revision: 2, frees: 5, evicts: [c/u PQRx, c/u PQRxx, c/u PQRxxx, c/u z, c/u zz] }
+  - {
+      purge: c,
+      revision: 2,
+      frees: 8,
+      evicts: [c/u PQRx, c/u PQRxx, c/u PQRxxx, c/u x, c/u xx, c/u xz, c/u z, c/u zz],
+    }
   - { send: b/u, prompt: PQRxz, public: p, hits: 5 }
   - { send: c/u#2, prompt: PQRx, public: p, revision: 2, hits: 3 }
   - { send: a/v#1, prompt: PQRxx, public: p, revision: 1, hits: 3 }
@@ -147,9 +186,9 @@ steps:
   - { send: a/w#1, prompt: xx, revision: 1, hits: 0, evicts: [a/w#1 PQRx, a/w#1 PQRxz] }
   - { finish: a/v#1 }
   - { send: a/u#1, prompt: PQRx, public: p, revision: 1, hits: 3, evicts: [a/u#1 Pzz] }
-  - { start: b/u, prompt: PQRz, public: p, hits: 4 }
-  - { purge: b, revision: 3, frees: 6, evicts: [b/u PQRx, b/u PQRxz, b/u x, b/v Px, b/v Pxz] }
-  - { wait: 100 }
+  - { start: b/u, prompt: PQRz, public: p, hits: 3, evicts: [b/u PQRxz] }
+  - { purge: b, revision: 3, frees: 6, evicts: [b/u PQRx, b/v Px, b/v Pxz, b/v Pxzx, b/v Pxzxx] }
+  - { wait: 40 }
   - { send: a/v#1, prompt: x, revision: 1, hits: 0, evicts: [a/v#1 PQRx] }
   - { send: a/v#1, prompt: Pzxxx, public: p, revision: 1, hits: 5 }
   - { send: a/v#1, prompt: xx, revision: 1, hits: 1, evicts: [a/v#1 PQRzzx] }
@@ -205,7 +244,7 @@ steps:
   - { send: c/u#4, prompt: Pzxx, public: p, revision: 4, hits: 1 }
   - { send: a/v#5, prompt: x, revision: 5, hits: 0 }
   - { send: a/v#5, prompt: Pxxzx, public: p, revision: 5, hits: 1 }
-  - { wait: 100 }
+  - { wait: 40 }
   - { send: a/u/e#5, prompt: PQRxz, public: p, revision: 5, hits: 3 }
   - { start: a/w#5, prompt: PQRxxz, public: p, revision: 5, hits: 3, evicts: [a/w#5 xx, a/w#5 xxx] }
   - { send: a/u/e#5, prompt: x, revision: 5, hits: 0, evicts: [a/u/e#5 PQRxz] }
@@ -226,44 +265,62 @@ steps:
   - { send: a/u/e#5, prompt: xx, revision: 5, hits: 1, evicts: [a/u/e#5 PQRx] }
   - { start: a/u#5, prompt: PQRxxxx, public: p, revision: 5, hits: 3, evicts: [a/u#5 x] }
   - { send: b/u#3, prompt: xz, revision: 3, hits: 0 }
-  - { wait: 250 }
-  - { send: b/v#3, prompt: xz, revision: 3, hits: 0, evicts: [b/v#3 Pxx, b/v#3 Pxxx] }
   - {
-      purge: c,
-      revision: 6,
-      frees: 6,
-      evicts: [c/u#4 Pz, c/u#4 Pzx, c/u#4 x, c/u#4 xx, c/u#4 xxx, c/u#4 xxxx],
+      wait: 250,
+      evicts:
+        [
+          a/u/e#5 xx,
+          a/v#5 Pxxz,
+          a/w#5 PQRx,
+          a/w#5 PQRxx,
+          a/w#5 PQRxxx,
+          a/w#5 PQRxxz,
+          b/v#3 Px,
+          b/v#3 Pxx,
+          b/v#3 Pxxx,
+          c/u#4 Pz,
+          c/u#4 Pzx,
+          c/u#4 xxxx,
+        ],
     }
-  - { wait: 250, evicts: [a/v#5 Pxx, a/v#5 Pxxz, b/v#3 Px] }
+  - { send: b/v#3, prompt: xz, revision: 3, hits: 0 }
+  - { purge: c, revision: 6, frees: 3, evicts: [c/u#4 x, c/u#4 xx, c/u#4 xxx] }
+  - { wait: 250 }
   - { finish: a/u#5 }
   - { send: b/u#3, prompt: x, revision: 3, hits: 0 }
-  - { send: a/u#5, prompt: xxzx, revision: 5, hits: 0, evicts: [a/u#5 PQRx] }
-  - { send: b/v#3, prompt: zzzx, revision: 3, hits: 0, evicts: [b/v#3 xz] }
+  - { send: a/u#5, prompt: xxzx, revision: 5, hits: 0 }
+  - { send: b/v#3, prompt: zzzx, revision: 3, hits: 0 }
   - { send: b/u#3, prompt: xz, revision: 3, hits: 1 }
-  - { start: a/w#5, prompt: xx, revision: 5, hits: 0, evicts: [a/w#5 PQRxxx, a/w#5 PQRxxz] }
+  - { start: a/w#5, prompt: xx, revision: 5, hits: 0 }
   - { send: c/u#6, prompt: Pzxx, public: p, revision: 6, hits: 1 }
-  - { send: a/v#5, prompt: zxxz, revision: 5, hits: 0, evicts: [a/v#5 Px, a/v#5 Pz, a/v#5 Pzx] }
-  - { send: a/u/e#5, prompt: zxx, revision: 5, hits: 0, evicts: [a/u/e#5 x, a/u/e#5 xx] }
+  - {
+      send: a/v#5,
+      prompt: zxxz,
+      revision: 5,
+      hits: 0,
+      evicts: [a/v#5 Px, a/v#5 Pxx, a/v#5 Pz, a/v#5 Pzx],
+    }
+  - { send: a/u/e#5, prompt: zxx, revision: 5, hits: 0, evicts: [a/u/e#5 x] }
   - { send: a/v#5, prompt: xx, revision: 5, hits: 0, evicts: [a/v#5 zxx, a/v#5 zxxz] }
   - { send: a/v#5, prompt: xxz, revision: 5, hits: 2, evicts: [a/v#5 zx] }
   - { finish: a/w#5 }
   - { send: c/u#6, prompt: xzx, revision: 6, hits: 0, evicts: [c/u#6 Pz, c/u#6 Pzx, c/u#6 Pzxx] }
-  - { start: a/u#5, prompt: xxx, revision: 5, hits: 2 }
-  - { send: a/w#5, prompt: xxxx, revision: 5, hits: 2, evicts: [a/w#5 PQRx, a/w#5 PQRxx] }
-  - { wait: 100 }
-  - { send: a/u#5, prompt: xzzz, revision: 5, hits: 1 }
-  - { send: a/u#5, prompt: Pxxxx, public: p, revision: 5, hits: 1 }
-  - { send: a/u/e#5, prompt: Pxx, public: p, revision: 5, hits: 1, evicts: [a/u/e#5 z, a/u/e#5 zx] }
+  - { start: a/u#5, prompt: xxx, revision: 5, hits: 2, evicts: [a/u#5 PQRx] }
+  - { send: a/w#5, prompt: xxxx, revision: 5, hits: 0 }
+  - { wait: 40 }
+  - { send: a/u#5, prompt: xzzz, revision: 5, hits: 1, evicts: [a/u#5 xxz, a/u#5 xxzx] }
+  - { send: a/u#5, prompt: Pxxxx, public: p, revision: 5, hits: 1, evicts: [a/u#5 xz, a/u#5 xzz] }
+  - { send: a/u/e#5, prompt: Pxx, public: p, revision: 5, hits: 1, evicts: [a/u/e#5 z] }
   - { finish: a/u#5 }
   - { send: c/u#6, prompt: xxzx, revision: 6, hits: 1, evicts: [c/u#6 xz, c/u#6 xzx] }
   - { send: a/v#5, prompt: Pxz, public: p, revision: 5, hits: 1, evicts: [a/v#5 xxz, a/v#5 z] }
-  - { send: b/u#3, prompt: PQRxxz, public: p, revision: 3, hits: 3, evicts: [b/u#3 x] }
-  - { send: a/w#5, prompt: Px, public: p, revision: 5, hits: 1, evicts: [a/w#5 xxxx] }
+  - { send: b/u#3, prompt: PQRxxz, public: p, revision: 3, hits: 3, evicts: [b/u#3 x, b/u#3 xz] }
+  - { send: a/w#5, prompt: Px, public: p, revision: 5, hits: 1 }
   - { send: a/v#5, prompt: PQRxx, public: p, revision: 5, hits: 3, evicts: [a/v#5 x, a/v#5 xx] }
   - { send: c/u#6, prompt: zzx, revision: 6, hits: 0, evicts: [c/u#6 x, c/u#6 xx, c/u#6 xxz] }
-  - { send: b/v#3, prompt: xzz, revision: 3, hits: 1, evicts: [b/v#3 zzz, b/v#3 zzzx] }
+  - { send: b/v#3, prompt: xzz, revision: 3, hits: 2, evicts: [b/v#3 zzzx] }
   - { send: a/v#5, prompt: xz, revision: 5, hits: 0, evicts: [a/v#5 Px, a/v#5 Pxz] }
-  - { send: a/u/e#5, prompt: xx, revision: 5, hits: 0, evicts: [a/u/e#5 Px, a/u/e#5 Pxx] }
+  - { send: a/u/e#5, prompt: xx, revision: 5, hits: 0, evicts: [a/u/e#5 Px] }
   - { send: a/u#5, prompt: xx, revision: 5, hits: 2 }
   - {
       send: c/u#6,
@@ -273,49 +330,58 @@ steps:
       hits: 1,
       evicts: [c/u#6 z, c/u#6 zz, c/u#6 zzx],
     }
-  - { send: a/u#5, prompt: zxxx, revision: 5, hits: 0, evicts: [a/u#5 x, a/u#5 xx] }
-  - { send: a/u#5, prompt: Px, public: p, revision: 5, hits: 1, evicts: [a/u#5 zx] }
-  - { send: a/u#5, prompt: PQRxxxx, public: p, revision: 5, hits: 3, evicts: [a/u#5 Px, a/u#5 z] }
+  - {
+      send: a/u#5,
+      prompt: zxxx,
+      revision: 5,
+      hits: 0,
+      evicts: [a/u#5 Px, a/u#5 Pxx, a/u#5 xx, a/u#5 xxx],
+    }
+  - { send: a/u#5, prompt: Px, public: p, revision: 5, hits: 1, evicts: [a/u#5 x] }
+  - {
+      send: a/u#5,
+      prompt: PQRxxxx,
+      public: p,
+      revision: 5,
+      hits: 3,
+      evicts: [a/u#5 z, a/u#5 zx, a/u#5 zxx, a/u#5 zxxx],
+    }
   - { send: c/u#6, prompt: xz, revision: 6, hits: 0, evicts: [c/u#6 Pxx, c/u#6 Pxxx] }
-  - { send: a/u#5, prompt: xz, revision: 5, hits: 0, evicts: [a/u#5 PQRx, a/u#5 PQRxx] }
-  - { send: a/w#5, prompt: Pxxx, public: p, revision: 5, hits: 2, evicts: [a/w#5 xx, a/w#5 xxx] }
+  - { send: a/u#5, prompt: xz, revision: 5, hits: 0, evicts: [a/u#5 PQRxxxx, a/u#5 Px] }
+  - { send: a/w#5, prompt: Pxxx, public: p, revision: 5, hits: 1 }
+  - { send: a/u/e#5, prompt: Pxxzx, public: p, revision: 5, hits: 1, evicts: [a/u/e#5 x] }
   - {
-      send: a/u/e#5,
-      prompt: Pxxzx,
-      public: p,
-      revision: 5,
-      hits: 1,
-      evicts: [a/u/e#5 x, a/u/e#5 xx],
+      wait: 250,
+      evicts:
+        [
+          a/u#5 PQRx,
+          a/u#5 PQRxx,
+          a/u#5 PQRxxx,
+          a/u#5 xz,
+          b/u#3 PQRx,
+          b/u#3 PQRxx,
+          b/v#3 x,
+          b/v#3 xz,
+          b/v#3 xzz,
+          b/v#3 z,
+          b/v#3 zz,
+          b/v#3 zzz,
+        ],
     }
-  - { wait: 250 }
-  - {
-      send: a/v#5,
-      prompt: Pxxxx,
-      public: p,
-      revision: 5,
-      hits: 1,
-      evicts: [a/v#5 PQRx, a/v#5 PQRxx, a/v#5 x, a/v#5 xz],
-    }
-  - { start: c/u#6, prompt: xxzx, revision: 6, hits: 1, evicts: [c/u#6 Px, c/u#6 xz] }
+  - { send: a/v#5, prompt: Pxxxx, public: p, revision: 5, hits: 1 }
+  - { start: c/u#6, prompt: xxzx, revision: 6, hits: 1 }
   - { send: a/v#5, prompt: Px, public: p, revision: 5, hits: 2 }
-  - { send: a/u#5, prompt: Pxx, public: p, revision: 5, hits: 1, evicts: [a/u#5 x, a/u#5 xz] }
-  - { send: a/u/e#5, prompt: zzxx, revision: 5, hits: 0, evicts: [a/u/e#5 Px, a/u/e#5 Pxx] }
-  - { send: a/v#5, prompt: xz, revision: 5, hits: 0, evicts: [a/v#5 Pxxx, a/v#5 Pxxxx] }
+  - { send: a/u#5, prompt: Pxx, public: p, revision: 5, hits: 1 }
+  - { send: a/u/e#5, prompt: zzxx, revision: 5, hits: 0, evicts: [a/u/e#5 Px] }
+  - { send: a/v#5, prompt: xz, revision: 5, hits: 2 }
   - { send: a/v#5, prompt: x, revision: 5, hits: 1 }
   - { finish: c/u#6 }
-  - { send: b/v#3, prompt: PQRzx, public: p, revision: 3, hits: 3, evicts: [b/v#3 z, b/v#3 zz] }
-  - { start: b/u#3, prompt: xxx, revision: 3, hits: 0, evicts: [b/u#3 PQRx] }
-  - { send: c/u#6, prompt: zx, revision: 6, hits: 0, evicts: [c/u#6 xx, c/u#6 xxz] }
-  - {
-      send: a/u/e#5,
-      prompt: Pxzx,
-      public: p,
-      revision: 5,
-      hits: 1,
-      evicts: [a/u/e#5 z, a/u/e#5 zz],
-    }
-  - { send: a/w#5, prompt: PQRzx, public: p, revision: 5, hits: 3, evicts: [a/w#5 Pxxx, a/w#5 x] }
-  - { send: a/v#5, prompt: PQRz, public: p, revision: 5, hits: 3, evicts: [a/v#5 Pxx] }
+  - { send: b/v#3, prompt: PQRzx, public: p, revision: 3, hits: 3 }
+  - { start: b/u#3, prompt: xxx, revision: 3, hits: 0 }
+  - { send: c/u#6, prompt: zx, revision: 6, hits: 0, evicts: [c/u#6 Px, c/u#6 xz] }
+  - { send: a/u/e#5, prompt: Pxzx, public: p, revision: 5, hits: 1, evicts: [a/u/e#5 z] }
+  - { send: a/w#5, prompt: PQRzx, public: p, revision: 5, hits: 3 }
+  - { send: a/v#5, prompt: PQRz, public: p, revision: 5, hits: 3, evicts: [a/v#5 PQRxx] }
   - { send: b/u#3, prompt: xx, revision: 3, hits: 1 }
   - { finish: b/u#3 }
   - {
@@ -323,8 +389,8 @@ steps:
       prompt: PQRxzz,
       public: p,
       revision: 5,
-      hits: 3,
-      evicts: [a/v#5 Px, a/v#5 x, a/v#5 xz],
+      hits: 4,
+      evicts: [a/v#5 Pxxx, a/v#5 Pxxxx],
     }
   - { send: b/u#3, prompt: x, revision: 3, hits: 1 }
   - { send: a/u#5, prompt: Pxx, public: p, revision: 5, hits: 3 }
@@ -334,26 +400,50 @@ steps:
       public: p,
       revision: 3,
       hits: 1,
-      evicts: [b/v#3 x, b/v#3 xz, b/v#3 xzz],
+      evicts: [b/v#3 PQRz, b/v#3 PQRzx],
     }
-  - { wait: 100 }
+  - { wait: 40 }
   - {
       send: a/v#5,
       prompt: Pxzzx,
       public: p,
       revision: 5,
-      hits: 1,
-      evicts: [a/v#5 PQRx, a/v#5 PQRxz, a/v#5 PQRxzz, a/v#5 PQRz],
+      hits: 2,
+      evicts: [a/v#5 Pxx, a/v#5 x, a/v#5 xz],
     }
-  - { send: c/u#6, prompt: xxz, revision: 6, hits: 1, evicts: [c/u#6 z, c/u#6 zx] }
-  - { send: a/u#5, prompt: PQRxxx, public: p, revision: 5, hits: 3, evicts: [a/u#5 Px, a/u#5 Pxx] }
-  - { send: c/u#6, prompt: xz, revision: 6, hits: 1, evicts: [c/u#6 xxz] }
+  - { send: c/u#6, prompt: xxz, revision: 6, hits: 3 }
+  - {
+      send: a/u#5,
+      prompt: PQRxxx,
+      public: p,
+      revision: 5,
+      hits: 3,
+      evicts: [a/u#5 Px, a/u#5 Pxx, a/u#5 x],
+    }
+  - { send: c/u#6, prompt: xz, revision: 6, hits: 1, evicts: [c/u#6 xxzx] }
   - { finish: b/v#3 }
   - { send: c/u#6, prompt: x, revision: 6, hits: 1 }
-  - { wait: 250, evicts: [a/w#5 Px, a/w#5 Pxx] }
-  - { send: a/u/e#5, prompt: zxxx, revision: 5, hits: 0, evicts: [a/u/e#5 Px, a/u/e#5 Pxz] }
-  - { send: a/w#5, prompt: PQRzzzx, public: p, revision: 5, hits: 4, evicts: [a/w#5 PQRzx] }
-  - { wait: 100 }
+  - {
+      wait: 250,
+      evicts:
+        [
+          a/u#5 PQRxxx,
+          a/u/e#5 Px,
+          a/v#5 PQRx,
+          a/v#5 PQRxz,
+          a/v#5 PQRxzz,
+          a/v#5 PQRz,
+          b/u#3 x,
+          b/v#3 Pz,
+          b/v#3 Pzx,
+          c/u#6 xxz,
+          c/u#6 z,
+          c/u#6 zx,
+        ],
+    }
+  - { send: a/u/e#5, prompt: zxxx, revision: 5, hits: 0 }
+  - { send: a/w#5, prompt: PQRzzzx, public: p, revision: 5, hits: 3 }
+  - { wait: 40 }
   - { send: a/v#5, prompt: xxz, revision: 5, hits: 0, evicts: [a/v#5 Pxz, a/v#5 Pxzz, a/v#5 Pxzzx] }
   - {
       send: a/w#5,
@@ -363,8 +453,8 @@ steps:
       evicts: [a/w#5 PQRz, a/w#5 PQRzz, a/w#5 PQRzzz],
     }
   - { start: a/v#5, prompt: x, revision: 5, hits: 1 }
-  - { send: b/u#3, prompt: zxzx, revision: 3, hits: 0, evicts: [b/u#3 x] }
-  - { send: b/u#3, prompt: Pzzxx, public: p, revision: 3, hits: 1, evicts: [b/u#3 z] }
+  - { send: b/u#3, prompt: zxzx, revision: 3, hits: 0 }
+  - { send: b/u#3, prompt: Pzzxx, public: p, revision: 3, hits: 1, evicts: [b/u#3 zxz, b/u#3 zxzx] }
   - {
       send: a/u/e#5,
       prompt: PQRxz,
@@ -373,6 +463,6 @@ steps:
       hits: 3,
       evicts: [a/u/e#5 zx, a/u/e#5 zxx],
     }
-  - { wait: 100 }
-  - { send: b/v#3, prompt: Pxx, public: p, revision: 3, hits: 1, evicts: [b/v#3 PQRz, b/v#3 PQRzx] }
+  - { wait: 40 }
+  - { send: b/v#3, prompt: Pxx, public: p, revision: 3, hits: 1 }
   - { finish: a/v#5 }

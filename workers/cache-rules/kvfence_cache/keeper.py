@@ -6,7 +6,7 @@ It knows blocks only by their numbers, and nothing of any engine.
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import islice, takewhile
+from itertools import groupby, islice, takewhile
 
 from kvfence_cache.ledger import Ledger, Path
 from kvfence_cache.purges import PurgeList
@@ -27,6 +27,9 @@ class Payer:
 OPERATOR = Payer(party="", path=(), cap_blocks=())
 """Pays for public blocks."""
 
+CROWDED_TTL_DIVISOR = 10
+"""Nobody may evict another's blocks, so in a crowded cache only early expiry makes room."""
+
 
 @dataclass(eq=False, slots=True)
 class _Holding:
@@ -34,6 +37,8 @@ class _Holding:
 
     party: str
     path: Path
+    cap_blocks: tuple[int, ...] = ()
+    """As they were when it last added a block."""
     idle: OrderedDict[int, None] = field(default_factory=OrderedDict)
     block_count: int = 0
 
@@ -69,6 +74,8 @@ class Keeper:
         self._on_drop = on_drop
         self._holdings: dict[tuple[str, Path], _Holding] = {}
         self._idle_since_s: OrderedDict[int, float] = OrderedDict()
+        self._crowded_since_s: OrderedDict[int, float] = OrderedDict()
+        """The idle blocks that expire early. That is settled as each is released."""
         self._pins: dict[int, set[str]] = {}
         self._pinned_by: dict[str, set[int]] = {}
         self._purges = PurgeList()
@@ -105,8 +112,7 @@ class Keeper:
         """A request has begun to use these withheld blocks."""
         for block in blocks:
             self.withheld.remove(block)
-            if self._idle_since_s.pop(block, None) is not None:
-                del self.batches[block].holding.idle[block]
+            self._end_idleness(block, self.batches[block].holding)
 
     def release(self, blocks: Sequence[int], now_s: float) -> None:
         """No request uses these any more. The first is evicted first."""
@@ -121,6 +127,10 @@ class Keeper:
                 batch.holding.idle[block] = None
         self.drop(purged)
         self._shed(block for block in blocks if block in self._idle_since_s)
+        idle = [block for block in blocks if block in self._idle_since_s]
+        for holding, own in groupby(idle, self._holding_of):
+            if self._is_crowded(holding):
+                self._crowded_since_s.update(dict.fromkeys(own, now_s))
 
     def pin(self, name: str, blocks: set[int]) -> None:
         """Makes these all that `name` pins. A block that loses its last pin is dropped."""
@@ -129,8 +139,8 @@ class Keeper:
             self._pinned_by[name] = blocks
         for block in blocks:
             self._pins.setdefault(block, set()).add(name)
-            if self._idle_since_s.pop(block, None) is not None:
-                del self.batches[block].holding.idle[block]
+            if block in self.batches:
+                self._end_idleness(block, self.batches[block].holding)
         for block in unpinned:
             self._pins[block].remove(name)
         self.drop([block for block in unpinned if not self._pins[block]])
@@ -146,23 +156,22 @@ class Keeper:
 
     def expire(self, now_s: float) -> None:
         """Drops the blocks that have been idle too long, or that lie in a new reserve's room."""
-        since_s = self._idle_since_s
-        latest_s = now_s - self._idle_ttl_s
-        self.drop(list(takewhile(lambda block: since_s[block] <= latest_s, since_s)))
+        self.drop(_idle_until(self._idle_since_s, now_s - self._idle_ttl_s))
+        due = _idle_until(self._crowded_since_s, now_s - self._idle_ttl_s / CROWDED_TTL_DIVISOR)
+        for holding, own in [(key, list(run)) for key, run in groupby(due, self._holding_of)]:
+            self._expire_early(holding, own)
         if self._settled_revision != self.ledger.revision:
             self._settled_revision = self.ledger.revision
-            self._shed(since_s)
+            self._shed(self._idle_since_s)
 
     def drop(self, blocks: Sequence[int]) -> None:
         if not blocks:
             return
         holdings = [self.batches.pop(block).holding for block in blocks]
         for block, holding in zip(blocks, holdings, strict=True):
-            if self._idle_since_s.pop(block, None) is None:
-                for name in self._pins.pop(block, ()):
-                    self._pinned_by[name].remove(block)
-            else:
-                del holding.idle[block]
+            self._end_idleness(block, holding)
+            for name in self._pins.pop(block, ()):
+                self._pinned_by[name].remove(block)
         for holding, count in Counter(holdings).items():
             self._charge(holding, -count)
 
@@ -174,6 +183,28 @@ class Keeper:
     def _unreserved_blocks(self) -> int:
         """The most that further public prompts can have."""
         return self.ledger.capacity_blocks - self.ledger.reserved_blocks - self.public_blocks
+
+    def _holding_of(self, block: int) -> _Holding:
+        return self.batches[block].holding
+
+    def _end_idleness(self, block: int, holding: _Holding) -> None:
+        if self._idle_since_s.pop(block, None) is not None:
+            self._crowded_since_s.pop(block, None)
+            del holding.idle[block]
+
+    def _is_crowded(self, holding: _Holding) -> bool:
+        """Never inside a reserve, where hits may not depend on others."""
+        path, ledger = holding.path, self.ledger
+        if not path or not ledger.has_surplus(path):
+            return False
+        return ledger.is_crowded(path, holding.cap_blocks, holding.block_count, self.public_blocks)
+
+    def _expire_early(self, holding: _Holding, due: Sequence[int]) -> None:
+        """The party's older blocks go first, since they may continue these. Its reserve stays."""
+        for block in due:
+            del self._crowded_since_s[block]
+        oldest = [*takewhile(lambda block: block != due[-1], holding.idle), due[-1]]
+        self.drop(oldest[: self.ledger.surplus_blocks(holding.path)])
 
     def _shed(self, idle: Iterable[int], spare_blocks: int = 0) -> None:
         """Drops those that no reserve covers, in order, until the ledger has this much to spare."""
@@ -206,6 +237,7 @@ class Keeper:
         holding = self._holdings.get(key)
         if holding is None:
             holding = self._holdings[key] = _Holding(payer.party, payer.path)
+        holding.cap_blocks = payer.cap_blocks
         self.batches.update(dict.fromkeys(blocks, _Batch(payer, holding)))
         self._charge(holding, len(blocks))
 
@@ -214,3 +246,7 @@ class Keeper:
         holding.block_count += blocks
         if holding.block_count == 0:
             del self._holdings[holding.party, holding.path]
+
+
+def _idle_until(since_s: OrderedDict[int, float], latest_s: float) -> list[int]:
+    return list(takewhile(lambda block: since_s[block] <= latest_s, since_s))

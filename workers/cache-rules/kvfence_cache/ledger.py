@@ -32,6 +32,8 @@ class Ledger:
         self.revision = 0
         """Counts changes to the reserves."""
         self._root = _Account()
+        self._reserves_alone = _Account()
+        """The accounts as they would be with no blocks."""
         self._reserves: Mapping[Path, int] = {}
 
     @property
@@ -39,24 +41,32 @@ class Ledger:
         return self._root.demand_blocks
 
     def has_surplus(self, path: Path) -> bool:
-        """Whether this account holds a block that no reserve on its path covers."""
+        return not path or self.surplus_blocks(path) > 0
+
+    def surplus_blocks(self, path: Path) -> int:
+        """How many blocks this account holds that no reserve on its path covers."""
         account = self._root
+        surplus = account.demand_blocks
         for account_id in path:
             account = account.children.get(account_id, _UNUSED)
-            if account.demand_blocks <= account.reserve_blocks:
-                return False
-        return True
+            surplus = min(surplus, account.demand_blocks - account.reserve_blocks)
+        return max(0, surplus)
 
     def room_for(self, path: Path, caps: Sequence[int]) -> int:
         """How many more blocks fit in the reserves on the path, and then under all its caps."""
-        account = self._root
-        room = max(0, self.capacity_blocks - account.demand_blocks)
-        for account_id, cap_blocks in zip(path, caps, strict=True):
-            account = account.children.get(account_id, _UNUSED)
-            charged = account.charged_blocks
-            unused_reserve = charged - account.demand_blocks
-            room = unused_reserve + max(0, min(room, cap_blocks - charged))
-        return room
+        return _room(self._root, self.capacity_blocks, path, caps)
+
+    def is_crowded(
+        self, path: Path, caps: Sequence[int], own_blocks: int, public_blocks: int
+    ) -> bool:
+        """Whether others' blocks limit its room, to under half of what nobody has reserved.
+
+        Of others it reads only `room_for`, which a caller can already measure by filling it.
+        """
+        private_blocks = self.capacity_blocks - public_blocks
+        room_alone = _room(self._reserves_alone, private_blocks, path, caps) - own_blocks
+        ample_room = (private_blocks - self.reserved_blocks) / 2
+        return self.room_for(path, caps) < min(room_alone, ample_room)
 
     def charge(self, path: Path, blocks: int) -> None:
         """Adds blocks to an account, or takes them off if negative."""
@@ -77,8 +87,19 @@ class Ledger:
         for path, blocks in reserves.items():
             _change(self._root, path, 0, blocks)
         self._reserves = reserves
+        self._reserves_alone = alone
         self.reserved_blocks = alone.demand_blocks
         self.revision += 1
+
+
+def _room(account: _Account, capacity_blocks: int, path: Path, caps: Sequence[int]) -> int:
+    room = max(0, capacity_blocks - account.demand_blocks)
+    for account_id, cap_blocks in zip(path, caps, strict=True):
+        account = account.children.get(account_id, _UNUSED)
+        charged = account.charged_blocks
+        unused_reserve = charged - account.demand_blocks
+        room = unused_reserve + max(0, min(room, cap_blocks - charged))
+    return room
 
 
 def _change(account: _Account, path: Path, blocks: int, reserve_blocks: int | None) -> None:
