@@ -9,6 +9,8 @@ from kvfence_cache.refusal import CannotFence
 @dataclass(frozen=True)
 class Settings:
     kept_share: float
+    kept_share_beside_tier: float
+    """Smaller by default, since host memory then holds the cache, and requests need the GPU."""
     idle_ttl_s: float
 
 
@@ -23,6 +25,7 @@ def read_settings(environment: Mapping[str, str]) -> Settings:
         return value
 
     return Settings(
-        kept_share=number("KVFENCE_KEPT_SHARE", 0.25, highest=0.9),
+        kept_share=number("KVFENCE_KEPT_SHARE", 0.5, highest=0.9),
+        kept_share_beside_tier=number("KVFENCE_KEPT_SHARE", 0.25, highest=0.9),
         idle_ttl_s=number("KVFENCE_IDLE_TTL_MS", 600_000, highest=2**31 - 1) / 1000,
     )

@@ -47,16 +47,17 @@ class FencedScheduler(Scheduler):
 
         coordinator = self.kv_cache_manager.coordinator
         check_layers(coordinator)
+        survey = survey_connectors(self)
+        kept_share = settings.kept_share_beside_tier if survey.offloader else settings.kept_share
         # One block is vLLM's placeholder.
         pool_blocks = coordinator.block_pool.num_gpu_blocks - 1
         sizing = size_pool(
             pool_blocks,
             sum(_most_blocks(group, vllm_config) for group in self.kv_cache_config.kv_cache_groups),
             [manager.block_size for manager in coordinator.single_type_managers],
-            settings.kept_share,
+            kept_share,
         )
         parts = (coordinator, sizing, settings.idle_ttl_s, type(self).now_s)
-        survey = survey_connectors(self)
         self.unfenced_tiers = survey.unfenced
         self.fence = Fence(*parts, HostTier(survey.offloader, *parts) if survey.offloader else None)
         if is_scratch:
@@ -68,7 +69,7 @@ class FencedScheduler(Scheduler):
             pool_blocks,
             sizing.tokens_in(sizing.kept_blocks),
         )
-        if sizing.kept_blocks < int(settings.kept_share * pool_blocks):
+        if sizing.kept_blocks < int(kept_share * pool_blocks):
             logger.warning("That is under KVFENCE_KEPT_SHARE, so that --max-model-len still fits.")
 
     def add_request(self, request: Request) -> None:

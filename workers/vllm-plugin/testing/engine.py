@@ -38,6 +38,8 @@ from kvfence_vllm.scheduler import FencedScheduler
 BLOCK = 16
 WINDOW = 48
 WARMUP = "the warm-up"
+ENVIRONMENT = {"KVFENCE_KEPT_SHARE": "0.25"}
+"""What the tests' pools are sized for. An empty value gives the plugin's default."""
 MODEL = {
     "architectures": ["LlamaForCausalLM"],
     "model_type": "llama",
@@ -124,7 +126,7 @@ class Engine:
         self.now_s = 0.0
         stock = AsyncScheduler if is_async else Scheduler
         with (
-            patch.dict(os.environ, environment or {}),
+            patch.dict(os.environ, {**ENVIRONMENT, **(environment or {})}),
             patch.object(FencedScheduler, "now_s", lambda: self.now_s),
         ):
             self.scheduler = (FencedScheduler if is_fenced else stock)(

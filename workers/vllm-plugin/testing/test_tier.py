@@ -157,6 +157,13 @@ def test_the_count_of_offers_that_all_callers_share_is_not_used():
     assert engine.ask("alice", PROMPT, ALICE) == WHOLE_HIT
 
 
+@pytest.mark.parametrize(("given", "alone", "beside_tier"), [("", 128, 64), ("0.125", 32, 32)])
+def test_by_default_the_gpu_keeps_less_beside_a_tier(given, alone, beside_tier):
+    options = {"pool_blocks": 256, "environment": {"KVFENCE_KEPT_SHARE": given}}
+    assert Engine(**options).scheduler.fence.sizing.kept_blocks == alone
+    assert TieredEngine(**options).scheduler.fence.sizing.kept_blocks == beside_tier
+
+
 def test_a_tier_that_is_not_fenced_is_named():
     assert not Engine().control("status")["hasExternalTier"]
     status = TieredEngine(extra_config={"access_mode": "read"}).control("status")
