@@ -4,18 +4,13 @@ import { type DomainSpec, isPerUser, partyFields } from "../../kvcache/domain.ts
 import { tenantFloorTokens, userFloorTokens } from "../../kvcache/floors.ts";
 import type { Budget } from "../../proto/config/models.ts";
 import { ANY } from "../identity/roster.ts";
+import { type Grain, longestIn, type Room, roomFor } from "./room.ts";
 
 /** Below a tenant and its user comes the party that the key alone gives, which tells roles apart. */
 const PARTY_LEVEL = 2;
 /** By level. Below these, callers choose the names, so no room can be kept for each. */
 const FLOOR_RULES = [tenantFloorTokens, userFloorTokens];
 const KEYS_PER_TURN = 2048;
-
-/** The part of a cache that public prompts leave. */
-export interface Room {
-  readonly tokens: number;
-  readonly blockTokens: number;
-}
 
 interface Claim {
   /** Outermost first. */
@@ -82,10 +77,11 @@ export class AccountTree {
     return sum;
   }
 
-  /** What each child gets beyond its reserve, when this account is sure of `tokens`. */
-  floorTokens({ tokens, blockTokens }: Room): number {
+  /** The room that each child gets beyond its reserve, when this account is sure of `tokens`. */
+  floorTokens(room: Room): number {
+    const { tokens, blockTokens } = room;
     const rule = FLOOR_RULES[this.#level];
-    const spareTokens = Math.max(0, tokens - this.takenBelowTokens(blockTokens));
+    const spareTokens = Math.max(0, tokens - this.takenBelowTokens(room));
     // Where not even two would get one, the children need not be sorted out.
     if (rule === undefined || rule(spareTokens, 2, blockTokens) === 0) return 0;
     const { size } = this.children;
@@ -106,25 +102,25 @@ export class AccountTree {
       if (owners.at(-1)?.includes(ANY)) continue;
 
       const { capTokens = Number.POSITIVE_INFINITY, reserveTokens = 0 } = child.budget ?? {};
-      const ownTokens = child.#takenTokens(blockTokens);
-      const usableTokens = Math.floor(capTokens / blockTokens) * blockTokens;
+      const ownTokens = child.#takenTokens(room);
+      const usableTokens = roomFor(Math.floor(capTokens / blockTokens) * blockTokens, room);
       const sureTokens = Math.max(ownTokens, Math.min(ownTokens + floorTokens, usableTokens));
       // One that is alone has all the room anyway, and reserving it would shut out public prompts.
-      const tokens = this.children.size === 1 ? reserveTokens : sureTokens;
+      const tokens = this.children.size === 1 ? reserveTokens : longestIn(sureTokens, room);
       if (tokens > 0) yield { owners, tokens };
-      yield* child.claims({ tokens: sureTokens, blockTokens }, allowance);
+      yield* child.claims({ ...room, tokens: sureTokens }, allowance);
     }
   }
 
   /** What its reserve takes from a cache, in which each needs whole blocks. */
-  #takenTokens(blockTokens: number): number {
-    const ownTokens = Math.ceil((this.budget?.reserveTokens ?? 0) / blockTokens) * blockTokens;
-    return Math.max(ownTokens, this.takenBelowTokens(blockTokens));
+  #takenTokens(grain: Grain): number {
+    const ownTokens = roomFor(this.budget?.reserveTokens ?? 0, grain);
+    return Math.max(ownTokens, this.takenBelowTokens(grain));
   }
 
-  takenBelowTokens(blockTokens: number): number {
+  takenBelowTokens(grain: Grain): number {
     let sum = 0;
-    for (const child of this.budgeted) sum += child.#takenTokens(blockTokens);
+    for (const child of this.budgeted) sum += child.#takenTokens(grain);
     return sum;
   }
 }

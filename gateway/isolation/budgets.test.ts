@@ -105,3 +105,20 @@ test.each([
   expect(JSON.stringify(reserves).length).toBeLessThan(4e6);
   expect(turns).toBeGreaterThanOrEqual((callers.length + 10 * reserveCount) / 2500);
 });
+
+test("reserves and floors fit although each of them takes a checkpoint too", async () => {
+  const room = { tokens: 524_288, blockTokens: 32, checkpoint: { tokens: 10_560, maxFactor: 11 } };
+  for (const count of [2, 20, 200]) {
+    const callers = Array.from({ length: count }, (_, index) => callerOf(`t${index}`, "u"));
+    const budgets = await Budgets.of(SECRET, [{ tenant: "t0", reserveTokens: 32_768 }], callers);
+    expect(budgets.reservedTokens(32, room.checkpoint)).toBe(32_768 + 10_560);
+
+    const { reserves, floors } = await budgets.reservation(room);
+    const taken = reserves.map(({ tokens }) => Math.min(tokens + 10_560, tokens * 11));
+    expect(reserves).toHaveLength(count);
+    expect(reserves[0].tokens).toBeGreaterThan(32_768);
+    expect(reserves[1].tokens).toBe(floors.tokens);
+    const floorsRoom = (room.tokens - 32_768 - 10_560) / 2;
+    expect(taken.reduce((sum, each) => sum + each)).toBeLessThanOrEqual(room.tokens - floorsRoom);
+  }
+});

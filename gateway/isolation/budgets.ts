@@ -7,7 +7,8 @@ import { type Budget, DEFAULT_SHARE } from "../../proto/config/models.ts";
 import type { Account } from "../../proto/worker/generated/kvfence/v1/Account.ts";
 import type { Reserve } from "../../proto/worker/generated/kvfence/v1/Reserve.ts";
 import { type Caller, domainSpecOf, sharesUnderPadding } from "../identity/caller.ts";
-import { AccountTree, nameAt, ownersOf, type Room } from "./account-tree.ts";
+import { AccountTree, nameAt, ownersOf } from "./account-tree.ts";
+import { type Grain, longestIn, type Room } from "./room.ts";
 
 const RESERVES_PER_TURN = 128;
 
@@ -57,8 +58,8 @@ export class Budgets {
   }
 
   /** What the config's reserves take from a cache, in which each needs whole blocks. */
-  reservedTokens(blockTokens: number): number {
-    return this.#root.takenBelowTokens(blockTokens);
+  reservedTokens(blockTokens: number, checkpoint?: Grain["checkpoint"]): number {
+    return this.#root.takenBelowTokens({ blockTokens, checkpoint });
   }
 
   /** The floors only ever divide what the config's reserves leave of `room`, so they always fit. */
@@ -70,7 +71,8 @@ export class Budgets {
     }
     const tenantCount = this.#root.children.size;
     if (tenantCount < 2) return { reserves };
-    return { reserves, floors: { tenantCount, tokens: this.#root.floorTokens(room) } };
+    const tokens = longestIn(this.#root.floorTokens(room), room);
+    return { reserves, floors: { tenantCount, tokens } };
   }
 
   /** The nested caps on a request's party, given the room that public prompts leave. */

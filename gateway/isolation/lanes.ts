@@ -6,8 +6,8 @@ import type { Account } from "../../proto/worker/generated/kvfence/v1/Account.ts
 import type { Reserve } from "../../proto/worker/generated/kvfence/v1/Reserve.ts";
 import { BLOCK_TOKENS, COMMON_LANE } from "../../proto/worker/settings.ts";
 import { type Caller, domainSpecOf } from "../identity/caller.ts";
-import type { Room } from "./account-tree.ts";
 import { Budgets, type Floors, type Reservation } from "./budgets.ts";
+import type { Room } from "./room.ts";
 
 const COMMON_ROOM = "common lane";
 

@@ -132,6 +132,14 @@ class Keeper:
             if self._is_crowded(holding):
                 self._crowded_since_s.update(dict.fromkeys(own, now_s))
 
+    def demote(self, blocks: Iterable[int]) -> None:
+        """Makes the idle ones among these the first that their party gives up."""
+        for block in blocks:
+            if block in self._idle_since_s:
+                self.batches[block].holding.idle.move_to_end(block, last=False)
+                # Early expiry takes a party's blocks in this order, so it reaches these anyway.
+                self._crowded_since_s.pop(block, None)
+
     def pin(self, name: str, blocks: set[int]) -> None:
         """Makes these all that `name` pins. A block that loses its last pin is dropped."""
         unpinned = self._pinned_by.pop(name, set()) - blocks

@@ -29,12 +29,15 @@ METHODS: dict[type, dict[str, str]] = {
         "_maybe_evict_cached_block": "block",
         "_remove_cached_block_hashes": "block",
         "_insert_block_hash": "",
+        "move_block_hashes": "src_block dst_block",
     },
     Scheduler: {
         "add_request": "request",
         "_free_blocks": "request",
         "_get_local_prefix_cache_hit": "request",
         "_preempt_request": "request",
+        "_mamba_block_aligned_split": "request num_new_tokens num_new_local_computed_tokens "
+        "num_external_computed_tokens",
     },
     KVCacheManager: {"cache_blocks": "request num_computed_tokens"},
     KVCacheCoordinator: {"find_longest_cache_hit": "block_hashes max_cache_hit_length"},

@@ -43,6 +43,7 @@ def _status(scheduler: "FencedScheduler", _body: bytes) -> Reply:
         "instanceId": fence.instance_id,
         "blockTokens": sizing.block_tokens,
         "keptTokens": sizing.tokens_in(sizing.kept_blocks),
+        "checkpoint": {"tokens": sizing.checkpoint_tokens, "maxFactor": sizing.short_factor},
         "publicTokens": sizing.tokens_in(keeper.public_blocks),
         "usedTokens": sizing.tokens_in(len(keeper.batches)),
         "hasExternalTier": bool(scheduler.unfenced_tiers),

@@ -50,7 +50,7 @@ class Fence:
     ) -> None:
         self.sizing = sizing
         self.tier = tier
-        self.pool = FencedPool.convert(coordinator.block_pool, sizing, idle_ttl_s, now_s)
+        self.pool = FencedPool.convert(coordinator, sizing, idle_ttl_s, now_s)
         self.public = PublicPartitions[list[BlockHash]](self.pool.keeper)
         self.adapters = Adapters()
         self.instance_id = secrets.token_hex(16)

@@ -5,16 +5,19 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from vllm.v1.core.block_pool import BlockPool
+from vllm.v1.core.kv_cache_coordinator import KVCacheCoordinator
 from vllm.v1.core.kv_cache_utils import (
     BlockHash,
     BlockHashWithGroupId,
     KVCacheBlock,
     make_block_hash_with_group_id,
 )
+from vllm.v1.core.single_type_kv_cache_manager import SingleTypeKVCacheManager
 from vllm.v1.request import Request
 
-from kvfence_cache.keeper import Keeper, Payer
+from kvfence_cache.keeper import OPERATOR, Keeper, Payer
 from kvfence_cache.ledger import Ledger
+from kvfence_vllm.checkpoints import Checkpoints
 from kvfence_vllm.sizing import Sizing
 
 
@@ -27,6 +30,8 @@ class WritePermit:
     after_tokens: int = 0
     """Its public part, which it may only read."""
     until_tokens: float = float("inf")
+    resumed_tokens: int = 0
+    """What it hit when it began."""
 
     def payer_at(self, end_token: int) -> Payer | None:
         """Who pays for a block that ends here, if it may be written."""
@@ -43,22 +48,42 @@ class FencedPool(BlockPool):
     """
 
     keeper: Keeper
+    checkpoints: Checkpoints
     permits: dict[str, WritePermit]
     """By request id."""
+    _managers: Sequence[SingleTypeKVCacheManager]
     _now_s: Callable[[], float]
 
     @classmethod
     def convert(
-        cls, stock: BlockPool, sizing: Sizing, idle_ttl_s: float, now_s: Callable[[], float]
+        cls,
+        coordinator: KVCacheCoordinator,
+        sizing: Sizing,
+        idle_ttl_s: float,
+        now_s: Callable[[], float],
     ) -> "FencedPool":
         """In place, because vLLM builds the pool itself and has already handed it around."""
-        stock.__class__ = cls
-        pool = cast(FencedPool, stock)
+        coordinator.block_pool.__class__ = cls
+        pool = cast(FencedPool, coordinator.block_pool)
+        pool.checkpoints = Checkpoints(coordinator)
         ledger = Ledger(sizing.kept_blocks + sizing.probe_blocks)
         pool.keeper = Keeper(ledger, sizing.ceiling_blocks, idle_ttl_s, pool._give_back)
         pool.permits = {}
+        pool._managers = coordinator.single_type_managers
         pool._now_s = now_s
         return pool
+
+    def note_hit(self, request: Request, hit_tokens: int) -> None:
+        """A new turn of a conversation makes an old checkpoint its party's first to go."""
+        permit = self.permits.get(request.request_id)
+        if permit is not None:
+            permit.resumed_tokens = hit_tokens
+            self.keeper.demote(self._own(self.checkpoints.stale(request, hit_tokens), permit))
+
+    def note_end(self, request: Request) -> None:
+        permit = self.permits.get(request.request_id)
+        if permit is not None and permit.payer not in (None, OPERATOR):
+            self.checkpoints.note_turn(request, permit.resumed_tokens)
 
     def cache_full_blocks(
         self,
@@ -81,18 +106,20 @@ class FencedPool(BlockPool):
                 is_masked = block_mask is not None and not block_mask[index - num_cached_blocks]
                 if is_masked or blocks[index].is_null:
                     continue
-                if permit.payer_at((index + 1) * block_size) is None:
+                if not self._may_write(request, kv_cache_group_id, (index + 1) * block_size):
                     continue
                 block_hash = request.block_hashes[(index + 1) * hashes_per_block - 1]
                 if self._clear_way(blocks[index], BlockHashWithGroupId(block_hash + group_suffix)):
                     offered.append(index)
 
             block_mask = [False] * (num_full_blocks - num_cached_blocks)
-            kept_count = self._admit([blocks[index].block_id for index in offered], permit)
+            kept_count = self._admit([blocks[index].block_id for index in offered], request)
             if kept_count == 0:
                 return
             for index in offered[:kept_count]:
                 block_mask[index - num_cached_blocks] = True
+                end_token, block_id = (index + 1) * block_size, blocks[index].block_id
+                self.checkpoints.note_block(request, kv_cache_group_id, end_token, block_id)
 
         super().cache_full_blocks(
             request,
@@ -116,8 +143,8 @@ class FencedPool(BlockPool):
         *args: Any,
         **kwargs: Any,
     ) -> BlockHashWithGroupId | None:
-        permit = self.permits.get(request.request_id)
-        if permit is not None and permit.payer_at(num_tokens) is None:
+        is_fenced = request.request_id in self.permits
+        if is_fenced and not self._wants_partial(request, block, num_tokens, kv_cache_group_id):
             if kwargs.get("replace_existing_hashes"):
                 self._maybe_evict_cached_block(block)
             return None
@@ -125,12 +152,22 @@ class FencedPool(BlockPool):
         key = super().cache_partial_block(
             request, block, num_tokens, kv_cache_group_id, block_size, *args, **kwargs
         )
-        if permit is None or key is None or block.block_id in self.keeper.batches:
+        if not is_fenced or key is None or block.block_id in self.keeper.batches:
             return key
-        if self._admit([block.block_id], permit) == 0:
+        if self._admit([block.block_id], request) == 0:
             self._maybe_evict_cached_block(block)
             return None
+        self.checkpoints.note_block(request, kv_cache_group_id, num_tokens, block.block_id)
         return key
+
+    def move_block_hashes(self, src_block: KVCacheBlock, dst_block: KVCacheBlock) -> None:
+        """A request is about to overwrite a state that it has cached, so a copy takes its place."""
+        batch = self.keeper.batches.get(src_block.block_id)
+        super().move_block_hashes(src_block, dst_block)
+        if batch is None:
+            return
+        if batch.is_purged or self.keeper.admit([dst_block.block_id], batch.payer) == 0:
+            self._maybe_evict_cached_block(dst_block)
 
     def touch(self, blocks: Sequence[KVCacheBlock]) -> None:
         super().touch(blocks)
@@ -178,7 +215,10 @@ class FencedPool(BlockPool):
         """Whether to cache the block. vLLM would cache a key twice, and so charge for it twice."""
         twin = self.cached_block_hash_to_block.get_one_block(key)
         if twin is not None:
-            if self.keeper.is_busy(twin.block_id):
+            # The source of a copy is busy for one step. Left in the copy's place, it would then be
+            # idle in the middle of a running conversation, and the first to be evicted.
+            is_copied = self._is_copy(block, twin)
+            if self.keeper.is_busy(twin.block_id) and not is_copied:
                 return False
             self._maybe_evict_cached_block(twin)
         if block.block_hash is not None:
@@ -186,16 +226,64 @@ class FencedPool(BlockPool):
             self._maybe_evict_cached_block(block)
         return True
 
-    def _admit(self, block_ids: Sequence[int], permit: WritePermit) -> int:
+    def _is_copy(self, block: KVCacheBlock, source: KVCacheBlock) -> bool:
+        """Whether this step copies the one from the other, which is a caller's."""
+        batch = self.keeper.batches.get(source.block_id)
+        if batch is None or batch.payer is OPERATOR:
+            return False
+        copies = (pair for manager in self._managers for pair in manager._pending_cow_copies)
+        return any(old is source and new is block for old, new in copies)
+
+    def _wants_partial(
+        self, request: Request, block: KVCacheBlock, end_token: int, group_id: int
+    ) -> bool:
+        """Whether to cache the block up to this token. If so, it clears the way too."""
+        can_be_hit = end_token % self.checkpoints.alignment_tokens == 0
+        if not (can_be_hit and self._may_write(request, group_id, end_token)):
+            return False
+        block_hash = request.block_hashes[end_token // self.hash_block_size - 1]
+        twins = self.get_cached_block(block_hash, [group_id])
+        if twins is None or twins[0] is block:
+            return True
+        is_longer = twins[0].block_hash_num_tokens > end_token
+        if is_longer or self.keeper.is_busy(twins[0].block_id):
+            return False
+        self._maybe_evict_cached_block(twins[0])
+        return True
+
+    def _may_write(self, request: Request, group_id: int, end_token: int) -> bool:
+        payer = self.permits[request.request_id].payer_at(end_token)
+        if payer is OPERATOR and end_token == request.num_prompt_tokens:
+            # Every request continues a public prompt, so it is the very end that they need.
+            return True
+        return payer is not None and self.checkpoints.is_wanted(request, group_id, end_token)
+
+    def _admit(self, block_ids: Sequence[int], request: Request) -> int:
+        permit = self.permits[request.request_id]
         if permit.payer is None or not block_ids:
             return 0
         kept_count = self.keeper.admit(block_ids, permit.payer)
         if kept_count < len(block_ids):
+            # A reserve has room for one checkpoint, and the request may still be reading its last.
+            passed = self._own(self.checkpoints.passed(request, permit.resumed_tokens), permit)
+            if passed:
+                self.keeper.drop(passed[: len(block_ids) - kept_count])
+                kept_count += self.keeper.admit(block_ids[kept_count:], permit.payer)
+        if kept_count < len(block_ids):
             permit.payer = None
         return kept_count
 
+    def _own(self, block_ids: Iterable[int], permit: WritePermit) -> list[int]:
+        """Those that the permit's party pays for, which is never so of a public block."""
+        if permit.payer is None or permit.payer is OPERATOR:
+            return []
+        batches, account = self.keeper.batches, (permit.payer.party, permit.payer.path)
+        payers = ((each, batches[each].payer) for each in block_ids if each in batches)
+        return [each for each, payer in payers if (payer.party, payer.path) == account]
+
     def _give_back(self, dropped: Sequence[int], unused: Sequence[int]) -> None:
         """The hash goes too: left in the free queue, its lifetime would show others' traffic."""
+        self.checkpoints.forget(dropped)
         for block_id in dropped:
             self._maybe_evict_cached_block(self.blocks[block_id])
         super().free_blocks([self.blocks[block_id] for block_id in unused])

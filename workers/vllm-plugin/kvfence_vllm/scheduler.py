@@ -17,7 +17,7 @@ from vllm.v1.request import Request
 from kvfence_cache.settings import read_settings
 from kvfence_vllm import checks, self_test
 from kvfence_vllm.fence import Fence, logger
-from kvfence_vllm.layers import check_layers
+from kvfence_vllm.layers import cached_groups, check_layers
 from kvfence_vllm.pool import FencedPool
 from kvfence_vllm.sizing import size_pool
 from kvfence_vllm.tier import HostTier
@@ -51,10 +51,14 @@ class FencedScheduler(Scheduler):
         kept_share = settings.kept_share_beside_tier if survey.offloader else settings.kept_share
         # One block is vLLM's placeholder.
         pool_blocks = coordinator.block_pool.num_gpu_blocks - 1
+        request_blocks = sum(
+            group.max_allocated_blocks_per_request(vllm_config) + SPARE_BLOCKS_PER_GROUP
+            for group in self.kv_cache_config.kv_cache_groups
+        )
         sizing = size_pool(
             pool_blocks,
-            sum(_most_blocks(group, vllm_config) for group in self.kv_cache_config.kv_cache_groups),
-            [manager.block_size for manager in coordinator.single_type_managers],
+            request_blocks,
+            cached_groups(coordinator).values(),
             kept_share,
         )
         parts = (coordinator, sizing, settings.idle_ttl_s, type(self).now_s)
@@ -90,6 +94,7 @@ class FencedScheduler(Scheduler):
 
     def _free_blocks(self, request: Request) -> None:
         super()._free_blocks(request)
+        self.fence.pool.note_end(request)
         self.fence.end(request)
 
     def _get_local_prefix_cache_hit(
@@ -102,7 +107,31 @@ class FencedScheduler(Scheduler):
             # vLLM would take the place where it was preempted for a fork, and keep a checkpoint
             # there. Its owner's later hits would then depend on who else was running.
             fork_tokens = request.shared_prefix_boundary
+        else:
+            pool = self.fence.pool
+            pool.note_hit(request, hit_tokens)
+            if fork_tokens and pool.checkpoints.is_in_last_reply(request, hit_tokens, fork_tokens):
+                # vLLM takes the end of each reply for a fork too, and would keep a second
+                # checkpoint for every turn.
+                fork_tokens = 0
         return blocks, hit_tokens, fork_tokens, has_diverged
+
+    def _mamba_block_aligned_split(
+        self,
+        request: Request,
+        num_new_tokens: int,
+        num_new_local_computed_tokens: int = 0,
+        num_external_computed_tokens: int = 0,
+    ) -> int:
+        hits = (num_new_local_computed_tokens, num_external_computed_tokens)
+        step_tokens: int = super()._mamba_block_aligned_split(request, num_new_tokens, *hits)
+        checkpoints = self.fence.pool.checkpoints
+        if checkpoints.alignment_tokens <= self.cache_config.block_size:
+            return step_tokens
+        # vLLM ends a step at the prompt's last small block. A hit needs the state at its last large
+        # one, which would be saved only if the load happened to end a step there.
+        tokens_left = checkpoints.end_of(request) - request.num_computed_tokens - sum(hits)
+        return int(tokens_left) if 0 < tokens_left < step_tokens else step_tokens
 
 
 class AsyncFencedScheduler(FencedScheduler, AsyncScheduler):
@@ -113,13 +142,3 @@ class AsyncFencedScheduler(FencedScheduler, AsyncScheduler):
         settled_tokens = min(request.num_computed_tokens, request.num_tokens)
         self.kv_cache_manager.cache_blocks(request, settled_tokens)
         super()._preempt_request(request, *args, **kwargs)
-
-
-def _most_blocks(group: Any, config: VllmConfig) -> int:
-    """What one request can hold at once in a group of layers. Releases differ in who knows it."""
-    if hasattr(group, "max_allocated_blocks_per_request"):
-        blocks = group.max_allocated_blocks_per_request(config)
-    else:
-        spec = group.kv_cache_spec
-        blocks = spec.max_memory_usage_bytes(config) // spec.page_size_bytes
-    return int(blocks) + SPARE_BLOCKS_PER_GROUP

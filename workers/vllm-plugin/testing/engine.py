@@ -25,7 +25,12 @@ from vllm.sampling_params import SamplingParams
 from vllm.utils.hashing import sha256
 from vllm.v1 import kv_cache_interface as layers
 from vllm.v1.core import single_type_kv_cache_manager as managers
-from vllm.v1.core.kv_cache_utils import get_request_block_hasher, init_none_hash
+from vllm.v1.core.block_pool import BlockPool
+from vllm.v1.core.kv_cache_utils import (
+    get_request_block_hasher,
+    init_none_hash,
+    resolve_kv_cache_block_sizes,
+)
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.outputs import ModelRunnerOutput
@@ -37,6 +42,9 @@ from kvfence_vllm.scheduler import FencedScheduler
 
 BLOCK = 16
 WINDOW = 48
+CHUNK = 64
+HITS_INSIDE_BLOCKS = hasattr(BlockPool, "is_block_unmaterialized")
+"""Whether this release takes such hits safely."""
 WARMUP = "the warm-up"
 ENVIRONMENT = {"KVFENCE_KEPT_SHARE": "0.25"}
 """What the tests' pools are sized for. An empty value gives the plugin's default."""
@@ -72,23 +80,31 @@ def config_of(max_tokens, step_tokens):
 
 
 def group_of(kind, block_tokens):
-    attention = dict(block_size=block_tokens, num_kv_heads=1, head_size=1, dtype=torch.float32)
-    state = dict(block_size=block_tokens, shapes=((1,),), dtypes=(torch.float32,))
-    if hasattr(layers, "KVCacheGroupSpec"):
-        spec = {
-            "full": lambda: layers.FullAttentionSpec(**attention),
-            "window": lambda: layers.SlidingWindowSpec(**attention, sliding_window=WINDOW),
-            "mamba": lambda: layers.MambaSpec(**state, mamba_cache_mode="align"),
-        }[kind]()
-        return layers.KVCacheGroupSpec([kind], spec)
-
+    mamba = functools.partial(managers.MambaManager.config, enable_prefix_caching=True)
     manager = {
-        "full": lambda: managers.FullAttentionManager.config(),
-        "window": lambda: managers.SlidingWindowManager.config(sliding_window=WINDOW),
-        "mamba": lambda: managers.MambaManager.config(enable_prefix_caching=True),
-    }[kind]()
-    spec = layers.MambaSpec(**state) if kind == "mamba" else layers.AttentionSpec(**attention)
-    return layers.KVCacheGroup({kind: spec}, manager, block_tokens)
+        "full": managers.FullAttentionManager.config(),
+        "wide": managers.FullAttentionManager.config(),
+        "sink": managers.SinkFullAttentionManager.config(sink_len=block_tokens),
+        "reference": managers.RSWAManager.config(rswa_window=BLOCK),
+        "window": managers.SlidingWindowManager.config(sliding_window=WINDOW),
+        "draft": managers.DFlashSlidingWindowManager.config(
+            sliding_window=WINDOW, max_in_flight_steps=2
+        ),
+        "chunk": managers.ChunkedLocalAttentionManager.config(attention_chunk_size=CHUNK),
+        "ring": managers.CircularBufferManager.config(),
+        "mamba": mamba(),
+        # Its kernel saves a state in the middle of a step.
+        "kda": mamba(num_prefill_checkpoint_blocks=1, prefill_checkpoint_alignment=BLOCK),
+    }[kind]
+    if kind == "wide":
+        block_tokens *= 2
+    if manager.manager_cls is managers.MambaManager:
+        spec = layers.MambaSpec(block_size=block_tokens, shapes=((1,),), dtypes=(torch.float32,))
+    else:
+        spec = layers.AttentionSpec(
+            block_size=block_tokens, num_kv_heads=1, head_size=1, dtype=torch.float32
+        )
+    return layers.KVCacheGroup({kind: spec}, manager, block_tokens, dcp_sharded=kind == "full")
 
 
 def owner(tenant, cap_tokens=10**9, user=None, **fields):
@@ -108,17 +124,23 @@ class Engine:
         max_tokens=512,
         step_tokens=128,
         environment=None,
+        context_ranks=1,
+        groups=None,
+        hash_tokens=BLOCK,
     ):
+        """`groups` are used as they are, in place of `kinds`."""
+        groups = groups or [group_of(kind, block_tokens) for kind in kinds]
         config = config_of(max_tokens, step_tokens)
         config.scheduler_config.async_scheduling = is_async
         config.cache_config.num_gpu_blocks = pool_blocks + 1
-        config.cache_config.block_size = block_tokens
-        if hasattr(config.cache_config, "mamba_cache_mode"):
-            config.cache_config.mamba_cache_mode = "align" if "mamba" in kinds else "none"
+        config.cache_config.block_size = min(
+            group.block_size for group in groups if group.prefix_cacheable
+        )
+        config.parallel_config.decode_context_parallel_size = context_ranks
         cache = layers.KVCacheConfig(
             num_blocks=pool_blocks + 1,
             kv_cache_tensors=[],
-            kv_cache_groups=[group_of(kind, block_tokens) for kind in kinds],
+            kv_cache_groups=groups,
             prefix_cache_retention_interval=config.cache_config.prefix_cache_retention_interval,
         )
 
@@ -133,15 +155,15 @@ class Engine:
                 vllm_config=config,
                 kv_cache_config=cache,
                 structured_output_manager=StructuredOutputManager(config),
-                block_size=block_tokens,
-                hash_block_size=BLOCK,
+                block_size=resolve_kv_cache_block_sizes(cache, config)[0],
+                hash_block_size=hash_tokens,
             )
         self.is_fenced = is_fenced
         self.pool = self.scheduler.kv_cache_manager.block_pool
         self.hits = {}
         """The cached tokens that each request was first scheduled with."""
         self.on_step = lambda output: None
-        self._hasher = get_request_block_hasher(BLOCK, sha256)
+        self._hasher = get_request_block_hasher(hash_tokens, sha256)
         self._ids = itertools.count()
         self._unfinished_steps = deque()
         self._steps_ahead = int(is_async)

@@ -3,7 +3,7 @@
 from unittest.mock import patch
 
 import pytest
-from engine import Engine, config_of
+from engine import HITS_INSIDE_BLOCKS, Engine, config_of
 from vllm.v1.core.block_pool import BlockPool
 
 from kvfence_cache.refusal import CannotFence
@@ -75,12 +75,13 @@ def test_a_pool_with_nothing_to_keep():
 
 def test_a_kind_of_layer():
     with (
-        patch.object(layers, "FENCEABLE_MANAGERS", {"FullAttentionManager"}),
+        patch.object(layers, "KINDS", {"FullAttentionManager": layers.Kind.FULL}),
         pytest.raises(CannotFence, match="SlidingWindowManager"),
     ):
         Engine(("full", "window"))
 
 
+@pytest.mark.skipif(HITS_INSIDE_BLOCKS, reason="this release takes them safely")
 def test_hits_that_end_inside_a_block():
     with pytest.raises(CannotFence, match="--prefix-match-unit"):
         Engine(("full", "mamba"), block_tokens=32)

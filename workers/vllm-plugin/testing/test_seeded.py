@@ -2,10 +2,11 @@
 
 import os
 import random
+from dataclasses import replace
 from unittest.mock import patch
 
 import pytest
-from engine import WARMUP, Engine, owner
+from engine import BLOCK, HITS_INSIDE_BLOCKS, WARMUP, Engine, owner
 from oracles import Authorship, check_conservation
 from traffic import Layout, Run, words
 
@@ -13,6 +14,7 @@ from kvfence_vllm import fence
 from kvfence_vllm.pool import FencedPool
 
 SEEDS = range(int(os.environ.get("KVFENCE_PLUGIN_RUNS", "12")))
+FURTHER_SEEDS = SEEDS if "KVFENCE_PLUGIN_RUNS" in os.environ else SEEDS[:1]
 STOCK_RUNS = max(5, len(SEEDS) // 10)
 FULL = Layout(("full",))
 WINDOW = Layout(("full", "window"))
@@ -24,6 +26,24 @@ LAYOUTS = {
     "window, evicting its own blocks": Layout(("full", "window"), reserve_tokens=128),
     "mamba, evicting its own blocks": Layout(("full", "mamba"), reserve_tokens=128),
 }
+FURTHER_LAYOUTS = {
+    "chunks": Layout(("full", "chunk")),
+    "chunks, evicting its own blocks": Layout(("full", "chunk"), reserve_tokens=128),
+    "a circular buffer": Layout(("full", "ring")),
+    "a drafter's window": Layout(("full", "draft")),
+    "sinks": Layout(("sink",)),
+    "a reference window": Layout(("reference",)),
+    "windows with smaller blocks": Layout(("window", "window", "wide")),
+    "mamba and windows with smaller blocks": Layout(("mamba", "window", "wide")),
+    "mamba that saves in mid-step": Layout(("full", "kda")),
+}
+INSIDE_BLOCK_LAYOUTS = {
+    "mamba, inside blocks": Layout(("full", "mamba"), block_tokens=2 * BLOCK),
+    "mamba that saves in mid-step, inside blocks": Layout(("full", "kda"), block_tokens=2 * BLOCK),
+    "mamba with context parallelism": Layout(("full", "mamba"), context_ranks=2),
+}
+if HITS_INSIDE_BLOCKS:
+    FURTHER_LAYOUTS |= INSIDE_BLOCK_LAYOUTS
 
 
 def compare(layout, seeds, **options):
@@ -41,14 +61,14 @@ def compare(layout, seeds, **options):
     return changed, outcomes
 
 
-@pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.parametrize("name", LAYOUTS | FURTHER_LAYOUTS)
 def test_others_do_not_change_the_hits_of_a_party_inside_its_reserve(name):
-    changed, outcomes = compare(LAYOUTS[name], SEEDS)
+    layout = replace((LAYOUTS | FURTHER_LAYOUTS)[name], preemption_chance=0.03)
+    seeds = SEEDS if name in LAYOUTS else FURTHER_SEEDS
+    changed, outcomes = compare(layout, seeds)
     preempted_count = sum(outcome.preemptions > 0 for outcome in outcomes)
-    print(f"\n{name}: {len(changed)} of {len(SEEDS)} changed; preempted in {preempted_count}")
-    # Equal hits are not promised on Mamba layers, where the load decides which states vLLM saves.
-    allowed_count = len(SEEDS) // 200 if "mamba" in LAYOUTS[name].kinds else 0
-    assert len(changed) <= allowed_count, f"seeds {changed}"
+    print(f"\n{name}: {len(changed)} of {len(seeds)} changed; preempted in {preempted_count}")
+    assert not changed, f"seeds {changed}"
     assert preempted_count > 0
     # The longest public part is 130 tokens, so these are hits on its own blocks.
     assert any(max(outcome.hits) > 130 for outcome in outcomes)

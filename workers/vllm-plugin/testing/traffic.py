@@ -16,6 +16,10 @@ class Layout:
     kinds: tuple[str, ...]
     reserve_tokens: int = 768
     """By default, room for all that the party ever sends."""
+    block_tokens: int = BLOCK
+    context_ranks: int = 1
+    preemption_chance: float = 0
+    """At each step among others, beside the preemptions that a full pool causes."""
 
 
 @dataclass
@@ -41,7 +45,7 @@ class Run:
 
     def play(self, *, has_others):
         layout = self._layout
-        blocks_per_token = len(layout.kinds) / BLOCK
+        blocks_per_token = len(layout.kinds) / layout.block_tokens
         # So small that running requests are preempted.
         pool_blocks = int((layout.reserve_tokens + 1000) * blocks_per_token)
         engine = Engine(
@@ -49,6 +53,8 @@ class Run:
             is_fenced=self._is_fenced,
             is_async=self._is_async,
             pool_blocks=pool_blocks,
+            block_tokens=layout.block_tokens,
+            context_ranks=layout.context_ranks,
             max_tokens=320,
             environment={"KVFENCE_KEPT_SHARE": "0.9"},
         )
@@ -59,6 +65,7 @@ class Run:
         engine.warm("p", self._public)
 
         others = Others(engine, random.Random(-self._seed), self._public, self._turns)
+        jolts = random.Random(self._seed)
         outcome = Outcome(hits=[])
         terms = {"partition": "p", "owner": owner("acme", layout.reserve_tokens)}
         own_requests = []
@@ -68,6 +75,8 @@ class Run:
             while not request.is_finished():
                 if has_others:
                     others.act()
+                    if layout.preemption_chance and jolts.random() < layout.preemption_chance:
+                        engine.preempt_all()
                 engine.step()
                 if request.num_output_tokens >= abort_at:
                     engine.abort(request)

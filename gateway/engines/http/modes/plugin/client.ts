@@ -23,6 +23,8 @@ const statusSchema = z.object({
   blockTokens: count.positive(),
   /** Its room for public prompts and callers. */
   keptTokens: count,
+  /** What each conversation takes of that beyond its length, on window and Mamba layers. */
+  checkpoint: z.object({ tokens: count, maxFactor: count.positive() }).optional(),
   publicTokens: count,
   usedTokens: count,
   /** Host memory that it fences. The two counts above then cover that too. */

@@ -86,12 +86,12 @@ export class PluginLink {
   async prepare(signal: Signal): Promise<void> {
     if (this.status === undefined) return;
     const { status } = this;
-    const { blockTokens, keptTokens } = status;
+    const { blockTokens, checkpoint, keptTokens } = status;
     const { adapter, context } = this.#parts;
     const { entry, renderer } = adapter;
     this.#budgets ??= Budgets.of(context.secret, entry.budgets, budgetedCallers(context));
     const budgets = await this.#budgets;
-    const reservedTokens = budgets.reservedTokens(blockTokens);
+    const reservedTokens = budgets.reservedTokens(blockTokens, checkpoint);
     if (reservedTokens > keptTokens) {
       this.#preparation = undefined;
       const message = `the reserves add up to ${reservedTokens} tokens, and it keeps ${keptTokens}.`;
@@ -120,6 +120,7 @@ export class PluginLink {
       const { reserves } = await budgets.reservation({
         tokens: 0,
         blockTokens: before.blockTokens,
+        checkpoint: before.checkpoint,
       });
       await this.client.setReserves(reserves, signal);
       await this.#pin(cutShort, signal);
@@ -232,7 +233,8 @@ export class PluginLink {
 
   /** The floors follow all that the plugin has pinned, so gateways with other prompts agree on them. */
   async #reserve(budgets: Budgets, status: PluginStatus, signal: Signal): Promise<void> {
-    const room = { tokens: privateTokensOf(status), blockTokens: status.blockTokens };
+    const { blockTokens, checkpoint } = status;
+    const room = { tokens: privateTokensOf(status), blockTokens, checkpoint };
     const { reserves, floors } = await budgets.reservation(room);
     if (!this.#parts.context.isDoctor) await this.client.setReserves(reserves, signal);
     const shortage = floorShortage(floors);
