@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Any
 
 from vllm.v1.core.kv_cache_coordinator import KVCacheCoordinator
-from vllm.v1.core.single_type_kv_cache_manager import SingleTypeKVCacheManager
 
 from kvfence_cache.refusal import CannotFence
 
@@ -39,7 +39,8 @@ class LayerGroup:
     """Layers whose blocks vLLM allocates together."""
 
     kind: Kind
-    manager: SingleTypeKVCacheManager
+    manager: Any
+    """vLLM's, whose class depends on the kind."""
 
     @property
     def block_tokens(self) -> int:
@@ -53,7 +54,7 @@ class LayerGroup:
         if self.kind is Kind.STATE:
             return 1
         if self.kind is Kind.CHUNK:
-            return math.ceil(self.manager.attention_chunk_size / self.block_tokens)
+            return math.ceil(int(self.manager.attention_chunk_size) / self.block_tokens)
         window_blocks = math.ceil(self.manager.num_retained_tokens / self.block_tokens)
         # A prompt that ends on a boundary is continued from there, but repeated from the last one.
         step_blocks = math.ceil(self.manager.cache_hit_alignment_tokens / self.block_tokens)

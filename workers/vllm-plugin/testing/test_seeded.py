@@ -14,7 +14,7 @@ from kvfence_vllm import fence
 from kvfence_vllm.pool import FencedPool
 
 SEEDS = range(int(os.environ.get("KVFENCE_PLUGIN_RUNS", "12")))
-FURTHER_SEEDS = SEEDS if "KVFENCE_PLUGIN_RUNS" in os.environ else SEEDS[:1]
+FURTHER_SEEDS = SEEDS if "KVFENCE_PLUGIN_RUNS" in os.environ else SEEDS[:2]
 STOCK_RUNS = max(5, len(SEEDS) // 10)
 FULL = Layout(("full",))
 WINDOW = Layout(("full", "window"))
@@ -70,8 +70,7 @@ def test_others_do_not_change_the_hits_of_a_party_inside_its_reserve(name):
     print(f"\n{name}: {len(changed)} of {len(seeds)} changed; preempted in {preempted_count}")
     assert not changed, f"seeds {changed}"
     assert preempted_count > 0
-    # The longest public part is 130 tokens, so these are hits on its own blocks.
-    assert any(max(outcome.hits) > 130 for outcome in outcomes)
+    assert any(max(outcome.hits) > outcome.public_tokens for outcome in outcomes)
 
 
 @pytest.mark.parametrize("layout", [FULL, WINDOW])

@@ -25,6 +25,7 @@ class Layout:
 @dataclass
 class Outcome:
     hits: list[int]
+    public_tokens: int
     preemptions: int = 0
     """Of the party's own requests."""
 
@@ -66,7 +67,7 @@ class Run:
 
         others = Others(engine, random.Random(-self._seed), self._public, self._turns)
         jolts = random.Random(self._seed)
-        outcome = Outcome(hits=[])
+        outcome = Outcome(hits=[], public_tokens=len(self._public))
         terms = {"partition": "p", "owner": owner("acme", layout.reserve_tokens)}
         own_requests = []
         for prompt, output_tokens, abort_at in self._turns:
