@@ -1,4 +1,4 @@
-// A proxy that makes one rank of a real vLLM look like a server of its own, and can add faults.
+// A proxy that makes one rank of a real engine look like a server of its own, and can add faults.
 import { text } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
 import { request } from "undici";
@@ -6,6 +6,7 @@ import { serveHttp } from "../http-server.ts";
 
 /** The random words with which each gateway fills a stock engine's tokenizer cache. */
 const FILLER = /^[a-z]{5}( [a-z]{5}){100,}$/;
+const NO_TERMS = { vllm_xargs: undefined, custom_params: undefined };
 
 /** Its settings can be changed while it runs. */
 export async function startRankProxy(upstream, rank, settings = {}) {
@@ -19,7 +20,7 @@ export async function startRankProxy(upstream, rank, settings = {}) {
       }
       // That takes seconds for each gateway, and real-caches.test.ts tests it. A tokenizer that
       // merges no letters needs no filling.
-      if (incoming.url === "/tokenize" && FILLER.test(body.prompt)) {
+      if (incoming.url.endsWith("/tokenize") && FILLER.test(body.prompt)) {
         return outgoing.end(JSON.stringify({ tokens: Array.from(body.prompt, () => 1) }));
       }
       const { authorization } = incoming.headers;
@@ -30,7 +31,7 @@ export async function startRankProxy(upstream, rank, settings = {}) {
           "content-type": "application/json",
           "x-data-parallel-rank": String(rank),
         },
-        body: body && JSON.stringify(proxy.dropsTerms ? { ...body, vllm_xargs: undefined } : body),
+        body: body && JSON.stringify(proxy.dropsTerms ? { ...body, ...NO_TERMS } : body),
       });
       await pipeline(reply.body, outgoing.writeHead(reply.statusCode));
     } catch {

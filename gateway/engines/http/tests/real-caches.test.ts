@@ -4,6 +4,7 @@ import { afterAll, describe, expect, test } from "vitest";
 import { freshLetters } from "../../../../proto/support/filler-text.ts";
 import { quickAudit } from "../../../../testing/audit.ts";
 import { ENGINE_KEY, startLlamaServer } from "../../../../testing/engines/llama-server.ts";
+import { PLUGIN_ENGINES } from "../../../../testing/engines/plugin-engine.ts";
 import { isEngineWanted, sharedEngine } from "../../../../testing/engines/python-engine.ts";
 import { gatewayForTest, say } from "../../../../testing/gateway.ts";
 
@@ -85,8 +86,8 @@ describe.each(["vllm", "sglang"].filter(isEngineWanted))("%s on default settings
   });
 });
 
-describe("vLLM with the plugin", () => {
-  const entryFor = engineWith("vllm", "--plugin");
+describe.each(PLUGIN_ENGINES)("%s with the plugin", (engine) => {
+  const entryFor = engineWith(engine, "--plugin");
 
   test("remembers no words", async (context) => {
     expect(await repeatedWordsShare(await entryFor(context))).toBeGreaterThan(0.88);

@@ -1,60 +1,26 @@
 // @module-tag outside
-// Real vLLM with the plugin, on two data-parallel ranks. A proxy in front supplies the faults.
+// Real engines with the plugin, on two data-parallel ranks. A proxy in front supplies the faults.
 import { join } from "node:path";
 import { afterAll, describe, expect, test } from "vitest";
 import { freshText } from "../../../../../proto/support/filler-text.ts";
 import { runCliProcess } from "../../../../../testing/cli.ts";
 import { ENGINE_KEY } from "../../../../../testing/engines/llama-server.ts";
-import { sharedEngine, THIN } from "../../../../../testing/engines/python-engine.ts";
+import {
+  BLOCK_TOKENS,
+  PLUGIN_ENGINES,
+  pluginEngine,
+} from "../../../../../testing/engines/plugin-engine.ts";
+import { callEngine, THIN } from "../../../../../testing/engines/python-engine.ts";
 import { startRankProxy } from "../../../../../testing/engines/rank-proxy.ts";
 import { configOf, gatewayForTest, say, under, user } from "../../../../../testing/gateway.ts";
 import { scratchFolder } from "../../../../../testing/scratch.ts";
 import { assessDeployment } from "../../../../commands/doctor/doctor.ts";
 
 const POOL_TOKENS = 4096;
-const BLOCK_TOKENS = 16;
 const SUPPORT = freshText(200);
 const TOOLS = [{ type: "function", function: { name: "look_up", description: freshText(40) } }];
 const PUBLIC_PROMPTS = { support: { text: SUPPORT, tools: TOOLS } };
 const SLOW = { timeout: 180_000 };
-
-const vllm = sharedEngine(
-  "vllm",
-  [
-    "--plugin",
-    "--data-parallel-size=2",
-    "--api-server-count=1",
-    "--max-model-len=1024",
-    `--num-gpu-blocks-override=${POOL_TOKENS / BLOCK_TOKENS + 1}`,
-  ],
-  // For /reset_prefix_cache.
-  { ...THIN, VLLM_SERVER_DEV_MODE: "1", KVFENCE_KEPT_SHARE: "0.5" },
-);
-afterAll(() => vllm.stop());
-
-function callEngine(url, path, body, key = ENGINE_KEY) {
-  const headers = { authorization: `Bearer ${key}`, "content-type": "application/json" };
-  return fetch(url + path, { method: "POST", headers, body: JSON.stringify(body) });
-}
-
-async function emptyEngine(context) {
-  const entry = { ...(await vllm.entry(context)), healthIntervalMs: 200 };
-  await callEngine(entry.urls[0], "/reset_prefix_cache", {});
-  return entry;
-}
-
-/** One rank alone, so that every request meets the same cache. */
-async function oneRank(context, model = {}, changes = {}, faults = {}) {
-  const entry = await emptyEngine(context);
-  const proxy = await startRankProxy(entry.urls[0], 1, faults);
-  const config = {
-    models: { m: { ...entry, urls: [proxy.url], dataParallel: 1, ...model } },
-    publicPrompts: PUBLIC_PROMPTS,
-    ...changes,
-  };
-  const doctor = async () => (await assessDeployment(configOf(config))).models[0].replicas[0];
-  return { proxy, doctor, gateway: await gatewayForTest(config) };
-}
 
 const wholeBlocksOf = (tokens) => tokens - (tokens % BLOCK_TOKENS);
 
@@ -64,7 +30,33 @@ function expectPublicHit({ cached, headers }) {
   expect(Math.abs(cached - 200)).toBeLessThanOrEqual(BLOCK_TOKENS);
 }
 
-describe("vLLM with the plugin", () => {
+describe.each(PLUGIN_ENGINES)("%s with the plugin", (kind) => {
+  const engine = pluginEngine(
+    kind,
+    { ranks: 2, contextTokens: 1024, poolTokens: POOL_TOKENS },
+    THIN,
+  );
+  afterAll(() => engine.stop());
+
+  async function emptyEngine(context) {
+    const entry = { ...(await engine.entry(context)), healthIntervalMs: 200 };
+    await engine.empty(context);
+    return entry;
+  }
+
+  /** One rank alone, so that every request meets the same cache. */
+  async function oneRank(context, model = {}, changes = {}, faults = {}) {
+    const entry = await emptyEngine(context);
+    const proxy = await startRankProxy(entry.urls[0], 1, faults);
+    const config = {
+      models: { m: { ...entry, urls: [proxy.url], dataParallel: 1, ...model } },
+      publicPrompts: PUBLIC_PROMPTS,
+      ...changes,
+    };
+    const doctor = async () => (await assessDeployment(configOf(config))).models[0].replicas[0];
+    return { proxy, doctor, gateway: await gatewayForTest(config) };
+  }
+
   test("the prompt is unchanged, and a new domain hits the public part and no more", async (context) => {
     const { gateway, proxy } = await oneRank(context, { plugin: "required" });
     const messages = under(SUPPORT, freshText(100));
@@ -158,7 +150,7 @@ describe("vLLM with the plugin", () => {
     expect((await gateway.chat("alice", under(handbook, "hi"))).cached ?? 0).toBe(0);
 
     const fencedCount = () => gateway.logs.filter(({ msg }) => /plugin fences/.test(msg)).length;
-    await callEngine(entry.urls[0], "/reset_prefix_cache", {});
+    await engine.empty(context);
     await expect.poll(fencedCount, SLOW).toBe(4);
     await expect.poll(() => gateway.metric("replica_ready"), SLOW).toBe(2);
     await expectNewcomersToHit();
@@ -228,7 +220,7 @@ describe("vLLM with the plugin", () => {
   });
 
   test.for([
-    ["a proxy drops its terms", {}, { dropsTerms: true }, /vllm_xargs/],
+    ["a proxy drops its terms", {}, { dropsTerms: true }, engine.termsField],
     [
       "the reserves do not fit",
       { budgets: [{ tenant: "acme", reserveTokens: 9999 }] },
@@ -265,7 +257,7 @@ describe("vLLM with the plugin", () => {
     expect(await statusOf("/v1/kvfence/purge", { tags: 1 })).toBe(400);
     expect(await statusOf("/v1/kvfence/other", purge)).toBe(404);
     for (const kvfence of [1, ["a"], "{", '{"owner":{"accounts":[1]}}', '{"warmup":{}}']) {
-      const body = { model: "m", prompt: "a", max_tokens: 1, vllm_xargs: { kvfence } };
+      const body = { model: "m", prompt: "a", max_tokens: 1, [engine.termsField]: { kvfence } };
       expect(await statusOf("/v1/completions", body)).toBe(200);
     }
     expect(await statusOf("/v1/kvfence/purge", purge)).toBe(200);
