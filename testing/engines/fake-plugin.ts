@@ -61,6 +61,7 @@ export class FakePlugin {
       instanceId: this.#instanceId,
       blockTokens,
       keptTokens: this.keptTokens,
+      pinnableTokens: this.pinnableTokens,
       adapterLoads: this.adapterLoads,
       publicTokens,
       usedTokens: 0,

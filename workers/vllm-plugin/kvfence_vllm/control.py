@@ -53,6 +53,7 @@ def _status(scheduler: "FencedScheduler", _body: bytes) -> Reply:
     if scheduler.unfenced_tiers:
         status["externalTier"] = ", ".join(scheduler.unfenced_tiers)
     if tier := fence.tier:
+        status["pinnableTokens"] = status["keptTokens"]
         status["keptTokens"] = sizing.tokens_in(tier.budgeted_blocks)
         used_blocks = max(len(keeper.batches), tier.used_blocks + keeper.public_blocks)
         status["usedTokens"] = sizing.tokens_in(used_blocks)

@@ -29,6 +29,8 @@ const statusSchema = z.object({
   usedTokens: count,
   /** Host memory that it fences. The two counts above then cover that too. */
   tier: z.object({ tokens: count, usedTokens: count, chunkTokens: count }).optional(),
+  /** With a tier, the part of its room that is on the GPU, where public prompts stay. */
+  pinnableTokens: count.optional(),
   /** Whether there is a store that no budget or purge reaches, and its name. */
   hasExternalTier: z.boolean(),
   externalTier: z.string().max(500).optional(),

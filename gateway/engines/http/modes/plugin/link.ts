@@ -212,9 +212,9 @@ export class PluginLink {
   async #warmAdapter(adapter: string, signal: Signal): Promise<void> {
     let reason: string | undefined;
     for (const copy of this.#pinnables().map((each) => copyFor(adapter, each))) {
-      const { publicTokens = 0, keptTokens = 0 } = this.status ?? {};
+      const { publicTokens = 0, keptTokens = 0, pinnableTokens = keptTokens } = this.status ?? {};
       const isNew = !this.#pinnedTokens.has(copy.opening.id);
-      const roomTokens = MAX_PUBLIC_SHARE_WITH_ADAPTERS * keptTokens - publicTokens;
+      const roomTokens = MAX_PUBLIC_SHARE_WITH_ADAPTERS * pinnableTokens - publicTokens;
       if (isNew && copy.opening.tokens.length > roomTokens) {
         reason = "public prompts would fill over half of the kept share; raise KVFENCE_KEPT_SHARE";
         continue;

@@ -68,10 +68,10 @@ test("an adapter reads only a copy that was warmed under it, and is warmed again
   await expect.poll(() => newcomerOn("sql"), { timeout: 30_000 }).toEqual(SHARED);
 });
 
-test("adapters' copies stop at half of the kept share", async () => {
+test.each(["keptTokens", "pinnableTokens"])("adapters' copies stop at half of %s", async (room) => {
   const { newcomerOn, gateway } = await setUp({
     adapters: { sql: {} },
-    plugin: { keptTokens: 3 * SUPPORT.length },
+    plugin: { [room]: 3 * SUPPORT.length },
   });
   expect([await newcomerOn("m"), await newcomerOn("sql")]).toEqual([SHARED, PRIVATE]);
   expect(gateway.logs.find(({ adapter }) => adapter).reason).toMatch(/half/);

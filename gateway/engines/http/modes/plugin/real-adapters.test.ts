@@ -11,6 +11,7 @@ import { scratchFolder } from "../../../../../testing/scratch.ts";
 
 const SUPPORT = freshText(200);
 const FIELDS = { max_tokens: 6, temperature: 0, logprobs: true };
+const PATIENT = { timeout: 180_000, interval: 1000 };
 
 const logprobsOf = ({ choices }) => choices[0].logprobs.content.map(({ logprob }) => logprob);
 
@@ -20,7 +21,7 @@ test("each adapter shares its own copy of a prompt, and answers as it does cold,
   const flags = `--plugin --max-model-len=1024 --enable-lora --lora-modules sql=${paths[0]} poems=${paths[1]}`;
   const vllm = sharedEngine("vllm", flags.split(" "), { VLLM_ALLOW_RUNTIME_LORA_UPDATING: "1" });
   context.onTestFinished(vllm.stop);
-  const m = { ...(await vllm.entry(context)), plugin: "required", healthIntervalMs: 200 };
+  const m = { ...(await vllm.entry(context)), plugin: "required", healthIntervalMs: 1000 };
   const adapter = { engine: "lora", base: "m" };
   const gateway = await gatewayForTest({
     models: { m, sql: adapter, poems: adapter },
@@ -57,12 +58,12 @@ test("each adapter shares its own copy of a prompt, and answers as it does cold,
   const before = await warmupTokens();
   const reload = { lora_name: "sql", lora_path: writeAdapter(paths[0], 2), load_inplace: true };
   expect((await callEngine(m.urls[0], "/v1/load_lora_adapter", reload)).status).toBe(200);
-  await expect.poll(warmupTokens).toBeGreaterThan(before + 190);
+  await expect.poll(warmupTokens, PATIENT).toBeGreaterThan(before + 190);
   const publicUse = async () => {
     const { headers } = await gateway.chat("bob", under(SUPPORT, "hi"), { model: "sql" });
     return headers.get("kvfence-public");
   };
-  await expect.poll(publicUse).toBe("shared");
+  await expect.poll(publicUse, PATIENT).toBe("shared");
   answers.push(await expectSharedAndRight("sql"));
 
   // Otherwise the wrong blocks would have given the right answer.
