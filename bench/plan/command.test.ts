@@ -107,7 +107,7 @@ test("each choice is priced by what sets it apart", async () => {
   expect(recommended).toBe("marker");
   expect(marker.monthlyCost).toBe(marker.gpus * 2 * 730);
   expect(marker.prefillTokensPerRequest - shared.prefillTokensPerRequest).toBeGreaterThan(22);
-  expect(plugin.cacheBytes / plugin.replicasAtPeak / ROOM_BYTES).toBeCloseTo(0.25);
+  expect(plugin.cacheBytes / plugin.replicasAtPeak / ROOM_BYTES).toBeCloseTo(0.5);
   expect([marker.gpus < plugin.gpus, plugin.gpus < salt.gpus]).toEqual([true, true]);
   expect(dedicated.replicasAtPeak).toBe(40);
 
@@ -138,6 +138,7 @@ test("the plugin's tier is charged for its loads and its memory, and reaches the
   expect(byName(designs).none.hostMonthlyCost).toBe(0);
   expect(helmValues).toMatchObject({
     "engine.replicas": plugin.replicasAtPeak,
+    "engine.plugin.keptShare": 0.25,
     "engine.hostCacheGib": 1000,
   });
   for (const report of [stdout, readFileSync(join(out, "plan.html"), "utf8")])

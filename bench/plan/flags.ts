@@ -6,8 +6,9 @@ import { ENGINES } from "./plugin-support.ts";
 const TRACE_ONLY = [...LOG_OPTION_NAMES, "capacityBlocks", "replicas", "budgets"];
 /** What `kvfence bench marker` measures on SmolLM2. */
 const MARKER_TOKENS = 23;
-/** The plugin's default and its limit. */
-const KEPT_SHARE = 0.25;
+/** The plugin's defaults and its limit. */
+const KEPT_SHARE = 0.5;
+const KEPT_SHARE_BESIDE_TIER = 0.25;
 const MAX_KEPT_SHARE = 0.9;
 const MAX_COUNT = 1e12;
 
@@ -57,9 +58,8 @@ export function addPlan(program: Command): void {
     )
     .option(
       "--kept-share <x>",
-      "the share of KV memory that the plugin keeps",
+      `the share of KV memory that the plugin keeps (default: ${KEPT_SHARE}, or ${KEPT_SHARE_BESIDE_TIER} with --host-cache-gib)`,
       numberAbove(0, MAX_KEPT_SHARE),
-      KEPT_SHARE,
     )
     .option(
       "--lanes",
@@ -130,6 +130,7 @@ export function addPlan(program: Command): void {
     .action(async (flags) => {
       const isDefault = (name: string): boolean => plan.getOptionValueSource(name) === "default";
       const { runPlan } = await import("./command.ts");
-      await runPlan({ ...flags, defaulted: Object.keys(flags).filter(isDefault) });
+      const keptShare = flags.hostCacheGib ? KEPT_SHARE_BESIDE_TIER : KEPT_SHARE;
+      await runPlan({ keptShare, ...flags, defaulted: Object.keys(flags).filter(isDefault) });
     });
 }

@@ -49,3 +49,10 @@ test("the plugin's tier forgets a conversation that pauses too long, and a stock
   expect((await fleetOf(paused)).hostHitRatio).toBeGreaterThan(0.2);
   expect((await fleetOf({ ...paused, keptShare: 0.5 })).hostHitRatio).toBe(0);
 });
+
+test("a crowded tier expires idle blocks early, and so hits no less than with a short expiry", async () => {
+  const crowded = { keptShare: 0.1, hostCacheGib: 4, gapMs: 5000 };
+  const shortLived = await fleetOf({ ...crowded, idleTtlSeconds: 60 });
+  expect(shortLived.hostHitRatio).toBeGreaterThan(0);
+  expect((await fleetOf(crowded)).hostHitRatio).toBeGreaterThanOrEqual(shortLived.hostHitRatio);
+});

@@ -1,3 +1,4 @@
+import { CROWDED_TTL_DIVISOR } from "../../../kvcache/block-pool.ts";
 import type { Access, Pin, Totals, Worth } from "./log-sample.ts";
 import { StackDistances } from "./stack-distances.ts";
 import { type Caches, DEFAULT_IDLE_TTL_SECONDS, type Hits } from "./traffic.ts";
@@ -34,10 +35,20 @@ export class LogHits {
     return this.#hitsOf(hitsOf, count * heldTokens);
   }
 
-  /** Pinned prompts hit. The rest does in the proportion that found room, at the fullest time. */
+  /** A crowded cache expires some blocks early. Its hits are taken as the better of all and none. */
   inKeptShare(caches: Caches): Hits {
+    const { idleTtlSeconds = DEFAULT_IDLE_TTL_SECONDS } = this.#options;
+    const late = this.#keptFor(idleTtlSeconds, caches);
+    if (!late.isFull) return late.hits;
+    const early = this.#keptFor(idleTtlSeconds / CROWDED_TTL_DIVISOR, caches);
+    const better = early.hits.savedTokens > late.hits.savedTokens ? early : late;
+    return { ...better.hits, heldTokens: late.hits.heldTokens };
+  }
+
+  /** Pinned prompts hit. The rest does in the proportion that found room, at the fullest time. */
+  #keptFor(idleTtlSeconds: number, caches: Caches): { hits: Hits; isFull: boolean } {
     const { count, capacityTokens, hostTokens, crowding } = caches;
-    const distances = this.#pass(count, this.#options.idleTtlSeconds ?? DEFAULT_IDLE_TTL_SECONDS);
+    const distances = this.#pass(count, idleTtlSeconds);
     const pinned = this.#pinnedIn(caches);
     const wantedTokens = distances.heldTokensAt(crowding).own;
     const roomTokens = hostTokens ?? capacityTokens - pinned.tokens;
@@ -53,7 +64,8 @@ export class LogHits {
       const ownHits = Math.min(own - inRoom[measure], admitted * (own - atLeast[measure]));
       return pinned[measure] + Math.max(0, ownHits);
     };
-    return this.#hitsOf(hitsOf, count * (hostTokens ? ownTokens : pinned.tokens + ownTokens));
+    const heldTokens = count * (hostTokens ? ownTokens : pinned.tokens + ownTokens);
+    return { hits: this.#hitsOf(hitsOf, heldTokens), isFull: wantedTokens > roomTokens };
   }
 
   /** Each replica computes a pinned prompt once, so one that is used less often does not pay. */
