@@ -14,7 +14,7 @@ export interface Party {
 export const OPERATOR: Party = { id: "", accounts: [] };
 
 /** Nobody may evict another's blocks, so in a crowded cache only early expiry makes room. */
-const CROWDED_TTL_DIVISOR = 10;
+export const CROWDED_TTL_DIVISOR = 10;
 
 export interface PoolOptions<Payload> {
   readonly capacityBlocks: number;

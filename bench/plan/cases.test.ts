@@ -206,10 +206,10 @@ test("the plugin is offered only where it runs", async () => {
   const stdoutOf = async (engine, fields) =>
     (await run(`${DESCRIBED} --engine ${engine} --model-config`, configOf(fields))).stdout;
   expect(await stdoutOf("vllm", CHUNKED)).toContain("vLLM with the plugin");
-  expect(await stdoutOf("sglang", {})).toContain("SGLang with the plugin");
-  const refused = await stdoutOf("sglang", CHUNKED);
+  expect(await stdoutOf("sglang", CHUNKED)).toMatch(/SGLang with the plugin.*hybrid-swa-memory/s);
+  const refused = await stdoutOf("llamacpp", {});
   expect(refused).not.toContain("with the plugin");
-  expect(refused).toMatch(/The plugin is not offered.*chunked/);
+  expect(refused).toMatch(/The plugin is not offered.*only on vLLM and SGLang/);
 });
 
 test("an input is called given or a default, as it was", async () => {

@@ -7,6 +7,14 @@ import { pluginRefusalOf } from "./plugin-support.ts";
 const LAYER_BYTES = 2 * 512 * 2;
 const SHAPE = { num_hidden_layers: 2, num_attention_heads: 8, hidden_size: 512 };
 const WINDOWED = { layer_types: ["full_attention", "sliding_attention"], sliding_window: 100 };
+const RECURRENT = {
+  model_type: "jamba",
+  attn_layer_period: 2,
+  attn_layer_offset: 0,
+  mamba_expand: 2,
+  mamba_d_state: 16,
+  mamba_d_conv: 4,
+};
 const CHUNKED = {
   model_type: "llama4_text",
   num_key_value_heads: 8,
@@ -33,7 +41,7 @@ test.each([
 
 test.each([
   ["only on vLLM and SGLang", {}, { engine: "llamacpp" }],
-  ["windowed", WINDOWED, { engine: "sglang" }],
+  ["recurrent state", RECURRENT, { engine: "sglang" }],
   ["host memory", {}, { engine: "sglang", gpuMemoryGib: 1, hostCacheGib: 8 }],
 ])("the plugin's refusal says %j, and does not apply to vLLM", async (words, fields, flags) => {
   const hardware = await hardwareWith(fields, flags);

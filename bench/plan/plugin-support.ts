@@ -7,8 +7,6 @@ export type Engine = (typeof ENGINES)[number];
 export function pluginRefusalOf({ engine, kv, host }: Hardware): string | undefined {
   if (engine === "vllm") return undefined;
   if (engine !== "sglang") return "it runs only on vLLM and SGLang";
-  if (kv && kv.lowBytesPerToken < kv.bytesPerToken)
-    return "on SGLang it refuses a model with windowed or chunked attention";
   if (kv?.stateBytesPerRequest) return "on SGLang it refuses a model with recurrent state";
   return host && "on SGLang it refuses a cache in host memory";
 }

@@ -115,6 +115,10 @@ export function notesOf(subject: Subject): string[] {
     isPriced("plugin") &&
       `The plugin keeps ${formatPercent(flags.keptShare)} of KV memory as cache (--kept-share), and no caller reaches its cap.`,
     plan.pluginRefusal && `The plugin is not offered, since ${plan.pluginRefusal}.`,
+    isPriced("plugin") &&
+      plan.engine === "sglang" &&
+      kv?.window &&
+      "For this model's windows, the plugin needs SGLang's --disable-hybrid-swa-memory.",
     plan.helmValues && helmNote(plan.helmValues),
     hardware.host &&
       "Host memory holds a copy of the cache, and is paid for only where it adds hits. Without the plugin, callers evict each other from it and no purge reaches it.",
