@@ -33,7 +33,7 @@ class Driver:
             config.num_hash_lookahead_tokens,
         )
         self._ids = itertools.count()
-        self._unfinished_steps: deque[tuple[SchedulerOutput, ModelRunnerOutput]] = deque()
+        self._unfinished_steps: deque[tuple[SchedulerOutput, list[list[int]]]] = deque()
         self._steps_ahead = 1 if config.scheduler_config.async_scheduling else 0
 
     def add(
@@ -58,14 +58,20 @@ class Driver:
     def on_step(self, output: SchedulerOutput) -> None:
         """Called where the model would run."""
 
+    def worker_report(self, output: SchedulerOutput) -> dict[str, Any]:
+        """More fields of the step's result, such as a connector's."""
+        return {}
+
     def step(self) -> None:
         output = self.scheduler.schedule()
         for new in output.scheduled_new_reqs:
             self.hits.setdefault(new.req_id, new.num_computed_tokens)
         self.on_step(output)
-        self._unfinished_steps.append((output, self._result_of(output)))
+        requests = [self.scheduler.requests[each] for each in output.num_scheduled_tokens]
+        sampled = [[] if request.is_prefill_chunk else [SAMPLED_TOKEN] for request in requests]
+        self._unfinished_steps.append((output, sampled))
         while len(self._unfinished_steps) > self._steps_ahead:
-            self.scheduler.update_from_output(*self._unfinished_steps.popleft())
+            self._finish(*self._unfinished_steps.popleft())
 
     def run(self) -> None:
         for _ in range(MAX_STEPS):
@@ -85,8 +91,8 @@ class Driver:
     def abort(self, request: Request) -> None:
         self.scheduler.finish_requests(request.request_id, RequestStatus.FINISHED_ABORTED)
 
-    def _result_of(self, output: SchedulerOutput) -> ModelRunnerOutput:
+    def _finish(self, output: SchedulerOutput, sampled: list[list[int]]) -> None:
         ids = list(output.num_scheduled_tokens)
-        requests = [self.scheduler.requests[each] for each in ids]
-        sampled = [[] if request.is_prefill_chunk else [SAMPLED_TOKEN] for request in requests]
-        return ModelRunnerOutput(req_ids=ids, sampled_token_ids=sampled)
+        report = self.worker_report(output)
+        result = ModelRunnerOutput(req_ids=ids, sampled_token_ids=sampled, **report)
+        self.scheduler.update_from_output(output, result)

@@ -1,12 +1,9 @@
 """Drives vLLM's real scheduler with no model. The only stand-in is each sampled token."""
 
-import dataclasses
 import functools
-import itertools
 import json
 import os
 import tempfile
-from collections import deque
 from pathlib import Path
 from unittest.mock import patch
 
@@ -21,23 +18,20 @@ os.environ.update(
 import torch
 from vllm.config import CacheConfig, ModelConfig, SchedulerConfig, VllmConfig
 from vllm.platforms import current_platform
-from vllm.sampling_params import SamplingParams
 from vllm.utils.hashing import sha256
 from vllm.v1 import kv_cache_interface as layers
 from vllm.v1.core import single_type_kv_cache_manager as managers
 from vllm.v1.core.block_pool import BlockPool
 from vllm.v1.core.kv_cache_utils import (
-    get_request_block_hasher,
     init_none_hash,
     resolve_kv_cache_block_sizes,
 )
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler
-from vllm.v1.outputs import ModelRunnerOutput
-from vllm.v1.request import Request, RequestStatus
 from vllm.v1.structured_output import StructuredOutputManager
 
 from kvfence_vllm.control import answer
+from kvfence_vllm.driver import Driver
 from kvfence_vllm.scheduler import FencedScheduler
 
 BLOCK = 16
@@ -112,7 +106,7 @@ def owner(tenant, cap_tokens=10**9, user=None, **fields):
     return {"party": user or tenant, "accounts": accounts, "purgeTags": [tenant], **fields}
 
 
-class Engine:
+class Engine(Driver):
     def __init__(
         self,
         kinds=("full",),
@@ -151,7 +145,7 @@ class Engine:
             patch.dict(os.environ, {**ENVIRONMENT, **(environment or {})}),
             patch.object(FencedScheduler, "now_s", lambda: self.now_s),
         ):
-            self.scheduler = (FencedScheduler if is_fenced else stock)(
+            scheduler = (FencedScheduler if is_fenced else stock)(
                 vllm_config=config,
                 kv_cache_config=cache,
                 structured_output_manager=StructuredOutputManager(config),
@@ -159,70 +153,20 @@ class Engine:
                 hash_block_size=hash_tokens,
             )
         self.is_fenced = is_fenced
-        self.pool = self.scheduler.kv_cache_manager.block_pool
-        self.hits = {}
-        """The cached tokens that each request was first scheduled with."""
-        self.on_step = lambda output: None
-        self._hasher = get_request_block_hasher(hash_tokens, sha256)
-        self._ids = itertools.count()
-        self._unfinished_steps = deque()
-        self._steps_ahead = int(is_async)
+        super().__init__(scheduler)
 
     def configure(self, config, cache):
         """For an engine with a connector, as is `worker_report`."""
         return config
 
-    def worker_report(self, output):
-        return {}
-
-    def add(self, domain, prompt, terms, output_tokens=1, **fields):
-        """`terms` is sent as it is, unless it is a dict. With None, there are none."""
-        text = json.dumps(terms) if isinstance(terms, dict) else terms
-        extra_args = None if terms is None else {"kvfence": text}
-        sampling = SamplingParams(max_tokens=output_tokens, ignore_eos=True, extra_args=extra_args)
-        request = Request(
-            request_id=str(next(self._ids)),
-            prompt_token_ids=list(prompt),
-            sampling_params=sampling,
-            pooling_params=None,
-            cache_salt=domain,
-            block_hasher=self._hasher,
-            **fields,
-        )
+    def add(self, domain, *args, **fields):
+        request = super().add(domain, *args, **fields)
         request.domain = domain
-        self.scheduler.add_request(request)
         return request
-
-    def step(self):
-        output = self.scheduler.schedule()
-        for new in output.scheduled_new_reqs:
-            self.hits.setdefault(new.req_id, new.num_computed_tokens)
-        self.on_step(output)
-        requests = [self.scheduler.requests[each] for each in output.num_scheduled_tokens]
-        sampled = [[] if request.is_prefill_chunk else [7] for request in requests]
-        self._unfinished_steps.append((output, sampled))
-        while len(self._unfinished_steps) > self._steps_ahead:
-            self._finish(*self._unfinished_steps.popleft())
-
-    def run(self):
-        for _ in range(100_000):
-            if not self.scheduler.has_requests():
-                return
-            self.step()
-        raise AssertionError("the scheduler is stuck")
-
-    def ask(self, domain, prompt, terms, output_tokens=1, **fields):
-        """Runs one request to its end, and returns its cached tokens."""
-        request = self.add(domain, prompt, terms, output_tokens, **fields)
-        self.run()
-        return self.hits[request.request_id]
 
     def warm(self, partition, prompt, name="opening", ttl_ms=10**9):
         warmup = {"opening": name, "ttlMs": ttl_ms}
         return self.ask(WARMUP, prompt, {"partition": partition, "warmup": warmup})
-
-    def abort(self, request):
-        self.scheduler.finish_requests(request.request_id, RequestStatus.FINISHED_ABORTED)
 
     def preempt_all(self):
         """As the scheduler does when it is short of blocks."""
@@ -231,10 +175,3 @@ class Engine:
 
     def control(self, action, **body):
         return answer(self.scheduler, action, json.dumps(body).encode()) if self.is_fenced else {}
-
-    def _finish(self, output, sampled):
-        ids = list(output.num_scheduled_tokens)
-        fields = {"req_ids": ids, "sampled_token_ids": sampled, **self.worker_report(output)}
-        if any(field.name == "req_id_to_index" for field in dataclasses.fields(ModelRunnerOutput)):
-            fields["req_id_to_index"] = {each: index for index, each in enumerate(ids)}
-        self.scheduler.update_from_output(output, ModelRunnerOutput(**fields))

@@ -23,8 +23,17 @@ def unknown_release():
         yield
 
 
-@pytest.mark.parametrize("is_async", [False, True])
-@pytest.mark.parametrize("kinds", [("full",), ("full", "window"), ("full", "mamba")])
+@pytest.mark.parametrize(
+    ("kinds", "is_async"),
+    [
+        (("full",), False),
+        (("full", "window", "ring"), True),
+        (("full", "chunk"), True),
+        (("wide", "draft"), True),
+        (("full", "mamba"), False),
+        (("full", "kda"), True),
+    ],
+)
 def test_a_sound_release_starts_with_an_untouched_cache(kinds, is_async):
     engine = Engine(kinds, is_async=is_async)
     assert engine.pool.get_num_free_blocks() == 256
