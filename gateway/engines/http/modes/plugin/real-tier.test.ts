@@ -49,7 +49,8 @@ async function deploy(context, flags, model) {
     /** A purge changes the salt too, so only the request as it was sent shows what is left. */
     async resendLast() {
       const { path, body } = proxy.calls.findLast(({ path }) => path === "/v1/chat/completions");
-      const { usage } = await callEngine(path, body);
+      const whole = { ...body, stream: false, stream_options: undefined };
+      const { usage } = await callEngine(path, whole);
       return usage.prompt_tokens_details?.cached_tokens ?? 0;
     },
   };
