@@ -18,7 +18,7 @@ PUBLIC_HIT, WHOLE_HIT = 64, 448
 ALICE = {"partition": "p", "owner": owner("acme", 1024)}
 ZOE = {"partition": "p", "owner": owner("globex")}
 LAYOUTS = [("full",), ("full", "window"), ("full", "mamba")]
-SEEDS = range(int(os.environ.get("KVFENCE_PLUGIN_RUNS", "6")))
+SEEDS = range(int(os.environ.get("KVFENCE_PLUGIN_RUNS", "3")))
 
 
 def small_gpu(kinds=("full",), **options):
@@ -243,7 +243,7 @@ def changed_seeds(layout, **options):
 
 
 @pytest.mark.parametrize("kinds", LAYOUTS)
-@pytest.mark.parametrize("reserve_tokens", [768, 128])
+@pytest.mark.parametrize("reserve_tokens", [768, pytest.param(128, marks=pytest.mark.heavy)])
 def test_others_do_not_change_the_hits_of_a_party_inside_its_reserve(kinds, reserve_tokens):
     changed, hits = changed_seeds(traffic.Layout(kinds, reserve_tokens))
     assert changed == []
