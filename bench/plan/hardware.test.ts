@@ -48,3 +48,8 @@ test.each([
   expect(pluginRefusalOf(hardware)).toContain(words);
   expect(pluginRefusalOf({ ...hardware, engine: "vllm" })).toBeUndefined();
 });
+
+test("the plugin refuses a diffusion model", async () => {
+  const hardware = await hardwareWith({ canvas_length: 256 }, { engine: "vllm" });
+  expect(pluginRefusalOf(hardware)).toContain("diffusion");
+});

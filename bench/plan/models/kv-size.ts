@@ -1,4 +1,5 @@
 import { plural } from "../../../proto/report/numbers.ts";
+import { isObject } from "../../rows/row.ts";
 import { bytesOnGpus, type Cache } from "./cache.ts";
 import { readConfigJson } from "./config-source.ts";
 import { type Decoder, findDecoder } from "./find-decoder.ts";
@@ -20,6 +21,8 @@ export interface KvSize {
   /** Recurrent state and the like, which each running request holds whatever its length. 0 if none. */
   readonly stateBytesPerRequest: number;
   readonly derivation: string;
+  /** Whether it writes a canvas of tokens at once, by the field from which vLLM tells. */
+  readonly isDiffusion?: boolean;
   /** How far back the windowed or chunked layers attend, if the config says. */
   readonly window?: AttentionWindow;
   /** Summed over a replica's GPUs under tensor parallelism, which copies latent KV and too few KV heads. */
@@ -52,6 +55,7 @@ export async function readKvSize(fileOrHubName: string, givenBits?: number): Pro
     ...oneCopy,
     lowBytesPerToken: bytesPer("token", 1),
     derivation: `${describe(layers)}; ${kvBits} bits`,
+    isDiffusion: isObject(json) && json.canvas_length != null,
     window: tokens
       ? { tokens, isChunk, bytesOnGpus: (count) => bytesPer("window", count) }
       : undefined,
