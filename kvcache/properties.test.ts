@@ -153,7 +153,7 @@ test("no lookup crosses a domain, and it would without the domain in the key", (
   let ownHits = 0;
   fc.assert(
     noLookupCrosses({}, () => ownHits++),
-    SETTINGS,
+    { ...SETTINGS, numRuns: 500 },
   );
   expect(ownHits).toBeGreaterThan(1000);
   expect(
