@@ -35,15 +35,16 @@ FURTHER_LAYOUTS = {
     "a reference window": Layout(("reference",)),
     "windows with smaller blocks": Layout(("window", "window", "wide")),
     "mamba and windows with smaller blocks": Layout(("mamba", "window", "wide")),
-    "mamba that saves in mid-step": Layout(("full", "kda")),
 }
-INSIDE_BLOCK_LAYOUTS = {
+# vLLM 0.35 is refused with hits inside blocks, and does not say where it saves a state in mid-step.
+NEWEST_LAYOUTS = {
+    "mamba that saves in mid-step": Layout(("full", "kda")),
     "mamba, inside blocks": Layout(("full", "mamba"), block_tokens=2 * BLOCK),
     "mamba that saves in mid-step, inside blocks": Layout(("full", "kda"), block_tokens=2 * BLOCK),
     "mamba with context parallelism": Layout(("full", "mamba"), context_ranks=2),
 }
 if HITS_INSIDE_BLOCKS:
-    FURTHER_LAYOUTS |= INSIDE_BLOCK_LAYOUTS
+    FURTHER_LAYOUTS |= NEWEST_LAYOUTS
 
 
 def compare(layout, seeds, **options):

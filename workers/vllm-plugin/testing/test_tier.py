@@ -206,11 +206,11 @@ class CopiedAuthorship(Authorship):
         orders = output.kv_connector_metadata
         for job in orders.load_jobs.values():
             for chunk, block in zip(job.src_spec.block_ids, job.dst_spec.block_ids, strict=True):
-                self._authors[block] = self._chunk_authors[chunk]
+                self._contents[block] = self._chunk_authors[chunk]
         super().note_step(output)
         for job in orders.store_jobs.values():
             for block, chunk in zip(job.src_spec.block_ids, job.dst_spec.block_ids, strict=True):
-                self._chunk_authors[chunk] = self._authors[block]
+                self._chunk_authors[chunk] = self._contents[block]
 
 
 def check_tier(engine):
