@@ -70,6 +70,6 @@ def _detached(real: VllmConfig) -> Any:
             setattr(config, field.name, copy.copy(section))
         elif field.default is None:
             setattr(config, field.name, None)
-        elif dataclasses.is_dataclass(section):
+        elif dataclasses.is_dataclass(section) and not isinstance(section, type):
             setattr(config, field.name, type(section)())
     return config
