@@ -245,7 +245,7 @@ class FencedPool(BlockPool):
         twins = self.get_cached_block(block_hash, [group_id])
         if twins is None or twins[0] is block:
             return True
-        is_longer = twins[0].block_hash_num_tokens > end_token
+        is_longer = (twins[0].block_hash_num_tokens or 0) > end_token
         if is_longer or self.keeper.is_busy(twins[0].block_id):
             return False
         self._maybe_evict_cached_block(twins[0])
