@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, Protocol
 
 from kvfence_cache.keeper import Keeper, Payer
+from kvfence_cache.ledger import Path
 from kvfence_cache.messages import Owner, Purge, Reserve
 from kvfence_cache.public import Keys, PublicPartitions
 
@@ -51,7 +52,7 @@ class BaseFence(Generic[Keys]):
 
     def set_reserves(self, reserves: Sequence[Reserve]) -> None:
         blocks = {each.path: self._measure.blocks_covering(each.tokens) for each in reserves}
-        self.keeper.ledger.set_reserves({**blocks, PROBE_ACCOUNT: self._measure.probe_blocks})
+        self._reserve_blocks(blocks)
 
     def purge(self, purge: Purge) -> int:
         """Returns the number of blocks that it frees."""
@@ -67,6 +68,9 @@ class BaseFence(Generic[Keys]):
     def note_reset(self) -> None:
         self.public.drop_lapsed(float("inf"))
         self.instance_id = secrets.token_hex(16)
+
+    def _reserve_blocks(self, blocks: dict[Path, int]) -> None:
+        self.keeper.ledger.set_reserves({**blocks, PROBE_ACCOUNT: self._measure.probe_blocks})
 
     def _payer_of(self, owner: Owner) -> Payer:
         caps = (self._measure.blocks_within(account.cap_tokens) for account in owner.accounts)

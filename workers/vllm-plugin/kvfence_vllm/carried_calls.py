@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from kvfence_vllm.control import ACTIONS, Reply, answer
+from kvfence_cache.actions import ACTIONS, Reply, answer
 
 CALL_FIELD = "kvfence_call"
 KEYS_VARIABLE = "KVFENCE_ENGINE_API_KEYS"
@@ -66,7 +66,7 @@ def answer_call(scheduler: Any, text: Any) -> Reply:
         return _refusal(401, "the call is not signed with the server's API key")
     if call.action not in ACTIONS:
         return _refusal(404, "the plugin has no such action")
-    return answer(scheduler, call.action, call.body.encode())
+    return answer(scheduler.fence, call.action, call.body.encode())
 
 
 def _is_signed(call: Call, key: str) -> bool:

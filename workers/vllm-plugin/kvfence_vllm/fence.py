@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -12,9 +13,11 @@ from vllm.v1.core.kv_cache_coordinator import KVCacheCoordinator
 from vllm.v1.core.kv_cache_utils import BlockHash
 from vllm.v1.request import Request
 
-from kvfence_cache.keeper import OPERATOR, Payer
-from kvfence_cache.messages import TERMS_FIELD, Owner, Reserve, Terms, Warmup
-from kvfence_cache.public import Opening, PublicPartitions
+from kvfence_cache.base_fence import BaseFence
+from kvfence_cache.keeper import OPERATOR
+from kvfence_cache.ledger import Path
+from kvfence_cache.messages import TERMS_FIELD, Purge, Terms, Warmup
+from kvfence_cache.public import Opening
 from kvfence_vllm.adapters import Adapters, prefix_of
 from kvfence_vllm.lending import lend_keys, replace_salt
 from kvfence_vllm.pool import FencedPool, WritePermit
@@ -23,9 +26,6 @@ from kvfence_vllm.tier import HostTier
 
 # vLLM prints only what is logged under its own name.
 logger = init_logger(f"vllm.{__name__}")
-
-PROBE_ACCOUNT = ("probe",)
-LAPSE_CHECK_INTERVAL_S = 1
 
 _decode_terms = msgspec.json.Decoder(Terms).decode
 
@@ -39,7 +39,7 @@ class _RunningWarmup:
     version: str
 
 
-class Fence:
+class Fence(BaseFence[list[BlockHash]]):
     def __init__(
         self,
         coordinator: KVCacheCoordinator,
@@ -47,28 +47,46 @@ class Fence:
         idle_ttl_s: float,
         now_s: Callable[[], float],
         tier: HostTier | None,
+        unfenced_tiers: Sequence[str],
     ) -> None:
         self.sizing = sizing
         self.tier = tier
         self.pool = FencedPool.convert(coordinator, sizing, idle_ttl_s, now_s)
-        self.public = PublicPartitions[list[BlockHash]](self.pool.keeper)
         self.adapters = Adapters()
-        self.instance_id = secrets.token_hex(16)
-        """Changes whenever the gateway has to register everything again."""
+        self._unfenced_tiers = unfenced_tiers
         self._coordinator = coordinator
-        self._now_s = now_s
         # One salt serves every partition. Public keys are only ever lent, and none is evicted.
         self._public_salt = secrets.token_hex(32)
         self._warmups: dict[str, _RunningWarmup] = {}
-        self._lapse_check_at_s = 0.0
         self._lookahead_tokens: int = getattr(self.pool, "num_hash_lookahead_tokens", 0)
-        self.set_reserves([])
+        super().__init__(self.pool.keeper, sizing, now_s)
 
-    def set_reserves(self, reserves: Sequence[Reserve]) -> None:
-        blocks = {each.path: self.sizing.blocks_covering(each.tokens) for each in reserves}
-        if self.tier:
-            blocks = self.tier.set_reserves(blocks, self.pool.keeper.public_blocks)
-        self.pool.keeper.ledger.set_reserves({**blocks, PROBE_ACCOUNT: self.sizing.probe_blocks})
+    def status(self) -> dict[str, Any]:
+        sizing, keeper = self.sizing, self.keeper
+        status = {
+            **super().status(),
+            "checkpoint": {"tokens": sizing.checkpoint_tokens, "maxFactor": sizing.short_factor},
+            "adapterLoads": self.adapters.load_count,
+        }
+        if self._unfenced_tiers:
+            status.update(hasExternalTier=True, externalTier=", ".join(self._unfenced_tiers))
+        if tier := self.tier:
+            status["pinnableTokens"] = status["keptTokens"]
+            status["keptTokens"] = sizing.tokens_in(tier.budgeted_blocks)
+            used_blocks = max(len(keeper.batches), tier.used_blocks + keeper.public_blocks)
+            status["usedTokens"] = sizing.tokens_in(used_blocks)
+            status["tier"] = {
+                "tokens": sizing.tokens_in(tier.kept_blocks),
+                "usedTokens": sizing.tokens_in(tier.used_blocks),
+                "chunkTokens": sizing.block_tokens * tier.chunk_blocks,
+            }
+        return status
+
+    def purge(self, purge: Purge) -> int:
+        freed_blocks = super().purge(purge)
+        if tier := self.tier:
+            freed_blocks += tier.keeper.purge(purge.tags, purge.revision) * tier.chunk_blocks
+        return freed_blocks
 
     def begin(self, request: Request) -> None:
         """Never raises, since that would end the engine. Bad terms keep and share nothing."""
@@ -102,17 +120,9 @@ class Fence:
             self.public.drop_partitions(running.version)
 
     def expire(self) -> None:
-        now_s = self._now_s()
-        self.pool.keeper.expire(now_s)
+        super().expire()
         if self.tier:
-            self.tier.keeper.expire(now_s)
-        if now_s >= self._lapse_check_at_s:
-            self._lapse_check_at_s = now_s + LAPSE_CHECK_INTERVAL_S
-            self.public.drop_lapsed(now_s)
-
-    def note_reset(self) -> None:
-        self.public.drop_lapsed(float("inf"))
-        self.instance_id = secrets.token_hex(16)
+            self.tier.keeper.expire(self._now_s())
 
     def note_adapter_load(self, adapter: LoRARequest) -> None:
         self.adapters.note_load(adapter)
@@ -136,14 +146,10 @@ class Fence:
         self._warmups[request.request_id] = _RunningWarmup(partition, terms.warmup, hashes, version)
         return WritePermit(OPERATOR, until_tokens=len(hashes) * self.pool.hash_block_size)
 
-    def _payer_of(self, owner: Owner) -> Payer:
-        return Payer(
-            party=owner.party,
-            path=tuple(account.id for account in owner.accounts),
-            cap_blocks=tuple(self.sizing.blocks_within(each.cap_tokens) for each in owner.accounts),
-            purge_tags=owner.purge_tags,
-            revision=owner.revision,
-        )
+    def _reserve_blocks(self, blocks: dict[Path, int]) -> None:
+        if self.tier:
+            blocks = self.tier.set_reserves(blocks, self.keeper.public_blocks)
+        super()._reserve_blocks(blocks)
 
     def _lend_public_part(self, partition: str, request: Request) -> int:
         """The public part is what the request will really hit. Returns its length in tokens.

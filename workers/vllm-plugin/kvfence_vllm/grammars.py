@@ -16,15 +16,14 @@ from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 from vllm.v1.structured_output.backend_outlines import OutlinesBackend
 
-from kvfence_cache.grammar_cache import GrammarCache, Holder
+from kvfence_cache.grammar_cache import MIN_ENTRY_BYTES, GrammarCache, Holder
+from kvfence_cache.memos import close_xgrammar_cache, unmemoize
 from kvfence_cache.messages import TERMS_FIELD, Terms
 
 Method = Callable[..., Any]
 
 OUTLINES_INDEX_BYTES = 16 * 1024 * 1024
 """A generous guess, since an index does not report its size."""
-MIN_ENTRY_BYTES = 64 * 1024
-"""Bounds the number of entries."""
 
 _holder: ContextVar[Holder | None] = ContextVar("holder", default=None)
 
@@ -34,7 +33,8 @@ def fence_grammars(cache: GrammarCache) -> None:
     _note_holders()
     _fence_xgrammar(cache)
     _fence_outlines(cache)
-    _forget_tool_schemas()
+    # Some tool parsers remember which parameters' schemas and patterns they have checked.
+    unmemoize(response_template_grammar)
 
 
 def holder_of(request: Request) -> Holder | None:
@@ -44,8 +44,7 @@ def holder_of(request: Request) -> Holder | None:
         owner = msgspec.json.decode(extra_args[TERMS_FIELD], type=Terms).owner
     except (KeyError, msgspec.DecodeError, RecursionError, TypeError):
         return None
-    path = (owner.accounts[0].id, owner.party) if owner else ("", "")
-    return Holder(request.cache_salt, path)
+    return Holder.of(request.cache_salt, owner)
 
 
 def _note_holders() -> None:
@@ -62,13 +61,8 @@ def _note_holders() -> None:
 
 
 def _fence_xgrammar(cache: GrammarCache) -> None:
+    close_xgrammar_cache()
     compiler: Any = xgrammar.GrammarCompiler
-    construct = compiler.__init__
-
-    def construct_without_cache(*args: Any, **kwargs: Any) -> None:
-        construct(*args, **{**kwargs, "cache_enabled": False})
-
-    compiler.__init__ = construct_without_cache
     for name in [each for each in vars(compiler) if each.startswith("compile_")]:
         method = getattr(compiler, name)
         setattr(compiler, name, _cached(method, cache, lambda grammar: grammar.memory_size_bytes))
@@ -107,11 +101,3 @@ def _cached(compile_text: Method, cache: GrammarCache, size_of: Callable[[Any], 
         return grammar
 
     return compile_for_holder
-
-
-def _forget_tool_schemas() -> None:
-    """Some tool parsers remember which parameters' schemas and patterns they have checked."""
-    module = response_template_grammar
-    for name, function in list(vars(module).items()):
-        if hasattr(function, "cache_clear") and function.__module__ == module.__name__:
-            setattr(module, name, function.__wrapped__)

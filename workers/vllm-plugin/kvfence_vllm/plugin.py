@@ -15,10 +15,10 @@ def install() -> None:
     from vllm import envs
 
     from kvfence_cache.grammar_cache import GrammarCache
+    from kvfence_cache.word_cache import close_word_cache
     from kvfence_vllm import checks
     from kvfence_vllm.adapters import watch_loads
     from kvfence_vllm.grammars import fence_grammars
-    from kvfence_vllm.word_cache import close_word_cache
 
     checks.check_internals()
     control.install()

@@ -62,8 +62,8 @@ class FencedScheduler(Scheduler):
             kept_share,
         )
         parts = (coordinator, sizing, settings.idle_ttl_s, type(self).now_s)
-        self.unfenced_tiers = survey.unfenced
-        self.fence = Fence(*parts, HostTier(survey.offloader, *parts) if survey.offloader else None)
+        tier = HostTier(survey.offloader, *parts) if survey.offloader else None
+        self.fence = Fence(*parts, tier, survey.unfenced)
         if is_scratch:
             return
         self_test.judge_release(self, vllm.__version__)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from vllm.v1.request import Request
 
+from kvfence_cache.actions import answer
 from kvfence_cache.refusal import CannotFence
-from kvfence_vllm.control import answer
 from kvfence_vllm.driver import Driver
 from kvfence_vllm.fence import logger
 from kvfence_vllm.self_test_scheduler import FLOOD_REQUESTS, REQUEST_BLOCKS, scratch_scheduler
@@ -153,7 +153,7 @@ class _Trial:
         return {"owner": owner, "partition": PARTITION}
 
     def _control(self, action: str, **body: Any) -> dict[str, Any]:
-        reply = answer(self._scheduler, action, json.dumps(body).encode())
+        reply = answer(self._scheduler.fence, action, json.dumps(body).encode())
         _require("error" not in reply, f"the plugin refused {action}")
         return reply
 

@@ -5,19 +5,12 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from fractions import Fraction
 
-from kvfence_cache.refusal import CannotFence
+from kvfence_cache.shares import Shares, divide_pool, probe_tokens_for
 from kvfence_vllm.layers import LayerGroup
-
-MIN_PROBE_TOKENS = 192
-MIN_PROBE_BLOCKS = 4
-PROBE_SHARE = 1 / 256
-"""On a large pool, this leaves room for many gateways to probe at once."""
-HEADROOM_SHARE = 1 / 8
-"""Of what could be kept, this much is always left for a new public prompt to overdraw."""
 
 
 @dataclass(frozen=True)
-class Sizing:
+class Sizing(Shares):
     """Room is counted in tokens of the layers that keep every token.
 
     A conversation takes its length, plus `checkpoint_tokens` for the other layers. A short one
@@ -30,12 +23,6 @@ class Sizing:
     blocks_per_short_token: Fraction
     """If every group of layers keeps every block."""
     checkpoint_tokens: int
-    kept_blocks: int
-    """For public prompts and callers."""
-    probe_blocks: int
-    """Reserved for the gateway's probes, so that a full cache cannot fail them."""
-    ceiling_blocks: int
-    """Keeping more than this could leave a request of full length waiting for ever."""
 
     def blocks_within(self, tokens: int) -> int:
         """For a cap that holds a conversation of this length."""
@@ -71,27 +58,19 @@ def size_pool(
         checkpoint_blocks / (block_tokens * blocks_per_token)
     )
 
-    probe_tokens = max(MIN_PROBE_TOKENS, MIN_PROBE_BLOCKS * block_tokens)
-    probe_blocks = max(
-        math.ceil(probe_tokens * blocks_per_short_token), int(PROBE_SHARE * pool_blocks)
+    shares = divide_pool(
+        pool_blocks,
+        kept_share,
+        request_blocks=request_blocks,
+        probe_blocks=math.ceil(probe_tokens_for(block_tokens) * blocks_per_short_token),
+        length_flag="--max-model-len",
     )
-    ceiling_blocks = pool_blocks - request_blocks
-    most_blocks = int((1 - HEADROOM_SHARE) * (ceiling_blocks - probe_blocks))
-    kept_blocks = min(int(kept_share * pool_blocks), most_blocks)
-    if kept_blocks <= 0:
-        raise CannotFence(
-            f"a KV cache of {pool_blocks} blocks has none to keep, after {request_blocks} for a "
-            f"request of full length and {probe_blocks} for probes. Lower --max-model-len, or "
-            "give the cache more memory"
-        )
     return Sizing(
-        block_tokens,
-        blocks_per_token,
-        blocks_per_short_token,
-        checkpoint_tokens,
-        kept_blocks,
-        probe_blocks,
-        ceiling_blocks,
+        **vars(shares),
+        block_tokens=block_tokens,
+        blocks_per_token=blocks_per_token,
+        blocks_per_short_token=blocks_per_short_token,
+        checkpoint_tokens=checkpoint_tokens,
     )
 
 

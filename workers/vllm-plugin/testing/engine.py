@@ -30,7 +30,7 @@ from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.structured_output import StructuredOutputManager
 
-from kvfence_vllm.control import answer
+from kvfence_cache.actions import answer
 from kvfence_vllm.driver import Driver
 from kvfence_vllm.scheduler import FencedScheduler
 
@@ -174,4 +174,9 @@ class Engine(Driver):
             self.scheduler._preempt_request(self.scheduler.running.pop(), self.now_s)
 
     def control(self, action, **body):
-        return answer(self.scheduler, action, json.dumps(body).encode()) if self.is_fenced else {}
+        if not self.is_fenced:
+            return {}
+        return answer(self.scheduler.fence, action, json.dumps(body).encode())
+
+    def live(self):
+        return self.scheduler.requests.values()

@@ -7,7 +7,7 @@ from oracles import check_conservation
 from vllm.lora.request import LoRARequest
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 
-from kvfence_vllm.control import answer
+from kvfence_cache.actions import answer
 
 PUBLIC = list(range(1000, 1070))
 QUESTION = list(range(2000, 2040))
@@ -213,7 +213,7 @@ def test_no_terms_however_malformed_end_the_engine_or_reach_another_domain():
 @pytest.mark.parametrize("action", ["reserves", "purge"])
 @pytest.mark.parametrize("body", [b"", b"[]", b"\xff", b'{"tags":1,"reserves":1}', b"[" * 100_000])
 def test_a_bad_order_is_refused(action, body):
-    assert "error" in answer(Engine().scheduler, action, body)
+    assert "error" in answer(Engine().scheduler.fence, action, body)
 
 
 def test_reserves_that_do_not_fit_are_refused_and_the_old_ones_stay():

@@ -3,12 +3,9 @@
 import random
 from dataclasses import dataclass
 
+from conversations import Others, plan_turns, words
 from engine import BLOCK, Engine, owner
 from oracles import Authorship, check_conservation
-
-TURNS = 8
-MAX_PROMPT_TOKENS = 220
-OTHERS_AT_ONCE = 24
 
 
 @dataclass(frozen=True)
@@ -30,10 +27,6 @@ class Outcome:
     """Of the party's own requests."""
 
 
-def words(rng, count):
-    return rng.choices(range(100, 104), k=count)
-
-
 class Run:
     def __init__(self, seed, layout, *, is_fenced=True):
         rng = random.Random(seed)
@@ -42,7 +35,7 @@ class Run:
         self._seed = seed
         self._is_async = rng.random() < 0.5
         self._public = words(rng, rng.choice([64, 70, 79, 80, 81, 130]))
-        self._turns = self._plan_turns(rng)
+        self._turns = plan_turns(rng, self._public)
 
     def play(self, *, has_others):
         layout = self._layout
@@ -97,62 +90,3 @@ class Run:
     def _check(self, engine):
         if self._is_fenced:
             check_conservation(engine)
-
-    def _plan_turns(self, rng):
-        """Repeats, follow-ups and forks of two conversations. Some end close to the public part."""
-        public = self._public
-        starts = [
-            public + words(rng, rng.randrange(1, BLOCK)),
-            public[: rng.choice([0, 40, len(public)])] + words(rng, rng.randrange(20, 70)),
-        ]
-        turns = []
-        for _ in range(TURNS):
-            which = rng.randrange(2)
-            prompt = starts[which]
-            output_tokens = rng.randrange(1, 24)
-            abort_at = rng.randrange(1, 24) if rng.random() < 0.2 else output_tokens
-            turns.append((prompt, output_tokens, abort_at))
-            longer = prompt + [7] * rng.choice([0, output_tokens]) + words(rng, rng.randrange(20))
-            if len(longer) <= MAX_PROMPT_TOKENS and rng.random() < 0.6:
-                starts[which] = longer
-        return turns
-
-
-class Others:
-    """Other tenants flood the pool, send the party's own prompts, hang up, and are purged."""
-
-    def __init__(self, engine, rng, public, turns):
-        self.requests = []
-        self._engine = engine
-        self._rng = rng
-        self._public = public
-        self._turns = turns
-        self._revision = 0
-
-    def act(self):
-        rng, engine = self._rng, self._engine
-        live = [each for each in engine.scheduler.requests.values() if each.domain != "alice"]
-        if live and rng.random() < 0.1:
-            engine.abort(rng.choice(live))
-        if rng.random() < 0.03:
-            self._revision += 1
-            engine.control("purge", tags=[f"t{rng.randrange(3)}"], revision=self._revision)
-        if len(live) < OTHERS_AT_ONCE and rng.random() < 0.8:
-            self._send()
-
-    def _send(self):
-        rng = self._rng
-        prompt = rng.choice(
-            [
-                rng.choice(self._turns)[0],
-                self._public + words(rng, rng.randrange(1, BLOCK)),
-                words(rng, rng.randrange(1, BLOCK)),
-                words(rng, rng.randrange(1, MAX_PROMPT_TOKENS)),
-            ]
-        )
-        tenant, user = f"t{rng.randrange(3)}", f"u{rng.randrange(3)}"
-        terms = {"partition": "p", "owner": owner(tenant, 256, user, revision=self._revision)}
-        if rng.random() < 0.1:
-            del terms["owner"]
-        domain = f"{tenant} {user} {self._revision}"
-        self.requests.append(self._engine.add(domain, prompt, terms, rng.randrange(1, 90)))
