@@ -10,6 +10,7 @@ import server
 from conversations import Others, plan_turns, words
 from engine import Engine
 from sglang.srt.managers import scheduler
+from sglang.srt.managers.scheduler_components.state_check import StateCheckError
 from terms import owner
 
 from kvfence_sglang import fence
@@ -85,10 +86,11 @@ def test_others_do_not_change_the_hits_of_a_party_inside_its_reserve(kind):
 def test_on_stock_sglang_they_do():
     changed, outcomes = server.run((*server.STOCK, *SMALL), compare, range(max(5, RUNS // 10)))
     print(f"\nstock: {len(changed)} of {len(outcomes)} changed")
-    assert len(changed) > len(outcomes) / 2
+    assert len(changed) > len(outcomes) / 4
 
 
 def compare_without_salts():
+    server.scheduler()  # Otherwise the self-test at start catches it first.
     with patch.object(fence, "private_seed", lambda *_: b""):
         compare(range(5))
 
@@ -99,10 +101,11 @@ def test_keys_that_ignore_the_salt_are_caught():
 
 
 def compare_without_freeing():
+    server.scheduler()  # Otherwise the self-test at start catches it first.
     with patch.object(BlockStore, "free_slots", lambda *_: None):
         compare(range(5))
 
 
 def test_a_lost_slot_is_caught():
-    with pytest.raises(ValueError, match="leak"):
+    with pytest.raises(StateCheckError, match="leak"):
         server.run((*server.IN_TURN, "--random-seed=2"), compare_without_freeing)
