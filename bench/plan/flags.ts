@@ -90,7 +90,7 @@ export function addPlan(program: Command): void {
         .default("vllm"),
     )
     .option("--model-config <source>", "a config.json, its folder or a hub name")
-    .option("--kv-bits <n>", "KV precision (default: the config's, or 16)", wholeNumber(1, 64))
+    .option("--kv-bits <n>", "KV precision (default: vLLM's for the model)", wholeNumber(1, 64))
     .addOption(
       new Option("--kv-bytes-per-token <n>", "in place of --model-config")
         .argParser(wholeNumber(1))

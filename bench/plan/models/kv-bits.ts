@@ -11,7 +11,7 @@ const BITS_BY_FORMAT = new Map([
 /** The precision that vLLM takes from a checkpoint under `--kv-cache-dtype auto`. */
 export function kvBitsOf(json: unknown, decoder: Fields): number {
   const quantization = objectIn(objectIn(json).quantization_config ?? decoder.quantization_config);
-  if (decoder.fp8_kv_cache === true) return 8;
+  if (decoder.fp8_kv_cache === true || decoder.model_type === "deepseek_v4") return 8;
   if (!String(quantization.quant_method).startsWith("modelopt"))
     return quantization.kv_cache_scheme ? 8 : UNQUANTIZED_BITS;
   const fields = { ...quantization, ...objectIn(quantization.quantization) };

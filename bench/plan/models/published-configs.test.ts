@@ -64,3 +64,12 @@ test.for(Object.keys(SIZES))("%s", OUTSIDE, async (name, context) => {
     stateBytesPerRequest: held,
   });
 });
+
+test("DeepSeek-V4 defaults to vLLM's packed entries of 584 bytes", OUTSIDE, async (context) => {
+  const path = needData(context, "model-configs/deepseek-ai--DeepSeek-V4-Flash_config.json");
+  const full = (21 * (584 + INDEX_KEY)) / 4 + (20 * 584) / 128;
+  expect(await readKvSize(path)).toMatchObject({
+    bytesPerToken: full + 43 * 584,
+    lowBytesPerToken: full,
+  });
+});

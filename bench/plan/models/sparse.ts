@@ -5,6 +5,8 @@ import type { DecoderConfig } from "./decoder-config.ts";
 
 const FLOAT32_BYTES = 4;
 const VALUES_PER_SCALE = 128;
+const LATENT_VALUES_PER_SCALE = 64;
+const DEFAULT_ROTARY_SIZE = 64;
 /** DeepSeek-V4 indexes its lightly compressed layers, whose groups of tokens also overlap. */
 const INDEXED_RATIO = 4;
 const RATIOS_BY_TYPE = {
@@ -45,7 +47,7 @@ export function minimaxIndexers(config: DecoderConfig): Cache[][] {
 /** DeepSeek-V4: a window of single tokens, and one entry for each group of earlier ones. */
 export function compressedLayers(config: DecoderConfig, kvBits: number): Cache[][] {
   const size = config.size("head_dim");
-  const bytes = (size * kvBits) / 8;
+  const bytes = kvBits === 8 ? packedLatentBytes(config) : (size * kvBits) / 8;
   const window: Cache = { shape: `latent ${size}`, per: "window", bytes, partCount: 1 };
   return compressionRatiosOf(config).map((ratio) => {
     if (ratio === 0) return [window];
@@ -56,6 +58,13 @@ export function compressedLayers(config: DecoderConfig, kvBits: number): Cache[]
     const indexSize = config.size("index_head_dim");
     return [...caches, eightBitIndexer(config, ratio), compressorState(indexSize, ratio)];
   });
+}
+
+/** vLLM's 8-bit format keeps the rotary part at 16 bits, and a byte of scale for each 64 values. */
+function packedLatentBytes(config: DecoderConfig): number {
+  const size = config.size("head_dim");
+  const rotarySize = config.optionalSize("qk_rope_head_dim") ?? DEFAULT_ROTARY_SIZE;
+  return size + rotarySize + size / LATENT_VALUES_PER_SCALE;
 }
 
 function compressionRatiosOf(config: DecoderConfig): number[] {
