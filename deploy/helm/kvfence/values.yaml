@@ -64,7 +64,7 @@ engine:
     # Required, since nobody publishes one. Build it from deploy/vllm.Dockerfile, and push it to a registry of yours.
     image: ""
     # The share of the KV cache that is kept between requests. Running requests have the rest.
-    # Empty leaves the plugin's default.
+    # At most 0.9. Empty means 0.5, or 0.25 with hostCacheGib.
     keptShare: ""
   # Each pod's second cache, in host memory, which the plugin fences too. It is added to the memory
   # in `resources`, and sizes /dev/shm.
