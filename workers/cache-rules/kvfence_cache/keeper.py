@@ -90,6 +90,12 @@ class Keeper:
         """Whether it is kept, and in use or pinned."""
         return block in self.batches and block not in self._idle_since_s
 
+    def paid_by(self, payer: Payer, blocks: Iterable[int]) -> list[int]:
+        """Those among these that are kept at this party's cost."""
+        holding = self._holdings.get((payer.party, payer.path))
+        kept = (block for block in blocks if block in self.batches)
+        return [block for block in kept if self._holding_of(block) is holding]
+
     def admit(self, blocks: Sequence[int], payer: Payer) -> int:
         """Keeps as many of these blocks, which are in use, as it can. Returns that number.
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from vllm.v1.core.kv_cache_coordinator import KVCacheCoordinator
+from vllm.v1.core.kv_cache_utils import BlockHash
 from vllm.v1.request import Request
 
 from kvfence_vllm.layers import Kind, LayerGroup, cached_groups
@@ -120,8 +121,11 @@ class Checkpoints:
             # A turn that resumes inside a block goes on in a copy of it.
             if old_token % group.block_tokens and old_token < new_token:
                 for block_id in self._block_at(request, group_id, old_token):
-                    if self._pool.blocks[block_id].block_hash_num_tokens == old_token:
+                    if self._ends_at(block_id, old_token):
                         yield block_id
+
+    def _ends_at(self, block_id: int, token: int) -> bool:
+        return bool(self._pool.blocks[block_id].block_hash_num_tokens == token)
 
     def _turn_at(self, request: Request, token: int) -> _Turn | None:
         blocks = self._last_blocks(request, token)
@@ -132,10 +136,14 @@ class Checkpoints:
             yield from self._block_at(request, group_id, token)
 
     def _block_at(self, request: Request, group_id: int, end_token: int) -> Iterator[int]:
+        for block_hash in self._hash_at(request, end_token):
+            for block in self._pool.get_cached_block(block_hash, [group_id]) or ():
+                yield block.block_id
+
+    def _hash_at(self, request: Request, end_token: int) -> Iterator[BlockHash]:
         index = end_token // self._pool.hash_block_size - 1
         if 0 <= index < len(request.block_hashes):
-            for block in self._pool.get_cached_block(request.block_hashes[index], [group_id]) or ():
-                yield block.block_id
+            yield request.block_hashes[index]
 
     def _is_at_fork(self, request: Request, group: LayerGroup, end_token: int) -> bool:
         fork_token = self._aligned(request.shared_prefix_boundary)

@@ -277,9 +277,7 @@ class FencedPool(BlockPool):
         """Those that the permit's party pays for, which is never so of a public block."""
         if permit.payer is None or permit.payer is OPERATOR:
             return []
-        batches, account = self.keeper.batches, (permit.payer.party, permit.payer.path)
-        payers = ((each, batches[each].payer) for each in block_ids if each in batches)
-        return [each for each, payer in payers if (payer.party, payer.path) == account]
+        return self.keeper.paid_by(permit.payer, block_ids)
 
     def _give_back(self, dropped: Sequence[int], unused: Sequence[int]) -> None:
         """The hash goes too: left in the free queue, its lifetime would show others' traffic."""

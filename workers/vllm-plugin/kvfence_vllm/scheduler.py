@@ -63,6 +63,9 @@ class FencedScheduler(Scheduler):
         )
         parts = (coordinator, sizing, settings.idle_ttl_s, type(self).now_s)
         tier = HostTier(survey.offloader, *parts) if survey.offloader else None
+        if tier and vllm.__version__ not in self_test.TESTED_RELEASES:
+            # The self-test drives no connector. The fence stays on, but nothing is claimed of it.
+            survey.unfenced.append("OffloadingConnector of an untested vLLM release")
         self.fence = Fence(*parts, tier, survey.unfenced)
         if is_scratch:
             return
@@ -110,6 +113,8 @@ class FencedScheduler(Scheduler):
         else:
             pool = self.fence.pool
             pool.note_hit(request, hit_tokens)
+            if self.fence.tier:
+                self.fence.tier.note_gpu_hit(request, hit_tokens)
             if fork_tokens and pool.checkpoints.is_in_last_reply(request, hit_tokens, fork_tokens):
                 # vLLM takes the end of each reply for a fork too, and would keep a second
                 # checkpoint for every turn.

@@ -11,6 +11,7 @@ from vllm.v1.request import Request
 from kvfence_cache.keeper import Payer
 from kvfence_cache.ledger import Path
 from kvfence_cache.refusal import CannotFence
+from kvfence_vllm.checks import check_overrides
 from kvfence_vllm.sizing import Sizing
 from kvfence_vllm.tier_states import hand_over_refused_states, ignore_forks_after_preemption
 
@@ -38,7 +39,8 @@ class HostTier:
         # Older releases, whose tier is not fenced, lack what this imports.
         from kvfence_vllm.tier_manager import FencedManager
 
-        self._manager = FencedManager.convert(offloader.manager, idle_ttl_s, now_s)
+        check_overrides(FencedManager, type(offloader.manager))
+        self._manager = FencedManager.convert(offloader, coordinator, idle_ttl_s, now_s)
         self.keeper = self._manager.keeper
         self.chunk_blocks: int = offloader.config.blocks_per_chunk
         self._probe_chunks = max(
@@ -71,7 +73,10 @@ class HostTier:
 
     def permit(self, request: Request, payer: Payer, public_tokens: int) -> None:
         """Lets the request load and store what follows its public part."""
-        self._manager.permit(request.request_id, _scaled(payer, self._tier_scale), public_tokens)
+        self._manager.permit(request, _scaled(payer, self._tier_scale), public_tokens)
+
+    def note_gpu_hit(self, request: Request, hit_tokens: int) -> None:
+        self._manager.note_hit(request.request_id, hit_tokens)
 
     def payer_on_gpu(self, payer: Payer) -> Payer:
         return _scaled(payer, self._gpu_scale)

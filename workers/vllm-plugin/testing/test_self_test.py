@@ -6,12 +6,14 @@ from unittest.mock import patch
 import pytest
 import vllm
 from engine import Engine, config_of
+from tiered import TieredEngine
 from vllm.config import KVEventsConfig
 from vllm.distributed.kv_events import EventPublisherFactory, NullEventPublisher
 from vllm.v1.core import kv_cache_utils
 from vllm.v1.core.block_pool import BlockPool
 from vllm.v1.core.kv_cache_manager import KVCacheManager
 from vllm.v1.core.sched.scheduler import Scheduler
+from vllm.v1.kv_offload.cpu.manager import CPUOffloadingManager
 from vllm.v1.request import Request
 
 from kvfence_cache.refusal import CannotFence
@@ -52,6 +54,20 @@ def test_the_scratch_scheduler_publishes_no_events():
         engine = Engine()
     assert [call.args[0] for call in create.call_args_list].count(events) == 1
     assert engine.scheduler.kv_cache_manager.take_events() == []
+
+
+def test_nothing_is_claimed_of_a_tier_that_the_self_test_has_not_tried():
+    status = TieredEngine().control("status")
+    assert status["hasExternalTier"]
+    assert "tier" in status
+
+
+def test_a_tier_whose_manager_has_a_new_parameter_is_refused():
+    with (
+        patch.object(CPUOffloadingManager, "lookup", lambda self, key, req_context, hint: None),
+        pytest.raises(CannotFence, match="lookup has gained `hint`"),
+    ):
+        TieredEngine()
 
 
 def ignore_the_salt(original, request, *args):

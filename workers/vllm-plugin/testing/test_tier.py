@@ -6,6 +6,7 @@ from unittest.mock import patch
 
 import pytest
 import traffic
+from conversation import assert_each_turn_resumed, reserve, talk
 from engine import BLOCK, Engine, owner
 from oracles import Authorship
 from tiered import TieredEngine
@@ -103,6 +104,57 @@ def test_idle_chunks_expire_and_a_hit_on_the_gpu_renews_them():
         assert tier_tokens(engine) == WHOLE_HIT
     engine.now_s += 6
     assert engine.ask("alice", PROMPT, terms) == 0
+
+
+@pytest.mark.parametrize("kinds", LAYOUTS)
+def test_a_hit_on_the_gpu_renews_the_tiers_checkpoint(kinds):
+    engine = TieredEngine(kinds, pool_blocks=512, environment={"KVFENCE_IDLE_TTL_MS": "10000"})
+    terms = {"owner": owner("acme")}
+    for _ in range(3):
+        engine.ask("alice", PROMPT, terms)
+        engine.now_s += 6
+    engine.pool.reset_prefix_cache()
+    assert engine.ask("alice", PROMPT, terms) == WHOLE_HIT
+
+
+SPARSE_LAYOUTS = [("window", "window", "full"), ("mamba", "mamba", "full"), ("chunk", "full")]
+
+
+@pytest.mark.parametrize(("tokens", "turn_count"), [(480, 15), (470, 4)])
+@pytest.mark.parametrize("kinds", SPARSE_LAYOUTS, ids="+".join)
+def test_a_reserve_holds_a_conversation_of_its_length(kinds, tokens, turn_count):
+    engine = TieredEngine(kinds, pool_blocks=160, tier_blocks=256)
+    terms, _ = reserve(engine, tokens)
+    prompt, turns = talk(engine, terms, tokens, turn_count)
+    flood(engine)
+    turns.append((tokens + 5, engine.ask("alice", [*prompt, 1, 2, 3, 4, 5], terms)))
+    assert_each_turn_resumed(engine, turns)
+    check_tier(engine)
+
+
+@pytest.mark.parametrize("kinds", SPARSE_LAYOUTS, ids="+".join)
+def test_a_long_conversation_gives_up_its_stale_checkpoints_before_another(kinds):
+    engine = TieredEngine(kinds, pool_blocks=160)
+    checkpoint_tokens = engine.control("status")["checkpoint"]["tokens"]
+    terms = {"owner": owner("acme", 110 + 500 + 3 * checkpoint_tokens)}
+    other, _ = talk(engine, terms, 110, 1, first_token=5000)
+    talk(engine, terms, 490, 14, reply_tokens=20)
+    assert engine.ask("alice", other, terms) == 96
+
+
+@pytest.mark.parametrize("kinds", SPARSE_LAYOUTS[:2], ids="+".join)
+def test_a_full_budget_keeps_the_last_turn_but_one_and_the_place_where_prompts_part(kinds):
+    engine = TieredEngine(kinds, pool_blocks=160)
+    checkpoint_tokens = engine.control("status")["checkpoint"]["tokens"]
+    terms = {"owner": owner("acme", 500 + 4 * checkpoint_tokens)}
+    prompt = system = list(range(100, 164))
+    for question in (1, 2):
+        engine.ask("alice", system + [question] * 20, terms)
+    for turn in range(10):
+        prompt = prompt + [10 + turn] * 33
+        engine.ask("alice", prompt, terms)
+    assert engine.ask("alice", [*prompt[:-33], *[3] * 9], terms) == 352
+    assert engine.ask("alice", system + [4] * 20, terms) == 64
 
 
 @pytest.mark.parametrize("terms", [None, {"partition": "p"}, "junk", {**ALICE, "skipsTier": True}])
