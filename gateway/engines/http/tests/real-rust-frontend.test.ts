@@ -35,7 +35,9 @@ async function post(context, path, body, key = ENGINE_KEY) {
 
 test("both ranks are fenced: an owner outlasts a flood, a stranger hits the public part, a purge frees", async (context) => {
   const gateway = await gatewayForTest(await configFor(context));
-  await expect.poll(() => gateway.metric("plugin_in_use"), { timeout: 180_000 }).toBe(2);
+  // A rank is fenced before it is warm. Until it is ready, its conversations go to the other one.
+  await expect.poll(() => gateway.metric("replica_ready"), { timeout: 180_000 }).toBe(2);
+  expect(await gateway.metric("plugin_in_use")).toBe(2);
 
   const messages = under(SUPPORT, freshText(100));
   const first = await gateway.chat("alice", messages);

@@ -15,7 +15,7 @@ import { exampleRequests } from "../base/example-requests.ts";
 import { type ModeParts, type SharingReport, shareablePrompts } from "../base/mode.ts";
 import { measureShares } from "../base/prompt-shares.ts";
 import { sealOwn } from "../base/sealer.ts";
-import type { PluginLink } from "./link.ts";
+import { type PluginLink, roomSettingOf } from "./link.ts";
 import { withTerms } from "./terms.ts";
 
 interface PluginUse {
@@ -32,7 +32,7 @@ export function assessEviction(
 ): Assessment {
   if (isInUse && status && !status.hasExternalTier) {
     const shortage = floorShortage(floors);
-    const fix = status.tier ? "Raise --kv-offloading-size." : "Raise KVFENCE_KEPT_SHARE.";
+    const fix = `Raise ${roomSettingOf(status)}.`;
     const place = status.tier ? ", on the GPU and in host memory" : "";
     return {
       claim: holds(`budgets, in the plugin's ${status.keptTokens} tokens${place}`),

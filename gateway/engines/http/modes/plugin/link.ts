@@ -94,7 +94,7 @@ export class PluginLink {
     const reservedTokens = budgets.reservedTokens(blockTokens, checkpoint);
     if (reservedTokens > keptTokens) {
       this.#preparation = undefined;
-      const message = `the reserves add up to ${reservedTokens} tokens, and it keeps ${keptTokens}.`;
+      const message = `the reserves add up to ${reservedTokens} tokens, and it keeps ${keptTokens}. Lower them, or raise ${roomSettingOf(status)}.`;
       throw new GatewayError("isolation_unproven", message);
     }
     await this.#reserve(budgets, status, signal);
@@ -239,7 +239,7 @@ export class PluginLink {
     if (!this.#parts.context.isDoctor) await this.client.setReserves(reserves, signal);
     const shortage = floorShortage(floors);
     if (shortage && !floorShortage(this.floors)) {
-      this.#parts.context.log.warn(`${shortage}; raise KVFENCE_KEPT_SHARE`);
+      this.#parts.context.log.warn(`${shortage}; raise ${roomSettingOf(status)}`);
     }
     this.floors = floors;
   }
@@ -289,6 +289,11 @@ export class PluginLink {
       return reasonOf(error);
     }
   }
+}
+
+/** What gives floors and reserves more room. Public prompts stay on the GPU, whatever the tier holds. */
+export function roomSettingOf({ tier }: PluginStatus): string {
+  return tier ? "--kv-offloading-size" : "KVFENCE_KEPT_SHARE";
 }
 
 function privateTokensOf({ keptTokens, publicTokens }: PluginStatus): number {

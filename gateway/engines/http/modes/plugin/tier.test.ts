@@ -49,3 +49,11 @@ test("only padded requests stay out of host memory, and a purge frees it", async
   const { body } = await gateway.admin("purge", { tenant: "acme" });
   expect(body.replicas).toMatchObject([{ state: "freed" }]);
 });
+
+test.for([
+  [FENCED, "raise --kv-offloading-size"],
+  [{}, "raise KVFENCE_KEPT_SHARE"],
+])("the warning about small floors names the setting that helps (%#)", async ([status, advice]) => {
+  const gateway = await gatewayForTest((await setUp({ status, keptTokens: 512 })).config);
+  expect(gateway.logs.find(({ msg }) => /is sure of only/.test(msg)).msg).toContain(advice);
+});
