@@ -18,6 +18,7 @@ import {
 } from "../replica.ts";
 import { assessReplica, promisesInService } from "./doctor/promises.ts";
 import type { Input } from "./modes/base/mode.ts";
+import { chatTagOf } from "./modes/base/tags.ts";
 import { CarrierGate } from "./modes/carriers/gate.ts";
 import { type ChooseModes, Verifier } from "./verifier.ts";
 import { Adapter } from "./wire/generation/adapter.ts";
@@ -192,11 +193,17 @@ export class HttpReplica implements Replica {
     return this.#verifier.modes.find((mode) => mode.purge)?.purge?.(purge);
   }
 
-  async countTokens({ request: { input } }: Job, signal: AbortSignal): Promise<number | undefined> {
+  async countTokens(
+    { request: { input }, resolved }: Job,
+    signal: AbortSignal,
+  ): Promise<number | undefined> {
     if (!this.#adapter.generates) return undefined;
     const { rules } = this.#verifier.evidence;
     const fitted = input.kind === "chat" ? fitToTemplate(input, rules) : input;
-    return this.#adapter.renderer.countTokens(fitted, signal);
+    const { renderer, dialect } = this.#adapter;
+    const { secret } = this.#verifier.context;
+    const domainTag = chatTagOf({ secret, domain: resolved.domain }, dialect);
+    return renderer.countTokens(fitted, signal, domainTag);
   }
 
   async assess(signal: AbortSignal): Promise<ReplicaAssessment> {

@@ -227,6 +227,35 @@ test.each([
   expect(await findings()).toContain(flag);
 });
 
+test.each(["/v1/chat/completions", "/v1/messages/count_tokens"])(
+  "%s gives SGLang's template the caller's domain",
+  async (path) => {
+    let seen;
+    const intercept = ({ body }) => {
+      if (JSON.stringify(body?.messages)?.includes("CUE")) seen = body.chat_template_kwargs;
+    };
+    const { gateway } = await setUp({ intercept }, {}, "sglang");
+    const tags = [];
+    for (const name of ["alice", "zoe", "alice"]) {
+      await (await gateway.post(name, { messages: say("CUE") }, { path })).text();
+      tags.push(seen.kvfence_domain);
+    }
+    expect(tags.map((tag) => tag === tags[0])).toEqual([true, false, true]);
+  },
+);
+
+test.each([
+  ["drops", 200, "isolation_failed"],
+  ["takes", 400, undefined],
+])("a multimodal Qwen4 whose tokenizer %s template arguments", async (_, status, code) => {
+  const model = JSON.stringify({ model_type: "qwen4", has_image_understanding: true });
+  const intercept = ({ route, body }, response) =>
+    (route === "/model_info" && response.end(model)) ||
+    (body?.chat_template_kwargs?.tokenize && response.writeHead(status).end("{}"));
+  const { send } = await setUp({ intercept }, {}, "sglang");
+  expect((await send("alice", {})).error?.code).toBe(code);
+});
+
 test("vLLM's Rust frontend gets no private text unless the plugin chose its tokenizer", async () => {
   const version = JSON.stringify({ version: "0.36.0", rust_frontend_version: "0.36.0" });
   const intercept = ({ route }, response) => route === "/version" && response.end(version);

@@ -1,12 +1,22 @@
-// Puts a request's domain into its schema and its tools' names, for caches that take no salt.
+// Puts a request's domain into its schema, its tools' names and its template's arguments, for
+// caches that take no salt.
 
 import { bitsOf, markerOf } from "../../../../../kvcache/marker.ts";
 import type { ChatInput, Message } from "../../../../core/request.ts";
 import { forcesCall, type GrammarKind, withSchemaTag } from "../../../../isolation/grammars.ts";
+import type { Dialect } from "../../wire/request/dialects.ts";
 import type { Unsealed } from "./mode.ts";
 
 export function domainMarkerOf({ secret, domain }: Pick<Unsealed, "secret" | "domain">): string {
   return markerOf(secret, ["domain", domain]);
+}
+
+/** Undefined for an engine that keeps no tokenized chats. */
+export function chatTagOf(
+  request: Pick<Unsealed, "secret" | "domain">,
+  { chatCacheArguments }: Dialect,
+): string | undefined {
+  return chatCacheArguments && bitsOf(domainMarkerOf(request));
 }
 
 /** Undefined for a request that has no grammar of these kinds. */

@@ -3,6 +3,7 @@ import type { Signal } from "../../../../core/cancellation.ts";
 import type { EncodedPrompt } from "../../wire/request/sealed.ts";
 import { fitToTemplate, learnRules, NO_RULES } from "../../wire/request/template-rules.ts";
 import type { ModeParts, Unsealed } from "./mode.ts";
+import { chatTagOf } from "./tags.ts";
 
 /** The same on every gateway, so that all of them find the same openings. */
 export const OWN_MARKER = markerOf("the gateway's own", []);
@@ -31,5 +32,9 @@ export function encode(
   input = request.input,
 ): EncodedPrompt {
   const fitted = input.kind === "chat" ? fitToTemplate(input, evidence.rules) : input;
-  return adapter.renderer.encode(fitted, request.extraFields, request.adapter);
+  return adapter.renderer.encode(fitted, {
+    extraFields: request.extraFields,
+    adapter: request.adapter,
+    domainTag: chatTagOf(request, adapter.dialect),
+  });
 }

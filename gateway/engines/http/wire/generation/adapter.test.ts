@@ -66,6 +66,9 @@ test.each(["vllm", "sglang", "llamacpp", "openai"])(
         : { cache_salt: expect.stringMatching(/^[0-9a-f]{64}$/) };
     expect(sent().body).toEqual({
       ...own,
+      ...(kind === "sglang" && {
+        chat_template_kwargs: { kvfence_domain: expect.any(String), padding: false },
+      }),
       model: "up",
       messages: [
         { role: "user", content: kind === "llamacpp" ? expect.stringContaining(CUE) : CUE },

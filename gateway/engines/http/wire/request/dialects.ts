@@ -45,6 +45,8 @@ export interface Dialect {
   readonly contextPath: string;
   /** The version since which it takes an id for an image, which keeps its media cache apart. */
   readonly imageIdsSince?: string;
+  /** Template arguments that change no prompt, and keep its cache of tokenized chats apart by `tag`. */
+  readonly chatCacheArguments?: (tag: string) => object;
   /** Sent with every request, to override what the server's own flags may have turned on. */
   readonly fixedFields: object;
   /** For the gateway's own requests, whose one token of output nobody reads. */
@@ -121,6 +123,9 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     wholeRenderPath: "/v1/tokenize",
     tokenizePath: "/v1/tokenize",
     adapterField: "lora_path",
+    // It keeps a multimodal model's chats under a key that has these arguments. Its Python templates
+    // also keep each message's tokens, unless the tokenizer is given an option, even at its default.
+    chatCacheArguments: (tag) => ({ kvfence_domain: tag, padding: false }),
     taggedGrammars: ["schema", "forcedCall"],
     // Kimi K3's generation prompt.
     uncountedTokens: 3,

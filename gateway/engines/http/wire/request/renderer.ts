@@ -5,13 +5,13 @@ import { commonLength } from "../../../../../kvcache/prefix-cache.ts";
 import type { HttpModel } from "../../../../../proto/config/models.ts";
 import { parseJson } from "../../../../../proto/support/json.ts";
 import type { Signal } from "../../../../core/cancellation.ts";
-import type { ChatInput, JsonObject, TextInput } from "../../../../core/request.ts";
+import type { ChatInput, TextInput } from "../../../../core/request.ts";
 import type { EngineClient } from "../client/client.ts";
 import { StatusError } from "../client/engine-errors.ts";
 import { DIALECTS, type Dialect } from "./dialects.ts";
 import { IdCounter } from "./id-counter.ts";
 import { ownRequest } from "./own-requests.ts";
-import { encodePrompt, jsonBytes, withFields } from "./request-body.ts";
+import { encodePrompt, jsonBytes, type PromptOptions, withFields } from "./request-body.ts";
 import type { EncodedPrompt } from "./sealed.ts";
 
 /** Far longer than an engine takes to tokenise a full context. */
@@ -106,12 +106,8 @@ export class Renderer {
     this.#leadTokens = undefined;
   }
 
-  encode(
-    input: ChatInput | TextInput,
-    extraFields: JsonObject = {},
-    adapter?: string,
-  ): EncodedPrompt {
-    return encodePrompt(this.#entry, input, extraFields, adapter);
+  encode(input: ChatInput | TextInput, options: PromptOptions = {}): EncodedPrompt {
+    return encodePrompt(this.#entry, input, options);
   }
 
   /** False if the request has a field that the engine would use to generate but not to render. */
@@ -186,10 +182,14 @@ export class Renderer {
   }
 
   /** The tokens in a prompt, if the engine will say. */
-  async countTokens(input: ChatInput | TextInput, signal: Signal): Promise<number | undefined> {
+  async countTokens(
+    input: ChatInput | TextInput,
+    signal: Signal,
+    domainTag?: string,
+  ): Promise<number | undefined> {
     if (input.kind === "text") return (await this.#tokenize(input.text, signal))?.length;
     const { renderPath: path, rendersText } = this.#dialect;
-    const { json: body } = this.encode(input);
+    const { json: body } = this.encode(input, { domainTag });
     if (rendersText) {
       const rendering = await this.#renderAt(path, body, Number.POSITIVE_INFINITY, signal);
       return (await this.tokensIn(rendering ?? "", signal)) || undefined;

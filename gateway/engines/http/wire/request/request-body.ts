@@ -18,6 +18,13 @@ import type { EncodedPrompt, Sealed } from "./sealed.ts";
 export type Settings = ReplyTerms &
   Pick<InferenceRequest, "sampling" | "stop" | "topLogprobs" | "wantsEarlyCount" | "traceParent">;
 
+export interface PromptOptions {
+  readonly extraFields?: JsonObject;
+  readonly adapter?: string;
+  /** For a dialect with `chatCacheArguments`. Only the gateway's own text may go without one. */
+  readonly domainTag?: string;
+}
+
 const [COMMA, BACKSLASH, LETTER_U, LETTER_D] = [0x2c, 0x5c, 0x75, 0x64];
 const FFFD_DIGITS = Buffer.from("fffd").readUInt32BE();
 
@@ -41,12 +48,11 @@ export function settingsOf(request: InferenceRequest): Settings {
 export function encodePrompt(
   entry: HttpModel,
   input: ChatInput | TextInput,
-  allowedFields: JsonObject,
-  adapter?: string,
+  { extraFields = {}, adapter, domainTag }: PromptOptions,
 ): EncodedPrompt {
-  const fields = input.kind === "chat" ? chatBody(entry, input) : textBody(entry, input);
+  const fields = input.kind === "chat" ? chatBody(entry, input, domainTag) : textBody(entry, input);
   if (adapter !== undefined) Object.assign(fields, adapterFields(entry, adapter));
-  for (const [name, value] of Object.entries(allowedFields)) fields[name] ??= value;
+  for (const [name, value] of Object.entries(extraFields)) fields[name] ??= value;
   return { kind: input.kind, json: jsonBytes(fields) };
 }
 
@@ -121,10 +127,11 @@ function textBody(entry: HttpModel, { text }: TextInput): Record<string, unknown
   return { model: entry.upstreamModel, prompt: text };
 }
 
-function chatBody(entry: HttpModel, input: ChatInput): Record<string, unknown> {
+function chatBody(entry: HttpModel, input: ChatInput, domainTag?: string): Record<string, unknown> {
   const { tools, toolChoice } = input;
   const hasTools = tools.length > 0;
-  const { takesNamedTool, takesEffort, continuingFields } = DIALECTS[entry.engine];
+  const { takesNamedTool, takesEffort, continuingFields, chatCacheArguments } =
+    DIALECTS[entry.engine];
   const toolFields = {
     tools: tools.map(toolBody),
     tool_choice:
@@ -138,6 +145,7 @@ function chatBody(entry: HttpModel, input: ChatInput): Record<string, unknown> {
   const templateArguments = {
     ...(!takesEffort && effortArguments(input.reasoningEffort)),
     ...entry.templateArguments,
+    ...(domainTag !== undefined && chatCacheArguments?.(domainTag)),
   };
   return {
     model: entry.upstreamModel,

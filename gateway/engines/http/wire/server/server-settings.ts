@@ -5,6 +5,7 @@ import { z } from "zod";
 import { parseJson } from "../../../../../proto/support/json.ts";
 import type { Signal } from "../../../../core/cancellation.ts";
 import type { Finding } from "../../../assessment.ts";
+import { StatusError } from "../client/engine-errors.ts";
 import type { Adapter } from "../generation/adapter.ts";
 import { jsonBytes } from "../request/request-body.ts";
 import { readIdentity } from "./fingerprint.ts";
@@ -32,6 +33,13 @@ const sglangSchema = z.object({
   tokenizer_backend: z.string().nullish(),
 });
 
+const sglangModelSchema = z.object({
+  has_image_understanding: z.boolean().nullish(),
+  has_audio_understanding: z.boolean().nullish(),
+  model_type: z.string().nullish(),
+  architectures: z.array(z.string()).nullish(),
+});
+
 const llamaSchema = z.object({
   generation_settings: z.record(z.string(), z.unknown()),
   timings: z.object({ cache_n: z.number() }),
@@ -46,7 +54,7 @@ export async function prepareServer(
   // The plugin cannot turn off a cache in the Rust frontend.
   const keepsNoWords = isFenced && !adapter.client.isRustFrontend;
   const mayKeepWords = !keepsNoWords && !(await fillWordCache(adapter, signal));
-  const settings = adapter.entry.verify ? await readSettings(adapter, signal) : {};
+  const settings = adapter.entry.verify ? await readSettings(adapter, isFenced, signal) : {};
   const identity =
     adapter.dialect.hasSlots && adapter.generates && (await readIdentity(adapter, signal));
   signal.throwIfAborted();
@@ -58,22 +66,60 @@ export async function prepareServer(
   return { ...settings, mayKeepWords };
 }
 
-function readSettings(adapter: Adapter, signal: Signal): Promise<ServerSettings> {
-  if (adapter.entry.engine === "sglang") return readSglang(adapter, signal);
+function readSettings(
+  adapter: Adapter,
+  isFenced: boolean,
+  signal: Signal,
+): Promise<ServerSettings> {
+  if (adapter.entry.engine === "sglang") return readSglang(adapter, isFenced, signal);
   if (adapter.client.isRustFrontend) return readRustFrontend(adapter, signal);
   const isLlama = adapter.entry.engine === "llamacpp" && adapter.generates;
   return isLlama ? readLlama(adapter, signal) : Promise.resolve({});
 }
 
-async function readSglang({ client, entry }: Adapter, signal: Signal): Promise<ServerSettings> {
+async function readSglang(
+  adapter: Adapter,
+  isFenced: boolean,
+  signal: Signal,
+): Promise<ServerSettings> {
+  const { client, entry } = adapter;
   const read = { path: "/server_info", timeoutMs: entry.probeTimeoutMs };
   const reply = await client.readIfPresent(read, signal);
   const flags = sglangSchema.safeParse(parseJson(reply ?? "")).data;
   if (flags?.speculative_algorithm?.toUpperCase() === "NGRAM") {
     return { openCache: sharedDrafts("Start SGLang without --speculative-algorithm NGRAM.") };
   }
-  if (flags?.tokenizer_backend !== "fastokens") return {};
-  return { openCache: sharedWords("Start SGLang without --tokenizer-backend fastokens.") };
+  if (flags?.tokenizer_backend === "fastokens") {
+    return { openCache: sharedWords("Start SGLang without --tokenizer-backend fastokens.") };
+  }
+  if (isFenced || !adapter.generates || !(await dropsChatTag(adapter, signal))) return {};
+  const problem = "It keeps every caller's recent chats tokenized.";
+  const fix = "Start SGLang with the model's tokenizer-compat folder as --tokenizer-path.";
+  return { openCache: { problem, fix } };
+}
+
+/** SGLang withholds unknown template arguments from Qwen4's own tokenizer, and so from its cache's key. */
+async function dropsChatTag(adapter: Adapter, signal: Signal): Promise<boolean> {
+  const { client, dialect, entry } = adapter;
+  const timeoutMs = entry.probeTimeoutMs;
+  const reply = await client.readIfPresent({ path: "/model_info", timeoutMs }, signal);
+  const model = sglangModelSchema.safeParse(parseJson(reply ?? "")).data;
+  const isMultimodal = model?.has_image_understanding || model?.has_audio_understanding;
+  if (!(isMultimodal && /qwen4/i.test(`${model.model_type} ${model.architectures}`))) return false;
+
+  // SGLang passes this argument itself, so a second one is an error unless it is dropped.
+  const fields = {
+    messages: [{ role: "user", content: "Hello" }],
+    chat_template_kwargs: { tokenize: true },
+  };
+  const body = jsonBytes({ model: entry.upstreamModel, ...fields });
+  try {
+    await client.readIfPresent({ path: dialect.renderPath, body, timeoutMs }, signal);
+    return true;
+  } catch (error) {
+    if (error instanceof StatusError && error.engineStatus === 400) return false;
+    throw error;
+  }
 }
 
 /** It tokenizes with fastokens, unless the plugin has given it a tokenizer that can be filled. */
