@@ -65,7 +65,7 @@ class FencedCache(UnifiedRadixCache):
         allocator = self.token_to_kv_pool_allocator
         sizing = size_pool(allocator.size, self.page_size, context_tokens, settings.kept_share)
         store = BlockStore(allocator, sizing, settings.idle_ttl_s, lambda: self.now_s)
-        self.fence = Fence(store, sizing, int(self.tree_core.is_eagle), lambda: self.now_s)
+        self.fence = Fence(store, sizing, lambda: self.now_s)
 
     def match_prefix(self, params: MatchPrefixParams) -> MatchResult:
         permit = params.req and self._permit_of(params.req)

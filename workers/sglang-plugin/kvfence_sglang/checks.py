@@ -95,10 +95,10 @@ def _unfenceable_flags(context: TreeCacheBuildContext) -> dict[str, dict[str, ob
             "--enable-kv-cache-sharding": parallel.enable_kv_cache_sharding,
             "--enable-unified-memory": memory.enable_unified_memory,
             "--elastic-ep-backend": get_exec().moe.elastic_ep_backend,
+            "--speculative-algorithm": get_spec().speculative_algorithm,
             "--dllm-algorithm": get_exec().dllm.dllm_algorithm,
         },
         "one caller's text would speed up another's": {
-            "--speculative-algorithm NGRAM": get_spec().speculative_algorithm == "NGRAM",
             "--tokenizer-backend fastokens": serving.tokenizer_backend == "fastokens",
             f"--grammar-backend {grammar_backend}": (
                 grammar_backend not in FENCEABLE_GRAMMAR_BACKENDS

@@ -37,17 +37,10 @@ class Permit:
 
 
 class Fence(BaseFence[list[bytes]]):
-    def __init__(
-        self,
-        store: BlockStore,
-        sizing: Sizing,
-        lookahead_tokens: int,
-        now_s: Callable[[], float],
-    ) -> None:
+    def __init__(self, store: BlockStore, sizing: Sizing, now_s: Callable[[], float]) -> None:
         super().__init__(store.keeper, sizing, now_s)
         self.store = store
         self.sizing = sizing
-        self._lookahead_tokens = lookahead_tokens
 
     def permit_for(self, request: Req) -> Permit:
         terms = terms_of(request)
@@ -68,7 +61,7 @@ class Fence(BaseFence[list[bytes]]):
         # A public prompt may have lapsed since the last match.
         if permit.public_keys is None or not all(key in self.store for key in permit.public_keys):
             permit.public_keys = self._public_part(request, permit)
-        return self.store.leading_hits(permit.keys(permit.chain.blocks_in(limit_tokens)))
+        return self.store.leading_hits(permit.keys(self.sizing.blocks_within(limit_tokens)))
 
     def keep(self, request: Req, permit: Permit, row: torch.Tensor, end_token: int) -> None:
         """Hands the request's new full blocks to the store. `row` has the slots of its tokens."""
@@ -81,7 +74,7 @@ class Fence(BaseFence[list[bytes]]):
             # It asked to compute its public part itself, as for the prompt's log probabilities.
             return
         permit.chain.extend(_key_tokens(request))
-        keys = permit.keys(permit.chain.blocks_in(end_token))
+        keys = permit.keys(self.sizing.blocks_within(end_token))
         while permit.payer is not None and len(held) < len(keys):
             start_token = self.sizing.tokens_in(len(held))
             held += self._keep_run(keys[len(held) :], row[start_token:], permit)
@@ -92,7 +85,7 @@ class Fence(BaseFence[list[bytes]]):
         if permit.partition is None or permit.warmup is None:
             return
         prompt = request.origin_input_ids
-        keys = self.store.leading_hits(permit.keys(permit.chain.blocks_in(len(prompt))))
+        keys = self.store.leading_hits(permit.keys(self.sizing.blocks_within(len(prompt))))
         if not keys:
             return
         opening = Opening(
@@ -105,7 +98,7 @@ class Fence(BaseFence[list[bytes]]):
         self.public.register(permit.partition, opening, set(self.store.blocks_of(keys)))
 
     def _chain_from(self, seed: bytes) -> KeyChain:
-        return KeyChain(seed, self.sizing.block_tokens, self._lookahead_tokens)
+        return KeyChain(seed, self.sizing.block_tokens)
 
     def _public_part(self, request: Req, permit: Permit) -> list[bytes]:
         """The rest keeps the keys that its salt made, which owe nothing to these."""
@@ -114,7 +107,7 @@ class Fence(BaseFence[list[bytes]]):
         prompt = request.origin_input_ids
         # SGLang always computes a prompt's last token.
         parts = [
-            opening.keys[: permit.chain.blocks_in(min(equal_tokens, len(prompt) - 1))]
+            opening.keys[: self.sizing.blocks_within(min(equal_tokens, len(prompt) - 1))]
             for equal_tokens, opening in self.public.matches(permit.partition, prompt)
         ]
         parts.sort(key=len)

@@ -7,7 +7,7 @@ from typing import Any
 
 from fastapi import HTTPException
 from sglang.srt.entrypoints import http_server
-from sglang.srt.entrypoints.openai import serving_chat
+from sglang.srt.entrypoints.openai import parallel_prompt_encode, serving_chat
 from sglang.srt.managers.io_struct import RpcReqInput
 from sglang.srt.runtime_context import get_parallel
 
@@ -25,17 +25,21 @@ MAX_PENDING_CALLS = 256
 def fence_frontend(tokenizer_manager: Any) -> None:
     close_word_cache()
     forget_tool_schemas()
-    _forget_rendered_prompts()
+    forget_rendered_prompts()
     add_routes(
         http_server.app, lambda: get_parallel().num_dp_ranks, Schedulers(tokenizer_manager).ask
     )
 
 
-def _forget_rendered_prompts() -> None:
-    """SGLang remembers the tokens of recent chats, whatever their salts."""
-    if not hasattr(serving_chat, "_CHAT_TEMPLATE_CACHE_MAX_SIZE"):
-        raise CannotFence("SGLang's _CHAT_TEMPLATE_CACHE_MAX_SIZE is missing")
-    serving_chat._CHAT_TEMPLATE_CACHE_MAX_SIZE = 0
+def forget_rendered_prompts() -> None:
+    """SGLang remembers the tokens of recent chats and of single messages, whatever their salts."""
+    for module, limit in (
+        (serving_chat, "_CHAT_TEMPLATE_CACHE_MAX_SIZE"),
+        (parallel_prompt_encode, "_SEGMENT_CACHE_MAX_TOKENS"),
+    ):
+        if not hasattr(module, limit):
+            raise CannotFence(f"SGLang's {limit} is missing")
+        setattr(module, limit, 0)
 
 
 class Schedulers:

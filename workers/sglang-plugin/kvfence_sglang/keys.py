@@ -19,21 +19,15 @@ def private_seed(salt: str | None, engine_salt: str | None, extra_key: str | Non
 
 
 class KeyChain:
-    def __init__(self, seed: bytes, block_tokens: int, lookahead_tokens: int) -> None:
-        """An EAGLE drafter's KV depends on the next token too, so a key then covers one more."""
+    def __init__(self, seed: bytes, block_tokens: int) -> None:
         self.keys: list[bytes] = []
         self._last = seed
         self._block_tokens = block_tokens
-        self._lookahead_tokens = lookahead_tokens
-
-    def blocks_in(self, token_count: int) -> int:
-        return max(0, token_count - self._lookahead_tokens) // self._block_tokens
 
     def extend(self, tokens: "array[int]") -> None:
         """Takes all of the request's tokens, including those that it has seen before."""
-        span_tokens = self._block_tokens + self._lookahead_tokens
-        for index in range(len(self.keys), self.blocks_in(len(tokens))):
+        for index in range(len(self.keys), len(tokens) // self._block_tokens):
             start = index * self._block_tokens
-            block = tokens[start : start + span_tokens].tobytes()
+            block = tokens[start : start + self._block_tokens].tobytes()
             self._last = hashlib.sha256(self._last + block).digest()
             self.keys.append(self._last)

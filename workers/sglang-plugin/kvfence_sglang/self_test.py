@@ -34,11 +34,11 @@ def _try_promises(cache: FencedCache) -> dict[str, bool]:
     allocator = cache.token_to_kv_pool_allocator
     free_slots = allocator.available_size()
     block_tokens = cache.fence.sizing.block_tokens
-    # One token is for a drafter's lookahead, and SGLang always computes the last.
-    prompt = array("q", [1] * (2 * block_tokens + 2))
+    # SGLang always computes a prompt's last token.
+    prompt = array("q", [1] * (2 * block_tokens + 1))
     outcomes = {}
 
-    _run(cache, "operator", prompt[: block_tokens + 2], WARMUP_TERMS)
+    _run(cache, "operator", prompt[: block_tokens + 1], WARMUP_TERMS)
     outcomes["a public prompt is shared"] = _hit_blocks(cache, "alice", prompt) == 1
     outcomes["a stranger hits only the public part"] = _hit_blocks(cache, "bob", prompt) == 1
     cache.evict(EvictParams(num_tokens=allocator.size))

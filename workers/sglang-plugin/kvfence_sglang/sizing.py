@@ -8,7 +8,7 @@ from kvfence_cache.shares import Shares, divide_pool, probe_tokens_for
 MIN_BLOCK_TOKENS = 16
 """A page is one token by default, and accounts for single tokens would slow the scheduler."""
 SPARE_BLOCKS = 4
-"""For a drafter's tokens, and the page that SGLang holds back when it admits a request."""
+"""For the pages that SGLang holds back when it admits a request, or fills a step ahead."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What is particular to SGLang, on its real scheduler."""
 
 import functools
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
@@ -9,7 +10,7 @@ from engine import Engine
 from sglang.srt.managers.io_struct import ContinueGenerationReqInput, PauseGenerationReqInput
 from terms import REPLY_TOKEN, owner
 
-from kvfence_sglang import fence
+from kvfence_sglang import checks, fence
 from kvfence_sglang.self_test import run_self_test
 
 PUBLIC = list(range(100, 170))
@@ -87,13 +88,34 @@ def test_an_adapter_shares_neither_public_nor_private_blocks_with_its_base(engin
 
 
 @on_scheduler()
-def test_a_drafter_shares_a_block_only_if_the_next_token_is_equal(engine):
-    engine.cache.fence._lookahead_tokens = 1
-    engine.warm("p", PUBLIC)
-    assert engine.ask("alice", [*PUBLIC[:65], 1, 2], ALICE) == 64
-    assert engine.ask("bob", [*PUBLIC[:64], 1, 2], BOB) == 48
-    assert engine.ask("bob", [*PUBLIC[:64], 1, 2], BOB) == 64
-    assert engine.ask("bob", [*PUBLIC[:64], 2, 2], BOB) == 48
+def test_speculative_decoding_is_refused(engine):
+    context = SimpleNamespace(
+        is_hybrid_ssm=False,
+        is_hybrid_swa=False,
+        disable_radix_cache=False,
+        enable_hierarchical_cache=False,
+    )
+    checks.check_config(context)
+    # A real drafter cannot be loaded on a CPU.
+    with (
+        patch.object(checks, "get_spec", lambda: SimpleNamespace(speculative_algorithm="EAGLE")),
+        pytest.raises(RuntimeError, match="--speculative-algorithm"),
+    ):
+        checks.check_config(context)
+
+
+@on_scheduler(server.STOCK)
+def test_no_message_stays_tokenized(engine):
+    from kvfence_sglang.frontend import forget_rendered_prompts, parallel_prompt_encode
+
+    def is_kept(text):
+        tokenizer = engine.scheduler.tokenizer
+        parallel_prompt_encode.encode_prompt_segments(tokenizer, ["<|im_start|>", text])
+        return text in parallel_prompt_encode._segment_encoder_for(tokenizer).cache
+
+    assert is_kept("A secret.")
+    forget_rendered_prompts()
+    assert not is_kept("Another secret.")
 
 
 @on_scheduler(server.IN_TURN, server.OVERLAPPED)
