@@ -1,7 +1,7 @@
 import { type Command, Option } from "commander";
 import { numberAbove, numberFrom, wholeNumber } from "../../proto/input/flags.ts";
+import { ENGINES } from "./hardware.ts";
 import { addLogOptions, LOG_OPTION_NAMES } from "./logs/flags.ts";
-import { ENGINES } from "./plugin-support.ts";
 
 const TRACE_ONLY = [...LOG_OPTION_NAMES, "capacityBlocks", "replicas", "budgets"];
 /** What `kvfence bench marker` measures on SmolLM2. */

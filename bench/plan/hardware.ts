@@ -3,8 +3,10 @@ import { SMALLEST_POSITIVE } from "../../proto/input/flags.ts";
 import { InputError } from "../../proto/input/input-error.ts";
 import { readJsonFile } from "../../proto/input/text-file.ts";
 import { type KvSize, readKvSize } from "./models/kv-size.ts";
-import type { Engine } from "./plugin-support.ts";
 import type { Basis } from "./traffic/traffic.ts";
+
+export const ENGINES = ["vllm", "sglang", "llamacpp", "openai"] as const;
+export type Engine = (typeof ENGINES)[number];
 
 const GIBIBYTE = 2 ** 30;
 /** Roughly an 8B model on one data-centre GPU. */

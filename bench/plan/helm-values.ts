@@ -1,13 +1,13 @@
 import type { ChoiceFlags } from "./choices.ts";
+import type { Figures } from "./figures.ts";
 import type { Hardware } from "./hardware.ts";
-import type { ChoicePlan } from "./plan.ts";
 
 /** By their paths in the chart's values.yaml. */
 export type HelmValues = Readonly<Record<string, number>>;
 
 /** What deploys vLLM with the plugin as it was priced. Nothing if no fleet of those was sized. */
 export function helmValuesOf(
-  choices: readonly ChoicePlan[],
+  choices: readonly (Figures & { readonly name: string })[],
   { engine, host }: Hardware,
   { keptShare }: ChoiceFlags,
 ): HelmValues | undefined {

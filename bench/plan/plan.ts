@@ -11,11 +11,12 @@ import {
 } from "./choices.ts";
 import { basesOf, type Figures, figuresOf } from "./figures.ts";
 import { type Bottleneck, type Fleet, FleetSolver, isCacheSized } from "./fleet.ts";
+import type { Engine } from "./hardware.ts";
 import { type Hardware, partOfReplica } from "./hardware.ts";
 import { type HelmValues, helmValuesOf } from "./helm-values.ts";
 import type { Opening } from "./logs/log.ts";
 import { type OwnedFleet, ownedFleetOf } from "./owned-fleet.ts";
-import { type Engine, pluginRefusalOf } from "./plugin-support.ts";
+import { pluginRefusalOf } from "./plugin-support.ts";
 import { type Range, rangeOf, type Sensitivity, sensitivitiesOf } from "./sensitivity.ts";
 import { type Basis, type CurvePoint, type Traffic, weakest } from "./traffic/traffic.ts";
 

@@ -1,8 +1,5 @@
 import type { Hardware } from "./hardware.ts";
 
-export const ENGINES = ["vllm", "sglang", "llamacpp", "openai"] as const;
-export type Engine = (typeof ENGINES)[number];
-
 /** Why the plugin would not run on this engine and hardware. Nothing if it would. */
 export function pluginRefusalOf({ engine, kv, host }: Hardware): string | undefined {
   if (kv?.isDiffusion) return "it refuses a diffusion model";

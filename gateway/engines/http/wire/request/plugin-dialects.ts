@@ -18,7 +18,7 @@ const VLLM: PluginDialect = {
     "and --scheduler-cls kvfence_vllm.scheduler.FencedScheduler.",
   repairFix:
     "Start vLLM with --enable-prompt-tokens-details, let vllm_xargs reach it, and keep the reserves " +
-    "within KVFENCE_KEPT_SHARE.",
+    "within KVFENCE_KEPT_SHARE, or --kv-offloading-size if it is set.",
 };
 
 const SGLANG: PluginDialect = {
