@@ -1,4 +1,5 @@
 import type { Narrowing } from "../../kvcache/domain.ts";
+import type { Priority } from "../../proto/config/policies.ts";
 import type { ReasoningEffort } from "../../proto/config/reasoning-efforts.ts";
 
 export type JsonObject = Readonly<Record<string, unknown>>;
@@ -39,6 +40,10 @@ export interface InferenceRequest {
   readonly adapter?: string;
   /** The span that the engine's own should go under. */
   readonly traceParent?: string;
+  /** The lower of its policy's and the one that it asks for. Absent means `interactive`. */
+  readonly priority?: Priority;
+  /** An engine that schedules by priority is to put it behind requests without this mark. */
+  readonly yieldsInEngine?: boolean;
 }
 
 /** Engines' word for turning each input into one vector or score. */

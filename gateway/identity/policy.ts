@@ -65,6 +65,7 @@ function intersect(user: EffectivePolicy, service: EffectivePolicy): EffectivePo
     onReject: service.onReject ?? user.onReject,
     rejectRetries: (service.onReject ? service : user).rejectRetries,
     rate: slowerRate(user.rate, service.rate),
+    priority: user.priority === "batch" ? "batch" : service.priority,
     reader: stricterReader(user.reader, service.reader),
   };
 }

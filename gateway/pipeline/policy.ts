@@ -1,5 +1,6 @@
 import { isPerUser } from "../../kvcache/domain.ts";
 import type { Task } from "../../proto/config/models.ts";
+import type { Priority } from "../../proto/config/policies.ts";
 import { type AskedRequest, type CallerNames, saltWith } from "../apis/caller-names.ts";
 import { GatewayError } from "../core/errors.ts";
 import {
@@ -42,6 +43,7 @@ export function applyPolicy(
   const request = Object.assign({}, asked, {
     model: name,
     adapter,
+    priority: priorityOf(given, caller),
     extraFields: sortExtraFields(asked.extraFields, model.engine.allowedFields, leeway, isStock),
     mayLoseImages: leeway.ignorable.includes("images"),
     maxOutputTokens: limit < MAX_OUTPUT_TOKENS ? limit : undefined,
@@ -51,6 +53,11 @@ export function applyPolicy(
   // An image's time cannot be foreseen, so no deadline could hide a hit.
   const images = lacks.images || policy.padding !== undefined;
   return { request: degrade(request, { ...lacks, images }, leeway), contract: bound?.contract };
+}
+
+/** A request can lower its policy's priority, and never raise it. */
+export function priorityOf({ priority }: InferenceRequest, { policy }: Caller): Priority {
+  return priority === "batch" ? priority : policy.priority;
 }
 
 /**

@@ -17,6 +17,10 @@ export const SCOPES = ["shared", "tenant", "user", "session", "request"] as cons
 /** What to do with the end user that a request names, from the loosest rule to the strictest. */
 export const END_USER_RULES = ["ignore", "narrow", "require"] as const;
 
+/** From the one that is served first. */
+export const PRIORITIES = ["interactive", "batch"] as const;
+export type Priority = (typeof PRIORITIES)[number];
+
 const readerSchema = z.strictObject({
   schemas: z
     .array(z.record(z.string(), z.unknown()))
@@ -76,6 +80,10 @@ const writtenPolicySchema = z.strictObject({
       "Hides token lengths: `true` always, `false` on request, unset unless a request declines.",
     ),
   rate: rateSchema.optional().describe("Replaces the usual rate of each key."),
+  priority: z
+    .enum(PRIORITIES)
+    .default("interactive")
+    .describe("`batch` waits behind interactive requests. No request can raise it."),
   reader: readerSchema.prefault({}).describe("Rules for the role `reader`."),
   requireLabels: z
     .boolean()
