@@ -1,10 +1,11 @@
 import { isDeepStrictEqual } from "node:util";
 import type { ReplicaAddress } from "../../proto/config/fields.ts";
-import { type ModelEntry, pacesLanes, type Task } from "../../proto/config/models.ts";
+import { isHttpModel, type ModelEntry, pacesLanes, type Task } from "../../proto/config/models.ts";
 import type { EngineContext } from "../engines/context.ts";
 import type { Engine } from "../engines/replica.ts";
 import type { Job } from "../isolation/job.ts";
 import { HitNumbers } from "./hit-numbers.ts";
+import type { Picker } from "./picker/picker.ts";
 import { Calibration } from "./queues/calibration.ts";
 import type { WorkBoard } from "./queues/work-board.ts";
 import { EMBEDDED_URL, ReplicaSet } from "./replica-set.ts";
@@ -54,6 +55,10 @@ export class Model {
     return this.#entry.engine;
   }
 
+  get picker(): Picker | undefined {
+    return this.#routing.picker;
+  }
+
   get task(): Task {
     return "task" in this.#entry ? this.#entry.task : "generate";
   }
@@ -71,6 +76,11 @@ export class Model {
 
   /** Resolves once every replica has had its first check, and cold times are measured if needed. */
   async start(): Promise<void> {
+    const entry = this.#entry;
+    if (isHttpModel(entry) && entry.picker !== undefined) {
+      const { Picker } = await import("./picker/picker.ts");
+      this.#routing.picker = new Picker(entry.picker, entry, this.#context);
+    }
     await this.members.start();
     await this.hitNumbers.start();
     await this.calibration.start();
@@ -117,6 +127,7 @@ export class Model {
   }
 
   async close(): Promise<void> {
+    this.picker?.close();
     await Promise.all([this.calibration.stop(), this.hitNumbers.stop(), this.members.close()]);
   }
 

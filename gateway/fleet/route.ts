@@ -12,6 +12,7 @@ import type { Job } from "../isolation/job.ts";
 import type { Permit } from "../limits/permit.ts";
 import type { UsageMeter } from "../limits/usage-meter.ts";
 import { Attempt } from "./attempt.ts";
+import type { Candidates, Picked, Picker } from "./picker/picker.ts";
 import { countTokens, promptLengthOf } from "./prompt-length.ts";
 import { QueueAccess } from "./queues/queue-access.ts";
 import type { WorkBoard } from "./queues/work-board.ts";
@@ -42,6 +43,8 @@ export interface Routing {
   readonly retries: RetryBudget;
   readonly lanes: readonly string[];
   readonly board: WorkBoard;
+  /** Set when the model starts. */
+  picker?: Picker;
   /** Those that the tenant may use now. */
   replicasOf(tenant: string): readonly ReplicaLoad[];
 }
@@ -59,6 +62,8 @@ export class Route {
   readonly #sender: Sender;
   readonly #tried: ReplicaLoad[] = [];
   #load: ReplicaLoad;
+  /** The picker's answer, while the job is on the replica that it named. */
+  #picked: Picked | undefined;
   #freeSeat: () => void = () => {};
 
   /** Throws if no replica may take the job. */
@@ -70,6 +75,40 @@ export class Route {
     this.#load = this.#seatedAt(chosen);
     sender.permit.onRelease(() => this.freeSeat());
     routing.retries.countRequest();
+  }
+
+  /** Moves the job to where the model's picker wants it. It waits in the seat that it has. */
+  async consult(job: Job): Promise<void> {
+    const { picker, limits } = this.#routing;
+    const { caller, signal } = this.#sender;
+    if (!picker?.serves(caller.identity.tenant, this.#load)) return;
+    const picked = await picker.ask(job, () => this.#candidatesFor(job), signal);
+    // Answers that come together may all name a replica's last seat.
+    const free = picked?.loads.filter(
+      (load) => load === this.#load || load.hasSeatFor(caller, limits),
+    );
+    const named = free?.length ? this.#pick(free, job) : undefined;
+    const chosen = named ?? (this.#isStillFit(job) ? this.#load : this.#choose(job));
+    if (named === undefined) picked?.end();
+    if (chosen instanceof GatewayError) throw chosen;
+    if (chosen !== this.#load) {
+      this.freeSeat();
+      this.#tried.pop();
+      this.#load = this.#seatedAt(chosen);
+    }
+    if (named === undefined || picked === undefined) return;
+    this.#picked = picked;
+    const freeSeat = this.#freeSeat;
+    // Padding keeps the seat until the padded end, which is thus when the picker hears of it.
+    this.#freeSeat = () => {
+      freeSeat();
+      picked.end();
+    };
+  }
+
+  /** To be called when the first event may leave, which under padding is later than it came. */
+  noteFirstOutput(): void {
+    this.#picked?.noteFirstOutput();
   }
 
   get queue(): QueueAccess {
@@ -134,7 +173,25 @@ export class Route {
   #seatedAt(load: ReplicaLoad): ReplicaLoad {
     this.#freeSeat = load.takeSeat(this.#sender.caller);
     this.#tried.push(load);
+    this.#picked = undefined;
     return load;
+  }
+
+  /** A padded job stays where hashing put it: a replica chosen for its cache would show a hit. */
+  #candidatesFor(job: Job): Candidates {
+    const { caller } = this.#sender;
+    const { limits } = this.#routing;
+    const mayMove = job.spec.padding === undefined;
+    const decoders = this.#routing
+      .replicasOf(caller.identity.tenant)
+      .filter((load) => load === this.#load || (mayMove && load.hasSeatFor(caller, limits)))
+      .filter((load) => load.replica.refusalOf(job) === undefined);
+    return { decoders, prefillers: [] };
+  }
+
+  #isStillFit(job: Job): boolean {
+    const replicas = this.#routing.replicasOf(this.#sender.caller.identity.tenant);
+    return replicas.includes(this.#load) && this.#load.replica.refusalOf(job) === undefined;
   }
 
   /** Filters before it ranks, so that no preference can outvote isolation. */

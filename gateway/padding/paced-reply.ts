@@ -132,7 +132,9 @@ export class PacedReply {
   /** A refusal that depends on the replicas' state leaves no sooner than any reply could. */
   async #routeOrWait(job: Job, startMs: number): Promise<Route> {
     try {
-      return this.#model.route(job, this.#sender);
+      const route = this.#model.route(job, this.#sender);
+      if (this.#model.picker) await route.consult(job);
+      return route;
     } catch (refusal) {
       const { padding } = this.#sender.caller.policy;
       const isOfConfig =
@@ -213,6 +215,7 @@ export class PacedReply {
       end();
       throw error;
     });
+    route.noteFirstOutput();
 
     async function* events(): EventStream {
       try {

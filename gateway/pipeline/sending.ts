@@ -1,5 +1,7 @@
+import type { EventStream } from "../core/events.ts";
 import type { Logger } from "../core/log.ts";
-import type { Send, Sender } from "../fleet/route.ts";
+import type { Route, Send, Sender } from "../fleet/route.ts";
+import type { Job } from "../isolation/job.ts";
 import { PacedReply, type PacingContext } from "../padding/paced-reply.ts";
 import type { Metrics } from "../telemetry/metrics.ts";
 import type { Assignment } from "./assignment.ts";
@@ -31,7 +33,11 @@ export function sendingFor(
   const unpaddedPace = model.pacesLanes ? "lanes" : undefined;
   meter.pace = padding === undefined ? unpaddedPace : "padding";
   if (meter.pace === undefined) {
-    return { send: (job) => model.route(job, sender).send(job), maySend: () => true };
+    const send: Send = (job) =>
+      model.picker
+        ? sendAsPicked(model.route(job, sender), job)
+        : model.route(job, sender).send(job);
+    return { send, maySend: () => true };
   }
 
   const paced = new PacedReply(model, sender, {
@@ -51,4 +57,11 @@ export function sendingFor(
     },
   });
   return { send: (job) => paced.generate(job), maySend: () => paced.isDue };
+}
+
+async function sendAsPicked(route: Route, job: Job): Promise<EventStream> {
+  await route.consult(job);
+  const events = await route.send(job);
+  route.noteFirstOutput();
+  return events;
 }

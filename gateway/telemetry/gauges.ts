@@ -48,6 +48,7 @@ export class Gauges {
   readonly #gauges = new Map<string, Gauge>();
   /** The worker does the counting, so this too is set afresh at each scrape. */
   readonly #overruns: Counter;
+  readonly #picks: Counter;
 
   constructor(registry: Registry, observed: Observed) {
     this.#observed = observed;
@@ -55,6 +56,12 @@ export class Gauges {
       name: "kvfence_lane_overruns_total",
       help: "Slots that a lane's work did not fit, and events that were late for its schedule.",
       labelNames: ["model", "replica", "lane"],
+      registers: [registry],
+    });
+    this.#picks = new Counter({
+      name: "kvfence_picks_total",
+      help: "Requests for an endpoint picker, by what came of asking it.",
+      labelNames: ["model", "outcome"],
       registers: [registry],
     });
     for (const [name, [help, ...labelNames]] of Object.entries(GAUGES)) {
@@ -76,6 +83,7 @@ export class Gauges {
     );
     for (const gauge of this.#gauges.values()) gauge.reset();
     this.#overruns.reset();
+    this.#picks.reset();
 
     this.#set("open_requests", { state: "running" }, resources.places.runningCount);
     this.#set("open_requests", { state: "queued" }, resources.places.queuedCount);
@@ -88,7 +96,9 @@ export class Gauges {
     const ledger = accounting?.ledger;
     this.#set("usage_waiting_rows", {}, ledger?.isFailing ? ledger.unsentRows : 0);
     this.#set("usage_lost_requests", {}, ledger?.lostRequests ?? 0);
-    for (const [model, { members }] of fleet.models) {
+    for (const [model, { members, picker }] of fleet.models) {
+      for (const [outcome, count] of Object.entries(picker?.counts ?? {}))
+        this.#picks.inc({ model, outcome }, count);
       const readyCount = members.replicas.filter(({ isReady }) => isReady).length;
       this.#set("replicas", { model, state: "ready" }, readyCount);
       this.#set("replicas", { model, state: "not_ready" }, members.loads.length - readyCount);

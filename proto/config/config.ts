@@ -135,7 +135,10 @@ class PathResolver {
     if (model.engine === "embedded") {
       return { ...model, source: this.#source(model.source, ["models", name, "source"]) };
     }
-    return this.withCa(model, ["models", name]);
+    const entry = this.withCa(model, ["models", name]);
+    if (entry.engine === "worker" || entry.pickerCaFile === undefined) return entry;
+    this.#read(entry.pickerCaFile, ["models", name, "pickerCaFile"]);
+    return { ...entry, pickerCaFile: this.absolute(entry.pickerCaFile) };
   }
 
   withCa<Entry extends { caFile?: string }>(entry: Entry, path: KeyPath): Entry {

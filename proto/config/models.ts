@@ -17,6 +17,8 @@ export const DEFAULT_SHARE = 0.5;
 
 export const MAX_RANKS = 1024;
 
+const PICKER_URL = /^grpcs?:\/\/(?:[\w.-]+|\[[\da-fA-F:.]+\]):\d{1,5}$/;
+
 const budgetSchema = z
   .strictObject({
     tenant: name.describe("Whose it is."),
@@ -112,6 +114,16 @@ const httpSchema = z
       .describe(
         "Ranks behind each URL. By default vLLM and SGLang are asked, and others have one.",
       ),
+    picker: z
+      .string()
+      .regex(PICKER_URL, "expected grpc://host:port or grpcs://host:port")
+      .optional()
+      .describe("An endpoint picker, such as llm-d's, at `grpc://host:port` or `grpcs://`."),
+    pickerCaFile: z.string().optional().describe("A PEM certificate authority for the picker."),
+    pickerTimeoutMs: positiveInt
+      .max(600_000)
+      .default(1000)
+      .describe("How long a request waits for the picker before the gateway routes it."),
     plugin: z
       .enum(["auto", "required", "off"])
       .default("auto")
@@ -180,6 +192,14 @@ const httpSchema = z
   .refine((entry) => entry.budgets.length === 0 || canTakePlugin(entry), {
     error: "only the built-in worker, and vLLM or SGLang with the plugin, can keep budgets",
     path: ["budgets"],
+  })
+  .refine(({ picker, task }) => picker === undefined || task === "generate", {
+    error: "a picker needs task: generate",
+    path: ["picker"],
+  })
+  .refine(({ picker, pickerCaFile }) => !pickerCaFile || picker?.startsWith("grpcs:"), {
+    error: "expected a picker at grpcs://host:port",
+    path: ["pickerCaFile"],
   })
   .refine(({ probeIntervalMs = 0, verdictTtlMs }) => probeIntervalMs < verdictTtlMs, {
     error: "expected less than verdictTtlMs, or proofs would run out between probes",
