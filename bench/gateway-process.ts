@@ -31,6 +31,8 @@ export interface GatewayOptions {
   /** Writes the decision log to a file that is deleted with the gateway. */
   readonly logsDecisions?: boolean;
   readonly nodeFlags?: readonly string[];
+  /** For gateways that share a state store. It replaces the config's, and is new by default. */
+  readonly secret?: string;
 }
 
 export function randomKey(): string {
@@ -52,10 +54,10 @@ export async function withGateway<Result>(
   return use(gateway).finally(gateway.stop);
 }
 
-/** Runs `kvfence serve` on a free loopback port, with a secret of its own, until it is ready. */
+/** Runs `kvfence serve` on a free loopback port, until it is ready. */
 export async function startGatewayProcess(
   config: object,
-  { logsDecisions = false, nodeFlags = [] }: GatewayOptions = {},
+  { logsDecisions = false, nodeFlags = [], secret = randomKey() }: GatewayOptions = {},
 ): Promise<GatewayProcess> {
   const folder = await mkdtemp(join(tmpdir(), "kvfence-bench-"));
   const path = join(folder, "config.json");
@@ -63,7 +65,7 @@ export async function startGatewayProcess(
   const own = {
     listen: "127.0.0.1:0",
     admin,
-    secret: randomKey(),
+    secret,
     logLevel: "error",
     ...(logsDecisions && { decisionLog: join(folder, "decisions.jsonl") }),
   };
@@ -100,7 +102,7 @@ export async function startGatewayProcess(
         return {
           url,
           pid: Number(child.pid),
-          secret: own.secret,
+          secret,
           endpoint,
           stop: () => endpoint.close().then(stop),
           metric: (...query) => readMetric(adminUrl, admin.key, ...query),

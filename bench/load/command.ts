@@ -1,5 +1,6 @@
 import { Rig } from "../overhead/rig.ts";
 import { makeOutputFolder, type OutputFlags, publish, thisMachine } from "../report/output.ts";
+import { fleet } from "./fleet/fleet.ts";
 import { domains, prompts } from "./growth.ts";
 import { keys } from "./keys.ts";
 import { lockout } from "./lockout/lockout.ts";
@@ -20,6 +21,7 @@ const SCENARIOS: Record<ScenarioName, Scenario> = {
   neighbour,
   lockout,
   overload,
+  fleet,
 };
 
 /** `kvfence bench load`. Each scenario has processes of its own, so none inherits another's heap. */

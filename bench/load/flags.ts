@@ -26,6 +26,14 @@ export function addLoad(bench: Command): void {
     )
     .option("--trick <words>", "lockout: only the tricks whose names have these words")
     .option("--minutes <x>", "soak: its length", numberFrom(0.01, 1440), 10)
+    .option(
+      "--gateways <n>",
+      "fleet: how many share the state store (default: 4)",
+      wholeNumber(1, 32),
+    )
+    .option("--window <n>", "fleet: seconds measured, after a warm-up", wholeNumber(1, 3600), 120)
+    .option("--seed <n>", "fleet: chooses the workload", wholeNumber(0, 1_000_000), 1)
+    .option("--picker <program>", "fleet: also run llm-d's endpoint picker, epp")
     .option("--json", "print JSON")
     .option("--out <folder>", "also write load.json there")
     .action(async (names, flags) => (await import("./command.ts")).runLoadBench(names, flags));

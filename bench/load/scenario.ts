@@ -9,6 +9,7 @@ export const SCENARIO_NAMES = [
   "neighbour",
   "lockout",
   "overload",
+  "fleet",
 ] as const;
 
 export interface ScenarioFlags {
@@ -21,6 +22,10 @@ export interface ScenarioFlags {
   readonly seconds: number;
   readonly minutes: number;
   readonly trick?: string;
+  readonly gateways?: number;
+  readonly window: number;
+  readonly seed: number;
+  readonly picker?: string;
 }
 
 export interface Finding {

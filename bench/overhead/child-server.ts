@@ -29,6 +29,14 @@ export async function startChildServer(file: `#${string}`, argument: string): Pr
 
 /** The child's side, which serves on loopback. */
 export function serveParent(port: number, handle: Handler): void {
+  answerParent({ listen: async () => (await serveOnLoopback(port, handle)).url });
+}
+
+/** Serves in this process. A handler that throws loses its connection. */
+export async function serveOnLoopback(
+  port: number,
+  handle: Handler,
+): Promise<Omit<ChildServer, "pid">> {
   const server = createServer({ keepAliveTimeout: KEEP_ALIVE_MS }, (request, response) => {
     const chunks: Buffer[] = [];
     request.on("data", (chunk: Buffer) => chunks.push(chunk));
@@ -40,10 +48,12 @@ export function serveParent(port: number, handle: Handler): void {
       }
     });
   });
-  answerParent({
-    async listen() {
-      await once(server.listen({ port, host: "127.0.0.1", backlog: BACKLOG }), "listening");
-      return `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
+  await once(server.listen({ port, host: "127.0.0.1", backlog: BACKLOG }), "listening");
+  return {
+    url: `http://127.0.0.1:${(server.address() as AddressInfo).port}`,
+    async stop() {
+      server.close().closeAllConnections();
+      await once(server, "close");
     },
-  });
+  };
 }

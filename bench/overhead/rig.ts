@@ -47,9 +47,12 @@ export class Rig {
   }
 
   /** A gateway as an operator would run it: probes, metrics and the decision log are all on. */
-  async startGatewayWith(config: object, nodeFlags?: readonly string[]): Promise<GatewayProcess> {
+  async startGatewayWith(
+    config: { readonly secret?: string; readonly [key: string]: unknown },
+    nodeFlags?: readonly string[],
+  ): Promise<GatewayProcess> {
     const publicPrompts = { assistant: { text: PUBLIC_PROMPT } };
-    const options = { logsDecisions: true, nodeFlags };
+    const options = { logsDecisions: true, nodeFlags, secret: config.secret };
     return this.own(await startGatewayProcess({ publicPrompts, ...config }, options));
   }
 }

@@ -5,11 +5,15 @@ export interface Prompt {
   readonly messages?: readonly { readonly role: string; readonly content: unknown }[];
 }
 
-/** A request's tokens. Messages go through a ChatML template. */
-export function tokensOf({ prompt, messages = [] }: Prompt): number[] {
+export function tokensOf(request: Prompt): number[] {
+  return tokenize(renderPrompt(request));
+}
+
+/** Messages go through a ChatML template. */
+export function renderPrompt({ prompt, messages = [] }: Prompt): string {
   const turns = messages.map(({ role, content }) => {
     const text = typeof content === "string" ? content : JSON.stringify(content);
     return `<|im_start|>${role}\n${text}<|im_end|>\n`;
   });
-  return tokenize(prompt ?? `${turns.join("")}<|im_start|>assistant\n`);
+  return prompt ?? `${turns.join("")}<|im_start|>assistant\n`;
 }

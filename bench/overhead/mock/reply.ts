@@ -10,6 +10,8 @@ export interface Counts {
   readonly cachedTokens: number;
   readonly replyTokens: number;
   readonly token?: string;
+  /** How many tokens share a frame. By default, one. */
+  readonly frameTokens?: number;
 }
 
 export function replyText(replyTokens: number, token = TOKEN): string {
@@ -22,10 +24,12 @@ export function wholeReply(counts: Counts): string {
   return JSON.stringify({ ...HEAD, object: "chat.completion", choices, usage: usageOf(counts) });
 }
 
-/** One piece for each token. The last also carries the finish, the usage and `[DONE]`. */
+/** One piece for each frame of text. The last also carries the finish, the usage and `[DONE]`. */
 export function streamedReply(counts: Counts): string[] {
-  const pieces = Array.from({ length: counts.replyTokens }, (_, index) => {
-    const delta = { ...(index === 0 && { role: "assistant" }), content: counts.token ?? TOKEN };
+  const { replyTokens, token, frameTokens = 1 } = counts;
+  const pieces = Array.from({ length: Math.ceil(replyTokens / frameTokens) }, (_, index) => {
+    const content = replyText(Math.min(frameTokens, replyTokens - index * frameTokens), token);
+    const delta = { ...(index === 0 && { role: "assistant" }), content };
     return frame({ choices: [{ index: 0, delta, finish_reason: null }] });
   });
   const finish = frame({ choices: [{ index: 0, delta: {}, finish_reason: "stop" }] });
