@@ -13,17 +13,23 @@ const INNER_PORT = 8080;
 /** Where a program in the sandbox finds the server that it was given. */
 export const INNER_URL = `http://127.0.0.1:${INNER_PORT}`;
 
-const PATH = `${dirname(process.execPath)}:/usr/sbin:/usr/bin:/sbin:/bin`;
+export const PATH = `${dirname(process.execPath)}:/usr/sbin:/usr/bin:/sbin:/bin`;
 const RELAY = join(import.meta.dirname, "relay.mjs");
 // With process ids of its own, nothing that an agent starts can outlive it.
 const NAMESPACES = ["--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"];
 const WITH_LOOPBACK = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"];
+/** The arguments of `unshare` that go before a command. */
+export const UNSHARED = [...NAMESPACES, ...WITH_LOOPBACK];
+
+export function needNamespaces(context) {
+  const check = spawnSync("unshare", [...UNSHARED, "true"], { env: { PATH } });
+  // Even where nothing else may be skipped, since these programs must not run outside one.
+  if (check.status !== 0) context.skip("this system cannot make a network namespace");
+}
 
 /** The folder that `testing/agents/install` has filled. */
 export function needAgents(context) {
-  const check = spawnSync("unshare", [...NAMESPACES, ...WITH_LOOPBACK, "true"], { env: { PATH } });
-  // Even where nothing else may be skipped, since the agents must not run outside one.
-  if (check.status !== 0) context.skip("this system cannot make a network namespace");
+  needNamespaces(context);
   return process.env.KVFENCE_TEST_AGENTS ?? missing(context, "KVFENCE_TEST_AGENTS is not set");
 }
 
@@ -36,7 +42,7 @@ export async function runInSandbox(url, command, { cwd, home, env }) {
   await once(relay.listen(socketPath), "listening");
 
   const relayed = [process.execPath, RELAY, socketPath, INNER_PORT, ...command];
-  const child = spawn("unshare", [...NAMESPACES, ...WITH_LOOPBACK, ...relayed], {
+  const child = spawn("unshare", [...UNSHARED, ...relayed], {
     cwd,
     env: { PATH, HOME: home, ...env },
     stdio: ["ignore", "pipe", "pipe"],

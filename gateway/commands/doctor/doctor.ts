@@ -1,5 +1,6 @@
 import type { Config } from "../../../proto/config/config.ts";
 import { formatMistake } from "../../../proto/config/mistake.ts";
+import { isHttpModel } from "../../../proto/config/models.ts";
 import { idleLimits } from "../../../proto/config/tenant-names.ts";
 import { SYSTEM_CLOCK } from "../../core/clock.ts";
 import { createLogger } from "../../core/log.ts";
@@ -10,6 +11,7 @@ import { configWarnings } from "../../server/warnings.ts";
 import { tryStore } from "../../state/open-store.ts";
 import { newSecret } from "../../state/secret.ts";
 import { withPaddedReplies } from "./padded-replies.ts";
+import { assessPicker } from "./picker.ts";
 import type { DoctorReport, ModelReport, ReplicaReport } from "./report.ts";
 
 const NO_REPLICA = {
@@ -28,7 +30,7 @@ export async function assessDeployment(config: Config): Promise<DoctorReport> {
   const assessed: ModelReport[] = [];
   try {
     // One model at a time, since two entries may be the same server and disturb each other's probe.
-    for (const [name, { engine }] of Object.entries(config.models)) {
+    for (const [name, entry] of Object.entries(config.models)) {
       const assessNew = async (): Promise<ReplicaReport[]> => {
         const replicas = (await fleet.models.get(name)?.members.discover()) ?? [];
         const reports = replicas.map(async (replica) => ({
@@ -40,7 +42,13 @@ export async function assessDeployment(config: Config): Promise<DoctorReport> {
       };
       // After the first pass, each server has said how many ranks it has.
       const found = [...(await assessNew()), ...(await assessNew())];
-      assessed.push({ name, engine, replicas: found.length > 0 ? found : [NO_REPLICA] });
+      const replicas = found.length > 0 ? found : [NO_REPLICA];
+      const addresses = fleet.models.get(name)?.members.loads.map(({ address }) => address) ?? [];
+      const picker =
+        isHttpModel(entry) && entry.picker !== undefined
+          ? await assessPicker(entry.picker, entry, name, addresses)
+          : undefined;
+      assessed.push({ name, engine: entry.engine, replicas, picker });
     }
   } finally {
     await fleet.close();

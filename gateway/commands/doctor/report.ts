@@ -11,10 +11,20 @@ export interface ReplicaReport extends ReplicaAssessment {
   readonly pool?: string;
 }
 
+export interface PickerReport {
+  readonly url: string;
+  readonly reachable: boolean;
+  readonly serverCount: number;
+  /** The servers that it chose when they were offered. */
+  readonly knownCount: number;
+  readonly findings: readonly Finding[];
+}
+
 export interface ModelReport {
   readonly name: string;
   readonly engine: string;
   readonly replicas: readonly ReplicaReport[];
+  readonly picker?: PickerReport;
 }
 
 export interface DoctorReport {
@@ -38,6 +48,7 @@ export function formatReport({ ok, warnings, state, models }: DoctorReport): str
       [`${name} (${engine})  ${heading(replica)}`, ...bodyOf(replica)].join("\n"),
     ),
   );
+  for (const { name, picker } of models) if (picker) sections.push(pickerSection(name, picker));
   if (state.length > 0)
     sections.push(["The state store", ...state.flatMap(findingLines)].join("\n"));
   const culprit = state.some(({ severity }) => severity === "error")
@@ -47,6 +58,14 @@ export function formatReport({ ok, warnings, state, models }: DoctorReport): str
     ? "Every replica keeps what the config promises."
     : `The config promises something that ${culprit} cannot keep; see each ERROR above.`;
   return [...warnings.map((warning) => `Warning: ${warning}`), ...sections, closing].join("\n\n");
+}
+
+function pickerSection(modelName: string, picker: PickerReport): string {
+  const { url, reachable, knownCount, serverCount, findings } = picker;
+  const facts = reachable
+    ? `reachable, knows ${knownCount} of ${serverCount} servers`
+    : "NOT REACHABLE";
+  return [`${modelName}  picker ${url}: ${facts}`, ...findings.flatMap(findingLines)].join("\n");
 }
 
 function heading({ name, pool, reachable, version }: ReplicaReport): string {
