@@ -21,7 +21,8 @@ export function pickByAffinity<Replica extends Candidate>(
   return rankByAffinity(replicas, routingKey).find((replica) => replica.activeRequests < bound);
 }
 
-function rankByAffinity<Replica extends Candidate>(
+/** Rendezvous hashing: a replica that comes or goes changes no other's place in the order. */
+export function rankByAffinity<Replica extends Pick<Candidate, "name">>(
   replicas: readonly Replica[],
   routingKey: string,
 ): Replica[] {

@@ -55,6 +55,14 @@ export interface Standing {
   readonly pluginUse?: { readonly status: KeptTokens | undefined };
 }
 
+/** What an engine says of its own load, whoever sent it. */
+export interface EngineLoad {
+  readonly running: number;
+  readonly waiting: number;
+  /** The share of its KV cache that running requests hold. */
+  readonly cacheUse: number;
+}
+
 /** One model server, behind its engine's adapter. */
 export interface Replica {
   /** The same on every gateway. Never shown to callers. */
@@ -92,6 +100,8 @@ export interface Replica {
   countTokens(job: Job, signal: AbortSignal): Promise<number | undefined>;
   /** For `kvfence doctor`, in place of `start`. */
   assess(signal: AbortSignal): Promise<ReplicaAssessment>;
+  /** Never rejects, and takes a bounded time. */
+  readLoad?(): Promise<EngineLoad | undefined>;
   /** Only our own workers have these. */
   stats?(): Promise<WorkerStats | undefined>;
   /** Resolves with the number of blocks freed, on an engine that can free them. */

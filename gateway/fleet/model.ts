@@ -48,7 +48,16 @@ export class Model {
     this.#entry = entry;
     const replicasOf: Routing["replicasOf"] = (tenant) => this.members.loadsFor(tenant);
     const { lanes } = entry;
-    this.#routing = { secret, limits, clock, retries: new RetryBudget(), lanes, board, replicasOf };
+    this.#routing = {
+      secret,
+      modelName: this.name,
+      limits,
+      clock,
+      retries: new RetryBudget(),
+      lanes,
+      board,
+      replicasOf,
+    };
   }
 
   get engineName(): string {

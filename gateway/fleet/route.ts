@@ -1,11 +1,8 @@
-import { pickByAffinity } from "../../kvcache/affinity.ts";
-import { derive } from "../../kvcache/derive.ts";
 import type { Limits } from "../../proto/config/limits.ts";
 import type { Signal } from "../core/cancellation.ts";
 import type { Clock } from "../core/clock.ts";
 import { GatewayError } from "../core/errors.ts";
 import type { EventStream } from "../core/events.ts";
-import { textOf } from "../core/request.ts";
 import { notReady, type Sharing } from "../engines/replica.ts";
 import type { Caller } from "../identity/caller.ts";
 import type { Job } from "../isolation/job.ts";
@@ -18,10 +15,9 @@ import { QueueAccess } from "./queues/queue-access.ts";
 import type { WorkBoard } from "./queues/work-board.ts";
 import type { ReplicaLoad } from "./replica-load.ts";
 import type { RetryBudget } from "./retry-budget.ts";
+import { type Claim, Placement } from "./routing/placement.ts";
 
 const MAX_ATTEMPTS = 3;
-/** Requests that open with the same document share a replica, whatever they go on to ask. */
-const CONVERSATION_KEY_CHARACTERS = 1024;
 
 /** Resolves at a job's first event. Each wrapper takes what it needs and a `Send`, and gives another. */
 export type Send = (job: Job) => Promise<EventStream>;
@@ -38,6 +34,7 @@ export interface Sender {
 /** What a route needs of its model. */
 export interface Routing {
   readonly secret: string;
+  readonly modelName: string;
   readonly limits: Limits;
   readonly clock: Clock;
   readonly retries: RetryBudget;
@@ -61,6 +58,9 @@ export class Route {
   readonly #routing: Routing;
   readonly #sender: Sender;
   readonly #tried: ReplicaLoad[] = [];
+  /** Absent where there is no choice to make. */
+  readonly #placement: Placement | undefined;
+  #claim: Claim | undefined;
   #load: ReplicaLoad;
   /** The picker's answer, while the job is on the replica that it named. */
   #picked: Picked | undefined;
@@ -70,6 +70,8 @@ export class Route {
   constructor(job: Job, sender: Sender, routing: Routing) {
     this.#routing = routing;
     this.#sender = sender;
+    const hasChoice = routing.replicasOf(sender.caller.identity.tenant).length > 1;
+    this.#placement = hasChoice ? new Placement(job, sender.meter, routing) : undefined;
     const chosen = this.#choose(job);
     if (chosen instanceof GatewayError) throw chosen;
     this.#load = this.#seatedAt(chosen);
@@ -87,7 +89,7 @@ export class Route {
     const free = picked?.loads.filter(
       (load) => load === this.#load || load.hasSeatFor(caller, limits),
     );
-    const named = free?.length ? this.#pick(free, job) : undefined;
+    const named = free?.length ? this.#pick(free) : undefined;
     const chosen = named ?? (this.#isStillFit(job) ? this.#load : this.#choose(job));
     if (named === undefined) picked?.end();
     if (chosen instanceof GatewayError) throw chosen;
@@ -146,7 +148,9 @@ export class Route {
           if (!keepsSeat) this.freeSeat();
         };
         const attempt = new Attempt({ sender: this.#sender, limits, clock, onEnd });
+        this.#claim?.noteSent();
         await attempt.begin(this.#load.replica, job);
+        this.#claim?.notePrefilled();
         return attempt;
       } catch (error) {
         if (isQueued || !this.moveOn(job, error, keepsSeat)) throw error;
@@ -171,7 +175,13 @@ export class Route {
   }
 
   #seatedAt(load: ReplicaLoad): ReplicaLoad {
-    this.#freeSeat = load.takeSeat(this.#sender.caller);
+    const freeSeat = load.takeSeat(this.#sender.caller);
+    const claim = this.#placement?.claim(load);
+    this.#claim = claim;
+    this.#freeSeat = () => {
+      freeSeat();
+      claim?.release();
+    };
     this.#tried.push(load);
     this.#picked = undefined;
     return load;
@@ -205,30 +215,13 @@ export class Route {
       load.hasSeatFor(caller, limits) ? load.replica.refusalOf(job) : noSeat(),
     );
     const eligible = untried.filter((_, index) => refusals[index] === undefined);
-    const chosen = eligible.length > 1 ? this.#pick(eligible, job) : eligible[0];
+    const chosen = eligible.length > 1 ? this.#pick(eligible) : eligible[0];
     // A replica that is up and says why it refuses tells the caller more than one that is down.
     return chosen ?? refusals.find((each) => each?.code !== "model_unavailable") ?? notReady();
   }
 
-  /** Under lanes, other tenants' requests neither slow a replica nor may move a tenant off it. */
-  #pick(eligible: readonly ReplicaLoad[], job: Job): ReplicaLoad | undefined {
-    if (this.#routing.lanes.length === 0) return pickByAffinity(eligible, this.#keyOf(job));
-    const { tenant } = this.#sender.caller.identity;
-    const candidates = eligible.map((load) => ({
-      load,
-      name: load.name,
-      activeRequests: load.requestsOf(tenant),
-    }));
-    return pickByAffinity(candidates, this.#keyOf(job))?.load;
-  }
-
-  /** A conversation is known by its first turn, so those on one public prompt still spread out. */
-  #keyOf({ request: { input }, resolved }: Job): string {
-    const firstTurn =
-      input.kind === "chat" ? input.messages.find(({ role }) => role !== "system") : undefined;
-    const opening = input.kind === "text" ? input.text : firstTurn && textOf(firstTurn);
-    const fields = [resolved.domain, opening?.slice(0, CONVERSATION_KEY_CHARACTERS)];
-    return derive(this.#routing.secret, "routing", fields);
+  #pick(eligible: readonly ReplicaLoad[]): ReplicaLoad | undefined {
+    return this.#placement?.pick(eligible) ?? eligible[0];
   }
 }
 

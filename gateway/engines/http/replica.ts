@@ -8,6 +8,7 @@ import { mayServeUnisolated, needsNoIsolation } from "../../isolation/unisolated
 import { type ReplicaAssessment, unreachable } from "../assessment.ts";
 import type { ReplicaContext } from "../context.ts";
 import {
+  type EngineLoad,
   type Generation,
   leaking,
   notReady,
@@ -26,6 +27,7 @@ import type { HealthWatcher } from "./wire/generation/generation-call.ts";
 import { PLAIN_CHAT } from "./wire/request/own-requests.ts";
 import { settingsOf } from "./wire/request/request-body.ts";
 import { fitToTemplate } from "./wire/request/template-rules.ts";
+import { readEngineLoad } from "./wire/server/engine-load.ts";
 import { HealthChecker } from "./wire/server/health.ts";
 
 const PLAIN_TEXT: Input = { kind: "text", text: "" };
@@ -187,6 +189,10 @@ export class HttpReplica implements Replica {
     const started = this.#adapter.start(sealed, settingsOf(request), signal, escort);
     const sharing = sealed.sharing ?? { publicUse: publicPrompt ? "copy" : "none" };
     return { sharing, ...started };
+  }
+
+  readLoad(): Promise<EngineLoad | undefined> {
+    return readEngineLoad(this.#adapter);
   }
 
   async purge(purge: Purge): Promise<number | undefined> {

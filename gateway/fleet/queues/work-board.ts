@@ -1,5 +1,6 @@
 import type { Clock } from "../../core/clock.ts";
 import type { Bulletin } from "../../state/bulletin.ts";
+import { Traffic } from "../routing/traffic.ts";
 import { PeerWork } from "./peer-work.ts";
 import type { Stay, Work } from "./queue.ts";
 import { type OnExposed, ReplicaQueues } from "./replica-queues.ts";
@@ -9,6 +10,8 @@ const FORGET_AFTER_MS = 600_000;
 
 /** The work on every replica that pads or paces, by its name, so that no reload forgets any. */
 export class WorkBoard {
+  /** What routing counts, on every replica that has siblings. */
+  readonly traffic: Traffic;
   readonly #clock: Clock;
   /** The one that was followed longest ago comes first. */
   readonly #replicas = new Map<string, ReplicaQueues>();
@@ -17,6 +20,7 @@ export class WorkBoard {
 
   constructor(clock: Clock) {
     this.#clock = clock;
+    this.traffic = new Traffic(clock);
   }
 
   /** False while another gateway's work could be missed. */
@@ -27,10 +31,12 @@ export class WorkBoard {
   connect(bulletin: Bulletin | undefined, onExposed: OnExposed): void {
     this.#onExposed = onExposed;
     this.#peers = bulletin && new PeerWork(bulletin, this.#replicas, this.#clock);
+    this.traffic.connect(bulletin);
   }
 
   close(): void {
     this.#peers?.close();
+    this.traffic.close();
   }
 
   /** From now on, the work of all gateways on this replica is followed. */

@@ -1,6 +1,11 @@
 import type { HttpModel } from "../../../../../proto/config/models.ts";
 import type { GrammarKind } from "../../../../isolation/grammars.ts";
 
+/** A route in Prometheus's format, the label there that names a rank, and each gauge's name. */
+export type LoadGauges = Readonly<
+  Record<"path" | "rankLabel" | "running" | "waiting" | "cacheUse", string>
+>;
+
 /** How one kind of OpenAI-style server differs from the others. */
 export interface Dialect {
   readonly title: string;
@@ -41,6 +46,7 @@ export interface Dialect {
   readonly adapterField?: string;
   /** One URL may serve several models, and then describes the one that a query names. */
   readonly describesByQuery?: boolean;
+  readonly loadGauges?: LoadGauges;
   /** Where it gives the length of its context. */
   readonly contextPath: string;
   /** The version since which it takes an id for an image, which keeps its media cache apart. */
@@ -101,6 +107,13 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     ...SALTED,
     title: "vLLM",
     identityPath: "/version",
+    loadGauges: {
+      path: "/metrics",
+      rankLabel: "engine",
+      running: "vllm:num_requests_running",
+      waiting: "vllm:num_requests_waiting",
+      cacheUse: "vllm:kv_cache_usage_perc",
+    },
     imageIdsSince: "0.11",
     taggedGrammars: ["schema"],
     grammarFix:
@@ -118,6 +131,13 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     ...SALTED,
     title: "SGLang",
     identityPath: "/model_info",
+    loadGauges: {
+      path: "/v1/loads?include=core&format=prometheus",
+      rankLabel: "dp_rank",
+      running: "sglang_num_running_reqs",
+      waiting: "sglang_num_waiting_reqs",
+      cacheUse: "sglang_token_usage",
+    },
     startMark: { path: "/v1/loads", pattern: /"process_start_time":\s*([^,}]+)/ },
     renderPath: "/v1/tokenize",
     wholeRenderPath: "/v1/tokenize",

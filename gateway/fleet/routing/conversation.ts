@@ -1,0 +1,105 @@
+import { derive } from "../../../kvcache/derive.ts";
+import type { Job } from "../../isolation/job.ts";
+import { BYTES_PER_TOKEN } from "../../limits/attempt-usage.ts";
+import { type Entry, entryOf, type Kind, type RouteMemory } from "./route-memory.ts";
+import { type Mark, type Trail, trailOf } from "./trail.ts";
+
+/** Shared turns that are longer than this count as a document, and no longer as examples. */
+const LONG_HISTORY_CHARACTERS = 16_384;
+/** The most marks that one request leaves before its end. */
+const MAX_PASSED_MARKS = 32;
+const ID_HEX_DIGITS = 12;
+
+export interface ConversationContext {
+  readonly secret: string;
+  readonly modelName: string;
+  readonly memory: RouteMemory;
+}
+
+interface Match {
+  readonly index: number;
+  readonly mark: Mark;
+  readonly kind: Kind;
+  readonly replicaId: number;
+}
+
+/** What a job's text says of where its cache is. */
+export class Conversation {
+  /** Ranks the replicas alike on every gateway, for a job with no home or a full one. */
+  readonly key: string;
+  /** The replica that was last sent the text that this job goes on from. */
+  readonly homeId: number | undefined;
+  /** How much of the prompt its home holds, or without one, the first replica by `key` may hold. */
+  readonly warmTokens: number;
+  /** How much of the prompt is new to its home. */
+  readonly newTokens: number;
+  readonly #trail: Trail;
+  readonly #match: Match | undefined;
+  readonly #idOf: ((mark: Mark) => number) | undefined;
+
+  constructor(job: Job, { secret, modelName, memory }: ConversationContext) {
+    const { request, resolved, spec } = job;
+    const trail = trailOf(request.input);
+    // A padded guess that followed another caller's text to its replica could be told from a wrong one.
+    const own = (spec.padding === undefined ? job : job.withOwnTextOnly()).resolved;
+    const fields = [own.domain, modelName, request.adapter, trail.preamble];
+    const idOf = ({ digest }: Mark): number =>
+      Number.parseInt(derive(secret, "route", [...fields, digest]).slice(0, ID_HEX_DIGITS), 16);
+    this.#trail = trail;
+    this.#idOf = own.scope === "request" || request.pooling ? undefined : idOf;
+    this.#match = this.#findMatch(memory, spec.identity.tenant);
+
+    const { marks } = trail;
+    const match = this.#match;
+    const isFork = this.#isFork;
+    const home = isFork ? undefined : match;
+    const keyIndex = match && isFork ? match.index + 1 : 0;
+    const characters = marks.at(-1)?.characters ?? 0;
+    // Turns that this gateway has not heard of, and padded neighbours' text, are where the key put them.
+    const earlierTurns = marks.slice(keyIndex, -1).findLast(({ endsTurn }) => endsTurn);
+    const unheardCharacters =
+      own.domain === resolved.domain ? (earlierTurns?.characters ?? 0) : characters;
+    const warmCharacters = home?.mark.characters ?? unheardCharacters;
+    this.key = derive(secret, "routing", [resolved.domain, marks[keyIndex]?.digest]);
+    this.homeId = home?.replicaId;
+    this.warmTokens = resolved.scope === "request" ? 0 : warmCharacters / BYTES_PER_TOKEN;
+    this.newTokens = Math.ceil((characters - warmCharacters) / BYTES_PER_TOKEN);
+  }
+
+  /** What lets later requests find this one on the replica that it is sent to. */
+  entriesFor(replicaId: number): Entry[] {
+    const idOf = this.#idOf;
+    const match = this.#match;
+    const { marks } = this.#trail;
+    const end = marks.at(-1);
+    if (idOf === undefined || end === undefined) return [];
+    const passed = marks.slice((match?.index ?? -1) + 1, -1).slice(0, MAX_PASSED_MARKS);
+    const entries = passed.map((mark) => entryOf(idOf(mark), "passed", replicaId));
+    if (match && match.kind !== "ended") {
+      entries.push(entryOf(idOf(match.mark), this.#isFork ? "forked" : match.kind, replicaId));
+    }
+    return [...entries, entryOf(idOf(end), "ended", replicaId)];
+  }
+
+  /**
+   * It is a conversation of its own, behind turns that others open with too, such as few-shot
+   * examples. Where two of its turns are unknown, a client may only have rewritten its last message.
+   */
+  get #isFork(): boolean {
+    const { marks, documentCharacters } = this.#trail;
+    if (this.#match === undefined) return false;
+    const { index, mark, kind } = this.#match;
+    const isLong = mark.characters >= Math.max(LONG_HISTORY_CHARACTERS, documentCharacters);
+    if (kind === "ended" || !mark.endsTurn || isLong || index === marks.length - 1) return false;
+    return kind === "forked" || index === marks.length - 2;
+  }
+
+  #findMatch(memory: RouteMemory, tenant: string): Match | undefined {
+    if (this.#idOf === undefined) return undefined;
+    for (const [index, mark] of [...this.#trail.marks.entries()].reverse()) {
+      const known = memory.get(tenant, this.#idOf(mark));
+      if (known !== undefined) return { index, mark, ...known };
+    }
+    return undefined;
+  }
+}
