@@ -6,6 +6,7 @@ import { keys } from "./keys.ts";
 import { lockout } from "./lockout/lockout.ts";
 import { neighbour } from "./neighbour.ts";
 import { overload } from "./overload.ts";
+import { priority } from "./priority.ts";
 import type { SCENARIO_NAMES, Scenario, ScenarioFlags } from "./scenario.ts";
 import { soak } from "./soak.ts";
 import { streams } from "./streams.ts";
@@ -22,6 +23,7 @@ const SCENARIOS: Record<ScenarioName, Scenario> = {
   lockout,
   overload,
   fleet,
+  priority,
 };
 
 /** `kvfence bench load`. Each scenario has processes of its own, so none inherits another's heap. */

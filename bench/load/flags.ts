@@ -14,17 +14,19 @@ export function addLoad(bench: Command): void {
     .option("--requests <n>", "domains, prompts: in each round", wholeNumber(1, 1_000_000), 20_000)
     .option(
       "--rounds <n>",
-      "domains, prompts, keys, neighbour, lockout: turns each",
+      "domains, prompts, keys, neighbour, lockout, priority: turns each",
       wholeNumber(1, 100),
       5,
     )
     .option(
       "--seconds <n>",
-      "streams, neighbour, lockout, overload: the length of a phase",
+      "streams, neighbour, lockout, overload, priority: the length of a phase",
       wholeNumber(1, 300),
       20,
     )
     .option("--trick <words>", "lockout: only the tricks whose names have these words")
+    .option("--vllm <url>", "priority: a vLLM server of your own to load, in place of the mock")
+    .option("--upstream-model <name>", "priority: that server's name for its model")
     .option("--minutes <x>", "soak: its length", numberFrom(0.01, 1440), 10)
     .option(
       "--gateways <n>",

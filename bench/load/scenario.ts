@@ -10,6 +10,7 @@ export const SCENARIO_NAMES = [
   "lockout",
   "overload",
   "fleet",
+  "priority",
 ] as const;
 
 export interface ScenarioFlags {
@@ -26,6 +27,8 @@ export interface ScenarioFlags {
   readonly window: number;
   readonly seed: number;
   readonly picker?: string;
+  readonly vllm?: string;
+  readonly upstreamModel?: string;
 }
 
 export interface Finding {

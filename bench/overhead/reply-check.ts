@@ -1,7 +1,8 @@
 import { DONE_FRAME } from "./mock/reply.ts";
 
 export interface Expectation {
-  readonly text: string;
+  /** Without it, any whole reply with some text will do. */
+  readonly text?: string;
   readonly isStreamed: boolean;
   /** What a gateway must say it did with the public prompt, or it has done other work. */
   readonly publicUse?: "shared" | "copy";
@@ -31,7 +32,8 @@ export function describeOutcomes(outcomes: Outcomes): string {
 /** `OK`, or what was wrong with the reply. */
 export function outcomeOf({ status, body, publicUse }: Reply, expected: Expectation): string {
   if (status !== 200) return `${status} ${errorCodeOf(body)}`.trimEnd();
-  if (textOf(body, expected.isStreamed) !== expected.text) return "wrong reply";
+  const text = textOf(body, expected.isStreamed);
+  if (expected.text === undefined ? !text : text !== expected.text) return "wrong reply";
   if (expected.publicUse === undefined || publicUse === expected.publicUse) return OK;
   return expected.publicUse === "shared" ? "public prompt not shared" : "public prompt not copied";
 }

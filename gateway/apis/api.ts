@@ -1,4 +1,5 @@
 import type { Limits } from "../../proto/config/limits.ts";
+import type { Priority } from "../../proto/config/policies.ts";
 import type { GatewayError } from "../core/errors.ts";
 import type { GenerationEvent } from "../core/events.ts";
 import type { Dropped, JsonObject } from "../core/request.ts";
@@ -31,6 +32,8 @@ export interface ParsedRequest {
 
 /** Renders one reply. Given a `filler`, the same one each time, its frames hide token lengths. */
 export interface Renderer {
+  /** Set before the first frame, if the reply is to name the tier that served it. */
+  priority?: Priority;
   /** The server-sent events for one event of a streamed reply. */
   frames(event: GenerationEvent, filler?: Filler): string;
   /**

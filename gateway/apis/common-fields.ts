@@ -3,6 +3,7 @@ import { unsupported } from "../core/errors.ts";
 import type { JsonObject } from "../core/request.ts";
 import { type AskedRequest, nameFields, namesIn, unreadFields } from "./caller-names.ts";
 import { freeObject, listOf, optional } from "./fields.ts";
+import { askedPriority, tierFields } from "./service-tier.ts";
 
 const MAX_STOP_STRINGS = 16;
 const MAX_STOP_LENGTH = 256;
@@ -40,6 +41,7 @@ export const commonFields = z.object({
   stop: z.preprocess((stop) => (typeof stop === "string" ? [stop] : stop), stopList).optional(),
   n: optional(z.int().min(1)),
   ...nameFields.shape,
+  ...tierFields.shape,
   // Labels are read apart from the request, so that no engine can be given them.
   kvfence: z.unknown().optional(),
 });
@@ -66,6 +68,7 @@ export function commonRequest(
     stop: (fields.stop ?? []).filter((stop) => stop !== "").map((stop) => stop.toWellFormed()),
     maxOutputTokens: smallestLimit(fields),
     narrowing: namesIn(fields),
+    priority: askedPriority(fields),
     extraFields: Object.fromEntries(unreadFields(body, known)),
   };
 }

@@ -5,7 +5,7 @@ import { unreadFields } from "./caller-names.ts";
 import { invalid } from "./fields.ts";
 
 /** They order or label work, and change no vector or score. */
-const HARMLESS = new Set(["metadata", "priority", "request_id", "rid", "service_tier", "store"]);
+const HARMLESS = new Set(["metadata", "priority", "request_id", "rid", "store"]);
 
 /** They would change the form of the engine's reply, so each may only say what is so already. */
 const FIXED_VALUES = new Map<string, readonly unknown[]>([

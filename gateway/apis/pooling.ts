@@ -10,13 +10,16 @@ import { listOf, optional, parseFields } from "./fields.ts";
 import { freshId } from "./ids.ts";
 import type { BodyRenderer } from "./json-pieces.ts";
 import { optionsIn } from "./pooling-options.ts";
+import { askedPriority } from "./service-tier.ts";
 
 /** OpenAI's limit. */
 const MAX_INPUTS = 2048;
 
 const text = z.string().min(1, "expected some text");
 const tokenIds = z.custom<number[]>(isTokenIds);
-const callerFields = commonFields.pick({ model: true, kvfence: true }).extend(nameFields.shape);
+const callerFields = commonFields
+  .pick({ model: true, kvfence: true, service_tier: true })
+  .extend(nameFields.shape);
 
 function someOf<Schema extends z.ZodType>(item: Schema): z.ZodType<z.output<Schema>[]> {
   return listOf(item, MAX_INPUTS).refine((list) => list.length > 0, "expected at least one");
@@ -118,6 +121,7 @@ function parsed(
       stop: [],
       maxOutputTokens: 1,
       narrowing: namesIn(fields),
+      priority: askedPriority(fields),
       extraFields: {},
     },
     dropped,

@@ -11,7 +11,7 @@ const FIELDS = [
   // When, where and how fast the work is done.
   `backend_sampling background background_options bootstrap_host bootstrap_port bootstrap_room
    data_parallel_rank fallbacks keep_alive prediction priority routed_dp_rank routing_key
-   server_timeout_minutes service_tier speed sse_ping_interval stream_interval stream_reasoning`,
+   server_timeout_minutes speed sse_ping_interval stream_interval stream_reasoning`,
   // Caching, which only the operator controls.
   `cache_prompt ec_transfer_params id_slot kv_transfer_params mm_hashes n_cache_reuse
    promptCacheKey prompt_cache_options prompt_cache_retention session_id`,

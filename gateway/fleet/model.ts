@@ -11,6 +11,7 @@ import type { WorkBoard } from "./queues/work-board.ts";
 import { EMBEDDED_URL, ReplicaSet } from "./replica-set.ts";
 import { RetryBudget } from "./retry-budget.ts";
 import { Route, type Routing, type Sender } from "./route.ts";
+import { Seating } from "./seating.ts";
 
 /** One entry of `models`: its engine, its replicas, and how long they take on a cold prompt. */
 export class Model {
@@ -20,6 +21,7 @@ export class Model {
   readonly pacesLanes: boolean;
   readonly hitNumbers: HitNumbers;
   readonly calibration: Calibration;
+  readonly seating: Seating;
   /** Its name among a label's readers. A reload cannot change that, and leave old servers under it. */
   readonly recipient: string;
   role: string | undefined;
@@ -58,6 +60,7 @@ export class Model {
       board,
       replicasOf,
     };
+    this.seating = new Seating({ members: this.members, lanes, board, limits, clock });
   }
 
   get engineName(): string {

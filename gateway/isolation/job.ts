@@ -60,6 +60,11 @@ class Job {
     return new Job(this.request, spec, this.publicPrompt, this.#secret, revocations);
   }
 
+  /** The same job, behind others in an engine that schedules by priority. */
+  yielding(): Job {
+    return this.#with({ yieldsInEngine: true });
+  }
+
   withSeed(seed: number): Job {
     return this.#with({ sampling: { ...this.request.sampling, seed } });
   }

@@ -63,7 +63,7 @@ async function orderOf(names, holdMs = {}) {
   for (const name of names.split(" ")) {
     const tenant = name === "zoe" ? "globex" : "acme";
     const caller = { identity: { tenant }, principal: name, neighbours: ANY_NEIGHBOURS };
-    Promise.resolve(places.enter(caller, new Cancellation())).then((leave) => {
+    Promise.resolve(places.enter(caller, new Cancellation(), "interactive")).then((leave) => {
       order.push(name);
       clock.after(holdMs[name] ?? 10, leave);
     });

@@ -1,3 +1,4 @@
+import type { Priority } from "../../proto/config/policies.ts";
 import type { Signal } from "../core/cancellation.ts";
 import type { Clock } from "../core/clock.ts";
 import { GatewayError } from "../core/errors.ts";
@@ -28,6 +29,7 @@ export class Permit implements ByteAccount {
   readonly #clock: Clock;
   readonly #releases: (() => void)[] = [];
   #caller: Caller | undefined;
+  #leavePlace: (() => void) | undefined;
   #heldBytes = 0;
   #unfilledBytes = 0;
   #heldUntilMs = 0;
@@ -43,9 +45,26 @@ export class Permit implements ByteAccount {
     const quotas = rates.quotasOf(caller, "requests");
     if (quotas.length > 0) await rates.take(quotas, 1);
     const leave = places.enter(caller, signal);
-    this.onRelease(leave instanceof Promise ? await leave : leave);
+    this.#leavePlace = leave instanceof Promise ? await leave : leave;
+    this.onRelease(() => this.#givePlaceBack());
     this.onRelease(() => bytes.giveBack(caller, this.#heldBytes));
     this.#caller = caller;
+  }
+
+  /** Gives up its place during `wait`, so that a slow model's queue uses none that another needs. */
+  standAside<Result>(priority: Priority, wait: () => Promise<Result>): Promise<Result> {
+    const { places } = this.#resources;
+    const caller = this.#caller;
+    if (caller === undefined) return wait();
+    const stepBack = places.stepAside(caller, priority);
+    this.#givePlaceBack();
+    return wait().finally(stepBack);
+  }
+
+  /** Takes a place again, if it stood aside. It must have one before it is sent to any model. */
+  async returnToPlace(priority: Priority, signal: Signal): Promise<void> {
+    if (this.#caller === undefined || this.#leavePlace !== undefined) return;
+    this.#leavePlace = await this.#resources.places.enter(this.#caller, signal, priority);
   }
 
   /** The most that it could still hold, if its caller had no other request. */
@@ -111,6 +130,12 @@ export class Permit implements ByteAccount {
     const leftMs = this.#heldUntilMs === 0 ? 0 : this.#heldUntilMs - this.#clock.nowMs();
     if (leftMs > 0) this.#clock.after(leftMs, () => this.#release(), true);
     else this.#release();
+  }
+
+  #givePlaceBack(): void {
+    const leave = this.#leavePlace;
+    this.#leavePlace = undefined;
+    leave?.();
   }
 
   #take(bytes: number, isUnderWay: boolean): void {

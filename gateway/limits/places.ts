@@ -1,15 +1,18 @@
 import type { Limits } from "../../proto/config/limits.ts";
-import { FairQueue } from "../../proto/support/fair-queue.ts";
+import type { Priority } from "../../proto/config/policies.ts";
+import { FairQueue, type QueuePath } from "../../proto/support/fair-queue.ts";
 import type { Signal } from "../core/cancellation.ts";
 import type { Clock } from "../core/clock.ts";
 import { GatewayError } from "../core/errors.ts";
 import { type Caller, queuePathOf } from "../identity/caller.ts";
-import { type Caps, capsOf } from "./shares.ts";
+import { PriorityTurns } from "./priority-turns.ts";
+import { type Caps, capsOf, Holdings } from "./shares.ts";
 
 type Leave = () => void;
 
 interface Waiter {
   readonly caller: Caller;
+  readonly priority: Priority;
   /** With an error, it leaves the queue. */
   settle(error?: unknown): void;
 }
@@ -19,6 +22,9 @@ export class Places {
   readonly #limits: Limits;
   readonly #clock: Clock;
   readonly #queue: FairQueue<Waiter>;
+  readonly #turns = new PriorityTurns();
+  readonly #aside = new Holdings();
+  #queuedBatchCount = 0;
 
   constructor(limits: Limits, clock: Clock) {
     this.#limits = limits;
@@ -34,15 +40,36 @@ export class Places {
     return this.#queue.waitingIn();
   }
 
+  /** Those that have given up their places to wait for a seat on a model. */
+  get asideCount(): number {
+    return this.#aside.total;
+  }
+
   /** Takes a place, at once or after a wait, and gives the function that frees it again. */
-  enter(caller: Caller, signal: Signal): Leave | Promise<Leave> {
+  enter(caller: Caller, signal: Signal, priority = caller.policy.priority): Leave | Promise<Leave> {
     // Places are handed on as they come free, so room here means that nobody could have used it.
     if (this.runningCount < this.#limits.maxRequests && this.#isWithinShare(caller)) {
       return this.#occupy(caller);
     }
     signal.throwIfAborted();
     this.#makeRoomInQueue(caller);
-    return this.#wait(caller, signal);
+    return this.#wait(caller, priority, signal);
+  }
+
+  /**
+   * Takes room to wait for a seat, of which there is as much as there are places, in the same shares.
+   * Batch work may fill only half, so that it never has an interactive request refused.
+   */
+  stepAside(caller: Caller, priority: Priority): Leave {
+    const { tenant, principal } = this.#capsOf(caller);
+    const partOf = (count: number): number => (priority === "batch" ? Math.ceil(count / 2) : count);
+    if (!this.#aside.allows(caller, { tenant: partOf(tenant), principal: partOf(principal) }, 1)) {
+      const message = "Too many of your requests are waiting for a model.";
+      throw new GatewayError("too_many_requests", message, { retryAfterMs: 1000 });
+    }
+    if (this.#aside.total >= partOf(this.#limits.maxRequests)) throw shed("queue_full");
+    this.#aside.add(caller, 1);
+    return () => this.#aside.add(caller, -1);
   }
 
   #capsOf({ neighbours }: Caller): Caps {
@@ -66,8 +93,22 @@ export class Places {
       const within = this.runningCount < this.#limits.maxRequests ? [caller.identity.tenant] : [];
       stop();
       if (this.queuedCount === 0) return;
-      this.#queue.take((_path, waiter) => this.#isWithinShare(waiter.caller), within)?.settle();
+      this.#handOn(within);
     };
+  }
+
+  #handOn(within: QueuePath): void {
+    const nextOf = (priority: Priority): Waiter | undefined =>
+      this.#queue.take(
+        (_path, waiter) => waiter.priority === priority && this.#isWithinShare(waiter.caller),
+        within,
+      );
+    const isBatchWaiting = this.#queuedBatchCount > 0;
+    const due = isBatchWaiting && this.#turns.isBatchDue ? nextOf("batch") : undefined;
+    const next = due ?? nextOf("interactive") ?? (isBatchWaiting ? nextOf("batch") : undefined);
+    if (next === undefined) return;
+    this.#turns.noteTurn(next.priority, isBatchWaiting);
+    next.settle();
   }
 
   /** A full queue sheds from whoever has most in it, so a flood cannot lock others out. */
@@ -85,14 +126,19 @@ export class Places {
     displaced.settle(shed("queue_full"));
   }
 
-  #wait(caller: Caller, signal: Signal): Promise<Leave> {
+  #wait(caller: Caller, priority: Priority, signal: Signal): Promise<Leave> {
+    // A line of its own keeps a user's batch work from standing before its other requests.
+    const path = priority === "batch" ? [...queuePathOf(caller), priority] : queuePathOf(caller);
+    const batchCount = priority === "batch" ? 1 : 0;
     return new Promise((resolve, reject) => {
       const waiter: Waiter = {
         caller,
+        priority,
         settle: (error) => {
           cancelTimer();
           signal.removeEventListener("abort", onAbort);
-          this.#queue.remove(queuePathOf(caller), waiter);
+          this.#queue.remove(path, waiter);
+          this.#queuedBatchCount -= batchCount;
           if (error === undefined) resolve(this.#occupy(caller));
           else reject(error);
         },
@@ -101,7 +147,8 @@ export class Places {
       const giveUp = (): void => waiter.settle(shed("queue_wait"));
       const cancelTimer = this.#clock.after(this.#limits.maxQueueWaitMs, giveUp);
       signal.addEventListener("abort", onAbort);
-      this.#queue.add(queuePathOf(caller), waiter);
+      this.#queue.add(path, waiter);
+      this.#queuedBatchCount += batchCount;
     });
   }
 }

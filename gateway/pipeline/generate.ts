@@ -10,7 +10,7 @@ import { withImageFallback } from "./degrade.ts";
 import { type DeliveryParts, fillerFor, sendStream, sendWhole } from "./delivery.ts";
 import { startWithFallbacks } from "./fallback.ts";
 import { type Intake, readIntake } from "./intake.ts";
-import { checkEndUser, outputToReserve } from "./policy.ts";
+import { checkEndUser, outputToReserve, priorityOf } from "./policy.ts";
 import { setRoomAside } from "./reply-room.ts";
 import { type SendingParts, sendingFor } from "./sending.ts";
 
@@ -25,7 +25,9 @@ export async function generate(
   parts: GenerationParts,
 ): Promise<void> {
   const intake = await readIntake(api, exchange, parts);
-  const { renderer, isStreamed } = intake.parsed;
+  const { request, renderer, isStreamed } = intake.parsed;
+  const priority = priorityOf(request, exchange.caller);
+  if (request.priority !== undefined || priority === "batch") renderer.priority = priority;
   const filler = fillerFor(intake.parsed, exchange.caller);
   exchange.errorFrame = (error) => renderer.errorFrame(error, filler);
   setRoomAside(intake, exchange, parts.limits);

@@ -14,6 +14,7 @@ export function replyHeaders(id: string, handling: Handling | undefined): ReplyH
   const { model, fallbackFrom, job, sharing, dropped, guard } = handling;
   if (fallbackFrom) headers["kvfence-fallback"] = headerText(model);
   headers["kvfence-scope"] = job.resolved.scope;
+  if (job.request.priority === "batch") headers["kvfence-priority"] = "batch";
   if (sharing) headers["kvfence-public"] = sharing.publicUse;
   if (sharing?.publicTokens) headers["kvfence-public-tokens"] = sharing.publicTokens;
   if (job.promptName) headers["kvfence-public-prompt"] = headerText(job.promptName);

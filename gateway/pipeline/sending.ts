@@ -37,7 +37,7 @@ export function sendingFor(
       model.picker
         ? sendAsPicked(model.route(job, sender), job)
         : model.route(job, sender).send(job);
-    return { send, maySend: () => true };
+    return { send: model.seating.inTurn(sender, send), maySend: () => true };
   }
 
   const paced = new PacedReply(model, sender, {
@@ -56,7 +56,8 @@ export function sendingFor(
       log.warn(fields, "a first token overran its padding deadline");
     },
   });
-  return { send: (job) => paced.generate(job), maySend: () => paced.isDue };
+  const send = model.seating.inTurn(sender, (job) => paced.generate(job));
+  return { send, maySend: () => paced.isDue };
 }
 
 async function sendAsPicked(route: Route, job: Job): Promise<EventStream> {

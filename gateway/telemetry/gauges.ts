@@ -86,7 +86,8 @@ export class Gauges {
     this.#picks.reset();
 
     this.#set("open_requests", { state: "running" }, resources.places.runningCount);
-    this.#set("open_requests", { state: "queued" }, resources.places.queuedCount);
+    const { queuedCount, asideCount } = resources.places;
+    this.#set("open_requests", { state: "queued" }, queuedCount + asideCount);
     this.#set("buffered_bytes", {}, resources.bytes.totalBytes);
     this.#set("state_leased", {}, state.leased ? 1 : 0);
     this.#set("retractions_in_doubt", {}, state.leased?.isInDoubt ? 1 : 0);

@@ -4,6 +4,7 @@ export function* resourceViolations({ deployment, models, loads, wires, requests
   const held = {
     places: [resources.places.runningCount],
     "places in the queue": [resources.places.queuedCount],
+    "places aside": [resources.places.asideCount],
     bytes: [resources.bytes.totalBytes],
     seats: Array.from(loads, (load) => load.activeRequests),
     "models' open requests": Array.from(models, (model) => model.openRequests),

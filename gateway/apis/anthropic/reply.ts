@@ -1,3 +1,4 @@
+import type { Priority } from "../../../proto/config/policies.ts";
 import type { GatewayError } from "../../core/errors.ts";
 import type { FinishEvent, GenerationEvent, Usage } from "../../core/events.ts";
 import type { Renderer } from "../api.ts";
@@ -6,6 +7,7 @@ import { freshId } from "../ids.ts";
 import { namedFrame, type TypedEvent } from "../named-frame.ts";
 import { base64RoomOf, FIELDS_BYTES, type Filler, NAME_BYTES } from "../obfuscation.ts";
 import { opaqueReasoning } from "../replayed-reasoning.ts";
+import { ANTHROPIC_TIERS } from "../service-tier.ts";
 import { contentDelta, emptyBlock, wholeBlock } from "./content-blocks.ts";
 import { anthropicErrorBody } from "./errors.ts";
 
@@ -16,13 +18,13 @@ const NO_USAGE: Usage = { promptTokens: 0, outputTokens: 0 };
 const UNUSED_USAGE_FIELDS = {
   cache_creation: null,
   inference_geo: null,
-  service_tier: null,
   speed: null,
 };
 
 const EMPTY_SIGNATURE_BYTES = JSON.stringify(opaqueReasoning("")).length;
 
 export class MessagesRenderer implements Renderer {
+  priority?: Priority;
   readonly #id = freshId("msg_");
   readonly #model: string;
   readonly #stopSequences: readonly string[];
@@ -108,7 +110,11 @@ export class MessagesRenderer implements Renderer {
       model: this.#model,
       diagnostics: null,
       ...stop,
-      usage: { ...usageBody(usage), ...UNUSED_USAGE_FIELDS },
+      usage: {
+        ...usageBody(usage),
+        ...UNUSED_USAGE_FIELDS,
+        service_tier: this.priority ? ANTHROPIC_TIERS[this.priority] : null,
+      },
     };
   }
 

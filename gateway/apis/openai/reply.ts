@@ -1,3 +1,4 @@
+import type { Priority } from "../../../proto/config/policies.ts";
 import type { GatewayError } from "../../core/errors.ts";
 import type {
   FinishEvent,
@@ -10,6 +11,7 @@ import type { Renderer } from "../api.ts";
 import type { CommonFields } from "../common-fields.ts";
 import { freshId } from "../ids.ts";
 import { FIELDS_BYTES, type Filler } from "../obfuscation.ts";
+import { OPENAI_TIERS } from "../service-tier.ts";
 
 const ERROR_TYPES = new Map([
   [401, "authentication_error"],
@@ -57,6 +59,7 @@ const USAGE_BYTES = 192;
 
 /** The envelope that chat and text completions share. Subclasses write the choices. */
 export abstract class OpenAiRenderer implements Renderer {
+  priority?: Priority;
   readonly #id: string;
   readonly #created = Math.floor(Date.now() / 1000);
   readonly #names: Names;
@@ -113,6 +116,7 @@ export abstract class OpenAiRenderer implements Renderer {
       object,
       created: this.#created,
       model: this.settings.model,
+      service_tier: this.priority && OPENAI_TIERS[this.priority],
       choices,
       usage: usage && usageBody(usage),
       kvfence: flow,

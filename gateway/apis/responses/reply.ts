@@ -1,3 +1,4 @@
+import type { Priority } from "../../../proto/config/policies.ts";
 import type { GatewayError } from "../../core/errors.ts";
 import { type FinishEvent, type GenerationEvent, isCutOff, type Usage } from "../../core/events.ts";
 import type { Renderer } from "../api.ts";
@@ -6,6 +7,7 @@ import { freshId } from "../ids.ts";
 import { namedFrame, type TypedEvent } from "../named-frame.ts";
 import { base64RoomOf, FIELDS_BYTES, type Filler, textRoomOf } from "../obfuscation.ts";
 import { errorBody } from "../openai/reply.ts";
+import { OPENAI_TIERS } from "../service-tier.ts";
 import type { ClientTools } from "../tool-catalog.ts";
 import { callItemOf } from "./call-items.ts";
 import { type OutputItem, TEXT_ITEMS } from "./output-items.ts";
@@ -13,6 +15,7 @@ import { type OutputItem, TEXT_ITEMS } from "./output-items.ts";
 const SEQUENCE_DIGITS = 5;
 
 export class ResponsesRenderer implements Renderer {
+  priority?: Priority;
   readonly #id = freshId("resp_");
   readonly #createdAt = Math.floor(Date.now() / 1000);
   readonly #echo: object;
@@ -132,6 +135,7 @@ export class ResponsesRenderer implements Renderer {
       error: null,
       incomplete_details: finish ? incompleteDetails(finish) : null,
       ...this.#echo,
+      service_tier: this.priority && OPENAI_TIERS[this.priority],
       store: false,
       metadata: null,
       access_programs: null,

@@ -49,7 +49,8 @@ export async function listen(
         handler,
       )
     : createServer(options, handler);
-  server.maxConnections = limits.maxRequests + limits.maxQueuedRequests + SPARE_CONNECTIONS;
+  // As many can wait for a seat on a model as can run.
+  server.maxConnections = 2 * limits.maxRequests + limits.maxQueuedRequests + SPARE_CONNECTIONS;
   const sockets = socketsOf(server);
 
   await once(server.listen({ ...address, backlog: BACKLOG }), "listening").catch((error) => {

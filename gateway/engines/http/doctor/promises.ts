@@ -13,6 +13,7 @@ import {
 import type { Assessments, SharingReport } from "../modes/base/mode.ts";
 import type { CarrierProbes, Verified } from "../modes/carriers/probes.ts";
 import { assessLanes } from "./lanes.ts";
+import { priorityFindings } from "./priority.ts";
 import { findingsBeside, probeEveryCarrier } from "./side-caches.ts";
 
 const NOTHING_SHARED: SharingReport = { shapes: [], shares: [], findings: [] };
@@ -48,6 +49,7 @@ export async function assessReplica(
       ...P3.findings,
       ...findings,
       ...assessLanes(adapter, context.callers).findings,
+      ...priorityFindings(adapter, context.callers),
     ],
   };
 }

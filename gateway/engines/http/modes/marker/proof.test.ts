@@ -185,7 +185,7 @@ test("a slow proof stays inside padding, and holds the caller's place", SLOW, as
   const gateway = await gatewayForTest({
     models: modelsAt("vllm", [engine.url]),
     publicPrompts: { support: { text: SUPPORT } },
-    limits: { maxRequestsPerReplica: 1, drainTimeoutMs: 100 },
+    limits: { maxRequestsPerReplica: 1, maxQueueWaitMs: 1, drainTimeoutMs: 100 },
     policies: { default: { padding: { ttftMs: 2000 } } },
   });
   const { promise: isProving, resolve } = withResolvers();

@@ -7,6 +7,7 @@ import type { EngineClient } from "../client/client.ts";
 import { StatusError } from "../client/engine-errors.ts";
 import { sendPooling } from "../pooling/call.ts";
 import { DIALECTS, type Dialect } from "../request/dialects.ts";
+import { fixedYieldingPriority } from "../request/priority-scheduling.ts";
 import { Renderer } from "../request/renderer.ts";
 import { generationFields, type Settings } from "../request/request-body.ts";
 import type { EncodedPrompt, PoolingTerms, Sealed } from "../request/sealed.ts";
@@ -41,6 +42,8 @@ export class Adapter {
   room = new ContextRoom();
   /** The most tokens that a prompt and its reply can have together, if the server has said. */
   contextTokens: number | undefined;
+  /** The `priority` that puts a request behind those with none, if the server has one. */
+  yieldingPriority: number | undefined;
   readonly #site: Site | undefined;
   /** The routes on which it has been seen to report a hit, and to do so only at a reply's end. */
   readonly #hitRoutes = new Set<EncodedPrompt["kind"]>();
@@ -50,6 +53,7 @@ export class Adapter {
     this.#site = site;
     this.dialect = DIALECTS[entry.engine];
     this.entry = entry;
+    this.yieldingPriority = fixedYieldingPriority(entry);
     this.client = client;
     this.renderer = new Renderer(entry, client);
   }
@@ -131,7 +135,13 @@ export class Adapter {
     const maxOutputTokens = firstLimit(this, kind, settings.maxOutputTokens);
     const call: Call = {
       prompt: sealed.prompt,
-      fields: generationFields(this.entry, sealed, { ...settings, maxOutputTokens }, pinned?.slot),
+      fields: generationFields(
+        this.entry,
+        sealed,
+        { ...settings, maxOutputTokens },
+        pinned?.slot,
+        this.yieldingPriority,
+      ),
       settings,
       refitLimit: refitterOf(this, sealed.prompt, maxOutputTokens, signal),
       onHit: (isLate) => {

@@ -16,7 +16,10 @@ import type { EncodedPrompt, Sealed } from "./sealed.ts";
 
 /** What to generate, apart from the prompt. */
 export type Settings = ReplyTerms &
-  Pick<InferenceRequest, "sampling" | "stop" | "topLogprobs" | "wantsEarlyCount" | "traceParent">;
+  Pick<
+    InferenceRequest,
+    "sampling" | "stop" | "topLogprobs" | "wantsEarlyCount" | "traceParent" | "yieldsInEngine"
+  >;
 
 export interface PromptOptions {
   readonly extraFields?: JsonObject;
@@ -40,6 +43,7 @@ export function settingsOf(request: InferenceRequest): Settings {
     maxOutputTokens,
     expectsCalls,
     traceParent,
+    yieldsInEngine: request.yieldsInEngine,
   };
 }
 
@@ -62,6 +66,7 @@ export function generationFields(
   sealed: Sealed,
   settings: Settings,
   uncachedSlot: number | undefined,
+  yieldingPriority: number | undefined,
 ): Record<string, unknown> {
   const { fixedFields, countingFields } = DIALECTS[entry.engine];
   const { sampling, stop, topLogprobs } = settings;
@@ -75,6 +80,7 @@ export function generationFields(
   set("id_slot", uncachedSlot);
   set("cache_salt", sealed.salt);
   if (sealed.pluginTerms) Object.assign(fields, termsFields(entry, sealed.pluginTerms));
+  if (settings.yieldsInEngine) set("priority", yieldingPriority);
   set("stream", true);
   set("stream_options", { include_usage: true });
   if (settings.wantsEarlyCount) Object.assign(fields, countingFields);

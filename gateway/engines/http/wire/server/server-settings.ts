@@ -7,6 +7,7 @@ import type { Signal } from "../../../../core/cancellation.ts";
 import type { Finding } from "../../../assessment.ts";
 import { StatusError } from "../client/engine-errors.ts";
 import type { Adapter } from "../generation/adapter.ts";
+import { sglangYieldingPriority } from "../request/priority-scheduling.ts";
 import { jsonBytes } from "../request/request-body.ts";
 import { readIdentity } from "./fingerprint.ts";
 import { fillWordCache } from "./word-cache.ts";
@@ -85,7 +86,9 @@ async function readSglang(
   const { client, entry } = adapter;
   const read = { path: "/server_info", timeoutMs: entry.probeTimeoutMs };
   const reply = await client.readIfPresent(read, signal);
-  const flags = sglangSchema.safeParse(parseJson(reply ?? "")).data;
+  const info = parseJson(reply ?? "");
+  adapter.yieldingPriority = sglangYieldingPriority(info);
+  const flags = sglangSchema.safeParse(info).data;
   if (flags?.speculative_algorithm?.toUpperCase() === "NGRAM") {
     return { openCache: sharedDrafts("Start SGLang without --speculative-algorithm NGRAM.") };
   }

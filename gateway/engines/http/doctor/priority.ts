@@ -1,0 +1,17 @@
+import type { Caller } from "../../../identity/caller.ts";
+import type { Finding } from "../../assessment.ts";
+import type { Adapter } from "../wire/generation/adapter.ts";
+
+/** What would let the engine's own queue put batch work last, where some key has any. */
+export function priorityFindings(adapter: Adapter, callers: readonly Caller[]): Finding[] {
+  const { engine } = adapter.entry;
+  if (!adapter.generates || !callers.some(({ policy }) => policy.priority === "batch")) return [];
+  if (engine === "vllm") {
+    const problem = "vLLM does not say whether its own queue puts batch requests last.";
+    return [{ severity: "note", problem, fix: "Start it with --scheduling-policy priority." }];
+  }
+  if (engine !== "sglang" || adapter.yieldingPriority !== undefined) return [];
+  const problem = "Batch requests go last in the gateway's queue, but not in SGLang's.";
+  const fix = "Start it with --enable-priority-scheduling --default-priority-value 0.";
+  return [{ severity: "note", problem, fix }];
+}

@@ -1,0 +1,87 @@
+import type { Limits } from "../../proto/config/limits.ts";
+import type { Clock } from "../core/clock.ts";
+import type { Caller } from "../identity/caller.ts";
+import type { Permit } from "../limits/permit.ts";
+import { type Capacity, type Seat, SeatQueue } from "../limits/seat-queue.ts";
+import type { WorkBoard } from "./queues/work-board.ts";
+import type { ReplicaLoad } from "./replica-load.ts";
+import type { ReplicaSet } from "./replica-set.ts";
+import type { Send, Sender } from "./route.ts";
+
+interface SeatingParts {
+  readonly members: ReplicaSet;
+  readonly lanes: readonly string[];
+  readonly board: WorkBoard;
+  readonly limits: Limits;
+  readonly clock: Clock;
+}
+
+/** Where requests wait for a seat on one model. */
+export class Seating {
+  readonly #parts: SeatingParts;
+  readonly #queues = new Map<string, SeatQueue>();
+  /** A request that asks again keeps its seat, or it could wait for itself. */
+  readonly #seats = new WeakMap<Permit, Seat>();
+
+  constructor(parts: SeatingParts) {
+    this.#parts = parts;
+  }
+
+  /** Sends each job in its turn. The seat is kept as long as the permit, so it shows no padded hit. */
+  inTurn({ caller, signal, permit, meter }: Sender, send: Send): Send {
+    return async (job) => {
+      const { priority = "interactive" } = job.request;
+      let seat = this.#seats.get(permit);
+      if (seat === undefined) {
+        const queue = this.#queueOf(caller, meter.pace !== undefined);
+        const hold = (taken: Seat): Seat => {
+          permit.onRelease(taken.free);
+          this.#seats.set(permit, taken);
+          return taken;
+        };
+        const wait = (): Promise<Seat> => queue.wait(caller, priority, signal).then(hold);
+        const free = queue.tryTake(caller, priority);
+        seat = free ? hold(free) : await permit.standAside(priority, wait);
+      }
+      try {
+        await permit.returnToPlace(priority, signal);
+        return await send(seat.yieldsInEngine && this.#mayReorder() ? job.yielding() : job);
+      } finally {
+        seat.noteFirstToken();
+      }
+    };
+  }
+
+  /** Padding and lanes work out when a reply is due from the order in which requests were sent. */
+  #mayReorder(): boolean {
+    const { members, board } = this.#parts;
+    return !members.loads.some(({ queueName }) => board.isFollowed(queueName));
+  }
+
+  /**
+   * Each pool and lane has a queue, so that it feels no other's work. Paced requests have their own,
+   * which moves only with the times at which their replies leave.
+   */
+  #queueOf({ identity: { tenant } }: Caller, isPaced: boolean): SeatQueue {
+    const { members, lanes, limits, clock } = this.#parts;
+    const pool = members.poolOf(tenant);
+    const key = JSON.stringify([pool, lanes.includes(tenant) ? tenant : undefined, isPaced]);
+    let queue = this.#queues.get(key);
+    if (queue === undefined) {
+      const serves = ({ replica }: ReplicaLoad): boolean =>
+        replica.pool === pool && replica.isReady;
+      const capacity = (): Capacity => capacityOf(members.loads.filter(serves), limits);
+      queue = new SeatQueue({ limits, clock, isDedicated: pool !== undefined, isPaced, capacity });
+      this.#queues.set(key, queue);
+    }
+    return queue;
+  }
+}
+
+function capacityOf(loads: readonly ReplicaLoad[], limits: Limits): Capacity {
+  return {
+    replicaCount: loads.length,
+    maxRunningRequests: loads.reduce((sum, { replica }) => sum + replica.maxRunningRequests, 0),
+    hasSeatFor: (caller) => loads.some((load) => load.hasSeatFor(caller, limits)),
+  };
+}
