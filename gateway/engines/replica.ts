@@ -6,6 +6,7 @@ import type { InferenceRequest } from "../core/request.ts";
 import type { Job } from "../isolation/job.ts";
 import type { Promises, ReplicaAssessment } from "./assessment.ts";
 import type { ReplicaContext } from "./context.ts";
+import type { Liveness } from "./liveness.ts";
 
 /**
  * What a request got from the public partition: `shared` with other domains, a private `copy` of a
@@ -71,6 +72,8 @@ export interface Replica {
   readonly pool: string | undefined;
   /** It has been checked and warmed, and can serve at least some jobs. */
   readonly isReady: boolean;
+  /** Whether it really generates. Our own workers have none. */
+  readonly liveness?: Liveness;
   /** Our own workers need no probe, and count as isolated. */
   readonly probeState: (typeof PROBE_STATES)[number];
   readonly standing: Standing;

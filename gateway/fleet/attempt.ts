@@ -3,7 +3,8 @@ import { Cancellation, type Signal } from "../core/cancellation.ts";
 import type { Clock } from "../core/clock.ts";
 import { timedOut } from "../core/deadline.ts";
 import { GatewayError, hungUp } from "../core/errors.ts";
-import type { EventStream, GenerationEvent } from "../core/events.ts";
+import type { EventStream, FinishEvent, GenerationEvent } from "../core/events.ts";
+import type { Liveness, Watched } from "../engines/liveness.ts";
 import type { Replica, Sharing } from "../engines/replica.ts";
 import type { Job } from "../isolation/job.ts";
 import type { AttemptUsage } from "../limits/attempt-usage.ts";
@@ -21,13 +22,20 @@ export interface AttemptContext {
   readonly clock: Clock;
   /** Called once, when the engine is done or has been told to stop. */
   onEnd(): void;
+  /** The engine has failed, or has hung and the job is leaving. */
+  onFailure?(error: GatewayError, hasOutput: boolean): void;
+  /** The replica seems hung. True if the job has somewhere else to go, which ends this attempt. */
+  leavesHung?(error: GatewayError, hasOutput: boolean): boolean;
 }
 
 /** One job on one replica, timed and metered. Its events must be read, or the sender's signal aborted. */
-export class Attempt implements EventStream {
+export class Attempt implements EventStream, Watched {
   readonly #context: AttemptContext;
   readonly #engineWork = new Cancellation();
   readonly #usage: AttemptUsage;
+  readonly #startedMs: number;
+  #liveness: Liveness | undefined;
+  #firstEventMs: number | undefined;
   #events!: EventStream;
   #first: Result | undefined;
   #cancelTimer: () => void;
@@ -41,14 +49,21 @@ export class Attempt implements EventStream {
     sender.signal.throwIfAborted();
     this.#context = context;
     this.#timeoutMs = limits.firstTokenTimeoutMs;
-    this.#waitingSinceMs = clock.nowMs();
+    this.#startedMs = clock.nowMs();
+    this.#waitingSinceMs = this.#startedMs;
     this.#usage = sender.meter.beginAttempt();
     sender.signal.addEventListener("abort", this.#cancel);
     this.#cancelTimer = this.#checkWaitWithin(this.#timeoutMs);
   }
 
+  get pendingBytes(): number {
+    return this.#firstEventMs === undefined ? this.#context.sender.meter.estimatedPromptBytes : 0;
+  }
+
   /** Resolves at the first event, so that a failure before then can still be retried. */
   async begin(replica: Replica, job: Job): Promise<void> {
+    this.#liveness = replica.liveness;
+    this.#liveness?.watch(this);
     const generation = await replica.generate(job, this.#engineWork).catch(this.#onFailure);
     this.#events = generation.events;
     this.#usage.usageSoFar = generation.usageSoFar;
@@ -76,6 +91,22 @@ export class Attempt implements EventStream {
     return this;
   }
 
+  onStuck(): void {
+    const hasOutput = this.#firstEventMs !== undefined;
+    const message = "The model server has stopped generating.";
+    const error = new GatewayError("engine_failed", message, { isRetryable: true });
+    try {
+      if (!this.#context.leavesHung?.(error, hasOutput)) return;
+    } catch (refusal) {
+      // A reload may have left its tenant with no replicas.
+      this.#fail(refusal);
+      return;
+    }
+    this.#usage.didNoWork = !hasOutput;
+    this.#context.onFailure?.(error, hasOutput);
+    this.#fail(error);
+  }
+
   readonly #onResult = (result: Result): Result => {
     this.#waitingSinceMs = undefined;
     this.#engineWork.throwIfAborted();
@@ -83,15 +114,27 @@ export class Attempt implements EventStream {
       return this.#onFailure(new GatewayError("engine_failed", "The model's reply was cut short."));
     }
     this.#usage.received.note(result.value);
-    if (result.value.kind === "finish") this.#end();
+    this.#liveness?.noteOutput(this.#firstEventMs === undefined);
+    this.#firstEventMs ??= this.#context.clock.nowMs() - this.#startedMs;
+    if (result.value.kind === "finish") this.#finish(result.value, this.#firstEventMs);
     return result;
   };
+
+  #finish({ usage, results }: FinishEvent, firstEventMs: number): void {
+    // Servers that embed or rerank seldom have a cache, and so give no count of hits.
+    const cachedTokens = usage?.cachedTokens ?? (results && 0);
+    if (usage) this.#liveness?.notePrefill(firstEventMs, { ...usage, cachedTokens });
+    this.#end();
+  }
 
   readonly #onFailure = (error: unknown): never => {
     // An engine that refuses a request has read it first, so a rate is charged for that.
     const isRefusal = error instanceof GatewayError && error.status < 500;
     const isEnginesFault = !this.#engineWork.aborted && !isRefusal;
     if (isEnginesFault && this.#usage.received.outputEvents === 0) this.#usage.didNoWork = true;
+    if (isEnginesFault && error instanceof GatewayError && error.code === "engine_failed") {
+      this.#context.onFailure?.(error, this.#firstEventMs !== undefined);
+    }
     this.#fail(error);
     throw this.#engineWork.reason;
   };
@@ -122,6 +165,7 @@ export class Attempt implements EventStream {
   #end(): void {
     this.#isOver = true;
     this.#cancelTimer();
+    this.#liveness?.unwatch(this);
     this.#context.sender.signal.removeEventListener("abort", this.#cancel);
     this.#context.onEnd();
   }

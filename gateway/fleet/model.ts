@@ -4,6 +4,7 @@ import { isHttpModel, type ModelEntry, pacesLanes, type Task } from "../../proto
 import type { EngineContext } from "../engines/context.ts";
 import type { Engine } from "../engines/replica.ts";
 import type { Job } from "../isolation/job.ts";
+import { Suspects } from "./health/suspects.ts";
 import { HitNumbers } from "./hit-numbers.ts";
 import type { Picker } from "./picker/picker.ts";
 import { Calibration } from "./queues/calibration.ts";
@@ -56,6 +57,7 @@ export class Model {
       limits,
       clock,
       retries: new RetryBudget(),
+      suspects: new Suspects(clock),
       lanes,
       board,
       replicasOf,

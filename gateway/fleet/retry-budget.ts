@@ -10,8 +10,12 @@ export class RetryBudget {
     this.#retries = Math.min(MAX_SAVED_RETRIES, this.#retries + RETRIES_PER_REQUEST);
   }
 
+  get isSpent(): boolean {
+    return this.#retries < 1;
+  }
+
   trySpend(): boolean {
-    if (this.#retries < 1) return false;
+    if (this.isSpent) return false;
     this.#retries--;
     return true;
   }

@@ -8,7 +8,10 @@ import type { Caller } from "../identity/caller.ts";
 import type { Job } from "../isolation/job.ts";
 import type { Permit } from "../limits/permit.ts";
 import type { UsageMeter } from "../limits/usage-meter.ts";
-import { Attempt } from "./attempt.ts";
+import { Attempt, type AttemptContext } from "./attempt.ts";
+import { inService, isLeftOut } from "./health/in-service.ts";
+import { Recovery } from "./health/recovery.ts";
+import { type Suspects, suspected } from "./health/suspects.ts";
 import type { Candidates, Picked, Picker } from "./picker/picker.ts";
 import { countTokens, promptLengthOf } from "./prompt-length.ts";
 import { QueueAccess } from "./queues/queue-access.ts";
@@ -28,6 +31,7 @@ export interface Sender {
   readonly signal: Signal;
   readonly permit: Permit;
   readonly meter: UsageMeter;
+  readonly recovery?: Recovery;
   onSharing(sharing: Sharing, replica: string): void;
 }
 
@@ -38,6 +42,7 @@ export interface Routing {
   readonly limits: Limits;
   readonly clock: Clock;
   readonly retries: RetryBudget;
+  readonly suspects: Suspects;
   readonly lanes: readonly string[];
   readonly board: WorkBoard;
   /** Set when the model starts. */
@@ -57,6 +62,7 @@ interface Pacing {
 export class Route {
   readonly #routing: Routing;
   readonly #sender: Sender;
+  readonly #recovery: Recovery;
   readonly #tried: ReplicaLoad[] = [];
   /** Absent where there is no choice to make. */
   readonly #placement: Placement | undefined;
@@ -72,6 +78,7 @@ export class Route {
     this.#sender = sender;
     const hasChoice = routing.replicasOf(sender.caller.identity.tenant).length > 1;
     this.#placement = hasChoice ? new Placement(job, sender.meter, routing) : undefined;
+    this.#recovery = sender.recovery ?? new Recovery(false);
     const chosen = this.#choose(job);
     if (chosen instanceof GatewayError) throw chosen;
     this.#load = this.#seatedAt(chosen);
@@ -134,9 +141,13 @@ export class Route {
 
   /** Resolves at the first event. Until then the client has nothing, so a retry is safe. */
   async send(job: Job, { keepsSeat, isQueued }: Pacing = {}): Promise<EventStream> {
-    const { limits, clock, board } = this.#routing;
-    const { meter, signal } = this.#sender;
+    const { limits, clock, board, suspects } = this.#routing;
+    const { caller, meter, signal } = this.#sender;
+    this.#recovery.isSuspect ||= suspects.has(job, caller);
+    if (this.#recovery.isSuspect) throw suspected();
     for (;;) {
+      const load = this.#load;
+      const freeSeat = this.#freeSeat;
       try {
         signal.throwIfAborted();
         const isCounted = !isQueued && board.isFollowed(this.#load.queueName);
@@ -145,14 +156,17 @@ export class Route {
           : undefined;
         const onEnd = (): void => {
           stay?.end(clock.nowMs(), meter.tokens.output);
-          if (!keepsSeat) this.freeSeat();
+          if (!keepsSeat) freeSeat();
         };
-        const attempt = new Attempt({ sender: this.#sender, limits, clock, onEnd });
+        const reactions = this.#reactionsOf(job, { keepsSeat, isQueued });
+        const attempt = new Attempt({ sender: this.#sender, limits, clock, onEnd, ...reactions });
         this.#claim?.noteSent();
         await attempt.begin(this.#load.replica, job);
         this.#claim?.notePrefilled();
         return attempt;
       } catch (error) {
+        const hasLeftHung = this.#load !== load;
+        if (hasLeftHung) continue;
         if (isQueued || !this.moveOn(job, error, keepsSeat)) throw error;
       }
     }
@@ -160,10 +174,8 @@ export class Route {
 
   /** Takes a seat on another replica, if the job has failed in a way that is worth a retry. */
   moveOn(job: Job, error: unknown, keepsSeat = false): boolean {
-    const isWorthRetrying =
-      error instanceof GatewayError && error.isRetryable && this.#tried.length < MAX_ATTEMPTS;
-    const next = isWorthRetrying && !this.#sender.signal.aborted && this.#choose(job);
-    if (!next || next instanceof GatewayError || !this.#routing.retries.trySpend()) return false;
+    const next = error instanceof GatewayError && error.isRetryable && this.#nextFor(job);
+    if (!next || !this.#routing.retries.trySpend()) return false;
     if (keepsSeat) this.#sender.permit.onRelease(this.#freeSeat);
     else this.freeSeat();
     this.#load = this.#seatedAt(next);
@@ -172,6 +184,44 @@ export class Route {
 
   freeSeat(): void {
     this.#freeSeat();
+  }
+
+  #nextFor(job: Job): ReplicaLoad | undefined {
+    if (this.#tried.length >= MAX_ATTEMPTS || this.#routing.retries.isSpent) return undefined;
+    if (this.#recovery.isSuspect || this.#sender.signal.aborted) return undefined;
+    const next = this.#choose(job);
+    // One that is left out may take a first attempt, for want of another, but no retry.
+    return next instanceof GatewayError || isLeftOut(next) ? undefined : next;
+  }
+
+  /** What an attempt on the present replica does when that fails or hangs. */
+  #reactionsOf(
+    job: Job,
+    { keepsSeat, isQueued }: Pacing,
+  ): Pick<AttemptContext, "onFailure" | "leavesHung"> {
+    const { retries, suspects } = this.#routing;
+    const { caller } = this.#sender;
+    const recovery = this.#recovery;
+    const load = this.#load;
+    const { liveness } = load.replica;
+    const wasSound = liveness?.isSound === true;
+    const blame = (error: GatewayError): void => {
+      if (!wasSound || recovery.isSuspect) return;
+      recovery.noteVictim(load, error);
+      if (recovery.isSuspect) suspects.add(job, caller, load);
+    };
+    return {
+      onFailure: (error, hasOutput) => {
+        blame(error);
+        if (hasOutput) recovery.noteCut(load, retries);
+        liveness?.noteFailure(this.#placement !== undefined);
+      },
+      leavesHung: (error, hasOutput) => {
+        blame(error);
+        if (!hasOutput && !isQueued) return this.moveOn(job, error, keepsSeat);
+        return (!hasOutput || recovery.couldStartOver) && this.#nextFor(job) !== undefined;
+      },
+    };
   }
 
   #seatedAt(load: ReplicaLoad): ReplicaLoad {
@@ -192,25 +242,26 @@ export class Route {
     const { caller } = this.#sender;
     const { limits } = this.#routing;
     const mayMove = job.spec.padding === undefined;
-    const decoders = this.#routing
-      .replicasOf(caller.identity.tenant)
+    const decoders = this.#usable()
       .filter((load) => load === this.#load || (mayMove && load.hasSeatFor(caller, limits)))
       .filter((load) => load.replica.refusalOf(job) === undefined);
     return { decoders, prefillers: [] };
   }
 
   #isStillFit(job: Job): boolean {
-    const replicas = this.#routing.replicasOf(this.#sender.caller.identity.tenant);
-    return replicas.includes(this.#load) && this.#load.replica.refusalOf(job) === undefined;
+    return this.#usable().includes(this.#load) && this.#load.replica.refusalOf(job) === undefined;
+  }
+
+  #usable(): ReplicaLoad[] {
+    const pool = this.#routing.replicasOf(this.#sender.caller.identity.tenant);
+    return inService(pool).filter((load) => !this.#recovery.avoids(load));
   }
 
   /** Filters before it ranks, so that no preference can outvote isolation. */
   #choose(job: Job): ReplicaLoad | GatewayError {
     const { caller } = this.#sender;
     const { limits } = this.#routing;
-    const untried = this.#routing
-      .replicasOf(caller.identity.tenant)
-      .filter((load) => !this.#tried.includes(load));
+    const untried = this.#usable().filter((load) => !this.#tried.includes(load));
     const refusals = untried.map((load) =>
       load.hasSeatFor(caller, limits) ? load.replica.refusalOf(job) : noSeat(),
     );

@@ -6,8 +6,7 @@ import { type RecordingParts, recordGeneration } from "../telemetry/record-gener
 import { noteIn, type RequestRecord } from "../telemetry/request-record.ts";
 import { settleBudget } from "./budget.ts";
 import type { RequestContext } from "./context.ts";
-import { gather } from "./delivery.ts";
-import { type GenerationParts, startReply } from "./generate.ts";
+import { type GenerationParts, wholeReply } from "./generate.ts";
 import { intakeOf } from "./intake.ts";
 
 /** The request that needs the answer, and whose permit it is asked under. */
@@ -29,8 +28,7 @@ export async function askModel(
   try {
     const text = JSON.stringify(body);
     const written = { body, text, sizeBytes: Buffer.byteLength(text) };
-    const events = await startReply(intakeOf(CHAT, written, context, parts), context, parts);
-    const { gathered } = await gather(events, context, parts);
+    const { gathered } = await wholeReply(intakeOf(CHAT, written, context, parts), context, parts);
     return gathered.map((event) => (event.kind === "text" ? event.text : "")).join("");
   } catch (error) {
     if (error instanceof GatewayError) note({ failure: error });

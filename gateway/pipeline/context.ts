@@ -4,6 +4,7 @@ import type { GatewayError } from "../core/errors.ts";
 import type { RequestHeaders } from "../core/headers.ts";
 import type { Dropped } from "../core/request.ts";
 import type { Sharing } from "../engines/replica.ts";
+import type { Recovery } from "../fleet/health/recovery.ts";
 import type { FlowGuard } from "../guards/flow/guard.ts";
 import type { Caller } from "../identity/caller.ts";
 import type { Job } from "../isolation/job.ts";
@@ -25,6 +26,7 @@ export interface RequestContext<Who = Caller> {
   readonly reply?: Reply;
   /** By the model that answers, or whose error the caller gets. */
   handling?: Handling;
+  recovery?: Recovery;
 }
 
 /** A request that came from a client. */

@@ -25,6 +25,11 @@ export interface DeliveryParts {
   readonly trace: TraceWriter | undefined;
 }
 
+export interface WholeReply {
+  readonly gathered: GenerationEvent[];
+  readonly sizeBytes: number;
+}
+
 /** A policy can demand obfuscation. Otherwise the request decides, and then the policy. */
 export function fillerFor(parsed: ParsedRequest, { policy }: Caller): Filler | undefined {
   const { obfuscation } = policy;
@@ -58,13 +63,10 @@ export async function sendStream(
 }
 
 export async function sendWhole(
-  events: EventStream,
+  { gathered, sizeBytes }: WholeReply,
   renderer: BodyRenderer,
-  exchange: Exchange,
-  parts: DeliveryParts,
+  { permit, reply }: Exchange,
 ): Promise<void> {
-  const { permit, reply } = exchange;
-  const { gathered, sizeBytes } = await gather(events, exchange, parts);
   if (sizeBytes > BYTES_AT_ONCE && renderer.body && reply.sendInPieces) {
     return reply.sendInPieces(jsonPieces(renderer.body(gathered)));
   }
@@ -79,7 +81,7 @@ export async function gather(
   events: EventStream,
   context: RequestContext,
   parts: DeliveryParts,
-): Promise<{ gathered: GenerationEvent[]; sizeBytes: number }> {
+): Promise<WholeReply> {
   const held = new HeldReply(parts.limits, context.permit);
   const gathered: GenerationEvent[] = [];
   await forEachEvent(events, context, parts, (event) => {

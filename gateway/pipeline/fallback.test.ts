@@ -68,6 +68,27 @@ test.each([
   expect(reached()).toEqual([0, 0]);
 });
 
+test("a prompt that is too long goes to the first fallback known to be larger", async () => {
+  const sizes = { m: 4096, equal: 4096, unknown: undefined, large: 8192 };
+  const engines = await Promise.all(
+    Object.values(sizes).map((contextTokens) => startFakeEngine({ contextTokens })),
+  );
+  const refuse = (response) => response.writeHead(400).end("It exceeds the maximum context length");
+  engines[0].script(CUE, refuse);
+  const [_first, ...fallback] = Object.keys(sizes);
+  const entries = Object.keys(sizes).map((name, index) => [
+    name,
+    entryFor(engines[index], { upstreamModel: "m", fallback: name === "m" ? fallback : [] }),
+  ]);
+  const gateway = await gatewayForTest({ models: Object.fromEntries(entries) });
+  const { headers } = await gateway.chat("alice", say(CUE));
+  expect(headers.get("kvfence-fallback")).toBe("large");
+  expect(engines.slice(1).map((engine) => engine.requestsWith(CUE).length)).toEqual([0, 0, 1]);
+
+  engines[3].script(CUE, refuse);
+  await expect(gateway.chat("alice", say(CUE))).rejects.toThrow(/400 .*context_length_exceeded/);
+});
+
 test("an adapter runs on its base's replicas under a private salt, with no probe of its own", async () => {
   const engine = await startFakeEngine();
   const text = freshText(200);

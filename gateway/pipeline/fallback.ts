@@ -1,5 +1,6 @@
 import { type ErrorCode, GatewayError } from "../core/errors.ts";
 import type { EventStream } from "../core/events.ts";
+import type { Model } from "../fleet/model.ts";
 import { type Assignment, assign } from "./assignment.ts";
 import type { RequestContext } from "./context.ts";
 import type { IntakeParts } from "./intake.ts";
@@ -27,11 +28,14 @@ export async function startWithFallbacks(
   try {
     return await start(first);
   } catch (error) {
-    if (!(error instanceof GatewayError && MODEL_FAILURES.has(error.code))) throw error;
+    if (!(error instanceof GatewayError)) throw error;
+    const isTooLong = error.code === "context_length_exceeded";
+    if (!isTooLong && !MODEL_FAILURES.has(error.code)) throw error;
     const { caller, signal, reply, span } = context;
     for (const offer of fleet.fallbacksFor(caller, first.offer)) {
       // After a keep-alive, no header could name the model.
       if (signal.aborted || reply?.hasStarted) break;
+      if (isTooLong && !isLarger(offer.model, first.offer.model)) continue;
       span?.endInference(error.code, first.handling.replica);
       try {
         return await start(assign({ ...first, offer }, context, first.handling));
@@ -43,4 +47,9 @@ export async function startWithFallbacks(
     }
     throw error;
   }
+}
+
+/** A server that does not say how much it takes might cut the prompt short without a word. */
+function isLarger(fallback: Model, first: Model): boolean {
+  return (fallback.contextTokens ?? 0) > (first.contextTokens ?? Number.POSITIVE_INFINITY);
 }

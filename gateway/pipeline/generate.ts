@@ -1,5 +1,7 @@
 import type { ClientApi } from "../apis/api.ts";
+import { GatewayError } from "../core/errors.ts";
 import type { EventStream } from "../core/events.ts";
+import { Recovery } from "../fleet/health/recovery.ts";
 import { guarded } from "../guards/flow/guarded.ts";
 import { heldToContract } from "../guards/reader/reader-reply.ts";
 import type { Validation } from "../guards/reader/validation.ts";
@@ -7,7 +9,14 @@ import { type Assignment, assign, checkedJob, type JobParts } from "./assignment
 import { type BudgetParts, reserveBudget } from "./budget.ts";
 import type { Exchange, RequestContext } from "./context.ts";
 import { withImageFallback } from "./degrade.ts";
-import { type DeliveryParts, fillerFor, sendStream, sendWhole } from "./delivery.ts";
+import {
+  type DeliveryParts,
+  fillerFor,
+  gather,
+  sendStream,
+  sendWhole,
+  type WholeReply,
+} from "./delivery.ts";
 import { startWithFallbacks } from "./fallback.ts";
 import { type Intake, readIntake } from "./intake.ts";
 import { checkEndUser, outputToReserve, priorityOf } from "./policy.ts";
@@ -32,22 +41,57 @@ export async function generate(
   exchange.errorFrame = (error) => renderer.errorFrame(error, filler);
   setRoomAside(intake, exchange, parts.limits);
 
-  const events = await startReply(intake, exchange, parts);
-  if (isStreamed) await sendStream(events, { api, renderer, filler }, exchange, parts);
-  else await sendWhole(events, renderer, exchange, parts);
+  if (!isStreamed) return sendWhole(await wholeReply(intake, exchange, parts), renderer, exchange);
+  const events = await startReply(await admit(intake, exchange, parts), exchange, parts);
+  await sendStream(events, { api, renderer, filler }, exchange, parts);
 }
 
-/** Resolves at the first event that may leave. */
-export async function startReply(
+/** Its client has had nothing yet, so a reply that an engine cuts short is generated afresh. */
+export async function wholeReply(
   intake: Intake,
   context: RequestContext,
   parts: GenerationParts,
-): Promise<EventStream> {
+): Promise<WholeReply> {
+  const generateFor = async (assignment: Assignment): Promise<WholeReply> => {
+    try {
+      return await gather(await startReply(assignment, context, parts), context, parts);
+    } catch (error) {
+      if (!(error instanceof GatewayError && context.recovery?.takeFreshStart(error))) throw error;
+      const { handling, span, signal } = context;
+      const { attempts } = intake.meter;
+      span?.endInference(error.code, handling?.replica);
+      return generateFor(assign(intake, context)).catch((later) => {
+        if (signal.aborted || intake.meter.attempts > attempts) throw later;
+        // No other replica could take it, so the first failure stands.
+        context.handling = handling;
+        throw error;
+      });
+    }
+  };
+  return generateFor(await admit(intake, context, parts));
+}
+
+/** Sets aside what the request may cost. */
+async function admit(
+  intake: Intake,
+  context: RequestContext,
+  parts: GenerationParts,
+): Promise<Assignment> {
   const first = assign(intake, context);
   const { request: asked } = intake.parsed;
   checkEndUser(asked, first.caller);
   await reserveBudget(first, context, parts);
   await context.permit.reserveTokens(intake.meter, outputToReserve(asked, first.caller));
+  context.recovery = new Recovery(!intake.parsed.isStreamed);
+  return first;
+}
+
+/** Resolves at the first event that may leave. */
+function startReply(
+  first: Assignment,
+  context: RequestContext,
+  parts: GenerationParts,
+): Promise<EventStream> {
   return startWithFallbacks(first, context, parts, (each) => startOnModel(each, context, parts));
 }
 

@@ -21,14 +21,14 @@ export interface Sending {
 /** One request's way to its model: routed, sent, and paced if its policy pads or the gateway keeps lanes. */
 export function sendingFor(
   { offer: { name, model }, caller, meter, handling }: Assignment,
-  { signal, permit }: RequestContext,
+  { signal, permit, recovery }: RequestContext,
   { limits, clock, overruns, random, metrics, log }: SendingParts,
 ): Sending {
   const onSharing: Sender["onSharing"] = (sharing, replica) => {
     handling.sharing = sharing;
     handling.replica = replica;
   };
-  const sender = { caller, signal, permit, meter, onSharing };
+  const sender = { caller, signal, permit, meter, recovery, onSharing };
   const { padding } = caller.policy;
   const unpaddedPace = model.pacesLanes ? "lanes" : undefined;
   meter.pace = padding === undefined ? unpaddedPace : "padding";

@@ -1,4 +1,5 @@
 import { Counter, Gauge, type Registry } from "prom-client";
+import { FAULTS } from "../engines/liveness.ts";
 import {
   type KeptTokens,
   PROBE_STATES,
@@ -32,6 +33,12 @@ const GAUGES = {
   usage_lost_requests: ["Requests whose usage was dropped since the start, for lack of room."],
   replicas: ["A model's replicas.", "model", "state"],
   replica_ready: ["1 if the replica can take traffic.", "model", "replica"],
+  replica_left_out: [
+    "1 while the replica is left out for this fault.",
+    "model",
+    "replica",
+    "fault",
+  ],
   replica_probe: ["1 for what the isolation probe has shown.", "model", "replica", "state"],
   warmup_tokens: ["Tokens computed to warm public prompts.", "model", "replica"],
   plugin_in_use: ["1 while the plugin fences a replica.", "model", "replica"],
@@ -116,6 +123,13 @@ export class Gauges {
     const { warmupTokens, pluginUse } = replica.standing;
     this.#set("replica_ready", labels, replica.isReady ? 1 : 0);
     this.#set("warmup_tokens", labels, warmupTokens);
+    for (const fault of FAULTS) {
+      this.#set(
+        "replica_left_out",
+        { ...labels, fault },
+        replica.liveness?.fault === fault ? 1 : 0,
+      );
+    }
     for (const state of PROBE_STATES) {
       this.#set("replica_probe", { ...labels, state }, replica.probeState === state ? 1 : 0);
     }

@@ -51,7 +51,9 @@ const offerFields = {
     .array(name)
     .max(MAX_FALLBACKS)
     .default([])
-    .describe("Up to four models to try if this one fails before any output."),
+    .describe(
+      "Up to four models to try if this one fails before any output, or is too small for the prompt.",
+    ),
   prices: pricesSchema.optional().describe("Prices of a million tokens, in any one currency."),
 };
 
@@ -166,6 +168,12 @@ const httpSchema = z
       .default([])
       .describe(
         "More sampling fields that callers may send. Known unsafe ones are refused; judge others yourself.",
+      ),
+    hangTimeoutMs: positiveInt
+      .min(60)
+      .default(6000)
+      .describe(
+        "How long a replica may generate nothing, beyond a prefill, before it is left out.",
       ),
     probeIntervalMs: positiveInt
       .min(100)

@@ -7,6 +7,7 @@ import type { Job } from "../../isolation/job.ts";
 import { mayServeUnisolated, needsNoIsolation } from "../../isolation/unisolated.ts";
 import { type ReplicaAssessment, unreachable } from "../assessment.ts";
 import type { ReplicaContext } from "../context.ts";
+import { Liveness } from "../liveness.ts";
 import {
   type EngineLoad,
   type Generation,
@@ -22,6 +23,7 @@ import type { Input } from "./modes/base/mode.ts";
 import { chatTagOf } from "./modes/base/tags.ts";
 import { CarrierGate } from "./modes/carriers/gate.ts";
 import { type ChooseModes, Verifier } from "./verifier.ts";
+import { vitalsOf } from "./vitals.ts";
 import { Adapter } from "./wire/generation/adapter.ts";
 import type { HealthWatcher } from "./wire/generation/generation-call.ts";
 import { PLAIN_CHAT } from "./wire/request/own-requests.ts";
@@ -36,6 +38,7 @@ const PLAIN_TEXT: Input = { kind: "text", text: "" };
 export class HttpReplica implements Replica {
   readonly name: string;
   readonly pool: string | undefined;
+  readonly liveness: Liveness;
   readonly #adapter: Adapter;
   readonly #chooseModes: ChooseModes;
   readonly #verifier: Verifier;
@@ -57,9 +60,15 @@ export class HttpReplica implements Replica {
     this.#chooseModes = chooseModes;
     this.#verifier = verifier;
     this.#gate = new CarrierGate(verifier, verifier.carriers);
-    this.#checker = new HealthChecker(adapter, () =>
-      verifier.modes.some((mode) => mode.watchesTemplate),
-    );
+    const { clock, log, limits } = context;
+    this.liveness = new Liveness(vitalsOf(verifier), {
+      clock,
+      log,
+      hangTimeoutMs: adapter.entry.hangTimeoutMs,
+      maxPrefillMs: limits.firstTokenTimeoutMs / 2,
+    });
+    const watchesTemplate = (): boolean => verifier.modes.some((mode) => mode.watchesTemplate);
+    this.#checker = new HealthChecker(adapter, watchesTemplate, limits.firstTokenTimeoutMs);
     this.#checks = this.#routineOf((signal) => this.#check(signal));
     this.#verifications = this.#routineOf(async () => {
       if (this.#health === "up") await verifier.runWhatIsDue();
@@ -232,6 +241,7 @@ export class HttpReplica implements Replica {
   async close(): Promise<void> {
     const stopped = Promise.all([this.#checks.stop(), this.#verifications.stop()]);
     this.#verifier.stop();
+    this.liveness.close();
     await stopped;
     await this.#adapter.close();
   }
@@ -245,6 +255,7 @@ export class HttpReplica implements Replica {
       verifier.schedule.hurry();
       return;
     }
+    this.liveness.noteHealth(health.state !== "up");
     if (health.state !== "up") {
       if (this.#health !== "down") log.warn({ reason: health.reason }, "the replica is down");
       this.#health = "down";

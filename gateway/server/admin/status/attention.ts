@@ -28,6 +28,10 @@ export function attentionOf(facts: StatusFacts, deployment: Deployment): Attenti
 
 function* urgentOnReplicas({ replicas }: StatusFacts, { fleet }: Deployment): Generator<string> {
   for (const { model, replica } of replicas) {
+    const fault = replica.liveness?.fault;
+    if (fault) {
+      yield `${replica.name}, a replica of ${model}, is ${fault}, and gets requests only if no other can. Read its log, and restart it.`;
+    }
     if (replica.probeState !== "leaks") continue;
     yield `${replica.name}, a replica of ${model}, let one domain hit another's prompt. It gets no private traffic. Run kvfence doctor.`;
   }

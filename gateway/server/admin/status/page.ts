@@ -69,8 +69,9 @@ function replicasSection(replicas: readonly ReplicaFacts[], nowMs: number): Mark
     <p class="quiet">${legend}. Point at an answer for its reason. The built-in worker needs no probe.</p>`;
 }
 
-function stateOf({ probeState, isReady }: Replica): Markup {
+function stateOf({ probeState, isReady, liveness }: Replica): Markup {
   if (probeState === "leaks") return html`<span class="badge leak">leaks</span>`;
+  if (liveness?.fault) return html`<span class="badge leak">${liveness.fault}</span>`;
   return isReady
     ? html`<span class="badge bounded">ready</span>`
     : html`<span class="badge inconclusive">not ready</span>`;

@@ -1,4 +1,5 @@
 import { withDeadline } from "../../../../core/deadline.ts";
+import { GatewayError } from "../../../../core/errors.ts";
 import { ConnectionError, reasonOf, StatusError } from "../client/engine-errors.ts";
 import type { Adapter } from "../generation/adapter.ts";
 import { type Fingerprint, readFingerprint } from "./fingerprint.ts";
@@ -16,10 +17,14 @@ const MAX_FAILED_CHECKS = 3;
 export class HealthChecker {
   readonly #adapter: Adapter;
   readonly #watchesTemplate: () => boolean;
+  readonly #maxSilenceMs: number;
   #failedChecks = 0;
+  #silentSinceMs: number | undefined;
   #hasServed = false;
 
-  constructor(adapter: Adapter, watchesTemplate: () => boolean) {
+  /** A prefill can block every route, so checks may go unanswered for `maxSilenceMs`. */
+  constructor(adapter: Adapter, watchesTemplate: () => boolean, maxSilenceMs = 0) {
+    this.#maxSilenceMs = maxSilenceMs;
     this.#adapter = adapter;
     this.#watchesTemplate = watchesTemplate;
   }
@@ -35,6 +40,7 @@ export class HealthChecker {
       const { clock } = this.#adapter.client;
       const fingerprint = await withDeadline(signal, HEALTH_TIMEOUT_MS, read, clock);
       this.#failedChecks = 0;
+      this.#silentSinceMs = undefined;
       return { state: "up", fingerprint };
     } catch (error) {
       signal.throwIfAborted();
@@ -63,7 +69,13 @@ export class HealthChecker {
     const isBusy = error instanceof StatusError && error.engineStatus === 429;
     if (this.#hasServed || isBusy) {
       this.#failedChecks = 0;
+      this.#silentSinceMs = undefined;
       return false;
+    }
+    if (error instanceof GatewayError && error.code === "engine_timeout") {
+      const nowMs = this.#adapter.client.clock.nowMs();
+      this.#silentSinceMs ??= nowMs;
+      return nowMs - this.#silentSinceMs >= this.#maxSilenceMs;
     }
     const isRefusal = error instanceof StatusError && error.engineStatus < 500;
     return isRefusal || ++this.#failedChecks >= MAX_FAILED_CHECKS;
