@@ -19,6 +19,7 @@ from kvfence_vllm import checks, self_test
 from kvfence_vllm.fence import Fence, logger
 from kvfence_vllm.layers import cached_groups, check_layers
 from kvfence_vllm.pool import FencedPool
+from kvfence_vllm.running_order import put_victims_last
 from kvfence_vllm.sizing import size_pool
 from kvfence_vllm.tier import HostTier
 from kvfence_vllm.tier_survey import survey_connectors
@@ -87,6 +88,8 @@ class FencedScheduler(Scheduler):
 
     def schedule(self, *args: Any, **kwargs: Any) -> SchedulerOutput:
         self.fence.expire()
+        if self.scheduler_config.policy == "priority":
+            put_victims_last(self.running)
         return super().schedule(*args, **kwargs)
 
     def reset_prefix_cache(self, *args: Any, **kwargs: Any) -> bool:
