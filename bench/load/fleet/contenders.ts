@@ -8,6 +8,8 @@ import { type ModelledReplica, startReplica } from "./replica.ts";
 export const PICKER = "picker";
 /** On a busy machine a late answer should cost time, and not hand the choice to the gateway. */
 const PICKER_TIMEOUT_MS = 10_000;
+/** A model with one replica has no choice to make, and frequent checks cost as much as its load. */
+const LONE_HEALTH_INTERVAL_MS = 30_000;
 
 /** One way to route, with replicas of its own. */
 export interface Contender {
@@ -40,7 +42,10 @@ async function routedByGateway(rig: Rig, name: string, pickerProgram?: string): 
 
 async function routedByClient(rig: Rig, name: string, baseline: Baseline): Promise<Contender> {
   const replicas = await startReplicas(rig);
-  const entries = replicas.map(({ url }, index) => [`${name}-${index}`, entryOf([url])]);
+  const entries = replicas.map(({ url }, index) => [
+    `${name}-${index}`,
+    { ...entryOf([url]), healthIntervalMs: LONE_HEALTH_INTERVAL_MS },
+  ]);
   return { name, replicas, models: Object.fromEntries(entries), baseline };
 }
 

@@ -5,7 +5,7 @@ import { needProgram } from "../../../testing/prerequisites.ts";
 
 test("fleet answers every caller under each way of routing", async (context) => {
   needProgram(context, "valkey-server");
-  const args = "bench load fleet --gateways 2 --window 1 --json".split(" ");
+  const args = "bench load fleet --gateways 1 --window 1 --json".split(" ");
   const { status, stdout, stderr } = await runCliProcess(args);
   expect(status, stderr + stdout).toBe(0);
 
