@@ -51,6 +51,22 @@ test(
   },
 );
 
+test("one user's agents spread out behind the same rules, and return", SLOW, async () => {
+  const { gateway } = await fleetOf(8);
+  const tools = [{ type: "function", function: { name: "shell", parameters: { type: "object" } } }];
+  const rules = say(`${CUE} ${"Keep the tests passing. ".repeat(64)}`);
+  const homes = new Set();
+  // Replicas' ports decide the hash. Of ten tasks, all fall on two replicas once in 40,000 runs.
+  for (let task = 0; task < 10; task++) {
+    const messages = [...rules, ...say(`Task ${task}`)];
+    const { text: home } = await gateway.chat("alice", messages, { tools });
+    homes.add(home);
+    messages.push({ role: "assistant", content: home }, ...say("and then?"));
+    expect((await gateway.chat("alice", messages, { tools })).text).toBe(home);
+  }
+  expect(homes.size).toBeGreaterThan(2);
+});
+
 test("one hot conversation spills over, within the load bound", SLOW, async () => {
   const { engines, gateway } = await fleetOf(4);
   const held = [];

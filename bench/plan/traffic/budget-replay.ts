@@ -1,4 +1,4 @@
-import { pickByAffinity } from "../../../kvcache/affinity.ts";
+import { rankByAffinity } from "../../../kvcache/affinity.ts";
 import type { Party } from "../../../kvcache/block-pool.ts";
 import { type DomainSpec, isPerUser, partyIdOf, resolveDomain } from "../../../kvcache/domain.ts";
 import { tenantFloorTokens } from "../../../kvcache/floors.ts";
@@ -44,14 +44,13 @@ export function inBlocks(request: LoggedRequest, blockTokens: number): BlockedRe
   };
 }
 
-/** One design under the default budgets: the worker's own cache and routing code, with no model. */
+/** One design under the default budgets: the worker's own cache and the gateway's hash, with no model. */
 export class BudgetReplay {
   readonly design: Design;
   readonly capacityTokens: number;
   readonly #options: ReplayOptions;
   readonly #replicas: {
     readonly name: string;
-    readonly activeRequests: number;
     readonly cache: PrefixCache<true>;
   }[];
   #hitTokens = 0;
@@ -65,7 +64,6 @@ export class BudgetReplay {
     this.#options = options;
     this.#replicas = Array.from({ length: options.count }, (_, index) => ({
       name: `replica ${index}`,
-      activeRequests: 0,
       cache: new PrefixCache<true>({
         model: "",
         blockTokens: 1,
@@ -108,9 +106,9 @@ export class BudgetReplay {
     const { domain, scope } = resolveDomain(SECRET, spec);
     const replica =
       this.#replicas.length > 1
-        ? pickByAffinity(this.#replicas, `${domain} ${request.conversation}`)
+        ? rankByAffinity(this.#replicas, `${domain} ${request.conversation}`)[0]
         : this.#replicas[0];
-    if (replica === undefined) throw new Error("an idle fleet has room");
+    if (replica === undefined) throw new Error("a fleet has a replica");
 
     const { cache } = replica;
     const shared =
