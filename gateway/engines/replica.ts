@@ -23,11 +23,19 @@ export interface Sharing {
 export interface Generation {
   readonly sharing: Sharing;
   readonly events: EventStream;
+  /** Present if another replica computes its prompt. */
+  readonly prefilledBy?: Replica;
   /**
    * The engine's counts until now, for a reply that is cut short. It has no `cachedTokens` only if the
    * engine may keep a hit to itself until the reply's end.
    */
   readonly usageSoFar?: () => Partial<Usage>;
+}
+
+export interface Prefiller {
+  readonly replica: Replica;
+  /** As `host:port`. */
+  readonly endpoint: string;
 }
 
 /** A purge that has been stored, and so has already made its domains unreachable. */
@@ -53,7 +61,7 @@ export interface Standing {
   /** The prompt tokens that it has computed for warm-ups of public prompts. */
   readonly warmupTokens: number;
   /** For an engine that can take our plugin. It has a `status` while the plugin is in use. */
-  readonly pluginUse?: { readonly status: KeptTokens | undefined };
+  readonly pluginUse?: { readonly status: (KeptTokens & { canSplit?: boolean }) | undefined };
 }
 
 /** What an engine says of its own load, whoever sent it. */
@@ -97,8 +105,11 @@ export interface Replica {
   update(context: ReplicaContext): void;
   /** Why this replica must not take the job now, if it must not. */
   refusalOf(job: Job): GatewayError | undefined;
-  /** Seals the job, which runs once its events are read. Aborting `signal` stops the engine's work. */
-  generate(job: Job, signal: Signal): Promise<Generation>;
+  /**
+   * Seals the job, which runs once its events are read. Aborting `signal` stops the engine's work.
+   * `prefiller` computes the prompt, if one sealed form of the job is safe on both.
+   */
+  generate(job: Job, signal: Signal, prefiller?: Prefiller): Promise<Generation>;
   /** The tokens in the job's prompt, if the engine can say without running it. */
   countTokens(job: Job, signal: AbortSignal): Promise<number | undefined>;
   /** For `kvfence doctor`, in place of `start`. */

@@ -35,6 +35,7 @@ export class Attempt implements EventStream, Watched {
   readonly #usage: AttemptUsage;
   readonly #startedMs: number;
   #liveness: Liveness | undefined;
+  #prefiller: Replica | undefined;
   #firstEventMs: number | undefined;
   #events!: EventStream;
   #first: Result | undefined;
@@ -61,11 +62,12 @@ export class Attempt implements EventStream, Watched {
   }
 
   /** Resolves at the first event, so that a failure before then can still be retried. */
-  async begin(replica: Replica, job: Job): Promise<void> {
+  async begin(replica: Pick<Replica, "name" | "generate" | "liveness">, job: Job): Promise<void> {
     this.#liveness = replica.liveness;
     this.#liveness?.watch(this);
     const generation = await replica.generate(job, this.#engineWork).catch(this.#onFailure);
     this.#events = generation.events;
+    this.#prefiller = generation.prefilledBy;
     this.#usage.usageSoFar = generation.usageSoFar;
     this.#context.sender.onSharing(generation.sharing, replica.name);
     // Read even if it was cancelled meanwhile, which is what gives back all that it holds.
@@ -123,7 +125,8 @@ export class Attempt implements EventStream, Watched {
   #finish({ usage, results }: FinishEvent, firstEventMs: number): void {
     // Servers that embed or rerank seldom have a cache, and so give no count of hits.
     const cachedTokens = usage?.cachedTokens ?? (results && 0);
-    if (usage) this.#liveness?.notePrefill(firstEventMs, { ...usage, cachedTokens });
+    const prefilling = this.#prefiller?.liveness ?? this.#liveness;
+    if (usage) prefilling?.notePrefill(firstEventMs, { ...usage, cachedTokens });
     this.#end();
   }
 

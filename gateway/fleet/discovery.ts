@@ -8,7 +8,7 @@ import { within } from "../core/deadline.ts";
 import type { Logger } from "../core/log.ts";
 
 /** One server. `hostname` is the name that it was found under, which its certificate must have. */
-export interface FoundAddress extends Pick<ReplicaAddress, "url" | "pool"> {
+export interface FoundAddress extends Pick<ReplicaAddress, "url" | "pool" | "prefill"> {
   readonly hostname?: string;
   /** One of the server's data-parallel ranks, after its first. */
   readonly rank?: number;
@@ -41,17 +41,20 @@ export class Discovery {
   async find(addresses: readonly ReplicaAddress[]): Promise<FoundAddress[]> {
     const found = (await Promise.all(addresses.map((address) => this.#expand(address)))).flat();
     // A server that two pools both claim would mix their tenants, so neither gets it.
-    return found.filter(({ url, pool }) =>
+    const undisputed = found.filter(({ url, pool }) =>
       found.every((other) => other.url !== url || other.pool === pool),
     );
+    // A name for all of a model's pods also finds its prefillers.
+    const prefillers = new Set(undisputed.flatMap(({ url, prefill }) => (prefill ? url : [])));
+    return undisputed.filter(({ url, prefill }) => prefill || !prefillers.has(url));
   }
 
-  async #expand({ url, pool, dns }: ReplicaAddress): Promise<FoundAddress[]> {
-    if (!dns) return [{ url, pool }];
+  async #expand({ url, pool, dns, prefill }: ReplicaAddress): Promise<FoundAddress[]> {
+    if (!dns) return [{ url, pool, prefill }];
     const { hostname } = new URL(url);
     return (await this.#ipsOf(hostname.replace(/^\[|\]$/g, ""))).map((ip) => {
       const host = isIP(ip) === 6 ? `[${ip}]` : ip;
-      return { url: url.replace(`//${hostname}`, `//${host}`), pool, hostname };
+      return { url: url.replace(`//${hostname}`, `//${host}`), pool, prefill, hostname };
     });
   }
 

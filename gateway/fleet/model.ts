@@ -1,6 +1,12 @@
 import { isDeepStrictEqual } from "node:util";
 import type { ReplicaAddress } from "../../proto/config/fields.ts";
-import { isHttpModel, type ModelEntry, pacesLanes, type Task } from "../../proto/config/models.ts";
+import {
+  isHttpModel,
+  type ModelEntry,
+  pacesLanes,
+  splitsPrefill,
+  type Task,
+} from "../../proto/config/models.ts";
 import type { EngineContext } from "../engines/context.ts";
 import type { Engine } from "../engines/replica.ts";
 import type { Job } from "../isolation/job.ts";
@@ -13,6 +19,7 @@ import { EMBEDDED_URL, ReplicaSet } from "./replica-set.ts";
 import { RetryBudget } from "./retry-budget.ts";
 import { Route, type Routing, type Sender } from "./route.ts";
 import { Seating } from "./seating.ts";
+import { Prefillers } from "./split/prefillers.ts";
 
 /** One entry of `models`: its engine, its replicas, and how long they take on a cold prompt. */
 export class Model {
@@ -63,6 +70,8 @@ export class Model {
       replicasOf,
     };
     this.seating = new Seating({ members: this.members, lanes, board, limits, clock });
+    if (splitsPrefill(entry))
+      this.#routing.prefillers = new Prefillers(this.members, board, context);
   }
 
   get engineName(): string {
@@ -78,12 +87,12 @@ export class Model {
   }
 
   get canServe(): boolean {
-    return this.members.replicas.some(({ isReady }) => isReady);
+    return this.members.decoders.some(({ isReady }) => isReady);
   }
 
   /** The config's figure, or else the least that any replica has given. */
   get contextTokens(): number | undefined {
-    const known = this.members.replicas.flatMap(({ contextTokens }) => contextTokens ?? []);
+    const known = this.members.decoders.flatMap(({ contextTokens }) => contextTokens ?? []);
     const stated = "contextTokens" in this.#entry ? this.#entry.contextTokens : undefined;
     return stated ?? (known.length > 0 ? Math.min(...known) : undefined);
   }
@@ -109,7 +118,9 @@ export class Model {
       fallback: undefined,
       prices: undefined,
     };
-    const fits = isDeepStrictEqual({ ...entry, ...changeable }, { ...this.#entry, ...changeable });
+    const fits =
+      isDeepStrictEqual({ ...entry, ...changeable }, { ...this.#entry, ...changeable }) &&
+      splitsPrefill(entry) === splitsPrefill(this.#entry);
     this.role = entry.role;
     if (fits) this.#entry = entry;
     this.follow(context);

@@ -9,6 +9,8 @@ export class ReplicaLoad {
   readonly name: string;
   /** For each lane that the gateway keeps here, the events that were late. */
   readonly laneOverruns = new Map<string, number>();
+  /** On a prefiller, the requests that it was chosen for, by what came of that. */
+  readonly prefills = new Map<string, number>();
   readonly #seats = new Holdings();
 
   constructor(

@@ -47,6 +47,11 @@ export class ReplicaSet {
     return this.loads.map(({ replica }) => replica);
   }
 
+  /** Those that answer requests, which prefillers do not. */
+  get decoders(): Replica[] {
+    return this.loads.filter(({ address }) => !address.prefill).map(({ replica }) => replica);
+  }
+
   /** Pools are taken from the config, so that a tenant whose replicas are all gone gets no others. */
   poolOf(tenant: string): string | undefined {
     return poolOf(tenant, this.#addresses);
@@ -56,7 +61,7 @@ export class ReplicaSet {
   loadsFor(tenant: string): ReplicaLoad[] {
     const pool = this.poolOf(tenant);
     if (this.#addresses.some((address) => address.pool === pool)) {
-      return this.loads.filter(({ replica }) => replica.pool === pool);
+      return this.loads.filter(({ replica, address }) => replica.pool === pool && !address.prefill);
     }
     const message = "All replicas of this model are dedicated to other tenants.";
     throw new GatewayError("no_replica_for_tenant", message);
@@ -154,7 +159,9 @@ export class ReplicaSet {
       ({ url, dns }) => dns && new URL(url).hostname === address.hostname,
     );
     if (isDroppedByDns || successors.some(({ name }) => name === address.url)) return false;
-    const peers = successors.filter(({ replica }) => replica.pool === address.pool);
+    const peers = successors.filter(
+      (each) => each.address.pool === address.pool && !each.address.prefill === !address.prefill,
+    );
     return (
       peers.some(({ replica }) => this.#starting.has(replica)) &&
       !peers.some(({ replica }) => replica.isReady)
@@ -170,8 +177,8 @@ export class ReplicaSet {
   }
 }
 
-function keyOf({ url, rank, pool }: FoundAddress): string {
-  return JSON.stringify([url, rank, pool]);
+function keyOf({ url, rank, pool, prefill = false }: FoundAddress): string {
+  return JSON.stringify([url, rank, pool, prefill]);
 }
 
 /** Cuts the model's callers and prompts down to those that can reach this replica. */

@@ -19,6 +19,8 @@ import type { WorkBoard } from "./queues/work-board.ts";
 import type { ReplicaLoad } from "./replica-load.ts";
 import type { RetryBudget } from "./retry-budget.ts";
 import { type Claim, Placement } from "./routing/placement.ts";
+import type { Prefillers } from "./split/prefillers.ts";
+import type { Split } from "./split/split.ts";
 
 const MAX_ATTEMPTS = 3;
 
@@ -45,6 +47,8 @@ export interface Routing {
   readonly suspects: Suspects;
   readonly lanes: readonly string[];
   readonly board: WorkBoard;
+  /** Present while the model lists any. */
+  prefillers?: Prefillers;
   /** Set when the model starts. */
   picker?: Picker;
   /** Those that the tenant may use now. */
@@ -145,6 +149,9 @@ export class Route {
     const { caller, meter, signal } = this.#sender;
     this.#recovery.isSuspect ||= suspects.has(job, caller);
     if (this.#recovery.isSuspect) throw suspected();
+    const split = this.#splitOf(job);
+    const events = split && (await this.#sendSplit(split, job));
+    if (events) return events;
     for (;;) {
       const load = this.#load;
       const freeSeat = this.#freeSeat;
@@ -163,6 +170,7 @@ export class Route {
         this.#claim?.noteSent();
         await attempt.begin(this.#load.replica, job);
         this.#claim?.notePrefilled();
+        split?.noteServedBy(this.#load);
         return attempt;
       } catch (error) {
         const hasLeftHung = this.#load !== load;
@@ -224,6 +232,20 @@ export class Route {
     };
   }
 
+  #splitOf(job: Job): Split | undefined {
+    const picked = this.#picked;
+    // A picker that names no prefiller has judged the prompt not worth splitting.
+    if (picked && picked.prefiller === undefined) return undefined;
+    return this.#routing.prefillers?.split(job, this.#sender, this.#load, picked?.prefiller);
+  }
+
+  async #sendSplit(split: Split, job: Job): Promise<EventStream | undefined> {
+    this.#claim?.noteSent();
+    const events = await split.send({ onEnd: this.#freeSeat, ...this.#reactionsOf(job, {}) });
+    if (events) this.#claim?.notePrefilled();
+    return events;
+  }
+
   #seatedAt(load: ReplicaLoad): ReplicaLoad {
     const freeSeat = load.takeSeat(this.#sender.caller);
     const claim = this.#placement?.claim(load);
@@ -245,7 +267,7 @@ export class Route {
     const decoders = this.#usable()
       .filter((load) => load === this.#load || (mayMove && load.hasSeatFor(caller, limits)))
       .filter((load) => load.replica.refusalOf(job) === undefined);
-    return { decoders, prefillers: [] };
+    return { decoders, prefillers: this.#routing.prefillers?.fitFor(job, caller) ?? [] };
   }
 
   #isStillFit(job: Job): boolean {

@@ -68,8 +68,8 @@ export class Seating {
     const key = JSON.stringify([pool, lanes.includes(tenant) ? tenant : undefined, isPaced]);
     let queue = this.#queues.get(key);
     if (queue === undefined) {
-      const serves = ({ replica }: ReplicaLoad): boolean =>
-        replica.pool === pool && replica.isReady;
+      const serves = ({ replica, address }: ReplicaLoad): boolean =>
+        replica.pool === pool && replica.isReady && !address.prefill;
       const capacity = (): Capacity => capacityOf(members.loads.filter(serves), limits);
       queue = new SeatQueue({ limits, clock, isDedicated: pool !== undefined, isPaced, capacity });
       this.#queues.set(key, queue);

@@ -55,6 +55,7 @@ export class Gauges {
   readonly #gauges = new Map<string, Gauge>();
   /** The worker does the counting, so this too is set afresh at each scrape. */
   readonly #overruns: Counter;
+  readonly #prefills: Counter;
   readonly #picks: Counter;
 
   constructor(registry: Registry, observed: Observed) {
@@ -69,6 +70,12 @@ export class Gauges {
       name: "kvfence_picks_total",
       help: "Requests for an endpoint picker, by what came of asking it.",
       labelNames: ["model", "outcome"],
+      registers: [registry],
+    });
+    this.#prefills = new Counter({
+      name: "kvfence_prefills_total",
+      help: "Requests that a prefiller was chosen for, by what came of that.",
+      labelNames: ["model", "replica", "outcome"],
       registers: [registry],
     });
     for (const [name, [help, ...labelNames]] of Object.entries(GAUGES)) {
@@ -90,6 +97,7 @@ export class Gauges {
     );
     for (const gauge of this.#gauges.values()) gauge.reset();
     this.#overruns.reset();
+    this.#prefills.reset();
     this.#picks.reset();
 
     this.#set("open_requests", { state: "running" }, resources.places.runningCount);
@@ -110,7 +118,9 @@ export class Gauges {
       const readyCount = members.replicas.filter(({ isReady }) => isReady).length;
       this.#set("replicas", { model, state: "ready" }, readyCount);
       this.#set("replicas", { model, state: "not_ready" }, members.loads.length - readyCount);
-      for (const { name: replica, laneOverruns } of members.loads) {
+      for (const { name: replica, laneOverruns, prefills } of members.loads) {
+        for (const [outcome, count] of prefills)
+          this.#prefills.inc({ model, replica, outcome }, count);
         for (const [lane, count] of laneOverruns)
           this.#overruns.inc({ model, replica, lane }, count);
       }

@@ -35,7 +35,7 @@ export function* crossCheck(config: ConfigFile): Generator<Mistake> {
     for (const { path, message } of checkLanes(model)) {
       yield { path: ["models", name, ...path], message };
     }
-    for (const { path, message } of checkPools(model, config)) {
+    for (const { path, message } of [...checkPools(model, config), ...checkPrefillers(model)]) {
       yield { path: ["models", name, "urls", ...path], message };
     }
   }
@@ -115,6 +115,23 @@ function* checkPools(model: ModelEntry, { models }: ConfigFile): Generator<Mista
     if (pool === undefined) continue;
     if (everyAddress.some((other) => other.url === url && other.pool !== pool)) {
       yield { path: [index, "pool"], message: "another model sends other tenants to this server" };
+    }
+  }
+}
+
+function* checkPrefillers(model: ModelEntry): Generator<Mistake> {
+  const addresses = "urls" in model ? model.urls : [];
+  for (const [index, { url, pool, prefill }] of addresses.entries()) {
+    if (!prefill) continue;
+    const path = [index, "prefill"];
+    if (model.engine !== "vllm" || model.task !== "generate") {
+      yield { path, message: "prefillers need engine: vllm, and task: generate" };
+    } else if (model.lanes.length > 0) {
+      yield { path, message: "no request is split under lanes, so this replica would get none" };
+    } else if (new URL(url).pathname !== "/") {
+      yield { path, message: "the sidecar reaches a prefiller by host and port, with no path" };
+    } else if (!addresses.some((other) => other.pool === pool && !other.prefill)) {
+      yield { path, message: "a prefiller needs a replica that decodes, with the same pool" };
     }
   }
 }

@@ -24,6 +24,8 @@ export interface ReplicaAddress {
   readonly pool?: string;
   /** Each address that the URL's host resolves to is a replica. */
   readonly dns?: boolean;
+  /** It only computes prompts, for the other replicas to continue. */
+  readonly prefill?: boolean;
 }
 
 /** A list of `url` or `{ url, pool }`, where `normalise` gives each address its one spelling. */
@@ -42,6 +44,10 @@ export function replicaList(
       url: url.describe("Its address."),
       pool: name.optional().describe("Dedicates it to this tenant."),
       dns: z.boolean().optional().describe("Makes each address of the host a replica."),
+      prefill: z
+        .boolean()
+        .optional()
+        .describe("On vLLM, it only computes prompts. The others must be llm-d sidecars."),
     }),
   );
   return z

@@ -261,6 +261,10 @@ export function isHttpModel(entry: ModelEntry): entry is HttpModel {
   return entry.engine !== "embedded" && entry.engine !== "worker";
 }
 
+export function splitsPrefill(entry: ModelEntry): boolean {
+  return "urls" in entry && entry.urls.some(({ prefill }) => prefill);
+}
+
 /** The worker keeps its own lanes. On any other engine the gateway does. */
 export function pacesLanes(entry: ModelEntry): boolean {
   return isHttpModel(entry) && entry.lanes.length > 0;

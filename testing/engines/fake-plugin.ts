@@ -12,6 +12,7 @@ export function termsOf({ vllm_xargs, custom_params }) {
 export class FakePlugin {
   keptTokens = KEPT_TOKENS;
   adapterLoads = 0;
+  canSplit = undefined;
   #instanceId = randomUUID();
   #pinned = new PromptCache(Number.POSITIVE_INFINITY);
   #pinnedTokens = {};
@@ -63,6 +64,7 @@ export class FakePlugin {
       keptTokens: this.keptTokens,
       pinnableTokens: this.pinnableTokens,
       adapterLoads: this.adapterLoads,
+      canSplit: this.canSplit,
       publicTokens,
       usedTokens: 0,
       hasExternalTier: false,

@@ -13,6 +13,7 @@ Replaced, in memory only:
 - The CPU kernel's rule that a block is a multiple of 32 tokens, so that blocks can hold 16.
 - The spawning of the engine's process, by a fork, which saves importing vLLM a second time.
 - Under --kv-offloading-size, the copying of blocks to and from host memory, by a plain copy.
+- Under --kv-transfer-config with NIXL, its progress thread's spinning, by waiting for events.
 - torch.compile, by running the same functions uncompiled.
 - The defaults in ENVIRONMENT and FLAGS, which the caller can override.
 - Under VLLM_BATCH_INVARIANT=1, which vLLM has only for GPUs, matrix products and attention by
@@ -58,6 +59,7 @@ from vllm import envs
 from vllm.platforms import current_platform
 
 ATTENTION_TILE = 16
+NIXL_WAIT_MICROSECONDS = 10_000
 
 
 def operator(function):
@@ -289,7 +291,22 @@ def relax_platform_checks():
     )
 
 
+def calm_nixl():
+    """Its progress thread would otherwise fill a core, even while idle."""
+    from nixl_cu13 import _bindings
+
+    make_agent = _bindings.nixlAgent
+
+    def make_calm_agent(name, config):
+        config.pthrDelay = NIXL_WAIT_MICROSECONDS
+        return make_agent(name, config)
+
+    _bindings.nixlAgent = make_calm_agent
+
+
 relax_platform_checks()
+if any("NixlConnector" in argument for argument in sys.argv):
+    calm_nixl()
 # The first request for log probabilities would otherwise wait for a C++ compiler.
 torch.compiler.set_stance("force_eager")
 if any(argument.startswith("--kv-offloading-size") for argument in sys.argv):

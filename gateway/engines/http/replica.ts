@@ -13,6 +13,7 @@ import {
   type Generation,
   leaking,
   notReady,
+  type Prefiller,
   type Purge,
   type Replica,
   type Standing,
@@ -22,17 +23,21 @@ import { assessReplica, promisesInService } from "./doctor/promises.ts";
 import type { Input } from "./modes/base/mode.ts";
 import { chatTagOf } from "./modes/base/tags.ts";
 import { CarrierGate } from "./modes/carriers/gate.ts";
+import { type Side, sealedForBoth } from "./split.ts";
 import { type ChooseModes, Verifier } from "./verifier.ts";
 import { vitalsOf } from "./vitals.ts";
-import { Adapter } from "./wire/generation/adapter.ts";
+import { Adapter, type Escort } from "./wire/generation/adapter.ts";
 import type { HealthWatcher } from "./wire/generation/generation-call.ts";
 import { PLAIN_CHAT } from "./wire/request/own-requests.ts";
 import { settingsOf } from "./wire/request/request-body.ts";
+import type { Sealed } from "./wire/request/sealed.ts";
 import { fitToTemplate } from "./wire/request/template-rules.ts";
 import { readEngineLoad } from "./wire/server/engine-load.ts";
 import { HealthChecker } from "./wire/server/health.ts";
 
 const PLAIN_TEXT: Input = { kind: "text", text: "" };
+
+type SplitWith = (own: Side) => { sealed: Sealed; split: Escort["split"] } | undefined;
 
 /** An engine behind a URL. It gets isolated traffic only while that has been shown to be safe. */
 export class HttpReplica implements Replica {
@@ -155,49 +160,34 @@ export class HttpReplica implements Replica {
     return this.#gate.refusalOf(job, when);
   }
 
-  async generate(job: Job, signal: Signal): Promise<Generation> {
-    const { request, spec, resolved, publicPrompt } = job;
-    const verifier = this.#verifier;
-    for (const carrier of this.#gate.awaitedBy(job))
-      await verifier.carriers.decide(carrier, signal);
-
-    const { input, keepsFirstCall } = this.#gate.fit(request.input);
-    // Only the plugin warms an adapter. Under a shared salt, a hit on one would show another's use.
-    const needsOwnSalt = request.adapter !== undefined || this.#gate.needsOwnSalt(request);
-    const unsealed = {
-      input,
-      extraFields: request.extraFields,
-      adapter: request.adapter,
-      secret: verifier.context.secret,
-      domain: resolved.domain,
-      publicPrompt: needsOwnSalt ? undefined : publicPrompt,
-      job,
-    };
-    const sealed = await verifier.seal(unsealed, signal).catch((error) => {
-      // The modes may have lost their verdicts meanwhile, which is no fault of the request.
-      const refusal = signal.aborted ? undefined : this.refusalOf(job, "now");
-      throw refusal ? retryable(refusal) : error;
-    });
+  async generate(job: Job, signal: Signal, prefiller?: Prefiller): Promise<Generation> {
+    const { request, spec, publicPrompt } = job;
+    const preparing = prefiller && this.#prepareOn(prefiller, job, signal);
+    const own = await this.#prepare(job, signal);
+    const splitWith = preparing && (await preparing);
+    const { sealed, keepsFirstCall } = own;
     const { maxOutputTokens } = request;
     const { tenant, user = "" } = spec.identity;
     const room = this.#adapter.sharesContext
       ? await this.#adapter.takeRoom(sealed, { maxOutputTokens, path: [tenant, user] }, signal)
       : undefined;
 
-    // Asked only now, since a probe may have found a leak while the engine was rendering.
-    const refusal = sealed.stillHolds?.() === false ? notReady() : this.refusalOf(job, "now");
+    const refusal = this.#lastRefusalOf(job, sealed);
     if (refusal) {
       room?.release(false);
       throw retryable(refusal);
     }
-    verifier.evidence.history.holdsPrivateState ||= !needsNoIsolation(
-      spec,
-      verifier.context.callers,
+    this.#noteSent(job);
+    const joint = splitWith?.(own);
+    const escort = { watcher: this.#watcher, room, keepsFirstCall, split: joint?.split };
+    const started = this.#adapter.start(
+      joint?.sealed ?? sealed,
+      settingsOf(request),
+      signal,
+      escort,
     );
-    const escort = { watcher: this.#watcher, room, keepsFirstCall };
-    const started = this.#adapter.start(sealed, settingsOf(request), signal, escort);
     const sharing = sealed.sharing ?? { publicUse: publicPrompt ? "copy" : "none" };
-    return { sharing, ...started };
+    return { sharing, prefilledBy: joint && prefiller?.replica, ...started };
   }
 
   readLoad(): Promise<EngineLoad | undefined> {
@@ -244,6 +234,68 @@ export class HttpReplica implements Replica {
     this.liveness.close();
     await stopped;
     await this.#adapter.close();
+  }
+
+  async #prepare(job: Job, signal: Signal): Promise<Side & { keepsFirstCall?: boolean }> {
+    const { request, resolved, publicPrompt } = job;
+    const verifier = this.#verifier;
+    for (const carrier of this.#gate.awaitedBy(job))
+      await verifier.carriers.decide(carrier, signal);
+
+    const { input, keepsFirstCall } = this.#gate.fit(request.input);
+    // Only the plugin warms an adapter. Under a shared salt, a hit on one would show another's use.
+    const needsOwnSalt = request.adapter !== undefined || this.#gate.needsOwnSalt(request);
+    const unsealed = {
+      input,
+      extraFields: request.extraFields,
+      adapter: request.adapter,
+      secret: verifier.context.secret,
+      domain: resolved.domain,
+      publicPrompt: needsOwnSalt ? undefined : publicPrompt,
+      job,
+    };
+    const sealed = await verifier.seal(unsealed, signal).catch((error) => {
+      // The modes may have lost their verdicts meanwhile, which is no fault of the request.
+      const refusal = signal.aborted ? undefined : this.refusalOf(job, "now");
+      throw refusal ? retryable(refusal) : error;
+    });
+    return { sealed, keepsFirstCall, template: verifier.evidence.fingerprint?.template };
+  }
+
+  /** Asked just before sending, since a probe may have found a leak while the engine was rendering. */
+  #lastRefusalOf(job: Job, sealed: Sealed): GatewayError | undefined {
+    return sealed.stillHolds?.() === false ? notReady() : this.refusalOf(job, "now");
+  }
+
+  #noteSent({ spec }: Job): void {
+    const { evidence, context } = this.#verifier;
+    evidence.history.holdsPrivateState ||= !needsNoIsolation(spec, context.callers);
+  }
+
+  /** Without a connector both would compute the prompt. Only the plugin says whether there is one. */
+  get #canSplit(): boolean {
+    const status = this.standing.pluginUse?.status;
+    return status === undefined || status.canSplit === true;
+  }
+
+  /** What it gives is called just before sending, and gives nothing if the job must not be split. */
+  async #prepareOn(
+    { replica, endpoint }: Prefiller,
+    job: Job,
+    signal: Signal,
+  ): Promise<SplitWith | undefined> {
+    if (!(replica instanceof HttpReplica && replica.#canSplit && this.#canSplit)) return undefined;
+    // A prefiller that cannot seal the job is left out, which is no fault of the request.
+    const other = await replica.#prepare(job, signal).catch(() => undefined);
+    if (other === undefined) return undefined;
+    return (own) => {
+      const sealed = sealedForBoth(own, other);
+      if (sealed === undefined || replica.#lastRefusalOf(job, other.sealed)) return undefined;
+      replica.#noteSent(job);
+      // Both get this header, and one with several ranks would otherwise choose for itself.
+      const rank = this.#adapter.client.rank ?? replica.#adapter.client.rank;
+      return { sealed, split: { prefiller: endpoint, rank } };
+    };
   }
 
   async #check(signal: AbortSignal): Promise<void> {

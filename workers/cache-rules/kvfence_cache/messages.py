@@ -46,6 +46,8 @@ class Terms(Message, frozen=True):
     warmup: Warmup | None = None
     skips_tier: bool = False
     """It neither reads nor writes host memory."""
+    prefiller_owner: Owner | None = None
+    """Both servers of a split get one request. This is the owner on the one that prefills it."""
 
 
 class Reserve(Message, frozen=True):

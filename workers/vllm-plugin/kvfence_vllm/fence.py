@@ -23,6 +23,7 @@ from kvfence_vllm.lending import lend_keys, replace_salt
 from kvfence_vllm.pool import FencedPool, WritePermit
 from kvfence_vllm.sizing import Sizing
 from kvfence_vllm.tier import HostTier
+from kvfence_vllm.tier_survey import Survey
 
 # vLLM prints only what is logged under its own name.
 logger = init_logger(f"vllm.{__name__}")
@@ -47,13 +48,13 @@ class Fence(BaseFence[list[BlockHash]]):
         idle_ttl_s: float,
         now_s: Callable[[], float],
         tier: HostTier | None,
-        unfenced_tiers: Sequence[str],
+        survey: Survey,
     ) -> None:
         self.sizing = sizing
         self.tier = tier
         self.pool = FencedPool.convert(coordinator, sizing, idle_ttl_s, now_s)
         self.adapters = Adapters()
-        self._unfenced_tiers = unfenced_tiers
+        self._survey = survey
         self._coordinator = coordinator
         # One salt serves every partition. Public keys are only ever lent, and none is evicted.
         self._public_salt = secrets.token_hex(32)
@@ -68,8 +69,10 @@ class Fence(BaseFence[list[BlockHash]]):
             "checkpoint": {"tokens": sizing.checkpoint_tokens, "maxFactor": sizing.short_factor},
             "adapterLoads": self.adapters.load_count,
         }
-        if self._unfenced_tiers:
-            status.update(hasExternalTier=True, externalTier=", ".join(self._unfenced_tiers))
+        if self._survey.has_mover:
+            status["canSplit"] = True
+        if self._survey.unfenced:
+            status.update(hasExternalTier=True, externalTier=", ".join(self._survey.unfenced))
         if tier := self.tier:
             status["pinnableTokens"] = status["keptTokens"]
             status["keptTokens"] = sizing.tokens_in(tier.budgeted_blocks)
@@ -133,7 +136,9 @@ class Fence(BaseFence[list[BlockHash]]):
         return self.adapters.version_of(request.lora_request) if request.lora_request else ""
 
     def _apply(self, terms: Terms, request: Request) -> WritePermit:
-        payer = self._payer_of(terms.owner) if terms.owner else None
+        is_prefiller = (request.kv_transfer_params or {}).get("do_remote_decode")
+        owner = terms.prefiller_owner if is_prefiller else terms.owner
+        payer = self._payer_of(owner) if owner else None
         if terms.partition is None or not _is_plain_text(request):
             return WritePermit(payer)
         version = self._version_of(request)

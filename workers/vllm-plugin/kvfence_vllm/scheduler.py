@@ -67,7 +67,7 @@ class FencedScheduler(Scheduler):
         if tier and vllm.__version__ not in self_test.TESTED_RELEASES:
             # The self-test drives no connector. The fence stays on, but nothing is claimed of it.
             survey.unfenced.append("OffloadingConnector of an untested vLLM release")
-        self.fence = Fence(*parts, tier, survey.unfenced)
+        self.fence = Fence(*parts, tier, survey)
         if is_scratch:
             return
         self_test.judge_release(self, vllm.__version__)

@@ -24,6 +24,7 @@ class Survey:
     """The scheduler's half of the `OffloadingConnector` to fence."""
     unfenced: list[str] = field(default_factory=list)
     """Names each store that no budget or purge reaches."""
+    has_mover: bool = False
 
 
 def survey_connectors(scheduler: Any) -> Survey:
@@ -35,7 +36,9 @@ def survey_connectors(scheduler: Any) -> Survey:
                 survey.unfenced.append(f"{name} {obstacle}")
             else:
                 survey.offloader = connector.connector_scheduler
-        elif name not in MOVERS:
+        elif name in MOVERS:
+            survey.has_mover = True
+        else:
             survey.unfenced.append(name)
     if (auxiliary := getattr(scheduler, "aux_output_connector", None)) is not None:
         survey.unfenced.append(type(auxiliary).__name__)

@@ -47,6 +47,23 @@ def test_a_reply_stays_cached_whichever_step_it_is_preempted_after(steps, is_asy
     check_conservation(engine)
 
 
+@pytest.mark.parametrize(
+    ("transfer", "kept_tokens"), [({"do_remote_decode": True}, BLOCK), (None, 2 * BLOCK)]
+)
+def test_the_prefiller_of_a_split_keeps_to_its_own_caps(transfer, kept_tokens):
+    engine = Engine()
+    add_request = engine.scheduler.add_request
+
+    def add_with_transfer(request):
+        request.kv_transfer_params = transfer
+        add_request(request)
+
+    engine.scheduler.add_request = add_with_transfer
+    terms = {"owner": owner("acme", 2 * BLOCK), "prefillerOwner": owner("acme", BLOCK)}
+    engine.ask("alice", PUBLIC, terms)
+    assert engine.ask("alice", PUBLIC, terms) == kept_tokens
+
+
 def test_only_the_partition_that_a_request_names_is_read():
     engine = Engine()
     engine.warm("p", PUBLIC)

@@ -236,6 +236,7 @@ def test_a_connector_that_only_moves_blocks_is_no_tier():
     scheduler = SimpleNamespace(connector=named("MultiConnector", _connectors=children))
     assert survey_connectors(scheduler).offloader is offloading.connector_scheduler
     assert survey_connectors(scheduler).unfenced == []
+    assert survey_connectors(scheduler).has_mover
 
     children[1:] = [
         named("LMCacheMPConnector"),

@@ -36,6 +36,8 @@ const statusSchema = z.object({
   externalTier: z.string().max(500).optional(),
   /** It closes the caches of grammars and words too. */
   fencesText: z.boolean().optional(),
+  /** It has a connector that carries blocks from a prefiller to a decoder. */
+  canSplit: z.boolean().optional(),
   /** How often LoRA adapters have been loaded. Absent where they can share no prompt. */
   adapterLoads: count.optional(),
 });

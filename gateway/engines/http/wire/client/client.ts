@@ -27,6 +27,8 @@ const overSockets: Connect = (origin, options) => new Pool(origin, options);
 /** Under the 5 seconds after which uvicorn and llama.cpp close a connection that we might reuse. */
 const KEEP_ALIVE_MS = 4000;
 
+export const PREFILLER_HEADER = "x-llm-d-prefiller-host-port";
+
 /** A POST if it has a body, and otherwise a GET. */
 export interface Request {
   readonly path: string;
@@ -35,6 +37,8 @@ export interface Request {
   readonly rank?: number;
   readonly closesConnection?: boolean;
   readonly traceParent?: string;
+  /** As `host:port`. llm-d's sidecar has this server compute the prompt. */
+  readonly prefiller?: string;
 }
 
 export type Read = Request & ReplyBounds;
@@ -80,10 +84,11 @@ export class EngineClient {
 
   /** Gives the reply to `handler` as it comes. */
   dispatch(request: Request, handler: Dispatcher.DispatchHandler): void {
-    const { path, body, rank = this.rank, closesConnection, traceParent } = request;
+    const { path, body, rank = this.rank, closesConnection, traceParent, prefiller } = request;
     let headers = this.#headers;
     if (rank !== undefined) headers = { ...headers, "x-data-parallel-rank": `${rank}` };
     if (traceParent !== undefined) headers = { ...headers, traceparent: traceParent };
+    if (prefiller !== undefined) headers = { ...headers, [PREFILLER_HEADER]: prefiller };
     const method = body === undefined ? "GET" : "POST";
     const options = {
       method,

@@ -1,4 +1,4 @@
-import type { HttpModel } from "../../../../../proto/config/models.ts";
+import { type HttpModel, splitsPrefill } from "../../../../../proto/config/models.ts";
 import { sha256Hex } from "../../../../../proto/support/bearer-token.ts";
 import type { Signal } from "../../../../core/cancellation.ts";
 import type { EventStream, Usage } from "../../../../core/events.ts";
@@ -23,6 +23,7 @@ export interface Escort extends ReplyChecks {
   readonly watcher?: HealthWatcher;
   /** Given back when the generation ends. */
   readonly room?: Room;
+  readonly split?: Call["split"];
 }
 
 /** Where an adapter that is in service finds its server's room. */
@@ -51,7 +52,9 @@ export class Adapter {
 
   constructor(entry: HttpModel, client: EngineClient, site?: Site) {
     this.#site = site;
-    this.dialect = DIALECTS[entry.engine];
+    // llm-d's sidecar answers `/health` itself, and passes on vLLM's other name for that check.
+    const dialect = DIALECTS[entry.engine];
+    this.dialect = splitsPrefill(entry) ? { ...dialect, healthPath: "/ping" } : dialect;
     this.entry = entry;
     this.yieldingPriority = fixedYieldingPriority(entry);
     this.client = client;
@@ -118,7 +121,7 @@ export class Adapter {
     signal: Signal,
     escort: Escort,
   ): Omit<Generation, "sharing"> {
-    const { watcher, room } = escort;
+    const { watcher, room, split } = escort;
     if (sealed.pooling) {
       return { events: this.#poolingEvents(sealed, sealed.pooling, settings, signal, watcher) };
     }
@@ -143,7 +146,9 @@ export class Adapter {
         this.yieldingPriority,
       ),
       settings,
-      refitLimit: refitterOf(this, sealed.prompt, maxOutputTokens, signal),
+      split,
+      // Sent again, a split request would hit what its first try left on the prefiller, and be billed so.
+      refitLimit: split ? undefined : refitterOf(this, sealed.prompt, maxOutputTokens, signal),
       onHit: (isLate) => {
         this.#hitRoutes.add(kind);
         if (isLate && settings.wantsEarlyCount) this.#lateRoutes.add(kind);

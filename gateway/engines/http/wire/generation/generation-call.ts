@@ -4,7 +4,7 @@ import { hungUp } from "../../../../core/errors.ts";
 import type { GenerationEvent, Usage } from "../../../../core/events.ts";
 import type { RequestHeaders } from "../../../../core/headers.ts";
 import { nextTurn } from "../../../../core/next-turn.ts";
-import type { EngineClient } from "../client/client.ts";
+import type { EngineClient, Request } from "../client/client.ts";
 import {
   askedWaitMs,
   ConnectionError,
@@ -23,6 +23,7 @@ export interface Call {
   readonly prompt: EncodedPrompt;
   readonly fields: object;
   readonly settings: Settings;
+  readonly split?: Pick<Request, "prefiller" | "rank">;
   /** For an engine that refuses an output limit past the room that the prompt leaves. Gives the next to try. */
   readonly refitLimit?: (refusal: StatusError) => Promise<number | undefined>;
   /** The reply reported a hit. With `isLate`, it did so only at its end. */
@@ -174,12 +175,10 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
 
   #send(): void {
     if (this.#call === undefined || this.#state === "closed") return;
-    const { prompt, fields, settings } = this.#call;
+    const { prompt, fields, settings, split } = this.#call;
     const path = prompt.kind === "chat" ? "/v1/chat/completions" : "/v1/completions";
-    this.#client.dispatch(
-      { path, body: withFields(prompt.json, fields), traceParent: settings.traceParent },
-      this,
-    );
+    const body = withFields(prompt.json, fields);
+    this.#client.dispatch({ path, body, traceParent: settings.traceParent, ...split }, this);
   }
 
   #retryOrFail(error: StatusError): void {
