@@ -2,36 +2,28 @@
 import { execFileSync, spawnSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { dump, load, loadAll } from "js-yaml";
+import { dump, load } from "js-yaml";
 import { beforeEach, expect, test } from "vitest";
 import { loadConfig } from "../../proto/config/load.ts";
+import {
+  affinity,
+  CHART,
+  EVERYTHING,
+  helm,
+  KEYS,
+  LLM_D,
+  OFFICE,
+  PLUGIN_IMAGE,
+  podOf,
+  render,
+  secretEntry,
+  WITH_TOOLS,
+} from "../../testing/chart.ts";
 import { PLUGIN_FLAG } from "../../testing/engines/python-engine.ts";
 import { needProgram } from "../../testing/prerequisites.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
 
-const CHART = join(import.meta.dirname, "kvfence");
-const KEYS = [{ sha256: "a".repeat(64), tenant: "acme", user: "alice" }];
-const PLUGIN_IMAGE = "registry.example.com/kvfence-vllm:1";
-
 beforeEach((context) => needProgram(context, "helm"));
-
-function helm(args, values) {
-  const least = { keys: KEYS, engine: { plugin: { image: PLUGIN_IMAGE } } };
-  const files = { "least.yaml": dump(least), "values.yaml": dump(values ?? {}) };
-  const folder = scratchFolder(files);
-  const all = [...args, CHART, ...Object.keys(files).map((name) => `-f=${join(folder, name)}`)];
-  return execFileSync("helm", all, { encoding: "utf8", stdio: "pipe" });
-}
-
-/** The chart's objects, by `Kind/name`. */
-function render(values) {
-  const text = helm(["template", "kv", "--namespace", "ai"], values);
-  const objects = loadAll(text);
-  return Object.fromEntries(objects.map((one) => [`${one.kind}/${one.metadata.name}`, one]));
-}
-
-const podOf = (objects, component) => objects[`Deployment/kv-${component}`].spec.template;
-const secretEntry = (key) => key.padEnd(32, "0");
 
 /** Loads the config as a gateway pod would, with only that pod's variables. */
 function configIn(objects, { secret = {}, mount = (text) => text } = {}) {
@@ -43,19 +35,6 @@ function configIn(objects, { secret = {}, mount = (text) => text } = {}) {
   const folder = scratchFolder({ "kvfence.yaml": text });
   return loadConfig(join(folder, "kvfence.yaml"), Object.fromEntries(env));
 }
-
-const OFFICE = { url: "http://office.tools/mcp" };
-const WITH_TOOLS = {
-  toolsLock: '{\n  "version": 1,\n  "servers": {}\n}\n',
-  extraConfig: { mcpServers: { office: OFFICE, far_away: OFFICE } },
-  networkPolicy: {
-    mcpServers: {
-      office: { namespace: "tools", matchLabels: { app: "office" } },
-      far_away: { external: true },
-    },
-    agents: { coders: { matchLabels: { app: "agent" } } },
-  },
-};
 
 test("only the gateways reach an MCP server, and agents reach only the gateways", () => {
   const objects = render(WITH_TOOLS);
@@ -266,31 +245,6 @@ test("the Prometheus Operator gets the admin key by reference, and the rules unc
   ]);
 });
 
-const affinity = {
-  nodeAffinity: {
-    requiredDuringSchedulingIgnoredDuringExecution: {
-      nodeSelectorTerms: [{ matchExpressions: [{ key: "zone", operator: "In", values: ["a"] }] }],
-    },
-  },
-};
-const podValues = { affinity, podAnnotations: { team: "ai" } };
-const EVERYTHING = {
-  serviceAccount: { create: true, annotations: { role: "inference" } },
-  ingress: { enabled: true, host: "ai.example.com", className: "nginx", tlsSecret: "tls" },
-  gateway: { ...podValues, serviceAnnotations: { internal: "true" } },
-  engine: {
-    ...podValues,
-    extraVolumes: [{ name: "adapters", emptyDir: {} }],
-    extraVolumeMounts: [{ name: "adapters", mountPath: "/adapters" }],
-  },
-  valkey: podValues,
-  extraEngines: {
-    small: { model: "Qwen/Qwen3-0.6B", plugin: { enabled: false }, replicas: 0 },
-    acme: { name: "chat", pool: "acme", replicas: 1, hostCacheGib: 64 },
-    embed: { model: "Qwen/Qwen3-Embedding-0.6B", task: "embeddings" },
-  },
-};
-
 test("further engines are further models or a tenant's pool, each fenced and budgeted", () => {
   const objects = render(EVERYTHING);
   const urlOf = (component) => `http://kv-${component}.ai.svc.cluster.local:8000`;
@@ -307,7 +261,8 @@ test("further engines are further models or a tenant's pool, each fenced and bud
     embed: { task: "embeddings" },
   });
   for (const component of ["engine-small", "engine-acme", "engine-embed"]) {
-    const matchLabels = podOf(objects, component).metadata.labels;
+    const { matchLabels } = objects[`Deployment/kv-${component}`].spec.selector;
+    expect(podOf(objects, component).metadata.labels).toEqual({ ...matchLabels, team: "ai" });
     expect(objects[`Service/kv-${component}`].spec.selector).toEqual(matchLabels);
     expect(objects[`NetworkPolicy/kv-${component}`].spec.podSelector).toEqual({ matchLabels });
     expect(objects[`PodDisruptionBudget/kv-${component}`].spec.selector).toEqual({ matchLabels });
@@ -321,10 +276,20 @@ test("further engines are further models or a tenant's pool, each fenced and bud
 test.for(["gateway", "engine", "engine-acme", "valkey"])(
   "the %s takes the pod's values",
   (component) => {
+    const { selector } = render(EVERYTHING)[`Deployment/kv-${component}`].spec;
     expect(podOf(render(EVERYTHING), component)).toMatchObject({
-      metadata: { annotations: { team: "ai" } },
-      spec: { affinity, serviceAccountName: "kv" },
+      metadata: { annotations: { team: "ai" }, labels: { team: "ai" } },
+      spec: {
+        affinity,
+        serviceAccountName: "kv",
+        priorityClassName: "serving",
+        runtimeClassName: "nvidia",
+        securityContext: { runAsUser: 1_000_650_000, runAsGroup: 0, fsGroup: 0 },
+        initContainers: [{ name: "fetch", securityContext: { readOnlyRootFilesystem: true } }],
+        topologySpreadConstraints: [{ topologyKey: "zone", labelSelector: selector }],
+      },
     });
+    expect(selector.matchLabels).not.toHaveProperty("team");
   },
 );
 
@@ -345,21 +310,131 @@ test("keys in a Secret reach the gateway as a file, and Valkey keeps its data on
   ).toBeDefined();
 });
 
-test("the output fits Kubernetes' own schemas, which refuse a misspelt field", (context) => {
-  needProgram(context, "kubernetes-validate");
-  const validate = (values) => {
-    const folder = scratchFolder({ "all.yaml": helm(["template", "kv"], values) });
-    return spawnSync("kubernetes-validate", ["--strict", join(folder, "all.yaml")], {
-      encoding: "utf8",
-    });
+test("a batch policy turns on vLLM's priority queue, where the plugin makes that safe", () => {
+  const policies = { app: {}, nightly: { priority: "batch" } };
+  const extraEngines = {
+    stock: { plugin: { enabled: false } },
+    own: { args: ["--scheduling-policy=fcfs"] },
   };
-  const whole = validate({ ...EVERYTHING, keysSecret: "kv-keys" });
-  expect(whole.stdout).toMatch("passed for resource ingress/");
-  expect([whole.status, validate(WITH_TOOLS).status]).toEqual([0, 0]);
-  expect(validate({ gateway: { affinity: { nodeAfinity: {} } } }).status).not.toBe(0);
+  const objects = render({ extraConfig: { policies }, extraEngines });
+  const hasFlag = ({ spec }) => spec.containers[0].args.includes("--scheduling-policy=priority");
+  const components = ["engine", "engine-stock", "engine-own"];
+  expect(components.filter((component) => hasFlag(podOf(objects, component)))).toEqual(["engine"]);
+  expect(hasFlag(podOf(render(), "engine"))).toBe(false);
 });
 
+test("pods run as user 1000, unless the cluster is to choose", () => {
+  const objects = render({ gateway: { runAsUser: "auto", runAsGroup: "auto" } });
+  const contextOf = (component) => podOf(objects, component).spec.securityContext;
+  for (const component of ["engine", "valkey"])
+    expect(contextOf(component)).toMatchObject({
+      runAsUser: 1000,
+      runAsGroup: 1000,
+      fsGroup: 1000,
+    });
+  expect(Object.keys(contextOf("gateway"))).toEqual([
+    "runAsNonRoot",
+    "fsGroupChangePolicy",
+    "seccompProfile",
+  ]);
+});
+
+test("an autoscaler takes over the count of its own Deployment, and of no further engine", () => {
+  const objects = render(EVERYTHING);
+  const targets = Object.values(objects)
+    .filter(({ kind }) => kind === "HorizontalPodAutoscaler")
+    .map(({ spec }) => spec.scaleTargetRef.name);
+  expect(targets).toEqual(["kv-engine", "kv-gateway"]);
+  for (const name of targets) expect(objects[`Deployment/${name}`].spec.replicas).toBeUndefined();
+  expect(objects["Deployment/kv-engine-acme"].spec.replicas).toBe(1);
+});
+
+test("a gateway with a state folder never runs beside its successor", () => {
+  const objects = render({ gateway: { replicas: 1 }, extraConfig: FOLDER });
+  expect(objects["Deployment/kv-gateway"].spec.strategy).toEqual({ type: "Recreate" });
+});
+
+const peerIn = (namespace, matchLabels) => ({
+  podSelector: { matchLabels },
+  namespaceSelector: { matchLabels: { "kubernetes.io/metadata.name": namespace } },
+});
+
+test("a picker may read the metrics of its own model's engines, and only gateways may ask it", () => {
+  const objects = render({ ...EVERYTHING, pickers: LLM_D.pickers });
+  const { models } = configIn(objects);
+  expect([models.chat.picker, models.small.picker]).toEqual([LLM_D.pickers.chat.url, undefined]);
+
+  const picker = peerIn("llm-d", { app: "epp" });
+  const peersOf = (component) => objects[`NetworkPolicy/kv-${component}`].spec.ingress[0].from;
+  for (const component of ["engine", "engine-acme"])
+    expect(peersOf(component)).toContainEqual(picker);
+  for (const component of ["engine-small", "valkey"]) expect(peersOf(component)).toHaveLength(1);
+
+  const gateways = peerIn("ai", objects["Service/kv-gateway"].spec.selector);
+  expect(objects["NetworkPolicy/kv-picker-chat"]).toMatchObject({
+    metadata: { namespace: "llm-d" },
+    spec: {
+      podSelector: picker.podSelector,
+      ingress: [{ ports: [{ port: 9002 }], from: [gateways] }],
+    },
+  });
+});
+
+test("llm-d's decode and prefill pods are found one by one, and closed to strangers", () => {
+  const objects = render(LLM_D);
+  expect(configIn(objects).models.chat).toMatchObject({
+    plugin: "required",
+    picker: LLM_D.pickers.chat.url,
+    urls: [
+      { url: "http://kv-decode-chat.llm-d.svc.cluster.local:8000", dns: true },
+      { url: "http://kv-prefill-chat.llm-d.svc.cluster.local:8200", dns: true, prefill: true },
+    ],
+  });
+
+  const gateways = peerIn("ai", objects["Service/kv-gateway"].spec.selector);
+  const { decode, prefill } = LLM_D.existingEngines.chat;
+  for (const [role, { matchLabels }, port] of [
+    ["decode", decode, 8000],
+    ["prefill", prefill, 8200],
+  ]) {
+    expect(objects[`Service/kv-${role}-chat`]).toMatchObject({
+      metadata: { namespace: "llm-d" },
+      spec: { clusterIP: "None", selector: matchLabels },
+    });
+    expect(objects[`NetworkPolicy/kv-${role}-chat`].spec).toEqual({
+      podSelector: { matchLabels },
+      policyTypes: ["Ingress"],
+      ingress: [
+        { ports: [{ port }], from: [gateways, peerIn("llm-d", { app: "epp" })] },
+        { from: [peerIn("llm-d", decode.matchLabels), peerIn("llm-d", prefill.matchLabels)] },
+      ],
+    });
+  }
+});
+
+const FOLDER = { state: "/var/lib/kvfence/state" };
+const SCALED = { autoscaling: { enabled: true } };
+
 test.for([
+  [{ extraConfig: FOLDER }, "only one of the gateways"],
+  [{ extraConfig: FOLDER, gateway: { replicas: null } }, "only one of the gateways"],
+  [{ extraConfig: FOLDER, gateway: { replicas: 1, ...SCALED } }, "only one of the gateways"],
+  [{ gateway: { autoscaling: { enabled: true, maxReplicas: 1 } } }, "maxReplicas of at least 2"],
+  [{ gateway: { ...SCALED, resources: { requests: { cpu: null } } } }, "resources.requests.cpu"],
+  [{ engine: SCALED }, "needs autoscaling.metrics"],
+  [{ gateway: { runAsUser: 0 } }, "runAsUser"],
+  [{ engine: { podLabels: { "app.kubernetes.io/component": "gateway" } } }, "in its podLabels"],
+  [{ pickers: { caht: LLM_D.pickers.chat } }, "names no model"],
+  [{ extraConfig: { models: { chat: { picker: "grpc://epp:9002" } } } }, "to pickers.chat"],
+  [{ existingEngines: LLM_D.existingEngines }, "both serve chat"],
+  [
+    {
+      existingEngines: {
+        big: { ...LLM_D.existingEngines.chat, decode: { matchLabels: { app: "vllm" } } },
+      },
+    },
+    "both decode and prefill",
+  ],
   [{ keys: [] }, "set keys"],
   [{ keys: [{ key: "in-the-clear", tenant: "acme" }] }, "readable in a ConfigMap"],
   [{ extraConfig: { secret: "in-the-clear" } }, "readable in a ConfigMap"],

@@ -47,7 +47,28 @@ gateway:
   extraEnv: []
   extraVolumes: []
   extraVolumeMounts: []
+  # Takes the place of `replicas`. `metrics` and `behavior` are a HorizontalPodAutoscaler's.
+  autoscaling:
+    enabled: false
+    minReplicas: 2
+    maxReplicas: 10
+    metrics:
+      - type: Resource
+        resource: { name: cpu, target: { type: Utilization, averageUtilization: 60 } }
+    behavior: {}
+  # `engine` and `valkey` take all of the values from here on, too.
+  podLabels: {}
   podAnnotations: {}
+  # Any user but root. The group also owns the volumes. `auto` leaves either to the cluster, as OpenShift needs.
+  runAsUser: 1000
+  runAsGroup: 1000
+  priorityClassName: ""
+  runtimeClassName: ""
+  # One with no securityContext gets the main container's: no privileges, and a read-only root.
+  initContainers: []
+  # One with no labelSelector counts this component's pods.
+  topologySpreadConstraints:
+    - { maxSkew: 1, topologyKey: kubernetes.io/hostname, whenUnsatisfiable: ScheduleAnyway }
   affinity: {}
   nodeSelector: {}
   tolerations: []
@@ -74,8 +95,19 @@ engine:
   model: Qwen/Qwen3-8B
   # Both parsers depend on the model. Without the second, reasoning arrives as part of the answer.
   args: [--enable-auto-tool-choice, --tool-call-parser=hermes, --reasoning-parser=qwen3]
-  # null leaves the count to an autoscaler.
+  # null leaves the count to an autoscaler of yours, such as KEDA.
   replicas: 2
+  # As the gateway's. Give it a metric that your cluster serves, such as vLLM's waiting requests.
+  autoscaling:
+    enabled: false
+    minReplicas: 2
+    maxReplicas: 8
+    metrics: []
+    # A pod that leaves takes its cache along, and a new one takes minutes to start.
+    behavior:
+      scaleDown:
+        stabilizationWindowSeconds: 900
+        policies: [{ type: Pods, value: 1, periodSeconds: 300 }]
   maxUnavailable: 1
   # How long a pod may take to download and load its model.
   startupSeconds: 1800
@@ -95,11 +127,27 @@ engine:
   tolerations:
     - { key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }
 
-# Further deployments of vLLM. Each takes the values that it leaves out from `engine`.
+# Further deployments of vLLM. Each takes the values that it leaves out from `engine`, except `autoscaling`.
 #   small: { model: Qwen/Qwen3-0.6B }                 another model, named small
 #   acme: { name: chat, pool: acme, replicas: 1 }     replicas of chat for one tenant alone
 #   embed: { model: Qwen/Qwen3-Embedding-0.6B, task: embeddings }
 extraEngines: {}
+
+# vLLM pods that something else runs, such as llm-d. The chart gives them headless Services, and
+# closes them to all but the gateways, their picker, each other and `alsoFrom`. They get engine-key.
+#   chat:                             what callers ask for, unless `name` says otherwise
+#     model: Qwen/Qwen3-8B            what vLLM calls it
+#     namespace: llm-d
+#     plugin: required                or "off", for stock vLLM
+#     decode: { matchLabels: { llm-d.ai/role: decode }, ports: [8000] }     the sidecar's ports
+#     prefill: { matchLabels: { llm-d.ai/role: prefill }, ports: [8000] }   only for a split
+#     alsoFrom: []                    NetworkPolicy peers, such as Prometheus
+existingEngines: {}
+
+# Endpoint pickers that you run, by the model's name. Only the gateways and `alsoFrom` can then reach
+# one, on the URL's port, which must be its pods' too. It may reach that model's engines.
+#   chat: { url: "grpc://epp.llm-d.svc:9002", namespace: llm-d, matchLabels: { app: epp }, alsoFrom: [] }
+pickers: {}
 
 valkey:
   # With false, the Secret's state-url names a server of yours.

@@ -19,6 +19,11 @@ keysFile: /etc/kvfence-keys/keys.yaml
 models: {{ include "kvfence.models" . }}
 {{- end }}
 
+{{/* Empty for a URL, or a variable that should hold one. Takes the config. */}}
+{{- define "kvfence.hasStateFolder" -}}
+{{- if not (regexMatch "://|^[$][{]" (toString .state)) }}true{{ end }}
+{{- end }}
+
 {{/* kvfence.yaml. Mistakes that would otherwise show as a crashing pod stop the install. */}}
 {{- define "kvfence.config" -}}
 {{- $config := mustMergeOverwrite (include "kvfence.baseConfig" . | fromYaml) .Values.extraConfig }}
@@ -26,7 +31,22 @@ models: {{ include "kvfence.models" . }}
   {{- fail "set keys, keysSecret or extraConfig.issuers; `kvfence keys new` makes a key" }}
 {{- end }}
 {{- if not $config.models }}
-  {{- fail "with engine.enabled: false, set extraConfig.models" }}
+  {{- fail "with engine.enabled: false, set extraConfig.models or existingEngines" }}
+{{- end }}
+{{- range $name, $model := $config.models }}
+  {{- if and $model.picker $.Values.networkPolicy.enabled }}
+    {{- fail (print "move extraConfig.models." $name ".picker to pickers." $name ", so that the network policies know of it") }}
+  {{- end }}
+{{- end }}
+{{- range $name, $picker := .Values.pickers }}
+  {{- if not (hasKey $config.models $name) }}
+    {{- fail (print "pickers." $name " names no model. These are: " (keys $config.models | sortAlpha | join ", ")) }}
+  {{- end }}
+  {{- $_ := set (get $config.models $name) "picker" $picker.url }}
+{{- end }}
+{{- $isAlone := and (has (toString .Values.gateway.replicas) (list "0" "1")) (not (.Values.gateway.autoscaling).enabled) }}
+{{- if and (include "kvfence.hasStateFolder" $config) (not $isAlone) }}
+  {{- fail "extraConfig.state is a folder, so a purge or a spent budget would reach only one of the gateways. Remove it to use Valkey, or set gateway.replicas: 1 with no autoscaling" }}
 {{- end }}
 {{- $secrets := list $config.secret $config.admin.key }}
 {{- range $config.keys }}

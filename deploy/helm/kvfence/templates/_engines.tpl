@@ -5,7 +5,7 @@
   {{- $_ := set $engines "engine" .Values.engine }}
 {{- end }}
 {{- range $key, $own := .Values.extraEngines }}
-  {{- $settings := set (deepCopy $.Values.engine) "name" $key }}
+  {{- $settings := set (omit (deepCopy $.Values.engine) "autoscaling") "name" $key }}
   {{- if ne ($own.task | default "generate") "generate" }}
     {{- $_ := set $settings "args" list }}
     {{- $_ := set $settings "plugin" (dict "enabled" false) }}
@@ -58,6 +58,12 @@
     {{- fail (print "the engines named " $engine.name " must have the same model, task and plugin") }}
   {{- end }}
   {{- $_ := set $models $engine.name (set $earlier "urls" (append ($earlier.urls | default list) $url)) }}
+{{- end }}
+{{- range $name, $entry := include "kvfence.existingModels" . | fromJson }}
+  {{- if hasKey $models $name }}
+    {{- fail (print "existingEngines and the chart's own engines both serve " $name ". Rename one, or set engine.enabled: false") }}
+  {{- end }}
+  {{- $_ := set $models $name $entry }}
 {{- end }}
 {{- toJson $models }}
 {{- end }}

@@ -37,35 +37,15 @@ labels:
 {{- $account.name | default (ternary (include "kvfence.name" .) "" (not (empty $account.create))) }}
 {{- end }}
 
-{{/* Where a component's pods may run. Takes its values. */}}
-{{- define "kvfence.placement" -}}
-nodeSelector: {{ toJson (.nodeSelector | default dict) }}
-tolerations: {{ toJson (.tolerations | default list) }}
-{{- with .affinity }}
-affinity: {{ toJson . }}
-{{- end }}
-{{- end }}
-
-{{- define "kvfence.podSettings" -}}
-{{- with include "kvfence.serviceAccount" . }}
-serviceAccountName: {{ quote . }}
-{{- end }}
-automountServiceAccountToken: false
-# A release named vllm would otherwise give its pods VLLM_* variables, which vLLM reads.
-enableServiceLinks: false
-securityContext:
-  runAsNonRoot: true
-  runAsUser: 1000
-  runAsGroup: 1000
-  fsGroup: 1000
-  fsGroupChangePolicy: OnRootMismatch
-  seccompProfile: { type: RuntimeDefault }
-imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+{{/* A network policy's peer. Takes (list $ pods), where pods has matchLabels and perhaps a namespace. */}}
+{{- define "kvfence.peer" -}}
+{{- $namespace := (last .).namespace | default (first .).Release.Namespace }}
+{{- toJson (dict
+  "podSelector" (dict "matchLabels" (last .).matchLabels)
+  "namespaceSelector" (dict "matchLabels" (dict "kubernetes.io/metadata.name" $namespace))) }}
 {{- end }}
 
-{{- define "kvfence.containerSecurity" -}}
-securityContext:
-  readOnlyRootFilesystem: true
-  allowPrivilegeEscalation: false
-  capabilities: { drop: [ALL] }
+{{/* The gateways, as a peer in any namespace's network policy. */}}
+{{- define "kvfence.gatewayPeer" -}}
+{{- include "kvfence.peer" (list . (dict "matchLabels" (include "kvfence.labels" (list . "gateway") | fromYaml))) }}
 {{- end }}

@@ -1,3 +1,7 @@
+{{- $hasBatchPolicy := false }}
+{{- range .Values.extraConfig.policies }}
+  {{- $hasBatchPolicy = or $hasBatchPolicy (eq (toString .priority) "batch") }}
+{{- end }}
 {{- range $component, $values := include "kvfence.engines" . | fromYaml }}
 {{- $engine := list $ $component }}
 {{- $plugin := $values.plugin }}
@@ -8,27 +12,15 @@ kind: Deployment
 metadata:
   {{- include "kvfence.metadata" $engine | nindent 2 }}
 spec:
-  {{- if not (kindIs "invalid" $values.replicas) }}
-  replicas: {{ $values.replicas }}
-  {{- end }}
+  {{- include "kvfence.replicas" (list $ $component $values) | nindent 2 }}
   progressDeadlineSeconds: {{ add $values.startupSeconds $values.drainSeconds 600 }}
   # A surge would wait for ever where every GPU is taken.
   strategy:
     rollingUpdate: { maxUnavailable: 1, maxSurge: 0 }
   # Lets the gateways probe a new pod before the next old one goes.
   minReadySeconds: 30
-  selector:
-    matchLabels:
-      {{- include "kvfence.labels" $engine | nindent 6 }}
-  template:
-    metadata:
-      labels:
-        {{- include "kvfence.labels" $engine | nindent 8 }}
-      annotations: {{ toJson ($values.podAnnotations | default dict) }}
-    spec:
-      {{- include "kvfence.podSettings" $ | nindent 6 }}
+  {{- include "kvfence.pods" (list $ $component $values) | nindent 2 }}
       terminationGracePeriodSeconds: {{ add $values.drainSeconds 30 }}
-      {{- include "kvfence.placement" $values | nindent 6 }}
       containers:
         - name: vllm
           image: {{ if $plugin.enabled }}{{ quote $plugin.image }}{{ else }}{{ quote $values.image }}{{ end }}
@@ -44,6 +36,10 @@ spec:
             {{- end }}
             {{- if $plugin.enabled }}
             - --scheduler-cls=kvfence_vllm.scheduler.FencedScheduler
+            {{- if and $hasBatchPolicy (not (regexMatch "--scheduling[-_]policy" (toJson $values.args))) }}
+            # Only with the plugin, since stock vLLM may then cache blocks that it never computed.
+            - --scheduling-policy=priority
+            {{- end }}
             {{- else if and $generates (not (contains "--structured-outputs-config" (toJson $values.args))) }}
             # The default backend keeps one cache of schemas for all, so the gateways would refuse them.
             - --structured-outputs-config.backend=guidance
@@ -54,7 +50,7 @@ spec:
             {{- range $values.args }}
             - {{ quote . }}
             {{- end }}
-          {{- include "kvfence.containerSecurity" . | nindent 10 }}
+          securityContext: {{ include "kvfence.containerSecurity" $ }}
           resources: {{ include "kvfence.engineResources" $values }}
           ports:
             - { name: api, containerPort: 8000 }

@@ -3,6 +3,9 @@
 {{- $config := fromYaml $configText }}
 {{- $scheme := ternary "HTTP" "HTTPS" (empty $config.tls) }}
 {{- $drainMs := add $config.limits.drainDelayMs $config.limits.drainTimeoutMs }}
+{{- /* A changed config replaces the pods one by one, so a bad one never takes the old ones down. */}}
+{{- $checksum := print $configText (.Values.toolsLock | default "") | sha256sum }}
+{{- $values := mustMergeOverwrite (deepCopy .Values.gateway) (dict "podAnnotations" (dict "checksum/config" $checksum)) }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -19,40 +22,21 @@ kind: Deployment
 metadata:
   {{- include "kvfence.metadata" $gateway | nindent 2 }}
 spec:
-  {{- if not (kindIs "invalid" .Values.gateway.replicas) }}
-  replicas: {{ .Values.gateway.replicas }}
-  {{- end }}
+  {{- include "kvfence.replicas" (list . "gateway" $values) | nindent 2 }}
+  {{- if include "kvfence.hasStateFolder" $config }}
+  # A second gateway would not see the first one's purges and spending.
+  strategy: { type: Recreate }
+  {{- else }}
   strategy:
     rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
-  selector:
-    matchLabels:
-      {{- include "kvfence.labels" $gateway | nindent 6 }}
-  template:
-    metadata:
-      labels:
-        {{- include "kvfence.labels" $gateway | nindent 8 }}
-      annotations:
-        # A changed config replaces the pods one by one, so a bad one never takes the old ones down.
-        checksum/config: {{ print $configText (.Values.toolsLock | default "") | sha256sum | quote }}
-        {{- with .Values.gateway.podAnnotations }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
-    spec:
-      {{- include "kvfence.podSettings" . | nindent 6 }}
+  {{- end }}
+  {{- include "kvfence.pods" (list . "gateway" $values) | nindent 2 }}
       terminationGracePeriodSeconds: {{ add (div $drainMs 1000) 10 }}
-      {{- include "kvfence.placement" .Values.gateway | nindent 6 }}
-      topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              {{- include "kvfence.labels" $gateway | nindent 14 }}
       containers:
         - name: gateway
           image: {{ .Values.gateway.image | quote }}
           args: [serve, --config, /etc/kvfence/kvfence.yaml]
-          {{- include "kvfence.containerSecurity" . | nindent 10 }}
+          securityContext: {{ include "kvfence.containerSecurity" $ }}
           resources: {{ toJson .Values.gateway.resources }}
           ports:
             - { name: api, containerPort: 8080 }
@@ -60,7 +44,7 @@ spec:
           env:
             {{- include "kvfence.secretEnv" (list . "KVFENCE_SECRET" "secret") | nindent 12 }}
             {{- include "kvfence.secretEnv" (list . "KVFENCE_ADMIN_KEY" "admin-key") | nindent 12 }}
-            {{- if or .Values.engine.enabled .Values.extraEngines }}
+            {{- if contains "${VLLM_API_KEY}" (include "kvfence.models" .) }}
             {{- include "kvfence.secretEnv" (list . "VLLM_API_KEY" "engine-key") | nindent 12 }}
             {{- end }}
             {{- if .Values.valkey.enabled }}

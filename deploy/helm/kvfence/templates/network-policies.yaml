@@ -17,7 +17,9 @@ spec:
       from: {{ toJson . }}
     {{- end }}
 {{- $ports := dict }}
+{{- $pickers := dict }}
 {{- range $component, $values := include "kvfence.engines" . | fromYaml }}
+  {{- $_ := set $pickers $component (get ($.Values.pickers | default dict) $values.name) }}
   {{- $_ := set $ports $component 8000 }}
 {{- end }}
 {{- if .Values.valkey.enabled }}
@@ -41,5 +43,9 @@ spec:
         - podSelector:
             matchLabels:
               {{- include "kvfence.labels" $gateway | nindent 14 }}
+        {{- with get $pickers $component }}
+        # The picker reads each pod's metrics.
+        - {{ include "kvfence.peer" (list $ .) }}
+        {{- end }}
 {{- end }}
 {{- end }}

@@ -1,7 +1,5 @@
 {{- if .Values.networkPolicy.enabled }}
-{{- $gateways := dict
-  "podSelector" (dict "matchLabels" (include "kvfence.labels" (list . "gateway") | fromYaml))
-  "namespaceSelector" (dict "matchLabels" (dict "kubernetes.io/metadata.name" .Release.Namespace)) }}
+{{- $gateways := include "kvfence.gatewayPeer" . }}
 {{- $fenced := .Values.networkPolicy.mcpServers | default dict }}
 {{- range $name, $_ := .Values.extraConfig.mcpServers }}
   {{- if not (hasKey $fenced $name) }}
@@ -21,7 +19,7 @@ spec:
   podSelector: { matchLabels: {{ toJson $pods.matchLabels }} }
   policyTypes: [Ingress]
   ingress:
-    - from: [{{ toJson $gateways }}]
+    - from: [{{ $gateways }}]
 {{- end }}
 {{- end }}
 {{- range $name, $pods := .Values.networkPolicy.agents }}
@@ -35,7 +33,7 @@ spec:
   podSelector: { matchLabels: {{ toJson $pods.matchLabels }} }
   policyTypes: [Egress]
   egress:
-    - to: [{{ toJson $gateways }}]
+    - to: [{{ $gateways }}]
       ports: [{ port: 8080 }]
     - to:
         - namespaceSelector: { matchLabels: { kubernetes.io/metadata.name: kube-system } }

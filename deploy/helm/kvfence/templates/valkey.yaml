@@ -25,23 +25,13 @@ spec:
   replicas: 1
   # With two at once, a purge could reach only some of the gateways.
   strategy: { type: Recreate }
-  selector:
-    matchLabels:
-      {{- include "kvfence.labels" $valkey | nindent 6 }}
-  template:
-    metadata:
-      labels:
-        {{- include "kvfence.labels" $valkey | nindent 8 }}
-      annotations: {{ toJson (.Values.valkey.podAnnotations | default dict) }}
-    spec:
-      {{- include "kvfence.podSettings" . | nindent 6 }}
-      {{- include "kvfence.placement" .Values.valkey | nindent 6 }}
+  {{- include "kvfence.pods" (list . "valkey" .Values.valkey) | nindent 2 }}
       containers:
         - name: valkey
           image: {{ .Values.valkey.image | quote }}
           command: [valkey-server]
           args: [--dir, /data, --appendonly, "yes", --save, "", --requirepass, $(VALKEY_PASSWORD)]
-          {{- include "kvfence.containerSecurity" . | nindent 10 }}
+          securityContext: {{ include "kvfence.containerSecurity" $ }}
           resources: {{ toJson .Values.valkey.resources }}
           ports:
             - { name: valkey, containerPort: 6379 }
