@@ -8,7 +8,8 @@ export function priorityFindings(adapter: Adapter, callers: readonly Caller[]): 
   if (!adapter.generates || !callers.some(({ policy }) => policy.priority === "batch")) return [];
   if (engine === "vllm") {
     const problem = "vLLM does not say whether its own queue puts batch requests last.";
-    return [{ severity: "note", problem, fix: "Start it with --scheduling-policy priority." }];
+    const fix = "Start it with --scheduling-policy priority, which is safe only with the plugin.";
+    return [{ severity: "note", problem, fix }];
   }
   if (engine !== "sglang" || adapter.yieldingPriority !== undefined) return [];
   const problem = "Batch requests go last in the gateway's queue, but not in SGLang's.";
