@@ -259,7 +259,7 @@ export class Route {
     return load;
   }
 
-  /** A padded job stays where hashing put it: a replica chosen for its cache would show a hit. */
+  /** A padded job stays where it is, since a picker's index and scraped counts could show a hit. */
   #candidatesFor(job: Job): Candidates {
     const { caller } = this.#sender;
     const { limits } = this.#routing;

@@ -11,7 +11,7 @@ import type { PickerReport } from "./report.ts";
 /** For the first question, which also opens the connection. */
 const LEAST_TIMEOUT_MS = 5000;
 
-/** Offers each server alone. No finding is an error, since the gateway can do without a picker. */
+/** Offers each decoding server in turn. No finding is an error, since the gateway can do without a picker. */
 export async function assessPicker(
   url: string,
   entry: HttpModel,
@@ -19,12 +19,15 @@ export async function assessPicker(
   addresses: readonly FoundAddress[],
 ): Promise<PickerReport> {
   const shared = addresses.filter(({ pool }) => pool === undefined);
-  const endpoints = [...new Set(shared.map((address) => endpointOf(address.url)))];
+  const endpoints = endpointsOf(shared.filter(({ prefill }) => !prefill));
+  // A picker that splits refuses an offer that has no prefiller.
+  const prefillers = endpointsOf(shared.filter(({ prefill }) => prefill));
   const client = new PickerClient(url, entry.pickerCaFile, SYSTEM_CLOCK);
   const timeoutMs = Math.max(entry.pickerTimeoutMs, LEAST_TIMEOUT_MS);
 
   async function isKnown(endpoint: string): Promise<boolean> {
-    const exchange = client.ask(trialQuestion(entry.upstreamModel ?? modelName, [endpoint]));
+    const offered = [endpoint, ...prefillers];
+    const exchange = client.ask(trialQuestion(entry.upstreamModel ?? modelName, offered));
     const answer = await within(timeoutMs, exchange.answer).finally(() => exchange.end());
     if (answer.kind !== "named") return false;
     // A subset ignores ports, so any of a host's replicas is a right answer.
@@ -35,7 +38,7 @@ export async function assessPicker(
   try {
     const known = await Promise.all(endpoints.map(isKnown));
     const unknown = endpoints.filter((_, index) => !known[index]);
-    const problem = `The picker did not choose ${unknown.join(", ")} when offered nothing else.`;
+    const problem = `The picker did not choose ${unknown.join(", ")} when offered no other.`;
     const fix =
       "Name replicas by IP address or with dns: true, at the pool's target port, and leave the " +
       "picker's subset filter on.";
@@ -49,6 +52,10 @@ export async function assessPicker(
   } finally {
     client.disconnect();
   }
+}
+
+function endpointsOf(addresses: readonly FoundAddress[]): string[] {
+  return [...new Set(addresses.map(({ url }) => endpointOf(url)))];
 }
 
 function hostOf(endpoint: string): string {

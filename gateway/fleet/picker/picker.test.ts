@@ -22,7 +22,7 @@ const fleetOf = (settings, model, config) =>
   fleetWith(startFakePicker, settings, { verify: false, ...model }, config);
 const kindsOf = ({ reports }) => reports.map(({ kind }) => kind);
 
-test("the picker's choice is followed, and it hears of the first token and the end", async () => {
+test("a choice is followed, and the picker hears of the first token and the end", async () => {
   const { pods, picker, gateway, picks } = await fleetOf([{}, {}]);
   for (const [index, { endpoint }] of pods.entries()) {
     picker.answer = () => naming(`${endpoint},192.0.2.1:8000`);
@@ -174,14 +174,15 @@ test("over TLS, the picker's certificate is checked", OUTSIDE, async (context) =
 });
 
 test("doctor says which servers the picker knows, and when it is away", SLOW, async () => {
-  const pods = await startPods([{}, {}]);
+  const pods = await startPods([{}, {}, {}]);
   const picker = await startFakePicker([pods[0].endpoint]);
-  const urls = pods.map(({ url }) => url);
+  const urls = pods.map(({ url }, index) => ({ url, prefill: index === 2 }));
   const models = modelsAt("vllm", urls, { picker: picker.url });
   const config = configOf({ models, state: scratchFolder() });
   const report = formatReport(await assessDeployment(config));
   expect(report).toContain(`m  picker ${picker.url}: reachable, knows 1 of 2 servers`);
   expect(report).toContain(`did not choose ${pods[1].endpoint}`);
+  expect(picker.exchanges.map(({ subset }) => subset[1])).toEqual(Array(2).fill(pods[2].endpoint));
   picker.stop();
   expect(formatReport(await assessDeployment(config))).toContain(`${picker.url}: NOT REACHABLE`);
 });
