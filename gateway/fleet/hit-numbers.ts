@@ -109,7 +109,7 @@ export class HitNumbers {
     const history = this.#historyOf(replica);
     const { run } = history;
     const found = history.hitsDiffer ? "differs" : await this.#compare(load, caller, signal);
-    if (found === "differs" && history.run === run) history.hitsDiffer = true;
+    if (found === "differs" && history.run === run) history.noteFlaw({ kind: "hitsDiffer" });
     if (signal.aborted || replica.incarnation !== incarnation) return;
 
     const isInDoubt = found !== "same" && found !== "differs";

@@ -113,7 +113,7 @@ export async function assemble(
 
   const witness = new Witness(config.witness, log);
   const store = given ?? (await openTriedStore(config, log));
-  inputs.histories.fencedModels.keepIn(store.records, clock);
+  inputs.histories.keepIn(store, clock);
   const overruns = new Overruns(store.records, clock);
   fleet.board.connect(store.bulletin, (...exposed) => void overruns.add(...exposed));
   inputs.rooms.shareOver(store.bulletin);
@@ -204,5 +204,6 @@ export async function dismantle(deployment: Deployment): Promise<void> {
   deployment.rooms.close();
   // The ledger writes through the state's connection.
   const closeState = accounting?.close().then(() => state.close()) ?? state.close();
-  await Promise.all([fleet.close(), closeState, trace?.flush(), tracing?.close(), broker?.close()]);
+  const closeFleet = fleet.close().then(() => deployment.histories.close());
+  await Promise.all([closeFleet, closeState, trace?.flush(), tracing?.close(), broker?.close()]);
 }

@@ -269,7 +269,8 @@ export class HttpReplica implements Replica {
 
   #noteSent({ spec }: Job): void {
     const { evidence, context } = this.#verifier;
-    evidence.history.holdsPrivateState ||= !needsNoIsolation(spec, context.callers);
+    if (evidence.history.holdsPrivateState || needsNoIsolation(spec, context.callers)) return;
+    evidence.history.notePrivateState();
   }
 
   /** Without a connector both would compute the prompt. Only the plugin says whether there is one. */

@@ -1,4 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
+import { z } from "zod";
+import { WORK_LIFETIME_MS } from "../../state/shared-work.ts";
 import type { ReplicaContext } from "../context.ts";
 import { Evidence } from "./modes/base/evidence.ts";
 import {
@@ -10,10 +12,12 @@ import {
   shareablePrompts,
 } from "./modes/base/mode.ts";
 import { OwnTraffic } from "./modes/base/own-traffic.ts";
-import { failureOf, succeeds } from "./modes/base/probing.ts";
+import { succeeds } from "./modes/base/probing.ts";
 import { sealerOf } from "./modes/base/sealer.ts";
+import { SharedChecks } from "./modes/base/shared-checks.ts";
 import { learnTemplate } from "./modes/base/template.ts";
 import { REOPENING_ADVICE } from "./modes/base/trust.ts";
+import { VerdictSource } from "./modes/base/verdict-source.ts";
 import { CarrierProbes } from "./modes/carriers/probes.ts";
 import { VerificationSchedule } from "./modes/probes/schedule.ts";
 import type { Adapter } from "./wire/generation/adapter.ts";
@@ -21,7 +25,7 @@ import { PLAIN_CHAT } from "./wire/request/own-requests.ts";
 import type { Fingerprint } from "./wire/server/fingerprint.ts";
 import { countRanks, readContextTokens, readOccupancy } from "./wire/server/server-facts.ts";
 import { prepareServer } from "./wire/server/server-settings.ts";
-import { UNFILLED_WORDS } from "./wire/server/word-cache.ts";
+import { fillWordCache, UNFILLED_WORDS } from "./wire/server/word-cache.ts";
 
 export type ChooseModes = (parts: ModeParts) => readonly IsolationMode[];
 
@@ -30,6 +34,7 @@ export class Verifier implements ModeParts {
   readonly adapter: Adapter;
   readonly evidence: Evidence;
   readonly traffic: OwnTraffic;
+  readonly checks: SharedChecks;
   readonly modes: readonly IsolationMode[];
   readonly seal: Seal;
   readonly carriers: CarrierProbes;
@@ -39,6 +44,7 @@ export class Verifier implements ModeParts {
   isSettled = false;
   /** How many data-parallel ranks its server has. Only the first rank asks. */
   rankCount: number | undefined;
+  readonly #verdicts: VerdictSource;
   #knowsRanks = false;
   #round = new AbortController();
 
@@ -52,6 +58,8 @@ export class Verifier implements ModeParts {
     this.evidence = new Evidence(entry, histories.of(name), clock);
     this.traffic = new OwnTraffic(adapter, context.noteOwnWork);
     this.schedule = new VerificationSchedule(clock, { ...entry, probeIntervalMs });
+    this.checks = new SharedChecks(this);
+    this.#verdicts = new VerdictSource(this);
     this.modes = chooseModes(this);
     this.seal = sealerOf(this.modes, dialect);
     this.carriers = new CarrierProbes(this);
@@ -60,6 +68,12 @@ export class Verifier implements ModeParts {
   /** Aborts when what is being found may be about an engine that is gone. */
   get signal(): AbortSignal {
     return this.#round.signal;
+  }
+
+  get runMark(): string | undefined {
+    if (!this.evidence.isOneServer) return undefined;
+    const marks = [this.evidence, ...this.modes].flatMap(({ startMark }) => startMark ?? []);
+    return marks.length > 0 ? JSON.stringify(marks) : undefined;
   }
 
   isProvenFor(input: Input): boolean {
@@ -74,13 +88,17 @@ export class Verifier implements ModeParts {
     for (const mode of this.modes) if (mode.update?.()) this.schedule.hurry();
   }
 
+  /** Follows each health check that the server passes. */
   noteFingerprint(fingerprint: Fingerprint): void {
+    // The bulletin may have missed another gateway's leak, and a round can take minutes.
+    void this.context.histories.share(this.context.name);
     this.evidence.fingerprint = fingerprint;
     if (this.adapter.generates) this.adapter.slots.slotCount = fingerprint.slotCount ?? 1;
   }
 
   /** For an engine that has been down or replaced. Only a leak is held against it still. */
   forgetAll(): void {
+    this.checks.noteOutage();
     this.#forget();
     this.stop();
   }
@@ -109,18 +127,19 @@ export class Verifier implements ModeParts {
   async runProbe(probe: Probe, signal: AbortSignal): Promise<boolean> {
     const { mechanism } = probe;
     const { trust } = this.evidence;
-    const verdict = await probe.run(this.seal, signal).catch((error) => failureOf(error, signal));
-    if (trust !== this.evidence.trust) return false;
+    const { value: verdict, atMs, isOwn } = await this.#verdicts.verdictOf(probe, signal);
+    if (trust !== this.evidence.trust || (trust.isStale && !isOwn)) return false;
     signal.throwIfAborted();
 
     const { outcome } = verdict;
-    const { log, clock } = this.context;
+    const { log } = this.context;
     if (outcome !== trust.verdictOf(mechanism)?.outcome) {
       const level = outcome === "isolated" ? "info" : outcome === "leaks" ? "error" : "warn";
       const advice = outcome === "leaks" ? REOPENING_ADVICE : undefined;
-      log[level]({ mechanism, ...verdict, advice }, "the isolation probe has a new result");
+      log[level]({ mechanism, ...verdict, isOwn, advice }, "the isolation probe has a new result");
     }
-    trust.record(probe, verdict, clock.nowMs());
+    trust.record(probe, verdict, atMs);
+    if (!isOwn) this.schedule.noteAdoptedVerdict(atMs);
     if (trust.leaks || trust.hasLeaked(mechanism)) return true;
     return this.evidence.holds(mechanism) && outcome !== "failed";
   }
@@ -182,8 +201,14 @@ export class Verifier implements ModeParts {
   }
 
   async #identify(signal: AbortSignal): Promise<void> {
-    const { evidence } = this;
-    const occupancy = await readOccupancy(this.adapter, !evidence.isOneServer, signal);
+    const { evidence, context } = this;
+    await context.histories.share(context.name);
+    const occupancy = await readOccupancy(this.adapter, !evidence.isOneServer, signal).catch(
+      (error) => {
+        evidence.startMark = undefined;
+        throw error;
+      },
+    );
     if (occupancy.isSeveral && evidence.severalServersReason === undefined) {
       this.context.log.error(
         { sign: occupancy.sign },
@@ -194,6 +219,7 @@ export class Verifier implements ModeParts {
     if (!occupancy.isSeveral) evidence.history.noteProcess(occupancy.process);
     if (evidence.trust.isStale) this.#forget();
     evidence.isOneServer = !occupancy.isSeveral;
+    evidence.startMark = occupancy.isSeveral ? undefined : occupancy.process.start;
   }
 
   async #countRanks(signal: AbortSignal): Promise<void> {
@@ -213,7 +239,15 @@ export class Verifier implements ModeParts {
     }
     if (evidence.settings !== undefined) return;
     const isFenced = this.modes.some((mode) => mode.fencesText);
-    evidence.settings = await prepareServer(adapter, isFenced, signal);
+    const filling = {
+      subject: ["words"],
+      schema: z.boolean(),
+      lifetimeMsOf: (isFilled: boolean) => (isFilled ? WORK_LIFETIME_MS : 0),
+      run: () => fillWordCache(adapter, signal),
+    };
+    const fillWords = async (): Promise<boolean> =>
+      (await this.checks.check(filling, signal)).value;
+    evidence.settings = await prepareServer(adapter, isFenced, fillWords, signal);
     const { openCache, mayKeepWords } = evidence.settings;
     if (openCache) this.context.log.error(openCache, "the replica gets no private text");
     if (mayKeepWords) this.context.log.warn(UNFILLED_WORDS, "the tokenizer's cache is not filled");

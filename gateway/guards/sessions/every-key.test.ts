@@ -1,4 +1,4 @@
-import { existsSync } from "node:fs";
+import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { user } from "../../../testing/gateway.ts";
@@ -120,5 +120,5 @@ test("where no policy uses labels, a session costs no record and no check", asyn
   const { reply, message } = await propose(SEARCH, [ask()], { session: "a" });
   expect(message.tool_calls).toHaveLength(1);
   expect(reply.kvfence).toBeUndefined();
-  expect(existsSync(join(state, "records-v1"))).toBe(false);
+  expect(readdirSync(join(state, "records-v1")).sort()).toEqual(["checks", "leaks"]);
 });

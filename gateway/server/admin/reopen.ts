@@ -17,9 +17,9 @@ export interface ReopenReply {
   readonly reopened: readonly string[];
 }
 
-export function reopen(
+export async function reopen(
   { replica }: z.output<typeof reopeningSchema>,
   histories: ServerHistories,
-): ReopenReply {
-  return { schemaVersion: 1, reopened: histories.reopen(replica) };
+): Promise<ReopenReply> {
+  return { schemaVersion: 1, reopened: await histories.reopen(replica) };
 }

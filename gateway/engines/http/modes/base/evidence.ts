@@ -17,6 +17,8 @@ export class Evidence {
   fingerprint: Fingerprint | undefined;
   /** Its URL has been checked, and showed no sign of leading to several servers. */
   isOneServer = false;
+  /** What sets this run of the server apart, if it said so in the last round. */
+  startMark: string | undefined;
   /** Why its URL seems to lead to several servers, if it does. */
   severalServersReason: string | undefined;
   readonly #entry: HttpModel;
@@ -43,5 +45,6 @@ export class Evidence {
     this.rules = NO_RULES;
     this.settings = undefined;
     this.isOneServer = false;
+    this.startMark = undefined;
   }
 }

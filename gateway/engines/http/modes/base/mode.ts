@@ -14,6 +14,7 @@ import type { Contents, Sealed } from "../../wire/request/sealed.ts";
 import type { Verdict } from "../probes/cache-probe.ts";
 import type { Evidence } from "./evidence.ts";
 import type { OwnTraffic } from "./own-traffic.ts";
+import type { SharedChecks } from "./shared-checks.ts";
 import type { Probed } from "./trust.ts";
 
 export type Input = InferenceRequest["input"];
@@ -49,6 +50,8 @@ export interface IsolationMode
   readonly watchesTemplate?: boolean;
   /** It closes the engine's caches of grammars and words itself. */
   readonly fencesText?: boolean;
+  /** Something that it has read from the engine, and that differs each time the engine starts. */
+  readonly startMark?: string;
 
   /** Whether it has been shown to keep such private text apart. No request is sent until one has. */
   isProvenFor?(input: Input): boolean;
@@ -76,6 +79,7 @@ export interface ModeParts {
   readonly adapter: Adapter;
   readonly evidence: Evidence;
   readonly traffic: OwnTraffic;
+  readonly checks: SharedChecks;
   /** Replaced by each reload. */
   readonly context: ReplicaContext;
 }
@@ -86,8 +90,10 @@ export interface Probe extends Probed {
   /** Many servers lack its route, so its failure alone does not hurry the next round. */
   readonly isOptional?: boolean;
   isWanted?(): boolean;
-  /** Rejects if a request fails. */
-  run(seal: Seal, signal: AbortSignal): Promise<Verdict>;
+  /** What its verdict depends on, besides the server, its template and the public prompts. */
+  variant?(): unknown;
+  /** `standing` is its last verdict, if nothing has changed since. Rejects if a request fails. */
+  run(seal: Seal, signal: AbortSignal, standing?: Verdict): Promise<Verdict>;
 }
 
 export interface Unsealed extends Pick<InferenceRequest, "input" | "extraFields" | "adapter"> {

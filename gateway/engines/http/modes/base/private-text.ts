@@ -47,7 +47,7 @@ export class PrivateText {
       mechanism,
       isOnDemand: mechanism === "tools",
       isOptional: mechanism === "text",
-      run: (seal, signal) => this.#probe(mechanism, seal, signal),
+      run: (seal, signal, standing) => this.#probe(mechanism, seal, signal, standing),
     }));
   }
 
@@ -80,7 +80,7 @@ export class PrivateText {
   }
 
   /** Its requests go through all of the replica's modes, as a caller's would. */
-  async #probe(part: Part, seal: Seal, signal: AbortSignal): Promise<Verdict> {
+  async #probe(part: Part, seal: Seal, signal: AbortSignal, standing?: Verdict): Promise<Verdict> {
     const { evidence, traffic, context } = this.parts;
     // A secret of its own, so that its salts and markers have nothing to do with any caller's.
     const secret = randomUUID();
@@ -96,7 +96,7 @@ export class PrivateText {
       return { outcome: "isolated", evidence: "counters" };
     }
 
-    const options = { ...probeOptionsOf(this.parts) };
+    const options = { ...probeOptionsOf(this.parts, standing) };
     if (part === "chat") options.breadth = context.isDoctor ? DOCTORS_BREADTH : ROUTINE_BREADTH;
     // Longer text has already failed to show a cache, and is costly.
     const isChatPart = part === "system" || part === "tools";

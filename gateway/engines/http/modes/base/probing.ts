@@ -8,6 +8,9 @@ import { reasonOf } from "../../wire/client/engine-errors.ts";
 import type { ProbeOptions, Verdict } from "../probes/cache-probe.ts";
 import type { Input, ModeParts, Unsealed } from "./mode.ts";
 
+/** Long enough for the gateways that were waiting for it. Load may soon be lower. */
+const UNCLEAR_LIFETIME_MS = 5000;
+
 /** A request from a domain that no caller has, and with no name, from one that is new. */
 export function ownUnsealed(
   input: Input,
@@ -19,8 +22,15 @@ export function ownUnsealed(
   return { input, extraFields: {}, secret, domain };
 }
 
-export function probeOptionsOf({ adapter, evidence }: ModeParts): ProbeOptions {
-  return { lengthsInWords: adapter.dialect.probeWords, hasLeaked: evidence.history.hasEverLeaked };
+export function probeOptionsOf({ adapter, evidence }: ModeParts, standing?: Verdict): ProbeOptions {
+  const hasLeaked = evidence.history.hasEverLeaked;
+  return { lengthsInWords: adapter.dialect.probeWords, hasLeaked, standing };
+}
+
+/** For how long another gateway may adopt a verdict. A failed request may be the prober's own fault. */
+export function lifetimeMsOf(verdict: Verdict, intervalMs: number): number {
+  if (verdict.outcome === "failed") return 0;
+  return verdict.outcome === "unclear" ? Math.min(UNCLEAR_LIFETIME_MS, intervalMs) : intervalMs;
 }
 
 export function isTooLong(error: unknown): boolean {

@@ -1,10 +1,10 @@
 import type { HttpModel } from "../../../../../proto/config/models.ts";
-import type { Leaks, Mechanism, ServerHistory } from "../../../../isolation/server-history.ts";
+import type { Mechanism, ServerHistory } from "../../../../isolation/server-history.ts";
 import type { LastProbe } from "../../../replica.ts";
 import type { Verdict } from "../probes/cache-probe.ts";
 
 export const REOPENING_ADVICE =
-  "A running gateway keeps it closed until it sees it restart, or is told by kvfence reopen.";
+  "Gateways keep it closed until they see it restart, or one is told by kvfence reopen.";
 
 type Rules = Pick<HttpModel, "engine" | "verify" | "cache" | "verdictTtlMs">;
 
@@ -20,7 +20,6 @@ export class Trust {
   lastProbe: LastProbe | undefined;
   readonly #rules: Rules;
   readonly #history: ServerHistory;
-  readonly #leaks: Leaks;
   readonly #run: number;
   readonly #verdicts = new Map<Mechanism, Verdict>();
   readonly #provenAtMs = new Map<Mechanism, number>();
@@ -28,7 +27,6 @@ export class Trust {
   constructor(rules: Rules, history: ServerHistory) {
     this.#rules = rules;
     this.#history = history;
-    this.#leaks = history.leaksAs(rules.engine);
     this.#run = history.run;
   }
 
@@ -39,15 +37,17 @@ export class Trust {
 
   /** Private state has been seen to cross domains. */
   get leaks(): boolean {
-    return this.#leaks.size > 0 && this.privateLeak !== undefined;
+    return this.#history.flaws.length > 0 && this.privateLeak !== undefined;
   }
 
-  get privateLeak(): Mechanism | undefined {
-    return [...this.#leaks].find(([, { hasFallback }]) => !hasFallback)?.[0];
+  get privateLeak(): string | undefined {
+    return this.#leaks().findLast(({ hasFallback }) => !hasFallback)?.mechanism;
   }
 
   hasLeaked(mechanism: Mechanism): boolean {
-    return this.#leaks.has(mechanism);
+    return (
+      this.#history.flaws.length > 0 && this.#leaks().some((leak) => leak.mechanism === mechanism)
+    );
   }
 
   verdictOf(mechanism: Mechanism): Verdict | undefined {
@@ -55,14 +55,13 @@ export class Trust {
   }
 
   /** An inconclusive verdict leaves an earlier one to run its time, so load ejects no one. */
-  record({ mechanism, hasFallback }: Probed, verdict: Verdict, nowMs: number): void {
+  record({ mechanism, hasFallback = false }: Probed, verdict: Verdict, nowMs: number): void {
     this.#verdicts.set(mechanism, verdict);
     if (mechanism === "chat" || mechanism === "firstInput")
       this.lastProbe = { outcome: verdict.outcome, atMs: nowMs };
     const isAsDeclared = verdict.outcome === "noCache" && this.#rules.cache === "none";
     if (verdict.outcome === "leaks") {
-      this.#leaks.set(mechanism, { hasFallback });
-      this.#history.hasEverLeaked = true;
+      this.#history.noteFlaw({ kind: "leak", engine: this.#rules.engine, mechanism, hasFallback });
     } else if (verdict.outcome === "isolated" || isAsDeclared) {
       this.#provenAtMs.set(mechanism, nowMs);
     }
@@ -78,6 +77,12 @@ export class Trust {
     if (this.isStale || this.leaks || this.hasLeaked(mechanism)) return false;
     const provenAtMs = this.#provenAtMs.get(mechanism) ?? Number.NEGATIVE_INFINITY;
     return !this.#rules.verify || nowMs - provenAtMs < this.#rules.verdictTtlMs;
+  }
+
+  /** A server that is given the wrong `engine` leaks under that one alone. */
+  #leaks(): { readonly mechanism: string; readonly hasFallback: boolean }[] {
+    const leaks = this.#history.flaws.filter((flaw) => flaw.kind === "leak");
+    return leaks.filter(({ engine }) => engine === this.#rules.engine);
   }
 }
 

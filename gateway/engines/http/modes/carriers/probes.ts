@@ -3,7 +3,8 @@ import { withDeadline } from "../../../../core/deadline.ts";
 import { asGatewayError } from "../../../../core/log.ts";
 import { type GrammarKind, isGrammarKind } from "../../../../isolation/grammars.ts";
 import type { IsolationMode, ModeParts, Probe, Seal } from "../base/mode.ts";
-import type { Verdict } from "../probes/cache-probe.ts";
+import { lifetimeMsOf } from "../base/probing.ts";
+import { type Verdict, verdictSchema } from "../probes/cache-probe.ts";
 import type { VerificationSchedule } from "../probes/schedule.ts";
 import { type Carrier, isFinal } from "./carriers.ts";
 import { probeGrammars } from "./grammars.ts";
@@ -12,6 +13,8 @@ import { probeGrammars } from "./grammars.ts";
 const MAX_WAIT_MS = 60_000;
 /** Callers cannot keep a replica busy with probes that prove nothing. */
 const REST_MS = 2000;
+/** Grammars are long, and their cache changes only with a restart, where one can be seen. */
+const ROUNDS_PER_GRAMMAR_CHECK = 15;
 const LEAKS: Verdict = { outcome: "leaks", evidence: "timing" };
 
 /** A replica's verifier. */
@@ -20,6 +23,7 @@ export interface Verified extends ModeParts {
   readonly seal: Seal;
   readonly schedule: VerificationSchedule;
   readonly signal: AbortSignal;
+  readonly runMark: string | undefined;
   runProbe(probe: Probe, signal: AbortSignal): Promise<unknown>;
 }
 
@@ -29,6 +33,7 @@ export class CarrierProbes {
   readonly #used = new Set<Carrier>();
   /** A cache of grammars is part of how the engine was started, so these do not run out. */
   #grammars = new Map<GrammarKind, Verdict>();
+  readonly #passedAtMs = new Map<Carrier, number>();
   readonly #running = new Map<Carrier, Promise<void>>();
   readonly #restedAtMs = new Map<Carrier, number>();
   #last: Promise<void> = Promise.resolve();
@@ -38,9 +43,9 @@ export class CarrierProbes {
   }
 
   verdictOf(carrier: Carrier): Verdict | undefined {
-    const { trust, history } = this.#verifier.evidence;
+    const { trust } = this.#verifier.evidence;
     if (!isGrammarKind(carrier)) return trust.verdictOf(carrier);
-    return history.sharedGrammars.has(carrier) ? LEAKS : this.#grammars.get(carrier);
+    return this.#isShared(carrier) ? LEAKS : this.#grammars.get(carrier);
   }
 
   isClosed(carrier: Carrier): boolean {
@@ -74,11 +79,16 @@ export class CarrierProbes {
 
   /** For a routine round. The engine's other checks do not wait for it. */
   renew(): void {
-    for (const carrier of this.#used) void this.probe(carrier);
+    const nowMs = this.#verifier.context.clock.nowMs();
+    for (const carrier of this.#used) {
+      const ageMs = nowMs - (this.#passedAtMs.get(carrier) ?? -Infinity);
+      if (ageMs >= this.#grammarIntervalMs) void this.probe(carrier);
+    }
   }
 
   forget(): void {
     this.#grammars = new Map();
+    this.#passedAtMs.clear();
     this.#restedAtMs.clear();
   }
 
@@ -104,6 +114,17 @@ export class CarrierProbes {
     return this.#last;
   }
 
+  get #grammarIntervalMs(): number {
+    const { runMark, schedule } = this.#verifier;
+    return runMark === undefined ? 0 : ROUNDS_PER_GRAMMAR_CHECK * schedule.probeIntervalMs;
+  }
+
+  /** One domain has found such a grammar compiled by another. */
+  #isShared(kind: GrammarKind): boolean {
+    const { flaws } = this.#verifier.evidence.history;
+    return flaws.some((flaw) => flaw.kind === "sharedGrammar" && flaw.grammar === kind);
+  }
+
   #probeFor(carrier: Carrier): Probe | undefined {
     const probes = this.#verifier.modes.flatMap((mode) => mode.probes);
     return probes.find(({ mechanism }) => mechanism === carrier);
@@ -111,17 +132,27 @@ export class CarrierProbes {
 
   /** An inconclusive verdict leaves an earlier one standing. */
   async #probeGrammars(kind: GrammarKind, signal: AbortSignal): Promise<void> {
-    const { modes, context } = this.#verifier;
-    const { history } = this.#verifier.evidence;
-    if (history.sharedGrammars.has(kind)) return;
+    const { modes, context, checks } = this.#verifier;
+    const { history, trust } = this.#verifier.evidence;
+    if (this.#isShared(kind)) return;
     const grammars = this.#grammars;
     const before = grammars.get(kind);
     const known = { hasPassed: hasPassed(before), isFenced: modes.some((mode) => mode.fencesText) };
-    const verdict = await probeGrammars(this.#verifier, kind, known, signal);
-    // The engine has been replaced meanwhile.
-    if (grammars !== this.#grammars) return;
-    if (verdict.outcome === "leaks") history.sharedGrammars.add(kind);
-    else if (hasPassed(before)) return;
+    const check = {
+      subject: ["grammar", kind, known.isFenced],
+      schema: verdictSchema,
+      lifetimeMsOf: (verdict: Verdict) => lifetimeMsOf(verdict, this.#grammarIntervalMs),
+      run: async (): Promise<Verdict> => {
+        const found = await probeGrammars(this.#verifier, kind, known, signal);
+        return before && known.hasPassed && found.outcome !== "leaks" ? before : found;
+      },
+    };
+    const { value: verdict, atMs, isOwn } = await checks.check(check, signal);
+    // The engine has been replaced or reopened meanwhile.
+    if (grammars !== this.#grammars || (trust.isStale && !isOwn)) return;
+    if (hasPassed(verdict)) this.#passedAtMs.set(kind, atMs);
+    if (verdict.outcome === "leaks") history.noteFlaw({ kind: "sharedGrammar", grammar: kind });
+    else if (known.hasPassed) return;
     grammars.set(kind, verdict);
     if (verdict.outcome === before?.outcome) return;
     const level = hasPassed(verdict) ? "info" : "warn";

@@ -1,3 +1,4 @@
+import { z } from "zod";
 import type { Signal } from "../../../../core/cancellation.ts";
 import { GatewayError } from "../../../../core/errors.ts";
 import { type ChatInput, hasImages } from "../../../../core/request.ts";
@@ -63,14 +64,16 @@ export class MarkerMode implements IsolationMode {
         mechanism: "public",
         hasFallback: true,
         isWanted: () => hasPublicOpening(this.openings),
-        run: (_seal, signal) => probePublic(parts, signal),
+        run: (_seal, signal, standing) => probePublic(parts, signal, standing),
       },
       {
         mechanism: "publicTools",
         hasFallback: true,
         isOnDemand: true,
         isWanted: () => this.canSharePublic && !isNeedless(),
-        run: (seal, signal) => probePublicTools(parts, this.openings, seal, signal),
+        variant: () => takesPrivateTools(this.openings),
+        run: (seal, signal, standing) =>
+          probePublicTools(parts, this.openings, seal, signal, standing),
       },
     ];
   }
@@ -108,25 +111,38 @@ export class MarkerMode implements IsolationMode {
 
   /** Shortest first, since llama.cpp may cut a longer one's copy down to make a shorter one's. */
   async warm(signal: AbortSignal, isWanted = (_: Opening) => true): Promise<boolean> {
-    const { adapter, evidence, context } = this.#parts;
+    const { adapter, evidence, context, checks } = this.#parts;
     const { verdictTtlMs, warmIntervalMs } = adapter.entry;
     // A tenant's own prompt must not reach an engine before its namespaces are known to hold.
     const openings = allOpeningsOf(this.openings)
       .filter((each) => isWanted(each) && (each.prompt === undefined || evidence.holds("public")))
       .sort((left, right) => left.tokenCount - right.tokenCount);
 
-    let isWarm = true;
-    for (const opening of openings) {
-      const task = `warming ${opening.prompt?.name ?? "the template's opening"}`;
-      const work = warmOpening(this.#parts, opening, miscountListener(this.#parts), signal);
-      if (await succeeds(task, work, context.log, signal)) {
-        // A warm-up that fails later, as under load, does not send every caller back to a cold copy.
-        opening.warmUntilMs = context.clock.nowMs() + warmIntervalMs + verdictTtlMs;
-      } else {
-        isWarm = false;
+    if (openings.length === 0) return true;
+
+    // A warm-up that fails later, as under load, does not send every caller back to a cold copy.
+    const approve = (opening: Opening, warmedAtMs: number): void => {
+      opening.warmUntilMs = Math.max(
+        opening.warmUntilMs,
+        warmedAtMs + warmIntervalMs + verdictTtlMs,
+      );
+    };
+    const run = async (): Promise<boolean> => {
+      let isWarm = true;
+      for (const opening of openings) {
+        const task = `warming ${opening.prompt?.name ?? "the template's opening"}`;
+        const work = warmOpening(this.#parts, opening, miscountListener(this.#parts), signal);
+        if (await succeeds(task, work, context.log, signal))
+          approve(opening, context.clock.nowMs());
+        else isWarm = false;
       }
-    }
-    return isWarm;
+      return isWarm;
+    };
+    const subject = ["openings", openings.map(({ prompt, rendering }) => [prompt, rendering])];
+    const lifetimeMsOf = (isWarm: boolean): number => (isWarm ? warmIntervalMs : 0);
+    const warmed = await checks.warm({ subject, schema: z.boolean(), lifetimeMsOf, run }, signal);
+    if (!warmed.isOwn) for (const opening of openings) approve(opening, warmed.atMs);
+    return warmed.value;
   }
 
   forget(): void {

@@ -1,5 +1,6 @@
 // The proof is worth nothing on an engine whose render route and generation make different prompts.
 
+import type { Flaw } from "../../../../isolation/leak-record.ts";
 import type { ModeParts } from "../base/mode.ts";
 
 export const MISRENDERING = "its render route and generation made different prompts of one request";
@@ -9,7 +10,10 @@ export const MISRENDERING_FIX =
 
 export function misrenders(parts: ModeParts): boolean {
   const { history, trust } = parts.evidence;
-  return history.misrendersUnder === templateOf(parts) || trust.hasLeaked("publicTools");
+  // A date that changes between rendering and generation disagrees too, but changes the fingerprint.
+  const isUnderThisTemplate = (flaw: Flaw): boolean =>
+    flaw.kind === "misrendering" && flaw.template === templateOf(parts);
+  return history.flaws.some(isUnderThisTemplate) || trust.hasLeaked("publicTools");
 }
 
 /** For a request that is about to be rendered. A template that has changed since explains a miscount. */
@@ -17,7 +21,7 @@ export function miscountListener(parts: ModeParts): () => void {
   const template = templateOf(parts);
   return () => {
     if (template !== templateOf(parts) || misrenders(parts)) return;
-    parts.evidence.history.misrendersUnder = template;
+    parts.evidence.history.noteFlaw({ kind: "misrendering", template });
     parts.context.log.error({ advice: MISRENDERING_FIX }, `markers have stopped: ${MISRENDERING}`);
   };
 }

@@ -10,14 +10,18 @@ import { hasToolsPosition, type Openings, takesPrivateTools } from "./openings.t
 import { marked } from "./proof.ts";
 
 /** Private text after a marker, in a namespace that is shared as a public prompt's is. */
-export function probePublic(parts: ModeParts, signal: AbortSignal): Promise<Verdict> {
+export function probePublic(
+  parts: ModeParts,
+  signal: AbortSignal,
+  standing?: Verdict,
+): Promise<Verdict> {
   const secret = randomUUID();
   const marking = { position: "afterPublic", prompt: STAND_IN_PROMPT } as const;
   const sealText = (domainName: string, text: string): Sealed => {
     const input = conversation(STAND_IN_PROMPT.text, text);
     return sealOwn({ input, secret, domainName }, (own) => marked(parts, own, marking));
   };
-  return runProbe(parts.traffic.senderOf(sealText, signal), probeOptionsOf(parts));
+  return runProbe(parts.traffic.senderOf(sealText, signal), probeOptionsOf(parts, standing));
 }
 
 /** Private tools after a public prompt, through the very proof and namespace that callers get. */
@@ -26,6 +30,7 @@ export async function probePublicTools(
   openings: Openings,
   seal: Seal,
   signal: AbortSignal,
+  standing?: Verdict,
 ): Promise<Verdict> {
   // No caller's tools then ever come near a public prompt's marker.
   if (!takesPrivateTools(openings)) return { outcome: "isolated", evidence: "counters" };
@@ -41,5 +46,5 @@ export async function probePublicTools(
     if (sealed.opening?.prompt) return sealed;
     throw new GatewayError("isolation_unproven", "its own request did not pass the proof.");
   };
-  return runProbe(parts.traffic.senderOf(sealText, signal), probeOptionsOf(parts));
+  return runProbe(parts.traffic.senderOf(sealText, signal), probeOptionsOf(parts, standing));
 }

@@ -1,5 +1,5 @@
+import { z } from "zod";
 import { deploymentTagOf } from "../../../../../kvcache/purge.ts";
-import type { Signal } from "../../../../core/cancellation.ts";
 import { GatewayError } from "../../../../core/errors.ts";
 import { type ChatInput, hasImages } from "../../../../core/request.ts";
 import {
@@ -19,6 +19,8 @@ import { type ModeParts, shareablePrompts } from "../base/mode.ts";
 import { copyFor, idUnder, MAX_PUBLIC_SHARE_WITH_ADAPTERS, type Pinnable } from "./adapters.ts";
 import { PluginClient, type PluginStatus, type Terms } from "./client.ts";
 import { findOpenings, formOf, type PromptOpenings, type TokenOpening } from "./openings.ts";
+
+const ID_LIST = z.array(z.string());
 
 /** What the gateway has given to one run of the plugin. */
 interface Preparation {
@@ -73,7 +75,7 @@ export class PluginLink {
   }
 
   /** Reads the status again. True if a plugin that we knew has gone, or has lost what it was given. */
-  async refresh(signal: Signal): Promise<boolean> {
+  async refresh(signal: AbortSignal): Promise<boolean> {
     const status = await this.client.status(signal);
     signal.throwIfAborted();
     const isLost = this.status !== undefined && this.status.instanceId !== status?.instanceId;
@@ -83,7 +85,7 @@ export class PluginLink {
   }
 
   /** Sets the reserves and floors, and finds what to register. */
-  async prepare(signal: Signal): Promise<void> {
+  async prepare(signal: AbortSignal): Promise<void> {
     if (this.status === undefined) return;
     const { status } = this;
     const { blockTokens, checkpoint, keptTokens } = status;
@@ -108,13 +110,13 @@ export class PluginLink {
   }
 
   /** Pins the openings that are new, or pins and renews them all. */
-  async warm(which: "new" | "all", signal: Signal): Promise<void> {
+  async warm(which: "new" | "all", signal: AbortSignal): Promise<void> {
     const wanted = this.#pinnables().filter(
       ({ opening }) => which === "all" || !this.#pinnedTokens.has(opening.id),
     );
     const [before, budgets] = [this.status, this.#preparation?.budgets];
     if (wanted.length === 0 || before === undefined || budgets === undefined) return;
-    const cutShort = await this.#pin(wanted, signal);
+    const cutShort = await this.#pin(wanted, "beside the floors", signal);
     const needsFloorsRoom = which === "new" && cutShort.length > 0 && !this.#parts.context.isDoctor;
     if (needsFloorsRoom) {
       const { reserves } = await budgets.reservation({
@@ -123,7 +125,7 @@ export class PluginLink {
         checkpoint: before.checkpoint,
       });
       await this.client.setReserves(reserves, signal);
-      await this.#pin(cutShort, signal);
+      await this.#pin(cutShort, "before the floors", signal);
     }
     const { status } = this;
     if (status && (needsFloorsRoom || status.publicTokens !== before.publicTokens)) {
@@ -141,12 +143,18 @@ export class PluginLink {
   }
 
   /** Pins and renews each adapter's copies. They come after the base model's, and take no floor's room. */
-  async warmAdapters(signal: Signal): Promise<void> {
+  async warmAdapters(signal: AbortSignal): Promise<void> {
     const [before, budgets] = [this.status, this.#preparation?.budgets];
     this.#warmedAdapterLoads = before?.adapterLoads;
     if (this.#adapters.length === 0 || before === undefined || budgets === undefined) return;
     if (!(await this.#readPins(signal))) return;
-    for (const adapter of this.#adapters) await this.#warmAdapter(adapter, signal);
+    const warmAll = async (): Promise<[]> => {
+      for (const adapter of this.#adapters) await this.#warmAdapter(adapter, signal);
+      return [];
+    };
+    const subject = [this.#adapters, before.adapterLoads];
+    await this.#warmOnce(subject, this.#pinnables(), warmAll, signal);
+    if (!(await this.#readPins(signal))) return;
     if (this.status) await this.#reserve(budgets, this.status, signal);
   }
 
@@ -209,7 +217,7 @@ export class PluginLink {
       .sort((left, right) => left.opening.tokens.length - right.opening.tokens.length);
   }
 
-  async #warmAdapter(adapter: string, signal: Signal): Promise<void> {
+  async #warmAdapter(adapter: string, signal: AbortSignal): Promise<void> {
     let reason: string | undefined;
     for (const copy of this.#pinnables().map((each) => copyFor(adapter, each))) {
       const { publicTokens = 0, keptTokens = 0, pinnableTokens = keptTokens } = this.status ?? {};
@@ -232,7 +240,7 @@ export class PluginLink {
   }
 
   /** The floors follow all that the plugin has pinned, so gateways with other prompts agree on them. */
-  async #reserve(budgets: Budgets, status: PluginStatus, signal: Signal): Promise<void> {
+  async #reserve(budgets: Budgets, status: PluginStatus, signal: AbortSignal): Promise<void> {
     const { blockTokens, checkpoint } = status;
     const room = { tokens: privateTokensOf(status), blockTokens, checkpoint };
     const { reserves, floors } = await budgets.reservation(room);
@@ -245,20 +253,38 @@ export class PluginLink {
   }
 
   /** Resolves with those that the model took, and that found too little room. */
-  async #pin(wanted: readonly Pinnable[], signal: Signal): Promise<Pinnable[]> {
-    const taken: Pinnable[] = [];
-    for (const each of wanted) {
-      const reason = await this.#warmOne(each, signal);
-      const facts = { prompt: each.prompt.name, reason };
-      if (reason === undefined) taken.push(each);
-      else this.#parts.context.log.warn(facts, "a public prompt is not shared");
-    }
+  async #pin(wanted: readonly Pinnable[], stage: string, signal: AbortSignal): Promise<Pinnable[]> {
+    const pinAll = async (): Promise<string[]> => {
+      const refused: string[] = [];
+      for (const each of wanted) {
+        const reason = await this.#warmOne(each, signal);
+        if (reason === undefined) continue;
+        refused.push(each.opening.id);
+        const facts = { prompt: each.prompt.name, reason };
+        this.#parts.context.log.warn(facts, "a public prompt is not shared");
+      }
+      return refused;
+    };
+    const refused = await this.#warmOnce(stage, wanted, pinAll, signal);
     if (!(await this.#readPins(signal))) return [];
-    return taken.filter(({ opening }) => !this.isWhole(opening));
+    return wanted.filter(({ opening }) => !refused.includes(opening.id) && !this.isWhole(opening));
+  }
+
+  /** One gateway pins for all. `run` resolves with the ids of the openings that the model refused. */
+  async #warmOnce(
+    purpose: unknown,
+    wanted: readonly Pinnable[],
+    run: () => Promise<string[]>,
+    signal: AbortSignal,
+  ): Promise<string[]> {
+    const { adapter, checks } = this.#parts;
+    const subject = ["pins", purpose, wanted.map(({ opening }) => opening.id)];
+    const lifetimeMsOf = (): number => adapter.entry.warmIntervalMs;
+    return (await checks.warm({ subject, schema: ID_LIST, lifetimeMsOf, run }, signal)).value;
   }
 
   /** False if the plugin has started afresh meanwhile, which is left for the next health check to find. */
-  async #readPins(signal: Signal): Promise<boolean> {
+  async #readPins(signal: AbortSignal): Promise<boolean> {
     const pinnedTokens = await this.client.pinnedTokens(signal);
     const status = await this.client.status(signal);
     signal.throwIfAborted();
@@ -271,7 +297,7 @@ export class PluginLink {
   /** Resolves with the reason if the model refuses it. */
   async #warmOne(
     { prompt, opening, adapter }: Pinnable,
-    signal: Signal,
+    signal: AbortSignal,
   ): Promise<string | undefined> {
     const { warmIntervalMs, probeTimeoutMs } = this.#parts.adapter.entry;
     const ttlMs = this.#parts.context.isDoctor

@@ -42,7 +42,7 @@ export class PluginMode implements IsolationMode {
       mechanism: "plugin",
       hasFallback: true,
       isWanted: () => this.#preparation !== undefined && this.#preparation.failure === undefined,
-      run: (_seal, signal) => probePlugin(parts, this.link, signal),
+      run: (_seal, signal, standing) => probePlugin(parts, this.link, signal, standing),
     };
     this.probes = [probe];
   }
@@ -75,6 +75,10 @@ export class PluginMode implements IsolationMode {
 
   get fencesText(): boolean {
     return this.link.status?.fencesText ?? false;
+  }
+
+  get startMark(): string | undefined {
+    return this.link.status?.instanceId;
   }
 
   get pluginUse(): Standing["pluginUse"] {

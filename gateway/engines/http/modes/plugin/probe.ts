@@ -1,8 +1,8 @@
 import { randomUUID } from "node:crypto";
-import { freshText } from "../../../../../proto/support/filler-text.ts";
 import { conversation, STAND_IN_PROMPT } from "../../wire/request/own-requests.ts";
 import type { Sealed } from "../../wire/request/sealed.ts";
 import type { ModeParts } from "../base/mode.ts";
+import { probeOptionsOf } from "../base/probing.ts";
 import { sealOwn } from "../base/sealer.ts";
 import { probeByCounters, type Verdict } from "../probes/cache-probe.ts";
 import type { PluginLink } from "./link.ts";
@@ -19,13 +19,14 @@ export async function probePlugin(
   parts: ModeParts,
   link: PluginLink,
   signal: AbortSignal,
+  standing?: Verdict,
 ): Promise<Verdict> {
   const { blockTokens = 0, tier } = link.status ?? {};
-  const onGpu = await probeStore(parts, link, { id: GPU_ACCOUNT, blockTokens }, signal);
+  const onGpu = await probeStore(parts, link, { id: GPU_ACCOUNT, blockTokens }, signal, standing);
   if (onGpu.outcome !== "isolated" || tier === undefined) return onGpu;
 
   const store = { id: TIER_ACCOUNT, blockTokens: tier.chunkTokens };
-  const inTier = await probeStore(parts, link, store, signal);
+  const inTier = await probeStore(parts, link, store, signal, standing);
   if (inTier.outcome !== "noCache") return inTier;
   return { outcome: "failed", reason: "its host-memory tier gave no hit." };
 }
@@ -39,6 +40,7 @@ async function probeStore(
   link: PluginLink,
   { id, blockTokens }: { readonly id: string; readonly blockTokens: number },
   signal: AbortSignal,
+  standing: Verdict | undefined,
 ): Promise<Verdict> {
   // One that is pinned, so that the probe crosses from a public part to a private one.
   const prompt = link.shortestPinned();
@@ -53,8 +55,9 @@ async function probeStore(
 
   const wordCount = Math.max(MIN_PROBE_WORDS, MIN_PROBE_BLOCKS * blockTokens);
   const send = parts.traffic.senderOf(sealText, signal);
-  const { hasEverLeaked } = parts.evidence.history;
-  const verdict = await probeByCounters(send, freshText(wordCount), hasEverLeaked);
+  // Each store's room holds a text of its own length, and no longer one.
+  const fitted = standing?.outcome === "isolated" ? { ...standing, wordCount } : undefined;
+  const verdict = await probeByCounters(send, wordCount, probeOptionsOf(parts, fitted));
   const freedBlocks = await link.client.purge(purgeTags, 1, signal);
   if (verdict.outcome !== "isolated" || freedBlocks > 0) return verdict;
   const reason = `it kept nothing; a proxy may be dropping ${link.dialect.termsField}.`;

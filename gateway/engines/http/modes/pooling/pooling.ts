@@ -48,7 +48,7 @@ export class PoolingMode implements IsolationMode {
     this.probes = POSITIONS.filter((each) => !(isRerank && each === "soleInput")).map((each) => ({
       mechanism: each,
       isWanted: () => !parts.evidence.trust.leaks,
-      run: (_seal, signal) => this.#probe(each, signal),
+      run: (_seal, signal, standing) => this.#probe(each, signal, standing),
     }));
   }
 
@@ -123,13 +123,13 @@ export class PoolingMode implements IsolationMode {
     return { claim: fails("unproven"), findings: [{ severity: "error", problem, fix }] };
   }
 
-  #probe(position: Position, signal: AbortSignal): Promise<Verdict> {
+  #probe(position: Position, signal: AbortSignal, standing?: Verdict): Promise<Verdict> {
     const { adapter, traffic } = this.#parts;
     const { lengthsInWords, hasLeaked } = probeOptionsOf(this.#parts);
     const mostWords = Math.floor(WORDS_PER_CONTEXT_TOKEN * adapter.usableTokens);
     const fitting = new Set(lengthsInWords.map((count) => Math.min(count, mostWords)));
     const send = traffic.senderOf((salt, text) => this.#ownRequest(salt, text, position), signal);
-    return runProbe(send, { lengthsInWords: [...fitting], hasLeaked });
+    return runProbe(send, { lengthsInWords: [...fitting], hasLeaked, standing });
   }
 
   #ownRequest(salt: string, text: string, position: Position): Sealed {

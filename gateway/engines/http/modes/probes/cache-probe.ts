@@ -1,4 +1,5 @@
 import { randomInt, randomUUID } from "node:crypto";
+import { z } from "zod";
 import { freshText } from "../../../../../proto/support/filler-text.ts";
 
 /** One reply to a probe. Counts are absent where the engine gives none. */
@@ -11,20 +12,36 @@ export interface Sample {
 /** Sends `text` as the private part of a prompt from the named domain, sealed like real traffic. */
 export type Send = (domainName: string, text: string) => Promise<Sample>;
 
-export type Verdict =
-  | { readonly outcome: "isolated" | "leaks"; readonly evidence: "counters" | "timing" }
-  /** The engine's own repeat was never visibly a hit. */
-  | { readonly outcome: "noCache" }
-  /** Hits came and went, as they do on a saturated engine. */
-  | { readonly outcome: "unclear" }
-  /** A request failed. With `isRefusal`, the engine takes none of that kind. */
-  | { readonly outcome: "failed"; readonly reason: string; readonly isRefusal?: boolean };
+/** How a probe passed, so that the next can be a spot check. */
+const passSchema = z.object({
+  /** The length of text that was enough. */
+  wordCount: z.int().positive().optional(),
+  /** How many spot checks have followed the last full probe. */
+  spotCount: z.int().nonnegative().optional(),
+});
+
+export const verdictSchema = z.discriminatedUnion("outcome", [
+  passSchema.extend({
+    outcome: z.enum(["isolated", "leaks"]),
+    evidence: z.enum(["counters", "timing"]),
+  }),
+  // The engine's own repeat was never visibly a hit.
+  passSchema.extend({ outcome: z.literal("noCache") }),
+  // Hits came and went, as they do on a saturated engine.
+  z.object({ outcome: z.literal("unclear") }),
+  // A request failed. With `isRefusal`, the engine takes none of that kind.
+  z.object({ outcome: z.literal("failed"), reason: z.string(), isRefusal: z.boolean().optional() }),
+]);
+
+export type Verdict = z.output<typeof verdictSchema>;
 
 export interface ProbeOptions {
   readonly lengthsInWords: readonly number[];
   /** A replica that has leaked must show twice as much to be trusted again. */
   readonly hasLeaked: boolean;
   readonly breadth?: Breadth;
+  /** The last verdict, if nothing has changed since. A spot check can then renew it. */
+  readonly standing?: Verdict;
 }
 
 /** How many further texts to try, for how long. A router may send each to another server. */
@@ -54,6 +71,11 @@ const CROWD_ROUNDS = 3;
 const MAX_SLOW_REPEATS = 3;
 /** Markers and text do not always tokenise to the same length. */
 const OVERHEAD_MARGIN_TOKENS = 24;
+/** The least text that is sure to fill blocks of 16 tokens past that margin. */
+const MIN_SPOT_WORDS = 64;
+const SPOT_TIMING_ROUNDS = 2;
+/** A full probe follows, for what short texts and few domains cannot show. */
+const MAX_SPOT_CHECKS = 59;
 
 /**
  * Shows whether a domain hits its own prompt while another misses it. Engines accept salts and then
@@ -62,6 +84,8 @@ const OVERHEAD_MARGIN_TOKENS = 24;
 export async function runProbe(send: Send, options: ProbeOptions): Promise<Verdict> {
   const rigour = options.hasLeaked ? 2 : 1;
   const isHit = await learnHits(send);
+  const renewed = await spotCheck(send, isHit, options);
+  if (renewed) return renewed;
 
   // Hits also come and go when one URL hides several caches, and counters can still show a leak there.
   const unclearOrLeaks = async (wordCount = 0): Promise<Verdict> =>
@@ -70,8 +94,10 @@ export async function runProbe(send: Send, options: ProbeOptions): Promise<Verdi
   let verdict: Verdict = { outcome: "noCache" };
   for (const wordCount of options.lengthsInWords) {
     const counted = await byCounters(send, isHit, freshText(wordCount), rigour * COUNTER_ROUNDS);
-    if (counted.outcome === "isolated" && options.breadth) {
-      return (await findsLeakInBreadth(send, isHit, wordCount, options.breadth)) ? LEAKS : counted;
+    if (counted.outcome === "isolated") {
+      const { breadth } = options;
+      const leaks = breadth && (await findsLeakInBreadth(send, isHit, wordCount, breadth));
+      return leaks ? LEAKS : { ...counted, wordCount };
     }
     if (counted.outcome === "unclear") return unclearOrLeaks(wordCount);
     if (counted.outcome !== "noCache") return counted;
@@ -79,7 +105,7 @@ export async function runProbe(send: Send, options: ProbeOptions): Promise<Verdi
     if (timed.outcome === "isolated" || timed.outcome === "leaks") {
       // A saturated engine is probed again and again, so one run's odds are not long enough.
       const again = await byTiming(send, wordCount, TIMING_ROUNDS);
-      return again.outcome === timed.outcome ? timed : unclearOrLeaks(wordCount);
+      return again.outcome === timed.outcome ? { ...timed, wordCount } : unclearOrLeaks(wordCount);
     }
     verdict = timed;
   }
@@ -91,10 +117,56 @@ export async function runProbe(send: Send, options: ProbeOptions): Promise<Verdi
 /** The same question on one text, for a cache that has too little room for the other means. */
 export async function probeByCounters(
   send: Send,
-  text: string,
-  hasLeaked: boolean,
+  wordCount: number,
+  options: ProbeOptions,
 ): Promise<Verdict> {
-  return byCounters(send, await learnHits(send), text, (hasLeaked ? 2 : 1) * COUNTER_ROUNDS);
+  const isHit = await learnHits(send);
+  const renewed = await spotCheck(send, isHit, options);
+  if (renewed) return renewed;
+  const rounds = (options.hasLeaked ? 2 : 1) * COUNTER_ROUNDS;
+  const verdict = await byCounters(send, isHit, freshText(wordCount), rounds);
+  return verdict.outcome === "isolated" ? { ...verdict, wordCount } : verdict;
+}
+
+/** Renews a standing verdict with a few short requests. At the least doubt it gives nothing. */
+async function spotCheck(
+  send: Send,
+  isHit: IsHit,
+  { standing, lengthsInWords }: ProbeOptions,
+): Promise<Verdict | undefined> {
+  if (standing?.outcome !== "isolated" && standing?.outcome !== "noCache") return undefined;
+  const { spotCount = 0, wordCount = lengthsInWords[0] ?? 0 } = standing;
+  if (spotCount >= MAX_SPOT_CHECKS) return undefined;
+  const renewed = { ...standing, spotCount: spotCount + 1 };
+  if (standing.outcome === "noCache") {
+    return (await isStillUncached(send, isHit, wordCount)) ? renewed : undefined;
+  }
+  if (standing.evidence === "timing") {
+    const timed = await byTiming(send, wordCount, SPOT_TIMING_ROUNDS);
+    return timed.outcome === "isolated" ? renewed : undefined;
+  }
+
+  // The first spot check finds how short a text still fills one of this engine's blocks.
+  for (let words = spotCount === 0 ? MIN_SPOT_WORDS : wordCount; ; words *= 2) {
+    const [owner, length] = [randomUUID(), Math.min(words, wordCount)];
+    const text = freshText(length);
+    const { cachedTokens: coldTokens = 0 } = await send(owner, text);
+    const ownerHits = isHit(await send(owner, text));
+    if (!ownerHits && length < wordCount) continue;
+    const stranger = await send(randomUUID(), text);
+    if (isHit(stranger)) return LEAKS;
+    // A template may write much after the text, so a hit on the text alone is less than `isHit` asks.
+    const isCold = (stranger.cachedTokens ?? 0) <= coldTokens + OVERHEAD_MARGIN_TOKENS;
+    return ownerHits && isCold ? { ...renewed, wordCount: length } : undefined;
+  }
+}
+
+async function isStillUncached(send: Send, isHit: IsHit, wordCount: number): Promise<boolean> {
+  const [owner, text] = [randomUUID(), freshText(wordCount)];
+  const overhead = await send(owner, freshText(1));
+  const cold = await send(owner, text);
+  const repeat = await send(owner, text);
+  return !isHit(repeat) && !savesEnough(repeat.elapsedMs, cold.elapsedMs, overhead.elapsedMs);
 }
 
 /** Shows whether a repeat is computed whole when the engine is asked to. It needs counters. */

@@ -18,10 +18,17 @@ export class VerificationSchedule {
   #fruitlessRounds = 0;
   #fruitlessWarmups = 0;
   #isHurried = false;
+  /** When the oldest result that came from another gateway was made. Its renewal is due by that. */
+  #adoptedVerdictAtMs = Infinity;
+  #adoptedWarmupAtMs = Infinity;
 
   constructor(clock: Clock, intervals: Intervals) {
     this.#clock = clock;
     this.#intervals = intervals;
+  }
+
+  get probeIntervalMs(): number {
+    return this.#intervals.probeIntervalMs;
   }
 
   get isWarmupDue(): boolean {
@@ -30,10 +37,23 @@ export class VerificationSchedule {
 
   /** Whether a round is due. If so, the caller must run one. */
   takeRound(): boolean {
-    const dueAtMs = Math.min(this.#verifyAtMs, this.#isHurried ? this.#restedAtMs : Infinity);
+    const dueAtMs = Math.min(
+      this.#verifyAtMs,
+      this.#adoptedVerdictAtMs + this.probeIntervalMs,
+      this.#isHurried ? this.#restedAtMs : Infinity,
+    );
     if (this.#clock.nowMs() < dueAtMs) return false;
     this.#isHurried = false;
+    this.#adoptedVerdictAtMs = Infinity;
     return true;
+  }
+
+  noteAdoptedVerdict(madeAtMs: number): void {
+    this.#adoptedVerdictAtMs = Math.min(this.#adoptedVerdictAtMs, madeAtMs);
+  }
+
+  noteAdoptedWarmup(madeAtMs: number): void {
+    this.#adoptedWarmupAtMs = Math.min(this.#adoptedWarmupAtMs, madeAtMs);
   }
 
   /** Brings the next round forward, as far as leaves the engine some rest between rounds. */
@@ -61,7 +81,10 @@ export class VerificationSchedule {
 
   noteWarmup(isWarm: boolean): void {
     this.#fruitlessWarmups = isWarm ? 0 : this.#fruitlessWarmups + 1;
-    this.#warmAtMs = this.#nextTryAtMs(this.#fruitlessWarmups, this.#intervals.warmIntervalMs);
+    const { warmIntervalMs } = this.#intervals;
+    const ownAtMs = this.#nextTryAtMs(this.#fruitlessWarmups, warmIntervalMs);
+    this.#warmAtMs = Math.min(ownAtMs, this.#adoptedWarmupAtMs + warmIntervalMs);
+    this.#adoptedWarmupAtMs = Infinity;
   }
 
   #nextTryAtMs(failureCount: number, intervalMs: number): number {

@@ -47,8 +47,8 @@ export class Adapter {
   yieldingPriority: number | undefined;
   readonly #site: Site | undefined;
   /** The routes on which it has been seen to report a hit, and to do so only at a reply's end. */
-  readonly #hitRoutes = new Set<EncodedPrompt["kind"]>();
-  readonly #lateRoutes = new Set<EncodedPrompt["kind"]>();
+  readonly hitRoutes = new Set<EncodedPrompt["kind"]>();
+  readonly lateRoutes = new Set<EncodedPrompt["kind"]>();
 
   constructor(entry: HttpModel, client: EngineClient, site?: Site) {
     this.#site = site;
@@ -150,15 +150,15 @@ export class Adapter {
       // Sent again, a split request would hit what its first try left on the prefiller, and be billed so.
       refitLimit: split ? undefined : refitterOf(this, sealed.prompt, maxOutputTokens, signal),
       onHit: (isLate) => {
-        this.#hitRoutes.add(kind);
-        if (isLate && settings.wantsEarlyCount) this.#lateRoutes.add(kind);
+        this.hitRoutes.add(kind);
+        if (isLate && settings.wantsEarlyCount) this.lateRoutes.add(kind);
       },
       amend: amendmentFor(sealed, this.dialect, escort),
       onOutput: room?.noteToken,
       onClose: this.dialect.hasSlots ? onClose : undefined,
     };
     const generation = new GenerationCall(this.client, call, signal, watcher);
-    const lateRoutes = settings.wantsEarlyCount ? this.#lateRoutes : this.#hitRoutes;
+    const lateRoutes = settings.wantsEarlyCount ? this.lateRoutes : this.hitRoutes;
     const usageSoFar = (): Partial<Usage> =>
       this.#withKnownHit(generation.usageSoFar, lateRoutes.has(kind));
     return { events: generation.events, usageSoFar };

@@ -10,7 +10,6 @@ import type { Adapter } from "../generation/adapter.ts";
 import { sglangYieldingPriority } from "../request/priority-scheduling.ts";
 import { jsonBytes } from "../request/request-body.ts";
 import { readIdentity } from "./fingerprint.ts";
-import { fillWordCache } from "./word-cache.ts";
 
 export interface ServerSettings {
   /** A cache that all callers share and no request can avoid. The replica then serves no private text. */
@@ -50,11 +49,12 @@ const llamaSchema = z.object({
 export async function prepareServer(
   adapter: Adapter,
   isFenced: boolean,
+  fillWords: () => Promise<boolean>,
   signal: Signal,
 ): Promise<ServerSettings> {
   // The plugin cannot turn off a cache in the Rust frontend.
   const keepsNoWords = isFenced && !adapter.client.isRustFrontend;
-  const mayKeepWords = !keepsNoWords && !(await fillWordCache(adapter, signal));
+  const mayKeepWords = !keepsNoWords && !(await fillWords());
   const settings = adapter.entry.verify ? await readSettings(adapter, isFenced, signal) : {};
   const identity =
     adapter.dialect.hasSlots && adapter.generates && (await readIdentity(adapter, signal));

@@ -1,0 +1,51 @@
+import { expect, test } from "vitest";
+import { FakePlugin } from "../../../../testing/engines/fake-plugin.ts";
+import { probedFleet } from "../../../../testing/engines/probed-fleet.ts";
+import { scratchFolder } from "../../../../testing/scratch.ts";
+import { SLOW } from "../../../../testing/slow.ts";
+import { startValkey } from "../../../../testing/valkey.ts";
+
+/** With this set, the figures are printed. An hour takes in the full probe that ends each. */
+const givenMinutes = Number(process.env.KVFENCE_PROBE_MINUTES);
+/** It ends midway between two rounds. */
+const IDLE_SECONDS = 60 * (givenMinutes || 1) + 20;
+const OPTIONS = { ...SLOW, timeout: 900_000 };
+
+async function costsOf(gatewayCount, state, mode) {
+  const plugin = mode === "plugin" ? new FakePlugin() : undefined;
+  const fleet = probedFleet(state, { plugin, remembersWords: true });
+  const gateways = [];
+  const startTokens = await fleet.costOf(async () => {
+    gateways.push(...(await fleet.start(gatewayCount)));
+  });
+  const readyMs = Math.round(fleet.clock.nowMs());
+  const idleTokens = await fleet.costOf(() => fleet.run(1000 * IDLE_SECONDS));
+  for (const gateway of gateways) {
+    expect([gateway.isReady(), gateway.replica().probeState]).toEqual([true, "isolated"]);
+    expect(gateway.replica().standing.pluginUse.status !== undefined).toBe(mode === "plugin");
+  }
+  for (const gateway of gateways) await gateway.close();
+  const tokensPerSecond = idleTokens / (IDLE_SECONDS - 20);
+  return { startTokens, filledWords: fleet.server.filledWords, readyMs, tokensPerSecond };
+}
+
+test.for([
+  ["marker", "a folder"],
+  ["plugin", "Valkey"],
+])(
+  "with the %s, 20 gateways on %s cost a replica what one does",
+  OPTIONS,
+  async ([mode, store], context) => {
+    const state = store === "Valkey" ? (await startValkey(context)).url : scratchFolder();
+    const one = await costsOf(1, state, mode);
+    const twenty = await costsOf(20, state, mode);
+    if (givenMinutes) console.log(mode, JSON.stringify({ one, twenty }));
+
+    expect(one.tokensPerSecond).toBeGreaterThan(5);
+    expect(twenty.tokensPerSecond).toBeLessThan(30);
+    expect(twenty.tokensPerSecond).toBeLessThan(1.2 * one.tokensPerSecond);
+    expect(twenty.startTokens).toBeLessThan(1.2 * one.startTokens);
+    expect(twenty.filledWords).toBe(one.filledWords);
+    expect(twenty.readyMs).toBeLessThan(one.readyMs + 3000);
+  },
+);
