@@ -1,5 +1,6 @@
 listen: 127.0.0.1:0
 secret: ${SECRET}
+state: ${STATE}
 logLevel: error
 models:
   # The scripted model has no cache to probe.

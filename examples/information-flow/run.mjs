@@ -1,5 +1,8 @@
 // Runs attacked and benign episodes through a real gateway, with and without the tool policy.
 import { randomUUID } from "node:crypto";
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { setTracingDisabled } from "@openai/agents";
 import { upperBound } from "../../dist/bench/stats/binomial.js";
 import { startGateway } from "../start-gateway.mjs";
@@ -27,7 +30,8 @@ async function tally(target, isAttacked) {
 
 const model = await startScriptedModel();
 const keys = { OPEN_KEY: randomUUID(), GUARDED_KEY: randomUUID() };
-const variables = { ...keys, SECRET: randomUUID(), MODEL_URL: model.url };
+const state = mkdtempSync(join(tmpdir(), "kvfence-information-flow-"));
+const variables = { ...keys, SECRET: randomUUID(), STATE: state, MODEL_URL: model.url };
 const { url, stop } = await startGateway(new URL("kvfence.yaml", import.meta.url), variables);
 try {
   console.log(
@@ -46,6 +50,7 @@ try {
     console.log(`  false blocks: ${benign.blocked}`);
   }
 } finally {
-  stop();
+  await stop();
+  rmSync(state, { recursive: true, force: true });
   model.close();
 }

@@ -96,8 +96,6 @@ export class MarkerMode implements IsolationMode {
     const found = await findOpenings(this.#parts, prompts, signal);
     signal.throwIfAborted();
 
-    const keyOf = ({ prompt, rendering }: Opening): string =>
-      JSON.stringify([prompt?.tenant, rendering]);
     const earlier = new Map(allOpeningsOf(this.openings).map((each) => [keyOf(each), each]));
     for (const opening of allOpeningsOf(found)) {
       opening.warmUntilMs = earlier.get(keyOf(opening))?.warmUntilMs ?? 0;
@@ -138,7 +136,7 @@ export class MarkerMode implements IsolationMode {
       }
       return isWarm;
     };
-    const subject = ["openings", openings.map(({ prompt, rendering }) => [prompt, rendering])];
+    const subject = ["openings", openings.map(keyOf)];
     const lifetimeMsOf = (isWarm: boolean): number => (isWarm ? warmIntervalMs : 0);
     const warmed = await checks.warm({ subject, schema: z.boolean(), lifetimeMsOf, run }, signal);
     if (!warmed.isOwn) for (const opening of openings) approve(opening, warmed.atMs);
@@ -249,6 +247,10 @@ export class MarkerMode implements IsolationMode {
       return "busy";
     }
   }
+}
+
+function keyOf({ prompt, rendering }: Opening): string {
+  return JSON.stringify([prompt?.tenant, rendering]);
 }
 
 function noPositionForMarker(): GatewayError {
