@@ -57,3 +57,9 @@ test("keys swaps the keys file under streams, and none is cut", async () => {
     cutStreams: 0,
   });
 });
+
+test("priority serves the flood as well as the people beside it", async () => {
+  const { conditions } = await run("priority", "--seconds 1 --rounds 1");
+  const floods = conditions.map(({ noisyOutcomes }) => Object.keys(noisyOutcomes));
+  expect(floods).toEqual([[], ["ok"], ["ok"]]);
+});
