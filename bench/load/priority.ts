@@ -9,7 +9,7 @@ import { closedLoop } from "./traffic.ts";
 
 const INTERACTIVE_PER_SECOND = 5;
 const FLOOD_CONCURRENCY = 32;
-const PROMPT_WORDS = 256;
+const PROMPT_WORDS = 128;
 const REPLY_TOKENS = 8;
 const WORDS = "red green blue cat dog bird sun moon tree road book door fish milk rain snow".split(
   " ",

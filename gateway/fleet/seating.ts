@@ -3,6 +3,7 @@ import type { Clock } from "../core/clock.ts";
 import type { Caller } from "../identity/caller.ts";
 import type { Permit } from "../limits/permit.ts";
 import { type Capacity, type Seat, SeatQueue } from "../limits/seat-queue.ts";
+import { inService } from "./health/in-service.ts";
 import type { WorkBoard } from "./queues/work-board.ts";
 import type { ReplicaLoad } from "./replica-load.ts";
 import type { ReplicaSet } from "./replica-set.ts";
@@ -70,7 +71,7 @@ export class Seating {
     if (queue === undefined) {
       const serves = ({ replica, address }: ReplicaLoad): boolean =>
         replica.pool === pool && replica.isReady && !address.prefill;
-      const capacity = (): Capacity => capacityOf(members.loads.filter(serves), limits);
+      const capacity = (): Capacity => capacityOf(inService(members.loads.filter(serves)), limits);
       queue = new SeatQueue({ limits, clock, isDedicated: pool !== undefined, isPaced, capacity });
       this.#queues.set(key, queue);
     }

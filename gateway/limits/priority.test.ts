@@ -1,15 +1,18 @@
 // The engine is a double, because each request must end exactly when the test says.
 
 import { expect, test } from "vitest";
-import { modelsAt } from "../../testing/engines/fake-engine.ts";
+import { modelsAt, startFakeEngine } from "../../testing/engines/fake-engine.ts";
+import { FakePlugin } from "../../testing/engines/fake-plugin.ts";
 import { startPacedEngine } from "../../testing/engines/paced-engine.ts";
 import { gatewayForTest, say, user } from "../../testing/gateway.ts";
 import { streamOutcome, times } from "../../testing/load.ts";
 import { SLOW } from "../../testing/slow.ts";
 import { sglangYieldingPriority } from "../engines/http/wire/request/priority-scheduling.ts";
 
-async function setUp(limits = {}, policy = {}) {
-  const engine = await startPacedEngine();
+const startWithPlugin = () => startFakeEngine({ plugin: new FakePlugin() });
+
+async function setUp(limits = {}, policy = {}, starting = startPacedEngine()) {
+  const engine = await starting;
   const [model] = Object.values(modelsAt("vllm", [engine.url]));
   const gateway = await gatewayForTest({
     models: { ...modelsAt("vllm", [engine.url]), other: model },
@@ -22,7 +25,7 @@ async function setUp(limits = {}, policy = {}) {
 }
 
 test("a request can lower its priority and never raise it, and is told which served", async () => {
-  const { engine, gateway } = await setUp();
+  const { engine, gateway } = await setUp({}, {}, startWithPlugin());
   const raising = { service_tier: "priority", priority: -100 };
   const cases = [
     ["alice", {}, undefined, undefined],
@@ -43,7 +46,7 @@ test(
   "an engine whose replies are padded is left to work in the order of arrival",
   SLOW,
   async () => {
-    const { engine, gateway } = await setUp({}, { padding: { ttftMs: 10 } });
+    const { engine, gateway } = await setUp({}, { padding: { ttftMs: 10 } }, startWithPlugin());
     await gateway.chat("alice", say("padded"), { service_tier: "flex" });
     await gateway.chat("job", say("unpadded"));
     const sent = engine.requestsWith("padded").map(({ body }) => body.priority);
@@ -83,6 +86,12 @@ test("a slow model's queue is bounded, and takes none of the places that another
   engine.releaseAll();
   expect(await Promise.all(outcomes)).toEqual(["ok", "ok", "ok"]);
   await countOf().toBe(0);
+});
+
+test("stock vLLM is sent no priority", async () => {
+  const { engine, gateway } = await setUp();
+  await gateway.chat("job", say("CUE"));
+  expect(engine.requestsWith("CUE").map(({ body }) => body.priority)).toEqual([undefined]);
 });
 
 test("SGLang is sent a priority only if that puts a request behind those with none", () => {

@@ -3,12 +3,18 @@ import type { Finding } from "../../assessment.ts";
 import type { Adapter } from "../wire/generation/adapter.ts";
 
 /** What would let the engine's own queue put batch work last, where some key has any. */
-export function priorityFindings(adapter: Adapter, callers: readonly Caller[]): Finding[] {
+export function priorityFindings(
+  adapter: Adapter,
+  callers: readonly Caller[],
+  usesPlugin: boolean,
+): Finding[] {
   const { engine } = adapter.entry;
   if (!adapter.generates || !callers.some(({ policy }) => policy.priority === "batch")) return [];
   if (engine === "vllm") {
-    const problem = "vLLM does not say whether its own queue puts batch requests last.";
-    const fix = "Start it with --scheduling-policy priority, which is safe only with the plugin.";
+    const problem = usesPlugin
+      ? "vLLM does not say whether its own queue puts batch requests last."
+      : "Batch requests go last in the gateway's queue, but not in stock vLLM's.";
+    const fix = "Start it with kvfence's plugin and --scheduling-policy priority.";
     return [{ severity: "note", problem, fix }];
   }
   if (engine !== "sglang" || adapter.yieldingPriority !== undefined) return [];

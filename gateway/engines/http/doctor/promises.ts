@@ -49,7 +49,11 @@ export async function assessReplica(
       ...P3.findings,
       ...findings,
       ...assessLanes(adapter, context.callers).findings,
-      ...priorityFindings(adapter, context.callers),
+      ...priorityFindings(
+        adapter,
+        context.callers,
+        modes.some((mode) => mode.pluginUse?.status),
+      ),
     ],
   };
 }

@@ -7,7 +7,7 @@ import type { EngineClient } from "../client/client.ts";
 import { StatusError } from "../client/engine-errors.ts";
 import { sendPooling } from "../pooling/call.ts";
 import { DIALECTS, type Dialect } from "../request/dialects.ts";
-import { fixedYieldingPriority } from "../request/priority-scheduling.ts";
+import { vllmYieldingPriority } from "../request/priority-scheduling.ts";
 import { Renderer } from "../request/renderer.ts";
 import { generationFields, type Settings } from "../request/request-body.ts";
 import type { EncodedPrompt, PoolingTerms, Sealed } from "../request/sealed.ts";
@@ -43,7 +43,7 @@ export class Adapter {
   room = new ContextRoom();
   /** The most tokens that a prompt and its reply can have together, if the server has said. */
   contextTokens: number | undefined;
-  /** The `priority` that puts a request behind those with none, if the server has one. */
+  /** The `priority` that puts a request behind those with none, if the server's flags show one. */
   yieldingPriority: number | undefined;
   readonly #site: Site | undefined;
   /** The routes on which it has been seen to report a hit, and to do so only at a reply's end. */
@@ -56,7 +56,6 @@ export class Adapter {
     const dialect = DIALECTS[entry.engine];
     this.dialect = splitsPrefill(entry) ? { ...dialect, healthPath: "/ping" } : dialect;
     this.entry = entry;
-    this.yieldingPriority = fixedYieldingPriority(entry);
     this.client = client;
     this.renderer = new Renderer(entry, client);
   }
@@ -143,7 +142,7 @@ export class Adapter {
         sealed,
         { ...settings, maxOutputTokens },
         pinned?.slot,
-        this.yieldingPriority,
+        this.yieldingPriority ?? vllmYieldingPriority(this.entry, sealed),
       ),
       settings,
       split,

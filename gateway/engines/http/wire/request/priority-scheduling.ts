@@ -2,6 +2,7 @@
 
 import { z } from "zod";
 import type { HttpModel } from "../../../../../proto/config/models.ts";
+import type { Sealed } from "./sealed.ts";
 
 /** vLLM serves lower values first, and takes 0 for none. Without its flag, it ignores the field. */
 const VLLM_YIELDING = 1;
@@ -12,9 +13,12 @@ const sglangSchema = z.object({
   schedule_low_priority_values_first: z.boolean().nullish(),
 });
 
-/** What can be sent without asking the server. */
-export function fixedYieldingPriority({ engine }: HttpModel): number | undefined {
-  return engine === "vllm" ? VLLM_YIELDING : undefined;
+/**
+ * Given unequal priorities, stock vLLM can preempt a request that it has just scheduled, and leave its
+ * unwritten blocks cached with whatever they held before. The plugin prevents that.
+ */
+export function vllmYieldingPriority({ engine }: HttpModel, sealed: Sealed): number | undefined {
+  return engine === "vllm" && sealed.pluginTerms ? VLLM_YIELDING : undefined;
 }
 
 /**
