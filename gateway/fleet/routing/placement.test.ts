@@ -182,6 +182,17 @@ test.each([
   expect(times(60, (index) => send([ask(`Task ${index}`)])).includes(0)).toBe(isReached);
 });
 
+test("a full cache with little running moves no conversation off it", async () => {
+  const fleet = fleetOf();
+  const { send } = fleet.gateway();
+  const home = send([ask("Hello")]);
+  fleet.reports.set(home, { running: 1, waiting: 0, cacheUse: 0.95 });
+  await fleet.clock.advance(2000);
+  send([ask("This makes it read the reports.")]);
+  await fleet.clock.advance(50);
+  expect(send(nextTurn([ask("Hello")]))).toBe(home);
+});
+
 test.each([
   ["another domain", undefined],
   ["a padded neighbour", PADDED],

@@ -13,6 +13,8 @@ const WAITING_COST = 1024;
 /** Past this share of its cache in use, an engine soon preempts requests. */
 const CROWDED_CACHE_USE = 0.8;
 const FULL_CACHE_COST = 16_384;
+/** A cache that fewer requests fill is soon free, or holds what the plugin keeps for its callers. */
+const CROWD_REQUESTS = 8;
 
 export function plus(left: Work, right: Work, sign: 1 | -1 = 1): Work {
   return [left[0] + sign * right[0], left[1] + sign * right[1], left[2] + sign * right[2]];
@@ -26,5 +28,6 @@ export function costOf([requests, promptTokens, prefillTokens]: Work): number {
 export function extraCostOf({ running, waiting, cacheUse }: EngineLoad, [requests]: Work): number {
   const unknownRequests = Math.max(0, running + waiting - requests);
   const crowding = Math.max(0, cacheUse - CROWDED_CACHE_USE) / (1 - CROWDED_CACHE_USE);
-  return unknownRequests * REQUEST_COST + waiting * WAITING_COST + crowding * FULL_CACHE_COST;
+  const crowdingCost = crowding * Math.min(1, running / CROWD_REQUESTS) * FULL_CACHE_COST;
+  return unknownRequests * REQUEST_COST + waiting * WAITING_COST + crowdingCost;
 }
