@@ -1,5 +1,6 @@
 import { Rig } from "../overhead/rig.ts";
 import { makeOutputFolder, type OutputFlags, publish, thisMachine } from "../report/output.ts";
+import { failures } from "./failures.ts";
 import { fleet } from "./fleet/fleet.ts";
 import { domains, prompts } from "./growth.ts";
 import { keys } from "./keys.ts";
@@ -22,6 +23,7 @@ const SCENARIOS: Record<ScenarioName, Scenario> = {
   neighbour,
   lockout,
   overload,
+  failures,
   fleet,
   priority,
 };

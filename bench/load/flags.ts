@@ -20,7 +20,7 @@ export function addLoad(bench: Command): void {
     )
     .option(
       "--seconds <n>",
-      "streams, neighbour, lockout, overload, priority: the length of a phase",
+      "streams, neighbour, lockout, overload, failures, priority: the length of a phase",
       wholeNumber(1, 300),
       20,
     )

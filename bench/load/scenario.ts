@@ -9,6 +9,7 @@ export const SCENARIO_NAMES = [
   "neighbour",
   "lockout",
   "overload",
+  "failures",
   "fleet",
   "priority",
 ] as const;

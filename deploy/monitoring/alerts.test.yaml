@@ -87,6 +87,20 @@ tests:
             exp_annotations:
               summary: r1 takes no traffic. The gateway's log says why.
 
+  - name: a replica hangs
+    interval: 1m
+    input_series:
+      - series: kvfence_replica_left_out{model="m", replica="r1", fault="hung"}
+        values: 1x10
+    alert_rule_test:
+      - { alertname: KvfenceReplicaLeftOut, eval_time: 4m, exp_alerts: [] }
+      - alertname: KvfenceReplicaLeftOut
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { model: m, replica: r1, fault: hung, severity: warning }
+            exp_annotations:
+              summary: r1 is hung. Read its log, and restart it.
+
   - name: the lease runs out
     interval: 1m
     input_series:

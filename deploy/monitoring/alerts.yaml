@@ -35,6 +35,13 @@ groups:
         annotations:
           summary: "{{ $labels.replica }} takes no traffic. The gateway's log says why."
 
+      - alert: KvfenceReplicaLeftOut
+        expr: max by (model, replica, fault) (kvfence_replica_left_out) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.replica }} is {{ $labels.fault }}. Read its log, and restart it."
+
       - alert: KvfencePluginLost
         expr: kvfence_plugin_in_use == 0 and max_over_time(kvfence_plugin_in_use[1d]) == 1 and kvfence_replica_ready == 1
         for: 5m

@@ -44,5 +44,5 @@ export async function startLlamaServer(
       throw new Error("llama-server did not start");
     await sleep(50);
   }
-  return { url, port: ownPort, stop };
+  return { url, port: ownPort, pid: child.pid, stop };
 }

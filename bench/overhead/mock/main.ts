@@ -31,7 +31,15 @@ const embed = vectorLength && embedder(vectorLength);
 const probeReplies = new ProbeReplies();
 const renderings = new Renderings();
 
+/** As an engine whose scheduler is stuck: it takes generations, and answers every other route. */
+let isHung = false;
+process.on("SIGUSR2", () => {
+  isHung = true;
+  pacer?.halt();
+});
+
 serveParent(port ?? 0, (path, body, response) => {
+  if (isHung && path.endsWith("/completions")) return;
   if (embed && path === "/v1/embeddings") {
     embed(body, response);
     return;

@@ -6,14 +6,21 @@ export class Pacer {
   readonly #pace: Pace;
   readonly #waiting = new Set<() => void>();
   #runningCount = 0;
+  #isHalted = false;
 
   constructor(pace: Pace) {
     this.#pace = pace;
   }
 
+  /** Leaves every reply open where it is. */
+  halt(): void {
+    this.#isHalted = true;
+  }
+
   send(response: ServerResponse, pieces: readonly string[]): void {
     let timer: NodeJS.Timeout | undefined;
     const sendPiece = (index: number): void => {
+      if (this.#isHalted) return;
       if (index === pieces.length - 1) {
         response.end(pieces[index]);
         return;
