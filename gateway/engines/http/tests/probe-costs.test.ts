@@ -1,9 +1,11 @@
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { FakePlugin } from "../../../../testing/engines/fake-plugin.ts";
 import { probedFleet } from "../../../../testing/engines/probed-fleet.ts";
 import { scratchFolder } from "../../../../testing/scratch.ts";
 import { SLOW } from "../../../../testing/slow.ts";
 import { startValkey } from "../../../../testing/valkey.ts";
+import { CARRIERS } from "../modes/carriers/carriers.ts";
+import { CarrierProbes } from "../modes/carriers/probes.ts";
 
 /** With this set, the figures are printed. An hour takes in the full probe that ends each. */
 const givenMinutes = Number(process.env.KVFENCE_PROBE_MINUTES);
@@ -49,3 +51,26 @@ test.for([
     expect(twenty.readyMs).toBeLessThan(one.readyMs + 3000);
   },
 );
+
+test("tools and schemas that callers use on every gateway are probed once", OPTIONS, async () => {
+  // Each replica's first round shows us its carriers, which stand in for callers' requests here.
+  const renew = vi.spyOn(CarrierProbes.prototype, "renew");
+  onTestFinished(() => renew.mockRestore());
+  const fleet = probedFleet(scratchFolder());
+  await fleet.start(givenMinutes ? 1 : 2);
+  const names = Object.keys(CARRIERS);
+  const { signal } = new AbortController();
+  const costs = [];
+  for (const carriers of [...renew.mock.contexts]) {
+    const use = () => Promise.all(names.map((name) => carriers.decide(name, signal)));
+    costs.push(await fleet.costOf(() => fleet.finish(use())));
+    expect(names.filter((name) => !carriers.isClosed(name))).toEqual([]);
+  }
+  expect(costs[0]).toBeGreaterThan(5000);
+  expect(costs[1] ?? 0).toBeLessThan(costs[0] / 20);
+
+  const idleTokens = await fleet.costOf(() => fleet.run(1000 * IDLE_SECONDS));
+  const tokensPerSecond = idleTokens / (IDLE_SECONDS - 20);
+  if (givenMinutes) console.log("carriers", JSON.stringify({ costs, tokensPerSecond }));
+  expect(tokensPerSecond).toBeLessThan(30);
+});
