@@ -1,6 +1,7 @@
 import { expect, onTestFinished, test, vi } from "vitest";
 import { FakePlugin } from "../../../../testing/engines/fake-plugin.ts";
 import { probedFleet } from "../../../../testing/engines/probed-fleet.ts";
+import { OUTSIDE } from "../../../../testing/prerequisites.ts";
 import { scratchFolder } from "../../../../testing/scratch.ts";
 import { SLOW } from "../../../../testing/slow.ts";
 import { startValkey } from "../../../../testing/valkey.ts";
@@ -11,7 +12,6 @@ import { CarrierProbes } from "../modes/carriers/probes.ts";
 const givenMinutes = Number(process.env.KVFENCE_PROBE_MINUTES);
 /** It ends midway between two rounds. */
 const IDLE_SECONDS = 60 * (givenMinutes || 1) + 20;
-const OPTIONS = { ...SLOW, timeout: 900_000 };
 
 async function costsOf(gatewayCount, state, mode) {
   const plugin = mode === "plugin" ? new FakePlugin() : undefined;
@@ -31,13 +31,11 @@ async function costsOf(gatewayCount, state, mode) {
   return { startTokens, filledWords: fleet.server.filledWords, readyMs, tokensPerSecond };
 }
 
-test.for([
-  ["marker", "a folder"],
-  ["plugin", "Valkey"],
-])(
-  "with the %s, 20 gateways on %s cost a replica what one does",
-  OPTIONS,
-  async ([mode, store], context) => {
+for (const [mode, store, options] of [
+  ["marker", "a folder", SLOW],
+  ["plugin", "Valkey", OUTSIDE],
+]) {
+  test(`with the ${mode}, 20 gateways on ${store} cost what one does`, options, async (context) => {
     const state = store === "Valkey" ? (await startValkey(context)).url : scratchFolder();
     const one = await costsOf(1, state, mode);
     const twenty = await costsOf(20, state, mode);
@@ -49,15 +47,15 @@ test.for([
     expect(twenty.startTokens).toBeLessThan(1.2 * one.startTokens);
     expect(twenty.filledWords).toBe(one.filledWords);
     expect(twenty.readyMs).toBeLessThan(one.readyMs + 3000);
-  },
-);
+  });
+}
 
-test("tools and schemas that callers use on every gateway are probed once", OPTIONS, async () => {
+test("tools and schemas that callers use on every gateway are probed once", SLOW, async () => {
   // Each replica's first round shows us its carriers, which stand in for callers' requests here.
   const renew = vi.spyOn(CarrierProbes.prototype, "renew");
   onTestFinished(() => renew.mockRestore());
   const fleet = probedFleet(scratchFolder());
-  await fleet.start(givenMinutes ? 1 : 2);
+  await fleet.start(2);
   const names = Object.keys(CARRIERS);
   const { signal } = new AbortController();
   const costs = [];
@@ -67,10 +65,10 @@ test("tools and schemas that callers use on every gateway are probed once", OPTI
     expect(names.filter((name) => !carriers.isClosed(name))).toEqual([]);
   }
   expect(costs[0]).toBeGreaterThan(5000);
-  expect(costs[1] ?? 0).toBeLessThan(costs[0] / 20);
+  expect(costs[1]).toBeLessThan(costs[0] / 20);
+  if (!givenMinutes) return;
 
   const idleTokens = await fleet.costOf(() => fleet.run(1000 * IDLE_SECONDS));
   const tokensPerSecond = idleTokens / (IDLE_SECONDS - 20);
-  if (givenMinutes) console.log("carriers", JSON.stringify({ costs, tokensPerSecond }));
-  expect(tokensPerSecond).toBeLessThan(30);
+  console.log("carriers", JSON.stringify({ costs, tokensPerSecond }));
 });

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { FakePlugin } from "../../../../testing/engines/fake-plugin.ts";
 import { probedFleet, URL_OF_REPLICA } from "../../../../testing/engines/probed-fleet.ts";
+import { OUTSIDE } from "../../../../testing/prerequisites.ts";
 import { scratchFolder } from "../../../../testing/scratch.ts";
 import { SLOW } from "../../../../testing/slow.ts";
 import { startValkey } from "../../../../testing/valkey.ts";
@@ -120,10 +121,9 @@ test("under the plugin, a routine round leaves nothing in any account", SLOW, as
   expect(fleet.server.engine.cache.drop(({ owner }) => owner !== undefined)).toBe(0);
 });
 
-test.for(["a folder", "Valkey"])(
-  "on %s, a leak closes the replica everywhere at once, outlasts every gateway, and is reopened once",
-  SLOW,
-  async (store, context) => {
+for (const store of ["a folder", "Valkey"]) {
+  const name = `on ${store}, a leak closes the replica everywhere at once, until it is reopened`;
+  test(name, store === "Valkey" ? OUTSIDE : SLOW, async (context) => {
     const state = store === "Valkey" ? (await startValkey(context)).url : scratchFolder();
     const fleet = fleetOn(state);
     const { engine } = fleet.server;
@@ -151,8 +151,8 @@ test.for(["a folder", "Valkey"])(
     const areReady = () => restarted.every((gateway) => gateway.isReady());
     const cost = await fleet.costOf(() => fleet.runUntil(areReady, 20_000));
     expect([areReady(), cost > PROBING_TOKENS]).toEqual([true, true]);
-  },
-);
+  });
+}
 
 test("a lost record is restored, and only the engine's restart ends a leak", SLOW, async () => {
   const state = scratchFolder();
