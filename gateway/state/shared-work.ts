@@ -75,7 +75,7 @@ export class SharedWork {
     const isAnswered = await this.#records.update(key, ({ value, isSuspect }) => {
       // A restored record may hold a result that a later one has overturned.
       const { claim, result } = isSuspect ? {} : (value ?? {});
-      const isTaken = claim !== undefined && claim.untilMs > CALENDAR.nowMs();
+      const isTaken = claim !== undefined && isInForce(claim.untilMs);
       turn = result && accepts(result) ? result : isTaken ? "theirs" : "ours";
       return turn === "ours" ? stored({ claim: claimOf(id) }) : undefined;
     });
@@ -105,6 +105,12 @@ export class SharedWork {
       await this.#records.update(key, ifOurs({ result }));
     }
   }
+}
+
+/** A claim from a clock that is far ahead would hold everyone up long after its gateway had died. */
+function isInForce(untilMs: number): boolean {
+  const leftMs = untilMs - CALENDAR.nowMs();
+  return leftMs > 0 && leftMs <= 2 * CLAIM_MS;
 }
 
 function claimOf(id: string): Entry["claim"] {

@@ -7,12 +7,14 @@ import { OUTSIDE } from "../../../../testing/prerequisites.ts";
 import { scratchFolder } from "../../../../testing/scratch.ts";
 import { SLOW } from "../../../../testing/slow.ts";
 import { startValkey } from "../../../../testing/valkey.ts";
+import { CALENDAR } from "../../../core/calendar.ts";
 
 /** A round begins at the first health check after it is due, and takes a moment. */
 const INTERVAL_MS = 60_000 + 3000;
 /** A full round costs several times this, and a spot check less. */
 const PROBING_TOKENS = 3000;
 
+const hasLongText = ({ messages }) => messages?.at(-1).content.length > 1000;
 const stateOf = (gateway) => gateway.replica().probeState;
 
 function fleetOn(state = scratchFolder(), settings = {}) {
@@ -60,6 +62,26 @@ test.each([
 });
 
 test(
+  "a gateway that could not count the ranks does not adopt one rank's verdict",
+  SLOW,
+  async () => {
+    const fleet = fleetOn(undefined, { rankCount: 2 });
+    await fleet.start();
+    const { engine } = fleet.server;
+    const { intercept } = engine;
+    engine.intercept = (call, response) =>
+      call.headers["x-data-parallel-rank"] > 1
+        ? (response.writeHead(503).end() ?? true)
+        : intercept(call, response);
+    const gateway = await fleet.add();
+    gateway.start();
+    await fleet.runUntil(() => gateway.replica()?.standing.lastProbe !== undefined, 30_000);
+    // Its requests take turns among the ranks.
+    expect(gateway.replica().standing.lastProbe.outcome).toBe("unclear");
+  },
+);
+
+test(
   "where one URL is another server for each gateway, nothing passes between them",
   SLOW,
   async () => {
@@ -75,6 +97,7 @@ test(
 test.each([
   ["ignores salts", { honoursSalt: false }],
   ["ignores them on text completions", { saltOf: (body) => body.messages && body.cache_salt }],
+  ["ignores them in long chunks", { saltOf: (body) => !hasLongText(body) && body.cache_salt }],
 ])(
   "once the prober has gone, a replica that %s is found in the interval",
   SLOW,
@@ -92,13 +115,19 @@ test.each([
   },
 );
 
-test("the work of a gateway that dies in the middle of it is taken over", SLOW, async () => {
+test.each([
+  ["right", 0],
+  ["an hour ahead", 3_600_000],
+])("the work of a gateway that dies, its clock %s, is taken over", SLOW, async (_, skewMs) => {
   const fleet = fleetOn();
+  const { nowMs } = CALENDAR;
+  CALENDAR.nowMs = () => nowMs() + skewMs;
   const dying = await fleet.add();
   dying.start();
   await fleet.runUntil(() => fleet.server.freshTokens > 1000, 10_000);
   dying.hasStore = false;
   await dying.close();
+  CALENDAR.nowMs = nowMs;
   const diedMs = fleet.clock.nowMs();
   const [heir] = await fleet.start();
   expect([heir.isReady(), fleet.clock.nowMs() - diedMs < 12_000]).toEqual([true, true]);

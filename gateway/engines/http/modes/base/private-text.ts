@@ -97,6 +97,8 @@ export class PrivateText {
     }
 
     const options = { ...probeOptionsOf(this.parts, standing) };
+    // A tier that ignores salts does so for every part, so one long text finds it.
+    options.keepsLength = part === "chat";
     if (part === "chat") options.breadth = context.isDoctor ? DOCTORS_BREADTH : ROUTINE_BREADTH;
     // Longer text has already failed to show a cache, and is costly.
     const isChatPart = part === "system" || part === "tools";

@@ -108,7 +108,9 @@ export class SharedChecks {
   #tie(runMark: string): unknown[] {
     const { adapter, evidence, context } = this.#verified;
     const { fingerprint, history } = evidence;
-    const server = [context.name, context.hostname, runMark, fingerprint?.server];
+    // Until its ranks are counted, a replica's requests name none, and can reach any of them.
+    const { rank } = adapter.client;
+    const server = [context.name, context.hostname, rank, runMark, fingerprint?.server];
     return [RELEASE, server, history.record.reopenedAtMs, { ...adapter.entry, urls: undefined }];
   }
 }

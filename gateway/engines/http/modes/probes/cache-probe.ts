@@ -42,6 +42,8 @@ export interface ProbeOptions {
   readonly breadth?: Breadth;
   /** The last verdict, if nothing has changed since. A spot check can then renew it. */
   readonly standing?: Verdict;
+  /** A spot check's text stays as long as the full probe's. An external tier keeps only long chunks. */
+  readonly keepsLength?: boolean;
 }
 
 /** How many further texts to try, for how long. A router may send each to another server. */
@@ -132,7 +134,7 @@ export async function probeByCounters(
 async function spotCheck(
   send: Send,
   isHit: IsHit,
-  { standing, lengthsInWords }: ProbeOptions,
+  { standing, lengthsInWords, keepsLength }: ProbeOptions,
 ): Promise<Verdict | undefined> {
   if (standing?.outcome !== "isolated" && standing?.outcome !== "noCache") return undefined;
   const { spotCount = 0, wordCount = lengthsInWords[0] ?? 0 } = standing;
@@ -147,7 +149,8 @@ async function spotCheck(
   }
 
   // The first spot check finds how short a text still fills one of this engine's blocks.
-  for (let words = spotCount === 0 ? MIN_SPOT_WORDS : wordCount; ; words *= 2) {
+  const mayShorten = spotCount === 0 && !keepsLength;
+  for (let words = mayShorten ? MIN_SPOT_WORDS : wordCount; ; words *= 2) {
     const [owner, length] = [randomUUID(), Math.min(words, wordCount)];
     const text = freshText(length);
     const { cachedTokens: coldTokens = 0 } = await send(owner, text);
