@@ -66,7 +66,7 @@ export const limitsSchema = z.strictObject({
   maxQueuedPerParty: z.int().min(0).default(512).describe("One user's queued requests."),
   maxQueueWaitMs: positiveInt
     .default(10_000)
-    .describe("By then a client does better to try another gateway."),
+    .describe("How long a request waits for room in the gateway, on a replica or in its budget."),
   maxBufferedBytes: positiveInt
     .default(256 * MEBIBYTE)
     .describe("Bodies and held replies, which take about three times this in memory."),

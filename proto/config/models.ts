@@ -135,7 +135,7 @@ const httpSchema = z
       .describe("The context that `/v1/models` reports. By default, the engine's."),
     maxRunningRequests: positiveInt
       .default(256)
-      .describe("How many the engine runs at once, for padding and lanes. llama.cpp is asked."),
+      .describe("How many it runs at once, for padding, lanes and priority. llama.cpp is asked."),
     lanePacing: lanePacingSchema.prefault({}).describe("The terms of each lane."),
     images: z
       .boolean()
