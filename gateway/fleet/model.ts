@@ -16,7 +16,7 @@ import type { Picker } from "./picker/picker.ts";
 import { Calibration } from "./queues/calibration.ts";
 import type { WorkBoard } from "./queues/work-board.ts";
 import { EMBEDDED_URL, ReplicaSet } from "./replica-set.ts";
-import { RetryBudget } from "./retry-budget.ts";
+import { retryBudgets } from "./retry-budget.ts";
 import { Route, type Routing, type Sender } from "./route.ts";
 import { Seating } from "./seating.ts";
 import { Prefillers } from "./split/prefillers.ts";
@@ -63,7 +63,7 @@ export class Model {
       modelName: this.name,
       limits,
       clock,
-      retries: new RetryBudget(),
+      retriesOf: retryBudgets(),
       suspects: new Suspects(clock),
       lanes,
       board,

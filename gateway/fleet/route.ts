@@ -43,7 +43,6 @@ export interface Routing {
   readonly modelName: string;
   readonly limits: Limits;
   readonly clock: Clock;
-  readonly retries: RetryBudget;
   readonly suspects: Suspects;
   readonly lanes: readonly string[];
   readonly board: WorkBoard;
@@ -53,6 +52,7 @@ export interface Routing {
   picker?: Picker;
   /** Those that the tenant may use now. */
   replicasOf(tenant: string): readonly ReplicaLoad[];
+  retriesOf(tenant: string): RetryBudget;
 }
 
 interface Pacing {
@@ -67,6 +67,7 @@ export class Route {
   readonly #routing: Routing;
   readonly #sender: Sender;
   readonly #recovery: Recovery;
+  readonly #retries: RetryBudget;
   readonly #tried: ReplicaLoad[] = [];
   /** Absent where there is no choice to make. */
   readonly #placement: Placement | undefined;
@@ -87,7 +88,8 @@ export class Route {
     if (chosen instanceof GatewayError) throw chosen;
     this.#load = this.#seatedAt(chosen);
     sender.permit.onRelease(() => this.freeSeat());
-    routing.retries.countRequest();
+    this.#retries = routing.retriesOf(sender.caller.identity.tenant);
+    this.#retries.countRequest();
   }
 
   /** Moves the job to where the model's picker wants it. It waits in the seat that it has. */
@@ -183,7 +185,7 @@ export class Route {
   /** Takes a seat on another replica, if the job has failed in a way that is worth a retry. */
   moveOn(job: Job, error: unknown, keepsSeat = false): boolean {
     const next = error instanceof GatewayError && error.isRetryable && this.#nextFor(job);
-    if (!next || !this.#routing.retries.trySpend()) return false;
+    if (!next || !this.#retries.trySpend()) return false;
     if (keepsSeat) this.#sender.permit.onRelease(this.#freeSeat);
     else this.freeSeat();
     this.#load = this.#seatedAt(next);
@@ -195,7 +197,7 @@ export class Route {
   }
 
   #nextFor(job: Job): ReplicaLoad | undefined {
-    if (this.#tried.length >= MAX_ATTEMPTS || this.#routing.retries.isSpent) return undefined;
+    if (this.#tried.length >= MAX_ATTEMPTS || this.#retries.isSpent) return undefined;
     if (this.#recovery.isSuspect || this.#sender.signal.aborted) return undefined;
     const next = this.#choose(job);
     // One that is left out may take a first attempt, for want of another, but no retry.
@@ -207,7 +209,7 @@ export class Route {
     job: Job,
     { keepsSeat, isQueued }: Pacing,
   ): Pick<AttemptContext, "onFailure" | "leavesHung"> {
-    const { retries, suspects } = this.#routing;
+    const { suspects } = this.#routing;
     const { caller } = this.#sender;
     const recovery = this.#recovery;
     const load = this.#load;
@@ -221,7 +223,7 @@ export class Route {
     return {
       onFailure: (error, hasOutput) => {
         blame(error);
-        if (hasOutput) recovery.noteCut(load, retries);
+        if (hasOutput) recovery.noteCut(load, this.#retries);
         liveness?.noteFailure(this.#placement !== undefined);
       },
       leavesHung: (error, hasOutput) => {

@@ -114,6 +114,11 @@ test("nothing is retried once the client has output, and retries have a budget",
   await repeat(800, 16, () => expect(gateway.chat("alice", say(CUE))).rejects.toThrow(/502/));
   expect(attempts()).toBeGreaterThan(800 + 256);
   expect(attempts()).toBeLessThanOrEqual(1 + 800 + 256 + 0.2 * 800);
+
+  // Another tenant's requests are still retried.
+  const before = attempts();
+  await repeat(3, 1, () => expect(gateway.chat("zoe", say(CUE))).rejects.toThrow(/502/));
+  expect(attempts() - before).toBe(6);
 });
 
 test("a dedicated pool serves its tenant alone, and that tenant never falls back", async () => {
