@@ -3,7 +3,7 @@ import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { ServerCredentials } from "@grpc/grpc-js";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { delta, modelsAt, sse } from "../../../testing/engines/fake-engine.ts";
 import { configOf, freshText, SECRET, say, user } from "../../../testing/gateway.ts";
 import { ManualClock } from "../../../testing/manual-clock.ts";
@@ -107,8 +107,19 @@ function pickerAt(url, settings = {}, clock = new ManualClock()) {
     resolved: { domain: "a domain" },
   };
   const candidates = { decoders: [{ address: m.urls[0] }], prefillers: [] };
-  return { picker, clock, ask: () => picker.ask(job, () => candidates, new Cancellation()) };
+  const ask = (offer = () => candidates) => picker.ask(job, offer, new Cancellation());
+  return { picker, clock, candidates, ask };
 }
+
+test("the picker stops counting a request whose tenant lost its replicas meanwhile", async () => {
+  const double = await startFakePicker(["127.0.0.2:8000"]);
+  const { candidates, ask } = pickerAt(double.url);
+  const offer = vi.fn(() => {
+    throw new Error("no replica");
+  });
+  await expect(ask(offer.mockReturnValueOnce(candidates))).rejects.toThrow("no replica");
+  await expect.poll(() => double.exchanges.map(kindsOf)).toEqual([["cancelled"]]);
+});
 
 test("tenants with a reserve, and models with lanes, keep hashing", () => {
   const serves = (settings, tenant) =>

@@ -74,12 +74,17 @@ export class Picker {
     }
     const exchange = this.#client.ask(this.#questionOf(job, candidates()));
     const answer = await this.#answerTo(exchange, signal);
-    const picked = answer?.kind === "named" && this.#checked(answer, candidates(), exchange);
+    let picked: Picked | undefined;
+    try {
+      if (answer?.kind === "named") picked = this.#checked(answer, candidates(), exchange);
+    } finally {
+      // `candidates` throws if a reload has left the tenant no replicas.
+      if (picked === undefined) exchange.end();
+    }
     if (picked) {
       this.counts.picked++;
       return picked;
     }
-    exchange.end();
     if (answer === undefined) return this.#without("away");
     if (answer.kind === "named") return this.#without("unfit");
     if (answer.status !== TOO_MANY_REQUESTS) return this.#without("declined");
