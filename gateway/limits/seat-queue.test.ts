@@ -129,6 +129,28 @@ test("once an engine has been busy for long, interactive requests stop passing t
   expect(seated.map(({ yieldsInEngine }) => yieldsInEngine)).toEqual([true, false, true, false]);
 });
 
+test("batch work that has ended lowers no interactive request, and a lowered spell has no gaps", async () => {
+  const { send, seated, clock } = setUp();
+  await send("B");
+  seated[0].free();
+  await send("a");
+  await clock.advance(10_000);
+  await send("a");
+  await send("B");
+  await clock.advance(1100);
+  await send("a");
+  seated[3].free();
+  await send("a");
+  const yields = seated.map(({ yieldsInEngine }) => yieldsInEngine);
+  expect(yields).toEqual([true, false, false, true, true, true]);
+});
+
+test("a URL that runs many requests at once may have more of them starting", async () => {
+  const { send, seated } = setUp({ maxRunning: 1024 });
+  await send("a", 300);
+  expect(seated).toHaveLength(256);
+});
+
 test("every wait ends: at a hang-up, soon on stuck replicas, and at last for batch work", async () => {
   const { send, refusals, fleet, clock } = setUp();
   const signal = new Cancellation();

@@ -13,6 +13,8 @@ import { capsOf, Holdings } from "./shares.ts";
  * is full, so this finds the engine's capacity without being told, and keeps the rest in our order.
  */
 const UNSTARTED = { interactive: 128, batchAlone: 8, batchBesideInteractive: 1 };
+/** Of what the engines run at once, if that is more: one URL may stand for many servers. */
+const UNSTARTED_SHARE = 0.5;
 /** Of what an engine runs at once. The rest stays free for an interactive request to start in. */
 const BATCH_SHARE = 0.75;
 /** For this long after an interactive request, another is expected. */
@@ -72,6 +74,8 @@ export class SeatQueue {
   readonly #turns = new PriorityTurns();
   /** Since when there has always been an interactive request awaiting each replica. */
   #busySinceMs: number | undefined;
+  /** Interactive requests yield too. Until the busy spell ends, or new ones would pass those that did. */
+  #isLevel = false;
   #cancelRecheck: (() => void) | undefined;
 
   constructor(terms: SeatTerms) {
@@ -203,9 +207,11 @@ export class SeatQueue {
     return replicaCount * this.#terms.limits.maxRequestsPerReplica;
   }
 
-  #maxUnstarted(priority: Priority, { replicaCount }: Capacity): number {
+  #maxUnstarted(priority: Priority, { replicaCount, maxRunningRequests }: Capacity): number {
     if (priority === "interactive") {
-      return this.#terms.isPaced ? Number.POSITIVE_INFINITY : replicaCount * UNSTARTED.interactive;
+      if (this.#terms.isPaced) return Number.POSITIVE_INFINITY;
+      const share = Math.floor(UNSTARTED_SHARE * maxRunningRequests);
+      return Math.max(replicaCount * UNSTARTED.interactive, share);
     }
     const quietMs = this.#terms.clock.nowMs() - this.#tiers.interactive.lastSeatedAtMs;
     const isAlone = quietMs > EXPECTED_MS;
@@ -218,8 +224,9 @@ export class SeatQueue {
    */
   #yieldsInEngine(priority: Priority): boolean {
     const nowMs = this.#terms.clock.nowMs();
-    const isLevel = nowMs - (this.#busySinceMs ?? nowMs) >= GIVE_WAY_MS.engine;
-    return priority === "batch" || (isLevel && Number.isFinite(this.#tiers.batch.lastSeatedAtMs));
+    const isLongBusy = nowMs - (this.#busySinceMs ?? nowMs) >= GIVE_WAY_MS.engine;
+    this.#isLevel = isLongBusy && (this.#isLevel || this.#tiers.batch.seated.total > 0);
+    return priority === "batch" || this.#isLevel;
   }
 
   #seat(caller: Caller, priority: Priority, { replicaCount }: Capacity): Seat {
