@@ -61,7 +61,9 @@ export interface Standing {
   /** The prompt tokens that it has computed for warm-ups of public prompts. */
   readonly warmupTokens: number;
   /** For an engine that can take our plugin. It has a `status` while the plugin is in use. */
-  readonly pluginUse?: { readonly status: (KeptTokens & { canSplit?: boolean }) | undefined };
+  readonly pluginUse?: {
+    readonly status: (KeptTokens & { canSplit?: boolean; ordersByPriority?: boolean }) | undefined;
+  };
 }
 
 /** What an engine says of its own load, whoever sent it. */

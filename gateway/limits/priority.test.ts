@@ -9,7 +9,8 @@ import { streamOutcome, times } from "../../testing/load.ts";
 import { SLOW } from "../../testing/slow.ts";
 import { sglangYieldingPriority } from "../engines/http/wire/request/priority-scheduling.ts";
 
-const startWithPlugin = () => startFakeEngine({ plugin: new FakePlugin() });
+const startWithPlugin = (fields = { ordersByPriority: true }) =>
+  startFakeEngine({ plugin: Object.assign(new FakePlugin(), fields) });
 
 async function setUp(limits = {}, policy = {}, starting = startPacedEngine()) {
   const engine = await starting;
@@ -88,8 +89,11 @@ test("a slow model's queue is bounded, and takes none of the places that another
   await countOf().toBe(0);
 });
 
-test("stock vLLM is sent no priority", async () => {
-  const { engine, gateway } = await setUp();
+test.each([
+  ["stock vLLM", () => startPacedEngine()],
+  ["a plugin that does not say that it orders by priority", () => startWithPlugin({})],
+])("%s is sent no priority", async (_, start) => {
+  const { engine, gateway } = await setUp({}, {}, start());
   await gateway.chat("job", say("CUE"));
   expect(engine.requestsWith("CUE").map(({ body }) => body.priority)).toEqual([undefined]);
 });

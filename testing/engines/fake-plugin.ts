@@ -13,6 +13,7 @@ export class FakePlugin {
   keptTokens = KEPT_TOKENS;
   adapterLoads = 0;
   canSplit = undefined;
+  ordersByPriority = undefined;
   #instanceId = randomUUID();
   #pinned = new PromptCache(Number.POSITIVE_INFINITY);
   #pinnedTokens = {};
@@ -65,6 +66,7 @@ export class FakePlugin {
       pinnableTokens: this.pinnableTokens,
       adapterLoads: this.adapterLoads,
       canSplit: this.canSplit,
+      ordersByPriority: this.ordersByPriority,
       publicTokens,
       usedTokens: 0,
       hasExternalTier: false,

@@ -22,7 +22,8 @@ export function sealedForBoth(decoder: Side, prefiller: Side): Sealed | undefine
     prefiller.sealed.onMiscount?.();
   };
   const pluginTerms = sealed.pluginTerms && withPrefillerOwner(sealed, prefiller.sealed);
-  return { ...sealed, pluginTerms, onMiscount };
+  const takesPriority = sealed.takesPriority && prefiller.sealed.takesPriority;
+  return { ...sealed, pluginTerms, takesPriority, onMiscount };
 }
 
 function essenceOf({ sealed, template }: Side): unknown[] {

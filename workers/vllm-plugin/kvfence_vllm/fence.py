@@ -49,7 +49,10 @@ class Fence(BaseFence[list[BlockHash]]):
         now_s: Callable[[], float],
         tier: HostTier | None,
         survey: Survey,
+        *,
+        orders_by_priority: bool,
     ) -> None:
+        self.orders_by_priority = orders_by_priority
         self.sizing = sizing
         self.tier = tier
         self.pool = FencedPool.convert(coordinator, sizing, idle_ttl_s, now_s)
@@ -71,6 +74,8 @@ class Fence(BaseFence[list[BlockHash]]):
         }
         if self._survey.has_mover:
             status["canSplit"] = True
+        if self.orders_by_priority:
+            status["ordersByPriority"] = True
         if self._survey.unfenced:
             status.update(hasExternalTier=True, externalTier=", ".join(self._survey.unfenced))
         if tier := self.tier:

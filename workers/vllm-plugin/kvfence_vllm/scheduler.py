@@ -67,7 +67,8 @@ class FencedScheduler(Scheduler):
         if tier and vllm.__version__ not in self_test.TESTED_RELEASES:
             # The self-test drives no connector. The fence stays on, but nothing is claimed of it.
             survey.unfenced.append("OffloadingConnector of an untested vLLM release")
-        self.fence = Fence(*parts, tier, survey)
+        orders_by_priority = self.scheduler_config.policy == "priority"
+        self.fence = Fence(*parts, tier, survey, orders_by_priority=orders_by_priority)
         if is_scratch:
             return
         self_test.judge_release(self, vllm.__version__)
@@ -88,7 +89,7 @@ class FencedScheduler(Scheduler):
 
     def schedule(self, *args: Any, **kwargs: Any) -> SchedulerOutput:
         self.fence.expire()
-        if self.scheduler_config.policy == "priority":
+        if self.fence.orders_by_priority:
             put_victims_last(self.running)
         return super().schedule(*args, **kwargs)
 

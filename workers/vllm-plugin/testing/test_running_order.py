@@ -43,6 +43,11 @@ def test_a_preempted_request_hits_only_what_was_computed(is_async, first_priorit
     check_conservation(engine)
 
 
+def test_the_status_says_whether_it_orders_by_priority():
+    assert PriorityEngine().scheduler.fence.status()["ordersByPriority"] is True
+    assert "ordersByPriority" not in Engine().scheduler.fence.status()
+
+
 @pytest.mark.parametrize("first_priority", [1, 0])
 def test_in_vllms_own_order_it_hits_blocks_that_nothing_wrote(monkeypatch, first_priority):
     monkeypatch.setattr("kvfence_vllm.scheduler.put_victims_last", lambda running: None)

@@ -6,15 +6,13 @@ import type { Adapter } from "../wire/generation/adapter.ts";
 export function priorityFindings(
   adapter: Adapter,
   callers: readonly Caller[],
-  usesPlugin: boolean,
+  pluginOrders: boolean,
 ): Finding[] {
   const { engine } = adapter.entry;
   if (!adapter.generates || !callers.some(({ policy }) => policy.priority === "batch")) return [];
-  if (engine === "vllm") {
-    const problem = usesPlugin
-      ? "vLLM does not say whether its own queue puts batch requests last."
-      : "Batch requests go last in the gateway's queue, but not in stock vLLM's.";
-    const fix = "Start it with kvfence's plugin and --scheduling-policy priority.";
+  if (engine === "vllm" && !pluginOrders) {
+    const problem = "Batch requests go last in the gateway's queue, but not in vLLM's.";
+    const fix = "Start it with this release's plugin and --scheduling-policy priority.";
     return [{ severity: "note", problem, fix }];
   }
   if (engine !== "sglang" || adapter.yieldingPriority !== undefined) return [];

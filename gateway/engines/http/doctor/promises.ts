@@ -52,7 +52,7 @@ export async function assessReplica(
       ...priorityFindings(
         adapter,
         context.callers,
-        modes.some((mode) => mode.pluginUse?.status),
+        modes.some((mode) => mode.pluginUse?.status?.ordersByPriority),
       ),
     ],
   };

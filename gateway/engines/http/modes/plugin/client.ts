@@ -38,6 +38,8 @@ const statusSchema = z.object({
   fencesText: z.boolean().optional(),
   /** It has a connector that carries blocks from a prefiller to a decoder. */
   canSplit: z.boolean().optional(),
+  /** vLLM schedules by priority, and the plugin keeps that from caching uncomputed blocks. */
+  ordersByPriority: z.boolean().optional(),
   /** How often LoRA adapters have been loaded. Absent where they can share no prompt. */
   adapterLoads: count.optional(),
 });

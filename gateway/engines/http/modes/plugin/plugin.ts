@@ -175,7 +175,8 @@ export class PluginMode implements IsolationMode {
     }
     const terms = this.isInUse ? this.link.termsFor(job) : undefined;
     if (terms === undefined) return undefined;
-    return withTerms(this.#parts, request, terms, this.#sharingOf(job));
+    const contents = withTerms(this.#parts, request, terms, this.#sharingOf(job));
+    return this.link.status?.ordersByPriority ? { ...contents, takesPriority: true } : contents;
   }
 
   /** It counts as freed only where the plugin holds all that the replica has cached. */

@@ -142,7 +142,7 @@ export class Adapter {
         sealed,
         { ...settings, maxOutputTokens },
         pinned?.slot,
-        this.yieldingPriority ?? vllmYieldingPriority(this.entry, sealed),
+        this.yieldingPriority ?? vllmYieldingPriority(sealed),
       ),
       settings,
       split,

@@ -1,10 +1,9 @@
 // How to put a request behind others in an engine's own queue.
 
 import { z } from "zod";
-import type { HttpModel } from "../../../../../proto/config/models.ts";
 import type { Sealed } from "./sealed.ts";
 
-/** vLLM serves lower values first, and takes 0 for none. Without its flag, it ignores the field. */
+/** vLLM serves lower values first, and takes 0 for none. */
 const VLLM_YIELDING = 1;
 
 const sglangSchema = z.object({
@@ -15,10 +14,10 @@ const sglangSchema = z.object({
 
 /**
  * Given unequal priorities, stock vLLM can preempt a request that it has just scheduled, and leave its
- * unwritten blocks cached with whatever they held before. The plugin prevents that.
+ * unwritten blocks cached with whatever they held before. Older plugins let it do so too.
  */
-export function vllmYieldingPriority({ engine }: HttpModel, sealed: Sealed): number | undefined {
-  return engine === "vllm" && sealed.pluginTerms ? VLLM_YIELDING : undefined;
+export function vllmYieldingPriority(sealed: Sealed): number | undefined {
+  return sealed.takesPriority ? VLLM_YIELDING : undefined;
 }
 
 /**

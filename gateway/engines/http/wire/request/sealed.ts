@@ -19,6 +19,8 @@ export interface Contents {
   readonly prompt: EncodedPrompt;
   readonly salt?: string;
   readonly pluginTerms?: string;
+  /** The plugin has said that vLLM can safely be given a priority. */
+  readonly takesPriority?: boolean;
   /** The engine must compute it whole, and look for nothing like it in its cache. */
   readonly skipsCache?: boolean;
   /** What it was shown to open with, where other domains use the same namespace. */
