@@ -1,3 +1,4 @@
+// @module-tag outside
 import { expect, test } from "vitest";
 import { ENGINE_KEY, startLlamaServer, THIN_GGUF } from "../../../testing/engines/llama-server.ts";
 import { gatewayForTest, say } from "../../../testing/gateway.ts";

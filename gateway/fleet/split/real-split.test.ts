@@ -1,3 +1,4 @@
+// @module-tag outside
 import { expect, test } from "vitest";
 import { BLOCK_TOKENS } from "../../../testing/engines/plugin-engine.ts";
 import { callEngine } from "../../../testing/engines/python-engine.ts";
