@@ -207,6 +207,13 @@ def apply_logit_bias_cpu(
 
 
 @operator
+def cpu_topk_topp_exact(logits, k, p):
+    from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p_pytorch
+
+    logits.copy_(apply_top_k_top_p_pytorch(logits, k, p))
+
+
+@operator
 def gumbel_sample_cpu(logits, requests, temperatures, seeds, positions, apply_temperature, *_):
     chosen = logits.argmax(dim=-1)
     for row, request in enumerate(requests.tolist()):
