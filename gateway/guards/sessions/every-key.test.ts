@@ -120,5 +120,7 @@ test("where no policy uses labels, a session costs no record and no check", asyn
   const { reply, message } = await propose(SEARCH, [ask()], { session: "a" });
   expect(message.tool_calls).toHaveLength(1);
   expect(reply.kvfence).toBeUndefined();
-  expect(readdirSync(join(state, "records-v1")).sort()).toEqual(["checks", "leaks"]);
+  // No request waits for the replica's leak record to be written.
+  const kinds = () => readdirSync(join(state, "records-v1")).sort();
+  await expect.poll(kinds).toEqual(["checks", "leaks"]);
 });
