@@ -7,6 +7,7 @@ import { notReady, type Sharing } from "../engines/replica.ts";
 import type { Caller } from "../identity/caller.ts";
 import type { Job } from "../isolation/job.ts";
 import type { Permit } from "../limits/permit.ts";
+import { noSeat } from "../limits/seat-queue.ts";
 import type { UsageMeter } from "../limits/usage-meter.ts";
 import { Attempt, type AttemptContext } from "./attempt.ts";
 import { inService, isLeftOut } from "./health/in-service.ts";
@@ -298,8 +299,4 @@ export class Route {
   #pick(eligible: readonly ReplicaLoad[]): ReplicaLoad | undefined {
     return this.#placement?.pick(eligible) ?? eligible[0];
   }
-}
-
-function noSeat(): GatewayError {
-  return new GatewayError("overloaded", "The model is at its limit. Try again shortly.");
 }

@@ -122,10 +122,12 @@ export class SeatQueue {
       };
       const onAbort = (): void => waiter.settle(signal.reason);
       // This wait stands in for the engine's queue, so it may be as long.
-      const timers = [clock.after(limits.firstTokenTimeoutMs, () => waiter.settle(noSeat()))];
+      const timers = [
+        clock.after(limits.firstTokenTimeoutMs, () => waiter.settle(noSeat("seats"))),
+      ];
       // Replicas with every seat taken count as stuck, and the caller does better with a fallback.
       const leaveIfStuck = (): void => {
-        if (!this.#terms.capacity().hasSeatFor(caller)) waiter.settle(noSeat());
+        if (!this.#terms.capacity().hasSeatFor(caller)) waiter.settle(noSeat("seats"));
       };
       if (priority === "interactive") timers.push(clock.after(limits.maxQueueWaitMs, leaveIfStuck));
       signal.addEventListener("abort", onAbort);
@@ -267,7 +269,6 @@ function maxBatchSeated({ maxRunningRequests }: Capacity): number {
   return Math.max(1, Math.floor(BATCH_SHARE * maxRunningRequests));
 }
 
-function noSeat(): GatewayError {
-  const message = "The model is at its limit. Try again shortly.";
-  return new GatewayError("overloaded", message, { rule: "seats" });
+export function noSeat(rule?: string): GatewayError {
+  return new GatewayError("overloaded", "The model is at its limit. Try again shortly.", { rule });
 }
