@@ -5,7 +5,7 @@ import type { Clock } from "../../core/clock.ts";
 import type { Bulletin } from "../../state/bulletin.ts";
 import type { EngineReports } from "./engine-reports.ts";
 import type { Entry, RouteMemory } from "./route-memory.ts";
-import { NO_WORK, plus, type Work } from "./work.ts";
+import { keep, NO_WORK, plus, type Work } from "./work.ts";
 
 const TOPIC = "routes";
 /** News waits this long after a message, which bounds what a busy gateway makes the others read. */
@@ -214,9 +214,4 @@ export class PeerTraffic {
       if (silenceMs > FORGET_PEER_AFTER_MS) this.#peers.delete(id);
     }
   }
-}
-
-function keep(accounts: Map<string, Work>, account: string, work: Work): void {
-  if (work[0] > 0) accounts.set(account, work);
-  else accounts.delete(account);
 }

@@ -4,7 +4,7 @@ import type { ReplicaLoad } from "../replica-load.ts";
 import { EngineReports } from "./engine-reports.ts";
 import { PeerTraffic } from "./peer-traffic.ts";
 import { type Entry, RouteMemory } from "./route-memory.ts";
-import { extraCostOf, NO_WORK, plus, type Work } from "./work.ts";
+import { extraCostOf, keep, NO_WORK, plus, type Work } from "./work.ts";
 
 /** What all the gateways have sent where, as far as this one knows. It outlasts reloads. */
 export class Traffic {
@@ -36,8 +36,7 @@ export class Traffic {
   /** Replaces a request's part of the account. */
   change(account: string, before: Work, after: Work): void {
     const work = plus(plus(this.#ownWork.get(account) ?? NO_WORK, before, -1), after);
-    if (work[0] > 0) this.#ownWork.set(account, work);
-    else this.#ownWork.delete(account);
+    keep(this.#ownWork, account, work);
     this.#peers?.tellOfWork(account);
   }
 

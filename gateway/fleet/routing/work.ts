@@ -31,3 +31,9 @@ export function extraCostOf({ running, waiting, cacheUse }: EngineLoad, [request
   const crowdingCost = crowding * Math.min(1, running / CROWD_REQUESTS) * FULL_CACHE_COST;
   return unknownRequests * REQUEST_COST + waiting * WAITING_COST + crowdingCost;
 }
+
+/** An account with no requests is forgotten. */
+export function keep(accounts: Map<string, Work>, account: string, work: Work): void {
+  if (work[0] > 0) accounts.set(account, work);
+  else accounts.delete(account);
+}
