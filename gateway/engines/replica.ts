@@ -7,6 +7,7 @@ import type { Job } from "../isolation/job.ts";
 import type { Promises, ReplicaAssessment } from "./assessment.ts";
 import type { ReplicaContext } from "./context.ts";
 import type { Liveness } from "./liveness.ts";
+import type { PrefixHolder } from "./prefix-holder.ts";
 
 /**
  * What a request got from the public partition: `shared` with other domains, a private `copy` of a
@@ -101,6 +102,8 @@ export interface Replica {
   readonly rankCount?: number;
   /** Changes whenever its server may have restarted. A string names that one run, and no other. */
   readonly incarnation?: string | object;
+  /** Absent while it can share no prefix. */
+  readonly prefixHolder?: PrefixHolder;
   /** Resolves after the first check, whatever it found. Rejects if trying again would not help. */
   start(): Promise<void>;
   /** Takes up a reloaded config's callers and prompts. */

@@ -8,8 +8,21 @@ import {
 import { type ChatInput, type InferenceRequest, systemTextOf } from "../core/request.ts";
 import { type Caller, domainSpecOf } from "../identity/caller.ts";
 import { epochOf, NOTHING_REVOKED, type Revocations } from "../state/revocations.ts";
+import type { Audience, Prefix } from "./prefixes/prefix.ts";
+import { PrefixBook } from "./prefixes/prefix-book.ts";
 import { withTailInUserTurn } from "./private-tail.ts";
 import { type PublicPrompt, type PublicPrompts, toolSetIndexOf } from "./public-prompts.ts";
+
+/** The registered text that a request may read. */
+export interface Readable {
+  readonly publicPrompt?: PublicPrompt;
+  /** The few longest that it starts with, longest first. */
+  readonly prefixes: readonly Prefix[];
+  /** Each that its caller is in and that has registered text, widest first. */
+  readonly audiences: readonly Audience[];
+}
+
+const NOTHING_READABLE: Readable = { prefixes: [], audiences: [] };
 
 /**
  * A request in its domain. No engine takes anything less. Only its type leaves this file, and its
@@ -24,13 +37,17 @@ class Job {
   constructor(
     readonly request: InferenceRequest,
     readonly spec: DomainSpec,
-    readonly publicPrompt: PublicPrompt | undefined,
+    readonly readable: Readable,
     secret: string,
     revocations?: Revocations,
   ) {
     this.resolved = resolveDomain(secret, revocations ? spec : { ...spec, scope: "request" });
     this.#secret = secret;
     this.#revocations = revocations;
+  }
+
+  get publicPrompt(): PublicPrompt | undefined {
+    return this.readable.publicPrompt;
   }
 
   /** Entries with one text are one prompt, and are told apart by their tools. */
@@ -46,7 +63,7 @@ class Job {
   /** The same job in a domain that no other request is in. */
   withoutReuse(): Job {
     const spec = { ...this.spec, scope: "request" } as const;
-    return new Job(this.request, spec, this.publicPrompt, this.#secret);
+    return new Job(this.request, spec, this.readable, this.#secret);
   }
 
   /** The same job as it would be under scope `user`, if its own scope is wider. */
@@ -57,7 +74,7 @@ class Job {
     const narrowing = { ...this.spec.narrowing, salt };
     const own: DomainSpec = { ...this.spec, scope: "user", narrowing };
     const spec = { ...own, epoch: epochOf(revocations, own) };
-    return new Job(this.request, spec, this.publicPrompt, this.#secret, revocations);
+    return new Job(this.request, spec, this.readable, this.#secret, revocations);
   }
 
   /** The same job, behind others in an engine that schedules by priority. */
@@ -76,7 +93,7 @@ class Job {
 
   #with(changes: Partial<InferenceRequest>): Job {
     const request = { ...this.request, ...changes };
-    return new Job(request, this.spec, this.publicPrompt, this.#secret, this.#revocations);
+    return new Job(request, this.spec, this.readable, this.#secret, this.#revocations);
   }
 }
 
@@ -94,6 +111,7 @@ export interface JobFacts {
 export class JobFactory {
   /** A reload replaces them. */
   prompts: PublicPrompts;
+  readonly prefixes = new PrefixBook();
   readonly #secret: string;
 
   constructor(secret: string, prompts: PublicPrompts) {
@@ -114,13 +132,14 @@ export class JobFactory {
       prompt?.privateTail === "user" && input.kind === "chat"
         ? { ...request, input: withTailInUserTurn(input, prompt.text) }
         : request;
-    return new Job(sent, spec, prompt, this.#secret, revocations);
+    const readable = { ...NOTHING_READABLE, publicPrompt: prompt };
+    return new Job(sent, spec, readable, this.#secret, revocations);
   }
 }
 
 /** A request of the gateway's own, treated like one of `caller`'s but in a domain that is used once. */
 export function singleUseJob(request: InferenceRequest, caller: Caller, secret: string): Job {
-  return new Job(request, domainSpecOf(caller), undefined, secret);
+  return new Job(request, domainSpecOf(caller), NOTHING_READABLE, secret);
 }
 
 /** Puts the gateway's own requests in one new domain, which no caller is ever in. */
@@ -130,7 +149,7 @@ export function jobsInNewDomain(
   secret: string,
 ): (request: InferenceRequest) => Job {
   const spec = { ...given, epoch: { generation: randomUUID(), revision } };
-  return (request) => new Job(request, spec, undefined, secret, NOTHING_REVOKED);
+  return (request) => new Job(request, spec, NOTHING_READABLE, secret, NOTHING_REVOKED);
 }
 
 /** State under scope `shared` could not be purged if one of its sources were retracted. */

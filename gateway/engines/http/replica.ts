@@ -8,6 +8,7 @@ import { mayServeUnisolated, needsNoIsolation } from "../../isolation/unisolated
 import { type ReplicaAssessment, unreachable } from "../assessment.ts";
 import type { ReplicaContext } from "../context.ts";
 import { Liveness } from "../liveness.ts";
+import type { PrefixHolder } from "../prefix-holder.ts";
 import {
   type EngineLoad,
   type Generation,
@@ -127,6 +128,10 @@ export class HttpReplica implements Replica {
 
   get marksPrompts(): boolean {
     return this.#verifier.modes.some((mode) => mode.marksPrompts);
+  }
+
+  get prefixHolder(): PrefixHolder | undefined {
+    return this.#verifier.modes.find((mode) => mode.prefixHolder)?.prefixHolder;
   }
 
   get rankCount(): number | undefined {

@@ -25,7 +25,10 @@ export type Input = InferenceRequest["input"];
  */
 export interface IsolationMode
   extends Partial<
-    Pick<Replica & Standing, "purge" | "pluginUse" | "vectorLength" | "marksPrompts">
+    Pick<
+      Replica & Standing,
+      "purge" | "pluginUse" | "vectorLength" | "marksPrompts" | "prefixHolder"
+    >
   > {
   readonly name: string;
 
