@@ -1,4 +1,5 @@
 import { type ChatInput, joinMessages, type Message, textOf } from "../core/request.ts";
+import { openingOf, takePassages } from "./passages.ts";
 
 const SENTENCES = new Intl.Segmenter("en", { granularity: "sentence" });
 /** On each side of a cut. It is plenty to tell where a sentence ends. */
@@ -20,14 +21,22 @@ export function canCutAt(text: string, length: number): boolean {
 
 /**
  * Moves all that follows a registered text in the system message to the start of the first user turn.
- * Templates that write tools after the system text then write them before anything private.
+ * Templates that write tools after the system text then write them before anything private. The
+ * prompt's registered passages go in front of that, from wherever in the system text they were.
  */
-export function withTailInUserTurn(input: ChatInput, publicText: string): ChatInput {
-  const [system, next, ...rest] = input.messages;
+export function withTailInUserTurn(
+  input: ChatInput,
+  publicText: string,
+  passageLists: readonly (readonly string[])[] = [],
+): ChatInput {
+  const [system, ...later] = input.messages;
   if (system === undefined || !canCutAt(textOf(system), publicText.length)) return input;
-  const content = textOf(system).slice(publicText.length).trim();
-  const tail: Message[] = content === "" ? [] : [{ role: "user", content }];
+  const tail: Message = { role: "system", content: textOf(system).slice(publicText.length).trim() };
+  const { found, rest } = takePassages([tail, ...later], passageLists);
+  const [ownTail = tail, next, ...others] = rest;
+  const content = openingOf([...found, textOf(ownTail)].filter((text) => text !== ""));
+  const moved: Message[] = content === "" ? [] : [{ role: "user", content }];
   const turns =
-    next?.role === "user" ? [joinMessages(next, [...tail, next])] : [...tail, next ?? []];
-  return { ...input, messages: [{ ...system, content: publicText }, ...turns.flat(), ...rest] };
+    next?.role === "user" ? [joinMessages(next, [...moved, next])] : [...moved, next ?? []];
+  return { ...input, messages: [{ ...system, content: publicText }, ...turns.flat(), ...others] };
 }
