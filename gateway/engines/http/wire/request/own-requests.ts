@@ -31,13 +31,18 @@ export function ownRequest(outline: Outline, filler: string = FILLERS[0]): ChatI
   const messages: Message[] = system === "" ? [] : [{ role: "system", content: system }];
   messages.push(say("user"));
   if (stage === "history") messages.push(say("assistant"), say("user"));
-  if (stage === "toolResult") {
-    // Mistral's templates insist on ids of nine characters.
-    const call = { id: filler.padEnd(9, "0"), name: tools[0]?.name ?? filler, arguments: "{}" };
-    messages.push({ role: "assistant", content: "", toolCalls: [call] });
-    messages.push({ ...say("tool"), toolCallId: call.id });
-  }
+  if (stage === "toolResult") messages.push(...fillerToolRound(tools, filler));
   return { kind: "chat", messages, tools, reasoningEffort: effort };
+}
+
+/** A call of the first tool, and its result. */
+export function fillerToolRound(tools: readonly Tool[], filler: string): Message[] {
+  // Mistral's templates insist on ids of nine characters.
+  const call = { id: filler.padEnd(9, "0"), name: tools[0]?.name ?? filler, arguments: "{}" };
+  return [
+    { role: "assistant", content: "", toolCalls: [call] },
+    { role: "tool", content: filler, toolCallId: call.id },
+  ];
 }
 
 export function conversation(systemText: string | undefined, userText: string): ChatInput {
