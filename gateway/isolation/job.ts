@@ -5,11 +5,17 @@ import {
   type ResolvedDomain,
   resolveDomain,
 } from "../../kvcache/domain.ts";
-import { type ChatInput, type InferenceRequest, systemTextOf } from "../core/request.ts";
+import {
+  type ChatInput,
+  type InferenceRequest,
+  systemTextOf,
+  type TextInput,
+} from "../core/request.ts";
 import { type Caller, domainSpecOf } from "../identity/caller.ts";
 import { epochOf, NOTHING_REVOKED, type Revocations } from "../state/revocations.ts";
 import type { Audience, Prefix } from "./prefixes/prefix.ts";
 import { PrefixBook } from "./prefixes/prefix-book.ts";
+import { startsWith } from "./prefixes/segments.ts";
 import { withTailInUserTurn } from "./private-tail.ts";
 import { type PublicPrompt, type PublicPrompts, toolSetIndexOf } from "./public-prompts.ts";
 
@@ -88,12 +94,13 @@ class Job {
 
   /** For an input with the same system text, so that the same prompt matches. */
   withInput(input: ChatInput, maxOutputTokens = this.request.maxOutputTokens): Job {
-    return this.#with({ input, maxOutputTokens });
+    const prefixes = this.readable.prefixes.filter((prefix) => startsWith(input, prefix.input));
+    return this.#with({ input, maxOutputTokens }, { ...this.readable, prefixes });
   }
 
-  #with(changes: Partial<InferenceRequest>): Job {
+  #with(changes: Partial<InferenceRequest>, readable = this.readable): Job {
     const request = { ...this.request, ...changes };
-    return new Job(request, this.spec, this.readable, this.#secret, this.#revocations);
+    return new Job(request, this.spec, readable, this.#secret, this.#revocations);
   }
 }
 
@@ -112,6 +119,9 @@ export class JobFactory {
   /** A reload replaces them. */
   prompts: PublicPrompts;
   readonly prefixes = new PrefixBook();
+  /** The audiences of applications that a caller is in, widest first. Whoever fills the book sets it. */
+  applicationAudiencesOf: (caller: Caller, revocations: Revocations) => readonly Audience[] =
+    () => [];
   readonly #secret: string;
 
   constructor(secret: string, prompts: PublicPrompts) {
@@ -127,14 +137,41 @@ export class JobFactory {
     const epoch = revocations && epochOf(revocations, domainSpecOf(caller, narrowing));
     const prompt = this.prompts.match(caller.identity.tenant, systemTextOf(request.input));
     const spec = domainSpecOf(caller, narrowing, epoch);
-    const { input } = request;
-    const sent =
-      prompt?.privateTail === "user" && input.kind === "chat"
-        ? { ...request, input: withTailInUserTurn(input, prompt.text) }
-        : request;
-    const readable = { ...NOTHING_READABLE, publicPrompt: prompt };
+    const input = inputAsSent(request.input, prompt);
+    const sent = input === request.input ? request : { ...request, input };
+    const readable = this.#readableBy(given, sent, prompt, revocations);
     return new Job(sent, spec, readable, this.#secret, revocations);
   }
+
+  /** A tenant's input as engines get it. A prefix must be in this form, or no request starts with it. */
+  asSent(input: ChatInput | TextInput, tenant: string): ChatInput | TextInput {
+    return inputAsSent(input, this.prompts.match(tenant, systemTextOf(input)));
+  }
+
+  #readableBy(
+    caller: Caller,
+    request: InferenceRequest,
+    publicPrompt: PublicPrompt | undefined,
+    revocations: Revocations | undefined,
+  ): Readable {
+    if (request.pooling) return NOTHING_READABLE;
+    const { tenant } = caller.identity;
+    const operators = this.prompts.audiencesOf(tenant);
+    // Without revocations, any application's prefix may have been purged.
+    const joined =
+      revocations && this.prefixes.hasApplicationsOf(tenant)
+        ? this.applicationAudiencesOf(caller, revocations)
+        : [];
+    const applications = joined.filter((audience) => this.prefixes.holds(audience, request));
+    if (operators.length + applications.length === 0) return NOTHING_READABLE;
+    const prefixes = this.prefixes.match(request, operators, applications);
+    return { publicPrompt, prefixes, audiences: [...operators, ...applications] };
+  }
+}
+
+function inputAsSent(input: ChatInput | TextInput, prompt?: PublicPrompt): ChatInput | TextInput {
+  const movesTail = prompt?.privateTail === "user" && input.kind === "chat";
+  return movesTail ? withTailInUserTurn(input, prompt.text) : input;
 }
 
 /** A request of the gateway's own, treated like one of `caller`'s but in a domain that is used once. */

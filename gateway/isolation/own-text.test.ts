@@ -7,9 +7,10 @@ import { applyPolicy } from "../pipeline/policy.ts";
 import { reachOf } from "../server/admin/purge-reach.ts";
 import { newGeneration, withPurge } from "../state/revocations.ts";
 import { JobFactory } from "./job.ts";
+import { PublicPrompts } from "./public-prompts.ts";
 
 const RECORD = newGeneration([], false);
-const jobs = new JobFactory(SECRET, { match: () => undefined });
+const jobs = new JobFactory(SECRET, new PublicPrompts(SECRET, []));
 const offer = { name: "m", model: { task: "generate", engine: { lacks: () => ({}) } } };
 
 function callerOf(scope, name = "alice", fields = {}, policy = {}) {

@@ -3,6 +3,7 @@ import type { PublicPromptConfig } from "../../proto/config/config.ts";
 import type { ReasoningEffort } from "../../proto/config/reasoning-efforts.ts";
 import type { Tool } from "../core/request.ts";
 import { PrefixIndex } from "./prefix-index.ts";
+import { type Audience, operatorAudience } from "./prefixes/prefix.ts";
 import { type Resemblance, ResemblanceIndex } from "./resemblance.ts";
 
 /** A registration outlives a slow round of renewals, and lapses once no gateway wants it. */
@@ -22,7 +23,9 @@ export interface PublicPrompt {
   readonly efforts: readonly ReasoningEffort[];
   /** Where the rest of a system message that starts with it is sent. */
   readonly privateTail: "system" | "user";
-  /** Names its public partition. */
+  /** Who may read it. Engines keep its blocks in this audience's partition. */
+  readonly audience: Audience;
+  /** Names this spelling for this audience. */
   readonly partition: string;
 }
 
@@ -32,6 +35,7 @@ export class PublicPrompts {
   /** An index for each audience, so that a match takes no longer for another tenant's prompts. */
   readonly #indexes = new Map<string | undefined, PrefixIndex<PublicPrompt>>();
   readonly #resemblances = new Map<string | undefined, ResemblanceIndex<PublicPrompt>>();
+  readonly #audiences = new Map<string | undefined, Audience>();
 
   constructor(secret: string, configs: readonly PublicPromptConfig[]) {
     const byAudience = new Map<string | undefined, Map<string, PublicPrompt>>();
@@ -56,6 +60,13 @@ export class PublicPrompts {
       this.#indexes.set(tenant, new PrefixIndex(prompts));
       this.#resemblances.set(tenant, new ResemblanceIndex(prompts.values()));
     }
+    for (const { audience } of this.all) this.#audiences.set(audience.tenant, audience);
+  }
+
+  /** The operator's audiences that this tenant is in and that have registered text, widest first. */
+  audiencesOf(tenant: string): Audience[] {
+    if (this.#audiences.size === 0) return [];
+    return [undefined, tenant].flatMap((each) => this.#audiences.get(each) ?? []);
   }
 
   /** The longest registered text that `systemText` starts with, among those this tenant may share. */
@@ -82,7 +93,7 @@ export function hasPrivateEnd(systemText: string | undefined, prompt: PublicProm
 /** An agent's tools are tens of kilobytes, and each list is compared several times. */
 const textsOfTools = new WeakMap<readonly Tool[], string>();
 
-function textOfTools(tools: readonly Tool[]): string {
+export function textOfTools(tools: readonly Tool[]): string {
   const text = textsOfTools.get(tools) ?? JSON.stringify(tools);
   textsOfTools.set(tools, text);
   return text;
@@ -110,6 +121,7 @@ function expand(
       toolSetNames: tools?.length ? [name] : [],
       efforts,
       privateTail,
+      audience: operatorAudience(secret, tenant),
       partition: derive(secret, "public partition", [tenant, spelling]),
     })),
   );

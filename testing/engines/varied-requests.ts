@@ -8,6 +8,7 @@ const parameters = { type: "object", properties: { query: { type: "string" } } }
 
 export const PUBLIC_PROMPT = {
   name: "agent",
+  audience: { id: "everyone", kind: "everyone" },
   partition: "agent",
   text: "You are the registered assistant. Answer briefly.",
   toolSets: [["search", "fetch"].map((name) => ({ name, description: "A tool.", parameters }))],

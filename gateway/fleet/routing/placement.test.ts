@@ -3,12 +3,13 @@ import { expect, test } from "vitest";
 import { SECRET } from "../../../testing/gateway.ts";
 import { ManualClock } from "../../../testing/manual-clock.ts";
 import { JobFactory } from "../../isolation/job.ts";
+import { PublicPrompts } from "../../isolation/public-prompts.ts";
 import { NOTHING_REVOKED } from "../../state/revocations.ts";
 import { WorkBoard } from "../queues/work-board.ts";
 import { Placement } from "./placement.ts";
 import { RouteMemory } from "./route-memory.ts";
 
-const jobs = new JobFactory(SECRET, { match: () => undefined });
+const jobs = new JobFactory(SECRET, new PublicPrompts(SECRET, []));
 const ask = (content) => ({ role: "user", content });
 const reply = (content) => ({ role: "assistant", content });
 const nextTurn = (messages) => [...messages, reply("Done."), ask("And then?")];
