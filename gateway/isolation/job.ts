@@ -116,17 +116,29 @@ export interface JobFacts {
 
 /** Puts callers' requests in their domains. */
 export class JobFactory {
-  /** A reload replaces them. */
-  prompts: PublicPrompts;
   readonly prefixes = new PrefixBook();
   /** The audiences of applications that a caller is in, widest first. Whoever fills the book sets it. */
   applicationAudiencesOf: (caller: Caller, revocations: Revocations) => readonly Audience[] =
     () => [];
   readonly #secret: string;
+  #prompts: PublicPrompts;
 
   constructor(secret: string, prompts: PublicPrompts) {
     this.#secret = secret;
-    this.prompts = prompts;
+    this.#prompts = prompts;
+    this.prefixes.apply({ added: prompts.prefixes });
+  }
+
+  get prompts(): PublicPrompts {
+    return this.#prompts;
+  }
+
+  /** A reload replaces them. A prefix that has not changed stays in the book, and so stays warm. */
+  set prompts(next: PublicPrompts) {
+    const kept = new Set(next.prefixes.map(({ id }) => id));
+    const removed = this.#prompts.prefixes.filter(({ id }) => !kept.has(id));
+    this.#prompts = next;
+    this.prefixes.apply({ added: next.prefixes, removed });
   }
 
   create(request: InferenceRequest, given: Caller, circumstances: JobFacts): Job {

@@ -1,9 +1,10 @@
 import { derive } from "../../kvcache/derive.ts";
-import type { PublicPromptConfig } from "../../proto/config/config.ts";
+import type { Config, PublicPromptConfig } from "../../proto/config/config.ts";
 import type { ReasoningEffort } from "../../proto/config/reasoning-efforts.ts";
 import type { Tool } from "../core/request.ts";
 import { PrefixIndex } from "./prefix-index.ts";
-import { type Audience, operatorAudience } from "./prefixes/prefix.ts";
+import { operatorPrefixesOf, spellingsOf } from "./prefixes/operator-prefixes.ts";
+import { type Audience, operatorAudience, type Prefix } from "./prefixes/prefix.ts";
 import { type Resemblance, ResemblanceIndex } from "./resemblance.ts";
 
 /** A registration outlives a slow round of renewals, and lapses once no gateway wants it. */
@@ -32,12 +33,19 @@ export interface PublicPrompt {
 /** The operator's registered prompts. Nothing else ever becomes public. */
 export class PublicPrompts {
   readonly all: readonly PublicPrompt[];
+  /** What is registered beyond a system text. */
+  readonly prefixes: readonly Prefix[];
   /** An index for each audience, so that a match takes no longer for another tenant's prompts. */
   readonly #indexes = new Map<string | undefined, PrefixIndex<PublicPrompt>>();
   readonly #resemblances = new Map<string | undefined, ResemblanceIndex<PublicPrompt>>();
   readonly #audiences = new Map<string | undefined, Audience>();
 
-  constructor(secret: string, configs: readonly PublicPromptConfig[]) {
+  /** `adapters` are the engines' names for the LoRA adapters that share public prompts. */
+  constructor(
+    secret: string,
+    configs: readonly PublicPromptConfig[],
+    adapters: readonly string[] = [],
+  ) {
     const byAudience = new Map<string | undefined, Map<string, PublicPrompt>>();
     for (const prompt of configs.flatMap((config) => expand(secret, config))) {
       const prompts = byAudience.get(prompt.tenant) ?? new Map<string, PublicPrompt>();
@@ -60,7 +68,9 @@ export class PublicPrompts {
       this.#indexes.set(tenant, new PrefixIndex(prompts));
       this.#resemblances.set(tenant, new ResemblanceIndex(prompts.values()));
     }
-    for (const { audience } of this.all) this.#audiences.set(audience.tenant, audience);
+    this.prefixes = configs.flatMap((config) => operatorPrefixesOf(secret, config, adapters));
+    for (const { audience } of [...this.all, ...this.prefixes])
+      this.#audiences.set(audience.tenant, audience);
   }
 
   /** The operator's audiences that this tenant is in and that have registered text, widest first. */
@@ -84,6 +94,12 @@ export class PublicPrompts {
     const own = this.#resemblances.get(tenant)?.closestTo(systemText);
     return own !== undefined && own.commonLength > (common?.commonLength ?? -1) ? own : common;
   }
+}
+
+export function publicPromptsOf(secret: string, config: Config): PublicPrompts {
+  const sharing = Object.entries(config.adapters).filter(([, entry]) => entry.sharesPrompts);
+  const adapters = new Set(sharing.map(([name, entry]) => entry.upstreamModel ?? name));
+  return new PublicPrompts(secret, config.publicPrompts, [...adapters]);
 }
 
 export function hasPrivateEnd(systemText: string | undefined, prompt: PublicPrompt): boolean {
@@ -110,10 +126,8 @@ function expand(
   secret: string,
   { name, text, tenants, tools, efforts = [], privateTail = "system" }: PublicPromptConfig,
 ): PublicPrompt[] {
-  // A file saved on Windows matches clients that send it as saved, and clients that send line feeds.
-  const spellings = new Set([text.replace(/\r\n?/g, "\n"), text]);
   return (tenants ?? [undefined]).flatMap((tenant) =>
-    Array.from(spellings, (spelling) => ({
+    spellingsOf(text).map((spelling) => ({
       name,
       text: spelling,
       tenant,

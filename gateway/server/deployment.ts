@@ -14,7 +14,7 @@ import { Validation } from "../guards/reader/validation.ts";
 import { SessionLabels } from "../guards/sessions/session-labels.ts";
 import { Keyring } from "../identity/keyring.ts";
 import { JobFactory } from "../isolation/job.ts";
-import { PublicPrompts } from "../isolation/public-prompts.ts";
+import { publicPromptsOf } from "../isolation/public-prompts.ts";
 import { ServerHistories } from "../isolation/server-history.ts";
 import { ByteBudget } from "../limits/byte-budget.ts";
 import { LargeBodies } from "../limits/large-bodies.ts";
@@ -186,7 +186,7 @@ export function fleetInputsOf(
   log: Logger,
   clock: Clock,
 ): FleetInputs {
-  const jobs = new JobFactory(secret, new PublicPrompts(secret, config.publicPrompts));
+  const jobs = new JobFactory(secret, publicPromptsOf(secret, config));
   const keyring = new Keyring(config, log);
   const rooms = new ContextRooms(clock);
   return { keyring, jobs, secret, histories: new ServerHistories(), rooms, clock, log };

@@ -6,7 +6,7 @@ import { InputError } from "../../proto/input/input-error.ts";
 import { nextTurn } from "../core/next-turn.ts";
 import { Keyring } from "../identity/keyring.ts";
 import { Roster } from "../identity/roster.ts";
-import { PublicPrompts } from "../isolation/public-prompts.ts";
+import { publicPromptsOf } from "../isolation/public-prompts.ts";
 import { type Deployment, fleetContextOf } from "./deployment.ts";
 import { configWarnings } from "./warnings.ts";
 
@@ -48,7 +48,7 @@ export function reload(deployment: Deployment, first: Config, next: Config, rost
   const idle = newIdleLimits(next, deployment.config).slice(0, MAX_REPORTED_MISTAKES);
   if (idle.length > 0) throw new InputError(idle.map(formatMistake).join("\n"));
   const keyring = new Keyring(next, log, deployment.keyring, roster);
-  const publicPrompts = new PublicPrompts(secret, next.publicPrompts);
+  const publicPrompts = publicPromptsOf(secret, next);
   broker?.update(next);
 
   Object.assign(deployment, { keyring, config: next });

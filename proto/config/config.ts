@@ -2,6 +2,7 @@ import { createPrivateKey, X509Certificate } from "node:crypto";
 import { existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { join, normalize, resolve } from "node:path";
+import type { ZodType } from "zod";
 import { checked } from "../input/checked.ts";
 import { messageOf } from "../input/input-error.ts";
 import { readJsonFile, readTextFile } from "../input/text-file.ts";
@@ -14,19 +15,12 @@ import type { FileKeys } from "./keys-file.ts";
 import { type KeyPath, type Mistake, mistakesOf } from "./mistake.ts";
 import type { LoraModel, ModelEntry } from "./models.ts";
 import { DEFAULT_POLICY, policySchema } from "./policies.ts";
-import {
-  type ConfigFile,
-  configSchema,
-  isValkeyUrl,
-  type PublicPromptEntry,
-  type TlsFiles,
-  toolListSchema,
-} from "./schema.ts";
+import { messageListSchema, type PublicPromptEntry, toolListSchema } from "./public-prompts.ts";
+import { type ConfigFile, configSchema, isValkeyUrl, type TlsFiles } from "./schema.ts";
 
 export interface PublicPromptConfig
-  extends Pick<PublicPromptEntry, "tools" | "efforts" | "tenants" | "privateTail"> {
+  extends Omit<PublicPromptEntry, "file" | "toolsFile" | "messagesFile"> {
   readonly name: string;
-  readonly text: string;
 }
 
 /** A checked config, with its paths absolute and its prompt files read. */
@@ -165,7 +159,7 @@ class PathResolver {
 
   prompt(
     name: string,
-    { text, file, toolsFile, ...settings }: PublicPromptEntry,
+    { text, file, toolsFile, messagesFile, ...settings }: PublicPromptEntry,
   ): PublicPromptConfig {
     const path = ["publicPrompts", name, file === undefined ? "text" : "file"];
     // Editors add a final line break that clients do not send. A match is a prefix, so a shorter
@@ -173,14 +167,18 @@ class PathResolver {
     const trimmed = (file === undefined ? text : this.#read(file, path))?.trimEnd();
     if (trimmed === "") this.mistakes.push({ path, message: "the prompt is empty" });
     if (toolsFile !== undefined) {
-      settings.tools = this.#tools(toolsFile, ["publicPrompts", name, "toolsFile"]);
+      settings.tools = this.#json(toolListSchema, toolsFile, ["publicPrompts", name, "toolsFile"]);
     }
-    return { name, text: trimmed ?? "", ...settings };
+    if (messagesFile !== undefined) {
+      const key = ["publicPrompts", name, "messagesFile"];
+      settings.messages = this.#json(messageListSchema, messagesFile, key);
+    }
+    return { name, text: trimmed, ...settings };
   }
 
-  #tools(file: string, path: KeyPath): PublicPromptEntry["tools"] {
+  #json<Value>(schema: ZodType<Value>, file: string, path: KeyPath): Value | undefined {
     try {
-      return checked(toolListSchema, readJsonFile(this.absolute(file)), file);
+      return checked(schema, readJsonFile(this.absolute(file)), file);
     } catch (error) {
       this.mistakes.push({ path, message: messageOf(error) });
       return undefined;

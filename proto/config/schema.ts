@@ -8,59 +8,10 @@ import { limitsSchema } from "./limits.ts";
 import { mcpServerSchema, mcpSettingsSchema, serverName } from "./mcp.ts";
 import { type LoraModel, type ModelEntry, modelSchema } from "./models.ts";
 import { policySchema } from "./policies.ts";
-import { REASONING_EFFORTS } from "./reasoning-efforts.ts";
+import { publicPromptSchema } from "./public-prompts.ts";
 import { usageSchema } from "./usage.ts";
 
 export const MIN_SECRET_LENGTH = 32;
-
-// A request's tools are compared with these as text, so both list their fields in this order.
-const toolSchema = z.strictObject({
-  type: z.literal("function").optional().describe("Always `function`."),
-  function: z
-    .strictObject({
-      name: z.string().min(1).describe("Its name."),
-      description: z.string().optional().describe("What it does."),
-      parameters: z
-        .record(z.string(), z.unknown())
-        .optional()
-        .describe("Its arguments' JSON Schema."),
-      strict: z.boolean().optional().describe("As in OpenAI's API."),
-    })
-    .describe("The tool, in OpenAI's form."),
-});
-
-export const toolListSchema = z.array(toolSchema);
-
-const publicPromptSchema = z
-  .strictObject({
-    text: z.string().optional().describe("The system prompt. Give this or `file`."),
-    file: z
-      .string()
-      .min(1)
-      .optional()
-      .describe("A file that holds it. Variables are not expanded there."),
-    tools: toolListSchema.optional().describe("Tool definitions that are public too."),
-    toolsFile: z.string().min(1).optional().describe("The same list in a JSON file."),
-    privateTail: z
-      .enum(["system", "user"])
-      .optional()
-      .describe("`user` moves the rest of the system message to the first user turn."),
-    efforts: z
-      .array(z.enum(REASONING_EFFORTS))
-      .optional()
-      .describe("Reasoning efforts that it is also shared for."),
-    tenants: z
-      .array(name)
-      .min(1)
-      .optional()
-      .describe("Shares it only within each of these tenants."),
-  })
-  .refine(({ text, file }) => (text === undefined) !== (file === undefined), {
-    error: "expected either text or file",
-  })
-  .refine(({ tools, toolsFile }) => tools === undefined || toolsFile === undefined, {
-    error: "expected tools or toolsFile, not both",
-  });
 
 const tracingSchema = z.strictObject({
   endpoint: z
@@ -215,4 +166,3 @@ export interface ConfigFile extends Omit<z.output<typeof configSchema>, "models"
 
 export type TracingSettings = z.output<typeof tracingSchema>;
 export type TlsFiles = z.output<typeof tlsSchema>;
-export type PublicPromptEntry = z.output<typeof publicPromptSchema>;

@@ -65,7 +65,10 @@ export class PrefixBook {
       return [...plain, ...shelf.withTools.startsOf(segmentsOf(input, true))];
     });
     found.sort((left, right) => right.length - left.length);
-    return found.slice(0, MAX_MATCHES).map(({ value }) => value);
+    return found.slice(0, MAX_MATCHES).flatMap(({ values }) => {
+      // Some templates write the effort first, so one text may be registered for several.
+      return values.find((each) => effortOf(each.input) === effortOf(input)) ?? values[0] ?? [];
+    });
   }
 
   #add(prefix: Prefix): boolean {
@@ -98,6 +101,10 @@ export class PrefixBook {
     if (count === 0) this.#counts.delete(tenant);
     else this.#counts.set(tenant, count);
   }
+}
+
+function effortOf(input: Prefix["input"]): string | undefined {
+  return input.kind === "chat" ? input.reasoningEffort : undefined;
 }
 
 function newShelf(): Shelf {

@@ -11,7 +11,8 @@ interface Node<Value> {
 }
 
 export interface Found<Value> {
-  readonly value: Value;
+  /** All that have one key. */
+  readonly values: readonly Value[];
   /** How many characters it has in common with the query. */
   readonly length: number;
 }
@@ -50,7 +51,7 @@ export class SegmentTree<Value> {
       while (next !== undefined && text.slice(offset, offset + next.label.length) === next.label) {
         node = next;
         offset += node.label.length;
-        for (const value of node.values) found.push({ value, length: length + offset });
+        if (node.values.length > 0) found.push({ values: node.values, length: length + offset });
         next = node.children.get(text.charCodeAt(offset));
       }
       if (next !== undefined || offset < text.length || node.children.size === 0) break;
