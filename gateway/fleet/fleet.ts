@@ -5,6 +5,7 @@ import { GatewayError } from "../core/errors.ts";
 import type { EngineContext } from "../engines/context.ts";
 import type { Engine, Purge } from "../engines/replica.ts";
 import { type Caller, mayUseModel, withModelRole } from "../identity/caller.ts";
+import { PrefixBook } from "../isolation/prefixes/prefix-book.ts";
 import type { Revocations } from "../state/revocations.ts";
 import { findByAlias } from "./aliases.ts";
 import { Model } from "./model.ts";
@@ -15,6 +16,7 @@ import {
   type Offer,
   sharingAdaptersOf,
 } from "./offer.ts";
+import { PrefixKeeper } from "./prefixes/prefix-keeper.ts";
 import { WorkBoard } from "./queues/work-board.ts";
 
 const POLL_MS = 250;
@@ -35,6 +37,7 @@ export interface ReplicaPurge {
 export class Fleet {
   readonly models = new Map<string, Model>();
   readonly board: WorkBoard;
+  readonly prefixes: PrefixKeeper;
   /** Models that a reload is starting, each to take its name when it has had its first check. */
   readonly #successors = new Map<string, Model>();
   readonly #retiring = new Set<Model>();
@@ -45,11 +48,19 @@ export class Fleet {
   readonly #offers = new WeakMap<Listing, Offer>();
   #hasStarted = false;
 
-  constructor(entries: ModelEntries, context: FleetContext, engineFor: EngineFactory) {
+  constructor(
+    entries: ModelEntries,
+    context: FleetContext,
+    engineFor: EngineFactory,
+    book = new PrefixBook(),
+  ) {
     this.#clock = context.clock;
     this.board = new WorkBoard(context.clock);
     this.#engineFor = engineFor;
     this.#listings = listingsOf(entries);
+    const { board, models } = this;
+    const baseOf = (name: string): string | undefined => this.#listings.get(name)?.base;
+    this.prefixes = new PrefixKeeper({ ...context, book, board, models, baseOf });
     for (const [name, entry] of Object.entries(entries.models)) {
       const own = this.#contextOf(context, name, entry.role);
       this.models.set(name, new Model(engineFor(entry, name), entry, this.board, own));
@@ -117,6 +128,7 @@ export class Fleet {
       }),
     );
     await Promise.all(starts);
+    await this.prefixes.start();
     this.#hasStarted = true;
   }
 
@@ -134,6 +146,7 @@ export class Fleet {
       const successor = new Model(this.#engineFor(entry, name), entry, this.board, own);
       void this.#succeed(name, successor, onFailure);
     }
+    this.prefixes.update();
   }
 
   /** For a change of callers alone, which starts and stops no model. */
@@ -147,6 +160,7 @@ export class Fleet {
     const models = [...this.models.values(), ...this.#successors.values(), ...this.#retiring];
     this.#successors.clear();
     this.#retiring.clear();
+    this.prefixes.close();
     this.board.close();
     await Promise.all(models.map((model) => model.close()));
   }
@@ -184,6 +198,7 @@ export class Fleet {
     const old = this.models.get(name);
     if (model === undefined) this.models.delete(name);
     else this.models.set(name, model);
+    this.prefixes.update();
     if (old !== undefined) void this.#retire(old);
   }
 

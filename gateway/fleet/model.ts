@@ -78,6 +78,11 @@ export class Model {
     return this.#entry.engine;
   }
 
+  /** The tenants that have a lane of their own. */
+  get lanes(): readonly string[] {
+    return this.#entry.lanes;
+  }
+
   get picker(): Picker | undefined {
     return this.#routing.picker;
   }
@@ -144,6 +149,11 @@ export class Model {
   /** It has replicas or a lane of its own here, and so does not feel other tenants' work. */
   setsApart(tenant: string): boolean {
     return this.members.poolOf(tenant) !== undefined || this.#entry.lanes.includes(tenant);
+  }
+
+  /** Whether the operator's text is to be warm under this LoRA adapter, by the engine's name for it. */
+  sharesPromptsWith(adapter: string): boolean {
+    return this.#context.adapters?.includes(adapter) === true;
   }
 
   /** Padding could hide a hit of this tenant's on another caller's text. */

@@ -107,7 +107,7 @@ export async function assemble(
 ): Promise<Deployment> {
   const { limits, admin, decisionLog } = config;
   const inputs = fleetInputsOf(config, config.secret ?? storedSecret(config.state), log, clock);
-  const fleet = new Fleet(config, fleetContextOf(inputs, config), engineFor);
+  const fleet = new Fleet(config, fleetContextOf(inputs, config), engineFor, inputs.jobs.prefixes);
   const decisions = new DecisionLog(decisionLog ? createLogger("info", decisionLog) : log);
   const trace = config.trace && new TraceWriter(config.trace, inputs.secret, log);
 
