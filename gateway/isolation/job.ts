@@ -18,6 +18,7 @@ import { PrefixBook } from "./prefixes/prefix-book.ts";
 import { startsWith } from "./prefixes/segments.ts";
 import { withTailInUserTurn } from "./private-tail.ts";
 import { type PublicPrompt, type PublicPrompts, toolSetIndexOf } from "./public-prompts.ts";
+import { withRegisteredToolsFirst } from "./tool-order.ts";
 
 /** The registered text that a request may read. */
 export interface Readable {
@@ -182,8 +183,11 @@ export class JobFactory {
 }
 
 function inputAsSent(input: ChatInput | TextInput, prompt?: PublicPrompt): ChatInput | TextInput {
-  const movesTail = prompt?.privateTail === "user" && input.kind === "chat";
-  return movesTail ? withTailInUserTurn(input, prompt.text) : input;
+  if (prompt === undefined || input.kind !== "chat") return input;
+  const { text, toolSets, privateTail, passageLists } = prompt;
+  const isRegisteredList = toolSetIndexOf(prompt, input.tools) !== undefined;
+  const ordered = isRegisteredList ? input : withRegisteredToolsFirst(input, toolSets);
+  return privateTail === "user" ? withTailInUserTurn(ordered, text, passageLists) : ordered;
 }
 
 /** A request of the gateway's own, treated like one of `caller`'s but in a domain that is used once. */

@@ -24,6 +24,8 @@ export interface PublicPrompt {
   readonly efforts: readonly ReasoningEffort[];
   /** Where the rest of a system message that starts with it is sent. */
   readonly privateTail: "system" | "user";
+  /** The lists of passages that were registered with this text, which go in front of that rest. */
+  readonly passageLists: readonly (readonly string[])[];
   /** Who may read it. Engines keep its blocks in this audience's partition. */
   readonly audience: Audience;
   /** Names this spelling for this audience. */
@@ -60,6 +62,7 @@ export class PublicPrompts {
         toolSetNames,
         efforts,
         privateTail,
+        passageLists: [...(earlier?.passageLists ?? []), ...prompt.passageLists],
       });
       byAudience.set(prompt.tenant, prompts);
     }
@@ -124,7 +127,15 @@ export function toolSetIndexOf(prompt: PublicPrompt, tools: readonly Tool[]): nu
 
 function expand(
   secret: string,
-  { name, text, tenants, tools, efforts = [], privateTail = "system" }: PublicPromptConfig,
+  {
+    name,
+    text,
+    tenants,
+    tools,
+    passages,
+    efforts = [],
+    privateTail = "system",
+  }: PublicPromptConfig,
 ): PublicPrompt[] {
   return (tenants ?? [undefined]).flatMap((tenant) =>
     spellingsOf(text).map((spelling) => ({
@@ -135,6 +146,7 @@ function expand(
       toolSetNames: tools?.length ? [name] : [],
       efforts,
       privateTail,
+      passageLists: passages ? [passages] : [],
       audience: operatorAudience(secret, tenant),
       partition: derive(secret, "public partition", [tenant, spelling]),
     })),

@@ -15,11 +15,15 @@ import type { FileKeys } from "./keys-file.ts";
 import { type KeyPath, type Mistake, mistakesOf } from "./mistake.ts";
 import type { LoraModel, ModelEntry } from "./models.ts";
 import { DEFAULT_POLICY, policySchema } from "./policies.ts";
-import { messageListSchema, type PublicPromptEntry, toolListSchema } from "./public-prompts.ts";
+import {
+  messageListSchema,
+  type PublicPromptEntry,
+  passageListSchema,
+  toolListSchema,
+} from "./public-prompts.ts";
 import { type ConfigFile, configSchema, isValkeyUrl, type TlsFiles } from "./schema.ts";
 
-export interface PublicPromptConfig
-  extends Omit<PublicPromptEntry, "file" | "toolsFile" | "messagesFile"> {
+export interface PublicPromptConfig extends Omit<PublicPromptEntry, "file" | `${string}File`> {
   readonly name: string;
 }
 
@@ -159,7 +163,15 @@ class PathResolver {
 
   prompt(
     name: string,
-    { text, file, toolsFile, messagesFile, ...settings }: PublicPromptEntry,
+    {
+      text,
+      file,
+      toolsFile,
+      messagesFile,
+      passagesFile,
+      promptFile,
+      ...settings
+    }: PublicPromptEntry,
   ): PublicPromptConfig {
     const path = ["publicPrompts", name, file === undefined ? "text" : "file"];
     // Editors add a final line break that clients do not send. A match is a prefix, so a shorter
@@ -172,6 +184,15 @@ class PathResolver {
     if (messagesFile !== undefined) {
       const key = ["publicPrompts", name, "messagesFile"];
       settings.messages = this.#json(messageListSchema, messagesFile, key);
+    }
+    if (passagesFile !== undefined) {
+      const key = ["publicPrompts", name, "passagesFile"];
+      settings.passages = this.#json(passageListSchema, passagesFile, key);
+    }
+    if (promptFile !== undefined) {
+      const key = ["publicPrompts", name, "promptFile"];
+      settings.prompt = this.#read(promptFile, key)?.trimEnd();
+      if (settings.prompt === "") this.mistakes.push({ path: key, message: "the prompt is empty" });
     }
     return { name, text: trimmed, ...settings };
   }

@@ -48,6 +48,11 @@ const messageSchema = z
 
 export const messageListSchema = z.array(messageSchema).min(1);
 
+/** Each is looked for in every request that starts with its prompt. */
+export const MAX_PASSAGES = 32;
+
+export const passageListSchema = z.array(z.string().trim().min(1)).min(1).max(MAX_PASSAGES);
+
 export const publicPromptSchema = z
   .strictObject({
     text: z.string().optional().describe("The system prompt, unless `file` gives it."),
@@ -65,6 +70,11 @@ export const publicPromptSchema = z
       .min(1)
       .optional()
       .describe("The start of a text completion, in place of all these."),
+    promptFile: z.string().min(1).optional().describe("A file that holds that start."),
+    passages: passageListSchema
+      .optional()
+      .describe("Public paragraphs of later system text, which are moved before the private tail."),
+    passagesFile: z.string().min(1).optional().describe("The same list in a JSON file."),
     privateTail: z
       .enum(["system", "user"])
       .optional()
@@ -84,14 +94,19 @@ export const publicPromptSchema = z
   })
   .refine(
     (entry) =>
-      (entry.text ?? entry.file ?? entry.messages ?? entry.messagesFile ?? entry.prompt) !==
-      undefined,
+      (entry.text ??
+        entry.file ??
+        entry.messages ??
+        entry.messagesFile ??
+        entry.prompt ??
+        entry.promptFile) !== undefined,
     {
       error: "expected either text or file, or messages, messagesFile or prompt",
     },
   )
   .refine(
-    ({ prompt, tenants: _, ...chat }) => prompt === undefined || Object.keys(chat).length === 0,
+    ({ tenants: _, ...rest }) =>
+      (rest.prompt ?? rest.promptFile) === undefined || Object.keys(rest).length === 1,
     {
       error: "expected nothing but tenants beside prompt",
     },
@@ -99,6 +114,15 @@ export const publicPromptSchema = z
   .refine(({ messages, messagesFile }) => messages === undefined || messagesFile === undefined, {
     error: "expected messages or messagesFile, not both",
   })
+  .refine(({ passages, passagesFile }) => passages === undefined || passagesFile === undefined, {
+    error: "expected passages or passagesFile, not both",
+  })
+  .refine(
+    ({ passages, passagesFile, messages, messagesFile, privateTail }) =>
+      (passages ?? passagesFile) === undefined ||
+      (privateTail === "user" && (messages ?? messagesFile) === undefined),
+    { error: "expected privateTail: user beside passages, and no messages" },
+  )
   .refine(({ tools, toolsFile }) => tools === undefined || toolsFile === undefined, {
     error: "expected tools or toolsFile, not both",
   });

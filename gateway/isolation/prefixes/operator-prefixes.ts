@@ -2,6 +2,7 @@ import { derive } from "../../../kvcache/derive.ts";
 import type { PublicPromptConfig } from "../../../proto/config/config.ts";
 import type { PublicMessage } from "../../../proto/config/public-prompts.ts";
 import type { ChatInput, Message, TextInput } from "../../core/request.ts";
+import { openingOf } from "../passages.ts";
 import { operatorAudience, type Prefix } from "./prefix.ts";
 
 /** What an entry of `publicPrompts` registers beyond its system text, for each audience and adapter. */
@@ -34,7 +35,10 @@ export function spellingsOf(text: string | undefined): string[] {
 }
 
 function inputsOf(config: PublicPromptConfig): (ChatInput | TextInput)[] {
-  const { text, prompt, messages, efforts = [] } = config;
+  const { text, prompt, passages, efforts = [] } = config;
+  const messages = passages
+    ? [{ role: "user", content: openingOf(passages) } as const]
+    : config.messages;
   if (messages === undefined) return spellingsOf(prompt).map((text) => ({ kind: "text", text }));
   const tools = config.tools?.map((tool) => tool.function) ?? [];
   const turns = messages.map(turnOf);
