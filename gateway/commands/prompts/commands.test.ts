@@ -97,6 +97,58 @@ describe("explain", () => {
     expect(JSON.stringify(report)).not.toContain("SALT");
   });
 
+  const SHOTS = [...under(TEXT, "Is 2 even?"), { role: "assistant", content: "Yes." }];
+  const HANDBOOK = "Leave is 28 days.\nPay is monthly.";
+  const savedPrefixes = (bodies) => {
+    const files = Object.entries(bodies).map(([name, body]) => [
+      `${name}.json`,
+      JSON.stringify({ model: "m", ...body }),
+    ]);
+    const folder = scratchFolder(Object.fromEntries(files));
+    return files.map(([name]) => join(folder, name));
+  };
+
+  test("says how much more the worker and the plugins share of a changed prompt", async () => {
+    const fields = { messages: under(TEXT, "hi"), tools: [toolOf("own", "Mine."), TOOLS[0]] };
+    const { shared, sharedToDifference } = await explain(fields);
+    expect([shared.tools, sharedToDifference.tools]).toEqual([
+      0,
+      JSON.stringify([TOOLS[0].function]).length,
+    ]);
+    expect(await explain({ messages: under(TEXT.replace("test", "try"), "hi") })).toMatchObject({
+      shared: { text: 0 },
+      sharedToDifference: { text: TEXT.indexOf("test") + 1 },
+    });
+  });
+
+  test("finds the operator's prefix, and where a request departs from it", async () => {
+    const entry = { text: TEXT, messages: SHOTS.slice(1) };
+    const whole = await explain({ messages: [...SHOTS, ...say("Is 3?")] }, {}, entry);
+    expect(whole).toMatchObject({ prefix: "agent", shared: { text: TEXT.length + 14 } });
+    expect(whole.nearestPrefix).toBeUndefined();
+
+    const printed = await explain({ messages: under(TEXT, "Is 2 odd?") }, { json: false }, entry);
+    expect(printed).toMatch(/nearest prefix is agent.*in message 2, line 1, column 6/s);
+    const withTools = await explain({ messages: under(TEXT, "Is 2?"), tools: TOOLS }, {}, entry);
+    expect(withTools.nearestPrefix.difference.where).toBe("the name of tool 1");
+  });
+
+  test("takes an application's prefixes from their saved bodies", async () => {
+    const prefix = savedPrefixes({ book: { messages: say(HANDBOOK) }, grader: { prompt: TEXT } });
+    expect(await explain({ messages: say(`${HANDBOOK}\nWhen?`) }, { prefix })).toMatchObject({
+      prefix: "book",
+      shared: { text: HANDBOOK.length },
+      notes: [],
+    });
+    expect((await explain({ prompt: `${TEXT}\nGo.` }, { prefix })).prefix).toBe("grader");
+    const changed = await explain({ messages: say(HANDBOOK.replace("Pay", "Tax")) }, { prefix });
+    expect([changed.prefix, changed.shared.text, changed.nearestPrefix]).toMatchObject([
+      undefined,
+      0,
+      { prefix: "book", difference: { where: "message 1, line 2, column 1" } },
+    ]);
+  });
+
   test("names no other tenant's prompt, and quotes what it shows", async () => {
     const messages = under(`\u001b[2J${TEXT}`, "hi");
     const printed = await explain(
@@ -112,10 +164,12 @@ describe("prompts learn", () => {
   const sample = (system, tools = TOOLS) =>
     JSON.stringify({ model: "m", messages: under(system, "hi"), tools, reasoning_effort: "low" });
 
-  async function learn(samples) {
+  async function learn(samples, flags = {}) {
     const out = scratchFolder(samples);
     const files = Object.keys(samples).map((name) => join(out, name));
-    return JSON.parse(await printedBy(() => runLearn(files, { name: "agent", out, json: true })));
+    return JSON.parse(
+      await printedBy(() => runLearn(files, { name: "agent", out, json: true, ...flags })),
+    );
   }
 
   test("writes what samples have in common, and a config with that shares it", async () => {
@@ -146,6 +200,57 @@ describe("prompts learn", () => {
       status: 2,
       stderr: expect.stringContaining("exists already"),
     });
+  });
+
+  const bodyOf = (fields) => JSON.stringify({ model: "m", ...fields });
+  const jsonIn = (file) => JSON.parse(readFileSync(file, "utf8"));
+  const SHOTS = [...under(TEXT, "Is 2 even?"), { role: "assistant", content: "Yes." }];
+  const BOOK = "Leave is 28 days, and pay is monthly.\nWrite to\n/srv/desk.";
+
+  /** What `explain` says of a sample, once the lesson is registered. */
+  async function explained(body, { entry, bodyFile }) {
+    const folder = scratchFolder({ body, config: configWith(entry && { agent: entry }) });
+    const flags = { config: join(folder, "config"), prefix: bodyFile && [bodyFile], json: true };
+    return JSON.parse(await printedBy(() => runExplain(join(folder, "body"), flags)));
+  }
+
+  test.each([
+    ["turns", (end) => ({ messages: [...SHOTS, ...say(BOOK + end)] }), TEXT.length + 14],
+    ["a message's start", (end) => ({ messages: say(BOOK + end) }), 0],
+    ["a text completion's start", (end) => ({ prompt: BOOK + end }), 0],
+  ])("learns %s, for the operator or an application", async (_, fieldsOf, lengthBefore) => {
+    const [a, b] = ["\nI am Ann.", "\nI am Anton."].map((end) => bodyOf(fieldsOf(end)));
+    for (const prefix of [false, true]) {
+      const lesson = await learn({ a, b }, { prefix });
+      expect(lesson.warnings).toMatchObject([{ kind: "path", text: "/srv/desk." }]);
+      const { shared } = await explained(a, lesson);
+      expect(shared.text).toBe(lengthBefore + BOOK.length);
+    }
+  });
+
+  test("learns no turns from one conversation", async () => {
+    const a = bodyOf({ messages: SHOTS.slice(0, 2) });
+    const b = bodyOf({ messages: [...SHOTS, ...say("And 3?")] });
+    const { bodyFile } = await learn({ a, b }, { prefix: true });
+    expect(jsonIn(bodyFile)).toEqual({ model: "m", messages: SHOTS.slice(0, 1) });
+    const same = bodyOf({ prompt: BOOK });
+    await expect(learn({ a: same, b: same })).rejects.toThrow("one conversation");
+  });
+
+  test("learns whole sections and notices that come after private text", async () => {
+    const long = (word) => `${word} `.repeat(30).trim();
+    const [rules, skills] = [`# Rules\n\n${long("Test")}`, `Skills:\n\n- ${long("plotting")}`];
+    const [a, b] = ["ann", "bob"].map((name) => {
+      const system = `${TEXT}\n\n# Memory\n\nIt is in ${name}.\n\n${long("Note")}\n\n${rules}`;
+      const fenced = `<env>\n${name}\n\n${long("Linux")}\n\n</env>`;
+      const notices = { role: "system", content: `${fenced}\n\n${skills}\n\nIt is Friday.` };
+      return bodyOf({ messages: [...under(system, name), notices], tools: TOOLS });
+    });
+    const lesson = await learn({ a, b });
+    expect(readFileSync(lesson.entry.file, "utf8")).toBe(`${TEXT}\n`);
+    expect(jsonIn(lesson.entry.passagesFile)).toEqual([skills, rules]);
+    const { shared } = await explained(b, lesson);
+    expect(shared.text).toBe(`${TEXT}${skills}\n\n${rules}`.length);
   });
 
   test("warns of what looks private, and shows no key whole", async () => {

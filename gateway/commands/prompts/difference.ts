@@ -11,10 +11,14 @@ export interface Difference {
   readonly sent: string;
 }
 
-export function textDifference(registered: string, sent: string): Difference {
+export function textDifference(
+  registered: string,
+  sent: string,
+  place = "the system text",
+): Difference {
   const linesBefore = sent.slice(0, commonLength(registered, sent)).split("\n");
   const column = (linesBefore.at(-1)?.length ?? 0) + 1;
-  const where = `the system text, line ${linesBefore.length}, column ${column}`;
+  const where = `${place}, line ${linesBefore.length}, column ${column}`;
   return { where, ...excerptsOf(registered, sent) };
 }
 

@@ -11,7 +11,9 @@ import { applyPolicy, checkEndUser } from "../../pipeline/policy.ts";
 import { fleetContextOf, fleetInputsOf, realEngineFor } from "../../server/deployment.ts";
 import { NOTHING_REVOKED } from "../../state/revocations.ts";
 import { newSecret } from "../../state/secret.ts";
-import { type Explanation, explain } from "./explanation.ts";
+import type { Difference } from "./difference.ts";
+import { type Explanation, explain, lengthOf, type Share } from "./explanation.ts";
+import { assumeRegistered, readSavedPrefix, type SavedPrefix } from "./saved-prefixes.ts";
 import { type ApiName, readSavedRequest } from "./saved-request.ts";
 
 export interface ExplainFlags {
@@ -20,6 +22,7 @@ export interface ExplainFlags {
   readonly user?: string;
   readonly policy?: string;
   readonly session?: string;
+  readonly prefix?: readonly string[];
   readonly api?: ApiName;
   readonly json?: boolean;
 }
@@ -35,8 +38,11 @@ const ADVICE: Record<NonNullable<Explanation["miss"]>["reason"], string> = {
   whitespace: "only white space differs. Register the text exactly as the client sends it",
   text_before: "other text comes before it. Have the client send that text after the prompt",
   text_differs:
-    "the text differs. Register only what comes before the difference, or a new version",
-  tools_differ: "the tools differ, so none is shared. Register this list too, under another name",
+    "the text differs. The worker and the plugins share what comes before the difference. For a " +
+    "stock engine, register that part alone, or the new version",
+  tools_differ:
+    "the tools differ. The worker and the plugins share those before the difference, and a stock " +
+    "engine none. To share them all, register this list too, under another name",
   private_tail:
     "private text follows it, and most templates write the tools after that. Set privateTail: user",
   mid_sentence:
@@ -58,7 +64,11 @@ export async function runExplain(file: string, flags: ExplainFlags): Promise<voi
     checkEndUser(asked, caller);
     const isLabelled = labelOf(body, {}, config.limits) !== undefined;
     const facts = { session: flags.session, revocations: NOTHING_REVOKED, isLabelled };
-    const explanation = explain(inputs.jobs.create(request, caller, facts), inputs.jobs.prompts);
+    const saved = (flags.prefix ?? []).map((each) => readSavedPrefix(each, config.limits));
+    const isForModel = ({ model }: SavedPrefix): boolean =>
+      fleet.offerFor(holder, model).name === offer.name;
+    assumeRegistered(saved.filter(isForModel), inputs.jobs, caller, request);
+    const explanation = explain(inputs.jobs.create(request, caller, facts), inputs.jobs);
 
     const heading = { api, model: offer.name, policies: caller.policyNames, dropped: [...dropped] };
     const report: Report = { ...heading, ...explanation };
@@ -90,25 +100,45 @@ function callerOf(roster: readonly Caller[], { tenant, user, policy }: ExplainFl
 
 /** Whatever comes from the request is quoted, so that its white space shows and it cannot steer a terminal. */
 function summaryOf(report: Report): string {
-  const { api, model, policies, dropped, domain, prompt, shared, miss, notes } = report;
-  const quoted = (value: unknown): string => JSON.stringify(value);
+  const { api, model, policies, dropped, domain, prompt, prefix, shared, miss, notes } = report;
+  const { sharedToDifference, nearestPrefix } = report;
   const parts = Object.entries(domain).filter(([, value]) => value !== undefined);
-  const percent = Math.floor((100 * (shared.text + shared.tools)) / Math.max(1, shared.of));
+  const described = (share: Share): string => {
+    const percent = Math.floor((100 * lengthOf(share)) / Math.max(1, shared.of));
+    return `${share.text} characters of text and ${share.tools} of tools, ${percent}% of ${shared.of}`;
+  };
   const lines = [
     `Request  ${api}, to the model ${model}, under the policy ${policies.join(" and ")}`,
     `Domain   ${parts.map(([name, value]) => `${name} ${quoted(value)}`).join(", ")}`,
+    ...(prefix === undefined ? [] : [`Prefix   ${prefix}`]),
     `Prompt   ${prompt ?? "none matched"}`,
-    `Shared   ${shared.text} characters of text and ${shared.tools} of tools, ${percent}% of ${shared.of}`,
+    `Shared   ${described(shared)}`,
   ];
+  if (lengthOf(sharedToDifference) > lengthOf(shared)) {
+    lines.push(`         On the worker or with a plugin, ${described(sharedToDifference)}`);
+  }
   if (dropped.length > 0) lines.push(`Dropped  ${dropped.map(quoted).join(", ")}`);
   if (miss) {
-    lines.push(
-      "",
-      `${prompt ? "It matches" : "The nearest prompt is"} ${miss.prompt}, but ${ADVICE[miss.reason]}.`,
-      `The first difference is in ${miss.difference.where}:`,
-      `  registered  ${quoted(miss.difference.registered)}`,
-      `  sent        ${quoted(miss.difference.sent)}`,
-    );
+    const verb = prompt ? "It matches" : "The nearest prompt is";
+    lines.push("", `${verb} ${miss.prompt}, but ${ADVICE[miss.reason]}.`, ...linesOf(miss));
+  }
+  if (nearestPrefix && nearestPrefix.difference.where !== miss?.difference.where) {
+    const advice =
+      `The nearest prefix is ${nearestPrefix.prefix}, but the request departs from it. The worker ` +
+      "and the plugins share what comes before that. For a stock engine, register that part too.";
+    lines.push("", advice, ...linesOf(nearestPrefix));
   }
   return [...lines, ...notes.map((note) => `\n${note}`)].join("\n");
+}
+
+function linesOf({ difference }: { readonly difference: Difference }): string[] {
+  return [
+    `The first difference is in ${difference.where}:`,
+    `  registered  ${quoted(difference.registered)}`,
+    `  sent        ${quoted(difference.sent)}`,
+  ];
+}
+
+function quoted(value: unknown): string {
+  return JSON.stringify(value);
 }

@@ -7,7 +7,8 @@ import type { Address } from "../../../proto/input/address.ts";
 import { InputError, systemCodeOf } from "../../../proto/input/input-error.ts";
 import { listenForSamples } from "../../server/sample-listener.ts";
 import { type CommonPrompt, commonPromptOf } from "./common-prompt.ts";
-import { privateLookingIn, type Suspect } from "./private-looking.ts";
+import { type Draft, ENDINGS, prefixDraft, publicPromptDraft } from "./drafts.ts";
+import { privateLookingIn, privateLookingInJson, type Suspect } from "./private-looking.ts";
 import { type ApiName, readSavedRequest } from "./saved-request.ts";
 
 export interface LearnFlags {
@@ -16,20 +17,21 @@ export interface LearnFlags {
   readonly api?: ApiName;
   readonly listen?: Address;
   readonly requests: number;
+  readonly prefix?: boolean;
   readonly json?: boolean;
 }
 
-interface Lesson {
+interface Lesson extends Omit<Draft, "files"> {
   readonly samples: { readonly used: number; readonly skipped: number };
   readonly characters: number;
   readonly toolCount: number;
-  /** For `publicPrompts`. */
-  readonly entry: object;
+  readonly turnCount: number;
+  readonly passageCount: number;
   readonly doubts: readonly string[];
   readonly warnings: readonly (Suspect & { readonly file: string })[];
 }
 
-/** `kvfence prompts learn`. It writes files for the operator to read, and registers nothing. */
+/** `kvfence prompts learn`. It writes files for someone to read, and registers nothing. */
 export async function runLearn(files: readonly string[], flags: LearnFlags): Promise<void> {
   const { name, out, listen } = flags;
   if (files.length === 0 && listen === undefined) {
@@ -38,26 +40,33 @@ export async function runLearn(files: readonly string[], flags: LearnFlags): Pro
   if (!/^\w[\w.-]{0,63}$/.test(name)) {
     throw new InputError("--name takes up to 64 letters, digits, dots and hyphens");
   }
-  const paths = { file: join(out, `${name}.txt`), toolsFile: join(out, `${name}.tools.json`) };
+  const stem = join(out, name);
+  const paths = Object.values(ENDINGS[flags.prefix ? "prefix" : "publicPrompt"]).map(
+    (ending) => stem + ending,
+  );
   // Checked first, so that no samples are gathered in vain.
-  prepareFolder(out, Object.values(paths));
+  prepareFolder(out, paths);
 
   const limits = limitsSchema.parse({});
   const requests = files.map((file) => readSavedRequest(file, limits, flags.api).request);
   if (listen) requests.push(...(await listenForSamples(listen, flags.requests, limits)));
-  const prompt = commonPromptOf(
-    requests.flatMap(({ input }) => (input.kind === "chat" ? input : [])),
-  );
+  // Only the operator can have the gateway move text.
+  const prompt = commonPromptOf(requests, { movesText: !flags.prefix });
+  const draft = (flags.prefix ? prefixDraft : publicPromptDraft)(prompt, stem);
 
   const lesson: Lesson = {
-    samples: { used: prompt.sampleCount, skipped: requests.length - prompt.sampleCount },
+    samples: { used: prompt.samples.length, skipped: requests.length - prompt.samples.length },
     characters: prompt.text.length,
     toolCount: prompt.tools.length,
+    turnCount: prompt.turns.length,
+    passageCount: prompt.passages.length,
     doubts: prompt.doubts,
-    ...write(prompt, paths),
+    entry: draft.entry,
+    bodyFile: draft.bodyFile,
+    warnings: write(draft),
   };
   const json = JSON.stringify({ schemaVersion: 1, name, ...lesson }, null, 2);
-  console.log(flags.json ? json : summaryOf(name, lesson));
+  console.log(flags.json ? json : summaryOf(name, prompt.kind, lesson));
 }
 
 function prepareFolder(folder: string, paths: readonly string[]): void {
@@ -70,44 +79,53 @@ function prepareFolder(folder: string, paths: readonly string[]): void {
   }
 }
 
-function write(
-  { text, tools, efforts, hasTail }: CommonPrompt,
-  paths: Readonly<Record<"file" | "toolsFile", string>>,
-): Pick<Lesson, "entry" | "warnings"> {
-  const hasTools = tools.length > 0;
-  const definitions = tools.map((tool) => ({ type: "function", function: tool }));
-  const contents = new Map([[paths.file, text]]);
-  if (hasTools) contents.set(paths.toolsFile, JSON.stringify(definitions, null, 2));
+function write({ files }: Draft): Lesson["warnings"] {
   // Until someone has read them, they may hold private text.
-  for (const [file, content] of contents)
+  for (const [file, content] of files) {
     writeFileSync(file, `${content}\n`, { mode: 0o600, flag: "wx" });
-
-  const entry = {
-    file: paths.file,
-    toolsFile: hasTools ? paths.toolsFile : undefined,
-    efforts: efforts.length > 0 ? efforts : undefined,
-    privateTail: hasTools && hasTail ? "user" : undefined,
-  };
-  const warnings = [...contents].flatMap(([file, content]) =>
-    privateLookingIn(content).map((suspect) => ({ file, ...suspect })),
-  );
-  return { entry, warnings };
+  }
+  return [...files].flatMap(([file, content]) => {
+    const search = file.endsWith(".json") ? privateLookingInJson : privateLookingIn;
+    return search(content).map((suspect) => ({ file, ...suspect }));
+  });
 }
 
-function summaryOf(name: string, lesson: Lesson): string {
-  const { samples, characters, toolCount, entry, doubts, warnings } = lesson;
+function summaryOf(name: string, kind: CommonPrompt["kind"], lesson: Lesson): string {
+  const { samples, characters, toolCount, turnCount, passageCount, doubts, warnings } = lesson;
   const skipped = samples.skipped > 0 ? ` ${samples.skipped} on other prompts were skipped.` : "";
+  const counts = { tool: toolCount, turn: turnCount, "later passage": passageCount };
+  const parts = Object.entries(counts)
+    .filter(([, count]) => count > 0)
+    .map(([noun, count]) => `${count} ${noun}${count === 1 ? "" : "s"}`);
+  if (characters > 0) {
+    parts.unshift(`${characters} characters of ${kind === "chat" ? "system text" : "text"}`);
+  }
   const suspects = warnings.map(
     ({ file, line, kind, text }) => `  ${file}:${line}: ${kind} ${JSON.stringify(text)}`,
   );
   const paragraphs = [
-    `${samples.used} requests have ${characters} characters of system text and ${toolCount} tool${toolCount === 1 ? "" : "s"} in common.${skipped}`,
+    `${samples.used} requests have ${new Intl.ListFormat("en-GB").format(parts)} in common.${skipped}`,
     ...doubts,
     ...(suspects.length > 0 ? [`These look private:\n${suspects.join("\n")}`] : []),
+    ...nextStepsOf(name, lesson),
+  ];
+  return paragraphs.join("\n\n");
+}
+
+function nextStepsOf(name: string, { entry, bodyFile }: Lesson): string[] {
+  if (bodyFile !== undefined) {
+    return [
+      "Nothing is registered. Any end user can tell whether it has guessed a prefix, so read the " +
+        "file first, and cut it short of anything that one of them may not see. Then send it " +
+        "with the application's key:",
+      `curl -X PUT "$KVFENCE_URL/v1/prefixes/${name}" -H "Authorization: Bearer $KVFENCE_KEY" ` +
+        `--json ${JSON.stringify(`@${bodyFile}`)}`,
+    ];
+  }
+  return [
     "Nothing is registered. Any caller can tell whether it has guessed a public prompt, so read " +
       "the files first, and cut the text short of anything private. Then add this to the config, " +
       "with paths that start from the config's folder:",
     escapeVariables(dump({ publicPrompts: { [name]: entry } })).trimEnd(),
   ];
-  return paragraphs.join("\n\n");
 }

@@ -44,3 +44,12 @@ export function privateLookingIn(text: string): Suspect[] {
     }),
   );
 }
+
+/** The same for JSON, where an escaped line break would join a key or a path to the letter `n`. */
+export function privateLookingInJson(json: string): Suspect[] {
+  const spaced = json.replace(/\\(.)/g, (pair, letter) => (/[nrt]/.test(letter) ? "\0" : pair));
+  return spaced.split("\n").flatMap((content, index) => {
+    const suspects = privateLookingIn(content.replaceAll("\0", "\n").replaceAll('\\"', '"'));
+    return suspects.map((suspect) => ({ ...suspect, line: index + 1 }));
+  });
+}

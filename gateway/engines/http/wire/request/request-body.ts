@@ -173,7 +173,7 @@ function effortArguments(effort: string | undefined): object {
     : { reasoning_effort: effort, enable_thinking: effort !== "none" };
 }
 
-function messageBody({ role, content, name, toolCalls, toolCallId, reasoning }: Message): object {
+export function messageBody({ role, content, name, toolCalls, toolCallId, reasoning }: Message): object {
   const calls = toolCalls?.map(({ id, ...call }) => ({ id, type: "function", function: call }));
   return {
     role,
@@ -196,7 +196,7 @@ function partBody(part: ContentPart): object {
   };
 }
 
-function toolBody({ name, description, parameters, strict }: Tool): object {
+export function toolBody({ name, description, parameters, strict }: Tool): object {
   return { type: "function", function: { name, description, parameters, strict } };
 }
 
