@@ -39,6 +39,8 @@ export const traceRecordSchema = z.object({
   split: z.string().optional(),
   /** The public prompt that matched, and its audience. */
   partition: z.string().optional(),
+  /** The longest prefix that matched: who may read it, and how much of the parts it covers. */
+  prefix: z.object({ audience: z.string(), characters: count }).optional(),
   promptTokens: count.max(2 ** 27),
   outputTokens: count,
   parts: z.array(partSchema),

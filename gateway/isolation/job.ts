@@ -57,8 +57,15 @@ class Job {
     return this.readable.publicPrompt;
   }
 
-  /** Entries with one text are one prompt, and are told apart by their tools. */
+  /** The longest of those that applications registered. */
+  get applicationPrefix(): Prefix | undefined {
+    return this.readable.prefixes.find(({ registrant }) => registrant !== undefined);
+  }
+
+  /** The operator's entry. Those with one text are told apart by their turns, or else by their tools. */
   get promptName(): string | undefined {
+    const prefix = this.readable.prefixes.find(({ registrant }) => registrant === undefined);
+    if (prefix !== undefined) return prefix.name;
     const {
       publicPrompt: prompt,
       request: { input },
@@ -176,9 +183,8 @@ export class JobFactory {
         ? this.applicationAudiencesOf(caller, revocations)
         : [];
     const applications = joined.filter((audience) => this.prefixes.holds(audience, request));
-    if (operators.length + applications.length === 0) return NOTHING_READABLE;
-    const prefixes = this.prefixes.match(request, operators, applications);
-    return { publicPrompt, prefixes, audiences: [...operators, ...applications] };
+    const audiences = [...operators, ...applications];
+    return { publicPrompt, prefixes: this.prefixes.match(request, audiences), audiences };
   }
 }
 

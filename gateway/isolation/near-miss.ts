@@ -1,10 +1,13 @@
 import { type ChatInput, systemTextOf } from "../core/request.ts";
 import type { Job } from "./job.ts";
+import type { Prefix } from "./prefixes/prefix.ts";
+import type { PrefixBook } from "./prefixes/prefix-book.ts";
 import { canCutAt } from "./private-tail.ts";
 import {
   hasPrivateEnd,
   type PublicPrompt,
   type PublicPrompts,
+  textOfTools,
   toolSetIndexOf,
 } from "./public-prompts.ts";
 import type { Resemblance } from "./resemblance.ts";
@@ -21,6 +24,11 @@ export interface NearMiss {
     | "mid_sentence";
 }
 
+export interface PrefixMiss {
+  readonly prefix: Prefix;
+  readonly reason: "text_differs" | "tools_differ";
+}
+
 /** Enough that no two unrelated prompts share it, as they may share "You are a helpful". */
 const MIN_COMMON_LENGTH = 40;
 
@@ -31,6 +39,19 @@ export function nearMissOf(job: Job, prompts: PublicPrompts): NearMiss | undefin
   if (job.publicPrompt) return missOfMatch(input, job.publicPrompt);
   const resemblance = prompts.closestTo(job.spec.identity.tenant, systemTextOf(input));
   return resemblance && missOfResemblance(resemblance, systemTextOf(input) ?? "");
+}
+
+/** A prefix that a job follows for a good way beyond what it matched, and then parts from. */
+export function prefixMissOf(job: Job, book: PrefixBook): PrefixMiss | undefined {
+  const closest = book.closestTo(job.request, job.readable.audiences);
+  if (closest === undefined) return undefined;
+  const { prefix, commonLength, matchedLength, isInTools } = closest;
+  const { publicPrompt } = job;
+  const toolsLength =
+    prefix.input.kind === "chat" && publicPrompt ? textOfTools(prefix.input.tools).length : 0;
+  const publicLength = isInTools ? 0 : toolsLength + (publicPrompt?.text.length ?? 0);
+  if (commonLength < Math.max(matchedLength, publicLength) + MIN_COMMON_LENGTH) return undefined;
+  return { prefix, reason: isInTools ? "tools_differ" : "text_differs" };
 }
 
 function missOfMatch(input: ChatInput, prompt: PublicPrompt): NearMiss | undefined {

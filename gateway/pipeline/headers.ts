@@ -18,6 +18,8 @@ export function replyHeaders(id: string, handling: Handling | undefined): ReplyH
   if (sharing) headers["kvfence-public"] = sharing.publicUse;
   if (sharing?.publicTokens) headers["kvfence-public-tokens"] = sharing.publicTokens;
   if (job.promptName) headers["kvfence-public-prompt"] = headerText(job.promptName);
+  const { applicationPrefix } = job;
+  if (applicationPrefix) headers["kvfence-prefix"] = headerText(applicationPrefix.name);
   if (dropped.size > 0) headers["kvfence-ignored-fields"] = nameList(dropped);
   if (guard?.label) headers["kvfence-label"] = labelHeader(guard.label);
   return headers;

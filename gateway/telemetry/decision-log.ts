@@ -16,7 +16,7 @@ export class DecisionLog {
 
   request(record: RequestRecord): void {
     const { id, route, model, job, meter, discarded, failure, durationMs } = record;
-    const { nearMiss, firstOutputMs } = record;
+    const { nearMiss, prefixMiss, firstOutputMs } = record;
     const caller = failure instanceof RetiredKey ? failure.holder : record.caller;
     const identity = caller?.identity;
     this.#write({
@@ -40,6 +40,8 @@ export class DecisionLog {
       public: record.sharing?.publicUse,
       publicPrompt: job?.promptName,
       nearMiss: nearMiss && { prompt: nearMiss.prompt.name, reason: nearMiss.reason },
+      prefix: job?.applicationPrefix?.id,
+      prefixMiss: prefixMiss && { prefix: prefixMiss.prefix.id, reason: prefixMiss.reason },
       replica: record.replica,
       padded: job && job.spec.padding !== undefined,
       outcome: failure?.code ?? "ok",

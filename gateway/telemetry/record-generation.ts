@@ -1,5 +1,5 @@
-import type { JobFactory } from "../isolation/job.ts";
-import { nearMissOf } from "../isolation/near-miss.ts";
+import type { Job, JobFactory } from "../isolation/job.ts";
+import { nearMissOf, prefixMissOf } from "../isolation/near-miss.ts";
 import type { DecisionLog } from "./decision-log.ts";
 import type { Metrics } from "./metrics.ts";
 import type { RequestRecord } from "./request-record.ts";
@@ -14,8 +14,16 @@ export interface RecordingParts {
 
 /** Hands a finished request for a model to all that count or log it. */
 export function recordGeneration(record: RequestRecord, parts: RecordingParts): void {
-  record.nearMiss = record.job && nearMissOf(record.job, parts.jobs.prompts);
+  if (record.job) noteNearMisses(record, record.job, parts.jobs);
   parts.metrics.countRequest(record);
   parts.decisions.request(record);
   parts.trace?.add(record);
+}
+
+/** Only the operator's entries have names that may be logged and counted. */
+function noteNearMisses(record: RequestRecord, job: Job, { prompts, prefixes }: JobFactory): void {
+  record.nearMiss = nearMissOf(job, prompts);
+  const miss = prefixMissOf(job, prefixes);
+  if (miss?.prefix.registrant) record.prefixMiss = miss;
+  else if (miss) record.nearMiss ??= { prompt: miss.prefix, reason: miss.reason };
 }

@@ -4,7 +4,7 @@ import type { Sharing } from "../engines/replica.ts";
 import type { FlowGuard } from "../guards/flow/guard.ts";
 import type { Caller } from "../identity/caller.ts";
 import type { Job } from "../isolation/job.ts";
-import type { NearMiss } from "../isolation/near-miss.ts";
+import type { NearMiss, PrefixMiss } from "../isolation/near-miss.ts";
 import type { UsageMeter } from "../limits/usage-meter.ts";
 
 /** Adds to a record. Steps get this in place of the record, so that nothing they decide can rest on it. */
@@ -61,7 +61,9 @@ export interface RequestRecord {
   /** Of the latest attempt. */
   sharing?: Sharing;
   replica?: string;
-  nearMiss?: NearMiss;
+  nearMiss?: { readonly prompt: { readonly name: string }; readonly reason: NearMiss["reason"] };
+  /** Of an application's prefix. */
+  prefixMiss?: PrefixMiss;
   meter?: UsageMeter;
   /** The rule that each discarded generation of a reader broke. */
   discarded?: readonly string[];

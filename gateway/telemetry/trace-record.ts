@@ -6,7 +6,7 @@ import {
   type TraceRecord,
 } from "../../proto/trace.ts";
 import type { Usage } from "../core/events.ts";
-import { type Message, textOf } from "../core/request.ts";
+import { type InferenceRequest, type Message, textOf } from "../core/request.ts";
 import type { Job } from "../isolation/job.ts";
 
 const NAME_DIGITS = 16;
@@ -19,6 +19,7 @@ export interface Completed {
   readonly usage: Usage;
 }
 
+type Input = InferenceRequest["input"];
 type Piece = readonly [kind: TracePart["kind"], role: string, text: string];
 
 /** What a trace keeps of a request: enough to replay it under any design, and no text or name. */
@@ -29,6 +30,7 @@ export function traceRecordOf(
   const { tenant, user, session, role } = job.spec.identity;
   const { endUsers = [], salt, session: namedSession } = job.spec.narrowing;
   const { service } = job.spec;
+  const [prefix] = job.readable.prefixes;
   const splits = service === undefined ? [role, salt] : [role, salt, service];
   const digest = (...fields: Field[]): string =>
     derive(secret, "trace name", fields).slice(0, NAME_DIGITS);
@@ -42,6 +44,10 @@ export function traceRecordOf(
     namedSession: namedSession && digest("named session", namedSession),
     split: (role ?? salt ?? service) === undefined ? undefined : digest("split", ...splits),
     partition: job.publicPrompt && digest("partition", job.publicPrompt.partition),
+    prefix: prefix && {
+      audience: digest("audience", prefix.audience.id),
+      characters: charactersCoveredBy(prefix.input, job.request.input),
+    },
     promptTokens: usage.promptTokens,
     outputTokens: usage.outputTokens,
     parts: hashPieces(secret, [...piecesOf(job), ["reply", "assistant", replyText]]),
@@ -50,6 +56,25 @@ export function traceRecordOf(
 
 /** A registered prompt is a piece of its own, so that a replay can share exactly that much. */
 function piecesOf({ request: { input }, publicPrompt }: Job): Piece[] {
+  const pieces = turnsOf(input);
+  if (publicPrompt === undefined) return pieces;
+  const rest = pieces[0]?.[2].slice(publicPrompt.text.length) ?? "";
+  return [["public", "system", publicPrompt.text], ["more", "system", rest], ...pieces.slice(1)];
+}
+
+/** Tools that the prefix lacks end it, since a trace has them straight after the system text. */
+function charactersCoveredBy(prefix: Input, input: Input): number {
+  const own = turnsOf(input);
+  let characters = 0;
+  for (const [index, [, role, text]] of turnsOf(prefix).entries()) {
+    if (own[index]?.[1] !== role) break;
+    characters += text.length;
+    if (own[index][2].length > text.length) break;
+  }
+  return characters;
+}
+
+function turnsOf(input: Input): Piece[] {
   if (input.kind === "text") return [["turn", "text", input.text]];
   const pieces = input.messages.map(
     (message): Piece => [
@@ -64,9 +89,7 @@ function piecesOf({ request: { input }, publicPrompt }: Job): Piece[] {
       "tools",
       JSON.stringify(input.tools),
     ]);
-  if (publicPrompt === undefined) return pieces;
-  const rest = pieces[0]?.[2].slice(publicPrompt.text.length) ?? "";
-  return [["public", "system", publicPrompt.text], ["more", "system", rest], ...pieces.slice(1)];
+  return pieces;
 }
 
 function contentOf(message: Message): string {

@@ -1,6 +1,6 @@
 import { hasImages, type InferenceRequest } from "../../core/request.ts";
 import type { Audience, Prefix } from "./prefix.ts";
-import { type Found, SegmentTree } from "./segment-tree.ts";
+import { type Search, SegmentTree } from "./segment-tree.ts";
 import { hasTools, segmentsOf } from "./segments.ts";
 
 /** The marker tries them in turn, and each try may cost a rendering. */
@@ -9,7 +9,15 @@ const MAX_MATCHES = 3;
 /** One audience's prefixes for one model. A request's tools are read only if a prefix here has some. */
 type Shelf = Readonly<Record<"withTools" | "withoutTools", SegmentTree<Prefix>>>;
 
-type Audiences = readonly Audience[];
+/** Lengths are in characters. */
+export interface Closest {
+  readonly prefix: Prefix;
+  readonly commonLength: number;
+  /** Of the longest prefix that the request does start with. */
+  readonly matchedLength: number;
+  readonly isInTools: boolean;
+}
+
 type Target = Pick<InferenceRequest, "model" | "adapter">;
 
 export type PrefixChange = Readonly<Record<"added" | "removed", readonly Prefix[]>>;
@@ -50,24 +58,50 @@ export class PrefixBook {
   }
 
   /** The few longest that a request starts with, longest first. No other audience's are looked at. */
-  match(request: InferenceRequest, operators: Audiences, applications: Audiences): Prefix[] {
-    if (this.#byId.size === 0) return [];
-    const { input, model, adapter } = request;
-    const keys = [
-      ...operators.map((audience) => shelfKeyOf(audience, undefined, adapter)),
-      ...applications.map((audience) => shelfKeyOf(audience, model, adapter)),
-    ];
-    const found = keys.flatMap((key): Found<Prefix>[] => {
-      const shelf = this.#shelves.get(key);
-      if (shelf === undefined) return [];
-      const plain = shelf.withoutTools.startsOf(segmentsOf(input, false));
-      if (shelf.withTools.isEmpty || !hasTools(input)) return plain;
-      return [...plain, ...shelf.withTools.startsOf(segmentsOf(input, true))];
-    });
+  match(request: InferenceRequest, audiences: readonly Audience[]): Prefix[] {
+    const found = this.#search(request, audiences).flatMap(({ starts }) => starts);
     found.sort((left, right) => right.length - left.length);
-    return found.slice(0, MAX_MATCHES).flatMap(({ values }) => {
-      // Some templates write the effort first, so one text may be registered for several.
-      return values.find((each) => effortOf(each.input) === effortOf(input)) ?? values[0] ?? [];
+    const effort = effortOf(request.input);
+    // Some templates write the effort first, so one text may be registered for several.
+    return found
+      .slice(0, MAX_MATCHES)
+      .flatMap(
+        ({ values }) => values.find(({ input }) => effortOf(input) === effort) ?? values[0] ?? [],
+      );
+  }
+
+  /** The prefix that a request agrees with for longest, if that goes beyond all that it starts with. */
+  closestTo(request: InferenceRequest, audiences: readonly Audience[]): Closest | undefined {
+    const searches = this.#search(request, audiences);
+    const matchedLength = Math.max(0, ...searches.map(({ starts }) => starts.at(-1)?.length ?? 0));
+    const [closest] = searches
+      .map((search) => search.parting())
+      .sort((left, right) => right.length - left.length);
+    const prefix = closest?.values[0];
+    if (closest === undefined || prefix === undefined || closest.length <= matchedLength)
+      return undefined;
+    return {
+      prefix,
+      commonLength: closest.length,
+      matchedLength,
+      isInTools: closest.head === "tools",
+    };
+  }
+
+  #search(
+    { input, model, adapter }: InferenceRequest,
+    audiences: readonly Audience[],
+  ): Search<Prefix>[] {
+    if (this.#byId.size === 0) return [];
+    return audiences.flatMap((audience) => {
+      // An audience is either the operator's, whose prefixes are for every model, or an application's.
+      const shelf =
+        this.#shelves.get(shelfKeyOf(audience, model, adapter)) ??
+        this.#shelves.get(shelfKeyOf(audience, undefined, adapter));
+      if (shelf === undefined) return [];
+      const plain = shelf.withoutTools.search(segmentsOf(input, false));
+      if (shelf.withTools.isEmpty || !hasTools(input)) return [plain];
+      return [plain, shelf.withTools.search(segmentsOf(input, true))];
     });
   }
 

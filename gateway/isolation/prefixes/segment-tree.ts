@@ -17,6 +17,18 @@ export interface Found<Value> {
   readonly length: number;
 }
 
+export interface Parting<Value> extends Found<Value> {
+  /** Of the last segment that they agree in. */
+  readonly head: string;
+}
+
+export interface Search<Value> {
+  /** The keys that the query starts with, shortest first. */
+  readonly starts: readonly Found<Value>[];
+  /** A key that agrees with the query for as long as any does. */
+  parting(): Parting<Value>;
+}
+
 /** A radix tree. Adding, removing and finding take time in the length of one key, however many it has. */
 export class SegmentTree<Value> {
   readonly #root = nodeOf<Value>("");
@@ -38,26 +50,31 @@ export class SegmentTree<Value> {
     }
   }
 
-  /** The values whose keys the query starts with, shortest first. A key's last text may go on. */
-  startsOf(query: Iterable<Segment>): Found<Value>[] {
-    const found: Found<Value>[] = [];
+  /** Follows a query for as long as it agrees with any key. A key's last text may go on in the query. */
+  search(query: Iterable<Segment>): Search<Value> {
+    const starts: Found<Value>[] = [];
     let node = this.#root;
     let length = 0;
-    for (const { head, text } of query) {
-      let offset = 0;
-      let next = node.children.get(head);
-      if (next === undefined) break;
-      // Comparing a slice is a `memcmp`, where `startsWith` goes a character at a time.
-      while (next !== undefined && text.slice(offset, offset + next.label.length) === next.label) {
+    let head = "";
+    for (const segment of query) {
+      let rest = segment.text;
+      let next = node.children.get(segment.head);
+      if (next !== undefined) head = segment.head;
+      else break;
+      while (next !== undefined) {
         node = next;
-        offset += node.label.length;
-        if (node.values.length > 0) found.push({ values: node.values, length: length + offset });
-        next = node.children.get(text.charCodeAt(offset));
+        if (!opens(node.label, rest)) {
+          const parting = () => partingAt(node, length + commonLength(node.label, rest), head);
+          return { starts, parting };
+        }
+        rest = rest.slice(node.label.length);
+        length += node.label.length;
+        if (node.values.length > 0) starts.push({ values: node.values, length });
+        next = node.children.get(rest.charCodeAt(0));
       }
-      if (next !== undefined || offset < text.length || node.children.size === 0) break;
-      length += offset;
+      if (rest !== "" || node.children.size === 0) break;
     }
-    return found;
+    return { starts, parting: () => partingAt(node, length, head) };
   }
 
   /** Makes whichever nodes the key lacks. */
@@ -83,11 +100,22 @@ function nodeOf<Value>(label: string): Node<Value> {
   return { label, children: new Map(), values: [] };
 }
 
+/** Several times as fast as `startsWith` on long texts. */
+function opens(label: string, text: string): boolean {
+  return text.slice(0, label.length) === label;
+}
+
+function partingAt<Value>(node: Node<Value>, length: number, head: string): Parting<Value> {
+  let below: Node<Value> | undefined = node;
+  while (below?.values.length === 0) [below] = below.children.values();
+  return { values: below?.values ?? [], length, head };
+}
+
 /** The child on a branch, made or split so that `text` starts with its label. */
 function childOn<Value>(parent: Node<Value>, branch: Branch, text: string): Node<Value> {
   const child = parent.children.get(branch) ?? nodeOf<Value>(text);
   parent.children.set(branch, child);
-  if (text.slice(0, child.label.length) === child.label) return child;
+  if (opens(child.label, text)) return child;
   const common = commonLength(child.label, text);
   // A slice would keep the whole of a removed key's text in memory.
   const upper = nodeOf<Value>(structuredClone(child.label.slice(0, common)));
