@@ -43,6 +43,8 @@ export interface Block<Payload> {
   readonly origin: Origin | undefined;
   pins: number;
   idleSinceMs: number;
+  /** No lookup can find it again, so it goes with its last pin. */
+  isDiscarded: boolean;
 }
 
 /** What one party has in the pool. It exists only while that is something. */
@@ -88,9 +90,39 @@ export class BlockPool<Payload> {
     block.idleSinceMs = nowMs;
     this.#idle.add(block);
     block.holding.idle.add(block);
-    const isOwed = this.#ledger.isOverdrawn && this.#isSurplus(block);
-    if (isOwed || this.#purges.covers(block.origin)) this.#drop(block);
+    if (block.isDiscarded || this.isOwed(block) || this.isPurged(block.origin)) this.#drop(block);
     else if (this.#isCrowded(block)) this.#crowded.add(block);
+  }
+
+  /** Unpins a block, and frees it as soon as nobody else has it pinned. */
+  discard(block: Block<Payload>, nowMs: number): void {
+    block.isDiscarded = true;
+    this.unpin(block, nowMs);
+  }
+
+  /** Whether this block takes room that has since been reserved for another. */
+  isOwed(block: Block<Payload>): boolean {
+    return this.#ledger.isOverdrawn && this.#isSurplus(block);
+  }
+
+  isPurged(origin: Origin | undefined): boolean {
+    return this.#purges.covers(origin);
+  }
+
+  /** How many blocks a party could add, if its own idle ones and its end users' gave way. */
+  roomFor(party: Party): number {
+    let blocks = this.#freeBlocksFor(party);
+    for (const { idle } of this.#holdingsUnder(party)) blocks += idle.size;
+    return blocks;
+  }
+
+  /** Drops the oldest of those idle blocks, until `blockCount` more would fit. */
+  clearFor(party: Party, blockCount: number): void {
+    const shortfall = blockCount - this.#freeBlocksFor(party);
+    if (shortfall <= 0) return;
+    const holdings = new Set(this.#holdingsUnder(party));
+    const victims = [...this.#idle].filter(({ holding }) => holdings.has(holding));
+    for (const block of victims.slice(0, shortfall)) this.#drop(block);
   }
 
   /** Adds a pinned block, unless the party has no room and nothing of its own to give up. */
@@ -103,7 +135,7 @@ export class BlockPool<Payload> {
     if (this.#purges.covers(origin) || !this.#makeRoom(party)) return undefined;
     const payload = makePayload();
     const holding = this.#holdingOf(party);
-    const block = { key, payload, holding, origin, pins: 1, idleSinceMs: 0 };
+    const block = { key, payload, holding, origin, pins: 1, idleSinceMs: 0, isDiscarded: false };
     holding.caps = party.accounts;
     holding.blockCount++;
     this.#ledger.charge(holding.accountPath, 1);
@@ -135,7 +167,7 @@ export class BlockPool<Payload> {
     }
     this.#ledger.setReserves(reserves);
     for (const block of this.#ledger.isOverdrawn ? [...this.#idle] : []) {
-      if (this.#ledger.isOverdrawn && this.#isSurplus(block)) this.#drop(block);
+      if (this.isOwed(block)) this.#drop(block);
     }
   }
 
@@ -151,11 +183,24 @@ export class BlockPool<Payload> {
     };
   }
 
-  #makeRoom(party: Party): boolean {
-    const isPooled = this.#options.eviction === "pooled";
-    const hasFreeBlock = this.#blocks.size < this.#options.capacityBlocks;
-    if (hasFreeBlock && (isPooled || this.#ledger.hasRoom(party.accounts))) return true;
+  #freeBlocksFor(party: Party): number {
+    const freeBlocks = this.#options.capacityBlocks - this.#blocks.size;
+    if (this.#options.eviction === "pooled") return freeBlocks;
+    return Math.min(freeBlocks, this.#ledger.roomBlocks(party.accounts));
+  }
 
+  #holdingsUnder({ accounts }: Party): Holding<Payload>[] {
+    const holdings = [...this.#holdings.values()];
+    if (this.#options.eviction === "pooled") return holdings;
+    return holdings.filter(({ accountPath }) =>
+      accounts.every(({ id }, level) => accountPath[level] === id),
+    );
+  }
+
+  #makeRoom(party: Party): boolean {
+    if (this.#freeBlocksFor(party) > 0) return true;
+
+    const isPooled = this.#options.eviction === "pooled";
     const candidates = isPooled ? this.#idle : this.#holdings.get(party.id)?.idle;
     const victim = candidates?.oldest() ?? (party === OPERATOR ? this.#oldestSurplus() : undefined);
     if (victim !== undefined) this.#drop(victim);

@@ -1,29 +1,28 @@
-import type { BlockKeys, Tokens } from "./block-keys.ts";
+import { type BlockKeys, type Digest, nextDigest, type Tokens } from "./block-keys.ts";
 import type { Block, BlockPool, Party } from "./block-pool.ts";
 import type { Origin } from "./purge.ts";
 
-/** A run of a chain's blocks that lie in one partition. */
-export interface Stretch {
-  readonly keys: BlockKeys;
-  /** The index of the first block after the run. */
-  readonly endBlock: number;
-  /** Who pays for new blocks. Without a party the run is read-only. */
-  readonly party?: Party;
-  readonly origin?: Origin;
+/** The blocks that one lease can reach. */
+export interface Reach<Payload> {
+  /** Registered blocks come first, and are only ever read. */
+  findRegistered(digest: Digest): Block<Payload> | undefined;
+  /** Where its own blocks lie, and who pays for new ones. */
+  readonly domain?: { readonly keys: BlockKeys; readonly party: Party; readonly origin?: Origin };
 }
 
 /** Pins the cached blocks of one token sequence, from its start, until it is released. */
 export class Lease<Payload> {
   readonly #pool: BlockPool<Payload>;
   readonly #blockTokens: number;
-  readonly #stretches: readonly Stretch[];
+  readonly #reach: Reach<Payload>;
   readonly #blocks: Block<Payload>[] = [];
+  #lastDigest: Digest | undefined;
   #isReleased = false;
 
-  constructor(pool: BlockPool<Payload>, blockTokens: number, stretches: readonly Stretch[]) {
+  constructor(pool: BlockPool<Payload>, blockTokens: number, reach: Reach<Payload>) {
     this.#pool = pool;
     this.#blockTokens = blockTokens;
-    this.#stretches = stretches;
+    this.#reach = reach;
   }
 
   /** How many leading tokens the pinned blocks cover. */
@@ -44,8 +43,11 @@ export class Lease<Payload> {
     if (this.#isReleased) throw new Error("a released lease cannot be extended");
     this.#pool.expire(nowMs);
     while (this.tokenCount + this.#blockTokens <= tokens.length) {
-      const block = this.#nextBlock(tokens, makePayload);
+      const blockTokens = tokens.slice(this.tokenCount, this.tokenCount + this.#blockTokens);
+      const digest = nextDigest(this.#lastDigest, blockTokens);
+      const block = this.#pin(digest, makePayload);
       if (block === undefined) return;
+      this.#lastDigest = digest;
       this.#blocks.push(block);
     }
   }
@@ -57,18 +59,15 @@ export class Lease<Payload> {
     for (const block of this.#blocks.splice(0).reverse()) this.#pool.unpin(block, nowMs);
   }
 
-  #nextBlock(
-    tokens: Tokens,
-    makePayload?: (blockIndex: number) => Payload,
-  ): Block<Payload> | undefined {
-    const index = this.#blocks.length;
-    const stretch = this.#stretches.find(({ endBlock }) => index < endBlock);
-    if (stretch === undefined) return undefined;
+  #pin(digest: Digest, makePayload?: (blockIndex: number) => Payload): Block<Payload> | undefined {
+    const { findRegistered, domain } = this.#reach;
+    const registered = findRegistered(digest);
+    if (registered !== undefined) return this.#pool.pin(registered.key);
+    if (domain === undefined) return undefined;
 
-    const blockTokens = tokens.slice(this.tokenCount, this.tokenCount + this.#blockTokens);
-    const key = stretch.keys.next(this.#blocks.at(-1)?.key, blockTokens);
+    const key = domain.keys.of(digest);
     const cached = this.#pool.pin(key);
-    if (cached !== undefined || !stretch.party || !makePayload) return cached;
-    return this.#pool.add(key, stretch.party, () => makePayload(index), stretch.origin);
+    if (cached !== undefined || !makePayload) return cached;
+    return this.#pool.add(key, domain.party, () => makePayload(this.#blocks.length), domain.origin);
   }
 }

@@ -63,9 +63,9 @@ export class Ledger {
     return true;
   }
 
-  /** Whether one more block fits in a reserve on the path, or else under every cap on it. */
-  hasRoom(caps: readonly AccountCap[]): boolean {
-    return roomBelow(this.#root, this.#capacityBlocks, caps) > 0;
+  /** How many more blocks fit in a reserve on the path, or else under every cap on it. */
+  roomBlocks(caps: readonly AccountCap[]): number {
+    return roomBelow(this.#root, this.#capacityBlocks, caps);
   }
 
   /**

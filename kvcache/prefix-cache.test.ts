@@ -47,24 +47,75 @@ test("a block matches only after the same earlier blocks", () => {
   expect(peek(partition, [1, 2, 7, 8])).toBe(2);
 });
 
+function pin(cache, audience, tokens, more = {}) {
+  const opening = { id: `${audience} ${tokens}`, audience, tokens, ...more };
+  return cache.openings.pin(opening, 0, (index) => index);
+}
+
+function paidBy(name, caps = { [name]: 9999 }, capBlocks = 9999) {
+  return { payer: { party: owner(name, caps).party, allowance: { id: name, capBlocks } } };
+}
+
 test("whole blocks of registered tokens are shared, and what follows them is not", () => {
   const cache = smallCache();
-  const shared = { partition: "p", tokens: run(0, 5) };
-  insert(cache.publicPartition("p"), shared.tokens);
-  insert(cache.partition(alice, shared), run(0, 10));
-  expect(peek(cache.partition(alice, shared), run(0, 10))).toBe(10);
-  expect(peek(cache.partition(bob, shared), run(0, 10))).toBe(4);
-  expect(peek(cache.partition(undefined, shared), run(0, 10))).toBe(4);
-  expect(peek(cache.partition(bob, shared), [0, 1, 2, 99, 4, 5])).toBe(2);
-  expect(peek(cache.partition(bob, { ...shared, partition: "q" }), run(0, 10))).toBe(0);
+  pin(cache, "p", run(0, 5));
+  insert(cache.partition(alice, ["p"]), run(0, 10));
+  expect(peek(cache.partition(alice, ["p"]), run(0, 10))).toBe(10);
+  expect(peek(cache.partition(bob, ["p"]), run(0, 10))).toBe(4);
+  expect(peek(cache.partition(undefined, ["p"]), run(0, 10))).toBe(4);
+  expect(peek(cache.partition(bob, ["p"]), [0, 1, 2, 99, 4, 5])).toBe(2);
+  expect(peek(cache.partition(bob, ["q"]), run(0, 10))).toBe(0);
 });
 
 test("a caller cannot add public blocks, nor reach them by its domain's name", () => {
   const cache = smallCache();
-  const shared = { partition: "alice", tokens: run(0, 4) };
-  expect(insert(cache.partition(alice, shared), run(0, 6))).toBe(0);
-  expect(insert(cache.publicPartition("alice"), shared.tokens)).toBe(4);
+  expect(insert(cache.partition(bob, ["alice"]), run(0, 6))).toBe(6);
+  expect(peek(cache.partition(undefined, ["alice", "bob"]), run(0, 6))).toBe(0);
+  expect(pin(cache, "alice", run(0, 4))).toBe(4);
   expect(peek(cache.partition(alice), run(0, 4))).toBe(0);
+});
+
+test("a thousand prefixes with one opening hold it once, and are charged for it once", () => {
+  const cache = smallCache({ capacityBlocks: 2000 });
+  const payer = paidBy("app", undefined, 1050);
+  const pinNumber = (number) => pin(cache, "app", [...run(0, 100), -1, number], payer);
+  expect(new Set(run(0, 1000).map(pinNumber))).toEqual(new Set([102]));
+  expect(cache.openings.counts).toEqual({ publicBlocks: 0, prefixBlocks: 1050 });
+  expect(pinNumber(1000)).toBeUndefined();
+});
+
+test("a conversation keeps its hits while a prefix with the same first block comes and goes", () => {
+  const cache = smallCache();
+  const partition = cache.partition(alice, ["p"]);
+  insert(partition, run(0, 8));
+  pin(cache, "p", [0, 1, 50, 51], { id: "other" });
+  expect(peek(partition, run(0, 8))).toBe(8);
+  cache.openings.unpin("other", 0);
+  expect(peek(partition, run(0, 8))).toBe(8);
+});
+
+test("a borrower pays once its lender has gone, and the lender cannot tell that it had one", () => {
+  const cache = smallCache();
+  const own = { id: "own", within: ["wide"], ...paidBy("app") };
+  pin(cache, "wide", run(0, 4), { id: "wide" });
+  pin(cache, "app", run(0, 6), own);
+  cache.openings.unpin("wide", 0);
+  expect(peek(cache.partition(undefined, ["wide", "app"]), run(0, 6))).toBe(6);
+  expect(cache.openings.need({ audience: "wide", tokens: run(0, 4) }).newBlocks).toBe(2);
+  expect(cache.openings.holds("own")).toBe(false);
+
+  pin(cache, "app", run(0, 6), own);
+  expect(cache.openings.holds("own")).toBe(true);
+  expect(cache.openings.counts).toEqual({ publicBlocks: 0, prefixBlocks: 3 });
+  expect(cache.stats().freeBlocks).toBe(5);
+});
+
+test("a prefix gives way to a later reserve, and cannot come back into it", () => {
+  const cache = smallCache();
+  expect(pin(cache, "app", run(0, 12), paidBy("app"))).toBe(12);
+  cache.setReserves([{ path: ["bob"], blocks: 4 }]);
+  expect(pin(cache, "app", run(0, 12), paidBy("app"))).toBeUndefined();
+  expect(insert(cache.partition(bob), run(0, 8))).toBe(8);
 });
 
 test("a party at its cap evicts its own blocks, tail first", () => {

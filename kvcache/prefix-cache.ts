@@ -1,8 +1,9 @@
 import { BlockKeys, type Tokens } from "./block-keys.ts";
-import { BlockPool, OPERATOR, type Party, type PoolOptions, type PoolStats } from "./block-pool.ts";
+import { BlockPool, type Party, type PoolOptions, type PoolStats } from "./block-pool.ts";
 import type { DomainId } from "./domain.ts";
-import { Lease, type Stretch } from "./lease.ts";
+import { Lease, type Reach } from "./lease.ts";
 import type { Reserve } from "./ledger.ts";
+import { type Opening, Openings } from "./openings.ts";
 import type { Origin } from "./purge.ts";
 
 export interface CacheOptions<Payload> extends PoolOptions<Payload> {
@@ -16,23 +17,16 @@ export interface Owner {
   readonly origin?: Origin;
 }
 
-/** Tokens that the operator registered, and the public partition that holds their blocks. */
-export interface PublicPrefix {
-  readonly partition: string;
-  readonly tokens: Tokens;
-}
-
 /** One view of the cache. It reaches no private block but its owner's. */
 export interface Partition<Payload> {
   /** Finds and pins the longest cached prefix of `tokens`. */
   acquire(tokens: Tokens, nowMs: number): Lease<Payload>;
 }
 
-const UNBOUNDED = Number.POSITIVE_INFINITY;
-
 /** A prefix cache keyed on sharing domain plus tokens. Time is passed in and must not go back. */
 export class PrefixCache<Payload> {
   readonly blockTokens: number;
+  readonly openings: Openings<Payload>;
   readonly #model: string;
   readonly #pool: BlockPool<Payload>;
 
@@ -40,33 +34,25 @@ export class PrefixCache<Payload> {
     this.blockTokens = options.blockTokens;
     this.#model = options.model;
     this.#pool = new BlockPool(options);
+    this.openings = new Openings(this.#pool, options.blockTokens);
   }
 
   /**
-   * A caller's view. Its chain reads the public partition for as many whole blocks as its tokens
-   * equal the registered ones, then continues in its domain. Without an owner it ends there.
+   * A caller's view. It reads as many whole blocks as equal an opening of one of its audiences, then
+   * continues in its domain. Without an owner it ends there.
    */
-  partition(owner: Owner | undefined, shared?: PublicPrefix): Partition<Payload> {
-    return {
-      acquire: (tokens, nowMs) => {
-        const stretches: Stretch[] = [];
-        if (shared !== undefined) {
-          const endBlock = Math.floor(commonLength(tokens, shared.tokens) / this.blockTokens);
-          stretches.push({ keys: this.#publicKeys(shared.partition), endBlock });
-        }
-        if (owner !== undefined) {
-          const keys = new BlockKeys(this.#model, "private", owner.domain);
-          stretches.push({ keys, endBlock: UNBOUNDED, party: owner.party, origin: owner.origin });
-        }
-        return this.#lease(stretches, tokens, nowMs);
-      },
-    };
+  partition(owner: Owner | undefined, audiences: readonly string[] = []): Partition<Payload> {
+    return this.#view({
+      findRegistered: (digest) => this.openings.find(audiences, digest),
+      domain: owner && { ...owner, keys: new BlockKeys(this.#model, owner.domain) },
+    });
   }
 
-  /** The operator's view, and the only way to add public blocks. They displace unreserved ones. */
-  publicPartition(partition: string): Partition<Payload> {
-    const stretch = { keys: this.#publicKeys(partition), endBlock: UNBOUNDED, party: OPERATOR };
-    return { acquire: (tokens, nowMs) => this.#lease([stretch], tokens, nowMs) };
+  /** The view of an opening's warm-up, which reads the blocks that it need not pay for and adds none. */
+  warmupPartition(opening: Opening): Partition<Payload> {
+    return this.#view({
+      findRegistered: (digest) => this.openings.reusable(opening, digest)?.block,
+    });
   }
 
   /** Drops the blocks that have been idle too long. Lookups do the same first. */
@@ -74,28 +60,31 @@ export class PrefixCache<Payload> {
     this.#pool.expire(nowMs);
   }
 
-  /** Frees the blocks of domains that began before `revision` and have one of `tags`. */
+  /** Frees the blocks of domains and openings that began before `revision` and have one of `tags`. */
   purge(tags: readonly string[], revision: number): number {
-    return this.#pool.purge(tags, revision);
+    const blockCount = this.#pool.purge(tags, revision);
+    this.openings.unpinWhere(({ origin }) => this.#pool.isPurged(origin));
+    return blockCount;
   }
 
   /** Replaces all reserves, and frees the room for them. Throws a RangeError if they cannot be kept. */
   setReserves(reserves: readonly Reserve[]): void {
     this.#pool.setReserves(reserves);
+    this.openings.unpinWhere((block) => this.#pool.isOwed(block));
   }
 
   stats(): PoolStats {
     return this.#pool.stats();
   }
 
-  #publicKeys(partition: string): BlockKeys {
-    return new BlockKeys(this.#model, "public", partition);
-  }
-
-  #lease(stretches: readonly Stretch[], tokens: Tokens, nowMs: number): Lease<Payload> {
-    const lease = new Lease(this.#pool, this.blockTokens, stretches);
-    lease.extend(tokens, nowMs);
-    return lease;
+  #view(reach: Reach<Payload>): Partition<Payload> {
+    return {
+      acquire: (tokens, nowMs) => {
+        const lease = new Lease(this.#pool, this.blockTokens, reach);
+        lease.extend(tokens, nowMs);
+        return lease;
+      },
+    };
   }
 }
 

@@ -7,7 +7,7 @@ const SETTINGS = { seed: 20261225, numRuns: 400 };
 const CAPACITY_BLOCKS = 24;
 const RESERVE_BLOCKS = 5;
 const TTL_MS = 50;
-const SHARED = { partition: "p", tokens: [0, 0, 0, 0] };
+const SHARED = { id: "p", audience: "p", tokens: [0, 0, 0, 0] };
 const TENANTS = { alice: "acme", bob: "acme", carol: "acme", zoe: "globex", yan: "initech" };
 
 // Two token values make equal prompts in different domains the common case.
@@ -50,10 +50,8 @@ class Simulation {
     if (eviction === "fenced" && reserves) {
       this.cache.setReserves([{ path: ["acme", "alice"], blocks: RESERVE_BLOCKS }]);
     }
-    this.publicLease = this.cache.publicPartition("p").acquire(SHARED.tokens, 0);
-    this.publicLease.extend(SHARED.tokens, 0, (index) =>
-      this.payload("public", SHARED.tokens, index),
-    );
+    this.cache.openings.pin(SHARED, 0, (index) => this.payload("public", SHARED.tokens, index));
+    this.publicLease = this.cache.partition(undefined, ["p"]).acquire(SHARED.tokens, 0);
   }
 
   payload(domain, prompt, index) {
@@ -86,7 +84,7 @@ class Simulation {
     ];
     const owner = { domain: this.fenceless ? "everyone" : domain, party: { id: user, accounts } };
     const prompt = usesPublic ? [...SHARED.tokens, ...suffix] : suffix;
-    const partition = this.cache.partition(owner, usesPublic ? SHARED : undefined);
+    const partition = this.cache.partition(owner, usesPublic ? ["p"] : []);
     const lease = partition.acquire(prompt, this.nowMs);
     this.lookups.push({ user, domain, prompt, found: lease.payloads });
     return { lease, prompt, domain };
@@ -124,6 +122,7 @@ test.each(["fenced", "pooled"])("with %s eviction, blocks are conserved", (evict
         if (!isSound) return false;
       }
       for (const lease of simulation.leases()) lease.release(simulation.nowMs);
+      simulation.cache.openings.unpin(SHARED.id, simulation.nowMs);
       simulation.cache.expire(simulation.nowMs + TTL_MS);
       simulation.cache.setReserves([]);
       expect(simulation.cache.stats()).toMatchObject({

@@ -8,7 +8,6 @@ export function scenarioPlayer({ blocks, caps = {}, reserves = {} }) {
   let evicts = [];
   let nowMs = 0;
   const inFlight = new Map();
-  const publicTokens = new Map();
   const cache = new PrefixCache({
     model: "m",
     blockTokens: 1,
@@ -24,24 +23,45 @@ export function scenarioPlayer({ blocks, caps = {}, reserves = {} }) {
     );
   reserve(reserves);
 
-  function run(partition, domain, prompt) {
-    const lease = partition.acquire(tokensOf(prompt), nowMs);
-    const hits = lease.tokenCount;
-    lease.extend(tokensOf(prompt), nowMs, (at) => `${domain} ${prompt.slice(0, at + 1)}`);
-    return { lease, hits };
-  }
-
-  function start(domain, step) {
+  function ownerOf(domain, step) {
     const [id] = domain.split("#");
     const path = pathOf(id);
     const accounts = path.map((account) => ({ id: account, capBlocks: caps[account] ?? blocks }));
     const origin = { tags: [path[0]], revision: step.revision ?? 0 };
-    const shared = step.public && { partition: step.public, tokens: publicTokens.get(step.public) };
-    const partition = cache.partition({ domain, party: { id, accounts }, origin }, shared);
-    const { lease, hits } = run(partition, domain, step.prompt);
+    return { domain, party: { id, accounts }, origin };
+  }
+
+  function start(domain, step) {
+    const { prompt } = step;
+    const partition = cache.partition(ownerOf(domain, step), [step.public ?? []].flat());
+    const lease = partition.acquire(tokensOf(prompt), nowMs);
+    const hits = lease.tokenCount;
+    lease.extend(tokensOf(prompt), nowMs, (at) => `${domain} ${prompt.slice(0, at + 1)}`);
     if (step.send) lease.release(nowMs);
     else inFlight.set(domain, lease);
     return { hits };
+  }
+
+  function payerOf(step) {
+    const { party, origin } = ownerOf(step.by, step);
+    const [{ id, capBlocks }] = party.accounts;
+    return { party, origin, allowance: { id, capBlocks: Math.floor(capBlocks / 2) } };
+  }
+
+  function register(step) {
+    const { register: audience, prompt, within, by } = step;
+    const opening = {
+      id: `${audience} ${prompt}`,
+      audience,
+      within,
+      tokens: tokensOf(prompt),
+      payer: by && payerOf(step),
+      allowsPart: !by,
+    };
+    const { heldBlocks } = cache.openings.need(opening);
+    const nameOf = (at) => `${by ? audience : "public"} ${prompt.slice(0, at + 1)}`;
+    const pins = cache.openings.pin(opening, nowMs, nameOf) ?? 0;
+    return by ? { hits: heldBlocks, pins } : {};
   }
 
   function play(step) {
@@ -49,10 +69,9 @@ export function scenarioPlayer({ blocks, caps = {}, reserves = {} }) {
     if (step.purge) return { frees: cache.purge([step.purge], step.revision) };
     if (step.reserves) reserve(step.reserves);
     if (step.finish) inFlight.get(step.finish).release(nowMs);
-    if (step.register) {
-      const { lease } = run(cache.publicPartition(step.register), "public", step.prompt);
-      publicTokens.set(step.register, tokensOf(step.prompt).slice(0, lease.tokenCount));
-    }
+    if (step.register) return register(step);
+    if (step.renew) return { held: cache.openings.holds(`${step.renew} ${step.prompt}`) };
+    if (step.release) cache.openings.unpin(`${step.release} ${step.prompt}`, nowMs);
     nowMs += 1000 * (step.wait ?? 0);
     cache.expire(nowMs);
     return {};

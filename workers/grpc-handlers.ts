@@ -46,12 +46,26 @@ export function grpcHandlers(options: HandlerOptions): WorkerHandlers {
       serve(options, call, respond, async (signal) => {
         respond(null, await answer(call.request, signal));
       });
+  const checkInstance = ({ instanceId }: { instanceId: string }): void => {
+    if (instanceId !== worker.facts.instanceId) {
+      throw new StatusError(status.FAILED_PRECONDITION, "The worker has restarted.");
+    }
+  };
 
   return {
     Describe: unary(() => worker.facts),
     CountTokens: unary((request, signal) => worker.countTokens(request, signal)),
     GetStats: unary(() => worker.stats()),
     RegisterPublicPrompt: unary((request, signal) => worker.registerPublicPrompt(request, signal)),
+    HoldPrefix: unary((request, signal) => {
+      checkInstance(request);
+      return worker.holdPrefix(request, signal);
+    }),
+    RenewPrefixes: unary((request) => worker.renewPrefixes(request)),
+    Release: unary((request) => {
+      worker.release(request);
+      return {};
+    }),
     Purge: unary((request) => worker.purge(request)),
     SetReserves: unary((request) => {
       worker.setReserves(request);
@@ -63,9 +77,7 @@ export function grpcHandlers(options: HandlerOptions): WorkerHandlers {
         call,
         (error) => call.emit("error", error),
         async (signal) => {
-          if (call.request.instanceId !== worker.facts.instanceId) {
-            throw new StatusError(status.FAILED_PRECONDITION, "The worker has restarted.");
-          }
+          checkInstance(call.request);
           const finish = await worker.generate(call.request, signal, async (text, counts) => {
             if (!call.write({ text, ...counts })) await drained(call, signal);
           });

@@ -57,6 +57,9 @@ test.each(["", "another-token-of-some-length"])(
       "GetStats",
       "SetReserves",
       "RegisterPublicPrompt",
+      "HoldPrefix",
+      "RenewPrefixes",
+      "Release",
     ]) {
       await expect(call(method, {}, token)).rejects.toMatchObject(refused);
     }
@@ -97,7 +100,7 @@ test("the public boundary comes from the tokens, not from what a request claims"
   const cachedFor = async (content, domain) => {
     const chat = { messages: [{ role: "system", content }] };
     const owner = { domain, party: domain };
-    return (await finishOf({ text: undefined, chat, owner, publicPartition: "p" })).cachedTokens;
+    return (await finishOf({ text: undefined, chat, owner, publicPartitions: ["p"] })).cachedTokens;
   };
   const forged = "s".repeat(50) + "private".repeat(30);
   expect(await cachedFor(systemText, "alice")).toBe(pinnedTokens);

@@ -26,7 +26,7 @@ async function leftFor(caller, others, budgets, tokens) {
       .map(({ id, capTokens }) => ({ id, capBlocks: Math.floor(capTokens / BLOCK) }));
     const path = caps.map(({ id }) => id);
     let blocks = 0;
-    for (; ledger.hasRoom(caps); blocks++) ledger.charge(path, 1);
+    for (; ledger.roomBlocks(caps) > 0; blocks++) ledger.charge(path, 1);
     return blocks * BLOCK;
   };
   others.forEach(fill);

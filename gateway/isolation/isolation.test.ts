@@ -261,5 +261,7 @@ test("on the worker, registered tools are shared with their prompt, and no other
   const own = { tools: toolsOf("mine") };
   await gateway.chat("alice", under(text, "hi"), own);
   expect((await gateway.chat("alice", under(text, "hi"), own)).cached).toBeGreaterThan(400);
-  expect((await gateway.chat("bob", under(text, "hi"), own)).cached).toBeLessThan(130);
+  // Bob shares what the registered tools have in common with his, which ends where their names begin.
+  const common = `<system\n${text}\n\nYou can use these tools:\n{"name":"`;
+  expect((await gateway.chat("bob", under(text, "hi"), own)).cached).toBe(common.length);
 });

@@ -24,6 +24,7 @@ export const WORKER_REFUSAL_CODES = [
   "template_rejected",
   "invalid_request",
   "overloaded",
+  "prefix_does_not_fit",
 ] as const;
 
 export type WorkerRefusalCode = (typeof WORKER_REFUSAL_CODES)[number];

@@ -72,18 +72,17 @@ export class Generator {
     });
   }
 
-  /** Computes `prompt` into `partition`, and calls `whilePinned` before letting go of its blocks. */
+  /** Computes `prompt`, and calls `keep` before freeing its pages. Its sender must hold a place. */
   prefill<Result>(
     { lane, path, signal }: Sender,
     { prompt, partition }: Pick<SequenceSpec, "prompt" | "partition">,
-    whilePinned: () => Result,
+    keep: (sequence: Sequence) => Result,
   ): Promise<Result> {
     const spec = { prompt, partition, sampling: DEFAULT_SAMPLING, bannedTokens: [] };
-    return lane.places.run(path, signal, () =>
-      this.#withSequence(spec, (sequence) =>
-        lane.batcher.nextToken(path, sequence, undefined, signal).then(whilePinned),
-      ),
-    );
+    return this.#withSequence(spec, async (sequence) => {
+      await lane.batcher.nextToken(path, sequence, undefined, signal);
+      return keep(sequence);
+    });
   }
 
   #reply(job: Job, prompt: number[], constraint: Constraint | undefined): Promise<Finish> {

@@ -77,10 +77,17 @@ export class Sequence {
     this.#doneTokens += tokenCount;
     if (this.#lease !== undefined && this.#doneTokens - this.#lease.tokenCount >= BLOCK_TOKENS) {
       const done = this.#tokens.slice(0, this.#doneTokens);
-      this.#lease.extend(done, performance.now(), (blockIndex) => this.#handOver(blockIndex));
+      this.#lease.extend(done, performance.now(), (blockIndex) => this.handOver(blockIndex));
     }
     if (next !== undefined) this.#tokens.push(next.token);
     this.logitDigest ??= next?.logitDigest;
+  }
+
+  /** Gives the cache the page of a block that it has computed. */
+  handOver(blockIndex: number): Page {
+    const page = this.#pages[blockIndex];
+    if (page !== undefined && this.#ownPages.delete(page)) return page;
+    throw new Error(`block ${blockIndex} is not this sequence's to give`);
   }
 
   /** Not while a step runs it. */
@@ -98,11 +105,5 @@ export class Sequence {
     this.#cachedTokens = lease.tokenCount;
     this.#doneTokens = lease.tokenCount;
     return lease;
-  }
-
-  #handOver(blockIndex: number): Page {
-    const page = this.#pages[blockIndex];
-    if (page !== undefined && this.#ownPages.delete(page)) return page;
-    throw new Error(`block ${blockIndex} is not this sequence's to give`);
   }
 }

@@ -1,4 +1,3 @@
-import { commonLength } from "../../kvcache/prefix-cache.ts";
 import type { Chat__Output as Chat } from "../../proto/worker/generated/kvfence/v1/Chat.ts";
 import { Refusal } from "../../proto/worker/refusal.ts";
 import type { CallSyntax } from "../tools/call-syntax.ts";
@@ -7,9 +6,7 @@ import { Tokenizer, type Vocabulary } from "./tokenizer.ts";
 
 export type Prompt =
   | ({ readonly kind: "chat" } & Pick<Chat, "messages"> & Partial<Chat>)
-  | { readonly kind: "text"; readonly text: string }
-  /** What every conversation that has this system text and these tools starts with. */
-  | { readonly kind: "opening"; readonly systemText: string; readonly tools?: Chat["tools"] };
+  | { readonly kind: "text"; readonly text: string };
 
 export interface TextFacts extends Vocabulary {
   /** The token that the chat template ends a turn with. */
@@ -54,27 +51,12 @@ export class PromptEncoder {
           this.#template.render(prompt.messages, prompt.tools),
           false,
         );
-      case "opening":
-        return this.#encodeOpening(prompt.systemText, prompt.tools);
     }
   }
 
   /** Call this if `encode` was stopped from outside. */
   forgetWords(): void {
     this.#tokenizer.forgetWords();
-  }
-
-  /** Two conversations that differ from their first user character share exactly the opening. */
-  #encodeOpening(systemText: string, tools: Chat["tools"] | undefined): number[] {
-    const encodeWith = (userText: string): number[] => {
-      const messages = [
-        { role: "system", content: systemText, toolCalls: [] },
-        { role: "user", content: userText, toolCalls: [] },
-      ];
-      return this.encode({ kind: "chat", messages, tools });
-    };
-    const tokens = encodeWith("A");
-    return tokens.slice(0, commonLength(tokens, encodeWith("7")));
   }
 
   #encodeWithinContext(text: string, addsSpecialTokens: boolean): number[] {

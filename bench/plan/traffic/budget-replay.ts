@@ -92,8 +92,11 @@ export class BudgetReplay {
     this.#hitTokens += hitTokens;
     this.#askedTokens += request.askedTokens;
     this.#savedTokens += Math.min(hitTokens, request.promptTokens);
-    const idleBlocks = this.#replicas.reduce((sum, { cache }) => sum + cache.stats().idleBlocks, 0);
-    this.#peakBlocks = Math.max(this.#peakBlocks, idleBlocks);
+    const heldBlocks = this.#replicas.reduce(
+      (sum, { cache }) => sum + cache.stats().idleBlocks + cache.openings.counts.publicBlocks,
+      0,
+    );
+    this.#peakBlocks = Math.max(this.#peakBlocks, heldBlocks);
   }
 
   #serve(request: BlockedRequest): number {
@@ -113,20 +116,22 @@ export class BudgetReplay {
     const { cache } = replica;
     const shared =
       this.design.hasPublicPartition && partition !== undefined
-        ? { partition, tokens: blocks.slice(0, request.publicBlocks) }
+        ? {
+            id: `${partition} ${blocks[request.publicBlocks - 1]}`,
+            audience: partition,
+            allowsPart: true,
+            tokens: blocks.slice(0, request.publicBlocks),
+          }
         : undefined;
     const owner = scope === "request" ? undefined : { domain, party: this.#partyOf(spec) };
     const prompt = blocks.slice(0, request.promptBlocks);
-    const lease = cache.partition(owner, shared).acquire(prompt, atMs);
+    const lease = cache.partition(owner, shared && [shared.audience]).acquire(prompt, atMs);
     const hitBlocks = lease.tokenCount;
 
     // Computing a public prompt is charged to its first request, as its warm-up.
-    const publicLease =
-      shared && cache.publicPartition(shared.partition).acquire(shared.tokens, atMs);
-    publicLease?.extend(shared?.tokens ?? [], atMs, () => true);
+    if (shared && !cache.openings.holds(shared.id)) cache.openings.pin(shared, atMs, () => true);
     lease.extend(blocks, atMs, () => true);
     lease.release(atMs);
-    publicLease?.release(atMs);
     return hitBlocks;
   }
 

@@ -24,15 +24,13 @@ function replayedRatio(log, { scope, hasPublicPartition }, capacityTokens) {
   let hitBlocks = 0;
   for (const row of log.rows) {
     const { atMs, blocks, publicBlocks, partition, identity } = inBlocks(row, log.blockTokens);
-    const shared = hasPublicPartition && { partition, tokens: blocks.slice(0, publicBlocks) };
+    const opening = { id: partition, audience: partition, tokens: blocks.slice(0, publicBlocks) };
     const owner = { domain: identity[scope] ?? scope, party };
-    const lease = cache.partition(owner, shared || undefined).acquire(blocks, atMs);
+    const lease = cache.partition(owner, [partition]).acquire(blocks, atMs);
     hitBlocks += lease.tokenCount;
-    const publicLease = shared && cache.publicPartition(partition).acquire(shared.tokens, atMs);
-    if (publicLease) publicLease.extend(shared.tokens, atMs, () => true);
+    if (hasPublicPartition) cache.openings.pin(opening, atMs, () => true);
     lease.extend(blocks, atMs, () => true);
     lease.release(atMs);
-    if (publicLease) publicLease.release(atMs);
   }
   return (hitBlocks * log.blockTokens) / log.promptTokens;
 }

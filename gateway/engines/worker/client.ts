@@ -7,9 +7,12 @@ import {
 } from "@grpc/grpc-js";
 import type { GenerateEvent__Output as GenerateEvent } from "../../../proto/worker/generated/kvfence/v1/GenerateEvent.ts";
 import type { GenerateRequest } from "../../../proto/worker/generated/kvfence/v1/GenerateRequest.ts";
+import type { HoldRequest } from "../../../proto/worker/generated/kvfence/v1/HoldRequest.ts";
 import type { ModelFacts__Output as ModelFacts } from "../../../proto/worker/generated/kvfence/v1/ModelFacts.ts";
 import type { PublicPrompt } from "../../../proto/worker/generated/kvfence/v1/PublicPrompt.ts";
 import type { Registration__Output as Registration } from "../../../proto/worker/generated/kvfence/v1/Registration.ts";
+import type { Renewed__Output as Renewed } from "../../../proto/worker/generated/kvfence/v1/Renewed.ts";
+import type { RenewRequest } from "../../../proto/worker/generated/kvfence/v1/RenewRequest.ts";
 import type { Reserves } from "../../../proto/worker/generated/kvfence/v1/Reserves.ts";
 import type { Stats__Output as Stats } from "../../../proto/worker/generated/kvfence/v1/Stats.ts";
 import type { WorkerClient as Stub } from "../../../proto/worker/generated/kvfence/v1/Worker.ts";
@@ -102,6 +105,19 @@ export class WorkerClient {
     const start: Unary<Registration> = (...rest) =>
       this.#stub.RegisterPublicPrompt(prompt, ...rest);
     return this.#call(start, QUEUED_CALL_MS, signal);
+  }
+
+  hold(request: HoldRequest, signal: AbortSignal): Promise<Registration> {
+    return this.#call((...rest) => this.#stub.HoldPrefix(request, ...rest), QUEUED_CALL_MS, signal);
+  }
+
+  renew(request: RenewRequest, signal: AbortSignal): Promise<Renewed> {
+    const start: Unary<Renewed> = (...rest) => this.#stub.RenewPrefixes(request, ...rest);
+    return this.#call(start, QUICK_CALL_MS, signal);
+  }
+
+  async release(ids: string[], signal: AbortSignal): Promise<void> {
+    await this.#call((...rest) => this.#stub.Release({ ids }, ...rest), QUICK_CALL_MS, signal);
   }
 
   close(): void {

@@ -1,8 +1,10 @@
 import { derive } from "../../../kvcache/derive.ts";
+import type { DomainSpec } from "../../../kvcache/domain.ts";
 import type { EmbeddedModel, WorkerModel } from "../../../proto/config/models.ts";
 import { messageOf } from "../../../proto/input/input-error.ts";
 import type { GenerateEvent__Output as GenerateEvent } from "../../../proto/worker/generated/kvfence/v1/GenerateEvent.ts";
 import type { GenerateRequest } from "../../../proto/worker/generated/kvfence/v1/GenerateRequest.ts";
+import type { HoldRequest } from "../../../proto/worker/generated/kvfence/v1/HoldRequest.ts";
 import type { ModelFacts__Output as ModelFacts } from "../../../proto/worker/generated/kvfence/v1/ModelFacts.ts";
 import type { Signal } from "../../core/cancellation.ts";
 import type { GatewayError } from "../../core/errors.ts";
@@ -12,13 +14,14 @@ import { Routine } from "../../core/routine.ts";
 import { Budgets, budgetedCallers, floorShortage } from "../../isolation/budgets.ts";
 import type { Job } from "../../isolation/job.ts";
 import { hasCommonLane, LaneBudgets, laneNumberOf } from "../../isolation/lanes.ts";
-import { keyedTags, ownerOf } from "../../isolation/ownership.ts";
-import { toolSetIndexOf } from "../../isolation/public-prompts.ts";
+import { keyedTags, ownerOf, prefixOwnerOf } from "../../isolation/ownership.ts";
+import { operatorAudience, type Prefix } from "../../isolation/prefixes/prefix.ts";
 import { type ReplicaAssessment, unreachable } from "../assessment.ts";
 import type { ReplicaContext } from "../context.ts";
 import {
   type Generation,
   notReady,
+  type PublicUse,
   type Purge,
   type Replica,
   type Standing,
@@ -28,8 +31,9 @@ import { assessWorker } from "./assessment.ts";
 import type { SealedRequest, WorkerClient } from "./client.ts";
 import type { WorkerConnection } from "./connection.ts";
 import { laneProblem, longestCycleMs, OverrunLog, overrunsByLane } from "./lanes.ts";
-import { type Preparation, partitionOf, prepareWorker, reservationOn } from "./preparation.ts";
-import { errorOf, eventsOf, generationFields, offeredTools, usageAfter } from "./translation.ts";
+import { WorkerPrefixHolder } from "./prefix-holder.ts";
+import { type Preparation, prepareWorker, reservationOn } from "./preparation.ts";
+import { errorOf, eventsOf, generationFields, usageAfter } from "./translation.ts";
 
 const HUNG_AFTER_MS = 30_000;
 
@@ -51,6 +55,9 @@ export class WorkerReplica implements Replica {
   #preparation: Preparation | undefined;
   /** The context that the last preparation began with. */
   #preparedFor: ReplicaContext | undefined;
+  #holder: WorkerPrefixHolder | undefined;
+  /** It outlasts a failed check, so that a prompt that is removed meanwhile is still released. */
+  #pinnedIds: ReadonlySet<string> = new Set();
   #failingSinceMs: number | undefined;
   #warmupTokens = 0;
 
@@ -82,6 +89,10 @@ export class WorkerReplica implements Replica {
 
   get incarnation(): string | undefined {
     return this.#preparation?.instanceId;
+  }
+
+  get prefixHolder(): WorkerPrefixHolder | undefined {
+    return this.#preparation && this.#holder;
   }
 
   get standing(): Standing {
@@ -121,9 +132,7 @@ export class WorkerReplica implements Replica {
   }
 
   async generate(job: Job, signal: Signal): Promise<Generation> {
-    const { publicPrompt } = job;
-    const isPinned = this.#preparation?.pinnedPartitions.has(publicPrompt?.partition ?? "");
-    const publicUse = publicPrompt === undefined ? "none" : isPinned ? "shared" : "copy";
+    const publicUse = this.#publicUseOf(job);
     let usage: Partial<Usage> = {};
     const events = this.#events(job, signal, (event) => {
       usage = usageAfter(event, usage);
@@ -194,21 +203,65 @@ export class WorkerReplica implements Replica {
   #sealed(job: Job, preparation: Preparation): SealedRequest {
     const { spec, resolved } = job;
     const { secret } = this.#context;
-    const { issuer, tenant, user } = spec.identity;
     const owner = ownerOf(job, secret, preparation.budgets, preparation.privateTokens);
     const request: GenerateRequest = {
       ...generationFields(job),
       instanceId: preparation.instanceId,
       owner: resolved.scope === "request" ? null : { ...owner, domain: resolved.domain },
+      ...this.#turnOf(spec, owner.party),
+      publicPartitions: partitionsOf(job, secret),
+    };
+    return request as SealedRequest;
+  }
+
+  #turnOf({ identity }: DomainSpec, party: string): { queuePath: string[]; laneNumber: number } {
+    const { secret } = this.#context;
+    const { issuer, tenant, user } = identity;
+    return {
       queuePath: [
         derive(secret, "lane", [tenant]),
         derive(secret, "lane", [tenant, issuer, user]),
-        owner.party,
+        party,
       ],
       laneNumber: laneNumberOf(this.#entry.lanes, tenant),
-      publicPartition: publicPartitionOf(job, preparation),
     };
-    return request as SealedRequest;
+  }
+
+  #publicUseOf({ readable: { publicPrompt, prefixes } }: Job): PublicUse {
+    if (publicPrompt === undefined && prefixes.length === 0) return "none";
+    const isPinned =
+      (publicPrompt &&
+        this.#preparation?.pinnedTexts.get(publicPrompt.tenant)?.has(publicPrompt.text)) ||
+      prefixes.some((prefix) => this.#holder?.holds(prefix));
+    return isPinned ? "shared" : "copy";
+  }
+
+  #termsOf({ registrant }: Prefix): HoldRequest {
+    if (this.#preparation === undefined) throw notReady();
+    if (registrant === undefined) return {};
+    const { budgets, privateTokens } = this.#preparation;
+    const { allowance, ...owner } = prefixOwnerOf(
+      registrant,
+      this.#context.secret,
+      budgets,
+      privateTokens,
+    );
+    return { owner, allowance, ...this.#turnOf(registrant.spec, owner.party) };
+  }
+
+  #newHolder(client: WorkerClient, { instanceId, blockTokens }: ModelFacts): WorkerPrefixHolder {
+    return new WorkerPrefixHolder(instanceId, this.#entry.warmIntervalMs, client, {
+      termsOf: (prefix) => this.#termsOf(prefix),
+      liftFloors: async (signal) => {
+        const { reserves } = await (await this.#budgets).reservation({ tokens: 0, blockTokens });
+        const everyCallerHasLane = !hasCommonLane(this.#entry.lanes, this.#context.callers);
+        await client.setReserves({ reserves, everyCallerHasLane }, signal);
+      },
+      onPublicChange: () => {
+        this.#preparedFor = undefined;
+        this.#checks.wake();
+      },
+    });
   }
 
   async #check(signal: AbortSignal): Promise<void> {
@@ -217,8 +270,9 @@ export class WorkerReplica implements Replica {
     try {
       const facts = await client.describe(signal);
       if (facts.instanceId !== this.#preparation?.instanceId) this.#preparation = undefined;
-      // It would skip the fields that it does not know, and reply with free text.
-      if (!facts.shapesReplies) throw new Error("The worker is too old. Upgrade it.");
+      // It would skip the fields that it does not know, and reply with free text or share the wrong prompt.
+      if (!facts.shapesReplies || !facts.holdsPrefixes)
+        throw new Error("The worker is too old. Upgrade it.");
       const unkept = laneProblem(this.#entry.lanes, facts);
       if (unkept !== undefined) throw new Error(`${unkept.problem} ${unkept.fix}`);
       this.#facts = facts;
@@ -229,15 +283,16 @@ export class WorkerReplica implements Replica {
       if (previous === undefined || isStale || this.#context.clock.nowMs() >= previous.renewAtMs) {
         this.#preparedFor = this.#context;
         const preparation = await this.#prepare(client, facts, signal);
+        this.#pinnedIds = preparation.pinnedIds;
+        this.#warmupTokens += preparation.computedTokens;
+        if (this.#holder?.instanceId !== facts.instanceId)
+          this.#holder = this.#newHolder(client, facts);
         if (client === this.#connection.client) this.#preparation = preparation;
         const shortage = floorShortage(preparation.floors);
         if (shortage && !floorShortage(previous?.floors)) {
           this.#log.warn(`${shortage}; raise cacheTokens`);
         }
-        if (previous === undefined) {
-          this.#warmupTokens += facts.cacheTokens - preparation.privateTokens;
-          this.#announce(preparation, facts);
-        }
+        if (previous === undefined) this.#announce(preparation, facts);
       }
       if (this.#entry.lanes.length > 0) await this.#logOverruns();
       this.#failingSinceMs = undefined;
@@ -257,6 +312,8 @@ export class WorkerReplica implements Replica {
     signal: AbortSignal,
   ): Promise<Preparation> {
     return prepareWorker(client, facts, signal, {
+      secret: this.#context.secret,
+      earlierIds: this.#pinnedIds,
       nowMs: this.#context.clock.nowMs(),
       prompts: this.#context.prompts,
       budgets: await this.#budgets,
@@ -294,12 +351,7 @@ function budgetsOf(
   return Budgets.of(secret, entry.budgets, callers);
 }
 
-function publicPartitionOf(
-  { publicPrompt, request }: Job,
-  preparation: Preparation,
-): string | undefined {
-  const tools = request.input.kind === "chat" ? offeredTools(request.input) : [];
-  const isRegistered = publicPrompt && toolSetIndexOf(publicPrompt, tools) !== undefined;
-  const withTools = isRegistered ? partitionOf(publicPrompt, tools) : "";
-  return preparation.pinnedPartitions.has(withTools) ? withTools : publicPrompt?.partition;
+function partitionsOf({ readable: { audiences, publicPrompt } }: Job, secret: string): string[] {
+  if (audiences.length > 0) return audiences.map(({ id }) => id);
+  return publicPrompt ? [operatorAudience(secret, publicPrompt.tenant).id] : [];
 }

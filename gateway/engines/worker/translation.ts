@@ -9,7 +9,13 @@ import { REFUSAL_TRAILER, WORKER_REFUSAL_CODES } from "../../../proto/worker/ser
 import { parseFields } from "../../apis/fields.ts";
 import { GatewayError, promptTooLong } from "../../core/errors.ts";
 import type { GenerationEvent, Usage } from "../../core/events.ts";
-import { type ChatInput, type InferenceRequest, type Tool, textOf } from "../../core/request.ts";
+import {
+  type ChatInput,
+  type InferenceRequest,
+  type TextInput,
+  type Tool,
+  textOf,
+} from "../../core/request.ts";
 import type { Job } from "../../isolation/job.ts";
 import type { Lacks } from "../replica.ts";
 
@@ -29,15 +35,23 @@ export function workerLacks({ extraFields }: InferenceRequest): Lacks {
   return { images: true, logprobs: true, reasoning: true, continuation: true };
 }
 
-export function offeredTools({ tools, toolChoice }: ChatInput): ChatInput["tools"] {
+function offeredTools({ tools, toolChoice }: ChatInput): ChatInput["tools"] {
   return toolChoice === "none" ? [] : tools;
 }
 
 /** The part of a worker request that says what to generate, as opposed to for whom. */
 export function generationFields({ request }: Job): GenerateRequest {
   const { input, stop, maxOutputTokens } = request;
-  const common = { sampling: samplingOf(request), stop: [...stop], maxOutputTokens };
-  if (input.kind === "text") return { ...common, text: input.text.toWellFormed() };
+  return {
+    sampling: samplingOf(request),
+    stop: [...stop],
+    maxOutputTokens,
+    ...promptFields(input),
+  };
+}
+
+export function promptFields(input: ChatInput | TextInput): Pick<GenerateRequest, "chat" | "text"> {
+  if (input.kind === "text") return { text: input.text.toWellFormed() };
   const messages = input.messages.map((message) => ({
     role: message.role,
     content: textOf(message).toWellFormed(),
@@ -45,7 +59,7 @@ export function generationFields({ request }: Job): GenerateRequest {
     toolCalls: [...(message.toolCalls ?? [])],
     toolCallId: message.toolCallId,
   }));
-  return { ...common, chat: { messages, ...shapingFields(input) } };
+  return { chat: { messages, ...shapingFields(input) } };
 }
 
 function shapingFields(input: ChatInput): Chat {

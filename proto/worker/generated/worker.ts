@@ -7,6 +7,7 @@ import type { Empty as _kvfence_v1_Empty, Empty__Output as _kvfence_v1_Empty__Ou
 import type { Finish as _kvfence_v1_Finish, Finish__Output as _kvfence_v1_Finish__Output } from './kvfence/v1/Finish.js';
 import type { GenerateEvent as _kvfence_v1_GenerateEvent, GenerateEvent__Output as _kvfence_v1_GenerateEvent__Output } from './kvfence/v1/GenerateEvent.js';
 import type { GenerateRequest as _kvfence_v1_GenerateRequest, GenerateRequest__Output as _kvfence_v1_GenerateRequest__Output } from './kvfence/v1/GenerateRequest.js';
+import type { HoldRequest as _kvfence_v1_HoldRequest, HoldRequest__Output as _kvfence_v1_HoldRequest__Output } from './kvfence/v1/HoldRequest.js';
 import type { Message as _kvfence_v1_Message, Message__Output as _kvfence_v1_Message__Output } from './kvfence/v1/Message.js';
 import type { ModelFacts as _kvfence_v1_ModelFacts, ModelFacts__Output as _kvfence_v1_ModelFacts__Output } from './kvfence/v1/ModelFacts.js';
 import type { Owner as _kvfence_v1_Owner, Owner__Output as _kvfence_v1_Owner__Output } from './kvfence/v1/Owner.js';
@@ -14,6 +15,9 @@ import type { PublicPrompt as _kvfence_v1_PublicPrompt, PublicPrompt__Output as 
 import type { PurgeRequest as _kvfence_v1_PurgeRequest, PurgeRequest__Output as _kvfence_v1_PurgeRequest__Output } from './kvfence/v1/PurgeRequest.js';
 import type { Purged as _kvfence_v1_Purged, Purged__Output as _kvfence_v1_Purged__Output } from './kvfence/v1/Purged.js';
 import type { Registration as _kvfence_v1_Registration, Registration__Output as _kvfence_v1_Registration__Output } from './kvfence/v1/Registration.js';
+import type { ReleaseRequest as _kvfence_v1_ReleaseRequest, ReleaseRequest__Output as _kvfence_v1_ReleaseRequest__Output } from './kvfence/v1/ReleaseRequest.js';
+import type { RenewRequest as _kvfence_v1_RenewRequest, RenewRequest__Output as _kvfence_v1_RenewRequest__Output } from './kvfence/v1/RenewRequest.js';
+import type { Renewed as _kvfence_v1_Renewed, Renewed__Output as _kvfence_v1_Renewed__Output } from './kvfence/v1/Renewed.js';
 import type { Reserve as _kvfence_v1_Reserve, Reserve__Output as _kvfence_v1_Reserve__Output } from './kvfence/v1/Reserve.js';
 import type { Reserves as _kvfence_v1_Reserves, Reserves__Output as _kvfence_v1_Reserves__Output } from './kvfence/v1/Reserves.js';
 import type { Sampling as _kvfence_v1_Sampling, Sampling__Output as _kvfence_v1_Sampling__Output } from './kvfence/v1/Sampling.js';
@@ -37,6 +41,7 @@ export interface ProtoGrpcType {
       Finish: MessageTypeDefinition<_kvfence_v1_Finish, _kvfence_v1_Finish__Output>
       GenerateEvent: MessageTypeDefinition<_kvfence_v1_GenerateEvent, _kvfence_v1_GenerateEvent__Output>
       GenerateRequest: MessageTypeDefinition<_kvfence_v1_GenerateRequest, _kvfence_v1_GenerateRequest__Output>
+      HoldRequest: MessageTypeDefinition<_kvfence_v1_HoldRequest, _kvfence_v1_HoldRequest__Output>
       Message: MessageTypeDefinition<_kvfence_v1_Message, _kvfence_v1_Message__Output>
       ModelFacts: MessageTypeDefinition<_kvfence_v1_ModelFacts, _kvfence_v1_ModelFacts__Output>
       Owner: MessageTypeDefinition<_kvfence_v1_Owner, _kvfence_v1_Owner__Output>
@@ -44,6 +49,9 @@ export interface ProtoGrpcType {
       PurgeRequest: MessageTypeDefinition<_kvfence_v1_PurgeRequest, _kvfence_v1_PurgeRequest__Output>
       Purged: MessageTypeDefinition<_kvfence_v1_Purged, _kvfence_v1_Purged__Output>
       Registration: MessageTypeDefinition<_kvfence_v1_Registration, _kvfence_v1_Registration__Output>
+      ReleaseRequest: MessageTypeDefinition<_kvfence_v1_ReleaseRequest, _kvfence_v1_ReleaseRequest__Output>
+      RenewRequest: MessageTypeDefinition<_kvfence_v1_RenewRequest, _kvfence_v1_RenewRequest__Output>
+      Renewed: MessageTypeDefinition<_kvfence_v1_Renewed, _kvfence_v1_Renewed__Output>
       Reserve: MessageTypeDefinition<_kvfence_v1_Reserve, _kvfence_v1_Reserve__Output>
       Reserves: MessageTypeDefinition<_kvfence_v1_Reserves, _kvfence_v1_Reserves__Output>
       Sampling: MessageTypeDefinition<_kvfence_v1_Sampling, _kvfence_v1_Sampling__Output>

@@ -8,7 +8,7 @@ export interface GenerateRequest {
   'instanceId'?: (string);
   'owner'?: (_kvfence_v1_Owner | null);
   'queuePath'?: (string)[];
-  'publicPartition'?: (string);
+  'publicPartitions'?: (string)[];
   'chat'?: (_kvfence_v1_Chat | null);
   'text'?: (string);
   'sampling'?: (_kvfence_v1_Sampling | null);
@@ -22,7 +22,7 @@ export interface GenerateRequest__Output {
   'instanceId': (string);
   'owner': (_kvfence_v1_Owner__Output | null);
   'queuePath': (string)[];
-  'publicPartition': (string);
+  'publicPartitions': (string)[];
   'chat'?: (_kvfence_v1_Chat__Output | null);
   'text'?: (string);
   'sampling': (_kvfence_v1_Sampling__Output | null);

@@ -15,6 +15,7 @@ export interface ModelFacts {
   'tenantLanes'?: (number);
   'laneSlotMs'?: (number);
   'maxRunningRequests'?: (number);
+  'holdsPrefixes'?: (boolean);
 }
 
 export interface ModelFacts__Output {
@@ -31,4 +32,5 @@ export interface ModelFacts__Output {
   'tenantLanes': (number);
   'laneSlotMs': (number);
   'maxRunningRequests': (number);
+  'holdsPrefixes': (boolean);
 }

@@ -7,6 +7,8 @@ export interface PublicPrompt {
   'systemText'?: (string);
   'ttlMs'?: (number);
   'tools'?: (_kvfence_v1_Tool)[];
+  'id'?: (string);
+  'within'?: (string)[];
 }
 
 export interface PublicPrompt__Output {
@@ -14,4 +16,6 @@ export interface PublicPrompt__Output {
   'systemText': (string);
   'ttlMs': (number);
   'tools': (_kvfence_v1_Tool__Output)[];
+  'id': (string);
+  'within': (string)[];
 }

@@ -4,9 +4,11 @@
 export interface Registration {
   'shareableTokens'?: (number);
   'pinnedTokens'?: (number);
+  'computedTokens'?: (number);
 }
 
 export interface Registration__Output {
   'shareableTokens': (number);
   'pinnedTokens': (number);
+  'computedTokens': (number);
 }

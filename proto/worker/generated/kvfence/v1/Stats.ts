@@ -15,6 +15,7 @@ export interface Stats {
   'cacheBytes'?: (number | string | Long);
   'workingBlocks'?: (number);
   'laneOverruns'?: (number | string | Long)[];
+  'prefixBlocks'?: (number);
 }
 
 export interface Stats__Output {
@@ -30,4 +31,5 @@ export interface Stats__Output {
   'cacheBytes': (number);
   'workingBlocks': (number);
   'laneOverruns': (number)[];
+  'prefixBlocks': (number);
 }
