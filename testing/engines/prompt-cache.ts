@@ -9,6 +9,10 @@ export class PromptCache {
     this.#capacity = capacity;
   }
 
+  [Symbol.iterator]() {
+    return this.#entries.values();
+  }
+
   add(entry) {
     this.#entries.push(entry);
     if (this.#entries.length > this.#capacity) this.#entries.shift();
