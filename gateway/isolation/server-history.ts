@@ -19,12 +19,12 @@ import {
  * - The seal on private text: in a user message (`chat`), in the `system` text, in `tools`, and in a
  *   `text` completion.
  * - The marker after a public prompt, with no tools (`public`) and with private ones (`publicTools`).
- * - A request to leave the cache out (`uncached`), and our `plugin`.
+ * - A request to leave the cache out (`uncached`), our `plugin`, and its audiences (`pluginPrefixes`).
  * - On a server that embeds or reranks: the salt on an input that is alone, first or later.
  */
 export type Mechanism =
   | ("chat" | "system" | "tools" | "text")
-  | ("public" | "publicTools" | "uncached" | "plugin")
+  | ("public" | "publicTools" | "uncached" | "plugin" | "pluginPrefixes")
   | ("soleInput" | "firstInput" | "laterInput");
 
 const MAX_REMEMBERED_SERVERS = 16_384;

@@ -3,7 +3,8 @@ import { GatewayError } from "../../core/errors.ts";
 import { asGatewayError } from "../../core/log.ts";
 import { Routine } from "../../core/routine.ts";
 import { domainSpecOf } from "../../identity/caller.ts";
-import type { Job } from "../../isolation/job.ts";
+import { type Job, jobsInNewDomain } from "../../isolation/job.ts";
+import type { Prefix } from "../../isolation/prefixes/prefix.ts";
 import { mayServeUnisolated, needsNoIsolation } from "../../isolation/unisolated.ts";
 import { type ReplicaAssessment, unreachable } from "../assessment.ts";
 import type { ReplicaContext } from "../context.ts";
@@ -56,6 +57,8 @@ export class HttpReplica implements Replica {
     noteOutput: () => this.#checker.noteOutput(),
     noteConnectionFailure: () => this.#checks.wake(),
   };
+  /** The fleet takes a new holder to mean that the engine has lost its prefixes. */
+  readonly #gatedHolders = new WeakMap<PrefixHolder, PrefixHolder>();
   #health: "up" | "down" | undefined;
 
   constructor(adapter: Adapter, context: ReplicaContext, chooseModes: ChooseModes) {
@@ -131,7 +134,16 @@ export class HttpReplica implements Replica {
   }
 
   get prefixHolder(): PrefixHolder | undefined {
-    return this.#verifier.modes.find((mode) => mode.prefixHolder)?.prefixHolder;
+    const { modes } = this.#verifier;
+    // Where the plugin takes every request, nobody would read what a later mode held.
+    const mode = modes.find((each) => each.pluginUse?.status ?? each.prefixHolder);
+    const holder = mode?.prefixHolder;
+    if (holder === undefined) return undefined;
+    const gated =
+      this.#gatedHolders.get(holder) ??
+      gatedHolder(holder, (prefix, signal) => this.#admitPrefix(prefix, signal));
+    this.#gatedHolders.set(holder, gated);
+    return gated;
   }
 
   get rankCount(): number | undefined {
@@ -191,7 +203,8 @@ export class HttpReplica implements Replica {
       signal,
       escort,
     );
-    const sharing = sealed.sharing ?? { publicUse: publicPrompt ? "copy" : "none" };
+    const isRegistered = publicPrompt !== undefined || job.readable.prefixes.length > 0;
+    const sharing = sealed.sharing ?? { publicUse: isRegistered ? "copy" : "none" };
     return { sharing, prefilledBy: joint && prefiller?.replica, ...started };
   }
 
@@ -265,6 +278,19 @@ export class HttpReplica implements Replica {
       throw refusal ? retryable(refusal) : error;
     });
     return { sealed, keepsFirstCall, template: verifier.evidence.fingerprint?.template };
+  }
+
+  /** An application's text reaches the engine only where a request of its own with that text would. */
+  async #admitPrefix({ input, adapter, registrant }: Prefix, signal: AbortSignal): Promise<void> {
+    if (registrant === undefined) return;
+    const { carriers, context } = this.#verifier;
+    const { spec, model } = registrant;
+    const blanks = { sampling: {}, stop: [], narrowing: {}, extraFields: {} };
+    const job = jobsInNewDomain(spec, 0, context.secret)({ model, input, adapter, ...blanks });
+    for (const carrier of this.#gate.awaitedBy(job)) await carriers.decide(carrier, signal);
+    const refusal = this.refusalOf(job, "now");
+    if (refusal) throw refusal;
+    this.#noteSent(job);
   }
 
   /** Asked just before sending, since a probe may have found a leak while the engine was rendering. */
@@ -355,6 +381,23 @@ export class HttpReplica implements Replica {
       }),
     );
   }
+}
+
+/** The same holder, which waits for `admit` before it sends the engine a prefix that is new. */
+function gatedHolder(
+  holder: PrefixHolder,
+  admit: (prefix: Prefix, signal: AbortSignal) => Promise<void>,
+): PrefixHolder {
+  return {
+    pins: holder.pins,
+    renewalIntervalMs: holder.renewalIntervalMs,
+    async hold(prefix, signal) {
+      await admit(prefix, signal);
+      return holder.hold(prefix, signal);
+    },
+    renew: (prefixes, signal) => holder.renew(prefixes, signal),
+    release: (prefixes, signal) => holder.release(prefixes, signal),
+  };
 }
 
 function retryable({ code, message, param }: GatewayError): GatewayError {

@@ -85,6 +85,10 @@ export interface ModeParts {
   readonly checks: SharedChecks;
   /** Replaced by each reload. */
   readonly context: ReplicaContext;
+  /** Aborts when what is being found may be about an engine that is gone. */
+  readonly signal: AbortSignal;
+  /** Records its verdict. */
+  runProbe(probe: Probe, signal: AbortSignal): Promise<unknown>;
 }
 
 export interface Probe extends Probed {

@@ -22,9 +22,7 @@ export interface Verified extends ModeParts {
   readonly modes: readonly IsolationMode[];
   readonly seal: Seal;
   readonly schedule: VerificationSchedule;
-  readonly signal: AbortSignal;
   readonly runMark: string | undefined;
-  runProbe(probe: Probe, signal: AbortSignal): Promise<unknown>;
 }
 
 /** One replica's verdicts on the carriers that its callers use. Its probes run one at a time. */

@@ -15,11 +15,15 @@ import { exampleRequests } from "../base/example-requests.ts";
 import { type ModeParts, type SharingReport, shareablePrompts } from "../base/mode.ts";
 import { measureShares } from "../base/prompt-shares.ts";
 import { sealOwn } from "../base/sealer.ts";
-import { type PluginLink, roomSettingOf } from "./link.ts";
+import { explain, REOPENING_ADVICE } from "../base/trust.ts";
+import type { PluginLink } from "./link.ts";
+import type { PromptPins } from "./prompt-pins.ts";
+import { roomSettingOf } from "./reserves.ts";
 import { withTerms } from "./terms.ts";
 
 interface PluginUse {
   readonly link: PluginLink;
+  readonly pins: PromptPins;
   readonly isInUse: boolean;
   readonly isRequired: boolean;
   readonly obstacle: string;
@@ -27,11 +31,11 @@ interface PluginUse {
 
 /** P3. */
 export function assessEviction(
-  { link: { status, floors, dialect }, isInUse, isRequired, obstacle }: PluginUse,
+  { link: { status, reserves, dialect }, isInUse, isRequired, obstacle }: PluginUse,
   { budgets }: HttpModel,
 ): Assessment {
   if (isInUse && status && !status.hasExternalTier) {
-    const shortage = floorShortage(floors);
+    const shortage = floorShortage(reserves.floors);
     const fix = `Raise ${roomSettingOf(status)}.`;
     const place = status.tier ? ", on the GPU and in host memory" : "";
     return {
@@ -62,10 +66,23 @@ export function assessEviction(
   return { claim: fails(how), findings };
 }
 
+/** Nothing unless the probe of prefixes has run, and not passed. */
+export function findingsOnPrefixes({ evidence }: ModeParts): Finding[] {
+  const verdict = evidence.trust.verdictOf("pluginPrefixes");
+  if (verdict === undefined || evidence.holds("pluginPrefixes")) return [];
+  if (evidence.trust.hasLeaked("pluginPrefixes")) {
+    const problem = "The plugin let one audience hit another's prefix, so it is given no prefixes.";
+    const fix = `Install the plugin of this release, unchanged. ${REOPENING_ADVICE}`;
+    return [{ severity: "error", problem, fix }];
+  }
+  const problem = `Applications cannot register prefixes, since their probe did not pass: ${explain(verdict)}`;
+  return [{ severity: "note", problem, fix: "Run again when the engine is less busy." }];
+}
+
 /** P2, where the plugin is in use. Each share is what a new caller really hit. */
 export async function measurePluginSharing(
   parts: ModeParts,
-  plugin: PluginLink,
+  plugin: PluginUse,
   signal: AbortSignal,
 ): Promise<SharingReport> {
   const prompts = shareablePrompts(parts);
@@ -76,13 +93,13 @@ export async function measurePluginSharing(
     exampleRequests(example),
     ([shape, input]): ShapeOutcome => ({
       shape,
-      outcome: plugin.shares(example, input) ? "shared" : "copy",
+      outcome: plugin.pins.shares(example, input) ? "shared" : "copy",
     }),
   );
   const findings = prompts.flatMap((prompt) => findingsOn(prompt, plugin));
   const shares: PromptShare[] = [];
   for (const prompt of prompts) {
-    if (plugin.openingsOf(prompt).some((opening) => plugin.isWhole(opening))) {
+    if (plugin.pins.openingsOf(prompt).some((opening) => plugin.pins.isWhole(opening))) {
       shares.push(...(await sharesOf(prompt, parts, signal)));
     }
   }
@@ -92,16 +109,16 @@ export async function measurePluginSharing(
   return { claim, shapes, shares, findings };
 }
 
-function findingsOn(prompt: PublicPrompt, plugin: PluginLink): Finding[] {
-  const openings = plugin.openingsOf(prompt);
+function findingsOn(prompt: PublicPrompt, { link, pins }: PluginUse): Finding[] {
+  const openings = pins.openingsOf(prompt);
   if (openings.length === 0) {
     const problem = `No whole block of the public prompt ${prompt.name} comes before private text.`;
-    const fix = `A block holds ${plugin.status?.blockTokens} tokens. Otherwise, let the gateway reach /tokenize, and use a template that writes the system text first.`;
+    const fix = `A block holds ${link.status?.blockTokens} tokens. Otherwise, let the gateway reach /tokenize, and use a template that writes the system text first.`;
     return [{ severity: "note", problem, fix }];
   }
-  if (openings.every((opening) => plugin.isWhole(opening))) return [];
+  if (openings.every((opening) => pins.isWhole(opening))) return [];
   const problem = `The public prompt ${prompt.name} does not fit.`;
-  const fix = `Shorten it, or raise KVFENCE_KEPT_SHARE. If the engine's log says that it kept less, lower ${plugin.dialect.contextFlag}.`;
+  const fix = `Shorten it, or raise KVFENCE_KEPT_SHARE. If the engine's log says that it kept less, lower ${link.dialect.contextFlag}.`;
   return [{ severity: "error", problem, fix }];
 }
 
@@ -110,7 +127,7 @@ function sharesOf(
   parts: ModeParts,
   signal: AbortSignal,
 ): Promise<PromptShare[]> {
-  const terms = JSON.stringify({ partition: prompt.partition });
+  const terms = JSON.stringify({ partition: prompt.audience.id });
   return measureShares(prompt, async (input) => {
     const { secret } = parts.context;
     const request = sealOwn({ input, secret }, (own) => withTerms(parts, own, terms));

@@ -4,7 +4,7 @@ import type { HttpModel } from "../../../../../proto/config/models.ts";
 import { parseJson } from "../../../../../proto/support/json.ts";
 import type { Reserve } from "../../../../../proto/worker/generated/kvfence/v1/Reserve.ts";
 import type { Signal } from "../../../../core/cancellation.ts";
-import type { Owner } from "../../../../isolation/ownership.ts";
+import type { Owner, PrefixOwner } from "../../../../isolation/ownership.ts";
 import type { EngineClient } from "../../wire/client/client.ts";
 import { malformed, unlessRefused } from "../../wire/client/engine-errors.ts";
 import { termsFields } from "../../wire/request/plugin-dialects.ts";
@@ -13,6 +13,7 @@ import { carriedReply, carryingBody } from "./carried-call.ts";
 
 /** The plugin answers between two steps of the engine, and a step can be a long prefill. */
 const CONTROL_TIMEOUT_MS = 10_000;
+const MAX_GROUPS_IN_CALL = 1000;
 
 const count = z.int().nonnegative();
 
@@ -25,7 +26,11 @@ const statusSchema = z.object({
   keptTokens: count,
   /** What each conversation takes of that beyond its length, on window and Mamba layers. */
   checkpoint: z.object({ tokens: count, maxFactor: count.positive() }).optional(),
+  /** The operator's text. */
   publicTokens: count,
+  /** It reads `morePartitions`, and pins applications' prefixes, which then take `prefixTokens`. */
+  holdsPrefixes: z.boolean().optional(),
+  prefixTokens: count.optional(),
   usedTokens: count,
   /** Host memory that it fences. The two counts above then cover that too. */
   tier: z.object({ tokens: count, usedTokens: count, chunkTokens: count }).optional(),
@@ -44,7 +49,9 @@ const statusSchema = z.object({
   adapterLoads: count.optional(),
 });
 
-const openingsSchema = z.object({ pinnedTokens: z.record(z.string(), count) });
+const pinnedTokensSchema = z.record(z.string(), count);
+const openingsSchema = z.object({ pinnedTokens: pinnedTokensSchema });
+const renewalSchema = z.object({ held: z.record(z.string(), pinnedTokensSchema) });
 const purgeSchema = z.object({ freedBlocks: count });
 const warmupSchema = z.object({
   usage: z.object({
@@ -54,15 +61,20 @@ const warmupSchema = z.object({
 });
 
 export type PluginStatus = z.output<typeof statusSchema>;
+/** By the opening's id. */
+export type PinnedTokens = z.output<typeof pinnedTokensSchema>;
 
 /** What the plugin is told of one request. With no owner, nothing of it is kept. */
 export interface Terms {
-  readonly owner?: Owner;
-  /** The public partition that it may read. */
+  /** A warm-up that has one is an application's. */
+  readonly owner?: Owner | PrefixOwner;
+  /** The partitions that it may read. A warm-up writes to the first. */
   readonly partition?: string;
+  readonly morePartitions?: readonly string[];
   /** It neither reads nor writes host memory. */
   readonly skipsTier?: true;
-  readonly warmup?: { readonly opening: string; readonly ttlMs: number };
+  /** The openings of one prefix form a group, and are renewed and released together. */
+  readonly warmup?: { readonly opening: string; readonly group?: string; readonly ttlMs: number };
 }
 
 /** The plugin's routes, on one rank of one server. */
@@ -81,10 +93,30 @@ export class PluginClient {
     return statusSchema.safeParse(parseJson(reply ?? "")).data;
   }
 
-  /** By the opening's id. */
+  /** By the opening's id, for those in no group. */
   async pinnedTokens(signal: Signal): Promise<ReadonlyMap<string, number>> {
     const { pinnedTokens } = await this.#call("openings", undefined, openingsSchema, signal);
     return new Map(Object.entries(pinnedTokens));
+  }
+
+  /** Gives those of the groups that the plugin holds. */
+  async renew(
+    groups: readonly string[],
+    ttlMs: number,
+    signal: Signal,
+  ): Promise<ReadonlyMap<string, PinnedTokens>> {
+    const entries: [string, PinnedTokens][] = [];
+    for (const batch of batchesOf(groups)) {
+      const { held } = await this.#call("renew", { groups: batch, ttlMs }, renewalSchema, signal);
+      entries.push(...Object.entries(held));
+    }
+    return new Map(entries);
+  }
+
+  async release(groups: readonly string[], signal: Signal): Promise<void> {
+    for (const batch of batchesOf(groups)) {
+      await this.#call("release", { groups: batch }, z.object({}), signal);
+    }
   }
 
   async setReserves(reserves: readonly Reserve[], signal: Signal): Promise<void> {
@@ -95,7 +127,7 @@ export class PluginClient {
     return (await this.#call("purge", { tags, revision }, purgeSchema, signal)).freedBlocks;
   }
 
-  /** Computes and pins these tokens, or renews them. Returns how many had to be computed. */
+  /** Computes these tokens, and under a warm-up's terms pins or renews them. Returns how many had to be computed. */
   async warm(
     tokens: readonly number[],
     terms: Terms,
@@ -139,6 +171,12 @@ export class PluginClient {
     }
     const body = fields && jsonBytes(fields);
     return this.#client.read({ path: `/v1/kvfence/${action}`, body, timeoutMs }, signal);
+  }
+}
+
+function* batchesOf(groups: readonly string[]): Generator<readonly string[]> {
+  for (let start = 0; start < groups.length; start += MAX_GROUPS_IN_CALL) {
+    yield groups.slice(start, start + MAX_GROUPS_IN_CALL);
   }
 }
 

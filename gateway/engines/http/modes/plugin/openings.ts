@@ -6,7 +6,7 @@ import { commonLength } from "../../../../../kvcache/prefix-cache.ts";
 import type { ReasoningEffort } from "../../../../../proto/config/reasoning-efforts.ts";
 import { sha256Hex } from "../../../../../proto/support/bearer-token.ts";
 import type { Signal } from "../../../../core/cancellation.ts";
-import type { ChatInput } from "../../../../core/request.ts";
+import type { ChatInput, TextInput } from "../../../../core/request.ts";
 import { type PublicPrompt, toolSetIndexOf } from "../../../../isolation/public-prompts.ts";
 import {
   FILLERS,
@@ -39,6 +39,8 @@ export interface OpeningRules {
   readonly renderer: Renderer;
   readonly rules: TemplateRules;
   readonly blockTokens: number;
+  /** For an application's text, on an engine that keeps tokenized chats. */
+  readonly domainTag?: string;
 }
 
 type Effort = ReasoningEffort | undefined;
@@ -142,12 +144,20 @@ class Finder {
     return one.slice(0, commonLength(one, other));
   }
 
-  /** None if the template refuses, or the render route would drop one of its fields. */
-  async #tokensOf(input: ChatInput): Promise<number[]> {
-    const { renderer, rules } = this.#given;
-    if (!renderer.canRender(input)) return [];
-    const prompt = renderer.encode(fitToTemplate(input, rules));
-    const rendering = await renderer.render(prompt, Number.POSITIVE_INFINITY, this.#signal);
-    return rendering?.match(/\d+/g)?.map(Number) ?? [];
+  #tokensOf(input: ChatInput): Promise<number[]> {
+    return tokensOf(input, this.#given, this.#signal);
   }
+}
+
+/** As generation would have them. None if the engine refuses, or its render route would drop a field. */
+export async function tokensOf(
+  input: ChatInput | TextInput,
+  { renderer, rules, domainTag }: OpeningRules,
+  signal: Signal,
+): Promise<number[]> {
+  if (input.kind === "text") return (await renderer.tokenizePrompt(input.text, signal)) ?? [];
+  if (!renderer.canRender(input)) return [];
+  const prompt = renderer.encode(fitToTemplate(input, rules), { domainTag });
+  const rendering = await renderer.render(prompt, Number.POSITIVE_INFINITY, signal);
+  return rendering?.match(/\d+/g)?.map(Number) ?? [];
 }

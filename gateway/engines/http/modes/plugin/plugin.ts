@@ -2,6 +2,7 @@ import { GatewayError } from "../../../../core/errors.ts";
 import { isGrammarKind } from "../../../../isolation/grammars.ts";
 import type { Job } from "../../../../isolation/job.ts";
 import { holds } from "../../../assessment.ts";
+import type { PrefixHolder } from "../../../prefix-holder.ts";
 import type { Purge, Sharing, Standing } from "../../../replica.ts";
 import { reasonOf } from "../../wire/client/engine-errors.ts";
 import type { Contents } from "../../wire/request/sealed.ts";
@@ -17,9 +18,12 @@ import {
 } from "../base/mode.ts";
 import { succeeds } from "../base/probing.ts";
 import { explain } from "../base/trust.ts";
-import { assessEviction, measurePluginSharing } from "./assessment.ts";
+import { assessEviction, findingsOnPrefixes, measurePluginSharing } from "./assessment.ts";
 import { PluginLink } from "./link.ts";
+import { PrefixPins } from "./prefix-pins.ts";
+import { PrefixProbe } from "./prefix-probe.ts";
 import { probePlugin } from "./probe.ts";
+import { PromptPins } from "./prompt-pins.ts";
 import { withTerms } from "./terms.ts";
 
 const SHARED: Sharing = { publicUse: "shared" };
@@ -29,7 +33,11 @@ export class PluginMode implements IsolationMode {
   readonly name = "plugin";
   readonly probes: readonly Probe[];
   readonly link: PluginLink;
+  readonly pins: PromptPins;
   readonly #parts: ModeParts;
+  readonly #prefixProbe: PrefixProbe;
+  /** Each run of the plugin has its own. */
+  #prefixPins: PrefixPins;
   /** How this round's preparation ended, if it was tried. */
   #preparation: { readonly failure?: string } | undefined;
   /** As the last round left them. */
@@ -38,13 +46,19 @@ export class PluginMode implements IsolationMode {
   constructor(parts: ModeParts) {
     this.#parts = parts;
     this.link = new PluginLink(parts);
+    this.pins = new PromptPins(parts, this.link);
+    this.#prefixProbe = new PrefixProbe(parts, this.link);
+    this.#prefixPins = new PrefixPins(parts, this.link, this.#prefixProbe);
     const probe: Probe = {
       mechanism: "plugin",
       hasFallback: true,
       isWanted: () => this.#preparation !== undefined && this.#preparation.failure === undefined,
-      run: (_seal, signal, standing) => probePlugin(parts, this.link, signal, standing),
+      run: (_seal, signal, standing) => {
+        const subject = { link: this.link, prompt: this.pins.shortestPinned() };
+        return probePlugin(parts, subject, signal, standing);
+      },
     };
-    this.probes = [probe];
+    this.probes = [probe, this.#prefixProbe];
   }
 
   get isInUse(): boolean {
@@ -85,10 +99,16 @@ export class PluginMode implements IsolationMode {
     return { status: this.isInUse ? this.link.status : undefined };
   }
 
+  get prefixHolder(): PrefixHolder | undefined {
+    const isAllowed = this.#parts.adapter.entry.publicMode === "marker";
+    const isAble = this.isInUse && this.link.status?.holdsPrefixes === true;
+    return isAllowed && isAble && !this.#prefixProbe.hasLeaked ? this.#prefixPins : undefined;
+  }
+
   /** Behind one URL, each of several servers would have its own reserves and registrations. */
   async discover(signal: AbortSignal): Promise<void> {
-    if (this.#parts.evidence.isOneServer) await this.link.refresh(signal);
-    else this.link.forget();
+    if (this.#parts.evidence.isOneServer) await this.#refresh(signal);
+    else this.#forgetRun();
   }
 
   async prepare(signal: AbortSignal): Promise<void> {
@@ -97,7 +117,8 @@ export class PluginMode implements IsolationMode {
     if (this.link.status === undefined || !this.#parts.evidence.holds("chat")) return;
     try {
       await this.link.prepare(signal);
-      await this.link.warm("new", signal);
+      await this.pins.prepare(signal);
+      await this.pins.warm("new", signal);
       this.#preparation = {};
     } catch (error) {
       signal.throwIfAborted();
@@ -128,32 +149,35 @@ export class PluginMode implements IsolationMode {
 
   async warm(signal: AbortSignal): Promise<boolean> {
     if (!this.isInUse) return true;
-    const { link } = this;
+    const { pins } = this;
     const { log } = this.#parts.context;
-    const isWarm = await succeeds("renewing public prompts", link.warm("all", signal), log, signal);
-    return (await succeeds("warming adapters", link.warmAdapters(signal), log, signal)) && isWarm;
+    if (this.#prefixProbe.hasLeaked) {
+      await succeeds("releasing prefixes", this.#prefixPins.releaseAll(signal), log, signal);
+    }
+    const isWarm = await succeeds("renewing public prompts", pins.warm("all", signal), log, signal);
+    return (await succeeds("warming adapters", pins.warmAdapters(signal), log, signal)) && isWarm;
   }
 
   get needsWarmup(): boolean {
-    return this.isInUse && this.link.hasColdAdapters;
+    return this.isInUse && this.pins.hasColdAdapters;
   }
 
   /** A restart behind a proxy, or a reset of the cache, shows in nothing else. */
   async isLost(signal: AbortSignal): Promise<boolean> {
     // A plugin that is slow to answer may only be busy.
-    if (!(this.link.status && (await this.link.refresh(signal).catch(() => false)))) return false;
+    if (!(this.link.status && (await this.#refresh(signal).catch(() => false)))) return false;
     const { log } = this.#parts.context;
     log.warn("the plugin has gone, or lost its registrations; verifying the replica again");
     return true;
   }
 
   update(): boolean {
-    this.link.forgetBudgets();
+    this.link.reserves.forgetBudgets();
     return this.link.status !== undefined;
   }
 
   forget(): void {
-    this.link.forget();
+    this.#forgetRun();
     this.#last = undefined;
   }
 
@@ -188,9 +212,10 @@ export class PluginMode implements IsolationMode {
 
   assess(): Assessments {
     const shares = this.isInUse && shareablePrompts(this.#parts).length > 0;
+    const { claim, findings } = assessEviction(this, this.#parts.adapter.entry);
     return {
       P2: shares ? { claim: holds("the plugin"), findings: [] } : undefined,
-      P3: assessEviction(this, this.#parts.adapter.entry),
+      P3: { claim, findings: [...findings, ...findingsOnPrefixes(this.#parts)] },
     };
   }
 
@@ -199,7 +224,24 @@ export class PluginMode implements IsolationMode {
     _isIsolated: boolean,
     signal: AbortSignal,
   ): Promise<SharingReport | undefined> {
-    return this.isInUse ? measurePluginSharing(this.#parts, this.link, signal) : undefined;
+    return this.isInUse ? measurePluginSharing(this.#parts, this, signal) : undefined;
+  }
+
+  /** True if the plugin has lost what it was given. */
+  async #refresh(signal: AbortSignal): Promise<boolean> {
+    const isLost = await this.link.refresh(signal);
+    if (isLost) this.#forgetPins();
+    return isLost;
+  }
+
+  #forgetRun(): void {
+    this.link.forget();
+    this.#forgetPins();
+  }
+
+  #forgetPins(): void {
+    this.pins.forget();
+    this.#prefixPins = new PrefixPins(this.#parts, this.link, this.#prefixProbe);
   }
 
   #problem(): string | undefined {
@@ -209,8 +251,10 @@ export class PluginMode implements IsolationMode {
     return this.#preparation.failure ?? doubt;
   }
 
-  #sharingOf({ request: { input, adapter }, publicPrompt: prompt }: Job): Sharing | undefined {
-    const isPinned = prompt && input.kind === "chat" && this.link.shares(prompt, input, adapter);
-    return isPinned ? SHARED : undefined;
+  #sharingOf(job: Job): Sharing | undefined {
+    const { publicPrompt: prompt, request } = job;
+    const { input, adapter } = request;
+    const isPinned = prompt && input.kind === "chat" && this.pins.shares(prompt, input, adapter);
+    return isPinned || this.#prefixPins.shares(job) ? SHARED : undefined;
   }
 }

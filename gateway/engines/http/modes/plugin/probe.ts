@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import type { PublicPrompt } from "../../../../isolation/public-prompts.ts";
 import { conversation, STAND_IN_PROMPT } from "../../wire/request/own-requests.ts";
 import type { Sealed } from "../../wire/request/sealed.ts";
 import type { ModeParts } from "../base/mode.ts";
@@ -9,24 +10,36 @@ import type { PluginLink } from "./link.ts";
 import { withTerms } from "./terms.ts";
 
 /** The plugin reserves room for one account on the GPU, and for the other only in host memory. */
-const GPU_ACCOUNT = "probe";
+export const GPU_ACCOUNT = "probe";
 const TIER_ACCOUNT = "tier-probe";
 /** That room holds a prompt of this length. */
 const MIN_PROBE_WORDS = 64;
 const MIN_PROBE_BLOCKS = 2;
 
+/** In words or tokens. */
+export function probeLengthOf(blockTokens: number): number {
+  return Math.max(MIN_PROBE_WORDS, MIN_PROBE_BLOCKS * blockTokens);
+}
+
+interface Subject {
+  readonly link: PluginLink;
+  /** One that is pinned, so that the probe crosses from a public part to a private one. */
+  readonly prompt: PublicPrompt | undefined;
+}
+
 export async function probePlugin(
   parts: ModeParts,
-  link: PluginLink,
+  subject: Subject,
   signal: AbortSignal,
   standing?: Verdict,
 ): Promise<Verdict> {
-  const { blockTokens = 0, tier } = link.status ?? {};
-  const onGpu = await probeStore(parts, link, { id: GPU_ACCOUNT, blockTokens }, signal, standing);
+  const { blockTokens = 0, tier } = subject.link.status ?? {};
+  const gpu = { id: GPU_ACCOUNT, blockTokens };
+  const onGpu = await probeStore(parts, subject, gpu, signal, standing);
   if (onGpu.outcome !== "isolated" || tier === undefined) return onGpu;
 
   const store = { id: TIER_ACCOUNT, blockTokens: tier.chunkTokens };
-  const inTier = await probeStore(parts, link, store, signal, standing);
+  const inTier = await probeStore(parts, subject, store, signal, standing);
   if (inTier.outcome !== "noCache") return inTier;
   return { outcome: "failed", reason: "its host-memory tier gave no hit." };
 }
@@ -37,23 +50,21 @@ export async function probePlugin(
  */
 async function probeStore(
   parts: ModeParts,
-  link: PluginLink,
+  { link, prompt }: Subject,
   { id, blockTokens }: { readonly id: string; readonly blockTokens: number },
   signal: AbortSignal,
   standing: Verdict | undefined,
 ): Promise<Verdict> {
-  // One that is pinned, so that the probe crosses from a public part to a private one.
-  const prompt = link.shortestPinned();
   const purgeTags = [randomUUID()];
   const owner = { party: id, accounts: [{ id, capTokens: 0 }], purgeTags, revision: 0 };
-  const terms = JSON.stringify({ owner, partition: prompt?.partition });
+  const terms = JSON.stringify({ owner, partition: prompt?.audience.id });
   const sealText = (domainName: string, text: string): Sealed => {
     const input = conversation((prompt ?? STAND_IN_PROMPT).text, text);
     const { secret } = parts.context;
     return sealOwn({ input, secret, domainName }, (own) => withTerms(parts, own, terms));
   };
 
-  const wordCount = Math.max(MIN_PROBE_WORDS, MIN_PROBE_BLOCKS * blockTokens);
+  const wordCount = probeLengthOf(blockTokens);
   const send = parts.traffic.senderOf(sealText, signal);
   // Each store's room holds a text of its own length, and no longer one.
   const fitted = standing?.outcome === "isolated" ? { ...standing, wordCount } : undefined;

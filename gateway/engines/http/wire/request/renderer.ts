@@ -181,6 +181,11 @@ export class Renderer {
     return (await this.#tokenize(unescaped(rendering), signal))?.length ?? 0;
   }
 
+  /** A text completion's tokens, with any that the engine puts before a prompt. */
+  tokenizePrompt(text: string, signal: Signal): Promise<number[] | undefined> {
+    return this.#tokenize(text, signal, true);
+  }
+
   /** The tokens in a prompt, if the engine will say. */
   async countTokens(
     input: ChatInput | TextInput,
@@ -222,9 +227,13 @@ export class Renderer {
     return tokens ? `,${tokens},` : undefined;
   }
 
-  async #tokenize(text: string, signal: Signal): Promise<number[] | undefined> {
+  async #tokenize(
+    text: string,
+    signal: Signal,
+    addsSpecial = false,
+  ): Promise<number[] | undefined> {
     const { tokenizePath: path } = this.#dialect;
-    const call = { path, body: this.#tokenizeBody(text, false), timeoutMs: this.#timeoutMs };
+    const call = { path, body: this.#tokenizeBody(text, addsSpecial), timeoutMs: this.#timeoutMs };
     const reply = await this.#client.readUnlessRefused(call, signal);
     return tokensSchema.safeParse(parseJson(reply ?? "")).data?.tokens;
   }

@@ -173,7 +173,14 @@ function effortArguments(effort: string | undefined): object {
     : { reasoning_effort: effort, enable_thinking: effort !== "none" };
 }
 
-export function messageBody({ role, content, name, toolCalls, toolCallId, reasoning }: Message): object {
+export function messageBody({
+  role,
+  content,
+  name,
+  toolCalls,
+  toolCallId,
+  reasoning,
+}: Message): object {
   const calls = toolCalls?.map(({ id, ...call }) => ({ id, type: "function", function: call }));
   return {
     role,

@@ -44,14 +44,23 @@ export async function readFingerprint(
   watchesTemplate: boolean,
   signal: Signal,
 ): Promise<Fingerprint> {
-  const { renderer } = adapter;
   const identity = await readIdentity(adapter, signal);
+  const samples = watchesTemplate ? SAMPLE_REQUESTS : [];
+  return { ...identity, template: await readTemplateMark(adapter, signal, samples) };
+}
+
+/** Changes with the template, and with any date that it writes. */
+export async function readTemplateMark(
+  { renderer }: Adapter,
+  signal: Signal,
+  samples = SAMPLE_REQUESTS,
+): Promise<string> {
   const renderings: (string | undefined)[] = [];
-  for (const request of watchesTemplate ? SAMPLE_REQUESTS : []) {
+  for (const request of samples) {
     const prompt = renderer.encode(request);
     renderings.push(await renderer.render(prompt, Number.POSITIVE_INFINITY, signal));
   }
-  return { ...identity, template: sha256Hex(JSON.stringify(renderings)) };
+  return sha256Hex(JSON.stringify(renderings));
 }
 
 /** A server may have no such route. Any other failure says nothing about who it is, so is thrown. */
