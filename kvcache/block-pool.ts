@@ -109,11 +109,11 @@ export class BlockPool<Payload> {
     return this.#purges.covers(origin);
   }
 
-  /** How many blocks a party could add, if its own idle ones and its end users' gave way. */
-  roomFor(party: Party): number {
-    let blocks = this.#freeBlocksFor(party);
-    for (const { idle } of this.#holdingsUnder(party)) blocks += idle.size;
-    return blocks;
+  /** Whether a party could add this many blocks, if its own idle ones and its end users' gave way. */
+  canClearFor(party: Party, blockCount: number): boolean {
+    let shortfall = blockCount - this.#freeBlocksFor(party);
+    if (shortfall > 0) for (const { idle } of this.#holdingsUnder(party)) shortfall -= idle.size;
+    return shortfall <= 0;
   }
 
   /** Drops the oldest of those idle blocks, until `blockCount` more would fit. */

@@ -53,6 +53,7 @@ interface Entry<Payload> {
 
 interface Pinned<Payload> {
   readonly audience: string;
+  readonly origin: Origin | undefined;
   readonly entries: readonly Entry<Payload>[];
 }
 
@@ -124,7 +125,7 @@ export class Openings<Payload> {
       entries.push(this.#enter(audience, digest, copy, nowMs));
     }
     this.unpin(id, nowMs);
-    this.#pinned.set(id, { audience, entries });
+    this.#pinned.set(id, { audience, origin: payer?.origin, entries });
     if (entries.length < digests.length && !allowsPart) return void this.unpin(id, nowMs);
     return entries.length * this.#blockTokens;
   }
@@ -148,11 +149,22 @@ export class Openings<Payload> {
     if (table?.size === 0) this.#tables.delete(pinned.audience);
   }
 
+  /** Unpins the openings that a purge covers, even those that only borrow, and any that use their blocks. */
+  unpinPurged(): void {
+    for (const [id, { origin }] of this.#pinned) if (this.#pool.isPurged(origin)) this.unpin(id, 0);
+    this.unpinWhere(({ origin }) => this.#pool.isPurged(origin));
+  }
+
   /** Unpins, newest first, each opening that has an application's block for which `mustGo` holds. */
   unpinWhere(mustGo: (block: Block<Payload>) => boolean): void {
-    for (const [id, { entries }] of [...this.#pinned].reverse()) {
+    const hasOne = (entries: readonly Entry<Payload>[]): boolean =>
+      entries.some(({ copy }) => copy.payer !== undefined && mustGo(copy.block));
+    // Many openings can share a long start, so the tables are much quicker to search.
+    const affected = [...this.#tables].filter(([, table]) => hasOne([...table.values()]));
+    const audiences = new Set(affected.map(([audience]) => audience));
+    for (const [id, { audience, entries }] of [...this.#pinned].reverse()) {
       // Its blocks are freed and never idle, so the time does not matter.
-      if (entries.some(({ copy }) => copy.payer && mustGo(copy.block))) this.unpin(id, 0);
+      if (audiences.has(audience) && hasOne(entries)) this.unpin(id, 0);
     }
   }
 
@@ -169,8 +181,9 @@ export class Openings<Payload> {
 
     const { id, capBlocks } = payer.allowance;
     const allowedBlocks = capBlocks - (this.#blocksByAllowance.get(id) ?? 0);
-    const roomBlocks = Math.min(allowedBlocks, this.#pool.roomFor(payer.party));
-    const fits = !this.#pool.isPurged(payer.origin) && newBlocks <= Math.max(0, roomBlocks);
+    const hasRoom =
+      newBlocks <= Math.max(0, allowedBlocks) && this.#pool.canClearFor(payer.party, newBlocks);
+    const fits = hasRoom && !this.#pool.isPurged(payer.origin);
     return { heldBlocks, newBlocks, fits };
   }
 

@@ -63,7 +63,7 @@ export class PrefixCache<Payload> {
   /** Frees the blocks of domains and openings that began before `revision` and have one of `tags`. */
   purge(tags: readonly string[], revision: number): number {
     const blockCount = this.#pool.purge(tags, revision);
-    this.openings.unpinWhere(({ origin }) => this.#pool.isPurged(origin));
+    this.openings.unpinPurged();
     return blockCount;
   }
 

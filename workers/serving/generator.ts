@@ -78,7 +78,13 @@ export class Generator {
     { prompt, partition }: Pick<SequenceSpec, "prompt" | "partition">,
     keep: (sequence: Sequence) => Result,
   ): Promise<Result> {
-    const spec = { prompt, partition, sampling: DEFAULT_SAMPLING, bannedTokens: [] };
+    const spec = {
+      prompt,
+      partition,
+      sampling: DEFAULT_SAMPLING,
+      bannedTokens: [],
+      isWarmup: true,
+    };
     return this.#withSequence(spec, async (sequence) => {
       await lane.batcher.nextToken(path, sequence, undefined, signal);
       return keep(sequence);

@@ -10,6 +10,8 @@ import type { PartShape } from "./step-costs.ts";
 
 export interface SequenceSpec extends SamplerSpec {
   readonly partition: Partition<Page>;
+  /** It computes every block after its first miss, since the cache will be given their pages. */
+  readonly isWarmup?: boolean;
 }
 
 let nextId = 0;
@@ -80,6 +82,7 @@ export class Sequence {
       this.#lease.extend(done, performance.now(), (blockIndex) => this.handOver(blockIndex));
     }
     if (next !== undefined) this.#tokens.push(next.token);
+    else this.#skipCached();
     this.logitDigest ??= next?.logitDigest;
   }
 
@@ -95,6 +98,16 @@ export class Sequence {
     this.#lease?.release(performance.now());
     for (const page of this.#ownPages) this.#store.freePage(page);
     this.#ownPages.clear();
+  }
+
+  /** A prefix that has been dropped leaves a gap at the start of a conversation, whose own blocks remain. */
+  #skipCached(): void {
+    const lease = this.#lease;
+    if (this.#spec.isWarmup || lease?.tokenCount !== this.#doneTokens) return;
+    lease.extend(this.#spec.prompt.slice(0, -1), performance.now());
+    this.#pages = [...this.#pages, ...lease.payloads.slice(this.#pages.length)];
+    this.#cachedTokens += lease.tokenCount - this.#doneTokens;
+    this.#doneTokens = lease.tokenCount;
   }
 
   #lookUp(): Lease<Page> {

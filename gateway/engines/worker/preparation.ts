@@ -72,7 +72,7 @@ export async function prepareWorker(
     if (!wanted.keepsReserves) await client.setReserves({ reserves, everyCallerHasLane }, signal);
   };
 
-  const wantedIds = new Set(openingsOf(wanted.secret, wanted.prompts).map(({ id }) => id));
+  const wantedIds = new Set(openingsOf(wanted.prompts).map(({ id }) => id));
   const unwantedIds = [...wanted.earlierIds].filter((id) => !wantedIds.has(id));
   if (unwantedIds.length > 0) await client.release(unwantedIds, signal);
 
@@ -94,16 +94,13 @@ export async function prepareWorker(
 
 /** Every text comes before any list of tools, so that a small cache still holds all the texts. */
 function openingsOf(
-  secret: string,
   prompts: readonly PublicPrompt[],
 ): { id: string; prompt: PublicPrompt; tools: readonly Tool[] }[] {
   return [
     ...prompts.map((prompt) => ({ prompt, tools: [] })),
     ...prompts.flatMap((prompt) => prompt.toolSets.map((tools) => ({ prompt, tools }))),
   ].map(({ prompt, tools }) => {
-    const id = sha256Hex(
-      JSON.stringify([operatorAudience(secret, prompt.tenant).id, prompt.text, tools]),
-    );
+    const id = sha256Hex(JSON.stringify([prompt.audience.id, prompt.text, tools]));
     return { id, prompt, tools };
   });
 }
@@ -119,11 +116,11 @@ async function pinPrompts(
   const warnings: string[] = [];
   const pinnedIds = new Set<string>();
   const pinnedTexts = new Map<string | undefined, Set<string>>();
-  for (const { id, prompt, tools } of openingsOf(secret, prompts)) {
+  for (const { id, prompt, tools } of openingsOf(prompts)) {
     const name = tools.length > 0 ? `${prompt.name} with its tools` : prompt.name;
     const opening = {
       id,
-      partition: operatorAudience(secret, prompt.tenant).id,
+      partition: prompt.audience.id,
       within: prompt.tenant === undefined ? [] : [operatorAudience(secret).id],
       systemText: prompt.text,
       tools: tools.map(toolFields),

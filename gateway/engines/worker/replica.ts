@@ -15,7 +15,7 @@ import { Budgets, budgetedCallers, floorShortage } from "../../isolation/budgets
 import type { Job } from "../../isolation/job.ts";
 import { hasCommonLane, LaneBudgets, laneNumberOf } from "../../isolation/lanes.ts";
 import { keyedTags, ownerOf, prefixOwnerOf } from "../../isolation/ownership.ts";
-import { operatorAudience, type Prefix } from "../../isolation/prefixes/prefix.ts";
+import type { Prefix } from "../../isolation/prefixes/prefix.ts";
 import { type ReplicaAssessment, unreachable } from "../assessment.ts";
 import type { ReplicaContext } from "../context.ts";
 import {
@@ -209,7 +209,7 @@ export class WorkerReplica implements Replica {
       instanceId: preparation.instanceId,
       owner: resolved.scope === "request" ? null : { ...owner, domain: resolved.domain },
       ...this.#turnOf(spec, owner.party),
-      publicPartitions: partitionsOf(job, secret),
+      publicPartitions: job.readable.audiences.map(({ id }) => id),
     };
     return request as SealedRequest;
   }
@@ -349,9 +349,4 @@ function budgetsOf(
   const [{ secret }, callers] = [context, budgetedCallers(context)];
   if (entry.lanes.length > 0) return LaneBudgets.of(secret, entry, callers);
   return Budgets.of(secret, entry.budgets, callers);
-}
-
-function partitionsOf({ readable: { audiences, publicPrompt } }: Job, secret: string): string[] {
-  if (audiences.length > 0) return audiences.map(({ id }) => id);
-  return publicPrompt ? [operatorAudience(secret, publicPrompt.tenant).id] : [];
 }
