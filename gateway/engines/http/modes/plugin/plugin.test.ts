@@ -52,6 +52,27 @@ test.each([
   expect(engine.requestsWith("forged")).toEqual([]);
 });
 
+test("a changed ending loses only what follows, and a tenant's prompt is read by that tenant alone", async () => {
+  const handbook = freshText(100);
+  const engine = await startFakeEngine({ plugin: new FakePlugin() });
+  const gateway = await gatewayForTest({
+    models: modelsAt("vllm", [engine.url], { plugin: "required" }),
+    publicPrompts: { support: { text: SUPPORT }, own: { text: handbook, tenants: ["globex"] } },
+  });
+  async function hitsMostOf(name, text) {
+    const { cached = 0 } = await gateway.chat(name, under(`${text.slice(0, -3)}!`, "hi"));
+    return cached > text.length - 3;
+  }
+  expect([await hitsMostOf("zoe", SUPPORT), await hitsMostOf("zoe", handbook)]).toEqual([
+    true,
+    true,
+  ]);
+  expect([await hitsMostOf("bob", SUPPORT), await hitsMostOf("bob", handbook)]).toEqual([
+    true,
+    false,
+  ]);
+});
+
 test("an adapter reads only a copy that was warmed under it, and is warmed again after a load", async () => {
   const adapters = { sql: {}, quiet: { sharesPrompts: false }, absent: {} };
   const intercept = ({ body }, response) =>
