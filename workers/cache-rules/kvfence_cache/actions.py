@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 
 from kvfence_cache.base_fence import BaseFence
-from kvfence_cache.messages import PROTOCOL_VERSION, Purge, Reserves
+from kvfence_cache.messages import PROTOCOL_VERSION, Purge, Release, Renewal, Reserves
+from kvfence_cache.partition import Opening
 
 Reply = dict[str, Any]
 
@@ -26,7 +27,21 @@ def _status(fence: BaseFence[Any], _body: bytes) -> Reply:
 
 
 def _openings(fence: BaseFence[Any], _body: bytes) -> Reply:
-    return {"pinnedTokens": {each.name: each.pinned_tokens for each in fence.public}}
+    return {"pinnedTokens": _pinned_tokens(fence.public.in_group(None))}
+
+
+def _renew(fence: BaseFence[Any], body: bytes) -> Reply:
+    held = fence.renew(msgspec.json.decode(body, type=Renewal))
+    return {"held": {group: _pinned_tokens(openings) for group, openings in held.items()}}
+
+
+def _release(fence: BaseFence[Any], body: bytes) -> Reply:
+    fence.release(msgspec.json.decode(body, type=Release).groups)
+    return {}
+
+
+def _pinned_tokens(openings: list[Opening[Any]]) -> dict[str, int]:
+    return {each.name: each.pinned_tokens for each in openings}
 
 
 def _set_reserves(fence: BaseFence[Any], body: bytes) -> Reply:
@@ -43,4 +58,6 @@ ACTIONS: dict[str, Callable[[BaseFence[Any], bytes], Reply]] = {
     "openings": _openings,
     "reserves": _set_reserves,
     "purge": _purge,
+    "renew": _renew,
+    "release": _release,
 }

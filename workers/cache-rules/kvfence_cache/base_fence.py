@@ -1,16 +1,20 @@
 """What a fence does in any engine: it holds the public partitions, and obeys the gateway."""
 
+import itertools
 import secrets
+from array import array
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Protocol
 
-from kvfence_cache.keeper import Keeper, Payer
+from kvfence_cache.keeper import OPERATOR, Allowance, Keeper, Payer, Pins
 from kvfence_cache.ledger import Path
-from kvfence_cache.messages import Owner, Purge, Reserve
-from kvfence_cache.public import Keys, PublicPartitions
+from kvfence_cache.messages import Account, Owner, Purge, Renewal, Reserve, Terms, Warmup
+from kvfence_cache.partition import Keys, Opening, text_of
+from kvfence_cache.public import PublicPartitions
+from kvfence_cache.purges import PurgeList
 
 PROBE_ACCOUNT = ("probe",)
-LAPSE_CHECK_INTERVAL_S = 1
 
 
 class Measure(Protocol):
@@ -27,6 +31,19 @@ class Measure(Protocol):
     def tokens_in(self, blocks: int) -> int: ...
 
 
+@dataclass(frozen=True)
+class RunningWarmup:
+    """No other request is lent its keys until it has ended."""
+
+    partition: str
+    warmup: Warmup
+    payer: Payer
+    release_count: int
+    """When it began."""
+    pins: Pins = field(default_factory=Pins)
+    """All that it has borrowed or written, so that none of it leaves meanwhile."""
+
+
 class BaseFence(Generic[Keys]):
     def __init__(self, keeper: Keeper, measure: Measure, now_s: Callable[[], float]) -> None:
         self.keeper = keeper
@@ -35,7 +52,10 @@ class BaseFence(Generic[Keys]):
         """Changes whenever the gateway has to register everything again."""
         self._measure = measure
         self._now_s = now_s
-        self._lapse_check_at_s = 0.0
+        self._serials = itertools.count()
+        self._releases = PurgeList()
+        self._release_count = 0
+        self._settled_room = (0, 0)
         self.set_reserves([])
 
     def status(self) -> dict[str, Any]:
@@ -45,9 +65,11 @@ class BaseFence(Generic[Keys]):
             "blockTokens": measure.block_tokens,
             "keptTokens": measure.tokens_in(measure.kept_blocks),
             "publicTokens": measure.tokens_in(self.keeper.public_blocks),
+            "prefixTokens": measure.tokens_in(self.keeper.prefix_blocks),
             "usedTokens": measure.tokens_in(len(self.keeper.batches)),
             "hasExternalTier": False,
             "fencesText": True,
+            "holdsPrefixes": True,
         }
 
     def set_reserves(self, reserves: Sequence[Reserve]) -> None:
@@ -56,21 +78,97 @@ class BaseFence(Generic[Keys]):
 
     def purge(self, purge: Purge) -> int:
         """Returns the number of blocks that it frees."""
-        return self.keeper.purge(purge.tags, purge.revision)
+        freed_blocks = self.keeper.purge(purge.tags, purge.revision)
+        self.public.drop_purged(purge.tags)
+        return freed_blocks
+
+    def renew(self, renewal: Renewal) -> dict[str, list[Opening[Keys]]]:
+        """Returns each group's openings. One whose lender has gone must be warmed up again."""
+        lapses_at_s = self._now_s() + renewal.ttl_ms / 1000
+        groups = {group: self.public.in_group(group) for group in renewal.groups}
+        held = {
+            group: openings
+            for group, openings in groups.items()
+            if openings and not any(self.keeper.orphans.are_among(each.blocks) for each in openings)
+        }
+        for opening in itertools.chain.from_iterable(held.values()):
+            opening.lapses_at_s = max(opening.lapses_at_s, lapses_at_s)
+        return held
+
+    def release(self, groups: Sequence[str]) -> None:
+        """Their warm-ups that have begun will register nothing."""
+        self._release_count += 1
+        self._releases.add(groups, self._release_count)
+        for group in groups:
+            self.public.remove(self.public.in_group(group))
 
     def expire(self) -> None:
         now_s = self._now_s()
+        self.public.drop_damaged()
+        self.public.drop_lapsed(now_s)
+        room = (self.keeper.ledger.revision, self.keeper.public_blocks)
+        if room != self._settled_room:
+            self._settled_room = room
+            self.public.drop_overdrawn()
         self.keeper.expire(now_s)
-        if now_s >= self._lapse_check_at_s:
-            self._lapse_check_at_s = now_s + LAPSE_CHECK_INTERVAL_S
-            self.public.drop_lapsed(now_s)
 
     def note_reset(self) -> None:
         self.public.drop_lapsed(float("inf"))
         self.instance_id = secrets.token_hex(16)
 
     def _reserve_blocks(self, blocks: dict[Path, int]) -> None:
-        self.keeper.ledger.set_reserves({**blocks, PROBE_ACCOUNT: self._measure.probe_blocks})
+        for ledger in (self.keeper.ledger, self.keeper.pinned):
+            ledger.set_reserves({**blocks, PROBE_ACCOUNT: self._measure.probe_blocks})
+
+    def _warmup_payer(self, terms: Terms) -> Payer:
+        # Any owner makes it an application's, so that no part of a split takes the operator's room.
+        owner = terms.owner or terms.prefiller_owner
+        if owner is None:
+            return OPERATOR
+        account = owner.allowance or Account(owner.accounts[0].id, cap_tokens=0)
+        allowance = Allowance(account.id, self._measure.blocks_within(account.cap_tokens))
+        return replace(self._payer_of(owner), allowance=allowance)
+
+    def _namespace_of(self, partition: str) -> str:
+        """What makes the keys of a warm-up's new blocks unlike those of any other partition."""
+        return f"{self.keeper.orphans.epoch_of(partition)} {partition}"
+
+    def _begin_warmup(self, partition: str, warmup: Warmup, payer: Payer) -> RunningWarmup:
+        return RunningWarmup(partition, warmup, payer, self._release_count)
+
+    def _end_warmup(
+        self,
+        running: RunningWarmup,
+        tokens: Sequence[int],
+        keys: Keys,
+        pinned_tokens: int,
+        *,
+        is_whole: bool,
+    ) -> None:
+        """Registers what it has pinned. Only a public prompt is registered in part."""
+        warmup, pins = running.warmup, running.pins
+        groups = [warmup.group] if warmup.group else []
+        is_prefix = bool(groups) or running.payer is not OPERATOR
+        is_withdrawn = (
+            pins.is_purged
+            or self.keeper.is_purged(running.payer)
+            or self._releases.covers(groups, running.release_count)
+        )
+        if not is_withdrawn and (is_whole if is_prefix else pins.blocks):
+            opening = Opening(
+                serial=next(self._serials),
+                partition=running.partition,
+                group=warmup.group,
+                name=warmup.opening,
+                payer=running.payer,
+                text=text_of(tokens),
+                keys=keys,
+                blocks=array("i", sorted(pins.blocks)),
+                pinned_tokens=pinned_tokens,
+                lapses_at_s=self._now_s() + warmup.ttl_ms / 1000,
+            )
+            self.public.register(opening)
+        self.keeper.unpin(pins, pins.blocks)
 
     def _payer_of(self, owner: Owner) -> Payer:
         caps = (self._measure.blocks_within(account.cap_tokens) for account in owner.accounts)

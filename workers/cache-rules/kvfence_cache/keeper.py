@@ -3,13 +3,23 @@
 It knows blocks only by their numbers, and nothing of any engine.
 """
 
+import heapq
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, islice, takewhile
 
 from kvfence_cache.ledger import Ledger, Path
+from kvfence_cache.orphans import Orphans
 from kvfence_cache.purges import PurgeList
+
+
+@dataclass(frozen=True, slots=True)
+class Allowance:
+    """What all of a tenant's prefixes may take together."""
+
+    id: str
+    cap_blocks: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +32,8 @@ class Payer:
     """One for each account on the path."""
     purge_tags: tuple[str, ...] = ()
     revision: int = 0
+    allowance: Allowance | None = None
+    """Present when it pays for an application's prefix, whose blocks are pinned."""
 
 
 OPERATOR = Payer(party="", path=(), cap_blocks=())
@@ -32,15 +44,27 @@ CROWDED_TTL_DIVISOR = 10
 
 
 @dataclass(eq=False, slots=True)
+class Pins:
+    """The blocks that one partition, or one running warm-up, keeps from leaving."""
+
+    partition: str | None = None
+    blocks: set[int] = field(default_factory=set)
+    is_purged: bool = False
+    """A purge has taken some of them."""
+
+
+@dataclass(eq=False, slots=True)
 class _Holding:
     """What one party has. It exists only while that is something."""
 
-    party: str
+    party: str | None
+    """None for the prefixes that an account has registered."""
     path: Path
     cap_blocks: tuple[int, ...] = ()
     """As they were when it last added a block."""
     idle: OrderedDict[int, None] = field(default_factory=OrderedDict)
     block_count: int = 0
+    allowance: Allowance | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -66,25 +90,36 @@ class Keeper:
         self, ledger: Ledger, ceiling_blocks: int, idle_ttl_s: float, on_drop: OnDrop
     ) -> None:
         self.ledger = ledger
+        self.pinned = Ledger(ledger.capacity_blocks)
+        """The accounts as they would be with only public prompts and prefixes."""
         self.batches: dict[int, _Batch] = {}
         """Has every kept block."""
         self.withheld: set[int] = set()
         self._ceiling_blocks = ceiling_blocks
         self._idle_ttl_s = idle_ttl_s
         self._on_drop = on_drop
-        self._holdings: dict[tuple[str, Path], _Holding] = {}
+        self._holdings: dict[tuple[str | None, Path], _Holding] = {}
         self._idle_since_s: OrderedDict[int, float] = OrderedDict()
         self._crowded_since_s: OrderedDict[int, float] = OrderedDict()
         """The idle blocks that expire early. That is settled as each is released."""
-        self._pins: dict[int, set[str]] = {}
-        self._pinned_by: dict[str, set[int]] = {}
+        self._pins: dict[int, dict[Pins, None]] = {}
+        self._lost_pins: dict[str, set[int]] = {}
+        self.orphans = Orphans()
+        self._prefix_blocks_of: Counter[str] = Counter()
         self._purges = PurgeList()
         self._settled_revision = ledger.revision
 
     @property
     def public_blocks(self) -> int:
-        holding = self._holdings.get((OPERATOR.party, OPERATOR.path))
+        holding = self._holdings.get(_key_of(OPERATOR))
         return holding.block_count if holding else 0
+
+    @property
+    def prefix_blocks(self) -> int:
+        return self._prefix_blocks_of.total()
+
+    def is_purged(self, payer: Payer) -> bool:
+        return self._purges.covers(payer.purge_tags, payer.revision)
 
     def is_busy(self, block: int) -> bool:
         """Whether it is kept, and in use or pinned."""
@@ -92,7 +127,7 @@ class Keeper:
 
     def paid_by(self, payer: Payer, blocks: Iterable[int]) -> list[int]:
         """Those among these that are kept at this party's cost."""
-        holding = self._holdings.get((payer.party, payer.path))
+        holding = self._holdings.get(_key_of(payer))
         kept = (block for block in blocks if block in self.batches)
         return [block for block in kept if self._holding_of(block) is holding]
 
@@ -101,12 +136,14 @@ class Keeper:
 
         The party takes free room up to its caps, and then gives up its own oldest blocks.
         """
-        if self._purges.covers(payer.purge_tags, payer.revision):
+        if self.is_purged(payer):
             return 0
+        if payer.allowance is not None:
+            return self._admit_prefix(blocks, payer, payer.allowance)
         if payer is OPERATOR:
             self._shed(self._idle_since_s, min(len(blocks), self._unreserved_blocks))
         room = self._room_for(payer)
-        holding = self._holdings.get((payer.party, payer.path))
+        holding = self._holdings.get(_key_of(payer))
         if holding is not None and room < len(blocks):
             victims = list(islice(holding.idle, len(blocks) - room))
             self.drop(victims)
@@ -146,26 +183,46 @@ class Keeper:
                 # Early expiry takes a party's blocks in this order, so it reaches these anyway.
                 self._crowded_since_s.pop(block, None)
 
-    def pin(self, name: str, blocks: set[int]) -> None:
-        """Makes these all that `name` pins. A block that loses its last pin is dropped."""
-        unpinned = self._pinned_by.pop(name, set()) - blocks
-        if blocks:
-            self._pinned_by[name] = blocks
+    def pin(self, pins: Pins, blocks: Iterable[int]) -> None:
+        """Adds those that are kept to the pins."""
         for block in blocks:
-            self._pins.setdefault(block, set()).add(name)
-            if block in self.batches:
-                self._end_idleness(block, self.batches[block].holding)
+            batch = self.batches.get(block)
+            if batch is None or block in pins.blocks:
+                continue
+            if batch.is_purged:
+                pins.is_purged = True
+                continue
+            pins.blocks.add(block)
+            self._pins.setdefault(block, {})[pins] = None
+            self._end_idleness(block, batch.holding)
+            if pins.partition is not None:
+                self.orphans.note_pin(block, pins.partition)
+
+    def unpin(self, pins: Pins, blocks: Iterable[int]) -> None:
+        """A block that loses its last pin is dropped."""
+        unpinned = sorted(pins.blocks.intersection(blocks))
+        pins.blocks.difference_update(unpinned)
         for block in unpinned:
-            self._pins[block].remove(name)
+            del self._pins[block][pins]
         self.drop([block for block in unpinned if not self._pins[block]])
+        if pins.partition is not None:
+            self.orphans.note_unpinned(unpinned, pins.partition)
+
+    def take_lost_pins(self) -> dict[str, set[int]]:
+        """The pinned blocks that have been dropped since the last call, by partition."""
+        lost, self._lost_pins = self._lost_pins, {}
+        return lost
 
     def purge(self, tags: Iterable[str], revision: int) -> int:
-        """Drops the purged blocks, those in use as they are released. Returns their number."""
+        """Drops the purged blocks, a caller's in use as they are released. Returns their number."""
         self._purges.add(tags, revision)
         for batch in set(self.batches.values()):
-            batch.is_purged |= self._purges.covers(batch.payer.purge_tags, batch.payer.revision)
+            batch.is_purged |= self.is_purged(batch.payer)
         purged = [block for block, batch in self.batches.items() if batch.is_purged]
-        self.drop([block for block in purged if block in self.withheld])
+        for block in purged:
+            for pins in self._pins.get(block, ()):
+                pins.is_purged = True
+        self.drop([block for block in purged if block in self.withheld or block in self._pins])
         return len(purged)
 
     def expire(self, now_s: float) -> None:
@@ -184,8 +241,12 @@ class Keeper:
         holdings = [self.batches.pop(block).holding for block in blocks]
         for block, holding in zip(blocks, holdings, strict=True):
             self._end_idleness(block, holding)
-            for name in self._pins.pop(block, ()):
-                self._pinned_by[name].remove(block)
+            if block in self._pins:
+                self.orphans.forget(block)
+            for pins in self._pins.pop(block, ()):
+                pins.blocks.remove(block)
+                if pins.partition is not None:
+                    self._lost_pins.setdefault(pins.partition, set()).add(block)
         for holding, count in Counter(holdings).items():
             self._charge(holding, -count)
 
@@ -228,13 +289,45 @@ class Keeper:
             return
         for block in list(idle):
             holding = self.batches[block].holding
-            # A public block is idle only between its warm-up's end and its pinning.
             if holding.path and ledger.has_surplus(holding.path):
                 self.drop([block])
                 if ledger.charged_blocks <= most_blocks:
                     return
 
-    def _room_for(self, payer: Payer) -> int:
+    def _admit_prefix(self, blocks: Sequence[int], payer: Payer, allowance: Allowance) -> int:
+        """Keeps all of them or none, and displaces nothing in vain."""
+        if self._prefix_blocks_of[allowance.id] + len(blocks) > allowance.cap_blocks:
+            return 0
+        victims = self._victims_for(len(blocks), payer)
+        if victims is None:
+            return 0
+        self.drop(victims)
+        self._add(blocks, payer)
+        return len(blocks)
+
+    def _victims_for(self, block_count: int, payer: Payer) -> list[int] | None:
+        """The oldest idle blocks of its account and its end users, if they would make the room."""
+        victims: list[int] = []
+
+        def is_enough() -> bool:
+            return self._room_for(payer, leaving_blocks=len(victims)) >= block_count
+
+        if is_enough():
+            return victims
+        depth = len(payer.path)
+        own = (each.idle for each in self._holdings.values() if each.path[:depth] == payer.path)
+        # The ledger is charged as if they had left, and then put back.
+        for block in heapq.merge(*own, key=self._idle_since_s.__getitem__):
+            victims.append(block)
+            self.ledger.charge(self._holding_of(block).path, -1)
+            if is_enough():
+                break
+        has_room = is_enough()
+        for block in victims:
+            self.ledger.charge(self._holding_of(block).path, 1)
+        return victims if has_room else None
+
+    def _room_for(self, payer: Payer, leaving_blocks: int = 0) -> int:
         ledger = self.ledger
         if payer is OPERATOR:
             # The blocks that should make way may be in use. So public ones can overdraw the kept
@@ -242,24 +335,35 @@ class Keeper:
             room = min(self._unreserved_blocks, self._ceiling_blocks - ledger.charged_blocks)
         else:
             room = ledger.room_for(payer.path, payer.cap_blocks)
-        return max(0, min(room, self._ceiling_blocks - len(self.batches)))
+        return max(0, min(room, self._ceiling_blocks - len(self.batches) + leaving_blocks))
 
     def _add(self, blocks: Sequence[int], payer: Payer) -> None:
         if not blocks:
             return
-        key = (payer.party, payer.path)
+        key = _key_of(payer)
         holding = self._holdings.get(key)
         if holding is None:
-            holding = self._holdings[key] = _Holding(payer.party, payer.path)
+            holding = self._holdings[key] = _Holding(*key, allowance=payer.allowance)
         holding.cap_blocks = payer.cap_blocks
         self.batches.update(dict.fromkeys(blocks, _Batch(payer, holding)))
         self._charge(holding, len(blocks))
 
     def _charge(self, holding: _Holding, blocks: int) -> None:
         self.ledger.charge(holding.path, blocks)
+        if holding.allowance or not holding.path:
+            self.pinned.charge(holding.path, blocks)
+        if holding.allowance:
+            tenant = holding.allowance.id
+            self._prefix_blocks_of[tenant] += blocks
+            if self._prefix_blocks_of[tenant] == 0:
+                del self._prefix_blocks_of[tenant]
         holding.block_count += blocks
         if holding.block_count == 0:
             del self._holdings[holding.party, holding.path]
+
+
+def _key_of(payer: Payer) -> tuple[str | None, Path]:
+    return (None if payer.allowance else payer.party, payer.path)
 
 
 def _idle_until(since_s: OrderedDict[int, float], latest_s: float) -> list[int]:

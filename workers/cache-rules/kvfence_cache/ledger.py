@@ -40,6 +40,10 @@ class Ledger:
     def charged_blocks(self) -> int:
         return self._root.demand_blocks
 
+    @property
+    def is_overdrawn(self) -> bool:
+        return self.charged_blocks > self.capacity_blocks
+
     def has_surplus(self, path: Path) -> bool:
         return not path or self.surplus_blocks(path) > 0
 

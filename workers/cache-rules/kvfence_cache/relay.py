@@ -7,7 +7,14 @@ from fastapi.responses import JSONResponse
 
 from kvfence_cache.actions import Reply
 
-METHODS = {"status": "GET", "openings": "GET", "reserves": "POST", "purge": "POST"}
+METHODS = {
+    "status": "GET",
+    "openings": "GET",
+    "reserves": "POST",
+    "purge": "POST",
+    "renew": "POST",
+    "release": "POST",
+}
 MAX_BODY_BYTES = 16 * 1024 * 1024
 
 Ask = Callable[[int, str, bytes], Awaitable[Reply]]

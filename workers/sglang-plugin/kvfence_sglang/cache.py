@@ -1,7 +1,7 @@
 """SGLang's own prefix cache, with a fenced store beside its tree."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -110,8 +110,13 @@ class FencedCache(UnifiedRadixCache):
     def on_release(self, req: Req, *, checkpointed: bool) -> None:
         super().on_release(req, checkpointed=checkpointed)
         permit = self._permit_of(req)
-        if permit is not None and checkpointed:
-            self.fence.register(req, permit)
+        if permit is not None:
+            self.fence.end(req, permit)
+
+    def note_waiting(self, requests: Iterable[Req]) -> None:
+        """Reads their terms now, so that a release comes after the warm-ups among them."""
+        for request in requests:
+            self._permit_of(request)
 
     def full_protected_size(self) -> int:
         """SGLang checks that free, evictable and protected slots add up to its pool."""

@@ -5,15 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import takewhile
 
-import numpy as np
 import torch
 from sglang.srt.managers.req import Req
+from sglang.srt.managers.req_types import FINISH_ABORT
 
-from kvfence_cache.base_fence import BaseFence
-from kvfence_cache.keeper import OPERATOR, Payer
-from kvfence_cache.messages import Warmup
-from kvfence_cache.public import Opening
-from kvfence_sglang.keys import PUBLIC_SEED, KeyChain, private_seed
+from kvfence_cache.base_fence import BaseFence, RunningWarmup
+from kvfence_cache.keeper import Payer
+from kvfence_sglang.keys import KeyChain, private_seed, public_seed
 from kvfence_sglang.sizing import Sizing
 from kvfence_sglang.store import BlockStore
 from kvfence_sglang.terms import terms_of
@@ -26,8 +24,9 @@ class Permit:
     chain: KeyChain
     payer: Payer | None
     """None once a block has been refused, since later ones would be of no use without it."""
-    partition: str | None = None
-    warmup: Warmup | None = None
+    partitions: tuple[str, ...] = ()
+    """Those that it reads."""
+    warmup: RunningWarmup | None = None
     public_keys: list[bytes] | None = None
     """They stand in for the chain's first keys, and are only read. None before the first match."""
 
@@ -44,14 +43,17 @@ class Fence(BaseFence[list[bytes]]):
 
     def permit_for(self, request: Req) -> Permit:
         terms = terms_of(request)
-        payer = self._payer_of(terms.owner) if terms.owner else None
         seed = private_seed(request._user_cache_salt, request.cache_salt, request.extra_key)
-        if terms.partition is None or not _is_plain_text(request):
-            return Permit(self._chain_from(seed), payer)
+        partitions = terms.readable_partitions if _is_plain_text(request) else ()
         if terms.warmup is None:
-            return Permit(self._chain_from(seed), payer, terms.partition)
-        chain = self._chain_from(PUBLIC_SEED)
-        return Permit(chain, OPERATOR, terms.partition, terms.warmup, public_keys=[])
+            payer = self._payer_of(terms.owner) if terms.owner else None
+            return Permit(self._chain_from(seed), payer, partitions)
+        if terms.partition is None or not partitions:
+            return Permit(self._chain_from(seed), payer=None)
+        # It borrows as a reader would, and goes on under keys that no other partition has.
+        warmup = self._begin_warmup(terms.partition, terms.warmup, self._warmup_payer(terms))
+        chain = self._chain_from(public_seed(self._namespace_of(terms.partition)))
+        return Permit(chain, warmup.payer, partitions, warmup)
 
     def match(self, request: Req, permit: Permit, limit_tokens: int) -> list[bytes]:
         """The keys of the kept blocks that the request begins with."""
@@ -79,39 +81,41 @@ class Fence(BaseFence[list[bytes]]):
             start_token = self.sizing.tokens_in(len(held))
             held += self._keep_run(keys[len(held) :], row[start_token:], permit)
         request.kv.protect_prefix(self.sizing.tokens_in(len(held)))
+        if permit.warmup is not None:
+            self.keeper.pin(permit.warmup.pins, held)
 
-    def register(self, request: Req, permit: Permit) -> None:
-        """Pins what a warm-up has left."""
-        if permit.partition is None or permit.warmup is None:
+    def end(self, request: Req, permit: Permit) -> None:
+        """Called once SGLang has released the request's blocks, which it does to retract it too."""
+        running = permit.warmup
+        if running is None:
+            return
+        if not request.finished():
+            self.keeper.unpin(running.pins, running.pins.blocks)
             return
         prompt = request.origin_input_ids
-        keys = self.store.leading_hits(permit.keys(self.sizing.blocks_within(len(prompt))))
-        if not keys:
-            return
-        opening = Opening(
-            name=permit.warmup.opening,
-            tokens=np.array(prompt, dtype=np.int32),
-            keys=keys,
-            pinned_tokens=self.sizing.tokens_in(len(keys)),
-            lapses_at_s=self._now_s() + permit.warmup.ttl_ms / 1000,
-        )
-        self.public.register(permit.partition, opening, set(self.store.blocks_of(keys)))
+        block_count = self.sizing.blocks_within(len(prompt))
+        keys = self.store.leading_hits(permit.keys(block_count))
+        self.keeper.pin(running.pins, self.store.blocks_of(keys))
+        pinned_tokens = self.sizing.tokens_in(len(keys))
+        has_hung_up = isinstance(request.finished_reason, FINISH_ABORT)
+        is_whole = len(keys) == block_count and not has_hung_up
+        self._end_warmup(running, prompt[:pinned_tokens], keys, pinned_tokens, is_whole=is_whole)
 
     def _chain_from(self, seed: bytes) -> KeyChain:
         return KeyChain(seed, self.sizing.block_tokens)
 
     def _public_part(self, request: Req, permit: Permit) -> list[bytes]:
         """The rest keeps the keys that its salt made, which owe nothing to these."""
-        if permit.partition is None:
-            return []
         prompt = request.origin_input_ids
-        # SGLang always computes a prompt's last token.
-        parts = [
-            opening.keys[: self.sizing.blocks_within(min(equal_tokens, len(prompt) - 1))]
-            for equal_tokens, opening in self.public.matches(permit.partition, prompt)
-        ]
-        parts.sort(key=len)
-        return self.store.leading_hits(parts[-1]) if parts else []
+        matches = self.public.matches(
+            permit.partitions, prompt, is_warmup=permit.warmup is not None
+        )
+        if not matches:
+            return []
+        # SGLang always computes a prompt's last token. A warm-up need not keep it twice.
+        most_tokens = len(prompt) if permit.warmup else len(prompt) - 1
+        block_count = self.sizing.blocks_within(min(matches[0].equal_tokens, most_tokens))
+        return self.store.leading_hits(matches[0].opening.keys[:block_count])
 
     def _keep_run(self, keys: list[bytes], slots: torch.Tensor, permit: Permit) -> list[int]:
         """Deals with the first keys that are all new, or all kept already. Returns their blocks."""

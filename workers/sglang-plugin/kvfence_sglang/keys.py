@@ -9,8 +9,9 @@ def seed_of(*namespace: str | None) -> bytes:
     return hashlib.sha256(json.dumps(namespace).encode()).digest()
 
 
-PUBLIC_SEED = seed_of("public")
-"""No salt leads here, so it need not be secret, and every tensor-parallel rank has the same."""
+def public_seed(namespace: str) -> bytes:
+    """No salt leads here, so it need not be secret, and every tensor-parallel rank has the same."""
+    return seed_of("public", namespace)
 
 
 def private_seed(salt: str | None, engine_salt: str | None, extra_key: str | None) -> bytes:

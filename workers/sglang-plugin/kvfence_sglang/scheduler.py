@@ -59,6 +59,8 @@ def _handle_calls() -> None:
 
         message = ""
         if call.parameters["rank"] == _data_parallel_rank():
+            if call.parameters["action"] == "release":
+                cache.note_waiting(scheduler.waiting_queue)
             body = call.parameters["body"].encode("latin-1")
             reply = answer(cache.fence, call.parameters["action"], body)
             message = json.dumps(reply)

@@ -45,15 +45,32 @@ def _try_promises(cache: FencedCache) -> dict[str, bool]:
     outcomes["an owner hits after an eviction"] = _hit_blocks(cache, "alice", prompt) == 2
     cache.fence.purge(Purge(tags=("alice",), revision=1))
     outcomes["a purge frees blocks"] = _hit_blocks(cache, "alice", prompt) == 1
+    outcomes.update(_try_prefix(cache, prompt))
     cache.reset()
     outcomes["no slot is lost"] = allocator.available_size() == free_slots
     return outcomes
 
 
-def _hit_blocks(cache: FencedCache, domain: str, prompt: "array[int]") -> int:
+def _try_prefix(cache: FencedCache, prompt: "array[int]") -> dict[str, bool]:
+    def warm(audience: str) -> int:
+        owner = {**_owner(audience), "allowance": {"id": audience, "capTokens": len(prompt)}}
+        terms = {**WARMUP_TERMS, "partition": audience, "morePartitions": ["test"], "owner": owner}
+        return _run(cache, audience, prompt, terms)
+
+    first_hit = warm("first")
+    return {
+        "a prefix is shared": _run(cache, "reader", prompt, {"partition": "first"}) > first_hit,
+        "a warm-up hits no other audience's prefix": warm("second") == first_hit,
+    }
+
+
+def _owner(domain: str) -> dict[str, Any]:
     account = {"id": PROBE_ACCOUNT[0], "capTokens": 0}
-    owner = {"party": domain, "accounts": [account], "purgeTags": [domain]}
-    hit_tokens = _run(cache, domain, prompt, {"partition": "test", "owner": owner})
+    return {"party": domain, "accounts": [account], "purgeTags": [domain]}
+
+
+def _hit_blocks(cache: FencedCache, domain: str, prompt: "array[int]") -> int:
+    hit_tokens = _run(cache, domain, prompt, {"partition": "test", "owner": _owner(domain)})
     return cache.fence.sizing.blocks_within(hit_tokens)
 
 

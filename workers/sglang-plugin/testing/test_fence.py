@@ -1,14 +1,16 @@
 """What is particular to SGLang, on its real scheduler."""
 
 import functools
+import itertools
 from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
 import server
 from engine import Engine
+from prefixes import held, read, register, warmup_terms
 from sglang.srt.managers.io_struct import ContinueGenerationReqInput, PauseGenerationReqInput
-from terms import REPLY_TOKEN, owner
+from terms import REPLY_TOKEN, WARMUP, owner
 
 from kvfence_sglang import checks, fence
 from kvfence_sglang.self_test import run_self_test
@@ -155,6 +157,40 @@ def test_a_flush_drops_everything_and_says_so(engine):
     assert engine.control("status")["instanceId"] != before["instanceId"]
     assert engine.control("openings") == {"pinnedTokens": {}}
     assert engine.ask("alice", PROMPT, ALICE) == 0
+
+
+@on_scheduler(server.IN_TURN, server.OVERLAPPED)
+def test_another_keys_copy_of_a_prefix_shows_only_if_partitions_share_a_seed(engine):
+    engine.warm("all", PUBLIC)
+    assert register(engine, "acme/app", PROMPT) == (64, 144)
+    assert [read(engine, each, PROMPT) for each in ("acme/app", "acme/bot")] == [144, 64]
+    assert register(engine, "acme/bot", PROMPT, "bot") == (64, 144)
+    with patch.object(fence, "public_seed", lambda _: b""):
+        hits = [register(engine, each, PROMPT, each)[0] for each in ("globex/a", "globex/b")]
+    assert hits == [64, 144]
+
+
+@on_scheduler(server.IN_TURN, server.OVERLAPPED)
+def test_a_warmup_is_not_read_until_it_ends_and_what_withdraws_it_wins(engine):
+    engine.warm("all", PUBLIC)
+    prefix = PROMPT + PROMPT[::-1]
+    withdrawals = [
+        lambda _: engine.control("release", groups=["g"]),
+        engine.abort,
+        lambda _: engine.control("purge", tags=["acme"], revision=1),
+    ]
+    for withdraw, is_begun in itertools.product(withdrawals, [True, False]):
+        warmup = engine.add(WARMUP, prefix, warmup_terms("acme/app", within=()))
+        if is_begun:
+            engine.step_until(lambda: engine.control("status")["prefixTokens"])
+            assert not warmup.finished()
+        withdraw(warmup)
+        assert read(engine, "acme/app", prefix) == 64
+        engine.run()
+        assert (held(engine), engine.control("status")["usedTokens"]) == (None, 64)
+    assert register(engine, "acme/app", prefix, revision=1, allowance_tokens=160) == (64, None)
+    assert engine.control("status")["usedTokens"] == 64
+    assert register(engine, "acme/app", prefix, revision=1) == (64, 288)
 
 
 def reuses_grammar(engine, domain, terms):

@@ -15,7 +15,7 @@ from vllm.v1.core.kv_cache_utils import (
 from vllm.v1.core.single_type_kv_cache_manager import SingleTypeKVCacheManager
 from vllm.v1.request import Request
 
-from kvfence_cache.keeper import OPERATOR, Keeper, Payer
+from kvfence_cache.keeper import OPERATOR, Keeper, Payer, Pins
 from kvfence_cache.ledger import Ledger
 from kvfence_vllm.checkpoints import Checkpoints
 from kvfence_vllm.sizing import Sizing
@@ -32,6 +32,8 @@ class WritePermit:
     until_tokens: float = float("inf")
     resumed_tokens: int = 0
     """What it hit when it began."""
+    pins: Pins | None = None
+    """A warm-up's, which take each block that it keeps."""
 
     def payer_at(self, end_token: int) -> Payer | None:
         """Who pays for a block that ends here, if it may be written."""
@@ -82,8 +84,17 @@ class FencedPool(BlockPool):
 
     def note_end(self, request: Request) -> None:
         permit = self.permits.get(request.request_id)
-        if permit is not None and permit.payer not in (None, OPERATOR):
+        if permit is not None and permit.payer is not None and permit.pins is None:
             self.checkpoints.note_turn(request, permit.resumed_tokens)
+
+    def blocks_under(self, hashes: Sequence[BlockHash]) -> set[int]:
+        """The cached blocks with these keys, in every group of layers."""
+        return {
+            block.block_id
+            for group_id in range(len(self._managers))
+            for block_hash in hashes
+            for block in self.get_cached_block(block_hash, [group_id]) or ()
+        }
 
     def cache_full_blocks(
         self,
@@ -111,6 +122,9 @@ class FencedPool(BlockPool):
                 block_hash = request.block_hashes[(index + 1) * hashes_per_block - 1]
                 if self._clear_way(blocks[index], BlockHashWithGroupId(block_hash + group_suffix)):
                     offered.append(index)
+                elif permit.pins is not None:
+                    # Another warm-up of its partition has the block, and may yet fail.
+                    self.keeper.pin(permit.pins, self.blocks_under([block_hash]))
 
             block_mask = [False] * (num_full_blocks - num_cached_blocks)
             kept_count = self._admit([blocks[index].block_id for index in offered], request)
@@ -229,7 +243,7 @@ class FencedPool(BlockPool):
     def _is_copy(self, block: KVCacheBlock, source: KVCacheBlock) -> bool:
         """Whether this step copies the one from the other, which is a caller's."""
         batch = self.keeper.batches.get(source.block_id)
-        if batch is None or batch.payer is OPERATOR:
+        if batch is None or batch.payer is OPERATOR or batch.payer.allowance:
             return False
         copies = (pair for manager in self._managers for pair in manager._pending_cow_copies)
         return any(old is source and new is block for old, new in copies)
@@ -252,11 +266,13 @@ class FencedPool(BlockPool):
         return True
 
     def _may_write(self, request: Request, group_id: int, end_token: int) -> bool:
-        payer = self.permits[request.request_id].payer_at(end_token)
-        if payer is OPERATOR and end_token == request.num_prompt_tokens:
+        permit = self.permits[request.request_id]
+        if permit.payer_at(end_token) is None:
+            return False
+        if permit.pins is not None and end_token == request.num_prompt_tokens:
             # Every request continues a public prompt, so it is the very end that they need.
             return True
-        return payer is not None and self.checkpoints.is_wanted(request, group_id, end_token)
+        return self.checkpoints.is_wanted(request, group_id, end_token)
 
     def _admit(self, block_ids: Sequence[int], request: Request) -> int:
         permit = self.permits[request.request_id]
@@ -271,11 +287,13 @@ class FencedPool(BlockPool):
                 kept_count += self.keeper.admit(block_ids[kept_count:], permit.payer)
         if kept_count < len(block_ids):
             permit.payer = None
+        if permit.pins is not None:
+            self.keeper.pin(permit.pins, block_ids[:kept_count])
         return kept_count
 
     def _own(self, block_ids: Iterable[int], permit: WritePermit) -> list[int]:
         """Those that the permit's party pays for, which is never so of a public block."""
-        if permit.payer is None or permit.payer is OPERATOR:
+        if permit.payer is None or permit.pins is not None:
             return []
         return self.keeper.paid_by(permit.payer, block_ids)
 

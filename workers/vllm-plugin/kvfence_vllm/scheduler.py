@@ -110,6 +110,7 @@ class FencedScheduler(Scheduler):
         blocks, hit_tokens, fork_tokens, has_diverged = super()._get_local_prefix_cache_hit(
             request, *args, **kwargs
         )
+        self.fence.note_hit(request)
         if request.num_preemptions > 0:
             # vLLM would take the place where it was preempted for a fork, and keep a checkpoint
             # there. Its owner's later hits would then depend on who else was running.

@@ -78,6 +78,7 @@ class _Trial:
             "a stranger hits only the public part": self._check_stranger,
             "a flood evicts no neighbour": self._check_flood,
             "a purge frees its blocks": self._check_purge,
+            "a prefix is shared only with its audience": self._check_prefix,
         }
 
     def check_books(self) -> None:
@@ -137,6 +138,24 @@ class _Trial:
         freed_blocks = self._control("purge", tags=["owner"], revision=1)["freedBlocks"]
         _require(freed_blocks > 0, "it freed none")
         self._require_public_hit(self._ask("owner", self._prompt))
+
+    def _check_prefix(self) -> None:
+        prefix = self._public + self._fresh_text(PART_BLOCKS * self._block_tokens)
+        prompt = prefix + self._fresh_question(1)
+        warmup_hits = []
+        for audience in ("first", "second"):
+            readable = {"partition": audience, "morePartitions": [PARTITION]}
+            self._require_public_hit(self._driver.ask("reader", prompt, readable))
+            owner = self._terms_of(audience)["owner"]
+            owner["allowance"] = owner["accounts"][0]
+            warmup = {"opening": "opening", "group": audience, "ttlMs": HOUR_MS}
+            terms = {**readable, "owner": owner, "warmup": warmup}
+            warmup_hits.append(self._driver.ask(audience, prefix, terms))
+            hit = self._driver.ask("reader", prompt, readable)
+            _require(hit > len(self._public), f"its first reader hit only {hit} tokens")
+        _require(warmup_hits[0] == warmup_hits[1], "a warm-up hit another audience's copy")
+        self._control("release", groups=["first", "second"])
+        _require(self._scheduler.fence.keeper.prefix_blocks == 0, "a release left blocks")
 
     def _require_public_hit(self, hit: int) -> None:
         _require(hit == self._public_hit, f"{hit} tokens hit, where {self._public_hit} are public")

@@ -84,4 +84,7 @@ class HostTier:
 
 def _scaled(payer: Payer, scale: Fraction) -> Payer:
     caps = tuple(int(blocks * scale) for blocks in payer.cap_blocks)
-    return dataclasses.replace(payer, cap_blocks=caps)
+    allowance = payer.allowance
+    if allowance is not None:
+        allowance = dataclasses.replace(allowance, cap_blocks=int(allowance.cap_blocks * scale))
+    return dataclasses.replace(payer, cap_blocks=caps, allowance=allowance)

@@ -95,7 +95,7 @@ def test_the_token_that_a_warmup_generates_is_not_public():
 def test_requests_whose_tokens_do_not_settle_their_state_get_no_public_part(fields):
     engine = Engine()
     engine.warm("p", PUBLIC)
-    [opening] = engine.scheduler.fence.public
+    [opening] = engine.scheduler.fence.public.in_group(None)
     plain = engine.add("a", PUBLIC + QUESTION, ALICE)
     other = engine.add("a", PUBLIC + QUESTION, ALICE, **fields)
     assert plain.block_hashes[:4] == opening.keys
