@@ -11,6 +11,8 @@ export class ReplicaLoad {
   readonly laneOverruns = new Map<string, number>();
   /** On a prefiller, the requests that it was chosen for, by what came of that. */
   readonly prefills = new Map<string, number>();
+  /** For each prefix that is warm here, by its id, the tokens that a reader will hit. */
+  readonly prefixTokens = new Map<string, number>();
   readonly #seats = new Holdings();
 
   constructor(

@@ -36,3 +36,9 @@ test("a chat's next turn extends it, tools come first, and an image counts as it
   const image = { kind: "image", url: `data:image/png;base64,${freshText(100_000)}` };
   expect(ofChat(say([image])).length).toBeLessThan(6500);
 });
+
+test("a registered prefix is left out, so it draws no request to one replica", () => {
+  const handbook = { kind: "text", text: "The party of the first part. ".repeat(100) };
+  const input = { kind: "text", text: `${handbook.text}What is the notice period?` };
+  expect(blind(input, KEY, handbook).toString()).toBe(ofText("What is the notice period?"));
+});

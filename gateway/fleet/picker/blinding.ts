@@ -14,9 +14,19 @@ const PIECE_BYTES = 16;
  *
  * Each piece becomes half of the CBC-MAC of all the text up to its end, which one native call
  * computes for every piece. The other half is thrown away, so the letters cannot be decrypted.
+ *
+ * `registered` is a start of `input` that is left out. Every replica has it warm, so a picker should
+ * neither follow it to one of them nor count it as work.
  */
-export function blind(input: ChatInput | TextInput, key: Buffer): Buffer {
-  const text = Buffer.from(textOfInput(input)).subarray(0, MAX_BLINDED_BYTES);
+export function blind(
+  input: ChatInput | TextInput,
+  key: Buffer,
+  registered?: ChatInput | TextInput,
+): Buffer {
+  const whole = textOfInput(input);
+  const start = registered ? textOfInput(registered) : "";
+  const own = whole.startsWith(start) ? whole.slice(start.length) : whole;
+  const text = Buffer.from(own).subarray(0, MAX_BLINDED_BYTES);
   const cipher = createCipheriv("aes-256-cbc", key, Buffer.alloc(PIECE_BYTES));
   const words = new Uint32Array((Math.floor(text.length / PIECE_BYTES) + 1) * (PIECE_BYTES / 4));
   const letters = Buffer.from(words.buffer);

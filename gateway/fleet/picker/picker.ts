@@ -8,6 +8,7 @@ import { GatewayError } from "../../core/errors.ts";
 import type { EngineContext } from "../../engines/context.ts";
 import type { Job } from "../../isolation/job.ts";
 import type { ReplicaLoad } from "../replica-load.ts";
+import { warmPrefixOf } from "../routing/warm-prefix.ts";
 import { blind } from "./blinding.ts";
 import { PickerClient } from "./client.ts";
 import { endpointOf } from "./endpoint.ts";
@@ -97,17 +98,20 @@ export class Picker {
     this.#client.disconnect();
   }
 
-  #questionOf({ request, spec, resolved }: Job, candidates: Candidates): Question {
+  #questionOf(job: Job, candidates: Candidates): Question {
+    const { request, spec, resolved } = job;
+    const prefix = warmPrefixOf(job, candidates.decoders);
+    const keyFields = prefix ? [resolved.domain, prefix.id] : [resolved.domain];
     const { secret } = this.#context;
     // The picker must find no match for a padded prompt, or its count of work would show a hit.
     const key =
       spec.padding === undefined && resolved.scope !== "request"
-        ? Buffer.from(deriveOften(secret, "picker", [resolved.domain]), "hex")
+        ? Buffer.from(deriveOften(secret, "picker", keyFields), "hex")
         : randomBytes(32);
     const flow = deriveOften(secret, "picker flow", [spec.identity.tenant]).slice(0, 16);
     return {
       model: request.adapter ?? this.#model,
-      prompt: blind(request.input, key),
+      prompt: blind(request.input, key, prefix?.input),
       maxOutputTokens: request.maxOutputTokens,
       endpoints: this.#endpointsOf(candidates),
       headers: {

@@ -74,7 +74,10 @@ export class PrefixKeeper {
 
   /** For a reload, which may have changed which replicas serve a tenant or a name. */
   update(): void {
-    for (const { model, kept } of this.#replicas.values()) this.#assign(model, kept);
+    for (const { model, kept } of this.#replicas.values()) {
+      this.#assign(model, kept);
+      kept.renewSoon();
+    }
     void this.#check();
   }
 

@@ -13,7 +13,7 @@ interface Release {
   /** Resolves when it has been made, or is no longer wanted. */
   readonly done: Promise<void>;
   end(): void;
-  /** Its warm-up is still being stopped, or it has been sent. Never rejects. */
+  /** Its warm-up is still running, or it has been sent. Never rejects. */
   busy?: Promise<void>;
 }
 

@@ -15,6 +15,7 @@ import { WarmupTurns } from "./warmup-turns.ts";
 const DEFAULT_UNPINNED_TOKENS = 32_768;
 /** A prefix that was refused is tried again as late as one that has failed this often. */
 const REFUSAL_FAILURES = 6;
+const EARLY_RENEWAL_MS = 5000;
 
 /** One prefix on one replica. */
 export interface Kept {
@@ -31,7 +32,8 @@ interface Entry extends Kept {
   failureCount: number;
   /** The warm-up that is running, or the release that must end before the next. Never rejects. */
   busy?: Promise<void>;
-  stop?: AbortController;
+  /** Stands for the turn that is running, while its outcome is wanted. */
+  turn?: object;
   /** Those who wait for its next turn to end. */
   waiters?: ((outcome: Outcome) => void)[];
 }
@@ -47,6 +49,7 @@ export class ReplicaPrefixes {
   readonly #heldTokens = new Map<string, number>();
   readonly #retryAtMs = new Map<Entry, number>();
   readonly #turns: WarmupTurns<Entry>;
+  readonly #running = new Set<AbortController>();
   readonly #closing = new AbortController();
   #holder: PrefixHolder | undefined;
   #renewAtMs = 0;
@@ -99,7 +102,7 @@ export class ReplicaPrefixes {
     if (this.#turns.isPaused) return Promise.resolve(notReady());
     return new Promise((resolve) => {
       entry.waiters = [...(entry.waiters ?? []), resolve];
-      if (entry.stop === undefined) this.#turns.add(partyOf(prefix), entry, true);
+      if (entry.turn === undefined) this.#turns.add(partyOf(prefix), entry, true);
     });
   }
 
@@ -111,6 +114,13 @@ export class ReplicaPrefixes {
     this.#entries.delete(prefix.id);
     this.#arrivals.delete(entry);
     this.releases.add(prefix, entry.busy);
+    if (prefix.audience.kind !== "key") this.renewSoon();
+  }
+
+  /** An engine may unpin a prefix that borrowed from one that has gone, or that a new floor displaces. */
+  renewSoon(): void {
+    if (!this.#holder?.pins) return;
+    this.#renewAtMs = Math.min(this.#renewAtMs, this.site.clock.nowMs() + EARLY_RENEWAL_MS);
   }
 
   /** Starts what is due. Resolves when the operator's new prefixes have had their first turn. */
@@ -138,7 +148,7 @@ export class ReplicaPrefixes {
   close(): void {
     this.#closing.abort(notReady());
     this.#turns.isPaused = true;
-    for (const entry of this.#entries.values()) this.#abandon(entry);
+    this.#abandonAll();
     this.#entries.clear();
   }
 
@@ -152,10 +162,14 @@ export class ReplicaPrefixes {
     return this.#entries.get(entry.prefix.id) === entry;
   }
 
-  /** Forgets all that is known of it, and stops its work. */
+  #abandonAll(): void {
+    for (const stop of this.#running) stop.abort(notReady());
+    for (const entry of this.#entries.values()) this.#abandon(entry);
+  }
+
+  /** A warm-up that the engine already has runs to its end, since only then can it be billed. */
   #abandon(entry: Entry): void {
-    entry.stop?.abort(notReady());
-    entry.stop = undefined;
+    entry.turn = undefined;
     this.#turns.remove(partyOf(entry.prefix), entry);
     this.#note(entry, undefined);
     this.#tell(entry, notReady());
@@ -165,7 +179,7 @@ export class ReplicaPrefixes {
     if (holder !== undefined && holder !== this.#holder) {
       this.#holder = holder;
       this.#renewAtMs = this.site.clock.nowMs() + holder.renewalIntervalMs;
-      for (const entry of this.#entries.values()) this.#abandon(entry);
+      this.#abandonAll();
       this.#arrivals = new Set(this.#entries.values());
     }
     if (holder === undefined && !this.#turns.isPaused) {
@@ -185,7 +199,7 @@ export class ReplicaPrefixes {
     const operators = arrivals.filter((entry) => isCold(entry) && !entry.prefix.registrant);
     await Promise.all(operators.map(({ prefix }) => this.warmNow(prefix)));
     for (const entry of arrivals) {
-      const isUntried = isCold(entry) && entry.stop === undefined && entry.problem === undefined;
+      const isUntried = isCold(entry) && entry.turn === undefined && entry.problem === undefined;
       if (isUntried) this.#turns.add(partyOf(entry.prefix), entry);
     }
   }
@@ -232,28 +246,31 @@ export class ReplicaPrefixes {
 
   async #takeTurn(entry: Entry): Promise<void> {
     const stop = new AbortController();
-    entry.stop = stop;
-    const turn = this.#warm(entry, entry.busy, stop.signal).then((outcome) => {
-      if (entry.busy === turn) entry.busy = undefined;
-      if (!(outcome instanceof GatewayError)) this.#charge(entry, outcome, stop.signal.aborted);
-      if (stop.signal.aborted) return;
-      entry.stop = undefined;
+    const isWanted = (): boolean => entry.turn === stop;
+    entry.turn = stop;
+    this.#running.add(stop);
+    const busy = this.#warm(entry, stop.signal, isWanted).then((outcome) => {
+      this.#running.delete(stop);
+      if (entry.busy === busy) entry.busy = undefined;
+      if (!(outcome instanceof GatewayError)) this.#charge(entry, outcome, isWanted());
+      if (!isWanted()) return;
+      entry.turn = undefined;
       if (outcome instanceof GatewayError) this.#noteFailure(entry, outcome);
       else this.#note(entry, outcome.sharedTokens);
       this.#tell(entry, outcome);
     });
-    entry.busy = turn;
-    await turn;
+    entry.busy = busy;
+    await busy;
   }
 
-  async #warm(entry: Entry, earlier: Entry["busy"], stopping: AbortSignal): Promise<Outcome> {
+  async #warm(entry: Entry, stopping: AbortSignal, isWanted: () => boolean): Promise<Outcome> {
     const { site } = this;
     const { prefix } = entry;
     const holder = this.#holder;
-    await earlier;
-    if (holder === undefined || stopping.aborted) return notReady();
+    await entry.busy;
+    if (holder === undefined || !isWanted()) return notReady();
     const run = async (signal: AbortSignal): Promise<Holding> => {
-      const warmup = { prefix, holder, site, signal };
+      const warmup = { prefix, holder, site, signal, isWanted };
       if (holder.pins) {
         // No other gateway knows of a prefix that is still being registered.
         return entry.waiters && prefix.registrant ? hold(warmup) : pinOnce(warmup);
@@ -285,6 +302,9 @@ export class ReplicaPrefixes {
 
   #note(entry: Entry, sharedTokens: number | undefined): void {
     addTo(this.#heldTokens, partyOf(entry.prefix), (sharedTokens ?? 0) - (entry.sharedTokens ?? 0));
+    const { prefixTokens } = this.site.load;
+    if (sharedTokens === undefined) prefixTokens.delete(entry.prefix.id);
+    else prefixTokens.set(entry.prefix.id, sharedTokens);
     entry.sharedTokens = sharedTokens;
     entry.problem = undefined;
     entry.failureCount = 0;
@@ -303,10 +323,10 @@ export class ReplicaPrefixes {
     log.warn({ ...subject, code: error.code }, "a prefix could not be warmed");
   }
 
-  #charge({ prefix, waiters }: Entry, { computedTokens }: Holding, isAbandoned: boolean): void {
+  #charge({ prefix, waiters }: Entry, { computedTokens }: Holding, isWanted: boolean): void {
     if (computedTokens === 0) return;
     addTo(this.warmupTokens, partyOf(prefix), computedTokens);
-    const isAwaited = waiters !== undefined && !isAbandoned;
+    const isAwaited = waiters !== undefined && isWanted;
     if (prefix.registrant && !isAwaited) this.site.onWarmup(prefix, computedTokens);
   }
 

@@ -1,14 +1,12 @@
-/** On one replica, besides those of tenants that have a lane there. */
+/** Of each urgency on one replica, besides those of the operator and of tenants with a lane. */
 export const MAX_CONCURRENT_WARMUPS = 4;
 
 /** The party of the operator's prefixes. No tenant's name is empty. */
 export const OPERATOR = "";
 
-interface Waiting<Item> {
-  /** Those that a caller is waiting for. */
-  readonly urgent: Set<Item>;
-  readonly background: Set<Item>;
-}
+/** A caller is waiting for an urgent warm-up. */
+type Urgency = "urgent" | "background";
+type Waiting<Item> = Readonly<Record<Urgency, Set<Item>>>;
 
 interface TurnRules<Item> {
   /** Its lane bounds its work, so it neither waits for other parties nor makes them wait. */
@@ -23,7 +21,8 @@ export class WarmupTurns<Item> {
   /** The party that has waited longest comes first. */
   readonly #waiting = new Map<string, Waiting<Item>>();
   readonly #running = new Set<string>();
-  #lanelessCount = 0;
+  /** Counted apart, so that a registration waits for no backlog, and starves none. */
+  readonly #counts: Record<Urgency, number> = { urgent: 0, background: 0 };
   #isPaused = true;
 
   constructor(rules: TurnRules<Item>) {
@@ -62,22 +61,23 @@ export class WarmupTurns<Item> {
 
   #startNext(): void {
     if (this.#isPaused) return;
-    for (const [party, { urgent, background }] of this.#waiting) {
+    for (const [party, waiting] of this.#waiting) {
       if (this.#running.has(party)) continue;
-      const takesRoom = party !== OPERATOR && !this.#rules.hasLane(party);
-      if (takesRoom && this.#lanelessCount >= MAX_CONCURRENT_WARMUPS) continue;
-      const [item] = urgent.size > 0 ? urgent : background;
-      if (item !== undefined) void this.#run(party, item, takesRoom ? 1 : 0);
+      const urgency = waiting.urgent.size > 0 ? "urgent" : "background";
+      const isCounted = party !== OPERATOR && !this.#rules.hasLane(party);
+      if (isCounted && this.#counts[urgency] >= MAX_CONCURRENT_WARMUPS) continue;
+      const [item] = waiting[urgency];
+      if (item !== undefined) void this.#run(party, item, isCounted ? urgency : undefined);
     }
   }
 
-  async #run(party: string, item: Item, room: number): Promise<void> {
+  async #run(party: string, item: Item, countedAs: Urgency | undefined): Promise<void> {
     this.remove(party, item);
     this.#running.add(party);
-    this.#lanelessCount += room;
+    if (countedAs) this.#counts[countedAs]++;
     await this.#rules.run(item);
     this.#running.delete(party);
-    this.#lanelessCount -= room;
+    if (countedAs) this.#counts[countedAs]--;
     const waiting = this.#waiting.get(party);
     if (waiting && this.#waiting.delete(party)) this.#waiting.set(party, waiting);
     this.#startNext();

@@ -1,6 +1,7 @@
 import { derive } from "../../../kvcache/derive.ts";
 import { CALENDAR } from "../../core/calendar.ts";
 import type { Holding, PrefixHolder } from "../../engines/prefix-holder.ts";
+import { notReady } from "../../engines/replica.ts";
 import type { Prefix } from "../../isolation/prefixes/prefix.ts";
 import { digestOf } from "../../state/records/records.ts";
 import { EMBEDDED_URL } from "../replica-set.ts";
@@ -13,15 +14,19 @@ export interface Warmup {
   readonly holder: PrefixHolder;
   readonly site: Site;
   readonly signal: AbortSignal;
+  /** False once the prefix has been removed, which may happen while it waits for its lane. */
+  isWanted(): boolean;
 }
 
-export function hold({ prefix, holder, site, signal }: Warmup): Promise<Holding> {
-  return scheduled(prefix, site, signal, () => holder.hold(prefix, signal));
+export function hold(warmup: Warmup): Promise<Holding> {
+  const { prefix, holder, signal } = warmup;
+  return send(warmup, () => holder.hold(prefix, signal));
 }
 
 /** For an engine that does not pin, where a renewal is a request like the first. */
-export function sendAgain({ prefix, holder, site, signal }: Warmup): Promise<Holding> {
-  return scheduled(prefix, site, signal, async () => {
+export function sendAgain(warmup: Warmup): Promise<Holding> {
+  const { prefix, holder, signal } = warmup;
+  return send(warmup, async () => {
     const renewed = await holder.renew([prefix], signal);
     return renewed.get(prefix.id) ?? holder.hold(prefix, signal);
   });
@@ -53,4 +58,11 @@ export async function pinOnce(warmup: Warmup): Promise<Holding> {
     if (histories.work) holding ??= await find();
   }
   return holding ?? hold(warmup);
+}
+
+function send(
+  { prefix, site, signal, isWanted }: Warmup,
+  call: () => Promise<Holding>,
+): Promise<Holding> {
+  return scheduled(prefix, site, signal, () => (isWanted() ? call() : Promise.reject(notReady())));
 }

@@ -1,5 +1,6 @@
 import { derive } from "../../../kvcache/derive.ts";
 import type { Job } from "../../isolation/job.ts";
+import type { Prefix } from "../../isolation/prefixes/prefix.ts";
 import { BYTES_PER_TOKEN } from "../../limits/attempt-usage.ts";
 import { type Entry, entryOf, type Kind, type RouteMemory } from "./route-memory.ts";
 import { type Mark, type Trail, trailOf } from "./trail.ts";
@@ -14,6 +15,8 @@ export interface ConversationContext {
   readonly secret: string;
   readonly modelName: string;
   readonly memory: RouteMemory;
+  /** A prefix of the job's that replicas keep warm, and that is thus no reason to prefer any. */
+  readonly prefix: Prefix | undefined;
 }
 
 interface Match {
@@ -37,9 +40,9 @@ export class Conversation {
   readonly #match: Match | undefined;
   readonly #idOf: ((mark: Mark) => number) | undefined;
 
-  constructor(job: Job, { secret, modelName, memory }: ConversationContext) {
+  constructor(job: Job, { secret, modelName, memory, prefix }: ConversationContext) {
     const { request, resolved, spec } = job;
-    const trail = trailOf(request.input);
+    const trail = trailOf(request.input, prefix?.input);
     // A padded guess that followed another caller's text to its replica could be told from a wrong one.
     const own = (spec.padding === undefined ? job : job.withOwnTextOnly()).resolved;
     const fields = [own.domain, modelName, request.adapter, trail.preamble];

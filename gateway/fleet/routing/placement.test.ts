@@ -1,5 +1,5 @@
 // The bulletin and the replicas are doubles, so that outages and load are exact and take no time.
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import { SECRET } from "../../../testing/gateway.ts";
 import { ManualClock } from "../../../testing/manual-clock.ts";
 import { JobFactory } from "../../isolation/job.ts";
@@ -27,6 +27,7 @@ function fleetOf({ lanes = [] } = {}) {
     index,
     name: `replica-${index}`,
     queueName: `replica-${index}`,
+    prefixTokens: new Map(),
     replica: { readLoad: async () => reports.get(index) },
   }));
   const listeners = [];
@@ -56,7 +57,8 @@ function fleetOf({ lanes = [] } = {}) {
         estimatedPromptTokens: Math.ceil(JSON.stringify(messages).length / 4),
         pace: policy?.padding && "padding",
       };
-      const placement = new Placement(job, meter, { secret: SECRET, modelName: "m", lanes, board });
+      const context = { secret: SECRET, modelName: "m", lanes, board, replicasOf: () => loads };
+      const placement = new Placement(job, meter, context);
       const load = placement.pick(among?.map((index) => loads[index]) ?? loads);
       const claim = placement.claim(load);
       claim.noteSent();
@@ -249,4 +251,39 @@ test("a flood fills no more than the memory, and costs only its own tenant", () 
   expect(times(40, (id) => memory.get("acme", id))).not.toContain(undefined);
   expect([0, 999].map((id) => memory.get("globex", id)?.kind)).toEqual([undefined, "ended"]);
   expect(memory.newest(20).map(([, entries]) => entries.length)).toEqual([10, 10]);
+});
+
+function warmPrefix(messages, loads) {
+  const before = jobs.prompts;
+  jobs.prompts = new PublicPrompts(SECRET, [{ name: "handbook", messages }]);
+  onTestFinished(() => {
+    jobs.prompts = before;
+  });
+  const [{ id }] = jobs.prefixes;
+  for (const load of loads) load.prefixTokens.set(id, DOCUMENT.length / 4);
+}
+
+test("questions on a handbook stay together, unless every replica has it as a prefix", () => {
+  const fleet = fleetOf();
+  const { send } = fleet.gateway();
+  const questionOf = (index) => [ask(`${DOCUMENT}Question ${index}`)];
+  const before = times(40, (index) => send(questionOf(index)));
+  expect(new Set(before).size).toBe(1);
+
+  warmPrefix([ask(DOCUMENT)], fleet.loads);
+  const homes = times(40, (index) => send(questionOf(40 + index)));
+  expect(new Set(homes).size).toBeGreaterThanOrEqual(7);
+  const returns = times(80, (index) => send(nextTurn(questionOf(index))));
+  expect(returns).toEqual([...before, ...homes]);
+});
+
+test("a reader avoids the replicas where its prefix is cold, and is no work for that part", () => {
+  const fleet = fleetOf();
+  const { send, open, board } = fleet.gateway();
+  warmPrefix([ask(DOCUMENT)], fleet.loads.slice(0, 2));
+  const homes = times(20, (index) => send([ask(`${DOCUMENT}Question ${index}`)]));
+  expect([...new Set(homes)].sort()).toEqual([0, 1]);
+  const { index } = open([ask(`${DOCUMENT}One more`)]);
+  const [, , prefillTokens] = board.traffic.workOn(`replica-${index}`);
+  expect(prefillTokens).toBeLessThan(20);
 });

@@ -5,6 +5,7 @@ import type { UsageMeter } from "../../limits/usage-meter.ts";
 import type { WorkBoard } from "../queues/work-board.ts";
 import type { ReplicaLoad } from "../replica-load.ts";
 import { Conversation } from "./conversation.ts";
+import { prefixTokensOn, warmPrefixOf } from "./warm-prefix.ts";
 import { costOf, NO_WORK, type Work } from "./work.ts";
 
 /** A conversation stays until its replica's cost passes this multiple of the mean, plus the two below. */
@@ -21,6 +22,8 @@ export interface PlacementContext {
   readonly modelName: string;
   readonly lanes: readonly string[];
   readonly board: WorkBoard;
+  /** Those that the tenant may use now. */
+  replicasOf(tenant: string): readonly ReplicaLoad[];
 }
 
 /** One request's part of a replica's load. */
@@ -35,6 +38,7 @@ export interface Claim {
 export class Placement {
   readonly #context: PlacementContext;
   readonly #meter: Pick<UsageMeter, "estimatedPromptTokens" | "pace">;
+  readonly #job: Job;
   readonly #tenant: string;
   readonly #conversation: Conversation;
 
@@ -47,15 +51,22 @@ export class Placement {
     this.#context = context;
     this.#meter = meter;
     this.#tenant = job.spec.identity.tenant;
-    this.#conversation = new Conversation(job, { secret, modelName, memory: board.traffic.memory });
+    this.#job = job;
+    const hasPrefix = job.readable.prefixes.length > 0;
+    const prefix = hasPrefix ? warmPrefixOf(job, context.replicasOf(this.#tenant)) : undefined;
+    const { memory } = board.traffic;
+    this.#conversation = new Conversation(job, { secret, modelName, memory, prefix });
   }
 
   pick(eligible: readonly ReplicaLoad[]): ReplicaLoad | undefined {
     const { key, homeId, warmTokens } = this.#conversation;
-    const candidates = eligible.map((load) => ({
+    // A replica that has just started would have to compute a prefix that the others have warm.
+    const prefixTokens = eligible.map((load) => prefixTokensOn(load, this.#job));
+    const mostPrefixTokens = Math.max(...prefixTokens);
+    const candidates = eligible.map((load, index) => ({
       load,
       name: load.name,
-      cost: this.#costOf(load),
+      cost: this.#costOf(load) + mostPrefixTokens - (prefixTokens[index] ?? 0),
     }));
     const costs = candidates.map(({ cost }) => cost);
     const meanCost = costs.reduce((sum, cost) => sum + cost, 0) / costs.length;
@@ -81,7 +92,8 @@ export class Placement {
       held = work;
     };
     // Others feel this load, so a paced reply's is the same from start to end, hit or miss.
-    const coldTokens = idOf(load) === homeId ? newTokens : promptTokens;
+    const ownTokens = Math.max(0, promptTokens - prefixTokensOn(load, this.#job));
+    const coldTokens = idOf(load) === homeId ? newTokens : ownTokens;
     hold([1, promptTokens, pace === undefined ? coldTokens : 0]);
     return {
       noteSent: () => {

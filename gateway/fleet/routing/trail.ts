@@ -18,6 +18,7 @@ const LAST_TURNS = 64;
 export interface Mark {
   /** Of all that comes before it, less the system text and tools. */
   readonly digest: string;
+  /** Those before it that are not part of a registered prefix. */
   readonly characters: number;
   /** An assistant speaks next. Any other mark is a cut in a document. */
   readonly endsTurn: boolean;
@@ -33,34 +34,61 @@ export interface Trail {
   readonly documentCharacters: number;
 }
 
-export function trailOf(input: ChatInput | TextInput): Trail {
-  const messages: readonly Message[] =
-    input.kind === "chat" ? input.messages : [{ role: "user", content: input.text }];
+/**
+ * `registered` is a start of `input` that is kept warm on every replica, so it leaves no marks. It is
+ * hashed all the same, so that a conversation keeps its home when its prefix comes or goes.
+ */
+export function trailOf(input: ChatInput | TextInput, registered?: ChatInput | TextInput): Trail {
+  const { system, firstTurn, history } = partsOf(input);
   const tools = input.kind === "chat" ? input.tools : [];
-  const start = indexFrom(messages, 0, ({ role }) => role !== "system");
-  const firstReply = indexFrom(messages, start + 1, ({ role }) => role === "assistant");
-  const firstTurn = messages.slice(start, firstReply);
 
   const preamble = createHash("sha256").update(tools.map(({ name }) => name).join());
-  for (const message of messages.slice(0, start)) preamble.update(textOf(message));
+  for (const message of system) preamble.update(textOf(message));
   const plainShape = firstTurn.length > 1 ? "severalMessages" : "oneMessage";
   const documentCharacters = DOCUMENT_CHARACTERS[tools.length > 0 ? "withTools" : plainShape];
 
-  const writer = new MarkWriter();
+  const writer = new MarkWriter(registered ? charactersOf(registered) : 0);
   writer.addFirstTurn(firstTurn, documentCharacters);
-  writer.addHistory(messages.slice(firstReply));
+  writer.addHistory(history);
   return { marks: writer.marks, preamble: preamble.digest("base64"), documentCharacters };
+}
+
+function partsOf(
+  input: ChatInput | TextInput,
+): Record<"system" | "firstTurn" | "history", Message[]> {
+  const messages: readonly Message[] =
+    input.kind === "chat" ? input.messages : [{ role: "user", content: input.text }];
+  const start = indexFrom(messages, 0, ({ role }) => role !== "system");
+  const firstReply = indexFrom(messages, start + 1, ({ role }) => role === "assistant");
+  return {
+    system: messages.slice(0, start),
+    firstTurn: messages.slice(start, firstReply),
+    history: messages.slice(firstReply),
+  };
+}
+
+/** As a `MarkWriter` counts them. */
+function charactersOf(input: ChatInput | TextInput): number {
+  const { firstTurn, history } = partsOf(input);
+  const lineBreaks = Math.max(0, firstTurn.length - 1);
+  return [...firstTurn, ...history].reduce((sum, each) => sum + contentOf(each).length, lineBreaks);
 }
 
 class MarkWriter {
   readonly marks: Mark[] = [];
   readonly #hash: Hash = createHash("sha256");
+  readonly #registeredCharacters: number;
   #characters = 0;
+
+  constructor(registeredCharacters: number) {
+    this.#registeredCharacters = registeredCharacters;
+  }
 
   addFirstTurn(messages: readonly Message[], firstCut: number): void {
     const text = messages.map(contentOf).join("\n");
-    for (let cut = firstCut; cut <= text.length; cut *= CUT_GROWTH) {
-      this.#add(text.slice(this.#characters, cut));
+    const start = this.#registeredCharacters;
+    for (let cut = firstCut; start + cut <= text.length; cut *= CUT_GROWTH) {
+      this.#add(text.slice(this.#characters, start + cut));
       this.#mark(false);
     }
     this.#add(text.slice(this.#characters));
@@ -71,7 +99,8 @@ class MarkWriter {
     let turn = 0;
     for (const message of messages) {
       if (message.role === "assistant") {
-        if (turn < FIRST_TURNS || turn >= turnCount - LAST_TURNS) this.#mark(true);
+        const isMarked = turn < FIRST_TURNS || turn >= turnCount - LAST_TURNS;
+        if (isMarked && this.#characters >= this.#registeredCharacters) this.#mark(true);
         turn++;
       }
       this.#add(contentOf(message));
@@ -86,7 +115,8 @@ class MarkWriter {
 
   #mark(endsTurn: boolean): void {
     const digest = this.#hash.copy().digest("base64");
-    this.marks.push({ digest, characters: this.#characters, endsTurn });
+    const characters = Math.max(0, this.#characters - this.#registeredCharacters);
+    this.marks.push({ digest, characters, endsTurn });
   }
 }
 

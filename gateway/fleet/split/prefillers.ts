@@ -28,8 +28,12 @@ export class Prefillers {
     const { secret, modelName } = context;
     this.#members = members;
     this.#context = context;
+    const replicasOf = (tenant: string): ReplicaLoad[] =>
+      members.loads.filter(
+        ({ address }) => address.prefill && address.pool === members.poolOf(tenant),
+      );
     // Under a name of its own, a conversation has one home among these and one among the decoders.
-    this.#placing = { secret, modelName: `${modelName} prefill`, lanes: [], board };
+    this.#placing = { secret, modelName: `${modelName} prefill`, lanes: [], board, replicasOf };
   }
 
   fitFor(job: Job, caller: Caller): ReplicaLoad[] {
