@@ -12,6 +12,7 @@ import { tryStore } from "../../state/open-store.ts";
 import { newSecret } from "../../state/secret.ts";
 import { withPaddedReplies } from "./padded-replies.ts";
 import { assessPicker } from "./picker.ts";
+import { withPrefixes } from "./prefixes.ts";
 import type { DoctorReport, ModelReport, ReplicaReport } from "./report.ts";
 
 const NO_REPLICA = {
@@ -53,7 +54,8 @@ export async function assessDeployment(config: Config): Promise<DoctorReport> {
   } finally {
     await fleet.close();
   }
-  const models = await withPaddedReplies(assessed, config, context);
+  const warmed = await withPrefixes(assessed, config, context, inputs.jobs.prefixes);
+  const models = await withPaddedReplies(warmed, config, context);
   const findings = models.flatMap(({ replicas }) =>
     replicas.flatMap((replica) => replica.findings),
   );

@@ -3,13 +3,13 @@ import type { Config } from "../../../proto/config/config.ts";
 import { isHttpModel, type ModelEntry } from "../../../proto/config/models.ts";
 import { type Finding, holds } from "../../engines/assessment.ts";
 import { DIALECTS } from "../../engines/http/wire/request/dialects.ts";
-import { Fleet, type FleetContext } from "../../fleet/fleet.ts";
+import type { FleetContext } from "../../fleet/fleet.ts";
 import type { HitOutcome } from "../../fleet/hit-comparison.ts";
 import type { Model } from "../../fleet/model.ts";
 import { listingsOf } from "../../fleet/offer.ts";
 import { type Caller, mayUseModel, sharesUnderPadding } from "../../identity/caller.ts";
-import { realEngineFor } from "../../server/deployment.ts";
 import type { ModelReport, ReplicaReport } from "./report.ts";
+import { amendedInService } from "./serving-models.ts";
 
 const OWN_TEXT = "a padded caller reuses only its own text";
 
@@ -27,26 +27,12 @@ export async function withPaddedReplies(
   context: FleetContext,
 ): Promise<readonly ModelReport[]> {
   if (!context.callers.some(sharesUnderPadding)) return reports;
-  // The comparison needs replicas that take requests, which those that were assessed do not.
-  const fleet = new Fleet(config, { ...context, prompts: [], isDoctor: true }, realEngineFor);
-  const amended: ModelReport[] = [];
-  try {
-    for (const report of reports) {
-      const [model, entry] = [fleet.models.get(report.name), config.models[report.name]];
-      const callers = callersOf(report.name, config, context.callers);
-      const isWanted =
-        callers.some(sharesUnderPadding) && report.replicas.some((each) => each.reachable);
-      amended.push(
-        model && entry && isWanted ? await compared(report, model, entry, callers) : report,
-      );
-      // Its checks would disturb those of another entry on the same server.
-      fleet.models.delete(report.name);
-      await model?.close();
-    }
-  } finally {
-    await fleet.close();
-  }
-  return amended;
+  return amendedInService(reports, config, { ...context, prompts: [] }, async (report, model) => {
+    const entry = config.models[report.name];
+    const callers = callersOf(report.name, config, context.callers);
+    const isWanted = entry !== undefined && callers.some(sharesUnderPadding);
+    return isWanted ? compared(report, model, entry, callers) : report;
+  });
 }
 
 /** Those who may call the model, or one of its adapters. */
