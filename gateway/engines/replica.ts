@@ -46,7 +46,13 @@ export interface Purge {
   readonly revision: number;
 }
 
-export type KeptTokens = Readonly<Record<"keptTokens" | "publicTokens" | "usedTokens", number>>;
+export interface KeptTokens {
+  readonly keptTokens: number;
+  readonly publicTokens: number;
+  readonly usedTokens: number;
+  /** Pinned by applications' prefixes. */
+  readonly prefixTokens?: number;
+}
 
 export const PROBE_STATES = ["isolated", "leaks", "unproven", "unverified"] as const;
 

@@ -7,12 +7,13 @@ import {
   type WorkerStats,
 } from "../engines/replica.ts";
 import type { Fleet } from "../fleet/fleet.ts";
+import { PREFIX_STATES, prefixFiguresOf } from "../fleet/prefixes/figures.ts";
 import type { Resources } from "../limits/permit.ts";
 import type { LeasedState } from "../state/leased-state.ts";
 import type { Accounting } from "../usage/accounting.ts";
 
 export interface Observed {
-  readonly fleet: Pick<Fleet, "models">;
+  readonly fleet: Pick<Fleet, "models" | "prefixes">;
   readonly resources: Resources;
   readonly state: Pick<LeasedState, "leased">;
   readonly accounting: Accounting | undefined;
@@ -41,6 +42,14 @@ const GAUGES = {
   ],
   replica_probe: ["1 for what the isolation probe has shown.", "model", "replica", "state"],
   warmup_tokens: ["Tokens computed to warm public prompts.", "model", "replica"],
+  prefixes: [
+    "Registered prefixes, by their worst state on any replica.",
+    "model",
+    "tenant",
+    "state",
+  ],
+  prefix_tokens: ["The tokens of warm prefixes, over all replicas.", "model", "tenant"],
+  prefix_warmup_tokens: ["Tokens computed to warm prefixes.", "model", "tenant"],
   plugin_in_use: ["1 while the plugin fences a replica.", "model", "replica"],
   plugin_tokens: ["The plugin's kept share, and what fills it.", "model", "replica", "kind"],
   worker_cache_bytes: ["The KV in a worker's cache.", "model", "replica"],
@@ -126,6 +135,16 @@ export class Gauges {
       }
     }
     for (const { model, replica, stats } of readings) this.#setReplica(model, replica, stats);
+    this.#setPrefixes();
+  }
+
+  #setPrefixes(): void {
+    for (const { model, tenant, ...figures } of prefixFiguresOf(this.#observed.fleet.prefixes)) {
+      for (const state of PREFIX_STATES)
+        this.#set("prefixes", { model, tenant, state }, figures.counts[state]);
+      this.#set("prefix_tokens", { model, tenant }, figures.heldTokens);
+      this.#set("prefix_warmup_tokens", { model, tenant }, figures.warmupTokens);
+    }
   }
 
   #setReplica(model: string, replica: Replica, stats: WorkerStats | undefined): void {
@@ -149,7 +168,7 @@ export class Gauges {
     this.#set("worker_resident_bytes", labels, stats.residentBytes);
     for (const [lane, count] of stats.overrunsByLane)
       this.#overruns.inc({ ...labels, lane }, count);
-    for (const state of ["free", "idle", "pinned", "public"] as const) {
+    for (const state of ["free", "idle", "pinned", "public", "prefix"] as const) {
       this.#set("worker_blocks", { ...labels, state }, stats[`${state}Blocks`]);
     }
     for (const state of ["running", "waiting"] as const) {
@@ -163,6 +182,7 @@ export class Gauges {
     for (const kind of ["kept", "public", "used"] as const) {
       this.#set("plugin_tokens", { ...labels, kind }, status[`${kind}Tokens`]);
     }
+    this.#set("plugin_tokens", { ...labels, kind: "prefix" }, status.prefixTokens ?? 0);
   }
 
   #set(name: keyof typeof GAUGES, labels: Record<string, string>, value: number): void {

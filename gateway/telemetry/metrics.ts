@@ -10,7 +10,7 @@ const LATENCY_BUCKETS = [0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 
 
 let processRegistry: Registry | undefined;
 
-/** Prometheus metrics. Every label comes from the config or a fixed list, never from a caller. */
+/** Prometheus metrics. Every label comes from the config, an issuer or a fixed list, never from a caller. */
 export class Metrics {
   readonly #registry = new Registry();
   readonly #gauges: Gauges;

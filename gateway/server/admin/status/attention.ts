@@ -61,7 +61,11 @@ function* urgentInGateway({ state, accounting, problems }: Deployment): Generato
   }
 }
 
-function* notesOn({ replicas, usage }: StatusFacts): Generator<string> {
+function* notesOn({ replicas, prefixes, usage }: StatusFacts): Generator<string> {
+  for (const { model, tenant, counts } of prefixes) {
+    if (counts.does_not_fit === 0) continue;
+    yield `A replica of ${model} has no room for ${counts.does_not_fit} of the prefixes of ${tenant || "the operator"}, so each reader there computes its own copy.`;
+  }
   for (const { model, replica } of replicas) {
     if (!replica.isReady && replica.probeState !== "leaks") {
       yield `${replica.name}, a replica of ${model}, is down or has not passed its probe.`;

@@ -2,6 +2,7 @@ import type { Budget } from "../../../../proto/config/usage.ts";
 import { CALENDAR } from "../../../core/calendar.ts";
 import { GatewayError } from "../../../core/errors.ts";
 import type { Replica } from "../../../engines/replica.ts";
+import { type PrefixFigures, prefixFiguresOf } from "../../../fleet/prefixes/figures.ts";
 import type { PromptFigures } from "../../../telemetry/prompt-metrics.ts";
 import type { Accounting } from "../../../usage/accounting.ts";
 import { allowancesIn, usedShareOf } from "../../../usage/allowances.ts";
@@ -30,6 +31,7 @@ export interface UsageFacts {
 export interface StatusFacts {
   readonly replicas: readonly ReplicaFacts[];
   readonly prompts: readonly PromptFigures[];
+  readonly prefixes: readonly PrefixFigures[];
   /** Or why there is none. */
   readonly usage: UsageFacts | string;
 }
@@ -44,11 +46,13 @@ export async function gatherFacts({
     members.replicas.map((replica) => ({ model, replica })),
   );
   const prompts = await metrics.prompts.figuresOf(config.publicPrompts.map(({ name }) => name));
-  if (accounting === undefined) return { replicas, prompts, usage: "Usage is not counted." };
+  const prefixes = prefixFiguresOf(fleet.prefixes);
+  if (accounting === undefined)
+    return { replicas, prompts, prefixes, usage: "Usage is not counted." };
   const usage = await usageFacts(accounting, config.usage.budgets).catch((error) =>
     error instanceof GatewayError ? error.message : Promise.reject(error),
   );
-  return { replicas, prompts, usage };
+  return { replicas, prompts, prefixes, usage };
 }
 
 async function usageFacts({ ledger }: Accounting, budgets: readonly Budget[]): Promise<UsageFacts> {

@@ -4,6 +4,7 @@ import { formatNumber, formatPercent } from "../../../../proto/report/numbers.ts
 import { page } from "../../../../proto/report/page.ts";
 import { type Claim, PROMISES } from "../../../engines/assessment.ts";
 import type { Replica } from "../../../engines/replica.ts";
+import type { PrefixFigures } from "../../../fleet/prefixes/figures.ts";
 import type { PromptFigures } from "../../../telemetry/prompt-metrics.ts";
 import type { Deployment } from "../../deployment.ts";
 import { type Attention, attentionOf } from "./attention.ts";
@@ -22,7 +23,7 @@ const PROBE_WORDS = {
 /** `GET /status`. */
 export async function statusPage(deployment: Deployment): Promise<string> {
   const facts = await gatherFacts(deployment);
-  const { replicas, prompts, usage } = facts;
+  const { replicas, prompts, prefixes, usage } = facts;
   const time = new Date().toISOString().slice(0, 19).replace("T", " ");
   return page(
     "kvfence status",
@@ -31,6 +32,7 @@ export async function statusPage(deployment: Deployment): Promise<string> {
       ${attentionSection(attentionOf(facts, deployment))}
       ${replicasSection(replicas, deployment.clock.nowMs())}
       ${promptsSection(prompts)}
+      ${prefixesSection(prefixes)}
       <h2>Usage by tenant</h2>
       ${typeof usage === "string" ? html`<p>${usage}</p>` : usageSection(usage)}`,
   );
@@ -99,6 +101,20 @@ function promptsSection(prompts: readonly PromptFigures[]): Markup {
   return html`<h2>Public prompts</h2>
     ${table(["Prompt", "Requests", "Shared it", "Prompt tokens that hit", "Near misses"], rows)}
     <p class="quiet">On this gateway, since it started. <code>kvfence explain</code> says why a request missed.</p>`;
+}
+
+function prefixesSection(prefixes: readonly PrefixFigures[]): Content {
+  if (prefixes.length === 0) return false;
+  const rows = prefixes.map(({ model, tenant, counts, heldTokens, warmupTokens }) => [
+    model,
+    tenant || html`<span class="quiet">the operator</span>`,
+    ...[counts.warm, counts.cold, counts.does_not_fit, heldTokens, warmupTokens].map((count) =>
+      formatNumber(count),
+    ),
+  ]);
+  return html`<h2>Prefixes</h2>
+    ${table(["Model", "Tenant", "Warm", "Cold", "Do not fit", "Tokens held", "Warm-up tokens"], rows)}
+    <p class="quiet">A prefix is warm when every ready replica that may serve it has it. Tokens are summed over replicas.</p>`;
 }
 
 function usageSection({ month, tenants, budgets }: UsageFacts): Markup {
