@@ -105,6 +105,7 @@ function pickerAt(url, settings = {}, clock = new ManualClock()) {
     request: { input: { kind: "text", text: CUE } },
     spec: { identity: { tenant: "acme" } },
     resolved: { domain: "a domain" },
+    readable: { prefixes: [] },
   };
   const candidates = { decoders: [{ address: m.urls[0] }], prefillers: [] };
   const ask = (offer = () => candidates) => picker.ask(job, offer, new Cancellation());
