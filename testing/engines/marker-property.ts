@@ -34,12 +34,8 @@ export async function promptOf({ engine, urls, apiKey }, body) {
   return tokens && (await ask("/detokenize", JSON.stringify({ model: "m", tokens }))).prompt;
 }
 
-/**
- * Seals varied requests for one engine, and finds those that reached a shared namespace with
- * something before the marker that depends on caller text. With `isProofRemoved`, every rendering
- * passes for the first approved opening.
- */
-export async function checkMarkerProperty(given, { count, seed, isProofRemoved = false }) {
+/** The modes of one engine, with the openings of `PUBLIC_PROMPT` and of the template taken to be warm. */
+export async function markedEngine(given) {
   const entry = configOf({ models: { m: { upstreamModel: "m", ...given, verify: false } } }).models
     .m;
   const client = new EngineClient({
@@ -52,15 +48,31 @@ export async function checkMarkerProperty(given, { count, seed, isProofRemoved =
   const { renderer } = adapter;
   const { signal } = new AbortController();
   const histories = new ServerHistories();
-  const context = { name: "m", secret: SECRET, clock: SYSTEM_CLOCK, histories };
+  const context = {
+    name: "m",
+    secret: SECRET,
+    clock: SYSTEM_CLOCK,
+    histories,
+    prompts: [PUBLIC_PROMPT],
+  };
   // Only the proof is under test, so every verdict is assumed and nothing is generated.
   const verifier = new Verifier(adapter, context, chooseModes);
   verifier.evidence.isOneServer = true;
   await learnTemplate(verifier, signal);
   const openings = await findOpenings(verifier, [PUBLIC_PROMPT], signal);
   for (const opening of allOpeningsOf(openings)) opening.warmUntilMs = Infinity;
-  verifier.modes.find(({ name }) => name === "marker").openings = openings;
+  const mode = verifier.modes.find(({ name }) => name === "marker");
+  mode.openings = openings;
+  return { verifier, mode, renderer, openings, signal };
+}
 
+/**
+ * Seals varied requests for one engine, and finds those that reached a shared namespace with
+ * something before the marker that depends on caller text. With `isProofRemoved`, every rendering
+ * passes for the first approved opening.
+ */
+export async function checkMarkerProperty(given, { count, seed, isProofRemoved = false }) {
+  const { verifier, renderer, openings, signal } = await markedEngine(given);
   if (isProofRemoved) {
     const spelling = await renderer.spell(MARKER, signal);
     const passing = allOpeningsOf(openings).findLast(({ request }) => !request.reasoningEffort);

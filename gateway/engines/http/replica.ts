@@ -24,7 +24,7 @@ import {
 import { assessReplica, promisesInService } from "./doctor/promises.ts";
 import type { Input } from "./modes/base/mode.ts";
 import { chatTagOf } from "./modes/base/tags.ts";
-import { CarrierGate } from "./modes/carriers/gate.ts";
+import type { CarrierGate } from "./modes/carriers/gate.ts";
 import { type Side, sealedForBoth } from "./split.ts";
 import { type ChooseModes, Verifier } from "./verifier.ts";
 import { vitalsOf } from "./vitals.ts";
@@ -68,7 +68,7 @@ export class HttpReplica implements Replica {
     this.#adapter = adapter;
     this.#chooseModes = chooseModes;
     this.#verifier = verifier;
-    this.#gate = new CarrierGate(verifier, verifier.carriers);
+    this.#gate = verifier.gate;
     const { clock, log, limits } = context;
     this.liveness = new Liveness(vitalsOf(verifier), {
       clock,

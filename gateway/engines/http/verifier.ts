@@ -18,6 +18,7 @@ import { SharedChecks } from "./modes/base/shared-checks.ts";
 import { learnTemplate } from "./modes/base/template.ts";
 import { REOPENING_ADVICE } from "./modes/base/trust.ts";
 import { VerdictSource } from "./modes/base/verdict-source.ts";
+import { CarrierGate } from "./modes/carriers/gate.ts";
 import { CarrierProbes } from "./modes/carriers/probes.ts";
 import { VerificationSchedule } from "./modes/probes/schedule.ts";
 import type { Adapter } from "./wire/generation/adapter.ts";
@@ -38,6 +39,7 @@ export class Verifier implements ModeParts {
   readonly modes: readonly IsolationMode[];
   readonly seal: Seal;
   readonly carriers: CarrierProbes;
+  readonly gate: CarrierGate;
   readonly schedule: VerificationSchedule;
   context: ReplicaContext;
   /** The first round and warm-up since the engine came up have ended. */
@@ -63,6 +65,7 @@ export class Verifier implements ModeParts {
     this.modes = chooseModes(this);
     this.seal = sealerOf(this.modes, dialect);
     this.carriers = new CarrierProbes(this);
+    this.gate = new CarrierGate(this, this.carriers);
   }
 
   /** Aborts when what is being found may be about an engine that is gone. */

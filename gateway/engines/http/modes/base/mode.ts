@@ -81,6 +81,7 @@ export interface IsolationMode
 export interface ModeParts {
   readonly adapter: Adapter;
   readonly evidence: Evidence;
+  readonly gate: SharingGate;
   readonly traffic: OwnTraffic;
   readonly checks: SharedChecks;
   /** Replaced by each reload. */
@@ -89,6 +90,13 @@ export interface ModeParts {
   readonly signal: AbortSignal;
   /** Records its verdict. */
   runProbe(probe: Probe, signal: AbortSignal): Promise<unknown>;
+}
+
+/** Says which requests the engine's other caches allow in a namespace that several domains use. */
+export interface SharingGate {
+  needsOwnSalt(request: Pick<InferenceRequest, "input" | "extraFields">): boolean;
+  /** Waits for the probes that a prefix's tools need, and rejects unless it may be warmed. */
+  clearPrefix(input: Input, signal: Signal): Promise<void>;
 }
 
 export interface Probe extends Probed {

@@ -18,7 +18,12 @@ export function sealerOf(modes: readonly IsolationMode[], { taggedGrammars }: Di
       const answer = mode.seal(request, signal, setback);
       const sealing = answer instanceof Promise ? await answer : answer;
       if (typeof sealing === "object") {
-        return (toolPrefix ? { ...sealing, toolPrefix } : sealing) as Sealed;
+        if (toolPrefix === undefined) return sealing as Sealed;
+        const contents: Contents = {
+          ...sealing,
+          toolPrefixes: [...(sealing.toolPrefixes ?? []), toolPrefix],
+        };
+        return contents as Sealed;
       }
       setback = sealing ?? setback;
     }

@@ -7,6 +7,9 @@ import { forcesCall, type GrammarKind, withSchemaTag } from "../../../../isolati
 import type { Dialect } from "../../wire/request/dialects.ts";
 import type { Unsealed } from "./mode.ts";
 
+/** What a marker starts with in a tool's name. */
+export const TOOL_LEAD = "ref";
+
 export function domainMarkerOf({ secret, domain }: Pick<Unsealed, "secret" | "domain">): string {
   return markerOf(secret, ["domain", domain]);
 }
@@ -35,19 +38,20 @@ export function withGrammarTags(
   if (!tagsCall) return { input: chat };
   // Every grammar for calls holds the tools' names, and nothing else of theirs is sure to be in it.
   const toolPrefix = toolPrefixOf(marker);
-  return { input: withFirstToolPrefixed(chat, toolPrefix), toolPrefix };
+  return { input: withToolPrefixed(chat, toolPrefix), toolPrefix };
 }
 
 /** What is added to a tool's name, and must be taken off the model's calls again. */
 export function toolPrefixOf(marker: string): string {
-  return `ref_${bitsOf(marker)}_`;
+  return `${TOOL_LEAD}_${bitsOf(marker)}_`;
 }
 
 /** Earlier calls and results are renamed too, so that the model sees one name throughout. */
-export function withFirstToolPrefixed(input: ChatInput, prefix: string): ChatInput {
+export function withToolPrefixed(input: ChatInput, prefix: string, index = 0): ChatInput {
   const { tools, toolChoice, messages } = input;
   // llama.cpp is offered a named tool alone, which makes that one the first.
-  const original = typeof toolChoice === "object" ? toolChoice.name : tools[0]?.name;
+  const original =
+    typeof toolChoice === "object" && index === 0 ? toolChoice.name : tools[index]?.name;
   const renamed = <Named extends { readonly name?: string }>(item: Named): Named =>
     item.name === original ? { ...item, name: prefix + original } : item;
   const inHistory = (message: Message): Message =>

@@ -1,4 +1,5 @@
 import type { DomainSpec } from "../../../../../kvcache/domain.ts";
+import type { Signal } from "../../../../core/cancellation.ts";
 import { GatewayError } from "../../../../core/errors.ts";
 import type { InferenceRequest } from "../../../../core/request.ts";
 import { grammarFieldOf, grammarKindsOf, limitsCalls } from "../../../../isolation/grammars.ts";
@@ -39,7 +40,7 @@ export class CarrierGate {
   }
 
   /** The undecided carriers that the job needs, and those that would serve it better. */
-  awaitedBy({ request, spec, publicPrompt }: Job): Carrier[] {
+  awaitedBy({ request, spec, publicPrompt, readable }: Job): Carrier[] {
     const wanted = carriersOf(request);
     if (wanted.length === 0) return wanted;
     const { input } = request;
@@ -48,15 +49,32 @@ export class CarrierGate {
     else if (this.#compilesLimit(input) && !this.#cachesByText) wanted.push("forcedCall");
 
     const hasTools = input.kind === "chat" && input.tools.length > 0;
-    if (hasTools && publicPrompt && carriers.isWanted("publicTools")) wanted.push("publicTools");
+    const isShared = publicPrompt !== undefined || readable.prefixes.length > 0;
+    if (hasTools && isShared && carriers.isWanted("publicTools")) wanted.push("publicTools");
     return wanted.filter((each) => carriers.isUndecided(each));
   }
 
   /** An engine that splits its grammars by salt would share them under a public prompt's. */
-  needsOwnSalt(request: InferenceRequest): boolean {
+  needsOwnSalt(request: Pick<InferenceRequest, "input" | "extraFields">): boolean {
     if (this.#cachesByText || !this.#dialect.cachesGrammars) return false;
     const carriers = this.#carriers;
     return grammarKindsOf(request).some((kind) => carriers.verdictOf(kind)?.outcome === "isolated");
+  }
+
+  async clearPrefix(input: Input, signal: Signal): Promise<void> {
+    const request = { input, extraFields: {} };
+    const carriers = this.#carriers;
+    const needed = carriersOf(request);
+    for (const carrier of needed.length > 0 ? [...needed, "publicTools" as const] : []) {
+      if (carriers.isUndecided(carrier)) await carriers.decide(carrier, signal);
+      if (carriers.isClosed(carrier)) continue;
+      throw carrierRefusal(carrier, carriers.verdictOf(carrier), this.#dialect);
+    }
+    // A tag for the grammar would rename the first tool for each reader.
+    if (this.needsOwnSalt(request) || (this.#cachesByText && needed.includes("forcedCall"))) {
+      const message = `${this.#dialect.title} compiles a grammar for these tools, so each reader needs a copy of its own. Register them without strict, or have the operator run kvfence's plugin.`;
+      throw new GatewayError("prefix_not_shareable", message, { param: "tools" });
+    }
   }
 
   /** The gateway can keep a reply to one call itself, so that the engine compiles nothing for it. */

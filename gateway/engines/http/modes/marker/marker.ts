@@ -1,9 +1,10 @@
 import { z } from "zod";
 import type { Signal } from "../../../../core/cancellation.ts";
 import { GatewayError } from "../../../../core/errors.ts";
-import { type ChatInput, hasImages } from "../../../../core/request.ts";
+import { type ChatInput, hasImages, systemTextOf } from "../../../../core/request.ts";
 import type { PublicPrompt } from "../../../../isolation/public-prompts.ts";
 import { holds } from "../../../assessment.ts";
+import type { PrefixHolder } from "../../../prefix-holder.ts";
 import { nearestEffort } from "../../wire/request/template-rules.ts";
 import {
   type Assessments,
@@ -23,6 +24,7 @@ import { miscountListener, misrenders } from "./misrendering.ts";
 import { findOpenings } from "./opening-finder.ts";
 import {
   allOpeningsOf,
+  type Candidate,
   hasPublicOpening,
   NO_OPENINGS,
   type Opening,
@@ -30,8 +32,10 @@ import {
   type Openings,
   takesPrivateTools,
 } from "./openings.ts";
+import type { ChatPrefix } from "./positions.ts";
+import { MarkedPrefixes } from "./prefixes.ts";
 import { probePublic, probePublicTools } from "./probes.ts";
-import { type Candidate, firstProven, markingsFor } from "./proof.ts";
+import { firstProven, markingsFor } from "./proof.ts";
 import { SharingMeasurement } from "./sharing.ts";
 import { warmOpening } from "./warm-up.ts";
 
@@ -47,6 +51,11 @@ export class MarkerMode implements IsolationMode {
   readonly #isNeedless: () => boolean;
   /** Present with no salt, where even a request on no public prompt enters a shared namespace. */
   readonly #privateText: PrivateText | undefined;
+  readonly #publicProbe: Probe;
+  #prefixes: MarkedPrefixes;
+  /** It has been asked to hold a prefix. Until then, prefixes cost it no probe and no rendering. */
+  #hasPrefixes = false;
+  #probing: Promise<unknown> | undefined;
 
   /** `isNeedless` says whether an earlier mode is expected to share the public prompts. */
   constructor(parts: ModeParts, isNeedless = () => false) {
@@ -58,22 +67,26 @@ export class MarkerMode implements IsolationMode {
         chatError: noPositionForMarker,
       });
     }
+    this.#prefixes = this.#newPrefixes();
+    this.#publicProbe = {
+      mechanism: "public",
+      hasFallback: true,
+      isWanted: () => this.#hasPrefixes || hasPublicOpening(this.openings),
+      run: (_seal, signal, standing) => probePublic(parts, signal, standing),
+    };
     this.probes = [
       ...(this.#privateText?.probes ?? []),
-      {
-        mechanism: "public",
-        hasFallback: true,
-        isWanted: () => hasPublicOpening(this.openings),
-        run: (_seal, signal, standing) => probePublic(parts, signal, standing),
-      },
+      this.#publicProbe,
       {
         mechanism: "publicTools",
         hasFallback: true,
         isOnDemand: true,
         isWanted: () => this.canSharePublic && !isNeedless(),
-        variant: () => takesPrivateTools(this.openings),
-        run: (seal, signal, standing) =>
-          probePublicTools(parts, this.openings, seal, signal, standing),
+        variant: () => [takesPrivateTools(this.openings), this.#hasPrefixes],
+        run: (seal, signal, standing) => {
+          const shared = { openings: this.openings, hasPrefixes: this.#hasPrefixes };
+          return probePublicTools(parts, shared, seal, signal, standing);
+        },
       },
     ];
   }
@@ -83,7 +96,13 @@ export class MarkerMode implements IsolationMode {
   }
 
   get watchesTemplate(): boolean {
-    return this.marksPrompts || shareablePrompts(this.#parts).length > 0;
+    return this.marksPrompts || this.#hasPrefixes || shareablePrompts(this.#parts).length > 0;
+  }
+
+  get prefixHolder(): PrefixHolder | undefined {
+    const { publicMode, cache } = this.#parts.adapter.entry;
+    const isOff = publicMode !== "marker" || cache === "none" || this.#isNeedless();
+    return isOff ? undefined : this.#prefixes;
   }
 
   get canSharePublic(): boolean {
@@ -105,6 +124,8 @@ export class MarkerMode implements IsolationMode {
     }
     this.openings = found;
     await this.warm(signal, ({ warmUntilMs }) => warmUntilMs === 0);
+    // A new holder has every prefix found and warmed again, under the openings that are now warm.
+    if (await this.#prefixes.isOutdated(signal)) this.#prefixes = this.#newPrefixes();
   }
 
   /** Shortest first, since llama.cpp may cut a longer one's copy down to make a shorter one's. */
@@ -145,6 +166,7 @@ export class MarkerMode implements IsolationMode {
 
   forget(): void {
     this.openings = NO_OPENINGS;
+    this.#prefixes = this.#newPrefixes();
   }
 
   isProvenFor(input: Input): boolean {
@@ -167,11 +189,14 @@ export class MarkerMode implements IsolationMode {
 
   seal(request: Unsealed, signal: Signal): Sealing | Promise<Sealing> {
     const { input, publicPrompt } = request;
-    if (input.kind === "text" || !(publicPrompt || this.#privateText)) return undefined;
+    const hasPrefix = (request.job?.readable.prefixes.length ?? 0) > 0;
+    if (input.kind === "text" || !(publicPrompt || hasPrefix || this.#privateText))
+      return undefined;
     // Rendering an image would decode it twice, and put it in a cache that has no salt.
     if (hasImages(input) || !this.#parts.adapter.renderer.canRender(input)) return undefined;
-    // In order of how much each would share. There are at most five.
+    // In order of how much each would share. There are at most nine.
     const candidates = [
+      ...(hasPrefix ? this.#candidatesAfterPrefixes(input, request) : []),
       ...(publicPrompt ? this.#candidatesAfter(publicPrompt, input, request) : []),
       ...this.#candidatesAfter(undefined, input, request),
     ];
@@ -201,23 +226,88 @@ export class MarkerMode implements IsolationMode {
     return this.#parts.evidence.isOneServer && (isProbe || !misrenders(this.#parts));
   }
 
+  /** Whether the verdicts now allow a request into a namespace that registered text opens. */
+  #mayShare({ input, probe }: Pick<Unsealed, "input" | "probe">): boolean {
+    const { evidence } = this.#parts;
+    const needsToolsVerdict = input.kind === "chat" && input.tools.length > 0 && !probe;
+    if (needsToolsVerdict && !evidence.holds("publicTools")) return false;
+    return this.#trustsRenderings(probe !== undefined) && evidence.holds("public");
+  }
+
   /** The openings of a public prompt, or of the template alone, if the verdicts allow them now. */
   #allowedSet(
     prompt: PublicPrompt | undefined,
-    { input, probe }: Unsealed,
+    request: Pick<Unsealed, "input" | "probe">,
   ): OpeningSet | undefined {
-    if (!this.#trustsRenderings(probe !== undefined)) return undefined;
-    if (prompt === undefined) return this.openings.template;
-    const { evidence } = this.#parts;
-    const needsToolsVerdict = input.kind === "chat" && input.tools.length > 0 && !probe;
-    if (needsToolsVerdict && !evidence.holds("publicTools")) return undefined;
-    return evidence.holds("public") ? this.openings.byPartition.get(prompt.partition) : undefined;
+    if (prompt === undefined) {
+      return this.#trustsRenderings(request.probe !== undefined)
+        ? this.openings.template
+        : undefined;
+    }
+    return this.#mayShare(request) ? this.openings.byPartition.get(prompt.partition) : undefined;
+  }
+
+  #candidatesAfterPrefixes(input: ChatInput, request: Unsealed): Candidate[] {
+    if (!this.#mayShare(request) || this.#parts.gate.needsOwnSalt(request)) return [];
+    const prefixes = request.job?.readable.prefixes ?? [];
+    const warmed = prefixes.filter(({ adapter }) => adapter === request.adapter);
+    return this.#prefixes.candidatesFor(warmed, input);
+  }
+
+  #newPrefixes(): MarkedPrefixes {
+    return new MarkedPrefixes(this.#parts, {
+      clear: (prefix, signal) => this.#clear(prefix, signal),
+      candidatesAround: (prefix, input) => this.#candidatesAround(prefix, input),
+    });
+  }
+
+  /** A prefix is private text to all but its readers, so its warm-up needs every verdict that theirs would. */
+  async #clear({ input }: ChatPrefix, signal: AbortSignal): Promise<void> {
+    const parts = this.#parts;
+    const { evidence } = parts;
+    // Its verdict may have said only that no tools come near a marker.
+    if (!this.#hasPrefixes && !takesPrivateTools(this.openings))
+      evidence.trust.withdraw("publicTools");
+    this.#hasPrefixes = true;
+    if (
+      evidence.settings &&
+      evidence.trust.verdictOf("public") === undefined &&
+      !evidence.holds("public")
+    ) {
+      this.#probing ??= parts.runProbe(this.#publicProbe, signal).finally(() => {
+        this.#probing = undefined;
+      });
+      await this.#probing.catch(() => signal.throwIfAborted());
+    }
+    if (misrenders(parts) || evidence.leaks || evidence.trust.hasLeaked("public")) {
+      const message =
+        "This model server has failed a test of the marker, so it shares no text. The operator can run kvfence doctor.";
+      throw new GatewayError("prefix_not_shareable", message);
+    }
+    if (this.canSharePublic) await parts.gate.clearPrefix(input, signal);
+    if (this.#mayShare({ input }) && evidence.holds("chat") && evidence.holds("system")) return;
+    const message =
+      "The model server has not yet been shown to keep a prefix private. Try again shortly.";
+    throw new GatewayError("isolation_unproven", message, { isRetryable: true });
+  }
+
+  /** An audience's marker goes wherever a domain's would, in the same request. */
+  #candidatesAround({ audience, adapter }: ChatPrefix, input: ChatInput): Candidate[] {
+    const text = systemTextOf(input);
+    const [prompt] = shareablePrompts(this.#parts)
+      .filter(({ tenant }) => tenant === undefined || tenant === audience.tenant)
+      .filter((each) => adapter === undefined && text?.startsWith(each.text))
+      .sort((left, right) => right.text.length - left.text.length);
+    return [
+      ...(prompt ? this.#candidatesAfter(prompt, input, { input }) : []),
+      ...this.#candidatesAfter(undefined, input, { input }),
+    ];
   }
 
   #candidatesAfter(
     prompt: PublicPrompt | undefined,
     input: ChatInput,
-    request: Unsealed,
+    request: Pick<Unsealed, "input" | "probe">,
   ): Candidate[] {
     const { evidence, context } = this.#parts;
     const set = this.#allowedSet(prompt, request);
@@ -237,9 +327,12 @@ export class MarkerMode implements IsolationMode {
     try {
       const proven = await firstProven(this.#parts, request, candidates, signal);
       if (proven === undefined) return "failedProof";
-      const prompt = proven.opening?.prompt && request.publicPrompt;
-      const stillHolds = (): boolean =>
-        trust === evidence.trust && this.#allowedSet(prompt, request) !== undefined;
+      const { prompt, prefix } = proven.opening;
+      const isAllowed = (): boolean =>
+        prefix
+          ? this.#mayShare(request) && this.#prefixes.has(prefix)
+          : this.#allowedSet(prompt && request.publicPrompt, request) !== undefined;
+      const stillHolds = (): boolean => trust === evidence.trust && isAllowed();
       return { ...proven, stillHolds, onMiscount };
     } catch (error) {
       // A probe that fell back to a safer mode would not test the one that callers get.

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { ReasoningEffort } from "../../../../../proto/config/reasoning-efforts.ts";
 import type { Signal } from "../../../../core/cancellation.ts";
-import type { ChatInput } from "../../../../core/request.ts";
+import type { ChatInput, Tool } from "../../../../core/request.ts";
 import type { PublicPrompt } from "../../../../isolation/public-prompts.ts";
 import {
   FILLERS,
@@ -11,7 +11,8 @@ import {
   STAND_IN_PROMPT,
 } from "../../wire/request/own-requests.ts";
 import { fitToTemplate, nearestEffort } from "../../wire/request/template-rules.ts";
-import type { ModeParts } from "../base/mode.ts";
+import type { ModeParts, Unsealed } from "../base/mode.ts";
+import { chatTagOf } from "../base/tags.ts";
 import { OWN_MARKER } from "../base/template.ts";
 import {
   formOf,
@@ -22,11 +23,14 @@ import {
   provenOpening,
 } from "./openings.ts";
 import { hasPosition, type Marking, markedAt, type Position } from "./positions.ts";
+import { markerFor, spellAt } from "./proof.ts";
 
 /** One kind of request, and the positions that could suit it, in order of preference. */
 interface Form {
   readonly name: string;
   readonly outline: Pick<Outline, "hasPrivateSystem" | "tools">;
+  /** Registered tools that come before those of the outline. */
+  readonly leadingTools?: readonly Tool[];
   readonly positions: readonly Position[];
 }
 
@@ -38,28 +42,27 @@ export async function findOpenings(
 ): Promise<Openings> {
   const { renderer, dialect } = parts.adapter;
   const { rules } = parts.evidence;
-  const spelling = await renderer.spell(OWN_MARKER, signal);
-  if (spelling === undefined) return NO_OPENINGS;
+  if ((await renderer.spell(OWN_MARKER, signal)) === undefined) return NO_OPENINGS;
 
-  const tools = { parts, spelling, signal };
+  const tools = { parts, signal };
   const byPartition = new Map<string, OpeningSet>();
   const unwrittenEfforts = prompts.length > 0 ? await effortsNotInOpenings(tools) : [];
   for (const prompt of prompts) {
     const efforts = prompt.efforts.map((effort) => nearestEffort(effort, rules));
-    const set = await new OpeningFinder(tools, prompt).findAll(publicForms(prompt), efforts);
+    const set = await new SetFinder(tools, prompt).findAll(publicForms(prompt), efforts);
     const byEffort = new Map(set.byEffort);
     for (const effort of unwrittenEfforts) byEffort.set(effort, byEffort.get(undefined) ?? []);
     byPartition.set(prompt.partition, { positions: set.positions, byEffort });
   }
   if (dialect.hasSalt) return { byPartition };
-  const template = await new OpeningFinder(tools, undefined).findAll(privateForms(), rules.efforts);
+  const template = await new SetFinder(tools, undefined).findAll(privateForms(), rules.efforts);
   return { byPartition, template };
 }
 
 /** The efforts with which the template opens as it does with none. They need not be registered. */
 async function effortsNotInOpenings(tools: FinderTools): Promise<ReasoningEffort[]> {
   const { efforts } = tools.parts.evidence.rules;
-  const finder = new OpeningFinder(tools, STAND_IN_PROMPT);
+  const finder = new SetFinder(tools, STAND_IN_PROMPT);
   const { byEffort } = await finder.findAll(publicForms({ toolSets: [] }), efforts);
   return efforts.filter((effort) =>
     isDeepStrictEqual(byEffort.get(effort), byEffort.get(undefined)),
@@ -79,6 +82,10 @@ function publicForms({ toolSets }: Pick<PublicPrompt, "toolSets">): Form[] {
     ...toolSets.map((tools, index) =>
       formWith(formOf(true, index), tools, ["userStart", "afterPublic"]),
     ),
+    ...toolSets.map((leadingTools, index) => ({
+      ...formWith(formOf(true, `${index}+`), "private", ["toolName"]),
+      leadingTools,
+    })),
   ];
 }
 
@@ -94,19 +101,16 @@ function privateForms(): Form[] {
 
 interface FinderTools {
   readonly parts: ModeParts;
-  /** Of `OWN_MARKER`. */
-  readonly spelling: string;
   readonly signal: Signal;
 }
 
 /** Collects the openings of one public prompt, or of the template alone. */
-class OpeningFinder {
-  readonly #tools: FinderTools;
+class SetFinder {
+  readonly #finder: OpeningFinder;
   readonly #prompt: Marking["prompt"];
-  readonly #found: Opening[] = [];
 
-  constructor(tools: FinderTools, prompt: Marking["prompt"]) {
-    this.#tools = tools;
+  constructor({ parts, signal }: FinderTools, prompt: Marking["prompt"]) {
+    this.#finder = new OpeningFinder(parts, signal);
     this.#prompt = prompt;
   }
 
@@ -134,7 +138,7 @@ class OpeningFinder {
     for (const position of form.positions) {
       let count = 0;
       for (const stage of STAGES) {
-        if (await this.#find({ ...form.outline, stage }, position)) count++;
+        if (await this.#find(form, { stage }, position)) count++;
       }
       if (count > 0) (count === STAGES.length ? always : sometimes).push(position);
     }
@@ -143,14 +147,14 @@ class OpeningFinder {
 
   /** Only those that callers will reach, since each takes room in the cache. */
   async #openingsOf(
-    { outline }: Form,
+    form: Form,
     positions: readonly Position[],
     effort: ReasoningEffort | undefined,
   ): Promise<Opening[]> {
     const openings: Opening[] = [];
     for (const stage of STAGES) {
       for (const position of positions) {
-        const opening = await this.#find({ ...outline, stage, effort }, position);
+        const opening = await this.#find(form, { stage, effort }, position);
         if (opening !== undefined) openings.push(opening);
         // A request with a private end to its system message needs the other position.
         if (opening !== undefined && this.#prompt === undefined) break;
@@ -159,41 +163,82 @@ class OpeningFinder {
     return openings;
   }
 
-  /** What precedes a marker in this position, if that is the same whatever the filler. */
-  async #find(
-    partial: Omit<Outline, "publicText">,
+  #find(
+    { outline, leadingTools = [] }: Form,
+    details: Pick<Outline, "stage" | "effort">,
     position: Position,
   ): Promise<Opening | undefined> {
-    const { parts, spelling, signal } = this.#tools;
-    const { renderer, dialect } = parts.adapter;
-    const scope = { secret: parts.context.secret, hasSalt: dialect.hasSalt };
     const prompt = this.#prompt;
-    const hasPrivateSystem = partial.hasPrivateSystem || position === "afterPublic";
-    const outline = { ...partial, publicText: prompt?.text, hasPrivateSystem };
-    const request = ownRequest(outline);
-    if (!hasPosition(request, position) || !renderer.canRender(request)) return undefined;
-    const renderMarked = (input: ChatInput): Promise<string> => {
-      const marked = markedAt(input, { position, prompt }, OWN_MARKER, scope);
-      return renderer.renderWhole(fitToTemplate(marked, parts.evidence.rules), signal);
+    const hasPrivateSystem = outline.hasPrivateSystem || position === "afterPublic";
+    const requestOf = (filler: string, publicText = prompt?.text): ChatInput => {
+      const request = ownRequest({ ...outline, ...details, publicText, hasPrivateSystem }, filler);
+      return { ...request, tools: [...leadingTools, ...request.tools] };
     };
+    const marking = { position, prompt, toolIndex: leadingTools.length };
+    return this.#finder.find(requestOf, marking, async (rendering) => {
+      if (prompt === undefined || position !== "userStart") return true;
+      // Some templates move the system text behind the first turn, which leaves it unshared.
+      const withoutPrompt = await this.#finder.render(requestOf(FILLERS[0], FILLERS[1]), marking);
+      return !withoutPrompt.startsWith(rendering);
+    });
+  }
+}
 
-    const whole = await renderMarked(request);
+/** Finds what the gateway's own requests render before a marker. It gives each such text one opening. */
+export class OpeningFinder {
+  readonly #parts: ModeParts;
+  readonly #signal: Signal;
+  readonly #own: Unsealed | undefined;
+  readonly #found: Opening[] = [];
+
+  /** An application's text is rendered in the domain of `own`, which has a marker that it cannot foresee. */
+  constructor(parts: ModeParts, signal: Signal, own?: Unsealed) {
+    this.#parts = parts;
+    this.#signal = signal;
+    this.#own = own;
+  }
+
+  /** What precedes a marker in this position, if that is the same whatever the filler. */
+  async find(
+    requestOf: (filler: string) => ChatInput,
+    marking: Marking,
+    accepts: (rendering: string, whole: string) => Promise<boolean>,
+  ): Promise<Opening | undefined> {
+    const { renderer } = this.#parts.adapter;
+    const request = requestOf(FILLERS[0]);
+    if (!hasPosition(request, marking) || !renderer.canRender(request)) return undefined;
+    const spelling = await spellAt(this.#parts, marking, this.#markerAt(marking), this.#signal);
+    if (spelling === undefined) return undefined;
+
+    const whole = await this.render(request, marking);
     const known = provenOpening(whole, this.#found, spelling);
     if (known !== undefined || !whole.includes(spelling)) return known;
 
     const rendering = whole.slice(0, whole.indexOf(spelling));
-    const other = await renderMarked(ownRequest(outline, FILLERS[1]));
+    const other = await this.render(requestOf(FILLERS[1]), marking);
     if (!other.startsWith(rendering + spelling)) return undefined;
-    if (prompt !== undefined && position === "userStart") {
-      // Some templates move the system text behind the first turn, which leaves it unshared.
-      const otherText = { ...outline, publicText: FILLERS[1] };
-      const withoutPrompt = await renderMarked(ownRequest(otherText));
-      if (withoutPrompt.startsWith(rendering)) return undefined;
-    }
+    if (!(await accepts(rendering, whole))) return undefined;
 
-    const tokenCount = await renderer.tokensIn(rendering, signal);
-    const opening = { position, prompt, rendering, tokenCount, request, warmUntilMs: 0 };
+    const tokenCount = await renderer.tokensIn(rendering, this.#signal);
+    const opening = { ...marking, rendering, tokenCount, request, warmUntilMs: 0 };
     this.#found.push(opening);
     return opening;
+  }
+
+  render(input: ChatInput, marking: Marking): Promise<string> {
+    const { adapter, context, evidence } = this.#parts;
+    const scope = { secret: context.secret, hasSalt: adapter.dialect.hasSalt };
+    const marked = markedAt(input, marking, this.#markerAt(marking), scope);
+    const own = this.#own;
+    const options = own && { adapter: own.adapter, domainTag: chatTagOf(own, adapter.dialect) };
+    return adapter.renderer.renderWhole(
+      fitToTemplate(marked, evidence.rules),
+      this.#signal,
+      options,
+    );
+  }
+
+  #markerAt(marking: Marking): string {
+    return this.#own ? markerFor(this.#own, marking) : OWN_MARKER;
   }
 }

@@ -10,6 +10,13 @@ export interface Opening extends Marking {
   readonly request: ChatInput;
   /** It is approved only while warm, or its first user could be told from the next. */
   warmUntilMs: number;
+  /** For a prefix whose enclosure is a marker: the opening that was proved to precede that marker. */
+  outer?: Opening;
+}
+
+/** A position for the marker, and the openings that may precede it there. */
+export interface Candidate extends Marking {
+  readonly approved: readonly Opening[];
 }
 
 /** The openings of one public prompt, or those of the template alone. */
@@ -30,8 +37,11 @@ export interface Openings {
 
 export const NO_OPENINGS: Openings = { byPartition: new Map() };
 
+/** A number is a registered list of tools, and with a plus, that list followed by private ones. */
+type ToolsForm = "none" | "private" | number | `${number}+`;
+
 /** What decides the best position. It stays the same from one turn of a conversation to the next. */
-export function formOf(hasSystem: boolean, tools: "none" | "private" | number): string {
+export function formOf(hasSystem: boolean, tools: ToolsForm): string {
   return `${hasSystem} ${tools}`;
 }
 
@@ -49,7 +59,9 @@ export function hasPublicOpening(openings: Openings): boolean {
 
 /** Whether some public prompt can be shared by a request that has tools of its own. */
 export function takesPrivateTools({ byPartition }: Openings): boolean {
-  return [...byPartition.values()].some(hasToolsPosition);
+  return [...byPartition.values()].some(
+    (set) => hasToolsPosition(set) || openingsIn(set).some(({ toolIndex }) => toolIndex),
+  );
 }
 
 export function hasToolsPosition(set: OpeningSet | undefined): boolean {

@@ -1,9 +1,13 @@
 import { freshText } from "../../../../../proto/support/filler-text.ts";
+import { GatewayError } from "../../../../core/errors.ts";
+import { type ChatInput, textOf } from "../../../../core/request.ts";
+import { MARKER_NOISE_TOKENS } from "../../wire/generation/amendments.ts";
 import type { Sealed } from "../../wire/request/sealed.ts";
 import type { ModeParts } from "../base/mode.ts";
+import { ownUnsealed } from "../base/probing.ts";
 import { sealOwn } from "../base/sealer.ts";
 import type { Opening } from "./openings.ts";
-import { marked } from "./proof.ts";
+import { firstProven, marked } from "./proof.ts";
 
 const MAX_WARMED_SLOTS = 8;
 /** A model with sliding-window layers keeps a prefix only once two prompts have forked there. */
@@ -13,30 +17,37 @@ const SLOT_SPREADING_SHARE = 1 / 6;
 
 /**
  * Leaves an opening in the cache. On llama.cpp a new conversation takes a copy for itself, and can
- * find none that another slot holds. So there must be as many copies as slots.
+ * find none that another slot holds. So there must be as many copies as slots. Gives the tokens computed.
  */
 export async function warmOpening(
   parts: ModeParts,
   opening: Opening,
   onMiscount: () => void,
   signal: AbortSignal,
-): Promise<void> {
+): Promise<number> {
   const { adapter, traffic } = parts;
   const { slotCount } = adapter.slots;
-  const isPublic = opening.prompt !== undefined;
+  const isPublic = isRegistered(opening);
   const copies = isPublic ? Math.max(MIN_WARMINGS, Math.min(slotCount, MAX_WARMED_SLOTS)) : 1;
   const spreads = isPublic && slotCount > 1;
   const privateWords = spreads ? Math.ceil(opening.tokenCount * SLOT_SPREADING_SHARE) : 1;
+  let computedTokens = 0;
   for (let copy = 0; copy < copies; copy++) {
-    let contents = requestOn(parts, opening, freshText(privateWords));
-    if (copy === 0) {
+    const text = freshText(privateWords);
+    let contents = opening.prefix
+      ? await provedRequestOn(parts, opening, text, signal)
+      : requestOn(parts, opening, text);
+    if (copy === 0 && !opening.prefix) {
       // This puts the render route to the test before any caller's request rests on it.
       const rendered = await adapter.renderer.renderCounted(contents.prompt, 0, signal);
-      contents = { ...contents, renderedTokens: await rendered?.countTokens(), onMiscount };
+      contents = { ...contents, renderedTokens: await rendered?.countTokens() };
     }
-    const { promptTokens = 0, cachedTokens = 0 } = await traffic.send(contents, signal);
+    const reply = await traffic.send({ ...contents, onMiscount }, signal);
+    const { promptTokens = 0, cachedTokens = 0 } = reply;
     traffic.warmupTokens += promptTokens - cachedTokens;
+    computedTokens += promptTokens - readableHit(opening, cachedTokens);
   }
+  return computedTokens;
 }
 
 /** The opening's own request with `content` as its last message, from a new domain unless one is named. */
@@ -46,12 +57,44 @@ export function requestOn(
   content: string,
   domainName?: string,
 ): Sealed {
-  const { messages } = opening.request;
-  const last = messages.at(-1);
-  const input = {
-    ...opening.request,
-    messages: last ? messages.with(-1, { ...last, content }) : [],
-  };
+  const input = withLastText(opening.request, () => content);
   const { secret } = parts.context;
   return sealOwn({ input, secret, domainName }, (own) => marked(parts, own, opening));
+}
+
+/** Nobody but its readers trusts a prefix's text, so each warm-up is proved as a reader's request is. */
+async function provedRequestOn(
+  parts: ModeParts,
+  opening: Opening,
+  ending: string,
+  signal: AbortSignal,
+): Promise<Sealed> {
+  const { secret } = parts.context;
+  const input = withLastText(opening.request, (text) => `${text}\n${ending}`);
+  const request = { ...ownUnsealed(input, secret), adapter: opening.prefix?.adapter };
+  const proven = await firstProven(parts, request, [{ ...opening, approved: [opening] }], signal);
+  if (proven) return sealOwn({ input, secret }, () => proven);
+  const message = "The model's chat template has just changed. Try again shortly.";
+  throw new GatewayError("isolation_unproven", message, { isRetryable: true });
+}
+
+function withLastText(input: ChatInput, change: (text: string) => string): ChatInput {
+  const last = input.messages.at(-1);
+  if (last === undefined) return input;
+  return {
+    ...input,
+    messages: input.messages.with(-1, { ...last, content: change(textOf(last)) }),
+  };
+}
+
+/** A hit on the template's first lines, or on the start of a marker, shows who else was there. */
+function readableHit({ tokenCount, outer }: Opening, cachedTokens: number): number {
+  if (outer === undefined || cachedTokens > outer.tokenCount + MARKER_NOISE_TOKENS) {
+    return Math.min(cachedTokens, tokenCount);
+  }
+  return isRegistered(outer) ? Math.min(cachedTokens, outer.tokenCount) : 0;
+}
+
+function isRegistered({ prompt, prefix }: Opening): boolean {
+  return (prompt ?? prefix) !== undefined;
 }

@@ -10,6 +10,8 @@ import { encode } from "../base/template.ts";
 import { hasPosition, withMarker } from "../marker/positions.ts";
 import { probeUncached, type Verdict } from "../probes/cache-probe.ts";
 
+const MARKINGS = [{ position: "systemStart" }, { position: "userStart" }] as const;
+
 /** Has llama.cpp compute a chat whole, where no marker can be proved to come before all its text. */
 export class UncachedMode implements IsolationMode {
   readonly name = "uncached";
@@ -29,10 +31,8 @@ export class UncachedMode implements IsolationMode {
     if (input.kind === "text" || request.probe === "chat" || !this.#holds()) return undefined;
 
     // It reads nothing, but what it leaves in its slot should not pass for another domain's.
-    const position = (["systemStart", "userStart"] as const).find((each) =>
-      hasPosition(input, each),
-    );
-    const marked = position ? withMarker(input, position, domainMarkerOf(request)) : input;
+    const marking = MARKINGS.find((each) => hasPosition(input, each));
+    const marked = marking ? withMarker(input, marking, domainMarkerOf(request)) : input;
     const prompt = encode(this.#parts, request, marked);
     if (setback !== "busy") await this.#checkRenders(prompt, signal);
     return { prompt, skipsCache: true, stillHolds: this.#holds };

@@ -19,14 +19,14 @@ export interface ReplyChecks {
 
 /** It keeps no hold on the prompt. */
 export function amendmentFor(
-  { toolPrefix, opening, renderedTokens, onMiscount }: Sealed,
+  { toolPrefixes, opening, renderedTokens, onMiscount }: Sealed,
   dialect: Dialect,
   { keepsFirstCall, isOwn }: ReplyChecks,
 ): Amendment | undefined {
   const isProven = renderedTokens !== undefined;
-  if (!(isProven || toolPrefix || keepsFirstCall)) return undefined;
+  if (!(isProven || toolPrefixes || keepsFirstCall)) return undefined;
   const sharedTokens = opening?.tokenCount;
-  const isPublic = opening?.prompt !== undefined;
+  const isPublic = (opening?.prompt ?? opening?.prefix) !== undefined;
 
   /** How far past the shared part a hit goes, or short of it, depends on who else was there. */
   const ownCount = (cachedTokens: number): number => {
@@ -55,8 +55,11 @@ export function amendmentFor(
     if (event.kind === "finish") return amendFinish(event);
     if (event.kind !== "toolCall") return event;
     if (keepsFirstCall && event.index > 0) return undefined;
-    if (!(toolPrefix && event.name?.startsWith(toolPrefix))) return event;
-    return { ...event, name: event.name.slice(toolPrefix.length) };
+    let { name } = event;
+    for (const added of toolPrefixes ?? []) {
+      if (name?.startsWith(added)) name = name.slice(added.length);
+    }
+    return name === event.name ? event : { ...event, name };
   };
 }
 

@@ -56,7 +56,7 @@ export class Renderer {
   /** Those that its render route drops. */
   #unreadFields = Object.keys(DOUBTFUL_FIELDS) as DoubtfulField[];
   #path: string;
-  #leadTokens: number[] | undefined;
+  readonly #leadTokens = new Map<string, number[] | undefined>();
   readonly #entry: HttpModel;
   readonly #dialect: Dialect;
   readonly #client: EngineClient;
@@ -103,7 +103,7 @@ export class Renderer {
   /** For an engine that may now have another vocabulary. */
   forgetSpellings(): void {
     this.#spellings.clear();
-    this.#leadTokens = undefined;
+    this.#leadTokens.clear();
   }
 
   encode(input: ChatInput | TextInput, options: PromptOptions = {}): EncodedPrompt {
@@ -121,9 +121,9 @@ export class Renderer {
   }
 
   /** Empty if the template refuses. A passing fault looks like that, so it takes two to count as one. */
-  async renderWhole(input: ChatInput, signal: Signal): Promise<string> {
+  async renderWhole(input: ChatInput, signal: Signal, options?: PromptOptions): Promise<string> {
     const ask = (): Promise<string | undefined> =>
-      this.render(this.encode(input), Number.POSITIVE_INFINITY, signal);
+      this.render(this.encode(input, options), Number.POSITIVE_INFINITY, signal);
     return (await ask()) ?? (await ask()) ?? "";
   }
 
@@ -159,31 +159,39 @@ export class Renderer {
     return ids.count;
   }
 
-  /** The part of a marker that names its owner, as a rendering would spell it. */
-  async spell(marker: string, signal: Signal): Promise<string | undefined> {
+  /** The part of a marker that names its owner, as a rendering would spell it. `written` is how it stands in the request. */
+  async spell(
+    marker: string,
+    signal: Signal,
+    written = { lead: MARKER_LEAD, text: marker },
+  ): Promise<string | undefined> {
     if (this.#dialect.rendersText) return bitsOf(marker);
-    const known = this.#spellings.get(marker);
+    const known = this.#spellings.get(written.text);
     if (known !== undefined) return known;
 
-    const lead = this.#leadTokens ?? (await this.#tokenize(MARKER_LEAD, signal));
-    this.#leadTokens = lead;
-    const whole = await this.#tokenize(marker, signal);
-    // The last token holds the closing bracket, which can merge with whatever follows the marker.
+    const lead = this.#leadTokens.get(written.lead) ?? (await this.tokenize(written.lead, signal));
+    this.#leadTokens.set(written.lead, lead);
+    const whole = await this.tokenize(written.text, signal);
+    // The last token holds the closing character, which can merge with whatever follows the marker.
     const tokens = whole && lead && whole.slice(commonLength(whole, lead), -1);
     if (tokens === undefined || tokens.length < MIN_SPELLING_TOKENS) return undefined;
     const spelling = `,${tokens.join()},`;
-    this.#spellings.set(marker, spelling);
+    this.#spellings.set(written.text, spelling);
     return spelling;
   }
 
   async tokensIn(rendering: string, signal: Signal): Promise<number> {
-    if (!this.#dialect.rendersText) return rendering.match(/\d+/g)?.length ?? 0;
-    return (await this.#tokenize(unescaped(rendering), signal))?.length ?? 0;
+    return (await this.idsIn(rendering, signal)).length;
+  }
+
+  async idsIn(rendering: string, signal: Signal): Promise<number[]> {
+    if (!this.#dialect.rendersText) return rendering.match(/\d+/g)?.map(Number) ?? [];
+    return (await this.tokenize(unescaped(rendering), signal)) ?? [];
   }
 
   /** A text completion's tokens, with any that the engine puts before a prompt. */
   tokenizePrompt(text: string, signal: Signal): Promise<number[] | undefined> {
-    return this.#tokenize(text, signal, true);
+    return this.tokenize(text, signal, true);
   }
 
   /** The tokens in a prompt, if the engine will say. */
@@ -192,7 +200,7 @@ export class Renderer {
     signal: Signal,
     domainTag?: string,
   ): Promise<number | undefined> {
-    if (input.kind === "text") return (await this.#tokenize(input.text, signal))?.length;
+    if (input.kind === "text") return (await this.tokenize(input.text, signal))?.length;
     const { renderPath: path, rendersText } = this.#dialect;
     const { json: body } = this.encode(input, { domainTag });
     if (rendersText) {
@@ -227,11 +235,7 @@ export class Renderer {
     return tokens ? `,${tokens},` : undefined;
   }
 
-  async #tokenize(
-    text: string,
-    signal: Signal,
-    addsSpecial = false,
-  ): Promise<number[] | undefined> {
+  async tokenize(text: string, signal: Signal, addsSpecial = false): Promise<number[] | undefined> {
     const { tokenizePath: path } = this.#dialect;
     const call = { path, body: this.#tokenizeBody(text, addsSpecial), timeoutMs: this.#timeoutMs };
     const reply = await this.#client.readUnlessRefused(call, signal);

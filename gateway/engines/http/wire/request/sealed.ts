@@ -24,11 +24,15 @@ export interface Contents {
   /** The engine must compute it whole, and look for nothing like it in its cache. */
   readonly skipsCache?: boolean;
   /** What it was shown to open with, where other domains use the same namespace. */
-  readonly opening?: { readonly tokenCount: number; readonly prompt?: object };
+  readonly opening?: {
+    readonly tokenCount: number;
+    readonly prompt?: object;
+    readonly prefix?: object;
+  };
   /** Its length according to the render route that proved it. */
   readonly renderedTokens?: number;
-  /** Added to a tool's name, and to be taken off the model's calls. */
-  readonly toolPrefix?: string;
+  /** Added to tools' names, and to be taken off the model's calls in this order. */
+  readonly toolPrefixes?: readonly string[];
   /** Present if the prompt is to be embedded or reranked. */
   readonly pooling?: PoolingTerms;
   /** Absent if it reads nothing that other domains do. */
