@@ -60,7 +60,7 @@ function serverOn(clock, pins) {
       server.held.set(id, { sharedTokens: tokens, computedTokens: 0 });
       server.warmed.push(id);
       signal.throwIfAborted();
-      return { sharedTokens: tokens, computedTokens: tokens };
+      return { sharedTokens: tokens, computedTokens: tokens * (server.openingCount ?? 1) };
     },
     async renew(prefixes) {
       call("renew");
@@ -324,6 +324,19 @@ test("failed warm-ups and releases are retried, less and less often", async () =
   expect(server.held.size).toBe(0);
 });
 
+test("pins that cannot be renewed are not called warm for long", async () => {
+  const { clock, servers, gateway } = worldOf();
+  const { keeper, register } = await gateway();
+  const prefix = prefixOf("acme", "guide");
+  await register(prefix);
+  servers[A].faults = { renew: "engine_failed" };
+  await clock.advance(RENEWAL_MS + 40_000);
+  expect(keeper.stateOf(prefix)).toMatchObject({ warmReplicas: 0, problem: "engine_failed" });
+  servers[A].faults = {};
+  await clock.advance(20_000);
+  expect(keeper.stateOf(prefix).warmReplicas).toBe(1);
+});
+
 test("a release that is still owed does not undo a new registration", async () => {
   const { clock, servers, gateway } = worldOf();
   const { book, register } = await gateway();
@@ -381,6 +394,9 @@ test("under lanes a tenant's warm-ups keep to its own lane's share", async () =>
   expect(servers[A].warmed).toHaveLength(5);
   expect(waitMsOf("busy")).toBeGreaterThan(idleMs);
   expect(waitMsOf("quiet")).toBe(idleMs);
+  servers[A].openingCount = 2;
+  await clock.advance(20_000);
+  expect(servers[A].warmed).toHaveLength(10);
   const tooLong = register(prefixOf("quiet", "long", 1001));
   await expect(tooLong).rejects.toMatchObject({ code: "context_length_exceeded" });
 });

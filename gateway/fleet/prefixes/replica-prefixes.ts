@@ -15,6 +15,7 @@ import { WarmupTurns } from "./warmup-turns.ts";
 const DEFAULT_UNPINNED_TOKENS = 32_768;
 /** A prefix that was refused is tried again as late as one that has failed this often. */
 const REFUSAL_FAILURES = 6;
+const MAX_RENEWAL_FAILURES = 6;
 const EARLY_RENEWAL_MS = 5000;
 
 /** One prefix on one replica. */
@@ -178,6 +179,7 @@ export class ReplicaPrefixes {
   #takeUp(holder: PrefixHolder | undefined): void {
     if (holder !== undefined && holder !== this.#holder) {
       this.#holder = holder;
+      this.#renewalFailureCount = 0;
       this.#renewAtMs = this.site.clock.nowMs() + holder.renewalIntervalMs;
       this.#abandonAll();
       this.#arrivals = new Set(this.#entries.values());
@@ -216,6 +218,8 @@ export class ReplicaPrefixes {
       const retryAtMs = clock.nowMs() + retryDelayMs(++this.#renewalFailureCount);
       this.#renewAtMs = Math.min(this.#renewAtMs, retryAtMs);
       log.warn({ code: asGatewayError(error, log).code }, "prefixes could not be renewed");
+      // The pins may have run out, so the next check starts over as with a new holder.
+      if (this.#renewalFailureCount >= MAX_RENEWAL_FAILURES) this.#holder = undefined;
     }
   }
 

@@ -1,10 +1,11 @@
-import { sleep } from "../../core/clock.ts";
+import { type Clock, sleep } from "../../core/clock.ts";
 import { GatewayError } from "../../core/errors.ts";
+import type { Holding } from "../../engines/prefix-holder.ts";
 import { notReady } from "../../engines/replica.ts";
 import { jobsInNewDomain } from "../../isolation/job.ts";
 import type { Prefix } from "../../isolation/prefixes/prefix.ts";
 import { countTokens } from "../prompt-length.ts";
-import { QueueAccess } from "../queues/queue-access.ts";
+import { type OpenQueue, QueueAccess } from "../queues/queue-access.ts";
 import { partyOf, type Site } from "./site.ts";
 
 /** For text that the engine cannot count. Most has more, so this errs towards too many tokens. */
@@ -26,12 +27,12 @@ export async function lengthOf(prefix: Prefix, site: Site, signal: AbortSignal):
  * Runs a warm-up as work that padding and lanes allow for. An application's waits in its tenant's
  * queue as a request does, and the operator's counts as a probe does.
  */
-export async function scheduled<Result>(
+export async function scheduled(
   prefix: Prefix,
   site: Site,
   signal: AbortSignal,
-  warm: () => Promise<Result>,
-): Promise<Result> {
+  warm: () => Promise<Holding>,
+): Promise<Holding> {
   const { board, load, lanes, pacesLanes, clock } = site;
   if (!pacesLanes && !board.isFollowed(load.queueName)) return warm();
   if (prefix.registrant === undefined) {
@@ -54,6 +55,21 @@ export async function scheduled<Result>(
     const message = `A lane of this model takes prompts of at most ${mostTokens} tokens.`;
     throw new GatewayError("context_length_exceeded", message);
   }
+  const holding = await inTurn(open, size, clock, signal, warm);
+  // A template can give a prefix several openings, and the queue is owed for all of them.
+  const extraTokens = holding.computedTokens - size;
+  const next = extraTokens > 0 && queue.open();
+  if (next) await inTurn(next, extraTokens, clock, signal, async () => {}).catch(() => {});
+  return holding;
+}
+
+async function inTurn<Result>(
+  open: OpenQueue,
+  size: number,
+  clock: Clock,
+  signal: AbortSignal,
+  warm: () => Promise<Result>,
+): Promise<Result> {
   const ticket = open.join({ size, maxOutputTokens: 1 }, 0);
   try {
     await unlessAborted(ticket.admitted, signal);
