@@ -55,7 +55,7 @@ class BaseFence(Generic[Keys]):
         self._serials = itertools.count()
         self._releases = PurgeList()
         self._release_count = 0
-        self._settled_room = (0, 0)
+        self._settled_room: tuple[int, int] | None = None
         self.set_reserves([])
 
     def status(self) -> dict[str, Any]:
@@ -168,6 +168,8 @@ class BaseFence(Generic[Keys]):
                 lapses_at_s=self._now_s() + warmup.ttl_ms / 1000,
             )
             self.public.register(opening)
+            # A reserve may have been given its room while it ran.
+            self._settled_room = None
         self.keeper.unpin(pins, pins.blocks)
 
     def _payer_of(self, owner: Owner) -> Payer:

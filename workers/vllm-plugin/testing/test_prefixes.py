@@ -1,11 +1,12 @@
 """Applications' prefixes on vLLM's real scheduler. kvcache/scenarios has the rules for room."""
 
+import hmac
 import json
 import random
 from unittest.mock import patch
 
 import pytest
-from engine import BLOCK, WARMUP, Engine, owner
+from engine import BLOCK, HITS_INSIDE_BLOCKS, WARMUP, Engine, config_of, owner
 from oracles import check_conservation
 from prefixes import HOUR_MS, held, read, register, warmup_terms
 from tiered import TieredEngine
@@ -14,6 +15,7 @@ from vllm.lora.request import LoRARequest
 from kvfence_cache import partition, public
 from kvfence_cache.actions import answer
 from kvfence_cache.base_fence import BaseFence
+from kvfence_vllm.carried_calls import KEYS_VARIABLE, answer_call
 
 PUBLIC = list(range(1000, 1070))
 PREFIX = [*PUBLIC, *range(2000, 2130)]
@@ -203,6 +205,56 @@ def test_the_newest_prefix_gives_way_to_another_tenants_new_reserve():
     engine.control("reserves", reserves=[{"path": ["globex"], "tokens": tokens}])
     assert (held(engine, "old"), held(engine, "new")) == (192, None)
     assert register(engine, "acme/app", PREFIX[::-1], "new") == (0, None)
+
+
+def test_a_warmup_gives_way_to_a_reserve_that_is_set_while_it_runs():
+    engine = Engine(step_tokens=192)
+    engine.add(WARMUP, PREFIX, warmup_terms("acme/app"))
+    engine.step()
+    tokens = engine.control("status")["keptTokens"] - BLOCK
+    engine.control("reserves", reserves=[{"path": ["globex"], "tokens": tokens}])
+    engine.run()
+    assert (held(engine), pinned(engine)) == (None, (0, 0, 0))
+
+
+@pytest.mark.parametrize("kinds", [("full",), ("full", "draft")], ids="+".join)
+def test_with_a_drafter_a_block_is_lent_only_if_the_token_after_it_is_equal_too(kinds):
+    with patch.object(config_of(512, 128), "num_hash_lookahead_tokens", 1):
+        engine = engine_with_public_prompt(kinds)
+        assert register(engine, "acme/app", PREFIX) == (64, 192)
+        assert read(engine, "acme/app", PREFIX[:193]) == 192
+        assert read(engine, "acme/app", PREFIX[:192]) <= 176
+        assert register(engine, "acme/bot", PUBLIC[:64] + PREFIX, "bot")[0] <= 48
+    check_conservation(engine)
+
+
+@pytest.mark.skipif(not HITS_INSIDE_BLOCKS, reason="this release is refused with such hits")
+@pytest.mark.parametrize("kinds", KINDS[3:], ids="+".join)
+def test_a_prefix_can_begin_and_end_inside_a_block(kinds):
+    engine = Engine(kinds, block_tokens=2 * BLOCK)
+    engine.warm("all", PREFIX[:50])
+    assert register(engine, "acme/app", PREFIX[:180]) == (48, 176)
+    terms = {"morePartitions": ["all", "acme/app"], "owner": owner("acme")}
+    assert [engine.ask(each, PREFIX, terms, output_tokens=20) for each in "ab"] == [176, 176]
+    assert (held(engine), read(engine, "acme/bot", PREFIX)) == (176, 48)
+    engine.control("release", groups=["g"])
+    assert (pinned(engine)[1], read(engine, "acme/app", PREFIX)) == (0, 48)
+    check_conservation(engine)
+
+
+def test_the_rust_frontends_carried_calls_renew_and_release(monkeypatch):
+    monkeypatch.setenv(KEYS_VARIABLE, '["key"]')
+    engine = Engine()
+    register(engine, "acme/app", PREFIX)
+
+    def call(action):
+        body = json.dumps({"groups": ["g"], "ttlMs": 1})
+        signature = hmac.new(b"key", f"{action}\n{body}".encode(), "sha256").hexdigest()
+        text = json.dumps({"action": action, "body": body, "signature": signature})
+        return answer_call(engine.scheduler, text)
+
+    replies = [call(action) for action in ("renew", "release", "renew")]
+    assert replies == [{"held": {"g": {"o": 192}}}, {}, {"held": {}}]
 
 
 def test_a_prefix_is_read_only_under_the_weights_that_warmed_it():
