@@ -1,11 +1,12 @@
 import type { JWTPayload } from "jose";
+import type { Identity } from "../../kvcache/domain.ts";
 import { name } from "../../proto/config/fields.ts";
 import type { Issuer } from "../../proto/config/issuers.ts";
 import { type Policy, READER_ROLE } from "../../proto/config/policies.ts";
 import { isJsonObject } from "../../proto/support/json.ts";
 import { GatewayError } from "../core/errors.ts";
 import { ANY_NEIGHBOURS, type Caller, namesReader, principalOf } from "./caller.ts";
-import { grantSchema, permissionsOf } from "./policy.ts";
+import { type Grant, grantSchema, permissionsOf } from "./policy.ts";
 
 type ClaimPath = string | readonly string[];
 
@@ -36,12 +37,23 @@ export function callerOfToken(
   };
 
   const service = serviceIn(payload);
-  const policyNames = [entryOf(issuer.users, user) ?? issuer.policy];
-  if (service !== undefined) policyNames.push(servicePolicyOf(issuer, service));
   const grant = grantSchema.safeParse(valueAt(payload, claims.grant) ?? {}).data;
   if (grant === undefined) {
     throw badToken("grant", `has a grant other than ${Object.keys(grantSchema.shape).join(", ")}`);
   }
+  return callerNamedBy(identity, service, issuer, policies, grant);
+}
+
+/** Throws if the issuer does not admit the service. */
+export function callerNamedBy(
+  identity: Identity,
+  service: string | undefined,
+  issuer: Issuer,
+  policies: Readonly<Record<string, Policy>>,
+  grant?: Grant,
+): Caller {
+  const policyNames = [entryOf(issuer.users, identity.user ?? "") ?? issuer.policy];
+  if (service !== undefined) policyNames.push(servicePolicyOf(issuer, service));
   const principal = principalOf(identity);
   return {
     identity,

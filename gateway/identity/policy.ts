@@ -3,6 +3,7 @@ import {
   assignsLabels,
   END_USER_RULES,
   type Policy,
+  PREFIX_RULES,
   type ReaderRules,
   SCOPES,
 } from "../../proto/config/policies.ts";
@@ -17,7 +18,7 @@ export const grantSchema = z.strictObject({
   tools: z.array(z.string()).optional(),
 });
 
-type Grant = z.output<typeof grantSchema>;
+export type Grant = z.output<typeof grantSchema>;
 
 /** What the named policies and the grant all allow. */
 export function permissionsOf(
@@ -56,6 +57,8 @@ function intersect(user: EffectivePolicy, service: EffectivePolicy): EffectivePo
     endUsers:
       END_USER_RULES.findLast((rule) => rule === user.endUsers || rule === service.endUsers) ??
       "require",
+    prefixes:
+      PREFIX_RULES.findLast((rule) => rule === user.prefixes || rule === service.prefixes) ?? "off",
     // Either schedule hides a hit, and two cannot be kept at once.
     padding: user.padding ?? service.padding,
     obfuscation: stricterObfuscation(user.obfuscation, service.obfuscation),

@@ -10,7 +10,7 @@ export type Unit = "requests" | "tokens";
 
 /** One rate that applies to a caller. */
 export interface Quota {
-  readonly rule: `${"key" | "tenant"}_${Unit}` | "server_calls";
+  readonly rule: `${"key" | "tenant"}_${Unit}` | "server_calls" | "prefix_changes";
   readonly bucket: string;
   readonly perMinute: number;
   /** The most that its bucket holds. */

@@ -27,7 +27,7 @@ export interface Intake {
 
 /** The first step of every request that has a prompt, whether it is to be answered or counted. */
 export async function readIntake(
-  api: ClientApi,
+  api: Pick<ClientApi, "parse">,
   exchange: Exchange,
   parts: IntakeParts,
 ): Promise<Intake> {
@@ -38,7 +38,7 @@ export async function readIntake(
 }
 
 export function intakeOf(
-  api: ClientApi,
+  api: Pick<ClientApi, "parse">,
   { body, text, sizeBytes }: JsonBody,
   { caller, headers }: RequestContext,
   { limits, fleet }: IntakeParts,

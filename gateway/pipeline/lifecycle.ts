@@ -14,7 +14,7 @@ import { errorHeaders, replyHeaders } from "./headers.ts";
 
 /** `Who` is a caller, or nothing on routes that are open or take the admin key. */
 export interface Endpoint<Who extends Caller | undefined = Caller | undefined> {
-  readonly method: "GET" | "POST";
+  readonly method: "GET" | "POST" | "PUT" | "DELETE";
   /** A pattern of Hono's. */
   readonly path: string;
   /** What its records call it, if not by its path. */

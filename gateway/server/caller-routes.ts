@@ -7,6 +7,7 @@ import type { Endpoint } from "../pipeline/lifecycle.ts";
 import { recordGeneration } from "../telemetry/record-generation.ts";
 import type { Deployment } from "./deployment.ts";
 import { modelRoutes } from "./model-routes.ts";
+import { prefixRoutes } from "./prefixes/routes.ts";
 
 /** The routes of the callers' listener. */
 export function callerRoutes(deployment: Deployment): Endpoint[] {
@@ -15,6 +16,7 @@ export function callerRoutes(deployment: Deployment): Endpoint[] {
   return [
     ...promptRoutes(deployment),
     ...modelRoutes(deployment),
+    ...prefixRoutes(deployment),
     ...(deployment.broker?.callerRoutes ?? []),
     statusRoute("/healthz", () => [200, "ok"]),
     statusRoute("/readyz", () => (isReady() ? [200, "ready"] : [503, "not_ready"])),

@@ -36,6 +36,7 @@ import { TraceWriter } from "../telemetry/trace-writer.ts";
 import type { Tracing } from "../telemetry/tracing.ts";
 import { Accounting } from "../usage/accounting.ts";
 import { OpenRequests } from "./http/open-requests.ts";
+import { PrefixRegistry } from "./prefixes/registry.ts";
 
 /** What it takes to know a fleet's callers and prompts. A reload replaces the keyring. */
 export interface FleetInputs {
@@ -71,6 +72,7 @@ export interface Deployment extends FleetInputs {
   readonly resources: Resources;
   readonly state: LeasedState;
   readonly records: RecordStore | undefined;
+  readonly prefixes: PrefixRegistry;
   /** Only with `mcpServers`. */
   broker?: Broker;
   readonly sessions: SessionLabels;
@@ -120,7 +122,10 @@ export async function assemble(
   const state = new LeasedState(store, {
     canPurge: admin !== undefined || isValkeyUrl(config.state),
     witness,
-    onForeignChange: (record, before) => fleet.followPurges(record, before),
+    onForeignChange: (record, before) => {
+      fleet.followPurges(record, before);
+      deployment.prefixes.wake();
+    },
     clock,
     log,
   });
@@ -140,7 +145,7 @@ export async function assemble(
     keysFile: undefined,
     keysFileLines: [],
   };
-  return {
+  const parts = {
     ...inputs,
     config,
     problems,
@@ -161,6 +166,11 @@ export async function assemble(
     trace,
     random,
   };
+  // A reload changes this very object, so the registry must be given no copy.
+  const deployment: Deployment = Object.assign(parts, {
+    prefixes: new PrefixRegistry(parts, store.bulletin),
+  });
+  return deployment;
 }
 
 /** Usage is not counted where nobody could read it, and no budget rests on it. */
@@ -201,9 +211,17 @@ export function fleetContextOf(inputs: FleetInputs, { limits, dns }: Config): Fl
 export async function dismantle(deployment: Deployment): Promise<void> {
   const { fleet, state, validation, trace, accounting, tracing, broker } = deployment;
   validation.close();
+  const closePrefixes = deployment.prefixes.close();
   deployment.rooms.close();
   // The ledger writes through the state's connection.
   const closeState = accounting?.close().then(() => state.close()) ?? state.close();
   const closeFleet = fleet.close().then(() => deployment.histories.close());
-  await Promise.all([closeFleet, closeState, trace?.flush(), tracing?.close(), broker?.close()]);
+  await Promise.all([
+    closePrefixes,
+    closeFleet,
+    closeState,
+    trace?.flush(),
+    tracing?.close(),
+    broker?.close(),
+  ]);
 }

@@ -60,7 +60,9 @@ export async function startGateway(
     admin =
       config.admin &&
       (await listen(appOf(adminRoutes(deployment), deployment), config.admin, limits));
-    const started = fleet.start().then(() => fleet.isReady);
+    const started = Promise.all([fleet.start(), deployment.prefixes.start()]).then(
+      () => fleet.isReady,
+    );
     return { url: main.url, adminUrl: admin?.url, started, reload, close };
   } catch (error) {
     await close();

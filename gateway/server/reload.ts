@@ -62,6 +62,8 @@ export function reload(deployment: Deployment, first: Config, next: Config, rost
     log.error({ model, reason }, "the model's new settings do not work, so it stays as it was");
   });
 
+  deployment.prefixes.wake();
+
   const [before, after] = [fixedSettingsOf(first), fixedSettingsOf(next)];
   const keys = Object.keys(before).filter((key) => !isDeepStrictEqual(before[key], after[key]));
   if (keys.length > 0) log.warn({ keys }, "these settings change only at a restart");
@@ -74,6 +76,7 @@ export async function reloadKeys(deployment: Deployment, next: Config): Promise<
   const keyring = new Keyring(next, deployment.log, deployment.keyring, await Roster.inTurns(next));
   Object.assign(deployment, { keyring, config: next });
   deployment.fleet.follow(fleetContextOf(deployment, { ...next, limits: deployment.limits }));
+  deployment.prefixes.wake();
   await nextTurn();
   noteConfigProblems(deployment);
 }

@@ -44,6 +44,19 @@ export const limitsSchema = z.strictObject({
     .describe(
       "For each user, and each of its 4,096 groups of end users. The oldest labels are then lost.",
     ),
+  maxPrefixesPerTenant: positiveInt
+    .default(4096)
+    .describe("Registered by a tenant's applications. Every gateway keeps them in memory."),
+  maxPrefixBytes: positiveInt
+    .max(16 * MEBIBYTE)
+    .default(MEBIBYTE)
+    .describe("One prefix, as JSON. The default is about 250,000 tokens of prose."),
+  maxPrefixBytesPerTenant: positiveInt
+    .default(32 * MEBIBYTE)
+    .describe("All of a tenant's prefixes. An engine's cache usually fills first."),
+  prefixChangesPerMinute: positiveInt
+    .default(4096)
+    .describe("A tenant's registrations and deletions. Repeating one that is warm is free."),
   maxRequests: positiveInt
     .default(4096)
     .describe("Open requests, each of which takes memory. More are queued."),

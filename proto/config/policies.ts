@@ -17,6 +17,9 @@ export const SCOPES = ["shared", "tenant", "user", "session", "request"] as cons
 /** What to do with the end user that a request names, from the loosest rule to the strictest. */
 export const END_USER_RULES = ["ignore", "narrow", "require"] as const;
 
+/** Who may read the prefixes that a caller registers, from the widest rule to the narrowest. */
+export const PREFIX_RULES = ["tenant", "key", "off"] as const;
+
 /** From the one that is served first. */
 export const PRIORITIES = ["interactive", "batch"] as const;
 export type Priority = (typeof PRIORITIES)[number];
@@ -67,6 +70,12 @@ const writtenPolicySchema = z.strictObject({
     .default("narrow")
     .describe(
       "`narrow` gives each named end user a domain, and `require` also refuses requests that name none.",
+    ),
+  prefixes: z
+    .enum(PREFIX_RULES)
+    .default("key")
+    .describe(
+      "Who shares the prefixes that its holders register: a `key`'s own end users, or the `tenant`. `off` refuses them.",
     ),
   ignoreFields: z
     .array(z.string().min(1))

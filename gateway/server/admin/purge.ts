@@ -22,6 +22,6 @@ export async function purge(target: PurgeTarget, deployment: Deployment): Promis
   const tags = rotated.map(tagOf);
   const { revision } = await state.commit((record) => withPurge(record, tenant, tags));
   const replicas = await fleet.purge({ tenant, tags, revision });
-  await deployment.broker?.deletePurged(tenant);
+  await Promise.all([deployment.broker?.deletePurged(tenant), deployment.prefixes.catchUp()]);
   return { schemaVersion: 1, tenant, isKnown: writers.length > 0, rotated, replicas };
 }

@@ -42,7 +42,7 @@ export async function retract(target: Retraction, deployment: Deployment): Promi
     withPurge(withRetraction(record, tenant, { id: source, version }), tenant, tags),
   );
   const replicas = await fleet.purge({ tenant, tags, revision });
-  await deployment.broker?.deletePurged(tenant);
+  await Promise.all([deployment.broker?.deletePurged(tenant), deployment.prefixes.catchUp()]);
   const isKnown = writersOf({ tenant }, keyring.everyone).length > 0;
   return { schemaVersion: 1, ...target, isKnown, isInDoubt, purged: "tenant", replicas };
 }

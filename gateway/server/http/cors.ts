@@ -7,7 +7,7 @@ export type CorsOrigins = () => readonly string[] | undefined;
 
 const answerPreflight = cors({
   origin: (origin) => origin,
-  allowMethods: ["GET", "POST"],
+  allowMethods: ["GET", "POST", "PUT", "DELETE"],
   // The wildcard does not cover Authorization.
   allowHeaders: ["authorization", "*"],
   maxAge: 600,

@@ -13,6 +13,9 @@ import { type Group, RECORDS_FORMAT, type RecordStore, type Room } from "./recor
 const DEADLINE_MS = 8000;
 const CONFLICT_PAUSE_MS = 5;
 
+/** For a record that does not expire. A file can have this date. */
+export const NEVER_MS = Date.UTC(2200, 0);
+
 const storedSchema = z.object({ expiresAtMs: z.number(), value: z.unknown() });
 
 export interface RecordKind<Value> {
@@ -82,7 +85,7 @@ export class Records<Value> {
   /** Those of the owner's records whose ids start with `prefix`. */
   async all(owner: string, prefix = ""): Promise<{ id: string; found: Found<Value> }[]> {
     const all = [];
-    for (const id of await this.#ids(owner)) {
+    for (const id of await this.ids(owner)) {
       if (id.startsWith(prefix)) all.push({ id, found: await this.read({ owner, id }) });
     }
     return all;
@@ -90,14 +93,14 @@ export class Records<Value> {
 
   /** It also removes any that are damaged or have expired. */
   async removeWhere(owner: string, isUnwanted: (value: Value) => boolean): Promise<void> {
-    for (const id of await this.#ids(owner)) {
+    for (const id of await this.ids(owner)) {
       const { value } = await this.read({ owner, id });
       if (value !== undefined && !isUnwanted(value)) continue;
       await this.#using((store) => store.remove(this.#groupOf(owner), id));
     }
   }
 
-  #ids(owner: string): Promise<string[]> {
+  ids(owner: string): Promise<string[]> {
     return this.#using((store) => store.ids(this.#groupOf(owner)));
   }
 
@@ -155,7 +158,7 @@ export class Records<Value> {
   }
 }
 
-function unavailable(): GatewayError {
+export function unavailable(): GatewayError {
   return new GatewayError("state_unavailable", "The state store cannot be read or written now.", {
     rule: "state_unavailable",
   });

@@ -1,0 +1,36 @@
+import type { Limits } from "../../../proto/config/limits.ts";
+import { unsupported } from "../../core/errors.ts";
+import { hasImages, type JsonObject } from "../../core/request.ts";
+import type { ParsedRequest } from "../api.ts";
+import { invalid } from "../fields.ts";
+import { parseChat } from "./chat-request.ts";
+import { parseCompletion } from "./completion-request.ts";
+
+const TEXT_FIELDS = ["model", "prompt", "kvfence"];
+/** Those that a template can write into a prompt. */
+const CHAT_FIELDS = [
+  ...["model", "messages", "tools", "tool_choice", "parallel_tool_calls", "response_format"],
+  ...["reasoning_effort", "chat_template_kwargs", "kvfence"],
+];
+
+/** `PUT /v1/prefixes/NAME`. A request's own parser reads it, so that both give the same input. */
+export function parsePrefix(body: JsonObject, limits: Limits): ParsedRequest {
+  const isText = body.prompt !== undefined;
+  const fields = isText ? TEXT_FIELDS : CHAT_FIELDS;
+  // Whoever sends `user` or `cache_salt` expects a privacy that a prefix does not have.
+  if (Object.keys(body).some((field) => !fields.includes(field))) {
+    const choices = "a prompt, or else messages, tools and the settings that a template reads";
+    throw invalid("body", `a prefix has only a model, and ${choices}`);
+  }
+  if (isText) return parseCompletion(body);
+
+  const hasMessages = Array.isArray(body.messages) ? body.messages.length > 0 : "messages" in body;
+  const standIn = [{ role: "user", content: "?" }];
+  const parsed = parseChat(hasMessages ? body : { ...body, messages: standIn }, limits);
+  const { input } = parsed.request;
+  if (input.kind !== "chat") return parsed;
+  if (hasImages(input)) throw unsupported("messages", "of a prefix cannot hold images");
+  if (hasMessages) return parsed;
+  if (input.tools.length === 0) throw invalid("messages", "expected messages, tools or a prompt");
+  return { ...parsed, request: { ...parsed.request, input: { ...input, messages: [] } } };
+}
