@@ -1,11 +1,17 @@
 import { expect, test } from "vitest";
 import { ADMIN_KEY, configOf, freshText, gatewayForTest, say } from "../../../testing/gateway.ts";
+import { newcomersHit, prefixesOf } from "../../../testing/prefixes.ts";
 import { SLOW } from "../../../testing/slow.ts";
 import { tinyModels } from "../../../testing/tiny-worker.ts";
 import { assessDeployment } from "../../commands/doctor/doctor.ts";
 
 const HANDBOOK = freshText(300);
 const publicPrompts = { handbook: { messages: say(HANDBOOK) } };
+
+async function adminText({ adminUrl }, path) {
+  const headers = { authorization: `Bearer ${ADMIN_KEY}` };
+  return (await fetch(adminUrl + path, { headers })).text();
+}
 
 test(
   "the operator's prefix is warm for its first reader, and the gateway shows it",
@@ -20,11 +26,27 @@ test(
       cached,
     );
 
-    const headers = { authorization: `Bearer ${ADMIN_KEY}` };
-    const page = await (await fetch(`${gateway.adminUrl}/status`, { headers })).text();
+    const page = await adminText(gateway, "/status");
     expect(page).toMatch(/<h2>Prefixes<\/h2>[\s\S]*the operator/);
   },
 );
+
+test("an application's is warm on every replica, and is shown without its name", SLOW, async () => {
+  const [first, second] = [await tinyModels(), await tinyModels()];
+  const models = { m: { ...first.m, urls: [...first.m.urls, ...second.m.urls] } };
+  const gateway = await gatewayForTest({ models });
+  const prefixes = prefixesOf(gateway, "alice");
+  await prefixes.put("merger-plans", { messages: say(HANDBOOK) });
+  const hit = await newcomersHit(gateway, "alice", HANDBOOK);
+  expect(hit).toBeGreaterThan(0);
+  expect(await gateway.metric("prefixes", 'tenant="acme",state="warm"')).toBe(1);
+  expect(await gateway.metric("prefix_tokens", 'tenant="acme"')).toBe(2 * hit);
+  for (const path of ["/status", "/metrics"])
+    expect(await adminText(gateway, path)).not.toContain("merger-plans");
+
+  await prefixes.delete("merger-plans");
+  expect(await gateway.metric("worker_blocks", 'state="prefix"')).toBe(0);
+});
 
 test("doctor says how much of each is shared, and which does not fit", SLOW, async () => {
   const models = await tinyModels({ cacheTokens: 2048 });
