@@ -248,9 +248,9 @@ describe("prompts learn", () => {
     });
     const lesson = await learn({ a, b });
     expect(readFileSync(lesson.entry.file, "utf8")).toBe(`${TEXT}\n`);
-    expect(jsonIn(lesson.entry.passagesFile)).toEqual([skills, rules]);
+    expect(jsonIn(lesson.entry.passagesFile)).toEqual([rules, skills]);
     const { shared } = await explained(b, lesson);
-    expect(shared.text).toBe(`${TEXT}${skills}\n\n${rules}`.length);
+    expect(shared.text).toBe(`${TEXT}${rules}\n\n${skills}`.length);
   });
 
   test("warns of what looks private, and shows no key whole", async () => {

@@ -10,7 +10,7 @@ const ENCLOSED = /```[\s\S]*?```|<([a-z][\w -]{0,40})>[\s\S]*?<\/\1>/g;
 
 /**
  * The passages that all samples have in their system text after `text`, or in the system messages
- * of their first turn. The longest come first, so a user who lacks a short one loses little.
+ * of their first turn. They keep their order, since one may overrule another.
  */
 export function commonPassagesOf(samples: readonly ChatInput[], text: string): string[] {
   const [first = [], ...others] = samples.map(({ messages }) => messages);
@@ -24,7 +24,6 @@ export function commonPassagesOf(samples: readonly ChatInput[], text: string): s
   const long = [...new Set(candidates)].filter(({ length }) => length >= MIN_LENGTH);
   return others
     .reduce((common, messages) => [...takePassages(messages, [common]).found], long)
-    .sort((left, right) => right.length - left.length)
     .slice(0, MAX_PASSAGES);
 }
 

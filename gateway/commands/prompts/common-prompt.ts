@@ -101,6 +101,12 @@ function commonChatOf(
         "not shared. Have the client send what varies in a later message.",
     );
   }
+  if (prefersPassages) {
+    doubts.push(
+      "The passages will be sent before system text that they now follow, in the first user " +
+        "turn. Remove any that refers to the text around it, or that users must not override.",
+    );
+  }
   const efforts = [...new Set(samples.flatMap(({ reasoningEffort }) => reasoningEffort ?? []))];
   const rest = prefersPassages ? { turns: [], passages } : { turns, passages: [] };
   return { kind: "chat", text, tools, ...rest, efforts, hasTail, doubts };
