@@ -9,6 +9,7 @@ import { type Caller, withModelRole } from "../../identity/caller.ts";
 import { ANY } from "../../identity/roster.ts";
 import { applyPolicy, checkEndUser } from "../../pipeline/policy.ts";
 import { fleetContextOf, fleetInputsOf, realEngineFor } from "../../server/deployment.ts";
+import { checkMayRegister } from "../../server/prefixes/standing.ts";
 import { NOTHING_REVOKED } from "../../state/revocations.ts";
 import { newSecret } from "../../state/secret.ts";
 import type { Difference } from "./difference.ts";
@@ -65,6 +66,7 @@ export async function runExplain(file: string, flags: ExplainFlags): Promise<voi
     const isLabelled = labelOf(body, {}, config.limits) !== undefined;
     const facts = { session: flags.session, revocations: NOTHING_REVOKED, isLabelled };
     const saved = (flags.prefix ?? []).map((each) => readSavedPrefix(each, config.limits));
+    if (saved.length > 0) checkMayRegister(caller);
     const isForModel = ({ model }: SavedPrefix): boolean =>
       fleet.offerFor(holder, model).name === offer.name;
     assumeRegistered(saved.filter(isForModel), inputs.jobs, caller, request);

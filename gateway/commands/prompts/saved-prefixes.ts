@@ -4,7 +4,7 @@ import type { InferenceRequest } from "../../core/request.ts";
 import { type Caller, domainSpecOf } from "../../identity/caller.ts";
 import type { JobFactory } from "../../isolation/job.ts";
 import type { Audience } from "../../isolation/prefixes/prefix.ts";
-import { readSavedRequest } from "./saved-request.ts";
+import { readSavedRegistration } from "./saved-request.ts";
 
 export interface SavedPrefix extends Pick<InferenceRequest, "model" | "input"> {
   readonly name: string;
@@ -12,7 +12,7 @@ export interface SavedPrefix extends Pick<InferenceRequest, "model" | "input"> {
 
 /** Reads a body of `PUT /v1/prefixes/NAME`. The file's name stands for the prefix's. */
 export function readSavedPrefix(file: string, limits: Limits): SavedPrefix {
-  const { model, input } = readSavedRequest(file, limits).request;
+  const { model, input } = readSavedRegistration(file, limits).request;
   return { name: basename(file, ".json"), model, input };
 }
 

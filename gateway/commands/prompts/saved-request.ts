@@ -3,6 +3,7 @@ import { InputError, messageOf } from "../../../proto/input/input-error.ts";
 import { parseJsonFile, readTextFile } from "../../../proto/input/text-file.ts";
 import { isJsonObject } from "../../../proto/support/json.ts";
 import type { ClientApi, ParsedRequest } from "../../apis/api.ts";
+import { parsePrefix } from "../../apis/openai/prefix-request.ts";
 import { CLIENT_APIS } from "../../apis/routes.ts";
 import type { JsonObject } from "../../core/request.ts";
 import { checkJsonBounds } from "../../server/http/json-bounds.ts";
@@ -25,18 +26,44 @@ export interface SavedRequest extends ParsedRequest {
   readonly body: JsonObject;
 }
 
+interface SavedBody {
+  readonly file: string;
+  readonly text: string;
+  readonly body: JsonObject;
+}
+
 /** Reads a request's body from a file, with the gateway's own parsers. */
 export function readSavedRequest(file: string, limits: Limits, given?: ApiName): SavedRequest {
+  const saved = readBody(file);
+  const api = given ?? apiOf(saved.body);
+  const parser = CLIENT_APIS.get(PATHS[api]) as ClientApi;
+  return { api, body: saved.body, ...parseSaved(saved, PATHS[api], parser, limits) };
+}
+
+/** The same for a body of `PUT /v1/prefixes/NAME`. */
+export function readSavedRegistration(file: string, limits: Limits): ParsedRequest {
+  return parseSaved(readBody(file), "/v1/prefixes", { parse: parsePrefix }, limits);
+}
+
+function readBody(file: string): SavedBody {
   const text = readTextFile(file);
   const body = parseJsonFile(file, text);
   if (!isJsonObject(body))
     throw new InputError(`${file}: expected a request's body, a JSON object`);
-  const api = given ?? apiOf(body);
+  return { file, text, body };
+}
+
+function parseSaved(
+  { file, text, body }: SavedBody,
+  path: string,
+  parser: Pick<ClientApi, "parse">,
+  limits: Limits,
+): ParsedRequest {
   try {
     checkJsonBounds(body, limits);
-    return { api, body, ...(CLIENT_APIS.get(PATHS[api]) as ClientApi).parse(body, limits, text) };
+    return parser.parse(body, limits, text);
   } catch (error) {
-    throw new InputError(`${file}, read as a request to ${PATHS[api]}: ${messageOf(error)}`);
+    throw new InputError(`${file}, read as a request to ${path}: ${messageOf(error)}`);
   }
 }
 
