@@ -12,10 +12,13 @@ import {
   THIN_GGUF,
 } from "../../../../testing/engines/llama-server.ts";
 import { checkMarkerProperty, promptOf } from "../../../../testing/engines/marker-property.ts";
+import { checkPrefixProperty } from "../../../../testing/engines/prefix-property.ts";
+import { prefixRows } from "../../../../testing/engines/prefix-rows.ts";
 import { sharedEngine, THIN } from "../../../../testing/engines/python-engine.ts";
 import { startRankProxy } from "../../../../testing/engines/rank-proxy.ts";
 import { MISBEHAVING } from "../../../../testing/engines/templates.ts";
 import { gatewayForTest, say, under } from "../../../../testing/gateway.ts";
+import { prefixesOf } from "../../../../testing/prefixes.ts";
 import { HEAVY, needData } from "../../../../testing/prerequisites.ts";
 import { scratchFolder } from "../../../../testing/scratch.ts";
 
@@ -120,6 +123,29 @@ describe.each(Object.keys(ENGINES))("%s", (engine) => {
     },
   );
 
+  test.for(Object.keys(TEMPLATES))(
+    "%s keeps a prefix to its readers, and their text behind the marker",
+    HEAVY,
+    async (name, context) => {
+      const entry = await entryFor(context, name);
+      const outcome = await checkPrefixProperty(entry, { count: REQUEST_COUNT, seed: 12 });
+      const { violations, ...counts } = outcome;
+      await context.annotate(`${engine}, ${name}: ${JSON.stringify(counts)}`);
+      expect(violations).toEqual([]);
+      expect(counts.insideConversation).toBeGreaterThan(REQUEST_COUNT / 18);
+    },
+  );
+
+  test.for(["reader", "audience", "imitation"])(
+    "SmolLM3 would not, without the defence against the %s",
+    HEAVY,
+    async (without, context) => {
+      const options = { count: 40, seed: 12, without };
+      const { violations } = await checkPrefixProperty(await entryFor(context, "SmolLM3"), options);
+      expect(violations.map(([kind]) => kind)).toContain(without);
+    },
+  );
+
   test.for(["Kimi K2", "SmolLM3"])(
     "%s would not, with the proof removed",
     async (name, context) => {
@@ -212,3 +238,26 @@ test.for([
   const { verdict } = await audit(gateway.url, { promptTokens: 150 }, changes);
   expect(verdict).toBe("bounded");
 });
+
+test.for(Object.keys(TEMPLATES))(
+  "on llama.cpp, %s shares an application's prefixes with a new end user",
+  HEAVY,
+  async (name, context) => {
+    const { publicPrompts, rows } = prefixRows();
+    const prompts = Object.fromEntries(publicPrompts.map(({ name, ...rest }) => [name, rest]));
+    const gateway = await gatewayTo(await ENGINES.llamacpp(context, fileOf(context, name)), prompts);
+    const app = prefixesOf(gateway, "alice");
+    const shares = [];
+    for (const { prefix, path, request } of rows) {
+      const { error } = await app.put("row", prefix);
+      expect(error?.code).toBe(prefix.prompt ? "prefix_not_shareable" : undefined);
+      if (error) continue;
+      const fields = { user: freshText(1), max_tokens: 1, ...OPENS_A_TAG };
+      const reply = await gateway.post("alice", { ...request("Where is my order?"), ...fields }, { path });
+      const { usage } = await reply.json();
+      shares.push(usage.prompt_tokens_details.cached_tokens / usage.prompt_tokens);
+    }
+    await context.annotate(`${name}: ${shares.map((share) => (100 * share).toFixed(1)).join(" | ")}`);
+    expect(Math.min(...shares)).toBeGreaterThanOrEqual(0.95);
+  },
+);
