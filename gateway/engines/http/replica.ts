@@ -289,6 +289,9 @@ export class HttpReplica implements Replica {
     const job = jobsInNewDomain(spec, 0, context.secret)({ model, input, adapter, ...blanks });
     for (const carrier of this.#gate.awaitedBy(job)) await carriers.decide(carrier, signal);
     const refusal = this.refusalOf(job, "now");
+    if (refusal?.code === "shape_not_isolable" && input.kind === "text") {
+      throw new GatewayError("prefix_not_shareable", refusal.message, { param: refusal.param });
+    }
     if (refusal) throw refusal;
     this.#noteSent(job);
   }

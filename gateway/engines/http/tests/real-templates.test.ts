@@ -245,7 +245,10 @@ test.for(Object.keys(TEMPLATES))(
   async (name, context) => {
     const { publicPrompts, rows } = prefixRows();
     const prompts = Object.fromEntries(publicPrompts.map(({ name, ...rest }) => [name, rest]));
-    const gateway = await gatewayTo(await ENGINES.llamacpp(context, fileOf(context, name)), prompts);
+    const gateway = await gatewayTo(
+      await ENGINES.llamacpp(context, fileOf(context, name)),
+      prompts,
+    );
     const app = prefixesOf(gateway, "alice");
     const shares = [];
     for (const { prefix, path, request } of rows) {
@@ -253,11 +256,17 @@ test.for(Object.keys(TEMPLATES))(
       expect(error?.code).toBe(prefix.prompt ? "prefix_not_shareable" : undefined);
       if (error) continue;
       const fields = { user: freshText(1), max_tokens: 1, ...OPENS_A_TAG };
-      const reply = await gateway.post("alice", { ...request("Where is my order?"), ...fields }, { path });
+      const reply = await gateway.post(
+        "alice",
+        { ...request("Where is my order?"), ...fields },
+        { path },
+      );
       const { usage } = await reply.json();
       shares.push(usage.prompt_tokens_details.cached_tokens / usage.prompt_tokens);
     }
-    await context.annotate(`${name}: ${shares.map((share) => (100 * share).toFixed(1)).join(" | ")}`);
+    await context.annotate(
+      `${name}: ${shares.map((share) => (100 * share).toFixed(1)).join(" | ")}`,
+    );
     expect(Math.min(...shares)).toBeGreaterThanOrEqual(0.95);
   },
 );

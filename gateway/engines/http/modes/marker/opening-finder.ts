@@ -59,6 +59,15 @@ export async function findOpenings(
   return { byPartition, template };
 }
 
+/** For a probe. They are those of requests with no effort, and none is warm. */
+export function findStandInOpenings(
+  parts: ModeParts,
+  prompt: PublicPrompt,
+  signal: Signal,
+): Promise<OpeningSet> {
+  return new SetFinder({ parts, signal }, prompt).findAll(publicForms(prompt), []);
+}
+
 /** The efforts with which the template opens as it does with none. They need not be registered. */
 async function effortsNotInOpenings(tools: FinderTools): Promise<ReasoningEffort[]> {
   const { efforts } = tools.parts.evidence.rules;

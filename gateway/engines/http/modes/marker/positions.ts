@@ -75,13 +75,12 @@ export function suits(input: ChatInput, marking: Marking): boolean {
   if (enclosure?.marking && !suits(input, enclosure.marking)) return false;
   if (prompt && position === "userStart") return textAt(input, 0).trimEnd() === prompt.text;
   if (prompt && position === "afterPublic") return canCutAt(textAt(input, 0), prompt.text.length);
-  if (prefix === undefined || position === "toolName") return true;
+  if (prefix === undefined) return true;
 
-  const { messages, tools } = prefix.input;
-  const text = textAt(input, messages.length - 1);
+  const lastIndex = prefix.input.messages.length - 1;
+  const text = textAt(input, lastIndex);
   if (position === "afterPrefix") return canCutAt(text, cutOf(prefix));
-  const hasMoreTools = tools.length > 0 && input.tools.length > tools.length;
-  return !hasMoreTools && text.trimEnd() === textAt(prefix.input, messages.length - 1).trimEnd();
+  return text.trimEnd() === textAt(prefix.input, lastIndex).trimEnd();
 }
 
 /** For a request that has the position, and no images. */

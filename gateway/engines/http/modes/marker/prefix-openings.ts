@@ -4,11 +4,10 @@ import { MARKER_LEAD, markerOf } from "../../../../../kvcache/marker.ts";
 import { commonLength } from "../../../../../kvcache/prefix-cache.ts";
 import type { Signal } from "../../../../core/cancellation.ts";
 import type { ChatInput } from "../../../../core/request.ts";
-import { type Continuation, continuationsOf, continued } from "../../wire/request/continuations.ts";
-import { FILLERS, ownRequest } from "../../wire/request/own-requests.ts";
+import { continuationsOf, continued } from "../../wire/request/continuations.ts";
+import { FILLERS } from "../../wire/request/own-requests.ts";
 import type { ModeParts } from "../base/mode.ts";
 import { ownUnsealed } from "../base/probing.ts";
-import { TOOL_LEAD } from "../base/tags.ts";
 import { OpeningFinder } from "./opening-finder.ts";
 import { type Candidate, type Opening, provenOpening } from "./openings.ts";
 import { type ChatPrefix, type Marking, type Position, suits } from "./positions.ts";
@@ -56,22 +55,16 @@ async function holdsMarkerLead(
   openings: readonly Opening[],
   signal: Signal,
 ): Promise<boolean> {
-  const leads: string[] = [];
-  // The character before `ref` may be part of its token or not.
-  for (const text of [MARKER_LEAD, `\n${TOOL_LEAD}`]) {
-    const whole = (await renderer.tokenize(text, signal)) ?? [];
-    const first = (await renderer.tokenize(text.slice(0, 1), signal)) ?? [];
-    const lead = whole.slice(commonLength(whole, first));
-    if (lead.length === 0) return true;
-    leads.push(lead.join());
-  }
-  const anyLead = new RegExp(`,(?:${leads.join("|")}),`);
+  const whole = (await renderer.tokenize(MARKER_LEAD, signal)) ?? [];
+  // The bracket may be part of the token before it.
+  const bracket = (await renderer.tokenize(MARKER_LEAD.slice(0, 1), signal)) ?? [];
+  const lead = `,${whole.slice(commonLength(whole, bracket)).join()},`;
   for (const { rendering, outer } of openings) {
     const ids = await renderer.idsIn(rendering, signal);
     const enclosed = `,${ids.slice(outer?.tokenCount ?? 0).join()},`;
-    const lead = anyLead.exec(enclosed);
-    // An opening that is text also ends with the space or underscore after the lead.
-    if (!lead || !/^(\d+,)?$/.test(enclosed.slice(lead.index + lead[0].length))) return true;
+    const at = enclosed.indexOf(lead);
+    // An opening that is text also ends with the space after the lead.
+    if (at < 0 || !/^(\d+,)?$/.test(enclosed.slice(at + lead.length))) return true;
   }
   return false;
 }
@@ -101,27 +94,17 @@ class PrefixFinder {
 
   async findAll(): Promise<Candidate[]> {
     const { input } = this.#search.prefix;
-    const hasTools = input.tools.length > 0;
     const lastRole = input.messages.at(-1)?.role;
-    const positions: Position[] = hasTools ? ["toolName"] : [];
     // Most templates write tools after the system text, so only the next turn follows both.
-    if (lastRole !== "user" && (lastRole !== "system" || hasTools)) positions.push("nextTurn");
-    positions.push("afterPrefix");
-
+    const endsInTurn = lastRole === "user" || (lastRole === "system" && input.tools.length === 0);
+    const positions: Position[] = endsInTurn ? ["afterPrefix"] : ["nextTurn", "afterPrefix"];
     for (const position of positions) {
       for (const how of continuationsOf(input)) {
-        await this.#find(position, (filler) => this.#requestOf(position, how, filler));
+        const lead = how === "sameMessage" ? "\n" : "";
+        await this.#find(position, (filler) => continued(input, how, lead + filler));
       }
     }
     return [...this.#candidates.values()];
-  }
-
-  #requestOf(position: Position, how: Continuation, filler: string): ChatInput {
-    const text = how === "sameMessage" ? `\n${filler}` : filler;
-    const request = continued(this.#search.prefix.input, how, text);
-    if (position !== "toolName") return request;
-    const outline = { stage: "firstTurn", hasPrivateSystem: false, tools: "private" } as const;
-    return { ...request, tools: [...request.tools, ...ownRequest(outline, filler).tools] };
   }
 
   /** Keeps the opening under the first enclosure that is proved to hold all of the prefix. */
@@ -132,7 +115,7 @@ class PrefixFinder {
     const outers = [...(owner ? around(request) : []), ...(needsNoMarker ? [undefined] : [])];
     for (const candidate of outers) {
       const enclosure = owner && { owner, marking: candidate && markingOf(candidate) };
-      const marking = { position, prefix, toolIndex: prefix.input.tools.length, enclosure };
+      const marking = { position, prefix, enclosure };
       if (!suits(request, marking)) continue;
       let outer: Opening | undefined;
       const opening = await this.#finder.find(requestOf, marking, async (rendering, whole) => {
@@ -176,5 +159,5 @@ function markingOf({ approved: _, ...marking }: Candidate): Marking {
 /** Equal for two markings of one prefix that change a request in the same way. */
 function pathOf({ position, toolIndex, prompt, prefix, enclosure }: Marking): unknown[] {
   const outer = enclosure?.marking && pathOf(enclosure.marking);
-  return [position, position === "toolName" && toolIndex, prompt?.name, prefix?.id, outer];
+  return [position, toolIndex, prompt?.name, prefix?.id, outer];
 }

@@ -91,7 +91,7 @@ describe.each(["vllm", "llamacpp"])("on %s", (kind) => {
     await app.delete("handbook");
     expect((await ask("app")).cached).toBeLessThan(350);
     const refusal = await app.put("story", { prompt: HANDBOOK });
-    expect(refusal.error.code).toMatch(/prefix_not_shareable/);
+    expect(refusal.error.code).toBe("prefix_not_shareable");
     expect(engine.requests.filter(({ body }) => body.prompt?.includes(HANDBOOK))).toEqual([]);
   });
 
@@ -104,11 +104,15 @@ describe.each(["vllm", "llamacpp"])("on %s", (kind) => {
     const onCommon = await hitWith(common);
     expect([onCommon > 600, await hitWith(common)]).toEqual([true, onCommon]);
 
-    const messages = [{ role: "system", content: SUPPORT }];
-    await app.put("tools", { messages, tools: [...common, ...more] });
-    expect(await hitWith([...common, ...more])).toBeGreaterThan(onCommon + 300);
-    const names = await namesCalled(tested, [...common, ...more, tool("mine")]);
-    expect(names).toEqual(["a", "b", "c", "mine"]);
+    expect(await namesCalled(tested, [...common, tool("mine")])).toEqual(["a", "b", "mine"]);
+
+    // The audience's marker goes where the domain's did.
+    const tools = [...common, ...more];
+    await app.put("tools", { messages: [{ role: "system", content: SUPPORT }], tools });
+    const { cached } = await ask("app", under(SUPPORT, "a"), { tools });
+    expect(cached).toBeGreaterThan(onCommon + 600);
+    const names = await namesCalled(tested, tools);
+    expect(names).toEqual(["a", "b", "c"]);
   });
 });
 
@@ -128,17 +132,23 @@ test("under a new date, a prefix is not shared until the gateway has warmed it",
 
 test("a prefix that no marker can precede is refused, and never computed", SLOW, async () => {
   const { engine, app } = await setUp({ template: TEMPLATES.nameFirst }, "llamacpp");
-  const { error } = await app.put("named", { messages: [{ role: "system", content: "a", name: "CUE" }] });
+  const { error } = await app.put("named", {
+    messages: [{ role: "system", content: "a", name: "CUE" }],
+  });
   expect([error?.code, engine.requestsWith("CUE")]).toEqual(["prefix_not_shareable", []]);
 });
 
-test("a request falls back to a shorter prefix where a marker would split a sentence", SLOW, async () => {
-  const { ask, app } = await setUp({}, "vllm", {}, { verify: false });
-  await app.put("handbook", PREFIX);
-  await app.put("longer", { messages: under(SUPPORT, `${HANDBOOK}\n${SUPPORT} above $100.`) });
-  const hitWith = async (end) =>
-    (await ask("app", under(SUPPORT, `${HANDBOOK}\n${SUPPORT} above $100.${end}`))).cached;
-  expect(await hitWith(" Why?")).toBeGreaterThan(1200);
-  const split = await hitWith("50");
-  expect([split > 900, split < 1000]).toEqual([true, true]);
-});
+test(
+  "a request falls back to a shorter prefix where a marker would split a sentence",
+  SLOW,
+  async () => {
+    const { ask, app } = await setUp({}, "vllm", {}, { verify: false });
+    await app.put("handbook", PREFIX);
+    await app.put("longer", { messages: under(SUPPORT, `${HANDBOOK}\n${SUPPORT} above $100.`) });
+    const hitWith = async (end) =>
+      (await ask("app", under(SUPPORT, `${HANDBOOK}\n${SUPPORT} above $100.${end}`))).cached;
+    expect(await hitWith(" Why?")).toBeGreaterThan(1200);
+    const split = await hitWith("50");
+    expect([split > 900, split < 1000]).toEqual([true, true]);
+  },
+);

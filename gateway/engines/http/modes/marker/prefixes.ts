@@ -1,7 +1,8 @@
 import { z } from "zod";
 import { GatewayError } from "../../../../core/errors.ts";
-import { type ChatInput, hasImages, textOf } from "../../../../core/request.ts";
+import { type ChatInput, hasImages } from "../../../../core/request.ts";
 import type { Prefix } from "../../../../isolation/prefixes/prefix.ts";
+import { startsWith } from "../../../../isolation/prefixes/segments.ts";
 import type { Holding, PrefixHolder } from "../../../prefix-holder.ts";
 import { readFingerprint } from "../../wire/server/fingerprint.ts";
 import type { ModeParts } from "../base/mode.ts";
@@ -167,13 +168,9 @@ export class MarkedPrefixes implements PrefixHolder {
   }
 }
 
-/** Only the proof shows that it does. */
 function mayNestIn({ input, within, adapter }: ChatPrefix, outer: ChatPrefix): boolean {
-  if (adapter !== outer.adapter || !within.some(({ id }) => id === outer.audience.id)) return false;
-  return outer.input.messages.every((message, index) => {
-    const own = input.messages[index];
-    return own !== undefined && textOf(own).startsWith(textOf(message));
-  });
+  const isReadable = within.some(({ id }) => id === outer.audience.id);
+  return isReadable && adapter === outer.adapter && startsWith(input, outer.input);
 }
 
 function asChatPrefix(prefix: Prefix): ChatPrefix {

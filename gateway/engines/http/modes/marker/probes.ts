@@ -1,30 +1,31 @@
 import { randomUUID } from "node:crypto";
 import { GatewayError } from "../../../../core/errors.ts";
+import type { ChatInput } from "../../../../core/request.ts";
+import type { PublicPrompt } from "../../../../isolation/public-prompts.ts";
 import { conversation, STAND_IN_PROMPT, withTextInTool } from "../../wire/request/own-requests.ts";
 import type { Sealed } from "../../wire/request/sealed.ts";
 import { type ModeParts, type Seal, shareablePrompts } from "../base/mode.ts";
 import { ownUnsealed, probeOptionsOf } from "../base/probing.ts";
 import { sealOwn } from "../base/sealer.ts";
 import { runProbe, type Verdict } from "../probes/cache-probe.ts";
-import { hasToolsPosition, type Openings, takesPrivateTools } from "./openings.ts";
-import type { ChatPrefix } from "./positions.ts";
-import { findPrefixOpenings } from "./prefix-openings.ts";
-import { marked } from "./proof.ts";
+import { findStandInOpenings } from "./opening-finder.ts";
+import { hasToolsPosition, type Openings, openingsIn, takesPrivateTools } from "./openings.ts";
+import { firstProven, marked, markingsFor } from "./proof.ts";
 
 const NO_TOOLS_VERDICT: Verdict = { outcome: "isolated", evidence: "counters" };
 
-const STAND_IN_PREFIX: ChatPrefix = {
-  id: STAND_IN_PROMPT.name,
-  name: STAND_IN_PROMPT.name,
-  input: {
-    kind: "chat",
-    messages: [{ role: "system", content: STAND_IN_PROMPT.text }],
-    tools: [
-      { name: "search", description: "A tool.", parameters: { type: "object", properties: {} } },
-    ],
-  },
+const STAND_IN_TOOLS = [
+  { name: "search", description: "A tool.", parameters: { type: "object", properties: {} } },
+];
+const STAND_IN_WITH_TOOLS: PublicPrompt = {
+  ...STAND_IN_PROMPT,
+  toolSets: [STAND_IN_TOOLS],
+  toolSetNames: [STAND_IN_PROMPT.name],
+  passageLists: [],
   audience: { id: STAND_IN_PROMPT.name, kind: "everyone" },
-  within: [],
+  efforts: [],
+  privateTail: "system",
+  partition: STAND_IN_PROMPT.name,
 };
 
 /** Private text after a marker, in a namespace that is shared as a public prompt's is. */
@@ -53,7 +54,7 @@ export async function probePublicTools(
   if (![...openings.byPartition.values()].some(hasToolsPosition)) {
     // No caller's tools then ever come near a marker that follows registered text.
     if (!hasPrefixes && !takesPrivateTools(openings)) return NO_TOOLS_VERDICT;
-    return probeToolsAfterPrefix(parts, signal, standing);
+    return probeToolsAfterStandIn(parts, signal, standing);
   }
   const [publicPrompt] = shareablePrompts(parts)
     .filter(({ partition }) => hasToolsPosition(openings.byPartition.get(partition)))
@@ -65,29 +66,38 @@ export async function probePublicTools(
     const request = ownUnsealed(input, parts.context.secret, domainName);
     const sealed = await seal({ ...request, publicPrompt, probe: "publicTools" }, signal);
     if (sealed.opening?.prompt) return sealed;
-    throw new GatewayError("isolation_unproven", "its own request did not pass the proof.");
+    throw failedProof();
   };
   return runProbe(parts.traffic.senderOf(sealText, signal), probeOptionsOf(parts, standing));
 }
 
-/** Private tools after a stand-in's, since an application's prefix may be gone at any time. */
-async function probeToolsAfterPrefix(
+/** The same after a stand-in's text and tools, since an application's prefix may be gone at any time. */
+async function probeToolsAfterStandIn(
   parts: ModeParts,
   signal: AbortSignal,
   standing?: Verdict,
 ): Promise<Verdict> {
-  const candidates = await findPrefixOpenings(parts, STAND_IN_PREFIX, () => [], signal);
-  // Where the render route leaves tools out, the second is all that is found.
-  const marking =
-    candidates.find(({ position }) => position === "toolName") ??
-    candidates.find(({ position }) => position === "afterPrefix");
-  if (marking === undefined) return NO_TOOLS_VERDICT;
-
-  const secret = randomUUID();
-  const sealText = (domainName: string, text: string): Sealed => {
+  const inputOf = (text: string): ChatInput => {
     const request = withTextInTool(STAND_IN_PROMPT.text, text);
-    const input = { ...request, tools: [...STAND_IN_PREFIX.input.tools, ...request.tools] };
-    return sealOwn({ input, secret, domainName }, (own) => marked(parts, own, marking));
+    return { ...request, tools: [...STAND_IN_TOOLS, ...request.tools] };
+  };
+  const set = await findStandInOpenings(parts, STAND_IN_WITH_TOOLS, signal);
+  const markings = markingsFor(inputOf(""), STAND_IN_WITH_TOOLS, set);
+  if (markings.length === 0) return NO_TOOLS_VERDICT;
+
+  // The position that is furthest from the tools comes first, since it rests most on the render route.
+  const candidates = markings.reverse().map((each) => ({ ...each, approved: openingsIn(set) }));
+  const secret = randomUUID();
+  const sealText = async (domainName: string, text: string): Promise<Sealed> => {
+    const input = inputOf(text);
+    const request = ownUnsealed(input, secret, domainName);
+    const proven = await firstProven(parts, request, candidates, signal);
+    if (proven === undefined) throw failedProof();
+    return sealOwn({ input, secret }, () => proven);
   };
   return runProbe(parts.traffic.senderOf(sealText, signal), probeOptionsOf(parts, standing));
+}
+
+function failedProof(): GatewayError {
+  return new GatewayError("isolation_unproven", "its own request did not pass the proof.");
 }
