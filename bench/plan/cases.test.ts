@@ -159,6 +159,7 @@ test(
 
     const plan = await planOf("--requests-per-second 20 --trace", folder);
     expect(plan.named.shared.blockHitRatio).toBeCloseTo(0.3153, 2);
+    expect(plan.named["session+public"].blockHitRatio).toBeCloseTo(0.3144, 2);
     expect(plan.peakRequestsPerSecond / 20).toBeCloseTo(plan.peakFactor);
     expect(Math.abs(plan.peakFactor / hourFactor - 1)).toBeLessThan(0.25);
   },

@@ -63,7 +63,7 @@ function aboutText(scan: Scan, openingCount: number): Sentence[] {
     counts.shortenedText > 0 &&
       `The logger shortened messages in ${plural(counts.shortenedText, "request")}. Those with the same ends and length are assumed equal.`,
     openingCount === 0
-      ? "No system text is common to several users, so the +public designs gain nothing from the text."
+      ? "No opening is common to several users, so the +public designs gain nothing from the text."
       : `The +public designs assume ${plural(openingCount, "common opening")} registered as public.`,
     standInFor(scan) === "prompt" &&
       "The log names no users, so each conversation, known by its first message, is assumed to be a different user's.",
@@ -75,7 +75,9 @@ function aboutHashes(scan: Scan, { assumePublicBlocks }: LogOptions): Sentence[]
   if (hashIds === 0) return [];
   if (opening > 0 && assumePublicBlocks === undefined) {
     return [
-      "Where ids are local to a session, tools and system prompts of equal length are assumed to be the same text. The +public designs register those that several sessions send.",
+      scan.format.hasLocalIds === true &&
+        "Where ids are local to a session, tools and system prompts of equal length are assumed to be the same text.",
+      "The +public designs register the openings that several sessions send.",
     ];
   }
   const needsStandIn = standInFor(scan) === "prompt";

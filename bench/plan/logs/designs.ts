@@ -29,7 +29,7 @@ export function designsOf(
     if (scope === "request") return false;
     if (counts.lengthsAlone > 0 || counts.promptTokens < counts.requests) return true;
     if (hasPublicPartition && !isOwnTrace) return true;
-    if (counts.opening > 0 && scope === "shared") return true;
+    if (format.hasLocalIds && counts.opening > 0 && scope === "shared") return true;
     const lacksUsers = counts.user < counts.requests;
     if (scope === "session")
       return counts.session < counts.requests || (lacksUsers && (isOwnTrace || counts.user > 0));

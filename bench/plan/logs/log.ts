@@ -25,7 +25,7 @@ export interface LoggedRequest {
   readonly outputTokens: number;
 }
 
-/** A system text that many requests open with. Nothing here holds any of it. */
+/** The start of a prompt that is worth registering. Nothing here holds any of it. */
 export interface Opening {
   /** Where its first request is in the log, so that the operator can look it up. */
   readonly line: number;
@@ -34,8 +34,12 @@ export interface Opening {
   readonly tokens: number;
   readonly requests: number;
   readonly users: number;
-  /** The prefill tokens that registering it saves under scope `user`, with an unlimited cache. */
+  /** The prefill that it saves beyond the shorter openings, under scope `user` with an unlimited cache. */
   readonly savedTokens: number;
+  /** The room that it takes on each replica, beyond the shorter openings. */
+  readonly pinnedTokens: number;
+  /** Only the operator can share text among tenants. */
+  readonly registrant: "operator" | "application";
 }
 
 /** A log that has been checked from end to end, and can be read again. */

@@ -9,24 +9,28 @@ const MAX_PREFIXES = 100_000;
 const MAX_USERS = 200_000;
 const MAX_TEXTS_PER_USER = 8;
 
+/** Little beyond this is common to many users, and following it costs time on agents' long histories. */
+const MAX_SEGMENTS = 512;
+/** After the system text, a few users who send the same words have more likely pasted one document. */
+const MIN_USERS_OF_TURNS = 5;
+/** Less is only the template's own text, or a greeting. */
+const MIN_PINNED_TOKENS = 32;
+
 interface Prefix {
   readonly id: number;
   readonly parent: Prefix | undefined;
   readonly line: number;
   readonly fileIndex: number;
   readonly tokens: number;
+  /** Where it ends: in text that the log shows as registered, in system text or tools, or later. */
+  readonly place: "public" | "system" | "turns";
+  /** The only one that has sent it, while there is only one. */
+  tenant: string | undefined;
   requests: number;
   users: number;
 }
 
-/** A registered prefix, and those whose requests match no longer one. */
-interface Registered {
-  readonly prefix: Prefix;
-  requests: number;
-  users: number;
-}
-
-/** Counts the users of each prefix of the first system message, in bounded memory. */
+/** Counts the users of each prefix of a prompt, in bounded memory. */
 export class OpeningFinder {
   readonly #prefixes = new Map<number, Prefix>();
   readonly #textsOfUser = new LRUCache<string, Prefix[]>({ max: MAX_USERS });
@@ -43,74 +47,70 @@ export class OpeningFinder {
     return `Only the latest ${plural(MAX_USERS, "user")} are remembered, so an opening's users and saving may be overstated.`;
   }
 
-  add({ ids, tokens, systemSegments, line, fileIndex = 0, identity }: ScannedRequest): void {
+  add(request: ScannedRequest): void {
     if (this.#prefixes.size >= MAX_PREFIXES) this.#forgetRarest();
+    const text = this.#count(request);
+    if (text === undefined) return;
+
+    // A request that names no user has a domain to itself.
+    const { identity } = request;
+    const user = identity.user && JSON.stringify([identity.tenant, identity.user, identity.role]);
+    const earlier = (user && this.#textsOfUser.get(user)) || [];
+    if (earlier.includes(text)) return;
+    const seen = new Set<Prefix>();
+    for (const other of earlier) addWithParents(seen, other);
+    let known: Prefix | undefined = text;
+    for (; known && !seen.has(known); known = known.parent) known.users++;
+    // A conversation's next turn stands for the one before it.
+    const texts = [text, ...earlier.filter((other) => other !== known)];
+    if (user) this.#textsOfUser.set(user, texts.slice(0, MAX_TEXTS_PER_USER));
+  }
+
+  /** Those that pay, best first, by the id of the last segment. Each builds on the shorter ones. */
+  best(blockTokens: number): Map<number, Opening> {
+    const prefixes = [...this.#prefixes.values()];
+    const unforked = new Set(prefixes.filter(continuesParent).map(({ parent }) => parent));
+    const registeredTokens = new Map<Prefix | undefined, number>();
+    const openings: [number, Opening][] = [];
+    // A prefix was added after its parent.
+    for (const prefix of prefixes) {
+      const { id, line, fileIndex, tokens, requests, users, place } = prefix;
+      const cachedTokens = tokens - (tokens % blockTokens);
+      const shorterTokens = registeredTokens.get(prefix.parent) ?? 0;
+      const pinnedTokens = cachedTokens - shorterTokens;
+      const pays = !unforked.has(prefix) && isWorthRegistering(prefix, pinnedTokens);
+      registeredTokens.set(prefix, pays || place === "public" ? cachedTokens : shorterTokens);
+      if (!pays) continue;
+      const file = this.#fileNames[fileIndex];
+      const registrant = prefix.tenant === undefined ? "operator" : "application";
+      const savedTokens = (users - 1) * pinnedTokens;
+      const figures = { tokens, requests, users, savedTokens, pinnedTokens, registrant } as const;
+      openings.push([id, { line, ...(file && { file }), ...figures }]);
+    }
+    return new Map(openings.sort(([, left], [, right]) => right.savedTokens - left.savedTokens));
+  }
+
+  /** Returns the longest of the request's prefixes. */
+  #count(request: ScannedRequest): Prefix | undefined {
+    const { ids, tokens, line, fileIndex = 0, identity } = request;
     let text: Prefix | undefined;
-    for (const [index, id] of ids.slice(0, systemSegments).entries()) {
-      const length = (text?.tokens ?? 0) + (tokens[index] ?? 0);
+    for (const [index, id] of ids.slice(0, sharableSegmentsOf(request)).entries()) {
       const parent = text;
       text = this.#prefixes.get(id) ?? {
         id,
         parent,
         line,
         fileIndex,
-        tokens: length,
+        tokens: (parent?.tokens ?? 0) + (tokens[index] ?? 0),
+        place: placeOf(request, index),
+        tenant: identity.tenant,
         requests: 0,
         users: 0,
       };
+      if (text.tenant !== identity.tenant) text.tenant = undefined;
       if (text.requests++ === 0) this.#prefixes.set(id, text);
     }
-    if (text === undefined) return;
-
-    // A request that names no user has a domain to itself.
-    const user = identity.user && JSON.stringify([identity.tenant, identity.user, identity.role]);
-    const earlier = (user && this.#textsOfUser.get(user)) || [];
-    if (earlier.includes(text)) return;
-    const seen = new Set<Prefix>();
-    for (const other of earlier) addWithParents(seen, other);
-    for (let at: Prefix | undefined = text; at && !seen.has(at); at = at.parent) at.users++;
-    if (user) this.#textsOfUser.set(user, [text, ...earlier].slice(0, MAX_TEXTS_PER_USER));
-  }
-
-  /** Those that pay, best first, by the id of the last segment. A request gets its longest. */
-  best(blockTokens: number): Map<number, Opening> {
-    const cachedOf = ({ tokens }: Prefix): number => tokens - (tokens % blockTokens);
-    const paying = this.#registered(cachedOf).flatMap(({ prefix, requests, users: leftUsers }) => {
-      // A user who sends several of its longer texts was taken away once for each.
-      const users = Math.max(leftUsers, Math.floor((prefix.users * requests) / prefix.requests));
-      const savedTokens = (users - 1) * cachedOf(prefix);
-      const { id, line, fileIndex, tokens } = prefix;
-      const file = this.#fileNames[fileIndex];
-      const opening = { line, ...(file && { file }), tokens, requests, users, savedTokens };
-      return savedTokens > 0 ? [[id, opening] as const] : [];
-    });
-    return new Map(paying.sort(([, left], [, right]) => right.savedTokens - left.savedTokens));
-  }
-
-  /** A longer text is cached apart, so it must save its users more than a second copy costs. */
-  #registered(cachedOf: (prefix: Prefix) => number): Registered[] {
-    const prefixes = [...this.#prefixes.values()];
-    const unforked = new Set(
-      prefixes.filter((one) => one.requests === one.parent?.requests).map(({ parent }) => parent),
-    );
-    const registered: Registered[] = [];
-    const nearest = new Map<Prefix | undefined, Registered | undefined>();
-    // A prefix was added after its parent.
-    for (const prefix of prefixes) {
-      const { parent, requests, users } = prefix;
-      const above = nearest.get(parent);
-      nearest.set(prefix, above);
-      const gainedTokens = users * (cachedOf(prefix) - (above ? cachedOf(above.prefix) : 0));
-      if (parent === undefined || unforked.has(prefix) || gainedTokens <= cachedOf(prefix))
-        continue;
-      const own = { prefix, requests, users };
-      registered.push(own);
-      nearest.set(prefix, own);
-      if (above === undefined) continue;
-      above.requests -= requests;
-      above.users -= users;
-    }
-    return registered;
+    return text;
   }
 
   /** A prefix has no more requests than its parent, so no survivor loses its parent. */
@@ -133,14 +133,35 @@ export class OpeningFinder {
   }
 }
 
-/** The request as it would be if `openings` were registered as public prompts. */
+/** The request as it would be if `openings` were registered. They nest, so one partition holds them all. */
 export function withRegistered(
   request: ScannedRequest,
   openings: ReadonlyMap<number, Opening>,
 ): ScannedRequest {
-  const last = request.ids.slice(0, request.systemSegments).findLastIndex((id) => openings.has(id));
+  const sharable = request.ids.slice(0, sharableSegmentsOf(request));
+  const last = sharable.findLastIndex((id) => openings.has(id));
   if (last < 0) return request;
-  return { ...request, publicSegments: last + 1, partition: String(request.ids[last]) };
+  return { ...request, publicSegments: last + 1, partition: "registered" };
+}
+
+function sharableSegmentsOf(request: ScannedRequest): number {
+  const turnSegments = request.showsTurns ? Math.min(request.promptSegments, MAX_SEGMENTS) : 0;
+  return Math.max(request.systemSegments, turnSegments);
+}
+
+function placeOf(request: ScannedRequest, segmentIndex: number): Prefix["place"] {
+  if (segmentIndex < request.publicSegments) return "public";
+  return segmentIndex < request.systemSegments ? "system" : "turns";
+}
+
+/** Every request that has its parent goes on with it, so the parent need not be registered apart. */
+function continuesParent({ parent, requests, place }: Prefix): boolean {
+  return requests === parent?.requests && place === parent.place;
+}
+
+function isWorthRegistering({ place, users }: Prefix, pinnedTokens: number): boolean {
+  if (place === "public" || pinnedTokens < MIN_PINNED_TOKENS) return false;
+  return users >= (place === "turns" ? MIN_USERS_OF_TURNS : 2);
 }
 
 function addWithParents(set: Set<Prefix>, prefix: Prefix): void {

@@ -18,6 +18,8 @@ export interface ScannedRequest extends LoggedRequest {
   readonly line: number;
   readonly fileIndex?: number;
   readonly systemSegments: number;
+  /** Its segments come from text, and so show what is common after the system message too. */
+  readonly showsTurns: boolean;
 }
 
 /** What stands for a user in a log that names none. A kvfence trace is taken at its word. */
@@ -82,6 +84,7 @@ export function* requestsOf(
       promptSegments,
       publicSegments,
       systemSegments: segments.systemSegments,
+      showsTurns: entry.parts !== undefined,
       partition: publicSegments > 0 ? partition : undefined,
       promptTokens: entry.promptTokens ?? sum(tokens.slice(0, promptSegments)),
       outputTokens: entry.outputTokens ?? sum(tokens.slice(promptSegments)),

@@ -39,7 +39,7 @@ export async function pageOf(subject: Subject): Promise<string> {
         hasRows(openings) &&
         html`<h2>Common openings</h2>
           <p>Many requests begin with these texts. Look each one up in the log, and register it only
-          if every caller may know it.</p>
+          if everyone who would share it may know it. A longer opening builds on the shorter ones.</p>
           ${tableOf(openings)}`
       }
 

@@ -1,5 +1,7 @@
 import { formatBytes, formatNumber, formatPercent } from "../../../proto/report/numbers.ts";
+import { sum } from "../../stats/sum.ts";
 import type { Figures } from "../figures.ts";
+import type { Opening } from "../logs/log.ts";
 import type { Plan } from "../plan.ts";
 import { formatRange, titleOf } from "./answer.ts";
 
@@ -101,23 +103,26 @@ export function sensitivityTable({ sensitivities, recommended }: Plan): Table {
 
 export function openingsTable({ openings }: Plan): Table {
   const rest = openings.slice(MAX_LISTED_OPENINGS);
-  const restSaved = rest.reduce((sum, { savedTokens }) => sum + savedTokens, 0);
-  const restRow = [
-    `${formatNumber(rest.length)} more, in the JSON`,
-    "",
-    "",
-    "",
-    formatNumber(restSaved),
-  ];
+  const restTotals = (["pinnedTokens", "savedTokens"] as const).map((figure) =>
+    formatNumber(sum(rest.map((opening) => opening[figure]))),
+  );
+  const restRow = [`${formatNumber(rest.length)} more, in the JSON`, "", "", "", "", ...restTotals];
   return [
-    ["Opening first seen at", "Tokens", "Requests", "Users", "Prefill tokens saved if registered"],
-    ...openings
-      .slice(0, MAX_LISTED_OPENINGS)
-      .map(({ line, file, tokens, requests, users, savedTokens }) => [
-        file ? `${file}:${line}` : `line ${line}`,
-        ...[tokens, requests, users, savedTokens].map(formatNumber),
-      ]),
+    [
+      ...["Opening first seen at", "Who can register it", "Tokens", "Requests", "Users"],
+      ...["Tokens pinned", "Prefill tokens saved if registered"],
+    ],
+    ...openings.slice(0, MAX_LISTED_OPENINGS).map(openingRow),
     ...(rest.length > 0 ? [restRow] : []),
+  ];
+}
+
+function openingRow(opening: Opening): string[] {
+  const { line, file, registrant, tokens, requests, users, pinnedTokens, savedTokens } = opening;
+  return [
+    file ? `${file}:${line}` : `line ${line}`,
+    `the ${registrant}`,
+    ...[tokens, requests, users, pinnedTokens, savedTokens].map(formatNumber),
   ];
 }
 

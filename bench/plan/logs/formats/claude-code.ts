@@ -15,6 +15,7 @@ export const claudeCode: Format = {
   timeUnit: "s",
   blockTokens: BLOCK_TOKENS,
   hasNoClock: true,
+  hasLocalIds: true,
   recognizes: (first) => first.has("block_size", "requests"),
   splitter({ blockTokens = BLOCK_TOKENS }) {
     let sessionCount = 0;

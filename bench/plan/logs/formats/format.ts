@@ -20,6 +20,8 @@ export interface Format {
   readonly blockTokens?: number;
   /** Times count from each session's own start, so the log shows no rate. */
   readonly hasNoClock?: boolean;
+  /** Its hashes may be local to a session, so that what sessions share is a guess. */
+  readonly hasLocalIds?: boolean;
   recognizes(first: Row): boolean;
   open?(options: LogOptions, first: Row): RowReader | Promise<RowReader>;
   /** Where one record holds many requests. One splitter reads all of a folder. */

@@ -34,7 +34,7 @@ export const ragpulse: Format = {
       const chunkTokens = hashIds.map(
         (id) => lengths.get(id) ?? row.fail(`no file beside the trace gives chunk ${id}'s length`),
       );
-      return { hashIds, chunkTokens };
+      return { hashIds, chunkTokens, openingBlocks: row.ids("hash_ids.sys_prompt").length };
     };
   },
 };

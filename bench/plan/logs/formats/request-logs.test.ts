@@ -189,12 +189,33 @@ describe("common openings", () => {
       ...["eve", "fay"].map((name) => request(name, other)),
     ];
     const log = await logOf(jsonLines(rows), { blockTokens: 1 });
-    expect(log.openings).toEqual([
+    expect(log.openings).toMatchObject([
       { line: 2, tokens: 261, requests: 4, users: 3, savedTokens: 522 },
       { line: 6, tokens: 133, requests: 2, users: 2, savedTokens: 133 },
     ]);
     const gained = sumOf(hitTokensOf(log, "user+public")) - sumOf(hitTokensOf(log, "user"));
-    expect(gained).toBe(522 + 133);
+    // The two also have the template's first five tokens in common.
+    expect(gained).toBe(522 + 133 + 5);
+  });
+
+  test("a handbook in the first turn builds on the system text, and one tenant can register it", async () => {
+    const handbook = "Returns take thirty days. ".repeat(40).slice(0, 1024);
+    const asking = (tenant, text) => (name) => ({
+      tenant,
+      user: name,
+      messages: [system(SYSTEM), user(`${text}I am ${name}`)],
+    });
+    const rows = [
+      ...["ann", "bob", "cat", "dan", "eve"].map(asking("acme", handbook)),
+      ...["fay", "gil"].map(asking("globex", "A contract that two users pasted. ".repeat(40))),
+    ];
+    const log = await logOf(jsonLines(rows), { blockTokens: 1 });
+    expect(log.openings).toMatchObject([
+      { users: 7, pinnedTokens: 261, savedTokens: 6 * 261, registrant: "operator" },
+      { users: 5, tokens: 522, pinnedTokens: 261, savedTokens: 4 * 261, registrant: "application" },
+    ]);
+    const gained = sumOf(hitTokensOf(log, "user+public")) - sumOf(hitTokensOf(log, "user"));
+    expect(gained).toBe(10 * 261);
   });
 
   test("tools are registered with the prompt that they follow", async () => {
