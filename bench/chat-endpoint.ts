@@ -11,6 +11,8 @@ export interface AskOptions {
   readonly headers?: Readonly<Record<string, string>>;
   /** Ends the connection afterwards, so that the next request has a new one. */
   readonly closesConnection?: boolean;
+  /** Stores the body under this name, as a prefix is registered. */
+  readonly name?: string;
   /** Called as each piece of a streamed reply's output arrives. */
   readonly onToken?: () => void;
 }
@@ -62,7 +64,7 @@ export class ChatEndpoint {
     fields: object,
     options: AskOptions = {},
   ): Promise<TimedReply> {
-    const { isStreamed = true, onToken } = options;
+    const { isStreamed = true, onToken, name } = options;
     const streaming = isStreamed && this.#api.streamFields(fields);
     const body = JSON.stringify({ model: this.#model, ...fields, ...streaming });
     const headers = {
@@ -71,8 +73,8 @@ export class ChatEndpoint {
       ...options.headers,
     };
     const request = {
-      method: "POST",
-      path: this.#path,
+      method: name === undefined ? "POST" : "PUT",
+      path: name === undefined ? this.#path : `${this.#path}/${name}`,
       headers,
       body,
       signal: options.signal,
@@ -83,7 +85,7 @@ export class ChatEndpoint {
     try {
       const response = await this.#pool.request(request);
       recorder.noteHeaders(response.headers);
-      if (response.statusCode !== 200) throw await this.#refusalIn(response);
+      if (response.statusCode >= 300) throw await this.#refusalIn(response);
       for await (const chunk of response.body) recorder.noteBytes(chunk);
       return recorder.finish();
     } catch (error) {
@@ -93,6 +95,16 @@ export class ChatEndpoint {
         `no reply from ${this.root}: ${systemCodeOf(error) ?? messageOf(error)}`,
       );
     }
+  }
+
+  /** Whether the server has deleted what `ask` stored under this name. */
+  async remove(key: string, name: string, options: AskOptions): Promise<boolean> {
+    const headers = { ...this.#api.keyHeaders(key), ...options.headers };
+    const path = `${this.#path}/${name}`;
+    const { signal } = options;
+    const response = await this.#pool.request({ method: "DELETE", path, headers, signal });
+    await response.body.dump();
+    return response.statusCode < 300 || response.statusCode === 404;
   }
 
   close(): Promise<void> {

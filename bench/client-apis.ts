@@ -2,8 +2,8 @@ import { z } from "zod";
 
 export const API_NAMES = ["chat", "responses", "messages"] as const;
 export type ApiName = (typeof API_NAMES)[number];
-/** Those for conversations, and the two that take bare text. */
-export type RouteName = ApiName | "completions" | "embeddings";
+/** Those for conversations, the two that take bare text, and kvfence's own for registering a prefix. */
+export type RouteName = ApiName | "completions" | "embeddings" | "prefixes";
 
 export interface Usage {
   readonly promptTokens?: number;
@@ -209,6 +209,13 @@ function readMessages(json: unknown): ReplyPart {
   };
 }
 
+const prefixSchema = z.looseObject({ shared_tokens: z.number() });
+
+function readPrefix(json: unknown): ReplyPart {
+  const metadata = prefixSchema.parse(json);
+  return { isFinished: true, usage: { promptTokens: metadata.shared_tokens }, metadata };
+}
+
 type Count = z.output<typeof count>;
 
 function usageOf(prompt: Count, cached: Count, output: Count): Usage {
@@ -239,6 +246,13 @@ export const CLIENT_APIS: Readonly<Record<RouteName, ClientApi>> = {
     streamFields: () => ({}),
     keyHeaders: bearer,
     read: readEmbeddings,
+  },
+  prefixes: {
+    noun: "prefix",
+    path: "/v1/prefixes",
+    streamFields: () => ({}),
+    keyHeaders: bearer,
+    read: readPrefix,
   },
   responses: {
     noun: "response",

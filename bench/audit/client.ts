@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Scope } from "../../kvcache/domain.ts";
 import { InputError } from "../../proto/input/input-error.ts";
@@ -12,12 +13,15 @@ import { type AuditSettings, type Sender, victimRequestCount } from "./plan.ts";
 import { bodyOf } from "./request-body.ts";
 import type { Values } from "./samples.ts";
 import { ScopeWatch } from "./scope-watch.ts";
-import { OWN_ROUTES, type SecretLocation } from "./secret-locations.ts";
+import { isRegistered, OWN_ROUTES, type SecretLocation } from "./secret-locations.ts";
 
 const TAIL_WORDS = 4;
+/** A shorter prefix might not fill a block, and be refused. */
+const MIN_PREFIX_WORDS = 64;
 const MAX_THROTTLED_ATTEMPTS = 10;
 const MAX_THROTTLE_WAIT_MS = 300_000;
 const QUIET_WAIT_MS = 5000;
+const DELETION_TIMEOUT_MS = 10_000;
 const MAX_SERVER_NAME_LENGTH = 120;
 /** Keeps a real model talking. */
 const STREAM_PROMPT = "Count from 1 to 500, then write a long story with these words:";
@@ -30,6 +34,8 @@ export interface SendOptions
   readonly tail?: string;
   /** What an experiment depends on, so they replace the sender's own. */
   readonly fields?: ExtraBody;
+  /** It is the victim's secret, and no guess at one. */
+  readonly isPlanted?: boolean;
 }
 
 /** The audit's requests: it writes their prompts, and waits when told to. */
@@ -44,6 +50,8 @@ export class AuditClient {
   readonly scopes: ScopeWatch;
   readonly #endpoints = new Map<string, ChatEndpoint>();
   readonly #signal: AbortSignal;
+  /** Each sender has a name for its secrets and one for its guesses. A trial replaces the last one's. */
+  readonly #prefixNames = new Map<Sender, readonly [secret: string, guess: string]>();
   #tokensPerWord = 1;
 
   constructor(settings: AuditSettings, signal: AbortSignal, earlierScopes?: Record<string, Scope>) {
@@ -55,15 +63,21 @@ export class AuditClient {
 
   /** Tries every key, and learns how many tokens the server makes of a word. */
   async prepare(): Promise<void> {
-    const tryKey = (sender: Sender, wordCount: number): Promise<TimedReply> =>
-      this.ask(sender, freshText(wordCount)).catch((error) => {
+    const tryKey = (sender: Sender, text: string, options?: SendOptions): Promise<TimedReply> =>
+      this.ask(sender, text, options).catch((error) => {
         throw blamedOn(sender, error);
       });
     const { victim, probes, secretIn } = this.settings;
-    const rate = await tokensPerWordOf(async (words) => (await tryKey(victim, words)).promptTokens);
+    const textOf = (wordCount: number): string =>
+      freshText(wordCount + (secretIn === "warm-up" ? MIN_PREFIX_WORDS : 0));
+    const rate = await tokensPerWordOf(
+      async (words) => (await tryKey(victim, textOf(words))).promptTokens,
+    );
     // Most servers keep a schema out of the prompt, so their counts say nothing of its length.
     if (rate !== undefined && secretIn !== "schema") this.#tokensPerWord = rate;
-    for (const probe of probes) this.serverName = serverNameIn(await tryKey(probe, 1), probe);
+    if (secretIn === "prefix") await tryKey(victim, this.text(), { isPlanted: true });
+    for (const probe of probes)
+      this.serverName = serverNameIn(await tryKey(probe, textOf(1)), probe);
   }
 
   /** Random text of this many tokens. The seed has no part in it, so no run repeats another's. */
@@ -92,7 +106,8 @@ export class AuditClient {
     const replies: Values[] = [];
     while (replies.length < victimRequestCount(replicas)) {
       const tail = replies.length === 0 ? firstTail : undefined;
-      replies.push(await this.send(victim, secret, { tail, closesConnection: replicas > 1 }));
+      const options = { tail, closesConnection: replicas > 1, isPlanted: true };
+      replies.push(await this.send(victim, secret, options));
     }
     return replies;
   }
@@ -104,14 +119,31 @@ export class AuditClient {
   }
 
   async close(): Promise<void> {
+    for (const [sender, names] of this.#prefixNames) {
+      for (const name of names) await this.#deletePrefix(sender, name);
+    }
     await Promise.all([...this.#endpoints.values()].map((endpoint) => endpoint.close()));
   }
 
-  #endpointOf({ url = this.settings.url }: Sender): ChatEndpoint {
-    const endpoint =
-      this.#endpoints.get(url) ?? new ChatEndpoint(url, this.settings.model, this.route);
-    this.#endpoints.set(url, endpoint);
+  #endpointOf({ url = this.settings.url }: Sender, route: RouteName): ChatEndpoint {
+    const key = `${route} ${url}`;
+    const endpoint = this.#endpoints.get(key) ?? new ChatEndpoint(url, this.settings.model, route);
+    this.#endpoints.set(key, endpoint);
     return endpoint;
+  }
+
+  #prefixNameOf(sender: Sender, isPlanted = false): string {
+    const fresh = (): string => `kvfence-audit-${randomUUID()}`;
+    const names = this.#prefixNames.get(sender) ?? [fresh(), fresh()];
+    this.#prefixNames.set(sender, names);
+    return names[isPlanted ? 0 : 1];
+  }
+
+  async #deletePrefix(sender: Sender, name: string): Promise<void> {
+    const options = { headers: sender.headers, signal: AbortSignal.timeout(DELETION_TIMEOUT_MS) };
+    const removal = this.#endpointOf(sender, "prefixes").remove(sender.key, name, options);
+    if (await removal.catch(() => false)) return;
+    console.error(`The prefix ${name} of ${sender.name} may be left over. Delete it by hand.`);
   }
 
   /** What an observable would be if it only echoed the request: a salt may start with digits. */
@@ -126,16 +158,22 @@ export class AuditClient {
     const { outputTokens = this.settings.outputTokens, secretIn = this.settings.secretIn } =
       options;
     const prompt = { publicPrompt, secret: text, secretIn, tail: options.tail ?? freshTail() };
-    const fields = withExtraBody(bodyOf(this.route, prompt, outputTokens), {
+    const route = options.isPlanted && isRegistered(secretIn) ? "prefixes" : this.route;
+    const fields = withExtraBody(bodyOf(route, prompt, outputTokens), {
       ...extraBody,
       ...sender.body,
       ...options.fields,
     });
-    const settings = { isStreamed, ...options, headers: sender.headers, signal: this.#signal };
+    const stored = route === "prefixes" && {
+      name: this.#prefixNameOf(sender, options.isPlanted),
+      isStreamed: false,
+    };
+    const { headers } = sender;
+    const settings = { isStreamed, ...options, ...stored, headers, signal: this.#signal };
     for (let attempt = 1; ; attempt++) {
       try {
         this.requestCount++;
-        const reply = await this.#endpointOf(sender).ask(sender.key, fields, settings);
+        const reply = await this.#endpointOf(sender, route).ask(sender.key, fields, settings);
         this.scopes.note(sender, reply.headers);
         return reply;
       } catch (error) {

@@ -6,7 +6,7 @@ export function isFromServer(name: string): boolean {
   return name.startsWith("reply.") || name.startsWith("header.");
 }
 
-const TELLING_NAME = /cach|\.cost|timing|time|duration|latency|processing|[_-]ms$/i;
+const TELLING_NAME = /cach|computed|\.cost|timing|time|duration|latency|processing|[_-]ms$/i;
 const UNTELLING_NAME = /ratelimit|timestamp|timeout|^cache-control$/i;
 const MAX_SERVER_VALUES = 32;
 const MAX_NAME_LENGTH = 80;

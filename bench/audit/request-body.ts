@@ -19,6 +19,11 @@ export function bodyOf(route: RouteName, prompt: Prompt, outputTokens: number): 
   const text = `${publicPrompt}\n\n${secret}`.trim();
   if (route === "completions")
     return { prompt: `${text} ${tail}`, max_tokens: outputTokens, temperature: 0 };
+  if (route === "prefixes") {
+    // A guess that is a request repeats the whole system text, and one that is a registration only its start.
+    const content = secretIn === "prefix" ? text : `${text} ${tail}`;
+    return { messages: [{ role: "system", content }] };
+  }
   if (route !== "embeddings") return conversationOf(route, prompt, outputTokens);
   // No tail is joined on, since a cache of vectors would match only a whole text. A server that keeps
   // one input holds a batch's last, and has lost it by the time that it reads the next batch's second.
@@ -27,7 +32,8 @@ export function bodyOf(route: RouteName, prompt: Prompt, outputTokens: number): 
 
 function conversationOf(api: ApiName, prompt: Prompt, outputTokens: number): object {
   const { publicPrompt = "", secret, secretIn, tail } = prompt;
-  const system = secretIn === "system" ? `${publicPrompt}\n\n${secret}`.trim() : publicPrompt;
+  const isInSystem = secretIn === "system" || secretIn === "prefix";
+  const system = isInSystem ? `${publicPrompt}\n\n${secret}`.trim() : publicPrompt;
   const user = { role: "user", content: secretIn === "user" ? `${secret} ${tail}` : tail };
   const tool = secretIn === "tool" && { name: TOOL_NAME, description: secret };
   const schema = secretIn === "schema" && schemaOf(secret);

@@ -18,7 +18,7 @@ import {
   usesStream,
 } from "./plan.ts";
 import { promisedBoundaries } from "./promised-boundaries.ts";
-import { OWN_ROUTES, type SecretLocation } from "./secret-locations.ts";
+import { hasStreams, isRegistered, OWN_ROUTES, type SecretLocation } from "./secret-locations.ts";
 import { keyOf, LOAD_NAME, probesOf, type SenderFlags, victimOf } from "./senders.ts";
 
 export interface LiveFlags extends SenderFlags {
@@ -91,7 +91,7 @@ export function settingsOf(given: LiveFlags, env: NodeJS.ProcessEnv = process.en
     outputTokens,
     publicPrompt:
       flags.publicPrompt === undefined ? undefined : readPublicPrompt(flags.publicPrompt),
-    isStreamed: flags.stream && OWN_ROUTES[secretIn] !== "embeddings",
+    isStreamed: flags.stream && hasStreams(secretIn),
     replicas,
     experiments,
     experimentSamples: experimentSamples ?? (flags.onlyExperiments ? samples : undefined),
@@ -132,13 +132,19 @@ function loadOf(
   };
 }
 
-function checkLocation(secretIn: SecretLocation, { api, experiment = [] }: LiveFlags): void {
+function checkLocation(secretIn: SecretLocation, flags: LiveFlags): void {
+  const { api, experiment = [], replicas = 1 } = flags;
   const route = OWN_ROUTES[secretIn];
   if (route && api)
     throw new InputError(`--secret-in ${secretIn} goes to /v1/${route}, so leave out --api`);
   const streamed = experiment.find(usesStream);
-  if (route === "embeddings" && streamed)
-    throw new InputError(`--experiment ${streamed} needs a stream, which embeddings do not have`);
+  if (!hasStreams(secretIn) && streamed)
+    throw new InputError(`--experiment ${streamed} needs a stream, which ${route} do not have`);
+  if (isRegistered(secretIn) && (experiment.length > 0 || replicas > 1)) {
+    throw new InputError(
+      `--secret-in ${secretIn} takes no --experiment, and no --replicas, since a prefix is on them all`,
+    );
+  }
 }
 
 function givenSubject(flags: LiveFlags): Subject {

@@ -1,6 +1,6 @@
 import { API_NAMES } from "../client-apis.ts";
 import type { Comparison, Header } from "./samples.ts";
-import { LOCATION_WORDS, OWN_ROUTES, SECRET_LOCATIONS } from "./secret-locations.ts";
+import { hasStreams, LOCATION_WORDS, OWN_ROUTES, SECRET_LOCATIONS } from "./secret-locations.ts";
 
 const CHANNELS: Partial<Record<Comparison["kind"], string>> = {
   "eviction-remove": "Whether callers can evict each other's prompts (--experiment eviction).",
@@ -39,7 +39,7 @@ export function untestedOf(header: Header): string[] {
     ...channels,
     ...(ownRoute ? [] : [otherApis]),
     `A secret in ${EITHER.format(locations)} (--secret-in), or one longer than ${promptTokens} tokens.`,
-    ...(ownRoute === "embeddings" ? [] : [otherReplies]),
+    ...(hasStreams(secretIn) ? [otherReplies] : []),
     ...(hasPublicPrompt ? [] : ["Secrets that follow a public prompt (--public-prompt)."]),
     "Any other load, or a client closer to the server.",
   ];
