@@ -2,10 +2,10 @@
 import { json } from "node:stream/consumers";
 import { expect, test } from "vitest";
 import { quickAudit } from "../../testing/audit.ts";
-import { gatewayForTest, keyOf } from "../../testing/gateway.ts";
+import { gatewayForTest, keyOf, user } from "../../testing/gateway.ts";
 import { serveHttp } from "../../testing/http-server.ts";
 import { bodyOf } from "./request-body.ts";
-import { SECRET_LOCATIONS } from "./secret-locations.ts";
+import { isRegistered, SECRET_LOCATIONS } from "./secret-locations.ts";
 
 const SHORT = { promptTokens: 40, outputTokens: 2, stream: false };
 
@@ -40,7 +40,7 @@ function serverLeakingAt(leakingPlace) {
   });
 }
 
-test.each(SECRET_LOCATIONS)(
+test.each(SECRET_LOCATIONS.filter((place) => !isRegistered(place)))(
   "a secret in %s finds that place's leak, and no other's",
   async (place) => {
     const outcomeOf = async (leakingPlace) => {
@@ -62,8 +62,27 @@ test("on the worker, a text completion shows to its own user only", async () => 
   });
   expect(boundaries.map(({ verdict }) => verdict)).toEqual(["leak", "bounded"]);
   expect(settings.api).toBeUndefined();
-  expect(untested.join()).toContain("a reply's schema, a text embedded alone or a batch");
+  expect(untested.join()).toContain("a reply's schema, a text embedded alone, a batch");
 });
+
+test.each(["prefix", "warm-up"])(
+  "on the worker, --secret-in %s finds a prefix only where its policy shares it, and leaves none",
+  async (secretIn) => {
+    const verdictUnder = async (prefixes) => {
+      const gateway = await gatewayForTest({
+        policies: { app: { prefixes } },
+        keys: ["alice", "bob"].map((name) => user(name, { policy: "app" })),
+      });
+      const { verdict, control } = await quickAudit(gateway.url, { secretIn, promptTokens: 100 });
+      const headers = { authorization: `Bearer ${keyOf("alice")}` };
+      const left = await (await fetch(`${gateway.url}/v1/prefixes`, { headers })).json();
+      expect(left.data).toEqual([]);
+      return `${verdict}, control ${control.status}`;
+    };
+    expect(await verdictUnder("key")).toBe("bounded, control passed");
+    expect(await verdictUnder("tenant")).toBe("leak, control passed");
+  },
+);
 
 test.each(["chat", "responses", "messages"])(
   "on %s, the schema binds the reply, and alone holds the secret",
@@ -84,6 +103,7 @@ test.each(["chat", "responses", "messages"])(
 test.each([
   [{ secretIn: "completion", api: "chat" }, "goes to /v1/completions, so leave out --api"],
   [{ secretIn: "embedding", experiment: ["frames"] }, "--experiment frames needs a stream"],
+  [{ secretIn: "prefix", replicas: 2 }, "takes no --experiment, and no --replicas"],
 ])("%o is refused", async (flags, message) => {
   await expect(quickAudit("http://127.0.0.1:1", flags)).rejects.toThrow(message);
 });
