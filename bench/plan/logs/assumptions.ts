@@ -52,7 +52,7 @@ function aboutText(scan: Scan, openingCount: number): Sentence[] {
   if (format === kvfence) {
     return [
       counts.partition === 0 &&
-        "No traced request matched a public prompt, so the +public designs gain nothing here.",
+        "No traced request matched a public prompt or a prefix, so the +public designs gain nothing here.",
     ];
   }
   if (counts.text === 0) return [];

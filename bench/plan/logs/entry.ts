@@ -13,6 +13,8 @@ export interface Content {
   readonly openingBlocks?: number;
   readonly chunkTokens?: readonly number[];
   readonly parts?: readonly Part[];
+  /** How much of those a registered prefix covered. */
+  readonly prefixCharacters?: number;
 }
 
 /** One request as its row gives it, whatever the format. */

@@ -60,7 +60,7 @@ export function* requestsOf(
   };
   const segmentsOf = (entry: Entry, session: string | undefined, atMs: number): Segments => {
     if (entry.hashIds) return fromHashes(entry, blockTokens, options.assumePublicBlocks);
-    if (entry.parts) return fromText(entry.parts, scan.rates);
+    if (entry.parts) return fromText(entry.parts, scan.rates, entry.prefixCharacters);
     return assumedPrompts.next(entry, session, atMs);
   };
 

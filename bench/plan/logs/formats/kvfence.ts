@@ -20,11 +20,12 @@ export const kvfence: Format = {
   open: () => (row) => {
     if (Number(row.value("version")) > TRACE_VERSION)
       row.fail("this trace is from a newer kvfence");
-    const { namedSession, split, partition, parts } = checked(
+    const { namedSession, split, partition, prefix, parts } = checked(
       traceRecordSchema,
       row.fields,
       row.at,
     );
-    return { namedSession, split, partition, parts };
+    const shared = prefix && { partition: prefix.audience, prefixCharacters: prefix.characters };
+    return { namedSession, split, partition, parts, ...shared };
   },
 };

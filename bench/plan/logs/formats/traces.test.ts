@@ -64,6 +64,23 @@ describe("kvfence", () => {
       expect(sumOf(tokens.slice(0, promptSegments)) / promptTokens).toBeCloseTo(1, 1);
   });
 
+  test("a prefix is shared as far as it went, and only within its audience", async () => {
+    const line = (user, audience) => ({
+      version: 1,
+      atMs: 0,
+      model: "m",
+      tenant: "t",
+      user,
+      prefix: { audience, characters: 600 },
+      promptTokens: 261,
+      outputTokens: 0,
+      parts: [{ kind: "turn", characters: 1024, blocks: [1, 2, 3, 4] }],
+    });
+    const rows = [line("ann", "app"), line("bob", "app"), line("cat", "other")];
+    const log = await logOf(jsonLines(rows), { blockTokens: 1 });
+    expect(hitTokensOf(log, "user+public")).toEqual([0, expect.closeTo(133, -1), 0]);
+  });
+
   test("one of several models must be chosen", async () => {
     const mixed = fixture.replace('"model":"model"', '"model":"other"');
     await expect(logOf(mixed)).rejects.toThrow("trace:2: the trace has several models");

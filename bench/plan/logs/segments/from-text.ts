@@ -6,7 +6,11 @@ import { opensMessage, type TokenRates } from "./token-rates.ts";
 /** The template's text before a message. It is taken to be the same for every role. */
 const TEMPLATE = 0;
 
-export function fromText(parts: readonly Part[], rates: TokenRates): Segments {
+export function fromText(
+  parts: readonly Part[],
+  rates: TokenRates,
+  prefixCharacters = 0,
+): Segments {
   const ids: number[] = [];
   const tokens: number[] = [];
   const append = (own: number, count: number): void => {
@@ -17,6 +21,7 @@ export function fromText(parts: readonly Part[], rates: TokenRates): Segments {
   let publicSegments = 0;
   let systemSegments = 0;
   let firstTurnEnd: number | undefined;
+  let prefixLeft = prefixCharacters;
   for (const part of parts) {
     if (opensMessage(part)) {
       // The template's text after a registered prompt is public too.
@@ -28,7 +33,13 @@ export function fromText(parts: readonly Part[], rates: TokenRates): Segments {
       Math.round(rates.perCharacter * Math.min(part.characters, index * TRACE_BLOCK_CHARACTERS));
     for (const [index, block] of part.blocks.entries())
       append(block, tokensBefore(index + 1) - tokensBefore(index));
-    if (part.kind === "public") publicSegments = ids.length;
+    if (part.kind === "public" || prefixLeft >= Math.max(1, part.characters)) {
+      publicSegments = ids.length;
+    } else if (prefixLeft > 0) {
+      const coveredBlocks = Math.floor(prefixLeft / TRACE_BLOCK_CHARACTERS);
+      publicSegments = ids.length - part.blocks.length + coveredBlocks;
+    }
+    prefixLeft -= part.characters;
     if (part.kind === "system" && part === parts[0]) systemSegments = ids.length;
     // Tools are registered with the prompt that they follow.
     if (part.kind === "tools" && part === parts[1] && systemSegments > 0)
