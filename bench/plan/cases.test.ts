@@ -60,7 +60,9 @@ test.each([0, 512])(
   "the prompts of 40 tenants are all registered, after %i tokens that they share",
   async (preambleTokens) => {
     const { openings, priced } = await planOf(`${MACHINE} --trace`, tenantsLog(40, preambleTokens));
-    expect(openings).toHaveLength(40);
+    const registeredBy = (who) => openings.filter(({ registrant }) => registrant === who);
+    expect(registeredBy("application")).toHaveLength(40);
+    expect(registeredBy("operator")).toHaveLength(preambleTokens > 0 ? 1 : 0);
     expect(priced.marker.gpus).toBe(priced.shared.gpus);
   },
 );
