@@ -66,6 +66,18 @@ export async function writeStamped(
   }
 }
 
+/** Deletes a file that was last modified by `latestMs`, unless a write is replacing it or has done so. */
+export async function removeStale(path: string, latestMs: number): Promise<void> {
+  const lockPath = `${path}.lock`;
+  if (!(await tryLock(lockPath))) return;
+  try {
+    const stats = await stat(path).catch(ifMissing);
+    if (stats && stats.mtimeMs <= latestMs) await rm(path, { force: true });
+  } finally {
+    await rm(lockPath, { recursive: true, force: true });
+  }
+}
+
 async function tryLock(path: string): Promise<boolean> {
   try {
     await mkdir(path);

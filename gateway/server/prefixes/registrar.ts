@@ -96,22 +96,20 @@ export class Registrar {
   async remove(caller: Caller, name: string): Promise<boolean> {
     await this.#takeRate(caller.identity.tenant);
     const old = await this.find(caller, name);
-    const wasThere = await this.#registry.mirror.remove(keyOf(caller, name));
+    await this.#registry.mirror.remove(keyOf(caller, name));
     this.#registry.tellOthers();
     await this.#released(old);
-    return wasThere && old !== undefined;
+    return old !== undefined;
   }
 
   async #warm(candidate: InForce, isReplacement: boolean, signal: AbortSignal): Promise<number> {
-    const admit = () => this.#deployment.fleet.prefixes.admit(candidate.prefix, signal);
-    const { computedTokens } = await this.#registry
-      .whileBilling(candidate, admit)
-      .catch((error) => {
-        if (!isReplacement || error?.code !== "prefix_does_not_fit") throw error;
-        const advice =
-          "The prefix that it would replace is kept. Delete that first to use its room.";
-        throw new GatewayError("prefix_does_not_fit", `${error.message} ${advice}`, error);
-      });
+    this.#registry.expectWarmups(candidate);
+    const admitted = this.#deployment.fleet.prefixes.admit(candidate.prefix, signal);
+    const { computedTokens } = await admitted.catch((error) => {
+      if (!isReplacement || error?.code !== "prefix_does_not_fit") throw error;
+      const advice = "The prefix that it would replace is kept. Delete that first to use its room.";
+      throw new GatewayError("prefix_does_not_fit", `${error.message} ${advice}`, error);
+    });
     this.#registry.bill(candidate, computedTokens);
     return computedTokens;
   }

@@ -61,14 +61,17 @@ export class PrefixRegistry {
   readonly #bulletin: Bulletin | undefined;
   readonly #rounds: Routine;
   readonly #registered = new Map<string, Registered>();
-  /** By the prefix's id, with those that are still being registered. */
+  /** By the prefix's id. */
   readonly #payers = new Map<string, InForce>();
+  readonly #firstPayers = new WeakMap<Prefix, InForce>();
   readonly #successors = new WeakMap<object, Successors>();
   readonly #waiters: (() => void)[] = [];
+  readonly #reviewedEpochs = new Map<string, string>();
   readonly #faults = new Map<string, number>();
   #revocations: Revocations | undefined;
   #reviewedUnder: unknown[] = [];
   #reviewDueAtMs = Infinity;
+  #mayHavePurged = false;
   #hasStarted = false;
 
   constructor(parts: RegistryParts, bulletin: Bulletin | undefined) {
@@ -85,8 +88,8 @@ export class PrefixRegistry {
       onDamage: () => this.#countFault("damaged"),
     });
     jobs.applicationAudiencesOf = (caller, revocations) => this.#audiencesOf(caller, revocations);
-    fleet.prefixes.onWarmup = ({ id }, computedTokens) => {
-      const payer = this.#payers.get(id);
+    fleet.prefixes.onWarmup = (prefix, computedTokens) => {
+      const payer = this.#payers.get(prefix.id) ?? this.#firstPayers.get(prefix);
       if (payer) this.bill(payer, computedTokens);
     };
   }
@@ -132,15 +135,9 @@ export class PrefixRegistry {
     return { revocations, wideRevision: this.mirror.tenants.get(tenant)?.wideRevision ?? 0 };
   }
 
-  /** Bills `candidate`'s warm-ups while `work` runs, although it is not in the book. */
-  async whileBilling<Result>(candidate: InForce, work: () => Promise<Result>): Promise<Result> {
-    const { id } = candidate.prefix;
-    if (!this.#payers.has(id)) this.#payers.set(id, candidate);
-    try {
-      return await work();
-    } finally {
-      if (this.#payers.get(id) === candidate) this.#payers.delete(id);
-    }
+  /** A warm-up can end after its registration has failed, or its prefix has been deleted. */
+  expectWarmups(inForce: InForce): void {
+    this.#firstPayers.set(inForce.prefix, inForce);
   }
 
   bill({ payer, offer }: InForce, computedTokens: number): void {
@@ -167,31 +164,47 @@ export class PrefixRegistry {
       step.catch((error) => signal.aborted || asGatewayError(error, this.#parts.log));
     await attempt(this.mirror.follow(signal));
     await attempt(this.#reviewIfDue(signal));
+    await attempt(this.#erasePurged(signal));
     this.#logFaults();
     for (const resolve of waiters) resolve();
   }
 
+  /** A change of the config bears on every tenant's prefixes, and a purge only on its own tenant's. */
   async #reviewIfDue(signal: AbortSignal): Promise<void> {
-    if (this.#registered.size === 0) return;
     const { keyring, jobs, fleet, state } = this.#parts;
-    const revocations = state.leased ?? this.#revocations;
-    if (revocations) this.mirror.markPurged(revocations);
-    const tenants = [...this.mirror.tenants.values()];
-    const wideRevisions = tenants.map(({ wideRevision }) => wideRevision).filter(Boolean);
-    const under = [keyring, jobs.prompts, revocations, ...fleet.models.values(), ...wideRevisions];
-    const isSame = under.every((each, index) => each === this.#reviewedUnder[index]);
-    const isReviewed = isSame && under.length === this.#reviewedUnder.length;
-    if (isReviewed && Date.now() < this.#reviewDueAtMs) return;
-
-    this.#reviewDueAtMs = Infinity;
-    for (const [index, id] of [...this.#registered.keys()].entries()) {
-      if (index % REVIEWS_PER_TURN === 0) await ownTurn();
-      signal.throwIfAborted();
-      const registered = this.#registered.get(id);
-      if (registered) this.#review(registered, registered.standing);
+    const revocations = state.leased;
+    if (this.#registered.size === 0 || revocations === undefined) return;
+    this.mirror.markPurged(revocations);
+    const [under, before] = [
+      [keyring, jobs.prompts, ...fleet.models.values()],
+      this.#reviewedUnder,
+    ];
+    const isSame = under.length === before.length && under.every((each, at) => each === before[at]);
+    if (!isSame || Date.now() >= this.#reviewDueAtMs) {
+      this.#reviewedEpochs.clear();
+      this.#reviewDueAtMs = Infinity;
+      this.#reviewedUnder = under;
     }
-    await this.mirror.erasePurged(signal);
-    this.#reviewedUnder = under;
+
+    for (const [tenant, { entries, wideRevision }] of this.mirror.tenants) {
+      const lastPurge = Math.max(0, ...(revocations.purges.get(tenant)?.values() ?? []));
+      const epoch = `${revocations.generation} ${lastPurge} ${wideRevision}`;
+      if (this.#reviewedEpochs.get(tenant) === epoch) continue;
+      for (const [index, id] of [...entries.keys()].entries()) {
+        if (index % REVIEWS_PER_TURN === 0) await ownTurn();
+        signal.throwIfAborted();
+        const registered = this.#registered.get(id);
+        if (registered) this.#review(registered, registered.standing);
+      }
+      this.#reviewedEpochs.set(tenant, epoch);
+      this.#mayHavePurged = true;
+    }
+  }
+
+  async #erasePurged(signal: AbortSignal): Promise<void> {
+    if (!this.#mayHavePurged) return;
+    this.#mayHavePurged = !(await this.mirror.erasePurged(signal));
+    if (this.#mayHavePurged) this.wake();
   }
 
   #take(id: string, entry: Entry | undefined): void {
@@ -206,7 +219,7 @@ export class PrefixRegistry {
     const registered: Registered = { entry, registration, standing: "state_unavailable" };
     this.#registered.set(id, registered);
     this.#review(registered, before);
-    if (entry.isPurged) this.#reviewDueAtMs = 0;
+    if (entry.isPurged) this.#reviewedEpochs.delete(entry.stored.tenant);
     else if (registration === undefined) this.#countFault("secret_changed");
     else if (!entry.isTrusted) this.#countFault("state_restored");
   }
@@ -221,7 +234,10 @@ export class PrefixRegistry {
     if (!entry.isTrusted) return "state_restored";
     const { keyring, config, state } = this.#parts;
     this.#revocations = state.leased ?? this.#revocations;
-    if (this.#revocations === undefined) return "state_unavailable";
+    if (this.#revocations === undefined) {
+      this.#reviewDueAtMs = 0;
+      return "state_unavailable";
+    }
     const circumstances = this.circumstancesOf(entry.stored.tenant, this.#revocations);
     if (entry.isPurged) return "not_found";
 
@@ -242,6 +258,7 @@ export class PrefixRegistry {
     if (old) this.#payers.delete(old.id);
     if (typeof after === "object") this.#payers.set(after.prefix.id, after);
     if (old?.id === next?.id) return;
+    if (typeof after === "object") this.expectWarmups(after);
     this.#parts.jobs.prefixes.apply({ removed: old ? [old] : [], added: next ? [next] : [] });
   }
 

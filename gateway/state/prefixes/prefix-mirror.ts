@@ -22,6 +22,8 @@ const READS_AT_ONCE = 8;
 /** Makes good a change whose gateway died before it could write the journal. */
 const FULL_READ_INTERVAL_MS = 3_600_000;
 const MAX_REMEMBERED_REMOVALS = 65_536;
+/** Between batches, the gateway follows other tenants' changes. */
+const ERASURES_AT_ONCE = 100;
 const MAX_TENANTS = 100_000;
 const TENANTS = digestOf();
 
@@ -63,6 +65,7 @@ export class PrefixMirror {
   readonly #journal: PrefixJournal;
   /** An old reading of a record must never follow a new one. */
   readonly #turns = new Turns();
+  readonly #writes = new Turns();
   /** The writes that this gateway has seen undone, in case a restored store brings them back. */
   readonly #removed = new LRUCache<string, true>({
     maxSize: MAX_REMEMBERED_REMOVALS,
@@ -81,10 +84,6 @@ export class PrefixMirror {
     this.#records = new Records(store, prefixes, clock);
     this.#tenantRecords = new Records(store, tenants, clock);
     this.#journal = new PrefixJournal(store, clock);
-  }
-
-  get entries(): ReadonlyMap<string, Entry> {
-    return this.#entries;
   }
 
   get isLoaded(): boolean {
@@ -125,20 +124,21 @@ export class PrefixMirror {
     }
   }
 
-  /** Erases the records that purges have covered. */
-  async erasePurged(signal: AbortSignal): Promise<void> {
-    for (const [tenant, { entries, wideRevision }] of this.tenants) {
-      const purged = [...entries.values()].filter(({ isPurged }) => isPurged);
-      if (purged.length === 0) continue;
-      await this.#keepTenant(tenant, wideRevision);
-      for (const { key, stored } of purged) {
-        signal.throwIfAborted();
-        await this.#update(key, (found) =>
-          found.value?.writeId === stored.writeId ? erased(stored) : undefined,
-        );
-      }
+  /** Erases some of the records that purges have covered. True if that was all of them. */
+  async erasePurged(signal: AbortSignal): Promise<boolean> {
+    const purged = [...this.#entries.values()].filter(({ isPurged }) => isPurged);
+    const batch = purged.slice(0, ERASURES_AT_ONCE);
+    for (const tenant of new Set(batch.map(({ stored }) => stored.tenant))) {
+      await this.#keepTenant(tenant);
+    }
+    for (const { key, stored } of batch) {
+      signal.throwIfAborted();
+      await this.#update(key, ({ value }) =>
+        value?.writeId === stored.writeId ? erased(stored) : undefined,
+      );
     }
     await this.#journal.flush();
+    return batch.length === purged.length;
   }
 
   /** A key with no id stands for the tenant's own record. */
@@ -151,27 +151,25 @@ export class PrefixMirror {
   }
 
   /** Of two gateways that write one key at once, the later prevails on both. */
-  async put(key: RecordKey, value: StoredPrefix): Promise<void> {
-    await this.#keepTenant(value.tenant, this.tenants.get(value.tenant)?.wideRevision ?? 0);
-    await this.#update(key, () => ({ value, expiresAtMs: NEVER_MS }));
-    await this.announce(key);
-  }
-
-  /** False if there was nothing to remove. */
-  async remove(key: RecordKey): Promise<boolean> {
-    let wasThere = false;
-    await this.#update(key, ({ value }) => {
-      wasThere = value !== undefined;
-      return value && erased(value);
+  put(key: RecordKey, value: StoredPrefix): Promise<void> {
+    return this.#write(key, async () => {
+      await this.#keepTenant(value.tenant);
+      await this.#update(key, () => ({ value, expiresAtMs: NEVER_MS }));
     });
-    await this.announce(key);
-    return wasThere;
   }
 
-  /** Has the other gateways read this record at their next poll. */
-  announce(key: RecordKey): Promise<void> {
-    this.#journal.note(key);
-    return this.#journal.flush();
+  remove(key: RecordKey): Promise<void> {
+    return this.#write(key, () => this.#update(key, ({ value }) => value && erased(value)));
+  }
+
+  /** A tenant writes one record at a time, so that it can fill neither the disk's queue nor the journal. */
+  #write(key: RecordKey, write: () => Promise<void>): Promise<void> {
+    return this.#writes.take(key.owner, async () => {
+      await write();
+      // Also where nothing was written, since this may repeat a call that failed after its write.
+      this.#journal.note(key);
+      await this.#journal.flush();
+    });
   }
 
   async #allKeys(): Promise<RecordKey[]> {
@@ -183,7 +181,8 @@ export class PrefixMirror {
     return [...owners.map((owner) => ({ owner, id: "" })), ...keys.values()];
   }
 
-  async #keepTenant(tenant: string, wideRevision: number): Promise<void> {
+  async #keepTenant(tenant: string): Promise<void> {
+    const { wideRevision } = this.#tenantOf(tenant);
     const owner = digestOf(tenant);
     await this.#tenantRecords.update({ owner: TENANTS, id: owner }, ({ value }) => {
       if (value !== undefined && value.wideRevision >= wideRevision) return undefined;

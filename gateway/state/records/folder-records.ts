@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { CALENDAR } from "../../core/calendar.ts";
 import { Turns } from "../../core/turns.ts";
 import type { Reading } from "../envelope.ts";
-import { ifMissing, NO_FILE, readStamped, writeStamped } from "../stamped-file.ts";
+import { ifMissing, NO_FILE, readStamped, removeStale, writeStamped } from "../stamped-file.ts";
 import {
   type Group,
   RECORDS_FORMAT,
@@ -106,7 +106,7 @@ async function makeRoom(folder: string, room: Room, sizeBytes: number): Promise<
 async function dropExpired(files: readonly RecordFile[]): Promise<RecordFile[]> {
   const nowMs = CALENDAR.nowMs();
   for (const { path, expiresAtMs } of files) {
-    if (expiresAtMs <= nowMs) await rm(path, { force: true });
+    if (expiresAtMs <= nowMs) await removeStale(path, nowMs);
   }
   return files.filter(({ expiresAtMs }) => expiresAtMs > nowMs);
 }
