@@ -7,6 +7,7 @@ import { keys } from "./keys.ts";
 import { lockout } from "./lockout/lockout.ts";
 import { neighbour } from "./neighbour.ts";
 import { overload } from "./overload.ts";
+import { prefixes, registrations } from "./prefixes.ts";
 import { priority } from "./priority.ts";
 import type { SCENARIO_NAMES, Scenario, ScenarioFlags } from "./scenario.ts";
 import { soak } from "./soak.ts";
@@ -18,6 +19,8 @@ const SCENARIOS: Record<ScenarioName, Scenario> = {
   streams,
   domains,
   prompts,
+  prefixes,
+  registrations,
   keys,
   soak,
   neighbour,

@@ -10,17 +10,23 @@ export function addLoad(bench: Command): void {
     .option("--streams <n>", "streams: how many are open at once", wholeNumber(1, 2048), 2000)
     .option("--domains <n>", "domains: compared with a tenth", wholeNumber(10, 200_000), 100_000)
     .option("--prompts <n>", "prompts: compared with a hundredth", wholeNumber(100, 10_000), 1000)
+    .option("--prefixes <n>", "prefixes: compared with 10", wholeNumber(10, 20_000), 10_000)
     .option("--keys <n>", "keys: how many the keys file has", wholeNumber(200, 100_000), 10_000)
-    .option("--requests <n>", "domains, prompts: in each round", wholeNumber(1, 1_000_000), 20_000)
+    .option(
+      "--requests <n>",
+      "domains, prompts: in each round; prefixes sends a twentieth",
+      wholeNumber(1, 1_000_000),
+      20_000,
+    )
     .option(
       "--rounds <n>",
-      "domains, prompts, keys, neighbour, lockout, priority: turns each",
+      "domains, prompts, prefixes, registrations, keys, neighbour, lockout, priority: turns each",
       wholeNumber(1, 100),
       5,
     )
     .option(
       "--seconds <n>",
-      "streams, neighbour, lockout, overload, failures, priority: the length of a phase",
+      "streams, registrations, neighbour, lockout, overload, failures, priority: the length of a phase",
       wholeNumber(1, 300),
       20,
     )

@@ -1,8 +1,8 @@
 import { formatBytes, formatNumber } from "../../proto/report/numbers.ts";
 import { formatTable } from "../../proto/report/table.ts";
 import { freshText } from "../../proto/support/filler-text.ts";
+import type { GatewayProcess } from "../gateway-process.ts";
 import { inParallel } from "../in-parallel.ts";
-import type { ChildServer } from "../overhead/child-server.ts";
 import { usageOf } from "../overhead/process-usage.ts";
 import { addOutcome, describeOutcomes, OK, type Outcomes } from "../overhead/reply-check.ts";
 import type { Rig } from "../overhead/rig.ts";
@@ -22,7 +22,7 @@ interface Population {
   readonly questions: readonly Question[];
 }
 
-interface Arm {
+export interface Arm {
   readonly count: number;
   readonly pid: number;
   readonly outcomes: Outcomes;
@@ -67,12 +67,24 @@ async function compare(
   rig: Rig,
   title: string,
   populations: readonly [Population, Population],
-  { requests, rounds }: ScenarioFlags,
+  flags: ScenarioFlags,
 ): Promise<Finding> {
   const mock = await rig.startMock({ replyTokens: REPLY_TOKENS });
-  const few = await startArm(rig, mock, populations[0]);
-  const many = await startArm(rig, mock, populations[1]);
-  const arms = [few, many];
+  const startArm = async ({ config, questions }: Population): Promise<Arm> =>
+    armOf(rig, await rig.startGateway(mock, config), questions);
+  return compareArms(
+    title,
+    [await startArm(populations[0]), await startArm(populations[1])],
+    flags,
+  );
+}
+
+export async function compareArms(
+  title: string,
+  arms: readonly [Arm, Arm],
+  { requests, rounds }: ScenarioFlags,
+): Promise<Finding> {
+  const [few, many] = arms;
 
   // Everything is used before the first round, and both gateways are equally warm.
   for (const arm of arms) await arm.run(Math.max(requests, many.count));
@@ -105,12 +117,12 @@ async function compare(
   };
 }
 
-async function startArm(
+export function armOf(
   rig: Rig,
-  mock: ChildServer,
-  { config, questions }: Population,
-): Promise<Arm> {
-  const { url, pid } = await rig.startGateway(mock, config);
+  { url, pid }: GatewayProcess,
+  questions: readonly Question[],
+  readCpuUs = (): number => usageOf(pid).cpuUs,
+): Arm {
   const client = rig.own(new Client(url, REPLY_TOKENS));
   const nextQuestion = rotation(questions);
   const outcomes: Outcomes = {};
@@ -118,11 +130,11 @@ async function startArm(
   const run = async (requestCount: number): Promise<number> => {
     const batch = Array.from({ length: requestCount }, nextQuestion);
     const okBefore = outcomes[OK] ?? 0;
-    const cpuBeforeUs = usageOf(pid).cpuUs;
+    const cpuBeforeUs = readCpuUs();
     await inParallel(batch, CONNECTIONS, async (question) => {
       addOutcome(outcomes, (await client.ask(question)).outcome);
     });
-    return (usageOf(pid).cpuUs - cpuBeforeUs) / ((outcomes[OK] ?? 0) - okBefore);
+    return (readCpuUs() - cpuBeforeUs) / ((outcomes[OK] ?? 0) - okBefore);
   };
   return { count: questions.length, pid, outcomes, cpuUsByRound: [], run };
 }

@@ -4,6 +4,8 @@ export const SCENARIO_NAMES = [
   "streams",
   "domains",
   "prompts",
+  "prefixes",
+  "registrations",
   "keys",
   "soak",
   "neighbour",
@@ -18,6 +20,7 @@ export interface ScenarioFlags {
   readonly streams: number;
   readonly domains: number;
   readonly prompts: number;
+  readonly prefixes: number;
   readonly keys: number;
   readonly requests: number;
   readonly rounds: number;

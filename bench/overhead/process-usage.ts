@@ -22,8 +22,13 @@ export function usageOf(pid: number): Usage {
   }
 }
 
-function fromProc(pid: number): Usage {
-  const stat = readFileSync(`/proc/${pid}/stat`, "utf8");
+/** Only Linux tells threads apart. Elsewhere this is the time of them all. */
+export function mainThreadCpuUsOf(pid: number): number {
+  return (process.platform === "linux" ? fromProc(pid, `task/${pid}/stat`) : fromPs(pid)).cpuUs;
+}
+
+function fromProc(pid: number, statFile = "stat"): Usage {
+  const stat = readFileSync(`/proc/${pid}/${statFile}`, "utf8");
   // The name is in brackets, and may hold spaces.
   const fields = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
   const ticks = Number(fields[USER_TICKS_FIELD]) + Number(fields[SYSTEM_TICKS_FIELD]);
