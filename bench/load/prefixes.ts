@@ -17,8 +17,8 @@ const FEW = 10;
 const OPENING = "Answer from this handbook, and cite its section.\n".repeat(4);
 /** In characters, which for `tiny` are tokens. */
 const ENDING_LENGTH = 24;
-/** A tenant's prefixes may take half of its room, and each has up to three blocks of its own. */
-const CACHE_TOKENS_PER_PREFIX = 128;
+/** Each has up to three blocks of its own, and one key's prefixes may fill only part of the cache. */
+const CACHE_TOKENS_PER_PREFIX = 256;
 const SPARE_CACHE_TOKENS = 32_768;
 /** Each request runs a model, so a round has this many times fewer than against the mock. */
 const REQUEST_DIVISOR = 20;
