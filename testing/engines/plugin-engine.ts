@@ -31,9 +31,9 @@ const wanted = Object.keys(KINDS).filter(isEngineWanted);
 /** If none is wanted, vLLM's tests are still listed, and say why they do not run. */
 export const PLUGIN_ENGINES = wanted.length > 0 ? wanted : ["vllm"];
 
-export function pluginEngine(kind, sizes, env = {}) {
+export function pluginEngine(kind, sizes, env = {}, flags = []) {
   const { flagsFor, resetPath, termsField } = KINDS[kind];
-  const engine = sharedEngine(kind, ["--plugin", ...flagsFor(sizes)], {
+  const engine = sharedEngine(kind, ["--plugin", ...flagsFor(sizes), ...flags], {
     // For vLLM's route that resets its cache.
     VLLM_SERVER_DEV_MODE: "1",
     KVFENCE_KEPT_SHARE: "0.5",
