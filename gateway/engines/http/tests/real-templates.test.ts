@@ -262,11 +262,13 @@ test.for(Object.keys(TEMPLATES))(
         { path },
       );
       const { usage } = await reply.json();
-      shares.push(usage.prompt_tokens_details.cached_tokens / usage.prompt_tokens);
+      const cached = usage.prompt_tokens_details.cached_tokens;
+      // The marker, the question and the template's next lines. Their share depends on the prompt's length.
+      expect(usage.prompt_tokens - cached).toBeLessThan(90);
+      shares.push(cached / usage.prompt_tokens);
     }
     await context.annotate(
       `${name}: ${shares.map((share) => (100 * share).toFixed(1)).join(" | ")}`,
     );
-    expect(Math.min(...shares)).toBeGreaterThanOrEqual(0.95);
   },
 );
