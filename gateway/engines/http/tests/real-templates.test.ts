@@ -136,15 +136,12 @@ describe.each(Object.keys(ENGINES))("%s", (engine) => {
     },
   );
 
-  test.for(["reader", "audience", "imitation"])(
-    "SmolLM3 would not, without the defence against the %s",
-    HEAVY,
-    async (without, context) => {
-      const options = { count: 40, seed: 12, without };
-      const { violations } = await checkPrefixProperty(await entryFor(context, "SmolLM3"), options);
-      expect(violations.map(([kind]) => kind)).toContain(without);
-    },
-  );
+  // The other two defences are removed in modes/marker/prefixes.test.ts, under a template that needs them.
+  test("SmolLM3 would not, if a prefix could pose as a reader", HEAVY, async (context) => {
+    const options = { count: 40, seed: 12, without: "imitation" };
+    const { violations } = await checkPrefixProperty(await entryFor(context, "SmolLM3"), options);
+    expect(violations.map(([kind]) => kind)).toContain("imitation");
+  });
 
   test.for(["Kimi K2", "SmolLM3"])(
     "%s would not, with the proof removed",
