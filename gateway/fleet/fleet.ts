@@ -20,6 +20,8 @@ import { PrefixKeeper } from "./prefixes/prefix-keeper.ts";
 import { WorkBoard } from "./queues/work-board.ts";
 
 const POLL_MS = 250;
+/** A tenant with many prefixes must not hold up the operator's new settings for long. */
+const MAX_PREFIX_WAIT_MS = 30_000;
 
 export type FleetContext = Omit<EngineContext, "modelName">;
 export type EngineFactory = (entry: ModelEntry, modelName: string) => Engine;
@@ -180,8 +182,8 @@ export class Fleet {
   async #succeed(name: string, model: Model, onFailure: OnFailure): Promise<void> {
     this.#successors.set(name, model);
     const isWanted = (): boolean => this.#successors.get(name) === model;
-    const mustWait = (): boolean =>
-      isWanted() && !model.canServe && this.models.get(name)?.canServe === true;
+    const mayWait = (): boolean => isWanted() && this.models.get(name)?.canServe === true;
+    const mustWait = (): boolean => mayWait() && !model.canServe;
 
     const failure = await model.start().catch(messageOf);
     if (isWanted() && (failure !== undefined || mustWait())) {
@@ -189,9 +191,21 @@ export class Fleet {
     }
     while (failure === undefined && mustWait()) await sleep(this.#clock, POLL_MS);
     if (!isWanted()) return;
-    this.#successors.delete(name);
-    if (failure === undefined) this.#replace(name, model);
-    else await model.close();
+    if (failure !== undefined) {
+      this.#successors.delete(name);
+      return model.close();
+    }
+
+    const stopPreparing = this.prefixes.prepare(model);
+    const untilMs = this.#clock.nowMs() + MAX_PREFIX_WAIT_MS;
+    const isWarming = (): boolean =>
+      this.#clock.nowMs() < untilMs && this.prefixes.isWarming(model);
+    while (mustWait() || (mayWait() && isWarming())) await sleep(this.#clock, POLL_MS);
+    if (isWanted()) {
+      this.#successors.delete(name);
+      this.#replace(name, model);
+    }
+    stopPreparing();
   }
 
   #replace(name: string, model: Model | undefined): void {

@@ -223,6 +223,36 @@ test("restarted, new and reloaded replicas are warmed, at the tenant's cost", as
   expect(bill).toEqual(times(3, () => [prefix.id, 100]));
 });
 
+test.each([
+  ["once its prefixes are warm", 20, 20],
+  ["without the last of a long backlog", 1000, 300],
+])("a reload's new model takes over %s", async (_, count, warmCount) => {
+  const { clock, servers, gateway } = worldOf();
+  const { fleet, keeper, book, register, reload } = await gateway();
+  const [first, ...others] = times(count, (index) => prefixOf("acme", index));
+  await register(first);
+  const old = fleet.models.get("m");
+  reload({ urls: [B], upstreamModel: "another" });
+  await clock.advance(WARMUP_MS / 2);
+  book.apply({ added: others });
+  expect(keeper.stateOf(first)).toMatchObject({ warmReplicas: 1, replicas: 1 });
+
+  expect(await clock.advanceUntil(() => fleet.models.get("m") !== old, 60_000)).toBe(true);
+  expect(servers[B].warmed.length).toBeCloseTo(warmCount, -1);
+  expect(keeper.stateOf(first)).toMatchObject({ warmReplicas: 1, replicas: 1 });
+});
+
+test("a prefix that a reload's new model refuses does not hold it up", async () => {
+  const { clock, servers, gateway } = worldOf();
+  const { fleet, register, reload } = await gateway();
+  await register(prefixOf("acme", "guide"));
+  const old = fleet.models.get("m");
+  servers[B].faults.hold = "prefix_does_not_fit";
+  reload({ urls: [B], upstreamModel: "another" });
+  await clock.advance(1000);
+  expect(fleet.models.get("m")).not.toBe(old);
+});
+
 test("a registration waits for no other tenant's backlog, and for one warm-up of its own", async () => {
   const { clock, servers, gateway } = worldOf();
   const { book, register } = await gateway();

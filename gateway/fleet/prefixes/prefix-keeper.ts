@@ -50,6 +50,8 @@ export class PrefixKeeper {
   /** Those that are being registered. */
   readonly #admissions = new Map<string, Admission>();
   readonly #replicas = new Map<ReplicaLoad, { model: Model; kept: ReplicaPrefixes }>();
+  /** Models that are about to replace others. Their replicas are warmed, but serve nobody yet. */
+  readonly #successors = new Set<Model>();
   readonly #closing = new AbortController();
   #unwatch: (() => void) | undefined;
   #cancelCheck: (() => void) | undefined;
@@ -58,9 +60,9 @@ export class PrefixKeeper {
     this.#context = context;
   }
 
-  /** The replicas that have been given any prefix, with their models. */
-  get replicas(): Iterable<{ readonly model: Model; readonly kept: ReplicaPrefixes }> {
-    return this.#replicas.values();
+  /** The serving models' replicas that have been given any prefix. */
+  get replicas(): readonly { readonly model: Model; readonly kept: ReplicaPrefixes }[] {
+    return [...this.#replicas.values()].filter(({ model }) => !this.#successors.has(model));
   }
 
   /** Resolves when each of the operator's prefixes has been tried on every replica that is ready. */
@@ -79,6 +81,21 @@ export class PrefixKeeper {
       kept.renewSoon();
     }
     void this.#check();
+  }
+
+  /** Warms a model that serves nobody yet, until the function returned is called. */
+  prepare(successor: Model): () => void {
+    this.#successors.add(successor);
+    void this.#check();
+    return () => {
+      this.#successors.delete(successor);
+      void this.#check();
+    };
+  }
+
+  /** Some prefix has yet to be tried on one of its ready replicas. */
+  isWarming(model: Model): boolean {
+    return model.members.loads.some((load) => this.#replicas.get(load)?.kept.isWarming);
   }
 
   /** Holds it on every ready replica that may serve it, or else releases it everywhere and rejects. */
@@ -181,7 +198,9 @@ export class PrefixKeeper {
       this.#booked.set(prefix.id, prefix);
       const admission = this.#admissions.get(prefix.id);
       if (admission?.openCount === 0) this.#admissions.delete(prefix.id);
-      for (const kept of this.#replicasFor(prefix)) kept.add(prefix);
+      for (const { model, kept } of this.#replicas.values()) {
+        if (this.#mayServe(model, kept, prefix)) kept.add(prefix);
+      }
     }
     this.#drop(removed);
     void this.#check();
@@ -227,7 +246,7 @@ export class PrefixKeeper {
 
   #followReplicas(takesNew: boolean): void {
     const gone = new Set(this.#replicas.keys());
-    for (const model of this.#context.models.values()) {
+    for (const model of new Set([...this.#context.models.values(), ...this.#successors])) {
       if (model.task !== "generate") continue;
       for (const load of model.members.loads) {
         if (gone.delete(load) || !takesNew) continue;
@@ -257,7 +276,7 @@ export class PrefixKeeper {
   }
 
   #replicasFor(prefix: Prefix): ReplicaPrefixes[] {
-    const replicas = [...this.#replicas.values()];
+    const { replicas } = this;
     return replicas.flatMap(({ model, kept }) => (this.#mayServe(model, kept, prefix) ? kept : []));
   }
 

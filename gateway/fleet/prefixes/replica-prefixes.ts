@@ -83,6 +83,12 @@ export class ReplicaPrefixes {
     return this.#holder !== undefined && this.#holder === this.holder;
   }
 
+  get isWarming(): boolean {
+    const isUntried = ({ sharedTokens, problem }: Kept): boolean =>
+      sharedTokens === undefined && problem === undefined;
+    return this.holder !== undefined && [...this.all].some(isUntried);
+  }
+
   get all(): Iterable<Kept> {
     return this.#entries.values();
   }
