@@ -66,6 +66,14 @@ export const fails = (how: string): Claim => ({ holds: false, how });
 
 export const NO_PUBLIC_PROMPTS: Claim = fails("no public prompt is registered");
 
+/** A replica judges P2 by system texts alone. This adds the entries that have turns or a `prompt`. */
+export function withOperatorPrefixes(promises: Promises, areAllWarm: boolean): Promises {
+  const { P2 } = promises;
+  if (P2 !== NO_PUBLIC_PROMPTS && (areAllWarm || !P2.holds)) return promises;
+  const own = areAllWarm ? holds("each entry is warmed") : fails("some are not shared");
+  return { ...promises, P2: own };
+}
+
 export function unreachable(problem: string, fix: string): ReplicaAssessment {
   return { reachable: false, shapes: [], findings: [{ severity: "error", problem, fix }] };
 }

@@ -3,13 +3,7 @@ import type { Config } from "../../../proto/config/config.ts";
 import { withDeadline } from "../../core/deadline.ts";
 import type { GatewayError } from "../../core/errors.ts";
 import { asGatewayError } from "../../core/log.ts";
-import {
-  type Finding,
-  fails,
-  holds,
-  NO_PUBLIC_PROMPTS,
-  type PromptShare,
-} from "../../engines/assessment.ts";
+import { type Finding, type PromptShare, withOperatorPrefixes } from "../../engines/assessment.ts";
 import type { PrefixHolder } from "../../engines/prefix-holder.ts";
 import type { FleetContext } from "../../fleet/fleet.ts";
 import type { Prefix } from "../../isolation/prefixes/prefix.ts";
@@ -93,11 +87,9 @@ function findingOf({ name }: Prefix, { code, message }: GatewayError): Finding {
 
 function withTrial(replica: ReplicaReport, { shares, findings }: Trial): ReplicaReport {
   const { promises } = replica;
-  const own = findings.length === 0 ? holds("each entry is warmed") : fails("some are not shared");
-  const isSettledHere = promises?.P2 === NO_PUBLIC_PROMPTS || (promises?.P2.holds && !own.holds);
   return {
     ...replica,
-    promises: promises && isSettledHere ? { ...promises, P2: own } : promises,
+    promises: promises && withOperatorPrefixes(promises, findings.length === 0),
     shares: [...(replica.shares ?? []), ...shares],
     findings: [...replica.findings, ...findings],
   };

@@ -28,6 +28,8 @@ test(
 
     const page = await adminText(gateway, "/status");
     expect(page).toMatch(/<h2>Prefixes<\/h2>[\s\S]*the operator/);
+    expect(page).toContain('<b title="each entry is warmed">yes</b>');
+    expect(page).not.toContain("no public prompt is registered");
   },
 );
 

@@ -1,8 +1,10 @@
 import type { Budget } from "../../../../proto/config/usage.ts";
 import { CALENDAR } from "../../../core/calendar.ts";
 import { GatewayError } from "../../../core/errors.ts";
+import { type Promises, withOperatorPrefixes } from "../../../engines/assessment.ts";
 import type { Replica } from "../../../engines/replica.ts";
 import { type PrefixFigures, prefixFiguresOf } from "../../../fleet/prefixes/figures.ts";
+import type { PrefixKeeper } from "../../../fleet/prefixes/prefix-keeper.ts";
 import type { PromptFigures } from "../../../telemetry/prompt-metrics.ts";
 import type { Accounting } from "../../../usage/accounting.ts";
 import { allowancesIn, usedShareOf } from "../../../usage/allowances.ts";
@@ -14,6 +16,7 @@ import type { Deployment } from "../../deployment.ts";
 export interface ReplicaFacts {
   readonly model: string;
   readonly replica: Replica;
+  readonly promises: Promises | undefined;
 }
 
 export interface BudgetFacts extends Pick<Budget, "tenant" | "key" | "user"> {
@@ -43,7 +46,11 @@ export async function gatherFacts({
   config,
 }: Deployment): Promise<StatusFacts> {
   const replicas = [...fleet.models].flatMap(([model, { members }]) =>
-    members.replicas.map((replica) => ({ model, replica })),
+    members.replicas.map((replica) => ({
+      model,
+      replica,
+      promises: promisesOf(replica, fleet.prefixes),
+    })),
   );
   const prompts = await metrics.prompts.figuresOf(config.publicPrompts.map(({ name }) => name));
   const prefixes = prefixFiguresOf(fleet.prefixes);
@@ -53,6 +60,15 @@ export async function gatherFacts({
     error instanceof GatewayError ? error.message : Promise.reject(error),
   );
   return { replicas, prompts, prefixes, usage };
+}
+
+function promisesOf(replica: Replica, keeper: PrefixKeeper): Promises | undefined {
+  const promises = replica.standing.promises();
+  const kept = keeper.replicas.find((each) => each.kept.site.load.replica === replica)?.kept;
+  const operators = [...(kept?.all ?? [])].filter(({ prefix }) => !prefix.registrant);
+  if (promises === undefined || kept === undefined || operators.length === 0) return promises;
+  const areAllWarm = operators.every(({ sharedTokens }) => sharedTokens !== undefined);
+  return withOperatorPrefixes(promises, kept.isCurrent && areAllWarm);
 }
 
 async function usageFacts({ ledger }: Accounting, budgets: readonly Budget[]): Promise<UsageFacts> {

@@ -52,9 +52,8 @@ function attentionSection({ urgent, notes }: Attention): Content {
 }
 
 function replicasSection(replicas: readonly ReplicaFacts[], nowMs: number): Markup {
-  const rows = replicas.map(({ model, replica }) => {
+  const rows = replicas.map(({ model, replica, promises }) => {
     const { lastProbe } = replica.standing;
-    const promises = replica.standing.promises();
     const probe =
       lastProbe &&
       `${PROBE_WORDS[lastProbe.outcome]}, ${Math.round((nowMs - lastProbe.atMs) / 1000)} s ago`;
