@@ -19,8 +19,8 @@ export function parsePrefix(body: JsonObject, limits: Limits): ParsedRequest {
   const fields = isText ? TEXT_FIELDS : CHAT_FIELDS;
   // Whoever sends `user` or `cache_salt` expects a privacy that a prefix does not have.
   if (Object.keys(body).some((field) => !fields.includes(field))) {
-    const choices = "a prompt, or else messages, tools and the settings that a template reads";
-    throw invalid("body", `a prefix has only a model, and ${choices}`);
+    const kind = isText ? "a prefix with a prompt" : "a prefix of a chat completion";
+    throw invalid("body", `${kind} may have only these fields: ${fields.join(", ")}`);
   }
   if (isText) return parseCompletion(body);
 

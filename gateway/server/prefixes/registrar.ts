@@ -118,6 +118,10 @@ export class Registrar {
     try {
       await this.#registry.mirror.put(key, stored);
       this.#registry.tellOthers();
+    } catch (error) {
+      // Other gateways took the last places while this one was warming. A retry would not help.
+      if (!(error instanceof GatewayError) || error.rule !== "prefixes_full") throw error;
+      throw overBound("prefix_count", `${this.#deployment.limits.maxPrefixesPerTenant} prefixes`);
     } finally {
       // If the prefix has entered the book, this keeps it.
       await this.#deployment.fleet.prefixes.released([prefix]);
@@ -144,15 +148,13 @@ export class Registrar {
     for (const { tenant, id, sizeBytes } of this.#pending) {
       if (tenant === wanted.tenant) sizes.set(id, Math.max(sizeBytes, sizes.get(id) ?? 0));
     }
-    const refuse = (rule: string, bound: string): GatewayError =>
-      new GatewayError("prefix_does_not_fit", `A tenant may have ${bound}. Delete some.`, { rule });
     if (!sizes.delete(wanted.id) && sizes.size >= maxPrefixesPerTenant) {
-      throw refuse("prefix_count", `${maxPrefixesPerTenant} prefixes`);
+      throw overBound("prefix_count", `${maxPrefixesPerTenant} prefixes`);
     }
     let totalBytes = wanted.sizeBytes;
     for (const sizeBytes of sizes.values()) totalBytes += sizeBytes;
     if (totalBytes > maxPrefixBytesPerTenant) {
-      throw refuse("prefix_bytes", `${maxPrefixBytesPerTenant} bytes of prefixes`);
+      throw overBound("prefix_bytes", `${maxPrefixBytesPerTenant} bytes of prefixes`);
     }
   }
 
@@ -174,4 +176,10 @@ export class Registrar {
 
 function keyOf(caller: Caller, name: string): RecordKey {
   return { owner: digestOf(caller.identity.tenant), id: digestOf(holderOf(caller), name) };
+}
+
+function overBound(rule: string, bound: string): GatewayError {
+  return new GatewayError("prefix_does_not_fit", `A tenant may have ${bound}. Delete some.`, {
+    rule,
+  });
 }

@@ -206,3 +206,21 @@ test(
     }
   },
 );
+
+test(
+  "gateways that pass a tenant's count together refuse as one would",
+  OUTSIDE,
+  async (context) => {
+    const { url: state } = await startValkey(context);
+    const { start, gateway } = await setUp({ state, limits: { maxPrefixesPerTenant: 4 } });
+    const puts = [gateway, await start()].flatMap((each) =>
+      [1, 2, 3, 4].map(() =>
+        prefixesOf(each, "alice").put(`p${freshText(8)}`, { prompt: freshText(40) }),
+      ),
+    );
+    const refusals = (await Promise.all(puts)).flatMap(({ error }) => error ?? []);
+    expect(refusals).toMatchObject(
+      Array(4).fill({ code: "prefix_does_not_fit", rule: "prefix_count" }),
+    );
+  },
+);

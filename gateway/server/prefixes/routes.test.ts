@@ -1,8 +1,9 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { freshText, openGateway, say, user } from "../../../testing/gateway.ts";
+import { startFakeEngine } from "../../../testing/engines/fake-engine.ts";
+import { freshText, gatewayForTest, openGateway, say, user } from "../../../testing/gateway.ts";
 import { newcomersHit, prefixesOf } from "../../../testing/prefixes.ts";
 import { SLOW } from "../../../testing/slow.ts";
-import { openTinyWorker } from "../../../testing/tiny-worker.ts";
+import { openTinyWorker, tinyModels } from "../../../testing/tiny-worker.ts";
 
 let gateway;
 let worker;
@@ -107,6 +108,47 @@ test.each([
 ])("refusal %# is clear, and registers nothing", async (holder, body, code, errorCode) => {
   expect(await as(holder).put("refused", body)).toMatchObject({ code, error: { code: errorCode } });
   expect((await as("alice").get("refused")).code).toBe(404);
+});
+
+test("a field that a prefix cannot have is refused with those that it can", async () => {
+  const { error } = await as("alice").put("refused", { messages, max_tokens: 1 });
+  expect(error.message).toContain("only these fields: model, messages, tools");
+});
+
+test("nobody registers on a model whose lanes the gateway paces", SLOW, async () => {
+  const engine = await startFakeEngine();
+  const paced = await gatewayForTest({
+    models: { m: { engine: "vllm", urls: [engine.url], lanes: ["acme"] } },
+    keys: [user("alice"), user("zoe", { tenant: "zoe" })],
+  });
+  const cue = freshText(40);
+  for (const holder of ["alice", "zoe"]) {
+    const refusal = await prefixesOf(paced, holder).put("book", { messages: say(cue) });
+    expect(refusal).toMatchObject({ code: 403, error: { rule: "paced" } });
+  }
+  expect(engine.requestsWith(cue)).toEqual([]);
+});
+
+test("a fallback shares the prefixes of its own name, and no other model's", SLOW, async () => {
+  const failing = await startFakeEngine();
+  const own = await gatewayForTest({
+    models: {
+      first: { engine: "vllm", urls: [failing.url], fallback: ["m"] },
+      m: worker.entry,
+      other: (await tinyModels()).m,
+    },
+  });
+  const [text, foreign] = [handbook(), handbook()];
+  await prefixesOf(own, "alice").put("of-fallback", { messages: say(text) });
+  await prefixesOf(own, "alice").put("of-other", { model: "other", messages: say(foreign) });
+  failing.script("the-cue", (response) => response.writeHead(500).end("{}"));
+  const ask = async (opening) => {
+    const fields = { model: "first", user: freshText(12) };
+    const { headers, cached } = await own.chat("alice", say(`${opening}the-cue`), fields);
+    return [headers.get("kvfence-fallback"), headers.get("kvfence-prefix"), cached >= 144];
+  };
+  expect(await ask(text)).toEqual(["m", "of-fallback", true]);
+  expect(await ask(foreign)).toEqual(["m", null, false]);
 });
 
 test(
