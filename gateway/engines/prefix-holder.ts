@@ -24,6 +24,8 @@ export interface PrefixHolder {
    * One that is absent must be held afresh.
    */
   renew(prefixes: readonly Prefix[], signal: AbortSignal): Promise<ReadonlyMap<string, Holding>>;
+  /** Where it does not pin: the ids of those that readers have missed since the last call. */
+  takeEvicted?(): readonly string[];
   /** Once it resolves, no new request hits them. */
   release(prefixes: readonly Prefix[], signal: AbortSignal): Promise<void>;
 }

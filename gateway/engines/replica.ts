@@ -67,6 +67,8 @@ export interface Standing {
   readonly lastProbe?: LastProbe;
   /** The prompt tokens that it has computed for warm-ups of public prompts. */
   readonly warmupTokens: number;
+  /** The tokens of prefixes that it computed for readers, who were told that they were cached. */
+  readonly missedPrefixTokens?: number;
   /** For an engine that can take our plugin. It has a `status` while the plugin is in use. */
   readonly pluginUse?: {
     readonly status: (KeptTokens & { canSplit?: boolean; ordersByPriority?: boolean }) | undefined;

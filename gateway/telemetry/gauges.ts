@@ -50,6 +50,11 @@ const GAUGES = {
   ],
   prefix_tokens: ["The tokens of warm prefixes, over all replicas.", "model", "tenant"],
   prefix_warmup_tokens: ["Tokens computed to warm prefixes.", "model", "tenant"],
+  prefix_missed_tokens: [
+    "Tokens of prefixes that were computed, but reported as cached.",
+    "model",
+    "replica",
+  ],
   plugin_in_use: ["1 while the plugin fences a replica.", "model", "replica"],
   plugin_tokens: ["The plugin's kept share, and what fills it.", "model", "replica", "kind"],
   worker_cache_bytes: ["The KV in a worker's cache.", "model", "replica"],
@@ -149,9 +154,10 @@ export class Gauges {
 
   #setReplica(model: string, replica: Replica, stats: WorkerStats | undefined): void {
     const labels = { model, replica: replica.name };
-    const { warmupTokens, pluginUse } = replica.standing;
+    const { warmupTokens, missedPrefixTokens, pluginUse } = replica.standing;
     this.#set("replica_ready", labels, replica.isReady ? 1 : 0);
     this.#set("warmup_tokens", labels, warmupTokens);
+    if (missedPrefixTokens) this.#set("prefix_missed_tokens", labels, missedPrefixTokens);
     for (const fault of FAULTS) {
       this.#set(
         "replica_left_out",

@@ -121,6 +121,7 @@ export class HttpReplica implements Replica {
       promises: () => promisesInService(this.#verifier),
       lastProbe: evidence.trust.lastProbe,
       warmupTokens: traffic.warmupTokens,
+      missedPrefixTokens: traffic.missedPrefixTokens,
       pluginUse: modes.find((mode) => mode.pluginUse)?.pluginUse,
     };
   }
@@ -399,6 +400,7 @@ function gatedHolder(
       return holder.hold(prefix, signal);
     },
     renew: (prefixes, signal) => holder.renew(prefixes, signal),
+    takeEvicted: () => holder.takeEvicted?.() ?? [],
     release: (prefixes, signal) => holder.release(prefixes, signal),
   };
 }

@@ -142,6 +142,12 @@ export class ReplicaPrefixes {
       this.#retryAtMs.delete(entry);
       this.#turns.add(partyOf(entry.prefix), entry);
     }
+    // Where lanes are paced, one tenant's requests must not start work that another could feel.
+    const evictedIds = this.site.pacesLanes ? [] : holder.takeEvicted?.();
+    for (const id of evictedIds ?? []) {
+      const entry = this.#entries.get(id);
+      if (entry?.sharedTokens !== undefined) this.#turns.add(partyOf(entry.prefix), entry);
+    }
     if (nowMs >= this.#renewAtMs && this.#renewal === undefined) {
       const warm = [...this.#entries.values()].filter((each) => each.sharedTokens !== undefined);
       this.#renewal = this.#renew(holder, warm).then(() => {

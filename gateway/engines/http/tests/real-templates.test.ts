@@ -248,18 +248,22 @@ test.for(Object.keys(TEMPLATES))(
     );
     const app = prefixesOf(gateway, "alice");
     const shares = [];
+    // A reply counts all of its prefix as cached, whatever the engine did.
+    const missedTokens = async () => (await gateway.metric("prefix_missed_tokens")) ?? 0;
     for (const { prefix, path, request } of rows) {
       const { error } = await app.put("row", prefix);
       expect(error?.code).toBe(prefix.prompt ? "prefix_not_shareable" : undefined);
       if (error) continue;
       const fields = { user: freshText(1), max_tokens: 1, ...OPENS_A_TAG };
+      const missedBefore = await missedTokens();
       const reply = await gateway.post(
         "alice",
         { ...request("Where is my order?"), ...fields },
         { path },
       );
       const { usage } = await reply.json();
-      const cached = usage.prompt_tokens_details.cached_tokens;
+      const missed = (await missedTokens()) - missedBefore;
+      const cached = usage.prompt_tokens_details.cached_tokens - missed;
       // The marker, the question and the template's next lines. Their share depends on the prompt's length.
       expect(usage.prompt_tokens - cached).toBeLessThan(90);
       shares.push(cached / usage.prompt_tokens);

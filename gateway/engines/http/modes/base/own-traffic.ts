@@ -14,6 +14,8 @@ type Reply = Sample & Pick<FinishEvent, "results">;
 export class OwnTraffic {
   /** The prompt tokens that the engine has computed for warm-ups. */
   warmupTokens = 0;
+  /** Those that warm-ups of prefixes should have spared their readers, and did not. */
+  missedPrefixTokens = 0;
   readonly #adapter: Adapter;
   readonly #noteWork: ReplicaContext["noteOwnWork"];
 

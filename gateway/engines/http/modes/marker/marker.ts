@@ -333,7 +333,9 @@ export class MarkerMode implements IsolationMode {
           ? this.#mayShare(request) && this.#prefixes.has(prefix)
           : this.#allowedSet(prompt && request.publicPrompt, request) !== undefined;
       const stillHolds = (): boolean => trust === evidence.trust && isAllowed();
-      return { ...proven, stillHolds, onMiscount };
+      const isPadded = request.job?.spec.padding !== undefined;
+      const onPrefixHit = prefix && this.#prefixes.hitListener(prefix, proven.opening, isPadded);
+      return { ...proven, stillHolds, onMiscount, onPrefixHit };
     } catch (error) {
       // A probe that fell back to a safer mode would not test the one that callers get.
       if (signal.aborted || request.probe || !(error instanceof GatewayError)) throw error;

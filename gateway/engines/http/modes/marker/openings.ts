@@ -10,6 +10,8 @@ export interface Opening extends Marking {
   readonly request: ChatInput;
   /** It is approved only while warm, or its first user could be told from the next. */
   warmUntilMs: number;
+  /** The most of it that a request has hit. An engine that caches whole blocks never hits all of it. */
+  bestHitTokens?: number;
   /** For a prefix whose enclosure is a marker: the opening that was proved to precede that marker. */
   outer?: Opening;
 }
@@ -43,6 +45,11 @@ type ToolsForm = "none" | "private" | number | `${number}+`;
 /** What decides the best position. It stays the same from one turn of a conversation to the next. */
 export function formOf(hasSystem: boolean, tools: ToolsForm): string {
   return `${hasSystem} ${tools}`;
+}
+
+export function noteHit(opening: Opening, cachedTokens: number): void {
+  const hitTokens = Math.min(cachedTokens, opening.tokenCount);
+  opening.bestHitTokens = Math.max(opening.bestHitTokens ?? 0, hitTokens);
 }
 
 export function openingsIn({ byEffort }: OpeningSet): Opening[] {

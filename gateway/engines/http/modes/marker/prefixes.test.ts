@@ -47,9 +47,14 @@ async function setUp(behaviour, kind, prompt = {}, settings = {}) {
     publicPrompts: { support: { text: SUPPORT, ...prompt } },
     keys: ["app", "other"].map((name) => user(name)),
   });
-  /** From an end user who has never been seen. */
-  const ask = (holder, messages = under(SUPPORT, `${HANDBOOK}\nWhy?`), fields = {}) =>
-    gateway.chat(holder, messages, { user: freshText(8), ...fields });
+  const missedTokens = async () => (await gateway.metric("prefix_missed_tokens")) ?? 0;
+  /** From an end user who has never been seen. `cached` is the engine's hit, and `told` the reply's. */
+  async function ask(holder, messages = under(SUPPORT, `${HANDBOOK}\nWhy?`), fields = {}) {
+    const missedBefore = await missedTokens();
+    const reply = await gateway.chat(holder, messages, { user: freshText(8), ...fields });
+    const missed = (await missedTokens()) - missedBefore;
+    return { ...reply, told: reply.cached, cached: reply.cached - missed };
+  }
   return { engine, gateway, ask, app: prefixesOf(gateway, "app") };
 }
 
@@ -114,6 +119,50 @@ describe.each(["vllm", "llamacpp"])("on %s", (kind) => {
     const names = await namesCalled(tested, tools);
     expect(names).toEqual(["a", "b", "c"]);
   });
+});
+
+test.for([
+  ["llamacpp", {}],
+  ["vllm", { blockLength: 16 }],
+  ["vllm", { counters: "nonZero" }],
+])(
+  "on %s %o, an eviction shows in no count, and brings a free renewal",
+  SLOW,
+  async ([kind, behaviour]) => {
+    const { engine, gateway, ask, app } = await setUp(behaviour, kind);
+    await app.put("handbook", PREFIX);
+    const warm = await ask("app");
+    const billed = await gateway.metric("prefix_warmup_tokens");
+    const warmed = await gateway.metric("warmup_tokens");
+
+    engine.cache.drop(() => true);
+    const [first, second] = [await ask("app"), await ask("app")];
+    expect([first.cached, warm.cached > 900, second.cached > 900]).toEqual([0, true, true]);
+    expect([first.told, second.told]).toEqual([warm.told, warm.told]);
+
+    const warmupTokens = () => gateway.metric("warmup_tokens");
+    await expect.poll(warmupTokens, { timeout: 30_000 }).toBeGreaterThan(warmed);
+    await app.delete("handbook");
+    expect((await gateway.metric("prefix_warmup_tokens")) ?? billed).toBe(billed);
+  },
+);
+
+test("a renewal is billed alike whether or not a reader kept the prefix cached", SLOW, async () => {
+  const { engine, gateway, app } = await setUp({}, "vllm", {}, { warmIntervalMs: 200 });
+  await app.put("handbook", PREFIX);
+  const billed = () => gateway.metric("prefix_warmup_tokens");
+  const isPrefix = ({ prompt }) => prompt.includes(HANDBOOK);
+  const nextBill = async () => {
+    const before = await billed();
+    await expect.poll(billed, { timeout: 30_000 }).toBeGreaterThan(before);
+  };
+  const before = await billed();
+  const renewalsBefore = engine.requestsWith(HANDBOOK).length;
+  engine.cache.drop(isPrefix);
+  await nextBill();
+  const warmups = engine.requestsWith(HANDBOOK).length - renewalsBefore;
+  expect([...engine.cache].some(isPrefix)).toBe(true);
+  expect(((await billed()) - before) / warmups).toBeLessThan(100);
 });
 
 test("under a new date, a prefix is not shared until the gateway has warmed it", SLOW, async () => {

@@ -4,11 +4,12 @@ import { type ChatInput, hasImages } from "../../../../core/request.ts";
 import type { Prefix } from "../../../../isolation/prefixes/prefix.ts";
 import { startsWith } from "../../../../isolation/prefixes/segments.ts";
 import type { Holding, PrefixHolder } from "../../../prefix-holder.ts";
+import { MARKER_NOISE_TOKENS } from "../../wire/generation/amendments.ts";
 import { readFingerprint } from "../../wire/server/fingerprint.ts";
 import type { ModeParts } from "../base/mode.ts";
 import { succeeds } from "../base/probing.ts";
 import { miscountListener } from "./misrendering.ts";
-import type { Candidate, Opening } from "./openings.ts";
+import { type Candidate, noteHit, type Opening } from "./openings.ts";
 import { type ChatPrefix, suits } from "./positions.ts";
 import { findPrefixOpenings, openingsOf } from "./prefix-openings.ts";
 import { saltOwnerOf } from "./proof.ts";
@@ -29,6 +30,10 @@ interface Held {
   readonly prefix: ChatPrefix;
   /** Empty until its first warm-up has ended. */
   candidates: readonly Candidate[];
+  /** A reader has missed it, so its next renewal is an extra one. */
+  isEvicted?: boolean;
+  /** One extra renewal in each interval at most doubles the work of an engine that is short of cache. */
+  noExtraRenewalUntilMs?: number;
 }
 
 /** The prefixes that are warm behind the marker, in one run of an engine and under one template. */
@@ -39,6 +44,7 @@ export class MarkedPrefixes implements PrefixHolder {
   readonly #held = new Map<string, Held>();
   /** Those of them that the operator registered, inside which others can nest. */
   readonly #operators = new Map<string, ChatPrefix>();
+  readonly #evictedIds = new Set<string>();
   #template: string | undefined;
 
   constructor(parts: ModeParts, basis: Basis) {
@@ -82,7 +88,9 @@ export class MarkedPrefixes implements PrefixHolder {
       const work = async (): Promise<void> => {
         await this.#basis.clear(held.prefix, signal);
         if (!openings.every((opening) => this.#isStillEnclosed(held.prefix, opening))) return;
-        renewed.set(id, await this.#warm(held.prefix, openings, signal));
+        const isExtra = held.isEvicted;
+        held.isEvicted = false;
+        renewed.set(id, await this.#warm(held.prefix, openings, signal, isExtra));
       };
       await succeeds("warming a prefix", work(), this.#parts.context.log, signal);
     }
@@ -91,6 +99,29 @@ export class MarkedPrefixes implements PrefixHolder {
 
   async release(prefixes: readonly Prefix[]): Promise<void> {
     for (const prefix of prefixes) this.#drop(prefix);
+  }
+
+  takeEvicted(): string[] {
+    const ids = [...this.#evictedIds];
+    this.#evictedIds.clear();
+    return ids;
+  }
+
+  /** Takes the engine's count of cached tokens for one reader. A renewal would show a padded one its miss. */
+  hitListener({ id }: Prefix, opening: Opening, isPadded: boolean): (cachedTokens: number) => void {
+    const { adapter, context, traffic } = this.#parts;
+    return (cachedTokens) => {
+      // An engine that has never given a count may have hit all the same.
+      if (!adapter.hitRoutes.has("chat")) return;
+      traffic.missedPrefixTokens += Math.max(0, opening.tokenCount - cachedTokens);
+      noteHit(opening, cachedTokens);
+      if (isPadded || cachedTokens >= (opening.bestHitTokens ?? 0) - MARKER_NOISE_TOKENS) return;
+      const [held, nowMs] = [this.#held.get(id), context.clock.nowMs()];
+      if (held === undefined || nowMs < (held.noExtraRenewalUntilMs ?? 0)) return;
+      held.noExtraRenewalUntilMs = nowMs + this.renewalIntervalMs;
+      held.isEvicted = true;
+      this.#evictedIds.add(id);
+    };
   }
 
   has({ id }: Prefix): boolean {
@@ -113,7 +144,12 @@ export class MarkedPrefixes implements PrefixHolder {
   }
 
   /** Shortest first, since llama.cpp may cut a longer one's copy down to make a shorter one's. */
-  async #warm(prefix: ChatPrefix, openings: Opening[], signal: AbortSignal): Promise<Holding> {
+  async #warm(
+    prefix: ChatPrefix,
+    openings: Opening[],
+    signal: AbortSignal,
+    isExtra = false,
+  ): Promise<Holding> {
     const { adapter, checks, evidence } = this.#parts;
     if (prefix.registrant && !evidence.history.holdsPrivateState)
       evidence.history.notePrivateState();
@@ -134,12 +170,16 @@ export class MarkedPrefixes implements PrefixHolder {
     openings.sort((left, right) => left.tokenCount - right.tokenCount);
     const { warmIntervalMs, verdictTtlMs } = adapter.entry;
     const warmed = openings.map((opening) => [saltOwnerOf(opening), opening.rendering]);
-    const subject = ["prefix", prefix.id, warmed];
+    const subject = ["prefix", prefix.id, warmed, isExtra];
     const warmup = { subject, schema: z.literal(true), lifetimeMsOf: () => warmIntervalMs, run };
     const { atMs } = await checks.warm(warmup, signal);
     const warmUntilMs = atMs + warmIntervalMs + verdictTtlMs;
-    for (const opening of openings) opening.warmUntilMs = warmUntilMs;
-    return { sharedTokens: openings.at(-1)?.tokenCount ?? 0, computedTokens };
+    for (const opening of openings) {
+      opening.warmUntilMs = Math.max(opening.warmUntilMs, warmUntilMs);
+    }
+    const sharedTokens = openings.at(-1)?.tokenCount ?? 0;
+    // A charge for an extra renewal would show the prefix's holder that someone had read it.
+    return { sharedTokens, computedTokens: isExtra ? 0 : computedTokens };
   }
 
   /** After the longest of the operator's prefixes that it starts with, and then as for a caller. */
@@ -161,6 +201,7 @@ export class MarkedPrefixes implements PrefixHolder {
   #drop({ id }: Prefix): void {
     this.#held.delete(id);
     this.#operators.delete(id);
+    this.#evictedIds.delete(id);
   }
 
   async #readTemplate(signal: AbortSignal): Promise<string> {

@@ -6,7 +6,7 @@ import type { Sealed } from "../../wire/request/sealed.ts";
 import type { ModeParts } from "../base/mode.ts";
 import { ownUnsealed } from "../base/probing.ts";
 import { sealOwn } from "../base/sealer.ts";
-import type { Opening } from "./openings.ts";
+import { noteHit, type Opening } from "./openings.ts";
 import { firstProven, marked } from "./proof.ts";
 
 const MAX_WARMED_SLOTS = 8;
@@ -17,7 +17,7 @@ const SLOT_SPREADING_SHARE = 1 / 6;
 
 /**
  * Leaves an opening in the cache. On llama.cpp a new conversation takes a copy for itself, and can
- * find none that another slot holds. So there must be as many copies as slots. Gives the tokens computed.
+ * find none that another slot holds. So there must be as many copies as slots. Gives the tokens to bill.
  */
 export async function warmOpening(
   parts: ModeParts,
@@ -45,7 +45,8 @@ export async function warmOpening(
     const reply = await traffic.send({ ...contents, onMiscount }, signal);
     const { promptTokens = 0, cachedTokens = 0 } = reply;
     traffic.warmupTokens += promptTokens - cachedTokens;
-    computedTokens += promptTokens - readableHit(opening, cachedTokens);
+    noteHit(opening, cachedTokens);
+    computedTokens += Math.max(0, promptTokens - unbilledTokens(opening, cachedTokens));
   }
   return computedTokens;
 }
@@ -87,12 +88,16 @@ function withLastText(input: ChatInput, change: (text: string) => string): ChatI
   };
 }
 
-/** A hit on the template's first lines, or on the start of a marker, shows who else was there. */
-function readableHit({ tokenCount, outer }: Opening, cachedTokens: number): number {
+/**
+ * Text that should be warm is free even if it was evicted, since readers' requests decide that. A hit
+ * on the template's first lines, or on the start of a marker, shows who else was there.
+ */
+function unbilledTokens({ tokenCount, outer, warmUntilMs }: Opening, cachedTokens: number): number {
+  if (warmUntilMs > 0) return tokenCount;
   if (outer === undefined || cachedTokens > outer.tokenCount + MARKER_NOISE_TOKENS) {
     return Math.min(cachedTokens, tokenCount);
   }
-  return isRegistered(outer) ? Math.min(cachedTokens, outer.tokenCount) : 0;
+  return isRegistered(outer) ? outer.tokenCount : 0;
 }
 
 function isRegistered({ prompt, prefix }: Opening): boolean {

@@ -14,7 +14,7 @@ import type { EncodedPrompt, PoolingTerms, Sealed } from "../request/sealed.ts";
 import { ContextRoom, type Need, type Room } from "../room/context-room.ts";
 import type { ContextRooms } from "../room/context-rooms.ts";
 import { SlotPicker } from "../room/slot-picker.ts";
-import { amendmentFor, type ReplyChecks } from "./amendments.ts";
+import { amendmentFor, assuredTokensOf, type ReplyChecks } from "./amendments.ts";
 import { type Call, GenerationCall, type HealthWatcher } from "./generation-call.ts";
 import { firstLimit, refitterOf } from "./output-limit.ts";
 
@@ -158,8 +158,9 @@ export class Adapter {
     };
     const generation = new GenerationCall(this.client, call, signal, watcher);
     const lateRoutes = settings.wantsEarlyCount ? this.lateRoutes : this.hitRoutes;
+    const assuredTokens = assuredTokensOf(sealed);
     const usageSoFar = (): Partial<Usage> =>
-      this.#withKnownHit(generation.usageSoFar, lateRoutes.has(kind));
+      this.#withKnownHit(generation.usageSoFar, lateRoutes.has(kind), assuredTokens);
     return { events: generation.events, usageSoFar };
   }
 
@@ -176,8 +177,15 @@ export class Adapter {
   }
 
   /** Silence means no hit, unless the route tells of hits late, or no probe has shown whether it does. */
-  #withKnownHit(usage: Usage | undefined, tellsLate: boolean): Partial<Usage> {
+  #withKnownHit(
+    usage: Usage | undefined,
+    tellsLate: boolean,
+    assuredTokens: number,
+  ): Partial<Usage> {
     const mayYetHit = tellsLate || !this.entry.verify;
-    return { ...usage, cachedTokens: usage?.cachedTokens ?? (mayYetHit ? undefined : 0) };
+    return {
+      ...usage,
+      cachedTokens: usage?.cachedTokens ?? (mayYetHit ? undefined : assuredTokens),
+    };
   }
 }

@@ -7,8 +7,11 @@ import type { Sealed } from "../request/sealed.ts";
 /** Two domains' markers can start alike, but a hit this far into one is its owner's. */
 export const MARKER_NOISE_TOKENS = 6;
 
-/** Nothing leaves the event out. */
-export type Amendment = (event: GenerationEvent) => GenerationEvent | undefined;
+/** Nothing leaves the event out. `isCutShort` comes with the counts of a reply that has not ended. */
+export type Amendment = (
+  event: GenerationEvent,
+  isCutShort?: boolean,
+) => GenerationEvent | undefined;
 
 export interface ReplyChecks {
   /** The engine was not asked to make only one call, so any later one is left out. */
@@ -17,42 +20,55 @@ export interface ReplyChecks {
   readonly isOwn?: boolean;
 }
 
+/**
+ * The tokens that count as cached whatever the engine did. Traffic can evict a prefix between renewals,
+ * and a true count would then show each reader whether another had come first.
+ */
+export function assuredTokensOf({ opening }: Pick<Sealed, "opening">): number {
+  return opening?.prefix ? opening.tokenCount : 0;
+}
+
 /** It keeps no hold on the prompt. */
 export function amendmentFor(
-  { toolPrefixes, opening, renderedTokens, onMiscount }: Sealed,
+  { toolPrefixes, opening, renderedTokens, onMiscount, onPrefixHit }: Sealed,
   dialect: Dialect,
   { keepsFirstCall, isOwn }: ReplyChecks,
 ): Amendment | undefined {
   const isProven = renderedTokens !== undefined;
   if (!(isProven || toolPrefixes || keepsFirstCall)) return undefined;
   const sharedTokens = opening?.tokenCount;
-  const isPublic = (opening?.prompt ?? opening?.prefix) !== undefined;
+  const isPublic = opening?.prompt !== undefined;
+  const assuredTokens = assuredTokensOf({ opening });
 
   /** How far past the shared part a hit goes, or short of it, depends on who else was there. */
   const ownCount = (cachedTokens: number): number => {
     if (sharedTokens === undefined || cachedTokens > sharedTokens + MARKER_NOISE_TOKENS) {
       return cachedTokens;
     }
+    if (assuredTokens > 0) return assuredTokens;
     if (!isPublic || (dialect.hasSlots && cachedTokens < sharedTokens - MARKER_NOISE_TOKENS)) {
       return 0;
     }
     return dialect.hasSlots ? sharedTokens : Math.min(cachedTokens, sharedTokens);
   };
 
-  const amendFinish = (event: FinishEvent): FinishEvent => {
+  const amendFinish = (event: FinishEvent, isCutShort: boolean): FinishEvent => {
     const { usage } = event;
     if (usage === undefined) return event;
     const disagrees = !agrees(renderedTokens, usage.promptTokens, dialect);
     if (disagrees) onMiscount?.();
-    if (isOwn || !usage.cachedTokens) return event;
-    const cachedTokens = disagrees ? 0 : ownCount(usage.cachedTokens);
+    // Some engines give no count for a miss, which only the end of a reply makes certain.
+    const hitTokens = usage.cachedTokens ?? (assuredTokens > 0 && !isCutShort ? 0 : undefined);
+    if (isOwn || hitTokens === undefined) return event;
+    if (!isCutShort) onPrefixHit?.(hitTokens);
+    const cachedTokens = disagrees ? 0 : ownCount(hitTokens);
     return cachedTokens === usage.cachedTokens
       ? event
       : { ...event, usage: { ...usage, cachedTokens } };
   };
 
-  return (event) => {
-    if (event.kind === "finish") return amendFinish(event);
+  return (event, isCutShort = false) => {
+    if (event.kind === "finish") return amendFinish(event, isCutShort);
     if (event.kind !== "toolCall") return event;
     if (keepsFirstCall && event.index > 0) return undefined;
     let { name } = event;
@@ -68,7 +84,7 @@ export function amendedUsage(
   usage: Usage | undefined,
   amend: Amendment | undefined,
 ): Usage | undefined {
-  const finish = amend?.({ kind: "finish", reason: "stop", usage });
+  const finish = amend?.({ kind: "finish", reason: "stop", usage }, true);
   return finish?.kind === "finish" ? finish.usage : usage;
 }
 

@@ -41,6 +41,8 @@ export interface Contents {
   stillHolds?(): boolean;
   /** Called if generation counts another number of tokens than `renderedTokens`. */
   onMiscount?(): void;
+  /** Told the engine's own count of cached tokens, for a request that opens with a prefix. */
+  onPrefixHit?(cachedTokens: number): void;
 }
 
 declare const sealedBrand: unique symbol;
