@@ -160,3 +160,13 @@ test("a key's costs and hits do not show what others register or read, and would
   const merged = fc.check(othersShowNothing({ mergesKeys: true }), SETTINGS);
   expect(merged.failed).toBe(true);
 });
+
+test("the forms of a prefix fit together only if all their different blocks do", () => {
+  const simulation = new Simulation({ capacityBlocks: 32 });
+  const payer = { ...simulation.ownerOf("app"), allowance: { id: "acme", capBlocks: 4 } };
+  const haveRoom = (...forms) =>
+    simulation.cache.openings.fitTogether(
+      forms.map((tokens) => ({ id: "", audience: "app", tokens, payer })),
+    );
+  expect([haveRoom([1, 1, 1], [1, 1, 2]), haveRoom([1, 1, 1], [1, 2, 2])]).toEqual([true, false]);
+});

@@ -102,6 +102,12 @@ export class Openings<Payload> {
     return this.#need(opening, this.#digestsOf(opening));
   }
 
+  /** Whether there is room for all of one payer's openings, so that none is computed in vain. */
+  fitTogether(openings: readonly Opening[]): boolean {
+    const digests = new Set(openings.flatMap((opening) => this.#digestsOf(opening)));
+    return openings[0] === undefined || this.#need(openings[0], [...digests]).fits;
+  }
+
   /**
    * Pins an opening, and gives the tokens pinned. If it does not fit, that is undefined and nothing is
    * held under its id. `makePayload` is asked for each new block, and for none before `heldBlocks`.

@@ -39,3 +39,13 @@ export function within<Result>(
     work.then(resolve, reject).finally(clock.after(timeoutMs, giveUp));
   });
 }
+
+/** Stops waiting for `work` when `signal` aborts. */
+export function unlessAborted<Result>(work: Promise<Result>, signal: AbortSignal): Promise<Result> {
+  return new Promise((resolve, reject) => {
+    const giveUp = (): void => reject(signal.reason);
+    if (signal.aborted) giveUp();
+    else signal.addEventListener("abort", giveUp);
+    work.then(resolve, reject).finally(() => signal.removeEventListener("abort", giveUp));
+  });
+}

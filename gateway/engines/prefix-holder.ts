@@ -1,3 +1,4 @@
+import { GatewayError } from "../core/errors.ts";
 import type { Prefix } from "../isolation/prefixes/prefix.ts";
 
 /** What one replica did to hold a prefix. No count depends on text that the prefix's audience may not read. */
@@ -6,6 +7,16 @@ export interface Holding {
   readonly sharedTokens: number;
   /** The prompt tokens that its warm-ups computed, which its tenant pays for. */
   readonly computedTokens: number;
+}
+
+/** An engine computed a prefix, and only then found that its tenant lacks the room. */
+export class WastedWarmup extends GatewayError {
+  constructor(
+    message: string,
+    readonly computedTokens: number,
+  ) {
+    super("prefix_does_not_fit", message);
+  }
 }
 
 /** How one run of an engine keeps prefixes warm. An engine that has lost them gets a new holder. */

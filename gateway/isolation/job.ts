@@ -13,7 +13,7 @@ import {
 } from "../core/request.ts";
 import { type Caller, domainSpecOf } from "../identity/caller.ts";
 import { epochOf, NOTHING_REVOKED, type Revocations } from "../state/revocations.ts";
-import type { Audience, Prefix } from "./prefixes/prefix.ts";
+import type { Audience, Prefix, Registrant } from "./prefixes/prefix.ts";
 import { PrefixBook } from "./prefixes/prefix-book.ts";
 import { startsWith } from "./prefixes/segments.ts";
 import { withTailInUserTurn } from "./private-tail.ts";
@@ -209,6 +209,17 @@ export function jobsInNewDomain(
 ): (request: InferenceRequest) => Job {
   const spec = { ...given, epoch: { generation: randomUUID(), revision } };
   return (request) => new Job(request, spec, NOTHING_READABLE, secret, NOTHING_REVOKED);
+}
+
+/** The request that a prefix's registrant would make with its text, in a domain that no caller is in. */
+export function registrantJob(
+  { input, adapter }: Prefix,
+  { spec, model }: Registrant,
+  secret: string,
+): Job {
+  const blanks = { sampling: {}, stop: [], narrowing: {}, extraFields: {} };
+  const jobOf = jobsInNewDomain(spec, spec.epoch?.revision ?? 0, secret);
+  return jobOf({ model, input, adapter, ...blanks });
 }
 
 /** State under scope `shared` could not be purged if one of its sources were retracted. */

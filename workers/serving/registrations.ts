@@ -95,6 +95,7 @@ export class Registrations {
 
   /** The lengths are those of the first form, which is the usual one. */
   async #pinAll(openings: readonly Opening[], sender: Sender): Promise<Outcome> {
+    if (!this.#cache.openings.fitTogether(openings)) throw doesNotFit();
     let usual: Outcome | undefined;
     let computedTokens = 0;
     for (const opening of openings) {

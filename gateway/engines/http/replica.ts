@@ -3,7 +3,7 @@ import { GatewayError } from "../../core/errors.ts";
 import { asGatewayError } from "../../core/log.ts";
 import { Routine } from "../../core/routine.ts";
 import { domainSpecOf } from "../../identity/caller.ts";
-import { type Job, jobsInNewDomain } from "../../isolation/job.ts";
+import { type Job, registrantJob } from "../../isolation/job.ts";
 import type { Prefix } from "../../isolation/prefixes/prefix.ts";
 import { mayServeUnisolated, needsNoIsolation } from "../../isolation/unisolated.ts";
 import { type ReplicaAssessment, unreachable } from "../assessment.ts";
@@ -282,12 +282,11 @@ export class HttpReplica implements Replica {
   }
 
   /** An application's text reaches the engine only where a request of its own with that text would. */
-  async #admitPrefix({ input, adapter, registrant }: Prefix, signal: AbortSignal): Promise<void> {
+  async #admitPrefix(prefix: Prefix, signal: AbortSignal): Promise<void> {
+    const { input, registrant } = prefix;
     if (registrant === undefined) return;
     const { carriers, context } = this.#verifier;
-    const { spec, model } = registrant;
-    const blanks = { sampling: {}, stop: [], narrowing: {}, extraFields: {} };
-    const job = jobsInNewDomain(spec, 0, context.secret)({ model, input, adapter, ...blanks });
+    const job = registrantJob(prefix, registrant, context.secret);
     for (const carrier of this.#gate.awaitedBy(job)) await carriers.decide(carrier, signal);
     const refusal = this.refusalOf(job, "now");
     if (refusal?.code === "shape_not_isolable" && input.kind === "text") {

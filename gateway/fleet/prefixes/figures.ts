@@ -5,7 +5,7 @@ import { OPERATOR } from "./warmup-turns.ts";
 
 /** Tokens can name any number of tenants. Those with the fewest prefixes share one row. */
 const MAX_NAMED_TENANTS = 100;
-export const OTHER_TENANTS = "(others)";
+const OTHER_TENANTS = "(others)";
 
 /** The worst of a prefix's states on the replicas that are in service is its own, and comes last. */
 export const PREFIX_STATES = ["warm", "cold", "does_not_fit"] as const;

@@ -5,6 +5,7 @@ import { ManualClock } from "../../../testing/manual-clock.ts";
 import { sleep } from "../../core/clock.ts";
 import { GatewayError } from "../../core/errors.ts";
 import { createLogger } from "../../core/log.ts";
+import { WastedWarmup } from "../../engines/prefix-holder.ts";
 import { fleetContextOf, fleetInputsOf } from "../../server/deployment.ts";
 import { MemoryStore } from "../../state/memory-store.ts";
 import { Fleet } from "../fleet.ts";
@@ -167,6 +168,17 @@ test("a prefix is held on its tenant's replicas and prefillers, and on no others
   ]);
   expect(keeper.stateOf(prefix)).toEqual({ sharedTokens: 100, warmReplicas: 2, replicas: 2 });
   expect(bill).toEqual([]);
+});
+
+test("a registration pays for a warm-up that turns out not to fit, and a retry does not", async () => {
+  const { clock, servers, gateway } = worldOf();
+  const { register, book, bill } = await gateway();
+  servers[A].holder.hold = () => Promise.reject(new WastedWarmup("No room.", 100));
+  const refused = register(prefixOf("acme", "guide"));
+  await expect(refused).rejects.toMatchObject({ code: "prefix_does_not_fit" });
+  book.apply({ added: [prefixOf("acme", "stored")] });
+  await clock.advance(2 * RENEWAL_MS);
+  expect(bill).toEqual([["acme/guide", 100]]);
 });
 
 test("the operator's are warm before the gateway is ready", async () => {

@@ -1,4 +1,4 @@
-import { withDeadline } from "../../core/deadline.ts";
+import { unlessAborted, withDeadline } from "../../core/deadline.ts";
 import { type ErrorCode, GatewayError } from "../../core/errors.ts";
 import type { Holding } from "../../engines/prefix-holder.ts";
 import { notReady } from "../../engines/replica.ts";
@@ -8,7 +8,6 @@ import type { Model } from "../model.ts";
 import type { WorkBoard } from "../queues/work-board.ts";
 import type { ReplicaLoad } from "../replica-load.ts";
 import { ReplicaPrefixes } from "./replica-prefixes.ts";
-import { unlessAborted } from "./scheduled-work.ts";
 import type { Site } from "./site.ts";
 
 const CHECK_INTERVAL_MS = 1000;

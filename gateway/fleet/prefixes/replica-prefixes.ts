@@ -1,7 +1,7 @@
 import { withDeadline } from "../../core/deadline.ts";
 import { GatewayError } from "../../core/errors.ts";
 import { asGatewayError } from "../../core/log.ts";
-import type { Holding, PrefixHolder } from "../../engines/prefix-holder.ts";
+import { type Holding, type PrefixHolder, WastedWarmup } from "../../engines/prefix-holder.ts";
 import { notReady } from "../../engines/replica.ts";
 import type { Prefix } from "../../isolation/prefixes/prefix.ts";
 import { isLost } from "../health/in-service.ts";
@@ -263,12 +263,16 @@ export class ReplicaPrefixes {
   async #takeTurn(entry: Entry): Promise<void> {
     const stop = new AbortController();
     const isWanted = (): boolean => entry.turn === stop;
+    const isRegistration = entry.waiters !== undefined;
     entry.turn = stop;
     this.#running.add(stop);
     const busy = this.#warm(entry, stop.signal, isWanted).then((outcome) => {
       this.#running.delete(stop);
       if (entry.busy === busy) entry.busy = undefined;
       if (!(outcome instanceof GatewayError)) this.#charge(entry, outcome, isWanted());
+      // A registration that cannot fit would otherwise be free work, to ask for again and again.
+      else if (outcome instanceof WastedWarmup && isRegistration)
+        this.#charge(entry, outcome, false);
       if (!isWanted()) return;
       entry.turn = undefined;
       if (outcome instanceof GatewayError) this.#noteFailure(entry, outcome);
@@ -339,7 +343,11 @@ export class ReplicaPrefixes {
     log.warn({ ...subject, code: error.code }, "a prefix could not be warmed");
   }
 
-  #charge({ prefix, waiters }: Entry, { computedTokens }: Holding, isWanted: boolean): void {
+  #charge(
+    { prefix, waiters }: Entry,
+    { computedTokens }: Pick<Holding, "computedTokens">,
+    isWanted: boolean,
+  ): void {
     if (computedTokens === 0) return;
     addTo(this.warmupTokens, partyOf(prefix), computedTokens);
     const isAwaited = waiters !== undefined && isWanted;

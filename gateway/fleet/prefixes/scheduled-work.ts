@@ -1,8 +1,9 @@
 import { type Clock, sleep } from "../../core/clock.ts";
+import { unlessAborted } from "../../core/deadline.ts";
 import { GatewayError } from "../../core/errors.ts";
 import type { Holding } from "../../engines/prefix-holder.ts";
 import { notReady } from "../../engines/replica.ts";
-import { jobsInNewDomain } from "../../isolation/job.ts";
+import { registrantJob } from "../../isolation/job.ts";
 import type { Prefix } from "../../isolation/prefixes/prefix.ts";
 import { countTokens } from "../prompt-length.ts";
 import { type OpenQueue, QueueAccess } from "../queues/queue-access.ts";
@@ -13,12 +14,10 @@ const BYTES_PER_TOKEN = 3;
 
 /** The engine's count of a prefix's tokens, or else an estimate. Neither depends on a cache. */
 export async function lengthOf(prefix: Prefix, site: Site, signal: AbortSignal): Promise<number> {
-  const { input, registrant } = prefix;
+  const { registrant } = prefix;
   const estimate = Math.ceil(bytesOf(prefix) / BYTES_PER_TOKEN);
   if (registrant === undefined) return estimate;
-  const { spec, model } = registrant;
-  const request = { model, input, sampling: {}, stop: [], narrowing: {}, extraFields: {} };
-  const job = jobsInNewDomain(spec, spec.epoch?.revision ?? 0, site.secret)(request);
+  const job = registrantJob(prefix, registrant, site.secret);
   const counting = countTokens(site.load.replica, job, signal, site.clock);
   return (await counting.catch(() => undefined)) ?? estimate;
 }
@@ -78,16 +77,6 @@ async function inTurn<Result>(
   } finally {
     ticket.end(clock.nowMs(), 1);
   }
-}
-
-/** Stops waiting for `work` when `signal` aborts. */
-export function unlessAborted<Result>(work: Promise<Result>, signal: AbortSignal): Promise<Result> {
-  return new Promise((resolve, reject) => {
-    const giveUp = (): void => reject(signal.reason);
-    if (signal.aborted) giveUp();
-    else signal.addEventListener("abort", giveUp);
-    work.then(resolve, reject).finally(() => signal.removeEventListener("abort", giveUp));
-  });
 }
 
 function bytesOf({ input }: Prefix): number {

@@ -105,6 +105,14 @@ test.each([
   expect(plugin.pins).toEqual([]);
 });
 
+test("a prefix that does not fit says what was computed for it", async () => {
+  const { join, fleet } = await setUp({ keptTokens: 3 * HANDBOOK.length });
+  const prefix = prefixOf("alice", { kind: "chat", messages: [SYSTEM], tools: TOOLS });
+  const held = (await join()).holder().hold(prefix, signal);
+  const { computedTokens } = await fleet.finish(held.catch((error) => error));
+  expect(computedTokens).toBeGreaterThan(HANDBOOK.length);
+});
+
 test("a prefix that fills no block is refused", async () => {
   const { hold } = await (await setUp()).join();
   const prefix = prefixOf("alice", { kind: "text", text: "Once" });

@@ -3,7 +3,7 @@ import { GatewayError, promptTooLong } from "../../../../core/errors.ts";
 import { hasImages } from "../../../../core/request.ts";
 import type { Job } from "../../../../isolation/job.ts";
 import type { Prefix } from "../../../../isolation/prefixes/prefix.ts";
-import type { Holding, PrefixHolder } from "../../../prefix-holder.ts";
+import { type Holding, type PrefixHolder, WastedWarmup } from "../../../prefix-holder.ts";
 import { notReady } from "../../../replica.ts";
 import { nearestEffort } from "../../wire/request/template-rules.ts";
 import { readTemplateMark } from "../../wire/server/fingerprint.ts";
@@ -77,7 +77,7 @@ export class PrefixPins implements PrefixHolder {
     try {
       await (prefix.registrant ? pin() : this.#pinForOperator(prefix, pin, signal));
       if (holding) return { ...holding, computedTokens };
-      throw (await this.#link.rereadStatus(signal)) ? doesNotFit() : notReady();
+      throw (await this.#link.rereadStatus(signal)) ? doesNotFit(computedTokens) : notReady();
     } catch (error) {
       // What a failed release leaves behind lapses, and only its own audience can read it until then.
       await this.release([prefix], new AbortController().signal).catch(() => {});
@@ -220,9 +220,9 @@ function notShareable(message: string): GatewayError {
   return new GatewayError("prefix_not_shareable", message);
 }
 
-function doesNotFit(): GatewayError {
-  return new GatewayError(
-    "prefix_does_not_fit",
+function doesNotFit(computedTokens = 0): GatewayError {
+  return new WastedWarmup(
     "This prefix does not fit in the room that its tenant has for prefixes. Shorten it, or delete another.",
+    computedTokens,
   );
 }

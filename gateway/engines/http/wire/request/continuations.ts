@@ -7,7 +7,7 @@ import { FILLERS, fillerToolRound } from "./own-requests.ts";
  * The ways in which a request can go on from a prefix. Its last message is longer; a new turn follows
  * it; or the conversation has reached a later turn or a tool's result, for which templates move things about.
  */
-export const CONTINUATIONS = ["sameMessage", "newTurn", "history", "toolResult"] as const;
+const CONTINUATIONS = ["sameMessage", "newTurn", "history", "toolResult"] as const;
 
 export type Continuation = (typeof CONTINUATIONS)[number];
 
