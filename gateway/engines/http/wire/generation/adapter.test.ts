@@ -174,7 +174,9 @@ test("tools registered with a prompt are warmed with it, and publicMode: copy ch
   const { engine } = await setUp("vllm", {}, { publicPrompts });
   // Twice each, since a model with sliding-window layers keeps a prefix only where prompts fork.
   const warmedTools = engine.requestsWith("The registered text.").map(({ body }) => body.tools);
-  expect(warmedTools).toEqual([undefined, undefined, tools, tools]);
+  // A caller's own tools may follow the registered ones, which gives another opening.
+  const followed = [...tools, expect.anything()];
+  expect(warmedTools).toEqual([undefined, undefined, tools, tools, followed, followed]);
 
   const { gateway, sent } = await setUp("vllm", { publicMode: "copy" }, { publicPrompts });
   const reply = await gateway.chat("alice", under("The registered text.", CUE));
