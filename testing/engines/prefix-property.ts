@@ -103,7 +103,7 @@ export async function checkPrefixProperty(given, { count, seed, without }) {
     const { prefix, warmups, isHeld, opening } = await register(start);
     if (!isHeld) continue;
     outcome.held++;
-    const job = { readable: { prefixes: [prefix] } };
+    const job = { spec: {}, readable: { prefixes: [prefix] } };
     const request = { input: reader, extraFields: {}, secret: SECRET, domain: DOMAIN, job };
     const marker = markerFor(request, { prefix });
     const restore = without === "reader" && (await passAnyRendering(engine, opening, marker));
