@@ -4,6 +4,7 @@ import { expect, test } from "vitest";
 import { PrefixCache } from "../../kvcache/prefix-cache.ts";
 import { freshText } from "../../proto/support/filler-text.ts";
 import { pluginEngine } from "../../testing/engines/plugin-engine.ts";
+import { THIN } from "../../testing/engines/python-engine.ts";
 import { gatewayForTest, keyOf, under, user } from "../../testing/gateway.ts";
 import { HEAVY, needData } from "../../testing/prerequisites.ts";
 import { sum } from "../stats/sum.ts";
@@ -85,7 +86,7 @@ test("so it does for 300 of its requests, on real vLLM with the plugin", {
   timeout: 1_200_000,
 }, async (context) => {
   const requests = (await ragPulse(context)).slice(5000, 5300);
-  const engine = pluginEngine("vllm", { ranks: 1, contextTokens: 8192, poolTokens: 2 ** 21 });
+  const engine = pluginEngine("vllm", { ranks: 1, contextTokens: 8192, poolTokens: 2 ** 21 }, THIN);
   context.onTestFinished(() => engine.stop());
   const texts = new Map();
   const textOf = (chunks) =>
