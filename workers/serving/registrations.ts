@@ -7,6 +7,8 @@ import type { Prompt } from "../text/prompt-encoder.ts";
 import { formsOf } from "./forms.ts";
 import type { Generator, Sender } from "./generator.ts";
 
+const MAX_RETRIES = 3;
+
 /** A public prompt or a prefix, as a gateway asks for it. */
 export interface Wanted extends Omit<Opening, "tokens"> {
   readonly prompt: Prompt;
@@ -107,7 +109,7 @@ export class Registrations {
   }
 
   /** The blocks are computed outside the cache and enter it at once, so nobody sees half of them. */
-  async #pin(opening: Opening, sender: Sender): Promise<Outcome> {
+  async #pin(opening: Opening, sender: Sender, retriesLeft = MAX_RETRIES): Promise<Outcome> {
     const { openings, blockTokens } = this.#cache;
     const pin = (computedTokens: number, handOver: (blockIndex: number) => Page): Outcome => {
       const pinnedTokens = openings.pin(opening, performance.now(), handOver);
@@ -119,15 +121,15 @@ export class Registrations {
     if (newBlocks === 0) return pin(0, neverComputed);
 
     const work = { prompt: [...opening.tokens], partition: this.#cache.warmupPartition(opening) };
-    return this.#generator.prefill(sender, work, (sequence) => {
-      if (openings.need(opening).heldBlocks * blockTokens < sequence.cachedTokens) {
-        throw new Refusal(
-          "overloaded",
-          "A prefix that this one starts with was dropped. Try again.",
-        );
-      }
+    const outcome = await this.#generator.prefill(sender, work, (sequence) => {
+      const hasLostLender = openings.need(opening).heldBlocks * blockTokens < sequence.cachedTokens;
+      if (hasLostLender) return undefined;
       return pin(sequence.computedTokens, (blockIndex) => sequence.handOver(blockIndex));
     });
+    if (outcome !== undefined) return outcome;
+    // The blocks that it borrowed were dropped meanwhile, so it must compute them itself.
+    if (retriesLeft > 0) return this.#pin(opening, sender, retriesLeft - 1);
+    throw new Refusal("overloaded", "The prefixes that this one starts with keep changing.");
   }
 
   #unpin(openingIds: readonly string[]): void {
