@@ -31,6 +31,8 @@ export interface GatewayOptions {
   /** Writes the decision log to a file that is deleted with the gateway. */
   readonly logsDecisions?: boolean;
   readonly nodeFlags?: readonly string[];
+  /** The `cli.js` of another build. */
+  readonly cli?: string;
   /** For gateways that share a state store. It replaces the config's, and is new by default. */
   readonly secret?: string;
 }
@@ -57,7 +59,7 @@ export async function withGateway<Result>(
 /** Runs `kvfence serve` on a free loopback port, until it is ready. */
 export async function startGatewayProcess(
   config: object,
-  { logsDecisions = false, nodeFlags = [], secret = randomKey() }: GatewayOptions = {},
+  { logsDecisions = false, nodeFlags = [], cli, secret = randomKey() }: GatewayOptions = {},
 ): Promise<GatewayProcess> {
   const folder = await mkdtemp(join(tmpdir(), "kvfence-bench-"));
   const path = join(folder, "config.json");
@@ -71,7 +73,7 @@ export async function startGatewayProcess(
   };
   await writeFile(path, escapeVariables(JSON.stringify({ ...config, ...own })), { mode: 0o600 });
 
-  const args = [...nodeFlags, packageFile("#cli"), "serve", "--config", path];
+  const args = [...nodeFlags, cli ?? packageFile("#cli"), "serve", "--config", path];
   const child = spawn(process.execPath, args, {
     stdio: ["ignore", "pipe", "inherit"],
   });

@@ -1,10 +1,10 @@
 import { Pool } from "undici";
 import { replyText } from "../overhead/mock/reply.ts";
-import { type Expectation, OK, type Outcomes, outcomeOf } from "../overhead/reply-check.ts";
+import { BROKEN, type Expectation, OK, type Outcomes, outcomeOf } from "../overhead/reply-check.ts";
 import { CHAT_PATH } from "../overhead/workload.ts";
 
 export const HUNG_UP = "hung up";
-export const BROKEN = "connection error or timeout";
+export { BROKEN };
 
 const FIRST_TOKEN = /"content":"[^"]/;
 /** Far past the longest that the gateway lets a request queue. */

@@ -35,12 +35,9 @@ test("each target is measured, and a peer's wrong replies are not throughput", a
   expect(cases[1].obfuscation.cpuOverUnfilled.median).toBeGreaterThan(0);
   for (const { targets, proof } of cases) {
     const [, , gateway, wrong, salted] = targets;
-    expect([...targets.slice(0, 3), salted].map(({ failures }) => failures)).toEqual([
-      {},
-      {},
-      {},
-      {},
-    ]);
+    expect(targets.filter(({ failures }) => Object.keys(failures).length > 0)).toEqual([wrong]);
+    expect(targets.at(-1).target).toBe("kvfence-plugin");
+    expect(targets.at(-1).okCount).toBeGreaterThan(0);
     expect([gateway.target, salted.target]).toEqual(["kvfence", "kvfence-salted"]);
     expect(proof.cpuOverSalted.median).toBeCloseTo(
       gateway.cpuUsPerRequest.median / salted.cpuUsPerRequest.median,
@@ -55,9 +52,32 @@ test("each target is measured, and a peer's wrong replies are not throughput", a
   }
 });
 
+test("another checkout is compared on conversations that grow, and on paced streams", async () => {
+  const { status, stdout, stderr } = await runCliProcess([
+    ..."bench overhead --sizes 32 --modes whole --rounds 1 --seconds 0.1 --json".split(" "),
+    ..."--workloads growing paced --streams 20 --stream-tokens 6 --targets kvfence".split(" "),
+    ...["--checkout", `other=${join(import.meta.dirname, "..", "..")}`],
+  ]);
+  expect(status, stderr).toBe(0);
+
+  const { cases } = JSON.parse(stdout);
+  expect(cases.map(({ workload }) => workload)).toEqual(["growing", "paced"]);
+  for (const { targets, comparisons } of cases) {
+    expect(targets).toMatchObject([{ target: "kvfence" }, { target: "other" }]);
+    expect(targets.map(({ failures }) => failures)).toEqual([{}, {}]);
+    expect(comparisons).toMatchObject([{ target: "kvfence", peer: "other" }]);
+    expect(comparisons[0].requestsOverPeer.median).toBeCloseTo(
+      targets[0].requestsPerSecond.median / targets[1].requestsPerSecond.median,
+    );
+  }
+  const [paced] = cases[1].targets;
+  expect(paced.okCount).toBe(20);
+  expect(paced.cpuUsPerToken.median).toBeCloseTo(paced.cpuUsPerRequest.median / 6);
+});
+
 test("an interrupted run leaves no mock behind", async () => {
   const port = String(await freePort());
-  const bench = startCli(["bench", "overhead", "--mock-port", port]);
+  const bench = startCli(["bench", "overhead", "--mock-port", port, "--targets", "kvfence"]);
   await bench.waitFor(/1 KB, whole/);
   bench.child.kill("SIGINT");
   // The children share its standard error, so the result waits for all of them.

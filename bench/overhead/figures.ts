@@ -1,14 +1,15 @@
+import {
+  BARE_PROXY,
+  DIRECT,
+  GATEWAY,
+  GATEWAYS,
+  OWN_TARGETS,
+  SALTED_GATEWAY,
+  UNFILLED_GATEWAY,
+} from "./names.ts";
 import { addOutcome, type Outcomes } from "./reply-check.ts";
 import type { Series } from "./rounds.ts";
 import { ratioOf, type Spread, spreadOf } from "./spread.ts";
-
-export const DIRECT = "direct";
-export const BARE_PROXY = "bare-proxy";
-export const GATEWAY = "kvfence";
-/** The same gateway with `publicMode: copy`, which has nothing to prove. */
-export const SALTED_GATEWAY = "kvfence-salted";
-/** That gateway again, for streams, under a policy with `obfuscation: false`. */
-export const UNFILLED_GATEWAY = "kvfence-unfilled";
 
 export interface Figures {
   readonly target: string;
@@ -18,6 +19,10 @@ export interface Figures {
   readonly requestsOverBareProxy: Spread | null;
   readonly addedLatencyMs: Spread | null;
   readonly residentBytes: Spread | null;
+  /** For paced streams. It includes each token's share of opening and ending its stream. */
+  readonly cpuUsPerToken?: Spread | null;
+  /** Of the median stream. A target that falls behind the mock's rate has had a lighter load. */
+  readonly tokensPerSecond?: Spread | null;
   readonly okCount: number;
   /** Those of the warm-up too. */
   readonly failures: Outcomes;
@@ -35,7 +40,17 @@ export interface ObfuscationPrice {
   readonly bytesOverUnfilled: Spread | null;
 }
 
-export function figuresOf(allSeries: readonly Series[]): Figures[] {
+/** One of our gateways, as a multiple of a peer or of another checkout. */
+export interface Comparison {
+  readonly target: string;
+  readonly peer: string;
+  readonly cpuOverPeer: Spread | null;
+  readonly requestsOverPeer: Spread | null;
+}
+
+type Rounds = Pick<Series, "rounds">;
+
+export function figuresOf(allSeries: readonly Series[], pacedTokens?: number): Figures[] {
   const bareProxy = seriesNamed(allSeries, BARE_PROXY);
   const direct = seriesNamed(allSeries, DIRECT);
 
@@ -47,9 +62,28 @@ export function figuresOf(allSeries: readonly Series[]): Figures[] {
     requestsOverBareProxy: ratioOf(requestRates(series), requestRates(bareProxy)),
     addedLatencyMs: spreadOf(addedLatencies(series, direct)),
     residentBytes: spreadOf(series.rounds.map(({ loaded }) => loaded.residentBytes ?? Number.NaN)),
+    ...(pacedTokens !== undefined && {
+      cpuUsPerToken: spreadOf(cpuPerRequest(series).map((cpuUs) => cpuUs / pacedTokens)),
+      tokensPerSecond: spreadOf(
+        series.rounds.map(({ loaded }) => (1000 * pacedTokens) / loaded.medianMs),
+      ),
+    }),
     okCount: series.rounds.reduce((sum, { loaded }) => sum + loaded.okCount, 0),
     failures: failuresOf(series),
   }));
+}
+
+export function comparisonsOf(allSeries: readonly Series[]): Comparison[] {
+  const gateways = allSeries.filter(({ target }) => GATEWAYS.includes(target.name));
+  const peers = allSeries.filter(({ target }) => !OWN_TARGETS.includes(target.name));
+  return peers.flatMap((peer) =>
+    gateways.map((gateway) => ({
+      target: gateway.target.name,
+      peer: peer.target.name,
+      cpuOverPeer: ratioOf(cpuPerRequest(gateway), cpuPerRequest(peer)),
+      requestsOverPeer: ratioOf(requestRates(gateway), requestRates(peer)),
+    })),
+  );
 }
 
 export function proofPriceOf(allSeries: readonly Series[]): ProofPrice {
@@ -70,33 +104,35 @@ export function obfuscationPriceOf(allSeries: readonly Series[]): ObfuscationPri
   };
 }
 
-function bytesPerReply({ rounds }: Series): number[] {
+function bytesPerReply({ rounds }: Rounds): number[] {
   return rounds.map(({ loaded }) => loaded.okBytes / loaded.okCount);
 }
 
-function seriesNamed(allSeries: readonly Series[], name: string): Series {
-  const series = allSeries.find(({ target }) => target.name === name);
-  if (series === undefined) throw new Error(`${name} was not measured`);
-  return series;
+/** A target that was not chosen has no rounds, so nothing is compared with it. */
+function seriesNamed(allSeries: readonly Series[], name: string): Rounds {
+  return allSeries.find(({ target }) => target.name === name) ?? { rounds: [] };
 }
 
-function cpuPerRequest({ rounds }: Series): number[] {
+function cpuPerRequest({ rounds }: Rounds): number[] {
   return rounds.map(({ loaded }) => (loaded.cpuUs ?? Number.NaN) / loaded.okCount);
 }
 
-function requestRates({ rounds }: Series): number[] {
+function requestRates({ rounds }: Rounds): number[] {
   return rounds.map(({ loaded }) => loaded.okCount / loaded.seconds);
 }
 
-function addedLatencies({ rounds }: Series, baseline: Series): number[] {
+function addedLatencies({ rounds }: Rounds, baseline: Rounds): number[] {
   return rounds.map(
     ({ single }, index) =>
-      single.medianMs - (baseline.rounds[index]?.single.medianMs ?? Number.NaN),
+      (single?.medianMs ?? Number.NaN) - (baseline.rounds[index]?.single?.medianMs ?? Number.NaN),
   );
 }
 
 function failuresOf({ warmUp, rounds }: Series): Outcomes {
-  const bursts = [warmUp, ...rounds.flatMap(({ loaded, single }) => [loaded, single])];
+  const bursts = [
+    warmUp,
+    ...rounds.flatMap(({ loaded, single }) => (single ? [loaded, single] : [loaded])),
+  ];
   const total: Outcomes = {};
   for (const { failures } of bursts) {
     for (const [outcome, count] of Object.entries(failures)) addOutcome(total, outcome, count);

@@ -1,14 +1,31 @@
+import { existsSync } from "node:fs";
+import { resolve } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { InputError } from "../../proto/input/input-error.ts";
 import { serverRootOf } from "../../proto/input/server-url.ts";
-import type { Target } from "./burst.ts";
-import { BARE_PROXY, DIRECT, GATEWAY, SALTED_GATEWAY, UNFILLED_GATEWAY } from "./figures.ts";
+import { fire, type Target } from "./burst.ts";
+import { singleRequest } from "./conversations.ts";
+import { OWN_TARGETS } from "./names.ts";
 import { usageOf } from "./process-usage.ts";
+import { BROKEN } from "./reply-check.ts";
+import { MAX_REPLY_TOKENS } from "./workload.ts";
+
+const READY_TIMEOUT_MS = 30_000;
+const READY_POLL_MS = 200;
+/** How a gateway refuses while it knows of no engine. */
+const UNREADY_STATUS = /^(404|5\d\d)/;
 
 export interface PeerFlags {
   readonly peer?: readonly string[];
   readonly peerHeader?: readonly string[];
   readonly peerPid?: readonly string[];
+  readonly checkout?: readonly string[];
   readonly mockPort?: number;
+}
+
+export interface Checkout {
+  readonly name: string;
+  readonly cli: string;
 }
 
 interface Peer {
@@ -30,13 +47,7 @@ export function peersOf(flags: PeerFlags): Target[] {
     const [, name = "", address = ""] = /^([\w.-]+)=(.+)$/.exec(text) ?? [];
     const url = serverRootOf(address);
     if (url === undefined) throw new InputError("--peer: expected name=http://host:port");
-    if (
-      [DIRECT, BARE_PROXY, GATEWAY, SALTED_GATEWAY, UNFILLED_GATEWAY, ...peers.keys()].includes(
-        name,
-      )
-    ) {
-      throw new InputError(`--peer: the name ${name} is taken`);
-    }
+    refuseIfTaken("--peer", name, [...peers.keys()]);
     peers.set(name, { url, headers: {} });
   }
   for (const text of flags.peerHeader ?? []) {
@@ -58,6 +69,42 @@ export function peersOf(flags: PeerFlags): Target[] {
     pid,
     headerSets: [headers],
   }));
+}
+
+/** Other builds of kvfence, which are measured on the plugin's path. */
+export function checkoutsOf(flags: PeerFlags, peers: readonly Target[]): Checkout[] {
+  const checkouts: Checkout[] = [];
+  for (const text of flags.checkout ?? []) {
+    const [, name, folder = ""] = /^([\w.-]+)=(.+)$/.exec(text) ?? [];
+    if (name === undefined) throw new InputError("--checkout: expected name=folder");
+    refuseIfTaken(
+      "--checkout",
+      name,
+      [...peers, ...checkouts].map((other) => other.name),
+    );
+    const cli = resolve(folder, "dist", "cli.js");
+    if (!existsSync(cli)) throw new InputError(`--checkout: there is no ${cli}; build it first`);
+    checkouts.push({ name, cli });
+  }
+  return checkouts;
+}
+
+/** A peer may take a while to find the mock. One that never does is measured, and fails. */
+export async function awaitPeer(peer: Target): Promise<void> {
+  const script = singleRequest({ sizeKb: 1, isStreamed: false, maxTokens: MAX_REPLY_TOKENS });
+  const exchange = { script, isStreamed: false, replyText: "" };
+  const endMs = performance.now() + READY_TIMEOUT_MS;
+  while (performance.now() < endMs) {
+    const { failures } = await fire(peer, exchange, { connections: 1, maxSeconds: 0 });
+    if (!Object.keys(failures).some((each) => each === BROKEN || UNREADY_STATUS.test(each))) return;
+    await sleep(READY_POLL_MS);
+  }
+}
+
+function refuseIfTaken(flag: string, name: string, others: readonly string[]): void {
+  if ([...OWN_TARGETS, ...others].includes(name)) {
+    throw new InputError(`${flag}: the name ${name} is taken`);
+  }
 }
 
 function measurable(pid: number): number {

@@ -15,6 +15,7 @@ export interface Reply {
 }
 
 export const OK = "ok";
+export const BROKEN = "connection error or timeout";
 
 /** How many requests ended in each way. */
 export type Outcomes = Record<string, number>;

@@ -1,10 +1,16 @@
-import { type GatewayProcess, startGatewayProcess } from "../gateway-process.ts";
+import {
+  type GatewayOptions,
+  type GatewayProcess,
+  startGatewayProcess,
+} from "../gateway-process.ts";
 import { type ChildServer, startChildServer } from "./child-server.ts";
 import { MODEL, type MockSettings } from "./mock/settings.ts";
 import { PUBLIC_PROMPT } from "./workload.ts";
 
-interface GatewayVariant {
-  readonly nodeFlags?: readonly string[];
+type Launch = Pick<GatewayOptions, "nodeFlags" | "cli">;
+
+export interface GatewayVariant extends Launch {
+  readonly plugin?: "required" | "off";
   readonly publicMode?: "marker" | "copy";
   readonly maxRunningRequests?: number;
 }
@@ -40,19 +46,19 @@ export class Rig {
   startGateway(
     mock: ChildServer,
     config: object,
-    { nodeFlags, ...settings }: GatewayVariant = {},
+    { nodeFlags, cli, ...settings }: GatewayVariant = {},
   ): Promise<GatewayProcess> {
     const models = { [MODEL]: { engine: "vllm", urls: [mock.url], ...settings } };
-    return this.startGatewayWith({ models, ...config }, nodeFlags);
+    return this.startGatewayWith({ models, ...config }, { nodeFlags, cli });
   }
 
   /** A gateway as an operator would run it: probes, metrics and the decision log are all on. */
   async startGatewayWith(
     config: { readonly secret?: string; readonly [key: string]: unknown },
-    nodeFlags?: readonly string[],
+    launch?: Launch,
   ): Promise<GatewayProcess> {
     const publicPrompts = { assistant: { text: PUBLIC_PROMPT } };
-    const options = { logsDecisions: true, nodeFlags, secret: config.secret };
+    const options = { logsDecisions: true, ...launch, secret: config.secret };
     return this.own(await startGatewayProcess({ publicPrompts, ...config }, options));
   }
 }

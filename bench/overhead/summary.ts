@@ -1,25 +1,20 @@
 import { formatBytes } from "../../proto/report/numbers.ts";
 import { formatTable } from "../../proto/report/table.ts";
-import {
-  type Figures,
-  GATEWAY,
-  type ObfuscationPrice,
-  type ProofPrice,
-  SALTED_GATEWAY,
-  UNFILLED_GATEWAY,
-} from "./figures.ts";
+import { type CaseName, titleOf } from "./cases.ts";
+import type { Comparison, Figures, ObfuscationPrice, ProofPrice } from "./figures.ts";
+import { GATEWAY, SALTED_GATEWAY, UNFILLED_GATEWAY } from "./names.ts";
 import { describeOutcomes } from "./reply-check.ts";
 import { formatMedian, formatSpread } from "./spread.ts";
 
 const COLUMNS = ["CPU µs", "× bare proxy", "Requests/s", "× bare proxy", "Added ms", "Memory"];
+const PACED_COLUMNS = ["CPU µs/token", "× bare proxy", "Tokens/s each", "Memory"];
 
-export interface Case {
-  readonly sizeKb: number;
-  readonly mode: string;
+export interface Case extends CaseName {
   readonly targets: readonly Figures[];
   readonly proof: ProofPrice;
   /** For streams. */
   readonly obfuscation?: ObfuscationPrice;
+  readonly comparisons: readonly Comparison[];
 }
 
 export function summaryOf(cases: readonly Case[]): string {
@@ -27,16 +22,33 @@ export function summaryOf(cases: readonly Case[]): string {
   return [...cases.map(section), note].join("\n\n");
 }
 
-function section({ sizeKb, mode, targets, proof, obfuscation }: Case): string {
-  const table = formatTable([[`${sizeKb} KB, ${mode}`, ...COLUMNS], ...targets.map(row)]);
+function section(measured: Case): string {
+  const { workload, targets, proof, obfuscation, comparisons } = measured;
+  const [columns, rowOf] = workload === "paced" ? [PACED_COLUMNS, pacedRow] : [COLUMNS, row];
   const warnings = targets
     .filter(({ failures }) => Object.keys(failures).length > 0)
     .map(({ target, failures }) => `${target} failed requests (${describeOutcomes(failures)})`);
-  const price =
-    `The proof (${GATEWAY} against ${SALTED_GATEWAY}): CPU × ${formatSpread(proof.cpuOverSalted)}, ` +
-    `added ms ${formatSpread(proof.addedLatencyMs)}`;
-  const fillerPrices = obfuscation ? [obfuscationLine(obfuscation)] : [];
-  return [table, price, ...fillerPrices, ...warnings].join("\n");
+  return [
+    formatTable([[titleOf(measured), ...columns], ...targets.map(rowOf)]),
+    ...(proof.cpuOverSalted ? [proofLine(proof)] : []),
+    ...(obfuscation?.cpuOverUnfilled ? [obfuscationLine(obfuscation)] : []),
+    ...comparisons.map(comparisonLine),
+    ...warnings,
+  ].join("\n");
+}
+
+function proofLine({ cpuOverSalted, addedLatencyMs }: ProofPrice): string {
+  return (
+    `The proof (${GATEWAY} against ${SALTED_GATEWAY}): CPU × ${formatSpread(cpuOverSalted)}, ` +
+    `added ms ${formatSpread(addedLatencyMs)}`
+  );
+}
+
+function comparisonLine({ target, peer, cpuOverPeer, requestsOverPeer }: Comparison): string {
+  return (
+    `${target} against ${peer}: CPU × ${formatSpread(cpuOverPeer)}, ` +
+    `requests/s × ${formatSpread(requestsOverPeer)}`
+  );
 }
 
 function obfuscationLine({ cpuOverUnfilled, bytesOverUnfilled }: ObfuscationPrice): string {
@@ -54,6 +66,20 @@ function row(figures: Figures): string[] {
     formatMedian(figures.requestsPerSecond),
     formatSpread(figures.requestsOverBareProxy),
     formatMedian(figures.addedLatencyMs),
-    figures.residentBytes ? formatBytes(figures.residentBytes.median) : "-",
+    memoryOf(figures),
   ];
+}
+
+function pacedRow(figures: Figures): string[] {
+  return [
+    figures.target,
+    formatMedian(figures.cpuUsPerToken ?? null),
+    formatSpread(figures.cpuOverBareProxy),
+    formatMedian(figures.tokensPerSecond ?? null),
+    memoryOf(figures),
+  ];
+}
+
+function memoryOf({ residentBytes }: Figures): string {
+  return residentBytes ? formatBytes(residentBytes.median) : "-";
 }

@@ -4,18 +4,20 @@ import { LRUCache } from "lru-cache";
 import { serveParent } from "../child-server.ts";
 import { embedder } from "./embeddings.ts";
 import { Pacer } from "./pacer.ts";
+import { MockPlugin } from "./plugin.ts";
 import { ProbeReplies } from "./probe-replies.ts";
 import { Renderings } from "./renderings.ts";
-import { streamedReply, wholeReply } from "./reply.ts";
+import { proseTokens, streamedReply, streamOf, wholeReply } from "./reply.ts";
 import type { MockSettings } from "./settings.ts";
+import { stampedRenderingOf, stampedTokenCountOf } from "./stamped-prompts.ts";
+import { Stepper } from "./stepper.ts";
 
 const STREAM_HEADERS = { "content-type": "text/event-stream" };
 const JSON_HEADERS = { "content-type": "application/json" };
 const FIELD_VALUE_BYTES = 16;
 
-const { port, replyTokens, token, heldMaxTokens, vectorLength, pace }: MockSettings = JSON.parse(
-  process.argv[2] ?? "",
-);
+const settings: MockSettings = JSON.parse(process.argv[2] ?? "");
+const { port, replyTokens, token, heldMaxTokens, vectorLength, pace, steady } = settings;
 const counts = { promptTokens: 256, cachedTokens: 0, replyTokens, token };
 const whole = Buffer.from(wholeReply(counts));
 /** By the prompt's length. */
@@ -27,8 +29,22 @@ const streams = new LRUCache<number, { readonly pieces: string[]; readonly strea
   },
 });
 const pacer = pace && new Pacer(pace);
+/** By the prompt's length too. */
+const steppers =
+  steady &&
+  new LRUCache<number, Stepper>({
+    max: 16,
+    memoMethod(promptTokens) {
+      const pieces = streamOf(proseTokens(steady.replyTokens), {
+        ...counts,
+        ...steady,
+        promptTokens,
+      });
+      return new Stepper(pieces, steady.tokensPerSecond);
+    },
+  });
 const embed = vectorLength && embedder(vectorLength);
-const probeReplies = new ProbeReplies();
+const probeReplies = new ProbeReplies(settings.hasPlugin ? new MockPlugin() : undefined);
 const renderings = new Renderings();
 
 /** As an engine whose scheduler is stuck: it takes generations, and answers every other route. */
@@ -45,8 +61,7 @@ serveParent(port ?? 0, (path, body, response) => {
     return;
   }
   if (path === "/v1/chat/completions/render") {
-    const rendering = renderings.replyTo(body);
-    response.writeHead(200, { ...JSON_HEADERS, "content-length": rendering.length }).end(rendering);
+    render(body, response);
     return;
   }
   // Only the gateway's own requests ask for a single token.
@@ -59,12 +74,23 @@ serveParent(port ?? 0, (path, body, response) => {
   response.writeHead(reply === undefined ? 404 : 200).end(reply);
 });
 
+function render(body: Buffer, response: ServerResponse): void {
+  const pieces = stampedRenderingOf(body) ?? [renderings.replyTo(body)];
+  const length = pieces.reduce((sum, piece) => sum + piece.length, 0);
+  response.writeHead(200, { ...JSON_HEADERS, "content-length": length }).cork();
+  for (const piece of pieces) response.write(piece);
+  response.end();
+}
+
 function generate(body: Buffer, response: ServerResponse): void {
   const isStreamed = scalarField(body, "stream") === "true";
   response.writeHead(200, isStreamed ? STREAM_HEADERS : JSON_HEADERS);
-  const { pieces, streamed } = streams.memo(renderings.tokenCountOf(body) ?? counts.promptTokens);
-  const isHeld = heldMaxTokens && scalarField(body, "max_tokens") === String(heldMaxTokens);
-  if (isHeld) response.write(pieces[0]);
+  const promptTokens =
+    stampedTokenCountOf(body) ?? renderings.tokenCountOf(body) ?? counts.promptTokens;
+  const { pieces, streamed } = streams.memo(promptTokens);
+  const maxTokens = Number(scalarField(body, "max_tokens"));
+  if (maxTokens === heldMaxTokens) response.write(pieces[0]);
+  else if (maxTokens === steady?.replyTokens) steppers?.memo(promptTokens).send(response);
   else if (pacer && isStreamed) pacer.send(response, pieces);
   else response.end(isStreamed ? streamed : whole);
 }

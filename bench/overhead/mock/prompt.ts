@@ -6,6 +6,8 @@ export interface Prompt {
 }
 
 export function tokensOf(request: Prompt): number[] {
+  // A warm-up for the plugin is sent as tokens.
+  if (Array.isArray(request.prompt)) return request.prompt;
   return tokenize(renderPrompt(request));
 }
 

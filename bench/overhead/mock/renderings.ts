@@ -8,7 +8,7 @@ const MAX_ENTRIES = 1024;
 const KEY_BYTES = 2048;
 
 /** What the gateway adds to the body that it has had rendered. */
-const FIRST_ADDED_FIELD = ',"cache_salt":';
+export const FIRST_ADDED_FIELD = ',"cache_salt":';
 
 interface Rendering {
   readonly body: Buffer;

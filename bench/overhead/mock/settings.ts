@@ -1,4 +1,6 @@
 export const MODEL = "mock";
+/** Opens each line of a body that is new on every request. */
+export const STAMP_LEAD = "@@";
 
 export interface MockSettings {
   readonly port?: number;
@@ -11,6 +13,9 @@ export interface MockSettings {
   readonly vectorLength?: number;
   /** Without it, every reply is sent at once. */
   readonly pace?: Pace;
+  /** A stream that asks for exactly this many tokens gets that much prose, at this rate. */
+  readonly steady?: { readonly replyTokens: number; readonly tokensPerSecond: number };
+  readonly hasPlugin?: boolean;
 }
 
 /** An engine that takes time, and serves its requests in the order they came. */
