@@ -5,15 +5,22 @@ import type { GenerationEvent } from "../core/events.ts";
 import type { Dropped, JsonObject } from "../core/request.ts";
 import type { AskedRequest } from "./caller-names.ts";
 import type { Filler } from "./obfuscation.ts";
+import type { TextPlaces } from "./text-places.ts";
 
 /** A client API is a parser and a renderer. It never sees a domain or an engine. */
 export interface ClientApi {
-  /** `bodyText` is what `body` was parsed from. */
-  parse(body: JsonObject, limits: Limits, bodyText?: string): ParsedRequest;
+  parse(body: JsonObject, limits: Limits, source?: BodySource): ParsedRequest;
+  /** Where `parse` takes a `RawText` for a string, and gives the same answer. */
+  readonly textPlaces?: TextPlaces;
   /** The body of an error that comes before any of the reply. */
   errorBody(error: GatewayError): object;
   /** Its renderer keeps all of a stream's text. Every renderer keeps tool calls. */
   readonly keepsText?: boolean;
+}
+
+/** What a body was parsed from. Reading it may be costly. */
+export interface BodySource {
+  readonly text: string;
 }
 
 /** One that can also say how long a prompt is. */

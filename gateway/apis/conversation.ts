@@ -1,10 +1,14 @@
 // Every chat-like API builds its input here. Templates render keys in the order that they find
 // them, so a prompt hits across APIs only if all of them build exactly the same value.
+
 import { z } from "zod";
 import type { Limits } from "../../proto/config/limits.ts";
 import { isJsonObject, parseJson } from "../../proto/support/json.ts";
+import { joinTexts, RawText, type Text, TextHolder } from "../core/raw-text.ts";
 import type {
   ChatInput,
+  DraftCall,
+  DraftMessage,
   JsonObject,
   Message,
   ResponseFormat,
@@ -46,8 +50,12 @@ export function checkCounts(body: JsonObject, messagesField: string, limits: Lim
   check("tools", limits.maxTools);
 }
 
+export interface DraftChat extends Omit<ChatInput, "kind" | "messages"> {
+  readonly messages: readonly DraftMessage[];
+}
+
 export function chatInput(
-  fields: Omit<ChatInput, "kind">,
+  fields: DraftChat,
   limits: Limits,
   messagesField = "messages",
 ): ChatInput {
@@ -62,7 +70,7 @@ export function chatInput(
 
   return {
     kind: "chat",
-    messages: withOneOpeningSystem(messages).map(orderedMessage),
+    messages: withOneOpeningSystem(messages.map(orderedMessage)),
     tools: tools.map(orderedTool),
     toolChoice,
     allowsParallelToolCalls: fields.allowsParallelToolCalls,
@@ -80,21 +88,25 @@ export function schemaFormat(fields: Partial<z.output<typeof schemaFormatFields>
 
 /** A user turn. Only its parts of the API's plain `textType` can be what a person has typed. */
 export function userTurn(
-  content: Message["content"],
-  parts: readonly { readonly type: string; readonly text?: string }[],
+  content: DraftMessage["content"],
+  parts: readonly { readonly type: string; readonly text?: Text }[],
   textType: string,
-): Message {
+): DraftMessage {
   if (parts.every(({ type }) => type === textType)) return { role: "user", content };
   const ownText = parts.map(({ type, text }) => (type === textType ? text : "\n")).join("");
   return { role: "user", content, ownText };
 }
 
 /** One assistant message, gathered from the blocks or items that an API splits it into. */
-export class AssistantTurn implements Message {
+export class AssistantTurn implements DraftMessage {
   readonly role = "assistant";
-  content = "";
+  readonly texts: Text[] = [];
   reasoning = "";
-  readonly toolCalls: ToolCall[] = [];
+  readonly toolCalls: DraftCall[] = [];
+
+  get content(): Text {
+    return joinTexts(this.texts);
+  }
 }
 
 /** Many templates take a single system message, and refuse or drop a second. */
@@ -106,28 +118,28 @@ function withOneOpeningSystem(messages: readonly Message[]): readonly Message[] 
   return [joinMessages(first, opening), ...messages.slice(opening.length)];
 }
 
-function orderedMessage(message: Message): Message {
-  const { role, content, name, toolCalls, toolCallId, reasoning, relayedFrom, ownText } = message;
-  return {
-    role,
-    content,
-    name,
-    toolCalls: toolCalls?.length ? toolCalls.map(orderedCall) : undefined,
-    toolCallId,
-    reasoning: reasoning || undefined,
-    relayedFrom,
-    ownText,
-  };
+function orderedMessage(message: DraftMessage): Message {
+  const { role, content, name, toolCallId, relayedFrom, ownText } = message;
+  const toolCalls = message.toolCalls?.length ? message.toolCalls.map(orderedCall) : undefined;
+  const reasoning = message.reasoning || undefined;
+  if (content instanceof RawText) {
+    const others = { role, name, toolCalls, toolCallId, reasoning, relayedFrom, ownText };
+    return TextHolder.of(others, "content", content);
+  }
+  return { role, content, name, toolCalls, toolCallId, reasoning, relayedFrom, ownText };
 }
 
-function orderedCall(call: ToolCall): ToolCall {
-  return { id: call.id, name: call.name, arguments: objectText(call.arguments) };
+function orderedCall({ id, name, arguments: given }: DraftCall): ToolCall {
+  const text = objectText(given);
+  if (text instanceof RawText) return TextHolder.of({ id, name }, "arguments", text);
+  return { id, name, arguments: text };
 }
 
 /** Engines parse earlier calls, and would refuse every later turn for one that the model had botched. */
-function objectText(text: string): string {
+function objectText(given: Text): Text {
+  const text = given.toString();
   if (text.trim() === "") return "{}";
-  return isJsonObject(parseJson(text)) ? text : JSON.stringify({ invalid_arguments: text });
+  return isJsonObject(parseJson(text)) ? given : JSON.stringify({ invalid_arguments: text });
 }
 
 function orderedTool({ name, description, parameters, strict }: Tool): Tool {

@@ -2,6 +2,7 @@ import { z } from "zod";
 import { formatPath } from "../../proto/config/mistake.ts";
 import { isJsonObject } from "../../proto/support/json.ts";
 import { GatewayError, unsupported } from "../core/errors.ts";
+import { isText, type Text } from "../core/raw-text.ts";
 import type { JsonObject } from "../core/request.ts";
 
 const MAX_PARAM_LENGTH = 128;
@@ -15,6 +16,11 @@ export function optional<Schema extends z.ZodType>(
 
 /** An object that is passed on as the caller wrote it, such as a JSON Schema. */
 export const freeObject = z.custom<JsonObject>(isJsonObject, "expected an object");
+
+/** A string at one of an API's `textPlaces`. */
+export const textField = z.custom<Text>(isText, {
+  error: ({ input }) => `expected string, received ${z.core.util.parsedType(input)}`,
+});
 
 /** A list that stops at its first bad item. `z.array` would build an error for every one. */
 export function listOf<Schema extends z.ZodType>(
@@ -64,12 +70,9 @@ export function invalid(field: string, problem: string): GatewayError {
 /** A list for which a string may stand, as the one item that `itemOf` makes of it. */
 export function textOrListOf<Schema extends z.ZodType>(
   item: Schema,
-  itemOf: (text: string) => object,
+  itemOf: (text: Text) => object,
 ): z.ZodType<z.output<Schema>[]> {
-  return z.preprocess(
-    (value) => (typeof value === "string" ? [itemOf(value)] : value),
-    listOf(item),
-  );
+  return z.preprocess((value) => (isText(value) ? [itemOf(value)] : value), listOf(item));
 }
 
 /** Refuses the first of these fields that is in use, with its reason. */

@@ -1,7 +1,7 @@
 import { isJsonObject } from "../../proto/support/json.ts";
 import { isHarmless, isHarmlessKey } from "../core/harmless-fields.ts";
 import { historyOf, type Place } from "../core/history.ts";
-import type { Dropped, JsonObject, Message } from "../core/request.ts";
+import type { DraftMessage, Dropped, JsonObject } from "../core/request.ts";
 
 const MAX_KEY_LENGTH = 64;
 
@@ -41,7 +41,7 @@ export class Omissions {
   }
 
   /** Moves what was history to `dropped`, and returns the names of the rest. */
-  unmetIn(messages: readonly Message[]): string[] | undefined {
+  unmetIn(messages: readonly DraftMessage[]): string[] | undefined {
     if (this.#found.length === 0) return undefined;
     const isHistory = historyOf(messages);
     const unmet = new Set<string>();

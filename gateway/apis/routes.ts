@@ -7,9 +7,18 @@ import { parseCompletion } from "./openai/completion-request.ts";
 import { errorBody } from "./openai/reply.ts";
 import { parseEmbeddings, parseRerank } from "./pooling.ts";
 import { parseResponses } from "./responses/request.ts";
+import { textPlaces } from "./text-places.ts";
 
 const RESPONSES: CountingApi = {
   parse: parseResponses,
+  textPlaces: textPlaces(
+    "input",
+    "input.content",
+    "input.content.text",
+    "input.output",
+    "input.output.text",
+    "input.arguments",
+  ),
   errorBody,
   keepsText: true,
   countBody: (tokens) => ({ object: "response.input_tokens", input_tokens: tokens }),
@@ -17,17 +26,33 @@ const RESPONSES: CountingApi = {
 
 const MESSAGES: CountingApi = {
   parse: parseMessages,
+  textPlaces: textPlaces(
+    "system",
+    "system.text",
+    "messages.content",
+    "messages.content.text",
+    "messages.content.content",
+    "messages.content.content.text",
+  ),
   errorBody: anthropicErrorBody,
   keepsText: true,
   countBody: (tokens) => ({ input_tokens: tokens }),
 };
 
-export const CHAT: ClientApi = { parse: parseChat, errorBody };
+export const CHAT: ClientApi = {
+  parse: parseChat,
+  textPlaces: textPlaces(
+    "messages.content",
+    "messages.content.text",
+    "messages.tool_calls.function.arguments",
+  ),
+  errorBody,
+};
 
 /** The client APIs, by the path that they are posted to. */
 export const CLIENT_APIS: ReadonlyMap<string, ClientApi> = new Map<string, ClientApi>([
   ["/v1/chat/completions", CHAT],
-  ["/v1/completions", { parse: parseCompletion, errorBody }],
+  ["/v1/completions", { parse: parseCompletion, textPlaces: textPlaces("prompt"), errorBody }],
   ["/v1/responses", RESPONSES],
   ["/v1/messages", MESSAGES],
 ]);

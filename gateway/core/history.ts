@@ -1,4 +1,4 @@
-import { type Message, textOf } from "./request.ts";
+import { type DraftMessage, type Message, textOf } from "./request.ts";
 
 /** Whose words stand at which index of a conversation's messages. */
 export interface Place {
@@ -10,7 +10,7 @@ export interface Place {
  * Tells a conversation's history from its newest turn. Clients send their history on every turn, so
  * a refusal of something in it would end the conversation for good.
  */
-export function historyOf(messages: readonly Message[]): (place: Place) => boolean {
+export function historyOf(messages: readonly DraftMessage[]): (place: Place) => boolean {
   // A final assistant message is the start of the reply, and has answered nothing.
   const lastReply = messages.findLastIndex(
     ({ role }, index) => role === "assistant" && index < messages.length - 1,
@@ -24,7 +24,7 @@ export function historyOf(messages: readonly Message[]): (place: Place) => boole
 }
 
 /** Claude Code and opencode send reminders of their own beside a tool's result, as the user's words. */
-function isPrompt(message: Message): boolean {
+function isPrompt(message: DraftMessage): boolean {
   if (message.role !== "user" || message.relayedFrom) return false;
   const text = textOf(message).trim();
   return !(text.startsWith("<system-reminder>") && text.endsWith("</system-reminder>"));

@@ -1,5 +1,13 @@
 import type { Place } from "./history.ts";
-import type { ChatInput, ContentPart, Message } from "./request.ts";
+import { joinTexts } from "./raw-text.ts";
+import {
+  type ChatInput,
+  type ContentPart,
+  type DraftMessage,
+  type DraftPart,
+  type Message,
+  partsIn,
+} from "./request.ts";
 
 type Image = Extract<ContentPart, { kind: "image" }>;
 
@@ -12,15 +20,18 @@ export function omissionNote(what: string): ContentPart {
 }
 
 /** Text parts are joined, so that they mean exactly what the same text means as a string. */
-export function joinParts(parts: readonly ContentPart[]): Message["content"] {
-  return parts.every((part) => part.kind === "text")
-    ? parts.map(({ text }) => text).join("")
-    : parts;
+export function joinParts(parts: readonly ContentPart[]): Message["content"];
+export function joinParts(parts: readonly DraftPart[]): DraftMessage["content"];
+export function joinParts(parts: readonly DraftPart[]): DraftMessage["content"] {
+  if (parts.every((part) => part.kind === "text")) return joinTexts(parts.map(({ text }) => text));
+  return parts.map((part) =>
+    part.kind === "text" ? { kind: "text", text: `${part.text}` } : part,
+  );
 }
 
 export function imagesIn({ messages }: ChatInput): Image[] {
-  return messages.flatMap(({ content }) =>
-    typeof content === "string" ? [] : content.filter((part) => part.kind === "image"),
+  return messages.flatMap(
+    (message) => partsIn(message)?.filter((part) => part.kind === "image") ?? [],
   );
 }
 
@@ -29,9 +40,10 @@ export function withoutImages(
   keeps: (image: Image, place: Place) => boolean = () => false,
 ): ChatInput {
   const messages = input.messages.map((message, index) => {
-    if (typeof message.content === "string") return message;
+    const given = partsIn(message);
+    if (given === undefined) return message;
     const place = { role: message.relayedFrom === "tool" ? "tool" : message.role, index };
-    const parts = message.content.map((part) =>
+    const parts = given.map((part) =>
       part.kind === "text" || keeps(part, place) ? part : omissionNote("An image"),
     );
     return { ...message, content: joinParts(parts) };
@@ -44,9 +56,10 @@ export function withResultImagesMoved(messages: readonly Message[]): readonly Me
   const moved: Message[] = [];
   let images: ContentPart[] = [];
   for (const [index, message] of messages.entries()) {
-    if (message.role === "tool" && typeof message.content !== "string") {
-      images.push(...message.content.filter((part) => part.kind === "image"));
-      const texts = message.content.map((part) =>
+    const parts = partsIn(message);
+    if (message.role === "tool" && parts) {
+      images.push(...parts.filter((part) => part.kind === "image"));
+      const texts = parts.map((part) =>
         part.kind === "text" ? part.text : "[An image, shown in the next message.]",
       );
       moved.push({ ...message, content: texts.join("") });

@@ -1,6 +1,7 @@
 import type { Narrowing } from "../../kvcache/domain.ts";
 import type { Priority } from "../../proto/config/policies.ts";
 import type { ReasoningEffort } from "../../proto/config/reasoning-efforts.ts";
+import { isText, type Text, TextHolder } from "./raw-text.ts";
 
 export type JsonObject = Readonly<Record<string, unknown>>;
 
@@ -87,7 +88,7 @@ export interface ChatInput {
 
 export interface Message {
   readonly role: "system" | "user" | "assistant" | "tool";
-  /** Parts only where there is an image. */
+  /** Parts only where there is an image. Reading a long text decodes it, unlike `heldContentOf`. */
   readonly content: string | readonly ContentPart[];
   readonly name?: string;
   readonly toolCalls?: readonly ToolCall[];
@@ -97,6 +98,18 @@ export interface Message {
   readonly relayedFrom?: "agent" | "tool";
   /** On a user message that also holds documents or the like: its text without them. */
   readonly ownText?: string;
+}
+
+/** A message as a parser gathers it, whose text may be undecoded. */
+export interface DraftMessage extends Omit<Message, "content" | "toolCalls"> {
+  readonly content: Text | readonly ContentPart[];
+  readonly toolCalls?: readonly DraftCall[];
+}
+
+export type DraftPart = ContentPart | { readonly kind: "text"; readonly text: Text };
+
+export interface DraftCall extends Omit<ToolCall, "arguments"> {
+  readonly arguments: Text;
 }
 
 export type ContentPart =
@@ -150,8 +163,12 @@ export function systemTextOf(input: ChatInput | TextInput): string | undefined {
   return first?.role === "system" ? textOf(first) : undefined;
 }
 
-export function textOf({ content }: Message): string {
-  if (typeof content === "string") return content;
+export function heldContentOf(message: Message): DraftMessage["content"] {
+  return TextHolder.rawIn(message) ?? message.content;
+}
+
+export function textOf({ content }: DraftMessage): string {
+  if (isText(content)) return content.toString();
   return content.map((part) => (part.kind === "text" ? part.text : "")).join("");
 }
 
@@ -169,5 +186,11 @@ export function joinMessages(model: Message, messages: readonly Message[]): Mess
 }
 
 export function hasImages({ messages }: ChatInput): boolean {
-  return messages.some(({ content }) => typeof content !== "string");
+  return messages.some((message) => partsIn(message) !== undefined);
+}
+
+/** Nothing for a message that is all text. */
+export function partsIn(message: Message): readonly ContentPart[] | undefined {
+  const content = heldContentOf(message);
+  return isText(content) ? undefined : content;
 }

@@ -1,4 +1,5 @@
 import type { HonoRequest } from "hono";
+import type { TextPlaces } from "../apis/text-places.ts";
 import type { Cancellation } from "../core/cancellation.ts";
 import type { ReplyHeaders, RequestHeaders } from "../core/headers.ts";
 import type { JsonObject } from "../core/request.ts";
@@ -20,6 +21,8 @@ export interface JsonBody {
   readonly text: string;
   /** After decompression. */
   readonly sizeBytes: number;
+  /** The same with long strings at `places` as `RawText` in `body`, and empty in `text`. */
+  keeping?(places: TextPlaces): JsonBody;
 }
 
 export interface Reply {

@@ -27,7 +27,7 @@ export interface Intake {
 
 /** The first step of every request that has a prompt, whether it is to be answered or counted. */
 export async function readIntake(
-  api: Pick<ClientApi, "parse">,
+  api: Pick<ClientApi, "parse" | "textPlaces">,
   exchange: Exchange,
   parts: IntakeParts,
 ): Promise<Intake> {
@@ -38,12 +38,14 @@ export async function readIntake(
 }
 
 export function intakeOf(
-  api: Pick<ClientApi, "parse">,
-  { body, text, sizeBytes }: JsonBody,
+  api: Pick<ClientApi, "parse" | "textPlaces">,
+  json: JsonBody,
   { caller, headers }: RequestContext,
   { limits, fleet }: IntakeParts,
 ): Intake {
-  const fromBody = api.parse(body, limits, text);
+  const source = (api.textPlaces && json.keeping?.(api.textPlaces)) ?? json;
+  const { body, sizeBytes } = source;
+  const fromBody = api.parse(body, limits, source);
   const request = withHeaderNames(fromBody.request, headers);
   return {
     parsed: request === fromBody.request ? fromBody : { ...fromBody, request },

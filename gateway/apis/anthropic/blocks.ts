@@ -1,12 +1,14 @@
 // The blocks of a request.
+
 import { z } from "zod";
+import type { Text } from "../../core/raw-text.ts";
 import { effortSchema } from "../effort.ts";
-import { byType, freeObject, listOf, optional, textOrListOf } from "../fields.ts";
+import { byType, freeObject, listOf, optional, textField, textOrListOf } from "../fields.ts";
 import { toolSchema } from "./tools.ts";
 
-const asTextBlock = (text: string): object => ({ type: "text", text });
+const asTextBlock = (text: Text): object => ({ type: "text", text });
 
-const textBlock = z.object({ type: z.literal("text"), text: z.string() });
+const textBlock = z.object({ type: z.literal("text"), text: textField });
 
 const imageBlock = z.object({
   type: z.literal("image"),
@@ -75,7 +77,7 @@ const assistantBlock = byType([
   z.object({ type: z.literal("tool_use"), id: z.string(), name: z.string(), input: freeObject }),
   z.object({
     type: z.literal("compaction"),
-    content: optional(z.string()),
+    content: optional(textField),
     tool_changes: optional(listOf(toolChange)),
   }),
 ]);

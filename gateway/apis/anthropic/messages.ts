@@ -1,11 +1,12 @@
 import type { ReasoningEffort } from "../../../proto/config/reasoning-efforts.ts";
 import type { Place } from "../../core/history.ts";
 import { joinParts, omissionNote } from "../../core/images.ts";
+import type { Text } from "../../core/raw-text.ts";
 import {
-  type ContentPart,
+  type DraftMessage,
+  type DraftPart,
   FAILED_RESULT,
   type JsonObject,
-  type Message,
 } from "../../core/request.ts";
 import { AssistantTurn, userTurn } from "../conversation.ts";
 import type { Omissions } from "../omissions.ts";
@@ -19,11 +20,11 @@ type MessageOf<Role> = Extract<WireMessage, { role: Role }>;
 
 const RUNNING_RESULT = "[The tool is still running.]\n";
 
-const text = (content: string): ContentPart => ({ kind: "text", text: content });
+const text = (content: Text): DraftPart => ({ kind: "text", text: content });
 
 /** Reads a conversation in order, with the changes that it makes to the tools and the effort. */
 export class MessagesReader {
-  readonly messages: Message[] = [];
+  readonly messages: DraftMessage[] = [];
   /** The latest that a system message has set. */
   effort: ReasoningEffort | undefined;
   readonly #catalog: ToolCatalog;
@@ -90,9 +91,9 @@ export class MessagesReader {
     const turn = new AssistantTurn();
     for (const block of blocks) {
       if (block.type === "text") {
-        turn.content += block.text;
+        turn.texts.push(block.text);
       } else if (block.type === "compaction") {
-        turn.content += block.content ?? "";
+        turn.texts.push(block.content ?? "");
         for (const change of block.tool_changes ?? []) this.#changeTools(change);
       } else if (block.type === "thinking") {
         turn.reasoning += replayedReasoning(block.thinking, block.signature);
@@ -115,7 +116,7 @@ export class MessagesReader {
     let content = "";
     for (const block of blocks) {
       if (block.type === "text") {
-        content += block.text;
+        content += block.text.toString();
       } else if (block.type === "other") {
         this.#omissions.add(`content.${block.sentType}`);
       } else {
@@ -133,11 +134,11 @@ export class MessagesReader {
     else this.#catalog.withdraw(tool.name);
   }
 
-  #partsOf(blocks: readonly ContentBlock[]): ContentPart[] {
+  #partsOf(blocks: readonly ContentBlock[]): DraftPart[] {
     return blocks.flatMap((block) => this.#partsIn(block));
   }
 
-  #partsIn(block: ContentBlock): ContentPart[] {
+  #partsIn(block: ContentBlock): DraftPart[] {
     switch (block.type) {
       case "text":
         return [text(block.text)];
@@ -164,7 +165,7 @@ export class MessagesReader {
     }
   }
 
-  #omitted(name: string, what: string): ContentPart[] {
+  #omitted(name: string, what: string): DraftPart[] {
     this.#omissions.add(name, this.#place);
     return [omissionNote(what)];
   }
@@ -172,8 +173,8 @@ export class MessagesReader {
 
 function documentParts(
   headings: readonly (string | undefined)[],
-  body: readonly ContentPart[],
-): ContentPart[] {
+  body: readonly DraftPart[],
+): DraftPart[] {
   const opening = ["<document>", ...headings.filter(Boolean), ""].join("\n");
   return [text(opening), ...body, text("\n</document>\n")];
 }

@@ -1,8 +1,9 @@
 import { z } from "zod";
 import type { Limits } from "../../../proto/config/limits.ts";
 import type { ReasoningEffort } from "../../../proto/config/reasoning-efforts.ts";
-import type { JsonObject, Message } from "../../core/request.ts";
-import type { ParsedRequest } from "../api.ts";
+import { joinTexts, type Text } from "../../core/raw-text.ts";
+import type { DraftMessage, JsonObject } from "../../core/request.ts";
+import type { BodySource, ParsedRequest } from "../api.ts";
 import { commonFields, commonRequest, stopList } from "../common-fields.ts";
 import { chatInput, checkCounts, schemaFormat } from "../conversation.ts";
 import { effortOf, effortSchema, templateFields } from "../effort.ts";
@@ -56,7 +57,11 @@ const messagesSchema = commonFields.omit({ stop: true }).extend({
 type MessagesFields = z.output<typeof messagesSchema>;
 
 /** `POST /v1/messages`. */
-export function parseMessages(body: JsonObject, limits: Limits, bodyText?: string): ParsedRequest {
+export function parseMessages(
+  body: JsonObject,
+  limits: Limits,
+  source?: BodySource,
+): ParsedRequest {
   refuseFields(body, REFUSED_FIELDS);
   checkCounts(body, "messages", limits);
   // This API's way to warm a cache. Engines always write a token.
@@ -71,7 +76,7 @@ export function parseMessages(body: JsonObject, limits: Limits, bodyText?: strin
   if (fields.thinking?.type === "other") omissions.add("thinking");
   const catalog = new ToolCatalog(omissions);
   for (const tool of fields.tools ?? []) addTool(tool, catalog);
-  const reader = new MessagesReader(catalog, new ToolInputs(bodyText), omissions);
+  const reader = new MessagesReader(catalog, new ToolInputs(source), omissions);
   reader.read(fields.messages, body.messages as unknown[]);
 
   const { tool_choice: choice } = fields;
@@ -105,9 +110,9 @@ export function parseMessages(body: JsonObject, limits: Limits, bodyText?: strin
 /** In this API the reply continues a final assistant message. An empty one asks for nothing. */
 function withOpeningAndEnding(
   { system = [] }: MessagesFields,
-  read: readonly Message[],
+  read: readonly DraftMessage[],
   omissions: Omissions,
-): { messages: Message[]; continuesLast?: true } {
+): { messages: DraftMessage[]; continuesLast?: true } {
   const messages = [...read];
   const last = messages.at(-1);
   const isOpen = last?.role === "assistant" && !last.toolCalls?.length;
@@ -118,12 +123,16 @@ function withOpeningAndEnding(
   }
   if (messages.length === 0) throw invalid("messages", "expected at least one message");
 
-  const texts = system.map(({ text }, index) =>
-    index > 0 ? text : text.replace(BILLING_LINE, ""),
+  const content = joinTexts(
+    system.map(({ text }, index) => (index > 0 ? text : withoutBilling(text))),
   );
-  const content = texts.join("");
   if (content !== "") messages.unshift({ role: "system", content });
   return { messages, continuesLast: (isOpen && last.content !== "") || undefined };
+}
+
+function withoutBilling(given: Text): Text {
+  const text = given.toString();
+  return BILLING_LINE.test(text) ? text.replace(BILLING_LINE, "") : given;
 }
 
 function askedEffortOf(

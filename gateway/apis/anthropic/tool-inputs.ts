@@ -2,6 +2,7 @@ import { sha256Hex } from "../../../proto/support/bearer-token.ts";
 import { Fifo } from "../../core/fifo.ts";
 import { objectSourcesIn } from "../../core/json-scan.ts";
 import type { JsonObject } from "../../core/request.ts";
+import type { BodySource } from "../api.ts";
 
 /** The body, its messages, one message, its content and one block. */
 const INPUT_DEPTH = 5;
@@ -11,19 +12,19 @@ const MAY_HOLD_NUMBER = /[:,[](-?\d|null)/;
 
 /** This API alone sends earlier calls' arguments as objects. Their numbers must not change on the way. */
 export class ToolInputs {
-  readonly #bodyText: string | undefined;
+  readonly #body: BodySource | undefined;
   /** By what parsing made of them. Two can differ only in digits that it lost. */
   #sources: Map<string, Fifo<string>> | undefined;
 
-  constructor(bodyText: string | undefined) {
-    this.#bodyText = bodyText;
+  constructor(body: BodySource | undefined) {
+    this.#body = body;
   }
 
   /** To be called in the order of the body. */
   textOf(input: JsonObject): string {
     const text = JSON.stringify(input);
     if (!MAY_HOLD_NUMBER.test(text)) return text;
-    this.#sources ??= sourcesIn(this.#bodyText ?? "");
+    this.#sources ??= sourcesIn(this.#body?.text ?? "");
     const source = this.#sources.get(sha256Hex(text))?.take() ?? text;
     return numbersIn(source) === numbersIn(text) ? text : source;
   }

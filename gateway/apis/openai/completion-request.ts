@@ -1,9 +1,10 @@
 import { z } from "zod";
 import { unsupported } from "../../core/errors.ts";
+import { RawText, TextHolder } from "../../core/raw-text.ts";
 import type { JsonObject } from "../../core/request.ts";
 import type { ParsedRequest } from "../api.ts";
 import { commonFields, commonRequest } from "../common-fields.ts";
-import { optional, parseFields } from "../fields.ts";
+import { optional, parseFields, textField } from "../fields.ts";
 import { Omissions } from "../omissions.ts";
 import { CompletionRenderer } from "./completion-reply.ts";
 import { replySettingsOf } from "./reply.ts";
@@ -12,7 +13,7 @@ import { replySettingsOf } from "./reply.ts";
 const DEFAULT_OUTPUT_TOKENS = 16;
 
 const completionSchema = commonFields.extend({
-  prompt: z.string().min(1, "expected some text"),
+  prompt: textField.refine(({ length }) => length > 0, "expected some text"),
   logprobs: optional(z.int().min(0).max(20)),
 });
 
@@ -20,12 +21,16 @@ const completionSchema = commonFields.extend({
 export function parseCompletion(body: JsonObject): ParsedRequest {
   const fields = parseFields(completionSchema, { ...body, prompt: onePrompt(body.prompt) });
   const request = commonRequest(fields, body, completionSchema);
+  const { prompt } = fields;
   const omissions = new Omissions();
   omissions.addUnreadSettings(body, fields);
   return {
     request: {
       ...request,
-      input: { kind: "text", text: fields.prompt },
+      input:
+        prompt instanceof RawText
+          ? TextHolder.of({ kind: "text" }, "text", prompt)
+          : { kind: "text", text: prompt },
       maxOutputTokens: request.maxOutputTokens ?? DEFAULT_OUTPUT_TOKENS,
       topLogprobs: fields.logprobs,
       unmet: omissions.unmetIn([]),

@@ -1,8 +1,9 @@
 import { z } from "zod";
 import { joinParts, omissionNote } from "../../core/images.ts";
-import type { ContentPart, Message, ToolCall } from "../../core/request.ts";
+import { isText } from "../../core/raw-text.ts";
+import type { DraftCall, DraftMessage, DraftPart } from "../../core/request.ts";
 import { imageDetail, userTurn } from "../conversation.ts";
-import { byType, invalid, listOf, optional } from "../fields.ts";
+import { byType, invalid, listOf, optional, textField } from "../fields.ts";
 import type { Omissions } from "../omissions.ts";
 import { customArguments } from "../tool-catalog.ts";
 
@@ -20,14 +21,14 @@ const ASSISTANT_FIELDS = [
 
 const knownPart = z.object({
   type: z.literal(["text", "refusal", "image_url"]),
-  text: optional(z.string()),
+  text: optional(textField),
   refusal: optional(z.string()),
   image_url: optional(z.object({ url: z.string(), detail: imageDetail })),
 });
 
 const partSchema = byType([knownPart]);
 
-const functionCallSchema = z.object({ name: z.string(), arguments: optional(z.string()) });
+const functionCallSchema = z.object({ name: z.string(), arguments: optional(textField) });
 
 const toolCallSchema = z.object({
   id: z.string(),
@@ -37,7 +38,7 @@ const toolCallSchema = z.object({
 
 export const messageSchema = z.object({
   role: z.enum(["system", "developer", "user", "assistant", "tool", "function"]),
-  content: optional(z.union([z.string(), listOf(partSchema)], "expected text or a list of parts")),
+  content: optional(z.union([textField, listOf(partSchema)], "expected text or a list of parts")),
   name: optional(z.string()),
   tool_calls: optional(listOf(toolCallSchema)),
   function_call: optional(functionCallSchema),
@@ -60,7 +61,7 @@ const ROLES = {
 } as const;
 
 /** Keeps, for each role, only the fields that the API gives it. */
-export function messageOf(message: WireMessage, index: number, omissions: Omissions): Message {
+export function messageOf(message: WireMessage, index: number, omissions: Omissions): DraftMessage {
   const { role, name } = message;
   const param = `messages[${index}]`;
   if (message.content === undefined && role !== "assistant" && role !== "function") {
@@ -105,7 +106,7 @@ function unusedFieldsOf(message: WireMessage): string[] {
   return unused;
 }
 
-function callsOf({ tool_calls, function_call }: WireMessage, param: string): ToolCall[] {
+function callsOf({ tool_calls, function_call }: WireMessage, param: string): DraftCall[] {
   const older = { id: FUNCTION_CALL_ID, function: function_call, custom: undefined };
   return (function_call && !tool_calls?.length ? [older] : (tool_calls ?? [])).map(
     ({ id, function: call, custom }, index) => {
@@ -120,9 +121,9 @@ function contentOf(
   { content, refusal }: WireMessage,
   param: string,
   omit: (name: string) => void,
-): Message["content"] {
+): DraftMessage["content"] {
   if (!content?.length) return refusal ?? "";
-  if (typeof content === "string") return content;
+  if (isText(content)) return content;
   return joinParts(content.map((part, index) => partOf(part, `${param}[${index}]`, omit)));
 }
 
@@ -130,7 +131,7 @@ function partOf(
   part: z.output<typeof partSchema>,
   param: string,
   omit: (name: string) => void,
-): ContentPart {
+): DraftPart {
   if (part.type === "text" || part.type === "refusal") {
     const text = part[part.type];
     if (text === undefined) throw invalid(`${param}.${part.type}`, "this field is required");

@@ -2,7 +2,8 @@ import type { ReasoningEffort } from "../../../proto/config/reasoning-efforts.ts
 import { unsupported } from "../../core/errors.ts";
 import type { Place } from "../../core/history.ts";
 import { joinParts, omissionNote } from "../../core/images.ts";
-import type { ContentPart, Message } from "../../core/request.ts";
+import type { Text } from "../../core/raw-text.ts";
+import type { DraftMessage, DraftPart } from "../../core/request.ts";
 import { AssistantTurn, userTurn } from "../conversation.ts";
 import type { Omissions } from "../omissions.ts";
 import { replayedReasoning } from "../replayed-reasoning.ts";
@@ -21,7 +22,7 @@ const SETTING_TYPES = new Set(["additional_tools", "configuration_update"]);
 
 /** Reads input items in order. Those of one reply become one assistant message again, as in chat. */
 export class InputReader {
-  readonly messages: Message[] = [];
+  readonly messages: DraftMessage[] = [];
   /** The latest that an item has set. */
   effort: ReasoningEffort | undefined;
   format: Format | undefined;
@@ -57,7 +58,7 @@ export class InputReader {
     } else if (role === "assistant") {
       // No reply has two messages side by side, so these are two turns.
       const turn = followsMessage ? this.#newTurn() : this.#currentTurn();
-      turn.content += this.#contentOf(content, false);
+      turn.texts.push(this.#contentOf(content, false) as Text);
     } else {
       this.messages.push({ role: "system", content: this.#contentOf(content) });
     }
@@ -120,23 +121,23 @@ export class InputReader {
     if (reasoning !== "") this.#currentTurn().reasoning += reasoning;
   }
 
-  #addCall(id: string, name: string, text: string): void {
+  #addCall(id: string, name: string, text: Text): void {
     this.#catalog.load(name);
     this.#currentTurn().toolCalls.push({ id, name, arguments: text });
   }
 
   /** An output that answers no call is news from outside, and templates refuse it as a result. */
-  #addResult(toolCallId: string | undefined, content: Message["content"]): void {
+  #addResult(toolCallId: string | undefined, content: DraftMessage["content"]): void {
     if (toolCallId === undefined)
       this.messages.push({ role: "user", content, relayedFrom: "tool" });
     else this.messages.push({ role: "tool", content, toolCallId });
   }
 
-  #contentOf(parts: readonly Part[], takesImages = true): Message["content"] {
+  #contentOf(parts: readonly Part[], takesImages = true): DraftMessage["content"] {
     return joinParts(parts.map((part) => this.#partOf(part, takesImages)));
   }
 
-  #partOf(part: Part, takesImages: boolean): ContentPart {
+  #partOf(part: Part, takesImages: boolean): DraftPart {
     switch (part.type) {
       case "refusal":
         return { kind: "text", text: part.refusal };

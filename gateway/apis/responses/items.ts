@@ -2,7 +2,7 @@ import { z } from "zod";
 import { isJsonObject } from "../../../proto/support/json.ts";
 import { imageDetail, schemaFormatFields } from "../conversation.ts";
 import { effortSchema } from "../effort.ts";
-import { byType, listOf, optional, textOrListOf } from "../fields.ts";
+import { byType, listOf, optional, textField, textOrListOf } from "../fields.ts";
 import { toolsSchema, toolUpdateSchema } from "./tools.ts";
 
 export const formatSchema = z.discriminatedUnion(
@@ -16,7 +16,7 @@ export const formatSchema = z.discriminatedUnion(
 );
 
 const partSchemas = [
-  z.object({ type: z.literal(["input_text", "output_text"]), text: z.string() }),
+  z.object({ type: z.literal(["input_text", "output_text"]), text: textField }),
   z.object({ type: z.literal("refusal"), refusal: z.string() }),
   z.object({
     type: z.literal("input_image"),
@@ -34,7 +34,7 @@ const agentPartSchema = byType([
 ]);
 
 const contentSchema = textOrListOf(partSchema, (text) => ({ type: "input_text", text }));
-const reasoningParts = optional(listOf(z.object({ text: z.string() })));
+const reasoningParts = optional(listOf(z.object({ text: textField })));
 const callFields = { call_id: z.string(), name: z.string(), namespace: optional(z.string()) };
 const searchFields = { call_id: optional(z.string()), execution: optional(z.string()) };
 
@@ -50,7 +50,7 @@ const itemSchema = byType([
     recipient: optional(z.string()),
     content: listOf(agentPartSchema),
   }),
-  z.object({ type: z.literal("function_call"), ...callFields, arguments: optional(z.string()) }),
+  z.object({ type: z.literal("function_call"), ...callFields, arguments: optional(textField) }),
   z.object({ type: z.literal("custom_tool_call"), ...callFields, input: z.string() }),
   z.object({
     type: z.literal(["function_call_output", "custom_tool_call_output"]),

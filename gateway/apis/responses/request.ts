@@ -1,10 +1,10 @@
 import { z } from "zod";
 import type { Limits } from "../../../proto/config/limits.ts";
 import { isJsonObject } from "../../../proto/support/json.ts";
-import type { ChatInput, JsonObject, ResponseFormat } from "../../core/request.ts";
+import type { JsonObject, ResponseFormat } from "../../core/request.ts";
 import type { ParsedRequest } from "../api.ts";
 import { commonFields, commonRequest } from "../common-fields.ts";
-import { chatInput, checkCounts, schemaFormat } from "../conversation.ts";
+import { chatInput, checkCounts, type DraftChat, schemaFormat } from "../conversation.ts";
 import { effortOf, effortSchema, templateFields } from "../effort.ts";
 import { invalid, listOf, optional, parseFields, refuseFields } from "../fields.ts";
 import { Omissions } from "../omissions.ts";
@@ -77,7 +77,7 @@ function conversationOf(
   { messages: read, effort, format }: InputReader,
   catalog: ToolCatalog,
   omissions: Omissions,
-): Omit<ChatInput, "kind"> {
+): DraftChat {
   const messages = [...read];
   if (fields.instructions) messages.unshift({ role: "system", content: fields.instructions });
   if (messages.length === 0) throw invalid("input", "expected at least one message");

@@ -36,7 +36,10 @@ export function publicPromptDraft(prompt: CommonPrompt, stem: string): Draft {
   const entry = {
     file: fileOf("file", text),
     toolsFile: fileOf("toolsFile", tools.map(toolBody)),
-    messagesFile: fileOf("messagesFile", turns.map(messageBody)),
+    messagesFile: fileOf(
+      "messagesFile",
+      turns.map((message) => messageBody(message)),
+    ),
     passagesFile: fileOf("passagesFile", passages),
     efforts: efforts.length > 0 ? efforts : undefined,
     privateTail: (tools.length > 0 && hasTail) || passages.length > 0 ? "user" : undefined,
@@ -52,7 +55,7 @@ export function prefixDraft(prompt: CommonPrompt, stem: string): Draft {
   }
   const system = text === "" ? [] : [{ role: "system", content: text } as const];
   const chat = {
-    messages: [...system, ...turns].map(messageBody),
+    messages: [...system, ...turns].map((message) => messageBody(message)),
     tools: tools.length > 0 ? tools.map(toolBody) : undefined,
     reasoning_effort: efforts.length === 1 ? efforts[0] : undefined,
   };

@@ -61,7 +61,7 @@ function parseSaved(
 ): ParsedRequest {
   try {
     checkJsonBounds(body, limits);
-    return parser.parse(body, limits, text);
+    return parser.parse(body, limits, { text });
   } catch (error) {
     throw new InputError(`${file}, read as a request to ${path}: ${messageOf(error)}`);
   }

@@ -1,5 +1,6 @@
-import { createHash, type Hash } from "node:crypto";
-import { type ChatInput, type Message, type TextInput, textOf } from "../../core/request.ts";
+import { crc32 } from "node:zlib";
+import { isText, RawText, type Text, TextHolder } from "../../core/raw-text.ts";
+import { type ChatInput, heldContentOf, type Message, type TextInput } from "../../core/request.ts";
 
 /**
  * How long a first turn's start must be to count as a document, which is worth finding again. A
@@ -8,6 +9,8 @@ import { type ChatInput, type Message, type TextInput, textOf } from "../../core
 const DOCUMENT_CHARACTERS = { oneMessage: 1024, severalMessages: 4096, withTools: 65_536 };
 /** Each cut in a document is this many times as far in as the one before. */
 const CUT_GROWTH = 4;
+/** Cuts are made in decoded text, so this bounds how much of a document is decoded. */
+const MAX_CUT_CHARACTERS = 1_048_576;
 /** An image's length and the end of its URL tell it from another well enough. */
 const IMAGE_URL_CHARACTERS = 256;
 /** Only a longer history's first and last turns are marked, which bounds the cost of tiny turns. */
@@ -24,7 +27,10 @@ export interface Mark {
   readonly endsTurn: boolean;
 }
 
-/** What routing reads of a prompt. Its digests have no key, so they never leave the request. */
+/**
+ * What routing reads of a prompt. Its digests have no key, so they never leave the request. They are
+ * only checksums: two prompts of one domain that collide are sent to the same replica, and no more.
+ */
 export interface Trail {
   /** In order. The last is the end of the prompt. */
   readonly marks: readonly Mark[];
@@ -42,22 +48,27 @@ export function trailOf(input: ChatInput | TextInput, registered?: ChatInput | T
   const { system, firstTurn, history } = partsOf(input);
   const tools = input.kind === "chat" ? input.tools : [];
 
-  const preamble = createHash("sha256").update(tools.map(({ name }) => name).join());
-  for (const message of system) preamble.update(textOf(message));
+  const toolNames = tools.map(({ name }) => name).join();
+  const preamble = [toolNames, ...system.flatMap(({ texts }) => texts)].reduce(checksumWith, 0);
   const plainShape = firstTurn.length > 1 ? "severalMessages" : "oneMessage";
   const documentCharacters = DOCUMENT_CHARACTERS[tools.length > 0 ? "withTools" : plainShape];
 
   const writer = new MarkWriter(registered ? charactersOf(registered) : 0);
   writer.addFirstTurn(firstTurn, documentCharacters);
   writer.addHistory(history);
-  return { marks: writer.marks, preamble: preamble.digest("base64"), documentCharacters };
+  return { marks: writer.marks, preamble: `${preamble}`, documentCharacters };
 }
 
-function partsOf(
-  input: ChatInput | TextInput,
-): Record<"system" | "firstTurn" | "history", Message[]> {
-  const messages: readonly Message[] =
-    input.kind === "chat" ? input.messages : [{ role: "user", content: input.text }];
+interface Turn {
+  readonly role: Message["role"];
+  readonly texts: readonly Text[];
+}
+
+function partsOf(input: ChatInput | TextInput): Record<"system" | "firstTurn" | "history", Turn[]> {
+  const messages: Turn[] =
+    input.kind === "chat"
+      ? input.messages.map((message) => ({ role: message.role, texts: textsOf(message) }))
+      : [{ role: "user", texts: [TextHolder.rawIn(input) ?? input.text] }];
   const start = indexFrom(messages, 0, ({ role }) => role !== "system");
   const firstReply = indexFrom(messages, start + 1, ({ role }) => role === "assistant");
   return {
@@ -70,71 +81,104 @@ function partsOf(
 /** As a `MarkWriter` counts them. */
 function charactersOf(input: ChatInput | TextInput): number {
   const { firstTurn, history } = partsOf(input);
-  const lineBreaks = Math.max(0, firstTurn.length - 1);
-  return [...firstTurn, ...history].reduce((sum, each) => sum + contentOf(each).length, lineBreaks);
+  return lengthOf([...linesOf(firstTurn), ...history.flatMap(({ texts }) => texts)]);
 }
 
 class MarkWriter {
   readonly marks: Mark[] = [];
-  readonly #hash: Hash = createHash("sha256");
   readonly #registeredCharacters: number;
+  /** Of long texts as their caller spelled them, which is the same on every turn. */
+  #checksum = 0;
   #characters = 0;
 
   constructor(registeredCharacters: number) {
     this.#registeredCharacters = registeredCharacters;
   }
 
-  addFirstTurn(messages: readonly Message[], firstCut: number): void {
-    const text = messages.map(contentOf).join("\n");
+  addFirstTurn(messages: readonly Turn[], firstCut: number): void {
+    const texts = linesOf(messages);
+    for (const text of texts) this.#add(text);
+
     const start = this.#registeredCharacters;
-    for (let cut = firstCut; start + cut <= text.length; cut *= CUT_GROWTH) {
-      this.#add(text.slice(this.#characters, start + cut));
-      this.#mark(false);
+    const maxCut = Math.min(this.#characters - start, MAX_CUT_CHARACTERS);
+    const ends: number[] = [];
+    for (let cut = firstCut; cut <= maxCut; cut *= CUT_GROWTH) ends.push(start + cut);
+    const document = startOf(texts, ends.at(-1) ?? 0);
+    let checksum = 0;
+    for (const [index, end] of ends.entries()) {
+      checksum = checksumWith(checksum, document.slice(ends[index - 1], end));
+      this.#mark(checksum, end, false);
     }
-    this.#add(text.slice(this.#characters));
   }
 
-  addHistory(messages: readonly Message[]): void {
+  addHistory(messages: readonly Turn[]): void {
     const turnCount = messages.filter(({ role }) => role === "assistant").length;
     let turn = 0;
-    for (const message of messages) {
-      if (message.role === "assistant") {
+    for (const { role, texts } of messages) {
+      if (role === "assistant") {
         const isMarked = turn < FIRST_TURNS || turn >= turnCount - LAST_TURNS;
-        if (isMarked && this.#characters >= this.#registeredCharacters) this.#mark(true);
+        if (isMarked && this.#characters >= this.#registeredCharacters) {
+          this.#mark(this.#checksum, this.#characters, true);
+        }
         turn++;
       }
-      this.#add(contentOf(message));
+      for (const text of texts) this.#add(text);
     }
-    this.#mark(true);
+    this.#mark(this.#checksum, this.#characters, true);
   }
 
-  #add(text: string): void {
-    this.#hash.update(text);
+  #add(text: Text): void {
+    this.#checksum = checksumWith(this.#checksum, text);
     this.#characters += text.length;
   }
 
-  #mark(endsTurn: boolean): void {
-    const digest = this.#hash.copy().digest("base64");
-    const characters = Math.max(0, this.#characters - this.#registeredCharacters);
-    this.marks.push({ digest, characters, endsTurn });
+  #mark(checksum: number, end: number, endsTurn: boolean): void {
+    const characters = Math.max(0, end - this.#registeredCharacters);
+    this.marks.push({ digest: `${checksum} ${end}`, characters, endsTurn });
   }
+}
+
+function checksumWith(checksum: number, text: Text): number {
+  if (text.length === 0) return checksum;
+  return crc32(text instanceof RawText ? text.json : text, checksum);
 }
 
 /** Reasoning is left out, since clients drop that of earlier turns. */
-function contentOf({ content, toolCalls = [] }: Message): string {
-  let text = typeof content === "string" ? content : "";
-  for (const part of typeof content === "string" ? [] : content) {
-    text +=
-      part.kind === "text" ? part.text : part.url.length + part.url.slice(-IMAGE_URL_CHARACTERS);
+function textsOf(message: Message): Text[] {
+  const content = heldContentOf(message);
+  const texts = isText(content)
+    ? [content]
+    : content.map((part) =>
+        part.kind === "text" ? part.text : part.url.length + part.url.slice(-IMAGE_URL_CHARACTERS),
+      );
+  for (const call of message.toolCalls ?? []) {
+    texts.push(call.name, TextHolder.rawIn(call) ?? call.arguments);
   }
-  for (const call of toolCalls) text += call.name + call.arguments;
-  return text;
+  return texts;
+}
+
+function linesOf(messages: readonly Turn[]): Text[] {
+  return messages.flatMap(({ texts }, index) => (index > 0 ? ["\n", ...texts] : texts));
+}
+
+function lengthOf(texts: readonly Text[]): number {
+  return texts.reduce((sum, { length }) => sum + length, 0);
+}
+
+function startOf(texts: readonly Text[], length: number): string {
+  let start = "";
+  for (const text of texts) {
+    const wanted = length - start.length;
+    if (wanted <= 0) break;
+    start += text instanceof RawText ? text.start(wanted) : text.slice(0, wanted);
+  }
+  return start;
 }
 
 function indexFrom(
-  messages: readonly Message[],
+  messages: readonly Turn[],
   start: number,
-  matches: (message: Message) => boolean,
+  matches: (message: Turn) => boolean,
 ): number {
   const found = messages.findIndex((message, index) => index >= start && matches(message));
   return found < 0 ? messages.length : found;

@@ -3,12 +3,11 @@ import type { Readable, Transform } from "node:stream";
 import { createBrotliDecompress, createGunzip, createInflate, createInflateRaw } from "node:zlib";
 import type { Limits } from "../../../proto/config/limits.ts";
 import { readBounded } from "../../../proto/input/bounded-read.ts";
-import { isJsonObject } from "../../../proto/support/json.ts";
 import type { Signal } from "../../core/cancellation.ts";
 import { GatewayError, hungUp } from "../../core/errors.ts";
 import type { BodyPermit } from "../../limits/permit.ts";
 import type { JsonBody } from "../../pipeline/call.ts";
-import { checkJsonBounds, checkJsonText } from "./json-bounds.ts";
+import { parseBody } from "./json-body.ts";
 
 /** The request that a body belongs to. */
 interface Owner {
@@ -29,9 +28,6 @@ const DECOMPRESSORS = new Map<string, (bytes: Buffer) => Transform>([
       (first & 0x0f) === ZLIB_DEFLATE_METHOD ? createInflate() : createInflateRaw(),
   ],
 ]);
-
-/** Drops a byte-order mark, and refuses what is not UTF-8. */
-const utf8 = new TextDecoder("utf-8", { fatal: true });
 
 /** Reads a JSON object within the limits on size, before and after decompression, and on time. */
 export async function readJsonBody(
@@ -58,24 +54,6 @@ export async function readJsonBody(
   }
   await owner.permit.turnToParse(bytes.length, owner.signal);
   return parseBody(bytes, limits);
-}
-
-function parseBody(bytes: Buffer, limits: Limits): JsonBody {
-  let text: string;
-  let body: unknown;
-  try {
-    text = utf8.decode(bytes);
-    checkJsonText(text, limits);
-    body = JSON.parse(text);
-  } catch (error) {
-    if (error instanceof GatewayError) throw error;
-    // The parser's own message quotes the body.
-    throw new GatewayError("invalid_json", "The body is not valid JSON in UTF-8.");
-  }
-  if (!isJsonObject(body))
-    throw new GatewayError("invalid_json", "The body must be a JSON object.");
-  checkJsonBounds(body, limits);
-  return { body, text, sizeBytes: bytes.length };
 }
 
 async function collect(

@@ -18,13 +18,14 @@ export function checkJsonBounds(body: JsonObject, { maxJsonDepth, maxJsonValues 
 }
 
 /** Below this, the worst text parses in a few milliseconds. */
-const SCANNED_FROM_CHARACTERS = 64 * 1024;
+const SCANNED_FROM_BYTES = 64 * 1024;
 /** Keys are told apart by their first characters, so that long ones cost no more to count. */
 const MAX_COMPARED_CHARACTERS = 256;
 
 /** Refuses a text of very many tiny values or different keys, before parsing does the work. */
-export function checkJsonText(text: string, { maxJsonValues, maxJsonKeys }: Limits): void {
-  if (text.length < SCANNED_FROM_CHARACTERS) return;
+export function checkJsonText(text: string, bodyBytes: number, limits: Limits): void {
+  const { maxJsonValues, maxJsonKeys } = limits;
+  if (bodyBytes < SCANNED_FROM_BYTES || text.length <= Math.min(maxJsonValues, maxJsonKeys)) return;
   // A value brings at most a comma, a bracket, a key and its colon with it.
   let marksLeft = 5 * maxJsonValues;
   const keys = new Set<string>();

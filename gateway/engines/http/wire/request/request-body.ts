@@ -12,6 +12,7 @@ import type {
 import type { ReplyTerms } from "../reply/reply-decoder.ts";
 import { DIALECTS } from "./dialects.ts";
 import { termsFields } from "./plugin-dialects.ts";
+import { RawTexts } from "./raw-texts.ts";
 import type { EncodedPrompt, Sealed } from "./sealed.ts";
 
 /** What to generate, apart from the prompt. */
@@ -54,10 +55,14 @@ export function encodePrompt(
   input: ChatInput | TextInput,
   { extraFields = {}, adapter, domainTag }: PromptOptions,
 ): EncodedPrompt {
-  const fields = input.kind === "chat" ? chatBody(entry, input, domainTag) : textBody(entry, input);
+  const raws = new RawTexts();
+  const fields: Record<string, unknown> =
+    input.kind === "chat"
+      ? chatBody(entry, input, domainTag, raws)
+      : { model: entry.upstreamModel, prompt: raws.markFor(input) ?? input.text };
   if (adapter !== undefined) Object.assign(fields, adapterFields(entry, adapter));
   for (const [name, value] of Object.entries(extraFields)) fields[name] ??= value;
-  return { kind: input.kind, json: jsonBytes(fields) };
+  return { kind: input.kind, json: raws.writtenInto(jsonBytes(fields)) };
 }
 
 /** The rest of a request to generate. None of it reaches a template. */
@@ -129,11 +134,12 @@ export function adapterFields({ engine, upstreamModel }: HttpModel, adapter: str
   };
 }
 
-function textBody(entry: HttpModel, { text }: TextInput): Record<string, unknown> {
-  return { model: entry.upstreamModel, prompt: text };
-}
-
-function chatBody(entry: HttpModel, input: ChatInput, domainTag?: string): Record<string, unknown> {
+function chatBody(
+  entry: HttpModel,
+  input: ChatInput,
+  domainTag: string | undefined,
+  raws: RawTexts,
+): Record<string, unknown> {
   const { tools, toolChoice } = input;
   const hasTools = tools.length > 0;
   const { takesNamedTool, takesEffort, continuingFields, chatCacheArguments } =
@@ -155,7 +161,7 @@ function chatBody(entry: HttpModel, input: ChatInput, domainTag?: string): Recor
   };
   return {
     model: entry.upstreamModel,
-    messages: input.messages.map(messageBody),
+    messages: input.messages.map((message) => messageBody(message, raws)),
     tools: hasTools ? toolFields.tools : undefined,
     tool_choice: hasTools ? toolFields.tool_choice : undefined,
     parallel_tool_calls: hasTools ? input.allowsParallelToolCalls : undefined,
@@ -173,15 +179,14 @@ function effortArguments(effort: string | undefined): object {
     : { reasoning_effort: effort, enable_thinking: effort !== "none" };
 }
 
-export function messageBody({
-  role,
-  content,
-  name,
-  toolCalls,
-  toolCallId,
-  reasoning,
-}: Message): object {
-  const calls = toolCalls?.map(({ id, ...call }) => ({ id, type: "function", function: call }));
+export function messageBody(message: Message, raws?: RawTexts): object {
+  const { role, name, toolCalls, toolCallId, reasoning } = message;
+  const content = raws?.markFor(message) ?? message.content;
+  const calls = toolCalls?.map((call) => ({
+    id: call.id,
+    type: "function",
+    function: { name: call.name, arguments: raws?.markFor(call) ?? call.arguments },
+  }));
   return {
     role,
     content: typeof content === "string" ? content : content.map(partBody),

@@ -91,7 +91,7 @@ function foldedIntoTurns(
       continue;
     }
     if (message.role === "user") {
-      turns.push(joinMessages(message, [...waiting, message]));
+      turns.push(waiting.length > 0 ? joinMessages(message, [...waiting, message]) : message);
     } else {
       placeWaiting();
       turns.push(message);
