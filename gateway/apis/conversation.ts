@@ -91,10 +91,11 @@ export function userTurn(
   content: DraftMessage["content"],
   parts: readonly { readonly type: string; readonly text?: Text }[],
   textType: string,
+  name?: string,
 ): DraftMessage {
-  if (parts.every(({ type }) => type === textType)) return { role: "user", content };
+  if (parts.every(({ type }) => type === textType)) return { role: "user", content, name };
   const ownText = parts.map(({ type, text }) => (type === textType ? text : "\n")).join("");
-  return { role: "user", content, ownText };
+  return { role: "user", content, name, ownText };
 }
 
 /** One assistant message, gathered from the blocks or items that an API splits it into. */

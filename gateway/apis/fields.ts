@@ -11,7 +11,11 @@ const MAX_PARAM_LENGTH = 128;
 export function optional<Schema extends z.ZodType>(
   schema: Schema,
 ): z.ZodType<z.output<Schema> | undefined> {
-  return schema.nullish().transform((value) => value ?? undefined);
+  // Most fields are absent, and this order spares those the transform.
+  return schema
+    .nullable()
+    .transform((value) => value ?? undefined)
+    .optional();
 }
 
 /** An object that is passed on as the caller wrote it, such as a JSON Schema. */

@@ -77,7 +77,7 @@ export function messageOf(message: WireMessage, index: number, omissions: Omissi
       return { role: "system", content, name };
     case "user": {
       const parts = Array.isArray(message.content) ? message.content : [];
-      return { ...userTurn(content, parts, "text"), name };
+      return userTurn(content, parts, "text", name);
     }
     case "tool":
       return { role: "tool", content, name, toolCallId: message.tool_call_id };

@@ -2,6 +2,7 @@ import { derive } from "../../../kvcache/derive.ts";
 import type { Job } from "../../isolation/job.ts";
 import type { Prefix } from "../../isolation/prefixes/prefix.ts";
 import { BYTES_PER_TOKEN } from "../../limits/attempt-usage.ts";
+import { idsOf } from "./mark-ids.ts";
 import { type Entry, entryOf, type Kind, type RouteMemory } from "./route-memory.ts";
 import { type Mark, type Trail, trailOf } from "./trail.ts";
 
@@ -9,7 +10,6 @@ import { type Mark, type Trail, trailOf } from "./trail.ts";
 const LONG_HISTORY_CHARACTERS = 16_384;
 /** The most marks that one request leaves before its end. */
 const MAX_PASSED_MARKS = 32;
-const ID_HEX_DIGITS = 12;
 
 export interface ConversationContext {
   readonly secret: string;
@@ -21,6 +21,7 @@ export interface ConversationContext {
 
 interface Match {
   readonly index: number;
+  readonly id: number;
   readonly mark: Mark;
   readonly kind: Kind;
   readonly replicaId: number;
@@ -38,18 +39,17 @@ export class Conversation {
   readonly newTokens: number;
   readonly #trail: Trail;
   readonly #match: Match | undefined;
-  readonly #idOf: ((mark: Mark) => number) | undefined;
+  /** For each mark. There are none for a job that no other can go on from. */
+  readonly #ids: readonly number[];
 
   constructor(job: Job, { secret, modelName, memory, prefix }: ConversationContext) {
     const { request, resolved, spec } = job;
     const trail = trailOf(request.input, prefix?.input);
     // A padded guess that followed another caller's text to its replica could be told from a wrong one.
     const own = (spec.padding === undefined ? job : job.withOwnTextOnly()).resolved;
-    const fields = [own.domain, modelName, request.adapter, trail.preamble];
-    const idOf = ({ digest }: Mark): number =>
-      Number.parseInt(derive(secret, "route", [...fields, digest]).slice(0, ID_HEX_DIGITS), 16);
+    const isAlone = own.scope === "request" || request.pooling;
     this.#trail = trail;
-    this.#idOf = own.scope === "request" || request.pooling ? undefined : idOf;
+    this.#ids = isAlone ? [] : idsOf(trail, secret, [own.domain, modelName, request.adapter]);
     this.#match = this.#findMatch(memory, spec.identity.tenant);
 
     const { marks } = trail;
@@ -63,7 +63,8 @@ export class Conversation {
     const unheardCharacters =
       own.domain === resolved.domain ? (earlierTurns?.characters ?? 0) : characters;
     const warmCharacters = home?.mark.characters ?? unheardCharacters;
-    this.key = derive(secret, "routing", [resolved.domain, marks[keyIndex]?.digest]);
+    const keyMark = marks[keyIndex];
+    this.key = derive(secret, "routing", [resolved.domain, `${keyMark?.checksum} ${keyMark?.end}`]);
     this.homeId = home?.replicaId;
     this.warmTokens = resolved.scope === "request" ? 0 : warmCharacters / BYTES_PER_TOKEN;
     this.newTokens = Math.ceil((characters - warmCharacters) / BYTES_PER_TOKEN);
@@ -71,17 +72,16 @@ export class Conversation {
 
   /** What lets later requests find this one on the replica that it is sent to. */
   entriesFor(replicaId: number): Entry[] {
-    const idOf = this.#idOf;
+    const ids = this.#ids;
     const match = this.#match;
-    const { marks } = this.#trail;
-    const end = marks.at(-1);
-    if (idOf === undefined || end === undefined) return [];
-    const passed = marks.slice((match?.index ?? -1) + 1, -1).slice(0, MAX_PASSED_MARKS);
-    const entries = passed.map((mark) => entryOf(idOf(mark), "passed", replicaId));
+    const endId = ids.at(-1);
+    if (endId === undefined) return [];
+    const passed = ids.slice((match?.index ?? -1) + 1, -1).slice(0, MAX_PASSED_MARKS);
+    const entries = passed.map((id) => entryOf(id, "passed", replicaId));
     if (match && match.kind !== "ended") {
-      entries.push(entryOf(idOf(match.mark), this.#isFork ? "forked" : match.kind, replicaId));
+      entries.push(entryOf(match.id, this.#isFork ? "forked" : match.kind, replicaId));
     }
-    return [...entries, entryOf(idOf(end), "ended", replicaId)];
+    return [...entries, entryOf(endId, "ended", replicaId)];
   }
 
   /**
@@ -98,10 +98,11 @@ export class Conversation {
   }
 
   #findMatch(memory: RouteMemory, tenant: string): Match | undefined {
-    if (this.#idOf === undefined) return undefined;
-    for (const [index, mark] of [...this.#trail.marks.entries()].reverse()) {
-      const known = memory.get(tenant, this.#idOf(mark));
-      if (known !== undefined) return { index, mark, ...known };
+    for (let index = this.#ids.length - 1; index >= 0; index--) {
+      const id = this.#ids[index] as number;
+      const known = memory.get(tenant, id);
+      if (known !== undefined)
+        return { index, id, mark: this.#trail.marks[index] as Mark, ...known };
     }
     return undefined;
   }

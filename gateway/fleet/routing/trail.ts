@@ -20,7 +20,9 @@ const LAST_TURNS = 64;
 /** A point in a prompt, up to which another prompt may be the same. */
 export interface Mark {
   /** Of all that comes before it, less the system text and tools. */
-  readonly digest: string;
+  readonly checksum: number;
+  /** How many characters that is. */
+  readonly end: number;
   /** Those before it that are not part of a registered prefix. */
   readonly characters: number;
   /** An assistant speaks next. Any other mark is a cut in a document. */
@@ -28,14 +30,14 @@ export interface Mark {
 }
 
 /**
- * What routing reads of a prompt. Its digests have no key, so they never leave the request. They are
- * only checksums: two prompts of one domain that collide are sent to the same replica, and no more.
+ * What routing reads of a prompt. Its checksums have no key, so they never leave the request. Two
+ * prompts of one domain whose checksums collide are sent to the same replica, and nothing more.
  */
 export interface Trail {
   /** In order. The last is the end of the prompt. */
   readonly marks: readonly Mark[];
-  /** A digest of the system text and the tools' names. */
-  readonly preamble: string;
+  /** A checksum of the system text and the tools' names. */
+  readonly preamble: number;
   /** The least that two prompts must share for it to count as a document. */
   readonly documentCharacters: number;
 }
@@ -56,7 +58,7 @@ export function trailOf(input: ChatInput | TextInput, registered?: ChatInput | T
   const writer = new MarkWriter(registered ? charactersOf(registered) : 0);
   writer.addFirstTurn(firstTurn, documentCharacters);
   writer.addHistory(history);
-  return { marks: writer.marks, preamble: `${preamble}`, documentCharacters };
+  return { marks: writer.marks, preamble, documentCharacters };
 }
 
 interface Turn {
@@ -134,7 +136,7 @@ class MarkWriter {
 
   #mark(checksum: number, end: number, endsTurn: boolean): void {
     const characters = Math.max(0, end - this.#registeredCharacters);
-    this.marks.push({ digest: `${checksum} ${end}`, characters, endsTurn });
+    this.marks.push({ checksum, end, characters, endsTurn });
   }
 }
 

@@ -8,7 +8,7 @@ import { CLIENT_APIS } from "../../apis/routes.ts";
 import { GatewayError } from "../../core/errors.ts";
 import { MIN_SPAN_BYTES, outlineOf } from "../../core/json-outline.ts";
 import { RawText } from "../../core/raw-text.ts";
-import { encodePrompt } from "../../engines/http/wire/request/request-body.ts";
+import { encodePrompt, withFields } from "../../engines/http/wire/request/request-body.ts";
 import { fitToTemplate, NO_RULES } from "../../engines/http/wire/request/template-rules.ts";
 import { trailOf } from "../../fleet/routing/trail.ts";
 import { parseBody } from "./json-body.ts";
@@ -200,7 +200,10 @@ function fastBodyOf(bytes, api) {
 
 function sentFor({ input, extraFields }) {
   const fitted = input.kind === "chat" ? fitToTemplate(input, NO_RULES) : input;
-  return encodePrompt(ENTRY, fitted, { extraFields }).json;
+  const prompt = encodePrompt(ENTRY, fitted, { extraFields });
+  const sent = withFields(prompt, { stream: true });
+  expect(sent.toString()).toBe(`${prompt.json.subarray(0, -1)},"stream":true}`);
+  return sent;
 }
 
 /** The refusal, or else what the engine reads and all that the gateway goes by. */

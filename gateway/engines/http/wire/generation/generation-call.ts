@@ -177,7 +177,7 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
     if (this.#call === undefined || this.#state === "closed") return;
     const { prompt, fields, settings, split } = this.#call;
     const path = prompt.kind === "chat" ? "/v1/chat/completions" : "/v1/completions";
-    const body = withFields(prompt.json, fields);
+    const body = withFields(prompt, fields);
     this.#client.dispatch({ path, body, traceParent: settings.traceParent, ...split }, this);
   }
 

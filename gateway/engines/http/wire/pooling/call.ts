@@ -24,7 +24,7 @@ export async function sendPooling(
   traceParent: string | undefined,
   signal: Signal,
 ): Promise<FinishEvent> {
-  const body = salt ? withFields(prompt.json, { cache_salt: salt }) : prompt.json;
+  const body = salt ? withFields(prompt, { cache_salt: salt }) : prompt.json;
   const reply = new PoolingReply(asked);
   const maxBytes = Math.max(MAX_REPLY_BYTES, SENT_BYTES_PER_HELD_BYTE * maxHeldBytes);
   const bounds = { timeoutMs, maxBytes, keptBytes: 0, onChunk: reply.read };

@@ -1,5 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { type RawText, TextHolder } from "../../../../core/raw-text.ts";
+import type { EncodedPrompt } from "./sealed.ts";
 
 /** It never leaves the process, so no caller can write it. */
 const MARK = `~${randomBytes(15).toString("base64url")}`;
@@ -18,8 +19,8 @@ export class RawTexts {
   }
 
   /** `json` with each mark replaced by its text. */
-  writtenInto(json: Buffer): Buffer {
-    if (this.#texts.length === 0) return json;
+  promptOf(kind: EncodedPrompt["kind"], json: Buffer): EncodedPrompt {
+    if (this.#texts.length === 0) return { kind, json };
     const pieces: Buffer[] = [];
     let from = 0;
     for (const text of this.#texts) {
@@ -30,6 +31,27 @@ export class RawTexts {
     }
     if (json.includes(MARK_BYTES, from)) throw new Error("A mark stands for no text.");
     pieces.push(json.subarray(from));
-    return Buffer.concat(pieces);
+    return new PromptInPieces(kind, pieces);
+  }
+}
+
+/** Most prompts are only ever copied once, into the request that generates from them. */
+class PromptInPieces implements EncodedPrompt {
+  #pieces: readonly Buffer[];
+
+  constructor(
+    readonly kind: EncodedPrompt["kind"],
+    pieces: readonly Buffer[],
+  ) {
+    this.#pieces = pieces;
+  }
+
+  get pieces(): readonly Buffer[] {
+    return this.#pieces;
+  }
+
+  get json(): Buffer {
+    if (this.#pieces.length > 1) this.#pieces = [Buffer.concat(this.#pieces)];
+    return this.#pieces[0] as Buffer;
   }
 }

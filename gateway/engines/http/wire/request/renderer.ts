@@ -96,7 +96,7 @@ export class Renderer {
           () => 200,
           (error) => (error instanceof StatusError ? error.engineStatus : 0),
         );
-    const statuses = [await read(json), await read(withFields(json, { [field]: [0] }))];
+    const statuses = [await read(json), await read(withFields({ json }, { [field]: [0] }))];
     return statuses[0] === 200 && (statuses[1] === 400 || statuses[1] === 422);
   }
 

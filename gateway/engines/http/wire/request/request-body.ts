@@ -62,7 +62,7 @@ export function encodePrompt(
       : { model: entry.upstreamModel, prompt: raws.markFor(input) ?? input.text };
   if (adapter !== undefined) Object.assign(fields, adapterFields(entry, adapter));
   for (const [name, value] of Object.entries(extraFields)) fields[name] ??= value;
-  return { kind: input.kind, json: raws.writtenInto(jsonBytes(fields)) };
+  return raws.promptOf(input.kind, jsonBytes(fields));
 }
 
 /** The rest of a request to generate. None of it reaches a template. */
@@ -103,9 +103,10 @@ export function generationFields(
 }
 
 /** Joins two JSON objects, neither empty, so that a prompt is sent as the very bytes that were proved. */
-export function withFields(json: Buffer, fields: object): Buffer {
-  const joined = Buffer.concat([json.subarray(0, -1), jsonBytes(fields)]);
-  joined[json.length - 1] = COMMA;
+export function withFields(prompt: Omit<EncodedPrompt, "kind">, fields: object): Buffer {
+  const added = jsonBytes(fields).subarray(1);
+  const joined = Buffer.concat([...(prompt.pieces ?? [prompt.json]), added]);
+  joined[joined.length - added.length - 1] = COMMA;
   return joined;
 }
 

@@ -5,6 +5,8 @@ import type { Sharing } from "../../../replica.ts";
 export interface EncodedPrompt {
   readonly kind: "chat" | "text";
   readonly json: Buffer;
+  /** The same bytes, where `json` would have to join them. */
+  readonly pieces?: readonly Buffer[];
 }
 
 export interface PoolingTerms {
