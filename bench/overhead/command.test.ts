@@ -56,7 +56,7 @@ test("another checkout is compared on conversations that grow, and on paced stre
   const { status, stdout, stderr } = await runCliProcess([
     ..."bench overhead --sizes 32 --modes whole --rounds 1 --seconds 0.1 --json".split(" "),
     ..."--workloads growing paced --streams 20 --stream-tokens 6 --targets kvfence".split(" "),
-    ...["--checkout", `other=${join(import.meta.dirname, "..", "..")}`],
+    ...["--replicas", "2", "--checkout", `other=${join(import.meta.dirname, "..", "..")}`],
   ]);
   expect(status, stderr).toBe(0);
 

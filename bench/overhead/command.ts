@@ -19,13 +19,22 @@ export async function runOverheadBench(flags: OverheadFlags): Promise<void> {
 
   const cases: Case[] = [];
   await Rig.run(async (rig) => {
-    const mock = await rig.startMock({ port: flags.mockPort, ...mockSettingsFor(flags) });
-    const targets = await startTargets(rig, mock, { peers, checkouts }, flags);
+    const targets = await startTargets(rig, mockSettingsFor(flags), { peers, checkouts }, flags);
     for (const peer of peers) await awaitPeer(peer);
     for (const plan of plansOf(flags)) cases.push(await measure(plan, targets, flags));
   });
-  const { rounds, seconds, warmUp, connections, replyTokens, streams, streamTokens } = flags;
-  const settings = { rounds, seconds, warmUp, connections, replyTokens, streams, streamTokens };
+  const { rounds, seconds, warmUp, connections, replyTokens, streams, streamTokens, replicas } =
+    flags;
+  const settings = {
+    rounds,
+    seconds,
+    warmUp,
+    connections,
+    replyTokens,
+    streams,
+    streamTokens,
+    replicas,
+  };
   publish("overhead", { machine: thisMachine(), settings, cases }, summaryOf(cases), flags);
 
   const hasOwnFailure = cases

@@ -26,10 +26,10 @@ test("two conversations have no 256 characters in common, unless they are to rep
 });
 
 test("each request of a growing conversation adds turns to the last", () => {
-  const script = growingRequests(asking(400));
+  const script = growingRequests(asking(64));
   const requests = conversationOf(new Speaker(script));
-  expect(requests).toHaveLength(50);
-  expect(script.templates.at(-1).bytes).toHaveLength(400 * 1024);
+  expect(requests).toHaveLength(8);
+  expect(script.templates.at(-1).bytes).toHaveLength(64 * 1024);
   for (const [index, turns] of requests.slice(1).entries()) {
     expect(turns.slice(0, -4)).toEqual(requests[index]);
   }

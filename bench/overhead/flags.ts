@@ -31,6 +31,12 @@ export function addOverhead(bench: Command): void {
     .option("--reply-tokens <n>", "each reply's length", wholeNumber(1, 1024), 8)
     .option("--streams <n>", "paced streams in progress at once", wholeNumber(1, 4096), 1000)
     .option("--stream-tokens <n>", "a paced stream's length", wholeNumber(2, 1000), 150)
+    .option(
+      "--replicas <n>",
+      "mocks to route between, on ports that follow the first",
+      wholeNumber(1, 16),
+      1,
+    )
     .option("--mock-port <port>", "(default: any free port)", wholeNumber(1, 65_535))
     .option("--peer <name=url...>", "a gateway of yours that forwards to the mock's port")
     .option("--peer-header <name=header...>", 'such as "litellm=Authorization: Bearer key"')

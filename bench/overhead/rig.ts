@@ -10,6 +10,8 @@ import { PUBLIC_PROMPT } from "./workload.ts";
 type Launch = Pick<GatewayOptions, "nodeFlags" | "cli">;
 
 export interface GatewayVariant extends Launch {
+  /** Of several mocks. */
+  readonly urls?: readonly string[];
   readonly plugin?: "required" | "off";
   readonly publicMode?: "marker" | "copy";
   readonly maxRunningRequests?: number;

@@ -1,5 +1,5 @@
 import type { Target } from "./burst.ts";
-import type { ChildServer } from "./child-server.ts";
+import type { MockSettings } from "./mock/settings.ts";
 import {
   BARE_PROXY,
   DIRECT,
@@ -17,16 +17,25 @@ const TENANT_COUNT = 4;
 
 export interface TargetFlags {
   readonly targets: readonly string[];
+  readonly replicas: number;
+  readonly mockPort?: number;
   readonly profile?: string;
 }
 
-/** Starts the chosen targets. New ones come last, so that each keeps its index in the JSON. */
+/** Starts the mocks and the chosen targets. New ones come last, to keep each one's index in the JSON. */
 export async function startTargets(
   rig: Rig,
-  mock: ChildServer,
+  mockSettings: MockSettings,
   { peers, checkouts }: { peers: readonly Target[]; checkouts: readonly Checkout[] },
   flags: TargetFlags,
 ): Promise<Target[]> {
+  const mock = await rig.startMock({ ...mockSettings, port: flags.mockPort });
+  const urls = [mock.url];
+  while (urls.length < flags.replicas) {
+    const port = flags.mockPort && flags.mockPort + urls.length;
+    urls.push((await rig.startMock({ ...mockSettings, port })).url);
+  }
+
   const keys = userKeys(USER_COUNT, TENANT_COUNT);
   const headerSets = headerSetsOf(keys);
   const isChosen = (name: string): boolean => flags.targets.includes(name);
@@ -36,7 +45,7 @@ export async function startTargets(
     const { url, pid } = await rig.startGateway(
       mock,
       { keys, ...config },
-      { nodeFlags, ...variant },
+      { nodeFlags, urls, ...variant },
     );
     const publicUse = variant.publicMode === "copy" ? "copy" : "shared";
     return { name, url, pid, headerSets, publicUse };
