@@ -43,11 +43,11 @@ export async function runServe(flags: ServeFlags): Promise<void> {
     console.log(`kvfence is listening on ${gateway.url}`);
     if (gateway.adminUrl) console.log(`Its admin listener is on ${gateway.adminUrl}`);
 
-    const isReady = await Promise.race([gateway.started, stopped]);
+    const isReady = await Promise.race([gateway.started, gateway.failed, stopped]);
     if (isReady === undefined) return;
     console.log(isReady ? "Ready." : "No model can serve yet; the log says why. Still trying.");
     if (instructions) console.log(instructions(gateway.url));
-    await stopped;
+    await Promise.race([gateway.failed, stopped]);
   } finally {
     const { drainDelayMs, drainTimeoutMs } = config.limits;
     const deadlineMs = performance.now() + drainDelayMs + drainTimeoutMs;

@@ -5,6 +5,7 @@ import { destination, type Logger, pino, stdTimeFunctions } from "pino";
 import { InputError, systemCodeOf } from "../../proto/input/input-error.ts";
 import { MAX_INT32 } from "../../proto/worker/settings.ts";
 import { GatewayError } from "./errors.ts";
+import { type LogBatch, LogRelay } from "./log-relay.ts";
 
 export type { Logger };
 
@@ -24,11 +25,27 @@ const BUFFERING = {
 
 /** JSON lines, appended to `file`, or else on standard error. */
 export function createLogger(level: string, file?: string): Logger {
+  if (relay) return loggerOn({ write: relay.writerTo(file) }, level);
   const output =
     file === undefined
       ? outputTo(STANDARD_ERROR, "standard error")
       : outputTo(openForAppending(file), file);
+  outputsByFile.set(file, output);
   return loggerOn(output, level);
+}
+
+let relay: LogRelay | undefined;
+const outputsByFile = new Map<string | undefined, Output>();
+
+/** This thread's later loggers hand their lines to `send`. The function returned sends the last. */
+export function relayLogs(send: (batch: LogBatch) => void): () => void {
+  relay = new LogRelay(send);
+  return () => relay?.flush();
+}
+
+/** Adds another thread's lines to this thread's log of the same file. */
+export function writeRelayed({ file, lines }: LogBatch): void {
+  outputsByFile.get(file)?.write(lines);
 }
 
 /**
@@ -47,7 +64,7 @@ export async function closeLogs(deadlineMs: number): Promise<boolean> {
   return isComplete;
 }
 
-function loggerOn(output: Output, level: string): Logger {
+function loggerOn(output: Pick<Output, "write">, level: string): Logger {
   const formatters = { level: (label: string) => ({ level: label }) };
   return pino({ level, base: undefined, timestamp: stdTimeFunctions.isoTime, formatters }, output);
 }

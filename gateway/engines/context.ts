@@ -4,6 +4,7 @@ import type { Logger } from "../core/log.ts";
 import type { Caller } from "../identity/caller.ts";
 import type { PublicPrompt } from "../isolation/public-prompts.ts";
 import type { ServerHistories } from "../isolation/server-history.ts";
+import type { Commons } from "../limits/commons.ts";
 import type { ContextRooms } from "./http/wire/room/context-rooms.ts";
 
 /** What an engine's adapter knows of the deployment. */
@@ -18,6 +19,7 @@ export interface EngineContext extends Pick<Config, "limits" | "dns"> {
   readonly rooms: ContextRooms;
   readonly clock: Clock;
   readonly log: Logger;
+  readonly commons?: Commons;
   /** Padded callers of scope `shared` or `tenant` may be narrowed to scope `user`, and need room as such. */
   readonly narrowsPadded?: boolean;
   /** For `doctor`, which leaves the reserves of a server that is in service alone. */

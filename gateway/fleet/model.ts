@@ -10,6 +10,7 @@ import {
 import type { EngineContext } from "../engines/context.ts";
 import type { Engine } from "../engines/replica.ts";
 import type { Job } from "../isolation/job.ts";
+import { ONE_THREAD } from "../limits/commons.ts";
 import { Suspects } from "./health/suspects.ts";
 import { HitNumbers } from "./hit-numbers.ts";
 import type { Picker } from "./picker/picker.ts";
@@ -45,7 +46,7 @@ export class Model {
     board: WorkBoard,
     context: EngineContext,
   ) {
-    const { secret, limits, clock } = context;
+    const { secret, limits, clock, commons = ONE_THREAD } = context;
     this.members = new ReplicaSet(engine, addressesOf(entry), board, context);
     this.calibration = new Calibration(this.members, entry, board, context);
     const onNarrowed = (): void => this.follow(this.#context);
@@ -69,7 +70,7 @@ export class Model {
       board,
       replicasOf,
     };
-    this.seating = new Seating({ members: this.members, lanes, board, limits, clock });
+    this.seating = new Seating({ ...this.#routing, members: this.members, commons });
     if (splitsPrefill(entry))
       this.#routing.prefillers = new Prefillers(this.members, board, context);
   }

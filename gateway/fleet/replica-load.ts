@@ -1,6 +1,7 @@
 import type { Limits } from "../../proto/config/limits.ts";
+import type { EngineContext } from "../engines/context.ts";
 import type { Replica } from "../engines/replica.ts";
-import type { Caller } from "../identity/caller.ts";
+import { type Commons, type Holder, ONE_THREAD } from "../limits/commons.ts";
 import { capsOf, Holdings } from "../limits/shares.ts";
 import type { FoundAddress } from "./discovery.ts";
 
@@ -13,26 +14,28 @@ export class ReplicaLoad {
   readonly prefills = new Map<string, number>();
   /** For each prefix that is warm here, by its id, the tokens that a reader will hit. */
   readonly prefixTokens = new Map<string, number>();
-  readonly #seats = new Holdings();
+  /** This thread's own. Its seats are counted with those of the other threads. */
+  activeRequests = 0;
+  readonly #commons: Commons;
+  readonly #seats: Holdings;
 
   constructor(
     readonly replica: Replica,
     readonly address: FoundAddress,
     /** The same for every model and gateway that sends work to its server. */
     readonly queueName: string,
+    { modelName, commons = ONE_THREAD }: Pick<EngineContext, "modelName" | "commons">,
   ) {
     this.name = replica.name;
-  }
-
-  get activeRequests(): number {
-    return this.#seats.total;
+    this.#commons = commons;
+    this.#seats = new Holdings(JSON.stringify(["replica", modelName, queueName]), commons);
   }
 
   requestsOf(tenant: string): number {
     return this.#seats.ofTenant(tenant);
   }
 
-  hasSeatFor(caller: Caller, limits: Limits): boolean {
+  hasSeatFor(caller: Holder, limits: Limits): boolean {
     const { maxRequestsPerReplica: capacity } = limits;
     // A dedicated replica has no other tenant.
     const isDedicated = this.replica.pool !== undefined;
@@ -41,12 +44,17 @@ export class ReplicaLoad {
   }
 
   /** The function returned frees the seat, however often it is called. */
-  takeSeat(caller: Caller): () => void {
+  takeSeat(caller: Holder): () => void {
     let heldCount = 1;
-    this.#seats.add(caller, 1);
+    this.#count(caller, 1);
     return () => {
-      this.#seats.add(caller, -heldCount);
+      this.#count(caller, -heldCount);
       heldCount = 0;
     };
+  }
+
+  #count(caller: Holder, change: number): void {
+    this.activeRequests += change;
+    this.#commons.exclusively(() => this.#seats.add(caller, change));
   }
 }

@@ -82,7 +82,7 @@ export class ReplicaSet {
     const arriving = Array.from(wanted.values(), (address) => {
       const replica = this.#engine.replicaAt(this.#contextOf(address));
       this.#starting.add(replica);
-      return new ReplicaLoad(replica, address, this.#queueNameOf(address));
+      return new ReplicaLoad(replica, address, this.#queueNameOf(address), this.#context);
     });
 
     const successors = [...staying, ...arriving];

@@ -1,8 +1,8 @@
 import type { Limits } from "../../proto/config/limits.ts";
 import type { Clock } from "../core/clock.ts";
-import type { Caller } from "../identity/caller.ts";
+import type { Commons, Holder, Seat } from "../limits/commons.ts";
 import type { Permit } from "../limits/permit.ts";
-import { type Capacity, type Seat, SeatQueue } from "../limits/seat-queue.ts";
+import { type Capacity, SeatQueue } from "../limits/seat-queue.ts";
 import { inService } from "./health/in-service.ts";
 import type { WorkBoard } from "./queues/work-board.ts";
 import type { ReplicaLoad } from "./replica-load.ts";
@@ -15,6 +15,8 @@ interface SeatingParts {
   readonly board: WorkBoard;
   readonly limits: Limits;
   readonly clock: Clock;
+  readonly modelName: string;
+  readonly commons: Commons;
 }
 
 /** Where requests wait for a seat on one model. */
@@ -34,7 +36,7 @@ export class Seating {
       const { priority = "interactive" } = job.request;
       let seat = this.#seats.get(permit);
       if (seat === undefined) {
-        const queue = this.#queueOf(caller, meter.pace !== undefined);
+        const queue = this.queueOf(caller, meter.pace !== undefined);
         const hold = (taken: Seat): Seat => {
           permit.onRelease(taken.free);
           this.#seats.set(permit, taken);
@@ -63,8 +65,8 @@ export class Seating {
    * Each pool and lane has a queue, so that it feels no other's work. Paced requests have their own,
    * which moves only with the times at which their replies leave.
    */
-  #queueOf({ identity: { tenant } }: Caller, isPaced: boolean): SeatQueue {
-    const { members, lanes, limits, clock } = this.#parts;
+  queueOf({ identity: { tenant } }: Holder, isPaced: boolean): SeatQueue {
+    const { members, lanes, limits, clock, modelName, commons } = this.#parts;
     const pool = members.poolOf(tenant);
     const key = JSON.stringify([pool, lanes.includes(tenant) ? tenant : undefined, isPaced]);
     let queue = this.#queues.get(key);
@@ -72,7 +74,8 @@ export class Seating {
       const serves = ({ replica, address }: ReplicaLoad): boolean =>
         replica.pool === pool && replica.isReady && !address.prefill;
       const capacity = (): Capacity => capacityOf(inService(members.loads.filter(serves)), limits);
-      queue = new SeatQueue({ limits, clock, isDedicated: pool !== undefined, isPaced, capacity });
+      const terms = { limits, clock, isDedicated: pool !== undefined, isPaced, capacity };
+      queue = new SeatQueue(terms, { commons, model: modelName, key });
       this.#queues.set(key, queue);
     }
     return queue;

@@ -58,7 +58,10 @@ export function principalOf({ issuer, tenant, user }: Identity): string {
   return JSON.stringify([issuer, tenant, user]);
 }
 
-export function queuePathOf({ identity, principal }: Caller): QueuePath {
+export function queuePathOf({
+  identity,
+  principal,
+}: Pick<Caller, "identity" | "principal">): QueuePath {
   return [identity.tenant, principal];
 }
 

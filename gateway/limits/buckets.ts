@@ -1,4 +1,5 @@
 import { LRUCache } from "lru-cache";
+import type { Numbers } from "./commons.ts";
 
 /**
  * A draw on one bucket, in time: a bucket is the moment at which it will be full again, and a draw
@@ -13,14 +14,16 @@ export interface Draw {
 /** Makes all of the draws or none, and says how long until they would fit: 0 if they were made. */
 export type DrawAll<Answer> = (draws: readonly Draw[], mayOverdraw: boolean) => Answer;
 
-const MAX_BUCKETS = 200_000;
+export const MAX_BUCKETS = 200_000;
 
 /** Buckets that this gateway keeps by itself. */
 export class LocalBuckets {
-  readonly #fullAtMs = new LRUCache<string, number>({
-    maxSize: MAX_BUCKETS,
-    sizeCalculation: () => 1,
-  });
+  readonly #fullAtMs: Numbers;
+
+  constructor(fullAtMs?: Numbers) {
+    this.#fullAtMs =
+      fullAtMs ?? new LRUCache<string, number>({ maxSize: MAX_BUCKETS, sizeCalculation: () => 1 });
+  }
 
   draw(draws: readonly Draw[], mayOverdraw: boolean, nowMs: number): number {
     const owedMs = ({ bucket, costMs }: Draw): number =>

@@ -1,6 +1,7 @@
 import type { Limits } from "../../proto/config/limits.ts";
 import { GatewayError } from "../core/errors.ts";
 import type { Caller } from "../identity/caller.ts";
+import { type Commons, ONE_THREAD } from "./commons.ts";
 import { type Caps, capsOf, Holdings } from "./shares.ts";
 
 /** The part of a user's share by which replies under way may pass a share, so that new work is refused first. */
@@ -15,9 +16,12 @@ export interface ByteAccount {
 /** Bounds the bytes that all requests hold together, and each tenant's and principal's part. */
 export class ByteBudget {
   readonly #limits: Limits;
-  readonly #held = new Holdings();
+  readonly #commons: Commons;
+  readonly #held: Holdings;
 
-  constructor(limits: Limits) {
+  constructor(limits: Limits, commons = ONE_THREAD) {
+    this.#commons = commons;
+    this.#held = new Holdings("bytes", commons);
     this.#limits = limits;
   }
 
@@ -36,15 +40,17 @@ export class ByteBudget {
   take(caller: Caller, bytes: number, isUnderWay = false): void {
     const caps = this.capsOf(caller);
     const needed = isUnderWay ? bytes - caps.principal * OVERDRAFT : bytes;
-    const hasRoom = this.#held.total + bytes <= this.#limits.maxBufferedBytes;
-    if (!hasRoom || !this.#held.allows(caller, caps, needed)) {
-      const message = "The gateway has no memory for this request now. Try again shortly.";
-      throw new GatewayError("overloaded", message, { rule: "buffered_bytes" });
-    }
-    this.#held.add(caller, bytes);
+    this.#commons.exclusively(() => {
+      const hasRoom = this.#held.total + bytes <= this.#limits.maxBufferedBytes;
+      if (!hasRoom || !this.#held.allows(caller, caps, needed)) {
+        const message = "The gateway has no memory for this request now. Try again shortly.";
+        throw new GatewayError("overloaded", message, { rule: "buffered_bytes" });
+      }
+      this.#held.add(caller, bytes);
+    });
   }
 
   giveBack(caller: Caller, bytes: number): void {
-    this.#held.add(caller, -bytes);
+    this.#commons.exclusively(() => this.#held.add(caller, -bytes));
   }
 }

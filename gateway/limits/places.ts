@@ -5,13 +5,16 @@ import type { Signal } from "../core/cancellation.ts";
 import type { Clock } from "../core/clock.ts";
 import { GatewayError } from "../core/errors.ts";
 import { type Caller, queuePathOf } from "../identity/caller.ts";
+import { type Cell, type Claim, type Commons, type Holder, ONE_THREAD } from "./commons.ts";
 import { PriorityTurns } from "./priority-turns.ts";
 import { type Caps, capsOf, Holdings } from "./shares.ts";
 
 type Leave = () => void;
 
+const NAME = "places";
+
 interface Waiter {
-  readonly caller: Caller;
+  readonly caller: Holder;
   readonly priority: Priority;
   /** With an error, it leaves the queue. */
   settle(error?: unknown): void;
@@ -22,22 +25,33 @@ export class Places {
   readonly #limits: Limits;
   readonly #clock: Clock;
   readonly #queue: FairQueue<Waiter>;
-  readonly #turns = new PriorityTurns();
-  readonly #aside = new Holdings();
+  readonly #commons: Commons;
+  readonly #turns = new PriorityTurns({ value: 0 });
+  readonly #running: Holdings;
+  readonly #aside: Holdings;
+  readonly #queued: Cell;
   #queuedBatchCount = 0;
 
-  constructor(limits: Limits, clock: Clock) {
+  constructor(limits: Limits, clock: Clock, commons = ONE_THREAD) {
     this.#limits = limits;
     this.#clock = clock;
-    this.#queue = new FairQueue(() => clock.nowMs());
+    this.#commons = commons;
+    this.#running = new Holdings(NAME, commons);
+    this.#aside = new Holdings(`${NAME} aside`, commons);
+    this.#queued = commons.cell(`${NAME} queued`);
+    this.#queue = new FairQueue(
+      () => clock.nowMs(),
+      (path) => this.#running.at(path),
+    );
+    commons.queues?.set(NAME, (step) => this.#free(step));
   }
 
   get runningCount(): number {
-    return this.#queue.runningIn();
+    return this.#running.total;
   }
 
   get queuedCount(): number {
-    return this.#queue.waitingIn();
+    return this.#queued.value;
   }
 
   /** Those that have given up their places to wait for a seat on a model. */
@@ -47,54 +61,75 @@ export class Places {
 
   /** Takes a place, at once or after a wait, and gives the function that frees it again. */
   enter(caller: Caller, signal: Signal, priority = caller.policy.priority): Leave | Promise<Leave> {
-    // Places are handed on as they come free, so room here means that nobody could have used it.
-    if (this.runningCount < this.#limits.maxRequests && this.#isWithinShare(caller)) {
-      return this.#occupy(caller);
-    }
-    signal.throwIfAborted();
-    this.#makeRoomInQueue(caller);
-    return this.#wait(caller, priority, signal);
+    return this.admit(caller, priority, signal);
+  }
+
+  /** The same, for a request that may be another thread's. */
+  admit(holder: Holder, priority: Priority, signal: Signal): Leave | Promise<Leave> {
+    return this.#commons.exclusively(() => {
+      // Places are handed on as they come free, so room here means that nobody could have used it.
+      if (this.runningCount < this.#limits.maxRequests && this.#isWithinShare(holder)) {
+        return this.#occupy({ holder, priority });
+      }
+      signal.throwIfAborted();
+      const { main } = this.#commons;
+      if (main) return main.wait({ holder, priority }, signal).then(({ free }) => free);
+      this.#makeRoomInQueue(holder);
+      return this.#wait(holder, priority, signal);
+    });
   }
 
   /**
    * Takes room to wait for a seat, of which there is as much as there are places, in the same shares.
    * Batch work may fill only half, so that it never has an interactive request refused.
    */
-  stepAside(caller: Caller, priority: Priority): Leave {
+  stepAside(caller: Holder, priority: Priority): Leave {
     const { tenant, principal } = this.#capsOf(caller);
     const partOf = (count: number): number => (priority === "batch" ? Math.ceil(count / 2) : count);
-    if (!this.#aside.allows(caller, { tenant: partOf(tenant), principal: partOf(principal) }, 1)) {
-      const message = "Too many of your requests are waiting for a model.";
-      throw new GatewayError("too_many_requests", message, { retryAfterMs: 1000 });
-    }
-    if (this.#aside.total >= partOf(this.#limits.maxRequests)) throw shed("queue_full");
-    this.#aside.add(caller, 1);
-    return () => this.#aside.add(caller, -1);
+    this.#commons.exclusively(() => {
+      if (
+        !this.#aside.allows(caller, { tenant: partOf(tenant), principal: partOf(principal) }, 1)
+      ) {
+        const message = "Too many of your requests are waiting for a model.";
+        throw new GatewayError("too_many_requests", message, { retryAfterMs: 1000 });
+      }
+      if (this.#aside.total >= partOf(this.#limits.maxRequests)) throw shed("queue_full");
+      this.#aside.add(caller, 1);
+    });
+    return () => this.#commons.exclusively(() => this.#aside.add(caller, -1));
   }
 
-  #capsOf({ neighbours }: Caller): Caps {
+  #capsOf({ neighbours }: Holder): Caps {
     const { maxRequests, maxRequestsPerParty: principal } = this.#limits;
     const caps = capsOf(neighbours, this.#limits, maxRequests, Math.ceil(maxRequests / 2));
     return principal === undefined ? caps : { tenant: Math.max(caps.tenant, principal), principal };
   }
 
-  #isWithinShare(caller: Caller): boolean {
-    const caps = this.#capsOf(caller);
-    return (
-      this.#queue.runningIn([caller.identity.tenant]) < caps.tenant &&
-      this.#queue.runningIn(queuePathOf(caller)) < caps.principal
-    );
+  #isWithinShare(caller: Holder): boolean {
+    return this.#running.allows(caller, this.#capsOf(caller), 1);
   }
 
-  #occupy(caller: Caller): Leave {
-    const stop = this.#queue.start(queuePathOf(caller));
+  #occupy(claim: Claim): Leave {
+    const stop = this.#queue.start(queuePathOf(claim.holder));
+    this.#running.add(claim.holder, 1);
     return () => {
-      // Unless every place was taken, only this tenant's waiters can have gained room.
-      const within = this.runningCount < this.#limits.maxRequests ? [caller.identity.tenant] : [];
       stop();
-      if (this.queuedCount === 0) return;
-      this.#handOn(within);
+      this.#free(claim);
     };
+  }
+
+  #free({ holder, priority }: Claim): void {
+    this.#commons.exclusively(() => {
+      const { main } = this.#commons;
+      const isAwaited = this.queuedCount > 0;
+      if (main && isAwaited) {
+        return main.advance(NAME, { holder, priority, from: "started", to: "freed" });
+      }
+      const wasFull = this.runningCount >= this.#limits.maxRequests;
+      this.#running.add(holder, -1);
+      // Unless every place was taken, only this tenant's waiters can have gained room.
+      if (isAwaited) this.#handOn(wasFull ? [] : [holder.identity.tenant]);
+    });
   }
 
   #handOn(within: QueuePath): void {
@@ -112,12 +147,12 @@ export class Places {
   }
 
   /** A full queue sheds from whoever has most in it, so a flood cannot lock others out. */
-  #makeRoomInQueue(caller: Caller): void {
+  #makeRoomInQueue(caller: Holder): void {
     const { maxQueuedPerParty, maxQueuedRequests } = this.#limits;
     const path = queuePathOf(caller);
     if (this.#queue.waitingIn(path) >= maxQueuedPerParty) {
       if (this.#isWithinShare(caller)) throw shed("queue_full");
-      const message = `You have ${this.#queue.runningIn(path)} requests running, and a full queue.`;
+      const message = `You have ${this.#running.at(path)} requests running, and a full queue.`;
       throw new GatewayError("too_many_requests", message, { retryAfterMs: 1000 });
     }
     if (this.queuedCount < maxQueuedRequests) return;
@@ -126,7 +161,7 @@ export class Places {
     displaced.settle(shed("queue_full"));
   }
 
-  #wait(caller: Caller, priority: Priority, signal: Signal): Promise<Leave> {
+  #wait(caller: Holder, priority: Priority, signal: Signal): Promise<Leave> {
     // A line of its own keeps a user's batch work from standing before its other requests.
     const path = priority === "batch" ? [...queuePathOf(caller), priority] : queuePathOf(caller);
     const batchCount = priority === "batch" ? 1 : 0;
@@ -139,7 +174,8 @@ export class Places {
           signal.removeEventListener("abort", onAbort);
           this.#queue.remove(path, waiter);
           this.#queuedBatchCount -= batchCount;
-          if (error === undefined) resolve(this.#occupy(caller));
+          this.#queued.value = this.#queue.waitingIn();
+          if (error === undefined) resolve(this.#occupy({ holder: caller, priority }));
           else reject(error);
         },
       };
@@ -149,6 +185,7 @@ export class Places {
       signal.addEventListener("abort", onAbort);
       this.#queue.add(path, waiter);
       this.#queuedBatchCount += batchCount;
+      this.#queued.value = this.#queue.waitingIn();
     });
   }
 }

@@ -5,6 +5,7 @@ import { within } from "../core/deadline.ts";
 import { GatewayError } from "../core/errors.ts";
 import type { Caller } from "../identity/caller.ts";
 import { type Draw, type DrawAll, LocalBuckets } from "./buckets.ts";
+import { type Commons, ONE_THREAD } from "./commons.ts";
 
 export type Unit = "requests" | "tokens";
 
@@ -27,11 +28,19 @@ export class Rates {
   #usualRate: Rate | undefined;
   #tenantRates: ReadonlyMap<string, Rate> = new Map();
   readonly #clock: Clock;
-  readonly #local = new LocalBuckets();
+  readonly #commons: Commons;
+  readonly #local: LocalBuckets;
   readonly #shared: DrawAll<Promise<number>> | undefined;
   #sharedRestsUntilMs = 0;
 
-  constructor(limits: Limits, shared: DrawAll<Promise<number>> | undefined, clock: Clock) {
+  constructor(
+    limits: Limits,
+    shared: DrawAll<Promise<number>> | undefined,
+    clock: Clock,
+    commons = ONE_THREAD,
+  ) {
+    this.#commons = commons;
+    this.#local = new LocalBuckets(commons.buckets);
     this.#clock = clock;
     this.#shared = shared;
     this.update(limits);
@@ -75,7 +84,9 @@ export class Rates {
         this.#sharedRestsUntilMs = this.#clock.nowMs() + REST_AFTER_FAILURE_MS;
       }
     }
-    return this.#local.draw(draws, mayOverdraw, this.#clock.nowMs());
+    return this.#commons.exclusively(() =>
+      this.#local.draw(draws, mayOverdraw, this.#clock.nowMs()),
+    );
   }
 }
 

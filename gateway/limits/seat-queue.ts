@@ -4,7 +4,16 @@ import { FairQueue } from "../../proto/support/fair-queue.ts";
 import type { Signal } from "../core/cancellation.ts";
 import type { Clock } from "../core/clock.ts";
 import { GatewayError } from "../core/errors.ts";
-import { type Caller, queuePathOf } from "../identity/caller.ts";
+import { queuePathOf } from "../identity/caller.ts";
+import {
+  type Cell,
+  type Commons,
+  type Holder,
+  ONE_THREAD,
+  type Seat,
+  type Stage,
+  type Step,
+} from "./commons.ts";
 import { PriorityTurns } from "./priority-turns.ts";
 import { capsOf, Holdings } from "./shares.ts";
 
@@ -23,13 +32,14 @@ const EXPECTED_MS = 30_000;
 const GIVE_WAY_MS = { queue: 1000, engine: 10_000 };
 /** Replicas arrive, and other queues free their seats, without telling this one. */
 const RECHECK_MS = 100;
+const NOT_BUSY = Number.POSITIVE_INFINITY;
 
 /** The replicas that can serve now. */
 export interface Capacity {
   readonly replicaCount: number;
   /** What their engines run at once, together. */
   readonly maxRunningRequests: number;
-  hasSeatFor(caller: Caller): boolean;
+  hasSeatFor(caller: Holder): boolean;
 }
 
 export interface SeatTerms {
@@ -42,16 +52,15 @@ export interface SeatTerms {
   capacity(): Capacity;
 }
 
-/** A request's leave to go to a replica. Each function counts once, however often it is called. */
-export interface Seat {
-  /** It should go behind other requests in the engine's queue. */
-  readonly yieldsInEngine: boolean;
-  noteFirstToken(): void;
-  free(): void;
+/** Which queue it is, among the threads of a gateway. */
+export interface QueueAddress {
+  readonly commons: Commons;
+  readonly model: string;
+  readonly key: string;
 }
 
 interface Waiter {
-  readonly caller: Caller;
+  readonly caller: Holder;
   /** With an error, it leaves the queue. */
   settle(error?: unknown): void;
 }
@@ -61,7 +70,8 @@ interface Tier {
   readonly queue: FairQueue<Waiter>;
   readonly seated: Holdings;
   readonly unstarted: Holdings;
-  lastSeatedAtMs: number;
+  readonly waitingCount: Cell;
+  readonly lastSeatedAtMs: Cell;
   /** When its queue last stopped being empty. */
   awaitedSinceMs: number;
 }
@@ -70,24 +80,46 @@ interface Tier {
 export class SeatQueue {
   readonly #terms: SeatTerms;
   readonly #tiers: Record<Priority, Tier>;
-  readonly #seated = new Holdings();
-  readonly #turns = new PriorityTurns();
+  readonly #commons: Commons;
+  readonly #model: string;
+  readonly #name: string;
+  readonly #seated: Holdings;
+  readonly #turns: PriorityTurns;
   /** Since when there has always been an interactive request awaiting each replica. */
-  #busySinceMs: number | undefined;
-  /** Interactive requests yield too. Until the busy spell ends, or new ones would pass those that did. */
-  #isLevel = false;
+  readonly #busySinceMs: Cell;
+  /** 1 while interactive requests yield too: until the busy spell ends, or new ones would pass those that did. */
+  readonly #level: Cell;
   #cancelRecheck: (() => void) | undefined;
 
-  constructor(terms: SeatTerms) {
-    const tier = (): Tier => ({
-      queue: new FairQueue(() => terms.clock.nowMs()),
-      seated: new Holdings(),
-      unstarted: new Holdings(),
-      lastSeatedAtMs: Number.NEGATIVE_INFINITY,
-      awaitedSinceMs: 0,
-    });
+  constructor(
+    terms: SeatTerms,
+    { commons, model, key }: QueueAddress = { commons: ONE_THREAD, model: "", key: "" },
+  ) {
+    const name = JSON.stringify(["seats", model, key]);
+    const tier = (priority: Priority): Tier => {
+      const seated = new Holdings(`${name} ${priority}`, commons);
+      return {
+        queue: new FairQueue(
+          () => terms.clock.nowMs(),
+          (path) => seated.at(path),
+        ),
+        seated,
+        unstarted: new Holdings(`${name} ${priority} unstarted`, commons),
+        waitingCount: commons.cell(`${name} ${priority} waiting`),
+        lastSeatedAtMs: commons.cell(`${name} ${priority} last seated`, Number.NEGATIVE_INFINITY),
+        awaitedSinceMs: 0,
+      };
+    };
     this.#terms = terms;
-    this.#tiers = { interactive: tier(), batch: tier() };
+    this.#commons = commons;
+    this.#model = model;
+    this.#name = name;
+    this.#tiers = { interactive: tier("interactive"), batch: tier("batch") };
+    this.#seated = new Holdings(name, commons);
+    this.#turns = new PriorityTurns(commons.cell(`${name} passed over`));
+    this.#busySinceMs = commons.cell(`${name} busy since`, NOT_BUSY);
+    this.#level = commons.cell(`${name} level`);
+    commons.queues?.set(name, (step) => this.#advance(step));
   }
 
   get #isEmpty(): boolean {
@@ -95,18 +127,34 @@ export class SeatQueue {
   }
 
   /** Nothing if the caller has to wait. */
-  tryTake(caller: Caller, priority: Priority): Seat | undefined {
-    // Whoever waits already has first claim on any room.
-    this.#handOn();
-    const capacity = this.#terms.capacity();
-    const maySit = this.#hasRoom(priority, capacity) && this.#allows(caller, priority, capacity);
-    return maySit ? this.#seat(caller, priority, capacity) : undefined;
+  tryTake(caller: Holder, priority: Priority): Seat | undefined {
+    return this.#commons.exclusively(() => {
+      // Batch work also gains room as time passes, of which only the main thread's queue takes note.
+      const { main } = this.#commons;
+      if (main && priority === "batch" && this.#tiers.batch.waitingCount.value > 0)
+        return undefined;
+      // Whoever waits already has first claim on any room.
+      this.#handOn();
+      const capacity = this.#terms.capacity();
+      const maySit = this.#hasRoom(priority, capacity) && this.#allows(caller, priority, capacity);
+      return maySit ? this.#seat(caller, priority, capacity) : undefined;
+    });
   }
 
   /** Whoever calls this bounds how many can wait. */
-  wait(caller: Caller, priority: Priority, signal: Signal): Promise<Seat> {
+  wait(caller: Holder, priority: Priority, signal: Signal): Promise<Seat> {
+    const { main } = this.#commons;
+    if (main) return main.wait({ holder: caller, priority, model: this.#model }, signal);
+    return this.#commons.exclusively(() => {
+      // Another thread may have freed a seat since the caller tried.
+      const seat = this.#commons.threadCount > 1 ? this.tryTake(caller, priority) : undefined;
+      return seat ? Promise.resolve(seat) : this.#enqueue(caller, priority, signal);
+    });
+  }
+
+  #enqueue(caller: Holder, priority: Priority, signal: Signal): Promise<Seat> {
     const { limits, clock } = this.#terms;
-    const { queue } = this.#tiers[priority];
+    const { queue, waitingCount } = this.#tiers[priority];
     return new Promise((resolve, reject) => {
       signal.throwIfAborted();
       const waiter: Waiter = {
@@ -115,6 +163,7 @@ export class SeatQueue {
           for (const cancel of timers) cancel();
           signal.removeEventListener("abort", onAbort);
           queue.remove(queuePathOf(caller), waiter);
+          waitingCount.value--;
           this.#recheckWhileAwaited();
           if (error === undefined) resolve(this.#seat(caller, priority, this.#terms.capacity()));
           else reject(error);
@@ -133,6 +182,7 @@ export class SeatQueue {
       signal.addEventListener("abort", onAbort);
       if (queue.waitingIn() === 0) this.#tiers[priority].awaitedSinceMs = clock.nowMs();
       queue.add(queuePathOf(caller), waiter);
+      waitingCount.value++;
       this.#recheckWhileAwaited();
     });
   }
@@ -162,7 +212,7 @@ export class SeatQueue {
     }
     this.#cancelRecheck ??= this.#terms.clock.after(RECHECK_MS, () => {
       this.#cancelRecheck = undefined;
-      this.#handOn();
+      this.#commons.exclusively(() => this.#handOn());
       this.#recheckWhileAwaited();
     });
   }
@@ -170,7 +220,7 @@ export class SeatQueue {
   get #isBatchDue(): boolean {
     const { queue, lastSeatedAtMs, awaitedSinceMs } = this.#tiers.batch;
     if (queue.waitingIn() === 0) return false;
-    const waitedMs = this.#terms.clock.nowMs() - Math.max(lastSeatedAtMs, awaitedSinceMs);
+    const waitedMs = this.#terms.clock.nowMs() - Math.max(lastSeatedAtMs.value, awaitedSinceMs);
     // While interactive requests queue too, only turns count: seats may come free less often than this.
     const isPaused =
       waitedMs >= GIVE_WAY_MS.queue && this.#tiers.interactive.queue.waitingIn() === 0;
@@ -184,12 +234,12 @@ export class SeatQueue {
     if (this.#seated.total >= this.#maxSeated(capacity)) return false;
     if (unstarted.total >= this.#maxUnstarted(priority, capacity)) return false;
     if (priority === "interactive") return true;
-    const mayGo = this.#busySinceMs === undefined || this.#isBatchDue;
+    const mayGo = this.#busySinceMs.value === NOT_BUSY || this.#isBatchDue;
     return mayGo && seated.total < maxBatchSeated(capacity);
   }
 
   /** Whether one more is within the shares of the caller and its tenant. */
-  #allows(caller: Caller, priority: Priority, capacity: Capacity): boolean {
+  #allows(caller: Holder, priority: Priority, capacity: Capacity): boolean {
     if (capacity.replicaCount === 0) return true;
     const { limits, isDedicated } = this.#terms;
     const shares = isDedicated ? { tenantShare: 1 } : limits;
@@ -215,7 +265,7 @@ export class SeatQueue {
       const share = Math.floor(UNSTARTED_SHARE * maxRunningRequests);
       return Math.max(replicaCount * UNSTARTED.interactive, share);
     }
-    const quietMs = this.#terms.clock.nowMs() - this.#tiers.interactive.lastSeatedAtMs;
+    const quietMs = this.#terms.clock.nowMs() - this.#tiers.interactive.lastSeatedAtMs.value;
     const isAlone = quietMs > EXPECTED_MS;
     return replicaCount * (isAlone ? UNSTARTED.batchAlone : UNSTARTED.batchBesideInteractive);
   }
@@ -225,32 +275,28 @@ export class SeatQueue {
    * for long, interactive requests yield as well, which puts them behind the batch work already there.
    */
   #yieldsInEngine(priority: Priority): boolean {
-    const nowMs = this.#terms.clock.nowMs();
-    const isLongBusy = nowMs - (this.#busySinceMs ?? nowMs) >= GIVE_WAY_MS.engine;
-    this.#isLevel = isLongBusy && (this.#isLevel || this.#tiers.batch.seated.total > 0);
-    return priority === "batch" || this.#isLevel;
+    const isLongBusy = this.#terms.clock.nowMs() - this.#busySinceMs.value >= GIVE_WAY_MS.engine;
+    const isLevel = isLongBusy && (this.#level.value === 1 || this.#tiers.batch.seated.total > 0);
+    this.#level.value = Number(isLevel);
+    return priority === "batch" || isLevel;
   }
 
-  #seat(caller: Caller, priority: Priority, { replicaCount }: Capacity): Seat {
+  #seat(caller: Holder, priority: Priority, { replicaCount }: Capacity): Seat {
     const tier = this.#tiers[priority];
     const yieldsInEngine = this.#yieldsInEngine(priority);
     const stop = tier.queue.start(queuePathOf(caller));
-    tier.lastSeatedAtMs = this.#terms.clock.nowMs();
-    this.#turns.noteTurn(priority, this.#tiers.batch.queue.waitingIn() > 0);
+    tier.lastSeatedAtMs.value = this.#terms.clock.nowMs();
+    this.#turns.noteTurn(priority, this.#tiers.batch.waitingCount.value > 0);
     for (const holdings of [this.#seated, tier.seated, tier.unstarted]) holdings.add(caller, 1);
     this.#noteBusyness(replicaCount);
 
-    let state: "unstarted" | "started" | "freed" = "unstarted";
-    const advanceTo = (next: "started" | "freed"): void => {
-      if (state === next || state === "freed") return;
-      if (state === "unstarted") tier.unstarted.add(caller, -1);
-      state = next;
-      if (next === "freed") {
-        stop();
-        for (const holdings of [this.#seated, tier.seated]) holdings.add(caller, -1);
-      }
-      this.#noteBusyness(replicaCount);
-      this.#handOn();
+    let stage: Stage = "unstarted";
+    const advanceTo = (to: Stage): void => {
+      const from = stage;
+      if (from === to || from === "freed") return;
+      stage = to;
+      if (to === "freed") stop();
+      this.#advance({ holder: caller, priority, from, to }, replicaCount);
     };
     return {
       yieldsInEngine,
@@ -259,9 +305,27 @@ export class SeatQueue {
     };
   }
 
+  #advance(step: Step, replicaCount = this.#terms.capacity().replicaCount): void {
+    const { holder, priority, from, to } = step;
+    const { main } = this.#commons;
+    const tier = this.#tiers[priority];
+    this.#commons.exclusively(() => {
+      if (main && PRIORITIES.some((each) => this.#tiers[each].waitingCount.value > 0)) {
+        return main.advance(this.#name, step);
+      }
+      if (from === "unstarted") tier.unstarted.add(holder, -1);
+      if (to === "freed")
+        for (const holdings of [this.#seated, tier.seated]) holdings.add(holder, -1);
+      this.#noteBusyness(replicaCount);
+      this.#handOn();
+    });
+  }
+
   #noteBusyness(replicaCount: number): void {
     const isBusy = this.#tiers.interactive.unstarted.total >= Math.max(1, replicaCount);
-    this.#busySinceMs = isBusy ? (this.#busySinceMs ?? this.#terms.clock.nowMs()) : undefined;
+    if (!isBusy) this.#busySinceMs.value = NOT_BUSY;
+    else if (this.#busySinceMs.value === NOT_BUSY)
+      this.#busySinceMs.value = this.#terms.clock.nowMs();
   }
 }
 

@@ -1,3 +1,4 @@
+import type { Hono } from "hono";
 import { CLIENT_APIS, COUNTING_APIS, POOLING_APIS } from "../apis/routes.ts";
 import type { Caller } from "../identity/caller.ts";
 import { settleBudget } from "../pipeline/budget.ts";
@@ -6,8 +7,14 @@ import { generate } from "../pipeline/generate.ts";
 import type { Endpoint } from "../pipeline/lifecycle.ts";
 import { recordGeneration } from "../telemetry/record-generation.ts";
 import type { Deployment } from "./deployment.ts";
+import { appOf } from "./http/app.ts";
+import type { NodeEnv } from "./http/node-listener.ts";
 import { modelRoutes } from "./model-routes.ts";
 import { prefixRoutes } from "./prefixes/routes.ts";
+
+export function callerApp(deployment: Deployment): Hono<NodeEnv> {
+  return appOf(callerRoutes(deployment), deployment, () => deployment.config.cors?.origins);
+}
 
 /** The routes of the callers' listener. */
 export function callerRoutes(deployment: Deployment): Endpoint[] {

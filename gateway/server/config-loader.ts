@@ -25,9 +25,13 @@ export async function loadInThread(path: string, { ownKeys }: Config): Promise<C
     const outcome: ConfigOutcome = await thread.run({ path, ownKeys } satisfies ConfigTask, {
       signal,
     });
-    if ("config" in outcome) return outcome.config;
-    throw new RefusedConfig(outcome.problem, outcome.revoked);
+    return configOrThrow(outcome);
   } finally {
     void thread.destroy();
   }
+}
+
+export function configOrThrow(outcome: ConfigOutcome): Config {
+  if ("config" in outcome) return outcome.config;
+  throw new RefusedConfig(outcome.problem, outcome.revoked);
 }

@@ -17,6 +17,7 @@ import { JobFactory } from "../isolation/job.ts";
 import { publicPromptsOf } from "../isolation/public-prompts.ts";
 import { ServerHistories } from "../isolation/server-history.ts";
 import { ByteBudget } from "../limits/byte-budget.ts";
+import { type Commons, ONE_THREAD } from "../limits/commons.ts";
 import { LargeBodies } from "../limits/large-bodies.ts";
 import type { Resources } from "../limits/permit.ts";
 import { Places } from "../limits/places.ts";
@@ -47,6 +48,7 @@ export interface FleetInputs {
   readonly rooms: ContextRooms;
   readonly clock: Clock;
   readonly log: Logger;
+  readonly commons: Commons;
 }
 
 /** What is wrong with the files that the operator has written. */
@@ -93,24 +95,35 @@ export interface Substitutes {
   readonly random?: () => number;
 }
 
+/** For a gateway that serves on several threads. The main one has no number. */
+export interface ThreadPart {
+  readonly commons?: Commons;
+  readonly number?: number;
+}
+
 export const realEngineFor: EngineFactory = (entry, modelName) =>
   isHttpModel(entry) ? httpEngine(entry, modelName) : workerEngine(entry);
 
 /** Builds the parts. No engine is contacted until the fleet is started. */
 export async function assemble(
   config: Config,
-  log: Logger,
+  wholeLog: Logger,
   {
     clock = SYSTEM_CLOCK,
     engineFor = realEngineFor,
     store: given,
     random = secureRandom,
-  }: Substitutes = {},
+    commons = ONE_THREAD,
+    number,
+  }: Substitutes & ThreadPart = {},
 ): Promise<Deployment> {
+  const log = number === undefined ? wholeLog : threadLog(wholeLog, number);
   const { limits, admin, decisionLog } = config;
-  const inputs = fleetInputsOf(config, config.secret ?? storedSecret(config.state), log, clock);
+  const secret = config.secret ?? storedSecret(config.state);
+  const inputs = { ...fleetInputsOf(config, secret, log, clock), commons };
   const fleet = new Fleet(config, fleetContextOf(inputs, config), engineFor, inputs.jobs.prefixes);
-  const decisions = new DecisionLog(decisionLog ? createLogger("info", decisionLog) : log);
+  const lines = decisionLog ? createLogger("info", decisionLog) : wholeLog;
+  const decisions = new DecisionLog(number === undefined ? lines : lines.child({ thread: number }));
   const trace = config.trace && new TraceWriter(config.trace, inputs.secret, log);
 
   const witness = new Witness(config.witness, log);
@@ -130,9 +143,9 @@ export async function assemble(
     log,
   });
   const resources = {
-    places: new Places(limits, clock),
-    rates: new Rates(limits, store.draw, clock),
-    bytes: new ByteBudget(limits),
+    places: new Places(limits, clock, commons),
+    rates: new Rates(limits, store.draw, clock, commons),
+    bytes: new ByteBudget(limits, commons),
     largeBodies: new LargeBodies(limits, clock),
   };
   const accounting = accountingFor(config, store, clock, log);
@@ -173,6 +186,11 @@ export async function assemble(
   return deployment;
 }
 
+/** The main thread already tells of all that goes well. */
+function threadLog(log: Logger, thread: number): Logger {
+  return log.child({ thread }, { level: log.level === "info" ? "warn" : log.level });
+}
+
 /** Usage is not counted where nobody could read it, and no budget rests on it. */
 function accountingFor(
   { usage, admin, state }: Config,
@@ -199,13 +217,14 @@ export function fleetInputsOf(
   const jobs = new JobFactory(secret, publicPromptsOf(secret, config));
   const keyring = new Keyring(config, log);
   const rooms = new ContextRooms(clock);
-  return { keyring, jobs, secret, histories: new ServerHistories(), rooms, clock, log };
+  const histories = new ServerHistories();
+  return { keyring, jobs, secret, histories, rooms, clock, log, commons: ONE_THREAD };
 }
 
 export function fleetContextOf(inputs: FleetInputs, { limits, dns }: Config): FleetContext {
-  const { secret, keyring, jobs, histories, rooms, clock, log } = inputs;
+  const { secret, keyring, jobs, histories, rooms, clock, log, commons } = inputs;
   const [prompts, callers] = [jobs.prompts.all, keyring.roster];
-  return { secret, prompts, callers, histories, rooms, limits, dns, clock, log };
+  return { secret, prompts, callers, histories, rooms, limits, dns, clock, log, commons };
 }
 
 export async function dismantle(deployment: Deployment): Promise<void> {

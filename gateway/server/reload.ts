@@ -7,6 +7,7 @@ import { nextTurn } from "../core/next-turn.ts";
 import { Keyring } from "../identity/keyring.ts";
 import { Roster } from "../identity/roster.ts";
 import { publicPromptsOf } from "../isolation/public-prompts.ts";
+import { reloadableObstacleOf } from "./cores/thread-count.ts";
 import { type Deployment, fleetContextOf } from "./deployment.ts";
 import { configWarnings } from "./warnings.ts";
 
@@ -22,6 +23,7 @@ function fixedSettingsOf(config: Config): Record<string, unknown> {
   };
   return {
     ...listeners,
+    cores: config.cores,
     secret,
     state,
     witness,
@@ -45,6 +47,8 @@ export function reload(deployment: Deployment, first: Config, next: Config, rost
   if (accounting === undefined && next.usage.budgets.length > 0) {
     throw new InputError("usage.budgets: this gateway does not count usage, so restart it");
   }
+  const obstacle = deployment.commons.threadCount > 1 && reloadableObstacleOf(next);
+  if (obstacle) throw new InputError(`cores: ${obstacle}, which needs a restart on one core`);
   const idle = newIdleLimits(next, deployment.config).slice(0, MAX_REPORTED_MISTAKES);
   if (idle.length > 0) throw new InputError(idle.map(formatMistake).join("\n"));
   const keyring = new Keyring(next, log, deployment.keyring, roster);
@@ -82,7 +86,10 @@ export async function reloadKeys(deployment: Deployment, next: Config): Promise<
 }
 
 /** Keeps what is wrong with the config in use for the status page, and logs what is new. */
-export function noteConfigProblems({ config, keyring, broker, problems, log }: Deployment): void {
+export function noteConfigProblems(deployment: Deployment): void {
+  const { config, keyring, broker, problems, log, commons } = deployment;
+  // The main thread has the same config, and says it once.
+  if (commons.main) return;
   const earlier = new Set(problems.warnings);
   problems.warnings = [...configWarnings(config, keyring.roster), ...(broker?.warnings ?? [])];
   for (const warning of problems.warnings) if (!earlier.has(warning)) log.warn(warning);

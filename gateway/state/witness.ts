@@ -1,5 +1,6 @@
 import { accessSync, constants, existsSync, readdirSync, renameSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
+import { threadId } from "node:worker_threads";
 import { z } from "zod";
 import { InputError, systemCodeOf } from "../../proto/input/input-error.ts";
 import { readJsonFile } from "../../proto/input/text-file.ts";
@@ -36,7 +37,7 @@ export class Witness {
   note(retractions: ReadonlySet<string>): void {
     if (this.#path === false || retractions.size <= this.#savedCount) return;
     const text = JSON.stringify({ version: FORMAT_VERSION, retractions: [...retractions] });
-    const draftPath = `${this.#path}.${process.pid}`;
+    const draftPath = `${this.#path}.${process.pid}.${threadId}`;
     try {
       writeFileSync(draftPath, `${text}\n`, { mode: 0o600, flush: true });
       renameSync(draftPath, this.#path);

@@ -3,6 +3,7 @@ import type { CallVerdict } from "../guards/labels/call-verdict.ts";
 import type { PaddingOutcome } from "../padding/paced-reply.ts";
 import { degradedIn } from "./degraded.ts";
 import { Gauges, type Observed } from "./gauges.ts";
+import { merged, type Snapshot } from "./merged-metrics.ts";
 import { PromptMetrics } from "./prompt-metrics.ts";
 import type { DispatchRecord, RequestRecord } from "./request-record.ts";
 
@@ -124,10 +125,17 @@ export class Metrics {
     this.#reloads.inc({ outcome });
   }
 
-  async render(): Promise<string> {
+  /** `others` are those of the gateway's other threads. */
+  async render(others: readonly Snapshot[] = []): Promise<string> {
+    const own = await this.snapshot();
+    const whole = others.length > 0 ? merged([own, ...others]) : this.#registry;
+    return Registry.merge([whole, processMetrics()]).metrics();
+  }
+
+  async snapshot(): Promise<Snapshot> {
     await this.#gauges.read();
     await this.#forgetFormerReplicas();
-    return Registry.merge([this.#registry, processMetrics()]).metrics();
+    return this.#registry.getMetricsAsJSON();
   }
 
   /** Replicas that are found through DNS come and go without end. */

@@ -63,6 +63,10 @@ export const configSchema = z
       })
       .optional()
       .describe("Turns on the listener for metrics, status, usage and admin actions."),
+    cores: z
+      .union([z.literal("auto"), positiveInt.max(64)], "expected auto, or a number from 1 to 64")
+      .default(1)
+      .describe("How many threads serve callers. `auto` follows the machine's CPUs and memory."),
     secret: z
       .string()
       .min(MIN_SECRET_LENGTH, `expected at least ${MIN_SECRET_LENGTH} characters`)

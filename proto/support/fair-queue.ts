@@ -25,9 +25,12 @@ class Group<Item> {
 export class FairQueue<Item> {
   readonly #root = new Group<Item>();
   readonly #nowMs: () => number;
+  readonly #heldAt: ((path: QueuePath) => number) | undefined;
   #sweptAtMs: number;
 
-  constructor(nowMs: () => number) {
+  /** `heldAt` says what a group holds, where some take their share without calling `start` here. */
+  constructor(nowMs: () => number, heldAt?: (path: QueuePath) => number) {
+    this.#heldAt = heldAt;
     this.#nowMs = nowMs;
     this.#sweptAtMs = nowMs();
   }
@@ -93,7 +96,7 @@ export class FairQueue<Item> {
         this.remove(path, oldest);
         return oldest;
       }
-      for (const [name, child] of [...group.waitingChildren].sort(byTurn)) {
+      for (const { name, child } of this.#inTurn(group, path)) {
         const item = search(child, [...path, name]);
         if (item === undefined) continue;
         if (group.waitingChildren.delete(name)) group.waitingChildren.set(name, child);
@@ -116,6 +119,16 @@ export class FairQueue<Item> {
     return undefined;
   }
 
+  #inTurn(parent: Group<Item>, path: QueuePath): { name: string; child: Group<Item> }[] {
+    const children = Array.from(parent.waitingChildren, ([name, child]) => {
+      const heldCount = this.#heldAt?.([...path, name]) ?? child.runningCount;
+      return { name, child, heldCount };
+    });
+    return children.sort(
+      (left, right) => left.heldCount - right.heldCount || left.child.usedMs - right.child.usedMs,
+    );
+  }
+
   #find(path: QueuePath): Group<Item> | undefined {
     let group: Group<Item> | undefined = this.#root;
     for (const name of path) group = group?.children.get(name);
@@ -135,10 +148,6 @@ export class FairQueue<Item> {
     }
     return groups;
   }
-}
-
-function byTurn<Item>([, left]: [string, Group<Item>], [, right]: [string, Group<Item>]): number {
-  return left.runningCount - right.runningCount || left.usedMs - right.usedMs;
 }
 
 /** Among the child that is starting and those that wait. */

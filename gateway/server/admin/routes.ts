@@ -3,6 +3,7 @@ import { parseFields } from "../../apis/fields.ts";
 import type { RequestHeaders } from "../../core/headers.ts";
 import type { Exchange } from "../../pipeline/context.ts";
 import type { Endpoint } from "../../pipeline/lifecycle.ts";
+import type { Threads } from "../cores/threads.ts";
 import type { Deployment } from "../deployment.ts";
 import { requireAdminKey, requireAdminKeyOrPassword } from "./authentication.ts";
 import { purge } from "./purge.ts";
@@ -18,7 +19,7 @@ const PAGE_HEADERS = {
 };
 
 /** The operator's routes. Hit counters would tell a caller what others sent, so all need the key. */
-export function adminRoutes(deployment: Deployment): Endpoint[] {
+export function adminRoutes(deployment: Deployment, threads?: Threads): Endpoint[] {
   const { metrics, decisions, histories } = deployment;
   const authenticateBy = (check: typeof requireAdminKey) => (headers: RequestHeaders) =>
     check(headers, deployment.config.admin?.key);
@@ -42,14 +43,22 @@ export function adminRoutes(deployment: Deployment): Endpoint[] {
     return { method: "GET", path, authenticate: authenticateBy(check), answer };
   }
 
-  const showMetrics = async ({ reply }: Exchange<unknown>): Promise<void> =>
-    reply.send(200, await metrics.render(), { "content-type": metrics.contentType });
-  const showStatus = async ({ reply }: Exchange<unknown>): Promise<void> =>
-    reply.send(200, await statusPage(deployment), PAGE_HEADERS);
+  const showMetrics = async ({ reply }: Exchange<unknown>): Promise<void> => {
+    const text = await metrics.render(await threads?.gather("metrics"));
+    reply.send(200, text, { "content-type": metrics.contentType });
+  };
+  const showStatus = async ({ reply }: Exchange<unknown>): Promise<void> => {
+    const [facts] = await Promise.all([threads?.gather("facts"), threads?.gather("storeUsage")]);
+    reply.send(200, await statusPage(deployment, facts), PAGE_HEADERS);
+  };
+  const showUsage = async (exchange: Exchange<unknown>): Promise<void> => {
+    await threads?.gather("storeUsage");
+    await answerUsage(exchange, deployment);
+  };
   return [
     view("/metrics", showMetrics),
     view("/status", showStatus, requireAdminKeyOrPassword),
-    view("/admin/usage", (exchange) => answerUsage(exchange, deployment)),
+    view("/admin/usage", showUsage),
     action("purge", purgeTargetSchema, (target) => purge(target, deployment)),
     action("retract", retractionSchema, (target) => retract(target, deployment)),
     action("reopen", reopeningSchema, (target) => reopen(target, histories)),

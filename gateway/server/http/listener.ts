@@ -8,15 +8,22 @@ import type { TlsFiles } from "../../../proto/config/schema.ts";
 import { type Address, formatAddress } from "../../../proto/input/address.ts";
 import { messageOf, systemCodeOf } from "../../../proto/input/input-error.ts";
 import { readTextFile } from "../../../proto/input/text-file.ts";
+import type { Commons } from "../../limits/commons.ts";
 import { listenerOf, type NodeEnv } from "./node-listener.ts";
+import { shareConnections } from "./shared-connections.ts";
 
 interface Binding {
   readonly listen: Address;
   readonly tls?: TlsFiles;
+  /** For a port that several threads serve. */
+  readonly commons?: Commons;
+  /** Another thread has bound the address, and this is a copy of its socket. */
+  readonly socket?: Server;
 }
 
 export interface Listener {
   readonly url: string;
+  readonly descriptor: number;
   /** For new connections. It does nothing on a listener that started without TLS. */
   renewCertificate(files: TlsFiles | undefined): void;
   /** Ends every connection, so let replies in progress finish first. */
@@ -31,7 +38,7 @@ const SPARE_CONNECTIONS = 16_384;
 
 export async function listen(
   app: Hono<NodeEnv>,
-  { listen: address, tls }: Binding,
+  { listen: address, tls, commons, socket }: Binding,
   limits: Limits,
 ): Promise<Listener> {
   const { headersTimeoutMs, maxQueueWaitMs, bodyTimeoutMs } = limits;
@@ -52,14 +59,19 @@ export async function listen(
   // As many can wait for a seat on a model as can run.
   server.maxConnections = 2 * limits.maxRequests + limits.maxQueuedRequests + SPARE_CONNECTIONS;
   const sockets = socketsOf(server);
+  if (commons && commons.threadCount > 1) shareConnections(server, sockets, commons);
 
-  await once(server.listen({ ...address, backlog: BACKLOG }), "listening").catch((error) => {
+  if (socket) server.listen(socket, BACKLOG);
+  else server.listen({ ...address, backlog: BACKLOG });
+  await once(server, "listening").catch((error) => {
     const reason = systemCodeOf(error) === "EADDRINUSE" ? "the port is in use" : messageOf(error);
     throw new Error(`cannot listen on ${formatAddress(address)}: ${reason}`);
   });
   const { port } = server.address() as AddressInfo;
   return {
     url: `${tls ? "https" : "http"}://${formatAddress({ host: address.host, port })}`,
+    // Node has no public way to ask for it.
+    descriptor: Reflect.get(server, "_handle").fd,
     renewCertificate(files) {
       if (files && server instanceof TlsServer) server.setSecureContext(keyPairOf(files));
     },

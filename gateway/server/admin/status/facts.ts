@@ -3,15 +3,14 @@ import { CALENDAR } from "../../../core/calendar.ts";
 import { GatewayError } from "../../../core/errors.ts";
 import { type Promises, withOperatorPrefixes } from "../../../engines/assessment.ts";
 import type { Replica } from "../../../engines/replica.ts";
-import { type PrefixFigures, prefixFiguresOf } from "../../../fleet/prefixes/figures.ts";
 import type { PrefixKeeper } from "../../../fleet/prefixes/prefix-keeper.ts";
-import type { PromptFigures } from "../../../telemetry/prompt-metrics.ts";
 import type { Accounting } from "../../../usage/accounting.ts";
 import { allowancesIn, usedShareOf } from "../../../usage/allowances.ts";
 import { NO_COUNTS } from "../../../usage/counts.ts";
 import { periodAt, type Span, totalsAt } from "../../../usage/periods.ts";
 import { readPeriod, reportUsage, type UsageRow } from "../../../usage/report.ts";
 import type { Deployment } from "../../deployment.ts";
+import { joined, type ThreadFacts, threadFactsOf } from "./thread-facts.ts";
 
 export interface ReplicaFacts {
   readonly model: string;
@@ -31,20 +30,17 @@ export interface UsageFacts {
 }
 
 /** What the status page shows. Gathering it sends nothing to a replica. */
-export interface StatusFacts {
+export interface StatusFacts extends ThreadFacts {
   readonly replicas: readonly ReplicaFacts[];
-  readonly prompts: readonly PromptFigures[];
-  readonly prefixes: readonly PrefixFigures[];
   /** Or why there is none. */
   readonly usage: UsageFacts | string;
 }
 
-export async function gatherFacts({
-  fleet,
-  metrics,
-  accounting,
-  config,
-}: Deployment): Promise<StatusFacts> {
+export async function gatherFacts(
+  deployment: Deployment,
+  others: readonly ThreadFacts[],
+): Promise<StatusFacts> {
+  const { fleet, accounting, config } = deployment;
   const replicas = [...fleet.models].flatMap(([model, { members }]) =>
     members.replicas.map((replica) => ({
       model,
@@ -52,14 +48,12 @@ export async function gatherFacts({
       promises: promisesOf(replica, fleet.prefixes),
     })),
   );
-  const prompts = await metrics.prompts.figuresOf(config.publicPrompts.map(({ name }) => name));
-  const prefixes = prefixFiguresOf(fleet.prefixes);
-  if (accounting === undefined)
-    return { replicas, prompts, prefixes, usage: "Usage is not counted." };
+  const facts = { replicas, ...others.reduce(joined, await threadFactsOf(deployment)) };
+  if (accounting === undefined) return { ...facts, usage: "Usage is not counted." };
   const usage = await usageFacts(accounting, config.usage.budgets).catch((error) =>
     error instanceof GatewayError ? error.message : Promise.reject(error),
   );
-  return { replicas, prompts, prefixes, usage };
+  return { ...facts, usage };
 }
 
 function promisesOf(replica: Replica, keeper: PrefixKeeper): Promises | undefined {

@@ -9,6 +9,7 @@ import type { PromptFigures } from "../../../telemetry/prompt-metrics.ts";
 import type { Deployment } from "../../deployment.ts";
 import { type Attention, attentionOf } from "./attention.ts";
 import { gatherFacts, type ReplicaFacts, type UsageFacts } from "./facts.ts";
+import type { ThreadFacts } from "./thread-facts.ts";
 
 const MAX_TENANTS = 500;
 const PROMISE_NAMES = Object.keys(PROMISES) as (keyof typeof PROMISES)[];
@@ -21,8 +22,11 @@ const PROBE_WORDS = {
 };
 
 /** `GET /status`. */
-export async function statusPage(deployment: Deployment): Promise<string> {
-  const facts = await gatherFacts(deployment);
+export async function statusPage(
+  deployment: Deployment,
+  otherThreads: readonly ThreadFacts[] = [],
+): Promise<string> {
+  const facts = await gatherFacts(deployment, otherThreads);
   const { replicas, prompts, prefixes, usage } = facts;
   const time = new Date().toISOString().slice(0, 19).replace("T", " ");
   return page(

@@ -1,0 +1,50 @@
+import { type PrefixFigures, prefixFiguresOf } from "../../../fleet/prefixes/figures.ts";
+import type { PromptFigures } from "../../../telemetry/prompt-metrics.ts";
+import type { Deployment } from "../../deployment.ts";
+import { urgentIn } from "./urgent.ts";
+
+/** The part of the status page that each of a gateway's threads knows only for itself. */
+export interface ThreadFacts {
+  readonly prompts: readonly PromptFigures[];
+  readonly prefixes: readonly PrefixFigures[];
+  readonly urgent: readonly string[];
+}
+
+export async function threadFactsOf(deployment: Deployment): Promise<ThreadFacts> {
+  const { fleet, metrics, config } = deployment;
+  return {
+    prompts: await metrics.prompts.figuresOf(config.publicPrompts.map(({ name }) => name)),
+    prefixes: prefixFiguresOf(fleet.prefixes),
+    urgent: urgentIn(deployment),
+  };
+}
+
+export function joined(own: ThreadFacts, other: ThreadFacts): ThreadFacts {
+  const keyOf = ({ model, tenant }: PrefixFigures): string => JSON.stringify([model, tenant]);
+  const warmupTokens = new Map(other.prefixes.map((each) => [keyOf(each), each.warmupTokens]));
+  const prompts = new Map(other.prompts.map((each) => [each.name, each]));
+  return {
+    prompts: own.prompts.map((each) => sumOf(each, prompts.get(each.name))),
+    prefixes: own.prefixes.map((each) => ({
+      ...each,
+      warmupTokens: each.warmupTokens + (warmupTokens.get(keyOf(each)) ?? 0),
+    })),
+    urgent: [...new Set([...own.urgent, ...other.urgent])],
+  };
+}
+
+function sumOf(left: PromptFigures, right: PromptFigures | undefined): PromptFigures {
+  if (right === undefined) return left;
+  const nearMisses = new Map(left.nearMisses);
+  for (const [reason, count] of right.nearMisses) {
+    nearMisses.set(reason, count + (nearMisses.get(reason) ?? 0));
+  }
+  return {
+    name: left.name,
+    requests: left.requests + right.requests,
+    sharedRequests: left.sharedRequests + right.sharedRequests,
+    promptTokens: left.promptTokens + right.promptTokens,
+    cachedTokens: left.cachedTokens + right.cachedTokens,
+    nearMisses,
+  };
+}
