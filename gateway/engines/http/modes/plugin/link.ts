@@ -1,3 +1,4 @@
+import { LRUCache } from "lru-cache";
 import { deploymentTagOf } from "../../../../../kvcache/purge.ts";
 import type { Budgets } from "../../../../isolation/budgets.ts";
 import type { Job } from "../../../../isolation/job.ts";
@@ -11,6 +12,9 @@ import { PluginClient, type PluginStatus, type Terms } from "./client.ts";
 import { overdraftOf, privateTokensOf, Reserves } from "./reserves.ts";
 import { partitionsOf } from "./terms.ts";
 
+/** About 1 MB. */
+const MAX_KNOWN_TERMS = 1024;
+
 /** One replica's connection to one run of our plugin: its status, its reserves, terms and purges. */
 export class PluginLink {
   /** As last read. Absent where the server has no plugin. */
@@ -20,6 +24,8 @@ export class PluginLink {
   readonly reserves: Reserves;
   readonly #parts: ModeParts;
   readonly #deploymentTag: string;
+  /** An owner takes a dozen hashes. These hold only under `#budgets`. */
+  readonly #knownTerms = new LRUCache<string, string>({ max: MAX_KNOWN_TERMS });
   /** Those whose reserves this run has been given. */
   #budgets: Budgets | undefined;
 
@@ -77,6 +83,7 @@ export class PluginLink {
     }
     await this.reserves.set(budgets, status, signal);
     signal.throwIfAborted();
+    if (budgets !== this.#budgets) this.#knownTerms.clear();
     this.#budgets = budgets;
   }
 
@@ -104,12 +111,21 @@ export class PluginLink {
     const terms = partitionsOf(publicPrompt?.audience, audiences, job.request.adapter);
     if (job.resolved.scope === "request") return JSON.stringify(terms);
 
-    const { secret } = this.#parts.context;
-    const owner = ownerOf(job, secret, this.#budgets, privateTokensOf(this.status));
+    // A domain decides all that an owner says of its caller.
+    const privateTokens = privateTokensOf(this.status);
+    const key = `${job.resolved.domain} ${privateTokens} ${terms.partition} ${terms.morePartitions}`;
+    const known = this.#knownTerms.get(key);
+    if (known !== undefined) return known;
+
+    const isPadded = job.spec.padding !== undefined;
+    const owner = ownerOf(job, this.#parts.context.secret, this.#budgets, privateTokens);
     owner.purgeTags.push(this.#deploymentTag);
     // A short load can take more steps than a miss, and a late reply would confirm a guess.
-    const skipsTier = this.status.tier && job.spec.padding !== undefined ? true : undefined;
-    return JSON.stringify({ ...terms, owner, skipsTier });
+    const skipsTier = this.status.tier && isPadded ? true : undefined;
+    const text = JSON.stringify({ ...terms, owner, skipsTier });
+    // A padded domain's are worked out each time, so that their speed shows no earlier caller.
+    if (!isPadded) this.#knownTerms.set(key, text);
+    return text;
   }
 
   ownerFor(registrant: Registrant): Terms["owner"] {
