@@ -1,3 +1,4 @@
+import { Bag } from "../core/bag.ts";
 import { type Clock, sleep } from "../core/clock.ts";
 import type { Usage } from "../core/events.ts";
 import { asGatewayError, type Logger } from "../core/log.ts";
@@ -54,7 +55,7 @@ export class Liveness {
   readonly #vitals: Vitals;
   readonly #terms: LivenessTerms;
   readonly #tickMs: number;
-  readonly #watched = new Set<Watched>();
+  readonly #watched = new Bag<Watched>();
   #isDown = false;
   #isClosed = false;
   #failureCount = 0;

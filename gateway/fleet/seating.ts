@@ -1,7 +1,6 @@
 import type { Limits } from "../../proto/config/limits.ts";
 import type { Clock } from "../core/clock.ts";
 import type { Commons, Holder, Seat } from "../limits/commons.ts";
-import type { Permit } from "../limits/permit.ts";
 import { type Capacity, SeatQueue } from "../limits/seat-queue.ts";
 import { inService } from "./health/in-service.ts";
 import type { WorkBoard } from "./queues/work-board.ts";
@@ -23,8 +22,6 @@ interface SeatingParts {
 export class Seating {
   readonly #parts: SeatingParts;
   readonly #queues = new Map<string, SeatQueue>();
-  /** A request that asks again keeps its seat, or it could wait for itself. */
-  readonly #seats = new WeakMap<Permit, Seat>();
 
   constructor(parts: SeatingParts) {
     this.#parts = parts;
@@ -34,12 +31,13 @@ export class Seating {
   inTurn({ caller, signal, permit, meter }: Sender, send: Send): Send {
     return async (job) => {
       const { priority = "interactive" } = job.request;
-      let seat = this.#seats.get(permit);
+      // A request that asks again keeps its seat, or it could wait for itself.
+      let seat = permit.seats.find(({ seating }) => seating === this)?.seat;
       if (seat === undefined) {
         const queue = this.queueOf(caller, meter.pace !== undefined);
         const hold = (taken: Seat): Seat => {
           permit.onRelease(taken.free);
-          this.#seats.set(permit, taken);
+          permit.seats.push({ seating: this, seat: taken });
           return taken;
         };
         const wait = (): Promise<Seat> => queue.wait(caller, priority, signal).then(hold);
@@ -68,7 +66,9 @@ export class Seating {
   queueOf({ identity: { tenant } }: Holder, isPaced: boolean): SeatQueue {
     const { members, lanes, limits, clock, modelName, commons } = this.#parts;
     const pool = members.poolOf(tenant);
-    const key = JSON.stringify([pool, lanes.includes(tenant) ? tenant : undefined, isPaced]);
+    // No tenant's name is empty.
+    const owner = pool ?? (lanes.includes(tenant) ? tenant : "");
+    const key = `${isPaced} ${pool !== undefined} ${owner}`;
     let queue = this.#queues.get(key);
     if (queue === undefined) {
       const serves = ({ replica, address }: ReplicaLoad): boolean =>

@@ -4,6 +4,7 @@ import type { Clock } from "../core/clock.ts";
 import { GatewayError } from "../core/errors.ts";
 import type { Caller } from "../identity/caller.ts";
 import type { ByteAccount, ByteBudget } from "./byte-budget.ts";
+import type { Seat } from "./commons.ts";
 import { LARGE_BODY_BYTES, type LargeBodies } from "./large-bodies.ts";
 import type { Places } from "./places.ts";
 import type { Rates } from "./rates.ts";
@@ -25,6 +26,8 @@ export type BodyPermit = Pick<Permit, "add" | "turnToParse">;
 
 /** All that one request holds. Whichever way the request ends, `close` gives it all back. */
 export class Permit implements ByteAccount {
+  /** Those that it has taken, each with the model's seating that gave it. */
+  readonly seats: { readonly seating: object; readonly seat: Seat }[] = [];
   readonly #resources: Resources;
   readonly #clock: Clock;
   readonly #releases: (() => void)[] = [];

@@ -1,6 +1,7 @@
 import type { ServerResponse } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Limits } from "../../../proto/config/limits.ts";
+import { Bag } from "../../core/bag.ts";
 import { Cancellation } from "../../core/cancellation.ts";
 import { GatewayError, hungUp } from "../../core/errors.ts";
 
@@ -10,7 +11,7 @@ const FAREWELL_MS = 1000;
 
 /** The requests in progress, each with the signal that stops its work. */
 export class OpenRequests {
-  readonly #controllers = new Set<Cancellation>();
+  readonly #controllers = new Bag<Cancellation>();
   #isDraining = false;
   #isClosed = false;
 
