@@ -17,11 +17,13 @@ const MIN_CLOSING_MS = 1000;
 /** Lines are written in batches, and dropped past a bound, so that no disk or pipe can stall us. */
 const BUFFERING = {
   sync: false,
+  // As text, the whole batch is copied and measured again for each line that joins it.
+  contentMode: "buffer",
   minLength: 60_000,
   maxWrite: 65_536,
   periodicFlush: 50,
   maxLength: 16 * 1024 * 1024,
-};
+} as const;
 
 /** JSON lines, appended to `file`, or else on standard error. */
 export function createLogger(level: string, file?: string): Logger {
@@ -96,7 +98,8 @@ class Output {
   }
 
   write(line: string): void {
-    if (this.#state === "open") this.#stream.write(line);
+    // The stream's types know only of its text mode.
+    if (this.#state === "open") this.#stream.write(Buffer.from(line) as unknown as string);
   }
 
   flush(onFlushed?: () => void): void {

@@ -71,7 +71,8 @@ class Job {
       request: { input },
     } = this;
     if (prompt === undefined || input.kind !== "chat") return undefined;
-    return prompt.toolSetNames[toolSetIndexOf(prompt, input.tools) ?? -1] ?? prompt.name;
+    const index = toolSetIndexOf(prompt, input.tools);
+    return index === undefined ? prompt.name : (prompt.toolSetNames[index] ?? prompt.name);
   }
 
   /** The same job in a domain that no other request is in. */

@@ -50,6 +50,9 @@ function longestPrefix<Value>(
   text: string,
 ): Entry<Value> | undefined {
   let entry = from;
-  while (entry !== undefined && !text.startsWith(entry.text)) entry = entry.parent;
+  // V8's `startsWith` goes a character at a time, and a prompt has thousands.
+  while (entry !== undefined && text.slice(0, entry.text.length) !== entry.text) {
+    entry = entry.parent;
+  }
   return entry;
 }

@@ -78,8 +78,8 @@ export class PublicPrompts {
 
   /** The operator's audiences that this tenant is in and that have registered text, widest first. */
   audiencesOf(tenant: string): Audience[] {
-    if (this.#audiences.size === 0) return [];
-    return [undefined, tenant].flatMap((each) => this.#audiences.get(each) ?? []);
+    const audiences = [this.#audiences.get(undefined), this.#audiences.get(tenant)];
+    return audiences.filter((each) => each !== undefined);
   }
 
   /** The longest registered text that `systemText` starts with, among those this tenant may share. */

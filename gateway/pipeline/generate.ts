@@ -126,5 +126,6 @@ function observed(
   const isPaced = caller.policy.padding !== undefined || offer.model.pacesLanes;
   const traceParent = isPaced ? undefined : ownSpan;
   const wantsEarlyCount = request.wantsEarlyCount || accounting?.wantsExactPrompts;
-  return { ...assignment, request: { ...request, traceParent, wantsEarlyCount } };
+  // On Node 20, adding a key after a spread makes a new hidden class, which slows every later read.
+  return { ...assignment, request: Object.assign({}, request, { traceParent, wantsEarlyCount }) };
 }

@@ -59,6 +59,7 @@ export class PrefixBook {
 
   /** The few longest that a request starts with, longest first. No other audience's are looked at. */
   match(request: InferenceRequest, audiences: readonly Audience[]): Prefix[] {
+    if (this.#byId.size === 0) return [];
     const found = this.#search(request, audiences).flatMap(({ starts }) => starts);
     found.sort((left, right) => right.length - left.length);
     const effort = effortOf(request.input);
@@ -72,6 +73,7 @@ export class PrefixBook {
 
   /** The prefix that a request agrees with for longest, if that goes beyond all that it starts with. */
   closestTo(request: InferenceRequest, audiences: readonly Audience[]): Closest | undefined {
+    if (this.#byId.size === 0) return undefined;
     const searches = this.#search(request, audiences);
     const matchedLength = Math.max(0, ...searches.map(({ starts }) => starts.at(-1)?.length ?? 0));
     const [closest] = searches
@@ -92,7 +94,6 @@ export class PrefixBook {
     { input, model, adapter }: InferenceRequest,
     audiences: readonly Audience[],
   ): Search<Prefix>[] {
-    if (this.#byId.size === 0) return [];
     return audiences.flatMap((audience) => {
       // An audience is either the operator's, whose prefixes are for every model, or an application's.
       const shelf =
