@@ -24,7 +24,8 @@ export class Omissions {
     }
     // A value of an unknown type is named whole, by its reader.
     if (!isJsonObject(sent) || !isJsonObject(read) || read.type === "other") return;
-    for (const [key, value] of Object.entries(sent)) {
+    for (const key of Object.keys(sent)) {
+      const value = sent[key];
       const isRead = Object.hasOwn(read, key);
       if (isRead ? typeof value !== "object" : isHarmlessKey(key) || asksNothing(value)) continue;
       const name = `${path}.${key.slice(0, MAX_KEY_LENGTH)}`;
@@ -35,8 +36,9 @@ export class Omissions {
 
   /** The same within each field of a body, but for the conversation, whose reader knows the places. */
   addUnreadSettings(body: JsonObject, fields: JsonObject, conversationField?: string): void {
-    for (const [name, read] of Object.entries(fields)) {
-      if (name !== conversationField && name !== "metadata") this.addUnread(name, body[name], read);
+    for (const name of Object.keys(fields)) {
+      if (name === conversationField || name === "metadata") continue;
+      this.addUnread(name, body[name], fields[name]);
     }
   }
 

@@ -10,9 +10,8 @@ export function checkJsonBounds(body: JsonObject, { maxJsonDepth, maxJsonValues 
     if (--valuesLeft < 0) throw invalid(field, `the body has more than ${maxJsonValues} values`);
     if (typeof value !== "object" || value === null) return;
     if (depth > maxJsonDepth) throw invalid(field, `nested more than ${maxJsonDepth} levels deep`);
-    for (const child of Array.isArray(value) ? value : Object.values(value)) {
-      visit(child, depth + 1, field);
-    }
+    if (Array.isArray(value)) for (const item of value) visit(item, depth + 1, field);
+    else for (const key in value) visit((value as JsonObject)[key], depth + 1, field);
   };
   for (const field of Object.keys(body)) visit(body[field], 1, field);
 }

@@ -1,6 +1,6 @@
 import { derive, deriveOften } from "../../../../../kvcache/derive.ts";
 import { type GatewayError, unsupported } from "../../../../core/errors.ts";
-import { hasImages } from "../../../../core/request.ts";
+import { hasImages, partsIn } from "../../../../core/request.ts";
 import type { Job } from "../../../../isolation/job.ts";
 import type { Contents } from "../../wire/request/sealed.ts";
 import type { Input, IsolationMode, ModeParts, Unsealed } from "../base/mode.ts";
@@ -37,13 +37,12 @@ export class SaltMode extends PrivateText implements IsolationMode {
 export function withImageIds({ input, secret, domain }: Unsealed): Input {
   if (input.kind === "text" || !hasImages(input)) return input;
   const messages = input.messages.map((message) => {
-    if (typeof message.content === "string") return message;
-    const content = message.content.map((part) =>
+    const content = partsIn(message)?.map((part) =>
       part.kind === "image"
         ? { ...part, cacheId: derive(secret, "image", [domain, part.detail, part.url]) }
         : part,
     );
-    return { ...message, content };
+    return content ? { ...message, content } : message;
   });
   return { ...input, messages };
 }
