@@ -65,6 +65,7 @@ export class Threads {
   /** Resolves once all take connections, with whether each has a model that can serve. */
   async start(deployment: Deployment, descriptor: number): Promise<boolean> {
     const { threadCount } = this.commons;
+    deployment.log.info({ threadCount }, "the gateway serves on several cores");
     for (let number = 1; number < threadCount; number++) {
       this.#threads.push(this.#spawn(number, deployment, descriptor));
     }
@@ -75,7 +76,6 @@ export class Threads {
       return outcome;
     });
     const areReady = await Promise.all(starts);
-    deployment.log.info({ threadCount }, "the gateway serves on several cores");
     return areReady.every(Boolean);
   }
 
