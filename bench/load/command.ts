@@ -11,6 +11,7 @@ import { prefixes, registrations } from "./prefixes.ts";
 import { priority } from "./priority.ts";
 import type { SCENARIO_NAMES, Scenario, ScenarioFlags } from "./scenario.ts";
 import { soak } from "./soak.ts";
+import { stalls } from "./stalls/stalls.ts";
 import { streams } from "./streams.ts";
 
 type ScenarioName = (typeof SCENARIO_NAMES)[number];
@@ -25,6 +26,7 @@ const SCENARIOS: Record<ScenarioName, Scenario> = {
   soak,
   neighbour,
   lockout,
+  stalls,
   overload,
   failures,
   fleet,

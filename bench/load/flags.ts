@@ -20,7 +20,7 @@ export function addLoad(bench: Command): void {
     )
     .option(
       "--rounds <n>",
-      "domains, prompts, prefixes, registrations, keys, neighbour, lockout, priority: turns each",
+      "domains, prompts, prefixes, registrations, keys, neighbour, lockout, stalls, priority: turns each",
       wholeNumber(1, 100),
       5,
     )
@@ -30,7 +30,13 @@ export function addLoad(bench: Command): void {
       wholeNumber(1, 300),
       20,
     )
-    .option("--trick <words>", "lockout: only the tricks whose names have these words")
+    .option("--trick <words>", "lockout, stalls: only the cases whose names have these words")
+    .option(
+      "--offender-nice <n>",
+      "lockout: on Linux, lowers the priority of the offender's client, which shares our cores",
+      wholeNumber(0, 19),
+      0,
+    )
     .option("--vllm <url>", "priority: a vLLM server of your own to load, in place of the mock")
     .option("--upstream-model <name>", "priority: that server's name for its model")
     .option("--minutes <x>", "soak: its length", numberFrom(0.01, 1440), 10)

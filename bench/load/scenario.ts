@@ -1,3 +1,4 @@
+import { InputError } from "../../proto/input/input-error.ts";
 import type { Rig } from "../overhead/rig.ts";
 
 export const SCENARIO_NAMES = [
@@ -10,6 +11,7 @@ export const SCENARIO_NAMES = [
   "soak",
   "neighbour",
   "lockout",
+  "stalls",
   "overload",
   "failures",
   "fleet",
@@ -27,6 +29,7 @@ export interface ScenarioFlags {
   readonly seconds: number;
   readonly minutes: number;
   readonly trick?: string;
+  readonly offenderNice: number;
   readonly gateways?: number;
   readonly window: number;
   readonly seed: number;
@@ -43,3 +46,13 @@ export interface Finding {
 }
 
 export type Scenario = (rig: Rig, flags: ScenarioFlags) => Promise<Finding>;
+
+/** The cases that `--trick` picks. */
+export function namedBy<Case extends { readonly name: string }>(
+  words: string | undefined,
+  cases: readonly Case[],
+): Case[] {
+  const wanted = cases.filter(({ name }) => name.includes(words ?? ""));
+  if (wanted.length > 0) return wanted;
+  throw new InputError(`--trick must be part of: ${cases.map(({ name }) => name).join("; ")}`);
+}

@@ -1,4 +1,3 @@
-import { InputError } from "../../../proto/input/input-error.ts";
 import { randomKey } from "../../gateway-process.ts";
 import { MODEL } from "../../overhead/mock/settings.ts";
 import { Rig } from "../../overhead/rig.ts";
@@ -6,7 +5,7 @@ import { userKeys } from "../../overhead/workload.ts";
 import { Client, HUNG_UP, hasOtherThan } from "../client.ts";
 import { type Condition, type ConditionResult, compare, formatComparison } from "../comparison.ts";
 import { FINITE_ENGINE } from "../finite-engine.ts";
-import type { Finding, ScenarioFlags } from "../scenario.ts";
+import { type Finding, namedBy, type ScenarioFlags } from "../scenario.ts";
 import { startOffender } from "./offender.ts";
 import { settle } from "./settle.ts";
 import { OWN_MODEL, TRICKS, type Trick, USER_COUNT } from "./tricks.ts";
@@ -16,17 +15,13 @@ export async function lockout(_rig: Rig, flags: ScenarioFlags): Promise<Finding>
   // Ten tricks take long. Rounds are halved, not turns shortened, so that a trick can play out.
   const rounds = Math.max(1, Math.floor(flags.rounds / 2));
   const seconds = (rounds * flags.seconds) / flags.rounds;
-  const wanted = TRICKS.filter(({ name }) => name.includes(flags.trick ?? ""));
-  if (wanted.length === 0) {
-    throw new InputError(`--trick must be part of: ${TRICKS.map(({ name }) => name).join("; ")}`);
-  }
   const tricks = [];
   let hasFailures = false;
-  for (const trick of wanted) {
+  for (const trick of namedBy(flags.trick, TRICKS)) {
     const schedule = { rounds, seconds, perSecond: trick.stage.perSecond };
     // Processes of its own, so that no trick is blamed for what an earlier one left behind.
     const results = await Rig.run(async (rig) =>
-      compare(await startConditions(rig, trick), schedule),
+      compare(await startConditions(rig, trick, flags.offenderNice), schedule),
     );
     const [alone, beside] = results as [ConditionResult, ConditionResult];
     tricks.push({ name: trick.name, alone, beside });
@@ -38,7 +33,7 @@ export async function lockout(_rig: Rig, flags: ScenarioFlags): Promise<Finding>
   return { figures: { tricks }, summary, hasFailures };
 }
 
-async function startConditions(rig: Rig, trick: Trick): Promise<Condition[]> {
+async function startConditions(rig: Rig, trick: Trick, nice: number): Promise<Condition[]> {
   const neighbour = { key: randomKey(), tenant: "neighbour", user: "neighbour" };
   const offenders = userKeys(USER_COUNT, 1).map((entry) => ({ ...entry, policy: "offender" }));
   const gateway = await rig.startGatewayWith({
@@ -51,7 +46,7 @@ async function startConditions(rig: Rig, trick: Trick): Promise<Condition[]> {
   const askAsNeighbour = () => client.ask(question);
   const keys = offenders.map(({ key }) => key);
   const offender = rig.own(
-    await startOffender({ url: gateway.url, keys, volleys: trick.volleys() }),
+    await startOffender({ url: gateway.url, keys, volleys: trick.volleys(), nice }),
   );
   return [
     { name: "alone", askAsNeighbour, disturb: async () => ({}) },

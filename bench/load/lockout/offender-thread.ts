@@ -2,6 +2,7 @@
 import { once, setMaxListeners } from "node:events";
 import { type IncomingMessage, request } from "node:http";
 import { workerData } from "piscina";
+import { lowerThreadPriority } from "../../../proto/threads/priority.ts";
 import { replyText } from "../../overhead/mock/reply.ts";
 import { addOutcome, OK, type Outcomes, outcomeOf } from "../../overhead/reply-check.ts";
 import { CHAT_PATH } from "../../overhead/workload.ts";
@@ -11,7 +12,8 @@ import type { Orders, Volley } from "./offender.ts";
 
 type EncodedVolley = Volley & { readonly bytes: Buffer };
 
-const { url, keys, volleys }: Orders = workerData;
+const { url, keys, volleys, nice }: Orders = workerData;
+lowerThreadPriority(nice);
 const encodedVolleys = volleys.map((volley) => ({ ...volley, bytes: Buffer.from(volley.body) }));
 const nextKey = rotation(keys);
 

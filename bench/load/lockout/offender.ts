@@ -18,6 +18,8 @@ export interface Orders {
   readonly url: string;
   readonly keys: readonly string[];
   readonly volleys: readonly Volley[];
+  /** A caller on another machine would take none of the gateway's cores. */
+  readonly nice: number;
 }
 
 export interface Offender {
