@@ -1,9 +1,11 @@
 import { gzipSync } from "node:zlib";
 import { limitsSchema } from "../../../proto/config/limits.ts";
-import { MODEL } from "../../overhead/mock/settings.ts";
+import { MODEL, STAMP_LEAD } from "../../overhead/mock/settings.ts";
 import { CHAT_PATH, PUBLIC_PROMPT } from "../../overhead/workload.ts";
 
 export const EMBEDDER = "embedder";
+/** An engine without the plugin. */
+export const STOCK = "stock";
 export const WORKER = "worker";
 
 export interface WorstBody {
@@ -23,7 +25,8 @@ const BYTES = limits.maxBodyBytes - 16 * 1024;
 const VALUES = limits.maxJsonValues - 100;
 const KEYS = limits.maxJsonKeys - 100;
 const MAX_INPUTS = 2048;
-const PROSE = 'She said "go on", and the line ended.\n';
+/** With the stamp, the mock does not tokenise it. */
+const PROSE = `${STAMP_LEAD} She said "go on", and the line ended.\n`;
 
 /** Text that takes at most this many bytes as JSON. */
 function text(sizeBytes: number, unit = PROSE): string {
@@ -72,8 +75,9 @@ export const WORST_BODIES: readonly WorstBody[] = [
   { name: "escapes and lone surrogates", fields: () => said(text(BYTES, "\\\u0001\ud800")) },
   { name: "compressed prose", isCompressed: true, fields: () => said(text(BYTES)) },
   {
-    name: "prose behind a public prompt",
+    name: "prose behind the marker",
     fields: () => ({
+      model: STOCK,
       messages: [{ role: "system", content: PUBLIC_PROMPT }, ...said(text(BYTES)).messages],
     }),
   },

@@ -11,7 +11,7 @@ import { MODEL } from "../../overhead/mock/settings.ts";
 import type { Rig } from "../../overhead/rig.ts";
 import { median } from "../../stats/quantile.ts";
 import { type Finding, namedBy, type ScenarioFlags } from "../scenario.ts";
-import { EMBEDDER, requestOf, WORKER, WORST_BODIES, type WorstBody } from "./bodies.ts";
+import { EMBEDDER, requestOf, STOCK, WORKER, WORST_BODIES, type WorstBody } from "./bodies.ts";
 
 /** For the gateway to end the turn in which it replied. */
 const AFTERMATH_MS = 20;
@@ -48,10 +48,12 @@ async function startSubject(rig: Rig): Promise<Subject> {
   const probe = new URL(import.meta.resolve("#stall-probe"));
   probe.searchParams.set("file", file);
 
-  const chat = await rig.startMock({ replyTokens: 1 });
+  const chat = await rig.startMock({ replyTokens: 1, hasPlugin: true });
+  const stock = await rig.startMock({ replyTokens: 1 });
   const embedder = await rig.startMock({ replyTokens: 1, vectorLength: 16 });
   const models = {
-    [MODEL]: { engine: "vllm", urls: [chat.url] },
+    [MODEL]: { engine: "vllm", urls: [chat.url], plugin: "required" },
+    [STOCK]: { engine: "vllm", urls: [stock.url] },
     [EMBEDDER]: { engine: "vllm", urls: [embedder.url], task: "embeddings", verify: false },
     [WORKER]: embeddedModel(TINY_SOURCE, {}),
   };
@@ -60,7 +62,7 @@ async function startSubject(rig: Rig): Promise<Subject> {
     { key, tenant: "sender" },
     { key: randomKey(), tenant: "neighbour" },
   ];
-  const { url } = await rig.startGatewayWith({ models, keys }, ["--import", probe.href]);
+  const { url } = await rig.startGatewayWith({ models, keys }, { nodeFlags: ["--import", probe.href] });
   return { url, key, file };
 }
 
