@@ -1,58 +1,62 @@
+import { setImmediate as nextImmediate } from "node:timers/promises";
 import type { Limits } from "../../proto/config/limits.ts";
-import { FairQueue } from "../../proto/support/fair-queue.ts";
+import type { QueuePath } from "../../proto/support/fair-queue.ts";
+import { Scheduler, tenantOf } from "../../proto/support/scheduler.ts";
 import type { Signal } from "../core/cancellation.ts";
-import type { Clock } from "../core/clock.ts";
-import { nextTurn } from "../core/next-turn.ts";
+import { type Clock, sleep } from "../core/clock.ts";
 import { type Caller, queuePathOf } from "../identity/caller.ts";
 
-/** Parsing a body of this size, or writing it out for an engine, holds up every other request. */
-export const LARGE_BODY_BYTES = 1024 * 1024;
+/** A smaller body is quicker to read than to hand to a thread, unless it has very many values. */
+export const LARGE_BODY_BYTES = 512 * 1024;
+/** A tenant holds at most one, so its bodies never keep another tenant's waiting. */
+export const BODY_THREAD_COUNT = 2;
 /** Leaves three quarters of the event loop to everything else. */
 const REST_PER_BUSY_MS = 3;
 
-/** Shares the event loop: a tenant's large bodies go one at a time, with a rest after each. */
+/** Shares out the work on large bodies. Each waiter holds a place and its bytes, which bounds them. */
 export class LargeBodies {
   readonly #limits: Limits;
   readonly #clock: Clock;
-  readonly #queue: FairQueue<() => void>;
+  readonly #threads: Scheduler;
+  readonly #eventLoop: Scheduler;
 
   constructor(limits: Limits, clock: Clock) {
     this.#limits = limits;
     this.#clock = clock;
-    this.#queue = new FairQueue(() => clock.nowMs());
+    this.#threads = oneForEachTenant(BODY_THREAD_COUNT, clock);
+    this.#eventLoop = oneForEachTenant(Number.POSITIVE_INFINITY, clock);
   }
 
-  /** The tenant's share of buffered bytes bounds how many can wait. */
-  async awaitTurn(caller: Caller, signal: Signal): Promise<void> {
-    if (!caller.neighbours.hasOtherTenants || this.#limits.tenantShare === 1) return;
-    signal.throwIfAborted();
-    if (this.#queue.runningIn([caller.identity.tenant]) === 0) return void this.#occupy(caller);
+  /** A hang-up ends only the wait. The work is brief, and a new thread would cost more. */
+  onThread<Result>(
+    caller: Caller | undefined,
+    signal: Signal,
+    work: () => Promise<Result>,
+  ): Promise<Result> {
+    return this.#threads.run(caller ? queuePathOf(caller) : [""], signal, work);
+  }
 
-    await new Promise<void>((resolve, reject) => {
-      const begin = (): void => {
-        signal.removeEventListener("abort", onAbort);
-        void this.#occupy(caller);
-        resolve();
+  /** For one long step on the event loop, which lasts until whoever awaits this next yields to it. */
+  awaitTurn(caller: Caller, signal: Signal): Promise<void> {
+    const mustRest = caller.neighbours.hasOtherTenants && this.#limits.tenantShare < 1;
+    return new Promise((begin, reject) => {
+      const step = async (): Promise<void> => {
+        await nextImmediate();
+        const startedMs = this.#clock.nowMs();
+        begin();
+        // From within a promise's reaction, this comes after all that `begin` has set going.
+        await new Promise(process.nextTick);
+        const restMs = Math.floor(REST_PER_BUSY_MS * (this.#clock.nowMs() - startedMs));
+        if (mustRest && restMs > 0) await sleep(this.#clock, restMs);
       };
-      const onAbort = (): void => {
-        this.#queue.remove(queuePathOf(caller), begin);
-        reject(signal.reason);
-      };
-      signal.addEventListener("abort", onAbort);
-      this.#queue.add(queuePathOf(caller), begin);
+      this.#eventLoop.run(queuePathOf(caller), signal, step).catch(reject);
     });
   }
+}
 
-  async #occupy(caller: Caller): Promise<void> {
-    const stop = this.#queue.start(queuePathOf(caller));
-    const startedMs = this.#clock.nowMs();
-    // The body is parsed in this turn, and written out in the next.
-    await nextTurn();
-    await nextTurn();
-    const handOn = (): void => {
-      stop();
-      this.#queue.take(undefined, [caller.identity.tenant])?.();
-    };
-    this.#clock.after(REST_PER_BUSY_MS * (this.#clock.nowMs() - startedMs), handOn, true);
-  }
+function oneForEachTenant(maxCount: number, clock: Clock): Scheduler {
+  const mayStart = (path: QueuePath): boolean =>
+    scheduler.queue.runningIn() < maxCount && scheduler.queue.runningIn(tenantOf(path)) === 0;
+  const scheduler: Scheduler = new Scheduler(() => clock.nowMs(), mayStart);
+  return scheduler;
 }

@@ -22,7 +22,7 @@ export interface Resources {
 }
 
 /** What reading a body needs of its request's permit. */
-export type BodyPermit = Pick<Permit, "add" | "turnToParse">;
+export type BodyPermit = Pick<Permit, "add" | "onThread" | "turnToParse">;
 
 /** All that one request holds. Whichever way the request ends, `close` gives it all back. */
 export class Permit implements ByteAccount {
@@ -36,6 +36,7 @@ export class Permit implements ByteAccount {
   #heldBytes = 0;
   #unfilledBytes = 0;
   #heldUntilMs = 0;
+  #hasHeavyBody = false;
 
   constructor(resources: Resources, clock: Clock) {
     this.#resources = resources;
@@ -93,8 +94,16 @@ export class Permit implements ByteAccount {
     this.#take(bytes, true);
   }
 
+  /** A body that needs a thread takes turns from then on, whatever its size. */
+  onThread<Result>(signal: Signal, work: () => Promise<Result>): Promise<Result> {
+    this.#hasHeavyBody = true;
+    return this.#resources.largeBodies.onThread(this.#caller, signal, work);
+  }
+
+  /** Comes before each long step. For an ordinary body, there is no wait. */
   turnToParse(sizeBytes: number, signal: Signal): Promise<void> | undefined {
-    if (this.#caller === undefined || sizeBytes <= LARGE_BODY_BYTES) return undefined;
+    const isHeavy = this.#hasHeavyBody || sizeBytes > LARGE_BODY_BYTES;
+    if (this.#caller === undefined || !isHeavy) return undefined;
     return this.#resources.largeBodies.awaitTurn(this.#caller, signal);
   }
 

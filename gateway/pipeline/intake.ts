@@ -1,13 +1,11 @@
 import type { Limits } from "../../proto/config/limits.ts";
 import type { ClientApi, ParsedRequest } from "../apis/api.ts";
 import { withHeaderNames } from "../apis/caller-names.ts";
-import { nextTurn } from "../core/next-turn.ts";
 import { repeatedBytesOf } from "../core/request.ts";
 import type { Fleet } from "../fleet/fleet.ts";
 import type { Offer } from "../fleet/offer.ts";
 import { labelOf } from "../guards/flow/wire.ts";
 import type { Label } from "../guards/labels/label.ts";
-import { LARGE_BODY_BYTES } from "../limits/large-bodies.ts";
 import { estimatePromptTokens, UsageMeter } from "../limits/usage-meter.ts";
 import type { JsonBody } from "./call.ts";
 import type { Exchange, RequestContext } from "./context.ts";
@@ -32,9 +30,14 @@ export async function readIntake(
   parts: IntakeParts,
 ): Promise<Intake> {
   const body = await exchange.readBody();
-  // Parsing a large body was one long step, and writing it out for the engine will be another.
-  if (body.sizeBytes > LARGE_BODY_BYTES) await nextTurn();
-  return intakeOf(api, body, exchange, parts);
+  const { permit, signal } = exchange;
+  const turn = permit.turnToParse(body.sizeBytes, signal);
+  if (turn === undefined) return intakeOf(api, body, exchange, parts);
+  // Checking a heavy body's fields is one long step, and writing it out for the engine is another.
+  await turn;
+  const intake = intakeOf(api, body, exchange, parts);
+  await permit.turnToParse(body.sizeBytes, signal);
+  return intake;
 }
 
 export function intakeOf(

@@ -11,12 +11,17 @@ import { GatewayError } from "../core/errors.ts";
 import type { GenerationEvent } from "../core/events.ts";
 import { asGatewayError, createLogger } from "../core/log.ts";
 import type { InferenceRequest } from "../core/request.ts";
+import type { BodyPermit } from "../limits/permit.ts";
 import { readJsonBody } from "./http/body.ts";
 import { listen } from "./http/listener.ts";
 import type { NodeEnv } from "./http/node-listener.ts";
 
 const LOOPBACK = /^(127(\.\d{1,3}){3}|::1|localhost)$/;
-const NO_BUDGET = { add: (): void => {}, turnToParse: (): undefined => undefined };
+const NO_BUDGET: BodyPermit = {
+  add: () => {},
+  onThread: (_signal, work) => work(),
+  turnToParse: () => undefined,
+};
 const NOT_A_SAMPLE = new GatewayError(
   "not_found",
   "Only agents' requests for a generation are noted here.",

@@ -1,5 +1,11 @@
 import { FairQueue, type QueuePath } from "./fair-queue.ts";
 
+/** The part of an AbortSignal that a wait needs. */
+interface Signal extends Pick<AbortSignal, "reason" | "throwIfAborted"> {
+  addEventListener(type: "abort", listener: () => void): void;
+  removeEventListener(type: "abort", listener: () => void): void;
+}
+
 /**
  * Runs work on something that callers share, in the order of a fair queue, and charges each path
  * the time that its work takes. A path names a tenant, one of its users, and a party.
@@ -16,11 +22,7 @@ export class Scheduler {
   }
 
   /** Waits for the path's turn, and runs `work`. `signal` ends the wait, but not the work. */
-  async run<Result>(
-    path: QueuePath,
-    signal: AbortSignal,
-    work: () => Promise<Result>,
-  ): Promise<Result> {
+  async run<Result>(path: QueuePath, signal: Signal, work: () => Promise<Result>): Promise<Result> {
     signal.throwIfAborted();
     const endTurn = await this.#turnOf(path, signal);
     try {
@@ -46,7 +48,7 @@ export class Scheduler {
     }
   }
 
-  #turnOf(path: QueuePath, signal: AbortSignal): Promise<() => void> {
+  #turnOf(path: QueuePath, signal: Signal): Promise<() => void> {
     return new Promise((resolve, reject) => {
       const start = (): void => {
         signal.removeEventListener("abort", giveUp);

@@ -73,6 +73,19 @@ export const WORST_BODIES: readonly WorstBody[] = [
   { name: "prose", fields: () => said(text(BYTES)) },
   { name: "Chinese text", fields: () => said(text(BYTES, "天地玄黄，宇宙洪荒。")) },
   { name: "escapes and lone surrogates", fields: () => said(text(BYTES, "\\\u0001\ud800")) },
+  {
+    name: "an image",
+    fields: () => {
+      const url = `data:image/png;base64,iVBORw0KGgoA${text(BYTES, "AAAA")}`;
+      return said([{ type: "image_url", image_url: { url } }]);
+    },
+  },
+  {
+    name: "system text",
+    fields: () => ({
+      messages: [{ role: "system", content: text(BYTES) }, ...said("Hello").messages],
+    }),
+  },
   { name: "compressed prose", isCompressed: true, fields: () => said(text(BYTES)) },
   {
     name: "prose behind the marker",

@@ -62,7 +62,10 @@ async function startSubject(rig: Rig): Promise<Subject> {
     { key, tenant: "sender" },
     { key: randomKey(), tenant: "neighbour" },
   ];
-  const { url } = await rig.startGatewayWith({ models, keys }, { nodeFlags: ["--import", probe.href] });
+  const { url } = await rig.startGatewayWith(
+    { models, keys },
+    { nodeFlags: ["--import", probe.href] },
+  );
   return { url, key, file };
 }
 

@@ -5,8 +5,10 @@ import type { Limits } from "../../../proto/config/limits.ts";
 import { readBounded } from "../../../proto/input/bounded-read.ts";
 import type { Signal } from "../../core/cancellation.ts";
 import { GatewayError, hungUp } from "../../core/errors.ts";
+import { ownTurn } from "../../core/next-turn.ts";
 import type { BodyPermit } from "../../limits/permit.ts";
 import type { JsonBody } from "../../pipeline/call.ts";
+import { outlineIfLight, parseHeavyBody } from "./heavy-body.ts";
 import { parseBody } from "./json-body.ts";
 
 /** The request that a body belongs to. */
@@ -16,6 +18,8 @@ interface Owner {
 }
 
 const ZLIB_DEFLATE_METHOD = 8;
+/** Node would read 2 MiB from every socket before it went on. */
+const BYTES_PER_TURN = 512 * 1024;
 
 const DECOMPRESSORS = new Map<string, (bytes: Buffer) => Transform>([
   ["gzip", () => createGunzip()],
@@ -52,8 +56,9 @@ export async function readJsonBody(
       decompressor.destroy(),
     );
   }
-  await owner.permit.turnToParse(bytes.length, owner.signal);
-  return parseBody(bytes, limits);
+  const outline = outlineIfLight(bytes, limits);
+  if (outline !== undefined) return parseBody(bytes, limits, outline);
+  return parseHeavyBody(bytes, limits, owner.permit, owner.signal);
 }
 
 async function collect(
@@ -62,11 +67,19 @@ async function collect(
   { permit, signal }: Owner,
   broken: () => GatewayError,
 ): Promise<Buffer> {
+  let turnBytes = 0;
   const read = readBounded(source, {
     maxBytes: limits.maxBodyBytes,
     tooLarge: () => tooLarge(limits),
     broken,
-    onChunk: (chunk) => permit.add(chunk.length),
+    onChunk(chunk) {
+      permit.add(chunk.length);
+      turnBytes += chunk.length;
+      if (turnBytes < BYTES_PER_TURN) return;
+      turnBytes = 0;
+      source.pause();
+      void ownTurn().then(() => source.resume());
+    },
   });
   const onAbort = (): void => read.abort(signal.reason);
   signal.addEventListener("abort", onAbort);

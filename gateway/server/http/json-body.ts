@@ -28,11 +28,20 @@ export function parseBody(
   limits: Limits,
   outline: Outline = scanBody(bytes, limits),
 ): JsonBody {
+  return bodyOf(bytes, outline, parseOutline(outline, limits));
+}
+
+export function parseOutline(outline: Outline, limits: Limits): JsonObject {
   const body = parseJson(outline.json);
   if (body === undefined) throw notJson();
   if (!isJsonObject(body))
     throw new GatewayError("invalid_json", "The body must be a JSON object.");
   checkJsonBounds(body, limits);
+  return body;
+}
+
+/** `body` is the parsed outline. */
+export function bodyOf(bytes: Buffer, outline: Outline, body: JsonObject): JsonBody {
   if (outline.spans.length === 0) return { body, text: outline.json, sizeBytes: bytes.length };
   return new OutlinedBody(bytes, outline, body);
 }

@@ -17,7 +17,7 @@ export function checkJsonBounds(body: JsonObject, { maxJsonDepth, maxJsonValues 
 }
 
 /** Below this, the worst text parses in a few milliseconds. */
-const SCANNED_FROM_BYTES = 64 * 1024;
+export const SCANNED_FROM_BYTES = 64 * 1024;
 /** Keys are told apart by their first characters, so that long ones cost no more to count. */
 const MAX_COMPARED_CHARACTERS = 256;
 

@@ -1,0 +1,53 @@
+// @module-tag slow
+import { expect, test } from "vitest";
+import { limitsSchema } from "../../../proto/config/limits.ts";
+import { times } from "../../../testing/load.ts";
+import { Cancellation } from "../../core/cancellation.ts";
+import { outlineIfLight, parseHeavyBody } from "./heavy-body.ts";
+import { parseBody } from "./json-body.ts";
+
+const LIMITS = limitsSchema.parse({});
+const listOf = (count, item) => `[${Array(count).fill(item)}]`;
+const membersOf = (count) => times(count, (index) => `"k${index}":${index}`).join();
+
+function parseOnThread(text, turnToParse = () => {}) {
+  const bytes = Buffer.alloc(Buffer.byteLength(text), text);
+  const permit = { onThread: (_, work) => work(), turnToParse };
+  return { bytes, json: parseHeavyBody(bytes, LIMITS, permit, new Cancellation()) };
+}
+
+test("a body that is parsed on a thread and built in slices is what a plain parse gives", async () => {
+  const many = listOf(12_000, "-0");
+  const text = `{"z":1e999,"__proto__":{"__proto__":${many},${membersOf(12_000)},"7":[]},
+    "nested":[[],[${many},"\\ud800",${many}],{}],"long":"${"é\\n".repeat(2000)}","z":[1e999]}`;
+  let stepCount = 0;
+  const { bytes, json } = parseOnThread(text, () => void stepCount++);
+  const { body } = await json;
+
+  const plain = JSON.parse(text);
+  expect(JSON.stringify(body)).toBe(JSON.stringify(plain));
+  expect([body.z, body.nested[1][2][11_999]]).toEqual([[Infinity], -0]);
+  expect(Object.getPrototypeOf(body)).toBe(Object.prototype);
+  expect(stepCount).toBe(5);
+  // They were moved, and not copied.
+  expect(bytes).toHaveLength(0);
+});
+
+test.each([
+  ["too many keys", `{${membersOf(20_001)}}`],
+  ["too many values", `{"list":${listOf(200_001, 0)}}`],
+  ["too deep a list", `{"deep":${"[".repeat(50_000)}${"]".repeat(50_000)}}`],
+  ["no object", listOf(50_000, 0)],
+  ["no end", `{"list":${listOf(50_000, 0)}`],
+])("a body with %s is refused on a thread as it would be here", async (_, text) => {
+  expect(outlineIfLight(Buffer.from(text), LIMITS)).toBeUndefined();
+  const errorOf = async (work) => work().catch((error) => [error.message, { ...error }]);
+  const expected = await errorOf(async () => parseBody(Buffer.from(text), LIMITS));
+  expect(expected[1].code).toMatch(/^invalid/);
+  expect(await errorOf(() => parseOnThread(text).json)).toEqual(expected);
+});
+
+test("an ordinary conversation stays on the event loop", () => {
+  const messages = listOf(1000, `{"role":"user","content":"${"word ".repeat(80)}"}`);
+  expect(outlineIfLight(Buffer.from(`{"messages":${messages}}`), LIMITS)).toBeDefined();
+});
