@@ -1,4 +1,5 @@
 import type { ServerResponse } from "node:http";
+import type { Socket } from "node:net";
 import type { Limits } from "../../../proto/config/limits.ts";
 import type { ReplyHeaders } from "../../core/headers.ts";
 import { ownTurn } from "../../core/next-turn.ts";
@@ -23,6 +24,8 @@ export class ReplyWriter implements Reply {
   readonly #limits: Limits;
   readonly #listener: Pick<OpenRequests, "isDraining">;
   #unsent: string | undefined;
+  /** Set from when a chunked reply's headers have left until its end, unless its client is behind. */
+  #chunkSocket: Socket | null = null;
   #keepAlives: NodeJS.Timeout | undefined;
 
   constructor(
@@ -53,11 +56,13 @@ export class ReplyWriter implements Reply {
   /** Frames that are ready in the same turn of the event loop leave in one write, at its end. */
   stream(frames: string): Promise<void> | undefined {
     const response = this.#response;
-    if (!response.headersSent) this.#start(200, STREAM_HEADERS);
+    if (!this.#chunkSocket && !response.headersSent) this.#start(200, STREAM_HEADERS);
     if (this.#unsent === undefined) process.nextTick(() => this.#flush());
     this.#unsent = (this.#unsent ?? "") + frames;
     if (this.#unsent.length > MAX_UNSENT_CHARACTERS) this.#flush();
-    return response.writableNeedDrain ? this.#awaitReader("drain") : undefined;
+    return !this.#chunkSocket && response.writableNeedDrain
+      ? this.#awaitReader("drain")
+      : undefined;
   }
 
   /** The beat is fixed, and takes no notice of events, so it says nothing about the engine. */
@@ -70,6 +75,7 @@ export class ReplyWriter implements Reply {
 
   end(text = ""): void {
     clearInterval(this.#keepAlives);
+    this.#chunkSocket = null;
     this.#response.end((this.#unsent ?? "") + text);
     this.#unsent = undefined;
     if (!this.#response.writableFinished) this.backlog = this.#awaitReader("finish");
@@ -102,9 +108,24 @@ export class ReplyWriter implements Reply {
     if (!response.writableFinished) await this.#awaitReader("finish");
   }
 
+  /**
+   * Node writes a chunk as four pieces, which it queues and then gathers. A short one for a reader
+   * who has kept up is framed here instead. The rest go through Node, which notes a full socket.
+   */
   #flush(): void {
-    if (this.#unsent !== undefined) this.#response.write(this.#unsent);
+    const frames = this.#unsent;
     this.#unsent = undefined;
+    if (frames === undefined) return;
+    const socket = this.#chunkSocket;
+    const isShort = frames !== "" && frames.length <= MAX_UNSENT_CHARACTERS;
+    if (isShort && socket?.writable && socket.writableLength === 0) {
+      socket.write(`${Buffer.byteLength(frames).toString(16)}\r\n${frames}\r\n`);
+      return;
+    }
+    const response = this.#response;
+    const hasRoom = response.write(frames);
+    const takesChunks = response.chunkedEncoding && !response.writableEnded;
+    this.#chunkSocket = hasRoom && takesChunks ? response.socket : null;
   }
 
   #awaitReader(
