@@ -36,6 +36,11 @@ export class Filler {
   }
 }
 
+/** To follow another field in a frame's JSON. A filling has nothing to escape. */
+export function fillingField(filling: string | undefined): string {
+  return filling === undefined ? "" : `,"obfuscation":"${filling}"`;
+}
+
 /** The room for text that came in this many pieces. */
 export function textRoomOf(pieceCount: number): number {
   return Math.min(TOKEN_BYTES * pieceCount, SPARE_TEXT_BYTES + MEAN_TOKEN_BYTES * pieceCount);

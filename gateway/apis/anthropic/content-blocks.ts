@@ -33,20 +33,22 @@ function callHeading(block: Block): object {
   return { type: "tool_use", id: block.callId, name: block.name ?? "", caller: { type: "direct" } };
 }
 
-export function contentDelta({ kind }: Block, text: string): object {
+/** As JSON. */
+export function contentDelta({ kind }: Block, text: string): string {
+  const json = JSON.stringify(text);
   switch (kind) {
     case "text":
     case "refusal":
-      return { type: "text_delta", text };
+      return `{"type":"text_delta","text":${json}}`;
     case "reasoning":
-      return { type: "thinking_delta", thinking: text };
+      return `{"type":"thinking_delta","thinking":${json}}`;
     case "toolCall":
-      return { type: "input_json_delta", partial_json: text };
+      return `{"type":"input_json_delta","partial_json":${json}}`;
   }
 }
 
 /** This API has no way to pass on broken arguments, and a tool must not run on made-up ones. */
-function inputOf(text: string, isCutOff: boolean): string {
+export function inputOf(text: string, isCutOff: boolean): string {
   if (isJsonObject(parseJson(text))) return text;
   if (isCutOff || text.trim() === "") return "{}";
   throw new GatewayError("engine_failed", "The model's tool arguments are not a JSON object.");

@@ -4,11 +4,17 @@ import type { FinishEvent, GenerationEvent, Usage } from "../../core/events.ts";
 import type { Renderer } from "../api.ts";
 import { BlockSequencer, type BlockStep } from "../block-sequencer.ts";
 import { freshId } from "../ids.ts";
-import { namedFrame, type TypedEvent } from "../named-frame.ts";
-import { base64RoomOf, FIELDS_BYTES, type Filler, NAME_BYTES } from "../obfuscation.ts";
+import { namedFrame } from "../named-frame.ts";
+import {
+  base64RoomOf,
+  FIELDS_BYTES,
+  type Filler,
+  fillingField,
+  NAME_BYTES,
+} from "../obfuscation.ts";
 import { opaqueReasoning } from "../replayed-reasoning.ts";
 import { ANTHROPIC_TIERS } from "../service-tier.ts";
-import { contentDelta, emptyBlock, wholeBlock } from "./content-blocks.ts";
+import { contentDelta, emptyBlock, inputOf, wholeBlock } from "./content-blocks.ts";
 import { anthropicErrorBody } from "./errors.ts";
 
 /** Clients require numbers, and some engines give their counts only at the end, or not at all. */
@@ -29,8 +35,6 @@ export class MessagesRenderer implements Renderer {
   readonly #model: string;
   readonly #stopSequences: readonly string[];
   readonly #sequencer = new BlockSequencer();
-  /** Each block's JSON. */
-  readonly #content: string[] = [];
   #hasStarted = false;
 
   constructor(model: string, stopSequences: readonly string[]) {
@@ -39,16 +43,14 @@ export class MessagesRenderer implements Renderer {
   }
 
   frames(event: GenerationEvent, filler?: Filler): string {
-    const events = [...this.#opening(event), ...this.#advance(event, filler)];
-    if (event.kind === "finish") {
-      const ending = { delta: this.#stopOf(event), usage: usageBody(event.usage) };
-      const obfuscation = filler?.forValue(ending, FIELDS_BYTES);
-      events.push(
-        { type: "message_delta", ...ending, kvfence: event.flow, obfuscation },
-        { type: "message_stop" },
-      );
-    }
-    return events.map(namedFrame).join("");
+    let frames = this.#hasStarted ? "" : this.#opening(event);
+    this.#hasStarted = true;
+    for (const step of this.#sequencer.push(event)) frames += framesOf(step, filler);
+    if (event.kind !== "finish") return frames;
+    const ending = { delta: this.#stopOf(event), usage: usageBody(event.usage) };
+    const obfuscation = filler?.forValue(ending, FIELDS_BYTES);
+    frames += namedFrame({ type: "message_delta", ...ending, kvfence: event.flow, obfuscation });
+    return frames + namedFrame({ type: "message_stop" });
   }
 
   errorFrame(error: GatewayError, filler?: Filler): string {
@@ -59,46 +61,20 @@ export class MessagesRenderer implements Renderer {
   whole(events: readonly GenerationEvent[]): string {
     const finish = events.at(-1);
     if (finish?.kind !== "finish") throw new Error("a whole reply ends with its finish");
-    for (const event of events) this.#advance(event);
+    const content: string[] = [];
+    for (const event of events) {
+      for (const step of this.#sequencer.push(event)) {
+        if (step.kind === "close") content.push(wholeBlock(step.block, step.isCutOff));
+      }
+    }
     const message = { ...this.#message(this.#stopOf(finish), finish.usage), kvfence: finish.flow };
-    return `${JSON.stringify(message).slice(0, -1)},"content":[${this.#content.join()}]}`;
+    return `${JSON.stringify(message).slice(0, -1)},"content":[${content.join()}]}`;
   }
 
-  #opening(first: GenerationEvent): TypedEvent[] {
-    if (this.#hasStarted) return [];
-    this.#hasStarted = true;
+  #opening(first: GenerationEvent): string {
     const { promptTokens = 0 } = first.kind === "finish" ? (first.usage ?? {}) : first;
     const message = this.#message(stopFor(null), { promptTokens, outputTokens: 0 });
-    return [{ type: "message_start", message: { ...message, content: [] } }];
-  }
-
-  /** Adds the event to the content, and returns the stream events that say so. */
-  #advance(event: GenerationEvent, filler?: Filler): TypedEvent[] {
-    return this.#sequencer.push(event).flatMap((step) => this.#eventsOf(step, filler));
-  }
-
-  #eventsOf(step: BlockStep, filler?: Filler): TypedEvent[] {
-    const { block, index } = step;
-    const adding = (delta: object, obfuscation?: string): TypedEvent => {
-      return { type: "content_block_delta", index, delta, obfuscation };
-    };
-    if (step.kind === "delta")
-      return [adding(contentDelta(block, step.text), filler?.forText(step.text, step.pieceCount))];
-    if (step.kind === "open") {
-      const obfuscation = block.name && filler?.forValue(block.name, NAME_BYTES);
-      return [
-        { type: "content_block_start", index, content_block: emptyBlock(block), obfuscation },
-      ];
-    }
-    this.#content.push(wholeBlock(block, step.isCutOff));
-    const stop = { type: "content_block_stop", index };
-    if (block.kind !== "reasoning") return [stop];
-    const signature = opaqueReasoning(block.text);
-    const roomBytes = EMPTY_SIGNATURE_BYTES + base64RoomOf(block.pieceCount);
-    return [
-      adding({ type: "signature_delta", signature }, filler?.forValue(signature, roomBytes)),
-      stop,
-    ];
+    return namedFrame({ type: "message_start", message: { ...message, content: [] } });
   }
 
   /** All but its content. */
@@ -128,6 +104,33 @@ export class MessagesRenderer implements Renderer {
     }
     return stopFor("end_turn");
   }
+}
+
+function framesOf(step: BlockStep, filler?: Filler): string {
+  const { block, index } = step;
+  if (step.kind === "delta") {
+    const filling = filler?.forText(step.text, step.pieceCount);
+    return deltaFrame(index, contentDelta(block, step.text), filling);
+  }
+  if (step.kind === "open") {
+    const obfuscation = block.name && filler?.forValue(block.name, NAME_BYTES);
+    const content_block = emptyBlock(block);
+    return namedFrame({ type: "content_block_start", index, content_block, obfuscation });
+  }
+  // It throws for a call whose arguments are broken, which must not be shown as whole.
+  if (block.kind === "toolCall") inputOf(block.text, step.isCutOff);
+  const stop = namedFrame({ type: "content_block_stop", index });
+  if (block.kind !== "reasoning") return stop;
+  const signature = opaqueReasoning(block.text);
+  const roomBytes = EMPTY_SIGNATURE_BYTES + base64RoomOf(block.pieceCount);
+  const delta = JSON.stringify({ type: "signature_delta", signature });
+  return deltaFrame(index, delta, filler?.forValue(signature, roomBytes)) + stop;
+}
+
+/** One goes with every token, so it is written out and not serialised. */
+function deltaFrame(index: number, deltaJson: string, filling: string | undefined): string {
+  const opening = 'event: content_block_delta\ndata: {"type":"content_block_delta","index":';
+  return `${opening}${index},"delta":${deltaJson}${fillingField(filling)}}\n\n`;
 }
 
 function stopFor(reason: string | null, sequence: string | null = null): object {

@@ -43,7 +43,9 @@ export class ChatRenderer extends OpenAiRenderer {
     const chunks = this.#hasSentRole ? [] : [chunk({ role: "assistant", content: "" })];
     this.#hasSentRole = true;
     if (event.kind === "reasoning") {
-      chunks.push(chunk(reasoningFields(event.text), filler?.forText(event.text, 1, 2)));
+      const json = JSON.stringify(event.text);
+      const delta = `{"reasoning_content":${json},"reasoning":${json}}`;
+      chunks.push(tokenChunk(delta, filler?.forText(event.text, 1, 2)));
     } else if (event.kind === "refusal") {
       const line = lineOf(event);
       chunks.push(chunk({ content: line, refusal: line }, filler?.forText(line, 1, 2)));
@@ -64,24 +66,28 @@ export class ChatRenderer extends OpenAiRenderer {
 
   #textChunk(event: TextEvent, filler?: Filler): Chunk {
     const { logprobCount } = this.settings;
-    const logprobs = logprobsBody(logprobsIn([event]));
+    const logprobs = logprobsBody(event.logprobs ?? []);
     let obfuscation = filler?.forText(event.text);
     if (filler && logprobCount > 0)
       obfuscation += filler.forValue(logprobs, LOGPROB_FIELDS_BYTES + logprobCount * LOGPROB_BYTES);
-    return chunk({ content: event.text }, obfuscation, logprobs);
+    if (logprobs) return chunk({ content: event.text }, obfuscation, logprobs);
+    return tokenChunk(`{"content":${JSON.stringify(event.text)}}`, obfuscation);
   }
 
   protected wholeChoice(events: readonly GenerationEvent[], finish: FinishEvent): object {
-    const calls = wholeCalls(events, finish);
-    const refusal = events.map((event) => (event.kind === "refusal" ? lineOf(event) : "")).join("");
+    const calls = events.some(({ kind }) => kind === "toolCall") ? wholeCalls(events, finish) : [];
+    let refusal = "";
+    for (const event of events) if (event.kind === "refusal") refusal += lineOf(event);
     const content = textIn(events, "text") + refusal;
+    const reasoning = textIn(events, "reasoning");
     const message = {
       role: "assistant",
       content: content === "" && calls.length > 0 ? null : content,
       refusal: refusal || null,
-      ...reasoningFields(textIn(events, "reasoning") || undefined),
-      ...callFields(calls, this.#form),
     };
+    // Clients are split between the two names.
+    if (reasoning) Object.assign(message, { reasoning_content: reasoning, reasoning });
+    Object.assign(message, callFields(calls, this.#form));
     return {
       index: 0,
       message,
@@ -106,12 +112,14 @@ function chunk(
   logprobs: object | null = null,
   finishReason: string | null = null,
 ): Chunk {
-  return { choice: { index: 0, delta, logprobs, finish_reason: finishReason }, obfuscation };
+  const choice = { index: 0, delta, logprobs, finish_reason: finishReason };
+  return { choice: JSON.stringify(choice), obfuscation };
 }
 
-/** Clients are split between the two names. */
-function reasoningFields(text: string | undefined): object {
-  return { reasoning_content: text, reasoning: text };
+/** Nearly all chunks are such, and serialising their fixed fields would cost more than the rest. */
+function tokenChunk(deltaJson: string, obfuscation: string | undefined): Chunk {
+  const choice = `{"index":0,"delta":${deltaJson},"logprobs":null,"finish_reason":null}`;
+  return { choice, obfuscation };
 }
 
 function wholeCalls(events: readonly GenerationEvent[], finish: FinishEvent): WholeCall[] {

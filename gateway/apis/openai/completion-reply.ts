@@ -33,7 +33,9 @@ export class CompletionRenderer extends OpenAiRenderer {
 
   protected chunksOf(event: GenerationEvent, filler?: Filler): Chunk[] {
     const choice = this.#choice([event], event.kind === "finish" ? event.reason : null);
-    return [{ choice, obfuscation: filler && this.#fillingOf(choice, filler) }];
+    return [
+      { choice: JSON.stringify(choice), obfuscation: filler && this.#fillingOf(choice, filler) },
+    ];
   }
 
   #fillingOf({ text, logprobs, finish_reason: reason }: Choice, filler: Filler): string {

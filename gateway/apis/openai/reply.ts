@@ -10,7 +10,7 @@ import type {
 import type { Renderer } from "../api.ts";
 import type { CommonFields } from "../common-fields.ts";
 import { freshId } from "../ids.ts";
-import { FIELDS_BYTES, type Filler } from "../obfuscation.ts";
+import { FIELDS_BYTES, type Filler, fillingField } from "../obfuscation.ts";
 import { OPENAI_TIERS } from "../service-tier.ts";
 
 const ERROR_TYPES = new Map([
@@ -47,9 +47,9 @@ export function replySettingsOf(fields: CommonFields, topLogprobs?: number): Rep
   };
 }
 
-/** One frame's choice, and the filler for it. */
+/** The JSON of one frame's choice, and the filler for it. */
 export interface Chunk {
-  readonly choice: object;
+  readonly choice: string;
   readonly obfuscation?: string;
 }
 
@@ -78,13 +78,15 @@ export abstract class OpenAiRenderer implements Renderer {
 
   frames(event: GenerationEvent, filler?: Filler): string {
     // The envelope is the same for every chunk, so it is serialised once.
-    this.#chunkOpening ??= `data: ${JSON.stringify(this.#body(this.#names.chunkObject)).slice(0, -1)}`;
+    this.#chunkOpening ??= frame(this.#body(this.#names.chunkObject, [])).slice(
+      0,
+      -"]}\n\n".length,
+    );
     let frames = "";
     const flow = event.kind === "finish" && event.flow;
     const closing = flow ? `,"kvfence":${JSON.stringify(flow)}}\n\n` : "}\n\n";
     for (const { choice, obfuscation } of this.chunksOf(event, filler)) {
-      const filling = obfuscation === undefined ? "" : `,"obfuscation":"${obfuscation}"`;
-      frames += `${this.#chunkOpening},"choices":[${JSON.stringify(choice)}]${filling}${closing}`;
+      frames += `${this.#chunkOpening}${choice}]${fillingField(obfuscation)}${closing}`;
     }
     if (event.kind !== "finish") return frames;
     if (this.settings.streamsUsage && event.usage) {
@@ -110,7 +112,7 @@ export abstract class OpenAiRenderer implements Renderer {
     return this.#body(this.#names.wholeObject, choices, finish.usage, finish.flow);
   }
 
-  #body(object: string, choices?: readonly object[], usage?: Usage, flow?: object): object {
+  #body(object: string, choices: readonly object[], usage?: Usage, flow?: object): object {
     return {
       id: this.#id,
       object,
@@ -125,7 +127,9 @@ export abstract class OpenAiRenderer implements Renderer {
 }
 
 export function textIn(events: readonly GenerationEvent[], kind: OutputEvent["kind"]): string {
-  return events.map((event) => (event.kind === kind ? event.text : "")).join("");
+  let text = "";
+  for (const event of events) if (event.kind === kind) text += event.text;
+  return text;
 }
 
 export function logprobsIn(events: readonly GenerationEvent[]): TokenLogprob[] {

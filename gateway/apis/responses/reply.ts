@@ -5,7 +5,13 @@ import type { Renderer } from "../api.ts";
 import { type Block, BlockSequencer, type BlockStep } from "../block-sequencer.ts";
 import { freshId } from "../ids.ts";
 import { namedFrame, type TypedEvent } from "../named-frame.ts";
-import { base64RoomOf, FIELDS_BYTES, type Filler, textRoomOf } from "../obfuscation.ts";
+import {
+  base64RoomOf,
+  FIELDS_BYTES,
+  type Filler,
+  fillingField,
+  textRoomOf,
+} from "../obfuscation.ts";
 import { errorBody } from "../openai/reply.ts";
 import { OPENAI_TIERS } from "../service-tier.ts";
 import type { ClientTools } from "../tool-catalog.ts";
@@ -34,14 +40,13 @@ export class ResponsesRenderer implements Renderer {
   }
 
   frames(event: GenerationEvent, filler?: Filler): string {
-    const events = [...this.#opening(), ...this.#advance(event, filler)];
-    if (event.kind === "finish") {
-      const type = `response.${statusOf(event)}`;
-      const ending = [this.#output, event.usage && usageBody(event.usage)];
-      const obfuscation = filler?.forValue(ending, FIELDS_BYTES + this.#outputRoomBytes);
-      events.push({ type, response: this.#response(event), obfuscation });
-    }
-    return events.map((each) => this.#frame(each, filler)).join("");
+    let frames = this.#opening(filler);
+    for (const step of this.#sequencer.push(event)) frames += this.#framesOf(step, filler);
+    if (event.kind !== "finish") return frames;
+    const ending = [this.#output, event.usage && usageBody(event.usage)];
+    const filling = filler?.forValue(ending, FIELDS_BYTES + this.#outputRoomBytes);
+    const last = { type: `response.${statusOf(event)}`, response: this.#response(event) };
+    return frames + this.#frame(last, filler, filling);
   }
 
   /** The API documents the flat fields, but OpenAI's clients raise only for a nested `error`. Codex reads neither. */
@@ -49,81 +54,83 @@ export class ResponsesRenderer implements Renderer {
     const { code, message, param = null } = error;
     const failure = { code: failureCodeOf(error), message };
     const report = { type: "error", code, message, param, ...errorBody(error) };
-    const ending = [this.#output, failure];
-    const events = [
-      ...this.#opening(),
-      { ...report, obfuscation: filler?.forValue(report, FIELDS_BYTES) },
-      {
-        type: "response.failed",
-        response: { ...this.#response(), status: "failed", error: failure },
-        obfuscation: filler?.forValue(ending, FIELDS_BYTES + this.#outputRoomBytes),
-      },
-    ];
-    return events.map((each) => this.#frame(each, filler)).join("");
+    const response = { ...this.#response(), status: "failed", error: failure };
+    const filling = filler?.forValue([this.#output, failure], FIELDS_BYTES + this.#outputRoomBytes);
+    return (
+      this.#opening(filler) +
+      this.#frame(report, filler, filler?.forValue(report, FIELDS_BYTES)) +
+      this.#frame({ type: "response.failed", response }, filler, filling)
+    );
   }
 
   whole(events: readonly GenerationEvent[]): string {
     const finish = events.at(-1);
     if (finish?.kind !== "finish") throw new Error("a whole reply ends with its finish");
-    for (const event of events) this.#advance(event);
+    for (const event of events) {
+      for (const step of this.#sequencer.push(event)) {
+        if (step.kind === "close") this.#addToOutput(step.block, step.isCutOff);
+      }
+    }
     return JSON.stringify(this.#response(finish));
   }
 
-  #opening(): TypedEvent[] {
-    if (this.#sequenceNumber > 0) return [];
+  #opening(filler?: Filler): string {
+    if (this.#sequenceNumber > 0) return "";
     const response = this.#response();
-    return [
-      { type: "response.created", response },
-      { type: "response.in_progress", response },
-    ];
+    return (
+      this.#frame({ type: "response.created", response }, filler) +
+      this.#frame({ type: "response.in_progress", response }, filler)
+    );
   }
 
-  /** Adds the event to the output, and returns the stream events that say so. */
-  #advance(event: GenerationEvent, filler?: Filler): TypedEvent[] {
-    return this.#sequencer.push(event).flatMap((step) => this.#eventsOf(step, filler));
-  }
-
-  #eventsOf(step: BlockStep, filler?: Filler): TypedEvent[] {
+  #framesOf(step: BlockStep, filler?: Filler): string {
     const { block, index } = step;
-    const item = this.#items.get(block) ?? this.#itemOf(block);
-    this.#items.set(block, item);
-    const placed = (event: TypedEvent, obfuscation?: string): TypedEvent => ({
-      ...event,
-      item_id: item.id,
-      output_index: index,
-      obfuscation,
-    });
+    const item = this.#itemOf(block);
+    const place = `,"item_id":"${item.id}","output_index":${index}`;
+    let frames = "";
 
     if (step.kind === "delta") {
-      const { text, pieceCount } = step;
-      return item.delta(text).map((event) => placed(event, filler?.forText(text, pieceCount)));
+      for (const event of item.delta(step.text)) {
+        frames += this.#frame(event, filler, filler?.forText(step.text, step.pieceCount), place);
+      }
+      return frames;
     }
     if (step.kind === "open") {
       const empty = { id: item.id, ...item.fields(), status: "in_progress" };
-      const obfuscation = block.name && filler?.forValue(empty, FIELDS_BYTES);
-      return [
-        { type: "response.output_item.added", output_index: index, item: empty, obfuscation },
-        ...item.opening().map((event) => placed(event)),
-      ];
+      const added = { type: "response.output_item.added", output_index: index, item: empty };
+      frames = this.#frame(added, filler, block.name && filler?.forValue(empty, FIELDS_BYTES));
+      for (const event of item.opening()) frames += this.#frame(event, filler, "", place);
+      return frames;
     }
-    const status = step.isCutOff ? "incomplete" : "completed";
-    const whole = { id: item.id, ...item.fields(block.text), status };
-    this.#output.push(whole);
+    const whole = this.#addToOutput(block, step.isCutOff);
     const roomBytes = FIELDS_BYTES + textRoomOf(block.pieceCount);
     // A reasoning item holds its text a second time.
     const itemRoomBytes =
       roomBytes + (block.kind === "reasoning" ? base64RoomOf(block.pieceCount) : 0);
     this.#outputRoomBytes += itemRoomBytes;
-    const obfuscation = filler?.forValue(whole, itemRoomBytes);
-    return [
-      ...item.closing(block.text).map((event) => placed(event, filler?.forValue(event, roomBytes))),
-      { type: "response.output_item.done", output_index: index, item: whole, obfuscation },
-    ];
+    for (const event of item.closing(block.text)) {
+      frames += this.#frame(event, filler, filler?.forValue(event, roomBytes), place);
+    }
+    const done = { type: "response.output_item.done", output_index: index, item: whole };
+    return frames + this.#frame(done, filler, filler?.forValue(whole, itemRoomBytes));
+  }
+
+  #addToOutput(block: Block, isCutOff: boolean): object {
+    const item = this.#itemOf(block);
+    const status = isCutOff ? "incomplete" : "completed";
+    const whole = { id: item.id, ...item.fields(block.text), status };
+    this.#output.push(whole);
+    return whole;
   }
 
   #itemOf(block: Block): OutputItem {
     const { kind } = block;
-    return kind === "toolCall" ? callItemOf(block, this.#clientTools) : TEXT_ITEMS[kind]();
+    let item = this.#items.get(block);
+    if (item === undefined) {
+      item = kind === "toolCall" ? callItemOf(block, this.#clientTools) : TEXT_ITEMS[kind]();
+      this.#items.set(block, item);
+    }
+    return item;
   }
 
   #response(finish?: FinishEvent): object {
@@ -145,12 +152,12 @@ export class ResponsesRenderer implements Renderer {
     };
   }
 
-  #frame(event: TypedEvent, filler?: Filler): string {
+  /** Our fields are added to the event's JSON. Copying the event to add them costs far more. */
+  #frame(event: TypedEvent, filler?: Filler, filling = "", place = ""): string {
     const number = this.#sequenceNumber++;
     // A number that gains a digit would set the reply's first tokens apart from the rest.
-    const obfuscation =
-      filler && `${event.obfuscation ?? ""}${filler.forValue(number, SEQUENCE_DIGITS)}`;
-    return namedFrame({ ...event, obfuscation, sequence_number: number });
+    const obfuscation = filler && filling + filler.forValue(number, SEQUENCE_DIGITS);
+    return namedFrame(event, `${place}${fillingField(obfuscation)},"sequence_number":${number}`);
   }
 }
 
