@@ -9,7 +9,7 @@ import type {
 } from "../../../../core/events.ts";
 import { objectSourcesIn } from "../../../../core/json-scan.ts";
 import { malformed, StatusError } from "../client/engine-errors.ts";
-import { hasCounts, plainTextOf, TextChunkForm } from "./text-chunk.ts";
+import { plainTextOf, TextChunkForm } from "./text-chunk.ts";
 import { CallTidier } from "./tidy-calls.ts";
 import { countsSchema, UsageReader } from "./usage-reader.ts";
 
@@ -73,6 +73,10 @@ const chunkSchema = countsSchema.extend({
 });
 
 type Chunk = z.output<typeof chunkSchema>;
+type Choice = z.output<typeof choiceSchema>;
+
+/** The fields in which a token's text comes. */
+const TOKEN_KEYS = ["content", "reasoning_content", "reasoning", "arguments", "text"];
 
 /** A chunk, its choices, one choice, its delta, its calls, one call and its function. */
 const ARGUMENTS_DEPTH = 7;
@@ -122,13 +126,14 @@ export class ChunkReader {
       return events;
     }
     if (this.#hasOutput) {
-      const silentTokens = this.#silentTokens;
+      if (this.#silentTokens > 0) Object.assign(first, { silentTokens: this.#silentTokens });
       this.#silentTokens = 0;
-      return silentTokens === 0 ? events : events.with(0, { ...first, silentTokens });
+      return events;
     }
     this.#hasOutput = true;
     const promptTokens = this.#counts.latest?.promptTokens;
-    return promptTokens ? events.with(0, { ...first, promptTokens }) : events;
+    if (promptTokens) Object.assign(first, { promptTokens });
+    return events;
   }
 
   /** For the end of the stream. */
@@ -145,16 +150,16 @@ export class ChunkReader {
   }
 
   #outputIn(data: string): OutputEvent[] {
-    const known = this.#textForm.textOf(data);
+    const known = this.#textForm.read(data);
     if (known !== undefined) {
       if (this.#textForm.hasCounts) this.#counts.keep(data);
-      return this.#tidier.text(known);
+      return known;
     }
     const json = parseJson(data);
     const text = plainTextOf(json);
     if (text !== undefined) {
-      this.#textForm.learn(data, text);
-      if (!hasCounts(json)) return this.#tidier.text(text);
+      if (text !== "") this.#textForm.learn(data, "content", (next) => this.#tidier.text(next));
+      return this.#tidier.text(text);
     }
 
     const chunk = checked(json);
@@ -165,15 +170,32 @@ export class ChunkReader {
     this.#counts.read(chunk);
     if (!this.#hasOutput) this.#first ??= this.#counts.latest;
     const choice = choices?.[0];
-    if (choice?.finish_reason) {
+    if (choice === undefined) return [];
+    if (choice.finish_reason) {
       this.#reason = reasonOf(choice.finish_reason.toLowerCase());
       const stop = choice.stop_reason ?? choice.matched_stop;
       if (typeof stop === "string") this.#stopText = stop;
+    } else {
+      this.#learn(choice, data);
     }
-    return choice === undefined ? [] : this.#outputOf(choice, data);
+    return this.#outputOf(choice, data);
   }
 
-  #outputOf({ text, delta, logprobs }: z.output<typeof choiceSchema>, data: string): OutputEvent[] {
+  /** A later chunk that differs only in its string is read as this one, with that string put in. */
+  #learn(choice: Choice, data: string): void {
+    const { delta, logprobs } = choice;
+    const calls = delta?.tool_calls ?? [];
+    if (logprobs || calls.length > 1) return;
+    const holder: Record<string, unknown> = calls[0]?.function ?? delta ?? choice;
+    const key = TOKEN_KEYS.find((each) => holder[each] && typeof holder[each] === "string");
+    if (key === undefined) return;
+    this.#textForm.learn(data, key, (text) => {
+      holder[key] = text;
+      return this.#outputOf(choice, data);
+    });
+  }
+
+  #outputOf({ text, delta, logprobs }: Choice, data: string): OutputEvent[] {
     const events: OutputEvent[] = [];
     const reasoning = delta?.reasoning_content || delta?.reasoning;
     if (reasoning) events.push({ kind: "reasoning", text: reasoning });

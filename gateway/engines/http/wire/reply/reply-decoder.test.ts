@@ -1,3 +1,4 @@
+import fc from "fast-check";
 import { expect, test } from "vitest";
 import { delta, sse } from "../../../../../testing/engines/fake-engine.ts";
 import { ReplyDecoder } from "./reply-decoder.ts";
@@ -31,6 +32,22 @@ test("the output is the same at every cut, with CRLF, comments and no space afte
       },
     ]);
   }
+});
+
+test("the output is the same when a chunk starts or ends with one of an event's lines", async () => {
+  const [start, end] = ['data: {"choices":[{"delta":', 'data: {"content":"b"}}]}\n\n'];
+  const stream = `data: {"choices":[{"text":"é"}]}\n\n${start}\n${end}${start}\r${end}: data:x\n\n`;
+  const bytes = Buffer.from(stream);
+  const outputs = new Set();
+  for (let first = 0; first <= bytes.length; first++) {
+    for (let second = first; second <= bytes.length; second++) {
+      if (bytes[first - 1] > 32 && bytes[second - 1] > 32) continue;
+      const cut = [bytes.subarray(0, first), bytes.subarray(first, second), bytes.subarray(second)];
+      const events = await read([...cut, Buffer.from(STOP)]);
+      outputs.add(events.map(({ text }) => text).join(""));
+    }
+  }
+  expect([...outputs]).toEqual(["ébb"]);
 });
 
 test("usage is kept from before the finish reason, and a missing count is unknown", async () => {
@@ -100,6 +117,38 @@ test("chunks that look like the first are read exactly as they would be alone", 
     const outputs = together.slice(0, -1).map(({ silentTokens: _, ...output }) => output);
     expect(outputs).toEqual(alone.flatMap((events) => events.slice(0, -1)));
   }
+});
+
+test("runs of text, reasoning and arguments are read as if each chunk were parsed whole", async () => {
+  const calling = (index, fields) => `{"delta":{"tool_calls":[{"index":${index},${fields}}]}}`;
+  const form = fc.constantFrom(
+    (piece) => `{"delta":{"content":${piece},"reasoning_content":null}}`,
+    (piece) => `{"delta":{"content":null,"reasoning_content":${piece}}}`,
+    (piece) => `{"delta":{"reasoning":${piece}},"x":"reasoning"}`,
+    (piece) => `{"delta":{"reasoning":${piece},"reasoning_content":${piece}}}`,
+    (piece) => `{"delta":{"reasoning":${piece},"content":"fixed"}}`,
+    (piece) => `{"x":{"reasoning":${piece}},"delta":{"reasoning":"fixed"}}`,
+    (piece) => `{"delta":{"reasoning":${piece},"re\\u0061soning":"fixed"}}`,
+    (piece) => `{"text":${piece}}`,
+    (piece) => calling(0, `"function":{"arguments":${piece}}`),
+    (piece) => calling(1, `"id":"b","function":{"name":"arguments","arguments":${piece}}`),
+    (piece) => calling(2, `"function":{"arguments":{"arguments":${piece}}}`),
+  );
+  const piece = fc.constantFrom('"a"', '""', '" "', '"{}"', '"\\"é"', "null", '"b","content":"c"');
+  const run = fc.tuple(form, fc.array(piece, { maxLength: 6 }));
+  const property = fc.asyncProperty(fc.array(run), fc.boolean(), async (runs, isCounted) => {
+    const choices = runs.flatMap(([choiceWith, pieces]) => pieces.map(choiceWith));
+    const readWith = (idAt) => {
+      const frames = choices.map((choice, at) => {
+        const counts = isCounted ? `{"prompt_tokens":9,"completion_tokens":${at}}` : null;
+        return `data: {"id":${idAt(at)},"choices":[${choice}],"usage":${counts}}\n\n`;
+      });
+      return readText(...frames, STOP);
+    };
+    // No two chunks have one form if their ids differ.
+    expect(await readWith(() => 0)).toEqual(await readWith((at) => at));
+  });
+  await fc.assert(property, { numRuns: 300 });
 });
 
 const timingsAt = (predicted_n) => ({ cache_n: 4, prompt_n: 5, prompt_ms: 1.5e-3, predicted_n });

@@ -11,6 +11,8 @@ const MAX_EVENTS_PER_TOKEN = 4;
 const SLACK_TOKENS = 128;
 const MAX_EVENT_CHARACTERS = 4 * 1024 * 1024;
 const BYTE_ORDER_MARK = "\ufeff";
+const LINE_FEED = 0x0a;
+const DATA_FIELD = "data:";
 
 export interface ReplyTerms {
   readonly maxOutputTokens?: number;
@@ -27,6 +29,8 @@ export class ReplyDecoder {
   #eventsLeft: number;
   #bytesLeft: number;
   #hasText = false;
+  /** The bytes so far end with a blank line, so no part of a character or an event is held. */
+  #isBetweenEvents = true;
 
   constructor(
     { maxOutputTokens = MAX_OUTPUT_TOKENS, expectsCalls = false }: ReplyTerms,
@@ -48,8 +52,15 @@ export class ReplyDecoder {
   push(chunk: Buffer): void {
     this.#bytesLeft -= chunk.length;
     if (this.#bytesLeft < 0) throw malformed("went on past the output limit");
-    const text = this.#text.write(chunk);
-    this.#parser.feed(!this.#hasText && text.startsWith(BYTE_ORDER_MARK) ? text.slice(1) : text);
+    const wasBetweenEvents = this.#isBetweenEvents;
+    this.#isBetweenEvents =
+      chunk[chunk.length - 1] === LINE_FEED && chunk[chunk.length - 2] === LINE_FEED;
+    const isWhole = wasBetweenEvents && this.#isBetweenEvents;
+    const text = isWhole ? chunk.toString() : this.#text.write(chunk);
+    // Engines send each token as one line in a chunk of its own, which needs no parser.
+    if (isWhole && isOneDataLine(text)) this.#read(text.slice(DATA_FIELD.length).trim());
+    else
+      this.#parser.feed(!this.#hasText && text.startsWith(BYTE_ORDER_MARK) ? text.slice(1) : text);
     this.#hasText ||= text !== "";
   }
 
@@ -70,4 +81,10 @@ export class ReplyDecoder {
     if (--this.#eventsLeft < 0) throw malformed("went on past the output limit");
     for (const event of this.reader.read(data)) this.#emit(event);
   }
+}
+
+/** For text that ends with a blank line. */
+function isOneDataLine(text: string): boolean {
+  const isOneLine = text.indexOf("\n") === text.length - 2 && !text.includes("\r");
+  return isOneLine && text.startsWith(DATA_FIELD);
 }
