@@ -11,7 +11,18 @@ export type OutputEvent = (TextEvent | ReasoningEvent | ToolCallEvent | RefusalE
   readonly silentTokens?: number;
 };
 
-export type EventStream = AsyncIterableIterator<GenerationEvent, undefined, undefined>;
+export interface EventStream extends AsyncIterableIterator<GenerationEvent, undefined, undefined> {
+  /**
+   * While its reader waits in `next`, output is offered to `shortcut` first. With many streams open,
+   * waking each one's chain of promises for every token costs more than rendering the token.
+   */
+  offerTo?(shortcut: Shortcut): void;
+}
+
+export interface Shortcut {
+  /** False leaves the event to `next`. Whatever it throws ends the stream, and `next` throws it. */
+  takes(event: OutputEvent): boolean;
+}
 
 export interface TextEvent {
   readonly kind: "text";

@@ -3,7 +3,13 @@ import { Cancellation, type Signal } from "../core/cancellation.ts";
 import type { Clock } from "../core/clock.ts";
 import { timedOut } from "../core/deadline.ts";
 import { GatewayError, hungUp } from "../core/errors.ts";
-import type { EventStream, FinishEvent, GenerationEvent } from "../core/events.ts";
+import type {
+  EventStream,
+  FinishEvent,
+  GenerationEvent,
+  OutputEvent,
+  Shortcut,
+} from "../core/events.ts";
 import type { Liveness, Watched } from "../engines/liveness.ts";
 import type { Replica, Sharing } from "../engines/replica.ts";
 import type { Job } from "../isolation/job.ts";
@@ -11,6 +17,9 @@ import type { AttemptUsage } from "../limits/attempt-usage.ts";
 import type { UsageMeter } from "../limits/usage-meter.ts";
 
 type Result = IteratorResult<GenerationEvent, undefined>;
+
+/** A field that only ever holds numbers takes a new one without making garbage. */
+const NOT_WAITING = Number.POSITIVE_INFINITY;
 
 export interface AttemptContext {
   readonly sender: {
@@ -29,7 +38,7 @@ export interface AttemptContext {
 }
 
 /** One job on one replica, timed and metered. Its events must be read, or the sender's signal aborted. */
-export class Attempt implements EventStream, Watched {
+export class Attempt implements EventStream, Shortcut, Watched {
   readonly #context: AttemptContext;
   readonly #engineWork = new Cancellation();
   readonly #usage: AttemptUsage;
@@ -39,10 +48,11 @@ export class Attempt implements EventStream, Watched {
   #firstEventMs: number | undefined;
   #events!: EventStream;
   #first: Result | undefined;
+  #shortcut: Shortcut | undefined;
   #cancelTimer: () => void;
   #timeoutMs: number;
   /** Time that the client takes to read is not the engine's, so only waits for events are timed. */
-  #waitingSinceMs: number | undefined;
+  #waitingSinceMs = NOT_WAITING;
   #isOver = false;
 
   constructor(context: AttemptContext) {
@@ -84,6 +94,26 @@ export class Attempt implements EventStream, Watched {
     return this.#events.next().then(this.#onResult, this.#onFailure);
   }
 
+  offerTo(shortcut: Shortcut): void {
+    this.#shortcut = shortcut;
+    this.#events.offerTo?.(this);
+  }
+
+  takes(event: OutputEvent): boolean {
+    if (this.#isOver) return false;
+    try {
+      if (!this.#shortcut?.takes(event)) return false;
+    } catch (error) {
+      // It is the reader that has failed, so the replica is not blamed.
+      this.#note(event);
+      this.#stop(error);
+      return true;
+    }
+    this.#note(event);
+    this.#waitingSinceMs = this.#context.clock.nowMs();
+    return true;
+  }
+
   async return(): Promise<Result> {
     this.#stop(hungUp());
     return { done: true, value: undefined };
@@ -110,17 +140,21 @@ export class Attempt implements EventStream, Watched {
   }
 
   readonly #onResult = (result: Result): Result => {
-    this.#waitingSinceMs = undefined;
+    this.#waitingSinceMs = NOT_WAITING;
     this.#engineWork.throwIfAborted();
     if (result.done) {
       return this.#onFailure(new GatewayError("engine_failed", "The model's reply was cut short."));
     }
-    this.#usage.received.note(result.value);
-    this.#liveness?.noteOutput(this.#firstEventMs === undefined);
+    this.#note(result.value);
     this.#firstEventMs ??= this.#context.clock.nowMs() - this.#startedMs;
     if (result.value.kind === "finish") this.#finish(result.value, this.#firstEventMs);
     return result;
   };
+
+  #note(event: GenerationEvent): void {
+    this.#usage.received.note(event);
+    this.#liveness?.noteOutput(this.#firstEventMs === undefined);
+  }
 
   #finish({ usage, results }: FinishEvent, firstEventMs: number): void {
     // Servers that embed or rerank seldom have a cache, and so give no count of hits.
@@ -146,7 +180,7 @@ export class Attempt implements EventStream, Watched {
   #checkWaitWithin(leftMs: number): () => void {
     const { clock, limits } = this.#context;
     return clock.after(Math.ceil(Math.min(leftMs, limits.stallTimeoutMs)), () => {
-      const waitedMs = clock.nowMs() - (this.#waitingSinceMs ?? clock.nowMs());
+      const waitedMs = Math.max(0, clock.nowMs() - this.#waitingSinceMs);
       if (waitedMs >= this.#timeoutMs) this.#fail(timedOut(this.#timeoutMs));
       else this.#cancelTimer = this.#checkWaitWithin(this.#timeoutMs - waitedMs);
     });

@@ -99,12 +99,27 @@ async function forEachEvent(
 ): Promise<void> {
   let eventCount = 0;
   let replyText = "";
-  for await (const event of events) {
+  let backlog: Promise<void> | undefined;
+  const deliver = (event: GenerationEvent): void => {
     if (++eventCount === 1) note({ firstOutputMs: clock.nowMs() - startedMs });
-    if (eventCount % EVENTS_PER_TURN === 0) await nextTurn();
     if (event.kind === "finish") note({ finishReason: event.reason, replyText });
     if (trace && (event.kind === "text" || event.kind === "toolCall")) replyText += event.text;
-    const backlog = take(event);
+    backlog = take(event);
+  };
+  const endsTurn = (): boolean => (eventCount + 1) % EVENTS_PER_TURN === 0;
+
+  events.offerTo?.({
+    takes(event) {
+      if (backlog || endsTurn()) return false;
+      deliver(event);
+      return true;
+    },
+  });
+  for await (const event of events) {
     if (backlog) await backlog;
+    if (endsTurn()) await nextTurn();
+    deliver(event);
+    if (backlog) await backlog;
+    backlog = undefined;
   }
 }

@@ -202,6 +202,8 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
   }
 
   #emit(event: GenerationEvent): void {
+    // The reader of the event before this may have ended the call.
+    if (this.#state === "closed") return;
     this.#watcher?.noteOutput();
     this.#onOutput?.();
     if (event.kind === "finish" && event.usage?.cachedTokens)

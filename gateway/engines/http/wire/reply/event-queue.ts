@@ -1,4 +1,4 @@
-import type { EventStream, GenerationEvent } from "../../../../core/events.ts";
+import type { EventStream, GenerationEvent, Shortcut } from "../../../../core/events.ts";
 import { Fifo } from "../../../../core/fifo.ts";
 
 type Result = IteratorResult<GenerationEvent, undefined>;
@@ -18,6 +18,7 @@ export class EventQueue implements EventStream {
   readonly #events = new Fifo<GenerationEvent>();
   #failure: { readonly error: unknown } | undefined;
   #isOver = false;
+  #shortcut: Shortcut | undefined;
   #reader: { resolve(result: Result): void; reject(error: unknown): void } | undefined;
 
   constructor(source: Source) {
@@ -28,8 +29,12 @@ export class EventQueue implements EventStream {
     return this.#events.length;
   }
 
+  offerTo(shortcut: Shortcut): void {
+    this.#shortcut = shortcut;
+  }
+
   push(event: GenerationEvent): void {
-    if (this.#isOver) return;
+    if (this.#isOver || (this.#reader && this.#isTaken(event))) return;
     this.#isOver = event.kind === "finish";
     if (this.#reader === undefined) this.#events.push(event);
     this.#reader?.resolve({ done: false, value: event });
@@ -46,7 +51,8 @@ export class EventQueue implements EventStream {
   }
 
   next(): Promise<Result> {
-    const value = this.#events.take();
+    let value = this.#events.take();
+    while (value !== undefined && this.#isTaken(value)) value = this.#events.take();
     if (value !== undefined) return Promise.resolve({ done: false, value });
     if (this.#failure) return Promise.reject(this.#failure.error);
     if (this.#isOver) return Promise.resolve(DONE);
@@ -63,5 +69,9 @@ export class EventQueue implements EventStream {
 
   [Symbol.asyncIterator](): this {
     return this;
+  }
+
+  #isTaken(event: GenerationEvent): boolean {
+    return event.kind !== "finish" && this.#shortcut?.takes(event) === true;
   }
 }
