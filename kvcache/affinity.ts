@@ -17,5 +17,6 @@ export function rankByAffinity<Replica extends Candidate>(
 }
 
 function scoreOf(name: string, routingKey: string): number {
-  return hash("sha256", `${routingKey} ${name}`, "buffer").readUIntBE(0, 6);
+  // A buffer would cost more than the hash does.
+  return Number.parseInt(hash("sha256", `${routingKey} ${name}`).slice(0, 12), 16);
 }

@@ -1,4 +1,3 @@
-import { derive } from "../../../kvcache/derive.ts";
 import type { Job } from "../../isolation/job.ts";
 import type { Prefix } from "../../isolation/prefixes/prefix.ts";
 import { BYTES_PER_TOKEN } from "../../limits/attempt-usage.ts";
@@ -64,7 +63,8 @@ export class Conversation {
       own.domain === resolved.domain ? (earlierTurns?.characters ?? 0) : characters;
     const warmCharacters = home?.mark.characters ?? unheardCharacters;
     const keyMark = marks[keyIndex];
-    this.key = derive(secret, "routing", [resolved.domain, `${keyMark?.checksum} ${keyMark?.end}`]);
+    // A domain's id is a keyed hash already, so no caller can work out the ranking.
+    this.key = `${resolved.domain} ${keyMark?.checksum} ${keyMark?.end}`;
     this.homeId = home?.replicaId;
     this.warmTokens = resolved.scope === "request" ? 0 : warmCharacters / BYTES_PER_TOKEN;
     this.newTokens = Math.ceil((characters - warmCharacters) / BYTES_PER_TOKEN);
