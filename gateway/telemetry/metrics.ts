@@ -1,4 +1,4 @@
-import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
+import { collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
 import type { CallVerdict } from "../guards/labels/call-verdict.ts";
 import type { PaddingOutcome } from "../padding/paced-reply.ts";
 import { degradedIn } from "./degraded.ts";
@@ -6,6 +6,7 @@ import { Gauges, type Observed } from "./gauges.ts";
 import { merged, type Snapshot } from "./merged-metrics.ts";
 import { PromptMetrics } from "./prompt-metrics.ts";
 import type { DispatchRecord, RequestRecord } from "./request-record.ts";
+import { Tally } from "./tally.ts";
 
 const LATENCY_BUCKETS = [0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300];
 
@@ -148,9 +149,8 @@ export class Metrics {
     }
   }
 
-  #counter(name: string, help: string, labels: string): Counter {
-    const settings = { help, labelNames: labels.match(/\w+/g) ?? [], registers: [this.#registry] };
-    return new Counter({ name: `kvfence_${name}_total`, ...settings });
+  #counter(name: string, help: string, labels: string): Tally {
+    return new Tally(`kvfence_${name}_total`, help, labels.match(/\w+/g) ?? [], this.#registry);
   }
 
   #histogram(name: string, help: string, labels = "model"): Histogram {

@@ -1,7 +1,7 @@
-import type { Counter } from "prom-client";
 import type { RequestRecord } from "./request-record.ts";
+import type { Tally } from "./tally.ts";
 
-export type MakeCounter = (name: string, help: string, labels: string) => Counter;
+export type MakeCounter = (name: string, help: string, labels: string) => Tally;
 
 /** Over all models. */
 export interface PromptFigures {
@@ -16,9 +16,9 @@ export interface PromptFigures {
 
 /** How well each public prompt is shared. */
 export class PromptMetrics {
-  readonly #uses: Counter;
-  readonly #tokens: Counter;
-  readonly #nearMisses: Counter;
+  readonly #uses: Tally;
+  readonly #tokens: Tally;
+  readonly #nearMisses: Tally;
 
   constructor(counter: MakeCounter) {
     this.#uses = counter(
@@ -69,11 +69,7 @@ export class PromptMetrics {
   }
 }
 
-async function sumsOf(
-  counter: Counter,
-  prompt: string,
-  label: string,
-): Promise<Map<string, number>> {
+async function sumsOf(counter: Tally, prompt: string, label: string): Promise<Map<string, number>> {
   const sums = new Map<string, number>();
   for (const { labels, value } of (await counter.get()).values) {
     const name = String(labels[label]);
