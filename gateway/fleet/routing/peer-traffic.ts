@@ -85,11 +85,13 @@ export class PeerTraffic {
   }
 
   tellOfWork(account: string): void {
+    if (this.#passesUnheard()) return;
     this.#changedAccounts.add(account);
     this.#tellNews();
   }
 
   tellOfEntries(tenant: string, entries: Entry[]): void {
+    if (this.#passesUnheard()) return;
     this.#entries.push([tenant, entries]);
     this.#tellNews();
   }
@@ -103,6 +105,14 @@ export class PeerTraffic {
     this.#isClosed = true;
     this.#cancelPause?.();
     this.#cancelBeat?.();
+  }
+
+  /** With no other gateway, a request's news only takes a number, as its message would have. */
+  #passesUnheard(): boolean {
+    if (this.#bulletin.otherCount > 0) return false;
+    this.#lastNumber++;
+    this.#beatLater();
+    return true;
   }
 
   #tellNews(): void {

@@ -50,8 +50,8 @@ export function trailOf(input: ChatInput | TextInput, registered?: ChatInput | T
   const { system, firstTurn, history } = partsOf(input);
   const tools = input.kind === "chat" ? input.tools : [];
 
-  const toolNames = tools.map(({ name }) => name).join();
-  const preamble = [toolNames, ...system.flatMap(({ texts }) => texts)].reduce(checksumWith, 0);
+  let preamble = checksumWith(0, tools.map(({ name }) => name).join());
+  for (const { texts } of system) preamble = texts.reduce(checksumWith, preamble);
   const plainShape = firstTurn.length > 1 ? "severalMessages" : "oneMessage";
   const documentCharacters = DOCUMENT_CHARACTERS[tools.length > 0 ? "withTools" : plainShape];
 
@@ -160,7 +160,12 @@ function textsOf(message: Message): Text[] {
 }
 
 function linesOf(messages: readonly Turn[]): Text[] {
-  return messages.flatMap(({ texts }, index) => (index > 0 ? ["\n", ...texts] : texts));
+  const lines: Text[] = [];
+  for (const [index, { texts }] of messages.entries()) {
+    if (index > 0) lines.push("\n");
+    for (const text of texts) lines.push(text);
+  }
+  return lines;
 }
 
 function lengthOf(texts: readonly Text[]): number {
