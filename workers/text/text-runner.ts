@@ -10,6 +10,8 @@ import type { EncodeTask, TextOptions } from "./tokenizer-thread.ts";
 const QUICK_TIMEOUT_MS = 100;
 /** The same for a tenant that has a prompt on the slow thread, and may have sent many like it. */
 const BRIEF_TIMEOUT_MS = 10;
+/** No longer prompt is tokenised in that time. */
+const BRIEF_CHARACTERS = 32_768;
 /** Many times what the prose of a whole context takes on a busy machine. */
 const SLOW_TIMEOUT_MS = 30_000;
 
@@ -28,10 +30,11 @@ export async function startTextRunner(
   options: TextOptions,
   timeoutFactor: number,
 ): Promise<TextRunner> {
-  const slow = new TokenizerThread(() => SLOW_TIMEOUT_MS * timeoutFactor);
-  const quick = new TokenizerThread((path) =>
-    slow.hasWorkIn(tenantOf(path)) ? BRIEF_TIMEOUT_MS : QUICK_TIMEOUT_MS,
-  );
+  const [quick, slow] = [new TokenizerThread(), new TokenizerThread()];
+  const quickTimeoutMs = (path: QueuePath, prompt: Prompt): number => {
+    if (!slow.hasWorkIn(tenantOf(path))) return QUICK_TIMEOUT_MS;
+    return charactersOf(prompt) > BRIEF_CHARACTERS ? 0 : BRIEF_TIMEOUT_MS;
+  };
   const destroy = async (): Promise<void> => {
     await Promise.all([quick.thread.destroy(), slow.thread.destroy()]);
   };
@@ -43,8 +46,14 @@ export async function startTextRunner(
   return {
     facts,
     async encode(path, prompt, signal) {
+      // While another tenant's prompt runs out its time on the quick thread, the slow one may be free.
+      const isTaken = quick.hasWorkIn([]) && !quick.hasWorkIn(tenantOf(path));
+      const early =
+        isTaken && !slow.hasWorkIn([])
+          ? undefined
+          : await quick.encode(path, prompt, signal, () => quickTimeoutMs(path, prompt));
       const tokens =
-        (await quick.encode(path, prompt, signal)) ?? (await slow.encode(path, prompt, signal));
+        early ?? (await slow.encode(path, prompt, signal, () => SLOW_TIMEOUT_MS * timeoutFactor));
       if (tokens !== undefined) return tokens;
       throw new Refusal("invalid_request", "The prompt takes too long to tokenise. Shorten it.");
     },
@@ -55,11 +64,6 @@ export async function startTextRunner(
 class TokenizerThread {
   readonly thread = threadOf("#tokenizer-thread");
   readonly #scheduler = new Scheduler(() => performance.now());
-  readonly #timeoutMsFor: (path: QueuePath) => number;
-
-  constructor(timeoutMsFor: (path: QueuePath) => number) {
-    this.#timeoutMsFor = timeoutMsFor;
-  }
 
   hasWorkIn(path: QueuePath): boolean {
     const { queue } = this.#scheduler;
@@ -75,10 +79,17 @@ class TokenizerThread {
     path: QueuePath,
     prompt: Prompt,
     signal: AbortSignal,
+    timeoutMsAtTurn: () => number,
   ): Promise<number[] | undefined> {
-    const outcome = await this.#scheduler.run(path, signal, () =>
-      this.thread.run({ prompt, timeoutMs: this.#timeoutMsFor(path) } satisfies EncodeTask),
-    );
-    return valueOrThrow(outcome);
+    return this.#scheduler.run(path, signal, async () => {
+      const timeoutMs = timeoutMsAtTurn();
+      if (timeoutMs === 0) return undefined;
+      return valueOrThrow(await this.thread.run({ prompt, timeoutMs } satisfies EncodeTask));
+    });
   }
+}
+
+function charactersOf(prompt: Prompt): number {
+  if (prompt.kind === "text") return prompt.text.length;
+  return prompt.messages.reduce((sum, { content }) => sum + content.length, 0);
 }
