@@ -3,7 +3,7 @@ import type { Signal } from "../../../../core/cancellation.ts";
 import { hungUp } from "../../../../core/errors.ts";
 import type { GenerationEvent, Usage } from "../../../../core/events.ts";
 import type { RequestHeaders } from "../../../../core/headers.ts";
-import { nextTurn } from "../../../../core/next-turn.ts";
+import { nextTurn, ownTurn } from "../../../../core/next-turn.ts";
 import type { EngineClient, Request } from "../client/client.ts";
 import {
   askedWaitMs,
@@ -44,6 +44,8 @@ export interface HealthWatcher {
 const PAUSE_AT_EVENTS = 64;
 /** A burst is decoded a piece at a time, so that other requests get their turns in between. */
 const BYTES_PER_TURN = 8 * 1024;
+/** Pieces longer than this also take turns with each other. */
+const BURST_BYTES = 32 * 1024;
 const TRAILER_TIMEOUT_MS = 1000;
 
 /** One streamed completion, from undici's callbacks to our events. It is sent when first read. */
@@ -116,7 +118,8 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
 
   onResponseData(controller: Controller, chunk: Buffer): void {
     if (this.#status === 200) {
-      if (this.#undecoded.push(chunk) === 1) void nextTurn().then(this.#decode);
+      const turn = chunk.length > BURST_BYTES ? ownTurn : nextTurn;
+      if (this.#undecoded.push(chunk) === 1) void turn().then(this.#decode);
       this.#undecodedBytes += chunk.length;
       if (this.#undecodedBytes > BYTES_PER_TURN) controller.pause();
       return;
