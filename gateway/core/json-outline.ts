@@ -4,17 +4,23 @@ import { isUtf8 } from "node:buffer";
 export interface Outline {
   /** Valid exactly if the whole is. A string that was left out is a NUL and then its index. */
   readonly json: string;
-  /** For each string left out: where its bytes start and end, inside the quotes, and its length. */
+  /**
+   * For each string left out: where its bytes start and end, inside the quotes, its length, and 1
+   * if it has half of a surrogate pair.
+   */
   readonly spans: Uint32Array;
+  /** The bytes again, with U+FFFD for each such half, if there is any. */
+  readonly mended?: Uint8Array;
 }
 
-export const NUMBERS_IN_A_SPAN = 3;
+export const NUMBERS_IN_A_SPAN = 4;
 /** A shorter string is quicker to decode and encode again than to keep track of. */
 export const MIN_SPAN_BYTES = 1024;
 
 const [SPACE, QUOTE, COLON, BACKSLASH, LETTER_U] = [0x20, 0x22, 0x3a, 0x5c, 0x75];
 const [HIGH_SURROGATE, LOW_SURROGATE, SURROGATE_MASK] = [0xd800, 0xdc00, 0xfc00];
 const UNICODE_ESCAPE_BYTES = 6;
+const REPLACEMENT = Buffer.from("\\ufffd");
 
 const IS_SHORT_ESCAPE = Uint8Array.from({ length: 256 }, (_, byte) =>
   Number('"\\/bfnrt'.includes(String.fromCharCode(byte))),
@@ -33,19 +39,20 @@ const HEX_VALUES = Int8Array.from({ length: 256 }, (_, byte) => {
 export function outlineOf(body: Uint8Array): Outline {
   if (!isUtf8(body)) throw new TypeError("not UTF-8");
   const bytes = Buffer.from(body.buffer, body.byteOffset, body.length);
-  const spans = bytes.length > MIN_SPAN_BYTES ? spansIn(bytes) : [];
+  const string = bytes.length > MIN_SPAN_BYTES ? new StringScanner(bytes) : undefined;
+  const spans = string ? spansIn(bytes, string) : [];
   const hasByteOrderMark = bytes[0] === 0xef && bytes[1] === 0xbb && bytes[2] === 0xbf;
   let [json, from] = ["", hasByteOrderMark ? 3 : 0];
   for (let at = 0; at < spans.length; at += NUMBERS_IN_A_SPAN) {
     json += `${bytes.toString("utf8", from, spans[at])}\\u0000${at / NUMBERS_IN_A_SPAN}`;
     from = spans[at + 1] as number;
   }
-  return { json: json + bytes.toString("utf8", from), spans: Uint32Array.from(spans) };
+  json += bytes.toString("utf8", from);
+  return { json, spans: Uint32Array.from(spans), mended: string?.mended };
 }
 
-function spansIn(bytes: Buffer): number[] {
+function spansIn(bytes: Buffer, string: StringScanner): number[] {
   const spans: number[] = [];
-  const string = new StringScanner(bytes);
   let followsColon = false;
   for (let at = 0; at < bytes.length; at++) {
     const byte = bytes[at] as number;
@@ -55,7 +62,7 @@ function spansIn(bytes: Buffer): number[] {
       if (unitEscapedAt(bytes, start) === 0) return [];
       at = string.endFrom(start);
       if (followsColon && string.isSound && at - start >= MIN_SPAN_BYTES) {
-        spans.push(start, at, at - start - string.extraBytes);
+        spans.push(start, at, at - start - string.extraBytes, Number(string.hasHalf));
       }
     }
     if (byte > SPACE) followsColon = byte === COLON;
@@ -65,8 +72,11 @@ function spansIn(bytes: Buffer): number[] {
 
 /** Reads strings in bytes that are known to be UTF-8. Its fields describe the last that it read. */
 class StringScanner {
-  /** It ends, and has no control character, no bad escape and no half of a surrogate pair. */
+  /** It ends, and has no control character and no bad escape. */
   isSound = true;
+  hasHalf = false;
+  /** For all that it has read. */
+  mended: Uint8Array | undefined;
   /** How many more bytes it has than UTF-16 code units. */
   extraBytes = 0;
   readonly #bytes: Buffer;
@@ -83,6 +93,7 @@ class StringScanner {
     const words = this.#words;
     const { length } = bytes;
     this.isSound = true;
+    this.hasHalf = false;
     this.extraBytes = 0;
     for (let at = start; at < length; ) {
       while (at + 8 <= length) {
@@ -121,9 +132,14 @@ class StringScanner {
     const isPair =
       half === HIGH_SURROGATE &&
       (unitEscapedAt(bytes, at + UNICODE_ESCAPE_BYTES) & SURROGATE_MASK) === LOW_SURROGATE;
-    if (unit < 0 || half === LOW_SURROGATE || (half === HIGH_SURROGATE && !isPair)) {
+    if (unit < 0) {
       this.isSound = false;
       return at + 2;
+    }
+    if (half === LOW_SURROGATE || (half === HIGH_SURROGATE && !isPair)) {
+      this.hasHalf = true;
+      this.mended ??= new Uint8Array(bytes);
+      this.mended.set(REPLACEMENT, at);
     }
     const unitCount = isPair ? 2 : 1;
     this.extraBytes += unitCount * (UNICODE_ESCAPE_BYTES - 1);

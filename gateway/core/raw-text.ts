@@ -8,11 +8,17 @@ export class RawText {
   #decoded: string | undefined;
 
   constructor(
-    /** What stands between the quotes: valid, and never empty or with half of a surrogate pair. */
+    /** What stands between the quotes: valid, and never empty. */
     readonly json: Buffer,
     /** That of the string which it decodes to. */
     readonly length: number,
+    /** For an engine, which would fail to parse half of a surrogate pair. */
+    readonly wellFormedJson: Buffer = json,
   ) {}
+
+  isWellFormed(): boolean {
+    return this.wellFormedJson === this.json;
+  }
 
   toString(): string {
     this.#decoded ??= decode(this.json);
@@ -48,8 +54,7 @@ export function joinTexts(texts: readonly Text[]): Text {
   if (filled.length <= 1) return filled[0] ?? "";
   // The halves of a surrogate pair may meet where two strings do.
   const staysRaw =
-    filled.some((text) => text instanceof RawText) &&
-    filled.every((text) => text instanceof RawText || text.isWellFormed());
+    filled.some((text) => text instanceof RawText) && filled.every((text) => text.isWellFormed());
   if (!staysRaw) return filled.join("");
   const pieces = filled.map((text) =>
     text instanceof RawText ? text.json : Buffer.from(JSON.stringify(text).slice(1, -1)),

@@ -30,7 +30,9 @@ export default function parse({ bytes, limits }: BodyTask): unknown {
     const outline = scanBody(bytes, limits);
     const slices = slicesOf(parseOutline(outline, limits));
     const parsed: ParsedBody = { bytes, outline, slices };
-    const buffers = [bytes, outline.spans, ...slices].map(({ buffer }) => buffer);
+    const buffers = [bytes, outline.spans, outline.mended, ...slices].flatMap(
+      (array) => array?.buffer ?? [],
+    );
     const moved = { [transferableSymbol]: buffers, [valueSymbol]: parsed };
     return move(moved as unknown as Parameters<typeof move>[0]);
   } catch (error) {

@@ -2,6 +2,7 @@
 import { expect, test } from "vitest";
 import { limitsSchema } from "../../../proto/config/limits.ts";
 import { times } from "../../../testing/load.ts";
+import { textPlaces } from "../../apis/text-places.ts";
 import { Cancellation } from "../../core/cancellation.ts";
 import { outlineIfLight, parseHeavyBody } from "./heavy-body.ts";
 import { parseBody } from "./json-body.ts";
@@ -19,7 +20,7 @@ function parseOnThread(text, turnToParse = () => {}) {
 test("a body that is parsed on a thread and built in slices is what a plain parse gives", async () => {
   const many = listOf(12_000, "-0");
   const text = `{"z":1e999,"__proto__":{"__proto__":${many},${membersOf(12_000)},"7":[]},
-    "nested":[[],[${many},"\\ud800",${many}],{}],"long":"${"é\\n".repeat(2000)}","z":[1e999]}`;
+    "nested":[[],[${many},"\\ud800",${many}],{}],"long":"${"é\\n".repeat(2000)}\\ud800","z":[1e999]}`;
   let stepCount = 0;
   const { bytes, json } = parseOnThread(text, () => void stepCount++);
   const { body } = await json;
@@ -50,4 +51,11 @@ test.each([
 test("an ordinary conversation stays on the event loop", () => {
   const messages = listOf(1000, `{"role":"user","content":"${"word ".repeat(80)}"}`);
   expect(outlineIfLight(Buffer.from(`{"messages":${messages}}`), LIMITS)).toBeDefined();
+});
+
+test("half of a surrogate pair stays in the text, and is replaced in what an engine gets", async () => {
+  const filler = "a".repeat(2000);
+  const json = await parseOnThread(`{"text":"${filler}\\ud83d"}`).json;
+  const { text } = json.keeping(textPlaces("text")).body;
+  expect([`${text}`, `${text.wellFormedJson}`]).toEqual([`${filler}\ud83d`, `${filler}\\ufffd`]);
 });

@@ -117,8 +117,11 @@ class OutlinedBody implements JsonBody {
   }
 
   #spanAt(index: number): RawText {
-    const { spans } = this.#outline;
+    const { spans, mended } = this.#outline;
     const at = index * NUMBERS_IN_A_SPAN;
-    return new RawText(this.#bytes.subarray(spans[at], spans[at + 1]), spans[at + 2] as number);
+    const json = this.#bytes.subarray(spans[at], spans[at + 1]);
+    const wellFormedJson =
+      mended && spans[at + 3] ? Buffer.from(mended.buffer, spans[at], json.length) : json;
+    return new RawText(json, spans[at + 2] as number, wellFormedJson);
   }
 }

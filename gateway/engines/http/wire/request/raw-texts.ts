@@ -26,7 +26,7 @@ export class RawTexts {
     for (const text of this.#texts) {
       const at = json.indexOf(MARK_BYTES, from);
       if (at < 0) throw new Error("A text was marked and not written.");
-      pieces.push(json.subarray(from, at), text.json);
+      pieces.push(json.subarray(from, at), text.wellFormedJson);
       from = at + MARK_BYTES.length;
     }
     if (json.includes(MARK_BYTES, from)) throw new Error("A mark stands for no text.");
