@@ -1,3 +1,4 @@
+import type { Socket } from "node:net";
 import { type Dispatcher, Pool } from "undici";
 import type { Signal } from "../../../../core/cancellation.ts";
 import { type Clock, SYSTEM_CLOCK } from "../../../../core/clock.ts";
@@ -26,6 +27,17 @@ const overSockets: Connect = (origin, options) => new Pool(origin, options);
 
 /** Under the 5 seconds after which uvicorn and llama.cpp close a connection that we might reuse. */
 const KEEP_ALIVE_MS = 4000;
+
+/**
+ * Node would allocate 64 KB for each read, if only of one token, and then a buffer of the right size.
+ * Here a thread's sockets all read into one buffer, and what they read is copied out at once.
+ */
+const SHARED_READS = {
+  buffer: Buffer.alloc(64 * 1024),
+  callback(this: Socket, sizeBytes: number, buffer: Uint8Array): boolean {
+    return this.push(Buffer.from(buffer.subarray(0, sizeBytes)));
+  },
+};
 
 export const PREFILLER_HEADER = "x-llm-d-prefiller-host-port";
 
@@ -66,7 +78,7 @@ export class EngineClient {
     this.clock = clock;
     this.#keepsConnections = options.keepsConnections;
     this.#connections = connect(origin, {
-      connect: { timeout: connectTimeoutMs, ca: certificateAuthority },
+      connect: { timeout: connectTimeoutMs, ca: certificateAuthority, onread: SHARED_READS },
       keepAliveTimeout: KEEP_ALIVE_MS,
       keepAliveMaxTimeout: KEEP_ALIVE_MS,
       // Every call is given a signal, which carries its deadline.
