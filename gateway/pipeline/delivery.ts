@@ -3,7 +3,7 @@ import type { ClientApi, ParsedRequest, Renderer } from "../apis/api.ts";
 import { type BodyRenderer, jsonPieces } from "../apis/json-pieces.ts";
 import { Filler } from "../apis/obfuscation.ts";
 import type { Clock } from "../core/clock.ts";
-import type { EventStream, GenerationEvent } from "../core/events.ts";
+import type { EventStream, GenerationEvent, Shortcut } from "../core/events.ts";
 import { nextTurn } from "../core/next-turn.ts";
 import type { Caller } from "../identity/caller.ts";
 import { HeldReply } from "../limits/held-reply.ts";
@@ -47,7 +47,7 @@ export async function sendStream(
   const { permit, reply } = exchange;
   const keepsText = api.keepsText || parts.trace !== undefined;
   let longestFrames = USUAL_FRAMES_LENGTH;
-  await forEachEvent(events, exchange, parts, (event) => {
+  const delivery = new Delivery(exchange, parts, (event) => {
     if (event.kind === "toolCall" || (keepsText && event.kind !== "finish")) {
       permit.addUnderWay(event.text.length + PIECE_BYTES);
     }
@@ -59,6 +59,7 @@ export async function sendStream(
     }
     return reply.stream(frames);
   });
+  await delivery.drain(events);
   reply.end();
 }
 
@@ -84,42 +85,63 @@ export async function gather(
 ): Promise<WholeReply> {
   const held = new HeldReply(parts.limits, context.permit);
   const gathered: GenerationEvent[] = [];
-  await forEachEvent(events, context, parts, (event) => {
+  const delivery = new Delivery(context, parts, (event) => {
     held.count(event);
     gathered.push(event);
   });
+  await delivery.drain(events);
   return { gathered, sizeBytes: held.sizeBytes };
 }
 
-async function forEachEvent(
-  events: EventStream,
-  { note, startedMs }: RequestContext,
-  { clock, trace }: DeliveryParts,
-  take: (event: GenerationEvent) => Promise<void> | undefined,
-): Promise<void> {
-  let eventCount = 0;
-  let replyText = "";
-  let backlog: Promise<void> | undefined;
-  const deliver = (event: GenerationEvent): void => {
-    if (++eventCount === 1) note({ firstOutputMs: clock.nowMs() - startedMs });
-    if (event.kind === "finish") note({ finishReason: event.reason, replyText });
-    if (trace && (event.kind === "text" || event.kind === "toolCall")) replyText += event.text;
-    backlog = take(event);
-  };
-  const endsTurn = (): boolean => (eventCount + 1) % EVENTS_PER_TURN === 0;
+type Take = (event: GenerationEvent) => Promise<void> | undefined;
 
-  events.offerTo?.({
-    takes(event) {
-      if (backlog || endsTurn()) return false;
-      deliver(event);
-      return true;
-    },
-  });
-  for await (const event of events) {
-    if (backlog) await backlog;
-    if (endsTurn()) await nextTurn();
-    deliver(event);
-    if (backlog) await backlog;
-    backlog = undefined;
+/** Gives `take` each event of one reply in order, and none until the last one's backlog has gone. */
+class Delivery implements Shortcut {
+  readonly #context: RequestContext;
+  readonly #clock: Clock;
+  readonly #isTraced: boolean;
+  readonly #take: Take;
+  #backlog: Promise<void> | undefined;
+  #eventCount = 0;
+  #replyText = "";
+
+  constructor(context: RequestContext, { clock, trace }: DeliveryParts, take: Take) {
+    this.#context = context;
+    this.#clock = clock;
+    this.#isTraced = trace !== undefined;
+    this.#take = take;
+  }
+
+  async drain(events: EventStream): Promise<void> {
+    events.offerTo?.(this);
+    for await (const event of events) {
+      if (this.#backlog) await this.#backlog;
+      if (this.#isTurnOver) await nextTurn();
+      this.#deliver(event);
+      if (this.#backlog) await this.#backlog;
+      this.#backlog = undefined;
+    }
+  }
+
+  takes(event: GenerationEvent): boolean {
+    if (this.#backlog || this.#isTurnOver) return false;
+    this.#deliver(event);
+    return true;
+  }
+
+  get #isTurnOver(): boolean {
+    return (this.#eventCount + 1) % EVENTS_PER_TURN === 0;
+  }
+
+  #deliver(event: GenerationEvent): void {
+    if (++this.#eventCount === 1) {
+      this.#context.note({ firstOutputMs: this.#clock.nowMs() - this.#context.startedMs });
+    }
+    if (event.kind === "finish") {
+      this.#context.note({ finishReason: event.reason, replyText: this.#replyText });
+    } else if (this.#isTraced && (event.kind === "text" || event.kind === "toolCall")) {
+      this.#replyText += event.text;
+    }
+    this.#backlog = this.#take(event);
   }
 }
