@@ -24,9 +24,9 @@ const MAX_COMPARED_CHARACTERS = 256;
 /** Refuses a text of very many tiny values or different keys, before parsing does the work. */
 export function checkJsonText(text: string, bodyBytes: number, limits: Limits): void {
   const { maxJsonValues, maxJsonKeys } = limits;
-  if (bodyBytes < SCANNED_FROM_BYTES || text.length <= Math.min(maxJsonValues, maxJsonKeys)) return;
   // A value brings at most a comma, a bracket, a key and its colon with it.
   let marksLeft = 5 * maxJsonValues;
+  if (bodyBytes < SCANNED_FROM_BYTES || text.length <= Math.min(marksLeft, maxJsonKeys)) return;
   const keys = new Set<string>();
   let [stringStart, stringEnd] = [0, 0];
   const marks = /[",:[{]/g;
