@@ -1,4 +1,4 @@
-import { Client } from "undici";
+import autocannon from "autocannon";
 import { median } from "../stats/quantile.ts";
 import { type Script, Speaker } from "./conversations.ts";
 import { familyUsageOf } from "./process-usage.ts";
@@ -9,10 +9,13 @@ import {
   OK,
   type Outcomes,
   outcomeOf,
+  type Reply,
 } from "./reply-check.ts";
 import { CHAT_PATH } from "./workload.ts";
 
-const SILENCE_TIMEOUT_MS = 60_000;
+/** autocannon notices that it has finished only when it samples. */
+const SAMPLE_INTERVAL_MS = 25;
+const REPLY_TIMEOUT_SECONDS = 60;
 /** Replies wait to be checked until the clock has stopped, unless they outgrow this. */
 const MAX_UNCHECKED_BYTES = 128 * 1024 * 1024;
 
@@ -31,12 +34,14 @@ export interface Exchange {
   readonly script: Script;
   readonly isStreamed: boolean;
   readonly replyText: string;
+  /** A conversation takes seconds, so a burst that stopped on time would see only its start. */
+  readonly isLong?: boolean;
 }
 
 export interface Extent {
   readonly connections: number;
-  /** No conversation starts after this, but each connection has at least one, and all finish. */
   readonly maxSeconds: number;
+  /** For each connection. A count leaves no request half served, to be charged to the others. */
   readonly conversationCount?: number;
 }
 
@@ -51,81 +56,75 @@ export interface Burst {
   readonly residentBytes?: number;
 }
 
-interface Received {
-  readonly status: number;
-  readonly publicUse: unknown;
-  readonly body: Buffer;
+interface Received extends Reply {
   readonly elapsedMs: number;
 }
 
 /** Sends one request after another on each connection, and checks every reply. */
 export async function fire(target: Target, exchange: Exchange, extent: Extent): Promise<Burst> {
-  const { origin, pathname } = new URL(target.url);
-  const path = `${pathname.replace(/\/$/, "")}${CHAT_PATH}`;
-  const timeouts = { headersTimeout: SILENCE_TIMEOUT_MS, bodyTimeout: SILENCE_TIMEOUT_MS };
-  const callers = Array.from({ length: extent.connections }, (_, index) => ({
-    client: new Client(origin, timeouts),
-    speaker: new Speaker(exchange.script),
-    headers: {
-      "content-type": "application/json",
-      ...target.headerSets[index % target.headerSets.length],
-    },
-  }));
-  const { replyText: text, isStreamed } = exchange;
+  const { script, replyText: text, isStreamed } = exchange;
+  const { connections, maxSeconds, conversationCount } = extent;
   const tally = new Tally({ text, isStreamed, publicUse: target.publicUse });
-  let unstartedCount = (extent.conversationCount ?? Number.POSITIVE_INFINITY) - callers.length;
+  const path = `${new URL(target.url).pathname.replace(/\/$/, "")}${CHAT_PATH}`;
+  let connectionCount = 0;
+  let replyCount = 0;
+  let lastReplyMs: number | undefined;
+
+  const setupClient = (client: autocannon.Client): void => {
+    const speaker = new Speaker(script);
+    const own = target.headerSets[connectionCount++ % target.headerSets.length];
+    let reply: Reply;
+    const request: autocannon.Request = {
+      method: "POST",
+      path,
+      headers: { "content-type": "application/json", ...own },
+      setupRequest: (built) => Object.assign(built, { body: speaker.nextBody() }),
+      onResponse(status, body, _context, headers) {
+        reply = { status, body, publicUse: headers?.["kvfence-public"] };
+      },
+    };
+    client.setRequests([request]);
+    // This follows the same reply's `onResponse` at once.
+    client.on("response", (_status, _bytes, elapsedMs) => {
+      replyCount++;
+      lastReplyMs = performance.now();
+      tally.add({ ...reply, elapsedMs });
+    });
+  };
+  const amount = conversationCount && connections * conversationCount * script.templates.length;
+  const options = {
+    url: target.url,
+    setupClient,
+    connections,
+    amount,
+    duration: maxSeconds,
+    timeout: REPLY_TIMEOUT_SECONDS,
+    sampleInt: SAMPLE_INTERVAL_MS,
+  };
 
   const before = target.pid === undefined ? undefined : familyUsageOf(target.pid);
+  const finished = new Promise<autocannon.Result>((resolve, reject) => {
+    const run = autocannon(options, (error, result) => (error ? reject(error) : resolve(result)));
+    // It ignores `duration` when it has an `amount`.
+    const deadline = setTimeout(() => run.stop(), 1000 * maxSeconds);
+    run.on("done", () => clearTimeout(deadline));
+  });
+  // Only now, since autocannon has just spent time setting up its connections.
   const startedMs = performance.now();
-  const elapsedSeconds = (): number => (performance.now() - startedMs) / 1000;
-  await Promise.all(
-    callers.map(async ({ client, speaker, headers }) => {
-      do {
-        for (const body of speaker.conversation()) {
-          tally.add(await post(client, { path, headers, body }));
-        }
-      } while (unstartedCount-- > 0 && elapsedSeconds() < extent.maxSeconds);
-    }),
-  );
-  const seconds = elapsedSeconds();
+  const { errors } = await finished;
+  const seconds = ((lastReplyMs ?? performance.now()) - startedMs) / 1000;
   const after = target.pid === undefined ? undefined : familyUsageOf(target.pid);
-  await Promise.all(callers.map(({ client }) => client.destroy()));
 
+  const total = tally.total();
+  // It counts no error when a server closes a connection in place of a reply.
+  const lostCount = Math.max(errors, (amount ?? 0) - replyCount);
+  if (lostCount > 0) addOutcome(total.failures, BROKEN, lostCount);
   return {
-    ...tally.total(),
+    ...total,
     seconds,
     cpuUs: before && after && after.cpuUs - before.cpuUs,
     residentBytes: after?.residentBytes,
   };
-}
-
-/** Nothing if the connection fails. A reply read as a stream would cost the shared cores more. */
-function post(
-  client: Client,
-  request: { readonly path: string; readonly headers: Headers; readonly body: Buffer },
-): Promise<Received | undefined> {
-  const sentMs = performance.now();
-  const chunks: Buffer[] = [];
-  let status = 0;
-  let publicUse: unknown;
-  return new Promise((resolve) => {
-    client.dispatch(
-      { method: "POST", ...request },
-      {
-        onRequestStart() {},
-        onResponseStart(_controller, replyStatus, headers) {
-          status = replyStatus;
-          publicUse = headers["kvfence-public"];
-        },
-        onResponseData: (_controller, chunk) => chunks.push(chunk),
-        onResponseEnd() {
-          const elapsedMs = performance.now() - sentMs;
-          resolve({ status, publicUse, body: Buffer.concat(chunks), elapsedMs });
-        },
-        onResponseError: () => resolve(undefined),
-      },
-    );
-  });
 }
 
 class Tally {
@@ -140,11 +139,7 @@ class Tally {
     this.#expected = expected;
   }
 
-  add(reply: Received | undefined): void {
-    if (reply === undefined) {
-      addOutcome(this.#failures, BROKEN);
-      return;
-    }
+  add(reply: Received): void {
     this.#unchecked.push(reply);
     this.#uncheckedBytes += reply.body.length;
     if (this.#uncheckedBytes > MAX_UNCHECKED_BYTES) this.#check();
@@ -162,11 +157,11 @@ class Tally {
 
   #check(): void {
     this.#uncheckedBytes = 0;
-    for (const { status, publicUse, body, elapsedMs } of this.#unchecked.splice(0)) {
-      const outcome = outcomeOf({ status, publicUse, body: body.toString() }, this.#expected);
+    for (const reply of this.#unchecked.splice(0)) {
+      const outcome = outcomeOf(reply, this.#expected);
       if (outcome === OK) {
-        this.#latenciesMs.push(elapsedMs);
-        this.#okBytes += body.length;
+        this.#latenciesMs.push(reply.elapsedMs);
+        this.#okBytes += Buffer.byteLength(reply.body);
       } else {
         addOutcome(this.#failures, outcome);
       }

@@ -57,13 +57,15 @@ function planOf(name: CaseName, { connections, replyTokens }: CaseFlags): Plan {
   const asking = { sizeKb: name.sizeKb, isStreamed, maxTokens: MAX_REPLY_TOKENS };
   const { templates } = (name.workload === "growing" ? growingRequests : singleRequest)(asking);
   const script = { templates, repeats: name.workload === "repeated" };
-  const exchange = { script, isStreamed, replyText: replyText(replyTokens) };
+  const isLong = templates.length > 1;
+  const exchange = { script, isStreamed, isLong, replyText: replyText(replyTokens) };
   return { ...name, exchange, connections };
 }
 
 function pacedPlanOf({ streams, streamTokens }: CaseFlags): Plan {
   const name = { workload: "paced", sizeKb: 1, mode: "streamed" } as const;
   const script = singleRequest({ sizeKb: name.sizeKb, isStreamed: true, maxTokens: streamTokens });
-  const exchange = { script, isStreamed: true, replyText: proseTokens(streamTokens).join("") };
+  const text = proseTokens(streamTokens).join("");
+  const exchange = { script, isStreamed: true, isLong: true, replyText: text };
   return { ...name, exchange, connections: streams, pacedTokens: streamTokens };
 }

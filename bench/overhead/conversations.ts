@@ -60,10 +60,19 @@ let nextStamp = randomInt(2 ** 31);
 export class Speaker {
   readonly #script: Script;
   readonly #room: Buffer;
+  #bodies: Iterator<Buffer> | undefined;
 
   constructor(script: Script) {
     this.#script = script;
     this.#room = Buffer.alloc(script.templates.at(-1)?.bytes.length ?? 0);
+  }
+
+  /** Goes on from one conversation to the next. */
+  nextBody(): Buffer {
+    const next = this.#bodies?.next();
+    if (next && !next.done) return next.value;
+    this.#bodies = this.conversation();
+    return this.nextBody();
   }
 
   /** No line of it has been sent before. Each body overwrites the last. */

@@ -93,9 +93,10 @@ export function checkoutsOf(flags: PeerFlags, peers: readonly Target[]): Checkou
 export async function awaitPeer(peer: Target): Promise<void> {
   const script = singleRequest({ sizeKb: 1, isStreamed: false, maxTokens: MAX_REPLY_TOKENS });
   const exchange = { script, isStreamed: false, replyText: "" };
+  const once = { connections: 1, conversationCount: 1, maxSeconds: READY_TIMEOUT_MS / 1000 };
   const endMs = performance.now() + READY_TIMEOUT_MS;
   while (performance.now() < endMs) {
-    const { failures } = await fire(peer, exchange, { connections: 1, maxSeconds: 0 });
+    const { failures } = await fire(peer, exchange, once);
     if (!Object.keys(failures).some((each) => each === BROKEN || UNREADY_STATUS.test(each))) return;
     await sleep(READY_POLL_MS);
   }

@@ -1,8 +1,8 @@
 import { type Burst, type Exchange, fire, type Target } from "./burst.ts";
 
 const LATENCY_SHARE = 0.25;
-/** A round that runs this many times its expected length is cut short. */
-const MAX_OVERRUN = 10;
+/** A burst that ends on a count is cut short if it runs this much longer than expected. */
+const MAX_OVERRUN_SECONDS = 120;
 
 export interface Schedule {
   readonly rounds: number;
@@ -32,7 +32,7 @@ export async function runRounds(
 ): Promise<Series[]> {
   const allSeries: Series[] = [];
   for (const target of targets) {
-    const warmUp = await fire(target, exchange, { connections, maxSeconds: warmUpSeconds });
+    const warmUp = await fireFor(warmUpSeconds, target, exchange, connections);
     allSeries.push({ target, warmUp, rounds: [] });
   }
 
@@ -43,14 +43,29 @@ export async function runRounds(
       const eachCount = expectedRequests / exchange.script.templates.length / connections;
       const loaded = await fire(series.target, exchange, {
         connections,
-        // Conversations are long when they grow or are paced, so each connection gets as many.
-        conversationCount: connections * Math.max(1, Math.round(eachCount)),
-        maxSeconds: MAX_OVERRUN * seconds,
+        conversationCount: Math.max(1, Math.round(eachCount)),
+        maxSeconds: seconds + MAX_OVERRUN_SECONDS,
       });
-      const alone = { connections: 1, maxSeconds: LATENCY_SHARE * seconds };
-      const single = timesLatency ? await fire(series.target, exchange, alone) : undefined;
+      const single = timesLatency
+        ? await fireFor(LATENCY_SHARE * seconds, series.target, exchange, 1)
+        : undefined;
       series.rounds.push({ loaded, single });
     }
   }
   return allSeries;
+}
+
+/** Or for one conversation each, if those are long or the time ends before the first reply. */
+async function fireFor(
+  maxSeconds: number,
+  target: Target,
+  exchange: Exchange,
+  connections: number,
+): Promise<Burst> {
+  if (!exchange.isLong) {
+    const burst = await fire(target, exchange, { connections, maxSeconds });
+    if (burst.okCount > 0 || Object.keys(burst.failures).length > 0) return burst;
+  }
+  const once = { connections, conversationCount: 1, maxSeconds: MAX_OVERRUN_SECONDS };
+  return fire(target, exchange, once);
 }
