@@ -45,6 +45,12 @@ test("lockout serves the neighbour beside the tricks that are asked for", async 
   for (const { beside } of tricks) expect(beside.noisyOutcomes).not.toEqual({});
 });
 
+test("stalls has its body served, and times the gateway's longest turn", async () => {
+  const { bodies } = await run("stalls", "--rounds 1 --trick ids");
+  expect(bodies).toMatchObject([{ name: "token ids", failureCount: 0 }]);
+  expect(bodies[0].worstMs).toBeTypeOf("number");
+});
+
 test("overload accounts for each phase", async () => {
   const { phases } = await run("overload", "--seconds 1");
   expect(phases.map(({ load }) => load)).toEqual([1, 3, 1, 0.5]);

@@ -22,3 +22,34 @@ export function ownTurn(): Promise<void> {
   lastOwnTurn = lastOwnTurn.then(nextTurn);
   return lastOwnTurn;
 }
+
+/** A few milliseconds of starting or ending requests. */
+const CROWD_PER_TURN = 16;
+/** Pipelined requests could come faster than turns do, and must not pile up here. */
+const MAX_CROWD = 8192;
+
+interface Crowd {
+  arrivedCount: number;
+  readonly waiting: (() => void)[];
+}
+
+const crowds = new Map<string, Crowd>();
+
+/** Of those that come together under one name, the first few need not wait, and the rest go a few in each turn. */
+export function turnInCrowd(name: string): Promise<void> | undefined {
+  const crowd = crowds.get(name) ?? newCrowd(name);
+  if (++crowd.arrivedCount <= CROWD_PER_TURN || crowd.waiting.length >= MAX_CROWD) return undefined;
+  return new Promise((resolve) => crowd.waiting.push(resolve));
+}
+
+function newCrowd(name: string): Crowd {
+  const crowd: Crowd = { arrivedCount: 0, waiting: [] };
+  const letSomeGo = (): void => {
+    for (const go of crowd.waiting.splice(0, CROWD_PER_TURN)) go();
+    if (crowd.waiting.length > 0) void nextTurn().then(letSomeGo);
+    else crowds.delete(name);
+  };
+  crowds.set(name, crowd);
+  void nextTurn().then(letSomeGo);
+  return crowd;
+}

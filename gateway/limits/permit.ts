@@ -2,6 +2,7 @@ import type { Priority } from "../../proto/config/policies.ts";
 import type { Signal } from "../core/cancellation.ts";
 import type { Clock } from "../core/clock.ts";
 import { GatewayError } from "../core/errors.ts";
+import { turnInCrowd } from "../core/next-turn.ts";
 import type { Caller } from "../identity/caller.ts";
 import type { ByteAccount, ByteBudget } from "./byte-budget.ts";
 import type { Seat } from "./commons.ts";
@@ -46,6 +47,8 @@ export class Permit implements ByteAccount {
   /** Comes before the body is read, so that a refusal or a wait costs almost nothing. */
   async enter(caller: Caller, signal: Signal): Promise<void> {
     const { rates, places, bytes } = this.#resources;
+    const turn = caller.neighbours.hasOtherTenants && turnInCrowd(caller.identity.tenant);
+    if (turn) await turn.then(() => signal.throwIfAborted());
     const quotas = rates.quotasOf(caller, "requests");
     if (quotas.length > 0) await rates.take(quotas, 1);
     const leave = places.enter(caller, signal);

@@ -4,10 +4,13 @@ import type { Limits } from "../../../proto/config/limits.ts";
 import { Bag } from "../../core/bag.ts";
 import { Cancellation } from "../../core/cancellation.ts";
 import { GatewayError, hungUp } from "../../core/errors.ts";
+import { turnInCrowd } from "../../core/next-turn.ts";
 
 const POLL_MS = 20;
 /** Time for the error events of abandoned replies to leave. */
 const FAREWELL_MS = 1000;
+/** Other crowds are named after tenants, and none has this name. */
+const HANG_UPS = "";
 
 /** The requests in progress, each with the signal that stops its work. */
 export class OpenRequests {
@@ -25,8 +28,8 @@ export class OpenRequests {
     if (this.#isClosed) controller.abort(shuttingDown());
     this.#controllers.add(controller);
     response.on("close", () => {
-      this.#controllers.delete(controller);
-      if (!response.writableEnded) controller.abort(hungUp());
+      if (response.writableEnded) this.#controllers.delete(controller);
+      else void this.#hangUp(controller);
     });
     if (response.socket === null) closeWithConnection(response);
     return controller;
@@ -40,6 +43,14 @@ export class OpenRequests {
     await this.#untilNone(drainTimeoutMs);
     for (const controller of this.#controllers) controller.abort(shuttingDown());
     await this.#untilNone(FAREWELL_MS);
+  }
+
+  /** Thousands of requests that ended in one turn would hold up all the others. */
+  async #hangUp(controller: Cancellation): Promise<void> {
+    const turn = turnInCrowd(HANG_UPS);
+    if (turn) await turn;
+    this.#controllers.delete(controller);
+    controller.abort(hungUp());
   }
 
   async #untilNone(timeoutMs: number): Promise<void> {
