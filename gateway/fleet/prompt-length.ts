@@ -33,6 +33,8 @@ export async function promptLengthOf(
 ): Promise<number> {
   const counted = await countTokens(replica, job, signal, clock).catch(() => undefined);
   if (counted !== undefined) return counted;
+  // Writing out a long prompt is costly, and nobody would wait for the result.
+  signal.throwIfAborted();
   const { input } = job.request;
   // The JSON's own syntax stands in for the template's text.
   const text = input.kind === "text" ? input.text : JSON.stringify(input);

@@ -25,7 +25,7 @@ const MIN_SPELLING_TOKENS = 4;
 // Only the start of a reply is kept, since parsing all of a long prompt's would double the cost of
 // its request. Both patterns stay at the top level, so no text in a request can pose as the field.
 const TOKENS_FIELD = /^\s*\{[^{[]*?"(?:tokens|token_ids)":\s*\[([\d,\s]*)/;
-const COUNT_FIELD = /"count":\s*(\d+)/;
+const COUNT_FIELD = /"count":\s*(\d+)\D/;
 const TEXT_FIELD = /^\s*\{\s*"prompt":\s*"/;
 
 const tokensSchema = z.object({ tokens: z.array(z.int()) });
@@ -208,10 +208,12 @@ export class Renderer {
       return (await this.tokensIn(rendering ?? "", signal)) || undefined;
     }
     // Reading millions of ids would hold up every other request, so only their number is looked for.
-    const read = { path, body, timeoutMs: this.#timeoutMs };
-    const reply = (await this.#client.readUnlessRefused(read, signal)) ?? "";
-    const count = Number(COUNT_FIELD.exec(reply)?.[1]);
-    return count || (await this.tokensIn(TOKENS_FIELD.exec(reply)?.[1] ?? "", signal)) || undefined;
+    const ids = new IdCounter();
+    const kept = { keptBytes: ENVELOPE_BYTES, onChunk: ids.read };
+    const read = { path, body, timeoutMs: this.#timeoutMs, ...kept };
+    const start = (await this.#client.readUnlessRefused(read, signal)) ?? "";
+    const hasIds = Boolean(TOKENS_FIELD.exec(start)?.[1]?.trim());
+    return Number(COUNT_FIELD.exec(start)?.[1]) || (hasIds ? ids.count : undefined);
   }
 
   /** Text stays as JSON escapes it. Token ids have a comma on each side. */
