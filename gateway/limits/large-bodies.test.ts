@@ -59,7 +59,9 @@ test("a tenant has one of the two threads at a time, and a crash or a hang-up gi
   const hangUp = new AbortController();
   const send = (tenant, user, signal = new AbortController().signal) =>
     bodies
-      .onThread(callerOf(tenant, user), signal, () => new Promise((_, no) => crashes.set(user, no)))
+      .parse(callerOf(tenant, user), signal, {
+        onThread: () => new Promise((_, no) => crashes.set(user, no)),
+      })
       .catch((error) => error);
   const first = send("acme", "alice");
   const abandoned = send("acme", "bob", hangUp.signal);
@@ -74,4 +76,24 @@ test("a tenant has one of the two threads at a time, and a crash or a hang-up gi
   expect([await first, await abandoned]).toEqual(["crashed", "hung up"]);
   await severalTurns();
   expect([...crashes.keys()].sort()).toEqual(["alice", "carol", "yves", "zoe"]);
+});
+
+test("a tenant's next body stays bytes until its last is built, which holds no thread", async () => {
+  const { bodies } = setUp();
+  const building = new Map();
+  const send = (tenant, user) =>
+    bodies.parse(callerOf(tenant, user), new AbortController().signal, {
+      onThread: async () => user,
+      build: (parsed) => new Promise((finish) => building.set(parsed, finish)),
+    });
+  void send("acme", "alice");
+  void send("acme", "bob");
+  void send("globex", "zoe");
+  void send("initech", "yves");
+  await severalTurns();
+  expect([...building.keys()]).toEqual(["alice", "zoe", "yves"]);
+
+  building.get("alice")();
+  await severalTurns();
+  expect(building.has("bob")).toBe(true);
 });

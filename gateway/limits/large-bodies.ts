@@ -13,27 +13,41 @@ export const BODY_THREAD_COUNT = 2;
 /** Leaves three quarters of the event loop to everything else. */
 const REST_PER_BUSY_MS = 3;
 
+export interface ParsingSteps<Parsed, Built> {
+  onThread(): Promise<Parsed>;
+  /** On the event loop, once the thread is free for another tenant. */
+  build(parsed: Parsed): Promise<Built>;
+}
+
 /** Shares out the work on large bodies. Each waiter holds a place and its bytes, which bounds them. */
 export class LargeBodies {
   readonly #limits: Limits;
   readonly #clock: Clock;
+  readonly #underWay: Scheduler;
   readonly #threads: Scheduler;
   readonly #eventLoop: Scheduler;
 
   constructor(limits: Limits, clock: Clock) {
     this.#limits = limits;
     this.#clock = clock;
+    this.#underWay = oneForEachTenant(Number.POSITIVE_INFINITY, clock);
     this.#threads = oneForEachTenant(BODY_THREAD_COUNT, clock);
     this.#eventLoop = oneForEachTenant(Number.POSITIVE_INFINITY, clock);
   }
 
-  /** A hang-up ends only the wait. The work is brief, and a new thread would cost more. */
-  onThread<Result>(
+  /**
+   * A tenant's next body waits until this one is built, since its values can take twenty times the
+   * bytes that it counts for. A hang-up ends only the waits: a new thread costs more than the work.
+   */
+  parse<Parsed, Built>(
     caller: Caller | undefined,
     signal: Signal,
-    work: () => Promise<Result>,
-  ): Promise<Result> {
-    return this.#threads.run(caller ? queuePathOf(caller) : [""], signal, work);
+    { onThread, build }: ParsingSteps<Parsed, Built>,
+  ): Promise<Built> {
+    const path = caller ? queuePathOf(caller) : [""];
+    return this.#underWay.run(path, signal, () =>
+      this.#threads.run(path, signal, onThread).then(build),
+    );
   }
 
   /** For one long step on the event loop, which lasts until whoever awaits this next yields to it. */

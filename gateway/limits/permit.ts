@@ -6,7 +6,7 @@ import { turnInCrowd } from "../core/next-turn.ts";
 import type { Caller } from "../identity/caller.ts";
 import type { ByteAccount, ByteBudget } from "./byte-budget.ts";
 import type { Seat } from "./commons.ts";
-import { LARGE_BODY_BYTES, type LargeBodies } from "./large-bodies.ts";
+import { LARGE_BODY_BYTES, type LargeBodies, type ParsingSteps } from "./large-bodies.ts";
 import type { Places } from "./places.ts";
 import type { Rates } from "./rates.ts";
 import type { UsageMeter } from "./usage-meter.ts";
@@ -23,7 +23,7 @@ export interface Resources {
 }
 
 /** What reading a body needs of its request's permit. */
-export type BodyPermit = Pick<Permit, "add" | "onThread" | "turnToParse">;
+export type BodyPermit = Pick<Permit, "add" | "parseHeavy" | "turnToParse">;
 
 /** All that one request holds. Whichever way the request ends, `close` gives it all back. */
 export class Permit implements ByteAccount {
@@ -98,9 +98,9 @@ export class Permit implements ByteAccount {
   }
 
   /** A body that needs a thread takes turns from then on, whatever its size. */
-  onThread<Result>(signal: Signal, work: () => Promise<Result>): Promise<Result> {
+  parseHeavy<Parsed, Built>(signal: Signal, steps: ParsingSteps<Parsed, Built>): Promise<Built> {
     this.#hasHeavyBody = true;
-    return this.#resources.largeBodies.onThread(this.#caller, signal, work);
+    return this.#resources.largeBodies.parse(this.#caller, signal, steps);
   }
 
   /** Comes before each long step. For an ordinary body, there is no wait. */

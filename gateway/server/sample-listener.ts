@@ -19,7 +19,7 @@ import type { NodeEnv } from "./http/node-listener.ts";
 const LOOPBACK = /^(127(\.\d{1,3}){3}|::1|localhost)$/;
 const NO_BUDGET: BodyPermit = {
   add: () => {},
-  onThread: (_signal, work) => work(),
+  parseHeavy: (_signal, { onThread, build }) => onThread().then(build),
   turnToParse: () => undefined,
 };
 const NOT_A_SAMPLE = new GatewayError(

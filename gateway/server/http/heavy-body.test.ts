@@ -13,7 +13,7 @@ const membersOf = (count) => times(count, (index) => `"k${index}":${index}`).joi
 
 function parseOnThread(text, turnToParse = () => {}) {
   const bytes = Buffer.alloc(Buffer.byteLength(text), text);
-  const permit = { onThread: (_, work) => work(), turnToParse };
+  const permit = { parseHeavy: (_, { onThread, build }) => onThread().then(build), turnToParse };
   return { bytes, json: parseHeavyBody(bytes, LIMITS, permit, new Cancellation()) };
 }
 

@@ -33,21 +33,32 @@ export function outlineIfLight(bytes: Buffer, limits: Limits): Outline | undefin
 }
 
 /** `given` is moved to a thread, so it must have its memory to itself, and cannot be read again. */
-export async function parseHeavyBody(
+export function parseHeavyBody(
   given: Buffer,
   limits: Limits,
   permit: BodyPermit,
   signal: Signal,
 ): Promise<JsonBody> {
-  const task: BodyTask = { bytes: given as Buffer<ArrayBuffer>, limits };
-  const result = await permit.onThread(signal, (): Promise<ParsedBody | Refused> => {
-    threads ??= threadOf("#body-thread", {
-      minThreads: 0,
-      maxThreads: BODY_THREAD_COUNT,
-      idleTimeout: IDLE_TIMEOUT_MS,
-    });
-    return threads.run(task, { transferList: [task.bytes.buffer] });
+  return permit.parseHeavy(signal, {
+    onThread: () => parseOnThread({ bytes: given as Buffer<ArrayBuffer>, limits }),
+    build: (result) => buildInSlices(result, permit, signal),
   });
+}
+
+function parseOnThread(task: BodyTask): Promise<ParsedBody | Refused> {
+  threads ??= threadOf("#body-thread", {
+    minThreads: 0,
+    maxThreads: BODY_THREAD_COUNT,
+    idleTimeout: IDLE_TIMEOUT_MS,
+  });
+  return threads.run(task, { transferList: [task.bytes.buffer] });
+}
+
+async function buildInSlices(
+  result: ParsedBody | Refused,
+  permit: BodyPermit,
+  signal: Signal,
+): Promise<JsonBody> {
   if ("code" in result) throw new GatewayError(result.code, result.message, result);
 
   const { buffer, byteOffset, length } = result.bytes;
