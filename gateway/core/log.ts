@@ -24,6 +24,7 @@ const BUFFERING = {
   periodicFlush: 50,
   maxLength: 16 * 1024 * 1024,
 } as const;
+const BEHIND_FROM_BYTES = 4 * BUFFERING.maxWrite;
 
 /** JSON lines, appended to `file`, or else on standard error. */
 export function createLogger(level: string, file?: string): Logger {
@@ -86,6 +87,7 @@ class Output {
   readonly #name: string;
   readonly #stream: ReturnType<typeof destination>;
   #state: "open" | "closing" | "closed" = "open";
+  #unwrittenBytes = 0;
   #warnedAtMs = Number.NEGATIVE_INFINITY;
 
   constructor(descriptor: number, name: string) {
@@ -94,12 +96,23 @@ class Output {
     const retryEAGAIN = (): boolean => this.#state !== "closed";
     this.#stream = destination({ dest: descriptor, ...BUFFERING, retryEAGAIN });
     this.#stream.on("error", (error) => this.#warn(systemCodeOf(error)));
-    this.#stream.on("drop", () => this.#warn("it is too far behind"));
+    this.#stream.on("write", (sizeBytes: number) => {
+      this.#unwrittenBytes -= sizeBytes;
+    });
+    this.#stream.on("drop", ({ length }: Buffer) => {
+      this.#unwrittenBytes -= length;
+      this.#warn("it is too far behind");
+    });
   }
 
   write(line: string): void {
+    if (this.#state !== "open") return;
+    // Each line that waited in a buffer from Node's pool would keep 8 KB alive.
+    const mustWait = this.#unwrittenBytes > BEHIND_FROM_BYTES;
+    const bytes = mustWait ? Buffer.alloc(Buffer.byteLength(line), line) : Buffer.from(line);
+    this.#unwrittenBytes += bytes.length;
     // The stream's types know only of its text mode.
-    if (this.#state === "open") this.#stream.write(Buffer.from(line) as unknown as string);
+    this.#stream.write(bytes as unknown as string);
   }
 
   flush(onFlushed?: () => void): void {

@@ -2,6 +2,7 @@ import { execFileSync } from "node:child_process";
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { createServer as createTlsServer } from "node:https";
+import { Readable } from "node:stream";
 import { expect, onTestFinished, test } from "vitest";
 import { needProgram, OUTSIDE } from "../../../../../testing/prerequisites.ts";
 import { Cancellation } from "../../../../core/cancellation.ts";
@@ -32,4 +33,18 @@ test("nor do they over TLS", OUTSIDE, async (context) => {
     "-addext subjectAltName=IP:127.0.0.1 -keyout -";
   const pem = execFileSync("openssl", command.split(" "), { stdio: "pipe" }).toString();
   await expectOwnReplies(createTlsServer({ key: pem, cert: pem }, answer), "https", pem);
+});
+
+test("tokens that wait unread in a socket keep no more memory than their own", async () => {
+  let onread;
+  const keepOptions = (_origin, options) => {
+    ({ onread } = options.connect);
+  };
+  new EngineClient({ url: "http://127.0.0.1", connect: keepOptions });
+  const socket = new Readable({ read() {} });
+  for (const token of ["first", "second", "third"]) {
+    onread.callback.call(socket, onread.buffer.write(token), onread.buffer);
+  }
+  const [, ...waiting] = socket.readableBuffer;
+  expect(waiting.map(({ buffer }) => `${Buffer.from(buffer)}`)).toEqual(["second", "third"]);
 });

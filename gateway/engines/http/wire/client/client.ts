@@ -35,7 +35,10 @@ const KEEP_ALIVE_MS = 4000;
 const SHARED_READS = {
   buffer: Buffer.alloc(64 * 1024),
   callback(this: Socket, sizeBytes: number, buffer: Uint8Array): boolean {
-    return this.push(Buffer.from(buffer.subarray(0, sizeBytes)));
+    const bytes = buffer.subarray(0, sizeBytes);
+    // Each token that waited in a buffer from Node's pool would keep 8 KB alive.
+    const mustWait = this.readableLength > 0;
+    return this.push(mustWait ? Buffer.alloc(sizeBytes, bytes) : Buffer.from(bytes));
   },
 };
 
