@@ -74,6 +74,7 @@ export async function fire(target: Target, exchange: Exchange, extent: Extent): 
     const speaker = new Speaker(script);
     const own = target.headerSets[connectionCount++ % target.headerSets.length];
     let reply: Reply;
+    let isLastOnConnection = false;
     const request: autocannon.Request = {
       method: "POST",
       path,
@@ -81,6 +82,7 @@ export async function fire(target: Target, exchange: Exchange, extent: Extent): 
       setupRequest: (built) => Object.assign(built, { body: speaker.nextBody() }),
       onResponse(status, body, _context, headers) {
         reply = { status, body, publicUse: headers?.["kvfence-public"] };
+        isLastOnConnection = (headers?.Connection ?? headers?.connection) === "close";
       },
     };
     client.setRequests([request]);
@@ -89,6 +91,7 @@ export async function fire(target: Target, exchange: Exchange, extent: Extent): 
       replyCount++;
       lastReplyMs = performance.now();
       tally.add({ ...reply, elapsedMs });
+      if (isLastOnConnection) reconnectForNextRequest(client);
     });
   };
   const amount = conversationCount && connections * conversationCount * script.templates.length;
@@ -125,6 +128,17 @@ export async function fire(target: Target, exchange: Exchange, extent: Extent): 
     cpuUs: before && after && after.cpuUs - before.cpuUs,
     residentBytes: after?.residentBytes,
   };
+}
+
+/**
+ * autocannon ignores `Connection: close`. It would send one more request, which HTTP forbids the
+ * server to answer, and time each later reply from the request before. It has no public way to reconnect.
+ */
+function reconnectForNextRequest(client: autocannon.Client): void {
+  Reflect.set(client, "_doRequest", () => {
+    Reflect.deleteProperty(client, "_doRequest");
+    Reflect.get(client, "_resetConnection").call(client);
+  });
 }
 
 class Tally {

@@ -2,7 +2,8 @@
 // `kvfence serve` on two threads, with connections on each. The engine is a double that holds replies.
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { Client } from "undici";
+import OpenAI from "openai";
+import { Client, fetch as undiciFetch } from "undici";
 import { expect, onTestFinished, test } from "vitest";
 import {
   delta,
@@ -91,7 +92,7 @@ async function connect(url) {
     });
     return (await reply.body.json()).error?.code ?? "ok";
   }
-  return { id: first.headers["x-request-id"], send, close: () => client.close() };
+  return { id: first.headers["x-request-id"], client, send, close: () => client.close() };
 }
 
 test("places, their queue, a tenant's share and buffered bytes hold for the whole", async () => {
@@ -261,6 +262,42 @@ test("one SIGHUP reloads every thread, and one SIGTERM drains them", async () =>
   expect(status).toBe(0);
   expect(stdout.match(/Ready|listening/g)).toEqual(["listening", "Ready"]);
   expect(stderr.match(/the config is reloaded/g)).toHaveLength(1);
+});
+
+test("a busy thread sheds connections, and no client loses a request by it", async () => {
+  // A preloaded script stands in for load, so that every thread finds itself busy.
+  const script = join(scratchFolder(), "busy.cjs");
+  writeFileSync(script, "performance.eventLoopUtilization = () => ({ utilization: 1 });");
+  const gateway = await serveOnTwo({}, { env: { NODE_OPTIONS: `--require ${script}` } });
+  const asked = { model: "m", messages: say("counted"), max_tokens: 1 };
+  const sdkOn = ({ client }) =>
+    new OpenAI({
+      baseURL: `${gateway.url}/v1`,
+      apiKey: keyOf("alice"),
+      maxRetries: 0,
+      fetch: undiciFetch,
+      fetchOptions: { dispatcher: client },
+    }).chat.completions;
+  const finishOf = async (reply) => expect((await reply).choices[0].finish_reason).toBe("stop");
+  const ways = [
+    async ({ send }) => expect(await send("alice", "counted")).toBe("ok"),
+    (connection) => finishOf(sdkOn(connection).create(asked)),
+    (connection) => finishOf(sdkOn(connection).stream(asked).finalChatCompletion()),
+  ];
+
+  let sentCount = 0;
+  for (const ask of ways) {
+    const [main, other] = await gateway.connections(6);
+    await Promise.all(main.map(({ close }) => close()));
+    let reconnectionCount = 0;
+    for (const { client } of other) client.on("connect", () => reconnectionCount++);
+    while (reconnectionCount === 0) {
+      await Promise.all(other.map(ask));
+      sentCount += other.length;
+    }
+    await Promise.all(other.map(({ close }) => close()));
+  }
+  expect(gateway.engine.requestsWith("counted")).toHaveLength(sentCount);
 });
 
 test("the whole gateway exits with 1 if a thread dies", async () => {
