@@ -1,6 +1,5 @@
 // Building a large value is one long step, whether it is parsed or comes from another thread.
-// In slices it is many short ones. V8's format, unlike JSON, keeps every number as it was read.
-import { deserialize, serialize } from "node:v8";
+// In slices it is many short ones. They are JSON, since V8's own format rebuilds `{"1000":0}` in 12 KB.
 import type { JsonObject } from "./request.ts";
 
 /** A few milliseconds of work. */
@@ -40,12 +39,13 @@ export function slicesOf(whole: JsonObject): Uint8Array[] {
     }
   };
   add(whole, []);
-  return slices.map((slice) => serialize(slice));
+  return slices.map((slice) => new TextEncoder().encode(jsonOf(slice)));
 }
 
 /** Given an empty object and then each slice in order, it builds the whole. */
 export function addSlice(whole: JsonObject, slice: Uint8Array): void {
-  for (const { path, keys, values } of deserialize(slice) as Addition[]) {
+  const additions: Addition[] = JSON.parse(new TextDecoder().decode(slice));
+  for (const { path, keys, values } of additions) {
     const container = path.reduce<Container>((outer, key) => outer[key] as Container, whole);
     if (Array.isArray(container)) {
       for (const value of values) container.push(value);
@@ -57,6 +57,17 @@ export function addSlice(whole: JsonObject, slice: Uint8Array): void {
       Object.defineProperty(container, key, member);
     }
   }
+}
+
+/** Unlike `JSON.stringify`, it keeps every number as it was read. */
+function jsonOf(value: unknown): string {
+  if (Object.is(value, -0)) return "-0";
+  if (value === Infinity) return "1e999";
+  if (value === -Infinity) return "-1e999";
+  if (typeof value !== "object" || value === null) return JSON.stringify(value);
+  if (Array.isArray(value)) return `[${value.map(jsonOf)}]`;
+  const members = Object.entries(value).map(([key, each]) => `${jsonOf(key)}:${jsonOf(each)}`);
+  return `{${members}}`;
 }
 
 function emptyLike(container: object): object {

@@ -36,8 +36,8 @@ export class LargeBodies {
   }
 
   /**
-   * A tenant's next body waits until this one is built, since its values can take twenty times the
-   * bytes that it counts for. A hang-up ends only the waits: a new thread costs more than the work.
+   * A tenant's next body waits until this one is built, since its slices take memory that nothing
+   * counts. A hang-up ends only the waits: a new thread costs more than the work.
    */
   parse<Parsed, Built>(
     caller: Caller | undefined,

@@ -17,6 +17,7 @@ export interface ParsedBody {
   readonly outline: Outline;
   /** Of the parsed outline. */
   readonly slices: readonly Uint8Array[];
+  readonly valueBytes: number;
 }
 
 /** An error loses its class on the way out of a thread. */
@@ -28,8 +29,9 @@ lowerThreadPriority(5);
 export default function parse({ bytes, limits }: BodyTask): unknown {
   try {
     const outline = scanBody(bytes, limits);
-    const slices = slicesOf(parseOutline(outline, limits));
-    const parsed: ParsedBody = { bytes, outline, slices };
+    const { body, valueBytes } = parseOutline(outline, limits);
+    const slices = slicesOf(body);
+    const parsed: ParsedBody = { bytes, outline, slices, valueBytes };
     const buffers = [bytes, outline.spans, outline.mended, ...slices].flatMap(
       (array) => array?.buffer ?? [],
     );

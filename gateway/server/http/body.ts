@@ -57,7 +57,7 @@ export async function readJsonBody(
     );
   }
   const outline = outlineIfLight(bytes, limits);
-  if (outline !== undefined) return parseBody(bytes, limits, outline);
+  if (outline !== undefined) return parseBody(bytes, limits, outline, owner.permit);
   return parseHeavyBody(bytes, limits, owner.permit, owner.signal);
 }
 

@@ -10,7 +10,7 @@ import type { BodyPermit } from "../../limits/permit.ts";
 import type { JsonBody } from "../../pipeline/call.ts";
 import type { BodyTask, ParsedBody, Refused } from "./body-thread.ts";
 import { bodyOf, scanBody } from "./json-body.ts";
-import { SCANNED_FROM_BYTES } from "./json-bounds.ts";
+import { countValues, SCANNED_FROM_BYTES } from "./json-bounds.ts";
 
 /** Lets about 3,000 short messages pass. */
 const LIGHT_JSON_VALUES = 5000;
@@ -62,6 +62,7 @@ async function buildInSlices(
   if ("code" in result) throw new GatewayError(result.code, result.message, result);
 
   const { buffer, byteOffset, length } = result.bytes;
+  countValues(permit, result.valueBytes, length);
   const parsed = {};
   for (const slice of result.slices) {
     await permit.turnToParse(length, signal);

@@ -5,8 +5,9 @@ import { GatewayError } from "../../core/errors.ts";
 import { NUMBERS_IN_A_SPAN, type Outline, outlineOf } from "../../core/json-outline.ts";
 import { RawText } from "../../core/raw-text.ts";
 import type { JsonObject } from "../../core/request.ts";
+import type { ByteAccount } from "../../limits/byte-budget.ts";
 import type { JsonBody } from "../../pipeline/call.ts";
-import { checkJsonBounds, checkJsonText } from "./json-bounds.ts";
+import { checkJsonBounds, checkJsonText, countValues } from "./json-bounds.ts";
 
 /** A quote inside a string has a backslash before it, so this matches only at the start of one. */
 const PLACEHOLDER = /(?<=[^\\]")\\u0000(\d+)/g;
@@ -27,17 +28,22 @@ export function parseBody(
   bytes: Buffer,
   limits: Limits,
   outline: Outline = scanBody(bytes, limits),
+  account?: ByteAccount,
 ): JsonBody {
-  return bodyOf(bytes, outline, parseOutline(outline, limits));
+  const { body, valueBytes } = parseOutline(outline, limits);
+  if (account) countValues(account, valueBytes, bytes.length);
+  return bodyOf(bytes, outline, body);
 }
 
-export function parseOutline(outline: Outline, limits: Limits): JsonObject {
+export function parseOutline(
+  outline: Outline,
+  limits: Limits,
+): { body: JsonObject; valueBytes: number } {
   const body = parseJson(outline.json);
   if (body === undefined) throw notJson();
   if (!isJsonObject(body))
     throw new GatewayError("invalid_json", "The body must be a JSON object.");
-  checkJsonBounds(body, limits);
-  return body;
+  return { body, valueBytes: checkJsonBounds(body, limits) };
 }
 
 /** `body` is the parsed outline. */
