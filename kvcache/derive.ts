@@ -22,6 +22,23 @@ export function derive(secret: string, purpose: string, fields: readonly Field[]
     .digest("hex");
 }
 
+const CHARACTERS_PER_UPDATE = 16_384;
+
+/** `derive` with `last` after `fields`. It makes no whole copy of `last`, which may be megabytes. */
+export function deriveWithLong(
+  secret: string,
+  purpose: string,
+  fields: readonly Field[],
+  last: string,
+): string {
+  const hmac = createHmac("sha256", secret).update(encodeFields([purpose, ...fields]));
+  hmac.update(`${last.length}:`, "utf16le");
+  for (let at = 0; at < last.length; at += CHARACTERS_PER_UPDATE) {
+    hmac.update(last.slice(at, at + CHARACTERS_PER_UPDATE), "utf16le");
+  }
+  return hmac.digest("hex");
+}
+
 const MAX_REMEMBERED_CHARACTERS = 512;
 const remembered = new LRUCache<string, string>({ max: 16_384 });
 

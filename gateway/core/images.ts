@@ -1,5 +1,5 @@
 import type { Place } from "./history.ts";
-import { joinTexts } from "./raw-text.ts";
+import { joinTexts, RawText, type Text, TextHolder } from "./raw-text.ts";
 import {
   type ChatInput,
   type ContentPart,
@@ -13,6 +13,11 @@ type Image = Extract<ContentPart, { kind: "image" }>;
 
 /** About what a large image takes in common models. Its encoded length says nothing of that. */
 export const TOKENS_PER_IMAGE = 1600;
+
+export function imagePart(url: Text, fields: Pick<Image, "detail" | "cacheId"> = {}): Image {
+  if (url instanceof RawText) return TextHolder.of({ kind: "image", ...fields }, "url", url);
+  return { kind: "image", url, ...fields };
+}
 
 /** Stands in for something that the model cannot be given, so that it can say so. */
 export function omissionNote(what: string): ContentPart {

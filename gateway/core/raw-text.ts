@@ -2,6 +2,8 @@
 export type Text = string | RawText;
 
 const [SPACE, BACKSLASH] = [0x20, 0x5c];
+/** As in `\u00e9`. */
+const MAX_BYTES_PER_CHARACTER = 6;
 
 /** Text that is still spelled as in a body's JSON. It keeps that whole body alive. */
 export class RawText {
@@ -31,13 +33,14 @@ export class RawText {
 
   /** Its first `length` characters, for which it seldom has to decode many more. */
   start(length: number): string {
-    // A space is never part of an escape or of another character.
-    const end = this.json.indexOf(
-      SPACE,
-      Math.ceil(1.1 * (length / this.length) * this.json.length),
-    );
-    const start = this.#decoded ?? (end < 0 ? "" : decode(this.json.subarray(0, end)));
-    return (start.length < length ? this.toString() : start).slice(0, length);
+    const likelyBytes = Math.ceil(1.1 * (length / this.length) * this.json.length);
+    for (const sizeBytes of [likelyBytes, MAX_BYTES_PER_CHARACTER * length]) {
+      // A space is never part of an escape or of another character.
+      const end = this.json.indexOf(SPACE, sizeBytes);
+      const start = this.#decoded ?? (end < 0 ? "" : decode(this.json.subarray(0, end)));
+      if (start.length >= length) return start.slice(0, length);
+    }
+    return this.toString().slice(0, length);
   }
 }
 

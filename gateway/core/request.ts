@@ -163,6 +163,13 @@ export function systemTextOf(input: ChatInput | TextInput): string | undefined {
   return first?.role === "system" ? textOf(first) : undefined;
 }
 
+/** Its first `length` characters or more, for which the rest of a long one stays undecoded. */
+export function systemStartOf(input: ChatInput | TextInput, length: number): string | undefined {
+  const first = input.kind === "chat" ? input.messages[0] : undefined;
+  const raw = first?.role === "system" ? TextHolder.rawIn(first) : undefined;
+  return raw && raw.length > length ? raw.start(length) : systemTextOf(input);
+}
+
 export function heldContentOf(message: Message): DraftMessage["content"] {
   return TextHolder.rawIn(message) ?? message.content;
 }

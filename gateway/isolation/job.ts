@@ -5,12 +5,7 @@ import {
   type ResolvedDomain,
   resolveDomain,
 } from "../../kvcache/domain.ts";
-import {
-  type ChatInput,
-  type InferenceRequest,
-  systemTextOf,
-  type TextInput,
-} from "../core/request.ts";
+import type { ChatInput, InferenceRequest, TextInput } from "../core/request.ts";
 import { type Caller, domainSpecOf } from "../identity/caller.ts";
 import { epochOf, NOTHING_REVOKED, type Revocations } from "../state/revocations.ts";
 import type { Audience, Prefix, Registrant } from "./prefixes/prefix.ts";
@@ -156,7 +151,7 @@ export class JobFactory {
     const { salt, endUsers } = request.narrowing;
     const narrowing = { session, salt, endUsers };
     const epoch = revocations && epochOf(revocations, domainSpecOf(caller, narrowing));
-    const prompt = this.prompts.match(caller.identity.tenant, systemTextOf(request.input));
+    const prompt = this.#promptOf(request.input, caller.identity.tenant);
     const spec = domainSpecOf(caller, narrowing, epoch);
     const input = inputAsSent(request.input, prompt);
     const sent = input === request.input ? request : { ...request, input };
@@ -166,7 +161,11 @@ export class JobFactory {
 
   /** A tenant's input as engines get it. A prefix must be in this form, or no request starts with it. */
   asSent(input: ChatInput | TextInput, tenant: string): ChatInput | TextInput {
-    return inputAsSent(input, this.prompts.match(tenant, systemTextOf(input)));
+    return inputAsSent(input, this.#promptOf(input, tenant));
+  }
+
+  #promptOf(input: ChatInput | TextInput, tenant: string): PublicPrompt | undefined {
+    return this.prompts.match(tenant, this.prompts.comparedTextOf(tenant, input));
   }
 
   #readableBy(

@@ -37,8 +37,10 @@ export function nearMissOf(job: Job, prompts: PublicPrompts): NearMiss | undefin
   const { input } = job.request;
   if (input.kind !== "chat") return undefined;
   if (job.publicPrompt) return missOfMatch(input, job.publicPrompt);
-  const resemblance = prompts.closestTo(job.spec.identity.tenant, systemTextOf(input));
-  return resemblance && missOfResemblance(resemblance, systemTextOf(input) ?? "");
+  const { tenant } = job.spec.identity;
+  const text = prompts.comparedTextOf(tenant, input);
+  const resemblance = prompts.closestTo(tenant, text);
+  return resemblance && missOfResemblance(resemblance, text ?? "");
 }
 
 /** A prefix that a job follows for a good way beyond what it matched, and then parts from. */

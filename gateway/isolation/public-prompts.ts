@@ -1,11 +1,11 @@
 import { derive } from "../../kvcache/derive.ts";
 import type { Config, PublicPromptConfig } from "../../proto/config/config.ts";
 import type { ReasoningEffort } from "../../proto/config/reasoning-efforts.ts";
-import type { Tool } from "../core/request.ts";
+import { type ChatInput, systemStartOf, type TextInput, type Tool } from "../core/request.ts";
 import { PrefixIndex } from "./prefix-index.ts";
 import { operatorPrefixesOf, spellingsOf } from "./prefixes/operator-prefixes.ts";
 import { type Audience, operatorAudience, type Prefix } from "./prefixes/prefix.ts";
-import { type Resemblance, ResemblanceIndex } from "./resemblance.ts";
+import { MAX_COMPARED_LENGTH, type Resemblance, ResemblanceIndex } from "./resemblance.ts";
 
 /** A registration outlives a slow round of renewals, and lapses once no gateway wants it. */
 export const REGISTRATION_GRACE_MS = 600_000;
@@ -40,6 +40,7 @@ export class PublicPrompts {
   /** An index for each audience, so that a match takes no longer for another tenant's prompts. */
   readonly #indexes = new Map<string | undefined, PrefixIndex<PublicPrompt>>();
   readonly #resemblances = new Map<string | undefined, ResemblanceIndex<PublicPrompt>>();
+  readonly #longestLengths = new Map<string | undefined, number>();
   readonly #audiences = new Map<string | undefined, Audience>();
 
   /** `adapters` are the engines' names for the LoRA adapters that share public prompts. */
@@ -70,6 +71,8 @@ export class PublicPrompts {
     for (const [tenant, prompts] of byAudience) {
       this.#indexes.set(tenant, new PrefixIndex(prompts));
       this.#resemblances.set(tenant, new ResemblanceIndex(prompts.values()));
+      const longest = [...prompts.keys()].reduce((most, { length }) => Math.max(most, length), 0);
+      this.#longestLengths.set(tenant, longest);
     }
     this.prefixes = configs.flatMap((config) => operatorPrefixesOf(secret, config, adapters));
     for (const { audience } of [...this.all, ...this.prefixes])
@@ -80,6 +83,13 @@ export class PublicPrompts {
   audiencesOf(tenant: string): Audience[] {
     const audiences = [this.#audiences.get(undefined), this.#audiences.get(tenant)];
     return audiences.filter((each) => each !== undefined);
+  }
+
+  /** All that `match` and `closestTo` need of a system text. Nothing if this tenant has no prompts. */
+  comparedTextOf(tenant: string, input: ChatInput | TextInput): string | undefined {
+    const lengths = this.#longestLengths;
+    const longest = Math.max(lengths.get(undefined) ?? -1, lengths.get(tenant) ?? -1);
+    return longest < 0 ? undefined : systemStartOf(input, Math.max(longest, MAX_COMPARED_LENGTH));
   }
 
   /** The longest registered text that `systemText` starts with, among those this tenant may share. */

@@ -13,7 +13,7 @@ export interface Resemblance<Prompt> {
 /** A registered text is looked for at the start of this many of a system text's lines. */
 const MAX_LINES = 8;
 /** Longer than any agent's system text. It bounds the work on one that a caller has padded. */
-const MAX_LENGTH = 128 * 1024;
+export const MAX_COMPARED_LENGTH = 128 * 1024;
 /** Only this much is compared until one prompt has been chosen. */
 const OPENING_LENGTH = 512;
 
@@ -27,7 +27,7 @@ export class ResemblanceIndex<Prompt extends { readonly text: string }> {
   }
 
   closestTo(systemText: string): Resemblance<Prompt> | undefined {
-    const text = systemText.slice(0, MAX_LENGTH);
+    const text = systemText.slice(0, MAX_COMPARED_LENGTH);
     let best = { start: 0, commonLength: -1 };
     for (const start of lineStartsOf(text)) {
       const opening = squeezed(text.slice(start, start + OPENING_LENGTH));

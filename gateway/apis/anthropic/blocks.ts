@@ -16,7 +16,7 @@ const imageBlock = z.object({
     z.object({
       type: z.literal("base64"),
       media_type: z.enum(["image/jpeg", "image/png", "image/gif", "image/webp"]),
-      data: z.string(),
+      data: textField,
     }),
     z.object({ type: z.literal("url"), url: z.string() }),
   ]),
@@ -27,7 +27,7 @@ const documentBlock = z.object({
   title: optional(z.string()),
   context: optional(z.string()),
   source: byType([
-    z.object({ type: z.literal("text"), data: z.string() }),
+    z.object({ type: z.literal("text"), data: textField }),
     z.object({
       type: z.literal("content"),
       content: textOrListOf(byType([textBlock, imageBlock]), asTextBlock),

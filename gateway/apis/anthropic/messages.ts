@@ -1,7 +1,7 @@
 import type { ReasoningEffort } from "../../../proto/config/reasoning-efforts.ts";
 import type { Place } from "../../core/history.ts";
-import { joinParts, omissionNote } from "../../core/images.ts";
-import type { Text } from "../../core/raw-text.ts";
+import { imagePart, joinParts, omissionNote } from "../../core/images.ts";
+import { joinTexts, type Text } from "../../core/raw-text.ts";
 import {
   type DraftMessage,
   type DraftPart,
@@ -145,9 +145,8 @@ export class MessagesReader {
       case "image": {
         const { source } = block;
         if (source.type === "other") return this.#omitted("images", "An image");
-        const url =
-          source.type === "url" ? source.url : `data:${source.media_type};base64,${source.data}`;
-        return [{ kind: "image", url }];
+        if (source.type === "url") return [imagePart(source.url)];
+        return [imagePart(joinTexts([`data:${source.media_type};base64,`, source.data]))];
       }
       case "document": {
         const { title, context, source } = block;

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { joinParts, omissionNote } from "../../core/images.ts";
+import { imagePart, joinParts, omissionNote } from "../../core/images.ts";
 import { isText } from "../../core/raw-text.ts";
 import type { DraftCall, DraftMessage, DraftPart } from "../../core/request.ts";
 import { imageDetail, userTurn } from "../conversation.ts";
@@ -23,7 +23,7 @@ const knownPart = z.object({
   type: z.literal(["text", "refusal", "image_url"]),
   text: optional(textField),
   refusal: optional(z.string()),
-  image_url: optional(z.object({ url: z.string(), detail: imageDetail })),
+  image_url: optional(z.object({ url: textField, detail: imageDetail })),
 });
 
 const partSchema = byType([knownPart]);
@@ -142,5 +142,6 @@ function partOf(
     return omissionNote("An attachment");
   }
   if (!part.image_url) throw invalid(`${param}.image_url`, "this field is required");
-  return { kind: "image", ...part.image_url };
+  const { url, ...fields } = part.image_url;
+  return imagePart(url, fields);
 }

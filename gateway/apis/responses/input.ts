@@ -1,7 +1,7 @@
 import type { ReasoningEffort } from "../../../proto/config/reasoning-efforts.ts";
 import { unsupported } from "../../core/errors.ts";
 import type { Place } from "../../core/history.ts";
-import { joinParts, omissionNote } from "../../core/images.ts";
+import { imagePart, joinParts, omissionNote } from "../../core/images.ts";
 import type { Text } from "../../core/raw-text.ts";
 import type { DraftMessage, DraftPart } from "../../core/request.ts";
 import { AssistantTurn, userTurn } from "../conversation.ts";
@@ -145,7 +145,7 @@ export class InputReader {
         return { kind: "text", text: part.encrypted_content };
       case "input_image":
         if (takesImages && part.image_url) {
-          return { kind: "image", url: part.image_url, detail: part.detail };
+          return imagePart(part.image_url, { detail: part.detail });
         }
         this.#omissions.add("images", this.#place);
         return omissionNote("An image");

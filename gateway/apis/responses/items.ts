@@ -20,7 +20,7 @@ const partSchemas = [
   z.object({ type: z.literal("refusal"), refusal: z.string() }),
   z.object({
     type: z.literal("input_image"),
-    image_url: optional(z.string()),
+    image_url: optional(textField),
     detail: imageDetail,
   }),
 ] as const;

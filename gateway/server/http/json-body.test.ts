@@ -8,9 +8,11 @@ import { CLIENT_APIS } from "../../apis/routes.ts";
 import { GatewayError } from "../../core/errors.ts";
 import { MIN_SPAN_BYTES, outlineOf } from "../../core/json-outline.ts";
 import { RawText } from "../../core/raw-text.ts";
+import { withImageIds } from "../../engines/http/modes/salt/salt.ts";
 import { encodePrompt, withFields } from "../../engines/http/wire/request/request-body.ts";
 import { fitToTemplate, NO_RULES } from "../../engines/http/wire/request/template-rules.ts";
 import { trailOf } from "../../fleet/routing/trail.ts";
+import { PublicPrompts } from "../../isolation/public-prompts.ts";
 import { parseBody } from "./json-body.ts";
 import { checkJsonBounds } from "./json-bounds.ts";
 
@@ -24,6 +26,12 @@ const utf8 = new TextDecoder("utf-8", { fatal: true });
 
 // Each "$" is replaced by a string of the test's own spelling, and each "#" by a very long number.
 const text = (type = "text") => ({ type, text: "$" });
+const chatImage = { type: "image_url", image_url: { url: "$", detail: "low" } };
+const imageBlock = {
+  type: "image",
+  source: { type: "base64", media_type: "image/png", data: "$" },
+};
+const inputImage = { type: "input_image", image_url: "$" };
 const ARGUMENTS = "{$}";
 const SCHEMA = { type: "object", description: "$", content: "$" };
 const BODIES = {
@@ -43,6 +51,12 @@ const BODIES = {
       },
       { role: "tool", tool_call_id: "c", content: [text()], text: "$" },
       { role: "user", content: [text(), { type: "image_url", image_url: { url: "$" } }] },
+      {
+        role: "assistant",
+        content: [chatImage],
+        tool_calls: [{ id: "d", function: { name: "f", arguments: ARGUMENTS } }],
+      },
+      { role: "tool", tool_call_id: "d", content: [chatImage, text()] },
       { role: "user", content: "$" },
     ],
     tools: [{ type: "function", function: { name: "f", description: "$", parameters: SCHEMA } }],
@@ -66,6 +80,8 @@ const BODIES = {
         content: [
           { type: "tool_result", tool_use_id: "c", content: "$", is_error: true },
           { type: "tool_result", tool_use_id: "c", content: [text(), text()] },
+          { type: "tool_result", tool_use_id: "c", content: [imageBlock] },
+          imageBlock,
           { type: "search_result", title: "t", source: "s", content: [text()] },
           { type: "document", source: { type: "text", data: "$" }, text: "$" },
           text(),
@@ -86,6 +102,8 @@ const BODIES = {
       { type: "tool_search_call", call_id: "d", arguments: "$" },
       { type: "function_call_output", call_id: "c", output: "$" },
       { type: "function_call_output", call_id: "d", output: [text("input_text")], content: "$" },
+      { type: "function_call_output", call_id: "d", output: [inputImage] },
+      { role: "user", content: [inputImage, text("input_text")] },
       { type: "agent_message", author: "a", content: [text("input_text")] },
     ],
   },
@@ -198,7 +216,8 @@ function fastBodyOf(bytes, api) {
   return json.keeping?.(api.textPlaces) ?? json;
 }
 
-function sentFor({ input, extraFields }) {
+function sentFor({ input: given, extraFields }) {
+  const input = withImageIds({ input: given, secret: "secret", domain: "domain" });
   const fitted = input.kind === "chat" ? fitToTemplate(input, NO_RULES) : input;
   const prompt = encodePrompt(ENTRY, fitted, { extraFields });
   const sent = withFields(prompt, { stream: true });
@@ -284,3 +303,44 @@ test("a history is parsed, routed and written without being decoded", () => {
   expect(decode).toHaveBeenCalledOnce();
   decode.mockRestore();
 });
+
+test.each([
+  ["/v1/chat/completions", { messages: [{ role: "user", content: [chatImage] }] }],
+  ["/v1/messages", { messages: [{ role: "user", content: [imageBlock] }] }],
+  ["/v1/responses", { input: [{ role: "user", content: [inputImage] }] }],
+])(
+  "on %s an image goes as it was spelled, under an id that only its content decides",
+  (path, body) => {
+    const api = CLIENT_APIS.get(path);
+    const sentWith = (data) => {
+      const json = JSON.stringify({ model: "m", ...body }).replace("$", data);
+      const source = fastBodyOf(Buffer.from(json), api);
+      return sentFor(api.parse(source.body, LIMITS, source).request);
+    };
+    const idOf = (data) => JSON.parse(sentWith(data)).messages[0].content[0].uuid;
+    expect(sentWith(`${LONG}\\/`).includes(`${LONG}\\/`)).toBe(true);
+    expect(idOf(`${LONG}\\/`)).toBe(idOf(`${LONG}/`));
+    expect(idOf(`${LONG}a`)).not.toBe(idOf(`${LONG}b`));
+  },
+);
+
+test.each([100, 50_000])(
+  "a long system text is matched with a prompt of %i lines by its start alone",
+  (lineCount) => {
+    const api = CLIENT_APIS.get("/v1/chat/completions");
+    const prompt = `${"é \n".repeat(lineCount)}end`;
+    const prompts = new PublicPrompts("secret", [{ name: "p", text: prompt, tenants: ["owner"] }]);
+    const matchOf = (tenant, start) => {
+      const messages = [{ role: "system", content: start + FILLER.repeat(200) }];
+      const source = fastBodyOf(Buffer.from(JSON.stringify({ model: "m", messages })), api);
+      const { input } = api.parse(source.body, LIMITS, source).request;
+      return prompts.match(tenant, prompts.comparedTextOf(tenant, input))?.name;
+    };
+    const decode = vi.spyOn(RawText.prototype, "toString");
+    expect(matchOf("owner", prompt)).toBe("p");
+    expect(matchOf("owner", prompt.slice(0, -1))).toBeUndefined();
+    expect(matchOf("other", prompt)).toBeUndefined();
+    expect(decode).not.toHaveBeenCalled();
+    decode.mockRestore();
+  },
+);

@@ -1,5 +1,7 @@
-import { derive, deriveOften } from "../../../../../kvcache/derive.ts";
+import { deriveOften, deriveWithLong } from "../../../../../kvcache/derive.ts";
 import { type GatewayError, unsupported } from "../../../../core/errors.ts";
+import { imagePart } from "../../../../core/images.ts";
+import { TextHolder } from "../../../../core/raw-text.ts";
 import { hasImages, partsIn } from "../../../../core/request.ts";
 import type { Job } from "../../../../isolation/job.ts";
 import type { Contents } from "../../wire/request/sealed.ts";
@@ -37,11 +39,12 @@ export class SaltMode extends PrivateText implements IsolationMode {
 export function withImageIds({ input, secret, domain }: Unsealed): Input {
   if (input.kind === "text" || !hasImages(input)) return input;
   const messages = input.messages.map((message) => {
-    const content = partsIn(message)?.map((part) =>
-      part.kind === "image"
-        ? { ...part, cacheId: derive(secret, "image", [domain, part.detail, part.url]) }
-        : part,
-    );
+    const content = partsIn(message)?.map((part) => {
+      if (part.kind === "text") return part;
+      const { url, detail } = part;
+      const cacheId = deriveWithLong(secret, "image", [domain, detail], url);
+      return imagePart(TextHolder.rawIn(part) ?? url, { detail, cacheId });
+    });
     return content ? { ...message, content } : message;
   });
   return { ...input, messages };

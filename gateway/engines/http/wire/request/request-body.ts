@@ -182,7 +182,8 @@ function effortArguments(effort: string | undefined): object {
 
 export function messageBody(message: Message, raws?: RawTexts): object {
   const { role, name, toolCalls, toolCallId, reasoning } = message;
-  const content = raws?.markFor(message) ?? message.content;
+  const given = raws?.markFor(message) ?? message.content;
+  const content = typeof given === "string" ? given : given.map((part) => partBody(part, raws));
   const calls = toolCalls?.map((call) => ({
     id: call.id,
     type: "function",
@@ -190,7 +191,7 @@ export function messageBody(message: Message, raws?: RawTexts): object {
   }));
   return {
     role,
-    content: typeof content === "string" ? content : content.map(partBody),
+    content,
     name,
     tool_calls: calls?.length ? calls : undefined,
     tool_call_id: toolCallId,
@@ -200,11 +201,11 @@ export function messageBody(message: Message, raws?: RawTexts): object {
   };
 }
 
-function partBody(part: ContentPart): object {
+function partBody(part: ContentPart, raws?: RawTexts): object {
   if (part.kind === "text") return { type: "text", text: part.text };
   return {
     type: "image_url",
-    image_url: { url: part.url, detail: part.detail },
+    image_url: { url: raws?.markFor(part) ?? part.url, detail: part.detail },
     uuid: part.cacheId,
   };
 }
