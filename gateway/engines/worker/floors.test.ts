@@ -18,6 +18,9 @@ async function start(config, promptTokens = 200) {
     ...config,
     models: config.models ?? (await standAlone()),
   });
+  // Unlike `serve`, a test's config does not come with its keys file read.
+  const hasReadKeys = () => gateway.logs.some(({ msg }) => msg === "the keys file is read");
+  if (config.keysFile) await expect.poll(hasReadKeys).toBe(true);
   const { flood, missedOnRepeat } = floodTools(gateway, freshText, promptTokens);
   return {
     ...gateway,
