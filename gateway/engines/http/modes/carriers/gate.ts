@@ -66,7 +66,7 @@ export class CarrierGate {
     const carriers = this.#carriers;
     const needed = carriersOf(request);
     for (const carrier of needed.length > 0 ? [...needed, "publicTools" as const] : []) {
-      if (carriers.isUndecided(carrier)) await carriers.decide(carrier, signal);
+      if (carriers.isUndecided(carrier)) await carriers.decideAfterRest(carrier, signal);
       if (carriers.isClosed(carrier)) continue;
       throw carrierRefusal(carrier, carriers.verdictOf(carrier), this.#dialect);
     }

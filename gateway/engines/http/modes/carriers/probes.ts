@@ -1,4 +1,5 @@
 import type { Signal } from "../../../../core/cancellation.ts";
+import { sleep } from "../../../../core/clock.ts";
 import { withDeadline } from "../../../../core/deadline.ts";
 import { asGatewayError } from "../../../../core/log.ts";
 import { type GrammarKind, isGrammarKind } from "../../../../isolation/grammars.ts";
@@ -66,13 +67,16 @@ export class CarrierProbes {
     const { clock } = this.#verifier.context;
     this.#used.add(carrier);
     if (clock.nowMs() < (this.#restedAtMs.get(carrier) ?? 0)) return;
-    const wait = (limited: AbortSignal): Promise<unknown> =>
-      new Promise((resolve) => {
-        limited.addEventListener("abort", resolve);
-        void this.probe(carrier).then(resolve);
-      });
-    await withDeadline(signal, MAX_WAIT_MS, wait, clock);
-    signal.throwIfAborted();
+    await this.#awaitProbe(carrier, signal);
+  }
+
+  /** A registration can withdraw a verdict that has only just been reached, and is in no hurry. */
+  async decideAfterRest(carrier: Carrier, signal: Signal): Promise<void> {
+    const { clock } = this.#verifier.context;
+    this.#used.add(carrier);
+    const restMs = (this.#restedAtMs.get(carrier) ?? 0) - clock.nowMs();
+    if (restMs > 0) await sleep(clock, restMs);
+    await this.#awaitProbe(carrier, signal);
   }
 
   /** For a routine round. The engine's other checks do not wait for it. */
@@ -110,6 +114,17 @@ export class CarrierProbes {
     });
     this.#running.set(carrier, this.#last);
     return this.#last;
+  }
+
+  async #awaitProbe(carrier: Carrier, signal: Signal): Promise<void> {
+    const { clock } = this.#verifier.context;
+    const wait = (limited: AbortSignal): Promise<unknown> =>
+      new Promise((resolve) => {
+        limited.addEventListener("abort", resolve);
+        void this.probe(carrier).then(resolve);
+      });
+    await withDeadline(signal, MAX_WAIT_MS, wait, clock);
+    signal.throwIfAborted();
   }
 
   get #grammarIntervalMs(): number {

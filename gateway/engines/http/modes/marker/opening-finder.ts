@@ -49,7 +49,9 @@ export async function findOpenings(
   const unwrittenEfforts = prompts.length > 0 ? await effortsNotInOpenings(tools) : [];
   for (const prompt of prompts) {
     const efforts = prompt.efforts.map((effort) => nearestEffort(effort, rules));
-    const set = await new SetFinder(tools, prompt).findAll(publicForms(prompt), efforts);
+    // A slot keeps only the later of two openings that part near their ends, so the usual one would go cold.
+    const forms = publicForms(prompt).filter((form) => !(dialect.hasSlots && form.leadingTools));
+    const set = await new SetFinder(tools, prompt).findAll(forms, efforts);
     const byEffort = new Map(set.byEffort);
     for (const effort of unwrittenEfforts) byEffort.set(effort, byEffort.get(undefined) ?? []);
     byPartition.set(prompt.partition, { positions: set.positions, byEffort });

@@ -21,6 +21,7 @@ test.for([
   ["oneWord", "llamacpp"],
   ["toolsFirst", "llamacpp"],
   ["nameFirst", "vllm"],
+  ["nameFirst", "llamacpp"],
 ])("under %s on %s, a prefix reaches its readers alone", SLOW, async ([template, kind]) => {
   const { violations, insideConversation, imitated } = await propertyOf(template, kind);
   expect(violations).toEqual([]);
@@ -31,7 +32,8 @@ test.for(["reader", "audience", "imitation"])(
   "without the defence against the %s, it does not",
   SLOW,
   async (without) => {
-    const { violations } = await propertyOf("oneWord", "llamacpp", { without });
+    const template = without === "audience" ? "nameFirst" : "oneWord";
+    const { violations } = await propertyOf(template, "llamacpp", { without });
     expect(violations.map(([kind]) => kind)).toContain(without);
   },
 );
@@ -100,25 +102,29 @@ describe.each(["vllm", "llamacpp"])("on %s", (kind) => {
     expect(engine.requests.filter(({ body }) => body.prompt?.includes(HANDBOOK))).toEqual([]);
   });
 
-  test("registered tools are shared when a caller's own follow them", SLOW, async () => {
-    const [common, more] = [[tool("a"), tool("b")], [tool("c")]];
-    const tested = await setUp({ template: TEMPLATES.toolsFirst }, kind, { tools: common });
-    const { ask, app } = tested;
-    const hitWith = async (tools) =>
-      (await ask("app", under(SUPPORT, "a"), { tools: [...tools, tool("mine")] })).cached;
-    const onCommon = await hitWith(common);
-    expect([onCommon > 600, await hitWith(common)]).toEqual([true, onCommon]);
+  test(
+    "registered tools are shared when a caller's own follow them, but not in a slot",
+    SLOW,
+    async () => {
+      const [common, more] = [[tool("a"), tool("b")], [tool("c")]];
+      const tested = await setUp({ template: TEMPLATES.toolsFirst }, kind, { tools: common });
+      const { ask, app } = tested;
+      const hitWith = async (tools) =>
+        (await ask("app", under(SUPPORT, "a"), { tools: [...tools, tool("mine")] })).cached;
+      const onCommon = await hitWith(common);
+      expect([onCommon > 600, await hitWith(common)]).toEqual([kind === "vllm", onCommon]);
 
-    expect(await namesCalled(tested, [...common, tool("mine")])).toEqual(["a", "b", "mine"]);
+      expect(await namesCalled(tested, [...common, tool("mine")])).toEqual(["a", "b", "mine"]);
 
-    // The audience's marker goes where the domain's did.
-    const tools = [...common, ...more];
-    await app.put("tools", { messages: [{ role: "system", content: SUPPORT }], tools });
-    const { cached } = await ask("app", under(SUPPORT, "a"), { tools });
-    expect(cached).toBeGreaterThan(onCommon + 600);
-    const names = await namesCalled(tested, tools);
-    expect(names).toEqual(["a", "b", "c"]);
-  });
+      // The audience's marker goes where the domain's did.
+      const tools = [...common, ...more];
+      await app.put("tools", { messages: [{ role: "system", content: SUPPORT }], tools });
+      const { cached } = await ask("app", under(SUPPORT, "a"), { tools });
+      expect(cached).toBeGreaterThan(onCommon + 600);
+      const names = await namesCalled(tested, tools);
+      expect(names).toEqual(["a", "b", "c"]);
+    },
+  );
 });
 
 test.for([
