@@ -31,3 +31,31 @@ export async function openUrl(context, url, options) {
   await page.goto(url);
   return { page, problems };
 }
+
+/**
+ * What a reader meets at this width: the text that reaches past the screen or past its chart, and
+ * the size of the smallest text as it is drawn, which in a scaled chart is not its font's.
+ */
+export async function legibilityOf(page, width) {
+  await page.setViewportSize({ width, height: 800 });
+  return page.evaluate(() => {
+    for (const details of document.querySelectorAll("details")) details.open = true;
+    const found = { cutOff: [], smallestTextPx: Infinity };
+    const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+    while (texts.nextNode()) {
+      const { parentElement: element, data } = texts.currentNode;
+      const isShown = element.checkVisibility({ opacityProperty: true });
+      if (data.trim() === "" || !isShown) continue;
+      const range = document.createRange();
+      range.selectNode(texts.currentNode);
+      const { left, right } = range.getBoundingClientRect();
+      const frame = (element.closest("svg, .scroll") ?? document.body).getBoundingClientRect();
+      if (left < frame.left - 1 || right > Math.min(frame.right, innerWidth) + 1)
+        found.cutOff.push(data);
+      const { a, b } = element.getScreenCTM?.() ?? { a: 1, b: 0 };
+      const sizePx = Number.parseFloat(getComputedStyle(element).fontSize) * Math.hypot(a, b);
+      found.smallestTextPx = Math.min(found.smallestTextPx, sizePx);
+    }
+    return found;
+  });
+}

@@ -60,7 +60,7 @@ test("the report shows what leaks across which boundary, in Chromium", OUTSIDE, 
 
   const { page, problems } = await openPage(context, join(out, "designs.html"));
   expect(await page.locator(".banner").innerText()).toContain("keeps users apart is user+public");
-  expect(await page.locator("svg text", { hasText: "user+public" }).isVisible()).toBe(true);
+  expect(await page.locator("svg:visible text", { hasText: "user+public" }).isVisible()).toBe(true);
   expect(await page.locator("main").innerText()).toContain(`±${result.audit.margin}`);
   expect(problems).toEqual([]);
 });

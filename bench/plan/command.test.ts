@@ -324,7 +324,7 @@ test("the report's first screen says how many GPUs isolation costs", OUTSIDE, as
   const answer = await page.locator("h1 + p").innerText();
   expect(answer).toContain(`at ${marker.monthlyCost.toLocaleString("en-US")} a month`);
   expect(answer).toContain(`A salt alone needs ${salt.gpus - shared.gpus} more GPUs`);
-  const chart = await page.locator("svg", { hasText: "GPUs at the peak" }).boundingBox();
+  const chart = await page.locator("svg:visible", { hasText: "GPUs at the peak" }).boundingBox();
   expect(chart.y + chart.height).toBeLessThan(720);
   expect(await page.locator("td:first-child").allInnerTexts()).toContain("user, session");
   expect(problems).toEqual([]);

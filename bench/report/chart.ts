@@ -12,6 +12,10 @@ const CONFIG = {
   legend: { labelFontSize: 12, orient: "top", title: null, labelLimit: 320 },
 } as const;
 
+/** With its axes and labels. It fits a screen of 360 px, inside the page's margins. */
+const PHONE_WIDTH_PX = 328;
+const FIT_WIDTH = { type: "fit-x", contains: "padding" } as const;
+
 /** Draws a Vega-Lite chart here, so that the page needs no script. */
 export async function svgOf(spec: TopLevelSpec): Promise<string> {
   const view = new View(parse(compile(spec, { config: CONFIG }).spec), { renderer: "none" });
@@ -22,6 +26,14 @@ export async function svgOf(spec: TopLevelSpec): Promise<string> {
   }
 }
 
-export async function figure(spec: TopLevelSpec, caption: string): Promise<Markup> {
-  return html`<figure>${new Markup(await svgOf(spec))}<figcaption>${caption}</figcaption></figure>`;
+/** A phone gets a drawing of its own, since scaling the wide one down would shrink its text too. */
+export async function figure(
+  spec: TopLevelSpec,
+  caption: string,
+  narrowSpec: TopLevelSpec = spec,
+): Promise<Markup> {
+  const fitted = { ...narrowSpec, width: PHONE_WIDTH_PX, autosize: FIT_WIDTH } as TopLevelSpec;
+  const [wide, narrow] = await Promise.all([svgOf(spec), svgOf(fitted)]);
+  return html`<figure><div class="wide">${new Markup(wide)}</div><div class="narrow">${new Markup(narrow)}</div>
+    <figcaption>${caption}</figcaption></figure>`;
 }

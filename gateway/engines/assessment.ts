@@ -1,3 +1,4 @@
+import { PROMISES } from "../../proto/report/promises.ts";
 import type { Caller } from "../identity/caller.ts";
 
 export interface Claim {
@@ -37,15 +38,7 @@ export interface PromptShare {
   readonly promptTokens?: number;
 }
 
-export const PROMISES = {
-  P1: "no reuse across domains",
-  P2: "public prompts computed once",
-  P3: "no eviction across parties",
-  P4: "replies independent of others",
-  P5: "padded timing",
-  P6: "fails closed",
-  P7: "no feeling of others' work",
-} as const;
+export { PROMISES };
 
 export type Promises = Record<keyof typeof PROMISES, Claim>;
 

@@ -10,8 +10,10 @@ export function html(parts: TemplateStringsArray, ...contents: readonly Content[
 }
 
 export function table(header: readonly string[], rows: readonly (readonly Content[])[]): Markup {
-  const rowOf = (cells: readonly Content[]): Markup =>
-    html`<tr>${cells.map((cell) => html`<td>${cell}</td>`)}</tr>`;
+  // On a narrow screen each row becomes a card, whose cells repeat their columns' titles.
+  const cellOf = (cell: Content, column: number): Markup =>
+    html`<td data-title="${header[column]}">${cell}</td>`;
+  const rowOf = (cells: readonly Content[]): Markup => html`<tr>${cells.map(cellOf)}</tr>`;
   const titles = header.map((title) => html`<th scope="col">${title}</th>`);
   return html`<div class="scroll"><table><thead><tr>${titles}</tr></thead><tbody>${rows.map(rowOf)}</tbody></table></div>`;
 }

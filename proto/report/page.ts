@@ -26,6 +26,25 @@ const STYLE = new Markup(`
   svg { max-width: 100%; height: auto; }
   dt { font-weight: 600; margin-top: 0.6rem; }
   dd { margin-left: 0; }
+  code { font-size: 0.95em; }
+  .narrow { display: none; }
+  @media (max-width: 760px) {
+    main { padding: 12px 16px 48px; }
+    ul { padding-left: 20px; }
+    .banner { padding: 1px 12px; }
+    .banner strong { font-size: 1.15rem; }
+    .wide { display: none; }
+    .narrow { display: block; }
+    thead { display: none; }
+    table, tbody { display: block; }
+    tr { display: grid; grid-template-columns: repeat(auto-fill, minmax(6.4rem, 1fr)); gap: 4px 12px; padding: 10px 0; border-bottom: 1px solid #d8dde4; }
+    tr td:nth-child(n) { padding: 0; border: 0; text-align: left; white-space: normal; overflow-wrap: anywhere; }
+    td:empty { display: none; }
+    td:first-child { font-weight: 600; font-size: 0.95rem; }
+    td:first-child, td:nth-child(2):last-child, .prose td { grid-column: 1 / -1; }
+    td + td::before { content: attr(data-title); display: block; color: #566173; font-size: 0.8rem; }
+    .prose td:nth-child(2):last-child::before { content: none; }
+  }
 `);
 
 /** One file that opens offline: it has no script, and may load nothing. */
