@@ -16,16 +16,19 @@ export type Fields = Readonly<Record<string, unknown>>;
 export class Row {
   readonly fields: Fields;
   readonly line: number;
+  /** It is a line of a CSV, so all of its values are text. */
+  readonly isOfTable: boolean;
   readonly #prefix: string;
   readonly #keyOf: (name: string) => string;
   #parsed: Map<string, unknown> | undefined;
 
-  /** `prefix` and `line` together say where it is. `keyOf` spells a name as `fields` does. */
-  constructor(fields: Fields, prefix: string, line: number, keyOf = (name: string) => name) {
+  /** `prefix` and `line` together say where it is. `keyOf` spells a name as a table does. */
+  constructor(fields: Fields, prefix: string, line: number, keyOf?: (name: string) => string) {
     this.fields = fields;
     this.line = line;
     this.#prefix = prefix;
-    this.#keyOf = keyOf;
+    this.isOfTable = keyOf !== undefined;
+    this.#keyOf = keyOf ?? ((name) => name);
   }
 
   get at(): string {

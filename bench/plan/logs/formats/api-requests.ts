@@ -1,7 +1,8 @@
+import type { LoggedRequest } from "../../../../proto/logged-request.ts";
 import type { Row } from "../../../rows/row.ts";
 import { promptIn, replyIn } from "../text/messages.ts";
 import { partsOf } from "../text/parts.ts";
-import type { Format } from "./format.ts";
+import { type Format, messagesOnly } from "./format.ts";
 
 /** Where loggers and batch files keep each body. Failing these, it is the row itself. */
 const REQUEST_FIELDS = ["request.body", "request", "request_body", "body"];
@@ -9,6 +10,16 @@ const RESPONSE_FIELDS = ["response.body", "response", "response_body", "result.m
 /** Anthropic's `input_tokens` leaves out what was read from its cache or written to it. */
 const INPUT_FIELDS = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
 const END_USER_FIELDS = ["safety_identifier", "user", "metadata.user_id"];
+const URL_FIELDS = ["url", "path", "request.url", "request.path"];
+const KEY_FIELDS = ["key_name", "key_alias", "key_hash"];
+const PROMPT_FIELDS = ["messages", "input", "prompt", "query"];
+/** What a logger adds to a body that is the row itself, besides the format's columns. */
+const LOGGERS_FIELDS = [
+  ...RESPONSE_FIELDS,
+  ...URL_FIELDS,
+  ...KEY_FIELDS,
+  ..."method headers usage status status_code error choices latency_ms duration_ms".split(" "),
+];
 const FIRST_ERROR_STATUS = 400;
 const NO_ERROR = /^(?:false|0|\{\}|\[\])$/i;
 
@@ -55,10 +66,39 @@ export const apiRequests: Format = {
       parts,
     };
   },
+  loggedIn(row) {
+    const request = requestIn(row);
+    const headers = Object.entries(row.inner(["headers", "request.headers"])?.fields ?? {});
+    return {
+      user: row.firstName(["user", "user_id"]),
+      endUser: request.firstName(END_USER_FIELDS),
+      key: row.firstName(KEY_FIELDS),
+      model: request.name("model") ?? responseIn(row).name("model") ?? row.name("model"),
+      method: row.firstName(["method", "request.method"]),
+      path: row.firstName(URL_FIELDS),
+      headers: Object.fromEntries(headers.map(([name, value]) => [name.toLowerCase(), `${value}`])),
+      ...(request === row ? bodyAmong(row) : bodyIn(request)),
+    };
+  },
 };
 
-function requestIn(row: Row): Row {
+export function requestIn(row: Row): Row {
   return row.inner(REQUEST_FIELDS) ?? row;
+}
+
+/** A logger that leaves text out may still keep the model and the settings. */
+export function bodyIn(request: Row): Partial<LoggedRequest> {
+  return PROMPT_FIELDS.some((field) => request.has(field)) ? { body: request.fields } : {};
+}
+
+function bodyAmong(row: Row): Partial<LoggedRequest> {
+  // In a table every cell is text, and nothing says which columns the client sent.
+  if (row.isOfTable) return messagesOnly(row.value(row.firstFilled(PROMPT_FIELDS) ?? "messages"));
+  const { body } = bodyIn(row);
+  const { time = [], input = [], output = [], tenant = [], session = [] } = apiRequests.columns;
+  const added = [LOGGERS_FIELDS, time, input, output, tenant, session].flat();
+  const sent = Object.entries(body ?? {}).filter(([name]) => !added.includes(name));
+  return { body: body && Object.fromEntries(sent) };
 }
 
 function responseIn(row: Row): Row {
@@ -83,6 +123,6 @@ export function hasFailed(row: Row): boolean {
 }
 
 function isEmbedding(row: Row, response: Row): boolean {
-  const url = row.firstName(["url", "path", "request.url"]);
+  const url = row.firstName(URL_FIELDS);
   return Boolean(url?.endsWith("/embeddings")) || response.value("object") === "list";
 }

@@ -1,4 +1,5 @@
-import type { Row } from "../../../rows/row.ts";
+import type { LoggedRequest } from "../../../../proto/logged-request.ts";
+import { type Row, unpacked } from "../../../rows/row.ts";
 import type { Entry } from "../entry.ts";
 import type { LogOptions, Role, TimeUnit } from "../flags.ts";
 
@@ -26,4 +27,14 @@ export interface Format {
   open?(options: LogOptions, first: Row): RowReader | Promise<RowReader>;
   /** Where one record holds many requests. One splitter reads all of a folder. */
   splitter?(options: LogOptions): Splitter;
+  /** The request as it was sent, where the format keeps more than its plain columns. */
+  loggedIn?(row: Row): Partial<LoggedRequest>;
+}
+
+/** From a list of messages, which may be kept as JSON text, or from one plain prompt. */
+export function messagesOnly(value: unknown): Partial<LoggedRequest> {
+  const given = unpacked(value);
+  const messages = typeof given === "string" ? [{ role: "user", content: given }] : given;
+  if (!Array.isArray(messages) || messages.length === 0) return {};
+  return { body: { messages }, hasMessagesOnly: true, path: "/v1/chat/completions" };
 }

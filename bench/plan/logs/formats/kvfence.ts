@@ -28,4 +28,6 @@ export const kvfence: Format = {
     const shared = prefix && { partition: prefix.audience, prefixCharacters: prefix.characters };
     return { namedSession, split, partition, parts, ...shared };
   },
+  // Its names are keyed hashes, which match nothing in a config.
+  loggedIn: () => ({ tenant: undefined, user: undefined }),
 };

@@ -1,9 +1,11 @@
 import { crc32 } from "node:zlib";
+import type { LoggedRequest } from "../../../../proto/logged-request.ts";
 import type { Row } from "../../../rows/row.ts";
 import type { Entry } from "../entry.ts";
 import { type Message, messagesIn, promptIn, replyIn } from "../text/messages.ts";
 import { partsOf } from "../text/parts.ts";
-import type { Format } from "./format.ts";
+import { bodyIn } from "./api-requests.ts";
+import { type Format, messagesOnly } from "./format.ts";
 
 const OTHER_CALL = /embed|image|video|speech|transcri|moderation|rerank|batch|ocr|mcp/i;
 const USER_FIELDS = [
@@ -12,6 +14,18 @@ const USER_FIELDS = [
   "api_key",
   "metadata.user_api_key_hash",
 ];
+const BODY_FIELDS = ["proxy_server_request", "metadata.proxy_server_request"];
+/** What the proxy writes into a body for its own use, and does not pass on. */
+const OWN_FIELD = /^(?:litellm_.*|proxy_server_request|secret_fields|provider_specific_header)$/;
+/** By `call_type`, less the `a` of an asynchronous call. */
+const PATHS = new Map([
+  ["completion", "/v1/chat/completions"],
+  ["text_completion", "/v1/completions"],
+  ["responses", "/v1/responses"],
+  ["anthropic_messages", "/v1/messages"],
+  ["embedding", "/v1/embeddings"],
+  ["rerank", "/v1/rerank"],
+]);
 const REDACTED = "redacted-by-litellm";
 /** Stands where the middle of a long string was, or in older releases its end. */
 const CUT =
@@ -44,10 +58,34 @@ export const liteLlm: Format = {
     const user = [row.firstName(USER_FIELDS), row.name("end_user")].filter(Boolean).join("\n");
     return { user: user || undefined, ...textIn(row) };
   },
+  loggedIn(row) {
+    const callType = row.name("call_type") ?? "";
+    const path = PATHS.get(callType) ?? PATHS.get(callType.slice(1));
+    return {
+      user: row.firstName(["user", "metadata.user_api_key_user_id"]),
+      endUser: row.name("end_user"),
+      key: row.firstName(["api_key", "metadata.user_api_key_hash"]),
+      upstreamModel: row.name("model"),
+      path: path ?? (OTHER_CALL.test(callType) ? "/other" : undefined),
+      ...sentIn(row),
+    };
+  },
 };
 
+function sentIn(row: Row): Partial<LoggedRequest> {
+  const kept = row.inner(BODY_FIELDS);
+  const { body } = kept ? bodyIn(kept.inner(["body"]) ?? kept) : {};
+  const messages = body?.messages ?? row.value("messages");
+  if (messagesIn(messages).some(({ text }) => text === REDACTED)) return {};
+  if (body === undefined) return messagesOnly(messages);
+  // On routes whose API has a `metadata`, it keeps its own apart.
+  const isSent = (name: string): boolean =>
+    name === "metadata" ? "litellm_metadata" in body : !OWN_FIELD.test(name);
+  return { body: Object.fromEntries(Object.entries(body).filter(([name]) => isSent(name))) };
+}
+
 function textIn(row: Row): Pick<Entry, "parts" | "isShortened"> {
-  const body = row.inner(["proxy_server_request", "metadata.proxy_server_request"]);
+  const body = row.inner(BODY_FIELDS);
   const prompt = body ? promptIn(body) : messagesIn(row.value("messages"));
   if (prompt.some(({ text }) => text === REDACTED)) return {};
   const response = row.inner(["response"]);
