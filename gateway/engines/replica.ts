@@ -114,6 +114,8 @@ export interface Replica {
   readonly prefixHolder?: PrefixHolder;
   /** Resolves after the first check, whatever it found. Rejects if trying again would not help. */
   start(): Promise<void>;
+  /** For `kvfence check`, in place of `start`. It then refuses only what a sound, new engine would. */
+  presumeSound?(): void;
   /** Takes up a reloaded config's callers and prompts. */
   update(context: ReplicaContext): void;
   /** Why this replica must not take the job now, if it must not. */

@@ -10,6 +10,8 @@ import type { RequestContext } from "./context.ts";
 export interface SendingParts extends Omit<PacingContext, "onJob" | "onOutcome"> {
   readonly metrics: Pick<Metrics, "countPadding">;
   readonly log: Logger;
+  /** For `kvfence check`, which takes a request this far and then neither waits nor sends. */
+  readonly sendInstead?: (assignment: Assignment, sender: Sender) => Send;
 }
 
 export interface Sending {
@@ -20,15 +22,18 @@ export interface Sending {
 
 /** One request's way to its model: routed, sent, and paced if its policy pads or the gateway keeps lanes. */
 export function sendingFor(
-  { offer: { name, model }, caller, meter, handling }: Assignment,
+  assignment: Assignment,
   { signal, permit, recovery }: RequestContext,
-  { limits, clock, overruns, random, metrics, log }: SendingParts,
+  { limits, clock, overruns, random, metrics, log, sendInstead }: SendingParts,
 ): Sending {
+  const { offer, caller, meter, handling } = assignment;
+  const { name, model } = offer;
   const onSharing: Sender["onSharing"] = (sharing, replica) => {
     handling.sharing = sharing;
     handling.replica = replica;
   };
   const sender = { caller, signal, permit, meter, recovery, onSharing };
+  if (sendInstead) return { send: sendInstead(assignment, sender), maySend: () => false };
   const { padding } = caller.policy;
   const unpaddedPace = model.pacesLanes ? "lanes" : undefined;
   meter.pace = padding === undefined ? unpaddedPace : "padding";

@@ -35,7 +35,7 @@ const DECOMPRESSORS = new Map<string, (bytes: Buffer) => Transform>([
 
 /** Reads a JSON object within the limits on size, before and after decompression, and on time. */
 export async function readJsonBody(
-  request: IncomingMessage,
+  request: Readable & Pick<IncomingMessage, "headers">,
   limits: Limits,
   owner: Owner,
 ): Promise<JsonBody> {
