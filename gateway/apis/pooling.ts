@@ -44,6 +44,7 @@ const rerankSchema = callerFields.extend({
   ),
   top_n: optional(z.int().min(0)),
   return_documents: optional(z.boolean()),
+  rank_fields: optional(listOf(z.literal("text", "only a document's text can be ranked"))),
 });
 
 /** `POST /v1/embeddings`. */
@@ -66,7 +67,7 @@ export function parseEmbeddings(body: JsonObject): ParsedRequest {
   }));
 }
 
-/** `POST /v1/rerank`, as Jina and Cohere have it. */
+/** `POST /v1/rerank` and `/v2/rerank`, as Jina and Cohere have them. */
 export function parseRerank(body: JsonObject): ParsedRequest {
   const fields = parseFields(rerankSchema, body);
   const {
@@ -77,7 +78,8 @@ export function parseRerank(body: JsonObject): ParsedRequest {
     return_documents: returnsDocuments = true,
   } = fields;
   const pooling = { task: "rerank", query, inputs: documents } as const;
-  return parsed(fields, optionsIn(body, rerankSchema), pooling, (results, usage) => ({
+  const options = optionsIn(withoutIdleLimit(body, documents), rerankSchema);
+  return parsed(fields, options, pooling, (results, usage) => ({
     id: freshId("rerank-"),
     model,
     results: results
@@ -89,14 +91,27 @@ export function parseRerank(body: JsonObject): ParsedRequest {
         document: returnsDocuments ? { text: documents[index] } : undefined,
       })),
     usage,
+    // Cohere's clients read the count here.
+    meta: { tokens: usage && { input_tokens: usage.prompt_tokens } },
   }));
+}
+
+/**
+ * LangChain always sends a limit of 4,000 tokens, which only vLLM takes, and only within its model's
+ * context. A token has at least one byte, so a document with fewer bytes than that is not cut.
+ */
+function withoutIdleLimit(body: JsonObject, documents: readonly string[]): JsonObject {
+  const { max_tokens_per_doc: limit, ...rest } = body;
+  const isIdle =
+    typeof limit === "number" && documents.every((each) => Buffer.byteLength(each) < limit);
+  return isIdle ? rest : body;
 }
 
 function parsed(
   fields: z.output<typeof callerFields>,
   { options, dropped }: ReturnType<typeof optionsIn>,
   asked: Pooling,
-  bodyOf: (results: readonly PooledResult[], usage: object | undefined) => object,
+  bodyOf: (results: readonly PooledResult[], usage?: { prompt_tokens?: number }) => object,
 ): ParsedRequest {
   const pooling: AskedPooling = { ...asked, options };
   const body = ([finish]: readonly GenerationEvent[]): object => {

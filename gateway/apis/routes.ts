@@ -66,6 +66,7 @@ export const CLIENT_APIS: ReadonlyMap<string, ClientApi> = new Map<string, Clien
 export const POOLING_APIS: ReadonlyMap<string, ClientApi> = new Map<string, ClientApi>([
   ["/v1/embeddings", { parse: parseEmbeddings, errorBody }],
   ["/v1/rerank", { parse: parseRerank, errorBody }],
+  ["/v2/rerank", { parse: parseRerank, errorBody }],
 ]);
 
 export const COUNTING_APIS: ReadonlyMap<string, CountingApi> = new Map([
@@ -75,7 +76,8 @@ export const COUNTING_APIS: ReadonlyMap<string, CountingApi> = new Map([
 
 /** The path that a client means when its base URL lacks `/v1`, or has one that the client adds again. */
 export function withOneVersion(path: string): string {
-  return `/v1${path.replace(/^(\/v1){1,2}(?=\/)/, "")}`;
+  const rest = path.replace(/^(\/v1){1,2}(?=\/)/, "");
+  return rest.startsWith("/v2/") ? rest : `/v1${rest}`;
 }
 
 /** An error in the shape of the API that `path` is at or under, or else in OpenAI's. */

@@ -2,6 +2,7 @@ import type { Narrowing } from "../../kvcache/domain.ts";
 import type { Priority } from "../../proto/config/policies.ts";
 import type { ReasoningEffort } from "../../proto/config/reasoning-efforts.ts";
 import { isText, type Text, TextHolder } from "./raw-text.ts";
+import type { Tokenizing } from "./tokenizing.ts";
 
 export type JsonObject = Readonly<Record<string, unknown>>;
 
@@ -37,6 +38,8 @@ export interface InferenceRequest {
   readonly mayLoseImages?: boolean;
   /** What to compute in place of a generation. `input` then only stands for its length and its start. */
   readonly pooling?: Pooling;
+  /** What to ask of the tokenizer in place of a generation. */
+  readonly tokenizing?: Tokenizing;
   /** The engine's name for the LoRA adapter that is to answer. */
   readonly adapter?: string;
   /** The span that the engine's own should go under. */

@@ -127,6 +127,8 @@ export interface Replica {
   generate(job: Job, signal: Signal, prefiller?: Prefiller): Promise<Generation>;
   /** The tokens in the job's prompt, if the engine can say without running it. */
   countTokens(job: Job, signal: AbortSignal): Promise<number | undefined>;
+  /** Answers the job's `tokenizing`. `onChunk` is shown the engine's answer as it comes. */
+  tokenize?(job: Job, onChunk: (chunk: Buffer) => void, signal: Signal): Promise<object>;
   /** For `kvfence doctor`, in place of `start`. */
   assess(signal: AbortSignal): Promise<ReplicaAssessment>;
   /** Never rejects, and takes a bounded time. */

@@ -1,7 +1,7 @@
 import type { Limits } from "../../proto/config/limits.ts";
 import type { Signal } from "../core/cancellation.ts";
 import type { Clock } from "../core/clock.ts";
-import { GatewayError } from "../core/errors.ts";
+import { GatewayError, unsupported } from "../core/errors.ts";
 import type { EventStream } from "../core/events.ts";
 import { notReady, type Sharing } from "../engines/replica.ts";
 import type { Caller } from "../identity/caller.ts";
@@ -144,6 +144,13 @@ export class Route {
 
   countTokens(job: Job): Promise<number | undefined> {
     return countTokens(this.#load.replica, job, this.#sender.signal, this.#routing.clock);
+  }
+
+  async tokenize(job: Job): Promise<object> {
+    const { replica } = this.#load;
+    const { permit, signal } = this.#sender;
+    if (!replica.tokenize) throw unsupported("model", "is on a worker, which gives no token ids");
+    return replica.tokenize(job, (chunk) => permit.add(chunk.length), signal);
   }
 
   /** Resolves at the first event. Until then the client has nothing, so a retry is safe. */

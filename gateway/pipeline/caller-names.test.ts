@@ -30,6 +30,7 @@ const INPUTS = {
   "/v1/messages": (text) => ({ messages: say(text) }),
   "/v1/embeddings": (input) => ({ input }),
   "/v1/rerank": (query) => ({ query, documents: ["a"] }),
+  "/v2/rerank": (query) => ({ query, documents: ["a"] }),
 };
 
 async function setUp(policy = {}, path = CHAT) {

@@ -1,10 +1,12 @@
 import type { Hono } from "hono";
 import { CLIENT_APIS, COUNTING_APIS, POOLING_APIS } from "../apis/routes.ts";
+import { parseDetokenize, parseTokenize, parseTokenizerInfo } from "../apis/tokenizing.ts";
 import type { Caller } from "../identity/caller.ts";
 import { settleBudget } from "../pipeline/budget.ts";
 import { count } from "../pipeline/count.ts";
 import { generate } from "../pipeline/generate.ts";
 import type { Endpoint } from "../pipeline/lifecycle.ts";
+import { tokenize } from "../pipeline/tokenize.ts";
 import { recordGeneration } from "../telemetry/record-generation.ts";
 import type { Deployment } from "./deployment.ts";
 import { appOf } from "./http/app.ts";
@@ -40,6 +42,10 @@ function promptRoutes(deployment: Deployment): Endpoint[] {
     settle: (exchange) => settleBudget(exchange, deployment),
     record: (record) => recordGeneration(record, deployment),
   });
+  const describeTokenizer: Endpoint<Caller>["answer"] = (exchange) => {
+    const query = { body: { model: exchange.url.query("model") }, text: "", sizeBytes: 0 };
+    return tokenize(parseTokenizerInfo, query, exchange, deployment);
+  };
   return [
     ...Array.from([...CLIENT_APIS, ...POOLING_APIS], ([path, api]) =>
       routeTo(path, (exchange) => generate(api, exchange, deployment)),
@@ -47,6 +53,13 @@ function promptRoutes(deployment: Deployment): Endpoint[] {
     ...Array.from(COUNTING_APIS, ([path, api]) =>
       routeTo(path, (exchange) => count(api, exchange, deployment)),
     ),
+    routeTo("/v1/tokenize", async (exchange) =>
+      tokenize(parseTokenize, await exchange.readBody(), exchange, deployment),
+    ),
+    routeTo("/v1/detokenize", async (exchange) =>
+      tokenize(parseDetokenize, await exchange.readBody(), exchange, deployment),
+    ),
+    { ...routeTo("/v1/tokenizer_info", describeTokenizer), method: "GET" },
   ];
 }
 

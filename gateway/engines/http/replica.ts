@@ -34,6 +34,7 @@ import { PLAIN_CHAT } from "./wire/request/own-requests.ts";
 import { settingsOf } from "./wire/request/request-body.ts";
 import type { Sealed } from "./wire/request/sealed.ts";
 import { fitToTemplate } from "./wire/request/template-rules.ts";
+import { askTokenizer } from "./wire/request/tokenizer-calls.ts";
 import { readEngineLoad } from "./wire/server/engine-load.ts";
 import { HealthChecker } from "./wire/server/health.ts";
 
@@ -169,7 +170,8 @@ export class HttpReplica implements Replica {
   }
 
   refusalOf(job: Job, when: "soon" | "now" = "soon"): GatewayError | undefined {
-    const { input } = job.request;
+    // Text that is only tokenized enters no cache, so it needs no position for a marker.
+    const input = job.request.tokenizing && this.marksPrompts ? PLAIN_CHAT : job.request.input;
     const { isSettled, modes, evidence, context } = this.#verifier;
     for (const mode of modes) {
       const refusal = mode.shapeRefusalOf?.(input);
@@ -225,17 +227,19 @@ export class HttpReplica implements Replica {
     return this.#verifier.modes.find((mode) => mode.purge)?.purge?.(purge);
   }
 
-  async countTokens(
-    { request: { input }, resolved }: Job,
-    signal: AbortSignal,
-  ): Promise<number | undefined> {
+  async countTokens(job: Job, signal: AbortSignal): Promise<number | undefined> {
     if (!this.#adapter.generates) return undefined;
-    const { rules } = this.#verifier.evidence;
-    const fitted = input.kind === "chat" ? fitToTemplate(input, rules) : input;
-    const { renderer, dialect } = this.#adapter;
-    const { secret } = this.#verifier.context;
-    const domainTag = chatTagOf({ secret, domain: resolved.domain }, dialect);
-    return renderer.countTokens(fitted, signal, domainTag);
+    const { input, domainTag } = this.#unsealed(job);
+    return this.#adapter.renderer.countTokens(input, signal, domainTag);
+  }
+
+  tokenize(job: Job, onChunk: (chunk: Buffer) => void, signal: Signal): Promise<object> {
+    const { tokenizing: asked } = job.request;
+    if (asked === undefined) throw new Error("this job asks nothing of the tokenizer");
+    const { input, domainTag } = this.#unsealed(job);
+    const { renderer } = this.#adapter;
+    const prompt = input.kind === "text" ? input.text : renderer.encode(input, { domainTag });
+    return askTokenizer(this.#adapter, { asked, prompt, onChunk }, signal);
   }
 
   async assess(signal: AbortSignal): Promise<ReplicaAssessment> {
@@ -261,6 +265,16 @@ export class HttpReplica implements Replica {
     this.liveness.close();
     await stopped;
     await this.#adapter.close();
+  }
+
+  /** A prompt for the tokenizer alone. It has no marker, and the tag keeps its domain's chats apart. */
+  #unsealed({ request: { input }, resolved }: Job): { input: Input; domainTag?: string } {
+    const { evidence, context } = this.#verifier;
+    const owner = { secret: context.secret, domain: resolved.domain };
+    return {
+      input: input.kind === "chat" ? fitToTemplate(input, evidence.rules) : input,
+      domainTag: chatTagOf(owner, this.#adapter.dialect),
+    };
   }
 
   async #prepare(job: Job, signal: Signal): Promise<Side & { keepsFirstCall?: boolean }> {

@@ -227,7 +227,7 @@ test.each([
   expect(await findings()).toContain(flag);
 });
 
-test.each(["/v1/chat/completions", "/v1/messages/count_tokens"])(
+test.each(["/v1/chat/completions", "/v1/messages/count_tokens", "/tokenize"])(
   "%s gives SGLang's template the caller's domain",
   async (path) => {
     let seen;

@@ -67,7 +67,7 @@ test.each([
 });
 
 test("an option reaches an engine that takes it, and is otherwise refused before any work", async () => {
-  const options = { truncate_prompt_tokens: 8, max_tokens_per_doc: 4, instruction: "Be fair." };
+  const options = { truncate_prompt_tokens: 8, max_tokens_per_doc: 1, instruction: "Be fair." };
   const vllm = await poolingGateway({ task: "rerank" }, scores);
   const sent = await vllm.send({ ...RERANK, ...options, rank_fields: null, request_id: "mine" });
   expect(vllm.bodies).toMatchObject([options]);
@@ -80,6 +80,15 @@ test("an option reaches an engine that takes it, and is otherwise refused before
   }
   expect(sglang.bodies).toEqual([]);
   expect((await sglang.gateway.usage()).filter(({ promptTokens }) => promptTokens)).toEqual([]);
+});
+
+test("what Cohere's clients send by default is served, at either version's path", async () => {
+  const { gateway } = await poolingGateway({ engine: "sglang", task: "rerank" }, scores);
+  const body = { ...RERANK, max_tokens_per_doc: 4000, rank_fields: ["text"] };
+  for (const path of ["/rerank", "/v1/rerank", "/v2/rerank", "/v1/v2/rerank"]) {
+    const { results, meta } = await (await gateway.post("alice", body, { path })).json();
+    expect([results?.length, meta]).toEqual([RERANK.documents.length, expect.any(Object)]);
+  }
 });
 
 test("an option that is not known needs allowFields, which cannot change how vectors are read", async () => {

@@ -1,4 +1,5 @@
 import type { HttpModel } from "../../../../../proto/config/models.ts";
+import type { TokenizerOption } from "../../../../core/tokenizing.ts";
 import type { GrammarKind } from "../../../../isolation/grammars.ts";
 
 /** A route in Prometheus's format, the label there that names a rank, and each gauge's name. */
@@ -23,6 +24,10 @@ export interface Dialect {
   /** Its renderings are text, not token ids. */
   readonly rendersText: boolean;
   readonly tokenizePath: string;
+  readonly detokenizePath: string;
+  /** Where it names its special tokens and gives its chat template. */
+  readonly tokenizerInfoPath: string;
+  readonly tokenizerOptions: readonly TokenizerOption[];
   /** One URL can have several data-parallel ranks, and says how many. */
   readonly hasRanks: boolean;
   /** Each of its slots has a cache of its own. */
@@ -83,6 +88,9 @@ const SALTED = {
   wholeRenderPath: "/v1/chat/completions/render",
   rendersText: false,
   tokenizePath: "/tokenize",
+  detokenizePath: "/detokenize",
+  tokenizerInfoPath: "/tokenizer_info",
+  tokenizerOptions: [],
   hasRanks: true,
   hasSlots: false,
   keepsConnections: true,
@@ -115,6 +123,7 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
       cacheUse: "vllm:kv_cache_usage_perc",
     },
     imageIdsSince: "0.11",
+    tokenizerOptions: ["return_token_strs"],
     taggedGrammars: ["schema"],
     grammarFix:
       "Run kvfence's plugin in vLLM, or start it with --structured-outputs-config.backend=guidance " +
@@ -142,6 +151,8 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     renderPath: "/v1/tokenize",
     wholeRenderPath: "/v1/tokenize",
     tokenizePath: "/v1/tokenize",
+    detokenizePath: "/v1/detokenize",
+    tokenizerOptions: ["skip_special_tokens"],
     adapterField: "lora_path",
     // It keeps a multimodal model's chats under a key that has these arguments. Its Python templates
     // also keep each message's tokens, unless the tokenizer is given an option, even at its default.
@@ -170,6 +181,9 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     wholeRenderPath: "/apply-template",
     rendersText: true,
     tokenizePath: "/tokenize",
+    detokenizePath: "/detokenize",
+    tokenizerInfoPath: "/props",
+    tokenizerOptions: ["with_pieces", "parse_special"],
     hasRanks: false,
     hasSlots: true,
     keepsConnections: false,

@@ -245,11 +245,15 @@ export class Renderer {
   }
 
   #tokenizeBody(text: string, addsSpecial: boolean): Buffer {
-    const fields = this.#dialect.rendersText
-      ? { content: text, add_special: addsSpecial }
-      : { prompt: text, add_special_tokens: addsSpecial };
+    const fields = tokenizeFields(this.#dialect, text, addsSpecial);
     return jsonBytes({ model: this.#entry.upstreamModel, ...fields });
   }
+}
+
+export function tokenizeFields(dialect: Dialect, text: string, addsSpecial: boolean): object {
+  return dialect.rendersText
+    ? { content: text, add_special: addsSpecial }
+    : { prompt: text, add_special_tokens: addsSpecial };
 }
 
 function unescaped(rendering: string): string {
