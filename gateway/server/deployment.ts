@@ -175,7 +175,10 @@ export async function assemble(
     overruns,
     validation: new Validation(clock),
     decisions,
-    metrics: new Metrics({ fleet, resources, state, accounting, problems }),
+    metrics: new Metrics(
+      { fleet, resources, state, accounting, problems },
+      (): Deployment => deployment,
+    ),
     trace,
     random,
   };

@@ -7,6 +7,7 @@ import { merged, type Snapshot } from "./merged-metrics.ts";
 import { PromptMetrics } from "./prompt-metrics.ts";
 import type { DispatchRecord, RequestRecord } from "./request-record.ts";
 import { Tally } from "./tally.ts";
+import { TenantMetrics, type TenantSource } from "./tenant-metrics.ts";
 
 const LATENCY_BUCKETS = [0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300];
 
@@ -15,6 +16,7 @@ let processRegistry: Registry | undefined;
 /** Prometheus metrics. Every label comes from the config, an issuer or a fixed list, never from a caller. */
 export class Metrics {
   readonly #registry = new Registry();
+  readonly tenants: TenantMetrics;
   readonly #gauges: Gauges;
   readonly #fleet: Observed["fleet"];
   readonly #requests = this.#counter("requests", "Requests, by ok or error code.", "model outcome");
@@ -60,7 +62,8 @@ export class Metrics {
   );
   readonly #duration = this.#histogram("request", "From arrival to the end of a whole answer.");
 
-  constructor(observed: Observed) {
+  constructor(observed: Observed, tenantSourceOf: () => TenantSource) {
+    this.tenants = new TenantMetrics(this.#registry, tenantSourceOf);
     this.#gauges = new Gauges(this.#registry, observed);
     this.#fleet = observed.fleet;
     // A series that first appears at 1 shows no increase.
@@ -74,6 +77,7 @@ export class Metrics {
   countRequest(record: RequestRecord): void {
     const { model = "", failure, meter, job, guard, firstOutputMs, durationMs = 0 } = record;
     this.#requests.inc({ model, outcome: failure?.code ?? "ok" });
+    this.tenants.count(record);
     if (failure && failure.code !== "client_closed" && !meter?.attempts) {
       this.#refusals.inc({ code: failure.code });
     }
