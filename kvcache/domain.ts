@@ -10,7 +10,7 @@ export type Scope = "shared" | "tenant" | "user" | "session" | "request";
 
 /** What authentication established. */
 export interface Identity {
-  /** Who vouched for these names. Absent for an API key. */
+  /** The issuer or proxy that vouched for these names. Absent for a caller's own API key. */
   readonly issuer?: string;
   readonly tenant: string;
   readonly user?: string;

@@ -46,6 +46,8 @@ export function promisedBoundaries(
     ...best.untested,
     otherModels.length > 0 && `The models ${otherModels.join(", ")}.`,
     Object.keys(config.issuers).length > 0 && "Callers who bring a token from an issuer.",
+    config.keys.some(({ proxy }) => proxy) &&
+      "Callers behind a proxy, which need an audit from its URL.",
   ];
   return { ...best, untested: untested.filter((text) => typeof text === "string") };
 }
@@ -58,7 +60,9 @@ function holdersOf({ keys, policies }: Config, model: string, given: readonly st
   return keys.flatMap((entry) => {
     const key = entry.key ?? given.find((one) => sha256Hex(one) === entry.sha256);
     const mayAsk = policies[entry.policy]?.models?.includes(model) ?? true;
-    return key !== undefined && mayAsk && entry.role !== READER_ROLE ? { ...entry, key } : [];
+    return key !== undefined && mayAsk && entry.role !== READER_ROLE && !entry.proxy
+      ? { ...entry, key }
+      : [];
   });
 }
 

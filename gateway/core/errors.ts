@@ -15,6 +15,7 @@ const STATUS_BY_CODE = {
   invalid_api_key: 401,
   invalid_token: 401,
   budget_exceeded: 402,
+  caller_refused: 403,
   model_not_allowed: 403,
   flow_refused: 403,
   no_replica_for_tenant: 403,

@@ -38,7 +38,7 @@ export interface Caller {
   /** Who the limits count it as: its user, or its key if that names none. */
   readonly principal: string;
   readonly neighbours: Neighbours;
-  /** Whose rate it uses: the key's, or for a token its user's. */
+  /** Whose rate it uses: the key's, or for a token or a proxy its user's. */
   readonly keyId: string;
   /** Absent for a token, and for a key that has none. */
   readonly keyName?: string;

@@ -9,6 +9,7 @@ import type { Logger } from "../core/log.ts";
 import type { Caller } from "./caller.ts";
 import { badToken } from "./claims.ts";
 import { KeySet } from "./key-set.ts";
+import { callerBehind } from "./proxy.ts";
 import { Roster } from "./roster.ts";
 import { TokenIssuer } from "./token-issuer.ts";
 import type { UserRules } from "./user-rules.ts";
@@ -23,7 +24,7 @@ export class RetiredKey extends GatewayError {
   }
 }
 
-/** Finds the caller behind an API key or a token. */
+/** Finds the caller behind an API key, a token or a trusted proxy. */
 export class Keyring {
   /** With the holders of disabled keys, whose state may still be cached. */
   readonly everyone: readonly Caller[];
@@ -66,7 +67,10 @@ export class Keyring {
     if (holder.expiresAtMs !== undefined && Date.now() >= holder.expiresAtMs) {
       throw new RetiredKey(holder, "expired");
     }
-    return holder;
+    if (holder.identity.issuer === undefined) return holder;
+    const proxy = this.#roster.proxies.get(holder);
+    if (proxy === undefined) throw new Error("only a proxy's key has an issuer");
+    return callerBehind(proxy, headers);
   }
 
   #bearerOf(token: string): Promise<Caller> {

@@ -1,12 +1,19 @@
 import type { Config } from "../../proto/config/config.ts";
 import { type Issuer, tenantsOf } from "../../proto/config/issuers.ts";
-import { type KeyEntry, keyHashOf } from "../../proto/config/keys.ts";
+import {
+  type KeyEntry,
+  keyHashOf,
+  PROXY_ISSUER_PREFIX,
+  policyNameFor,
+  tenantsOfKey,
+} from "../../proto/config/keys.ts";
 import { nextTurn } from "../core/next-turn.ts";
 import { ANY_NEIGHBOURS, type Caller, type Neighbours, principalOf } from "./caller.ts";
 import { permissionsOf } from "./policy.ts";
+import type { TrustedProxy } from "./proxy.ts";
 import { UserRules } from "./user-rules.ts";
 
-/** In the roster, stands for whatever name a token gives. No real name is empty. */
+/** In the roster, stands for whatever name a token or a proxy gives. No real name is empty. */
 export const ANY = "";
 
 type Permissions = ReturnType<typeof permissionsOf>;
@@ -21,13 +28,15 @@ interface Tenancy extends Neighbours {
   firstPrincipal?: string;
 }
 
-/** Each key's holder, and a stand-in for each kind of token. */
+/** Each key's holder, and a stand-in for each kind of token and for each tenant of a proxy. */
 export class Roster {
   /** With the holders of disabled keys, whose state may still be cached. */
   readonly everyone: Caller[] = [];
   readonly admitted: Caller[] = [];
   /** By the key's hash, so that a lookup's timing says nothing about any key. */
   readonly holders = new Map<string, Caller>();
+  /** A proxy's entry in `holders` says only whether its key works, and is never a request's caller. */
+  readonly proxies = new Map<Caller, TrustedProxy>();
   readonly userRules = new UserRules();
   readonly #config: Config;
   readonly #permissions = new Map<string, Permissions>();
@@ -59,15 +68,32 @@ export class Roster {
   }
 
   #addKey(entry: KeyEntry): void {
-    const { tenant, user, session, role } = entry;
-    const identity = { tenant, user, session, role };
     const keyId = keyHashOf(entry);
+    const holder = this.#callerOf(entry, keyId, entry.tenant ?? ANY);
+    if (!this.holders.get(keyId)?.isDisabled) this.holders.set(keyId, holder);
+    if (entry.proxy === undefined) {
+      this.#enrol(holder);
+      return;
+    }
+    const standIns = new Map(
+      tenantsOfKey(entry).map((tenant) => [tenant, this.#callerOf(entry, ANY, tenant)]),
+    );
+    for (const standIn of standIns.values()) this.#enrol(standIn);
+    this.proxies.set(holder, { ...entry.proxy, standIns });
+  }
+
+  #callerOf(entry: KeyEntry, keyId: string, tenant: string): Caller {
+    const { user, session, role, proxy } = entry;
+    const identity = proxy
+      ? { issuer: PROXY_ISSUER_PREFIX + entry.name, tenant, user: ANY, role }
+      : { tenant, user, session, role };
     const principal = user === undefined ? keyId : principalOf(identity);
-    const { policy, policyNames, tools } = this.#permissionsUnder(entry.policy);
-    const caller = {
+    const { policy, policyNames, tools } = this.#permissionsUnder(policyNameFor(entry, tenant));
+    const hasNoTenancy = entry.disabled || tenant === ANY;
+    return {
       identity,
       principal,
-      neighbours: entry.disabled ? ANY_NEIGHBOURS : this.#join(tenant, principal),
+      neighbours: hasNoTenancy ? ANY_NEIGHBOURS : this.#join(tenant, principal),
       keyId,
       keyName: entry.name,
       expiresAtMs: entry.expires === undefined ? undefined : Date.parse(entry.expires),
@@ -76,10 +102,12 @@ export class Roster {
       policyNames,
       tools,
     };
+  }
+
+  #enrol(caller: Caller): void {
     this.everyone.push(caller);
     this.userRules.add(caller);
-    if (!entry.disabled) this.admitted.push(caller);
-    if (!this.holders.get(keyId)?.isDisabled) this.holders.set(keyId, caller);
+    if (!caller.isDisabled) this.admitted.push(caller);
   }
 
   #permissionsUnder(name: string): Permissions {
@@ -100,9 +128,7 @@ export class Roster {
     for (const [name, issuer] of Object.entries(this.#config.issuers)) {
       for (const standIn of standInsOf(name, issuer, this.#config)) {
         this.#join(standIn.identity.tenant, ANY);
-        this.everyone.push(standIn);
-        this.userRules.add(standIn);
-        this.admitted.push(standIn);
+        this.#enrol(standIn);
       }
     }
     const isOpen = this.#tenancies.has(ANY);

@@ -3,6 +3,8 @@ import type { Config } from "../../proto/config/config.ts";
 import { tenantsOf } from "../../proto/config/issuers.ts";
 import type { Caller } from "./caller.ts";
 import { callerNamedBy } from "./claims.ts";
+import { asUser, isProxied } from "./proxy.ts";
+import { ANY } from "./roster.ts";
 
 /** What is kept of a caller, to find later who can still act as it. */
 export interface CallerTrace {
@@ -34,9 +36,10 @@ export class Successors {
 
   of({ identity, service, keyName }: CallerTrace): Caller[] {
     const { issuers, policies } = this.#config;
-    if (identity.issuer === undefined) {
-      const keys = this.#keysOf(identity.tenant).get(JSON.stringify([identity.user, keyName]));
-      return keys?.filter(({ expiresAtMs = Infinity }) => Date.now() < expiresAtMs) ?? [];
+    if (identity.issuer === undefined) return this.#unexpired(identity, keyName);
+    if (isProxied({ identity })) {
+      const standIns = this.#unexpired({ ...identity, user: ANY });
+      return standIns.map((standIn) => asUser(standIn, identity.user));
     }
     const issuer = Object.hasOwn(issuers, identity.issuer) ? issuers[identity.issuer] : undefined;
     if (issuer === undefined || tenantsOf(issuer)?.includes(identity.tenant) === false) return [];
@@ -47,14 +50,19 @@ export class Successors {
     }
   }
 
+  #unexpired({ issuer, tenant, user }: Identity, keyName?: string): Caller[] {
+    const keys = this.#keysOf(tenant).get(JSON.stringify([issuer, user, keyName]));
+    return keys?.filter(({ expiresAtMs = Infinity }) => Date.now() < expiresAtMs) ?? [];
+  }
+
   #keysOf(tenant: string): Map<string, Caller[]> {
     const known = this.#byTenant.get(tenant);
     if (known) return known;
     const keys = new Map<string, Caller[]>();
     for (const caller of this.#roster) {
       const { identity } = caller;
-      if (identity.tenant !== tenant || identity.issuer !== undefined) continue;
-      const name = JSON.stringify([identity.user, keyNameOf(caller)]);
+      if (identity.tenant !== tenant) continue;
+      const name = JSON.stringify([identity.issuer, identity.user, keyNameOf(caller)]);
       if (keys.get(name)?.push(caller) === undefined) keys.set(name, [caller]);
     }
     this.#byTenant.set(tenant, keys);

@@ -1,4 +1,5 @@
 import type { Caller, ToolRules } from "./caller.ts";
+import { isProxied } from "./proxy.ts";
 
 /** The tool rules of all the keys and tokens that can act for one user, and so meet in a session. */
 export class UserRules {
@@ -31,6 +32,9 @@ function usesLabels({ tools, policy }: Caller): boolean {
 }
 
 /** An issuer's users are not known in advance, so each is taken to have all of its policies. */
-function userOf({ identity: { issuer }, principal }: Caller): string {
-  return issuer === undefined ? principal : `issuer ${issuer}`;
+function userOf(caller: Caller): string {
+  const { issuer, tenant } = caller.identity;
+  if (issuer === undefined) return caller.principal;
+  // A proxy's policies go by tenant.
+  return `issuer ${JSON.stringify([issuer, isProxied(caller) && tenant])}`;
 }

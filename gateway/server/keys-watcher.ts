@@ -1,5 +1,5 @@
 import type { Config } from "../../proto/config/config.ts";
-import { keyHashOf } from "../../proto/config/keys.ts";
+import { keyHashOf, policyNamesOf } from "../../proto/config/keys.ts";
 import { type FileKeys, withDisabled, withFileKeys } from "../../proto/config/keys-file.ts";
 import { InputError } from "../../proto/input/input-error.ts";
 import { Routine } from "../core/routine.ts";
@@ -98,6 +98,8 @@ function losesPolicy(earlier: FileKeys | undefined, read: FileKeys, { policies }
   const leftOut = new Set(read.leftOut);
   return (earlier?.keys ?? []).some(
     (entry) =>
-      !entry.disabled && !Object.hasOwn(policies, entry.policy) && leftOut.has(keyHashOf(entry)),
+      !entry.disabled &&
+      policyNamesOf(entry).some((name) => !Object.hasOwn(policies, name)) &&
+      leftOut.has(keyHashOf(entry)),
   );
 }

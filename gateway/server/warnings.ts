@@ -7,7 +7,9 @@ import { flowWarnings } from "./flow-warnings.ts";
 /** Settings that are allowed, but that an operator should know the price of. */
 export function* configWarnings(config: Config, roster: readonly Caller[]): Generator<string> {
   const { keys, policies, models } = config;
-  const withoutUser = new Set(keys.filter(({ user }) => !user).map(({ policy }) => policy));
+  const withoutUser = new Set(
+    keys.filter(({ user, proxy }) => !user && !proxy).map(({ policy }) => policy),
+  );
   for (const [name, { scope, padding }] of Object.entries(policies)) {
     const isOpen = scope === "shared" && padding === undefined;
     if (isOpen && roster.some(({ policyNames }) => policyNames.includes(name))) {

@@ -1,7 +1,7 @@
 import { BLOCK_TOKENS } from "../worker/settings.ts";
 import type { ReplicaAddress } from "./fields.ts";
 import { tenantsOf } from "./issuers.ts";
-import { checkKeys } from "./keys.ts";
+import { checkKeys, PROXY_ISSUER_PREFIX } from "./keys.ts";
 import { checkMcp } from "./mcp-checks.ts";
 import type { KeyPath, Mistake } from "./mistake.ts";
 import { checkModelLinks } from "./model-links.ts";
@@ -82,6 +82,9 @@ function* checkIssuers(config: ConfigFile): Generator<Mistake> {
     const path = ["issuers", name];
     if (seen.has(entry.issuer)) yield { path, message: "another entry has the same issuer" };
     seen.add(entry.issuer);
+    if (name.startsWith(PROXY_ISSUER_PREFIX)) {
+      yield { path, message: `names that start with ${PROXY_ISSUER_PREFIX} are kept for proxies` };
+    }
     if (hasOthers && tenantsOf(entry) === undefined) {
       const message = "list its tenants, or it could name those of API keys and of other issuers";
       yield { path: [...path, "tenants"], message };

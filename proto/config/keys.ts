@@ -17,6 +17,43 @@ const fieldText = name.refine(
   "another field has run into this value; check its indent, and the space after its colon",
 );
 
+/** A proxy vouches for names as an issuer does, and is known by this and its key's name. */
+export const PROXY_ISSUER_PREFIX = "proxy:";
+
+/** These hold a credential, or else Node hides a repeat of them. */
+const UNFIT_HEADER =
+  /^(?:(?:x-)?api-key|(?:proxy-)?authorization|cookie|age|content-(?:length|type)|etag|expires|from|host|if-(?:un)?modified-since|last-modified|location|max-forwards|referer|retry-after|server|user-agent)$/;
+
+const headerName = z
+  .string()
+  .regex(/^[A-Za-z0-9][\w.-]*$/, "expected a header's name")
+  .toLowerCase()
+  .refine((header) => !UNFIT_HEADER.test(header), "this header has another use");
+
+const proxySchema = z
+  .strictObject({
+    tenantHeader: headerName.describe("Names the tenant."),
+    userHeader: headerName.describe("Names the user."),
+    tenants: z
+      .array(fieldText.regex(/^[^,]*$/, "a comma would read as a repeated header"))
+      .min(1)
+      .describe("Those that it may name."),
+    policies: z.record(name, name).optional().describe("Exceptions, as `tenant: policy`."),
+  })
+  .refine(({ tenantHeader, userHeader }) => tenantHeader !== userHeader, {
+    error: "expected another header than tenantHeader",
+    path: ["userHeader"],
+  })
+  .refine(
+    ({ tenants, policies = {} }) => Object.keys(policies).every((each) => tenants.includes(each)),
+    {
+      error: "one of these tenants is not in tenants",
+      path: ["policies"],
+    },
+  );
+
+export type ProxyRules = z.output<typeof proxySchema>;
+
 export const keySchema = z
   .strictObject({
     name: fieldText
@@ -31,7 +68,10 @@ export const keySchema = z
       .toLowerCase()
       .optional()
       .describe("The key's hash, in hex."),
-    tenant: fieldText.describe("The customer or team."),
+    tenant: fieldText.optional().describe("The customer or team. Give this or `proxy`."),
+    proxy: proxySchema
+      .optional()
+      .describe("Lets a gateway in front name each caller. Keys with one `name` are one proxy."),
     user: fieldText.optional().describe("Needed by scopes `user` and `session`."),
     session: fieldText.optional().describe("Binds the key to one session."),
     role: fieldText
@@ -45,6 +85,18 @@ export const keySchema = z
   })
   .refine(({ key, sha256 }) => (key === undefined) !== (sha256 === undefined), {
     error: "expected either key or sha256",
+  })
+  .refine(({ tenant, proxy }) => (tenant ?? proxy) !== undefined, {
+    error: "this key is required",
+    path: ["tenant"],
+  })
+  .refine((entry) => !entry.proxy || (entry.tenant ?? entry.user ?? entry.session) === undefined, {
+    error: "a proxy names its callers, so its key has no tenant, user or session",
+    path: ["proxy"],
+  })
+  .refine((entry) => !entry.proxy || entry.name !== undefined, {
+    error: "a proxy's key needs a name, by which its callers are told from others",
+    path: ["name"],
   })
   .refine(({ key, disabled }) => disabled || key === undefined || key.length >= MIN_KEY_LENGTH, {
     error: `${TOO_SHORT}; \`kvfence keys new\` makes one`,
@@ -68,6 +120,22 @@ export function keyHashOf({ key, sha256 }: KeyEntry): string {
   return sha256 ?? sha256Hex(key ?? "");
 }
 
+export function tenantsOfKey({
+  tenant,
+  proxy,
+}: Pick<KeyEntry, "tenant" | "proxy">): readonly string[] {
+  return tenant === undefined ? (proxy?.tenants ?? []) : [tenant];
+}
+
+export function policyNameFor({ policy, proxy }: KeyEntry, tenant: string): string {
+  const exceptions = proxy?.policies ?? {};
+  return (Object.hasOwn(exceptions, tenant) && exceptions[tenant]) || policy;
+}
+
+export function policyNamesOf({ policy, proxy }: KeyEntry): string[] {
+  return [policy, ...Object.values(proxy?.policies ?? {})];
+}
+
 /** `root` leads to the list in its file. Each entry has one mistake at most, and gaps are skipped. */
 export function* checkKeys(
   keys: readonly (KeyEntry | undefined)[],
@@ -78,13 +146,16 @@ export function* checkKeys(
   for (const entry of otherKeys) holders.set(keyHashOf(entry), "one in the config");
   if (adminKey !== undefined) holders.set(sha256Hex(adminKey), "admin.key");
   const names = new Set(otherKeys.map(fullNameOf));
+  const isUnknown = (policy: string): boolean =>
+    policy !== DEFAULT_POLICY && policyNames?.includes(policy) === false;
 
   for (const [index, entry] of keys.entries()) {
     if (entry === undefined) continue;
     const [hash, fullName] = [keyHashOf(entry), fullNameOf(entry)];
     const holder = holders.get(hash);
-    if (entry.policy !== DEFAULT_POLICY && policyNames?.includes(entry.policy) === false) {
-      yield { path: [...root, index, "policy"], message: "no policy has this name" };
+    if (policyNamesOf(entry).some(isUnknown)) {
+      const field = isUnknown(entry.policy) ? ["policy"] : ["proxy", "policies"];
+      yield { path: [...root, index, ...field], message: "no policy has this name" };
     } else if (holder !== undefined) {
       const other = typeof holder === "number" ? formatPath([...root, holder]) : holder;
       yield { path: [...root, index], message: `the same key as ${other}` };
@@ -97,7 +168,8 @@ export function* checkKeys(
   }
 }
 
-/** A revoked key gives up its name, so that its successor can have it. */
+/** A revoked key gives up its name to its successor. A proxy's keys share one, so that two can overlap. */
 function fullNameOf({ tenant, name, disabled }: KeyEntry): string | undefined {
-  return disabled || name === undefined ? undefined : `${tenant.length} ${tenant}${name}`;
+  if (disabled || name === undefined || tenant === undefined) return undefined;
+  return `${tenant.length} ${tenant}${name}`;
 }

@@ -1,5 +1,5 @@
 import { tenantsOf } from "./issuers.ts";
-import type { KeyEntry } from "./keys.ts";
+import { type KeyEntry, policyNameFor, tenantsOfKey } from "./keys.ts";
 import type { KeyPath, Mistake } from "./mistake.ts";
 import type { ModelEntry } from "./models.ts";
 import type { ConfigFile } from "./schema.ts";
@@ -26,7 +26,11 @@ export class NamedCallers {
   }
 
   hasUser(tenant: string, user: string): boolean {
-    return this.hasTokens(tenant) || this.keysWith(tenant, "user", user).length > 0;
+    return (
+      this.hasTokens(tenant) ||
+      this.keysWith(tenant, "user", user).length > 0 ||
+      this.keysWith(tenant, "user", "").some(({ proxy }) => proxy)
+    );
   }
 
   keysOf(tenant: string): readonly KeyEntry[] {
@@ -48,10 +52,11 @@ function groupedBy(
 ): Map<string, KeyEntry[]> {
   const groups = new Map<string, KeyEntry[]>();
   for (const entry of keys) {
-    const value = entry[field] ?? "";
-    const group = groups.get(value);
-    if (group === undefined) groups.set(value, [entry]);
-    else group.push(entry);
+    for (const value of field === "tenant" ? tenantsOfKey(entry) : [entry[field] ?? ""]) {
+      const group = groups.get(value);
+      if (group === undefined) groups.set(value, [entry]);
+      else group.push(entry);
+    }
   }
   return groups;
 }
@@ -107,8 +112,8 @@ function* idleIn(
     const own =
       user === undefined ? callers.keysOf(tenant) : callers.keysWith(tenant, "user", user);
     const scopes = user === undefined ? ["tenant", "user", "session"] : ["user", "session"];
-    const fits = ({ policy }: KeyEntry): boolean =>
-      scopes.includes(policies[policy]?.scope ?? "user");
+    const fits = (entry: KeyEntry): boolean =>
+      scopes.includes(policies[policyNameFor(entry, tenant)]?.scope ?? "user");
     if (own.some(fits)) continue;
     const message =
       own.length === 0

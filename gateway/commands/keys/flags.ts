@@ -12,7 +12,13 @@ export function addKeyCommands(program: Command): void {
     .option("--session <name>", "ties the key to one session")
     .option("--role <name>", "roles never share private state")
     .option("--policy <name>", "an entry of `policies`")
-    .option("--expires <date>", "when it stops working, as in 2027-06-30");
+    .option("--expires <date>", "when it stops working, as in 2027-06-30")
+    .addOption(
+      new Option(
+        "--proxy <tenants...>",
+        "for a gateway in front, which names these tenants in x-team and their users in x-user",
+      ).conflicts(["tenant", "user", "session"]),
+    );
   withFileFlags(make).action(async (flags) => (await import("./new.ts")).runKeysNew(flags));
 
   const list = keys

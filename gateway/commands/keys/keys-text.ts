@@ -30,7 +30,7 @@ export function withDisabledSet(text: string, items: readonly ListItem[], value:
 export function withEntryAdded(
   text: string,
   { layout, items }: List,
-  fields: Record<string, string>,
+  fields: Record<string, unknown>,
   isJson: boolean,
 ): string {
   const lineEnd = lineEndOf(text);

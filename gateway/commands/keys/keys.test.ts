@@ -128,3 +128,17 @@ test.each([0, 2])("a JSON file indented by %i stays JSON", async (indent) => {
     { name: "c" },
   ]);
 });
+
+test("a proxy's key is listed under each tenant, and revoking one tenant says that it is left", async () => {
+  const file = keysFile(COMMENTED);
+  expect((await file.keys("new --proxy acme")).stderr).toContain("needs a name");
+  expect((await file.keys("new --name front --proxy acme globex")).status).toBe(0);
+  expect((await file.keys("list --tenant globex")).stdout).toMatch(/front +proxy for 2/);
+
+  const ofTenant = await file.keys("revoke --tenant acme");
+  expect(ofTenant).toMatchObject({ status: 1, stderr: expect.stringContaining("proxy front") });
+  const proxy = { tenantHeader: "x-team", userHeader: "x-user", tenants: ["acme", "globex"] };
+  expect((await file.listed()).at(-1)).toMatchObject({ proxy, state: "active" });
+  expect((await file.keys("revoke --name front")).status).toBe(0);
+  expect((await file.listed()).at(-1)).toMatchObject({ proxy, state: "disabled" });
+});

@@ -1,4 +1,4 @@
-import { type KeyEntry, keyHashOf } from "../../../proto/config/keys.ts";
+import { type KeyEntry, keyHashOf, tenantsOfKey } from "../../../proto/config/keys.ts";
 import { readKeysFile, withDisabled } from "../../../proto/config/keys-file.ts";
 import { InputError } from "../../../proto/input/input-error.ts";
 import { printable } from "../../../proto/report/printable.ts";
@@ -23,7 +23,9 @@ export function runKeysList(flags: FileFlags & { readonly tenant?: string }): vo
   const all = withDisabled(rules.otherKeys, read?.barred ?? []).concat(read?.keys ?? []);
   reportMistakes(read?.mistakes ?? []);
   if (read?.mistakes.length) process.exitCode = EXIT_BAD_INPUT;
-  const keys = all.filter(({ tenant }) => tenant === (flags.tenant ?? tenant)).map(summaryOf);
+  const keys = all
+    .filter((entry) => flags.tenant === undefined || tenantsOfKey(entry).includes(flags.tenant))
+    .map(summaryOf);
   if (keys.length === 0 && flags.tenant !== undefined) {
     console.error("No key has this tenant. Check its spelling.");
   }
@@ -39,6 +41,10 @@ export function summaryOf(entry: KeyEntry): KeySummary {
 }
 
 export function keysTable(keys: readonly KeySummary[]): string {
-  const rows = keys.map((key) => COLUMNS.map((column) => key[column] ?? ""));
+  const rows = keys.map((key) => {
+    const { proxy } = key;
+    const shown = proxy ? { ...key, tenant: `proxy for ${proxy.tenants.length}` } : key;
+    return COLUMNS.map((column) => shown[column] ?? "");
+  });
   return printable(formatTable([COLUMNS, ...rows], COLUMNS.length));
 }

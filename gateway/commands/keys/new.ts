@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { name } from "../../../proto/config/fields.ts";
-import { expirySchema } from "../../../proto/config/keys.ts";
+import { expirySchema, keySchema } from "../../../proto/config/keys.ts";
 import { escapeVariables } from "../../../proto/config/variables.ts";
 import { InputError } from "../../../proto/input/input-error.ts";
 import { sha256Hex } from "../../../proto/support/bearer-token.ts";
@@ -15,6 +15,8 @@ export interface NewKeyFlags extends FileFlags {
   readonly role?: string;
   readonly policy?: string;
   readonly expires?: string;
+  /** The tenants that it may name. */
+  readonly proxy?: readonly string[];
 }
 
 export function newKey(): string {
@@ -22,13 +24,18 @@ export function newKey(): string {
 }
 
 /** `kvfence keys new`. Only the key's hash is written down, so it can be kept in version control. */
-export async function runKeysNew({ json, config, file, ...fields }: NewKeyFlags): Promise<void> {
+export async function runKeysNew({ json, config, file, ...flags }: NewKeyFlags): Promise<void> {
+  const { proxy: tenants, ...fields } = flags;
   checkFields(fields);
   const key = newKey();
   // Under the default scope, a key that names no user would get no private reuse.
   const user = fields.user ?? `user-${randomBytes(6).toString("hex")}`;
-  const entry = { sha256: sha256Hex(key), ...fields, user };
-  const written = Object.entries(entry).map(([field, value]) => [field, escapeVariables(value)]);
+  const sha256 = sha256Hex(key);
+  const entry = tenants ? proxyEntry(sha256, fields, tenants) : { sha256, ...fields, user };
+  const written = Object.entries(entry).map(([field, value]) => [
+    field,
+    typeof value === "string" ? escapeVariables(value) : value,
+  ]);
 
   const target = targetOf({ config, file });
   if (target.path !== undefined) await addEntry(target, Object.fromEntries(written));
@@ -50,7 +57,19 @@ export async function runKeysNew({ json, config, file, ...fields }: NewKeyFlags)
   );
 }
 
-async function addEntry(target: KeysTarget, fields: Record<string, string>): Promise<void> {
+function proxyEntry(
+  sha256: string,
+  { tenant: _default, ...fields }: NewKeyFlags,
+  tenants: readonly string[],
+): object {
+  const proxy = { tenantHeader: "x-team", userHeader: "x-user", tenants };
+  const entry = { sha256, ...fields, proxy };
+  const [issue] = keySchema.safeParse(entry).error?.issues ?? [];
+  if (issue) throw new InputError(`--proxy: ${issue.message}`);
+  return entry;
+}
+
+async function addEntry(target: KeysTarget, fields: Record<string, unknown>): Promise<void> {
   const isJson = target.path?.endsWith(".json") ?? false;
   await editKeysFile(target, (text, { list, keys }, reread) => {
     const edited = withEntryAdded(text, list, fields, isJson);

@@ -36,6 +36,7 @@ export async function runKeysRevoke(flags: RevokeFlags): Promise<void> {
   const target = targetDespiteMistakes(flags);
   const inConfig = target.rules.otherKeys.filter((entry) => matches(entry) && !entry.disabled);
   const after = await editKeysFile(target, (text, before, reread) => {
+    warnOfProxies([...target.rules.otherKeys, ...before.keys], flags);
     checkMatches(
       [...before.verdicts.map(({ fields }) => fields).filter(matches), ...inConfig],
       before,
@@ -57,6 +58,17 @@ export async function runKeysRevoke(flags: RevokeFlags): Promise<void> {
   console.error("These keys are in the config itself, and still work. Disable them there:");
   console.error(keysTable(inConfig.map(summaryOf)));
   process.exitCode = 1;
+}
+
+/** Revoking a proxy's key would shut out all of its tenants, so only `--name` or `--id` selects one. */
+function warnOfProxies(keys: readonly KeyEntry[], { tenant, name, id }: RevokeFlags): void {
+  if (tenant === undefined || (name ?? id) !== undefined) return;
+  for (const entry of keys) {
+    if (entry.disabled || !entry.proxy?.tenants.includes(tenant)) continue;
+    const advice = "Revoke its callers there, or take the tenant off its list.";
+    console.error(printable(`The proxy ${entry.name} still speaks for this tenant. ${advice}`));
+    process.exitCode = 1;
+  }
 }
 
 function targetDespiteMistakes(flags: FileFlags): KeysTarget {
