@@ -5,6 +5,7 @@ import type { GenerationEvent } from "../core/events.ts";
 import type { Dropped, JsonObject } from "../core/request.ts";
 import type { AskedRequest } from "./caller-names.ts";
 import type { Filler } from "./obfuscation.ts";
+import type { Transcript } from "./responses/transcript.ts";
 import type { TextPlaces } from "./text-places.ts";
 
 /** A client API is a parser and a renderer. It never sees a domain or an engine. */
@@ -16,11 +17,15 @@ export interface ClientApi {
   errorBody(error: GatewayError): object;
   /** Its renderer keeps all of a stream's text. Every renderer keeps tool calls. */
   readonly keepsText?: boolean;
+  /** Its requests may refer to earlier turns by id. */
+  readonly storesTurns?: boolean;
 }
 
 /** What a body was parsed from. Reading it may be costly. */
 export interface BodySource {
   readonly text: string;
+  /** The stored turns that the body refers to have been put into it. */
+  readonly isRecalled?: boolean;
 }
 
 /** One that can also say how long a prompt is. */
@@ -35,6 +40,7 @@ export interface ParsedRequest {
   /** Whether the caller asked for token lengths to be hidden, if it said either way. */
   readonly wantsObfuscation?: boolean;
   readonly renderer: Renderer;
+  readonly transcript?: Transcript;
 }
 
 /** Renders one reply. Given a `filler`, the same one each time, its frames hide token lengths. */

@@ -67,7 +67,10 @@ export function endUsersIn(headers: RequestHeaders): string[] {
 }
 
 /** The same request, if its headers name nothing. */
-export function withHeaderNames(request: AskedRequest, headers: RequestHeaders): AskedRequest {
+export function withHeaderNames<Asked extends Pick<AskedRequest, "narrowing">>(
+  request: Asked,
+  headers: RequestHeaders,
+): Asked {
   const users = endUsersIn(headers);
   const keys = sentAmong(CACHE_KEY_HEADERS, headers);
   if (users.length + keys.length === 0) return request;

@@ -93,8 +93,15 @@ describe("@ai-sdk/openai with only a base URL and a key", () => {
     expect(spy).toHaveBeenCalledTimes(2);
   });
 
-  test("is told which option to set when it refers to earlier text", async () => {
-    const { target } = await scriptedGateway(QUESTION, TALKATIVE_CALLS, ANSWER);
-    await expect(aiSdkOpenAi(target, {}).useTool({ run })).rejects.toThrow("store: false");
-  });
+  test.each([false, true])(
+    "refers to earlier text and reasoning, and the model gets them (streamed: %s)",
+    async (isStreamed) => {
+      const secondPrompt = async (options) => {
+        const { target, sent } = await scriptedGateway(QUESTION, TALKATIVE_CALLS, ANSWER);
+        await aiSdkOpenAi(target, options).useTool({ run, isStreamed });
+        return sent()[1].messages.map(({ role, content, reasoning }) => [role, content, reasoning]);
+      };
+      expect(await secondPrompt({})).toEqual(await secondPrompt({ store: false }));
+    },
+  );
 });

@@ -99,10 +99,15 @@ test.each([
 const result = { type: "tool_result", tool_use_id: "c" };
 
 test.each([
-  ["responses", { previous_response_id: PRIVATE }, "unsupported_parameter", "previous_response_id"],
+  [
+    "responses",
+    { previous_response_id: PRIVATE },
+    "previous_response_not_found",
+    "previous_response_id",
+  ],
   ["responses", { conversation: { id: PRIVATE } }, "unsupported_parameter", "conversation"],
   ["responses", { prompt: { id: PRIVATE } }, "unsupported_parameter", "prompt"],
-  ["responses", { input: [{ id: PRIVATE }] }, "unsupported_parameter", "input[0]"],
+  ["responses", { input: [{ id: PRIVATE }] }, "item_not_found", "input[0]"],
   ["responses", { tool_choice: { type: PRIVATE } }, "unsupported_parameter", "tool_choice"],
   ["responses", { input: [{ type: [PRIVATE] }] }, "invalid_request", "input[0].type"],
   ["responses", { input: [] }, "invalid_request", "input"],

@@ -23,6 +23,7 @@ const RESPONSES: CountingApi = {
   ),
   errorBody,
   keepsText: true,
+  storesTurns: true,
   countBody: (tokens) => ({ object: "response.input_tokens", input_tokens: tokens }),
 };
 

@@ -79,9 +79,9 @@ function refusalsOf(api, body) {
     found.push(...(request.unmet ?? []));
     applyPolicy({ ...request, unmet: [] }, caller, offer, new Set());
   } catch (error) {
-    if (error.status !== 400) throw error;
+    if (error.status !== 400 && error.code !== "item_not_found") throw error;
     const name = error.param.replace(/\[\d+\]/g, "");
-    found.push(error.code === "unsupported_parameter" ? name : `invalid:${name}`);
+    found.push(/^unsupported_parameter$|_not_found$/.test(error.code) ? name : `invalid:${name}`);
   }
   return found;
 }

@@ -11,7 +11,7 @@ export type Unit = "requests" | "tokens";
 
 /** One rate that applies to a caller. */
 export interface Quota {
-  readonly rule: `${"key" | "tenant"}_${Unit}` | "server_calls" | "prefix_changes";
+  readonly rule: `${"key" | "tenant"}_${Unit}` | "server_calls" | "prefix_changes" | "stored_bytes";
   readonly bucket: string;
   readonly perMinute: number;
   /** The most that its bucket holds. */

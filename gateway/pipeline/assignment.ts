@@ -20,7 +20,7 @@ export interface Assignment extends Intake, Allowed {
 
 /** `first` is given where this model is a fallback. */
 export function assign(
-  { parsed, label, offer, meter }: Intake,
+  { parsed, label, offer, meter, stored }: Intake,
   context: RequestContext,
   first?: Handling,
 ): Assignment {
@@ -35,19 +35,27 @@ export function assign(
   context.permit.onRelease(model.retain());
 
   const { request, contract } = applyPolicy(parsed.request, caller, offer, dropped);
-  return { request, contract, parsed, label, offer, meter, caller, handling };
+  return { request, contract, parsed, label, offer, meter, stored, caller, handling };
 }
 
 /** Checks that the prompt may go to its model, and gives it its domain. The guard must check the reply. */
 export async function checkedJob(
-  { request: asked, parsed: { isStreamed }, label, offer, caller, handling }: Assignment,
+  { request: asked, parsed: { isStreamed }, label, offer, stored, caller, handling }: Assignment,
   { headers }: RequestContext,
   parts: JobParts,
   isCount = false,
 ): Promise<{ job: Job; guard: FlowGuard | undefined }> {
   const { state, jobs } = parts;
   const revocations = state.leased ?? (await state.current());
-  const given = { request: asked, caller, label, headers, isCount, isStreamed };
+  const given = {
+    request: asked,
+    caller,
+    label,
+    recalled: stored?.label,
+    headers,
+    isCount,
+    isStreamed,
+  };
   const guard = FlowGuard.for(given, parts);
   handling.guard = guard;
   if (guard) await guard.checkPrompt(offer.model.recipient, revocations);

@@ -1,4 +1,5 @@
 import type { HonoRequest } from "hono";
+import type { BodySource } from "../apis/api.ts";
 import type { TextPlaces } from "../apis/text-places.ts";
 import type { Cancellation } from "../core/cancellation.ts";
 import type { ReplyHeaders, RequestHeaders } from "../core/headers.ts";
@@ -16,9 +17,8 @@ export interface Call {
   readBody(permit: BodyPermit): Promise<JsonBody>;
 }
 
-export interface JsonBody {
+export interface JsonBody extends BodySource {
   readonly body: JsonObject;
-  readonly text: string;
   /** After decompression. */
   readonly sizeBytes: number;
   /** The same with long strings at `places` as `RawText` in `body`, and empty in `text`. */

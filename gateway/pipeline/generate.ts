@@ -22,6 +22,7 @@ import { type Intake, readIntake } from "./intake.ts";
 import { checkEndUser, outputToReserve, priorityOf } from "./policy.ts";
 import { setRoomAside } from "./reply-room.ts";
 import { type SendingParts, sendingFor } from "./sending.ts";
+import { ReplyKeeper } from "./storage.ts";
 
 export interface GenerationParts extends BudgetParts, JobParts, SendingParts, DeliveryParts {
   readonly validation: Validation;
@@ -34,16 +35,22 @@ export async function generate(
   parts: GenerationParts,
 ): Promise<void> {
   const intake = await readIntake(api, exchange, parts);
-  const { request, renderer, isStreamed } = intake.parsed;
+  const { request, renderer, isStreamed, transcript } = intake.parsed;
   const priority = priorityOf(request, exchange.caller);
   if (request.priority !== undefined || priority === "batch") renderer.priority = priority;
   const filler = fillerFor(intake.parsed, exchange.caller);
   exchange.errorFrame = (error) => renderer.errorFrame(error, filler);
   setRoomAside(intake, exchange, parts.limits);
 
-  if (!isStreamed) return sendWhole(await wholeReply(intake, exchange, parts), renderer, exchange);
+  const keep = intake.stored?.keep;
+  const keeper = keep && transcript && new ReplyKeeper(transcript, keep);
+  if (!isStreamed) {
+    const whole = await wholeReply(intake, exchange, parts);
+    if (keeper) await keeper.whole(whole.gathered);
+    return sendWhole(whole, renderer, exchange);
+  }
   const events = await startReply(await admit(intake, exchange, parts), exchange, parts);
-  await sendStream(events, { api, renderer, filler }, exchange, parts);
+  await sendStream(keeper?.streamed(events) ?? events, { api, renderer, filler }, exchange, parts);
 }
 
 /** Its client has had nothing yet, so a reply that an engine cuts short is generated afresh. */

@@ -64,7 +64,7 @@ export function priorityOf({ priority }: InferenceRequest, { policy }: Caller): 
  * A cache key splits a domain wherever an end user would. It goes in the salt, since clients make one
  * for each conversation, and each end user gets a budget of cache and session labels of its own.
  */
-function narrowingOf(
+export function narrowingOf(
   { salt, endUsers, cacheKeys }: CallerNames,
   { policy }: Caller,
 ): RequestNarrowing {

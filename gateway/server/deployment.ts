@@ -38,6 +38,7 @@ import type { Tracing } from "../telemetry/tracing.ts";
 import { Accounting } from "../usage/accounting.ts";
 import { OpenRequests } from "./http/open-requests.ts";
 import { PrefixRegistry } from "./prefixes/registry.ts";
+import { StoredResponses } from "./responses/stored-responses.ts";
 
 /** What it takes to know a fleet's callers and prompts. A reload replaces the keyring. */
 export interface FleetInputs {
@@ -75,6 +76,7 @@ export interface Deployment extends FleetInputs {
   readonly state: LeasedState;
   readonly records: RecordStore | undefined;
   readonly prefixes: PrefixRegistry;
+  readonly responses: StoredResponses | undefined;
   /** Only with `mcpServers`. */
   broker?: Broker;
   readonly sessions: SessionLabels;
@@ -182,9 +184,11 @@ export async function assemble(
     trace,
     random,
   };
+  const storesResponses = limits.storedResponseBytesPerHour > 0 && store.records !== undefined;
   // A reload changes this very object, so the registry must be given no copy.
   const deployment: Deployment = Object.assign(parts, {
     prefixes: new PrefixRegistry(parts, store.bulletin),
+    responses: storesResponses ? new StoredResponses(parts) : undefined,
   });
   return deployment;
 }

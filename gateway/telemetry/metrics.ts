@@ -45,6 +45,11 @@ export class Metrics {
     "Tool calls that passed only because their policy observes.",
     "model rule",
   );
+  readonly #unstored = this.#counter(
+    "unstored_responses",
+    "Records of Responses turns that could not be stored, by error code.",
+    "code",
+  );
   readonly #canaries = this.#counter("canaries", "Tool calls that held a canary value.", "");
   readonly #dispatches = this.#counter("mcp_calls", "Tool calls to /mcp.", "server outcome");
   readonly #withdrawnTools = new Gauge({
@@ -104,6 +109,10 @@ export class Metrics {
     const hits = Math.min(cachedTokens ?? 0, promptTokens);
     this.#promptTokens.inc({ model, partition, cache: "hit" }, hits);
     this.#promptTokens.inc({ model, partition, cache: "miss" }, promptTokens - hits);
+  }
+
+  countUnstored(code: string): void {
+    this.#unstored.inc({ code });
   }
 
   countCall(model: string, { rule, observed, canary }: CallVerdict): void {

@@ -57,6 +57,15 @@ export const limitsSchema = z.strictObject({
   prefixChangesPerMinute: positiveInt
     .default(4096)
     .describe("A tenant's registrations and deletions. Repeating one that is warm is free."),
+  storedResponseTtlMs: positiveInt
+    .max(30 * DAY_MS)
+    .default(2 * 60 * 60_000)
+    .describe("How long a Responses turn is kept. Use in the second half of that time renews it."),
+  storedResponseBytesPerHour: z
+    .int()
+    .min(0)
+    .default(256 * MEBIBYTE)
+    .describe("What a tenant's Responses turns may add to the state store. 0 stores none."),
   maxRequests: positiveInt
     .default(4096)
     .describe("Open requests, each of which takes memory. More are queued."),

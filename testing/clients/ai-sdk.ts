@@ -3,8 +3,8 @@ import { createOpenAICompatible } from "@ai-sdk/openai-compatible";
 import { generateText, Output, stepCountIs, streamText, tool } from "ai";
 import { collect, MAX_TOKENS, PLACE, QUESTION, VERDICT, WEATHER } from "./task.ts";
 
-/** Without `store: false`, the SDK sends references to earlier text and reasoning. */
-export function aiSdkOpenAi({ url, apiKey }, options = { store: false }) {
+/** Unless `options` has `store: false`, the SDK sends references to earlier text and reasoning. */
+export function aiSdkOpenAi({ url, apiKey }, options = {}) {
   const model = createOpenAI({ baseURL: `${url}/v1`, apiKey })("m");
   return driverFor({ model, providerOptions: { openai: options } });
 }

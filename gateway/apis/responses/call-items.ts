@@ -13,7 +13,7 @@ export function callItemOf(block: Block, clientTools: ClientTools): OutputItem {
 
 const ITEMS: Record<ClientTool["kind"], (callId: string, tool: ClientTool) => OutputItem> = {
   function: (call_id, { name, namespace }) => ({
-    id: freshId("fc_"),
+    idPrefix: "fc",
     fields: (text = "") => ({ type: "function_call", call_id, name, namespace, arguments: text }),
     opening: () => [],
     delta: (delta) => [{ type: "response.function_call_arguments.delta", delta }],
@@ -22,7 +22,7 @@ const ITEMS: Record<ClientTool["kind"], (callId: string, tool: ClientTool) => Ou
 
   // Its text can be unwrapped only once it is whole.
   custom: (call_id, { name, namespace }) => ({
-    id: freshId("ctc_"),
+    idPrefix: "ctc",
     fields: (text = "") => {
       return { type: "custom_tool_call", call_id, name, namespace, input: customInputOf(text) };
     },
@@ -35,7 +35,7 @@ const ITEMS: Record<ClientTool["kind"], (callId: string, tool: ClientTool) => Ou
   }),
 
   search: (call_id) => ({
-    id: freshId("tsc_"),
+    idPrefix: "tsc",
     fields: (text = "{}") => {
       const query = parseJson(text) ?? text;
       return { type: "tool_search_call", call_id, execution: "client", arguments: query };

@@ -1,5 +1,4 @@
 import type { ReasoningEffort } from "../../../proto/config/reasoning-efforts.ts";
-import { unsupported } from "../../core/errors.ts";
 import type { Place } from "../../core/history.ts";
 import { imagePart, joinParts, omissionNote } from "../../core/images.ts";
 import type { Text } from "../../core/raw-text.ts";
@@ -9,6 +8,7 @@ import type { Omissions } from "../omissions.ts";
 import { replayedReasoning } from "../replayed-reasoning.ts";
 import { customArguments, flatNameOf, type ToolCatalog } from "../tool-catalog.ts";
 import type { Format, Item, Part } from "./items.ts";
+import { notStored } from "./references.ts";
 import { addTools, SEARCH_TOOL, updateTools } from "./tools.ts";
 
 type ItemOf<Type> = Extract<Item, { type: Type }>;
@@ -36,7 +36,7 @@ export class InputReader {
     this.#catalog = catalog;
     this.#omissions = omissions;
     for (const [index, item] of items.entries()) {
-      if (item.type === "item_reference") throw referenceRefusal(index);
+      if (item.type === "item_reference") throw notStored(`input[${index}]`);
       this.#place = this.#placeOf(item);
       if (Array.isArray(sent)) omissions.addUnread("input", sent[index], item, this.#place);
       if (item.type === "message") this.#readMessage(item, items[index - 1]?.type === "message");
@@ -182,12 +182,4 @@ function typeOf(item: Item): string {
 
 function textPart(text: string): Part {
   return { type: "input_text", text };
-}
-
-function referenceRefusal(index: number): Error {
-  return unsupported(
-    `input[${index}]`,
-    "is an item_reference, and the gateway stores nothing. Send the item itself. With the " +
-      "AI SDK, set providerOptions: { openai: { store: false } }",
-  );
 }

@@ -3,6 +3,7 @@ import { isJsonObject } from "../../../proto/support/json.ts";
 import { imageDetail, schemaFormatFields } from "../conversation.ts";
 import { effortSchema } from "../effort.ts";
 import { byType, listOf, optional, textField, textOrListOf } from "../fields.ts";
+import { isReference } from "./references.ts";
 import { toolsSchema, toolUpdateSchema } from "./tools.ts";
 
 export const formatSchema = z.discriminatedUnion(
@@ -92,5 +93,5 @@ export type Part = z.output<typeof agentPartSchema>;
 /** Messages and references may leave their type out. */
 function withType(item: unknown): unknown {
   if (!isJsonObject(item) || item.type) return item;
-  return { ...item, type: item.id && !item.role ? "item_reference" : "message" };
+  return { ...item, type: isReference(item) ? "item_reference" : "message" };
 }

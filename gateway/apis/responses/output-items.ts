@@ -1,10 +1,9 @@
-import { freshId } from "../ids.ts";
 import type { TypedEvent } from "../named-frame.ts";
 import { opaqueReasoning } from "../replayed-reasoning.ts";
 
 /** How one block is written as an output item, and the events between its `added` and `done`. */
 export interface OutputItem {
-  readonly id: string;
+  readonly idPrefix: string;
   /** The item's own fields: empty with no `text`, else whole. */
   fields(text?: string): object;
   opening(): TypedEvent[];
@@ -28,7 +27,7 @@ function messageItem(): OutputItem {
     logprobs: [],
   });
   return {
-    id: freshId("msg_"),
+    idPrefix: "msg",
     fields: (text) => messageFields(text === undefined ? [] : [part(text)]),
     opening: () => [{ type: "response.content_part.added", ...place, part: part("") }],
     delta: (delta) => [{ type: "response.output_text.delta", ...place, delta, logprobs: [] }],
@@ -43,7 +42,7 @@ function refusalItem(): OutputItem {
   const place = { content_index: 0 };
   const part = (refusal: string): object => ({ type: "refusal", refusal });
   return {
-    id: freshId("msg_"),
+    idPrefix: "msg",
     fields: (text) => messageFields(text === undefined ? [] : [part(text)]),
     opening: () => [{ type: "response.content_part.added", ...place, part: part("") }],
     delta: (delta) => [{ type: "response.refusal.delta", ...place, delta }],
@@ -59,7 +58,7 @@ function reasoningItem(): OutputItem {
   const place = { summary_index: 0 };
   const part = (text: string): object => ({ type: "summary_text", text });
   return {
-    id: freshId("rs_"),
+    idPrefix: "rs",
     fields: (text) => ({
       type: "reasoning",
       summary: text === undefined ? [] : [part(text)],

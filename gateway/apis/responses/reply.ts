@@ -2,8 +2,7 @@ import type { Priority } from "../../../proto/config/policies.ts";
 import type { GatewayError } from "../../core/errors.ts";
 import { type FinishEvent, type GenerationEvent, isCutOff, type Usage } from "../../core/events.ts";
 import type { Renderer } from "../api.ts";
-import { type Block, BlockSequencer, type BlockStep } from "../block-sequencer.ts";
-import { freshId } from "../ids.ts";
+import { BlockSequencer, type BlockStep } from "../block-sequencer.ts";
 import { namedFrame, type TypedEvent } from "../named-frame.ts";
 import {
   base64RoomOf,
@@ -14,29 +13,25 @@ import {
 } from "../obfuscation.ts";
 import { errorBody } from "../openai/reply.ts";
 import { OPENAI_TIERS } from "../service-tier.ts";
-import type { ClientTools } from "../tool-catalog.ts";
-import { callItemOf } from "./call-items.ts";
-import { type OutputItem, TEXT_ITEMS } from "./output-items.ts";
+import type { Transcript } from "./transcript.ts";
 
 const SEQUENCE_DIGITS = 5;
 
 export class ResponsesRenderer implements Renderer {
   priority?: Priority;
-  readonly #id = freshId("resp_");
   readonly #createdAt = Math.floor(Date.now() / 1000);
   readonly #echo: object;
-  readonly #clientTools: ClientTools;
+  readonly #transcript: Transcript;
   readonly #sequencer = new BlockSequencer();
-  readonly #items = new Map<Block, OutputItem>();
   readonly #output: object[] = [];
   /** The room that a filler gives to all of that output. */
   #outputRoomBytes = 0;
   #sequenceNumber = 0;
 
   /** `echo` holds the request's settings, which every response object repeats. */
-  constructor(echo: object, clientTools: ClientTools) {
+  constructor(echo: object, transcript: Transcript) {
     this.#echo = echo;
-    this.#clientTools = clientTools;
+    this.#transcript = transcript;
   }
 
   frames(event: GenerationEvent, filler?: Filler): string {
@@ -68,7 +63,7 @@ export class ResponsesRenderer implements Renderer {
     if (finish?.kind !== "finish") throw new Error("a whole reply ends with its finish");
     for (const event of events) {
       for (const step of this.#sequencer.push(event)) {
-        if (step.kind === "close") this.#addToOutput(step.block, step.isCutOff);
+        if (step.kind === "close") this.#addToOutput(step);
       }
     }
     return JSON.stringify(this.#response(finish));
@@ -85,7 +80,7 @@ export class ResponsesRenderer implements Renderer {
 
   #framesOf(step: BlockStep, filler?: Filler): string {
     const { block, index } = step;
-    const item = this.#itemOf(block);
+    const item = this.#transcript.itemAt(index, block);
     const place = `,"item_id":"${item.id}","output_index":${index}`;
     let frames = "";
 
@@ -102,7 +97,7 @@ export class ResponsesRenderer implements Renderer {
       for (const event of item.opening()) frames += this.#frame(event, filler, "", place);
       return frames;
     }
-    const whole = this.#addToOutput(block, step.isCutOff);
+    const whole = this.#addToOutput(step);
     const roomBytes = FIELDS_BYTES + textRoomOf(block.pieceCount);
     // A reasoning item holds its text a second time.
     const itemRoomBytes =
@@ -115,27 +110,17 @@ export class ResponsesRenderer implements Renderer {
     return frames + this.#frame(done, filler, filler?.forValue(whole, itemRoomBytes));
   }
 
-  #addToOutput(block: Block, isCutOff: boolean): object {
-    const item = this.#itemOf(block);
+  #addToOutput({ block, index, isCutOff }: BlockStep & { kind: "close" }): object {
+    const item = this.#transcript.itemAt(index, block);
     const status = isCutOff ? "incomplete" : "completed";
     const whole = { id: item.id, ...item.fields(block.text), status };
     this.#output.push(whole);
     return whole;
   }
 
-  #itemOf(block: Block): OutputItem {
-    const { kind } = block;
-    let item = this.#items.get(block);
-    if (item === undefined) {
-      item = kind === "toolCall" ? callItemOf(block, this.#clientTools) : TEXT_ITEMS[kind]();
-      this.#items.set(block, item);
-    }
-    return item;
-  }
-
   #response(finish?: FinishEvent): object {
     return {
-      id: this.#id,
+      id: this.#transcript.responseId,
       object: "response",
       created_at: this.#createdAt,
       status: finish ? statusOf(finish) : "in_progress",
@@ -143,7 +128,7 @@ export class ResponsesRenderer implements Renderer {
       incomplete_details: finish ? incompleteDetails(finish) : null,
       ...this.#echo,
       service_tier: this.priority && OPENAI_TIERS[this.priority],
-      store: false,
+      store: this.#transcript.isStored,
       metadata: null,
       access_programs: null,
       output: [...this.#output],

@@ -2,7 +2,7 @@ import { z } from "zod";
 import type { Limits } from "../../../proto/config/limits.ts";
 import { isJsonObject } from "../../../proto/support/json.ts";
 import type { JsonObject, ResponseFormat } from "../../core/request.ts";
-import type { ParsedRequest } from "../api.ts";
+import type { BodySource, ParsedRequest } from "../api.ts";
 import { commonFields, commonRequest } from "../common-fields.ts";
 import { chatInput, checkCounts, type DraftChat, schemaFormat } from "../conversation.ts";
 import { effortOf, effortSchema, templateFields } from "../effort.ts";
@@ -11,15 +11,14 @@ import { Omissions } from "../omissions.ts";
 import { ToolCatalog } from "../tool-catalog.ts";
 import { InputReader } from "./input.ts";
 import { type Format, formatSchema, inputSchema } from "./items.ts";
+import { notStored, storageFields } from "./references.ts";
 import { ResponsesRenderer } from "./reply.ts";
 import { addTools, choiceOf, SEARCH_TOOL, toolChoiceSchema, toolsSchema } from "./tools.ts";
-
-const NO_STORAGE = "is not supported, since the gateway stores nothing";
+import { Transcript } from "./transcript.ts";
 
 const REFUSED_FIELDS = {
-  previous_response_id: `${NO_STORAGE}. Send the whole conversation in input`,
-  conversation: `${NO_STORAGE}. Send the whole conversation in input`,
-  prompt: `${NO_STORAGE}. Send the prompt's text in instructions`,
+  conversation: "is not supported. Use previous_response_id, or send the whole conversation",
+  prompt: "is not supported. Send the prompt's text in instructions",
 };
 
 const responsesSchema = commonFields.extend({
@@ -35,15 +34,23 @@ const responsesSchema = commonFields.extend({
   // Only settings. Some servers take a picture under this name, and that must not be lost.
   image: optional(z.object({})),
   ...templateFields.shape,
+  ...storageFields.shape,
 });
 
 type ResponsesFields = z.output<typeof responsesSchema>;
 
 /** `POST /v1/responses`. */
-export function parseResponses(body: JsonObject, limits: Limits): ParsedRequest {
+export function parseResponses(
+  body: JsonObject,
+  limits: Limits,
+  source?: BodySource,
+): ParsedRequest {
   refuseFields(body, REFUSED_FIELDS);
   checkCounts(body, "input", limits);
   const fields = parseFields(responsesSchema, body);
+  if (fields.previous_response_id !== undefined && !source?.isRecalled) {
+    throw notStored("previous_response_id");
+  }
   const omissions = new Omissions();
   const { dropped } = omissions;
   omissions.addUnreadSettings(body, fields, "input");
@@ -63,12 +70,14 @@ export function parseResponses(body: JsonObject, limits: Limits): ParsedRequest 
   // This API's way to warm a cache. Engines always write a token.
   const { prompt_cache_options: caching } = body;
   const maxOutputTokens = isJsonObject(caching) && caching.prewarm ? 1 : common.maxOutputTokens;
+  const transcript = new Transcript(catalog.clientTools());
   return {
     request: { ...common, extraFields, input, maxOutputTokens, unmet },
     dropped,
     isStreamed: fields.stream ?? false,
     wantsObfuscation: fields.stream_options?.include_obfuscation,
-    renderer: new ResponsesRenderer(echoOf(fields, body), catalog.clientTools()),
+    renderer: new ResponsesRenderer(echoOf(fields, body), transcript),
+    transcript,
   };
 }
 
@@ -106,6 +115,7 @@ function echoOf(fields: ResponsesFields, body: JsonObject): object {
   });
   return {
     model: fields.model,
+    previous_response_id: fields.previous_response_id ?? null,
     instructions: fields.instructions ?? null,
     max_output_tokens: fields.max_output_tokens ?? null,
     temperature: fields.temperature ?? null,

@@ -45,6 +45,8 @@ export interface GuardedRequest {
   readonly caller: Caller;
   /** As its runtime has sent it. */
   readonly label: Label | undefined;
+  /** Of the stored turns that it refers to. */
+  readonly recalled?: Label;
   readonly headers: RequestHeaders;
   /** Its tokens are only to be counted. */
   readonly isCount?: boolean;
@@ -78,7 +80,7 @@ export class FlowGuard {
   static for(given: GuardedRequest, parts: FlowParts): FlowGuard | undefined {
     const { tools, policy } = given.caller;
     const userRules = parts.keyring.userRules.of(given.caller);
-    if (given.label || tools || policy.requireLabels || policy.reader.endorsed) {
+    if (given.label || given.recalled || tools || policy.requireLabels || policy.reader.endorsed) {
       return new FlowGuard(given, userRules, parts);
     }
     if (userRules === undefined) return undefined;
@@ -95,6 +97,7 @@ export class FlowGuard {
     this.#userRules = userRules;
     this.#parts = parts;
     this.#label = label;
+    if (given.recalled) this.#joinLabel(given.recalled);
     if (userRules === undefined) return;
 
     // With no name, a session is all that one key does, and no other key can be in it.
@@ -263,7 +266,8 @@ export class FlowGuard {
   /** A key with no rules of its own is not held to those that its user's other keys only try out. */
   get #onlyObserves(): boolean {
     const { tools, policy } = this.caller;
-    const hasOwnRules = tools !== undefined || policy.requireLabels || this.#given.label;
+    const { label, recalled } = this.#given;
+    const hasOwnRules = tools !== undefined || policy.requireLabels || label || recalled;
     const rules = hasOwnRules ? this.#rules : (this.#userRules ?? NO_TOOL_RULES);
     return policy.flowMode === "observe" || onlyObserves(rules);
   }

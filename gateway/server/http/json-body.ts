@@ -93,6 +93,7 @@ class OutlinedBody implements JsonBody {
   }
 
   keeping(places: TextPlaces): JsonBody {
+    if (places === this.places) return this;
     return new OutlinedBody(this.#bytes, this.#outline, this.#takeUnfilled(), places);
   }
 

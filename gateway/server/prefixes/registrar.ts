@@ -2,7 +2,8 @@ import { randomUUID } from "node:crypto";
 import { GatewayError } from "../../core/errors.ts";
 import type { Caller } from "../../identity/caller.ts";
 import { holderOf, purgeTagsOf } from "../../isolation/prefixes/audiences.ts";
-import { encrypt, type StoredPrefix } from "../../state/prefixes/stored-prefix.ts";
+import { cipherKeyOf, type StoredPrefix } from "../../state/prefixes/stored-prefix.ts";
+import { encrypt } from "../../state/records/cipher.ts";
 import { digestOf, type RecordKey, unavailable } from "../../state/records/records.ts";
 import type { Deployment } from "../deployment.ts";
 import { type PrefixRegistry, prefixIn, type Registered } from "./registry.ts";
@@ -80,7 +81,7 @@ export class Registrar {
         generation,
         sizeBytes,
         createdAtMs: Date.now(),
-        encrypted: encrypt(this.#deployment.secret, key, JSON.stringify(registration)),
+        encrypted: encrypt(cipherKeyOf(this.#deployment.secret, key), JSON.stringify(registration)),
       });
       await this.#released(old);
       const registered = registry.get(key.id);

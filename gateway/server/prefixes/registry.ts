@@ -14,7 +14,8 @@ import type { Resources } from "../../limits/permit.ts";
 import type { Bulletin } from "../../state/bulletin.ts";
 import type { LeasedState } from "../../state/leased-state.ts";
 import { type Entry, PrefixMirror } from "../../state/prefixes/prefix-mirror.ts";
-import { decrypt } from "../../state/prefixes/stored-prefix.ts";
+import { cipherKeyOf } from "../../state/prefixes/stored-prefix.ts";
+import { decrypt } from "../../state/records/cipher.ts";
 import type { RecordStore } from "../../state/records/record-store.ts";
 import type { Revocations } from "../../state/revocations.ts";
 import type { Accounting } from "../../usage/accounting.ts";
@@ -214,7 +215,7 @@ export class PrefixRegistry {
       this.#replace(before, undefined);
       return;
     }
-    const text = decrypt(this.#parts.secret, entry.key, entry.stored.encrypted);
+    const text = decrypt(cipherKeyOf(this.#parts.secret, entry.key), entry.stored.encrypted);
     const registration = text === undefined ? undefined : (JSON.parse(text) as Registration);
     const registered: Registered = { entry, registration, standing: "state_unavailable" };
     this.#registered.set(id, registered);
