@@ -1,7 +1,7 @@
 import type { Limits } from "../../proto/config/limits.ts";
 import type { Priority } from "../../proto/config/policies.ts";
 import type { GatewayError } from "../core/errors.ts";
-import type { GenerationEvent } from "../core/events.ts";
+import type { GenerationEvent, Usage } from "../core/events.ts";
 import type { Dropped, JsonObject } from "../core/request.ts";
 import type { AskedRequest } from "./caller-names.ts";
 import type { Filler } from "./obfuscation.ts";
@@ -41,6 +41,24 @@ export interface ParsedRequest {
   readonly wantsObfuscation?: boolean;
   readonly renderer: Renderer;
   readonly transcript?: Transcript;
+  /** Present if several are asked for. `request` is then that of the first. */
+  readonly choices?: Choices;
+}
+
+/** The parts of a reply to `n`, or to a list of prompts. Each is generated like a request of its own. */
+export interface Choices {
+  readonly each: readonly Choice[];
+  /** Ends a stream, after every choice's own frames. */
+  closingFrames(usage: Usage | undefined, filler?: Filler): string;
+  /** A reply that is not streamed, from each choice's events. */
+  body(replies: readonly (readonly GenerationEvent[])[], usage: Usage | undefined): object;
+}
+
+export interface Choice {
+  readonly input: AskedRequest["input"];
+  /** How many choices for the same prompt come before it. */
+  readonly repeat: number;
+  readonly renderer: Renderer;
 }
 
 /** Renders one reply. Given a `filler`, the same one each time, its frames hide token lengths. */

@@ -53,8 +53,11 @@ export function commonRequest(
   fields: CommonFields,
   body: JsonObject,
   known: z.ZodObject,
+  hasChoices = false,
 ): Omit<AskedRequest, "input"> {
-  if ((fields.n ?? 1) > 1) throw unsupported("n", "must be 1; send one request for each choice");
+  if (!hasChoices && (fields.n ?? 1) > 1) {
+    throw unsupported("n", "must be 1 in this API. Use chat completions for several choices");
+  }
   return {
     model: fields.model,
     sampling: {

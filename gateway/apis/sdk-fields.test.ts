@@ -16,7 +16,7 @@ const offer = { name: "m", model: { task: "generate", engine } };
 const REFUSED = {
   "chat/completions": `audio content.file content.input_audio images invalid:top_logprobs
     messages.audio modalities moderation web_search_options`,
-  completions: `echo prompt suffix`,
+  completions: `suffix`,
   responses: `content.input_audio content.input_file content.input_video_reference conversation
     images input input.apply_patch_call input.apply_patch_call_output input.clock_call
     input.clock_call_output input.code_interpreter_call input.compaction input.compaction_trigger

@@ -60,6 +60,8 @@ export interface FinishEvent {
   readonly usage?: Usage;
   /** Of a request for embeddings or scores, whose only event this is. */
   readonly results?: readonly PooledResult[];
+  /** For each token of the prompt but the first, candidates by their ids, as vLLM gives them. */
+  readonly promptLogprobs?: readonly (Readonly<Record<string, RankedToken>> | null)[];
   /** From our own worker, in place of log probabilities. Only the gateway's own requests get one. */
   readonly logitDigest?: string;
   /** The reply's label and rejected calls, which every API gives as `kvfence`. */
@@ -96,6 +98,14 @@ export interface Alternative {
 
 export interface TokenLogprob extends Alternative {
   readonly top: readonly Alternative[];
+  /** An echoed prompt's first token, which nothing came before to predict. */
+  readonly isUnscored?: boolean;
+}
+
+export interface RankedToken {
+  readonly logprob: number;
+  readonly rank?: number | null;
+  readonly decoded_token?: string | null;
 }
 
 /** Roughly what an object costs in memory besides its text. */
@@ -104,10 +114,17 @@ const NUMBER_BYTES = 8;
 
 /** Roughly the memory that holding an event takes. */
 export function sizeOf(event: GenerationEvent): number {
-  if (event.kind === "finish") return (event.results ?? []).reduce(plusSizeOfResult, OBJECT_BYTES);
+  if (event.kind === "finish") {
+    const bytes = event.promptLogprobs?.reduce(plusSizeOfRanking, OBJECT_BYTES) ?? OBJECT_BYTES;
+    return (event.results ?? []).reduce(plusSizeOfResult, bytes);
+  }
   const logprobs = event.kind === "text" ? (event.logprobs ?? []) : [];
   const objectCount = logprobs.reduce((count, { top }) => count + 1 + top.length, 1);
   return event.text.length + objectCount * OBJECT_BYTES;
+}
+
+function plusSizeOfRanking(sum: number, ranking: object | null): number {
+  return sum + Object.keys(ranking ?? {}).length * OBJECT_BYTES;
 }
 
 function plusSizeOfResult(sum: number, { value }: PooledResult): number {

@@ -29,6 +29,10 @@ export interface InferenceRequest {
   readonly maxOutputTokens?: number;
   /** How many alternatives to report with each token's log probability, if those are wanted. */
   readonly topLogprobs?: number;
+  /** The engine is to open its reply with the prompt, whose tokens `topLogprobs` then covers too. */
+  readonly echoes?: boolean;
+  /** vLLM's way to score a prompt: how many alternatives to rank beside each of its tokens. */
+  readonly promptLogprobs?: number;
   /** The client API gives the prompt's length at the start of a stream. */
   readonly wantsEarlyCount?: boolean;
   readonly narrowing: RequestNarrowing;
@@ -72,9 +76,19 @@ export function repeatedBytesOf({ pooling }: InferenceRequest): number {
   return Buffer.byteLength(`${pooling.query}${instruction}${instruct}`) * pooling.inputs.length;
 }
 
+export type Scoring = Pick<InferenceRequest, "echoes" | "topLogprobs" | "promptLogprobs">;
+
+/** How many log probabilities each token of the prompt comes with. For most requests, none. */
+export function scoresPerTokenOf({ echoes, topLogprobs, promptLogprobs }: Scoring): number {
+  const echoed = echoes && topLogprobs !== undefined ? 1 + topLogprobs : 0;
+  return echoed + (promptLogprobs === undefined ? 0 : 1 + promptLogprobs);
+}
+
 export interface TextInput {
   readonly kind: "text";
   readonly text: string;
+  /** The prompt itself, where it was sent as ids. `text` then only spells them, for routing. */
+  readonly tokenIds?: readonly number[];
 }
 
 export interface ChatInput {

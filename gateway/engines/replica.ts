@@ -149,7 +149,9 @@ export interface Engine {
   lacks(request: InferenceRequest): Lacks;
 }
 
-export type Lacks = Partial<Record<"images" | "logprobs" | "reasoning" | "continuation", boolean>>;
+export type Lacks = Partial<
+  Record<"images" | "logprobs" | "reasoning" | "continuation" | "tokenIds" | "echo", boolean>
+>;
 
 export function notReady(): GatewayError {
   return new GatewayError("model_unavailable", "The model is starting or down. Try again shortly.");

@@ -5,7 +5,12 @@ import {
   type ResolvedDomain,
   resolveDomain,
 } from "../../kvcache/domain.ts";
-import type { ChatInput, InferenceRequest, TextInput } from "../core/request.ts";
+import {
+  type ChatInput,
+  type InferenceRequest,
+  scoresPerTokenOf,
+  type TextInput,
+} from "../core/request.ts";
 import { type Caller, domainSpecOf } from "../identity/caller.ts";
 import { epochOf, NOTHING_REVOKED, type Revocations } from "../state/revocations.ts";
 import type { Audience, Prefix, Registrant } from "./prefixes/prefix.ts";
@@ -174,7 +179,8 @@ export class JobFactory {
     publicPrompt: PublicPrompt | undefined,
     revocations: Revocations | undefined,
   ): Readable {
-    if (request.pooling) return NOTHING_READABLE;
+    // An engine computes the whole of a prompt that it scores.
+    if (request.pooling || scoresPerTokenOf(request) > 0) return NOTHING_READABLE;
     const { tenant } = caller.identity;
     const operators = this.prompts.audiencesOf(tenant);
     // Without revocations, any application's prefix may have been purged.

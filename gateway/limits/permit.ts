@@ -12,7 +12,7 @@ import type { Rates } from "./rates.ts";
 import type { UsageMeter } from "./usage-meter.ts";
 
 /** Set aside for a reply whose request names no output limit. The rest is charged afterwards. */
-const USUAL_OUTPUT_TOKENS = 256;
+export const USUAL_OUTPUT_TOKENS = 256;
 
 /** What all of a gateway's callers draw on. */
 export interface Resources {
@@ -46,16 +46,39 @@ export class Permit implements ByteAccount {
 
   /** Comes before the body is read, so that a refusal or a wait costs almost nothing. */
   async enter(caller: Caller, signal: Signal): Promise<void> {
-    const { rates, places, bytes } = this.#resources;
+    const { rates, places } = this.#resources;
     const turn = caller.neighbours.hasOtherTenants && turnInCrowd(caller.identity.tenant);
     if (turn) await turn.then(() => signal.throwIfAborted());
     const quotas = rates.quotasOf(caller, "requests");
     if (quotas.length > 0) await rates.take(quotas, 1);
     const leave = places.enter(caller, signal);
     this.#leavePlace = leave instanceof Promise ? await leave : leave;
-    this.onRelease(() => this.#givePlaceBack());
-    this.onRelease(() => bytes.giveBack(caller, this.#heldBytes));
-    this.#caller = caller;
+    this.#holdFor(caller);
+  }
+
+  /** Each of a request's choices counts as a request. `enter` has counted the first. */
+  async countChoices(count: number): Promise<void> {
+    const { rates } = this.#resources;
+    const quotas = this.#caller ? rates.quotasOf(this.#caller, "requests") : [];
+    if (quotas.length === 0) return;
+    const capacity = Math.floor(Math.min(...quotas.map((quota) => quota.capacity)));
+    if (count <= capacity) return rates.take(quotas, count - 1);
+    throw new GatewayError(
+      "request_exceeds_quota",
+      `Each choice counts as a request, and this quota never holds more than ${capacity}. Ask for fewer.`,
+    );
+  }
+
+  /**
+   * For one of its choices, which holds a place and a seat of its own. The first takes over this
+   * one's place, so that no request keeps a place while it waits for another.
+   */
+  forChoice(): Permit {
+    const permit = new Permit(this.#resources, this.#clock);
+    if (this.#caller) permit.#holdFor(this.#caller);
+    permit.#leavePlace = this.#leavePlace;
+    this.#leavePlace = undefined;
+    return permit;
   }
 
   /** Gives up its place during `wait`, so that a slow model's queue uses none that another needs. */
@@ -145,6 +168,12 @@ export class Permit implements ByteAccount {
     const leftMs = this.#heldUntilMs === 0 ? 0 : this.#heldUntilMs - this.#clock.nowMs();
     if (leftMs > 0) this.#clock.after(leftMs, () => this.#release(), true);
     else this.#release();
+  }
+
+  #holdFor(caller: Caller): void {
+    this.onRelease(() => this.#givePlaceBack());
+    this.onRelease(() => this.#resources.bytes.giveBack(caller, this.#heldBytes));
+    this.#caller = caller;
   }
 
   #givePlaceBack(): void {

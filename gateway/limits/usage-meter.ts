@@ -89,6 +89,7 @@ export class UsageMeter {
 }
 
 export function estimatePromptTokens(bodyBytes: number, input: ChatInput | TextInput): number {
+  if (input.kind === "text" && input.tokenIds) return input.tokenIds.length;
   const images = input.kind === "chat" && hasImages(input) ? imagesIn(input) : [];
   const imageBytes = images.reduce((sum, { url }) => sum + url.length, 0);
   const textTokens = Math.ceil(Math.max(0, bodyBytes - imageBytes) / BYTES_PER_TOKEN);

@@ -4,9 +4,9 @@ import { GatewayError } from "../core/errors.ts";
 import type { JsonObject } from "../core/request.ts";
 import { type RecordingParts, recordGeneration } from "../telemetry/record-generation.ts";
 import { noteIn, type RequestRecord } from "../telemetry/request-record.ts";
+import { type GenerationParts, wholeReply } from "./answer.ts";
 import { settleBudget } from "./budget.ts";
 import type { RequestContext } from "./context.ts";
-import { type GenerationParts, wholeReply } from "./generate.ts";
 import { intakeOf } from "./intake.ts";
 
 /** The request that needs the answer, and whose permit it is asked under. */

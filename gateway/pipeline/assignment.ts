@@ -1,3 +1,5 @@
+import { unsupported } from "../core/errors.ts";
+import type { InferenceRequest } from "../core/request.ts";
 import { FlowGuard, type FlowParts } from "../guards/flow/guard.ts";
 import { sessionOf } from "../guards/sessions/session-name.ts";
 import { type Caller, withModelRole } from "../identity/caller.ts";
@@ -59,6 +61,7 @@ export async function checkedJob(
   const guard = FlowGuard.for(given, parts);
   handling.guard = guard;
   if (guard) await guard.checkPrompt(offer.model.recipient, revocations);
+  if (guard?.changesLinks) checkLinksCanBeSeen(asked);
   const dropsLogprobs = asked.topLogprobs !== undefined && guard?.changesLinks;
   if (dropsLogprobs) handling.dropped.add("logprobs");
   const request = dropsLogprobs ? { ...asked, topLogprobs: undefined } : asked;
@@ -66,4 +69,13 @@ export async function checkedJob(
   const job = jobs.create(request, caller, { session, revocations, isLabelled: !!guard?.label });
   handling.job = job;
   return { job, guard };
+}
+
+/** A link may begin in the prompt, so the guard must be able to read that, and to tell it from the output. */
+function checkLinksCanBeSeen({ input, echoes, promptLogprobs }: InferenceRequest): void {
+  const reason = "cannot be checked for links, which this request's label requires";
+  if (input.kind === "text" && input.tokenIds)
+    throw unsupported("prompt", `of token ids ${reason}`);
+  if (echoes) throw unsupported("echo", `with logprobs or max_tokens: 0 ${reason}`);
+  if (promptLogprobs !== undefined) throw unsupported("prompt_logprobs", reason);
 }

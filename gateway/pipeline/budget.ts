@@ -38,15 +38,19 @@ export function settleBudget({ handling }: RequestContext, { accounting }: Budge
 
 /** The most that a request could be billed, on whichever of `offers` answers. No cache enters it. */
 function worstCaseOf(assignment: Assignment, offers: readonly Offer[]): Counts {
-  const { request, meter } = assignment;
+  const { request, meter, parsed } = assignment;
+  const choices = parsed.choices?.each.length ?? 1;
   const generations = 1 + retriesOf(assignment);
   const bills = offers.map(({ model: { contextTokens }, prices }) => {
     const limit = request.maxOutputTokens ?? contextTokens ?? ASSUMED_CONTEXT_TOKENS;
-    const output = Math.min(limit, contextTokens ?? limit);
+    const output = choices * Math.min(limit, contextTokens ?? limit);
     // A token has at least one byte. A retry's prompt may hold the drafts before it.
-    const longest = meter.estimatedPromptBytes + TEMPLATE_TOKENS + (generations - 1) * output;
+    const longest =
+      meter.estimatedPromptBytes + choices * TEMPLATE_TOKENS + (generations - 1) * output;
     // Each input of an embedding or a rerank has the context to itself.
-    const prompt = request.pooling ? longest : Math.min(longest, contextTokens ?? longest);
+    const prompt = request.pooling
+      ? longest
+      : Math.min(longest, choices * (contextTokens ?? longest));
     const tokens = { prompt: generations * prompt, output: generations * output };
     return countsOf({ ...tokens, cached: 0, isEstimate: false }, prices);
   });

@@ -1,6 +1,7 @@
 import type { Prices } from "../../proto/config/usage.ts";
 import type { Cancellation, Signal } from "../core/cancellation.ts";
 import type { GatewayError } from "../core/errors.ts";
+import type { GenerationEvent } from "../core/events.ts";
 import type { RequestHeaders } from "../core/headers.ts";
 import type { Dropped } from "../core/request.ts";
 import type { Sharing } from "../engines/replica.ts";
@@ -24,6 +25,10 @@ export interface RequestContext<Who = Caller> {
   readonly span?: RequestSpan;
   /** Absent where the gateway itself takes the answer. */
   readonly reply?: Reply;
+  /** True once no fallback may answer in its place. */
+  readonly keepsModel?: () => boolean;
+  /** Told of a reply's first event and of its finish, as they leave. */
+  readonly onDelivery?: (event: GenerationEvent) => void;
   /** By the model that answers, or whose error the caller gets. */
   handling?: Handling;
   recovery?: Recovery;

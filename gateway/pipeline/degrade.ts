@@ -2,7 +2,13 @@ import { GatewayError, unsupported } from "../core/errors.ts";
 import type { EventStream } from "../core/events.ts";
 import { historyOf } from "../core/history.ts";
 import { imagesIn, withoutImages } from "../core/images.ts";
-import { type ChatInput, type Dropped, hasImages, type InferenceRequest } from "../core/request.ts";
+import {
+  type ChatInput,
+  type Dropped,
+  hasImages,
+  type InferenceRequest,
+  scoresPerTokenOf,
+} from "../core/request.ts";
 import type { Lacks } from "../engines/replica.ts";
 import type { Send } from "../fleet/route.ts";
 
@@ -38,6 +44,30 @@ function refusal(name: string, reason = REASONS.get(name.split(".", 1)[0] ?? "")
   const problem = reason ?? "would not reach this model, and could change the answer";
   const remedy = "The operator can have this dropped with the policy's ignoreFields";
   return unsupported(name, `${problem}. ${remedy}`);
+}
+
+/** A reply without these would be no answer, so no policy can have them dropped. */
+export function checkPromptFields(
+  request: InferenceRequest,
+  lacks: Lacks,
+  isPadded: boolean,
+): void {
+  const { input, echoes, promptLogprobs } = request;
+  if (input.kind === "chat") return;
+  if (input.tokenIds && lacks.tokenIds) {
+    throw unsupported("prompt", "must be text. Token ids need vLLM, SGLang or llama.cpp");
+  }
+  const param = promptLogprobs === undefined ? "echo" : "prompt_logprobs";
+  if ((echoes || promptLogprobs !== undefined) && lacks.echo) {
+    const uses = param === "echo" ? "with logprobs, token ids or max_tokens: 0 " : "";
+    throw unsupported(param, `${uses}needs a vLLM model without lanes or split prefill`);
+  }
+  if (isPadded && scoresPerTokenOf(request) > 0) {
+    throw unsupported(
+      param,
+      "cannot score a prompt under padding, whose deadline it would overrun",
+    );
+  }
 }
 
 /** Fits a request to what its engine can do, or refuses it. */

@@ -41,7 +41,7 @@ export function fillerFor(parsed: ParsedRequest, { policy }: Caller): Filler | u
 export async function sendStream(
   events: EventStream,
   { api, renderer, filler }: { api: ClientApi; renderer: Renderer; filler?: Filler },
-  exchange: Exchange,
+  exchange: RequestContext & Pick<Exchange, "reply">,
   parts: DeliveryParts,
 ): Promise<void> {
   const { permit, reply } = exchange;
@@ -60,12 +60,11 @@ export async function sendStream(
     return reply.stream(frames);
   });
   await delivery.drain(events);
-  reply.end();
 }
 
 export async function sendWhole(
   { gathered, sizeBytes }: WholeReply,
-  renderer: BodyRenderer,
+  renderer: Pick<BodyRenderer, "body" | "whole">,
   { permit, reply }: Exchange,
 ): Promise<void> {
   if (sizeBytes > BYTES_AT_ONCE && renderer.body && reply.sendInPieces) {
@@ -142,6 +141,7 @@ class Delivery implements Shortcut {
     } else if (this.#isTraced && (event.kind === "text" || event.kind === "toolCall")) {
       this.#replyText += event.text;
     }
+    if (this.#eventCount === 1 || event.kind === "finish") this.#context.onDelivery?.(event);
     this.#backlog = this.#take(event);
   }
 }

@@ -34,7 +34,7 @@ export async function startWithFallbacks(
     const { caller, signal, reply, span } = context;
     for (const offer of fleet.fallbacksFor(caller, first.offer)) {
       // After a keep-alive, no header could name the model.
-      if (signal.aborted || reply?.hasStarted) break;
+      if (signal.aborted || reply?.hasStarted || context.keepsModel?.()) break;
       if (isTooLong && !isLarger(offer.model, first.offer.model)) continue;
       span?.endInference(error.code, first.handling.replica);
       try {

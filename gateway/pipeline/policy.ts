@@ -12,7 +12,7 @@ import {
 import type { Offer } from "../fleet/offer.ts";
 import { bindReader, type Contract } from "../guards/reader/contract.ts";
 import { type Caller, isReader } from "../identity/caller.ts";
-import { degrade, leaveOut } from "./degrade.ts";
+import { checkPromptFields, degrade, leaveOut } from "./degrade.ts";
 import { sortExtraFields } from "./extra-fields.ts";
 
 /** The most output that a quota must have room for, unless a policy sets its own limit. */
@@ -50,6 +50,7 @@ export function applyPolicy(
     narrowing: narrowingOf(given.narrowing, caller),
   });
   const lacks = model.engine.lacks(request);
+  checkPromptFields(request, lacks, policy.padding !== undefined);
   // An image's time cannot be foreseen, so no deadline could hide a hit.
   const images = lacks.images || policy.padding !== undefined;
   return { request: degrade(request, { ...lacks, images }, leeway), contract: bound?.contract };

@@ -150,7 +150,7 @@ test.each([
     "invalid_request",
     "messages[0].tool_calls[0].id",
   ],
-  [{ n: 2 }, 400, "unsupported_parameter", "n"],
+  [{ n: 129 }, 400, "invalid_request", "n"],
   [{ guided_regex: "a+" }, 400, "unsupported_parameter", "guided_regex"],
   [{ messages: say(PRIVATE.repeat(1000)), stream: true }, 400, "context_length_exceeded", null],
   [{ messages: say("x".repeat(150_000)) }, 400, "context_length_exceeded", null],

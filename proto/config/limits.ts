@@ -28,6 +28,13 @@ export const limitsSchema = z.strictObject({
   maxMessages: positiveInt
     .default(10_000)
     .describe("In a request. Long agent runs reach a few thousand."),
+  maxChoices: positiveInt.default(128).describe("In a request: `n` times the number of prompts."),
+  maxScoredTokens: z
+    .int()
+    .min(0)
+    .max(65_536)
+    .default(8192)
+    .describe("In a prompt whose log probabilities are asked for. 0 refuses all such requests."),
   maxTools: positiveInt.default(512).describe("In a request."),
   maxLabels: positiveInt.default(1024).describe("In a request."),
   maxLabelNames: positiveInt

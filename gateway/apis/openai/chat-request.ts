@@ -10,6 +10,7 @@ import { invalid, listOf, optional, parseFields } from "../fields.ts";
 import { Omissions } from "../omissions.ts";
 import { ToolCatalog } from "../tool-catalog.ts";
 import { ChatRenderer } from "./chat-reply.ts";
+import { renderingOf } from "./choices.ts";
 import { messageOf, messageSchema } from "./messages.ts";
 import { replySettingsOf } from "./reply.ts";
 import { addTools, choiceOf, toolFields, usesOlderForm } from "./tools.ts";
@@ -74,19 +75,22 @@ export function parseChat(body: JsonObject, limits: Limits): ParsedRequest {
     reasoningEffort: effortOf(fields.reasoning_effort, fields, omissions),
   };
   const topLogprobs = fields.logprobs ? (fields.top_logprobs ?? 0) : undefined;
+  const input = chatInput(conversation, limits);
+  const form = { clientTools: catalog.clientTools(), isOlderForm };
+  const rendererFor = (): ChatRenderer =>
+    new ChatRenderer(replySettingsOf(fields, topLogprobs), form);
+  const { renderer, choices } = renderingOf([input], fields.n, limits, rendererFor);
   return {
-    request: Object.assign(commonRequest(fields, body, chatSchema), {
-      input: chatInput(conversation, limits),
+    request: Object.assign(commonRequest(fields, body, chatSchema, true), {
+      input,
       topLogprobs,
       unmet: omissions.unmetIn(messages),
     }),
     dropped: omissions.dropped,
     isStreamed: fields.stream ?? false,
     wantsObfuscation: fields.stream_options?.include_obfuscation,
-    renderer: new ChatRenderer(replySettingsOf(fields, topLogprobs), {
-      clientTools: catalog.clientTools(),
-      isOlderForm,
-    }),
+    renderer,
+    choices,
   };
 }
 

@@ -21,21 +21,30 @@ interface Choice {
   readonly text: string;
   readonly logprobs: object | null;
   readonly finish_reason: string | null;
+  readonly prompt_logprobs?: FinishEvent["promptLogprobs"];
 }
 
 export class CompletionRenderer extends OpenAiRenderer {
-  /** Counted from the start of the output, since the engine's own offsets include any marker. */
+  /** Counted from the start of the choice's text. */
   #textOffset = 0;
+  #unsentEcho: string;
 
-  constructor(settings: ReplySettings) {
+  /** `echo` goes before the output, where the engine has not been asked to put it there. */
+  constructor(settings: ReplySettings, echo = "") {
     super(NAMES, settings);
+    this.#unsentEcho = echo;
   }
 
   protected chunksOf(event: GenerationEvent, filler?: Filler): Chunk[] {
     const choice = this.#choice([event], event.kind === "finish" ? event.reason : null);
-    return [
-      { choice: JSON.stringify(choice), obfuscation: filler && this.#fillingOf(choice, filler) },
-    ];
+    const obfuscation = filler && this.#fillingOf(choice, filler);
+    return [{ choice: JSON.stringify(this.#withEcho(choice)), obfuscation }];
+  }
+
+  #withEcho(choice: Choice): Choice {
+    const echo = this.#unsentEcho;
+    this.#unsentEcho = "";
+    return echo === "" ? choice : { ...choice, text: echo + choice.text };
   }
 
   #fillingOf({ text, logprobs, finish_reason: reason }: Choice, filler: Filler): string {
@@ -46,7 +55,8 @@ export class CompletionRenderer extends OpenAiRenderer {
   }
 
   protected wholeChoice(events: readonly GenerationEvent[], finish: FinishEvent): object {
-    return this.#choice(events, finish.reason);
+    const choice = this.#withEcho(this.#choice(events, finish.reason));
+    return finish.promptLogprobs ? { ...choice, prompt_logprobs: finish.promptLogprobs } : choice;
   }
 
   #choice(events: readonly GenerationEvent[], finishReason: string | null): Choice {
@@ -63,9 +73,9 @@ export class CompletionRenderer extends OpenAiRenderer {
     }
     return {
       tokens: tokens.map(({ token }) => token),
-      token_logprobs: tokens.map(({ logprob }) => logprob),
-      top_logprobs: tokens.map(({ top }) =>
-        Object.fromEntries(top.map(({ token, logprob }) => [token, logprob])),
+      token_logprobs: tokens.map(({ logprob, isUnscored }) => (isUnscored ? null : logprob)),
+      top_logprobs: tokens.map(({ top, isUnscored }) =>
+        isUnscored ? null : Object.fromEntries(top.map(({ token, logprob }) => [token, logprob])),
       ),
       text_offset: offsets,
     };

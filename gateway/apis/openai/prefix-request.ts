@@ -22,7 +22,7 @@ export function parsePrefix(body: JsonObject, limits: Limits): ParsedRequest {
     const kind = isText ? "a prefix with a prompt" : "a prefix of a chat completion";
     throw invalid("body", `${kind} may have only these fields: ${fields.join(", ")}`);
   }
-  if (isText) return parseCompletion(body);
+  if (isText) return parseTextPrefix(body, limits);
 
   const hasMessages = Array.isArray(body.messages) ? body.messages.length > 0 : "messages" in body;
   const standIn = [{ role: "user", content: "?" }];
@@ -33,4 +33,13 @@ export function parsePrefix(body: JsonObject, limits: Limits): ParsedRequest {
   if (hasMessages) return parsed;
   if (input.tools.length === 0) throw invalid("messages", "expected messages, tools or a prompt");
   return { ...parsed, request: { ...parsed.request, input: { ...input, messages: [] } } };
+}
+
+function parseTextPrefix(body: JsonObject, limits: Limits): ParsedRequest {
+  const parsed = parseCompletion(body, limits);
+  const { input } = parsed.request;
+  if (parsed.choices || (input.kind === "text" && input.tokenIds)) {
+    throw unsupported("prompt", "of a prefix must be one text, not a batch or token ids");
+  }
+  return parsed;
 }

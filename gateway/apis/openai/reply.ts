@@ -56,8 +56,9 @@ export interface Chunk {
 /** The longest finish reason, and its quotes. */
 export const REASON_BYTES = 16;
 const USAGE_BYTES = 192;
+const LAST_FRAME = "data: [DONE]\n\n";
 
-/** The envelope that chat and text completions share. Subclasses write the choices. */
+/** The envelope that chat and text completions share. Subclasses write a choice, with index 0. */
 export abstract class OpenAiRenderer implements Renderer {
   priority?: Priority;
   readonly #id: string;
@@ -65,6 +66,8 @@ export abstract class OpenAiRenderer implements Renderer {
   readonly #names: Names;
   protected readonly settings: ReplySettings;
   #chunkOpening: string | undefined;
+  /** Set on one of several choices, whose `lead` gives the envelope and ends the reply. */
+  #among: { readonly lead: OpenAiRenderer; readonly index: number } | undefined;
 
   constructor(names: Names, settings: ReplySettings) {
     this.#id = freshId(`${names.idPrefix}-`);
@@ -76,24 +79,30 @@ export abstract class OpenAiRenderer implements Renderer {
 
   protected abstract wholeChoice(events: readonly GenerationEvent[], finish: FinishEvent): object;
 
+  asChoiceOf(lead: OpenAiRenderer, index: number): this {
+    this.#among = { lead, index };
+    return this;
+  }
+
   frames(event: GenerationEvent, filler?: Filler): string {
+    const among = this.#among;
     // The envelope is the same for every chunk, so it is serialised once.
-    this.#chunkOpening ??= frame(this.#body(this.#names.chunkObject, [])).slice(
-      0,
-      -"]}\n\n".length,
-    );
+    this.#chunkOpening ??= (among?.lead ?? this).#openingOfChunks();
     let frames = "";
     const flow = event.kind === "finish" && event.flow;
     const closing = flow ? `,"kvfence":${JSON.stringify(flow)}}\n\n` : "}\n\n";
     for (const { choice, obfuscation } of this.chunksOf(event, filler)) {
-      frames += `${this.#chunkOpening}${choice}]${fillingField(obfuscation)}${closing}`;
+      const numbered = among ? choice.replace('"index":0', `"index":${among.index}`) : choice;
+      frames += `${this.#chunkOpening}${numbered}]${fillingField(obfuscation)}${closing}`;
     }
-    if (event.kind !== "finish") return frames;
-    if (this.settings.streamsUsage && event.usage) {
-      const obfuscation = filler?.forValue(usageBody(event.usage), USAGE_BYTES);
-      frames += frame({ ...this.#body(this.#names.chunkObject, [], event.usage), obfuscation });
-    }
-    return `${frames}data: [DONE]\n\n`;
+    if (event.kind !== "finish" || among) return frames;
+    return frames + this.closingFrames(event.usage, filler);
+  }
+
+  closingFrames(usage: Usage | undefined, filler?: Filler): string {
+    if (!(this.settings.streamsUsage && usage)) return LAST_FRAME;
+    const obfuscation = filler?.forValue(usageBody(usage), USAGE_BYTES);
+    return frame({ ...this.#body(this.#names.chunkObject, [], usage), obfuscation }) + LAST_FRAME;
   }
 
   errorFrame(error: GatewayError, filler?: Filler): string {
@@ -106,10 +115,28 @@ export abstract class OpenAiRenderer implements Renderer {
   }
 
   body(events: readonly GenerationEvent[]): object {
-    const finish = events.at(-1);
-    if (finish?.kind !== "finish") throw new Error("a whole reply ends with its finish");
+    const finish = finishOf(events);
     const choices = [this.wholeChoice(events, finish)];
     return this.#body(this.#names.wholeObject, choices, finish.usage, finish.flow);
+  }
+
+  /** All choices have seen the same data, so the first one's label stands for the reply. */
+  bodyOfSeveral(
+    renderers: readonly OpenAiRenderer[],
+    replies: readonly (readonly GenerationEvent[])[],
+    usage: Usage | undefined,
+  ): object {
+    const choices = replies.map((events, index) => {
+      const finish = finishOf(events);
+      return { ...renderers[index]?.wholeChoice(events, finish), index, kvfence: finish.flow };
+    });
+    const flows = choices.flatMap(({ kvfence }) => kvfence ?? []);
+    const flow = flows[0] && { ...flows[0], rejected: flows.flatMap(({ rejected }) => rejected) };
+    return this.#body(this.#names.wholeObject, choices, usage, flow);
+  }
+
+  #openingOfChunks(): string {
+    return frame(this.#body(this.#names.chunkObject, [])).slice(0, -"]}\n\n".length);
   }
 
   #body(object: string, choices: readonly object[], usage?: Usage, flow?: object): object {
@@ -138,6 +165,12 @@ export function logprobsIn(events: readonly GenerationEvent[]): TokenLogprob[] {
     if (event.kind === "text") for (const token of event.logprobs ?? []) tokens.push(token);
   }
   return tokens;
+}
+
+function finishOf(events: readonly GenerationEvent[]): FinishEvent {
+  const finish = events.at(-1);
+  if (finish?.kind !== "finish") throw new Error("a whole reply ends with its finish");
+  return finish;
 }
 
 function frame(body: object): string {

@@ -1,4 +1,4 @@
-import { canTakePlugin, type HttpModel } from "../../../proto/config/models.ts";
+import { canTakePlugin, type HttpModel, splitsPrefill } from "../../../proto/config/models.ts";
 import { readTextFile } from "../../../proto/input/text-file.ts";
 import type { InferenceRequest } from "../../core/request.ts";
 import type { Engine, Lacks } from "../replica.ts";
@@ -58,6 +58,9 @@ function lacksOf(entry: HttpModel, { input }: InferenceRequest): Lacks {
     // Nor can an image's time be foreseen, as lanes need.
     images: !entry.images || entry.lanes.length > 0 || dialect.imageIdsSince === undefined,
     logprobs: input.kind === "chat" && input.tools.length > 0 && !dialect.takesLogprobsWithTools,
+    tokenIds: dialect.vocabularyCheck === undefined,
+    // Lanes cannot foresee the time that scoring takes, and a decoder scores nothing that it was handed.
+    echo: !dialect.echoes || entry.lanes.length > 0 || splitsPrefill(entry),
     continuation: dialect.continuingFields === undefined,
   };
 }

@@ -31,6 +31,7 @@ import { vitalsOf } from "./vitals.ts";
 import { Adapter, type Escort } from "./wire/generation/adapter.ts";
 import type { HealthWatcher } from "./wire/generation/generation-call.ts";
 import { PLAIN_CHAT } from "./wire/request/own-requests.ts";
+import { checkPrompt } from "./wire/request/prompt-checks.ts";
 import { settingsOf } from "./wire/request/request-body.ts";
 import type { Sealed } from "./wire/request/sealed.ts";
 import { fitToTemplate } from "./wire/request/template-rules.ts";
@@ -280,6 +281,8 @@ export class HttpReplica implements Replica {
   async #prepare(job: Job, signal: Signal): Promise<Side & { keepsFirstCall?: boolean }> {
     const { request, resolved, publicPrompt } = job;
     const verifier = this.#verifier;
+    const checking = checkPrompt(request, this.#adapter, verifier.context.limits, signal);
+    if (checking) await checking;
     for (const carrier of this.#gate.awaitedBy(job))
       await verifier.carriers.decide(carrier, signal);
 

@@ -32,7 +32,14 @@ export const WORKER_EXTRA_FIELDS: ReadonlySet<string> = new Set(
 
 export function workerLacks({ extraFields }: InferenceRequest): Lacks {
   parseFields(extraSamplingSchema, extraFields);
-  return { images: true, logprobs: true, reasoning: true, continuation: true };
+  return {
+    images: true,
+    logprobs: true,
+    reasoning: true,
+    continuation: true,
+    tokenIds: true,
+    echo: true,
+  };
 }
 
 function offeredTools({ tools, toolChoice }: ChatInput): ChatInput["tools"] {

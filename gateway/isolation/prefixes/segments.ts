@@ -9,7 +9,8 @@ export interface Segment {
 
 /** A prompt up to its first message with an image. Each is made only when it is asked for. */
 export function* segmentsOf(input: ChatInput | TextInput, withTools: boolean): Generator<Segment> {
-  if (input.kind === "text") return yield { head: "text", text: input.text };
+  if (input.kind === "text")
+    return yield { head: input.tokenIds ? "ids" : "text", text: input.text };
   if (withTools) yield { head: "tools", text: textOfTools(input.tools) };
   for (const message of input.messages) {
     if (typeof message.content !== "string") return;

@@ -1,5 +1,6 @@
 import { withDeadline } from "../../../../core/deadline.ts";
 import type { FinishEvent } from "../../../../core/events.ts";
+import type { Scoring } from "../../../../core/request.ts";
 import type { ReplicaContext } from "../../../context.ts";
 import type { Adapter } from "../../wire/generation/adapter.ts";
 import type { Sealed } from "../../wire/request/sealed.ts";
@@ -25,12 +26,12 @@ export class OwnTraffic {
   }
 
   /** For a probe, whose work padding must allow for. */
-  senderOf(seal: SealText, signal: AbortSignal): Send {
+  senderOf(seal: SealText, signal: AbortSignal, scoring?: Scoring): Send {
     return async (domainName, text) =>
-      this.send(await seal(domainName, text), signal).finally(this.#noteWork(text.length));
+      this.send(await seal(domainName, text), signal, scoring).finally(this.#noteWork(text.length));
   }
 
-  send(sealed: Sealed, signal: AbortSignal): Promise<Reply> {
+  send(sealed: Sealed, signal: AbortSignal, scoring?: Scoring): Promise<Reply> {
     const adapter = this.#adapter;
     const { clock } = adapter.client;
     const oneToken = {
@@ -39,6 +40,7 @@ export class OwnTraffic {
       maxOutputTokens: 1,
       // This shows the adapter on which routes early counts leave out a hit.
       wantsEarlyCount: true,
+      ...scoring,
     };
     const generate = async (limited: AbortSignal): Promise<Reply> => {
       const room = adapter.sharesContext

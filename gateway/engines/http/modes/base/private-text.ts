@@ -5,6 +5,7 @@ import { type Assessment, type Finding, fails, holds } from "../../../assessment
 import { conversation, withTextInTool } from "../../wire/request/own-requests.ts";
 import type { Sealed } from "../../wire/request/sealed.ts";
 import { type Breadth, runProbe, type Verdict } from "../probes/cache-probe.ts";
+import { completionProbes } from "./completion-probes.ts";
 import type { Assessments, Input, ModeParts, Probe, Seal } from "./mode.ts";
 import { ownUnsealed, probeOptionsOf } from "./probing.ts";
 import { explain, REOPENING_ADVICE } from "./trust.ts";
@@ -43,12 +44,15 @@ export class PrivateText {
     this.parts = parts;
     this.#means = means;
     this.#routes = takesText ? ["chat", "system", "text"] : ["chat", "system"];
-    this.probes = [...this.#routes, "tools" as const].map((mechanism) => ({
-      mechanism,
-      isOnDemand: mechanism === "tools",
-      isOptional: mechanism === "text",
-      run: (seal, signal, standing) => this.#probe(mechanism, seal, signal, standing),
-    }));
+    const probes = [...this.#routes, "tools" as const].map(
+      (mechanism): Probe => ({
+        mechanism,
+        isOnDemand: mechanism === "tools",
+        isOptional: mechanism === "text",
+        run: (seal, signal, standing) => this.#probe(mechanism, seal, signal, standing),
+      }),
+    );
+    this.probes = takesText ? [...probes, ...completionProbes(parts)] : probes;
   }
 
   isProvenFor(input: Input): boolean {

@@ -1,26 +1,34 @@
 import { GatewayError } from "../../../../core/errors.ts";
-import type { InferenceRequest } from "../../../../core/request.ts";
+import { type InferenceRequest, type Scoring, scoresPerTokenOf } from "../../../../core/request.ts";
 import { type GrammarKind, grammarKindsOf } from "../../../../isolation/grammars.ts";
 import type { Dialect } from "../../wire/request/dialects.ts";
 import { explain } from "../base/trust.ts";
 import type { Verdict } from "../probes/cache-probe.ts";
 
 /** A part of a request that only some callers send. Each is probed from the first time that one does. */
-export type Carrier = "tools" | "publicTools" | GrammarKind;
+export type Carrier = "tools" | "publicTools" | "tokenIds" | "scores" | GrammarKind;
 
 export const CARRIERS = {
   tools: { title: "tools", param: "tools" },
   publicTools: { title: "tools after a public prompt", param: "tools" },
+  tokenIds: { title: "a prompt of token ids", param: "prompt" },
+  scores: { title: "a prompt's log probabilities", param: "prompt" },
   schema: { title: "a JSON schema", param: "response_format" },
   forcedCall: { title: "a forced or strict tool call", param: "tool_choice" },
   offeredTools: { title: "tools that the model may call", param: "tools" },
 } satisfies Record<Carrier, object>;
 
 /** Those that a request cannot be sent without. */
-export function carriersOf(request: Pick<InferenceRequest, "input" | "extraFields">): Carrier[] {
+export function carriersOf(
+  request: Pick<InferenceRequest, "input" | "extraFields"> & Scoring,
+): Carrier[] {
   const { input } = request;
   const grammars = grammarKindsOf(request);
-  return input.kind === "chat" && input.tools.length > 0 ? ["tools", ...grammars] : grammars;
+  if (input.kind === "chat") return input.tools.length > 0 ? ["tools", ...grammars] : grammars;
+  const carriers: Carrier[] = [...grammars];
+  if (input.tokenIds) carriers.push("tokenIds");
+  if (scoresPerTokenOf(request) > 0) carriers.push("scores");
+  return carriers;
 }
 
 /** Trying again soon would find the same. */
@@ -32,10 +40,14 @@ export function isFinal(verdict: Verdict | undefined): boolean {
 export function carrierRefusal(
   carrier: Carrier,
   verdict: Verdict | undefined,
-  { grammarFix }: Dialect,
+  { grammarFix, leakFix }: Dialect,
 ): GatewayError {
   const { title, param } = CARRIERS[carrier];
   const details = { param, isRetryable: true };
+  if (verdict?.outcome === "leaks" && (carrier === "tokenIds" || carrier === "scores")) {
+    const message = `This model server does not keep a request with ${title} from other callers. ${leakFix} If this outlasts the engine's restart, run kvfence reopen.`;
+    return new GatewayError("shape_not_isolable", message, details);
+  }
   if (verdict?.outcome === "leaks") {
     const message =
       `This model server would let other callers confirm ${title} by timing, since all share its ` +

@@ -77,7 +77,7 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
     this.#call = call;
     this.#signal = signal;
     this.#watcher = watcher;
-    this.#topLogprobs = call.settings.topLogprobs;
+    this.#topLogprobs = mostAlternativesOf(call);
     this.#amend = call.amend;
     this.#onOutput = call.onOutput;
     this.#onHit = call.onHit;
@@ -230,6 +230,15 @@ export class GenerationCall implements Dispatcher.DispatchHandler, Source {
     this.#cancelTrailer?.();
     this.#signal.removeEventListener("abort", this.#onAbort);
   }
+}
+
+/** A text completion also lists the chosen token, which would otherwise push out the likeliest. */
+function mostAlternativesOf({
+  prompt,
+  settings: { topLogprobs, echoes },
+}: Call): number | undefined {
+  if (topLogprobs === undefined || prompt.kind === "chat") return topLogprobs;
+  return topLogprobs > 0 || echoes ? topLogprobs + 1 : 0;
 }
 
 /** llama.cpp gives one alternative when asked for none. */

@@ -48,6 +48,12 @@ const toolCallSchema = z.object({
     .nullish(),
 });
 
+const rankedTokenSchema = z.object({
+  logprob: alternativeSchema.shape.logprob,
+  rank: z.int().nullish(),
+  decoded_token: z.string().nullish(),
+});
+
 const choiceSchema = z.object({
   text: z.string().nullish(),
   delta: z
@@ -59,6 +65,7 @@ const choiceSchema = z.object({
     })
     .nullish(),
   logprobs: logprobsSchema.nullish(),
+  prompt_logprobs: z.array(z.record(z.string(), rankedTokenSchema).nullable()).nullish(),
   finish_reason: z.string().nullish(),
   // The stop string or token id that ended the reply, as vLLM and SGLang name it.
   stop_reason: z.unknown().optional(),
@@ -101,8 +108,11 @@ export class ChunkReader {
   #first: Usage | undefined;
   #hasOutput = false;
   #silentTokens = 0;
+  readonly #isScored: boolean;
+  #promptLogprobs: FinishEvent["promptLogprobs"];
 
-  constructor(expectsCalls: boolean) {
+  constructor(expectsCalls: boolean, isScored = false) {
+    this.#isScored = isScored;
     this.#tidier = new CallTidier(expectsCalls);
   }
 
@@ -141,12 +151,12 @@ export class ChunkReader {
     const reason = this.#reason;
     if (reason === undefined) throw malformed("ended with no finish reason");
     if (reason === "failed") throw malformed("was stopped before its end");
-    return this.#tidier.finish({
-      kind: "finish",
-      reason,
-      stopText: this.#stopText,
-      usage: this.#counts.latest,
-    });
+    const usage = this.#counts.latest;
+    const finish = { kind: "finish", reason, stopText: this.#stopText, usage } as const;
+    if (!this.#isScored) return this.#tidier.finish(finish);
+    // The scores of tokens that came from a cache were never computed.
+    if (usage?.cachedTokens) throw malformed("scored a prompt that it took from a cache");
+    return this.#tidier.finish({ ...finish, promptLogprobs: this.#promptLogprobs });
   }
 
   #outputIn(data: string): OutputEvent[] {
@@ -171,6 +181,7 @@ export class ChunkReader {
     if (!this.#hasOutput) this.#first ??= this.#counts.latest;
     const choice = choices?.[0];
     if (choice === undefined) return [];
+    if (choice.prompt_logprobs) this.#promptLogprobs = choice.prompt_logprobs;
     if (choice.finish_reason) {
       this.#reason = reasonOf(choice.finish_reason.toLowerCase());
       const stop = choice.stop_reason ?? choice.matched_stop;
@@ -245,6 +256,8 @@ function logprobsOf(logprobs: z.output<typeof logprobsSchema>): TokenLogprob[] {
     token,
     logprob: logprobs.token_logprobs?.[index] ?? IMPOSSIBLE_LOGPROB,
     bytes: null,
+    ...(logprobs.token_logprobs?.[index] === null &&
+      logprobs.top_logprobs?.[index] === null && { isUnscored: true }),
     top: Object.entries(logprobs.top_logprobs?.[index] ?? {}).map(([other, logprob]) => ({
       token: other,
       logprob,

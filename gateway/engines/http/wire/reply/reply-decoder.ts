@@ -1,7 +1,7 @@
 import { StringDecoder } from "node:string_decoder";
 import { createParser, type EventSourceParser } from "eventsource-parser";
 import type { GenerationEvent } from "../../../../core/events.ts";
-import { MAX_OUTPUT_TOKENS } from "../../../../core/request.ts";
+import { MAX_OUTPUT_TOKENS, type Scoring, scoresPerTokenOf } from "../../../../core/request.ts";
 import { malformed } from "../client/engine-errors.ts";
 import { ChunkReader } from "./chunk.ts";
 
@@ -10,11 +10,13 @@ const MAX_BYTES_PER_TOKEN = 8 * 1024;
 const MAX_EVENTS_PER_TOKEN = 4;
 const SLACK_TOKENS = 128;
 const MAX_EVENT_CHARACTERS = 4 * 1024 * 1024;
+/** Holds the most log probabilities that `limits.maxScoredTokens` can allow a prompt. */
+const MAX_ECHO_BYTES = 32 * 1024 * 1024;
 const BYTE_ORDER_MARK = "\ufeff";
 const LINE_FEED = 0x0a;
 const DATA_FIELD = "data:";
 
-export interface ReplyTerms {
+export interface ReplyTerms extends Scoring {
   readonly maxOutputTokens?: number;
   readonly expectsCalls?: boolean;
 }
@@ -31,17 +33,20 @@ export class ReplyDecoder {
   #hasText = false;
   /** The bytes so far end with a blank line, so no part of a character or an event is held. */
   #isBetweenEvents = true;
+  /** Present where the reply is not a stream, but one object in the form of a chunk. */
+  readonly #wholeReply: Buffer[] | undefined;
 
-  constructor(
-    { maxOutputTokens = MAX_OUTPUT_TOKENS, expectsCalls = false }: ReplyTerms,
-    emit: (event: GenerationEvent) => void,
-  ) {
-    this.reader = new ChunkReader(expectsCalls);
+  constructor(terms: ReplyTerms, emit: (event: GenerationEvent) => void) {
+    const { maxOutputTokens = MAX_OUTPUT_TOKENS, expectsCalls = false } = terms;
+    const isScored = scoresPerTokenOf(terms) > 0;
+    const echoBytes = terms.echoes || isScored ? MAX_ECHO_BYTES : 0;
+    this.#wholeReply = terms.promptLogprobs === undefined ? undefined : [];
+    this.reader = new ChunkReader(expectsCalls, isScored);
     this.#emit = emit;
     this.#eventsLeft = (maxOutputTokens + SLACK_TOKENS) * MAX_EVENTS_PER_TOKEN;
-    this.#bytesLeft = (maxOutputTokens + SLACK_TOKENS) * MAX_BYTES_PER_TOKEN;
+    this.#bytesLeft = (maxOutputTokens + SLACK_TOKENS) * MAX_BYTES_PER_TOKEN + echoBytes;
     this.#parser = createParser({
-      maxBufferSize: MAX_EVENT_CHARACTERS,
+      maxBufferSize: MAX_EVENT_CHARACTERS + echoBytes,
       onEvent: ({ data }) => this.#read(data.trim()),
       onError({ type }) {
         if (type === "max-buffer-size-exceeded") throw malformed("has an event that does not end");
@@ -52,6 +57,7 @@ export class ReplyDecoder {
   push(chunk: Buffer): void {
     this.#bytesLeft -= chunk.length;
     if (this.#bytesLeft < 0) throw malformed("went on past the output limit");
+    if (this.#wholeReply?.push(chunk)) return;
     const wasBetweenEvents = this.#isBetweenEvents;
     this.#isBetweenEvents =
       chunk[chunk.length - 1] === LINE_FEED && chunk[chunk.length - 2] === LINE_FEED;
@@ -65,6 +71,7 @@ export class ReplyDecoder {
   }
 
   end(): void {
+    if (this.#wholeReply) this.#read(Buffer.concat(this.#wholeReply.splice(0)).toString());
     // Some servers close without the blank line that ends their last event.
     if (!this.hasFinished) this.#parser.feed("\n\n");
     this.#read("[DONE]");

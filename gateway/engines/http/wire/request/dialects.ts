@@ -43,6 +43,10 @@ export interface Dialect {
   readonly takesNamedTool: boolean;
   readonly takesEffort: boolean;
   readonly takesLogprobsWithTools: boolean;
+  /** Who keeps out a token id beyond its vocabulary, which would crash it. Absent if nobody can. */
+  readonly vocabularyCheck?: "engine" | "gateway";
+  /** It echoes a prompt exactly, with its log probabilities if they are asked for. */
+  readonly echoes?: boolean;
   /** What makes it continue a final assistant message. Absent if it would begin another. */
   readonly continuingFields?: object;
   /** What makes it give its counts with every token, if anything does. */
@@ -114,6 +118,8 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
   vllm: {
     ...SALTED,
     title: "vLLM",
+    vocabularyCheck: "engine",
+    echoes: true,
     identityPath: "/version",
     loadGauges: {
       path: "/metrics",
@@ -139,6 +145,7 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
   sglang: {
     ...SALTED,
     title: "SGLang",
+    vocabularyCheck: "gateway",
     identityPath: "/model_info",
     loadGauges: {
       path: "/v1/loads?include=core&format=prometheus",
@@ -173,6 +180,7 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
   },
   llamacpp: {
     title: "llama.cpp",
+    vocabularyCheck: "engine",
     hasSalt: false,
     healthPath: "/health",
     identityPath: "/props",

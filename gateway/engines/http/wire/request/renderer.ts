@@ -145,7 +145,10 @@ export class Renderer {
 
   /** A request that the template refuses has no tokens. */
   async countEncoded(prompt: EncodedPrompt, signal: Signal): Promise<number> {
-    if (prompt.kind === "text") return this.#countText(JSON.parse(`${prompt.json}`).prompt, signal);
+    if (prompt.kind === "text") {
+      const textOrIds: string | number[] = JSON.parse(`${prompt.json}`).prompt;
+      return Array.isArray(textOrIds) ? textOrIds.length : this.#countText(textOrIds, signal);
+    }
     return (await (await this.renderCounted(prompt, 0, signal))?.countTokens()) ?? 0;
   }
 
@@ -200,7 +203,9 @@ export class Renderer {
     signal: Signal,
     domainTag?: string,
   ): Promise<number | undefined> {
-    if (input.kind === "text") return (await this.tokenize(input.text, signal))?.length;
+    if (input.kind === "text") {
+      return (input.tokenIds ?? (await this.tokenize(input.text, signal)))?.length;
+    }
     const { renderPath: path, rendersText } = this.#dialect;
     const { json: body } = this.encode(input, { domainTag });
     if (rendersText) {

@@ -40,6 +40,8 @@ export function settingsOf(request: InferenceRequest): Settings {
     sampling,
     stop,
     topLogprobs,
+    echoes: request.echoes,
+    promptLogprobs: request.promptLogprobs,
     wantsEarlyCount,
     maxOutputTokens,
     expectsCalls,
@@ -59,7 +61,7 @@ export function encodePrompt(
   const fields: Record<string, unknown> =
     input.kind === "chat"
       ? chatBody(entry, input, domainTag, raws)
-      : { model: entry.upstreamModel, prompt: raws.markFor(input) ?? input.text };
+      : { model: entry.upstreamModel, prompt: input.tokenIds ?? raws.markFor(input) ?? input.text };
   if (adapter !== undefined) Object.assign(fields, adapterFields(entry, adapter));
   for (const [name, value] of Object.entries(extraFields)) fields[name] ??= value;
   return raws.promptOf(input.kind, jsonBytes(fields));
@@ -86,9 +88,13 @@ export function generationFields(
   set("cache_salt", sealed.salt);
   if (sealed.pluginTerms) Object.assign(fields, termsFields(entry, sealed.pluginTerms));
   if (settings.yieldsInEngine) set("priority", yieldingPriority);
-  set("stream", true);
-  set("stream_options", { include_usage: true });
-  if (settings.wantsEarlyCount) Object.assign(fields, countingFields);
+  if (settings.promptLogprobs === undefined) {
+    set("stream", true);
+    set("stream_options", { include_usage: true });
+    if (settings.wantsEarlyCount) Object.assign(fields, countingFields);
+  }
+  set("prompt_logprobs", settings.promptLogprobs);
+  if (settings.echoes) set("echo", true);
   set("max_tokens", settings.maxOutputTokens);
   set("stop", stop.length > 0 ? stop : undefined);
   set("temperature", sampling.temperature);
