@@ -77,6 +77,7 @@ export function chatInput(
     responseFormat: fields.responseFormat,
     reasoningEffort: fields.reasoningEffort,
     continuesLast: fields.continuesLast,
+    opensNoTurn: fields.opensNoTurn,
   };
 }
 

@@ -101,6 +101,8 @@ export interface ChatInput {
   readonly reasoningEffort?: ReasoningEffort;
   /** The last message is the assistant's, and the reply is the rest of it. */
   readonly continuesLast?: boolean;
+  /** The prompt ends with the last message, and opens no turn for the reply. */
+  readonly opensNoTurn?: boolean;
 }
 
 export interface Message {

@@ -150,7 +150,10 @@ export interface Engine {
 }
 
 export type Lacks = Partial<
-  Record<"images" | "logprobs" | "reasoning" | "continuation" | "tokenIds" | "echo", boolean>
+  Record<
+    "images" | "logprobs" | "reasoning" | "continuation" | "bareEnding" | "tokenIds" | "echo",
+    boolean
+  >
 >;
 
 export function notReady(): GatewayError {

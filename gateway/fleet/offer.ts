@@ -15,6 +15,7 @@ export interface Listing {
   readonly aliases: readonly string[];
   readonly fallback: readonly string[];
   readonly prices: Prices | undefined;
+  readonly fimTemplate: string | undefined;
 }
 
 /** A listing, and the model that serves it now. */
@@ -28,7 +29,8 @@ export function listingsOf({ models, adapters }: ModelEntries): Map<string, List
     const [base, adapter] =
       entry.engine === "lora" ? [entry.base, entry.upstreamModel ?? name] : [name];
     const sharesPrompts = entry.engine !== "lora" || entry.sharesPrompts;
-    return { name, base, adapter, sharesPrompts, aliases, fallback, prices };
+    const fimTemplate = models[base]?.fimTemplate;
+    return { name, base, adapter, sharesPrompts, aliases, fallback, prices, fimTemplate };
   });
   return new Map(listings.map((listing) => [listing.name, listing]));
 }

@@ -23,7 +23,7 @@ import {
  * - On a server that embeds or reranks: the salt on an input that is alone, first or later.
  */
 export type Mechanism =
-  | ("chat" | "system" | "tools" | "text" | "tokenIds" | "scores")
+  | ("chat" | "system" | "tools" | "continuation" | "text" | "tokenIds" | "scores")
   | ("public" | "publicTools" | "uncached" | "plugin" | "pluginPrefixes")
   | ("soleInput" | "firstInput" | "laterInput");
 

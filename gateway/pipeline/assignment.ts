@@ -8,6 +8,7 @@ import type { LeasedState } from "../state/leased-state.ts";
 import type { Handling, RequestContext } from "./context.ts";
 import type { Intake } from "./intake.ts";
 import { type Allowed, applyPolicy } from "./policy.ts";
+import { hasSuffix } from "./suffix.ts";
 
 export interface JobParts extends FlowParts {
   readonly state: Pick<LeasedState, "leased" | "current">;
@@ -42,7 +43,7 @@ export function assign(
 
 /** Checks that the prompt may go to its model, and gives it its domain. The guard must check the reply. */
 export async function checkedJob(
-  { request: asked, parsed: { isStreamed }, label, offer, stored, caller, handling }: Assignment,
+  { request: asked, parsed, label, offer, stored, caller, handling }: Assignment,
   { headers }: RequestContext,
   parts: JobParts,
   isCount = false,
@@ -56,12 +57,15 @@ export async function checkedJob(
     recalled: stored?.label,
     headers,
     isCount,
-    isStreamed,
+    isStreamed: parsed.isStreamed,
   };
   const guard = FlowGuard.for(given, parts);
   handling.guard = guard;
   if (guard) await guard.checkPrompt(offer.model.recipient, revocations);
   if (guard?.changesLinks) checkLinksCanBeSeen(asked);
+  if (guard?.changesLinks && hasSuffix(parsed.request) && !handling.dropped.has("suffix")) {
+    throw unsupported("suffix", "could complete a link that this policy would make inert");
+  }
   const dropsLogprobs = asked.topLogprobs !== undefined && guard?.changesLinks;
   if (dropsLogprobs) handling.dropped.add("logprobs");
   const request = dropsLogprobs ? { ...asked, topLogprobs: undefined } : asked;

@@ -206,12 +206,14 @@ export class FanOut {
 function partsOf({ parsed, meter: whole }: Intake, { each }: Choices): Part[] {
   // Scoring reads no cache, so each repeat computes the prompt again.
   const isScored = scoresPerTokenOf(parsed.request) > 0;
+  const { suffix } = parsed.request.extraFields;
+  const suffixBytes = typeof suffix === "string" ? Buffer.byteLength(suffix) : 0;
   return each.map((choice) => {
     const { input, repeat } = choice;
     const tokens =
       input.kind === "chat"
         ? whole.estimatedPromptTokens
-        : estimatePromptTokens(Buffer.byteLength(input.text), input);
+        : estimatePromptTokens(Buffer.byteLength(input.text) + suffixBytes, input);
     const isPromptPaid = repeat > 0 && !isScored;
     return { ...choice, meter: new UsageMeter(tokens), isPromptPaid, state: "waiting", events: [] };
   });

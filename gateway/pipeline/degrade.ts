@@ -92,6 +92,10 @@ function degradeChat(given: ChatInput, lacks: Lacks, leeway: Leeway): ChatInput 
     leaveOut("prefill", leeway);
     input = { ...input, continuesLast: undefined };
   }
+  if (lacks.bareEnding && input.opensNoTurn) {
+    leaveOut("add_generation_prompt", leeway);
+    input = { ...input, opensNoTurn: undefined };
+  }
   if (!hasImages(input)) return input;
 
   const isHistory = historyOf(input.messages);

@@ -14,6 +14,7 @@ import { bindReader, type Contract } from "../guards/reader/contract.ts";
 import { type Caller, isReader } from "../identity/caller.ts";
 import { checkPromptFields, degrade, leaveOut } from "./degrade.ts";
 import { sortExtraFields } from "./extra-fields.ts";
+import { withSuffix } from "./suffix.ts";
 
 /** The most output that a quota must have room for, unless a policy sets its own limit. */
 const RESERVED_OUTPUT_TOKENS = 4096;
@@ -28,16 +29,16 @@ export interface Allowed {
 export function applyPolicy(
   given: AskedRequest,
   caller: Caller,
-  { name, adapter, model }: Offer,
+  { name, adapter, model, fimTemplate }: Offer,
   dropped: Dropped,
 ): Allowed {
   checkTask(given, model.task);
   const { policy } = caller;
   const bound = isReader(caller) ? bindReader(given, policy.reader) : undefined;
-  const asked = bound?.request ?? given;
+  const leeway = { ignorable: policy.ignoreFields ?? [], dropped };
+  const asked = withSuffix(bound?.request ?? given, fimTemplate, leeway);
   if (bound && given.topLogprobs !== undefined) dropped.add("logprobs");
   const limit = Math.min(asked.maxOutputTokens ?? Infinity, policy.maxOutputTokens ?? Infinity);
-  const leeway = { ignorable: policy.ignoreFields ?? [], dropped };
   for (const name of given.unmet ?? []) leaveOut(name, leeway);
   const isStock = model.engineName !== "embedded" && model.engineName !== "worker";
   const request = Object.assign({}, asked, {

@@ -38,6 +38,7 @@ const budgetSchema = z
   );
 
 const MAX_FALLBACKS = 4;
+const MAX_FIM_TEMPLATE_LENGTH = 256;
 
 /** What callers see of a model. */
 const offerFields = {
@@ -61,6 +62,17 @@ const commonFields = {
   ...offerFields,
   role: name.optional().describe("A role for every request, beside the caller's own."),
   recipient: name.optional().describe("Its name among a label's readers. By default, the entry's."),
+  fimTemplate: z
+    .string()
+    .max(MAX_FIM_TEMPLATE_LENGTH)
+    .refine(
+      (template) => ["{prompt}", "{suffix}"].every((place) => template.split(place).length === 2),
+      "expected {prompt} and {suffix}, once each",
+    )
+    .optional()
+    .describe(
+      "The prompt for a text completion with a `suffix`, holding `{prompt}` and `{suffix}`.",
+    ),
   healthIntervalMs: positiveInt.min(50).default(2000).describe("Time between health checks."),
   warmIntervalMs: positiveInt
     .min(100)

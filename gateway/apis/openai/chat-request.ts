@@ -1,7 +1,12 @@
 import { z } from "zod";
 import type { Limits } from "../../../proto/config/limits.ts";
 import { unsupported } from "../../core/errors.ts";
-import type { JsonObject, ResponseFormat } from "../../core/request.ts";
+import {
+  type DraftMessage,
+  type JsonObject,
+  type ResponseFormat,
+  textOf,
+} from "../../core/request.ts";
 import type { ParsedRequest } from "../api.ts";
 import { commonFields, commonRequest } from "../common-fields.ts";
 import { chatInput, checkCounts, schemaFormat, schemaFormatFields } from "../conversation.ts";
@@ -40,6 +45,8 @@ const chatSchema = commonFields.extend({
   logprobs: optional(z.boolean()),
   top_logprobs: optional(z.int().min(0).max(20)),
   modalities: optional(listOf(z.string())),
+  continue_final_message: optional(z.boolean()),
+  add_generation_prompt: optional(z.boolean()),
 });
 
 type ChatFields = z.output<typeof chatSchema>;
@@ -66,8 +73,12 @@ export function parseChat(body: JsonObject, limits: Limits): ParsedRequest {
   addTools(fields, catalog);
   const isOlderForm = usesOlderForm(fields);
   const { tools, toolChoice } = catalog.offer(choiceOf(fields));
+  const continuesLast = fields.continue_final_message || undefined;
+  if (continuesLast) checkContinuable(fields, messages.at(-1));
   const conversation = {
     messages,
+    continuesLast,
+    opensNoTurn: (fields.add_generation_prompt === false && !continuesLast) || undefined,
     tools,
     toolChoice,
     allowsParallelToolCalls: isOlderForm ? false : fields.parallel_tool_calls,
@@ -92,6 +103,16 @@ export function parseChat(body: JsonObject, limits: Limits): ParsedRequest {
     renderer,
     choices,
   };
+}
+
+function checkContinuable(fields: ChatFields, last: DraftMessage | undefined): void {
+  if (fields.add_generation_prompt) {
+    throw invalid("add_generation_prompt", "cannot be true beside continue_final_message");
+  }
+  if (last?.role !== "assistant" || last.toolCalls?.length || textOf(last) === "") {
+    const problem = "needs a final assistant message with some text, and no tool calls";
+    throw invalid("continue_final_message", problem);
+  }
 }
 
 function responseFormatOf(format: ChatFields["response_format"]): ResponseFormat | undefined {

@@ -29,6 +29,7 @@ type CompletionFields = z.output<typeof completionSchema>;
 export function parseCompletion(body: JsonObject, limits: Limits): ParsedRequest {
   const fields = parseFields(completionSchema, body);
   const inputs = promptsOf(fields.prompt, limits.maxChoices);
+  if (body.suffix && inputs.length > 1) throw invalid("suffix", "needs one prompt, not a list");
   const request = commonRequest(fields, body, completionSchema, true);
   const { echo, logprobs } = fields;
   const maxOutputTokens =

@@ -62,5 +62,9 @@ function lacksOf(entry: HttpModel, { input }: InferenceRequest): Lacks {
     // Lanes cannot foresee the time that scoring takes, and a decoder scores nothing that it was handed.
     echo: !dialect.echoes || entry.lanes.length > 0 || splitsPrefill(entry),
     continuation: dialect.continuingFields === undefined,
+    bareEnding:
+      input.kind === "chat" &&
+      input.opensNoTurn &&
+      !dialect.endsBareAfter?.(input.messages.at(-1)?.role),
   };
 }

@@ -37,6 +37,7 @@ export function workerLacks({ extraFields }: InferenceRequest): Lacks {
     logprobs: true,
     reasoning: true,
     continuation: true,
+    bareEnding: true,
     tokenIds: true,
     echo: true,
   };

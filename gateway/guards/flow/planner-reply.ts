@@ -125,7 +125,7 @@ function withNote(input: ChatInput, text: string, note: string): ChatInput {
   );
   // A forced call could only be rejected again.
   const toolChoice = input.toolChoice && input.toolChoice !== "none" ? "auto" : input.toolChoice;
-  return { ...input, messages, toolChoice, continuesLast: undefined };
+  return { ...input, messages, toolChoice, continuesLast: undefined, opensNoTurn: undefined };
 }
 
 interface Ending {

@@ -39,6 +39,14 @@ describe.each([
   ],
   ["system text", (text) => ({ messages: under(text, "Hello") }), hasSystem],
   ["tools", (text) => ({ tools: [toolWith(text)] }), (body) => body.tools],
+  [
+    "a message to continue",
+    (text) => ({
+      messages: [...say("Hello"), { role: "assistant", content: text }],
+      continue_final_message: true,
+    }),
+    (body) => body.continue_final_message,
+  ],
   ["a text completion", (text) => ({ prompt: text }), (body) => body.prompt],
 ])("a secret in %s", (_, requestWith, isCarrier) => {
   const leaking = { saltOf: (body) => (isCarrier(body) ? "none" : body.cache_salt) };

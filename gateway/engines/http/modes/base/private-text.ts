@@ -2,7 +2,11 @@ import { randomUUID } from "node:crypto";
 import { freshText } from "../../../../../proto/support/filler-text.ts";
 import { needsIsolation } from "../../../../isolation/unisolated.ts";
 import { type Assessment, type Finding, fails, holds } from "../../../assessment.ts";
-import { conversation, withTextInTool } from "../../wire/request/own-requests.ts";
+import {
+  conversation,
+  withTextInTool,
+  withTextToContinue,
+} from "../../wire/request/own-requests.ts";
 import type { Sealed } from "../../wire/request/sealed.ts";
 import { type Breadth, runProbe, type Verdict } from "../probes/cache-probe.ts";
 import { completionProbes } from "./completion-probes.ts";
@@ -16,9 +20,12 @@ const REQUESTS = {
   system: (text) => conversation(text, "a"),
   text: (text) => ({ kind: "text", text }),
   tools: (text) => withTextInTool(undefined, text),
+  continuation: withTextToContinue,
 } satisfies Record<string, (text: string) => Input>;
 
 type Part = keyof typeof REQUESTS;
+
+const ON_DEMAND: readonly Part[] = ["tools", "continuation"];
 
 /** Each round tries a few more texts, and a leak is never forgotten, so coverage adds up. */
 const ROUTINE_BREADTH: Breadth = { textCount: 4, timeMs: 5000 };
@@ -44,10 +51,10 @@ export class PrivateText {
     this.parts = parts;
     this.#means = means;
     this.#routes = takesText ? ["chat", "system", "text"] : ["chat", "system"];
-    const probes = [...this.#routes, "tools" as const].map(
+    const probes = [...this.#routes, ...ON_DEMAND].map(
       (mechanism): Probe => ({
         mechanism,
-        isOnDemand: mechanism === "tools",
+        isOnDemand: ON_DEMAND.includes(mechanism),
         isOptional: mechanism === "text",
         run: (seal, signal, standing) => this.#probe(mechanism, seal, signal, standing),
       }),
@@ -105,7 +112,7 @@ export class PrivateText {
     options.keepsLength = part === "chat";
     if (part === "chat") options.breadth = context.isDoctor ? DOCTORS_BREADTH : ROUTINE_BREADTH;
     // Longer text has already failed to show a cache, and is costly.
-    const isChatPart = part === "system" || part === "tools";
+    const isChatPart = part === "system" || ON_DEMAND.includes(part);
     if (isChatPart && evidence.trust.verdictOf("chat")?.outcome === "noCache") {
       options.lengthsInWords = options.lengthsInWords.slice(0, 1);
     }

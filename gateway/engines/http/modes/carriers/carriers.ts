@@ -6,11 +6,13 @@ import { explain } from "../base/trust.ts";
 import type { Verdict } from "../probes/cache-probe.ts";
 
 /** A part of a request that only some callers send. Each is probed from the first time that one does. */
-export type Carrier = "tools" | "publicTools" | "tokenIds" | "scores" | GrammarKind;
+export type Carrier =
+  "tools" | "publicTools" | "continuation" | "tokenIds" | "scores" | GrammarKind;
 
 export const CARRIERS = {
   tools: { title: "tools", param: "tools" },
   publicTools: { title: "tools after a public prompt", param: "tools" },
+  continuation: { title: "a message to continue", param: "messages" },
   tokenIds: { title: "a prompt of token ids", param: "prompt" },
   scores: { title: "a prompt's log probabilities", param: "prompt" },
   schema: { title: "a JSON schema", param: "response_format" },
@@ -24,7 +26,10 @@ export function carriersOf(
 ): Carrier[] {
   const { input } = request;
   const grammars = grammarKindsOf(request);
-  if (input.kind === "chat") return input.tools.length > 0 ? ["tools", ...grammars] : grammars;
+  if (input.kind === "chat") {
+    const carriers: Carrier[] = input.tools.length > 0 ? ["tools", ...grammars] : grammars;
+    return input.continuesLast || input.opensNoTurn ? [...carriers, "continuation"] : carriers;
+  }
   const carriers: Carrier[] = [...grammars];
   if (input.tokenIds) carriers.push("tokenIds");
   if (scoresPerTokenOf(request) > 0) carriers.push("scores");

@@ -25,7 +25,7 @@ async function setUp(kind = "vllm", settings = {}, config = {}) {
 
 const STEERING =
   `kv_transfer_params ec_transfer_params vllm_xargs chat_template chat_template_kwargs
-  documents add_special_tokens add_generation_prompt truncate_prompt_tokens truncation_side
+  documents add_special_tokens truncate_prompt_tokens truncation_side
   prompt_embeds mm_processor_kwargs priority request_id session_id return_token_ids extra_key
   input_ids rid session_params custom_params bootstrap_host routed_dp_rank mm_hashes
   id_slot cache_prompt n_cache_reuse n_keep n_discard verbose timings_per_token return_progress

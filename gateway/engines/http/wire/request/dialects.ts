@@ -49,6 +49,10 @@ export interface Dialect {
   readonly echoes?: boolean;
   /** What makes it continue a final assistant message. Absent if it would begin another. */
   readonly continuingFields?: object;
+  /** Whether it acts on `add_generation_prompt: false` after a last message of this role. */
+  readonly endsBareAfter?: (role: string | undefined) => boolean;
+  /** Sent with every text completion. */
+  readonly textFields?: object;
   /** What makes it give its counts with every token, if anything does. */
   readonly countingFields?: object;
   /** The field that names a LoRA adapter, where `model` does not. */
@@ -130,6 +134,7 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     },
     imageIdsSince: "0.11",
     tokenizerOptions: ["return_token_strs"],
+    endsBareAfter: () => true,
     taggedGrammars: ["schema"],
     grammarFix:
       "Run kvfence's plugin in vLLM, or start it with --structured-outputs-config.backend=guidance " +
@@ -160,6 +165,10 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     tokenizePath: "/v1/tokenize",
     detokenizePath: "/v1/detokenize",
     tokenizerOptions: ["skip_special_tokens"],
+    // Its route that tokenizes refuses this beside `add_generation_prompt: false`.
+    continuingFields: { continue_final_message: true },
+    // Under `--completion-template`, it would otherwise rewrite the prompt with "None" as its suffix.
+    textFields: { suffix: "" },
     adapterField: "lora_path",
     // It keeps a multimodal model's chats under a key that has these arguments. Its Python templates
     // also keep each message's tokens, unless the tokenizer is given an option, even at its default.
@@ -200,6 +209,8 @@ export const DIALECTS: Record<HttpModel["engine"], Dialect> = {
     takesEffort: false,
     takesLogprobsWithTools: false,
     continuingFields: {},
+    // It always continues a final assistant message.
+    endsBareAfter: (role) => role !== "assistant",
     countingFields: { timings_per_token: true },
     describesByQuery: true,
     contextPath: "/props",

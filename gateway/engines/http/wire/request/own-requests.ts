@@ -65,4 +65,13 @@ export function withTextInTool(systemText: string | undefined, text: string): Ch
   return { ...conversation(systemText, text.slice(0, MAX_ECHOED_CHARACTERS)), tools: [tool] };
 }
 
+/** A request whose reply is to go on from `text`. */
+export function withTextToContinue(text: string): ChatInput {
+  const messages: Message[] = [
+    { role: "user", content: FILLERS[0] },
+    { role: "assistant", content: text },
+  ];
+  return { kind: "chat", messages, tools: [], continuesLast: true };
+}
+
 export const PLAIN_CHAT = conversation(undefined, "");

@@ -75,10 +75,11 @@ export function generationFields(
   uncachedSlot: number | undefined,
   yieldingPriority: number | undefined,
 ): Record<string, unknown> {
-  const { fixedFields, countingFields } = DIALECTS[entry.engine];
+  const { fixedFields, textFields, countingFields } = DIALECTS[entry.engine];
   const { sampling, stop, topLogprobs } = settings;
   const isChat = sealed.prompt.kind === "chat";
   const fields = Object.assign<Record<string, unknown>, object>({}, fixedFields);
+  if (!isChat) Object.assign(fields, textFields);
   // Only what is set is added: an object of thirty keys is far slower to build and to serialise.
   const set = (name: string, value: unknown): void => {
     if (value !== undefined) fields[name] = value;
@@ -176,6 +177,7 @@ function chatBody(
     reasoning_effort: takesEffort ? input.reasoningEffort : undefined,
     chat_template_kwargs: Object.keys(templateArguments).length > 0 ? templateArguments : undefined,
     ...(input.continuesLast && continuingFields),
+    ...(input.opensNoTurn && { add_generation_prompt: false }),
   };
 }
 
