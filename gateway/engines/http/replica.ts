@@ -35,9 +35,9 @@ import { checkPrompt } from "./wire/request/prompt-checks.ts";
 import { settingsOf } from "./wire/request/request-body.ts";
 import type { Sealed } from "./wire/request/sealed.ts";
 import { fitToTemplate } from "./wire/request/template-rules.ts";
-import { askTokenizer } from "./wire/request/tokenizer-calls.ts";
 import { readEngineLoad } from "./wire/server/engine-load.ts";
 import { HealthChecker } from "./wire/server/health.ts";
+import { askTokenizer } from "./wire/server/tokenizer-calls.ts";
 
 const PLAIN_TEXT: Input = { kind: "text", text: "" };
 const LATEST_ENGINE = { server: "", template: "", version: "9999", isUnique: true, slotCount: 1 };

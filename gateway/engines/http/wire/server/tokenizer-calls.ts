@@ -12,10 +12,10 @@ import {
 } from "../../../../core/tokenizing.ts";
 import { malformed, StatusError } from "../client/engine-errors.ts";
 import type { Adapter } from "../generation/adapter.ts";
-import type { Dialect } from "./dialects.ts";
-import { tokenizeFields } from "./renderer.ts";
-import { jsonBytes, withFields } from "./request-body.ts";
-import type { EncodedPrompt } from "./sealed.ts";
+import type { Dialect } from "../request/dialects.ts";
+import { tokenizeFields } from "../request/renderer.ts";
+import { jsonBytes, withFields } from "../request/request-body.ts";
+import type { EncodedPrompt } from "../request/sealed.ts";
 
 const TIMEOUT_MS = 10_000;
 /** Parsing more at once would hold up other requests. */
