@@ -24,6 +24,7 @@ import { VerificationSchedule } from "./modes/probes/schedule.ts";
 import type { Adapter } from "./wire/generation/adapter.ts";
 import { PLAIN_CHAT } from "./wire/request/own-requests.ts";
 import type { Fingerprint } from "./wire/server/fingerprint.ts";
+import { findMisnaming, type Misnaming } from "./wire/server/served-models.ts";
 import { countRanks, readContextTokens, readOccupancy } from "./wire/server/server-facts.ts";
 import { prepareServer } from "./wire/server/server-settings.ts";
 import { fillWordCache, UNFILLED_WORDS } from "./wire/server/word-cache.ts";
@@ -46,6 +47,8 @@ export class Verifier implements ModeParts {
   isSettled = false;
   /** How many data-parallel ranks its server has. Only the first rank asks. */
   rankCount: number | undefined;
+  /** Set while the server has no model of the name that it is asked for. */
+  misnaming: Misnaming | undefined;
   readonly #verdicts: VerdictSource;
   #knowsRanks = false;
   #round = new AbortController();
@@ -116,7 +119,11 @@ export class Verifier implements ModeParts {
     const { signal, schedule } = this;
     if (this.evidence.trust.isStale) this.#forget();
     try {
-      if (schedule.takeRound()) schedule.noteRound(await this.#verify(signal));
+      if (schedule.takeRound()) {
+        const isConclusive = await this.#verify(signal);
+        schedule.noteRound(isConclusive);
+        await this.#checkName(isConclusive, signal);
+      }
       if (this.modes.some((mode) => mode.needsWarmup)) schedule.warmSoon();
       if (schedule.isWarmupDue) schedule.noteWarmup(await this.#warm(signal));
       signal.throwIfAborted();
@@ -195,6 +202,17 @@ export class Verifier implements ModeParts {
     }
     this.carriers.renew();
     return isConclusive;
+  }
+
+  /** A wrong name makes every check fail, and none of them can say why. */
+  async #checkName(isConclusive: boolean, signal: AbortSignal): Promise<void> {
+    const { adapter, evidence, context, misnaming: before } = this;
+    const hasFailed = !isConclusive || evidence.settings?.mayKeepWords;
+    const isInDoubt = hasFailed && adapter.contextTokens === undefined;
+    this.misnaming = isInDoubt ? await findMisnaming(adapter, signal) : undefined;
+    if (this.misnaming && this.misnaming.problem !== before?.problem) {
+      context.log.error(this.misnaming, "the engine does not know the model's name");
+    }
   }
 
   async #warm(signal: AbortSignal): Promise<boolean> {

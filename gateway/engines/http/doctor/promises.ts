@@ -12,6 +12,7 @@ import {
 } from "../../assessment.ts";
 import type { Assessments, SharingReport } from "../modes/base/mode.ts";
 import type { CarrierProbes, Verified } from "../modes/carriers/probes.ts";
+import type { Misnaming } from "../wire/server/served-models.ts";
 import { assessLanes } from "./lanes.ts";
 import { priorityFindings } from "./priority.ts";
 import { findingsBeside, probeEveryCarrier } from "./side-caches.ts";
@@ -20,11 +21,18 @@ const NOTHING_SHARED: SharingReport = { shapes: [], shares: [], findings: [] };
 
 /** For a replica whose first round has just run. `entry` is the config's own, which may not verify. */
 export async function assessReplica(
-  verifier: Verified & { readonly carriers: CarrierProbes },
+  verifier: Verified & { readonly carriers: CarrierProbes; readonly misnaming?: Misnaming },
   entry: HttpModel,
   signal: AbortSignal,
 ): Promise<ReplicaAssessment> {
   const { adapter, modes, seal, carriers, evidence, context } = verifier;
+  const version = evidence.fingerprint?.version;
+  // Any other finding would follow from this one, and send the operator to mend what is sound.
+  if (verifier.misnaming) {
+    const findings = [{ severity: "error", ...verifier.misnaming } as const];
+    const promises = promisesInService(verifier);
+    return { reachable: true, version, promises, shapes: [], shares: [], findings };
+  }
   await probeEveryCarrier(verifier, carriers);
   const { P1, P2, P3 } = assessModes(verifier);
   let measured: SharingReport | undefined;
@@ -34,7 +42,7 @@ export async function assessReplica(
   const setting = entry.cache === "none" ? "cache: none" : "publicMode: copy";
   return {
     reachable: true,
-    version: evidence.fingerprint?.version,
+    version,
     promises: promisesOf(
       verifier,
       entry,

@@ -23,12 +23,13 @@ const PROMPT_TOKENS_PATTERN = /(\d{1,9}) tokens from the input messages/;
 const NO_ADAPTER_PATTERN =
   /LoRA is not enabled|adapter that has never been loaded|adapters? (is|are) not loaded/;
 
+const NO_MODEL_PATTERN = /model .{1,200} (does not exist|not found)/;
 const IMAGE_PATTERN = /image|multi-?modal/i;
 const MAX_WAIT_MS = 3_600_000;
 
 const HINTS: readonly (readonly [RegExp, string])[] = [
   [NO_ADAPTER_PATTERN, "It has not loaded this LoRA adapter."],
-  [/model .{1,200} (does not exist|not found)/, "It has no model or adapter of that name."],
+  [NO_MODEL_PATTERN, "It has no model or adapter of that name."],
   [/tool.choice|tool.call.parser/i, "It may have been started without support for tool calls."],
   [/schema|grammar/i, "It may be unable to use a JSON schema in this request."],
   [IMAGE_PATTERN, "It may be unable to read an image in this request."],
@@ -56,6 +57,8 @@ export class StatusError extends GatewayError {
   readonly rankCount: number | undefined;
   /** llama.cpp's requests have together outgrown a context that they share. */
   readonly isContextFull: boolean;
+  /** It has no model of the name that was asked for. */
+  readonly lacksModel: boolean;
   /** The lengths by which it refused an output limit, if it gave them. */
   readonly contextTokens: number | undefined;
   readonly promptTokens: number | undefined;
@@ -70,6 +73,7 @@ export class StatusError extends GatewayError {
     });
     this.engineStatus = engineStatus;
     this.isContextFull = body.includes("Context size has been exceeded");
+    this.lacksModel = NO_MODEL_PATTERN.test(body);
     this.contextTokens = Number(CONTEXT_TOKENS_PATTERN.exec(body)?.[1]) || undefined;
     this.promptTokens = Number(PROMPT_TOKENS_PATTERN.exec(body)?.[1]) || undefined;
     this.rankCount =

@@ -3,6 +3,7 @@ import { GatewayError } from "../../../../core/errors.ts";
 import { ConnectionError, reasonOf, StatusError } from "../client/engine-errors.ts";
 import type { Adapter } from "../generation/adapter.ts";
 import { type Fingerprint, readFingerprint } from "./fingerprint.ts";
+import { findMisnaming } from "./served-models.ts";
 
 export type Health =
   | { readonly state: "up"; readonly fingerprint: Fingerprint }
@@ -44,7 +45,12 @@ export class HealthChecker {
       return { state: "up", fingerprint };
     } catch (error) {
       signal.throwIfAborted();
-      return { state: this.#isDown(error) ? "down" : "slow", reason: reasonOf(error) };
+      const state = this.#isDown(error) ? "down" : "slow";
+      // llama.cpp's router says nothing of itself until it is given a model's name.
+      const lacksModel = error instanceof StatusError && error.lacksModel;
+      const misnaming = lacksModel ? await findMisnaming(this.#adapter, signal) : undefined;
+      const reason = misnaming && `${misnaming.problem} ${misnaming.fix}`.replace(/\.$/, "");
+      return { state, reason: reason ?? reasonOf(error) };
     } finally {
       this.#hasServed = false;
     }
