@@ -2,6 +2,7 @@ import { createRequire } from "node:module";
 import { Command, CommanderError, Option } from "commander";
 import { addMeasuringCommands } from "./bench/commands.ts";
 import { addAdminCommands } from "./gateway/commands/flags.ts";
+import { addInit } from "./gateway/commands/init/flags.ts";
 import { addKeyCommands } from "./gateway/commands/keys/flags.ts";
 import { addPromptCommands } from "./gateway/commands/prompts/flags.ts";
 import { addToolCommands } from "./gateway/commands/tools/flags.ts";
@@ -37,6 +38,9 @@ function programFor(args: readonly string[]): Command {
     outputError: (text, write) => write(text.replace(/(--[\w-]+)=[^\s']*/g, "$1")),
   });
 
+  addInit(program, async (options) =>
+    (await import("./bench/plan/logs/logged-requests.ts")).loggedRequestsIn(options),
+  );
   addServingCommands(program);
   addKeyCommands(program);
   addPromptCommands(program);

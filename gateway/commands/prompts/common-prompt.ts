@@ -117,14 +117,22 @@ function openingOf({ input }: InferenceRequest): string {
   return input.messages.slice(0, 1).map(textOf).join("");
 }
 
+/** The same for requests that open alike, and absent for one that could have no public prompt. */
+export function groupKeyOf(request: InferenceRequest): string | undefined {
+  const { input, pooling } = request;
+  const text = openingOf(request);
+  if (pooling || text.trim() === "") return undefined;
+  const role = input.kind === "chat" ? input.messages[0]?.role : "";
+  return `${role} ${text.slice(0, GROUPING_LENGTH)}`;
+}
+
 function mainGroupOf(requests: readonly InferenceRequest[]): InferenceRequest[] {
   const groups = new Map<string, { samples: InferenceRequest[]; size: number }>();
   for (const request of requests) {
-    const { input, pooling } = request;
+    const key = groupKeyOf(request);
+    if (key === undefined) continue;
+    const { input } = request;
     const text = openingOf(request);
-    if (pooling || text.trim() === "") continue;
-    const role = input.kind === "chat" ? input.messages[0]?.role : "";
-    const key = `${role} ${text.slice(0, GROUPING_LENGTH)}`;
     const { samples, size } = groups.get(key) ?? { samples: [], size: 0 };
     const ownSize = text.length + (input.kind === "chat" ? JSON.stringify(input.tools).length : 0);
     groups.set(key, { samples: [...samples, request], size: size + ownSize });

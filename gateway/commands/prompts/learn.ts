@@ -8,7 +8,7 @@ import { InputError, systemCodeOf } from "../../../proto/input/input-error.ts";
 import { listenForSamples } from "../../server/sample-listener.ts";
 import { type CommonPrompt, commonPromptOf } from "./common-prompt.ts";
 import { type Draft, ENDINGS, prefixDraft, publicPromptDraft } from "./drafts.ts";
-import { privateLookingIn, privateLookingInJson, type Suspect } from "./private-looking.ts";
+import { type Suspect, suspectsIn } from "./private-looking.ts";
 import { type ApiName, readSavedRequest } from "./saved-request.ts";
 
 export interface LearnFlags {
@@ -84,10 +84,7 @@ function write({ files }: Draft): Lesson["warnings"] {
   for (const [file, content] of files) {
     writeFileSync(file, `${content}\n`, { mode: 0o600, flag: "wx" });
   }
-  return [...files].flatMap(([file, content]) => {
-    const search = file.endsWith(".json") ? privateLookingInJson : privateLookingIn;
-    return search(content).map((suspect) => ({ file, ...suspect }));
-  });
+  return suspectsIn(files);
 }
 
 function summaryOf(name: string, kind: CommonPrompt["kind"], lesson: Lesson): string {

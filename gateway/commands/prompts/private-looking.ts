@@ -53,3 +53,11 @@ export function privateLookingInJson(json: string): Suspect[] {
     return suspects.map((suspect) => ({ ...suspect, line: index + 1 }));
   });
 }
+
+/** In a draft's files, which are given by path. */
+export function suspectsIn(files: ReadonlyMap<string, string>): (Suspect & { file: string })[] {
+  return [...files].flatMap(([file, content]) => {
+    const search = file.endsWith(".json") ? privateLookingInJson : privateLookingIn;
+    return search(content).map((suspect) => ({ file, ...suspect }));
+  });
+}

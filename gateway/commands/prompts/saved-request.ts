@@ -5,7 +5,7 @@ import { isJsonObject } from "../../../proto/support/json.ts";
 import type { ClientApi, ParsedRequest } from "../../apis/api.ts";
 import { parsePrefix } from "../../apis/openai/prefix-request.ts";
 import { CLIENT_APIS } from "../../apis/routes.ts";
-import type { JsonObject } from "../../core/request.ts";
+import type { InferenceRequest, JsonObject } from "../../core/request.ts";
 import { checkJsonBounds } from "../../server/http/json-bounds.ts";
 
 export type ApiName = keyof typeof PATHS;
@@ -43,6 +43,23 @@ export function readSavedRequest(file: string, limits: Limits, given?: ApiName):
 /** The same for a body of `PUT /v1/prefixes/NAME`. */
 export function readSavedRegistration(file: string, limits: Limits): ParsedRequest {
   return parseSaved(readBody(file), "/v1/prefixes", { parse: parsePrefix }, limits);
+}
+
+/** The same for a row of a log, which may not name its model. Nothing if the gateway would refuse it. */
+export function parseLoggedBody(
+  logged: JsonObject,
+  loggedPath: string | undefined,
+  limits: Limits,
+): InferenceRequest | undefined {
+  const body = { model: "unnamed", ...logged };
+  const path =
+    Object.values(PATHS).find((each) => loggedPath?.endsWith(each)) ?? PATHS[apiOf(body)];
+  try {
+    const saved = { file: "the log", text: JSON.stringify(body), body };
+    return parseSaved(saved, path, CLIENT_APIS.get(path) as ClientApi, limits).request;
+  } catch {
+    return undefined;
+  }
 }
 
 function readBody(file: string): SavedBody {

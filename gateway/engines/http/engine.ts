@@ -4,6 +4,7 @@ import type { InferenceRequest } from "../../core/request.ts";
 import type { Engine, Lacks } from "../replica.ts";
 import type { IsolationMode, ModeParts } from "./modes/base/mode.ts";
 import { MarkerMode } from "./modes/marker/marker.ts";
+import { PluginClient } from "./modes/plugin/client.ts";
 import { PluginMode } from "./modes/plugin/plugin.ts";
 import { PoolingMode } from "./modes/pooling/pooling.ts";
 import { SaltMode } from "./modes/salt/salt.ts";
@@ -49,6 +50,12 @@ export function chooseModes(parts: ModeParts): IsolationMode[] {
   if (!canTakePlugin(entry)) return [new MarkerMode(parts), new SaltMode(parts)];
   const plugin = new PluginMode(parts);
   return [plugin, new MarkerMode(parts, () => plugin.isExpected), new SaltMode(parts)];
+}
+
+export async function hasPlugin({ entry, client }: Adapter, signal: AbortSignal): Promise<boolean> {
+  return (
+    canTakePlugin(entry) && (await new PluginClient(entry, client).status(signal)) !== undefined
+  );
 }
 
 function lacksOf(entry: HttpModel, { input }: InferenceRequest): Lacks {
