@@ -1,6 +1,7 @@
 import { createRequire } from "node:module";
 import { Command, CommanderError, Option } from "commander";
 import { addMeasuringCommands } from "./bench/commands.ts";
+import { columnsOption } from "./bench/plan/logs/flags.ts";
 import { addAdminCommands } from "./gateway/commands/flags.ts";
 import { addInit } from "./gateway/commands/init/flags.ts";
 import { addKeyCommands } from "./gateway/commands/keys/flags.ts";
@@ -104,8 +105,24 @@ function addServingCommands(program: Command): void {
     .command("check")
     .description("check a config and the files that it names, with no network")
     .requiredOption("-c, --config <file>", "the config file")
-    .option("--strict", "exit with 1 if there are warnings")
+    .option(
+      "--requests <log>",
+      "also say which logged requests would be refused, changed or shared",
+    )
+    .addOption(columnsOption())
+    .option(
+      "--show-names",
+      "print the log's unknown fields, models and tenants, which may be secret",
+    )
+    .option("--strict", "exit with 1 if there are warnings, or requests that would be changed")
     .option("--without-secrets", "let a made-up secret stand in for each unset variable")
     .option("--json", "print JSON")
-    .action(async (flags) => (await import("./gateway/commands/check.ts")).runCheck(flags));
+    .option("--out <folder>", "also write check.json there, and a line for each request named")
+    .action(async (flags) => {
+      const { requests: trace, columns, out } = flags;
+      const { loggedRequestsIn } = await import("./bench/plan/logs/logged-requests.ts");
+      const log = trace === undefined ? undefined : loggedRequestsIn({ trace, columns });
+      if (out !== undefined) (await import("./bench/report/output.ts")).makeOutputFolder(out);
+      await (await import("./gateway/commands/check.ts")).runCheck(flags, log);
+    });
 }

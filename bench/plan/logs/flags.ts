@@ -44,7 +44,7 @@ export function addLogOptions(command: Command): void {
       "--trace <path>",
       "a log in JSON Lines, JSON or CSV, or a folder of them; may be gzipped",
     )
-    .option("--columns <role=column,...>", `where it keeps: ${ROLES.join(", ")}`, parseColumns)
+    .addOption(columnsOption())
     .addOption(new Option("--time-unit <unit>", "of times that are numbers").choices(TIME_UNITS))
     .option("--model <name>", "for a log of several models")
     .option(
@@ -62,6 +62,11 @@ export function addLogOptions(command: Command): void {
       "in a log of lengths alone, how many of each prompt's are the same for everyone",
       wholeNumber(0),
     );
+}
+
+export function columnsOption(): Option {
+  const help = `where the log keeps: ${ROLES.join(", ")}`;
+  return new Option("--columns <role=column,...>", help).argParser(parseColumns);
 }
 
 function parseColumns(text: string, earlier: LogOptions["columns"]): LogOptions["columns"] {

@@ -84,6 +84,11 @@ function parseSaved(
   }
 }
 
+/** The route that a body was most likely posted to. */
+export function pathFor(body: JsonObject): string {
+  return PATHS[apiOf(body)];
+}
+
 function apiOf(body: JsonObject): ApiName {
   if ("input" in body || "instructions" in body) return "responses";
   if ("prompt" in body) return "completions";
