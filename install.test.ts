@@ -6,6 +6,7 @@ import {
   existsSync,
   mkdirSync,
   mkdtempSync,
+  readFileSync,
   rmSync,
   symlinkSync,
   writeFileSync,
@@ -16,9 +17,10 @@ import { pathToFileURL } from "node:url";
 import { promisify } from "node:util";
 import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
 import { modelsAt, startFakeEngine } from "./testing/engines/fake-engine.ts";
+import { sharedEngine } from "./testing/engines/python-engine.ts";
 import { callsTo, say, user } from "./testing/gateway.ts";
 import { linksAmong } from "./testing/markdown-links.ts";
-import { missing } from "./testing/prerequisites.ts";
+import { HEAVY, missing } from "./testing/prerequisites.ts";
 import { scratchFolder } from "./testing/scratch.ts";
 
 const TINY = { m: { engine: "embedded", source: "tiny", threads: 1 } };
@@ -83,12 +85,11 @@ async function install(args, env) {
   return project;
 }
 
-/** Starts the installed command. Gives its first answer's usage, or throws what it printed. */
-async function answerFrom(project, models, fields) {
-  const config = { listen: "127.0.0.1:0", models, keys: [user("alice")] };
-  writeFileSync(join(project, "kvfence.json"), JSON.stringify(config));
-  const command = join(project, "node_modules/.bin/kvfence");
-  const child = spawn(command, ["serve", "--config", "kvfence.json"], { cwd: project, env: ENV });
+const COMMAND = "node_modules/.bin/kvfence";
+
+/** Starts the installed gateway. Resolves when it is ready, or throws what it printed. */
+async function serveIn(project, args) {
+  const child = spawn(join(project, COMMAND), args, { cwd: project, env: ENV });
   const closed = once(child, "close");
   let output = "";
   const ready = new Promise((done) => {
@@ -103,6 +104,14 @@ async function answerFrom(project, models, fields) {
   if ((await Promise.race([ready, closed])) !== true) throw new Error(output);
 
   const [, url] = /listening on (\S+)/.exec(output);
+  return { url, child, closed };
+}
+
+/** Gives the installed gateway's first answer. */
+async function answerFrom(project, models, fields) {
+  const config = { listen: "127.0.0.1:0", models, keys: [user("alice")] };
+  writeFileSync(join(project, "kvfence.json"), JSON.stringify(config));
+  const { url, child, closed } = await serveIn(project, ["serve", "--config", "kvfence.json"]);
   const { body } = await callsTo({ url }).chat("alice", say("Hello"), fields);
   child.kill();
   await closed;
@@ -170,3 +179,36 @@ test("a git URL builds, installs and serves tiny, with structured output", async
   });
   expect(JSON.parse(reply.choices[0].message.content)).toBe("yes");
 });
+
+test(
+  "three commands lead from a real vLLM to the page of before and after",
+  HEAVY,
+  async (context) => {
+    const project = await install(["--omit=optional", join(repository, packed.filename)]);
+    const vllm = sharedEngine("vllm");
+    onTestFinished(() => vllm.stop());
+    const { urls, apiKey } = await vllm.entry(context);
+
+    const env = { KVFENCE_ENGINE_KEY: apiKey };
+    const printed = await run(project, COMMAND, ["init", "--url", urls[0]], env);
+    const [serve, audit] = printed.match(/(?<=npx kvfence ).*/g).map((line) => line.split(" "));
+    const { url } = await serveIn(project, serve);
+
+    const key = readFileSync(join(project, "client-key.txt"), "utf8").trim();
+    const fields = { top_k: 20 };
+    const headers = { authorization: `Bearer ${key}` };
+    expect((await callsTo({ url }).chat("", say("Hello"), fields, headers)).prompt).toBeGreaterThan(
+      0,
+    );
+
+    // So few trials settle only a wide margin. They show the path, and are no evidence for a user.
+    const few = "--samples 30 --margin 0.45 --alpha 1e-5 --prompt-tokens 64 --output-tokens 1";
+    await run(project, COMMAND, [...audit, ...few.split(" "), "--out", "audit"]);
+    const read = (name) => readFileSync(join(project, "audit", name), "utf8");
+    expect(JSON.parse(read("audit.json"))).toMatchObject({
+      verdict: "bounded",
+      before: { verdict: "leak" },
+    });
+    expect(read("audit.html")).toContain("P1: no reuse across domains");
+  },
+);
