@@ -48,7 +48,7 @@ export class ChatEndpoint {
   readonly #path: string;
   readonly #pool: Pool;
 
-  constructor(url: string, model: string, api: RouteName = "chat") {
+  constructor(url: string, model: string, api: RouteName = "chat", certificateAuthority?: string) {
     const root = serverRootOf(url);
     if (root === undefined) throw new InputError(`--url must be ${SERVER_URL_FORMS}`);
     const { origin } = new URL(root);
@@ -56,7 +56,11 @@ export class ChatEndpoint {
     this.#model = model;
     this.#api = CLIENT_APIS[api];
     this.#path = root.slice(origin.length) + this.#api.path;
-    this.#pool = new Pool(origin, { headersTimeout: TIMEOUT_MS, bodyTimeout: TIMEOUT_MS });
+    this.#pool = new Pool(origin, {
+      headersTimeout: TIMEOUT_MS,
+      bodyTimeout: TIMEOUT_MS,
+      connect: { ca: certificateAuthority },
+    });
   }
 
   async ask(

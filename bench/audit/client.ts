@@ -127,7 +127,9 @@ export class AuditClient {
 
   #endpointOf({ url = this.settings.url }: Sender, route: RouteName): ChatEndpoint {
     const key = `${route} ${url}`;
-    const endpoint = this.#endpoints.get(key) ?? new ChatEndpoint(url, this.settings.model, route);
+    const { model, certificateAuthority } = this.settings;
+    const endpoint =
+      this.#endpoints.get(key) ?? new ChatEndpoint(url, model, route, certificateAuthority);
     this.#endpoints.set(key, endpoint);
     return endpoint;
   }

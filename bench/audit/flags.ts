@@ -20,14 +20,17 @@ const LIVE_ONLY = [
   ...["url", "model", "config", "api", "secretIn", "victimKey", "probeKey", ...OWN_SENDERS],
   ...["samples", "experiment", "dryRun", "resume", "metricsUrl"],
   ...["onlyExperiments", "expectDelayed", "loadTokens", "loadUrl", "loadKey"],
+  ...["beforeAfter", "engineUrl"],
 ];
+/** A first audit should end in minutes. Only the prompt can hit, so the reply is cut most. */
+const BRIEF_REQUESTS = { promptTokens: 500, outputTokens: 2 };
 
 export function addAudit(program: Command): void {
   program
     .command("audit")
     .description("test an endpoint that you operate for prompt cache leaks")
     .optionsGroup("The server:")
-    .option("--url <url>", "the server")
+    .option("--url <url>", "the server (default with --config: where that listens)")
     .option("--model <name>", "the model to ask for")
     .addOption(
       new Option("--api <name>", "(default: chat)").choices(["chat", "responses", "messages"]),
@@ -38,6 +41,15 @@ export function addAudit(program: Command): void {
     )
     .option("--expect-delayed", "it sends whole replies on a schedule, after the engine ran them")
     .option("--replicas <n>", "replicas behind the URL (default: 1)", wholeNumber(1, 256))
+    .addOption(
+      new Option(
+        "--before-after",
+        `with --config: also audit the bare engine, run doctor, and write one page of it all (secrets of ${BRIEF_REQUESTS.promptTokens} tokens, replies of ${BRIEF_REQUESTS.outputTokens})`,
+      )
+        .implies(BRIEF_REQUESTS)
+        .conflicts("onlyExperiments"),
+    )
+    .option("--engine-url <url>", "for that: the bare engine (default: the model's first replica)")
     .optionsGroup("The boundaries:")
     .addOption(
       new Option("-c, --config <file>", "test those that this config promises").conflicts([

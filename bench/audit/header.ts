@@ -51,6 +51,7 @@ export function headerOf(
       configSha256: config?.sha256,
       identities: [victim, ...probes].map((sender) => identityOf(sender, settings)),
       untested: config?.untested ?? [],
+      sharedPolicies: config?.sharedPolicies.length ? config.sharedPolicies : undefined,
     },
     comparisons,
   });

@@ -74,6 +74,7 @@ export interface Sender {
 export interface AuditSettings {
   readonly url: string;
   readonly model: string;
+  readonly certificateAuthority?: string;
   readonly api: ApiName;
   readonly secretIn: SecretLocation;
   readonly victim: Sender;
@@ -102,7 +103,11 @@ export interface AuditSettings {
   readonly streamTokens: number;
   readonly queueDepth: number;
   readonly extraBody: ExtraBody;
-  readonly config?: { readonly sha256: string; readonly untested: readonly string[] };
+  readonly config?: {
+    readonly sha256: string;
+    readonly untested: readonly string[];
+    readonly sharedPolicies: readonly string[];
+  };
 }
 
 /** The margin that this many trials settle as surely as the default number settles the default. */

@@ -1,4 +1,5 @@
 import { isPerUser } from "../../kvcache/domain.ts";
+import { AUDIT_KEYS_FILE } from "../../proto/config/audit-keys.ts";
 import type { Config } from "../../proto/config/config.ts";
 import { keyHashOf } from "../../proto/config/keys.ts";
 import { type Policy, READER_ROLE } from "../../proto/config/policies.ts";
@@ -8,11 +9,15 @@ import type { Sender } from "./plan.ts";
 import { keyOf, type SenderFlags, VICTIM_NAME } from "./senders.ts";
 
 /** The audit that a config calls for, as far as there are keys for it. */
-export interface PromisedBoundaries {
+interface VictimsAudit {
   readonly victim: Sender;
   readonly probes: readonly Sender[];
   readonly isPadded: boolean;
   readonly untested: readonly string[];
+}
+
+export interface PromisedBoundaries extends VictimsAudit {
+  readonly sharedPolicies: readonly string[];
 }
 
 type Entry = Config["keys"][number];
@@ -20,25 +25,35 @@ type Holder = Entry & { readonly key: string };
 
 const SESSION_HEADER = "kvfence-session";
 
+/** A stored key that the config no longer has is passed over, where a given one is refused. */
 export function promisedBoundaries(
   config: Config,
   model: string,
   flags: SenderFlags,
+  storedKeys: readonly string[],
 ): PromisedBoundaries {
   const victimKey = flags.victimKey ? keyOf(VICTIM_NAME, flags.victimKey) : undefined;
   const probeKeys = (flags.probeKey ?? []).map((key) => keyOf("a probe", key));
-  const holders = holdersOf(config, model, victimKey ? [victimKey, ...probeKeys] : probeKeys);
+  const given = victimKey ? [victimKey, ...probeKeys] : probeKeys;
+  const hashes = new Set(config.keys.map(keyHashOf));
+  if (given.some((key) => !hashes.has(sha256Hex(key))))
+    throw new InputError("--config: a key that was given is not in the config");
+  const holders = holdersOf(config, model, [...given, ...storedKeys]);
+  const sharedPolicies = Object.entries(config.policies).flatMap(([name, { scope, padding }]) =>
+    scope === "shared" && padding === undefined ? name : [],
+  );
   const [best] = holders
     .filter(({ key }) => key === (victimKey ?? key))
     .map((holder) => auditOf(holder, holders, config))
     .sort((left, right) => right.probes.length - left.probes.length);
   if (best === undefined) {
     throw new InputError(
-      `--config: ${victimKey ? "the victim's key is not one" : "no key is at hand"} that may chat with ${model}; give such a key with --victim-key`,
+      `--config: ${victimKey ? "the victim's key is not one" : "no key is at hand"} that may chat with ${model}; give such a key with --victim-key, or put keys of two tenants in ${AUDIT_KEYS_FILE} beside the config, one a line`,
     );
   }
   if (best.probes.length === 0) {
-    const reasons = best.untested.join(" ") || "It promises none.";
+    const gaps = [...sharedPolicies.map(sharingWords), ...best.untested];
+    const reasons = gaps.join(" ") || "It promises none.";
     throw new InputError(`--config: no boundary can be tested. ${reasons}`);
   }
   const otherModels = Object.keys(config.models).filter((name) => name !== model);
@@ -49,15 +64,17 @@ export function promisedBoundaries(
     config.keys.some(({ proxy }) => proxy) &&
       "Callers behind a proxy, which need an audit from its URL.",
   ];
-  return { ...best, untested: untested.filter((text) => typeof text === "string") };
+  return { ...best, sharedPolicies, untested: untested.filter((text) => typeof text === "string") };
+}
+
+export function sharingWords(policy: string): string {
+  return `The policy ${policy} has scope: shared, so its callers share one cache, and can test guesses at each other's prompts.`;
 }
 
 /** The entries whose key is in the config or was given, and that can ask this model for free text. */
 function holdersOf({ keys, policies }: Config, model: string, given: readonly string[]): Holder[] {
-  const hashes = new Set(keys.map(keyHashOf));
-  if (given.some((key) => !hashes.has(sha256Hex(key))))
-    throw new InputError("--config: a key that was given is not in the config");
   return keys.flatMap((entry) => {
+    if (entry.disabled || Date.parse(entry.expires ?? "") <= Date.now()) return [];
     const key = entry.key ?? given.find((one) => sha256Hex(one) === entry.sha256);
     const mayAsk = policies[entry.policy]?.models?.includes(model) ?? true;
     return key !== undefined && mayAsk && entry.role !== READER_ROLE && !entry.proxy
@@ -66,7 +83,7 @@ function holdersOf({ keys, policies }: Config, model: string, given: readonly st
   });
 }
 
-function auditOf(own: Holder, holders: readonly Holder[], config: Config): PromisedBoundaries {
+function auditOf(own: Holder, holders: readonly Holder[], config: Config): VictimsAudit {
   const policy = config.policies[own.policy];
   if (policy === undefined) throw new Error("a checked config has each key's policy");
   const victim = senderOf(VICTIM_NAME, own, policy, config);

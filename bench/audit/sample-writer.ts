@@ -9,9 +9,9 @@ export class SampleWriter {
   readonly #descriptor: number;
 
   /** Never replaces an earlier run's samples. */
-  static create(folder: string): SampleWriter {
+  static create(folder: string, stem = "samples"): SampleWriter {
     for (let number = 1; ; number++) {
-      const name = number === 1 ? "samples.jsonl" : `samples-${number}.jsonl`;
+      const name = number === 1 ? `${stem}.jsonl` : `${stem}-${number}.jsonl`;
       try {
         return new SampleWriter(join(folder, name), "ax");
       } catch (error) {

@@ -81,6 +81,8 @@ const recordSchema = z.object({
   scopes: z.record(z.string(), z.enum(SCOPES)).optional(),
   /** What the config promises and this audit left out. */
   untested: z.array(z.string()),
+  /** The config's policies that keep no callers apart, if it has any. */
+  sharedPolicies: z.array(z.string()).optional(),
 });
 
 /** One run's end. A resumed audit has several. */

@@ -1,7 +1,11 @@
 import { createHash, randomInt } from "node:crypto";
-import { readFileSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { AUDIT_KEYS_FILE } from "../../proto/config/audit-keys.ts";
+import type { Config } from "../../proto/config/config.ts";
 import { loadConfig } from "../../proto/config/load.ts";
-import { isHttpModel } from "../../proto/config/models.ts";
+import { isHttpModel, pacesLanes } from "../../proto/config/models.ts";
+import { formatAddress } from "../../proto/input/address.ts";
 import { InputError } from "../../proto/input/input-error.ts";
 import { SERVER_URL_FORMS, serverRootOf } from "../../proto/input/server-url.ts";
 import { readTextFile } from "../../proto/input/text-file.ts";
@@ -25,6 +29,7 @@ export interface LiveFlags extends SenderFlags {
   readonly url?: string;
   readonly model?: string;
   readonly config?: string;
+  readonly beforeAfter?: boolean;
   readonly api?: ApiName;
   readonly secretIn?: SecretLocation;
   readonly samples: number;
@@ -54,10 +59,13 @@ export interface LiveFlags extends SenderFlags {
 
 type Subject = Pick<
   AuditSettings,
-  "model" | "victim" | "probes" | "expectsPadding" | "expectsDelay" | "config"
+  "url" | "model" | "victim" | "probes" | "expectsPadding" | "expectsDelay" | "config"
 >;
 
-const NO_TARGET = "give --url and --model, or --from with saved samples";
+/** Where to reach a gateway that listens on every address. */
+const LOOPBACKS: Readonly<Record<string, string>> = { "0.0.0.0": "127.0.0.1", "::": "::1" };
+
+const NO_TARGET = "give --url and --model, or --config, or --from with saved samples";
 
 /** The settings of a live audit. No error here repeats a key. */
 export function settingsOf(given: LiveFlags, env: NodeJS.ProcessEnv = process.env): AuditSettings {
@@ -68,8 +76,8 @@ export function settingsOf(given: LiveFlags, env: NodeJS.ProcessEnv = process.en
   };
   const { url, samples, promptTokens, outputTokens, experimentSamples, floodTokens } = flags;
   const { replicas = 1, api = "chat" } = flags;
-  if (url === undefined) throw new InputError(NO_TARGET);
-  if (serverRootOf(url) === undefined) throw new InputError(`--url must be ${SERVER_URL_FORMS}`);
+  if (url !== undefined && serverRootOf(url) === undefined)
+    throw new InputError(`--url must be ${SERVER_URL_FORMS}`);
   // Balancers often follow the first user message, so that must be the part that varies.
   const { secretIn = replicas > 1 ? "system" : "user" } = flags;
   checkLocation(secretIn, flags);
@@ -78,7 +86,6 @@ export function settingsOf(given: LiveFlags, env: NodeJS.ProcessEnv = process.en
   const experiments = experimentsOf(flags, subject.expectsPadding);
 
   return {
-    url,
     ...subject,
     api,
     secretIn,
@@ -148,26 +155,51 @@ function checkLocation(secretIn: SecretLocation, flags: LiveFlags): void {
 }
 
 function givenSubject(flags: LiveFlags): Subject {
-  const { model, expectPadded: expectsPadding = false, expectDelayed: expectsDelay } = flags;
-  if (model === undefined) throw new InputError(NO_TARGET);
+  const { url, model, expectPadded: expectsPadding = false, expectDelayed: expectsDelay } = flags;
+  if (url === undefined || model === undefined) throw new InputError(NO_TARGET);
   const victim = victimOf(flags);
-  return { model, victim, probes: probesOf(flags, victim), expectsPadding, expectsDelay };
+  return { url, model, victim, probes: probesOf(flags, victim), expectsPadding, expectsDelay };
 }
 
 function configuredSubject(path: string, flags: LiveFlags, env: NodeJS.ProcessEnv): Subject {
   const config = loadConfig(path, env);
   const names = Object.keys(config.models);
-  const model = flags.model ?? (names.length === 1 ? names[0] : undefined);
+  const model = flags.model ?? defaultModelOf(config, flags);
   if (model === undefined || !names.includes(model))
     throw new InputError(`choose a model with --model: ${names.join(", ")}`);
-  const { victim, probes, isPadded, untested } = promisedBoundaries(config, model, flags);
+  const promised = promisedBoundaries(config, model, flags, storedKeysBeside(path));
+  const { victim, probes, isPadded, untested, sharedPolicies } = promised;
   const sha256 = createHash("sha256").update(readFileSync(path)).digest("hex");
-  const expectsPadding = flags.expectPadded ?? isPadded;
   const entry = config.models[model];
-  // The worker's lanes slow the engine itself. On other engines, the gateway holds the replies.
-  const hasPacedLanes = entry !== undefined && isHttpModel(entry) && entry.lanes.length > 0;
-  const expectsDelay = flags.expectDelayed ?? hasPacedLanes;
-  return { model, victim, probes, expectsPadding, expectsDelay, config: { sha256, untested } };
+  return {
+    url: flags.url ?? gatewayUrlOf(config),
+    model,
+    victim,
+    probes,
+    expectsPadding: flags.expectPadded ?? isPadded,
+    // The worker's lanes slow the engine itself. On other engines, the gateway holds the replies.
+    expectsDelay: flags.expectDelayed ?? (entry !== undefined && pacesLanes(entry)),
+    config: { sha256, untested, sharedPolicies },
+  };
+}
+
+function defaultModelOf({ models }: Config, { beforeAfter }: LiveFlags): string | undefined {
+  const entries = Object.entries(models);
+  if (entries.length === 1) return entries[0]?.[0];
+  if (!beforeAfter) return undefined;
+  return entries.find(([, entry]) => !isHttpModel(entry) || entry.task === "generate")?.[0];
+}
+
+function storedKeysBeside(configPath: string): string[] {
+  const path = join(dirname(configPath), AUDIT_KEYS_FILE);
+  const lines = existsSync(path) ? readTextFile(path).split(/[\r\n]+/) : [];
+  return lines.map((line) => line.trim()).filter((line) => line !== "" && !line.startsWith("#"));
+}
+
+function gatewayUrlOf({ listen, tls }: Config): string {
+  if (tls !== undefined || listen.port === 0)
+    throw new InputError("give --url, since a config with `tls` or port 0 does not tell it");
+  return `http://${formatAddress({ ...listen, host: LOOPBACKS[listen.host] ?? listen.host })}`;
 }
 
 function readPublicPrompt(path: string): string {

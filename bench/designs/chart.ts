@@ -52,9 +52,13 @@ export function leakAgainstCost({ designs, boundary }: Comparison): TopLevelSpec
   const x = {
     field: "cost",
     type: "quantitative" as const,
-    title: "Cost: prefill tokens, as a multiple of the cheapest design's",
+    title: "Cost: prefill, against the cheapest design's",
     scale: { type: "log" as const, domain: [0.9, 1.4 * highest], nice: false },
-    axis: { values: [1, 1.5, 2, 3, 5, 10, 20, 50, 100], labelExpr: "datum.value + '×'" },
+    axis: {
+      values: [1, 1.5, 2, 3, 5, 10, 20, 50, 100],
+      labelExpr: "datum.value + '×'",
+      labelOverlap: "greedy" as const,
+    },
   };
   const band = { cost: 0.9, to: 1.4 * highest, auc: 0.5, top: 0.5 + DEFAULT_MARGIN };
   return {

@@ -1,5 +1,5 @@
 import { parse, View } from "vega";
-import { compile, type TopLevelSpec } from "vega-lite";
+import { type Config, compile, type TopLevelSpec } from "vega-lite";
 import { html, Markup } from "../../proto/report/html.ts";
 
 /** Distinct also to colour-blind readers. */
@@ -14,11 +14,15 @@ const CONFIG = {
 
 /** With its axes and labels. It fits a screen of 360 px, inside the page's margins. */
 const PHONE_WIDTH_PX = 328;
-const FIT_WIDTH = { type: "fit-x", contains: "padding" } as const;
+const PHONE_CONFIG: Config = {
+  ...CONFIG,
+  autosize: { type: "fit-x", contains: "padding" },
+  legend: { ...CONFIG.legend, direction: "vertical" },
+};
 
 /** Draws a Vega-Lite chart here, so that the page needs no script. */
-export async function svgOf(spec: TopLevelSpec): Promise<string> {
-  const view = new View(parse(compile(spec, { config: CONFIG }).spec), { renderer: "none" });
+export async function svgOf(spec: TopLevelSpec, config: Config = CONFIG): Promise<string> {
+  const view = new View(parse(compile(spec, { config }).spec), { renderer: "none" });
   try {
     return await view.toSVG();
   } finally {
@@ -32,8 +36,8 @@ export async function figure(
   caption: string,
   narrowSpec: TopLevelSpec = spec,
 ): Promise<Markup> {
-  const fitted = { ...narrowSpec, width: PHONE_WIDTH_PX, autosize: FIT_WIDTH } as TopLevelSpec;
-  const [wide, narrow] = await Promise.all([svgOf(spec), svgOf(fitted)]);
+  const fitted = { ...narrowSpec, width: PHONE_WIDTH_PX } as TopLevelSpec;
+  const [wide, narrow] = await Promise.all([svgOf(spec), svgOf(fitted, PHONE_CONFIG)]);
   return html`<figure><div class="wide">${new Markup(wide)}</div><div class="narrow">${new Markup(narrow)}</div>
     <figcaption>${caption}</figcaption></figure>`;
 }

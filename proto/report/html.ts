@@ -18,6 +18,10 @@ export function table(header: readonly string[], rows: readonly (readonly Conten
   return html`<div class="scroll"><table><thead><tr>${titles}</tr></thead><tbody>${rows.map(rowOf)}</tbody></table></div>`;
 }
 
+export function list(items: readonly Content[]): Markup {
+  return html`<ul>${items.map((item) => html`<li>${item}</li>`)}</ul>`;
+}
+
 function render(content: Content): string {
   if (content instanceof Markup) return content.text;
   if (Array.isArray(content)) return content.map(render).join("");

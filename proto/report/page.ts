@@ -20,6 +20,10 @@ const STYLE = new Markup(`
   th:first-child, td:first-child { text-align: left; }
   .prose th, .prose tr td { text-align: left; vertical-align: top; white-space: normal; overflow-wrap: anywhere; }
   .prose td:first-child { white-space: nowrap; }
+  .sentences table { table-layout: fixed; font-size: 0.9rem; }
+  .sentences tr td:first-child { white-space: normal; }
+  td > div + div { margin-top: 4px; }
+  td .quiet { font-weight: normal; }
   .figures { display: flex; flex-wrap: wrap; gap: 8px 32px; }
   figure { margin: 20px 0 0; max-width: 100%; }
   figcaption { width: 0; min-width: 100%; }

@@ -1,15 +1,16 @@
-import { type Content, html, type Markup, table } from "../../../proto/report/html.ts";
+import { type Content, html, list, type Markup, table } from "../../../proto/report/html.ts";
 import { formatChance, formatNumber } from "../../../proto/report/numbers.ts";
 import { page } from "../../../proto/report/page.ts";
 import { figure } from "../../report/chart.ts";
 import { type AuditResult, armsOf, type BoundaryResult } from "../analysis.ts";
+import type { DoctorReport } from "../doctor.ts";
 import { mostTelling, type Observable } from "../judge.ts";
 import type { Samples } from "../samples.ts";
 import { type Series, seriesOf } from "../series.ts";
 import { distributionChart, rocChart } from "./charts.ts";
-import { type DoctorReport, doctorSection } from "./doctor.ts";
 import { badge, boundaryGradeOf, gradeOf } from "./grade.ts";
-import { recordOf } from "./record.ts";
+import { promisesSection } from "./promises.ts";
+import { digestRows, type FileDigest, recordOf } from "./record.ts";
 import {
   caveatsOf,
   conclusionsOf,
@@ -17,8 +18,10 @@ import {
   explainExperiment,
   headlineOf,
   intervalOf,
+  isUnqualifiedPass,
   narrowingsOf,
   questionOf,
+  sharingsOf,
   trialCounts,
 } from "./wording.ts";
 
@@ -27,45 +30,61 @@ const MAIN_OBSERVABLES = ["time_to_first_token", "time_to_first_byte", "client_t
 
 const DIFFERS = html`<span class="quiet">(differs)</span>`;
 
+export const TRIAL_EXPLAINED = html`<p>In each trial a victim sends a secret prompt. Another caller then sends a guess, which is the
+  same text (the hit arm) or unrelated text (the miss arm). If the two replies can be told apart,
+  that caller can test guesses at what the victim sent.</p>`;
+
+export interface Audit {
+  readonly result: AuditResult;
+  readonly samples: Samples;
+}
+
+/** What an audit's page is made from, beside the audit. */
+export interface Sources {
+  readonly doctor?: DoctorReport;
+  readonly files: readonly FileDigest[];
+}
+
 /** The result as one HTML page, for a reader who was not there. */
-export async function pageOf(
-  result: AuditResult,
-  samples: Samples,
-  doctor?: DoctorReport,
-): Promise<string> {
-  const { model, url, startedAt } = result.settings;
-  const arms = armsOf(samples, "boundary");
-  const sections = await Promise.all(
-    result.boundaries.map((boundary, index) =>
-      boundarySection(boundary, seriesOf(arms[index]?.trials ?? []), result),
-    ),
-  );
-  const subject = [model && `Model ${model}`, url, startedAt && new Date(startedAt).toUTCString()];
-  const isPartial = gradeOf(result) === "bounded" && !result.isFullPass;
+export async function pageOf(audit: Audit, { doctor, files }: Sources): Promise<string> {
+  const { result } = audit;
+  const isGreen = isUnqualifiedPass(result) && doctor?.ok !== false;
+  const isPartial = gradeOf(result) === "bounded" && !isUnqualifiedPass(result);
   return page(`Timing audit: ${isPartial ? "bounded in part" : gradeOf(result)}`, [
-    html`<h1>Prompt cache timing audit</h1>
-      <p class="quiet">${subject.filter(Boolean).join(" · ")}</p>
-      ${banner(result, doctor)}
-      <p>In each trial a victim sends a secret prompt. Another caller then sends a guess, which is the
-      same text (the hit arm) or unrelated text (the miss arm). If the two replies can be told apart,
-      that caller can test guesses at what the victim sent.</p>
-      <ul>${caveatsOf(result).map((caveat) => html`<li>${caveat}</li>`)}</ul>`,
-    html`<h2>Record</h2><div class="prose">${table(["Item", "Value"], recordOf(result))}</div>
-      <h2>Not tested</h2><ul>${result.untested.map((gap) => html`<li>${gap}</li>`)}</ul>`,
-    sections,
-    result.control.observables.length > 0 && controlSection(result),
-    result.experiments.length > 0 && experimentsSection(result),
-    doctor && doctorSection(doctor),
+    html`<h1>Prompt cache timing audit</h1>${subjectLine(result)}
+      ${banner(result, headlineOf(result), isGreen, [boundaryLines(result), reservationsOf(result, doctor)])}
+      ${TRIAL_EXPLAINED}${list(caveatsOf(result))}
+      <h2>Record</h2>${recordTable([...recordOf(result), ...digestRows(files)])}
+      <h2>Not tested</h2>${list(result.untested)}`,
+    await measurementsOf(audit),
+    doctor && promisesSection(doctor, result),
     methodSection(result),
   ]);
 }
 
-function banner(result: AuditResult, doctor: DoctorReport | undefined): Markup {
-  const isGreen = result.isFullPass && doctor?.ok !== false;
-  const colour = result.verdict === "bounded" && !isGreen ? "inconclusive" : result.verdict;
-  const boundaries = result.boundaries.map(
+export function subjectLine({ settings: { model, url, startedAt } }: AuditResult): Markup {
+  const subject = [model && `Model ${model}`, url, startedAt && new Date(startedAt).toUTCString()];
+  return html`<p class="quiet">${subject.filter(Boolean).join(" · ")}</p>`;
+}
+
+export function banner(
+  { verdict }: AuditResult,
+  headline: string,
+  isGreen: boolean,
+  body: Content,
+): Markup {
+  const colour = verdict === "bounded" && !isGreen ? "inconclusive" : verdict;
+  return html`<div class="banner ${colour}"><p><strong>${headline}</strong></p>${body}</div>`;
+}
+
+export function boundaryLines({ boundaries }: AuditResult): Content {
+  return boundaries.map(
     (one) => html`<p>${badge(boundaryGradeOf(one))} <b>${one.name}.</b> ${explain(one)}</p>`,
   );
+}
+
+/** What a reader must see beside the verdict. */
+export function reservationsOf(result: AuditResult, doctor: DoctorReport | undefined): Content {
   const experiments = result.experiments
     .filter(({ verdict }) => verdict !== "bounded")
     .map(
@@ -73,13 +92,33 @@ function banner(result: AuditResult, doctor: DoctorReport | undefined): Markup {
         html`<p>${badge(one.verdict)} ${questionOf(one, result)} ${one.verdict === "leak" && "Yes."}</p>`,
     );
   const gaps = result.settings.record?.untested ?? [];
-  return html`<div class="banner ${colour}">
-    <p><strong>${headlineOf(result)}</strong></p>
-    ${boundaries}${experiments}
-    ${narrowingsOf(result).map((narrowing) => html`<p>${narrowing}</p>`)}
-    ${gaps.length > 0 && html`<p><b>In the config, but not tested.</b> ${gaps.join(" ")}</p>`}
-    ${doctor?.ok === false && html`<p>Doctor found a promise that a replica cannot keep.</p>`}
-  </div>`;
+  return [
+    experiments,
+    [...sharingsOf(result), ...narrowingsOf(result)].map((sentence) => html`<p>${sentence}</p>`),
+    gaps.length > 0 && html`<p><b>In the config, but not tested.</b> ${gaps.join(" ")}</p>`,
+    doctor?.ok === false && html`<p>Doctor found a promise that cannot be kept.</p>`,
+  ];
+}
+
+export function recordTable(rows: readonly string[][]): Markup {
+  return html`<div class="prose">${table(["Item", "Value"], rows)}</div>`;
+}
+
+/** Each boundary, the control and the experiments, in full. */
+export async function measurementsOf({ result, samples }: Audit): Promise<Content> {
+  const arms = armsOf(samples, "boundary");
+  const boundaries = result.boundaries.map((boundary, index) =>
+    boundarySection(boundary, seriesOf(arms[index]?.trials ?? []), result),
+  );
+  return [
+    await Promise.all(boundaries),
+    result.control.observables.length > 0 && controlSection(result),
+    result.experiments.length > 0 && experimentsSection(result),
+  ];
+}
+
+export function mainObservableOf({ observables }: BoundaryResult): Observable | undefined {
+  return MAIN_OBSERVABLES.map((name) => observables.find((one) => one.name === name)).find(Boolean);
 }
 
 async function boundarySection(
@@ -88,9 +127,7 @@ async function boundarySection(
   result: AuditResult,
 ): Promise<Markup> {
   const { observables } = boundary;
-  const main = MAIN_OBSERVABLES.map((name) => observables.find((one) => one.name === name)).find(
-    Boolean,
-  );
+  const main = mainObservableOf(boundary);
   const best = mostTelling(observables);
   // A second pair of charts only where it shows more than the first.
   const addsSomething =
@@ -128,7 +165,7 @@ function controlSection({ control }: AuditResult): Markup {
     ${observableTable(control.observables, DIFFERS)}`;
 }
 
-function observableTable(observables: readonly Observable[], mark: Markup): Markup {
+export function observableTable(observables: readonly Observable[], mark: Markup): Markup {
   const rows = observables.map((observable): Content[] => [
     html`${observable.name} ${observable.isLeak && mark}`,
     formatNumber(observable.hitMedian),
@@ -169,7 +206,7 @@ function experimentsSection(result: AuditResult): Markup {
     <p class="quiet">Each has its own verdict. Only Loaded and Content enter the audit's, and only on a padded server.</p><dl>${items}</dl>`;
 }
 
-function methodSection({ settings, familyLevel }: AuditResult): Markup {
+export function methodSection({ settings, familyLevel }: AuditResult): Markup {
   const order = settings.record
     ? "in pairs, a coin deciding which of a pair got which arm"
     : "in random order";

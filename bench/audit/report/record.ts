@@ -3,6 +3,16 @@ import type { AuditResult } from "../analysis.ts";
 import type { Ending, Identity } from "../samples.ts";
 import { LOCATION_WORDS } from "../secret-locations.ts";
 
+export interface FileDigest {
+  readonly name: string;
+  readonly sha256: string;
+}
+
+/** With these on the page, a signature of the page covers what it was made from. */
+export function digestRows(files: readonly FileDigest[]): string[][] {
+  return files.map(({ name, sha256 }) => [`SHA-256 of ${name}`, sha256]);
+}
+
 /** What was tested, when and with what, as rows of a name and a value. */
 export function recordOf({ settings, resumedAt, load, familyLevel }: AuditResult): string[][] {
   const { record, startedAt, url, model, api, secretIn, promptTokens, outputTokens } = settings;

@@ -132,7 +132,7 @@ test("one page has the record, the load and doctor's table", OUTSIDE, async (con
     expect(text).toContain(fact);
   }
   expect(await page.locator(".banner").innerText()).toContain("The boundary to another tenant");
-  expect(text).toMatch(/P1\tyes/);
+  expect(text).toMatch(/P1: no reuse across domains\n.*\s+holds/);
   expect(text).not.toContain("key-for-tests");
   await page.setViewportSize({ width: 375, height: 700 });
   expect(await page.evaluate("document.documentElement.scrollWidth")).toBeLessThanOrEqual(375);

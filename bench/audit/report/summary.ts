@@ -11,11 +11,12 @@ import {
   headlineOf,
   intervalOf,
   questionOf,
+  sharingsOf,
   trialCounts,
 } from "./wording.ts";
 
 /** The result for a terminal. */
-export function summaryOf(result: AuditResult): string {
+export function summaryOf(result: AuditResult, closing: string = headlineOf(result)): string {
   const experiments = result.experiments.map(
     (experiment) =>
       `${questionOf(experiment, result)} ${gradeOf(experiment).toUpperCase()}\n  ${explainExperiment(experiment)}`,
@@ -23,9 +24,9 @@ export function summaryOf(result: AuditResult): string {
   const sections = [
     ...result.boundaries.map((boundary) => boundarySummary(boundary, result)),
     experiments.join("\n"),
-    caveatsOf(result).join("\n"),
+    [...sharingsOf(result), ...caveatsOf(result)].join("\n"),
     ["Not tested:", ...result.untested].join("\n  "),
-    headlineOf(result),
+    closing,
   ];
   return printable(sections.filter((section) => section !== "").join("\n\n"));
 }

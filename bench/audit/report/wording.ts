@@ -5,6 +5,7 @@ import type { ExperimentResult } from "../experiment-results.ts";
 import { type Judgement, mostTelling, type Observable, strongestAuc } from "../judge.ts";
 import { isFromServer } from "../observables.ts";
 import { DEFAULT_MARGIN } from "../plan.ts";
+import { sharingWords } from "../promised-boundaries.ts";
 import type { Signal } from "../samples.ts";
 import type { Grade } from "./grade.ts";
 
@@ -31,6 +32,15 @@ export function missingWords(experiments: readonly string[]): string {
   return `a padded server cannot pass without --experiment ${experiments.join(" ")}`;
 }
 
+/** A full pass, with no policy in the config that gives isolation up. */
+export function isUnqualifiedPass({ isFullPass, settings }: AuditResult): boolean {
+  return isFullPass && settings.record?.sharedPolicies === undefined;
+}
+
+export function sharingsOf({ settings }: AuditResult): string[] {
+  return (settings.record?.sharedPolicies ?? []).map(sharingWords);
+}
+
 export function headlineOf(result: AuditResult): string {
   const { verdict, isFullPass, isSmokeTest, control, boundaries, experiments } = result;
   if (verdict === "leak") return "Leak: one caller can tell what another sent.";
@@ -38,6 +48,9 @@ export function headlineOf(result: AuditResult): string {
     return `Inconclusive: ${missingWords(result.missingExperiments)}.`;
   if (verdict === "inconclusive")
     return "Inconclusive: this audit neither found a leak nor bounded one.";
+  const shared = result.settings.record?.sharedPolicies;
+  if (isFullPass && shared)
+    return `Bounded in part: no leak was detected where the config promises none, but callers under the policy ${shared.join(" or ")} are not kept apart.`;
   if (isFullPass) return "Bounded: no leak was detected, within the stated margin.";
 
   const lead = isSmokeTest ? "Smoke test only" : "Bounded in part";

@@ -4,7 +4,13 @@ import { COLOURS } from "../../report/chart.ts";
 import type { Plan } from "../plan.ts";
 import { titleOf } from "./answer.ts";
 
-export function choicesChart(plan: Plan): TopLevelSpec {
+const TITLES_ABOVE = {
+  mark: { type: "text", align: "left", dy: -15, fontSize: 12 },
+  encoding: { x: { value: 0 }, text: { field: "title" } },
+} as const;
+
+/** On a phone the titles stand above their bars, since beside them they would leave no room. */
+export function choicesChart(plan: Plan, isNarrow = false): TopLevelSpec {
   const { choices, recommended, peakRequestsPerSecond } = plan;
   const values = choices.map(({ name, gpus, replicaHours }) => ({
     title: titleOf(plan, name),
@@ -14,10 +20,16 @@ export function choicesChart(plan: Plan): TopLevelSpec {
   }));
   return {
     width: 640,
-    height: { step: 26 },
+    height: { step: isNarrow ? 44 : 26 },
     data: { values },
     encoding: {
-      y: { field: "title", type: "nominal", sort: null, title: null, axis: { labelLimit: 0 } },
+      y: {
+        field: "title",
+        type: "nominal",
+        sort: null,
+        title: null,
+        axis: isNarrow ? null : { labelLimit: 0 },
+      },
       x: {
         field: "size",
         type: "quantitative",
@@ -26,7 +38,11 @@ export function choicesChart(plan: Plan): TopLevelSpec {
       },
     },
     layer: [
-      { mark: "bar", encoding: { color: { field: "colour", type: "nominal", scale: null } } },
+      {
+        mark: { type: "bar", height: isNarrow ? 14 : undefined },
+        encoding: { color: { field: "colour", type: "nominal", scale: null } },
+      },
+      ...(isNarrow ? [TITLES_ABOVE] : []),
       {
         mark: { type: "text", align: "left", dx: 4, fontSize: 12 },
         encoding: { text: { field: "label" } },

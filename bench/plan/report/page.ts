@@ -29,7 +29,7 @@ export async function pageOf(subject: Subject): Promise<string> {
       <p>${sentences.join(" ")}</p>
       ${warnings.length > 0 && html`<div class="banner inconclusive">${warnings.map((text) => html`<p>${text}</p>`)}</div>`}
       ${hasChoice && tableOf(choices)}
-      ${hasChoice && (await figure(choicesChart(plan), CHOICES_EXPLAINED))}
+      ${hasChoice && (await figure(choicesChart(plan), CHOICES_EXPLAINED, choicesChart(plan, true)))}
 
       <h2>Inputs</h2>
       <p>${plan.workload}.</p>
