@@ -10,7 +10,11 @@ export class UsageMeter {
   pace: Pace | undefined;
   readonly #attempts: AttemptUsage[] = [];
 
-  constructor(readonly estimatedPromptTokens: number) {}
+  /** With `isPromptPaid`, an earlier choice pays for the prompt. Rates count it all the same. */
+  constructor(
+    readonly estimatedPromptTokens: number,
+    readonly isPromptPaid = false,
+  ) {}
 
   get estimatedPromptBytes(): number {
     return this.estimatedPromptTokens * BYTES_PER_TOKEN;
@@ -41,7 +45,8 @@ export class UsageMeter {
   /** Only the work that was done. Under padding, it is nothing that a hit could have changed. */
   get billedTokens(): TokenCounts {
     const estimate = this.estimatedPromptTokens;
-    return this.#attempts.reduce((sum, each) => plus(sum, billOf(each, estimate)), NO_TOKENS);
+    const bill = this.#attempts.reduce((sum, each) => plus(sum, billOf(each, estimate)), NO_TOKENS);
+    return this.isPromptPaid ? { ...bill, prompt: 0, cached: 0 } : bill;
   }
 
   beginAttempt(): AttemptUsage {

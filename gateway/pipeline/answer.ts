@@ -4,7 +4,6 @@ import { Recovery } from "../fleet/health/recovery.ts";
 import { guarded } from "../guards/flow/guarded.ts";
 import { heldToContract } from "../guards/reader/reader-reply.ts";
 import type { Validation } from "../guards/reader/validation.ts";
-import { USUAL_OUTPUT_TOKENS } from "../limits/permit.ts";
 import { type Assignment, assign, checkedJob, type JobParts } from "./assignment.ts";
 import { type BudgetParts, reserveBudget } from "./budget.ts";
 import type { RequestContext } from "./context.ts";
@@ -52,15 +51,10 @@ export async function admit(
   parts: GenerationParts,
 ): Promise<Assignment> {
   const first = assign(intake, context);
-  const { request: asked, choices } = intake.parsed;
+  const { request: asked } = intake.parsed;
   checkEndUser(asked, first.caller);
-  let outputTokens = outputToReserve(asked, first.caller);
-  if (choices) {
-    await context.permit.countChoices(choices.each.length);
-    outputTokens = choices.each.length * (outputTokens ?? USUAL_OUTPUT_TOKENS);
-  }
   await reserveBudget(first, context, parts);
-  await context.permit.reserveTokens(intake.meter, outputTokens);
+  await context.permit.reserveTokens(intake.meter, outputToReserve(asked, first.caller));
   context.recovery = new Recovery(!intake.parsed.isStreamed);
   return first;
 }

@@ -30,7 +30,7 @@ export function reserveBudget(
 
 /** Like the bill, the release follows what the caller was shown and when, so it tells of no padded hit. */
 export function settleBudget({ handling }: RequestContext, { accounting }: BudgetParts): void {
-  if (handling === undefined) return;
+  if (handling === undefined || handling.isSettled) return;
   const { caller, model, meter, prices } = handling;
   if (meter.attempts > 0) accounting?.charge(caller, model, meter.billedTokens, prices);
   accounting?.release(meter);
@@ -38,19 +38,15 @@ export function settleBudget({ handling }: RequestContext, { accounting }: Budge
 
 /** The most that a request could be billed, on whichever of `offers` answers. No cache enters it. */
 function worstCaseOf(assignment: Assignment, offers: readonly Offer[]): Counts {
-  const { request, meter, parsed } = assignment;
-  const choices = parsed.choices?.each.length ?? 1;
+  const { request, meter } = assignment;
   const generations = 1 + retriesOf(assignment);
   const bills = offers.map(({ model: { contextTokens }, prices }) => {
     const limit = request.maxOutputTokens ?? contextTokens ?? ASSUMED_CONTEXT_TOKENS;
-    const output = choices * Math.min(limit, contextTokens ?? limit);
+    const output = Math.min(limit, contextTokens ?? limit);
     // A token has at least one byte. A retry's prompt may hold the drafts before it.
-    const longest =
-      meter.estimatedPromptBytes + choices * TEMPLATE_TOKENS + (generations - 1) * output;
+    const longest = meter.estimatedPromptBytes + TEMPLATE_TOKENS + (generations - 1) * output;
     // Each input of an embedding or a rerank has the context to itself.
-    const prompt = request.pooling
-      ? longest
-      : Math.min(longest, choices * (contextTokens ?? longest));
+    const prompt = request.pooling ? longest : Math.min(longest, contextTokens ?? longest);
     const tokens = { prompt: generations * prompt, output: generations * output };
     return countsOf({ ...tokens, cached: 0, isEstimate: false }, prices);
   });

@@ -29,7 +29,7 @@ test("n choices stay in their domain, have their own seeds, and pay for one prom
   expect(sent.filter((each) => "n" in each)).toEqual([]);
   expect([cached, body.usage.completion_tokens]).toEqual([0, 3]);
   expect(await gateway.usage()).toMatchObject([
-    { requests: 1, promptTokens: prompt, cachedTokens: 0, outputTokens: 3 },
+    { requests: 3, promptTokens: prompt, cachedTokens: 0, outputTokens: 3 },
   ]);
 
   expect(await gateway.chat("alice", say(text))).toMatchObject({ prompt, cached: prompt });
@@ -67,16 +67,25 @@ test("choices run within their caller's places, and wait for each other", async 
   expect((await gateway.chat("alice", say("Hello"), { n: 2 })).body.choices).toHaveLength(2);
 });
 
-test.each([
-  [{ policies: { default: { rate: { requestsPerMinute: 5, burstSeconds: 60 } } } }, 400],
-  [{ policies: { default: { rate: { tokensPerMinute: 1000, burstSeconds: 60 } } } }, 400],
-  [{ usage: { budgets: [{ tenant: "acme", dailyTokens: 3000 }] } }, 402],
-])("a quota is asked for all choices before any is sent: %j", async (changes, status) => {
-  const { engine, gateway } = await setUp(changes);
-  const ask = (n) => gateway.post("alice", { messages: say("Hello"), max_tokens: 200, n });
-  expect((await ask(12)).status).toBe(status);
-  expect(engine.requestsWith("Hello")).toEqual([]);
-  expect((await ask(2)).status).toBe(200);
+test.each([{ requestsPerMinute: 5 }, { tokensPerMinute: 1000 }])(
+  "a rate of %j is asked for all choices before any is sent",
+  async (rate) => {
+    const policies = { default: { rate: { ...rate, burstSeconds: 60 } } };
+    const { engine, gateway } = await setUp({ policies });
+    const ask = (n) => gateway.post("alice", { messages: say("Hello"), max_tokens: 200, n });
+    expect(await errorOf(await ask(12))).toEqual([400, "request_exceeds_quota"]);
+    expect(engine.requestsWith("Hello")).toEqual([]);
+    expect((await ask(2)).status).toBe(200);
+  },
+);
+
+test("choices overrun a budget by no more than one of them", async () => {
+  const budgets = [{ tenant: "acme", dailyTokens: 250 }];
+  const { engine, gateway } = await setUp({ usage: { budgets } });
+  const prompt = Array.from({ length: 20 }, () => `cue${freshText(97)}`);
+  expect((await gateway.post("alice", { prompt }, TEXT)).status).toBe(402);
+  expect(engine.requestsWith("cue")).toHaveLength(3);
+  expect(await gateway.usage()).toMatchObject([{ promptTokens: 300 }]);
 });
 
 test("every choice's calls are checked", async () => {

@@ -6,21 +6,24 @@ import { imagesIn } from "../core/images.ts";
 import { scoresPerTokenOf } from "../core/request.ts";
 import { Recovery } from "../fleet/health/recovery.ts";
 import type { Offer } from "../fleet/offer.ts";
-import { ChoicesMeter, type MeteredChoice } from "../limits/choices-meter.ts";
+import { ChoicesMeter } from "../limits/choices-meter.ts";
 import { HeldReply } from "../limits/held-reply.ts";
+import { USUAL_OUTPUT_TOKENS } from "../limits/permit.ts";
 import { estimatePromptTokens, sumOf, UsageMeter } from "../limits/usage-meter.ts";
-import { admit, type GenerationParts, startReply, wholeReply } from "./answer.ts";
+import { type GenerationParts, startReply, wholeReply } from "./answer.ts";
 import { assign } from "./assignment.ts";
+import { reserveBudget, settleBudget } from "./budget.ts";
 import type { Exchange, Handling, RequestContext } from "./context.ts";
 import { fillerFor, sendStream, sendWhole } from "./delivery.ts";
 import type { Intake } from "./intake.ts";
-import { priorityOf } from "./policy.ts";
+import { checkEndUser, outputToReserve, priorityOf } from "./policy.ts";
 import { setRoomAside } from "./reply-room.ts";
 
 /** Enough to fill an engine's batch from a few requests, and far less than a caller's share of places. */
 const MAX_AT_ONCE = 16;
 
-interface Part extends Choice, MeteredChoice {
+interface Part extends Choice {
+  readonly meter: UsageMeter;
   state: "waiting" | "starting" | "begun";
   handling?: Handling;
   events: readonly GenerationEvent[];
@@ -55,19 +58,18 @@ export class FanOut {
   ) {
     this.#api = api;
     this.#parts = partsOf(intake, choices);
-    this.#intake = { ...intake, meter: new ChoicesMeter(this.#parts) };
+    this.#intake = { ...intake, meter: new ChoicesMeter(this.#parts.map(({ meter }) => meter)) };
     this.#choices = choices;
     this.#exchange = exchange;
     this.#gateway = gateway;
     this.#held = new HeldReply(gateway.limits, exchange.permit);
   }
 
-  /** Rates and budgets are asked once, for all choices, so that none runs out part of the way. */
   async answer(): Promise<void> {
     const exchange = this.#exchange;
     const { signal, reply, caller } = exchange;
     const { parsed, meter } = this.#intake;
-    const { handling } = await admit(this.#intake, exchange, this.#gateway);
+    const handling = await this.#admit();
     signal.throwIfAborted();
     signal.addEventListener("abort", () => this.#work.abort(signal.reason));
     while (this.#startWhatMay() > 0) {
@@ -76,10 +78,10 @@ export class FanOut {
       });
     }
 
-    // The request has one record and one bill.
+    // The request has one record.
     const [first, ...others] = this.#parts.map((part) => part.handling);
     first?.guard?.verdicts.push(...others.flatMap((each) => each?.guard?.verdicts ?? []));
-    exchange.handling = { ...(first ?? handling), meter };
+    exchange.handling = { ...(first ?? handling), meter, isSettled: true };
     this.#work.throwIfAborted();
 
     const usage = usageOf(this.#parts);
@@ -90,6 +92,22 @@ export class FanOut {
     const body = this.#choices.body(replies, usage);
     const renderer = { body: () => body, whole: () => JSON.stringify(body) };
     await sendWhole({ gathered: [], sizeBytes: this.#held.sizeBytes }, renderer, exchange);
+  }
+
+  /**
+   * Rates are asked once, for all choices. Budgets are asked for each in its turn, since the last
+   * request that a budget admits may overrun it.
+   */
+  async #admit(): Promise<Handling> {
+    const { permit } = this.#exchange;
+    const { parsed, meter } = this.#intake;
+    const { caller, handling } = assign(this.#intake, this.#exchange);
+    checkEndUser(parsed.request, caller);
+    const count = this.#parts.length;
+    await permit.countChoices(count);
+    const outputTokens = outputToReserve(parsed.request, caller) ?? USUAL_OUTPUT_TOKENS;
+    await permit.reserveTokens(meter, count * outputTokens);
+    return handling;
   }
 
   /** Gives how many are running. A repeat waits for its prompt's first output, to find it cached. */
@@ -108,7 +126,10 @@ export class FanOut {
   async #run(part: Part): Promise<void> {
     const context = this.#contextOf(part);
     try {
-      await this.#generate(part, context).finally(() => context.permit.close());
+      await this.#generate(part, context).finally(() => {
+        context.permit.close();
+        settleBudget(context, this.#gateway);
+      });
       for (const event of part.events) this.#held.count(event);
     } catch (error) {
       // Its own siblings may be what fills the caller's share, so it waits for one of them to end.
@@ -136,6 +157,7 @@ export class FanOut {
     setRoomAside(intake, context, gateway.limits);
 
     const assignment = assign(intake, context);
+    await reserveBudget(assignment, context, gateway);
     if (parsed.isStreamed) {
       const events = await startReply(assignment, context, gateway);
       const rendering = {
@@ -214,8 +236,8 @@ function partsOf({ parsed, meter: whole }: Intake, { each }: Choices): Part[] {
       input.kind === "chat"
         ? whole.estimatedPromptTokens
         : estimatePromptTokens(Buffer.byteLength(input.text) + suffixBytes, input);
-    const isPromptPaid = repeat > 0 && !isScored;
-    return { ...choice, meter: new UsageMeter(tokens), isPromptPaid, state: "waiting", events: [] };
+    const meter = new UsageMeter(tokens, repeat > 0 && !isScored);
+    return { ...choice, meter, state: "waiting", events: [] };
   });
 }
 
@@ -237,9 +259,9 @@ function isCrowdedOut(error: unknown): boolean {
 /** As on the bill, a prompt counts once, and so only its first choice can show a hit. */
 function usageOf(parts: readonly Part[]): Usage | undefined {
   let sum: Usage | undefined;
-  for (const { usage, isPromptPaid } of parts) {
+  for (const { usage, meter } of parts) {
     if (usage === undefined) return undefined;
-    sum = sumOf(sum, isPromptPaid ? { ...usage, promptTokens: 0, cachedTokens: 0 } : usage);
+    sum = sumOf(sum, meter.isPromptPaid ? { ...usage, promptTokens: 0, cachedTokens: 0 } : usage);
   }
   return sum;
 }

@@ -53,6 +53,8 @@ export interface Handling {
   readonly prices: Prices | undefined;
   readonly meter: UsageMeter;
   readonly dropped: Dropped;
+  /** Its meter sums choices, each of which was charged as it ended. */
+  readonly isSettled?: boolean;
   guard?: FlowGuard;
   job?: Job;
   sharing?: Sharing;
