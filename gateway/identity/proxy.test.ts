@@ -6,6 +6,7 @@ import { configOf, freshText, gatewayForTest, keyOf, say, user } from "../../tes
 import { officeGateway } from "../../testing/mcp.ts";
 import { prefixesOf } from "../../testing/prefixes.ts";
 import { SLOW } from "../../testing/slow.ts";
+import { tinyModels } from "../../testing/tiny-worker.ts";
 import { createLogger } from "../core/log.ts";
 import { Keyring } from "./keyring.ts";
 
@@ -54,6 +55,25 @@ test(
     expect([requestsOf("acme", "bob", "front"), requestsOf("globex", "alice", "front")]).toEqual([
       4, 3,
     ]);
+  },
+);
+
+test(
+  "however many users are named, together they get their tenant's share of the cache",
+  SLOW,
+  async () => {
+    const models = await tinyModels({ cacheTokens: 2048 });
+    const gateway = await gatewayForTest({ models, keys: [proxyKey()] });
+    const kept = say(freshText(120));
+    await gateway.chat("front", kept, {}, as("globex", "zoe"));
+    for (let index = 0; index < 24; index++) {
+      await gateway.chat("front", say(freshText(120)), {}, as("acme", `user-${index}`));
+    }
+    const { cached } = await gateway.chat("front", kept, {}, as("globex", "zoe"));
+    expect(cached).toBeGreaterThan(100);
+    const acmeTokens = 16 * (await gateway.metric("worker_blocks", "idle")) - cached;
+    expect(acmeTokens).toBeGreaterThan(512);
+    expect(acmeTokens).toBeLessThanOrEqual(1024);
   },
 );
 

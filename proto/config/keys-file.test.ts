@@ -125,3 +125,17 @@ test.for(["\n", "\r\n"])("a closing brace may stand right below its dash (%j)", 
   const [from, to] = content.disabledAt.map((offset) => origin + content.start + offset);
   expect(text.slice(from, to)).toBe("true");
 });
+
+test("a proxy's list is part of its entry, and a `disabled` that slips into it bars the key", () => {
+  const rules = "  proxy:\n    tenantHeader: x-team\n    userHeader: x-user\n    tenants:\n";
+  const entry = `- name: front\n  key: ${keyOf("front")}\n${rules}    - acme\n    - globex\n`;
+  const read = (text) => new KeysReader({}).read("keys.yaml", A + text + C, NO_RULES);
+  expect(read(entry).keys.map(({ proxy }) => proxy?.tenants)).toEqual([
+    undefined,
+    ["acme", "globex"],
+    undefined,
+  ]);
+  for (const slip of ["    disabled: true\n", "    - disabled: true\n", "       disabled:true\n"]) {
+    expect(read(entry + slip).barred).toContain(sha256Hex(keyOf("front")));
+  }
+});

@@ -313,3 +313,22 @@ test("the whole gateway exits with 1 if a thread dies", async () => {
   expect(status).toBe(1);
   expect(stderr).toContain("a thread that served callers has died");
 });
+
+test("a proxy's user has one rate on all threads", async () => {
+  const proxy = { tenantHeader: "x-team", userHeader: "x-user", tenants: ["acme"] };
+  const gateway = await serveOnTwo({
+    keys: [user("alice"), { name: "front", key: keyOf("front"), policy: "slow", proxy }],
+    policies: { slow: { rate: { requestsPerMinute: 1 } } },
+  });
+  const [[first], [second]] = await gateway.connections(1);
+  async function statusOn({ client }, name) {
+    const headers = { authorization: `Bearer ${keyOf("front")}`, "x-team": "acme", "x-user": name };
+    const body = JSON.stringify({ model: "m", messages: say("hi"), max_tokens: 1 });
+    const path = "/v1/chat/completions";
+    const reply = await client.request({ method: "POST", path, headers, body });
+    await reply.body.dump();
+    return reply.statusCode;
+  }
+  expect(await statusOn(first, "ann")).toBe(200);
+  expect([await statusOn(second, "ann"), await statusOn(second, "ben")]).toEqual([429, 200]);
+});
