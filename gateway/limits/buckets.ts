@@ -11,8 +11,13 @@ export interface Draw {
   readonly burstMs: number;
 }
 
-/** Makes all of the draws or none, and says how long until they would fit: 0 if they were made. */
+/** Makes all of the draws or none. Either way, it gives the time that each bucket owes with its draw. */
 export type DrawAll<Answer> = (draws: readonly Draw[], mayOverdraw: boolean) => Answer;
+
+/** How long until the draws would fit: 0 if they were made. */
+export function waitMsOf(draws: readonly Draw[], owedMs: readonly number[]): number {
+  return Math.max(0, ...draws.map(({ burstMs }, index) => (owedMs[index] ?? 0) - burstMs));
+}
 
 export const MAX_BUCKETS = 200_000;
 
@@ -25,12 +30,12 @@ export class LocalBuckets {
       fullAtMs ?? new LRUCache<string, number>({ maxSize: MAX_BUCKETS, sizeCalculation: () => 1 });
   }
 
-  draw(draws: readonly Draw[], mayOverdraw: boolean, nowMs: number): number {
+  draw(draws: readonly Draw[], mayOverdraw: boolean, nowMs: number): number[] {
     const owedMs = ({ bucket, costMs }: Draw): number =>
       Math.max(0, (this.#fullAtMs.get(bucket) ?? 0) - nowMs) + costMs;
-    const waitMs = Math.max(0, ...draws.map((draw) => owedMs(draw) - draw.burstMs));
-    if (waitMs > 0 && !mayOverdraw) return waitMs;
+    const owed = draws.map(owedMs);
+    if (waitMsOf(draws, owed) > 0 && !mayOverdraw) return owed;
     for (const draw of draws) this.#fullAtMs.set(draw.bucket, nowMs + owedMs(draw));
-    return 0;
+    return owed;
   }
 }

@@ -8,7 +8,7 @@ import type { ByteAccount, ByteBudget } from "./byte-budget.ts";
 import type { Seat } from "./commons.ts";
 import { LARGE_BODY_BYTES, type LargeBodies, type ParsingSteps } from "./large-bodies.ts";
 import type { Places } from "./places.ts";
-import type { Rates } from "./rates.ts";
+import type { Quota, RateLevels, Rates, Unit } from "./rates.ts";
 import type { UsageMeter } from "./usage-meter.ts";
 
 /** Set aside for a reply whose request names no output limit. The rest is charged afterwards. */
@@ -29,6 +29,8 @@ export type BodyPermit = Pick<Permit, "add" | "parseHeavy" | "turnToParse">;
 export class Permit implements ByteAccount {
   /** Those that it has taken, each with the model's seating that gave it. */
   readonly seats: { readonly seating: object; readonly seat: Seat }[] = [];
+  /** As they stood when it was let in or refused, so nothing that an engine did is in them. */
+  rateLevels: RateLevels | undefined;
   readonly #resources: Resources;
   readonly #clock: Clock;
   readonly #releases: (() => void)[] = [];
@@ -50,7 +52,7 @@ export class Permit implements ByteAccount {
     const turn = caller.neighbours.hasOtherTenants && turnInCrowd(caller.identity.tenant);
     if (turn) await turn.then(() => signal.throwIfAborted());
     const quotas = rates.quotasOf(caller, "requests");
-    if (quotas.length > 0) await rates.take(quotas, 1);
+    if (quotas.length > 0) await this.#takeRate("requests", quotas, 1);
     const leave = places.enter(caller, signal);
     this.#leavePlace = leave instanceof Promise ? await leave : leave;
     this.#holdFor(caller);
@@ -62,7 +64,7 @@ export class Permit implements ByteAccount {
     const quotas = this.#caller ? rates.quotasOf(this.#caller, "requests") : [];
     if (quotas.length === 0) return;
     const capacity = Math.floor(Math.min(...quotas.map((quota) => quota.capacity)));
-    if (count <= capacity) return rates.take(quotas, count - 1);
+    if (count <= capacity) return this.#takeRate("requests", quotas, count - 1);
     throw new GatewayError(
       "request_exceeds_quota",
       `Each choice counts as a request, and this quota never holds more than ${capacity}. Ask for fewer.`,
@@ -134,9 +136,13 @@ export class Permit implements ByteAccount {
   }
 
   /** Sets tokens aside, to be corrected by `meter` at the end. With no token rate, there is no wait. */
-  reserveTokens(meter: UsageMeter, outputLimit: number | undefined): Promise<void> | undefined {
+  reserveTokens(
+    meter: UsageMeter,
+    outputLimit: number | undefined,
+    namesEndUser = false,
+  ): Promise<void> | undefined {
     const { rates } = this.#resources;
-    const quotas = this.#caller ? rates.quotasOf(this.#caller, "tokens") : [];
+    const quotas = this.#caller ? rates.quotasOf(this.#caller, "tokens", namesEndUser) : [];
     if (quotas.length === 0) return undefined;
     const capacity = Math.floor(Math.min(...quotas.map((quota) => quota.capacity)));
     const neededTokens = meter.estimatedPromptTokens + (outputLimit ?? 1);
@@ -149,7 +155,7 @@ export class Permit implements ByteAccount {
     }
     const wantedTokens = meter.estimatedPromptTokens + (outputLimit ?? USUAL_OUTPUT_TOKENS);
     const tokens = Math.min(capacity, wantedTokens);
-    return rates.take(quotas, tokens).then(() => {
+    return this.#takeRate("tokens", quotas, tokens).then(() => {
       this.onRelease(() => rates.correct(quotas, meter.chargeFor(tokens) - tokens));
     });
   }
@@ -174,6 +180,13 @@ export class Permit implements ByteAccount {
     this.onRelease(() => this.#givePlaceBack());
     this.onRelease(() => this.#resources.bytes.giveBack(caller, this.#heldBytes));
     this.#caller = caller;
+  }
+
+  #takeRate(unit: Unit, quotas: readonly Quota[], amount: number): Promise<void> {
+    return this.#resources.rates.take(quotas, amount, (level) => {
+      this.rateLevels ??= new Map();
+      this.rateLevels.set(unit, level);
+    });
   }
 
   #givePlaceBack(): void {

@@ -4,21 +4,39 @@ import type { Clock } from "../core/clock.ts";
 import { within } from "../core/deadline.ts";
 import { GatewayError } from "../core/errors.ts";
 import type { Caller } from "../identity/caller.ts";
-import { type Draw, type DrawAll, LocalBuckets } from "./buckets.ts";
+import { type Draw, type DrawAll, LocalBuckets, waitMsOf } from "./buckets.ts";
 import { type Commons, ONE_THREAD } from "./commons.ts";
+import { isAloneInTenant, isAloneOnKey } from "./own-use.ts";
 
 export type Unit = "requests" | "tokens";
 
 /** One rate that applies to a caller. */
 export interface Quota {
-  readonly rule: `${"key" | "tenant"}_${Unit}` | "server_calls" | "prefix_changes" | "stored_bytes";
+  readonly rule:
+    | `${"key" | "tenant"}_${Unit}`
+    | "server_calls"
+    | "prefix_changes"
+    | "stored_bytes"
+    | "usage_reads";
   readonly bucket: string;
   readonly perMinute: number;
   /** The most that its bucket holds. */
   readonly capacity: number;
+  /** It counts other domains' tokens too, so its level would give away the length of their prompts. */
+  readonly isHidden?: boolean;
 }
 
+/** What a caller may be told of the tightest of its rates. */
+export interface RateLevel {
+  readonly perMinute: number;
+  readonly left?: { readonly amount: number; readonly resetMs: number };
+}
+
+export type RateLevels = Map<Unit, RateLevel>;
+
 const MINUTE_MS = 60_000;
+/** Buckets count in time, so a whole amount may come back a hair short. */
+const ROUNDING_SLACK = 1e-6;
 /** Every limited request waits for this, so it is far shorter than for other calls to the store. */
 const SHARED_DEADLINE_MS = 250;
 const REST_AFTER_FAILURE_MS = 3000;
@@ -30,12 +48,12 @@ export class Rates {
   readonly #clock: Clock;
   readonly #commons: Commons;
   readonly #local: LocalBuckets;
-  readonly #shared: DrawAll<Promise<number>> | undefined;
+  readonly #shared: DrawAll<Promise<number[]>> | undefined;
   #sharedRestsUntilMs = 0;
 
   constructor(
     limits: Limits,
-    shared: DrawAll<Promise<number>> | undefined,
+    shared: DrawAll<Promise<number[]>> | undefined,
     clock: Clock,
     commons = ONE_THREAD,
   ) {
@@ -51,18 +69,42 @@ export class Rates {
     this.#tenantRates = new Map(Object.entries(tenantRates));
   }
 
-  quotasOf({ identity: { tenant }, policy, keyId }: Caller, unit: Unit): Quota[] {
-    const tenantRate = this.#tenantRates.get(tenant) ?? this.#usualRate;
+  /** `namesEndUser` says that the caller's key serves others beside this request's end user. */
+  quotasOf(caller: Caller, unit: Unit, namesEndUser = false): Quota[] {
+    const { identity, policy, keyId } = caller;
+    const tenantRate = this.#tenantRates.get(identity.tenant) ?? this.#usualRate;
+    if (policy.rate === undefined && tenantRate === undefined) return [];
+    const hasEndUsers = namesEndUser || policy.endUsers === "require";
+    const hides = (isAlone: boolean): boolean => unit === "tokens" && (hasEndUsers || !isAlone);
     return [
-      ...quotaOf("key", keyId, policy.rate, unit),
-      ...quotaOf("tenant", tenant, tenantRate, unit),
+      ...quotaOf("key", keyId, policy.rate, unit, hides(isAloneOnKey(caller))),
+      ...quotaOf("tenant", identity.tenant, tenantRate, unit, hides(isAloneInTenant(caller))),
     ];
   }
 
   /** Throws a 429 if any of the quotas lacks `amount` now, and takes from none of them then. */
-  async take(quotas: readonly Quota[], amount: number): Promise<void> {
-    const retryAfterMs = await this.#draw(drawsOf(quotas, amount), false);
-    if (retryAfterMs === 0) return;
+  async take(
+    quotas: readonly Quota[],
+    amount: number,
+    onLevel?: (level: RateLevel) => void,
+  ): Promise<void> {
+    const draws = drawsOf(quotas, amount);
+    const owedMs = await this.#draw(draws, false);
+    const waitMs = waitMsOf(draws, owedMs);
+    const isHiddenShort = draws.some(
+      ({ burstMs }, index) => quotas[index]?.isHidden && (owedMs[index] ?? 0) > burstMs,
+    );
+    // An exact wait would give the level away too.
+    const retryAfterMs = isHiddenShort ? Math.ceil(waitMs / 1000) * 1000 : waitMs;
+    const levels = quotas.map((quota, index): RateLevel => {
+      const ownMs = owedMs[index] ?? 0;
+      if (!quota.isHidden) return levelOf(quota, ownMs - (waitMs > 0 ? msFor(quota, amount) : 0));
+      const isShort = ownMs > msFor(quota, quota.capacity);
+      const left = isShort ? { amount: 0, resetMs: retryAfterMs } : undefined;
+      return { perMinute: quota.perMinute, left };
+    });
+    onLevel?.(levels.reduce(tighterOf));
+    if (waitMs === 0) return;
     const limits = quotas.map(({ rule, perMinute }) => `${rule}: ${perMinute} a minute`).join(", ");
     const rule = quotas.map((quota) => quota.rule).join(" ");
     throw new GatewayError("rate_limited", `A rate limit is used up (${limits}).`, {
@@ -76,7 +118,7 @@ export class Rates {
     if (amount !== 0) void this.#draw(drawsOf(quotas, amount), true);
   }
 
-  async #draw(draws: readonly Draw[], mayOverdraw: boolean): Promise<number> {
+  async #draw(draws: readonly Draw[], mayOverdraw: boolean): Promise<number[]> {
     if (this.#shared !== undefined && this.#clock.nowMs() >= this.#sharedRestsUntilMs) {
       try {
         return await within(SHARED_DEADLINE_MS, this.#shared(draws, mayOverdraw), this.#clock);
@@ -95,18 +137,35 @@ function quotaOf(
   name: string,
   rate: Rate | undefined,
   unit: Unit,
+  isHidden: boolean,
 ): Quota[] {
   const perMinute = rate?.[`${unit}PerMinute`];
   if (rate === undefined || perMinute === undefined) return [];
   const rule = `${holder}_${unit}` as const;
   const capacity = Math.max(1, (perMinute * rate.burstSeconds) / 60);
-  return [{ rule, bucket: `${rule}:${name}`, perMinute, capacity }];
+  return [{ rule, bucket: `${rule}:${name}`, perMinute, capacity, isHidden }];
 }
 
 function drawsOf(quotas: readonly Quota[], amount: number): Draw[] {
-  return quotas.map(({ bucket, perMinute, capacity }) => ({
-    bucket,
-    costMs: (amount * MINUTE_MS) / perMinute,
-    burstMs: (capacity * MINUTE_MS) / perMinute,
+  return quotas.map((quota) => ({
+    bucket: quota.bucket,
+    costMs: msFor(quota, amount),
+    burstMs: msFor(quota, quota.capacity),
   }));
+}
+
+function msFor({ perMinute }: Quota, amount: number): number {
+  return (amount * MINUTE_MS) / perMinute;
+}
+
+/** A long burst can hold more than a minute's worth, but clients expect no more than the limit. */
+function levelOf({ perMinute, capacity }: Quota, owedMs: number): RateLevel {
+  const held = Math.floor(capacity - (owedMs * perMinute) / MINUTE_MS + ROUNDING_SLACK);
+  const amount = Math.min(perMinute, Math.max(0, held));
+  return { perMinute, left: { amount, resetMs: Math.max(0, owedMs) } };
+}
+
+function tighterOf(one: RateLevel, other: RateLevel): RateLevel {
+  const mostOf = ({ left, perMinute }: RateLevel): number => left?.amount ?? perMinute;
+  return mostOf(other) < mostOf(one) ? other : one;
 }

@@ -54,7 +54,9 @@ export async function admit(
   const { request: asked } = intake.parsed;
   checkEndUser(asked, first.caller);
   await reserveBudget(first, context, parts);
-  await context.permit.reserveTokens(intake.meter, outputToReserve(asked, first.caller));
+  const namesEndUser = Boolean(first.request.narrowing.endUsers?.length);
+  const outputTokens = outputToReserve(asked, first.caller);
+  await context.permit.reserveTokens(intake.meter, outputTokens, namesEndUser);
   context.recovery = new Recovery(!intake.parsed.isStreamed);
   return first;
 }

@@ -29,6 +29,8 @@ export interface Reply {
   /** Asked when the reply starts, whether as an answer or an error. */
   headers: () => ReplyHeaders;
   readonly hasStarted: boolean;
+  /** Once it has started. */
+  readonly status?: number;
   /** Set if the reply has ended with bytes unsent. Resolves when they are sent, or the client is gone. */
   readonly backlog: Promise<void> | undefined;
   /** The whole reply. It is JSON unless `extraHeaders` say otherwise. */

@@ -11,6 +11,7 @@ import type { Tracing } from "../telemetry/tracing.ts";
 import type { Call, JsonBody } from "./call.ts";
 import type { Exchange } from "./context.ts";
 import { errorHeaders, replyHeaders } from "./headers.ts";
+import { withRateHeaders } from "./rate-headers.ts";
 
 /** `Who` is a caller, or nothing on routes that are open or take the admin key. */
 export interface Endpoint<Who extends Caller | undefined = Caller | undefined> {
@@ -50,11 +51,15 @@ export async function serve(
   const [id, startedMs] = [randomUUID(), clock.nowMs()];
   const record: RequestRecord = { id, route: endpoint.name ?? endpoint.path, startedMs, from };
   const note = noteIn(record);
-  const span = endpoint.isLimited ? tracing?.begin(record, headers) : undefined;
+  // Health checks and scrapes get no span. Nor do unknown paths, which are a caller's text.
+  const isTraced = endpoint.isLimited || endpoint.record !== undefined;
+  const span = isTraced ? tracing?.begin(record, endpoint, headers) : undefined;
   const permit = new Permit(resources, clock);
   const readBody = (): Promise<JsonBody> => call.readBody(permit);
   let exchange: Exchange<Caller | undefined> | undefined;
-  reply.headers = () => replyHeaders(id, exchange?.handling);
+  let isUnanswered = false;
+  reply.headers = () =>
+    withRateHeaders(replyHeaders(id, exchange?.handling), permit.rateLevels, endpoint.path);
 
   try {
     const caller = await endpoint.authenticate(headers);
@@ -66,6 +71,7 @@ export async function serve(
   } catch (thrown) {
     const error = asGatewayError(thrown, log);
     record.failure = error;
+    isUnanswered = error.code === "client_closed" && !reply.hasStarted;
     if (reply.hasStarted) reply.end(exchange?.errorFrame?.(error));
     else reply.send(error.status, errorTextOf(endpoint, error), errorHeaders(error));
   }
@@ -78,7 +84,7 @@ export async function serve(
   try {
     if (exchange) endpoint.settle?.(exchange);
     endpoint.record?.(record);
-    span?.end();
+    span?.end(isUnanswered ? undefined : reply.status);
   } catch (thrown) {
     asGatewayError(thrown, log);
   }

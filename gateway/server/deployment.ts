@@ -33,6 +33,7 @@ import type { Store } from "../state/store.ts";
 import { Witness } from "../state/witness.ts";
 import { DecisionLog } from "../telemetry/decision-log.ts";
 import { Metrics } from "../telemetry/metrics.ts";
+import { openTracing } from "../telemetry/open-tracing.ts";
 import { TraceWriter } from "../telemetry/trace-writer.ts";
 import type { Tracing } from "../telemetry/tracing.ts";
 import { Accounting } from "../usage/accounting.ts";
@@ -151,8 +152,7 @@ export async function assemble(
     largeBodies: new LargeBodies(limits, clock),
   };
   const accounting = accountingFor(config, store, clock, log);
-  const tracing =
-    config.tracing && new (await import("../telemetry/tracing.ts")).Tracing(config.tracing, log);
+  const tracing = await openTracing(config.tracing, config.tls ? "https" : "http", log);
   const problems = {
     warnings: [],
     idleLimits: [],

@@ -21,7 +21,7 @@ export interface Store {
    */
   write(expectedHead: string, textFor: (stamp: string) => string): Promise<boolean>;
   /** Rate buckets that gateways share, where the store is quick enough for each request. */
-  readonly draw?: DrawAll<Promise<number>>;
+  readonly draw?: DrawAll<Promise<number[]>>;
   /** Absent where nothing can be kept. */
   readonly usage?: UsageStore;
   readonly records?: RecordStore;

@@ -35,16 +35,17 @@ const WRITE = `${FIND_HEAD}
 const DRAW = `
   local time = redis.call('TIME')
   local now = time[1] * 1000 + time[2] / 1000
-  local owed, wait = {}, 0
+  local owed, texts, wait = {}, {}, 0
   for i, key in ipairs(KEYS) do
     owed[i] = math.max(0, (tonumber(redis.call('GET', key)) or 0) - now) + ARGV[2 * i]
+    texts[i] = string.format('%.17g', owed[i])
     wait = math.max(wait, owed[i] - ARGV[2 * i + 1])
   end
-  if wait > 0 and ARGV[1] == '0' then return math.ceil(wait) end
+  if wait > 0 and ARGV[1] == '0' then return texts end
   for i, key in ipairs(KEYS) do
     redis.call('SET', key, string.format('%.3f', now + owed[i]), 'PX', math.max(1, math.ceil(owed[i])))
   end
-  return 0`;
+  return texts`;
 
 /** Valkey or Redis, shared by several gateways. Each operation is one script, and so atomic. */
 export class ValkeyStore implements Store {
@@ -92,10 +93,11 @@ export class ValkeyStore implements Store {
     return (await this.#run(WRITE, [RECORD_KEY], values)) === 1;
   }
 
-  readonly draw: DrawAll<Promise<number>> = async (draws, mayOverdraw) => {
+  readonly draw: DrawAll<Promise<number[]>> = async (draws, mayOverdraw) => {
     const keys = draws.map(({ bucket }) => `kvfence:rate:${sha256Hex(bucket).slice(0, 32)}`);
     const values = draws.flatMap(({ costMs, burstMs }) => [costMs, burstMs]);
-    return Number(await this.#run(DRAW, keys, [mayOverdraw ? 1 : 0, ...values]));
+    const owedMs = await this.#run(DRAW, keys, [mayOverdraw ? 1 : 0, ...values]);
+    return (owedMs as string[]).map(Number);
   };
 
   trial(): Promise<StoreFault[]> {

@@ -20,8 +20,8 @@ export interface RequestSpan {
   /** Gives the `traceparent` for the engine. */
   beginInference(request: InferenceRequest, engine: string): string | undefined;
   endInference(errorCode: string | undefined, replica: string | undefined): void;
-  /** Once the record is whole. */
-  end(): void;
+  /** Once the record is whole. There is no status if the client left before one was sent. */
+  end(status: number | undefined): void;
 }
 
 /** A tool call that came to `/mcp`. It holds only names from the config and the lock file. */

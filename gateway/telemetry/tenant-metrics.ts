@@ -107,7 +107,8 @@ export class TenantMetrics {
 
     const { prompt, cached, output, isEstimate } = meter.billedTokens;
     own.outputTokens += output;
-    if (meter.pace === "padding" || isEstimate || meter.usage?.cachedTokens === undefined) {
+    const isPadded = caller?.policy.padding !== undefined;
+    if (isPadded || isEstimate || meter.usage?.cachedTokens === undefined) {
       own.unknownTokens += prompt;
       return;
     }

@@ -1,7 +1,8 @@
-import { expect, onTestFinished, test } from "vitest";
-import { modelsAt, startFakeEngine } from "../../testing/engines/fake-engine.ts";
+import { Server, ServerCredentials } from "@grpc/grpc-js";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { modelsAt, startFakeEngine, UNPROBED } from "../../testing/engines/fake-engine.ts";
 import { sharedEngine } from "../../testing/engines/python-engine.ts";
-import { gatewayForTest, keyOf, say } from "../../testing/gateway.ts";
+import { gatewayForTest, keyOf, openGateway, say } from "../../testing/gateway.ts";
 import { startOtlpReceiver } from "../../testing/otlp-receiver.ts";
 import { OUTSIDE } from "../../testing/prerequisites.ts";
 import { SLOW } from "../../testing/slow.ts";
@@ -75,6 +76,110 @@ test("with tracing off, a caller's traceparent reaches no engine", async () => {
   const gateway = await gatewayForTest({ models: modelsAt("vllm", [engine.url]) });
   await gateway.chat("alice", say(PROMPT), {}, HEADERS);
   expect(engine.requestsWith(PROMPT)[0].headers.traceparent).toBeUndefined();
+});
+
+/** Closing the gateway sends its spans. */
+async function runWith(variables, changes = {}, calls = ({ chat }) => chat("alice", say(PROMPT))) {
+  for (const [name, value] of Object.entries(variables)) vi.stubEnv(name, value);
+  const engine = await startFakeEngine();
+  const gateway = await openGateway({
+    models: modelsAt("vllm", [engine.url], UNPROBED),
+    ...changes,
+  });
+  try {
+    await calls(gateway, engine);
+  } finally {
+    await gateway.close();
+    vi.unstubAllEnvs();
+  }
+  return gateway;
+}
+
+test("server spans follow the HTTP conventions, and hold no name or query of a caller's", async () => {
+  const receiver = await startOtlpReceiver();
+  await runWith({}, { tracing: { endpoint: receiver.url } }, async ({ url, post }, engine) => {
+    const headers = { authorization: `Bearer ${keyOf("alice")}` };
+    await fetch(`${url}/v1/prefixes/a-private-name?a-private-query`, { method: "DELETE", headers });
+    await fetch(`${url}/v1/models/a-private-model`, { headers });
+    await fetch(`${url}/v1/usage`, { headers });
+    await fetch(`${url}/a-private-path`);
+    await fetch(`${url}/healthz`);
+    engine.script(PROMPT, (response) => response.writeHead(500).end());
+    await post("alice", { messages: say(PROMPT) });
+  });
+  const rows = receiver.spans.map(({ name, kind, isError, attributes }) => [
+    name,
+    kind,
+    attributes["http.response.status_code"],
+    isError && attributes["error.type"],
+  ]);
+  expect(rows).toEqual([
+    ["DELETE /v1/prefixes/:name", "server", 404, false],
+    ["GET /v1/models/:name", "server", 404, false],
+    ["GET /v1/usage", "server", 200, false],
+    ["chat m", "client", undefined, "engine_failed"],
+    ["POST /v1/chat/completions", "server", 502, "engine_failed"],
+  ]);
+  const [{ attributes }] = receiver.spans;
+  expect(attributes).toMatchObject({
+    "http.request.method": "DELETE",
+    "http.route": "/v1/prefixes/:name",
+    "url.scheme": "http",
+  });
+  expect(attributes).not.toHaveProperty(["error.type"]);
+  expect(Buffer.concat(receiver.bodies).toString()).not.toContain("a-private");
+});
+
+test("the standard variables turn tracing on, and the config prevails over them", async () => {
+  const receiver = await startOtlpReceiver();
+  const variables = {
+    OTEL_EXPORTER_OTLP_ENDPOINT: receiver.url,
+    OTEL_EXPORTER_OTLP_HEADERS: "x-token=a%20b",
+    OTEL_SERVICE_NAME: "edge",
+    OTEL_RESOURCE_ATTRIBUTES: "deployment.environment.name=staging",
+  };
+  await runWith(variables);
+  expect(receiver.headers[0]["x-token"]).toBe("a b");
+  expect(receiver.spans[0].resource).toMatchObject({
+    "service.name": "edge",
+    "deployment.environment.name": "staging",
+  });
+  await runWith(
+    { ...variables, OTEL_TRACES_SAMPLER: "always_off", OTEL_EXPORTER_OTLP_PROTOCOL: "grpc" },
+    { tracing: { endpoint: receiver.url, serviceName: "own", sampleRatio: 1 } },
+  );
+  expect(receiver.spans.map(({ service }) => service)).toEqual(["edge", "edge", "own", "own"]);
+});
+
+test.for([
+  ["OTEL_SDK_DISABLED", "true"],
+  ["OTEL_TRACES_EXPORTER", "none"],
+  ["OTEL_TRACES_EXPORTER", "zipkin"],
+  ["OTEL_TRACES_SAMPLER", "always_off"],
+])("with %s=%s no span is sent", async ([name, value]) => {
+  const receiver = await startOtlpReceiver();
+  const { logs } = await runWith({ [name]: value }, { tracing: { endpoint: receiver.url } });
+  expect(receiver.bodies).toEqual([]);
+  expect(logs.some(({ msg }) => msg.startsWith("tracing is off"))).toBe(value === "zipkin");
+});
+
+test("spans go out as JSON or over gRPC, if the variables say so", SLOW, async () => {
+  const receiver = await startOtlpReceiver();
+  const sendTo = (endpoint, protocol) =>
+    runWith({ OTEL_EXPORTER_OTLP_ENDPOINT: endpoint, OTEL_EXPORTER_OTLP_PROTOCOL: protocol });
+  await sendTo(receiver.url, "http/json");
+  expect(JSON.parse(receiver.bodies[0])).toHaveProperty("resourceSpans");
+
+  const [server, received] = [new Server(), []];
+  onTestFinished(() => server.forceShutdown());
+  const take = ({ request }, answer) => answer(null, Buffer.alloc(0), void received.push(request));
+  const path = "/opentelemetry.proto.collector.trace.v1.TraceService/Export";
+  server.register(path, take, Buffer.from, Buffer.from, "unary");
+  const port = await new Promise((resolve) =>
+    server.bindAsync("127.0.0.1:0", ServerCredentials.createInsecure(), (_, at) => resolve(at)),
+  );
+  await sendTo(`http://127.0.0.1:${port}`, "grpc");
+  expect(Buffer.concat(received).toString()).toContain("POST /v1/chat/completions");
 });
 
 test("one trace runs from the client through the gateway into vLLM", OUTSIDE, async (context) => {

@@ -1,7 +1,6 @@
-// Loaded only where `tracing` is set.
+// Loaded only where tracing is asked for.
 import {
   type Attributes,
-  type Context,
   defaultTextMapGetter,
   defaultTextMapSetter,
   ROOT_CONTEXT,
@@ -11,13 +10,23 @@ import {
   type Tracer,
   trace,
 } from "@opentelemetry/api";
-import { setGlobalErrorHandler, W3CTraceContextPropagator } from "@opentelemetry/core";
-import { OTLPTraceExporter } from "@opentelemetry/exporter-trace-otlp-proto";
-import { defaultResource, resourceFromAttributes } from "@opentelemetry/resources";
+import {
+  getNumberFromEnv,
+  setGlobalErrorHandler,
+  W3CTraceContextPropagator,
+} from "@opentelemetry/core";
+import {
+  defaultResource,
+  detectResources,
+  envDetector,
+  type Resource,
+  resourceFromAttributes,
+} from "@opentelemetry/resources";
 import {
   BasicTracerProvider,
   BatchSpanProcessor,
   ParentBasedSampler,
+  type SpanExporter,
   TraceIdRatioBasedSampler,
 } from "@opentelemetry/sdk-trace-base";
 import type { TracingSettings } from "../../proto/config/schema.ts";
@@ -26,26 +35,49 @@ import type { RequestHeaders } from "../core/headers.ts";
 import type { Logger } from "../core/log.ts";
 import type { InferenceRequest } from "../core/request.ts";
 import type { RequestRecord, RequestSpan } from "./request-record.ts";
+import { spanExporterFor } from "./span-exporter.ts";
 
-const EXPORT_TIMEOUT_MS = 5000;
 const EXPORT_INTERVAL_MS = 1000;
 const WARNING_INTERVAL_MS = 60_000;
 const PROPAGATOR = new W3CTraceContextPropagator();
+
+interface Route {
+  readonly method: string;
+  /** A pattern of Hono's. */
+  readonly path: string;
+}
 
 /** Sends spans to an OTLP receiver. No attribute holds text that a caller or a model wrote. */
 export class Tracing {
   readonly #provider: BasicTracerProvider;
   readonly #tracer: Tracer;
+  readonly #scheme: string;
 
-  constructor({ endpoint, headers, sampleRatio, serviceName }: TracingSettings, log: Logger) {
-    const url = endpoint.replace(/\/*(\/v1\/traces\/?)?$/, "/v1/traces");
-    const exporter = new OTLPTraceExporter({ url, headers, timeoutMillis: EXPORT_TIMEOUT_MS });
+  /** The config prevails over OpenTelemetry's variables, except those that turn tracing off. */
+  static async open(
+    settings: TracingSettings,
+    scheme: string,
+    log: Logger,
+  ): Promise<Tracing | undefined> {
+    const exporter = await spanExporterFor(settings, log);
+    return exporter && new Tracing(exporter, settings, scheme, log);
+  }
+
+  private constructor(
+    exporter: SpanExporter,
+    { sampleRatio, serviceName }: TracingSettings,
+    scheme: string,
+    log: Logger,
+  ) {
+    const scheduledDelayMillis = getNumberFromEnv("OTEL_BSP_SCHEDULE_DELAY") ?? EXPORT_INTERVAL_MS;
+    this.#scheme = scheme;
     this.#provider = new BasicTracerProvider({
-      resource: defaultResource().merge(resourceFromAttributes({ "service.name": serviceName })),
-      sampler: new ParentBasedSampler({ root: new TraceIdRatioBasedSampler(sampleRatio) }),
-      spanProcessors: [
-        new BatchSpanProcessor(exporter, { scheduledDelayMillis: EXPORT_INTERVAL_MS }),
-      ],
+      resource: resourceOf(serviceName),
+      spanProcessors: [new BatchSpanProcessor(exporter, { scheduledDelayMillis })],
+      // Even an undefined sampler would replace the one that the environment names.
+      ...(sampleRatio !== undefined && {
+        sampler: new ParentBasedSampler({ root: new TraceIdRatioBasedSampler(sampleRatio) }),
+      }),
     });
     this.#tracer = this.#provider.getTracer("kvfence");
 
@@ -58,14 +90,36 @@ export class Tracing {
   }
 
   /** `tracestate` is a caller's free text, so it is left behind. */
-  begin(record: RequestRecord, { traceparent }: RequestHeaders): RequestSpan {
+  begin(
+    record: RequestRecord,
+    { method, path }: Route,
+    { traceparent }: RequestHeaders,
+  ): RequestSpan {
     const parent = PROPAGATOR.extract(ROOT_CONTEXT, { traceparent }, defaultTextMapGetter);
-    return new RequestSpans(this.#tracer, record, parent);
+    const route = path.replace(/\{.*\}/, "");
+    const attributes = {
+      "http.request.method": method,
+      "http.route": route,
+      // The conventions require a path, and the real one may hold a name that the caller chose.
+      "url.path": route,
+      "url.scheme": this.#scheme,
+      "kvfence.request.id": record.id,
+    };
+    const options = { kind: SpanKind.SERVER, attributes };
+    const server = this.#tracer.startSpan(`${method} ${route}`, options, parent);
+    return new RequestSpans(this.#tracer, record, server);
   }
 
   close(): Promise<void> {
     return this.#provider.shutdown().catch(() => {});
   }
+}
+
+function resourceOf(serviceName: string | undefined): Resource {
+  return defaultResource()
+    .merge(resourceFromAttributes({ "service.name": "kvfence" }))
+    .merge(detectResources({ detectors: [envDetector] }))
+    .merge(resourceFromAttributes({ "service.name": serviceName }));
 }
 
 /** A server span for the request, and under it a GenAI span for each model that is tried. */
@@ -76,19 +130,10 @@ class RequestSpans implements RequestSpan {
   readonly #server: Span;
   #inference: Span | undefined;
 
-  constructor(tracer: Tracer, record: RequestRecord, parent: Context) {
-    const attributes = {
-      "http.request.method": "POST",
-      "http.route": record.route,
-      "kvfence.request.id": record.id,
-    };
+  constructor(tracer: Tracer, record: RequestRecord, server: Span) {
     this.#tracer = tracer;
     this.#record = record;
-    this.#server = tracer.startSpan(
-      `POST ${record.route}`,
-      { kind: SpanKind.SERVER, attributes },
-      parent,
-    );
+    this.#server = server;
     this.traceId = this.#server.spanContext().traceId;
   }
 
@@ -117,23 +162,28 @@ class RequestSpans implements RequestSpan {
   endInference(errorCode: string | undefined, replica: string | undefined): void {
     const span = this.#inference;
     this.#inference = undefined;
-    span?.setAttributes({ "kvfence.replica": replica, "error.type": errorCode });
-    if (errorCode !== undefined) span?.setStatus({ code: SpanStatusCode.ERROR });
+    // By the conventions, a call that its caller cancelled has not failed.
+    const errorType = errorCode === "client_closed" ? undefined : errorCode;
+    span?.setAttributes({ "kvfence.replica": replica, "error.type": errorType });
+    if (errorType !== undefined) span?.setStatus({ code: SpanStatusCode.ERROR });
     span?.end();
   }
 
-  end(): void {
-    const { failure, firstOutputMs, caller, fallbackFrom, replica } = this.#record;
+  end(status: number | undefined): void {
+    const { failure, caller, fallbackFrom, replica } = this.#record;
     this.#inference?.setAttributes(replyAttributesOf(this.#record));
     this.endInference(failure?.code, replica);
+    // A refusal is no error of the server's. A stream that breaks is one, whatever its status was.
+    const isError = (failure?.status ?? status ?? 0) >= 500;
     this.#server.setAttributes({
-      "http.response.status_code": firstOutputMs === undefined ? (failure?.status ?? 200) : 200,
-      "error.type": failure?.code,
+      "http.response.status_code": status,
+      "error.type": isError ? (failure?.code ?? String(status)) : undefined,
+      "kvfence.outcome": failure?.code ?? "ok",
       "kvfence.tenant": caller?.identity.tenant,
       "kvfence.key": caller?.keyName,
       "kvfence.fallback_from": fallbackFrom,
     });
-    if (failure && failure.status >= 500) this.#server.setStatus({ code: SpanStatusCode.ERROR });
+    if (isError) this.#server.setStatus({ code: SpanStatusCode.ERROR });
     this.#server.end();
   }
 }

@@ -9,7 +9,7 @@ import { type Applicant, Budgets } from "./budgets.ts";
 import { countsOf } from "./counts.ts";
 import type { Hold } from "./holds.ts";
 import { Ledger } from "./ledger.ts";
-import type { UsageStore } from "./usage-store.ts";
+import { type Account, spenderOf, type UsageStore } from "./usage-store.ts";
 
 /** Counts what each caller uses, and holds it to its budgets. */
 export class Accounting {
@@ -55,7 +55,8 @@ export class Accounting {
   charge(caller: Caller, model: string, tokens: TokenCounts, prices: Prices | undefined): void {
     const { tenant, user = "" } = caller.identity;
     const counts = countsOf(tokens, prices);
-    this.ledger.add([tenant, user, caller.keyName ?? "", model], counts, CALENDAR.nowMs());
+    const account: Account = [tenant, user, caller.keyName ?? "", model];
+    this.ledger.add(account, counts, CALENDAR.nowMs(), spenderOf(caller));
     this.budgets.charge(caller, counts);
   }
 }

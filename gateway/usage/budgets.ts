@@ -78,6 +78,10 @@ export class Budgets {
     this.#allowances = new Allowances(budgets);
   }
 
+  allowancesOf(caller: Caller): Allowance[] {
+    return this.#allowances.of(caller);
+  }
+
   start(): void {
     void this.#renewals.start();
   }

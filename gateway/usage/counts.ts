@@ -53,5 +53,9 @@ export function addTo(rows: Map<string, Counts>, id: string, counts: Counts): vo
 export function named(counts: Counts): NamedCounts {
   const entries = COUNTERS.map((counter, index) => [counter, counts[index] ?? 0]);
   const all = Object.fromEntries(entries) as NamedCounts;
-  return { ...all, cost: Number(all.cost.toFixed(COST_DECIMALS)) };
+  return { ...all, cost: roundedCost(all.cost) };
+}
+
+export function roundedCost(cost: number): number {
+  return Number(cost.toFixed(COST_DECIMALS));
 }

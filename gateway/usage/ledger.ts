@@ -7,7 +7,13 @@ import { nextTurn } from "../core/next-turn.ts";
 import { Routine } from "../core/routine.ts";
 import { addTo, type Counts, named, sumOf } from "./counts.ts";
 import { DAY_MS, HOUR_MS, periodAt, SPANS, totalsAt } from "./periods.ts";
-import { type Account, type Batch, holderRowsOf, type UsageStore } from "./usage-store.ts";
+import {
+  type Account,
+  type Batch,
+  callerRowOf,
+  holderRowsOf,
+  type UsageStore,
+} from "./usage-store.ts";
 
 const FLUSH_INTERVAL_MS = 1000;
 const WRITE_DEADLINE_MS = 5000;
@@ -23,6 +29,7 @@ const SWEEP_INTERVAL_MS = 1.5 * SETTLING_MS;
 interface Row {
   readonly hourMs: number;
   readonly account: Account;
+  readonly spender: string | undefined;
   counts: Counts;
 }
 
@@ -63,13 +70,13 @@ export class Ledger {
     void this.#sweeps.start();
   }
 
-  add(account: Account, counts: Counts, atMs: number): void {
+  add(account: Account, counts: Counts, atMs: number, spender?: string): void {
     const hourMs = atMs - (atMs % HOUR_MS);
-    const id = hourMs + JSON.stringify(account);
+    const id = hourMs + JSON.stringify(account) + spender;
     const row = this.#waiting.get(id);
     if (row !== undefined) row.counts = sumOf(row.counts, counts);
     else if (this.#waiting.size < MAX_UNSENT_ROWS)
-      this.#waiting.set(id, { hourMs, account, counts });
+      this.#waiting.set(id, { hourMs, account, spender, counts });
     else this.lostRequests++;
   }
 
@@ -157,11 +164,13 @@ function additionsOf(rows: readonly Row[]): Batch["additions"] {
     additions.set(period, own);
     addTo(own, id, counts);
   };
-  for (const { hourMs, account, counts } of rows) {
+  for (const { hourMs, account, spender, counts } of rows) {
     add(periodAt(hourMs, "hour"), JSON.stringify(account), counts);
     add(periodAt(hourMs, "day"), JSON.stringify(account), counts);
+    const ids = holderRowsOf(account);
+    if (spender !== undefined) ids.push(callerRowOf(account[0], spender));
     for (const span of SPANS) {
-      for (const id of holderRowsOf(account)) add(totalsAt(hourMs, span), id, counts);
+      for (const id of ids) add(totalsAt(hourMs, span), id, counts);
     }
   }
   return additions;

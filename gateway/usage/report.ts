@@ -108,8 +108,12 @@ export async function reportUsage(
   };
 }
 
-export function readPeriod({ store }: Ledger, name: string): Promise<Map<string, Counts>> {
-  return within(READ_DEADLINE_MS, store.read(name)).catch((error) => {
+export function readPeriod(
+  { store }: Ledger,
+  name: string,
+  ids?: readonly string[],
+): Promise<Map<string, Counts>> {
+  return within(READ_DEADLINE_MS, store.read(name, ids)).catch((error) => {
     if (error instanceof GatewayError) throw error;
     throw new GatewayError("state_unavailable", "The state store cannot be read. Try again.");
   });

@@ -1,3 +1,6 @@
+import { sha256Hex } from "../../proto/support/bearer-token.ts";
+import type { Caller } from "../identity/caller.ts";
+import { partOf } from "../limits/own-use.ts";
 import type { Counts } from "./counts.ts";
 
 /** What a gateway has set aside stops counting this long after it was last heard of. */
@@ -39,4 +42,14 @@ export function holderRowsOf([tenant, user, key]: Account): string[] {
 export function holderRowOf(holder: { tenant: string; key?: string; user?: string }): string {
   const { tenant, key = "", user } = holder;
   return JSON.stringify(user === undefined ? [tenant, key] : [tenant, key, user]);
+}
+
+/** One key, or one user of an issuer or a proxy. Neither its name nor its user's is enough to tell it by. */
+export function spenderOf(caller: Caller): string {
+  return caller.keyId + partOf(caller);
+}
+
+/** Totals also have a row for each spender, which is all that it may read of them. */
+export function callerRowOf(tenant: string, spender: string): string {
+  return JSON.stringify([tenant, "", "", sha256Hex(spender).slice(0, 32)]);
 }

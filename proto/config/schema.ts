@@ -17,7 +17,8 @@ const tracingSchema = z.strictObject({
   endpoint: z
     .string()
     .refine((text) => serverRootOf(text) !== undefined, `expected ${SERVER_URL_FORMS}`)
-    .describe("An OTLP/HTTP receiver, with or without `/v1/traces`."),
+    .optional()
+    .describe("An OTLP/HTTP receiver, with or without `/v1/traces`. By default, as `OTEL_*` say."),
   headers: z
     .record(z.string().regex(/^[\w-]+$/), z.string().regex(/^[ -~]*$/))
     .default({})
@@ -26,9 +27,13 @@ const tracingSchema = z.strictObject({
     .number()
     .min(0)
     .max(1)
-    .default(1)
-    .describe("The share kept, unless a caller's `traceparent` decides."),
-  serviceName: name.default("kvfence").describe("The spans' service."),
+    .optional()
+    .describe(
+      "The share kept, unless a caller's `traceparent` decides. By default, `OTEL_TRACES_SAMPLER` or all.",
+    ),
+  serviceName: name
+    .optional()
+    .describe("The spans' service. By default, `OTEL_SERVICE_NAME` or `kvfence`."),
 });
 
 const origin = z

@@ -50,7 +50,7 @@ export class DryGateway {
 
   static async open(config: Config): Promise<DryGateway> {
     // A log is read faster than it was written, so no rate runs out.
-    const parts = { records: new MemoryRecords(), draw: async () => 0 };
+    const parts = { records: new MemoryRecords(), draw: async () => [] };
     const store = Object.assign(new MemoryStore(), parts);
     const deployment = await assemble(offline(config), createLogger("silent"), {
       engineFor,

@@ -42,6 +42,10 @@ export class ReplyWriter implements Reply {
     return this.#response.headersSent;
   }
 
+  get status(): number {
+    return this.#response.statusCode;
+  }
+
   send(status: number, text: string, extraHeaders?: ReplyHeaders): void {
     const length = { "content-length": Buffer.byteLength(text) };
     this.#start(status, Object.assign(length, JSON_HEADERS, extraHeaders));
