@@ -15,10 +15,11 @@ interface Point {
 /** Points this close, in log cost and in AUC, would have their labels overlap. */
 const NEAR_LOG_COST = 0.3;
 const NEAR_AUC = 0.12;
-const LABEL_STEP_AUC = 0.032;
+/** About a line of text, which is less of the taller, narrow chart. */
+const LABEL_STEP_AUC = { wide: 0.032, narrow: 0.022 };
 
-/** Each design's leak across the chosen boundary, against its prefill. */
-export function leakAgainstCost({ designs, boundary }: Comparison): TopLevelSpec {
+/** Each design's leak across the chosen boundary, against its prefill. On a phone, all costs are near. */
+export function leakAgainstCost({ designs, boundary }: Comparison, isNarrow = false): TopLevelSpec {
   const least = Math.min(...designs.map(({ prefillTokens }) => prefillTokens));
   const points = designs.flatMap(({ name, prefillTokens, leaks, contention }) => {
     const pointOf = (label: string, leak: Leak | undefined): Point[] =>
@@ -34,13 +35,13 @@ export function leakAgainstCost({ designs, boundary }: Comparison): TopLevelSpec
   const values = points.map((point) => {
     const crowd = points.filter(
       (other) =>
-        Math.abs(Math.log(other.cost / point.cost)) < NEAR_LOG_COST &&
+        (isNarrow || Math.abs(Math.log(other.cost / point.cost)) < NEAR_LOG_COST) &&
         Math.abs(other.auc - point.auc) < NEAR_AUC,
     );
     const rank = crowd
       .toSorted((left, right) => right.cost - left.cost || left.auc - right.auc)
       .indexOf(point);
-    const offset = LABEL_STEP_AUC * (rank + 1.2);
+    const offset = LABEL_STEP_AUC[isNarrow ? "narrow" : "wide"] * (rank + 1.2);
     const aucs = crowd.map(({ auc }) => auc);
     return {
       ...point,
@@ -52,7 +53,9 @@ export function leakAgainstCost({ designs, boundary }: Comparison): TopLevelSpec
   const x = {
     field: "cost",
     type: "quantitative" as const,
-    title: "Cost: prefill, against the cheapest design's",
+    title: isNarrow
+      ? "Cost: multiple of the least prefill"
+      : "Cost: prefill tokens, as a multiple of the cheapest design's",
     scale: { type: "log" as const, domain: [0.9, 1.4 * highest], nice: false },
     axis: {
       values: [1, 1.5, 2, 3, 5, 10, 20, 50, 100],
@@ -63,7 +66,7 @@ export function leakAgainstCost({ designs, boundary }: Comparison): TopLevelSpec
   const band = { cost: 0.9, to: 1.4 * highest, auc: 0.5, top: 0.5 + DEFAULT_MARGIN };
   return {
     width: 640,
-    height: 320,
+    height: isNarrow ? 400 : 320,
     background: "white",
     data: { values },
     encoding: { x },
@@ -82,7 +85,8 @@ export function leakAgainstCost({ designs, boundary }: Comparison): TopLevelSpec
           dx: -4,
           dy: 4,
           color: "#14602f",
-          text: `Within ±${DEFAULT_MARGIN} of chance`,
+          fontSize: 12,
+          text: isNarrow ? "" : `Within ±${DEFAULT_MARGIN} of chance`,
         },
         encoding: { x: { ...x, field: "to" }, y: { ...y, field: "top" } },
       },

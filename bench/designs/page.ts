@@ -28,7 +28,7 @@ export async function drawnReports(comparison: Comparison): Promise<Record<strin
     <p>A design says who may reuse each other's cached prompts: everyone (<b>shared</b>), or one <b>tenant</b>,
     <b>user</b> or <b>session</b>. The <b>+public</b> designs also compute the system prompt once for everyone.
     <b>padded</b> is shared with delayed replies, and <b>none</b> has no cache.</p>
-    ${chart ? await figure(chart, caption) : undefined}
+    ${chart ? await figure(chart, caption, leakAgainstCost(comparison, true)) : undefined}
     <h2>Every design</h2>
     ${table([...COST_TITLES, ...leakTitles(comparison)], rows)}
     <h2>Method</h2>

@@ -40,7 +40,13 @@ export function distributionChart(series: Series, axisTitle: string): TopLevelSp
         axis: { tickCount: 6 },
       },
       x2: { field: "to" },
-      y: { field: "trials", type: "quantitative", title: "Trials", stack: null },
+      y: {
+        field: "trials",
+        type: "quantitative",
+        title: "Trials",
+        stack: null,
+        axis: { tickMinStep: 1 },
+      },
       y2: { datum: 0 },
       color: {
         field: "arm",

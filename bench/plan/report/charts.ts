@@ -9,6 +9,8 @@ const TITLES_ABOVE = {
   encoding: { x: { value: 0 }, text: { field: "title" } },
 } as const;
 
+const ONE_NAME_A_LINE = { labelExpr: "split(datum.label, ', ')", rowPadding: 8 };
+
 /** On a phone the titles stand above their bars, since beside them they would leave no room. */
 export function choicesChart(plan: Plan, isNarrow = false): TopLevelSpec {
   const { choices, recommended, peakRequestsPerSecond } = plan;
@@ -20,7 +22,7 @@ export function choicesChart(plan: Plan, isNarrow = false): TopLevelSpec {
   }));
   return {
     width: 640,
-    height: { step: isNarrow ? 44 : 26 },
+    height: values.length * (isNarrow ? 44 : 26),
     data: { values },
     encoding: {
       y: {
@@ -51,7 +53,7 @@ export function choicesChart(plan: Plan, isNarrow = false): TopLevelSpec {
   };
 }
 
-export function curveChart({ designs }: Plan): TopLevelSpec {
+export function curveChart({ designs }: Plan, isNarrow = false): TopLevelSpec {
   const namesByCurve = new Map<string, string[]>();
   for (const { name, curve } of designs) {
     const key = JSON.stringify(curve);
@@ -85,7 +87,12 @@ export function curveChart({ designs }: Plan): TopLevelSpec {
         field: "designs",
         type: "nominal",
         sort: null,
-        legend: { orient: "bottom", direction: "vertical", labelLimit: 0 },
+        legend: {
+          orient: "bottom",
+          direction: "vertical",
+          labelLimit: 0,
+          ...(isNarrow && ONE_NAME_A_LINE),
+        },
       },
     },
   };

@@ -49,7 +49,7 @@ export async function pageOf(subject: Subject): Promise<string> {
       cache. Here each has one LRU cache on a replica, and no marker. This page projects cost only:
       <code>kvfence bench designs</code> measures what each one leaks.</p>
       ${tableOf(designsTable(plan))}
-      ${await figure(curveChart(plan), "The share of prompt tokens that hit, as the cache grows. Designs with the same curve share a line.")}
+      ${await figure(curveChart(plan), "The share of prompt tokens that hit, as the cache grows. Designs with the same curve share a line.", curveChart(plan, true))}
 
       <h2>What this rests on</h2>
       <ul>${notesOf(subject).map((note) => html`<li>${note}</li>`)}</ul>`,
