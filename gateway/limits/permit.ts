@@ -139,10 +139,10 @@ export class Permit implements ByteAccount {
   reserveTokens(
     meter: UsageMeter,
     outputLimit: number | undefined,
-    namesEndUser = false,
+    endUsers?: readonly string[],
   ): Promise<void> | undefined {
     const { rates } = this.#resources;
-    const quotas = this.#caller ? rates.quotasOf(this.#caller, "tokens", namesEndUser) : [];
+    const quotas = this.#caller ? rates.quotasOf(this.#caller, "tokens", endUsers) : [];
     if (quotas.length === 0) return undefined;
     const capacity = Math.floor(Math.min(...quotas.map((quota) => quota.capacity)));
     const neededTokens = meter.estimatedPromptTokens + (outputLimit ?? 1);

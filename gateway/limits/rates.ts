@@ -69,12 +69,12 @@ export class Rates {
     this.#tenantRates = new Map(Object.entries(tenantRates));
   }
 
-  /** `namesEndUser` says that the caller's key serves others beside this request's end user. */
-  quotasOf(caller: Caller, unit: Unit, namesEndUser = false): Quota[] {
+  /** A key whose request names `endUsers` is taken to serve others too. */
+  quotasOf(caller: Caller, unit: Unit, endUsers?: readonly string[]): Quota[] {
     const { identity, policy, keyId } = caller;
     const tenantRate = this.#tenantRates.get(identity.tenant) ?? this.#usualRate;
     if (policy.rate === undefined && tenantRate === undefined) return [];
-    const hasEndUsers = namesEndUser || policy.endUsers === "require";
+    const hasEndUsers = Boolean(endUsers?.length) || policy.endUsers === "require";
     const hides = (isAlone: boolean): boolean => unit === "tokens" && (hasEndUsers || !isAlone);
     return [
       ...quotaOf("key", keyId, policy.rate, unit, hides(isAloneOnKey(caller))),

@@ -54,9 +54,8 @@ export async function admit(
   const { request: asked } = intake.parsed;
   checkEndUser(asked, first.caller);
   await reserveBudget(first, context, parts);
-  const namesEndUser = Boolean(first.request.narrowing.endUsers?.length);
   const outputTokens = outputToReserve(asked, first.caller);
-  await context.permit.reserveTokens(intake.meter, outputTokens, namesEndUser);
+  await context.permit.reserveTokens(intake.meter, outputTokens, first.request.narrowing.endUsers);
   context.recovery = new Recovery(!intake.parsed.isStreamed);
   return first;
 }

@@ -101,12 +101,12 @@ export class FanOut {
   async #admit(): Promise<Handling> {
     const { permit } = this.#exchange;
     const { parsed, meter } = this.#intake;
-    const { caller, handling } = assign(this.#intake, this.#exchange);
+    const { caller, handling, request } = assign(this.#intake, this.#exchange);
     checkEndUser(parsed.request, caller);
     const count = this.#parts.length;
     await permit.countChoices(count);
     const outputTokens = outputToReserve(parsed.request, caller) ?? USUAL_OUTPUT_TOKENS;
-    await permit.reserveTokens(meter, count * outputTokens);
+    await permit.reserveTokens(meter, count * outputTokens, request.narrowing.endUsers);
     return handling;
   }
 

@@ -68,7 +68,8 @@ test("a token rate that others draw on does not give away the length of their pr
   expect(refused["retry-after-ms"]).toMatch(/^\d+000$/);
 
   expect(await send("zoe")).toHaveProperty("x-ratelimit-remaining-tokens");
-  expect(await send("zoe", { user: "one of many" })).toEqual(onlyTheLimit);
+  for (const n of [1, 2])
+    expect(await send("zoe", { user: "one of many", n })).toEqual(onlyTheLimit);
 });
 
 test("a reset is written as Go writes a duration", () => {
