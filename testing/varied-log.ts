@@ -103,6 +103,7 @@ const ROUTES = {
     () => ({ echo: true }),
     () => ({ suffix: "The end." }),
     () => ({ best_of: 3 }),
+    () => ({ prompt: [72, 105] }),
   ],
   "/v1/responses": [
     (text) => ({ input: text, max_output_tokens: 4 }),
@@ -111,6 +112,7 @@ const ROUTES = {
     () => ({ truncation: "auto" }),
     () => ({ top_logprobs: 2 }),
     () => ({ conversation: "conv_1" }),
+    () => ({ previous_response_id: "resp_1" }),
   ],
   "/v1/messages": [
     (text) => ({ messages: [turn(text)], max_tokens: 4 }),
@@ -120,6 +122,7 @@ const ROUTES = {
     (text) => ({ messages: [turn(text), answer] }),
   ],
   "/v1/messages/count_tokens": [(text) => ({ messages: [turn(text)] })],
+  "/tokenize": [(text) => ({ prompt: text })],
   "/v1/embeddings": [(text) => ({ input: text })],
   "/v1/rerank": [(text) => ({ query: text, documents: ["One"] })],
   "/v1/audio/speech": [(text) => ({ input: text })],

@@ -71,12 +71,14 @@ export class CallerMatcher {
     return this.#chosen.get(entries);
   }
 
-  #proxyFor({ tenant, user, headers = {} }: LoggedRequest): Match | undefined {
+  #proxyFor({ tenant, user, key, headers = {} }: LoggedRequest): Match | undefined {
     for (const entry of this.#proxies) {
       const { tenantHeader = "", userHeader = "" } = entry.proxy ?? {};
       const named = headers[tenantHeader] ?? tenant;
       if (named === undefined || !tenantsOfKey(entry).includes(named)) continue;
-      const names = { [tenantHeader]: named, [userHeader]: headers[userHeader] ?? user ?? "" };
+      // As in the LiteLLM example, a key with no user stands for one, and a comma is escaped.
+      const holder = headers[userHeader] ?? (user ?? key ?? "").replaceAll(",", "%2C");
+      const names = { [tenantHeader]: named, [userHeader]: holder };
       return { tenant: named, headers: { ...names, ...credentialOf(entry) } };
     }
     return undefined;

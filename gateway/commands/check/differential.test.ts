@@ -1,13 +1,12 @@
 // What `check --requests` foretells, beside what a real gateway then answers and sends to its engines.
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { buffer } from "node:stream/consumers";
 import { expect, onTestFinished, test } from "vitest";
 import { runCli } from "../../../testing/cli.ts";
 import { startFakeEngine } from "../../../testing/engines/fake-engine.ts";
 import { PLUGIN_FLAG, sharedEngine, THIN } from "../../../testing/engines/python-engine.ts";
+import { startRankProxy } from "../../../testing/engines/rank-proxy.ts";
 import { gatewayForTest } from "../../../testing/gateway.ts";
-import { serveHttp } from "../../../testing/http-server.ts";
 import { HEAVY } from "../../../testing/prerequisites.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
 import { SLOW } from "../../../testing/slow.ts";
@@ -69,7 +68,7 @@ function expectedOf(findings, seen) {
   const [refusal] = ofKind("refused");
   if (refusal) return { refusal: refusal.status, text: expect.any(String) };
   const isEnginesRefusal = ["grammar", "images"].some(depends) && seen.refusal === 400;
-  if (isEnginesRefusal) return seen;
+  if (isEnginesRefusal || (depends("stored_turn") && seen.refusal)) return seen;
   const [dropped, changes] = [[], []];
   for (const { code, subject } of ofKind("changed")) {
     if (code === "dropped") dropped.push(subject);
@@ -129,17 +128,9 @@ test.for(Object.keys(REAL))(
   async (kind, context) => {
     onTestFinished(() => REAL[kind].stop());
     const entry = await REAL[kind].entry(context);
-    const received = [];
-    const relay = await serveHttp(async (request, response) => {
-      const { method, url, headers } = request;
-      const body = method === "POST" ? await buffer(request) : undefined;
-      if (url.endsWith("/completions")) received.push(JSON.parse(body));
-      const answer = await fetch(entry.urls[0] + url, { method, headers, body });
-      response.writeHead(answer.status, {
-        "content-type": answer.headers.get("content-type") ?? "",
-      });
-      response.end(Buffer.from(await answer.arrayBuffer()));
-    });
-    await compare(variedConfig({ ...entry, urls: [relay.url] }), () => received);
+    const relay = await startRankProxy(entry.urls[0], 0);
+    const received = () =>
+      relay.calls.filter(({ path }) => path.endsWith("/completions")).map(({ body }) => body);
+    await compare(variedConfig({ ...entry, urls: [relay.url] }), received);
   },
 );

@@ -4,6 +4,7 @@ import { canTakePlugin, isHttpModel, type ModelEntry } from "../../../proto/conf
 import { isHarmless } from "../../core/harmless-fields.ts";
 import { hasImages } from "../../core/request.ts";
 import { withGrammarTags } from "../../engines/http/modes/base/tags.ts";
+import { carriersOf } from "../../engines/http/modes/carriers/carriers.ts";
 import { DIALECTS } from "../../engines/http/wire/request/dialects.ts";
 import { type Caller, isReader, sharesUnderPadding } from "../../identity/caller.ts";
 import { grammarKindsOf } from "../../isolation/grammars.ts";
@@ -128,6 +129,14 @@ export function* engineEffectsOf(
   if (cachesGrammars && entry.verify && grammars.length > 0) {
     const message = `Its schema or forced call is refused if the engine shares compiled grammars between callers${unlessPlugin}.`;
     yield finding("depends", "grammar", message, `${places.model}.plugin`);
+  }
+  const carriers = carriersOf(job.request);
+  if (carriers.includes("tokenIds")) {
+    yield finding("depends", "token_ids", "Its token ids must be in the model's vocabulary.");
+  }
+  if (carriers.includes("scores")) {
+    const message = "Its prompt is scored, which is refused beyond a number of tokens.";
+    yield finding("depends", "scores", message, "limits.maxScoredTokens");
   }
   if (input.kind === "chat" && hasImages(input)) {
     const message = "Its images need a model that reads them, on a recent engine.";

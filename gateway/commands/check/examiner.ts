@@ -20,6 +20,7 @@ const SEVERAL = "several";
 const STALE_HEADER = /^(?:authorization|(?:x-)?api-key|content-(?:length|encoding))$/;
 /** Those that no body could have avoided. */
 const BODILESS_REFUSAL = /^(?:invalid_api_key|model_not_\w+|no_replica_for_tenant|not_found)$/;
+const STORED_TURN_REFUSAL = /^(?:previous_response|item)_not_found$/;
 
 export interface Examined {
   /** Absent where the config has no tenant for it. */
@@ -128,6 +129,13 @@ export class Examiner {
       policy: `policies.${caller?.policyNames[0] ?? "*"}`,
       model: `models.${listing?.base ?? "*"}`,
     };
+    const keepsTurns = this.#config.limits.storedResponseBytesPerHour > 0;
+    if (refusal && keepsTurns && STORED_TURN_REFUSAL.test(refusal.code)) {
+      const message =
+        "It refers to an earlier response, so it is not checked further. It is refused unless this gateway stored that one.";
+      yield finding("depends", "stored_turn", message, "limits.storedResponseBytesPerHour");
+      return;
+    }
     if (refusal) {
       if (logged.body || !caller || BODILESS_REFUSAL.test(refusal.code)) {
         yield this.#aboutUnknown(refusalFinding(refusal, places, this.#names), logged, model);

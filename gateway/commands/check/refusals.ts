@@ -18,6 +18,8 @@ const SETTINGS: Partial<Record<ErrorCode | (string & {}), readonly string[]>> = 
   no_replica_for_tenant: ["MODEL.urls"],
   request_exceeds_quota: ["POLICY.rate", "limits.tenantRate"],
   reader_request_refused: ["keys.role", "POLICY.reader"],
+  previous_response_not_found: ["limits.storedResponseBytesPerHour"],
+  item_not_found: ["limits.storedResponseBytesPerHour"],
   labels_required: ["POLICY.requireLabels"],
   flow_refused: ["POLICY.flowMode", "MODEL.recipient"],
 };
@@ -26,6 +28,7 @@ const SETTINGS: Partial<Record<ErrorCode | (string & {}), readonly string[]>> = 
 const REMEDIES = {
   allowFields: "MODEL.allowFields",
   "images on": "MODEL.images",
+  fimTemplate: "MODEL.fimTemplate",
   templateArguments: "MODEL.templateArguments",
   "cache: none": "MODEL.cache",
   "This model generates": "MODEL.task",

@@ -177,6 +177,15 @@ test("LiteLLM's rows are checked as far as they show their requests", async () =
   ]);
 });
 
+test("a request that rests on a stored turn is refused only where none are stored", async () => {
+  const rows = [{ request: { model: "m", input: "Go on.", previous_response_id: "resp_1" } }];
+  expect(await findingsOf({}, rows)).toEqual([
+    "acme depends stored_turn limits.storedResponseBytesPerHour: 1",
+  ]);
+  const [finding] = await findingsOf({ limits: { storedResponseBytesPerHour: 0 } }, rows);
+  expect(finding).toContain("acme refused previous_response_not_found");
+});
+
 test("a logger's own fields beside a body are not taken for the caller's", async () => {
   const added = {
     timestamp: 1,
@@ -190,6 +199,7 @@ test("a logger's own fields beside a body are not taken for the caller's", async
 test("a log of lengths says what it cannot tell", async () => {
   const table = "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 18:15:46,374,44\n";
   expect(await findingsOf({}, table)).toEqual(["acme depends no_body: 2"]);
+  expect((await run({}, `${table}Total,374,44\n`)).stderr).toContain("log:3: it has no time");
   const mapped = "who,text\nann,Hello\n";
   expect(await findingsOf({}, mapped, "--columns", "user=who,messages=text")).toEqual([
     "acme depends messages_only: 2",

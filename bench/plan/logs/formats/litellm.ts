@@ -1,6 +1,6 @@
 import { crc32 } from "node:zlib";
 import type { LoggedRequest } from "../../../../proto/logged-request.ts";
-import type { Row } from "../../../rows/row.ts";
+import { isObject, type Row, unpacked } from "../../../rows/row.ts";
 import type { Entry } from "../entry.ts";
 import { type Message, messagesIn, promptIn, replyIn } from "../text/messages.ts";
 import { partsOf } from "../text/parts.ts";
@@ -74,6 +74,8 @@ export const liteLlm: Format = {
 
 function sentIn(row: Row): Partial<LoggedRequest> {
   const kept = row.inner(BODY_FIELDS);
+  const column = row.firstFilled(BODY_FIELDS);
+  if (column && !isObject(unpacked(row.value(column)))) row.fail(`${column}: not valid JSON`);
   const { body } = kept ? bodyIn(kept.inner(["body"]) ?? kept) : {};
   const messages = body?.messages ?? row.value("messages");
   if (messagesIn(messages).some(({ text }) => text === REDACTED)) return {};
