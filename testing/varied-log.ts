@@ -103,7 +103,7 @@ const ROUTES = {
     () => ({ echo: true }),
     () => ({ suffix: "The end." }),
     () => ({ best_of: 3 }),
-    () => ({ prompt: [72, 105] }),
+    (text) => ({ prompt: [...Buffer.from(text)] }),
   ],
   "/v1/responses": [
     (text) => ({ input: text, max_output_tokens: 4 }),

@@ -40,7 +40,8 @@ async function observe(gateway, { cue, key, row }, received) {
   // A reader's answer is checked only after its request has been served.
   if (!response.ok && response.status !== 422) return { refusal: response.status, text };
 
-  const sent = received().findLast((body) => JSON.stringify(body).includes(cue));
+  const cues = new RegExp(`${cue}|${Buffer.from(cue).join()}`);
+  const sent = received().findLast((body) => cues.test(JSON.stringify(body)));
   const { max_tokens, max_output_tokens, tools = [] } = row.request;
   const changes = sent && {
     output_capped: (sent.max_tokens ?? Infinity) < (max_tokens ?? max_output_tokens ?? Infinity),
@@ -67,7 +68,7 @@ function expectedOf(findings, seen) {
   const depends = (code) => ofKind("depends").some((finding) => finding.code === code);
   const [refusal] = ofKind("refused");
   if (refusal) return { refusal: refusal.status, text: expect.any(String) };
-  const isEnginesRefusal = ["grammar", "images"].some(depends) && seen.refusal === 400;
+  const isEnginesRefusal = ["grammar", "images", "token_ids"].some(depends) && seen.refusal === 400;
   if (isEnginesRefusal || (depends("stored_turn") && seen.refusal)) return seen;
   const [dropped, changes] = [[], []];
   for (const { code, subject } of ofKind("changed")) {
