@@ -42,7 +42,11 @@ function requestOf(row: Row, format: Format, { columns = {} }: LogOptions): Logg
     return role in own ? own[role] : row.firstName(format.columns[role]);
   };
   const named = { at: row.at, tenant: name("tenant"), user: name("user"), model: name("model") };
-  const logged = { ...own, ...named, ...(columns.messages && messagesOnly(row.value(columns.messages))) };
+  const logged = {
+    ...own,
+    ...named,
+    ...(columns.messages && messagesOnly(row.value(columns.messages))),
+  };
   // A spreadsheet's line of totals or units would otherwise count as a request.
   const time = row.firstName(columns.time ? [columns.time] : format.columns.time) ?? "";
   if (row.isOfTable && !logged.body && format.columns.time && !/\d/.test(time)) {
