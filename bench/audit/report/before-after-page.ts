@@ -53,7 +53,7 @@ export async function beforeAfterPageOf(
         <p>${showsLeak(before) && badge("leak")} ${explainBefore(before)}</p></section>
       <section><h2>After: through the gateway</h2>${await timingFigure(after)}${boundaryLines(result)}</section>
     </div>
-    ${list(caveatsOf(result))}
+    <p>To weigh the gateway's verdict:</p>${list(caveatsOf(result))}
     ${doctor && promisesSection(doctor, result)}
     <h2>Not tested</h2>${list([...result.untested, ...BEYOND_ANY_AUDIT])}
     <h2>Record</h2>${recordTable(record)}
@@ -78,7 +78,7 @@ async function timingFigure({ result, samples }: Audit): Promise<Content> {
   const shows = observable.isLeak ? "gives a right guess away" : "was not seen to differ";
   return figure(
     distributionChart(series, `${observable.name.replaceAll("_", " ")} (ms)`),
-    `Guesses by ${boundary.name}. This time ${shows}: AUC ${observable.auc.toFixed(2)}, where 0.5 is chance.`,
+    `Guesses by ${boundary.name}. The timing ${shows}: AUC ${observable.auc.toFixed(2)}, where 0.5 is chance.`,
   );
 }
 
@@ -99,5 +99,5 @@ function bareSection({ result }: Audit): Markup {
   );
   return html`<h2>The bare engine's figures</h2>
     <p>The same trials were sent straight to one replica, as it runs now, by two callers who differ only in the field <code>user</code>.</p>
-    ${boundaries}${recordTable(recordOf(result))}`;
+    ${boundaries}<h3>Its record</h3>${recordTable(recordOf(result))}`;
 }

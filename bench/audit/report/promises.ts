@@ -18,7 +18,7 @@ export function promisesSection(doctor: DoctorReport, result: AuditResult): Mark
   ]);
   return html`<h2>The promises</h2>
     <p>Doctor reads the config and probes each replica directly. The audit measures from outside, as a caller would.
-    ${doctor.ok ? "Every replica keeps what the config promises." : html`<b>The config promises something that cannot be kept.</b>`}</p>
+    ${doctor.ok ? "Every replica keeps what the config promises. Any promise that does not hold is one that the config does not ask for." : html`<b>The config promises something that cannot be kept.</b>`}</p>
     <div class="prose sentences">${table(["Promise", "What doctor found", "What the audit measured"], rows)}</div>
     ${list(findingsOf(doctor))}`;
 }
