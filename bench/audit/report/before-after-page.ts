@@ -2,6 +2,8 @@ import { type Content, html, list, type Markup } from "../../../proto/report/htm
 import { page } from "../../../proto/report/page.ts";
 import { figure } from "../../report/chart.ts";
 import { armsOf } from "../analysis.ts";
+import { mostTelling, strongestAuc } from "../judge.ts";
+import { isFromServer } from "../observables.ts";
 import { seriesOf } from "../series.ts";
 import { type Before, contrastOf, explainBefore, showsLeak } from "./before.ts";
 import { distributionChart } from "./charts.ts";
@@ -22,7 +24,7 @@ import {
 } from "./page.ts";
 import { engineRows, promisesSection } from "./promises.ts";
 import { digestRows, recordOf } from "./record.ts";
-import { caveatsOf, isUnqualifiedPass, trialCounts } from "./wording.ts";
+import { caveatsOf, isUnqualifiedPass, plainName, trialCounts } from "./wording.ts";
 
 const STYLE = `
   .pair { display: grid; grid-template-columns: 1fr 1fr; gap: 0 40px; }
@@ -45,13 +47,14 @@ export async function beforeAfterPageOf(
   const { result } = after;
   const isGreen = showsLeak(before) && isUnqualifiedPass(result) && doctor?.ok === true;
   const record = [...recordOf(result), ...(doctor ? engineRows(doctor) : []), ...digestRows(files)];
+  const sign = leakingSignOf(after) ?? ("result" in before ? leakingSignOf(before) : undefined);
   const body = html`<h1>Prompt cache isolation, before and after</h1>${subjectLine(result)}
     ${banner(result, contrastOf(before, result), isGreen, reservationsOf(result, doctor))}
     ${TRIAL_EXPLAINED}
     <div class="pair">
-      <section><h2>Before: the bare engine</h2>${"result" in before && (await timingFigure(before))}
+      <section><h2>Before: the bare engine</h2>${"result" in before && (await armsFigure(before, sign))}
         <p>${showsLeak(before) && badge("leak")} ${explainBefore(before)}</p></section>
-      <section><h2>After: through the gateway</h2>${await timingFigure(after)}${boundaryLines(result)}</section>
+      <section><h2>After: through the gateway</h2>${await armsFigure(after, sign)}${boundaryLines(result)}</section>
     </div>
     <p>To weigh the gateway's verdict:</p>${list(caveatsOf(result))}
     ${doctor && promisesSection(doctor, result)}
@@ -64,21 +67,30 @@ export async function beforeAfterPageOf(
   return page("Prompt cache isolation, before and after", body, STYLE);
 }
 
+/** What shows an audit's leak: its timing if that does, as a caller always has a clock. */
+function leakingSignOf({ result }: Audit): string | undefined {
+  const boundary = result.boundaries.find(({ verdict }) => verdict === "leak");
+  if (boundary === undefined) return undefined;
+  const timing = mainObservableOf(boundary);
+  return (timing?.isLeak ? timing : mostTelling(boundary.observables))?.name;
+}
+
 /** Of the boundary that leaks, or else of the first. */
-async function timingFigure({ result, samples }: Audit): Promise<Content> {
-  const index = Math.max(
-    0,
-    result.boundaries.findIndex(({ verdict }) => verdict === "leak"),
-  );
+async function armsFigure({ result, samples }: Audit, sign: string | undefined): Promise<Content> {
+  const leaking = result.boundaries.findIndex(({ verdict }) => verdict === "leak");
+  const index = Math.max(0, leaking);
   const boundary = result.boundaries[index];
-  const observable = boundary && mainObservableOf(boundary);
+  if (boundary === undefined) return undefined;
+  const observable =
+    boundary.observables.find(({ name }) => name === sign) ?? mainObservableOf(boundary);
   const trials = armsOf(samples, "boundary")[index]?.trials ?? [];
   const series = seriesOf(trials).find(({ name }) => name === observable?.name);
-  if (!boundary || !observable || !series) return undefined;
-  const shows = observable.isLeak ? "gives a right guess away" : "was not seen to differ";
+  if (!observable || !series) return undefined;
+  const { name, isLeak } = observable;
+  const finding = isLeak ? "Right and wrong guesses differ" : "No difference was detected";
   return figure(
-    distributionChart(series, `${observable.name.replaceAll("_", " ")} (ms)`),
-    `Guesses by ${boundary.name}. The timing ${shows}: AUC ${observable.auc.toFixed(2)}, where 0.5 is chance.`,
+    distributionChart(series, isFromServer(name) ? plainName(name) : `${plainName(name)} (ms)`),
+    `Guesses by ${boundary.name}. ${finding}: AUC ${strongestAuc(observable).toFixed(2)}, where 0.5 is chance. Grey is where the two coincide.`,
   );
 }
 

@@ -161,7 +161,7 @@ function unsettledWords(way: keyof Conclusions, control: ControlStatus): string 
     : "These trials did not settle it.";
 }
 
-function plainName(name: string): string {
+export function plainName(name: string): string {
   if (name === "replies_equal") return "whether its two replies are equal";
   return isFromServer(name)
     ? `the server's own ${name.split(".").at(-1)}`
