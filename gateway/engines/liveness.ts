@@ -52,6 +52,10 @@ const PREFILL_MARGIN = 2;
 export class Liveness {
   /** Why it is left out, if it is. That says nothing of its isolation, so it keeps its verdicts. */
   fault: Fault | undefined;
+  /** For the operator, while it is lost. */
+  lossReason = "";
+  /** When it last came back from being lost. */
+  recoveredAtMs: number | undefined;
   readonly #vitals: Vitals;
   readonly #terms: LivenessTerms;
   readonly #tickMs: number;
@@ -114,13 +118,23 @@ export class Liveness {
   }
 
   /** The result of a health check. A replica that was down must pass its probes, which outdo a ping. */
-  noteHealth(isDown: boolean): void {
-    if (this.#isDown && !isDown) this.#silentTicks = 0;
+  noteHealth(downReason: string | undefined): void {
+    const isDown = downReason !== undefined;
+    if (this.#isDown && !isDown) {
+      this.#silentTicks = 0;
+      this.recoveredAtMs = this.#terms.clock.nowMs();
+    }
     this.#isDown = isDown;
     if (!isDown) return;
+    this.lossReason = downReason;
     this.fault = undefined;
     this.#failureCount = 0;
     this.#examination?.abort();
+  }
+
+  /** How long a request may get nothing before it seems hung. */
+  patienceMsFor(pendingBytes: number): number {
+    return this.#terms.hangTimeoutMs + this.#prefillMsFor(pendingBytes);
   }
 
   close(): void {
@@ -154,6 +168,10 @@ export class Liveness {
   #longestMs(): number {
     let bytes = 0;
     for (const { pendingBytes } of this.#watched) bytes = Math.max(bytes, pendingBytes);
+    return this.#prefillMsFor(bytes);
+  }
+
+  #prefillMsFor(bytes: number): number {
     const msPerToken = this.#msPerToken ?? ASSUMED_MS_PER_TOKEN;
     return Math.min(this.#terms.maxPrefillMs, PREFILL_MARGIN * msPerToken * bytes);
   }
@@ -208,12 +226,15 @@ export class Liveness {
   #leaveOut(fault: Fault, reason: string): void {
     if (fault !== this.fault) this.#terms.log.warn({ fault, reason }, "leaving the replica out");
     this.fault = fault;
+    this.lossReason = reason;
     this.#releaseStuck();
     this.#tickSoon();
   }
 
   #restore(): void {
-    if (this.fault !== undefined) this.#terms.log.info("the replica works again");
+    if (this.fault === undefined) return;
+    this.#terms.log.info("the replica works again");
+    this.recoveredAtMs = this.#terms.clock.nowMs();
     this.fault = undefined;
   }
 }

@@ -12,9 +12,11 @@ import type {
 } from "../core/events.ts";
 import type { Liveness, Watched } from "../engines/liveness.ts";
 import type { Replica, Sharing } from "../engines/replica.ts";
+import type { Caller } from "../identity/caller.ts";
 import type { Job } from "../isolation/job.ts";
 import type { AttemptUsage } from "../limits/attempt-usage.ts";
 import type { UsageMeter } from "../limits/usage-meter.ts";
+import type { OpenRequest, Outcomes } from "./health/outcomes.ts";
 
 type Result = IteratorResult<GenerationEvent, undefined>;
 
@@ -23,12 +25,14 @@ const NOT_WAITING = Number.POSITIVE_INFINITY;
 
 export interface AttemptContext {
   readonly sender: {
+    readonly caller: Caller;
     readonly signal: Signal;
     readonly meter: UsageMeter;
     onSharing(sharing: Sharing, replica: string): void;
   };
   readonly limits: Limits;
   readonly clock: Clock;
+  readonly outcomes?: Outcomes;
   /** Called once, when the engine is done or has been told to stop. */
   onEnd(): void;
   /** The engine has failed, or has hung and the job is leaving. */
@@ -38,7 +42,7 @@ export interface AttemptContext {
 }
 
 /** One job on one replica, timed and metered. Its events must be read, or the sender's signal aborted. */
-export class Attempt implements EventStream, Shortcut, Watched {
+export class Attempt implements EventStream, Shortcut, Watched, OpenRequest {
   readonly #context: AttemptContext;
   readonly #engineWork = new Cancellation();
   readonly #usage: AttemptUsage;
@@ -63,8 +67,17 @@ export class Attempt implements EventStream, Shortcut, Watched {
     this.#startedMs = clock.nowMs();
     this.#waitingSinceMs = this.#startedMs;
     this.#usage = sender.meter.beginAttempt();
+    context.outcomes?.noteSent(this);
     sender.signal.addEventListener("abort", this.#cancel);
     this.#cancelTimer = this.#checkWaitWithin(this.#timeoutMs);
+  }
+
+  get caller(): Caller {
+    return this.#context.sender.caller;
+  }
+
+  get waitingSinceMs(): number {
+    return this.#waitingSinceMs;
   }
 
   get pendingBytes(): number {
@@ -161,6 +174,7 @@ export class Attempt implements EventStream, Shortcut, Watched {
     const cachedTokens = usage?.cachedTokens ?? (results && 0);
     const prefilling = this.#prefiller?.liveness ?? this.#liveness;
     if (usage) prefilling?.notePrefill(firstEventMs, { ...usage, cachedTokens });
+    this.#context.outcomes?.noteServed(this);
     this.#end();
   }
 
@@ -195,6 +209,7 @@ export class Attempt implements EventStream, Shortcut, Watched {
 
   #stop(reason: unknown): void {
     if (this.#isOver) return;
+    this.#context.outcomes?.noteStopped(this, reason);
     this.#engineWork.abort(reason);
     this.#end();
   }

@@ -4,10 +4,12 @@ import type { Replica } from "../engines/replica.ts";
 import { type Commons, type Holder, ONE_THREAD } from "../limits/commons.ts";
 import { capsOf, Holdings } from "../limits/shares.ts";
 import type { FoundAddress } from "./discovery.ts";
+import { Outcomes } from "./health/outcomes.ts";
 
 /** A replica, and its seats: the requests of this gateway's that it is working on. */
 export class ReplicaLoad {
   readonly name: string;
+  readonly outcomes: Outcomes;
   /** For each lane that the gateway keeps here, the events that were late. */
   readonly laneOverruns = new Map<string, number>();
   /** On a prefiller, the requests that it was chosen for, by what came of that. */
@@ -24,9 +26,14 @@ export class ReplicaLoad {
     readonly address: FoundAddress,
     /** The same for every model and gateway that sends work to its server. */
     readonly queueName: string,
-    { modelName, commons = ONE_THREAD }: Pick<EngineContext, "modelName" | "commons">,
+    {
+      modelName,
+      clock,
+      commons = ONE_THREAD,
+    }: Pick<EngineContext, "modelName" | "clock" | "commons">,
   ) {
     this.name = replica.name;
+    this.outcomes = new Outcomes(clock, replica.liveness);
     this.#commons = commons;
     this.#seats = new Holdings(JSON.stringify(["replica", modelName, queueName]), commons);
   }

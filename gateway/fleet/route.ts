@@ -176,7 +176,8 @@ export class Route {
           if (!keepsSeat) freeSeat();
         };
         const reactions = this.#reactionsOf(job, { keepsSeat, isQueued });
-        const attempt = new Attempt({ sender: this.#sender, limits, clock, onEnd, ...reactions });
+        const [sender, outcomes] = [this.#sender, load.outcomes];
+        const attempt = new Attempt({ sender, limits, clock, outcomes, onEnd, ...reactions });
         this.#claim?.noteSent();
         await attempt.begin(this.#load.replica, job);
         this.#claim?.notePrefilled();

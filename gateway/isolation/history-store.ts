@@ -5,13 +5,19 @@ import type { Clock } from "../core/clock.ts";
 import type { Bulletin } from "../state/bulletin.ts";
 import { BestEffortRecords } from "../state/records/best-effort.ts";
 import type { RecordStore } from "../state/records/record-store.ts";
-import { digestOf } from "../state/records/records.ts";
+import { digestOf, type RecordKey, Records } from "../state/records/records.ts";
 import { BLANK_RECORD, covers, type LeakRecord, leakRecordSchema } from "./leak-record.ts";
 
 const TOPIC = "leaks";
 const DAY_MS = 86_400_000;
 /** Counted from the last day on which any gateway had the replica. */
 const LIFETIME_MS = 90 * DAY_MS;
+
+const KIND = {
+  name: "leaks",
+  schema: leakRecordSchema,
+  room: { maxCount: 1, whenFull: "evict" },
+} as const;
 
 const messageSchema = z.object({ id: z.string(), record: leakRecordSchema });
 
@@ -34,9 +40,7 @@ export class HistoryStore {
     copyOf: (replicaName: string) => Copy | undefined,
     clock: Clock,
   ) {
-    const room = { maxCount: 1, whenFull: "evict" } as const;
-    const kind = { name: "leaks", schema: leakRecordSchema, room };
-    this.#records = new BestEffortRecords(records, kind, clock);
+    this.#records = new BestEffortRecords(records, KIND, clock);
     this.#bulletin = bulletin;
     this.#copyOf = copyOf;
   }
@@ -45,8 +49,7 @@ export class HistoryStore {
   async exchange(replicaName: string, copy: Copy): Promise<void> {
     if (!this.#isListening) this.#bulletin?.listen(TOPIC, (text) => this.#hear(text));
     this.#isListening = true;
-    const key = { owner: digestOf("replica", replicaName), id: "record" };
-    await this.#records.update(key, (found) => {
+    await this.#records.update(keyOf(replicaName), (found) => {
       const expiresAtMs = CALENDAR.nowMs() + LIFETIME_MS;
       const stored = found.value ?? BLANK_RECORD;
       copy.merge(stored);
@@ -71,4 +74,20 @@ export class HistoryStore {
     const message = messageSchema.safeParse(parseJson(text)).data;
     if (message) this.#copyOf(message.id)?.merge(message.record);
   }
+}
+
+/** What gateways have stored of a replica, which is nothing if the store cannot be read. */
+export async function readLeakRecord(
+  store: RecordStore,
+  replicaName: string,
+  clock: Clock,
+): Promise<LeakRecord> {
+  const found = await new Records(store, KIND, clock)
+    .read(keyOf(replicaName))
+    .catch(() => undefined);
+  return found?.value ?? BLANK_RECORD;
+}
+
+function keyOf(replicaName: string): RecordKey {
+  return { owner: digestOf("replica", replicaName), id: "record" };
 }

@@ -65,6 +65,10 @@ export class Broker implements DispatchLink {
     }
   }
 
+  outages(): ReturnType<Catalog["outages"]> {
+    return this.#parts.catalog.outages();
+  }
+
   nameOf(modelName: string): string | undefined {
     return this.#names.get(modelName);
   }

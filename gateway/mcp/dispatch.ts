@@ -5,6 +5,7 @@ import { explain } from "../guards/flow/explanations.ts";
 import { sessionOf } from "../guards/sessions/session-name.ts";
 import type { Permit } from "../limits/permit.ts";
 import { type Sized, sized } from "./answer-account.ts";
+import type { Approval, Outcome } from "./approvals/approvals.ts";
 import { approve } from "./approvals/approve.ts";
 import { type CheckedCall, checkCall, type ToolRequest } from "./check-call.ts";
 import { readerFor } from "./handles/ask-reader.ts";
@@ -26,32 +27,50 @@ interface Cleared {
   show(result: CallToolResult): CallToolResult | Promise<CallToolResult>;
 }
 
+/** What the caller gets, and what an approver is told. */
+type Ending = [CallToolResult, Outcome];
+
 /** One tool call, from its checks to its result. It never rejects, and notes the outcome. */
 export async function dispatch(
   request: ToolRequest,
   options: DispatchOptions,
   parts: BrokerParts,
 ): Promise<CallToolResult> {
+  let approval: Approval | undefined;
+  const onUsed = (used: Approval): void => {
+    approval = used;
+  };
+  const [result, outcome] = await clear(request, options, parts, onUsed).then(
+    (cleared) => send(cleared, request, options, parts.log),
+    (error) => notSent(error, request, parts.log),
+  );
+  // The caller must get the result of a call that was made, even if the store is away.
+  if (approval) await parts.approvals.noteOutcome(approval, outcome).catch(() => {});
+  return result;
+}
+
+async function send(
+  cleared: Cleared,
+  request: ToolRequest,
+  { account }: DispatchOptions,
+  log: Logger,
+): Promise<Ending> {
   const { note } = request;
-  let cleared: Cleared;
-  try {
-    cleared = await clear(request, options, parts);
-  } catch (error) {
-    return notSent(error, request, parts.log);
-  }
   let outcome: "done" | "failed" = "failed";
   try {
     const { value: result, sizeBytes } = await cleared.send();
     if (!result.isError) outcome = "done";
     note({ outcome });
-    options.account.raiseTo(sizeBytes);
-    return await cleared.show(result);
+    account.raiseTo(sizeBytes);
+    return [await cleared.show(result), { kind: outcome }];
   } catch (error) {
-    if (error instanceof ServerFailure) return notAnswered(error, request);
-    const { code, rule = code, message } = asGatewayError(error, parts.log);
+    if (error instanceof ServerFailure) {
+      return [notAnswered(error, request), { kind: error.outcome, reason: error.message }];
+    }
+    const { code, rule = code, message } = asGatewayError(error, log);
     note({ outcome, rule });
     const withheld = outcome === "done" ? "The call was made, but its result is withheld. " : "";
-    return toolError(`${NO_RESULT} ${withheld}${message}`);
+    return [toolError(`${NO_RESULT} ${withheld}${message}`), { kind: outcome }];
   }
 }
 
@@ -60,10 +79,11 @@ async function clear(
   request: ToolRequest,
   options: DispatchOptions,
   parts: BrokerParts,
+  onApprovalUsed: (approval: Approval) => void,
 ): Promise<Cleared> {
   const { name, session } = request;
   let checked = await checkCall(request, parts);
-  if (checked.checks.length > 0) checked = await approve(request, checked, parts);
+  if (checked.checks.length > 0) checked = await approve(request, checked, parts, onApprovalUsed);
   const { target, args, findings, rules, resultLabel } = checked;
   const builtIn = parts.builtIns.get(name)?.prepare(args);
 
@@ -128,15 +148,19 @@ async function keepBehindHandle(
   return jsonResult({ ...handle, tools: takers[0], note: KEPT });
 }
 
-function notSent(error: unknown, { note }: ToolRequest, log: Logger): CallToolResult {
+function notSent(error: unknown, { note }: ToolRequest, log: Logger): Ending {
   if (error instanceof ServerFailure) {
     note({ outcome: "failed", reason: error.message });
-    return toolError(`${NOT_SENT} The server is unavailable: ${error.message}.`);
+    const result = toolError(`${NOT_SENT} The server is unavailable: ${error.message}.`);
+    return [result, { kind: "notSent", reason: `its tool server is down, as ${error.message}` }];
   }
   const { code, rule = code, message } = asGatewayError(error, log);
   note({ outcome: rule === "approval_pending" ? "held" : "rejected", rule });
   const named = message.includes("(rule: ") ? message : `${message} (rule: ${rule})`;
-  return toolError(`${NOT_SENT} ${named}`);
+  return [
+    toolError(`${NOT_SENT} ${named}`),
+    { kind: "notSent", reason: `the gateway gave ${rule}` },
+  ];
 }
 
 function notAnswered({ outcome, message }: ServerFailure, { note }: ToolRequest): CallToolResult {

@@ -22,6 +22,8 @@ export interface Endpoint<Who extends Caller | undefined = Caller | undefined> {
   readonly name?: string;
   /** It counts against its caller's rates and places, and a shutdown waits for it. */
   readonly isLimited?: boolean;
+  /** Its body is that of an HTML form, and not JSON. */
+  readonly takesForm?: boolean;
   authenticate(headers: RequestHeaders): Who | Promise<Who>;
   answer(exchange: Exchange<Who>): void | Promise<void>;
   /** For errors that are not in the shape of the API at its path. */

@@ -1,6 +1,7 @@
 import type { Config } from "../../proto/config/config.ts";
 import { createLogger, type Logger } from "../core/log.ts";
 import { adminRoutes } from "./admin/routes.ts";
+import { Onsets } from "./admin/status/onsets.ts";
 import { callerApp } from "./caller-routes.ts";
 import { threadsFor } from "./cores/threads.ts";
 import { assemble, dismantle } from "./deployment.ts";
@@ -42,9 +43,11 @@ export async function startGateway(
   const keysWatcher = new KeysWatcher(deployment);
   noteConfigProblems(deployment);
 
+  const onsets = config.admin && new Onsets(deployment);
   let main: Listener | undefined;
   let admin: Listener | undefined;
   const close = async (): Promise<void> => {
+    onsets?.close();
     // The other threads wait in this one's queues, so nothing closes until all have drained.
     await Promise.all([openRequests.drain(limits), threads?.drain()]);
     const listeners = [main?.close(), admin?.close()];
@@ -65,9 +68,10 @@ export async function startGateway(
     deployment.accounting?.start();
     keysWatcher.follow();
     main = await listen(callerApp(deployment), { ...config, commons }, limits);
-    admin =
-      config.admin &&
-      (await listen(appOf(adminRoutes(deployment, threads), deployment), config.admin, limits));
+    if (config.admin && onsets) {
+      const app = appOf(adminRoutes(deployment, onsets, threads), deployment);
+      admin = await listen(app, config.admin, limits);
+    }
     const started = Promise.all([
       threads?.start(deployment, main.descriptor) ?? true,
       fleet.start(),

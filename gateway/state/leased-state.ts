@@ -68,6 +68,10 @@ export class LeasedState {
     return this.#failure !== undefined;
   }
 
+  get failureReason(): string | undefined {
+    return this.isFailing ? (systemCodeOf(this.#failure) ?? messageOf(this.#failure)) : undefined;
+  }
+
   /** Nothing if the store cannot be read. A lease that merely ran out is renewed first. */
   async current(): Promise<Revocations | undefined> {
     if (this.leased === undefined && !this.isFailing) await this.#renew();

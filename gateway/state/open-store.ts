@@ -9,12 +9,17 @@ import type { Store } from "./store.ts";
 import type { StoreFault } from "./store-fault.ts";
 import { FolderUsage } from "./usage/folder-usage.ts";
 
-/** The store that `state` names. */
-export async function openStore(config: Config, log: Logger): Promise<Store> {
-  const { state } = config;
+/** The store that `state` names. Nothing is created. */
+export async function storeAt(state: string, log: Logger): Promise<Store> {
   if (isValkeyUrl(state)) return (await import("./valkey-store.ts")).ValkeyStore.open(state, log);
-  const store = new FolderStore(state, log);
-  if (!needsWrites(config) || (await store.isUsable())) return store;
+  return new FolderStore(state, log);
+}
+
+/** The same, or one in memory in place of a folder that cannot be written. */
+export async function openStore(config: Config, log: Logger): Promise<Store> {
+  const store = await storeAt(config.state, log);
+  if (!(store instanceof FolderStore && needsWrites(config)) || (await store.isUsable()))
+    return store;
   log.warn("the state folder cannot be written, so every private cache starts cold at each start");
   return new MemoryStore();
 }

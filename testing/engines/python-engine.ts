@@ -52,6 +52,7 @@ export function sharedEngine(engine, flags = [], env = {}) {
       started ??= start();
       return started;
     },
+    pid: () => child.pid,
     async stop() {
       if (child === undefined || child.exitCode !== null) return;
       child.kill("SIGTERM");

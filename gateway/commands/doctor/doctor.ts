@@ -10,6 +10,7 @@ import { fleetContextOf, fleetInputsOf, realEngineFor } from "../../server/deplo
 import { configWarnings } from "../../server/warnings.ts";
 import { tryStore } from "../../state/open-store.ts";
 import { newSecret } from "../../state/secret.ts";
+import { withClosures } from "./closed-replicas.ts";
 import { withPaddedReplies } from "./padded-replies.ts";
 import { assessPicker } from "./picker.ts";
 import { withPrefixes } from "./prefixes.ts";
@@ -55,7 +56,8 @@ export async function assessDeployment(config: Config): Promise<DoctorReport> {
     await fleet.close();
   }
   const warmed = await withPrefixes(assessed, config, context, inputs.jobs.prefixes);
-  const models = await withPaddedReplies(warmed, config, context);
+  const padded = await withPaddedReplies(warmed, config, context);
+  const models = await withClosures(padded, config, inputs.histories);
   const findings = models.flatMap(({ replicas }) =>
     replicas.flatMap((replica) => replica.findings),
   );

@@ -367,7 +367,7 @@ export class HttpReplica implements Replica {
       verifier.schedule.hurry();
       return;
     }
-    this.liveness.noteHealth(health.state !== "up");
+    this.liveness.noteHealth(health.state === "up" ? undefined : health.reason);
     if (health.state !== "up") {
       if (this.#health !== "down") log.warn({ reason: health.reason }, "the replica is down");
       this.#health = "down";

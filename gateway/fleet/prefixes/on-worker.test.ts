@@ -28,7 +28,7 @@ test(
 
     const page = await adminText(gateway, "/status");
     expect(page).toMatch(/<h2>Prefixes<\/h2>[\s\S]*the operator/);
-    expect(page).toContain('<b title="each entry is warmed">yes</b>');
+    expect(page).toContain("<b>yes</b>, each entry is warmed");
     expect(page).not.toContain("no public prompt is registered");
   },
 );

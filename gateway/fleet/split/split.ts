@@ -64,6 +64,7 @@ export class Split implements Watched {
       sender,
       limits,
       clock,
+      outcomes: decoder.outcomes,
       onEnd,
       onFailure: (error, hasOutput) => hasOutput && reactions.onFailure?.(error, true),
       leavesHung: (error, hasOutput) => !hasOutput || reactions.leavesHung?.(error, true) === true,

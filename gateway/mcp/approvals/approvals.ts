@@ -23,19 +23,35 @@ const approverSchema = z.object({
   credential: z.string(),
 });
 
-const approvalSchema = z.object({
+const outcomeSchema = z.object({
+  kind: z.enum(["done", "failed", "unknown", "notSent"]),
+  /** In the gateway's own words. */
+  reason: z.string().optional(),
+});
+
+const fateSchema = z.object({
   /** A digest of the whole action and of a random number, so it names nothing else, ever. */
   id: z.string(),
   state: z.enum(["pending", "approved", "denied", "used"]),
-  action: actionSchema,
-  stamp: purgeStampSchema,
   expiresAtMs: z.number(),
-  /** When the same operation last used an approval, if that was not long ago. */
-  usedAtMs: z.number().optional(),
   decidedAtMs: z.number().optional(),
   approver: approverSchema.optional(),
+  /** Of the call that used it, once that has ended. */
+  outcome: outcomeSchema.optional(),
 });
 
+const approvalSchema = fateSchema.extend({
+  action: actionSchema,
+  stamp: purgeStampSchema,
+  /** When the same operation last used an approval, if that was not long ago. */
+  usedAtMs: z.number().optional(),
+  /** The approval that it used then, whose approver may still ask what became of it. */
+  lastUsed: fateSchema.optional(),
+});
+
+/** What has become of an approval so far. */
+export type Fate = z.output<typeof fateSchema>;
+export type Outcome = z.output<typeof outcomeSchema>;
 export type Approval = z.output<typeof approvalSchema>;
 export type Approver = z.output<typeof approverSchema>;
 
@@ -82,14 +98,15 @@ export class Approvals {
     const approval = await this.#records.update(key, (found) => {
       if (stands(found)) return undefined;
       const tagged = { ...stamp, tags: [...stamp.tags, tagOf(id)] };
-      const usedAtMs = found.value?.usedAtMs;
+      const before = found.value;
       const value: Approval = {
         id,
         state: "pending",
         action,
         stamp: tagged,
         expiresAtMs,
-        usedAtMs,
+        usedAtMs: before?.usedAtMs,
+        lastUsed: before?.state === "used" ? fateSchema.parse(before) : before?.lastUsed,
       };
       return { value, expiresAtMs };
     });
@@ -105,18 +122,45 @@ export class Approvals {
   /**
    * Resolves for one caller only. The use also goes into the record of purges, which every gateway
    * holds a copy of, so a store that later shows the approval as unused is not believed.
+   * `onUsed` is called for that caller as soon as the approval is spent, even if this then fails.
    */
-  async use(approval: Approval): Promise<void> {
+  async use(approval: Approval, onUsed?: (approval: Approval) => void): Promise<void> {
     const { id, stamp, action } = approval;
     const usedAtMs = CALENDAR.nowMs();
     const used = { state: "used", usedAtMs, expiresAtMs: usedAtMs + REMEMBERED_USE_MS } as const;
     if (!(await this.#move(approval, "approved", used))) {
       throw rejection("approval_used");
     }
+    onUsed?.(approval);
     await this.#state.commit((record) => {
       if (isPurged(record, action.tenant, stamp)) throw rejection("approval_void");
       return withPurge(record, action.tenant, [tagOf(id)]);
     });
+  }
+
+  async noteOutcome({ id, action }: Approval, outcome: Outcome): Promise<void> {
+    await this.#records.update(keyOf(action), ({ value, isSuspect }) => {
+      if (value === undefined || isSuspect) return undefined;
+      const { expiresAtMs, lastUsed } = value;
+      if (value.id === id) return { value: { ...value, outcome }, expiresAtMs };
+      if (lastUsed?.id !== id) return undefined;
+      return { value: { ...value, lastUsed: { ...lastUsed, outcome } }, expiresAtMs };
+    });
+  }
+
+  /** Nothing if it has expired, or can no longer be used and never was. */
+  async fateOf(
+    tenant: string,
+    id: string,
+    revocations: Revocations,
+  ): Promise<(Fate & Pick<Approval, "action">) | undefined> {
+    for (const { found } of await this.#records.all(ownerOf(tenant))) {
+      const { value } = found;
+      if (value?.lastUsed?.id === id) return { ...value.lastUsed, action: value.action };
+      if (value?.id !== id) continue;
+      return value.state === "used" ? value : soundIn(found, revocations);
+    }
+    return undefined;
   }
 
   /** The oldest first. */

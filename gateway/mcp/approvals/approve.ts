@@ -11,6 +11,7 @@ import { rejection } from "../notices.ts";
 import { purgeStampOf } from "../purge-stamp.ts";
 import { digestOfTool } from "../servers/lock-file.ts";
 import { type Action, bindingOf } from "./action.ts";
+import type { Approval } from "./approvals.ts";
 import { credentialIdOf } from "./authority.ts";
 import { awaitApproval, type WaitingParts } from "./await-approval.ts";
 
@@ -21,6 +22,7 @@ export async function approve(
   request: ToolRequest,
   checked: CheckedCall,
   parts: CheckingParts & WaitingParts,
+  onUsed: (approval: Approval) => void,
 ): Promise<CheckedCall> {
   const { latest, approvals } = parts;
   const { caller, headers, session, note, signal } = request;
@@ -34,7 +36,7 @@ export async function approve(
   });
   const asked = await approvals.ask(action, stamp, revocations, latest.config.mcp.approvalTtlMs);
   note({ approval: asked.id, checks: action.checks });
-  const { approver } = await awaitApproval(asked, signal, parts);
+  const { approver } = await awaitApproval(asked, signal, parts, onUsed);
   note({ approver: approver?.user });
 
   const now = { ...request, caller: await latest.keyring.authenticate(headers) };

@@ -14,6 +14,7 @@ export async function awaitApproval(
   asked: Approval,
   signal: Signal,
   { approvals, clock, latest }: WaitingParts,
+  onUsed: (approval: Approval) => void,
 ): Promise<Approval> {
   const deadlineMs = clock.nowMs() + latest.config.mcp.approvalWaitMs;
   let approval: Approval | undefined = asked;
@@ -27,7 +28,7 @@ export async function awaitApproval(
   if (approval?.state !== "approved") throw rejection("approval_used");
 
   signal.throwIfAborted();
-  await approvals.use(approval);
+  await approvals.use(approval, onUsed);
   if (!hasAuthorityStill(approval, latest)) throw rejection("approval_void");
   return approval;
 }

@@ -1,7 +1,7 @@
 // @module-tag outside
 import { expect, test } from "vitest";
+import { expectReadable, signIn } from "../../../testing/admin-pages.ts";
 import { approvalOptions, approver, MAIL } from "../../../testing/approvals.ts";
-import { startBrowser } from "../../../testing/browser.ts";
 import { keyOf } from "../../../testing/gateway.ts";
 import { serveHttp } from "../../../testing/http-server.ts";
 import { officeGateway } from "../../../testing/mcp.ts";
@@ -18,16 +18,13 @@ async function pageWithHeldCall(context) {
   const { call } = await open({ session: "a" });
   await call("office__read");
   await call("office__send", HOSTILE);
-  const httpCredentials = { username: "me", password: keyOf("carol") };
-  const page = await (await startBrowser(context)).newPage({ httpCredentials });
-  await page.goto(`${gateway.adminUrl}/approvals`);
+  const { page } = await signIn(context, `${gateway.adminUrl}/approvals`, keyOf("carol"));
   return { gateway, call, page };
 }
 
 test("hostile arguments stay text, hidden characters show, and the button approves", async (context) => {
   const { call, page } = await pageWithHeldCall(context);
-  if (process.env.KVFENCE_TEST_SCREENSHOT)
-    await page.screenshot({ path: process.env.KVFENCE_TEST_SCREENSHOT, fullPage: true });
+  await expectReadable(page, "approvals");
   expect(await page.locator("script, img, pre button").count()).toBe(0);
   expect(JSON.parse(await page.locator("pre").innerText())).toEqual(HOSTILE);
   expect(await page.locator("mark").allInnerTexts()).toEqual([
@@ -42,14 +39,18 @@ test("hostile arguments stay text, hidden characters show, and the button approv
   );
 
   await page.getByRole("button", { name: "Approve once" }).click();
-  await page.getByText("You may decide 0 calls").waitFor();
+  await page.getByText("Approved, and not yet sent").waitFor();
+  await expectReadable(page, "approved");
   expect((await call("office__send", HOSTILE)).text).toBe("Sent.");
+  await page.reload();
+  await page.getByText("Approved, and done").waitFor();
+  await expectReadable(page, "done");
 });
 
 test("a page of another origin can neither approve nor frame it, even with the form's token", async (context) => {
   const { gateway, page } = await pageWithHeldCall(context);
   const action = await page
-    .locator("form")
+    .locator("section form")
     .first()
     .evaluate((form) => form.action);
   const other = await serveHttp((_request, response) =>

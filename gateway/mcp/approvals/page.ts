@@ -1,8 +1,8 @@
 import type { Identity } from "../../../kvcache/domain.ts";
 import { type Content, html, type Markup } from "../../../proto/report/html.ts";
 import { plural } from "../../../proto/report/numbers.ts";
-import { page } from "../../../proto/report/page.ts";
 import { withHiddenEscaped } from "../../../proto/report/printable.ts";
+import type { View } from "../../pipeline/pages/layout.ts";
 import { factsOf, type HeldCall } from "./held-call.ts";
 
 const MAX_SHOWN = 50;
@@ -10,14 +10,11 @@ const MAX_SHOWN = 50;
 const NOTABLE = /((?:\\u[0-9a-f]{4})+|\\.|[^\n -~]+)/;
 
 const STYLE = `
-  .facts { display: grid; grid-template-columns: max-content 1fr; gap: 4px 20px; }
-  .facts dt { margin: 0; }
   .untrusted { border: 2px dashed #b7791f; border-radius: 4px; background: #fffaf0; padding: 4px 16px; }
   .untrusted p { color: #7a4d00; }
   pre { white-space: pre-wrap; overflow: hidden; direction: ltr; unicode-bidi: bidi-override; }
   mark { background: #ffd966; }
   form { display: inline; }
-  button { font: inherit; font-weight: 600; margin: 16px 12px 0 0; padding: 8px 24px; border: 1px solid; border-radius: 4px; cursor: pointer; }
 `;
 
 /** `formUrlOf` gives where a decision is posted. */
@@ -25,7 +22,7 @@ export function approvalsPage(
   { user, tenant }: Identity,
   calls: readonly HeldCall[],
   formUrlOf: (call: HeldCall, decision: "approve" | "deny") => string,
-): string {
+): View {
   const sections = calls.slice(0, MAX_SHOWN).map(
     (call) => html`<section>
       ${callSection(call)}
@@ -34,13 +31,9 @@ export function approvalsPage(
     </section>`,
   );
   const rest = calls.length > MAX_SHOWN && ` These are the oldest ${MAX_SHOWN}.`;
-  return page(
-    "kvfence approvals",
-    html`<h1>Calls waiting for approval</h1>
-      <p class="quiet">Signed in as ${user} of ${tenant}. You may decide ${plural(calls.length, "call")}.${rest} Reload to see new ones.</p>
-      ${sections}`,
-    STYLE,
-  );
+  const body = html`<p class="quiet">Signed in as ${user} of ${tenant}. You may decide ${plural(calls.length, "call")}.${rest} Reload to see new ones.</p>
+    ${sections}`;
+  return { title: "Calls waiting for approval", body, style: STYLE };
 }
 
 function callSection(call: HeldCall): Markup {

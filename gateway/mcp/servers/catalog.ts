@@ -7,6 +7,7 @@ import type { Logger } from "../../core/log.ts";
 import type { Caller } from "../../identity/caller.ts";
 import { credentialOf } from "../../identity/keyring.ts";
 import { joinName, mayUseTool } from "../tool-names.ts";
+import type { Outage } from "./availability.ts";
 import type { Connection } from "./connection.ts";
 import { definitionOf, digestOfTool, type Lock, type PinnedServer, readLock } from "./lock-file.ts";
 import { ToolServer } from "./tool-server.ts";
@@ -103,6 +104,17 @@ export class Catalog {
     this.#verified.set(listing.tools, tools);
     this.#noteMalformed(name, listing.malformedNames);
     return { connection: listing.connection, tools };
+  }
+
+  /** Those that are down now, of all the pinned servers or of the one at `url`. */
+  async outages(url?: string): Promise<(Outage & { readonly server: string })[]> {
+    const checks = [...this.#servers]
+      .filter(([name, { settings }]) => this.pinned(name) && settings.url === (url ?? settings.url))
+      .map(async ([server, { availability }]) => {
+        const outage = await availability.check();
+        return outage ? [{ server, ...outage }] : [];
+      });
+    return (await Promise.all(checks)).flat();
   }
 
   async close(): Promise<void> {

@@ -117,7 +117,7 @@ async function* bounded(
   if (!isResumable) setImmediate(giveUp, NO_ANSWER);
 }
 
-function failureOf(error: unknown): ServerFailure {
+export function failureOf(error: unknown): ServerFailure {
   if (error instanceof ServerFailure) return error;
   if (error instanceof GatewayError) return NO_ROOM;
   const code = systemCodeOf(error) ?? "no answer";

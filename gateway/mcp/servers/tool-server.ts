@@ -5,6 +5,7 @@ import { readTextFile } from "../../../proto/input/text-file.ts";
 import { sha256Hex } from "../../../proto/support/bearer-token.ts";
 import type { Signal } from "../../core/cancellation.ts";
 import type { Caller } from "../../identity/caller.ts";
+import { Availability } from "./availability.ts";
 import { Connection } from "./connection.ts";
 import { Pending } from "./pending.ts";
 import { ExchangedTokens } from "./token-exchange.ts";
@@ -34,6 +35,7 @@ export interface Listing extends ToolList {
 /** One configured server, with its credentials and the connections to it. */
 export class ToolServer {
   readonly settings: McpServer;
+  readonly availability: Availability;
   readonly #agent: Agent;
   readonly #exchanged: ExchangedTokens | undefined;
   readonly #users = new Pending();
@@ -57,6 +59,7 @@ export class ToolServer {
       headersTimeout: 0,
       bodyTimeout: 0,
     });
+    this.availability = new Availability(url, this.#agent);
   }
 
   hasCredentialFor({ identity: { tenant, issuer } }: Caller): boolean {
@@ -69,7 +72,16 @@ export class ToolServer {
   async list(user: ServerUser, maxAgeMs: number): Promise<Listing> {
     const ended = this.#users.add(abortOf(user.signal));
     const headers = await this.#headersFor(user);
-    const key = sha256Hex(JSON.stringify([user.holder, headers]));
+    return this.availability.following(this.#listWith(headers, user.holder, ended, maxAgeMs));
+  }
+
+  async #listWith(
+    headers: Record<string, string>,
+    holder: string,
+    ended: Promise<void>,
+    maxAgeMs: number,
+  ): Promise<Listing> {
+    const key = sha256Hex(JSON.stringify([holder, headers]));
     const listOn = async (connection: Connection, ageMs: number): Promise<Listing> => {
       connection.keepOpenFor(ended);
       return { connection, ...(await connection.tools(ageMs)) };

@@ -1,4 +1,4 @@
-import { carriesToken, passwordOf } from "../../../proto/support/bearer-token.ts";
+import { carriesToken } from "../../../proto/support/bearer-token.ts";
 import { GatewayError } from "../../core/errors.ts";
 import type { RequestHeaders } from "../../core/headers.ts";
 
@@ -8,19 +8,4 @@ export function requireAdminKey(
 ): undefined {
   if (adminKey !== undefined && carriesToken(authorization?.toString(), adminKey)) return;
   throw new GatewayError("invalid_api_key", "Send the admin key as Authorization: Bearer <key>.");
-}
-
-/**
- * Also takes the key as the password that a browser asks for. A browser sends that by itself from
- * then on, whichever page asks it to, so it must open nothing that makes a change.
- */
-export function requireAdminKeyOrPassword(
-  { authorization }: RequestHeaders,
-  adminKey: string | undefined,
-): undefined {
-  const given = `Bearer ${passwordOf(authorization?.toString()) ?? ""}`;
-  if (adminKey !== undefined && carriesToken(given, adminKey)) return;
-  throw new GatewayError("invalid_api_key", "Give the admin key as the password, with any name.", {
-    challenge: 'Basic realm="kvfence admin", charset="UTF-8"',
-  });
 }

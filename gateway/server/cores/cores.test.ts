@@ -5,6 +5,7 @@ import { join } from "node:path";
 import OpenAI from "openai";
 import { Client, fetch as undiciFetch } from "undici";
 import { expect, onTestFinished, test } from "vitest";
+import { readStatus } from "../../../testing/admin-pages.ts";
 import {
   delta,
   modelsAt,
@@ -229,9 +230,15 @@ test("rates, budgets, purges, usage, metrics, the status page and the log are th
   const salts = gateway.engine.requestsWith("salted").map(({ body }) => body.cache_salt);
   expect(salts.map((salt) => salts.indexOf(salt))).toEqual([0, 0, 2, 2]);
 
+  gateway.engine.script("failing", (response) => response.writeHead(500).end());
+  for (const { send } of [other, main, other]) await send("ian", "failing");
+  expect((await readStatus(gateway)).amber).toContain("one caller of initech");
+  await other.send("ian");
+  expect((await readStatus(gateway)).amber).not.toContain("initech");
+
   gateway.child.kill("SIGTERM");
   expect((await gateway.result).status).toBe(0);
-  expect(gateway.decisions().filter(({ route }) => route?.includes("chat"))).toHaveLength(14);
+  expect(gateway.decisions().filter(({ route }) => route?.includes("chat"))).toHaveLength(18);
 });
 
 test("one SIGHUP reloads every thread, and one SIGTERM drains them", async () => {

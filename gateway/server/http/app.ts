@@ -8,7 +8,7 @@ import { GatewayError } from "../../core/errors.ts";
 import { nextTurn } from "../../core/next-turn.ts";
 import type { Call } from "../../pipeline/call.ts";
 import { type Endpoint, type LifecycleParts, serve } from "../../pipeline/lifecycle.ts";
-import { readJsonBody } from "./body.ts";
+import { readFormBody, readJsonBody } from "./body.ts";
 import { allowReading, type CorsOrigins, preflight } from "./cors.ts";
 import type { NodeEnv } from "./node-listener.ts";
 import type { OpenRequests } from "./open-requests.ts";
@@ -42,13 +42,14 @@ export function appOf(
   ): Response {
     allowReading(corsOrigins(), incoming, outgoing);
     const signal = endpoint.isLimited ? openRequests.track(outgoing) : new Cancellation();
+    const read = endpoint.takesForm ? readFormBody : readJsonBody;
     const call: Call = {
       url: req,
       headers: incoming.headers,
       peerAddress: incoming.socket.remoteAddress,
       signal,
       reply: new ReplyWriter(outgoing, limits, openRequests),
-      readBody: (permit) => readJsonBody(incoming, limits, { permit, signal }),
+      readBody: (permit) => read(incoming, limits, { permit, signal }),
     };
     void nextTurn().then(() => serve(call, endpoint, parts));
     return RESPONSE_ALREADY_SENT;

@@ -21,6 +21,9 @@ const ZLIB_DEFLATE_METHOD = 8;
 /** Node would read 2 MiB from every socket before it went on. */
 const BYTES_PER_TURN = 512 * 1024;
 
+/** Enough for any token that fits in a header. */
+const MAX_FORM_BYTES = 32 * 1024;
+
 const DECOMPRESSORS = new Map<string, (bytes: Buffer) => Transform>([
   ["gzip", () => createGunzip()],
   ["x-gzip", () => createGunzip()],
@@ -59,6 +62,18 @@ export async function readJsonBody(
   const outline = outlineIfLight(bytes, limits);
   if (outline !== undefined) return parseBody(bytes, limits, outline, owner.permit);
   return parseHeavyBody(bytes, limits, owner.permit, owner.signal);
+}
+
+/** Reads the fields of an HTML form. */
+export async function readFormBody(
+  request: IncomingMessage,
+  limits: Limits,
+  owner: Owner,
+): Promise<JsonBody> {
+  if (request.destroyed) throw hungUp();
+  const bytes = await collect(request, { ...limits, maxBodyBytes: MAX_FORM_BYTES }, owner, hungUp);
+  const text = bytes.toString();
+  return { body: Object.fromEntries(new URLSearchParams(text)), text, sizeBytes: bytes.length };
 }
 
 async function collect(

@@ -10,12 +10,18 @@ import { NO_COUNTS } from "../../../usage/counts.ts";
 import { periodAt, type Span, totalsAt } from "../../../usage/periods.ts";
 import { readPeriod, reportUsage, type UsageRow } from "../../../usage/report.ts";
 import type { Deployment } from "../../deployment.ts";
+import { toolServerTroubles } from "./gateway-troubles.ts";
+import { labelOf, requestTroubleOf } from "./replica-troubles.ts";
 import { joined, type ThreadFacts, threadFactsOf } from "./thread-facts.ts";
+import type { Trouble } from "./trouble.ts";
+import { type UncachedTenant, uncachedTenants } from "./uncached-tenants.ts";
 
 export interface ReplicaFacts {
   readonly model: string;
   readonly replica: Replica;
   readonly promises: Promises | undefined;
+  /** What its requests show, unless its own checks have already said more. */
+  readonly requestTrouble: Trouble | undefined;
 }
 
 export interface BudgetFacts extends Pick<Budget, "tenant" | "key" | "user"> {
@@ -27,6 +33,7 @@ export interface UsageFacts {
   readonly month: string;
   readonly tenants: readonly UsageRow[];
   readonly budgets: readonly BudgetFacts[];
+  readonly uncached: readonly UncachedTenant[];
 }
 
 /** What the status page shows. Gathering it sends nothing to a replica. */
@@ -40,20 +47,34 @@ export async function gatherFacts(
   deployment: Deployment,
   others: readonly ThreadFacts[],
 ): Promise<StatusFacts> {
-  const { fleet, accounting, config } = deployment;
+  const { fleet } = deployment;
+  const [usage, outages] = await Promise.all([
+    usageOrReason(deployment),
+    toolServerTroubles(deployment),
+  ]);
+  const facts = others.reduce(joined, await threadFactsOf(deployment));
   const replicas = [...fleet.models].flatMap(([model, { members }]) =>
-    members.replicas.map((replica) => ({
-      model,
-      replica,
-      promises: promisesOf(replica, fleet.prefixes),
-    })),
+    members.replicas.map((replica) => {
+      const label = labelOf(model, replica);
+      const fortunes = facts.fortunes.flatMap(([name, each]) => (name === label ? [each] : []));
+      const requestTrouble = replica.liveness?.isLost
+        ? undefined
+        : requestTroubleOf(label, fortunes);
+      return { model, replica, promises: promisesOf(replica, fleet.prefixes), requestTrouble };
+    }),
   );
-  const facts = { replicas, ...others.reduce(joined, await threadFactsOf(deployment)) };
-  if (accounting === undefined) return { ...facts, usage: "Usage is not counted." };
-  const usage = await usageFacts(accounting, config.usage.budgets).catch((error) =>
+  const failing = replicas.flatMap(({ requestTrouble }) => requestTrouble ?? []);
+  return { ...facts, replicas, usage, troubles: [...failing, ...facts.troubles, ...outages] };
+}
+
+async function usageOrReason(deployment: Deployment): Promise<UsageFacts | string> {
+  const { accounting, state } = deployment;
+  if (accounting === undefined) return "Usage is not counted.";
+  // Waiting for the store would hold up the very page that says that it is away.
+  if (state.isFailing) return "Usage cannot be read while the state store is away.";
+  return usageFacts(accounting, deployment).catch((error) =>
     error instanceof GatewayError ? error.message : Promise.reject(error),
   );
-  return { ...facts, usage };
 }
 
 function promisesOf(replica: Replica, keeper: PrefixKeeper): Promises | undefined {
@@ -65,7 +86,7 @@ function promisesOf(replica: Replica, keeper: PrefixKeeper): Promises | undefine
   return withOperatorPrefixes(promises, kept.isCurrent && areAllWarm);
 }
 
-async function usageFacts({ ledger }: Accounting, budgets: readonly Budget[]): Promise<UsageFacts> {
+async function usageFacts({ ledger }: Accounting, deployment: Deployment): Promise<UsageFacts> {
   const nowMs = CALENDAR.nowMs();
   const month = periodAt(nowMs, "month");
   const { rows } = await reportUsage(ledger, { by: ["tenant"], period: month });
@@ -78,7 +99,8 @@ async function usageFacts({ ledger }: Accounting, budgets: readonly Budget[]): P
     tenants: rows.toSorted(
       (left, right) => right.cost - left.cost || right.promptTokens - left.promptTokens,
     ),
-    budgets: budgets
+    uncached: await uncachedTenants(ledger, deployment),
+    budgets: deployment.config.usage.budgets
       .filter(({ eachUser }) => !eachUser)
       .flatMap((budget) =>
         allowancesIn(budget).map((allowance) => {

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { openUrl } from "../../../../testing/browser.ts";
+import { expectReadable, signIn } from "../../../../testing/admin-pages.ts";
 import { modelsAt, startFakeEngine } from "../../../../testing/engines/fake-engine.ts";
 import {
   ADMIN_KEY,
@@ -54,10 +54,7 @@ test(
     await gateway.chat("u2", under(`Today is Monday. ${PROMPT}`, "Hello"));
     await gateway.chat("u3", say("Hello"), { model: "tiny" });
 
-    const httpCredentials = { username: "admin", password: ADMIN_KEY };
-    const { page, problems } = await openUrl(context, `${gateway.adminUrl}/status`, {
-      httpCredentials,
-    });
+    const { page, problems } = await signIn(context, `${gateway.adminUrl}/status`, ADMIN_KEY);
     const rowsOf = (index) => page.locator("table").nth(index).locator("tbody tr").allInnerTexts();
     expect(await page.locator(".banner.leak").innerText()).toContain(
       `${leaking.url}, a replica of m, let one domain hit`,
@@ -65,17 +62,21 @@ test(
     expect(await page.locator(".banner.inconclusive").innerText()).toMatch(
       /team-1 has used up[\s\S]*onerror/,
     );
-    expect(await rowsOf(0)).toEqual([
-      expect.stringMatching(/ready\sisolated, \d+ s ago\syes\syes\sno/),
-      expect.stringMatching(/leaks\sleaks, \d+ s ago\sno/),
-      expect.stringMatching(/ready\snone\syes\syes\syes/),
+    expect(await page.locator(".replica").allInnerTexts()).toEqual([
+      expect.stringMatching(/ready.*isolated, \d+ s ago.*no reuse across domains; public prompts/s),
+      expect.stringMatching(/leaks.*leaks, \d+ s ago.*Promises kept: (?!no reuse)/s),
+      expect.stringMatching(/ready.*no reuse across domains; public.*; no eviction/s),
     ]);
-    expect(await rowsOf(1)).toEqual([expect.stringMatching(/support\s40\s100.0%.*text_before: 1/)]);
-    expect(await rowsOf(2)).toHaveLength(40);
-    expect(await rowsOf(2)).toContainEqual(expect.stringContaining(HOSTILE));
-    expect(await page.locator("img, script, form").count()).toBe(0);
+    expect(await rowsOf(0)).toEqual([expect.stringMatching(/support\s40\s100.0%.*text_before: 1/)]);
+    expect(await rowsOf(1)).toHaveLength(40);
+    expect(await rowsOf(1)).toContainEqual(expect.stringContaining(HOSTILE));
+    expect(await page.locator("img, script").count()).toBe(0);
+    await page.locator("summary").first().click();
+    await expectReadable(page, "status");
     expect(problems).toEqual([]);
-    if (process.env.KVFENCE_TEST_PICTURE)
-      await page.screenshot({ path: process.env.KVFENCE_TEST_PICTURE, fullPage: true });
+
+    await page.getByRole("button", { name: "Sign out" }).click();
+    await page.getByRole("button", { name: "Sign in" }).waitFor();
+    await expectReadable(page, "sign-in");
   },
 );

@@ -1,17 +1,21 @@
 import { hostname } from "node:os";
 import { type Content, html, type Markup, table } from "../../../../proto/report/html.ts";
 import { formatNumber, formatPercent } from "../../../../proto/report/numbers.ts";
-import { page } from "../../../../proto/report/page.ts";
-import { type Claim, PROMISES } from "../../../engines/assessment.ts";
-import type { Replica } from "../../../engines/replica.ts";
+import { CALENDAR } from "../../../core/calendar.ts";
+import { PROMISES, type Promises } from "../../../engines/assessment.ts";
 import type { PrefixFigures } from "../../../fleet/prefixes/figures.ts";
+import { formatTime, type View } from "../../../pipeline/pages/layout.ts";
 import type { PromptFigures } from "../../../telemetry/prompt-metrics.ts";
 import type { Deployment } from "../../deployment.ts";
-import { type Attention, attentionOf } from "./attention.ts";
+import { attentionSection, formatAge, withCode } from "./attention-section.ts";
 import { gatherFacts, type ReplicaFacts, type UsageFacts } from "./facts.ts";
+import { notesOf } from "./notes.ts";
+import type { Onsets } from "./onsets.ts";
 import type { ThreadFacts } from "./thread-facts.ts";
+import type { UncachedTenant } from "./uncached-tenants.ts";
 
 const MAX_TENANTS = 500;
+const REFRESH_SECONDS = 30;
 const PROMISE_NAMES = Object.keys(PROMISES) as (keyof typeof PROMISES)[];
 const PROBE_WORDS = {
   isolated: "isolated",
@@ -21,72 +25,77 @@ const PROBE_WORDS = {
   failed: "failed",
 };
 
+const STYLE = `
+  .trouble + .trouble { border-top: 1px solid #0002; }
+  .trouble p { margin-bottom: 0; }
+  .trouble dl { margin-top: 4px; }
+  .entry { padding: 8px 0; border-bottom: 1px solid #e4e8ed; }
+  .entry p { margin: 4px 0; }
+  summary { cursor: pointer; }
+`;
+
 /** `GET /status`. */
 export async function statusPage(
   deployment: Deployment,
+  onsets: Onsets,
   otherThreads: readonly ThreadFacts[] = [],
-): Promise<string> {
+): Promise<View> {
   const facts = await gatherFacts(deployment, otherThreads);
-  const { replicas, prompts, prefixes, usage } = facts;
-  const time = new Date().toISOString().slice(0, 19).replace("T", " ");
-  return page(
-    "kvfence status",
-    html`<h1>kvfence status</h1>
-      <p class="quiet">As the gateway on ${hostname()} saw it at ${time} UTC.</p>
-      ${attentionSection(attentionOf(facts, deployment))}
-      ${replicasSection(replicas, deployment.clock.nowMs())}
-      ${promptsSection(prompts)}
-      ${prefixesSection(prefixes)}
-      <h2>Usage by tenant</h2>
-      ${typeof usage === "string" ? html`<p>${usage}</p>` : usageSection(usage)}`,
-  );
+  const { troubles, replicas, prompts, prefixes, usage } = facts;
+  const body = html`<p class="quiet">As the gateway on ${hostname()} saw it at ${formatTime(CALENDAR.nowMs())}.</p>
+    ${attentionSection(troubles, notesOf(facts, deployment), onsets)}
+    <h2>Replicas</h2>
+    ${replicas.map((replica) => replicaEntry(replica, deployment.clock.nowMs()))}
+    ${typeof usage !== "string" && uncachedSection(usage.uncached)}
+    ${promptsSection(prompts)}
+    ${prefixesSection(prefixes)}
+    <h2>Usage by tenant</h2>
+    ${typeof usage === "string" ? html`<p>${usage}</p>` : usageSection(usage)}`;
+  return { title: "kvfence status", body, style: STYLE, refreshSeconds: REFRESH_SECONDS };
 }
 
-function attentionSection({ urgent, notes }: Attention): Content {
-  const banner = (style: string, title: string, items: readonly string[]): Content =>
-    items.length > 0 &&
-    html`<div class="banner ${style}"><p><strong>${title}</strong></p>${items.map((item) => html`<p>${item}</p>`)}</div>`;
-  if (urgent.length + notes.length === 0) {
-    return html`<div class="banner bounded"><p><strong>Nothing needs attention</strong></p></div>`;
-  }
-  return [
-    banner("leak", "Needs attention now", urgent),
-    banner("inconclusive", "Worth a look", notes),
-  ];
+function replicaEntry(facts: ReplicaFacts, nowMs: number): Markup {
+  const { model, replica, promises } = facts;
+  const { lastProbe } = replica.standing;
+  const probe =
+    lastProbe &&
+    `Last probe: ${PROBE_WORDS[lastProbe.outcome]}, ${formatAge(nowMs - lastProbe.atMs)}.`;
+  return html`<div class="entry replica">
+    <p>${stateOf(facts)} <b>${model}</b> ${replica.name}${replica.pool && `, for ${replica.pool}`} <span class="quiet">${probe}</span></p>
+    ${promises && promisesList(promises)}
+  </div>`;
 }
 
-function replicasSection(replicas: readonly ReplicaFacts[], nowMs: number): Markup {
-  const rows = replicas.map(({ model, replica, promises }) => {
-    const { lastProbe } = replica.standing;
-    const probe =
-      lastProbe &&
-      `${PROBE_WORDS[lastProbe.outcome]}, ${Math.round((nowMs - lastProbe.atMs) / 1000)} s ago`;
-    return [
-      html`${model}<br><span class="quiet">${replica.name}${replica.pool && `, for ${replica.pool}`}</span>`,
-      stateOf(replica),
-      probe ?? "none",
-      ...PROMISE_NAMES.map((name) => verdictOf(promises?.[name])),
-    ];
+function stateOf({
+  replica: { probeState, isReady, liveness },
+  requestTrouble,
+}: ReplicaFacts): Markup {
+  const badge = (style: string, text: string): Markup =>
+    html`<span class="badge ${style}">${text}</span>`;
+  if (liveness?.isLost) return badge("leak", liveness.fault ?? "down");
+  if (probeState === "leaks") return badge("leak", "leaks");
+  if (requestTrouble && !requestTrouble.isMild) return badge("leak", "failing");
+  return isReady ? badge("bounded", "ready") : badge("inconclusive", "not ready");
+}
+
+function promisesList(promises: Promises): Markup {
+  const kept = PROMISE_NAMES.filter((name) => promises[name].holds).map((name) => PROMISES[name]);
+  const reasons = PROMISE_NAMES.map((name) => {
+    const { holds, how } = promises[name];
+    return html`<li>${name}, ${PROMISES[name]}: <b>${holds ? "yes" : "no"}</b>, ${how}</li>`;
   });
-  const legend = PROMISE_NAMES.map((name) => `${name}: ${PROMISES[name]}`).join(". ");
-  return html`<h2>Replicas</h2>
-    ${table(["Model and replica", "State", "Last probe", ...PROMISE_NAMES], rows)}
-    <p class="quiet">${legend}. Point at an answer for its reason. The built-in worker needs no probe.</p>`;
+  return html`<details><summary>Promises kept: ${kept.join("; ") || "none"}</summary><ul>${reasons}</ul></details>`;
 }
 
-function stateOf({ probeState, isReady, liveness }: Replica): Markup {
-  if (probeState === "leaks") return html`<span class="badge leak">leaks</span>`;
-  if (liveness?.fault) return html`<span class="badge leak">${liveness.fault}</span>`;
-  return isReady
-    ? html`<span class="badge bounded">ready</span>`
-    : html`<span class="badge inconclusive">not ready</span>`;
-}
-
-function verdictOf(verdict: Claim | undefined): Content {
-  if (verdict === undefined) return "–";
-  return verdict.holds
-    ? html`<b title="${verdict.how}">yes</b>`
-    : html`<span class="quiet" title="${verdict.how}">no</span>`;
+function uncachedSection(tenants: readonly UncachedTenant[]): Content {
+  if (tenants.length === 0) return false;
+  const entries = tenants.map(
+    ({ tenant, model, requests, reason }) =>
+      html`<div class="entry uncached"><p><b>${tenant}</b> on ${model}, ${formatNumber(requests)} requests</p><p>${withCode(reason)}</p></div>`,
+  );
+  return html`<h2>Tenants that get no cache</h2>
+    <p class="quiet">They were billed next to no cached tokens in this hour and the last. Each has its likeliest reason.</p>
+    ${entries}`;
 }
 
 function promptsSection(prompts: readonly PromptFigures[]): Markup {

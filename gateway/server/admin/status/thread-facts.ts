@@ -1,13 +1,26 @@
+import type { Fortunes } from "../../../fleet/health/outcomes.ts";
 import { type PrefixFigures, prefixFiguresOf } from "../../../fleet/prefixes/figures.ts";
 import type { PromptFigures } from "../../../telemetry/prompt-metrics.ts";
 import type { Deployment } from "../../deployment.ts";
-import { urgentIn } from "./urgent.ts";
+import { settingTroubles, storeTroubles } from "./gateway-troubles.ts";
+import { labelOf, replicaTroubles } from "./replica-troubles.ts";
+import type { Trouble } from "./trouble.ts";
 
 /** The part of the status page that each of a gateway's threads knows only for itself. */
 export interface ThreadFacts {
   readonly prompts: readonly PromptFigures[];
   readonly prefixes: readonly PrefixFigures[];
-  readonly urgent: readonly string[];
+  readonly troubles: readonly Trouble[];
+  /** By each replica's label. */
+  readonly fortunes: readonly (readonly [string, Fortunes])[];
+}
+
+export function troublesIn(deployment: Deployment): Trouble[] {
+  return [
+    ...replicaTroubles(deployment),
+    ...storeTroubles(deployment),
+    ...settingTroubles(deployment),
+  ];
 }
 
 export async function threadFactsOf(deployment: Deployment): Promise<ThreadFacts> {
@@ -15,7 +28,12 @@ export async function threadFactsOf(deployment: Deployment): Promise<ThreadFacts
   return {
     prompts: await metrics.prompts.figuresOf(config.publicPrompts.map(({ name }) => name)),
     prefixes: prefixFiguresOf(fleet.prefixes),
-    urgent: urgentIn(deployment),
+    troubles: troublesIn(deployment),
+    fortunes: [...fleet.models].flatMap(([model, { members }]) =>
+      members.loads.map(
+        ({ replica, outcomes }) => [labelOf(model, replica), outcomes.read()] as const,
+      ),
+    ),
   };
 }
 
@@ -23,13 +41,15 @@ export function joined(own: ThreadFacts, other: ThreadFacts): ThreadFacts {
   const keyOf = ({ model, tenant }: PrefixFigures): string => JSON.stringify([model, tenant]);
   const warmupTokens = new Map(other.prefixes.map((each) => [keyOf(each), each.warmupTokens]));
   const prompts = new Map(other.prompts.map((each) => [each.name, each]));
+  const titles = new Set(own.troubles.map(({ title }) => title));
   return {
     prompts: own.prompts.map((each) => sumOf(each, prompts.get(each.name))),
     prefixes: own.prefixes.map((each) => ({
       ...each,
       warmupTokens: each.warmupTokens + (warmupTokens.get(keyOf(each)) ?? 0),
     })),
-    urgent: [...new Set([...own.urgent, ...other.urgent])],
+    troubles: [...own.troubles, ...other.troubles.filter(({ title }) => !titles.has(title))],
+    fortunes: [...own.fortunes, ...other.fortunes],
   };
 }
 

@@ -1,4 +1,5 @@
 import { formatPercent, plural } from "../../../../proto/report/numbers.ts";
+import { isProxied } from "../../../identity/proxy.ts";
 import { SPAN_WORDS } from "../../../usage/allowances.ts";
 import { DAY_MS } from "../../../usage/periods.ts";
 import type { Deployment } from "../../deployment.ts";
@@ -8,32 +9,19 @@ const EXPIRY_NOTICE_DAYS = 14;
 const NOTICED_BUDGET_SHARE = 0.9;
 const MAX_NAMED_KEYS = 5;
 
-/** `urgent` means that callers are refused, or that something is being lost. */
-export interface Attention {
-  readonly urgent: readonly string[];
-  readonly notes: readonly string[];
+/** What is worth a look, though nothing is broken. */
+export function notesOf(facts: StatusFacts, deployment: Deployment): string[] {
+  return [
+    ...notesOn(facts),
+    ...expiringKeys(deployment),
+    ...deployment.problems.warnings.map(asSentence),
+  ];
 }
 
-export function attentionOf(facts: StatusFacts, deployment: Deployment): Attention {
-  return {
-    urgent: facts.urgent,
-    notes: [
-      ...notesOn(facts),
-      ...expiringKeys(deployment),
-      ...deployment.problems.warnings.map(asSentence),
-    ],
-  };
-}
-
-function* notesOn({ replicas, prefixes, usage }: StatusFacts): Generator<string> {
+function* notesOn({ prefixes, usage }: StatusFacts): Generator<string> {
   for (const { model, tenant, counts } of prefixes) {
     if (counts.does_not_fit === 0) continue;
     yield `A replica of ${model} has no room for ${counts.does_not_fit} of the prefixes of ${tenant || "the operator"}, so each reader there computes its own copy.`;
-  }
-  for (const { model, replica } of replicas) {
-    if (!replica.isReady && replica.probeState !== "leaks") {
-      yield `${replica.name}, a replica of ${model}, is down or has not passed its probe.`;
-    }
   }
   for (const budget of typeof usage === "string" ? [] : usage.budgets) {
     const { span, usedShare } = budget;
@@ -55,12 +43,16 @@ function* expiringKeys({ keyring }: Deployment): Generator<string> {
     ({ expiresAtMs = 0 }) =>
       expiresAtMs > nowMs && expiresAtMs < nowMs + EXPIRY_NOTICE_DAYS * DAY_MS,
   );
-  if (expiring.length === 0) return;
-  const names = expiring
-    .slice(0, MAX_NAMED_KEYS)
-    .map(({ keyName = "a key", identity }) => `${keyName} of ${identity.tenant}`);
-  if (expiring.length > MAX_NAMED_KEYS) names.push(`and ${expiring.length - MAX_NAMED_KEYS} more`);
-  yield `Within ${EXPIRY_NOTICE_DAYS} days, ${plural(expiring.length, "key")} will expire: ${names.join(", ")}.`;
+  // A proxy's key is on the roster once for each of its tenants.
+  const proxies = new Set(expiring.filter(isProxied).map(({ keyName }) => `the proxy ${keyName}`));
+  const all = expiring
+    .filter((caller) => !isProxied(caller))
+    .map(({ keyName = "a key", identity }) => `${keyName} of ${identity.tenant}`)
+    .concat([...proxies]);
+  if (all.length === 0) return;
+  const names = all.slice(0, MAX_NAMED_KEYS);
+  if (all.length > MAX_NAMED_KEYS) names.push(`and ${all.length - MAX_NAMED_KEYS} more`);
+  yield `Within ${EXPIRY_NOTICE_DAYS} days, ${plural(all.length, "key")} will expire: ${names.join(", ")}.`;
 }
 
 function asSentence(warning: string): string {
