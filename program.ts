@@ -39,8 +39,8 @@ function programFor(args: readonly string[]): Command {
     outputError: (text, write) => write(text.replace(/(--[\w-]+)=[^\s']*/g, "$1")),
   });
 
-  addInit(program, async (options) =>
-    (await import("./bench/plan/logs/logged-requests.ts")).loggedRequestsIn(options),
+  addInit(program, columnsOption(), async ({ requests: trace, columns }) =>
+    (await import("./bench/plan/logs/logged-requests.ts")).loggedRequestsIn({ trace, columns }),
   );
   addServingCommands(program);
   addKeyCommands(program);

@@ -30,12 +30,13 @@ export interface InitFlags {
   readonly engine?: HttpModel["engine"];
   readonly listen?: Address;
   readonly requests?: string;
+  readonly columns?: Readonly<Record<string, string>>;
   readonly json?: boolean;
 }
 
 /** `kvfence init`. Its files stay if `doctor` finds a fault, since the engine is what needs mending. */
 export async function runInit(flags: InitFlags, readLog: ReadLog): Promise<void> {
-  const { out, engine, requests } = flags;
+  const { out, engine, requests, columns } = flags;
   const url = serverRootOf(flags.url);
   if (url === undefined) throw new InputError(`--url: expected ${SERVER_URL_FORMS}`);
   const apiKey = flags.key?.trim() || undefined;
@@ -46,7 +47,7 @@ export async function runInit(flags: InitFlags, readLog: ReadLog): Promise<void>
 
   const survey = await surveyEngine({ url, apiKey, engine, modelNames: flags.model });
   const suggestions =
-    requests === undefined ? undefined : await suggestFrom(await readLog({ trace: requests }));
+    requests === undefined ? undefined : await suggestFrom(await readLog({ requests, columns }));
   const files = [...keyFiles, ...(await configFiles(survey, suggestions, apiKey, flags.listen))];
   const byPath = new Map(files.map(([file, text]) => [join(out, file), text]));
   const config = writeAllOrNone(byPath, () => loadConfig(join(out, CONFIG_FILE)));

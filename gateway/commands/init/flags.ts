@@ -2,7 +2,7 @@ import { type Command, Option } from "commander";
 import { address } from "../../../proto/input/flags.ts";
 import type { ReadLog } from "./suggestions.ts";
 
-export function addInit(program: Command, readLog: ReadLog): void {
+export function addInit(program: Command, columns: Option, readLog: ReadLog): void {
   program
     .command("init")
     .description("write a config and keys for a running engine, and check them with doctor")
@@ -20,6 +20,7 @@ export function addInit(program: Command, readLog: ReadLog): void {
     )
     .option("--listen <host:port>", "for callers (default: 127.0.0.1:8080, if it is free)", address)
     .option("--requests <log>", "suggest tenants and public prompts from a log that plan reads")
+    .addOption(columns)
     .option("--json", "print JSON")
     .action(async (flags) => (await import("./command.ts")).runInit(flags, readLog));
 }

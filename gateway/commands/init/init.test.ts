@@ -98,7 +98,7 @@ test("what it writes serves the first request, and no secret is printed", SLOW, 
 test("a log's prompts are drafted, and none is made public or printed", SLOW, async () => {
   const engine = await vllmWith({ honoursSalt: false });
   const row = (tenant, user, system) =>
-    JSON.stringify({ tenant, user, model: "x", messages: under(system, `I am ${user}.`) });
+    JSON.stringify({ team: tenant, user, model: "x", messages: under(system, `I am ${user}.`) });
   const hostile = "it's $(id)\npublicPrompts: {}";
   const rows = [
     ...["ann", "bob"].map((user) =>
@@ -110,7 +110,7 @@ test("a log's prompts are drafted, and none is made public or printed", SLOW, as
   ];
   const out = scratchFolder({ "log.jsonl": rows.join("\n") });
   const flags = ["--key", ENGINE_KEY, "--requests", join(out, "log.jsonl"), "--json"];
-  const { status, stdout } = await init(engine.url, out, ...flags);
+  const { status, stdout } = await init(engine.url, out, ...flags, "--columns", "tenant=team");
 
   const { ok, next, suggested } = JSON.parse(stdout);
   // This engine leaks.

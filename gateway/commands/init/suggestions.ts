@@ -18,7 +18,10 @@ const MAX_PROMPTS = 8;
 const LIMITS = limitsSchema.parse({});
 
 /** The logs' readers are in `bench/`, which the gateway does not import. */
-export type ReadLog = (options: { trace: string }) => Promise<AsyncIterable<LoggedRequest>>;
+export type ReadLog = (flags: {
+  requests: string;
+  columns?: Readonly<Record<string, string>>;
+}) => Promise<AsyncIterable<LoggedRequest>>;
 
 export interface SuggestedPrompt extends Draft {
   readonly name: string;

@@ -53,6 +53,7 @@ function engineParagraph(survey: Survey): string {
     (engine === "vllm" || engine === "sglang") &&
     hasCache &&
     models.some(({ task }) => task === "generate");
+  if (!hasCache) lines.push("Prefix cache: off, so the config says cache: none.");
   if (hasPlugin) lines.push("Plugin: running, so the config requires it.");
   else if (takesPlugin) {
     lines.push(

@@ -42,7 +42,7 @@ const RERANK: Trial = {
 };
 const TOOLS = [{ type: "function", function: { name: "note", parameters: { type: "object" } } }];
 
-const NO_CACHE = "no prompt is reused, so the config says cache: none";
+const NO_CACHE = "no prompt is reused";
 const NO_COUNTER = "hits are not reported, so the probe must time them and the plugin is unproven";
 const NO_TOOLS = "the model cannot call tools";
 
