@@ -6,8 +6,8 @@ import { parseJson } from "../../../../../proto/support/json.ts";
 import type { Signal } from "../../../../core/cancellation.ts";
 import { GatewayError } from "../../../../core/errors.ts";
 import { type InferenceRequest, scoresPerTokenOf } from "../../../../core/request.ts";
-import type { Adapter } from "../generation/adapter.ts";
-import { jsonBytes } from "./request-body.ts";
+import { jsonBytes } from "../request/request-body.ts";
+import type { Adapter } from "./adapter.ts";
 
 /** A prompt of the greatest length may have this many log probabilities for each token. */
 const SCORES_PER_TOKEN = 4;
