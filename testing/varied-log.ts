@@ -117,7 +117,7 @@ const ROUTES = {
   "/v1/messages": [
     (text) => ({ messages: [turn(text)], max_tokens: 4 }),
     () => ({ system: PROMPT }),
-    () => ({ max_tokens: undefined }),
+    () => ({ max_tokens: -1 }),
     () => ({ mcp_servers: [{ type: "url", name: "a", url: "https://example.com" }] }),
     (text) => ({ messages: [turn(text), answer] }),
   ],
