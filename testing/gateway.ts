@@ -113,6 +113,15 @@ export function callsTo(gateway) {
     return values.length === 0 ? undefined : values.reduce((sum, value) => sum + Number(value), 0);
   }
 
+  /** As `chat`, but `cached` is the engine's own hit. The reply's count, which hides a miss, is `told`. */
+  async function chatForHit(...request) {
+    const missedTokens = async () => (await metric("prefix_missed_tokens")) ?? 0;
+    const missedBefore = await missedTokens();
+    const reply = await chat(...request);
+    const missed = (await missedTokens()) - missedBefore;
+    return { ...reply, told: reply.cached, cached: reply.cached - missed };
+  }
+
   const client = (name) =>
     new OpenAI({ baseURL: `${gateway.url}/v1`, apiKey: keyOf(name), maxRetries: 0 });
   const statusOf = async (path) => (await fetch(gateway.url + path)).status;
@@ -130,7 +139,7 @@ export function callsTo(gateway) {
     return (await (await fetch(`${gateway.adminUrl}/admin/usage?${query}`, { headers })).json())
       .rows;
   }
-  return { post, chat, metric, client, statusOf, admin, usage };
+  return { post, chat, chatForHit, metric, client, statusOf, admin, usage };
 }
 
 /** The same, closed when the test ends. */

@@ -20,7 +20,7 @@ test.each(Object.keys(MODELS))(
     const publicPrompts = { p: { text, tools, privateTail: "user" } };
     const gateway = await gatewayForTest({ models: await MODELS[name](), publicPrompts });
     const cachedFor = async (caller, tail) =>
-      (await gateway.chat(caller, under(`${text}\n${tail}`, "hi"), { tools })).cached;
+      (await gateway.chatForHit(caller, under(`${text}\n${tail}`, "hi"), { tools })).cached;
     const secret = freshText(300);
     const first = await cachedFor("alice", secret);
     expect(first).toBeGreaterThan(800);
@@ -32,10 +32,10 @@ test.each(Object.keys(MODELS))(
 test("by default the tail stays, and the log and metrics say what that costs", async () => {
   const models = await MODELS["a salted engine"]();
   const gateway = await gatewayForTest({ models, publicPrompts: { p: { text, tools } } });
-  const { cached } = await gateway.chat("alice", under(`${text}\nPRIVATE`, "hi"), { tools });
+  const { cached } = await gateway.chatForHit("alice", under(`${text}\nPRIVATE`, "hi"), { tools });
   expect(cached).toBeLessThan(300);
-  await gateway.chat("alice", under(`Today is PRIVATE.\n${text}`, "hi"));
-  await gateway.chat("alice", under("Something else altogether.", "hi"));
+  await gateway.chatForHit("alice", under(`Today is PRIVATE.\n${text}`, "hi"));
+  await gateway.chatForHit("alice", under("Something else altogether.", "hi"));
 
   await expect
     .poll(() => gateway.logs.filter(({ kind }) => kind))
@@ -65,7 +65,7 @@ test("two entries with one text are reported by their tools", async () => {
     publicPrompts,
   });
   const nameFor = async (sent) =>
-    (await gateway.chat("alice", under(text, "hi"), { tools: sent })).headers.get(
+    (await gateway.chatForHit("alice", under(text, "hi"), { tools: sent })).headers.get(
       "kvfence-public-prompt",
     );
   expect([await nameFor(tools), await nameFor(newTools)]).toEqual(["old", "new"]);
@@ -107,7 +107,9 @@ test.each([
     publicPrompts: { p: { text: registered, privateTail } },
   });
   const useOf = async (rest) =>
-    (await gateway.chat("alice", under(registered + rest, "CUE"))).headers.get("kvfence-public");
+    (await gateway.chatForHit("alice", under(registered + rest, "CUE"))).headers.get(
+      "kvfence-public",
+    );
   expect(await useOf(" Be brief.")).toBe("shared");
   expect(await useOf("50 in one day.")).not.toBe("shared");
   const [system] = engine.requestsWith("CUE").at(-1).body.messages;

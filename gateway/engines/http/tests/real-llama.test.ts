@@ -124,7 +124,7 @@ test("behind --models-dir, a public prompt is shared and the model's own context
   const [support, secret] = [freshText(200), freshText(200)];
   const gateway = await gatewayForTest({ models, publicPrompts: { p: { text: support } } });
   await gateway.chat("alice", under(support, secret));
-  const { cached } = await gateway.chat("zoe", under(support, secret));
+  const { cached } = await gateway.chatForHit("zoe", under(support, secret));
   expect(cached).toBeGreaterThanOrEqual(200);
   expect(cached).toBeLessThan(250);
   expect(JSON.stringify((await gateway.client("zoe").models.list()).data)).toContain(":2048");

@@ -91,7 +91,7 @@ describe.each(Object.keys(ENGINES))("%s", (engine) => {
       const agent = agentPrompt();
       const gateway = await gatewayTo(await entryFor(context, name), { agent });
       const messages = under(agent.text, "Please list the files in this folder.");
-      const { cached, prompt, headers } = await gateway.chat("zoe", messages, {
+      const { cached, prompt, headers } = await gateway.chatForHit("zoe", messages, {
         tools: agent.tools,
         ...OPENS_A_TAG,
       });
@@ -103,7 +103,7 @@ describe.each(Object.keys(ENGINES))("%s", (engine) => {
       const system = (content) => ({ role: "system", content });
       const strict = [system("a"), { role: "developer", content: "b" }, ...say("c")];
       strict.push({ role: "assistant", content: "d" }, system("e"), ...say("f"));
-      await gateway.chat("zoe", strict, OPENS_A_TAG);
+      await gateway.chatForHit("zoe", strict, OPENS_A_TAG);
     },
   );
 
@@ -167,10 +167,10 @@ describe.each(Object.keys(ENGINES))("%s", (engine) => {
     const text = freshText(400);
     const gateway = await gatewayTo(await entryFor(context, "SmolLM3"), { p: { text } });
     // First, since llama.cpp's one slot loses the public prompt to a request that reuses nothing.
-    expect((await gateway.chat("bob", under(text, "hi"))).cached).toBeGreaterThan(380);
+    expect((await gateway.chatForHit("bob", under(text, "hi"))).cached).toBeGreaterThan(380);
     const messages = under(`${text}\n/no_think`, "hi");
-    const first = await gateway.chat("alice", messages);
-    expect((await gateway.chat("zoe", messages)).cached).toBe(first.cached);
+    const first = await gateway.chatForHit("alice", messages);
+    expect((await gateway.chatForHit("zoe", messages)).cached).toBe(first.cached);
   });
 
   test.for(["gpt-oss", "Gemma 4", "DeepSeek V4"])(
@@ -180,7 +180,7 @@ describe.each(Object.keys(ENGINES))("%s", (engine) => {
       const gateway = await gatewayTo(await entryFor(context, name), {
         p: { text, efforts: ["high"] },
       });
-      const { cached } = await gateway.chat("zoe", under(text, "hi"), {
+      const { cached } = await gateway.chatForHit("zoe", under(text, "hi"), {
         ...OPENS_A_TAG,
         reasoning_effort: "high",
       });
@@ -196,7 +196,9 @@ test.for(Object.keys(TEMPLATES))(
     const entry = await ENGINES.vllm(context, fileOf(context, name));
     const gateway = await gatewayTo({ ...entry, plugin: "required" }, { agent });
     const messages = under(agent.text, "Please list the files in this folder.");
-    const { cached, prompt, headers } = await gateway.chat("zoe", messages, { tools: agent.tools });
+    const { cached, prompt, headers } = await gateway.chatForHit("zoe", messages, {
+      tools: agent.tools,
+    });
     await context.annotate(`plugin, ${name}: ${cached} of ${prompt} tokens`);
     expect(cached / prompt).toBeGreaterThanOrEqual(0.95);
     expect(headers.get("kvfence-public")).toBe("shared");
@@ -217,9 +219,9 @@ test.for(["Mistral Small 3.2", "Qwen3.5", "GLM 4.7", "Kimi K2"])(
         function: { ...toolsOf("Another.")[0].function, name: "other" },
       };
       const fields = { tools: [other, ...toolsOf(freshText(300))], tool_choice };
-      await gateway.chat("alice", messages, fields);
-      expect((await gateway.chat("alice", messages, fields)).cached).toBeGreaterThan(300);
-      expect((await gateway.chat("zoe", messages, fields)).cached).toBe(0);
+      await gateway.chatForHit("alice", messages, fields);
+      expect((await gateway.chatForHit("alice", messages, fields)).cached).toBeGreaterThan(300);
+      expect((await gateway.chatForHit("zoe", messages, fields)).cached).toBe(0);
     }
   },
 );

@@ -1,4 +1,3 @@
-import { z } from "zod";
 import type { Signal } from "../../../../core/cancellation.ts";
 import { GatewayError } from "../../../../core/errors.ts";
 import { type ChatInput, hasImages, systemTextOf } from "../../../../core/request.ts";
@@ -27,6 +26,7 @@ import {
   type Candidate,
   hasPublicOpening,
   NO_OPENINGS,
+  noteHit,
   type Opening,
   type OpeningSet,
   type Openings,
@@ -37,7 +37,7 @@ import { MarkedPrefixes } from "./prefixes.ts";
 import { probePublic, probePublicTools } from "./probes.ts";
 import { firstProven, markingsFor } from "./proof.ts";
 import { SharingMeasurement } from "./sharing.ts";
-import { warmOpening } from "./warm-up.ts";
+import { missListener, type Warmed, warmedSchema, warmOpening } from "./warm-up.ts";
 
 /**
  * Lets domains share a namespace, and so a public prompt, by putting each one's marker before all of
@@ -117,7 +117,8 @@ export class MarkerMode implements IsolationMode {
 
     const earlier = new Map(allOpeningsOf(this.openings).map((each) => [keyOf(each), each]));
     for (const opening of allOpeningsOf(found)) {
-      opening.warmUntilMs = earlier.get(keyOf(opening))?.warmUntilMs ?? 0;
+      const { warmUntilMs = 0, bestHitTokens } = earlier.get(keyOf(opening)) ?? {};
+      Object.assign(opening, { warmUntilMs, bestHitTokens });
     }
     if (takesPrivateTools(found) && !takesPrivateTools(this.openings)) {
       this.#parts.evidence.trust.withdraw("publicTools");
@@ -146,7 +147,7 @@ export class MarkerMode implements IsolationMode {
         warmedAtMs + warmIntervalMs + verdictTtlMs,
       );
     };
-    const run = async (): Promise<boolean> => {
+    const run = async (): Promise<Warmed> => {
       let isWarm = true;
       for (const opening of openings) {
         const task = `warming ${opening.prompt?.name ?? "the template's opening"}`;
@@ -155,13 +156,16 @@ export class MarkerMode implements IsolationMode {
           approve(opening, context.clock.nowMs());
         else isWarm = false;
       }
-      return isWarm;
+      return { isWarm, hitTokens: openings.map(({ bestHitTokens = 0 }) => bestHitTokens) };
     };
     const subject = ["openings", openings.map(keyOf)];
-    const lifetimeMsOf = (isWarm: boolean): number => (isWarm ? warmIntervalMs : 0);
-    const warmed = await checks.warm({ subject, schema: z.boolean(), lifetimeMsOf, run }, signal);
-    if (!warmed.isOwn) for (const opening of openings) approve(opening, warmed.atMs);
-    return warmed.value;
+    const lifetimeMsOf = ({ isWarm }: Warmed): number => (isWarm ? warmIntervalMs : 0);
+    const warmed = await checks.warm({ subject, schema: warmedSchema, lifetimeMsOf, run }, signal);
+    for (const [index, opening] of warmed.isOwn ? [] : openings.entries()) {
+      approve(opening, warmed.atMs);
+      noteHit(opening, warmed.value.hitTokens[index] ?? 0);
+    }
+    return warmed.value.isWarm;
   }
 
   forget(): void {
@@ -334,7 +338,9 @@ export class MarkerMode implements IsolationMode {
           : this.#allowedSet(prompt && request.publicPrompt, request) !== undefined;
       const stillHolds = (): boolean => trust === evidence.trust && isAllowed();
       const isPadded = request.job?.spec.padding !== undefined;
-      const onPrefixHit = prefix && this.#prefixes.hitListener(prefix, proven.opening, isPadded);
+      const onPrefixHit = prefix
+        ? this.#prefixes.hitListener(prefix, proven.opening, isPadded)
+        : prompt && missListener(this.#parts, proven.opening);
       return { ...proven, stillHolds, onMiscount, onPrefixHit };
     } catch (error) {
       // A probe that fell back to a safer mode would not test the one that callers get.

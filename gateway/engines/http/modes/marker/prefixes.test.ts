@@ -49,14 +49,9 @@ async function setUp(behaviour, kind, prompt = {}, settings = {}) {
     publicPrompts: { support: { text: SUPPORT, ...prompt } },
     keys: ["app", "other"].map((name) => user(name)),
   });
-  const missedTokens = async () => (await gateway.metric("prefix_missed_tokens")) ?? 0;
-  /** From an end user who has never been seen. `cached` is the engine's hit, and `told` the reply's. */
-  async function ask(holder, messages = under(SUPPORT, `${HANDBOOK}\nWhy?`), fields = {}) {
-    const missedBefore = await missedTokens();
-    const reply = await gateway.chat(holder, messages, { user: freshText(8), ...fields });
-    const missed = (await missedTokens()) - missedBefore;
-    return { ...reply, told: reply.cached, cached: reply.cached - missed };
-  }
+  /** From an end user who has never been seen. */
+  const ask = (holder, messages = under(SUPPORT, `${HANDBOOK}\nWhy?`), fields = {}) =>
+    gateway.chatForHit(holder, messages, { user: freshText(8), ...fields });
   return { engine, gateway, ask, app: prefixesOf(gateway, "app") };
 }
 
@@ -150,6 +145,19 @@ test.for([
     await expect.poll(warmupTokens, { timeout: 30_000 }).toBeGreaterThan(warmed);
     await app.delete("handbook");
     expect((await gateway.metric("prefix_warmup_tokens")) ?? billed).toBe(billed);
+  },
+);
+
+test.each(["vllm", "sglang", "llamacpp"])(
+  "on %s, no count shows whether a public prompt was evicted, or who came first",
+  async (kind) => {
+    const { engine, ask } = await setUp({}, kind);
+    const read = (holder) => ask(holder, under(SUPPORT, "Why?"));
+    const warm = await read("app");
+    engine.cache.drop(() => true);
+    const [first, second] = [await read("app"), await read("other")];
+    expect([first.cached, warm.cached > 280, second.cached > 280]).toEqual([0, true, true]);
+    expect([first.told, second.told]).toEqual([warm.told, warm.told]);
   },
 );
 

@@ -20,7 +20,7 @@ async function setUp(behaviour, kind = "vllm", prompt = {}, settings = {}) {
     publicPrompts: { support: { text: SUPPORT, tools: REGISTERED, ...prompt } },
   });
   const useOf = async (messages, fields) =>
-    (await gateway.chat("alice", messages, fields)).headers.get("kvfence-public");
+    (await gateway.chatForHit("alice", messages, fields)).headers.get("kvfence-public");
   // Probes and warm-ups may come at any time, so a caller's request is known by its cue.
   const lastSent = (cue = "CUE") => engine.requestsWith(cue).at(-1).body;
   return { engine, gateway, useOf, lastSent };
@@ -62,12 +62,12 @@ test.each(["vllm", "llamacpp"])(
   async (kind) => {
     const { gateway } = await setUp({ template: MISBEHAVING.oneWord }, kind);
     const plain = under(SUPPORT, freshText(300));
-    await gateway.chat("alice", plain);
-    expect((await gateway.chat("alice", plain)).cached).toBeGreaterThan(600);
+    await gateway.chatForHit("alice", plain);
+    expect((await gateway.chatForHit("alice", plain)).cached).toBeGreaterThan(600);
 
     const urgent = under(SUPPORT, `URGENT ${freshText(300)}`);
-    await gateway.chat("alice", urgent);
-    expect((await gateway.chat("zoe", urgent)).cached).toBeLessThan(20);
+    await gateway.chatForHit("alice", urgent);
+    expect((await gateway.chatForHit("zoe", urgent)).cached).toBeLessThan(20);
   },
 );
 
@@ -75,12 +75,14 @@ test.each(["plain", "toolsFirst"])(
   "under %s, registered tools are shared on every turn, and the header says how much",
   async (template) => {
     const { gateway } = await setUp({ template: TEMPLATES[template] });
-    const first = await gateway.chat("alice", under(`${SUPPORT}\n`, "a"), { tools: REGISTERED });
+    const first = await gateway.chatForHit("alice", under(`${SUPPORT}\n`, "a"), {
+      tools: REGISTERED,
+    });
     const publicTokens = Number(first.headers.get("kvfence-public-tokens"));
     expect(publicTokens).toBeGreaterThan(600);
     expect(first.cached).toBeGreaterThanOrEqual(publicTokens);
 
-    const second = await gateway.chat("alice", HISTORY, { tools: REGISTERED });
+    const second = await gateway.chatForHit("alice", HISTORY, { tools: REGISTERED });
     expect(second.cached).toBeGreaterThan(publicTokens + 22);
   },
 );
@@ -88,8 +90,8 @@ test.each(["plain", "toolsFirst"])(
 test("a private end to the system text keeps later tools private, and the header shows it", async () => {
   const { gateway } = await setUp({});
   const messages = under(`${SUPPORT}\nToday is Monday.`, "a");
-  await gateway.chat("alice", messages, { tools: REGISTERED });
-  const { headers, cached } = await gateway.chat("zoe", messages, { tools: REGISTERED });
+  await gateway.chatForHit("alice", messages, { tools: REGISTERED });
+  const { headers, cached } = await gateway.chatForHit("zoe", messages, { tools: REGISTERED });
   expect(headers.get("kvfence-public")).toBe("shared");
   for (const count of [cached, Number(headers.get("kvfence-public-tokens"))]) {
     expect([count > 300, count < 350]).toEqual([true, true]);
@@ -196,7 +198,7 @@ test("a slow proof stays inside padding, and holds the caller's place", SLOW, as
     await mayAnswer;
   };
   const startedMs = performance.now();
-  const reply = gateway.chat("alice", under(SUPPORT, "CUE"));
+  const reply = gateway.chatForHit("alice", under(SUPPORT, "CUE"));
   await isProving;
   const second = gateway.post("bob", { messages: say("a") });
   expect((await second).status).toBe(503);
@@ -220,7 +222,7 @@ test("a new date is approved and warmed by the gateway, never by a caller", SLOW
   let reply;
   await expect
     .poll(async () => {
-      reply = await gateway.chat("alice", under(SUPPORT, "a"), { user: freshText(8) });
+      reply = await gateway.chatForHit("alice", under(SUPPORT, "a"), { user: freshText(8) });
       return reply.headers.get("kvfence-public");
     })
     .toBe("shared");
@@ -244,9 +246,9 @@ test("a prompt is not shared until a warm-up has worked", async () => {
 test("on llama.cpp a marker goes ahead of private tools, and never reaches the client", async () => {
   const { engine, gateway, lastSent } = await setUp({ template: TEMPLATES.toolsFirst }, "llamacpp");
   const fields = { tools: [tool("mine"), tool("other")] };
-  await gateway.chat("alice", say("FIRST"), fields);
-  expect((await gateway.chat("zoe", say("FIRST"), fields)).cached).toBe(0);
-  expect((await gateway.chat("alice", say("FIRST"), fields)).cached).toBeGreaterThan(600);
+  await gateway.chatForHit("alice", say("FIRST"), fields);
+  expect((await gateway.chatForHit("zoe", say("FIRST"), fields)).cached).toBe(0);
+  expect((await gateway.chatForHit("alice", say("FIRST"), fields)).cached).toBeGreaterThan(600);
 
   const { name } = lastSent("FIRST").tools[0].function;
   engine.script("CUE", (response) => {
@@ -254,11 +256,11 @@ test("on llama.cpp a marker goes ahead of private tools, and never reaches the c
     const choice = { index: 0, delta: { tool_calls: [call] }, finish_reason: "tool_calls" };
     response.end(`data: ${JSON.stringify({ choices: [choice] })}\n\ndata: [DONE]\n\n`);
   });
-  const { message } = (await gateway.chat("alice", say("CUE"), fields)).body.choices[0];
+  const { message } = (await gateway.chatForHit("alice", say("CUE"), fields)).body.choices[0];
   expect([name === "mine", message.tool_calls[0].function.name]).toEqual([false, "mine"]);
 
   const result = { role: "tool", tool_call_id: "1", content: "done" };
-  await gateway.chat("alice", [...say("FIRST"), message, result], fields);
+  await gateway.chatForHit("alice", [...say("FIRST"), message, result], fields);
   expect(lastSent("FIRST").messages[1].tool_calls[0].function.name).toBe(name);
 });
 

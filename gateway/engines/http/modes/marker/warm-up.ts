@@ -1,7 +1,8 @@
+import { z } from "zod";
 import { freshText } from "../../../../../proto/support/filler-text.ts";
 import { GatewayError } from "../../../../core/errors.ts";
 import { type ChatInput, textOf } from "../../../../core/request.ts";
-import { MARKER_NOISE_TOKENS } from "../../wire/generation/amendments.ts";
+import { assuredTokensOf, MARKER_NOISE_TOKENS } from "../../wire/generation/amendments.ts";
 import type { Sealed } from "../../wire/request/sealed.ts";
 import type { ModeParts } from "../base/mode.ts";
 import { ownUnsealed } from "../base/probing.ts";
@@ -14,6 +15,10 @@ const MAX_WARMED_SLOTS = 8;
 const MIN_WARMINGS = 2;
 /** Keeps a warm-up's likeness to the last one under the 0.9 at which llama.cpp reuses its slot. */
 const SLOT_SPREADING_SHARE = 1 / 6;
+
+/** What one gateway tells the others of a round of warm-ups. */
+export const warmedSchema = z.object({ isWarm: z.boolean(), hitTokens: z.array(z.number()) });
+export type Warmed = z.output<typeof warmedSchema>;
 
 /**
  * Leaves an opening in the cache. On llama.cpp a new conversation takes a copy for itself, and can
@@ -32,7 +37,13 @@ export async function warmOpening(
   const spreads = isPublic && slotCount > 1;
   const privateWords = spreads ? Math.ceil(opening.tokenCount * SLOT_SPREADING_SHARE) : 1;
   let computedTokens = 0;
-  for (let copy = 0; copy < copies; copy++) {
+  // Readers of a public prompt are told of the hit that a warm-up got, which may take one more.
+  const lacksHit = (): boolean =>
+    opening.prompt !== undefined &&
+    !opening.bestHitTokens &&
+    opening.warmUntilMs === 0 &&
+    !adapter.dialect.hasSlots;
+  for (let copy = 0; copy < copies || (copy === copies && lacksHit()); copy++) {
     const text = freshText(privateWords);
     let contents = opening.prefix
       ? await provedRequestOn(parts, opening, text, signal)
@@ -49,6 +60,17 @@ export async function warmOpening(
     computedTokens += Math.max(0, promptTokens - unbilledTokens(opening, cachedTokens));
   }
   return computedTokens;
+}
+
+/** Counts what the engine computed of a public prompt, although its reader was told of a hit. */
+export function missListener(
+  { adapter, traffic }: ModeParts,
+  opening: Opening,
+): (cachedTokens: number) => void {
+  return (cachedTokens) => {
+    const assuredTokens = assuredTokensOf({ opening }, adapter.dialect);
+    traffic.missedPrefixTokens += Math.max(0, assuredTokens - cachedTokens);
+  };
 }
 
 /** The opening's own request with `content` as its last message, from a new domain unless one is named. */

@@ -158,7 +158,7 @@ export class Adapter {
     };
     const generation = new GenerationCall(this.client, call, signal, watcher);
     const lateRoutes = settings.wantsEarlyCount ? this.lateRoutes : this.hitRoutes;
-    const assuredTokens = assuredTokensOf(sealed);
+    const assuredTokens = assuredTokensOf(sealed, this.dialect);
     const usageSoFar = (): Partial<Usage> =>
       this.#withKnownHit(generation.usageSoFar, lateRoutes.has(kind), assuredTokens);
     return { events: generation.events, usageSoFar };

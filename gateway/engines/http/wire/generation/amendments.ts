@@ -21,11 +21,14 @@ export interface ReplyChecks {
 }
 
 /**
- * The tokens that count as cached whatever the engine did. Traffic can evict a prefix between renewals,
- * and a true count would then show each reader whether another had come first.
+ * The tokens that count as cached whatever the engine did. Traffic can evict shared text between
+ * renewals, and a true count would then show each reader whether another had come first.
  */
-export function assuredTokensOf({ opening }: Pick<Sealed, "opening">): number {
-  return opening?.prefix ? opening.tokenCount : 0;
+export function assuredTokensOf({ opening }: Pick<Sealed, "opening">, dialect: Dialect): number {
+  if (opening?.prefix) return opening.tokenCount;
+  if (opening?.prompt === undefined) return 0;
+  // Warm-ups on an engine with slots each go to an empty one, so their counts say nothing.
+  return dialect.hasSlots ? opening.tokenCount : (opening.bestHitTokens ?? 0);
 }
 
 /** It keeps no hold on the prompt. */
@@ -37,19 +40,14 @@ export function amendmentFor(
   const isProven = renderedTokens !== undefined;
   if (!(isProven || toolPrefixes || keepsFirstCall)) return undefined;
   const sharedTokens = opening?.tokenCount;
-  const isPublic = opening?.prompt !== undefined;
-  const assuredTokens = assuredTokensOf({ opening });
+  const assuredTokens = assuredTokensOf({ opening }, dialect);
 
   /** How far past the shared part a hit goes, or short of it, depends on who else was there. */
   const ownCount = (cachedTokens: number): number => {
     if (sharedTokens === undefined || cachedTokens > sharedTokens + MARKER_NOISE_TOKENS) {
       return cachedTokens;
     }
-    if (assuredTokens > 0) return assuredTokens;
-    if (!isPublic || (dialect.hasSlots && cachedTokens < sharedTokens - MARKER_NOISE_TOKENS)) {
-      return 0;
-    }
-    return dialect.hasSlots ? sharedTokens : Math.min(cachedTokens, sharedTokens);
+    return assuredTokens;
   };
 
   const amendFinish = (event: FinishEvent, isCutShort: boolean): FinishEvent => {

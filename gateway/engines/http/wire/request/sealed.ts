@@ -30,6 +30,7 @@ export interface Contents {
     readonly tokenCount: number;
     readonly prompt?: object;
     readonly prefix?: object;
+    readonly bestHitTokens?: number;
   };
   /** Its length according to the render route that proved it. */
   readonly renderedTokens?: number;
@@ -43,7 +44,7 @@ export interface Contents {
   stillHolds?(): boolean;
   /** Called if generation counts another number of tokens than `renderedTokens`. */
   onMiscount?(): void;
-  /** Told the engine's own count of cached tokens, for a request that opens with a prefix. */
+  /** Told the engine's own count of cached tokens, for a request that opens with shared text. */
   onPrefixHit?(cachedTokens: number): void;
 }
 
