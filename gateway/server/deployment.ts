@@ -96,6 +96,7 @@ export interface Substitutes {
   readonly engineFor?: EngineFactory;
   readonly store?: Store;
   readonly random?: () => number;
+  readonly tracingFor?: typeof openTracing;
 }
 
 /** For a gateway that serves on several threads. The main one has no number. */
@@ -116,6 +117,7 @@ export async function assemble(
     engineFor = realEngineFor,
     store: given,
     random = secureRandom,
+    tracingFor = openTracing,
     commons = ONE_THREAD,
     number,
   }: Substitutes & ThreadPart = {},
@@ -152,7 +154,7 @@ export async function assemble(
     largeBodies: new LargeBodies(limits, clock),
   };
   const accounting = accountingFor(config, store, clock, log);
-  const tracing = await openTracing(config.tracing, config.tls ? "https" : "http", log);
+  const tracing = await tracingFor(config.tracing, config.tls ? "https" : "http", log);
   const problems = {
     warnings: [],
     idleLimits: [],

@@ -55,6 +55,7 @@ export class DryGateway {
     const deployment = await assemble(offline(config), createLogger("silent"), {
       engineFor,
       store,
+      tracingFor: async () => undefined,
     });
     await deployment.state.start();
     for (const { members } of deployment.fleet.models.values()) {
@@ -135,7 +136,6 @@ function offline(config: Config): Config {
     admin: undefined,
     decisionLog: undefined,
     trace: undefined,
-    tracing: undefined,
     usage: { ...config.usage, budgets: [] },
   };
 }

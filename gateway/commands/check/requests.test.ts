@@ -1,6 +1,6 @@
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { sha256Hex } from "../../../proto/support/bearer-token.ts";
 import { runCli } from "../../../testing/cli.ts";
 import { keyOf, say, user } from "../../../testing/gateway.ts";
@@ -87,6 +87,8 @@ test("no name that a caller chose is printed, unless that is asked for", async (
 test("it contacts nothing, writes nothing, and waits for no deadline or rate", async () => {
   let contacts = 0;
   const { url } = await serveHttp((_request, response) => response.end(String(++contacts)));
+  vi.stubEnv("OTEL_EXPORTER_OTLP_ENDPOINT", url);
+  onTestFinished(() => vi.unstubAllEnvs());
   const config = {
     models: {
       m: { engine: "vllm", urls: [url], plugin: "required" },
@@ -175,6 +177,11 @@ test("LiteLLM's rows are checked as far as they show their requests", async () =
     "acme depends no_body: 5,6",
     "acme depends messages_only: 4",
   ]);
+  const damaged = row("acompletion", { proxy_server_request: '{"messages": [{"content": "sec' });
+  expect(await run({}, [rows[0], damaged])).toMatchObject({
+    status: 2,
+    stderr: expect.stringMatching(/log:2: proxy_server_request: not valid JSON\s*$/),
+  });
 });
 
 test("a request that rests on a stored turn is refused only where none are stored", async () => {
