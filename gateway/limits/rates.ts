@@ -17,7 +17,8 @@ export interface Quota {
     | "server_calls"
     | "prefix_changes"
     | "stored_bytes"
-    | "usage_reads";
+    | "usage_reads"
+    | "tenant_usage_reads";
   readonly bucket: string;
   readonly perMinute: number;
   /** The most that its bucket holds. */

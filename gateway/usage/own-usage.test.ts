@@ -7,6 +7,8 @@ import { OUTSIDE } from "../../testing/prerequisites.ts";
 import { scratchFolder } from "../../testing/scratch.ts";
 import { SLOW } from "../../testing/slow.ts";
 import { startValkey } from "../../testing/valkey.ts";
+import { FolderUsage } from "../state/usage/folder-usage.ts";
+import { periodAt } from "./periods.ts";
 
 const PATIENCE = { timeout: 30_000 };
 const PLENTY = 1_000_000;
@@ -111,6 +113,36 @@ test(
     await gateway.chat("alice", say("hi"));
   },
 );
+
+test("new users' names bring a tenant no more readings", SLOW, async () => {
+  const proxy = { tenantHeader: "x-team", userHeader: "x-user", tenants: ["acme", "globex"] };
+  const { ask } = await setUp({ keys: [{ name: "front", key: keyOf("front"), proxy }] });
+  const statusOf = async (team, name) =>
+    (await ask(as("front", { "x-team": team, "x-user": name }))).status;
+  const statuses = Array.from({ length: 300 }, (_, index) => statusOf("acme", `user-${index}`));
+  expect(await Promise.all(statuses)).toContain(429);
+  expect(await statusOf("globex", "zoe")).toBe(200);
+});
+
+test("the totals gain no row for each session that a token names", SLOW, async () => {
+  const issuer = await startIssuer();
+  const state = scratchFolder();
+  const { gateway, usageOf } = await setUp({
+    state,
+    policies: { default: { scope: "session" } },
+    issuers: { corp: { ...issuer.entry, claims: { session: "sid" } } },
+  });
+  async function rowsAfter(sid) {
+    await gateway.chat("", say("hi"), {}, bearer(await issuer.sign({ sid })));
+    await gateway.usage();
+    return (await new FolderUsage(state).read(periodAt(Date.now(), "month"))).size;
+  }
+  const first = await rowsAfter("one");
+  expect(first).toBeGreaterThan(0);
+  expect(await rowsAfter("two")).toBe(first);
+  const reply = await usageOf(bearer(await issuer.sign({ sid: "one" })));
+  expect(reply).toMatchObject({ month: null, day: null });
+});
 
 async function expectSharedThrough(state) {
   const [first, second] = [await setUp({ state }), await setUp({ state })];

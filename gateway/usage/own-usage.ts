@@ -21,10 +21,11 @@ export async function ownUsage(
 ): Promise<object> {
   const nowMs = CALENDAR.nowMs();
   const { tenant, user = null } = caller.identity;
-  const ownRow = callerRowOf(tenant, spenderOf(caller));
+  const spender = spenderOf(caller);
+  const ownRow = spender && callerRowOf(tenant, spender);
   const readings = SPANS.map(async (span) => {
     const allowances = budgets.allowancesOf(caller).filter((each) => each.span === span);
-    const ids = [ownRow, ...allowances.map(({ id }) => id)];
+    const ids = allowances.map(({ id }) => id).concat(ownRow ?? []);
     const rows = await readPeriod(ledger, totalsAt(nowMs, span), ids);
     const period = periodAt(nowMs, span);
     const standings = allowances.map((allowance) => ({
@@ -33,7 +34,8 @@ export async function ownUsage(
       resetsAt: new Date(endOf(period)).toISOString(),
       ...standingOf(allowance, rows.get(allowance.id), isShared(allowance, caller, roster)),
     }));
-    return { span, usage: { period, ...named(rows.get(ownRow) ?? NO_COUNTS) }, standings };
+    const usage = ownRow ? { period, ...named(rows.get(ownRow) ?? NO_COUNTS) } : null;
+    return { span, usage, standings };
   });
   const spans = await Promise.all(readings);
   return {

@@ -44,9 +44,14 @@ export function holderRowOf(holder: { tenant: string; key?: string; user?: strin
   return JSON.stringify(user === undefined ? [tenant, key] : [tenant, key, user]);
 }
 
-/** One key, or one user of an issuer or a proxy. Neither its name nor its user's is enough to tell it by. */
-export function spenderOf(caller: Caller): string {
-  return caller.keyId + partOf(caller);
+/**
+ * One key, or one user of an issuer or a proxy. Neither its name nor its user's is enough to tell it by.
+ * A token for one session has none: it may not read the others, and a row for each would have no bound.
+ */
+export function spenderOf(caller: Caller): string | undefined {
+  const { issuer, session } = caller.identity;
+  const isForSession = session !== undefined && caller.policy.scope === "session";
+  return issuer !== undefined && isForSession ? undefined : caller.keyId + partOf(caller);
 }
 
 /** Totals also have a row for each spender, which is all that it may read of them. */
