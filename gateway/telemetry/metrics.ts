@@ -2,6 +2,7 @@ import { collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
 import type { CallVerdict } from "../guards/labels/call-verdict.ts";
 import type { PaddingOutcome } from "../padding/paced-reply.ts";
 import { degradedIn } from "./degraded.ts";
+import { FailureRuns } from "./failure-runs.ts";
 import { Gauges, type Observed } from "./gauges.ts";
 import { merged, type Snapshot } from "./merged-metrics.ts";
 import { PromptMetrics } from "./prompt-metrics.ts";
@@ -17,6 +18,7 @@ let processRegistry: Registry | undefined;
 export class Metrics {
   readonly #registry = new Registry();
   readonly tenants: TenantMetrics;
+  readonly failureRuns = new FailureRuns();
   readonly #gauges: Gauges;
   readonly #fleet: Observed["fleet"];
   readonly #requests = this.#counter("requests", "Requests, by ok or error code.", "model outcome");
@@ -83,6 +85,9 @@ export class Metrics {
     const { model = "", failure, meter, job, guard, firstOutputMs, durationMs = 0 } = record;
     this.#requests.inc({ model, outcome: failure?.code ?? "ok" });
     this.tenants.count(record);
+    // A model that is down is shown as such, and must not stay red once it is back.
+    if (!(failure && this.#fleet.models.get(model)?.canServe === false))
+      this.failureRuns.count(record);
     if (failure && failure.code !== "client_closed" && !meter?.attempts) {
       this.#refusals.inc({ code: failure.code });
     }

@@ -6,9 +6,9 @@ import { reasonOf, StatusError } from "../../engines/http/wire/client/engine-err
 import type { Liveness } from "../../engines/liveness.ts";
 import type { Caller } from "../../identity/caller.ts";
 
-const MAX_FAILURES = 32;
+export const MAX_FAILURES = 32;
 /** With no traffic, nothing else would show that a trouble has ended. */
-const REMEMBERED_MS = 5 * 60_000;
+export const REMEMBERED_MS = 5 * 60_000;
 /** For our own workers, which have no `hangTimeoutMs`. */
 const WORKER_PATIENCE_MS = 60_000;
 const SILENT = "requests wait, and get no answer";
@@ -31,10 +31,10 @@ export interface Failure {
   readonly isConclusive: boolean;
 }
 
-/** What one thread has seen of a replica. Its times are on the calendar's clock. */
-export interface Fortunes {
+/** What one thread has seen of a replica or a model. Its times are on the calendar's clock. */
+export interface Fortunes<Kind extends Failure = Failure> {
   readonly workedAtMs: number;
-  readonly failures: readonly Failure[];
+  readonly failures: readonly Kind[];
 }
 
 /** How callers' own requests fare on one replica. Only the status page reads it; routing does not. */
@@ -127,19 +127,22 @@ export class Outcomes {
 }
 
 function failureOf({ caller }: OpenRequest, atMs: number, reason: string): Failure {
-  const { identity, principal, neighbours } = caller;
-  const isAlone = !neighbours.hasOtherTenants && !neighbours.hasOtherUsers;
+  const { identity, principal } = caller;
   return {
     atMs,
     reason,
     tenant: identity.tenant,
     principal,
-    isConclusive: isAlone || reason === BUSY,
+    isConclusive: isOnlyCaller(caller) || reason === BUSY,
   };
 }
 
+export function isOnlyCaller({ neighbours }: Caller): boolean {
+  return !neighbours.hasOtherTenants && !neighbours.hasOtherUsers;
+}
+
 /** The failures since any thread last saw the replica work, the oldest first. */
-export function failuresIn(threads: readonly Fortunes[]): Failure[] {
+export function failuresIn<Kind extends Failure>(threads: readonly Fortunes<Kind>[]): Kind[] {
   const workedAtMs = Math.max(...threads.map((each) => each.workedAtMs));
   return threads
     .flatMap(({ failures }) => failures)

@@ -10,6 +10,7 @@ import { NO_COUNTS } from "../../../usage/counts.ts";
 import { periodAt, type Span, totalsAt } from "../../../usage/periods.ts";
 import { readPeriod, reportUsage, type UsageRow } from "../../../usage/report.ts";
 import type { Deployment } from "../../deployment.ts";
+import { callerTroubles } from "./caller-troubles.ts";
 import { toolServerTroubles } from "./gateway-troubles.ts";
 import { labelOf, requestTroubleOf } from "./replica-troubles.ts";
 import { joined, type ThreadFacts, threadFactsOf } from "./thread-facts.ts";
@@ -64,7 +65,8 @@ export async function gatherFacts(
     }),
   );
   const failing = replicas.flatMap(({ requestTrouble }) => requestTrouble ?? []);
-  return { ...facts, replicas, usage, troubles: [...failing, ...facts.troubles, ...outages] };
+  const troubles = [...failing, ...facts.troubles, ...outages, ...callerTroubles(facts)];
+  return { ...facts, replicas, usage, troubles };
 }
 
 async function usageOrReason(deployment: Deployment): Promise<UsageFacts | string> {

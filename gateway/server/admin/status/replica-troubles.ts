@@ -1,12 +1,12 @@
 import type { Replica } from "../../../engines/replica.ts";
-import { type Fortunes, failuresIn } from "../../../fleet/health/outcomes.ts";
+import { type Failure, type Fortunes, failuresIn } from "../../../fleet/health/outcomes.ts";
 import type { Model } from "../../../fleet/model.ts";
 import type { ServerHistories } from "../../../isolation/server-history.ts";
 import type { Deployment } from "../../deployment.ts";
 import type { Trouble } from "./trouble.ts";
 
 /** Fewer in a row may be chance. */
-const MIN_FAILURES = 3;
+export const MIN_FAILURES = 3;
 const RESTART = "Read the engine's log, and restart it.";
 
 /** How the page's sentences name a replica. */
@@ -33,7 +33,7 @@ export function requestTroubleOf(label: string, threads: readonly Fortunes[]): T
   const [first, latest] = [failures[0], failures.at(-1)];
   if (first === undefined || latest === undefined || failures.length < MIN_FAILURES) return;
   const facts = { cause: latest.reason, sinceMs: first.atMs };
-  if (failures.some((each) => each.isConclusive || each.principal !== first.principal)) {
+  if (isBeyondOneCaller(failures)) {
     const remedy = `${RESTART} If it is only overloaded, add a replica or lower \`limits.maxRequestsPerReplica\`.`;
     return { ...facts, title: `${label} fails every request`, remedy };
   }
@@ -43,6 +43,10 @@ export function requestTroubleOf(label: string, threads: readonly Fortunes[]): T
     remedy: "Nobody else has tried since, so the requests may be at fault. Read the engine's log.",
     isMild: true,
   };
+}
+
+export function isBeyondOneCaller(failures: readonly Failure[]): boolean {
+  return failures.some((each) => each.isConclusive || each.principal !== failures[0]?.principal);
 }
 
 /** A tenant with replicas of its own gets no others, so each pool stands or falls alone. */

@@ -1,5 +1,6 @@
 import type { Fortunes } from "../../../fleet/health/outcomes.ts";
 import { type PrefixFigures, prefixFiguresOf } from "../../../fleet/prefixes/figures.ts";
+import type { RequestFailure } from "../../../telemetry/failure-runs.ts";
 import type { PromptFigures } from "../../../telemetry/prompt-metrics.ts";
 import type { Deployment } from "../../deployment.ts";
 import { settingTroubles, storeTroubles } from "./gateway-troubles.ts";
@@ -13,6 +14,8 @@ export interface ThreadFacts {
   readonly troubles: readonly Trouble[];
   /** By each replica's label. */
   readonly fortunes: readonly (readonly [string, Fortunes])[];
+  /** By model. */
+  readonly failureRuns: readonly (readonly [string, Fortunes<RequestFailure>])[];
 }
 
 export function troublesIn(deployment: Deployment): Trouble[] {
@@ -29,6 +32,7 @@ export async function threadFactsOf(deployment: Deployment): Promise<ThreadFacts
     prompts: await metrics.prompts.figuresOf(config.publicPrompts.map(({ name }) => name)),
     prefixes: prefixFiguresOf(fleet.prefixes),
     troubles: troublesIn(deployment),
+    failureRuns: metrics.failureRuns.read(),
     fortunes: [...fleet.models].flatMap(([model, { members }]) =>
       members.loads.map(
         ({ replica, outcomes }) => [labelOf(model, replica), outcomes.read()] as const,
@@ -50,6 +54,7 @@ export function joined(own: ThreadFacts, other: ThreadFacts): ThreadFacts {
     })),
     troubles: [...own.troubles, ...other.troubles.filter(({ title }) => !titles.has(title))],
     fortunes: [...own.fortunes, ...other.fortunes],
+    failureRuns: [...own.failureRuns, ...other.failureRuns],
   };
 }
 

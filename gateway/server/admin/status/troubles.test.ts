@@ -14,6 +14,7 @@ import {
   user,
 } from "../../../../testing/gateway.ts";
 import { serveHttp } from "../../../../testing/http-server.ts";
+import { bearer, startIssuer } from "../../../../testing/issuer.ts";
 import { officeGateway } from "../../../../testing/mcp.ts";
 import { scratchFolder } from "../../../../testing/scratch.ts";
 import { assessDeployment } from "../../../commands/doctor/doctor.ts";
@@ -50,6 +51,33 @@ test("an engine that answers probes and pings, but fails callers, is red until i
 
   await gateway.chat("bob", say("Hello"));
   expect((await readStatus(gateway)).all).toContain("Nothing needs attention");
+});
+
+test("requests that all fail short of the engine show too, until one is served", async () => {
+  const issuer = await startIssuer();
+  issuer.isDown = true;
+  const { gateway, ask, red } = await setUp({}, { issuers: { corp: issuer.entry } });
+  for (let count = 0; count < 10; count++) await ask("a-stranger");
+  expect(await readStatus(gateway)).toMatchObject({
+    red: "",
+    amber: expect.stringMatching(/Every request is refused.*401 invalid_api_key/),
+  });
+
+  const headers = bearer(await issuer.sign());
+  for (let count = 0; count < 3; count++) await ask("", { headers });
+  expect(await red()).toMatch(/Every request fails.*503 issuer_unavailable/);
+  expect(await red()).toMatch(TOLD);
+
+  await gateway.chat("bob", say("Hello"));
+  expect((await readStatus(gateway)).all).toContain("Nothing needs attention");
+});
+
+test("an engine that rejects every request is shown under its model", async () => {
+  const { engine, gateway, ask } = await setUp();
+  engine.script(CUE, (response) => response.writeHead(400).end());
+  for (let count = 0; count < 10; count++) await ask(count % 2 ? "alice" : "zoe");
+  const { amber } = await readStatus(gateway);
+  expect(amber).toMatch(/Every request for m is refused.*400 engine_rejected/);
 });
 
 test("it is red while hung requests still wait, and cancellations alone leave it green", async () => {
