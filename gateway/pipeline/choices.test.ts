@@ -1,6 +1,7 @@
 // The engine is a double with a real prefix cache. lm-eval.test.ts has real vLLM.
 import { expect, test } from "vitest";
-import { modelsAt, startFakeEngine, UNPROBED } from "../../testing/engines/fake-engine.ts";
+import { modelsAt, sse, startFakeEngine, UNPROBED } from "../../testing/engines/fake-engine.ts";
+import { textChunk } from "../../testing/engines/scripted-gateway.ts";
 import { answerWith, callPiece } from "../../testing/engines/scripts.ts";
 import { ALL_READ, CUE, flowGateway, labelled } from "../../testing/flow.ts";
 import { eventsOf, freshText, gatewayForTest, say } from "../../testing/gateway.ts";
@@ -141,4 +142,23 @@ test("one model answers all choices, and one that fails ends the others", async 
   const { headers } = await gateway.chat("alice", say("sooner"), { n: 3 });
   expect(headers.get("kvfence-fallback")).toBe("small");
   expect(small.requestsWith("sooner")).toHaveLength(3);
+});
+
+test("a hang-up ends every choice, and frees their places", async () => {
+  const { engine, gateway } = await setUp({ limits: { maxRequestsPerParty: 4 } });
+  const open = [];
+  engine.script("endless", (response) => {
+    open.push(response);
+    response.write(sse(textChunk("Once")));
+  });
+  const stream = await gateway
+    .client("alice")
+    .chat.completions.create({ model: "m", messages: say("endless"), n: 9, stream: true });
+  await expect.poll(() => open.length).toBe(4);
+  stream.controller.abort();
+  await expect.poll(() => open.every(({ destroyed }) => destroyed)).toBe(true);
+
+  const next = await gateway.post("alice", { messages: say("endless"), n: 4, stream: true });
+  await expect.poll(() => open.length).toBe(8);
+  await next.body.cancel();
 });

@@ -28,6 +28,7 @@ interface Part extends Choice {
   handling?: Handling;
   events: readonly GenerationEvent[];
   usage?: Usage;
+  replyText?: string;
 }
 
 /**
@@ -124,12 +125,16 @@ export class FanOut {
   }
 
   async #run(part: Part): Promise<void> {
+    const { clock, trace } = this.#gateway;
     const context = this.#contextOf(part);
+    const startedMs = clock.nowMs();
     try {
       await this.#generate(part, context).finally(() => {
         context.permit.close();
         settleBudget(context, this.#gateway);
       });
+      const { handling, meter, replyText } = part;
+      trace?.add({ job: handling?.job, meter, replyText, durationMs: clock.nowMs() - startedMs });
       for (const event of part.events) this.#held.count(event);
     } catch (error) {
       // Its own siblings may be what fills the caller's share, so it waits for one of them to end.
@@ -195,6 +200,7 @@ export class FanOut {
       span: isFirst ? exchange.span : undefined,
       reply: isFirst ? exchange.reply : undefined,
       note(facts) {
+        part.replyText ??= facts.replyText;
         if (isFirst) exchange.note(facts);
       },
       keepsModel: () => this.#offer !== undefined,

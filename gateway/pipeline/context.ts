@@ -53,7 +53,7 @@ export interface Handling {
   readonly prices: Prices | undefined;
   readonly meter: UsageMeter;
   readonly dropped: Dropped;
-  /** Its meter sums choices, each of which was charged as it ended. */
+  /** Its meter sums choices, each of which was charged and traced as it ended. */
   readonly isSettled?: boolean;
   guard?: FlowGuard;
   job?: Job;

@@ -17,7 +17,7 @@ export function recordGeneration(record: RequestRecord, parts: RecordingParts): 
   if (record.job) noteNearMisses(record, record.job, parts.jobs);
   parts.metrics.countRequest(record);
   parts.decisions.request(record);
-  parts.trace?.add(record);
+  if (!record.isSettled) parts.trace?.add(record);
 }
 
 /** Only the operator's entries have names that may be logged and counted. */

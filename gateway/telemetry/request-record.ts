@@ -65,6 +65,8 @@ export interface RequestRecord {
   /** Of an application's prefix. */
   prefixMiss?: PrefixMiss;
   meter?: UsageMeter;
+  /** It sums choices, each of which was traced as it ended. */
+  isSettled?: boolean;
   /** The rule that each discarded generation of a reader broke. */
   discarded?: readonly string[];
   guard?: FlowGuard;

@@ -44,7 +44,7 @@ export class TraceWriter {
   }
 
   /** Only requests that were answered in full, with their usage, are traced. */
-  add({ job, meter, failure, replyText = "", durationMs = 0 }: RequestRecord): void {
+  add({ job, meter, failure, replyText = "", durationMs = 0 }: Partial<RequestRecord>): void {
     if (failure || job === undefined || meter?.usage === undefined) return;
     const arrivedAtMs = Math.round(Date.now() - durationMs);
     const record = traceRecordOf(this.#secret, { job, arrivedAtMs, replyText, usage: meter.usage });

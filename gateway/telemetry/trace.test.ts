@@ -49,3 +49,18 @@ test("a trace stays within its bound on disk, and keeps the newest records", SLO
   ).toBeLessThanOrEqual(4096);
   expect(recordsIn(join(folder, "t")).at(-1).parts[0].characters).toBe(60);
 });
+
+test("each choice is traced as the request that the engine got", SLOW, async () => {
+  const file = join(scratchFolder(), "trace.jsonl");
+  const gateway = await gatewayForTest({ trace: { file } });
+  const request = { prompt: ["a".repeat(10), "b".repeat(100)], n: 2, max_tokens: 1 };
+  const { usage } = await (
+    await gateway.post("alice", request, { path: "/v1/completions" })
+  ).json();
+  await gateway.close();
+
+  const records = recordsIn(file).sort((one, other) => one.promptTokens - other.promptTokens);
+  expect(records.map(({ parts }) => parts[0].characters)).toEqual([10, 10, 100, 100]);
+  expect(records.map(({ outputTokens }) => outputTokens)).toEqual([1, 1, 1, 1]);
+  expect(records[1].promptTokens + records[2].promptTokens).toBe(usage.prompt_tokens);
+});
