@@ -47,6 +47,17 @@ test("it is charged to the token rate, and not billed", async () => {
   expect((await gateway.usage()).filter(({ promptTokens }) => promptTokens)).toEqual([]);
 });
 
+test("an end user is not told what is left of a rate that others draw on", async () => {
+  const config = () => ({ policies: { default: { rate: { tokensPerMinute: 6000 } } } });
+  const { gateway } = await setUp({ config });
+  const leftFor = async (names) =>
+    (await gateway.post("alice", { prompt: "a", ...names }, { path: "/tokenize" })).headers.get(
+      "x-ratelimit-remaining-tokens",
+    );
+  expect(await leftFor({})).toMatch(/^\d+$/);
+  expect(await leftFor({ user: "u1" })).toBeNull();
+});
+
 test("a model need be named only where the caller has several", async () => {
   const config = (m) => ({
     models: { m, other: m },

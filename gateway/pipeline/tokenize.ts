@@ -36,8 +36,9 @@ export async function tokenize(
   const named = { ...body, model: body.model ?? onlyModelOf(exchange.caller, parts) };
   const intake = intakeOf({ parse }, { body: named, text, sizeBytes }, exchange, parts);
   const assignment = assign(intake, exchange);
-  const { offer, caller, meter } = assignment;
-  await permit.reserveTokens(new FlatMeter(meter.estimatedPromptTokens), 0);
+  const { offer, caller, meter, request } = assignment;
+  const { endUsers } = request.narrowing;
+  await permit.reserveTokens(new FlatMeter(meter.estimatedPromptTokens), 0, endUsers);
   const { job } = await checkedJob(assignment, exchange, parts, true);
 
   const sender = { caller, signal, permit, meter, onSharing: () => {} };
