@@ -59,3 +59,14 @@ test("a stream of short frames waits for a client that does not read, until it d
   socket.resume();
   await stalled.backlog;
 });
+
+test("the choices of one stream share one wait for a client that does not read", async () => {
+  let listenerCount;
+  await ask("GET / HTTP/1.1\r\nhost: a\r\n\r\n", (reply, response) => {
+    for (let choice = 0; choice < 16; choice++) void reply.stream("x".repeat(100_000));
+    listenerCount = response.listenerCount("drain");
+  });
+  await expect.poll(() => listenerCount).toBeDefined();
+  // Past ten, Node prints a warning among the gateway's logs.
+  expect(listenerCount).toBe(1);
+});

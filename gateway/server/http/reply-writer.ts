@@ -26,6 +26,8 @@ export class ReplyWriter implements Reply {
   #unsent: string | undefined;
   /** Set from when a chunked reply's headers have left until its end, unless its client is behind. */
   #chunkSocket: Socket | null = null;
+  /** The choices of one stream all wait for this. */
+  #drained: Promise<void> | undefined;
   #keepAlives: NodeJS.Timeout | undefined;
 
   constructor(
@@ -64,9 +66,11 @@ export class ReplyWriter implements Reply {
     if (this.#unsent === undefined) process.nextTick(() => this.#flush());
     this.#unsent = (this.#unsent ?? "") + frames;
     if (this.#unsent.length > MAX_UNSENT_CHARACTERS) this.#flush();
-    return !this.#chunkSocket && response.writableNeedDrain
-      ? this.#awaitReader("drain")
-      : undefined;
+    if (this.#chunkSocket || !response.writableNeedDrain) return undefined;
+    this.#drained ??= this.#awaitReader("drain").then(() => {
+      this.#drained = undefined;
+    });
+    return this.#drained;
   }
 
   /** The beat is fixed, and takes no notice of events, so it says nothing about the engine. */
