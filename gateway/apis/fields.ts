@@ -6,6 +6,8 @@ import { isText, type Text } from "../core/raw-text.ts";
 import type { JsonObject } from "../core/request.ts";
 
 const MAX_PARAM_LENGTH = 128;
+/** Engines keep ids in 32 bits, and might wrap a larger one round to a valid one. */
+const MAX_TOKEN_ID = 2 ** 31 - 1;
 
 /** An optional field, where null means absent. */
 export function optional<Schema extends z.ZodType>(
@@ -25,6 +27,14 @@ export const freeObject = z.custom<JsonObject>(isJsonObject, "expected an object
 export const textField = z.custom<Text>(isText, {
   error: ({ input }) => `expected string, received ${z.core.util.parsedType(input)}`,
 });
+
+export function isTokenIds(value: unknown, leastCount = 1): value is number[] {
+  return (
+    Array.isArray(value) &&
+    value.length >= leastCount &&
+    value.every((id) => Number.isInteger(id) && id >= 0 && id <= MAX_TOKEN_ID)
+  );
+}
 
 /** A list that stops at its first bad item. `z.array` would build an error for every one. */
 export function listOf<Schema extends z.ZodType>(

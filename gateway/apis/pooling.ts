@@ -6,7 +6,7 @@ import { numbersOf } from "../core/vectors.ts";
 import type { ParsedRequest } from "./api.ts";
 import { nameFields, namesIn } from "./caller-names.ts";
 import { commonFields } from "./common-fields.ts";
-import { listOf, optional, parseFields } from "./fields.ts";
+import { isTokenIds, listOf, optional, parseFields } from "./fields.ts";
 import { freshId } from "./ids.ts";
 import type { BodyRenderer } from "./json-pieces.ts";
 import { optionsIn } from "./pooling-options.ts";
@@ -143,12 +143,4 @@ function parsed(
     isStreamed: false,
     renderer,
   };
-}
-
-function isTokenIds(value: unknown): boolean {
-  return (
-    Array.isArray(value) &&
-    value.length > 0 &&
-    value.every((id) => Number.isSafeInteger(id) && id >= 0)
-  );
 }

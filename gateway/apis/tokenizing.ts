@@ -5,11 +5,8 @@ import { hasImages, type JsonObject } from "../core/request.ts";
 import type { Tokenizing } from "../core/tokenizing.ts";
 import type { ParsedRequest } from "./api.ts";
 import { commonFields, commonRequest } from "./common-fields.ts";
-import { invalid, optional, parseFields } from "./fields.ts";
+import { invalid, isTokenIds, optional, parseFields } from "./fields.ts";
 import { parseChat } from "./openai/chat-request.ts";
-
-/** llama.cpp would read a larger id as another token's. */
-const MAX_TOKEN_ID = 2 ** 31 - 1;
 
 const flag = optional(z.boolean());
 const tokenizeOptions = z.object({
@@ -27,7 +24,7 @@ const tokenizeSchema = tokenizeOptions.extend({
 });
 
 const detokenizeSchema = z.object({
-  tokens: z.custom<number[]>(isTokenIds, "expected a list of token ids"),
+  tokens: z.custom<number[]>((ids) => isTokenIds(ids, 0), "expected a list of token ids"),
   skip_special_tokens: flag,
 });
 
@@ -76,11 +73,4 @@ function parsedText(text: string, tokenizing: Tokenizing, rest: JsonObject): Par
 
 function without({ shape }: z.ZodObject, body: JsonObject): JsonObject {
   return Object.fromEntries(Object.entries(body).filter(([name]) => !Object.hasOwn(shape, name)));
-}
-
-function isTokenIds(value: unknown): boolean {
-  return (
-    Array.isArray(value) &&
-    value.every((id) => Number.isInteger(id) && id >= 0 && id <= MAX_TOKEN_ID)
-  );
 }

@@ -1,9 +1,6 @@
 import { isText, RawText, TextHolder } from "../../core/raw-text.ts";
 import type { TextInput } from "../../core/request.ts";
-import { invalid } from "../fields.ts";
-
-/** Engines keep ids in 32 bits, and might wrap a larger one round to a valid one. */
-const MAX_TOKEN_ID = 2 ** 31 - 1;
+import { invalid, isTokenIds } from "../fields.ts";
 
 /** A completion's `prompt`: a text, a list of token ids, or a list of either. */
 export function promptsOf(prompt: unknown, maxCount: number): [TextInput, ...TextInput[]] {
@@ -27,12 +24,6 @@ function inputOf(prompt: unknown, param: string): TextInput {
       ? TextHolder.of({ kind: "text" }, "text", prompt)
       : { kind: "text", text: prompt };
   }
-  if (!Array.isArray(prompt) || prompt.length === 0 || !prompt.every(isTokenId)) {
-    throw invalid(param, "expected some text, or a list of token ids");
-  }
+  if (!isTokenIds(prompt)) throw invalid(param, "expected some text, or a list of token ids");
   return { kind: "text", text: prompt.join(), tokenIds: prompt };
-}
-
-function isTokenId(id: unknown): id is number {
-  return typeof id === "number" && Number.isInteger(id) && id >= 0 && id <= MAX_TOKEN_ID;
 }

@@ -75,10 +75,23 @@ test("on llama.cpp", async (context) => {
   await expectContinuation(routes);
 });
 
-test("llama.cpp fills in the middle where it has no cache", HEAVY, async (context) => {
+test("llama.cpp takes a suffix and token ids where it has no cache", HEAVY, async (context) => {
   const { url } = await startLlamaServer(context, { flags: ["--cache-ram", "0"] });
   const entry = { engine: "llamacpp", urls: [url], apiKey: ENGINE_KEY, cache: "none", fimTemplate };
-  await expectSuffix(await setUp(entry));
+  const routes = await setUp(entry);
+  await expectSuffix(routes);
+
+  const { through, direct } = routes;
+  const { tokens } = await through("/tokenize", { prompt: "def f(" });
+  const settings = { max_tokens: 3, temperature: 0 };
+  const ours = await through("/v1/completions", { prompt: [tokens, tokens], ...settings });
+  const own = await direct("/v1/completions", { prompt: tokens, ...settings });
+  expect(ours.choices.map(({ text }) => text)).toEqual(Array(2).fill(own.choices[0].text));
+  for (const unknown of [99_999, 2 ** 31 - 1]) {
+    const { error } = await through("/v1/completions", { prompt: [1, unknown], ...settings });
+    expect(error.code).toBe("engine_rejected");
+  }
+  expect((await through("/v1/completions", { prompt: tokens })).choices).toHaveLength(1);
 });
 
 for (const kind of ["vllm", "sglang"]) {
