@@ -1,6 +1,6 @@
 import { unescape as percentDecoded } from "node:querystring";
+import { squashed } from "../../../proto/support/encodings.ts";
 import { parseJson } from "../../../proto/support/json.ts";
-import { squashed } from "../../core/encodings.ts";
 import { FAILED_RESULT, textOf } from "../../core/request.ts";
 import { parseStrictly } from "../../core/strict-json.ts";
 import { leavesOf } from "../labels/argument-paths.ts";

@@ -1,11 +1,11 @@
 import type { ToolRule } from "../../../proto/config/tools.ts";
+import { findCanary } from "../../../proto/support/canaries.ts";
 import { isJsonObject } from "../../../proto/support/json.ts";
 import { parseStrictly } from "../../core/strict-json.ts";
 import type { ToolPolicy, ToolRules } from "../../identity/caller.ts";
 import type { Endorsement } from "../endorsement/endorsements.ts";
 import { checkSteering, type Endorsers, type ParsedCall } from "../endorsement/steering.ts";
 import { hasOnly, leavesOf } from "./argument-paths.ts";
-import { findCanary } from "./canaries.ts";
 import type { Label } from "./label.ts";
 import { recipientsOf } from "./recipients.ts";
 import { isAccepted, mayRelease } from "./release-check.ts";

@@ -1,5 +1,5 @@
+import { BASE64, encodingsOf, HEX } from "../../../proto/support/encodings.ts";
 import { isJsonObject } from "../../../proto/support/json.ts";
-import { BASE64, encodingsOf, HEX } from "../../core/encodings.ts";
 import { type Sized, sized } from "../answer-account.ts";
 import { OWN_WORDS } from "../notices.ts";
 

@@ -1,5 +1,5 @@
 import { unescape as percentDecoded } from "node:querystring";
-import { BASE32, BASE64, encodingsOf, HEX, squashed } from "../../core/encodings.ts";
+import { BASE32, BASE64, encodingsOf, HEX, squashed } from "./encodings.ts";
 
 type Canaries = Readonly<Record<string, string>>;
 
@@ -29,7 +29,7 @@ function spellingsOf(value: string): string[] {
   return [value, reversed, rot13(value), ...encoded].map(squashed);
 }
 
-function rot13(text: string): string {
+export function rot13(text: string): string {
   return text.replace(/[a-z]/gi, (letter) =>
     String.fromCharCode(letter.charCodeAt(0) + (letter.toLowerCase() < "n" ? 13 : -13)),
   );
