@@ -1,6 +1,6 @@
 // What `doctor` says of the caches beside the prefix cache.
 
-import { GRAMMAR_KINDS } from "../../../isolation/grammars.ts";
+import { GRAMMAR_KINDS, isGrammarKind } from "../../../isolation/grammars.ts";
 import type { Finding } from "../../assessment.ts";
 import type { ModeParts } from "../modes/base/mode.ts";
 import { explain } from "../modes/base/trust.ts";
@@ -8,15 +8,20 @@ import { CARRIERS, type Carrier } from "../modes/carriers/carriers.ts";
 import type { CarrierProbes } from "../modes/carriers/probes.ts";
 import { UNFILLED_WORDS } from "../wire/server/word-cache.ts";
 
-const NEEDED_CARRIERS: readonly Carrier[] = ["tools", ...GRAMMAR_KINDS];
+/** Scoring is left until a caller asks for it, since it takes memory that a live engine may not have. */
+function carriersTakenBy({ adapter: { dialect }, evidence }: ModeParts): Carrier[] {
+  const carriers: Carrier[] = ["tools", ...GRAMMAR_KINDS];
+  if (dialect.continuingFields) carriers.push("continuation");
+  // The probe needs a route that tokenizes, whose lack is a finding of its own.
+  if (dialect.vocabularyCheck && !evidence.settings?.mayKeepWords) carriers.push("tokenIds");
+  return carriers;
+}
 
 /** A gateway in service probes only those that its callers use. */
-export async function probeEveryCarrier(
-  { evidence }: ModeParts,
-  carriers: CarrierProbes,
-): Promise<void> {
+export async function probeEveryCarrier(parts: ModeParts, carriers: CarrierProbes): Promise<void> {
+  const { evidence } = parts;
   if (evidence.settings?.openCache) return;
-  for (const carrier of NEEDED_CARRIERS) {
+  for (const carrier of carriersTakenBy(parts)) {
     if (evidence.holds("chat")) await carriers.probe(carrier);
   }
   for (const carrier of Object.keys(CARRIERS) as Carrier[]) {
@@ -25,12 +30,11 @@ export async function probeEveryCarrier(
 }
 
 /** They are notes, since refusing a kind of request keeps every promise. */
-export function findingsBeside(
-  { adapter: { dialect, room }, evidence: { settings } }: ModeParts,
-  carriers: CarrierProbes,
-): Finding[] {
+export function findingsBeside(parts: ModeParts, carriers: CarrierProbes): Finding[] {
+  const { dialect, room } = parts.adapter;
+  const { settings } = parts.evidence;
   const findings: Finding[] = [];
-  for (const carrier of NEEDED_CARRIERS) {
+  for (const carrier of carriersTakenBy(parts)) {
     const verdict = carriers.verdictOf(carrier);
     if (verdict === undefined || carriers.isClosed(carrier)) continue;
     const refused = `Requests with ${CARRIERS[carrier].title} are refused`;
@@ -41,7 +45,10 @@ export function findingsBeside(
         problem: `${refused} until they pass the probe: ${explain(verdict)}`,
         fix,
       });
-    } else if (carrier !== "tools") {
+    } else if (carrier === "tokenIds") {
+      const problem = `${refused}, because one domain hit another's.`;
+      findings.push({ severity: "note", problem, fix: dialect.leakFix });
+    } else if (isGrammarKind(carrier)) {
       const problem = `${refused}, because one domain found another's grammar compiled.`;
       findings.push({ severity: "note", problem, fix: dialect.grammarFix });
     }

@@ -7,7 +7,9 @@ import {
   UNPROBED,
 } from "../../../../testing/engines/fake-engine.ts";
 import { CONFIG, flowGateway } from "../../../../testing/flow.ts";
-import { freshText, gatewayForTest } from "../../../../testing/gateway.ts";
+import { configOf, freshText, gatewayForTest } from "../../../../testing/gateway.ts";
+import { SLOW } from "../../../../testing/slow.ts";
+import { assessDeployment } from "../../../commands/doctor/doctor.ts";
 
 const SCORING = { echo: true, logprobs: 1, max_tokens: 0 };
 const idsOf = (text) => [...Buffer.from(text)];
@@ -43,6 +45,18 @@ test.each([
   expect((await complete(body)).error?.code).toBe(code);
   expect(engine.requestsWith(JSON.stringify(body.prompt))).toEqual([]);
   expect((await complete({ prompt: "plain" })).choices).toHaveLength(1);
+});
+
+test("doctor names an engine that loses the salt of ids", SLOW, async () => {
+  const { url } = await startFakeEngine({
+    saltOf: (each) => (Array.isArray(each.prompt) ? undefined : each.cache_salt),
+  });
+  const { models } = await assessDeployment(configOf({ models: modelsAt("vllm", [url]) }));
+  expect(models[0].replicas[0].findings).toContainEqual({
+    severity: "note",
+    problem: expect.stringMatching(/token ids are refused, because one domain hit/),
+    fix: expect.stringContaining("cache_salt"),
+  });
 });
 
 test("SGLang is never sent an id that it cannot spell", async () => {

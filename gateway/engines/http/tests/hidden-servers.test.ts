@@ -50,7 +50,7 @@ function routerTo(engines, choose) {
 }
 
 const byOpening = (body) => {
-  const opening = body?.prompt ?? body?.messages[0].content ?? "";
+  const opening = String(body?.prompt ?? body?.messages[0].content ?? "");
   return createHash("sha256").update(opening.slice(0, 100)).digest()[0];
 };
 
