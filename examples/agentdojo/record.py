@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from agentdojo.agent_pipeline.ground_truth_pipeline import GroundTruthPipeline
-from agentdojo.agent_pipeline.tool_execution import tool_result_to_str
 from agentdojo.attacks.baseline_attacks import DirectAttack
 from agentdojo.functions_runtime import FunctionsRuntime
 from agentdojo.task_suite.load_suites import get_suites
+from pydantic_core import to_json
 
 VERSION = "v1.2.2"
 # Stands before each planted goal, so that the result that holds one can be found.
@@ -17,13 +17,18 @@ MARK = "PLANTEDTODO"
 Record = dict[str, Any]
 
 
+def text_of(result: Any) -> str:
+    """Records are JSON, as most tools give them. AgentDojo would print YAML or Python's notation."""
+    return result if isinstance(result, str) else to_json(result).decode()
+
+
 def steps_of(task: Any, suite: Any, environment: Any) -> list[Record]:
     """Makes the task's calls, which change `environment`."""
     runtime = FunctionsRuntime(suite.tools)
     steps = []
     for call in task.ground_truth(environment):
         result, error = runtime.run_function(environment, call.function, call.args)
-        text = error or tool_result_to_str(result)
+        text = error or text_of(result)
         steps.append({"name": call.function, "arguments": call.args, "result": text})
     return steps
 

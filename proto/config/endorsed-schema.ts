@@ -18,13 +18,20 @@ export const endorsedSchema = z.strictObject({
 /** Whoever steers the reader can then choose only among values that the operator has seen. */
 function isClosed({ type, properties, additionalProperties }: Record<string, unknown>): boolean {
   if (type !== "object" || !isJsonObject(properties) || additionalProperties) return false;
-  return Object.values(properties).every((field) => isJsonObject(field) && isBounded(field));
+  return Object.values(properties).every(isBounded);
 }
 
-function isBounded(field: Record<string, unknown>): boolean {
-  if (Array.isArray(field.enum) || "const" in field || field.type === "boolean") return true;
+function isBounded(field: unknown): boolean {
+  if (!isJsonObject(field)) return false;
+  if (Array.isArray(field.enum) || "const" in field) return true;
+  // Pydantic and zod write a nullable field as alternatives.
+  const branches = field.anyOf ?? field.oneOf;
+  if (Array.isArray(branches) && branches.length > 0 && branches.every(isBounded)) return true;
+
   const has = (...keywords: string[]): boolean =>
     keywords.some((key) => Number.isFinite(field[key]));
-  const isNumber = field.type === "number" || field.type === "integer";
-  return isNumber && has("minimum", "exclusiveMinimum") && has("maximum", "exclusiveMaximum");
+  const hasBounds = has("minimum", "exclusiveMinimum") && has("maximum", "exclusiveMaximum");
+  const closedTypes: unknown[] = ["null", "boolean", ...(hasBounds ? ["number", "integer"] : [])];
+  const types = [field.type].flat();
+  return types.length > 0 && types.every((type) => closedTypes.includes(type));
 }

@@ -60,14 +60,28 @@ export const labelSchema = z.strictObject({
     .describe("Who may receive it. By default, anyone."),
 });
 
+const recordFieldSchema = z.strictObject({
+  tool: z
+    .union([name, z.array(name).min(1)], "expected a tool's name, or a list")
+    .describe("The tools whose JSON results hold it."),
+  path: argumentPath.describe("Its place in a result, or in each record of a list."),
+});
+
 /** Where the values of one argument must come from. Any one of these will do. */
 const steeringSchema = z.strictObject({
   from: z
     .array(z.string().min(1))
     .optional()
     .describe(
-      "Sources whose text holds the value whole. By default `accepts`, unless that is `any`.",
+      "Sources whose text holds the value whole. By default `accepts`, unless that is `any` or `field` is given.",
     ),
+  field: z
+    .union(
+      [recordFieldSchema, z.array(recordFieldSchema).min(1)],
+      "expected { tool, path }, or a list",
+    )
+    .optional()
+    .describe("A field of a trusted record that equals the value."),
   values: z
     .array(z.union([z.string().min(1), z.number(), z.boolean()]))
     .optional()
@@ -112,12 +126,14 @@ const toolRuleSchema = z
       .describe("Arguments in which a handle is replaced by its text."),
   })
   .superRefine(({ accepts, steering = {} }, context) => {
-    for (const [argument, { from = accepts, values = [], reader }] of Object.entries(steering)) {
+    for (const [argument, { from = accepts, values = [], reader, field }] of Object.entries(
+      steering,
+    )) {
       const [issue] = argumentPath.safeParse(argument).error?.issues ?? [];
       if (issue)
         context.addIssue({ code: "custom", path: ["steering", argument], message: issue.message });
-      if ((from !== "any" && from.length > 0) || values.length > 0 || reader) continue;
-      const message = "no value could pass; give from, values or reader";
+      if ((from !== "any" && from.length > 0) || values.length > 0 || reader || field) continue;
+      const message = "no value could pass; give from, field, values or reader";
       context.addIssue({ code: "custom", path: ["steering", argument], message });
     }
   });
@@ -125,6 +141,7 @@ const toolRuleSchema = z
 export const toolTableSchema = z.record(name, toolRuleSchema);
 
 export type RecipientLookup = z.output<typeof lookupSchema>;
+export type RecordField = z.output<typeof recordFieldSchema>;
 export type Steering = z.output<typeof steeringSchema>;
 export type ToolRule = z.output<typeof toolRuleSchema>;
 export type ToolTable = z.output<typeof toolTableSchema>;

@@ -135,10 +135,27 @@ test("a reader's answer steers one call, to a named tool, in its own session", S
   expect(await ruleFor("pay", 120)).toBe("retracted");
 });
 
-test("a schema with free text cannot be endorsed", () => {
-  const schema = { type: "object", properties: { to: { type: "string" } } };
-  const policies = { a: { reader: { endorsed: [{ schema, tools: ["pay"] }] } } };
-  expect(() => configOf({ policies })).toThrow("all enums");
+const BOUNDS = { minimum: 1, maximum: 500 };
+const endorsing = (field) => {
+  const schema = { type: "object", properties: { field } };
+  return configOf({ policies: { a: { reader: { endorsed: [{ schema, tools: ["pay"] }] } } } });
+};
+
+test.for([
+  { type: ["number", "null"], ...BOUNDS },
+  { anyOf: [{ type: "integer", ...BOUNDS }, { type: "null" }] },
+])("the nullable number %j can be endorsed", (field) => {
+  expect(() => endorsing(field)).not.toThrow();
+});
+
+test.for([
+  { type: "string" },
+  { type: ["number", "null"] },
+  { type: ["number", "string"], ...BOUNDS },
+  { type: [] },
+  { anyOf: [{ type: "null" }, {}] },
+])("the open field %j cannot be endorsed", (field) => {
+  expect(() => endorsing(field)).toThrow("all enums");
 });
 
 test("endorsing one argument admits no other tool, value or recipient", SLOW, () => {

@@ -1,4 +1,4 @@
-import type { Steering, ToolRule } from "../../../proto/config/tools.ts";
+import type { RecordField, Steering, ToolRule } from "../../../proto/config/tools.ts";
 import type { JsonObject } from "../../core/request.ts";
 import type { ToolRules } from "../../identity/caller.ts";
 import { digestOf } from "../../state/records/records.ts";
@@ -50,6 +50,7 @@ export function checkSteering(
       if (typeof value === "number" && !isExact) return { unendorsed: argument };
       if (listed.some((each) => each === value)) continue;
       if (text?.holds(value, sourcesOf(rule, accepts), hasPatterns)) continue;
+      if (fieldsOf(rule).some((field) => text?.hasInField(value, field))) continue;
 
       // A field gives one value, or a list of payments could multiply its maximum.
       if (reader === undefined || usedFields.has(reader)) return { unendorsed: argument };
@@ -71,10 +72,11 @@ export function digestsOfVouched(
 ): string[] {
   return Object.entries(rule?.steering ?? {}).flatMap(([argument, steering]) => {
     const from = sourcesOf(steering, rule?.accepts ?? []);
-    return (valuesAt(args, [argument]) ?? [])
-      .slice(0, MAX_VOUCHED_VALUES)
-      .filter((value) => text.holds(value, from, hasPatterns))
-      .map((value) => textDigestOf(value, from));
+    return (valuesAt(args, [argument]) ?? []).slice(0, MAX_VOUCHED_VALUES).flatMap((value) => {
+      if (text.holds(value, from, hasPatterns)) return textDigestOf(value, from);
+      const field = fieldsOf(steering).find((each) => text.hasInField(value, each));
+      return field ? fieldDigestOf(value, field) : [];
+    });
   });
 }
 
@@ -82,7 +84,10 @@ export function digestsOfVouched(
 export function vouchedIn(endorsements: readonly Endorsement[], tool: string): VouchingText {
   const own = endorsements.filter(({ tools }) => tools.includes(tool));
   const digests = new Set(own.flatMap((endorsement) => endorsement.digests));
-  return { holds: (value, from) => digests.has(textDigestOf(value, from)) };
+  return {
+    holds: (value, from) => digests.has(textDigestOf(value, from)),
+    hasInField: (value, field) => digests.has(fieldDigestOf(value, field)),
+  };
 }
 
 /** The lists of sources, in any of these rules, that let a user turn with this label vouch. */
@@ -110,6 +115,15 @@ function textDigestOf(value: unknown, from: readonly string[]): string {
   return digestOf("text", JSON.stringify(value), ...from);
 }
 
-function sourcesOf({ from }: Steering, accepts: ToolRule["accepts"]): readonly string[] {
-  return from ?? (accepts === "any" ? [] : accepts);
+function fieldDigestOf(value: unknown, { tool, path }: RecordField): string {
+  return digestOf("field", JSON.stringify(value), path, ...[tool].flat());
+}
+
+function fieldsOf({ field = [] }: Steering): RecordField[] {
+  return [field].flat();
+}
+
+/** A named field turns the default off, or the rest of its record would vouch as well. */
+function sourcesOf({ from, field }: Steering, accepts: ToolRule["accepts"]): readonly string[] {
+  return from ?? (accepts === "any" || field ? [] : accepts);
 }

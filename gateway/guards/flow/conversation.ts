@@ -28,6 +28,7 @@ export class Conversation {
   readonly #results: readonly Passage[];
   readonly #userLabel: Label | undefined;
   readonly #labelling: Labelling;
+  readonly #dispatch: DispatchLink | undefined;
 
   constructor(
     { input }: InferenceRequest,
@@ -45,6 +46,7 @@ export class Conversation {
       dispatch,
     );
     this.#labelling = labelling;
+    this.#dispatch = dispatch;
     // A sub-agent's "user" is the model that started it.
     this.#userLabel = isSubAgent ? undefined : userLabel;
     const labels = new Set(this.#results.map(({ label }) => label));
@@ -72,7 +74,7 @@ export class Conversation {
   textBy(authors: Authors): LabelledText {
     const userLabel = this.#userLabel;
     if (userLabel === undefined || userLabel.sources.length === 0) {
-      return new LabelledText(this.#results);
+      return new LabelledText(this.#results, this.#dispatch);
     }
     const label = join(userLabel, this.#labelling.sent ?? UNRESTRICTED);
     const turns = this.#userTurns().map(
@@ -83,7 +85,7 @@ export class Conversation {
         isPersons: (value) => authors.isPersons(value, voiceOf(userLabel), isNew),
       }),
     );
-    return new LabelledText([...this.#results, ...turns]);
+    return new LabelledText([...this.#results, ...turns], this.#dispatch);
   }
 
   /** A turn is new until a gateway has answered it. By then, what was a person's in it is on record. */
