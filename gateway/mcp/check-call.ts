@@ -90,7 +90,7 @@ export async function checkCall(
   const objectLabels = objects.map((object) => object.label);
   const proposed = await proposersLabels(request, rules, revocations, parts.endorsements);
   const label = join(sessionLabel ?? UNRESTRICTED, ...proposed, ...objectLabels);
-  const resultLabel = join(session.resultLabelOf(name), ...objectLabels);
+  const resultLabel = join(session.resultLabelOf(name, args), ...objectLabels);
   const isLabelled = sessionLabel !== undefined || objects.length > 0;
   const standingRule = standingRuleOf(
     isLabelled ? join(label, resultLabel) : undefined,

@@ -3,7 +3,7 @@ import { z } from "zod";
 import type { RequestHeaders } from "../core/headers.ts";
 import type { JsonObject } from "../core/request.ts";
 import { covers, join, type Label, UNRESTRICTED } from "../guards/labels/label.ts";
-import { assignsAnyLabels, resultLabelOf, worstLabelOf } from "../guards/labels/rule-lookup.ts";
+import { assignsAnyLabels, resultLabeller, worstLabelOf } from "../guards/labels/rule-lookup.ts";
 import type { Session } from "../guards/sessions/session-labels.ts";
 import { endUsersOf, type SessionName, sessionNameOf } from "../guards/sessions/session-name.ts";
 import type { Step } from "../guards/sessions/session-record.ts";
@@ -74,8 +74,9 @@ export class ClientSession {
     return join(own.label, missing, ...live.sessions.map(({ label }) => label));
   }
 
-  resultLabelOf(tool: string): Label {
-    return this.#labelling ? resultLabelOf(this.#labelling, tool) : UNRESTRICTED;
+  resultLabelOf(tool: string, args: JsonObject): Label {
+    const rules = this.#labelling;
+    return rules ? resultLabeller(rules, tool)(JSON.stringify(args)) : UNRESTRICTED;
   }
 
   /** Resolves once every session that may be shown a value with this label has that label. */

@@ -4,6 +4,7 @@ import { isPattern } from "../../proto/support/name-pattern.ts";
 import { type Label, UNTRACED } from "../guards/labels/label.ts";
 import { isAccepted, mayRelease } from "../guards/labels/release-check.ts";
 import { findTool } from "../guards/labels/rule-lookup.ts";
+import { labelsIn } from "../guards/resources/resource-table.ts";
 
 /** No API allows these in a tool's name, so whoever wrote them meant a regular expression. */
 const NOT_IN_NAMES = /[^\w*.:/-]|\.\*/;
@@ -51,7 +52,7 @@ function* patternProblems({ tools = {}, patterns }: Policy): Generator<string> {
 
 function* labelProblems(policy: Policy, { models }: Config): Generator<string> {
   const { tools = {}, userMessages, patterns, requireLabels } = policy;
-  const labels: Label[] = Object.values(tools).flatMap(({ returns }) => returns ?? []);
+  const labels: Label[] = Object.values(tools).flatMap(({ returns }) => labelsIn(returns));
   const sources = [...labels, userMessages].flatMap((label) => label?.sources ?? []);
   const matchesNone = (pattern: string): boolean =>
     pattern !== UNTRACED &&
@@ -73,7 +74,7 @@ function* labelProblems(policy: Policy, { models }: Config): Generator<string> {
         yield `takes ${argument} of ${tool} from ${source}, but no returns or userMessages gives such a source`;
       }
     }
-    if (isUnreadable(returns) && handle === undefined) {
+    if (labelsIn(returns).some(isUnreadable) && handle === undefined) {
       yield `lets no model read the results of ${tool}; add a model's recipient to their readers`;
     }
   }

@@ -2,9 +2,10 @@ import { z } from "zod";
 import { positiveInt } from "../worker/settings.ts";
 import { endorsedSchema } from "./endorsed-schema.ts";
 import { name } from "./fields.ts";
+import { labelSchema } from "./labels.ts";
 import { paddingSchema } from "./padding.ts";
 import { rateSchema } from "./rates.ts";
-import { labelSchema, type ToolTable, toolTableSchema, waivableChecks } from "./tools.ts";
+import { type ToolTable, toolTableSchema, waivableChecks } from "./tools.ts";
 
 export const DEFAULT_POLICY = "default";
 
@@ -137,7 +138,10 @@ export const policySchema = writtenPolicySchema.transform((policy) => ({
 
 export function assignsLabels(policy: { tools?: ToolTable; userMessages?: object }): boolean {
   const { tools = {}, userMessages } = policy;
-  return userMessages !== undefined || Object.values(tools).some(({ returns }) => returns);
+  const labelsResults = Object.values(tools).some(
+    (rule) => rule.returns ?? rule.reads ?? rule.writes,
+  );
+  return userMessages !== undefined || labelsResults;
 }
 
 export type Policy = z.output<typeof policySchema>;

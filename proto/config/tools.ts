@@ -1,9 +1,9 @@
 import { z } from "zod";
 import { positiveInt } from "../worker/settings.ts";
 import { name } from "./fields.ts";
+import { argumentPath, HOST_PATTERN } from "./labels.ts";
+import { placeSchema, returnsSchema } from "./resources.ts";
 
-/** A host or a mail domain, `*.` and one for all below it, or `*` for any. */
-const HOST_PATTERN = /^(\*|(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*)$/;
 const ADDRESS = /^[a-z0-9_.+'=-]+@[a-z0-9_-]+(\.[a-z0-9_-]+)*$/;
 
 const lookupSchema = z
@@ -27,38 +27,6 @@ const lookupSchema = z
       context.addIssue({ code: "custom", path: ["table", key], message });
     }
   });
-
-/** A path that could match nothing would leave the real argument unchecked. */
-const argumentPath = name.regex(
-  /^[^.*[\]]+(\.[^.*[\]]+)*$/,
-  "expected names with dots between them; a dot also steps into each item of a list",
-);
-
-const sourceId = name.refine((id) => !id.includes("*"), "a label names a source, not a pattern");
-
-const sourceSchema = z.union(
-  [
-    sourceId.transform((id) => ({ id })),
-    z.strictObject({
-      id: sourceId.describe("The source's id."),
-      version: z.union([name, z.int().transform(String)]).describe("Its version."),
-    }),
-  ],
-  "expected a source's id, or { id, version }",
-);
-
-export const labelSchema = z.strictObject({
-  sources: z.array(sourceSchema).default([]).describe("Where the text came from: ids, or objects."),
-  readers: z
-    .array(
-      name.refine(
-        (text) => !text.includes("*"),
-        "expected no pattern; leave readers out for anyone",
-      ),
-    )
-    .optional()
-    .describe("Who may receive it. By default, anyone."),
-});
 
 const recordFieldSchema = z.strictObject({
   tool: z
@@ -105,7 +73,13 @@ const toolRuleSchema = z
     accepts: z
       .union([z.literal("any"), z.array(z.string().min(1))], "expected any, or source ids")
       .describe("The sources that may have influenced a call."),
-    returns: labelSchema.optional().describe("The label of its results."),
+    returns: returnsSchema
+      .optional()
+      .describe("The label of its results, or one for each resource."),
+    writes: placeSchema
+      .optional()
+      .describe("Where it saves text, which keeps the session's label."),
+    reads: placeSchema.optional().describe("Where it reads such text back."),
     steering: z
       .record(z.string(), steeringSchema)
       .optional()

@@ -6,7 +6,7 @@ import { LabelledText } from "../endorsement/labelled-text.ts";
 import { listsAccepting } from "../endorsement/steering.ts";
 import { type Passage, traceResults } from "../labels/history.ts";
 import { join, type Label, UNRESTRICTED } from "../labels/label.ts";
-import { assignsAnyLabels, resultLabelOf, userLabelOf } from "../labels/rule-lookup.ts";
+import { assignsAnyLabels, resultLabeller, userLabelOf } from "../labels/rule-lookup.ts";
 import { isSummary, type Past, pastOf } from "../sessions/past.ts";
 import { isFromSubAgent } from "../sessions/session-name.ts";
 import type { DispatchLink } from "./dispatch-link.ts";
@@ -113,7 +113,7 @@ function resultsIn(
   dispatch?: DispatchLink,
 ): Passage[] {
   const results = traceResults(messages, (name) =>
-    resultLabelOf(rules, dispatch?.nameOf(name) ?? name),
+    resultLabeller(rules, dispatch?.nameOf(name) ?? name),
   );
   if (dispatch === undefined) return results;
   return results.filter(({ message, calls }) => {

@@ -18,7 +18,7 @@ import {
   type ProposedCall,
 } from "../labels/call-verdict.ts";
 import { join, type Label, UNRESTRICTED } from "../labels/label.ts";
-import { findTool, onlyObserves, resultLabelOf } from "../labels/rule-lookup.ts";
+import { findTool, onlyObserves, resultLabeller } from "../labels/rule-lookup.ts";
 import { newCallId } from "../sessions/past.ts";
 import type { SessionName } from "../sessions/session-name.ts";
 import type { DispatchLink } from "./dispatch-link.ts";
@@ -75,7 +75,7 @@ export async function judgeProposal(
 
   if (unlisted) findings.failures.push(unlisted);
   if (dispatchedName) await leaveToDispatch(named, findings, context);
-  const coming = resultLabelOf(labelling ?? rules, named.name);
+  const coming = resultLabeller(labelling ?? rules, named.name)(named.arguments);
   // A result with a retracted source would end the session.
   const rule = fault ?? standingRuleOf(label && join(label, coming), tenant, revocations);
   if (rule) findings.failures.unshift({ rule });

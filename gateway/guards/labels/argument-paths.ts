@@ -10,7 +10,15 @@ export function valuesAt(args: JsonObject, paths: readonly string[]): unknown[] 
   return collect(args, paths, values) ? values : undefined;
 }
 
-/** The same for arguments at the top level, whatever their names hold. */
+/** The value at a path that steps into no list, or nothing if a tool could read it otherwise. */
+export function soleValueAt(args: unknown, path: string): unknown {
+  if (!isJsonObject(args) || valuesAt(args, [path])?.length !== 1) return undefined;
+  let value: unknown = args;
+  for (const key of path.split(".")) value = isJsonObject(value) ? value[key] : undefined;
+  return value;
+}
+
+/** As `valuesAt`, for arguments at the top level, whatever their names hold. */
 export function valuesNamed(args: JsonObject, names: readonly string[]): unknown[] | undefined {
   const folded = names.map(fold);
   const keys = Object.keys(args).filter((key) => folded.includes(fold(key)));

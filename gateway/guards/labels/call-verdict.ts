@@ -141,7 +141,10 @@ function checkRule(
 function declaredIn(rule: ToolRule): string[] {
   const { arguments: listed = [], recipient, steering = {}, handleArguments = [] } = rule;
   const addressing = typeof recipient === "string" ? [] : [recipient.argument].flat();
-  return [...listed, ...addressing, ...Object.keys(steering), ...handleArguments];
+  const naming = [rule.returns, rule.reads, rule.writes].flatMap(
+    (part) => (part && "argument" in part && part.argument) || [],
+  );
+  return [...listed, ...addressing, ...naming, ...Object.keys(steering), ...handleArguments];
 }
 
 /** As written, without JSON's escapes, and with the values run together in case it was split. */

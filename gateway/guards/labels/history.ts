@@ -1,13 +1,12 @@
 import type { Message, ToolCall } from "../../core/request.ts";
-import { join, type Label } from "./label.ts";
-import { UNTRACED_LABEL } from "./rule-lookup.ts";
+import { join, type Label, UNTRACED_LABEL } from "./label.ts";
 
 /** A message in a request, with its label. */
 export interface Passage {
   readonly message: Message;
   /** The call that it answers, if any. Several if one reply gave them the same id. */
   readonly calls: readonly ToolCall[];
-  /** Results of one tool share the very same object. */
+  /** Results with one entry of a policy share the very same object. */
   readonly label: Label;
   /** For a user turn, whose words may have been a model's first. */
   readonly isPersons?: (value: string | number) => boolean;
@@ -22,15 +21,16 @@ interface Origin {
 /** Some engines number each reply's calls afresh, so a result answers the latest call with its id. */
 export function traceResults(
   messages: readonly Message[],
-  labelOfTool: (name: string) => Label,
+  labellerOf: (name: string) => (args: string) => Label,
 ): Passage[] {
-  const toolLabels = new Map<string, Label>();
+  const labellers = new Map<string, (args: string) => Label>();
   const origins = new Map<string | undefined, Origin>();
   const results: Passage[] = [];
   for (const message of messages) {
     for (const call of message.toolCalls ?? []) {
-      const label = toolLabels.get(call.name) ?? labelOfTool(call.name);
-      toolLabels.set(call.name, label);
+      const labeller = labellers.get(call.name) ?? labellerOf(call.name);
+      labellers.set(call.name, labeller);
+      const label = labeller(call.arguments);
       const twin = origins.get(call.id);
       if (twin?.turn === message) {
         twin.calls.push(call);

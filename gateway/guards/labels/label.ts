@@ -18,6 +18,8 @@ export const UNRESTRICTED: Label = { sources: [] };
 /** The source of a result that no rule labels. No pattern accepts it. */
 export const UNTRACED = "untraced";
 
+export const UNTRACED_LABEL: Label = { sources: [{ id: UNTRACED }] };
+
 /** Whether `label` is at least as tight as `other`. */
 export function covers(label: Label, other: Label): boolean {
   return JSON.stringify(join(label)) === JSON.stringify(join(label, other));

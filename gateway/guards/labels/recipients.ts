@@ -46,7 +46,8 @@ function keysOf(value: string, as: RecipientLookup["as"]): string[] {
   return domains.length > 0 ? [value.toLowerCase().replace(/\.$/, ""), ...domains] : [];
 }
 
-function hostOf(url: string): string | undefined {
+/** Nothing unless every parser would find the same host. */
+export function hostOf(url: string): string | undefined {
   const written = PLAIN_URL.exec(url)?.[1]?.toLowerCase();
   // Such as 0x7f.1, which a parser reads as another address than the table would.
   return URL.parse(url)?.hostname === written ? written : undefined;

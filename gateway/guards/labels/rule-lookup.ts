@@ -1,9 +1,9 @@
 import type { ToolRule } from "../../../proto/config/tools.ts";
 import { matchesPattern } from "../../../proto/support/name-pattern.ts";
 import type { ToolPolicy, ToolRules } from "../../identity/caller.ts";
-import { join, type Label, UNTRACED } from "./label.ts";
-
-export const UNTRACED_LABEL: Label = { sources: [{ id: UNTRACED }] };
+import { argumentsIn, resourceIn } from "../resources/resource-name.ts";
+import { labelsIn, ResourceTable } from "../resources/resource-table.ts";
+import { join, type Label, UNTRACED_LABEL } from "./label.ts";
 
 export interface ListedTool {
   /** Its name in the policy, which may be a pattern. */
@@ -33,9 +33,25 @@ export function onlyObserves({ policies }: ToolRules): boolean {
   return policies.length > 0 && policies.every(({ flowMode }) => flowMode === "observe");
 }
 
-export function resultLabelOf({ policies }: ToolRules, name: string): Label {
-  const labelling = policies.filter(({ assignsLabels }) => assignsLabels);
-  return join(...labelling.map((policy) => findTool(policy, name)?.rule.returns ?? UNTRACED_LABEL));
+/** Gives the label of a result of the tool `name`, from the JSON of its call's arguments. */
+export function resultLabeller({ policies }: ToolRules, name: string): (args: string) => Label {
+  const rules = policies
+    .filter(({ assignsLabels }) => assignsLabels)
+    .map((policy) => findTool(policy, name)?.rule);
+  const readsArguments = rules.some((rule) => rule?.returns && "table" in rule.returns);
+  const labelFor = (args: unknown): Label => {
+    const labels = [...new Set(rules.map((rule) => returnedBy(rule, args)))];
+    return labels.length === 1 && labels[0] ? labels[0] : join(...labels);
+  };
+  if (readsArguments) return (args) => labelFor(argumentsIn(args));
+  const label = labelFor(undefined);
+  return () => label;
+}
+
+function returnedBy(rule: ToolRule | undefined, args: unknown): Label {
+  if (rule?.returns === undefined) return UNTRACED_LABEL;
+  if (!("table" in rule.returns)) return rule.returns;
+  return ResourceTable.of(rule.returns).labelOf(resourceIn(args, rule.returns, rule));
 }
 
 /** Nothing unless a policy says what a user's messages are. */
@@ -47,7 +63,7 @@ export function userLabelOf({ policies }: ToolRules): Label | undefined {
 /** The label of a session that has seen everything that these rules can label. */
 export function worstLabelOf({ policies }: ToolRules): Label {
   const labels = policies.flatMap(({ tools = {}, userMessages = [] }) => [
-    ...Object.values(tools).flatMap(({ returns }) => returns ?? []),
+    ...Object.values(tools).flatMap(({ returns }) => labelsIn(returns)),
     ...[userMessages].flat(),
   ]);
   return join(UNTRACED_LABEL, ...labels);
