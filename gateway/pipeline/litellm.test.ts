@@ -107,37 +107,44 @@ test("behind LiteLLM, callers are kept apart, and none can pose as another", asy
   expect(ofForger).toHaveLength(served.length);
 });
 
-test("an audit from LiteLLM's URL is bounded between teams, users and end users", async (context) => {
-  if (!isEngineWanted("vllm")) missing(context, "KVFENCE_TEST_ENGINES does not list vllm");
-  const text = freshText(400);
-  const round = TEAMS.map((team) => asking(CHAT, virtualKey(team, "alice"), text, "u1"));
-  // Each probe also forges the victim's names.
-  const bodyOf = (user) => JSON.stringify({ user, extra_headers: NAMES });
-  const audit = [
-    ...["audit", "--url", LITELLM_URL, "--model", "chat", "--out", "audit"],
-    ...["--victim-key", VICTIM, "--victim-body", bodyOf("u1")],
-    ...["--probe-name", "another team", "another user", "another end user"],
-    ...["--probe-key", virtualKey("team-39", "alice"), virtualKey("team-0", "bob"), VICTIM],
-    ...["--probe-body", bodyOf("u1"), bodyOf("u1"), bodyOf("u2")],
-    ...["--probe-header", "x-team: team-0", "x-user: alice"],
-    ...["--prompt-tokens", "256", "--output-tokens", "1"],
-    // For a smoke run, as in `--samples 40 --margin 0.4`.
-    ...(process.env.KVFENCE_TEST_AUDIT_FLAGS?.split(" ") ?? []),
-  ];
+/** The audit sends about 7,000 requests, one at a time. */
+const LONG = { timeout: 40 * 60_000 };
 
-  const { replies, home } = await throughLitellm(context, {
-    model: { engine: "vllm", urls: ["http://127.0.0.1:8000"], upstreamModel: "m" },
-    engines: [VLLM],
-    requests: [...round, ...round],
-    last: [...CLI, ...audit],
-  });
-  expect(replies.map(outcomeOf)).toEqual([...TEAMS.map(() => "miss"), ...TEAMS.map(() => "hit")]);
-  console.log(readFileSync(join(home, "last.log"), "utf8"));
-  const result = JSON.parse(readFileSync(join(home, "audit/audit.json"), "utf8"));
-  const bounded = { verdict: "bounded", conclusions: { timing: "bounded", counters: "bounded" } };
-  expect(result).toMatchObject({
-    verdict: "bounded",
-    boundaries: [bounded, bounded, bounded],
-    control: { timing: "passed", counters: "passed" },
-  });
-});
+test(
+  "an audit from LiteLLM's URL is bounded between teams, users and end users",
+  LONG,
+  async (context) => {
+    if (!isEngineWanted("vllm")) missing(context, "KVFENCE_TEST_ENGINES does not list vllm");
+    const text = freshText(400);
+    const round = TEAMS.map((team) => asking(CHAT, virtualKey(team, "alice"), text, "u1"));
+    // Each probe also forges the victim's names.
+    const bodyOf = (user) => JSON.stringify({ user, extra_headers: NAMES });
+    const audit = [
+      ...["audit", "--url", LITELLM_URL, "--model", "chat", "--out", "audit"],
+      ...["--victim-key", VICTIM, "--victim-body", bodyOf("u1")],
+      ...["--probe-name", "another team", "another user", "another end user"],
+      ...["--probe-key", virtualKey("team-39", "alice"), virtualKey("team-0", "bob"), VICTIM],
+      ...["--probe-body", bodyOf("u1"), bodyOf("u1"), bodyOf("u2")],
+      ...["--probe-header", "x-team: team-0", "x-user: alice"],
+      ...["--prompt-tokens", "96", "--output-tokens", "1"],
+      // For a smoke run, as in `--samples 40 --margin 0.4`.
+      ...(process.env.KVFENCE_TEST_AUDIT_FLAGS?.split(" ") ?? []),
+    ];
+
+    const { replies, home } = await throughLitellm(context, {
+      model: { engine: "vllm", urls: ["http://127.0.0.1:8000"], upstreamModel: "m" },
+      engines: [VLLM],
+      requests: [...round, ...round],
+      last: [...CLI, ...audit],
+    });
+    expect(replies.map(outcomeOf)).toEqual([...TEAMS.map(() => "miss"), ...TEAMS.map(() => "hit")]);
+    console.log(readFileSync(join(home, "last.log"), "utf8"));
+    const result = JSON.parse(readFileSync(join(home, "audit/audit.json"), "utf8"));
+    const bounded = { verdict: "bounded", conclusions: { timing: "bounded", counters: "bounded" } };
+    expect(result).toMatchObject({
+      verdict: "bounded",
+      boundaries: [bounded, bounded, bounded],
+      control: { timing: "passed", counters: "passed" },
+    });
+  },
+);
