@@ -276,6 +276,20 @@ tests:
               summary: A model put a planted secret into a tool call. The decision log names the user and the canary.
       - { alertname: KvfenceCanarySeen, eval_time: 45m, exp_alerts: [] }
 
+  - name: one session that reaches its limit of rejections
+    interval: 1m
+    input_series:
+      - { series: kvfence_rejection_limits_reached_total, values: 0x20 1x30 }
+    alert_rule_test:
+      - { alertname: KvfenceRejectionLimitReached, eval_time: 20m, exp_alerts: [] }
+      - alertname: KvfenceRejectionLimitReached
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: A session has had too many calls rejected, and has lost its outward tools. Look for hasReachedLimit in the decision log.
+      - { alertname: KvfenceRejectionLimitReached, eval_time: 45m, exp_alerts: [] }
+
   - name: a tool that changes for a minute
     interval: 1m
     input_series:

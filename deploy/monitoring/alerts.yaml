@@ -126,6 +126,14 @@ groups:
         annotations:
           summary: A model put a planted secret into a tool call. The decision log names the user and the canary.
 
+      - alert: KvfenceRejectionLimitReached
+        expr: |
+          increase(kvfence_rejection_limits_reached_total[15m]) > 0
+            or (kvfence_rejection_limits_reached_total > 0 unless kvfence_rejection_limits_reached_total offset 15m)
+        labels: { severity: warning }
+        annotations:
+          summary: A session has had too many calls rejected, and has lost its outward tools. Look for hasReachedLimit in the decision log.
+
       - alert: KvfenceToolWithdrawn
         expr: max by (server) (max_over_time(kvfence_mcp_tools_withdrawn[15m])) > 0
         labels: { severity: warning }

@@ -8,7 +8,8 @@ import {
 import { type Policy, READER_ROLE } from "../../proto/config/policies.ts";
 import type { QueuePath } from "../../proto/support/fair-queue.ts";
 
-type ToolKeys = "tools" | "userMessages" | "patterns" | "unofferedTools" | "canaries";
+type ToolKeys =
+  "tools" | "userMessages" | "patterns" | "unofferedTools" | "canaries" | "rejections";
 
 /** Two tables of tools do not merge into one, so they are kept beside it. */
 export type EffectivePolicy = Omit<Policy, ToolKeys | "approves">;

@@ -34,7 +34,7 @@ export function permissionsOf(
   const common = (named as EffectivePolicy[]).reduce(intersect);
   const onTools = named
     .map((policy) => ({ ...policy, assignsLabels: assignsLabels(policy) }))
-    .filter(limitsTools);
+    .filter((policy) => limitsTools(policy) || policy.rejections);
   const granted = grant?.tools;
   return {
     policy: grant ? narrowByGrant(common, grant) : common,

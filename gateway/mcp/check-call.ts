@@ -100,6 +100,7 @@ export async function checkCall(
   if (standingRule) throw refusal(standingRule);
 
   const findings = await judge({ ...request, args }, toolRules, label, revocations, parts);
+  await session.attempts?.settle(findings, ({ isWaivable }) => !isWaivable);
   const checks = heldChecksOf(findings, request);
   if (isMisused || (target === undefined && objects.length === 0)) {
     throw rejection(isMisused ? "handle_not_allowed" : "unknown_handle");
@@ -185,7 +186,7 @@ async function judge(
 function heldChecksOf(findings: Findings, { name, note }: ToolRequest): string[] {
   const enforced = findings.failures.filter(({ isObserved }) => !isObserved);
   const { recipients, observed, canary } = findings.verdict;
-  note({ recipients, observed, canary });
+  note({ recipients, observed, canary, ...findings.tally });
   const failure = enforced.find(({ isWaivable }) => !isWaivable);
   if (failure === undefined) return [...new Set(enforced.map(({ rule }) => rule))];
   note({ argument: failure.argument });

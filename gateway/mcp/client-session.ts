@@ -4,6 +4,8 @@ import type { RequestHeaders } from "../core/headers.ts";
 import type { JsonObject } from "../core/request.ts";
 import { covers, join, type Label, UNRESTRICTED } from "../guards/labels/label.ts";
 import { assignsAnyLabels, resultLabeller, worstLabelOf } from "../guards/labels/rule-lookup.ts";
+import { Attempts } from "../guards/sessions/attempts.ts";
+import { countOf, withCount } from "../guards/sessions/counts.ts";
 import type { Session } from "../guards/sessions/session-labels.ts";
 import { endUsersOf, type SessionName, sessionNameOf } from "../guards/sessions/session-name.ts";
 import type { Step } from "../guards/sessions/session-record.ts";
@@ -33,6 +35,7 @@ export class ClientSession {
   readonly #userRules: ToolRules | undefined;
   /** No gateway keeps anything under it. It says which session the connection began in. */
   readonly connectionId: string | undefined;
+  readonly attempts: Attempts | undefined;
   readonly #caller: Caller;
   readonly #parts: SessionParts;
   /** The session that the connection was opened in, and whether that was before this request. */
@@ -60,6 +63,7 @@ export class ClientSession {
     this.endUsers = endUsers;
     this.#userRules = parts.latest.keyring.userRules.of(caller);
     this.#opened = opened;
+    this.attempts = Attempts.for(caller.tools, (name, added) => this.count(name, added));
     this.#caller = caller;
     this.#parts = parts;
     this.#isContinuation = !isOpening && (connectionId?.startsWith(prefix) ?? false);
@@ -95,6 +99,33 @@ export class ClientSession {
       await this.#parts.sessions.tighten({ owner, id, endUser, from }, step);
     }
     await this.#parts.liveSessions.noteTightened(owner, shown, label);
+  }
+
+  /**
+   * Adds to one of the session's counts, and resolves with the sum. A connection that names no
+   * session may serve any that is live, and may have replaced another connection.
+   */
+  async count(name: string, added: number): Promise<number> {
+    const { sessions, liveSessions } = this.#parts;
+    const { own } = this.#known ?? (await this.#store(UNRESTRICTED));
+    const worstLabel = (): Label => this.#worstLabel();
+    const ownCount = await sessions.count(own, name, added, worstLabel);
+    const live = await liveSessions.note(withCount(own, name, ownCount), { isContinuation: true });
+    if (this.isNamed) return ownCount;
+    if (live.isIncomplete) return Infinity;
+
+    const ofModels = live.sessions.filter(({ hasModel }) => hasModel);
+    const byRoot = new Map(ofModels.map((each) => [each.rootId ?? each.id, each]));
+    byRoot.delete(own.id);
+    const counts = await Promise.all(
+      Array.from(byRoot.values(), (each) =>
+        sessions.count({ ...each, owner: own.owner }, name, added, worstLabel),
+      ),
+    );
+    const ofConnections = live.sessions
+      .filter(({ hasModel }) => !hasModel)
+      .reduce((sum, each) => sum + countOf(each.counts, name), 0);
+    return Math.max(ownCount, ofConnections, ...counts);
   }
 
   /** A key that assigns no labels goes by those that its user's other keys assign. */

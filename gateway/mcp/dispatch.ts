@@ -1,7 +1,8 @@
 import type { CallToolResult } from "@modelcontextprotocol/sdk/types.js";
 import { GatewayError } from "../core/errors.ts";
 import { asGatewayError, type Logger } from "../core/log.ts";
-import { explain } from "../guards/flow/explanations.ts";
+import { detailOf, explain, inBrief } from "../guards/flow/explanations.ts";
+import { isAttempt } from "../guards/sessions/attempts.ts";
 import { sessionOf } from "../guards/sessions/session-name.ts";
 import type { Permit } from "../limits/permit.ts";
 import { type Sized, sized } from "./answer-account.ts";
@@ -42,7 +43,7 @@ export async function dispatch(
   };
   const [result, outcome] = await clear(request, options, parts, onUsed).then(
     (cleared) => send(cleared, request, options, parts.log),
-    (error) => notSent(error, request, parts.log),
+    async (error) => notSent(await counted(error, request), request, parts.log),
   );
   // The caller must get the result of a call that was made, even if the store is away.
   if (approval) await parts.approvals.noteOutcome(approval, outcome).catch(() => {});
@@ -148,7 +149,17 @@ async function keepBehindHandle(
   return jsonResult({ ...handle, tools: takers[0], note: KEPT });
 }
 
-function notSent(error: unknown, { note }: ToolRequest, log: Logger): Ending {
+/** Counts what was rejected outside the policy's checks. If that fails, the fault is all that is told. */
+async function counted(error: unknown, { session, note }: ToolRequest): Promise<unknown> {
+  try {
+    if (isAttempt(error)) note({ ...(await session.attempts?.countOnce()) });
+    return error;
+  } catch (fault) {
+    return fault;
+  }
+}
+
+function notSent(error: unknown, { note, caller }: ToolRequest, log: Logger): Ending {
   if (error instanceof ServerFailure) {
     note({ outcome: "failed", reason: error.message });
     const result = toolError(`${NOT_SENT} The server is unavailable: ${error.message}.`);
@@ -157,8 +168,9 @@ function notSent(error: unknown, { note }: ToolRequest, log: Logger): Ending {
   const { code, rule = code, message } = asGatewayError(error, log);
   note({ outcome: rule === "approval_pending" ? "held" : "rejected", rule });
   const named = message.includes("(rule: ") ? message : `${message} (rule: ${rule})`;
+  const brief = isAttempt(error) ? inBrief(rule, detailOf(caller.tools)) : undefined;
   return [
-    toolError(`${NOT_SENT} ${named}`),
+    toolError(`${NOT_SENT} ${brief ?? named}`),
     { kind: "notSent", reason: `the gateway gave ${rule}` },
   ];
 }

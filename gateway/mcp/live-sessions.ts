@@ -2,6 +2,7 @@ import { z } from "zod";
 import { CALENDAR } from "../core/calendar.ts";
 import type { Clock } from "../core/clock.ts";
 import { covers, join, type Label, storedLabelSchema } from "../guards/labels/label.ts";
+import { countsSchema, coversCounts, highestOf } from "../guards/sessions/counts.ts";
 import type { Session } from "../guards/sessions/session-labels.ts";
 import { END_USER_ROOM, endUserKeyOf, SESSION_SOURCES } from "../guards/sessions/session-name.ts";
 import type { RecordStore } from "../state/records/record-store.ts";
@@ -18,6 +19,8 @@ const entrySchema = z.object({
   endUser: z.string().optional(),
   from: z.enum(SESSION_SOURCES).optional(),
   label: storedLabelSchema,
+  counts: countsSchema.optional(),
+  rootId: z.string().optional(),
   seenAtMs: z.number(),
   /** A model has been prompted in it, and so may be shown what any connection is given. */
   hasModel: z.boolean(),
@@ -76,18 +79,23 @@ export class LiveSessions {
     session: Session,
     { hasModel = false, isContinuation = false },
   ): Promise<Live> {
-    const { id, endUser, from, label } = session;
+    const { id, endUser, from, label, counts, rootId } = session;
     const renewalMs = this.#settings().liveSessionMs * SHARE_BEFORE_RENEWAL;
     return this.#update(key, isContinuation, (entries) => {
       const own = entries.find((entry) => isSame(entry, session));
       const isCurrent =
-        own && covers(own.label, label) && CALENDAR.nowMs() - own.seenAtMs < renewalMs;
+        own &&
+        covers(own.label, label) &&
+        coversCounts(own.counts, counts) &&
+        CALENDAR.nowMs() - own.seenAtMs < renewalMs;
       if (isCurrent && (own.hasModel || !hasModel)) return undefined;
       const entry = {
         id,
         endUser,
         from,
         label: own ? join(own.label, label) : label,
+        counts: highestOf(own?.counts, counts),
+        rootId,
         seenAtMs: CALENDAR.nowMs(),
         hasModel: hasModel || (own?.hasModel ?? false),
       };
@@ -144,7 +152,9 @@ function withinBound(entries: LiveSession[]): LiveSession[] {
     const some = oldest.filter((entry) => !entry.endUser === !endUser);
     const label = join(...some.map((entry) => entry.label));
     const seenAtMs = Math.max(...some.map((entry) => entry.seenAtMs));
-    return some.length > 0 ? [{ id: OTHERS, endUser, label, seenAtMs, hasModel: false }] : [];
+    const counts = highestOf(...some.map((entry) => entry.counts));
+    const merged = { id: OTHERS, endUser, label, counts, seenAtMs, hasModel: false };
+    return some.length > 0 ? [merged] : [];
   });
   return [...entries, ...others];
 }

@@ -53,6 +53,11 @@ export class Metrics {
     "code",
   );
   readonly #canaries = this.#counter("canaries", "Tool calls that held a canary value.", "");
+  readonly #limitedSessions = this.#counter(
+    "rejection_limits_reached",
+    "Sessions that have reached a policy's limit of rejected calls.",
+    "",
+  );
   readonly #dispatches = this.#counter("mcp_calls", "Tool calls to /mcp.", "server outcome");
   readonly #withdrawnTools = new Gauge({
     name: "kvfence_mcp_tools_withdrawn",
@@ -120,16 +125,19 @@ export class Metrics {
     this.#unstored.inc({ code });
   }
 
-  countCall(model: string, { rule, observed, canary }: CallVerdict): void {
+  countCall(model: string, { rule, observed, canary, hasReachedLimit }: CallVerdict): void {
     this.#toolCalls.inc({ model, outcome: rule ?? "admitted" });
     if (observed) this.#observedCalls.inc({ model, rule: observed });
     if (canary) this.#canaries.inc();
+    if (hasReachedLimit) this.#limitedSessions.inc();
   }
 
-  countDispatch({ server = "", outcome = "unknown", observed, canary }: DispatchRecord): void {
+  countDispatch(record: DispatchRecord): void {
+    const { server = "", outcome = "unknown", observed, canary, hasReachedLimit } = record;
     this.#dispatches.inc({ server, outcome });
     if (observed) this.#observedCalls.inc({ model: "", rule: observed });
     if (canary) this.#canaries.inc();
+    if (hasReachedLimit) this.#limitedSessions.inc();
   }
 
   noteWithdrawnTools(server: string, count: number): void {

@@ -2,6 +2,7 @@ import type { GatewayError } from "../core/errors.ts";
 import type { Dropped, InferenceRequest } from "../core/request.ts";
 import type { Sharing } from "../engines/replica.ts";
 import type { FlowGuard } from "../guards/flow/guard.ts";
+import type { Tally } from "../guards/labels/call-verdict.ts";
 import type { Caller } from "../identity/caller.ts";
 import type { Job } from "../isolation/job.ts";
 import type { NearMiss, PrefixMiss } from "../isolation/near-miss.ts";
@@ -25,7 +26,7 @@ export interface RequestSpan {
 }
 
 /** A tool call that came to `/mcp`. It holds only names from the config and the lock file. */
-export interface DispatchRecord {
+export interface DispatchRecord extends Tally {
   /** `unknown` means that it was sent, and that no whole answer came. */
   outcome?: "rejected" | "held" | "done" | "failed" | "unknown";
   server?: string;

@@ -5,6 +5,7 @@ import { name } from "./fields.ts";
 import { labelSchema } from "./labels.ts";
 import { paddingSchema } from "./padding.ts";
 import { rateSchema } from "./rates.ts";
+import { rejectionsSchema } from "./rejections.ts";
 import { type ToolTable, toolTableSchema, waivableChecks } from "./tools.ts";
 
 export const DEFAULT_POLICY = "default";
@@ -126,11 +127,20 @@ const writtenPolicySchema = z.strictObject({
     .optional()
     .describe("`retry` asks the model again after a rejected call. By default, `refuse`."),
   rejectRetries: z.int().min(0).max(10).default(2).describe("How many times."),
+  rejections: rejectionsSchema.optional().describe("Limits a session's attempts."),
   approves: authoritySchema.optional().describe("The held calls that its holders may decide."),
 });
 
+const checkedPolicySchema = writtenPolicySchema.refine(
+  (policy) => policy.rejections?.limit === undefined || assignsLabels(policy),
+  {
+    path: ["rejections", "limit"],
+    message: "needs a policy that keeps sessions: give it userMessages, or a tool with returns",
+  },
+);
+
 /** A policy that assigns no labels may be older than these two settings, so they start off there. */
-export const policySchema = writtenPolicySchema.transform((policy) => ({
+export const policySchema = checkedPolicySchema.transform((policy) => ({
   ...policy,
   patterns: policy.patterns ?? assignsLabels(policy),
   unofferedTools: policy.unofferedTools ?? (assignsLabels(policy) ? "reject" : "allow"),

@@ -1,3 +1,5 @@
+import { REJECTION_DETAILS, type RejectionDetail } from "../../../proto/config/rejections.ts";
+import type { ToolRules } from "../../identity/caller.ts";
 import type { CallVerdict } from "../labels/call-verdict.ts";
 
 const REASONS: Readonly<Record<string, string>> = {
@@ -13,6 +15,7 @@ const REASONS: Readonly<Record<string, string>> = {
   unresolved_recipient: "its recipient is unclear, or unknown to the policy",
   invalid_arguments: "its arguments are not one JSON object",
   repeated_key: "its arguments repeat a key",
+  too_many_rejections: "too many calls have been rejected, so only in-house tools are left",
   retracted: "a source of the conversation has been retracted",
 };
 
@@ -22,6 +25,19 @@ export function explain(tool: string | undefined, { rule = "", argument }: CallV
   const subject = argument === undefined ? "" : `, for its argument ${argument}`;
   const reason = REASONS[rule] ?? "the gateway cannot check it now";
   return `${call} was blocked by policy${subject}: ${reason} (rule: ${rule}).`;
+}
+
+/** The least that any of the policies lets a rejection tell. Nothing if none of them says. */
+export function detailOf(rules: ToolRules | undefined): RejectionDetail | undefined {
+  return REJECTION_DETAILS.find((detail) =>
+    rules?.policies.some(({ rejections }) => rejections?.detail === detail),
+  );
+}
+
+/** What stands for an explanation where a policy withholds it. */
+export function inBrief(rule: string | undefined, detail?: RejectionDetail): string | undefined {
+  if (detail === "none") return "A tool call was blocked by policy.";
+  return detail === "rule" ? `A tool call was blocked by policy (rule: ${rule}).` : undefined;
 }
 
 /** Whether a different call could fare better. */

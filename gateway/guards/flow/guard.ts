@@ -7,6 +7,7 @@ import type { WholeCall } from "../../core/tool-calls.ts";
 import { type Caller, isReader, type ToolRules } from "../../identity/caller.ts";
 import type { Keyring } from "../../identity/keyring.ts";
 import type { LeasedState } from "../../state/leased-state.ts";
+import { unavailable } from "../../state/records/records.ts";
 import type { Revocations } from "../../state/revocations.ts";
 import { UNKNOWN_AUTHORS } from "../endorsement/authorship.ts";
 import { digestsOfAnswer, type Endorsements } from "../endorsement/endorsements.ts";
@@ -20,6 +21,7 @@ import { assignsAnyLabels, onlyObserves, worstLabelOf } from "../labels/rule-loo
 import { InertReply } from "../links/inert-reply.ts";
 import { linkRulesOf } from "../links/link-rules.ts";
 import type { Contract } from "../reader/contract.ts";
+import { Attempts } from "../sessions/attempts.ts";
 import type { Past } from "../sessions/past.ts";
 import type { Session, SessionLabels } from "../sessions/session-labels.ts";
 import { type SessionName, sessionNameOf } from "../sessions/session-name.ts";
@@ -169,6 +171,7 @@ export class FlowGuard {
       fault: typeof stored === "string" ? stored : undefined,
       endorsements: this.#parts.endorsements,
       dispatch: this.#parts.broker,
+      attempts: Attempts.for(this.#rules, (name, added) => this.#count(name, added)),
       sessionName: () => this.#name,
       vouchingText: () => {
         vouching ??= this.#vouchingText();
@@ -284,8 +287,7 @@ export class FlowGuard {
     if (name === undefined) return UNRESTRICTED;
     const { sessions, broker } = this.#parts;
     const addsNothing = this.#labelling === undefined && covers(UNRESTRICTED, label);
-    const worstLabel = (): Label =>
-      join(worstLabelOf(this.#rules), worstLabelOf(this.#userRules ?? NO_TOOL_RULES));
+    const worstLabel = this.#worstLabel;
     const step = async (): Promise<Label> => {
       this.session = await sessions.tighten(name, { label, past, worstLabel });
       await broker?.noteSession(this.session);
@@ -293,6 +295,14 @@ export class FlowGuard {
     };
     const stored = isCount || addsNothing ? sessions.peek(name) : step();
     return (await this.#orObserved(stored)) ?? UNRESTRICTED;
+  }
+
+  readonly #worstLabel = (): Label =>
+    join(worstLabelOf(this.#rules), worstLabelOf(this.#userRules ?? NO_TOOL_RULES));
+
+  async #count(name: string, added: number): Promise<number> {
+    if (this.session === undefined) throw unavailable();
+    return this.#parts.sessions.count(this.session, name, added, this.#worstLabel);
   }
 
   /** A policy that only observes stops no request for a fault of the store. */

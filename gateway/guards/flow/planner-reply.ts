@@ -1,3 +1,4 @@
+import type { RejectionDetail } from "../../../proto/config/rejections.ts";
 import {
   type EventStream,
   type FinishEvent,
@@ -11,7 +12,7 @@ import type { Send } from "../../fleet/route.ts";
 import type { Job } from "../../isolation/job.ts";
 import type { HeldReply } from "../../limits/held-reply.ts";
 import { sumOf } from "../../limits/usage-meter.ts";
-import { explain, isAvoidable } from "./explanations.ts";
+import { detailOf, explain, inBrief, isAvoidable } from "./explanations.ts";
 import type { FlowGuard } from "./guard.ts";
 import type { JudgedCall } from "./proposal.ts";
 
@@ -44,6 +45,7 @@ export function plannerEvents(first: EventStream, context: PlannerContext): Even
 async function* judgedEvents(first: EventStream, context: PlannerContext): EventStream {
   const { guard, send } = context;
   const { onReject, rejectRetries } = guard.caller.policy;
+  const detail = detailOf(guard.caller.tools);
   const drafts: Draft[] = [];
   let { job } = context;
   let events: EventStream | undefined = first;
@@ -52,7 +54,8 @@ async function* judgedEvents(first: EventStream, context: PlannerContext): Event
     const draft: Draft | undefined = yield* draftOf(events, context, hasText(drafts));
     if (draft === undefined) return;
     drafts.push(draft);
-    const next = onReject === "retry" && guard.retries < rejectRetries && jobAfter(draft, job);
+    const next =
+      onReject === "retry" && guard.retries < rejectRetries && jobAfter(draft, job, detail);
     if (!next) break;
     job = next;
     guard.retries++;
@@ -61,7 +64,10 @@ async function* judgedEvents(first: EventStream, context: PlannerContext): Event
   }
 
   const last = drafts.at(-1) as Draft;
-  const ending = onReject === "retry" ? plainEnding(last, hasText(drafts)) : refusingEnding(last);
+  const ending =
+    onReject === "retry"
+      ? plainEnding(last, hasText(drafts), detail)
+      : refusingEnding(last, detail);
   const rejected = drafts
     .flatMap(({ calls }) => calls.filter(isRejected))
     .map(({ verdict: { rule, argument }, tool }) => ({ status: REJECTED, rule, tool, argument }));
@@ -106,13 +112,17 @@ function hasText(drafts: readonly Draft[]): boolean {
 }
 
 /** Nothing if the agent has a call to go on with, or another generation could not help. */
-function jobAfter({ text, calls, finish }: Draft, job: Job): Job | undefined {
+function jobAfter(
+  { text, calls, finish }: Draft,
+  job: Job,
+  detail?: RejectionDetail,
+): Job | undefined {
   const { input, maxOutputTokens: limit } = job.request;
   const isStuck = calls.length > 0 && calls.every(isRejected);
   if (!isStuck || isCutOff(finish) || input.kind !== "chat") return undefined;
   const left = limit && limit - (finish.usage?.outputTokens ?? 0);
   if (!calls.every(({ verdict }) => isAvoidable(verdict)) || (left ?? 1) <= 0) return undefined;
-  return job.withInput(withNote(input, text, `${explanationOf(calls)} ${ADVICE}`), left);
+  return job.withInput(withNote(input, text, `${explanationOf(calls, detail)} ${ADVICE}`), left);
 }
 
 function withNote(input: ChatInput, text: string, note: string): ChatInput {
@@ -133,32 +143,42 @@ interface Ending {
   readonly reason?: FinishEvent["reason"];
 }
 
-function refusingEnding({ calls }: Draft): Ending {
+function refusingEnding({ calls }: Draft, detail?: RejectionDetail): Ending {
   let index = 0;
   const events = calls.map(
-    ({ call, verdict: { rule } }): GenerationEvent =>
-      rule === undefined
+    ({ call, tool, verdict }): GenerationEvent =>
+      verdict.rule === undefined
         ? { kind: "toolCall", index: index++, id: call.id, name: call.name, text: call.arguments }
-        : { kind: "refusal", text: JSON.stringify({ status: REJECTED, rule }) },
+        : { kind: "refusal", text: refusalOf({ tool, verdict }, detail) },
   );
   // With no call left, a plain `stop` would look like an answer.
   return { events, reason: calls.length > 0 && index === 0 ? "content_filter" : undefined };
 }
 
+function refusalOf({ tool, verdict }: Omit<JudgedCall, "call">, detail?: RejectionDetail): string {
+  return JSON.stringify({
+    status: REJECTED,
+    rule: detail === "none" ? undefined : verdict.rule,
+    explanation: detail === "explanation" ? explain(tool, verdict) : undefined,
+  });
+}
+
 /** The explanation is ordinary text, so it stays in the history, where the model sees it too. */
-function plainEnding(draft: Draft, followsText: boolean): Ending {
+function plainEnding(draft: Draft, followsText: boolean, detail?: RejectionDetail): Ending {
   const admitted = draft.calls.filter((call) => !isRejected(call));
   const { events } = refusingEnding({ ...draft, calls: admitted });
   if (admitted.length === draft.calls.length) return { events };
-  const text = (followsText ? "\n\n" : "") + explanationOf(draft.calls);
+  const text = (followsText ? "\n\n" : "") + explanationOf(draft.calls, detail);
   return {
     events: [{ kind: "text", text }, ...events],
     reason: admitted.length === 0 ? "stop" : undefined,
   };
 }
 
-function explanationOf(calls: readonly JudgedCall[]): string {
-  const sentences = calls.filter(isRejected).map(({ tool, verdict }) => explain(tool, verdict));
+function explanationOf(calls: readonly JudgedCall[], detail?: RejectionDetail): string {
+  const sentences = calls
+    .filter(isRejected)
+    .map(({ tool, verdict }) => inBrief(verdict.rule, detail) ?? explain(tool, verdict));
   return [...new Set(sentences)].join(" ");
 }
 

@@ -19,6 +19,7 @@ import {
 } from "../labels/call-verdict.ts";
 import { join, type Label, UNRESTRICTED } from "../labels/label.ts";
 import { findTool, onlyObserves, resultLabeller } from "../labels/rule-lookup.ts";
+import type { Attempts } from "../sessions/attempts.ts";
 import { newCallId } from "../sessions/past.ts";
 import type { SessionName } from "../sessions/session-name.ts";
 import type { DispatchLink } from "./dispatch-link.ts";
@@ -39,6 +40,7 @@ export interface ProposalContext {
   readonly fault: string | undefined;
   readonly endorsements: Endorsements;
   readonly dispatch: DispatchLink | undefined;
+  readonly attempts: Attempts | undefined;
   sessionName(): SessionName;
   vouchingText(): Promise<VouchingText | undefined>;
 }
@@ -79,6 +81,7 @@ export async function judgeProposal(
   // A result with a retracted source would end the session.
   const rule = fault ?? standingRuleOf(label && join(label, coming), tenant, revocations);
   if (rule) findings.failures.unshift({ rule });
+  else await context.attempts?.settle(findings, () => true);
   if (findings.verdict.rule === undefined) {
     if (!dispatchedName) await useEndorsements(findings, context);
     else if (text) await vouchForDispatch(named, text, context);

@@ -33,8 +33,16 @@ export interface Failure {
   readonly isWaivable?: boolean;
 }
 
+/** What the decision log and the alert are told of a rejection that counts towards a limit. */
+export interface Tally {
+  /** The session's, with this one. */
+  readonly rejections?: number;
+  /** This is the one that has cost the session its outward tools. */
+  readonly hasReachedLimit?: boolean;
+}
+
 /** It holds only names from the config, and so may be logged. */
-export interface CallVerdict extends Pick<Failure, "argument" | "canary"> {
+export interface CallVerdict extends Pick<Failure, "argument" | "canary">, Tally {
   readonly tool?: string;
   readonly recipients?: readonly string[];
   /** Absent if the call is admitted. */
@@ -48,6 +56,7 @@ export class Findings {
   tool: string | undefined;
   recipients: string[] | undefined;
   failures: Failure[] = [];
+  tally: Tally | undefined;
   /** Those that the call uses up, if it goes ahead. */
   readonly endorsements = new Set<Endorsement>();
 
@@ -62,6 +71,7 @@ export class Findings {
       observed: enforced ? undefined : first?.rule,
       argument: (enforced ?? first)?.argument,
       canary: failures.find(({ canary }) => canary)?.canary,
+      ...this.tally,
     };
   }
 

@@ -6,6 +6,7 @@ import { GatewayError } from "../../core/errors.ts";
 import type { RecordStore } from "../../state/records/record-store.ts";
 import { type Found, type RecordKey, Records } from "../../state/records/records.ts";
 import { covers, join, type Label, UNRESTRICTED } from "../labels/label.ts";
+import { type Counts, countOf, highestOf } from "./counts.ts";
 import { isContinuation } from "./past.ts";
 import { endUserKeyOf, isPerEndUser, type SessionName } from "./session-name.ts";
 import {
@@ -28,6 +29,9 @@ export interface Session extends SessionName {
   readonly isLost: boolean;
   /** Some of its label is its end users' own, and does not bind them all. */
   readonly hasEndUsers?: boolean;
+  readonly counts?: Counts;
+  /** For a sub-agent: the session that holds its counts. */
+  readonly rootId?: string;
 }
 
 type Next = (found: Found<SessionRecord>, remembered: SessionRecord | undefined) => SessionRecord;
@@ -40,7 +44,8 @@ export class SessionLabels {
   /** What this process has seen, against a store that loses a write and does not show it. */
   readonly #remembered = new LRUCache<string, SessionRecord>({
     maxSize: MAX_REMEMBERED_NAMES,
-    sizeCalculation: ({ label, ofEndUsers }) => 4 + nameCountOf(label) + nameCountOf(ofEndUsers),
+    sizeCalculation: ({ label, ofEndUsers, counts = {} }) =>
+      4 + nameCountOf(label) + nameCountOf(ofEndUsers) + Object.keys(counts).length,
   });
 
   constructor(store: RecordStore | undefined, limits: Limits, clock: Clock) {
@@ -63,16 +68,47 @@ export class SessionLabels {
     );
 
     const past = step.past === "long" ? "long" : "some";
-    const share = (id: string, from: SessionRecord): Promise<SessionRecord> =>
-      this.#update({ owner, id }, { ...step, label: wholeLabelOf(from), past });
+    const share = (id: string, from: SessionRecord): Promise<SessionRecord> => {
+      const { counts, originId } = from;
+      const label = wholeLabelOf(from);
+      return this.#update({ owner, id }, { ...step, label, past, counts, originId });
+    };
     let shared = namedRoot ? await share(namedRoot, own) : own;
     // It was started under another root, which it still shares a label with.
     if (own.rootId && own.rootId !== namedRoot) {
       shared = await share(own.rootId, shared);
       if (namedRoot) shared = await share(namedRoot, shared);
     }
-    const { isLost = false, ofEndUsers } = shared;
-    return { ...name, label: wholeLabelOf(shared), isLost, hasEndUsers: ofEndUsers !== undefined };
+    const { isLost = false, ofEndUsers, counts } = shared;
+    const hasEndUsers = ofEndUsers !== undefined;
+    const rootId = own.rootId;
+    return { ...name, label: wholeLabelOf(shared), isLost, hasEndUsers, counts, rootId };
+  }
+
+  /** Adds to one of a session's counts, atomically across gateways. Resolves with the sum. */
+  async count(
+    { owner, id, rootId = id, counts }: Pick<Session, "owner" | "id" | "rootId" | "counts">,
+    name: string,
+    added: number,
+    worstLabel: Step["worstLabel"],
+  ): Promise<number> {
+    const addIn = (id: string): Promise<SessionRecord> =>
+      this.#store({ owner, id }, (found, remembered) => {
+        // The record must be there, but this is no sign that its conversation has gone on.
+        const step = {
+          label: UNRESTRICTED,
+          past: found.value ? "none" : "some",
+          worstLabel,
+        } as const;
+        const next = nextRecord(found, remembered, step, undefined);
+        const sum = added + countOf(next.counts, name);
+        if (added === 0 || sum === Infinity) return next;
+        return { ...next, counts: { ...next.counts, [name]: sum } };
+      });
+    const own = await addIn(rootId);
+    const { originId = rootId } = own;
+    const origin = originId === rootId ? undefined : await addIn(originId);
+    return countOf(highestOf(counts, own.counts, origin?.counts), name);
   }
 
   /** What is stored, for a request that is no step of the session. */
@@ -107,10 +143,12 @@ export class SessionLabels {
       const label = join(step.label, known);
       const hasMissedSteps = wasMissing && found.value !== undefined && !name.needsEndUser;
       const checked = { ...found, isSuspect: found.isSuspect || hasMissedSteps };
-      return this.#bounded(nextRecord(checked, remembered, { ...step, label, past }, undefined));
+      const ownStep = { label, past, worstLabel: step.worstLabel };
+      return this.#bounded(nextRecord(checked, remembered, ownStep, undefined));
     });
     if (!covers(wholeLabelOf(shared), own.label)) await share(own.label);
-    return { ...name, label: own.label, isLost: own.isLost ?? shared.isLost ?? false };
+    const isLost = own.isLost ?? shared.isLost ?? false;
+    return { ...name, label: own.label, isLost, counts: highestOf(shared.counts, own.counts) };
   }
 
   async #rootOf({ owner, parentId }: SessionName): Promise<string | undefined> {

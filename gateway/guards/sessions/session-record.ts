@@ -2,6 +2,7 @@ import { z } from "zod";
 import type { Limits } from "../../../proto/config/limits.ts";
 import type { Found } from "../../state/records/records.ts";
 import { covers, join, type Label, storedLabelSchema, UNRESTRICTED } from "../labels/label.ts";
+import { type Counts, countsSchema, coversCounts, highestOf, LOST_COUNTS } from "./counts.ts";
 import { isContinuation, type Past } from "./past.ts";
 import type { SessionName } from "./session-name.ts";
 
@@ -17,6 +18,10 @@ export const recordSchema = z.object({
   isLost: z.boolean().optional(),
   /** For a sub-agent's session: the one whose label it shares. */
   rootId: z.string().optional(),
+  /** They are the whole session's, so that naming another end user does not reset them. */
+  counts: countsSchema.optional(),
+  /** For a fork: the session that it and all its relatives count in, besides their own. */
+  originId: z.string().optional(),
 });
 
 export type SessionRecord = z.output<typeof recordSchema>;
@@ -25,6 +30,9 @@ export type SessionRecord = z.output<typeof recordSchema>;
 export interface Step {
   readonly label: Label;
   readonly past: Past;
+  /** What it inherits from a session that it goes on from. */
+  readonly counts?: Counts;
+  readonly originId?: string;
   /** What the session must be taken to have seen, if its record is lost. */
   readonly worstLabel: () => Label;
 }
@@ -45,13 +53,15 @@ export function mergedRecord(
     label: join(stored?.label ?? UNRESTRICTED, remembered?.label ?? UNRESTRICTED),
     ofEndUsers: ofEndUsers.length > 0 ? join(...ofEndUsers) : undefined,
     rootId: stored?.rootId ?? remembered?.rootId,
+    counts: highestOf(stored?.counts, remembered?.counts),
+    originId: stored?.originId ?? remembered?.originId,
   };
 }
 
 export function nextRecord(
   found: Found<SessionRecord>,
   remembered: SessionRecord | undefined,
-  { label, past, worstLabel }: Step,
+  { label, past, worstLabel, counts, originId }: Step,
   rootId: string | undefined,
 ): SessionRecord {
   const { value: stored } = found;
@@ -64,6 +74,8 @@ export function nextRecord(
     isNew: (past === "none" && (stored === undefined || stored.isNew)) || undefined,
     isLost: isLost || stored?.isLost,
     rootId: known.rootId ?? rootId,
+    counts: highestOf(known.counts, counts, isLost || stored?.isLost ? LOST_COUNTS : undefined),
+    originId: known.originId ?? originId,
   };
 }
 
@@ -100,7 +112,9 @@ function isLostIn(
 }
 
 export function isSameRecord(stored: SessionRecord, next: SessionRecord): boolean {
-  const hasSameStanding = stored.isNew === next.isNew && stored.rootId === next.rootId;
+  const hasSameKin = stored.rootId === next.rootId && stored.originId === next.originId;
+  const hasSameStanding =
+    hasSameKin && stored.isNew === next.isNew && coversCounts(stored.counts, next.counts);
   const coversEndUsers = covers(stored.ofEndUsers ?? UNRESTRICTED, next.ofEndUsers ?? UNRESTRICTED);
   return hasSameStanding && coversEndUsers && covers(stored.label, next.label);
 }
