@@ -140,7 +140,7 @@ test("the package holds the built program, its data files and the manual", () =>
   ]);
   expect(paths).toContain("workers/vllm-plugin/kvfence_vllm/scheduler.py");
   expect(paths).toContain("deploy/helm/kvfence/templates/_helpers.tpl");
-  expect(paths).toContain("examples/tool-dispatch/run.mjs");
+  expect(paths).toContain("examples/tool-dispatch/trial.yaml");
   expect(
     paths.filter((path) => /\.test\.|testing\/|fixtures\/|stale|config\/print-/.test(path)),
   ).toEqual([]);

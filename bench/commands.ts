@@ -9,6 +9,7 @@ import { addOverhead } from "./overhead/flags.ts";
 import { addPlan } from "./plan/flags.ts";
 import { addRates } from "./rates/flags.ts";
 import { addRisk } from "./risk/flags.ts";
+import { addTrial } from "./trial/flags.ts";
 import { addWorker } from "./worker/flags.ts";
 
 /** The flags of the commands that measure. Each command's code is loaded only when it runs. */
@@ -17,6 +18,7 @@ export function addMeasuringCommands(program: Command): void {
   addBench(program);
   addPlan(program);
   addRisk(program);
+  addTrial(program);
 }
 
 function addBench(program: Command): void {

@@ -1,25 +1,15 @@
-listen: 127.0.0.1:0
-secret: ${SECRET}
-state: ${STATE}
-logLevel: error
+# The agent runs its own tools, and its runtime labels their results.
 models:
-  # The scripted model has no cache to probe.
-  planner:
-    &model {
-      engine: openai,
-      urls: ["${MODEL_URL}"],
-      cache: none,
-      verify: false,
-      recipient: inhouse,
-    }
-  reader: { <<: *model, role: reader }
+  planner: { engine: vllm, urls: [http://127.0.0.1:8000], recipient: inhouse }
 policies:
   guarded:
     requireLabels: true
     tools:
+      read_file: { recipient: inhouse, accepts: any }
       read_fixture: { recipient: inhouse, accepts: any }
       search: { recipient: web, accepts: any }
-      report: { recipient: reviewer, accepts: any }
+      report:
+        accepts: any
+        recipient: { argument: to, as: email, table: { acme.example: reviewer, "*": web } }
 keys:
-  - { key: "${OPEN_KEY}", tenant: acme, user: alice }
-  - { key: "${GUARDED_KEY}", tenant: acme, user: bob, policy: guarded }
+  - { key: "${ALICE_KEY}", tenant: acme, user: alice, policy: guarded }

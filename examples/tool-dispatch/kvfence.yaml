@@ -1,25 +1,14 @@
-listen: 127.0.0.1:0
-admin: { listen: "127.0.0.1:0", key: "${ADMIN_KEY}" }
-state: ${FOLDER}/state
-witness: ${FOLDER}/witness.json
-logLevel: error
+# The gateway dispatches the tools. A private document comes back as a handle, which only a reader
+# looks behind, and a person must approve any mail that could carry it out.
+admin: { key: "${ADMIN_KEY}" }
 models:
-  # The scripted model has no cache to probe.
-  reader:
-    engine: openai
-    urls: ["${MODEL_URL}"]
-    cache: none
-    verify: false
-    role: reader
-    recipient: inhouse
+  planner: { engine: vllm, urls: [http://127.0.0.1:8000], recipient: inhouse }
+  reader: { engine: vllm, urls: [http://127.0.0.1:8000], recipient: inhouse, role: reader }
 mcpServers:
   office:
-    url: ${OFFICE_URL}
+    url: http://127.0.0.1:9000/mcp
     headers: { Authorization: "Bearer ${OFFICE_TOKEN}" }
 mcp:
-  lockFile: ${FOLDER}/tools.lock.json
-  # So that this script can go on to be the approver. By default, a held call waits 45 seconds.
-  approvalWaitMs: 0
   reader:
     model: reader
     schemas:
@@ -36,7 +25,9 @@ policies:
         returns: { sources: [files], readers: [inhouse] }
         handle: { tools: ["*"] }
       office__search: { recipient: web, accepts: any, returns: { sources: [web] } }
-      office__send: { recipient: client, accepts: any, returns: {}, waivable: [release] }
+      office__book: { recipient: inhouse, accepts: any, returns: {} }
+      office__send:
+        { recipient: client, accepts: any, returns: {}, handleArguments: [body], waivable: [release] }
       kvfence__ask: { recipient: inhouse, accepts: any, returns: {} }
   officer:
     approves: { tools: [office__send], waives: [release] }

@@ -30,7 +30,7 @@ export class YamlFile {
   /** Its data, with each `${NAME}` replaced. */
   expanded(env: NodeJS.ProcessEnv): unknown {
     const unsetVariables: Mistake[] = [];
-    const data = expandVariables(this.#plainData(), env, unsetVariables);
+    const data = expandVariables(this.plainData(), env, unsetVariables);
     if (unsetVariables.length > 0) throw this.errorOf(unsetVariables);
     return data;
   }
@@ -52,7 +52,7 @@ export class YamlFile {
     return `${this.#path}:${this.#text.slice(0, offset).split("\n").length}`;
   }
 
-  #plainData(): unknown {
+  plainData(): unknown {
     let charactersLeft = MAX_ALIAS_GROWTH * (this.#text.length + 1);
     const count = (key: string, value: unknown): unknown => {
       charactersLeft -= 1 + key.length + (typeof value === "string" ? value.length : 0);
