@@ -5,6 +5,7 @@ import {
   isPerUser,
   type Narrowing,
 } from "../../kvcache/domain.ts";
+import type { Confine } from "../../proto/config/confine.ts";
 import { type Policy, READER_ROLE } from "../../proto/config/policies.ts";
 import type { QueuePath } from "../../proto/support/fair-queue.ts";
 
@@ -23,6 +24,8 @@ export interface ToolRules {
   /** Each policy that says anything of tools. A call must pass them all. */
   readonly policies: readonly ToolPolicy[];
   readonly granted: readonly string[] | undefined;
+  /** What the grant says of arguments, by a tool's name or a pattern. */
+  readonly confined?: Readonly<Record<string, Confine>>;
 }
 
 /** Who else the config lets in, which decides how much of each limit a caller may hold. */

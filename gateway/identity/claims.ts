@@ -39,7 +39,8 @@ export function callerOfToken(
   const service = serviceIn(payload);
   const grant = grantSchema.safeParse(valueAt(payload, claims.grant) ?? {}).data;
   if (grant === undefined) {
-    throw badToken("grant", `has a grant other than ${Object.keys(grantSchema.shape).join(", ")}`);
+    const known = Object.keys(grantSchema.shape).join(", ");
+    throw badToken("grant", `has a malformed grant, or one other than ${known}`);
   }
   return callerNamedBy(identity, service, issuer, policies, grant);
 }

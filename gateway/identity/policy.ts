@@ -1,4 +1,6 @@
 import { z } from "zod";
+import { confineSchema } from "../../proto/config/confine.ts";
+import { name } from "../../proto/config/fields.ts";
 import {
   assignsLabels,
   END_USER_RULES,
@@ -16,6 +18,7 @@ export const grantSchema = z.strictObject({
   models: z.array(z.string()).optional(),
   maxOutputTokens: z.int().min(1).optional(),
   tools: z.array(z.string()).optional(),
+  confine: z.record(name, confineSchema).optional(),
 });
 
 export type Grant = z.output<typeof grantSchema>;
@@ -35,11 +38,12 @@ export function permissionsOf(
   const onTools = named
     .map((policy) => ({ ...policy, assignsLabels: assignsLabels(policy) }))
     .filter((policy) => limitsTools(policy) || policy.rejections);
-  const granted = grant?.tools;
+  const { tools: granted, confine: confined } = grant ?? {};
+  const hasRules = onTools.length > 0 || granted || confined;
   return {
     policy: grant ? narrowByGrant(common, grant) : common,
     policyNames,
-    tools: onTools.length > 0 || granted ? { policies: onTools, granted } : undefined,
+    tools: hasRules ? { policies: onTools, granted, confined } : undefined,
   };
 }
 

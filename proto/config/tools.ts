@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { positiveInt } from "../worker/settings.ts";
+import { confineSchema } from "./confine.ts";
 import { name } from "./fields.ts";
 import { argumentPath, HOST_PATTERN } from "./labels.ts";
 import { placeSchema, returnsSchema } from "./resources.ts";
@@ -58,7 +59,9 @@ const steeringSchema = z.strictObject({
   required: z.boolean().optional().describe("Rejects a call that lacks the argument."),
 });
 
-export const waivableChecks = z.array(z.enum(["release", "evidence", "steering"]));
+export const waivableChecks = z.array(
+  z.enum(["release", "evidence", "steering", "confine", "token_confine"]),
+);
 
 const handleSchema = z.strictObject({
   tools: z.array(name).min(1).describe("Patterns for the tools that may be given it."),
@@ -84,6 +87,7 @@ const toolRuleSchema = z
       .record(z.string(), steeringSchema)
       .optional()
       .describe("Arguments whose values must be endorsed."),
+    confine: confineSchema.optional().describe("Arguments that may take only certain values."),
     arguments: z
       .array(argumentPath)
       .optional()

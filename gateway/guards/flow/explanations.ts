@@ -10,6 +10,8 @@ const REASONS: Readonly<Record<string, string>> = {
   canary: "its arguments hold a protected value",
   unregistered_tool: "the policy does not list the tool",
   tool_not_granted: "the token does not grant the tool",
+  confine: "the policy does not allow that value, or needs one",
+  token_confine: "the token does not grant that value, or needs one",
   tool_not_offered: "the tool was not offered",
   undeclared_argument: "it has an argument that the policy does not declare",
   unresolved_recipient: "its recipient is unclear, or unknown to the policy",

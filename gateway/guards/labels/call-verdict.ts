@@ -1,3 +1,4 @@
+import type { Confine } from "../../../proto/config/confine.ts";
 import type { ToolRule } from "../../../proto/config/tools.ts";
 import { findCanary } from "../../../proto/support/canaries.ts";
 import { isJsonObject } from "../../../proto/support/json.ts";
@@ -6,6 +7,7 @@ import type { ToolPolicy, ToolRules } from "../../identity/caller.ts";
 import type { Endorsement } from "../endorsement/endorsements.ts";
 import { checkSteering, type Endorsers, type ParsedCall } from "../endorsement/steering.ts";
 import { hasOnly, leavesOf } from "./argument-paths.ts";
+import { grantedConfines, strayArgument } from "./confinement.ts";
 import type { Label } from "./label.ts";
 import { recipientsOf } from "./recipients.ts";
 import { isAccepted, mayRelease } from "./release-check.ts";
@@ -24,7 +26,7 @@ export interface Circumstances extends Endorsers {
 
 export interface Failure {
   readonly rule: string;
-  /** A steering argument, or a canary, by its name in the config. */
+  /** A steering or confined argument, or a canary, by its name in the config. */
   readonly argument?: string;
   readonly canary?: string;
   /** Its policy only observes. */
@@ -105,15 +107,37 @@ export function judgeCall(call: ProposedCall, rules: ToolRules, facts: Circumsta
   if (call.name === "") findings.failures.push({ rule: "unregistered_tool", isObserved });
   if (granted?.includes(call.name) === false) findings.failures.push({ rule: "tool_not_granted" });
 
+  const confines = grantedConfines(rules, call.name);
   if (fault === "repeated_key" || !isJsonObject(args)) {
     const rule = fault === "repeated_key" ? fault : "invalid_arguments";
-    findings.failures.push({ rule, isObserved });
+    findings.failures.push({ rule, isObserved: isObserved && confines.length === 0 });
     return findings;
   }
+  checkConfines(call, confines, listed, findings);
   const parsed = { name: call.name, args, isExact: fault === undefined };
   findings.recipients = [];
   for (const [policy, rule] of listed) checkRule(parsed, policy, rule, facts, findings);
   return findings;
+}
+
+/** A token's confinement is never merely observed, and is waivable only if every rule says so. */
+function checkConfines(
+  call: ProposedCall,
+  granted: readonly Confine[],
+  listed: readonly [ToolPolicy, ToolRule][],
+  findings: Findings,
+): void {
+  const ungranted = strayArgument(call.arguments, granted);
+  if (ungranted !== undefined) {
+    const isWaivable =
+      listed.length > 0 && listed.every(([, rule]) => rule.waivable?.includes("token_confine"));
+    findings.failures.push({ rule: "token_confine", argument: ungranted, isWaivable });
+  }
+  for (const [policy, { confine, waivable }] of listed) {
+    const argument = confine && strayArgument(call.arguments, [confine]);
+    if (argument === undefined) continue;
+    findings.fail(policy, { rule: "confine", argument, isWaivable: waivable?.includes("confine") });
+  }
 }
 
 function checkRule(
@@ -154,7 +178,13 @@ function declaredIn(rule: ToolRule): string[] {
   const naming = [rule.returns, rule.reads, rule.writes].flatMap(
     (part) => (part && "argument" in part && part.argument) || [],
   );
-  return [...listed, ...addressing, ...naming, ...Object.keys(steering), ...handleArguments];
+  return [
+    ...listed,
+    ...addressing,
+    ...naming,
+    ...Object.keys({ ...steering, ...rule.confine }),
+    ...handleArguments,
+  ];
 }
 
 /** As written, without JSON's escapes, and with the values run together in case it was split. */

@@ -1,5 +1,6 @@
 import type { Config } from "../../../proto/config/config.ts";
 import { matchesPattern } from "../../../proto/support/name-pattern.ts";
+import { grantedConfines, strayArgument } from "../../guards/labels/confinement.ts";
 import { isAccepted } from "../../guards/labels/release-check.ts";
 import type { Caller } from "../../identity/caller.ts";
 import { digestOf } from "../../state/records/records.ts";
@@ -25,6 +26,8 @@ export function mayDecide(approver: Caller, action: Action, policies: Policies):
   // Whatever credential the agent holds, it must not be able to approve with it.
   if (credentialIdOf(approver) === requester) return false;
   if (approver.tools?.granted?.includes(tool) === false) return false;
+  const confines = approver.tools ? grantedConfines(approver.tools, tool) : [];
+  if (strayArgument(action.arguments, confines) !== undefined) return false;
 
   return approver.policyNames.every((name) => {
     const authority = policies[name]?.approves;
