@@ -10,6 +10,7 @@ import { Handles } from "./handles/handles.ts";
 import { LiveSessions } from "./live-sessions.ts";
 import { hasOwnWords } from "./notices.ts";
 import { type BrokerParts, type Host, revocationsOf } from "./parts.ts";
+import { ResultFields } from "./result-fields.ts";
 import { Catalog } from "./servers/catalog.ts";
 import { byModelsNames } from "./tool-names.ts";
 import { mcpWarnings } from "./warnings.ts";
@@ -30,6 +31,7 @@ export class Broker implements DispatchLink {
       })),
       catalog: new Catalog(log, (server, count) => metrics.noteWithdrawnTools(server, count)),
       handles: new Handles(records, latest.config.mcp, clock),
+      fields: new ResultFields(records, limits, clock),
       approvals: new Approvals(records, state, clock),
       builtIns: new Map(),
     };

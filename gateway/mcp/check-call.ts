@@ -14,8 +14,9 @@ import { vouchedIn } from "../guards/endorsement/steering.ts";
 import { explain } from "../guards/flow/explanations.ts";
 import { refusal, standingRuleOf } from "../guards/flow/standing-rules.ts";
 import { labelOf } from "../guards/flow/wire.ts";
-import { type Findings, judgeCall } from "../guards/labels/call-verdict.ts";
+import { type Circumstances, type Findings, judgeCall } from "../guards/labels/call-verdict.ts";
 import { join, type Label, UNRESTRICTED } from "../guards/labels/label.ts";
+import { type BuiltQuery, buildQuery, isBareCall } from "../guards/release/queries.ts";
 import type { Caller, ToolRules } from "../identity/caller.ts";
 import type { Revocations } from "../state/revocations.ts";
 import type { DispatchRecord, Note } from "../telemetry/request-record.ts";
@@ -30,7 +31,7 @@ import { mayUseTool, rulesOf, splitName } from "./tool-names.ts";
 
 export type CheckingParts = Pick<
   BrokerParts,
-  "catalog" | "builtIns" | "handles" | "endorsements" | "rates" | "state" | "limits"
+  "catalog" | "builtIns" | "handles" | "fields" | "endorsements" | "rates" | "state" | "limits"
 >;
 
 export interface ToolRequest {
@@ -85,13 +86,15 @@ export async function checkCall(
   const sessionLabel = await session.label(sent);
   const revocations = await revocationsOf(parts.state);
   const rules = rulesOf(caller, name);
-  const { args, objects, isMisused } = await resolve(request, rules, revocations, parts);
+  const { args: given, objects, isMisused } = await resolve(request, rules, revocations, parts);
+  const query = await queryOf(request, revocations, parts);
+  const args = query?.args ?? given;
 
-  const objectLabels = objects.map((object) => object.label);
+  const objectLabels = [...objects.map((object) => object.label), ...(query?.labels ?? [])];
   const proposed = await proposersLabels(request, rules, revocations, parts.endorsements);
   const label = join(sessionLabel ?? UNRESTRICTED, ...proposed, ...objectLabels);
   const resultLabel = join(session.resultLabelOf(name, args), ...objectLabels);
-  const isLabelled = sessionLabel !== undefined || objects.length > 0;
+  const isLabelled = sessionLabel !== undefined || objectLabels.length > 0;
   const standingRule = standingRuleOf(
     isLabelled ? join(label, resultLabel) : undefined,
     caller.identity.tenant,
@@ -99,7 +102,8 @@ export async function checkCall(
   );
   if (standingRule) throw refusal(standingRule);
 
-  const findings = await judge({ ...request, args }, toolRules, label, revocations, parts);
+  const known = { label, queries: query?.queries };
+  const findings = await judge({ ...request, args }, toolRules, known, revocations, parts);
   await session.attempts?.settle(findings, ({ isWaivable }) => !isWaivable);
   const checks = heldChecksOf(findings, request);
   if (isMisused || (target === undefined && objects.length === 0)) {
@@ -147,6 +151,18 @@ function resolve(
   return resolveHandles(name, args, declared, find);
 }
 
+/** The arguments that the gateway gives this call. Nothing if the caller has given any of its own. */
+async function queryOf(
+  { name, args, caller, session }: ToolRequest,
+  revocations: Revocations,
+  { fields }: CheckingParts,
+): Promise<BuiltQuery | undefined> {
+  const hasQuery = rulesOf(caller, name).some(({ query }) => query);
+  if (caller.tools === undefined || !hasQuery || !isBareCall(args)) return undefined;
+  const holder = { tenant: caller.identity.tenant, session: session.name };
+  return buildQuery(caller.tools, name, await fields.of(holder, revocations));
+}
+
 /** The labels under which a model proposed this very call, and failed a check that may be waived. */
 async function proposersLabels(
   { name, args, caller, session }: ToolRequest,
@@ -168,7 +184,7 @@ async function proposersLabels(
 async function judge(
   { name, args, caller, session }: ToolRequest,
   rules: ToolRules,
-  label: Label,
+  known: Pick<Circumstances, "label" | "queries">,
   revocations: Revocations,
   parts: CheckingParts,
 ): Promise<Findings> {
@@ -179,7 +195,7 @@ async function judge(
     isOfAnySession: !session.isNamed,
   };
   const endorsements = isSteered ? await parts.endorsements.of(session.name, standing) : [];
-  const facts = { label, endorsements, text: vouchedIn(endorsements, name) };
+  const facts = { ...known, endorsements, text: vouchedIn(endorsements, name) };
   return judgeCall({ name, arguments: JSON.stringify(args) }, rules, facts);
 }
 

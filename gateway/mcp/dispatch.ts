@@ -14,6 +14,7 @@ import { textOfResult } from "./handles/resolution.ts";
 import { checkNotPosing, jsonResult, KEPT, NO_RESULT, NOT_SENT, toolError } from "./notices.ts";
 import { type BrokerParts, revocationsOf } from "./parts.ts";
 import { isPurged, purgeStampOf } from "./purge-stamp.ts";
+import { fieldKeeperOf, useAllowances } from "./queries.ts";
 import type { CallOptions } from "./servers/connection.ts";
 import { ServerFailure } from "./servers/server-failure.ts";
 
@@ -26,6 +27,7 @@ interface Cleared {
   send(): Promise<Sized<CallToolResult>>;
   /** What the caller may see of the result. */
   show(result: CallToolResult): CallToolResult | Promise<CallToolResult>;
+  keepFields?(result: CallToolResult): Promise<void>;
 }
 
 /** What the caller gets, and what an approver is told. */
@@ -63,6 +65,7 @@ async function send(
     if (!result.isError) outcome = "done";
     note({ outcome });
     account.raiseTo(sizeBytes);
+    await cleared.keepFields?.(result);
     return [await cleared.show(result), { kind: outcome }];
   } catch (error) {
     if (error instanceof ServerFailure) {
@@ -93,6 +96,8 @@ async function clear(
       rule: "steering",
     });
   }
+  await useAllowances(request, findings);
+  const keepFields = target && (await fieldKeeperOf(request, checked, parts));
   const givesHandle = target !== undefined && rules.some(({ handle }) => handle);
   // Progress and errors carry data too, so the label goes first.
   if (!givesHandle) await session.tighten(resultLabel);
@@ -103,10 +108,16 @@ async function clear(
     return {
       send: () => target.connection.call(target.tool.name, args, silent),
       show: (result) => keepBehindHandle(result, request, checked, parts),
+      keepFields,
     };
   }
   const show = checkNotPosing;
-  if (target) return { send: () => target.connection.call(target.tool.name, args, options), show };
+  if (target)
+    return {
+      send: () => target.connection.call(target.tool.name, args, options),
+      show,
+      keepFields,
+    };
   if (builtIn === undefined) throw new Error("a tool with no server is built in");
   const askReader = readerFor(request, checked, options.permit, parts);
   return { send: () => builtIn(askReader).then(sized), show };

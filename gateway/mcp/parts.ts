@@ -18,6 +18,7 @@ import type { Approvals } from "./approvals/approvals.ts";
 import type { BuiltIn } from "./handles/built-ins.ts";
 import type { Handles } from "./handles/handles.ts";
 import type { LiveSessions } from "./live-sessions.ts";
+import type { ResultFields } from "./result-fields.ts";
 import type { Catalog } from "./servers/catalog.ts";
 
 export const MCP_PATH = "/mcp";
@@ -45,6 +46,7 @@ export interface BrokerParts extends Host {
   readonly catalog: Catalog;
   readonly liveSessions: LiveSessions;
   readonly handles: Handles;
+  readonly fields: ResultFields;
   readonly approvals: Approvals;
   builtIns: ReadonlyMap<string, BuiltIn>;
 }

@@ -33,15 +33,18 @@ export async function listTools(
 function described(tool: Tool, rules: readonly ToolRule[]): Tool {
   const givesHandle = rules.some(({ handle }) => handle);
   const takers = [...new Set(rules.flatMap(({ handleArguments = [] }) => handleArguments))];
+  const isQuery = rules.some(({ query }) => query);
   const description = [
     tool.description,
     givesHandle && "It returns a handle in place of its result.",
+    isQuery && "Call it with no arguments, since the gateway fills them in.",
     takers.length > 0 && `A handle may be given as the whole of: ${takers.join(", ")}.`,
     rules.some(({ approval }) => approval) && "A person must approve each call.",
   ];
   return {
     ...tool,
     description: description.filter(Boolean).join("\n\n") || undefined,
+    inputSchema: isQuery ? { type: "object", properties: {} } : tool.inputSchema,
     outputSchema: givesHandle ? undefined : tool.outputSchema,
   };
 }

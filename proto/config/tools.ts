@@ -3,6 +3,7 @@ import { positiveInt } from "../worker/settings.ts";
 import { confineSchema } from "./confine.ts";
 import { name } from "./fields.ts";
 import { argumentPath, HOST_PATTERN } from "./labels.ts";
+import { checkReleases, querySchema, releaseSchema } from "./release.ts";
 import { placeSchema, returnsSchema } from "./resources.ts";
 
 const ADDRESS = /^[a-z0-9_.+'=-]+@[a-z0-9_-]+(\.[a-z0-9_-]+)*$/;
@@ -98,6 +99,8 @@ const toolRuleSchema = z
       .optional()
       .describe("Checks whose failure holds a dispatched call for a person."),
     handle: handleSchema.optional().describe("Keeps a dispatched result behind a handle."),
+    query: querySchema.optional().describe("Arguments that the gateway builds itself."),
+    release: releaseSchema.optional().describe("Lets a query carry its bounded result out."),
     handleArguments: z
       .array(name)
       .optional()
@@ -116,7 +119,7 @@ const toolRuleSchema = z
     }
   });
 
-export const toolTableSchema = z.record(name, toolRuleSchema);
+export const toolTableSchema = z.record(name, toolRuleSchema).superRefine(checkReleases);
 
 export type RecipientLookup = z.output<typeof lookupSchema>;
 export type RecordField = z.output<typeof recordFieldSchema>;

@@ -7,6 +7,8 @@ const REASONS: Readonly<Record<string, string>> = {
   evidence: "the conversation holds text from a source that the tool does not accept",
   steering: "that value does not come from an accepted source",
   approval: "it needs approval, which only a call that the gateway dispatches can get",
+  query: "it takes no arguments, and the gateway must dispatch it after the results that it needs",
+  query_uses: "the session may make no more calls to it",
   canary: "its arguments hold a protected value",
   unregistered_tool: "the policy does not list the tool",
   tool_not_granted: "the token does not grant the tool",

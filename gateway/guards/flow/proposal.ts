@@ -19,6 +19,7 @@ import {
 } from "../labels/call-verdict.ts";
 import { join, type Label, UNRESTRICTED } from "../labels/label.ts";
 import { findTool, onlyObserves, resultLabeller } from "../labels/rule-lookup.ts";
+import { queriesFor } from "../release/queries.ts";
 import type { Attempts } from "../sessions/attempts.ts";
 import { newCallId } from "../sessions/past.ts";
 import type { SessionName } from "../sessions/session-name.ts";
@@ -71,6 +72,7 @@ export async function judgeProposal(
   const findings = judgeCall(named, rules, {
     label: label ?? UNRESTRICTED,
     isUnoffered: !isOffered,
+    queries: dispatchedName ? queriesFor(named, rules) : undefined,
     text,
     endorsements: takesAnswers ? await answersIn(context) : [],
   });

@@ -1,4 +1,5 @@
 import type { Confine } from "../../../proto/config/confine.ts";
+import type { Query } from "../../../proto/config/release.ts";
 import type { ToolRule } from "../../../proto/config/tools.ts";
 import { findCanary } from "../../../proto/support/canaries.ts";
 import { isJsonObject } from "../../../proto/support/json.ts";
@@ -22,6 +23,8 @@ export interface ProposedCall {
 export interface Circumstances extends Endorsers {
   readonly label: Label;
   readonly isUnoffered?: boolean;
+  /** Those by which the gateway has built the arguments, or will at dispatch. */
+  readonly queries?: readonly Query[];
 }
 
 export interface Failure {
@@ -61,6 +64,8 @@ export class Findings {
   tally: Tally | undefined;
   /** Those that the call uses up, if it goes ahead. */
   readonly endorsements = new Set<Endorsement>();
+  /** For each policy whose release check it passes only as a query, how many such calls may be made. */
+  readonly allowances: { uses: number; isObserved: boolean }[] = [];
 
   get verdict(): CallVerdict {
     const { tool, recipients, failures } = this;
@@ -156,8 +161,14 @@ function checkRule(
   if (rule.arguments && !hasOnly(call.args, declaredIn(rule))) fail("undeclared_argument");
 
   const recipients = recipientsOf(rule, call.args, policy.patterns);
+  const query = facts.queries?.find((each) => each === rule.query);
+  if (rule.query && !query) fail("query");
   if (recipients === undefined) fail("unresolved_recipient");
-  else if (!mayRelease(facts.label, recipients)) fail("release");
+  else if (!mayRelease(facts.label, recipients)) {
+    const isObserved = policy.flowMode === "observe";
+    if (query) findings.allowances.push({ uses: query.uses, isObserved });
+    else fail("release");
+  }
   findings.recipients = [...new Set([...(findings.recipients ?? []), ...(recipients ?? [])])];
 
   const steered = checkSteering(call, rule, policy.patterns, facts);
@@ -175,6 +186,7 @@ function checkRule(
 function declaredIn(rule: ToolRule): string[] {
   const { arguments: listed = [], recipient, steering = {}, handleArguments = [] } = rule;
   const addressing = typeof recipient === "string" ? [] : [recipient.argument].flat();
+  const built = Object.keys(rule.query?.arguments ?? {});
   const naming = [rule.returns, rule.reads, rule.writes].flatMap(
     (part) => (part && "argument" in part && part.argument) || [],
   );
@@ -182,6 +194,7 @@ function declaredIn(rule: ToolRule): string[] {
     ...listed,
     ...addressing,
     ...naming,
+    ...built,
     ...Object.keys({ ...steering, ...rule.confine }),
     ...handleArguments,
   ];

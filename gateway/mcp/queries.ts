@@ -1,0 +1,43 @@
+import type { CallToolResult } from "@modelcontextprotocol/sdk/types.js";
+import { GatewayError } from "../core/errors.ts";
+import { explain } from "../guards/flow/explanations.ts";
+import type { Findings } from "../guards/labels/call-verdict.ts";
+import { join, UNRESTRICTED } from "../guards/labels/label.ts";
+import { slotsOf } from "../guards/release/queries.ts";
+import { sessionOf } from "../guards/sessions/session-name.ts";
+import type { CheckedCall, ToolRequest } from "./check-call.ts";
+import type { BrokerParts } from "./parts.ts";
+import { purgeStampOf } from "./purge-stamp.ts";
+
+/** Whether and how often a planner calls is its own choice, so each such call is counted first. */
+export async function useAllowances(
+  { name, session, note }: ToolRequest,
+  { allowances }: Findings,
+): Promise<void> {
+  if (allowances.length === 0) return;
+  const count = await session.count(`query:${name}`, 1);
+  const exceeded = allowances.filter(({ uses }) => count > uses);
+  if (exceeded.length === 0) return;
+  const rule = "query_uses";
+  if (exceeded.every(({ isObserved }) => isObserved)) return note({ observed: rule });
+  throw new GatewayError("flow_refused", explain(name, { rule }), { rule });
+}
+
+/** Called before a call leaves. It gives what keeps the fields of its result, if a query takes any. */
+export async function fieldKeeperOf(
+  { name, caller, headers, session }: ToolRequest,
+  { label, resultLabel, revocations }: CheckedCall,
+  { fields }: Pick<BrokerParts, "fields">,
+): Promise<((result: CallToolResult) => Promise<void>) | undefined> {
+  const slots = caller.tools ? slotsOf(caller.tools, name) : [];
+  if (slots.length === 0) return undefined;
+  await fields.forgetReleased(session.name, slots);
+  const narrowing = { session: sessionOf(headers), endUsers: session.endUsers };
+  const stamp = purgeStampOf(revocations, caller.identity, narrowing);
+  return async (result) => {
+    // The planner may have seen private text since the call left, and changed what the tool read.
+    const latest = (await session.label(undefined)) ?? UNRESTRICTED;
+    const seen = join(label, latest, resultLabel);
+    await fields.keep(session.name, slots, result, { label: seen, stamp });
+  };
+}
