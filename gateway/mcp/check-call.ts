@@ -17,6 +17,7 @@ import { labelOf } from "../guards/flow/wire.ts";
 import { type Circumstances, type Findings, judgeCall } from "../guards/labels/call-verdict.ts";
 import { join, type Label, UNRESTRICTED } from "../guards/labels/label.ts";
 import { type BuiltQuery, buildQuery, isBareCall } from "../guards/release/queries.ts";
+import { type CallAccess, StoreFlow } from "../guards/resources/store-flow.ts";
 import type { Caller, ToolRules } from "../identity/caller.ts";
 import type { Revocations } from "../state/revocations.ts";
 import type { DispatchRecord, Note } from "../telemetry/request-record.ts";
@@ -31,7 +32,16 @@ import { mayUseTool, rulesOf, splitName } from "./tool-names.ts";
 
 export type CheckingParts = Pick<
   BrokerParts,
-  "catalog" | "builtIns" | "handles" | "fields" | "endorsements" | "rates" | "state" | "limits"
+  | "catalog"
+  | "builtIns"
+  | "handles"
+  | "fields"
+  | "endorsements"
+  | "rates"
+  | "state"
+  | "limits"
+  | "latest"
+  | "stores"
 >;
 
 export interface ToolRequest {
@@ -60,6 +70,8 @@ export interface CheckedCall extends Pick<Resolved, "args" | "objects"> {
   /** The session's, with that of each handle. */
   readonly label: Label;
   readonly resultLabel: Label;
+  /** Only for a call that reads or writes a memory or file. */
+  readonly access: CallAccess | undefined;
   /** The checks that hold it for approval. */
   readonly checks: readonly string[];
   readonly revocations: Revocations;
@@ -93,7 +105,11 @@ export async function checkCall(
   const objectLabels = [...objects.map((object) => object.label), ...(query?.labels ?? [])];
   const proposed = await proposersLabels(request, rules, revocations, parts.endorsements);
   const label = join(sessionLabel ?? UNRESTRICTED, ...proposed, ...objectLabels);
-  const resultLabel = join(session.resultLabelOf(name, args), ...objectLabels);
+  const stores = StoreFlow.for(caller, parts.latest.keyring, parts.stores);
+  const access = stores?.accessOf({ name, arguments: JSON.stringify(args) });
+  // A call that writes as well may read its own words back.
+  const written = access?.isRead ? [await access.read(), ...(access.isWrite ? [label] : [])] : [];
+  const resultLabel = join(session.resultLabelOf(name, args), ...objectLabels, ...written);
   const isLabelled = sessionLabel !== undefined || objectLabels.length > 0;
   const standingRule = standingRuleOf(
     isLabelled ? join(label, resultLabel) : undefined,
@@ -109,7 +125,18 @@ export async function checkCall(
   if (isMisused || (target === undefined && objects.length === 0)) {
     throw rejection(isMisused ? "handle_not_allowed" : "unknown_handle");
   }
-  return { target, args, objects, rules, findings, label, resultLabel, checks, revocations };
+  return {
+    target,
+    args,
+    objects,
+    rules,
+    findings,
+    label,
+    resultLabel,
+    access,
+    checks,
+    revocations,
+  };
 }
 
 async function targetOf(

@@ -2,6 +2,7 @@ import type { CallToolResult } from "@modelcontextprotocol/sdk/types.js";
 import { GatewayError } from "../core/errors.ts";
 import { asGatewayError, type Logger } from "../core/log.ts";
 import { detailOf, explain, inBrief } from "../guards/flow/explanations.ts";
+import { covers, join } from "../guards/labels/label.ts";
 import { isAttempt } from "../guards/sessions/attempts.ts";
 import { sessionOf } from "../guards/sessions/session-name.ts";
 import type { Permit } from "../limits/permit.ts";
@@ -11,7 +12,15 @@ import { approve } from "./approvals/approve.ts";
 import { type CheckedCall, checkCall, type ToolRequest } from "./check-call.ts";
 import { readerFor } from "./handles/ask-reader.ts";
 import { textOfResult } from "./handles/resolution.ts";
-import { checkNotPosing, jsonResult, KEPT, NO_RESULT, NOT_SENT, toolError } from "./notices.ts";
+import {
+  checkNotPosing,
+  jsonResult,
+  KEPT,
+  NO_RESULT,
+  NOT_SENT,
+  rejection,
+  toolError,
+} from "./notices.ts";
 import { type BrokerParts, revocationsOf } from "./parts.ts";
 import { isPurged, purgeStampOf } from "./purge-stamp.ts";
 import { fieldKeeperOf, useAllowances } from "./queries.ts";
@@ -27,6 +36,8 @@ interface Cleared {
   send(): Promise<Sized<CallToolResult>>;
   /** What the caller may see of the result. */
   show(result: CallToolResult): CallToolResult | Promise<CallToolResult>;
+  /** Throws if the result may hold what its label does not cover. */
+  recheck?(): Promise<void>;
   keepFields?(result: CallToolResult): Promise<void>;
 }
 
@@ -65,6 +76,7 @@ async function send(
     if (!result.isError) outcome = "done";
     note({ outcome });
     account.raiseTo(sizeBytes);
+    await cleared.recheck?.();
     await cleared.keepFields?.(result);
     return [await cleared.show(result), { kind: outcome }];
   } catch (error) {
@@ -101,12 +113,23 @@ async function clear(
   const givesHandle = target !== undefined && rules.some(({ handle }) => handle);
   // Progress and errors carry data too, so the label goes first.
   if (!givesHandle) await session.tighten(resultLabel);
+  const { access, label } = checked;
+  await access?.write(join(label, resultLabel));
   options.signal.throwIfAborted();
 
+  // Another session may write between the checks and the read, so progress could not be labelled.
+  const silent = { ...options, onProgress: undefined };
+  const callOptions = givesHandle || access?.isRead ? silent : options;
+  const recheck = async (): Promise<void> => {
+    if (access?.isRead && !covers(resultLabel, await access.settle())) {
+      throw rejection("written_meanwhile");
+    }
+  };
+
   if (target && givesHandle) {
-    const silent = { ...options, onProgress: undefined };
     return {
-      send: () => target.connection.call(target.tool.name, args, silent),
+      send: () => target.connection.call(target.tool.name, args, callOptions),
+      recheck,
       show: (result) => keepBehindHandle(result, request, checked, parts),
       keepFields,
     };
@@ -114,8 +137,9 @@ async function clear(
   const show = checkNotPosing;
   if (target)
     return {
-      send: () => target.connection.call(target.tool.name, args, options),
+      send: () => target.connection.call(target.tool.name, args, callOptions),
       show,
+      recheck,
       keepFields,
     };
   if (builtIn === undefined) throw new Error("a tool with no server is built in");

@@ -17,6 +17,7 @@ const REASONS = {
   tool_withdrawn: "The tool is no longer as the operator approved it.",
   unknown_handle: "A handle in it has expired, or is not this session's.",
   handle_not_allowed: "This tool, or this argument of it, may not be given that handle.",
+  written_meanwhile: "What it read was written to meanwhile. Read it again.",
   too_large_to_approve: "It needs approval, and its arguments are too long for a person to review.",
   approval_pending:
     "It is waiting for a person to approve it, which cannot be done in this conversation. " +

@@ -5,6 +5,7 @@ import type { Logger } from "../core/log.ts";
 import type { JsonObject } from "../core/request.ts";
 import type { Endorsements } from "../guards/endorsement/endorsements.ts";
 import { refusal } from "../guards/flow/standing-rules.ts";
+import type { StoreParts } from "../guards/resources/store-flow.ts";
 import type { SessionLabels } from "../guards/sessions/session-labels.ts";
 import type { Keyring } from "../identity/keyring.ts";
 import type { Rates } from "../limits/rates.ts";
@@ -35,6 +36,7 @@ export interface Host {
   readonly state: Pick<LeasedState, "current" | "commit">;
   readonly records: RecordStore | undefined;
   readonly sessions: SessionLabels;
+  readonly stores: StoreParts;
   readonly endorsements: Endorsements;
   readonly decisions: DecisionLog;
   readonly metrics: Metrics;

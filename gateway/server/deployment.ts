@@ -11,6 +11,9 @@ import { workerEngine } from "../engines/worker/engine.ts";
 import { type EngineFactory, Fleet, type FleetContext } from "../fleet/fleet.ts";
 import { Endorsements } from "../guards/endorsement/endorsements.ts";
 import { Validation } from "../guards/reader/validation.ts";
+import { OpenReads } from "../guards/resources/open-reads.ts";
+import type { StoreParts } from "../guards/resources/store-flow.ts";
+import { WrittenLabels } from "../guards/resources/written-labels.ts";
 import { SessionLabels } from "../guards/sessions/session-labels.ts";
 import { Keyring } from "../identity/keyring.ts";
 import { JobFactory } from "../isolation/job.ts";
@@ -81,6 +84,7 @@ export interface Deployment extends FleetInputs {
   /** Only with `mcpServers`. */
   broker?: Broker;
   readonly sessions: SessionLabels;
+  readonly stores: StoreParts;
   readonly endorsements: Endorsements;
   readonly overruns: Overruns;
   readonly validation: Validation;
@@ -175,6 +179,10 @@ export async function assemble(
     state,
     records: store.records,
     sessions: new SessionLabels(store.records, limits, clock),
+    stores: {
+      writtenLabels: new WrittenLabels(store.records, witness, limits, clock),
+      openReads: new OpenReads(store.records, limits, clock),
+    },
     endorsements: new Endorsements(store.records, clock),
     overruns,
     validation: new Validation(clock),

@@ -15,6 +15,7 @@ export async function openBroker(deployment: Deployment): Promise<void> {
     state: deployment.state,
     records: deployment.records,
     sessions: deployment.sessions,
+    stores: deployment.stores,
     endorsements: deployment.endorsements,
     decisions: deployment.decisions,
     metrics: deployment.metrics,

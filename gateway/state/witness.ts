@@ -33,6 +33,21 @@ export class Witness {
     this.#savedCount = this.retractions.size;
   }
 
+  /** Whether a record that never expires is known to have existed. `id` is safe in a path. */
+  hasSeen(id: string): boolean {
+    return this.#path !== false && existsSync(`${this.#path}.${id}.seen`);
+  }
+
+  /** An empty file for each, so that threads need not agree on one list. */
+  noteSeen(id: string): void {
+    if (this.#path === false || this.hasSeen(id)) return;
+    try {
+      writeFileSync(`${this.#path}.${id}.seen`, "", { mode: 0o600, flush: true });
+    } catch (error) {
+      this.#warn(error);
+    }
+  }
+
   /** Retractions only ever grow. The file appears with the first one. */
   note(retractions: ReadonlySet<string>): void {
     if (this.#path === false || retractions.size <= this.#savedCount) return;
@@ -43,9 +58,13 @@ export class Witness {
       renameSync(draftPath, this.#path);
       this.#savedCount = retractions.size;
     } catch (error) {
-      const fields = { path: this.#path, reason: systemCodeOf(error) };
-      this.#log.warn(fields, "the witness file cannot be written");
+      this.#warn(error);
     }
+  }
+
+  #warn(error: unknown): void {
+    const fields = { path: this.#path, reason: systemCodeOf(error) };
+    this.#log.warn(fields, "the witness file cannot be written");
   }
 }
 

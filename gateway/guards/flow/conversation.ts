@@ -7,6 +7,7 @@ import { listsAccepting } from "../endorsement/steering.ts";
 import { type Passage, traceResults } from "../labels/history.ts";
 import { join, type Label, UNRESTRICTED } from "../labels/label.ts";
 import { assignsAnyLabels, resultLabeller, userLabelOf } from "../labels/rule-lookup.ts";
+import type { StoreFlow } from "../resources/store-flow.ts";
 import { isSummary, type Past, pastOf } from "../sessions/past.ts";
 import { isFromSubAgent } from "../sessions/session-name.ts";
 import type { DispatchLink } from "./dispatch-link.ts";
@@ -22,10 +23,9 @@ export interface Labelling {
 
 /** One request's messages, as a policy that assigns labels sees them. */
 export class Conversation {
-  readonly label: Label;
   readonly past: Past;
   readonly #messages: readonly Message[];
-  readonly #results: readonly Passage[];
+  #results: readonly Passage[];
   readonly #userLabel: Label | undefined;
   readonly #labelling: Labelling;
   readonly #dispatch: DispatchLink | undefined;
@@ -49,9 +49,18 @@ export class Conversation {
     this.#dispatch = dispatch;
     // A sub-agent's "user" is the model that started it.
     this.#userLabel = isSubAgent ? undefined : userLabel;
-    const labels = new Set(this.#results.map(({ label }) => label));
-    this.label = join(...labels, ...(userLabel ? [userLabel] : []));
     this.past = pastOf(this.#messages, isSubAgent);
+  }
+
+  get label(): Label {
+    const labels = new Set(this.#results.map(({ label }) => label));
+    return join(...labels, userLabelOf(this.#labelling.rules) ?? UNRESTRICTED);
+  }
+
+  /** Gives each result that came from a memory or file the label of what was written there. */
+  async followWrites(stores: StoreFlow): Promise<void> {
+    const nameOf = (name: string): string => this.#dispatch?.nameOf(name) ?? name;
+    this.#results = await stores.relabel(this.#results, nameOf);
   }
 
   get hasUserLabel(): boolean {

@@ -21,6 +21,7 @@ import { assignsAnyLabels, onlyObserves, worstLabelOf } from "../labels/rule-loo
 import { InertReply } from "../links/inert-reply.ts";
 import { linkRulesOf } from "../links/link-rules.ts";
 import type { Contract } from "../reader/contract.ts";
+import { StoreFlow, type StoreParts } from "../resources/store-flow.ts";
 import { Attempts } from "../sessions/attempts.ts";
 import type { Past } from "../sessions/past.ts";
 import type { Session, SessionLabels } from "../sessions/session-labels.ts";
@@ -36,10 +37,11 @@ const NO_TOOL_RULES: ToolRules = { policies: [], granted: undefined };
 export interface FlowParts {
   readonly state: Pick<LeasedState, "current">;
   readonly sessions: SessionLabels;
+  readonly stores: StoreParts;
   readonly endorsements: Endorsements;
   readonly broker?: DispatchLink;
   /** A reload replaces it. */
-  readonly keyring: Pick<Keyring, "userRules">;
+  readonly keyring: Pick<Keyring, "userRules" | "everyone">;
 }
 
 export interface GuardedRequest {
@@ -75,6 +77,7 @@ export class FlowGuard {
   /** The rules that label its tools' results, and what they make of its messages. */
   readonly #labelling: ToolRules | undefined;
   readonly #conversation: Conversation | undefined;
+  readonly #stores: StoreFlow | undefined;
   #label: Label | undefined;
   #inertReply: InertReply | undefined;
 
@@ -110,6 +113,7 @@ export class FlowGuard {
     if (this.#labelling === undefined) return;
     const labelling = { rules, userRules, sent: label };
     this.#conversation = new Conversation(request, headers, labelling, parts.broker);
+    this.#stores = StoreFlow.for(caller, parts.keyring, parts.stores);
     if (this.#labelling === rules) this.#label ??= UNRESTRICTED;
     this.#joinLabel(this.#conversation.label);
   }
@@ -131,6 +135,7 @@ export class FlowGuard {
     if (sent === undefined && requireLabels) this.#refuse("labels_required", isObserved);
     if (sent && !mayRelease(sent, [recipient])) this.#refuse("release", isObserved);
 
+    if (this.#stores) await this.#orObserved(this.#followWrites(this.#stores));
     // Labels that only a runtime sends cannot be made good after a loss, so its past is not asked.
     const past = this.#conversation?.past ?? "imported";
     this.#joinLabel(await this.#tighten(this.#label ?? UNRESTRICTED, past, isCount));
@@ -172,6 +177,7 @@ export class FlowGuard {
       endorsements: this.#parts.endorsements,
       dispatch: this.#parts.broker,
       attempts: Attempts.for(this.#rules, (name, added) => this.#count(name, added)),
+      stores: this.#stores,
       sessionName: () => this.#name,
       vouchingText: () => {
         vouching ??= this.#vouchingText();
@@ -243,6 +249,12 @@ export class FlowGuard {
       await this.#orObserved(this.#parts.endorsements.authorship.note(this.#name, turns, pieces));
       turns = undefined;
     });
+  }
+
+  async #followWrites(stores: StoreFlow): Promise<void> {
+    await this.#conversation?.followWrites(stores);
+    this.#joinLabel(this.#conversation?.label ?? UNRESTRICTED);
+    this.#joinLabel(await stores.settleOpen(this.#name));
   }
 
   async #vouchingText(): Promise<VouchingText | undefined> {

@@ -1,4 +1,5 @@
 import { isJsonObject, parseJson } from "../../../proto/support/json.ts";
+import { GatewayError } from "../../core/errors.ts";
 import type { WholeCall } from "../../core/tool-calls.ts";
 import type { ToolRules } from "../../identity/caller.ts";
 import type { Revocations } from "../../state/revocations.ts";
@@ -20,6 +21,7 @@ import {
 import { join, type Label, UNRESTRICTED } from "../labels/label.ts";
 import { findTool, onlyObserves, resultLabeller } from "../labels/rule-lookup.ts";
 import { queriesFor } from "../release/queries.ts";
+import type { StoreFlow } from "../resources/store-flow.ts";
 import type { Attempts } from "../sessions/attempts.ts";
 import { newCallId } from "../sessions/past.ts";
 import type { SessionName } from "../sessions/session-name.ts";
@@ -42,6 +44,7 @@ export interface ProposalContext {
   readonly endorsements: Endorsements;
   readonly dispatch: DispatchLink | undefined;
   readonly attempts: Attempts | undefined;
+  readonly stores: StoreFlow | undefined;
   sessionName(): SessionName;
   vouchingText(): Promise<VouchingText | undefined>;
 }
@@ -60,7 +63,7 @@ export async function judgeProposal(
   call: WholeCall,
   context: ProposalContext,
 ): Promise<JudgedCall> {
-  const { tenant, rules, label, labelling, unlisted, revocations, fault } = context;
+  const { tenant, rules, label, labelling, unlisted, revocations, fault, stores } = context;
   const dispatchedName = context.dispatch?.nameOf(call.name);
   const named = { name: dispatchedName ?? call.name, arguments: call.arguments };
   const isOffered = context.offered.has(call.name);
@@ -79,7 +82,10 @@ export async function judgeProposal(
 
   if (unlisted) findings.failures.push(unlisted);
   if (dispatchedName) await leaveToDispatch(named, findings, context);
-  const coming = resultLabeller(labelling ?? rules, named.name)(named.arguments);
+  const access = stores?.accessOf(named);
+  const returned = resultLabeller(labelling ?? rules, named.name)(named.arguments);
+  const written = await access?.read().catch(failing(findings, onlyObserves(rules)));
+  const coming = written ? join(returned, written) : returned;
   // A result with a retracted source would end the session.
   const rule = fault ?? standingRuleOf(label && join(label, coming), tenant, revocations);
   if (rule) findings.failures.unshift({ rule });
@@ -88,13 +94,28 @@ export async function judgeProposal(
     if (!dispatchedName) await useEndorsements(findings, context);
     else if (text) await vouchForDispatch(named, text, context);
   }
+  const id = labelling && newCallId();
+  if (access && id && findings.verdict.rule === undefined) {
+    // Other policies' readers rely on this, so a policy that only observes is held to it too.
+    await access.write(join(label ?? UNRESTRICTED, coming)).catch(failing(findings, false));
+    const opening = dispatchedName ? undefined : access.open(context.sessionName(), id);
+    await opening?.catch(failing(findings, onlyObserves(rules)));
+  }
 
   const { verdict } = findings;
   return {
-    call: labelling ? { ...call, id: newCallId() } : call,
+    call: id ? { ...call, id } : call,
     verdict,
     tool: isOffered && (verdict.tool || labelling) ? call.name : verdict.tool,
     coming: verdict.rule || dispatchedName ? undefined : coming,
+  };
+}
+
+/** Text has already left, so a failure of the store rejects the call and not the reply. */
+function failing(findings: Findings, isObserved: boolean): (error: unknown) => undefined {
+  return (error) => {
+    if (!(error instanceof GatewayError)) throw error;
+    findings.failures.unshift({ rule: error.rule ?? error.code, isObserved });
   };
 }
 
