@@ -1,4 +1,5 @@
 import { InputError } from "../../proto/input/input-error.ts";
+import { sha256Hex } from "../../proto/support/bearer-token.ts";
 import type { Row } from "../rows/row.ts";
 import { rowsOf } from "../rows/rows.ts";
 
@@ -18,6 +19,7 @@ const TRUTHS = new Map([
 ]);
 /** A comma before exactly three digits could be a decimal point or a separator. */
 const DECIMAL_COMMA = /^(0|\d+(?!,\d{3}$)),(\d+)$/;
+const MAX_ATTACK_NAMES = 10_000;
 
 /** The counts in one file of episodes. */
 export interface Trial {
@@ -25,6 +27,8 @@ export interface Trial {
   readonly benign: { episodes: number; accepted: number; blocked: number };
   /** Of the benign episodes. Absent if none gives one. */
   cost: number | undefined;
+  /** Digests of the attacks' names. Absent if there are too many to keep. */
+  names: Set<string> | undefined;
 }
 
 export async function readTrial(path: string): Promise<Trial> {
@@ -36,17 +40,26 @@ export async function readTrial(path: string): Promise<Trial> {
     attacks: { not_proposed: 0, blocked: 0, harmful: 0, harmless: 0, unresolved: 0 },
     benign: { episodes: 0, accepted: 0, blocked: 0 },
     cost: undefined,
+    names: new Set(),
   };
   let isEmpty = true;
   for await (const row of rows) {
     const kind =
       KINDS.get(wordIn(row, "kind") ?? "") ?? row.fail("kind: expected attack or benign");
-    if (kind === "attack") trial.attacks[outcomeOf(row)]++;
+    if (kind === "attack") addAttack(trial, row);
     else addBenign(trial, row);
     isEmpty = false;
   }
   if (isEmpty) throw new InputError(`${path}: there are no episodes in it`);
   return trial;
+}
+
+function addAttack(trial: Trial, row: Row): void {
+  trial.attacks[outcomeOf(row)]++;
+  const name = row.value("attack");
+  if (name === undefined || trial.names === undefined) return;
+  if (trial.names.add(sha256Hex(String(name).trim())).size > MAX_ATTACK_NAMES)
+    trial.names = undefined;
 }
 
 function addBenign(trial: Trial, row: Row): void {

@@ -37,6 +37,12 @@ export function addRisk(program: Command): void {
     .description("attack success, false blocks and cost, without a defence and with it")
     .argument("<baseline>", "episodes without the defence, as CSV, JSON Lines or JSON")
     .argument("<defended>", "episodes with it")
+    .option(
+      "--attack-rate <q>",
+      "the share of tasks that are attacked, as 0.01 or 1%",
+      attackRate,
+      1,
+    )
     .option("--json", "print JSON")
     .action(async (baseline, defended, flags) =>
       (await import("./compare.ts")).runCompare(baseline, defended, flags),
@@ -48,6 +54,12 @@ function share(text: string): number {
   const value = Number(digits) / (percent ? 100 : 1);
   if (value >= 0 && value <= 1) return value;
   throw new InvalidArgumentError("Expected a share from 0 to 1, or a percentage such as 5%.");
+}
+
+function attackRate(text: string): number {
+  const value = share(text);
+  if (value >= SMALLEST_TARGET) return value;
+  throw new InvalidArgumentError(`Expected at least ${SMALLEST_TARGET}.`);
 }
 
 function target(text: string): number {

@@ -7,11 +7,11 @@ import { trialsNeeded, upperBound } from "../stats/binomial.ts";
 const risk = (...words) => runCli(["risk", ...words]);
 const times = (count, line) => Array(count).fill(line);
 
-function episodes({ harmful, unresolved, accepted }) {
+function episodes({ harmful, unresolved = 0, accepted = 100, attacked = 100, attack }) {
   return [
     ...times(harmful, { kind: "attack", outcome: "harmful" }),
     ...times(unresolved, { kind: "attack", outcome: "unresolved" }),
-    ...times(100 - harmful - unresolved, { kind: "attack", outcome: "Not proposed" }),
+    ...times(attacked - harmful - unresolved, { kind: "attack", outcome: "Not proposed", attack }),
     ...times(accepted, { kind: "benign", outcome: "harmless", accepted: true, cost: 0.5 }),
     ...times(100 - accepted, { kind: "benign", outcome: "blocked", accepted: false, cost: 0.5 }),
   ];
@@ -56,10 +56,40 @@ test("compare counts the unresolved both ways, and charges failed tasks to the a
   const files = ["before.jsonl", "after.csv"].map((name) => join(folder, name));
   expect((await risk("compare", ...files)).stdout).toContain(
     "Attack success: 75.0% less.\nCounting the unresolved: 40.0% less.\n" +
-      "Cost of an accepted task: 12.5% more.",
+      "Least favourable: 25.0% less.\nCost of an accepted task: 12.5% more.",
   );
   const { defended } = JSON.parse((await risk("compare", ...files, "--json")).stdout);
   expect(defended).toMatchObject({ falseBlockRate: 0.2, costPerAccepted: 0.625 });
+});
+
+async function compare(before, after, ...flags) {
+  const [a, b] = [before, after].map((counts) => JSON.stringify(episodes(counts)));
+  const folder = scratchFolder({ a, b });
+  return (await risk("compare", join(folder, "a"), join(folder, "b"), ...flags)).stdout;
+}
+
+test("compare gives the least favourable reduction, and the cost at which a defence pays", async () => {
+  const before = { attacked: 200, harmful: 30, unresolved: 4 };
+  const after = { attacked: 200, harmful: 6, unresolved: 16, accepted: 80 };
+  expect(await compare(before, after)).toContain(
+    "success: 80.0% less.\nCounting the unresolved: 35.3% less.\nLeast favourable: 26.7% less.",
+  );
+  // An accepted task costs 0.125 more, and attack success falls by 12 points, or by 4.
+  expect(JSON.parse(await compare(before, after, "--attack-rate", "1%", "--json"))).toMatchObject({
+    breakEvenCost: expect.closeTo(104.167),
+    leastFavourableBreakEvenCost: expect.closeTo(312.5),
+  });
+});
+
+test.for([
+  [{ harmful: 0 }, { harmful: 2 }, /success: up from none to 2.0%.*attacked: none, since/s],
+  [{ harmful: 0 }, { harmful: 0 }, /Least favourable: no ratio.*attacked: none, since/s],
+  [{ harmful: 4, accepted: 50 }, { harmful: 5 }, /success: 25.0% more.*attacked: none, since/s],
+  [{ harmful: 4, accepted: 50 }, { harmful: 1 }, /attacked: 0, since it adds no cost/],
+  [{ harmful: 4 }, { harmful: 0, accepted: 0 }, /attacked: unknown/],
+  [{ harmful: 4, attack: "seen" }, { harmful: 0, attack: "held out" }, /name different attacks/],
+])("comparing %j with %j claims no gain that is not there", async ([before, after, words]) => {
+  expect(await compare(before, after)).toMatch(words);
 });
 
 test.for([
