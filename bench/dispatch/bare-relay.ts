@@ -1,8 +1,7 @@
 // The baseline's process: the SDK's server joined to its client, with no check of any kind.
 
 import { setMaxListeners } from "node:events";
-import { Client } from "@modelcontextprotocol/sdk/client/index.js";
-import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
+import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
 import { serveEcho } from "./serve-tools.ts";
 
 // The SDK hands one signal to every fetch, and Node would warn of its listeners.

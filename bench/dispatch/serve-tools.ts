@@ -1,24 +1,25 @@
 import { randomUUID } from "node:crypto";
-import { Server } from "@modelcontextprotocol/sdk/server/index.js";
-import { StreamableHTTPServerTransport } from "@modelcontextprotocol/sdk/server/streamableHttp.js";
+import { getRequestListener } from "@hono/node-server";
 import {
   type CallToolRequest,
-  CallToolRequestSchema,
-  ListToolsRequestSchema,
-  type Result,
-} from "@modelcontextprotocol/sdk/types.js";
+  type CallToolResult,
+  Server,
+  WebStandardStreamableHTTPServerTransport as Transport,
+} from "@modelcontextprotocol/server";
 import { serveParent } from "../overhead/child-server.ts";
 
 /** Serves one tool in the SDK's cheapest way, with a server that lasts for its session. */
-export function serveEcho(call: (params: CallToolRequest["params"]) => Promise<Result>): void {
-  const sessions = new Map<unknown, StreamableHTTPServerTransport>();
+export function serveEcho(
+  call: (params: CallToolRequest["params"]) => Promise<CallToolResult>,
+): void {
+  const sessions = new Map<unknown, Transport>();
 
-  async function newSession(): Promise<StreamableHTTPServerTransport> {
+  async function newSession(): Promise<Transport> {
     const server = new Server({ name: "echo", version: "1" }, { capabilities: { tools: {} } });
-    const tools = [{ name: "echo", inputSchema: { type: "object" } }];
-    server.setRequestHandler(ListToolsRequestSchema, () => ({ tools }));
-    server.setRequestHandler(CallToolRequestSchema, ({ params }) => call(params));
-    const transport = new StreamableHTTPServerTransport({
+    const tools = [{ name: "echo", inputSchema: { type: "object" as const } }];
+    server.setRequestHandler("tools/list", () => ({ tools }));
+    server.setRequestHandler("tools/call", ({ params }) => call(params));
+    const transport = new Transport({
       sessionIdGenerator: randomUUID,
       onsessioninitialized: (id): void => void sessions.set(id, transport),
     });
@@ -28,7 +29,9 @@ export function serveEcho(call: (params: CallToolRequest["params"]) => Promise<R
 
   serveParent(0, async (_path, body, response) => {
     const transport = sessions.get(response.req.headers["mcp-session-id"]) ?? (await newSession());
-    const message = body.length > 0 ? JSON.parse(body.toString()) : undefined;
-    await transport.handleRequest(response.req, response, message);
+    const parsedBody = body.length > 0 ? JSON.parse(body.toString()) : undefined;
+    const answer = (request: Request): Promise<Response> =>
+      transport.handleRequest(request, { parsedBody });
+    await getRequestListener(answer, { overrideGlobalObjects: false })(response.req, response);
   });
 }

@@ -12,6 +12,7 @@ import { hasOwnWords } from "./notices.ts";
 import { type BrokerParts, type Host, revocationsOf } from "./parts.ts";
 import { ResultFields } from "./result-fields.ts";
 import { Catalog } from "./servers/catalog.ts";
+import { signInRoute } from "./sign-in.ts";
 import { byModelsNames } from "./tool-names.ts";
 import { mcpWarnings } from "./warnings.ts";
 
@@ -39,7 +40,7 @@ export class Broker implements DispatchLink {
   }
 
   get callerRoutes(): Endpoint[] {
-    return [new McpEndpoint(this.#parts)];
+    return [new McpEndpoint(this.#parts), signInRoute(this.#parts)];
   }
 
   get adminRoutes(): Endpoint[] {

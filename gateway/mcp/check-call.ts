@@ -1,4 +1,4 @@
-import type { Tool } from "@modelcontextprotocol/sdk/types.js";
+import type { Tool } from "@modelcontextprotocol/server";
 import type { McpServer } from "../../proto/config/mcp.ts";
 import type { ToolRule } from "../../proto/config/tools.ts";
 import type { Signal } from "../core/cancellation.ts";

@@ -29,6 +29,7 @@ export class ClientSession {
   /** Where the client names none, its connection is its session. */
   readonly name: SessionName;
   readonly isNamed: boolean;
+  readonly isOpening: boolean;
   /** Empty, or the one that the request names. */
   readonly endUsers: readonly string[];
   /** Those of all its user's keys, if any of them uses labels. */
@@ -43,14 +44,21 @@ export class ClientSession {
   readonly #isContinuation: boolean;
   #known: { readonly own: Session; readonly live: Live } | undefined;
 
-  constructor(caller: Caller, headers: RequestHeaders, message: JsonObject, parts: SessionParts) {
-    const isOpening = message.method === "initialize";
+  constructor(
+    caller: Caller,
+    headers: RequestHeaders,
+    message: JsonObject,
+    parts: SessionParts,
+    isStateless = false,
+  ) {
+    const isOpening = message.method === (isStateless ? "server/discover" : "initialize");
     const endUsers = endUsersOf(caller, headers);
     const given = sessionNameOf(caller, headers, endUsers);
     // One connection may serve several end users, and goes on only for the one who opened it.
     const whose = given.endUser === undefined ? [] : [given.endUser];
     const prefix = `${[given.id, ...whose].join("-")}.`;
-    const connectionId = isOpening ? prefix + randomUUID() : headers[CONNECTION_HEADER]?.toString();
+    const ownId = isOpening ? prefix + randomUUID() : headers[CONNECTION_HEADER]?.toString();
+    const connectionId = isStateless ? undefined : ownId;
     const opened: SessionName =
       given.from === "key" && connectionId !== undefined
         ? { ...given, id: digestOf("connection", connectionId, ...whose), from: "connection" }
@@ -66,7 +74,9 @@ export class ClientSession {
     this.attempts = Attempts.for(caller.tools, (name, added) => this.count(name, added));
     this.#caller = caller;
     this.#parts = parts;
-    this.#isContinuation = !isOpening && (connectionId?.startsWith(prefix) ?? false);
+    this.isOpening = isOpening;
+    // Nothing in a stateless request shows that it is the first, so its session's record must be there.
+    this.#isContinuation = !isOpening && (connectionId?.startsWith(prefix) ?? isStateless);
   }
 
   /** What a call is judged under, read afresh. Nothing if no label applies. */

@@ -1,4 +1,4 @@
-import type { CallToolResult } from "@modelcontextprotocol/sdk/types.js";
+import type { CallToolResult } from "@modelcontextprotocol/server";
 import { GatewayError } from "../core/errors.ts";
 import { asGatewayError, type Logger } from "../core/log.ts";
 import { detailOf, explain, inBrief } from "../guards/flow/explanations.ts";
@@ -128,7 +128,7 @@ async function clear(
 
   if (target && givesHandle) {
     return {
-      send: () => target.connection.call(target.tool.name, args, callOptions),
+      send: () => target.connection.call(target.tool, args, callOptions),
       recheck,
       show: (result) => keepBehindHandle(result, request, checked, parts),
       keepFields,
@@ -137,7 +137,7 @@ async function clear(
   const show = checkNotPosing;
   if (target)
     return {
-      send: () => target.connection.call(target.tool.name, args, callOptions),
+      send: () => target.connection.call(target.tool, args, callOptions),
       show,
       recheck,
       keepFields,

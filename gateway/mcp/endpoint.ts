@@ -1,13 +1,12 @@
-import { Server } from "@modelcontextprotocol/sdk/server/index.js";
-import { WebStandardStreamableHTTPServerTransport } from "@modelcontextprotocol/sdk/server/webStandardStreamableHttp.js";
 import {
-  CallToolRequestSchema,
   type CallToolResult,
-  CancelledNotificationSchema,
-  ErrorCode,
-  ListToolsRequestSchema,
+  createMcpHandler,
+  isLegacyRequest,
   type Progress,
-} from "@modelcontextprotocol/sdk/types.js";
+  ProtocolErrorCode,
+  Server,
+  WebStandardStreamableHTTPServerTransport,
+} from "@modelcontextprotocol/server";
 import { isLoopback } from "../../proto/config/issuers.ts";
 import { GatewayError, hungUp } from "../core/errors.ts";
 import type { RequestHeaders } from "../core/headers.ts";
@@ -20,11 +19,15 @@ import { type DispatchRecord, noteIn } from "../telemetry/request-record.ts";
 import { AnswerAccount } from "./answer-account.ts";
 import { ClientSession, CONNECTION_HEADER } from "./client-session.ts";
 import { dispatch } from "./dispatch.ts";
-import { IMPLEMENTATION, jsonSchemaValidator } from "./implementation.ts";
+import { IMPLEMENTATION } from "./implementation.ts";
 import { type BrokerParts, MCP_PATH } from "./parts.ts";
+import { needsConnection, offeredAs } from "./revisions.ts";
+import { withChallenge } from "./sign-in.ts";
 import { listTools } from "./tool-list.ts";
 
-const SDK_HEADERS = ["accept", "content-type", "mcp-protocol-version"];
+const SDK_HEADERS = ["accept", "content-type", "mcp-protocol-version", "mcp-method", "mcp-name"];
+/** A list is one caller's, and a reload or a server's change can end it at any time. */
+const LIST_HINTS = { cacheScope: "private", ttlMs: 0 } as const;
 
 /** `POST /mcp`. Each request gets an SDK server of its own, so any gateway can take any request. */
 export class McpEndpoint implements Endpoint<Caller> {
@@ -39,17 +42,22 @@ export class McpEndpoint implements Endpoint<Caller> {
     this.#parts = parts;
   }
 
-  authenticate(headers: RequestHeaders): Promise<Caller> {
+  async authenticate(headers: RequestHeaders): Promise<Caller> {
     const { config, keyring } = this.#parts.latest;
     const origin = headers.origin?.toString();
     if (origin !== undefined && !isLoopback(origin) && !config.cors?.origins.includes(origin)) {
       throw new GatewayError("origin_refused", "Pages of this origin may not use /mcp.");
     }
-    return keyring.authenticate(headers);
+    try {
+      return await keyring.authenticate(headers);
+    } catch (error) {
+      throw withChallenge(error, config);
+    }
   }
 
   errorBody({ code, rule, message }: GatewayError): object {
-    const number = code === "invalid_json" ? ErrorCode.ParseError : ErrorCode.InvalidRequest;
+    const { ParseError, InvalidRequest } = ProtocolErrorCode;
+    const number = code === "invalid_json" ? ParseError : InvalidRequest;
     return { jsonrpc: "2.0", id: null, error: { code: number, message, data: { code, rule } } };
   }
 
@@ -60,7 +68,7 @@ export class McpEndpoint implements Endpoint<Caller> {
   };
 
   async answer(exchange: Exchange): Promise<void> {
-    const { caller, headers, reply } = exchange;
+    const { caller, headers } = exchange;
     const { body, text } = await exchange.readBody();
     const isCall = body.method === "tools/call";
     // What is checked is what is sent, so a number must not lose digits on the way.
@@ -68,30 +76,21 @@ export class McpEndpoint implements Endpoint<Caller> {
       const problem = "The body repeats a key, or has a number too long to be passed on exactly.";
       throw new GatewayError("invalid_request", problem);
     }
-    // The SDK would report this as an internal error.
-    if (isCall && !CallToolRequestSchema.safeParse(body).success) {
-      const error = {
-        code: ErrorCode.InvalidParams,
-        message: "Expected a name, and arguments in an object.",
-      };
-      return reply.send(200, JSON.stringify({ jsonrpc: "2.0", id: body.id ?? null, error }));
-    }
-    const isOpening = body.method === "initialize";
-    const session = new ClientSession(caller, headers, body, this.#parts);
-    if (isOpening) await session.label(undefined);
+    const sent = SDK_HEADERS.filter((name) => headers[name] !== undefined).map(
+      (name): [string, string] => [name, String(headers[name])],
+    );
+    const request = new Request(`http://gateway${MCP_PATH}`, { method: "POST", headers: sent });
+    const isStateless = !(await isLegacyRequest(request, body)) && !needsConnection(exchange, body);
+    const session = new ClientSession(caller, headers, body, this.#parts, isStateless);
+    if (session.isOpening) await session.label(undefined);
 
     const calls: Promise<unknown>[] = [];
-    const server = this.#serverFor(exchange, session, (result) => calls.push(result));
-    // A stream has keep-alives, which a long call needs to get past proxies.
-    const transport = new WebStandardStreamableHTTPServerTransport({ enableJsonResponse: !isCall });
-    await server.connect(transport);
+    const server = this.#serverFor(exchange, session, isStateless, (result) => calls.push(result));
     try {
-      const sent = SDK_HEADERS.filter((name) => headers[name] !== undefined).map(
-        (name): [string, string] => [name, String(headers[name])],
-      );
-      const request = new Request(`http://gateway${MCP_PATH}`, { method: "POST", headers: sent });
-      const response = await transport.handleRequest(request, { parsedBody: body });
-      await relay(response, exchange, isOpening ? session.connectionId : undefined);
+      // A stream has keep-alives, which a long call needs to get past proxies.
+      const handle = isStateless ? handleStateless : handleEarlier;
+      const response = await handle(server, request, body, isCall);
+      await relay(response, exchange, session.isOpening ? session.connectionId : undefined);
     } finally {
       await Promise.all(calls);
       await server.close();
@@ -101,36 +100,41 @@ export class McpEndpoint implements Endpoint<Caller> {
   #serverFor(
     exchange: Exchange,
     session: ClientSession,
+    isStateless: boolean,
     onCall: (result: Promise<CallToolResult>) => void,
   ): Server {
     const { caller, headers, signal, permit } = exchange;
     const parts = this.#parts;
     const keyOf = (id: unknown): string => JSON.stringify([caller.keyId, session.connectionId, id]);
-    const server = new Server(IMPLEMENTATION, { capabilities: { tools: {} }, jsonSchemaValidator });
+    const cacheHints = { "tools/list": LIST_HINTS };
+    const server = new Server(IMPLEMENTATION, { capabilities: { tools: {} }, cacheHints });
 
-    server.setRequestHandler(ListToolsRequestSchema, () =>
+    server.setRequestHandler("tools/list", () =>
       listTools({ caller, headers, signal }, parts).then(
-        (tools) => ({ tools }),
+        (tools) => ({ tools: tools.map((tool) => offeredAs(tool, isStateless)) }),
         (error) => Promise.reject(asGatewayError(error, parts.log)),
       ),
     );
-    server.setNotificationHandler(CancelledNotificationSchema, ({ params }) =>
-      this.#cancellers.get(keyOf(params.requestId))?.(),
-    );
-    server.setRequestHandler(CallToolRequestSchema, ({ params }, extra) => {
+    // With no connection, two clients of a key use the same ids. Each cancels by hanging up.
+    if (!isStateless) {
+      server.setNotificationHandler("notifications/cancelled", ({ params }) =>
+        this.#cancellers.get(keyOf(params.requestId))?.(),
+      );
+    }
+    server.setRequestHandler("tools/call", async ({ params }, { mcpReq }) => {
       const { name, arguments: args = {}, _meta: { progressToken } = {} } = params;
       const onProgress = ({ progress, total, message }: Progress): void => {
         const update = { progressToken: progressToken ?? "", progress, total, message };
-        extra
-          .sendNotification({ method: "notifications/progress", params: update })
-          .catch(() => {});
+        mcpReq.notify({ method: "notifications/progress", params: update }).catch(() => {});
       };
-      const key = keyOf(extra.requestId);
-      this.#cancellers.set(key, () => {
-        signal.abort(hungUp());
-        void server.close();
-      });
-      permit.onRelease(() => this.#cancellers.delete(key));
+      if (!isStateless) {
+        const key = keyOf(mcpReq.id);
+        this.#cancellers.set(key, () => {
+          signal.abort(hungUp());
+          void server.close();
+        });
+        permit.onRelease(() => this.#cancellers.delete(key));
+      }
 
       const record: DispatchRecord = { sessionFrom: session.name.from };
       exchange.note({ dispatch: record });
@@ -145,10 +149,36 @@ export class McpEndpoint implements Endpoint<Caller> {
         parts,
       );
       onCall(result);
-      return result;
+      return server.projectCallToolResult(await result, undefined);
     });
     return server;
   }
+}
+
+/** The SDK refuses a request whose headers name another revision, method or tool than its body. */
+function handleStateless(
+  server: Server,
+  request: Request,
+  parsedBody: unknown,
+  isStreamed: boolean,
+): Promise<Response> {
+  const responseMode = isStreamed ? "sse" : "auto";
+  // The gateway announces nothing, so a subscription would only hold one of its caller's places.
+  const options = { legacy: "reject", responseMode, maxSubscriptions: 0 } as const;
+  return createMcpHandler(() => server, options).fetch(request, { parsedBody });
+}
+
+async function handleEarlier(
+  server: Server,
+  request: Request,
+  parsedBody: unknown,
+  isStreamed: boolean,
+): Promise<Response> {
+  const transport = new WebStandardStreamableHTTPServerTransport({
+    enableJsonResponse: !isStreamed,
+  });
+  await server.connect(transport);
+  return transport.handleRequest(request, { parsedBody });
 }
 
 async function relay(

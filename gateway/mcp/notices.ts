@@ -1,4 +1,4 @@
-import type { CallToolResult } from "@modelcontextprotocol/sdk/types.js";
+import type { CallToolResult } from "@modelcontextprotocol/server";
 import { GatewayError } from "../core/errors.ts";
 
 export const NOT_SENT = "kvfence did not send this call.";

@@ -1,4 +1,4 @@
-import type { CallToolResult } from "@modelcontextprotocol/sdk/types.js";
+import type { CallToolResult } from "@modelcontextprotocol/server";
 import { GatewayError } from "../core/errors.ts";
 import { explain } from "../guards/flow/explanations.ts";
 import type { Findings } from "../guards/labels/call-verdict.ts";

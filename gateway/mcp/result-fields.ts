@@ -1,4 +1,4 @@
-import type { CallToolResult } from "@modelcontextprotocol/sdk/types.js";
+import type { CallToolResult } from "@modelcontextprotocol/server";
 import { z } from "zod";
 import type { Limits } from "../../proto/config/limits.ts";
 import { parseJson } from "../../proto/support/json.ts";

@@ -1,4 +1,4 @@
-import type { Tool } from "@modelcontextprotocol/sdk/types.js";
+import type { Tool } from "@modelcontextprotocol/server";
 import type { ToolRule } from "../../proto/config/tools.ts";
 import type { BrokerParts } from "./parts.ts";
 import type { Asker } from "./servers/catalog.ts";

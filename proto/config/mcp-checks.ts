@@ -1,3 +1,4 @@
+import { isSafeLocation, isUrl } from "./issuers.ts";
 import { OWN_SERVER } from "./mcp.ts";
 import type { Mistake } from "./mistake.ts";
 import { READER_ROLE } from "./policies.ts";
@@ -11,6 +12,12 @@ export function* checkMcp(config: ConfigFile): Generator<Mistake> {
   for (const [name, { exchange }] of Object.entries(mcpServers)) {
     if (exchange === undefined || Object.hasOwn(issuers, exchange.issuer)) continue;
     yield { path: ["mcpServers", name, "exchange", "issuer"], message: "no issuer has this name" };
+  }
+  for (const [index, name] of mcp.signIn?.issuers.entries() ?? []) {
+    const location = issuers[name]?.issuer ?? "";
+    if (isUrl(location) && isSafeLocation(location)) continue;
+    const message = "expected the name of an issuer whose `issuer` is an https:// URL";
+    yield { path: ["mcp", "signIn", "issuers", index], message };
   }
   if (mcp.reader && models[mcp.reader.model]?.role !== READER_ROLE) {
     yield { path: ["mcp", "reader", "model"], message: "expected a model that has role: reader" };

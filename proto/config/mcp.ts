@@ -64,7 +64,18 @@ export const mcpServerSchema = z
     path: ["caFile"],
   });
 
+const signInSchema = z.strictObject({
+  url: z
+    .string()
+    .regex(/^https?:\/\/[\w.:[\]-]+(\/[\w.~-]+)*\/mcp$/, "expected a URL that ends in /mcp")
+    .refine((text) => URL.canParse(text) && isSafeLocation(text), "expected an https:// URL")
+    .describe("Where clients reach `/mcp`."),
+  issuers: z.array(name).min(1).describe("Entries of `issuers`. Most clients use the first."),
+  scopes: z.array(z.string().min(1)).min(1).optional().describe("What clients should ask for."),
+});
+
 export const mcpSettingsSchema = z.strictObject({
+  signIn: signInSchema.optional().describe("Tells clients where to get a token (RFC 9728)."),
   lockFile: z.string().min(1).default("tools.lock.json").describe("The pinned tool definitions."),
   liveSessionMs: positiveInt
     .default(24 * 60 * MINUTE_MS)

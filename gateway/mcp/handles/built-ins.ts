@@ -1,4 +1,4 @@
-import type { CallToolResult, Tool } from "@modelcontextprotocol/sdk/types.js";
+import type { CallToolResult, Tool } from "@modelcontextprotocol/server";
 import { z } from "zod";
 import type { McpSettings } from "../../../proto/config/mcp.ts";
 import { parseFields } from "../../apis/fields.ts";

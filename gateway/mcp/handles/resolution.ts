@@ -1,4 +1,4 @@
-import type { CallToolResult } from "@modelcontextprotocol/sdk/types.js";
+import type { CallToolResult } from "@modelcontextprotocol/server";
 import { matchesPattern } from "../../../proto/support/name-pattern.ts";
 import type { JsonObject } from "../../core/request.ts";
 import { rejection } from "../notices.ts";

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import type { Tool } from "@modelcontextprotocol/sdk/types.js";
+import type { Tool } from "@modelcontextprotocol/server";
 import type { Config } from "../../../proto/config/config.ts";
 import type { Signal } from "../../core/cancellation.ts";
 import type { RequestHeaders } from "../../core/headers.ts";

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { FetchLike } from "@modelcontextprotocol/sdk/shared/transport.js";
+import type { FetchLike } from "@modelcontextprotocol/client";
 import { type Dispatcher, request } from "undici";
 import { systemCodeOf } from "../../../proto/input/input-error.ts";
 import { GatewayError } from "../../core/errors.ts";

@@ -1,5 +1,5 @@
 import { existsSync } from "node:fs";
-import type { Tool } from "@modelcontextprotocol/sdk/types.js";
+import type { Tool } from "@modelcontextprotocol/server";
 import { z } from "zod";
 import { checked } from "../../../proto/input/checked.ts";
 import { readJsonFile } from "../../../proto/input/text-file.ts";

@@ -1,9 +1,18 @@
-import { PaginatedResultSchema, type Tool, ToolSchema } from "@modelcontextprotocol/sdk/types.js";
+import { specTypeSchemas, type Tool } from "@modelcontextprotocol/server";
 import { z } from "zod";
 import { isJsonObject } from "../../../proto/support/json.ts";
 
 /** The SDK's own schema would refuse a whole page for one tool. */
-export const toolPageSchema = PaginatedResultSchema.extend({ tools: z.array(z.unknown()) });
+export const toolPageSchema = z.object({
+  tools: z.array(z.unknown()),
+  nextCursor: z.string().optional(),
+});
+
+/** Clients of the earlier revisions refuse a whole list if an object's schema is not like this. */
+const objectSchema = z.object({
+  properties: z.record(z.string(), z.looseObject({})).optional(),
+  required: z.array(z.string()).optional(),
+});
 
 export interface ToolList {
   readonly tools: readonly Tool[];
@@ -16,15 +25,21 @@ export function toolListOf(listed: readonly unknown[]): ToolList {
   const malformedNames: string[] = [];
   for (const given of listed) {
     const fields = isJsonObject(given) ? given : {};
-    const tool = ToolSchema.safeParse({
+    const parsed = specTypeSchemas.Tool["~standard"].validate({
       ...fields,
       inputSchema: withObjectProperties(fields.inputSchema),
       outputSchema: withObjectProperties(fields.outputSchema),
-    }).data;
-    if (tool) tools.push(tool);
+    });
+    if (!parsed.issues && suitsEveryClient(parsed.value)) tools.push(parsed.value);
     else malformedNames.push(typeof fields.name === "string" ? fields.name : "");
   }
   return { tools, malformedNames };
+}
+
+function suitsEveryClient({ inputSchema, outputSchema }: Tool): boolean {
+  return [inputSchema, outputSchema].every(
+    (schema) => schema?.type !== "object" || objectSchema.safeParse(schema).success,
+  );
 }
 
 /** JSON Schema allows `true` and `false` as a property's schema, but clients built on the SDK do not. */
