@@ -18,6 +18,7 @@ import {
   judgeCall,
   type ProposedCall,
 } from "../labels/call-verdict.ts";
+import { filledAtDispatch } from "../labels/confinement.ts";
 import { join, type Label, UNRESTRICTED } from "../labels/label.ts";
 import { findTool, onlyObserves, resultLabeller } from "../labels/rule-lookup.ts";
 import { queriesFor } from "../release/queries.ts";
@@ -127,6 +128,11 @@ async function leaveToDispatch(
 ): Promise<void> {
   const { endorsements, label = UNRESTRICTED } = context;
   findings.dismiss(({ rule }) => rule === "steering" || rule === "approval");
+  const filled = filledAtDispatch(context.rules, name);
+  findings.dismiss(
+    ({ rule, argument = "" }) =>
+      (rule === "confine" || rule === "token_confine") && filled.includes(argument),
+  );
   if (!findings.failures.some(({ isWaivable }) => isWaivable)) return;
   // The call may come to dispatch in another session, so this one's label goes with it.
   const proposed = { tools: [name], digests: [proposalDigestOf(parseJson(text))], label };

@@ -6,6 +6,7 @@ import { approvalOptions, approver, MAIL } from "../../../testing/approvals.ts";
 import { flowGateway, labelled } from "../../../testing/flow.ts";
 import { bearer, startIssuer } from "../../../testing/issuer.ts";
 import { officeGateway, text } from "../../../testing/mcp.ts";
+import { ask, turn } from "../../../testing/sessions.ts";
 import { grantSchema, permissionsOf } from "../../identity/policy.ts";
 import { judgeCall } from "./call-verdict.ts";
 
@@ -139,27 +140,36 @@ test("a token confines a model's proposals, and a malformed one is refused", asy
   }
 });
 
-test("dispatch judges the text behind a handle", async () => {
-  const { office, open } = await officeGateway({
-    tools: { read: ({ name }) => text(name), count: () => text("1") },
+test("dispatch judges the text behind a handle, and a query that the gateway builds", async () => {
+  const confined = { ...OPEN, confine: { text: { patterns: ["a/*"] } } };
+  const { gateway, model, office, open } = await officeGateway({
+    tools: { read: ({ name }) => text(name), count: () => text("1"), search: () => text("") },
     rules: {
       office__read: { ...OPEN, returns: {}, handle: { tools: ["office__count"] } },
-      office__count: { ...OPEN, handleArguments: ["text"], confine: { text: { patterns: ["*"] } } },
+      office__count: { ...confined, handleArguments: ["text"] },
+      office__search: { ...confined, query: { arguments: { text: "b/1" } } },
     },
   });
   const { call } = await open({ session: "s" });
-  const ruleFor = async (name) => {
-    const { handle } = JSON.parse((await call("office__read", { name })).text);
-    return (await call("office__count", { text: handle })).rule;
+  const rulesFor = async (tool, args) => {
+    model.willSay([[tool, args]]);
+    const proposed = await turn(gateway, [ask()], [tool], { session: "s" });
+    return [proposed.rule, (await call(tool, args)).rule];
   };
-  expect([await ruleFor("notes"), await ruleFor("../key")]).toEqual([undefined, "confine"]);
-  expect(office.calls.filter(({ name }) => name === "count")).toHaveLength(1);
+  const rulesBehind = async (name) => {
+    const { handle } = JSON.parse((await call("office__read", { name })).text);
+    return rulesFor("office__count", { text: handle });
+  };
+  expect(await rulesBehind("a/1")).toEqual([undefined, undefined]);
+  expect(await rulesBehind("a/../key")).toEqual([undefined, "confine"]);
+  expect(await rulesFor("office__search", {})).toEqual([undefined, "confine"]);
+  expect(office.calls.map(({ name }) => name)).toEqual(["read", "count", "read"]);
 });
 
 test("at dispatch, a token confines what its holder may call and approve", async () => {
   const issuer = await startIssuer();
   const { gateway, office, open } = await officeGateway({
-    ...approvalOptions({ waivable: ["confine"] }),
+    ...approvalOptions({ waivable: ["confine", "release"] }),
     issuers: { corp: { ...issuer.entry, policy: "agent" } },
   });
   const headersFor = async (sub, to) =>

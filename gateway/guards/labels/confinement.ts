@@ -2,6 +2,7 @@ import { type Node, parseTree } from "jsonc-parser";
 import type { Confine, Confinement } from "../../../proto/config/confine.ts";
 import { isPattern, matchesPattern } from "../../../proto/support/name-pattern.ts";
 import type { ToolRules } from "../../identity/caller.ts";
+import { findTool } from "./rule-lookup.ts";
 
 const MAX_MATCHED_LENGTH = 1024;
 const MAX_NUMBER_LENGTH = 64;
@@ -11,6 +12,14 @@ export function grantedConfines({ confined }: ToolRules, tool: string): Confine[
   return Object.entries(confined ?? {})
     .filter(([key]) => matchesPattern(key.toLowerCase(), tool.toLowerCase()))
     .map(([, confine]) => confine);
+}
+
+/** The arguments whose values may be known only at dispatch: a handle's text, or a built query. */
+export function filledAtDispatch({ policies }: ToolRules, tool: string): string[] {
+  return policies.flatMap((policy) => {
+    const { handleArguments = [], query } = findTool(policy, tool)?.rule ?? {};
+    return [...handleArguments, ...Object.keys(query?.arguments ?? {})];
+  });
 }
 
 /**
