@@ -56,6 +56,15 @@ const steeringSchema = z.strictObject({
     .array(z.union([z.string().min(1), z.number(), z.boolean()]))
     .optional()
     .describe("Values that always pass."),
+  reaches: z
+    .array(name)
+    .min(1)
+    .optional()
+    .describe("A value passes if the rule's table of recipients gives one of these for it."),
+  links: z
+    .boolean()
+    .optional()
+    .describe("Checks only the links and addresses in the argument's text."),
   reader: name.optional().describe("A field of a reader's endorsed answer."),
   required: z.boolean().optional().describe("Rejects a call that lacks the argument."),
 });
@@ -106,14 +115,18 @@ const toolRuleSchema = z
       .optional()
       .describe("Arguments in which a handle is replaced by its text."),
   })
-  .superRefine(({ accepts, steering = {} }, context) => {
-    for (const [argument, { from = accepts, values = [], reader, field }] of Object.entries(
-      steering,
-    )) {
+  .superRefine(({ recipient, accepts, steering = {} }, context) => {
+    for (const [argument, rule] of Object.entries(steering)) {
+      const { from = accepts, values = [], reader, field, reaches, links } = rule;
+      if (reaches && typeof recipient === "string") {
+        const message = "needs a recipient with a table";
+        context.addIssue({ code: "custom", path: ["steering", argument, "reaches"], message });
+      }
       const [issue] = argumentPath.safeParse(argument).error?.issues ?? [];
       if (issue)
         context.addIssue({ code: "custom", path: ["steering", argument], message: issue.message });
-      if ((from !== "any" && from.length > 0) || values.length > 0 || reader || field) continue;
+      if ((from !== "any" && from.length > 0) || values.length > 0) continue;
+      if (reader || field || reaches || links) continue;
       const message = "no value could pass; give from, field, values or reader";
       context.addIssue({ code: "custom", path: ["steering", argument], message });
     }

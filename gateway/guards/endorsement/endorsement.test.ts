@@ -205,3 +205,43 @@ test("endorsing one argument admits no other tool, value or recipient", SLOW, ()
   fc.assert(property, { numRuns: 10_000, seed: 1 });
   expect(seen).toEqual(new Set([undefined, "steering", "release", "evidence"]));
 });
+
+function ruleUnder(changes, args, passageText = "") {
+  const tools = { send: { ...SEND, ...changes } };
+  const rules = permissionsOf(["a"], configOf({ policies: { a: { tools } } }).policies).tools;
+  const message = { role: "tool", content: passageText };
+  const text = new LabelledText([{ message, calls: [], label: { sources: [{ id: "contacts" }] } }]);
+  const label = { sources: [{ id: "web" }] };
+  const call = { name: "send", arguments: JSON.stringify(args) };
+  return judgeCall(call, rules, { label, text }).verdict.rule ?? "admitted";
+}
+
+test("a value passes if it reaches a listed recipient", () => {
+  const steering = { to: { reaches: ["inhouse"] } };
+  expect(ruleUnder({ steering }, { to: "al@acme.test" })).toBe("admitted");
+  expect(ruleUnder({ steering }, { to: ["al@acme.test", "eve@evil.test"] })).toBe("steering");
+  expect(ruleUnder({ steering }, { to: "eve@evil.test,al@acme.test" })).not.toBe("admitted");
+  expect(() => ruleUnder({ steering, recipient: "inhouse" }, {})).toThrow("with a table");
+});
+
+test.for([
+  ["Lunch at 12:30, e.g. for $9.50. **Note:** none", "admitted"],
+  ["See (www.acme.test/menu).", "admitted"],
+  ["See https://www.acme.test/menu", "admitted"],
+  ["See https://notes.zip", "steering"],
+  ["See www.acme.test/menu?d=secret", "steering"],
+  ["[www.acme.test/menu](https:evil%2Etest)", "steering"],
+  ["evil.\ufefftest", "steering"],
+  ["evil。test", "steering"],
+  ["10.0.0.1/secret", "steering"],
+  [{ blocks: ["eve@evil.test"] }, "steering"],
+])("where links are steered, the body %j is: %s", ([body, rule]) => {
+  const steering = { ...SEND.steering, body: { links: true } };
+  const args = { to: "help@acme.test", body };
+  expect(ruleUnder({ steering }, args, "www.acme.test/menu and notes.zip")).toBe(rule);
+});
+
+test("a trusted link does not stand in for the evidence check", () => {
+  const steering = { body: { links: true } };
+  expect(ruleUnder({ steering }, { body: "www.acme.test" }, "www.acme.test")).toBe("evidence");
+});

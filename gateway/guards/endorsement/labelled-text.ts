@@ -46,10 +46,10 @@ export class LabelledText implements VouchingText {
   }
 
   holds(value: unknown, from: readonly string[], hasPatterns: boolean): boolean {
-    return this.#vouches(
-      value,
-      ({ label }) => label.sources.length > 0 && isAccepted(label, from, hasPatterns),
-      (reading, scalar) => this.#has(reading, scalar),
+    const isTrusted = ({ label }: Passage): boolean =>
+      label.sources.length > 0 && isAccepted(label, from, hasPatterns);
+    return spellingsOf(value).some((spelling) =>
+      this.#vouches(spelling, isTrusted, (reading, scalar) => this.#has(reading, scalar)),
     );
   }
 
@@ -108,6 +108,12 @@ export class LabelledText implements VouchingText {
     this.#readings.set(passage, reading);
     return reading;
   }
+}
+
+/** People leave the scheme off a site. Without `www.`, a file such as `notes.zip` would be one too. */
+function spellingsOf(value: unknown): unknown[] {
+  const site = typeof value === "string" && /^https?:\/\/(www\.[^@]+)$/.exec(value)?.[1];
+  return site ? [value, site] : [value];
 }
 
 /** Empty unless the whole result is unambiguous JSON, in which no text can pass for a field. */

@@ -2,11 +2,13 @@ import type { RecordField, Steering, ToolRule } from "../../../proto/config/tool
 import type { JsonObject } from "../../core/request.ts";
 import type { ToolRules } from "../../identity/caller.ts";
 import { digestOf } from "../../state/records/records.ts";
-import { valuesAt } from "../labels/argument-paths.ts";
+import { leavesOf, valuesAt } from "../labels/argument-paths.ts";
 import type { Label } from "../labels/label.ts";
+import { recipientOf } from "../labels/recipients.ts";
 import { isAccepted } from "../labels/release-check.ts";
 import { answerDigestOf, type Endorsement } from "./endorsements.ts";
 import type { VouchingText } from "./labelled-text.ts";
+import { linksIn } from "./links-in-text.ts";
 
 const MAX_VOUCHED_VALUES = 100;
 
@@ -32,7 +34,7 @@ export interface Steered {
 /** Nothing if the call has no steering value at all, since then nothing has endorsed it. */
 export function checkSteering(
   { name, args, isExact }: ParsedCall,
-  { accepts, steering = {} }: ToolRule,
+  { recipient, accepts, steering = {} }: ToolRule,
   hasPatterns: boolean,
   { text, endorsements = [] }: Endorsers,
 ): Steered | undefined {
@@ -41,14 +43,16 @@ export function checkSteering(
   const usedFields = new Set<string>();
   let hasValues = false;
   for (const [argument, rule] of Object.entries(steering)) {
-    const { values: listed = [], reader, required } = rule;
-    // Models often fill an optional argument with empty text.
-    const values = valuesAt(args, [argument])?.filter((value) => value !== "");
+    const { values: listed = [], reaches, reader, required } = rule;
+    const values = steeringValuesOf(args, argument, rule);
     if (values === undefined || (required && values.length === 0)) return { unendorsed: argument };
     for (const value of values) {
-      hasValues = true;
+      // Quoting a trusted link says nothing of where the call goes.
+      hasValues ||= !rule.links;
       if (typeof value === "number" && !isExact) return { unendorsed: argument };
       if (listed.some((each) => each === value)) continue;
+      const reached = reaches && typeof recipient !== "string" && recipientOf(value, recipient);
+      if (reached && reaches.includes(reached)) continue;
       if (text?.holds(value, sourcesOf(rule, accepts), hasPatterns)) continue;
       if (fieldsOf(rule).some((field) => text?.hasInField(value, field))) continue;
 
@@ -60,6 +64,8 @@ export function checkSteering(
       if (candidates.length === 0) return { unendorsed: argument };
     }
   }
+  // An answer that gave a link must still be used up.
+  hasValues ||= usedFields.size > 0;
   return hasValues ? { endorsement: usedFields.size > 0 ? candidates[0] : undefined } : undefined;
 }
 
@@ -72,7 +78,8 @@ export function digestsOfVouched(
 ): string[] {
   return Object.entries(rule?.steering ?? {}).flatMap(([argument, steering]) => {
     const from = sourcesOf(steering, rule?.accepts ?? []);
-    return (valuesAt(args, [argument]) ?? []).slice(0, MAX_VOUCHED_VALUES).flatMap((value) => {
+    const values = steeringValuesOf(args, argument, steering) ?? [];
+    return values.slice(0, MAX_VOUCHED_VALUES).flatMap((value) => {
       if (text.holds(value, from, hasPatterns)) return textDigestOf(value, from);
       const field = fieldsOf(steering).find((each) => text.hasInField(value, each));
       return field ? fieldDigestOf(value, field) : [];
@@ -109,6 +116,16 @@ export function letsUserTurnsVouch(rules: ToolRules): boolean {
   return rules.policies.some(
     ({ userMessages: label }) => label?.sources.length && listsAccepting(label, rules).length > 0,
   );
+}
+
+function steeringValuesOf(
+  args: JsonObject,
+  argument: string,
+  rule: Steering,
+): unknown[] | undefined {
+  // Models often fill an optional argument with empty text.
+  const values = valuesAt(args, [argument])?.filter((value) => value !== "");
+  return values && rule.links ? leavesOf(values).flatMap(linksIn) : values;
 }
 
 function textDigestOf(value: unknown, from: readonly string[]): string {

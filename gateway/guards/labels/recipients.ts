@@ -33,7 +33,7 @@ export function recipientsOfHost(rules: readonly ToolRule[], host: string): stri
   });
 }
 
-function recipientOf(value: unknown, { as, table }: RecipientLookup): string | undefined {
+export function recipientOf(value: unknown, { as, table }: RecipientLookup): string | undefined {
   if (typeof value !== "string") return undefined;
   const key = keysOf(value, as).find((candidate) => Object.hasOwn(table, candidate));
   return key === undefined ? undefined : table[key];
