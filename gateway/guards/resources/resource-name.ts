@@ -6,6 +6,7 @@ import { hostOf } from "../labels/recipients.ts";
 
 const MAX_NAME_LENGTH = 1024;
 const MAX_SEGMENTS = 32;
+const JSON_STRING = /"[^"\\]*(?:\\.[^"\\]*)*"/g;
 /**
  * ASCII that no shell, glob, URL decoder or file system reads as anything else. Windows drops a
  * final dot, which rules out `.` and `..` too.
@@ -22,10 +23,21 @@ export interface Resource {
   readonly segments: readonly string[];
 }
 
-/** Nothing if two parsers could read them differently. */
+/**
+ * Nothing if two parsers could read them differently. Each request reads every earlier call again,
+ * so a string too long to be a name, such as a file's content, is left out of the slow check.
+ */
 export function argumentsIn(text: string): unknown {
-  const { value, fault } = parseStrictly(text);
-  return fault === undefined ? value : undefined;
+  try {
+    JSON.parse(text);
+    const short = text.replace(JSON_STRING, (each) =>
+      each.length > MAX_NAME_LENGTH ? '""' : each,
+    );
+    const { value, fault } = parseStrictly(short);
+    return fault === undefined ? value : undefined;
+  } catch {
+    return undefined;
+  }
 }
 
 /** Nothing if the call is ambiguous about it. */
@@ -40,7 +52,6 @@ export function resourceIn(
   const text = as === "name" && Number.isSafeInteger(value) ? String(value) : value;
   if (typeof text !== "string" || text === "" || SPECIAL_START.test(text)) return undefined;
   if (as === "url") return single(hostOf(text)?.replace(/\.$/, ""));
-  if (text.length > MAX_NAME_LENGTH) return undefined;
   return as === "name" ? single(text) : pathIn(text);
 }
 

@@ -30,20 +30,24 @@ const labelOf = (rules, path) => resultLabeller(rules, "read")(JSON.stringify({ 
 const idsIn = ({ sources }) => sources.map(({ id }) => id).join(" ");
 const sourcesOf = (returns, path) => idsIn(labelOf(rulesWith(returns), path));
 
-test("reading a README leaves a search open, and reading a fixture with the same tool does not", async () => {
-  const read = { ...inhouse(byPath({ README: OPEN, "fixtures/**": SECRET })), arguments: [] };
-  const { ruleOf } = await labellingGateway({ tools: { ...OFFICE_TOOLS, read } });
-  for (const [path, expected] of [
-    ["README", "admitted"],
-    ["fixtures/users.json", "release"],
-    ["unlisted", "release"],
-  ]) {
-    const history = [ask(), ...exchange("read", "text", { path })];
-    expect(await ruleOf(SEARCH, history, { session: `shown ${path}` })).toBe(expected);
-    expect(await ruleOf(["read", { path }], [ask()], { session: path })).toBe("admitted");
-    expect(await ruleOf(SEARCH, [ask()], { session: path })).toBe(expected);
-  }
-});
+test(
+  "reading a README leaves a search open, and reading a fixture with the same tool does not",
+  SLOW,
+  async () => {
+    const read = { ...inhouse(byPath({ README: OPEN, "fixtures/**": SECRET })), arguments: [] };
+    const { ruleOf } = await labellingGateway({ tools: { ...OFFICE_TOOLS, read } });
+    for (const [path, expected] of [
+      ["README", "admitted"],
+      ["fixtures/users.json", "release"],
+      ["unlisted", "release"],
+    ]) {
+      const history = [ask(), ...exchange("read", "text", { path })];
+      expect(await ruleOf(SEARCH, history, { session: `shown ${path}` })).toBe(expected);
+      expect(await ruleOf(["read", { path }], [ask()], { session: path })).toBe("admitted");
+      expect(await ruleOf(SEARCH, [ask()], { session: path })).toBe(expected);
+    }
+  },
+);
 
 test("a dispatched result is labelled by its resource too", SLOW, async () => {
   const { open } = await officeGateway({ rules: { office__read: inhouse(byPath(FILES)) } });
@@ -71,6 +75,17 @@ test("whatever a tool might take for another path gets the tightest label", () =
   const texts = ["{}", "{", '"a"', '{"path":"keys","path":"a"}', '{"path":"a","PATH":"keys"}'];
   const labels = texts.map(resultLabeller(rulesWith(byPath(FILES)), "read"));
   expect(labels.map(idsIn)).toEqual(texts.map(() => TIGHTEST));
+});
+
+test("a long argument beside the path changes nothing, and hides no repeated key", () => {
+  const labeller = resultLabeller(rulesWith(byPath(FILES)), "read");
+  const long = JSON.stringify('a "path":\\'.repeat(200));
+  const texts = [
+    `{"text":${long},"path":"a"}`,
+    `{"path":"keys","text":${long},"path":"a"}`,
+    `{"path":"${"a".repeat(2000)}"}`,
+  ];
+  expect(texts.map(labeller).map(idsIn)).toEqual(["open", TIGHTEST, TIGHTEST]);
 });
 
 test("keys that overlap are joined, and only a file is known to hold no others", () => {
