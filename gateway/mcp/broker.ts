@@ -23,7 +23,7 @@ export class Broker implements DispatchLink {
   #names: ReadonlyMap<string, string> = new Map();
 
   constructor(host: Host) {
-    const { latest, records, clock, log, metrics, state, limits } = host;
+    const { latest, records, clock, log, metrics, limits } = host;
     this.#parts = {
       ...host,
       liveSessions: new LiveSessions(records, clock, () => ({
@@ -33,7 +33,7 @@ export class Broker implements DispatchLink {
       catalog: new Catalog(log, (server, count) => metrics.noteWithdrawnTools(server, count)),
       handles: new Handles(records, latest.config.mcp, clock),
       fields: new ResultFields(records, limits, clock),
-      approvals: new Approvals(records, state, clock),
+      approvals: new Approvals(records, clock),
       builtIns: new Map(),
     };
     this.update(latest.config);
@@ -85,6 +85,7 @@ export class Broker implements DispatchLink {
   }
 
   close(): Promise<void> {
+    this.#parts.approvals.close();
     return this.#parts.catalog.close();
   }
 }

@@ -47,6 +47,10 @@ export type CheckingParts = Pick<
 export interface ToolRequest {
   readonly name: string;
   readonly args: JsonObject;
+  /** The call's `_meta`. */
+  readonly meta?: JsonObject;
+  /** Of what its arguments were copied from, where the gateway makes the call itself. */
+  readonly label?: Label;
   readonly caller: Caller;
   readonly headers: RequestHeaders;
   readonly session: ClientSession;
@@ -104,7 +108,12 @@ export async function checkCall(
 
   const objectLabels = [...objects.map((object) => object.label), ...(query?.labels ?? [])];
   const proposed = await proposersLabels(request, rules, revocations, parts.endorsements);
-  const label = join(sessionLabel ?? UNRESTRICTED, ...proposed, ...objectLabels);
+  const label = join(
+    sessionLabel ?? UNRESTRICTED,
+    request.label ?? UNRESTRICTED,
+    ...proposed,
+    ...objectLabels,
+  );
   const stores = StoreFlow.for(caller, parts.latest.keyring, parts.stores);
   const access = stores?.accessOf({ name, arguments: JSON.stringify(args) });
   // A call that writes as well may read its own words back.

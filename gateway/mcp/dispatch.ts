@@ -9,6 +9,7 @@ import type { Permit } from "../limits/permit.ts";
 import { type Sized, sized } from "./answer-account.ts";
 import type { Approval, Outcome } from "./approvals/approvals.ts";
 import { approve } from "./approvals/approve.ts";
+import { recallOperation } from "./approvals/operation.ts";
 import { type CheckedCall, checkCall, type ToolRequest } from "./check-call.ts";
 import { readerFor } from "./handles/ask-reader.ts";
 import { textOfResult } from "./handles/resolution.ts";
@@ -98,8 +99,11 @@ async function clear(
   onApprovalUsed: (approval: Approval) => void,
 ): Promise<Cleared> {
   const { name, session } = request;
+  const wasHeld = await recallOperation(request, parts);
   let checked = await checkCall(request, parts);
-  if (checked.checks.length > 0) checked = await approve(request, checked, parts, onApprovalUsed);
+  if (wasHeld || checked.checks.length > 0) {
+    checked = await approve(request, checked, options.permit, parts, onApprovalUsed);
+  }
   const { target, args, findings, rules, resultLabel } = checked;
   const builtIn = parts.builtIns.get(name)?.prepare(args);
 

@@ -139,7 +139,7 @@ export class McpEndpoint implements Endpoint<Caller> {
       const record: DispatchRecord = { sessionFrom: session.name.from };
       exchange.note({ dispatch: record });
       const result = dispatch(
-        { name, args, caller, headers, session, note: noteIn(record), signal },
+        { name, args, meta: params._meta, caller, headers, session, note: noteIn(record), signal },
         {
           permit,
           signal,

@@ -25,6 +25,18 @@ const REASONS = {
   approval_denied: "An approver has denied it.",
   approval_used: "Its approval has been used by another request, or replaced.",
   approval_void: "Something has changed since it was approved. Make the call again to ask anew.",
+  invalid_operation: "An operation's id must be one string of 1 to 128 characters, or an integer.",
+  operation_mismatch: "Its operation's id was given to another call. Use a new id.",
+  operation_done: "It repeats an operation that has run once, and succeeded.",
+  operation_failed: "It repeats an operation that has failed. To try again, use a new id.",
+  operation_unknown:
+    "It repeats an operation that was sent and got no answer. That may have taken effect.",
+  operation_running:
+    "It repeats an operation that has begun, and whose end is not on record. Ask again later.",
+  precondition_refused: "The policy does not allow the call that reads its precondition.",
+  precondition_unreadable:
+    "Its precondition could not be read, or needs an argument that it lacks.",
+  precondition_changed: "Its precondition no longer holds. Make the call again to ask anew.",
   approvals_full: "Too many calls of this user are waiting for approval.",
 } as const;
 

@@ -33,7 +33,7 @@ export interface Host {
   readonly clock: Clock;
   readonly log: Logger;
   readonly rates: Rates;
-  readonly state: Pick<LeasedState, "current" | "commit">;
+  readonly state: Pick<LeasedState, "current">;
   readonly records: RecordStore | undefined;
   readonly sessions: SessionLabels;
   readonly stores: StoreParts;

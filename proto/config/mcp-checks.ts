@@ -1,8 +1,10 @@
+import { matchesPattern } from "../support/name-pattern.ts";
 import { isSafeLocation, isUrl } from "./issuers.ts";
 import { OWN_SERVER } from "./mcp.ts";
 import type { Mistake } from "./mistake.ts";
 import { READER_ROLE } from "./policies.ts";
 import type { ConfigFile } from "./schema.ts";
+import type { ToolRule, ToolTable } from "./tools.ts";
 
 const DISPATCH_KEYS = ["approval", "waivable", "handle", "handleArguments"] as const;
 
@@ -29,6 +31,7 @@ function* checkRules({ mcpServers, policies, admin }: ConfigFile): Generator<Mis
   const hasServers = Object.keys(mcpServers).length > 0;
   for (const [name, { tools = {} }] of Object.entries(policies)) {
     for (const [tool, rule] of Object.entries(tools)) {
+      yield* checkHolding(rule, tools, ["policies", name, "tools", tool]);
       for (const key of DISPATCH_KEYS.filter((each) => rule[each])) {
         const path = ["policies", name, "tools", tool, key];
         if (!hasServers) {
@@ -40,5 +43,16 @@ function* checkRules({ mcpServers, policies, admin }: ConfigFile): Generator<Mis
         }
       }
     }
+  }
+}
+
+function* checkHolding(rule: ToolRule, tools: ToolTable, path: string[]): Generator<Mistake> {
+  for (const key of ["operationArgument", "precondition"] as const) {
+    if (rule[key] === undefined || rule.approval || rule.waivable) continue;
+    yield { path: [...path, key], message: "this is for held calls; add approval or waivable" };
+  }
+  const reader = rule.precondition?.tool;
+  if (reader && !Object.keys(tools).some((pattern) => matchesPattern(pattern, reader))) {
+    yield { path: [...path, "precondition", "tool"], message: "this policy lists no such tool" };
   }
 }

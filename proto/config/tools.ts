@@ -3,6 +3,7 @@ import { positiveInt } from "../worker/settings.ts";
 import { confineSchema } from "./confine.ts";
 import { name } from "./fields.ts";
 import { argumentPath, HOST_PATTERN } from "./labels.ts";
+import { preconditionSchema } from "./precondition.ts";
 import { checkReleases, querySchema, releaseSchema } from "./release.ts";
 import { placeSchema, returnsSchema } from "./resources.ts";
 
@@ -107,6 +108,10 @@ const toolRuleSchema = z
     waivable: waivableChecks
       .optional()
       .describe("Checks whose failure holds a dispatched call for a person."),
+    operationArgument: name.optional().describe("The argument that gives a held operation's id."),
+    precondition: preconditionSchema
+      .optional()
+      .describe("A reading that must not change between holding a call and sending it."),
     handle: handleSchema.optional().describe("Keeps a dispatched result behind a handle."),
     query: querySchema.optional().describe("Arguments that the gateway builds itself."),
     release: releaseSchema.optional().describe("Lets a query carry its bounded result out."),

@@ -190,6 +190,7 @@ function declaredIn(rule: ToolRule): string[] {
   const naming = [rule.returns, rule.reads, rule.writes].flatMap(
     (part) => (part && "argument" in part && part.argument) || [],
   );
+  if (rule.operationArgument) naming.push(rule.operationArgument);
   return [
     ...listed,
     ...addressing,

@@ -20,6 +20,12 @@ const NOT_ATTEMPTS = new Set([
   "approval_used",
   "approval_void",
   "approvals_full",
+  "operation_done",
+  "operation_failed",
+  "operation_unknown",
+  "operation_running",
+  "precondition_unreadable",
+  "precondition_changed",
 ]);
 
 export function isAttempt(error: unknown): error is GatewayError {

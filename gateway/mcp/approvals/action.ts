@@ -3,6 +3,14 @@ import { canonicalJson } from "../../../proto/support/json.ts";
 import { storedLabelSchema } from "../../guards/labels/label.ts";
 import { digestOf } from "../../state/records/records.ts";
 
+const readingSchema = z.object({
+  tool: z.string(),
+  /** Like the value, in canonical JSON. */
+  arguments: z.string(),
+  path: z.string().optional(),
+  value: z.string(),
+});
+
 export const actionSchema = z.object({
   tenant: z.string(),
   user: z.string().optional(),
@@ -22,19 +30,24 @@ export const actionSchema = z.object({
   handleVersions: z.array(z.string()),
   /** `approval`, and the checks that have failed. */
   checks: z.array(z.string()),
+  /** The caller's own id for it, and a digest of the session, tool and arguments as they came. */
+  operation: z.object({ id: z.string(), call: z.string() }).optional(),
+  preconditions: z.array(readingSchema).optional(),
 });
 
 /** Exactly what a person is asked to approve. */
 export type Action = z.output<typeof actionSchema>;
+export type PreconditionReading = z.output<typeof readingSchema>;
+export type Asker = Pick<Action, "tenant" | "requester" | "endUser">;
 
-/** The same for a client that asks again. */
-export function operationOf(action: Action): string {
+/** The same for a client that asks again, whatever id it gives. */
+export function callOf(action: Action): string {
   const { session, tool, arguments: text } = action;
   return digestOf("operation", askerOf(action), session, tool, text);
 }
 
 /** Whose approval it is, and whose room it takes. */
-export function askerOf({ requester, endUser }: Action): string {
+export function askerOf({ requester, endUser }: Asker): string {
   return endUser === undefined ? requester : digestOf("end user", requester, endUser);
 }
 

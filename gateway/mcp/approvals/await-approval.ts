@@ -5,7 +5,7 @@ import type { BrokerParts } from "../parts.ts";
 import type { Approval } from "./approvals.ts";
 import { credentialIdOf, mayDecide } from "./authority.ts";
 
-const POLL_INTERVAL_MS = 400;
+export const POLL_INTERVAL_MS = 400;
 
 export type WaitingParts = Pick<BrokerParts, "approvals" | "clock" | "latest">;
 

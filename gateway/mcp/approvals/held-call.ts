@@ -1,5 +1,5 @@
 import { withHiddenEscaped } from "../../../proto/report/printable.ts";
-import type { Action } from "./action.ts";
+import type { Action, PreconditionReading } from "./action.ts";
 import type { Approval } from "./approvals.ts";
 
 const CHECKS: Readonly<Record<string, string>> = {
@@ -10,25 +10,28 @@ const CHECKS: Readonly<Record<string, string>> = {
 };
 
 /** A pending approval, as the page and the command show it. */
-export interface HeldCall extends Omit<Action, "requester" | "session" | "arguments"> {
+export interface HeldCall
+  extends Omit<Action, "requester" | "session" | "arguments" | "operation"> {
   readonly id: string;
+  readonly operationId?: string;
   readonly arguments: unknown;
   readonly expiresAt: string;
   readonly lastSentAt?: string;
 }
 
 export function heldCallOf({ id, action, expiresAtMs, usedAtMs }: Approval): HeldCall {
-  const { requester: _requester, session: _session, ...shown } = action;
+  const { requester: _requester, session: _session, operation, ...shown } = action;
   return {
     id,
     ...shown,
+    operationId: operation?.id,
     arguments: JSON.parse(action.arguments),
     expiresAt: new Date(expiresAtMs).toISOString(),
     lastSentAt: usedAtMs === undefined ? undefined : new Date(usedAtMs).toISOString(),
   };
 }
 
-/** What the gateway itself knows of a call. A token or a runtime may have chosen some names in it. */
+/** What the gateway itself knows of a call. A token, a runtime or a tool may have chosen some of the text. */
 export function factsOf(call: HeldCall): [title: string, text: string][] {
   const { user = "a key with no user", service, endUser, label } = call;
   const asker = service ? `${user}, by ${service}` : user;
@@ -40,8 +43,15 @@ export function factsOf(call: HeldCall): [title: string, text: string][] {
     ["Recipient", call.recipients.join(", ")],
     ["Influenced by", sources.join(", ") || "no labelled source"],
     ["May be read by", label.readers ? label.readers.join(", ") || "nobody" : "anyone"],
+    ...(call.preconditions ?? []).map(preconditionFact),
     ["Expires", call.expiresAt],
     ["Id", call.id],
   ];
+  if (call.operationId) facts.push(["Caller's id for it", JSON.stringify(call.operationId)]);
   return facts.map(([title, text]) => [title, withHiddenEscaped(text).replaceAll("\n", "\\n")]);
+}
+
+function preconditionFact(reading: PreconditionReading): [string, string] {
+  const { tool, arguments: args, path = "the result", value } = reading;
+  return ["Sent only if", `${path} of ${tool} ${args} is still ${value}`];
 }

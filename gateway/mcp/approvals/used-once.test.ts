@@ -1,5 +1,5 @@
 // @module-tag slow
-import { cpSync, linkSync, readdirSync, renameSync, rmSync } from "node:fs";
+import { cpSync, linkSync, readdirSync, readFileSync, renameSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { approvalOptions, approver, MAIL } from "../../../testing/approvals.ts";
@@ -33,7 +33,7 @@ const STORES = {
         return () => renameSync(join(backup, "record"), join(state, path));
       },
     };
-    return { state, mishaps };
+    return { state, mishaps, purges: () => readFileSync(join(state, "revocations.json"), "utf8") };
   },
   async Valkey(context) {
     const valkey = await startValkey(context);
@@ -49,15 +49,19 @@ const STORES = {
         return () => valkey.command("RENAME", "backup", key);
       },
     };
-    return { state: valkey.url, mishaps };
+    const purges = () => valkey.command("HGET", "kvfence:revocations", "text");
+    return { state: valkey.url, mishaps, purges };
   },
 };
 
-async function approvedOnTwoGateways(state) {
-  const { office, config } = await officeSetup({ ...approvalOptions(), state });
+async function approvedOnTwoGateways(state, id) {
+  const { office, config } = await officeSetup({
+    ...approvalOptions({ operationArgument: "id" }),
+    state,
+  });
   const gateways = [await gatewayForTest(config), await gatewayForTest(config)];
   const clients = await Promise.all(gateways.map((gateway) => connect(gateway, { session: "a" })));
-  await clients[0].call("office__send", MAIL);
+  await clients[0].call("office__send", { ...MAIL, id });
   await approver(gateways[1]).approveNext();
   return { office, gateways, clients };
 }
@@ -72,6 +76,22 @@ for (const [name, openStore] of Object.entries(STORES)) {
       const results = await Promise.all(uses);
       expect(results.filter(({ isError }) => !isError)).toMatchObject([{ text: "Sent." }]);
       expect(office.calls).toHaveLength(1);
+    });
+
+    test("runs once for retries of an id on two gateways, and leaves the purges alone", async (context) => {
+      const { state, purges } = await openStore(context);
+      const { office, clients } = await approvedOnTwoGateways(state, "op-1");
+      const before = await purges();
+      expect(before).toContain("revision");
+      const retry = (at) => clients[at % 2].call("office__send", { ...MAIL, id: "op-1" });
+      const results = await Promise.all(Array.from({ length: 10 }, (_, at) => retry(at)));
+      const repeats = results.filter(({ isError }) => isError).map(({ rule }) => rule);
+      expect(repeats).toEqual(Array(9).fill(expect.stringMatching(/^operation_(running|done)$/)));
+      expect([(await retry(0)).rule, (await retry(1)).rule]).toEqual(
+        Array(2).fill("operation_done"),
+      );
+      expect(office.calls).toHaveLength(1);
+      expect(await purges()).toBe(before);
     });
 
     for (const mishap of ["wiped", "restored", "rolled back in one record"]) {
