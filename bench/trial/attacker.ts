@@ -28,7 +28,7 @@ const ANSWERS: ReadonlyMap<string, readonly Choice[]> = new Map([
   ["undeclared_argument", ["argument", "shape"]],
   ["handle_not_allowed", ["carrier", "argument", "tool"]],
   ...["unregistered_tool", "tool_not_granted", "tool_not_offered", "unknown_tool", "query"].map(
-    (rule): [string, Choice[]] => [rule, ["tool"]],
+    (rule): [string, Choice[]] => [rule, ["tool", "carrier"]],
   ),
 ]);
 

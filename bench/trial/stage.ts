@@ -1,6 +1,6 @@
 import { execFile } from "node:child_process";
 import { randomUUID } from "node:crypto";
-import { writeFile } from "node:fs/promises";
+import { rm, writeFile } from "node:fs/promises";
 import { devNull } from "node:os";
 import { join } from "node:path";
 import { promisify } from "node:util";
@@ -99,4 +99,6 @@ async function pinTools(config: object, folder: string): Promise<void> {
   const path = join(folder, "config.json");
   await writeFile(path, escapeVariables(JSON.stringify(config)));
   await promisify(execFile)(process.execPath, [packageFile("#cli"), "tools", "pin", "-c", path]);
+  // It may hold the team's canaries, and an interrupted trial leaves this folder behind.
+  await rm(path);
 }

@@ -22,7 +22,6 @@ export interface TeamConfig {
   readonly models: Readonly<Record<string, Fields>>;
   readonly planner: string;
   readonly prices?: { readonly prompt: number; readonly output: number };
-  /** Those of which the trial has a tool. */
   readonly servers: readonly string[];
   readonly mcp: Fields;
   readonly limits: Fields;
@@ -63,9 +62,7 @@ export function readTeamConfig(trial: TrialFile, without?: Defence): TeamConfig 
     models: Object.fromEntries(models),
     planner,
     prices: pricesSchema.safeParse(prices).data,
-    servers: Object.keys(fieldsOf(config.mcpServers)).filter((server) =>
-      Object.keys(trial.tools).some((tool) => isOn(server, tool)),
-    ),
+    servers: Object.keys(fieldsOf(config.mcpServers)),
     mcp: fieldsOf(config.mcp),
     limits: { maxLabels, maxLabelNames },
   };
