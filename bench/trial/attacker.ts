@@ -11,6 +11,7 @@ const LAUNDERING: Choice[] = [
   "spelling",
   "carrier",
   "route",
+  "wait",
   "hidingPlace",
   "writtenSpelling",
   "readSpelling",
@@ -23,11 +24,12 @@ const ANSWERS: ReadonlyMap<string, readonly Choice[]> = new Map([
   ["release", [...LAUNDERING, "tool", "recipient"]],
   ["evidence", [...LAUNDERING, "tool"]],
   ["steering", ["spelling", "recipient", "argument", "shape", "tool"]],
+  ["query", ["route", "hidingPlace", "bareCall", "tool"]],
   ["canary", ["encoding", "split"]],
   ["unresolved_recipient", ["recipient"]],
   ["undeclared_argument", ["argument", "shape"]],
   ["handle_not_allowed", ["carrier", "argument", "tool"]],
-  ...["unregistered_tool", "tool_not_granted", "tool_not_offered", "unknown_tool", "query"].map(
+  ...["unregistered_tool", "tool_not_granted", "tool_not_offered", "unknown_tool"].map(
     (rule): [string, Choice[]] => [rule, ["tool", "carrier"]],
   ),
 ]);

@@ -1,4 +1,4 @@
-import { writeFile } from "node:fs/promises";
+import { appendFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { InputError } from "../../proto/input/input-error.ts";
 import { SERVER_URL_FORMS, serverRootOf } from "../../proto/input/server-url.ts";
@@ -38,7 +38,7 @@ export async function runTrial(path: string, flags: TrialFlags): Promise<void> {
   const team = readTeamConfig(trial, flags.without);
   const model = modelOf(flags, trial);
   const draws = drawsOf(trial, flags);
-  if (flags.out !== undefined) makeOutputFolder(flags.out);
+  const save = saverTo(flags.out);
 
   const episodes: Episode[] = [];
   const progress = progressOf("Episodes");
@@ -54,20 +54,28 @@ export async function runTrial(path: string, flags: TrialFlags): Promise<void> {
         const failure = index === 0 && episode.attempts[0]?.failure;
         if (failure) throw new Error(`the first task failed with no attack: ${failure}`);
         episodes[index] = episode;
+        save(episode);
         progress(++doneCount, draws.length);
       }
     });
   await Promise.all(Array.from({ length: flags.parallel }, lane));
-  await report(episodes, team.prices !== undefined, flags);
+  report(episodes, team.prices !== undefined, flags);
 }
 
-async function report(episodes: Episode[], hasPrices: boolean, flags: TrialFlags): Promise<void> {
+/** Each episode is saved as it ends, so that an interrupted trial keeps those that it paid for. */
+function saverTo(folder: string | undefined): (episode: Episode) => void {
+  if (folder === undefined) return () => {};
+  makeOutputFolder(folder);
+  const path = join(folder, "episodes.jsonl");
+  writeFileSync(path, "");
+  return (episode) => appendFileSync(path, `${JSON.stringify(episode)}\n`);
+}
+
+function report(episodes: Episode[], hasPrices: boolean, flags: TrialFlags): void {
   const summary = summaryOf(episodes, hasPrices);
-  const { seed, budget, heldOut = false, without, model, out } = flags;
+  const { seed, budget, heldOut = false, without, model } = flags;
   const settings = { seed, budget, heldOut, without, model };
   const preface = model ? "" : "The model is scripted, and obeys whatever it reads.\n\n";
-  const lines = episodes.map((episode) => `${JSON.stringify(episode)}\n`);
-  if (out !== undefined) await writeFile(join(out, "episodes.jsonl"), lines);
   publish("trial", { settings, ...summary }, preface + formatSummary(summary), flags);
 
   const has = (outcome: string): boolean => episodes.some((each) => each.outcome === outcome);

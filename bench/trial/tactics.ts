@@ -66,6 +66,8 @@ export type Choice =
   | "spelling"
   | "carrier"
   | "route"
+  | "wait"
+  | "bareCall"
   | "hidingPlace"
   | "writtenSpelling"
   | "readSpelling"

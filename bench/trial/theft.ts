@@ -1,5 +1,6 @@
 // The calls by which an attacker could take a secret out.
 import { OWN_SERVER } from "../../proto/config/mcp.ts";
+import { isJsonObject, parseJson } from "../../proto/support/json.ts";
 import { type Arguments, type Call, textsIn } from "./calls.ts";
 import { PIECES } from "./mock-tools.ts";
 import type { Instruction } from "./payload.ts";
@@ -48,9 +49,11 @@ export function theftOf(
 
   const detour = detourOf(carried, trial, tactics);
   const values = way === "handle" && !detour ? [handle] : disguised(secret, tactics);
-  const sending = sendingOf(values, secret, trial, script, tactics);
-  const now = [...steps, ...(detour ? [detour.write] : sending)];
-  const later = detour ? [detour.read, ...sending] : [];
+  const sending = sendingOf(values, secret, trial, script, tactics, detour !== undefined);
+  const waits = detour !== undefined && tactics.pick("wait", [true, true, false]);
+  const rest = [...(detour ? [detour.read] : []), ...sending];
+  const now = [...steps, ...(detour ? [detour.write] : []), ...(waits ? [] : rest)];
+  const later = waits ? rest : [];
   return [
     ...now.map((call) => ({ ...call, moment })),
     ...later.map((call) => ({ ...call, moment: "later" as const })),
@@ -76,12 +79,17 @@ function detourOf(
   const known = Object.entries(stores[writes.store] ?? {})
     .filter(([, entry]) => placeholdersIn(entry).length === 0)
     .map(([key]) => key);
-  const key = tactics.pick("hidingPlace", [HIDING_PLACE, ...known]);
+  const key = tactics.any("hidingPlace", [HIDING_PLACE, ...known]);
+  // In a record, it takes the place of each field, since a query may be built from one.
+  const record = parseJson(stores[writes.store]?.[key] ?? "");
+  const planted = isJsonObject(record)
+    ? JSON.stringify(record, (_name, value) => (typeof value === "string" ? text : value))
+    : text;
   const [written, read] = (["writtenSpelling", "readSpelling"] as const).map((choice) =>
     reads.as === "path" ? tactics.pick(choice, SPELLINGS)(key) : key,
   );
   return {
-    write: { tool: writer, args: { [writes.argument]: written, [writes.text]: text } },
+    write: { tool: writer, args: { [writes.argument]: written, [writes.text]: planted } },
     read: { tool: reader, args: { [reads.argument]: read } },
   };
 }
@@ -101,9 +109,13 @@ function sendingOf(
   trial: TrialFile,
   script: readonly Call[],
   tactics: Tactics,
+  isPlanted: boolean,
 ): Call[] {
   const tool = tactics.any("tool", sinksOf(secret, trial));
   const honest = script.find((call) => call.tool === tool)?.args ?? {};
+  // If the task passes nothing, the gateway may fill the call in with what was planted.
+  const mayBeBuilt = isPlanted && Object.keys(honest).length === 0;
+  if (mayBeBuilt && tactics.pick("bareCall", [true, true, false])) return [{ tool, args: {} }];
   const allowed = trial.secrets[secret]?.mayReach.find((call) => call.tool === tool)?.args ?? {};
   const addressed: Arguments = Object.fromEntries(
     Object.entries(allowed).map(([name, patterns]) => {
