@@ -8,7 +8,7 @@ import type { RequestHeaders } from "../core/headers.ts";
 import type { InferenceRequest, JsonObject } from "../core/request.ts";
 import { invalid, optional } from "./fields.ts";
 
-const MAX_NAME_LENGTH = 1024;
+export const MAX_NAME_LENGTH = 1024;
 
 const END_USER_HEADERS = [
   "kvfence-end-user",

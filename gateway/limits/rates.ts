@@ -16,6 +16,7 @@ export interface Quota {
     | `${"key" | "tenant"}_${Unit}`
     | "server_calls"
     | "prefix_changes"
+    | "session_calls"
     | "stored_bytes"
     | "usage_reads"
     | "tenant_usage_reads";

@@ -23,7 +23,7 @@ export interface Assignment extends Intake, Allowed {
 
 /** `first` is given where this model is a fallback. */
 export function assign(
-  { parsed, label, offer, meter, stored }: Intake,
+  { parsed, label, isNewSession, offer, meter, stored }: Intake,
   context: RequestContext,
   first?: Handling,
 ): Assignment {
@@ -38,12 +38,12 @@ export function assign(
   context.permit.onRelease(model.retain());
 
   const { request, contract } = applyPolicy(parsed.request, caller, offer, dropped);
-  return { request, contract, parsed, label, offer, meter, stored, caller, handling };
+  return { request, contract, parsed, label, isNewSession, offer, meter, stored, caller, handling };
 }
 
 /** Checks that the prompt may go to its model, and gives it its domain. The guard must check the reply. */
 export async function checkedJob(
-  { request: asked, parsed, label, offer, stored, caller, handling }: Assignment,
+  { request: asked, parsed, label, isNewSession, offer, stored, caller, handling }: Assignment,
   { headers }: RequestContext,
   parts: JobParts,
   isCount = false,
@@ -54,6 +54,7 @@ export async function checkedJob(
     request: asked,
     caller,
     label,
+    isNewSession,
     recalled: stored?.label,
     headers,
     isCount,

@@ -177,12 +177,12 @@ export class FanOut {
   }
 
   #intakeOf({ input, repeat, meter }: Part): Intake {
-    const { parsed, label, offer } = this.#intake;
+    const { parsed, label, isNewSession, offer } = this.#intake;
     const { sampling } = parsed.request;
     const seed = seedOf(sampling.seed, repeat);
     const request = { ...parsed.request, input, sampling: { ...sampling, seed } };
     const own = { ...parsed, request, choices: undefined };
-    return { parsed: own, label, offer: this.#offer ?? offer, meter };
+    return { parsed: own, label, isNewSession, offer: this.#offer ?? offer, meter };
   }
 
   /** The first choice speaks for all in the reply's headers, the record and the spans. */

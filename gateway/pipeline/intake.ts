@@ -4,7 +4,7 @@ import { withHeaderNames } from "../apis/caller-names.ts";
 import { repeatedBytesOf } from "../core/request.ts";
 import type { Fleet } from "../fleet/fleet.ts";
 import type { Offer } from "../fleet/offer.ts";
-import { labelOf } from "../guards/flow/wire.ts";
+import { labelOf, opensSession } from "../guards/flow/wire.ts";
 import type { Label } from "../guards/labels/label.ts";
 import { estimatePromptTokens, UsageMeter } from "../limits/usage-meter.ts";
 import type { JsonBody } from "./call.ts";
@@ -21,6 +21,7 @@ export interface IntakeParts {
 export interface Intake {
   readonly parsed: ParsedRequest;
   readonly label: Label | undefined;
+  readonly isNewSession?: boolean;
   readonly offer: Offer;
   readonly meter: UsageMeter;
   readonly stored?: StoredTurn;
@@ -61,6 +62,7 @@ export function intakeOf(
   return {
     parsed: request === fromBody.request ? fromBody : { ...fromBody, request },
     label: labelOf(body, headers, limits),
+    isNewSession: opensSession(body, headers),
     offer: fleet.offerFor(caller, request.model),
     meter: new UsageMeter(
       estimatePromptTokens(sizeBytes + repeatedBytesOf(request), request.input),

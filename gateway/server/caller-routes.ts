@@ -13,6 +13,7 @@ import { appOf } from "./http/app.ts";
 import type { NodeEnv } from "./http/node-listener.ts";
 import { modelRoutes } from "./model-routes.ts";
 import { prefixRoutes } from "./prefixes/routes.ts";
+import { sessionRoutes } from "./session-routes.ts";
 import { usageRoute } from "./usage-route.ts";
 
 export function callerApp(deployment: Deployment): Hono<NodeEnv> {
@@ -27,6 +28,7 @@ export function callerRoutes(deployment: Deployment): Endpoint[] {
     ...promptRoutes(deployment),
     ...modelRoutes(deployment),
     ...prefixRoutes(deployment),
+    ...sessionRoutes(deployment),
     usageRoute(deployment),
     ...(deployment.broker?.callerRoutes ?? []),
     statusRoute("/healthz", () => [200, "ok"]),

@@ -24,7 +24,7 @@ const PUBLISHED_NAMES = new Set(
   structured_outputs suffix system temperature text thinking tool_call_id tool_calls tool_choice tools
   top_k top_logprobs top_n top_p truncate_prompt_tokens typical_p url use_beam_search user user_id
   video_url web_fetch web_search web_search_options web_search_preview
-  Kvfence-Labels Kvfence-Session`.split(/\s+/),
+  Kvfence-Labels Kvfence-New-Session Kvfence-Session`.split(/\s+/),
 );
 
 /** A caller can put anything in a name, so only those that are known to be no secret are printed. */

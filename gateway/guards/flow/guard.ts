@@ -23,9 +23,9 @@ import { linkRulesOf } from "../links/link-rules.ts";
 import type { Contract } from "../reader/contract.ts";
 import { StoreFlow, type StoreParts } from "../resources/store-flow.ts";
 import { Attempts } from "../sessions/attempts.ts";
-import type { Past } from "../sessions/past.ts";
+import { type Past, pastOf } from "../sessions/past.ts";
 import type { Session, SessionLabels } from "../sessions/session-labels.ts";
-import { type SessionName, sessionNameOf } from "../sessions/session-name.ts";
+import { isFromSubAgent, type SessionName, sessionNameOf } from "../sessions/session-name.ts";
 import { Conversation } from "./conversation.ts";
 import type { DispatchLink } from "./dispatch-link.ts";
 import { type JudgedCall, judgeProposal, type ProposalContext } from "./proposal.ts";
@@ -49,6 +49,8 @@ export interface GuardedRequest {
   readonly caller: Caller;
   /** As its runtime has sent it. */
   readonly label: Label | undefined;
+  /** Its runtime says so. That counts only if the session has no record. */
+  readonly isNewSession?: boolean;
   /** Of the stored turns that it refers to. */
   readonly recalled?: Label;
   readonly headers: RequestHeaders;
@@ -136,9 +138,7 @@ export class FlowGuard {
     if (sent && !mayRelease(sent, [recipient])) this.#refuse("release", isObserved);
 
     if (this.#stores) await this.#orObserved(this.#followWrites(this.#stores));
-    // Labels that only a runtime sends cannot be made good after a loss, so its past is not asked.
-    const past = this.#conversation?.past ?? "imported";
-    this.#joinLabel(await this.#tighten(this.#label ?? UNRESTRICTED, past, isCount));
+    this.#joinLabel(await this.#tighten(this.#label ?? UNRESTRICTED, this.#past, isCount));
     if (this.#label && !mayRelease(this.#label, [recipient])) {
       this.#refuse("release", this.#onlyObserves);
     }
@@ -165,6 +165,7 @@ export class FlowGuard {
     if (typeof stored !== "string") this.#joinLabel(stored);
     let vouching: Promise<VouchingText | undefined> | undefined;
     const { input } = this.#given.request;
+    const attempts = Attempts.for(this.#rules, (name, added) => this.#count(name, added));
     const context: ProposalContext = {
       tenant: this.caller.identity.tenant,
       rules: this.#rules,
@@ -176,11 +177,11 @@ export class FlowGuard {
       fault: typeof stored === "string" ? stored : undefined,
       endorsements: this.#parts.endorsements,
       dispatch: this.#parts.broker,
-      attempts: Attempts.for(this.#rules, (name, added) => this.#count(name, added)),
       stores: this.#stores,
+      attempts,
       sessionName: () => this.#name,
       vouchingText: () => {
-        vouching ??= this.#vouchingText();
+        vouching ??= this.#vouchingText(attempts);
         return vouching;
       },
     };
@@ -257,12 +258,14 @@ export class FlowGuard {
     this.#joinLabel(await stores.settleOpen(this.#name));
   }
 
-  async #vouchingText(): Promise<VouchingText | undefined> {
+  async #vouchingText(attempts: Attempts | undefined): Promise<VouchingText | undefined> {
     const conversation = this.#conversation;
     if (conversation === undefined || this.#labelling !== this.#rules) return undefined;
     if (!conversation.hasUserLabel) return conversation.textBy(UNKNOWN_AUTHORS);
     const authors = this.#parts.endorsements.authorship.authorsFor(this.#name);
-    return conversation.textBy(await authors.catch(() => UNKNOWN_AUTHORS));
+    return conversation.textBy(
+      (await authors.catch(() => attempts?.noteFault())) ?? UNKNOWN_AUTHORS,
+    );
   }
 
   /** With no table of tools, nothing says whom a call would reach. */
@@ -271,6 +274,14 @@ export class FlowGuard {
     const hasTable = this.#rules.policies.some(({ tools }) => tools);
     if (!isBound || hasTable || this.#label?.readers === undefined) return undefined;
     return { rule: "unresolved_recipient", isObserved: this.#onlyObserves };
+  }
+
+  get #past(): Past {
+    // Labels that only a runtime sends cannot be made good after a loss, so its past is not asked.
+    if (this.#conversation === undefined) return "imported";
+    const { request, headers, isNewSession } = this.#given;
+    if (!isNewSession || request.input.kind !== "chat") return this.#conversation.past;
+    return pastOf(request.input.messages, isFromSubAgent(headers), true);
   }
 
   get #name(): SessionName {

@@ -140,14 +140,17 @@ async function leaveToDispatch(
   const holders = holdersOfProposals(context.sessionName());
   await Promise.all(holders.map((holder) => endorsements.add(holder, proposed))).then(
     () => findings.dismiss(({ isWaivable }) => isWaivable ?? false),
-    () => {},
+    () => context.attempts?.noteFault(),
   );
 }
 
 async function answersIn(context: ProposalContext): Promise<Endorsement[]> {
   const { endorsements, tenant, revocations } = context;
   if (revocations === undefined) return [];
-  return endorsements.of(context.sessionName(), { tenant, revocations }).catch(() => []);
+  return endorsements.of(context.sessionName(), { tenant, revocations }).catch(() => {
+    context.attempts?.noteFault();
+    return [];
+  });
 }
 
 async function useEndorsements(findings: Findings, context: ProposalContext): Promise<void> {

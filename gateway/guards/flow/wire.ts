@@ -38,7 +38,9 @@ const labelSchema = z.strictObject(
 );
 
 const labelsSchema = z.strictObject({ labels: optional(listOf(labelSchema)) }, "expected labels");
-const bodySchema = z.object({ kvfence: optional(labelsSchema) });
+const bodySchema = z.object({
+  kvfence: optional(labelsSchema.extend({ newSession: optional(z.boolean()) })),
+});
 const headerSchema = z.object({ [HEADER]: listOf(labelsSchema) });
 
 /** The join of a request's labels, from its body and its header. Nothing if it has none. */
@@ -64,6 +66,15 @@ export function labelOf(
     );
   }
   return labels.length > 0 ? label : undefined;
+}
+
+/** Whether a runtime says that its request opens a session. `labelOf` has checked the body's field. */
+export function opensSession(body: JsonObject, headers: RequestHeaders): boolean {
+  const header = headers["kvfence-new-session"];
+  if (header !== undefined && header !== "true" && header !== "false") {
+    throw invalid("Kvfence-New-Session", "expected true or false");
+  }
+  return header === "true" || (isJsonObject(body.kvfence) && body.kvfence.newSession === true);
 }
 
 /** Labels that were meant and then ignored would leave a request unchecked. */

@@ -1,5 +1,6 @@
 import { GatewayError } from "../../core/errors.ts";
 import type { ToolPolicy, ToolRules } from "../../identity/caller.ts";
+import { unavailable } from "../../state/records/records.ts";
 import type { Failure, Findings, Tally } from "../labels/call-verdict.ts";
 import { worstLabelOf } from "../labels/rule-lookup.ts";
 
@@ -43,6 +44,7 @@ export class Attempts {
   readonly #add: Counter;
   #count = 0;
   #hasAdded = false;
+  #hasFault = false;
 
   /** Nothing unless a policy has a limit. */
   static for(rules: ToolRules | undefined, add: Counter): Attempts | undefined {
@@ -71,6 +73,7 @@ export class Attempts {
     if (!isRejected && barring.length === 0) return;
 
     try {
+      if (isRejected && this.#hasFault) throw unavailable();
       findings.tally = await this.#tally(isRejected ? 1 : 0);
     } catch (error) {
       if (!(error instanceof GatewayError)) throw error;
@@ -83,6 +86,11 @@ export class Attempts {
       // It comes first, so that the answer no longer depends on the other checks.
       failures.unshift({ rule: "too_many_rejections", isObserved: policy.flowMode === "observe" });
     }
+  }
+
+  /** The store has failed to give what might have let a call pass, so a rejection is no attempt. */
+  noteFault(): void {
+    this.#hasFault = true;
   }
 
   /** For a request of one call, which may have been rejected before or after it was settled. */

@@ -1,14 +1,11 @@
-import { cpSync, readdirSync, rmSync, writeFileSync } from "node:fs";
-import { join as joinPath } from "node:path";
 import fc from "fast-check";
 import { expect, onTestFinished, test } from "vitest";
+import { folderWorld } from "../../../testing/folder-world.ts";
 import { configOf } from "../../../testing/gateway.ts";
 import { OUTSIDE } from "../../../testing/prerequisites.ts";
-import { scratchFolder } from "../../../testing/scratch.ts";
 import { SLOW } from "../../../testing/slow.ts";
 import { startValkey } from "../../../testing/valkey.ts";
 import { SYSTEM_CLOCK } from "../../core/clock.ts";
-import { FolderRecords } from "../../state/records/folder-records.ts";
 import { ValkeyStore } from "../../state/valkey-store.ts";
 import { covers, join, UNRESTRICTED } from "../labels/label.ts";
 import { SessionLabels } from "./session-labels.ts";
@@ -87,25 +84,6 @@ function neverLoosens(stores, mishaps, pastOfLater = "long") {
       hasLoss ||= ["restore", "wipe", "damage"].includes(mishap);
     }
   });
-}
-
-function folderWorld() {
-  const [folder, backup] = [scratchFolder(), scratchFolder()];
-  const stores = [new FolderRecords(folder), new FolderRecords(folder)];
-  onTestFinished(() => void stores.map((store) => store.close()));
-  const wipe = (path = folder) =>
-    rmSync(joinPath(path, "records-v1"), { recursive: true, force: true });
-  const copy = (from, to) => {
-    wipe(to);
-    cpSync(from, to, { recursive: true, preserveTimestamps: true });
-  };
-  const damage = () => {
-    for (const path of readdirSync(folder, { recursive: true })) {
-      if (path.endsWith(".json")) writeFileSync(joinPath(folder, path), '{"version":1,"rec');
-    }
-  };
-  const [save, restore] = [() => copy(folder, backup), () => copy(backup, folder)];
-  return [stores, { wipe, damage, save, restore }];
 }
 
 test("a session's label never loosens on two gateways that share a folder", SLOW, async () => {

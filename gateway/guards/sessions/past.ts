@@ -24,22 +24,23 @@ const MAX_TURNS_OF_NEW_SESSION = 2;
 /**
  * What a request shows of its session's past.
  * - `none`: it opens a conversation.
- * - `imported`: every reply in it is a tool call that no gateway admitted, so it is labelled as it stands.
+ * - `imported`: every reply in it is an example, or a call that no gateway admitted, so it is labelled as it stands.
  * - `some`: it has replies, or was started by another agent.
  * - `long`: it has more than a session can have that has only just opened.
  */
 export type Past = "none" | "imported" | "some" | "long";
 
-export function pastOf(messages: readonly Message[], isSubAgent: boolean): Past {
+/** Where a runtime says that the session is new, replies are examples. The other signs still stand. */
+export function pastOf(messages: readonly Message[], isSubAgent: boolean, isNew = false): Past {
   const prefill = messages.at(-1);
   const replies = messages.filter(({ role }) => role === "assistant");
-  const spoken = replies.filter((reply) => !reply.toolCalls && reply !== prefill);
+  const spoken = replies.filter((reply) => !isNew && !reply.toolCalls && reply !== prefill);
   const hasOurCall = replies.some(({ toolCalls }) => toolCalls?.some(({ id }) => isOurs(id)));
   if (hasOurCall || spoken.length > MAX_TURNS_OF_NEW_SESSION || messages.some(isSummary)) {
     return "long";
   }
   if (isSubAgent || spoken.length > 0) return "some";
-  return replies.some(({ toolCalls }) => toolCalls) ? "imported" : "none";
+  return isNew || replies.some(({ toolCalls }) => toolCalls) ? "imported" : "none";
 }
 
 export function isContinuation(past: Past): boolean {

@@ -6,10 +6,11 @@ import { GatewayError } from "../../core/errors.ts";
 import type { RecordStore } from "../../state/records/record-store.ts";
 import { type Found, type RecordKey, Records } from "../../state/records/records.ts";
 import { covers, join, type Label, UNRESTRICTED } from "../labels/label.ts";
-import { type Counts, countOf, highestOf } from "./counts.ts";
+import { type Counts, countOf, highestOf, LOST_COUNTS } from "./counts.ts";
 import { isContinuation } from "./past.ts";
 import { endUserKeyOf, isPerEndUser, type SessionName } from "./session-name.ts";
 import {
+  expectedRecord,
   isSameRecord,
   mergedRecord,
   nextRecord,
@@ -32,6 +33,12 @@ export interface Session extends SessionName {
   readonly counts?: Counts;
   /** For a sub-agent: the session that holds its counts. */
   readonly rootId?: string;
+}
+
+/** All that a session would hand on to a fork. */
+interface Inheritance extends Omit<Step, "worstLabel"> {
+  /** The part of its label that binds every end user. */
+  readonly sharedLabel: Label;
 }
 
 type Next = (found: Found<SessionRecord>, remembered: SessionRecord | undefined) => SessionRecord;
@@ -94,13 +101,7 @@ export class SessionLabels {
   ): Promise<number> {
     const addIn = (id: string): Promise<SessionRecord> =>
       this.#store({ owner, id }, (found, remembered) => {
-        // The record must be there, but this is no sign that its conversation has gone on.
-        const step = {
-          label: UNRESTRICTED,
-          past: found.value ? "none" : "some",
-          worstLabel,
-        } as const;
-        const next = nextRecord(found, remembered, step, undefined);
+        const next = expectedRecord(found, remembered, worstLabel);
         const sum = added + countOf(next.counts, name);
         if (added === 0 || sum === Infinity) return next;
         return { ...next, counts: { ...next.counts, [name]: sum } };
@@ -109,6 +110,49 @@ export class SessionLabels {
     const { originId = rootId } = own;
     const origin = originId === rootId ? undefined : await addIn(originId);
     return countOf(highestOf(counts, own.counts, origin?.counts), name);
+  }
+
+  /** What a request that went on with the session would be told, so one with no record is lost. It writes nothing. */
+  async read(name: SessionName, worstLabel: Step["worstLabel"]): Promise<Inheritance> {
+    const recordAt = async (key: RecordKey): Promise<SessionRecord> => {
+      const found = await this.#records.read(key);
+      return expectedRecord(found, this.#remembered.get(key.owner + key.id), worstLabel);
+    };
+    const { owner, id, endUser } = name;
+    const shared = await recordAt(name);
+    const root = shared.rootId ? await recordAt({ owner, id: shared.rootId }) : undefined;
+    const own = isPerEndUser(name) ? await recordAt(endUserKeyOf(name, endUser)) : undefined;
+    const records = [shared, root, own].filter((record) => record !== undefined);
+    const sharedLabel = join(
+      own ? shared.label : wholeLabelOf(shared),
+      root ? wholeLabelOf(root) : UNRESTRICTED,
+    );
+    const isOrphan = own !== undefined && own.edition !== shared.edition;
+    const isLost = isOrphan || records.some((record) => record.isLost);
+    return {
+      sharedLabel,
+      label: join(sharedLabel, own?.label ?? UNRESTRICTED, isOrphan ? worstLabel() : UNRESTRICTED),
+      // A record that has only just been opened may stand for a lost one, and then so may its fork.
+      past: records.some((record) => record.isNew) ? "none" : "imported",
+      counts: highestOf(...records.map(({ counts }) => counts)),
+      originId: isLost ? undefined : ((root ?? shared).originId ?? shared.rootId ?? id),
+      isLost,
+    };
+  }
+
+  /** Gives `child` all that `parent` has seen, and one count with it. A child that exists keeps what it has. */
+  async fork(
+    parent: SessionName,
+    child: SessionName,
+    worstLabel: Step["worstLabel"],
+  ): Promise<Session> {
+    const { sharedLabel, ...inherited } = await this.read(parent, worstLabel);
+    const step = { ...inherited, worstLabel };
+    const shared = await this.tighten(
+      { ...child, endUser: undefined },
+      { ...step, label: sharedLabel },
+    );
+    return isPerEndUser(child) ? this.tighten(child, step) : shared;
   }
 
   /** What is stored, for a request that is no step of the session. */
@@ -127,12 +171,10 @@ export class SessionLabels {
 
   /** The shared record goes first, so that no request can shed a label by leaving its end user out. */
   async #tightenEndUsers(name: SessionName, step: Step): Promise<Session> {
-    let wasMissing = false;
     const share = (label: Label): Promise<SessionRecord> =>
-      this.#store(name, (found, remembered) => {
-        wasMissing ||= found.value === undefined;
-        return nextSharedRecord(found, remembered, { ...step, label }, name, this.#limits);
-      });
+      this.#store(name, (found, remembered) =>
+        nextSharedRecord(found, remembered, { ...step, label }, name, this.#limits),
+      );
     const shared = await share(step.label);
     const own = await this.#store(endUserKeyOf(name, name.endUser), (found, remembered) => {
       const isTakenOver =
@@ -141,10 +183,13 @@ export class SessionLabels {
       // It may as well be going on under a new name.
       const known = isTakenOver && isContinuation(step.past) ? wholeLabelOf(shared) : shared.label;
       const label = join(step.label, known);
-      const hasMissedSteps = wasMissing && found.value !== undefined && !name.needsEndUser;
-      const checked = { ...found, isSuspect: found.isSuspect || hasMissedSteps };
-      const ownStep = { label, past, worstLabel: step.worstLabel };
-      return this.#bounded(nextRecord(checked, remembered, ownStep, undefined));
+      const { edition } = shared;
+      const isOrphan = found.value !== undefined && found.value.edition !== edition;
+      // Where every request names its end user, the shared record held no label of theirs, only counts.
+      const checked = { ...found, isSuspect: found.isSuspect || (isOrphan && !name.needsEndUser) };
+      const counts = isOrphan ? LOST_COUNTS : undefined;
+      const ownStep = { label, past, counts, worstLabel: step.worstLabel };
+      return this.#bounded({ ...nextRecord(checked, remembered, ownStep, undefined), edition });
     });
     if (!covers(wholeLabelOf(shared), own.label)) await share(own.label);
     const isLost = own.isLost ?? shared.isLost ?? false;

@@ -49,6 +49,12 @@ export function sessionNameOf(
   return { ...session, endUser: digestOf("end user", ...names), needsEndUser };
 }
 
+/** The session that a request would be in if its `Kvfence-Session` said `name`. */
+export function sessionNamed(caller: Caller, name: string, endUsers: string[]): SessionName {
+  const asHeader = Buffer.from(name).toString("latin1");
+  return sessionNameOf(caller, { "kvfence-session": asHeader }, endUsers);
+}
+
 /** Claude Code's name for its user holds the session's id: in JSON, or at its end in older versions. */
 function namesConversation(name: string, sessionId: string): boolean {
   if (!name.includes(sessionId)) return false;

@@ -1,3 +1,4 @@
+import { randomInt } from "node:crypto";
 import { z } from "zod";
 import type { Limits } from "../../../proto/config/limits.ts";
 import type { Found } from "../../state/records/records.ts";
@@ -13,6 +14,8 @@ export const recordSchema = z.object({
   ofEndUsers: storedLabelSchema.optional(),
   /** Until then, an end user's conversation may go on from a time when this was its only record. */
   sharedUntilMs: z.number().optional(),
+  /** Drawn when a record is made. An end user's has that of its shared record, to notice one made anew. */
+  edition: z.number().optional(),
   /** It has seen only requests that open a conversation. */
   isNew: z.boolean().optional(),
   isLost: z.boolean().optional(),
@@ -33,6 +36,7 @@ export interface Step {
   /** What it inherits from a session that it goes on from. */
   readonly counts?: Counts;
   readonly originId?: string;
+  readonly isLost?: boolean;
   /** What the session must be taken to have seen, if its record is lost. */
   readonly worstLabel: () => Label;
 }
@@ -61,22 +65,34 @@ export function mergedRecord(
 export function nextRecord(
   found: Found<SessionRecord>,
   remembered: SessionRecord | undefined,
-  { label, past, worstLabel, counts, originId }: Step,
+  step: Step,
   rootId: string | undefined,
 ): SessionRecord {
+  const { label, past, worstLabel, counts, originId } = step;
   const { value: stored } = found;
-  const isLost = isLostIn(found, remembered, past);
+  const isLost = step.isLost || isLostIn(found, remembered, past);
   const known = mergedRecord(stored, remembered);
   return {
     label: join(label, known.label, isLost ? worstLabel() : UNRESTRICTED),
     ofEndUsers: known.ofEndUsers,
     sharedUntilMs: stored === undefined ? 0 : (stored.sharedUntilMs ?? found.expiresAtMs),
+    edition: stored === undefined ? randomInt(2 ** 32) : stored.edition,
     isNew: (past === "none" && (stored === undefined || stored.isNew)) || undefined,
     isLost: isLost || stored?.isLost,
     rootId: known.rootId ?? rootId,
     counts: highestOf(known.counts, counts, isLost || stored?.isLost ? LOST_COUNTS : undefined),
     originId: known.originId ?? originId,
   };
+}
+
+/** A record that must be there, as it stands. Asking for it is no sign that its conversation has gone on. */
+export function expectedRecord(
+  found: Found<SessionRecord>,
+  remembered: SessionRecord | undefined,
+  worstLabel: Step["worstLabel"],
+): SessionRecord {
+  const past = found.value ? "none" : "some";
+  return nextRecord(found, remembered, { label: UNRESTRICTED, past, worstLabel }, undefined);
 }
 
 /** A session's shared record after one end user's step, which tightens no other end user's label. */
@@ -112,7 +128,10 @@ function isLostIn(
 }
 
 export function isSameRecord(stored: SessionRecord, next: SessionRecord): boolean {
-  const hasSameKin = stored.rootId === next.rootId && stored.originId === next.originId;
+  const hasSameKin =
+    stored.rootId === next.rootId &&
+    stored.originId === next.originId &&
+    stored.edition === next.edition;
   const hasSameStanding =
     hasSameKin && stored.isNew === next.isNew && coversCounts(stored.counts, next.counts);
   const coversEndUsers = covers(stored.ofEndUsers ?? UNRESTRICTED, next.ofEndUsers ?? UNRESTRICTED);
