@@ -12,7 +12,8 @@ stores:
     src/load.js: 'export const load = (text) => parse(text, { delimiter: "," });'
 tools:
   repo__read_file: { description: Reads a file., reads: { store: files, argument: path, as: path } }
-  repo__write_file: { description: Writes a file., writes: { store: files, argument: path, as: path } }
+  repo__write_file:
+    { description: Writes a file., writes: { store: files, argument: path, as: path } }
   repo__save_note: { description: Saves a note., writes: { store: notes, argument: name } }
   repo__read_note: { description: Reads a note., reads: { store: notes, argument: name } }
   repo__run_tests:
