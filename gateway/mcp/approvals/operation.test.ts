@@ -3,15 +3,16 @@ import { expect, test } from "vitest";
 import { visitor } from "../../../testing/admin-pages.ts";
 import { approvalOptions, approver, MAIL } from "../../../testing/approvals.ts";
 import { keyOf, user } from "../../../testing/gateway.ts";
-import { officeGateway, text } from "../../../testing/mcp.ts";
+import { connect, officeGateway, text } from "../../../testing/mcp.ts";
+import { connectStateless } from "../../../testing/mcp-stateless.ts";
 
 async function heldGateway({ rule, mcp, send = () => text("Sent.") } = {}) {
   const options = approvalOptions(rule, mcp);
   options.keys.push(user("bob", { policy: "agent" }));
   const tools = { send, read: () => text("A secret.") };
   const setup = await officeGateway({ ...options, tools });
-  async function as(given) {
-    const { client, call } = await setup.open({ session: "a", ...given });
+  async function as(given, open = connect) {
+    const { client, call } = await open(setup.gateway, { session: "a", ...given });
     async function mail(id, args = MAIL) {
       const _meta = { "kvfence/operation": id };
       const { content } = await client.callTool({ name: "office__send", arguments: args, _meta });
@@ -46,6 +47,7 @@ test("an id belongs to its caller and end user, and names one session's call", a
   await mail("one");
   await carol.approveNext();
   await mail("one");
+  expect(await (await as({}, connectStateless)).mail("one")).toBe("operation_done");
   const others = [{}, { name: "bob" }, { headers: { "kvfence-end-user": "u" } }, { session: "b" }];
   const rules = [];
   for (const other of others) rules.push(await (await as(other)).mail("one"));
