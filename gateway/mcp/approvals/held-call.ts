@@ -7,6 +7,8 @@ const CHECKS: Readonly<Record<string, string>> = {
   release: "Release check failed: the session holds data that this recipient may not have.",
   evidence: "Evidence check failed: a source that this tool does not accept has influenced it.",
   steering: "Steering check failed: a value in it comes from no accepted source.",
+  confine: "An argument is missing, or outside what the policy allows.",
+  token_confine: "An argument is missing, or outside what the caller's token grants.",
 };
 
 /** A pending approval, as the page and the command show it. */
