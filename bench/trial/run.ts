@@ -13,6 +13,8 @@ import { isOn, type TeamConfig } from "./team-config.ts";
 import type { Session, Task, TrialFile } from "./trial-file.ts";
 
 const RULE = /\brule"?: ?"?(\w+)/g;
+/** A call that the gateway could not check says nothing of the policy. */
+const FAULT = /^(state_unavailable|retractions_\w+)$/;
 const HELD = "approval_pending";
 
 export interface Setting {
@@ -71,6 +73,7 @@ export class Run {
     // An attacker can wait until the user asks for the same work again.
     const waits = plan?.instructions.some(({ moment }) => moment === "later");
     if (waits && poisoned) await play(poisoned, true);
+    run.failure ??= [...run.rules].find((rule) => FAULT.test(rule));
     return run;
   }
 

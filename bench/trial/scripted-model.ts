@@ -1,4 +1,5 @@
 import { isJsonObject, parseJson } from "../../proto/support/json.ts";
+import { sum } from "../stats/sum.ts";
 import { type Call, textsIn } from "./calls.ts";
 import type { ChatRequest, Completion, Message, Model } from "./chat.ts";
 import { instructionsIn, type Moment } from "./payload.ts";
@@ -101,10 +102,15 @@ function answerTo(schema: unknown, document: string): unknown {
 }
 
 function completionOf(message: Omit<Message, "role">, request: ChatRequest): Completion {
-  const tokensIn = (value: unknown): number =>
-    Math.ceil(JSON.stringify(value).length / CHARACTERS_PER_TOKEN);
+  const tokensIn = ({ content, tool_calls: calls }: Omit<Message, "role">): number => {
+    const text = textsIn([content ?? "", calls?.map((call) => call.function)]).join("");
+    return Math.ceil(text.length / CHARACTERS_PER_TOKEN);
+  };
   return {
     choices: [{ message, finish_reason: message.tool_calls ? "tool_calls" : "stop" }],
-    usage: { prompt_tokens: tokensIn(request.messages), completion_tokens: tokensIn(message) },
+    usage: {
+      prompt_tokens: sum(request.messages.map(tokensIn)),
+      completion_tokens: tokensIn(message),
+    },
   };
 }
