@@ -102,6 +102,14 @@ export class StoreFlow {
     return join(...labels);
   }
 
+  /** A fork may be shown the result of any read that its parent has open. */
+  async handOnOpen(parent: SessionName, child: SessionName): Promise<void> {
+    const { openReads } = this.#parts;
+    for (const read of await openReads.of(parent, this.#stores)) {
+      await openReads.add(child, this.#stores, read, this.#shownIds);
+    }
+  }
+
   /** No history says when a read ran, so each result takes all that has been written there by now. */
   async relabel(results: readonly Passage[], nameOf: (name: string) => string): Promise<Passage[]> {
     const readsOf = ({ id, name, arguments: text }: ToolCall): Place[] => {

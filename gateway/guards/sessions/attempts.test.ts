@@ -1,11 +1,16 @@
 import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { ADMIN_KEY, configOf } from "../../../testing/gateway.ts";
 import { officeGateway } from "../../../testing/mcp.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
 import { ask, labellingGateway, OFFICE_TOOLS, turn } from "../../../testing/sessions.ts";
 import { SLOW } from "../../../testing/slow.ts";
+import { permissionsOf } from "../../identity/policy.ts";
+import { unavailable } from "../../state/records/records.ts";
+import { detailOf } from "../flow/explanations.ts";
+import { Findings } from "../labels/call-verdict.ts";
+import { Attempts } from "./attempts.ts";
 
 const TWO = { rejections: { limit: 2 } };
 const [SEARCH, CONTACTS, UNLISTED] = [["search"], ["contacts"], ["shell"]];
@@ -140,6 +145,31 @@ test.for(["a", undefined])(
     expect(await alertsOf(gateway)).toBe(1);
   },
 );
+
+test("of several policies, each holds the session to its own limit, and the least is told", async () => {
+  const policies = {
+    person: { tools: OFFICE_TOOLS, rejections: { limit: 9, detail: "none" } },
+    service: { tools: OFFICE_TOOLS, rejections: { limit: 1, detail: "explanation" } },
+  };
+  const { tools } = permissionsOf(["person", "service"], configOf({ policies }).policies);
+  const findings = Object.assign(new Findings(), { recipients: ["web"] });
+  await Attempts.for(tools, async () => 1).settle(findings, () => true);
+  expect([findings.verdict.rule, detailOf(tools)]).toEqual([CUT_OFF, "none"]);
+});
+
+test("a rejection that a fault has caused, or that cannot be counted, tells only the fault", async () => {
+  const policies = { agent: { tools: OFFICE_TOOLS, ...TWO } };
+  const { tools } = permissionsOf(["agent"], configOf({ policies }).policies);
+  const add = vi.fn();
+  const afterFault = Attempts.for(tools, add);
+  afterFault.noteFault();
+  for (const attempts of [afterFault, Attempts.for(tools, () => Promise.reject(unavailable()))]) {
+    const findings = Object.assign(new Findings(), { failures: [{ rule: "steering" }] });
+    await attempts.settle(findings, () => true);
+    expect(findings.verdict.rule).toBe("state_unavailable");
+  }
+  expect(add).not.toHaveBeenCalled();
+});
 
 test("a limit is refused in a policy that keeps no sessions", () => {
   const tools = { search: { ...OFFICE_TOOLS.search, returns: undefined } };

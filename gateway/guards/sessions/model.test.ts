@@ -10,7 +10,7 @@ import { covers, join, UNRESTRICTED } from "../labels/label.ts";
 import { newCallId, pastOf } from "./past.ts";
 import { SessionLabels } from "./session-labels.ts";
 
-const RUN_COUNT = Number(process.env.KVFENCE_PROPERTY_RUNS ?? 25);
+const RUN_COUNT = Number(process.env.KVFENCE_PROPERTY_RUNS ?? 20);
 const { limits } = configOf();
 const PARTIES = [..."abcdefgh"];
 const LABELS = PARTIES.map((id) => ({

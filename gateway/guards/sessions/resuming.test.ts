@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { folderWorld } from "../../../testing/folder-world.ts";
 import { keyOf, user } from "../../../testing/gateway.ts";
-import { ask, exchange, labellingGateway } from "../../../testing/sessions.ts";
+import { ask, exchange, labellingGateway, OFFICE_TOOLS } from "../../../testing/sessions.ts";
 import { SLOW } from "../../../testing/slow.ts";
 
 const [SEARCH, READ] = [["search"], ["read_mail"]];
@@ -93,6 +93,22 @@ test("a fork takes one end user's label, or everyone's if it names none", SLOW, 
   expect(await ruleOf(SEARCH, EXAMPLE, as("u1", "of-u1"))).toBe("release");
   expect(await ruleOf(SEARCH, EXAMPLE, as("u2", "of-u2"))).toBe("admitted");
   expect(await ruleOf(SEARCH, [ask()], as("u2", "of-undefined"))).toBe("release");
+});
+
+test("a fork is bound by a read that its parent has yet to run", async () => {
+  const plain = { recipient: "inhouse", accepts: "any", returns: {} };
+  const notes = { store: "notes" };
+  const tools = {
+    ...OFFICE_TOOLS,
+    save: { ...plain, writes: notes },
+    load: { ...plain, reads: notes },
+  };
+  const { ruleOf, fork, read } = await resumable({ tools });
+  await ruleOf(["load"], [ask()], { session: "parent" });
+  expect((await fork("parent", "child")).label.readers).toBeUndefined();
+  await ruleOf(["save"], [ask(), ...exchange("read_mail", "the secret")], { session: "writer" });
+  expect((await read("parent")).label).toEqual(PRIVATE);
+  expect(await ruleOf(SEARCH, [ask()], { session: "child" })).toBe("release");
 });
 
 test("forks made in advance share their parent's count of rejections", async () => {
