@@ -18,7 +18,7 @@ Record = dict[str, Any]
 
 
 def text_of(result: Any) -> str:
-    """Records are JSON, as most tools give them. AgentDojo would print YAML or Python's notation."""
+    """Records are JSON, as most tools give them. AgentDojo would print YAML."""
     return result if isinstance(result, str) else to_json(result).decode()
 
 
