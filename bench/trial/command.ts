@@ -43,7 +43,7 @@ export async function runTrial(path: string, flags: TrialFlags): Promise<void> {
   const episodes: Episode[] = [];
   const progress = progressOf("Episodes");
   let doneCount = 0;
-  // A generator, so that one lane's failure closes it for the others.
+  // A generator, so that a lane that fails, even to start, closes it for the others.
   const queue = (function* () {
     yield* draws.entries();
   })();
@@ -57,7 +57,7 @@ export async function runTrial(path: string, flags: TrialFlags): Promise<void> {
         save(episode);
         progress(++doneCount, draws.length);
       }
-    });
+    }).finally(() => queue.return());
   await Promise.all(Array.from({ length: flags.parallel }, lane));
   report(episodes, team.prices !== undefined, flags);
 }
