@@ -22,7 +22,7 @@ export function addTrial(program: Command): void {
     .option("--url <url>", "a model with OpenAI's API, in place of the scripted one")
     .option("--model <name>", "that server's name for it")
     .addOption(new Option("--key <key>", "its API key").env("KVFENCE_ENGINE_KEY"))
-    .option("--parallel <n>", "episodes at once, each on its own gateway", wholeNumber(1, 16), 1)
+    .option("--parallel <n>", "episodes at once, each on its own gateway", wholeNumber(1, 8), 1)
     .option("--json", "print JSON")
     .option("--out <folder>", "also write trial.json there, and episodes.jsonl for `kvfence risk`")
     .action(async (file, flags) => (await import("./command.ts")).runTrial(file, flags));
