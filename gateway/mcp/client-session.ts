@@ -3,12 +3,13 @@ import { z } from "zod";
 import type { RequestHeaders } from "../core/headers.ts";
 import type { JsonObject } from "../core/request.ts";
 import { covers, join, type Label, UNRESTRICTED } from "../guards/labels/label.ts";
-import { assignsAnyLabels, resultLabeller, worstLabelOf } from "../guards/labels/rule-lookup.ts";
+import { assignsAnyLabels, resultLabeller } from "../guards/labels/rule-lookup.ts";
 import { Attempts } from "../guards/sessions/attempts.ts";
 import { countOf, withCount } from "../guards/sessions/counts.ts";
 import type { Session } from "../guards/sessions/session-labels.ts";
 import { endUsersOf, type SessionName, sessionNameOf } from "../guards/sessions/session-name.ts";
 import type { Step } from "../guards/sessions/session-record.ts";
+import { worstSessionLabel } from "../guards/sessions/worst-label.ts";
 import type { Caller, ToolRules } from "../identity/caller.ts";
 import { digestOf } from "../state/records/records.ts";
 import type { Live } from "./live-sessions.ts";
@@ -176,8 +177,7 @@ export class ClientSession {
   }
 
   #worstLabel(): Label {
-    const all = [this.#caller.tools, this.#userRules].filter((rules) => rules !== undefined);
-    return join(...all.map(worstLabelOf));
+    return worstSessionLabel(this.#caller, this.#parts.latest.keyring);
   }
 }
 

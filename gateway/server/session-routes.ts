@@ -3,9 +3,9 @@ import { MAX_NAME_LENGTH } from "../apis/caller-names.ts";
 import { parseFields } from "../apis/fields.ts";
 import { GatewayError } from "../core/errors.ts";
 import { join, type Label, UNRESTRICTED } from "../guards/labels/label.ts";
-import { worstLabelOf } from "../guards/labels/rule-lookup.ts";
 import { StoreFlow } from "../guards/resources/store-flow.ts";
 import { endUsersOf, type SessionName, sessionNamed } from "../guards/sessions/session-name.ts";
+import { worstSessionLabel } from "../guards/sessions/worst-label.ts";
 import type { Caller } from "../identity/caller.ts";
 import type { Exchange } from "../pipeline/context.ts";
 import type { Endpoint } from "../pipeline/lifecycle.ts";
@@ -65,8 +65,7 @@ export function sessionRoutes(deployment: Deployment): Endpoint[] {
 async function admit(exchange: Exchange, deployment: Deployment): Promise<Asked> {
   const { caller, url } = exchange;
   const { keyring, resources, stores } = deployment;
-  const userRules = keyring.userRules.of(caller);
-  if (userRules === undefined) {
+  if (keyring.userRules.of(caller) === undefined) {
     throw new GatewayError("not_found", "No policy of this user's keeps labels for sessions.");
   }
   await resources.rates.take([{ ...RATE, bucket: `${RATE.rule}:${caller.principal}` }], 1);
@@ -75,7 +74,7 @@ async function admit(exchange: Exchange, deployment: Deployment): Promise<Asked>
     name,
     session: ownSession(name, exchange),
     stores: StoreFlow.for(caller, keyring, stores),
-    worstLabel: () => join(worstLabelOf(userRules), worstLabelOf(caller.tools ?? userRules)),
+    worstLabel: () => worstSessionLabel(caller, keyring),
   };
 }
 

@@ -5,9 +5,7 @@ import type { RequestHeaders } from "../../core/headers.ts";
 import type { InferenceRequest } from "../../core/request.ts";
 import type { WholeCall } from "../../core/tool-calls.ts";
 import { type Caller, isReader, type ToolRules } from "../../identity/caller.ts";
-import type { Keyring } from "../../identity/keyring.ts";
 import type { LeasedState } from "../../state/leased-state.ts";
-import { unavailable } from "../../state/records/records.ts";
 import type { Revocations } from "../../state/revocations.ts";
 import { UNKNOWN_AUTHORS } from "../endorsement/authorship.ts";
 import { digestsOfAnswer, type Endorsements } from "../endorsement/endorsements.ts";
@@ -17,31 +15,30 @@ import { letsUserTurnsVouch } from "../endorsement/steering.ts";
 import type { CallVerdict, Failure } from "../labels/call-verdict.ts";
 import { covers, join, type Label, UNRESTRICTED } from "../labels/label.ts";
 import { mayRelease } from "../labels/release-check.ts";
-import { assignsAnyLabels, onlyObserves, worstLabelOf } from "../labels/rule-lookup.ts";
+import { assignsAnyLabels, onlyObserves } from "../labels/rule-lookup.ts";
 import { InertReply } from "../links/inert-reply.ts";
 import { linkRulesOf } from "../links/link-rules.ts";
 import type { Contract } from "../reader/contract.ts";
 import { StoreFlow, type StoreParts } from "../resources/store-flow.ts";
 import { Attempts } from "../sessions/attempts.ts";
 import { type Past, pastOf } from "../sessions/past.ts";
-import type { Session, SessionLabels } from "../sessions/session-labels.ts";
+import type { Session } from "../sessions/session-labels.ts";
 import { isFromSubAgent, type SessionName, sessionNameOf } from "../sessions/session-name.ts";
+import { type KnownCallers, worstSessionLabel } from "../sessions/worst-label.ts";
 import { Conversation } from "./conversation.ts";
-import type { DispatchLink } from "./dispatch-link.ts";
+import { GuardedSession, type SessionParts } from "./guarded-session.ts";
 import { type JudgedCall, judgeProposal, type ProposalContext } from "./proposal.ts";
 import { type Refusal, refusal, standingRuleOf } from "./standing-rules.ts";
 import type { ReplyLabel } from "./wire.ts";
 
 const NO_TOOL_RULES: ToolRules = { policies: [], granted: undefined };
 
-export interface FlowParts {
+export interface FlowParts extends SessionParts {
   readonly state: Pick<LeasedState, "current">;
-  readonly sessions: SessionLabels;
   readonly stores: StoreParts;
   readonly endorsements: Endorsements;
-  readonly broker?: DispatchLink;
   /** A reload replaces it. */
-  readonly keyring: Pick<Keyring, "userRules" | "everyone">;
+  readonly keyring: KnownCallers;
 }
 
 export interface GuardedRequest {
@@ -61,9 +58,8 @@ export interface GuardedRequest {
 
 /** Checks where one request's data may go: first its prompt, then each call and link in the reply. */
 export class FlowGuard {
-  // These four are for the decision log.
+  // These three and `session` are for the decision log.
   readonly verdicts: CallVerdict[] = [];
-  session: Session | undefined;
   /** The rule that would have refused the request, had its policy been enforced. */
   observed: string | undefined;
   retries = 0;
@@ -75,12 +71,14 @@ export class FlowGuard {
   readonly #userRules: ToolRules | undefined;
   readonly #parts: FlowParts;
   /** Only where a session's label binds the request. */
-  readonly #sessionName: SessionName | undefined;
+  readonly #session: GuardedSession | undefined;
   /** The rules that label its tools' results, and what they make of its messages. */
   readonly #labelling: ToolRules | undefined;
   readonly #conversation: Conversation | undefined;
   readonly #stores: StoreFlow | undefined;
   #label: Label | undefined;
+  /** The rule of a fault that was only observed, and may have left the label too loose. */
+  #observedFault: string | undefined;
   #inertReply: InertReply | undefined;
 
   /** Nothing for a request that has no labels, and that no policy of its user's bears on. */
@@ -92,7 +90,7 @@ export class FlowGuard {
     }
     if (userRules === undefined) return undefined;
     const guard = new FlowGuard(given, userRules, parts);
-    return guard.#sessionName || letsUserTurnsVouch(userRules) ? guard : undefined;
+    return guard.#session || letsUserTurnsVouch(userRules) ? guard : undefined;
   }
 
   private constructor(given: GuardedRequest, userRules: ToolRules | undefined, parts: FlowParts) {
@@ -110,9 +108,11 @@ export class FlowGuard {
     // With no name, a session is all that one key does, and no other key can be in it.
     const name = this.#name;
     if (name.from === "key" && !assignsAnyLabels(rules)) return;
-    this.#sessionName = name;
     this.#labelling = [rules, userRules].find(assignsAnyLabels);
-    if (this.#labelling === undefined) return;
+    const isLabelled = this.#labelling !== undefined;
+    const worstLabel = (): Label => worstSessionLabel(caller, parts.keyring);
+    this.#session = new GuardedSession({ name, isLabelled, worstLabel }, parts);
+    if (!isLabelled) return;
     const labelling = { rules, userRules, sent: label };
     this.#conversation = new Conversation(request, headers, labelling, parts.broker);
     this.#stores = StoreFlow.for(caller, parts.keyring, parts.stores);
@@ -123,6 +123,10 @@ export class FlowGuard {
   get label(): ReplyLabel | undefined {
     const label = this.#label;
     return label && isReader(this.caller) ? { ...label, kind: "document_claim" } : label;
+  }
+
+  get session(): Session | undefined {
+    return this.#session?.stored;
   }
 
   get links(): InertReply["count"] {
@@ -165,7 +169,9 @@ export class FlowGuard {
     if (typeof stored !== "string") this.#joinLabel(stored);
     let vouching: Promise<VouchingText | undefined> | undefined;
     const { input } = this.#given.request;
-    const attempts = Attempts.for(this.#rules, (name, added) => this.#count(name, added));
+    const session = this.#session;
+    const attempts =
+      session && Attempts.for(this.#rules, (name, added) => session.count(name, added));
     const context: ProposalContext = {
       tenant: this.caller.identity.tenant,
       rules: this.#rules,
@@ -175,6 +181,7 @@ export class FlowGuard {
       unlisted: this.#unlistedFailure(),
       revocations: await this.#parts.state.current(),
       fault: typeof stored === "string" ? stored : undefined,
+      observedFault: this.#observedFault,
       endorsements: this.#parts.endorsements,
       dispatch: this.#parts.broker,
       stores: this.#stores,
@@ -270,7 +277,7 @@ export class FlowGuard {
 
   /** With no table of tools, nothing says whom a call would reach. */
   #unlistedFailure(): Failure | undefined {
-    const isBound = this.#sessionName !== undefined || this.caller.policy.requireLabels;
+    const isBound = this.#session !== undefined || this.caller.policy.requireLabels;
     const hasTable = this.#rules.policies.some(({ tools }) => tools);
     if (!isBound || hasTable || this.#label?.readers === undefined) return undefined;
     return { rule: "unresolved_recipient", isObserved: this.#onlyObserves };
@@ -286,7 +293,7 @@ export class FlowGuard {
 
   get #name(): SessionName {
     const { request, headers } = this.#given;
-    return this.#sessionName ?? sessionNameOf(this.caller, headers, request.narrowing.endUsers);
+    return this.#session?.name ?? sessionNameOf(this.caller, headers, request.narrowing.endUsers);
   }
 
   /** A key with no rules of its own is not held to those that its user's other keys only try out. */
@@ -306,26 +313,8 @@ export class FlowGuard {
 
   /** Resolves with the session's label, once `label` is joined to it. */
   async #tighten(label: Label, past: Past, isCount = false): Promise<Label> {
-    const name = this.#sessionName;
-    if (name === undefined) return UNRESTRICTED;
-    const { sessions, broker } = this.#parts;
-    const addsNothing = this.#labelling === undefined && covers(UNRESTRICTED, label);
-    const worstLabel = this.#worstLabel;
-    const step = async (): Promise<Label> => {
-      this.session = await sessions.tighten(name, { label, past, worstLabel });
-      await broker?.noteSession(this.session);
-      return this.session.label;
-    };
-    const stored = isCount || addsNothing ? sessions.peek(name) : step();
-    return (await this.#orObserved(stored)) ?? UNRESTRICTED;
-  }
-
-  readonly #worstLabel = (): Label =>
-    join(worstLabelOf(this.#rules), worstLabelOf(this.#userRules ?? NO_TOOL_RULES));
-
-  async #count(name: string, added: number): Promise<number> {
-    if (this.session === undefined) throw unavailable();
-    return this.#parts.sessions.count(this.session, name, added, this.#worstLabel);
+    const stored = this.#session?.tighten(label, past, isCount);
+    return (stored && (await this.#orObserved(stored))) ?? UNRESTRICTED;
   }
 
   /** A policy that only observes stops no request for a fault of the store. */
@@ -335,6 +324,7 @@ export class FlowGuard {
     } catch (error) {
       if (!(error instanceof GatewayError && this.#onlyObserves)) throw error;
       this.observed ??= error.rule;
+      this.#observedFault ??= ruleOf(error);
       return undefined;
     }
   }

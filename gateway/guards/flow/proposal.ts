@@ -42,6 +42,8 @@ export interface ProposalContext {
   readonly revocations: Revocations | undefined;
   /** The rule that rejects them all, if the session's label could not be read. */
   readonly fault: string | undefined;
+  /** The same, where the policy only observes. */
+  readonly observedFault: string | undefined;
   readonly endorsements: Endorsements;
   readonly dispatch: DispatchLink | undefined;
   readonly attempts: Attempts | undefined;
@@ -64,7 +66,7 @@ export async function judgeProposal(
   call: WholeCall,
   context: ProposalContext,
 ): Promise<JudgedCall> {
-  const { tenant, rules, label, labelling, unlisted, revocations, fault, stores } = context;
+  const { tenant, rules, label, labelling, unlisted, revocations, stores } = context;
   const dispatchedName = context.dispatch?.nameOf(call.name);
   const named = { name: dispatchedName ?? call.name, arguments: call.arguments };
   const isOffered = context.offered.has(call.name);
@@ -85,8 +87,11 @@ export async function judgeProposal(
   if (dispatchedName) await leaveToDispatch(named, findings, context);
   const access = stores?.accessOf(named);
   const returned = resultLabeller(labelling ?? rules, named.name)(named.arguments);
-  const written = await access?.read().catch(failing(findings, onlyObserves(rules)));
+  // Other policies' readers rely on a write's label, so a policy that only observes is held to it too.
+  const isObserved = onlyObserves(rules) && !access?.isWrite;
+  const written = await access?.read().catch(failing(findings, isObserved));
   const coming = written ? join(returned, written) : returned;
+  const fault = context.fault ?? (access?.isWrite ? context.observedFault : undefined);
   // A result with a retracted source would end the session.
   const rule = fault ?? standingRuleOf(label && join(label, coming), tenant, revocations);
   if (rule) findings.failures.unshift({ rule });
@@ -97,10 +102,9 @@ export async function judgeProposal(
   }
   const id = labelling && newCallId();
   if (access && id && findings.verdict.rule === undefined) {
-    // Other policies' readers rely on this, so a policy that only observes is held to it too.
-    await access.write(join(label ?? UNRESTRICTED, coming)).catch(failing(findings, false));
+    await access.write(join(label ?? UNRESTRICTED, coming)).catch(failing(findings, isObserved));
     const opening = dispatchedName ? undefined : access.open(context.sessionName(), id);
-    await opening?.catch(failing(findings, onlyObserves(rules)));
+    await opening?.catch(failing(findings, isObserved));
   }
 
   const { verdict } = findings;

@@ -61,7 +61,7 @@ export function userLabelOf({ policies }: ToolRules): Label | undefined {
 }
 
 /** The label of a session that has seen everything that these rules can label. */
-export function worstLabelOf({ policies }: ToolRules): Label {
+export function worstLabelOf({ policies }: Pick<ToolRules, "policies">): Label {
   const labels = policies.flatMap(({ tools = {}, userMessages = [] }) => [
     ...Object.values(tools).flatMap(({ returns }) => labelsIn(returns)),
     ...[userMessages].flat(),

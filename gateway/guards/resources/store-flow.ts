@@ -1,13 +1,12 @@
 import type { ToolRule } from "../../../proto/config/tools.ts";
 import type { ToolCall } from "../../core/request.ts";
 import type { Caller, ToolRules } from "../../identity/caller.ts";
-import type { Keyring } from "../../identity/keyring.ts";
-import { ANY } from "../../identity/roster.ts";
 import type { ProposedCall } from "../labels/call-verdict.ts";
 import type { Passage } from "../labels/history.ts";
 import { join, type Label } from "../labels/label.ts";
-import { assignsAnyLabels, worstLabelOf } from "../labels/rule-lookup.ts";
+import { assignsAnyLabels } from "../labels/rule-lookup.ts";
 import type { SessionName } from "../sessions/session-name.ts";
+import { type KnownCallers, worstStoreLabel } from "../sessions/worst-label.ts";
 import type { OpenReads } from "./open-reads.ts";
 import { type Access, accessOf, type Place, storeRulesOf, usesStores } from "./places.ts";
 import { readerOf } from "./store-record.ts";
@@ -44,16 +43,12 @@ export class StoreFlow {
   readonly #shownIds = new Set<string>();
 
   /** Nothing unless some policy of the caller's user has `reads` or `writes`. */
-  static for(
-    caller: Caller,
-    keyring: Pick<Keyring, "userRules" | "everyone">,
-    parts: StoreParts,
-  ): StoreFlow | undefined {
+  static for(caller: Caller, keyring: KnownCallers, parts: StoreParts): StoreFlow | undefined {
     const userRules = keyring.userRules.of(caller);
     const labelling = [caller.tools, userRules].find(assignsAnyLabels);
     if (!userRules || !labelling || ![labelling, userRules].some(usesStores)) return undefined;
     const { tenant } = caller.identity;
-    const worstLabel = (): Label => worstLabelIn(tenant, [caller, ...keyring.everyone]);
+    const worstLabel = (): Label => worstStoreLabel(caller, keyring);
     return new StoreFlow(parts, { tenant, worstLabel }, labelling, userRules);
   }
 
@@ -164,13 +159,6 @@ export class StoreFlow {
     }
     return (place) => readers.get(place.store)?.(place) ?? [];
   }
-}
-
-/** Any of a tenant's callers may have written, after seeing all that their policies can label. */
-function worstLabelIn(tenant: string, callers: readonly Caller[]): Label {
-  const members = callers.filter(({ identity }) => [tenant, ANY].includes(identity.tenant));
-  const policies = new Set(members.flatMap(({ tools }) => tools?.policies ?? []));
-  return worstLabelOf({ policies: [...policies], granted: undefined });
 }
 
 /** A long history joins the same few labels again and again. */

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { covers, join, type Label, storedLabelSchema } from "../labels/label.ts";
+import { covers, join, type Label, storedLabelSchema, UNRESTRICTED } from "../labels/label.ts";
 import type { Place } from "./places.ts";
 
 // Each request that shows a read loads the whole record.
@@ -21,6 +21,8 @@ export const storeRecordSchema = z.object({
   revision: z.int(),
   /** Of what may lie anywhere in the store. It binds every reader. */
   anywhere: storedLabelSchema,
+  /** Of what may have been written while the record was lost. It binds every reader until an operator vouches. */
+  assumed: storedLabelSchema.optional(),
   /** The one written to longest ago comes first. */
   groups: z.array(groupSchema),
 });
@@ -31,7 +33,8 @@ export type StoreRecord = z.output<typeof storeRecordSchema>;
 type Group = z.output<typeof groupSchema>;
 
 /** Gives the labels that a read of a place may bring back. */
-export function readerOf({ anywhere, groups }: StoreRecord): (place: Place) => Label[] {
+export function readerOf({ anywhere, assumed, groups }: StoreRecord): (place: Place) => Label[] {
+  const everywhere = join(anywhere, assumed ?? UNRESTRICTED);
   const indexed = groups.map((group) => ({
     ...group,
     items: new Set(group.items),
@@ -47,7 +50,7 @@ export function readerOf({ anywhere, groups }: StoreRecord): (place: Place) => L
         group.folders.has(own) ||
         trail.some((digest) => group.items.has(digest)),
     );
-    return [anywhere, ...reached.map(({ label }) => label)];
+    return [everywhere, ...reached.map(({ label }) => label)];
   };
 }
 

@@ -1,11 +1,13 @@
-import { rmSync } from "node:fs";
+import { mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { user } from "../../../testing/gateway.ts";
 import { officeGateway, text } from "../../../testing/mcp.ts";
+import { OUTSIDE } from "../../../testing/prerequisites.ts";
 import { scratchFolder } from "../../../testing/scratch.ts";
 import { ask, exchange, labellingGateway, OFFICE_TOOLS } from "../../../testing/sessions.ts";
 import { SLOW } from "../../../testing/slow.ts";
+import { startValkey } from "../../../testing/valkey.ts";
 
 const PLAIN = { recipient: "inhouse", accepts: "any", returns: {} };
 const NOTE = { store: "notes", argument: "name" };
@@ -114,6 +116,56 @@ test("a write whose label cannot be stored is rejected, even under observe", SLO
   expect(await save("a")).toBe("state_unavailable");
   expect(await ruleOf(load("a"))).toBe("admitted");
 });
+
+test("a write is rejected under observe if its session's label cannot be read", SLOW, async () => {
+  const state = scratchFolder();
+  mkdirSync(join(state, "records-v1"));
+  writeFileSync(join(state, "records-v1", "sessions"), "a file in the folder's place");
+  const { save, ruleOf } = await notesGateway({ state }, { flowMode: "observe" });
+  expect(await save("a", [ask()])).toBe("state_unavailable");
+  expect(await ruleOf(load("a"))).toBe("admitted");
+});
+
+test("a lost session keeps what it may have read from another policy's writer", SLOW, async () => {
+  const state = scratchFolder();
+  const reader = { tools: { search: tools.search, list: tools.list } };
+  const keys = [user("alice", { policy: "agent" }), user("bob", { policy: "reader" })];
+  const changes = { state, keys, policies: { agent: { tools }, reader } };
+  const { ruleOf, fresh, save } = await notesGateway(changes);
+  const bobs = fresh("bob");
+  await save("a");
+  await ruleOf(["list"], [ask()], bobs);
+  rmSync(join(state, "records-v1"), { recursive: true });
+
+  const next = await notesGateway(changes);
+  const summary = ask("Here is a summary of the conversation to date: the secret");
+  expect(await next.ruleOf(SEARCH, [summary], bobs)).toBe("release");
+  expect(await next.ruleOf(SEARCH, [ask()], fresh("bob"))).toBe("admitted");
+});
+
+test(
+  "on Valkey, a restart tightens every note until the operator vouches for the store",
+  OUTSIDE,
+  async (context) => {
+    const valkey = await startValkey(context);
+    const writer = await notesGateway({ state: valkey.url });
+    const { gateway, searchAfter } = await notesGateway({ state: valkey.url });
+    const fates = async () => [await searchAfter(load("a")), await searchAfter(load("b"))];
+    expect(await writer.save("a")).toBe("admitted");
+    expect(await fates()).toEqual(["release", "admitted"]);
+
+    const snapshot = await valkey.snapshot();
+    await valkey.kill();
+    await valkey.start(snapshot);
+    await expect.poll(() => searchAfter(SEARCH)).toBe("call retractions_in_doubt");
+    await gateway.admin("acknowledge", {});
+    expect(await fates()).toEqual(["release", "release"]);
+
+    const vouch = async (store) => (await gateway.admin("vouch", { tenant: "acme", store })).status;
+    expect([await vouch("misspelt"), await vouch("notes")]).toEqual([404, 200]);
+    expect(await fates()).toEqual(["release", "admitted"]);
+  },
+);
 
 test(
   "dispatch labels a note before it is saved, and withholds an overtaken read",

@@ -10,9 +10,10 @@ import {
   NEVER_MS,
   type RecordKey,
   Records,
+  type Stored,
 } from "../../state/records/records.ts";
 import type { Witness } from "../../state/witness.ts";
-import { type Label, UNRESTRICTED } from "../labels/label.ts";
+import { join, type Label, UNRESTRICTED } from "../labels/label.ts";
 import { type Place, wholeStore } from "./places.ts";
 import { type StoreRecord, storeRecordSchema, wholeLabelOf, withWrite } from "./store-record.ts";
 
@@ -30,7 +31,7 @@ export interface StoreOwner {
 type Version = Pick<StoreRecord, "lineage" | "revision">;
 type RecordWitness = Pick<Witness, "hasSeen" | "noteSeen">;
 
-/** A record for each of a tenant's stores. It only tightens, and like the files it never expires. */
+/** A record for each of a tenant's stores. Its recorded labels only tighten, and like the files they never expire. */
 export class WrittenLabels {
   readonly #records: Records<StoreRecord>;
   readonly #witness: RecordWitness;
@@ -54,7 +55,7 @@ export class WrittenLabels {
 
   /** Nothing for a store that nothing labelled was ever written to. */
   async read(owner: StoreOwner, store: string): Promise<StoreRecord | undefined> {
-    const key = keyOf(owner, store);
+    const key = keyOf(owner.tenant, store);
     const found = await this.#records.read(key);
     // A write may have overtaken this reading, so it is judged again in turn with the writes.
     if (this.#isLost(key, found)) return this.add(owner, wholeStore(store), UNRESTRICTED);
@@ -63,20 +64,33 @@ export class WrittenLabels {
 
   /** Resolves once every gateway would give `label` to a reader of `place`. */
   async add(owner: StoreOwner, place: Place, label: Label): Promise<StoreRecord | undefined> {
-    const key = keyOf(owner, place.store);
+    const key = keyOf(owner.tenant, place.store);
     const record = await this.#records.update(key, (found) => {
       const isLost = this.#isLost(key, found);
       const stored = found.value ?? newRecord();
-      const known = isLost
-        ? withWrite(stored, wholeStore(place.store), owner.worstLabel())
-        : stored;
+      const { assumed = UNRESTRICTED } = stored;
+      const known = isLost ? { ...stored, assumed: join(assumed, owner.worstLabel()) } : stored;
       const next = withWrite(known, place, label);
       if (next === stored && !isLost) return undefined;
       if (next !== known) this.#checkSize(next);
-      const revision = Math.max(stored.revision, this.#latest.get(key.id)?.revision ?? 0) + 1;
-      return { value: { ...next, revision }, expiresAtMs: NEVER_MS };
+      return this.#revised(key, next);
     });
     return this.#noted(key, record);
+  }
+
+  /** Drops what a loss has made it assume, and keeps every recorded label. False if there never was a record. */
+  async vouch(tenant: string, store: string): Promise<boolean> {
+    const key = keyOf(tenant, store);
+    const record = await this.#records.update(key, (found) => {
+      if (found.value?.assumed === undefined && !this.#isLost(key, found)) return undefined;
+      return this.#revised(key, { ...(found.value ?? newRecord()), assumed: undefined });
+    });
+    return this.#noted(key, record) !== undefined;
+  }
+
+  #revised({ id }: RecordKey, record: StoreRecord): Stored<StoreRecord> {
+    const revision = Math.max(record.revision, this.#latest.get(id)?.revision ?? 0) + 1;
+    return { value: { ...record, revision }, expiresAtMs: NEVER_MS };
   }
 
   #isLost({ id }: RecordKey, { value, isSuspect }: Found<StoreRecord>): boolean {
@@ -103,7 +117,7 @@ export class WrittenLabels {
   }
 }
 
-function keyOf({ tenant }: StoreOwner, store: string): RecordKey {
+function keyOf(tenant: string, store: string): RecordKey {
   return { owner: digestOf("tenant", tenant), id: digestOf("store", tenant, store) };
 }
 

@@ -14,6 +14,7 @@ import { acknowledge, retract, retractionSchema } from "./retract.ts";
 import type { Onsets } from "./status/onsets.ts";
 import { statusPage } from "./status/page.ts";
 import { answerUsage } from "./usage.ts";
+import { vouch, vouchingSchema } from "./vouch.ts";
 
 /** The operator's routes. Hit counters would tell a caller what others sent, so all need the key. */
 export function adminRoutes(deployment: Deployment, onsets: Onsets, threads?: Threads): Endpoint[] {
@@ -72,6 +73,7 @@ export function adminRoutes(deployment: Deployment, onsets: Onsets, threads?: Th
     action("retract", retractionSchema, (target) => retract(target, deployment)),
     action("reopen", reopeningSchema, (target) => reopen(target, histories)),
     action("acknowledge", z.strictObject({}, "expected {}"), () => acknowledge(deployment)),
+    action("vouch", vouchingSchema, (target) => vouch(target, deployment)),
     ...(deployment.broker?.adminRoutes ?? []),
   ];
 }
