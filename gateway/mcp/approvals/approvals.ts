@@ -120,13 +120,15 @@ export class Approvals {
     const approval = await this.#records.update(key, (found) => {
       if (stands(found)) return undefined;
       const before = found.value;
+      // The record may have gone back to a time before its use.
+      const usedAtMs = (before && this.#tickets.usedAtMsOf(before.id)) ?? before?.usedAtMs ?? 0;
       const value: Approval = {
         id,
         state: "pending",
         action,
         stamp,
         expiresAtMs,
-        usedAtMs: Math.max(before?.usedAtMs ?? 0, ...underOtherIds) || undefined,
+        usedAtMs: Math.max(usedAtMs, ...underOtherIds) || undefined,
         lastUsed: before?.state === "used" ? fateSchema.parse(before) : before?.lastUsed,
       };
       return { value, expiresAtMs };
@@ -156,7 +158,7 @@ export class Approvals {
       throw rejection("approval_used");
     }
     onUsed(approval);
-    if (this.#tickets.spend(approval.id)) return;
+    if (this.#tickets.spend(approval.id, usedAtMs)) return;
 
     const isAnswered = (fate: Fate): boolean => fate.claim !== claim || fate.isConfirmed === true;
     const fate = await this.#watch(approval, CONFIRMATION_MS, isAnswered);
@@ -218,7 +220,8 @@ export class Approvals {
     const { id, expiresAtMs } = approval;
     const lifeMs = expiresAtMs - CALENDAR.nowMs() + CONFIRMATION_MS;
     const seen = await this.#watch(approval, lifeMs, ({ state }) => state !== "approved");
-    if (!this.#tickets.spend(id) || seen?.claim === undefined) return;
+    const usedAtMs = seen?.claim === undefined ? undefined : CALENDAR.nowMs();
+    if (!this.#tickets.spend(id, usedAtMs) || seen?.claim === undefined) return;
     await this.#amend(approval, (fate) => ({ ...fate, isConfirmed: fate.claim === seen.claim }));
   }
 

@@ -91,7 +91,9 @@ test("a used approval that comes back as pending is not offered again", async ()
   await use(gateway, approval);
   texts.push(pending);
   expect(await gateway.pending("acme", NOTHING_REVOKED)).toEqual([]);
-  expect((await ask(gateway)).id).not.toBe(approval.id);
+  const again = await ask(gateway);
+  expect(again.id).not.toBe(approval.id);
+  expect(again.usedAtMs).toBeDefined();
 });
 
 test("records of version 1 open whole, and a use among the purges stays used", async () => {

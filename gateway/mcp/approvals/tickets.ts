@@ -8,27 +8,33 @@ const MAX_REMEMBERED = 20_000;
  * can go back to a state in which the approval was unused, and a running process cannot.
  */
 export class Tickets {
-  readonly #states = new LRUCache<string, "unspent" | "spent">({ max: MAX_REMEMBERED });
+  readonly #tickets = new LRUCache<string, { isSpent: boolean; usedAtMs?: number }>({
+    max: MAX_REMEMBERED,
+  });
 
   /** False if this gateway has seen the approval decided before. */
   issue(id: string): boolean {
     if (this.has(id)) return false;
-    this.#states.set(id, "unspent");
+    this.#tickets.set(id, { isSpent: false });
     return true;
   }
 
   has(id: string): boolean {
-    return this.#states.has(id);
+    return this.#tickets.has(id);
   }
 
   isSpent(id: string): boolean {
-    return this.#states.peek(id) === "spent";
+    return this.#tickets.peek(id)?.isSpent === true;
+  }
+
+  usedAtMsOf(id: string): number | undefined {
+    return this.#tickets.peek(id)?.usedAtMs;
   }
 
   /** True once for each ticket that was issued. Either way, the id is then known as spent. */
-  spend(id: string): boolean {
-    const wasUnspent = this.#states.peek(id) === "unspent";
-    this.#states.set(id, "spent");
+  spend(id: string, usedAtMs = this.usedAtMsOf(id)): boolean {
+    const wasUnspent = this.#tickets.peek(id)?.isSpent === false;
+    this.#tickets.set(id, { isSpent: true, usedAtMs });
     return wasUnspent;
   }
 }
