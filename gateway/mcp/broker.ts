@@ -58,13 +58,17 @@ export class Broker implements DispatchLink {
 
   /** A purge has already made them unusable. This takes their text out of the store. */
   async deletePurged(tenant: string): Promise<void> {
-    const { handles, approvals, state, log } = this.#parts;
+    const { handles, approvals, fields, state, log } = this.#parts;
     try {
       const revocations = await revocationsOf(state);
       await handles.deletePurged(tenant, revocations);
       await approvals.deletePurged(tenant, revocations);
+      await fields.deletePurged(tenant, revocations);
     } catch {
-      log.warn({ tenant }, "purged handles and approvals stay in the store until they expire");
+      log.warn(
+        { tenant },
+        "purged handles, approvals and fields stay in the store until they expire",
+      );
     }
   }
 

@@ -1,4 +1,4 @@
-import { cpSync, readdirSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { gatewayForTest } from "../../testing/gateway.ts";
@@ -154,6 +154,26 @@ test(
     expect((await call("office__find")).rule).toBe("retracted");
   },
 );
+
+test("a purge takes fields out of the store, even one that was on its way", async () => {
+  const purge = () => gateway.admin("purge", { tenant: "acme", user: "alice" });
+  async function manifest({ name, isPurgedMeanwhile }) {
+    if (isPurgedMeanwhile) await purge();
+    return text(JSON.stringify({ needs: { name } }));
+  }
+  const { call, gateway, state } = await repairGateway({ tools: { manifest } });
+  const stored = () =>
+    readdirSync(state, { recursive: true })
+      .filter((path) => path.endsWith(".json"))
+      .map((path) => readFileSync(join(state, path), "utf8"))
+      .join();
+  await call("office__manifest", { name: "left-pad" });
+  expect(stored()).toContain("left-pad");
+  await purge();
+  expect(stored()).not.toContain("left-pad");
+  await call("office__manifest", { name: "left-pad", isPurgedMeanwhile: true });
+  expect(stored()).not.toContain("left-pad");
+});
 
 test("a model may propose a query only bare and for dispatch, and its history fills nothing", async () => {
   const { gateway, model, call } = await repairGateway();

@@ -6,9 +6,8 @@ import { CALENDAR } from "../core/calendar.ts";
 import type { Clock } from "../core/clock.ts";
 import type { Label } from "../guards/labels/label.ts";
 import { fieldIn, type KeptFields, keptFieldSchema, type Slot } from "../guards/release/queries.ts";
-import { endUserKeyOf, type SessionName } from "../guards/sessions/session-name.ts";
 import type { RecordStore } from "../state/records/record-store.ts";
-import { type Found, type RecordKey, Records } from "../state/records/records.ts";
+import { digestOf, type Found, type RecordKey, Records } from "../state/records/records.ts";
 import type { Revocations } from "../state/revocations.ts";
 import type { Holder } from "./handles/handles.ts";
 import { textOfResult } from "./handles/resolution.ts";
@@ -29,16 +28,16 @@ export class ResultFields {
     this.#limits = limits;
   }
 
-  async of({ tenant, session }: Holder, revocations: Revocations): Promise<KeptFields> {
-    const all = Object.entries(usableIn(await this.#records.read(keyOf(session))));
-    return Object.fromEntries(all.filter(([, { stamp }]) => !isPurged(revocations, tenant, stamp)));
+  async of(holder: Holder, revocations: Revocations): Promise<KeptFields> {
+    const found = await this.#records.read(keyOf(holder));
+    return Object.fromEntries(usableIn(found, holder, revocations));
   }
 
   async keep(
-    session: SessionName,
+    holder: Holder,
     slots: readonly Slot[],
     result: CallToolResult,
-    { label, stamp }: { label: Label; stamp: PurgeStamp },
+    { label, stamp, revocations }: { label: Label; stamp: PurgeStamp; revocations: Revocations },
   ): Promise<void> {
     const text = textOfResult(result)?.trim();
     const added = (result.isError ? [] : slots).flatMap((slot) => {
@@ -48,19 +47,33 @@ export class ResultFields {
       return field ? [[slot.key, { ...field, stamp }] as const] : [];
     });
     if (added.length === 0) return;
-    await this.#change(session, (kept) => [...kept, ...added]);
+    await this.#change(holder, revocations, (kept) => [...kept, ...added]);
   }
 
   /** A run that fails to give a value must not leave an earlier run's to be taken for its own. */
-  async forgetReleased(session: SessionName, slots: readonly Slot[]): Promise<void> {
+  async forgetReleased(
+    holder: Holder,
+    slots: readonly Slot[],
+    revocations: Revocations,
+  ): Promise<void> {
     const keys = slots.filter(({ release }) => release).map(({ key }) => key);
     if (keys.length === 0) return;
-    await this.#change(session, (kept) => kept.filter(([key]) => !keys.includes(key)));
+    await this.#change(holder, revocations, (kept) => kept.filter(([key]) => !keys.includes(key)));
   }
 
-  async #change(session: SessionName, change: (kept: Entry[]) => Entry[]): Promise<void> {
-    await this.#records.update(keyOf(session), (found) => ({
-      value: Object.fromEntries(change(Object.entries(usableIn(found)))),
+  deletePurged(tenant: string, revocations: Revocations): Promise<void> {
+    return this.#records.removeWhere(ownerOf(tenant), (fields) =>
+      Object.values(fields).some(({ stamp }) => isPurged(revocations, tenant, stamp)),
+    );
+  }
+
+  async #change(
+    holder: Holder,
+    revocations: Revocations,
+    change: (kept: Entry[]) => Entry[],
+  ): Promise<void> {
+    await this.#records.update(keyOf(holder), (found) => ({
+      value: Object.fromEntries(change(usableIn(found, holder, revocations))),
       expiresAtMs: CALENDAR.nowMs() + this.#limits.sessionTtlMs,
     }));
   }
@@ -68,11 +81,21 @@ export class ResultFields {
 
 type Entry = readonly [string, FieldRecord[string]];
 
-function keyOf(session: SessionName): RecordKey {
-  return endUserKeyOf(session, session.endUser);
+/** They are kept by tenant, so that a purge can find them. */
+function ownerOf(tenant: string): string {
+  return digestOf("tenant", tenant);
+}
+
+function keyOf({ tenant, session: { owner, id, endUser } }: Holder): RecordKey {
+  return { owner: ownerOf(tenant), id: digestOf("fields", owner, id, endUser) };
 }
 
 /** A record that was rolled back may hold a result that a later one has replaced. */
-function usableIn({ value = {}, isSuspect }: Found<FieldRecord>): FieldRecord {
-  return isSuspect ? {} : value;
+function usableIn(
+  { value = {}, isSuspect }: Found<FieldRecord>,
+  { tenant }: Holder,
+  revocations: Revocations,
+): Entry[] {
+  if (isSuspect) return [];
+  return Object.entries(value).filter(([, { stamp }]) => !isPurged(revocations, tenant, stamp));
 }
