@@ -36,17 +36,18 @@ export async function startStatelessServer(tools, legacy = "reject") {
   return Object.assign(state, { url: `${http.url}/mcp`, notify: handler.notify });
 }
 
-/** As `connect` in mcp.ts. Its client negotiates, and fails if it does not get the stateless revision. */
-export async function connectStateless(gateway, { name = "alice", session, headers, fetch } = {}) {
-  const versionNegotiation = { mode: { pin: REVISION } };
+/** As `connect` in mcp.ts. Unless `mode` is "auto", its client fails without the stateless revision. */
+export async function connectStateless(gateway, options = {}) {
+  const { name = "alice", session = "own", mode = { pin: REVISION }, headers, fetch } = options;
+  const versionNegotiation = { mode };
   const client = new Client({ name: "test", version: "1" }, { versionNegotiation });
   const all = {
     authorization: `Bearer ${keyOf(name)}`,
     ...(session && { "kvfence-session": session }),
     ...headers,
   };
-  const options = { requestInit: { headers: all }, fetch };
-  await client.connect(new StreamableHTTPClientTransport(new URL(`${gateway.url}/mcp`), options));
+  const settings = { requestInit: { headers: all }, fetch };
+  await client.connect(new StreamableHTTPClientTransport(new URL(`${gateway.url}/mcp`), settings));
   onTestFinished(() => client.close());
 
   async function call(tool, args = {}, given = {}) {

@@ -21,7 +21,7 @@ import { ClientSession, CONNECTION_HEADER } from "./client-session.ts";
 import { dispatch } from "./dispatch.ts";
 import { IMPLEMENTATION } from "./implementation.ts";
 import { type BrokerParts, MCP_PATH } from "./parts.ts";
-import { needsConnection, offeredAs } from "./revisions.ts";
+import { checkSessionNamed, offeredAs } from "./revisions.ts";
 import { withChallenge } from "./sign-in.ts";
 import { listTools } from "./tool-list.ts";
 
@@ -80,7 +80,8 @@ export class McpEndpoint implements Endpoint<Caller> {
       (name): [string, string] => [name, String(headers[name])],
     );
     const request = new Request(`http://gateway${MCP_PATH}`, { method: "POST", headers: sent });
-    const isStateless = !(await isLegacyRequest(request, body)) && !needsConnection(exchange, body);
+    const isStateless = !(await isLegacyRequest(request, body));
+    if (isStateless) checkSessionNamed(exchange);
     const session = new ClientSession(caller, headers, body, this.#parts, isStateless);
     if (session.isOpening) await session.label(undefined);
 

@@ -1,7 +1,10 @@
 import { readFileSync } from "node:fs";
+import { json } from "node:stream/consumers";
 import { inputRequired } from "@modelcontextprotocol/server";
-import { expect, test } from "vitest";
+import { getGlobalDispatcher } from "undici";
+import { expect, onTestFinished, test } from "vitest";
 import { gatewayForTest, keyOf, user } from "../../testing/gateway.ts";
+import { serveHttp } from "../../testing/http-server.ts";
 import {
   connect,
   DOCUMENT,
@@ -12,6 +15,7 @@ import {
   text,
 } from "../../testing/mcp.ts";
 import { connectStateless, REVISION, startStatelessServer } from "../../testing/mcp-stateless.ts";
+import { Connection } from "./servers/connection.ts";
 
 const TOKEN = "shop-token-0123456789";
 const OPEN_RULE = { recipient: "inhouse", accepts: "any", returns: {} };
@@ -48,6 +52,7 @@ function post(gateway, method, params, headers = {}) {
       "content-type": "application/json",
       "mcp-protocol-version": REVISION,
       "mcp-method": method,
+      "kvfence-session": "own",
       ...(params.name && { "mcp-name": params.name }),
       ...headers,
     },
@@ -55,7 +60,7 @@ function post(gateway, method, params, headers = {}) {
   });
 }
 
-test("a stateless client has its session's label, or else its key's", async () => {
+test("a stateless client has its session's label", async () => {
   const { gateway, office } = await officeGateway();
   const open = (given) => connectStateless(gateway, given);
   const one = await open({ session: "one" });
@@ -65,56 +70,54 @@ test("a stateless client has its session's label, or else its key's", async () =
   const earlier = await connect(gateway, { session: "one" });
   expect((await earlier.call("office__search")).rule).toBe("release");
   expect((await (await open({ session: "two" })).call("office__search")).text).toBe("No results.");
-  expect((await (await open()).call("office__search")).rule).toBe("release");
-
-  const bobs = await open({ name: "bob" });
-  expect((await bobs.call("office__search")).text).toBe("No results.");
-  await bobs.call("office__read");
-  const again = await open({ name: "bob", headers: { "mcp-session-id": "another" } });
-  expect((await again.call("office__search")).rule).toBe("release");
-  expect(office.calls.filter(({ name }) => name === "search")).toHaveLength(3);
+  expect(office.calls.filter(({ name }) => name === "search")).toHaveLength(2);
 });
 
-test.for([undefined, "one"])(
-  "a stateless client whose record is lost has the tightest label (session: %s)",
-  async (session) => {
-    const { config } = await officeSetup();
-    const [first, wiped] = [await gatewayForTest(config), await gatewayForTest(config)];
-    let { url } = first;
-    const redirected = (_url, init) => fetch(`${url}/mcp`, init);
-    const { client, call } = await connectStateless(first, { session, fetch: redirected });
-    expect((await call("office__search")).text).toBe("No results.");
-    await call("office__read");
-    url = wiped.url;
-    await client.listTools();
-    expect((await call("office__search")).rule).toBe("release");
-  },
-);
+test("a stateless client whose record is lost has the tightest label", async () => {
+  const { config } = await officeSetup();
+  const [first, wiped] = [await gatewayForTest(config), await gatewayForTest(config)];
+  let { url } = first;
+  const redirected = (_url, init) => fetch(`${url}/mcp`, init);
+  const { client, call } = await connectStateless(first, { fetch: redirected });
+  expect((await call("office__search")).text).toBe("No results.");
+  await call("office__read");
+  url = wiped.url;
+  await client.listTools();
+  expect((await call("office__search")).rule).toBe("release");
+});
 
-test("a stateless client's handle works in its own session and under its own key", async () => {
+test("a client that names no session falls back to a connection, with handles of its own", async () => {
   const rules = {
     office__read: { ...OFFICE_RULES.office__read, handle: { tools: ["office__count"] } },
     office__count: { ...OPEN_RULE, handleArguments: ["text"] },
   };
   const keys = [user("alice", { policy: "agent" }), user("bob", { policy: "agent" })];
   const { gateway } = await officeGateway({ rules, keys });
-  const { call } = await connectStateless(gateway);
-  const { handle } = JSON.parse((await call("office__read")).text);
-  expect((await call("office__count", { text: handle })).text).toBe(String(DOCUMENT.length));
-  for (const other of [{ session: "a" }, { name: "bob" }]) {
-    const refused = await (await connectStateless(gateway, other)).call("office__count", {
-      text: handle,
-    });
-    expect(refused.rule).toBe("unknown_handle");
+  const open = (given) => connectStateless(gateway, { mode: "auto", ...given });
+  for (const [session, era] of [
+    ["", "legacy"],
+    ["a", "modern"],
+  ]) {
+    const { call, client } = await open({ session });
+    const { handle } = JSON.parse((await call("office__read")).text);
+    expect((await call("office__count", { text: handle })).text).toBe(String(DOCUMENT.length));
+    for (const other of [{ session: "" }, { session: "b" }, { session, name: "bob" }]) {
+      const refused = await (await open(other)).call("office__count", { text: handle });
+      expect(refused.rule).toBe("unknown_handle");
+    }
+    expect(client.getProtocolEra()).toBe(era);
   }
 });
 
-test("Claude Code is kept to a connection unless it names its session", async () => {
-  const { gateway } = await officeGateway();
-  const discover = (headers) =>
-    post(gateway, "server/discover", {}, { "user-agent": "claude-code/2.1.358", ...headers });
-  expect((await discover()).status).toBe(400);
-  expect((await discover({ "kvfence-session": "a" })).status).toBe(200);
+test("a stateless call that names no session is told to, and tightens no other client", async () => {
+  const { gateway, open } = await officeGateway();
+  const unnamed = { "kvfence-session": "" };
+  const response = await post(gateway, "tools/call", { name: "office__search" }, unnamed);
+  expect([response.status, await response.text()]).toEqual([
+    400,
+    expect.stringContaining("Kvfence-Session"),
+  ]);
+  expect((await (await open()).call("office__search")).text).toBe("No results.");
 });
 
 test("headers that disagree with the body get no call through", async () => {
@@ -216,6 +219,24 @@ test("a request for input is not passed on, and the call is not sent again", asy
   expect(JSON.stringify(result)).not.toContain("password");
   expect(shop.calls).toHaveLength(1);
   await expect.poll(dispatches).toMatchObject([{ outcome: "unknown" }]);
+});
+
+test("a stateless server's malformed tool alone is left out, and named", async () => {
+  const stock = { name: "stock", inputSchema: { type: "object" } };
+  const results = {
+    "server/discover": { supportedVersions: [REVISION], capabilities: { tools: {} } },
+    "tools/list": { tools: [stock, { name: "broken", inputSchema: { type: "string" } }] },
+  };
+  // A double, since the SDK's server would not list such a tool.
+  const { url } = await serveHttp(async (request, response) => {
+    const { id, method } = await json(request);
+    const result = { resultType: "complete", ttlMs: 0, cacheScope: "private", ...results[method] };
+    response.writeHead(results[method] ? 200 : 400, { "content-type": "application/json" });
+    response.end(JSON.stringify({ jsonrpc: "2.0", id, result }));
+  });
+  const connection = new Connection({ url, maxResultBytes: 10_000 }, {}, getGlobalDispatcher());
+  onTestFinished(() => connection.close());
+  expect(await connection.tools(0)).toEqual({ tools: [stock], malformedNames: ["broken"] });
 });
 
 test("a stateless server's notice of a change withdraws the tool", async () => {

@@ -1,5 +1,5 @@
 import type { Tool } from "@modelcontextprotocol/server";
-import type { JsonObject } from "../core/request.ts";
+import { GatewayError } from "../core/errors.ts";
 import { sessionNameOf } from "../guards/sessions/session-name.ts";
 import type { Exchange } from "../pipeline/context.ts";
 
@@ -7,13 +7,13 @@ import type { Exchange } from "../pipeline/context.ts";
 export const STATELESS_REVISION = "2026-07-28";
 
 /**
- * Claude Code names no session by itself, and opens a connection if the stateless revision is refused.
- * Without one, all its conversations would share its key's label, which never starts afresh.
+ * A key's unnamed clients would share their handles, and one label that never starts afresh.
+ * A client that negotiates takes this refusal as its cue to open a connection.
  */
-export function needsConnection({ caller, headers }: Exchange, { method }: JsonObject): boolean {
-  if (method !== "server/discover") return false;
-  const isClaudeCode = String(headers["user-agent"]).startsWith("claude-code/");
-  return isClaudeCode && sessionNameOf(caller, headers).from === "key";
+export function checkSessionNamed({ caller, headers }: Exchange): void {
+  if (sessionNameOf(caller, headers).from !== "key") return;
+  const problem = `With MCP ${STATELESS_REVISION}, name a session in the header Kvfence-Session.`;
+  throw new GatewayError("invalid_request", problem);
 }
 
 /** A tool as a client of the stateless revision, or of an earlier one, is offered it. */

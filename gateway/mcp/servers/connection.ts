@@ -27,7 +27,7 @@ import { guardedFetch } from "./guarded-fetch.ts";
 import { Pending } from "./pending.ts";
 import { Redactor } from "./redactor.ts";
 import { ServerFailure } from "./server-failure.ts";
-import { type ToolList, toolListOf, toolPageSchema } from "./tool-page.ts";
+import { setToolsAside, type ToolList, toolListOf, toolPageSchema } from "./tool-page.ts";
 
 /** For the handshake and the whole list of tools. Some clients wait only ten seconds for ours. */
 const LIST_TIMEOUT_MS = 7000;
@@ -82,6 +82,7 @@ export class Connection {
           return fetch(url, init);
         },
       });
+      transport.onmessage = setToolsAside;
       const send = transport.send.bind(transport);
       transport.send = (message, options) => {
         if (isJSONRPCRequest(message)) {
@@ -199,7 +200,7 @@ export class Connection {
     for (let count = 0; count < MAX_PAGES && tools.length <= MAX_TOOLS; count++) {
       const request = { method: "tools/list", params: { cursor } };
       const page = await this.#client.request(request, toolPageSchema, options);
-      tools.push(...page.tools.slice(0, MAX_TOOLS + 1));
+      tools.push(...page.uncheckedTools.slice(0, MAX_TOOLS + 1));
       cursor = page.nextCursor;
       if (!cursor && tools.length <= MAX_TOOLS) return this.#redactor.clean(toolListOf(tools));
     }

@@ -1,10 +1,15 @@
-import { specTypeSchemas, type Tool } from "@modelcontextprotocol/server";
+import { type JSONRPCMessage, specTypeSchemas, type Tool } from "@modelcontextprotocol/server";
 import { z } from "zod";
 import { isJsonObject } from "../../../proto/support/json.ts";
 
-/** The SDK's own schema would refuse a whole page for one tool. */
+/** The SDK would refuse a whole page for one tool, so the tools go past it under another name. */
+export function setToolsAside(message: JSONRPCMessage): void {
+  if (!("result" in message) || !Array.isArray(message.result.tools)) return;
+  Object.assign(message.result, { tools: [], uncheckedTools: message.result.tools });
+}
+
 export const toolPageSchema = z.object({
-  tools: z.array(z.unknown()),
+  uncheckedTools: z.array(z.unknown()),
   nextCursor: z.string().optional(),
 });
 
