@@ -8,7 +8,7 @@ import { hubFolder } from "../workers/model/hub.ts";
 export const OUTSIDE = { tags: ["outside"] };
 
 /** The options of such a test that CI has no time for. It runs in `npm run test:heavy`. */
-export const HEAVY = { tags: ["heavy"] };
+export const HEAVY = { tags: ["outside", "heavy"] };
 
 /** Skips the test with a reason, or fails it where nothing may be missing, as in CI. */
 export function missing(context, reason) {

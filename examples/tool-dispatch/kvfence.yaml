@@ -27,7 +27,13 @@ policies:
       office__search: { recipient: web, accepts: any, returns: { sources: [web] } }
       office__book: { recipient: inhouse, accepts: any, returns: {} }
       office__send:
-        { recipient: client, accepts: any, returns: {}, handleArguments: [body], waivable: [release] }
+        {
+          recipient: client,
+          accepts: any,
+          returns: {},
+          handleArguments: [body],
+          waivable: [release],
+        }
       kvfence__ask: { recipient: inhouse, accepts: any, returns: {} }
   officer:
     approves: { tools: [office__send], waives: [release] }
