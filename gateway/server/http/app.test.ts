@@ -36,7 +36,7 @@ test("a target with no route gets an error that lists the routes, and an id", as
   for (const line of [...targets.map((each) => `GET ${each}`), "OPTIONS *", "TRACE /x"]) {
     const { status, head, body } = await sendRaw(gateway, `${line} HTTP/1.1`);
     expect([status, body.error.code], line).toEqual([404, "not_found"]);
-    expect(body.error.message).toContain("/v1/models, /v1/prefixes, /healthz");
+    expect(body.error.message).toContain("/v1/models, /v1/prefixes, /v1/usage, /healthz");
     expect(head).toContain("x-request-id");
   }
   const wrong = await sendRaw(gateway, "TRACE /messages HTTP/1.1");
