@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { runCli } from "../../../testing/cli.ts";
 import { startFakeEngine } from "../../../testing/engines/fake-engine.ts";
-import { PLUGIN_FLAG, sharedEngine, THIN } from "../../../testing/engines/python-engine.ts";
+import { sharedEngine, THIN } from "../../../testing/engines/python-engine.ts";
 import { startRankProxy } from "../../../testing/engines/rank-proxy.ts";
 import { gatewayForTest } from "../../../testing/gateway.ts";
 import { HEAVY } from "../../../testing/prerequisites.ts";
@@ -120,7 +120,7 @@ test("it names exactly the requests that a gateway refuses or changes", SLOW, as
 
 const REAL = {
   stock: sharedEngine("vllm", [], THIN),
-  plugin: sharedEngine("vllm", [PLUGIN_FLAG], THIN),
+  plugin: sharedEngine("vllm", ["--plugin"], THIN),
 };
 
 test.for(Object.keys(REAL))(
