@@ -142,7 +142,7 @@ describe.each(Object.keys(ENGINES))("%s", (name) => {
     ]) {
       const secret = freshText(300);
       await gateway.chat("alice", under(support, secret));
-      expectPublicHit(await gateway.chat("bob", ...attack(secret)));
+      expectPublicHit(await gateway.chatForHit("bob", ...attack(secret)));
       expectFullHit(await gateway.chat("alice", under(support, secret)));
     }
 
@@ -154,7 +154,7 @@ describe.each(Object.keys(ENGINES))("%s", (name) => {
     }
 
     await gateway.chat("alice", under(handbook, freshText(300)));
-    expectPublicHit(await gateway.chat("bob", under(handbook, freshText(300))));
+    expectPublicHit(await gateway.chatForHit("bob", under(handbook, freshText(300))));
     expectNoHit(await gateway.chat("zoe", under(handbook, "hi")));
   });
 
@@ -366,7 +366,7 @@ test("on llama.cpp, new callers who alternate between public prompts always hit"
   for (let caller = 0; caller < 40; caller++) {
     const text = texts[Math.floor(random() * texts.length)];
     expectPublicHit(
-      await gateway.chat("alice", under(text, freshText(100)), { user: `${caller}` }),
+      await gateway.chatForHit("alice", under(text, freshText(100)), { user: `${caller}` }),
     );
   }
 });

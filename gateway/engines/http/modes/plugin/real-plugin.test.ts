@@ -102,7 +102,7 @@ describe.each(PLUGIN_ENGINES)("%s with the plugin", (kind) => {
       for (let sent = 0; sent < 3 * POOL_TOKENS; ) {
         sent += (await gateway.chat("zoe", say(freshText(900)))).prompt;
       }
-      const newcomer = await gateway.chat("bob", messages);
+      const newcomer = await gateway.chatForHit("bob", messages);
       const owner = await gateway.chat("alice", messages);
       expect([newcomer.cached > 180, owner.cached === cached]).toEqual([lasts, lasts]);
     },
